@@ -1,0 +1,22 @@
+"""What a front end hands to the engine."""
+
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+
+from formup._model.graph import Graph, Results
+from formup._model.records import TaskRecord
+from formup._model.values import Value
+from formup._model.work import Node
+
+
+class Blueprint(Struct, frozen=True):
+    """A stack as it should be. The empty one stands for `destroy`."""
+
+    graph: Graph = Graph()
+    nodes: Mapping[str, Node] = {}
+    tasks: Mapping[str, TaskRecord] = {}
+    primaries: Mapping[str, str] = {}
+    generated: Mapping[str, str] = {}
+    outputs: Mapping[str, Callable[[Results], Value]] = {}
+    secrets: frozenset[str] = frozenset()

@@ -1,0 +1,93 @@
+"""Mistakes in a user's input, each with its place and a remedy."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from msgspec import Struct
+
+# Comparing a word with more names than this would make a bad file slow to refuse.
+_MAX_CANDIDATES = 2000
+_MAX_LISTED = 12
+MAX_DIAGNOSTICS = 500
+
+
+class Source:
+    """A file's text under the name that the user knows it by."""
+
+    def __init__(self, name: str, text: str, *, quotable: bool = True) -> None:
+        self.name = name
+        self.text = text
+        self.quotable = quotable  # false where a line may hold a secret
+        self._lines: list[str] | None = None
+
+    def line(self, number: int) -> str | None:
+        if self._lines is None:
+            self._lines = self.text.split("\n")
+        if self.quotable and 1 <= number <= len(self._lines):
+            return self._lines[number - 1]
+        return None
+
+
+class Place(Struct, frozen=True, gc=False):
+    """A position in a source. Lines and columns count from 1; column 0 means the whole line."""
+
+    source: Source
+    line: int
+    column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}"
+
+
+class Diagnostic(Struct, frozen=True):
+    message: str
+    place: Place | None = None
+    remedy: str = ""
+    notes: tuple[str, ...] = ()
+    severity: Literal["error", "warning"] = "error"
+
+
+class Diagnostics:
+    """Collects diagnostics, so that one pass reports every mistake, and each only once."""
+
+    def __init__(self) -> None:
+        self._found: dict[Diagnostic, None] = {}
+        self.errors = 0
+
+    def add(self, *diagnostics: Diagnostic) -> None:
+        for diagnostic in diagnostics:
+            self.errors += diagnostic.severity == "error"
+            if not self.full:
+                self._found[diagnostic] = None
+
+    def error(self, message: str, place: Place | None, remedy: str) -> None:
+        self.add(Diagnostic(message, place, remedy))
+
+    def warn(self, message: str, place: Place | None, remedy: str) -> None:
+        self.add(Diagnostic(message, place, remedy, severity="warning"))
+
+    @property
+    def full(self) -> bool:
+        return len(self._found) >= MAX_DIAGNOSTICS
+
+    def sorted(self) -> list[Diagnostic]:
+        def position(diagnostic: Diagnostic) -> tuple[str, int, int]:
+            place = diagnostic.place
+            return (place.source.name, place.line, place.column) if place else ("", 0, 0)
+
+        return sorted(self._found, key=position)
+
+
+def suggest(word: str, candidates: Collection[str], otherwise: str = "") -> str:
+    """Return a remedy for a word that is not among the candidates."""
+    import difflib
+
+    if len(candidates) <= _MAX_CANDIDATES:
+        folded = {candidate.lower(): candidate for candidate in candidates}
+        if close := difflib.get_close_matches(word.lower()[:100], folded, n=1):
+            return f"did you mean '{folded[close[0]]}'?"
+    if otherwise or not candidates:
+        return otherwise or "none is defined; define it first"
+    names = sorted(candidates)
+    more = ", ..." if len(names) > _MAX_LISTED else ""
+    return f"choose from: {', '.join(names[:_MAX_LISTED])}{more}"

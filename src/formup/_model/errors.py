@@ -1,0 +1,48 @@
+"""The errors that reach a user. Each carries the exit status of the command line."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from formup._model.diagnostics import Diagnostic, Place
+
+
+class FormupError(Exception):
+    """Something went wrong while acting."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, remedy: str = "", place: Place | None = None) -> None:
+        super().__init__(message)
+        self.diagnostics: Sequence[Diagnostic] = [Diagnostic(message, place, remedy)]
+
+    @classmethod
+    def of(cls, diagnostics: Sequence[Diagnostic]) -> Self:
+        error = cls(next(d.message for d in diagnostics if d.severity == "error"))
+        error.diagnostics = diagnostics
+        return error
+
+    @property
+    def remedy(self) -> str:
+        return self.diagnostics[0].remedy
+
+
+class InputError(FormupError):
+    """The input is bad, and nothing has been touched."""
+
+    exit_status = 2
+
+
+class LockedError(FormupError):
+    exit_status = 4
+
+
+class StateError(FormupError):
+    """The state cannot be read or written."""
+
+
+class NodeError(FormupError):
+    """A node cannot be reached or used."""
+
+
+class RebuiltError(NodeError):
+    """Another machine answers under the node's name than earlier in this run."""

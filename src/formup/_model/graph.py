@@ -1,0 +1,117 @@
+"""The graph that every front end compiles to. It knows no file format."""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Protocol, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from formup._model.values import Value
+from formup._model.work import Work
+
+UnitKey: TypeAlias = tuple[str, str]  # task, node
+Key: TypeAlias = UnitKey | str
+_T = TypeVar("_T", bound=Hashable)
+
+
+class Results(Protocol):
+    """What a vertex may read from those that it waited for."""
+
+    def outputs(self, task: str, node: str) -> Mapping[str, Value] | None:
+        """None if the unit was skipped. Raises NotYetKnown while planning, if it has to run."""
+
+
+class Barrier(Struct, frozen=True):
+    """Joins N vertices to M others with N + M edges."""
+
+    key: str
+    after: tuple[Key, ...]
+
+
+class Unit(Struct, frozen=True):
+    """One task on one node.
+
+    `resolve` gets the node's name, so that all units of a task can share one function. It returns
+    None to skip the unit, and raises NotYetKnown if even that cannot be told yet.
+    """
+
+    key: UnitKey
+    after: tuple[Key, ...]
+    resolve: Callable[[str, Results], Work | None]
+
+
+class Removal(Struct, frozen=True):
+    """Tears down a unit that the state has and the graph no longer claims."""
+
+    key: UnitKey
+    after: tuple[Key, ...]
+    reason: str
+
+
+class Expansion(Struct, frozen=True):
+    """Becomes a subgraph once its dependencies are done, and is done when that is.
+
+    Every task of the subgraph is named `KEY/...`. That tells which stored units belong to it
+    before it has expanded. `expand` raises NotYetKnown while it lacks a value.
+    """
+
+    key: str
+    after: tuple[Key, ...]
+    expand: Callable[[Results], "Graph"]
+
+
+Vertex: TypeAlias = Barrier | Unit | Removal | Expansion
+
+
+class Graph(Struct, frozen=True):
+    """Vertices without a cycle. `idle` units are left out of the run, yet not torn down."""
+
+    vertices: tuple[Vertex, ...] = ()
+    idle: frozenset[UnitKey] = frozenset()
+
+
+def shortest_cycles(edges: Mapping[_T, Iterable[_T]]) -> list[list[_T]]:
+    """Return loops that share no vertex, shortest first, until no loop is left."""
+    left = dict(edges)
+    cycles = []
+    while left := _without_dead_ends(left):
+        cycle: list[_T] = []
+        for start in left:
+            cycle = _loop_through(start, left, len(cycle) - 1 if cycle else len(left)) or cycle
+        cycles.append(cycle)
+        left = {vertex: targets for vertex, targets in left.items() if vertex not in cycle}
+    return cycles
+
+
+def _without_dead_ends(edges: Mapping[_T, Iterable[_T]]) -> dict[_T, Iterable[_T]]:
+    sources: dict[_T, list[_T]] = {vertex: [] for vertex in edges}
+    exits = dict.fromkeys(edges, 0)
+    for vertex, targets in edges.items():
+        for target in targets:
+            if target in sources:
+                sources[target].append(vertex)
+                exits[vertex] += 1
+    dead = [vertex for vertex, count in exits.items() if not count]
+    for vertex in dead:
+        for source in sources[vertex]:
+            exits[source] -= 1
+            if not exits[source]:
+                dead.append(source)
+    return {vertex: targets for vertex, targets in edges.items() if exits[vertex]}
+
+
+def _loop_through(start: _T, edges: Mapping[_T, Iterable[_T]], longest: int) -> list[_T]:
+    came_from: dict[_T, _T] = {}
+    queue = deque([(start, 1)])
+    while queue and queue[0][1] <= longest:
+        vertex, length = queue.popleft()
+        for target in edges[vertex]:
+            if target == start:
+                path = [vertex]
+                while path[-1] != start:
+                    path.append(came_from[path[-1]])
+                return path[::-1]
+            if target in edges and target not in came_from:
+                came_from[target] = vertex
+                queue.append((target, length + 1))
+    return []

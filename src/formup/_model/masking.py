@@ -1,0 +1,116 @@
+"""Hides secrets by their value, in whole texts and in streams."""
+
+import base64
+import json
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+from formup._model.values import Value, as_text
+
+MASK = "***"
+# Below this, a line or an encoding of a secret says little of it and matches much else.
+_SHORTEST_FRAGMENT = 6
+
+
+def secret(data: Any) -> Value:
+    return Value(data, MASK, frozenset(filter(None, _texts(data))))
+
+
+def _texts(data: Any) -> Iterator[str]:
+    yield as_text(data)
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            if isinstance(item, str | dict | list):
+                yield from _texts(item)
+
+
+def _spellings(text: str) -> set[bytes]:
+    raw = text.encode(errors="replace")
+    others = {
+        *(line.strip() for line in text.splitlines()),
+        base64.b64encode(raw).decode().rstrip("="),
+        base64.b64encode(raw + b"\n").decode().rstrip("="),
+        json.dumps(text)[1:-1],
+        json.dumps(text, ensure_ascii=False)[1:-1],
+        quote(raw),
+        quote(raw, safe=""),
+        *([shlex.quote(text), text.replace("'", "'\\''")] if "'" in text else []),
+    }
+    return {raw} | {s.encode(errors="replace") for s in others if len(s) >= _SHORTEST_FRAGMENT}
+
+
+class Masker:
+    """Knows a growing set of secrets, and their common encodings."""
+
+    def __init__(self) -> None:
+        self._secrets: set[str] = set()
+        self._spellings: set[bytes] = set()
+
+    def add(self, secrets: Iterable[str]) -> None:
+        for text in secrets:
+            if text and text not in self._secrets:
+                self._secrets.add(text)
+                self._spellings |= _spellings(text)
+
+    def text(self, text: str) -> str:
+        if not self._spellings:
+            return text
+        return self.binary(text.encode(errors="replace")).decode(errors="replace")
+
+    def value(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {self.text(key): self.value(item) for key, item in data.items()}
+        if isinstance(data, list):
+            return [self.value(item) for item in data]
+        return self.text(data) if isinstance(data, str) else data
+
+    def found_in(self, text: str) -> frozenset[str]:
+        return frozenset(known for known in self._secrets if known in text)
+
+    def unfinished(self, data: bytes) -> int:
+        """The length of the end of `data` that must wait, since a secret may continue from it."""
+        cut = len(data)
+        for spelling in self._spellings:
+            start = data.find(spelling[:1], max(0, len(data) - len(spelling) + 1), cut)
+            while start >= 0 and not spelling.startswith(data[start:]):
+                start = data.find(spelling[:1], start + 1, cut)
+            cut = cut if start < 0 else start
+        if cut < len(data):
+            cut = next((start for start, end in self._spans(data) if start < cut < end), cut)
+        return len(data) - cut
+
+    def without_remnant(self, data: bytes) -> bytes:
+        """Mask the start of `data`, which follows a gap, if it may be the end of a secret."""
+        longest = 0
+        for spelling in self._spellings:
+            for size in range(min(len(spelling) - 1, len(data)), longest, -1):
+                if spelling.endswith(data[:size]):
+                    longest = size
+                    break
+        return MASK.encode() + data[longest:] if longest else data
+
+    def _spans(self, data: bytes) -> list[tuple[int, int]]:
+        """Where secrets stand. Those that overlap are joined, so that neither shows in part."""
+        found = sorted(
+            match.span()
+            for spelling in self._spellings
+            if spelling in data
+            for match in re.finditer(re.escape(spelling), data)
+        )
+        spans: list[tuple[int, int]] = []
+        for start, end in found:
+            if spans and start < spans[-1][1]:
+                spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
+            else:
+                spans.append((start, end))
+        return spans
+
+    def binary(self, data: bytes) -> bytes:
+        pieces, position = [], 0
+        for start, end in self._spans(data):
+            pieces.append(data[position:start])
+            position = end
+        return MASK.encode().join([*pieces, data[position:]])

@@ -1,0 +1,92 @@
+"""What the state remembers of a stack. Stored: add fields with defaults, and rename none."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from formup._model.graph import UnitKey
+from formup._model.values import Value
+from formup._model.work import Action, Job, Machine, Node, Part, Teardown, Work
+
+
+class Spec(Struct, frozen=True, omit_defaults=True):
+    """As much of a unit's work as is needed to compare, collect and tear it down."""
+
+    parts: dict[str, str]  # name to digest
+    teardown: Teardown | None = None
+    secrets: tuple[str, ...] = ()
+    secret_outputs: tuple[str, ...] = ()
+    idempotent: bool = False
+
+    @classmethod
+    def of(cls, work: Work) -> "Spec":
+        return cls(
+            {name: part.digest for name, part in work.parts.items() if isinstance(part, Part)},
+            work.teardown,
+            tuple(sorted(work.secrets)),
+            tuple(sorted(work.secret_outputs)),
+            work.idempotent,
+        )
+
+
+class UnitRecord(Struct, frozen=True):
+    """A unit as its latest finished attempt left it.
+
+    Attempts are numbered in order, so a watcher is owed a run exactly when the `changed` of the
+    watched unit is above its own `succeeded`. No debt is stored that a crash could lose.
+    """
+
+    task: str
+    node: str
+    status: Literal["done", "failed", "unknown"]
+    action: Action
+    spec: Spec
+    outputs: dict[str, Value]
+    attempt: int
+    succeeded: int = 0
+    changed: int = 0
+
+
+class Attempt(Struct, frozen=True):
+    """One start of a unit. It is in the state before the node hears of it."""
+
+    number: int
+    token: str  # its name in the node's journal
+    task: str
+    node: str
+    host: str  # where it runs: `node`, but for a teardown on a survivor
+    action: Action
+    spec: Spec
+    job: Job
+
+    @property
+    def key(self) -> UnitKey:
+        return (self.task, self.node)
+
+
+class NodeRecord(Struct, frozen=True, omit_defaults=True):
+    node: Node
+    machine: Machine | None = None
+
+
+class TaskRecord(Struct, frozen=True, omit_defaults=True):
+    """A task's place in the order, kept so that teardown can reverse it without the file."""
+
+    step: int
+    rank: int
+    after: tuple[str, ...] = ()  # tasks that it waits for on other nodes
+    scope: str = ""  # whose primary is its own
+
+
+class Snapshot(Struct):
+    """A stack's state in memory. The ledger keeps it in step with what it stores."""
+
+    id: str = ""
+    units: dict[UnitKey, UnitRecord] = {}
+    open_attempts: dict[UnitKey, Attempt] = {}
+    nodes: dict[str, NodeRecord] = {}
+    facts: dict[str, dict[str, Any]] = {}
+    tasks: dict[str, TaskRecord] = {}
+    primaries: dict[str, str] = {}  # scope to node
+    generated: dict[str, str] = {}
+    last_attempt: int = 0

@@ -1,0 +1,64 @@
+"""Values as users write them, as scripts receive them, and before they are known."""
+
+import json
+import re
+from typing import Any
+
+from msgspec import Struct
+
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)?", re.ASCII)
+_SECONDS = {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Value(Struct, frozen=True):
+    """Plain data, and the secrets that went into it.
+
+    `shown` is what may be displayed and stored in the clear: `data` itself if no secret did.
+    """
+
+    data: Any
+    shown: Any
+    secrets: frozenset[str] = frozenset()
+
+    @classmethod
+    def public(cls, data: Any) -> "Value":
+        return cls(data, data)
+
+
+class NotYetKnown(Exception):
+    """A value depends on a unit that has yet to run, or on facts that nobody has gathered."""
+
+    def __init__(self, reason: str, facts_of: frozenset[str] = frozenset()) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.facts_of = facts_of
+
+    @classmethod
+    def facts(cls, *nodes: str) -> "NotYetKnown":
+        return cls("facts that are not gathered yet", frozenset(nodes))
+
+
+def as_text(data: Any) -> str:
+    """The one way in which a value becomes text, in a variable and in a template alike."""
+    if isinstance(data, str):
+        return data
+    return "" if data is None else json.dumps(data, ensure_ascii=False)
+
+
+def as_boolean(text: str) -> bool | None:
+    return _BOOLEANS.get(text.lower())
+
+
+def as_seconds(text: str) -> float | None:
+    match = _DURATION.fullmatch(text)
+    return float(match[1]) * _SECONDS[match[2]] if match else None
+
+
+def merged(base: Any, over: Any) -> Any:
+    """Lay one value over another. Maps merge key by key; anything else is replaced."""
+    if isinstance(base, dict) and isinstance(over, dict):
+        if not base or not over:
+            return base or over
+        return base | {key: merged(base.get(key), value) for key, value in over.items()}
+    return over

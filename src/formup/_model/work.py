@@ -1,0 +1,112 @@
+"""What there is to do, where, and what came of it.
+
+Node, Job and their parts are stored in the state: add fields with defaults, and rename none.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from formup._model.values import NotYetKnown
+
+Action: TypeAlias = Literal["create", "update", "delete"]
+
+
+class Ssh(Struct, frozen=True, omit_defaults=True):
+    """What a node's entry adds to the user's own SSH configuration."""
+
+    host: str | None = None
+    user: str | None = None
+    port: int | None = None
+    key: str | None = None
+    jump: str | None = None
+    python: str | None = None
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    name: str
+    address: str
+    transport: Literal["ssh", "local"] = "ssh"
+    ssh: Ssh = Ssh()
+    bootstrap: str | None = None
+
+
+class Machine(Struct, frozen=True):
+    """Tells a machine from its successor under the same name."""
+
+    id: str  # /etc/machine-id, or empty
+    user: str
+    token: str  # random, and kept beside the journal of `user`
+
+    def replaces(self, old: "Machine") -> bool:
+        if self.id and old.id and self.id != old.id:
+            return True
+        return self.user == old.user and self.token != old.token
+
+
+class Check(Struct, frozen=True):
+    script: str
+    timeout: float = 60.0
+    interval: float = 1.0
+
+
+class Payload(Struct, frozen=True):
+    """A file on the controller that is streamed to the node, unless `destination` equals it."""
+
+    source: str
+    sha256: str
+    size: int
+    destination: str
+
+
+class Job(Struct, frozen=True, omit_defaults=True):
+    """All that a node needs to carry a unit through, with or without the controller."""
+
+    hook: str
+    args: dict[str, Any]
+    env: dict[str, str] = {}
+    outputs: tuple[str, ...] = ()
+    check: Check | None = None
+    timeout: float | None = None
+    retries: int = 0
+    delay: float = 0.0
+    user: str | None = None  # through sudo
+    payloads: tuple[Payload, ...] = ()
+    outlives_boot: bool = False  # the hook carries on after the node restarts
+
+
+class Teardown(Struct, frozen=True, omit_defaults=True):
+    job: Job
+    at: Literal["node", "primary"] = "node"
+
+
+class Part(Struct, frozen=True):
+    """One of the things whose change makes a unit run: its script, an input, a file."""
+
+    digest: str
+    shown: str  # free of secrets
+
+
+class Work(Struct, frozen=True):
+    """A unit with its expressions resolved. While planning, some may not be known yet."""
+
+    job: Job
+    parts: dict[str, Part | NotYetKnown]
+    unknown: NotYetKnown | None = None  # if set, `job` has gaps and must not run
+    teardown: Teardown | None = None
+    secrets: frozenset[str] = frozenset()
+    secret_outputs: frozenset[str] = frozenset()
+    watch: tuple[str, ...] = ()
+    always: bool = False
+    idempotent: bool = False
+    always_changes: bool = True  # false where the hook may find nothing to do
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    """How an attempt ended. `void` means that it never started, and now never can."""
+
+    status: Literal["done", "failed", "unknown", "void"]
+    exit_code: int | None = None
+    message: str = ""
+    changed: bool = False
+    outputs: dict[str, str] = {}

@@ -1,0 +1,1 @@
+"""Reads the files that users write, keeping the place of every value."""

@@ -1,0 +1,179 @@
+"""Parses YAML or JSON into a tree, within limits that keep a hostile file cheap to refuse."""
+
+import re
+from typing import Any
+
+import yaml
+
+from formup._model.diagnostics import Diagnostics, Place, Source
+from formup._model.errors import InputError
+from formup._source.text import place_at
+from formup._source.tree import Items, Pairs, Scalar, Tree, is_null
+
+MAX_DEPTH = 64
+MAX_VALUES = 500_000
+MAX_CHARACTERS = 32 << 20
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CORE_TAG = "tag:yaml.org,2002:"
+_TAGS = {_CORE_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
+# JSON writes an emoji as two escapes, which YAML refuses. Any other escape is passed over.
+_ESCAPE = re.compile(r"\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
+_JSON_START = re.compile(r'\s*\{\s*"')
+_UNQUOTED_EXPRESSION = 'put quotes around a value that starts with {{, as in "{{ params.x }}"'
+
+
+def parse(source: Source, diagnostics: Diagnostics) -> Tree:
+    """Raises InputError where the rest of the file cannot be understood."""
+    text = source.text
+    if _JSON_START.match(text):
+        text = _ESCAPE.sub(_join_surrogates, text)
+    try:
+        return _Builder(source, diagnostics, _LOADER(text)).document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(source, error) from None
+    except yaml.reader.ReaderError as error:
+        character = chr(error.character)
+        raise InputError(
+            f"the control character {character!a} is not allowed here",
+            "delete it, or write it as an escape inside double quotes",
+            place_at(source, max(0, source.text.find(character))),
+        ) from None
+
+
+def _join_surrogates(match: re.Match[str]) -> str:
+    return bytes.fromhex(match[1] + match[2]).decode("utf-16-be") if match[1] else match[0]
+
+
+def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
+    mark, context = error.problem_mark, error.context_mark
+    lines = source.text.rstrip("\n").split("\n")
+    number = min(mark.line if mark else 0, len(lines) - 1)
+    line = lines[number]
+    place = Place(source, number + 1, mark.column + 1 if mark and mark.line == number else 0)
+    if re.match(r" *\t", line):
+        return InputError(
+            "this line is indented with a tab", "YAML allows only spaces there: replace it", place
+        )
+    problem = error.problem or "invalid syntax"
+    if re.search(r"[:-] +\{\{", line):
+        remedy = _UNQUOTED_EXPRESSION
+    elif "mapping values" in problem:
+        remedy = "check the indentation, and put quotes around text that holds ': '"
+    elif "escape" in problem:
+        remedy = "use single quotes, or double the backslash"
+    elif "alias" in (error.context or "") or "cannot start any token" in problem:
+        remedy = "put quotes around a value that starts with *, &, @, % or `"
+    elif context and context.line != number:
+        remedy = f"check the indentation, quotes and brackets from line {context.line + 1} on"
+    else:
+        remedy = "check the indentation, quotes and brackets"
+    return InputError(f"not valid YAML: {problem}", remedy, place)
+
+
+class _Builder:
+    """Builds from the parser's events, because its own composer has no limits."""
+
+    def __init__(self, source: Source, diagnostics: Diagnostics, parser: Any) -> None:
+        self._source = source
+        self._diagnostics = diagnostics
+        self._next = parser.get_event
+        # An alias counts for all that it stands for: tree, values, characters and height.
+        self._anchors: dict[str, tuple[Tree, int, int, int]] = {}
+        self._values = self._characters = self._deepest = 0
+
+    def document(self) -> Tree:
+        root: Tree = Scalar("", Place(self._source, 1))
+        self._next()
+        while isinstance(self._next(), yaml.DocumentStartEvent):
+            tree = self._tree(self._next(), 1)
+            self._next()
+            if is_null(root):
+                root = tree
+            elif not is_null(tree):
+                raise InputError(
+                    "a second YAML document starts here", "remove the '---' above it", tree.place
+                )
+        return root
+
+    def _tree(self, event: Any, depth: int) -> Tree:
+        place = Place(self._source, event.start_mark.line + 1, event.start_mark.column + 1)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event.anchor or "", place, depth)
+        if event.tag and event.tag not in _TAGS:
+            self._diagnostics.error(
+                f"the YAML tag '{event.tag.replace(_CORE_TAG, '!!')}' is not supported",
+                place,
+                "remove it, or put quotes around text that starts with !",
+            )
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        tree: Tree
+        if isinstance(event, yaml.ScalarEvent):
+            self._count(1, len(event.value), depth, place)
+            bare = not event.style and event.tag != _CORE_TAG + "str"
+            tree = Scalar(event.value, place, bare, event.style in ("|", ">"))
+        else:
+            self._count(1, 0, depth, place)
+            children = []
+            while not isinstance(child := self._next(), yaml.CollectionEndEvent):
+                children.append(self._tree(child, depth + 1))
+            is_list = isinstance(event, yaml.SequenceStartEvent)
+            tree = Items(children, place) if is_list else self._pairs(children, place)
+        if event.anchor:
+            size = (self._values - values, self._characters - characters, self._deepest - depth)
+            self._anchors[event.anchor] = (tree, *size)
+        self._deepest = max(self._deepest, deepest)
+        return tree
+
+    def _alias(self, anchor: str, place: Place, depth: int) -> Tree:
+        if anchor not in self._anchors:
+            raise InputError(
+                f"the alias '*{anchor}' has no finished anchor above it",
+                f"define '&{anchor}' first, or put quotes around text that starts with *",
+                place,
+            )
+        tree, values, characters, height = self._anchors[anchor]
+        self._count(values, characters, depth + height, place)
+        return tree
+
+    def _count(self, values: int, characters: int, depth: int, place: Place) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise InputError(
+                f"this is nested deeper than the limit of {MAX_DEPTH} levels", "flatten it", place
+            )
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            raise InputError(
+                f"with its aliases expanded, the file exceeds the limit of {MAX_VALUES:,} values"
+                f" or {MAX_CHARACTERS >> 20} MiB of text",
+                "use fewer aliases of aliases, and ship bulk data with 'source'",
+                place,
+            )
+
+    def _pairs(self, children: list[Tree], place: Place) -> Tree:
+        pairs: dict[str, tuple[Scalar, Tree]] = {}
+        inherited: dict[str, tuple[Scalar, Tree]] = {}
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            if not isinstance(key, Scalar):
+                self._diagnostics.error("a key must be text", place, _UNQUOTED_EXPRESSION)
+                return Scalar("", place)
+            if key.text == "<<" and key.plain:
+                for base in value.items if isinstance(value, Items) else [value]:
+                    if isinstance(base, Pairs):
+                        inherited = base.pairs | inherited
+                    else:
+                        self._diagnostics.error(
+                            "only maps can be merged with '<<'", key.place, "refer to a map"
+                        )
+            elif key.text in pairs:
+                self._diagnostics.error(
+                    f"duplicate key '{key.text}', first given at {pairs[key.text][0].place}",
+                    key.place,
+                    "remove or rename one of the two",
+                )
+            else:
+                pairs[key.text] = (key, value)
+        return Pairs(inherited | pairs if inherited else pairs, place)

@@ -1,0 +1,210 @@
+"""Describes what a document may hold, and reads it by that description.
+
+Reading never stops at a mistake: the element is reported and left out, and the rest is read.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from formup._model.diagnostics import Diagnostics, Place, suggest
+from formup._model.values import as_boolean, as_seconds
+from formup._source.tree import Items, Pairs, Scalar, Tree, is_null
+
+_KINDS = {Items: "a list", Pairs: "a map"}
+
+
+class Shape:
+    kinds: ClassVar[tuple[type, ...]] = (Scalar, Items, Pairs)
+    expected = "a value"
+
+    def read(self, tree: Tree, label: str, diagnostics: Diagnostics) -> Any:
+        """Return the value, or None after reporting why there is none."""
+        if isinstance(tree, self.kinds):
+            return self.convert(tree, label, diagnostics)
+        self.refuse(tree, label, diagnostics)
+        return None
+
+    def convert(self, tree: Any, label: str, diagnostics: Diagnostics) -> Any:
+        return tree
+
+    def refuse(self, tree: Tree, label: str, diagnostics: Diagnostics, remedy: str = "") -> None:
+        if not isinstance(tree, Scalar):
+            found = _KINDS[type(tree)]
+        else:
+            found = f"'{tree.text[:60]}'" if tree.text else "empty"
+        diagnostics.error(
+            f"{label} cannot be {found}", tree.place, remedy or f"write {self.expected}"
+        )
+
+
+class Anything(Shape):
+    """Reads as the tree itself."""
+
+
+class Map(Shape):
+    """A map of anything. Reads as the tree itself."""
+
+    kinds = (Pairs,)
+    expected = "a map of names to values"
+
+
+class Text(Shape):
+    """Reads as the Scalar, so that later stages can point at it."""
+
+    kinds = (Scalar,)
+
+    def __init__(self, expected: str = "text", pattern: str = "", *, empty: bool = False) -> None:
+        self.expected = expected
+        self._pattern = pattern
+        self._empty = empty
+
+    def convert(self, tree: Scalar, label: str, diagnostics: Diagnostics) -> Scalar | None:
+        fits = not self._pattern or re.fullmatch(self._pattern, tree.text, re.ASCII)
+        if fits and (self._empty or tree.text.strip()) and "\0" not in tree.text:
+            return tree
+        self.refuse(tree, label, diagnostics)
+        return None
+
+
+class Parsed(Shape):
+    """Reads as whatever `parse` makes of the text, unless that is None."""
+
+    kinds = (Scalar,)
+
+    def __init__(self, expected: str, parse: Callable[[str], Any]) -> None:
+        self.expected = expected
+        self._parse = parse
+
+    def convert(self, tree: Scalar, label: str, diagnostics: Diagnostics) -> Any:
+        value = self._parse(tree.text)
+        if value is None:
+            self.refuse(tree, label, diagnostics)
+        return value
+
+
+class Choice(Shape):
+    kinds = (Scalar,)
+
+    def __init__(self, *words: str) -> None:
+        self.expected = "one of: " + ", ".join(words)
+        self._words = words
+
+    def convert(self, tree: Scalar, label: str, diagnostics: Diagnostics) -> str | None:
+        if tree.text in self._words:
+            return tree.text
+        self.refuse(tree, label, diagnostics, suggest(tree.text, self._words))
+        return None
+
+
+def whole(least: int, most: int) -> Parsed:
+    def parse(text: str) -> int | None:
+        fits = re.fullmatch(r"-?[0-9]{1,18}", text) and least <= int(text) <= most
+        return int(text) if fits else None
+
+    return Parsed(f"a whole number from {least:,} to {most:,}", parse)
+
+
+FLAG = Parsed("true or false", as_boolean)
+PAUSE = Parsed("a duration, such as 30, 90s or 5m", as_seconds)
+DURATION = Parsed("a duration above 0, such as 30, 90s or 5m", lambda t: as_seconds(t) or None)
+
+
+class ListOf(Shape):
+    """A list. A lone item needs no brackets."""
+
+    kinds = (Scalar, Items)
+
+    def __init__(self, item: Shape) -> None:
+        self.expected = f"a list, each item {item.expected}"
+        self.item = item
+
+    def convert(self, tree: Scalar | Items, label: str, diagnostics: Diagnostics) -> list[Any]:
+        items = tree.items if isinstance(tree, Items) else [] if is_null(tree) else [tree]
+        values = (self.item.read(item, f"an item of {label}", diagnostics) for item in items)
+        return [value for value in values if value is not None]
+
+
+class _MapShape(Shape):
+    """A key with nothing under it counts as an empty map."""
+
+    kinds = (Pairs,)
+
+    def read(self, tree: Tree, label: str, diagnostics: Diagnostics) -> Any:
+        return super().read(Pairs({}, tree.place) if is_null(tree) else tree, label, diagnostics)
+
+
+class MapOf(_MapShape):
+    """A map whose keys the user chooses. Reads as a list of (key, value).
+
+    A bad value is None there, so that a reference to its key is no second mistake.
+    """
+
+    def __init__(self, noun: str, key: Text, value: Shape) -> None:
+        self.expected = f"a map with an entry for each {noun}, as in 'NAME: ...'"
+        self._noun = noun
+        self._key = key
+        self.value = value
+
+    def convert(self, tree: Pairs, label: str, diagnostics: Diagnostics) -> list[Any]:
+        entries = []
+        for name, (key, value) in tree.pairs.items():
+            if self._key.read(key, f"the name of this {self._noun}", diagnostics):
+                entries.append((key, self.value.read(value, f"{self._noun} '{name}'", diagnostics)))
+        return entries
+
+
+class Fields(dict[str, Any]):
+    """The good values of a Record. `flawed` tells that something else was left out."""
+
+    def __init__(self, tree: Pairs) -> None:
+        super().__init__()
+        self.tree = tree
+        self.flawed = False
+
+    def place(self, key: str) -> Place:
+        pair = self.tree.pairs.get(key)
+        return pair[0].place if pair else self.tree.place
+
+    def text(self, key: str) -> str | None:
+        scalar: Scalar | None = self.get(key)
+        return scalar.text if scalar else None
+
+
+class Record(_MapShape):
+    """A map with known keys. `hints` holds remedies for keys that people bring from elsewhere."""
+
+    def __init__(self, keys: Mapping[str, Shape], hints: Mapping[str, str] | None = None) -> None:
+        self.keys = dict(keys)
+        self._hints = hints or {}
+        self.expected = f"a map with keys such as {', '.join(list(keys)[:3])}"
+
+    def convert(self, tree: Pairs, label: str, diagnostics: Diagnostics) -> Fields:
+        fields = Fields(tree)
+        errors = diagnostics.errors
+        for name, (key, value) in tree.pairs.items():
+            if name in self.keys:
+                if (result := self.keys[name].read(value, f"'{name}'", diagnostics)) is not None:
+                    fields[name] = result
+            else:
+                remedy = self._hints.get(name) or (
+                    "" if diagnostics.full else suggest(name, self.keys)
+                )
+                diagnostics.error(f"unknown key '{name}' in {label}", key.place, remedy)
+        fields.flawed = diagnostics.errors > errors
+        return fields
+
+
+class Either(Shape):
+    """The first of some shapes that takes the tree's kind."""
+
+    def __init__(self, *shapes: Shape) -> None:
+        self.expected = ", or ".join(shape.expected for shape in shapes)
+        self.shapes = shapes
+
+    def convert(self, tree: Tree, label: str, diagnostics: Diagnostics) -> Any:
+        for shape in self.shapes:
+            if isinstance(tree, shape.kinds):
+                return shape.read(tree, label, diagnostics)
+        self.refuse(tree, label, diagnostics)
+        return None

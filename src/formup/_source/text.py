@@ -1,0 +1,57 @@
+"""Turns a file into text, however an editor saved it."""
+
+import codecs
+import os
+from pathlib import Path
+
+from formup._model.diagnostics import Place, Source, suggest
+from formup._model.errors import InputError
+
+MAX_FILE_BYTES = 8 << 20
+
+
+def shown_path(path: Path) -> str:
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("..") and path.is_absolute() else relative
+
+
+def unreadable(path: Path, error: OSError, place: Place | None) -> InputError:
+    remedy = "check the path and its permissions"
+    if isinstance(error, FileNotFoundError):
+        try:
+            remedy = suggest(path.name, os.listdir(path.parent), "create it, or correct the path")
+        except OSError:
+            remedy = "create it, or correct the path"
+    return InputError(f"cannot read {shown_path(path)}: {error.strerror}", remedy, place)
+
+
+def read_source(path: Path, wanted_at: Place | None = None, *, quotable: bool = True) -> Source:
+    """Read UTF-8, or UTF-16 with a byte order mark. Line ends become LF."""
+    name = shown_path(path)
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise unreadable(path, error, wanted_at) from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise InputError(
+            f"{name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB",
+            "keep bulk data in files of its own, and ship them with 'source'",
+            wanted_at,
+        )
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "utf-16" if utf16 else "utf-8-sig"
+    try:
+        text, bad = raw.decode(encoding), "\0"
+    except UnicodeDecodeError:
+        text, bad = raw.decode(encoding, errors="replace"), "\N{REPLACEMENT CHARACTER}"
+    source = Source(name, text.replace("\r\n", "\n").replace("\r", "\n"), quotable=quotable)
+    if bad in text:
+        place = place_at(source, source.text.index(bad))
+        raise InputError(f"{name} is not UTF-8 text", "save it as UTF-8", place)
+    return source
+
+
+def place_at(source: Source, offset: int) -> Place:
+    line = source.text.count("\n", 0, offset) + 1
+    return Place(source, line, offset - source.text.rfind("\n", 0, offset))

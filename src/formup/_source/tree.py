@@ -1,0 +1,80 @@
+"""A document as a tree whose every element knows its place."""
+
+import re
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from formup._model.diagnostics import Place
+
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
+
+
+class Scalar(Struct, frozen=True):
+    text: str
+    place: Place
+    plain: bool = True  # not quoted, so it may stand for a number, a boolean or null
+    block: bool = False  # the text starts on the line below `place`
+
+    @property
+    def value(self) -> Any:
+        return typed(self.text) if self.plain else self.text
+
+    def line(self, number: int) -> Place:
+        """The place of a line of the text, counting from 1."""
+        return Place(self.place.source, self.place.line + number) if self.block else self.place
+
+
+class Items(Struct, frozen=True):
+    items: list["Tree"]
+    place: Place
+
+
+class Pairs(Struct, frozen=True):
+    pairs: dict[str, tuple[Scalar, "Tree"]]
+    place: Place
+
+    def get(self, key: str) -> "Tree | None":
+        pair = self.pairs.get(key)
+        return pair[1] if pair else None
+
+
+Tree: TypeAlias = Scalar | Items | Pairs
+
+
+def typed(text: str) -> Any:
+    """Give unquoted text a type. A number is one only if it would be written back the same."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if match := _NUMBER.fullmatch(text):
+        number = float(text) if match[1] else int(text)
+        if repr(number) == text:
+            return number
+    return text
+
+
+def is_null(tree: Tree) -> bool:
+    return isinstance(tree, Scalar) and tree.value is None
+
+
+def plain(tree: Tree) -> Any:
+    if isinstance(tree, Scalar):
+        return tree.value
+    if isinstance(tree, Items):
+        return [plain(item) for item in tree.items]
+    return {name: plain(value) for name, (_, value) in tree.pairs.items()}
+
+
+def overlaid(base: Tree | None, over: Tree) -> Tree:
+    """Lay one tree over another. Maps merge key by key; anything else is replaced."""
+    if not (isinstance(base, Pairs) and isinstance(over, Pairs)):
+        return over
+    pairs = {
+        name: (key, overlaid(base.get(name), value)) for name, (key, value) in over.pairs.items()
+    }
+    return Pairs(base.pairs | pairs, base.place)

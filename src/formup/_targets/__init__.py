@@ -1,0 +1,1 @@
+"""Salt's compound targets: parsing them, and selecting nodes with them."""
