@@ -35,13 +35,13 @@ class Machine(Struct, frozen=True):
     """Tells a machine from its successor under the same name."""
 
     id: str  # /etc/machine-id, or empty
-    user: str
-    token: str  # random, and kept beside the journal of `user`
+    home: str  # where the login user keeps the journal
+    token: str  # random, and kept there
 
     def replaces(self, old: "Machine") -> bool:
         if self.id and old.id and self.id != old.id:
             return True
-        return self.user == old.user and self.token != old.token
+        return self.home == old.home and self.token != old.token
 
 
 class Check(Struct, frozen=True):

@@ -1,0 +1,57 @@
+"""Shows errors and warnings."""
+
+from collections.abc import Sequence
+
+from formup._cli.terminal import Style, count, err, harmless
+from formup._model.diagnostics import MAX_DIAGNOSTICS, Diagnostic, Place
+
+_WIDTH = 120
+
+
+def show(diagnostic: Diagnostic) -> None:
+    style: Style = "red" if diagnostic.severity == "error" else "yellow"
+    where = f"{diagnostic.place}: " if diagnostic.place else ""
+    err((where, "bold"), (f"{diagnostic.severity}: ", style), diagnostic.message[:2000])
+    if diagnostic.place:
+        _quote(diagnostic.place, style)
+    for note in diagnostic.notes:
+        err(f"    {note}")
+    if diagnostic.remedy:
+        err(("  remedy: ", "cyan"), diagnostic.remedy)
+
+
+def show_all(diagnostics: Sequence[Diagnostic]) -> None:
+    for diagnostic in diagnostics:
+        show(diagnostic)
+        if len(diagnostics) > 1:
+            err("")
+    if len(diagnostics) > 1:
+        errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
+        more = "; there may be more" if len(diagnostics) >= MAX_DIAGNOSTICS else ""
+        err((f"{count(errors, 'error')}{more}", "red"))
+
+
+def _quote(place: Place, style: Style) -> None:
+    line = place.source.line(place.line)
+    if not line:
+        return
+    start = max(0, place.column - _WIDTH // 2) if len(line) > _WIDTH else 0
+    text = line[start : start + _WIDTH].replace("\t", "\N{RIGHTWARDS ARROW}")
+    number = f"{place.line:>5} | "
+    err((number, "dim"), text)
+    if place.column:
+        indent = len(harmless(text[: place.column - 1 - start]))
+        err((f"{'| ':>{len(number)}}", "dim"), " " * indent, ("^", style))
+
+
+def as_json(diagnostic: Diagnostic) -> dict[str, object]:
+    place = diagnostic.place
+    return {
+        "severity": diagnostic.severity,
+        "file": place and place.source.name,
+        "line": place and place.line,
+        "column": place and (place.column or None),
+        "message": diagnostic.message,
+        "notes": diagnostic.notes,
+        "remedy": diagnostic.remedy,
+    }

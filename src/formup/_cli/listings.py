@@ -1,0 +1,102 @@
+"""Shows status, history, logs and nodes as text."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from formup._cli.progress import tallied
+from formup._cli.terminal import Segment, Style, duration, out
+from formup._model.names import fold
+from formup._stack.questions import NodeView, Status, UnitView
+from formup._state.views import AttemptView, RunView
+
+_STYLES: dict[str, Style] = {"done": "green", "running": "cyan", "detached": "yellow"}
+
+
+def _table(heading: Sequence[str], rows: Sequence[Sequence[Segment]]) -> None:
+    cells: list[Sequence[Segment]] = [[(word, "bold") for word in heading], *rows]
+    texts = [[cell if isinstance(cell, str) else cell[0] for cell in row] for row in cells]
+    widths = [max(map(len, column)) + 2 for column in zip(*texts, strict=True)]
+    for row, words in zip(cells, texts, strict=True):
+        last = max(index for index, word in enumerate(words) if word)
+        line: list[Segment] = []
+        for index in range(last):
+            line += [row[index], " " * (widths[index] - len(words[index]))]
+        out(*line, row[last])
+
+
+def _state(status: str) -> Segment:
+    return (status, _STYLES.get(status, "red"))
+
+
+def _when(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def _took(started: float, ended: float | None) -> str:
+    return duration((ended or time.time()) - started)
+
+
+def show_status(status: Status) -> None:
+    run = status.last_run
+    if run is None:
+        out(f"Stack {status.stack} has not been applied.")
+        return
+    outcome = f": {tallied(run.summary)}" if run.summary else ""
+    out(("Stack ", "bold"), (status.stack, "bold"))
+    out(f"Run {run.run}, {run.command} at {_when(run.started)}, ", _state(run.status), outcome)
+    if status.locked_by:
+        out(f"Locked: {status.locked_by}")
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for unit in status.units:
+        details = [unit.message] if unit.ended else [f"for {_took(unit.started, None)}"]
+        details = ["teardown"] * (unit.action == "delete") + details + [unit.output]
+        key = (unit.task, unit.status, ": ".join(filter(None, details)))
+        groups.setdefault(key, []).append(unit.node)
+    if groups:
+        out("")
+        rows = [
+            (task, fold(nodes), _state(word), text) for (task, word, text), nodes in groups.items()
+        ]
+        _table(("TASK", "NODES", "STATUS", ""), rows)
+    if any(unit.status == "detached" for unit in status.units):
+        out("\nNobody is watching the detached units; 'formup apply' collects their results.")
+
+
+def show_runs(runs: Sequence[RunView]) -> None:
+    rows: list[Sequence[Segment]] = [
+        (
+            *(str(run.run), _when(run.started), run.command, run.who, _state(run.status)),
+            _took(run.started, run.ended) if run.status != "killed" else "",
+            tallied(run.summary) if run.summary else "",
+        )
+        for run in runs
+    ]
+    _table(("RUN", "STARTED", "COMMAND", "BY", "STATUS", "TOOK", "UNITS"), rows)
+
+
+def show_attempts(attempts: Sequence[AttemptView]) -> None:
+    rows = [
+        (a.task, a.node, a.action, _state(a.status), _took(a.started, a.ended), a.message)
+        for a in attempts
+    ]
+    _table(("TASK", "NODE", "ACTION", "STATUS", "TOOK", ""), rows)
+
+
+def show_logs(units: Iterable[UnitView]) -> None:
+    for unit in units:
+        what = f"{'teardown of ' * (unit.action == 'delete')}{unit.task} on {unit.node}"
+        detail = f", {unit.message}" if unit.message else ""
+        out((f"== {what}: ", "bold"), _state(unit.status), f"{detail} (run {unit.run})")
+        if unit.output:
+            out(unit.output.removesuffix("\n"))
+
+
+def show_nodes(nodes: Sequence[NodeView]) -> None:
+    rows = [
+        (
+            *(node.name, node.address, ",".join(node.roles)),
+            " ".join(str(node.facts[key]) for key in ("os", "osrelease") if key in node.facts),
+        )
+        for node in nodes
+    ]
+    _table(("NAME", "ADDRESS", "ROLES", "OS" * any(row[3] for row in rows)), rows)

@@ -1,0 +1,140 @@
+"""The options that every command takes, and the handling of errors that they all share."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from formup._cli import diagnostics, terminal
+from formup._model.diagnostics import Diagnostic
+from formup._model.errors import FormupError, InputError
+from formup._model.values import as_seconds
+from formup._stack.options import Options
+from formup._stack.stack import Stack
+
+INTERRUPTED = 130
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        return as_seconds(str(value)) or self.fail("write it like 30, 90s or 5m", param, ctx)
+
+
+JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_COMMON = (
+    click.option(
+        "-f",
+        "--file",
+        type=_PATH,
+        default="formup.yaml",
+        show_default=True,
+        help="The cluster file.",
+    ),
+    click.option(
+        "-P", "--param", "params", multiple=True, metavar="KEY=VALUE", help="Set a parameter."
+    ),
+    click.option(
+        "-e",
+        "--params-file",
+        "param_files",
+        type=_PATH,
+        multiple=True,
+        help="Read parameters from a file.",
+    ),
+    click.option("--nodes", type=_PATH, help="Read roles, nodes and groups from a file."),
+    click.option("--name", metavar="STACK", help="The stack, in place of the file's name key."),
+    click.option(
+        "--state",
+        metavar="PATH",
+        envvar="FORMUP_STATE",
+        help="The state. [default: .formup/state.db beside the file]",
+    ),
+    click.option(
+        "--ssh-config", type=_PATH, envvar="FORMUP_SSH_CONFIG", help="Pass this config to ssh."
+    ),
+    click.option(
+        "--link-timeout",
+        type=Duration(),
+        default="20s",
+        show_default=True,
+        envvar="FORMUP_LINK_TIMEOUT",
+        help="How long a login or a link may be silent.",
+    ),
+    click.option(
+        "--reconnect-timeout",
+        type=Duration(),
+        default="60s",
+        show_default=True,
+        envvar="FORMUP_RECONNECT_TIMEOUT",
+        help="How long to try a lost node again.",
+    ),
+    JSON,
+)
+_OWN = ("file", "param_files", "nodes", "name", "ssh_config", "link_timeout", "reconnect_timeout")
+
+
+@contextlib.contextmanager
+def reporting(
+    as_json: bool, shown: Callable[[Diagnostic], Diagnostic] = lambda d: d
+) -> Iterator[None]:
+    """Turn errors into messages and exit statuses."""
+    try:
+        yield
+    except FormupError as error:
+        found = [shown(diagnostic) for diagnostic in error.diagnostics]
+        diagnostics.show_all(found)
+        if as_json:
+            problems = [diagnostics.as_json(diagnostic) for diagnostic in found]
+            terminal.out_json({"ok": False, "diagnostics": problems}, indent=None)
+        sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        terminal.err("Interrupted.")
+        sys.exit(INTERRUPTED)
+
+
+def with_stack(command: Callable[..., int | None]) -> Callable[..., None]:
+    """Give a command the common options, and the stack that they describe."""
+
+    @functools.wraps(command)
+    def wrapper(params: tuple[str, ...], state: str | None, as_json: bool, **given: Any) -> None:
+        with reporting(as_json):
+            options = Options(
+                params=_assignments(params),
+                state=_state_path(state),
+                ask=terminal.ask if terminal.is_interactive() else None,
+                **{name: given.pop(name) for name in _OWN},
+            )
+        stack = Stack(options, diagnostics.show)
+        with reporting(as_json, stack.masked), contextlib.closing(stack):
+            sys.exit(command(stack, as_json=as_json, **given))
+
+    # Click lists options in the reverse of this list, and a command's own should come first.
+    own = wrapper.__dict__.pop("__click_params__", [])
+    for option in reversed(_COMMON):
+        option(wrapper)
+    wrapper.__dict__["__click_params__"] += own
+    return wrapper
+
+
+def _assignments(params: tuple[str, ...]) -> dict[str, str]:
+    pairs = [param.partition("=") for param in params]
+    for number, (key, equals, _) in enumerate(pairs, 1):
+        if not (key and equals):
+            # It is not quoted, since it may be a secret that has lost its key.
+            raise InputError(f"-P number {number} is not of the form KEY=VALUE", "write it so")
+    return {key: value for key, _, value in pairs}
+
+
+def _state_path(state: str | None) -> Path | None:
+    if state and "://" in state:
+        raise InputError("--state: the state is a SQLite file, not a URL", "give a path")
+    return Path(state) if state else None

@@ -1,0 +1,91 @@
+"""Shows a plan, with equal lines folded over their nodes."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from formup._cli.terminal import Segment, Style
+from formup._model.names import fold
+from formup._stack.planning import Difference, PlannedUnit, PlanReport
+
+_MARKS: dict[str, tuple[str, Style]] = {
+    "create": ("+", "green"),
+    "update": ("~", "yellow"),
+    "delete": ("-", "red"),
+    "maybe": ("?", "cyan"),
+}
+_MOST_VARIANTS = 3
+_MOST_LINES = 40
+_ONE_LINE = 70
+# Comparing is quadratic at worst.
+_MOST_COMPARED = 5000
+
+
+def show_plan(plan: PlanReport, say: Callable[..., None], *, verbose: bool) -> None:
+    groups: dict[tuple[str, str, str], list[PlannedUnit]] = {}
+    for unit in plan.units:
+        groups.setdefault((unit.task, unit.action, unit.reason), []).append(unit)
+    most = len(plan.units) if verbose else 8
+    nodes = {key: fold((unit.node for unit in units), most) for key, units in groups.items()}
+    task_width = min(32, max((len(task) for task, _, _ in groups), default=0))
+    node_width = min(32, max(map(len, nodes.values()), default=0))
+    for key, units in groups.items():
+        task, action, reason = key
+        mark, style = _MARKS[action]
+        say(
+            (f"{mark} {task:{task_width}}", style),
+            f"  {nodes[key]:{node_width}}  ",
+            (reason, "dim"),
+        )
+        for line in _changes(units, verbose):
+            say("    ", line)
+    counts = Counter[str](unit.action for unit in plan.units)
+    words = {"create": "to create", "update": "to update", "delete": "to delete", "maybe": "maybe"}
+    parts = [f"{counts[action]:,} {words[action]}" for action in words if counts[action]]
+    summary = ", ".join([*parts, f"{plan.unchanged:,} unchanged"])
+    say((f"Plan: {summary}." if parts else f"Nothing to do: {summary}.", "bold"))
+
+
+def _changes(units: list[PlannedUnit], verbose: bool) -> Iterator[Segment]:
+    variants: dict[str, dict[tuple[str, ...], list[str]]] = {}
+    for unit in units:
+        for change in unit.changes:
+            variants.setdefault(change.name, {}).setdefault(_diff(change), []).append(unit.node)
+    for name, diffs in list(variants.items())[: None if verbose else _MOST_LINES]:
+        shown = list(diffs.items())[: None if verbose else _MOST_VARIANTS]
+        for lines, nodes in shown:
+            heading = name if len(nodes) == len(units) else f"{name} on {fold(nodes)}"
+            if len(lines) == 1 and lines[0][0] == " ":
+                yield f"{heading}:{lines[0]}"
+                continue
+            yield f"{heading}:"
+            for line in lines[: None if verbose else _MOST_LINES]:
+                yield (f"  {line}", "green" if line[0] == "+" else "red")
+            if not verbose and len(lines) > _MOST_LINES:
+                yield (f"  ({len(lines) - _MOST_LINES} more lines; -v shows them)", "dim")
+        if hidden := len(diffs) - len(shown):
+            yield (f"({name} changes in {hidden} more ways; -v shows them)", "dim")
+    if not verbose and len(variants) > _MOST_LINES:
+        yield (f"({len(variants) - _MOST_LINES} more changes; -v shows them)", "dim")
+
+
+@functools.lru_cache(maxsize=256)
+def _diff(change: Difference) -> tuple[str, ...]:
+    """Only the lines that differ, so that nodes whose files differ elsewhere still fold."""
+    import difflib
+
+    old, new = change.old, change.new
+    if old == new:
+        return (" changed in a way that is not shown",)
+    if new is None:
+        return (" no longer given",)
+    if all("\n" not in text and len(text) <= _ONE_LINE for text in (old or "", new)):
+        return (f' "{new}" (new)' if old is None else f' "{old}" -> "{new}"',)
+    before, after = (old or "").splitlines(), new.splitlines()
+    if max(len(before), len(after)) > _MOST_COMPARED:
+        return (f" {len(before):,} lines -> {len(after):,} lines, too long to compare",)
+    lines: list[str] = []
+    for tag, i, j, k, m in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        if tag != "equal":
+            lines += [f"-{line}" for line in before[i:j]] + [f"+{line}" for line in after[k:m]]
+    return tuple(lines) or (" only its line ends differ",)

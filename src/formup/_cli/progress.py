@@ -1,0 +1,94 @@
+"""Shows a run as it goes."""
+
+import time
+
+import msgspec
+
+from formup._cli import terminal
+from formup._cli.terminal import Segment, count, duration, err
+from formup._model.events import Event, NodeFailed, Notice, RunFinished, UnitFinished, UnitStarted
+from formup._model.names import fold
+
+
+class Progress:
+    """A failure is shown in full when it happens. Equal ones on other nodes get a line each."""
+
+    def __init__(self, command: str, *, as_json: bool) -> None:
+        self._command = command
+        self._as_json = as_json
+        self._seen: dict[tuple[str, ...], str] = {}
+        self._unreached: list[str] = []
+
+    def __call__(self, event: Event) -> None:
+        if self._as_json:
+            self.emit(msgspec.to_builtins(event))
+        match event:
+            case UnitStarted() if not self._as_json:
+                verb = "tearing down" if event.action == "delete" else "running"
+                earlier = f" ({event.reason})" if "earlier run" in event.reason else ""
+                _line((f"{event.task} on {event.node}: {verb}{earlier}", "dim"))
+            case UnitFinished(status="done") if not self._as_json:
+                result = "done" if event.changed else "done, nothing to change"
+                seconds: Segment = (f" ({duration(event.seconds)})", "dim")
+                _line(f"{event.task} on {event.node}: ", (result, "green"), seconds)
+            case UnitFinished() if event.status != "done":
+                self._unit_failed(event)
+            case NodeFailed():
+                self._node_failed(event)
+            case Notice():
+                _line((f"{event.node}: {event.message}" if event.node else event.message, "yellow"))
+            case RunFinished():
+                self._finished(event)
+
+    def emit(self, fields: dict[str, object]) -> None:
+        terminal.out_json(fields | {"time": round(time.time(), 3)}, indent=None)
+
+    def _unit_failed(self, event: UnitFinished) -> None:
+        words = {"failed": "FAILED", "unknown": "result UNKNOWN", "detached": "LOST from sight"}
+        _line((f"{event.task} on {event.node}: {words[event.status]}: {event.message}", "red"))
+        first = self._seen.setdefault((event.task, event.message, event.output), event.node)
+        if first != event.node:
+            if event.output:
+                err((f"    (the same output as on {first})", "dim"))
+            return
+        for line in event.output.split("\n") if event.output else ():
+            # What a progress bar left on the line is what a terminal would show.
+            err(("    | ", "dim"), line.rstrip("\r").rpartition("\r")[2][-1000:])
+        if event.remedy:
+            err(("    remedy: ", "cyan"), event.remedy)
+
+    def _node_failed(self, event: NodeFailed) -> None:
+        self._unreached.append(event.node)
+        _line((f"{event.node}: cannot be used: {event.message}", "red"))
+        kind = (event.remedy.replace(event.node, ""),)
+        if event.remedy and self._seen.setdefault(kind, event.node) == event.node:
+            err(("    remedy: ", "cyan"), event.remedy)
+
+    def _finished(self, event: RunFinished) -> None:
+        if event.status == "declined":
+            err("Nothing was changed.")
+            return
+        heading = {"done": "Done", "failed": "Failed", "interrupted": "Interrupted"}[event.status]
+        text = f"{heading} in {duration(event.seconds)}: {tallied(event)}."
+        err((text, "green" if event.status == "done" else "red"))
+        if self._unreached:
+            err(f"Out of reach: {fold(self._unreached)}.")
+        if event.detached:
+            err(f"{count(event.detached, 'unit')} may still be running, and will not start twice.")
+        if event.status != "done":
+            err(f"To resume from here, run 'formup {self._command}' again.")
+
+
+def tallied(summary: RunFinished) -> str:
+    counts = {
+        "done": summary.done,
+        "failed": summary.failed,
+        "detached": summary.detached,
+        "not started": summary.not_started,
+        "unchanged": summary.unchanged,
+    }
+    return ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or "nothing ran"
+
+
+def _line(*segments: Segment) -> None:
+    err((time.strftime("%H:%M:%S "), "dim"), *segments)

@@ -1,0 +1,53 @@
+"""Reads Jinja's syntax tree for the names that a template uses."""
+
+from collections.abc import Iterator
+
+from jinja2 import nodes
+
+
+def _chain(node: nodes.Node) -> tuple[nodes.Node, list[str | nodes.Expr]]:
+    """Split `a.b['c'][d]` into `a` and its steps."""
+    steps: list[str | nodes.Expr] = []
+    while isinstance(node, nodes.Getattr | nodes.Getitem):
+        step = node.attr if isinstance(node, nodes.Getattr) else node.arg
+        steps.append(str(step.value) if isinstance(step, nodes.Const) else step)
+        node = node.node
+    return node, steps[::-1]
+
+
+def chains(node: nodes.Node) -> Iterator[tuple[nodes.Name, list[str | nodes.Expr]]]:
+    root, steps = _chain(node)
+    if isinstance(root, nodes.Name) and root.ctx == "load":
+        yield root, steps
+    for child in (*root.iter_child_nodes(), *steps):
+        if not isinstance(child, str):
+            yield from chains(child)
+
+
+def guarded_paths(tree: nodes.Template) -> Iterator[tuple[object, ...]]:
+    """What the template itself allows to be missing."""
+    for node in tree.find_all((nodes.Filter, nodes.Test, nodes.Compare)):
+        subjects: list[tuple[nodes.Node, list[str]]] = []
+        if isinstance(node, nodes.Compare):
+            if isinstance(node.expr, nodes.Const):
+                key = [str(node.expr.value)]
+                subjects = [(op.expr, key) for op in node.ops if op.op in ("in", "notin")]
+        elif isinstance(node, nodes.Filter | nodes.Test) and node.node:
+            guards = node.name in ("default", "d", "defined", "undefined")
+            subjects = [(node.node, [])] if guards else []
+        for subject, last in subjects:
+            root, steps = _chain(subject)
+            if isinstance(root, nodes.Name):
+                path = (root.name, *steps, *last)
+                # `roles.cache.primary | default` is written for the day when there is no such role.
+                yield path[:2] if root.name == "roles" else path
+
+
+def bound_names(tree: nodes.Template) -> Iterator[str]:
+    for node in tree.find_all((nodes.Name, nodes.Macro, nodes.Import, nodes.FromImport)):
+        if isinstance(node, nodes.Macro) or (isinstance(node, nodes.Name) and node.ctx != "load"):
+            yield node.name
+        elif isinstance(node, nodes.Import):
+            yield node.target
+        elif isinstance(node, nodes.FromImport):
+            yield from (name if isinstance(name, str) else name[1] for name in node.names)

@@ -1,0 +1,209 @@
+"""The nodes, roles and groups of a cluster."""
+
+import hashlib
+import ipaddress
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from formup._model import names
+from formup._model.diagnostics import Diagnostics, Place
+from formup._model.errors import InputError
+from formup._model.values import merged
+from formup._model.work import Node, Ssh
+from formup._source.shapes import Fields
+from formup._source.tree import Scalar, plain
+from formup._targets import syntax
+from formup._targets.syntax import Target
+
+
+class Member(Struct, frozen=True):
+    node: Node
+    roles: tuple[str, ...]
+    data: dict[str, Any]
+    facts: dict[str, Any]  # declared, not gathered
+
+    @property
+    def address(self) -> str:
+        return self.node.address
+
+
+class Inventory(Struct):
+    """Everything is in natural order, so the order of a list in the file changes nothing."""
+
+    members: dict[str, Member] = {}
+    roles: dict[str, tuple[str, ...]] = {}
+    groups: dict[str, Target] = {}  # roles are among them
+    group_places: dict[str, Place] = {}
+    flawed: bool = False  # nodes may be missing, which must not be reported a second time
+
+
+class _Draft(Struct):
+    roles: list[str] = []
+    data: dict[str, Any] = {}
+    facts: dict[str, Any] = {}
+    ssh: dict[str, Any] = {}
+    address: str | None = None
+    bootstrap: str | None = None
+    local: bool = False
+
+
+def read_inventory(fields: Fields, salt: str, diagnostics: Diagnostics) -> Inventory:
+    """`salt` keeps the addresses of local nodes apart from those of other stacks."""
+    return _Reader(fields, diagnostics).read(salt)
+
+
+class _Reader:
+    def __init__(self, fields: Fields, diagnostics: Diagnostics) -> None:
+        self._fields = fields
+        self._diagnostics = diagnostics
+        self._ssh = _ssh(fields)
+        self._drafts: dict[str, _Draft] = {}
+        self._listed = 0
+        self._inventory = Inventory()
+
+    def read(self, salt: str) -> Inventory:
+        inventory = self._inventory
+        errors = self._diagnostics.errors
+        for key, role in self._fields.get("roles", ()):
+            inventory.flawed |= role is None or role.flawed
+            inventory.roles[key.text] = self._role(key, role) if role is not None else ()
+        for key, details in self._fields.get("nodes", ()):
+            inventory.flawed |= details is None or details.flawed
+            self._details(key, details)
+        inventory.flawed |= self._diagnostics.errors > errors
+        taken: set[str] = set()
+        for name in sorted(self._drafts, key=names.natural):
+            inventory.members[name] = _member(name, self._drafts[name], salt, taken)
+        inventory.groups = {role: syntax.Names(nodes) for role, nodes in inventory.roles.items()}
+        for key, words in self._fields.get("groups", ()):
+            self._group(key, words)
+        return inventory
+
+    def _role(self, key: Scalar, role: Fields) -> tuple[str, ...]:
+        nodes = role.get("nodes", [])
+        local = isinstance(nodes, Fields)
+        if local:
+            listed = [f"{key.text}{number}" for number in range(1, nodes.get("local", 0) + 1)]
+        else:
+            listed = [name for pattern in nodes for name in self._names(pattern)]
+        data, ssh = self._data(role, "data"), _ssh(role)
+        listed = sorted(set(listed), key=names.natural)
+        for name in listed:
+            draft = self._draft(name)
+            draft.roles.append(key.text)
+            draft.data = merged(draft.data, data)
+            draft.ssh = merged(draft.ssh, ssh)
+            draft.bootstrap = role.text("bootstrap") or draft.bootstrap
+            draft.local |= local
+        return tuple(listed)
+
+    def _details(self, key: Scalar, details: Fields | None) -> None:
+        listed = self._names(key)
+        drafts = [self._draft(name) for name in listed]
+        if details is None:
+            return
+        if len(listed) > 1 and "address" in details:
+            message = f"{len(listed)} nodes cannot share one address"
+            self._diagnostics.error(message, details.place("address"), "give each its own entry")
+        data, facts, ssh = self._data(details, "data"), self._data(details, "facts"), _ssh(details)
+        for draft in drafts:
+            draft.address = details.text("address") or draft.address
+            draft.data = merged(draft.data, data)
+            draft.facts = merged(draft.facts, facts)
+            draft.ssh = merged(draft.ssh, ssh)
+
+    def _draft(self, name: str) -> _Draft:
+        if name not in self._drafts:
+            self._drafts[name] = _Draft(ssh=self._ssh)
+        return self._drafts[name]
+
+    def _names(self, pattern: Scalar) -> list[str]:
+        # Counting repeats too keeps many large ranges from being expanded one after another.
+        if len(self._drafts) > names.MAX_NODES or self._listed > 5 * names.MAX_NODES:
+            return []
+        try:
+            listed = names.expand(pattern.text)
+        except InputError as error:
+            self._diagnostics.error(str(error), pattern.place, error.remedy)
+            return []
+        if not names.is_host(listed[-1]):
+            message = f"'{pattern.text}' is not a valid node name"
+            self._diagnostics.error(message, pattern.place, _name_remedy(pattern.text))
+            return []
+        self._listed += len(listed)
+        total = len(self._drafts) + sum(name not in self._drafts for name in listed)
+        if total > names.MAX_NODES or self._listed > 5 * names.MAX_NODES:
+            self._listed = 5 * names.MAX_NODES + 1
+            message = f"the cluster has more nodes than the limit of {names.MAX_NODES:,}"
+            self._diagnostics.error(message, pattern.place, "split it into several stacks")
+            return []
+        return listed
+
+    def _data(self, fields: Fields, key: str) -> dict[str, Any]:
+        data: dict[str, Any] = plain(fields[key]) if key in fields else {}
+        if data and re.search(r"\{\{\s*(params|node|roles)\.", repr(data)):
+            self._diagnostics.warn(
+                f"'{key}' is taken as it stands: its expressions are not evaluated",
+                fields.place(key),
+                "put the expression in a task's 'inputs'",
+            )
+        return data
+
+    def _group(self, key: Scalar, words: list[Scalar] | None) -> None:
+        if key.text in self._inventory.roles:
+            message = f"'{key.text}' is the name of both a group and a role"
+            self._diagnostics.error(message, key.place, "rename one: N@ stands for either")
+            return
+        self._inventory.groups[key.text] = syntax.Names(())
+        self._inventory.flawed |= not words
+        try:
+            if words is not None:
+                target = syntax.parse_group([word for item in words for word in item.text.split()])
+                self._inventory.groups[key.text] = target
+                self._inventory.group_places[key.text] = key.place
+        except InputError as error:
+            self._inventory.flawed = True
+            self._diagnostics.error(f"group '{key.text}': {error}", key.place, error.remedy)
+
+
+def _ssh(fields: Fields) -> dict[str, Any]:
+    given = fields.get("ssh", {}).items()
+    ssh = {key: value.text if isinstance(value, Scalar) else value for key, value in given}
+    if "key" in ssh and not ssh["key"].startswith("~"):
+        # Relative to the file that names it, as every other path is.
+        folder = Path(fields["ssh"]["key"].place.source.name).parent
+        ssh["key"] = str((folder / ssh["key"]).absolute())
+    return ssh
+
+
+def _member(name: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
+    if draft.local:
+        node = Node(name, draft.address or _loopback(f"{salt} {name}", taken), "local")
+    else:
+        address = draft.address or draft.ssh.get("host") or name
+        node = Node(name, address, "ssh", Ssh(**draft.ssh), draft.bootstrap)
+    return Member(node, tuple(draft.roles), draft.data, draft.facts)
+
+
+def _loopback(seed: str, taken: set[str]) -> str:
+    """An address that stays the same when other nodes come and go."""
+    while True:
+        digest = hashlib.sha256(seed.encode(errors="replace")).digest()
+        address = str(ipaddress.IPv4Address(b"\x7f" + digest[:3]))
+        if digest[0] not in (0, 255) and digest[2] not in (0, 255) and address not in taken:
+            taken.add(address)
+            return address
+        seed += "+"
+
+
+def _name_remedy(text: str) -> str:
+    if "@" in text:
+        return "give the user under 'ssh: {user: NAME}'"
+    if "[" in text:
+        return "write a range like db[1:3] or db[01:12]"
+    if re.search(r"[\s,]", text):
+        return "write several names as a list: [a, b]"
+    return "use letters, digits, '_', '-', '.' and ':', and start with a letter or digit"

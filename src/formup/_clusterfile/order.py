@@ -1,0 +1,87 @@
+"""Puts the tasks in one order that every node follows."""
+
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct
+
+from formup._clusterfile.tasks import Task
+from formup._model.diagnostics import Diagnostic, Diagnostics, Place
+from formup._model.graph import shortest_cycles
+
+
+class Edge(Struct, frozen=True):
+    """Why a task waits for another."""
+
+    verb: str
+    place: Place
+
+
+Edges = Mapping[str, Mapping[str, Edge]]
+
+
+def order_tasks(
+    tasks: Mapping[str, Task],
+    edges: Edges,
+    nodes: Mapping[str, Collection[str]],
+    diagnostics: Diagnostics,
+) -> list[str] | None:
+    """By step, then as in the file, moved only where a dependency demands. None on a cycle."""
+    names = sorted(tasks, key=lambda name: tasks[name].step)
+    position = {name: index for index, name in enumerate(names)}
+    if all(position[other] < position[name] for name in names for other in edges[name]):
+        return names
+    if _report_cycles(tasks, edges, diagnostics):
+        return None
+    steps: dict[int, list[str]] = {}
+    for name in names:
+        steps.setdefault(tasks[name].step, []).append(name)
+    return [name for step in steps.values() for name in _within_step(step, edges, nodes)]
+
+
+def _within_step(names: list[str], edges: Edges, nodes: Mapping[str, Collection[str]]) -> list[str]:
+    """Two tasks that share a node keep their order, unless that would close a loop."""
+    index = {name: number for number, name in enumerate(names)}
+    members = [frozenset(nodes[name]) for name in names]
+    before = [0] * len(names)  # for each task, a bit for every task that precedes it
+
+    def link(first: int, second: int) -> None:
+        gained = before[first] | 1 << first
+        for other, bits in enumerate(before):
+            if other == second or bits >> second & 1:
+                before[other] = bits | gained
+
+    for name in names:
+        for other in edges[name]:
+            if other in index:
+                link(index[other], index[name])
+    for second in range(len(names)):
+        for first in reversed(range(second)):
+            settled = before[second] >> first & 1 or before[first] >> second & 1
+            if not settled and not members[first].isdisjoint(members[second]):
+                link(first, second)
+    return sorted(names, key=lambda name: before[index[name]].bit_count())
+
+
+def _report_cycles(tasks: Mapping[str, Task], edges: Edges, diagnostics: Diagnostics) -> bool:
+    graph = {name: dict(waits) for name, waits in edges.items()}
+    # Only a task that is waited for against the steps can close a loop through them.
+    late = {o for name in edges for o in edges[name] if tasks[o].step > tasks[name].step}
+    for name in sorted(late):
+        task = tasks[name]
+        for other in tasks.values():
+            if other.step < task.step:
+                verb = f"is in step {task.step}, so it waits for step {other.step}, which has"
+                graph[name].setdefault(other.name, Edge(verb, task.place))
+    cycles = shortest_cycles(graph)
+    for cycle in cycles:
+        pairs = list(zip(cycle, [*cycle[1:], cycle[0]], strict=True))
+        notes = [f"{graph[a][b].place}: {a} {graph[a][b].verb} {b}" for a, b in pairs]
+        diagnostics.add(
+            Diagnostic(
+                f"tasks wait for each other in a cycle: {' -> '.join([*cycle, cycle[0]])}",
+                graph[pairs[0][0]][pairs[0][1]].place,
+                "remove one of these waits, or split a task in two",
+                tuple(notes),
+            )
+        )
+    return bool(cycles)

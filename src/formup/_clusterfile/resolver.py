@@ -1,0 +1,233 @@
+"""Turns a task into the work of one node."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from formup._clusterfile.expressions import Expression
+from formup._clusterfile.placement import Placement
+from formup._clusterfile.scope import Scope
+from formup._clusterfile.tasks import Task
+from formup._clusterfile.views import View
+from formup._model.diagnostics import Diagnostic, Place
+from formup._model.errors import InputError
+from formup._model.graph import Results
+from formup._model.values import NotYetKnown, Value, as_boolean, as_text
+from formup._model.work import Job, Node, Part, Payload, Teardown, Work
+
+# Linux refuses to start a program that has a longer variable.
+MAX_VARIABLE_BYTES = 128 * 1024 - 1
+
+
+class Surroundings(Struct, frozen=True):
+    """What resolving needs beyond the task."""
+
+    scope: Scope
+    nodes: Mapping[str, Node]
+    digest: Callable[[bytes, bool], str]
+
+
+class _NothingYet:
+    def outputs(self, task: str, node: str) -> None:
+        raise NotYetKnown(f"the outputs of {task}")
+
+
+NOTHING_YET = _NothingYet()
+
+
+class Resolver:
+    def __init__(
+        self,
+        task: Task,
+        placement: Placement,
+        watch: tuple[str, ...],
+        find_task: Callable[[str], str | None],
+        surroundings: Surroundings,
+    ) -> None:
+        self.task = task
+        self.placement = placement
+        self.watch = watch
+        self.surroundings = surroundings
+        self._find_task = find_task
+        self._reads_outputs = any(reference.root == "tasks" for reference in task.references())
+        self._results: Results | None = None
+        # Work is resolved for the plan and again for the apply, and much is alike on all nodes.
+        self._works: dict[str, Work] = {}
+        self.shared: dict[Expression, Value] = {}
+        self._parts: dict[str, tuple[Value, Part]] = {}
+
+    def __call__(self, node: str, results: Results) -> Work | None:
+        if node in self._works:
+            return self._works[node]
+        if node in self.placement.undecided:
+            raise NotYetKnown.facts(node)
+        unit = self.unit(node, results)
+        if not unit.is_wanted():
+            return None
+        work = unit.work()
+        if not self._reads_outputs and not work.unknown:
+            self._works[node] = work
+        return work
+
+    def is_never_wanted(self, node: str) -> bool:
+        """Whether `when` is false whatever other tasks report. Mistakes are left to the plan."""
+        try:
+            return self.task.when is not None and not self.unit(node, NOTHING_YET).is_wanted()
+        except (NotYetKnown, InputError):
+            return False
+
+    def part(self, name: str, value: Value) -> Part:
+        """A value that all nodes share is fingerprinted once."""
+        if name not in self._parts or self._parts[name][0] is not value:
+            digest = self.surroundings.digest(as_text(value.data).encode(), bool(value.secrets))
+            self._parts[name] = (value, Part(digest, as_text(value.shown)))
+        return self._parts[name][1]
+
+    def unit(self, node: str, results: Results) -> "UnitBuilder":
+        if results is not self._results and self._reads_outputs:
+            self.shared.clear()
+        self._results = results
+        scope = self.surroundings.scope
+        assert self.placement.primary
+        variables = scope.shared | {
+            "node": scope.node(node),
+            "primary": scope.node(self.placement.primary),
+            "tasks": scope.tasks(results, node, self._find_task),
+        }
+        return UnitBuilder(self, node, variables)
+
+
+class UnitBuilder:
+    def __init__(self, resolver: Resolver, node: str, variables: dict[str, Any]) -> None:
+        self._resolver = resolver
+        self._task = resolver.task
+        self._scope = resolver.surroundings.scope
+        self._node = node
+        self.variables = variables
+        variables["inputs"] = View("input", self._task.inputs, self._input)
+        self._values: dict[Expression, Value | None] = {}
+        self._parts: dict[str, Part | NotYetKnown] = {}
+        self._payloads: list[Payload] = []
+        self._secrets: set[str] = set()
+        self._unknown: NotYetKnown | None = None
+        self._errors: list[Diagnostic] = []
+
+    def is_wanted(self) -> bool:
+        if self._task.when is None:
+            return True
+        data = self._evaluate(self._task.when).data
+        # Outputs and -P give text, where "false" would otherwise count as true.
+        if isinstance(data, str):
+            text = data.strip()
+            return text not in ("", "0") and as_boolean(text) is not False
+        return bool(data)
+
+    def work(self) -> Work:
+        task, hook = self._task, self._task.action.hook
+        arguments = task.action.arguments(self)
+        has_scripts = hook != "files" or bool(task.check or task.teardown)
+        env = self._variables("input", task.inputs, has_scripts)
+        env |= self._variables("env", task.env, has_scripts)
+        if task.user:
+            self.add_part("sudo", Value.public(task.user))
+        if self._errors:
+            raise InputError.of(self._errors)
+        env |= self._own_variables() if has_scripts else {}
+        settings: dict[str, Any] = {
+            "env": env,
+            "timeout": task.timeout,
+            "retries": task.retries,
+            "delay": task.delay,
+            "user": task.user,
+        }
+        job = Job(
+            hook,
+            arguments,
+            outputs=tuple(task.outputs),
+            check=task.check,
+            payloads=tuple(self._payloads),
+            outlives_boot=hook == "reboot",
+            **settings,
+        )
+        return Work(
+            job,
+            self._parts,
+            self._unknown,
+            Teardown(Job("script", {"script": task.teardown}, **settings))
+            if task.teardown
+            else None,
+            frozenset(self._secrets),
+            frozenset(name for name, secret in task.outputs.items() if secret),
+            self._resolver.watch,
+            task.always,
+            task.idempotent,
+            always_changes=hook != "files",
+        )
+
+    def value(self, expression: Expression, part: str) -> Value | None:
+        try:
+            return self._evaluate(expression)
+        except NotYetKnown as unknown:
+            facts_of = unknown.facts_of | (self._unknown.facts_of if self._unknown else set())
+            self._parts[part] = unknown
+            self._unknown = NotYetKnown(unknown.reason, facts_of)
+        except InputError as error:
+            self._errors += [d for d in error.diagnostics if d not in self._errors]
+        return None
+
+    def add_part(self, name: str, value: Value) -> None:
+        self._secrets |= value.secrets
+        self._parts[name] = self._resolver.part(name, value)
+
+    def add_parts(self, parts: dict[str, Part]) -> None:
+        self._parts.update(parts)
+
+    def add_payloads(self, payloads: Sequence[Payload]) -> None:
+        self._payloads += payloads
+
+    def refuse(self, message: str, place: Place, remedy: str) -> None:
+        self._errors.append(Diagnostic(message, place, remedy))
+
+    def _input(self, name: str) -> Any:
+        return self._scope.read(lambda: self._evaluate(self._task.inputs[name]))
+
+    def _evaluate(self, expression: Expression) -> Value:
+        if value := self._resolver.shared.get(expression) or self._values.get(expression):
+            return value
+        if expression in self._values:
+            raise InputError("this input depends on itself", "break the loop", expression.place)
+        self._values[expression] = None
+        try:
+            value = self._scope.evaluate(expression, self.variables)
+        finally:
+            del self._values[expression]
+        (self._values if expression.per_node else self._resolver.shared)[expression] = value
+        return value
+
+    def _variables(
+        self, noun: str, expressions: Mapping[str, Expression], needed: bool
+    ) -> dict[str, str]:
+        env = {}
+        for name, expression in expressions.items():
+            if value := self.value(expression, f"{noun} {name}"):
+                self.add_part(f"{noun} {name}", value)
+                if needed:
+                    env[name] = text = as_text(value.data)
+                    if "\0" in text or len(f"{name}={text}".encode()) > MAX_VARIABLE_BYTES:
+                        self.refuse(
+                            f"'{name}' holds a NUL or more than 128 KiB, which no variable can",
+                            expression.place,
+                            "write it to the node with 'files', and read it there",
+                        )
+        return env
+
+    def _own_variables(self) -> dict[str, str]:
+        nodes = self._resolver.surroundings.nodes
+        primary = self._resolver.placement.primary or self._node
+        return {
+            "FORMUP_NODE": self._node,
+            "FORMUP_ADDRESS": nodes[self._node].address,
+            "FORMUP_PRIMARY": primary,
+            "FORMUP_PRIMARY_ADDRESS": nodes[primary].address,
+        }

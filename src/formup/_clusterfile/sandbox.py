@@ -1,0 +1,154 @@
+"""Jinja, confined: no way out of the data, no changing it, and no undefined value let through."""
+
+import base64
+import json
+import math
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jinja2
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from formup._clusterfile.views import Absent, NodeView, Pending
+from formup._model.diagnostics import suggest
+from formup._model.errors import InputError
+from formup._model.values import as_text
+
+MAX_SIZE = 8 << 20  # characters of a result, and values in it
+_MAX_POWER_BITS = 4096
+_MAP_METHODS = ("items", "keys", "values", "get")
+
+
+class _Missing(jinja2.StrictUndefined):
+    """Fails with a remedy. Jinja passes `obj` for an attribute, and nothing for a variable."""
+
+    __slots__ = ()
+
+    def __init__(self, hint: str | None = None, obj: Any = None, name: Any = None, **rest: Any):
+        def fail(message: str) -> Exception:
+            if isinstance(obj, Absent):
+                return InputError(obj.message, obj.remedy)
+            if isinstance(obj, Mapping):
+                remedy = suggest(
+                    str(name), list(map(str, obj)), "define it, or add '| default(...)'"
+                )
+                return InputError(f"there is no key '{name}' here", remedy)
+            if obj is None and not hint:
+                return InputError(
+                    f"'{name}' is not defined", "add '| default(...)' if it may be so"
+                )
+            return InputError(message, "correct the expression")
+
+        shown = {} if obj is None else {"obj": obj}
+        super().__init__(hint, name=name, exc=fail, **shown)  # type: ignore[arg-type]
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**"})
+
+    def __init__(self, loader: jinja2.BaseLoader) -> None:
+        super().__init__(
+            loader=loader,
+            undefined=_Missing,
+            finalize=_printed,
+            keep_trailing_newline=True,
+            optimized=False,
+            auto_reload=False,
+        )
+        # Chance would make a unit run again at every apply.
+        del self.filters["random"], self.globals["lipsum"]
+        self.filters.update(
+            tojson=_to_json,
+            fromjson=json.loads,
+            quote=lambda value: shlex.quote(_printed(value)),
+            b64encode=lambda value: base64.b64encode(_printed(value).encode()).decode(),
+            b64decode=lambda text: base64.b64decode(text).decode(),
+        )
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """A key goes before a method, so that `data.items` can be the user's own."""
+        if isinstance(obj, Mapping) and attribute in _MAP_METHODS and attribute not in obj:
+            return getattr(obj, attribute)
+        if isinstance(obj, Mapping | Pending):
+            return self.getitem(obj, attribute)
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if isinstance(obj, Pending):
+            return obj
+        if not isinstance(obj, Mapping):
+            return super().getitem(obj, argument)
+        # YAML's keys are all text here, so `ports[80]` has to find "80".
+        key = str(argument) if type(argument) is int and argument not in obj else argument
+        try:
+            return obj[key]
+        except Absent as absent:
+            return _Missing(obj=absent, name=key)
+        except KeyError:
+            return _Missing(obj=obj, name=key)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if operator == "**":
+            huge = isinstance(left, int) and left.bit_length() * right > _MAX_POWER_BITS
+        else:
+            huge = any(
+                isinstance(count, int)
+                and hasattr(items, "__len__")
+                and len(items) * count > MAX_SIZE
+                for items, count in ((left, right), (right, left))
+            )
+        if huge:
+            raise too_large()
+        return super().call_binop(context, operator, left, right)
+
+
+def too_large() -> InputError:
+    return InputError(
+        f"the result is larger than the limit of {MAX_SIZE >> 20} MiB",
+        "ship bulk data with 'source'",
+    )
+
+
+def to_plain(value: Any) -> Any:
+    """Turn what an expression gave into text, numbers, booleans, null, lists and maps."""
+    budget = MAX_SIZE
+
+    def convert(value: Any) -> Any:
+        nonlocal budget
+        budget -= len(value) + 1 if isinstance(value, str) else 8
+        if budget < 0:
+            raise too_large()
+        if isinstance(value, str | jinja2.Undefined):
+            return str(value)
+        if value is None or isinstance(value, int):
+            return value
+        if isinstance(value, float) and math.isfinite(value):
+            return value
+        if isinstance(value, Pending):
+            return None
+        if isinstance(value, Mapping):
+            return {_printed(key): convert(value[key]) for key in value}
+        if isinstance(value, Iterable) and not isinstance(value, bytes | set):
+            return [convert(item) for item in value]
+        remedy = (
+            "call it, with brackets" if callable(value) else "give text, a number, a list or a map"
+        )
+        raise InputError(
+            f"the expression gives a {type(value).__name__}, which is not data", remedy
+        )
+
+    return convert(value)
+
+
+def _printed(value: Any) -> str:
+    if isinstance(value, Pending):
+        value.printed = True
+        return ""
+    return str(value) if isinstance(value, str | NodeView) else as_text(to_plain(value))
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    """Jinja's own filter escapes for HTML and sorts keys, which a config file does not want."""
+    return json.dumps(to_plain(value), indent=indent, ensure_ascii=False)

@@ -1,0 +1,166 @@
+"""Every key of the cluster file. docs/cluster-file.md says what each one means."""
+
+import re
+
+from formup._source.shapes import (
+    DURATION,
+    FLAG,
+    PAUSE,
+    Anything,
+    Choice,
+    Either,
+    ListOf,
+    Map,
+    MapOf,
+    Parsed,
+    Record,
+    Shape,
+    Text,
+    whole,
+)
+
+NAME_PATTERN = r"\w[\w.-]{0,99}"
+NAME = Text("a name of letters, digits, '_', '-' and '.'", NAME_PATTERN)
+_TASK_NAME = Text(
+    "one line of text that does not start with '-'", r"(?!-)[^\0-\x1f\x7f-\x9f]{1,200}"
+)
+_VARIABLE = Text(
+    "a name of letters, digits and '_' that starts with neither a digit nor FORMUP_",
+    r"(?!FORMUP_)[A-Za-z_]\w*",
+)
+_HOST = Text("a host name or an IP address", r"[\w:][\w.:-]{0,252}")
+_SCRIPT = Text("a script")
+_PATH = Text("a path")
+_TARGET = Text("a target, such as 'web* and not web1'")
+_USER = r"\w[\w.@\\$-]*"
+
+
+def _mode(text: str) -> int | None:
+    match = re.fullmatch(r"(?:0o|0)?([0-7]{3,4})", text)
+    return int(match[1], 8) if match else None
+
+
+SSH = Record(
+    {
+        "host": _HOST,
+        "user": Text("a user name", _USER),
+        "port": whole(1, 65535),
+        "key": _PATH,
+        "jump": Text(
+            "[user@]host[:port], or several with commas", r"(?!.*[,@]-)[\w\[][\w.@:,\[\]-]*"
+        ),
+        "python": Text("the name or path of a Python interpreter", r"[\w/][\w./+-]*"),
+    },
+    {"password": "formup asks for it; better, use a key", "identity_file": "write 'key'"},
+)
+
+PARAM = Record(
+    {
+        "default": Anything(),
+        "type": Choice("string", "integer", "number", "boolean", "list", "map"),
+        "description": Text(),
+        "choices": ListOf(Anything()),
+        "secret": FLAG,
+        "generate": whole(1, 4096),
+        "env": Text("the name of an environment variable", r"[A-Za-z_]\w*"),
+        "file": _PATH,
+    }
+)
+
+ROLE = Record(
+    {
+        "nodes": Either(ListOf(Text("a node name")), Record({"local": whole(0, 1000)})),
+        "data": Map(),
+        "ssh": SSH,
+        "bootstrap": _SCRIPT,
+    },
+    {"hosts": "write 'nodes'", "vars": "write 'data'"},
+)
+
+NODE = Record(
+    {"address": _HOST, "data": Map(), "facts": Map(), "ssh": SSH},
+    {
+        **dict.fromkeys(("role", "roles"), "list the node under the role, in 'roles'"),
+        **dict.fromkeys(SSH.keys, "put it under 'ssh'"),
+    },
+)
+
+FILE = Record(
+    {
+        "template": _PATH,
+        "content": Text(empty=True),
+        "source": _PATH,
+        "json": Anything(),
+        "absent": FLAG,
+        "mode": Parsed('an octal mode, such as "0644"', _mode),
+        "owner": Text("a user name or number"),
+        "group": Text("a group name or number"),
+        "secret": FLAG,
+    },
+    {"src": "write 'source', or 'template' to have it rendered"},
+)
+
+CHECK = Record({"run": _SCRIPT, "timeout": DURATION, "interval": DURATION})
+TEARDOWN = Record({"run": _SCRIPT})
+OUTPUT = Record({"secret": FLAG})
+
+ACTIONS: dict[str, Shape] = {
+    "run": _SCRIPT,
+    "script": _PATH,
+    "files": MapOf("file", _PATH, FILE),
+    "reboot": Text("true, or the command that restarts the node"),
+}
+
+TASK = Record(
+    {
+        **ACTIONS,
+        "description": Text(),
+        "role": ListOf(NAME),
+        "target": _TARGET,
+        "when": Text("an expression"),
+        "on_empty": Choice("fail", "skip"),
+        "needs": ListOf(_TASK_NAME),
+        "step": whole(-1_000_000, 1_000_000),
+        "watch": ListOf(_TASK_NAME),
+        "always": FLAG,
+        "idempotent": FLAG,
+        "inputs": MapOf("input", _VARIABLE, Anything()),
+        "env": MapOf("variable", _VARIABLE, Anything()),
+        "outputs": Either(ListOf(NAME), MapOf("output", NAME, OUTPUT)),
+        "check": Either(_SCRIPT, CHECK),
+        "teardown": Either(_SCRIPT, TEARDOWN),
+        "timeout": DURATION,
+        "retries": whole(0, 10_000),
+        "delay": PAUSE,
+        "sudo": Text("true, false or a user name", _USER),
+    },
+    {
+        **dict.fromkeys(("shell", "command", "cmd"), "write 'run'"),
+        **dict.fromkeys(("depends_on", "after", "requires"), "write 'needs'"),
+        **dict.fromkeys(("hosts", "nodes", "node"), "write 'role' or 'target'"),
+        "become": "write 'sudo'",
+        "vars": "write 'inputs'",
+        "name": "a task's name is its key; 'description' takes a remark",
+        "notify": "put 'watch' on the task that should follow",
+    },
+)
+
+_INVENTORY: dict[str, Shape] = {
+    "ssh": SSH,
+    "roles": MapOf("role", NAME, ROLE),
+    "nodes": MapOf("node", Text("a node name"), NODE),
+    "groups": MapOf("group", NAME, ListOf(_TARGET)),
+}
+
+CLUSTER = Record(
+    {
+        "name": NAME,
+        "description": Text(),
+        "params": MapOf("parameter", NAME, Either(PARAM, Anything())),
+        **_INVENTORY,
+        "tasks": MapOf("task", _TASK_NAME, TASK),
+        "outputs": MapOf("output", NAME, Anything()),
+    }
+)
+
+INVENTORY_KEYS = frozenset(_INVENTORY)

@@ -1,0 +1,238 @@
+"""Evaluates expressions, keeping track of the secrets and the unknown values that they touch."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from formup._clusterfile.cluster import Cluster
+from formup._clusterfile.expressions import Expression
+from formup._clusterfile.placement import Placement, Placer, role_scope
+from formup._clusterfile.references import SELECTORS
+from formup._clusterfile.views import Absent, NodeView, Pending, View
+from formup._model.diagnostics import suggest
+from formup._model.errors import InputError
+from formup._model.facts import GATHERED
+from formup._model.graph import Results
+from formup._model.masking import MASK
+from formup._model.values import NotYetKnown, Value, as_text
+
+_MISTAKE = "a mistake in the file"
+
+
+class _Trace:
+    """What one evaluation has touched. With `redact`, it sees no secret."""
+
+    def __init__(self, *, redact: bool) -> None:
+        self.redact = redact
+        self.secrets: set[str] = set()
+        self.pending: list[tuple[Pending, NotYetKnown]] = []
+
+    def unknown(self) -> NotYetKnown:
+        facts_of = frozenset().union(*(unknown.facts_of for _, unknown in self.pending))
+        return NotYetKnown(self.pending[0][1].reason, facts_of)
+
+
+class Scope:
+    """The variables that all tasks of a cluster share."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        params: Mapping[str, Value],
+        placer: Placer,
+        placements: Mapping[str, Placement],
+        gathered: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        self._cluster = cluster
+        self._params = params
+        self._placer = placer
+        self._placements = placements
+        self._gathered = gathered
+        self._traces: list[_Trace] = []
+        self.node = functools.cache(self._node)
+        self.shared: dict[str, Any] = {
+            "params": View("parameter", sorted(cluster.params.declared), self._param),
+            "roles": View("role", cluster.inventory.roles, functools.cache(self._role)),
+            "nodes": functools.cache(self._nodes),
+        }
+
+    def evaluate(self, expression: Expression, variables: Mapping[str, Any]) -> Value:
+        """Raises NotYetKnown or InputError.
+
+        What is shown for a value that touched a secret is a second evaluation without it. So no
+        filter, however it mangles a secret, brings it into a plan or the state.
+        """
+        trace = _Trace(redact=False)
+        data = self._compute(expression, variables, trace)
+        if not trace.secrets:
+            return Value.public(data)
+        try:
+            shown = self._compute(expression, variables, _Trace(redact=True))
+        except (InputError, NotYetKnown):
+            shown = MASK
+        return Value(data, shown, frozenset(trace.secrets))
+
+    def read(self, fetch: Callable[[], Value]) -> Any:
+        """Hand a value to the evaluation under way."""
+        try:
+            value = fetch()
+        except NotYetKnown as unknown:
+            return self._pending(unknown)
+        trace = self._traces[-1]
+        trace.secrets |= value.secrets
+        return value.shown if trace.redact else value.data
+
+    def tasks(self, results: Results, node: str | None, find: Callable[[str], str | None]) -> View:
+        return _Tasks("", self._cluster.tasks, find, lambda task: self._task(task, results, node))
+
+    def _compute(self, expression: Expression, variables: Mapping[str, Any], trace: _Trace) -> Any:
+        self._traces.append(trace)
+        try:
+            data = expression.compute(variables)
+            as_text(data).encode()
+        except NotYetKnown as unknown:
+            self._pending(unknown)
+        except UnicodeEncodeError:
+            raise InputError(
+                "the result is not valid Unicode", "correct it", expression.place
+            ) from None
+        except InputError as error:
+            if all(pending.printed for pending, _ in trace.pending):
+                raise _without_values(error) if trace.secrets else error from None
+        finally:
+            self._traces.pop()
+        if trace.pending:
+            raise trace.unknown()
+        return data
+
+    def _pending(self, unknown: NotYetKnown) -> Pending:
+        self._traces[-1].pending.append((Pending(), unknown))
+        return self._traces[-1].pending[-1][0]
+
+    def _param(self, name: str) -> Any:
+        if name not in self._params:
+            return self._pending(NotYetKnown(_MISTAKE))
+        return self.read(lambda: self._params[name])
+
+    def _role(self, role: str) -> View:
+        nodes = [self.node(name) for name in self._cluster.inventory.roles[role]]
+
+        def fetch(field: str) -> Any:
+            if field == "nodes":
+                return nodes
+            if primary := self._placer.primaries.get(role_scope(role)):
+                return self.node(primary)
+            if self._cluster.inventory.flawed:
+                return self._pending(NotYetKnown(_MISTAKE))
+            raise Absent(f"role '{role}' has no nodes, so no primary", "add one, or use 'when'")
+
+        return View("field", ("nodes", "primary"), fetch)
+
+    def _nodes(self, target: str) -> list[NodeView]:
+        selection = self._placer.select(str(target))
+        if selection.undecided:
+            raise NotYetKnown.facts(*selection.undecided)
+        return [self.node(name) for name in self._placer.in_order(selection.certain)]
+
+    def _node(self, name: str) -> NodeView:
+        member = self._cluster.inventory.members[name]
+
+        def fact(key: str) -> Any:
+            if key in member.facts:
+                return member.facts[key]
+            if name not in self._gathered:
+                return self._pending(NotYetKnown.facts(name))
+            return self._gathered[name].get(key)
+
+        fields = {
+            "name": name,
+            "address": member.address,
+            "roles": list(member.roles),
+            "data": member.data,
+            "facts": View("fact", sorted(GATHERED | member.facts.keys()), fact),
+        }
+        return NodeView(name, fields.__getitem__)
+
+    def _task(self, task: str, results: Results, here: str | None) -> View:
+        placement = self._placements[task]
+        declared = self._cluster.tasks[task].outputs
+
+        def outputs(node: str | None) -> View:
+            if node not in placement.members:
+                where = f"on {node}" if node else "on any node"
+                raise Absent(f"task '{task}' does not run {where}", "read a node that it runs on")
+
+            def stored(name: str) -> Value:
+                values = results.outputs(task, node)
+                if values is None:
+                    remedy = "add '| default(...)', or give this task the same 'when'"
+                    raise Absent(f"task '{task}' is skipped on {node}", remedy)
+                return values[name]
+
+            return View(
+                f"output of {task} named", declared, lambda name: self.read(lambda: stored(name))
+            )
+
+        def fetch(selector: str) -> Any:
+            if placement.flawed or placement.undecided:
+                return self._pending(NotYetKnown(f"the outputs of {task}", placement.undecided))
+            if selector == "nodes":
+                return _Units(task, placement, results, outputs)
+            if selector == "here" and here is None:
+                raise Absent("'here' means nothing outside a task", "read 'primary' or 'nodes'")
+            return outputs(here if selector == "here" else placement.primary)
+
+        return View("part of a task named", SELECTORS, fetch)
+
+
+def _without_values(error: InputError) -> InputError:
+    """Python's own messages quote values, and a secret may be among them in any disguise."""
+    first = error.diagnostics[0]
+    if first.message.startswith("the expression failed"):
+        return InputError("the expression failed on a secret value", first.remedy, first.place)
+    return error
+
+
+class _Tasks(View):
+    """Lets `tasks.a.b` reach the task named `a.b`."""
+
+    def __init__(
+        self,
+        prefix: str,
+        names: Mapping[str, object],
+        find: Callable[[str], str | None],
+        fetch: Callable[[str], View],
+    ) -> None:
+        super().__init__("task", names, fetch)
+        self._prefix = prefix
+        self._all = names
+        self._find = find
+
+    def __getitem__(self, name: str) -> Any:
+        name = f"{self._prefix}{name}"
+        if task := self._find(name):
+            return self._fetch(task)
+        if any(f".{name}." in f".{task}" for task in self._all):
+            return _Tasks(f"{name}.", self._all, self._find, self._fetch)
+        raise Absent(f"there is no task '{name}'", suggest(name, self._all))
+
+
+class _Units(View):
+    """Outputs by node. Only listing them needs to know which units were skipped."""
+
+    def __init__(
+        self, task: str, placement: Placement, results: Results, fetch: Callable[[str], View]
+    ) -> None:
+        super().__init__(f"unit of {task} on", placement.members, fetch)
+        self._task = task
+        self._placement = placement
+        self._results = results
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._names and self._results.outputs(self._task, str(node)) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([node for node in self._placement.nodes if node in self])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

@@ -1,0 +1,77 @@
+"""Takes stock of a file or directory that is shipped as it is."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from formup._model.diagnostics import Place
+from formup._model.errors import InputError
+from formup._source.text import shown_path, unreadable
+
+# Small files travel inside the job. The rest are streamed, and only to nodes that lack them.
+_INLINE_FILE = 1 << 16
+_INLINE_TOTAL = 1 << 20
+MAX_FILES = 20_000
+
+
+class Shipped(Struct, frozen=True):
+    relative: str  # empty for the source itself
+    kind: str  # file, directory or link
+    path: str = ""
+    sha256: str = ""
+    size: int = 0
+    executable: bool = False
+    data: bytes | None = None  # a small file's content, or a link's target
+
+
+def take_stock(source: Path, wanted_at: Place) -> list[Shipped]:
+    found: list[Shipped] = []
+    room = _INLINE_TOTAL
+    try:
+        for relative, path, status in _walk(source, "", source.stat()):
+            if len(found) >= MAX_FILES:
+                message = f"{shown_path(source)} holds more files than the limit of {MAX_FILES:,}"
+                raise InputError(message, "ship an archive, and unpack it in a script", wanted_at)
+            if stat.S_ISDIR(status.st_mode):
+                found.append(Shipped(relative, "directory"))
+            elif stat.S_ISLNK(status.st_mode):
+                found.append(Shipped(relative, "link", data=os.readlink(path).encode()))
+            elif stat.S_ISREG(status.st_mode):
+                found.append(_file(relative, path, status, min(room, _INLINE_FILE)))
+                room -= len(found[-1].data or b"")
+            else:
+                message = f"{shown_path(path)} is neither a file nor a directory"
+                raise InputError(message, "move it out of the way", wanted_at)
+    except OSError as error:
+        raise unreadable(Path(error.filename or source), error, wanted_at) from None
+    except UnicodeEncodeError:
+        message = f"a name under {shown_path(source)} is not UTF-8"
+        raise InputError(message, "rename that file", wanted_at) from None
+    return found
+
+
+def _walk(
+    path: Path, relative: str, status: os.stat_result
+) -> Iterator[tuple[str, Path, os.stat_result]]:
+    str(path).encode()
+    yield relative, path, status
+    if stat.S_ISDIR(status.st_mode):
+        for child in sorted(path.iterdir()):
+            # With `source: .` the state and its key would go to every node.
+            if child.name not in (".formup", ".git"):
+                yield from _walk(child, f"{relative}/{child.name}", child.lstat())
+
+
+def _file(relative: str, path: Path, status: os.stat_result, room: int) -> Shipped:
+    executable = bool(status.st_mode & stat.S_IXUSR)
+    with path.open("rb") as file:
+        data = file.read() if status.st_size <= room else None
+        digest = hashlib.file_digest(file, "sha256") if data is None else hashlib.sha256(data)
+        size = file.tell()
+    return Shipped(
+        relative, "file", str(path.absolute()), digest.hexdigest(), size, executable, data
+    )

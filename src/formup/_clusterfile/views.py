@@ -1,0 +1,80 @@
+"""The objects that expressions see. They are read-only, and show nothing but their keys."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from formup._model.diagnostics import suggest
+
+
+class Absent(KeyError):
+    """A missing key, with a better explanation than its name."""
+
+    def __init__(self, message: str, remedy: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+
+
+class Pending:
+    """Stands in for a value that is not known yet, so that the rest can still be checked.
+
+    If it was only `printed`, it steered nothing, and an error further on is a real one.
+    """
+
+    printed = False
+
+
+class View(Mapping[str, Any]):
+    """A map whose values are fetched when they are read. `noun` is what its keys name."""
+
+    def __init__(self, noun: str, names: Collection[str], fetch: Callable[[str], Any]) -> None:
+        self._noun = noun
+        self._names = names
+        self._fetch = fetch
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise Absent(f"there is no {self._noun} '{name}'", suggest(str(name), self._names))
+        return self._fetch(str(name))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __str__(self) -> str:
+        return str(dict(self))
+
+
+NODE_FIELDS = ("name", "address", "roles", "data", "facts")
+
+
+class NodeView(View):
+    """As text, and in a comparison, a node is its name."""
+
+    def __init__(self, name: str, fetch: Callable[[str], Any]) -> None:
+        super().__init__("node field", NODE_FIELDS, fetch)
+        self._name = name
+
+    def __iter__(self) -> Iterator[str]:
+        """Passing a whole node on must not cause its facts to be gathered."""
+        return iter(NODE_FIELDS[:-1])
+
+    def __len__(self) -> int:
+        return len(NODE_FIELDS) - 1
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return repr(self._name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str | NodeView) and str(other) == self._name
+
+    def __hash__(self) -> int:
+        return hash(self._name)

@@ -1,0 +1,170 @@
+"""Carries attempts between the state and the nodes, in the order that makes them safe.
+
+An attempt is stored before its node hears of it, and released there only after its result is
+stored. Wherever the controller dies, one of the two still knows.
+"""
+
+import asyncio
+import functools
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from formup._engine.output import MaskedLog
+from formup._model.errors import NodeError, RebuiltError
+from formup._model.events import Listener, UnitFinished, UnitStarted
+from formup._model.graph import UnitKey
+from formup._model.masking import MASK, Masker, secret
+from formup._model.ports import Ledger, Transport
+from formup._model.records import Attempt, NodeRecord, Spec, UnitRecord
+from formup._model.values import Value
+from formup._model.work import Action, Job, Node, Outcome, Part
+
+
+class Attempts:
+    def __init__(
+        self, ledger: Ledger, transport: Transport, masker: Masker, listener: Listener
+    ) -> None:
+        self.ledger = ledger
+        self.transport = transport
+        self.masker = masker
+        self.listener = listener
+        self._commit: asyncio.Future[None] | None = None
+
+    async def reach(self, node: Node, users: Iterable[str] = ()) -> None:
+        """Connect, and note which machine answers. Raises RebuiltError if it is another."""
+        machine = await self.transport.reach(node, users)
+        known = self.ledger.snapshot.nodes.get(node.name)
+        if known and known.machine and machine.replaces(known.machine):
+            raise RebuiltError(
+                "another machine answers under this name", "apply again to set the new one up"
+            )
+        if known != (record := NodeRecord(node, machine)):
+            self.ledger.put_node(record)
+
+    async def gather_facts(self, node: Node) -> None:
+        self.ledger.put_facts(node.name, await self.transport.facts(node))
+
+    async def start(
+        self,
+        key: UnitKey,
+        host: Node,
+        action: Action,
+        reason: str,
+        job: Job,
+        spec: Spec,
+        parts: Iterable[Part],
+        may_start: Callable[[], bool],
+    ) -> UnitFinished | None:
+        """Return None if it did not start after all. Raises NodeError if the host is not there."""
+        await self.reach(host, [job.user] if job.user else ())
+        if not may_start():
+            return None
+        self.masker.add(spec.secrets)
+        job = replace(job, env=job.env | {"FORMUP_ACTION": action})
+        shown = [Part(part.digest, self.masker.text(part.shown)) for part in parts]
+        attempt = self.ledger.begin(key, host.name, action, job, spec, shown)
+        await self.committed()
+        self.listener(UnitStarted(*key, action, reason))
+        return await self._carry(attempt, host, job, may_start)
+
+    async def collect(self, attempt: Attempt, host: Node) -> UnitFinished | None:
+        """Wait for an attempt of an earlier run. Return None if it never started."""
+        self.masker.add(attempt.spec.secrets)
+        self.listener(UnitStarted(*attempt.key, attempt.action, "started by an earlier run"))
+        return await self._carry(attempt, host, attempt.job, lambda: False)
+
+    def committed(self) -> asyncio.Future[None]:
+        """Resolves once all changes so far are durable. Those of one turn share a transaction."""
+        if self._commit is None:
+            loop = asyncio.get_running_loop()
+            self._commit = loop.create_future()
+            loop.call_soon(self._flush, self._commit)
+        return asyncio.shield(self._commit)
+
+    def _flush(self, future: asyncio.Future[None]) -> None:
+        self._commit = None
+        try:
+            self.ledger.commit()
+        except Exception as error:
+            future.set_exception(error)
+            future.exception()  # Whoever needs durability is waiting, and sees it.
+        else:
+            future.set_result(None)
+
+    async def _carry(
+        self, attempt: Attempt, host: Node, job: Job, may_start: Callable[[], bool]
+    ) -> UnitFinished | None:
+        loop = asyncio.get_running_loop()
+        began = loop.time()
+        keep = functools.partial(self._keep_log, attempt)
+        log = MaskedLog(self.masker, attempt.spec.secret_outputs, keep)
+        machine = self.ledger.snapshot.nodes[host.name].machine
+        assert machine
+        try:
+            outcome = await self.transport.run(host, machine, attempt.token, job, log, may_start)
+        except NodeError as error:
+            remedy = "it may still be running; the next apply collects its result"
+            message = self.masker.text(str(error))
+            return UnitFinished(*attempt.key, "detached", message=message, remedy=remedy)
+        log.learn(outcome.outputs)
+        tail = log.close()
+        outcome = replace(outcome, message=self.masker.text(outcome.message))
+        if outcome.status == "done" and not set(job.outputs) <= set(outcome.outputs):
+            outcome = replace(outcome, status="failed", message="the node left out an output")
+        self._record(attempt, outcome)
+        await self.committed()
+        self.transport.release(host, attempt.token, job)
+        if outcome.status == "void" and not outcome.message:
+            return None
+        lost = f"look at the node; then run it again with --force {attempt.task}"
+        return UnitFinished(
+            *attempt.key,
+            status="failed" if outcome.status == "void" else outcome.status,
+            changed=outcome.changed,
+            exit_code=outcome.exit_code,
+            seconds=round(loop.time() - began, 3),
+            message=outcome.message,
+            remedy=lost if outcome.status == "unknown" and not attempt.spec.idempotent else "",
+            output="" if outcome.status == "done" else tail,
+        )
+
+    def _keep_log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
+        self.ledger.log(attempt, start, end, data)
+        self.committed().cancel()
+
+    def _record(self, attempt: Attempt, outcome: Outcome) -> None:
+        self.ledger.finish(attempt, outcome)
+        if outcome.status == "void":
+            return
+        if outcome.status == "done" and attempt.action == "delete":
+            self.ledger.drop_unit(attempt.key)
+            return
+        old = self.ledger.snapshot.units.get(attempt.key)
+        record = UnitRecord(
+            *attempt.key,
+            status=outcome.status,
+            action=attempt.action,
+            spec=attempt.spec,
+            outputs=old.outputs if old else {},
+            attempt=attempt.number,
+            succeeded=old.succeeded if old else 0,
+            changed=attempt.number if outcome.changed else old.changed if old else 0,
+        )
+        if outcome.status == "done":
+            texts = {name: outcome.outputs[name] for name in attempt.job.outputs}
+            outputs = self.classify(texts, attempt.spec)
+            record = replace(record, outputs=outputs, succeeded=attempt.number)
+        self.ledger.put_unit(record)
+
+    def classify(self, outputs: dict[str, str], spec: Spec) -> dict[str, Value]:
+        """An output is secret if it is declared so, or if it holds a known secret."""
+        values = {}
+        for name, text in outputs.items():
+            if name in spec.secret_outputs:
+                values[name] = secret(text)
+            elif (shown := self.masker.text(text)) != text:
+                values[name] = Value(text, shown or MASK, self.masker.found_in(text) | {text})
+            else:
+                values[name] = Value.public(text)
+        return values

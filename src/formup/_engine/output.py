@@ -1,0 +1,55 @@
+"""Masks what a unit prints, on its way from the node to the state."""
+
+from collections.abc import Callable, Collection, Mapping
+
+from formup._model.masking import MASK, Masker
+
+_TAIL_BYTES = 1 << 14
+_TAIL_LINES = 20
+
+
+class MaskedLog:
+    """Passes on (start, end, data) with the node's own positions, so that gaps stay visible."""
+
+    def __init__(
+        self,
+        masker: Masker,
+        secret_outputs: Collection[str],
+        keep: Callable[[int, int, bytes], None],
+    ) -> None:
+        self.offset = 0
+        self.hold = bool(secret_outputs)
+        self._masker = masker
+        self._secret_outputs = secret_outputs
+        self._keep = keep
+        self._waiting = b""
+        self._start = 0
+        self._tail = b""
+
+    def learn(self, outputs: Mapping[str, str]) -> None:
+        self._masker.add(outputs[name] for name in self._secret_outputs if name in outputs)
+
+    def write(self, at: int, data: bytes) -> None:
+        size = len(data)
+        if at != self.offset:
+            # A secret may have been cut in two on either side of the gap.
+            self._pass(MASK.encode() if self._waiting else b"", self.offset)
+            self._waiting, self._start, self._tail = b"", at, b""
+            data = self._masker.without_remnant(data)
+        self.offset = at + size
+        data = self._waiting + data
+        cut = len(data) - self._masker.unfinished(data)
+        self._waiting = data[cut:]
+        self._pass(self._masker.binary(data[:cut]), self.offset - len(self._waiting))
+
+    def close(self) -> str:
+        """Return the last lines."""
+        self._pass(self._masker.binary(self._waiting), self.offset)
+        self._waiting = b""
+        return "\n".join(self._tail.decode(errors="replace").rstrip().split("\n")[-_TAIL_LINES:])
+
+    def _pass(self, data: bytes, end: int) -> None:
+        if data:
+            self._keep(self._start, end, data)
+            self._start = end
+            self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]

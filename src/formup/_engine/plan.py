@@ -1,0 +1,150 @@
+"""Works out what an apply would do, from the blueprint and the state alone."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._engine.decide import Decision, Intent, decide, decide_removal
+from formup._engine.removals import with_removals
+from formup._engine.results import StoredResults
+from formup._engine.teardown import teardown_host
+from formup._engine.walk import Walk
+from formup._model.blueprint import Blueprint
+from formup._model.diagnostics import Diagnostic
+from formup._model.errors import InputError
+from formup._model.graph import Expansion, Removal, Unit, UnitKey
+from formup._model.names import fold
+from formup._model.records import Snapshot
+from formup._model.values import NotYetKnown
+from formup._model.work import Work
+
+
+class Plan(Struct):
+    blueprint: Blueprint
+    intent: Intent
+    units: dict[UnitKey, Decision] = {}  # an expansion that has to wait has the node ""
+    unchanged: int = 0
+    hosts: dict[str, set[str]] = {}  # the nodes to reach, and whom to become there
+    facts_wanted: set[str] = set()
+    errors: list[Diagnostic] = []
+
+
+def make_plan(blueprint: Blueprint, snapshot: Snapshot, intent: Intent) -> Plan:
+    return _Planner(blueprint, snapshot, intent).plan()
+
+
+class _Planner:
+    def __init__(self, blueprint: Blueprint, snapshot: Snapshot, intent: Intent) -> None:
+        self._blueprint = blueprint
+        self._snapshot = snapshot
+        self._plan = Plan(blueprint, intent)
+        self._results = StoredResults(snapshot, blueprint.graph.idle)
+        self._walk = Walk(with_removals(blueprint.graph, blueprint, snapshot))
+        self._sure_to_change: set[UnitKey] = set()
+        self._errors: dict[Diagnostic, list[str]] = {}
+
+    def plan(self) -> Plan:
+        while vertex := self._walk.take():
+            if isinstance(vertex, Expansion):
+                self._expand(vertex)
+                continue
+            if isinstance(vertex, Removal):
+                self._remove(vertex)
+            else:
+                self._visit(vertex)
+            self._walk.done(vertex.key)
+        for key, attempt in self._snapshot.open_attempts.items():
+            reason = "started by an earlier run; its result is collected first"
+            self._plan.units[key] = Decision(attempt.action, reason)
+        for output in self._blueprint.outputs.values():
+            try:
+                output(self._results)
+            except NotYetKnown as unknown:
+                self._plan.facts_wanted |= unknown.facts_of
+            except InputError as error:
+                self._refuse(error.diagnostics)
+        self._plan.errors = [
+            replace(error, message=f"{error.message} (on {fold(nodes)})") if nodes else error
+            for error, nodes in self._errors.items()
+        ]
+        return self._plan
+
+    def _expand(self, vertex: Expansion) -> None:
+        try:
+            graph = vertex.expand(self._results)
+        except NotYetKnown as unknown:
+            self._undecided((vertex.key, ""), unknown)
+        except InputError as error:
+            self._refuse(error.diagnostics)
+        else:
+            subgraph = with_removals(graph, self._blueprint, self._snapshot, vertex.key)
+            self._results.skipped |= graph.idle
+            self._walk.expand(vertex, subgraph)
+            return
+        self._results.pending.update(
+            key for key in self._snapshot.units if key[0].startswith(f"{vertex.key}/")
+        )
+        self._walk.done(vertex.key)
+
+    def _remove(self, vertex: Removal) -> None:
+        record = self._snapshot.units[vertex.key]
+        decision = decide_removal(record, vertex.reason, self._plan.intent)
+        self._plan.units[vertex.key] = decision
+        if record.spec.teardown and decision.action == "delete":
+            host = teardown_host(record, self._blueprint, self._snapshot)
+            self._need(host, record.spec.teardown.job.user)
+
+    def _visit(self, vertex: Unit) -> None:
+        key, node = vertex.key, vertex.key[1]
+        try:
+            work = vertex.resolve(node, self._results)
+        except NotYetKnown as unknown:
+            self._undecided(key, unknown)
+            self._need(node, None)
+            return
+        except InputError as error:
+            self._refuse(error.diagnostics, node)
+            self._results.pending.add(key)
+            return
+        if work is None:
+            self._results.skipped.add(key)
+            return
+        if work.unknown:
+            self._plan.facts_wanted |= work.unknown.facts_of
+        decision = self._decide(key, work)
+        if decision is None and key not in self._snapshot.open_attempts:
+            self._plan.unchanged += 1
+            return
+        self._results.pending.add(key)
+        if decision:
+            self._plan.units[key] = decision
+            if decision.action != "held":
+                self._need(node, work.job.user)
+            if decision.action in ("create", "update") and work.always_changes:
+                self._sure_to_change.add(key)
+
+    def _decide(self, key: UnitKey, work: Work) -> Decision | None:
+        """Add what only the plan can know: that a watched unit is about to run."""
+        decision = decide(key, work, self._snapshot.units, self._plan.intent)
+        if decision is None or decision.action == "maybe":
+            for task in work.watch:
+                if (task, key[1]) in self._sure_to_change:
+                    return Decision("update", f"it watches {task}, which runs")
+                if (task, key[1]) in self._results.pending:
+                    decision = Decision("maybe", f"may run: if {task} changes something")
+        return decision
+
+    def _undecided(self, key: UnitKey, unknown: NotYetKnown) -> None:
+        self._plan.units[key] = Decision("maybe", f"may run: it depends on {unknown.reason}")
+        self._plan.facts_wanted |= unknown.facts_of
+        self._results.pending.add(key)
+
+    def _need(self, node: str, user: str | None) -> None:
+        users = self._plan.hosts.setdefault(node, set())
+        if user:
+            users.add(user)
+
+    def _refuse(self, diagnostics: Iterable[Diagnostic], node: str = "") -> None:
+        for diagnostic in diagnostics:
+            self._errors.setdefault(diagnostic, []).extend([node] if node else [])

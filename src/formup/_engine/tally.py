@@ -1,0 +1,69 @@
+"""How a run is going, and whether it may start more."""
+
+from formup._model.errors import NodeError
+from formup._model.events import (
+    Listener,
+    NodeFailed,
+    RunFinished,
+    RunStatus,
+    UnitFinished,
+    UnitStatus,
+)
+from formup._model.graph import UnitKey
+
+
+class Tally:
+    def __init__(self, listener: Listener, *, keep_going: bool) -> None:
+        self._listener = listener
+        self._keep_going = keep_going
+        self._units: dict[UnitKey, UnitStatus] = {}
+        self.unreachable: set[str] = set()
+        self.unchanged = self.not_started = 0
+        self.forgotten = 0  # removed without a teardown
+        self.failing = self.interrupted = self.declined = False
+
+    def may_start(self) -> bool:
+        return not (self.interrupted or self.declined or (self.failing and not self._keep_going))
+
+    @property
+    def complete(self) -> bool:
+        return not (self.failing or self.interrupted or self.declined)
+
+    def has(self, key: UnitKey) -> bool:
+        return key in self._units
+
+    def record(self, result: UnitFinished, host: str, *, final: bool = True) -> None:
+        """A result that is not `final` may yet be overtaken by another attempt in this run."""
+        self._units[result.task, result.node] = result.status
+        if result.status == "detached":
+            self.unreachable.add(host)
+        self.failing |= result.status == "detached" or (final and result.status != "done")
+        self._listener(result)
+
+    def hold(self, key: UnitKey, reason: str) -> None:
+        """Count a unit that may not run as failed, without showing a failure twice."""
+        self.failing = True
+        if key not in self._units:
+            remedy = "look at the node first; 'idempotent: true' lets formup decide by itself"
+            self.record(UnitFinished(*key, "unknown", message=reason, remedy=remedy), key[1])
+
+    def lose(self, node: str, error: NodeError) -> None:
+        self.failing = True
+        if node not in self.unreachable:
+            self.unreachable.add(node)
+            self._listener(NodeFailed(node, str(error), error.remedy))
+
+    def summary(self, detached: int, seconds: float) -> RunFinished:
+        statuses = list(self._units.values())
+        status: RunStatus = "done"
+        if not self.complete:
+            status = "interrupted" if self.interrupted else "failed" if self.failing else "declined"
+        return RunFinished(
+            status,
+            done=statuses.count("done") + self.forgotten,
+            failed=statuses.count("failed") + statuses.count("unknown"),
+            unchanged=self.unchanged,
+            not_started=self.not_started,
+            detached=detached,
+            seconds=round(seconds, 3),
+        )

@@ -1,0 +1,61 @@
+"""What the engine reports as it works. With `--json` these are printed as they are."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from formup._model.work import Action
+
+UnitStatus: TypeAlias = Literal["done", "failed", "unknown", "detached"]
+RunStatus: TypeAlias = Literal["done", "failed", "interrupted", "declined"]
+
+
+class _Event(Struct, frozen=True, tag_field="event"):
+    pass
+
+
+class UnitStarted(_Event, frozen=True, tag="unit_started"):
+    task: str
+    node: str
+    action: Action
+    reason: str
+
+
+class UnitFinished(_Event, frozen=True, tag="unit_finished"):
+    """`detached` means that the node was lost from sight, and the unit may still be running."""
+
+    task: str
+    node: str
+    status: UnitStatus
+    changed: bool = False
+    exit_code: int | None = None
+    seconds: float = 0.0
+    message: str = ""
+    remedy: str = ""
+    output: str = ""  # the end of it, unless the unit is done
+
+
+class NodeFailed(_Event, frozen=True, tag="node_failed"):
+    node: str
+    message: str
+    remedy: str
+
+
+class Notice(_Event, frozen=True, tag="notice"):
+    node: str | None
+    message: str
+
+
+class RunFinished(_Event, frozen=True, tag="run_finished"):
+    status: RunStatus
+    done: int
+    failed: int
+    unchanged: int
+    not_started: int
+    detached: int
+    seconds: float
+
+
+Event: TypeAlias = UnitStarted | UnitFinished | NodeFailed | Notice | RunFinished
+Listener: TypeAlias = Callable[[Event], None]

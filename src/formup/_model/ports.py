@@ -1,0 +1,71 @@
+"""What the engine needs of the world. The clock is that of the event loop."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol
+
+from formup._model.blueprint import Blueprint
+from formup._model.graph import UnitKey
+from formup._model.records import Attempt, NodeRecord, Snapshot, Spec, UnitRecord
+from formup._model.values import Value
+from formup._model.work import Action, Job, Machine, Node, Outcome, Part
+
+
+class LogSink(Protocol):
+    """Takes an attempt's output."""
+
+    offset: int  # how far it has got, in the node's bytes
+    hold: bool  # the log must wait until the outputs are known
+
+    def learn(self, outputs: Mapping[str, str]) -> None: ...
+    def write(self, at: int, data: bytes) -> None: ...
+
+
+class Transport(Protocol):
+    """Every call raises NodeError once the node has been given up on."""
+
+    async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
+        """Connect, and prove that sudo to each of `users` works."""
+
+    async def facts(self, node: Node) -> dict[str, Any]: ...
+
+    async def run(
+        self,
+        node: Node,
+        machine: Machine,
+        token: str,
+        job: Job,
+        log: LogSink,
+        may_start: Callable[[], bool],
+    ) -> Outcome:
+        """Bring an attempt to its end, through any number of lost links.
+
+        An attempt that has not started is made void, unless `may_start` says otherwise at the
+        last moment. One that `machine` can no longer answer for is unknown.
+        """
+
+    def release(self, node: Node, token: str, job: Job) -> None:
+        """Let the node drop an attempt whose result is safely stored."""
+
+
+class Ledger(Protocol):
+    """A stack's state. Changes show in `snapshot` at once, and are durable after `commit`."""
+
+    snapshot: Snapshot
+
+    def begin(
+        self, key: UnitKey, host: str, action: Action, job: Job, spec: Spec, parts: Iterable[Part]
+    ) -> Attempt: ...
+    def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None: ...
+    def finish(self, attempt: Attempt, outcome: Outcome) -> None: ...
+    def put_unit(self, record: UnitRecord) -> None: ...
+    def drop_unit(self, key: UnitKey) -> None: ...
+    def put_node(self, record: NodeRecord) -> None: ...
+    def put_facts(self, node: str, facts: dict[str, Any] | None) -> None: ...
+
+    def adopt(self, blueprint: Blueprint) -> None:
+        """Remember what must outlast a failure: the order, primaries and generated values."""
+
+    def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
+        """The stack now is the blueprint: store its outputs, and forget all else."""
+
+    def commit(self) -> None: ...

@@ -1,0 +1,228 @@
+"""Answers the controller on standard input and output. Workers do whatever takes time.
+
+A request is a map with `op` and `id`. It gets any number of `data` frames and then one `reply` or
+`error`, unless its id is 0. A `beat` frame goes out whenever nothing else has for a while.
+"""
+
+import marshal
+import os
+import select
+import sys
+import time
+
+from formup._runner import logs, processes, spool, wire
+from formup._runner.context import describe
+from formup._runner.worker import Worker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, List
+
+    from formup._runner.loader import Modules
+    from formup._runner.tunnel import Tunnel
+    from formup._runner.uploads import Upload
+
+    Request = Dict[str, Any]
+
+LOG_POLL = 0.2
+_PENDING = object()
+
+
+def serve(home: bytes, modules: "Modules") -> None:
+    server = _Server(home, modules)
+    try:
+        server.loop()
+    except (EOFError, BrokenPipeError, ConnectionError):
+        server.leave()
+        os._exit(0)
+
+
+class _Server:
+    def __init__(self, home: bytes, modules: "Modules") -> None:
+        self._home = home
+        self._modules = modules
+        self._controller = wire.Reader(0)
+        self._workers: "List[Worker]" = []
+        self._tunnels: "Dict[int, Tunnel]" = {}
+        self._uploads: "Dict[bytes, Upload]" = {}
+        self._hooks: "Dict[str, Any]" = {}
+        self._heartbeat = 5.0
+        self._last_sent = self._last_poll = time.monotonic()
+
+    def loop(self) -> None:
+        self._send("ready", 0, os.fsencode(sys.executable))
+        while True:
+            busy = [worker for worker in self._workers if worker.request]
+            readers = [0, *(worker.results.fd for worker in busy)]
+            for tunnel in self._tunnels.values():
+                readers += [fd for fd in (tunnel.output, tunnel.errors) if fd >= 0]
+            writers = [tunnel.input for tunnel in self._tunnels.values() if tunnel.unsent]
+            pause = min(LOG_POLL, self._heartbeat) if busy else self._heartbeat / 2
+            readable = select.select(readers, writers, [], pause)[0]
+            for worker in busy:
+                if worker.results.fd in readable:
+                    self._hear_worker(worker)
+            for number, tunnel in list(self._tunnels.items()):
+                self._hear_tunnel(number, tunnel, readable)
+            if 0 in readable:
+                for body in self._controller.read():
+                    self._answer(wire.unpack(body)[0])
+            self._poll_logs()
+            self._beat()
+
+    def leave(self) -> None:
+        for upload in self._uploads.values():
+            upload.close()
+        for tunnel in self._tunnels.values():
+            tunnel.flush()
+
+    def _send(self, kind: str, number: int, value: "Any") -> None:
+        wire.write_all(1, wire.MAGIC + wire.sized(wire.pack([kind, number, value])))
+        self._last_sent = time.monotonic()
+
+    def _beat(self) -> None:
+        if time.monotonic() - self._last_sent >= self._heartbeat:
+            self._send("beat", 0, None)
+
+    def _answer(self, request: "Request") -> None:
+        try:
+            kind, value = "reply", getattr(self, "_op_" + request["op"])(request)
+        except OSError as error:
+            kind, value = "error", describe(error)
+        if request["id"] and value is not _PENDING:
+            self._send(kind, request["id"], value)
+
+    def _op_open(self, request: "Request") -> "Any":
+        self._heartbeat = request["heartbeat"]
+        self._spool = spool.Spool(self._home, request["stack"], request["node"])
+        shared = request["work"]
+        usable = shared and os.access(shared, os.R_OK | os.W_OK | os.X_OK)
+        self._work = shared if usable else self._spool.work
+        os.chdir(self._work)
+        try:
+            self._spool.prune()
+        except OSError:
+            pass  # Another runner is pruning too.
+        machine = {
+            "id": spool.read(b"/etc/machine-id"),
+            "home": self._home.decode("utf-8", "replace"),
+            "token": self._spool.token,
+        }
+        attempts = self._spool.attempts()
+        return {"machine": machine, "work": self._work, "uid": os.geteuid(), "attempts": attempts}
+
+    def _op_facts(self, request: "Request") -> "Any":
+        from formup._runner.facts import gather
+
+        return gather()
+
+    def _op_run(self, request: "Request") -> "Any":
+        name = request["job"]["hook"]
+        request["hook"] = self._hooks[name] = request["hook"] or self._hooks[name]
+        request["work"] = self._work
+        worker = next((worker for worker in self._workers if not worker.request), None)
+        if not worker:
+            fds = [fd for other in self._workers for fd in (other.requests, other.results.fd)]
+            fds += [fd for tunnel in self._tunnels.values() for fd in tunnel.fds()]
+            worker = Worker(self._spool, self._modules, fds)
+            self._workers.append(worker)
+        if name in worker.hooks:
+            request["hook"] = None
+        worker.hooks.add(name)
+        try:
+            worker.take(request)
+        except BrokenPipeError:
+            pass  # It died while idle, which its other pipe is about to show.
+        return _PENDING
+
+    def _op_release(self, request: "Request") -> None:
+        self._spool.release(request["attempt"])
+
+    def _op_lacks(self, request: "Request") -> "List[str]":
+        from formup._runner.uploads import holds
+
+        attempt = request["attempt"]
+        if os.path.exists(self._spool.file(attempt)):
+            return []
+        return [
+            sha256
+            for destination, size, sha256 in request["payloads"]
+            if not os.path.exists(self._spool.file(attempt, sha256))
+            and not holds(os.path.expanduser(destination.encode()), size, sha256, self._beat)
+        ]
+
+    def _op_upload(self, request: "Request") -> bool:
+        """An empty piece ends the file, and is answered with whether it arrived whole."""
+        from formup._runner.uploads import Upload
+
+        path = self._spool.file(request["attempt"], request["sha256"])
+        if path not in self._uploads:
+            self._uploads[path] = Upload(path)
+        if not request["data"]:
+            return self._uploads.pop(path).finish(request["sha256"])
+        try:
+            self._uploads[path].write(request["data"])
+        except OSError:
+            self._uploads.pop(path).close()
+            raise
+        return True
+
+    def _op_tunnel(self, request: "Request") -> "Any":
+        from formup._runner.tunnel import Tunnel
+
+        self._tunnels[request["id"]] = Tunnel(request["argv"])
+        return _PENDING
+
+    def _op_feed(self, request: "Request") -> None:
+        """An empty piece ends the tunnel's input."""
+        tunnel = self._tunnels.get(request["tunnel"])
+        if tunnel and not tunnel.ending:
+            tunnel.unsent += request["data"]
+            tunnel.ending = not request["data"]
+            tunnel.flush()
+
+    def _hear_tunnel(self, number: int, tunnel: "Tunnel", readable: "List[int]") -> None:
+        tunnel.flush()
+        if tunnel.errors in readable:
+            tunnel.read_errors()
+        if tunnel.output in readable:
+            data = os.read(tunnel.output, 1 << 16)
+            if data:
+                self._send("data", number, [0, data])
+                return
+            code = processes.wait(tunnel.pid)
+            tunnel.read_errors()
+            self._tunnels.pop(number).close()
+            self._send("reply", number, [code, tunnel.complaints])
+
+    def _hear_worker(self, worker: Worker) -> None:
+        request = worker.request
+        assert request
+        try:
+            for body in worker.results.read():
+                worker.request = None
+                result = marshal.loads(body)
+                if request["hold_log"]:
+                    self._send("outputs", request["id"], result.get("outputs", {}))
+                self._send_log(request)
+                self._send("reply", request["id"], result)
+        except EOFError:
+            # The worker was killed. The journal tells its successor how far it got.
+            self._workers.remove(worker)
+            os.close(worker.requests)
+            os.close(worker.results.fd)
+            processes.wait(worker.pid)
+            self._answer(request)
+
+    def _poll_logs(self) -> None:
+        if time.monotonic() - self._last_poll >= LOG_POLL:
+            for worker in self._workers:
+                if worker.request and not worker.request["hold_log"]:
+                    self._send_log(worker.request)
+            self._last_poll = time.monotonic()
+
+    def _send_log(self, request: "Request") -> None:
+        path = self._spool.file(request["attempt"], "log")
+        for at, data in logs.pieces(path, request["offset"]):
+            self._send("data", request["id"], [at, data])
+            request["offset"] = at + len(data)

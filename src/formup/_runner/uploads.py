@@ -1,0 +1,51 @@
+"""Receives the large files of an attempt, piece by piece."""
+
+import hashlib
+import os
+
+from formup._runner import spool, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
+
+def holds(path: bytes, size: int, sha256: str, progress: "Callable[[], None]") -> bool:
+    """Whether a file has just this content."""
+    try:
+        if not os.path.isfile(path) or os.stat(path).st_size != size:
+            return False
+        digest = hashlib.sha256()
+        with open(path, "rb") as file:
+            for block in iter(lambda: file.read(1 << 20), b""):
+                digest.update(block)
+                progress()
+    except OSError:
+        return False
+    return digest.hexdigest() == sha256
+
+
+class Upload:
+    """Gets its final name only once it is whole, so that no other connection sees a part."""
+
+    def __init__(self, path: bytes) -> None:
+        self._path = path
+        self._draft = b"%s.%d" % (path, os.getpid())
+        self._fd = spool.create(self._draft)
+        self._digest = hashlib.sha256()
+
+    def write(self, data: bytes) -> None:
+        wire.write_all(self._fd, data)
+        self._digest.update(data)
+
+    def finish(self, sha256: str) -> bool:
+        whole = self._digest.hexdigest() == sha256
+        if whole:
+            os.rename(self._draft, self._path)
+        self.close()
+        return whole
+
+    def close(self) -> None:
+        os.close(self._fd)
+        if os.path.exists(self._draft):
+            os.unlink(self._draft)

@@ -1,0 +1,40 @@
+"""What the user says about a stack, beside its file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from formup._transport.settings import Ask
+
+# formup's own secrets, which neither ssh nor a local node is to inherit.
+_PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD")
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    file: Path = Path("formup.yaml")
+    name: str | None = None
+    nodes: Path | None = None
+    params: Mapping[str, str] = {}
+    param_files: Sequence[Path] = ()
+    state: Path | None = None
+    ssh_config: Path | None = None
+    link_timeout: float = 20.0
+    reconnect_timeout: float = 60.0
+    env: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+    ask: Ask | None = None
+
+    @property
+    def state_path(self) -> Path:
+        path = self.state or self.file.parent / ".formup"
+        return (path / "state.db" if path.is_dir() or not self.state else path).resolve()
+
+    @property
+    def key_path(self) -> Path:
+        given = self.env.get("FORMUP_KEY_FILE")
+        return Path(given) if given else self.state_path.with_suffix(".key")
+
+    @property
+    def inherited_env(self) -> dict[str, str]:
+        return {name: value for name, value in self.env.items() if name not in _PRIVATE}

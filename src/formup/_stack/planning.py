@@ -1,0 +1,68 @@
+"""A plan as users see it."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from formup._engine.plan import Plan
+from formup._model.masking import Masker
+from formup._model.names import natural
+from formup._model.work import Action
+
+
+class Difference(Struct, frozen=True):
+    """Either side is None where the part does not exist. Secrets are masked on both."""
+
+    name: str
+    old: str | None
+    new: str | None
+
+
+class PlannedUnit(Struct, frozen=True, omit_defaults=True):
+    task: str
+    node: str
+    action: Action | Literal["maybe"]
+    reason: str
+    changes: tuple[Difference, ...] = ()
+
+
+class PlanReport(Struct, frozen=True):
+    units: list[PlannedUnit]
+    unchanged: int
+
+
+def report(plan: Plan, stored: Callable[[str], str], masker: Masker) -> PlanReport:
+    """`stored` gives the text that the state keeps for a digest."""
+    units = [
+        PlannedUnit(
+            task,
+            node,
+            "maybe" if decision.action == "held" else decision.action,
+            decision.reason,
+            tuple(
+                Difference(
+                    change.name,
+                    None if change.old is None else masker.text(stored(change.old)),
+                    None if change.new is None else masker.text(change.new.shown),
+                )
+                for change in decision.changes
+            ),
+        )
+        for (task, node), decision in plan.units.items()
+    ]
+    # Tasks stand in the order of the run: the file's, with teardowns where they are met.
+    ranks = {name: task.rank for name, task in plan.blueprint.tasks.items()}
+    met = {task: index for index, task in enumerate(dict.fromkeys(unit.task for unit in units))}
+    places = {node: natural(node) for node in {unit.node for unit in units}}
+
+    def position(unit: PlannedUnit) -> tuple[object, ...]:
+        if unit.action == "delete":
+            return (
+                0 if unit.node in plan.blueprint.nodes else 2,
+                met[unit.task],
+                places[unit.node],
+            )
+        return (1, ranks.get(unit.task, len(ranks) + met[unit.task]), places[unit.node])
+
+    return PlanReport(sorted(units, key=position), plan.unchanged)

@@ -1,0 +1,129 @@
+"""What can be asked of a stack without its lock, also while it is being applied."""
+
+import fnmatch
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct, structs
+
+from formup._clusterfile.inventory import Member
+from formup._model.diagnostics import Diagnostic, suggest
+from formup._model.errors import InputError
+from formup._model.names import fold
+from formup._stack.stack import Stack
+from formup._state.views import AttemptView, RunView
+from formup._targets import syntax
+from formup._targets.selector import Selection, Selector
+
+
+class UnitView(AttemptView, frozen=True):
+    output: str = ""
+
+    @classmethod
+    def of(cls, attempt: AttemptView, output: str) -> "UnitView":
+        return cls(**structs.asdict(attempt), output=output)
+
+
+class Status(Struct, frozen=True):
+    stack: str
+    locked_by: str | None
+    last_run: RunView | None
+    units: list[UnitView]  # `output` is the last line of those that are not done
+
+
+class NodeView(Struct, frozen=True):
+    name: str
+    address: str
+    transport: str
+    roles: tuple[str, ...]
+    data: dict[str, Any]
+    facts: dict[str, Any]
+
+
+def status(stack: Stack) -> Status:
+    views = stack.views()
+    units = [
+        UnitView.of(unit, "" if unit.status == "done" else views.last_line(unit.attempt))
+        for unit in views.units()
+    ]
+    return Status(stack.name, stack.lock.holder(), next(iter(views.runs()), None), units)
+
+
+def history(stack: Stack) -> list[RunView]:
+    return stack.views().runs()
+
+
+def attempts(stack: Stack, run: int | None) -> list[AttemptView]:
+    views = stack.views()
+    if run is not None and run not in (known.run for known in views.runs()):
+        raise InputError(f"there is no run {run}", "'formup history' lists the runs that are kept")
+    return views.latest(run)
+
+
+def logs(stack: Stack, task: str | None, node: str | None, run: int | None) -> Iterator[UnitView]:
+    """`task` and `node` may be globs, and a group stands for its members."""
+    found = attempts(stack, run)
+    for noun, pattern in (("task", task), ("node", node)):
+        if pattern is not None:
+            names = {getattr(attempt, noun) for attempt in found}
+            kept = {
+                name
+                for name in names
+                if name == pattern
+                or fnmatch.fnmatchcase(name, pattern)
+                or (noun == "task" and name.startswith(f"{pattern}."))
+            }
+            if not kept:
+                remedy = suggest(pattern, names, "'formup status' shows what has run")
+                raise InputError(f"there is no log for {noun} '{pattern}'", remedy)
+            found = [attempt for attempt in found if getattr(attempt, noun) in kept]
+    views = stack.views()
+    return (UnitView.of(unit, views.log(unit.attempt)) for unit in found)
+
+
+def outputs(stack: Stack, name: str | None, *, show_secrets: bool) -> dict[str, Any]:
+    """As of the last apply that ended well."""
+    views = stack.views()
+    values = (
+        views.entries("outputs", stack.vault()) if show_secrets else views.entries("shown outputs")
+    )
+    if name is None:
+        return values
+    if name not in values:
+        remedy = suggest(name, values, "outputs are stored when an apply ends well")
+        raise InputError(f"there is no output '{name}'", remedy)
+    return {name: values[name]}
+
+
+def select(
+    stack: Stack, target: str, *, stored_facts: bool = True
+) -> tuple[dict[str, Member], Selection]:
+    inventory = stack.inventory()
+    gathered = stack.views().entries("facts") if stored_facts else {}
+    selector = Selector(inventory.members, inventory.groups, gathered)
+    try:
+        parsed = syntax.parse(target)
+        selection = selector.select(parsed)
+    except InputError as error:
+        raise InputError(f"bad target '{target}': {error}", error.remedy) from None
+    for message, remedy in selector.doubts(parsed):
+        stack.warn(Diagnostic(message, None, remedy, severity="warning"))
+    if not selection.possible and target in inventory.groups:
+        message = f"'{target}' matches node names, not the role or group"
+        stack.warn(Diagnostic(message, None, f"write 'N@{target}'", severity="warning"))
+    return inventory.members, selection
+
+
+def nodes(stack: Stack, target: str) -> list[NodeView]:
+    members, selection = select(stack, target)
+    if selection.undecided:
+        message = f"left out for want of facts: {fold(selection.undecided)}"
+        stack.warn(Diagnostic(message, None, "gather them with --refresh", severity="warning"))
+    gathered = stack.views().entries("facts")
+    return [
+        NodeView(
+            name, m.address, m.node.transport, m.roles, m.data, gathered.get(name, {}) | m.facts
+        )
+        for name, m in members.items()
+        if name in selection.certain
+    ]

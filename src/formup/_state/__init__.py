@@ -1,0 +1,1 @@
+"""The state: SQLite, its lock, and the key that seals its secrets."""

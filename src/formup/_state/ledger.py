@@ -1,0 +1,224 @@
+"""Writes a stack's state. Only the holder of the stack's lock may have a ledger."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from formup._model.blueprint import Blueprint
+from formup._model.events import RunFinished
+from formup._model.graph import UnitKey
+from formup._model.logs import HEAD, TAIL
+from formup._model.records import Attempt, NodeRecord, Spec, UnitRecord
+from formup._model.values import Value
+from formup._model.work import Action, Job, Outcome, Part
+from formup._state.database import Database
+from formup._state.lock import who
+from formup._state.reading import load_snapshot
+from formup._state.vault import Vault
+
+KEPT_RUNS = 50
+
+_encode = msgspec.json.encode
+
+
+class SqlLedger:
+    def __init__(self, database: Database, stack: str, file: str, vault: Vault) -> None:
+        self.snapshot = load_snapshot(database, stack, vault)
+        self.snapshot.id = self.snapshot.id or os.urandom(4).hex()
+        self._database = database
+        self._stack = stack
+        self._vault = vault
+        self._pending: list[tuple[str, Sequence[object]]] = []
+        self._blobs: set[str] = set()
+        self._key_id: str | None = None
+        self._run = 0
+        self._first_attempt = self.snapshot.last_attempt + 1
+        self._inherited = {attempt.token for attempt in self.snapshot.open_attempts.values()}
+        self._write(
+            "INSERT INTO stacks VALUES (?, ?, ?, NULL) ON CONFLICT (stack) DO UPDATE SET file = ?",
+            self.snapshot.id,
+            file,
+            file,
+        )
+
+    def was_collected(self, token: str) -> bool:
+        """Whether an earlier run stored this attempt's result, and only failed to release it."""
+        identity, _, rest = token.partition("-")
+        number = rest.partition("-")[0]
+        ours = identity == self.snapshot.id and number.isdecimal() and len(number) < 19
+        return ours and int(number) < self._first_attempt and token not in self._inherited
+
+    def open_run(self, command: str) -> None:
+        query = "SELECT coalesce(max(run), 0) + 1 FROM runs WHERE stack = ?"
+        self._run = self._database.rows(query, self._stack)[0][0]
+        values = (self._run, command, who(), time.time())
+        self._write("INSERT INTO runs VALUES (?, ?, ?, ?, ?, NULL, NULL)", *values)
+
+    def close_run(self, summary: RunFinished) -> None:
+        self._write(
+            "UPDATE runs SET ended = ?2, summary = ?3 WHERE stack = ?1 AND run = ?4",
+            time.time(),
+            _encode(summary),
+            self._run,
+        )
+        self._prune()
+        self.commit()
+
+    def begin(
+        self, key: UnitKey, host: str, action: Action, job: Job, spec: Spec, parts: Iterable[Part]
+    ) -> Attempt:
+        self.snapshot.last_attempt = number = self.snapshot.last_attempt + 1
+        token = f"{self.snapshot.id}-{number}-{os.urandom(4).hex()}"
+        # Collecting needs to know what to wait for, but never how to start it.
+        job = replace(job, args={}, payloads=(), env=job.env if job.outlives_boot else {})
+        attempt = Attempt(number, token, *key, host, action, spec, job)
+        self.snapshot.open_attempts[key] = attempt
+        for part in parts:
+            self._put_blob(part.digest, part.shown.encode(), secret=False)
+        self._write(
+            "INSERT INTO attempts (stack, attempt, run, token, task, node, host, action, spec, job,"
+            " started) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(number, self._run, token, *key, host, action, self._put_spec(spec)),
+            self._vault.seal(_encode(job), bool(spec.secrets)),
+            time.time(),
+        )
+        return attempt
+
+    def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
+        mine = "DELETE FROM logs WHERE stack = ? AND attempt = ?"
+        if start == 0 and attempt.token in self._inherited:
+            self._write(mine, attempt.number)
+        elif end > HEAD + TAIL:
+            self._write(f"{mine} AND start >= ? AND stop <= ?", attempt.number, HEAD, end - TAIL)
+        statement = "INSERT OR REPLACE INTO logs VALUES (?, ?, ?, ?, ?)"
+        self._write(statement, attempt.number, start, end, data)
+
+    def finish(self, attempt: Attempt, outcome: Outcome) -> None:
+        del self.snapshot.open_attempts[attempt.key]
+        self._write(
+            "UPDATE attempts SET job = NULL, ended = ?2, status = ?3, changed = ?4, exit_code = ?5,"
+            " message = ?6 WHERE stack = ?1 AND attempt = ?7",
+            *(time.time(), outcome.status, outcome.changed, outcome.exit_code, outcome.message),
+            attempt.number,
+        )
+
+    def put_unit(self, record: UnitRecord) -> None:
+        self.snapshot.units[record.task, record.node] = record
+        secret = any(value.secrets for value in record.outputs.values())
+        self._write(
+            "INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(record.task, record.node, record.status, record.action, self._put_spec(record.spec)),
+            self._vault.seal(_encode(record.outputs), secret) if record.outputs else None,
+            *(record.attempt, record.succeeded, record.changed),
+        )
+
+    def drop_unit(self, key: UnitKey) -> None:
+        del self.snapshot.units[key]
+        self._write("DELETE FROM units WHERE stack = ? AND task = ? AND node = ?", *key)
+
+    def put_node(self, record: NodeRecord) -> None:
+        self._put("nodes", record.node.name, record)
+
+    def put_facts(self, node: str, facts: dict[str, Any] | None) -> None:
+        self._put("facts", node, facts)
+
+    def adopt(self, blueprint: Blueprint) -> None:
+        for name, node in blueprint.nodes.items():
+            known = self.snapshot.nodes.get(name)
+            self.put_node(NodeRecord(node, known.machine if known else None))
+        for kind in ("tasks", "primaries", "generated"):
+            for name, value in getattr(blueprint, kind).items():
+                self._put(kind, name, value)
+
+    def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
+        # A generated value outlives its parameter: data on the nodes may still depend on it.
+        generated = self.snapshot.generated if blueprint.nodes else {}
+        kept: dict[str, Mapping[str, object]] = {
+            "nodes": blueprint.nodes,
+            "facts": blueprint.nodes,
+            "tasks": blueprint.tasks,
+            "primaries": blueprint.primaries,
+            "generated": generated,
+        }
+        for kind, names in kept.items():
+            for name in getattr(self.snapshot, kind).keys() - names.keys():
+                self._put(kind, name, None)
+        self._write("DELETE FROM entries WHERE stack = ? AND kind IN ('outputs', 'shown outputs')")
+        for name, value in outputs.items():
+            self._put_entry("shown outputs", name, value.shown, secret=False)
+            self._put_entry("outputs", name, value.data, secret=bool(value.secrets))
+        if not blueprint.nodes and not outputs:
+            self._write("UPDATE stacks SET key_id = NULL WHERE stack = ?")
+
+    def commit(self) -> None:
+        if (key_id := self._vault.save()) != self._key_id:
+            statement = "UPDATE stacks SET key_id = ?2 WHERE stack = ?1"
+            self._pending.insert(1, (statement, (self._stack, key_id)))
+        if self._pending:
+            self._database.write(self._pending)
+            self._pending = []
+            self._key_id = key_id
+
+    def _write(self, statement: str, *values: object) -> None:
+        self._pending.append((statement, (self._stack, *values)))
+
+    def _put(self, kind: str, name: str, value: object) -> None:
+        """Set an entry of the snapshot, or remove it with None."""
+        entries = getattr(self.snapshot, kind)
+        if entries.get(name) == value:
+            return
+        if value is None:
+            del entries[name]
+            self._write("DELETE FROM entries WHERE stack = ? AND kind = ? AND name = ?", kind, name)
+        else:
+            entries[name] = value
+            self._put_entry(kind, name, value, secret=kind == "generated")
+
+    def _put_entry(self, kind: str, name: str, value: object, *, secret: bool) -> None:
+        stored = self._vault.seal(_encode(value), secret)
+        self._write("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", kind, name, stored)
+
+    def _put_spec(self, spec: Spec) -> str:
+        data, secret = _encode(spec), bool(spec.secrets)
+        digest = "spec " + self._vault.digest(data, secret)
+        self._put_blob(digest, data, secret=secret)
+        return digest
+
+    def _put_blob(self, digest: str, data: bytes, *, secret: bool) -> None:
+        if digest not in self._blobs:
+            self._blobs.add(digest)
+            stored = self._vault.seal(data, secret)
+            self._write("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", digest, stored)
+
+    def _prune(self) -> None:
+        """Keep the latest runs that did something, and whatever a unit still stands on."""
+        self._write(
+            "DELETE FROM attempts WHERE stack = ?1 AND status IS NOT NULL"
+            " AND run NOT IN (SELECT DISTINCT run FROM attempts WHERE stack = ?1"
+            "   ORDER BY run DESC LIMIT ?2)"
+            " AND attempt NOT IN (SELECT attempt FROM units WHERE stack = ?1)",
+            KEPT_RUNS,
+        )
+        self._write(
+            "DELETE FROM logs WHERE stack = ?1"
+            " AND attempt NOT IN (SELECT attempt FROM attempts WHERE stack = ?1)"
+        )
+        self._write(
+            "DELETE FROM runs WHERE stack = ?1 AND run <= ?2"
+            " AND run NOT IN (SELECT run FROM attempts WHERE stack = ?1)",
+            self._run - KEPT_RUNS,
+        )
+        live = [unit.spec for unit in self.snapshot.units.values()]
+        live += [attempt.spec for attempt in self.snapshot.open_attempts.values()]
+        self._write(
+            "DELETE FROM blobs WHERE stack = ?1"
+            " AND digest NOT IN (SELECT value FROM json_each(?2))"
+            " AND digest NOT IN (SELECT spec FROM units WHERE stack = ?1)"
+            " AND digest NOT IN (SELECT spec FROM attempts WHERE stack = ?1 AND status IS NULL)",
+            _encode({digest for spec in live for digest in spec.parts.values()}).decode(),
+        )
+        self._blobs.clear()

@@ -1,0 +1,63 @@
+"""Loads a stack's snapshot."""
+
+import functools
+from typing import Any, TypeVar
+
+import msgspec
+
+from formup._model.records import Attempt, NodeRecord, Snapshot, Spec, TaskRecord, UnitRecord
+from formup._model.values import Value
+from formup._model.work import Job
+from formup._state.database import Database
+from formup._state.vault import Vault
+
+_T = TypeVar("_T")
+
+# The kinds of row in `entries`, named after their field of the snapshot.
+ENTRY_TYPES: dict[str, Any] = {
+    "nodes": NodeRecord,
+    "facts": dict[str, Any],
+    "tasks": TaskRecord,
+    "primaries": str,
+    "generated": str,
+}
+
+
+def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
+    def decode(stored: bytes, kind: type[_T]) -> _T:
+        return msgspec.json.decode(vault.open(stored), type=kind)
+
+    @functools.cache
+    def spec(digest: str) -> Spec:
+        query = "SELECT value FROM blobs WHERE stack = ? AND digest = ?"
+        return decode(database.rows(query, stack, digest)[0][0], Spec)
+
+    snapshot = Snapshot()
+    with database.consistent():
+        for (identity,) in database.rows("SELECT id FROM stacks WHERE stack = ?", stack):
+            snapshot.id = identity
+        for kind, name, value in database.rows(
+            "SELECT kind, name, value FROM entries WHERE stack = ?", stack
+        ):
+            if kind in ENTRY_TYPES:
+                getattr(snapshot, kind)[name] = decode(value, ENTRY_TYPES[kind])
+        for task, node, status, action, digest, outputs, *numbers in database.rows(
+            "SELECT task, node, status, action, spec, outputs, attempt, succeeded, changed"
+            " FROM units WHERE stack = ?",
+            stack,
+        ):
+            values = decode(outputs, dict[str, Value]) if outputs else {}
+            record = UnitRecord(task, node, status, action, spec(digest), values, *numbers)
+            snapshot.units[task, node] = record
+        for number, token, task, node, host, action, digest, job in database.rows(
+            "SELECT attempt, token, task, node, host, action, spec, job"
+            " FROM attempts WHERE stack = ? AND status IS NULL",
+            stack,
+        ):
+            attempt = Attempt(
+                number, token, task, node, host, action, spec(digest), decode(job, Job)
+            )
+            snapshot.open_attempts[task, node] = attempt
+        query = "SELECT coalesce(max(attempt), 0) FROM attempts WHERE stack = ?"
+        snapshot.last_attempt = database.rows(query, stack)[0][0]
+    return snapshot

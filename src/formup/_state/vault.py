@@ -1,0 +1,126 @@
+"""Seals what holds secrets, and fingerprints it, with a key that is not in the state."""
+
+import hashlib
+import hmac
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from formup._model.errors import InputError, StateError
+from formup._state.database import worded
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+# A plain value is JSON, which never starts with this.
+_SEALED = b"\x01"
+_NONCE_BYTES = 12
+
+
+class Vault:
+    """Looks for the key only when a secret turns up, so a stack without any needs none."""
+
+    def __init__(self, key_file: Path, key: str | None, expected_id: str | None) -> None:
+        self._file = key_file
+        self._given = key.strip() if key else None
+        self._expected_id = expected_id
+        self._key: bytes | None = None
+        self._unsaved = False
+        self._cipher: AESGCM | None = None
+
+    def digest(self, data: bytes, secret: bool) -> str:
+        if secret:
+            return hmac.digest(self._derived(b"digest"), data, "sha256").hex()[:40]
+        return hashlib.sha256(data).hexdigest()[:40]
+
+    def seal(self, data: bytes, secret: bool) -> bytes:
+        if not secret:
+            return data
+        nonce = os.urandom(_NONCE_BYTES)
+        return _SEALED + nonce + self._aes().encrypt(nonce, data, None)
+
+    def open(self, stored: bytes) -> bytes:
+        if not stored.startswith(_SEALED):
+            return stored
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            return self._aes().decrypt(
+                stored[1 : 1 + _NONCE_BYTES], stored[1 + _NONCE_BYTES :], None
+            )
+        except InvalidTag:
+            raise StateError(
+                "a secret in the state is damaged", "restore the state from a backup"
+            ) from None
+
+    def save(self) -> str | None:
+        """Make the key durable, if one is in use, and return what identifies it."""
+        if self._key is None:
+            return None
+        if self._unsaved:
+            with worded(self._file):
+                self._write(self._key)
+            self._unsaved = False
+        return self._id()
+
+    def _write(self, key: bytes) -> None:
+        """The file appears whole or not at all, and never replaces another stack's key."""
+        self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = self._file.with_name(f"{self._file.name}.{os.getpid()}")
+        with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(key + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        try:
+            os.link(draft, self._file)
+        except FileExistsError:
+            raise StateError(f"another run has just made {self._file}", "apply again") from None
+        finally:
+            draft.unlink()
+        directory = os.open(self._file.parent, os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)
+
+    def _id(self) -> str:
+        return self._derived(b"id").hex()[:16]
+
+    def _aes(self) -> "AESGCM":
+        if self._cipher is None:
+            from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+            self._cipher = AESGCM(self._derived(b"seal"))
+        return self._cipher
+
+    def _derived(self, purpose: bytes) -> bytes:
+        if self._key is None:
+            self._key = self._find()
+            if self._expected_id and self._id() != self._expected_id:
+                self._key = None
+                origin = "FORMUP_KEY" if self._given else f"the key in {self._file}"
+                raise InputError(
+                    f"{origin} is not the key that this stack's secrets were encrypted with",
+                    "give the original key, in FORMUP_KEY or in the key file",
+                )
+        return hmac.digest(self._key, purpose, "sha256")
+
+    def _find(self) -> bytes:
+        if self._given:
+            return os.fsencode(self._given)
+        with worded(self._file):
+            if self._file.exists():
+                if self._file.stat().st_mode & 0o077:
+                    raise InputError(
+                        f"others can read the key file {self._file}", f"chmod 600 {self._file}"
+                    )
+                if key := self._file.read_bytes().strip():
+                    return key
+                raise InputError(f"the key file {self._file} is empty", "restore it")
+        if self._expected_id:
+            raise InputError(
+                f"the state holds encrypted secrets, but the key file {self._file} is missing",
+                "restore that file, or put its content in FORMUP_KEY; nothing else can open them",
+            )
+        self._unsaved = True
+        return os.urandom(32).hex().encode()

@@ -1,0 +1,155 @@
+"""The conversation with one runner, over any stream of bytes.
+
+A node is not trusted: whatever it sends is decoded into a declared type, or ends the link.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from formup._model.errors import NodeError
+from formup._model.work import Machine
+from formup._runner.wire import MAGIC, sized
+from formup._transport import bundles
+
+_T = TypeVar("_T")
+_MAX_FRAME = 16 << 20
+_HEADER = len(MAGIC) + 4
+_FRAME = msgspec.msgpack.Decoder(tuple[str, int, msgspec.Raw])
+_DATA = msgspec.msgpack.Decoder(tuple[Annotated[int, Meta(ge=0, le=1 << 62)], bytes])
+_NEED = MAGIC + sized(msgspec.msgpack.encode(["need", 0, None]))
+
+
+class LinkLost(NodeError):
+    """The link ended. Another may succeed, and finds the node's work going on."""
+
+
+class Refused(NodeError):
+    """The runner could not do what it was asked. The link itself is sound."""
+
+
+class Greeting(Struct):
+    machine: Machine
+    work: bytes
+    uid: int
+    attempts: list[str]
+
+
+class _Request(Struct):
+    future: asyncio.Future[Any]
+    kind: Any
+    on_data: Callable[[int, bytes], None] | None
+    on_outputs: Callable[[dict[str, str]], None] | None
+
+
+def loader(home: bytes | None) -> bytes:
+    return bundles.loader(_NEED, home)
+
+
+class Channel:
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write = write
+        self._buffer = bytearray()
+        self._numbers = itertools.count(1)
+        self._requests: dict[int, _Request] = {}
+        self._error: NodeError | None = None
+        self.hooks: set[str] = set()  # those that the runner has
+        self.heard = False  # set by every frame; noise does not count
+
+    async def boot(self, program: bytes) -> bytes:
+        """Send the loader, and return the path of the node's Python."""
+        ready = self._expect(0, bytes)
+        self._write(program)
+        return await ready
+
+    def tell(self, op: str, **fields: object) -> None:
+        self._send(0, op, fields)
+
+    def ask(self, op: str, kind: type[_T], **fields: object) -> asyncio.Future[_T]:
+        return self.stream(op, kind, fields)[1]
+
+    def stream(
+        self,
+        op: str,
+        kind: type[_T],
+        fields: dict[str, object],
+        on_data: Callable[[int, bytes], None] | None = None,
+        on_outputs: Callable[[dict[str, str]], None] | None = None,
+    ) -> tuple[int, asyncio.Future[_T]]:
+        number = next(self._numbers)
+        future = self._expect(number, kind, on_data, on_outputs)
+        self._send(number, op, fields)
+        return number, future
+
+    def receive(self, data: bytes) -> None:
+        """Raises LinkLost if the stream makes no sense."""
+        buffer = self._buffer
+        buffer += data
+        while (start := buffer.find(MAGIC)) >= 0:
+            del buffer[:start]
+            if len(buffer) < _HEADER:
+                return
+            end = _HEADER + int.from_bytes(buffer[len(MAGIC) : _HEADER])
+            if end > _MAX_FRAME:
+                raise LinkLost("the node sent a message that is too large")
+            if len(buffer) < end:
+                return
+            body = bytes(buffer[_HEADER:end])
+            del buffer[:end]
+            self.heard = True
+            try:
+                self._dispatch(*_FRAME.decode(body))
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                raise LinkLost("the node sent a garbled message") from None
+        del buffer[: -len(MAGIC)]
+
+    def fail(self, error: NodeError) -> None:
+        self._error = self._error or error
+        requests, self._requests = self._requests, {}
+        for request in requests.values():
+            _reject(request.future, error)
+
+    def _expect(
+        self,
+        number: int,
+        kind: type[_T],
+        on_data: Callable[[int, bytes], None] | None = None,
+        on_outputs: Callable[[dict[str, str]], None] | None = None,
+    ) -> asyncio.Future[_T]:
+        future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
+        if self._error:
+            _reject(future, self._error)
+        else:
+            self._requests[number] = _Request(future, kind, on_data, on_outputs)
+        return future
+
+    def _send(self, number: int, op: str, fields: dict[str, object]) -> None:
+        if not self._error:
+            self._write(sized(msgspec.msgpack.encode({"op": op, "id": number, **fields})))
+
+    def _dispatch(self, kind: str, number: int, raw: msgspec.Raw) -> None:
+        request = self._requests.get(number)
+        if request is None or request.future.done():
+            return
+        if kind == "need":
+            self._write(bundles.runner()[1])
+        elif kind == "data" and request.on_data:
+            request.on_data(*_DATA.decode(raw))
+        elif kind == "outputs" and request.on_outputs:
+            request.on_outputs(msgspec.msgpack.decode(raw, type=dict[str, str]))
+        elif kind in ("ready", "reply"):
+            request.future.set_result(msgspec.msgpack.decode(raw, type=request.kind))
+            del self._requests[number]
+        elif kind == "error":
+            _reject(request.future, Refused(msgspec.msgpack.decode(raw, type=str)))
+            del self._requests[number]
+
+
+def _reject(future: asyncio.Future[Any], error: NodeError) -> None:
+    if not future.done():
+        future.set_exception(error)
+        future.exception()  # Its waiter may have left through an earlier one's error.

@@ -1,0 +1,133 @@
+"""Makes a link to a node, once."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from formup._model.errors import NodeError
+from formup._model.work import Node
+from formup._transport import bundles, ssh
+from formup._transport.bastions import Bastions
+from formup._transport.channel import LinkLost, loader
+from formup._transport.link import Link, LoginFailed
+from formup._transport.process import Process
+from formup._transport.settings import Settings
+
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
+
+    from formup._transport.prompts import Prompts
+
+MAX_HANDSHAKES = 32
+_BOOTSTRAP_SECONDS = 900
+
+
+class Dialer:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._handshakes = asyncio.Semaphore(MAX_HANDSHAKES)
+        self._bastions = Bastions(settings, self._directory)
+        self._scratch: TemporaryDirectory[str] | None = None
+        self._prompts: Prompts | None = None
+        self._by_address: set[str] = set()
+
+    async def dial(self, node: Node) -> Link:
+        async with self._handshakes:
+            if node.transport == "local":
+                return await self._local(node)
+            try:
+                return await self._remote(node)
+            except ssh.Unresolved:
+                if node.ssh.host or node.address == node.name or node.name in self._by_address:
+                    raise
+                self._by_address.add(node.name)
+                return await self._remote(node)
+
+    def close(self) -> None:
+        self._bastions.close()
+        if self._prompts:
+            self._prompts.close()
+        if self._scratch:
+            self._scratch.cleanup()
+
+    async def _local(self, node: Node) -> Link:
+        program = loader(os.fsencode(self._settings.local_home))
+        argv = [sys.executable, *bundles.python_arguments(program)]
+        link = Link(node, self._settings, argv, self._settings.env)
+        try:
+            await link.open(program)
+        except LoginFailed as failure:
+            kind = LinkLost if failure.status < 0 else NodeError
+            raise kind(f"the runner did not start: {failure.errors.strip()}") from None
+        return link
+
+    async def _remote(self, node: Node) -> Link:
+        bastion = await self._bastions.of(node)
+        argv = [*ssh.base_command(self._settings), *ssh.SESSION_OPTIONS]
+        if bastion:
+            argv += bastion.options()
+        if node.name in self._by_address:
+            argv += ["-o", f"HostName={node.address}"]
+        argv += ssh.node_options(
+            replace(node, ssh=replace(node.ssh, jump=None)) if bastion else node
+        )
+        argv += ssh.destination(node)
+        try:
+            if bastion:
+                return await bastion.through(lambda: self._login(node, argv))
+            return await self._login(node, argv)
+        except ssh.NoPython:
+            if not node.bootstrap:
+                raise
+        await self._bootstrap(node.bootstrap, argv)
+        return await self._login(node, argv)
+
+    async def _login(self, node: Node, argv: list[str]) -> Link:
+        program = loader(None)
+        command = ssh.remote_python(node, bundles.python_arguments(program))
+        link = Link(node, self._settings, [*argv, command], self._env())
+        try:
+            await link.open(program)
+        except LoginFailed as failure:
+            raise ssh.explain(node, failure.status, failure.errors) from None
+        return link
+
+    async def _bootstrap(self, script: str, argv: list[str]) -> None:
+        """The script goes by standard input, so no login shell gets to parse it."""
+        process = Process([*argv, "exec sh -e"], self._env(), lambda _: None)
+        process.write(f"{{\n{script}\n}} </dev/null >&2\n".encode())
+        process.end_input()
+        try:
+            await asyncio.wait([process.closed], timeout=_BOOTSTRAP_SECONDS)
+            status, errors = await process.verdict()
+        finally:
+            process.kill()
+        if status:
+            last = errors.strip().rpartition("\n")[2]
+            raise NodeError(
+                f"the bootstrap line failed with exit code {status}: {last}",
+                "try it by hand on the node",
+            )
+
+    def _env(self) -> dict[str, str]:
+        if not self._settings.ask:
+            return dict(self._settings.env)
+        if self._prompts is None:
+            from formup._transport.prompts import Prompts
+
+            self._prompts = Prompts(self._settings.ask, self._directory())
+        return {**self._settings.env, **self._prompts.env()}
+
+    def _directory(self) -> Path:
+        """Private, and with a path short enough for a socket."""
+        if self._scratch is None:
+            from tempfile import TemporaryDirectory
+
+            runtime = self._settings.env.get("XDG_RUNTIME_DIR", "")
+            parent = runtime if os.access(runtime, os.W_OK) else "/tmp"
+            self._scratch = TemporaryDirectory(prefix="formup", dir=parent)
+        return Path(self._scratch.name)

@@ -1,0 +1,127 @@
+"""One connection to one node: its process, its runner, and the runners under sudo."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping, Sequence
+
+from formup._model.errors import NodeError
+from formup._model.work import Node
+from formup._transport.channel import Channel, Greeting, LinkLost, Refused
+from formup._transport.process import Process
+from formup._transport.settings import Settings
+
+_TICKS = 8
+_CLOSE_PATIENCE = 3.0
+
+
+class LoginFailed(NodeError):
+    """The process ended before a runner answered."""
+
+    def __init__(self, status: int, errors: str) -> None:
+        super().__init__(errors)
+        self.status = status
+        self.errors = errors
+
+
+class Silent(LinkLost):
+    pass
+
+
+class Link:
+    greeting: Greeting
+    python: bytes
+
+    def __init__(
+        self, node: Node, settings: Settings, argv: Sequence[str], env: Mapping[str, str]
+    ) -> None:
+        self.node = node
+        self.sudo: dict[str, Channel] = {}
+        self.tunnels: dict[int, asyncio.Future[tuple[int, bytes]]] = {}
+        self.error: NodeError | None = None
+        self._settings = settings
+        self._process = Process(argv, env, self._receive)
+        self.channel = Channel(self._process.write)
+        self._process.closed.add_done_callback(self._closed)
+        self._quiet_ticks = 0
+        self._timer = self._next_tick()
+        self._up = False
+
+    async def open(self, loader: bytes) -> None:
+        try:
+            self.python = await self.channel.boot(loader)
+            self.greeting = await self.greet(self.channel, None)
+        except LinkLost as error:
+            if not isinstance(error, Silent) and self._process.closed.done():
+                raise LoginFailed(*await self._process.verdict()) from None
+            raise
+        finally:
+            self._up = True
+            if not hasattr(self, "greeting"):
+                self.drop(LinkLost("the login was given up"))
+        self._process.stop_listening_for_errors()
+
+    async def greet(self, channel: Channel, work: bytes | None) -> Greeting:
+        try:
+            return await channel.ask(
+                "open",
+                Greeting,
+                stack=self._settings.stack,
+                node=self.node.name,
+                heartbeat=self._settings.link_timeout / 5,
+                work=work,
+            )
+        except Refused as error:
+            raise NodeError(f"cannot keep a journal: {error}") from None
+
+    def drop(self, error: NodeError) -> None:
+        self._fail(error)
+        self._process.kill()
+
+    async def close(self) -> None:
+        """Let the runners finish what they were told, which includes removing secrets."""
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_PATIENCE):
+                    for number in self.tunnels:
+                        self.channel.tell("feed", tunnel=number, data=b"")
+                    await asyncio.gather(*self.tunnels.values(), return_exceptions=True)
+                    self._process.end_input()
+                    await asyncio.shield(self._process.closed)
+        finally:
+            self.drop(LinkLost("the link was closed"))
+
+    def _receive(self, data: bytes) -> None:
+        try:
+            self.channel.receive(data)
+        except LinkLost as error:
+            self.drop(error)
+
+    def _closed(self, _: object) -> None:
+        self._fail(LinkLost("the connection was lost"))
+        if self._up:
+            self._process.kill()
+
+    def _fail(self, error: NodeError) -> None:
+        self.error = self.error or error
+        self._timer.cancel()
+        for channel in (self.channel, *self.sudo.values()):
+            channel.fail(self.error)
+
+    def _next_tick(self) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(
+            self._settings.link_timeout / _TICKS, self._tick
+        )
+
+    def _tick(self) -> None:
+        """Counts ticks, not seconds, so that time spent at a prompt or asleep is no silence."""
+        self._quiet_ticks = 0 if self.channel.heard else self._quiet_ticks + 1
+        self.channel.heard = False
+        if self._quiet_ticks < _TICKS:
+            self._timer = self._next_tick()
+        else:
+            self.drop(
+                Silent(
+                    f"no answer for {self._settings.link_timeout:g}s",
+                    "check that the node is up; --link-timeout waits longer",
+                )
+            )

@@ -1,0 +1,88 @@
+"""Keeps a link to each node in use: bounded in number, and made again when it is lost."""
+
+import asyncio
+import contextlib
+import resource
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable
+
+from formup._model.work import Node
+from formup._transport.channel import Channel, Greeting
+from formup._transport.dialer import MAX_HANDSHAKES, Dialer
+from formup._transport.link import Link
+from formup._transport.settings import Settings
+from formup._transport.sudo import Sudo
+
+_MAX_LINKS = 1000
+# The state, the event loop, and the extra descriptors of logins under way.
+_OTHER_FILES = 40 + 2 * MAX_HANDSHAKES
+
+
+def _link_limit() -> int:
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    room = _MAX_LINKS if soft == resource.RLIM_INFINITY else soft - _OTHER_FILES
+    return max(4, min(_MAX_LINKS, room))
+
+
+class Pool:
+    def __init__(
+        self, settings: Settings, sudo: Sudo, on_greeting: Callable[[Channel, Greeting], None]
+    ) -> None:
+        self._dialer = Dialer(settings)
+        self._sudo = sudo
+        self._on_greeting = on_greeting
+        self._limit = _link_limit()
+        self._room = asyncio.Semaphore(self._limit)
+        self._links: dict[str, Link] = {}
+        self._users: Counter[str] = Counter()
+        self._dialling: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    @contextlib.asynccontextmanager
+    async def use(self, node: Node, user: str | None) -> AsyncIterator[tuple[Link, Channel]]:
+        async with self._room:
+            self._users[node.name] += 1
+            try:
+                async with self._dialling[node.name]:
+                    link = await self._link(node)
+                    if user and not self._channel(link, user):
+                        link.sudo[user], greeting = await self._sudo.become(link, user)
+                        self._on_greeting(link.sudo[user], greeting)
+                channel = self._channel(link, user)
+                assert channel
+                yield link, channel
+            finally:
+                self._users[node.name] -= 1
+                if not self._users[node.name]:
+                    del self._users[node.name]
+
+    def peek(self, node: Node, user: str | None) -> tuple[Link, Channel] | None:
+        """The link and channel, if they are up already."""
+        link = self._links.get(node.name)
+        channel = link and not link.error and self._channel(link, user)
+        return (link, channel) if link and channel else None
+
+    async def close(self) -> None:
+        try:
+            await asyncio.gather(*(link.close() for link in self._links.values()))
+        finally:
+            self._dialer.close()
+
+    def _channel(self, link: Link, user: str | None) -> Channel | None:
+        """Root needs no sudo to be root, and may well have none installed."""
+        if user is None or (user == "root" and link.greeting.uid == 0):
+            return link.channel
+        return link.sudo.get(user)
+
+    async def _link(self, node: Node) -> Link:
+        link = self._links.get(node.name)
+        if link and not link.error:
+            return link
+        self._links.pop(node.name, None)
+        while len(self._links) + len(self._users) > self._limit:
+            idle = next((name for name in self._links if name not in self._users), None)
+            if idle is None or len(self._links.keys() | self._users.keys()) <= self._limit:
+                break
+            await self._links.pop(idle).close()
+        self._links[node.name] = link = await self._dialer.dial(node)
+        self._on_greeting(link.channel, link.greeting)
+        return link

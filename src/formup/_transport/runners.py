@@ -1,0 +1,149 @@
+"""The transport that the engine uses: runners at the end of links, through any loss of them."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+from formup._model.errors import NodeError
+from formup._model.events import Listener, Notice
+from formup._model.masking import Masker
+from formup._model.ports import LogSink
+from formup._model.work import Job, Machine, Node, Outcome
+from formup._transport import bundles
+from formup._transport.channel import Channel, Greeting, LinkLost, Refused
+from formup._transport.link import Link, Silent
+from formup._transport.pool import Pool
+from formup._transport.settings import Settings
+from formup._transport.ssh import HostKeyError
+from formup._transport.sudo import Sudo, SudoError
+from formup._transport.uploads import send_payloads
+
+_T = TypeVar("_T")
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 4.0
+_Scalar = str | int | float | bool | None
+
+
+class Runners:
+    def __init__(
+        self,
+        settings: Settings,
+        masker: Masker,
+        listener: Listener,
+        is_stale: Callable[[str], bool],
+    ) -> None:
+        """`is_stale` tells which attempts that are found on a node may be released."""
+        self._settings = settings
+        self._listener = listener
+        self._is_stale = is_stale
+        self._released: set[str] = set()
+        self._reached: set[str] = set()
+        self._pool = Pool(settings, Sudo(settings, lambda text: masker.add([text])), self._sweep)
+
+    async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
+        async def identify(link: Link, channel: Channel) -> Machine:
+            return link.greeting.machine
+
+        for user in (None, *users):
+            up = self._pool.peek(node, user)
+            machine = up[0].greeting.machine if up else await self._persist(node, user, identify)
+        return machine
+
+    async def facts(self, node: Node) -> dict[str, Any]:
+        kind = dict[str, _Scalar | list[str]]
+        return await self._persist(node, None, lambda _, channel: channel.ask("facts", kind))
+
+    async def run(
+        self,
+        node: Node,
+        machine: Machine,
+        token: str,
+        job: Job,
+        log: LogSink,
+        may_start: Callable[[], bool],
+    ) -> Outcome:
+        async def settle(link: Link, channel: Channel) -> Outcome:
+            if link.greeting.machine.token != machine.token:
+                message = "the journal is gone: the node was rebuilt, or the login user changed"
+                return Outcome("unknown", message=message, changed=True)
+            problem = ""
+            if job.payloads and may_start():
+                try:
+                    await send_payloads(channel, token, job.payloads)
+                except Refused as error:
+                    problem = f"cannot send a file: {error}"
+            fields: dict[str, object] = {
+                "attempt": token,
+                "job": job,
+                "hook": None if job.hook in channel.hooks else bundles.hook(job.hook),
+                "start": not problem and may_start(),
+                "offset": log.offset,
+                "hold_log": log.hold,
+            }
+            channel.hooks.add(job.hook)
+            outcome = await channel.stream("run", Outcome, fields, log.write, log.learn)[1]
+            return (
+                Outcome("void", message=problem)
+                if problem and outcome.status == "void"
+                else outcome
+            )
+
+        return await self._persist(
+            node, job.user, settle, job.timeout if job.outlives_boot else None
+        )
+
+    def release(self, node: Node, token: str, job: Job) -> None:
+        self._released.add(token)
+        if up := self._pool.peek(node, job.user):
+            up[1].tell("release", attempt=token)
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    def _sweep(self, channel: Channel, greeting: Greeting) -> None:
+        for token in greeting.attempts:
+            if token in self._released or self._is_stale(token):
+                channel.tell("release", attempt=token)
+
+    async def _persist(
+        self,
+        node: Node,
+        user: str | None,
+        act: Callable[[Link, Channel], Awaitable[_T]],
+        downtime: float | None = None,
+    ) -> _T:
+        """Repeat `act`, which must be safe to repeat, until a link lasts for all of it."""
+        loop = asyncio.get_running_loop()
+        patience = max(downtime or 0, self._settings.reconnect_timeout)
+        give_up_at, pause = None, _FIRST_PAUSE
+        while True:
+            connected_at = None
+            try:
+                async with self._pool.use(node, user) as (link, channel):
+                    connected_at = loop.time()
+                    if give_up_at and node.name in self._reached:
+                        self._listener(Notice(node.name, "connected again"))
+                    self._reached.add(node.name)
+                    return await act(link, channel)
+            except NodeError as error:
+                known = node.name in self._reached or downtime is not None
+                if not _may_pass(error, known):
+                    raise
+                # A link that ends as soon as it is made must not renew the patience for ever.
+                if give_up_at is None or (connected_at and loop.time() - connected_at > pause):
+                    give_up_at = loop.time() + (patience if known else self._settings.link_timeout)
+                    pause = _FIRST_PAUSE
+                    if known:
+                        self._listener(Notice(node.name, f"{error}; reconnecting"))
+                if loop.time() >= give_up_at:
+                    raise
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _may_pass(error: NodeError, known: bool) -> bool:
+    """A node that was there may be restarting. One that never was gets no such benefit."""
+    if isinstance(error, HostKeyError | SudoError | Refused):
+        return False
+    return known or (isinstance(error, LinkLost) and not isinstance(error, Silent))

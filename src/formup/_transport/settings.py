@@ -1,0 +1,21 @@
+"""How nodes are reached, beyond what each one's entry says."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+from msgspec import Struct
+
+# Puts a question to the user, hiding the answer if told to. None means that there is no answer.
+Ask: TypeAlias = Callable[[str, bool], str | None]
+
+
+class Settings(Struct, frozen=True):
+    stack: str
+    local_home: Path  # local nodes live here
+    env: Mapping[str, str]
+    ssh_config: Path | None = None
+    link_timeout: float = 20.0  # for a login, and for silence afterwards
+    reconnect_timeout: float = 60.0
+    sudo_password: str | None = None
+    ask: Ask | None = None

@@ -1,0 +1,125 @@
+"""The command line for the system's ssh, and what its failures mean.
+
+Nothing here touches host-key checking, algorithms or authentication: those stay the user's.
+"""
+
+import base64
+import hashlib
+import re
+import shlex
+from pathlib import Path
+
+from formup._model.errors import NodeError
+from formup._model.work import Node
+from formup._transport.channel import LinkLost
+from formup._transport.settings import Settings
+
+NO_PYTHON = "formup: no Python"
+_PYTHONS = "python3 /usr/libexec/platform-python"
+_SSH_FAILED = 255
+_DROPPED = re.compile(
+    r"kex_exchange_identification|Connection (reset|closed)|Broken pipe|closed by"
+)
+_OFFENDING = re.compile(r"Offending \S+ key in (.+):(\d+)")
+
+
+class HostKeyError(NodeError):
+    """Never retried."""
+
+
+class Unresolved(NodeError):
+    pass
+
+
+class NoPython(NodeError):
+    pass
+
+
+def base_command(settings: Settings) -> list[str]:
+    argv = ["ssh", "-F", str(settings.ssh_config)] if settings.ssh_config else ["ssh"]
+    if not settings.ask and "SSH_ASKPASS" not in settings.env:
+        argv += ["-o", "BatchMode=yes"]
+    return argv
+
+
+def node_options(node: Node) -> list[str]:
+    given = {"-l": node.ssh.user, "-p": node.ssh.port, "-i": node.ssh.key, "-J": node.ssh.jump}
+    return [word for flag, value in given.items() if value for word in (flag, str(value))]
+
+
+def destination(node: Node) -> list[str]:
+    return ["--", node.ssh.host or node.name]
+
+
+# A config that is written for logging in by hand must not get in the way of a pipe.
+SESSION_OPTIONS = [
+    *("-T", "-x"),
+    *("-o", "RemoteCommand=none"),
+    *("-o", "ClearAllForwardings=yes"),
+    *("-o", "LogLevel=INFO"),
+]
+
+
+def remote_python(node: Node, arguments: list[str]) -> str:
+    """A command that sh, csh and fish all read alike: no backslash, no `!`, one level of quotes."""
+    words = " ".join(f'"{word}"' for word in arguments)
+    return (
+        f"exec sh -c 'for p in {node.ssh.python or _PYTHONS}; do"
+        f" command -v $p >/dev/null && exec $p {words}; done; echo {NO_PYTHON} >&2'"
+    )
+
+
+def explain(node: Node, status: int, errors: str) -> NodeError:
+    """Turn a failed login into an error whose type says whether trying again can help."""
+    lines = [line.strip() for line in errors.splitlines() if line.strip()]
+    last = lines[-1] if lines else f"the connection ended with status {status}"
+    if NO_PYTHON in errors or "SyntaxError" in errors:
+        return NoPython(
+            "no Python 3.6 or later was found on the node",
+            "install it, give the role a 'bootstrap' line that does, or set 'ssh: {python: PATH}'",
+        )
+    if "Host key verification failed" in errors or "REVOKED" in errors:
+        return _host_key_error(node, errors)
+    if "Could not resolve hostname" in errors:
+        reason = next(line for line in lines if "Could not resolve" in line)
+        return Unresolved(reason, "add it to your SSH config, or give the node an 'address'")
+    if status == _SSH_FAILED:
+        # Through a jump host, the cause comes first and a general remark last.
+        causes = [line for line in lines if not _DROPPED.search(line) and "Warning" not in line]
+        if lines and not _DROPPED.search(last):
+            return NodeError(last, _try_by_hand(node))
+        if cause := next((c for c in causes if re.search("denied|ssh: |open failed", c)), None):
+            return NodeError(cause, _try_by_hand(node))
+    if status < 0 or status == _SSH_FAILED:
+        return LinkLost(last, _try_by_hand(node))
+    return NodeError(f"the runner did not start: {last}", _try_by_hand(node))
+
+
+def _try_by_hand(node: Node) -> str:
+    command = shlex.join(["ssh", *node_options(node), node.ssh.host or node.name])
+    return f"see whether '{command}' works, with the same SSH config"
+
+
+def _host_key_error(node: Node, errors: str) -> HostKeyError:
+    if "REVOKED" in errors or "revoked" in errors:
+        return HostKeyError("the host key is revoked", "give the node a new one")
+    if "HAS CHANGED" not in errors:
+        return HostKeyError(
+            "the host key is not known", f"verify and accept it: {_try_by_hand(node)}"
+        )
+    offered = re.search(r"SHA256:[\w+/]+", errors)
+    message = f"the host key has changed: the node offers {offered[0] if offered else 'another'}"
+    if place := _OFFENDING.search(errors):
+        message += f", but {place[1]}:{place[2]} has {_fingerprint(place[1], int(place[2]))}"
+    return HostKeyError(
+        message, "if the node was rebuilt, verify the new key and remove the old with ssh-keygen -R"
+    )
+
+
+def _fingerprint(known_hosts: str, line: int) -> str:
+    try:
+        key = Path(known_hosts).read_text(errors="replace").split("\n")[line - 1].split()[2]
+        digest = hashlib.sha256(base64.b64decode(key, validate=True)).digest()
+    except (OSError, IndexError, ValueError):
+        return "another"
+    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
