@@ -9,6 +9,8 @@ from formup._cli.terminal import Segment, count, duration, err
 from formup._model.events import Event, NodeFailed, Notice, RunFinished, UnitFinished, UnitStarted
 from formup._model.names import fold
 
+_NOTICEABLE_SECONDS = 0.5
+
 
 class Progress:
     """A failure is shown in full when it happens. Equal ones on other nodes get a line each."""
@@ -18,17 +20,20 @@ class Progress:
         self._as_json = as_json
         self._seen: dict[tuple[str, ...], str] = {}
         self._unreached: list[str] = []
+        self._running: dict[tuple[str, str], UnitStarted] = {}
 
     def __call__(self, event: Event) -> None:
         if self._as_json:
             self.emit(msgspec.to_builtins(event))
+        started = None
+        if isinstance(event, UnitFinished):
+            started = self._running.pop((event.task, event.node), None)
         match event:
             case UnitStarted() if not self._as_json:
-                verb = "tearing down" if event.action == "delete" else "running"
-                earlier = f" ({event.reason})" if "earlier run" in event.reason else ""
-                _line((f"{event.task} on {event.node}: {verb}{earlier}", "dim"))
+                self._started(event)
             case UnitFinished(status="done") if not self._as_json:
                 result = "done" if event.changed else "done, nothing to change"
+                result = "torn down" if started and started.action == "delete" else result
                 seconds: Segment = (f" ({duration(event.seconds)})", "dim")
                 _line(f"{event.task} on {event.node}: ", (result, "green"), seconds)
             case UnitFinished() if event.status != "done":
@@ -42,6 +47,18 @@ class Progress:
 
     def emit(self, fields: dict[str, object]) -> None:
         terminal.out_json(fields | {"time": round(time.time(), 3)}, indent=None)
+
+    def _started(self, event: UnitStarted) -> None:
+        """Only a unit that takes a while gets a line for its start."""
+        import asyncio
+
+        def announce() -> None:
+            if self._running.get((event.task, event.node)) is event:
+                verb = "tearing down" if event.action == "delete" else "running"
+                _line((f"{event.task} on {event.node}: {verb} ({event.reason})", "dim"))
+
+        self._running[event.task, event.node] = event
+        asyncio.get_running_loop().call_later(_NOTICEABLE_SECONDS, announce)
 
     def _unit_failed(self, event: UnitFinished) -> None:
         words = {"failed": "FAILED", "unknown": "result UNKNOWN", "detached": "LOST from sight"}

@@ -1,6 +1,7 @@
 """All printing goes through here, so that no text from a node or a file can drive the terminal."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -38,10 +39,13 @@ def out_json(value: object, *, indent: int | None = 2) -> None:
     out(json.dumps(msgspec.to_builtins(value), indent=indent))
 
 
+@functools.cache
+def _is_coloured(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 def _write(stream: TextIO, segments: tuple[Segment, ...]) -> None:
-    coloured = (
-        stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    )
+    coloured = _is_coloured(stream)
     line = ""
     for segment in segments:
         text = harmless(segment if isinstance(segment, str) else segment[0])

@@ -1,6 +1,6 @@
 """Gives each parameter its value."""
 
-import secrets
+import random
 import string
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -41,7 +41,7 @@ class Params(Struct):
         """All values, and those of them that have to be remembered."""
         values, generated = dict(self.values), {}
         for name, (length, hidden) in self.to_generate.items():
-            text = stored.get(name) or "".join(secrets.choice(_ALPHABET) for _ in range(length))
+            text = stored.get(name) or "".join(random.SystemRandom().choices(_ALPHABET, k=length))
             generated[name] = text
             values[name] = masking.secret(text) if hidden else Value.public(text)
         return values, generated

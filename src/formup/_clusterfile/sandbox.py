@@ -11,7 +11,7 @@ import jinja2
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from formup._clusterfile.views import Absent, NodeView, Pending
+from formup._clusterfile.views import Absent, NodeView, Pending, View
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.values import as_text
@@ -19,6 +19,7 @@ from formup._model.values import as_text
 MAX_SIZE = 8 << 20  # characters of a result, and values in it
 _MAX_POWER_BITS = 4096
 _MAP_METHODS = ("items", "keys", "values", "get")
+_MAPS = (dict, View)
 
 
 class _Missing(jinja2.StrictUndefined):
@@ -69,16 +70,16 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """A key goes before a method, so that `data.items` can be the user's own."""
-        if isinstance(obj, Mapping) and attribute in _MAP_METHODS and attribute not in obj:
+        if attribute in _MAP_METHODS and isinstance(obj, _MAPS) and attribute not in obj:
             return getattr(obj, attribute)
-        if isinstance(obj, Mapping | Pending):
+        if isinstance(obj, (*_MAPS, Pending)):
             return self.getitem(obj, attribute)
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         if isinstance(obj, Pending):
             return obj
-        if not isinstance(obj, Mapping):
+        if not isinstance(obj, _MAPS):
             return super().getitem(obj, argument)
         # YAML's keys are all text here, so `ports[80]` has to find "80".
         key = str(argument) if type(argument) is int and argument not in obj else argument
@@ -143,6 +144,8 @@ def to_plain(value: Any) -> Any:
 
 
 def _printed(value: Any) -> str:
+    if type(value) in (str, int):
+        return str(value)
     if isinstance(value, Pending):
         value.printed = True
         return ""

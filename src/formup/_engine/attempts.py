@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from formup._engine.commits import Commits
 from formup._engine.output import MaskedLog
 from formup._model.errors import NodeError, RebuiltError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey
+from formup._model.logs import HEAD
 from formup._model.masking import MASK, Masker, secret
 from formup._model.ports import Ledger, Transport
 from formup._model.records import Attempt, NodeRecord, Spec, UnitRecord
@@ -29,7 +31,7 @@ class Attempts:
         self.transport = transport
         self.masker = masker
         self.listener = listener
-        self._commit: asyncio.Future[None] | None = None
+        self.commits = Commits(ledger)
 
     async def reach(self, node: Node, users: Iterable[str] = ()) -> None:
         """Connect, and note which machine answers. Raises RebuiltError if it is another."""
@@ -64,7 +66,7 @@ class Attempts:
         job = replace(job, env=job.env | {"FORMUP_ACTION": action})
         shown = [Part(part.digest, self.masker.text(part.shown)) for part in parts]
         attempt = self.ledger.begin(key, host.name, action, job, spec, shown)
-        await self.committed()
+        await self.commits.soon()
         self.listener(UnitStarted(*key, action, reason))
         return await self._carry(attempt, host, job, may_start)
 
@@ -73,24 +75,6 @@ class Attempts:
         self.masker.add(attempt.spec.secrets)
         self.listener(UnitStarted(*attempt.key, attempt.action, "started by an earlier run"))
         return await self._carry(attempt, host, attempt.job, lambda: False)
-
-    def committed(self) -> asyncio.Future[None]:
-        """Resolves once all changes so far are durable. Those of one turn share a transaction."""
-        if self._commit is None:
-            loop = asyncio.get_running_loop()
-            self._commit = loop.create_future()
-            loop.call_soon(self._flush, self._commit)
-        return asyncio.shield(self._commit)
-
-    def _flush(self, future: asyncio.Future[None]) -> None:
-        self._commit = None
-        try:
-            self.ledger.commit()
-        except Exception as error:
-            future.set_exception(error)
-            future.exception()  # Whoever needs durability is waiting, and sees it.
-        else:
-            future.set_result(None)
 
     async def _carry(
         self, attempt: Attempt, host: Node, job: Job, may_start: Callable[[], bool]
@@ -113,8 +97,10 @@ class Attempts:
         if outcome.status == "done" and not set(job.outputs) <= set(outcome.outputs):
             outcome = replace(outcome, status="failed", message="the node left out an output")
         self._record(attempt, outcome)
-        await self.committed()
-        self.transport.release(host, attempt.token, job)
+        secret_seen = self.masker.knows_any
+        self.commits.lazily(
+            lambda: self.transport.release(host, attempt.token, job, secret=secret_seen)
+        )
         if outcome.status == "void" and not outcome.message:
             return None
         lost = f"look at the node; then run it again with --force {attempt.task}"
@@ -130,8 +116,10 @@ class Attempts:
         )
 
     def _keep_log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
-        self.ledger.log(attempt, start, end, data)
-        self.committed().cancel()
+        # While the state cannot be written, a flood of output must not pile up in memory.
+        if not self.commits.error or start < HEAD:
+            self.ledger.log(attempt, start, end, data)
+        self.commits.lazily()
 
     def _record(self, attempt: Attempt, outcome: Outcome) -> None:
         self.ledger.finish(attempt, outcome)

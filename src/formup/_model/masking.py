@@ -55,6 +55,10 @@ class Masker:
                 self._secrets.add(text)
                 self._spellings |= _spellings(text)
 
+    @property
+    def knows_any(self) -> bool:
+        return bool(self._secrets)
+
     def text(self, text: str) -> str:
         if not self._spellings:
             return text

@@ -43,7 +43,7 @@ class Transport(Protocol):
         last moment. One that `machine` can no longer answer for is unknown.
         """
 
-    def release(self, node: Node, token: str, job: Job) -> None:
+    def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         """Let the node drop an attempt whose result is safely stored."""
 
 

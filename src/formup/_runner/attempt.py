@@ -4,14 +4,14 @@ import os
 import sys
 import time
 
-from formup._runner import processes, spool
-from formup._runner.context import Context, Failure, describe
-from formup._runner.journal import Journal
-from formup._runner.processes import signal
+from formup._runner import disk, processes
+from formup._runner.context import Context, Failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Dict
+    from typing import Any, Callable, Dict, List, Optional
+
+    from formup._runner.spool import Spool
 
     Result = Dict[str, Any]
 
@@ -20,49 +20,54 @@ MAX_OUTPUTS = 8 << 20
 _CHECK_TAIL = 1 << 14
 
 
-def settle(place: spool.Spool, token: str, job: "Dict[str, Any]", may_start: bool) -> "Result":
-    """Safe to call any number of times, from any number of processes: the job runs at most once."""
-    try:
-        journal = Journal(place.file(token))
-    except OSError as error:
-        if os.path.exists(place.file(token)):
-            raise
-        return _not_started(error)
-    try:
-        attempt = _Attempt(lambda kind: place.file(token, kind), journal, job)
-        if not journal.is_blank:
-            return attempt.recover()
-        if place.is_released(token):
-            return _lost("its result was collected before")
-        try:
-            if may_start:
-                journal.append("start", time.time())
-            else:
-                journal.append("end", {"status": "void"})
-        except OSError as error:
-            return _not_started(error)
-        return attempt.run() if may_start else {"status": "void"}
-    finally:
-        journal.close()
-
-
-def _not_started(error: OSError) -> "Result":
-    return {"status": "void", "message": "cannot write the journal: " + describe(error)}
-
-
 def _lost(why: str) -> "Result":
     return {"status": "unknown", "message": why, "changed": True}
 
 
-class _Attempt:
-    def __init__(
-        self, file: "Callable[[str], bytes]", journal: Journal, job: "Dict[str, Any]"
-    ) -> None:
-        self._file = file
-        self._journal = journal
+class Attempt:
+    def __init__(self, place: "Spool", token: str, job: "Dict[str, Any]") -> None:
+        self._place = place
+        self._journal = place.journal
+        self._token = token
         self._job = job
+        self._unwritten: "Optional[Result]" = None
+        self._unsynced = False
 
-    def run(self) -> "Result":
+    def settle(self, may_start: bool) -> "Result":
+        """Safe to call any number of times, from any process: the job runs at most once."""
+        self._place.enter_work()
+        records = self._journal.take(self._token)
+        if records:
+            result = self._recover(records)
+        else:
+            result = self._run() if may_start else self._end({"status": "void"})
+        if not self._unwritten:
+            self._journal.let_go()
+        return result
+
+    def secure(self) -> bool:
+        """Get the result onto the disk. Return whether that worked."""
+        try:
+            if self._unwritten:
+                self._journal.append("end", self._unwritten)
+                self._unwritten = None
+            if self._unsynced:
+                self._journal.sync()
+                self._unsynced = False
+        except OSError as error:
+            return error.errno not in disk.NO_ROOM
+        return True
+
+    def _file(self, kind: str) -> bytes:
+        return self._place.file(self._token, kind)
+
+    def _run(self) -> "Result":
+        try:
+            self._journal.append("start", int(time.time()))
+            self._journal.sync()
+        except OSError as error:
+            message = "cannot write the journal: " + disk.describe(error)
+            return {"status": "void", "message": message}
         context = Context(self._file, self._journal, self._job)
 
         def act() -> None:
@@ -79,16 +84,17 @@ class _Attempt:
                 context.log(remark.encode())
                 time.sleep(self._job.get("delay", 0))
                 if os.path.isdir(self._file("outputs")):
-                    spool.remove(self._file("outputs"))
+                    disk.remove(self._file("outputs"))
                 result = self._try(context, act)
         finally:
             context.close()
         return self._end(result)
 
-    def recover(self) -> "Result":
-        records = self._journal.records()
+    def _recover(self, records: "Dict[str, Any]") -> "Result":
+        if "released" in records:
+            return _lost("its result was collected before")
         if "end" in records:
-            return dict(records["end"])
+            return dict(records["end"], outputs=self._written_outputs())
         spent = time.time() - records.get("start", 0)
         if "note" in records:
             context = Context(self._file, self._journal, self._job)
@@ -100,24 +106,23 @@ class _Attempt:
                 context.close()
             return self._end(result)
         if "process" in records:
-            self._outwait(records["process"][0], records["process"][1], spent)
+            self._outwait(records["process"], spent)
         result = _lost("the node went down, or its runner was killed, while this ran")
-        result["outputs"] = self._written_outputs()
-        return result
+        return dict(result, outputs=self._written_outputs())
 
     def _hook(self) -> "Any":
         name = "formup._runner.hooks." + self._job["hook"]
         __import__(name)
         return sys.modules[name]
 
-    def _outwait(self, group: int, birth: str, spent: float) -> None:
+    def _outwait(self, process: "List[Any]", spent: float) -> None:
         """A script may outlive its supervisor. Nothing else may start until it has ended."""
         timeout = self._job.get("timeout") or float("inf")
         deadline = time.monotonic() + timeout - spent
-        while birth and processes.birth(group) == birth:
+        group = process[0]
+        while processes.is_alive(*process):
             if time.monotonic() > deadline:
-                processes.signal_group(group, signal.SIGTERM)
-                processes.finish_group(group, time.monotonic())
+                processes.end_group(group, lambda: time.sleep(0.1))
             time.sleep(0.1)
 
     def _try(self, context: Context, act: "Callable[[], None]") -> "Result":
@@ -131,7 +136,7 @@ class _Attempt:
             result = {
                 "status": "failed",
                 "exit_code": getattr(error, "exit_code", None),
-                "message": describe(error) if isinstance(error, OSError) else str(error),
+                "message": disk.describe(error) if isinstance(error, OSError) else str(error),
                 # The controller needs the secret ones to mask the log.
                 "outputs": self._written_outputs(),
             }
@@ -141,23 +146,24 @@ class _Attempt:
     def _check(self, context: Context, check: "Dict[str, Any]") -> None:
         """Of many tries, only the output of the last one that had any goes to the log."""
         context.allow(check["timeout"])
-        output = spool.create(self._file("check"), os.O_TRUNC | os.O_APPEND)
+        output = bytearray()
         last, code = b"", None
-        try:
-            while context.time_left > 0:
-                try:
-                    context.script(check["script"], output)
-                    return
-                except Failure as failure:
-                    code = failure.exit_code or code
-                start = max(0, os.fstat(output).st_size - _CHECK_TAIL)
-                tail = os.pread(output, _CHECK_TAIL, start)
+
+        def keep(data: bytes) -> None:
+            output.extend(data)
+            if len(output) > _CHECK_TAIL:
                 # Cutting inside a line could leave half a secret, which no mask would find.
-                last = (tail.partition(b"\n")[2] if start else tail) or last
-                os.ftruncate(output, 0)
-                time.sleep(max(0, min(check["interval"], context.time_left)))
-        finally:
-            os.close(output)
+                del output[: output.find(b"\n", -_CHECK_TAIL) + 1 or len(output)]
+
+        while context.time_left > 0:
+            try:
+                context.script(check["script"], keep)
+                return
+            except Failure as failure:
+                code = failure.exit_code or code
+            last = bytes(output) or last
+            output.clear()
+            time.sleep(max(0, min(check["interval"], context.time_left)))
         context.log(last)
         how = " (exit code %d)" % code if code else ""
         raise Failure("the check did not pass within %gs%s" % (check["timeout"], how), code)
@@ -193,23 +199,17 @@ class _Attempt:
             raise Failure("the output '%s' is not UTF-8; encode it with base64" % name) from None
 
     def _end(self, result: "Result") -> "Result":
+        self._unsynced = True
+        self._unwritten = {key: value for key, value in result.items() if key != "outputs"}
         try:
-            self._journal.append("end", result)
+            # The end must not be on the disk without the outputs that it stands for.
+            if result.get("outputs"):
+                for name in result["outputs"]:
+                    disk.sync_path(self._file("outputs") + b"/" + name.encode())
+                disk.sync_path(self._file("outputs"))
+                disk.sync_path(self._place.live)
+            self._journal.append("end", self._unwritten)
+            self._unwritten = None
         except OSError:
-            # The disk is full. Stay on with the result, and journal it when there is room.
-            if not os.fork():
-                self._keep_until_written(result)
+            pass  # The lock is kept until `secure` finds room.
         return result
-
-    def _keep_until_written(self, result: "Result") -> None:
-        try:
-            deadline = time.monotonic() + spool.MARK_LIFE
-            while time.monotonic() < deadline:
-                time.sleep(1)
-                try:
-                    self._journal.append("end", result)
-                    break
-                except OSError:
-                    pass
-        finally:
-            os._exit(0)

@@ -1,11 +1,11 @@
 """What a hook works with: scripts under a deadline, the log, uploads and the journal."""
 
-import errno
 import os
+import select
 import time
 
-from formup._runner import logs, processes, spool, wire
-from formup._runner.processes import signal
+from formup._runner import disk, processes
+from formup._runner.logs import Log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,30 +13,19 @@ if TYPE_CHECKING:
 
     from formup._runner.journal import Journal
 
-TICK = 0.1
-_BASE_ENV = dict(os.environb)
+    Sink = Callable[[bytes], None]
+
+_TICK = 0.05
+# After a script has ended, the last words of its children are waited for this long.
+_LINGER = 0.1
+_BASE_ENV = dict(os.environb.items())
+_LONGEST_VARIABLE = 100_000
 
 
 class Failure(Exception):
     def __init__(self, message: str, exit_code: "Optional[int]" = None) -> None:
         super().__init__(message)
         self.exit_code = exit_code
-
-
-def describe(error: OSError) -> str:
-    name = error.filename2 or error.filename
-    name = name.decode("utf-8", "replace") if isinstance(name, bytes) else name
-    remedy = "; free some space on the node" if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
-    return "%s%s%s" % ("%s: " % name if name else "", error.strerror or error, remedy)
-
-
-def interpreter(script: str) -> "List[bytes]":
-    """The command that the kernel would use. Naming it spares the spool from being executable."""
-    if script.startswith("#!"):
-        words = script[2:].partition("\n")[0].strip().encode().split(None, 1)
-        if words:
-            return words
-    return [b"/bin/sh", b"-e"]
 
 
 class Context:
@@ -47,18 +36,13 @@ class Context:
         self.changed = False
         self._journal = journal
         self._job = job
-        self._log = -1
-        self._group = 0
+        self._log = Log(file("log"))
+        self._scripts: "Dict[str, bytes]" = {}
         self._limit: "Optional[float]" = None
         self._deadline = float("inf")
-        self._asked_to_end: "Optional[float]" = None
-        signal.signal(signal.SIGALRM, self._tick)
-        signal.setitimer(signal.ITIMER_REAL, TICK, TICK)
 
     def close(self) -> None:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        if self._log >= 0:
-            os.close(self._log)
+        self._log.close()
 
     def allow(self, seconds: "Optional[float]", spent: float = 0) -> None:
         """Set the deadline for what follows."""
@@ -76,72 +60,91 @@ class Context:
     def note(self, value: "Any") -> None:
         """Keep a value for the hook's `resume`."""
         self._journal.append("note", value)
+        self._journal.sync()
 
     def log(self, data: bytes) -> None:
-        try:
-            wire.write_all(self._log_fd(), data)
-        except OSError:
-            pass  # A full disk must not turn a remark into a failure.
+        self._log.write(data)
 
-    def script(self, text: str, output: "Optional[int]" = None) -> None:
-        """Run a script to its end, or raise Failure."""
-        path = self.file("script")
-        fd = spool.create(path)
-        try:
-            wire.write_all(fd, text.encode())
-        finally:
-            os.close(fd)
-        self.command([*interpreter(text), path], output)
+    def script(self, text: str, sink: "Optional[Sink]" = None) -> None:
+        """Run a script to its end, or raise Failure. Its output goes to the log, or to `sink`."""
+        source = text.encode()
+        shebang = source[2:].partition(b"\n")[0].strip().split(None, 1) if text[:2] == "#!" else []
+        if not shebang and len(source) < _LONGEST_VARIABLE and b"$0" not in source:
+            # A file would cost as much as the shell. On the command line, `pkill -f` would find it.
+            env = {b"FORMUP_SCRIPT": b"unset FORMUP_SCRIPT; " + source}
+            self.command([b"/bin/sh", b"-ec", b'eval "$FORMUP_SCRIPT"', b"sh"], env, sink)
+            return
+        # No file is written twice, since a daemon that its script started may still be reading it.
+        if text not in self._scripts:
+            path = self.file("script-" + os.urandom(4).hex())
+            with os.fdopen(disk.create(path), "wb") as file:
+                file.write(source)
+            self._scripts[text] = path
+        # Naming the interpreter spares the spool from having to be executable.
+        self.command([*(shebang or [b"/bin/sh", b"-e"]), self._scripts[text]], {}, sink)
 
-    def command(self, argv: "List[bytes]", output: "Optional[int]" = None) -> None:
-        env = dict(_BASE_ENV)
+    def command(
+        self, argv: "List[bytes]", more_env: "Dict[bytes, bytes]", sink: "Optional[Sink]" = None
+    ) -> None:
+        env = {**_BASE_ENV, **more_env}
         for name, value in self._job.get("env", {}).items():
             env[name.encode()] = value.encode()
-        env[b"FORMUP_OUTPUTS"] = self.outputs_directory()
-        env[b"PWD"] = os.getcwdb()
-        output = self._log_fd() if output is None else output
-        self._asked_to_end = None
+        env[b"FORMUP_OUTPUTS"] = self._outputs_directory()
+        # A pipe, not the log itself, which `echo > /dev/stderr` would truncate.
+        output, writer = os.pipe()
         try:
-            self._group = group = processes.spawn(argv, env, (0, output, output))
-        except OSError as error:
-            raise Failure("cannot start " + describe(error), 127) from None
-        try:
-            self._journal.append("process", [group, processes.birth(group)], durable=False)
-        except OSError:
-            pass  # It is running, so it has to be waited for.
-        code = processes.wait(group)
-        self._group = 0
-        self._judge(group, code)
-
-    def outputs_directory(self) -> bytes:
-        path = self.file("outputs")
-        try:
-            os.mkdir(path, 0o700)
-        except FileExistsError:
-            pass
-        return path
-
-    def _judge(self, group: int, code: int) -> None:
-        if self._asked_to_end is not None:
-            processes.finish_group(group, self._asked_to_end)
-            self.heed_deadline()
+            try:
+                group = processes.spawn(argv, env, (0, writer, writer))
+            except OSError as error:
+                raise Failure("cannot start " + disk.describe(error), 127) from None
+            finally:
+                os.close(writer)
+            try:
+                self._journal.append("process", processes.identity(group))
+            except OSError:
+                pass  # It is running, so it has to be waited for.
+            code = self._follow(group, output, sink or self._log.write)
+        finally:
+            os.close(output)
         if code < 0:
             raise Failure("killed by signal %d" % -code, 128 - code)
         if code:
             raise Failure("exit code %d" % code, code)
 
-    def _log_fd(self) -> int:
-        if self._log < 0:
-            self._log = spool.create(self.file("log"), os.O_APPEND)
-        return self._log
+    def _outputs_directory(self) -> bytes:
+        """Without declared outputs, one directory does for all attempts, and is emptied later."""
+        path = self.file("outputs")
+        if not self._job.get("outputs"):
+            return os.path.dirname(path) + b"/.outputs"
+        os.makedirs(path, 0o700, exist_ok=True)
+        return path
 
-    def _tick(self, number: int, frame: object) -> None:
-        """Never raises: an exception from a signal could land between any two statements."""
-        if self._group and self.time_left <= 0:
-            if self._asked_to_end is None:
-                self._asked_to_end = time.monotonic()
-                processes.signal_group(self._group, signal.SIGTERM)
-            elif time.monotonic() > self._asked_to_end + processes.GRACE:
-                processes.signal_group(self._group, signal.SIGKILL)
-        if self._log >= 0:
-            logs.free_middle(self._log)
+    def _follow(self, group: int, output: int, sink: "Sink") -> int:
+        """Copy the output until the script ends, and return its exit code."""
+        poll = select.poll()
+        poll.register(output, select.POLLIN)
+
+        def copy(seconds: float) -> bool:
+            """Return whether anybody can still write."""
+            end = time.monotonic() + seconds
+            while poll.poll(max(0, end - time.monotonic()) * 1000):
+                data = os.read(output, 1 << 16)
+                if not data:
+                    return False
+                sink(data)
+                if time.monotonic() >= end:
+                    break
+            self._log.save_tail()
+            return True
+
+        code, is_open = None, True
+        while code is None and self.time_left > 0:
+            is_open = is_open and copy(_TICK)
+            code = processes.wait(group, 0 if is_open else self.time_left)
+        if code is None:
+            processes.end_group(group, lambda: copy(_TICK) or select.select([], [], [], _TICK))
+        if is_open and copy(_LINGER):
+            processes.drain(output)
+        if code is None:
+            self.heed_deadline()
+        return code or 0

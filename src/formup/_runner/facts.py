@@ -2,7 +2,7 @@
 
 import os
 
-from formup._runner.spool import read
+from formup._runner.disk import read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

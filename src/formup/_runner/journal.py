@@ -1,60 +1,142 @@
-"""The record of one attempt, which alone decides whether it may start.
+"""The record of a node's attempts, which alone decides whether one may start.
 
-The file is a format number and then `[kind, value]` records, all in MessagePack. Whoever carries
-the attempt holds its lock, so a journal that is unlocked and has no `end` has lost its result.
+Each line is `ATTEMPT KIND VALUE`, the value a Python literal, and is only ever appended:
+
+    start     the time; it is on the disk before anything runs
+    process   the script that is running now
+    note      what a hook needs to carry on after a restart
+    end       the result, without its outputs, which may be secret
+    released  the time; the controller has stored the result
+
+Whoever carries an attempt holds its lock, so one that is unlocked and has no `end` is lost.
 """
 
 import fcntl
 import os
+import time
 
-from formup._runner import spool, wire
+from formup._runner import disk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict
+    from typing import Any, Dict, Iterable
 
-FORMAT = b"\x01"
+# A start that was held up on a dead link must find the attempt here. TCP gives up far sooner.
+MEMORY = 24 * 3600
+_COMPACT_ABOVE = 1 << 18
 _sync = getattr(os, "fdatasync", os.fsync)
 
 
+def _line(attempt: str, kind: str, value: "Any") -> bytes:
+    """The newline in front ends a line that a crash or a full disk has torn."""
+    return ("\n%s %s %a\n" % (attempt, kind, value)).encode()
+
+
 class Journal:
-    def __init__(self, path: bytes) -> None:
-        """Waits for whoever else has the attempt."""
-        self._directory = os.path.dirname(path)
-        self._fd = spool.create(path, os.O_APPEND)
-        fcntl.flock(self._fd, fcntl.LOCK_EX)
-        self._size = os.fstat(self._fd).st_size
+    """Locks belong to a process. A forked worker shares the descriptors, and holds no lock."""
 
-    @property
-    def is_blank(self) -> bool:
-        return not self._size
+    def __init__(self, directory: bytes) -> None:
+        self._path = directory + b"/journal"
+        self._locks = disk.create(directory + b"/locks", 0)
+        self._fd = -1
+        self._attempt = ""
+        self._known = bytearray()
 
-    def records(self) -> "Dict[str, Any]":
-        """The last record of each kind. One that a crash tore is passed over."""
-        data = os.pread(self._fd, self._size, 0)
-        records = {}
-        at = 1 if data[:1] == FORMAT else len(data)
+    def take(self, attempt: str) -> "Dict[str, Any]":
+        """Wait for whoever else has the attempt. Return its last record of each kind."""
+        self._attempt = attempt
+        fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, _lock_of(attempt))
+        self._catch_up()
+        return self._records(attempt)
+
+    def let_go(self) -> None:
+        fcntl.lockf(self._locks, fcntl.LOCK_UN)
+
+    def append(self, kind: str, value: "Any") -> None:
+        self._write(_line(self._attempt, kind, value))
+
+    def sync(self) -> None:
+        _sync(self._fd)
+
+    def release(self, attempts: "Iterable[str]") -> None:
+        fcntl.lockf(self._locks, fcntl.LOCK_SH, 1, 0)
         try:
-            while at < len(data):
-                (kind, value), at = wire.unpack(data, at)
-                records[kind] = value
-        except (LookupError, TypeError, ValueError):
-            pass
+            self._open()
+            self._write(b"".join(_line(name, "released", int(time.time())) for name in attempts))
+        finally:
+            self.let_go()
+
+    def is_taken(self, attempt: str) -> bool:
+        try:
+            fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _lock_of(attempt))
+        except OSError:
+            return True
+        self.let_go()
+        return False
+
+    def knows(self, attempt: str) -> bool:
+        self._catch_up()
+        return ("\n%s " % attempt).encode() in self._known
+
+    def compact(self) -> None:
+        """Forget what was released long ago. Raises OSError while any attempt is under way."""
+        if os.stat(self._path).st_size < _COMPACT_ABOVE:
+            return
+        fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            self._catch_up()
+            lines = [bytes(line).split(b" ", 2) for line in self._known.split(b"\n")]
+            lines = [line for line in lines if len(line) == 3]
+            released = {name: value for name, kind, value in lines if kind == b"released"}
+            oldest = b"%d" % (time.time() - MEMORY)
+            kept = [
+                b"\n%s %s %s\n" % (name, kind, value)
+                for name, kind, value in lines
+                if name not in released or (kind == b"released" and value >= oldest)
+            ]
+            with os.fdopen(disk.create(self._path + b".new"), "wb") as draft:
+                draft.writelines(kept)
+            disk.sync_path(self._path + b".new")
+            os.rename(self._path + b".new", self._path)
+            disk.sync_path(os.path.dirname(self._path))
+        finally:
+            self.let_go()
+
+    def _open(self) -> int:
+        """Return the size. Opening anew finds a compacted journal, and is cheap."""
+        before = os.fstat(self._fd).st_ino if self._fd >= 0 else None
+        fd = os.open(self._path, os.O_RDWR | os.O_APPEND)
+        status = os.fstat(fd)
+        if before is not None:
+            os.close(self._fd)
+        if status.st_ino != before:
+            self._known.clear()
+        self._fd = fd
+        return status.st_size
+
+    def _catch_up(self) -> None:
+        size = self._open()
+        self._known += os.pread(self._fd, size - len(self._known), len(self._known))
+
+    def _write(self, data: bytes) -> None:
+        while os.write(self._fd, data) < len(data):
+            pass  # Writing it whole again either succeeds or raises the reason.
+
+    def _records(self, attempt: str) -> "Dict[str, Any]":
+        records: "Dict[str, Any]" = {}
+        prefix = ("\n%s " % attempt).encode()
+        if prefix in self._known:
+            from ast import literal_eval
+
+            for rest in self._known.split(prefix)[1:]:
+                kind, _, value = rest.partition(b"\n")[0].decode("ascii", "replace").partition(" ")
+                try:
+                    records[kind] = literal_eval(value)
+                except (SyntaxError, ValueError):
+                    pass
         return records
 
-    def append(self, kind: str, value: "Any", durable: bool = True) -> None:
-        """Either the whole record is written, or none of it."""
-        data = (FORMAT if self.is_blank else b"") + wire.pack([kind, value])
-        try:
-            wire.write_all(self._fd, data)
-            if durable:
-                _sync(self._fd)
-                if self.is_blank:
-                    spool.sync_directory(self._directory)
-        except OSError:
-            os.ftruncate(self._fd, self._size)
-            raise
-        self._size += len(data)
 
-    def close(self) -> None:
-        os.close(self._fd)
+def _lock_of(attempt: str) -> int:
+    """A byte of the lock file. Two attempts that share one merely take turns."""
+    return 1 + int.from_bytes(attempt.encode(), "big") % 2_147_483_629

@@ -3,16 +3,19 @@
 import os
 import time
 
-from formup._runner import spool
+from formup._runner import disk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import signal as signal
-    from typing import Dict, List, Sequence
+    import signal
+    from typing import Any, Callable, Dict, List, Optional, Sequence
 else:
     import _signal as signal  # `signal` would import `enum`
 
 GRACE = 3.0
+_CLOCK_BOOTTIME = 7
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_this_boot: "List[str]" = []
 # Python ignores these, and a child would inherit that.
 _IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
 
@@ -47,32 +50,67 @@ def spawn(argv: "List[bytes]", env: "Dict[bytes, bytes]", stdio: "Sequence[int]"
     return pid
 
 
-def wait(pid: int) -> int:
-    """The exit code, or the negated number of the signal that ended the process."""
-    status = os.waitpid(pid, 0)[1]
-    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+def wait(pid: int, seconds: float = float("inf")) -> "Optional[int]":
+    """The exit code, the negated number of a fatal signal, or None if the time is up."""
+    deadline, pause = time.monotonic() + seconds, 0.0002
+    while True:
+        ended, status = os.waitpid(pid, 0 if seconds == float("inf") else os.WNOHANG)
+        if ended:
+            return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        if time.monotonic() >= deadline:
+            return None
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
+
+
+def drain(pipe: int) -> None:
+    """Leave a reader on a pipe that a daemon has kept, for as long as it keeps it."""
+    try:
+        # The shell leaves at once, so that the reader is nobody's child to be waited for.
+        script = b"cd /; exec 3<&0; cat <&3 3<&- &"
+        wait(spawn([b"/bin/sh", b"-c", script], {b"PATH": os.defpath.encode()}, (pipe, 1, 2)))
+    except OSError:
+        pass
 
 
 def boot_id() -> str:
-    return spool.read(b"/proc/sys/kernel/random/boot_id")
+    return disk.read(b"/proc/sys/kernel/random/boot_id")
 
 
-def birth(pid: int) -> str:
-    """Tells a living process from any other with its id. Empty if there is none."""
-    fields = spool.read(b"/proc/%d/stat" % pid).rpartition(")")[2].split()
-    return boot_id() + " " + fields[19] if fields and fields[0] != "Z" else ""
+def identity(pid: int) -> "List[Any]":
+    """What `is_alive` needs to tell a process that has just started from a later one."""
+    if not _this_boot:
+        _this_boot.append(boot_id())
+    ticks = time.clock_gettime(_CLOCK_BOOTTIME) * _TICKS_PER_SECOND if _this_boot[0] else 0
+    return [pid, _this_boot[0], int(ticks) + 1]
 
 
-def signal_group(group: int, number: int) -> bool:
+def is_alive(pid: int, boot: str, started_by: int) -> bool:
+    fields = disk.read(b"/proc/%d/stat" % pid).rpartition(")")[2].split()
+    return bool(fields) and fields[0] != "Z" and boot == boot_id() and int(fields[19]) <= started_by
+
+
+def end_group(group: int, pause: "Callable[[], object]") -> None:
+    """Ask a process group to end, and kill what is left of it when its time is over."""
+    deadline = time.monotonic() + GRACE
+    _signal_group(group, signal.SIGTERM)
+    while time.monotonic() < deadline and _signal_group(group, 0):
+        pause()
+        _reap(group, 0)
+    _signal_group(group, signal.SIGKILL)
+    _reap(group, GRACE)
+
+
+def _reap(pid: int, seconds: float) -> None:
+    try:
+        wait(pid, seconds)
+    except ChildProcessError:
+        pass
+
+
+def _signal_group(group: int, number: int) -> bool:
     try:
         os.killpg(group, number)
     except (ProcessLookupError, PermissionError):
         return False
     return True
-
-
-def finish_group(group: int, asked_at: float) -> None:
-    """Kill what is left of a group once its time to end on SIGTERM is over."""
-    while signal_group(group, 0) and time.monotonic() < asked_at + GRACE:
-        time.sleep(0.05)
-    signal_group(group, signal.SIGKILL)

@@ -10,15 +10,14 @@ import select
 import sys
 import time
 
-from formup._runner import logs, processes, spool, wire
-from formup._runner.context import describe
+from formup._runner import disk, logs, spool, wire
 from formup._runner.worker import Worker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, List
 
-    from formup._runner.loader import Modules
+    from formup._runner.modules import Modules
     from formup._runner.tunnel import Tunnel
     from formup._runner.uploads import Upload
 
@@ -28,29 +27,51 @@ LOG_POLL = 0.2
 _PENDING = object()
 
 
-def serve(home: bytes, modules: "Modules") -> None:
-    server = _Server(home, modules)
+def serve(modules: "Modules", settings: "Dict[str, Any]") -> None:
     try:
+        place = spool.Spool(modules.home, settings["stack"], settings["node"], settings["work"])
+    except OSError as error:
+        sys.exit("cannot keep a journal: " + disk.describe(error))
+    server = _Server(place, modules, settings["heartbeat"])
+    try:
+        server.greet()
         server.loop()
-    except (EOFError, BrokenPipeError, ConnectionError):
+    except (EOFError, ConnectionError):
         server.leave()
         os._exit(0)
 
 
 class _Server:
-    def __init__(self, home: bytes, modules: "Modules") -> None:
-        self._home = home
+    def __init__(self, place: spool.Spool, modules: "Modules", heartbeat: float) -> None:
+        self._spool = place
         self._modules = modules
         self._controller = wire.Reader(0)
         self._workers: "List[Worker]" = []
         self._tunnels: "Dict[int, Tunnel]" = {}
         self._uploads: "Dict[bytes, Upload]" = {}
         self._hooks: "Dict[str, Any]" = {}
-        self._heartbeat = 5.0
+        self._heartbeat = heartbeat
         self._last_sent = self._last_poll = time.monotonic()
 
+    def greet(self) -> None:
+        try:
+            self._spool.prune()
+        except OSError:
+            pass  # Another runner is pruning too.
+        greeting = {
+            "machine": {
+                "id": disk.read(b"/etc/machine-id"),
+                "home": self._modules.home.decode("utf-8", "replace"),
+                "token": self._spool.token,
+            },
+            "python": os.fsencode(sys.executable),
+            "work": self._spool.work,
+            "uid": os.geteuid(),
+            "attempts": self._spool.attempts(),
+        }
+        self._send("reply", 0, greeting)
+
     def loop(self) -> None:
-        self._send("ready", 0, os.fsencode(sys.executable))
         while True:
             busy = [worker for worker in self._workers if worker.request]
             readers = [0, *(worker.results.fd for worker in busy)]
@@ -66,7 +87,7 @@ class _Server:
                 self._hear_tunnel(number, tunnel, readable)
             if 0 in readable:
                 for body in self._controller.read():
-                    self._answer(wire.unpack(body)[0])
+                    self._answer(marshal.loads(body))
             self._poll_logs()
             self._beat()
 
@@ -88,28 +109,9 @@ class _Server:
         try:
             kind, value = "reply", getattr(self, "_op_" + request["op"])(request)
         except OSError as error:
-            kind, value = "error", describe(error)
+            kind, value = "error", disk.describe(error)
         if request["id"] and value is not _PENDING:
             self._send(kind, request["id"], value)
-
-    def _op_open(self, request: "Request") -> "Any":
-        self._heartbeat = request["heartbeat"]
-        self._spool = spool.Spool(self._home, request["stack"], request["node"])
-        shared = request["work"]
-        usable = shared and os.access(shared, os.R_OK | os.W_OK | os.X_OK)
-        self._work = shared if usable else self._spool.work
-        os.chdir(self._work)
-        try:
-            self._spool.prune()
-        except OSError:
-            pass  # Another runner is pruning too.
-        machine = {
-            "id": spool.read(b"/etc/machine-id"),
-            "home": self._home.decode("utf-8", "replace"),
-            "token": self._spool.token,
-        }
-        attempts = self._spool.attempts()
-        return {"machine": machine, "work": self._work, "uid": os.geteuid(), "attempts": attempts}
 
     def _op_facts(self, request: "Request") -> "Any":
         from formup._runner.facts import gather
@@ -119,7 +121,6 @@ class _Server:
     def _op_run(self, request: "Request") -> "Any":
         name = request["job"]["hook"]
         request["hook"] = self._hooks[name] = request["hook"] or self._hooks[name]
-        request["work"] = self._work
         worker = next((worker for worker in self._workers if not worker.request), None)
         if not worker:
             fds = [fd for other in self._workers for fd in (other.requests, other.results.fd)]
@@ -136,13 +137,13 @@ class _Server:
         return _PENDING
 
     def _op_release(self, request: "Request") -> None:
-        self._spool.release(request["attempt"])
+        self._spool.release(request["attempts"])
 
     def _op_lacks(self, request: "Request") -> "List[str]":
         from formup._runner.uploads import holds
 
         attempt = request["attempt"]
-        if os.path.exists(self._spool.file(attempt)):
+        if self._spool.journal.knows(attempt):
             return []
         return [
             sha256
@@ -190,7 +191,7 @@ class _Server:
             if data:
                 self._send("data", number, [0, data])
                 return
-            code = processes.wait(tunnel.pid)
+            code = tunnel.wait()
             tunnel.read_errors()
             self._tunnels.pop(number).close()
             self._send("reply", number, [code, tunnel.complaints])
@@ -211,7 +212,7 @@ class _Server:
             self._workers.remove(worker)
             os.close(worker.requests)
             os.close(worker.results.fd)
-            processes.wait(worker.pid)
+            os.waitpid(worker.pid, 0)
             self._answer(request)
 
     def _poll_logs(self) -> None:

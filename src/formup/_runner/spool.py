@@ -1,11 +1,11 @@
 """What formup keeps on a node, for one stack and one user.
 
     HOME/stacks/STACK/NODE/
-        work/               where scripts run
-        token               tells this machine from a rebuilt one
-        live/ATTEMPT        the journal of an attempt, until the controller has stored its result
-        live/ATTEMPT.*      its log, script, outputs and uploads
-        done/ATTEMPT        an empty mark, so that a start which was held up on a dead link is void
+        work/             where scripts run
+        token             tells this machine from a rebuilt one
+        journal, locks    which attempts have started and ended, and who is carrying one
+        live/ATTEMPT.*    an attempt's log, script, outputs and uploads, until it is released
+        live/.outputs/    where outputs go that nobody has declared
 
 The node's name is part of the path, because nodes may share a home directory.
 """
@@ -14,106 +14,91 @@ import fcntl
 import os
 import time
 
+from formup._runner import disk
+from formup._runner.journal import Journal
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import List
+    from typing import List, Optional
 
-HOUR = 3600
-# Far longer than TCP holds undelivered data.
-MARK_LIFE = 24 * HOUR
-CACHE_LIFE = 30 * 24 * HOUR
-
-
-def read(path: bytes) -> str:
-    """The stripped text of a small file, or nothing."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read().decode("utf-8", "replace").strip()
-    except OSError:
-        return ""
-
-
-def create(path: bytes, flags: int = os.O_TRUNC) -> int:
-    return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o600)
-
-
-def sync_directory(path: bytes) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
-
-
-def remove(path: bytes) -> None:
-    """Remove a file or a tree, without following links."""
-    try:
-        os.unlink(path)
-    except (IsADirectoryError, PermissionError):
-        if os.path.islink(path) or not os.path.isdir(path):
-            raise
-        for name in os.listdir(path):
-            remove(path + b"/" + name)
-        os.rmdir(path)
+_PRUNE_EVERY = 3600
+_CACHE_LIFE = 30 * 24 * 3600
 
 
 class Spool:
-    def __init__(self, home: bytes, stack: str, node: str) -> None:
+    def __init__(self, home: bytes, stack: str, node: str, shared_work: "Optional[bytes]") -> None:
+        """A runner under sudo works in the login user's directory, if it may."""
         self._home = home
         self._path = b"/".join([home, b"stacks", stack.encode(), node.encode()])
-        self.work = self._path + b"/work"
+        usable = shared_work and os.access(shared_work, os.R_OK | os.W_OK | os.X_OK)
+        self.work = shared_work if shared_work and usable else self._path + b"/work"
         self.live = self._path + b"/live"
-        self._done = self._path + b"/done"
-        self.token = read(self._path + b"/token") or self._found()
-        if not os.path.isdir(self.work):
-            os.mkdir(self.work, 0o755)
+        self.token = disk.read(self._path + b"/token") or self._found()
+        self.journal = Journal(self._path)
+        self.enter_work()
+
+    def enter_work(self) -> None:
+        """An earlier script may have removed or replaced the directory."""
+        try:
+            os.chdir(self.work)
+        except FileNotFoundError:
+            os.makedirs(self.work, 0o755, exist_ok=True)
+            os.chdir(self.work)
+
+    def file(self, attempt: str, kind: str) -> bytes:
+        return b"%s/%s.%s" % (self.live, attempt.encode(), kind.encode())
+
+    def attempts(self) -> "List[str]":
+        """Those that have left files."""
+        return sorted(
+            {os.fsdecode(name).partition(".")[0] for name in os.listdir(self.live)} - {""}
+        )
+
+    def release(self, attempts: "List[str]") -> None:
+        """Leave no file of these attempts, unless they are still running."""
+        ended = [attempt for attempt in attempts if not self.journal.is_taken(attempt)]
+        try:
+            self.journal.release(ended)
+        except OSError:
+            pass  # On a full disk, removing the files matters all the more.
+        prefixes = tuple(attempt.encode() + b"." for attempt in ended)
+        for name in os.listdir(self.live):
+            if name.startswith(prefixes):
+                disk.remove(self.live + b"/" + name)
+        for name in os.listdir(self.file("", "outputs")):
+            disk.remove(self.file("", "outputs") + b"/" + name)
+
+    def prune(self) -> None:
+        """Drop old records and old runners. The token's time says when that was last done."""
+        token = self._path + b"/token"
+        now = time.time()
+        if os.stat(token).st_mtime < now - _PRUNE_EVERY:
+            os.utime(token)
+            self.journal.compact()
+            cache = self._home + b"/cache/"
+            for name in os.listdir(cache):
+                if os.stat(cache + name).st_mtime < now - _CACHE_LIFE:
+                    os.unlink(cache + name)
 
     def _found(self) -> str:
+        """The token comes last, so a spool that has one is whole."""
         stack = os.path.dirname(self._path)
-        for path in (os.path.dirname(stack), stack, self._path, self.live, self._done):
+        for path in (
+            os.path.dirname(stack),
+            stack,
+            self._path,
+            self.live,
+            self.file("", "outputs"),
+        ):
             os.makedirs(path, 0o700, exist_ok=True)
-        fd = create(self._path + b"/token", os.O_APPEND)
+        os.close(disk.create(self._path + b"/journal", 0))
+        fd = disk.create(self._path + b"/token", os.O_APPEND)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX)
             if not os.fstat(fd).st_size:
                 os.write(fd, os.urandom(16).hex().encode())
                 os.fsync(fd)
-                sync_directory(self._path)
+                disk.sync_path(self._path)
         finally:
             os.close(fd)
-        return read(self._path + b"/token")
-
-    def file(self, attempt: str, kind: str = "") -> bytes:
-        return b"%s/%s%s%s" % (self.live, attempt.encode(), b"." if kind else b"", kind.encode())
-
-    def attempts(self) -> "List[str]":
-        return sorted({os.fsdecode(name).partition(".")[0] for name in os.listdir(self.live)})
-
-    def is_released(self, attempt: str) -> bool:
-        return os.path.exists(self._done + b"/" + attempt.encode())
-
-    def release(self, attempt: str) -> None:
-        """Leave nothing of an attempt but its mark, unless it is still running."""
-        journal = create(self.file(attempt), 0)
-        try:
-            fcntl.flock(journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            prefix = attempt.encode() + b"."
-            for name in os.listdir(self.live):
-                if name.startswith(prefix):
-                    remove(self.live + b"/" + name)
-            os.rename(self.file(attempt), self._done + b"/" + attempt.encode())
-            os.ftruncate(journal, 0)
-        finally:
-            os.close(journal)
-
-    def prune(self) -> None:
-        """Drop old marks and old runners. The token's time says when that was last done."""
-        token = self._path + b"/token"
-        now = time.time()
-        if os.stat(token).st_mtime > now - HOUR:
-            return
-        os.utime(token)
-        for directory, life in ((self._done, MARK_LIFE), (self._home + b"/cache", CACHE_LIFE)):
-            for name in os.listdir(directory):
-                if os.stat(directory + b"/" + name).st_mtime < now - life:
-                    os.unlink(directory + b"/" + name)
+        return disk.read(self._path + b"/token")

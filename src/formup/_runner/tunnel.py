@@ -17,7 +17,7 @@ class Tunnel:
             os.pipe() for _ in range(3)
         )
         try:
-            self.pid = processes.spawn(argv, dict(os.environb), (stdin, stdout, stderr))
+            self._pid = processes.spawn(argv, dict(os.environb), (stdin, stdout, stderr))
         except OSError:
             self.close()
             raise
@@ -55,6 +55,9 @@ class Tunnel:
         if not data:
             os.close(self.errors)
             self.errors = -1
+
+    def wait(self) -> int:
+        return processes.wait(self._pid) or 0
 
     def close(self) -> None:
         for fd in self.fds():

@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from formup._runner import spool, wire
+from formup._runner import disk, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Upload:
     def __init__(self, path: bytes) -> None:
         self._path = path
         self._draft = b"%s.%d" % (path, os.getpid())
-        self._fd = spool.create(self._draft)
+        self._fd = disk.create(self._draft)
         self._digest = hashlib.sha256()
 
     def write(self, data: bytes) -> None:

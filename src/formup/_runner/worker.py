@@ -2,16 +2,19 @@
 
 import marshal
 import os
+import select
+import time
 
 from formup._runner import wire
-from formup._runner.attempt import settle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, Iterable, Optional, Set
 
-    from formup._runner.loader import Modules
+    from formup._runner.modules import Modules
     from formup._runner.spool import Spool
+
+_SYNC_AFTER = 0.2
 
 
 class Worker:
@@ -49,24 +52,36 @@ def _detach(fds: "Iterable[int]") -> None:
 
 def _work(spool: "Spool", modules: "Modules", requests: wire.Reader, results: int) -> None:
     """Ends, by an exception, only between attempts, once the server is gone."""
+    from formup._runner.attempt import Attempt
+
     while True:
         for body in requests.read():
             request = marshal.loads(body)
+            attempt = Attempt(spool, request["attempt"], request["job"])
             try:
                 if request["hook"]:
-                    modules.add(request["hook"][0], request["hook"][1].copy)
-                _enter(request["work"])
-                result = settle(spool, request["attempt"], request["job"], request["start"])
+                    modules.add(*request["hook"])
+                result = attempt.settle(request["start"])
             except Exception as error:
                 message = "the runner failed: %s: %s" % (type(error).__name__, error)
                 result = {"status": "unknown", "message": message, "changed": True}
-            wire.write_all(results, wire.sized(marshal.dumps(result)))
+            reply = wire.sized(marshal.dumps(result))
+            # The controller stores a result before it asks for the next unit. Unless that request
+            # comes at once, the journal's copy may be the only one, and has to reach the disk.
+            try:
+                if len(reply) > select.PIPE_BUF:  # The write could block for long.
+                    attempt.secure()
+                wire.write_all(results, reply)
+            except OSError:
+                pass
+            followed = _is_followed(requests.fd, _SYNC_AFTER)
+            while not followed and not attempt.secure():
+                time.sleep(_SYNC_AFTER)  # The disk is full.
+                followed = _is_followed(requests.fd, 0)
+            spool.journal.let_go()
 
 
-def _enter(work: bytes) -> None:
-    """An earlier script may have removed or replaced the directory."""
-    try:
-        os.chdir(work)
-    except FileNotFoundError:
-        os.mkdir(work, 0o755)
-        os.chdir(work)
+def _is_followed(requests: int, patience: float) -> bool:
+    poll = select.poll()
+    poll.register(requests, select.POLLIN)
+    return poll.poll(patience * 1000) == [(requests, select.POLLIN)]

@@ -58,7 +58,6 @@ def refresh(stack: Stack, nodes: list[Node], listener: Listener) -> bool:
             await Run(plan, lambda _: plan, lambda _: True, attempts, tally).refresh(nodes)
 
         asyncio.run(_drive(stack, ledger, tally, listener, work))
-        ledger.commit()
     if tally.interrupted:
         raise KeyboardInterrupt
     return tally.complete
@@ -126,7 +125,8 @@ async def _drive(
     work: Callable[[Attempts], Awaitable[None]],
 ) -> None:
     async with connected(stack, listener, ledger.was_collected) as transport:
-        task = asyncio.ensure_future(work(Attempts(ledger, transport, stack.masker, listener)))
+        attempts = Attempts(ledger, transport, stack.masker, listener)
+        task = asyncio.ensure_future(work(attempts))
 
         def interrupt(number: int) -> None:
             running = len(ledger.snapshot.open_attempts)
@@ -143,5 +143,8 @@ async def _drive(
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
         await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
+        try:
+            if not task.cancelled():
+                task.result()
+        finally:
+            attempts.commits.now()

@@ -75,7 +75,7 @@ def run_command(
         except NodeError as error:
             result = CommandResult(node.name, "unreachable", None, "", str(error))
         else:
-            transport.release(node, token, job)
+            transport.release(node, token, job, secret=True)
             log.close()
             output = b"".join(join_pieces(pieces)).decode(errors="replace")
             status = "failed" if outcome.status == "void" else outcome.status

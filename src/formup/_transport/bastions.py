@@ -108,6 +108,10 @@ class Bastions:
             self._known[jump] = self._make(jump)
         return self._known[jump]
 
+    @property
+    def in_use(self) -> bool:
+        return any(self._known.values())
+
     def close(self) -> None:
         for bastion in filter(None, self._known.values()):
             bastion.close()

@@ -1,25 +1,43 @@
-"""The runner and its hooks, as the text that goes to a node."""
+"""The runner and its hooks, in the form that goes to a node."""
 
 import functools
 import hashlib
+import marshal
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 _ROOT = Path(__file__).parent.parent / "_runner"
 _PACKAGE = "formup._runner"
+# Every Python 3 reads this version of the format.
+MARSHAL_VERSION = 2
 
 
 def _digest(sources: dict[str, str]) -> str:
-    return hashlib.sha256(repr(sources).encode()).hexdigest()[:24]
+    return hashlib.sha256(marshal.dumps(sources, MARSHAL_VERSION)).hexdigest()[:24]
 
 
 @functools.cache
-def runner() -> tuple[str, bytes]:
-    """The digest and text of all but the loader and the hooks."""
+def _runner() -> tuple[str, dict[str, str]]:
     sources = {"formup": "", _PACKAGE: "", f"{_PACKAGE}.hooks": ""}
     for path in sorted(_ROOT.glob("*.py")):
         if path.stem not in ("__init__", "loader"):
             sources[f"{_PACKAGE}.{path.stem}"] = path.read_text("utf-8")
-    return _digest(sources), ascii(sources).encode()
+    return _digest(sources), sources
+
+
+def runner(bytecode_version: bytes) -> bytes:
+    """All but the loader and the hooks. A Python like this one is spared compiling them."""
+    return _encoded_runner(bytecode_version == MAGIC_NUMBER)
+
+
+@functools.cache
+def _encoded_runner(compiled: bool) -> bytes:
+    sources = _runner()[1]
+    if compiled:
+        bundle = marshal.dumps({n: compile(s, n, "exec", optimize=2) for n, s in sources.items()})
+    else:
+        bundle = marshal.dumps(sources, MARSHAL_VERSION)
+    return marshal.dumps(bundle, MARSHAL_VERSION)
 
 
 @functools.cache
@@ -28,12 +46,14 @@ def hook(name: str) -> tuple[str, dict[str, str]]:
     return _digest(sources), sources
 
 
-@functools.cache
-def loader(request: bytes, home: bytes | None) -> bytes:
+def loader(request: bytes, home: bytes, settings: dict[str, object]) -> bytes:
     """A program that starts the runner, and writes `request` if it needs the runner's text."""
-    digest, text = runner()
-    call = f"boot({digest!r}, {request!r}, {len(text)}, {home!r})\n"
-    return (_ROOT / "loader.py").read_bytes() + call.encode()
+    return _loader() + f"boot{(_runner()[0], request, home, settings)!a}\n".encode()
+
+
+@functools.cache
+def _loader() -> bytes:
+    return (_ROOT / "loader.py").read_bytes()
 
 
 def python_arguments(program: bytes) -> list[str]:

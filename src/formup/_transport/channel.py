@@ -5,6 +5,8 @@ A node is not trusted: whatever it sends is decoded into a declared type, or end
 
 import asyncio
 import itertools
+import marshal
+import os
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
@@ -12,16 +14,19 @@ import msgspec
 from msgspec import Meta, Struct
 
 from formup._model.errors import NodeError
-from formup._model.work import Machine
+from formup._model.work import Machine, Node
 from formup._runner.wire import MAGIC, sized
 from formup._transport import bundles
+from formup._transport.settings import Settings
 
 _T = TypeVar("_T")
 _MAX_FRAME = 16 << 20
 _HEADER = len(MAGIC) + 4
 _FRAME = msgspec.msgpack.Decoder(tuple[str, int, msgspec.Raw])
 _DATA = msgspec.msgpack.Decoder(tuple[Annotated[int, Meta(ge=0, le=1 << 62)], bytes])
-_NEED = MAGIC + sized(msgspec.msgpack.encode(["need", 0, None]))
+# The loader completes this frame with the four bytes of its bytecode's version.
+_NEED = (MAGIC + sized(msgspec.msgpack.encode(["need", 0, bytes(4)])))[:-4]
+_RELEASE_DELAY = 5.0
 
 
 class LinkLost(NodeError):
@@ -34,6 +39,7 @@ class Refused(NodeError):
 
 class Greeting(Struct):
     machine: Machine
+    python: bytes
     work: bytes
     uid: int
     attempts: list[str]
@@ -46,8 +52,15 @@ class _Request(Struct):
     on_outputs: Callable[[dict[str, str]], None] | None
 
 
-def loader(home: bytes | None) -> bytes:
-    return bundles.loader(_NEED, home)
+def loader(settings: Settings, node: Node, work: bytes | None = None) -> bytes:
+    """The program that starts a runner. With `work`, it is one under sudo."""
+    home = os.fsencode(settings.local_home) if node.transport == "local" and not work else b""
+    heartbeat = settings.link_timeout / 5
+    return bundles.loader(
+        _NEED,
+        home,
+        {"stack": settings.stack, "node": node.name, "heartbeat": heartbeat, "work": work},
+    )
 
 
 class Channel:
@@ -57,14 +70,29 @@ class Channel:
         self._numbers = itertools.count(1)
         self._requests: dict[int, _Request] = {}
         self._error: NodeError | None = None
+        self._releases: list[str] = []
         self.hooks: set[str] = set()  # those that the runner has
+        self.held_secrets = False
         self.heard = False  # set by every frame; noise does not count
 
-    async def boot(self, program: bytes) -> bytes:
-        """Send the loader, and return the path of the node's Python."""
-        ready = self._expect(0, bytes)
+    def boot(self, program: bytes) -> asyncio.Future[Greeting]:
+        greeting = self._expect(0, Greeting)
         self._write(program)
-        return await ready
+        return greeting
+
+    def release(self, token: str, *, urgent: bool) -> None:
+        """Releases are sent in batches, unless there is a secret to be rid of."""
+        self._releases.append(token)
+        self.held_secrets |= urgent
+        if urgent:
+            self.send_releases()
+        elif len(self._releases) == 1:
+            asyncio.get_running_loop().call_later(_RELEASE_DELAY, self.send_releases)
+
+    def send_releases(self) -> None:
+        if self._releases:
+            self.tell("release", attempts=self._releases)
+            self._releases = []
 
     def tell(self, op: str, **fields: object) -> None:
         self._send(0, op, fields)
@@ -129,19 +157,20 @@ class Channel:
 
     def _send(self, number: int, op: str, fields: dict[str, object]) -> None:
         if not self._error:
-            self._write(sized(msgspec.msgpack.encode({"op": op, "id": number, **fields})))
+            request = msgspec.to_builtins({"op": op, "id": number, **fields}, builtin_types=[bytes])
+            self._write(sized(marshal.dumps(request, bundles.MARSHAL_VERSION)))
 
     def _dispatch(self, kind: str, number: int, raw: msgspec.Raw) -> None:
         request = self._requests.get(number)
         if request is None or request.future.done():
             return
         if kind == "need":
-            self._write(bundles.runner()[1])
+            self._write(bundles.runner(msgspec.msgpack.decode(raw, type=bytes)))
         elif kind == "data" and request.on_data:
             request.on_data(*_DATA.decode(raw))
         elif kind == "outputs" and request.on_outputs:
             request.on_outputs(msgspec.msgpack.decode(raw, type=dict[str, str]))
-        elif kind in ("ready", "reply"):
+        elif kind == "reply":
             request.future.set_result(msgspec.msgpack.decode(raw, type=request.kind))
             del self._requests[number]
         elif kind == "error":

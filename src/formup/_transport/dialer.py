@@ -34,6 +34,7 @@ class Dialer:
         self._scratch: TemporaryDirectory[str] | None = None
         self._prompts: Prompts | None = None
         self._by_address: set[str] = set()
+        self._unusual: set[str] = set()  # where plain `python3` did not work
 
     async def dial(self, node: Node) -> Link:
         async with self._handshakes:
@@ -47,6 +48,10 @@ class Dialer:
                 self._by_address.add(node.name)
                 return await self._remote(node)
 
+    @property
+    def shares_logins(self) -> bool:
+        return self._bastions.in_use
+
     def close(self) -> None:
         self._bastions.close()
         if self._prompts:
@@ -55,7 +60,7 @@ class Dialer:
             self._scratch.cleanup()
 
     async def _local(self, node: Node) -> Link:
-        program = loader(os.fsencode(self._settings.local_home))
+        program = loader(self._settings, node)
         argv = [sys.executable, *bundles.python_arguments(program)]
         link = Link(node, self._settings, argv, self._settings.env)
         try:
@@ -87,14 +92,20 @@ class Dialer:
         return await self._login(node, argv)
 
     async def _login(self, node: Node, argv: list[str]) -> Link:
-        program = loader(None)
-        command = ssh.remote_python(node, bundles.python_arguments(program))
-        link = Link(node, self._settings, [*argv, command], self._env())
-        try:
-            await link.open(program)
-        except LoginFailed as failure:
-            raise ssh.explain(node, failure.status, failure.errors) from None
-        return link
+        program = loader(self._settings, node)
+        arguments = bundles.python_arguments(program)
+        while True:
+            search = node.name in self._unusual
+            command = ssh.remote_python(node, arguments, search=search)
+            link = Link(node, self._settings, [*argv, command], self._env())
+            try:
+                await link.open(program)
+            except LoginFailed as failure:
+                if search or not ssh.shell_failed(failure.status):
+                    raise ssh.explain(node, failure.status, failure.errors) from None
+                self._unusual.add(node.name)
+            else:
+                return link
 
     async def _bootstrap(self, script: str, argv: list[str]) -> None:
         """The script goes by standard input, so no login shell gets to parse it."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from formup._model.errors import NodeError
 from formup._model.work import Node
-from formup._transport.channel import Channel, Greeting, LinkLost, Refused
+from formup._transport.channel import Channel, Greeting, LinkLost
 from formup._transport.process import Process
 from formup._transport.settings import Settings
 
@@ -29,7 +29,6 @@ class Silent(LinkLost):
 
 class Link:
     greeting: Greeting
-    python: bytes
 
     def __init__(
         self, node: Node, settings: Settings, argv: Sequence[str], env: Mapping[str, str]
@@ -48,8 +47,7 @@ class Link:
 
     async def open(self, loader: bytes) -> None:
         try:
-            self.python = await self.channel.boot(loader)
-            self.greeting = await self.greet(self.channel, None)
+            self.greeting = await self.channel.boot(loader)
         except LinkLost as error:
             if not isinstance(error, Silent) and self._process.closed.done():
                 raise LoginFailed(*await self._process.verdict()) from None
@@ -60,28 +58,24 @@ class Link:
                 self.drop(LinkLost("the login was given up"))
         self._process.stop_listening_for_errors()
 
-    async def greet(self, channel: Channel, work: bytes | None) -> Greeting:
-        try:
-            return await channel.ask(
-                "open",
-                Greeting,
-                stack=self._settings.stack,
-                node=self.node.name,
-                heartbeat=self._settings.link_timeout / 5,
-                work=work,
-            )
-        except Refused as error:
-            raise NodeError(f"cannot keep a journal: {error}") from None
-
     def drop(self, error: NodeError) -> None:
         self._fail(error)
         self._process.kill()
 
-    async def close(self) -> None:
-        """Let the runners finish what they were told, which includes removing secrets."""
+    async def close(self, *, wait: bool) -> None:
+        """Without `wait`, ssh is left to deliver the last releases and to end by itself.
+
+        A link that has carried a secret is always waited for, so that none remains on the node.
+        """
+        for channel in (self.channel, *self.sudo.values()):
+            channel.send_releases()
+        if not (wait or self.sudo or self.channel.held_secrets) and self._process.let_go():
+            self._fail(LinkLost("the link was closed"))
+            return
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSE_PATIENCE):
+                    self.sudo = {}
                     for number in self.tunnels:
                         self.channel.tell("feed", tunnel=number, data=b"")
                     await asyncio.gather(*self.tunnels.values(), return_exceptions=True)
@@ -98,7 +92,7 @@ class Link:
 
     def _closed(self, _: object) -> None:
         self._fail(LinkLost("the connection was lost"))
-        if self._up:
+        if self._up and not self._process.is_let_go:
             self._process.kill()
 
     def _fail(self, error: NodeError) -> None:

@@ -14,6 +14,7 @@ from formup._transport.settings import Settings
 from formup._transport.sudo import Sudo
 
 _MAX_LINKS = 1000
+_FEW_LINKS = 8
 # The state, the event loop, and the extra descriptors of logins under way.
 _OTHER_FILES = 40 + 2 * MAX_HANDSHAKES
 
@@ -42,14 +43,7 @@ class Pool:
         async with self._room:
             self._users[node.name] += 1
             try:
-                async with self._dialling[node.name]:
-                    link = await self._link(node)
-                    if user and not self._channel(link, user):
-                        link.sudo[user], greeting = await self._sudo.become(link, user)
-                        self._on_greeting(link.sudo[user], greeting)
-                channel = self._channel(link, user)
-                assert channel
-                yield link, channel
+                yield self.peek(node, user) or await self._connect(node, user)
             finally:
                 self._users[node.name] -= 1
                 if not self._users[node.name]:
@@ -62,10 +56,27 @@ class Pool:
         return (link, channel) if link and channel else None
 
     async def close(self) -> None:
+        # Seeing hundreds of sessions out takes a tenth of a short run, and a few take no time.
+        wait = len(self._links) <= _FEW_LINKS or self._dialer.shares_logins
         try:
-            await asyncio.gather(*(link.close() for link in self._links.values()))
+            await asyncio.gather(
+                *(
+                    link.close(wait=wait or link.node.transport == "local")
+                    for link in self._links.values()
+                )
+            )
         finally:
             self._dialer.close()
+
+    async def _connect(self, node: Node, user: str | None) -> tuple[Link, Channel]:
+        async with self._dialling[node.name]:
+            link = await self._link(node)
+            if channel := self._channel(link, user):
+                return link, channel
+            assert user
+            link.sudo[user], greeting = await self._sudo.become(link, user)
+            self._on_greeting(link.sudo[user], greeting)
+            return link, link.sudo[user]
 
     def _channel(self, link: Link, user: str | None) -> Channel | None:
         """Root needs no sudo to be root, and may well have none installed."""
@@ -82,7 +93,7 @@ class Pool:
             idle = next((name for name in self._links if name not in self._users), None)
             if idle is None or len(self._links.keys() | self._users.keys()) <= self._limit:
                 break
-            await self._links.pop(idle).close()
+            await self._links.pop(idle).close(wait=True)
         self._links[node.name] = link = await self._dialer.dial(node)
         self._on_greeting(link.channel, link.greeting)
         return link

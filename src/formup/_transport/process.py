@@ -25,7 +25,7 @@ class Process:
         self._loop = asyncio.get_running_loop()
         self._on_data = on_data
         self._unsent = bytearray()
-        self._ending = False
+        self._ending = self.is_let_go = False
         self._errors = b""
         self.closed: asyncio.Future[None] = self._loop.create_future()
         try:
@@ -63,6 +63,13 @@ class Process:
         self._ending = True
         if not self.closed.done() and not self._unsent:
             self._flush()
+
+    def let_go(self) -> bool:
+        """Close the stream and leave the process to end, unless some input is still unsent."""
+        self.is_let_go = not self._unsent
+        if self.is_let_go:
+            self._close()
+        return self.is_let_go
 
     def stop_listening_for_errors(self) -> None:
         if not self._stderr.closed:

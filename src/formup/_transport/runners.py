@@ -93,10 +93,10 @@ class Runners:
             node, job.user, settle, job.timeout if job.outlives_boot else None
         )
 
-    def release(self, node: Node, token: str, job: Job) -> None:
+    def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         self._released.add(token)
         if up := self._pool.peek(node, job.user):
-            up[1].tell("release", attempt=token)
+            up[1].release(token, urgent=secret or bool(job.payloads))
 
     async def close(self) -> None:
         await self._pool.close()
@@ -104,7 +104,7 @@ class Runners:
     def _sweep(self, channel: Channel, greeting: Greeting) -> None:
         for token in greeting.attempts:
             if token in self._released or self._is_stale(token):
-                channel.tell("release", attempt=token)
+                channel.release(token, urgent=True)
 
     async def _persist(
         self,

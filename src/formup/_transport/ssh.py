@@ -60,8 +60,15 @@ SESSION_OPTIONS = [
 ]
 
 
-def remote_python(node: Node, arguments: list[str]) -> str:
+def shell_failed(status: int) -> bool:
+    """Whether ssh logged in, and what failed was the command."""
+    return 0 <= status < _SSH_FAILED
+
+
+def remote_python(node: Node, arguments: list[str], *, search: bool) -> str:
     """A command that sh, csh and fish all read alike: no backslash, no `!`, one level of quotes."""
+    if not search:
+        return f"exec {node.ssh.python or 'python3'} {shlex.join(arguments)}"
     words = " ".join(f'"{word}"' for word in arguments)
     return (
         f"exec sh -c 'for p in {node.ssh.python or _PYTHONS}; do"

@@ -24,6 +24,7 @@ class SudoError(NodeError):
 
 class Sudo:
     def __init__(self, settings: Settings, on_secret: Callable[[str], None]) -> None:
+        self._settings = settings
         self._ask = settings.ask
         self._password = settings.sudo_password
         self._on_secret = on_secret
@@ -69,7 +70,7 @@ class Sudo:
         return os.fsencode(f"{self._password}\n")
 
     async def _try(self, link: Link, user: str) -> NodeError | None:
-        argv = [*_command(_WITH_PASSWORD, user), link.python, b"-I", b"-S", b"-c", b""]
+        argv = [*_command(_WITH_PASSWORD, user), link.greeting.python, b"-I", b"-S", b"-c", b""]
         number, ended = link.channel.stream("tunnel", tuple[int, bytes], {"argv": argv})
         for data in (self._line(), b""):
             link.channel.tell("feed", tunnel=number, data=data)
@@ -97,8 +98,8 @@ class Sudo:
                     SudoError(message, "install sudo, and let the login user run Python with it")
                 )
 
-        program = loader(None)
-        python = [link.python, *map(str.encode, bundles.python_arguments(program))]
+        program = loader(self._settings, link.node, link.greeting.work)
+        python = [link.greeting.python, *map(str.encode, bundles.python_arguments(program))]
         channel = Channel(lambda data: link.channel.tell("feed", tunnel=number, data=data))
         fields: dict[str, object] = {"argv": [*_command(options, user), *python]}
         number, ended = link.channel.stream(
@@ -107,8 +108,7 @@ class Sudo:
         link.tunnels[number] = ended
         ended.add_done_callback(on_end)
         async with asyncio.timeout(_PATIENCE):
-            await channel.boot(password + program)
-            return channel, await link.greet(channel, link.greeting.work)
+            return channel, await channel.boot(password + program)
 
 
 def _command(options: list[bytes], user: str) -> list[bytes]:

@@ -3,8 +3,9 @@
 import os
 import stat
 
-from formup._runner import spool, wire
-from formup._runner.context import Context, Failure, describe
+from formup._runner import disk, wire
+from formup._runner.context import Context, Failure
+from formup._runner.disk import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def _absent(context: Context, path: bytes, entry: "Entry") -> "Optional[str]":
     if not os.path.lexists(path):
         return None
     context.changed = True
-    spool.remove(path)
+    disk.remove(path)
     return "removed"
 
 
@@ -91,7 +92,7 @@ def _replace(
     if not os.path.isdir(directory):
         os.makedirs(directory)
     draft = _draft(path)
-    fd = spool.create(draft, os.O_EXCL)
+    fd = disk.create(draft, os.O_EXCL)
     try:
         _fill(context, fd, entry)
         new = os.fstat(fd)
@@ -108,7 +109,7 @@ def _replace(
     finally:
         os.close(fd)
     context.changed = True
-    spool.sync_directory(directory)
+    disk.sync_path(directory)
 
 
 def _fill(context: Context, fd: int, entry: "Entry") -> None:

@@ -1,0 +1,46 @@
+"""File operations that are private by default, and durable on request."""
+
+import errno
+import os
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+
+def describe(error: OSError) -> str:
+    name = error.filename2 or error.filename
+    name = name.decode("utf-8", "replace") if isinstance(name, bytes) else name
+    remedy = "; free some space on the node" if error.errno in NO_ROOM else ""
+    return "%s%s%s" % ("%s: " % name if name else "", error.strerror or error, remedy)
+
+
+def read(path: bytes) -> str:
+    """The stripped text of a small file, or nothing."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode("utf-8", "replace").strip()
+    except OSError:
+        return ""
+
+
+def create(path: bytes, flags: int = os.O_TRUNC) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o600)
+
+
+def sync_path(path: bytes) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def remove(path: bytes) -> None:
+    """Remove a file or a tree, without following links."""
+    try:
+        os.unlink(path)
+    except (IsADirectoryError, PermissionError):
+        if os.path.islink(path) or not os.path.isdir(path):
+            raise
+        for name in os.listdir(path):
+            remove(path + b"/" + name)
+        os.rmdir(path)
