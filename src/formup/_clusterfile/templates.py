@@ -32,6 +32,7 @@ class Templates(jinja2.BaseLoader):
         self._sandbox = Sandbox(self)
         self._sandbox.join_path = self._join  # type: ignore[method-assign]
         self._sources: dict[str, Source] = {}
+        self._files: dict[Path, tuple[Render, list[Reference]]] = {}
         self._programs: dict[
             tuple[str, str, bool], tuple[nodes.Template, jinja2.Template, bool]
         ] = {}
@@ -40,8 +41,12 @@ class Templates(jinja2.BaseLoader):
         return self._sources[template].text, template, None
 
     def file(self, path: Path, wanted_at: Place) -> tuple[Render, list[Reference]]:
-        source = self._read(str(path), wanted_at)
-        return self._compile(source.text, str(path), lambda line: Place(source, line), False)
+        if path not in self._files:
+            source = self._read(str(path), wanted_at)
+            self._files[path] = self._compile(
+                source.text, str(path), lambda n: Place(source, n), False
+            )
+        return self._files[path]
 
     def inline(self, text: str, locate: Locate, *, typed: bool) -> tuple[Render, list[Reference]]:
         """With `typed`, a text that is one whole expression keeps that expression's type."""
@@ -87,7 +92,7 @@ class Templates(jinja2.BaseLoader):
         sandbox = self._sandbox
         tree.set_environment(sandbox)
         code = sandbox.compile(tree, name, name)
-        return jinja2.Template.from_code(sandbox, code, sandbox.make_globals(None))
+        return jinja2.Template.from_code(sandbox, code, dict(sandbox.globals))
 
     def _syntax_remedy(self, message: str) -> str:
         if message.startswith("No filter named"):

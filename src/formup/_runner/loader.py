@@ -3,12 +3,14 @@
 This file alone is compiled at every login, so it does no more than that.
 """
 
+import gc
 import marshal
 import os
 import sys
 
 
 def boot(digest: str, request: bytes, home: bytes, settings: object) -> None:
+    gc.set_threshold(50_000)
     version = sys.modules["_frozen_importlib_external"].MAGIC_NUMBER
     path = "/cache/%s-%s" % (digest, version.hex())
     try:
@@ -19,6 +21,7 @@ def boot(digest: str, request: bytes, home: bytes, settings: object) -> None:
         path = ""
     except (OSError, EOFError, ValueError, TypeError):
         os.write(1, request + version)
-        bundle = marshal.loads(marshal.load(sys.stdin.buffer))
-    exec(bundle["formup._runner.modules"], globals())
+        bundle = marshal.load(sys.stdin.buffer)
+    code = bundle["formup._runner.modules"]
+    exec(marshal.loads(code) if isinstance(code, bytes) else code, globals())
     globals()["start"](bundle, path, home, settings)

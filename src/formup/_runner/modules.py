@@ -1,6 +1,6 @@
 """Imports the runner and its hooks from bundles, which are compiled once and cached by hash.
 
-A bundle maps the names of modules to their text or their bytecode.
+A bundle maps the names of modules to their text or their marshalled bytecode.
 """
 
 import marshal
@@ -45,7 +45,9 @@ class Modules:
 
     def store(self, path: str, bundle: "Dict[str, Any]") -> None:
         code = {
-            name: compile(module, name, "exec", optimize=2) if isinstance(module, str) else module
+            name: module
+            if isinstance(module, bytes)
+            else marshal.dumps(compile(module, name, "exec", optimize=2))
             for name, module in bundle.items()
         }
         self.code.update(code)
@@ -67,7 +69,7 @@ class Modules:
         return None
 
     def exec_module(self, module: "Any") -> None:
-        exec(self.code[module.__name__], module.__dict__)
+        exec(marshal.loads(self.code[module.__name__]), module.__dict__)
 
 
 def start(bundle: "Dict[str, Any]", uncached: str, home: bytes, settings: "Any") -> None:

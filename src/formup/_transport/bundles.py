@@ -32,18 +32,18 @@ def runner(bytecode_version: bytes) -> bytes:
 
 @functools.cache
 def _encoded_runner(compiled: bool) -> bytes:
-    sources = _runner()[1]
-    if compiled:
-        bundle = marshal.dumps({n: compile(s, n, "exec", optimize=2) for n, s in sources.items()})
-    else:
-        bundle = marshal.dumps(sources, MARSHAL_VERSION)
+    bundle = {
+        name: marshal.dumps(compile(text, name, "exec", optimize=2)) if compiled else text
+        for name, text in _runner()[1].items()
+    }
     return marshal.dumps(bundle, MARSHAL_VERSION)
 
 
 @functools.cache
 def hook(name: str) -> tuple[str, dict[str, str]]:
     sources = {f"{_PACKAGE}.hooks.{name}": (_ROOT / "hooks" / f"{name}.py").read_text("utf-8")}
-    return _digest(sources), sources
+    # The runner decides the form of a cached hook, so another runner must not find it.
+    return _digest(sources | {"": _runner()[0]}), sources
 
 
 def loader(request: bytes, home: bytes, settings: dict[str, object]) -> bytes:
