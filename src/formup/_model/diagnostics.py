@@ -84,7 +84,10 @@ def suggest(word: str, candidates: Collection[str], otherwise: str = "") -> str:
 
     if len(candidates) <= _MAX_CANDIDATES:
         folded = {candidate.lower(): candidate for candidate in candidates}
-        if close := difflib.get_close_matches(word.lower()[:100], folded, n=1):
+        word = word.lower()[:100]
+        # In a short word, two swapped letters leave too little for difflib.
+        swapped = [name for name in folded if len(name) < 4 and sorted(name) == sorted(word)]
+        if close := difflib.get_close_matches(word, folded, n=1) or swapped:
             return f"did you mean '{folded[close[0]]}'?"
     if otherwise or not candidates:
         return otherwise or "none is defined; define it first"

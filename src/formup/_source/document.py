@@ -45,6 +45,11 @@ def _join_surrogates(match: re.Match[str]) -> str:
     return bytes.fromhex(match[1] + match[2]).decode("utf-16-be") if match[1] else match[0]
 
 
+def _too_deep(place: Place) -> InputError:
+    message = f"this is nested deeper than the limit of {MAX_DEPTH} levels"
+    return InputError(message, "flatten it", place)
+
+
 def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
     mark, context = error.problem_mark, error.context_mark
     lines = source.text.rstrip("\n").split("\n")
@@ -56,6 +61,8 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
             "this line is indented with a tab", "YAML allows only spaces there: replace it", place
         )
     problem = error.problem or "invalid syntax"
+    if "depth" in problem or "nest" in problem:
+        return _too_deep(place)
     if re.search(r"[:-] +\{\{", line):
         remedy = _UNQUOTED_EXPRESSION
     elif "mapping values" in problem:
@@ -142,9 +149,7 @@ class _Builder:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise InputError(
-                f"this is nested deeper than the limit of {MAX_DEPTH} levels", "flatten it", place
-            )
+            raise _too_deep(place)
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             raise InputError(
                 f"with its aliases expanded, the file exceeds the limit of {MAX_VALUES:,} values"

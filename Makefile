@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := -f examples/demo/formup.yaml
+
+.PHONY: demo test lint chaos bench
+
+demo: .venv/.installed
+	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
+	$(BIN)/formup apply --yes $(DEMO); \
+	url=$$($(BIN)/formup outputs url $(DEMO)); \
+	echo; echo "Asking $$url four times:"; \
+	for visit in 1 2 3 4; do $(BIN)/python examples/demo/server.py ask $$url; done; \
+	echo; echo "Applying again:"; \
+	$(BIN)/formup apply --yes $(DEMO); \
+	echo; echo "Taking it down:"
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 4
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/.dev
+	$(BIN)/python -m rig.chaos --faults 1000
+
+bench: .venv/.installed .venv/peers/bin/pyinfra
+	PATH="$(CURDIR)/$(BIN):$$PATH" PEERS_VENV=.venv/peers $(BIN)/python benchmarks/compare.py
+
+.venv/.installed: pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "formup needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable .
+	@touch $@
+
+.venv/.dev: .venv/.installed
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	@touch $@
+
+.venv/peers/bin/pyinfra: | .venv/.installed
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/pip install --quiet 'pyinfra==3.10.*'

@@ -1,0 +1,123 @@
+"""The scheduler's promises, on seeded random clusters."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from tests.support.simulation import World
+
+SEEDS = range(40)
+
+
+class Cluster:
+    """A random file, and an account of its waits that is worked out apart from the compiler."""
+
+    def __init__(self, seed, folder):
+        self.random = rng = random.Random(seed)
+        names = [f"n{i}" for i in range(1, rng.randint(2, 7))]
+        self.roles = {r: sorted(rng.sample(names, rng.randint(1, len(names)))) for r in "abc"}
+        self.tasks, self.waits, latest, step = {}, {}, {}, 0
+        for index in range(rng.randint(2, 9)):
+            name, role = f"t{index}", rng.choice("abc")
+            step += rng.random() < 0.25
+            task = {"role": role, "step": step, "run": name, "outputs": ["x"], "teardown": name}
+            waits = {unit for unit in self.waits if self.tasks[unit[0]]["step"] < step}
+            if self.tasks and rng.random() < 0.3:
+                task["needs"] = other = rng.choice(list(self.tasks))
+                waits |= {unit for unit in self.waits if unit[0] == other}
+            if self.tasks and rng.random() < 0.3:
+                other = rng.choice(list(self.tasks))
+                task["inputs"] = {"x": f"{{{{ tasks.{other}.primary.x }}}}"}
+                waits.add((other, self.roles[self.tasks[other]["role"]][0]))
+            self.tasks[name] = task
+            for node in self.roles[role]:
+                self.waits[name, node] = waits | ({latest[node]} if node in latest else set())
+                latest[node] = (name, node)
+        self.world = World(folder)
+        durations = {unit: rng.randint(1, 9) for unit in self.waits}
+        self.world.duration = lambda *unit: durations[unit]
+        roles = {role: {"nodes": nodes} for role, nodes in self.roles.items()}
+        self.world.write({"roles": roles, "tasks": self.tasks})
+
+    def upstream(self, unit):
+        return {found for other in self.waits[unit] for found in {other} | self.upstream(other)}
+
+
+@pytest.fixture(params=SEEDS)
+def cluster(request, tmp_path):
+    return Cluster(request.param, tmp_path)
+
+
+def by_unit(spans):
+    assert max(Counter((span.task, span.node) for span in spans).values(), default=1) == 1
+    return {(span.task, span.node): span for span in spans}
+
+
+def test_a_unit_starts_exactly_when_its_last_wait_ends(cluster):
+    assert cluster.world.apply().status == "done"
+    spans = by_unit(cluster.world.take())
+    assert spans.keys() == cluster.waits.keys()
+    for unit, waits in cluster.waits.items():
+        assert spans[unit].start == pytest.approx(max((spans[w].end for w in waits), default=0))
+
+
+def test_a_second_apply_runs_nothing_and_contacts_nobody(cluster):
+    cluster.world.apply()
+    cluster.world.take()
+    cluster.world.contacted.clear()
+    assert cluster.world.apply().unchanged == len(cluster.waits)
+    assert (cluster.world.take(), cluster.world.contacted) == ([], set())
+
+
+def test_after_a_failure_nothing_starts_and_the_next_apply_does_just_the_rest(cluster):
+    world, bad = cluster.world, cluster.random.choice(list(cluster.waits))
+    world.fails = lambda *unit: unit == bad
+    assert world.apply().status == "failed"
+    first = by_unit(world.take())
+    assert all(span.start <= first[bad].end for span in first.values())
+    assert world.now >= max(span.end for span in first.values()) - 1e-6
+    world.fails = lambda *unit: False
+    assert world.apply().status == "done"
+    assert by_unit(world.take()).keys() == cluster.waits.keys() - first.keys() | {bad}
+
+
+def test_keep_going_runs_all_that_does_not_depend_on_the_failure(cluster):
+    world, bad = cluster.world, cluster.random.choice(list(cluster.waits))
+    world.fails = lambda *unit: unit == bad
+    summary = world.apply(keep_going=True)
+    free = {unit for unit in cluster.waits if bad not in cluster.upstream(unit)}
+    assert by_unit(world.take()).keys() == free
+    assert (summary.failed, summary.not_started) == (1, len(cluster.waits) - len(free))
+
+
+def test_killing_the_controller_repeats_nothing_and_keeps_the_order(cluster):
+    world = cluster.world
+    while world.apply(kill_after=cluster.random.uniform(0, 6)) is None:
+        world.now += cluster.random.choice([0, 0.5, 20])
+    spans = by_unit(world.take())
+    assert spans.keys() == cluster.waits.keys()
+    for unit, waits in cluster.waits.items():
+        assert all(spans[unit].start >= spans[other].end - 1e-6 for other in waits)
+
+
+def test_destroy_reverses_every_wait(cluster):
+    cluster.world.apply()
+    cluster.world.take()
+    assert cluster.world.apply(destroy=True).status == "done"
+    spans = by_unit(cluster.world.take())
+    assert spans.keys() == cluster.waits.keys()
+    for unit, waits in cluster.waits.items():
+        assert all(spans[other].start >= spans[unit].end - 1e-6 for other in waits)
+
+
+def test_apply_runs_nothing_that_the_plan_did_not_list(cluster):
+    world = cluster.world
+    world.apply()
+    world.take()
+    world.output = lambda task, node: "something else"
+    forced = frozenset({cluster.random.choice(list(cluster.tasks))})
+    planned = world.plan(forced=forced).units
+    world.apply(forced=forced)
+    certain = {unit for unit, decision in planned.items() if decision.action != "maybe"}
+    assert certain <= by_unit(world.take()).keys() <= planned.keys()

@@ -1,0 +1,47 @@
+import os
+import sqlite3
+import time
+
+from formup._runner import journal
+from formup._stack import changes
+from formup._stack.options import Options
+from formup._stack.stack import Stack
+from formup._state import ledger
+
+
+def test_the_state_keeps_the_latest_runs_and_what_units_stand_on(project, monkeypatch):
+    monkeypatch.setattr(ledger, "KEPT_RUNS", 3)
+    project.tasks(
+        "old: {run: echo old}\nnew: {inputs: {v: '{{ params.v }}'}, run: echo $v}",
+        "params: {v: x}\nroles: {app: {nodes: {local: 1}}}",
+    )
+    for number in range(8):
+        stack = Stack(Options(file=project.path / "formup.yaml", params={"v": f"v{number}"}), print)
+        changes.apply(stack, changes.Conduct(listener=lambda event: None))
+        stack.close()
+    assert [run["run"] for run in project.json("history")] == [8, 7, 6, 1]
+    database = sqlite3.connect(project.path / ".formup/state.db")
+    assert [row[0] for row in database.execute("SELECT data FROM logs")] == [
+        *(b"old\n", b"v5\n", b"v6\n", b"v7\n")
+    ]
+    assert database.execute("SELECT value FROM blobs WHERE length(value) = 2").fetchall() == [
+        (b"v7",)
+    ]
+    database.close()
+
+
+def test_a_journal_forgets_only_what_was_released_long_ago(tmp_path, monkeypatch):
+    (tmp_path / "journal").write_bytes(b"\ntorn end {'status': 'do")
+    book = journal.Journal(os.fsencode(tmp_path))
+    for name in ("open", "recent", *(f"old{n}" for n in range(3000))):
+        book.take(name)
+        book.append("end", {"status": "done", "message": "é" * 20})
+    book.release(f"old{n}" for n in range(3000))
+    later = time.time() + journal.MEMORY + 5
+    monkeypatch.setattr(time, "time", lambda: later)
+    book.release(["recent"])
+    book.compact()
+    assert (tmp_path / "journal").stat().st_size < 300
+    assert [list(book.take(name)) for name in ("open", "recent", "old1", "torn")] == [
+        *(["end"], ["released"], [], [])
+    ]

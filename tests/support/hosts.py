@@ -1,0 +1,96 @@
+"""Real OpenSSH hosts for one test."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from rig import fleet
+from tests.support.needs import need, need_programs
+
+REMOTE = 'name: test\nroles:\n  app: {nodes: ["node[1:%d]"]}\n'
+# Each pytest worker has a port of its own, so that two never race for the same addresses.
+PORT = 2300 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+
+
+def need_fleet():
+    need(os.geteuid() == 0, "root, to start OpenSSH hosts in namespaces")
+    need_programs("sshd", "ssh", "unshare")
+    probe = subprocess.run(["unshare", "--mount", "--pid", "--fork", "true"], check=False)
+    need(probe.returncode == 0, "the right to make namespaces")
+
+
+class Hosts:
+    def __init__(self, count):
+        need_fleet()
+        self.path = Path(tempfile.mkdtemp(prefix="fleet", dir="/tmp"))
+        self.path.chmod(0o755)
+        fleet.up(self.path, count, PORT)
+        self.hosts = {host.name: host for host in fleet.load(self.path)}
+        self.ssh_config = self.path / "ssh_config"
+        self.shared = self.path / "shared"
+        self.head = REMOTE % count
+        # The default key exchange would take most of the suite's time.
+        self.configure_ssh("KexAlgorithms curve25519-sha256\n")
+
+    def configure_ssh(self, text):
+        """Put settings in front, where they win."""
+        self.ssh_config.write_text(f"{text}Host *\n{self.ssh_config.read_text()}")
+
+    def file(self, name, path):
+        return Path(self.hosts[name].state, path.lstrip("/"))
+
+    def sh(self, name, script):
+        """Run as root inside a host, without going through its sshd."""
+        command = ["nsenter", "--target", str(self.sshd(name)), "--mount", "--pid", "--uts"]
+        result = subprocess.run(
+            [*command, "sh", "-ec", script], capture_output=True, text=True, check=False
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def sshd(self, name):
+        return fleet.children(self.hosts[name].pid)[0]
+
+    def logins(self, name):
+        return self.file(name, "sshd.log").read_text().count("Accepted publickey")
+
+    def processes(self, name):
+        return self.sh(name, "ps -e -o stat=,args= | awk '$1 !~ /Z/'")
+
+    def stop(self, name):
+        fleet.stop([self.hosts[name]])
+
+    def boot(self, name):
+        self.stop(name)
+        host = self.hosts[name]
+        self.hosts[name] = fleet.launch(Path(host.state), host.address, host.port)
+        fleet.wait_until_listening([self.hosts[name]])
+
+    def rebuild(self, name):
+        """A fresh disk under the old name, address and host key."""
+        self.stop(name)
+        for path in ("root", "srv", "var/tmp"):
+            for entry in self.file(name, path).iterdir():
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        self.boot(name)
+
+    def configure_sshd(self, name, old, new):
+        self.stop(name)
+        config = self.file(name, "etc/fleet/sshd_config")
+        assert old in config.read_text()
+        config.write_text(config.read_text().replace(old, new))
+        self.boot(name)
+
+    def add_user(self, name, user, shell="/bin/sh", password="unused"):
+        self.configure_sshd(name, "AllowUsers root", f"AllowUsers root {user}")
+        self.sh(
+            name,
+            f"useradd --no-log-init --create-home --base-dir /srv --shell {shell} {user}\n"
+            f"echo {user}:{password} | chpasswd; chmod 700 /srv/{user}",
+        )
+
+    def close(self):
+        fleet.stop(list(self.hosts.values()))
+        shutil.rmtree(self.path)

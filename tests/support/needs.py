@@ -1,0 +1,17 @@
+"""Skips a test that this machine cannot run. In CI that is a failure instead."""
+
+import os
+import shutil
+
+import pytest
+
+
+def need(condition, reason):
+    if not condition:
+        (pytest.fail if os.environ.get("FORMUP_TEST_STRICT") else pytest.skip)(f"needs {reason}")
+
+
+def need_programs(*names):
+    path = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
+    for name in names:
+        need(shutil.which(name, path=path), f"the program {name}")

@@ -1,0 +1,127 @@
+"""A folder with a cluster file, and the real command run in it."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+FORMUP = [sys.executable, "-m", "formup"]
+LOCAL = "name: test\nroles:\n  app: {nodes: {local: 2}}\n"
+
+
+def until(condition, seconds=60):
+    """Wait for something to happen. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+class Project:
+    """In a cluster file, RECORD stands for a file that scripts append to, and GATE for a command
+    that waits until the test calls `open_gate`."""
+
+    def __init__(self, path):
+        self.path = path
+        path.mkdir(parents=True)
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("FORMUP_", "SSH_"))}
+        self._started = []
+        self.use_record(path.parent / "record")
+
+    def use_record(self, path):
+        self.record_file = path
+        path.touch()
+        path.chmod(0o666)
+        self._gate = path.with_name("gate")
+
+    def write(self, text, name="formup.yaml"):
+        text = textwrap.dedent(text).lstrip("\n").replace("RECORD", str(self.record_file))
+        text = text.replace("GATE", f"until test -e {self._gate}; do sleep 0.02; done")
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(text)
+
+    def tasks(self, text, head=LOCAL):
+        body = textwrap.indent(textwrap.dedent(text).strip("\n"), "  ")
+        self.write(f"{textwrap.dedent(head)}\ntasks:\n{body}\n".replace("\n\ntasks", "\ntasks"))
+
+    def edit(self, old, new, name="formup.yaml"):
+        text = (self.path / name).read_text()
+        assert old in text
+        self.write(text.replace(old, new), name)
+
+    def open_gate(self):
+        self._gate.touch()
+
+    def record(self):
+        return self.record_file.read_text().splitlines()
+
+    def take_record(self):
+        lines = self.record()
+        self.record_file.write_text("")
+        return lines
+
+    def run(self, *args, status=0, **options):
+        result = subprocess.run(
+            [*FORMUP, *map(str, args)],
+            cwd=self.path,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+            **options,
+        )
+        assert "Traceback" not in result.stderr, result.stderr
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
+
+    def json(self, *args, status=0):
+        return json.loads(self.run(args[0], "--json", *args[1:], status=status).stdout)
+
+    def apply(self, *args, **options):
+        return self.run("apply", "--yes", *args, **options)
+
+    def plan(self, *args):
+        return {(u["task"], u["node"]): u["action"] for u in self.json("plan", *args)["units"]}
+
+    def status(self):
+        return {(unit["task"], unit["node"]): unit for unit in self.json("status")["units"]}
+
+    def start(self, *args):
+        """Run in the background. `output()` gives what it has printed so far."""
+        log = self.path.parent / f"run{len(self._started)}.log"
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                [*FORMUP, *(args or ("apply", "--yes"))],
+                cwd=self.path,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+        process.output = log.read_text
+        self._started.append(process)
+        return process
+
+    def work(self, node, stack="test"):
+        return self.path / ".formup/local/stacks" / stack / node / "work"
+
+    def close(self):
+        if self._gate.parent.exists():
+            self.open_gate()
+        for process in self._started:
+            process.kill()
+            process.wait()

@@ -1,0 +1,150 @@
+"""The real compiler, engine and state, with simulated nodes on a simulated clock."""
+
+import asyncio
+import contextlib
+import json
+import selectors
+from dataclasses import dataclass
+
+from formup._engine.attempts import Attempts
+from formup._engine.decide import Intent
+from formup._engine.plan import make_plan
+from formup._engine.run import Run
+from formup._engine.tally import Tally
+from formup._model.errors import NodeError
+from formup._model.work import Machine, Outcome
+from formup._stack.options import Options
+from formup._stack.stack import Stack
+from formup._state.ledger import SqlLedger
+
+
+class _Jumping(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "deadlock: everything waits, and nothing is under way"
+        self.now += timeout
+        return []
+
+
+class SimulatedLoop(asyncio.SelectorEventLoop):
+    def __init__(self, now):
+        self._clock = _Jumping()
+        self._clock.now = now
+        super().__init__(self._clock)
+
+    def time(self):
+        return self._clock.now
+
+
+@dataclass
+class Span:
+    task: str
+    node: str
+    action: str
+    start: float
+    end: float
+    failed: bool
+    env: dict
+
+
+class World:
+    """Scripts are the name of their task. Like a real journal, the world outlives a controller."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.now = 0.0
+        self.spans = []
+        self.contacted = set()
+        self.dead = set()
+        self.duration = lambda task, node: 1
+        self.fails = lambda task, node: False
+        self.output = lambda task, node: f"{task}@{node}"
+        self.events = []
+        self._journal = {}
+
+    def write(self, cluster):
+        (self.folder / "formup.yaml").write_text(json.dumps({"name": "sim", **cluster}))
+
+    def take(self):
+        spans, self.spans = self.spans, []
+        return spans
+
+    def plan(self, blueprint=None, **intent):
+        with self._stack() as (_, replan):
+            return replan(Intent(**intent), blueprint)
+
+    def apply(self, *, blueprint=None, keep_going=False, kill_after=None, destroy=False, **intent):
+        """Return the summary, or None if the controller was killed."""
+        tally = Tally(self.events.append, keep_going=keep_going)
+        with self._stack(destroy) as (attempts, replan):
+
+            async def main():
+                run = Run(
+                    replan(Intent(**intent), blueprint),
+                    lambda intent: replan(intent, blueprint),
+                    lambda plan: True,
+                    attempts,
+                    tally,
+                )
+                await run.apply()
+                attempts.commits.now()
+
+            loop = SimulatedLoop(self.now)
+            task = loop.create_task(main())
+            loop.run_until_complete(asyncio.wait([task], timeout=kill_after))
+            self.now, killed = loop.time(), not task.done()
+            if killed:
+                attempts.ledger.commit = lambda: None  # What was not committed is lost.
+                task.cancel()
+                loop.run_until_complete(asyncio.wait([task]))
+            loop.close()
+            return None if killed else task.result() or tally.summary(0, 0)
+
+    @contextlib.contextmanager
+    def _stack(self, destroy=False):
+        stack = Stack(Options(file=self.folder / "formup.yaml", name="sim"), lambda warning: None)
+        with contextlib.closing(stack):
+            database, vault = stack.database(create=True), stack.vault()
+            database.rows("PRAGMA synchronous = OFF")
+            ledger = SqlLedger(database, "sim", "", vault)
+
+            def replan(intent, blueprint):
+                if blueprint:
+                    return make_plan(blueprint, ledger.snapshot, intent)
+                return stack.make_plan(ledger.snapshot, vault, intent, destroy=destroy)
+
+            yield Attempts(ledger, self, stack.masker, self.events.append), replan
+
+    async def reach(self, node, users=()):
+        self.contacted.add(node.name)
+        if node.name in self.dead:
+            raise NodeError("no route")
+        return Machine("", "home", node.name)
+
+    async def facts(self, node):
+        await self.reach(node)
+        return {"os": "Debian", "host": node.name}
+
+    async def run(self, node, machine, token, job, log, may_start):
+        await self.reach(node)
+        now = asyncio.get_running_loop().time()
+        if token not in self._journal:
+            self._journal[token] = None
+            if may_start():
+                task, name = job.args["script"], node.name
+                end = now + self.duration(task, name)
+                action = job.env["FORMUP_ACTION"]
+                span = Span(task, name, action, now, end, self.fails(task, name), job.env)
+                self._journal[token] = span
+                self.spans.append(span)
+        if not (span := self._journal[token]):
+            return Outcome("void")
+        await asyncio.sleep(span.end - now)
+        if span.failed:
+            return Outcome("failed", 1, "exit code 1", True)
+        outputs = {name: self.output(span.task, span.node) for name in job.outputs}
+        return Outcome("done", 0, "", True, outputs)
+
+    def release(self, node, token, job, *, secret):
+        pass
