@@ -1,47 +1,23 @@
-"""The commands. What needs asyncio is imported only by those that connect."""
+"""The `formup` group, and the commands that only ask."""
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
 from formup import __version__
-from formup._cli import diagnostics, listings
-from formup._cli.options import INTERRUPTED, JSON, Duration, reporting, with_stack
+from formup._cli import acting, diagnostics, listings
+from formup._cli.options import FORCE, JSON, LIMIT, VERBOSE, reporting, with_stack
 from formup._cli.plans import show_plan
 from formup._cli.progress import Progress
-from formup._cli.terminal import ask, count, err, is_interactive, out, out_json
-from formup._engine.decide import Intent
+from formup._cli.terminal import count, err, out, out_json
 from formup._model.errors import InputError
 from formup._model.graph import Unit
+from formup._model.masking import MASK
 from formup._model.values import as_text
 from formup._stack import questions
-from formup._stack.planning import PlanReport
+from formup._stack.options import Scope
 from formup._stack.stack import Stack
-
-if TYPE_CHECKING:
-    from formup._stack.command import CommandResult
-
-_DIFFERENT = 3
-_STATUSES = {"done": 0, "interrupted": INTERRUPTED}
-
-_VERBOSE = click.option(
-    "-v", "--verbose", is_flag=True, help="Show every node and change in the plan."
-)
-_FORCE = click.option(
-    "--force",
-    "forced",
-    multiple=True,
-    metavar="TASK",
-    help="Run this task, whatever the state says.",
-)
-_YES = click.option("-y", "--yes", is_flag=True, help="Do not ask. Required without a terminal.")
-_KEEP_GOING = click.option(
-    "--keep-going", is_flag=True, help="After a failure, go on with what does not depend on it."
-)
-_WAIT = click.option("--wait", is_flag=True, help="If the stack is locked, wait for it.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -95,15 +71,21 @@ def check(stack: Stack, as_json: bool) -> None:
 
 @formup.command()
 @with_stack
-@_FORCE
+@FORCE
+@LIMIT
 @click.option("--destroy", is_flag=True, help="Show what 'destroy' would do.")
+@click.option(
+    "--out", "saved_to", type=click.Path(path_type=Path), help="Save the plan, for 'apply --plan'."
+)
 @click.option("--exit-code", is_flag=True, help="Exit with 3 if anything would run.")
-@_VERBOSE
+@VERBOSE
 def plan(
     stack: Stack,
     as_json: bool,
     forced: tuple[str, ...],
+    limit: str | None,
     destroy: bool,
+    saved_to: Path | None,
     exit_code: bool,
     verbose: bool,
 ) -> int:
@@ -112,90 +94,15 @@ def plan(
     It changes nothing and connects to nobody. A unit is marked + (create), ~ (update), - (delete)
     or ? (maybe: it depends on something that is not known yet).
     """
-    report = stack.plan(Intent(frozenset(forced)), destroy=destroy)
+    from formup._stack.saved import save
+
+    scope = Scope(frozenset(forced), limit, destroy)
+    report = save(stack, scope, saved_to) if saved_to else stack.plan(scope)
     if as_json:
         out_json(report)
     else:
         show_plan(report, out, verbose=verbose)
-    return _DIFFERENT if exit_code and report.units else 0
-
-
-@formup.command()
-@with_stack
-@_YES
-@_FORCE
-@_KEEP_GOING
-@click.option(
-    "--refresh",
-    is_flag=True,
-    help="Contact every node first: gather facts, notice rebuilt machines.",
-)
-@_WAIT
-@_VERBOSE
-def apply(stack: Stack, **options: Any) -> int:
-    """Show the plan, ask, and carry it out.
-
-    After a failure or an interrupt, apply again: what is done stays done, and what was still
-    running is picked up. The first Ctrl-C starts nothing new and waits; the second detaches.
-    """
-    return _change(stack, "apply", **options)
-
-
-@formup.command()
-@with_stack
-@_YES
-@_FORCE
-@_KEEP_GOING
-@_WAIT
-@_VERBOSE
-def destroy(stack: Stack, **options: Any) -> int:
-    """Run every stored teardown, in reverse order.
-
-    It works from the state, so the file may be broken or gone.
-    """
-    return _change(stack, "destroy", **options)
-
-
-def _change(
-    stack: Stack,
-    command: str,
-    as_json: bool,
-    yes: bool,
-    verbose: bool,
-    forced: tuple[str, ...],
-    **options: Any,
-) -> int:
-    from formup._stack import changes
-
-    if not yes and not is_interactive():
-        if command == "apply":
-            stack.check()
-        raise InputError(f"there is no terminal to confirm the {command}", "add --yes")
-    progress = Progress(command, as_json=as_json)
-
-    def approve(report: PlanReport) -> bool:
-        if as_json:
-            progress.emit({"event": "plan", **msgspec.to_builtins(report)})
-        if not (as_json and yes):
-            # A question must come with its plan, wherever standard output goes.
-            show_plan(report, out if yes else err, verbose=verbose)
-        if yes or not report.units:
-            return True
-        answer = ask(f"{command.capitalize()} stack {stack.name}? [y/N]", False)
-        return (answer or "").strip().lower() in ("y", "yes")
-
-    conduct = changes.Conduct(
-        listener=progress, approve=approve, forced=frozenset(forced), **options
-    )
-    result = (changes.apply if command == "apply" else changes.destroy)(stack, conduct)
-    if result.status == "done" and not as_json:
-        _show_outputs(questions.outputs(stack, None, show_secrets=False))
-    return _STATUSES.get(result.status, 1)
-
-
-def _show_outputs(values: dict[str, Any]) -> None:
-    for name, value in values.items():
-        out((name, "bold"), f" = {as_text(value)}")
+    return acting.DIFFERENT if exit_code and report.units else 0
 
 
 @formup.command()
@@ -248,9 +155,11 @@ def outputs(stack: Stack, as_json: bool, output: str | None, show_secrets: bool)
     if as_json:
         out_json(values)
     elif output is None:
-        _show_outputs(values)
+        listings.show_outputs(values)
     else:
         out(as_text(values[output]))
+    if not show_secrets and MASK in as_text(values):
+        err("Secrets are masked; --show-secrets shows them.")
 
 
 @formup.command(name="nodes")
@@ -266,48 +175,19 @@ def list_nodes(stack: Stack, as_json: bool, target: str, refresh: bool) -> int:
     if refresh:
         from formup._stack import changes
 
-        members, selection = questions.select(stack, target, stored_facts=False)
+        members, selection = stack.select(target, {})
         asked = [member.node for name, member in members.items() if name in selection.possible]
         answered = changes.refresh(stack, asked, Progress("nodes", as_json=False))
     (out_json if as_json else listings.show_nodes)(questions.nodes(stack, target))
     return 0 if answered else 1
 
 
-@formup.command()
-@with_stack
-@click.argument("target")
-@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
-@click.option("--sudo", is_flag=True, help="Run as root.")
-@click.option("--timeout", type=Duration(), help="End the command after this long.")
-def run(
-    stack: Stack,
-    as_json: bool,
-    target: str,
-    words: tuple[str, ...],
-    sudo: bool,
-    timeout: float | None,
-) -> int:
-    """Run one command on many nodes, in the stack's work directory.
-
-    \b
-    Several words are a program and its arguments; one word is a shell script:
-      formup run N@db -- ls -l 'a file'
-      formup run '*' -- 'df -h | grep /srv'
-    """
-    from formup._stack.command import run_command
-
-    def show(result: "CommandResult") -> None:
-        if not as_json:
-            for line in result.output.removesuffix("\n").split("\n") if result.output else ():
-                out((f"{result.node} | ", "dim"), line)
-        if result.status != "done":
-            err((f"{result.node}: {result.status}: {result.message}", "red"))
-
-    script = words[0] if len(words) == 1 else shlex.join(words)
-    user = "root" if sudo else None
-    results = run_command(
-        stack, target, script, user, timeout, Progress("run", as_json=False), show
-    )
-    if as_json:
-        out_json(results)
-    return int(any(result.status != "done" for result in results))
+for command in (
+    acting.apply,
+    acting.destroy,
+    acting.rollback,
+    acting.forget,
+    acting.drift,
+    acting.run,
+):
+    formup.add_command(command)

@@ -1,13 +1,18 @@
 """Shows status, history, logs and nodes as text."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from formup._cli.progress import tallied
-from formup._cli.terminal import Segment, Style, duration, out
+from formup._cli.terminal import Segment, Style, count, duration, err, out
 from formup._model.names import fold
+from formup._model.values import as_text
 from formup._stack.questions import NodeView, Status, UnitView
 from formup._state.views import AttemptView, RunView
+
+if TYPE_CHECKING:
+    from formup._engine.drift import Drift
 
 _STYLES: dict[str, Style] = {"done": "green", "running": "cyan", "detached": "yellow"}
 
@@ -100,3 +105,23 @@ def show_nodes(nodes: Sequence[NodeView]) -> None:
         for node in nodes
     ]
     _table(("NAME", "ADDRESS", "ROLES", "OS" * any(row[3] for row in rows)), rows)
+
+
+def show_outputs(values: Mapping[str, object]) -> None:
+    for name, value in values.items():
+        out((name, "bold"), f" = {as_text(value)}")
+
+
+def show_drift(found: "Drift") -> None:
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for finding in found.drift:
+        groups.setdefault((finding.task, finding.problem, finding.output), []).append(finding.node)
+    for (task, problem, output), nodes in groups.items():
+        out((f"! {task}", "yellow"), f"  {fold(nodes)}  {problem}")
+        for line in output.split("\n") if output else ():
+            out(("    | ", "dim"), line)
+    for node, problem in found.unreachable.items():
+        err((f"{node}: cannot be used: {problem}", "red"))
+    verdict = f"{count(len(found.drift), 'unit')} drifted" if found.drift else "No drift"
+    advice = " 'formup apply --repair' mends them." if found.drift else ""
+    out((f"{verdict}, of {found.checked:,} with files or a check.", "bold"), advice)

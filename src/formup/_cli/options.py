@@ -30,6 +30,17 @@ class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 
 JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+VERBOSE = click.option(
+    "-v", "--verbose", is_flag=True, help="Show every node and change in the plan."
+)
+FORCE = click.option(
+    "--force",
+    "forced",
+    multiple=True,
+    metavar="TASK",
+    help="Run this task, whatever the state says.",
+)
+LIMIT = click.option("--limit", metavar="TARGET", help="Act only on these nodes.")
 _COMMON = (
     click.option(
         "-f",
@@ -137,4 +148,4 @@ def _assignments(params: tuple[str, ...]) -> dict[str, str]:
 def _state_path(state: str | None) -> Path | None:
     if state and "://" in state:
         raise InputError("--state: the state is a SQLite file, not a URL", "give a path")
-    return Path(state) if state else None
+    return Path(state, "state.db" if state.endswith("/") else "") if state else None

@@ -6,7 +6,15 @@ import msgspec
 
 from formup._cli import terminal
 from formup._cli.terminal import Segment, count, duration, err
-from formup._model.events import Event, NodeFailed, Notice, RunFinished, UnitFinished, UnitStarted
+from formup._model.events import (
+    Event,
+    NodeFailed,
+    Notice,
+    RunFinished,
+    Stopped,
+    UnitFinished,
+    UnitStarted,
+)
 from formup._model.names import fold
 
 _NOTICEABLE_SECONDS = 0.5
@@ -40,6 +48,8 @@ class Progress:
                 self._unit_failed(event)
             case NodeFailed():
                 self._node_failed(event)
+            case Stopped():
+                _line((event.message, "red"))
             case Notice():
                 _line((f"{event.node}: {event.message}" if event.node else event.message, "yellow"))
             case RunFinished():
@@ -83,7 +93,7 @@ class Progress:
 
     def _finished(self, event: RunFinished) -> None:
         if event.status == "declined":
-            err("Nothing was changed.")
+            err("No task was run.")
             return
         heading = {"done": "Done", "failed": "Failed", "interrupted": "Interrupted"}[event.status]
         text = f"{heading} in {duration(event.seconds)}: {tallied(event)}."

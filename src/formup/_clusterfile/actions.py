@@ -1,7 +1,7 @@
 """What a task does: the actions that are scripts, and what all actions have in common."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 from formup._clusterfile.expressions import Expression
@@ -9,7 +9,8 @@ from formup._model.diagnostics import Diagnostics, Place
 from formup._model.values import Value
 from formup._model.work import Part, Payload
 
-_LOOKS_TEMPLATED = re.compile(r"\{\{-?\s*(params|node|nodes|roles|services|primary|inputs|tasks)\b")
+_LOOKS_TEMPLATED = re.compile(r"\{\{-?\s*(\w+)")
+_VARIABLES = ("params", "node", "nodes", "roles", "services", "primary", "inputs", "tasks")
 REBOOT_TIMEOUT = 600.0
 
 
@@ -21,6 +22,7 @@ class Builder(Protocol):
 
     def add_part(self, name: str, value: Value) -> None: ...
     def add_parts(self, parts: dict[str, Part]) -> None: ...
+    def add_secrets(self, secrets: Collection[str]) -> None: ...
     def add_payloads(self, payloads: Sequence[Payload]) -> None: ...
     def refuse(self, message: str, place: Place, remedy: str) -> None: ...
 
@@ -47,11 +49,23 @@ class ScriptAction:
         return {"script": self._script.data}
 
 
+class _Idle:
+    hook = "idle"
+    expressions = ()
+
+    def arguments(self, builder: Builder) -> dict[str, Any]:
+        return {}
+
+
+IDLE = _Idle()
 REBOOT = ScriptAction("reboot", 'PATH="$PATH:/sbin:/usr/sbin"; exec reboot')
 
 
-def warn_if_templated(text: str, locate: Callable[[int], Place], diagnostics: Diagnostics) -> None:
-    if match := _LOOKS_TEMPLATED.search(text):
+def warn_if_templated(
+    text: str, locate: Callable[[int], Place], inputs: Collection[str], diagnostics: Diagnostics
+) -> None:
+    matches = _LOOKS_TEMPLATED.finditer(text)
+    if match := next((m for m in matches if m[1] in _VARIABLES or m[1] in inputs), None):
         expression = text[match.start() :].partition("}}")[0].partition("\n")[0] + "}}"
         diagnostics.warn(
             f"a script is not templated, so {expression} stays as it is",

@@ -40,7 +40,7 @@ def guarded_paths(tree: nodes.Template) -> Iterator[tuple[object, ...]]:
             if isinstance(root, nodes.Name):
                 path = (root.name, *steps, *last)
                 # `roles.cache.primary | default` is written for the day when there is no such role.
-                yield path[:2] if root.name == "roles" else path
+                yield path[:2] if root.name in ("roles", "services") else path
 
 
 def bound_names(tree: nodes.Template) -> Iterator[str]:

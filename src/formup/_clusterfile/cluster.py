@@ -1,5 +1,6 @@
 """Reads a cluster file, with all that it refers to. The state plays no part yet."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -8,61 +9,95 @@ from formup._clusterfile import schema
 from formup._clusterfile.expressions import Expression, Expressions
 from formup._clusterfile.inventory import Inventory, read_inventory
 from formup._clusterfile.params import Given, Params, read_params
+from formup._clusterfile.services import Service, read_services
 from formup._clusterfile.tasks import Task, TaskReader
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._source.document import parse
+from formup._source.folder import Folder
 from formup._source.shapes import Fields
-from formup._source.text import read_source
 from formup._source.tree import Pairs, Scalar, Tree, is_null, overlaid
 
 
 class Cluster(Struct, frozen=True):
     params: Params
     inventory: Inventory
-    tasks: dict[str, Task]
+    services: dict[str, Service]
+    roots: list[Task]  # services' first, as they stand in the files
+    tasks: dict[str, Task]  # all that have units
     outputs: dict[str, Expression]
 
-
-def read_document(file: Path, nodes: Path | None, diagnostics: Diagnostics) -> Fields:
-    """Raises InputError if there is nothing to go on with."""
-    source = read_source(file)
-    tree = parse(source, diagnostics)
-    if is_null(tree):
-        remedy = "write 'roles' and 'tasks'; to remove everything, use 'formup destroy'"
-        raise InputError(f"{source.name} is empty", remedy, tree.place)
-    if not isinstance(tree, Pairs):
-        remedy = "write a map with 'roles' and 'tasks'; 'formup init' makes an example"
-        raise InputError(f"{source.name} is not a cluster file", remedy, tree.place)
-    if nodes:
-        tree = overlaid(tree, _read_nodes(nodes, diagnostics))
-    fields: Fields = schema.CLUSTER.read(tree, "the cluster file", diagnostics)
-    return fields
+    def all_tasks(self) -> Iterator[Task]:
+        return (task for root in self.roots for task in root.with_members())
 
 
-def _read_nodes(path: Path, diagnostics: Diagnostics) -> Tree:
-    source = read_source(path)
-    tree = parse(source, diagnostics)
-    if not isinstance(tree, Pairs):
-        remedy = "write a map with 'roles', 'nodes' or 'groups'"
-        raise InputError(f"{source.name} lists no nodes", remedy, tree.place)
-    known: dict[str, tuple[Scalar, Tree]] = {}
-    for name, (key, value) in tree.pairs.items():
-        if name not in schema.INVENTORY_KEYS:
-            remedy = suggest(name, schema.INVENTORY_KEYS)
-            diagnostics.error(f"unknown key '{name}' in a nodes file", key.place, remedy)
-        elif not is_null(value):
-            known[name] = (key, value)
-    return Pairs(known, tree.place)
+class ClusterFile:
+    """A document that has been parsed. Raises InputError if there is nothing to go on with."""
 
+    def __init__(
+        self, file: Path, nodes: Path | None, folder: Folder, diagnostics: Diagnostics
+    ) -> None:
+        self._base = file.parent
+        self._folder = folder
+        self._diagnostics = diagnostics
+        source = folder.read(file)
+        tree = parse(source, diagnostics)
+        if is_null(tree):
+            remedy = "write 'roles' and 'tasks'; to remove everything, use 'formup destroy'"
+            raise InputError(f"{source.name} is empty", remedy, tree.place)
+        if not isinstance(tree, Pairs):
+            remedy = "write a map with 'roles' and 'tasks'; 'formup init' makes an example"
+            raise InputError(f"{source.name} is not a cluster file", remedy, tree.place)
+        if nodes:
+            tree = overlaid(tree, self._read_nodes(nodes))
+        self.fields: Fields = schema.CLUSTER.read(tree, "the cluster file", diagnostics)
+        self._services = read_services(self.fields, self._base, folder, diagnostics)
 
-def read_cluster(
-    fields: Fields, base: Path, given: Given, salt: str, diagnostics: Diagnostics
-) -> Cluster:
-    expressions = Expressions(base, diagnostics)
-    return Cluster(
-        read_params(fields.get("params", []), given, base, diagnostics),
-        read_inventory(fields, salt, diagnostics),
-        TaskReader(base, expressions, diagnostics).read(fields.get("tasks", [])),
-        {key.text: expressions.value(tree) for key, tree in fields.get("outputs", ())},
-    )
+    def inventory(self, salt: str) -> Inventory:
+        return read_inventory(self.fields, self._services, salt, self._diagnostics)
+
+    def params(self, given: Given, diagnostics: Diagnostics) -> Params:
+        sections = {
+            name: s.fields.get("params", []) for name, s in self._services.items() if s.fields
+        }
+        return read_params(self.fields.get("params", []), sections, given, self._base, diagnostics)
+
+    def cluster(self, given: Given, salt: str) -> Cluster:
+        diagnostics = self._diagnostics
+        roots: list[Task] = []
+        for name, service in self._services.items():
+            if service.fields:
+                expressions = Expressions(self._folder, service.bases, diagnostics)
+                roots += TaskReader(name, expressions, diagnostics).read(
+                    service.fields.get("tasks", [])
+                )
+        expressions = Expressions(self._folder, (self._base,), diagnostics)
+        roots += TaskReader(None, expressions, diagnostics).read(self.fields.get("tasks", []))
+        seen: dict[str, Task] = {}
+        for task in (task for root in roots for task in root.with_members()):
+            if seen.setdefault(task.name, task) is not task:
+                message = f"the task at {seen[task.name].place} is named '{task.name}' too"
+                raise InputError(message, "rename one of the two", task.place)
+        return Cluster(
+            self.params(given, diagnostics),
+            self.inventory(salt),
+            self._services,
+            roots,
+            {task.name: task for root in roots for task in root.runnable()},
+            {key.text: expressions.value(tree) for key, tree in self.fields.get("outputs", ())},
+        )
+
+    def _read_nodes(self, path: Path) -> Tree:
+        source = self._folder.read(path)
+        tree = parse(source, self._diagnostics)
+        if not isinstance(tree, Pairs):
+            remedy = "write a map with 'roles', 'nodes' or 'groups'"
+            raise InputError(f"{source.name} lists no nodes", remedy, tree.place)
+        known: dict[str, tuple[Scalar, Tree]] = {}
+        for name, (key, value) in tree.pairs.items():
+            if name not in schema.INVENTORY_KEYS:
+                remedy = suggest(name, schema.INVENTORY_KEYS)
+                self._diagnostics.error(f"unknown key '{name}' in a nodes file", key.place, remedy)
+            elif not is_null(value):
+                known[name] = (key, value)
+        return Pairs(known, tree.place)

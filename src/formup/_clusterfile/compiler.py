@@ -1,25 +1,30 @@
 """Compiles a cluster, given what the state remembers, to a blueprint."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
-from formup._clusterfile import references
-from formup._clusterfile.actions import REBOOT
+from msgspec.structs import replace
+
+from formup._clusterfile import lint
 from formup._clusterfile.cluster import Cluster
 from formup._clusterfile.expressions import Expression
-from formup._clusterfile.order import Edge, order_tasks
-from formup._clusterfile.placement import Placer
-from formup._clusterfile.references import Names, Read, Reference
+from formup._clusterfile.order import order_tasks
+from formup._clusterfile.placement import Placement, Placer
+from formup._clusterfile.primaries import Memory
+from formup._clusterfile.references import Read
 from formup._clusterfile.resolver import NOTHING_YET, Resolver, Surroundings
+from formup._clusterfile.rollouts import RolloutBuilder
 from formup._clusterfile.scope import Scope
 from formup._clusterfile.tasks import Task
+from formup._clusterfile.waits import WaitFinder, Waits
 from formup._model.blueprint import Blueprint
-from formup._model.diagnostics import Diagnostics, suggest
+from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.graph import Graph, Key, Results, Unit, UnitKey
 from formup._model.records import Snapshot, TaskRecord
+from formup._model.rollout import Premise, Probe, Rollout
 from formup._model.sequence import Sequence
 from formup._model.values import NotYetKnown, Value
-from formup._source.tree import Scalar
 
 MAX_UNITS = 2_000_000
 
@@ -46,151 +51,207 @@ class _Compiler:
         self._tasks = cluster.tasks
         self._diagnostics = diagnostics
         self._params, self._generated = cluster.params.with_generated(snapshot.generated)
-        self._placer = Placer(cluster.inventory, snapshot, diagnostics)
-        self._placements = {}
-        units = 0
-        for task in self._tasks.values():
-            self._placements[task.name] = self._placer.place(task)
-            if (units := units + len(self._placements[task.name].nodes)) > MAX_UNITS:
-                message = f"the stack has more units than the limit of {MAX_UNITS:,}"
-                raise InputError(message, "split it into several stacks", task.place)
+        veterans = {node for (_, node), record in snapshot.units.items() if not record.spec.once}
+        memory = Memory(snapshot.primaries, snapshot.leaders, veterans, snapshot.facts)
+        self._placer = Placer(cluster.inventory, memory, diagnostics)
+        self._primaries = self._placer.primaries
+        self._placements = self._place(snapshot)
         self._scope = Scope(cluster, self._params, self._placer, self._placements, snapshot.facts)
         self._nodes = {name: member.node for name, member in cluster.inventory.members.items()}
         self._surroundings = Surroundings(self._scope, self._nodes, digest)
-        self._declared = {t.name: None if t.flawed else t.outputs for t in self._tasks.values()}
+        self._finder = WaitFinder(cluster, diagnostics)
+        self._waits = {task.name: self._finder.of(task) for task in self._tasks.values()}
+        self._sequence = Sequence("apply")
+        self._units: dict[UnitKey, Unit] = {}
+        self._idle: set[UnitKey] = set()
+        self._records: dict[str, TaskRecord] = {}
 
     def blueprint(self) -> Blueprint:
-        waits = {task.name: self._waits(task) for task in self._tasks.values()}
+        lint.check(self._cluster, self._placements, self._waits, self._diagnostics)
+        for task in self._cluster.all_tasks():
+            if task.name in self._placer.empty and not self._resolver(task).is_never_wanted(None):
+                self._diagnostics.add(self._placer.empty[task.name])
         members = {name: placement.members for name, placement in self._placements.items()}
-        edges = {name: wait.edges for name, wait in waits.items()}
+        edges = {name: wait.edges for name, wait in self._waits.items()}
         order = order_tasks(self._tasks, edges, members, self._diagnostics)
         if order is None:
-            order, waits = list(self._tasks), {name: _Waits() for name in self._tasks}
+            order, self._waits = list(self._tasks), {name: Waits() for name in self._tasks}
+        tasks = (self._tasks[name] for name in order)
+        for head, block in itertools.groupby(tasks, lambda t: t.rollout[0] if t.rollout else t):
+            self._add_block(head, list(block))
+        probes = self._primaries.probes
         return Blueprint(
-            self._graph(order, waits),
+            Graph(
+                (*self._units.values(), *self._sequence.barriers.values()),
+                frozenset(self._idle - self._units.keys()),
+            ),
             self._nodes,
-            {name: self._record(name, rank, waits[name]) for rank, name in enumerate(order)},
-            self._placer.primaries,
+            self._records,
+            self._primaries.chosen,
+            {scope: Probe(*probe, self._concerned(scope)) for scope, probe in probes.items()},
+            frozenset(self._primaries.facts_wanted),
             self._generated,
             {name: self._output(value) for name, value in self._cluster.outputs.items()},
             frozenset().union(*(value.secrets for value in self._params.values())),
         )
 
-    def _find_task(self, name: str) -> str | None:
-        return name if name in self._tasks else None
+    def _place(self, snapshot: Snapshot) -> dict[str, Placement]:
+        latest = sorted(
+            snapshot.units.values(), key=lambda record: (record.spec.once, record.attempt)
+        )
+        founders = {record.task: record.node for record in latest}
+        placements, units = {}, 0
+        for task in self._cluster.all_tasks():
+            placement = self._placer.place(task)
+            if task.once:
+                placement = replace(placement, founder=founders.get(task.name, placement.primary))
+            placements[task.name] = placement
+            if (units := units + len(placement.nodes)) > MAX_UNITS:
+                message = f"the stack has more units than the limit of {MAX_UNITS:,}"
+                raise InputError(message, "split it into several stacks", task.place)
+        return placements
 
-    def _named(self, names: list[Scalar], verb: str, waits: "_Waits") -> list[str]:
-        found = []
-        for name in names:
-            if task := self._find_task(name.text):
-                found.append(task)
-                waits.edges.setdefault(task, Edge(verb, name.place))
-            else:
-                message = f"there is no task '{name.text}'"
-                self._diagnostics.error(message, name.place, suggest(name.text, self._tasks))
-        return found
-
-    def _waits(self, task: Task) -> "_Waits":
-        waits = _Waits()
-        waits.needs = self._named(task.needs, "needs", waits)
-        waits.watch = self._named(task.watch, "watches", waits)
-        waits.reads = self._reads(list(task.references()), task)
-        for read in waits.reads:
-            waits.edges.setdefault(read.task, Edge("reads the outputs of", read.place))
-        mine = self._placements[task.name]
-        for name in waits.watch:
-            theirs = self._placements[name]
-            if mine.nodes and theirs.nodes and mine.members.isdisjoint(theirs.members):
-                self._diagnostics.warn(
-                    f"task '{task.name}' shares no node with '{name}', so watching it does nothing",
-                    waits.edges[name].place,
-                    "to follow a change on other nodes, read an output of that task",
-                )
-        self._refuse_local_reboot(task)
-        return waits
-
-    def _refuse_local_reboot(self, task: Task) -> None:
-        if task.action is REBOOT and any(
-            self._nodes[node].transport == "local" for node in self._placements[task.name].nodes
-        ):
-            message = "rebooting a local node would reboot this machine"
-            self._diagnostics.error(message, task.place, "keep the task off local nodes")
-
-    def _reads(self, found: list[Reference], task: Task | None) -> list[Read]:
-        roles = Names("role", dict.fromkeys(self._cluster.inventory.roles, references.GROUP))
-        variables: dict[str, Names | None] = {
-            "params": references.flat("parameter", self._cluster.params.declared),
-            # `when` may be there to skip the task where a role does not exist.
-            "roles": None if task and task.when else roles,
-            "nodes": None,
-            "tasks": None,
-        }
-        if task:
-            inputs = None if task.flawed else references.flat("input", task.inputs)
-            variables |= {"node": references.NODE, "primary": references.NODE, "inputs": inputs}
-        references.check_names(found, Names("variable", variables), self._diagnostics)
-        return list(
-            references.find_reads(found, self._find_task, self._declared, self._diagnostics)
+    def _resolver(self, task: Task) -> Resolver:
+        watch = tuple(self._waits[task.name].watch) if task.name in self._waits else ()
+        return Resolver(
+            task,
+            self._placements[task.name],
+            watch,
+            lambda name: self._finder.find_task(name, task.within),
+            self._surroundings,
         )
 
-    def _graph(self, order: list[str], waits: dict[str, "_Waits"]) -> Graph:
-        sequence = Sequence("apply")
-        units: dict[UnitKey, Unit] = {}
-        idle = set()
-        for name in order:
-            task, wait = self._tasks[name], waits[name]
-            resolver = Resolver(
-                task, self._placements[name], tuple(wait.watch), self._find_task, self._surroundings
-            )
-            needed = [sequence.whole(other) for other in wait.needs]
-            for node in resolver.placement.nodes:
-                if resolver.is_never_wanted(node):
-                    idle.add((name, node))
-                    continue
-                read = self._units_read(wait.reads, resolver, node, sequence)
-                after = [*needed, *(key for key in read if isinstance(key, str) or key in units)]
-                key = (name, node)
-                units[key] = Unit(key, sequence.place(key, task.step, after), resolver)
-        return Graph((*units.values(), *sequence.barriers.values()), frozenset(idle))
+    def _add_block(self, head: Task, block: list[Task]) -> None:
+        """A task, or all the tasks of a rollout. A node waits for others only before its first."""
+        resolvers = {task.name: self._resolver(task) for task in block}
+        passages: dict[str, list[UnitKey]] = {}
+        for resolver in resolvers.values():
+            for host, key in self._active(resolver):
+                passages.setdefault(host, []).append(key)
+        rollout = self._rollout(head, passages)
+        keys = {key for passage in passages.values() for key in passage}
+        for host, passage in passages.items():
+            waits = [
+                wait
+                for task, _ in passage
+                for wait in self._across(resolvers[task], host)
+                if isinstance(wait, str)
+                or wait in self._units
+                or (wait in keys and wait not in passage)
+            ]
+            for key in passage:
+                resolver = resolvers[key[0]]
+                after = self._sequence.place(key, host, resolver.task.step, waits)
+                premises = self._premise(resolver), self._entry_premise(head, rollout, host)
+                self._units[key] = Unit(key, after, resolver, host, rollout, *premises)
+                waits = []
+        for task in block:
+            self._records[task.name] = self._record(task, rollout)
 
-    def _units_read(
-        self, reads: list[Read], resolver: Resolver, node: str, sequence: Sequence
-    ) -> Iterator[Key]:
-        for read in reads:
-            source = {"here": node, "primary": self._placements[read.task].primary or ""}.get(
-                read.selector or "", read.node
-            )
-            if callable(source):
-                try:
-                    subscript = Expression(read.place, source)
-                    value = self._scope.evaluate(
-                        subscript, resolver.unit(node, NOTHING_YET).variables
-                    )
-                    source = value.data["name"] if isinstance(value.data, dict) else str(value.data)
-                except (InputError, NotYetKnown, KeyError):
-                    source = None
-            yield (read.task, source) if isinstance(source, str) else sequence.whole(read.task)
+    def _active(self, resolver: Resolver) -> Iterator[tuple[str, UnitKey]]:
+        """Yield the host and key of each unit that may run, and note the rest as idle."""
+        task, placement = resolver.task, resolver.placement
+        for node in placement.nodes:
+            is_primary = node == placement.primary
+            key = (task.name, placement.founder if placement.founder and is_primary else node)
+            if task.only in (
+                None,
+                "primary" if is_primary else "others",
+            ) and not resolver.is_never_wanted(node):
+                yield node, key
+            else:
+                self._idle.add(key)
+        if task.once and placement.founder:
+            # It stays done for as long as the task is in the file.
+            self._idle.add((task.name, placement.founder))
 
-    def _record(self, name: str, rank: int, waits: "_Waits") -> TaskRecord:
-        after = {*waits.needs, *(read.task for read in waits.reads if read.selector != "here")}
-        step, scope = self._tasks[name].step, self._placements[name].scope
-        return TaskRecord(step, rank, tuple(sorted(after)), scope)
+    def _across(self, resolver: Resolver, node: str) -> Iterator[Key]:
+        wait, task = self._waits[resolver.task.name], resolver.task
+        inside = {t.name for t in task.rollout[0].runnable()} if task.rollout and wait.edges else ()
+        yield from (self._sequence.whole(other) for other in wait.needs if other not in inside)
+        for read in wait.reads:
+            source = self._source(read, resolver, node)
+            if source is not None and (read.task not in inside or read.selector == "primary"):
+                yield (read.task, source)
+            elif read.task not in inside:
+                yield self._sequence.whole(read.task)
+
+    def _source(self, read: Read, resolver: Resolver, node: str) -> str | None:
+        """The one node whose unit is read, if there is just one."""
+        theirs = self._placements[read.task]
+        if theirs.founder or read.selector in ("here", "primary"):
+            return theirs.founder or (node if read.selector == "here" else theirs.primary or "")
+        if not callable(read.node):
+            return read.node
+        try:
+            data = (
+                resolver.unit(node, NOTHING_YET)
+                .evaluate(Expression(read.place, read.node, per_node=True))
+                .data
+            )
+            return str(data["name"] if isinstance(data, dict) else data)
+        except (InputError, NotYetKnown, KeyError):
+            return None
+
+    def _rollout(self, head: Task, passages: dict[str, list[UnitKey]]) -> Rollout | None:
+        if not head.rollout:
+            return None
+        builder = RolloutBuilder(head, head.rollout[1], self._diagnostics)
+        builder.refuse_waits_inside(self._waits)
+        tasks = {host: tuple(task for task, _ in keys) for host, keys in passages.items()}
+        rollout = builder.build(tasks, self._placements[head.name], self._resolver(head))
+        self._primaries.facts_wanted |= builder.facts_wanted
+        return rollout
+
+    def _premise(self, resolver: Resolver) -> Premise | None:
+        scope, only = resolver.placement.scope, resolver.task.only
+        return (
+            Premise(scope, only == "primary") if only and scope in self._primaries.probes else None
+        )
+
+    def _entry_premise(self, head: Task, rollout: Rollout | None, host: str) -> Premise | None:
+        """Once a leader has been restarted, another leads, and that is as it should be."""
+        scope = self._placements[head.name].scope
+        if not (rollout and rollout.order and scope in self._primaries.probes):
+            return None
+        first = rollout.order == "first"
+        return Premise(scope, first) if (host == rollout.primary) == first else None
+
+    def _concerned(self, scope: str) -> frozenset[str]:
+        def mentions_primary(task: Task) -> bool:
+            in_target = task.target is not None and "role" in task.target.text
+            return in_target or any("primary" in reference.path for reference in task.references())
+
+        return frozenset(
+            task.name
+            for task in self._tasks.values()
+            if self._placements[task.name].scope == scope or mentions_primary(task)
+        )
+
+    def _record(self, task: Task, rollout: Rollout | None) -> TaskRecord:
+        wait = self._waits[task.name]
+        after = {*wait.needs, *(read.task for read in wait.reads if read.selector != "here")}
+        window = (
+            1
+            if rollout and rollout.quorum
+            else min(rollout.windows.values(), default=None)
+            if rollout
+            else None
+        )
+        return TaskRecord(
+            task.step,
+            len(self._records),
+            tuple(sorted(after)),
+            self._placements[task.name].scope,
+            rollout.name if rollout else "",
+            window,
+        )
 
     def _output(self, expression: Expression) -> Callable[[Results], Value]:
-        self._reads(list(expression.references), None)
+        self._finder.reads(list(expression.references), None)
 
         def evaluate(results: Results) -> Value:
-            tasks = self._scope.tasks(results, None, self._find_task)
-            return self._scope.evaluate(expression, self._scope.shared | {"tasks": tasks})
+            tasks = self._scope.tasks(results, None, lambda name: self._finder.find_task(name, ""))
+            return self._scope.evaluate(expression, self._scope.shared(None) | {"tasks": tasks})
 
         return evaluate
-
-
-class _Waits:
-    """What one task waits for."""
-
-    def __init__(self) -> None:
-        self.needs: list[str] = []
-        self.watch: list[str] = []
-        self.reads: list[Read] = []
-        self.edges: dict[str, Edge] = {}

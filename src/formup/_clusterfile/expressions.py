@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from formup._clusterfile.references import Reference
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
-from formup._model.values import NotYetKnown
+from formup._model.values import NotYetKnown, as_boolean
+from formup._source.folder import Folder
 from formup._source.tree import Items, Scalar, Tree
 
 if TYPE_CHECKING:
@@ -19,12 +20,17 @@ Compute = Callable[[Mapping[str, Any]], Any]
 
 class Expression:
     def __init__(
-        self, place: Place, compute: Compute, references: Sequence[Reference] = ()
+        self,
+        place: Place,
+        compute: Compute,
+        references: Sequence[Reference] = (),
+        *,
+        per_node: bool = False,
     ) -> None:
         self.place = place
         self.compute = compute
         self.references = references
-        self.per_node = any(map(_differs_by_node, references))
+        self.per_node = per_node or any(map(_differs_by_node, references))
 
 
 def _differs_by_node(reference: Reference) -> bool:
@@ -40,9 +46,13 @@ def _faulty(variables: object) -> Any:
 class Expressions:
     """A faulty expression is reported, and then stands for a value that is never known."""
 
-    def __init__(self, base: Path, diagnostics: Diagnostics) -> None:
-        self._base = base
+    def __init__(self, folder: Folder, bases: Sequence[Path], diagnostics: Diagnostics) -> None:
+        self.folder = folder
+        self._bases = bases
         self._diagnostics = diagnostics
+
+    def locate(self, path: Scalar) -> Path:
+        return self.folder.locate(path.text, *self._bases)
 
     def value(self, tree: Tree) -> Expression:
         if isinstance(tree, Scalar):
@@ -57,14 +67,40 @@ class Expressions:
     def text(self, scalar: Scalar) -> Expression:
         return self._inline(scalar, scalar.text, scalar.text, typed=False)
 
-    def condition(self, scalar: Scalar) -> Expression:
+    def whole(self, scalar: Scalar) -> Expression:
         """The braces may be left out."""
         text = scalar.text.strip()
-        if text.lower() in ("yes", "no", "on", "off"):
-            return Expression(scalar.place, lambda _: text)
         return self._inline(
             scalar, text if _is_jinja(text) else f"{{{{ {text} }}}}", None, typed=True
         )
+
+    def condition(self, scalar: Scalar) -> Expression:
+        """Gives a boolean. Text around an expression would make it true, whatever that gave."""
+        text = scalar.text.strip()
+        if (flag := as_boolean(text)) is not None:
+            return Expression(scalar.place, lambda _: flag)
+        is_one = text.startswith("{{") and text.endswith("}}") and text.count("{{") == 1
+        mixed = InputError(
+            "'when' must be one expression, and this is text with expressions in it",
+            "leave the braces out, as in: params.a and params.b == 'x'",
+            scalar.place,
+        )
+        if "{{" in text and "{%" not in text and not is_one:
+            self._diagnostics.add(*mixed.diagnostics)
+            return Expression(scalar.place, _faulty)
+        expression = self.whole(scalar)
+
+        def compute(variables: Mapping[str, Any]) -> bool:
+            data = expression.compute(variables)
+            if not isinstance(data, str):
+                return bool(data)
+            # Outputs and -P give text, where "false" would otherwise count as true.
+            flag = data.strip() not in ("", "0") and as_boolean(data.strip())
+            if flag is None and "{%" in text:
+                raise mixed
+            return flag is not False
+
+        return Expression(scalar.place, compute, expression.references)
 
     def file(self, path: Path, wanted_at: Place) -> Expression:
         return self._compiled(wanted_at, lambda: self._templates.file(path, wanted_at))
@@ -89,7 +125,7 @@ class Expressions:
     def _templates(self) -> "Templates":
         from formup._clusterfile.templates import Templates
 
-        return Templates(self._base)
+        return Templates(self.folder, self._bases)
 
 
 def _is_jinja(text: str) -> bool:

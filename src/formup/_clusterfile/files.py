@@ -1,9 +1,9 @@
 """The `files` action."""
 
+import hashlib
 import json
 import posixpath
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from formup._clusterfile.actions import Builder
@@ -26,15 +26,15 @@ class FilesAction:
     def __init__(
         self,
         entries: list[tuple[Scalar, Fields | None]],
-        base: Path,
         expressions: Expressions,
         diagnostics: Diagnostics,
     ) -> None:
         self._files: list[_File] = []
+        self.paths = [key for key, _ in entries]
         for key, fields in entries:
             try:
                 if fields is not None:
-                    self._files.append(_File(key, fields, base, expressions))
+                    self._files.append(_File(key, fields, expressions))
             except InputError as error:
                 if not (fields is not None and fields.flawed):
                     diagnostics.add(*error.diagnostics)
@@ -45,7 +45,7 @@ class FilesAction:
 
 
 class _File:
-    def __init__(self, key: Scalar, fields: Fields, base: Path, expressions: Expressions) -> None:
+    def __init__(self, key: Scalar, fields: Fields, expressions: Expressions) -> None:
         kinds = [kind for kind in _KINDS if fields.get(kind) not in (None, False)]
         if len(kinds) != 1:
             raise InputError(
@@ -66,13 +66,19 @@ class _File:
         self._shipped: list[Shipped] = []
         given = fields[self._kind]
         if self._kind == "source":
-            self._shipped = take_stock(base / Path(given.text).expanduser(), given.place)
+            self._shipped = take_stock(expressions.locate(given), given.place, expressions.folder)
         elif self._kind == "template":
-            self._content = expressions.file(base / Path(given.text).expanduser(), given.place)
+            self._content = expressions.file(expressions.locate(given), given.place)
         elif self._kind == "content":
             self._content = expressions.text(given)
         elif self._kind == "json":
             self._content = _mapped(expressions.value(given), _as_json)
+        expressions.folder.has_secrets |= self._secret
+        self._shipped_secrets = {
+            shipped.data.decode(errors="replace").strip()
+            for shipped in self._shipped
+            if shipped.kind == "file" and shipped.data and self._secret
+        }
         self._shipped_parts = {
             self._name + shipped.relative: self._shipped_part(shipped) for shipped in self._shipped
         }
@@ -81,6 +87,7 @@ class _File:
     def entries(self, builder: Builder) -> list[dict[str, Any]]:
         """What the hook gets for this file, which is nothing while a value is missing."""
         builder.add_parts(self._shipped_parts)
+        builder.add_secrets(self._shipped_secrets)
         content = self._content and builder.value(self._content, self._name)
         if content:
             hidden = Value(content.data, _HIDDEN, content.secrets | {content.data})
@@ -169,6 +176,15 @@ class _File:
             return entry | {"data": shipped.data}
         builder.add_payloads([Payload(shipped.path, shipped.sha256, shipped.size, path)])
         return entry | {"sha256": shipped.sha256, "size": shipped.size}
+
+
+def comparison(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that make the hook only compare, with digests in place of contents."""
+    entries = [dict(entry) for entry in arguments["files"]]
+    for entry in entries:
+        if (data := entry.pop("data", None)) is not None:
+            entry.update(sha256=hashlib.sha256(data).hexdigest(), size=len(data))
+    return {"compare": True, "files": entries}
 
 
 def _as_json(data: Any) -> str:

@@ -2,12 +2,15 @@
 
 import hashlib
 import ipaddress
+import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from formup._clusterfile.services import Service
 from formup._model import names
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
@@ -35,13 +38,17 @@ class Inventory(Struct):
 
     members: dict[str, Member] = {}
     roles: dict[str, tuple[str, ...]] = {}
-    groups: dict[str, Target] = {}  # roles are among them
+    services: dict[str, tuple[str, ...]] = {}
+    role_primaries: dict[str, Scalar | Fields | None] = {}
+    service_primaries: dict[str, Scalar | Fields | None] = {}
+    groups: dict[str, Target] = {}  # roles and services are among them
     group_places: dict[str, Place] = {}
     flawed: bool = False  # nodes may be missing, which must not be reported a second time
 
 
 class _Draft(Struct):
     roles: list[str] = []
+    services: set[str] = set()
     data: dict[str, Any] = {}
     facts: dict[str, Any] = {}
     ssh: dict[str, Any] = {}
@@ -50,13 +57,18 @@ class _Draft(Struct):
     local: bool = False
 
 
-def read_inventory(fields: Fields, salt: str, diagnostics: Diagnostics) -> Inventory:
+def read_inventory(
+    fields: Fields, services: Mapping[str, Service], salt: str, diagnostics: Diagnostics
+) -> Inventory:
     """`salt` keeps the addresses of local nodes apart from those of other stacks."""
-    return _Reader(fields, diagnostics).read(salt)
+    return _Reader(fields, services, diagnostics).read(salt)
 
 
 class _Reader:
-    def __init__(self, fields: Fields, diagnostics: Diagnostics) -> None:
+    def __init__(
+        self, fields: Fields, services: Mapping[str, Service], diagnostics: Diagnostics
+    ) -> None:
+        self._services = services
         self._fields = fields
         self._diagnostics = diagnostics
         self._ssh = _ssh(fields)
@@ -74,13 +86,36 @@ class _Reader:
             inventory.flawed |= details is None or details.flawed
             self._details(key, details)
         inventory.flawed |= self._diagnostics.errors > errors
+        self._add_services()
         taken: set[str] = set()
         for name in sorted(self._drafts, key=names.natural):
             inventory.members[name] = _member(name, self._drafts[name], salt, taken)
-        inventory.groups = {role: syntax.Names(nodes) for role, nodes in inventory.roles.items()}
+        named = inventory.services | inventory.roles
+        inventory.groups = {name: syntax.Names(nodes) for name, nodes in named.items()}
+        self._warn_of_twins()
         for key, words in self._fields.get("groups", ()):
             self._group(key, words)
         return inventory
+
+    def _add_services(self) -> None:
+        """A service's data are defaults, under those of roles and nodes."""
+        ordered = sorted(self._drafts, key=names.natural) if self._services else []
+        for name, service in reversed(list(self._services.items())):
+            nodes = tuple(node for node in ordered if name in self._drafts[node].services)
+            self._inventory.services[name] = nodes
+            if service.fields:
+                self._inventory.service_primaries[name] = service.fields.get("primary")
+                data = self._data(service.fields, "data")
+                for node in nodes:
+                    self._drafts[node].data = merged(data, self._drafts[node].data)
+
+    def _warn_of_twins(self) -> None:
+        seen: dict[Ssh, str] = {}
+        for name, member in self._inventory.members.items():
+            if member.node.ssh.host and seen.setdefault(member.node.ssh, name) != name:
+                message = f"{seen[member.node.ssh]} and {name} are the same machine to ssh"
+                self._diagnostics.warn(message, None, "give each node its own 'ssh: {host: ...}'")
+                return
 
     def _role(self, key: Scalar, role: Fields) -> tuple[str, ...]:
         nodes = role.get("nodes", [])
@@ -91,9 +126,11 @@ class _Reader:
             listed = [name for pattern in nodes for name in self._names(pattern)]
         data, ssh = self._data(role, "data"), _ssh(role)
         listed = sorted(set(listed), key=names.natural)
+        self._inventory.role_primaries[key.text] = role.get("primary")
         for name in listed:
             draft = self._draft(name)
             draft.roles.append(key.text)
+            draft.services.update(service.text for service in role.get("services", ()))
             draft.data = merged(draft.data, data)
             draft.ssh = merged(draft.ssh, ssh)
             draft.bootstrap = role.text("bootstrap") or draft.bootstrap
@@ -109,6 +146,9 @@ class _Reader:
             message = f"{len(listed)} nodes cannot share one address"
             self._diagnostics.error(message, details.place("address"), "give each its own entry")
         data, facts, ssh = self._data(details, "data"), self._data(details, "facts"), _ssh(details)
+        if "host" in ssh and any(draft.local for draft in drafts):
+            message = f"'{key.text}' is a local node, so it would run on this machine"
+            self._diagnostics.error(message, details.place("ssh"), "list it by name in its role")
         for draft in drafts:
             draft.address = details.text("address") or draft.address
             draft.data = merged(draft.data, data)
@@ -153,8 +193,8 @@ class _Reader:
         return data
 
     def _group(self, key: Scalar, words: list[Scalar] | None) -> None:
-        if key.text in self._inventory.roles:
-            message = f"'{key.text}' is the name of both a group and a role"
+        if key.text in self._inventory.roles or self._inventory.services.get(key.text):
+            message = f"'{key.text}' is the name of both a group and a role or service"
             self._diagnostics.error(message, key.place, "rename one: N@ stands for either")
             return
         self._inventory.groups[key.text] = syntax.Names(())
@@ -175,7 +215,7 @@ def _ssh(fields: Fields) -> dict[str, Any]:
     if "key" in ssh and not ssh["key"].startswith("~"):
         # Relative to the file that names it, as every other path is.
         folder = Path(fields["ssh"]["key"].place.source.name).parent
-        ssh["key"] = str((folder / ssh["key"]).absolute())
+        ssh["key"] = os.path.abspath(folder / ssh["key"])
     return ssh
 
 

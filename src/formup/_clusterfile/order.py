@@ -25,7 +25,38 @@ def order_tasks(
     nodes: Mapping[str, Collection[str]],
     diagnostics: Diagnostics,
 ) -> list[str] | None:
-    """By step, then as in the file, moved only where a dependency demands. None on a cycle."""
+    """By step, then as in the file, moved only where a dependency demands. None on a cycle.
+
+    The tasks of a rollout stay together, and wait as one.
+    """
+    heads = {name: task.rollout[0] if task.rollout else task for name, task in tasks.items()}
+    blocks: dict[str, dict[str, Task]] = {}
+    outer: dict[str, dict[str, Edge]] = {head.name: {} for head in heads.values()}
+    inner: dict[str, dict[str, Edge]] = {name: {} for name in tasks}
+    for name, head in heads.items():
+        blocks.setdefault(head.name, {})[name] = tasks[name]
+        for other, edge in edges[name].items():
+            if heads[other] is head:
+                inner[name][other] = edge
+            else:
+                outer[head.name].setdefault(heads[other].name, edge)
+    spans = {head: {n for name in block for n in nodes[name]} for head, block in blocks.items()}
+    order = _order({head.name: head for head in heads.values()}, outer, spans, diagnostics)
+    within = {
+        head: _order(block, {name: inner[name] for name in block}, nodes, diagnostics)
+        for head, block in blocks.items()
+    }
+    if order is None or None in within.values():
+        return None
+    return [name for head in order for name in within[head] or ()]
+
+
+def _order(
+    tasks: Mapping[str, Task],
+    edges: Edges,
+    nodes: Mapping[str, Collection[str]],
+    diagnostics: Diagnostics,
+) -> list[str] | None:
     names = sorted(tasks, key=lambda name: tasks[name].step)
     position = {name: index for index, name in enumerate(names)}
     if all(position[other] < position[name] for name in names for other in edges[name]):

@@ -1,14 +1,12 @@
 """Which nodes each task runs on, and which of them is its primary."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 
 from formup._clusterfile.inventory import Inventory
+from formup._clusterfile.primaries import Memory, Primaries
 from formup._clusterfile.tasks import Task
-from formup._model.diagnostics import Diagnostics, Place, suggest
+from formup._model.diagnostics import Diagnostic, Diagnostics, Place, suggest
 from formup._model.errors import InputError
-from formup._model.records import Snapshot
 from formup._targets import syntax
 from formup._targets.selector import Selection, Selector
 
@@ -20,27 +18,28 @@ class Placement(Struct, frozen=True):
     scope: str = ""
     primary: str | None = None
     flawed: bool = False
+    founder: str | None = None  # of a `once` task: where its one unit is kept
 
 
 class Placer:
-    def __init__(self, inventory: Inventory, snapshot: Snapshot, diagnostics: Diagnostics) -> None:
+    def __init__(self, inventory: Inventory, memory: Memory, diagnostics: Diagnostics) -> None:
         self._inventory = inventory
-        self._snapshot = snapshot
         self._diagnostics = diagnostics
-        self._selector = Selector(inventory.members, inventory.groups, snapshot.facts)
+        self.primaries = Primaries(inventory, memory, diagnostics)
+        self._selector = Selector(self.primaries.members, inventory.groups, memory.facts)
         self._rank = {name: index for index, name in enumerate(inventory.members)}
-        self._veterans = {node for _, node in snapshot.units}
         self._bad_groups = False
-        self.primaries: dict[str, str] = {}
-        for role, nodes in inventory.roles.items():
-            self._elect(role_scope(role), nodes)
+        self.empty: dict[str, Diagnostic] = {}  # mistakes, unless the task's guard is false
         for name, place in inventory.group_places.items():
-            self._bad_groups |= (
-                self._checked(inventory.groups[name], f"group '{name}'", place) is None
-            )
+            selection = self._checked(inventory.groups[name], f"group '{name}'", place, always=True)
+            self._bad_groups |= selection is None
 
-    def select(self, text: str) -> Selection:
-        return self._selector.select(syntax.parse(text))
+    def select(self, text: str, place: Place) -> Selection:
+        """For `nodes()`, where selecting nobody is an answer."""
+        target = syntax.parse(text)
+        selection = self._selector.select(target)
+        self._doubt(target, place)
+        return selection
 
     def in_order(self, nodes: frozenset[str]) -> tuple[str, ...]:
         return tuple(sorted(nodes, key=self._rank.__getitem__))
@@ -53,43 +52,70 @@ class Placer:
         selection = pool & matches
         self._check_not_empty(task, pool, selection)
         nodes = self.in_order(selection.possible)
-        roles = sorted({role.text for role in task.roles or ()})
-        scope = role_scope(roles[0]) if len(roles) == 1 else ""
-        if not scope or (nodes and self.primaries[scope] not in selection.possible):
-            words = task.target.text.split() if task.target else []
-            scope = f"selection {','.join(roles)} {' '.join(words)}".strip()
-            self._elect(scope, nodes)
+        scope = self._scope(task, nodes, selection.possible)
+        primary = self.primaries.chosen.get(scope)
         flawed = task.flawed or self._inventory.flawed
-        primary = self.primaries.get(scope)
+        misses = task.only == "primary" and nodes and primary and primary not in selection.possible
+        if misses and task.on_empty == "fail" and scope not in self.primaries.probes and not flawed:
+            message = f"task '{task.name}' is for the primary, {primary}, which it does not select"
+            self._diagnostics.error(message, task.place, "widen it, or add 'on_empty: skip'")
         return Placement(nodes, selection.possible, selection.undecided, scope, primary, flawed)
 
-    def _elect(self, scope: str, nodes: Sequence[str]) -> None:
-        """Keep the primary while it is a member. Its heir is a node that has been set up."""
-        if nodes and scope not in self.primaries:
-            remembered = self._snapshot.primaries.get(scope)
-            heir = next((node for node in nodes if node in self._veterans), nodes[0])
-            self.primaries[scope] = remembered if remembered and remembered in nodes else heir
+    def _scope(self, task: Task, nodes: tuple[str, ...], members: frozenset[str]) -> str:
+        primaries = self.primaries
+        if task.primary:
+            owner, rule = task.primary
+            scope = f"task {owner.name}"
+            if owner is task:
+                primaries.elect(scope, nodes, rule, optional=task.on_empty == "skip")
+            return scope
+        roles = sorted({role.text for role in task.roles or ()})
+        if task.service:
+            scopes = [primaries.service_scopes[task.service]]
+        elif len(roles) == 1:
+            scopes = [primaries.role_scopes[roles[0]]]
+        else:
+            scopes = self._scopes_holding(members)
+        for scope in scopes:
+            if scope in primaries.stated or not nodes:
+                return scope
+        for scope in scopes:
+            if primaries.chosen.get(scope) in members:
+                return scope
+        words = task.target.text.split() if task.target else []
+        scope = " ".join(filter(None, ["selection", task.service, ",".join(roles), *words]))
+        primaries.elect(scope, nodes, None)
+        return scope
+
+    def _scopes_holding(self, members: frozenset[str]) -> list[str]:
+        """Those of the roles and services that have all of these nodes, the smallest first."""
+        primaries, inventory = self.primaries, self._inventory
+        known = [(nodes, primaries.role_scopes[name]) for name, nodes in inventory.roles.items()]
+        known += [
+            (nodes, primaries.service_scopes[name]) for name, nodes in inventory.services.items()
+        ]
+        holding = [
+            (len(nodes), scope) for nodes, scope in known if members and members <= set(nodes)
+        ]
+        return [scope for _, scope in sorted(holding, key=lambda pair: pair[0])]
 
     def _pool(self, task: Task) -> Selection | None:
         roles = self._inventory.roles
+        pool = frozenset(self._inventory.services[task.service] if task.service else self._rank)
         if task.roles is None:
-            return (
-                None
-                if task.flawed and not task.target
-                else Selection.exactly(frozenset(self._rank))
-            )
+            return None if task.flawed and not task.target else Selection.exactly(pool)
         unknown = [role for role in task.roles if role.text not in roles]
         for role in unknown:
             remedy = suggest(role.text, roles)
             if role.text in self._inventory.groups:
-                remedy = f"it is a group: write 'target: N@{role.text}'"
+                remedy = f"it is a group or a service: write 'target: N@{role.text}'"
             self._diagnostics.error(f"there is no role '{role.text}'", role.place, remedy)
         if not task.roles and not task.flawed:
             self._diagnostics.error("'role' is empty", task.place, "name a role, or remove the key")
         if unknown:
             return None
         return Selection.exactly(
-            frozenset(node for role in task.roles for node in roles[role.text])
+            pool.intersection(n for role in task.roles for n in roles[role.text])
         )
 
     def _target(self, task: Task) -> Selection | None:
@@ -104,34 +130,36 @@ class Placer:
             return None
         if self._bad_groups and "N@" in task.target.text:
             return None
-        return self._checked(target, "bad target", task.target.place)
+        return self._checked(target, "bad target", task.target.place, always=False)
 
-    def _checked(self, target: syntax.Target, label: str, place: Place) -> Selection | None:
+    def _checked(
+        self, target: syntax.Target, label: str, place: Place, *, always: bool
+    ) -> Selection | None:
         try:
             selection = self._selector.select(target)
         except InputError as error:
             self._diagnostics.error(f"{label}: {error}", place, error.remedy)
             return None
-        if selection.possible and not self._inventory.flawed:
-            for message, remedy in self._selector.doubts(target):
-                self._diagnostics.warn(message, place, remedy)
+        if always or selection.possible:
+            self._doubt(target, place)
         return selection
+
+    def _doubt(self, target: syntax.Target, place: Place) -> None:
+        for message, remedy in () if self._inventory.flawed else self._selector.doubts(target):
+            self._diagnostics.warn(message, place, remedy)
 
     def _check_not_empty(self, task: Task, pool: Selection, selection: Selection) -> None:
         if selection.possible or task.on_empty == "skip" or self._inventory.flawed:
             return
-        if task.target and (pool.possible or task.roles is None):
+        if task.target and (pool.possible or not (task.roles or task.service)):
             word = task.target.text.strip()
             remedy = "correct it, or add 'on_empty: skip' if that may happen"
             if word in self._inventory.groups:
                 remedy = f"a bare word matches node names: write 'N@{word}'"
-            message = f"the target of task '{task.name}' selects no node"
-            self._diagnostics.error(message, task.target.place, remedy)
-        elif task.roles is None:
+            self.empty[task.name] = Diagnostic(
+                "this target selects no node", task.target.place, remedy
+            )
+        elif not (task.roles or task.service):
             message = f"task '{task.name}' has no node to run on"
             remedy = "list nodes under 'roles' or 'nodes', or give them with --nodes"
             self._diagnostics.warn(message, task.place, remedy)
-
-
-def role_scope(role: str) -> str:
-    return f"role {role}"

@@ -39,7 +39,6 @@ class Names(Struct, frozen=True):
 
 
 NODE = Names("node field", dict.fromkeys(NODE_FIELDS))
-GROUP = Names("field", {"nodes": None, "primary": NODE})
 
 
 def flat(noun: str, names: Iterable[str]) -> Names:

@@ -1,11 +1,13 @@
 """Turns a task into the work of one node."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from formup._clusterfile.expressions import Expression
+from formup._clusterfile.files import comparison
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.scope import Scope
 from formup._clusterfile.tasks import Task
@@ -13,7 +15,7 @@ from formup._clusterfile.views import View
 from formup._model.diagnostics import Diagnostic, Place
 from formup._model.errors import InputError
 from formup._model.graph import Results
-from formup._model.values import NotYetKnown, Value, as_boolean, as_text
+from formup._model.values import NotYetKnown, Value, as_text
 from formup._model.work import Job, Node, Part, Payload, Teardown, Work
 
 # Linux refuses to start a program that has a longer variable.
@@ -70,12 +72,13 @@ class Resolver:
             self._works[node] = work
         return work
 
-    def is_never_wanted(self, node: str) -> bool:
+    def is_never_wanted(self, node: str | None) -> bool:
         """Whether `when` is false whatever other tasks report. Mistakes are left to the plan."""
-        try:
-            return self.task.when is not None and not self.unit(node, NOTHING_YET).is_wanted()
-        except (NotYetKnown, InputError):
-            return False
+        for condition in self.task.when:
+            with contextlib.suppress(NotYetKnown, InputError):
+                if not self.unit(node, NOTHING_YET).evaluate(condition).data:
+                    return True
+        return False
 
     def part(self, name: str, value: Value) -> Part:
         """A value that all nodes share is fingerprinted once."""
@@ -84,18 +87,18 @@ class Resolver:
             self._parts[name] = (value, Part(digest, as_text(value.shown)))
         return self._parts[name][1]
 
-    def unit(self, node: str, results: Results) -> "UnitBuilder":
+    def unit(self, node: str | None, results: Results) -> "UnitBuilder":
         if results is not self._results and self._reads_outputs:
             self.shared.clear()
         self._results = results
         scope = self.surroundings.scope
-        assert self.placement.primary
-        variables = scope.shared | {
-            "node": scope.node(node),
-            "primary": scope.node(self.placement.primary),
-            "tasks": scope.tasks(results, node, self._find_task),
+        variables = scope.shared(self.task.service) | {
+            "tasks": scope.tasks(results, node, self._find_task)
         }
-        return UnitBuilder(self, node, variables)
+        for name, member in (("node", node), ("primary", self.placement.primary)):
+            if member:
+                variables[name] = scope.node(member)
+        return UnitBuilder(self, node or "", variables)
 
 
 class UnitBuilder:
@@ -104,7 +107,7 @@ class UnitBuilder:
         self._task = resolver.task
         self._scope = resolver.surroundings.scope
         self._node = node
-        self.variables = variables
+        self._names = variables
         variables["inputs"] = View("input", self._task.inputs, self._input)
         self._values: dict[Expression, Value | None] = {}
         self._parts: dict[str, Part | NotYetKnown] = {}
@@ -114,19 +117,12 @@ class UnitBuilder:
         self._errors: list[Diagnostic] = []
 
     def is_wanted(self) -> bool:
-        if self._task.when is None:
-            return True
-        data = self._evaluate(self._task.when).data
-        # Outputs and -P give text, where "false" would otherwise count as true.
-        if isinstance(data, str):
-            text = data.strip()
-            return text not in ("", "0") and as_boolean(text) is not False
-        return bool(data)
+        return all(self.evaluate(condition).data for condition in self._task.when)
 
     def work(self) -> Work:
         task, hook = self._task, self._task.action.hook
         arguments = task.action.arguments(self)
-        has_scripts = hook != "files" or bool(task.check or task.teardown)
+        has_scripts = hook not in ("files", "idle") or bool(task.check or task.teardown)
         env = self._variables("input", task.inputs, has_scripts)
         env |= self._variables("env", task.env, has_scripts)
         if task.user:
@@ -150,24 +146,25 @@ class UnitBuilder:
             outlives_boot=hook == "reboot",
             **settings,
         )
+        teardown = Job("script", {"script": task.teardown}, **settings) if task.teardown else None
         return Work(
             job,
             self._parts,
             self._unknown,
-            Teardown(Job("script", {"script": task.teardown}, **settings))
-            if task.teardown
-            else None,
+            Teardown(teardown, task.teardown_at) if teardown else None,
             frozenset(self._secrets),
             frozenset(name for name, secret in task.outputs.items() if secret),
             self._resolver.watch,
+            _audit(job),
             task.always,
+            task.once,
             task.idempotent,
-            always_changes=hook != "files",
+            always_changes=hook not in ("files", "idle"),
         )
 
     def value(self, expression: Expression, part: str) -> Value | None:
         try:
-            return self._evaluate(expression)
+            return self.evaluate(expression)
         except NotYetKnown as unknown:
             facts_of = unknown.facts_of | (self._unknown.facts_of if self._unknown else set())
             self._parts[part] = unknown
@@ -183,6 +180,9 @@ class UnitBuilder:
     def add_parts(self, parts: dict[str, Part]) -> None:
         self._parts.update(parts)
 
+    def add_secrets(self, secrets: Collection[str]) -> None:
+        self._secrets.update(secrets)
+
     def add_payloads(self, payloads: Sequence[Payload]) -> None:
         self._payloads += payloads
 
@@ -190,16 +190,16 @@ class UnitBuilder:
         self._errors.append(Diagnostic(message, place, remedy))
 
     def _input(self, name: str) -> Any:
-        return self._scope.read(lambda: self._evaluate(self._task.inputs[name]))
+        return self._scope.read(lambda: self.evaluate(self._task.inputs[name]))
 
-    def _evaluate(self, expression: Expression) -> Value:
+    def evaluate(self, expression: Expression) -> Value:
         if value := self._resolver.shared.get(expression) or self._values.get(expression):
             return value
         if expression in self._values:
             raise InputError("this input depends on itself", "break the loop", expression.place)
         self._values[expression] = None
         try:
-            value = self._scope.evaluate(expression, self.variables)
+            value = self._scope.evaluate(expression, self._names)
         finally:
             del self._values[expression]
         (self._values if expression.per_node else self._resolver.shared)[expression] = value
@@ -231,3 +231,10 @@ class UnitBuilder:
             "FORMUP_PRIMARY": primary,
             "FORMUP_PRIMARY_ADDRESS": nodes[primary].address,
         }
+
+
+def _audit(job: Job) -> Job | None:
+    env = job.env if job.check else {}
+    if job.hook == "files":
+        return Job("files", comparison(job.args), env, check=job.check, user=job.user)
+    return Job("idle", {}, env, check=job.check, user=job.user) if job.check else None

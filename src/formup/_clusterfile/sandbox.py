@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jinja2
+from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -33,7 +34,9 @@ class _Missing(jinja2.StrictUndefined):
                 return InputError(obj.message, obj.remedy)
             if isinstance(obj, Mapping):
                 remedy = suggest(
-                    str(name), list(map(str, obj)), "define it, or add '| default(...)'"
+                    str(name),
+                    list(map(str, obj)),
+                    "define it, or put '| default(...)' right after it",
                 )
                 return InputError(f"there is no key '{name}' here", remedy)
             if obj is None and not hint:
@@ -53,7 +56,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(
             loader=loader,
             undefined=_Missing,
-            finalize=_printed,
+            finalize=_output,
             keep_trailing_newline=True,
             optimized=False,
             auto_reload=False,
@@ -61,12 +64,22 @@ class Sandbox(ImmutableSandboxedEnvironment):
         # Chance would make a unit run again at every apply.
         del self.filters["random"], self.globals["lipsum"]
         self.filters.update(
+            string=_printed,
+            join=self._join,
             tojson=_to_json,
             fromjson=json.loads,
             quote=lambda value: shlex.quote(_printed(value)),
             b64encode=lambda value: base64.b64encode(_printed(value).encode()).decode(),
             b64decode=lambda text: base64.b64decode(text).decode(),
         )
+
+    def _join(self, items: Iterable[Any], d: str = "", attribute: Any = None) -> str:
+        pick = make_attrgetter(self, attribute)
+        return _printed(d).join(_printed(pick(item)) for item in items)
+
+    def unsafe_undefined(self, obj: Any, attribute: str) -> jinja2.Undefined:
+        remedy = "values cannot be changed in place; collect in a loop with namespace()"
+        return _Missing(obj=Absent(f"'{attribute}' is unsafe in an expression", remedy))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """A key goes before a method, so that `data.items` can be the user's own."""
@@ -143,11 +156,16 @@ def to_plain(value: Any) -> Any:
     return convert(value)
 
 
+def _output(value: Any) -> str:
+    if isinstance(value, Pending):
+        value.printed = True
+    return _printed(value)
+
+
 def _printed(value: Any) -> str:
     if type(value) in (str, int):
         return str(value)
     if isinstance(value, Pending):
-        value.printed = True
         return ""
     return str(value) if isinstance(value, str | NodeView) else as_text(to_plain(value))
 

@@ -2,6 +2,7 @@
 
 import re
 
+from formup._model.values import as_boolean
 from formup._source.shapes import (
     DURATION,
     FLAG,
@@ -40,6 +41,31 @@ def _mode(text: str) -> int | None:
     return int(match[1], 8) if match else None
 
 
+def _window(text: str) -> int | float | str | None:
+    """A count is an int, and a percentage a float."""
+    if match := re.fullmatch(r"([1-9][0-9]{0,8})|([0-9]{1,3}(?:\.[0-9]{1,6})?)%", text):
+        return (
+            int(match[1]) if match[1] else float(match[2]) if 0 < float(match[2]) <= 100 else None
+        )
+    return text if text == "quorum" else None
+
+
+def _sudo(text: str) -> str | None:
+    """The user to become, or nothing."""
+    flag = as_boolean(text)
+    return (
+        ("root" if flag else "")
+        if flag is not None
+        else text
+        if re.fullmatch(_USER, text, re.ASCII)
+        else None
+    )
+
+
+_SUDO = Parsed("true, false or a user name", _sudo)
+PROBE = Record({"probe": _SCRIPT, "timeout": DURATION, "sudo": _SUDO})
+_PRIMARY = Either(_TARGET, PROBE)
+
 SSH = Record(
     {
         "host": _HOST,
@@ -70,6 +96,8 @@ PARAM = Record(
 ROLE = Record(
     {
         "nodes": Either(ListOf(Text("a node name")), Record({"local": whole(0, 1000)})),
+        "services": ListOf(NAME),
+        "primary": _PRIMARY,
         "data": Map(),
         "ssh": SSH,
         "bootstrap": _SCRIPT,
@@ -101,7 +129,17 @@ FILE = Record(
 )
 
 CHECK = Record({"run": _SCRIPT, "timeout": DURATION, "interval": DURATION})
-TEARDOWN = Record({"run": _SCRIPT})
+TEARDOWN = Record({"run": _SCRIPT, "at": Choice("node", "primary")})
+ROLLOUT = Record(
+    {
+        "primary": Choice("first", "last"),
+        "canary": whole(0, 1_000_000),
+        "window": Parsed("a count, a percentage such as 25%, or quorum", _window),
+        "per": Text("an expression"),
+        "max_failures": whole(0, 1_000_000),
+    },
+    dict.fromkeys(("batch", "serial"), "write 'window'"),
+)
 OUTPUT = Record({"secret": FLAG})
 
 ACTIONS: dict[str, Shape] = {
@@ -119,6 +157,10 @@ TASK = Record(
         "target": _TARGET,
         "when": Text("an expression"),
         "on_empty": Choice("fail", "skip"),
+        "only": Choice("primary", "others"),
+        "once": FLAG,
+        "primary": _PRIMARY,
+        "rollout": ROLLOUT,
         "needs": ListOf(_TASK_NAME),
         "step": whole(-1_000_000, 1_000_000),
         "watch": ListOf(_TASK_NAME),
@@ -132,17 +174,26 @@ TASK = Record(
         "timeout": DURATION,
         "retries": whole(0, 10_000),
         "delay": PAUSE,
-        "sudo": Text("true, false or a user name", _USER),
+        "sudo": _SUDO,
     },
     {
         **dict.fromkeys(("shell", "command", "cmd"), "write 'run'"),
         **dict.fromkeys(("depends_on", "after", "requires"), "write 'needs'"),
         **dict.fromkeys(("hosts", "nodes", "node"), "write 'role' or 'target'"),
+        "serial": "write 'rollout: {window: N}'",
+        "run_once": "write 'once', or 'only: primary'",
         "become": "write 'sudo'",
         "vars": "write 'inputs'",
         "name": "a task's name is its key; 'description' takes a remark",
         "notify": "put 'watch' on the task that should follow",
     },
+)
+
+_TASKS = TASK.keys["tasks"] = MapOf("task", _TASK_NAME, TASK)
+_PARAMS = MapOf("parameter", NAME, Either(PARAM, Anything()))
+
+SERVICE = Record(
+    {"description": Text(), "params": _PARAMS, "data": Map(), "primary": _PRIMARY, "tasks": _TASKS}
 )
 
 _INVENTORY: dict[str, Shape] = {
@@ -156,9 +207,9 @@ CLUSTER = Record(
     {
         "name": NAME,
         "description": Text(),
-        "params": MapOf("parameter", NAME, Either(PARAM, Anything())),
+        "params": _PARAMS,
         **_INVENTORY,
-        "tasks": MapOf("task", _TASK_NAME, TASK),
+        "tasks": _TASKS,
         "outputs": MapOf("output", NAME, Anything()),
     }
 )

@@ -6,10 +6,10 @@ from typing import Any
 
 from formup._clusterfile.cluster import Cluster
 from formup._clusterfile.expressions import Expression
-from formup._clusterfile.placement import Placement, Placer, role_scope
+from formup._clusterfile.placement import Placement, Placer
 from formup._clusterfile.references import SELECTORS
-from formup._clusterfile.views import Absent, NodeView, Pending, View
-from formup._model.diagnostics import suggest
+from formup._clusterfile.views import Absent, GroupView, NodeView, Pending, View
+from formup._model.diagnostics import Place, suggest
 from formup._model.errors import InputError
 from formup._model.facts import GATHERED
 from formup._model.graph import Results
@@ -22,7 +22,8 @@ _MISTAKE = "a mistake in the file"
 class _Trace:
     """What one evaluation has touched. With `redact`, it sees no secret."""
 
-    def __init__(self, *, redact: bool) -> None:
+    def __init__(self, place: Place, *, redact: bool) -> None:
+        self.place = place
         self.redact = redact
         self.secrets: set[str] = set()
         self.pending: list[tuple[Pending, NotYetKnown]] = []
@@ -50,10 +51,26 @@ class Scope:
         self._gathered = gathered
         self._traces: list[_Trace] = []
         self.node = functools.cache(self._node)
-        self.shared: dict[str, Any] = {
-            "params": View("parameter", sorted(cluster.params.declared), self._param),
-            "roles": View("role", cluster.inventory.roles, functools.cache(self._role)),
-            "nodes": functools.cache(self._nodes),
+        self.shared = functools.cache(self._shared)
+        self._selected: dict[str, list[NodeView]] = {}
+
+    def _shared(self, service: str | None) -> dict[str, Any]:
+        inventory, primaries = self._cluster.inventory, self._placer.primaries
+
+        def role(name: str) -> View:
+            return self._group(
+                f"role '{name}'", inventory.roles[name], primaries.role_scopes[name], None
+            )
+
+        def of_service(name: str) -> View:
+            scope = primaries.service_scopes[name]
+            return self._group(f"service '{name}'", inventory.services[name], scope, name)
+
+        return {
+            "params": self._param_view(service),
+            "roles": View("role", inventory.roles, functools.cache(role)),
+            "services": View("service", inventory.services, functools.cache(of_service)),
+            "nodes": self._nodes,
         }
 
     def evaluate(self, expression: Expression, variables: Mapping[str, Any]) -> Value:
@@ -62,12 +79,12 @@ class Scope:
         What is shown for a value that touched a secret is a second evaluation without it. So no
         filter, however it mangles a secret, brings it into a plan or the state.
         """
-        trace = _Trace(redact=False)
+        trace = _Trace(expression.place, redact=False)
         data = self._compute(expression, variables, trace)
         if not trace.secrets:
             return Value.public(data)
         try:
-            shown = self._compute(expression, variables, _Trace(redact=True))
+            shown = self._compute(expression, variables, _Trace(expression.place, redact=True))
         except (InputError, NotYetKnown):
             shown = MASK
         return Value(data, shown, frozenset(trace.secrets))
@@ -114,28 +131,34 @@ class Scope:
             return self._pending(NotYetKnown(_MISTAKE))
         return self.read(lambda: self._params[name])
 
-    def _role(self, role: str) -> View:
-        nodes = [self.node(name) for name in self._cluster.inventory.roles[role]]
+    def _param_view(self, service: str | None) -> View:
+        names = self._cluster.params.visible(service)
+        return View("parameter", names, lambda name: self._param(names[name]))
+
+    def _group(self, label: str, names: tuple[str, ...], scope: str, service: str | None) -> View:
+        nodes = [self.node(name) for name in names]
 
         def fetch(field: str) -> Any:
-            if field == "nodes":
-                return nodes
-            if primary := self._placer.primaries.get(role_scope(role)):
+            if field != "primary":
+                return nodes if field == "nodes" else self._param_view(service)
+            if primary := self._placer.primaries.chosen.get(scope):
                 return self.node(primary)
             if self._cluster.inventory.flawed:
                 return self._pending(NotYetKnown(_MISTAKE))
-            raise Absent(f"role '{role}' has no nodes, so no primary", "add one, or use 'when'")
+            raise Absent(f"{label} has no nodes, so no primary", "add one, or use 'when'")
 
-        return View("field", ("nodes", "primary"), fetch)
+        return GroupView("field", ("nodes", "primary", *["params"] * bool(service)), fetch)
 
-    def _nodes(self, target: str) -> list[NodeView]:
-        selection = self._placer.select(str(target))
-        if selection.undecided:
-            raise NotYetKnown.facts(*selection.undecided)
-        return [self.node(name) for name in self._placer.in_order(selection.certain)]
+    def _nodes(self, target: object) -> list[NodeView]:
+        if (text := str(target)) not in self._selected:
+            selection = self._placer.select(text, self._traces[-1].place)
+            if selection.undecided:
+                raise NotYetKnown.facts(*selection.undecided)
+            self._selected[text] = [self.node(n) for n in self._placer.in_order(selection.certain)]
+        return self._selected[text]
 
     def _node(self, name: str) -> NodeView:
-        member = self._cluster.inventory.members[name]
+        member = self._placer.primaries.members[name]
 
         def fact(key: str) -> Any:
             if key in member.facts:
@@ -158,7 +181,8 @@ class Scope:
         declared = self._cluster.tasks[task].outputs
 
         def outputs(node: str | None) -> View:
-            if node not in placement.members:
+            node = placement.founder or node
+            if node is None or not (placement.founder or node in placement.members):
                 where = f"on {node}" if node else "on any node"
                 raise Absent(f"task '{task}' does not run {where}", "read a node that it runs on")
 
@@ -223,16 +247,17 @@ class _Units(View):
     def __init__(
         self, task: str, placement: Placement, results: Results, fetch: Callable[[str], View]
     ) -> None:
-        super().__init__(f"unit of {task} on", placement.members, fetch)
+        self._nodes = (placement.founder,) if placement.founder else placement.nodes
+        names = self._nodes if placement.founder else placement.members
+        super().__init__(f"unit of {task} on", names, fetch)
         self._task = task
-        self._placement = placement
         self._results = results
 
     def __contains__(self, node: object) -> bool:
         return node in self._names and self._results.outputs(self._task, str(node)) is not None
 
     def __iter__(self) -> Iterator[str]:
-        return iter([node for node in self._placement.nodes if node in self])
+        return iter([node for node in self._nodes if node in self])
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -5,11 +5,14 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
+from formup._model.definition import StoredFile
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
+from formup._source.folder import Folder
 from formup._source.text import shown_path, unreadable
 
 # Small files travel inside the job. The rest are streamed, and only to nodes that lack them.
@@ -20,7 +23,7 @@ MAX_FILES = 20_000
 
 class Shipped(Struct, frozen=True):
     relative: str  # empty for the source itself
-    kind: str  # file, directory or link
+    kind: Literal["file", "directory", "link"]
     path: str = ""
     sha256: str = ""
     size: int = 0
@@ -28,7 +31,7 @@ class Shipped(Struct, frozen=True):
     data: bytes | None = None  # a small file's content, or a link's target
 
 
-def take_stock(source: Path, wanted_at: Place) -> list[Shipped]:
+def take_stock(source: Path, wanted_at: Place, folder: Folder) -> list[Shipped]:
     found: list[Shipped] = []
     room = _INLINE_TOTAL
     try:
@@ -46,6 +49,9 @@ def take_stock(source: Path, wanted_at: Place) -> list[Shipped]:
             else:
                 message = f"{shown_path(path)} is neither a file nor a directory"
                 raise InputError(message, "move it out of the way", wanted_at)
+            last = found[-1]
+            content = (last.data or b"").decode() if last.kind == "link" else last.sha256
+            folder.note(path, StoredFile(last.kind, content, last.executable), last.data)
     except OSError as error:
         raise unreadable(Path(error.filename or source), error, wanted_at) from None
     except UnicodeEncodeError:

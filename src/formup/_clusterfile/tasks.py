@@ -1,7 +1,6 @@
-"""Reads the tasks of a cluster file."""
+"""Reads the tasks of a cluster file or a service. Groups become their members."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -16,106 +15,199 @@ from formup._model.errors import InputError
 from formup._model.values import as_boolean
 from formup._model.work import Check
 from formup._source.shapes import Fields
-from formup._source.text import read_source
 from formup._source.tree import Pairs, Scalar
 
+# What a group's members have unless they say otherwise.
+_DEFAULTS = (
+    *("role", "target", "on_empty", "only", "once", "always", "idempotent"),
+    *("timeout", "retries", "delay", "sudo"),
+)
 
-class Task(Struct, kw_only=True):
+
+class Mention(Struct, frozen=True):
+    """A task's name, and the group or service in which it was written."""
+
+    name: Scalar
+    within: str
+
+
+class Task(Struct, kw_only=True, eq=False):
+    """A group is one too. It has units only for a check or a teardown, behind its members."""
+
     name: str
     place: Place
+    within: str  # the group or service, whose other tasks it may name briefly
+    service: str | None
     flawed: bool  # a mistake in it has been reported, so it may lack something
     roles: list[Scalar] | None
     target: Scalar | None
     on_empty: Literal["fail", "skip"]
-    when: Expression | None
+    when: list[Expression]  # its groups' and its own
+    only: Literal["primary", "others"] | None
+    once: bool
     step: int
-    needs: list[Scalar]
-    watch: list[Scalar]
+    needs: list[Mention]
+    watch: list[Mention]
     action: TaskAction
     inputs: dict[str, Expression]
     env: dict[str, Expression]
     outputs: dict[str, bool]  # whether each is secret
     check: Check | None
     teardown: str | None
+    teardown_at: Literal["node", "primary"]
     timeout: float | None
     retries: int
     delay: float
     user: str | None
     always: bool
     idempotent: bool
+    # Each with the task or group that it was written on.
+    primary: "tuple[Task, Scalar | Fields] | None" = None
+    rollout: "tuple[Task, Fields] | None" = None
+    per: Expression | None = None
+    members: list["Task"] = []
 
     def references(self) -> Iterator[Reference]:
         expressions = (*self.inputs.values(), *self.env.values(), *self.action.expressions)
-        for expression in (*filter(None, [self.when]), *expressions):
+        for expression in (*self.when, *expressions):
             yield from expression.references
+
+    def with_members(self) -> Iterator["Task"]:
+        """Groups before their members."""
+        yield self
+        for member in self.members:
+            yield from member.with_members()
+
+    def runnable(self) -> Iterator["Task"]:
+        """Those that have units, in their order."""
+        for member in self.members:
+            yield from member.runnable()
+        if self.action is not actions.IDLE or self.check or self.teardown:
+            yield self
 
 
 class TaskReader:
-    def __init__(self, base: Path, expressions: Expressions, diagnostics: Diagnostics) -> None:
-        self._base = base
+    def __init__(
+        self, service: str | None, expressions: Expressions, diagnostics: Diagnostics
+    ) -> None:
+        self._service = service
         self._expressions = expressions
         self._diagnostics = diagnostics
+        self._step = 0
 
-    def read(self, entries: list[tuple[Scalar, Fields | None]]) -> dict[str, Task]:
-        tasks: dict[str, Task] = {}
-        step = 0
+    def read(
+        self,
+        entries: list[tuple[Scalar, Fields | None]],
+        group: Task | None = None,
+        defaults: Mapping[str, Any] | None = None,
+    ) -> list[Task]:
+        tasks = []
         for key, fields in entries:
             if fields is None:
                 fields = Fields(Pairs({}, key.place))
                 fields.flawed = True
-            step = fields.get("step", step)
-            tasks[key.text] = self._task(key, fields, step)
+            self._step = fields.get("step", self._step)
+            settings = {**(defaults or {}), **{k: fields[k] for k in _DEFAULTS if k in fields}}
+            task = self._task(key, fields, settings, group)
+            self._adopt(task, fields, group)
+            if "tasks" in fields:
+                task.members = self.read(fields["tasks"], task, settings)
+                self._close_group(task, fields)
+            tasks.append(task)
         return tasks
 
-    def _task(self, key: Scalar, fields: Fields, step: int) -> Task:
-        inputs, env = self._values(fields, "inputs"), self._values(fields, "env")
+    def _task(
+        self, key: Scalar, fields: Fields, settings: dict[str, Any], group: Task | None
+    ) -> Task:
+        within = group.name if group else self._service or ""
+        inputs = (group.inputs if group else {}) | self._values(fields, "inputs")
+        env = (group.env if group else {}) | self._values(fields, "env")
         for name in inputs.keys() & env.keys():
             message = f"'{name}' is both an input and an environment variable"
             self._diagnostics.error(message, env[name].place, "keep one: inputs are variables too")
         action = self._action(key, fields)
+        once: bool = settings.get("once", False)
+        if once and (settings.get("only") == "others" or settings.get("always")):
+            message = "'once' goes neither with 'only: others' nor with 'always'"
+            self._diagnostics.error(message, key.place, "remove one of them")
+        teardown = fields.get("teardown")
+        at: Any = teardown.get("at", "node") if isinstance(teardown, Fields) else "node"
+        when = [self._expressions.condition(fields["when"])] if "when" in fields else []
         return Task(
-            name=key.text,
+            name=f"{within}.{key.text}" if within else key.text,
             place=key.place,
-            flawed=fields.flawed,
-            roles=fields.get("role"),
-            target=fields.get("target"),
-            on_empty=fields.get("on_empty", "fail"),
-            when=self._expressions.condition(fields["when"]) if "when" in fields else None,
-            step=step,
-            needs=fields.get("needs", []),
-            watch=fields.get("watch", []),
+            within=within,
+            service=self._service,
+            flawed=fields.flawed and "tasks" not in fields,
+            roles=settings.get("role"),
+            target=settings.get("target"),
+            on_empty=settings.get("on_empty", "fail"),
+            when=(group.when if group else []) + when,
+            only="primary" if once else settings.get("only"),
+            once=once,
+            step=self._step,
+            needs=(group.needs if group else []) + _mentions(fields, "needs", within),
+            watch=(group.watch if group else []) + _mentions(fields, "watch", within),
             action=action,
             inputs=inputs,
             env=env,
             outputs=self._outputs(fields, action),
             check=self._check(fields),
-            teardown=self._script_of(fields, "teardown"),
-            timeout=fields.get("timeout", actions.REBOOT_TIMEOUT if "reboot" in fields else None),
-            retries=fields.get("retries", 0),
-            delay=fields.get("delay", 0.0),
-            user=_user(fields.text("sudo")),
-            always=fields.get("always", False),
-            idempotent=fields.get("idempotent", action.hook == "files"),
+            teardown=self._script_of(fields, "teardown", inputs),
+            teardown_at="primary" if once else at,
+            timeout=settings.get("timeout", actions.REBOOT_TIMEOUT if "reboot" in fields else None),
+            retries=settings.get("retries", 0),
+            delay=settings.get("delay", 0.0),
+            user=settings.get("sudo") or None,
+            always=settings.get("always", False),
+            idempotent=settings.get("idempotent", action.hook in ("files", "idle")),
         )
+
+    def _adopt(self, task: Task, fields: Fields, group: Task | None) -> None:
+        task.primary = (
+            (task, fields["primary"]) if "primary" in fields else group.primary if group else None
+        )
+        task.rollout = group.rollout if group else None
+        if task.rollout and "rollout" in fields:
+            self._diagnostics.error(
+                f"a rollout inside that of '{task.rollout[0].name}' could deadlock with it",
+                fields.place("rollout"),
+                "keep one rollout, or move this task out of the group",
+            )
+        elif task.rollout and task.step != task.rollout[0].step:
+            message = "a node cannot wait for a step while it holds a place in a rollout"
+            self._diagnostics.error(message, fields.place("step"), "put 'step' on the group")
+        elif "rollout" in fields:
+            task.rollout = (task, fields["rollout"])
+            if "per" in fields["rollout"]:
+                task.per = self._expressions.whole(fields["rollout"]["per"])
+
+    def _close_group(self, group: Task, fields: Fields) -> None:
+        if not group.members and not fields.flawed:
+            self._diagnostics.error(f"group '{group.name}' is empty", group.place, "give it tasks")
+        group.step = max((task.step for task in group.with_members()), default=group.step)
 
     def _values(self, fields: Fields, key: str) -> dict[str, Expression]:
         return {name.text: self._expressions.value(tree) for name, tree in fields.get(key, ())}
 
     def _action(self, key: Scalar, fields: Fields) -> TaskAction:
-        given = [name for name in schema.ACTIONS if name in fields]
+        given = [name for name in (*schema.ACTIONS, "tasks") if name in fields]
         if len(given) > 1:
             message = f"task '{key.text}' has both '{given[0]}' and '{given[1]}'"
             self._diagnostics.error(message, fields.place(given[1]), "make two tasks of it")
         elif not given and not fields.flawed:
-            remedy = f"give it one of: {', '.join(schema.ACTIONS)}"
+            remedy = f"give it one of: {', '.join(schema.ACTIONS)}, tasks"
             self._diagnostics.error(f"task '{key.text}' has no action", key.place, remedy)
+        if "tasks" in fields:
+            return actions.IDLE
         if "files" in fields:
-            return FilesAction(fields["files"], self._base, self._expressions, self._diagnostics)
+            return FilesAction(fields["files"], self._expressions, self._diagnostics)
         if "reboot" in fields:
             return self._reboot(fields["reboot"])
+        inputs = [name.text for name, _ in fields.get("inputs", ())]
         if "script" in fields:
-            return ScriptAction("script", self._script_file(fields["script"]))
-        return ScriptAction("script", self._script_of(fields, "run") or "")
+            return ScriptAction("script", self._script_file(fields["script"], inputs))
+        return ScriptAction("script", self._script_of(fields, "run", inputs) or "")
 
     def _reboot(self, given: Scalar) -> TaskAction:
         flag = as_boolean(given.text)
@@ -124,26 +216,31 @@ class TaskReader:
             self._diagnostics.error("'reboot' cannot be false", given.place, remedy)
         return actions.REBOOT if flag else ScriptAction("reboot", given.text)
 
-    def _script_file(self, given: Scalar) -> str:
+    def _script_file(self, given: Scalar, inputs: Collection[str]) -> str:
         try:
-            source = read_source(self._base / Path(given.text).expanduser(), given.place)
+            if "\n" in given.text:
+                raise InputError("'script' names a file", "for the text, write 'run'", given.place)
+            source = self._expressions.folder.read(self._expressions.locate(given), given.place)
         except InputError as error:
             self._diagnostics.add(*error.diagnostics)
             return ""
-        actions.warn_if_templated(source.text, lambda line: Place(source, line), self._diagnostics)
+        self._warn(source.text, lambda line: Place(source, line), inputs)
         return source.text
 
-    def _script_of(self, fields: Fields, key: str) -> str | None:
+    def _script_of(self, fields: Fields, key: str, inputs: Collection[str] = ()) -> str | None:
         """The script of a key that is either one, or a map with one under `run`."""
         given: Scalar | Fields | None = fields.get(key)
         if isinstance(given, Fields):
             if "run" not in given and not given.flawed:
                 self._diagnostics.error(f"'{key}' has no script", fields.place(key), "add 'run'")
-            return self._script_of(given, "run")
+            return self._script_of(given, "run", inputs)
         if given is None:
             return None
-        actions.warn_if_templated(given.text, given.line, self._diagnostics)
+        self._warn(given.text, given.line, inputs)
         return given.text
+
+    def _warn(self, text: str, locate: Callable[[int], Place], inputs: Collection[str]) -> None:
+        actions.warn_if_templated(text, locate, inputs, self._diagnostics)
 
     def _check(self, fields: Fields) -> Check | None:
         script = self._script_of(fields, "check")
@@ -153,13 +250,14 @@ class TaskReader:
 
     def _outputs(self, fields: Fields, action: TaskAction) -> dict[str, bool]:
         entries: list[Any] = fields.get("outputs", [])
-        if entries and action.hook == "files" and "check" not in fields:
+        if entries and action.hook in ("files", "idle"):
             remedy = "report them from a 'run' or 'script' task"
-            self._diagnostics.error("'files' gives no outputs", fields.place("outputs"), remedy)
+            self._diagnostics.error(
+                "this task has no script to give outputs", fields.place("outputs"), remedy
+            )
         pairs = [(entry, None) if isinstance(entry, Scalar) else entry for entry in entries]
         return {name.text: bool(options and options.get("secret")) for name, options in pairs}
 
 
-def _user(sudo: str | None) -> str | None:
-    flag = as_boolean(sudo or "false")
-    return sudo if flag is None else "root" if flag else None
+def _mentions(fields: Fields, key: str, within: str) -> list[Mention]:
+    return [Mention(name, within) for name in fields.get(key, ())]

@@ -1,7 +1,7 @@
 """Compiles Jinja text and files, with errors that point into them."""
 
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from formup._clusterfile.sandbox import MAX_SIZE, Sandbox, to_plain, too_large
 from formup._model.diagnostics import Place, Source, suggest
 from formup._model.errors import InputError
 from formup._model.values import NotYetKnown
-from formup._source.text import read_source
+from formup._source.folder import Folder
 
 Locate = Callable[[int], Place]
 Render = Callable[[Mapping[str, Any]], Any]
@@ -27,8 +27,9 @@ _INCLUDES = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)
 class Templates(jinja2.BaseLoader):
     """An included file is looked for beside the file that includes it, then in the project."""
 
-    def __init__(self, base: Path) -> None:
-        self._base = base
+    def __init__(self, folder: Folder, bases: Sequence[Path]) -> None:
+        self._folder = folder
+        self._bases = bases
         self._sandbox = Sandbox(self)
         self._sandbox.join_path = self._join  # type: ignore[method-assign]
         self._sources: dict[str, Source] = {}
@@ -38,6 +39,8 @@ class Templates(jinja2.BaseLoader):
         ] = {}
 
     def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, None]:
+        if template not in self._sources:
+            raise jinja2.TemplateNotFound(template)
         return self._sources[template].text, template, None
 
     def file(self, path: Path, wanted_at: Place) -> tuple[Render, list[Reference]]:
@@ -54,12 +57,12 @@ class Templates(jinja2.BaseLoader):
 
     def _read(self, name: str, wanted_at: Place) -> Source:
         if name not in self._sources:
-            self._sources[name] = read_source(Path(name), wanted_at)
+            self._sources[name] = self._folder.read(Path(name), wanted_at)
         return self._sources[name]
 
     def _join(self, template: str, parent: str) -> str:
-        beside = Path(parent).parent / template
-        return str(beside if parent != _INLINE and beside.exists() else self._base / template)
+        beside = [] if parent == _INLINE else [Path(parent).parent]
+        return str(self._folder.locate(template, *beside, *self._bases))
 
     def _compile(
         self, text: str, name: str, locate: Locate, typed: bool
@@ -90,6 +93,11 @@ class Templates(jinja2.BaseLoader):
 
     def _build(self, tree: nodes.Template, name: str) -> jinja2.Template:
         sandbox = self._sandbox
+        # `~` would use Python's spelling of booleans, null and lists.
+        for concat in list(tree.find_all(nodes.Concat)):
+            concat.nodes = [
+                nodes.Filter(n, "string", [], [], None, None, lineno=n.lineno) for n in concat.nodes
+            ]
         tree.set_environment(sandbox)
         code = sandbox.compile(tree, name, name)
         return jinja2.Template.from_code(sandbox, code, dict(sandbox.globals))
@@ -106,7 +114,8 @@ class Templates(jinja2.BaseLoader):
             if not (isinstance(target, nodes.Const) and isinstance(target.value, str)):
                 raise InputError("an included file must be named outright", "write its path", place)
             path = self._join(target.value, name)
-            if path not in trees:
+            optional = isinstance(statement, nodes.Include) and statement.ignore_missing
+            if path not in trees and (not optional or Path(path).exists()):
                 source = self._read(path, place)
 
                 def inner(line: int, source: Source = source) -> Place:

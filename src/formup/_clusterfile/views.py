@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from formup._model.diagnostics import suggest
+from formup._model.errors import InputError
+from formup._model.names import natural
 
 
 class Absent(KeyError):
@@ -50,6 +52,19 @@ class View(Mapping[str, Any]):
         return str(dict(self))
 
 
+class GroupView(View):
+    """A role or a service. Taken for a list of nodes, it would quietly give wrong answers."""
+
+    def __iter__(self) -> Iterator[str]:
+        raise InputError("a role or service is not a list", "add .nodes for its nodes")
+
+    def __len__(self) -> int:
+        return len(list(self.__iter__()))
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self.__iter__())
+
+
 NODE_FIELDS = ("name", "address", "roles", "data", "facts")
 
 
@@ -75,6 +90,15 @@ class NodeView(View):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, str | NodeView) and str(other) == self._name
+
+    def __lt__(self, other: object) -> bool:
+        return natural(self._name) < natural(str(other))
+
+    def __add__(self, other: str) -> str:
+        return self._name + other
+
+    def __radd__(self, other: str) -> str:
+        return other + self._name
 
     def __hash__(self) -> int:
         return hash(self._name)

@@ -8,9 +8,11 @@ import asyncio
 import functools
 from collections.abc import Callable, Iterable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._engine.commits import Commits
+from formup._engine.decide import forcing
 from formup._engine.output import MaskedLog
 from formup._model.errors import NodeError, RebuiltError
 from formup._model.events import Listener, UnitFinished, UnitStarted
@@ -18,9 +20,21 @@ from formup._model.graph import UnitKey
 from formup._model.logs import HEAD
 from formup._model.masking import MASK, Masker, secret
 from formup._model.ports import Ledger, Transport
-from formup._model.records import Attempt, NodeRecord, Spec, UnitRecord
+from formup._model.records import Attempt, NodeRecord, Spec
 from formup._model.values import Value
 from formup._model.work import Action, Job, Node, Outcome, Part
+
+
+class Order(Struct, frozen=True):
+    """A unit or a teardown that is to run."""
+
+    key: UnitKey
+    host: Node
+    action: Action
+    reason: str
+    job: Job
+    spec: Spec
+    parts: list[Part]
 
 
 class Attempts:
@@ -42,38 +56,33 @@ class Attempts:
                 "another machine answers under this name", "apply again to set the new one up"
             )
         if known != (record := NodeRecord(node, machine)):
-            self.ledger.put_node(record)
+            self.ledger.put("nodes", node.name, record)
 
     async def gather_facts(self, node: Node) -> None:
-        self.ledger.put_facts(node.name, await self.transport.facts(node))
+        self.ledger.put("facts", node.name, await self.transport.facts(node))
 
-    async def start(
-        self,
-        key: UnitKey,
-        host: Node,
-        action: Action,
-        reason: str,
-        job: Job,
-        spec: Spec,
-        parts: Iterable[Part],
-        may_start: Callable[[], bool],
-    ) -> UnitFinished | None:
+    async def start(self, order: Order, may_start: Callable[[], bool]) -> UnitFinished | None:
         """Return None if it did not start after all. Raises NodeError if the host is not there."""
-        await self.reach(host, [job.user] if job.user else ())
+        host, job, spec = order.host, order.job, order.spec
+        await self.reach(host)
+        journal = await self.transport.journal(host, job.user)
         if not may_start():
             return None
         self.masker.add(spec.secrets)
-        job = replace(job, env=job.env | {"FORMUP_ACTION": action})
-        shown = [Part(part.digest, self.masker.text(part.shown)) for part in parts]
-        attempt = self.ledger.begin(key, host.name, action, job, spec, shown)
+        job = replace(job, env=job.env | {"FORMUP_ACTION": order.action})
+        shown = [Part(part.digest, self.masker.text(part.shown)) for part in order.parts]
+        attempt = self.ledger.begin(order.key, host.name, journal, order.action, job, spec, shown)
         await self.commits.soon()
-        self.listener(UnitStarted(*key, action, reason))
+        self.listener(UnitStarted(*order.key, order.action, order.reason))
         return await self._carry(attempt, host, job, may_start)
 
     async def collect(self, attempt: Attempt, host: Node) -> UnitFinished | None:
         """Wait for an attempt of an earlier run. Return None if it never started."""
         self.masker.add(attempt.spec.secrets)
         self.listener(UnitStarted(*attempt.key, attempt.action, "started by an earlier run"))
+        # Another login user would have another journal.
+        user = self.ledger.snapshot.nodes[host.name].node.ssh.user
+        host = replace(host, ssh=replace(host.ssh, user=user))
         return await self._carry(attempt, host, attempt.job, lambda: False)
 
     async def _carry(
@@ -83,12 +92,12 @@ class Attempts:
         began = loop.time()
         keep = functools.partial(self._keep_log, attempt)
         log = MaskedLog(self.masker, attempt.spec.secret_outputs, keep)
-        machine = self.ledger.snapshot.nodes[host.name].machine
-        assert machine
         try:
-            outcome = await self.transport.run(host, machine, attempt.token, job, log, may_start)
+            outcome = await self.transport.run(
+                host, attempt.journal, attempt.token, job, log, may_start
+            )
         except NodeError as error:
-            remedy = "it may still be running; the next apply collects its result"
+            remedy = f"the next apply collects it; if the node is dead: formup forget {host.name}"
             message = self.masker.text(str(error))
             return UnitFinished(*attempt.key, "detached", message=message, remedy=remedy)
         log.learn(outcome.outputs)
@@ -103,7 +112,7 @@ class Attempts:
         )
         if outcome.status == "void" and not outcome.message:
             return None
-        lost = f"look at the node; then run it again with --force {attempt.task}"
+        lost = f"look at the node; to run it again: apply {forcing(attempt.key)}"
         return UnitFinished(
             *attempt.key,
             status="failed" if outcome.status == "void" else outcome.status,
@@ -129,20 +138,11 @@ class Attempts:
             self.ledger.drop_unit(attempt.key)
             return
         old = self.ledger.snapshot.units.get(attempt.key)
-        record = UnitRecord(
-            *attempt.key,
-            status=outcome.status,
-            action=attempt.action,
-            spec=attempt.spec,
-            outputs=old.outputs if old else {},
-            attempt=attempt.number,
-            succeeded=old.succeeded if old else 0,
-            changed=attempt.number if outcome.changed else old.changed if old else 0,
-        )
+        record = attempt.record(old, outcome.status, changed=outcome.changed)
         if outcome.status == "done":
             texts = {name: outcome.outputs[name] for name in attempt.job.outputs}
             outputs = self.classify(texts, attempt.spec)
-            record = replace(record, outputs=outputs, succeeded=attempt.number)
+            record = replace(record, outputs=outputs)
         self.ledger.put_unit(record)
 
     def classify(self, outputs: dict[str, str], spec: Spec) -> dict[str, Value]:

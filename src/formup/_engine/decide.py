@@ -1,12 +1,13 @@
 """Whether a unit runs, and why. Planning and applying both ask here, so they cannot disagree."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
 
-from formup._model.graph import UnitKey
-from formup._model.records import UnitRecord
+from formup._model.graph import Unit, UnitKey
+from formup._model.records import Passage, Snapshot, UnitRecord
 from formup._model.values import NotYetKnown
 from formup._model.work import Action, Part, Work
 
@@ -18,6 +19,12 @@ class Intent(Struct, frozen=True):
 
     forced: frozenset[str] = frozenset()  # tasks
     collected: frozenset[UnitKey] = frozenset()  # started by an earlier run, and just ended
+    finished: frozenset[UnitKey] = frozenset()  # ran in this run, before it was planned anew
+    repairs: Mapping[UnitKey, str] = {}  # with what is wrong
+    limit: frozenset[str] | None = None  # nodes
+
+    def covers(self, node: str) -> bool:
+        return self.limit is None or node in self.limit
 
 
 class Change(Struct, frozen=True):
@@ -34,61 +41,73 @@ class Decision(Struct, frozen=True):
     changes: tuple[Change, ...] = ()
 
 
-def decide(
-    key: UnitKey, work: Work, units: Mapping[UnitKey, UnitRecord], intent: Intent
-) -> Decision | None:
+def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
     """Return None if there is nothing to do."""
-    record = units.get(key)
+    key = unit.key
+    record = snapshot.units.get(key)
     if record is None:
         return Decision("create", "new")
     action: Action = "update" if record.succeeded else "create"
     changes = _changes(record.spec.parts, work.parts)
-    if key[0] in intent.forced:
+    if key[0] in intent.forced and key not in intent.finished:
         return Decision(action, "forced", changes)
     if record.status == "unknown":
         if work.idempotent:
             return Decision(action, "its last result is unknown, and it is idempotent", changes)
         return _lost(record)
+    if work.once and record.status == "done":
+        return None
     if changes:
         return Decision(action, _named(changes), changes)
-    fresh = key in intent.collected and record.action != "delete"
-    if record.status == "failed" and not fresh:
-        return Decision(action, "failed last time")
-    if record.status == "failed" and not work.unknown:
-        return Decision("held", "it has just failed")
-    return _decide_unchanged(record, work, units, fresh)
-
-
-def _decide_unchanged(
-    record: UnitRecord, work: Work, units: Mapping[UnitKey, UnitRecord], fresh: bool
-) -> Decision | None:
-    for task in work.watch:
-        watched = units.get((task, record.node))
-        if watched and watched.changed > record.succeeded and record.status == "done":
-            return Decision("update", f"{task} changed")
-    if work.always and not fresh:
-        return Decision("update", "always runs")
-    for name in work.job.outputs:
-        if name not in record.outputs and record.status == "done":
-            return Decision("update", f"output {name} is new")
+    fresh = (key in intent.collected or key in intent.finished) and record.action != "delete"
+    if record.status == "failed":
+        if fresh and not work.unknown:
+            return Decision("held", "it has just failed")
+        return Decision("maybe" if fresh else action, "failed last time")
+    if reason := _owed(unit, work, snapshot, intent, fresh):
+        return Decision("update", reason)
     for name, part in work.parts.items():
         if isinstance(part, NotYetKnown):
             return Decision("maybe", f"may run: {name} depends on {part.reason}")
     return None
 
 
+def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: bool) -> str | None:
+    """Why a unit that is done, and the same as it was, runs all the same."""
+    record = snapshot.units[unit.key]
+    for task in work.watch:
+        watched = snapshot.units.get((task, record.node))
+        if watched and watched.changed > record.succeeded:
+            return f"{task} changed"
+    if unit.key in intent.repairs and unit.key not in intent.finished:
+        return f"drift: {intent.repairs[unit.key]}"
+    passage = unit.rollout and snapshot.passages.get(Passage.key(unit.rollout.name, unit.host))
+    if passage and record.task in passage.owed and record.succeeded <= passage.since:
+        return "its node was left half done"
+    if work.always and not fresh:
+        return "always runs"
+    return next((f"output {n} is new" for n in work.job.outputs if n not in record.outputs), None)
+
+
 def decide_removal(record: UnitRecord, reason: str, intent: Intent) -> Decision:
     if record.action == "delete" and record.spec.teardown and record.task not in intent.forced:
         if record.status == "unknown" and not record.spec.idempotent:
             return _lost(record)
-        if record.status == "failed" and (record.task, record.node) in intent.collected:
+        if (
+            record.status == "failed"
+            and (record.task, record.node) in intent.collected | intent.finished
+        ):
             return Decision("held", "its teardown has just failed")
     return Decision("delete", reason if record.spec.teardown else f"{reason}; it has no teardown")
 
 
 def _lost(record: UnitRecord) -> Decision:
-    reason = f"its last result is unknown; it runs again only with --force {record.task}"
-    return Decision("held", reason)
+    return Decision("held", "its last result is unknown, so it runs again only with --force")
+
+
+def forcing(key: UnitKey) -> str:
+    """The options that run one unit again, and no other."""
+    return f"--force {shlex.quote(key[0])} --limit {key[1]}"
 
 
 def _changes(old: Mapping[str, str], new: Mapping[str, Part | NotYetKnown]) -> tuple[Change, ...]:

@@ -1,14 +1,18 @@
 """Runs a graph: every unit as soon as what it waits for is done, and no sooner."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine
 from typing import Any
 
 from msgspec.structs import replace
 
-from formup._engine.attempts import Attempts
+from formup._engine.asking import ask, impatient
+from formup._engine.attempts import Attempts, Order
 from formup._engine.decide import Decision, decide, decide_removal
+from formup._engine.gatekeeper import Gatekeeper
+from formup._engine.leaders import Leaders
 from formup._engine.plan import Plan
 from formup._engine.removals import with_removals
 from formup._engine.results import StoredResults
@@ -16,23 +20,26 @@ from formup._engine.tally import Tally
 from formup._engine.teardown import teardown_host, teardown_job
 from formup._engine.walk import Walk
 from formup._model.errors import InputError, NodeError
-from formup._model.events import UnitFinished
+from formup._model.events import Notice, UnitFinished
 from formup._model.graph import Expansion, Removal, Unit, UnitKey
-from formup._model.records import Spec
+from formup._model.names import fold
+from formup._model.records import GONE, Spec
 from formup._model.values import NotYetKnown
-from formup._model.work import Action, Job, Node, Part, Work
+from formup._model.work import Job, Node, Part
 
 
 class Execution:
-    def __init__(self, plan: Plan, attempts: Attempts, tally: Tally) -> None:
+    def __init__(self, plan: Plan, attempts: Attempts, leaders: Leaders, tally: Tally) -> None:
         self._plan = plan
         self._blueprint = plan.blueprint
         self._attempts = attempts
         self._ledger = attempts.ledger
         self._snapshot = attempts.ledger.snapshot
+        self._leaders = leaders
         self._tally = tally
         self.results = StoredResults(self._snapshot, plan.blueprint.graph.idle)
         self._walk = Walk(with_removals(plan.blueprint.graph, plan.blueprint, self._snapshot))
+        self._gates = Gatekeeper(plan, self._ledger, self._is_healthy, self._spawn)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
@@ -42,16 +49,21 @@ class Execution:
             while True:
                 while self._tally.may_start() and (vertex := self._walk.take()):
                     self._visit(vertex)
+                if self._tally.may_start():
+                    self._gates.open_gates()
                 if not self._running:
-                    return
+                    break
                 task = await self._ended.get()
                 self._running.remove(task)
                 task.result()
+            for name, nodes, why in self._gates.obstacles() if self._tally.complete else ():
+                self._tally.stop(f"the rollout of {name} stops before {fold(nodes)}: {why}")
         finally:
             for task in self._running:
                 task.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
-            left = (key for key in self._plan.units if not self._walk.is_done(key))
+            planned = self._plan.units.keys() - self._snapshot.open_attempts.keys()
+            left = (key for key in planned if not self._walk.is_done(key))
             self._tally.not_started = sum(not self._tally.has(key) for key in left)
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
@@ -63,58 +75,64 @@ class Execution:
         key = (vertex.key, "") if isinstance(vertex, Expansion) else vertex.key
         try:
             if isinstance(vertex, Expansion):
-                graph = vertex.expand(self.results)
-                subgraph = with_removals(graph, self._blueprint, self._snapshot, vertex.key)
-                self.results.skipped |= graph.idle
-                self._walk.expand(vertex, subgraph)
-                self._walk.done(key)
+                self._expand(vertex)
+            elif key in self._plan.left_out:
+                pass
+            elif not self._plan.intent.covers(vertex.host):
+                self._done(vertex)
             elif key in self._snapshot.open_attempts:
-                pass  # Its node is out of reach, which has been reported.
+                self._failed(vertex)  # Its node is out of reach, which has been reported.
             elif isinstance(vertex, Removal):
                 self._remove(vertex)
             else:
-                self._apply(key, vertex.resolve(key[1], self.results))
+                self._apply(vertex)
         except NotYetKnown as unknown:
             self._spawn(self._gather_for(vertex, key, unknown))
         except InputError as error:
             first = error.diagnostics[0]
             message = f"{first.place}: {first.message}" if first.place else first.message
-            self._fail(key, message, first.remedy)
+            self._refuse(vertex, key, message, first.remedy)
+
+    def _expand(self, vertex: Expansion) -> None:
+        graph = vertex.expand(self.results)
+        self.results.skipped |= graph.idle
+        self._walk.expand(vertex, with_removals(graph, self._blueprint, self._snapshot, vertex.key))
+        self._walk.done((vertex.key, ""))
 
     async def _gather_for(
         self, vertex: Unit | Removal | Expansion, key: UnitKey, unknown: NotYetKnown
     ) -> None:
         """The plan could not see these facts being read, since an output stood in the way."""
-        if not unknown.facts_of or unknown.facts_of & self._tally.unreachable:
-            self._fail(key, f"it depends on {unknown.reason}")
-            return
-        for name in unknown.facts_of - self._snapshot.facts.keys():
+        for name in unknown.facts_of - self._snapshot.facts.keys() - self._tally.unreachable:
             try:
                 await self._attempts.gather_facts(self._node(name))
             except NodeError as error:
                 self._tally.lose(name, error)
-                return
-        self._visit(vertex)
+        if unknown.facts_of and unknown.facts_of <= self._snapshot.facts.keys():
+            self._visit(vertex)
+        else:
+            self._refuse(vertex, key, f"it depends on {unknown.reason}", "")
 
-    def _apply(self, key: UnitKey, work: Work | None) -> None:
+    def _apply(self, vertex: Unit) -> None:
+        work = vertex.resolve(vertex.host, self.results)
         if work is None:
-            self.results.skipped.add(key)
-            self._walk.done(key)
+            self.results.skipped.add(vertex.key)
+            self._done(vertex)
             return
         if work.unknown:
             raise work.unknown
-        decision = decide(key, work, self._snapshot.units, self._plan.intent)
+        decision = decide(vertex, work, self._snapshot, self._plan.intent)
         spec = Spec.of(work)
         if decision is None:
-            self._refresh(key, spec)
-            self._tally.unchanged += not self._tally.has(key)
-            self._walk.done(key)
+            self._refresh(vertex.key, spec)
+            self._tally.unchanged += not self._tally.has(vertex.key)
+            self._done(vertex)
         else:
             parts = [part for part in work.parts.values() if isinstance(part, Part)]
-            self._launch(key, key[1], decision, work.job, spec, parts)
+            self._launch(vertex, vertex.host, decision, work.job, spec, parts)
 
     def _refresh(self, key: UnitKey, spec: Spec) -> None:
-        """A new teardown, or an output that became secret, is stored without a run."""
+        """A new teardown or check, or an output that became secret, is stored without a run."""
         record = self._snapshot.units[key]
         if record.spec != spec:
             texts = {name: value.data for name, value in record.outputs.items()}
@@ -127,69 +145,115 @@ class Execution:
         if record.spec.teardown is None:
             self._ledger.drop_unit(vertex.key)
             self._tally.forgotten += 1
-            self._walk.done(vertex.key)
+            self._done(vertex)
             return
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         host = teardown_host(record, self._blueprint, self._snapshot)
         job = teardown_job(record, self._blueprint, self._snapshot)
-        self._launch(vertex.key, host, decision, job, record.spec, ())
+        self._launch(vertex, host, decision, job, record.spec, [])
 
     def _launch(
         self,
-        key: UnitKey,
+        vertex: Unit | Removal,
         host: str,
         decision: Decision,
         job: Job,
         spec: Spec,
-        parts: Iterable[Part],
+        parts: list[Part],
     ) -> None:
         if decision.action == "held" or decision.action == "maybe":
-            self._tally.hold(key, decision.reason)
+            self._tally.hold(vertex.key, decision.reason)
+            self._failed(vertex)
+            return
+        order = Order(
+            vertex.key, self._node(host), decision.action, decision.reason, job, spec, parts
+        )
+        if vertex.rollout and not self._gates.holds_place(vertex.rollout, vertex.host):
+            self._gates.park(
+                vertex.rollout, vertex.host, lambda: self._spawn(self._run(vertex, order, True))
+            )
         else:
-            self._spawn(self._run(key, host, decision.action, decision.reason, job, spec, parts))
+            self._spawn(self._run(vertex, order, False))
 
-    async def _run(
-        self,
-        key: UnitKey,
-        host: str,
-        action: Action,
-        reason: str,
-        job: Job,
-        spec: Spec,
-        parts: Iterable[Part],
-    ) -> None:
-        async with self._turns[host]:
-            for last_try in (not spec.idempotent, True):
-                if host in self._tally.unreachable or not self._tally.may_start():
-                    return
-                try:
-                    result = await self._attempts.start(
-                        key,
-                        self._node(host),
-                        action,
-                        reason,
-                        job,
-                        spec,
-                        parts,
-                        self._tally.may_start,
-                    )
-                except NodeError as error:
-                    self._tally.lose(host, error)
-                    return
-                if result is None:
-                    return
-                again = result.status == "unknown" and not last_try
-                self._tally.record(result, host, final=not again)
-                if not again:
-                    break
-                reason = "its result is unknown, and it is idempotent"
+    async def _run(self, vertex: Unit | Removal, order: Order, entering: bool) -> None:
+        async with self._turns[order.host.name]:
+            if not self._tally.may_start():
+                return
+            if order.host.name in self._tally.unreachable:
+                self._failed(vertex)
+                return
+            if isinstance(vertex, Unit) and not await self._premises_hold(vertex, entering):
+                return
+            self._gates.starting(vertex.rollout, (vertex.key[0], vertex.host))
+            result = await self._attempt(order)
+            self._gates.ended(vertex.rollout, vertex.host, changed=bool(result and result.changed))
         if result and result.status == "done":
-            self._walk.done(key)
+            self._done(vertex)
+        elif result or order.host.name in self._tally.unreachable:
+            self._failed(vertex)
 
-    def _node(self, name: str) -> Node:
-        return self._blueprint.nodes.get(name) or self._snapshot.nodes[name].node
+    async def _attempt(self, order: Order) -> UnitFinished | None:
+        for is_last in (not order.spec.idempotent, True):
+            try:
+                result = await self._attempts.start(order, self._tally.may_start)
+            except NodeError as error:
+                self._tally.lose(order.host.name, error)
+                return None
+            if result:
+                self._tally.record(result, order.host.name)
+            if is_last or not result or result.status != "unknown":
+                break
+            order = replace(order, reason="its result is unknown, and it is idempotent")
+        return result
 
-    def _fail(self, key: UnitKey, message: str, remedy: str = "") -> None:
+    async def _premises_hold(self, vertex: Unit, entering: bool) -> bool:
+        for premise in (vertex.premise, vertex.entry_premise if entering else None):
+            if premise and not await self._leaders.holds(premise, vertex.host, self._blueprint):
+                message = f"the leader of {premise.scope} has changed, so the rest is planned anew"
+                self._attempts.listener(Notice(None, message))
+                self._tally.outdated = True
+                return False
+        return True
+
+    async def _is_healthy(self, task: str, node: str) -> bool:
+        """By the check of what runs there now. The new one may well fail until the node's turn."""
+        record = self._snapshot.units.get((task, node))
+        audit = record.spec.audit if record else None
+        if not (audit and audit.check) and isinstance(
+            unit := self._walk.vertex((task, node)), Unit
+        ):
+            with contextlib.suppress(NotYetKnown, InputError):
+                work = unit.resolve(node, self.results)
+                audit = work.audit if work else None
+        if not (audit and audit.check) or node in self._tally.unreachable or node.endswith(GONE):
+            return False
+        job = impatient(replace(audit, hook="idle", args={}))
+        try:
+            outcome, _ = await ask(
+                self._attempts.transport, self._attempts.masker, self._node(node), job
+            )
+        except NodeError:
+            return False
+        return outcome.status == "done"
+
+    def _done(self, vertex: Unit | Removal) -> None:
+        self._walk.done(vertex.key)
+        if vertex.rollout:
+            self._gates.passed(vertex.rollout, (vertex.key[0], vertex.host))
+
+    def _failed(self, vertex: Unit | Removal | Expansion) -> None:
+        borne = False
+        if not isinstance(vertex, Expansion) and vertex.rollout:
+            borne = self._gates.bears_failure(vertex.rollout, vertex.host)
+        self._tally.fail(borne=borne)
+
+    def _refuse(
+        self, vertex: Unit | Removal | Expansion, key: UnitKey, message: str, remedy: str
+    ) -> None:
         masked = self._attempts.masker.text
         result = UnitFinished(*key, "failed", message=masked(message), remedy=masked(remedy))
         self._tally.record(result, key[1])
+        self._failed(vertex)
+
+    def _node(self, name: str) -> Node:
+        return self._blueprint.nodes.get(name) or self._snapshot.nodes[name].node

@@ -1,11 +1,14 @@
 """Masks what a unit prints, on its way from the node to the state."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 
 from formup._model.masking import MASK, Masker
 
 _TAIL_BYTES = 1 << 14
 _TAIL_LINES = 20
+_SEQUENCE = re.compile(rb"\x1b\[[0-?]{0,40}[ -/]?[@-~]")
+_UNFINISHED = re.compile(rb"\x1b(\[[0-?]{0,40}[ -/]?)?\Z")
 
 
 class MaskedLog:
@@ -27,7 +30,9 @@ class MaskedLog:
         self._tail = b""
 
     def learn(self, outputs: Mapping[str, str]) -> None:
-        self._masker.add(outputs[name] for name in self._secret_outputs if name in outputs)
+        self._masker.add(
+            text for name, text in outputs.items() if name.partition("/")[0] in self._secret_outputs
+        )
 
     def write(self, at: int, data: bytes) -> None:
         size = len(data)
@@ -38,7 +43,16 @@ class MaskedLog:
             data = self._masker.without_remnant(data)
         self.offset = at + size
         data = self._waiting + data
-        cut = len(data) - self._masker.unfinished(data)
+        whole = len(data)
+        if self._masker.knows_any:
+            # Colours in a secret, as from grep, would hide it from the mask but not from the eye.
+            data = _SEQUENCE.sub(b"", data)
+            whole = (
+                match.start()
+                if (match := _UNFINISHED.search(data, max(0, len(data) - 44)))
+                else len(data)
+            )
+        cut = whole - self._masker.unfinished(data[:whole])
         self._waiting = data[cut:]
         self._pass(self._masker.binary(data[:cut]), self.offset - len(self._waiting))
 

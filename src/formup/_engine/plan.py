@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._engine.decide import Decision, Intent, decide, decide_removal
+from formup._engine.limit import unmet
 from formup._engine.removals import with_removals
 from formup._engine.results import StoredResults
 from formup._engine.teardown import teardown_host
@@ -27,6 +28,8 @@ class Plan(Struct):
     unchanged: int = 0
     hosts: dict[str, set[str]] = {}  # the nodes to reach, and whom to become there
     facts_wanted: set[str] = set()
+    left_out: set[UnitKey] = set()  # they have work, but are outside the limit
+    moved: list[str] = []  # their entry has changed, and may lead to another machine
     errors: list[Diagnostic] = []
 
 
@@ -38,9 +41,10 @@ class _Planner:
     def __init__(self, blueprint: Blueprint, snapshot: Snapshot, intent: Intent) -> None:
         self._blueprint = blueprint
         self._snapshot = snapshot
-        self._plan = Plan(blueprint, intent)
+        self._plan = Plan(blueprint, intent, facts_wanted=set(blueprint.facts_wanted))
         self._results = StoredResults(snapshot, blueprint.graph.idle)
-        self._walk = Walk(with_removals(blueprint.graph, blueprint, snapshot))
+        self._vertices = with_removals(blueprint.graph, blueprint, snapshot)
+        self._walk = Walk(self._vertices)
         self._sure_to_change: set[UnitKey] = set()
         self._errors: dict[Diagnostic, list[str]] = {}
 
@@ -54,6 +58,9 @@ class _Planner:
             else:
                 self._visit(vertex)
             self._walk.done(vertex.key)
+        self._find_moved()
+        if self._plan.intent.limit is not None:
+            self._apply_limit()
         for key, attempt in self._snapshot.open_attempts.items():
             reason = "started by an earlier run; its result is collected first"
             self._plan.units[key] = Decision(attempt.action, reason)
@@ -69,6 +76,27 @@ class _Planner:
             for error, nodes in self._errors.items()
         ]
         return self._plan
+
+    def _find_moved(self) -> None:
+        for name, node in self._blueprint.nodes.items():
+            known = self._snapshot.nodes.get(name)
+            if (
+                known
+                and known.machine
+                and known.node.route != node.route
+                and self._plan.intent.covers(name)
+            ):
+                self._plan.moved.append(name)
+                self._need(name, None)
+
+    def _apply_limit(self) -> None:
+        plan = self._plan
+        hosts = {v.key: v.host for v in self._vertices if isinstance(v, Unit | Removal)}
+        plan.left_out = {k for k in plan.units if k in hosts and not plan.intent.covers(hosts[k])}
+        plan.units = {key: value for key, value in plan.units.items() if key not in plan.left_out}
+        for (task, other), nodes in unmet(self._vertices, plan.units, plan.left_out).items():
+            message = f"--limit: {task} waits for {other} on {fold(nodes)}, which has yet to run"
+            self._refuse([Diagnostic(message, None, "widen the limit, or apply that part first")])
 
     def _expand(self, vertex: Expansion) -> None:
         try:
@@ -91,17 +119,23 @@ class _Planner:
         record = self._snapshot.units[vertex.key]
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         self._plan.units[vertex.key] = decision
-        if record.spec.teardown and decision.action == "delete":
+        if (
+            record.spec.teardown
+            and decision.action == "delete"
+            and self._plan.intent.covers(vertex.host)
+        ):
             host = teardown_host(record, self._blueprint, self._snapshot)
             self._need(host, record.spec.teardown.job.user)
 
     def _visit(self, vertex: Unit) -> None:
-        key, node = vertex.key, vertex.key[1]
+        key, node = vertex.key, vertex.host
+        covered = self._plan.intent.covers(node)
         try:
             work = vertex.resolve(node, self._results)
         except NotYetKnown as unknown:
-            self._undecided(key, unknown)
-            self._need(node, None)
+            self._undecided(key, unknown, covered=covered)
+            if covered:
+                self._need(node, None)
             return
         except InputError as error:
             self._refuse(error.diagnostics, node)
@@ -110,24 +144,25 @@ class _Planner:
         if work is None:
             self._results.skipped.add(key)
             return
-        if work.unknown:
+        if work.unknown and covered:
             self._plan.facts_wanted |= work.unknown.facts_of
-        decision = self._decide(key, work)
+        decision = self._decide(vertex, work)
         if decision is None and key not in self._snapshot.open_attempts:
-            self._plan.unchanged += 1
+            self._plan.unchanged += covered
             return
         self._results.pending.add(key)
         if decision:
             self._plan.units[key] = decision
-            if decision.action != "held":
+            if covered:
                 self._need(node, work.job.user)
             if decision.action in ("create", "update") and work.always_changes:
                 self._sure_to_change.add(key)
 
-    def _decide(self, key: UnitKey, work: Work) -> Decision | None:
+    def _decide(self, unit: Unit, work: Work) -> Decision | None:
         """Add what only the plan can know: that a watched unit is about to run."""
-        decision = decide(key, work, self._snapshot.units, self._plan.intent)
-        if decision is None or decision.action == "maybe":
+        key = unit.key
+        decision = decide(unit, work, self._snapshot, self._plan.intent)
+        if not work.once and (decision is None or decision.action == "maybe"):
             for task in work.watch:
                 if (task, key[1]) in self._sure_to_change:
                     return Decision("update", f"it watches {task}, which runs")
@@ -135,9 +170,9 @@ class _Planner:
                     decision = Decision("maybe", f"may run: if {task} changes something")
         return decision
 
-    def _undecided(self, key: UnitKey, unknown: NotYetKnown) -> None:
+    def _undecided(self, key: UnitKey, unknown: NotYetKnown, *, covered: bool = True) -> None:
         self._plan.units[key] = Decision("maybe", f"may run: it depends on {unknown.reason}")
-        self._plan.facts_wanted |= unknown.facts_of
+        self._plan.facts_wanted |= unknown.facts_of if covered else set()
         self._results.pending.add(key)
 
     def _need(self, node: str, user: str | None) -> None:

@@ -1,13 +1,16 @@
 """Adds the teardown of whatever the state has and the graph does not."""
 
+import itertools
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from formup._engine.teardown import teardown_host
 from formup._model.blueprint import Blueprint
 from formup._model.graph import Barrier, Expansion, Graph, Key, Removal, Unit, UnitKey, Vertex
 from formup._model.names import natural
 from formup._model.records import Snapshot, TaskRecord
+from formup._model.rollout import Rollout
 from formup._model.sequence import Sequence
 from formup._model.work import Node
 
@@ -31,7 +34,7 @@ def with_removals(
     rest = Barrier(f"{owner} all that stays", tuple(vertex.key for vertex in graph.vertices))
     vertices: list[Vertex] = [rest]
     for vertex in graph.vertices:
-        waits = blocked.get(vertex.key[1]) if isinstance(vertex, Unit) else None
+        waits = blocked.get(vertex.host) if isinstance(vertex, Unit) else None
         vertices.append(replace(vertex, after=(*vertex.after, *waits)) if waits else vertex)
     for key, vertex in removals.items():
         vertices.append(
@@ -61,18 +64,49 @@ def _in_reverse(
     for task, node in orphans:
         nodes.setdefault(task, []).append(node)
     order = {task: snapshot.tasks.get(task, _UNRANKED) for task in nodes}
+    tasks = sorted(nodes, key=lambda t: (order[t].step, order[t].rank, t), reverse=True)
     sequence = Sequence(name)
     vertices: dict[Key, Vertex] = {}
     placed: list[str] = []
-    for task in sorted(nodes, key=lambda t: (order[t].step, order[t].rank, t), reverse=True):
-        waits = [sequence.whole(later) for later in placed if task in order[later].after]
-        for node in sorted(nodes[task], key=natural, reverse=True):
-            key = (task, node)
-            after = sequence.place(key, order[task].step, waits)
-            vertices[key] = Removal(key, after, _reason(key, blueprint))
-        placed.append(task)
+    # A node that runs teardowns for others is itself torn down only after those.
+    duties: dict[str, list[Key]] = {}
+    for _, group in itertools.groupby(tasks, lambda task: order[task].rollout or task):
+        block = list(group)
+        waits = [sequence.whole(later) for later in placed if set(block) & set(order[later].after)]
+        passages: dict[str, tuple[str, ...]] = {}
+        for task in block:
+            for node in nodes[task]:
+                passages[node] = (*passages.get(node, ()), task)
+                host = teardown_host(snapshot.units[task, node], blueprint, snapshot)
+                if host != node:
+                    duties.setdefault(host, []).append((task, node))
+        rollout = _rollout(block[0], passages, blueprint, snapshot)
+        for node in sorted(sorted(passages, key=natural, reverse=True), key=duties.__contains__):
+            entry = [*waits, *(key for key in duties.pop(node, ()) if key in vertices)]
+            for task in passages[node]:
+                after = sequence.place((task, node), node, order[task].step, entry)
+                vertices[task, node] = Removal(
+                    (task, node), after, _reason((task, node), blueprint), rollout
+                )
+                entry = []
+        placed += block
     vertices.update(sequence.barriers.items())
     return vertices
+
+
+def _rollout(
+    task: str, passages: dict[str, tuple[str, ...]], blueprint: Blueprint, snapshot: Snapshot
+) -> Rollout | None:
+    """Teardowns keep to the task's window. While members stay, so does their quorum."""
+    record = blueprint.tasks.get(task) or snapshot.tasks.get(task, _UNRANKED)
+    if record.window is None:
+        return None
+    rollouts = (vertex.rollout for vertex in blueprint.graph.vertices if isinstance(vertex, Unit))
+    current = next((r for r in rollouts if r and r.name == record.rollout), None)
+    quorum = current.quorum if current and not passages.keys() & current.pools.keys() else None
+    pools = dict.fromkeys([*(current.pools if current and quorum else ()), *passages], "")
+    name = f"the teardown of {record.rollout}"
+    return Rollout(name, passages, pools, {"": record.window}, quorum, removing=True)
 
 
 def _reason(key: UnitKey, blueprint: Blueprint) -> str:
@@ -94,8 +128,9 @@ def _blocked_nodes(
     for vertex in removals:
         if isinstance(vertex, Removal) and snapshot.units[vertex.key].spec.teardown:
             name = vertex.key[1]
-            stays = name in blueprint.nodes
-            for heir in [name] if stays else heirs.get(_endpoint(snapshot.nodes[name].node), ()):
+            known = snapshot.nodes.get(name)
+            successors = heirs.get(_endpoint(known.node), []) if known else []
+            for heir in [name] if name in blueprint.nodes else successors:
                 blocked.setdefault(heir, []).append(vertex.key)
     return blocked
 

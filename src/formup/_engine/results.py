@@ -17,7 +17,7 @@ class StoredResults:
 
     def outputs(self, task: str, node: str) -> Mapping[str, Value] | None:
         key = (task, node)
-        if key in self.skipped:
+        if key in self.skipped and not (key in self._units and self._units[key].spec.once):
             return None
         if key in self.pending or key not in self._units:
             raise NotYetKnown(f"the outputs of {task}")

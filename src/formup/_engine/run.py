@@ -5,20 +5,24 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from msgspec.structs import replace
 
+from formup._engine.abandon import abandon
 from formup._engine.attempts import Attempts
 from formup._engine.decide import Intent
+from formup._engine.drift import find_drift
 from formup._engine.execution import Execution
+from formup._engine.leaders import Leaders
 from formup._engine.plan import Plan
 from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
 from formup._model.errors import FormupError, InputError, NodeError, RebuiltError
 from formup._model.events import Notice
-from formup._model.records import Attempt, NodeRecord
+from formup._model.records import Attempt
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Node
 
 # An expression stops at the first fact that it lacks. After this many rounds, ask every node.
 _ROUNDS_OF_FACTS = 3
+_MOST_LEADERS = 6
 
 
 class Run:
@@ -37,20 +41,26 @@ class Run:
         self._ledger = attempts.ledger
         self._snapshot = attempts.ledger.snapshot
         self._tally = tally
+        self._leaders = Leaders(attempts, self._node)
+        self._refreshing = self._repairing = False
 
-    async def apply(self, *, refresh: bool = False) -> None:
+    async def apply(self, *, refresh: bool = False, repair: bool = False) -> bool:
+        """Return whether the stack now is all that the blueprint says."""
+        self._refreshing, self._repairing = refresh, repair
         await self._collect_earlier_attempts()
         if refresh:
-            await self.refresh(self.plan.blueprint.nodes.values())
-            self.plan = self._replan(self.plan.intent)
-        if not await self._prepare():
-            self._tally.not_started = sum(not self._tally.has(key) for key in self.plan.units)
-            return
-        self._ledger.adopt(self.plan.blueprint)
-        execution = Execution(self.plan, self._attempts, self._tally)
-        await execution.run()
-        if self._tally.complete:
-            self._ledger.conclude(self.plan.blueprint, await self._outputs(execution.results))
+            await self.refresh(
+                n for n in self.plan.blueprint.nodes.values() if self.plan.intent.covers(n.name)
+            )
+            self._plan_again()
+        if repair:
+            await self._find_repairs()
+        results = await self._execute()
+        if results is None or not self._tally.complete or self.plan.left_out:
+            return False
+        await self._meet_first_leaders()
+        self._ledger.conclude(self.plan.blueprint, await self._outputs(results))
+        return True
 
     async def refresh(self, nodes: Iterable[Node]) -> None:
         async def ask(node: Node) -> None:
@@ -59,35 +69,103 @@ class Run:
 
         await self._on_each(nodes, ask)
 
+    def _plan_again(self, **changes: object) -> None:
+        self.plan = self._replan(replace(self.plan.intent, **changes))
+
+    async def _execute(self) -> StoredResults | None:
+        for _ in range(_MOST_LEADERS):
+            if not await self._prepare():
+                self._tally.not_started = sum(
+                    not self._tally.has(key)
+                    for key in self.plan.units.keys() - self._snapshot.open_attempts.keys()
+                )
+                return None
+            self._ledger.adopt(self.plan.blueprint)
+            execution = Execution(self.plan, self._attempts, self._leaders, self._tally)
+            await execution.run()
+            if not self._tally.outdated:
+                return execution.results
+            self._tally.outdated, self._tally.unchanged = False, 0
+            self._leaders.found.clear()
+            self._plan_again(finished=self._tally.ended())
+        raise FormupError("the leader keeps changing", "apply again once the cluster is stable")
+
     async def _collect_earlier_attempts(self) -> None:
         """They end before anything is decided, so the plan is exact and none is overtaken."""
-        collected = set()
 
         async def collect(attempt: Attempt) -> None:
             if result := await self._attempts.collect(attempt, self._node(attempt.host)):
-                collected.add(attempt.key)
-                self._tally.record(result, attempt.host, final=False)
+                self._tally.record(result, attempt.host)
+                if result.status == "detached":
+                    self._tally.fail()
 
         if earlier := list(self._snapshot.open_attempts.values()):
             await _all(collect(attempt) for attempt in earlier)
-            self.plan = self._replan(replace(self.plan.intent, collected=frozenset(collected)))
+            self._plan_again(collected=self._tally.ended())
+
+    async def _find_repairs(self) -> None:
+        graph, intent = self.plan.blueprint.graph, self.plan.intent
+        claimed = {vertex.key for vertex in graph.vertices}
+        found = await find_drift(
+            self._snapshot,
+            self._attempts.transport,
+            self._attempts.masker,
+            self._node,
+            lambda key: key in claimed and intent.covers(key[1]),
+        )
+        for name, problem in found.unreachable.items():
+            self._tally.lose(name, NodeError(problem))
+            self._tally.fail()
+        repairs = {(finding.task, finding.node): finding.problem for finding in found.drift}
+        # A group's check stands for all of its members.
+        for task, node in self._snapshot.units:
+            group = task
+            while group := group.rpartition(".")[0]:
+                if problem := repairs.get((group, node), ""):
+                    repairs.setdefault((task, node), problem)
+        self._plan_again(repairs=repairs)
 
     async def _prepare(self) -> bool:
         """Get a plan approved, and reach every node that it needs, before the first change."""
         while self._tally.may_start():
             await self._gather_facts()
+            if self._tally.may_start() and await self._probe():
+                continue
             if not self._tally.may_start():
                 break
             self._tally.declined = not self._approve(self.plan)
-            for key, decision in self.plan.units.items():
-                if decision.action == "held" and not self._tally.declined:
-                    self._tally.hold(key, decision.reason)
             if not self._tally.may_start():
                 break
-            if not await self._reach_hosts():
-                return self._tally.may_start()
-            self.plan = self._replan(self.plan.intent)
+            if await self._reach_hosts():
+                self._plan_again()
+                continue
+            for key, decision in self.plan.units.items():
+                if decision.action == "held":
+                    self._tally.hold(key, decision.reason)
+                    self._tally.fail()
+            return self._tally.may_start()
         return False
+
+    async def _probe(self) -> bool:
+        """Ask for the leaders that matter to the plan. Return whether that has changed it."""
+        planned = {task for task, _ in self.plan.units}
+        removing = {self._snapshot.tasks[t].scope for t in planned if t in self._snapshot.tasks}
+        changed = False
+        for scope, probe in self.plan.blueprint.probes.items():
+            matters = self._refreshing or scope in removing or planned & probe.tasks
+            if matters and scope not in self._leaders.found:
+                changed |= await self._leaders.settle(scope, probe, may_be_down=self._repairing)
+        if changed:
+            self._plan_again()
+        return changed
+
+    async def _meet_first_leaders(self) -> None:
+        """From now on, a probe that finds none means that the cluster is down, not new."""
+        for scope, leader in list(self._leaders.found.items()):
+            if leader is None and scope not in self._snapshot.leaders:
+                await self._leaders.settle(
+                    scope, self.plan.blueprint.probes[scope], may_be_down=True
+                )
 
     async def _gather_facts(self) -> None:
         rounds = 0
@@ -98,7 +176,7 @@ class Run:
             await self.refresh(wanted)
             if not self._tally.may_start():
                 return
-            self.plan = self._replan(self.plan.intent)
+            self._plan_again()
 
     def _askable(self, names: Iterable[str]) -> list[Node]:
         known = self._snapshot.facts.keys() | self._tally.unreachable
@@ -120,10 +198,7 @@ class Run:
         except RebuiltError:
             message = "this is not the machine that formup set up, so nothing counts as done on it"
             self._attempts.listener(Notice(node.name, message))
-            for key in [key for key in self._snapshot.units if key[1] == node.name]:
-                self._ledger.drop_unit(key)
-            self._ledger.put_facts(node.name, None)
-            self._ledger.put_node(NodeRecord(node))
+            abandon(self._ledger, node.name)
             await self._attempts.reach(node, users)
             return True
         return False
@@ -133,7 +208,12 @@ class Run:
             try:
                 await act(node)
             except NodeError as error:
+                if self.plan.blueprint.nodes and node.name not in self.plan.blueprint.nodes:
+                    error = NodeError(
+                        str(error), f"if it is gone for good: formup forget {node.name}"
+                    )
                 self._tally.lose(node.name, error)
+                self._tally.fail()
 
         await _all(guarded(node) for node in nodes if node.name not in self._tally.unreachable)
 

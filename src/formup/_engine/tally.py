@@ -1,11 +1,13 @@
 """How a run is going, and whether it may start more."""
 
+from formup._engine.decide import forcing
 from formup._model.errors import NodeError
 from formup._model.events import (
     Listener,
     NodeFailed,
     RunFinished,
     RunStatus,
+    Stopped,
     UnitFinished,
     UnitStatus,
 )
@@ -21,34 +23,44 @@ class Tally:
         self.unchanged = self.not_started = 0
         self.forgotten = 0  # removed without a teardown
         self.failing = self.interrupted = self.declined = False
+        self.outdated = False  # the plan rests on something that is no longer so
+        self._stopped = False
 
     def may_start(self) -> bool:
-        return not (self.interrupted or self.declined or (self.failing and not self._keep_going))
+        return not (self.interrupted or self.declined or self.outdated or self._stopped)
 
     @property
     def complete(self) -> bool:
-        return not (self.failing or self.interrupted or self.declined)
+        return not (self.failing or self.interrupted or self.declined or self.outdated)
 
     def has(self, key: UnitKey) -> bool:
         return key in self._units
 
-    def record(self, result: UnitFinished, host: str, *, final: bool = True) -> None:
-        """A result that is not `final` may yet be overtaken by another attempt in this run."""
+    def ended(self) -> frozenset[UnitKey]:
+        return frozenset(key for key, status in self._units.items() if status != "detached")
+
+    def fail(self, *, borne: bool = False) -> None:
+        """The run will end as failed. A failure that a rollout bears does not stop it."""
+        self.failing = True
+        self._stopped |= not (borne or self._keep_going)
+
+    def stop(self, why: str) -> None:
+        self.fail()
+        self._listener(Stopped(why))
+
+    def record(self, result: UnitFinished, host: str) -> None:
         self._units[result.task, result.node] = result.status
         if result.status == "detached":
             self.unreachable.add(host)
-        self.failing |= result.status == "detached" or (final and result.status != "done")
         self._listener(result)
 
     def hold(self, key: UnitKey, reason: str) -> None:
         """Count a unit that may not run as failed, without showing a failure twice."""
-        self.failing = True
         if key not in self._units:
-            remedy = "look at the node first; 'idempotent: true' lets formup decide by itself"
+            remedy = f"look at the node; to run it again: apply {forcing(key)}"
             self.record(UnitFinished(*key, "unknown", message=reason, remedy=remedy), key[1])
 
     def lose(self, node: str, error: NodeError) -> None:
-        self.failing = True
         if node not in self.unreachable:
             self.unreachable.add(node)
             self._listener(NodeFailed(node, str(error), error.remedy))

@@ -4,18 +4,28 @@ from msgspec.structs import replace
 
 from formup._model.blueprint import Blueprint
 from formup._model.records import Snapshot, UnitRecord
-from formup._model.work import Job
+from formup._model.work import Job, Node
 
 
-def _survivor(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> str | None:
+def _primary(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> Node | None:
+    """Today's, or where nobody stays, the last one."""
     task = blueprint.tasks.get(record.task) or snapshot.tasks.get(record.task)
-    return blueprint.primaries.get(task.scope) if task else None
+    scope = task.scope if task else ""
+    if scope in blueprint.primaries:
+        return blueprint.nodes[blueprint.primaries[scope]]
+    known = snapshot.nodes.get(snapshot.primaries.get(scope, ""))
+    return known.node if known else None
 
 
 def teardown_host(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> str:
-    assert record.spec.teardown
-    if record.spec.teardown.at == "primary":
-        return _survivor(record, blueprint, snapshot) or record.node
+    if record.spec.teardown and record.spec.teardown.at == "primary":
+        if primary := _primary(record, blueprint, snapshot):
+            return primary.name
+        others = (node for task, node in snapshot.units if task == record.task)
+        living = (
+            node for node in (record.node, *others, *snapshot.nodes) if node in snapshot.nodes
+        )
+        return next((node for node in living if snapshot.nodes[node].machine), record.node)
     return record.node
 
 
@@ -23,8 +33,7 @@ def teardown_job(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -
     """The stored job, told of today's primary."""
     assert record.spec.teardown
     job = record.spec.teardown.job
-    if primary := _survivor(record, blueprint, snapshot):
-        address = blueprint.nodes[primary].address
-        env = job.env | {"FORMUP_PRIMARY": primary, "FORMUP_PRIMARY_ADDRESS": address}
+    if primary := _primary(record, blueprint, snapshot):
+        env = job.env | {"FORMUP_PRIMARY": primary.name, "FORMUP_PRIMARY_ADDRESS": primary.address}
         return replace(job, env=env)
     return job

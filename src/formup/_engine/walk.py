@@ -11,6 +11,7 @@ class Walk:
 
     def __init__(self, vertices: Iterable[Vertex]) -> None:
         self._done: set[Key] = set()
+        self._vertices: dict[Key, Vertex] = {}
         self._missing: dict[Key, int] = {}
         self._dependants: dict[Key, list[Vertex]] = {}
         self._ready: deque[Vertex] = deque()
@@ -31,6 +32,9 @@ class Walk:
             if not self._missing[vertex.key]:
                 self._ready.append(vertex)
 
+    def vertex(self, key: Key) -> Vertex | None:
+        return self._vertices.get(key)
+
     def is_done(self, key: Key) -> bool:
         return key in self._done
 
@@ -40,6 +44,7 @@ class Walk:
 
     def _add(self, vertices: Iterable[Vertex]) -> None:
         for vertex in vertices:
+            self._vertices[vertex.key] = vertex
             missing = [key for key in vertex.after if key not in self._done]
             for key in missing:
                 self._dependants.setdefault(key, []).append(vertex)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from formup._model.graph import Graph, Results
 from formup._model.records import TaskRecord
+from formup._model.rollout import Probe
 from formup._model.values import Value
 from formup._model.work import Node
 
@@ -17,6 +18,8 @@ class Blueprint(Struct, frozen=True):
     nodes: Mapping[str, Node] = {}
     tasks: Mapping[str, TaskRecord] = {}
     primaries: Mapping[str, str] = {}
+    probes: Mapping[str, Probe] = {}  # by scope
+    facts_wanted: frozenset[str] = frozenset()  # without them, this is a guess
     generated: Mapping[str, str] = {}
     outputs: Mapping[str, Callable[[Results], Value]] = {}
     secrets: frozenset[str] = frozenset()

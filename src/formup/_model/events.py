@@ -42,6 +42,12 @@ class NodeFailed(_Event, frozen=True, tag="node_failed"):
     remedy: str
 
 
+class Stopped(_Event, frozen=True, tag="stopped"):
+    """A rollout cannot go on safely."""
+
+    message: str
+
+
 class Notice(_Event, frozen=True, tag="notice"):
     node: str | None
     message: str
@@ -57,5 +63,5 @@ class RunFinished(_Event, frozen=True, tag="run_finished"):
     seconds: float
 
 
-Event: TypeAlias = UnitStarted | UnitFinished | NodeFailed | Notice | RunFinished
+Event: TypeAlias = UnitStarted | UnitFinished | NodeFailed | Stopped | Notice | RunFinished
 Listener: TypeAlias = Callable[[Event], None]

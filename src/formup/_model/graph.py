@@ -6,6 +6,7 @@ from typing import Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from formup._model.rollout import Premise, Rollout
 from formup._model.values import Value
 from formup._model.work import Work
 
@@ -31,13 +32,17 @@ class Barrier(Struct, frozen=True):
 class Unit(Struct, frozen=True):
     """One task on one node.
 
-    `resolve` gets the node's name, so that all units of a task can share one function. It returns
+    `resolve` gets the host's name, so that all units of a task can share one function. It returns
     None to skip the unit, and raises NotYetKnown if even that cannot be told yet.
     """
 
     key: UnitKey
     after: tuple[Key, ...]
     resolve: Callable[[str, Results], Work | None]
+    host: str  # where it runs: the key's node, unless it ran once on an earlier primary
+    rollout: Rollout | None = None
+    premise: Premise | None = None
+    entry_premise: Premise | None = None  # checked only if the unit takes its node's place
 
 
 class Removal(Struct, frozen=True):
@@ -46,6 +51,12 @@ class Removal(Struct, frozen=True):
     key: UnitKey
     after: tuple[Key, ...]
     reason: str
+    rollout: Rollout | None = None
+
+    @property
+    def host(self) -> str:
+        """The node that it is about, even if a survivor runs it."""
+        return self.key[1]
 
 
 class Expansion(Struct, frozen=True):

@@ -6,13 +6,14 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from formup._model.values import Value, as_text
 
 MASK = "***"
 # Below this, a line or an encoding of a secret says little of it and matches much else.
 _SHORTEST_FRAGMENT = 6
+_LONGEST_WRAPPED = 1024
 
 
 def secret(data: Any) -> Value:
@@ -27,12 +28,24 @@ def _texts(data: Any) -> Iterator[str]:
                 yield from _texts(item)
 
 
+def _in_base64(raw: bytes) -> Iterator[str]:
+    for whole in (raw, raw + b"\n"):
+        encoded = base64.b64encode(whole).decode().rstrip("=")
+        yield encoded
+        for width in (64, 76) if len(raw) < _LONGEST_WRAPPED else ():
+            yield from (encoded[at : at + width] for at in range(0, len(encoded), width))
+    # Inside a longer text, as in "user:password", it starts at any of three bit offsets.
+    for before in range(3):
+        encoded = base64.b64encode(bytes(before) + raw).decode()
+        yield encoded[(8 * before + 5) // 6 : 8 * (before + len(raw)) // 6]
+
+
 def _spellings(text: str) -> set[bytes]:
     raw = text.encode(errors="replace")
     others = {
         *(line.strip() for line in text.splitlines()),
-        base64.b64encode(raw).decode().rstrip("="),
-        base64.b64encode(raw + b"\n").decode().rstrip("="),
+        *_in_base64(raw),
+        quote_plus(raw),
         json.dumps(text)[1:-1],
         json.dumps(text, ensure_ascii=False)[1:-1],
         quote(raw),

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from formup._model.blueprint import Blueprint
 from formup._model.graph import UnitKey
-from formup._model.records import Attempt, NodeRecord, Snapshot, Spec, UnitRecord
+from formup._model.records import Attempt, EntryKind, Snapshot, Spec, UnitRecord
 from formup._model.values import Value
 from formup._model.work import Action, Job, Machine, Node, Outcome, Part
 
@@ -24,14 +24,17 @@ class Transport(Protocol):
     """Every call raises NodeError once the node has been given up on."""
 
     async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
-        """Connect, and prove that sudo to each of `users` works."""
+        """Connect, and prove that sudo to each of `users` that exists works."""
+
+    async def journal(self, node: Node, user: str | None) -> str:
+        """Connect as that user, and tell which journal is kept there."""
 
     async def facts(self, node: Node) -> dict[str, Any]: ...
 
     async def run(
         self,
         node: Node,
-        machine: Machine,
+        journal: str,
         token: str,
         job: Job,
         log: LogSink,
@@ -40,7 +43,7 @@ class Transport(Protocol):
         """Bring an attempt to its end, through any number of lost links.
 
         An attempt that has not started is made void, unless `may_start` says otherwise at the
-        last moment. One that `machine` can no longer answer for is unknown.
+        last moment. If the node's journal is no longer `journal`, the result is unknown.
         """
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
@@ -53,14 +56,22 @@ class Ledger(Protocol):
     snapshot: Snapshot
 
     def begin(
-        self, key: UnitKey, host: str, action: Action, job: Job, spec: Spec, parts: Iterable[Part]
+        self,
+        key: UnitKey,
+        host: str,
+        journal: str,
+        action: Action,
+        job: Job,
+        spec: Spec,
+        parts: Iterable[Part],
     ) -> Attempt: ...
     def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None: ...
     def finish(self, attempt: Attempt, outcome: Outcome) -> None: ...
     def put_unit(self, record: UnitRecord) -> None: ...
     def drop_unit(self, key: UnitKey) -> None: ...
-    def put_node(self, record: NodeRecord) -> None: ...
-    def put_facts(self, node: str, facts: dict[str, Any] | None) -> None: ...
+
+    def put(self, kind: EntryKind, name: str, value: object) -> None:
+        """Set an entry of the snapshot, or remove it with None."""
 
     def adopt(self, blueprint: Blueprint) -> None:
         """Remember what must outlast a failure: the order, primaries and generated values."""

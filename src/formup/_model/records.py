@@ -1,12 +1,20 @@
 """What the state remembers of a stack. Stored: add fields with defaults, and rename none."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
 from formup._model.graph import UnitKey
 from formup._model.values import Value
 from formup._model.work import Action, Job, Machine, Node, Part, Teardown, Work
+
+# The maps of a snapshot that `Ledger.put` sets.
+EntryKind: TypeAlias = Literal[
+    "nodes", "facts", "tasks", "primaries", "leaders", "passages", "generated"
+]
+
+# No node can have this in its name, so what is kept under it belongs to one that has left.
+GONE = "~old"
 
 
 class Spec(Struct, frozen=True, omit_defaults=True):
@@ -17,6 +25,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     secrets: tuple[str, ...] = ()
     secret_outputs: tuple[str, ...] = ()
     idempotent: bool = False
+    once: bool = False
+    audit: Job | None = None
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
@@ -26,6 +36,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
             tuple(sorted(work.secrets)),
             tuple(sorted(work.secret_outputs)),
             work.idempotent,
+            work.once,
+            work.audit,
         )
 
 
@@ -55,6 +67,7 @@ class Attempt(Struct, frozen=True):
     task: str
     node: str
     host: str  # where it runs: `node`, but for a teardown on a survivor
+    journal: str  # the token of the journal that knows of it
     action: Action
     spec: Spec
     job: Job
@@ -62,6 +75,21 @@ class Attempt(Struct, frozen=True):
     @property
     def key(self) -> UnitKey:
         return (self.task, self.node)
+
+    def record(
+        self, old: UnitRecord | None, status: Literal["done", "failed", "unknown"], *, changed: bool
+    ) -> UnitRecord:
+        """What becomes of the unit's record, its outputs aside."""
+        return UnitRecord(
+            *self.key,
+            status=status,
+            action=self.action,
+            spec=self.spec,
+            outputs=old.outputs if old else {},
+            attempt=self.number,
+            succeeded=self.number if status == "done" else old.succeeded if old else 0,
+            changed=self.number if changed else old.changed if old else 0,
+        )
 
 
 class NodeRecord(Struct, frozen=True, omit_defaults=True):
@@ -76,6 +104,20 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True):
     rank: int
     after: tuple[str, ...] = ()  # tasks that it waits for on other nodes
     scope: str = ""  # whose primary is its own
+    rollout: str = ""  # the one that it is part of
+    window: int | None = None  # that rollout's narrowest
+
+
+class Passage(Struct, frozen=True):
+    """A node's place in a rollout, from its first unit there until its last is done."""
+
+    node: str
+    since: int  # the last attempt before it
+    owed: tuple[str, ...]  # tasks that were due then. A revert must not leave a node drained.
+
+    @staticmethod
+    def key(rollout: str, node: str) -> str:
+        return f"{node} {rollout}"
 
 
 class Snapshot(Struct):
@@ -88,5 +130,7 @@ class Snapshot(Struct):
     facts: dict[str, dict[str, Any]] = {}
     tasks: dict[str, TaskRecord] = {}
     primaries: dict[str, str] = {}  # scope to node
+    leaders: dict[str, str] = {}  # scope to the node that a probe found last
+    passages: dict[str, Passage] = {}
     generated: dict[str, str] = {}
     last_attempt: int = 0

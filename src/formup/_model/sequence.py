@@ -17,9 +17,10 @@ class Sequence:
         self._step: int | None = None
         self._gate: tuple[Key, ...] = ()
 
-    def place(self, key: UnitKey, step: int, waits: Iterable[Key] = ()) -> tuple[Key, ...]:
+    def place(
+        self, key: UnitKey, node: str, step: int, waits: Iterable[Key] = ()
+    ) -> tuple[Key, ...]:
         """Return what the unit comes after: `waits`, earlier steps, and its node's last unit."""
-        task, node = key
         if step != self._step and self._in_step:
             earlier = (*self._gate, *self._in_step.values())
             self._gate = (self._barrier(f"step {self._step}", earlier),)
@@ -31,7 +32,7 @@ class Sequence:
         if node in self._latest:
             after.append(self._latest[node])
         self._latest[node] = self._in_step[node] = key
-        self._units.setdefault(task, []).append(key)
+        self._units.setdefault(key[0], []).append(key)
         return tuple(after)
 
     def whole(self, task: str) -> Key:

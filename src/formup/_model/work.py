@@ -30,6 +30,12 @@ class Node(Struct, frozen=True, omit_defaults=True):
     ssh: Ssh = Ssh()
     bootstrap: str | None = None
 
+    @property
+    def route(self) -> tuple[object, ...]:
+        """All that decides which machine answers."""
+        address = self.address if self.transport == "ssh" else ""
+        return (self.transport, address, self.ssh.host, self.ssh.port, self.ssh.jump)
+
 
 class Machine(Struct, frozen=True):
     """Tells a machine from its successor under the same name."""
@@ -48,6 +54,7 @@ class Check(Struct, frozen=True):
     script: str
     timeout: float = 60.0
     interval: float = 1.0
+    patience: float | None = None  # no new try begins after this long
 
 
 class Payload(Struct, frozen=True):
@@ -97,7 +104,9 @@ class Work(Struct, frozen=True):
     secrets: frozenset[str] = frozenset()
     secret_outputs: frozenset[str] = frozenset()
     watch: tuple[str, ...] = ()
+    audit: Job | None = None  # succeeds as long as the node is as the job left it
     always: bool = False
+    once: bool = False
     idempotent: bool = False
     always_changes: bool = True  # false where the hook may find nothing to do
 

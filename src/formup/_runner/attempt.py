@@ -84,11 +84,12 @@ class Attempt:
                 context.log(remark.encode())
                 time.sleep(self._job.get("delay", 0))
                 if os.path.isdir(self._file("outputs")):
-                    disk.remove(self._file("outputs"))
+                    os.rename(self._file("outputs"), self._file("outputs-%d" % number))
                 result = self._try(context, act)
         finally:
-            context.close()
-        return self._end(result)
+            unlogged = context.close()
+        result = self._end(result)
+        return dict(result, outputs=self._written_outputs(), unlogged=unlogged)
 
     def _recover(self, records: "Dict[str, Any]") -> "Result":
         if "released" in records:
@@ -137,8 +138,6 @@ class Attempt:
                 "status": "failed",
                 "exit_code": getattr(error, "exit_code", None),
                 "message": disk.describe(error) if isinstance(error, OSError) else str(error),
-                # The controller needs the secret ones to mask the log.
-                "outputs": self._written_outputs(),
             }
         result["changed"] = context.changed
         return result
@@ -155,6 +154,7 @@ class Attempt:
                 # Cutting inside a line could leave half a secret, which no mask would find.
                 del output[: output.find(b"\n", -_CHECK_TAIL) + 1 or len(output)]
 
+        last_try_at = time.monotonic() + (check["patience"] or float("inf"))
         while context.time_left > 0:
             try:
                 context.script(check["script"], keep)
@@ -163,10 +163,13 @@ class Attempt:
                 code = failure.exit_code or code
             last = bytes(output) or last
             output.clear()
+            if time.monotonic() + check["interval"] > last_try_at:
+                break
             time.sleep(max(0, min(check["interval"], context.time_left)))
         context.log(last)
         how = " (exit code %d)" % code if code else ""
-        raise Failure("the check did not pass within %gs%s" % (check["timeout"], how), code)
+        verdict = "fails" if check["patience"] else "did not pass within %gs" % check["timeout"]
+        raise Failure("the check " + verdict + how, code)
 
     def _outputs(self) -> "Dict[str, str]":
         outputs = {name: self._output(name) for name in self._job.get("outputs", ())}
@@ -175,16 +178,23 @@ class Attempt:
         return outputs
 
     def _written_outputs(self) -> "Dict[str, str]":
-        outputs = {}
-        for name in self._job.get("outputs", ()):
-            try:
-                outputs[name] = self._output(name)
-            except (Failure, OSError):
-                pass
+        """Those of failed tries are there as NAME/TRY, so that secret ones get masked."""
+        names = self._job.get("outputs", ())
+        tries = range(2, 2 + self._job.get("retries", 0)) if names else ()
+        outputs, room = {}, MAX_OUTPUTS
+        for kind, suffix in [("outputs", "")] + [("outputs-%d" % n, "/%d" % n) for n in tries]:
+            for name in names:
+                try:
+                    text = self._output(name, kind)
+                except (Failure, OSError):
+                    continue
+                room -= len(text.encode())
+                if room >= 0:
+                    outputs[name + suffix] = text
         return outputs
 
-    def _output(self, name: str) -> str:
-        path = self._file("outputs") + b"/" + name.encode()
+    def _output(self, name: str, kind: str = "outputs") -> str:
+        path = self._file(kind) + b"/" + name.encode()
         if not os.path.isfile(path):
             raise Failure(
                 "the output '%s' is missing; write it to \"$FORMUP_OUTPUTS/%s\"" % (name, name)

@@ -41,8 +41,9 @@ class Context:
         self._limit: "Optional[float]" = None
         self._deadline = float("inf")
 
-    def close(self) -> None:
-        self._log.close()
+    def close(self) -> bytes:
+        """Return the end of the output, if a full disk has kept it out of the log."""
+        return self._log.close()
 
     def allow(self, seconds: "Optional[float]", spent: float = 0) -> None:
         """Set the deadline for what follows."""

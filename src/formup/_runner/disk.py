@@ -41,6 +41,8 @@ def remove(path: bytes) -> None:
     except (IsADirectoryError, PermissionError):
         if os.path.islink(path) or not os.path.isdir(path):
             raise
+        if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+            os.chmod(path, 0o700)
         for name in os.listdir(path):
             remove(path + b"/" + name)
         os.rmdir(path)

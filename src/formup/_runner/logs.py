@@ -6,7 +6,7 @@ The head grows in PATH. The tail is in PATH.tail, behind its position, and is re
 import os
 import time
 
-from formup._runner import disk, wire
+from formup._runner import disk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,28 +40,37 @@ def pieces(path: bytes, offset: int) -> "Iterator[Tuple[int, bytes]]":
 
 
 class Log:
-    """Never raises: a full disk costs some output, not the unit."""
+    """Never raises. What a full disk refuses waits in memory, as far as a tail's worth."""
 
     def __init__(self, path: bytes) -> None:
         self._path = path
         self._fd = -1
         self._size = 0
+        self._waiting = bytearray()
         self._tail = bytearray()
         self._unsaved_since = 0.0
 
     def write(self, data: bytes) -> None:
+        self._waiting += data
         try:
             if self._fd < 0:
                 self._fd = disk.create(self._path, os.O_APPEND)
                 self._size = os.fstat(self._fd).st_size
-            room = max(0, HEAD - self._size)
-            if room:
-                wire.write_all(self._fd, data[:room])
+            while self._waiting and self._size < HEAD:
+                written = os.write(self._fd, self._waiting[: HEAD - self._size])
+                self._size += written
+                del self._waiting[:written]
         except OSError:
+            if len(self._waiting) > TAIL:
+                # Whole lines go, so that no secret is cut in two.
+                start = self._waiting.find(b"\n") + 1
+                end = self._waiting.find(b"\n", -TAIL // 2) + 1 or len(self._waiting)
+                self._waiting[min(start, _PIECE) : end] = b"[formup: output lost to a full disk]\n"
             return
-        self._size += len(data)
-        if len(data) > room:
-            self._tail += data[room:]
+        if self._waiting:
+            self._size += len(self._waiting)
+            self._tail += self._waiting
+            self._waiting.clear()
             del self._tail[:-TAIL]
             self._unsaved_since = self._unsaved_since or time.monotonic()
 
@@ -76,7 +85,10 @@ class Log:
         except OSError:
             pass
 
-    def close(self) -> None:
+    def close(self) -> bytes:
+        if self._waiting:
+            self.write(b"")
         self.save_tail(0)
         if self._fd >= 0:
             os.close(self._fd)
+        return bytes(self._waiting)

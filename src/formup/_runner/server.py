@@ -206,6 +206,9 @@ class _Server:
                 if request["hold_log"]:
                     self._send("outputs", request["id"], result.get("outputs", {}))
                 self._send_log(request)
+                unlogged = result.pop("unlogged", None)
+                if unlogged:
+                    self._send("data", request["id"], [request["offset"], unlogged])
                 self._send("reply", request["id"], result)
         except EOFError:
             # The worker was killed. The journal tells its successor how far it got.

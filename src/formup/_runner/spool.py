@@ -62,11 +62,15 @@ class Spool:
         except OSError:
             pass  # On a full disk, removing the files matters all the more.
         prefixes = tuple(attempt.encode() + b"." for attempt in ended)
-        for name in os.listdir(self.live):
-            if name.startswith(prefixes):
-                disk.remove(self.live + b"/" + name)
-        for name in os.listdir(self.file("", "outputs")):
-            disk.remove(self.file("", "outputs") + b"/" + name)
+        unread = self.file("", "outputs")
+        paths = [
+            self.live + b"/" + name for name in os.listdir(self.live) if name.startswith(prefixes)
+        ]
+        for path in paths + [unread + b"/" + name for name in os.listdir(unread)]:
+            try:
+                disk.remove(path)
+            except OSError:
+                pass  # It must not keep the others from going.
 
     def prune(self) -> None:
         """Drop old records and old runners. The token's time says when that was last done."""

@@ -65,6 +65,8 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
         return _too_deep(place)
     if re.search(r"[:-] +\{\{", line):
         remedy = _UNQUOTED_EXPRESSION
+    elif re.search(r"\w\[\w+:\w+\]|: \[ ", line):
+        remedy = 'put quotes around text that holds brackets, as in ["db[1:3]"]'
     elif "mapping values" in problem:
         remedy = "check the indentation, and put quotes around text that holds ': '"
     elif "escape" in problem:
@@ -109,7 +111,7 @@ class _Builder:
             return self._alias(event.anchor or "", place, depth)
         if event.tag and event.tag not in _TAGS:
             self._diagnostics.error(
-                f"the YAML tag '{event.tag.replace(_CORE_TAG, '!!')}' is not supported",
+                "this YAML tag is not supported",
                 place,
                 "remove it, or put quotes around text that starts with !",
             )
@@ -136,8 +138,8 @@ class _Builder:
     def _alias(self, anchor: str, place: Place, depth: int) -> Tree:
         if anchor not in self._anchors:
             raise InputError(
-                f"the alias '*{anchor}' has no finished anchor above it",
-                f"define '&{anchor}' first, or put quotes around text that starts with *",
+                "this alias has no finished anchor above it",
+                "define it with & first, or put quotes around text that starts with *",
                 place,
             )
         tree, values, characters, height = self._anchors[anchor]

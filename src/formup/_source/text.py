@@ -17,7 +17,9 @@ def shown_path(path: Path) -> str:
 
 def unreadable(path: Path, error: OSError, place: Place | None) -> InputError:
     remedy = "check the path and its permissions"
-    if isinstance(error, FileNotFoundError):
+    if "{{" in str(path):
+        remedy = "a path on the controller is not templated: choose among tasks with 'when'"
+    elif isinstance(error, FileNotFoundError):
         try:
             remedy = suggest(path.name, os.listdir(path.parent), "create it, or correct the path")
         except OSError:
@@ -25,8 +27,7 @@ def unreadable(path: Path, error: OSError, place: Place | None) -> InputError:
     return InputError(f"cannot read {shown_path(path)}: {error.strerror}", remedy, place)
 
 
-def read_source(path: Path, wanted_at: Place | None = None, *, quotable: bool = True) -> Source:
-    """Read UTF-8, or UTF-16 with a byte order mark. Line ends become LF."""
+def read_bytes(path: Path, wanted_at: Place | None) -> bytes:
     name = shown_path(path)
     try:
         with path.open("rb") as file:
@@ -39,6 +40,12 @@ def read_source(path: Path, wanted_at: Place | None = None, *, quotable: bool = 
             "keep bulk data in files of its own, and ship them with 'source'",
             wanted_at,
         )
+    return raw
+
+
+def decode(raw: bytes, path: Path, *, quotable: bool = True) -> Source:
+    """Read UTF-8, or UTF-16 with a byte order mark. Line ends become LF."""
+    name = shown_path(path)
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding = "utf-16" if utf16 else "utf-8-sig"
     try:

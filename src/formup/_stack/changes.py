@@ -1,29 +1,39 @@
-"""The commands that hold the stack's lock: apply, destroy, and gathering facts anew."""
+"""The commands that hold the stack's lock: they change the state."""
 
 import asyncio
 import contextlib
+import functools
 import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from formup._engine.abandon import abandon
+from formup._engine.asking import is_abandoned
 from formup._engine.attempts import Attempts
 from formup._engine.decide import Intent
 from formup._engine.plan import Plan
 from formup._engine.run import Run
 from formup._engine.tally import Tally
 from formup._model.blueprint import Blueprint
+from formup._model.diagnostics import Diagnostic, suggest
 from formup._model.errors import InputError, StateError
 from formup._model.events import Listener, Notice, RunFinished
-from formup._model.records import NodeRecord
+from formup._model.records import GONE
 from formup._model.work import Node
 from formup._stack.connections import connected
+from formup._stack.options import Scope
 from formup._stack.planning import PlanReport
 from formup._stack.stack import Stack
 from formup._state.ledger import SqlLedger
 from formup._state.vault import Vault
+
+if TYPE_CHECKING:
+    from formup._stack.saved import SavedPlan
 
 
 class Conduct(Struct, frozen=True, kw_only=True):
@@ -31,20 +41,74 @@ class Conduct(Struct, frozen=True, kw_only=True):
 
     listener: Listener
     approve: Callable[[PlanReport], bool] = lambda _: True
-    forced: frozenset[str] = frozenset()
+    saved: "SavedPlan | None" = None
     keep_going: bool = False
     refresh: bool = False
+    repair: bool = False
     wait: bool = False
 
 
-def apply(stack: Stack, conduct: Conduct) -> RunFinished:
-    if stack.has_mistakes():
+def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFinished:
+    """Apply or destroy. `command` is what the history calls it."""
+    began = time.monotonic()
+    if not scope.destroy and stack.has_mistakes():
         stack.check()
-    return _change(stack, "apply", conduct)
+    if scope.destroy and stack.name not in (stacks := stack.applied_stacks()):
+        remedy = f"name one of {', '.join(stacks)} with --name" if stacks else ""
+        stack.warn(
+            Diagnostic(f"the state has no stack '{stack.name}'", None, remedy, severity="warning")
+        )
+    tally = Tally(conduct.listener, keep_going=conduct.keep_going)
+    with _ledger(stack, command, conduct) as (ledger, vault):
+
+        def approve(plan: Plan) -> bool:
+            report = stack.report(plan)
+            if conduct.saved:
+                conduct.saved.refuse_if_beyond(report)
+            return conduct.approve(report)
+
+        async def work(attempts: Attempts) -> None:
+            replan = functools.partial(stack.make_plan, ledger.snapshot, vault, scope)
+            run = Run(plan, replan, approve, attempts, tally)
+            if (
+                await run.apply(refresh=conduct.refresh, repair=conduct.repair)
+                and not scope.destroy
+            ):
+                secret = bool(plan.blueprint.secrets) or stack.folder.has_secrets
+                ledger.keep_definition(stack.definition(), stack.folder.contents, secret=secret)
+
+        def summary() -> RunFinished:
+            return tally.summary(len(ledger.snapshot.open_attempts), time.monotonic() - began)
+
+        if conduct.saved:
+            conduct.saved.refuse_if_stale(stack, ledger.snapshot, vault)
+        if scope.destroy:
+            _take_mended_teardowns(stack, ledger)
+        plan = stack.make_plan(ledger.snapshot, vault, scope)
+        ledger.open_run(command)
+        ledger.commit()
+        try:
+            asyncio.run(_drive(stack, ledger, tally, conduct.listener, work))
+        except Exception:
+            tally.fail()
+            with contextlib.suppress(StateError):
+                ledger.close_run(summary())
+            raise
+        ledger.close_run(result := summary())
+    conduct.listener(result)
+    return result
 
 
-def destroy(stack: Stack, conduct: Conduct) -> RunFinished:
-    return _change(stack, "destroy", conduct)
+def forget(stack: Stack, node: str, conduct: Conduct) -> list[str]:
+    """Return the tasks whose teardown is still owed, on a survivor."""
+    with _ledger(stack, "forget", conduct) as (ledger, _):
+        if node not in ledger.snapshot.nodes or node.endswith(GONE):
+            remedy = suggest(node, ledger.snapshot.nodes, "'formup status' shows what it has")
+            raise InputError(f"the state has no node '{node}'", remedy)
+        ledger.open_run(f"forget {node}")
+        owed = abandon(ledger, node)
+        ledger.close_run(Tally(conduct.listener, keep_going=False).summary(0, 0))
+    return owed
 
 
 def refresh(stack: Stack, nodes: list[Node], listener: Listener) -> bool:
@@ -74,47 +138,16 @@ def _ledger(stack: Stack, command: str, conduct: Conduct) -> Iterator[tuple[SqlL
         yield SqlLedger(database, stack.name, stack.origin, vault), vault
 
 
-def _change(stack: Stack, command: str, conduct: Conduct) -> RunFinished:
-    began = time.monotonic()
-    tally = Tally(conduct.listener, keep_going=conduct.keep_going)
-    with _ledger(stack, command, conduct) as (ledger, vault):
-
-        def replan(intent: Intent) -> Plan:
-            return stack.make_plan(ledger.snapshot, vault, intent, destroy=command == "destroy")
-
-        async def work(attempts: Attempts) -> None:
-            run = Run(
-                plan, replan, lambda plan: conduct.approve(stack.report(plan)), attempts, tally
-            )
-            await run.apply(refresh=conduct.refresh)
-
-        def summary() -> RunFinished:
-            return tally.summary(len(ledger.snapshot.open_attempts), time.monotonic() - began)
-
-        if command == "destroy":
-            _update_addresses(stack, ledger)
-        plan = replan(Intent(conduct.forced))
-        ledger.open_run(command)
-        ledger.commit()
-        try:
-            asyncio.run(_drive(stack, ledger, tally, conduct.listener, work))
-        except Exception:
-            tally.failing = True
-            with contextlib.suppress(StateError):
-                ledger.close_run(summary())
-            raise
-        ledger.close_run(result := summary())
-    conduct.listener(result)
-    return result
-
-
-def _update_addresses(stack: Stack, ledger: SqlLedger) -> None:
-    """`destroy` needs only the state. But where the file says how to reach a node, that holds."""
-    with contextlib.suppress(InputError):
-        for name, member in stack.inventory().members.items():
-            known = ledger.snapshot.nodes.get(name)
-            if known and member.node.transport == "ssh" and member.node != Node(name, name):
-                ledger.put_node(NodeRecord(member.node, known.machine))
+def _take_mended_teardowns(stack: Stack, ledger: SqlLedger) -> None:
+    """Else mending one would take an apply, which puts up again what is half gone."""
+    units = ledger.snapshot.units.values()
+    failed = [record for record in units if record.action == "delete" and record.status == "failed"]
+    scripts = stack.teardown_scripts() if failed else {}
+    for record in failed:
+        if (teardown := record.spec.teardown) and record.task in scripts:
+            job = replace(teardown.job, args={"script": scripts[record.task]})
+            spec = replace(record.spec, teardown=replace(teardown, job=job))
+            ledger.put_unit(replace(record, spec=spec))
 
 
 async def _drive(
@@ -124,7 +157,9 @@ async def _drive(
     listener: Listener,
     work: Callable[[Attempts], Awaitable[None]],
 ) -> None:
-    async with connected(stack, listener, ledger.was_collected) as transport:
+    async with connected(
+        stack, listener, lambda token: ledger.was_collected(token) or is_abandoned(token)
+    ) as transport:
         attempts = Attempts(ledger, transport, stack.masker, listener)
         task = asyncio.ensure_future(work(attempts))
 

@@ -12,6 +12,14 @@ from formup._transport.settings import Ask
 _PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD")
 
 
+class Scope(Struct, frozen=True):
+    """What a plan is to cover."""
+
+    forced: frozenset[str] = frozenset()
+    limit: str | None = None
+    destroy: bool = False
+
+
 class Options(Struct, frozen=True, kw_only=True):
     file: Path = Path("formup.yaml")
     name: str | None = None

@@ -12,8 +12,7 @@ from formup._model.errors import InputError
 from formup._model.names import fold
 from formup._stack.stack import Stack
 from formup._state.views import AttemptView, RunView
-from formup._targets import syntax
-from formup._targets.selector import Selection, Selector
+from formup._targets.selector import Selection
 
 
 class UnitView(AttemptView, frozen=True):
@@ -95,23 +94,8 @@ def outputs(stack: Stack, name: str | None, *, show_secrets: bool) -> dict[str, 
     return {name: values[name]}
 
 
-def select(
-    stack: Stack, target: str, *, stored_facts: bool = True
-) -> tuple[dict[str, Member], Selection]:
-    inventory = stack.inventory()
-    gathered = stack.views().entries("facts") if stored_facts else {}
-    selector = Selector(inventory.members, inventory.groups, gathered)
-    try:
-        parsed = syntax.parse(target)
-        selection = selector.select(parsed)
-    except InputError as error:
-        raise InputError(f"bad target '{target}': {error}", error.remedy) from None
-    for message, remedy in selector.doubts(parsed):
-        stack.warn(Diagnostic(message, None, remedy, severity="warning"))
-    if not selection.possible and target in inventory.groups:
-        message = f"'{target}' matches node names, not the role or group"
-        stack.warn(Diagnostic(message, None, f"write 'N@{target}'", severity="warning"))
-    return inventory.members, selection
+def select(stack: Stack, target: str) -> tuple[dict[str, Member], Selection]:
+    return stack.select(target, stack.views().entries("facts"))
 
 
 def nodes(stack: Stack, target: str) -> list[NodeView]:

@@ -2,31 +2,39 @@
 
 import contextlib
 import functools
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from formup._clusterfile import schema
-from formup._clusterfile.cluster import Cluster, read_cluster, read_document
+from formup._clusterfile.cluster import Cluster, ClusterFile
 from formup._clusterfile.compiler import compile_cluster
-from formup._clusterfile.inventory import Inventory, read_inventory
-from formup._clusterfile.params import Given, read_params
+from formup._clusterfile.inventory import Inventory, Member
+from formup._clusterfile.params import Given
+from formup._clusterfile.primaries import Memory, Primaries
 from formup._engine.decide import Intent
 from formup._engine.plan import Plan, make_plan
 from formup._model.blueprint import Blueprint
+from formup._model.definition import Definition
 from formup._model.diagnostics import Diagnostic, Diagnostics, Source, suggest
 from formup._model.errors import InputError
 from formup._model.masking import Masker
-from formup._model.records import Snapshot
-from formup._source.shapes import Fields
-from formup._stack.options import Options
+from formup._model.names import fold
+from formup._model.records import GONE, Snapshot
+from formup._source.folder import Folder
+from formup._stack.options import Options, Scope
 from formup._stack.planning import PlanReport, report
 from formup._state.database import Database
 from formup._state.lock import StackLock
 from formup._state.reading import load_snapshot
 from formup._state.vault import Vault
 from formup._state.views import Views
+from formup._targets import syntax
+from formup._targets.selector import Selection, Selector
 
 
 class Stack:
@@ -35,10 +43,31 @@ class Stack:
     def __init__(self, options: Options, on_warning: Callable[[Diagnostic], None]) -> None:
         self.options = options
         self.masker = Masker()
-        self._on_warning = on_warning
+        self.folder = Folder()
         self.warnings: list[Diagnostic] = []
+        self._on_warning = on_warning
+        self._settled: Mapping[str, Any] | None = None
         self._diagnostics = Diagnostics()
         self._database: Database | None = None
+
+    def with_options(self, options: Options) -> "Stack":
+        return Stack(options, self._on_warning)
+
+    def as_of(self, definition: Definition, mirror: Path) -> "Stack":
+        """This stack, read from a copy of an earlier definition's files."""
+        earlier = self.with_options(
+            replace(
+                self.options,
+                file=mirror / definition.file.lstrip("/"),
+                nodes=mirror / definition.nodes.lstrip("/") if definition.nodes else None,
+                name=self.name,
+                state=self.options.state_path,
+                params={},
+                param_files=(),
+            )
+        )
+        earlier.folder, earlier._settled = Folder(mirror), definition.params
+        return earlier
 
     def close(self) -> None:
         if self._database:
@@ -59,28 +88,38 @@ class Stack:
                 message = f"--name: '{self.options.name}' is not a stack name"
                 raise InputError(message, f"write {schema.NAME.expected}")
             return self.options.name
-        file = self.options.file.absolute()
-        query = "SELECT stack FROM stacks WHERE file = ? AND stack IN (SELECT stack FROM entries)"
-        applied = [name for (name,) in self.database().rows(query, file.name)]
-        if self._document is None and len(applied) != 1:
+        stacks = self.applied_stacks()
+        applied = [name for name, origin in stacks.items() if origin == self.origin]
+        if self._file is None and len(applied) != 1:
             self._raise_errors()
-        if name := self._document and self._document.text("name"):
+        if self._file and (name := self._file.fields.text("name")):
             if applied and name not in applied:
                 self._diagnostics.warn(
                     f"this file was applied as stack '{applied[0]}', and '{name}' is a new one",
-                    self._document.place("name") if self._document else None,
+                    self._file.fields.place("name"),
                     f"put the name back, or remove the old one with 'destroy --name {applied[0]}'",
                 )
             return name
         if len(applied) == 1:
-            return str(applied[0])
+            return applied[0]
+        file = self.options.file.absolute()
         word = file.parent.name if file.stem == "formup" else file.stem
-        return re.sub(r"[^\w.-]+", "-", word, flags=re.ASCII).strip("-.")[:100] or "stack"
+        name = re.sub(r"[^\w.-]+", "-", word, flags=re.ASCII).strip("-.")[:100] or "stack"
+        if stacks.get(name):
+            message = f"the state has a stack '{name}' from another file, {stacks[name]}"
+            raise InputError(message, "say which one this is, with a 'name' key or --name")
+        return name
+
+    def applied_stacks(self) -> dict[str, str]:
+        query = "SELECT stack, file FROM stacks WHERE stack IN (SELECT stack FROM entries)"
+        return dict(self.database().rows(query))
 
     @property
     def origin(self) -> str:
         """What finds the stack in the state when its file cannot tell the name."""
-        return "" if self.options.name else self.options.file.name
+        if self.options.name:
+            return ""
+        return os.path.relpath(self.options.file.resolve(), self.options.state_path.parent)
 
     @property
     def lock(self) -> StackLock:
@@ -94,53 +133,96 @@ class Stack:
         key = self.options.env.get("FORMUP_KEY")
         return Vault(self.options.key_path, key, rows[0][0] if rows else None)
 
-    def inventory(self) -> Inventory:
-        """The nodes alone: parameters are not needed, and templates are not read."""
-        document = self._document
-        inventory = document is not None and read_inventory(document, self._salt, self._diagnostics)
-        self._raise_errors()
-        assert inventory
-        return inventory
+    def select(
+        self, target: str, facts: Mapping[str, Any], also: Mapping[str, Member] | None = None
+    ) -> tuple[dict[str, Member], Selection]:
+        """Needs the nodes alone: no parameter, no template and no key."""
+        views = self.views()
+        memory = Memory(
+            views.entries("primaries"), views.entries("leaders"), views.veterans(), facts
+        )
+        members = {**(also or {}), **Primaries(self._inventory, memory, Diagnostics()).members}
+        selector = Selector(members, self._inventory.groups, facts)
+        try:
+            parsed = syntax.parse(target)
+            selection = selector.select(parsed)
+        except InputError as error:
+            raise InputError(f"bad target '{target}': {error}", error.remedy) from None
+        for message, remedy in selector.doubts(parsed):
+            self.warn(Diagnostic(message, None, remedy, severity="warning"))
+        return members, selection
+
+    def limited(self, target: str, snapshot: Snapshot) -> frozenset[str]:
+        """The nodes inside a limit. One that has left the file is still known by its name."""
+        known = {name: Member(record.node, (), {}, {}) for name, record in snapshot.nodes.items()}
+        selection = self.select(target, snapshot.facts, known)[1]
+        if selection.undecided:
+            message = f"--limit needs facts of {fold(selection.undecided)}"
+            raise InputError(message, "gather them with 'formup nodes --refresh'")
+        if not selection.certain:
+            raise InputError(f"--limit '{target}' selects no node", "'formup nodes' lists them all")
+        return selection.certain | {name + GONE for name in selection.certain}
 
     def check(self) -> Plan:
         """Find every mistake that shows without the state."""
-        return self.make_plan(Snapshot(), Vault(self.options.key_path, "unused", None), Intent())
+        return self.make_plan(Snapshot(), Vault(self.options.key_path, "unused", None), Scope())
 
     def has_mistakes(self) -> bool:
         return self._cluster is None or self._diagnostics.errors > 0
 
-    def plan(self, intent: Intent, *, destroy: bool = False) -> PlanReport:
+    def plan(self, scope: Scope) -> PlanReport:
         vault = self.vault()
         snapshot = load_snapshot(self.database(), self.name, vault)
-        return self.report(self.make_plan(snapshot, vault, intent, destroy=destroy))
+        return self.report(self.make_plan(snapshot, vault, scope))
 
     def make_plan(
-        self, snapshot: Snapshot, vault: Vault, intent: Intent, *, destroy: bool = False
+        self, snapshot: Snapshot, vault: Vault, scope: Scope, intent: Intent | None = None
     ) -> Plan:
-        """Raises InputError with every mistake."""
+        """Raises InputError with every mistake. `intent` is that of an earlier plan of this run."""
         self.learn_secrets(snapshot)
-        if destroy:
+        if scope.destroy:
             blueprint, diagnostics = Blueprint(), Diagnostics()
         else:
             blueprint, diagnostics = self._compile(snapshot, vault), self._diagnostics
         self.masker.add(blueprint.secrets)
-        known = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
-        forced = set()
-        for name in sorted(intent.forced):
-            members = {task for task in known if task == name or task.startswith(f"{name}.")}
-            forced |= members
-            if not members:
-                diagnostics.error(f"--force: there is no task '{name}'", None, suggest(name, known))
-        plan = make_plan(blueprint, snapshot, Intent(frozenset(forced), intent.collected))
+        if intent is None:
+            known = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
+            limited = scope.limit is not None and not diagnostics.errors
+            limit = self.limited(scope.limit or "", snapshot) if limited else None
+            intent = Intent(_forced(scope.forced, known, diagnostics), limit=limit)
+        plan = make_plan(blueprint, snapshot, intent)
         # A misspelling is found in the text, and again when it is evaluated.
         placed = {str(d.place) for d in diagnostics.sorted() if d.severity == "error"}
         diagnostics.add(*(error for error in plan.errors if str(error.place) not in placed))
+        if plan.moved:
+            message = f"{fold(plan.moved)} will be reached in another way than before"
+            remedy = "on another machine all runs anew, and the old one is not torn down"
+            diagnostics.warn(message, None, remedy)
         self._raise_errors(diagnostics)
         return plan
 
     def report(self, plan: Plan) -> PlanReport:
         views = Views(self.database(), self.name, live=False)
         return report(plan, functools.cache(views.shown), self.masker)
+
+    def definition(self) -> Definition:
+        assert self._cluster
+        nodes = self.options.nodes
+        return Definition(
+            self.folder.original(self.options.file),
+            self.folder.original(nodes) if nodes else None,
+            {name: value.data for name, value in self._cluster.params.values.items()},
+            self.folder.manifest,
+        )
+
+    def secret_params(self) -> set[str]:
+        assert self._cluster
+        return {name for name, value in self._cluster.params.values.items() if value.secrets}
+
+    def teardown_scripts(self) -> dict[str, str]:
+        """Those of the file, as far as it can be read."""
+        tasks = self._cluster.tasks.values() if self._cluster else ()
+        return {task.name: task.teardown for task in tasks if task.teardown}
 
     def learn_secrets(self, snapshot: Snapshot) -> None:
         for record in snapshot.units.values():
@@ -150,9 +232,8 @@ class Stack:
 
     def learn_given_secrets(self) -> None:
         """Those that can be had now, for a command that does not need the parameters."""
-        if self._document is not None:
-            entries = self._document.get("params", [])
-            params = read_params(entries, self._given, self.options.file.parent, Diagnostics())
+        if self._file:
+            params = self._file.params(self._given, Diagnostics())
             self.masker.add(text for value in params.values.values() for text in value.secrets)
 
     def warn(self, diagnostic: Diagnostic) -> None:
@@ -165,12 +246,8 @@ class Stack:
         hide, place = self.masker.text, diagnostic.place
         if place and (line := place.source.line(place.line)) and hide(line) != line:
             place = replace(place, source=Source(place.source.name, "", quotable=False))
-        return replace(
-            diagnostic,
-            message=hide(diagnostic.message),
-            place=place,
-            remedy=hide(diagnostic.remedy),
-        )
+        message, remedy = hide(diagnostic.message), hide(diagnostic.remedy)
+        return replace(diagnostic, message=message, place=place, remedy=remedy)
 
     def _compile(self, snapshot: Snapshot, vault: Vault) -> Blueprint:
         with self._collecting():
@@ -179,21 +256,29 @@ class Stack:
         raise InputError.of(self._diagnostics.sorted())
 
     @functools.cached_property
-    def _document(self) -> Fields | None:
+    def _file(self) -> ClusterFile | None:
         with self._collecting():
-            return read_document(self.options.file, self.options.nodes, self._diagnostics)
+            return ClusterFile(
+                self.options.file, self.options.nodes, self.folder, self._diagnostics
+            )
         return None
 
     @functools.cached_property
+    def _inventory(self) -> Inventory:
+        inventory = self._file.inventory(self._salt) if self._file else Inventory()
+        self._raise_errors()
+        return inventory
+
+    @functools.cached_property
     def _cluster(self) -> Cluster | None:
-        if self._document is None:
-            return None
-        base = self.options.file.parent
-        return read_cluster(self._document, base, self._given, self._salt, self._diagnostics)
+        salt = self._salt if self._file else ""
+        with self._collecting():
+            return self._file.cluster(self._given, salt) if self._file else None
+        return None
 
     @property
     def _given(self) -> Given:
-        return Given(self.options.params, self.options.param_files, self.options.env)
+        return Given(self.options.params, self.options.param_files, self.options.env, self._settled)
 
     @property
     def _salt(self) -> str:
@@ -212,3 +297,14 @@ class Stack:
             raise InputError.of(diagnostics.sorted())
         for warning in diagnostics.sorted():
             self.warn(warning)
+
+
+def _forced(names: frozenset[str], known: set[str], diagnostics: Diagnostics) -> frozenset[str]:
+    """A group or a service stands for its tasks."""
+    forced = set()
+    for name in sorted(names):
+        members = {task for task in known if task == name or task.startswith(f"{name}.")}
+        forced |= members
+        if not members:
+            diagnostics.error(f"--force: there is no task '{name}'", None, suggest(name, known))
+    return frozenset(forced)

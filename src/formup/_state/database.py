@@ -6,10 +6,12 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from formup._model.errors import InputError, StateError
 from formup._state import migrations
+
+Statement: TypeAlias = tuple[str, Sequence[object]]
 
 APPLICATION_ID = int.from_bytes(b"fmup")
 _BUSY_SECONDS = 30
@@ -73,7 +75,7 @@ class Database:
         with worded(self.path):
             return self._connection.execute(query, values).fetchall()
 
-    def write(self, statements: Iterable[tuple[str, Sequence[object]]]) -> None:
+    def write(self, statements: Iterable[Statement]) -> None:
         """Run statements as one durable transaction."""
         with worded(self.path), self._transaction("IMMEDIATE"):
             for statement, values in statements:

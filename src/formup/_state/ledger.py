@@ -2,20 +2,22 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from formup._model.blueprint import Blueprint
+from formup._model.definition import Definition
 from formup._model.events import RunFinished
 from formup._model.graph import UnitKey
 from formup._model.logs import HEAD, TAIL
-from formup._model.records import Attempt, NodeRecord, Spec, UnitRecord
+from formup._model.records import Attempt, EntryKind, NodeRecord, Spec, UnitRecord
 from formup._model.values import Value
 from formup._model.work import Action, Job, Outcome, Part
-from formup._state.database import Database
+from formup._state.database import Database, Statement
+from formup._state.definitions import Definitions
 from formup._state.lock import who
 from formup._state.reading import load_snapshot
 from formup._state.vault import Vault
@@ -32,16 +34,16 @@ class SqlLedger:
         self._database = database
         self._stack = stack
         self._vault = vault
-        self._pending: list[tuple[str, Sequence[object]]] = []
+        self._pending: list[Statement] = []
         self._blobs: set[str] = set()
         self._key_id: str | None = None
         self._run = 0
         self._first_attempt = self.snapshot.last_attempt + 1
         self._inherited = {attempt.token for attempt in self.snapshot.open_attempts.values()}
         self._write(
-            "INSERT INTO stacks VALUES (?, ?, ?, NULL) ON CONFLICT (stack) DO UPDATE SET file = ?",
+            "INSERT INTO stacks VALUES (?1, ?2, ?3, NULL)"
+            " ON CONFLICT (stack) DO UPDATE SET file = ?3 WHERE ?3 != ''",
             self.snapshot.id,
-            file,
             file,
         )
 
@@ -69,20 +71,27 @@ class SqlLedger:
         self.commit()
 
     def begin(
-        self, key: UnitKey, host: str, action: Action, job: Job, spec: Spec, parts: Iterable[Part]
+        self,
+        key: UnitKey,
+        host: str,
+        journal: str,
+        action: Action,
+        job: Job,
+        spec: Spec,
+        parts: Iterable[Part],
     ) -> Attempt:
         self.snapshot.last_attempt = number = self.snapshot.last_attempt + 1
         token = f"{self.snapshot.id}-{number}-{os.urandom(4).hex()}"
         # Collecting needs to know what to wait for, but never how to start it.
         job = replace(job, args={}, payloads=(), env=job.env if job.outlives_boot else {})
-        attempt = Attempt(number, token, *key, host, action, spec, job)
+        attempt = Attempt(number, token, *key, host, journal, action, spec, job)
         self.snapshot.open_attempts[key] = attempt
         for part in parts:
             self._put_blob(part.digest, part.shown.encode(), secret=False)
         self._write(
-            "INSERT INTO attempts (stack, attempt, run, token, task, node, host, action, spec, job,"
-            " started) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(number, self._run, token, *key, host, action, self._put_spec(spec)),
+            "INSERT INTO attempts (stack, attempt, run, token, task, node, host, journal, action,"
+            " spec, job, started) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(number, self._run, token, *key, host, journal, action, self._put_spec(spec)),
             self._vault.seal(_encode(job), bool(spec.secrets)),
             time.time(),
         )
@@ -120,39 +129,56 @@ class SqlLedger:
         del self.snapshot.units[key]
         self._write("DELETE FROM units WHERE stack = ? AND task = ? AND node = ?", *key)
 
-    def put_node(self, record: NodeRecord) -> None:
-        self._put("nodes", record.node.name, record)
-
-    def put_facts(self, node: str, facts: dict[str, Any] | None) -> None:
-        self._put("facts", node, facts)
+    def put(self, kind: EntryKind, name: str, value: object) -> None:
+        entries = getattr(self.snapshot, kind)
+        if entries.get(name) == value:
+            return
+        if value is None:
+            del entries[name]
+            self._write("DELETE FROM entries WHERE stack = ? AND kind = ? AND name = ?", kind, name)
+        else:
+            entries[name] = value
+            self._put_entry(kind, name, value, secret=kind == "generated")
 
     def adopt(self, blueprint: Blueprint) -> None:
         for name, node in blueprint.nodes.items():
             known = self.snapshot.nodes.get(name)
-            self.put_node(NodeRecord(node, known.machine if known else None))
+            # Another route is stored once it has been seen to lead to the same machine.
+            if not (known and known.machine and known.node.route != node.route):
+                self.put("nodes", name, NodeRecord(node, known.machine if known else None))
         for kind in ("tasks", "primaries", "generated"):
             for name, value in getattr(blueprint, kind).items():
-                self._put(kind, name, value)
+                self.put(kind, name, value)
 
     def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
         # A generated value outlives its parameter: data on the nodes may still depend on it.
         generated = self.snapshot.generated if blueprint.nodes else {}
-        kept: dict[str, Mapping[str, object]] = {
+        kept: dict[EntryKind, Mapping[str, object]] = {
             "nodes": blueprint.nodes,
             "facts": blueprint.nodes,
             "tasks": blueprint.tasks,
             "primaries": blueprint.primaries,
+            "leaders": blueprint.probes,
+            "passages": {},
             "generated": generated,
         }
         for kind, names in kept.items():
             for name in getattr(self.snapshot, kind).keys() - names.keys():
-                self._put(kind, name, None)
+                self.put(kind, name, None)
         self._write("DELETE FROM entries WHERE stack = ? AND kind IN ('outputs', 'shown outputs')")
         for name, value in outputs.items():
             self._put_entry("shown outputs", name, value.shown, secret=False)
             self._put_entry("outputs", name, value.data, secret=bool(value.secrets))
         if not blueprint.nodes and not outputs:
             self._write("UPDATE stacks SET key_id = NULL WHERE stack = ?")
+            self._write("DELETE FROM definitions WHERE stack = ?")
+            self._write("DELETE FROM files WHERE stack = ?")
+
+    def keep_definition(
+        self, definition: Definition, contents: Mapping[str, bytes | Path], *, secret: bool
+    ) -> None:
+        definitions = Definitions(self._database, self._stack, self._vault)
+        self._pending += definitions.keep(self._run, definition, contents, secret=secret)
 
     def commit(self) -> None:
         if (key_id := self._vault.save()) != self._key_id:
@@ -165,18 +191,6 @@ class SqlLedger:
 
     def _write(self, statement: str, *values: object) -> None:
         self._pending.append((statement, (self._stack, *values)))
-
-    def _put(self, kind: str, name: str, value: object) -> None:
-        """Set an entry of the snapshot, or remove it with None."""
-        entries = getattr(self.snapshot, kind)
-        if entries.get(name) == value:
-            return
-        if value is None:
-            del entries[name]
-            self._write("DELETE FROM entries WHERE stack = ? AND kind = ? AND name = ?", kind, name)
-        else:
-            entries[name] = value
-            self._put_entry(kind, name, value, secret=kind == "generated")
 
     def _put_entry(self, kind: str, name: str, value: object, *, secret: bool) -> None:
         stored = self._vault.seal(_encode(value), secret)

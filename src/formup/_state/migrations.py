@@ -55,6 +55,7 @@ MIGRATIONS: tuple[str, ...] = (
         task TEXT NOT NULL,
         node TEXT NOT NULL,
         host TEXT NOT NULL,
+        journal TEXT NOT NULL,
         action TEXT NOT NULL,
         spec TEXT NOT NULL,
         job BLOB,
@@ -66,6 +67,18 @@ MIGRATIONS: tuple[str, ...] = (
         message TEXT,
         PRIMARY KEY (stack, attempt)
     ) WITHOUT ROWID;
+    CREATE TABLE definitions (
+        stack TEXT NOT NULL,
+        run INTEGER NOT NULL,
+        value BLOB NOT NULL,
+        PRIMARY KEY (stack, run)
+    );
+    CREATE TABLE files (
+        stack TEXT NOT NULL,
+        sha256 TEXT NOT NULL,
+        value BLOB NOT NULL,
+        PRIMARY KEY (stack, sha256)
+    );
     CREATE TABLE logs (
         stack TEXT NOT NULL,
         attempt INTEGER NOT NULL,

@@ -5,7 +5,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from formup._model.records import Attempt, NodeRecord, Snapshot, Spec, TaskRecord, UnitRecord
+from formup._model.records import (
+    Attempt,
+    NodeRecord,
+    Passage,
+    Snapshot,
+    Spec,
+    TaskRecord,
+    UnitRecord,
+)
 from formup._model.values import Value
 from formup._model.work import Job
 from formup._state.database import Database
@@ -19,6 +27,8 @@ ENTRY_TYPES: dict[str, Any] = {
     "facts": dict[str, Any],
     "tasks": TaskRecord,
     "primaries": str,
+    "leaders": str,
+    "passages": Passage,
     "generated": str,
 }
 
@@ -49,13 +59,13 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
             values = decode(outputs, dict[str, Value]) if outputs else {}
             record = UnitRecord(task, node, status, action, spec(digest), values, *numbers)
             snapshot.units[task, node] = record
-        for number, token, task, node, host, action, digest, job in database.rows(
-            "SELECT attempt, token, task, node, host, action, spec, job"
+        for number, token, task, node, host, journal, action, digest, job in database.rows(
+            "SELECT attempt, token, task, node, host, journal, action, spec, job"
             " FROM attempts WHERE stack = ? AND status IS NULL",
             stack,
         ):
             attempt = Attempt(
-                number, token, task, node, host, action, spec(digest), decode(job, Job)
+                number, token, task, node, host, journal, action, spec(digest), decode(job, Job)
             )
             snapshot.open_attempts[task, node] = attempt
         query = "SELECT coalesce(max(attempt), 0) FROM attempts WHERE stack = ?"

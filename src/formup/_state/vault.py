@@ -28,6 +28,11 @@ class Vault:
         self._unsaved = False
         self._cipher: AESGCM | None = None
 
+    @property
+    def has_key(self) -> bool:
+        """Whether there is one that a later run will have too."""
+        return bool(self._given or self._file.exists())
+
     def digest(self, data: bytes, secret: bool) -> str:
         if secret:
             return hmac.digest(self._derived(b"digest"), data, "sha256").hex()[:40]

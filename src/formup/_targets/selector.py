@@ -9,6 +9,7 @@ from msgspec import Struct
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.facts import GATHERED
+from formup._model.names import is_host
 from formup._targets import syntax
 from formup._targets.lookup import Lookup
 from formup._targets.syntax import Target
@@ -87,14 +88,28 @@ class Selector:
         match target:
             case syntax.Names(names):
                 for name in [name for name in names if name not in self._nodes][:3]:
-                    yield f"no node is named '{name}'", suggest(name, self._nodes, "remove it")
-            case syntax.Pattern(word, _) if nested and not self.select(target).certain:
-                yield f"'{word}' matches no node", suggest(word, self._nodes, "check its spelling")
+                    yield f"no node is named '{name}'", self._remedy(name)
+            case syntax.Pattern(word, _) if nested or is_host(word):
+                if not self.select(target).certain:
+                    yield f"'{word}' matches no node", self._remedy(word)
+            case syntax.Property(of, lookup) if nested and lookup.segments[0] != "*":
+                known = {key for node in self._nodes.values() for key in getattr(node, of)}
+                known |= GATHERED if of == "facts" else set()
+                # An absent service is a usual thing to ask for, so only a near miss is doubted.
+                if (key := lookup.segments[0]) not in known and "mean" in (
+                    remedy := suggest(key, known)
+                ):
+                    yield f"no node has '{key}' in its {of}", remedy
             case syntax.Not(term):
                 yield from self.doubts(term, nested=True)
             case syntax.All(terms) | syntax.AnyOf(terms):
                 for term in terms:
                     yield from self.doubts(term, nested=True)
+
+    def _remedy(self, word: str) -> str:
+        if word in self._groups:
+            return f"a bare word matches node names: write 'N@{word}'"
+        return suggest(word, self._nodes, "check its spelling")
 
     def _each(self, test: Callable[[str], bool | None]) -> Selection:
         answers = {name: test(name) for name in self._nodes}

@@ -33,6 +33,10 @@ class LinkLost(NodeError):
     """The link ended. Another may succeed, and finds the node's work going on."""
 
 
+class Garbled(LinkLost):
+    """Another link may well bring the same."""
+
+
 class Refused(NodeError):
     """The runner could not do what it was asked. The link itself is sound."""
 
@@ -64,6 +68,8 @@ def loader(settings: Settings, node: Node, work: bytes | None = None) -> bytes:
 
 
 class Channel:
+    greeting: Greeting  # once it has booted
+
     def __init__(self, write: Callable[[bytes], None]) -> None:
         self._write = write
         self._buffer = bytearray()
@@ -75,10 +81,14 @@ class Channel:
         self.held_secrets = False
         self.heard = False  # set by every frame; noise does not count
 
-    def boot(self, program: bytes) -> asyncio.Future[Greeting]:
+    async def boot(self, program: bytes) -> None:
         greeting = self._expect(0, Greeting)
         self._write(program)
-        return greeting
+        self.greeting = await greeting
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._requests
 
     def release(self, token: str, *, urgent: bool) -> None:
         """Releases are sent in batches, unless there is a secret to be rid of."""
@@ -123,7 +133,7 @@ class Channel:
                 return
             end = _HEADER + int.from_bytes(buffer[len(MAGIC) : _HEADER])
             if end > _MAX_FRAME:
-                raise LinkLost("the node sent a message that is too large")
+                raise Garbled("the node sent a message that is too large")
             if len(buffer) < end:
                 return
             body = bytes(buffer[_HEADER:end])
@@ -132,7 +142,7 @@ class Channel:
             try:
                 self._dispatch(*_FRAME.decode(body))
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                raise LinkLost("the node sent a garbled message") from None
+                raise Garbled("the node sent a garbled message") from None
         del buffer[: -len(MAGIC)]
 
     def fail(self, error: NodeError) -> None:

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from formup._model.errors import NodeError
 from formup._model.work import Node
-from formup._transport.channel import Channel, Greeting, LinkLost
+from formup._transport.channel import Channel, LinkLost
 from formup._transport.process import Process
 from formup._transport.settings import Settings
 
@@ -28,14 +28,12 @@ class Silent(LinkLost):
 
 
 class Link:
-    greeting: Greeting
-
     def __init__(
         self, node: Node, settings: Settings, argv: Sequence[str], env: Mapping[str, str]
     ) -> None:
         self.node = node
         self.sudo: dict[str, Channel] = {}
-        self.tunnels: dict[int, asyncio.Future[tuple[int, bytes]]] = {}
+        self.tunnels: dict[str, tuple[int, asyncio.Future[tuple[int, bytes]]]] = {}  # by user
         self.error: NodeError | None = None
         self._settings = settings
         self._process = Process(argv, env, self._receive)
@@ -47,16 +45,25 @@ class Link:
 
     async def open(self, loader: bytes) -> None:
         try:
-            self.greeting = await self.channel.boot(loader)
+            await self.channel.boot(loader)
         except LinkLost as error:
             if not isinstance(error, Silent) and self._process.closed.done():
                 raise LoginFailed(*await self._process.verdict()) from None
             raise
         finally:
             self._up = True
-            if not hasattr(self, "greeting"):
+            if not hasattr(self.channel, "greeting"):
                 self.drop(LinkLost("the login was given up"))
         self._process.stop_listening_for_errors()
+
+    async def end_sudo(self, unless: Collection[str | None]) -> None:
+        """A runner that lingers would keep a later task from removing its user."""
+        ending = [user for user, c in self.sudo.items() if user not in unless and c.is_idle]
+        for user in ending:
+            self.sudo.pop(user).send_releases()
+            self.channel.tell("feed", tunnel=self.tunnels[user][0], data=b"")
+        if ending:
+            await asyncio.wait([self.tunnels[user][1] for user in ending], timeout=_CLOSE_PATIENCE)
 
     def drop(self, error: NodeError) -> None:
         self._fail(error)
@@ -75,10 +82,7 @@ class Link:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSE_PATIENCE):
-                    self.sudo = {}
-                    for number in self.tunnels:
-                        self.channel.tell("feed", tunnel=number, data=b"")
-                    await asyncio.gather(*self.tunnels.values(), return_exceptions=True)
+                    await self.end_sudo(unless=())
                     self._process.end_input()
                     await asyncio.shield(self._process.closed)
         finally:

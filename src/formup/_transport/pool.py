@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 
 from formup._model.work import Node
-from formup._transport.channel import Channel, Greeting
+from formup._transport.channel import Channel
 from formup._transport.dialer import MAX_HANDSHAKES, Dialer
 from formup._transport.link import Link
 from formup._transport.settings import Settings
@@ -27,7 +27,7 @@ def _link_limit() -> int:
 
 class Pool:
     def __init__(
-        self, settings: Settings, sudo: Sudo, on_greeting: Callable[[Channel, Greeting], None]
+        self, settings: Settings, sudo: Sudo, on_greeting: Callable[[Channel], None]
     ) -> None:
         self._dialer = Dialer(settings)
         self._sudo = sudo
@@ -74,13 +74,13 @@ class Pool:
             if channel := self._channel(link, user):
                 return link, channel
             assert user
-            link.sudo[user], greeting = await self._sudo.become(link, user)
-            self._on_greeting(link.sudo[user], greeting)
+            link.sudo[user] = await self._sudo.become(link, user)
+            self._on_greeting(link.sudo[user])
             return link, link.sudo[user]
 
     def _channel(self, link: Link, user: str | None) -> Channel | None:
         """Root needs no sudo to be root, and may well have none installed."""
-        if user is None or (user == "root" and link.greeting.uid == 0):
+        if user is None or (user == "root" and link.channel.greeting.uid == 0):
             return link.channel
         return link.sudo.get(user)
 
@@ -95,5 +95,5 @@ class Pool:
                 break
             await self._links.pop(idle).close(wait=True)
         self._links[node.name] = link = await self._dialer.dial(node)
-        self._on_greeting(link.channel, link.greeting)
+        self._on_greeting(link.channel)
         return link

@@ -1,6 +1,7 @@
 """The transport that the engine uses: runners at the end of links, through any loss of them."""
 
 import asyncio
+import contextlib
 import random
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
@@ -11,12 +12,12 @@ from formup._model.masking import Masker
 from formup._model.ports import LogSink
 from formup._model.work import Job, Machine, Node, Outcome
 from formup._transport import bundles
-from formup._transport.channel import Channel, Greeting, LinkLost, Refused
+from formup._transport.channel import Channel, Garbled, Greeting, LinkLost, Refused
 from formup._transport.link import Link, Silent
 from formup._transport.pool import Pool
 from formup._transport.settings import Settings
 from formup._transport.ssh import HostKeyError
-from formup._transport.sudo import Sudo, SudoError
+from formup._transport.sudo import NoSuchUser, Sudo, SudoError
 from formup._transport.uploads import send_payloads
 
 _T = TypeVar("_T")
@@ -42,13 +43,21 @@ class Runners:
         self._pool = Pool(settings, Sudo(settings, lambda text: masker.add([text])), self._sweep)
 
     async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
-        async def identify(link: Link, channel: Channel) -> Machine:
-            return link.greeting.machine
+        for user in users:
+            # An earlier task may be about to create that user.
+            with contextlib.suppress(NoSuchUser):
+                await self._greeting(node, user)
+        return (await self._greeting(node, None)).machine
 
-        for user in (None, *users):
-            up = self._pool.peek(node, user)
-            machine = up[0].greeting.machine if up else await self._persist(node, user, identify)
-        return machine
+    async def journal(self, node: Node, user: str | None) -> str:
+        return (await self._greeting(node, user)).machine.token
+
+    async def _greeting(self, node: Node, user: str | None) -> Greeting:
+        async def identify(link: Link, channel: Channel) -> Greeting:
+            return channel.greeting
+
+        up = self._pool.peek(node, user)
+        return up[1].greeting if up else await self._persist(node, user, identify)
 
     async def facts(self, node: Node) -> dict[str, Any]:
         kind = dict[str, _Scalar | list[str]]
@@ -57,16 +66,17 @@ class Runners:
     async def run(
         self,
         node: Node,
-        machine: Machine,
+        journal: str,
         token: str,
         job: Job,
         log: LogSink,
         may_start: Callable[[], bool],
     ) -> Outcome:
         async def settle(link: Link, channel: Channel) -> Outcome:
-            if link.greeting.machine.token != machine.token:
-                message = "the journal is gone: the node was rebuilt, or the login user changed"
+            if channel.greeting.machine.token != journal:
+                message = "the node's journal is gone: it was rebuilt, or ~/.formup was removed"
                 return Outcome("unknown", message=message, changed=True)
+            await link.end_sudo(unless=(job.user, "root"))
             problem = ""
             if job.payloads and may_start():
                 try:
@@ -101,8 +111,8 @@ class Runners:
     async def close(self) -> None:
         await self._pool.close()
 
-    def _sweep(self, channel: Channel, greeting: Greeting) -> None:
-        for token in greeting.attempts:
+    def _sweep(self, channel: Channel) -> None:
+        for token in channel.greeting.attempts:
             if token in self._released or self._is_stale(token):
                 channel.release(token, urgent=True)
 
@@ -131,7 +141,11 @@ class Runners:
                 if not _may_pass(error, known):
                     raise
                 # A link that ends as soon as it is made must not renew the patience for ever.
-                if give_up_at is None or (connected_at and loop.time() - connected_at > pause):
+                if give_up_at is None or (
+                    connected_at
+                    and loop.time() - connected_at > pause
+                    and not isinstance(error, Garbled)
+                ):
                     give_up_at = loop.time() + (patience if known else self._settings.link_timeout)
                     pause = _FIRST_PAUSE
                     if known:

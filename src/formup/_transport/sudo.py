@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from formup._model.errors import NodeError
 from formup._transport import bundles
-from formup._transport.channel import Channel, Greeting, LinkLost, loader
+from formup._transport.channel import Channel, LinkLost, loader
 from formup._transport.link import Link
 from formup._transport.settings import Settings
 
@@ -20,6 +20,10 @@ _PATIENCE = 120
 
 class SudoError(NodeError):
     """Never retried."""
+
+
+class NoSuchUser(SudoError):
+    pass
 
 
 class Sudo:
@@ -32,7 +36,7 @@ class Sudo:
         self._proved = False
         self._refusal: NodeError | None = None
 
-    async def become(self, link: Link, user: str) -> tuple[Channel, Greeting]:
+    async def become(self, link: Link, user: str) -> Channel:
         try:
             try:
                 return await self._start(link, user, [b"-n"], b"")
@@ -70,7 +74,14 @@ class Sudo:
         return os.fsencode(f"{self._password}\n")
 
     async def _try(self, link: Link, user: str) -> NodeError | None:
-        argv = [*_command(_WITH_PASSWORD, user), link.greeting.python, b"-I", b"-S", b"-c", b""]
+        argv = [
+            *_command(_WITH_PASSWORD, user),
+            link.channel.greeting.python,
+            b"-I",
+            b"-S",
+            b"-c",
+            b"",
+        ]
         number, ended = link.channel.stream("tunnel", tuple[int, bytes], {"argv": argv})
         for data in (self._line(), b""):
             link.channel.tell("feed", tunnel=number, data=data)
@@ -82,38 +93,40 @@ class Sudo:
             "give the right one; nothing was changed",
         )
 
-    async def _start(
-        self, link: Link, user: str, options: list[bytes], password: bytes
-    ) -> tuple[Channel, Greeting]:
+    async def _start(self, link: Link, user: str, options: list[bytes], password: bytes) -> Channel:
         def on_end(future: asyncio.Future[tuple[int, bytes]]) -> None:
-            link.tunnels.pop(number, None)
             error = None if future.cancelled() else future.exception()
             if link.sudo.get(user) is channel:
                 link.drop(LinkLost(f"the runner of {user} ended"))
             if isinstance(error, NodeError) or future.cancelled():
                 channel.fail(error if isinstance(error, NodeError) else LinkLost("cancelled"))
             else:
-                message = f"cannot become {user}: {_last_line(future.result()[1])}"
-                channel.fail(
-                    SudoError(message, "install sudo, and let the login user run Python with it")
-                )
+                channel.fail(_refusal(user, future.result()[1]))
 
-        program = loader(self._settings, link.node, link.greeting.work)
-        python = [link.greeting.python, *map(str.encode, bundles.python_arguments(program))]
+        program = loader(self._settings, link.node, link.channel.greeting.work)
+        python = [link.channel.greeting.python, *map(str.encode, bundles.python_arguments(program))]
         channel = Channel(lambda data: link.channel.tell("feed", tunnel=number, data=data))
         fields: dict[str, object] = {"argv": [*_command(options, user), *python]}
         number, ended = link.channel.stream(
             "tunnel", tuple[int, bytes], fields, lambda _, data: channel.receive(data)
         )
-        link.tunnels[number] = ended
+        link.tunnels[user] = (number, ended)
         ended.add_done_callback(on_end)
         async with asyncio.timeout(_PATIENCE):
-            return channel, await channel.boot(password + program)
+            await channel.boot(password + program)
+        return channel
 
 
 def _command(options: list[bytes], user: str) -> list[bytes]:
     # sudo's own messages are read, so they must be in English.
     return [b"env", b"LANGUAGE=C", b"sudo", b"-H", *options, b"-u", user.encode(), b"--"]
+
+
+def _refusal(user: str, errors: bytes) -> SudoError:
+    if b"unknown user" in errors or b"not found" in errors.partition(b"user '")[2]:
+        return NoSuchUser(f"there is no user '{user}'", "create it in an earlier task")
+    remedy = "install sudo, and let the login user run Python with it"
+    return SudoError(f"cannot become {user}: {_last_line(errors)}", remedy)
 
 
 def _last_line(errors: bytes) -> str:

@@ -9,12 +9,15 @@ from formup._runner.disk import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict, Optional, Tuple
+    from typing import Any, Dict, List, Optional, Tuple
 
     Entry = Dict[str, Any]
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
+    if args.get("compare"):
+        _compare(context, args["files"])
+        return
     for entry in args["files"]:
         context.heed_deadline()
         path = os.path.expanduser(entry["path"].encode())
@@ -26,6 +29,36 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
         if verb:
             context.changed = True
             context.log(("%s %s\n" % (verb, entry["path"])).encode())
+
+
+def _compare(context: Context, entries: "List[Entry]") -> None:
+    problems = []
+    for entry in entries:
+        problem = _difference(context, os.path.expanduser(entry["path"].encode()), entry)
+        if problem:
+            problems.append("%s %s" % (entry["path"], problem))
+    if len(problems) > 1:
+        context.log("".join(problem + "\n" for problem in problems).encode())
+    if problems:
+        more = " (and %d more)" % (len(problems) - 1) if len(problems) > 1 else ""
+        raise Failure(problems[0] + more)
+
+
+def _difference(context: Context, path: bytes, entry: "Entry") -> "Optional[str]":
+    kind = entry["kind"]
+    if kind == "absent":
+        return "exists" if os.path.lexists(path) else None
+    if kind == "link":
+        same = os.path.islink(path) and os.readlink(path) == entry["target"].encode()
+        return None if same else "is not the link that was made"
+    if not (os.path.isdir if kind == "directory" else os.path.isfile)(path):
+        return "is missing"
+    old = os.stat(path)
+    if kind == "file" and not _is_equal(context, path, old, entry):
+        return "has other content"
+    if _owner(entry, old) != (old.st_uid, old.st_gid):
+        return "has another owner or group"
+    return "has another mode" if _mode(entry, old) != stat.S_IMODE(old.st_mode) else None
 
 
 def _absent(context: Context, path: bytes, entry: "Entry") -> "Optional[str]":

@@ -1,28 +1,26 @@
-"""One command on many nodes. It takes no lock, and leaves no trace in the state."""
+"""The commands that connect without the stack's lock, and leave no trace in the state."""
 
 import asyncio
-import os
-import time
+import contextlib
 from collections.abc import Callable
 
 from msgspec import Struct
 
-from formup._engine.output import MaskedLog
+from formup._engine.asking import ask, is_abandoned
+from formup._engine.drift import Drift, find_drift
 from formup._model.diagnostics import Diagnostic
-from formup._model.errors import InputError, NodeError
+from formup._model.errors import InputError, LockedError, NodeError
 from formup._model.events import Listener, Notice
+from formup._model.graph import UnitKey
 from formup._model.logs import HEAD, TAIL, join_pieces
 from formup._model.names import fold
 from formup._model.work import Job, Node
 from formup._stack import questions
 from formup._stack.connections import connected
+from formup._stack.options import Scope
 from formup._stack.stack import Stack
 from formup._state.reading import load_snapshot
 from formup._transport.runners import Runners
-
-_PREFIX = "run-"
-# What an interrupted command left on a node is removed by a later one, after this long.
-_ABANDONED_SECONDS = 24 * 3600
 
 
 class CommandResult(Struct, frozen=True):
@@ -33,12 +31,38 @@ class CommandResult(Struct, frozen=True):
     message: str
 
 
+def drift(stack: Stack, limit: str | None, listener: Listener) -> Drift:
+    if holder := stack.lock.holder():
+        raise LockedError(
+            f"stack '{stack.name}' is being changed: {holder}", "ask again afterwards"
+        )
+    vault = stack.vault()
+    snapshot = load_snapshot(stack.database(), stack.name, vault)
+    if not snapshot.units:
+        raise InputError(f"stack '{stack.name}' has nothing applied", "apply it first")
+    stack.learn_secrets(snapshot)
+    covered = None if limit is None else stack.limited(limit, snapshot)
+    # What the file skips today is no longer kept as it was. A faulty file skips nothing.
+    idle: frozenset[UnitKey] = frozenset()
+    with contextlib.suppress(InputError):
+        idle = stack.make_plan(snapshot, vault, Scope()).blueprint.graph.idle
+
+    def wanted(key: UnitKey) -> bool:
+        return key not in idle and (covered is None or key[1] in covered)
+
+    async def compare() -> Drift:
+        async with connected(stack, listener, is_abandoned) as transport:
+            return await find_drift(
+                snapshot, transport, stack.masker, lambda name: snapshot.nodes[name].node, wanted
+            )
+
+    return asyncio.run(compare())
+
+
 def run_command(
     stack: Stack,
     target: str,
-    script: str,
-    user: str | None,
-    timeout: float | None,
+    job: Job,
     listener: Listener,
     on_result: Callable[[CommandResult], None],
 ) -> list[CommandResult]:
@@ -63,20 +87,13 @@ def run_command(
             pieces[:] = [piece for piece in pieces if piece[0] < HEAD or piece[1] > end - TAIL]
             pieces.append((start, end, data))
 
-        log = MaskedLog(stack.masker, (), keep)
-        env = {"FORMUP_NODE": node.name, "FORMUP_ADDRESS": node.address}
-        job = Job("script", {"script": script}, env, timeout=timeout, user=user)
-        token = f"{_PREFIX}{int(time.time())}-{os.urandom(6).hex()}"
         try:
-            machine = await transport.reach(node, [user] if user else ())
-            if (known := machines.get(node.name)) and machine.replaces(known):
+            if (known := machines.get(node.name)) and (await transport.reach(node)).replaces(known):
                 listener(Notice(node.name, "this machine was rebuilt: run 'apply --refresh'"))
-            outcome = await transport.run(node, machine, token, job, log, lambda: True)
+            outcome, _ = await ask(transport, stack.masker, node, job, keep)
         except NodeError as error:
             result = CommandResult(node.name, "unreachable", None, "", str(error))
         else:
-            transport.release(node, token, job, secret=True)
-            log.close()
             output = b"".join(join_pieces(pieces)).decode(errors="replace")
             status = "failed" if outcome.status == "void" else outcome.status
             result = CommandResult(node.name, status, outcome.exit_code, output, outcome.message)
@@ -84,14 +101,12 @@ def run_command(
         return result
 
     async def run_all() -> list[CommandResult]:
-        async with connected(stack, listener, _is_abandoned) as transport:
+        async with connected(stack, listener, is_abandoned) as transport:
             nodes = [member.node for name, member in members.items() if name in selection.certain]
             return await asyncio.gather(*(run_on(transport, node) for node in nodes))
 
-    return asyncio.run(run_all())
-
-
-def _is_abandoned(token: str) -> bool:
-    started = token.removeprefix(_PREFIX).partition("-")[0][:12]
-    is_ours = token.startswith(_PREFIX) and started.isdecimal()
-    return is_ours and int(started) < time.time() - _ABANDONED_SECONDS
+    try:
+        return asyncio.run(run_all())
+    except KeyboardInterrupt:
+        listener(Notice(None, "the command runs on wherever it has started"))
+        raise

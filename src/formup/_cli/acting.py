@@ -1,0 +1,238 @@
+"""The commands that connect to nodes or change the state. They import asyncio only when run."""
+
+import contextlib
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from formup._cli import listings
+from formup._cli.options import FORCE, INTERRUPTED, LIMIT, VERBOSE, Duration, with_stack
+from formup._cli.plans import show_plan
+from formup._cli.progress import Progress
+from formup._cli.terminal import ask, err, is_interactive, out, out_json
+from formup._model.errors import InputError
+from formup._model.work import Job
+from formup._stack import questions
+from formup._stack.options import Scope
+from formup._stack.planning import PlanReport
+from formup._stack.stack import Stack
+
+if TYPE_CHECKING:
+    from formup._stack.inspection import CommandResult
+
+DIFFERENT = 3
+_STATUSES = {"done": 0, "interrupted": INTERRUPTED}
+_YES = click.option("-y", "--yes", is_flag=True, help="Do not ask. Required without a terminal.")
+_WAIT = click.option("--wait", is_flag=True, help="If the stack is locked, wait for it.")
+_KEEP_GOING = click.option(
+    "--keep-going", is_flag=True, help="After a failure, go on with what does not depend on it."
+)
+
+
+@click.command()
+@with_stack
+@_YES
+@FORCE
+@LIMIT
+@_KEEP_GOING
+@click.option(
+    "--refresh",
+    is_flag=True,
+    help="Contact every node first, for facts, leaders and rebuilt machines.",
+)
+@click.option("--repair", is_flag=True, help="Look for drift first, and mend it.")
+@click.option(
+    "--plan",
+    "plan_file",
+    type=click.Path(path_type=Path),
+    help="Apply a saved plan, unless it is stale.",
+)
+@_WAIT
+@VERBOSE
+def apply(
+    stack: Stack, forced: tuple[str, ...], limit: str | None, plan_file: Path | None, **options: Any
+) -> int:
+    """Show the plan, ask, and carry it out.
+
+    After a failure or an interrupt, apply again: what is done stays done, and what was still
+    running is picked up. The first Ctrl-C starts nothing new and waits; the second detaches.
+    """
+    if plan_file is None:
+        return _change(stack, "apply", Scope(frozenset(forced), limit), **options)
+    from formup._stack import saved
+
+    if forced or limit is not None or options["repair"]:
+        raise InputError("a saved plan is applied as it is", "give --force and --limit to 'plan'")
+    plan = saved.load(plan_file)
+    with contextlib.closing(stack.with_options(plan.options(stack.options))) as planned:
+        planned.masker = stack.masker
+        command = "destroy" if plan.destroy else "apply"
+        options.update(yes=True, saved=plan)
+        return _change(planned, command, plan.scope, **options)
+
+
+@click.command()
+@with_stack
+@_YES
+@FORCE
+@LIMIT
+@_KEEP_GOING
+@_WAIT
+@VERBOSE
+def destroy(stack: Stack, forced: tuple[str, ...], limit: str | None, **options: Any) -> int:
+    """Run every stored teardown, in reverse order.
+
+    It works from the state, so the file may be broken or gone.
+    """
+    return _change(stack, "destroy", Scope(frozenset(forced), limit, destroy=True), **options)
+
+
+@click.command()
+@with_stack
+@click.option(
+    "--to",
+    type=click.IntRange(1, 1 << 62),
+    metavar="RUN",
+    help="Go back to what held after this run.",
+)
+@_YES
+@FORCE
+@LIMIT
+@_KEEP_GOING
+@_WAIT
+@VERBOSE
+def rollback(
+    stack: Stack, to: int | None, forced: tuple[str, ...], limit: str | None, **options: Any
+) -> int:
+    """Apply the last good definition, with its files and parameters.
+
+    It comes from the state, and passes the same gates as any apply. Your files are left as they
+    are, so mend them before the next apply.
+    """
+    from formup._stack.rollback import restored
+
+    with restored(stack, to) as (earlier, run):
+        earlier.masker = stack.masker
+        err(f"Going back to the definition of run {run}; --to RUN chooses another.")
+        return _change(earlier, "rollback", Scope(frozenset(forced), limit), **options)
+
+
+def _change(
+    stack: Stack,
+    command: str,
+    scope: Scope,
+    as_json: bool,
+    yes: bool,
+    verbose: bool,
+    **options: Any,
+) -> int:
+    from formup._stack import changes
+
+    if not yes and not is_interactive():
+        if not scope.destroy:
+            stack.check()
+        raise InputError(f"there is no terminal to confirm the {command}", "add --yes")
+    progress = Progress(command, as_json=as_json)
+
+    def approve(report: PlanReport) -> bool:
+        if as_json:
+            progress.emit({"event": "plan", **msgspec.to_builtins(report)})
+        if not (as_json and yes):
+            # A question must come with its plan, wherever standard output goes.
+            show_plan(report, out if yes else err, verbose=verbose)
+        return yes or not report.units or _confirm(f"{command.capitalize()} stack {stack.name}?")
+
+    conduct = changes.Conduct(listener=progress, approve=approve, **options)
+    result = changes.change(stack, command, scope, conduct)
+    if result.status == "done" and not as_json:
+        listings.show_outputs(questions.outputs(stack, None, show_secrets=False))
+    return _STATUSES.get(result.status, 1)
+
+
+def _confirm(question: str) -> bool:
+    return (ask(f"{question} [y/N]", False) or "").strip().lower() in ("y", "yes")
+
+
+@click.command()
+@with_stack
+@click.argument("node")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@_WAIT
+def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int:
+    """Give up a dead node, without contacting it.
+
+    Nothing counts as done on it any more, and its own teardowns are dropped. Those that are
+    'at: primary' run on a survivor at the next apply.
+    """
+    from formup._stack import changes
+
+    if not yes and is_interactive() and not _confirm(f"Give up {node} of stack {stack.name}?"):
+        return 1
+    owed = changes.forget(
+        stack, node, changes.Conduct(listener=Progress("forget", as_json=False), wait=wait)
+    )
+    if as_json:
+        out_json({"node": node, "teardowns_owed": owed})
+    else:
+        out(f"Forgot {node}. Take it out of the file, or the next apply sets it up anew.")
+        if owed:
+            out(f"That apply also runs the teardown of {', '.join(owed)} on a survivor.")
+    return 0
+
+
+@click.command()
+@with_stack
+@LIMIT
+def drift(stack: Stack, as_json: bool, limit: str | None) -> int:
+    """Compare managed files with the state, and run the checks.
+
+    It changes nothing, and exits with 3 if it finds a difference. 'apply --repair' mends them.
+    """
+    from formup._stack import inspection
+
+    found = inspection.drift(stack, limit, Progress("drift", as_json=False))
+    (out_json if as_json else listings.show_drift)(found)
+    return 1 if found.unreachable else DIFFERENT if found.drift else 0
+
+
+@click.command()
+@with_stack
+@click.argument("target")
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
+@click.option("--sudo", is_flag=True, help="Run as root.")
+@click.option("--timeout", type=Duration(), help="End the command after this long.")
+def run(
+    stack: Stack,
+    as_json: bool,
+    target: str,
+    words: tuple[str, ...],
+    sudo: bool,
+    timeout: float | None,
+) -> int:
+    """Run one command on many nodes, in the stack's work directory.
+
+    \b
+    Several words are a program and its arguments; one word is a shell script:
+      formup run N@db -- ls -l 'a file'
+      formup run '*' -- 'df -h | grep /srv'
+    """
+    from formup._stack.inspection import run_command
+
+    def show(result: "CommandResult") -> None:
+        if not as_json:
+            for line in result.output.removesuffix("\n").split("\n") if result.output else ():
+                out((f"{result.node} | ", "dim"), line)
+        if result.status != "done":
+            err((f"{result.node}: {result.status}: {result.message}", "red"))
+
+    script = words[0] if len(words) == 1 else shlex.join(words)
+    if any("\ud800" <= character <= "\udfff" for character in script):
+        raise InputError("the command is not UTF-8", "write such bytes as escapes for printf")
+    job = Job("script", {"script": script}, timeout=timeout, user="root" if sudo else None)
+    results = run_command(stack, target, job, Progress("run", as_json=False), show)
+    if as_json:
+        out_json(results)
+    return int(any(result.status != "done" for result in results))

@@ -1,0 +1,91 @@
+"""Turns a task's `rollout` into the engine's, and refuses one that could deadlock."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from formup._clusterfile.placement import Placement
+from formup._clusterfile.resolver import NOTHING_YET, Resolver
+from formup._clusterfile.tasks import Task
+from formup._clusterfile.waits import Waits
+from formup._model.diagnostics import Diagnostics
+from formup._model.errors import InputError
+from formup._model.rollout import Rollout
+from formup._model.values import NotYetKnown, as_text
+from formup._source.shapes import Fields
+
+
+class RolloutBuilder:
+    def __init__(self, head: Task, fields: Fields, diagnostics: Diagnostics) -> None:
+        """`head` is the task or group that has the rollout."""
+        self._head = head
+        self._fields = fields
+        self._diagnostics = diagnostics
+        self._tasks = list(head.runnable())
+        self.facts_wanted: set[str] = set()
+
+    def refuse_waits_inside(self, waits: Mapping[str, Waits]) -> None:
+        """A node that holds a place must not wait for one that has yet to get one."""
+        inside = {task.name for task in self._tasks}
+        primary_is_ahead = self._fields.get("primary") == "first"
+        for task in self._tasks:
+            wait = waits[task.name]
+            across = {name: wait.edges[name] for name in wait.needs}
+            for read in wait.reads:
+                if read.selector != "here" and not (
+                    read.selector == "primary" and primary_is_ahead
+                ):
+                    across.setdefault(read.task, wait.edges[read.task])
+            for name in across.keys() & inside:
+                self._diagnostics.error(
+                    f"this would deadlock: {task.name} {across[name].verb} {name} on other nodes,"
+                    " while it keeps them out of the rollout",
+                    across[name].place,
+                    "on one node, members run in order anyway; to read the primary's outputs, add"
+                    " 'primary: first'; else move that task in front of the group",
+                )
+
+    def build(
+        self, passages: dict[str, tuple[str, ...]], placement: Placement, resolver: Resolver
+    ) -> Rollout:
+        fields = self._fields
+        window = fields.get("window")
+        # A member that this run skips still counts towards a quorum.
+        members = [*placement.nodes, *passages] if window == "quorum" else passages
+        pools = {node: self._pool(node, resolver) for node in members}
+        windows: dict[str, int] = {}
+        for pool, size in Counter(pools.values()).items():
+            if isinstance(window, int):
+                windows[pool] = window
+            elif isinstance(window, float):
+                windows[pool] = max(1, int(size * window // 100))
+        return Rollout(
+            self._head.name,
+            passages,
+            pools,
+            windows,
+            self._health_task() if window == "quorum" else None,
+            fields.get("canary", 0),
+            fields.get("max_failures", 0),
+            fields.get("primary"),
+            placement.primary,
+        )
+
+    def _health_task(self) -> str | None:
+        checked = [task.name for task in self._tasks if task.check]
+        if not checked and not self._head.flawed:
+            message = "'window: quorum' cannot tell which members are healthy"
+            self._diagnostics.error(message, self._fields.place("window"), "add a 'check'")
+        return checked[-1] if checked else None
+
+    def _pool(self, node: str, resolver: Resolver) -> str:
+        per = self._head.per
+        try:
+            return as_text(resolver.unit(node, NOTHING_YET).evaluate(per).data) if per else ""
+        except NotYetKnown as unknown:
+            self.facts_wanted |= unknown.facts_of
+            if per and any(reference.root in ("tasks", "inputs") for reference in per.references):
+                message = "'per' cannot depend on a task's outputs"
+                self._diagnostics.error(message, per.place, "use the node's data or facts")
+        except InputError as error:
+            self._diagnostics.add(*error.diagnostics)
+        return ""

@@ -1,0 +1,46 @@
+"""Runs scripts that only look: they are not recorded, and it does no harm to lose one."""
+
+import os
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from formup._engine.output import MaskedLog
+from formup._model.masking import Masker
+from formup._model.ports import Transport
+from formup._model.work import Job, Node, Outcome
+
+_PREFIX = "run-"
+# What an interrupted one left on a node is removed by a later connection, after this long.
+_ABANDONED_SECONDS = 24 * 3600
+# A healthy member may fail its check for a moment, say during an election.
+_PATIENCE = 3.0
+
+
+async def ask(
+    transport: Transport,
+    masker: Masker,
+    node: Node,
+    job: Job,
+    keep: Callable[[int, int, bytes], None] = lambda *_: None,
+) -> tuple[Outcome, str]:
+    """Return the outcome and the last lines of output. Raises NodeError."""
+    journal = await transport.journal(node, job.user)
+    token = f"{_PREFIX}{int(time.time())}-{os.urandom(6).hex()}"
+    env = {"FORMUP_NODE": node.name, "FORMUP_ADDRESS": node.address} | job.env
+    log = MaskedLog(masker, (), keep)
+    outcome = await transport.run(node, journal, token, replace(job, env=env), log, lambda: True)
+    transport.release(node, token, job, secret=masker.knows_any)
+    return replace(outcome, message=masker.text(outcome.message)), log.close()
+
+
+def impatient(audit: Job) -> Job:
+    """An audit asks how things are, and does not wait for them to get better."""
+    return replace(audit, check=audit.check and replace(audit.check, patience=_PATIENCE))
+
+
+def is_abandoned(token: str) -> bool:
+    started = token.removeprefix(_PREFIX).partition("-")[0][:12]
+    is_ours = token.startswith(_PREFIX) and started.isdecimal()
+    return is_ours and int(started) < time.time() - _ABANDONED_SECONDS

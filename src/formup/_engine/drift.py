@@ -1,0 +1,76 @@
+"""Compares nodes with what the state says of them."""
+
+import asyncio
+from collections.abc import Callable, Collection
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._engine.asking import ask, impatient
+from formup._model.errors import NodeError
+from formup._model.graph import UnitKey
+from formup._model.masking import Masker
+from formup._model.names import natural
+from formup._model.ports import Transport
+from formup._model.records import Snapshot, UnitRecord
+from formup._model.work import Job, Node
+
+
+class Finding(Struct, frozen=True):
+    task: str
+    node: str
+    problem: str
+    output: str = ""
+
+
+class Drift(Struct):
+    drift: list[Finding] = []
+    checked: int = 0
+    unreachable: dict[str, str] = {}
+
+
+async def find_drift(
+    snapshot: Snapshot,
+    transport: Transport,
+    masker: Masker,
+    node_of: Callable[[str], Node],
+    wanted: Callable[[UnitKey], bool],
+) -> Drift:
+    result = Drift()
+    ranks = {name: (task.step, task.rank) for name, task in snapshot.tasks.items()}
+    by_node: dict[str, list[UnitRecord]] = {}
+    for key, record in sorted(
+        snapshot.units.items(), key=lambda item: ranks.get(item[0][0], (0, 0))
+    ):
+        if record.status == "done" and record.spec.audit and not record.spec.once and wanted(key):
+            by_node.setdefault(record.node, []).append(record)
+
+    async def inspect(name: str, records: list[UnitRecord]) -> None:
+        try:
+            known = snapshot.nodes[name].machine
+            if known and (await transport.reach(node_of(name))).replaces(known):
+                result.drift += [Finding(r.task, name, "the machine was rebuilt") for r in records]
+                return
+            for record, audit in zip(records, _audits(records), strict=True):
+                outcome, output = await ask(transport, masker, node_of(name), impatient(audit))
+                result.checked += 1
+                if outcome.status != "done":
+                    result.drift.append(Finding(record.task, name, outcome.message, output))
+        except NodeError as error:
+            result.unreachable[name] = str(error)
+
+    await asyncio.gather(*(inspect(name, records) for name, records in by_node.items()))
+    result.drift.sort(key=lambda found: (ranks.get(found.task, (0, 0)), natural(found.node)))
+    return result
+
+
+def _audits(records: Collection[UnitRecord]) -> list[Job]:
+    """A path that several tasks write is judged by the last of them."""
+    audits = [record.spec.audit for record in records if record.spec.audit]
+    last = {entry["path"]: audit for audit in audits for entry in audit.args.get("files", ())}
+    return [
+        replace(audit, args=audit.args | {"files": [e for e in files if last[e["path"]] is audit]})
+        if (files := audit.args.get("files"))
+        else audit
+        for audit in audits
+    ]

@@ -1,0 +1,20 @@
+"""All that a stack was applied from, so that it can be applied again. It is stored."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class StoredFile(Struct, frozen=True, omit_defaults=True):
+    kind: Literal["file", "directory", "link"] = "file"
+    content: str = ""  # a file's SHA-256, or a link's target
+    executable: bool = False
+
+
+class Definition(Struct, frozen=True):
+    """Paths are absolute, as they were on the controller."""
+
+    file: str
+    nodes: str | None
+    params: dict[str, Any]  # but for the generated ones
+    files: dict[str, StoredFile]

@@ -1,0 +1,64 @@
+"""Rebuilds a stack's files as they were at a good run."""
+
+import contextlib
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from formup._model.definition import StoredFile
+from formup._model.errors import InputError
+from formup._stack.stack import Stack
+from formup._state.definitions import Definitions
+
+
+@contextlib.contextmanager
+def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, int]]:
+    """Give the stack of the last good run, or of `run`, and that run's number."""
+    definitions = Definitions(stack.database(), stack.name, stack.vault())
+    runs = definitions.runs()
+    if not runs:
+        message = f"stack '{stack.name}' has never been applied with success"
+        raise InputError(message, "there is nothing to go back to: mend the file, or destroy it")
+    chosen = next((good for good in runs if run is None or good <= run), None)
+    if chosen is None:
+        remedy = f"the kept ones are those of runs {', '.join(map(str, runs))}"
+        raise InputError(f"no definition is kept from run {run} or before", remedy)
+    definition = definitions.get(chosen)
+    with tempfile.TemporaryDirectory(prefix="formup") as directory:
+        mirror = Path(directory).resolve()
+        for name, file in definition.files.items():
+            _restore(mirror / name.lstrip("/"), Path(name), file, definitions)
+        with contextlib.closing(stack.as_of(definition, mirror)) as earlier:
+            yield earlier, chosen
+
+
+def _restore(path: Path, original: Path, file: StoredFile, definitions: Definitions) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if file.kind == "directory":
+        path.mkdir(exist_ok=True)
+    elif file.kind == "link":
+        path.symlink_to(file.content)
+    elif (data := definitions.content(file.content)) is not None:
+        path.write_bytes(data)
+        path.chmod(0o700 if file.executable else 0o600)
+    else:
+        _copy_if_unchanged(original, path, file)
+
+
+def _copy_if_unchanged(original: Path, path: Path, file: StoredFile) -> None:
+    digest = hashlib.sha256()
+    with (
+        contextlib.suppress(FileNotFoundError),
+        original.open("rb") as source,
+        path.open("wb") as copy,
+    ):
+        while block := source.read(1 << 20):
+            digest.update(block)
+            copy.write(block)
+    if digest.hexdigest() != file.content:
+        raise InputError(
+            f"{original} was too large to keep in the state, and has changed since",
+            f"put back the version with SHA-256 {file.content}",
+        )
+    path.chmod(0o700 if file.executable else 0o600)

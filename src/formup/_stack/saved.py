@@ -1,0 +1,145 @@
+"""A plan in a file. It is stored by users: add fields with defaults, and rename none."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._model.errors import InputError
+from formup._model.records import Snapshot
+from formup._source.text import unreadable
+from formup._stack.options import Options, Scope
+from formup._stack.planning import PlannedUnit, PlanReport
+from formup._stack.stack import Stack
+from formup._state.reading import load_snapshot
+from formup._state.vault import Vault
+
+FORMAT = 1
+
+
+class SavedPlan(Struct, frozen=True, kw_only=True):
+    """What was asked, what it was asked of, and what came of it. It holds no secret."""
+
+    formup_plan: int
+    stack: str
+    file: str
+    nodes: str | None
+    state: str | None
+    params: dict[str, str]
+    secret_params: list[str]  # given with -P, and to be given again
+    param_files: list[str]
+    forced: list[str]
+    limit: str | None
+    destroy: bool
+    fingerprints: dict[str, str]
+    units: list[PlannedUnit]
+    unchanged: int
+
+    def options(self, given: Options) -> Options:
+        if missing := [name for name in self.secret_params if name not in given.params]:
+            message = f"the plan was made with the secret parameter '{missing[0]}'"
+            raise InputError(message, "give it again with -P")
+        is_default = given.file == Options().file
+        return replace(
+            given,
+            file=Path(self.file) if is_default else given.file,
+            name=given.name or self.stack,
+            nodes=given.nodes or (Path(self.nodes) if self.nodes else None),
+            state=given.state or (Path(self.state) if self.state else None),
+            params={**self.params, **given.params},
+            param_files=given.param_files or [Path(name) for name in self.param_files],
+        )
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(frozenset(self.forced), self.limit, self.destroy)
+
+    def refuse_if_stale(self, stack: Stack, snapshot: Snapshot, vault: Vault) -> None:
+        now = _fingerprints(stack, snapshot, vault, destroy=self.destroy)
+        for what, then in self.fingerprints.items():
+            if now.get(what) != then:
+                raise _stale(f"its {what} changed")
+
+    def refuse_if_beyond(self, report: PlanReport) -> None:
+        """Facts, a new leader or a rebuilt machine may bring work that nobody has approved."""
+        listed = {(unit.task, unit.node) for unit in self.units}
+        for unit in report.units:
+            if (unit.task, unit.node) not in listed:
+                raise _stale(f"it does not list {unit.task} on {unit.node}")
+
+
+def _stale(why: str) -> InputError:
+    return InputError(f"the saved plan is stale: {why}", "plan again")
+
+
+def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
+    vault, options = stack.vault(), stack.options
+    snapshot = load_snapshot(stack.database(), stack.name, vault)
+    report = stack.report(stack.make_plan(snapshot, vault, scope))
+    public = {
+        name: text for name, text in options.params.items() if stack.masker.text(text) == text
+    }
+    saved = SavedPlan(
+        formup_plan=FORMAT,
+        stack=stack.name,
+        file=str(options.file),
+        nodes=str(options.nodes) if options.nodes else None,
+        state=str(options.state) if options.state else None,
+        params=public,
+        secret_params=sorted(options.params.keys() - public.keys()),
+        param_files=list(map(str, options.param_files)),
+        forced=sorted(scope.forced),
+        limit=scope.limit,
+        destroy=scope.destroy,
+        fingerprints=_fingerprints(stack, snapshot, vault, destroy=scope.destroy),
+        units=report.units,
+        unchanged=report.unchanged,
+    )
+    try:
+        path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}", "name another path") from None
+    return report
+
+
+def load(path: Path) -> SavedPlan:
+    try:
+        data = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
+        version = data.get("formup_plan")
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(f"{path} is from a newer formup", "upgrade formup, or plan again")
+        return msgspec.convert(data, SavedPlan)
+    except OSError as error:
+        raise unreadable(path, error, None) from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise InputError(f"{path} is not a saved plan", "write one with 'plan --out'") from None
+
+
+def _fingerprints(
+    stack: Stack, snapshot: Snapshot, vault: Vault, *, destroy: bool
+) -> dict[str, str]:
+    def digest(value: object) -> str:
+        return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+    units = sorted((*key, record.attempt) for key, record in snapshot.units.items())
+    state = (stack.name, snapshot.id if units else "", snapshot.last_attempt, units)
+    if destroy:
+        return {"state": digest(state)}
+    definition, secret = stack.definition(), stack.secret_params()
+    base = os.path.dirname(definition.file)
+    files = {os.path.relpath(name, base): file for name, file in definition.files.items()}
+    fingerprints = {
+        "state": digest(state),
+        "files": digest(files),
+        "parameters": digest({k: v for k, v in definition.params.items() if k not in secret}),
+    }
+    # Without a key, a fingerprint would let anybody who has the plan guess at the secrets.
+    if secret and vault.has_key:
+        values = msgspec.json.encode(
+            {name: definition.params[name] for name in secret}, order="sorted"
+        )
+        fingerprints["secret parameters"] = vault.digest(values, True)
+    return fingerprints
