@@ -85,6 +85,13 @@ def test_every_mistake_is_reported_at_once_and_nothing_is_touched(project):
         ("a: {run: x, inputs: {x: '{{ 9 ** (9 ** 9) }}'}}", "limit"),
         ("a: {run: x, inputs: {x: \"{{ 'a' * 200000 }}\"}}", "128 KiB"),
         ("a: {files: {f: {content: x, mode: 999}}}", "octal"),
+        ("a: {run: x, when: \"{{ node.name }} == 'prod'\"}", "one expression"),
+        ("a: {run: x, when: 'node.name not in roles.app'}", ".nodes"),
+        ("a: {run: x, target: 'G@os:*', env: {m: '{{ node.facts.mem_totl }}'}}", "'mem_total'"),
+        ("a: {script: ~no-such-user/x.sh}", "cannot read"),
+        ("a:\n  script: |\n    echo a\n    echo b", "write 'run'"),
+        ("a: {run: x, rollout: {window: quorum}}", "add a 'check'"),
+        ("a: {run: x, rollout: {window: 0%}}", "percentage"),
         ("a: {reboot: true}", "would reboot this machine"),
         ("a:\n  run: x\n  when: {{ params.x }}", "put quotes"),
         ("a: {run: x, outputs: [y]}\nb: {run: x, when: tasks.a.here.z}", "no output of a"),
@@ -132,6 +139,28 @@ def test_an_expression_in_a_script_gets_a_warning_but_a_go_template_does_not(pro
     (warning,) = project.json("check")["diagnostics"]
     assert (warning["severity"], warning["line"]) == ("warning", 8)
     assert "inputs" in warning["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("tasks: {a: {run: x, target: 'not G@oss:Debian'}}", "did you mean 'os'?"),
+        ("tasks: {a: {run: x, when: \"node not in nodes('ap1')\"}}", "did you mean 'app1'?"),
+        ("groups: {g: [app]}", "N@app"),
+        ("params: {debug: no}", "any text is true"),
+        ("tasks: {a: {files: {f: {content: a}}}, b: {files: {./f: {content: b}}}}", "path too"),
+    ],
+)
+def test_what_is_valid_but_hardly_meant_gets_a_warning(project, text, words):
+    project.write(LOCAL + text)
+    assert words in project.run("check").stderr
+
+
+@pytest.mark.parametrize("line", ["pw:", "pw: !hunter2", "pw: *hunter2", "pw: [hunter2"])
+def test_a_bad_secret_in_a_file_is_neither_taken_nor_shown(project, line):
+    project.write("params: {pw: {secret: true}}")
+    project.write(line, "values.yaml")
+    assert "hunter2" not in project.run("check", "-e", "values.yaml", status=2).stderr
 
 
 def test_a_tab_is_named_as_the_cause(project):

@@ -168,6 +168,14 @@ def test_stacks_share_a_state_without_meeting_and_survive_a_renamed_folder(proje
     assert (len(project.record()), project.plan()) == (2, {})
 
 
+def test_two_projects_in_one_state_are_not_taken_for_each_other(project):
+    text = "roles: {%s: {nodes: {local: 1}}}\ntasks: {a: {run: ':', teardown: echo x >> RECORD}}"
+    for name in ("one", "two", "other/one"):
+        project.write(text % name[-3:], f"{name}/formup.yaml")
+        project.apply("-f", f"{name}/formup.yaml", "--state", "shared/", status=2 * ("/" in name))
+    assert (project.record(), (project.path / "shared/state.db").exists()) == ([], True)
+
+
 class TestState:
     def test_one_from_a_newer_formup_is_refused_untouched(self, project):
         project.tasks('a: {run: "true"}')
@@ -203,7 +211,7 @@ def test_the_docs_name_every_command_option_and_key():
     for name, command in formup.commands.items():
         flags = [flag for param in command.params for flag in param.opts if flag.startswith("--")]
         assert [word for word in (f"`{name}", *flags) if word not in commands] == []
-    reference = (ROOT / "docs/cluster-file.md").read_text()
+    reference = "".join((ROOT / "docs" / n).read_text() for n in ("cluster-file.md", "rollouts.md"))
     records = [value for value in vars(schema).values() if hasattr(value, "keys")]
     keys = {key for record in records if isinstance(record.keys, dict) for key in record.keys}
     assert len(keys) > 40

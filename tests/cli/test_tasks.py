@@ -43,6 +43,53 @@ def test_inputs_keep_what_was_written(project):
     assert project.record() == ['1.10|no|007|true||[1, "2"]|{"a": 1.5}|1.10-2|create']
 
 
+def test_values_are_spelled_alike_wherever_they_become_text(project):
+    text = (
+        "{{ 'a' ~ true ~ none ~ ['b'] }} {{ [true, 1] | join('+') }} {{ node + ':1' }}"
+        " {{ roles.app.nodes | sort(reverse=true) | join(',') }}{% include 'x' ignore missing %}"
+    )
+    project.tasks(f"a: {{target: app1, env: {{x: {json.dumps(text)}}}, run: echo $x >> RECORD}}")
+    project.apply()
+    assert project.record() == ['atrue["b"] true+1 app1:1 app2,app1']
+
+
+def test_too_many_outputs_fail_the_unit_and_not_the_link(project):
+    names = [f"o{n}" for n in range(17)]
+    script = f"for o in {' '.join(names)}; do yes | head -c 1040000 > $FORMUP_OUTPUTS/$o; done"
+    project.tasks(f"a: {{outputs: {names}, run: '{script}'}}", ONE)
+    assert "exceed the limit of 8 MiB" in project.apply(status=1).stderr
+
+
+def test_destroy_takes_a_mended_teardown_from_the_file(project):
+    project.tasks('a: {run: echo run >> RECORD, teardown: "false"}', ONE)
+    project.apply()
+    project.run("destroy", "--yes", status=1)
+    project.edit('"false"', "echo mended >> RECORD")
+    project.run("destroy", "--yes")
+    assert project.record() == ["run", "mended"]
+
+
+def test_no_secret_comes_through_a_retry_a_colour_or_a_secret_source(project):
+    project.write("KEY=from-a-file\n", "key.env")
+    project.tasks(
+        r"""
+        file: {files: {k: {source: key.env, secret: true}}}
+        a:
+          retries: 1
+          outputs: {x: {secret: true}}
+          run: |
+            test -e tried && n=2 || n=1; touch tried
+            echo token-$n$n$n | tee $FORMUP_OUTPUTS/x
+            echo token-$n$n$n | grep --color=always ken
+            cat k; false
+        """,
+        ONE,
+    )
+    project.apply(status=1)
+    lines = project.json("logs", "a")[0]["output"].splitlines()
+    assert [line for line in lines if not line.startswith("formup:")] == ["***"] * 6
+
+
 def test_scripts_stop_at_the_first_error_unless_they_have_a_shebang(project):
     project.write("#!/usr/bin/env python3\nopen('RECORD', 'a').write('python\\n')\n", "job.py")
     project.tasks('a: {script: job.py}\nb: {run: "false; echo after >> RECORD"}', ONE)

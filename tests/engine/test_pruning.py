@@ -4,7 +4,7 @@ import time
 
 from formup._runner import journal
 from formup._stack import changes
-from formup._stack.options import Options
+from formup._stack.options import Options, Scope
 from formup._stack.stack import Stack
 from formup._state import ledger
 
@@ -17,7 +17,7 @@ def test_the_state_keeps_the_latest_runs_and_what_units_stand_on(project, monkey
     )
     for number in range(8):
         stack = Stack(Options(file=project.path / "formup.yaml", params={"v": f"v{number}"}), print)
-        changes.apply(stack, changes.Conduct(listener=lambda event: None))
+        changes.change(stack, "apply", Scope(), changes.Conduct(listener=lambda event: None))
         stack.close()
     assert [run["run"] for run in project.json("history")] == [8, 7, 6, 1]
     database = sqlite3.connect(project.path / ".formup/state.db")

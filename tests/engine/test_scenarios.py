@@ -118,7 +118,7 @@ def expanding(members):
         job = Job("script", {"script": task}, outputs=outputs)
         parts = {"script": Part(str(members) if outputs else "", "")}
         work = Work(job, parts, teardown=Teardown(job))
-        return Unit((task, "n1"), after, lambda node, results: work)
+        return Unit((task, "n1"), after, lambda node, results: work, "n1")
 
     def expand(results):
         count = int(results.outputs("count", "n1")["n"].data)

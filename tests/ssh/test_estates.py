@@ -66,6 +66,27 @@ class TestSudo:
         assert words in project.apply(status=1).stderr
         assert project.record() == []
 
+    def test_to_a_user_that_the_stack_itself_makes_and_removes(self, project, hosts):
+        project.tasks(
+            """
+            user: {run: useradd svc, teardown: userdel svc}
+            app: {sudo: svc, run: id -un >> RECORD, teardown: id -un >> RECORD}
+            """,
+            with_user(hosts).head.replace("deploy", "root"),
+        )
+        project.apply()
+        project.run("destroy", "--yes")
+        assert project.record() == ["svc", "svc"]
+
+    def test_a_lost_journal_of_that_user_starts_nothing_again(self, project, hosts):
+        fleet = with_user(hosts)
+        task = "a: {sudo: deploy, run: rm -r ~/.formup; echo ran >> RECORD; GATE}"
+        project.tasks(task, fleet.head.replace("deploy", "root"))
+        controller = project.start()
+        until(project.record)
+        fleet.sh("node1", "pkill -KILL -f '^sshd: root'")
+        assert (controller.wait(), project.record()) == (1, ["ran"])
+
     def test_one_that_takes_longer_than_a_link_may_be_silent(self, project, hosts):
         fleet = with_user(hosts, sudoers="ALL=(ALL) NOPASSWD: ALL")
         fleet.configure_sshd("node1", "SetEnv PATH=", "SetEnv PATH=/srv/bin:")

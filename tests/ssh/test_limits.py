@@ -1,4 +1,3 @@
-import filecmp
 import os
 import subprocess
 
@@ -40,10 +39,12 @@ def test_a_gigabyte_file_streams(project, hosts):
     with (project.path / "large").open("wb") as file:
         file.seek(1 << 30)
         file.write(os.urandom(1000))
+    # On the disk, syncing a gigabyte would stall every other test.
+    fleet.sh("node1", "mount -t tmpfs tmpfs /srv; mount -t tmpfs tmpfs /root")
     fleet.configure_ssh("Ciphers aes128-gcm@openssh.com\n")
     project.tasks("a: {files: {/srv/large: {source: large}}}", fleet.head)
     assert peak_megabytes(project) < 100
-    assert filecmp.cmp(project.path / "large", fleet.file("node1", "srv/large"), shallow=False)
+    fleet.sh("node1", f"cmp /srv/large {project.path}/large")
     assert int(fleet.sh("node1", "du -sm /root/.formup").split()[0]) < 2
 
 
@@ -83,6 +84,12 @@ class TestAFullDisk:
         )
         assert "cannot write the journal" in project.apply(status=1).stderr
         assert project.record() == ["ran", "full"]
+
+    def test_on_the_node_loses_no_output(self, project, fleet):
+        script = "cat /dev/zero > /root/full 2>/dev/null || seq 5000"
+        project.tasks(f"a: {{run: {script}}}", fleet.head)
+        project.apply()
+        assert project.json("logs")[0]["output"].split() == [str(n) for n in range(1, 5001)]
 
     def test_on_the_controller_loses_nothing(self, project, fleet):
         disk = project.path / ".formup"

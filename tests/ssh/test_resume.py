@@ -166,7 +166,7 @@ def test_a_result_that_died_with_the_node_is_unknown_until_forced(project, fleet
     fleet.boot("node1")
     assert controller.wait() == 1
     project.open_gate()
-    assert "--force slow" in project.apply(status=1).stderr
+    assert "--force slow --limit node1" in project.apply(status=1).stderr
     assert (project.status()["slow", "node1"]["status"], project.record()) == ("unknown", ["start"])
     project.apply("--force", "slow")
     assert project.record() == ["start", *ALL]
@@ -190,11 +190,15 @@ def test_a_script_that_outlives_its_runner_is_waited_for_and_unknown(project, fl
     assert project.status()["slow", "node1"]["status"] == "unknown"
 
 
-def test_status_shows_a_stuck_step_and_its_timeout_holds_without_a_controller(project, fleet):
-    tasks = "stuck: {timeout: 5, run: echo x >> RECORD; echo waiting for it; sleep 600 & sleep 600}"
+def test_status_shows_a_stuck_step_with_its_age_and_last_output(project, fleet):
+    running(project, fleet)
+    until(lambda: project.status()["slow", "node1"]["output"] == "before")
+    assert "slow  node1  running  for " in project.run("status").stdout
+
+
+def test_a_timeout_holds_without_a_controller(project, fleet):
+    tasks = "stuck: {timeout: 5, run: echo x >> RECORD; sleep 600 & sleep 600}"
     controller = running(project, fleet, tasks)
-    until(lambda: project.status()["stuck", "node1"]["output"] == "waiting for it")
-    assert "stuck  node1  running  for " in project.run("status").stdout
     kill(controller)
     until(lambda: "sleep 600" not in fleet.processes("node1"))
     assert "timed out after 5s" in project.apply(status=1).stderr
@@ -287,3 +291,15 @@ def test_a_unit_on_a_machine_that_is_rebuilt_under_it_is_not_started_there(proje
     controller = running(project, fleet)
     fleet.rebuild("node1")
     assert (controller.wait(), project.record()) == (1, ["start"])
+    project.open_gate()
+    project.apply()
+    assert project.record() == ["start", *ALL]
+
+
+def test_an_old_attempt_is_collected_as_the_user_that_started_it(project, fleet):
+    fleet.add_user("node1", "deploy")
+    kill(running(project, fleet))
+    project.edit("tasks:", "ssh: {user: deploy}\ntasks:")
+    project.open_gate()
+    project.apply()
+    assert project.record() == ALL

@@ -13,7 +13,7 @@ from formup._engine.run import Run
 from formup._engine.tally import Tally
 from formup._model.errors import NodeError
 from formup._model.work import Machine, Outcome
-from formup._stack.options import Options
+from formup._stack.options import Options, Scope
 from formup._stack.stack import Stack
 from formup._state.ledger import SqlLedger
 
@@ -60,6 +60,8 @@ class World:
         self.duration = lambda task, node: 1
         self.fails = lambda task, node: False
         self.output = lambda task, node: f"{task}@{node}"
+        self.changes = lambda task, node: True
+        self.answer = lambda script, node: True  # to a probe or a check that only asks
         self.events = []
         self._journal = {}
 
@@ -112,7 +114,7 @@ class World:
             def replan(intent, blueprint):
                 if blueprint:
                     return make_plan(blueprint, ledger.snapshot, intent)
-                return stack.make_plan(ledger.snapshot, vault, intent, destroy=destroy)
+                return stack.make_plan(ledger.snapshot, vault, Scope(destroy=destroy), intent)
 
             yield Attempts(ledger, self, stack.masker, self.events.append), replan
 
@@ -122,17 +124,23 @@ class World:
             raise NodeError("no route")
         return Machine("", "home", node.name)
 
+    async def journal(self, node, user):
+        return (await self.reach(node)).token
+
     async def facts(self, node):
         await self.reach(node)
         return {"os": "Debian", "host": node.name}
 
-    async def run(self, node, machine, token, job, log, may_start):
+    async def run(self, node, journal, token, job, log, may_start):
         await self.reach(node)
+        script = job.args.get("script") or (job.check and job.check.script)
+        if token.startswith("run-"):
+            return Outcome("done" if self.answer(script, node.name) else "failed")
         now = asyncio.get_running_loop().time()
         if token not in self._journal:
             self._journal[token] = None
             if may_start():
-                task, name = job.args["script"], node.name
+                task, name = script, node.name
                 end = now + self.duration(task, name)
                 action = job.env["FORMUP_ACTION"]
                 span = Span(task, name, action, now, end, self.fails(task, name), job.env)
@@ -144,7 +152,7 @@ class World:
         if span.failed:
             return Outcome("failed", 1, "exit code 1", True)
         outputs = {name: self.output(span.task, span.node) for name in job.outputs}
-        return Outcome("done", 0, "", True, outputs)
+        return Outcome("done", 0, "", self.changes(span.task, span.node), outputs)
 
     def release(self, node, token, job, *, secret):
         pass

@@ -1,3 +1,4 @@
+import base64
 import itertools
 import random
 
@@ -32,6 +33,12 @@ def test_however_a_stream_is_cut_it_is_masked_like_the_whole(seed):
 
 def test_a_secret_that_a_gap_cuts_shows_on_neither_side():
     assert stream(["hunter2"], [(0, b"a hunt"), (99, b"ter2 z")]) == b"a ****** z"
+
+
+@pytest.mark.parametrize("before", ["", "a:", "ab:", "abc:"])
+def test_base64_is_masked_at_any_offset(before):
+    encoded = base64.b64encode(f"{before}a-long-password!x".encode())
+    assert len(stream(["a-long-password!"], [(0, encoded)])) <= 13
 
 
 def test_each_line_of_a_long_secret_is_masked():

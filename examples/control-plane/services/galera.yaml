@@ -1,0 +1,1 @@
+description: Marks the nodes that the task `database` sets up as galera.

@@ -1,0 +1,1 @@
+INSERT INTO visits (release) VALUES ('2') RETURNING 'release 2, visit ' || id;
