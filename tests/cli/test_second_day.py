@@ -106,6 +106,24 @@ def test_guards_of_nested_groups_all_hold(project):
     assert project.record() == ["app1 outer"]
 
 
+def test_a_probe_that_hangs_stops_the_run(project):
+    probe = "{probe: test $FORMUP_NODE = app1 || sleep 600, timeout: 1}"
+    project.tasks(f"a: {{primary: {probe}, only: primary, run: echo ran >> RECORD}}")
+    assert "gives no answer on app2" in project.apply(status=1).stderr
+    assert project.record() == []
+
+
+def test_rollback_leaves_a_migration_done(app):
+    migrate = "  m: {once: true, run: echo up >> RECORD, teardown: echo down >> RECORD}\n"
+    app.edit("tasks:\n", "tasks:\n" + migrate)
+    app.apply("-P", "v=bad", status=1)
+    assert "'failed'" in app.run("drift", status=3).stdout
+    app.run("rollback", "--yes", "--to", "2", status=2)
+    app.run("rollback", "--yes")
+    app.apply()
+    assert [line for line in app.record() if line in ("up", "down")] == ["up"]
+
+
 def test_a_limit_leaves_the_rest_as_it_is(app):
     app.edit("check: test -e up", "teardown: echo gone >> RECORD")
     app.apply("-P", "v=two", "--limit", "app2")
@@ -159,7 +177,8 @@ def test_rollback_takes_files_and_parameters_from_the_state(app):
 
 
 def test_a_saved_plan_is_applied_once(app):
-    app.run("plan", "--out", "saved", "-P", "v=two", "--limit", "app1")
+    app.run("plan", "--out", "../saved", "-P", "v=two", "--limit", "app1")
+    app.path = app.path.parent
     app.run("apply", "--plan", "saved")
     assert "its state changed" in app.run("apply", "--plan", "saved", status=2).stderr
     assert app.record() == ["app1 two t1s1"]

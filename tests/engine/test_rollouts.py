@@ -156,6 +156,48 @@ def test_a_half_done_node_keeps_its_place_and_a_revert_finishes_its_passage(worl
     assert apply(1) == [f"{task} {node}" for node in ("n2", "n1") for task in GROUP]
 
 
+def test_a_revert_finishes_a_passage_whose_inputs_were_not_known_in_the_plan(world):
+    def apply(version, bad=None):
+        group = {"tasks": GROUP, "rollout": {"window": 1}, "inputs": {"v": "{{ tasks.b.here.v }}"}}
+        build = {"run": "build", "inputs": {"v": version}, "outputs": "v"}
+        world.write({"nodes": {"n1": {}}, "tasks": {"b": build, "t": group}})
+        world.output = lambda task, node: str(version)
+        world.fails = lambda task, node: task == bad
+        world.apply()
+        return [span.task for span in world.take()]
+
+    apply(1)
+    apply(2, "deploy")
+    assert apply(1) == ["build", *GROUP]
+
+
+def test_half_done_nodes_resume_within_the_window_and_the_primary_alone(world):
+    write(world, ["n[1:5]"], rollout={"window": 1, "max_failures": 2})
+    world.fails = lambda task, node: True
+    world.apply()
+    world.take()
+    world.fails = lambda task, node: False
+    write(world, ["n[1:5]"], rollout={"window": 2, "primary": "last"})
+    world.apply()
+    assert batches(world) == [["n1"], ["n2", "n3"], ["n4", "n5"]]
+
+
+def test_what_has_run_once_does_not_run_again_when_its_task_comes_back(world):
+    for tasks in ({"m": {"run": "m", "once": True}}, {}, {"m": {"run": "m", "once": True}}):
+        world.write({"nodes": {"n1": {}}, "tasks": tasks})
+        world.apply()
+    assert len(world.take()) == 1
+
+
+def test_a_node_that_failed_to_join_does_not_become_the_primary(world):
+    tasks = {"base": {"run": "base"}, "join": {"run": "join", "only": "others"}}
+    world.fails = lambda *unit: unit == ("join", "n1")
+    for nodes in (["n2", "n3"], ["n1", "n2", "n3"], ["n1", "n3"]):
+        write(world, nodes, tasks=tasks)
+        world.apply()
+    assert world.take()[-1].env["FORMUP_PRIMARY"] == "n3"
+
+
 def test_a_groups_check_follows_any_change_inside_the_place(world):
     write(world, ["n1", "n2"], tasks={"a": {"run": "a"}}, check="ok", rollout={"window": 1})
     world.apply()
@@ -234,6 +276,31 @@ class TestQuorum:
         assert (summary.status, ran) == ("failed", [["n3"]])
         (stop,) = [event for event in world.events if isinstance(event, Stopped)]
         assert "2 of 3 members are healthy (down: n3)" in stop.message
+
+    def test_a_half_done_member_is_judged_again(self, world):
+        def version(number):
+            write(world, ["n[1:3]"], number, tasks=GROUP, check="ok", rollout={"window": "quorum"})
+
+        version(1)
+        world.apply()
+        version(2)
+        world.fails = lambda task, node: True
+        world.apply()
+        world.take()
+        world.fails = lambda task, node: False
+        world.answer = lambda script, node: node != "n3"
+        world.apply()
+        assert {span.node for span in world.take()} == {"n3"}
+
+    def test_each_pool_keeps_its_own_majority_when_a_member_leaves(self, world):
+        def use(nodes):
+            rollout = {"window": "quorum", "per": "node.name[0]"}
+            write(world, nodes, check="ok", teardown="t", rollout=rollout)
+            return world.apply().status
+
+        use(["a[1:3]", "b[1:3]"])
+        world.answer = lambda script, node: node != "a1"
+        assert use(["a[1:2]", "b[1:3]"]) == "failed"
 
     def test_health_is_judged_by_the_check_of_what_is_running(self, world):
         write(world, ["n[1:3]"], 1, check="old", rollout={"window": "quorum"})

@@ -135,7 +135,7 @@ class World:
         await self.reach(node)
         script = job.args.get("script") or (job.check and job.check.script)
         if token.startswith("run-"):
-            return Outcome("done" if self.answer(script, node.name) else "failed")
+            return Outcome("done", 0) if self.answer(script, node.name) else Outcome("failed", 1)
         now = asyncio.get_running_loop().time()
         if token not in self._journal:
             self._journal[token] = None

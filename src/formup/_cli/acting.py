@@ -65,9 +65,13 @@ def apply(
     from formup._stack import saved
 
     if forced or limit is not None or options["repair"]:
-        raise InputError("a saved plan is applied as it is", "give --force and --limit to 'plan'")
+        raise InputError(
+            "a saved plan is applied as it is", "leave out --force, --limit and --repair"
+        )
     plan = saved.load(plan_file)
-    with contextlib.closing(stack.with_options(plan.options(stack.options))) as planned:
+    with contextlib.closing(
+        stack.with_options(plan.options(stack.options, plan_file.resolve().parent))
+    ) as planned:
         planned.masker = stack.masker
         command = "destroy" if plan.destroy else "apply"
         options.update(yes=True, saved=plan)

@@ -51,8 +51,8 @@ class _Compiler:
         self._tasks = cluster.tasks
         self._diagnostics = diagnostics
         self._params, self._generated = cluster.params.with_generated(snapshot.generated)
-        veterans = {node for (_, node), record in snapshot.units.items() if not record.spec.once}
-        memory = Memory(snapshot.primaries, snapshot.leaders, veterans, snapshot.facts)
+        self._snapshot = snapshot
+        memory = Memory(snapshot.primaries, snapshot.leaders, snapshot.veterans, snapshot.facts)
         self._placer = Placer(cluster.inventory, memory, diagnostics)
         self._primaries = self._placer.primaries
         self._placements = self._place(snapshot)
@@ -220,7 +220,10 @@ class _Compiler:
     def _concerned(self, scope: str) -> frozenset[str]:
         def mentions_primary(task: Task) -> bool:
             in_target = task.target is not None and "role" in task.target.text
-            return in_target or any("primary" in reference.path for reference in task.references())
+            return in_target or any(
+                reference.root == "nodes" or {"primary", "role"} & set(reference.path)
+                for reference in task.references()
+            )
 
         return frozenset(
             task.name
@@ -238,6 +241,10 @@ class _Compiler:
             if rollout
             else None
         )
+        # A node that has left is torn down within the pool that it had.
+        old = self._snapshot.tasks.get(task.name)
+        pools = {n: p for n, p in (old.pools if old else {}).items() if n in self._snapshot.nodes}
+        pools |= rollout.pools if rollout else {}
         return TaskRecord(
             task.step,
             len(self._records),
@@ -245,6 +252,7 @@ class _Compiler:
             self._placements[task.name].scope,
             rollout.name if rollout else "",
             window,
+            {node: pool for node, pool in pools.items() if pool},
         )
 
     def _output(self, expression: Expression) -> Callable[[Results], Value]:

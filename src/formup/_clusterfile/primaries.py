@@ -1,6 +1,6 @@
 """Chooses the primary of each role, service and selection."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,7 +24,7 @@ class Memory(Struct, frozen=True):
 
     primaries: dict[str, str]
     leaders: dict[str, str]
-    veterans: set[str]  # nodes that have been set up
+    veterans: Collection[str]  # nodes that have been set up
     facts: Mapping[str, Mapping[str, object]]
 
 

@@ -26,6 +26,7 @@ def abandon(ledger: Ledger, name: str) -> list[str]:
         ledger.put("nodes", name + GONE, NodeRecord(replace(node, name=name + GONE)))
     ledger.put("nodes", name, NodeRecord(node))
     ledger.put("facts", name, None)
+    ledger.put("veterans", name, None)
     for scope in [scope for scope, primary in snapshot.primaries.items() if primary == name]:
         ledger.put("primaries", scope, None)
     for scope in [scope for scope, leader in snapshot.leaders.items() if leader == name]:

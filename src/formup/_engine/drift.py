@@ -42,7 +42,9 @@ async def find_drift(
     for key, record in sorted(
         snapshot.units.items(), key=lambda item: ranks.get(item[0][0], (0, 0))
     ):
-        if record.status == "done" and record.spec.audit and not record.spec.once and wanted(key):
+        if wanted(key) and record.status != "done":
+            result.drift.append(Finding(*key, f"its last result is '{record.status}'"))
+        elif wanted(key) and record.spec.audit and not record.spec.once:
             by_node.setdefault(record.node, []).append(record)
 
     async def inspect(name: str, records: list[UnitRecord]) -> None:

@@ -39,7 +39,9 @@ class Execution:
         self._tally = tally
         self.results = StoredResults(self._snapshot, plan.blueprint.graph.idle)
         self._walk = Walk(with_removals(plan.blueprint.graph, plan.blueprint, self._snapshot))
-        self._gates = Gatekeeper(plan, self._ledger, self._is_healthy, self._spawn)
+        self._gates = Gatekeeper(
+            plan, self._ledger, attempts.listener, self._is_healthy, self._spawn
+        )
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
@@ -184,13 +186,24 @@ class Execution:
                 return
             if isinstance(vertex, Unit) and not await self._premises_hold(vertex, entering):
                 return
-            self._gates.starting(vertex.rollout, (vertex.key[0], vertex.host))
+            if vertex.rollout and entering:
+                self._gates.entering(vertex.rollout, vertex.host, self._is_due)
+            self._gates.starting(vertex.host)
             result = await self._attempt(order)
             self._gates.ended(vertex.rollout, vertex.host, changed=bool(result and result.changed))
         if result and result.status == "done":
             self._done(vertex)
         elif result or order.host.name in self._tally.unreachable:
             self._failed(vertex)
+
+    def _is_due(self, key: UnitKey) -> bool:
+        """Whether a later unit of a node that is entering a rollout is sure to run again."""
+        planned, unit = self._plan.units.get(key), self._walk.vertex(key)
+        if planned and planned.action == "maybe" and isinstance(unit, Unit):
+            with contextlib.suppress(NotYetKnown, InputError):
+                work = unit.resolve(unit.host, self.results)
+                planned = decide(unit, work, self._snapshot, self._plan.intent) if work else None
+        return planned is not None and planned.action == "update"
 
     async def _attempt(self, order: Order) -> UnitFinished | None:
         for is_last in (not order.spec.idempotent, True):

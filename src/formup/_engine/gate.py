@@ -9,7 +9,11 @@ from formup._model.rollout import Rollout
 
 class Gate:
     def __init__(self, rollout: Rollout, half_done: Iterable[str], absent: Collection[str]) -> None:
-        """`half_done` nodes hold a place from an earlier run. `absent` ones will not come."""
+        """`absent` nodes will not come in this run.
+
+        A `half_done` node, left so by an earlier run, keeps others out of its place. It has to be
+        let in again all the same, since the cluster may have changed around it.
+        """
         self.rollout = rollout
         self.holders: set[str] = set()
         self.closed = False
@@ -18,13 +22,12 @@ class Gate:
         self._waiting: dict[str, dict[str, None]] = {}
         self._unfinished = set(rollout.passages)
         self._members = dict(rollout.pools)
-        self._sick: set[str] = set()  # holders that were down, or half done, when they were let in
+        self._sick: set[str] = set()  # holders that were down when they were let in
         self._failed: set[str] = set()
         self._proven = 0
         self._health: Mapping[str, bool] = {}
-        for node in half_done:
-            self._hold(node)
-            self._sick.add(node)
+        self._half_done = set(half_done)
+        self._resumed: set[str] = set()
 
     @property
     def waiting(self) -> list[str]:
@@ -33,6 +36,9 @@ class Gate:
     @property
     def has_waiters(self) -> bool:
         return not self.closed and any(self._waiting.values())
+
+    def came_sick(self, node: str) -> bool:
+        return node in self._sick
 
     def to_survey(self) -> list[str]:
         """The members whose health matters now."""
@@ -64,6 +70,7 @@ class Gate:
         self._proven += changed and node in self.holders
         self._free(node)
         self._unfinished.discard(node)
+        self._half_done.discard(node)
         if self.rollout.removing:
             del self._members[node]
 
@@ -79,12 +86,15 @@ class Gate:
         """Why those who wait cannot go, given that nothing is under way."""
         pool = self.rollout.pools[self.waiting[0]]
         members = self._pool(pool)
-        if self.rollout.quorum and not self.holders:
-            down = [node for node in members if not self._health.get(node)]
+        down = [node for node in members if not self._health.get(node)]
+        if self.rollout.quorum and (down or not self._half_done):
             healthy = f"{len(members) - len(down)} of {len(members)} members are healthy"
             detail = f" (down: {fold(down)})" if down else ""
             return f"{healthy}{detail}, so a majority would not stay up without another one"
-        return f"its window is taken by {fold(self.holders)}, left half done by an earlier run"
+        return (
+            f"its window is taken by {fold(self._half_done)}, left half done by an earlier run;"
+            " include that in any --limit, or widen the window"
+        )
 
     def _candidates(self, pool: str, waiting: Iterable[str]) -> Iterator[str]:
         """Each is given its place before the next one is judged."""
@@ -94,18 +104,44 @@ class Gate:
                 if self._health.get(node) is False and not (self.rollout.removing and self.holders):
                     self._sick.add(node)
                     yield node
+        # Half done nodes go first, whatever the order: they are out of service as it is.
+        for node in (
+            [node for node in waiting if node in self._half_done] if self._half_done else ()
+        ):
+            alone = node != self._special or not self.holders
+            if alone and self._is_fit(node) and self._has_room(pool, reserved=0):
+                yield node
+        coming = self._half_done - set(self._absent) - self._failed if self._half_done else ()
+        reserved = sum(self.rollout.pools[node] == pool for node in self._half_done)
         for node in waiting:
-            if not self._has_room(pool):
+            # A resumed node may have been the last canary, with the others passed already.
+            if not self._has_room(pool, reserved) or (self._resumed and self._canaries > 0):
                 return
-            if node not in self.holders and self._is_due(node):
+            if (
+                node not in self._half_done
+                and self._is_fit(node)
+                and self._is_due(node, bool(coming))
+            ):
                 yield node
 
-    def _has_room(self, pool: str) -> bool:
-        # A node from an earlier run may have been its last canary, with the others passed already.
-        canaries = self.rollout.canary - self._proven
-        if canaries > 0 and (canaries <= len(self.holders) or self._sick):
+    @property
+    def _canaries(self) -> int:
+        return self.rollout.canary - self._proven
+
+    @property
+    def _special(self) -> str | None:
+        """The node that goes alone."""
+        return self.rollout.primary if self.rollout.order else None
+
+    def _is_fit(self, node: str) -> bool:
+        return node not in self.holders and (
+            not self.rollout.quorum or bool(self._health.get(node))
+        )
+
+    def _has_room(self, pool: str, reserved: int) -> bool:
+        if 0 < self._canaries <= len(self.holders) or self._special in self.holders:
             return False
-        if self._held[pool] >= self.rollout.windows.get(pool, len(self._members) + 1):
+        if self._held[pool] + reserved >= self.rollout.windows.get(pool, len(self._members) + 1):
             return False
         if not self.rollout.quorum:
             return True
@@ -120,12 +156,13 @@ class Gate:
         coming = node in self._unfinished and node not in self._absent and node not in self._failed
         return coming and (node in self._sick or self._health.get(node) is False)
 
-    def _is_due(self, node: str) -> bool:
+    def _is_due(self, node: str, others_first: bool) -> bool:
         primary = self.rollout.primary
-        if self.rollout.quorum and not self._health.get(node):
+        if self.rollout.order == "first" and primary in self._unfinished:
+            # A half done node may be waiting for the primary's outputs.
+            return node == primary and not self.holders
+        if others_first:
             return False
-        if self.rollout.order == "first":
-            return node == primary or primary not in self._unfinished
         if self.rollout.order == "last" and node == primary:
             return self._unfinished <= self._failed | {node}
         return True
@@ -135,10 +172,14 @@ class Gate:
 
     def _hold(self, node: str) -> None:
         self.holders.add(node)
+        if node in self._half_done:
+            self._half_done.remove(node)
+            self._resumed.add(node)
         self._held[self.rollout.pools[node]] += 1
 
     def _free(self, node: str) -> None:
         if node in self.holders:
             self.holders.remove(node)
             self._held[self.rollout.pools[node]] -= 1
-        self._sick.discard(node)
+        for marks in (self._sick, self._resumed):
+            marks.discard(node)

@@ -6,7 +6,9 @@ from typing import Any
 
 from formup._engine.gate import Gate
 from formup._engine.plan import Plan
+from formup._model.events import Listener, Notice
 from formup._model.graph import UnitKey
+from formup._model.names import fold
 from formup._model.ports import Ledger
 from formup._model.records import Passage
 from formup._model.rollout import Rollout
@@ -17,11 +19,13 @@ class Gatekeeper:
         self,
         plan: Plan,
         ledger: Ledger,
+        listener: Listener,
         is_healthy: Callable[[str, str], Awaitable[bool]],
         spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
         self._plan = plan
         self._ledger = ledger
+        self._listener = listener
         self._is_healthy = is_healthy
         self._spawn = spawn
         self._gates: dict[Rollout, Gate] = {}
@@ -50,21 +54,16 @@ class Gatekeeper:
             elif gate.has_waiters:
                 self._admit(gate, {})
 
-    def starting(self, rollout: Rollout | None, key: UnitKey) -> None:
-        """The place is stored along with the attempt, and so is what the node has yet to do."""
-        node = key[1]
+    def starting(self, node: str) -> None:
         self._busy.add(node)
         for disturbed in self._surveys.values():
             disturbed.add(node)
-        if rollout and Passage.key(rollout.name, node) not in self._ledger.snapshot.passages:
-            planned = (self._plan.units.get((task, node)) for task in rollout.passages[node])
-            owed = tuple(
-                task
-                for task, decision in zip(rollout.passages[node], planned, strict=True)
-                if decision and decision.action == "update"
-            )
-            passage = Passage(node, self._ledger.snapshot.last_attempt, owed)
-            self._ledger.put("passages", Passage.key(rollout.name, node), passage)
+
+    def entering(self, rollout: Rollout, node: str, due: Callable[[UnitKey], bool]) -> None:
+        """The place is stored along with the first attempt, and so is what the node has to do."""
+        owed = tuple(task for task in rollout.passages[node] if due((task, node)))
+        passage = Passage(node, self._ledger.snapshot.last_attempt, owed)
+        self._ledger.put("passages", Passage.key(rollout.name, node), passage)
 
     def ended(self, rollout: Rollout | None, node: str, *, changed: bool) -> None:
         self._busy.discard(node)
@@ -109,5 +108,10 @@ class Gatekeeper:
         self._admit(gate, {node: health[node] for node in nodes if node not in unsure})
 
     def _admit(self, gate: Gate, health: dict[str, bool]) -> None:
-        for node in gate.admit(health):
+        admitted = gate.admit(health)
+        sick = [node for node in admitted if gate.came_sick(node)]
+        if any((gate.rollout.quorum, node) in self._ledger.snapshot.units for node in sick):
+            message = f"{gate.rollout.name}: taking {fold(sick)} first, since the check fails there"
+            self._listener(Notice(None, message))
+        for node in admitted:
             self._parked.pop((gate.rollout, node))()

@@ -22,7 +22,8 @@ class Leaders:
         self._attempts = attempts
         self._snapshot = attempts.ledger.snapshot
         self._node = node
-        self._silent: set[str] = set()
+        self._unreachable: set[str] = set()
+        self._hung: set[str] = set()  # reached, but without an answer to the latest probe
         self.found: dict[str, str | None] = {}  # by scope, in this run
 
     async def settle(self, scope: str, probe: Probe, *, may_be_down: bool) -> bool:
@@ -39,6 +40,11 @@ class Leaders:
             await asyncio.sleep(_PAUSE if attempt else 0)
             leaders = await self._ask(probe, probe.nodes)
             leaders = leaders or await self._ask(probe, leaving - set(probe.nodes))
+            if (hung := self._hung.intersection(probe.nodes)) and not may_be_down:
+                message = (
+                    f"the probe of {scope} gives no answer on {fold(hung)}, which may lead too"
+                )
+                raise FormupError(message, "look at that node, or raise the probe's 'timeout'")
             if len(leaders) == 1 or (not leaders and (may_be_down or not known)):
                 break
         else:
@@ -56,7 +62,9 @@ class Leaders:
             return await self._ask(probe, probe.nodes) in ([], [node])
         if leader is not None and leader not in probe.nodes and premise.leads:
             return True
-        return bool(await self._ask(probe, [node])) == premise.leads
+        # Whoever is to act as the leader must be the only one.
+        leaders = await self._ask(probe, probe.nodes if premise.leads else [node])
+        return leaders == [node] * premise.leads and (leader is None or node not in self._hung)
 
     async def _ask(self, probe: Probe, nodes: Iterable[str]) -> list[str]:
         async def leads(name: str) -> bool:
@@ -66,12 +74,13 @@ class Leaders:
                     attempts.transport, attempts.masker, self._node(name), probe.job
                 )
             except NodeError as error:
-                self._silent.add(name)
+                self._unreachable.add(name)
                 attempts.listener(Notice(name, f"cannot be asked whether it leads: {error}"))
                 return False
+            (self._hung.add if outcome.exit_code is None else self._hung.discard)(name)
             return outcome.status == "done"
 
-        asked = [name for name in nodes if name not in self._silent]
+        asked = [name for name in nodes if name not in self._unreachable]
         answers = await asyncio.gather(*map(leads, asked))
         return [name for name, answer in zip(asked, answers, strict=True) if answer]
 

@@ -9,7 +9,7 @@ from formup._engine.teardown import teardown_host
 from formup._model.blueprint import Blueprint
 from formup._model.graph import Barrier, Expansion, Graph, Key, Removal, Unit, UnitKey, Vertex
 from formup._model.names import natural
-from formup._model.records import Snapshot, TaskRecord
+from formup._model.records import GONE, Snapshot, TaskRecord, UnitRecord
 from formup._model.rollout import Rollout
 from formup._model.sequence import Sequence
 from formup._model.work import Node
@@ -25,7 +25,11 @@ def with_removals(
     A machine that stays is cleaned up before anything new runs on it, or the teardown of a renamed
     task would undo its successor. A machine that leaves goes last, once its replacement is up.
     """
-    orphans = _orphans(graph, snapshot, owner)
+    orphans = [
+        key
+        for key in _orphans(graph, snapshot, owner)
+        if not _lives_on(snapshot.units[key], blueprint)
+    ]
     if not orphans:
         return graph.vertices
     removals = _in_reverse(orphans, blueprint, snapshot, f"{owner} teardown")
@@ -55,6 +59,12 @@ def _orphans(graph: Graph, snapshot: Snapshot, owner: str) -> list[UnitKey]:
         and key[0].startswith(inside)
         and not key[0].startswith(deeper)
     ]
+
+
+def _lives_on(record: UnitRecord, blueprint: Blueprint) -> bool:
+    """What has run once is remembered without its task, unless a teardown undoes it."""
+    undone = record.spec.teardown is not None and not blueprint.keeps_once
+    return record.spec.once and record.status == "done" and bool(blueprint.nodes) and not undone
 
 
 def _in_reverse(
@@ -104,9 +114,10 @@ def _rollout(
     rollouts = (vertex.rollout for vertex in blueprint.graph.vertices if isinstance(vertex, Unit))
     current = next((r for r in rollouts if r and r.name == record.rollout), None)
     quorum = current.quorum if current and not passages.keys() & current.pools.keys() else None
-    pools = dict.fromkeys([*(current.pools if current and quorum else ()), *passages], "")
-    name = f"the teardown of {record.rollout}"
-    return Rollout(name, passages, pools, {"": record.window}, quorum, removing=True)
+    members = [*(current.pools if current and quorum else ()), *passages]
+    pools = {node: record.pools.get(node.removesuffix(GONE), "") for node in members}
+    windows = dict.fromkeys(pools.values(), record.window)
+    return Rollout(f"{record.rollout} (teardown)", passages, pools, windows, quorum, removing=True)
 
 
 def _reason(key: UnitKey, blueprint: Blueprint) -> str:

@@ -23,3 +23,4 @@ class Blueprint(Struct, frozen=True):
     generated: Mapping[str, str] = {}
     outputs: Mapping[str, Callable[[Results], Value]] = {}
     secrets: frozenset[str] = frozenset()
+    keeps_once: bool = False  # a rollback, which tears down nothing that has run once

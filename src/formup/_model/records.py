@@ -10,7 +10,7 @@ from formup._model.work import Action, Job, Machine, Node, Part, Teardown, Work
 
 # The maps of a snapshot that `Ledger.put` sets.
 EntryKind: TypeAlias = Literal[
-    "nodes", "facts", "tasks", "primaries", "leaders", "passages", "generated"
+    "nodes", "facts", "tasks", "primaries", "leaders", "passages", "generated", "veterans"
 ]
 
 # No node can have this in its name, so what is kept under it belongs to one that has left.
@@ -106,6 +106,7 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True):
     scope: str = ""  # whose primary is its own
     rollout: str = ""  # the one that it is part of
     window: int | None = None  # that rollout's narrowest
+    pools: dict[str, str] = {}  # by node, if it has several
 
 
 class Passage(Struct, frozen=True):
@@ -133,4 +134,6 @@ class Snapshot(Struct):
     leaders: dict[str, str] = {}  # scope to the node that a probe found last
     passages: dict[str, Passage] = {}
     generated: dict[str, str] = {}
+    veterans: dict[str, bool] = {}  # nodes that were there when an apply ended well
     last_attempt: int = 0
+    last_earlier_attempt: int = 0  # before this run

@@ -67,6 +67,8 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
         remedy = _UNQUOTED_EXPRESSION
     elif re.search(r"\w\[\w+:\w+\]|: \[ ", line):
         remedy = 'put quotes around text that holds brackets, as in ["db[1:3]"]'
+    elif line.startswith("```"):
+        remedy = "remove this Markdown fence"
     elif "mapping values" in problem:
         remedy = "check the indentation, and put quotes around text that holds ': '"
     elif "escape" in problem:

@@ -20,10 +20,14 @@ def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, int]]:
     if not runs:
         message = f"stack '{stack.name}' has never been applied with success"
         raise InputError(message, "there is nothing to go back to: mend the file, or destroy it")
-    chosen = next((good for good in runs if run is None or good <= run), None)
+    # A run that applied the same definition as the one before it has no copy of its own.
+    good = {view.run for view in stack.views().runs() if view.status == "done"}
+    chosen = next(
+        (kept for kept in runs if run is None or kept == run or (kept < run and run in good)), None
+    )
     if chosen is None:
-        remedy = f"the kept ones are those of runs {', '.join(map(str, runs))}"
-        raise InputError(f"no definition is kept from run {run} or before", remedy)
+        remedy = f"choose from runs {', '.join(map(str, runs))}"
+        raise InputError(f"run {run} has left no good definition", remedy)
     definition = definitions.get(chosen)
     with tempfile.TemporaryDirectory(prefix="formup") as directory:
         mirror = Path(directory).resolve()

@@ -38,19 +38,20 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     units: list[PlannedUnit]
     unchanged: int
 
-    def options(self, given: Options) -> Options:
+    def options(self, given: Options, folder: Path) -> Options:
+        """Its paths are relative to its own `folder`."""
         if missing := [name for name in self.secret_params if name not in given.params]:
             message = f"the plan was made with the secret parameter '{missing[0]}'"
             raise InputError(message, "give it again with -P")
         is_default = given.file == Options().file
         return replace(
             given,
-            file=Path(self.file) if is_default else given.file,
+            file=folder / self.file if is_default else given.file,
             name=given.name or self.stack,
-            nodes=given.nodes or (Path(self.nodes) if self.nodes else None),
-            state=given.state or (Path(self.state) if self.state else None),
+            nodes=given.nodes or (folder / self.nodes if self.nodes else None),
+            state=given.state or (folder / self.state if self.state else None),
             params={**self.params, **given.params},
-            param_files=given.param_files or [Path(name) for name in self.param_files],
+            param_files=given.param_files or [folder / name for name in self.param_files],
         )
 
     @property
@@ -82,15 +83,19 @@ def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
     public = {
         name: text for name, text in options.params.items() if stack.masker.text(text) == text
     }
+
+    def relative(other: Path) -> str:
+        return os.path.relpath(other.resolve(), path.resolve().parent)
+
     saved = SavedPlan(
         formup_plan=FORMAT,
         stack=stack.name,
-        file=str(options.file),
-        nodes=str(options.nodes) if options.nodes else None,
-        state=str(options.state) if options.state else None,
+        file=relative(options.file),
+        nodes=relative(options.nodes) if options.nodes else None,
+        state=relative(options.state) if options.state else None,
         params=public,
         secret_params=sorted(options.params.keys() - public.keys()),
-        param_files=list(map(str, options.param_files)),
+        param_files=list(map(relative, options.param_files)),
         forced=sorted(scope.forced),
         limit=scope.limit,
         destroy=scope.destroy,

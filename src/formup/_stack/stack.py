@@ -139,7 +139,7 @@ class Stack:
         """Needs the nodes alone: no parameter, no template and no key."""
         views = self.views()
         memory = Memory(
-            views.entries("primaries"), views.entries("leaders"), views.veterans(), facts
+            views.entries("primaries"), views.entries("leaders"), views.entries("veterans"), facts
         )
         members = {**(also or {}), **Primaries(self._inventory, memory, Diagnostics()).members}
         selector = Selector(members, self._inventory.groups, facts)
@@ -252,7 +252,10 @@ class Stack:
     def _compile(self, snapshot: Snapshot, vault: Vault) -> Blueprint:
         with self._collecting():
             if self._cluster:
-                return compile_cluster(self._cluster, snapshot, vault.digest, self._diagnostics)
+                blueprint = compile_cluster(
+                    self._cluster, snapshot, vault.digest, self._diagnostics
+                )
+                return replace(blueprint, keeps_once=self._settled is not None)
         raise InputError.of(self._diagnostics.sorted())
 
     @functools.cached_property

@@ -38,7 +38,6 @@ class SqlLedger:
         self._blobs: set[str] = set()
         self._key_id: str | None = None
         self._run = 0
-        self._first_attempt = self.snapshot.last_attempt + 1
         self._inherited = {attempt.token for attempt in self.snapshot.open_attempts.values()}
         self._write(
             "INSERT INTO stacks VALUES (?1, ?2, ?3, NULL)"
@@ -52,7 +51,11 @@ class SqlLedger:
         identity, _, rest = token.partition("-")
         number = rest.partition("-")[0]
         ours = identity == self.snapshot.id and number.isdecimal() and len(number) < 19
-        return ours and int(number) < self._first_attempt and token not in self._inherited
+        return (
+            ours
+            and int(number) <= self.snapshot.last_earlier_attempt
+            and token not in self._inherited
+        )
 
     def open_run(self, command: str) -> None:
         query = "SELECT coalesce(max(run), 0) + 1 FROM runs WHERE stack = ?"
@@ -156,12 +159,15 @@ class SqlLedger:
         kept: dict[EntryKind, Mapping[str, object]] = {
             "nodes": blueprint.nodes,
             "facts": blueprint.nodes,
+            "veterans": blueprint.nodes,
             "tasks": blueprint.tasks,
             "primaries": blueprint.primaries,
             "leaders": blueprint.probes,
             "passages": {},
             "generated": generated,
         }
+        for name in blueprint.nodes:
+            self.put("veterans", name, True)
         for kind, names in kept.items():
             for name in getattr(self.snapshot, kind).keys() - names.keys():
                 self.put(kind, name, None)

@@ -30,6 +30,7 @@ ENTRY_TYPES: dict[str, Any] = {
     "leaders": str,
     "passages": Passage,
     "generated": str,
+    "veterans": bool,
 }
 
 
@@ -69,5 +70,5 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
             )
             snapshot.open_attempts[task, node] = attempt
         query = "SELECT coalesce(max(attempt), 0) FROM attempts WHERE stack = ?"
-        snapshot.last_attempt = database.rows(query, stack)[0][0]
+        snapshot.last_earlier_attempt = snapshot.last_attempt = database.rows(query, stack)[0][0]
     return snapshot

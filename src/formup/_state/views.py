@@ -59,10 +59,6 @@ class Views:
             for name, value in self._database.rows(query, self._stack, kind)
         }
 
-    def veterans(self) -> set[str]:
-        query = "SELECT DISTINCT node FROM units WHERE stack = ?"
-        return {node for (node,) in self._database.rows(query, self._stack)}
-
     def shown(self, digest: str) -> str:
         query = "SELECT value FROM blobs WHERE stack = ? AND digest = ?"
         return b"".join(row[0] for row in self._database.rows(query, self._stack, digest)).decode()
