@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := -f examples/demo/formup.yaml
 
+# The tests start formup hundreds of times, and it should not be compiled for each.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint chaos bench
 
 demo: .venv/.installed
