@@ -69,13 +69,13 @@ def test_the_primary_is_remembered_and_its_heir_is_a_veteran(world):
 
 
 def test_a_dead_bystander_does_not_block_a_new_node(world):
-    world.write(cluster(["n[1:50]"], a={}, b={"step": 1}))
+    world.write(cluster(["n[1:1000]"], a={}, b={"step": 1}))
     world.apply()
     world.take()
     world.dead, world.contacted = {"n7"}, set()
-    world.write(cluster(["n[1:51]"], a={}, b={"step": 1}))
+    world.write(cluster(["n[1:1001]"], a={}, b={"step": 1}))
     assert world.apply().status == "done"
-    assert (ran(world), world.contacted) == (["a@n51", "b@n51"], {"n51"})
+    assert (ran(world), world.contacted) == (["a@n1001", "b@n1001"], {"n1001"})
 
 
 def test_a_renamed_task_is_torn_down_before_its_successor_runs(world):

@@ -213,7 +213,9 @@ class UnitBuilder:
             if value := self.value(expression, f"{noun} {name}"):
                 self.add_part(f"{noun} {name}", value)
                 if needed:
-                    env[name] = text = as_text(value.data)
+                    # The part's text is shared by all nodes, and a list of members can be long.
+                    part = self._resolver.part(f"{noun} {name}", value)
+                    env[name] = text = as_text(value.data) if value.secrets else part.shown
                     if "\0" in text or len(f"{name}={text}".encode()) > MAX_VARIABLE_BYTES:
                         self.refuse(
                             f"'{name}' holds a NUL or more than 128 KiB, which no variable can",
