@@ -67,6 +67,9 @@ class Execution:
             planned = self._plan.units.keys() - self._snapshot.open_attempts.keys()
             left = (key for key in planned if not self._walk.is_done(key))
             self._tally.not_started = sum(not self._tally.has(key) for key in left)
+        if self._tally.complete and self._tally.not_started:
+            # Whatever left them waiting, the run must not pass for done.
+            self._tally.stop(f"{self._tally.not_started} units wait for something that never comes")
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(coroutine)

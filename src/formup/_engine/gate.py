@@ -105,23 +105,17 @@ class Gate:
                     self._sick.add(node)
                     yield node
         # Half done nodes go first, whatever the order: they are out of service as it is.
-        for node in (
-            [node for node in waiting if node in self._half_done] if self._half_done else ()
-        ):
+        for node in filter(self._half_done.__contains__, waiting if self._half_done else ()):
             alone = node != self._special or not self.holders
             if alone and self._is_fit(node) and self._has_room(pool, reserved=0):
                 yield node
-        coming = self._half_done - set(self._absent) - self._failed if self._half_done else ()
+        coming = any(n not in self._absent and n not in self._failed for n in self._half_done)
         reserved = sum(self.rollout.pools[node] == pool for node in self._half_done)
         for node in waiting:
             # A resumed node may have been the last canary, with the others passed already.
             if not self._has_room(pool, reserved) or (self._resumed and self._canaries > 0):
                 return
-            if (
-                node not in self._half_done
-                and self._is_fit(node)
-                and self._is_due(node, bool(coming))
-            ):
+            if node not in self._half_done and self._is_fit(node) and self._is_due(node, coming):
                 yield node
 
     @property
