@@ -14,6 +14,7 @@ from formup._cli.plans import show_plan
 from formup._cli.progress import Progress
 from formup._cli.terminal import ask, err, is_interactive, out, out_json
 from formup._model.errors import InputError
+from formup._model.values import is_unicode
 from formup._model.work import Job
 from formup._stack import questions
 from formup._stack.options import Scope
@@ -233,7 +234,7 @@ def run(
             err((f"{result.node}: {result.status}: {result.message}", "red"))
 
     script = words[0] if len(words) == 1 else shlex.join(words)
-    if any("\ud800" <= character <= "\udfff" for character in script):
+    if not is_unicode(script):
         raise InputError("the command is not UTF-8", "write such bytes as escapes for printf")
     job = Job("script", {"script": script}, timeout=timeout, user="root" if sudo else None)
     results = run_command(stack, target, job, Progress("run", as_json=False), show)

@@ -40,7 +40,7 @@ def _differs_by_node(reference: Reference) -> bool:
 
 
 def _faulty(variables: object) -> Any:
-    raise NotYetKnown("a mistake in the file")
+    raise NotYetKnown.mistake()
 
 
 class Expressions:

@@ -11,6 +11,7 @@ from formup._clusterfile.expressions import Expression, Expressions
 from formup._clusterfile.sources import Shipped, take_stock
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
+from formup._model.masking import holds_private_key
 from formup._model.values import Value
 from formup._model.work import Part, Payload
 from formup._source.shapes import Fields
@@ -91,7 +92,7 @@ class _File:
         content = self._content and builder.value(self._content, self._name)
         if content:
             hidden = Value(content.data, _HIDDEN, content.secrets | {content.data})
-            is_key = "PRIVATE KEY-----" in content.shown
+            is_key = holds_private_key(content.shown.encode(errors="replace"))
             builder.add_part(self._name, hidden if self._secret or is_key else content)
         elif self._kind == "absent":
             builder.add_part(self._name, Value.public("(absent)"))
@@ -147,7 +148,7 @@ class _File:
         elif shipped.kind == "file":
             summary = f"({shipped.size:,} bytes, sha256 {shipped.sha256[:16]})"
         digest = shipped.sha256 + "x" * shipped.executable or summary
-        if self._secret or b"PRIVATE KEY-----" in (shipped.data or b""):
+        if self._secret or holds_private_key(shipped.data):
             return Part(digest, _HIDDEN)
         if shipped.kind == "file" and shipped.data is not None and b"\0" not in shipped.data:
             summary = shipped.data.decode(errors="replace")

@@ -12,7 +12,7 @@ from msgspec import Struct
 from formup._model import masking
 from formup._model.diagnostics import Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
-from formup._model.values import Value, as_boolean, as_text
+from formup._model.values import Value, as_boolean, as_text, is_unicode
 from formup._source.document import parse
 from formup._source.shapes import Fields
 from formup._source.text import decode, read_bytes
@@ -201,7 +201,7 @@ class _Param:
         data = self._convert(supplied)
         text = supplied if isinstance(supplied, str) else as_text(plain(supplied))
         shown = "this value" if self.is_secret else f"'{text[:60]}'"
-        if data is _UNFIT or any("\ud800" <= character <= "\udfff" for character in text):
+        if data is _UNFIT or not is_unicode(text):
             raise InputError(
                 f"parameter '{self._name}' cannot be {shown}",
                 f"give a value of type {self._type or 'string'}{_EXAMPLES.get(self._type, '')}",

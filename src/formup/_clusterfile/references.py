@@ -5,14 +5,13 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from formup._clusterfile.views import NODE_FIELDS
+from formup._clusterfile.views import MAP_METHODS, NODE_FIELDS
 from formup._model.diagnostics import Diagnostics, Place, suggest
 
 # A key, a function that works it out from the variables, or None if only running can tell.
 Step: TypeAlias = str | Callable[[Mapping[str, Any]], Any] | None
 
 SELECTORS = ("primary", "here", "nodes")
-_MAP_METHODS = ("items", "keys", "values", "get")
 
 
 class Reference(Struct, frozen=True):
@@ -59,7 +58,7 @@ def _check(
         if names is None or not isinstance(step, str):
             return
         if step not in names.below:
-            if step not in _MAP_METHODS:
+            if step not in MAP_METHODS:
                 message = f"there is no {names.noun} '{step}'"
                 diagnostics.error(message, place, suggest(step, names.below))
             return
@@ -83,7 +82,7 @@ def find_reads(
             continue
         selector = rest[0] if rest and rest[0] in SELECTORS else None
         node = rest[1] if selector == "nodes" and len(rest) > 1 else None
-        node = None if node in _MAP_METHODS else node
+        node = None if node in MAP_METHODS else node
         declared = outputs[task]
         if declared is not None and reference.checked:
             names = flat(f"output of {task} named", declared)

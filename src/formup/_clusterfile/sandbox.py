@@ -12,14 +12,13 @@ from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from formup._clusterfile.views import Absent, NodeView, Pending, View
+from formup._clusterfile.views import MAP_METHODS, Absent, NodeView, Pending, View
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.values import as_text
 
 MAX_SIZE = 8 << 20  # characters of a result, and values in it
 _MAX_POWER_BITS = 4096
-_MAP_METHODS = ("items", "keys", "values", "get")
 _MAPS = (dict, View)
 
 
@@ -83,7 +82,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """A key goes before a method, so that `data.items` can be the user's own."""
-        if attribute in _MAP_METHODS and isinstance(obj, _MAPS) and attribute not in obj:
+        if attribute in MAP_METHODS and isinstance(obj, _MAPS) and attribute not in obj:
             return getattr(obj, attribute)
         if isinstance(obj, (*_MAPS, Pending)):
             return self.getitem(obj, attribute)

@@ -16,8 +16,6 @@ from formup._model.graph import Results
 from formup._model.masking import MASK
 from formup._model.values import NotYetKnown, Value, as_text
 
-_MISTAKE = "a mistake in the file"
-
 
 class _Trace:
     """What one evaluation has touched. With `redact`, it sees no secret."""
@@ -128,7 +126,7 @@ class Scope:
 
     def _param(self, name: str) -> Any:
         if name not in self._params:
-            return self._pending(NotYetKnown(_MISTAKE))
+            return self._pending(NotYetKnown.mistake())
         return self.read(lambda: self._params[name])
 
     def _param_view(self, service: str | None) -> View:
@@ -144,7 +142,7 @@ class Scope:
             if primary := self._placer.primaries.chosen.get(scope):
                 return self.node(primary)
             if self._cluster.inventory.flawed:
-                return self._pending(NotYetKnown(_MISTAKE))
+                return self._pending(NotYetKnown.mistake())
             raise Absent(f"{label} has no nodes, so no primary", "add one, or use 'when'")
 
         return GroupView("field", ("nodes", "primary", *["params"] * bool(service)), fetch)

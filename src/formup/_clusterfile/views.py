@@ -7,6 +7,9 @@ from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.names import natural
 
+# The only methods of a map that an expression can call.
+MAP_METHODS = ("items", "keys", "values", "get")
+
 
 class Absent(KeyError):
     """A missing key, with a better explanation than its name."""

@@ -272,4 +272,4 @@ class Execution:
         self._failed(vertex)
 
     def _node(self, name: str) -> Node:
-        return self._blueprint.nodes.get(name) or self._snapshot.nodes[name].node
+        return self._plan.node(name, self._snapshot)

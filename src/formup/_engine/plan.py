@@ -18,7 +18,7 @@ from formup._model.graph import Expansion, Removal, Unit, UnitKey
 from formup._model.names import fold
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
-from formup._model.work import Work
+from formup._model.work import Node, Work
 
 
 class Plan(Struct):
@@ -31,6 +31,10 @@ class Plan(Struct):
     left_out: set[UnitKey] = set()  # they have work, but are outside the limit
     moved: list[str] = []  # their entry has changed, and may lead to another machine
     errors: list[Diagnostic] = []
+
+    def node(self, name: str, snapshot: Snapshot) -> Node:
+        """As the file has it or, once it has left, as the state remembers it."""
+        return self.blueprint.nodes.get(name) or snapshot.nodes[name].node
 
 
 def make_plan(blueprint: Blueprint, snapshot: Snapshot, intent: Intent) -> Plan:

@@ -232,7 +232,7 @@ class Run:
         return outputs
 
     def _node(self, name: str) -> Node:
-        return self.plan.blueprint.nodes.get(name) or self._snapshot.nodes[name].node
+        return self.plan.node(name, self._snapshot)
 
 
 async def _all(awaitables: Iterable[Awaitable[None]]) -> None:

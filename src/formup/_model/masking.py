@@ -11,6 +11,7 @@ from urllib.parse import quote, quote_plus
 from formup._model.values import Value, as_text
 
 MASK = "***"
+_PEM_KEY = b"PRIVATE KEY-----"
 # Below this, a line or an encoding of a secret says little of it and matches much else.
 _SHORTEST_FRAGMENT = 6
 _LONGEST_WRAPPED = 1024
@@ -18,6 +19,11 @@ _LONGEST_WRAPPED = 1024
 
 def secret(data: Any) -> Value:
     return Value(data, MASK, frozenset(filter(None, _texts(data))))
+
+
+def holds_private_key(content: bytes | None) -> bool:
+    """Such a file counts as secret, declared or not."""
+    return _PEM_KEY in (content or b"")
 
 
 def _texts(data: Any) -> Iterator[str]:

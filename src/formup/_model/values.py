@@ -35,6 +35,11 @@ class NotYetKnown(Exception):
         self.facts_of = facts_of
 
     @classmethod
+    def mistake(cls) -> "NotYetKnown":
+        """Stands for a value whose fault has been reported, so that it raises no echo."""
+        return cls("a mistake in the file")
+
+    @classmethod
     def facts(cls, *nodes: str) -> "NotYetKnown":
         return cls("facts that are not gathered yet", frozenset(nodes))
 
@@ -44,6 +49,11 @@ def as_text(data: Any) -> str:
     if isinstance(data, str):
         return data
     return "" if data is None else json.dumps(data, ensure_ascii=False)
+
+
+def is_unicode(text: str) -> bool:
+    """False for an argument or variable whose bytes were not UTF-8."""
+    return not any("\ud800" <= character <= "\udfff" for character in text)
 
 
 def as_boolean(text: str) -> bool | None:

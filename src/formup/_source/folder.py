@@ -6,6 +6,7 @@ from pathlib import Path
 
 from formup._model.definition import StoredFile
 from formup._model.diagnostics import Place, Source
+from formup._model.masking import holds_private_key
 from formup._source.text import decode, read_bytes
 
 
@@ -40,4 +41,4 @@ class Folder:
         self.manifest[self.original(path)] = entry
         if entry.kind == "file":
             self.contents[entry.content] = path if data is None else data
-            self.has_secrets |= b"PRIVATE KEY-----" in (data or b"")
+            self.has_secrets |= holds_private_key(data)

@@ -113,7 +113,7 @@ def forget(stack: Stack, node: str, conduct: Conduct) -> list[str]:
 
 def refresh(stack: Stack, nodes: list[Node], listener: Listener) -> bool:
     """Gather facts, and notice rebuilt machines. Return whether every node answered."""
-    conduct = Conduct(listener=listener, keep_going=True)
+    conduct = Conduct(listener=listener)
     tally = Tally(listener, keep_going=True)
     with _ledger(stack, "nodes --refresh", conduct) as (ledger, _):
         plan = Plan(Blueprint(), Intent())

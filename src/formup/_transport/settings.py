@@ -14,8 +14,8 @@ class Settings(Struct, frozen=True):
     stack: str
     local_home: Path  # local nodes live here
     env: Mapping[str, str]
-    ssh_config: Path | None = None
-    link_timeout: float = 20.0  # for a login, and for silence afterwards
-    reconnect_timeout: float = 60.0
-    sudo_password: str | None = None
-    ask: Ask | None = None
+    ssh_config: Path | None
+    link_timeout: float  # for a login, and for silence afterwards
+    reconnect_timeout: float
+    sudo_password: str | None
+    ask: Ask | None
