@@ -16,8 +16,8 @@ def hosts(project):
     """Call it with a number to get that many fresh OpenSSH hosts, which `project` then uses."""
     started = []
 
-    def start(count):
-        started.append(Hosts(count))
+    def start(count, isolated=False):
+        started.append(Hosts(count, isolated))
         project.env["FORMUP_SSH_CONFIG"] = str(started[-1].ssh_config)
         project.use_record(started[-1].shared / "record")
         return started[-1]

@@ -22,11 +22,11 @@ def need_fleet():
 
 
 class Hosts:
-    def __init__(self, count):
+    def __init__(self, count, isolated=False):
         need_fleet()
         self.path = Path(tempfile.mkdtemp(prefix="fleet", dir="/tmp"))
         self.path.chmod(0o755)
-        fleet.up(self.path, count, PORT)
+        fleet.up(self.path, count, PORT, isolated=isolated)
         self.hosts = {host.name: host for host in fleet.load(self.path)}
         self.ssh_config = self.path / "ssh_config"
         self.shared = self.path / "shared"
@@ -43,7 +43,15 @@ class Hosts:
 
     def sh(self, name, script):
         """Run as root inside a host, without going through its sshd."""
-        command = ["nsenter", "--target", str(self.sshd(name)), "--mount", "--pid", "--uts"]
+        command = [
+            "nsenter",
+            "--target",
+            str(self.sshd(name)),
+            "--mount",
+            "--pid",
+            "--uts",
+            "--net",
+        ]
         result = subprocess.run(
             [*command, "sh", "-ec", script], capture_output=True, text=True, check=False
         )
@@ -93,4 +101,5 @@ class Hosts:
 
     def close(self):
         fleet.stop(list(self.hosts.values()))
+        fleet.end_isolation(self.path)
         shutil.rmtree(self.path)
