@@ -5,7 +5,7 @@ DEMO := -f examples/demo/formup.yaml
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo test test-tools lint chaos bench
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -18,7 +18,10 @@ demo: .venv/.installed
 	echo; echo "Taking it down:"
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 4
+	$(BIN)/pytest --numprocesses 4 --ignore tests/tools
+
+test-tools: .venv/.dev
+	$(BIN)/pytest --numprocesses 3 tests/tools
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -211,7 +211,8 @@ def test_the_docs_name_every_command_option_and_key():
     for name, command in formup.commands.items():
         flags = [flag for param in command.params for flag in param.opts if flag.startswith("--")]
         assert [word for word in (f"`{name}", *flags) if word not in commands] == []
-    reference = "".join((ROOT / "docs" / n).read_text() for n in ("cluster-file.md", "rollouts.md"))
+    pages = ("cluster-file.md", "rollouts.md", "tools.md", "containers.md")
+    reference = "".join((ROOT / "docs" / n).read_text() for n in pages)
     records = [value for value in vars(schema).values() if hasattr(value, "keys")]
     keys = {key for record in records if isinstance(record.keys, dict) for key in record.keys}
     assert len(keys) > 40

@@ -83,8 +83,9 @@ class Project:
             check=False,
             **options,
         )
-        assert "Traceback" not in result.stderr, result.stderr
-        assert result.returncode == status, result.stdout + result.stderr
+        assert "\nTraceback" not in f"\n{result.stderr}", result.stderr
+        expected = status if isinstance(status, tuple) else (status,)
+        assert result.returncode in expected, result.stdout + result.stderr
         return result
 
     def json(self, *args, status=0):
@@ -98,6 +99,15 @@ class Project:
 
     def status(self):
         return {(unit["task"], unit["node"]): unit for unit in self.json("status")["units"]}
+
+    def changed(self, *args):
+        """Apply, and tell of each unit that ran whether it changed something."""
+        events = map(json.loads, self.apply("--json", *args).stdout.splitlines())
+        return {e["task"]: e["changed"] for e in events if e.get("event") == "unit_finished"}
+
+    def drift(self):
+        found = json.loads(self.run("drift", "--json", status=(0, 3)).stdout)["drift"]
+        return {finding["task"]: finding["problem"] for finding in found}
 
     def start(self, *args):
         """Run in the background. `output()` gives what it has printed so far."""

@@ -192,7 +192,7 @@ def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int
 @with_stack
 @LIMIT
 def drift(stack: Stack, as_json: bool, limit: str | None) -> int:
-    """Compare managed files with the state, and run the checks.
+    """Compare managed files with the state, do the tools' dry runs, and run the checks.
 
     It changes nothing, and exits with 3 if it finds a difference. 'apply --repair' mends them.
     """

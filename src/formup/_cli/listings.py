@@ -124,4 +124,4 @@ def show_drift(found: "Drift") -> None:
         err((f"{node}: cannot be used: {problem}", "red"))
     verdict = f"{count(len(found.drift), 'unit')} drifted" if found.drift else "No drift"
     advice = " 'formup apply --repair' mends them." if found.drift else ""
-    out((f"{verdict}; {found.checked:,} had files or a check to look at.", "bold"), advice)
+    out((f"{verdict}; {found.checked:,} had something to look at.", "bold"), advice)

@@ -61,7 +61,9 @@ _COMMON = (
         multiple=True,
         help="Read parameters from a file.",
     ),
-    click.option("--nodes", type=_PATH, help="Read roles, nodes and groups from a file."),
+    click.option(
+        "--nodes", type=_PATH, help="Read the nodes from this file, or Ansible inventory."
+    ),
     click.option("--name", metavar="STACK", help="The stack, in place of the file's name key."),
     click.option(
         "--state",

@@ -8,15 +8,16 @@ from msgspec import Struct
 from formup._clusterfile import schema
 from formup._clusterfile.expressions import Expression, Expressions
 from formup._clusterfile.inventory import Inventory, read_inventory
+from formup._clusterfile.nodes_file import read_nodes
 from formup._clusterfile.params import Given, Params, read_params
 from formup._clusterfile.services import Service, read_services
 from formup._clusterfile.tasks import Task, TaskReader
-from formup._model.diagnostics import Diagnostics, suggest
+from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.shapes import Fields
-from formup._source.tree import Pairs, Scalar, Tree, is_null, overlaid
+from formup._source.tree import Pairs, is_null, overlaid
 
 
 class Cluster(Struct, frozen=True):
@@ -49,7 +50,7 @@ class ClusterFile:
             remedy = "write a map with 'roles' and 'tasks'; 'formup init' makes an example"
             raise InputError(f"{source.name} is not a cluster file", remedy, tree.place)
         if nodes:
-            tree = overlaid(tree, self._read_nodes(nodes))
+            tree = overlaid(tree, read_nodes(nodes, folder, diagnostics))
         self.fields: Fields = schema.CLUSTER.read(tree, "the cluster file", diagnostics)
         self._services = read_services(self.fields, self._base, folder, diagnostics)
 
@@ -86,18 +87,3 @@ class ClusterFile:
             {task.name: task for root in roots for task in root.runnable()},
             {key.text: expressions.value(tree) for key, tree in self.fields.get("outputs", ())},
         )
-
-    def _read_nodes(self, path: Path) -> Tree:
-        source = self._folder.read(path)
-        tree = parse(source, self._diagnostics)
-        if not isinstance(tree, Pairs):
-            remedy = "write a map with 'roles', 'nodes' or 'groups'"
-            raise InputError(f"{source.name} lists no nodes", remedy, tree.place)
-        known: dict[str, tuple[Scalar, Tree]] = {}
-        for name, (key, value) in tree.pairs.items():
-            if name not in schema.INVENTORY_KEYS:
-                remedy = suggest(name, schema.INVENTORY_KEYS)
-                self._diagnostics.error(f"unknown key '{name}' in a nodes file", key.place, remedy)
-            elif not is_null(value):
-                known[name] = (key, value)
-        return Pairs(known, tree.place)

@@ -58,8 +58,10 @@ class _Compiler:
         self._placements = self._place(snapshot)
         self._scope = Scope(cluster, self._params, self._placer, self._placements, snapshot.facts)
         self._nodes = {name: member.node for name, member in cluster.inventory.members.items()}
-        self._surroundings = Surroundings(self._scope, self._nodes, digest)
-        self._finder = WaitFinder(cluster, diagnostics)
+        self._surroundings = Surroundings(
+            self._scope, self._primaries.members, self._tasks, self._placements, digest
+        )
+        self._finder = WaitFinder(cluster, self._placements, diagnostics)
         self._waits = {task.name: self._finder.of(task) for task in self._tasks.values()}
         self._sequence = Sequence("apply")
         self._units: dict[UnitKey, Unit] = {}

@@ -32,6 +32,9 @@ class Expression:
         self.references = references
         self.per_node = per_node or any(map(_differs_by_node, references))
 
+    def then(self, convert: Callable[[Any], Any]) -> "Expression":
+        return Expression(self.place, lambda names: convert(self.compute(names)), self.references)
+
 
 def _differs_by_node(reference: Reference) -> bool:
     if reference.root == "tasks":
@@ -48,19 +51,21 @@ class Expressions:
 
     def __init__(self, folder: Folder, bases: Sequence[Path], diagnostics: Diagnostics) -> None:
         self.folder = folder
-        self._bases = bases
+        self.bases = bases
         self._diagnostics = diagnostics
 
     def locate(self, path: Scalar) -> Path:
-        return self.folder.locate(path.text, *self._bases)
+        return self.folder.locate(path.text, *self.bases)
 
-    def value(self, tree: Tree) -> Expression:
+    def value(self, tree: Tree, finish: Callable[[Any], Any] | None = None) -> Expression:
+        """`finish` is applied to the result of each text that has an expression in it."""
         if isinstance(tree, Scalar):
-            return self._inline(tree, tree.text, tree.value, typed=True)
+            expression = self._inline(tree, tree.text, tree.value, typed=True)
+            return expression.then(finish) if finish and _is_jinja(tree.text) else expression
         if isinstance(tree, Items):
-            parts = [self.value(item) for item in tree.items]
+            parts = [self.value(item, finish) for item in tree.items]
             return _joined(tree.place, parts, list)
-        parts = [self.value(item) for _, item in tree.pairs.values()]
+        parts = [self.value(item, finish) for _, item in tree.pairs.values()]
         names = list(tree.pairs)
         return _joined(tree.place, parts, lambda values: dict(zip(names, values, strict=True)))
 
@@ -125,7 +130,7 @@ class Expressions:
     def _templates(self) -> "Templates":
         from formup._clusterfile.templates import Templates
 
-        return Templates(self.folder, self._bases)
+        return Templates(self.folder, self.bases)
 
 
 def _is_jinja(text: str) -> bool:

@@ -3,25 +3,24 @@
 import hashlib
 import json
 import posixpath
-from collections.abc import Callable
 from typing import Any
 
-from formup._clusterfile.actions import Builder
+from formup._clusterfile.actions import Builder, TaskAction
 from formup._clusterfile.expressions import Expression, Expressions
-from formup._clusterfile.sources import Shipped, take_stock
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.masking import holds_private_key
 from formup._model.values import Value
-from formup._model.work import Part, Payload
+from formup._model.work import Part, Payload, Shipped
 from formup._source.shapes import Fields
+from formup._source.stock import take_stock
 from formup._source.tree import Scalar
 
 _KINDS = ("template", "content", "source", "json", "absent")
 _HIDDEN = "(not shown)"
 
 
-class FilesAction:
+class FilesAction(TaskAction):
     hook = "files"
 
     def __init__(
@@ -31,7 +30,7 @@ class FilesAction:
         diagnostics: Diagnostics,
     ) -> None:
         self._files: list[_File] = []
-        self.paths = [key for key, _ in entries]
+        self.holdings = [("writes this path", key) for key, _ in entries]
         for key, fields in entries:
             try:
                 if fields is not None:
@@ -43,6 +42,14 @@ class FilesAction:
 
     def arguments(self, builder: Builder) -> dict[str, Any]:
         return {"files": [entry for file in self._files for entry in file.entries(builder)]}
+
+    def comparison(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """With digests in place of contents."""
+        entries = [dict(entry) for entry in arguments["files"]]
+        for entry in entries:
+            if (data := entry.pop("data", None)) is not None:
+                entry.update(sha256=hashlib.sha256(data).hexdigest(), size=len(data))
+        return {"compare": True, **arguments, "files": entries}
 
 
 class _File:
@@ -73,7 +80,8 @@ class _File:
         elif self._kind == "content":
             self._content = expressions.text(given)
         elif self._kind == "json":
-            self._content = _mapped(expressions.value(given), _as_json)
+            data = given if isinstance(given, Expression) else expressions.value(given)
+            self._content = data.then(_as_json)
         expressions.folder.has_secrets |= self._secret
         self._shipped_secrets = {
             shipped.data.decode(errors="replace").strip()
@@ -179,22 +187,5 @@ class _File:
         return entry | {"sha256": shipped.sha256, "size": shipped.size}
 
 
-def comparison(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that make the hook only compare, with digests in place of contents."""
-    entries = [dict(entry) for entry in arguments["files"]]
-    for entry in entries:
-        if (data := entry.pop("data", None)) is not None:
-            entry.update(sha256=hashlib.sha256(data).hexdigest(), size=len(data))
-    return {"compare": True, "files": entries}
-
-
 def _as_json(data: Any) -> str:
     return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
-
-
-def _mapped(expression: Expression, convert: Callable[[Any], Any]) -> Expression:
-    return Expression(
-        expression.place,
-        lambda variables: convert(expression.compute(variables)),
-        expression.references,
-    )

@@ -27,6 +27,8 @@ class Member(Struct, frozen=True):
     roles: tuple[str, ...]
     data: dict[str, Any]
     facts: dict[str, Any]  # declared, not gathered
+    sudo: str = ""  # whom its tasks become, unless they say otherwise
+    literal: tuple[str, ...] = ()  # keys of `data` that Ansible must not template
 
     @property
     def address(self) -> str:
@@ -55,6 +57,8 @@ class _Draft(Struct):
     address: str | None = None
     bootstrap: str | None = None
     local: bool = False
+    sudo: str = ""
+    literal: tuple[str, ...] = ()
 
 
 def read_inventory(
@@ -135,6 +139,7 @@ class _Reader:
             draft.ssh = merged(draft.ssh, ssh)
             draft.bootstrap = role.text("bootstrap") or draft.bootstrap
             draft.local |= local
+            draft.sudo = role.get("sudo", draft.sudo)
         return tuple(listed)
 
     def _details(self, key: Scalar, details: Fields | None) -> None:
@@ -146,6 +151,8 @@ class _Reader:
             message = f"{len(listed)} nodes cannot share one address"
             self._diagnostics.error(message, details.place("address"), "give each its own entry")
         data, facts, ssh = self._data(details, "data"), self._data(details, "facts"), _ssh(details)
+        for draft in drafts if "transport" in details else ():
+            draft.local = details["transport"] == "local"
         if "host" in ssh and any(draft.local for draft in drafts):
             message = f"'{key.text}' is a local node, so it would run on this machine"
             self._diagnostics.error(message, details.place("ssh"), "list it by name in its role")
@@ -153,6 +160,8 @@ class _Reader:
             draft.address = details.text("address") or draft.address
             draft.data = merged(draft.data, data)
             draft.facts = merged(draft.facts, facts)
+            draft.sudo = details.get("sudo", draft.sudo)
+            draft.literal += tuple(name.text for name in details.get("literal", ()))
             draft.ssh = merged(draft.ssh, ssh)
 
     def _draft(self, name: str) -> _Draft:
@@ -225,7 +234,7 @@ def _member(name: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
     else:
         address = draft.address or draft.ssh.get("host") or name
         node = Node(name, address, "ssh", Ssh(**draft.ssh), draft.bootstrap)
-    return Member(node, tuple(draft.roles), draft.data, draft.facts)
+    return Member(node, tuple(draft.roles), draft.data, draft.facts, draft.sudo, draft.literal)
 
 
 def _loopback(seed: str, taken: set[str]) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from formup._clusterfile.actions import REBOOT
 from formup._clusterfile.cluster import Cluster
-from formup._clusterfile.files import FilesAction
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.tasks import Task
 from formup._clusterfile.waits import Waits
@@ -19,7 +18,7 @@ def check(
     waits: Mapping[str, Waits],
     diagnostics: Diagnostics,
 ) -> None:
-    writers: dict[str, Task] = {}
+    holders: dict[tuple[str, str], Task] = {}
     for task in cluster.tasks.values():
         mine, wait = placements[task.name], waits[task.name]
         theirs = [placements[name].members for name in wait.watch]
@@ -33,9 +32,8 @@ def check(
         if task.action is REBOOT and any(node.transport == "local" for node in nodes):
             message = "rebooting a local node would reboot this machine"
             diagnostics.error(message, task.place, "keep the task off local nodes")
-        if isinstance(task.action, FilesAction) and not (task.when or task.only):
-            for path in task.action.paths:
-                other = writers.setdefault(posixpath.normpath(path.text), task)
-                if other is not task and (both := mine.members & placements[other.name].members):
-                    message = f"task '{other.name}' writes this path too, on {fold(both)}"
-                    diagnostics.warn(message, path.place, "let one task have it")
+        for deed, name in () if task.when or task.only else task.action.holdings:
+            other = holders.setdefault((deed, posixpath.normpath(name.text)), task)
+            if other is not task and (both := mine.members & placements[other.name].members):
+                message = f"task '{other.name}' {deed} too, on {fold(both)}"
+                diagnostics.warn(message, name.place, "let one task have it")

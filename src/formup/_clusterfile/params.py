@@ -86,7 +86,7 @@ def read_params(
         of_service = name != key.text
         if of_service and name in own:
             continue
-        fields = entry if isinstance(entry, Fields) else _short_form(key, entry)
+        fields = entry if isinstance(entry, Fields) else Fields.of(key.place, default=entry)
         param = _Param(name, key, fields, diagnostics)
         if given.settled is not None and name in given.settled:
             param.keep(params, given.settled[name])
@@ -101,12 +101,6 @@ def read_params(
                 if not fields.flawed:
                     diagnostics.add(*error.diagnostics)
     return params
-
-
-def _short_form(key: Scalar, default: Tree) -> Fields:
-    fields = Fields(Pairs({}, key.place))
-    fields["default"] = default
-    return fields
 
 
 def _supplied(given: Given, declared: set[str], diagnostics: Diagnostics) -> dict[str, Tree | str]:

@@ -1,13 +1,14 @@
 """Turns a task into the work of one node."""
 
 import contextlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from formup._clusterfile.expressions import Expression
-from formup._clusterfile.files import comparison
+from formup._clusterfile.inventory import Member
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.scope import Scope
 from formup._clusterfile.tasks import Task
@@ -16,7 +17,8 @@ from formup._model.diagnostics import Diagnostic, Place
 from formup._model.errors import InputError
 from formup._model.graph import Results
 from formup._model.values import NotYetKnown, Value, as_text
-from formup._model.work import Job, Node, Part, Payload, Teardown, Work
+from formup._model.work import Job, Parcel, Part, Payload, Teardown, Work
+from formup._source.parcels import listing
 
 # Linux refuses to start a program that has a longer variable.
 MAX_VARIABLE_BYTES = 128 * 1024 - 1
@@ -26,7 +28,9 @@ class Surroundings(Struct, frozen=True):
     """What resolving needs beyond the task."""
 
     scope: Scope
-    nodes: Mapping[str, Node]
+    members: Mapping[str, Member]
+    tasks: Mapping[str, Task]
+    placements: Mapping[str, Placement]
     digest: Callable[[bytes, bool], str]
 
 
@@ -58,6 +62,7 @@ class Resolver:
         self._works: dict[str, Work] = {}
         self.shared: dict[Expression, Value] = {}
         self._parts: dict[str, tuple[Value, Part]] = {}
+        self.listings: dict[str, Part] = {}  # by the parcel's digest
 
     def __call__(self, node: str, results: Results) -> Work | None:
         if node in self._works:
@@ -112,6 +117,7 @@ class UnitBuilder:
         self._values: dict[Expression, Value | None] = {}
         self._parts: dict[str, Part | NotYetKnown] = {}
         self._payloads: list[Payload] = []
+        self._parcels: list[Parcel] = []
         self._secrets: set[str] = set()
         self._unknown: NotYetKnown | None = None
         self._errors: list[Diagnostic] = []
@@ -119,48 +125,89 @@ class UnitBuilder:
     def is_wanted(self) -> bool:
         return all(self.evaluate(condition).data for condition in self._task.when)
 
+    @property
+    def member(self) -> Member:
+        return self.members[self._node]
+
+    @property
+    def members(self) -> Mapping[str, Member]:
+        return self._resolver.surroundings.members
+
+    @property
+    def knows_all(self) -> bool:
+        return not (self._unknown or self._errors)
+
+    def watched(self) -> Iterator[Task]:
+        around = self._resolver.surroundings
+        for name, task in around.tasks.items():
+            if name in self._resolver.watch and self._node in around.placements[name].members:
+                yield task
+
+    def inputs(self) -> dict[str, Value]:
+        values = {n: self.value(given, f"input {n}") for n, given in self._task.inputs.items()}
+        return {name: value for name, value in values.items() if value}
+
     def work(self) -> Work:
-        task, hook = self._task, self._task.action.hook
-        arguments = task.action.arguments(self)
-        has_scripts = hook not in ("files", "idle") or bool(task.check or task.teardown)
+        task, action = self._task, self._task.action
+        arguments = action.arguments(self)
+        has_scripts = action.is_script or bool(task.check or task.teardown)
         env = self._variables("input", task.inputs, has_scripts)
-        env |= self._variables("env", task.env, has_scripts)
-        if task.user:
-            self.add_part("sudo", Value.public(task.user))
+        env |= self._variables("env", task.env, has_scripts or action.is_tool)
+        user = (self.member.sudo if task.user is None else task.user) or None
+        if user:
+            self.add_part("sudo", Value.public(user))
         if self._errors:
             raise InputError.of(self._errors)
-        env |= self._own_variables() if has_scripts else {}
-        settings: dict[str, Any] = {
-            "env": env,
-            "timeout": task.timeout,
-            "retries": task.retries,
-            "delay": task.delay,
-            "user": task.user,
-        }
-        job = Job(
-            hook,
-            arguments,
+        env |= self._own_variables() if has_scripts or action.is_tool else {}
+        bare = Job(
+            "idle", {}, env, timeout=task.timeout, retries=task.retries, delay=task.delay, user=user
+        )
+        job = replace(
+            bare,
+            hook=action.hook,
+            args=arguments,
             outputs=tuple(task.outputs),
             check=task.check,
             payloads=tuple(self._payloads),
-            outlives_boot=hook == "reboot",
-            **settings,
+            outlives_boot=action.hook == "reboot",
+            parcels=tuple(self._parcels),
+            owner=task.name if action.is_tool else "",
         )
-        teardown = Job("script", {"script": task.teardown}, **settings) if task.teardown else None
         return Work(
             job,
             self._parts,
             self._unknown,
-            Teardown(teardown, task.teardown_at) if teardown else None,
+            self._teardown(bare, job.owner),
             frozenset(self._secrets),
             frozenset(name for name, secret in task.outputs.items() if secret),
             self._resolver.watch,
-            _audit(job),
+            self._audit(job),
             task.always,
             task.once,
             task.idempotent,
-            always_changes=hook not in ("files", "idle"),
+            always_changes=action.is_script,
         )
+
+    def _teardown(self, bare: Job, owner: str) -> Teardown | None:
+        task = self._task
+        script = {"script": task.teardown} if task.teardown else {}
+        if removal := task.action.removal():
+            return Teardown(
+                replace(bare, hook=task.action.hook, args=removal | script, owner=owner)
+            )
+        return (
+            Teardown(replace(bare, hook="script", args=script), task.teardown_at)
+            if script
+            else None
+        )
+
+    def _audit(self, job: Job) -> Job | None:
+        action = self._task.action
+        env = job.env if job.check or action.is_tool else {}
+        if comparison := action.comparison(job.args):
+            timeout = job.timeout if action.is_tool else None
+            return Job(job.hook, comparison, env, check=job.check, timeout=timeout, user=job.user)
+        return Job("idle", {}, env, check=job.check, user=job.user) if job.check else None
 
     def value(self, expression: Expression, part: str) -> Value | None:
         try:
@@ -186,7 +233,14 @@ class UnitBuilder:
     def add_payloads(self, payloads: Sequence[Payload]) -> None:
         self._payloads += payloads
 
-    def refuse(self, message: str, place: Place, remedy: str) -> None:
+    def add_parcel(self, name: str, parcel: Parcel) -> None:
+        listings = self._resolver.listings
+        if parcel.digest not in listings:
+            listings[parcel.digest] = listing(parcel)
+        self._parts[name] = listings[parcel.digest]
+        self._parcels.append(parcel)
+
+    def refuse(self, message: str, place: Place | None, remedy: str) -> None:
         self._errors.append(Diagnostic(message, place, remedy))
 
     def _input(self, name: str) -> Any:
@@ -225,7 +279,7 @@ class UnitBuilder:
         return env
 
     def _own_variables(self) -> dict[str, str]:
-        nodes = self._resolver.surroundings.nodes
+        nodes = self.members
         primary = self._resolver.placement.primary or self._node
         return {
             "FORMUP_NODE": self._node,
@@ -233,10 +287,3 @@ class UnitBuilder:
             "FORMUP_PRIMARY": primary,
             "FORMUP_PRIMARY_ADDRESS": nodes[primary].address,
         }
-
-
-def _audit(job: Job) -> Job | None:
-    env = job.env if job.check else {}
-    if job.hook == "files":
-        return Job("files", comparison(job.args), env, check=job.check, user=job.user)
-    return Job("idle", {}, env, check=job.check, user=job.user) if job.check else None

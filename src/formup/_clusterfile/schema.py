@@ -2,6 +2,7 @@
 
 import re
 
+from formup._clusterfile.installed import installed_hooks
 from formup._model.values import as_boolean
 from formup._source.shapes import (
     DURATION,
@@ -10,6 +11,7 @@ from formup._source.shapes import (
     Anything,
     Choice,
     Either,
+    List,
     ListOf,
     Map,
     MapOf,
@@ -19,6 +21,7 @@ from formup._source.shapes import (
     Text,
     whole,
 )
+from formup._tools import containers
 
 NAME_PATTERN = r"\w[\w.-]{0,99}"
 NAME = Text("a name of letters, digits, '_', '-' and '.'", NAME_PATTERN)
@@ -100,13 +103,22 @@ ROLE = Record(
         "primary": _PRIMARY,
         "data": Map(),
         "ssh": SSH,
+        "sudo": _SUDO,
         "bootstrap": _SCRIPT,
     },
     {"hosts": "write 'nodes'", "vars": "write 'data'"},
 )
 
 NODE = Record(
-    {"address": _HOST, "data": Map(), "facts": Map(), "ssh": SSH},
+    {
+        "address": _HOST,
+        "data": Map(),
+        "facts": Map(),
+        "ssh": SSH,
+        "sudo": _SUDO,
+        "literal": ListOf(Text()),
+        "transport": Choice("ssh", "local"),
+    },
     {
         **dict.fromkeys(("role", "roles"), "list the node under the role, in 'roles'"),
         **dict.fromkeys(SSH.keys, "put it under 'ssh'"),
@@ -142,11 +154,75 @@ ROLLOUT = Record(
 )
 OUTPUT = Record({"secret": FLAG})
 
+_TAGS = dict.fromkeys(("tags", "skip_tags"), ListOf(Text("a tag")))
+ANSIBLE = Record(
+    {
+        "tasks": Either(_PATH, List()),
+        "playbook": _PATH,
+        "role": Text("a role's name or path"),
+        "ship": ListOf(_PATH),
+        **_TAGS,
+        "gather_facts": FLAG,
+        "vault_password": Text("an expression"),
+        "drift": FLAG,
+    },
+    dict.fromkeys(("vars", "extra_vars"), "write 'inputs', beside 'ansible'"),
+)
+PUPPET = Record(
+    {
+        "manifest": _PATH,
+        "code": Text("Puppet code"),
+        "modules": ListOf(_PATH),
+        "modulepath": ListOf(_PATH),
+        **_TAGS,
+        "inputs_as": Choice("facts", "hiera"),
+        "hiera": ListOf(_TASK_NAME),
+        "drift": FLAG,
+    }
+)
+_LEVEL = Text("a name such as 'common' or 'nodes/db1'", r"\w[\w.:-]*(/\w[\w.:-]*)*")
+HIERA = Record(
+    {
+        "config": _PATH,
+        "source": _PATH,
+        "data": MapOf("data file", _LEVEL, Anything()),
+        "hierarchy": ListOf(Text("a level, such as 'nodes/%{facts.formup_node}'")),
+        "secret": FLAG,
+    },
+    {"datafiles": "write 'data'", "datadir": "write 'source'"},
+)
+_STATE = Text("a state's name, such as 'nginx.config'", r"[\w*?\[][^\s,]*")
+EXCLUDED = Record({"id": Text("a state's id"), "sls": _STATE})
+SALT = Record(
+    {
+        "states": ListOf(_STATE),
+        "tree": ListOf(_PATH),
+        "pillar": ListOf(_PATH),
+        "exclude": ListOf(Either(_STATE, EXCLUDED)),
+        "config": Map(),
+        "drift": FLAG,
+    }
+)
+CONTAINER = Record(
+    dict.fromkeys(containers.KEYS, Anything()),
+    {
+        "env": "write 'environment'",
+        **dict.fromkeys(("net", "network_mode"), "write 'network'"),
+        "depends_on": "write 'start_order'",
+        "detach": "write 'one_shot: true'",
+    },
+)
+
 ACTIONS: dict[str, Shape] = {
     "run": _SCRIPT,
     "script": _PATH,
     "files": MapOf("file", _PATH, FILE),
     "reboot": Text("true, or the command that restarts the node"),
+    "ansible": Either(_PATH, List(), ANSIBLE),
+    "puppet": Either(_PATH, PUPPET),
+    "hiera": Either(_PATH, HIERA),
+    "salt": Either(ListOf(_STATE), SALT),
+    "containers": Either(_PATH, MapOf("container", Text("a name", containers.NAME), CONTAINER)),
 }
 
 TASK = Record(
@@ -187,6 +263,7 @@ TASK = Record(
         "name": "a task's name is its key; 'description' takes a remark",
         "notify": "put 'watch' on the task that should follow",
     },
+    lambda name: Anything() if name in installed_hooks() else None,
 )
 
 _TASKS = TASK.keys["tasks"] = MapOf("task", _TASK_NAME, TASK)

@@ -104,7 +104,9 @@ class Scope:
         self._traces.append(trace)
         try:
             data = expression.compute(variables)
-            as_text(data).encode()
+            if b'{"__ansible_vault": ' in as_text(data).encode():
+                message = "this reads a vault-encrypted variable of the inventory"
+                raise InputError(message, "give it as a secret parameter", expression.place)
         except NotYetKnown as unknown:
             self._pending(unknown)
         except UnicodeEncodeError:

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from formup._clusterfile import actions, schema
-from formup._clusterfile.actions import ScriptAction, TaskAction
+from formup._clusterfile import actions, schema, tools
+from formup._clusterfile.actions import Reading, ScriptAction, TaskAction
 from formup._clusterfile.expressions import Expression, Expressions
 from formup._clusterfile.files import FilesAction
 from formup._clusterfile.references import Reference
@@ -15,7 +15,7 @@ from formup._model.errors import InputError
 from formup._model.values import as_boolean
 from formup._model.work import Check
 from formup._source.shapes import Fields
-from formup._source.tree import Pairs, Scalar
+from formup._source.tree import Scalar
 
 # What a group's members have unless they say otherwise.
 _DEFAULTS = (
@@ -58,7 +58,8 @@ class Task(Struct, kw_only=True, eq=False):
     timeout: float | None
     retries: int
     delay: float
-    user: str | None
+    user: str | None  # empty for no sudo, and None for the node's own setting
+    reads_all_hiera: bool
     always: bool
     idempotent: bool
     # Each with the task or group that it was written on.
@@ -104,7 +105,7 @@ class TaskReader:
         tasks = []
         for key, fields in entries:
             if fields is None:
-                fields = Fields(Pairs({}, key.place))
+                fields = Fields.of(key.place)
                 fields.flawed = True
             self._step = fields.get("step", self._step)
             settings = {**(defaults or {}), **{k: fields[k] for k in _DEFAULTS if k in fields}}
@@ -122,19 +123,25 @@ class TaskReader:
         within = group.name if group else self._service or ""
         inputs = (group.inputs if group else {}) | self._values(fields, "inputs")
         env = (group.env if group else {}) | self._values(fields, "env")
-        for name in inputs.keys() & env.keys():
+        for name in sorted(inputs.keys() & env.keys()):
             message = f"'{name}' is both an input and an environment variable"
             self._diagnostics.error(message, env[name].place, "keep one: inputs are variables too")
-        action = self._action(key, fields)
+        name = f"{within}.{key.text}" if within else key.text
+        action = self._action(name, key, fields)
+        puppet = fields["puppet"] if isinstance(fields.get("puppet"), Fields) else {}
         once: bool = settings.get("once", False)
         if once and (settings.get("only") == "others" or settings.get("always")):
             message = "'once' goes neither with 'only: others' nor with 'always'"
             self._diagnostics.error(message, key.place, "remove one of them")
         teardown = fields.get("teardown")
         at: Any = teardown.get("at", "node") if isinstance(teardown, Fields) else "node"
+        if action.removal() and (once or at == "primary"):
+            message = f"a '{action.hook}' task is torn down on its own node"
+            remedy = "write 'only: primary' for 'once', and give 'at: primary' a task of its own"
+            self._diagnostics.error(message, key.place, remedy)
         when = [self._expressions.condition(fields["when"])] if "when" in fields else []
         return Task(
-            name=f"{within}.{key.text}" if within else key.text,
+            name=name,
             place=key.place,
             within=within,
             service=self._service,
@@ -147,7 +154,9 @@ class TaskReader:
             once=once,
             step=self._step,
             needs=(group.needs if group else []) + _mentions(fields, "needs", within),
-            watch=(group.watch if group else []) + _mentions(fields, "watch", within),
+            watch=(group.watch if group else [])
+            + _mentions(fields, "watch", within)
+            + _mentions(puppet, "hiera", within),
             action=action,
             inputs=inputs,
             env=env,
@@ -158,9 +167,10 @@ class TaskReader:
             timeout=settings.get("timeout", actions.REBOOT_TIMEOUT if "reboot" in fields else None),
             retries=settings.get("retries", 0),
             delay=settings.get("delay", 0.0),
-            user=settings.get("sudo") or None,
+            user=settings.get("sudo"),
+            reads_all_hiera=action.hook == "puppet" and "hiera" not in puppet,
             always=settings.get("always", False),
-            idempotent=settings.get("idempotent", action.hook in ("files", "idle")),
+            idempotent=settings.get("idempotent", action.idempotent),
         )
 
     def _adopt(self, task: Task, fields: Fields, group: Task | None) -> None:
@@ -190,8 +200,9 @@ class TaskReader:
     def _values(self, fields: Fields, key: str) -> dict[str, Expression]:
         return {name.text: self._expressions.value(tree) for name, tree in fields.get(key, ())}
 
-    def _action(self, key: Scalar, fields: Fields) -> TaskAction:
-        given = [name for name in (*schema.ACTIONS, "tasks") if name in fields]
+    def _action(self, name: str, key: Scalar, fields: Fields) -> TaskAction:
+        plugins = [word for word in fields if word not in schema.TASK.keys]
+        given = [word for word in (*schema.ACTIONS, *plugins, "tasks") if word in fields]
         if len(given) > 1:
             message = f"task '{key.text}' has both '{given[0]}' and '{given[1]}'"
             self._diagnostics.error(message, fields.place(given[1]), "make two tasks of it")
@@ -204,7 +215,10 @@ class TaskReader:
             return FilesAction(fields["files"], self._expressions, self._diagnostics)
         if "reboot" in fields:
             return self._reboot(fields["reboot"])
-        inputs = [name.text for name, _ in fields.get("inputs", ())]
+        if given and given[0] in (*tools.NAMES, *plugins):
+            reading = Reading(name, fields.place(given[0]), self._expressions, self._diagnostics)
+            return tools.read(given[0], fields[given[0]], reading)
+        inputs = [word.text for word, _ in fields.get("inputs", ())]
         if "script" in fields:
             return ScriptAction("script", self._script_file(fields["script"], inputs))
         return ScriptAction("script", self._script_of(fields, "run", inputs) or "")
@@ -250,7 +264,7 @@ class TaskReader:
 
     def _outputs(self, fields: Fields, action: TaskAction) -> dict[str, bool]:
         entries: list[Any] = fields.get("outputs", [])
-        if entries and action.hook in ("files", "idle"):
+        if entries and not action.gives_outputs:
             remedy = "report them from a 'run' or 'script' task"
             self._diagnostics.error(
                 "this task has no script to give outputs", fields.place("outputs"), remedy
@@ -259,5 +273,5 @@ class TaskReader:
         return {name.text: bool(options and options.get("secret")) for name, options in pairs}
 
 
-def _mentions(fields: Fields, key: str, within: str) -> list[Mention]:
+def _mentions(fields: Mapping[str, Any], key: str, within: str) -> list[Mention]:
     return [Mention(name, within) for name in fields.get(key, ())]

@@ -1,12 +1,13 @@
 """Finds what each task waits for, by the names that it mentions and the outputs that it reads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
 from formup._clusterfile import references
 from formup._clusterfile.cluster import Cluster
 from formup._clusterfile.order import Edge
+from formup._clusterfile.placement import Placement
 from formup._clusterfile.references import Names, Read, Reference
 from formup._clusterfile.tasks import Mention, Task
 from formup._model.diagnostics import Diagnostics, suggest
@@ -29,7 +30,10 @@ def outward(name: str, within: str) -> Iterable[str]:
 
 
 class WaitFinder:
-    def __init__(self, cluster: Cluster, diagnostics: Diagnostics) -> None:
+    def __init__(
+        self, cluster: Cluster, placements: Mapping[str, Placement], diagnostics: Diagnostics
+    ) -> None:
+        self._placements = placements
         self._cluster = cluster
         self._diagnostics = diagnostics
         self._outputs = {t.name: None if t.flawed else t.outputs for t in cluster.tasks.values()}
@@ -56,6 +60,9 @@ class WaitFinder:
         waits.reads = self.reads(list(task.references()), task)
         for read in waits.reads:
             waits.edges.setdefault(read.task, Edge("reads the outputs of", read.place))
+        for other in self._hiera_of(task):
+            waits.watch.append(other.name)
+            waits.edges.setdefault(other.name, Edge("reads the Hiera data of", task.place))
         for member in self._named[task.name][:-1] if task.members else ():
             waits.watch.append(member)
             waits.edges.setdefault(member, Edge("comes after its member", task.place))
@@ -90,6 +97,12 @@ class WaitFinder:
                 wanted, lambda name: self.find_task(name, within), self._outputs, self._diagnostics
             )
         )
+
+    def _hiera_of(self, task: Task) -> Iterable[Task]:
+        mine = self._placements[task.name].members
+        for other in self._cluster.tasks.values() if task.reads_all_hiera else ():
+            if other.action.hook == "hiera" and mine & self._placements[other.name].members:
+                yield other
 
     def _is_absent(self, name: str) -> bool:
         """Whether it belongs to a service that no role lists."""

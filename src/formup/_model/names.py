@@ -11,7 +11,9 @@ MAX_NODES = 100_000
 
 # The first character keeps a name from reading as an option or a relative path.
 _HOST = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,252}")
-_RANGE = re.compile(r"\[(\d{1,18}:\d{1,18}|[a-z]:[a-z]|[A-Z]:[A-Z])\]", re.ASCII)
+_RANGE = re.compile(
+    r"\[((?:\d{1,18}:\d{1,18}|[a-z]:[a-z]|[A-Z]:[A-Z])(?::[1-9]\d{0,8})?)\]", re.ASCII
+)
 _DIGITS = re.compile(r"([0-9]+)")
 _LAST_NUMBER = re.compile(r"(.*?)([0-9]+)([^0-9]*)")
 
@@ -31,10 +33,10 @@ def has_range(pattern: str) -> bool:
 
 
 def expand(pattern: str) -> list[str]:
-    """Turn `db[1:3]`, `db[01:12]` or `rack[a:c]` into names. Both ends are included."""
+    """Turn `db[01:12]`, `db[1:9:2]` or `rack[a:c]` into names. Both ends are included."""
     pieces = _RANGE.split(pattern)
     bounds = [piece.split(":") for piece in pieces[1::2]]
-    spans = [_span(first, last) for first, last in bounds]
+    spans = [_span(*bound) for bound in bounds]
     if not all(spans):
         raise InputError(f"a range in '{pattern}' runs backwards", "put the lower end first")
     if math.prod(map(len, spans)) > MAX_NODES:
@@ -45,13 +47,14 @@ def expand(pattern: str) -> list[str]:
     choices = [[piece] for piece in pieces]
     choices[1::2] = [
         [str(n).zfill(len(first)) if first.isdigit() else chr(n) for n in span]
-        for (first, _), span in zip(bounds, spans, strict=True)
+        for (first, *_), span in zip(bounds, spans, strict=True)
     ]
     return ["".join(parts) for parts in itertools.product(*choices)]
 
 
-def _span(first: str, last: str) -> range:
-    return range(int(first), int(last) + 1) if first.isdigit() else range(ord(first), ord(last) + 1)
+def _span(first: str, last: str, stride: str = "1") -> range:
+    number = int if first.isdigit() else ord
+    return range(number(first), number(last) + 1, int(stride))
 
 
 def fold(names: Iterable[str], most: int = 8) -> str:

@@ -66,6 +66,30 @@ class Payload(Struct, frozen=True):
     destination: str
 
 
+class Shipped(Struct, frozen=True):
+    """An entry of a file or directory that goes to nodes as it is."""
+
+    relative: str  # with a slash in front, or empty for the source itself
+    kind: Literal["file", "directory", "link"]
+    path: str = ""
+    sha256: str = ""
+    size: int = 0
+    executable: bool = False
+    data: bytes | None = None  # a small file's content, or a link's target
+
+    @property
+    def content(self) -> str:
+        """A file's SHA-256, or a link's target."""
+        return (self.data or b"").decode() if self.kind == "link" else self.sha256
+
+
+class Parcel(Struct, frozen=True):
+    """A directory that a tool works from. Nodes keep it, by its digest."""
+
+    digest: str
+    entries: tuple[Shipped, ...]  # each after its parent
+
+
 class Job(Struct, frozen=True, omit_defaults=True):
     """All that a node needs to carry a unit through, with or without the controller."""
 
@@ -80,6 +104,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
     user: str | None = None  # through sudo
     payloads: tuple[Payload, ...] = ()
     outlives_boot: bool = False  # the hook carries on after the node restarts
+    parcels: tuple[Parcel, ...] = ()
+    owner: str = ""  # the task for which the node keeps these parcels, in place of its earlier ones
 
 
 class Teardown(Struct, frozen=True, omit_defaults=True):

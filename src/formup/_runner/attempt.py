@@ -68,11 +68,13 @@ class Attempt:
         except OSError as error:
             message = "cannot write the journal: " + disk.describe(error)
             return {"status": "void", "message": message}
-        context = Context(self._file, self._journal, self._job)
+        context = Context(self._place, self._token, self._job)
 
         def act() -> None:
             context.allow(self._job.get("timeout"))
+            self._claim(False)
             self._hook().run(context, self._job["args"])
+            self._claim(True)
 
         try:
             result = self._try(context, act)
@@ -98,7 +100,7 @@ class Attempt:
             return dict(records["end"], outputs=self._written_outputs())
         spent = time.time() - records.get("start", 0)
         if "note" in records:
-            context = Context(self._file, self._journal, self._job)
+            context = Context(self._place, self._token, self._job)
             context.changed = True
             context.allow(self._job.get("timeout"), spent)
             try:
@@ -110,6 +112,10 @@ class Attempt:
             self._outwait(records["process"], spent)
         result = _lost("the node went down, or its runner was killed, while this ran")
         return dict(result, outputs=self._written_outputs())
+
+    def _claim(self, alone: bool) -> None:
+        if self._job.get("owner"):
+            self._place.parcels().claim(self._job["owner"], self._job["parcels"], alone)
 
     def _hook(self) -> "Any":
         name = "formup._runner.hooks." + self._job["hook"]
@@ -148,7 +154,7 @@ class Attempt:
         output = bytearray()
         last, code = b"", None
 
-        def keep(data: bytes) -> None:
+        def keep(data: bytes, is_error: bool) -> None:
             output.extend(data)
             if len(output) > _CHECK_TAIL:
                 # Cutting inside a line could leave half a secret, which no mask would find.

@@ -9,11 +9,11 @@ from formup._runner.logs import Log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Dict, List, Optional
+    from typing import Any, Callable, Dict, List, Optional, Sequence
 
-    from formup._runner.journal import Journal
+    from formup._runner.spool import Spool
 
-    Sink = Callable[[bytes], None]
+    Sink = Callable[[bytes, bool], None]  # the flag tells that it came as an error
 
 _TICK = 0.05
 # After a script has ended, the last words of its children are waited for this long.
@@ -29,17 +29,23 @@ class Failure(Exception):
 
 
 class Context:
-    def __init__(
-        self, file: "Callable[[str], bytes]", journal: "Journal", job: "Dict[str, Any]"
-    ) -> None:
-        self.file = file  # the path of one of the attempt's own files
+    def __init__(self, spool: "Spool", token: str, job: "Dict[str, Any]") -> None:
+        self.spool = spool
         self.changed = False
-        self._journal = journal
+        self.dry = bool(job["args"].get("compare"))  # it is to look for drift, and change nothing
+        self.wanted: "List[str]" = job.get("outputs", [])
+        self.tap: "Optional[Sink]" = None  # gets a copy of all that is shown
+        self._token = token
+        self._journal = spool.journal
         self._job = job
-        self._log = Log(file("log"))
+        self._log = Log(self.file("log"))
         self._scripts: "Dict[str, bytes]" = {}
         self._limit: "Optional[float]" = None
         self._deadline = float("inf")
+
+    def file(self, kind: str) -> bytes:
+        """The path of one of the attempt's own files."""
+        return self.spool.file(self._token, kind)
 
     def close(self) -> bytes:
         """Return the end of the output, if a full disk has kept it out of the log."""
@@ -66,6 +72,23 @@ class Context:
     def log(self, data: bytes) -> None:
         self._log.write(data)
 
+    def show(self, data: bytes, is_error: bool) -> None:
+        """Pass on what a program has printed."""
+        self._log.write(data)
+        if self.tap:
+            self.tap(data, is_error)
+
+    def variable(self, name: str) -> str:
+        """From the environment that a program would get."""
+        inherited = _BASE_ENV.get(name.encode(), b"").decode("utf-8", "replace")
+        return str(self._job.get("env", {}).get(name, inherited))
+
+    def output(self, name: str, text: str) -> None:
+        """Report an output, if it is asked for."""
+        if name in self.wanted:
+            with open(self.outputs_directory() + b"/" + name.encode(), "wb") as file:
+                file.write(text.encode("utf-8", "replace") + b"\n")
+
     def script(self, text: str, sink: "Optional[Sink]" = None) -> None:
         """Run a script to its end, or raise Failure. Its output goes to the log, or to `sink`."""
         source = text.encode()
@@ -73,7 +96,7 @@ class Context:
         if not shebang and len(source) < _LONGEST_VARIABLE and b"$0" not in source:
             # A file would cost as much as the shell. On the command line, `pkill -f` would find it.
             env = {b"FORMUP_SCRIPT": b"unset FORMUP_SCRIPT; " + source}
-            self.command([b"/bin/sh", b"-ec", b'eval "$FORMUP_SCRIPT"', b"sh"], env, sink)
+            self._succeed([b"/bin/sh", b"-ec", b'eval "$FORMUP_SCRIPT"', b"sh"], env, sink)
             return
         # No file is written twice, since a daemon that its script started may still be reading it.
         if text not in self._scripts:
@@ -82,37 +105,51 @@ class Context:
                 file.write(source)
             self._scripts[text] = path
         # Naming the interpreter spares the spool from having to be executable.
-        self.command([*(shebang or [b"/bin/sh", b"-e"]), self._scripts[text]], {}, sink)
+        self._succeed([*(shebang or [b"/bin/sh", b"-e"]), self._scripts[text]], {}, sink)
 
-    def command(
-        self, argv: "List[bytes]", more_env: "Dict[bytes, bytes]", sink: "Optional[Sink]" = None
+    def _succeed(
+        self, argv: "List[bytes]", env: "Dict[bytes, bytes]", sink: "Optional[Sink]"
     ) -> None:
-        env = {**_BASE_ENV, **more_env}
+        code = self.execute(argv, env, sink)
+        if code:
+            raise Failure("exit code %d" % code, code)
+
+    def execute(
+        self,
+        argv: "List[bytes]",
+        more_env: "Dict[bytes, bytes]",
+        sink: "Optional[Sink]" = None,
+        apart: bool = False,
+    ) -> int:
+        """Return a program's exit code. Its streams keep their order unless they are `apart`."""
+        env = dict(_BASE_ENV)
         for name, value in self._job.get("env", {}).items():
             env[name.encode()] = value.encode()
-        env[b"FORMUP_OUTPUTS"] = self._outputs_directory()
-        # A pipe, not the log itself, which `echo > /dev/stderr` would truncate.
-        output, writer = os.pipe()
+        env.update(more_env)
+        env[b"FORMUP_OUTPUTS"] = self.outputs_directory()
+        # Pipes, not the log itself, which `echo > /dev/stderr` would truncate.
+        readers, writers = zip(*[os.pipe() for _ in range(2 if apart or self.tap else 1)])
         try:
             try:
-                group = processes.spawn(argv, env, (0, writer, writer))
+                group = processes.spawn(argv, env, (0, writers[0], writers[-1]))
             except OSError as error:
                 raise Failure("cannot start " + disk.describe(error), 127) from None
             finally:
-                os.close(writer)
+                for fd in writers:
+                    os.close(fd)
             try:
                 self._journal.append("process", processes.identity(group))
             except OSError:
                 pass  # It is running, so it has to be waited for.
-            code = self._follow(group, output, sink or self._log.write)
+            code = self._follow(group, readers, sink or self.show)
         finally:
-            os.close(output)
+            for fd in readers:
+                os.close(fd)
         if code < 0:
             raise Failure("killed by signal %d" % -code, 128 - code)
-        if code:
-            raise Failure("exit code %d" % code, code)
+        return code
 
-    def _outputs_directory(self) -> bytes:
+    def outputs_directory(self) -> bytes:
         """Without declared outputs, one directory does for all attempts, and is emptied later."""
         path = self.file("outputs")
         if not self._job.get("outputs"):
@@ -120,23 +157,28 @@ class Context:
         os.makedirs(path, 0o700, exist_ok=True)
         return path
 
-    def _follow(self, group: int, output: int, sink: "Sink") -> int:
+    def _follow(self, group: int, readers: "Sequence[int]", sink: "Sink") -> int:
         """Copy the output until the script ends, and return its exit code."""
-        poll = select.poll()
-        poll.register(output, select.POLLIN)
+        poll, unended = select.poll(), set(readers)
+        for fd in readers:
+            poll.register(fd, select.POLLIN)
 
         def copy(seconds: float) -> bool:
             """Return whether anybody can still write."""
             end = time.monotonic() + seconds
-            while poll.poll(max(0, end - time.monotonic()) * 1000):
-                data = os.read(output, 1 << 16)
-                if not data:
-                    return False
-                sink(data)
-                if time.monotonic() >= end:
+            while unended:
+                ready = poll.poll(max(0, end - time.monotonic()) * 1000)
+                for fd, _ in ready:
+                    data = os.read(fd, 1 << 16)
+                    if data:
+                        sink(data, fd != readers[0])
+                    else:
+                        poll.unregister(fd)
+                        unended.remove(fd)
+                if not ready or time.monotonic() >= end:
                     break
             self._log.save_tail()
-            return True
+            return bool(unended)
 
         code, is_open = None, True
         while code is None and self.time_left > 0:
@@ -144,8 +186,8 @@ class Context:
             code = processes.wait(group, 0 if is_open else self.time_left)
         if code is None:
             processes.end_group(group, lambda: copy(_TICK) or select.select([], [], [], _TICK))
-        if is_open and copy(_LINGER):
-            processes.drain(output)
+        for fd in unended if is_open and copy(_LINGER) else ():
+            processes.drain(fd)
         if code is None:
             self.heed_deadline()
         return code or 0

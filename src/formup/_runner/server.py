@@ -168,6 +168,19 @@ class _Server:
             raise
         return True
 
+    def _op_parcels(self, request: "Request") -> "List[str]":
+        """Which of them are not there whole. An attempt that has started is left in peace."""
+        if self._spool.journal.knows(request["attempt"]):
+            return []
+        parcels = self._spool.parcels(self._beat)
+        return [digest for digest in request["digests"] if not parcels.is_whole(digest)]
+
+    def _op_lay(self, request: "Request") -> "List[int]":
+        return self._spool.parcels(self._beat).lay(request["digest"], request["entries"])
+
+    def _op_fill(self, request: "Request") -> None:
+        self._spool.parcels().fill(request["digest"], request["pieces"])
+
     def _op_tunnel(self, request: "Request") -> "Any":
         from formup._runner.tunnel import Tunnel
 

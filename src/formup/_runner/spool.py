@@ -6,6 +6,8 @@
         journal, locks    which attempts have started and ended, and who is carrying one
         live/ATTEMPT.*    an attempt's log, script, outputs and uploads, until it is released
         live/.outputs/    where outputs go that nobody has declared
+        parcels/          the trees of files that tools work from
+        kept/             what hooks remember from one attempt to the next
 
 The node's name is part of the path, because nodes may share a home directory.
 """
@@ -19,7 +21,9 @@ from formup._runner.journal import Journal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import List, Optional
+    from typing import Callable, List, Optional
+
+    from formup._runner.parcels import Parcels
 
 _PRUNE_EVERY = 3600
 _CACHE_LIFE = 30 * 24 * 3600
@@ -28,6 +32,8 @@ _CACHE_LIFE = 30 * 24 * 3600
 class Spool:
     def __init__(self, home: bytes, stack: str, node: str, shared_work: "Optional[bytes]") -> None:
         """A runner under sudo works in the login user's directory, if it may."""
+        self.stack = stack
+        self.node = node
         self._home = home
         self._path = b"/".join([home, b"stacks", stack.encode(), node.encode()])
         usable = shared_work and os.access(shared_work, os.R_OK | os.W_OK | os.X_OK)
@@ -47,6 +53,18 @@ class Spool:
 
     def file(self, attempt: str, kind: str) -> bytes:
         return b"%s/%s.%s" % (self.live, attempt.encode(), kind.encode())
+
+    def parcels(self, progress: "Callable[[], None]" = lambda: None) -> "Parcels":
+        from formup._runner.parcels import Parcels
+
+        return Parcels(self._path + b"/parcels", progress)
+
+    def keepsake(self, name: str) -> bytes:
+        """The path of a file that outlasts the attempt."""
+        import hashlib
+
+        os.makedirs(self._path + b"/kept", 0o700, exist_ok=True)
+        return self._path + b"/kept/" + hashlib.sha256(name.encode()).hexdigest()[:24].encode()
 
     def attempts(self) -> "List[str]":
         """Those that have left files."""

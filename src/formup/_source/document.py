@@ -1,6 +1,7 @@
 """Parses YAML or JSON into a tree, within limits that keep a hostile file cheap to refuse."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import yaml
@@ -23,13 +24,16 @@ _JSON_START = re.compile(r'\s*\{\s*"')
 _UNQUOTED_EXPRESSION = 'put quotes around a value that starts with {{, as in "{{ params.x }}"'
 
 
-def parse(source: Source, diagnostics: Diagnostics) -> Tree:
-    """Raises InputError where the rest of the file cannot be understood."""
+def parse(source: Source, diagnostics: Diagnostics, foreign: Collection[str] | None = None) -> Tree:
+    """Raises InputError where the rest of the file cannot be understood.
+
+    A file that was written for another tool may have these `foreign` tags, and duplicate keys.
+    """
     text = source.text
     if _JSON_START.match(text):
         text = _ESCAPE.sub(_join_surrogates, text)
     try:
-        return _Builder(source, diagnostics, _LOADER(text)).document()
+        return _Builder(source, diagnostics, _LOADER(text), foreign).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(source, error) from None
     except yaml.reader.ReaderError as error:
@@ -85,7 +89,10 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
 class _Builder:
     """Builds from the parser's events, because its own composer has no limits."""
 
-    def __init__(self, source: Source, diagnostics: Diagnostics, parser: Any) -> None:
+    def __init__(
+        self, source: Source, diagnostics: Diagnostics, parser: Any, foreign: Collection[str] | None
+    ) -> None:
+        self._foreign = foreign
         self._source = source
         self._diagnostics = diagnostics
         self._next = parser.get_event
@@ -111,7 +118,7 @@ class _Builder:
         place = Place(self._source, event.start_mark.line + 1, event.start_mark.column + 1)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event.anchor or "", place, depth)
-        if event.tag and event.tag not in _TAGS:
+        if event.tag and event.tag not in _TAGS and event.tag not in (self._foreign or ()):
             self._diagnostics.error(
                 "this YAML tag is not supported",
                 place,
@@ -123,7 +130,7 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             self._count(1, len(event.value), depth, place)
             bare = not event.style and event.tag != _CORE_TAG + "str"
-            tree = Scalar(event.value, place, bare, event.style in ("|", ">"))
+            tree = Scalar(event.value, place, bare, event.style in ("|", ">"), event.tag or "")
         else:
             self._count(1, 0, depth, place)
             children = []
@@ -177,6 +184,13 @@ class _Builder:
                         self._diagnostics.error(
                             "only maps can be merged with '<<'", key.place, "refer to a map"
                         )
+            elif key.text in pairs and self._foreign is not None:
+                self._diagnostics.warn(
+                    f"duplicate key '{key.text}' overrides the one at {pairs[key.text][0].place}",
+                    key.place,
+                    "remove or rename one of the two",
+                )
+                pairs[key.text] = (key, value)
             elif key.text in pairs:
                 self._diagnostics.error(
                     f"duplicate key '{key.text}', first given at {pairs[key.text][0].place}",

@@ -7,6 +7,7 @@ from pathlib import Path
 from formup._model.definition import StoredFile
 from formup._model.diagnostics import Place, Source
 from formup._model.masking import holds_private_key
+from formup._model.work import Shipped
 from formup._source.text import decode, read_bytes
 
 
@@ -18,6 +19,7 @@ class Folder:
         self.manifest: dict[str, StoredFile] = {}
         self.contents: dict[str, bytes | Path] = {}  # by SHA-256; a large file is not held
         self.has_secrets = False
+        self.stocks: dict[tuple[Path, bool], list[Shipped]] = {}  # many tasks may ship one tree
 
     def locate(self, text: str, *bases: Path) -> Path:
         """The path under the first of `bases` that has it, or else under the last."""

@@ -49,6 +49,13 @@ class Map(Shape):
     expected = "a map of names to values"
 
 
+class List(Shape):
+    """A list of anything. Reads as the tree itself."""
+
+    kinds = (Items,)
+    expected = "a list"
+
+
 class Text(Shape):
     """Reads as the Scalar, so that later stages can point at it."""
 
@@ -162,6 +169,13 @@ class Fields(dict[str, Any]):
         self.tree = tree
         self.flawed = False
 
+    @classmethod
+    def of(cls, place: Place, **values: Any) -> "Fields":
+        """Those that a short form stands for."""
+        fields = cls(Pairs({}, place))
+        fields.update(values)
+        return fields
+
     def place(self, key: str) -> Place:
         pair = self.tree.pairs.get(key)
         return pair[0].place if pair else self.tree.place
@@ -172,9 +186,18 @@ class Fields(dict[str, Any]):
 
 
 class Record(_MapShape):
-    """A map with known keys. `hints` holds remedies for keys that people bring from elsewhere."""
+    """A map with known keys. `hints` holds remedies for keys that people bring from elsewhere.
 
-    def __init__(self, keys: Mapping[str, Shape], hints: Mapping[str, str] | None = None) -> None:
+    `more` may give the shape of a key that is not listed.
+    """
+
+    def __init__(
+        self,
+        keys: Mapping[str, Shape],
+        hints: Mapping[str, str] | None = None,
+        more: Callable[[str], Shape | None] = lambda _: None,
+    ) -> None:
+        self._more = more
         self.keys = dict(keys)
         self._hints = hints or {}
         self.expected = f"a map with keys such as {', '.join(list(keys)[:3])}"
@@ -183,8 +206,8 @@ class Record(_MapShape):
         fields = Fields(tree)
         errors = diagnostics.errors
         for name, (key, value) in tree.pairs.items():
-            if name in self.keys:
-                if (result := self.keys[name].read(value, f"'{name}'", diagnostics)) is not None:
+            if shape := self.keys.get(name) or self._more(name):
+                if (result := shape.read(value, f"'{name}'", diagnostics)) is not None:
                     fields[name] = result
             else:
                 remedy = self._hints.get(name) or (

@@ -5,13 +5,11 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
-
-from msgspec import Struct
 
 from formup._model.definition import StoredFile
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
+from formup._model.work import Shipped
 from formup._source.folder import Folder
 from formup._source.text import shown_path, unreadable
 
@@ -21,21 +19,21 @@ _INLINE_TOTAL = 1 << 20
 MAX_FILES = 20_000
 
 
-class Shipped(Struct, frozen=True):
-    relative: str  # empty for the source itself
-    kind: Literal["file", "directory", "link"]
-    path: str = ""
-    sha256: str = ""
-    size: int = 0
-    executable: bool = False
-    data: bytes | None = None  # a small file's content, or a link's target
+def take_stock(
+    source: Path, wanted_at: Place, folder: Folder, *, self_contained: bool = False
+) -> list[Shipped]:
+    """In a `self_contained` one, a link that leads outside is replaced by what it leads to."""
+    if (source, self_contained) not in folder.stocks:
+        inside = source.resolve() if self_contained else None
+        folder.stocks[source, self_contained] = _stock(source, wanted_at, folder, inside)
+    return folder.stocks[source, self_contained]
 
 
-def take_stock(source: Path, wanted_at: Place, folder: Folder) -> list[Shipped]:
+def _stock(source: Path, wanted_at: Place, folder: Folder, inside: Path | None) -> list[Shipped]:
     found: list[Shipped] = []
     room = _INLINE_TOTAL
     try:
-        for relative, path, status in _walk(source, "", source.stat()):
+        for relative, path, status in _walk(source, "", source.stat(), inside):
             if len(found) >= MAX_FILES:
                 message = f"{shown_path(source)} holds more files than the limit of {MAX_FILES:,}"
                 raise InputError(message, "ship an archive, and unpack it in a script", wanted_at)
@@ -50,8 +48,7 @@ def take_stock(source: Path, wanted_at: Place, folder: Folder) -> list[Shipped]:
                 message = f"{shown_path(path)} is neither a file nor a directory"
                 raise InputError(message, "move it out of the way", wanted_at)
             last = found[-1]
-            content = (last.data or b"").decode() if last.kind == "link" else last.sha256
-            folder.note(path, StoredFile(last.kind, content, last.executable), last.data)
+            folder.note(path, StoredFile(last.kind, last.content, last.executable), last.data)
     except OSError as error:
         raise unreadable(Path(error.filename or source), error, wanted_at) from None
     except UnicodeEncodeError:
@@ -61,15 +58,26 @@ def take_stock(source: Path, wanted_at: Place, folder: Folder) -> list[Shipped]:
 
 
 def _walk(
-    path: Path, relative: str, status: os.stat_result
+    path: Path, relative: str, status: os.stat_result, inside: Path | None
 ) -> Iterator[tuple[str, Path, os.stat_result]]:
     str(path).encode()
     yield relative, path, status
     if stat.S_ISDIR(status.st_mode):
         for child in sorted(path.iterdir()):
             # With `source: .` the state and its key would go to every node.
-            if child.name not in (".formup", ".git"):
-                yield from _walk(child, f"{relative}/{child.name}", child.lstat())
+            if child.name in (".formup", ".git") or (inside and child.name == "__pycache__"):
+                continue
+            followed = inside and child.is_symlink() and _leads_out(child, inside)
+            status = child.stat() if followed else child.lstat()
+            within = child.resolve() if followed else inside
+            yield from _walk(child, f"{relative}/{child.name}", status, within)
+
+
+def _leads_out(link: Path, inside: Path) -> bool:
+    """One that leads to a directory above it would never end."""
+    if not link.exists() or link.parent.resolve().is_relative_to(link.resolve()):
+        return False
+    return link.readlink().is_absolute() or not link.resolve().is_relative_to(inside)
 
 
 def _file(relative: str, path: Path, status: os.stat_result, room: int) -> Shipped:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from formup._model.diagnostics import Place
+from formup._model.values import as_text
 
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -20,6 +21,7 @@ class Scalar(Struct, frozen=True):
     place: Place
     plain: bool = True  # not quoted, so it may stand for a number, a boolean or null
     block: bool = False  # the text starts on the line below `place`
+    tag: str = ""
 
     @property
     def value(self) -> Any:
@@ -68,6 +70,14 @@ def plain(tree: Tree) -> Any:
     if isinstance(tree, Items):
         return [plain(item) for item in tree.items]
     return {name: plain(value) for name, (_, value) in tree.pairs.items()}
+
+
+def tree_of(data: Any, place: Place) -> Tree:
+    if isinstance(data, dict):
+        return Pairs({k: (Scalar(k, place), tree_of(v, place)) for k, v in data.items()}, place)
+    if isinstance(data, list):
+        return Items([tree_of(item, place) for item in data], place)
+    return Scalar(as_text(data), place, not isinstance(data, str))
 
 
 def overlaid(base: Tree | None, over: Tree) -> Tree:

@@ -145,7 +145,7 @@ def _take_mended_teardowns(stack: Stack, ledger: SqlLedger) -> None:
     scripts = stack.teardown_scripts() if failed else {}
     for record in failed:
         if (teardown := record.spec.teardown) and record.task in scripts:
-            job = replace(teardown.job, args={"script": scripts[record.task]})
+            job = replace(teardown.job, args=teardown.job.args | {"script": scripts[record.task]})
             spec = replace(record.spec, teardown=replace(teardown, job=job))
             ledger.put_unit(replace(record, spec=spec))
 

@@ -86,7 +86,8 @@ class SqlLedger:
         self.snapshot.last_attempt = number = self.snapshot.last_attempt + 1
         token = f"{self.snapshot.id}-{number}-{os.urandom(4).hex()}"
         # Collecting needs to know what to wait for, but never how to start it.
-        job = replace(job, args={}, payloads=(), env=job.env if job.outlives_boot else {})
+        env = job.env if job.outlives_boot else {}
+        job = replace(job, args={}, payloads=(), parcels=(), env=env)
         attempt = Attempt(number, token, *key, host, journal, action, spec, job)
         self.snapshot.open_attempts[key] = attempt
         for part in parts:

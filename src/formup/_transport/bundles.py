@@ -3,11 +3,13 @@
 import functools
 import hashlib
 import marshal
+import re
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 _ROOT = Path(__file__).parent.parent / "_runner"
 _PACKAGE = "formup._runner"
+_HOOK_IMPORT = re.compile(r"from formup\._runner\.hooks(?:\.(\w+))? import (.+)")
 # Every Python 3 reads this version of the format.
 MARSHAL_VERSION = 2
 
@@ -41,7 +43,12 @@ def _encoded_runner(compiled: bool) -> bytes:
 
 @functools.cache
 def hook(name: str) -> tuple[str, dict[str, str]]:
-    sources = {f"{_PACKAGE}.hooks.{name}": (_ROOT / "hooks" / f"{name}.py").read_text("utf-8")}
+    sources: dict[str, str] = {}
+    for module in (modules := [name]):
+        text = (_ROOT / "hooks" / f"{module}.py").read_text("utf-8")
+        sources[f"{_PACKAGE}.hooks.{module}"] = text
+        for dotted, listed in _HOOK_IMPORT.findall(text):
+            modules += sorted(set([dotted] if dotted else listed.split(", ")) - set(modules))
     # The runner decides the form of a cached hook, so another runner must not find it.
     return _digest(sources | {"": _runner()[0]}), sources
 

@@ -6,6 +6,9 @@ import random
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
+import msgspec
+from msgspec.structs import replace
+
 from formup._model.errors import NodeError
 from formup._model.events import Listener, Notice
 from formup._model.masking import Masker
@@ -18,7 +21,7 @@ from formup._transport.pool import Pool
 from formup._transport.settings import Settings
 from formup._transport.ssh import HostKeyError
 from formup._transport.sudo import NoSuchUser, Sudo, SudoError
-from formup._transport.uploads import send_payloads
+from formup._transport.uploads import send_parcels, send_payloads
 
 _T = TypeVar("_T")
 _FIRST_PAUSE = 0.05
@@ -78,14 +81,15 @@ class Runners:
                 return Outcome("unknown", message=message, changed=True)
             await link.end_sudo(unless=(job.user, "root"))
             problem = ""
-            if job.payloads and may_start():
+            if (job.payloads or job.parcels) and may_start():
                 try:
                     await send_payloads(channel, token, job.payloads)
+                    await send_parcels(channel, token, job.parcels)
                 except Refused as error:
                     problem = f"cannot send a file: {error}"
             fields: dict[str, object] = {
                 "attempt": token,
-                "job": job,
+                "job": _for_node(job),
                 "hook": None if job.hook in channel.hooks else bundles.hook(job.hook),
                 "start": not problem and may_start(),
                 "offset": log.offset,
@@ -154,6 +158,13 @@ class Runners:
                     raise
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _for_node(job: Job) -> object:
+    if not job.owner:
+        return job
+    fields = msgspec.to_builtins(replace(job, parcels=()), builtin_types=[bytes])
+    return fields | {"parcels": [parcel.digest for parcel in job.parcels]}
 
 
 def _may_pass(error: NodeError, known: bool) -> bool:

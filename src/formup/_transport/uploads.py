@@ -1,9 +1,11 @@
-"""Streams large files to a node, a few pieces at a time, so that memory stays flat."""
+"""Streams files to a node, a few pieces at a time, so that memory stays flat."""
 
 import asyncio
+import itertools
 from collections import deque
+from collections.abc import Iterable, Iterator
 
-from formup._model.work import Payload
+from formup._model.work import Parcel, Payload, Shipped
 from formup._transport.channel import Channel, Refused
 
 _PIECE = 1 << 18
@@ -17,23 +19,54 @@ async def send_payloads(channel: Channel, token: str, payloads: tuple[Payload, .
     unanswered: deque[asyncio.Future[bool]] = deque()
     endings = []
     for payload in {p.sha256: p for p in payloads if p.sha256 in lacking}.values():
-        try:
-            with open(payload.source, "rb") as file:
-                while True:
-                    data = file.read(_PIECE)
-                    answer = channel.ask(
-                        "upload", bool, attempt=token, sha256=payload.sha256, data=data
-                    )
-                    unanswered.append(answer)
-                    if len(unanswered) >= _IN_FLIGHT:
-                        await unanswered.popleft()
-                    if not data:
-                        endings.append((payload, answer))
-                        break
-        except OSError as error:
-            raise Refused(f"cannot read {payload.source}: {error.strerror}") from None
+        for data in itertools.chain(_pieces(payload.source), [b""]):
+            answer = channel.ask("upload", bool, attempt=token, sha256=payload.sha256, data=data)
+            unanswered.append(answer)
+            if len(unanswered) >= _IN_FLIGHT:
+                await unanswered.popleft()
+        endings.append((payload, answer))
     for answer in unanswered:
         await answer
     for payload, whole in endings:
         if not whole.result():
             raise Refused(f"{payload.source} has changed since the plan was made")
+
+
+async def send_parcels(channel: Channel, token: str, parcels: tuple[Parcel, ...]) -> None:
+    """Only the files that the node has in no parcel yet. Raises Refused, as above."""
+    digests = [parcel.digest for parcel in parcels]
+    lacking = await channel.ask("parcels", list[str], attempt=token, digests=digests)
+    for parcel in {p.digest: p for p in parcels if p.digest in lacking}.values():
+        entries = [(e.relative, e.kind, e.content, e.size, e.executable) for e in parcel.entries]
+        wanted = set(await channel.ask("lay", list[int], digest=parcel.digest, entries=entries))
+        files = (entry for position, entry in enumerate(parcel.entries) if position in wanted)
+        unanswered: deque[asyncio.Future[object]] = deque()
+        for pieces in _batches(files):
+            unanswered.append(channel.ask("fill", object, digest=parcel.digest, pieces=pieces))
+            if len(unanswered) >= _IN_FLIGHT:
+                await unanswered.popleft()
+        for answer in unanswered:
+            await answer
+    if lacking and await channel.ask("parcels", list[str], attempt=token, digests=lacking):
+        raise Refused("one of the task's files has changed since the plan was made")
+
+
+def _batches(files: Iterable[Shipped]) -> Iterator[list[tuple[str, int, bytes]]]:
+    batch, size = [], 0
+    for file in files:
+        offset = 0
+        for data in _pieces(file.path) if file.data is None else [file.data]:
+            batch.append((file.relative, offset, data))
+            offset += len(data)
+            if (size := size + len(data) + len(file.relative)) >= _PIECE:
+                yield batch
+                batch, size = [], 0
+    yield batch
+
+
+def _pieces(path: str) -> Iterator[bytes]:
+    try:
+        with open(path, "rb") as file:
+            yield from iter(lambda: file.read(_PIECE), b"")
+    except OSError as error:
+        raise Refused(f"cannot read {path}: {error.strerror}") from None

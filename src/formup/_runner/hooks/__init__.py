@@ -3,4 +3,5 @@
 A hook has `run(context, args)`, which raises `Failure` or returns. It sets `context.changed`
 before it changes anything, so that the debt of a watcher is recorded even if it fails halfway.
 A hook that carries on after the node restarts also has `resume(context, note)`.
+The modules here that a hook imports are sent along with it.
 """

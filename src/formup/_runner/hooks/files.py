@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
-    if args.get("compare"):
+    if context.dry:
         _compare(context, args["files"])
         return
     for entry in args["files"]:

@@ -1,0 +1,2 @@
+limits:
+  open_files: 65536

@@ -1,0 +1,1 @@
+cloud::poll_seconds: 5

@@ -1,0 +1,1 @@
+cloud_directories: [etc, run, www]

@@ -1,0 +1,30 @@
+"""Reads what `--nodes` names as `roles`, `nodes` and `groups`, whichever format it has."""
+
+from pathlib import Path
+
+from formup._clusterfile import schema
+from formup._model.diagnostics import Diagnostics, suggest
+from formup._model.errors import InputError
+from formup._source.document import parse
+from formup._source.folder import Folder
+from formup._source.tree import Pairs, Scalar, Tree, is_null
+
+
+def read_nodes(path: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs:
+    from formup._clusterfile.ansible_nodes import is_inventory, read_inventory
+
+    if is_inventory(path, folder):
+        return read_inventory(path, folder, diagnostics)
+    source = folder.read(path)
+    tree = parse(source, diagnostics)
+    if not isinstance(tree, Pairs):
+        remedy = "write a map with 'roles', 'nodes' or 'groups', or an Ansible inventory"
+        raise InputError(f"{source.name} lists no nodes", remedy, tree.place)
+    known: dict[str, tuple[Scalar, Tree]] = {}
+    for name, (key, value) in tree.pairs.items():
+        if name not in schema.INVENTORY_KEYS:
+            remedy = suggest(name, schema.INVENTORY_KEYS)
+            diagnostics.error(f"unknown key '{name}' in a nodes file", key.place, remedy)
+        elif not is_null(value):
+            known[name] = (key, value)
+    return Pairs(known, tree.place)

@@ -1,0 +1,140 @@
+"""The `ansible` action."""
+
+import functools
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from formup._clusterfile.actions import Builder, Reading, ToolAction, plain_inputs, tag_options
+from formup._clusterfile.inventory import Member
+from formup._clusterfile.tools import one_of, spelled_out
+from formup._model.errors import InputError
+from formup._model.masking import secret
+from formup._model.values import Value, as_text
+from formup._model.work import Parcel, Shipped
+from formup._source.parcels import parcel_of
+from formup._source.shapes import Fields
+from formup._source.tree import Items, Pairs, Scalar, Tree
+from formup._source.yaml11 import as_yaml
+from formup._tools.playbooks import Survey, is_playbook
+
+_PLAY = "formup-play.yml"
+_HOSTVARS = re.compile(rb"\bhostvars\b")
+_GROUPS = re.compile(rb"\bgroups *[\[.|}]|\bin groups\b|inventory_hostnames")
+_OWN_VARS = re.compile(r"/(group|host)_vars/([^/]+?)(?:\.ya?ml|\.json)?(?:/|$)")
+
+
+def read(given: Scalar | Items | Fields, reading: Reading) -> "AnsibleAction":
+    return AnsibleAction(spelled_out(given, "tasks", reading), reading)
+
+
+class AnsibleAction(ToolAction):
+    hook = "ansible"
+
+    def __init__(self, fields: Fields, reading: Reading) -> None:
+        expressions = reading.expressions
+        self.has_dry_run = fields.get("drift", True)
+        password = fields.get("vault_password")
+        self.expressions = [expressions.text(password)] if password else []
+        survey = Survey(expressions.folder, expressions.bases, reading.place, reading.diagnostics)
+        playbook = _playbook(fields, survey, reading)
+        for path in fields.get("ship", ()):
+            survey.packer.add(expressions.locate(path))
+        self._settings = survey.finish(playbook) | {"options": tag_options(fields, "--skip-tags")}
+        self._parcel = survey.packer.pack()
+        self._narrowed = functools.cache(self._narrow)
+        self._has_own_vars = any(_OWN_VARS.search(e.relative) for e in self._parcel.entries)
+        texts = [_text(entry) for entry in self._parcel.entries]
+        self._reads_hostvars = any(map(_HOSTVARS.search, texts))
+        self._reads_groups = any(map(_GROUPS.search, texts))
+
+    def arguments(self, builder: Builder) -> dict[str, Any]:
+        """Other nodes are left out unless they are read, or each new one would be a change."""
+        member = builder.member
+        data = as_text(member.data).encode()
+        reads_data = self._reads_hostvars or bool(_HOSTVARS.search(data))
+        sees_all = reads_data or self._reads_groups or _GROUPS.search(data)
+        members = builder.members.values() if sees_all else [member]
+        inventory = {
+            "hosts": {m.node.name: _variables(m, reads_data or m is member) for m in members},
+            "groups": _groups(members),
+        }
+        narrow = self._has_own_vars and not reads_data
+        parcel = self._narrowed(member.node.name, member.roles) if narrow else self._parcel
+        builder.add_parcel("files", parcel)
+        builder.add_part("ansible", Value.public(self._settings))
+        builder.add_part("inventory", Value.public(inventory))
+        arguments = {"parcel": parcel.digest, "variables": plain_inputs(builder)}
+        for expression in self.expressions:
+            if password := builder.value(expression, "vault_password"):
+                builder.add_part("vault_password", secret(password.data))
+                arguments["vault_password"] = password.data
+        return arguments | self._settings | inventory
+
+    def _narrow(self, node: str, roles: tuple[str, ...]) -> Parcel:
+        """A node does not get the variables of other nodes and groups, which may be secret."""
+        own = {"host": (node, "localhost"), "group": ("all", *(roles or ["ungrouped"]))}
+
+        def is_own(entry: Shipped) -> bool:
+            match = _OWN_VARS.search(entry.relative)
+            return not match or match[2] in own[match[1]]
+
+        return parcel_of(filter(is_own, self._parcel.entries))
+
+
+def _playbook(fields: Fields, survey: Survey, reading: Reading) -> Path:
+    kind = one_of(fields, ("tasks", "playbook", "role"), reading)
+    given: Tree = fields[kind]
+    base = reading.expressions.bases[0]
+    path = reading.expressions.locate(given) if isinstance(given, Scalar) else base / _PLAY
+    tree = survey.read(path, given.place) if isinstance(given, Scalar) and kind != "role" else given
+    if kind != "role" and not isinstance(tree, Items):
+        raise InputError("this is neither a playbook nor a task list", "write a list", tree.place)
+    if kind == "playbook" or is_playbook(tree):
+        if not is_playbook(tree):
+            remedy = "give each play its 'hosts', or name this file under 'tasks'"
+            raise InputError("this is not a playbook", remedy, tree.place)
+        if "gather_facts" in fields:
+            message = "a playbook says by itself whether it gathers facts"
+            raise InputError(message, "move the key there", fields.place("gather_facts"))
+        survey.add_playbook(path, tree, None if tree is not given else as_yaml(tree))
+        return path
+
+    def word(text: str) -> Scalar:
+        return Scalar(text, given.place, plain=text in ("true", "false"))
+
+    def pairs(**values: Tree) -> Pairs:
+        return Pairs({key: (word(key), value) for key, value in values.items()}, given.place)
+
+    body = {"tasks": tree}
+    if isinstance(given, Scalar):
+        base = path.parent if kind == "tasks" or path.is_dir() else base
+        name = word(path.name if kind == "tasks" or path.is_dir() else given.text)
+        item = name if kind == "role" else pairs(import_tasks=name)
+        body = {"roles" if kind == "role" else "tasks": Items([item], given.place)}
+    facts = word(as_text(fields.get("gather_facts", True)))
+    play = Items([pairs(hosts=word("all"), gather_facts=facts, **body)], given.place)
+    survey.add_playbook(base / _PLAY, play, as_yaml(play))
+    return base / _PLAY
+
+
+def _text(entry: Shipped) -> bytes:
+    if entry.data is not None or entry.kind != "file" or entry.size > 1 << 20:
+        return entry.data or b""
+    return Path(entry.path).read_bytes()
+
+
+def _variables(member: Member, with_data: bool) -> dict[str, Any]:
+    data = {
+        k: {"__ansible_unsafe": v} if k in member.literal else v for k, v in member.data.items()
+    }
+    return {"ansible_host": member.address} | (data if with_data else {})
+
+
+def _groups(members: Collection[Member]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for member in members:
+        for role in member.roles:
+            groups.setdefault(role, []).append(member.node.name)
+    return {name: nodes for name, nodes in groups.items() if name != "all"}

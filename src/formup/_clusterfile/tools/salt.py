@@ -1,0 +1,81 @@
+"""The `salt` action."""
+
+import fnmatch
+from typing import Any
+
+from formup._clusterfile.actions import Builder, Reading, ToolAction, plain_inputs, texts
+from formup._clusterfile.tools import spelled_out
+from formup._model.diagnostics import suggest
+from formup._model.errors import InputError
+from formup._model.values import Value, merged
+from formup._model.work import Parcel
+from formup._source.parcels import pack_directory
+from formup._source.shapes import Fields
+from formup._source.tree import Scalar, plain
+
+
+def read(given: list[Scalar] | Fields, reading: Reading) -> "SaltAction":
+    return SaltAction(spelled_out(given, "states", reading), reading)
+
+
+class SaltAction(ToolAction):
+    hook = "salt"
+
+    def __init__(self, fields: Fields, reading: Reading) -> None:
+        def packed(paths: list[Scalar], noun: str) -> dict[str, Parcel]:
+            locate, folder = reading.expressions.locate, reading.expressions.folder
+            return {
+                f"{noun} in {p.text}": pack_directory(locate(p), p.place, folder) for p in paths
+            }
+
+        self.has_dry_run = fields.get("drift", True)
+        self._trees = packed(fields.get("tree") or [Scalar("salt", reading.place)], "states")
+        self._pillars = packed(fields.get("pillar", []), "pillar")
+        files = [entry.relative[1:] for tree in self._trees.values() for entry in tree.entries]
+        excluded = fields.get("exclude", ())
+        _check_names(fields.get("states", []), excluded, files, reading)
+        self._settings = Value.public(
+            {
+                "states": texts(fields.get("states", ())),
+                "exclude": [
+                    {key: value.text}
+                    for item in excluded
+                    for key, value in ({"sls": item} if isinstance(item, Scalar) else item).items()
+                ],
+                "config": plain(fields["config"]) if "config" in fields else {},
+                "sync": any(name.startswith("_") for name in files),
+            }
+        )
+
+    def arguments(self, builder: Builder) -> dict[str, Any]:
+        for name, parcel in (self._trees | self._pillars).items():
+            builder.add_parcel(name, parcel)
+        member = builder.member
+        builder.add_part("salt", self._settings)
+        builder.add_part("node data", Value.public(member.data))
+        builder.add_part("roles", Value.public(list(member.roles)))
+        return {
+            **self._settings.data,
+            "trees": [parcel.digest for parcel in self._trees.values()],
+            "pillars": [parcel.digest for parcel in self._pillars.values()],
+            "pillar": merged(member.data, plain_inputs(builder)),
+            "roles": member.roles,
+        }
+
+
+def _check_names(
+    states: list[Scalar], excluded: list[Scalar | Fields], files: list[str], reading: Reading
+) -> None:
+    """Salt passes over an excluded name that it does not know, and so applies what was meant."""
+    known = {
+        name.removesuffix(".sls").removesuffix("/init").replace("/", ".")
+        for name in files
+        if name.endswith(".sls")
+    }
+    if not states and "top" not in known:
+        raise InputError("the tree has no top.sls", "name the 'states' to apply")
+    names = [item if isinstance(item, Scalar) else item.get("sls") for item in excluded]
+    for name in filter(None, [*states, *names]):
+        if not fnmatch.filter(known, name.text.replace("/", ".").removesuffix(".init")):
+            message = f"the tree has no state '{name.text}'"
+            reading.diagnostics.error(message, name.place, suggest(name.text, known))

@@ -1,0 +1,97 @@
+"""Docker or Podman, through the commands that both have."""
+
+import json
+import time
+
+from formup._runner.context import Context, Failure
+from formup._runner.hooks import tool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, Iterable, List, Optional, Tuple
+
+    Map = Dict[str, Any]
+
+_HEALTH_PATIENCE = 300
+
+
+class Engine:
+    def __init__(self, context: Context, remembered: "Optional[str]") -> None:
+        """A daemon that is down must not make the other engine start everything a second time."""
+        self._context = context
+        named = context.variable("CONTAINER_ENGINE") or remembered
+        names = [named] if named else ["docker", "podman"]
+        found = [(name, tool.locate(context, name)) for name in names]
+        installed = [(name, path) for name, path in found if path]
+        if not installed:
+            raise tool.missing(context, " or ".join(names), named or "docker or podman")
+        for name, program in installed:
+            self.name, self._program = name, program
+            if len(installed) == 1 or not self.attempt("ps")[0]:
+                break
+
+    def attempt(self, *words: str, env: "Optional[Dict[str, str]]" = None) -> "Tuple[int, str]":
+        """Give the exit code with the output or, after a failure, with the complaint."""
+        streams = {False: bytearray(), True: bytearray()}
+        code = self.run(words, env, lambda data, is_error: streams[is_error].extend(data))
+        return code, streams[bool(code)].decode("utf-8", "replace")
+
+    def run(self, words: "Iterable[str]", env: "Optional[Dict[str, str]]", sink: "Any") -> int:
+        argv = [self._program] + [word.encode() for word in words]
+        more = {name.encode(): value.encode() for name, value in (env or {}).items()}
+        return self._context.execute(argv, more, sink, apart=True)
+
+    def ask(self, purpose: str, *words: str, env: "Optional[Dict[str, str]]" = None) -> str:
+        code, text = self.attempt(*words, env=env)
+        if code:
+            self._context.show(text.encode(), True)
+            last = [line for line in text.strip().splitlines() if "--help'" not in line][-1:]
+            why = tool.one_line("".join(last))
+            raise Failure("%s cannot %s: %s" % (self.name, purpose, why), code)
+        return text
+
+    def containers(self, labels: "Map", names: "List[str]") -> "Dict[str, Map]":
+        """By name, those that have all these labels or one of these names."""
+        listing = ("ps", "--all", "--no-trunc", "--format", "{{.ID}} {{.Names}}")
+        ids = set(self.ask("list containers", *listing, *filters(labels)).split()[::2])
+        for line in self.ask("list containers", *listing).splitlines():
+            identity, _, its = line.partition(" ")
+            if set(its.split(",")) & set(names):
+                ids.add(identity)
+        return {found["Name"].lstrip("/"): found for found in self.inspect(*sorted(ids))}
+
+    def inspect(self, *containers: str) -> "List[Map]":
+        if not containers:
+            return []
+        return list(json.loads(self.ask("inspect", "container", "inspect", *containers)))
+
+    def image(self, name: str, pull: bool) -> str:
+        """Its id, or nothing if it is not on the node."""
+        words = ("image", "inspect", "--format", "{{.Id}}", name)
+        code, text = self.attempt(*words)
+        if code and pull:
+            self.ask("pull " + name, "pull", name)
+            code, text = 0, self.ask("inspect " + name, *words)
+        return "" if code else text.strip().rpartition(":")[2]
+
+    def remove(self, container: "Map") -> None:
+        purpose = "remove " + container["Name"].lstrip("/")
+        self.attempt("stop", container["Id"])
+        self.ask(purpose, "rm", "--force", container["Id"])
+
+    def await_health(self, name: str) -> None:
+        deadline = time.monotonic() + _HEALTH_PATIENCE
+        while True:
+            if self.name == "podman":
+                self.attempt("healthcheck", "run", name)  # Without systemd, nobody else does.
+            state = self.inspect(name)[0]["State"]
+            health = (state.get("Health") or state.get("Healthcheck") or {}).get("Status")
+            if health == "healthy":
+                return
+            if not health or not state["Running"] or time.monotonic() > deadline:
+                raise Failure("container '%s' is %s" % (name, health or "without a health check"))
+            time.sleep(0.5)
+
+
+def filters(labels: "Map") -> "List[str]":
+    return ["--filter=label=%s=%s" % pair for pair in sorted(labels.items())]

@@ -1,0 +1,234 @@
+"""Makes a task's containers what they should be, and touches no others.
+
+A container's labels say whose it is and what it was made from. One-shots and execs leave no
+container, so their fingerprints and outputs are kept in a file.
+"""
+
+import hashlib
+import json
+import os
+import time
+
+from formup._runner import disk
+from formup._runner.context import Context, Failure
+from formup._runner.hooks import tool
+from formup._runner.hooks.container_engine import Engine, filters
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, List, Tuple
+
+    Map = Dict[str, Any]
+
+_KEPT_OUTPUT = (1 << 20) + 2
+# Long enough for a container with a wrong command or setting to end.
+_SETTLE = 0.5
+
+
+def run(context: Context, args: "Map") -> None:
+    if args.get("script"):
+        context.script(args["script"])
+    path = context.spool.keepsake("containers " + args["owner"])
+    memory = json.loads(disk.read(path) or "{}")
+    if args["containers"] or memory:
+        _Task(context, args, path, memory).converge()
+    if not args["containers"] and memory and not context.dry:
+        os.unlink(path)
+
+
+class _Task:
+    def __init__(self, context: Context, args: "Map", path: bytes, memory: "Map") -> None:
+        self._context = context
+        self._args = args
+        self._path = path
+        self._memory = memory
+        self._engine = Engine(context, memory.get("engine"))
+        self._here = {"formup.stack": context.spool.stack, "formup.node": context.spool.node}
+        self._labels = dict(self._here, **{"formup.task": args["owner"]})
+        self._changes: "List[str]" = []
+        self._started: "List[str]" = []
+
+    def converge(self) -> None:
+        specs, engine = self._args["containers"], self._engine
+        names = [spec["name"] for spec in specs if spec["kind"] != "exec"]
+        found = engine.containers(self._labels, names)
+        for name in names:
+            if name in found and not _has(found[name], self._here):
+                message = "a container named '%s' exists, and is not this stack's; rename one"
+                raise Failure(message % name)
+        # Nothing is taken down for an image that cannot be had.
+        wanted = {spec["image"] for spec in specs if spec["kind"] != "exec"}
+        images = {name: engine.image(name, not self._context.dry) for name in sorted(wanted)}
+        done = self._memory.get("done", {})
+        self._memory.update(
+            engine=engine.name,
+            done={spec["name"]: done[spec["name"]] for spec in specs if spec["name"] in done},
+        )
+        self._remember()
+        for name in sorted(set(found) - set(names)):
+            if self._may("remove", name):
+                engine.remove(found[name])
+        self._add_networks()
+        for spec in specs:
+            getattr(self, "_" + spec["kind"])(spec, found.get(spec["name"]), images)
+        self._drop_networks()
+        tool.report(self._context, self._changes)
+        self._verify()
+
+    def _may(self, verb: str, name: str) -> bool:
+        self._changes.append("%s (%s)" % (name, verb))
+        if not self._context.dry:
+            self._context.changed = True
+            self._context.log(("%s %s\n" % (verb, name)).encode())
+        return not self._context.dry
+
+    def _remember(self) -> None:
+        if not self._context.dry:
+            with os.fdopen(disk.create(self._path + b".new"), "w") as file:
+                json.dump(self._memory, file)
+            disk.sync_path(self._path + b".new")
+            os.rename(self._path + b".new", self._path)
+
+    def _service(self, spec: "Map", old: "Any", images: "Map") -> None:
+        name, mark = spec["name"], self._fingerprint(spec, images[spec["image"]])
+        same = old and _has(old, dict(self._labels, **{"formup.spec": mark}))
+        status = old["State"]["Status"] if same else None
+        if status != "running":
+            verb = "start" if status in ("exited", "stopped") else "replace" if old else "create"
+            if not self._may(verb, name):
+                return
+            if verb != "start":
+                self._create(spec, old, mark)
+            self._engine.ask("start " + name, "start", name)
+            self._started.append(name)
+        if spec.get("await_health") and not self._context.dry:
+            self._engine.await_health(name)
+        if name in self._context.wanted:
+            self._context.output(name, self._engine.inspect(name)[0]["Id"])
+
+    def _once(self, spec: "Map", old: "Any", images: "Map") -> None:
+        name, mark = spec["name"], self._fingerprint(spec, images[spec["image"]])
+        if self._is_due(name, mark) and self._may("run", name):
+            self._create(spec, old, mark)
+            try:
+                self._to_end(spec, mark, ["start", "--attach", name], {})
+            finally:
+                self._context.allow(max(self._context.time_left, 30))
+                self._engine.attempt("rm", "--force", name)
+        elif old and self._may("remove", name):
+            self._engine.remove(old)
+
+    def _exec(self, spec: "Map", old: "Any", images: "Map") -> None:
+        words = ("container", "inspect", "--format", "{{.Id}}", spec["target"])
+        mark = self._fingerprint(spec, self._engine.attempt(*words)[1])
+        if self._is_due(spec["name"], mark) and self._may("run", spec["name"]):
+            options, env = self._options(spec)
+            self._to_end(spec, mark, ["exec", *options, spec["target"], *spec["command"]], env)
+
+    def _is_due(self, name: str, mark: str) -> bool:
+        before, output = self._memory["done"].get(name, (None, ""))
+        if before != mark or self._args.get("again"):
+            return True
+        self._context.output(name, output)
+        return False
+
+    def _to_end(self, spec: "Map", mark: str, words: "List[str]", env: "Map") -> None:
+        name, output = spec["name"], bytearray()
+
+        def sink(data: bytes, is_error: bool) -> None:
+            self._context.show(data, is_error)
+            output.extend(b"" if is_error else data[: _KEPT_OUTPUT - len(output)])
+
+        self._memory["done"].pop(name, None)
+        self._remember()
+        code = self._engine.run(words, env, sink)
+        if code not in spec["exit_codes"]:
+            raise Failure("container '%s' ended with exit code %d" % (name, code), code or None)
+        text = output.decode("utf-8", "replace")
+        text = text[:-1] if text.endswith("\n") else text
+        self._context.output(name, text)
+        self._memory["done"][name] = [mark, text]
+        self._remember()
+
+    def _create(self, spec: "Map", old: "Any", mark: str) -> None:
+        name = spec["name"]
+        options, env = self._options(spec)
+        labels = dict(self._labels, **{"formup.spec": mark})
+        options += ["--label=%s=%s" % pair for pair in sorted(labels.items())]
+        for source, rest in self._mounts(spec):
+            if rest and source.startswith("/") and not os.path.exists(source.encode()):
+                os.makedirs(source.encode())  # Docker would, and Podman would not.
+            options.append("--volume=" + ":".join(filter(None, [source, rest])))
+        if old:
+            self._engine.remove(old)
+        words = ["create", "--name=" + name, *options, spec["image"], *spec["command"]]
+        self._engine.ask("create " + name, *words, env=env)
+        for more in spec.get("networks", ()):
+            self._engine.ask("connect " + name, "network", "connect", *more, name)
+
+    def _options(self, spec: "Map") -> "Tuple[List[str], Map]":
+        """Values go by file. One that has lines goes by the client's own environment."""
+        env = {k: v for k, v in spec["environment"].items() if "\n" in v or "\r" in v}
+        options = spec["options"] + ["--env=" + name for name in sorted(env)]
+        lines = ["%s=%s\n" % pair for pair in spec["environment"].items() if pair[0] not in env]
+        if lines:
+            path = self._context.file("environment")
+            with os.fdopen(disk.create(path), "wb") as file:
+                file.write("".join(lines).encode())
+            options.append("--env-file=" + path.decode())
+        return options, env
+
+    def _mounts(self, spec: "Map") -> "List[Tuple[str, str]]":
+        mounts = []
+        for volume in spec.get("volumes", ()):
+            source = volume["source"]
+            if "parcel" in volume:
+                source = tool.shipped(self._context, volume["parcel"], source)
+            elif source.startswith((".", "~")):
+                source = os.path.abspath(os.path.expanduser(source.encode())).decode()
+            mounts.append((source, volume["rest"]))
+        return mounts
+
+    def _fingerprint(self, spec: "Map", basis: str) -> str:
+        """A file that is mounted alone counts too: once replaced, the container has the old one."""
+        material = {key: value for key, value in spec.items() if key != "await_health"}
+        digest = hashlib.sha256(json.dumps([material, basis], sort_keys=True).encode())
+        for source, rest in self._mounts(spec):
+            if "ro" in rest.rpartition(":")[2].split(",") and os.path.isfile(source.encode()):
+                digest.update(disk.read(source.encode()).encode())
+        return digest.hexdigest()[:32]
+
+    def _networks(self, *conditions: str) -> "List[str]":
+        words = ("network", "ls", "--format", "{{.Name}}", *conditions)
+        return self._engine.ask("list networks", *words).split()
+
+    def _add_networks(self) -> None:
+        wanted = self._args.get("networks", {})
+        labels = ["--label=%s=%s" % pair for pair in sorted(self._labels.items())]
+        for name in sorted(set(wanted) - set(self._networks() if wanted else ())):
+            if self._may("create network", name):
+                self._memory["networks"] = True
+                self._remember()
+                words = ("network", "create", *labels, *wanted[name], name)
+                self._engine.ask("create the network " + name, *words)
+
+    def _drop_networks(self) -> None:
+        own = self._networks(*filters(self._labels)) if self._memory.get("networks") else ()
+        for name in sorted(set(own) - set(self._args.get("networks", ()))):
+            # It stays for as long as somebody else's container uses it.
+            if not self._context.dry and not self._engine.attempt("network", "rm", name)[0]:
+                self._may("remove network", name)
+
+    def _verify(self) -> None:
+        time.sleep(_SETTLE if self._started else 0)
+        for name, found in zip(self._started, self._engine.inspect(*self._started)):
+            state = found["State"]
+            if state["Status"] != "running" or found.get("RestartCount"):
+                self._engine.run(["logs", "--tail=20", name], None, None)
+                message = "container '%s' did not stay up (exit code %s); is it a one-shot?"
+                raise Failure(message % (name, state["ExitCode"]), state["ExitCode"] or None)
+
+
+def _has(container: "Map", labels: "Map") -> bool:
+    its = container["Config"].get("Labels") or {}
+    return all(its.get(name) == value for name, value in labels.items())

@@ -1,0 +1,112 @@
+"""Applies Salt states, without a master."""
+
+import json
+import os
+
+from formup._runner.context import Context, Failure
+from formup._runner.hooks import tool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, List, Tuple
+
+    Map = Dict[str, Any]
+
+
+def run(context: Context, args: "Map") -> None:
+    with tool.Tool(context, "salt-call", "salt-minion") as salt:
+        salt.write("minion", _config(context, salt, args))
+        words = ["--local", "--config-dir", salt.path(""), "--retcode-passthrough", "--out=json"]
+        words += ["--out-file", salt.path("reply"), "--log-level=warning"]
+        code = salt.run(words + _call(context, args), {})
+        states = _states(salt.read("reply"), code)
+        failed, changes = [], []
+        for key, state in states:
+            label = _label(key, state)
+            _show(context, label, state)
+            if state["result"] is False or (state["result"] is None and not context.dry):
+                failed.append((label, state.get("comment")))
+            elif state.get("changes") or state["result"] is None:
+                changes.append((label, str(state.get("name"))))
+            _give_outputs(context, key, state)
+        if failed:
+            label, why = failed[0]
+            raise Failure("Salt state %s failed: %s" % (label, tool.one_line(why)), code or None)
+        if code:
+            raise Failure("Salt failed with exit code %d" % code, code)
+        salt.conclude(changes)
+
+
+def _config(context: Context, salt: tool.Tool, args: "Map") -> "Map":
+    roots = [tool.shipped(context, digest) for digest in args.get("trees", ())]
+    if "text" in args:
+        roots.append(os.path.dirname(salt.write("states/%s.sls" % args["states"][0], args["text"])))
+    # The shebang keeps Jinja away from the values. A later environment wins over an earlier one.
+    salt.write(
+        "pillar/formup.sls", "#!json\n" + json.dumps(dict(args["pillar"], **salt.variables()))
+    )
+    salt.write("pillar/top.sls", {"formup": {"*": ["formup"]}})
+    pillars = {"base": [tool.shipped(context, digest) for digest in args.get("pillars", ())]}
+    config = {
+        "id": context.spool.node,
+        "master": "127.0.0.1",
+        "grains": {"roles": args.get("roles", [])},
+        # Both ask the network, and can take many seconds.
+        "metadata_server_grains": False,
+        "enable_fqdns_grains": False,
+    }
+    config.update(args.get("config", {}))
+    return dict(
+        config,
+        file_client="local",
+        root_dir=salt.path("root"),
+        file_roots={"base": roots},
+        pillar_roots=dict(pillars, formup=[salt.path("pillar")]),
+    )
+
+
+def _call(context: Context, args: "Map") -> "List[str]":
+    words = ["state.apply"]
+    if args["states"]:
+        words += [json.dumps(args["states"])] + ["sync_mods=all"] * args.get("sync", False)
+    if args.get("exclude"):
+        words.append("exclude=" + json.dumps(args["exclude"]))
+    return words + ["test=True"] * context.dry
+
+
+def _states(text: str, code: int) -> "List[Tuple[str, Map]]":
+    """Salt answers a failure to render or compile with text, a list of texts or `false`."""
+    try:
+        reply = json.loads(text)["local"]
+    except (ValueError, KeyError, TypeError):
+        reply = text or "nothing (exit code %d)" % code
+    if isinstance(reply, dict) and all(
+        isinstance(state, dict) and "result" in state for state in reply.values()
+    ):
+        return sorted(reply.items(), key=lambda item: item[1].get("__run_num__", 0))
+    words = " ".join(map(str, reply)) if isinstance(reply, list) else reply
+    raise Failure("Salt ran no state, and answered: " + tool.one_line(words), code or None)
+
+
+def _label(key: str, state: "Map") -> str:
+    parts = key.split("_|-")
+    name = state.get("__id__") or parts[min(1, len(parts) - 1)]
+    return "'%s' (%s.%s)" % (name, parts[0], parts[-1])
+
+
+def _show(context: Context, label: str, state: "Map") -> None:
+    failed = state["result"] is False
+    verdict = "failed" if failed else "changed" if state.get("changes") else "ok"
+    verdict = "would change" if state["result"] is None else verdict
+    lines = ["%s: %s: %s" % (verdict, label, state.get("comment"))]
+    changes = state.get("changes")
+    for name, value in sorted(changes.items()) if isinstance(changes, dict) else ():
+        lines += ["    %s: %s" % (name, line) for line in str(value).splitlines()]
+    context.show("".join(line + "\n" for line in lines).encode("utf-8", "replace"), failed)
+
+
+def _give_outputs(context: Context, key: str, state: "Map") -> None:
+    context.output(key, json.dumps(state))
+    changes = state.get("changes")
+    if isinstance(changes, dict) and "stdout" in changes:
+        context.output(str(state.get("__id__")), str(changes["stdout"]))

@@ -1,0 +1,60 @@
+"""Trees as the tools that follow YAML 1.1 see them: there `no` is false, and `0644` is 420."""
+
+import json
+import math
+from typing import Any
+
+import yaml
+
+from formup._source.tree import Items, Scalar, Tree
+
+_CORE = "tag:yaml.org,2002:"
+_TYPED = {_CORE + name for name in ("int", "float", "bool", "null")}
+_RESOLVER = yaml.resolver.Resolver()
+_CONSTRUCTOR = yaml.constructor.SafeConstructor()
+
+
+def _tag(scalar: Scalar) -> str:
+    if scalar.tag in _TYPED:
+        return scalar.tag
+    tag: str = _RESOLVER.resolve(yaml.ScalarNode, scalar.text, (scalar.plain, False))  # type: ignore[no-untyped-call]
+    return tag
+
+
+def scalar_value(scalar: Scalar) -> Any:
+    """What JSON cannot hold, such as a date or infinity, stays text."""
+    if (tag := _tag(scalar)) not in _TYPED:
+        return scalar.text
+    try:
+        data = _CONSTRUCTOR.yaml_constructors[tag](_CONSTRUCTOR, yaml.ScalarNode(tag, scalar.text))
+    except (ValueError, KeyError, IndexError):
+        return scalar.text
+    return scalar.text if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def key_text(key: Scalar) -> str:
+    """A key, once it has been through JSON."""
+    data = scalar_value(key)
+    return data if isinstance(data, str) else json.dumps(data)
+
+
+def value(tree: Tree) -> Any:
+    if isinstance(tree, Scalar):
+        return scalar_value(tree)
+    if isinstance(tree, Items):
+        return [value(item) for item in tree.items]
+    return {key_text(key): value(item) for key, item in tree.pairs.values()}
+
+
+def as_yaml(tree: Tree) -> str:
+    """Text that such a tool reads as it would have read the original."""
+    text: str = yaml.serialize(_node(tree), allow_unicode=True, width=1 << 30)
+    return text
+
+
+def _node(tree: Tree) -> yaml.Node:
+    if isinstance(tree, Scalar):
+        return yaml.ScalarNode(_tag(tree), tree.text, style=None if tree.plain else '"')
+    if isinstance(tree, Items):
+        return yaml.SequenceNode(_CORE + "seq", [_node(item) for item in tree.items])
+    return yaml.MappingNode(_CORE + "map", [(_node(k), _node(v)) for k, v in tree.pairs.values()])

@@ -1,0 +1,1 @@
+"""What front ends need to know of other tools' material: playbooks and containers."""

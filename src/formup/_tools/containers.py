@@ -1,0 +1,137 @@
+"""Turns the description of a container into what the hook gets."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from formup._model.diagnostics import Place
+from formup._model.errors import InputError
+from formup._model.values import as_boolean, as_text
+
+NAME = r"[A-Za-z0-9][\w.-]{0,199}"
+
+_OPTIONS = {
+    "user": "--user",
+    "working_dir": "--workdir",
+    "network": "--network",
+    "ports": "--publish",
+    "restart": "--restart",
+    "hostname": "--hostname",
+    "pid": "--pid",
+    "volumes_from": "--volumes-from",
+    "labels": "--label",
+}
+_OF_EXEC = ("exec", "command", "environment", "user", "working_dir", "privileged", "options")
+_OF_ALL = ("start_order", "exit_codes")
+KEYS = (*_OF_EXEC, *_OF_ALL, *_OPTIONS, "image", "entrypoint", "volumes", "one_shot")
+
+
+class Described(Struct, frozen=True):
+    name: str
+    spec: Mapping[str, Any]  # plain data, under `KEYS`
+    place: Callable[[str], Place | None]  # of a key
+    extras: Mapping[str, Any] = {}  # for the hook, as they are
+
+    def refusal(self, key: str, problem: str, remedy: str) -> InputError:
+        return InputError(f"container '{self.name}': {problem}", remedy, self.place(key))
+
+
+def for_hook(described: Described) -> dict[str, Any]:
+    """Raises InputError."""
+    spec = {key: value for key, value in described.spec.items() if value is not None}
+    kind = "exec" if "exec" in spec else "once" if _flag(described, "one_shot") else "service"
+    if "\0" in as_text(spec).replace("\\\\", "").replace("\\u0000", "\0"):
+        raise described.refusal("", "a value holds a NUL", "remove it")
+    for key in spec.keys() - {*_OF_EXEC, *_OF_ALL} if kind == "exec" else ():
+        raise described.refusal(key, f"'{key}' does not go with 'exec'", "remove one of them")
+    subject = "exec" if kind == "exec" else "image"
+    if not re.fullmatch(r"\w[\w.:/@-]*", as_text(spec.get(subject)), re.ASCII):
+        raise described.refusal(subject, f"'{subject}' is missing or not a name", "give one")
+    entrypoint, command = _words(described, "entrypoint"), _words(described, "command")
+    if kind == "exec" and not command:
+        raise described.refusal("exec", "there is nothing to run", "give it a 'command'")
+    options = [f"{flag}={item}" for key, flag in _OPTIONS.items() for item in items(spec.get(key))]
+    options += ["--privileged"] * _flag(described, "privileged")
+    options += [f"--entrypoint={''.join(entrypoint[:1])}"] * ("entrypoint" in spec)
+    volumes = (volume.partition(":") for volume in items(spec.get("volumes")))
+    return {
+        "name": described.name,
+        "kind": kind,
+        "target" if kind == "exec" else "image": as_text(spec[subject]),
+        "command": entrypoint[1:] + command,
+        "options": options + _words(described, "options"),
+        "environment": _environment(described),
+        "volumes": [{"source": source, "rest": rest} for source, _, rest in volumes],
+        "exit_codes": _numbers(described, "exit_codes"),
+        "start_order": _numbers(described, "start_order")[0],
+        **described.extras,
+    }
+
+
+def without_secret_arguments(described: Described, public: Described) -> dict[str, Any]:
+    """`public` is the same description with its secrets masked."""
+    for key, value in described.spec.items():
+        if key != "environment" and public.spec.get(key) != value:
+            raise described.refusal(
+                key,
+                f"a secret in '{key}' would show on a command line",
+                "put it in 'environment', or in a file that is mounted",
+            )
+    return for_hook(described)
+
+
+def in_order(specs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The number is left out, so that a new one replaces no container."""
+    ordered = sorted(specs, key=lambda spec: spec["start_order"])
+    return [{k: v for k, v in spec.items() if k != "start_order"} for spec in ordered]
+
+
+def items(given: Any) -> list[str]:
+    """Of a list, of a map as KEY=VALUE, or of a lone value."""
+    if isinstance(given, dict):
+        return [f"{key}={as_text(value)}" for key, value in given.items()]
+    listed = given if isinstance(given, list) else [given]
+    return [as_text(item) for item in listed if item is not None]
+
+
+def read_only(rest: str) -> str:
+    """`rest` is what follows a volume's source."""
+    target, _, options = rest.partition(":")
+    if "ro" in options.split(","):
+        return rest
+    return f"{target}:{','.join([*(o for o in options.split(',') if o not in ('', 'rw')), 'ro'])}"
+
+
+def _flag(described: Described, key: str) -> bool:
+    flag = as_boolean(as_text(described.spec.get(key)) or "false")
+    if flag is None:
+        raise described.refusal(key, f"'{key}' is not a boolean", "write true or false")
+    return flag
+
+
+def _numbers(described: Described, key: str) -> list[int]:
+    words = items(described.spec.get(key)) or ["0"]
+    if not all(re.fullmatch(r"-?[0-9]{1,9}", word) for word in words):
+        raise described.refusal(key, f"'{key}' is not a whole number", "write one")
+    return list(map(int, words))
+
+
+def _words(described: Described, key: str) -> list[str]:
+    given = described.spec.get(key)
+    if isinstance(given, list):
+        return items(given)
+    try:
+        return shlex.split(as_text(given))
+    except ValueError:
+        problem = f"a quote in '{key}' is not closed"
+        raise described.refusal(key, problem, "close it, or write a list of words") from None
+
+
+def _environment(described: Described) -> dict[str, str]:
+    pairs = [item.partition("=") for item in items(described.spec.get("environment"))]
+    if not all(equals and re.fullmatch(r"[^\s#]\S*", name) for name, equals, _ in pairs):
+        raise described.refusal("environment", "a variable has no name", "write 'NAME: VALUE'")
+    return {name: value for name, _, value in pairs}

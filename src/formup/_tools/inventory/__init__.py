@@ -1,0 +1,1 @@
+"""Reads an Ansible inventory as Ansible does."""

@@ -1,0 +1,133 @@
+import subprocess
+
+from tests.support.tools import SPIED, TRICKY, program, spy_on
+
+
+def test_a_task_list_gets_values_as_they_are_and_tells_what_it_changed(project, equipped):
+    fleet = equipped(1)
+    calls = spy_on(fleet, "node1", program("ansible", "ansible-playbook"))
+    project.tasks(
+        f"""
+        write:
+          {SPIED}
+          inputs: {{text: "{{{{ params.text }}}}", more: {{list: [1, "2", null], "no": no}}}}
+          outputs: [more, filed]
+          ansible:
+            gather_facts: false
+            skip_tags: [never_here]
+            tasks:
+              - name: Write it
+                copy: {{content: "{{{{ text }}}}", dest: /srv/text, mode: 0640}}
+              - copy:
+                  content: "{{{{ inventory_hostname }}}}"
+                  dest: "{{{{ formup_outputs }}}}/filed"
+              - set_stats: {{data: {{more: "{{{{ more }}}}"}}}}
+              - {{fail: {{}}, tags: never_here}}
+        follow: {{run: echo followed >> RECORD, watch: [write]}}
+        """,
+        fleet.head + "params: {text: {secret: true}}\n"
+        "outputs: {more: '{{ tasks.write.primary.more | fromjson }}',"
+        " filed: '{{ tasks.write.primary.filed }}'}",
+    )
+    given = ["-P", f"text={TRICKY}"]
+    assert project.changed(*given) == {"write": True, "follow": True}
+    assert fleet.file("node1", "srv/text").read_text() == TRICKY
+    assert fleet.file("node1", "srv/text").stat().st_mode & 0o777 == 0o640
+    more = {"list": [1, "2", None], "no": "no"}
+    assert project.json("outputs") == {"more": more, "filed": "node1"}
+    assert project.changed(*given, "--force", "write") == {"write": False}
+    assert project.drift() == {}
+
+    fleet.file("node1", "srv/text").write_text("edited")
+    assert project.drift() == {"write": "would change 'Write it'"}
+    assert fleet.file("node1", "srv/text").read_text() == "edited"
+    assert project.changed(*given, "--repair") == {"write": True, "follow": True}
+    assert "6 * 7" not in calls.read_text()
+    assert fleet.sh("node1", "grep -rlF '6 * 7' /root || true") == ""
+
+
+def test_a_playbook_runs_as_it_is_kept(project, equipped):
+    fleet = equipped(2, "ansible")
+    project.write("sesame", ".vault")
+    sealing = ["encrypt_string", "--name=sealed", "opened", "--vault-password-file=.vault"]
+    vault = subprocess.run(
+        [program("ansible", "ansible-vault"), *sealing],
+        cwd=project.path,
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+        text=True,
+        check=True,
+    )
+    files = {
+        "hosts": "[web]\nnode1 colour=red\n[db]\nnode2 colour=blue\n",
+        "group_vars/all.yml": f"url: 'http://{{{{ inventory_hostname }}}}'\n"
+        f"raw: !unsafe '{{{{ kept }}}}'\n{vault.stdout}",
+        "ansible.cfg": "[defaults]\nroles_path = galaxy\nvault_password_file = .vault\n",
+        "plays/host_vars/node2.yml": "private: only for node2\n",
+        "plays/site.yml": "- import_playbook: web.yml\n- {hosts: db, roles: [base]}",
+        "plays/web.yml": """
+            - hosts: web
+              gather_facts: no
+              vars_files: [port.yml]
+              roles: [{role: web}]
+              tasks: [{include_tasks: "{{ colour }}.yml"}]
+            """,
+        "plays/vars/port.yml": "port: 80\n",
+        "plays/red.yml": "- template: src=page.j2 dest=/srv/page\n",
+        "plays/templates/page.j2": "{{ url }}:{{ port }} {{ raw }} {% include 'part.j2' %}\n",
+        "plays/templates/part.j2": "{{ sealed }} {{ groups['db'] | join }}",
+        "plays/templates/unused.j2": "",
+        "plays/roles/web/meta/main.yml": "dependencies: [base]\n",
+        "galaxy/base/tasks/main.yml": "- copy: {src: motd, dest: /srv/motd}\n",
+        "galaxy/base/files/motd": "welcome\n",
+        "galaxy/unused/tasks/main.yml": "",
+    }
+    for name, text in files.items():
+        project.write(text, name)
+    project.tasks(
+        "site: {ansible: {playbook: plays/site.yml, vault_password: '{{ params.vault }}'}}",
+        "name: test\nparams: {vault: {secret: true, file: .vault}}",
+    )
+    nodes = ["--nodes", "hosts"]
+    assert "'sealed' is vault-encrypted" in project.apply(*nodes).stderr
+    page = "http://node1:80 {{ kept }} opened node2\n"
+    assert fleet.file("node1", "srv/page").read_text() == page
+    assert [fleet.file(node, "srv/motd").read_text() for node in fleet.hosts] == ["welcome\n"] * 2
+    assert not fleet.file("node2", "srv/page").exists()
+    assert fleet.sh("node1", "grep -rl 'only for' /root || true") == ""
+
+    for name in files:
+        project.write(f"{(project.path / name).read_text()}\n# edited\n", name)
+        is_shipped = not (
+            "unused" in name or name in ("hosts", "group_vars/all.yml", "ansible.cfg")
+        )
+        assert bool(project.plan(*nodes)) == is_shipped, name
+        project.write(files[name], name)
+
+
+def test_failures_are_named(project, equipped):
+    fleet = equipped(1)
+    project.write("- {hosts: elsewhere, tasks: [{ping: }]}", "other.yml")
+    project.tasks(
+        """
+        broken:
+          ansible:
+            gather_facts: false
+            tasks:
+              - {name: Shrug it off, command: "false", ignore_errors: true}
+              - {name: Open the hatch, fail: {msg: it is stuck}}
+        """,
+        fleet.head,
+    )
+    assert (
+        "ansible-playbook is not on node1; install ansible-core" in project.apply(status=1).stderr
+    )
+    fleet.sh(
+        "node1",
+        f"mkdir -p ~/.local/bin; ln -s {program('ansible', 'ansible-playbook')} ~/.local/bin",
+    )
+    assert "Ansible task 'Open the hatch' failed: it is stuck" in project.apply(status=1).stderr
+    project.tasks("broken: {ansible: other.yml}", fleet.head)
+    assert "no play is for this node" in project.apply(status=1).stderr
+    project.tasks("broken: {ansible: [{no_such_module: {}}]}", fleet.head)
+    assert "no_such_module" in project.apply(status=1).stderr
