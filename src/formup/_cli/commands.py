@@ -7,7 +7,7 @@ import click
 
 from formup import __version__
 from formup._cli import acting, diagnostics, listings
-from formup._cli.options import FORCE, JSON, LIMIT, VERBOSE, reporting, with_stack
+from formup._cli.options import FORCE, JSON, LIMIT, NETWORKS, ROLES, VERBOSE, reporting, with_stack
 from formup._cli.plans import show_plan
 from formup._cli.progress import Progress
 from formup._cli.terminal import count, err, out, out_json
@@ -180,6 +180,31 @@ def list_nodes(stack: Stack, as_json: bool, target: str, refresh: bool) -> int:
         answered = changes.refresh(stack, asked, Progress("nodes", as_json=False))
     (out_json if as_json else listings.show_nodes)(questions.nodes(stack, target))
     return 0 if answered else 1
+
+
+@formup.command()
+@click.argument("tree", type=click.Path(path_type=Path))
+@click.option(
+    "--out", "folder", type=click.Path(path_type=Path), required=True, help="Write it here."
+)
+@ROLES
+@NETWORKS
+@JSON
+def render(
+    tree: Path, folder: Path, roles: Path | None, networks: Path | None, as_json: bool
+) -> None:
+    """Copy a TripleO tree, with its Jinja templates rendered.
+
+    Other commands render in memory, so this is only for looking at the result.
+    """
+    from formup._stack import rendering
+
+    with reporting(as_json):
+        files = rendering.render(tree, folder, roles, networks)
+    if as_json:
+        out_json({"files": list(map(str, files))})
+    else:
+        out(f"Rendered {count(len(files), 'file')} into {folder}.")
 
 
 for command in (

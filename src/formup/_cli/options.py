@@ -41,6 +41,8 @@ FORCE = click.option(
     help="Run this task, whatever the state says.",
 )
 LIMIT = click.option("--limit", metavar="TARGET", help="Act only on these nodes.")
+ROLES = click.option("--roles", type=_PATH, help="TripleO's roles, for a Jinja tree.")
+NETWORKS = click.option("--networks", type=_PATH, help="TripleO's networks, for a Jinja tree.")
 _COMMON = (
     click.option(
         "-f",
@@ -48,7 +50,7 @@ _COMMON = (
         type=_PATH,
         default="formup.yaml",
         show_default=True,
-        help="The cluster file.",
+        help="The cluster file, or a Heat template.",
     ),
     click.option(
         "-P", "--param", "params", multiple=True, metavar="KEY=VALUE", help="Set a parameter."
@@ -59,11 +61,13 @@ _COMMON = (
         "param_files",
         type=_PATH,
         multiple=True,
-        help="Read parameters from a file.",
+        help="Read parameters from a file, or a Heat environment.",
     ),
     click.option(
         "--nodes", type=_PATH, help="Read the nodes from this file, or Ansible inventory."
     ),
+    ROLES,
+    NETWORKS,
     click.option("--name", metavar="STACK", help="The stack, in place of the file's name key."),
     click.option(
         "--state",
@@ -92,7 +96,17 @@ _COMMON = (
     ),
     JSON,
 )
-_OWN = ("file", "param_files", "nodes", "name", "ssh_config", "link_timeout", "reconnect_timeout")
+_OWN = (
+    "file",
+    "param_files",
+    "nodes",
+    "roles",
+    "networks",
+    "name",
+    "ssh_config",
+    "link_timeout",
+    "reconnect_timeout",
+)
 
 
 @contextlib.contextmanager

@@ -43,7 +43,8 @@ class Progress:
                 result = "done" if event.changed else "done, nothing to change"
                 result = "torn down" if started and started.action == "delete" else result
                 seconds: Segment = (f" ({duration(event.seconds)})", "dim")
-                _line(f"{event.task} on {event.node}: ", (result, "green"), seconds)
+                remark: Segment = (f"; {event.message}", "yellow") if event.message else ""
+                _line(f"{event.task} on {event.node}: ", (result, "green"), seconds, remark)
             case UnitFinished() if event.status != "done":
                 self._unit_failed(event)
             case NodeFailed():

@@ -27,7 +27,7 @@ class Member(Struct, frozen=True):
     roles: tuple[str, ...]
     data: dict[str, Any]
     facts: dict[str, Any]  # declared, not gathered
-    sudo: str = ""  # whom its tasks become, unless they say otherwise
+    sudo: str | None = None  # whom its tasks become, unless they say otherwise
     literal: tuple[str, ...] = ()  # keys of `data` that Ansible must not template
 
     @property
@@ -57,7 +57,7 @@ class _Draft(Struct):
     address: str | None = None
     bootstrap: str | None = None
     local: bool = False
-    sudo: str = ""
+    sudo: str | None = None
     literal: tuple[str, ...] = ()
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from formup._clusterfile import schema
+from formup._clusterfile.inventory import Inventory, read_inventory
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._source.document import parse
@@ -11,10 +12,10 @@ from formup._source.tree import Pairs, Scalar, Tree, is_null
 
 
 def read_nodes(path: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs:
-    from formup._clusterfile.ansible_nodes import is_inventory, read_inventory
+    from formup._clusterfile import ansible_nodes
 
-    if is_inventory(path, folder):
-        return read_inventory(path, folder, diagnostics)
+    if ansible_nodes.is_inventory(path, folder):
+        return ansible_nodes.read_inventory(path, folder, diagnostics)
     source = folder.read(path)
     tree = parse(source, diagnostics)
     if not isinstance(tree, Pairs):
@@ -28,3 +29,9 @@ def read_nodes(path: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs:
         elif not is_null(value):
             known[name] = (key, value)
     return Pairs(known, tree.place)
+
+
+def read_node_list(path: Path, folder: Folder, salt: str, diagnostics: Diagnostics) -> Inventory:
+    """For a stack that has no cluster file."""
+    fields = schema.CLUSTER.read(read_nodes(path, folder, diagnostics), "a nodes file", diagnostics)
+    return read_inventory(fields, {}, salt, diagnostics)

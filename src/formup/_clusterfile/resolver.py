@@ -17,11 +17,8 @@ from formup._model.diagnostics import Diagnostic, Place
 from formup._model.errors import InputError
 from formup._model.graph import Results
 from formup._model.values import NotYetKnown, Value, as_text
-from formup._model.work import Job, Parcel, Part, Payload, Teardown, Work
+from formup._model.work import MAX_VARIABLE_BYTES, Job, Parcel, Part, Payload, Teardown, Work
 from formup._source.parcels import listing
-
-# Linux refuses to start a program that has a longer variable.
-MAX_VARIABLE_BYTES = 128 * 1024 - 1
 
 
 class Surroundings(Struct, frozen=True):

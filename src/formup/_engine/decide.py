@@ -42,12 +42,17 @@ class Decision(Struct, frozen=True):
 
 
 def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
-    """Return None if there is nothing to do."""
+    """Return None if there is nothing to do on the node."""
+    decision = _decide(unit, work, snapshot, intent)
+    return None if work.passive and decision and decision.action != "held" else decision
+
+
+def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
     key = unit.key
     record = snapshot.units.get(key)
     if record is None:
         return Decision("create", "new")
-    action: Action = "update" if record.succeeded else "create"
+    action: Action = "update" if record.succeeded and not work.anew else "create"
     changes = _changes(record.spec.parts, work.parts)
     if key[0] in intent.forced and key not in intent.finished:
         return Decision(action, "forced", changes)

@@ -23,15 +23,15 @@ from formup._model.errors import InputError, NodeError
 from formup._model.events import Notice, UnitFinished
 from formup._model.graph import Expansion, Removal, Unit, UnitKey
 from formup._model.names import fold
-from formup._model.records import GONE, Spec
-from formup._model.values import NotYetKnown
+from formup._model.records import GONE, Spec, UnitRecord
+from formup._model.values import NotYetKnown, Value
 from formup._model.work import Job, Node, Part
 
 
 class Execution:
     def __init__(self, plan: Plan, attempts: Attempts, leaders: Leaders, tally: Tally) -> None:
         self._plan = plan
-        self._blueprint = plan.blueprint
+        self.blueprint = plan.blueprint  # it grows by what expansions add
         self._attempts = attempts
         self._ledger = attempts.ledger
         self._snapshot = attempts.ledger.snapshot
@@ -101,7 +101,13 @@ class Execution:
     def _expand(self, vertex: Expansion) -> None:
         graph = vertex.expand(self.results)
         self.results.skipped |= graph.idle
-        self._walk.expand(vertex, with_removals(graph, self._blueprint, self._snapshot, vertex.key))
+        tasks, marks = (
+            {**self.blueprint.tasks, **graph.tasks},
+            {**self.blueprint.marks, **graph.marks},
+        )
+        self.blueprint = replace(self.blueprint, tasks=tasks, marks=marks)
+        self._ledger.adopt(self.blueprint)
+        self._walk.expand(vertex, with_removals(graph, self.blueprint, self._snapshot, vertex.key))
         self._walk.done((vertex.key, ""))
 
     async def _gather_for(
@@ -129,6 +135,8 @@ class Execution:
         decision = decide(vertex, work, self._snapshot, self._plan.intent)
         spec = Spec.of(work)
         if decision is None:
+            if work.passive:
+                self._note(vertex.key, spec, work.job.outputs)
             self._refresh(vertex.key, spec)
             self._tally.unchanged += not self._tally.has(vertex.key)
             self._done(vertex)
@@ -145,6 +153,13 @@ class Execution:
             self._attempts.masker.add(s for value in outputs.values() for s in value.secrets)
             self._ledger.put_unit(replace(record, spec=spec, outputs=outputs))
 
+    def _note(self, key: UnitKey, spec: Spec, outputs: tuple[str, ...]) -> None:
+        """It counts as done without an attempt, and its outputs are empty."""
+        old = self._snapshot.units.get(key)
+        if not old or old.status != "done":
+            empty = dict.fromkeys(outputs, Value.public(""))
+            self._ledger.put_unit(UnitRecord(*key, "done", "create", spec, empty, 0, 1))
+
     def _remove(self, vertex: Removal) -> None:
         record = self._snapshot.units[vertex.key]
         if record.spec.teardown is None:
@@ -153,8 +168,8 @@ class Execution:
             self._done(vertex)
             return
         decision = decide_removal(record, vertex.reason, self._plan.intent)
-        host = teardown_host(record, self._blueprint, self._snapshot)
-        job = teardown_job(record, self._blueprint, self._snapshot)
+        host = teardown_host(record, self.blueprint, self._snapshot)
+        job = teardown_job(record, self.blueprint, self._snapshot)
         self._launch(vertex, host, decision, job, record.spec, [])
 
     def _launch(
@@ -224,7 +239,7 @@ class Execution:
 
     async def _premises_hold(self, vertex: Unit, entering: bool) -> bool:
         for premise in (vertex.premise, vertex.entry_premise if entering else None):
-            if premise and not await self._leaders.holds(premise, vertex.host, self._blueprint):
+            if premise and not await self._leaders.holds(premise, vertex.host, self.blueprint):
                 message = f"the leader of {premise.scope} has changed, so the rest is planned anew"
                 self._attempts.listener(Notice(None, message))
                 self._tally.outdated = True

@@ -14,9 +14,9 @@ from formup._engine.walk import Walk
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
-from formup._model.graph import Expansion, Removal, Unit, UnitKey
+from formup._model.graph import Barrier, Expansion, Removal, Unit, UnitKey, Vertex, is_within
 from formup._model.names import fold
-from formup._model.records import Snapshot
+from formup._model.records import Snapshot, TaskRecord
 from formup._model.values import NotYetKnown
 from formup._model.work import Node, Work
 
@@ -26,6 +26,7 @@ class Plan(Struct):
     intent: Intent
     units: dict[UnitKey, Decision] = {}  # an expansion that has to wait has the node ""
     unchanged: int = 0
+    tasks: dict[str, TaskRecord] = {}  # of the expansions that could be looked into
     hosts: dict[str, set[str]] = {}  # the nodes to reach, and whom to become there
     facts_wanted: set[str] = set()
     left_out: set[UnitKey] = set()  # they have work, but are outside the limit
@@ -95,6 +96,10 @@ class _Planner:
 
     def _apply_limit(self) -> None:
         plan = self._plan
+        for vertex in self._vertices:
+            if isinstance(vertex, Expansion):
+                message = f"--limit: where {vertex.key} runs depends on what has yet to run"
+                self._refuse([Diagnostic(message, None, "apply without a limit")])
         hosts = {v.key: v.host for v in self._vertices if isinstance(v, Unit | Removal)}
         plan.left_out = {k for k in plan.units if k in hosts and not plan.intent.covers(hosts[k])}
         plan.units = {key: value for key, value in plan.units.items() if key not in plan.left_out}
@@ -113,11 +118,18 @@ class _Planner:
             subgraph = with_removals(graph, self._blueprint, self._snapshot, vertex.key)
             self._results.skipped |= graph.idle
             self._walk.expand(vertex, subgraph)
+            self._plan.tasks |= graph.tasks
+            self._flatten(vertex, subgraph)
             return
         self._results.pending.update(
-            key for key in self._snapshot.units if key[0].startswith(f"{vertex.key}/")
+            key for key in self._snapshot.units if is_within(key[0], vertex.key)
         )
         self._walk.done(vertex.key)
+
+    def _flatten(self, expansion: Expansion, subgraph: tuple[Vertex, ...]) -> None:
+        inner = [replace(vertex, after=(*vertex.after, *expansion.after)) for vertex in subgraph]
+        end = Barrier(expansion.key, (*expansion.after, *(vertex.key for vertex in inner)))
+        self._vertices = (*(v for v in self._vertices if v.key != expansion.key), *inner, end)
 
     def _remove(self, vertex: Removal) -> None:
         record = self._snapshot.units[vertex.key]
@@ -153,6 +165,8 @@ class _Planner:
         decision = self._decide(vertex, work)
         if decision is None and key not in self._snapshot.open_attempts:
             self._plan.unchanged += covered
+            if key not in self._snapshot.units:
+                self._results.skipped.add(key)
             return
         self._results.pending.add(key)
         if decision:

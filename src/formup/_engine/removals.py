@@ -7,7 +7,17 @@ from msgspec.structs import replace
 
 from formup._engine.teardown import teardown_host
 from formup._model.blueprint import Blueprint
-from formup._model.graph import Barrier, Expansion, Graph, Key, Removal, Unit, UnitKey, Vertex
+from formup._model.graph import (
+    Barrier,
+    Expansion,
+    Graph,
+    Key,
+    Removal,
+    Unit,
+    UnitKey,
+    Vertex,
+    is_within,
+)
 from formup._model.names import natural
 from formup._model.records import GONE, Snapshot, TaskRecord, UnitRecord
 from formup._model.rollout import Rollout
@@ -33,7 +43,9 @@ def with_removals(
     if not orphans:
         return graph.vertices
     removals = _in_reverse(orphans, blueprint, snapshot, f"{owner} teardown")
-    blocked = _blocked_nodes(removals.values(), blueprint, snapshot)
+    blocked = (
+        {} if blueprint.removes_last else _blocked_nodes(removals.values(), blueprint, snapshot)
+    )
     early = _with_ancestors([key for keys in blocked.values() for key in keys], removals)
     rest = Barrier(f"{owner} all that stays", tuple(vertex.key for vertex in graph.vertices))
     vertices: list[Vertex] = [rest]
@@ -49,15 +61,14 @@ def with_removals(
 
 def _orphans(graph: Graph, snapshot: Snapshot, owner: str) -> list[UnitKey]:
     claimed = {vertex.key for vertex in graph.vertices}
-    inside = f"{owner}/" if owner else ""
-    deeper = tuple(f"{v.key}/" for v in graph.vertices if isinstance(v, Expansion))
+    deeper = [vertex.key for vertex in graph.vertices if isinstance(vertex, Expansion)]
     return [
         key
         for key in snapshot.units
         if key not in claimed
         and key not in graph.idle
-        and key[0].startswith(inside)
-        and not key[0].startswith(deeper)
+        and (not owner or is_within(key[0], owner))
+        and not any(is_within(key[0], expansion) for expansion in deeper)
     ]
 
 
@@ -77,12 +88,12 @@ def _in_reverse(
     tasks = sorted(nodes, key=lambda t: (order[t].step, order[t].rank, t), reverse=True)
     sequence = Sequence(name)
     vertices: dict[Key, Vertex] = {}
-    placed: list[str] = []
+    waiting: dict[str, list[str]] = {}  # for each task, those placed so far that came after it
     # A node that runs teardowns for others is itself torn down only after those.
     duties: dict[str, list[Key]] = {}
     for _, group in itertools.groupby(tasks, lambda task: order[task].rollout or task):
         block = list(group)
-        waits = [sequence.whole(later) for later in placed if set(block) & set(order[later].after)]
+        waits = [sequence.whole(later) for task in block for later in waiting.get(task, ())]
         passages: dict[str, tuple[str, ...]] = {}
         for task in block:
             for node in nodes[task]:
@@ -99,7 +110,9 @@ def _in_reverse(
                     (task, node), after, _reason((task, node), blueprint), rollout
                 )
                 entry = []
-        placed += block
+        for task in block:
+            for earlier in order[task].after:
+                waiting.setdefault(earlier, []).append(task)
     vertices.update(sequence.barriers.items())
     return vertices
 

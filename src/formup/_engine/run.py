@@ -83,6 +83,7 @@ class Run:
             self._ledger.adopt(self.plan.blueprint)
             execution = Execution(self.plan, self._attempts, self._leaders, self._tally)
             await execution.run()
+            self.plan.blueprint = execution.blueprint
             if not self._tally.outdated:
                 return execution.results
             self._tally.outdated, self._tally.unchanged = False, 0

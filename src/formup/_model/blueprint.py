@@ -1,6 +1,7 @@
 """What a front end hands to the engine."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -24,3 +25,9 @@ class Blueprint(Struct, frozen=True):
     outputs: Mapping[str, Callable[[Results], Value]] = {}
     secrets: frozenset[str] = frozenset()
     keeps_once: bool = False  # a rollback, which tears down nothing that has run once
+    marks: Mapping[str, Any] = {}
+    removes_last: bool = False  # teardowns come after all else, also on nodes that stay
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.nodes or self.outputs or self.generated or self.marks)

@@ -18,3 +18,7 @@ class Definition(Struct, frozen=True):
     nodes: str | None
     params: dict[str, Any]  # but for the generated ones
     files: dict[str, StoredFile]
+    # Of a Heat template.
+    environments: list[str] = []
+    roles: str | None = None
+    networks: str | None = None

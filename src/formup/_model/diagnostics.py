@@ -20,6 +20,10 @@ class Source:
         self.quotable = quotable  # false where a line may hold a secret
         self._lines: list[str] | None = None
 
+    def place(self, line: int, column: int = 0) -> "Place":
+        """Where the user has written what stands there."""
+        return Place(self, line, column)
+
     def line(self, number: int) -> str | None:
         if self._lines is None:
             self._lines = self.text.split("\n")

@@ -2,13 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from formup._model.rollout import Premise, Rollout
 from formup._model.values import Value
 from formup._model.work import Work
+
+if TYPE_CHECKING:
+    from formup._model.records import TaskRecord
 
 UnitKey: TypeAlias = tuple[str, str]  # task, node
 Key: TypeAlias = UnitKey | str
@@ -62,13 +65,17 @@ class Removal(Struct, frozen=True):
 class Expansion(Struct, frozen=True):
     """Becomes a subgraph once its dependencies are done, and is done when that is.
 
-    Every task of the subgraph is named `KEY/...`. That tells which stored units belong to it
-    before it has expanded. `expand` raises NotYetKnown while it lacks a value.
+    Every task of the subgraph is named `KEY` or `KEY/...`. That tells which stored units belong
+    to it before it has expanded. `expand` raises NotYetKnown while it lacks a value.
     """
 
     key: str
     after: tuple[Key, ...]
     expand: Callable[[Results], "Graph"]
+
+
+def is_within(task: str, expansion: str) -> bool:
+    return task == expansion or task.startswith(f"{expansion}/")
 
 
 Vertex: TypeAlias = Barrier | Unit | Removal | Expansion
@@ -79,6 +86,9 @@ class Graph(Struct, frozen=True):
 
     vertices: tuple[Vertex, ...] = ()
     idle: frozenset[UnitKey] = frozenset()
+    # What an expansion adds to the blueprint's own.
+    tasks: Mapping[str, "TaskRecord"] = {}
+    marks: Mapping[str, Any] = {}
 
 
 def shortest_cycles(edges: Mapping[_T, Iterable[_T]]) -> list[list[_T]]:

@@ -65,14 +65,14 @@ class Masker:
     """Knows a growing set of secrets, and their common encodings."""
 
     def __init__(self) -> None:
-        self._secrets: set[str] = set()
+        self._secrets: dict[str, set[bytes]] = {}  # with their spellings
         self._spellings: set[bytes] = set()
 
     def add(self, secrets: Iterable[str]) -> None:
         for text in secrets:
             if text and text not in self._secrets:
-                self._secrets.add(text)
-                self._spellings |= _spellings(text)
+                self._secrets[text] = _spellings(text)
+                self._spellings |= self._secrets[text]
 
     @property
     def knows_any(self) -> bool:
@@ -91,7 +91,11 @@ class Masker:
         return self.text(data) if isinstance(data, str) else data
 
     def found_in(self, text: str) -> frozenset[str]:
-        return frozenset(known for known in self._secrets if known in text)
+        """The secrets that it holds, in any spelling."""
+        data = text.encode(errors="replace")
+        return frozenset(
+            known for known, its in self._secrets.items() if any(each in data for each in its)
+        )
 
     def unfinished(self, data: bytes) -> int:
         """The length of the end of `data` that must wait, since a secret may continue from it."""

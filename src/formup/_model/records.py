@@ -10,7 +10,7 @@ from formup._model.work import Action, Job, Machine, Node, Part, Teardown, Work
 
 # The maps of a snapshot that `Ledger.put` sets.
 EntryKind: TypeAlias = Literal[
-    "nodes", "facts", "tasks", "primaries", "leaders", "passages", "generated", "veterans"
+    "nodes", "facts", "tasks", "primaries", "leaders", "passages", "generated", "veterans", "marks"
 ]
 
 # No node can have this in its name, so what is kept under it belongs to one that has left.
@@ -135,5 +135,6 @@ class Snapshot(Struct):
     passages: dict[str, Passage] = {}
     generated: dict[str, str] = {}
     veterans: dict[str, bool] = {}  # nodes that were there when an apply ended well
+    marks: dict[str, Any] = {}  # what a front end has to remember, under names of its own
     last_attempt: int = 0
     last_earlier_attempt: int = 0  # before this run

@@ -9,6 +9,9 @@ from msgspec import Struct
 
 from formup._model.values import NotYetKnown
 
+# Linux refuses to start a program that has a longer variable.
+MAX_VARIABLE_BYTES = 128 * 1024 - 1
+
 Action: TypeAlias = Literal["create", "update", "delete"]
 
 
@@ -135,6 +138,8 @@ class Work(Struct, frozen=True):
     once: bool = False
     idempotent: bool = False
     always_changes: bool = True  # false where the hook may find nothing to do
+    anew: bool = False  # if it runs, that counts as a creation
+    passive: bool = False  # it is only recorded, and its node is left alone
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

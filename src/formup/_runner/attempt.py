@@ -139,6 +139,8 @@ class Attempt:
             if self._job.get("check"):
                 self._check(context, self._job["check"])
             result["outputs"] = self._outputs()
+            if context.remark:
+                result["message"] = context.remark
         except (Failure, OSError) as error:
             result = {
                 "status": "failed",

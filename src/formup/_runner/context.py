@@ -35,6 +35,8 @@ class Context:
         self.dry = bool(job["args"].get("compare"))  # it is to look for drift, and change nothing
         self.wanted: "List[str]" = job.get("outputs", [])
         self.tap: "Optional[Sink]" = None  # gets a copy of all that is shown
+        self.env: "Dict[str, str]" = dict(job.get("env", {}))
+        self.remark = ""  # for the user, on a unit that is done
         self._token = token
         self._journal = spool.journal
         self._job = job
@@ -81,7 +83,7 @@ class Context:
     def variable(self, name: str) -> str:
         """From the environment that a program would get."""
         inherited = _BASE_ENV.get(name.encode(), b"").decode("utf-8", "replace")
-        return str(self._job.get("env", {}).get(name, inherited))
+        return self.env.get(name, inherited)
 
     def output(self, name: str, text: str) -> None:
         """Report an output, if it is asked for."""
@@ -123,7 +125,7 @@ class Context:
     ) -> int:
         """Return a program's exit code. Its streams keep their order unless they are `apart`."""
         env = dict(_BASE_ENV)
-        for name, value in self._job.get("env", {}).items():
+        for name, value in self.env.items():
             env[name.encode()] = value.encode()
         env.update(more_env)
         env[b"FORMUP_OUTPUTS"] = self.outputs_directory()

@@ -59,7 +59,7 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
     lines = source.text.rstrip("\n").split("\n")
     number = min(mark.line if mark else 0, len(lines) - 1)
     line = lines[number]
-    place = Place(source, number + 1, mark.column + 1 if mark and mark.line == number else 0)
+    place = source.place(number + 1, mark.column + 1 if mark and mark.line == number else 0)
     if re.match(r" *\t", line):
         return InputError(
             "this line is indented with a tab", "YAML allows only spaces there: replace it", place
@@ -115,7 +115,7 @@ class _Builder:
         return root
 
     def _tree(self, event: Any, depth: int) -> Tree:
-        place = Place(self._source, event.start_mark.line + 1, event.start_mark.column + 1)
+        place = self._source.place(event.start_mark.line + 1, event.start_mark.column + 1)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event.anchor or "", place, depth)
         if event.tag and event.tag not in _TAGS and event.tag not in (self._foreign or ()):
@@ -172,6 +172,7 @@ class _Builder:
     def _pairs(self, children: list[Tree], place: Place) -> Tree:
         pairs: dict[str, tuple[Scalar, Tree]] = {}
         inherited: dict[str, tuple[Scalar, Tree]] = {}
+        overridden: dict[str, Place] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Scalar):
                 self._diagnostics.error("a key must be text", place, _UNQUOTED_EXPRESSION)
@@ -190,6 +191,7 @@ class _Builder:
                     key.place,
                     "remove or rename one of the two",
                 )
+                overridden[key.text] = pairs[key.text][0].place
                 pairs[key.text] = (key, value)
             elif key.text in pairs:
                 self._diagnostics.error(
@@ -199,4 +201,4 @@ class _Builder:
                 )
             else:
                 pairs[key.text] = (key, value)
-        return Pairs(inherited | pairs if inherited else pairs, place)
+        return Pairs(inherited | pairs if inherited else pairs, place, overridden)

@@ -21,6 +21,10 @@ class Folder:
         self.has_secrets = False
         self.stocks: dict[tuple[Path, bool], list[Shipped]] = {}  # many tasks may ship one tree
 
+    @property
+    def is_mirrored(self) -> bool:
+        return self._mirror is not None
+
     def locate(self, text: str, *bases: Path) -> Path:
         """The path under the first of `bases` that has it, or else under the last."""
         given = Path(os.path.expanduser(text))

@@ -61,4 +61,4 @@ def decode(raw: bytes, path: Path, *, quotable: bool = True) -> Source:
 
 def place_at(source: Source, offset: int) -> Place:
     line = source.text.count("\n", 0, offset) + 1
-    return Place(source, line, offset - source.text.rfind("\n", 0, offset))
+    return source.place(line, offset - source.text.rfind("\n", 0, offset))

@@ -40,6 +40,7 @@ class Items(Struct, frozen=True):
 class Pairs(Struct, frozen=True):
     pairs: dict[str, tuple[Scalar, "Tree"]]
     place: Place
+    overridden: dict[str, Place] = {}  # of a duplicate key, where it stood before
 
     def get(self, key: str) -> "Tree | None":
         pair = self.pairs.get(key)

@@ -2,14 +2,16 @@
 
 import json
 import math
+import re
 from typing import Any
 
 import yaml
 
-from formup._source.tree import Items, Scalar, Tree
+from formup._source.tree import Items, Pairs, Scalar, Tree
 
 _CORE = "tag:yaml.org,2002:"
 _TYPED = {_CORE + name for name in ("int", "float", "bool", "null")}
+_EXPONENT = re.compile(r"-?\d+(\.\d+)?[eE][-+]?\d+")
 _RESOLVER = yaml.resolver.Resolver()
 _CONSTRUCTOR = yaml.constructor.SafeConstructor()
 
@@ -17,6 +19,8 @@ _CONSTRUCTOR = yaml.constructor.SafeConstructor()
 def _tag(scalar: Scalar) -> str:
     if scalar.tag in _TYPED:
         return scalar.tag
+    if scalar.plain and _EXPONENT.fullmatch(scalar.text) and scalar.place.source.text[:1] == "{":
+        return _CORE + "float"  # JSON has more ways to write one.
     tag: str = _RESOLVER.resolve(yaml.ScalarNode, scalar.text, (scalar.plain, False))  # type: ignore[no-untyped-call]
     return tag
 
@@ -32,10 +36,19 @@ def scalar_value(scalar: Scalar) -> Any:
     return scalar.text if isinstance(data, float) and not math.isfinite(data) else data
 
 
-def key_text(key: Scalar) -> str:
+def key_of(data: Any) -> str:
     """A key, once it has been through JSON."""
-    data = scalar_value(key)
-    return data if isinstance(data, str) else json.dumps(data)
+    return data if isinstance(data, str) else json.dumps(data, default=str)
+
+
+def key_text(key: Scalar) -> str:
+    return key_of(scalar_value(key))
+
+
+def entries(tree: Pairs) -> dict[str, Tree]:
+    """Keys that are equal to Python, as 1 and `on` are, count as one."""
+    typed = {scalar_value(key): item for key, item in tree.pairs.values()}
+    return {key_of(key): item for key, item in typed.items()}
 
 
 def value(tree: Tree) -> Any:
@@ -43,7 +56,7 @@ def value(tree: Tree) -> Any:
         return scalar_value(tree)
     if isinstance(tree, Items):
         return [value(item) for item in tree.items]
-    return {key_text(key): value(item) for key, item in tree.pairs.values()}
+    return {key: value(item) for key, item in entries(tree).items()}
 
 
 def as_yaml(tree: Tree) -> str:

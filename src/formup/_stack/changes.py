@@ -80,11 +80,11 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
         def summary() -> RunFinished:
             return tally.summary(len(ledger.snapshot.open_attempts), time.monotonic() - began)
 
-        if conduct.saved:
-            conduct.saved.refuse_if_stale(stack, ledger.snapshot, vault)
         if scope.destroy:
             _take_mended_teardowns(stack, ledger)
         plan = stack.make_plan(ledger.snapshot, vault, scope)
+        if conduct.saved:
+            conduct.saved.refuse_if_stale(stack, ledger.snapshot, vault)
         ledger.open_run(command)
         ledger.commit()
         try:

@@ -26,6 +26,8 @@ class Options(Struct, frozen=True, kw_only=True):
     nodes: Path | None = None
     params: Mapping[str, str] = {}
     param_files: Sequence[Path] = ()
+    roles: Path | None = None
+    networks: Path | None = None
     state: Path | None = None
     ssh_config: Path | None = None
     link_timeout: float = 20.0

@@ -52,14 +52,20 @@ def report(plan: Plan, stored: Callable[[str], str], masker: Masker) -> PlanRepo
         for (task, node), decision in plan.units.items()
     ]
     # Tasks stand in the order of the run: the file's, with teardowns where they are met.
-    ranks = {name: task.rank for name, task in plan.blueprint.tasks.items()}
+    tasks = {**plan.blueprint.tasks, **plan.tasks}
+    ranks = {
+        name: rank
+        for rank, name in enumerate(
+            sorted(tasks, key=lambda name: (tasks[name].step, tasks[name].rank))
+        )
+    }
     met = {task: index for index, task in enumerate(dict.fromkeys(unit.task for unit in units))}
     places = {node: natural(node) for node in {unit.node for unit in units}}
 
     def position(unit: PlannedUnit) -> tuple[object, ...]:
         if unit.action == "delete":
             return (
-                0 if unit.node in plan.blueprint.nodes else 2,
+                0 if unit.node in plan.blueprint.nodes and not plan.blueprint.removes_last else 2,
                 met[unit.task],
                 places[unit.node],
             )

@@ -70,7 +70,7 @@ def logs(stack: Stack, task: str | None, node: str | None, run: int | None) -> I
                 for name in names
                 if name == pattern
                 or fnmatch.fnmatchcase(name, pattern)
-                or (noun == "task" and name.startswith(f"{pattern}."))
+                or (noun == "task" and name.startswith((f"{pattern}.", f"{pattern}/")))
             }
             if not kept:
                 remedy = suggest(pattern, names, "'formup status' shows what has run")

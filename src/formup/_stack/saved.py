@@ -37,6 +37,8 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     fingerprints: dict[str, str]
     units: list[PlannedUnit]
     unchanged: int
+    roles: str | None = None
+    networks: str | None = None
 
     def options(self, given: Options, folder: Path) -> Options:
         """Its paths are relative to its own `folder`."""
@@ -49,6 +51,8 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
             file=folder / self.file if is_default else given.file,
             name=given.name or self.stack,
             nodes=given.nodes or (folder / self.nodes if self.nodes else None),
+            roles=given.roles or (folder / self.roles if self.roles else None),
+            networks=given.networks or (folder / self.networks if self.networks else None),
             state=given.state or (folder / self.state if self.state else None),
             params={**self.params, **given.params},
             param_files=given.param_files or [folder / name for name in self.param_files],
@@ -102,6 +106,8 @@ def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
         fingerprints=_fingerprints(stack, snapshot, vault, destroy=scope.destroy),
         units=report.units,
         unchanged=report.unchanged,
+        roles=relative(options.roles) if options.roles else None,
+        networks=relative(options.networks) if options.networks else None,
     )
     try:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")

@@ -11,10 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from formup._clusterfile import schema
-from formup._clusterfile.cluster import Cluster, ClusterFile
-from formup._clusterfile.compiler import compile_cluster
 from formup._clusterfile.inventory import Inventory, Member
-from formup._clusterfile.params import Given
 from formup._clusterfile.primaries import Memory, Primaries
 from formup._engine.decide import Intent
 from formup._engine.plan import Plan, make_plan
@@ -26,6 +23,7 @@ from formup._model.masking import Masker
 from formup._model.names import fold
 from formup._model.records import GONE, Snapshot
 from formup._source.folder import Folder
+from formup._stack.fronts import Front, open_front
 from formup._stack.options import Options, Scope
 from formup._stack.planning import PlanReport, report
 from formup._state.database import Database
@@ -55,15 +53,21 @@ class Stack:
 
     def as_of(self, definition: Definition, mirror: Path) -> "Stack":
         """This stack, read from a copy of an earlier definition's files."""
+
+        def mirrored(name: str | None) -> Path | None:
+            return mirror / name.lstrip("/") if name else None
+
         earlier = self.with_options(
             replace(
                 self.options,
-                file=mirror / definition.file.lstrip("/"),
-                nodes=mirror / definition.nodes.lstrip("/") if definition.nodes else None,
+                file=mirrored(definition.file),
+                nodes=mirrored(definition.nodes),
                 name=self.name,
                 state=self.options.state_path,
                 params={},
-                param_files=(),
+                param_files=list(map(mirrored, definition.environments)),
+                roles=mirrored(definition.roles),
+                networks=mirrored(definition.networks),
             )
         )
         earlier.folder, earlier._settled = Folder(mirror), definition.params
@@ -92,18 +96,19 @@ class Stack:
         applied = [name for name, origin in stacks.items() if origin == self.origin]
         if self._file is None and len(applied) != 1:
             self._raise_errors()
-        if self._file and (name := self._file.fields.text("name")):
+        if self._file and self._file.name:
+            name = self._file.name.text
             if applied and name not in applied:
                 self._diagnostics.warn(
                     f"this file was applied as stack '{applied[0]}', and '{name}' is a new one",
-                    self._file.fields.place("name"),
+                    self._file.name.place,
                     f"put the name back, or remove the old one with 'destroy --name {applied[0]}'",
                 )
             return name
         if len(applied) == 1:
             return applied[0]
         file = self.options.file.absolute()
-        word = file.parent.name if file.stem == "formup" else file.stem
+        word = file.parent.name if file.stem == "formup" else file.stem.removesuffix(".j2")
         name = re.sub(r"[^\w.-]+", "-", word, flags=re.ASCII).strip("-.")[:100] or "stack"
         if stacks.get(name):
             message = f"the state has a stack '{name}' from another file, {stacks[name]}"
@@ -168,7 +173,7 @@ class Stack:
         return self.make_plan(Snapshot(), Vault(self.options.key_path, "unused", None), Scope())
 
     def has_mistakes(self) -> bool:
-        return self._cluster is None or self._diagnostics.errors > 0
+        return self._front is None or self._diagnostics.errors > 0
 
     def plan(self, scope: Scope) -> PlanReport:
         vault = self.vault()
@@ -206,23 +211,23 @@ class Stack:
         return report(plan, functools.cache(views.shown), self.masker)
 
     def definition(self) -> Definition:
-        assert self._cluster
+        assert self._front
         nodes = self.options.nodes
         return Definition(
             self.folder.original(self.options.file),
             self.folder.original(nodes) if nodes else None,
-            {name: value.data for name, value in self._cluster.params.values.items()},
+            {name: value.data for name, value in self._front.params().items()},
             self.folder.manifest,
+            **self._front.files(),
         )
 
     def secret_params(self) -> set[str]:
-        assert self._cluster
-        return {name for name, value in self._cluster.params.values.items() if value.secrets}
+        assert self._front
+        return {name for name, value in self._front.params().items() if value.secrets}
 
     def teardown_scripts(self) -> dict[str, str]:
         """Those of the file, as far as it can be read."""
-        tasks = self._cluster.tasks.values() if self._cluster else ()
-        return {task.name: task.teardown for task in tasks if task.teardown}
+        return self._front.teardown_scripts() if self._front else {}
 
     def learn_secrets(self, snapshot: Snapshot) -> None:
         for record in snapshot.units.values():
@@ -233,8 +238,7 @@ class Stack:
     def learn_given_secrets(self) -> None:
         """Those that can be had now, for a command that does not need the parameters."""
         if self._file:
-            params = self._file.params(self._given, Diagnostics())
-            self.masker.add(text for value in params.values.values() for text in value.secrets)
+            self.masker.add(self._file.given_secrets())
 
     def warn(self, diagnostic: Diagnostic) -> None:
         if diagnostic not in self.warnings:
@@ -251,19 +255,14 @@ class Stack:
 
     def _compile(self, snapshot: Snapshot, vault: Vault) -> Blueprint:
         with self._collecting():
-            if self._cluster:
-                blueprint = compile_cluster(
-                    self._cluster, snapshot, vault.digest, self._diagnostics
-                )
-                return replace(blueprint, keeps_once=self._settled is not None)
+            if self._front:
+                return self._front.compile(self.name, snapshot, vault.digest)
         raise InputError.of(self._diagnostics.sorted())
 
     @functools.cached_property
-    def _file(self) -> ClusterFile | None:
+    def _file(self) -> Front | None:
         with self._collecting():
-            return ClusterFile(
-                self.options.file, self.options.nodes, self.folder, self._diagnostics
-            )
+            return open_front(self.options, self.folder, self._settled, self._diagnostics)
         return None
 
     @functools.cached_property
@@ -273,15 +272,14 @@ class Stack:
         return inventory
 
     @functools.cached_property
-    def _cluster(self) -> Cluster | None:
+    def _front(self) -> Front | None:
+        """The file, with all that it refers to."""
         salt = self._salt if self._file else ""
         with self._collecting():
-            return self._file.cluster(self._given, salt) if self._file else None
+            if self._file:
+                self._file.load(salt)
+                return self._file
         return None
-
-    @property
-    def _given(self) -> Given:
-        return Given(self.options.params, self.options.param_files, self.options.env, self._settled)
 
     @property
     def _salt(self) -> str:
@@ -303,10 +301,12 @@ class Stack:
 
 
 def _forced(names: frozenset[str], known: set[str], diagnostics: Diagnostics) -> frozenset[str]:
-    """A group or a service stands for its tasks."""
+    """A group, a service or a nested stack stands for its tasks."""
     forced = set()
     for name in sorted(names):
-        members = {task for task in known if task == name or task.startswith(f"{name}.")}
+        members = {
+            task for task in known if task == name or task.startswith((f"{name}.", f"{name}/"))
+        }
         forced |= members
         if not members:
             diagnostics.error(f"--force: there is no task '{name}'", None, suggest(name, known))

@@ -150,13 +150,13 @@ class SqlLedger:
             # Another route is stored once it has been seen to lead to the same machine.
             if not (known and known.machine and known.node.route != node.route):
                 self.put("nodes", name, NodeRecord(node, known.machine if known else None))
-        for kind in ("tasks", "primaries", "generated"):
+        for kind in ("tasks", "primaries", "generated", "marks"):
             for name, value in getattr(blueprint, kind).items():
                 self.put(kind, name, value)
 
     def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
         # A generated value outlives its parameter: data on the nodes may still depend on it.
-        generated = self.snapshot.generated if blueprint.nodes else {}
+        generated = {} if blueprint.is_empty else self.snapshot.generated
         kept: dict[EntryKind, Mapping[str, object]] = {
             "nodes": blueprint.nodes,
             "facts": blueprint.nodes,
@@ -166,6 +166,7 @@ class SqlLedger:
             "leaders": blueprint.probes,
             "passages": {},
             "generated": generated,
+            "marks": blueprint.marks,
         }
         for name in blueprint.nodes:
             self.put("veterans", name, True)
@@ -176,7 +177,7 @@ class SqlLedger:
         for name, value in outputs.items():
             self._put_entry("shown outputs", name, value.shown, secret=False)
             self._put_entry("outputs", name, value.data, secret=bool(value.secrets))
-        if not blueprint.nodes and not outputs:
+        if blueprint.is_empty:
             self._write("UPDATE stacks SET key_id = NULL WHERE stack = ?")
             self._write("DELETE FROM definitions WHERE stack = ?")
             self._write("DELETE FROM files WHERE stack = ?")

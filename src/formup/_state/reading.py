@@ -31,6 +31,7 @@ ENTRY_TYPES: dict[str, Any] = {
     "passages": Passage,
     "generated": str,
     "veterans": bool,
+    "marks": Any,
 }
 
 

@@ -63,7 +63,7 @@ def run(context: Context, args: "Map") -> None:
         if code:
             name, why = report["failed"][-1]
             raise Failure("Ansible task '%s' failed: %s" % (name, tool.one_line(why or "")), code)
-        if report["plays"] and report["plays"] == report["unmatched"]:
+        if "hosts" in args and report["plays"] and report["plays"] == report["unmatched"]:
             message = "no play is for this node; give a play 'hosts' that are among: %s"
             raise Failure(message % ", ".join(["all", context.spool.node, *_groups(context, args)]))
         for name, value in report["stats"].items():

@@ -40,6 +40,8 @@ class _Task:
     def __init__(self, context: Context, args: "Map", path: bytes, memory: "Map") -> None:
         self._context = context
         self._args = args
+        # There, every run is a new one, and a container may end or be a source of volumes.
+        self._as_heat = args.get("as_heat", False)
         self._path = path
         self._memory = memory
         self._engine = Engine(context, memory.get("engine"))
@@ -73,7 +75,8 @@ class _Task:
             getattr(self, "_" + spec["kind"])(spec, found.get(spec["name"]), images)
         self._drop_networks()
         tool.report(self._context, self._changes)
-        self._verify()
+        if not self._as_heat:
+            self._verify()
 
     def _may(self, verb: str, name: str) -> bool:
         self._changes.append("%s (%s)" % (name, verb))
@@ -114,7 +117,8 @@ class _Task:
                 self._to_end(spec, mark, ["start", "--attach", name], {})
             finally:
                 self._context.allow(max(self._context.time_left, 30))
-                self._engine.attempt("rm", "--force", name)
+                if not self._as_heat:
+                    self._engine.attempt("rm", "--force", name)
         elif old and self._may("remove", name):
             self._engine.remove(old)
 
@@ -127,7 +131,7 @@ class _Task:
 
     def _is_due(self, name: str, mark: str) -> bool:
         before, output = self._memory["done"].get(name, (None, ""))
-        if before != mark or self._args.get("again"):
+        if before != mark or self._as_heat:
             return True
         self._context.output(name, output)
         return False

@@ -123,7 +123,7 @@ def _replace(
     uid, gid = _owner(entry, old)
     directory = os.path.dirname(path) or b"."
     if not os.path.isdir(directory):
-        os.makedirs(directory)
+        os.makedirs(directory, entry.get("parent_mode", 0o777))
     draft = _draft(path)
     fd = disk.create(draft, os.O_EXCL)
     try:

@@ -1,0 +1,62 @@
+"""Which node each server resource stands for."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from formup._model.errors import InputError
+from formup._model.names import natural
+from formup._model.work import Node
+
+MARK = "server "
+
+
+class Host(Struct, frozen=True):
+    node: Node
+    roles: tuple[str, ...]
+    user: str | None  # whom deployments become
+
+
+class Claimed(Exception):
+    """A node was given away as free, and now turns out to be another server's own."""
+
+
+class Bindings:
+    def __init__(self, hosts: Mapping[str, Host], marks: Mapping[str, object]) -> None:
+        self.hosts = hosts
+        self._earlier = {
+            name.removeprefix(MARK): node
+            for name, node in marks.items()
+            if name.startswith(MARK) and isinstance(node, str) and node in hosts
+        }
+        self._reserved: dict[str, str] = {}  # node to server; it outlasts `restart`
+        self.restart()
+
+    def restart(self) -> None:
+        self.is_final = False
+        self._taken: dict[str, str] = {}
+        self._free = sorted(self.hosts, key=lambda n: (n in self._earlier.values(), natural(n)))
+
+    def bind(self, path: str, name: str | None) -> str:
+        """Raises Claimed if the servers have to be bound anew, with what has been learnt."""
+        for node in filter(None, (self._earlier.get(path), name)):
+            if node not in self.hosts or self._reserved.setdefault(node, path) != path:
+                continue
+            if node not in self._taken:
+                return self._take(node, path)
+            if not self.is_final:
+                raise Claimed
+        free = [
+            node for node in self._free if node not in self._taken and node not in self._reserved
+        ]
+        if not free:
+            message = f"no node is left for the server {path}"
+            raise InputError(message, "list one for each server with --nodes")
+        # A role that has the name of the server's group is surely meant for it.
+        words = set(path.lower().split("/"))
+        fitting = (node for node in free if words & set(map(str.lower, self.hosts[node].roles)))
+        return self._take(next(fitting, free[0]), path)
+
+    def _take(self, node: str, path: str) -> str:
+        self._taken[node] = path
+        return node

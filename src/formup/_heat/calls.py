@@ -1,0 +1,190 @@
+"""Evaluates a template's values in one stack."""
+
+from typing import TYPE_CHECKING, Any
+
+from formup._heat.evaluation import Evaluation
+from formup._heat.language import forms, versions
+from formup._heat.language.functions import DISGUISING, FUNCTIONS, REARRANGING
+from formup._heat.language.syntax import Call, Constant, Listed, Node, brief, children, items_of
+from formup._heat.language.unknown import known
+from formup._heat.resources.base import pick
+from formup._model.diagnostics import Place
+from formup._model.errors import InputError
+from formup._model.values import NotYetKnown
+
+if TYPE_CHECKING:
+    from formup._heat.stack import Stack
+
+
+class _Omitted:
+    """What `if` gives when it has no value for false. The item that holds it is dropped."""
+
+
+class Evaluator:
+    def __init__(self, stack: "Stack", evaluation: Evaluation) -> None:
+        self._stack = stack
+        self._evaluation = evaluation
+        self._version = stack.template.version
+
+    def value(self, node: Node) -> Any:
+        """Raises InputError. What is not known yet stands in the result."""
+        data = self._value(node)
+        return None if data is _Omitted else data
+
+    def holds(self, condition: Node, place: Place) -> bool:
+        """Raises NotYetKnown."""
+        try:
+            return self._verdict(known(self.value(condition)))
+        except InputError as error:
+            if error.diagnostics[0].place:
+                raise
+            raise InputError(str(error), error.remedy, place) from None
+
+    def references(self, node: Node, *, strict: bool = True) -> dict[str, Place]:
+        """Check the calls that count, and give the resources that they name.
+
+        Unless it is `strict`, it passes over what is not known yet.
+        """
+        found: dict[str, Place] = {}
+        pending = [node]
+        while pending:
+            node = pending.pop()
+            try:
+                pending += self._visit(node, found) if isinstance(node, Call) else children(node)
+            except NotYetKnown:
+                if strict:
+                    raise
+        return found
+
+    def _visit(self, call: Call, found: dict[str, Place]) -> list[Node]:
+        forms.check(call, self._version)
+        if call.name == "if":
+            return self._branch(call)
+        items = items_of(call.arguments) or []
+        subject = items[0] if call.name == "get_attr" else call.arguments
+        if call.name in ("get_attr", "get_resource") or self._is_reference(call):
+            try:
+                name = known(self.value(subject))
+                resource = self._stack.resource(self._evaluation, name)
+                if (
+                    len(items) > 1
+                    and isinstance(items[1], Constant)
+                    and resource.ATTRIBUTES is not None
+                ):
+                    resource.require(str(items[1].data), [*resource.ATTRIBUTES, "show"])
+            except InputError as error:
+                raise call.placed(error) from None
+            found[name] = call.place
+        return [call.arguments]
+
+    def _value(self, node: Node) -> Any:
+        if isinstance(node, Constant):
+            return node.data
+        if isinstance(node, Listed):
+            return [data for item in node.items if (data := self._value(item)) is not _Omitted]
+        if not isinstance(node, Call):
+            pairs = node.pairs.items()
+            return {key: data for key, item in pairs if (data := self._value(item)) is not _Omitted}
+        forms.check(node, self._version)
+        try:
+            return self._call(node)
+        except NotYetKnown as unknown:
+            self._evaluation.volatile += 1
+            return unknown.with_traceback(None)
+        except InputError as error:
+            raise node.placed(error) from None
+
+    def _call(self, call: Call) -> Any:
+        name, evaluation = call.name, self._evaluation
+        if name == "if":
+            branch = self._branch(call)
+            return self._value(branch[0]) if branch else _Omitted
+        before = evaluation.volatile
+        arguments = self._arguments(call)
+        if evaluation.volatile != before and name not in REARRANGING:
+            known(arguments)
+        if name not in FUNCTIONS:
+            return self._look_up(call, arguments)
+        result = FUNCTIONS[name](arguments, self._version)
+        if name in DISGUISING:
+            secrets = evaluation.world.secrets
+            secrets.follow(lambda data: FUNCTIONS[name](data, self._version), arguments, result)
+        return result
+
+    def _arguments(self, call: Call) -> Any:
+        """An argument whose place has a meaning is not dropped by a short `if`. It is null."""
+        node = call.arguments
+        if isinstance(node, Listed) and call.name in ("contains", "equals", "filter", "list_join"):
+            return [self.value(item) for item in node.items]
+        if call.name.startswith(("str_replace", "repeat", "yaql")) and hasattr(node, "pairs"):
+            return {key: self.value(item) for key, item in node.pairs.items()}
+        return self.value(node)
+
+    def _look_up(self, call: Call, arguments: Any) -> Any:
+        name, stack, evaluation = call.name, self._stack, self._evaluation
+        if name == "get_resource" or self._is_reference(call):
+            return stack.resource(evaluation, arguments).reference(evaluation)
+        if name in ("get_param", "Ref"):
+            parameter, *path = (
+                arguments if isinstance(arguments, list) and arguments else [arguments]
+            )
+            if not isinstance(parameter, str):
+                raise InputError(f"{brief(parameter)} names no parameter", "write [NAME, KEY, ...]")
+            return pick(stack.parameter(evaluation, parameter), path, "", lenient=True)
+        if name == "get_attr":
+            return self._attribute(*arguments)
+        if name == "get_file":
+            return self._file(call, arguments)
+        if name in forms.FACADES:
+            return self._facade(
+                forms.FACADES["resource_facade"][forms.FACADES[name].index(arguments)]
+            )
+        if name == "not":
+            return not self._verdict(arguments)
+        return (all if name == "and" else any)(self._verdict(item) for item in arguments)
+
+    def _attribute(self, name: Any = None, *path: Any) -> Any:
+        evaluation = self._evaluation
+        resource = self._stack.resource(evaluation, name)
+        if not path:
+            names = resource.attribute_names(evaluation)
+            return {each: resource.attribute(evaluation, each, []) for each in names}
+        attribute, *rest = path
+        if self._version < versions.JUNO:
+            return pick(resource.attribute(evaluation, str(attribute), []), rest)
+        return resource.attribute(evaluation, str(attribute), rest)
+
+    def _file(self, call: Call, name: Any) -> str:
+        if not (isinstance(call.arguments, Constant) and isinstance(name, str)):
+            raise InputError("a file must be named outright", "write its path")
+        library = self._stack.world.library
+        return library.content(
+            library.locate(name, self._stack.template.path, call.place), call.place
+        )
+
+    def _facade(self, section: str) -> Any:
+        if self._stack.parent is None:
+            raise InputError("only a nested template has a parent", "use a parameter")
+        data = self._stack.parent.definition.section(self._evaluation, section)
+        return data or ("Delete" if section == "deletion_policy" else {})
+
+    def _branch(self, call: Call) -> list[Node]:
+        condition, *values = items_of(call.arguments) or []
+        return values[:1] if self.holds(condition, call.place) else values[1:]
+
+    def _verdict(self, condition: Any) -> bool:
+        if condition is None or isinstance(condition, bool):
+            return condition is not False
+        if not isinstance(condition, str):
+            raise InputError(
+                f"{brief(condition)} is not a condition", "name one, or give a boolean"
+            )
+        return self._stack.condition(self._evaluation, condition)
+
+    def _is_reference(self, call: Call) -> bool:
+        given = call.arguments.data if isinstance(call.arguments, Constant) else None
+        return (
+            call.name == "Ref"
+            and isinstance(given, str)
+            and given in self._stack.template.resources
+        )

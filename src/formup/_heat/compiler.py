@@ -1,0 +1,143 @@
+"""Turns the resources of a stack into the vertices of a graph."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._heat.bindings import Host
+from formup._heat.evaluation import Evaluation, World
+from formup._heat.resources.base import Family, Resource
+from formup._heat.resources.deployments import SoftwareDeployment
+from formup._heat.resources.groups import ResourceGroup
+from formup._heat.work import Deriver
+from formup._model.errors import InputError
+from formup._model.graph import Barrier, Expansion, Graph, Key, Results, Unit, UnitKey, Vertex
+from formup._model.records import TaskRecord
+from formup._model.values import NotYetKnown
+from formup._model.work import Work
+
+# What follows an expansion must rank behind whatever that turns out to hold.
+_ROOM = 10_000
+
+
+class Waits(Struct, frozen=True):
+    """What has to be done before a resource begins, or for it to be complete."""
+
+    key: Key | None = None
+    depth: int = 0  # the longest run of deployments that leads here
+    silent: frozenset[UnitKey] = frozenset()  # not waited for, but on their own nodes
+    pause: float = 0.0  # for the first deployments of a batch
+
+
+class Compiler:
+    def __init__(self, world: World, evaluation: Evaluation) -> None:
+        self._world = world
+        self._evaluation = evaluation
+        self._vertices: list[tuple[str, Vertex]] = []
+        self._depths: dict[str, int] = {}
+
+    def graph(self) -> Graph:
+        """Of the deployments that are ready together, a node takes the first by name."""
+        ranked = sorted(self._depths, key=self._depths.__getitem__)
+        return Graph(
+            tuple(vertex for _, vertex in sorted(self._vertices, key=lambda pair: pair[0])),
+            tasks={path: TaskRecord(self._depths[path], rank) for rank, path in enumerate(ranked)},
+            marks=dict(self._world.marks),
+        )
+
+    def add_family(self, family: Family, path: str, start: Waits) -> Waits:
+        members = list(family.members.items())
+        size = family.batch or len(members) or 1
+        for first in range(0, len(members), size):
+            begin = replace(start, pause=family.pause) if first else start
+            done: dict[str, Waits] = {}
+            for name, resource in members[first : first + size]:
+                needed = [done[other] for other in family.needs.get(name, ())] or [begin]
+                done[name] = self._add(resource, self._join(f"{resource.path} is due", needed))
+            start = self._join(f"{path} has done {first}", done.values())
+        return start
+
+    def _add(self, resource: Resource, start: Waits) -> Waits:
+        try:
+            with contextlib.suppress(NotYetKnown):
+                resource.validate(self._evaluation)
+            for section in ("metadata", "update_policy", "deletion_policy"):
+                resource.definition.section(self._evaluation, section)
+            return self._add_known(resource, start)
+        except NotYetKnown as unknown:
+            if unknown.reason == NotYetKnown.mistake().reason:
+                return start
+            return self._defer(resource, start)
+        except InputError as error:
+            self._world.diagnostics.add(*error.diagnostics)
+            return start
+
+    def _add_known(self, resource: Resource, start: Waits) -> Waits:
+        if isinstance(resource, SoftwareDeployment):
+            host = resource.host(self._evaluation)
+            return self._add_unit(resource, host, start) if host else start
+        family = resource.family(self._evaluation)
+        done = self.add_family(family, resource.path, start) if family else start
+        if isinstance(resource, ResourceGroup):
+            with contextlib.suppress(InputError):
+                resource.remember(self._evaluation)
+        return done
+
+    def _add_unit(self, deployment: SoftwareDeployment, host: Host, start: Waits) -> Waits:
+        def resolve(node: str, results: Results) -> Work:
+            return Deriver(deployment, host, start.pause, self._world.evaluation(results)).work()
+
+        key = (deployment.path, host.node.name)
+        after = (*filter(None, [start.key]), *sorted(k for k in start.silent if k[1] == key[1]))
+        name = deployment.properties(self._evaluation)["name"]
+        if not (name and isinstance(name, str)):
+            name = deployment.path
+            with contextlib.suppress(NotYetKnown, InputError):
+                name = deployment.config(self._evaluation).name
+        self._vertices.append((name, Unit(key, after, resolve, key[1])))
+        self._depths[deployment.path] = start.depth
+        if deployment.is_silent(self._evaluation):
+            return Waits(start.key, start.depth + 1, start.silent | {key})
+        return Waits(key, start.depth + 1, start.silent - set(after))
+
+    def _defer(self, resource: Resource, start: Waits) -> Waits:
+        """What it holds, or where it runs, depends on a deployment."""
+        world = self._world
+
+        def expand(results: Results) -> Graph:
+            compiler = Compiler(world, world.evaluation(results))
+            with _raising(world):
+                with contextlib.suppress(NotYetKnown):
+                    resource.validate(compiler._evaluation)
+                compiler._add_known(resource, replace(start, key=None))
+            return compiler.graph()
+
+        world.seed()
+        expansion = Expansion(resource.path, tuple(filter(None, [start.key])), expand)
+        self._vertices.append((resource.path, expansion))
+        self._depths[resource.path] = start.depth
+        return Waits(resource.path, start.depth + _ROOM, start.silent)
+
+    def _join(self, name: str, all_waits: Iterable[Waits]) -> Waits:
+        listed = list(all_waits)
+        keys = tuple(dict.fromkeys(waits.key for waits in listed if waits.key))
+        if len(keys) > 1:
+            # No resource's name has a line break, so this is no expansion's key.
+            self._vertices.append(("", Barrier(f"\n{name}", keys)))
+        return Waits(
+            f"\n{name}" if len(keys) > 1 else next(iter(keys), None),
+            max(waits.depth for waits in listed),
+            frozenset().union(*(waits.silent for waits in listed)),
+            min(waits.pause for waits in listed),
+        )
+
+
+@contextlib.contextmanager
+def _raising(world: World) -> Iterator[None]:
+    """Once the graph is out, nobody looks at the diagnostics any more."""
+    errors = world.diagnostics.errors
+    yield
+    if world.diagnostics.errors > errors:
+        raise InputError.of([d for d in world.diagnostics.sorted() if d.severity == "error"])

@@ -1,0 +1,106 @@
+"""What all the stacks of one compilation share, and the values that are worked out in it."""
+
+import hashlib
+import uuid
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+from formup._heat.language.unknown import first_unknown
+from formup._heat.secrets import Secrets
+from formup._model.diagnostics import Diagnostics
+from formup._model.errors import InputError
+from formup._model.graph import Results
+from formup._model.records import Snapshot
+from formup._model.values import NotYetKnown, Value, as_text
+from formup._model.work import Part
+
+if TYPE_CHECKING:
+    from formup._heat.bindings import Bindings
+    from formup._heat.environment import Environment
+    from formup._heat.files.library import Library
+    from formup._heat.resources.configs import Config
+
+
+class World:
+    def __init__(
+        self,
+        name: str,
+        library: "Library",
+        environment: "Environment",
+        bindings: "Bindings",
+        snapshot: Snapshot,
+        digest: Callable[[bytes, bool], str],
+        diagnostics: Diagnostics,
+    ) -> None:
+        self.name = name
+        self.library = library
+        self.environment = environment
+        self.bindings = bindings
+        self.snapshot = snapshot
+        self.diagnostics = diagnostics
+        self.secrets = Secrets()
+        self.configs: dict[str, Config] = {}  # by id
+        self.marks: dict[str, Any] = {}
+        self.generated: dict[str, str] = {}
+        self.resources = 0
+        self.settled: dict[Hashable, Any] = {}  # the values that no deployment has a part in
+        self.offline = Evaluation(self, None)
+        self._digest = digest
+        self._latest = self.offline
+
+    def evaluation(self, results: Results) -> "Evaluation":
+        if self._latest.results is not results:
+            self._latest = Evaluation(self, results)
+        return self._latest
+
+    def identifier(self, *words: str) -> str:
+        """Stays the same for as long as its words do."""
+        digest = hashlib.sha256("\0".join((self.snapshot.id, *words)).encode()).digest()
+        return str(uuid.UUID(bytes=digest[:16], version=4))
+
+    def part(self, value: Value) -> Part:
+        digest = self._digest(as_text(value.data).encode(errors="replace"), bool(value.secrets))
+        return Part(digest, as_text(value.shown))
+
+    def seed(self) -> str:
+        """Random strings are derived from it, so even one that appears during a run is stored."""
+        import secrets
+
+        stored = self.snapshot.generated.get("heat seed")
+        return self.generated.setdefault("heat seed", stored or secrets.token_hex(32))
+
+
+class Evaluation:
+    """The values under one set of results. Without any, all outputs of deployments are unknown.
+
+    A value is asked for only after all that it depends on is done, so it can be kept.
+    """
+
+    def __init__(self, world: World, results: Results | None) -> None:
+        self.world = world
+        self.results = results
+        self.volatile = 0  # counts the values handed out that may differ under other results
+        self._memo: dict[Hashable, Any] = {}
+
+    def cell(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        """Compute a value once. One that cannot be had yet is returned as its NotYetKnown."""
+        settled = self.world.settled
+        if key in settled:
+            return settled[key]
+        if key not in self._memo:
+            before = self.volatile
+            try:
+                data = compute()
+            except NotYetKnown as unknown:
+                data, self.volatile = unknown.with_traceback(None), self.volatile + 1
+            except InputError as error:
+                data, self.volatile = error, self.volatile + 1
+            is_whole = not (self.results or isinstance(data, InputError))
+            if self.volatile == before or (is_whole and not first_unknown(data)):
+                settled[key], self.volatile = data, before
+                return data
+            self._memo[key] = data
+        self.volatile += 1
+        if isinstance(data := self._memo[key], InputError):
+            raise InputError.of(data.diagnostics)
+        return data

@@ -1,0 +1,1 @@
+"""Reads templates and environments, and renders the Jinja trees that they may come from."""

@@ -1,0 +1,117 @@
+"""Gives a stack's files by their paths, whether they are on the disk or have to be rendered."""
+
+import base64
+import functools
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+from formup._heat.files.tree import ROLES, SUFFIX, JinjaTree, Recipe
+from formup._heat.language.template import Template
+from formup._model.definition import StoredFile
+from formup._model.diagnostics import Diagnostics, Place, Source
+from formup._model.errors import InputError
+from formup._source.document import parse
+from formup._source.folder import Folder
+from formup._source.text import read_bytes, shown_path, unreadable
+from formup._source.tree import Items, Pairs, Scalar, Tree
+
+TEMPLATE_SUFFIXES = (".yaml", ".template")
+
+
+class Library:
+    """Paths are absolute and normal here, so that each file is read once."""
+
+    def __init__(self, folder: Folder, tree: JinjaTree | None, diagnostics: Diagnostics) -> None:
+        self._folder = folder
+        self._tree = tree
+        self._diagnostics = diagnostics
+        self._templates: dict[Path, Template | InputError] = {}
+        self.content = functools.cache(self._content)
+
+    def locate(self, reference: str, beside: Path, place: Place | None) -> Path:
+        if "://" in reference.removeprefix("file://"):
+            raise InputError(f"formup fetches no URL: {reference}", "save it as a file", place)
+        if reference.startswith("file://"):
+            reference = unquote(reference.removeprefix("file://"))
+        return normal(self._folder.locate(reference, beside.parent))
+
+    def environment(self, path: Path) -> Tree:
+        source = self._source(path, None)
+        source.quotable = False
+        return parse(source, self._diagnostics, ())
+
+    def template(self, path: Path, wanted_at: Place | None) -> Template:
+        if path not in self._templates:
+            try:
+                source = self._source(path, wanted_at)
+                # Heat's client does so, and a block of text at the very end loses its last newline.
+                source.text = source.text.rstrip()
+                tree = parse(source, self._diagnostics, ())
+                self._templates[path] = Template(path, tree, self._diagnostics)
+                self._follow(tree, path)
+            except InputError as error:
+                self._templates[path] = error
+        if isinstance(found := self._templates[path], InputError):
+            raise InputError.of(found.diagnostics)
+        return found
+
+    def require(self, path: Path, wanted_at: Place) -> None:
+        """A rollback has only the files that were read, and needs no others."""
+        if not (self._folder.is_mirrored or path.is_file() or self._recipe(path, wanted_at)):
+            raise unreadable(path, FileNotFoundError(2, os.strerror(2)), wanted_at)
+
+    def _follow(self, tree: Tree, path: Path) -> None:
+        """As Heat's client does, take all that is named outright, whether it is used or not."""
+        for key, name in _references(tree):
+            try:
+                other = self.locate(name.text, path, name.place)
+                self.content(other, name.place) if key == "get_file" else self.template(
+                    other, name.place
+                )
+            except InputError as error:
+                self._diagnostics.add(*error.diagnostics)
+
+    def _content(self, path: Path, wanted_at: Place) -> str:
+        """Byte for byte, or as base64 if it is not UTF-8."""
+        if self._recipe(path, wanted_at):
+            return self._source(path, wanted_at).text
+        raw = read_bytes(path, wanted_at)
+        self._folder.note(path, StoredFile("file", hashlib.sha256(raw).hexdigest()), raw)
+        try:
+            return raw.decode()
+        except UnicodeDecodeError:
+            return base64.encodebytes(raw).decode()
+
+    def _source(self, path: Path, wanted_at: Place | None) -> Source:
+        if self._tree and (recipe := self._recipe(path, wanted_at)):
+            return self._tree.traced(recipe, path)
+        return self._folder.read(path, wanted_at)
+
+    def _recipe(self, path: Path, wanted_at: Place | None) -> Recipe | None:
+        name = path.name.replace(SUFFIX, ".yaml")
+        if self._tree:
+            return self._tree.recipes(path.parent).get(name)
+        source = path.with_name(name.removesuffix(".yaml") + SUFFIX)
+        if source.is_file() and (path == source or not path.exists()):
+            message = f"{shown_path(source)} is a Jinja template, and there is no {ROLES} above it"
+            raise InputError(message, "name the list of roles with --roles", wanted_at)
+        return None
+
+
+def normal(path: Path) -> Path:
+    return Path(os.path.abspath(path))
+
+
+def _references(tree: Tree) -> Iterator[tuple[str, Scalar]]:
+    if isinstance(tree, Items):
+        for item in tree.items:
+            yield from _references(item)
+    elif isinstance(tree, Pairs):
+        for key, (_, value) in tree.pairs.items():
+            if not isinstance(value, Scalar):
+                yield from _references(value)
+            elif key == "get_file" or (key == "type" and value.text.endswith(TEMPLATE_SUFFIXES)):
+                yield key, value

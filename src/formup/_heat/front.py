@@ -1,0 +1,136 @@
+"""Reads a template with its environments, and compiles it against the state."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from formup._heat.bindings import Bindings, Claimed, Host
+from formup._heat.compiler import Compiler, Waits
+from formup._heat.environment import Environment, Setting, merged
+from formup._heat.evaluation import Evaluation, World
+from formup._heat.files.library import Library, normal
+from formup._heat.files.tree import JinjaTree
+from formup._heat.language.unknown import known
+from formup._heat.resources.base import Owner
+from formup._heat.resources.catalogue import make
+from formup._heat.stack import Stack
+from formup._model.blueprint import Blueprint
+from formup._model.diagnostics import Diagnostics, suggest
+from formup._model.errors import InputError
+from formup._model.graph import Results
+from formup._model.masking import secret
+from formup._model.records import Snapshot
+from formup._model.values import NotYetKnown, Value
+from formup._source.folder import Folder
+
+# A value is worked out by recursion through all the resources that it depends on.
+_FRAMES = 50_000
+
+
+class Request(Struct, frozen=True):
+    template: Path
+    environments: Sequence[Path]
+    assignments: Mapping[str, Any]
+    tree: JinjaTree | None
+
+
+class HeatTemplate:
+    def __init__(self, request: Request, folder: Folder, diagnostics: Diagnostics) -> None:
+        """Raises InputError if there is nothing to go on with."""
+        sys.setrecursionlimit(max(_FRAMES, sys.getrecursionlimit()))
+        self._diagnostics = diagnostics
+        self._library = Library(folder, request.tree, diagnostics)
+        self._template = self._library.template(normal(request.template), None)
+        self._assignments = request.assignments
+        self._environment = Environment(
+            request.environments, request.assignments, self._library, diagnostics
+        )
+        self._secrets: frozenset[str] = frozenset()
+        declared = self._template.parameters
+        for name, settings in self._environment.parameters.items():
+            if name not in declared and not self._template.flawed:
+                remedy = suggest(name, declared, "for a nested template, use parameter_defaults")
+                place = settings[-1].place if settings else None
+                diagnostics.error(f"the template has no parameter '{name}'", place, remedy)
+
+    def assigned(self) -> dict[str, Value]:
+        """What was given with -P."""
+        hidden = {name for name, each in self._template.parameters.items() if each.hidden}
+        return {
+            name: secret(text) if name in hidden or text in self._secrets else Value.public(text)
+            for name, text in self._assignments.items()
+        }
+
+    def blueprint(
+        self,
+        name: str,
+        hosts: Mapping[str, Host],
+        snapshot: Snapshot,
+        digest: Callable[[bytes, bool], str],
+    ) -> Blueprint:
+        """Despite mistakes there is a blueprint, so that planning it can find the rest of them."""
+        bindings = Bindings(hosts, snapshot.marks)
+        while True:
+            found = Diagnostics()
+            world = World(name, self._library, self._environment, bindings, snapshot, digest, found)
+            with contextlib.suppress(Claimed):
+                blueprint = self._compile(world)
+                break
+            bindings.restart()
+        bindings.is_final = True
+        self._diagnostics.add(*found.sorted())
+        world.diagnostics = Diagnostics()
+        self._secrets = blueprint.secrets
+        return blueprint
+
+    def _compile(self, world: World) -> Blueprint:
+        template, offline = self._template, world.offline
+        owner = Owner("", world.name, world.identifier(), self._environment.registry, template.path)
+        stack = Stack(template, owner, world, self._setting, None, make)
+        compiler = Compiler(world, offline)
+        stack.validate(offline)
+        outputs = {}
+        try:
+            compiler.add_family(stack.family(offline), "", Waits())
+            self._hold_immutables(stack)
+            outputs = {name: functools.partial(_output, stack, name) for name in template.outputs}
+        except NotYetKnown as unknown:
+            if not (world.diagnostics.errors or self._diagnostics.errors):
+                message = f"the name of a resource depends on {unknown.reason}"
+                world.diagnostics.error(message, None, "name it outright, or by a parameter")
+        except InputError as error:
+            world.diagnostics.add(*error.diagnostics)
+        graph = compiler.graph()
+        return Blueprint(
+            graph,
+            {name: host.node for name, host in world.bindings.hosts.items()},
+            graph.tasks,
+            generated=world.generated,
+            outputs=outputs,
+            secrets=frozenset(world.secrets.texts),
+            marks=graph.marks,
+            removes_last=True,
+        )
+
+    def _setting(self, evaluation: Evaluation, name: str) -> Setting | None:
+        return merged(self._template.parameters[name], self._environment.parameters.get(name, ()))
+
+    def _hold_immutables(self, stack: Stack) -> None:
+        world = stack.world
+        for name, parameter in self._template.parameters.items():
+            if parameter.immutable:
+                value = world.secrets.value(stack.parameter(world.offline, name))
+                mark = world.marks[f"parameter {name}"] = world.part(value).digest
+                if world.snapshot.marks.get(f"parameter {name}", mark) != mark:
+                    message = f"parameter '{name}' is immutable, and has changed"
+                    world.diagnostics.error(message, parameter.place, "give it its earlier value")
+
+
+def _output(stack: Stack, name: str, results: Results) -> Value:
+    world = stack.world
+    return world.secrets.value(known(stack.output(world.evaluation(results), name)))

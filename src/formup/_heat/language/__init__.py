@@ -1,0 +1,1 @@
+"""HOT as a language: versions, functions, parameters and properties."""

@@ -1,0 +1,107 @@
+"""Tells the calls in a template's values from their data."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from formup._heat.language import versions
+from formup._model.diagnostics import Place
+from formup._model.errors import InputError
+from formup._source import yaml11
+from formup._source.tree import Items, Scalar, Tree
+
+
+class Constant(Struct, frozen=True):
+    """Data without a call. It is shared, so no function may change its arguments."""
+
+    data: Any
+
+
+class Listed(Struct, frozen=True):
+    items: list["Node"]
+
+
+class Mapped(Struct, frozen=True):
+    pairs: dict[str, "Node"]
+
+
+class Call(Struct, frozen=True):
+    name: str
+    arguments: "Node"
+    place: Place
+    in_condition: bool
+    subject: str  # the resource, output or condition that it is in
+
+    def placed(self, error: InputError) -> InputError:
+        if error.diagnostics[0].place:
+            return error
+        return InputError(f"{self.subject}: {self.name}: {error}", error.remedy, self.place)
+
+
+Node: TypeAlias = Constant | Listed | Mapped | Call
+
+
+class Reader:
+    def __init__(self, version: str, subject: str) -> None:
+        self._version = version
+        self._subject = subject
+
+    def read(self, tree: Tree, *, in_condition: bool = False) -> Node:
+        """A map with one key is a call if the version knows that name, even to refuse it."""
+        if isinstance(tree, Scalar):
+            return Constant(yaml11.scalar_value(tree))
+        if isinstance(tree, Items):
+            return _listed([self.read(item, in_condition=in_condition) for item in tree.items])
+        if len(tree.pairs) == 1:
+            ((name, (key, value)),) = tree.pairs.items()
+            since = versions.SINCE.get(name) or (in_condition and versions.IN_CONDITIONS.get(name))
+            if name in versions.REMOVED or (since and since <= self._version):
+                arguments = self._arguments(name, value, in_condition)
+                return Call(name, arguments, key.place, in_condition, self._subject)
+        entries = yaml11.entries(tree).items()
+        pairs = {name: self.read(value, in_condition=in_condition) for name, value in entries}
+        constants = {name: node.data for name, node in pairs.items() if isinstance(node, Constant)}
+        return Constant(constants) if len(constants) == len(pairs) else Mapped(pairs)
+
+    def _arguments(self, name: str, tree: Tree, in_condition: bool) -> Node:
+        if name == "if" and isinstance(tree, Items):
+            return Listed(
+                [self.read(item, in_condition=not n) for n, item in enumerate(tree.items)]
+            )
+        return self.read(tree, in_condition=in_condition)
+
+
+def _listed(items: list[Node]) -> Node:
+    constants = [item.data for item in items if isinstance(item, Constant)]
+    return Constant(constants) if len(constants) == len(items) else Listed(items)
+
+
+def items_of(node: Node) -> list[Node] | None:
+    """None unless it is written as a list."""
+    if isinstance(node, Constant) and isinstance(node.data, list):
+        return [Constant(item) for item in node.data]
+    return node.items if isinstance(node, Listed) else None
+
+
+def pairs_of(node: Node) -> dict[str, Node] | None:
+    """None unless it is written as a map."""
+    if isinstance(node, Constant) and isinstance(node.data, dict):
+        return {name: Constant(item) for name, item in node.data.items()}
+    return node.pairs if isinstance(node, Mapped) else None
+
+
+def children(node: Node) -> Iterator[Node]:
+    if isinstance(node, Listed | Mapped):
+        yield from node.items if isinstance(node, Listed) else node.pairs.values()
+    elif isinstance(node, Call):
+        yield node.arguments
+
+
+def brief(data: Any) -> str:
+    """For a message. A long text is left out whole, since half a secret would escape the mask."""
+    if isinstance(data, dict | list):
+        return "a map" if isinstance(data, dict) else "a list"
+    text = f"'{data}'" if isinstance(data, str) else json.dumps(data, default=str)
+    return text if len(text) <= 80 and "\n" not in text else "this text"

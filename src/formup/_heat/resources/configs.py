@@ -1,0 +1,153 @@
+"""The resources that hold what a deployment runs."""
+
+import os
+from typing import Any
+
+import yaml
+from msgspec import Struct
+
+from formup._heat.evaluation import Evaluation
+from formup._heat.language.properties import Property
+from formup._heat.language.unknown import known
+from formup._heat.resources.base import Resource
+
+UNGROUPED = "Heat::Ungrouped"
+ACTIONS = Property(
+    "list",
+    ["CREATE", "UPDATE"],
+    item=Property("string", choices=("CREATE", "UPDATE", "DELETE", "SUSPEND", "RESUME")),
+)
+_TYPE = Property(
+    "string", "String", choices=("String", "Number", "CommaDelimitedList", "Json", "Boolean")
+)
+_NAMED = {"name": Property("string", required=True), "description": Property("string")}
+_INPUT = {
+    "type": _TYPE,
+    "default": Property("any"),
+    "replace_on_change": Property("boolean", False),
+}
+_OUTPUT = {"type": _TYPE, "error_output": Property("boolean", False)}
+_COMMON = {
+    "options": Property("map"),
+    "inputs": Property("list", item=Property("map", fields=_NAMED | _INPUT)),
+    "outputs": Property("list", item=Property("map", fields=_NAMED | _OUTPUT)),
+}
+_GROUP = {"group": Property("string", UNGROUPED)}
+_ENTRY = {
+    "tool": Property("string", required=True),
+    "config": Property("string"),
+    "actions": Property("list", ACTIONS.default, item=Property("string"), least=1),
+}
+_PART = {
+    "config": Property("string", required=True),
+    "filename": Property("string"),
+    "type": Property("string", "text", choices=("text", "multipart")),
+    "subtype": Property("string"),
+}
+
+
+class Config(Struct, frozen=True):
+    path: str
+    name: str
+    group: str
+    config: Any
+    options: dict[str, Any]
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
+
+
+class SoftwareConfig(Resource):
+    PROPERTIES = {**_GROUP, "config": Property("string"), **_COMMON}
+    ATTRIBUTES = ("config",)
+
+    def validate(self, evaluation: Evaluation) -> None:
+        self.reference(evaluation)
+
+    def reference(self, evaluation: Evaluation) -> Any:
+        return evaluation.cell((self, "id"), lambda: self._register(evaluation))
+
+    def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        return self._content(self.properties(evaluation))[1]
+
+    def _register(self, evaluation: Evaluation) -> str:
+        """Any edit gives it a new id, as if it had been replaced."""
+        world, given = self.world, known(self.properties(evaluation))
+        identity = world.identifier(self.path, world.part(world.secrets.value(given)).digest)
+        world.configs[identity] = Config(
+            self.path,
+            f"{self.definition.owner.name}-{self.definition.name}-{world.identifier(self.path)[:8]}",
+            *self._content(given),
+            given.get("options") or {},
+            given.get("inputs") or [],
+            given.get("outputs") or [],
+        )
+        return identity
+
+    def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
+        return given["group"], given["config"]
+
+
+class StructuredConfig(SoftwareConfig):
+    PROPERTIES = {**SoftwareConfig.PROPERTIES, "config": Property("map")}
+
+
+class SoftwareComponent(SoftwareConfig):
+    PROPERTIES = {
+        "configs": Property("list", required=True, least=1, item=Property("map", fields=_ENTRY)),
+        **_COMMON,
+    }
+    ATTRIBUTES = ("configs",)
+
+    def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        return self.properties(evaluation)["configs"]
+
+    def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
+        actions = [action for entry in given["configs"] for action in entry["actions"]]
+        for action in actions:
+            if actions.count(action) > 1:
+                raise self.refusal(f"two configs are for {action}", "keep one", "configs")
+        return "component", {"configs": given["configs"]}
+
+
+class CloudConfig(SoftwareConfig):
+    PROPERTIES = {"cloud_config": Property("map")}
+
+    def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
+        dumper: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+
+        class Plain(dumper):  # type: ignore[misc]
+            def ignore_aliases(self, data: object) -> bool:
+                return True
+
+        return UNGROUPED, f"#cloud-config\n{yaml.dump(known(given['cloud_config']), Dumper=Plain)}"
+
+
+class MultipartMime(SoftwareConfig):
+    PROPERTIES = {**_GROUP, "parts": Property("list", [], item=Property("map", fields=_PART))}
+
+    def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
+        from email import message_from_string
+        from email.mime.multipart import MIMEMultipart
+        from email.mime.text import MIMEText
+
+        pieces: list[tuple[Any, Any, Any]] = []
+        for part in known(given["parts"]):
+            config = self.world.configs.get(part["config"])
+            text = str(config.config or "") if config else part["config"]
+            if part["type"] == "text":
+                pieces.append((text, part["subtype"], part["filename"]))
+            elif (inner := message_from_string(text)).is_multipart():
+                parts: Any = inner.get_payload()
+                pieces += [
+                    (p.get_payload(), p.get_content_subtype(), p.get_filename()) for p in parts
+                ]
+        # A random boundary would make it differ at every run.
+        number = int(self.world.identifier(self.path).replace("-", ""), 16) % 10**19
+        message = MIMEMultipart(boundary=f"{'=' * 15}{number:019}==")
+        for text, subtype, filename in pieces:
+            kind = subtype or (filename and os.path.splitext(filename)[0]) or "plain"
+            piece = MIMEText(text, kind, "us-ascii" if text.isascii() else "utf-8")
+            if filename:
+                piece.add_header("Content-Disposition", "attachment", filename=filename)
+            message.attach(piece)
+        return given["group"], message.as_string()

@@ -1,0 +1,84 @@
+"""The resources that run a config on a server."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from formup._heat.bindings import Host
+from formup._heat.evaluation import Evaluation
+from formup._heat.language.properties import Property
+from formup._heat.language.unknown import known
+from formup._heat.resources.base import Resource, pick
+from formup._heat.resources.configs import ACTIONS, UNGROUPED, Config
+from formup._model.diagnostics import suggest
+from formup._model.values import NotYetKnown
+
+REPLY = "reply"  # the one output of a deployment's unit: what Heat's agent would have signalled
+_STANDARD = ("deploy_stdout", "deploy_stderr", "deploy_status_code")
+_TRANSPORTS = ("CFN_SIGNAL", "TEMP_URL_SIGNAL", "HEAT_SIGNAL", "NO_SIGNAL", "ZAQAR_SIGNAL")
+
+
+class SoftwareDeployment(Resource):
+    PROPERTIES = {
+        "config": Property("string"),
+        "server": Property("string", required=True),
+        "input_values": Property("map"),
+        "actions": ACTIONS,
+        "name": Property("string"),
+        "signal_transport": Property("string", _TRANSPORTS[0], choices=_TRANSPORTS),
+    }
+    ATTRIBUTES = None
+
+    def is_silent(self, evaluation: Evaluation) -> bool:
+        return bool(known(self.properties(evaluation)["signal_transport"]) == "NO_SIGNAL")
+
+    def host(self, evaluation: Evaluation) -> Host | None:
+        """None if its config is only held. Raises NotYetKnown."""
+        server, hosts = known(self.properties(evaluation)["server"]), self.world.bindings.hosts
+        if self.is_silent(evaluation) or server in hosts:
+            if server not in hosts:
+                message = f"the server '{server}' is not a node, so its config is held and not run"
+                self.warn(message, "list it with --nodes to have it run", "server")
+            return hosts.get(server)
+        remedy = suggest(server, hosts, "list it with --nodes; formup dials no other")
+        raise self.refusal(f"the server '{server}' is not a node", remedy, "server")
+
+    def config(self, evaluation: Evaluation) -> Config:
+        """Raises NotYetKnown."""
+        identity = known(self.properties(evaluation)["config"])
+        if not identity:
+            return Config("", self.definition.name, UNGROUPED, "", {}, [], [])
+        if identity not in self.world.configs:
+            remedy = "give the get_resource of a config, or of a template whose OS::stack_id is one"
+            raise self.refusal("'config' is not the id of a config", remedy, "config")
+        return self.world.configs[identity]
+
+    def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        return _STANDARD
+
+    def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        if name not in (*_STANDARD, "show"):
+            declared = [output["name"] for output in self.config(evaluation).outputs]
+            self.require(name, [*_STANDARD, *declared])
+        return pick(evaluation.cell((self, REPLY), lambda: self._reply(evaluation)), [name, *path])
+
+    def _reply(self, evaluation: Evaluation) -> dict[str, Any]:
+        host = None if self.is_silent(evaluation) else self.host(evaluation)
+        if host is None:
+            return {}
+        evaluation.volatile += 1
+        if evaluation.results is None:
+            raise NotYetKnown(f"the outputs of {self.path}")
+        reply = (evaluation.results.outputs(self.path, host.node.name) or {}).get(REPLY)
+        if not (reply and reply.data):
+            return {}
+        self.world.secrets.learn(reply.secrets - {reply.data})
+        return dict(json.loads(reply.data))
+
+
+class StructuredDeployment(SoftwareDeployment):
+    PROPERTIES = {
+        **SoftwareDeployment.PROPERTIES,
+        "input_key": Property("string", "get_input"),
+        "input_values_validate": Property("string", "LAX", choices=("LAX", "STRICT")),
+    }

@@ -1,0 +1,223 @@
+"""The resources that make several others of one description."""
+
+import hashlib
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from formup._heat.evaluation import Evaluation, World
+from formup._heat.language.properties import Property
+from formup._heat.language.unknown import known, outlined
+from formup._heat.resources.base import Definition, Family, pick
+from formup._heat.resources.deployments import SoftwareDeployment, StructuredDeployment
+from formup._heat.resources.parent import Parent, read
+from formup._heat.stack import Factory
+from formup._model.errors import InputError
+from formup._model.names import MAX_NODES
+
+_BATCH = {
+    "max_batch_size": Property("integer", 1, least=1),
+    "pause_time": Property("number", 0, least=0),
+}
+_ROLLING = _BATCH | {"min_in_service": Property("integer", 0, least=0)}
+_POLICIES = {
+    "rolling_update": Property("map", fields=_ROLLING),
+    "batch_create": Property("map", fields=_BATCH),
+}
+_MEMBER = {
+    "type": Property("string", required=True),
+    "properties": Property("map"),
+    "metadata": Property("map"),
+}
+_PLURALS = ("deploy_stdouts", "deploy_stderrs", "deploy_status_codes")
+
+
+class Group(Parent):
+    def __init__(self, definition: Definition, world: World, make: Factory) -> None:
+        super().__init__(definition, world)
+        self._make = make
+
+    def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        return ("refs", "attributes")
+
+    def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        if name.startswith("resource."):
+            return self.of_member(evaluation, name, path)
+        if name == "attributes" and not path:
+            message = f"'attributes' of {self.definition.name} needs the name of one"
+            raise InputError(message, "write [GROUP, attributes, NAME]")
+        members = self.family(evaluation).members
+        inner = {"refs": [], "refs_map": [], "attributes": path}.get(name, [name, *path])
+        values = {key: read(member, evaluation, inner) for key, member in members.items()}
+        if name in ("refs_map", "attributes"):
+            return values
+        return pick(list(values.values()), path if name == "refs" else [])
+
+    def _family(
+        self,
+        evaluation: Evaluation,
+        types: Mapping[str, str],
+        section: Callable[[Evaluation, str, str], Any],
+        key: str,
+    ) -> Family:
+        """`section` gives a member's. Mistakes in a member are reported at the property `key`."""
+        owner, outer = self.as_owner(), self.definition
+        members = {}
+        for name, kind in types.items():
+
+            def its(evaluation: Evaluation, part: str, name: str = name) -> Any:
+                return evaluation.cell((self, name, part), lambda: section(evaluation, name, part))
+
+            definition = Definition(
+                name, kind, lambda inner: outer.place(key or inner), its, owner, outer.name
+            )
+            members[name] = self._make(definition, self.world)
+        return Family(members, {}, *self._pace(evaluation))
+
+    def _pace(self, evaluation: Evaluation) -> tuple[int | None, float]:
+        policies = self.checked(_POLICIES, known(self.given(evaluation, "update_policy")))
+        snapshot, prefix = self.world.snapshot, f"{self.path}/"
+        if not any(policies.values()):
+            return None, 0.0
+        begun = any(task.startswith(prefix) for task, _ in snapshot.units)
+        # A first apply that is resumed is still a creation.
+        policy = policies["rolling_update"] if begun else None
+        policy = policy if begun and snapshot.veterans else policies["batch_create"] or policy
+        return (policy["max_batch_size"], policy["pause_time"]) if policy else (None, 0.0)
+
+
+class ResourceChain(Group):
+    PROPERTIES = {
+        "resources": Property("list", required=True, item=Property("string")),
+        "concurrent": Property("boolean", False),
+        "resource_properties": Property("map"),
+    }
+
+    def gather(self, evaluation: Evaluation) -> Family:
+        def section(evaluation: Evaluation, name: str, part: str) -> Any:
+            return (
+                self.properties(evaluation)["resource_properties"] if part == "properties" else None
+            )
+
+        given = self.properties(evaluation)
+        types = {str(index): kind for index, kind in enumerate(known(given["resources"]))}
+        members = self._family(evaluation, types, section, "resource_properties").members
+        return Family(members, batch=None if known(given["concurrent"]) else 1)
+
+
+class ResourceGroup(Group):
+    PROPERTIES = {
+        "count": Property("integer", 1, least=0, most=MAX_NODES),
+        "index_var": Property("string", "%index%", least=3),
+        "resource_def": Property("map", required=True, fields=_MEMBER),
+        "removal_policies": Property(
+            "list", [], item=Property("map", fields={"resource_list": Property("list", [])})
+        ),
+        "removal_policies_mode": Property("string", "append", choices=("append", "update")),
+    }
+
+    def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        return ("refs", "refs_map", "attributes", "removed_rsrc_list")
+
+    def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        if name == "removed_rsrc_list":
+            return sorted(self._removed(evaluation))
+        return super().attribute(evaluation, name, path)
+
+    def gather(self, evaluation: Evaluation) -> Family:
+        def section(evaluation: Evaluation, name: str, part: str) -> Any:
+            given = self.properties(evaluation)
+            data = outlined(outlined(given["resource_def"]).get(part))
+            if part != "properties" or not data:
+                return data
+            stated = {key: value for key, value in data.items() if value is not None}
+            return _indexed(stated, known(given["index_var"]), name)
+
+        given, removed = self.properties(evaluation), self._removed(evaluation)
+        names = (name for name in map(str, itertools.count()) if name not in removed)
+        kind = known(outlined(given["resource_def"])["type"])
+        types = dict.fromkeys(itertools.islice(names, known(given["count"])), kind)
+        return self._family(evaluation, types, section, "resource_def")
+
+    def remember(self, evaluation: Evaluation) -> None:
+        """A later removal policy may name a member by its reference."""
+        references = {}
+        for name, member in self.family(evaluation).members.items():
+            reference = self.world.secrets.value(read(member, evaluation, []))
+            is_plain = isinstance(reference.data, str) and not reference.secrets
+            references[name] = _fingerprint(reference.data) if is_plain else ""
+        removed = self._removed(evaluation)
+        self.world.marks[f"group {self.path}"] = {"members": references, "removed": removed}
+
+    def _removed(self, evaluation: Evaluation) -> dict[str, str]:
+        """The names that are not used again, each with the entry of the policy that removed it."""
+        given = self.properties(evaluation)
+        policies = known(given["removal_policies"])
+        entries = [str(entry) for policy in policies for entry in policy["resource_list"]]
+        before = self.world.snapshot.marks.get(f"group {self.path}")
+        if before is None:
+            return {entry: entry for entry in entries}
+        appends = known(given["removal_policies_mode"]) == "append"
+        removed = {n: e for n, e in before["removed"].items() if appends or {n, e} & set(entries)}
+        # A node goes on to another member, which the same entry must not remove in its turn.
+        for entry in set(entries) - set(removed.values()):
+            for name, reference in before["members"].items():
+                if entry == name or _fingerprint(entry) == reference:
+                    removed[name] = entry
+        return removed
+
+
+class DeploymentGroup(Group):
+    MEMBER = "OS::Heat::SoftwareDeployment"
+    PROPERTIES = {
+        "servers": Property("map", required=True),
+        **{
+            name: wanted
+            for name, wanted in SoftwareDeployment.PROPERTIES.items()
+            if name != "server"
+        },
+    }
+
+    def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        return _PLURALS
+
+    def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        inner = name.removesuffix("s") if name in _PLURALS else name
+        return pick(super().attribute(evaluation, "attributes", [inner]), path)
+
+    def gather(self, evaluation: Evaluation) -> Family:
+        def section(evaluation: Evaluation, name: str, part: str) -> Any:
+            if part == "deletion_policy":
+                return self.definition.section(evaluation, part)
+            given = dict(self.properties(evaluation))
+            given["server"] = outlined(given.pop("servers"))[name]
+            stated = {key: value for key, value in given.items() if value is not None}
+            return stated if part == "properties" else None
+
+        servers = outlined(self.properties(evaluation)["servers"])
+        for key in servers:
+            if "/" in key or not key.isprintable():
+                raise self.refusal(
+                    f"the key '{key}' cannot name a resource", "rename it", "servers"
+                )
+        return self._family(evaluation, dict.fromkeys(servers, self.MEMBER), section, "")
+
+
+class StructuredDeploymentGroup(DeploymentGroup):
+    MEMBER = "OS::Heat::StructuredDeployment"
+    PROPERTIES = {
+        "servers": Property("map", required=True),
+        **{n: wanted for n, wanted in StructuredDeployment.PROPERTIES.items() if n != "server"},
+    }
+
+
+def _fingerprint(reference: str) -> str:
+    return hashlib.sha256(reference.encode(errors="replace")).hexdigest()[:16]
+
+
+def _indexed(data: Any, placeholder: str, name: str) -> Any:
+    if isinstance(data, dict):
+        return {key: _indexed(item, placeholder, name) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_indexed(item, placeholder, name) for item in data]
+    return data.replace(placeholder, name) if isinstance(data, str) else data

@@ -1,0 +1,85 @@
+"""The resources that stand for a node."""
+
+from typing import Any
+
+from formup._heat.bindings import MARK
+from formup._heat.evaluation import Evaluation
+from formup._heat.language.properties import Property
+from formup._heat.language.unknown import known
+from formup._heat.resources.base import Resource
+from formup._model.errors import InputError
+
+_TRANSPORTS = ("POLL_SERVER_CFN", "POLL_SERVER_HEAT", "POLL_TEMP_URL", "ZAQAR_MESSAGE")
+_OF_NOVA = (
+    *("admin_pass", "admin_user", "availability_zone", "block_device_mapping", "config_drive"),
+    *("block_device_mapping_v2", "diskConfig", "flavor", "flavor_update_policy", "image"),
+    *("image_update_policy", "key_name", "personality", "reservation_id", "scheduler_hints"),
+    *("security_groups", "tags", "user_data", "user_data_format", "user_data_update_policy"),
+)
+
+
+class DeployedServer(Resource):
+    PROPERTIES = {
+        "name": Property("string"),
+        "metadata": Property("map"),
+        "software_config_transport": Property("string", _TRANSPORTS[0], choices=_TRANSPORTS),
+        "deployment_swift_data": Property("map"),
+    }
+    ATTRIBUTES = (
+        *("name", "os_collect_config", "first_address", "networks", "addresses", "accessIPv4"),
+        *("accessIPv6", "instance_name", "console_urls", "tags"),
+    )
+    _node: str | None = None
+
+    def validate(self, evaluation: Evaluation) -> None:
+        self.reference(evaluation)
+        super().validate(evaluation)
+
+    def reference(self, evaluation: Evaluation) -> str:
+        """The node's name. If the server's own is not known beforehand, it gets a free node."""
+        if self._node is None:
+            given = self.definition.section(evaluation, "properties")
+            name = given.get("name") if isinstance(given, dict) else None
+            name = name if isinstance(name, str) and name else self.definition.name
+            try:
+                self._node = self.world.bindings.bind(self.path, name)
+            except InputError as error:
+                raise InputError(str(error), error.remedy, self.definition.place("")) from None
+            self.world.marks[MARK + self.path] = self._node
+        return self._node
+
+    def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        node = self.world.bindings.hosts[self.reference(evaluation)].node
+        address, version = node.address, 6 if ":" in node.address else 4
+        if name == "name":
+            return self.properties(evaluation)["name"] or node.name
+        if name in ("networks", "addresses"):
+            entry = address if name == "networks" else {"addr": address, "version": version}
+            return {network: [entry] for network in self._networks(evaluation)}
+        return {
+            "first_address": address,
+            "accessIPv4": address * (version == 4),
+            "accessIPv6": address * (version == 6),
+            "instance_name": node.name,
+            "tags": self.properties(evaluation).get("tags") or [],
+        }.get(name, {})
+
+    def _networks(self, evaluation: Evaluation) -> list[str]:
+        """The node has one address, and it is on every network."""
+        listed = known(self.properties(evaluation).get("networks")) or ()
+        names = [entry.get("network") or entry.get("uuid") for entry in listed]
+        return [name for name in names if isinstance(name, str) and name] or ["private"]
+
+
+class Server(DeployedServer):
+    PROPERTIES = {
+        **DeployedServer.PROPERTIES,
+        **dict.fromkeys(_OF_NOVA, Property("any")),
+        "networks": Property("list", item=Property("map")),
+    }
+
+    def validate(self, evaluation: Evaluation) -> None:
+        super().validate(evaluation)
+        if self.properties(evaluation)["user_data"]:
+            message = "'user_data' is not run, since the node is up already"
+            self.warn(message, "put what it needs in a SoftwareDeployment", "user_data")

@@ -1,0 +1,122 @@
+"""The resources that only hold a value, or stand in for something."""
+
+import hmac
+import itertools
+import json
+import string
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from formup._heat.evaluation import Evaluation
+from formup._heat.language.parameters import KINDS
+from formup._heat.language.properties import Property
+from formup._heat.language.unknown import known
+from formup._heat.resources.base import Resource
+
+_CLASSES = {
+    "lettersdigits": string.ascii_letters + string.digits,
+    "letters": string.ascii_letters,
+    "lowercase": string.ascii_lowercase,
+    "uppercase": string.ascii_uppercase,
+    "digits": string.digits,
+    "hexdigits": string.digits + "ABCDEF",
+    "octdigits": string.octdigits,
+}
+_MINIMUM = Property("integer", 1, least=1, most=512)
+_CLASS = {"class": Property("string", "lettersdigits", choices=tuple(_CLASSES)), "min": _MINIMUM}
+_SEQUENCE = {"sequence": Property("string", required=True, least=1), "min": _MINIMUM}
+
+
+class Nothing(Resource):
+    """It takes any properties, and does not even evaluate them."""
+
+    ATTRIBUTES = None
+
+    def validate(self, evaluation: Evaluation) -> None:
+        pass
+
+    def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        return None
+
+
+class Unenforced(Resource):
+    """A security group or a key pair."""
+
+    ATTRIBUTES = ("public_key", "private_key")
+
+    def validate(self, evaluation: Evaluation) -> None:
+        message = f"{self.definition.type} is not enforced: formup leaves this to the nodes"
+        self.warn(message, "see to it by other means, and map the type to OS::Heat::None")
+
+    def reference(self, evaluation: Evaluation) -> Any:
+        is_key = self.definition.type.endswith("KeyPair")
+        return (is_key and self.given(evaluation).get("name")) or super().reference(evaluation)
+
+    def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        return self.given(evaluation).get(name, "")
+
+
+class Value(Resource):
+    PROPERTIES = {
+        "value": Property("any", required=True),
+        "type": Property("string", choices=tuple(KINDS)),
+    }
+    ATTRIBUTES = ("value",)
+
+    def validate(self, evaluation: Evaluation) -> None:
+        """The value has to fit its type, and yet stays as it was given."""
+        given = self.properties(evaluation)
+        if known(given["type"]):
+            self.checked({"value": Property(KINDS[given["type"]])}, {"value": given["value"]})
+
+
+class RandomString(Resource):
+    PROPERTIES = {
+        "length": Property("integer", 32, least=1, most=512),
+        "sequence": Property("string", choices=tuple(_CLASSES)),
+        "character_classes": Property("list", [{}], item=Property("map", fields=_CLASS)),
+        "character_sequences": Property("list", item=Property("map", fields=_SEQUENCE)),
+        "salt": Property("string"),
+    }
+    ATTRIBUTES = ("value",)
+
+    def validate(self, evaluation: Evaluation) -> None:
+        self.world.seed()
+        known(self.reference(evaluation))
+
+    def reference(self, evaluation: Evaluation) -> Any:
+        return evaluation.cell((self, "value"), lambda: self._generate(evaluation))
+
+    def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        return self.reference(evaluation)
+
+    def _generate(self, evaluation: Evaluation) -> str:
+        """Users' passwords depend on every detail here. A change would replace them all."""
+        given = known(self.properties(evaluation))
+        classes = given["character_classes"]
+        if given["sequence"]:
+            listed = classes if "character_classes" in self.given(evaluation) else []
+            classes = [*listed, {"class": given["sequence"], "min": 1}]
+        pools = [(item["sequence"], item["min"]) for item in given["character_sequences"] or ()]
+        pools += [(_CLASSES[item["class"]], item["min"]) for item in classes]
+        if not pools or sum(least for _, least in pools) > given["length"]:
+            problem = "the minimums of its characters do not fit its length"
+            raise self.refusal(problem, "give it a class, and room for all minimums", "length")
+        chance = _numbers(
+            self.world.seed(), json.dumps([self.path, pools, given["length"], given["salt"]])
+        )
+
+        def draw(pool: Collection[str]) -> str:
+            return sorted(set(pool))[next(chance) % len(set(pool))]
+
+        drawn = [draw(pool) for pool, least in pools for _ in range(least)]
+        every = "".join(pool for pool, _ in pools)
+        drawn += [draw(every) for _ in range(given["length"] - len(drawn))]
+        text = "".join(sorted(drawn, key=lambda _: next(chance)))
+        self.world.secrets.add(text)
+        return text
+
+
+def _numbers(seed: str, subject: str) -> Iterator[int]:
+    for count in itertools.count():
+        yield int.from_bytes(hmac.digest(seed.encode(), f"{count} {subject}".encode(), "sha256"))

@@ -1,0 +1,246 @@
+"""Turns a config of each group into calls of the hooks that the cluster file's actions use too."""
+
+import ast
+import json
+import posixpath
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+from msgspec import Struct
+
+from formup._heat.resources.configs import UNGROUPED
+from formup._model.diagnostics import Diagnostics, Place, Source
+from formup._model.errors import InputError
+from formup._model.values import as_text
+from formup._model.work import MAX_VARIABLE_BYTES
+from formup._source.document import parse
+from formup._source.tree import Pairs, Scalar, tree_of
+from formup._tools import containers
+from formup._tools.compose import Compose
+from formup._tools.containers import Described
+from formup._tools.interpolation import read_env
+
+_HIERA = "/etc/puppet/hiera.yaml"
+_HIERA_DATA = "/etc/puppet/hieradata"
+_METADATA = ("os-apply-config", "apply-config", UNGROUPED)
+_CONTAINERS = ("docker-cmd", "docker-compose")
+_RUN_KEYS = (
+    "image",
+    "environment",
+    "pid",
+    "privileged",
+    "restart",
+    "user",
+    "volumes",
+    "volumes_from",
+)
+
+Call = dict[str, Any]  # `hook` and its `args`, with an `env` if need be
+
+
+class Document(Struct, frozen=True):
+    """What Heat would serve to its agent: a config, with the values of its inputs."""
+
+    id: str
+    name: str
+    group: str
+    config: Any
+    options: dict[str, Any]
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The agent passes whatever is declared as a String through Python's str()."""
+        return {
+            i["name"]: str(i["value"]) if i["type"] == "String" else i["value"] for i in self.inputs
+        }
+
+    def mapping(self) -> dict[str, Any]:
+        if self.config and not isinstance(self.config, dict):
+            message = f"the config of the group {self.group} is text, and not a map"
+            raise InputError(message, "make it an OS::Heat::StructuredConfig")
+        return self.config or {}
+
+
+def calls(document: Document, owner: str, place: Place) -> list[Call]:
+    """Raises InputError, with or without a place."""
+    if document.group in _METADATA:
+        args = {"owner": owner, "name": document.name, "config": document.config}
+        return [{"hook": "metadata", "args": args | {"applies": document.group == "apply-config"}}]
+    if document.group in _CONTAINERS:
+        listed = _commands if document.group == "docker-cmd" else _composed
+        described, networks = listed(document, place)
+        specs = containers.in_order([containers.for_hook(each) for each in described])
+        args = {"owner": owner, "containers": specs, "networks": networks, "as_heat": True}
+        return [{"hook": "containers", "args": args}]
+    return _GROUPS.get(document.group, _foreign)(document)
+
+
+def leftovers(group: str, owner: str) -> list[Call]:
+    """What Heat's agent clears away by itself, once a deployment is no longer served."""
+    if group in _CONTAINERS:
+        return [{"hook": "containers", "args": {"owner": owner, "containers": []}}]
+    return [{"hook": "metadata", "args": {"owner": owner}}] if group in _METADATA else []
+
+
+def _script(document: Document) -> list[Call]:
+    env = {
+        name: json.dumps(value)
+        if isinstance(value, dict | list)
+        else ""
+        if value is None
+        else str(value)
+        for name, value in document.values.items()
+    }
+    for name, text in env.items():
+        variable = f"{name}={text}".encode(errors="replace")
+        if "=" in name or not name or b"\0" in variable or len(variable) > MAX_VARIABLE_BYTES:
+            message = f"the input '{name}' has a bad name, a NUL or more than 128 KiB"
+            raise InputError(message, "write it to the node with the group json-file")
+    script = as_text(document.config)
+    if script.partition("\n")[0].endswith("\r"):
+        script = script.replace("\r\n", "\n")
+    return [{"hook": "script", "args": {"script": script}, "env": env}]
+
+
+def _files(contents: dict[str, str], mode: int) -> Call:
+    common = {"kind": "file", "new_mode": mode, "parent_mode": 0o700}
+    files = [common | {"path": path, "data": text.encode()} for path, text in contents.items()]
+    return {"hook": "files", "args": {"files": files}}
+
+
+def _json(data: Any) -> str:
+    return json.dumps(data, indent=4, sort_keys=True)
+
+
+def _json_files(document: Document) -> list[Call]:
+    return [_files({path: _json(data) for path, data in document.mapping().items()}, 0o644)]
+
+
+def _hiera(document: Document) -> list[Call]:
+    config = document.mapping()
+    datafiles, levels = config.get("datafiles") or {}, config.get("hierarchy") or []
+    if not (isinstance(datafiles, dict) and isinstance(levels, list)):
+        raise InputError(
+            "this is no config for hiera", "give a list 'hierarchy' and a map 'datafiles'"
+        )
+    contents = {f"{_HIERA_DATA}/{name}.json": _json(data) for name, data in datafiles.items()}
+    if "hierarchy" in config:
+        # Templates rely on the items being pasted as they are, and bring their own quotes.
+        head = f"---\n:backends:\n  - json\n:json:\n  :datadir: {_HIERA_DATA}\n:hierarchy:\n"
+        contents[_HIERA] = head + "".join(f"  - {level}\n" for level in levels)
+    return [_files(contents, 0o600)]
+
+
+def _flags(document: Document, flags: dict[str, str]) -> list[str]:
+    given = {
+        flag: containers.items(document.options.get(key) or None) for key, flag in flags.items()
+    }
+    return [f"{flag}={','.join(items)}" for flag, items in given.items() if items]
+
+
+def _puppet(document: Document) -> list[Call]:
+    options, values = document.options, document.values
+    words = _flags(document, {"tags": "--tags", "modulepath": "--modulepath"})
+    words += [f"--{word}" for word in ("debug", "verbose") if options.get(f"enable_{word}")]
+    facts = {n: as_text(v) for n, v in values.items()} if options.get("enable_facter", True) else {}
+    before = []
+    if options.get("enable_hiera"):
+        facts["deploy_config_name"] = document.name
+        before = [_files({f"{_HIERA_DATA}/heat_config_{document.name}.json": _json(values)}, 0o600)]
+    args = {"text": as_text(document.config), "facts": facts, "options": words}
+    return [*before, {"hook": "puppet", "args": args}]
+
+
+def _ansible(document: Document) -> list[Call]:
+    options = document.options
+    words = _flags(
+        document, {"tags": "--tags", "skip_tags": "--skip-tags", "modulepath": "--module-path"}
+    )
+    args = {
+        "text": as_text(document.config),
+        "variables": document.values | {"heat_config_id": document.id},
+        "inventory": as_text(options.get("inventory")) or "localhost,",
+        "options": words + ["--connection=local"] * (not options.get("inventory")),
+    }
+    plugins = as_text(options.get("callback_plugins"))
+    return [{"hook": "ansible", "args": args, "env": {"ANSIBLE_CALLBACK_PLUGINS": plugins}}]
+
+
+def _salt(document: Document) -> list[Call]:
+    config, values = document.config, document.values
+    text = config if isinstance(config, str) else yaml.safe_dump(config)
+    args = {"text": text, "states": ["deployment"], "config": values, "pillar": values}
+    return [{"hook": "salt", "args": args}]
+
+
+def _foreign(document: Document) -> list[Call]:
+    values = document.values
+    inputs = [given | {"value": values[given["name"]]} for given in document.inputs]
+    fields = {name: getattr(document, name) for name in document.__struct_fields__}
+    return [{"hook": "agent", "args": {"document": fields | {"inputs": inputs}}}]
+
+
+def _commands(document: Document, place: Place) -> tuple[list[Described], dict[str, list[str]]]:
+    described = []
+    for name, given in document.mapping().items():
+        if not isinstance(given, dict):
+            raise InputError(f"container '{name}' is not a map", "give it an 'image'")
+        command = given.get("command") or []
+        command = command.split() if isinstance(command, str) else containers.items(command)
+        spec = {key: given.get(key) for key in ("start_order", "exit_codes")}
+        if given.get("action") == "exec":
+            spec.update(exec=next(iter(command), ""), command=command[1:], user=given.get("user"))
+            spec.update(privileged=given.get("privileged"))
+        else:
+            spec.update({key: given.get(key) for key in _RUN_KEYS}, command=command)
+            spec.update(network=given.get("net"), one_shot=not given.get("detach", True))
+            spec.update(
+                options=[f"--env-file={path}" for path in containers.items(given.get("env_file"))]
+            )
+            spec["environment"] = [
+                item for item in containers.items(spec["environment"]) if "=" in item
+            ]
+        described.append(Described(name, spec, lambda _: place))
+    return described, {}
+
+
+def _composed(document: Document, place: Place) -> tuple[list[Described], dict[str, list[str]]]:
+    config = document.config or {}
+    tree = (
+        parse(Source("the config", config), Diagnostics())
+        if isinstance(config, str)
+        else tree_of(config, place)
+    )
+    if isinstance(tree, Pairs) and "services" not in tree.pairs:
+        tree = Pairs(
+            {"services": (Scalar("services", place), tree)}, place
+        )  # Compose's first format
+    given = document.values.get("env_files") or []
+    try:
+        listed = ast.literal_eval(given) if isinstance(given, str) else given
+        files = {posixpath.normpath(file["file_name"]): file["content"] for file in listed or ()}
+    except (ValueError, SyntaxError, TypeError, KeyError):
+        remedy = "give a list of maps with 'file_name' and 'content'"
+        raise InputError("the input env_files has the wrong form", remedy) from None
+
+    def env_file(name: str, place: Place | None) -> dict[str, str]:
+        if posixpath.normpath(name) not in files:
+            raise InputError(
+                f"there is no env_file '{name}'", "give it in the input env_files", place
+            )
+        return read_env(as_text(files[posixpath.normpath(name)]))
+
+    return Compose(tree, document.name, env_file).translate({})
+
+
+_GROUPS: dict[str, Callable[[Document], list[Call]]] = {
+    "ansible": _ansible,
+    "hiera": _hiera,
+    "json-file": _json_files,
+    "puppet": _puppet,
+    "salt": _salt,
+    "script": _script,
+}

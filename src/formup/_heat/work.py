@@ -1,0 +1,189 @@
+"""Works out what a deployment's unit is to do, by Heat's rules for updates."""
+
+import json
+from typing import Any
+
+from formup._heat import tools
+from formup._heat.bindings import Host
+from formup._heat.evaluation import Evaluation
+from formup._heat.language.unknown import first_unknown, known, outlined
+from formup._heat.resources.configs import Config
+from formup._heat.resources.deployments import REPLY, SoftwareDeployment
+from formup._model.errors import InputError
+from formup._model.values import NotYetKnown
+from formup._model.work import Job, Part, Teardown, Work
+
+
+class Deriver:
+    def __init__(
+        self, deployment: SoftwareDeployment, host: Host, pause: float, evaluation: Evaluation
+    ) -> None:
+        self._deployment = deployment
+        self._host = host
+        self._pause = pause
+        self._evaluation = evaluation
+        self._world = deployment.world
+        self._given = deployment.properties(evaluation)
+        self._record = self._world.snapshot.units.get((deployment.path, host.node.name))
+        self._parts: dict[str, Part | NotYetKnown] = {}
+        self._secrets: set[str] = set()
+
+    def work(self) -> Work:
+        """Raises InputError."""
+        for name in self._given.keys() - {"config", "server", "input_values"}:
+            self._add(name, self._given[name])
+        if metadata := self._deployment.definition.section(self._evaluation, "metadata"):
+            self._add("metadata", metadata)
+        try:
+            config = self._deployment.config(self._evaluation)
+            self._add_config(config)
+            inputs = self._inputs(config)
+            known(list(self._parts.values()))
+        except NotYetKnown as unknown:
+            # What cannot be told yet must not pass for having been removed.
+            before = dict.fromkeys(self._record.spec.parts if self._record else (), unknown)
+            return Work(Job("heat", {}, user=self._host.user), before | self._parts, unknown)
+        return self._whole(config, inputs)
+
+    def _whole(self, config: Config, inputs: list[dict[str, Any]]) -> Work:
+        record = self._record
+        replaced = self._is_replaced(inputs)
+        action = "UPDATE" if record and not replaced else "CREATE"
+        steps = self._steps(config, inputs, action)
+        if steps and action == "UPDATE":
+            steps[0]["earlier"] = self._earlier(config)
+        # Heat deletes what it has replaced only afterwards.
+        if record and replaced and record.spec.teardown and record.action != "delete":
+            steps += [step for step in record.spec.teardown.job.args["steps"] if "action" in step]
+            self._secrets.update(record.spec.secrets)
+        last = self._steps(config, inputs, "DELETE")
+        if leftovers := tools.leftovers(config.group, self._deployment.path):
+            last = [{"calls": leftovers}]
+        policy = self._deployment.definition.section(self._evaluation, "deletion_policy")
+        return Work(
+            self._job(steps, (REPLY,), self._pause),
+            self._parts,
+            teardown=Teardown(self._job(last, (), 0)) if last and policy != "Retain" else None,
+            secrets=frozenset(self._secrets),
+            anew=replaced,
+            passive=not steps,
+        )
+
+    def _job(self, steps: list[dict[str, Any]], outputs: tuple[str, ...], pause: float) -> Job:
+        silent = self._deployment.is_silent(self._evaluation)
+        node = self._host.node
+        env = {"FORMUP_NODE": node.name, "FORMUP_ADDRESS": node.address}
+        args = {"steps": steps, "silent": silent, "pause": pause}
+        return Job("heat", args, env, outputs, user=self._host.user)
+
+    def _add(self, name: str, data: Any) -> None:
+        if unknown := first_unknown(data):
+            self._parts[name] = unknown
+        elif data is not None:
+            value = self._world.secrets.value(data)
+            self._secrets |= value.secrets
+            self._parts[name] = self._world.part(value)
+
+    def _add_config(self, config: Config) -> None:
+        """Between them, these parts change whenever Heat would have replaced the config."""
+        text = config.config
+        self._add(
+            "config", text if isinstance(text, str) else json.dumps(text, indent=1, sort_keys=True)
+        )
+        settings = {
+            key: getattr(config, key) for key in ("path", "group", "options", "inputs", "outputs")
+        }
+        self._add("settings of the config", json.dumps(settings, indent=1, sort_keys=True))
+
+    def _inputs(self, config: Config) -> list[dict[str, Any]]:
+        values = outlined(self._given["input_values"]) or {}
+        declared = {given["name"] for given in config.inputs}
+        inputs = [i | {"value": values.get(i["name"], i["default"])} for i in config.inputs]
+        inputs += [_input(name, value) for name, value in values.items() if name not in declared]
+        for given in inputs:
+            self._add(f"input {given['name']}", _ordered(given["value"]))
+        return inputs
+
+    def _is_replaced(self, inputs: list[dict[str, Any]]) -> bool:
+        if not self._record:
+            return False
+        names = [f"input {given['name']}" for given in inputs if given.get("replace_on_change")]
+        before = self._record.spec.parts
+        return self._record.status != "done" or any(
+            before.get(name) != getattr(self._parts.get(name), "digest", None)
+            for name in ("signal_transport", *names)
+        )
+
+    def _earlier(self, config: Config) -> dict[str, Any]:
+        """An output that an update leaves out keeps its value."""
+        reply = self._record and self._record.outputs.get(REPLY)
+        if not (reply and reply.data):
+            return {}
+        values = json.loads(reply.data)
+        kept = {o["name"]: values[o["name"]] for o in config.outputs if o["name"] in values}
+        self._secrets |= self._world.secrets.value(kept).secrets
+        return kept
+
+    def _steps(
+        self, config: Config, inputs: list[dict[str, Any]], action: str
+    ) -> list[dict[str, Any]]:
+        """One, or none if the deployment is not for this action."""
+        deployment, given = self._deployment, self._given
+        group, content = config.group, config.config
+        if group == "component":
+            entry = next((e for e in content["configs"] if action in e["actions"]), None)
+            if entry is None:
+                return []
+            group, content = entry["tool"], entry["config"]
+        elif action not in given["actions"]:
+            return []
+        owner = deployment.definition.owner
+        own = {
+            "deploy_server_id": given["server"],
+            "deploy_action": action,
+            "deploy_stack_id": f"{owner.name}/{owner.id}",
+            "deploy_resource_name": deployment.definition.name,
+            "deploy_signal_transport": given["signal_transport"],
+        }
+        inputs = [*inputs, *(_input(name, value) for name, value in own.items())]
+        if "input_key" in given:
+            content = self._filled(content, {i["name"]: i["value"] for i in inputs})
+        digests = [part.digest for part in self._parts.values() if isinstance(part, Part)]
+        document = tools.Document(
+            self._world.identifier(deployment.path, action, *sorted(digests)),
+            given["name"] or config.name,
+            group,
+            content or ({} if "input_key" in given else ""),
+            config.options,
+            inputs,
+            config.outputs,
+        )
+        try:
+            calls = tools.calls(document, deployment.path, deployment.definition.place("config"))
+        except InputError as error:
+            raise deployment.refusal(str(error), error.remedy, "config") from None
+        return [{"action": action, "calls": calls, "outputs": config.outputs}]
+
+    def _filled(self, data: Any, values: dict[str, Any]) -> Any:
+        if isinstance(data, list):
+            return [self._filled(item, values) for item in data]
+        if not isinstance(data, dict):
+            return data
+        name = data.get(self._given["input_key"])
+        if len(data) != 1 or not isinstance(name, str):
+            return {key: self._filled(item, values) for key, item in data.items()}
+        if name not in values and self._given["input_values_validate"] == "STRICT":
+            problem = f"its config reads the input '{name}', which has no value"
+            raise self._deployment.refusal(problem, "give it in 'input_values'", "input_values")
+        return values.get(name)
+
+
+def _input(name: str, value: Any) -> dict[str, Any]:
+    return {"name": name, "type": "String", "value": value}
+
+
+def _ordered(data: Any) -> Any:
+    """To Heat, the order of a map's keys is no change."""
+    if isinstance(data, dict):
+        return {key: _ordered(data[key]) for key in sorted(data)}
+    return [_ordered(item) for item in data] if isinstance(data, list) else data

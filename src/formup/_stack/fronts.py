@@ -1,0 +1,197 @@
+"""The kinds of file that a stack may have, behind one interface."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec.structs import replace
+
+from formup._clusterfile.cluster import Cluster, ClusterFile
+from formup._clusterfile.compiler import compile_cluster
+from formup._clusterfile.inventory import Inventory
+from formup._clusterfile.nodes_file import read_node_list
+from formup._clusterfile.params import Given
+from formup._model.blueprint import Blueprint
+from formup._model.diagnostics import Diagnostics
+from formup._model.errors import InputError
+from formup._model.records import Snapshot
+from formup._model.values import Value
+from formup._source.document import parse
+from formup._source.folder import Folder
+from formup._source.tree import Pairs, Scalar
+from formup._stack.options import Options
+
+if TYPE_CHECKING:
+    from formup._heat.files.tree import JinjaTree
+
+Digest = Callable[[bytes, bool], str]
+
+_JINJA = ".j2.yaml"
+# Keys that no cluster file has at its top.
+_OF_HEAT = re.compile(
+    r"""^["']?(heat_template_version|resources|parameters|\w+FormatVersion)["']?\s*:"""
+    r"""|\A(---)?\s*\{.*?["' ,{](heat_template_version|\w+TemplateFormatVersion)["']?\s*:""",
+    re.MULTILINE | re.DOTALL,
+)
+
+
+class Front(Protocol):
+    """Mistakes go to the diagnostics. InputError means that there is nothing to go on with."""
+
+    @property
+    def name(self) -> Scalar | None: ...
+
+    def inventory(self, salt: str) -> Inventory: ...
+
+    def load(self, salt: str) -> None:
+        """Read all that can be read without the state. The methods below come after it."""
+
+    def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint: ...
+
+    def params(self) -> Mapping[str, Value]:
+        """Those that are in none of the files that `Folder` has noted."""
+
+    def teardown_scripts(self) -> dict[str, str]: ...
+
+    def given_secrets(self) -> set[str]:
+        """Those that can be had at once. It needs no `load`."""
+
+    def files(self) -> dict[str, Any]:
+        """The fields of a `Definition` that name further files."""
+
+
+def open_front(
+    options: Options, folder: Folder, settled: Mapping[str, Any] | None, diagnostics: Diagnostics
+) -> Front:
+    """`settled` has the parameters of an earlier run, in place of those of the options."""
+    if _is_heat(options.file, folder):
+        return _Heat(options, folder, settled, diagnostics)
+    if options.roles or options.networks:
+        raise InputError("--roles and --networks are for Heat templates", "leave them out")
+    return _ClusterFile(options, folder, settled, diagnostics)
+
+
+def jinja_tree(
+    start: Path, roles: Path | None, networks: Path | None, folder: Folder, diagnostics: Diagnostics
+) -> "JinjaTree | None":
+    """The tree that has the roles at its root, or else the one that `start` is in."""
+    from formup._heat.files.library import normal
+    from formup._heat.files.tree import JinjaTree, find_roles
+
+    roles = roles or find_roles(start)
+    return JinjaTree(normal(roles).parent, roles, networks, folder, diagnostics) if roles else None
+
+
+def _is_heat(file: Path, folder: Folder) -> bool:
+    if file.name.endswith(_JINJA) or (not file.exists() and file.with_suffix(_JINJA).exists()):
+        return True
+    source = folder.read(file)
+    if _OF_HEAT.search(source.text):
+        return True
+    if file.stem == "formup" or re.search(r"tasks|roles|nodes|params", source.text):
+        return False
+    # A template that has only outputs, and lacks its version, is to be told so.
+    outputs = (
+        tree.get("outputs") if isinstance(tree := parse(source, Diagnostics()), Pairs) else None
+    )
+    bodies = [body for _, body in outputs.pairs.values()] if isinstance(outputs, Pairs) else []
+    return bool(bodies) and all(isinstance(b, Pairs) and "value" in b.pairs for b in bodies)
+
+
+class _ClusterFile:
+    _cluster: Cluster
+
+    def __init__(
+        self,
+        options: Options,
+        folder: Folder,
+        settled: Mapping[str, Any] | None,
+        diagnostics: Diagnostics,
+    ) -> None:
+        self._file = ClusterFile(options.file, options.nodes, folder, diagnostics)
+        self._given = Given(options.params, options.param_files, options.env, settled)
+        self._diagnostics = diagnostics
+        self.name: Scalar | None = self._file.fields.get("name")
+        self.inventory = self._file.inventory
+
+    def load(self, salt: str) -> None:
+        self._cluster = self._file.cluster(self._given, salt)
+
+    def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        blueprint = compile_cluster(self._cluster, snapshot, digest, self._diagnostics)
+        return replace(blueprint, keeps_once=self._given.settled is not None)
+
+    def params(self) -> Mapping[str, Value]:
+        return self._cluster.params.values
+
+    def teardown_scripts(self) -> dict[str, str]:
+        return {task.name: task.teardown for task in self._cluster.tasks.values() if task.teardown}
+
+    def given_secrets(self) -> set[str]:
+        params = self._file.params(self._given, Diagnostics())
+        return {text for value in params.values.values() for text in value.secrets}
+
+    def files(self) -> dict[str, Any]:
+        return {}
+
+
+class _Heat:
+    name = None
+
+    def __init__(
+        self,
+        options: Options,
+        folder: Folder,
+        settled: Mapping[str, Any] | None,
+        diagnostics: Diagnostics,
+    ) -> None:
+        self._options = options
+        self._folder = folder
+        self._assignments = options.params if settled is None else settled
+        self._diagnostics = diagnostics
+        self.inventory = functools.cache(self._inventory)
+
+    def _inventory(self, salt: str) -> Inventory:
+        nodes = self._options.nodes
+        return (
+            read_node_list(nodes, self._folder, salt, self._diagnostics) if nodes else Inventory()
+        )
+
+    def load(self, salt: str) -> None:
+        from formup._heat.bindings import Host
+        from formup._heat.front import HeatTemplate, Request
+
+        options, folder = self._options, self._folder
+        tree = jinja_tree(
+            options.file.parent, options.roles, options.networks, folder, self._diagnostics
+        )
+        request = Request(options.file, options.param_files, self._assignments, tree)
+        self._template = HeatTemplate(request, folder, self._diagnostics)
+        self._hosts = {}
+        for name, member in self.inventory(salt).members.items():
+            # Heat's agent runs as root, and templates count on that.
+            usual = "root" if member.node.transport == "ssh" else None
+            user = usual if member.sudo is None else member.sudo or None
+            self._hosts[name] = Host(member.node, member.roles, user)
+
+    def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        return self._template.blueprint(stack, self._hosts, snapshot, digest)
+
+    def params(self) -> Mapping[str, Value]:
+        return self._template.assigned()
+
+    def teardown_scripts(self) -> dict[str, str]:
+        return {}
+
+    def given_secrets(self) -> set[str]:
+        return set()
+
+    def files(self) -> dict[str, Any]:
+        options, original = self._options, self._folder.original
+        return {
+            "environments": [original(path) for path in options.param_files],
+            "roles": options.roles and original(options.roles),
+            "networks": options.networks and original(options.networks),
+        }
