@@ -15,6 +15,8 @@ FILES = {
     "swarm.yaml": "services:\n  web: {image: x, deploy: {replicas: 2}}",
     "unset.yaml": "services:\n  web: {image: '${IMAGE}'}",
     "loop.yaml": "services:\n  a: {image: x, depends_on: [b]}\n  b: {image: x, depends_on: [a]}",
+    "subpath.yaml": "services:\n  a:\n    image: x\n    volumes: [{target: /a, volume: {}}]",
+    "undeclared.yaml": "services:\n  a: {image: x, volumes: ['data:/a']}",
     "leaky.yaml": "services:\n  web:\n    image: x\n    command: serve --key $KEY",
 }
 MISTAKES = [
@@ -39,6 +41,14 @@ MISTAKES = [
     ("{containers: {a: {image: x}}, once: true}", "formup.yaml:7", "on its own node"),
     ("{containers: build.yaml}", "build.yaml:2", "builds no image"),
     ("{containers: swarm.yaml}", "swarm.yaml:2", "'deploy' is not supported"),
+    ("{containers: subpath.yaml}", "subpath.yaml:4", "'volume' is not supported"),
+    ("{containers: undeclared.yaml}", "undeclared.yaml:1", "not among the volumes"),
+    ("{containers: {a: {image: x, restart: allways}}}", "formup.yaml:7", "no such policy"),
+    (
+        "{ansible: [{debug: \"{{ lookup('password', 'db') }}\"}]}",
+        "formup.yaml:7",
+        "no password file",
+    ),
     ("{containers: unset.yaml}", "unset.yaml:2", "IMAGE is not set"),
     ("{containers: loop.yaml}", "loop.yaml:2", "depend on each other"),
     ("{containers: leaky.yaml, inputs: {KEY: '{{ params.key }}'}}", "leaky.yaml:4", "a secret in"),
@@ -60,6 +70,41 @@ def test_hiera_data_in_a_later_step_is_a_cycle(project):
     assert "early reads the Hiera data of late" in project.run("check", status=2).stderr
     project.edit("code: x", "code: x, hiera: []")
     project.run("check")
+
+
+def test_tasks_that_would_get_in_each_others_way_are_refused(project):
+    for name in ("one", "two"):
+        project.write("services: {db: {image: x}}", f"{name}/docker/compose.yaml")
+    project.tasks(
+        """
+        one: {containers: one/docker/compose.yaml}
+        two: {containers: two/docker/compose.yaml}
+        data: {hiera: {data: {a: {}}}, sudo: somebody}
+        apply: {puppet: {code: x}}
+        """
+    )
+    shown = project.run("check", status=2).stderr
+    assert "task 'one' has the container docker-db-1 too" in shown
+    assert "the data of 'data', which is another user's" in shown
+
+
+def test_passwords_in_other_tools_files_stay_out_of_plans_and_the_state(project):
+    for name in ("ansible-playbook", "salt-call", "docker"):
+        project.write("#!/bin/sh\nexit 1", f"bin/{name}")
+        (project.path / "bin" / name).chmod(0o755)
+    project.write("here ansible_connection=local db_password=first-horse", "hosts")
+    project.write("DB_PASSWORD=first-horse", ".env")
+    project.write("services: {db: {image: x, environment: [DB_PASSWORD]}}", "compose.yaml")
+    project.write("", "salt/top.sls")
+    for action in ("ansible: []", "salt: {}", "containers: compose.yaml"):
+        project.tasks(f"it: {{{action}, env: {{PATH: {project.path}/bin}}}}", "name: test")
+        state = ["--nodes", "hosts", "--state", f"states/{action[:4]}.db"]
+        project.apply(*state, status=1)
+        for name in ("hosts", ".env"):
+            project.edit("-horse", "-horse!", name)
+        assert "changed in a way that is not shown" in project.run("plan", *state).stdout
+    stored = b"".join(path.read_bytes() for path in (project.path / "states").glob("*.db*"))
+    assert b"horse" not in stored
 
 
 def test_a_node_keeps_a_tree_by_content_and_mends_it(project):

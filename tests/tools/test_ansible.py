@@ -58,8 +58,21 @@ def test_a_playbook_runs_as_it_is_kept(project, equipped):
         text=True,
         check=True,
     )
+    project.write("whole: file", "group_vars/web/vault.yml")
+    sealing = ["encrypt", "group_vars/web/vault.yml", "--vault-password-file=.vault"]
+    subprocess.run(
+        [vault.args[0], *sealing],
+        cwd=project.path,
+        capture_output=True,
+        stdin=subprocess.DEVNULL,
+        check=True,
+    )
     files = {
-        "hosts": "[web]\nnode1 colour=red\n[db]\nnode2 colour=blue\n",
+        "hosts": "[web]\nnode1 colour=red\n[db]\nnode2 colour=blue\n[all:vars]\nrank=low\n",
+        "plays/group_vars/web.yml": "rank: high\n",
+        "plays/credentials/db": "kept",
+        "plays/extra/a.conf": "",
+        "plays/b.conf": "",
         "group_vars/all.yml": f"url: 'http://{{{{ inventory_hostname }}}}'\n"
         f"raw: !unsafe '{{{{ kept }}}}'\n{vault.stdout}",
         "ansible.cfg": "[defaults]\nroles_path = galaxy\nvault_password_file = .vault\n",
@@ -73,7 +86,15 @@ def test_a_playbook_runs_as_it_is_kept(project, equipped):
               tasks: [{include_tasks: "{{ colour }}.yml"}]
             """,
         "plays/vars/port.yml": "port: 80\n",
-        "plays/red.yml": "- template: src=page.j2 dest=/srv/page\n",
+        "plays/red.yml": """
+            - template: src=page.j2 dest=/srv/page
+            - {copy: {src: "{{ item }}", dest: /srv/}, loop: [b.conf]}
+            - assert:
+                that:
+                  - rank == 'high' and whole == 'file'
+                  - lookup('password', 'credentials/db length=9') == 'kept'
+                  - query('fileglob', playbook_dir + '/extra/*.conf') | length == 1
+            """,
         "plays/templates/page.j2": "{{ url }}:{{ port }} {{ raw }} {% include 'part.j2' %}\n",
         "plays/templates/part.j2": "{{ sealed }} {{ groups['db'] | join }}",
         "plays/templates/unused.j2": "",
@@ -127,6 +148,15 @@ def test_failures_are_named(project, equipped):
         f"mkdir -p ~/.local/bin; ln -s {program('ansible', 'ansible-playbook')} ~/.local/bin",
     )
     assert "Ansible task 'Open the hatch' failed: it is stuck" in project.apply(status=1).stderr
+    project.tasks(
+        "broken: {ansible: [{command: touch /srv/x, delegate_to: other.invalid}]}", fleet.head
+    )
+    project.apply(status=1)
+    assert not fleet.file("node1", "srv/x").exists()
+    project.tasks(
+        "broken: {ansible: {tasks: [{ping: }], tags: typo, gather_facts: no}}", fleet.head
+    )
+    assert "no task has one of its tags" in project.apply().stderr
     project.tasks("broken: {ansible: other.yml}", fleet.head)
     assert "no play is for this node" in project.apply(status=1).stderr
     project.tasks("broken: {ansible: [{no_such_module: {}}]}", fleet.head)

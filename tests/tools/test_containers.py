@@ -100,6 +100,7 @@ def test_a_compose_file_runs_without_compose(project, equipped):
             volumes: ["./html:/html:ro"]
             command: sh -c "sleep 1; exec httpd -f -h /html"
             healthcheck: {{test: [CMD, wget, -qO-, 127.0.0.1], interval: 1s}}
+          side: {{<<: *small, network_mode: "service:web", command: sleep 1000}}
           debug: {{<<: *small, profiles: [debug]}}
         volumes:
           seen:
@@ -111,13 +112,14 @@ def test_a_compose_file_runs_without_compose(project, equipped):
     seen = fleet.file("node1", "srv/containers/volumes/shop_seen/_data/it")
     assert seen.read_text() == "hello you <p>one</p>\n"
     before = running(fleet)
-    assert before.keys() == {"shop-web-1", "shop-idle-1"}
+    assert before.keys() == {"shop-web-1", "shop-idle-1", "shop-side-1"}
     assert fleet.sh("node1", "busybox wget -qO- 127.0.0.1:8080") == "<p>one</p>"
 
     project.write("<p>two</p>", "shop/html/index.html")
     project.apply()
     assert fleet.sh("node1", "busybox wget -qO- 127.0.0.1:8080") == "<p>two</p>"
-    assert running(fleet)["shop-idle-1"] == before["shop-idle-1"]
+    assert running(fleet).keys() == before.keys()
+    assert running(fleet).items() & before.items() == {("shop-idle-1", before["shop-idle-1"])}
     project.run("destroy", "--yes")
     assert "shop" not in fleet.sh("node1", "podman ps --all; podman network ls")
     assert seen.exists()
@@ -140,7 +142,14 @@ def test_failures_are_named_and_take_nothing_down(project, equipped):
     assert "is not this stack's" in failure(f"stranger: {{{SLEEPER}}}")
     project.tasks("run: {containers: {a: {image: localhost/absent}}}", fleet.head)
     assert "podman cannot pull localhost/absent" in project.apply(status=1).stderr
+    project.tasks(
+        f"run: {{containers: {{a: {{image: {IMAGE}, options: --nonsense}}}}}}", fleet.head
+    )
+    assert "podman cannot create a" in project.apply(status=1).stderr
+    assert "neither in the project nor" in failure(f"b: {{{SLEEPER}, volumes: './typo:/x:ro'}}")
     assert running(fleet) == before
+    project.tasks("run: {run: 'true'}", fleet.head)
+    assert "would leave behind" in project.apply(status=2).stderr
 
     project.tasks(
         "other: {containers: {z: {image: x}}, env: {CONTAINER_ENGINE: nerdctl}}", fleet.head

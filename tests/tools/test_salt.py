@@ -14,6 +14,7 @@ def test_states_get_pillar_and_tell_what_they_changed(project, equipped):
           file.managed: [{source: "salt://app/page"}, {template: jinja}]
         {{ pillar['formup_outputs'] }}/id:
           file.managed: [{contents: {{ grains['id'] }} }]
+        colour: {grains.present: [{value: {{ grains['shade'] }} }]}
         also_risky: test.fail_without_changes
         """,
         "salt/app/init.sls",
@@ -28,7 +29,10 @@ def test_states_get_pillar_and_tell_what_they_changed(project, equipped):
         f"""
         write:
           {SPIED}
-          salt: {{pillar: pillar, exclude: [app.risky, {{id: also_risky}}]}}
+          salt:
+            pillar: pillar
+            exclude: [app.risky, {{id: also_risky}}]
+            config: {{grains: {{shade: dark}}}}
           inputs: {{text: "{{{{ params.text }}}}", app: {{port: 80}}}}
           outputs: [id]
         """,
@@ -46,6 +50,7 @@ def test_states_get_pillar_and_tell_what_they_changed(project, equipped):
     assert project.drift() == {"write": "would change 'text' (file.managed)"}
     assert fleet.file("node1", "srv/text").read_text() == "edited"
     assert "6 * 7" not in calls.read_text()
+    assert fleet.sh("node1", "grep -rlF '6 * 7' /root || true") == ""
 
 
 def test_failures_are_named(project, equipped):

@@ -35,7 +35,10 @@ class Builder(Protocol):
         """Whether every value so far could be had."""
 
     def watched(self) -> Iterable["Task"]:
-        """Those that are placed on this node, in the order of the files."""
+        """Those that are on this node and not skipped, in the order of the files."""
+
+    def user_of(self, task: "Task | None" = None) -> str | None:
+        """Whom a task, or else this one, becomes on this node."""
 
     def inputs(self) -> dict[str, Value]:
         """Those that are known."""
@@ -102,6 +105,7 @@ class Reading(Struct, frozen=True):
 
     task: str
     place: Place
+    inputs: Collection[str]
     expressions: Expressions
     diagnostics: Diagnostics
 

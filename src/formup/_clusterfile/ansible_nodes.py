@@ -10,7 +10,7 @@ from formup._model.values import as_boolean, as_text
 from formup._source.folder import Folder
 from formup._source.text import shown_path
 from formup._source.tree import Items, Pairs, Scalar, Tree, tree_of
-from formup._tools.inventory.model import Variables
+from formup._tools.inventory.model import Provenance, Variables
 from formup._tools.inventory.reading import GROUP_KEYS, VAULT, YAML_SUFFIXES, Reader, as_tree
 
 # Of two spellings, the later one wins.
@@ -44,17 +44,21 @@ def is_inventory(path: Path, folder: Folder) -> bool:
     )
 
 
-def read_inventory(path: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs:
+def read_inventory(
+    path: Path, folder: Folder, diagnostics: Diagnostics
+) -> tuple[Pairs, dict[str, Provenance]]:
     inventory = Reader(folder, diagnostics).read(path)
     base = Path(folder.original(path if path.is_dir() else path.parent))
     members: dict[str, list[Tree]] = {name: [] for name in inventory.groups}
     nodes: dict[str, tuple[Scalar, Tree]] = {}
+    provenance = {}
     for name, (groups, variables) in inventory.flattened().items():
         place = inventory.hosts[name].place
         assert place
         key = Scalar(name, place)
         if details := _Host(key, variables, base, diagnostics).details():
             nodes[name] = (key, details)
+            provenance[name] = inventory.provenance(name, groups, variables)
             for group in groups:
                 members[group].append(key)
     roles: dict[str, tuple[Scalar, Tree]] = {
@@ -70,7 +74,7 @@ def read_inventory(path: Path, folder: Folder, diagnostics: Diagnostics) -> Pair
             diagnostics.error(f"{shown_path(path)} lists no nodes", None, "add hosts to it")
         raise InputError.of(diagnostics.sorted())
     top = Place(next(iter(nodes.values()))[0].place.source, 1)
-    return _pairs(top, roles=Pairs(roles, top), nodes=Pairs(nodes, top))
+    return _pairs(top, roles=Pairs(roles, top), nodes=Pairs(nodes, top)), provenance
 
 
 class _Host:
@@ -91,8 +95,6 @@ class _Host:
             self._diagnostics.warn(message, connection.place, "formup reaches nodes over SSH")
             return None
         details: dict[str, Tree] = {"data": self._data()}
-        if literal := [Scalar(n, v.place) for n, v in self._variables.items() if v.is_unsafe]:
-            details["literal"] = Items([*literal], place)
         if kind == "local":
             address = self._setting(*_SSH["host"]) or Scalar("127.0.0.1", place)
             details.update(transport=Scalar("local", place), address=address)

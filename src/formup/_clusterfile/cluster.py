@@ -49,13 +49,15 @@ class ClusterFile:
         if not isinstance(tree, Pairs):
             remedy = "write a map with 'roles' and 'tasks'; 'formup init' makes an example"
             raise InputError(f"{source.name} is not a cluster file", remedy, tree.place)
-        if nodes:
-            tree = overlaid(tree, read_nodes(nodes, folder, diagnostics))
+        listed, self._provenance = read_nodes(nodes, folder, diagnostics) if nodes else (None, {})
+        tree = overlaid(tree, listed) if listed else tree
         self.fields: Fields = schema.CLUSTER.read(tree, "the cluster file", diagnostics)
         self._services = read_services(self.fields, self._base, folder, diagnostics)
 
     def inventory(self, salt: str) -> Inventory:
-        return read_inventory(self.fields, self._services, salt, self._diagnostics)
+        return read_inventory(
+            self.fields, self._services, self._provenance, salt, self._diagnostics
+        )
 
     def params(self, given: Given, diagnostics: Diagnostics) -> Params:
         sections = {

@@ -59,7 +59,12 @@ class _Compiler:
         self._scope = Scope(cluster, self._params, self._placer, self._placements, snapshot.facts)
         self._nodes = {name: member.node for name, member in cluster.inventory.members.items()}
         self._surroundings = Surroundings(
-            self._scope, self._primaries.members, self._tasks, self._placements, digest
+            self._scope,
+            self._primaries.members,
+            self._tasks,
+            self._placements,
+            snapshot.units,
+            digest,
         )
         self._finder = WaitFinder(cluster, self._placements, diagnostics)
         self._waits = {task.name: self._finder.of(task) for task in self._tasks.values()}

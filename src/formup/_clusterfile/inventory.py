@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from formup._clusterfile.services import Service
 from formup._model import names
@@ -21,6 +22,9 @@ from formup._source.tree import Scalar, plain
 from formup._targets import syntax
 from formup._targets.syntax import Target
 
+if TYPE_CHECKING:
+    from formup._tools.inventory.model import Provenance
+
 
 class Member(Struct, frozen=True):
     node: Node
@@ -28,7 +32,7 @@ class Member(Struct, frozen=True):
     data: dict[str, Any]
     facts: dict[str, Any]  # declared, not gathered
     sudo: str | None = None  # whom its tasks become, unless they say otherwise
-    literal: tuple[str, ...] = ()  # keys of `data` that Ansible must not template
+    provenance: "Provenance | None" = None  # if it comes from an Ansible inventory
 
     @property
     def address(self) -> str:
@@ -58,14 +62,20 @@ class _Draft(Struct):
     bootstrap: str | None = None
     local: bool = False
     sudo: str | None = None
-    literal: tuple[str, ...] = ()
 
 
 def read_inventory(
-    fields: Fields, services: Mapping[str, Service], salt: str, diagnostics: Diagnostics
+    fields: Fields,
+    services: Mapping[str, Service],
+    provenance: "Mapping[str, Provenance]",
+    salt: str,
+    diagnostics: Diagnostics,
 ) -> Inventory:
     """`salt` keeps the addresses of local nodes apart from those of other stacks."""
-    return _Reader(fields, services, diagnostics).read(salt)
+    inventory = _Reader(fields, services, diagnostics).read(salt)
+    for name in provenance.keys() & inventory.members.keys():
+        inventory.members[name] = replace(inventory.members[name], provenance=provenance[name])
+    return inventory
 
 
 class _Reader:
@@ -161,7 +171,6 @@ class _Reader:
             draft.data = merged(draft.data, data)
             draft.facts = merged(draft.facts, facts)
             draft.sudo = details.get("sudo", draft.sudo)
-            draft.literal += tuple(name.text for name in details.get("literal", ()))
             draft.ssh = merged(draft.ssh, ssh)
 
     def _draft(self, name: str) -> _Draft:
@@ -234,7 +243,7 @@ def _member(name: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
     else:
         address = draft.address or draft.ssh.get("host") or name
         node = Node(name, address, "ssh", Ssh(**draft.ssh), draft.bootstrap)
-    return Member(node, tuple(draft.roles), draft.data, draft.facts, draft.sudo, draft.literal)
+    return Member(node, tuple(draft.roles), draft.data, draft.facts, draft.sudo)
 
 
 def _loopback(seed: str, taken: set[str]) -> str:

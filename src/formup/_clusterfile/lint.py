@@ -36,4 +36,5 @@ def check(
             other = holders.setdefault((deed, posixpath.normpath(name.text)), task)
             if other is not task and (both := mine.members & placements[other.name].members):
                 message = f"task '{other.name}' {deed} too, on {fold(both)}"
-                diagnostics.warn(message, name.place, "let one task have it")
+                report = diagnostics.error if task.action.is_tool else diagnostics.warn
+                report(message, name.place, "let one task have it")

@@ -1,6 +1,7 @@
 """Reads what `--nodes` names as `roles`, `nodes` and `groups`, whichever format it has."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from formup._clusterfile import schema
 from formup._clusterfile.inventory import Inventory, read_inventory
@@ -10,8 +11,13 @@ from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.tree import Pairs, Scalar, Tree, is_null
 
+if TYPE_CHECKING:
+    from formup._tools.inventory.model import Provenance
 
-def read_nodes(path: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs:
+
+def read_nodes(
+    path: Path, folder: Folder, diagnostics: Diagnostics
+) -> tuple[Pairs, "dict[str, Provenance]"]:
     from formup._clusterfile import ansible_nodes
 
     if ansible_nodes.is_inventory(path, folder):
@@ -28,10 +34,11 @@ def read_nodes(path: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs:
             diagnostics.error(f"unknown key '{name}' in a nodes file", key.place, remedy)
         elif not is_null(value):
             known[name] = (key, value)
-    return Pairs(known, tree.place)
+    return Pairs(known, tree.place), {}
 
 
 def read_node_list(path: Path, folder: Folder, salt: str, diagnostics: Diagnostics) -> Inventory:
     """For a stack that has no cluster file."""
-    fields = schema.CLUSTER.read(read_nodes(path, folder, diagnostics), "a nodes file", diagnostics)
-    return read_inventory(fields, {}, salt, diagnostics)
+    tree, provenance = read_nodes(path, folder, diagnostics)
+    fields = schema.CLUSTER.read(tree, "a nodes file", diagnostics)
+    return read_inventory(fields, {}, provenance, salt, diagnostics)

@@ -15,7 +15,8 @@ from formup._clusterfile.tasks import Task
 from formup._clusterfile.views import View
 from formup._model.diagnostics import Diagnostic, Place
 from formup._model.errors import InputError
-from formup._model.graph import Results
+from formup._model.graph import Results, UnitKey
+from formup._model.records import UnitRecord
 from formup._model.values import NotYetKnown, Value, as_text
 from formup._model.work import MAX_VARIABLE_BYTES, Job, Parcel, Part, Payload, Teardown, Work
 from formup._source.parcels import listing
@@ -28,6 +29,7 @@ class Surroundings(Struct, frozen=True):
     members: Mapping[str, Member]
     tasks: Mapping[str, Task]
     placements: Mapping[str, Placement]
+    units: Mapping[UnitKey, UnitRecord]
     digest: Callable[[bytes, bool], str]
 
 
@@ -54,6 +56,7 @@ class Resolver:
         self.surroundings = surroundings
         self._find_task = find_task
         self._reads_outputs = any(reference.root == "tasks" for reference in task.references())
+        self._reads_outputs |= task.action.is_tool and bool(watch)  # whether those were skipped
         self._results: Results | None = None
         # Work is resolved for the plan and again for the apply, and much is alike on all nodes.
         self._works: dict[str, Work] = {}
@@ -100,11 +103,14 @@ class Resolver:
         for name, member in (("node", node), ("primary", self.placement.primary)):
             if member:
                 variables[name] = scope.node(member)
-        return UnitBuilder(self, node or "", variables)
+        return UnitBuilder(self, node or "", variables, results)
 
 
 class UnitBuilder:
-    def __init__(self, resolver: Resolver, node: str, variables: dict[str, Any]) -> None:
+    def __init__(
+        self, resolver: Resolver, node: str, variables: dict[str, Any], results: Results
+    ) -> None:
+        self._results = results
         self._resolver = resolver
         self._task = resolver.task
         self._scope = resolver.surroundings.scope
@@ -138,7 +144,14 @@ class UnitBuilder:
         around = self._resolver.surroundings
         for name, task in around.tasks.items():
             if name in self._resolver.watch and self._node in around.placements[name].members:
+                with contextlib.suppress(NotYetKnown):
+                    if self._results.outputs(name, self._node) is None:
+                        continue
                 yield task
+
+    def user_of(self, task: Task | None = None) -> str | None:
+        given = (task or self._task).user
+        return (self.member.sudo if given is None else given) or None
 
     def inputs(self) -> dict[str, Value]:
         values = {n: self.value(given, f"input {n}") for n, given in self._task.inputs.items()}
@@ -150,9 +163,10 @@ class UnitBuilder:
         has_scripts = action.is_script or bool(task.check or task.teardown)
         env = self._variables("input", task.inputs, has_scripts)
         env |= self._variables("env", task.env, has_scripts or action.is_tool)
-        user = (self.member.sudo if task.user is None else task.user) or None
+        user = self.user_of()
         if user:
             self.add_part("sudo", Value.public(user))
+        self._keep_hold(user)
         if self._errors:
             raise InputError.of(self._errors)
         env |= self._own_variables() if has_scripts or action.is_tool else {}
@@ -184,6 +198,21 @@ class UnitBuilder:
             task.idempotent,
             always_changes=action.is_script,
         )
+
+    def _keep_hold(self, user: str | None) -> None:
+        """The stored teardown is all that knows of the containers, and is about to be replaced."""
+        record = self._resolver.surroundings.units.get((self._task.name, self._node))
+        job = record.spec.teardown.job if record and record.spec.teardown else None
+        if (
+            job
+            and job.hook == "containers"
+            and (job.hook, job.user) != (self._task.action.hook, user)
+        ):
+            self.refuse(
+                "this task has containers, which another action or 'sudo' would leave behind",
+                self._task.place,
+                "give it a new name, so that the old one is torn down",
+            )
 
     def _teardown(self, bare: Job, owner: str) -> Teardown | None:
         task = self._task

@@ -116,7 +116,6 @@ NODE = Record(
         "facts": Map(),
         "ssh": SSH,
         "sudo": _SUDO,
-        "literal": ListOf(Text()),
         "transport": Choice("ssh", "local"),
     },
     {

@@ -127,7 +127,7 @@ class TaskReader:
             message = f"'{name}' is both an input and an environment variable"
             self._diagnostics.error(message, env[name].place, "keep one: inputs are variables too")
         name = f"{within}.{key.text}" if within else key.text
-        action = self._action(name, key, fields)
+        action = self._action(name, key, fields, inputs)
         puppet = fields["puppet"] if isinstance(fields.get("puppet"), Fields) else {}
         once: bool = settings.get("once", False)
         if once and (settings.get("only") == "others" or settings.get("always")):
@@ -200,7 +200,9 @@ class TaskReader:
     def _values(self, fields: Fields, key: str) -> dict[str, Expression]:
         return {name.text: self._expressions.value(tree) for name, tree in fields.get(key, ())}
 
-    def _action(self, name: str, key: Scalar, fields: Fields) -> TaskAction:
+    def _action(
+        self, name: str, key: Scalar, fields: Fields, inputs: Collection[str]
+    ) -> TaskAction:
         plugins = [word for word in fields if word not in schema.TASK.keys]
         given = [word for word in (*schema.ACTIONS, *plugins, "tasks") if word in fields]
         if len(given) > 1:
@@ -216,9 +218,10 @@ class TaskReader:
         if "reboot" in fields:
             return self._reboot(fields["reboot"])
         if given and given[0] in (*tools.NAMES, *plugins):
-            reading = Reading(name, fields.place(given[0]), self._expressions, self._diagnostics)
+            reading = Reading(
+                name, fields.place(given[0]), inputs, self._expressions, self._diagnostics
+            )
             return tools.read(given[0], fields[given[0]], reading)
-        inputs = [word.text for word, _ in fields.get("inputs", ())]
         if "script" in fields:
             return ScriptAction("script", self._script_file(fields["script"], inputs))
         return ScriptAction("script", self._script_of(fields, "run", inputs) or "")

@@ -15,10 +15,32 @@ _PEM_KEY = b"PRIVATE KEY-----"
 # Below this, a line or an encoding of a secret says little of it and matches much else.
 _SHORTEST_FRAGMENT = 6
 _LONGEST_WRAPPED = 1024
+_SENSITIVE = re.compile(
+    r"(?i)(pass(word|wd|phrase)?|_pw|secret|token|(api|access|private|secret)_?key)s?$"
+)
 
 
 def secret(data: Any) -> Value:
     return Value(data, MASK, frozenset(filter(None, _texts(data))))
+
+
+def with_likely_secrets(data: Any, known: Iterable[str] = ()) -> Value:
+    """For data from another tool's files, where only its name can tell that a value is secret."""
+    secrets = frozenset([*known, *_likely_secrets(data, "")])
+    masker = Masker()
+    masker.add(secrets)
+    return Value(data, masker.value(data) if secrets else data, secrets)
+
+
+def _likely_secrets(data: Any, name: str) -> Iterator[str]:
+    if isinstance(data, dict):
+        for key, item in data.items():
+            yield from _likely_secrets(item, name if key.startswith("__") else key)
+    elif isinstance(data, list):
+        for item in data:
+            yield from _likely_secrets(item, name)
+    elif isinstance(data, str) and len(data) > 3 and _SENSITIVE.search(name):
+        yield data
 
 
 def holds_private_key(content: bytes | None) -> bool:

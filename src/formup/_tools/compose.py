@@ -4,9 +4,9 @@ import graphlib
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
-from formup._model.diagnostics import Place, suggest
+from formup._model.diagnostics import Diagnostic, Place, suggest
 from formup._model.errors import InputError
 from formup._model.values import as_boolean, as_text
 from formup._source.tree import Items, Pairs, Tree
@@ -29,13 +29,42 @@ _OPTIONS = {
     "sysctls": "--sysctl",
     "userns_mode": "--userns",
 }
-_OTHERS = (
-    *("build", "configs", "container_name", "depends_on", "env_file", "environment", "extra_hosts"),
-    *("healthcheck", "logging", "network_mode", "networks", "ports", "profiles", "secrets"),
-    *("stop_grace_period", "ulimits", "volumes"),
+_LEAF: "Keys" = {}
+_ANY = "*"
+
+
+def _keys(names: str, **nested: "Keys") -> "Keys":
+    return dict.fromkeys(names.split(), _LEAF) | nested
+
+
+# What is understood. A list's items have its keys, and under a leaf there may be any.
+Keys: TypeAlias = "dict[str, Keys]"
+_MOUNTED = _keys("source target")
+_SERVICE = _keys(
+    " ".join((*_SAME, *_FLAGS, *_OPTIONS))
+    + " build container_name environment extra_hosts network_mode profiles stop_grace_period"
+    + " volumes_from",
+    configs=_MOUNTED,
+    depends_on={_ANY: _keys("condition")},
+    env_file=_keys("path required"),
+    healthcheck=_keys("test interval timeout retries start_period disable"),
+    logging=_keys("driver options"),
+    networks={_ANY: _keys("aliases ipv4_address")},
+    ports=_keys("target published protocol host_ip mode name"),
+    secrets=_MOUNTED,
+    ulimits={_ANY: _keys("soft hard")},
+    volumes=_keys("type source target read_only", bind=_keys("create_host_path")),
 )
-_KEYS = (*_SAME, *_FLAGS, *_OPTIONS, *_OTHERS)
-_SECTIONS = ("version", "name", "services", "networks", "volumes", "configs", "secrets")
+_POOL = _keys("subnet gateway ip_range")
+_NETWORK = _keys("name external driver driver_opts internal enable_ipv6", ipam={"config": _POOL})
+_FILE = _keys(
+    "version name",
+    services={_ANY: _SERVICE},
+    networks={_ANY: _NETWORK},
+    volumes={_ANY: _keys("name external driver")},
+    configs={_ANY: _keys("file")},
+    secrets={_ANY: _keys("file")},
+)
 
 EnvFile = Callable[[str, Place | None], dict[str, str]]
 
@@ -46,9 +75,8 @@ class Compose:
         services = tree.get("services") if isinstance(tree, Pairs) else None
         if not (isinstance(tree, Pairs) and isinstance(services, Pairs)):
             raise InputError("this is not a Compose file", "give it 'services'", tree.place)
-        maps = [(tree, _SECTIONS), *((service, _KEYS) for _, service in services.pairs.values())]
-        if refusals := [found for each in maps for found in _unknown_keys(*each)]:
-            raise InputError.of([refusal.diagnostics[0] for refusal in refusals])
+        if refusals := list(_unknown_keys(tree, _FILE)):
+            raise InputError.of(refusals)
         self.tree, self.services, self.project, self.env_file = tree, services, project, env_file
 
     def translate(
@@ -65,20 +93,21 @@ class Compose:
             return interpolate(tree.text, variables, place) if "$" in tree.text else tree.value
 
         sections = {
-            name: value(self.tree.pairs[name][1]) for name in self.tree.pairs.keys() & _SECTIONS
+            name: value(self.tree.pairs[name][1]) for name in self.tree.pairs.keys() & _FILE
         }
         project = _Project(self, sections, variables)
         return project.containers(), project.networks
 
 
-def _unknown_keys(tree: Tree, known: tuple[str, ...]) -> Iterator[InputError]:
-    if not isinstance(tree, Pairs):
-        yield InputError("a service is a map", "give it an 'image'", tree.place)
-        return
-    for name, (key, _) in tree.pairs.items():
-        if name not in known and not name.startswith("x-"):
+def _unknown_keys(tree: Tree, known: Keys) -> Iterator[Diagnostic]:
+    for item in tree.items if isinstance(tree, Items) and _ANY not in known else ():
+        yield from _unknown_keys(item, known)
+    for name, (key, value) in tree.pairs.items() if isinstance(tree, Pairs) and known else ():
+        if name in known or _ANY in known:
+            yield from _unknown_keys(value, known.get(name) or known.get(_ANY, _LEAF))
+        elif not name.startswith("x-"):
             remedy = suggest(name, known, "remove it, or run Compose itself from a 'run' task")
-            yield InputError(f"Compose's '{name}' is not supported", remedy, key.place)
+            yield Diagnostic(f"Compose's '{name}' is not supported", key.place, remedy)
 
 
 def _as_map(given: Any) -> dict[str, dict[str, Any]]:
@@ -104,7 +133,9 @@ class _Project:
         self._services = {
             name: service
             for name, service in sections["services"].items()
-            if not service.get("profiles") or profiles.intersection(items(service["profiles"]))
+            if not isinstance(service, dict)
+            or not service.get("profiles")
+            or profiles.intersection(items(service["profiles"]))
         }
         self.networks: dict[str, list[str]] = {}
 
@@ -116,6 +147,9 @@ class _Project:
                 needs[current] = _as_map(service.get("depends_on"))
                 if (mode := as_text(service.get("network_mode"))).startswith("service:"):
                     needs[current].setdefault(mode.removeprefix("service:"), {})
+                for other in items(service.get("volumes_from")):
+                    if not other.startswith("container:"):
+                        needs[current].setdefault(other.partition(":")[0], {})
                 for other, how in needs[current].items():
                     conditions.add((other, how.get("condition")))
                     if other not in self._services:
@@ -157,6 +191,7 @@ class _Project:
             environment=self._environment(name, service),
             ports=list(map(_port, service.get("ports") or ())),
             volumes=[*map(self._volume, service.get("volumes") or ()), *self._files(service)],
+            volumes_from=list(map(self._source_of_volumes, items(service.get("volumes_from")))),
             options=[*network, *_options(service)],
             one_shot=(name, "service_completed_successfully") in conditions,
         )
@@ -184,7 +219,13 @@ class _Project:
 
     def _own(self, section: str, name: str) -> tuple[str, dict[str, Any]]:
         """The engine's name for a network or a volume, and its settings."""
-        settings = _as_map(self._sections.get(section)).get(name, {})
+        declared = _as_map(self._sections.get(section))
+        if name not in declared and (section, name) != ("networks", "default"):
+            remedy = suggest(name, declared, f"list it under '{section}' at the top")
+            raise InputError(
+                f"'{name}' is not among the {section}", remedy, self._compose.tree.place
+            )
+        settings = declared.get(name, {})
         external = settings.get("external")
         given = settings.get("name") or (isinstance(external, dict) and external.get("name"))
         return given or (name if external else f"{self._name}_{name}"), settings
@@ -214,11 +255,15 @@ class _Project:
             given = ":".join(filter(None, parts))
         source, colon, rest = given.partition(":")
         is_named = colon and not source.startswith(("/", ".", "~"))
-        if is_named and self._own("volumes", source)[1].keys() & {"driver", "driver_opts"}:
+        if is_named and self._own("volumes", source)[1].get("driver", "local") != "local":
             remedy = "create it beforehand, and mark it 'external'"
             place = self._compose.tree.pairs["volumes"][0].place
             raise InputError(f"volume '{source}' has a driver", remedy, place)
         return f"{self._own('volumes', source)[0] if is_named else source}{colon}{rest}"
+
+    def _source_of_volumes(self, given: str) -> str:
+        name, colon, rest = given.partition(":")
+        return rest if name == "container" else f"{self._container_name(name)}{colon}{rest}"
 
     def _files(self, service: dict[str, Any]) -> Iterator[str]:
         for section, directory in (("secrets", "/run/secrets/"), ("configs", "/")):

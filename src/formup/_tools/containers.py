@@ -50,6 +50,12 @@ def for_hook(described: Described) -> dict[str, Any]:
     subject = "exec" if kind == "exec" else "image"
     if not re.fullmatch(r"\w[\w.:/@-]*", as_text(spec.get(subject)), re.ASCII):
         raise described.refusal(subject, f"'{subject}' is missing or not a name", "give one")
+    if not re.fullmatch(
+        r"|no|false|always|unless-stopped|on-failure(:\d+)?", as_text(spec.get("restart"))
+    ):
+        remedy = "write no, always, unless-stopped or on-failure"
+        raise described.refusal("restart", "there is no such policy for 'restart'", remedy)
+    spec["restart"] = "no" if spec.get("restart") is False else spec.get("restart")
     entrypoint, command = _words(described, "entrypoint"), _words(described, "command")
     if kind == "exec" and not command:
         raise described.refusal("exec", "there is nothing to run", "give it a 'command'")

@@ -29,9 +29,10 @@ _MODULES: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 _LISTS = {"vars_files": "vars", "with_file": "files", "with_fileglob": "files"}
 _LOOKUP = re.compile(
-    r"""\b(?:lookup|query|q)\(\s*['"](?:\w+\.\w+\.)?(file|template|fileglob|csvfile|ini)['"]"""
-    r"""\s*,\s*(?:['"]([^'"]+)['"]\s*[,)])?"""
+    r"""\b(?:lookup|query|q)\(\s*['"](?:\w+\.\w+\.)?(file|template|fileglob|csvfile|ini|password)"""
+    r"""['"]\s*,\s*((?:'[^']*'|"[^"]*"|[^,)])*)"""
 )
+_PIECE = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"+~][^'"+~]*)""")
 _INCLUDE = re.compile(r"""\{%[-+]?\s*(?:include|import|from|extends)\s+(?:['"]([^'"]+)['"]\s)?""")
 _EXPRESSION = re.compile(r"\{\{.*?\}\}")
 _HERE = re.compile(r"\{\{\s*playbook_dir\s*\}\}/")
@@ -72,6 +73,8 @@ class Survey:
         self.packer.add(path) if text is None else self.packer.put(path, text)
         for beside in (found for pattern in _BESIDE for found in sorted(path.parent.glob(pattern))):
             self.packer.add(beside)
+            if beside.name.endswith("_vars"):
+                self._scan(beside, [path.parent], is_template=False)
         self._walk(tree, [path.parent])
 
     def finish(self, playbook: Path) -> dict[str, Any]:
@@ -146,17 +149,40 @@ class Survey:
             directory, keys = _MODULES[name]
             given = _argument(value, keys, bare=keys != ("src",))
             given = given or _argument(task.get("args"), keys, bare=False)
-            if given:
-                self._take(given, near, directory, certain=name in ("template", "import_tasks"))
+            for each in _looped(given, task) if given else ():
+                self._take(each, near, directory, certain=name in ("template", "import_tasks"))
         elif name in _LISTS or name == "with_first_found":
             for item in _scalars(value):
                 for directory in [_LISTS[name]] if name in _LISTS else ["vars", "tasks", "files"]:
                     self._take(item, near, directory, certain=False)
 
     def _lookups(self, text: str, place: Place, near: list[Path]) -> None:
-        for kind, name in _LOOKUP.findall(text):
-            directory = "templates" if kind == "template" else "files"
-            self._take(Scalar(name or "{{ x }}", place), near, directory, certain=False)
+        for kind, term in _LOOKUP.findall(text):
+            pieces = _PIECE.findall(term)
+            name = "".join(f"{{{{ {code} }}}}" if code else a + b for a, b, code in pieces)
+            if kind == "password":
+                self._password(Scalar(re.sub(r" +\w+=.*", "", name), place), near)
+            else:
+                directory = "templates" if kind == "template" else "files"
+                self._take(Scalar(name, place), near, directory, certain=False)
+
+    def _password(self, given: Scalar, near: list[Path]) -> None:
+        """Ansible makes up one that it does not find, and would keep it where it does not last."""
+        if given.text.startswith(("/", "~")):
+            return
+        found = self._find(given, near[-1:], "", certain=False)
+        for path in found:
+            self.packer.add(path)
+        self._folder.has_secrets = True
+        remedy = "create it, give a path on the node, or use a generated parameter"
+        if not found:
+            message = (
+                f"the project has no password file '{given.text}', so each run might make one up"
+            )
+            self._diagnostics.error(message, given.place, remedy)
+        elif "{{" in given.text:
+            message = f"where '{given.text}' is missing, each run might make a new password up"
+            self._diagnostics.warn(message, given.place, remedy)
 
     def _take(self, given: Scalar, near: list[Path], directory: str, *, certain: bool) -> None:
         for path in self._find(given, near, directory, certain=certain):
@@ -233,8 +259,22 @@ class Survey:
             if home not in (*usual, *siblings):
                 self._role_homes[home] = None
             self.packer.add(role)
-            for part in ("meta", "tasks", "handlers"):
+            for part in ("meta", "tasks", "handlers", "defaults", "vars"):
                 self._scan(role / part, [role, near[-1]], is_template=False)
+
+
+def _looped(given: Scalar, task: Pairs) -> Iterator[Scalar]:
+    """A name as it stands, and as it is for each item of a loop that is written out."""
+    yield given
+    loop = task.get("loop") or task.get("with_items")
+    for item in loop.items if isinstance(loop, Items) else ():
+        pairs = item.pairs.items() if isinstance(item, Pairs) else ()
+        values = {"item": item} | {f"item.{key}": value for key, (_, value) in pairs}
+        text = given.text
+        for name, value in values.items():
+            if isinstance(value, Scalar):
+                text = value.text.join(re.split(rf"\{{\{{ *{re.escape(name)} *\}}\}}", text))
+        yield Scalar(text, given.place)
 
 
 def _is_task_list(path: Path) -> bool:

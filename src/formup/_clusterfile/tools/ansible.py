@@ -10,13 +10,14 @@ from formup._clusterfile.actions import Builder, Reading, ToolAction, plain_inpu
 from formup._clusterfile.inventory import Member
 from formup._clusterfile.tools import one_of, spelled_out
 from formup._model.errors import InputError
-from formup._model.masking import secret
+from formup._model.masking import secret, with_likely_secrets
 from formup._model.values import Value, as_text
 from formup._model.work import Parcel, Shipped
 from formup._source.parcels import parcel_of
 from formup._source.shapes import Fields
 from formup._source.tree import Items, Pairs, Scalar, Tree
 from formup._source.yaml11 import as_yaml
+from formup._tools.inventory.model import Provenance
 from formup._tools.playbooks import Survey, is_playbook
 
 _PLAY = "formup-play.yml"
@@ -56,15 +57,16 @@ class AnsibleAction(ToolAction):
         reads_data = self._reads_hostvars or bool(_HOSTVARS.search(data))
         sees_all = reads_data or self._reads_groups or _GROUPS.search(data)
         members = builder.members.values() if sees_all else [member]
-        inventory = {
-            "hosts": {m.node.name: _variables(m, reads_data or m is member) for m in members},
+        inventory: dict[str, Any] = {
+            "hosts": {m.node.name: _variables(m, reads_data) for m in members},
             "groups": _groups(members),
         }
+        inventory |= _layered(member, inventory["hosts"])
         narrow = self._has_own_vars and not reads_data
         parcel = self._narrowed(member.node.name, member.roles) if narrow else self._parcel
         builder.add_parcel("files", parcel)
         builder.add_part("ansible", Value.public(self._settings))
-        builder.add_part("inventory", Value.public(inventory))
+        builder.add_part("inventory", with_likely_secrets(inventory))
         arguments = {"parcel": parcel.digest, "variables": plain_inputs(builder)}
         for expression in self.expressions:
             if password := builder.value(expression, "vault_password"):
@@ -126,10 +128,26 @@ def _text(entry: Shipped) -> bytes:
 
 
 def _variables(member: Member, with_data: bool) -> dict[str, Any]:
-    data = {
-        k: {"__ansible_unsafe": v} if k in member.literal else v for k, v in member.data.items()
-    }
+    unsafe = member.provenance.unsafe if member.provenance else ()
+    data = {k: {"__ansible_unsafe": v} if k in unsafe else v for k, v in member.data.items()}
     return {"ansible_host": member.address} | (data if with_data else {})
+
+
+def _layered(member: Member, hosts: dict[str, Any]) -> dict[str, Any]:
+    """Put each of a node's variables where it came from, so that a playbook's own can outrank it."""
+    provenance = member.provenance or Provenance()
+    own: dict[str, Any] = {}
+    inline: dict[str, Any] = {}
+    beside: dict[str, Any] = dict(provenance.vaults)
+    for name, value in _variables(member, with_data=True).items():
+        group, is_filed = provenance.groups.get(name, ("", False))
+        # A task that is delegated to another host must not be led back to this one.
+        if not group or name in ("ansible_host", "ansible_connection"):
+            own[name] = value
+        else:
+            home = f"group_vars/{group}/formup.yml" if is_filed else group
+            (beside if is_filed else inline).setdefault(home, {})[name] = value
+    return {"hosts": hosts | {member.node.name: own}, "group_vars": inline, "beside": beside}
 
 
 def _groups(members: Collection[Member]) -> dict[str, list[str]]:

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import glob
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from formup._clusterfile.actions import Builder, Reading, ToolAction
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
+from formup._model.masking import with_likely_secrets
 from formup._model.values import Value, as_text
 from formup._model.work import Parcel
 from formup._source.document import parse
@@ -19,6 +22,8 @@ from formup._tools import containers
 from formup._tools.compose import Compose
 from formup._tools.containers import Described
 from formup._tools.interpolation import read_env
+
+_PLACEHOLDER = re.compile(r"\.(git)?(keep|ignore)|\.placeholder|\.DS_Store")
 
 
 def read(given: Scalar | list[tuple[Scalar, Fields | None]], reading: Reading) -> ToolAction:
@@ -49,10 +54,15 @@ class ContainersAction(ToolAction):
                     builder.refuse(found.message, found.place, found.remedy)
                 continue
             name = f"container {described.name}"
-            builder.add_part(name, Value(_text(described), _text(public), frozenset(secrets)))
+            guarded = with_likely_secrets(dict(public.spec), secrets)
+            builder.add_part(
+                name, Value(_text(described.spec), _text(guarded.shown), guarded.secrets)
+            )
             for volume in spec["volumes"]:
                 if shipped := self._shipped(volume["source"]):
                     builder.add_parcel(f"files in {volume['source']}", shipped[0])
+                    if containers.read_only(volume["rest"]) != volume["rest"]:
+                        volume["instead_of"] = volume["source"]
                     volume.update(parcel=shipped[0].digest, source=shipped[1])
                     volume["rest"] = containers.read_only(volume["rest"])
             specs.append(spec)
@@ -64,7 +74,11 @@ class ContainersAction(ToolAction):
         path = folder.locate(source, *self._bases)
         if not source.startswith(".") or not path.exists():
             return None
-        holds = any(path.iterdir()) if path.is_dir() else path.stat().st_size
+        holds = (
+            any(not _PLACEHOLDER.fullmatch(p.name) for p in path.iterdir())
+            if path.is_dir()
+            else path.stat().st_size
+        )
         return pack_path(path, self._reading.place, folder) if holds else None
 
     def _note(self, volume: str, place: Place | None) -> None:
@@ -83,7 +97,11 @@ class _Listed(ContainersAction):
         super().__init__(reading, tuple(reading.expressions.bases))
         self._entries = [(key, f) for key, f in entries if f is not None and not f.flawed]
         self.expressions = [reading.expressions.value(f.tree) for _, f in self._entries]
-        self.holdings = [("has this container", key) for key, f in self._entries if "exec" not in f]
+        self.holdings = [
+            (f"has the container {key.text}", Scalar("", key.place))
+            for key, f in self._entries
+            if "exec" not in f
+        ]
         for _, fields in self._entries:
             volumes = fields.get("volumes")
             for volume in volumes.items if isinstance(volumes, Items) else [volumes]:
@@ -115,8 +133,18 @@ class _Composed(ContainersAction):
         project = Path(folder.original(path)).parent.name
         self._compose = Compose(tree, project, functools.cache(env_file))
         self._defaults = env_file(".env", None) if (path.parent / ".env").is_file() else {}
+        for override in path.parent.glob(f"{glob.escape(path.stem)}.override.y*ml"):
+            message = f"{override.name} is not read"
+            reading.diagnostics.warn(
+                message, given.place, "merge the two with 'docker compose config'"
+            )
         with contextlib.suppress(InputError):
-            for described in self._compose.translate(self._defaults, strict=False)[0]:
+            found = self._compose.translate(self._defaults, strict=False)[0]
+            if "COMPOSE_PROJECT_NAME" not in reading.inputs:
+                self.holdings = [
+                    (f"has the container {each.name}", Scalar("", given.place)) for each in found
+                ]
+            for described in found:
                 for volume in described.spec.get("volumes", ()):
                     self._note(volume, described.place("volumes"))
 
@@ -140,5 +168,5 @@ class _Composed(ContainersAction):
         return self._compose.translate(self._defaults | variables)
 
 
-def _text(described: Described) -> str:
-    return "".join(f"{key}: {as_text(value)}\n" for key, value in described.spec.items())
+def _text(spec: Mapping[str, Any]) -> str:
+    return "".join(f"{key}: {as_text(value)}\n" for key, value in spec.items())

@@ -31,6 +31,7 @@ class PuppetAction(ToolAction):
     def __init__(self, fields: Fields, reading: Reading) -> None:
         expressions, folder = reading.expressions, reading.expressions.folder
         self.has_dry_run = fields.get("drift", True)
+        self._place = reading.place
         self._as_hiera = fields.get("inputs_as") == "hiera"
         self._parcels: dict[str, Parcel] = {}
         self._code = Value.public(fields.text("code"))
@@ -61,14 +62,17 @@ class PuppetAction(ToolAction):
         for name, parcel in self._parcels.items():
             builder.add_parcel(name, parcel)
         builder.add_part("puppet", self._summary)
-        # A task that is always on the node must be there. Another may have been skipped.
-        hiera = [
-            (directory_of(task.name), not (task.when or task.only))
-            for task in builder.watched()
-            if task.action.hook == "hiera"
-        ][::-1]
+        sources = [task for task in builder.watched() if task.action.hook == "hiera"]
+        for task in sources:
+            users = (builder.user_of(task), builder.user_of())
+            if users[0] != users[1] and users not in ((None, "root"), ("root", None)):
+                message = (
+                    f"Puppet could not find the data of '{task.name}', which is another user's"
+                )
+                builder.refuse(message, self._place, "give both tasks the same 'sudo'")
+        hiera = [directory_of(task.name) for task in reversed(sources)]
         if hiera:
-            builder.add_part("hiera", Value.public([directory for directory, _ in hiera]))
+            builder.add_part("hiera", Value.public(hiera))
         inputs = plain_inputs(builder)
         arguments = self._settings | {"modules": self._modules, "hiera": hiera}
         arguments |= {"facts": {}, "data": literal(inputs)} if self._as_hiera else {"facts": inputs}

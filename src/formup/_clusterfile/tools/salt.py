@@ -1,12 +1,15 @@
 """The `salt` action."""
 
 import fnmatch
+import posixpath
+from collections.abc import Iterator
 from typing import Any
 
 from formup._clusterfile.actions import Builder, Reading, ToolAction, plain_inputs, texts
 from formup._clusterfile.tools import spelled_out
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
+from formup._model.masking import with_likely_secrets
 from formup._model.values import Value, merged
 from formup._model.work import Parcel
 from formup._source.parcels import pack_directory
@@ -31,7 +34,7 @@ class SaltAction(ToolAction):
         self.has_dry_run = fields.get("drift", True)
         self._trees = packed(fields.get("tree") or [Scalar("salt", reading.place)], "states")
         self._pillars = packed(fields.get("pillar", []), "pillar")
-        files = [entry.relative[1:] for tree in self._trees.values() for entry in tree.entries]
+        files = [name for tree in self._trees.values() for name in _paths(tree)]
         excluded = fields.get("exclude", ())
         _check_names(fields.get("states", []), excluded, files, reading)
         self._settings = Value.public(
@@ -52,7 +55,7 @@ class SaltAction(ToolAction):
             builder.add_parcel(name, parcel)
         member = builder.member
         builder.add_part("salt", self._settings)
-        builder.add_part("node data", Value.public(member.data))
+        builder.add_part("node data", with_likely_secrets(member.data))
         builder.add_part("roles", Value.public(list(member.roles)))
         return {
             **self._settings.data,
@@ -61,6 +64,17 @@ class SaltAction(ToolAction):
             "pillar": merged(member.data, plain_inputs(builder)),
             "roles": member.roles,
         }
+
+
+def _paths(tree: Parcel) -> Iterator[str]:
+    """Also those that lead through a link."""
+    names = [entry.relative for entry in tree.entries]
+    yield from (name[1:] for name in names)
+    for link in (entry for entry in tree.entries if entry.kind == "link"):
+        target = posixpath.normpath(posixpath.join(link.relative, "..", link.content)) + "/"
+        yield from (
+            f"{link.relative[1:]}/{n.removeprefix(target)}" for n in names if n.startswith(target)
+        )
 
 
 def _check_names(

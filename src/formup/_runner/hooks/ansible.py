@@ -19,7 +19,10 @@ from ansible.plugins.callback import CallbackBase
 
 class CallbackModule(CallbackBase):
     CALLBACK_VERSION, CALLBACK_TYPE, CALLBACK_NAME = 2.0, "aggregate", "formup"
-    report = {"changed": [], "failed": [], "plays": 0, "unmatched": 0}
+    report = {"changed": [], "failed": [], "plays": 0, "unmatched": 0, "tasks": 0}
+
+    def v2_playbook_on_task_start(self, task, is_conditional):
+        self.report["tasks"] += "always" not in task.tags
 
     def v2_playbook_on_play_start(self, play):
         self.report["plays"] += 1
@@ -39,7 +42,9 @@ class CallbackModule(CallbackBase):
         if result._result.get("changed"):
             self.report["changed"].append([result._task.get_name(), ""])
         if not ignore_errors:
-            why = result._result.get("msg") or result._result.get("reason")
+            items = [i for i in result._result.get("results") or () if hasattr(i, "get")]
+            facts = next((item for item in items if item.get("failed")), result._result)
+            why = facts.get("msg") or facts.get("reason")
             self.report["failed"].append([result._task.get_name(), why])
 
     v2_runner_on_unreachable = v2_runner_on_failed
@@ -61,11 +66,16 @@ def run(context: Context, args: "Map") -> None:
         if code and not report["failed"]:
             raise Failure("Ansible failed with exit code %d" % code, code)
         if code:
-            name, why = report["failed"][-1]
-            raise Failure("Ansible task '%s' failed: %s" % (name, tool.one_line(why or "")), code)
+            # The one before the last may be the cause, which a rescue has only passed on.
+            last = [
+                "'%s' failed: %s" % (n, tool.one_line(why or "")) for n, why in report["failed"]
+            ]
+            raise Failure("Ansible task " + "; before it, ".join(last[:-3:-1]), code)
         if "hosts" in args and report["plays"] and report["plays"] == report["unmatched"]:
             message = "no play is for this node; give a play 'hosts' that are among: %s"
             raise Failure(message % ", ".join(["all", context.spool.node, *_groups(context, args)]))
+        if not report["tasks"] and any(w.startswith("--tags") for w in args.get("options", ())):
+            context.remark = "no task has one of its tags"
         for name, value in report["stats"].items():
             context.output(name, value if isinstance(value, str) else json.dumps(value))
         ansible.conclude([("'%s'" % name, path) for name, path in report["changed"]])
@@ -83,6 +93,10 @@ def _arguments(context: Context, ansible: tool.Tool, args: "Map") -> "List[str]"
     else:
         inventory = _yaml(_inventory(context.spool.node, args), False)
         words += ["--inventory", ansible.write("inventory/hosts.yml", inventory)]
+        for name, given in args["beside"].items():
+            ansible.write(
+                "inventory/" + name, given if isinstance(given, str) else _yaml(given, False)
+            )
         words += ["--limit", context.spool.node + ",localhost"]
     if args.get("vault_password"):
         words += ["--vault-password-file", ansible.write("vault", args["vault_password"])]
@@ -95,10 +109,14 @@ def _arguments(context: Context, ansible: tool.Tool, args: "Map") -> "List[str]"
 def _inventory(node: str, args: "Map") -> "Map":
     hosts = dict(args["hosts"])
     hosts[node] = dict(hosts[node], ansible_connection="local")
-    groups = {name: {"hosts": dict.fromkeys(members)} for name, members in args["groups"].items()}
+    groups: "Map" = {name: {"hosts": dict.fromkeys(its)} for name, its in args["groups"].items()}
+    groups["all"] = {"hosts": hosts, "vars": {}}
     # A play for localhost is about this node too. Other hosts must not inherit its data, though.
-    shared = hosts[node] if len(hosts) == 1 else {}
-    return {"all": {"hosts": hosts, "children": groups, "vars": shared}}
+    if len(hosts) == 1:
+        groups["all"]["vars"] = {k: v for k, v in hosts[node].items() if k[:8] != "ansible_"}
+    for name, variables in args["group_vars"].items():
+        groups.setdefault(name, {}).setdefault("vars", {}).update(variables)
+    return groups
 
 
 def _environment(context: Context, ansible: tool.Tool, args: "Map") -> "Dict[str, str]":

@@ -7,6 +7,7 @@ container, so their fingerprints and outputs are kept in a file.
 import hashlib
 import json
 import os
+import re
 import time
 
 from formup._runner import disk
@@ -49,6 +50,8 @@ class _Task:
         self._labels = dict(self._here, **{"formup.task": args["owner"]})
         self._changes: "List[str]" = []
         self._started: "List[str]" = []
+        self._found: "Map" = {}
+        self._marks: "Dict[str, str]" = {}
 
     def converge(self) -> None:
         specs, engine = self._args["containers"], self._engine
@@ -67,10 +70,13 @@ class _Task:
             done={spec["name"]: done[spec["name"]] for spec in specs if spec["name"] in done},
         )
         self._remember()
-        for name in sorted(set(found) - set(names)):
+        for name in sorted(
+            set(found) - set(names), key=lambda n: found[n]["Created"], reverse=True
+        ):
             if self._may("remove", name):
                 engine.remove(found[name])
         self._add_networks()
+        self._found = found
         for spec in specs:
             getattr(self, "_" + spec["kind"])(spec, found.get(spec["name"]), images)
         self._drop_networks()
@@ -159,16 +165,35 @@ class _Task:
         options, env = self._options(spec)
         labels = dict(self._labels, **{"formup.spec": mark})
         options += ["--label=%s=%s" % pair for pair in sorted(labels.items())]
-        for source, rest in self._mounts(spec):
-            if rest and source.startswith("/") and not os.path.exists(source.encode()):
-                os.makedirs(source.encode())  # Docker would, and Podman would not.
+        for volume, (source, rest) in zip(spec["volumes"], self._mounts(spec)):
+            self._prepare(name, volume, source)
             options.append("--volume=" + ":".join(filter(None, [source, rest])))
-        if old:
-            self._engine.remove(old)
-        words = ["create", "--name=" + name, *options, spec["image"], *spec["command"]]
+        # The old one serves on until the engine has accepted the new.
+        draft = name + "-formup-new" * bool(old)
+        words = ["create", "--name=" + draft, *options, spec["image"], *spec["command"]]
         self._engine.ask("create " + name, *words, env=env)
+        if old:
+            self._take_down(name)
+            self._engine.ask("name " + name, "rename", draft, name)
         for more in spec.get("networks", ()):
             self._engine.ask("connect " + name, "network", "connect", *more, name)
+
+    def _prepare(self, name: str, volume: "Map", source: str) -> None:
+        hidden = volume.get("instead_of", "").encode()
+        if os.path.isdir(hidden) and os.listdir(hidden):
+            message = "container '%s' has data in %s on the node, which the project's would hide"
+            raise Failure(message % (name, volume["instead_of"]))
+        if volume["rest"] and source.startswith("/") and not os.path.exists(source.encode()):
+            if _is_read_only(volume["rest"]) and not self._as_heat:
+                message = "container '%s' reads %s, which is neither in the project nor on the node"
+                raise Failure(message % (name, volume["source"]))
+            os.makedirs(source.encode())  # Docker would, and Podman would not.
+
+    def _take_down(self, name: str) -> None:
+        for spec in self._args["containers"]:
+            if name in _hosts_of(spec) and spec["name"] in self._found:
+                self._take_down(spec["name"])
+        self._engine.remove(self._found.pop(name))
 
     def _options(self, spec: "Map") -> "Tuple[List[str], Map]":
         """Values go by file. One that has lines goes by the client's own environment."""
@@ -196,11 +221,12 @@ class _Task:
     def _fingerprint(self, spec: "Map", basis: str) -> str:
         """A file that is mounted alone counts too: once replaced, the container has the old one."""
         material = {key: value for key, value in spec.items() if key != "await_health"}
-        digest = hashlib.sha256(json.dumps([material, basis], sort_keys=True).encode())
+        hosts = [self._marks.get(name) for name in _hosts_of(spec)]
+        digest = hashlib.sha256(json.dumps([material, basis, hosts], sort_keys=True).encode())
         for source, rest in self._mounts(spec):
-            if "ro" in rest.rpartition(":")[2].split(",") and os.path.isfile(source.encode()):
+            if _is_read_only(rest) and os.path.isfile(source.encode()):
                 digest.update(disk.read(source.encode()).encode())
-        return digest.hexdigest()[:32]
+        return self._marks.setdefault(spec["name"], digest.hexdigest()[:32])
 
     def _networks(self, *conditions: str) -> "List[str]":
         words = ("network", "ls", "--format", "{{.Name}}", *conditions)
@@ -231,6 +257,16 @@ class _Task:
                 self._engine.run(["logs", "--tail=20", name], None, None)
                 message = "container '%s' did not stay up (exit code %s); is it a one-shot?"
                 raise Failure(message % (name, state["ExitCode"]), state["ExitCode"] or None)
+
+
+def _hosts_of(spec: "Map") -> "List[str]":
+    """The containers whose network, processes or volumes it shares, and that it goes down with."""
+    matches = (re.match(r"--(?:\w+=container:|volumes-from=)([^:]+)", w) for w in spec["options"])
+    return [match.group(1) for match in matches if match]
+
+
+def _is_read_only(rest: str) -> bool:
+    return "ro" in rest.rpartition(":")[2].split(",")
 
 
 def _has(container: "Map", labels: "Map") -> bool:

@@ -77,11 +77,14 @@ def _levels(puppet: tool.Tool, args: "Map") -> "List[Map]":
     if args.get("data"):
         path = puppet.write("inputs.json", json.dumps(args["data"]))
         levels.append({"name": "inputs", "data_hash": "json_data", "path": path})
-    for directory, required in args.get("hiera", ()):
+    for directory in args.get("hiera", ()):
         text = disk.read((directory + "/hiera.yaml").encode())
-        if not text and required:
-            raise Failure("the Hiera data in %s cannot be read; try apply --repair" % directory)
-        for level in json.loads(text)["hierarchy"] if text else ():
+        if not text:
+            message = (
+                "the Hiera data in %s is gone or another user's; try 'sudo', or apply --repair"
+            )
+            raise Failure(message % directory)
+        for level in json.loads(text)["hierarchy"]:
             datadir = os.path.join(os.getcwdb().decode(), directory, level["datadir"])
             levels.append(dict(level, name="%s: %s" % (directory, level["name"]), datadir=datadir))
     return levels

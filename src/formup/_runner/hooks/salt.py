@@ -15,10 +15,18 @@ if TYPE_CHECKING:
 
 def run(context: Context, args: "Map") -> None:
     with tool.Tool(context, "salt-call", "salt-minion") as salt:
-        salt.write("minion", _config(context, salt, args))
-        words = ["--local", "--config-dir", salt.path(""), "--retcode-passthrough", "--out=json"]
+        # Salt counts on its cache, its backups and its grains from one run to the next.
+        home = context.spool.keepsake("salt")
+        os.makedirs(home, 0o700, exist_ok=True)
+        _forget(home)
+        config = salt.write("minion", _config(context, salt, args, home.decode()))
+        os.symlink(config.encode(), home + b"/minion")
+        words = ["--local", "--config-dir", home.decode(), "--retcode-passthrough", "--out=json"]
         words += ["--out-file", salt.path("reply"), "--log-level=warning"]
-        code = salt.run(words + _call(context, args), {})
+        try:
+            code = salt.run(words + _call(context, args), {})
+        finally:
+            _forget(home)
         states = _states(salt.read("reply"), code)
         failed, changes = [], []
         for key, state in states:
@@ -37,7 +45,15 @@ def run(context: Context, args: "Map") -> None:
         salt.conclude(changes)
 
 
-def _config(context: Context, salt: tool.Tool, args: "Map") -> "Map":
+def _forget(home: bytes) -> None:
+    """Remove what has the inputs in it."""
+    cached = (b"highstate.cache.p", b"highstate.p", b"sls.p")
+    for name in (b"minion", *(b"var/cache/salt/minion/" + name for name in cached)):
+        if os.path.lexists(home + b"/" + name):
+            os.unlink(home + b"/" + name)
+
+
+def _config(context: Context, salt: tool.Tool, args: "Map", home: str) -> "Map":
     roots = [tool.shipped(context, digest) for digest in args.get("trees", ())]
     if "text" in args:
         roots.append(os.path.dirname(salt.write("states/%s.sls" % args["states"][0], args["text"])))
@@ -47,10 +63,9 @@ def _config(context: Context, salt: tool.Tool, args: "Map") -> "Map":
     )
     salt.write("pillar/top.sls", {"formup": {"*": ["formup"]}})
     pillars = {"base": [tool.shipped(context, digest) for digest in args.get("pillars", ())]}
-    config = {
+    config: "Map" = {
         "id": context.spool.node,
         "master": "127.0.0.1",
-        "grains": {"roles": args.get("roles", [])},
         # Both ask the network, and can take many seconds.
         "metadata_server_grains": False,
         "enable_fqdns_grains": False,
@@ -59,7 +74,8 @@ def _config(context: Context, salt: tool.Tool, args: "Map") -> "Map":
     return dict(
         config,
         file_client="local",
-        root_dir=salt.path("root"),
+        root_dir=home,
+        grains=dict({"roles": args.get("roles", [])}, **(config.get("grains") or {})),
         file_roots={"base": roots},
         pillar_roots=dict(pillars, formup=[salt.path("pillar")]),
     )

@@ -29,6 +29,16 @@ class Entity(Struct):
     parents: set[str] = set()
     inline: Variables = {}
     filed: Variables = {}  # from host_vars or group_vars
+    vaults: list[str] = []  # the texts of those files that are encrypted whole
+
+
+class Provenance(Struct, frozen=True):
+    """What Ansible needs to treat a host's variables as it would have in their inventory."""
+
+    unsafe: frozenset[str] = frozenset()
+    # For each variable that is a group's, that group, and whether it came from group_vars.
+    groups: dict[str, tuple[str, bool]] = {}
+    vaults: dict[str, str] = {}  # by their paths beside an inventory
 
 
 class Inventory:
@@ -78,6 +88,25 @@ class Inventory:
             variables.pop("ansible_group_priority", None)
             found[name] = (groups, variables)
         return found
+
+    def provenance(self, name: str, groups: list[str], variables: Variables) -> Provenance:
+        homes = {
+            key: (group, is_filed)
+            for group in groups
+            for is_filed, layer in enumerate((self.groups[group].inline, self.groups[group].filed))
+            for key, variable in layer.items()
+            if variables.get(key) is variable
+        }
+        entities = {f"group_vars/{group}": self.groups[group] for group in groups}
+        return Provenance(
+            frozenset(key for key, variable in variables.items() if variable.is_unsafe),
+            {key: (group, bool(is_filed)) for key, (group, is_filed) in homes.items()},
+            {
+                f"{path}/vault{number}.yml": text
+                for path, entity in (entities | {f"host_vars/{name}": self.hosts[name]}).items()
+                for number, text in enumerate(entity.vaults)
+            },
+        )
 
     def _lineage(self) -> tuple[dict[str, int], dict[str, set[str]]]:
         depths: dict[str, int] = {}

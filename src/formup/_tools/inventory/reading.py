@@ -12,7 +12,7 @@ from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.tree import Items, Pairs, Scalar, Tree, is_null
 from formup._tools.inventory.ini import read_ini
-from formup._tools.inventory.model import Inventory, Variable, Variables
+from formup._tools.inventory.model import Entity, Inventory, Variable, Variables
 from formup._tools.playbooks import TAGS
 
 GROUP_KEYS = ("hosts", "children", "vars")
@@ -54,7 +54,7 @@ class Reader:
                 found = [name + end for end in ("", *YAML_SUFFIXES) if name + end in present]
                 for file in _files(directory / found[0]) if found else ():
                     if file.name == found[0] or file.suffix in ("", *YAML_SUFFIXES):
-                        entity.filed |= self._variables_file(file)
+                        self._variables_file(file, entity)
         return inventory
 
     def _source(self, path: Path) -> Source:
@@ -112,16 +112,20 @@ class Reader:
                 self._diagnostics.error("this is not a name", item.place, "write a map of names")
         return [(item, None) for item in listed if isinstance(item, Scalar)]
 
-    def _variables_file(self, path: Path) -> Variables:
+    def _variables_file(self, path: Path, entity: Entity) -> None:
         source = self._source(path)
-        if not source.text.startswith(_VAULT_HEADER):
-            return self._variables(parse(source, self._diagnostics, TAGS))
+        if source.text.startswith(_VAULT_HEADER):
+            entity.vaults.append(source.text)
+            self._warn_of_vault(source.name, Place(source, 1))
+        else:
+            entity.filed |= self._variables(parse(source, self._diagnostics, TAGS))
+
+    def _warn_of_vault(self, subject: str, place: Place) -> None:
         self._diagnostics.warn(
-            f"{source.name} is vault-encrypted, so its variables are not in the nodes' data",
-            Place(source, 1),
-            "give them as secret parameters, or let a playbook beside them have 'vault_password'",
+            f"{subject} is vault-encrypted, so only Ansible itself can read it",
+            place,
+            "give an 'ansible' task a 'vault_password'; for others, use a secret parameter",
         )
-        return {}
 
     def _variables(self, tree: Tree | None) -> Variables:
         if not isinstance(tree, Pairs):
@@ -135,11 +139,7 @@ class Reader:
             marks: set[str] = set()
             found[name] = Variable(_value(given, marks), key.place, "unsafe" in marks)
             if "vault" in marks:
-                self._diagnostics.warn(
-                    f"'{name}' is vault-encrypted, so only Ansible itself can read it",
-                    key.place,
-                    "give an 'ansible' task a 'vault_password'; for others, use a secret parameter",
-                )
+                self._warn_of_vault(f"'{name}'", key.place)
         return found
 
 
