@@ -5,7 +5,7 @@ DEMO := -f examples/demo/formup.yaml
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tools lint chaos bench
+.PHONY: demo test test-tools lint chaos bench bench-heat ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -35,6 +35,12 @@ chaos: .venv/.dev
 bench: .venv/.installed .venv/peers/bin/pyinfra
 	PATH="$(CURDIR)/$(BIN):$$PATH" PEERS_VENV=.venv/peers $(BIN)/python benchmarks/compare.py
 
+bench-heat: .venv/.installed .venv/heat/bin/heat-engine
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/hot.py .venv/heat/bin/python
+
+ask-heat: .venv/heat/bin/heat-engine
+	.venv/heat/bin/python rig/ask_heat.py tests/cases/hot/*/
+
 .venv/.installed: pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "formup needs Python 3.11 or later: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
@@ -48,3 +54,7 @@ bench: .venv/.installed .venv/peers/bin/pyinfra
 .venv/peers/bin/pyinfra: | .venv/.installed
 	$(PYTHON) -m venv .venv/peers
 	.venv/peers/bin/pip install --quiet 'pyinfra==3.10.*'
+
+.venv/heat/bin/heat-engine: | .venv/.installed
+	$(PYTHON) -m venv .venv/heat
+	.venv/heat/bin/pip install --quiet 'openstack-heat==27.0.1'

@@ -56,7 +56,10 @@ def test_what_a_deployment_reports_flows_into_get_attr(project, heat):
     script = (
         'echo out; echo err >&2; printf "%s|%s|%s\\n" "$map" "$json" "$n" > $heat_outputs_path.x'
     )
-    declared = "outputs: [{name: x}, {name: unset}]\n    inputs: [{name: json, type: Json}, {name: n, type: Number, default: 5}]"
+    declared = (
+        "outputs: [{name: x}, {name: unset}]\n"
+        "    inputs: [{name: json, type: Json}, {name: n, type: Number, default: '5'}]"
+    )
     heat(
         config("c", script, declared)
         + deployment("a", "input_values: {map: {k: [1]}, json: {k: [1]}}", config="c")
@@ -115,7 +118,8 @@ def test_a_failure_stops_the_stack_and_is_created_anew(project, heat):
     heat(
         config(
             "c",
-            f'{MARK}; test "$v" != exit || exit 3; test "$v" != say || echo no > $heat_outputs_path.bad',
+            f'{MARK}; test "$v" != exit || exit 3; '
+            'test "$v" != say || echo no > $heat_outputs_path.bad',
             "outputs: [{name: bad, error_output: true}]",
         )
         + deployment("d", V, config="c")
@@ -170,7 +174,8 @@ def test_a_killed_apply_collects_the_deployment_that_ran_on(project, heat):
 
 
 def test_a_group_goes_in_batches_and_follows_its_keys(project, heat):
-    script = 'echo "in $deploy_action" >> RECORD; sleep 0.2; echo "out" >> RECORD; echo -n $deploy_resource_name'
+    script = 'echo "in $deploy_action" >> RECORD; sleep 0.2; echo "out" >> RECORD; '
+    script += "echo -n $deploy_resource_name"
     heat(
         config("c", script)
         + f"""
@@ -226,7 +231,7 @@ def test_structured_configs_become_files_and_metadata(project, heat):
     )
     project.apply()
     work = project.work("app1", "project")
-    assert (work / "sub/a.json").read_text().split() == '{ "false": null, "k": [ 1 ] }'.split()
+    assert " ".join((work / "sub/a.json").read_text().split()) == '{ "false": null, "k": [ 1 ] }'
     assert (work / "sub").stat().st_mode & 0o777 == 0o700
     assert (
         "".join((work / "metadata.json").read_text().split()) == '{"db":{"host":"h","who":"app1"}}'
@@ -421,7 +426,8 @@ def test_a_saved_plan_and_a_rollback_cover_every_file(project):
     )
     project.write(
         "heat_template_version: wallaby\nparameters: {v: {type: string}}\nresources:\n"
-        "  mark: {type: OS::Heat::SoftwareConfig, properties: {group: script, config: {get_file: run.sh}}}\n"
+        "  mark: {type: OS::Heat::SoftwareConfig,\n"
+        "         properties: {group: script, config: {get_file: run.sh}}}\n"
         "  "
         + deployment("{{role}}", V)
         .replace("}}}", "} } }")

@@ -24,7 +24,8 @@ mkdir -p /etc/puppet/hieradata /etc/puppet/modules/package_manifest/manifests /s
 echo 'define package_manifest($ensure) {}' > /etc/puppet/modules/package_manifest/manifests/init.pp
 cat > /etc/puppet/hiera.yaml <<END
 :backends: [json]
-:json: {":datadir": /etc/puppet/hieradata}
+:json:
+  :datadir: /etc/puppet/hieradata
 :hierarchy: ["heat_config_%{::deploy_config_name}"]
 END
 """

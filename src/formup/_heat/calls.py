@@ -43,12 +43,15 @@ class Evaluator:
     def references(self, node: Node, *, strict: bool = True) -> dict[str, Place]:
         """Check the calls that count, and give the resources that they name.
 
-        Unless it is `strict`, it passes over what is not known yet.
+        Unless it is `strict`, it passes over what is not known yet, and in a nested template over
+        what `get_resource` names: Heat looks at that only if the value is read.
         """
         found: dict[str, Place] = {}
-        pending = [node]
+        pending, is_lazy = [node], self._stack.parent and not strict
         while pending:
             node = pending.pop()
+            if isinstance(node, Call) and node.name == "get_resource" and is_lazy:
+                continue
             try:
                 pending += self._visit(node, found) if isinstance(node, Call) else children(node)
             except NotYetKnown:

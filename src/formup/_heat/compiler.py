@@ -63,8 +63,8 @@ class Compiler:
         try:
             with contextlib.suppress(NotYetKnown):
                 resource.validate(self._evaluation)
-            for section in ("metadata", "update_policy", "deletion_policy"):
-                resource.definition.section(self._evaluation, section)
+            with contextlib.suppress(NotYetKnown):
+                resource.validate_sections(self._evaluation)
             return self._add_known(resource, start)
         except NotYetKnown as unknown:
             if unknown.reason == NotYetKnown.mistake().reason:
@@ -77,7 +77,11 @@ class Compiler:
     def _add_known(self, resource: Resource, start: Waits) -> Waits:
         if isinstance(resource, SoftwareDeployment):
             host = resource.host(self._evaluation)
-            return self._add_unit(resource, host, start) if host else start
+            if host:
+                return self._add_unit(resource, host, start)
+            with contextlib.suppress(NotYetKnown):
+                resource.check_held(self._evaluation)
+            return start
         family = resource.family(self._evaluation)
         done = self.add_family(family, resource.path, start) if family else start
         if isinstance(resource, ResourceGroup):

@@ -137,17 +137,11 @@ class Deriver:
             group, content = entry["tool"], entry["config"]
         elif action not in given["actions"]:
             return []
-        owner = deployment.definition.owner
-        own = {
-            "deploy_server_id": given["server"],
-            "deploy_action": action,
-            "deploy_stack_id": f"{owner.name}/{owner.id}",
-            "deploy_resource_name": deployment.definition.name,
-            "deploy_signal_transport": given["signal_transport"],
-        }
+        own = deployment.own_inputs(self._evaluation, action)
         inputs = [*inputs, *(_input(name, value) for name, value in own.items())]
-        if "input_key" in given:
-            content = self._filled(content, {i["name"]: i["value"] for i in inputs})
+        content = deployment.filled(
+            self._evaluation, content, {i["name"]: i["value"] for i in inputs}
+        )
         digests = [part.digest for part in self._parts.values() if isinstance(part, Part)]
         document = tools.Document(
             self._world.identifier(deployment.path, action, *sorted(digests)),
@@ -163,19 +157,6 @@ class Deriver:
         except InputError as error:
             raise deployment.refusal(str(error), error.remedy, "config") from None
         return [{"action": action, "calls": calls, "outputs": config.outputs}]
-
-    def _filled(self, data: Any, values: dict[str, Any]) -> Any:
-        if isinstance(data, list):
-            return [self._filled(item, values) for item in data]
-        if not isinstance(data, dict):
-            return data
-        name = data.get(self._given["input_key"])
-        if len(data) != 1 or not isinstance(name, str):
-            return {key: self._filled(item, values) for key, item in data.items()}
-        if name not in values and self._given["input_values_validate"] == "STRICT":
-            problem = f"its config reads the input '{name}', which has no value"
-            raise self._deployment.refusal(problem, "give it in 'input_values'", "input_values")
-        return values.get(name)
 
 
 def _input(name: str, value: Any) -> dict[str, Any]:

@@ -134,7 +134,7 @@ def _variables(member: Member, with_data: bool) -> dict[str, Any]:
 
 
 def _layered(member: Member, hosts: dict[str, Any]) -> dict[str, Any]:
-    """Put each of a node's variables where it came from, so that a playbook's own can outrank it."""
+    """Put each of a node's variables where it came from, so a playbook's own can outrank it."""
     provenance = member.provenance or Provenance()
     own: dict[str, Any] = {}
     inline: dict[str, Any] = {}

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from formup._heat.files.tree import ROLES, SUFFIX, JinjaTree, Recipe
 from formup._heat.language.template import Template
 from formup._model.definition import StoredFile
-from formup._model.diagnostics import Diagnostics, Place, Source
+from formup._model.diagnostics import Diagnostic, Diagnostics, Place, Source
 from formup._model.errors import InputError
 from formup._source.document import parse
 from formup._source.folder import Folder
@@ -29,6 +29,7 @@ class Library:
         self._tree = tree
         self._diagnostics = diagnostics
         self._templates: dict[Path, Template | InputError] = {}
+        self._unreported: dict[Path, list[Diagnostic]] = {}
         self.content = functools.cache(self._content)
 
     def locate(self, reference: str, beside: Path, place: Place | None) -> Path:
@@ -44,17 +45,10 @@ class Library:
         return parse(source, self._diagnostics, ())
 
     def template(self, path: Path, wanted_at: Place | None) -> Template:
-        if path not in self._templates:
-            try:
-                source = self._source(path, wanted_at)
-                # Heat's client does so, and a block of text at the very end loses its last newline.
-                source.text = source.text.rstrip()
-                tree = parse(source, self._diagnostics, ())
-                self._templates[path] = Template(path, tree, self._diagnostics)
-                self._follow(tree, path)
-            except InputError as error:
-                self._templates[path] = error
-        if isinstance(found := self._templates[path], InputError):
+        """One that is used. Its mistakes count only now."""
+        found = self._read(path, wanted_at)
+        self._diagnostics.add(*self._unreported.pop(path, ()))
+        if isinstance(found, InputError):
             raise InputError.of(found.diagnostics)
         return found
 
@@ -63,14 +57,27 @@ class Library:
         if not (self._folder.is_mirrored or path.is_file() or self._recipe(path, wanted_at)):
             raise unreadable(path, FileNotFoundError(2, os.strerror(2)), wanted_at)
 
+    def _read(self, path: Path, wanted_at: Place | None) -> Template | InputError:
+        """Raises InputError if the file cannot be had."""
+        if path not in self._templates:
+            source, found = self._source(path, wanted_at), Diagnostics()
+            # Heat's client does so, and a block of text at the very end loses its last newline.
+            source.text = source.text.rstrip()
+            try:
+                tree = parse(source, found, ())
+                self._templates[path] = Template(path, tree, found)
+                self._follow(tree, path)
+            except InputError as error:
+                self._templates[path] = error
+            self._unreported[path] = found.sorted()
+        return self._templates[path]
+
     def _follow(self, tree: Tree, path: Path) -> None:
         """As Heat's client does, take all that is named outright, whether it is used or not."""
         for key, name in _references(tree):
+            take = self.content if key == "get_file" else self._read
             try:
-                other = self.locate(name.text, path, name.place)
-                self.content(other, name.place) if key == "get_file" else self.template(
-                    other, name.place
-                )
+                take(self.locate(name.text, path, name.place), name.place)
             except InputError as error:
                 self._diagnostics.add(*error.diagnostics)
 

@@ -54,6 +54,8 @@ class Template:
         errors = diagnostics.errors
         self._check_keys(tree, (*_SECTIONS, "conditions"), "section")
         self.parameters = dict(self._parameters())
+        if (conditions := tree.get("conditions")) and not isinstance(conditions, Pairs | Items):
+            diagnostics.error("'conditions' is not a map", conditions.place, "write 'NAME: ...'")
         self.conditions = {
             name: (self._node(value, name, in_condition=True), key.place)
             for name, key, value in self._entries("conditions")

@@ -44,6 +44,7 @@ class Family(Struct, frozen=True):
 
 class Resource:
     PROPERTIES: ClassVar[Mapping[str, Property]] = {}
+    UPDATE_POLICIES: ClassVar[Mapping[str, Property]] = {}
     ATTRIBUTES: ClassVar[Collection[str] | None] = ()  # None where only reading one can tell
 
     def __init__(self, definition: Definition, world: World) -> None:
@@ -87,6 +88,17 @@ class Resource:
     def validate(self, evaluation: Evaluation) -> None:
         """Raises InputError, or NotYetKnown where it has to stop looking."""
         self.properties(evaluation)
+
+    def validate_sections(self, evaluation: Evaluation) -> None:
+        """Likewise, for all but the properties."""
+        self.definition.section(evaluation, "metadata")
+        if self.definition.section(evaluation, "deletion_policy") == "Snapshot":
+            problem = "formup takes no snapshots"
+            raise self.refusal(problem, "use Delete or Retain", "deletion_policy")
+        unknown = self.given(evaluation, "update_policy").keys() - self.UPDATE_POLICIES
+        for name in sorted(unknown):
+            remedy = suggest(name, self.UPDATE_POLICIES) if self.UPDATE_POLICIES else "remove it"
+            raise self.refusal(f"it has no update_policy '{name}'", remedy, "update_policy")
 
     def family(self, evaluation: Evaluation) -> Family | None:
         """What is nested in it. Raises NotYetKnown if that depends on a deployment."""

@@ -1,15 +1,16 @@
 """The resources that hold what a deployment runs."""
 
 import os
-from typing import Any
+from collections.abc import Collection
+from typing import Any, ClassVar
 
 import yaml
 from msgspec import Struct
 
 from formup._heat.evaluation import Evaluation
-from formup._heat.language.properties import Property
+from formup._heat.language.properties import Kind, Property
 from formup._heat.language.unknown import known
-from formup._heat.resources.base import Resource
+from formup._heat.resources.base import Resource, pick
 
 UNGROUPED = "Heat::Ungrouped"
 ACTIONS = Property(
@@ -17,9 +18,14 @@ ACTIONS = Property(
     ["CREATE", "UPDATE"],
     item=Property("string", choices=("CREATE", "UPDATE", "DELETE", "SUSPEND", "RESUME")),
 )
-_TYPE = Property(
-    "string", "String", choices=("String", "Number", "CommaDelimitedList", "Json", "Boolean")
-)
+_KINDS: dict[str, Kind] = {
+    "String": "string",
+    "Number": "number",
+    "CommaDelimitedList": "list",
+    "Json": "map",
+    "Boolean": "boolean",
+}
+_TYPE = Property("string", "String", choices=tuple(_KINDS))
 _NAMED = {"name": Property("string", required=True), "description": Property("string")}
 _INPUT = {
     "type": _TYPE,
@@ -58,7 +64,7 @@ class Config(Struct, frozen=True):
 
 class SoftwareConfig(Resource):
     PROPERTIES = {**_GROUP, "config": Property("string"), **_COMMON}
-    ATTRIBUTES = ("config",)
+    ATTRIBUTES: ClassVar[tuple[str, ...]] = ("config",)
 
     def validate(self, evaluation: Evaluation) -> None:
         self.reference(evaluation)
@@ -78,13 +84,22 @@ class SoftwareConfig(Resource):
             f"{self.definition.owner.name}-{self.definition.name}-{world.identifier(self.path)[:8]}",
             *self._content(given),
             given.get("options") or {},
-            given.get("inputs") or [],
+            [self._with_typed_default(each) for each in given.get("inputs") or ()],
             given.get("outputs") or [],
         )
         return identity
 
     def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
         return given["group"], given["config"]
+
+    def _with_typed_default(self, given: dict[str, Any]) -> dict[str, Any]:
+        kind, default = _KINDS[given["type"]], given["default"]
+        if default in (None, "") or (kind == "map" and isinstance(default, str | list)):
+            return given
+        if kind == "list" and isinstance(default, str):
+            default = default.split(",")
+        key = f"inputs.{given['name']}.default"
+        return given | {"default": self.checked({key: Property(kind)}, {key: default})[key]}
 
 
 class StructuredConfig(SoftwareConfig):
@@ -96,10 +111,15 @@ class SoftwareComponent(SoftwareConfig):
         "configs": Property("list", required=True, least=1, item=Property("map", fields=_ENTRY)),
         **_COMMON,
     }
-    ATTRIBUTES = ("configs",)
+    ATTRIBUTES = ("config", "configs")
 
-    def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
-        return self.properties(evaluation)["configs"]
+    def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        """Heat lists only this one, which is null."""
+        return ("config",)
+
+    def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        self.require(name, (*self.ATTRIBUTES, "show"))
+        return pick(self.properties(evaluation), [name, *path])
 
     def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
         actions = [action for entry in given["configs"] for action in entry["actions"]]

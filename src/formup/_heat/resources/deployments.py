@@ -7,7 +7,7 @@ from typing import Any
 from formup._heat.bindings import Host
 from formup._heat.evaluation import Evaluation
 from formup._heat.language.properties import Property
-from formup._heat.language.unknown import known
+from formup._heat.language.unknown import known, outlined
 from formup._heat.resources.base import Resource, pick
 from formup._heat.resources.configs import ACTIONS, UNGROUPED, Config
 from formup._model.diagnostics import suggest
@@ -53,6 +53,29 @@ class SoftwareDeployment(Resource):
             raise self.refusal("'config' is not the id of a config", remedy, "config")
         return self.world.configs[identity]
 
+    def own_inputs(self, evaluation: Evaluation, action: str) -> dict[str, Any]:
+        given, owner = self.properties(evaluation), self.definition.owner
+        return {
+            "deploy_server_id": given["server"],
+            "deploy_action": action,
+            "deploy_stack_id": f"{owner.name}/{owner.id}",
+            "deploy_resource_name": self.definition.name,
+            "deploy_signal_transport": given["signal_transport"],
+        }
+
+    def filled(self, evaluation: Evaluation, content: Any, inputs: dict[str, Any]) -> Any:
+        """A config's content, as the node gets it."""
+        return content
+
+    def check_held(self, evaluation: Evaluation) -> None:
+        """Find the mistakes that running it would. Raises NotYetKnown."""
+        config = self.config(evaluation)
+        inputs = outlined(self.properties(evaluation)["input_values"]) or {}
+        declared = dict.fromkeys(given["name"] for given in config.inputs)
+        self.filled(
+            evaluation, config.config, declared | inputs | self.own_inputs(evaluation, "CREATE")
+        )
+
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
         return _STANDARD
 
@@ -82,3 +105,17 @@ class StructuredDeployment(SoftwareDeployment):
         "input_key": Property("string", "get_input"),
         "input_values_validate": Property("string", "LAX", choices=("LAX", "STRICT")),
     }
+
+    def filled(self, evaluation: Evaluation, content: Any, inputs: dict[str, Any]) -> Any:
+        if isinstance(content, list):
+            return [self.filled(evaluation, item, inputs) for item in content]
+        if not isinstance(content, dict):
+            return content
+        given = self.properties(evaluation)
+        name = content.get(known(given["input_key"]))
+        if len(content) != 1 or not isinstance(name, str):
+            return {key: self.filled(evaluation, item, inputs) for key, item in content.items()}
+        if name not in inputs and given["input_values_validate"] == "STRICT":
+            problem = f"its config reads the input '{name}', which has no value"
+            raise self.refusal(problem, "give it in 'input_values'", "input_values")
+        return inputs.get(name)

@@ -33,14 +33,18 @@ _PLURALS = ("deploy_stdouts", "deploy_stderrs", "deploy_status_codes")
 
 
 class Group(Parent):
+    UPDATE_POLICIES = _POLICIES
+
     def __init__(self, definition: Definition, world: World, make: Factory) -> None:
         super().__init__(definition, world)
         self._make = make
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
-        return ("refs", "attributes")
+        return ("refs",)
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        if name == "show":
+            self.require(name, self.attribute_names(evaluation))
         if name.startswith("resource."):
             return self.of_member(evaluation, name, path)
         if name == "attributes" and not path:
@@ -117,7 +121,7 @@ class ResourceGroup(Group):
     }
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
-        return ("refs", "refs_map", "attributes", "removed_rsrc_list")
+        return ("refs", "refs_map", "removed_rsrc_list")
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
         if name == "removed_rsrc_list":

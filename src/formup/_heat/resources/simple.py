@@ -35,6 +35,9 @@ class Nothing(Resource):
     def validate(self, evaluation: Evaluation) -> None:
         pass
 
+    def validate_sections(self, evaluation: Evaluation) -> None:
+        self.definition.section(evaluation, "deletion_policy")
+
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
         return None
 
