@@ -241,8 +241,8 @@ def test_the_whole_overcloud_of_release_18_gives_its_outputs(project):
     outputs = project.json("outputs", "--show-secrets", *stack)
     assert outputs["ServerIdData"]["server_ids"]["Compute"] == ["a1", "a2"]
     assert "keystone" in outputs["RoleData"]["Controller"]["service_names"]
-    assert "made-up-KeystonePassword" in json.dumps(outputs)
-    assert "made-up-AdminPassword" not in project.run("outputs", *stack).stdout
+    assert "made-up-CinderPassword" in json.dumps(outputs["RoleData"])
+    assert "made-up-CinderPassword" not in project.run("outputs", *stack).stdout
 
 
 @pytest.mark.parametrize("version", ["7.0.0.0b1", "7.0.0.0b2", "8.4.1", "18.0.0"])

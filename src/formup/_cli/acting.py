@@ -153,7 +153,7 @@ def _change(
     conduct = changes.Conduct(listener=progress, approve=approve, **options)
     result = changes.change(stack, command, scope, conduct)
     if result.status == "done" and not as_json:
-        listings.show_outputs(questions.outputs(stack, None, show_secrets=False))
+        listings.show_outputs(questions.outputs(stack, None, show_secrets=False), longest=2000)
     return _STATUSES.get(result.status, 1)
 
 

@@ -107,9 +107,12 @@ def show_nodes(nodes: Sequence[NodeView]) -> None:
     _table(("NAME", "ADDRESS", "ROLES", "OS" * any(row[3] for row in rows)), rows)
 
 
-def show_outputs(values: Mapping[str, object]) -> None:
+def show_outputs(values: Mapping[str, object], longest: int | None = None) -> None:
     for name, value in values.items():
-        out((name, "bold"), f" = {as_text(value)}")
+        text = as_text(value)
+        if longest and len(text) > longest:
+            text = f"({len(text):,} characters; 'formup outputs {name}' shows them)"
+        out((name, "bold"), f" = {text}")
 
 
 def show_drift(found: "Drift") -> None:

@@ -1,5 +1,6 @@
 """Knows the secrets of a stack by their text, and finds them in whatever is made from them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -27,17 +28,16 @@ class Secrets:
             return Value.public(data)
         masker = Masker()
         masker.add(found)
-        return Value(data, _masked(data, masker), found)
+        return Value(data, _masked(data, functools.cache(masker.text)), found)
 
     def follow(self, function: Callable[[Any], Any], arguments: Any, result: Any) -> None:
         """A text that comes out otherwise without the secrets is one too, in whatever disguise."""
-        given = self.value(arguments)
-        if not given.secrets:
-            return
-        new = _strings(result) - _strings(arguments)
+        new = _strings(result) - _strings(arguments) if self.texts else set()
         new = {text for text in new if not self._masker.found_in(text)}
+        if not (new and (given := self.value(arguments)).secrets):
+            return
         try:
-            harmless = _strings(function(given.shown)) if new else new
+            harmless = _strings(function(given.shown))
         except InputError:
             harmless = set()
         self.learn(frozenset(filter(None, new - harmless)))
@@ -51,10 +51,10 @@ def _text(data: Any) -> str:
     return "\0".join({str(leaf) for leaf in leaves(data) if isinstance(leaf, str | int | float)})
 
 
-def _masked(data: Any, masker: Masker) -> Any:
+def _masked(data: Any, mask: Callable[[str], str]) -> Any:
     if isinstance(data, dict):
-        return {masker.text(key): _masked(item, masker) for key, item in data.items()}
+        return {mask(key): _masked(item, mask) for key, item in data.items()}
     if isinstance(data, list):
-        return [_masked(item, masker) for item in data]
-    shown = masker.text(str(data))
+        return [_masked(item, mask) for item in data]
+    shown = mask(str(data))
     return data if shown == str(data) else shown

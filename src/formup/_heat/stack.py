@@ -227,7 +227,9 @@ class _Faulty(Nothing):
 
 
 def _place_of(declared: Declaration, key: str) -> Place:
+    if key == "type":
+        return declared.type.place
     properties = declared.tree.get("properties")
-    trees = [properties] if isinstance(properties, Pairs) and key != "type" else []
+    trees = [properties] if isinstance(properties, Pairs) else []
     pair = next((tree.pairs[key] for tree in (*trees, declared.tree) if key in tree.pairs), None)
     return pair[0].place if pair else declared.place

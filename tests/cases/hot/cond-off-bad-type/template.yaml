@@ -1,0 +1,4 @@
+heat_template_version: wallaby
+resources:
+  a: {type: No::Such, condition: false}
+outputs: {o: {value: 1}}

@@ -1,0 +1,3 @@
+heat_template_version: wallaby
+conditions:
+outputs: {o: {value: 1}}

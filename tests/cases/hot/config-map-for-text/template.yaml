@@ -1,0 +1,3 @@
+heat_template_version: wallaby
+resources: {a: {type: "OS::Heat::SoftwareConfig", properties: {config: {a: 1}}}}
+outputs: {o: {value: 1}}

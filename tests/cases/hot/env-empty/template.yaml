@@ -1,0 +1,2 @@
+heat_template_version: wallaby
+outputs: {o: {value: 1}}

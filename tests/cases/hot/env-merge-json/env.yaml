@@ -1,0 +1,2 @@
+parameter_merge_strategies: {p: merge}
+parameter_defaults: {p: {a: {x: 1}, b: 1}}

@@ -1,0 +1,1 @@
+parameter_defaults: {p: {a: {y: 2}, b: null}}

@@ -1,0 +1,1 @@
+parameter_defaults: {p: 2}

@@ -1,0 +1,2 @@
+parameter_merge_strategies: {p: fuse}
+parameter_defaults: {p: a}

@@ -1,0 +1,1 @@
+parameters: {z: null}

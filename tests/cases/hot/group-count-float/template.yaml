@@ -1,0 +1,4 @@
+heat_template_version: wallaby
+resources:
+  g: {type: "OS::Heat::ResourceGroup", properties: {count: 2.7, resource_def: {type: kid.yaml, properties: {p: "m%index%"}}}}
+outputs: {o: {value: {get_attr: [g, o]}}}

@@ -1,0 +1,1 @@
+parameter_defaults: {p: [1, 2]}

@@ -1,0 +1,3 @@
+heat_template_version: wallaby
+resources: {k: {type: kid.yaml}}
+outputs: {o: {value: {get_attr: [k, o]}}}

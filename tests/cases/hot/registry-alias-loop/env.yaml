@@ -1,0 +1,1 @@
+resource_registry: {"A::B": "A::C", "A::C": "A::B"}

@@ -1,0 +1,1 @@
+resource_registry: {"A::B": one.yaml}

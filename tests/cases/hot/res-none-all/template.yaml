@@ -1,0 +1,3 @@
+heat_template_version: wallaby
+resources: {a: {type: "OS::Heat::None"}}
+outputs: {o: {value: {get_attr: [a]}}}

@@ -1,0 +1,5 @@
+heat_template_version: wallaby
+parameters:
+resources:
+outputs:
+parameter_groups:
