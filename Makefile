@@ -20,7 +20,7 @@ demo: .venv/.installed
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 4 --ignore tests/tools
 
-test-tools: .venv/.dev
+test-tools: .venv/.dev .venv/heat/bin/heat-engine
 	$(BIN)/pytest --numprocesses 3 tests/tools
 
 lint: .venv/.dev

@@ -1,7 +1,101 @@
 """Bring a cluster up in the right order over plain SSH, and resume after anything.
 
-Only the names in `__all__` are public. Packages that start with an underscore change freely.
+Only the names in `__all__` are public, and docs/python.md describes them. Packages that start with
+an underscore change freely.
 """
 
-__all__ = ["__version__"]
+import importlib
+from typing import TYPE_CHECKING
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from formup._api.cluster import Cluster, Task
+    from formup._api.operation import Operation
+    from formup._api.results import Checked, Event, Result, RunError
+    from formup._api.stack import Stack
+    from formup._api.template import Config, Instance, Reference, Template
+    from formup._engine.drift import Drift, Finding
+    from formup._model.diagnostics import Diagnostic
+    from formup._model.errors import FormupError, InputError, LockedError, StateError
+    from formup._model.events import (
+        NodeFailed,
+        Notice,
+        RunFinished,
+        Stopped,
+        UnitFinished,
+        UnitStarted,
+    )
+    from formup._stack.inspection import CommandResult
+    from formup._stack.planning import Difference, PlannedUnit, PlanReport
+    from formup._stack.questions import NodeView, Status, UnitView
+    from formup._stack.rendering import render
+    from formup._state.views import AttemptView, RunView
+
+__all__ = [
+    "AttemptView",
+    "Checked",
+    "Cluster",
+    "CommandResult",
+    "Config",
+    "Diagnostic",
+    "Difference",
+    "Drift",
+    "Event",
+    "Finding",
+    "FormupError",
+    "InputError",
+    "Instance",
+    "LockedError",
+    "NodeFailed",
+    "NodeView",
+    "Notice",
+    "Operation",
+    "PlanReport",
+    "PlannedUnit",
+    "Reference",
+    "Result",
+    "RunError",
+    "RunFinished",
+    "RunView",
+    "Stack",
+    "StateError",
+    "Status",
+    "Stopped",
+    "Task",
+    "Template",
+    "UnitFinished",
+    "UnitStarted",
+    "UnitView",
+    "__version__",
+    "render",
+]
+
+# Every start of the command pays for what is imported here, so a name is loaded when it is used.
+_HOMES = {
+    "_api.cluster": "Cluster Task",
+    "_api.operation": "Operation",
+    "_api.results": "Checked Event Result RunError",
+    "_api.stack": "Stack",
+    "_api.template": "Config Instance Reference Template",
+    "_engine.drift": "Drift Finding",
+    "_model.diagnostics": "Diagnostic",
+    "_model.errors": "FormupError InputError LockedError StateError",
+    "_model.events": "NodeFailed Notice RunFinished Stopped UnitFinished UnitStarted",
+    "_stack.inspection": "CommandResult",
+    "_stack.planning": "Difference PlannedUnit PlanReport",
+    "_stack.questions": "NodeView Status UnitView",
+    "_stack.rendering": "render",
+    "_state.views": "AttemptView RunView",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,31 +1,21 @@
 """The commands that connect to nodes or change the state. They import asyncio only when run."""
 
-import contextlib
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
+from formup import InputError, PlanReport, RunError, Stack
 from formup._cli import listings
 from formup._cli.options import FORCE, INTERRUPTED, LIMIT, VERBOSE, Duration, with_stack
 from formup._cli.plans import show_plan
 from formup._cli.progress import Progress
 from formup._cli.terminal import ask, err, is_interactive, out, out_json
-from formup._model.errors import InputError
-from formup._model.values import is_unicode
-from formup._model.work import Job
-from formup._stack import questions
-from formup._stack.options import Scope
-from formup._stack.planning import PlanReport
-from formup._stack.stack import Stack
 
 if TYPE_CHECKING:
-    from formup._stack.inspection import CommandResult
+    from formup import CommandResult
 
 DIFFERENT = 3
-_STATUSES = {"done": 0, "interrupted": INTERRUPTED}
 _YES = click.option("-y", "--yes", is_flag=True, help="Do not ask. Required without a terminal.")
 _WAIT = click.option("--wait", is_flag=True, help="If the stack is locked, wait for it.")
 _KEEP_GOING = click.option(
@@ -47,36 +37,19 @@ _KEEP_GOING = click.option(
 @click.option("--repair", is_flag=True, help="Look for drift first, and mend it.")
 @click.option(
     "--plan",
-    "plan_file",
+    "saved_plan",
     type=click.Path(path_type=Path),
     help="Apply a saved plan, unless it is stale.",
 )
 @_WAIT
 @VERBOSE
-def apply(
-    stack: Stack, forced: tuple[str, ...], limit: str | None, plan_file: Path | None, **options: Any
-) -> int:
+def apply(stack: Stack, saved_plan: Path | None, yes: bool, **options: Any) -> int:
     """Show the plan, ask, and carry it out.
 
     After a failure or an interrupt, apply again: what is done stays done, and what was still
     running is picked up. The first Ctrl-C starts nothing new and waits; the second detaches.
     """
-    if plan_file is None:
-        return _change(stack, "apply", Scope(frozenset(forced), limit), **options)
-    from formup._stack import saved
-
-    if forced or limit is not None or options["repair"]:
-        raise InputError(
-            "a saved plan is applied as it is", "leave out --force, --limit and --repair"
-        )
-    plan = saved.load(plan_file)
-    with contextlib.closing(
-        stack.with_options(plan.options(stack.options, plan_file.resolve().parent))
-    ) as planned:
-        planned.masker = stack.masker
-        command = "destroy" if plan.destroy else "apply"
-        options.update(yes=True, saved=plan)
-        return _change(planned, command, plan.scope, **options)
+    return _change(stack, "apply", yes=yes or saved_plan is not None, **options)
 
 
 @click.command()
@@ -87,12 +60,12 @@ def apply(
 @_KEEP_GOING
 @_WAIT
 @VERBOSE
-def destroy(stack: Stack, forced: tuple[str, ...], limit: str | None, **options: Any) -> int:
+def destroy(stack: Stack, **options: Any) -> int:
     """Run every stored teardown, in reverse order.
 
     It works from the state, so the file may be broken or gone.
     """
-    return _change(stack, "destroy", Scope(frozenset(forced), limit, destroy=True), **options)
+    return _change(stack, "destroy", **options)
 
 
 @click.command()
@@ -109,52 +82,38 @@ def destroy(stack: Stack, forced: tuple[str, ...], limit: str | None, **options:
 @_KEEP_GOING
 @_WAIT
 @VERBOSE
-def rollback(
-    stack: Stack, to: int | None, forced: tuple[str, ...], limit: str | None, **options: Any
-) -> int:
+def rollback(stack: Stack, **options: Any) -> int:
     """Apply the last good definition, with its files and parameters.
 
     It comes from the state, and passes the same gates as any apply. Your files are left as they
     are, so mend them before the next apply.
     """
-    from formup._stack.rollback import restored
-
-    with restored(stack, to) as (earlier, run):
-        earlier.masker = stack.masker
-        err(f"Going back to the definition of run {run}; --to RUN chooses another.")
-        return _change(earlier, "rollback", Scope(frozenset(forced), limit), **options)
+    return _change(stack, "rollback", **options)
 
 
 def _change(
-    stack: Stack,
-    command: str,
-    scope: Scope,
-    as_json: bool,
-    yes: bool,
-    verbose: bool,
-    **options: Any,
+    stack: Stack, command: str, as_json: bool, yes: bool, verbose: bool, **options: Any
 ) -> int:
-    from formup._stack import changes
-
     if not yes and not is_interactive():
-        if not scope.destroy:
+        if command == "apply":
             stack.check()
         raise InputError(f"there is no terminal to confirm the {command}", "add --yes")
-    progress = Progress(command, as_json=as_json)
 
     def approve(report: PlanReport) -> bool:
-        if as_json:
-            progress.emit({"event": "plan", **msgspec.to_builtins(report)})
         if not (as_json and yes):
             # A question must come with its plan, wherever standard output goes.
             show_plan(report, out if yes else err, verbose=verbose)
         return yes or not report.units or _confirm(f"{command.capitalize()} stack {stack.name}?")
 
-    conduct = changes.Conduct(listener=progress, approve=approve, **options)
-    result = changes.change(stack, command, scope, conduct)
-    if result.status == "done" and not as_json:
-        listings.show_outputs(questions.outputs(stack, None, show_secrets=False), longest=2000)
-    return _STATUSES.get(result.status, 1)
+    stack.on_event = Progress(as_json=as_json)
+    try:
+        result = getattr(stack, command)(approve=approve, **options)
+    except RunError as error:
+        err(f"To resume from here, run 'formup {error.result.command}' again.")
+        return INTERRUPTED if error.result.status == "interrupted" else 1
+    if not as_json:
+        listings.show_outputs(result.outputs, longest=2000)
+    return int(result.status != "done")
 
 
 def _confirm(question: str) -> bool:
@@ -172,13 +131,9 @@ def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int
     Nothing counts as done on it any more, and its own teardowns are dropped. Those that are
     'at: primary' run on a survivor at the next apply.
     """
-    from formup._stack import changes
-
     if not yes and is_interactive() and not _confirm(f"Give up {node} of stack {stack.name}?"):
         return 1
-    owed = changes.forget(
-        stack, node, changes.Conduct(listener=Progress("forget", as_json=False), wait=wait)
-    )
+    owed = stack.forget(node, wait=wait)
     if as_json:
         out_json({"node": node, "teardowns_owed": owed})
     else:
@@ -196,9 +151,7 @@ def drift(stack: Stack, as_json: bool, limit: str | None) -> int:
 
     It changes nothing, and exits with 3 if it finds a difference. 'apply --repair' mends them.
     """
-    from formup._stack import inspection
-
-    found = inspection.drift(stack, limit, Progress("drift", as_json=False))
+    found = stack.drift(limit=limit)
     (out_json if as_json else listings.show_drift)(found)
     return 1 if found.unreachable else DIFFERENT if found.drift else 0
 
@@ -224,7 +177,6 @@ def run(
       formup run N@db -- ls -l 'a file'
       formup run '*' -- 'df -h | grep /srv'
     """
-    from formup._stack.inspection import run_command
 
     def show(result: "CommandResult") -> None:
         if not as_json:
@@ -233,11 +185,8 @@ def run(
         if result.status != "done":
             err((f"{result.node}: {result.status}: {result.message}", "red"))
 
-    script = words[0] if len(words) == 1 else shlex.join(words)
-    if not is_unicode(script):
-        raise InputError("the command is not UTF-8", "write such bytes as escapes for printf")
-    job = Job("script", {"script": script}, timeout=timeout, user="root" if sudo else None)
-    results = run_command(stack, target, job, Progress("run", as_json=False), show)
+    command = words[0] if len(words) == 1 else words
+    results = stack.run(target, command, sudo=sudo, timeout=timeout, on_result=show)
     if as_json:
         out_json(results)
     return int(any(result.status != "done" for result in results))

@@ -5,19 +5,13 @@ from pathlib import Path
 
 import click
 
-from formup import __version__
+from formup import InputError, Stack, __version__
 from formup._cli import acting, diagnostics, listings
 from formup._cli.options import FORCE, JSON, LIMIT, NETWORKS, ROLES, VERBOSE, reporting, with_stack
 from formup._cli.plans import show_plan
-from formup._cli.progress import Progress
 from formup._cli.terminal import count, err, out, out_json
-from formup._model.errors import InputError
-from formup._model.graph import Unit
 from formup._model.masking import MASK
 from formup._model.values import as_text
-from formup._stack import questions
-from formup._stack.options import Scope
-from formup._stack.stack import Stack
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -58,15 +52,14 @@ def init(directory: Path, as_json: bool) -> None:
 @with_stack
 def check(stack: Stack, as_json: bool) -> None:
     """Find every mistake in the file, offline."""
-    blueprint = stack.check().blueprint
-    units = sum(isinstance(vertex, Unit) for vertex in blueprint.graph.vertices)
-    sizes = {"nodes": len(blueprint.nodes), "tasks": len(blueprint.tasks), "units": units}
+    checked = stack.check()
+    sizes = {"nodes": checked.nodes, "tasks": checked.tasks, "units": checked.units}
     if as_json:
-        warnings = [diagnostics.as_json(warning) for warning in stack.warnings]
+        warnings = [diagnostics.as_json(warning) for warning in checked.warnings]
         out_json({"ok": True, "diagnostics": warnings, **sizes})
     else:
         words = ", ".join(count(number, noun[:-1]) for noun, number in sizes.items())
-        out(f"{stack.options.file} is valid: {words}.")
+        out(f"{click.get_current_context().params['file']} is valid: {words}.")
 
 
 @formup.command()
@@ -82,7 +75,7 @@ def check(stack: Stack, as_json: bool) -> None:
 def plan(
     stack: Stack,
     as_json: bool,
-    forced: tuple[str, ...],
+    force: tuple[str, ...],
     limit: str | None,
     destroy: bool,
     saved_to: Path | None,
@@ -94,10 +87,7 @@ def plan(
     It changes nothing and connects to nobody. A unit is marked + (create), ~ (update), - (delete)
     or ? (maybe: it depends on something that is not known yet).
     """
-    from formup._stack.saved import save
-
-    scope = Scope(frozenset(forced), limit, destroy)
-    report = save(stack, scope, saved_to) if saved_to else stack.plan(scope)
+    report = stack.plan(force=force, limit=limit, destroy=destroy, out=saved_to)
     if as_json:
         out_json(report)
     else:
@@ -109,7 +99,7 @@ def plan(
 @with_stack
 def status(stack: Stack, as_json: bool) -> None:
     """Show where every unit stands, also during a run."""
-    (out_json if as_json else listings.show_status)(questions.status(stack))
+    (out_json if as_json else listings.show_status)(stack.status())
 
 
 @formup.command()
@@ -124,7 +114,7 @@ def logs(stack: Stack, as_json: bool, task: str | None, node: str | None, run: i
 
     TASK and NODE may be globs: formup logs '*' db1
     """
-    units = questions.logs(stack, task, node, run)
+    units = stack.logs(task, node, run=run)
     if as_json:
         out_json(list(units))
     else:
@@ -137,9 +127,9 @@ def logs(stack: Stack, as_json: bool, task: str | None, node: str | None, run: i
 def history(stack: Stack, as_json: bool, run: int | None) -> None:
     """List the runs, newest first, or the units of one RUN."""
     if run is None:
-        (out_json if as_json else listings.show_runs)(questions.history(stack))
+        (out_json if as_json else listings.show_runs)(stack.history())
     else:
-        (out_json if as_json else listings.show_attempts)(questions.attempts(stack, run))
+        (out_json if as_json else listings.show_attempts)(stack.attempts(run))
 
 
 @formup.command()
@@ -151,7 +141,7 @@ def outputs(stack: Stack, as_json: bool, output: str | None, show_secrets: bool)
 
     With NAME, print just that value.
     """
-    values = questions.outputs(stack, output, show_secrets=show_secrets)
+    values = stack.outputs(*[] if output is None else [output], show_secrets=show_secrets)
     if as_json:
         out_json(values)
     elif output is None:
@@ -171,18 +161,12 @@ def list_nodes(stack: Stack, as_json: bool, target: str, refresh: bool) -> int:
 
     TARGET is a compound target, such as 'N@web and not G@os:Debian'.
     """
-    answered = True
-    if refresh:
-        from formup._stack import changes
-
-        members, selection = stack.select(target, {})
-        asked = [member.node for name, member in members.items() if name in selection.possible]
-        answered = changes.refresh(stack, asked, Progress("nodes", as_json=False))
-    (out_json if as_json else listings.show_nodes)(questions.nodes(stack, target))
+    answered = not refresh or stack.refresh(target)
+    (out_json if as_json else listings.show_nodes)(stack.nodes(target))
     return 0 if answered else 1
 
 
-@formup.command()
+@formup.command(name="render")
 @click.argument("tree", type=click.Path(path_type=Path))
 @click.option(
     "--out", "folder", type=click.Path(path_type=Path), required=True, help="Write it here."
@@ -190,17 +174,17 @@ def list_nodes(stack: Stack, as_json: bool, target: str, refresh: bool) -> int:
 @ROLES
 @NETWORKS
 @JSON
-def render(
+def render_tree(
     tree: Path, folder: Path, roles: Path | None, networks: Path | None, as_json: bool
 ) -> None:
     """Copy a TripleO tree, with its Jinja templates rendered.
 
     Other commands render in memory, so this is only for looking at the result.
     """
-    from formup._stack import rendering
+    from formup import render
 
     with reporting(as_json):
-        files = rendering.render(tree, folder, roles, networks)
+        files = render(tree, folder, roles=roles, networks=networks)
     if as_json:
         out_json({"files": list(map(str, files))})
     else:

@@ -45,13 +45,5 @@ def _quote(place: Place, style: Style) -> None:
 
 
 def as_json(diagnostic: Diagnostic) -> dict[str, object]:
-    place = diagnostic.place
-    return {
-        "severity": diagnostic.severity,
-        "file": place and place.source.name,
-        "line": place and place.line,
-        "column": place and (place.column or None),
-        "message": diagnostic.message,
-        "notes": diagnostic.notes,
-        "remedy": diagnostic.remedy,
-    }
+    fields = ("severity", "file", "line", "column", "message", "notes", "remedy")
+    return {name: getattr(diagnostic, name) for name in fields}

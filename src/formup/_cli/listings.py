@@ -4,15 +4,14 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from formup import AttemptView, NodeView, RunView, Status, UnitView
 from formup._cli.progress import tallied
 from formup._cli.terminal import Segment, Style, count, duration, err, out
 from formup._model.names import fold
 from formup._model.values import as_text
-from formup._stack.questions import NodeView, Status, UnitView
-from formup._state.views import AttemptView, RunView
 
 if TYPE_CHECKING:
-    from formup._engine.drift import Drift
+    from formup import Drift
 
 _STYLES: dict[str, Style] = {"done": "green", "running": "cyan", "detached": "yellow"}
 

@@ -9,12 +9,11 @@ from typing import Any
 
 import click
 
+from formup import Stack
 from formup._cli import diagnostics, terminal
-from formup._model.diagnostics import Diagnostic
+from formup._cli.progress import Progress
 from formup._model.errors import FormupError, InputError
 from formup._model.values import as_seconds
-from formup._stack.options import Options
-from formup._stack.stack import Stack
 
 INTERRUPTED = 130
 _PATH = click.Path(path_type=Path, readable=False)
@@ -35,7 +34,6 @@ VERBOSE = click.option(
 )
 FORCE = click.option(
     "--force",
-    "forced",
     multiple=True,
     metavar="TASK",
     help="Run this task, whatever the state says.",
@@ -97,7 +95,7 @@ _COMMON = (
     JSON,
 )
 _OWN = (
-    "file",
+    "state",
     "param_files",
     "nodes",
     "roles",
@@ -110,14 +108,12 @@ _OWN = (
 
 
 @contextlib.contextmanager
-def reporting(
-    as_json: bool, shown: Callable[[Diagnostic], Diagnostic] = lambda d: d
-) -> Iterator[None]:
+def reporting(as_json: bool) -> Iterator[None]:
     """Turn errors into messages and exit statuses."""
     try:
         yield
     except FormupError as error:
-        found = [shown(diagnostic) for diagnostic in error.diagnostics]
+        found = error.diagnostics
         diagnostics.show_all(found)
         if as_json:
             problems = [diagnostics.as_json(diagnostic) for diagnostic in found]
@@ -132,16 +128,17 @@ def with_stack(command: Callable[..., int | None]) -> Callable[..., None]:
     """Give a command the common options, and the stack that they describe."""
 
     @functools.wraps(command)
-    def wrapper(params: tuple[str, ...], state: str | None, as_json: bool, **given: Any) -> None:
+    def wrapper(file: Path, params: tuple[str, ...], as_json: bool, **given: Any) -> None:
         with reporting(as_json):
-            options = Options(
+            stack = Stack(
+                file,
                 params=_assignments(params),
-                state=_state_path(state),
+                saved_plan=given.get("saved_plan"),
                 ask=terminal.ask if terminal.is_interactive() else None,
+                on_event=Progress(as_json=False),
+                on_warning=diagnostics.show,
                 **{name: given.pop(name) for name in _OWN},
             )
-        stack = Stack(options, diagnostics.show)
-        with reporting(as_json, stack.masked), contextlib.closing(stack):
             sys.exit(command(stack, as_json=as_json, **given))
 
     # Click lists options in the reverse of this list, and a command's own should come first.
@@ -159,9 +156,3 @@ def _assignments(params: tuple[str, ...]) -> dict[str, str]:
             # It is not quoted, since it may be a secret that has lost its key.
             raise InputError(f"-P number {number} is not of the form KEY=VALUE", "write it so")
     return {key: value for key, _, value in pairs}
-
-
-def _state_path(state: str | None) -> Path | None:
-    if state and "://" in state:
-        raise InputError("--state: the state is a SQLite file, not a URL", "give a path")
-    return Path(state, "state.db" if state.endswith("/") else "") if state else None

@@ -4,9 +4,9 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from formup import Difference, PlannedUnit, PlanReport
 from formup._cli.terminal import Segment, Style
 from formup._model.names import fold
-from formup._stack.planning import Difference, PlannedUnit, PlanReport
 
 _MARKS: dict[str, tuple[str, Style]] = {
     "create": ("+", "green"),

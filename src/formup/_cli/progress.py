@@ -4,17 +4,18 @@ import time
 
 import msgspec
 
-from formup._cli import terminal
-from formup._cli.terminal import Segment, count, duration, err
-from formup._model.events import (
+from formup import (
     Event,
     NodeFailed,
     Notice,
+    PlanReport,
     RunFinished,
     Stopped,
     UnitFinished,
     UnitStarted,
 )
+from formup._cli import terminal
+from formup._cli.terminal import Segment, count, duration, err
 from formup._model.names import fold
 
 _NOTICEABLE_SECONDS = 0.5
@@ -23,8 +24,7 @@ _NOTICEABLE_SECONDS = 0.5
 class Progress:
     """A failure is shown in full when it happens. Equal ones on other nodes get a line each."""
 
-    def __init__(self, command: str, *, as_json: bool) -> None:
-        self._command = command
+    def __init__(self, *, as_json: bool) -> None:
         self._as_json = as_json
         self._seen: dict[tuple[str, ...], str] = {}
         self._unreached: list[str] = []
@@ -32,7 +32,9 @@ class Progress:
 
     def __call__(self, event: Event) -> None:
         if self._as_json:
-            self.emit(msgspec.to_builtins(event))
+            kind = {"event": "plan"} if isinstance(event, PlanReport) else {}
+            now = {"time": round(time.time(), 3)}
+            terminal.out_json(kind | msgspec.to_builtins(event) | now, indent=None)
         started = None
         if isinstance(event, UnitFinished):
             started = self._running.pop((event.task, event.node), None)
@@ -55,9 +57,6 @@ class Progress:
                 _line((f"{event.node}: {event.message}" if event.node else event.message, "yellow"))
             case RunFinished():
                 self._finished(event)
-
-    def emit(self, fields: dict[str, object]) -> None:
-        terminal.out_json(fields | {"time": round(time.time(), 3)}, indent=None)
 
     def _started(self, event: UnitStarted) -> None:
         """Only a unit that takes a while gets a line for its start."""
@@ -103,8 +102,6 @@ class Progress:
             err(f"Out of reach: {fold(self._unreached)}.")
         if event.detached:
             err(f"{count(event.detached, 'unit')} may still be running, and will not start twice.")
-        if event.status != "done":
-            err(f"To resume from here, run 'formup {self._command}' again.")
 
 
 def tallied(summary: RunFinished) -> str:

@@ -16,7 +16,7 @@ from formup._model.values import Value, as_boolean, as_text, is_unicode
 from formup._source.document import parse
 from formup._source.shapes import Fields
 from formup._source.text import decode, read_bytes
-from formup._source.tree import Items, Pairs, Scalar, Tree, is_null, plain, typed
+from formup._source.tree import Items, Pairs, Scalar, Tree, is_null, plain, tree_of, typed
 
 _ALPHABET = string.ascii_letters + string.digits
 _INFERRED = {str: "string", bool: "boolean", list: "list", dict: "map"}
@@ -31,7 +31,7 @@ _UNFIT = object()
 class Given(Struct, frozen=True):
     """Values from outside the cluster file."""
 
-    assignments: Mapping[str, str] = {}  # -P
+    assignments: Mapping[str, Any] = {}  # text from -P, or a program's data
     files: Sequence[Path] = ()  # -e
     env: Mapping[str, str] = {}
     settled: Mapping[str, Any] | None = None  # those of an earlier run, in place of all else
@@ -82,6 +82,10 @@ def read_params(
     params = Params({name for name, _, _ in declarations})
     known = params.declared | {key.text for _, key, _ in declarations}
     supplied = _supplied(given, known, diagnostics)
+    for name, key, _ in declarations:
+        for alias in (name, key.text):
+            if not isinstance(supplied.get(alias, ""), str | Tree):
+                supplied[alias] = tree_of(supplied[alias], key.place)
     for name, key, entry in declarations:
         of_service = name != key.text
         if of_service and name in own:
@@ -103,8 +107,8 @@ def read_params(
     return params
 
 
-def _supplied(given: Given, declared: set[str], diagnostics: Diagnostics) -> dict[str, Tree | str]:
-    found: list[tuple[str, Place | None, Tree | str]] = []
+def _supplied(given: Given, declared: set[str], diagnostics: Diagnostics) -> dict[str, Any]:
+    found: list[tuple[str, Place | None, Any]] = []
     for path in given.files:
         try:
             found += [
@@ -118,7 +122,7 @@ def _supplied(given: Given, declared: set[str], diagnostics: Diagnostics) -> dic
             remedy = suggest(name, declared, "declare it under 'params', or leave it out")
             diagnostics.error(f"{'' if place else '-P: '}unknown parameter '{name}'", place, remedy)
     # A key with nothing after it gives nothing. Above all, it gives no empty password.
-    return {name: value for name, _, value in found if isinstance(value, str) or not is_null(value)}
+    return {name: value for name, _, value in found if not is_null(value)}
 
 
 def _values(path: Path, declared: set[str], diagnostics: Diagnostics) -> list[tuple[Scalar, Tree]]:

@@ -25,7 +25,7 @@ from formup._model.errors import InputError
 from formup._model.graph import Results
 from formup._model.masking import secret
 from formup._model.records import Snapshot
-from formup._model.values import NotYetKnown, Value
+from formup._model.values import NotYetKnown, Value, as_text
 from formup._source.folder import Folder
 
 # A value is worked out by recursion through all the resources that it depends on.
@@ -62,8 +62,10 @@ class HeatTemplate:
         """What was given with -P."""
         hidden = {name for name, each in self._template.parameters.items() if each.hidden}
         return {
-            name: secret(text) if name in hidden or text in self._secrets else Value.public(text)
-            for name, text in self._assignments.items()
+            name: (secret if name in hidden or as_text(data) in self._secrets else Value.public)(
+                data
+            )
+            for name, data in self._assignments.items()
         }
 
     def blueprint(

@@ -50,6 +50,22 @@ class Diagnostic(Struct, frozen=True):
     notes: tuple[str, ...] = ()
     severity: Literal["error", "warning"] = "error"
 
+    @property
+    def file(self) -> str | None:
+        return self.place.source.name if self.place else None
+
+    @property
+    def line(self) -> int | None:
+        return self.place.line if self.place else None
+
+    @property
+    def column(self) -> int | None:
+        return (self.place.column or None) if self.place else None
+
+    def __str__(self) -> str:
+        lines = [f"{self.place}: " * bool(self.place) + f"{self.severity}: {self.message}"]
+        return "\n  ".join([*lines, *self.notes, *[f"remedy: {self.remedy}"] * bool(self.remedy)])
+
 
 class Diagnostics:
     """Collects diagnostics, so that one pass reports every mistake, and each only once."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from formup._model.definition import StoredFile
@@ -12,9 +13,15 @@ from formup._source.text import decode, read_bytes
 
 
 class Folder:
-    """With a `mirror`, all files are read from a copy of the file system under that path."""
+    """With a `mirror`, all files are read from a copy of the file system under that path.
 
-    def __init__(self, mirror: Path | None = None) -> None:
+    `documents` stand in for the files at their paths.
+    """
+
+    def __init__(
+        self, mirror: Path | None = None, documents: Mapping[Path, Source] | None = None
+    ) -> None:
+        self._documents = documents or {}
         self._mirror = mirror
         self.manifest: dict[str, StoredFile] = {}
         self.contents: dict[str, bytes | Path] = {}  # by SHA-256; a large file is not held
@@ -38,10 +45,11 @@ class Folder:
         return os.path.abspath(path).removeprefix(str(self._mirror or ""))
 
     def read(self, path: Path, wanted_at: Place | None = None) -> Source:
-        raw = read_bytes(path, wanted_at)
+        document = self._documents.get(path)
+        raw = document.text.encode() if document else read_bytes(path, wanted_at)
         if self.original(path) not in self.manifest:
             self.note(path, StoredFile("file", hashlib.sha256(raw).hexdigest()), raw)
-        return decode(raw, Path(self.original(path)) if self._mirror else path)
+        return document or decode(raw, Path(self.original(path)) if self._mirror else path)
 
     def note(self, path: Path, entry: StoredFile, data: bytes | None = None) -> None:
         self.manifest[self.original(path)] = entry

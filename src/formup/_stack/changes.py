@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import functools
 import signal
-import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from formup._engine.abandon import abandon
@@ -25,6 +24,7 @@ from formup._model.errors import InputError, StateError
 from formup._model.events import Listener, Notice, RunFinished
 from formup._model.records import GONE
 from formup._model.work import Node
+from formup._stack.brake import Brake, borrowed_signals
 from formup._stack.connections import connected
 from formup._stack.options import Scope
 from formup._stack.planning import PlanReport
@@ -41,6 +41,7 @@ class Conduct(Struct, frozen=True, kw_only=True):
 
     listener: Listener
     approve: Callable[[PlanReport], bool] = lambda _: True
+    brake: Brake = field(default_factory=Brake)
     saved: "SavedPlan | None" = None
     keep_going: bool = False
     refresh: bool = False
@@ -88,7 +89,7 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
         ledger.open_run(command)
         ledger.commit()
         try:
-            asyncio.run(_drive(stack, ledger, tally, conduct.listener, work))
+            _drive(stack, ledger, tally, conduct, work)
         except Exception:
             tally.fail()
             with contextlib.suppress(StateError):
@@ -111,29 +112,34 @@ def forget(stack: Stack, node: str, conduct: Conduct) -> list[str]:
     return owed
 
 
-def refresh(stack: Stack, nodes: list[Node], listener: Listener) -> bool:
+def refresh(stack: Stack, nodes: list[Node], conduct: Conduct) -> bool:
     """Gather facts, and notice rebuilt machines. Return whether every node answered."""
-    conduct = Conduct(listener=listener)
-    tally = Tally(listener, keep_going=True)
+    tally = Tally(conduct.listener, keep_going=True)
     with _ledger(stack, "nodes --refresh", conduct) as (ledger, _):
         plan = Plan(Blueprint(), Intent())
 
         async def work(attempts: Attempts) -> None:
             await Run(plan, lambda _: plan, lambda _: True, attempts, tally).refresh(nodes)
 
-        asyncio.run(_drive(stack, ledger, tally, listener, work))
-    if tally.interrupted:
+        _drive(stack, ledger, tally, conduct, work)
+    if tally.interrupted and not conduct.brake.is_pulled:
         raise KeyboardInterrupt
     return tally.complete
 
 
 @contextlib.contextmanager
 def _ledger(stack: Stack, command: str, conduct: Conduct) -> Iterator[tuple[SqlLedger, Vault]]:
-    def on_wait(message: str) -> None:
+    @functools.cache
+    def tell(message: str) -> None:
         conduct.listener(Notice(None, f"{message}; waiting"))
 
+    def keep_waiting(message: str) -> bool:
+        if waits := conduct.wait and not conduct.brake.is_pulled:
+            tell(message)
+        return waits
+
     stack.database()  # A state that cannot be used is refused before anything is put beside it.
-    with stack.lock.held(command, on_wait if conduct.wait else None):
+    with stack.lock.held(command, keep_waiting):
         database, vault = stack.database(create=True), stack.vault()
         yield SqlLedger(database, stack.name, stack.origin, vault), vault
 
@@ -150,36 +156,43 @@ def _take_mended_teardowns(stack: Stack, ledger: SqlLedger) -> None:
             ledger.put_unit(replace(record, spec=spec))
 
 
-async def _drive(
+def _drive(
     stack: Stack,
     ledger: SqlLedger,
     tally: Tally,
-    listener: Listener,
+    conduct: Conduct,
     work: Callable[[Attempts], Awaitable[None]],
 ) -> None:
-    async with connected(
-        stack, listener, lambda token: ledger.was_collected(token) or is_abandoned(token)
-    ) as transport:
-        attempts = Attempts(ledger, transport, stack.masker, listener)
-        task = asyncio.ensure_future(work(attempts))
+    def is_stale(token: str) -> bool:
+        return ledger.was_collected(token) or is_abandoned(token)
 
-        def interrupt(number: int) -> None:
-            running = len(ledger.snapshot.open_attempts)
-            if number == signal.SIGINT and running and not tally.interrupted:
-                message = (
-                    f"starting nothing new, and waiting for {running} running; Ctrl-C detaches"
-                )
-                listener(Notice(None, message))
-            else:
-                task.cancel()
-            tally.interrupted = True
+    def interrupt(task: asyncio.Future[None], hard: bool, hint: str = "") -> None:
+        if (running := len(ledger.snapshot.open_attempts)) and not hard:
+            message = f"starting nothing new, and waiting for {running} running{hint}"
+            conduct.listener(Notice(None, message))
+        else:
+            task.cancel()
+        tally.interrupted = True
 
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
-        await asyncio.wait([task])
-        try:
-            if not task.cancelled():
-                task.result()
-        finally:
-            attempts.commits.now()
+    def on_signal(task: asyncio.Future[None], number: int) -> None:
+        interrupt(task, number != signal.SIGINT or tally.interrupted, "; Ctrl-C detaches")
+
+    async def drive(signals: list[signal.Signals]) -> None:
+        loop = asyncio.get_running_loop()
+        async with connected(stack, conduct.listener, is_stale) as transport:
+            attempts = Attempts(ledger, transport, stack.masker, conduct.listener)
+            task = asyncio.ensure_future(work(attempts))
+            for number in signals:
+                loop.add_signal_handler(number, on_signal, task, number)
+            with conduct.brake.acting(
+                lambda hard: loop.call_soon_threadsafe(interrupt, task, hard)
+            ):
+                await asyncio.wait([task])
+            try:
+                if not task.cancelled():
+                    task.result()
+            finally:
+                attempts.commits.now()
+
+    with borrowed_signals() as signals:
+        asyncio.run(drive(signals))

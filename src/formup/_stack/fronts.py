@@ -1,5 +1,6 @@
 """The kinds of file that a stack may have, behind one interface."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -30,11 +31,7 @@ Digest = Callable[[bytes, bool], str]
 
 _JINJA = ".j2.yaml"
 # Keys that no cluster file has at its top.
-_OF_HEAT = re.compile(
-    r"""^["']?(heat_template_version|resources|parameters|\w+FormatVersion)["']?\s*:"""
-    r"""|\A(---)?\s*\{.*?["' ,{](heat_template_version|\w+TemplateFormatVersion)["']?\s*:""",
-    re.MULTILINE | re.DOTALL,
-)
+_OF_HEAT = r"heat_template_version|resources|parameters|\w+FormatVersion"
 
 
 class Front(Protocol):
@@ -88,7 +85,12 @@ def _is_heat(file: Path, folder: Folder) -> bool:
     if file.name.endswith(_JINJA) or (not file.exists() and file.with_suffix(_JINJA).exists()):
         return True
     source = folder.read(file)
-    if _OF_HEAT.search(source.text):
+    if re.match(r"(---)?\s*\{", source.text):
+        with contextlib.suppress(InputError):
+            top = parse(source, Diagnostics(), ())
+            return isinstance(top, Pairs) and any(re.fullmatch(_OF_HEAT, key) for key in top.pairs)
+        return "heat_template_version" in source.text
+    if re.search(rf"""^["']?({_OF_HEAT})["']?\s*:""", source.text, re.MULTILINE):
         return True
     if file.stem == "formup" or re.search(r"tasks|roles|nodes|params", source.text):
         return False

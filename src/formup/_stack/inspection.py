@@ -64,7 +64,7 @@ def run_command(
     target: str,
     job: Job,
     listener: Listener,
-    on_result: Callable[[CommandResult], None],
+    on_result: Callable[[CommandResult], object],
 ) -> list[CommandResult]:
     members, selection = questions.select(stack, target)
     if selection.undecided:

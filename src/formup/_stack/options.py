@@ -3,9 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, field
 
+from formup._model.diagnostics import Source
 from formup._transport.settings import Ask
 
 # formup's own secrets, which neither ssh nor a local node is to inherit.
@@ -24,7 +26,7 @@ class Options(Struct, frozen=True, kw_only=True):
     file: Path = Path("formup.yaml")
     name: str | None = None
     nodes: Path | None = None
-    params: Mapping[str, str] = {}
+    params: Mapping[str, Any] = {}  # text is read as after -P
     param_files: Sequence[Path] = ()
     roles: Path | None = None
     networks: Path | None = None
@@ -34,6 +36,7 @@ class Options(Struct, frozen=True, kw_only=True):
     reconnect_timeout: float = 60.0
     env: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     ask: Ask | None = None
+    documents: Mapping[Path, Source] = {}  # built in code, each in place of a file
 
     @property
     def state_path(self) -> Path:

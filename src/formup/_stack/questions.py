@@ -1,7 +1,7 @@
 """What can be asked of a stack without its lock, also while it is being applied."""
 
 import fnmatch
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct, structs
@@ -80,18 +80,17 @@ def logs(stack: Stack, task: str | None, node: str | None, run: int | None) -> I
     return (UnitView.of(unit, views.log(unit.attempt)) for unit in found)
 
 
-def outputs(stack: Stack, name: str | None, *, show_secrets: bool) -> dict[str, Any]:
-    """As of the last apply that ended well."""
+def outputs(stack: Stack, names: Sequence[str], *, show_secrets: bool) -> dict[str, Any]:
+    """As of the last apply that ended well. No name means all."""
     views = stack.views()
     values = (
         views.entries("outputs", stack.vault()) if show_secrets else views.entries("shown outputs")
     )
-    if name is None:
-        return values
-    if name not in values:
-        remedy = suggest(name, values, "outputs are stored when an apply ends well")
-        raise InputError(f"there is no output '{name}'", remedy)
-    return {name: values[name]}
+    for name in names:
+        if name not in values:
+            remedy = suggest(name, values, "outputs are stored when an apply ends well")
+            raise InputError(f"there is no output '{name}'", remedy)
+    return {name: values[name] for name in names or values}
 
 
 def select(stack: Stack, target: str) -> tuple[dict[str, Member], Selection]:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from formup._model.errors import InputError
 from formup._model.records import Snapshot
+from formup._model.values import as_text
 from formup._source.text import unreadable
 from formup._stack.options import Options, Scope
 from formup._stack.planning import PlannedUnit, PlanReport
@@ -28,7 +30,7 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     file: str
     nodes: str | None
     state: str | None
-    params: dict[str, str]
+    params: dict[str, Any]
     secret_params: list[str]  # given with -P, and to be given again
     param_files: list[str]
     forced: list[str]
@@ -85,7 +87,9 @@ def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
     snapshot = load_snapshot(stack.database(), stack.name, vault)
     report = stack.report(stack.make_plan(snapshot, vault, scope))
     public = {
-        name: text for name, text in options.params.items() if stack.masker.text(text) == text
+        name: value
+        for name, value in options.params.items()
+        if not stack.masker.found_in(as_text(value))
     }
 
     def relative(other: Path) -> str:

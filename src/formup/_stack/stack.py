@@ -41,7 +41,7 @@ class Stack:
     def __init__(self, options: Options, on_warning: Callable[[Diagnostic], None]) -> None:
         self.options = options
         self.masker = Masker()
-        self.folder = Folder()
+        self.folder = Folder(documents=options.documents)
         self.warnings: list[Diagnostic] = []
         self._on_warning = on_warning
         self._settled: Mapping[str, Any] | None = None

@@ -37,14 +37,14 @@ class StackLock:
             return None
 
     @contextlib.contextmanager
-    def held(self, command: str, on_wait: Callable[[str], None] | None) -> Iterator[None]:
-        """With `on_wait`, tell it who holds the lock and wait. Without, raise LockedError."""
+    def held(self, command: str, keep_waiting: Callable[[str], bool]) -> Iterator[None]:
+        """Raises LockedError once `keep_waiting`, which is told who holds the lock, says no."""
         with worded(self._path):
             make_directory(self._path.parent)
             fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             with worded(self._path):
-                self._acquire(fd, on_wait)
+                self._acquire(fd, keep_waiting)
             since = time.strftime("%Y-%m-%d %H:%M:%S %Z")
             with contextlib.suppress(OSError):
                 os.ftruncate(fd, 0)
@@ -53,18 +53,15 @@ class StackLock:
         finally:
             os.close(fd)
 
-    def _acquire(self, fd: int, on_wait: Callable[[str], None] | None) -> None:
+    def _acquire(self, fd: int, keep_waiting: Callable[[str], bool]) -> None:
         deadline = time.monotonic() + _PATIENCE
         while not _take(fd, fcntl.LOCK_EX):
             if time.monotonic() > deadline and (holder := self.holder()):
                 message = f"stack '{self._stack}' is locked: {holder}"
-                if on_wait is None:
+                if not keep_waiting(message):
                     raise LockedError(
                         message, "wait for it with --wait; the lock ends with its holder"
                     )
-                on_wait(message)
-                fcntl.flock(fd, fcntl.LOCK_EX)
-                return
             time.sleep(_POLL)
 
 

@@ -1,0 +1,57 @@
+"""Turns what a program gives a Stack into the options of the layer below."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from formup._api.drafts import Built, plain
+from formup._model.errors import InputError
+from formup._stack.options import Options
+
+PathName: TypeAlias = str | os.PathLike[str]
+_T = TypeVar("_T")
+
+
+def listed(given: Iterable[_T]) -> list[_T]:
+    """A lone name is not a list of letters."""
+    return [given] if isinstance(given, str | os.PathLike) else list(given)  # type: ignore[list-item]
+
+
+def options_of(
+    source: PathName | Built,
+    nodes: PathName | Built | None,
+    name: str | None,
+    params: Mapping[str, Any],
+    param_files: list[PathName],
+    state: PathName | None,
+    paths: Mapping[str, PathName | None],
+    **others: Any,
+) -> Options:
+    """What is built in code stands in for a file that does not exist, as it is at this moment."""
+    documents = {}
+    if isinstance(source, Built):
+        documents[source._path] = source._draft.source()
+        name, nodes = name or source.name, nodes or source._default_nodes()
+        source = source._path
+    if isinstance(nodes, Built):
+        path = nodes._path.with_suffix(".nodes")
+        documents[path], nodes = nodes._draft.source(), path
+    paths = {**paths, "nodes": nodes}
+    paths["ssh_config"] = paths["ssh_config"] or os.environ.get("FORMUP_SSH_CONFIG")
+    return Options(
+        file=Path(source),
+        name=name,
+        params={key: plain(value, None) for key, value in params.items() if value is not None},
+        param_files=list(map(Path, param_files)),
+        state=_state_path(os.fspath(state or os.environ.get("FORMUP_STATE", ""))),
+        documents=documents,
+        **{key: Path(path) for key, path in paths.items() if path},  # type: ignore[arg-type]
+        **others,
+    )
+
+
+def _state_path(state: str) -> Path | None:
+    if "://" in state:
+        raise InputError("--state: the state is a SQLite file, not a URL", "give a path")
+    return Path(state, "state.db" if state.endswith("/") else "") if state else None

@@ -1,0 +1,53 @@
+"""What the API gives back, beyond the values of the layers below."""
+
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from formup._model import events
+from formup._model.diagnostics import Diagnostic
+from formup._model.errors import FormupError
+from formup._model.events import NodeFailed, RunFinished, Stopped, UnitFinished
+from formup._stack.planning import PlanReport
+
+Event: TypeAlias = events.Event | PlanReport
+
+
+class Checked(Struct, frozen=True):
+    nodes: int
+    tasks: int
+    units: int
+    warnings: list[Diagnostic]
+
+
+class Result(RunFinished, frozen=True):
+    """How a run ended. Secrets are masked in `outputs`, which is empty unless it is done."""
+
+    command: str  # that resumes it
+    outputs: dict[str, Any]
+
+
+class RunError(FormupError):
+    """A run has failed, or was interrupted. It has a diagnostic for each cause."""
+
+    result: Result
+
+    @classmethod
+    def of_run(cls, result: Result, causes: list[Diagnostic]) -> "RunError":
+        ending = "was interrupted" if result.status == "interrupted" else "has failed"
+        summary = Diagnostic(f"the {result.command} {ending}", None, f"{result.command} again")
+        error = cls.of([*causes, summary])
+        error.result = result
+        return error
+
+
+def cause_in(event: Event) -> Diagnostic | None:
+    match event:
+        case UnitFinished() if event.status != "done":
+            message = f"{event.task} on {event.node}: {event.status}: {event.message}"
+            return Diagnostic(message, None, event.remedy, tuple(event.output.splitlines()))
+        case NodeFailed():
+            return Diagnostic(f"{event.node} cannot be used: {event.message}", None, event.remedy)
+        case Stopped():
+            return Diagnostic(event.message)
+    return None
