@@ -1,55 +1,9 @@
 """Deployments on local nodes: what runs, when, and what comes back."""
 
 import signal
-import textwrap
 
-import pytest
-
+from tests.support.heat import ALL, MARK, V, applied, config, deployment
 from tests.support.project import until
-
-MARK = 'echo "$deploy_action $deploy_resource_name $deploy_server_id$v" >> RECORD'
-
-
-@pytest.fixture
-def heat(project):
-    """Call it with resources. They may use the config `mark`, which records each run."""
-    project.write("roles: {app: {nodes: {local: 3}}}", "nodes.yaml")
-    run = project.run
-    project.run = lambda *args, **options: run(*args, "--nodes", "nodes.yaml", **options)
-
-    def write(resources, rest=""):
-        project.write(
-            "heat_template_version: wallaby\n"
-            "parameters: {v: {type: string, default: ''}}\n"
-            f"resources:\n  mark:\n    type: OS::Heat::SoftwareConfig\n"
-            f"    properties: {{group: script, config: '{MARK}'}}\n"
-            f"{textwrap.indent(textwrap.dedent(resources), '  ')}\n{textwrap.dedent(rest)}"
-        )
-
-    return write
-
-
-def deployment(name, more="", server="app1", config="mark", beside=""):
-    return (
-        f"{name}: {{type: OS::Heat::SoftwareDeployment, {beside} properties:"
-        f" {{config: {{get_resource: {config}}}, server: {server}, {more}}}}}\n"
-    )
-
-
-def config(name, script, more="", group="script"):
-    return (
-        f"{name}:\n  type: OS::Heat::SoftwareConfig\n  properties:\n    group: {group}\n"
-        f"    config: |\n{textwrap.indent(script, ' ' * 6)}\n    {more}\n"
-    )
-
-
-def applied(project, *args, **options):
-    project.apply(*args, **options)
-    return project.take_record()
-
-
-V = "input_values: {v: {get_param: v}}"
-ALL = "actions: [CREATE, UPDATE, DELETE]"
 
 
 def test_what_a_deployment_reports_flows_into_get_attr(project, heat):
@@ -102,7 +56,10 @@ def test_a_replacement_creates_and_then_deletes(project, heat):
     heat(flagged + deployment("d", f"{V}, {ALL}", config="c"))
     project.apply("-P", "v=a")
     project.take_record()
-    assert project.plan("-P", "v=b") == {("d", "app1"): "create"}
+    assert project.plan("-P", "v=b") == {
+        ("d", "app1"): "create",
+        ("d/replaced-1", "app1"): "delete",
+    }
     assert applied(project, "-P", "v=b") == ["CREATE d app1b", "DELETE d app1a"]
     project.edit("server: app1", "server: app2")
     assert applied(project, "-P", "v=b") == ["CREATE d app2b", "DELETE d app1b"]

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from formup._engine.commits import Commits
 from formup._engine.decide import forcing
 from formup._engine.output import MaskedLog
+from formup._engine.replacements import retire
 from formup._model.errors import NodeError, RebuiltError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey
@@ -137,6 +138,7 @@ class Attempts:
         if outcome.status == "done" and attempt.action == "delete":
             self.ledger.drop_unit(attempt.key)
             return
+        retire(self.ledger, attempt)
         old = self.ledger.snapshot.units.get(attempt.key)
         record = attempt.record(old, outcome.status, changed=outcome.changed)
         if outcome.status == "done":

@@ -12,6 +12,7 @@ from formup._model.values import NotYetKnown
 from formup._model.work import Action, Part, Work
 
 _MOST_NAMED = 4
+_FORCED = "forced"
 
 
 class Intent(Struct, frozen=True):
@@ -44,7 +45,8 @@ class Decision(Struct, frozen=True):
 def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
     """Return None if there is nothing to do on the node."""
     decision = _decide(unit, work, snapshot, intent)
-    return None if work.passive and decision and decision.action != "held" else decision
+    is_quiet = work.passive and decision and decision.action != "held"
+    return None if is_quiet and decision and decision.reason != _FORCED else decision
 
 
 def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
@@ -55,7 +57,7 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     action: Action = "update" if record.succeeded and not work.anew else "create"
     changes = _changes(record.spec.parts, work.parts)
     if key[0] in intent.forced and key not in intent.finished:
-        return Decision(action, "forced", changes)
+        return Decision(action, _FORCED, changes)
     if record.status == "unknown":
         if work.idempotent:
             return Decision(action, "its last result is unknown, and it is idempotent", changes)

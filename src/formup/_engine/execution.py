@@ -161,7 +161,10 @@ class Execution:
             self._ledger.put_unit(UnitRecord(*key, "done", "create", spec, empty, 0, 1))
 
     def _remove(self, vertex: Removal) -> None:
-        record = self._snapshot.units[vertex.key]
+        record = self._snapshot.units.get(vertex.key)
+        if record is None:
+            self._done(vertex)  # Its unit has not been replaced.
+            return
         if record.spec.teardown is None:
             self._ledger.drop_unit(vertex.key)
             self._tally.forgotten += 1

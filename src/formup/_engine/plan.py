@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from formup._engine.decide import Decision, Intent, decide, decide_removal
 from formup._engine.limit import unmet
 from formup._engine.removals import with_removals
+from formup._engine.replacements import successor
 from formup._engine.results import StoredResults
 from formup._engine.teardown import teardown_host
 from formup._engine.walk import Walk
@@ -132,7 +133,12 @@ class _Planner:
         self._vertices = (*(v for v in self._vertices if v.key != expansion.key), *inner, end)
 
     def _remove(self, vertex: Removal) -> None:
-        record = self._snapshot.units[vertex.key]
+        record = self._snapshot.units.get(vertex.key)
+        if record is None:
+            live = successor(vertex.key)
+            if live in self._plan.units and self._plan.units[live].action == "create":
+                self._plan.units[vertex.key] = Decision("delete", vertex.reason)
+            return
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         self._plan.units[vertex.key] = decision
         if (

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from formup._engine.replacements import as_if_replaced, successor
 from formup._engine.teardown import teardown_host
 from formup._model.blueprint import Blueprint
 from formup._model.graph import (
@@ -35,6 +36,7 @@ def with_removals(
     A machine that stays is cleaned up before anything new runs on it, or the teardown of a renamed
     task would undo its successor. A machine that leaves goes last, once its replacement is up.
     """
+    snapshot = as_if_replaced(graph, snapshot)
     orphans = [
         key
         for key in _orphans(graph, snapshot, owner)
@@ -136,6 +138,8 @@ def _rollout(
 def _reason(key: UnitKey, blueprint: Blueprint) -> str:
     if not blueprint.nodes and not blueprint.tasks:
         return "the stack is destroyed"
+    if successor(key):
+        return "it is replaced"
     if key[1] not in blueprint.nodes:
         return "the node has left"
     return "no longer selected" if key[0] in blueprint.tasks else "the task has left"

@@ -34,11 +34,14 @@ class Bindings:
 
     def restart(self) -> None:
         self.is_final = False
-        self._taken: dict[str, str] = {}
+        self._taken: set[str] = set()
+        self._bound: dict[str, str] = {}  # server to node
         self._free = sorted(self.hosts, key=lambda n: (n in self._earlier.values(), natural(n)))
 
     def bind(self, path: str, name: str | None) -> str:
         """Raises Claimed if the servers have to be bound anew, with what has been learnt."""
+        if path in self._bound:
+            return self._bound[path]
         for node in filter(None, (self._earlier.get(path), name)):
             if node not in self.hosts or self._reserved.setdefault(node, path) != path:
                 continue
@@ -58,5 +61,6 @@ class Bindings:
         return self._take(next(fitting, free[0]), path)
 
     def _take(self, node: str, path: str) -> str:
-        self._taken[node] = path
+        self._taken.add(node)
+        self._bound[path] = node
         return node

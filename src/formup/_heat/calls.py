@@ -108,9 +108,15 @@ class Evaluator:
             known(arguments)
         if name not in FUNCTIONS:
             return self._look_up(call, arguments)
-        result = FUNCTIONS[name](arguments, self._version)
+        secrets = evaluation.world.secrets
+        try:
+            result = FUNCTIONS[name](arguments, self._version)
+        except InputError as error:
+            if name == "yaql" and secrets.value(arguments).secrets:
+                message = "the expression failed; the cause is not shown, since its data is hidden"
+                raise InputError(message, error.remedy) from None
+            raise
         if name in DISGUISING:
-            secrets = evaluation.world.secrets
             secrets.follow(lambda data: FUNCTIONS[name](data, self._version), arguments, result)
         return result
 

@@ -111,7 +111,7 @@ class Compiler:
         world = self._world
 
         def expand(results: Results) -> Graph:
-            compiler = Compiler(world, world.evaluation(results))
+            compiler = Compiler(world, Evaluation(world, results, resource.path))
             with _raising(world):
                 with contextlib.suppress(NotYetKnown):
                     resource.validate(compiler._evaluation)

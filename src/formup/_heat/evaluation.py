@@ -58,9 +58,11 @@ class World:
         digest = hashlib.sha256("\0".join((self.snapshot.id, *words)).encode()).digest()
         return str(uuid.UUID(bytes=digest[:16], version=4))
 
+    def digest(self, data: Any, *, keyed: bool) -> str:
+        return self._digest(as_text(data).encode(errors="replace"), keyed)
+
     def part(self, value: Value) -> Part:
-        digest = self._digest(as_text(value.data).encode(errors="replace"), bool(value.secrets))
-        return Part(digest, as_text(value.shown))
+        return Part(self.digest(value.data, keyed=bool(value.secrets)), as_text(value.shown))
 
     def seed(self) -> str:
         """Random strings are derived from it, so even one that appears during a run is stored."""
@@ -73,10 +75,12 @@ class World:
 class Evaluation:
     """The values under one set of results. Without any, all outputs of deployments are unknown.
 
-    A value is asked for only after all that it depends on is done, so it can be kept.
+    A value is asked for only after all that it depends on is done, so it can be kept. An expansion
+    looks ahead of that, so in its evaluation the deployments under the path `ahead` are unknown.
     """
 
-    def __init__(self, world: World, results: Results | None) -> None:
+    def __init__(self, world: World, results: Results | None, ahead: str | None = None) -> None:
+        self.ahead = ahead
         self.world = world
         self.results = results
         self.volatile = 0  # counts the values handed out that may differ under other results

@@ -126,8 +126,8 @@ class HeatTemplate:
         world = stack.world
         for name, parameter in self._template.parameters.items():
             if parameter.immutable:
-                value = world.secrets.value(stack.parameter(world.offline, name))
-                mark = world.marks[f"parameter {name}"] = world.part(value).digest
+                mark = world.digest(stack.parameter(world.offline, name), keyed=parameter.hidden)
+                world.marks[f"parameter {name}"] = mark
                 if world.snapshot.marks.get(f"parameter {name}", mark) != mark:
                     message = f"parameter '{name}' is immutable, and has changed"
                     world.diagnostics.error(message, parameter.place, "give it its earlier value")

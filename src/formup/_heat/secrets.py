@@ -16,7 +16,9 @@ class Secrets:
         self._masker = Masker()
 
     def add(self, data: Any) -> None:
-        self.learn(secret(data).secrets)
+        numbers = (str(leaf) for leaf in leaves(data) if isinstance(leaf, int | float))
+        # A shorter one, such as a port, would be masked wherever it happens to stand.
+        self.learn(secret(data).secrets | {text for text in numbers if len(text) > 5})
 
     def learn(self, texts: frozenset[str]) -> None:
         self.texts |= texts

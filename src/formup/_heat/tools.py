@@ -99,7 +99,7 @@ def _script(document: Document) -> list[Call]:
         if "=" in name or not name or b"\0" in variable or len(variable) > MAX_VARIABLE_BYTES:
             message = f"the input '{name}' has a bad name, a NUL or more than 128 KiB"
             raise InputError(message, "write it to the node with the group json-file")
-    script = as_text(document.config)
+    script = as_text(document.config).removeprefix("\N{BYTE ORDER MARK}")
     if script.partition("\n")[0].endswith("\r"):
         script = script.replace("\r\n", "\n")
     return [{"hook": "script", "args": {"script": script}, "env": env}]

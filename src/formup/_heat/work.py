@@ -10,7 +10,8 @@ from formup._heat.language.unknown import first_unknown, known, outlined
 from formup._heat.resources.configs import Config
 from formup._heat.resources.deployments import REPLY, SoftwareDeployment
 from formup._model.errors import InputError
-from formup._model.values import NotYetKnown
+from formup._model.records import Spec
+from formup._model.values import NotYetKnown, Value
 from formup._model.work import Job, Part, Teardown, Work
 
 
@@ -50,23 +51,30 @@ class Deriver:
         replaced = self._is_replaced(inputs)
         action = "UPDATE" if record and not replaced else "CREATE"
         steps = self._steps(config, inputs, action)
+        is_due = bool(steps)
         if steps and action == "UPDATE":
             steps[0]["earlier"] = self._earlier(config)
-        # Heat deletes what it has replaced only afterwards.
-        if record and replaced and record.spec.teardown and record.action != "delete":
-            steps += [step for step in record.spec.teardown.job.args["steps"] if "action" in step]
-            self._secrets.update(record.spec.secrets)
-        last = self._steps(config, inputs, "DELETE")
-        if leftovers := tools.leftovers(config.group, self._deployment.path):
-            last = [{"calls": leftovers}]
-        policy = self._deployment.definition.section(self._evaluation, "deletion_policy")
+        # One that is only for CREATE can still be forced.
+        steps = steps or self._steps(config, inputs, "CREATE")
+        deletion = self._steps(config, inputs, "DELETE")
+        leftovers = tools.leftovers(config.group, self._deployment.path)
+        last = [{"calls": leftovers}] if leftovers else deletion
+        # What a config of another group has left would have no teardown any more.
+        before = record.spec.teardown.job.args["steps"] if record and record.spec.teardown else []
+        cleaning = [step for step in before if "action" not in step and step not in last]
+        is_retained = self._deployment.is_retained(self._evaluation)
+
+        def teardown(steps: list[dict[str, Any]]) -> Teardown | None:
+            return Teardown(self._job(steps, (), 0)) if steps and not is_retained else None
+
         return Work(
-            self._job(steps, (REPLY,), self._pause),
+            self._job(cleaning + steps, (REPLY,), self._pause),
             self._parts,
-            teardown=Teardown(self._job(last, (), 0)) if last and policy != "Retain" else None,
+            teardown=teardown(last),
+            when_replaced=None if leftovers else teardown(deletion),
             secrets=frozenset(self._secrets),
             anew=replaced,
-            passive=not steps,
+            passive=not is_due,
         )
 
     def _job(self, steps: list[dict[str, Any]], outputs: tuple[str, ...], pause: float) -> Job:
@@ -82,7 +90,18 @@ class Deriver:
         elif data is not None:
             value = self._world.secrets.value(data)
             self._secrets |= value.secrets
-            self._parts[name] = self._world.part(value)
+            self._parts[name] = self._as_before(name, value, self._world.part(value))
+
+    def _as_before(self, name: str, value: Value, part: Part) -> Part:
+        """A secret's digest is keyed. The same text is no change, if it becomes one or stops."""
+        spec = self._record.spec if self._record else Spec({})
+        stored = spec.parts.get(name, part.digest)
+        if stored == part.digest or not (value.secrets or spec.secrets):
+            return part
+        if stored != self._world.digest(value.data, keyed=not value.secrets):
+            return part
+        self._secrets.update(() if value.secrets else spec.secrets)
+        return Part(stored, part.shown)
 
     def _add_config(self, config: Config) -> None:
         """Between them, these parts change whenever Heat would have replaced the config."""

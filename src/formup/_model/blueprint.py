@@ -12,6 +12,13 @@ from formup._model.values import Value
 from formup._model.work import Node
 
 
+class Tentative(Struct, frozen=True):
+    """A mark that is `final` only once the whole stack is as the blueprint says."""
+
+    meanwhile: Any
+    final: Any
+
+
 class Blueprint(Struct, frozen=True):
     """A stack as it should be. The empty one stands for `destroy`."""
 

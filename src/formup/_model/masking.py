@@ -74,13 +74,14 @@ def _spellings(text: str) -> set[bytes]:
         *(line.strip() for line in text.splitlines()),
         *_in_base64(raw),
         quote_plus(raw),
-        json.dumps(text)[1:-1],
-        json.dumps(text, ensure_ascii=False)[1:-1],
         quote(raw),
         quote(raw, safe=""),
         *([shlex.quote(text), text.replace("'", "'\\''")] if "'" in text else []),
     }
-    return {raw} | {s.encode(errors="replace") for s in others if len(s) >= _SHORTEST_FRAGMENT}
+    escaped = (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text))
+    whole = {text, *(quoted[1:-1] for quoted in escaped)}
+    long = {each for each in others if len(each) >= _SHORTEST_FRAGMENT}
+    return {each.encode(errors="replace") for each in whole | long}
 
 
 class Masker:

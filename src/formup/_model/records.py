@@ -27,6 +27,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     idempotent: bool = False
     once: bool = False
     audit: Job | None = None
+    when_replaced: Teardown | None = None
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
@@ -38,6 +39,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
             work.idempotent,
             work.once,
             work.audit,
+            work.when_replaced,
         )
 
 

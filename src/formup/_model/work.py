@@ -139,7 +139,8 @@ class Work(Struct, frozen=True):
     idempotent: bool = False
     always_changes: bool = True  # false where the hook may find nothing to do
     anew: bool = False  # if it runs, that counts as a creation
-    passive: bool = False  # it is only recorded, and its node is left alone
+    passive: bool = False  # unless it is forced, it is only recorded and its node is left alone
+    when_replaced: Teardown | None = None  # runs after all else, once it has been created anew
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

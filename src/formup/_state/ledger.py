@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from formup._model.blueprint import Blueprint
+from formup._model.blueprint import Blueprint, Tentative
 from formup._model.definition import Definition
 from formup._model.events import RunFinished
 from formup._model.graph import UnitKey
@@ -152,9 +152,12 @@ class SqlLedger:
                 self.put("nodes", name, NodeRecord(node, known.machine if known else None))
         for kind in ("tasks", "primaries", "generated", "marks"):
             for name, value in getattr(blueprint, kind).items():
-                self.put(kind, name, value)
+                self.put(kind, name, value.meanwhile if isinstance(value, Tentative) else value)
 
     def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
+        for name, mark in blueprint.marks.items():
+            if isinstance(mark, Tentative):
+                self.put("marks", name, mark.final)
         # A generated value outlives its parameter: data on the nodes may still depend on it.
         generated = {} if blueprint.is_empty else self.snapshot.generated
         kept: dict[EntryKind, Mapping[str, object]] = {

@@ -41,7 +41,8 @@ class Library:
 
     def environment(self, path: Path) -> Tree:
         source = self._source(path, None)
-        source.quotable = False
+        # Whether a value is for a hidden parameter may show only later, or never.
+        source.quotable, self._folder.has_secrets = False, True
         return parse(source, self._diagnostics, ())
 
     def template(self, path: Path, wanted_at: Place | None) -> Template:
@@ -65,7 +66,8 @@ class Library:
             source.text = source.text.rstrip()
             try:
                 tree = parse(source, found, ())
-                self._templates[path] = Template(path, tree, found)
+                self._templates[path] = template = Template(path, tree, found)
+                self._folder.has_secrets |= any(p.hidden for p in template.parameters.values())
                 self._follow(tree, path)
             except InputError as error:
                 self._templates[path] = error

@@ -22,6 +22,7 @@ class Owner(Struct, frozen=True):
     id: str
     registry: Registry
     file: Path  # what paths are relative to
+    parent: "Resource | None" = None
 
 
 class Definition(Struct, frozen=True):
@@ -99,6 +100,11 @@ class Resource:
         for name in sorted(unknown):
             remedy = suggest(name, self.UPDATE_POLICIES) if self.UPDATE_POLICIES else "remove it"
             raise self.refusal(f"it has no update_policy '{name}'", remedy, "update_policy")
+
+    def is_retained(self, evaluation: Evaluation) -> bool:
+        parent = self.definition.owner.parent
+        is_kept = self.definition.section(evaluation, "deletion_policy") == "Retain"
+        return is_kept or bool(parent and parent.is_retained(evaluation))
 
     def family(self, evaluation: Evaluation) -> Family | None:
         """What is nested in it. Raises NotYetKnown if that depends on a deployment."""

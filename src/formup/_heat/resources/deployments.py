@@ -11,6 +11,7 @@ from formup._heat.language.unknown import known, outlined
 from formup._heat.resources.base import Resource, pick
 from formup._heat.resources.configs import ACTIONS, UNGROUPED, Config
 from formup._model.diagnostics import suggest
+from formup._model.graph import is_within
 from formup._model.values import NotYetKnown
 
 REPLY = "reply"  # the one output of a deployment's unit: what Heat's agent would have signalled
@@ -90,7 +91,9 @@ class SoftwareDeployment(Resource):
         if host is None:
             return {}
         evaluation.volatile += 1
-        if evaluation.results is None:
+        if evaluation.results is None or (
+            evaluation.ahead and is_within(self.path, evaluation.ahead)
+        ):
             raise NotYetKnown(f"the outputs of {self.path}")
         reply = (evaluation.results.outputs(self.path, host.node.name) or {}).get(REPLY)
         if not (reply and reply.data):

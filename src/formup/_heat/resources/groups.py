@@ -12,6 +12,7 @@ from formup._heat.resources.base import Definition, Family, pick
 from formup._heat.resources.deployments import SoftwareDeployment, StructuredDeployment
 from formup._heat.resources.parent import Parent, read
 from formup._heat.stack import Factory
+from formup._model.blueprint import Tentative
 from formup._model.errors import InputError
 from formup._model.names import MAX_NODES
 
@@ -150,8 +151,11 @@ class ResourceGroup(Group):
             reference = self.world.secrets.value(read(member, evaluation, []))
             is_plain = isinstance(reference.data, str) and not reference.secrets
             references[name] = _fingerprint(reference.data) if is_plain else ""
-        removed = self._removed(evaluation)
-        self.world.marks[f"group {self.path}"] = {"members": references, "removed": removed}
+        final = {"members": references, "removed": self._removed(evaluation)}
+        # Until an apply has ended well, a member may be wanted back.
+        before = self.world.snapshot.marks.get(f"group {self.path}", final)
+        meanwhile = before | {"members": before["members"] | references}
+        self.world.marks[f"group {self.path}"] = Tentative(meanwhile, final)
 
     def _removed(self, evaluation: Evaluation) -> dict[str, str]:
         """The names that are not used again, each with the entry of the policy that removed it."""
@@ -168,6 +172,7 @@ class ResourceGroup(Group):
             for name, reference in before["members"].items():
                 if entry == name or _fingerprint(entry) == reference:
                     removed[name] = entry
+                    break
         return removed
 
 
@@ -191,8 +196,6 @@ class DeploymentGroup(Group):
 
     def gather(self, evaluation: Evaluation) -> Family:
         def section(evaluation: Evaluation, name: str, part: str) -> Any:
-            if part == "deletion_policy":
-                return self.definition.section(evaluation, part)
             given = dict(self.properties(evaluation))
             given["server"] = outlined(given.pop("servers"))[name]
             stated = {key: value for key, value in given.items() if value is not None}

@@ -39,6 +39,7 @@ class Parent(Resource):
             identity,
             outer.registry.inside(name, match.entry if match else ()),
             outer.file,
+            self,
         )
 
     def of_member(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:

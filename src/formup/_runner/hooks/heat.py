@@ -1,7 +1,7 @@
 """Runs a Heat deployment through the other hooks, and gives the reply that Heat's agent would.
 
-A step is one action of one deployment. The first gives the reply, and any other deletes
-what that replaces.
+The last step is the deployment's action, and gives the reply. Any other clears away what an
+earlier config has left.
 """
 
 import json
@@ -39,7 +39,7 @@ def run(context: Context, args: "Map") -> None:
         why = describe(error) if isinstance(error, OSError) else error
         context.remark = "it failed (%s), which NO_SIGNAL hides from the stack" % why
     context.changed, context.tap, context.wanted = True, None, ["reply"]
-    context.output("reply", _fitted(replies[0] if replies else {}))
+    context.output("reply", _fitted(replies[-1] if replies else {}))
 
 
 def _step(context: Context, step: "Map") -> "Map":
