@@ -5,7 +5,7 @@ DEMO := -f examples/demo/formup.yaml
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tools lint chaos bench bench-heat ask-heat
+.PHONY: demo test test-tools lint chaos bench bench-heat bench-pull ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -38,6 +38,9 @@ bench: .venv/.installed .venv/peers/bin/pyinfra
 bench-heat: .venv/.installed .venv/heat/bin/heat-engine
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/hot.py .venv/heat/bin/python
 
+bench-pull: .venv/.dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/pull.py
+
 ask-heat: .venv/heat/bin/heat-engine
 	.venv/heat/bin/python rig/ask_heat.py tests/cases/hot/*/
 
@@ -57,4 +60,5 @@ ask-heat: .venv/heat/bin/heat-engine
 
 .venv/heat/bin/heat-engine: | .venv/.installed
 	$(PYTHON) -m venv .venv/heat
-	.venv/heat/bin/pip install --quiet 'openstack-heat==27.0.1'
+	.venv/heat/bin/pip install --quiet 'openstack-heat==27.0.1' \
+		os-collect-config os-refresh-config os-apply-config dib-utils

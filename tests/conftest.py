@@ -1,7 +1,10 @@
+import contextlib
+
 import pytest
 
 from tests.support.hosts import Hosts
 from tests.support.project import Project
+from tests.support.server import Server
 
 
 @pytest.fixture
@@ -26,3 +29,10 @@ def hosts(project):
     project.close()
     for fleet in started:
         fleet.close()
+
+
+@pytest.fixture
+def server(project):
+    """Not yet started."""
+    with contextlib.closing(Server(project)) as made:
+        yield made

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from formup._api.cluster import Cluster, Task
     from formup._api.operation import Operation
     from formup._api.results import Checked, Event, Result, RunError
+    from formup._api.server import Server
     from formup._api.stack import Stack
     from formup._api.template import Config, Instance, Reference, Template
     from formup._engine.drift import Drift, Finding
@@ -58,6 +59,7 @@ __all__ = [
     "RunError",
     "RunFinished",
     "RunView",
+    "Server",
     "Stack",
     "StateError",
     "Status",
@@ -76,6 +78,7 @@ _HOMES = {
     "_api.cluster": "Cluster Task",
     "_api.operation": "Operation",
     "_api.results": "Checked Event Result RunError",
+    "_api.server": "Server",
     "_api.stack": "Stack",
     "_api.template": "Config Instance Reference Template",
     "_engine.drift": "Drift Finding",

@@ -168,3 +168,14 @@ def test_hidden_values_show_in_no_form(project, heat):
     assert shown.count("***") > 2
     assert [word for word in ("90817263", "qq", "QQ", "Zy") if word in shown] == []
     assert b"unread" not in (project.path / ".formup/state.db").read_bytes()
+
+
+def test_a_stored_deletion_writes_files(project, heat):
+    heat(
+        "c: {type: OS::Heat::StructuredConfig,"
+        " properties: {group: json-file, config: {last.json: {get_input: deploy_action}}}}\n"
+        + deployment("d", ALL, config="c").replace("Software", "Structured")
+    )
+    project.apply()
+    project.run("destroy", "--yes")
+    assert (project.work("app1", "project") / "last.json").read_text() == '"DELETE"'

@@ -13,6 +13,13 @@ from tests.support.project import ROOT
 CACHE = ROOT / ".venv/upstream"
 
 
+def of_heat(program):
+    """One of Heat, its clients or its agents."""
+    path = ROOT / ".venv/heat/bin" / program
+    need(path.exists(), f"{path}, which 'make test-tools' installs")
+    return path
+
+
 def release(name, version):
     """The unpacked source distribution. Tests share it, so copy it before changing anything."""
     CACHE.mkdir(parents=True, exist_ok=True)

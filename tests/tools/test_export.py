@@ -3,14 +3,11 @@
 import subprocess
 
 import formup
-from tests.support.needs import need
 from tests.support.project import ROOT
-
-HEAT = ROOT / ".venv/heat/bin/python"
+from tests.support.upstream import of_heat
 
 
 def test_heat_accepts_the_configs_and_deployments_of_instances(project):
-    need(HEAT.exists(), f"{HEAT}, which 'make test-tools' installs")
     for name, transport in (("good", "HEAT_SIGNAL"), ("bad", "NO_TRANSPORT")):
         template = formup.Template(name)
         password = template.param("password", hidden=True, default="x")
@@ -19,7 +16,7 @@ def test_heat_accepts_the_configs_and_deployments_of_instances(project):
         web.add_software_config("b", {"k": first.stdout}, {"data": {"get_file": "x"}}, "hiera")
         web.add_structured_config("c", {"k": [1]}, signal_transport="NO_SIGNAL", after=first)
         project.write(template.export(), f"{name}/template.yaml")
-    command = [HEAT, ROOT / "rig/ask_heat.py", "--validate", "good", "bad"]
+    command = [of_heat("python"), ROOT / "rig/ask_heat.py", "--validate", "good", "bad"]
     said = subprocess.run(command, cwd=project.path, capture_output=True, text=True, check=False)
     good, bad = said.stdout.splitlines()
     assert good == "valid good"

@@ -7,7 +7,7 @@ from msgspec import Struct
 from formup._model import events
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError
-from formup._model.events import NodeFailed, RunFinished, Stopped, UnitFinished
+from formup._model.events import RunFinished
 from formup._stack.planning import PlanReport
 
 Event: TypeAlias = events.Event | PlanReport
@@ -39,15 +39,3 @@ class RunError(FormupError):
         error = cls.of([*causes, summary])
         error.result = result
         return error
-
-
-def cause_in(event: Event) -> Diagnostic | None:
-    match event:
-        case UnitFinished() if event.status != "done":
-            message = f"{event.task} on {event.node}: {event.status}: {event.message}"
-            return Diagnostic(message, None, event.remedy, tuple(event.output.splitlines()))
-        case NodeFailed():
-            return Diagnostic(f"{event.node} cannot be used: {event.message}", None, event.remedy)
-        case Stopped():
-            return Diagnostic(event.message)
-    return None

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from msgspec import structs
 
 from formup._api.arguments import PathName, listed, options_of
-from formup._api.results import Checked, Event, Result, RunError, cause_in
+from formup._api.results import Checked, Event, Result, RunError
+from formup._model import events
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError
-from formup._model.events import Notice
+from formup._model.events import Notice, failure_in
 from formup._model.graph import Unit
 from formup._model.values import is_unicode
 from formup._model.work import Job
@@ -285,8 +286,8 @@ class Stack:
 
         causes: list[Diagnostic] = []
 
-        def listen(event: Event) -> None:
-            causes.extend(filter(None, [cause_in(event)]))
+        def listen(event: events.Event) -> None:
+            causes.extend(filter(None, [failure_in(event)]))
             self._emit(event)
 
         def decide(report: PlanReport) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from formup import InputError, Stack, __version__
-from formup._cli import acting, diagnostics, listings
+from formup._cli import acting, diagnostics, listings, serving
 from formup._cli.options import FORCE, JSON, LIMIT, NETWORKS, ROLES, VERBOSE, reporting, with_stack
 from formup._cli.plans import show_plan
 from formup._cli.terminal import count, err, out, out_json
@@ -198,5 +198,8 @@ for command in (
     acting.forget,
     acting.drift,
     acting.run,
+    serving.serve,
+    serving.enroll,
+    serving.revoke,
 ):
     formup.add_command(command)

@@ -41,6 +41,31 @@ FORCE = click.option(
 LIMIT = click.option("--limit", metavar="TARGET", help="Act only on these nodes.")
 ROLES = click.option("--roles", type=_PATH, help="TripleO's roles, for a Jinja tree.")
 NETWORKS = click.option("--networks", type=_PATH, help="TripleO's networks, for a Jinja tree.")
+STATE = click.option(
+    "--state",
+    metavar="PATH",
+    envvar="FORMUP_STATE",
+    help="The state. [default: .formup/state.db beside the file]",
+)
+SSH_CONFIG = click.option(
+    "--ssh-config", type=_PATH, envvar="FORMUP_SSH_CONFIG", help="Pass this config to ssh."
+)
+LINK_TIMEOUT = click.option(
+    "--link-timeout",
+    type=Duration(),
+    default="20s",
+    show_default=True,
+    envvar="FORMUP_LINK_TIMEOUT",
+    help="How long a login or a link may be silent.",
+)
+RECONNECT_TIMEOUT = click.option(
+    "--reconnect-timeout",
+    type=Duration(),
+    default="60s",
+    show_default=True,
+    envvar="FORMUP_RECONNECT_TIMEOUT",
+    help="How long to try a lost node again.",
+)
 _COMMON = (
     click.option(
         "-f",
@@ -67,31 +92,10 @@ _COMMON = (
     ROLES,
     NETWORKS,
     click.option("--name", metavar="STACK", help="The stack, in place of the file's name key."),
-    click.option(
-        "--state",
-        metavar="PATH",
-        envvar="FORMUP_STATE",
-        help="The state. [default: .formup/state.db beside the file]",
-    ),
-    click.option(
-        "--ssh-config", type=_PATH, envvar="FORMUP_SSH_CONFIG", help="Pass this config to ssh."
-    ),
-    click.option(
-        "--link-timeout",
-        type=Duration(),
-        default="20s",
-        show_default=True,
-        envvar="FORMUP_LINK_TIMEOUT",
-        help="How long a login or a link may be silent.",
-    ),
-    click.option(
-        "--reconnect-timeout",
-        type=Duration(),
-        default="60s",
-        show_default=True,
-        envvar="FORMUP_RECONNECT_TIMEOUT",
-        help="How long to try a lost node again.",
-    ),
+    STATE,
+    SSH_CONFIG,
+    LINK_TIMEOUT,
+    RECONNECT_TIMEOUT,
     JSON,
 )
 _OWN = (

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -60,7 +60,7 @@ class _Draft(Struct):
     ssh: dict[str, Any] = {}
     address: str | None = None
     bootstrap: str | None = None
-    local: bool = False
+    transport: Literal["ssh", "local", "pull"] = "ssh"
     sudo: str | None = None
 
 
@@ -148,7 +148,7 @@ class _Reader:
             draft.data = merged(draft.data, data)
             draft.ssh = merged(draft.ssh, ssh)
             draft.bootstrap = role.text("bootstrap") or draft.bootstrap
-            draft.local |= local
+            draft.transport = role.get("transport", "local" if local else draft.transport)
             draft.sudo = role.get("sudo", draft.sudo)
         return tuple(listed)
 
@@ -161,9 +161,9 @@ class _Reader:
             message = f"{len(listed)} nodes cannot share one address"
             self._diagnostics.error(message, details.place("address"), "give each its own entry")
         data, facts, ssh = self._data(details, "data"), self._data(details, "facts"), _ssh(details)
-        for draft in drafts if "transport" in details else ():
-            draft.local = details["transport"] == "local"
-        if "host" in ssh and any(draft.local for draft in drafts):
+        for draft in drafts:
+            draft.transport = details.get("transport", draft.transport)
+        if "host" in ssh and any(draft.transport == "local" for draft in drafts):
             message = f"'{key.text}' is a local node, so it would run on this machine"
             self._diagnostics.error(message, details.place("ssh"), "list it by name in its role")
         for draft in drafts:
@@ -238,11 +238,11 @@ def _ssh(fields: Fields) -> dict[str, Any]:
 
 
 def _member(name: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
-    if draft.local:
+    if draft.transport == "local":
         node = Node(name, draft.address or _loopback(f"{salt} {name}", taken), "local")
     else:
         address = draft.address or draft.ssh.get("host") or name
-        node = Node(name, address, "ssh", Ssh(**draft.ssh), draft.bootstrap)
+        node = Node(name, address, draft.transport, Ssh(**draft.ssh), draft.bootstrap)
     return Member(node, tuple(draft.roles), draft.data, draft.facts, draft.sudo)
 
 

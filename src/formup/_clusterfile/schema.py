@@ -96,6 +96,8 @@ PARAM = Record(
     }
 )
 
+_TRANSPORT = Choice("ssh", "local", "pull")
+
 ROLE = Record(
     {
         "nodes": Either(ListOf(Text("a node name")), Record({"local": whole(0, 1000)})),
@@ -105,6 +107,7 @@ ROLE = Record(
         "ssh": SSH,
         "sudo": _SUDO,
         "bootstrap": _SCRIPT,
+        "transport": _TRANSPORT,
     },
     {"hosts": "write 'nodes'", "vars": "write 'data'"},
 )
@@ -116,7 +119,7 @@ NODE = Record(
         "facts": Map(),
         "ssh": SSH,
         "sudo": _SUDO,
-        "transport": Choice("ssh", "local"),
+        "transport": _TRANSPORT,
     },
     {
         **dict.fromkeys(("role", "roles"), "list the node under the role, in 'roles'"),

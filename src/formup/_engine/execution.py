@@ -24,6 +24,7 @@ from formup._model.events import Notice, UnitFinished
 from formup._model.graph import Expansion, Removal, Unit, UnitKey
 from formup._model.names import fold
 from formup._model.records import GONE, Spec, UnitRecord
+from formup._model.signals import SIGNALS
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Job, Node, Part
 
@@ -199,7 +200,8 @@ class Execution:
             self._spawn(self._run(vertex, order, False))
 
     async def _run(self, vertex: Unit | Removal, order: Order, entering: bool) -> None:
-        async with self._turns[order.host.name]:
+        # Waiting for one signal must not keep another's time from running.
+        async with asyncio.Lock() if order.host == SIGNALS else self._turns[order.host.name]:
             if not self._tally.may_start():
                 return
             if order.host.name in self._tally.unreachable:

@@ -18,6 +18,7 @@ from formup._model.errors import InputError
 from formup._model.graph import Barrier, Expansion, Removal, Unit, UnitKey, Vertex, is_within
 from formup._model.names import fold
 from formup._model.records import Snapshot, TaskRecord
+from formup._model.signals import SIGNALS
 from formup._model.values import NotYetKnown
 from formup._model.work import Node, Work
 
@@ -36,6 +37,8 @@ class Plan(Struct):
 
     def node(self, name: str, snapshot: Snapshot) -> Node:
         """As the file has it or, once it has left, as the state remembers it."""
+        if name == SIGNALS.name:
+            return SIGNALS
         return self.blueprint.nodes.get(name) or snapshot.nodes[name].node
 
 

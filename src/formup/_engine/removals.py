@@ -23,6 +23,7 @@ from formup._model.names import natural
 from formup._model.records import GONE, Snapshot, TaskRecord, UnitRecord
 from formup._model.rollout import Rollout
 from formup._model.sequence import Sequence
+from formup._model.signals import SIGNALS
 from formup._model.work import Node
 
 _UNRANKED = TaskRecord(0, 0)
@@ -140,7 +141,7 @@ def _reason(key: UnitKey, blueprint: Blueprint) -> str:
         return "the stack is destroyed"
     if successor(key):
         return "it is replaced"
-    if key[1] not in blueprint.nodes:
+    if key[1] not in blueprint.nodes and key[1] != SIGNALS.name:
         return "the node has left"
     return "no longer selected" if key[0] in blueprint.tasks else "the task has left"
 

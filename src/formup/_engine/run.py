@@ -17,6 +17,7 @@ from formup._engine.tally import Tally
 from formup._model.errors import FormupError, InputError, NodeError, RebuiltError
 from formup._model.events import Notice
 from formup._model.records import Attempt
+from formup._model.signals import SIGNALS
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Node
 
@@ -209,7 +210,8 @@ class Run:
             try:
                 await act(node)
             except NodeError as error:
-                if self.plan.blueprint.nodes and node.name not in self.plan.blueprint.nodes:
+                listed = self.plan.blueprint.nodes
+                if listed and node.name not in listed and node != SIGNALS:
                     error = NodeError(
                         str(error), f"if it is gone for good: formup forget {node.name}"
                     )

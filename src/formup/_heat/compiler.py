@@ -11,10 +11,13 @@ from formup._heat.evaluation import Evaluation, World
 from formup._heat.resources.base import Family, Resource
 from formup._heat.resources.deployments import SoftwareDeployment
 from formup._heat.resources.groups import ResourceGroup
+from formup._heat.resources.waiting import WaitCondition
 from formup._heat.work import Deriver
+from formup._model.blueprint import Listed
 from formup._model.errors import InputError
 from formup._model.graph import Barrier, Expansion, Graph, Key, Results, Unit, UnitKey, Vertex
 from formup._model.records import TaskRecord
+from formup._model.signals import SIGNALS
 from formup._model.values import NotYetKnown
 from formup._model.work import Work
 
@@ -54,6 +57,11 @@ class Compiler:
             begin = replace(start, pause=family.pause) if first else start
             done: dict[str, Waits] = {}
             for name, resource in members[first : first + size]:
+                self._world.listed[resource.path] = Listed(
+                    resource.definition.type,
+                    self._world.identifier(resource.path),
+                    tuple(family.needs.get(name, ())),
+                )
                 needed = [done[other] for other in family.needs.get(name, ())] or [begin]
                 done[name] = self._add(resource, self._join(f"{resource.path} is due", needed))
             start = self._join(f"{path} has done {first}", done.values())
@@ -82,6 +90,8 @@ class Compiler:
             with contextlib.suppress(NotYetKnown):
                 resource.check_held(self._evaluation)
             return start
+        if isinstance(resource, WaitCondition):
+            return self._add_wait(resource, start)
         family = resource.family(self._evaluation)
         done = self.add_family(family, resource.path, start) if family else start
         if isinstance(resource, ResourceGroup):
@@ -105,6 +115,16 @@ class Compiler:
         if deployment.is_silent(self._evaluation):
             return Waits(start.key, start.depth + 1, start.silent | {key})
         return Waits(key, start.depth + 1, start.silent - set(after))
+
+    def _add_wait(self, condition: WaitCondition, start: Waits) -> Waits:
+        def resolve(node: str, results: Results) -> Work:
+            return condition.work(self._world.evaluation(results))
+
+        key = (condition.path, SIGNALS.name)
+        unit = Unit(key, tuple(filter(None, [start.key])), resolve, SIGNALS.name)
+        self._vertices.append((condition.path, unit))
+        self._depths[condition.path] = start.depth
+        return Waits(key, start.depth + 1, start.silent)
 
     def _defer(self, resource: Resource, start: Waits) -> Waits:
         """What it holds, or where it runs, depends on a deployment."""

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from formup._heat.language.unknown import first_unknown
 from formup._heat.secrets import Secrets
+from formup._model.blueprint import Listed
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
-from formup._model.graph import Results
+from formup._model.graph import Results, is_within
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown, Value, as_text
 from formup._model.work import Part
@@ -40,6 +41,8 @@ class World:
         self.diagnostics = diagnostics
         self.secrets = Secrets()
         self.configs: dict[str, Config] = {}  # by id
+        self.handles: dict[str, str] = {}  # by what get_resource gives
+        self.listed: dict[str, Listed] = {}  # by path
         self.marks: dict[str, Any] = {}
         self.generated: dict[str, str] = {}
         self.resources = 0
@@ -80,11 +83,21 @@ class Evaluation:
     """
 
     def __init__(self, world: World, results: Results | None, ahead: str | None = None) -> None:
-        self.ahead = ahead
+        self._ahead = ahead
         self.world = world
         self.results = results
         self.volatile = 0  # counts the values handed out that may differ under other results
         self._memo: dict[Hashable, Any] = {}
+
+    def output(self, path: str, node: str, name: str) -> Any:
+        """Of a unit, or None if it has none. Raises NotYetKnown."""
+        self.volatile += 1
+        if self.results is None or (self._ahead and is_within(path, self._ahead)):
+            raise NotYetKnown(f"the outputs of {path}")
+        value = (self.results.outputs(path, node) or {}).get(name)
+        if value:
+            self.world.secrets.learn(value.secrets - {value.data})
+        return value.data if value else None
 
     def cell(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """Compute a value once. One that cannot be had yet is returned as its NotYetKnown."""

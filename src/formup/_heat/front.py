@@ -16,6 +16,7 @@ from formup._heat.evaluation import Evaluation, World
 from formup._heat.files.library import Library, normal
 from formup._heat.files.tree import JinjaTree
 from formup._heat.language.unknown import known
+from formup._heat.outline import outline
 from formup._heat.resources.base import Owner
 from formup._heat.resources.catalogue import make
 from formup._heat.stack import Stack
@@ -37,6 +38,7 @@ class Request(Struct, frozen=True):
     environments: Sequence[Path]
     assignments: Mapping[str, Any]
     tree: JinjaTree | None
+    is_submitted: bool
 
 
 class HeatTemplate:
@@ -44,7 +46,9 @@ class HeatTemplate:
         """Raises InputError if there is nothing to go on with."""
         sys.setrecursionlimit(max(_FRAMES, sys.getrecursionlimit()))
         self._diagnostics = diagnostics
-        self._library = Library(folder, request.tree, diagnostics)
+        self._library = Library(
+            folder, request.tree, diagnostics, is_submitted=request.is_submitted
+        )
         self._template = self._library.template(normal(request.template), None)
         self._assignments = request.assignments
         self._environment = Environment(
@@ -117,6 +121,7 @@ class HeatTemplate:
             secrets=frozenset(world.secrets.texts),
             marks=graph.marks,
             removes_last=True,
+            outline=functools.partial(outline, stack, tuple(graph.tasks)),
         )
 
     def _setting(self, evaluation: Evaluation, name: str) -> Setting | None:

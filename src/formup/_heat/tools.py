@@ -107,7 +107,7 @@ def _script(document: Document) -> list[Call]:
 
 def _files(contents: dict[str, str], mode: int) -> Call:
     common = {"kind": "file", "new_mode": mode, "parent_mode": 0o700}
-    files = [common | {"path": path, "data": text.encode()} for path, text in contents.items()]
+    files = [common | {"path": path, "text": text} for path, text in contents.items()]
     return {"hook": "files", "args": {"files": files}}
 
 

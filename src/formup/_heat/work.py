@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from msgspec import structs
+
 from formup._heat import tools
 from formup._heat.bindings import Host
 from formup._heat.evaluation import Evaluation
@@ -82,7 +84,14 @@ class Deriver:
         node = self._host.node
         env = {"FORMUP_NODE": node.name, "FORMUP_ADDRESS": node.address}
         args = {"steps": steps, "silent": silent, "pause": pause}
-        return Job("heat", args, env, outputs, user=self._host.user)
+        return Job(
+            "heat",
+            args,
+            env,
+            outputs,
+            user=self._host.user,
+            signal=self._deployment.signal_placeholder,
+        )
 
     def _add(self, name: str, data: Any) -> None:
         if unknown := first_unknown(data):
@@ -175,7 +184,10 @@ class Deriver:
             calls = tools.calls(document, deployment.path, deployment.definition.place("config"))
         except InputError as error:
             raise deployment.refusal(str(error), error.remedy, "config") from None
-        return [{"action": action, "calls": calls, "outputs": config.outputs}]
+        step = {"action": action, "calls": calls, "outputs": config.outputs}
+        # Only as it runs does it show whether the node has formup's agent or Heat's.
+        is_pulled = self._host.node.transport == "pull"
+        return [step | {"document": structs.asdict(document)} if is_pulled else step]
 
 
 def _input(name: str, value: Any) -> dict[str, Any]:

@@ -19,6 +19,24 @@ class Tentative(Struct, frozen=True):
     final: Any
 
 
+class Listed(Struct, frozen=True):
+    """A resource of a template."""
+
+    type: str
+    id: str
+    needs: tuple[str, ...]  # by name, beside it
+
+
+class Outline(Struct, frozen=True):
+    """What Heat's API tells of a stack. It is stored, and free of secrets."""
+
+    description: str = ""
+    parameters: dict[str, dict[str, Any]] = {}  # as validating a template gives them
+    outputs: dict[str, str] = {}  # their descriptions
+    resources: dict[str, Listed] = {}  # by path
+    tasks: tuple[str, ...] = ()
+
+
 class Blueprint(Struct, frozen=True):
     """A stack as it should be. The empty one stands for `destroy`."""
 
@@ -34,6 +52,7 @@ class Blueprint(Struct, frozen=True):
     keeps_once: bool = False  # a rollback, which tears down nothing that has run once
     marks: Mapping[str, Any] = {}
     removes_last: bool = False  # teardowns come after all else, also on nodes that stay
+    outline: Callable[[], Outline] = Outline
 
     @property
     def is_empty(self) -> bool:

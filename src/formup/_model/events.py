@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from formup._model.diagnostics import Diagnostic
 from formup._model.work import Action
 
 UnitStatus: TypeAlias = Literal["done", "failed", "unknown", "detached"]
@@ -65,3 +66,15 @@ class RunFinished(_Event, frozen=True, tag="run_finished"):
 
 Event: TypeAlias = UnitStarted | UnitFinished | NodeFailed | Stopped | Notice | RunFinished
 Listener: TypeAlias = Callable[[Event], None]
+
+
+def failure_in(event: Event) -> Diagnostic | None:
+    match event:
+        case UnitFinished() if event.status != "done":
+            message = f"{event.task} on {event.node}: {event.status}: {event.message}"
+            return Diagnostic(message, None, event.remedy, tuple(event.output.splitlines()))
+        case NodeFailed():
+            return Diagnostic(f"{event.node} cannot be used: {event.message}", None, event.remedy)
+        case Stopped():
+            return Diagnostic(event.message)
+    return None

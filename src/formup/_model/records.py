@@ -127,6 +127,7 @@ class Snapshot(Struct):
     """A stack's state in memory. The ledger keeps it in step with what it stores."""
 
     id: str = ""
+    server_url: str = ""  # where nodes reach `formup serve`, once that has run on this state
     units: dict[UnitKey, UnitRecord] = {}
     open_attempts: dict[UnitKey, Attempt] = {}
     nodes: dict[str, NodeRecord] = {}

@@ -29,7 +29,7 @@ class Ssh(Struct, frozen=True, omit_defaults=True):
 class Node(Struct, frozen=True, omit_defaults=True):
     name: str
     address: str
-    transport: Literal["ssh", "local"] = "ssh"
+    transport: Literal["ssh", "local", "pull", "signals"] = "ssh"
     ssh: Ssh = Ssh()
     bootstrap: str | None = None
 
@@ -109,6 +109,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     outlives_boot: bool = False  # the hook carries on after the node restarts
     parcels: tuple[Parcel, ...] = ()
     owner: str = ""  # the task for which the node keeps these parcels, in place of its earlier ones
+    signal: str = ""  # where this text stands in `args`, the node gets the attempt's signal URL
 
 
 class Teardown(Struct, frozen=True, omit_defaults=True):

@@ -32,6 +32,9 @@ class Folder:
     def is_mirrored(self) -> bool:
         return self._mirror is not None
 
+    def has_document(self, path: Path) -> bool:
+        return path in self._documents
+
     def locate(self, text: str, *bases: Path) -> Path:
         """The path under the first of `bases` that has it, or else under the last."""
         given = Path(os.path.expanduser(text))

@@ -1,19 +1,34 @@
-"""Sets up the transport for a stack."""
+"""Sets up the transport for a stack: runners for most nodes, and signals for the rest."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+import functools
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
-from formup._model.errors import InputError
+from msgspec.structs import replace
+
+from formup._model.errors import InputError, NodeError
 from formup._model.events import Listener
+from formup._model.ports import LogSink, Transport
+from formup._model.signals import SIGNALS
+from formup._model.work import Job, Machine, Node, Outcome
 from formup._stack.stack import Stack
+from formup._state.access import Access, setting
 from formup._transport.runners import Runners
 from formup._transport.settings import Settings
+
+if TYPE_CHECKING:
+    from formup._state.post import Post
+
+# Nothing tells one such machine from the next.
+_UNSEEN = Machine("", "", "signals")
 
 
 @contextlib.asynccontextmanager
 async def connected(
     stack: Stack, listener: Listener, is_stale: Callable[[str], bool]
-) -> AsyncIterator[Runners]:
+) -> AsyncIterator[Transport]:
     options = stack.options
     if options.ssh_config and not options.ssh_config.exists():
         raise InputError(f"--ssh-config: there is no file {options.ssh_config}", "correct the path")
@@ -26,9 +41,91 @@ async def connected(
         options.reconnect_timeout,
         options.env.get("FORMUP_SUDO_PASSWORD"),
         options.ask,
+        lambda: setting(stack.database(), "relay"),
     )
     runners = Runners(settings, stack.masker, listener, is_stale)
     try:
-        yield runners
+        yield _Router(stack, runners)
     finally:
         await runners.close()
+
+
+class _Router:
+    def __init__(self, stack: Stack, runners: Runners) -> None:
+        self._stack = stack
+        self._runners = runners
+        self._url = setting(stack.database(), "url")
+
+    async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
+        return await self._runners.reach(node, users) if self._has_runner(node) else _UNSEEN
+
+    async def journal(self, node: Node, user: str | None) -> str:
+        return await self._runners.journal(node, user) if self._has_runner(node) else _UNSEEN.token
+
+    async def facts(self, node: Node) -> dict[str, Any]:
+        return await self._runners.facts(node) if self._has_runner(node) else {}
+
+    async def run(
+        self,
+        node: Node,
+        journal: str,
+        token: str,
+        job: Job,
+        log: LogSink,
+        may_start: Callable[[], bool],
+    ) -> Outcome:
+        if job.signal:
+            job = replace(job, args=_filled(job.args, job.signal, self._signal_url(node, token)))
+        if self._has_runner(node):
+            return await self._runners.run(node, journal, token, job, log, may_start)
+        from formup._stack import signalled
+
+        if node == SIGNALS:
+            return await signalled.wait(self._post, job, may_start)
+        if journal != _UNSEEN.token:
+            return Outcome("unknown", message="the node's agent has changed", changed=True)
+        return await signalled.collected(self._post, self._stack.name, token, job, log, may_start)
+
+    def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
+        self._runners.release(node, token, job, secret=secret)
+
+    def _has_runner(self, node: Node) -> bool:
+        if node.transport in ("ssh", "local"):
+            return True
+        if not self._url:
+            raise NodeError("no server has run on this state", "start one with 'formup serve'")
+        self._access.require_key()
+        if node == SIGNALS:
+            return False
+        if not (kind := self._access.kind(node.name)):
+            raise NodeError("it is not enrolled", f"see 'formup enroll {node.name}'")
+        return kind == "agent"
+
+    def _signal_url(self, node: Node, token: str) -> str:
+        if not self._url:
+            return ""
+        credential = self._access.signal_credential(node.name, token)
+        self._stack.masker.add([credential.rpartition("~")[2]])
+        return f"{self._url}/signals/{quote(credential, safe='')}"
+
+    @functools.cached_property
+    def _access(self) -> Access:
+        return Access(
+            self._stack.database(), self._stack.options.server_vault(self._stack.database())
+        )
+
+    @functools.cached_property
+    def _post(self) -> "Post":
+        from formup._state.post import Post
+
+        return Post(
+            self._stack.database(), self._stack.options.server_vault(self._stack.database())
+        )
+
+
+def _filled(data: Any, placeholder: str, url: str) -> Any:
+    if isinstance(data, dict):
+        return {key: _filled(item, placeholder, url) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_filled(item, placeholder, url) for item in data]
+    return data.replace(placeholder, url) if isinstance(data, str) else data

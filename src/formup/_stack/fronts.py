@@ -63,7 +63,7 @@ def open_front(
     options: Options, folder: Folder, settled: Mapping[str, Any] | None, diagnostics: Diagnostics
 ) -> Front:
     """`settled` has the parameters of an earlier run, in place of those of the options."""
-    if _is_heat(options.file, folder):
+    if options.is_submitted or _is_heat(options.file, folder):
         return _Heat(options, folder, settled, diagnostics)
     if options.roles or options.networks:
         raise InputError("--roles and --networks are for Heat templates", "leave them out")
@@ -79,6 +79,13 @@ def jinja_tree(
 
     roles = roles or find_roles(start)
     return JinjaTree(normal(roles).parent, roles, networks, folder, diagnostics) if roles else None
+
+
+def refuse_local_nodes(inventory: Inventory) -> None:
+    for name, member in inventory.members.items():
+        if member.node.transport == "local":
+            remedy = "a submitted template must run nothing on the server: list no such node"
+            raise InputError(f"{name} is a local node", remedy)
 
 
 def _is_heat(file: Path, folder: Folder) -> bool:
@@ -166,15 +173,18 @@ class _Heat:
         from formup._heat.front import HeatTemplate, Request
 
         options, folder = self._options, self._folder
-        tree = jinja_tree(
-            options.file.parent, options.roles, options.networks, folder, self._diagnostics
+        data = (options.roles, options.networks, folder, self._diagnostics)
+        tree = None if options.is_submitted else jinja_tree(options.file.parent, *data)
+        request = Request(
+            options.file, options.param_files, self._assignments, tree, options.is_submitted
         )
-        request = Request(options.file, options.param_files, self._assignments, tree)
         self._template = HeatTemplate(request, folder, self._diagnostics)
+        if options.is_submitted:
+            refuse_local_nodes(self.inventory(salt))
         self._hosts = {}
         for name, member in self.inventory(salt).members.items():
             # Heat's agent runs as root, and templates count on that.
-            usual = "root" if member.node.transport == "ssh" else None
+            usual = None if member.node.transport == "local" else "root"
             user = usual if member.sudo is None else member.sudo or None
             self._hosts[name] = Host(member.node, member.roles, user)
 

@@ -14,13 +14,13 @@ from formup._model.events import Listener, Notice
 from formup._model.graph import UnitKey
 from formup._model.logs import HEAD, TAIL, join_pieces
 from formup._model.names import fold
+from formup._model.ports import Transport
 from formup._model.work import Job, Node
 from formup._stack import questions
 from formup._stack.connections import connected
 from formup._stack.options import Scope
 from formup._stack.stack import Stack
 from formup._state.reading import load_snapshot
-from formup._transport.runners import Runners
 
 
 class CommandResult(Struct, frozen=True):
@@ -80,7 +80,7 @@ def run_command(
         stack.warn(Diagnostic(message, None, error.remedy, severity="warning"))
     machines = {name: record.machine for name, record in stack.views().entries("nodes").items()}
 
-    async def run_on(transport: Runners, node: Node) -> CommandResult:
+    async def run_on(transport: Transport, node: Node) -> CommandResult:
         pieces: list[tuple[int, int, bytes]] = []
 
         def keep(start: int, end: int, data: bytes) -> None:

@@ -8,10 +8,13 @@ from typing import Any
 from msgspec import Struct, field
 
 from formup._model.diagnostics import Source
+from formup._state.access import setting
+from formup._state.database import Database
+from formup._state.vault import Vault
 from formup._transport.settings import Ask
 
 # formup's own secrets, which neither ssh nor a local node is to inherit.
-_PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD")
+_PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD", "FORMUP_TOKEN")
 
 
 class Scope(Struct, frozen=True):
@@ -37,6 +40,7 @@ class Options(Struct, frozen=True, kw_only=True):
     env: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     ask: Ask | None = None
     documents: Mapping[Path, Source] = {}  # built in code, each in place of a file
+    is_submitted: bool = False  # a stranger's template, which may read nothing but `documents`
 
     @property
     def state_path(self) -> Path:
@@ -47,6 +51,12 @@ class Options(Struct, frozen=True, kw_only=True):
     def key_path(self) -> Path:
         given = self.env.get("FORMUP_KEY_FILE")
         return Path(given) if given else self.state_path.with_suffix(".key")
+
+    def vault(self, key_id: str | None) -> Vault:
+        return Vault(self.key_path, self.env.get("FORMUP_KEY"), key_id)
+
+    def server_vault(self, database: Database) -> Vault:
+        return self.vault(setting(database, "key") or None)
 
     @property
     def inherited_env(self) -> dict[str, str]:

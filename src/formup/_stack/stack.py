@@ -135,8 +135,7 @@ class Stack:
 
     def vault(self) -> Vault:
         rows = self.database().rows("SELECT key_id FROM stacks WHERE stack = ?", self.name)
-        key = self.options.env.get("FORMUP_KEY")
-        return Vault(self.options.key_path, key, rows[0][0] if rows else None)
+        return self.options.vault(rows[0][0] if rows else None)
 
     def select(
         self, target: str, facts: Mapping[str, Any], also: Mapping[str, Member] | None = None

@@ -88,4 +88,54 @@ MIGRATIONS: tuple[str, ...] = (
         PRIMARY KEY (stack, attempt, start)
     );
     """,
+    """
+    CREATE TABLE settings (
+        name TEXT PRIMARY KEY,
+        value TEXT NOT NULL
+    );
+    CREATE TABLE enrolments (
+        node TEXT PRIMARY KEY,
+        kind TEXT NOT NULL,
+        nonce TEXT NOT NULL
+    );
+    CREATE TABLE deliveries (
+        token TEXT PRIMARY KEY,
+        stack TEXT NOT NULL,
+        attempt INTEGER NOT NULL,
+        task TEXT NOT NULL,
+        node TEXT NOT NULL,
+        lasts INTEGER NOT NULL,
+        since REAL NOT NULL,
+        document BLOB NOT NULL,
+        reply BLOB
+    );
+    CREATE INDEX deliveries_by_node ON deliveries (node);
+    CREATE TABLE signals (
+        handle TEXT NOT NULL,
+        id TEXT NOT NULL,
+        status TEXT NOT NULL,
+        value BLOB NOT NULL,
+        PRIMARY KEY (handle, id)
+    );
+    CREATE TABLE submissions (
+        stack TEXT PRIMARY KEY,
+        id TEXT NOT NULL,
+        action TEXT NOT NULL,
+        status TEXT NOT NULL,
+        reason TEXT NOT NULL,
+        created REAL NOT NULL,
+        updated REAL,
+        outline BLOB NOT NULL,
+        request BLOB NOT NULL
+    );
+    CREATE TABLE events (
+        event INTEGER PRIMARY KEY AUTOINCREMENT,
+        stack TEXT NOT NULL,
+        time REAL NOT NULL,
+        resource TEXT NOT NULL,
+        status TEXT NOT NULL,
+        reason TEXT NOT NULL
+    );
+    CREATE INDEX events_by_stack ON events (stack, event);
+    """,
 )

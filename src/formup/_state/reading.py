@@ -16,6 +16,7 @@ from formup._model.records import (
 )
 from formup._model.values import Value
 from formup._model.work import Job
+from formup._state.access import setting
 from formup._state.database import Database
 from formup._state.vault import Vault
 
@@ -46,6 +47,7 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
 
     snapshot = Snapshot()
     with database.consistent():
+        snapshot.server_url = setting(database, "url")
         for (identity,) in database.rows("SELECT id FROM stacks WHERE stack = ?", stack):
             snapshot.id = identity
         for kind, name, value in database.rows(

@@ -1,6 +1,7 @@
 """Makes a link to a node, once."""
 
 import asyncio
+import functools
 import os
 import sys
 from pathlib import Path
@@ -10,12 +11,13 @@ from msgspec.structs import replace
 
 from formup._model.errors import NodeError
 from formup._model.work import Node
-from formup._transport import bundles, ssh
+from formup._transport import bundles, relay, ssh
 from formup._transport.bastions import Bastions
 from formup._transport.channel import LinkLost, loader
 from formup._transport.link import Link, LoginFailed
 from formup._transport.process import Process
 from formup._transport.settings import Settings
+from formup._transport.stream import Stream
 
 if TYPE_CHECKING:
     from tempfile import TemporaryDirectory
@@ -40,6 +42,8 @@ class Dialer:
         async with self._handshakes:
             if node.transport == "local":
                 return await self._local(node)
+            if node.transport == "pull":
+                return await self._pulled(node)
             try:
                 return await self._remote(node)
             except ssh.Unresolved:
@@ -62,12 +66,22 @@ class Dialer:
     async def _local(self, node: Node) -> Link:
         program = loader(self._settings, node)
         argv = [sys.executable, *bundles.python_arguments(program)]
-        link = Link(node, self._settings, argv, self._settings.env)
+        link = Link(node, self._settings, functools.partial(Process, argv, self._settings.env))
         try:
             await link.open(program)
         except LoginFailed as failure:
             kind = LinkLost if failure.status < 0 else NodeError
             raise kind(f"the runner did not start: {failure.errors.strip()}") from None
+        return link
+
+    async def _pulled(self, node: Node) -> Link:
+        program = loader(self._settings, node)
+        connected = await relay.connect(node, self._settings, len(program))
+        link = Link(node, self._settings, functools.partial(Stream, connected))
+        try:
+            await link.open(program)
+        except LoginFailed:
+            raise LinkLost("the runner did not start", "see the agent's log") from None
         return link
 
     async def _remote(self, node: Node) -> Link:
@@ -97,7 +111,9 @@ class Dialer:
         while True:
             search = node.name in self._unusual
             command = ssh.remote_python(node, arguments, search=search)
-            link = Link(node, self._settings, [*argv, command], self._env())
+            link = Link(
+                node, self._settings, functools.partial(Process, [*argv, command], self._env())
+            )
             try:
                 await link.open(program)
             except LoginFailed as failure:

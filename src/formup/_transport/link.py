@@ -1,14 +1,14 @@
-"""One connection to one node: its process, its runner, and the runners under sudo."""
+"""One connection to one node: its stream, its runner, and the runners under sudo."""
 
 import asyncio
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection
 
 from formup._model.errors import NodeError
 from formup._model.work import Node
 from formup._transport.channel import Channel, LinkLost
-from formup._transport.process import Process
 from formup._transport.settings import Settings
+from formup._transport.stream import Stream
 
 _TICKS = 8
 _CLOSE_PATIENCE = 3.0
@@ -29,16 +29,16 @@ class Silent(LinkLost):
 
 class Link:
     def __init__(
-        self, node: Node, settings: Settings, argv: Sequence[str], env: Mapping[str, str]
+        self, node: Node, settings: Settings, connect: Callable[[Callable[[bytes], None]], Stream]
     ) -> None:
         self.node = node
         self.sudo: dict[str, Channel] = {}
         self.tunnels: dict[str, tuple[int, asyncio.Future[tuple[int, bytes]]]] = {}  # by user
         self.error: NodeError | None = None
         self._settings = settings
-        self._process = Process(argv, env, self._receive)
-        self.channel = Channel(self._process.write)
-        self._process.closed.add_done_callback(self._closed)
+        self._stream = connect(self._receive)
+        self.channel = Channel(self._stream.write)
+        self._stream.closed.add_done_callback(self._closed)
         self._quiet_ticks = 0
         self._timer = self._next_tick()
         self._up = False
@@ -47,14 +47,14 @@ class Link:
         try:
             await self.channel.boot(loader)
         except LinkLost as error:
-            if not isinstance(error, Silent) and self._process.closed.done():
-                raise LoginFailed(*await self._process.verdict()) from None
+            if not isinstance(error, Silent) and self._stream.closed.done():
+                raise LoginFailed(*await self._stream.verdict()) from None
             raise
         finally:
             self._up = True
             if not hasattr(self.channel, "greeting"):
                 self.drop(LinkLost("the login was given up"))
-        self._process.stop_listening_for_errors()
+        self._stream.stop_listening_for_errors()
 
     async def end_sudo(self, unless: Collection[str | None]) -> None:
         """A runner that lingers would keep a later task from removing its user."""
@@ -67,7 +67,7 @@ class Link:
 
     def drop(self, error: NodeError) -> None:
         self._fail(error)
-        self._process.kill()
+        self._stream.kill()
 
     async def close(self, *, wait: bool) -> None:
         """Without `wait`, ssh is left to deliver the last releases and to end by itself.
@@ -76,15 +76,15 @@ class Link:
         """
         for channel in (self.channel, *self.sudo.values()):
             channel.send_releases()
-        if not (wait or self.sudo or self.channel.held_secrets) and self._process.let_go():
+        if not (wait or self.sudo or self.channel.held_secrets) and self._stream.let_go():
             self._fail(LinkLost("the link was closed"))
             return
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSE_PATIENCE):
                     await self.end_sudo(unless=())
-                    self._process.end_input()
-                    await asyncio.shield(self._process.closed)
+                    self._stream.end_input()
+                    await asyncio.shield(self._stream.closed)
         finally:
             self.drop(LinkLost("the link was closed"))
 
@@ -96,8 +96,8 @@ class Link:
 
     def _closed(self, _: object) -> None:
         self._fail(LinkLost("the connection was lost"))
-        if self._up and not self._process.is_let_go:
-            self._process.kill()
+        if self._up and not self._stream.is_let_go:
+            self._stream.kill()
 
     def _fail(self, error: NodeError) -> None:
         self.error = self.error or error

@@ -19,3 +19,4 @@ class Settings(Struct, frozen=True):
     reconnect_timeout: float
     sudo_password: str | None
     ask: Ask | None
+    relay: Callable[[], str]  # the path of the server's socket, which a restart changes

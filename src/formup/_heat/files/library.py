@@ -1,6 +1,7 @@
 """Gives a stack's files by their paths, whether they are on the disk or have to be rendered."""
 
 import base64
+import copy
 import functools
 import hashlib
 import os
@@ -24,7 +25,16 @@ TEMPLATE_SUFFIXES = (".yaml", ".template")
 class Library:
     """Paths are absolute and normal here, so that each file is read once."""
 
-    def __init__(self, folder: Folder, tree: JinjaTree | None, diagnostics: Diagnostics) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        tree: JinjaTree | None,
+        diagnostics: Diagnostics,
+        *,
+        is_submitted: bool,
+    ) -> None:
+        """For a submitted template, every path is that of a document, so the disk is never read."""
+        self._is_submitted = is_submitted
         self._folder = folder
         self._tree = tree
         self._diagnostics = diagnostics
@@ -33,6 +43,11 @@ class Library:
         self.content = functools.cache(self._content)
 
     def locate(self, reference: str, beside: Path, place: Place | None) -> Path:
+        if self._is_submitted:
+            if not self._folder.has_document(submitted(reference)):
+                remedy = "send it along: the server reads nothing else"
+                raise InputError(f"'{reference}' is not among the files", remedy, place)
+            return submitted(reference)
         if "://" in reference.removeprefix("file://"):
             raise InputError(f"formup fetches no URL: {reference}", "save it as a file", place)
         if reference.startswith("file://"):
@@ -55,13 +70,18 @@ class Library:
 
     def require(self, path: Path, wanted_at: Place) -> None:
         """A rollback has only the files that were read, and needs no others."""
-        if not (self._folder.is_mirrored or path.is_file() or self._recipe(path, wanted_at)):
+        if not (
+            self._is_submitted
+            or self._folder.is_mirrored
+            or path.is_file()
+            or self._recipe(path, wanted_at)
+        ):
             raise unreadable(path, FileNotFoundError(2, os.strerror(2)), wanted_at)
 
     def _read(self, path: Path, wanted_at: Place | None) -> Template | InputError:
         """Raises InputError if the file cannot be had."""
         if path not in self._templates:
-            source, found = self._source(path, wanted_at), Diagnostics()
+            source, found = copy.copy(self._source(path, wanted_at)), Diagnostics()
             # Heat's client does so, and a block of text at the very end loses its last newline.
             source.text = source.text.rstrip()
             try:
@@ -85,7 +105,7 @@ class Library:
 
     def _content(self, path: Path, wanted_at: Place) -> str:
         """Byte for byte, or as base64 if it is not UTF-8."""
-        if self._recipe(path, wanted_at):
+        if self._is_submitted or self._recipe(path, wanted_at):
             return self._source(path, wanted_at).text
         raw = read_bytes(path, wanted_at)
         self._folder.note(path, StoredFile("file", hashlib.sha256(raw).hexdigest()), raw)
@@ -100,6 +120,8 @@ class Library:
         return self._folder.read(path, wanted_at)
 
     def _recipe(self, path: Path, wanted_at: Place | None) -> Recipe | None:
+        if self._is_submitted:
+            return None
         name = path.name.replace(SUFFIX, ".yaml")
         if self._tree:
             return self._tree.recipes(path.parent).get(name)
@@ -108,6 +130,11 @@ class Library:
             message = f"{shown_path(source)} is a Jinja template, and there is no {ROLES} above it"
             raise InputError(message, "name the list of roles with --roles", wanted_at)
         return None
+
+
+def submitted(key: str) -> Path:
+    """What stands for an entry of a request's `files`."""
+    return Path("/submitted", hashlib.sha256(key.encode(errors="replace")).hexdigest())
 
 
 def normal(path: Path) -> Path:

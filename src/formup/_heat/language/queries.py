@@ -7,6 +7,7 @@ from typing import Any
 import yaql
 from yaql.language import exceptions, specs, yaqltypes
 
+from formup._heat.language import budget
 from formup._model.errors import InputError
 from formup._source.yaml11 import key_of
 
@@ -54,7 +55,8 @@ def query(arguments: dict[str, Any], version: str) -> Any:
     statement = parsed(arguments["expression"])
     try:
         data = {"data": arguments.get("data", {})}
-        return _plain(statement.evaluate(data, _engine()[1].create_child_context()))
+        with budget.bounded():
+            return _plain(statement.evaluate(data, _engine()[1].create_child_context()))
     except Exception as error:
         why = str(error).partition("\n")[0] or type(error).__name__
         # The library quotes its data, of which a part would be too little for the mask.

@@ -68,6 +68,13 @@ class Template:
             diagnostics.error(message, self.resources[name].place, "rename one of the two")
         self.flawed = diagnostics.errors > errors
 
+    def description(self, *path: str) -> str:
+        """Of the template, or of what the keys lead to."""
+        tree: Tree | None = self._tree
+        for key in (*path, "description"):
+            tree = tree.get(key) if isinstance(tree, Pairs) else None
+        return tree.text if isinstance(tree, Scalar) else ""
+
     def _node(self, tree: Tree, subject: str, *, in_condition: bool = False) -> Node:
         return syntax.Reader(self.version, subject).read(tree, in_condition=in_condition)
 

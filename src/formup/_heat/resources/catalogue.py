@@ -3,7 +3,7 @@
 from formup._heat.evaluation import World
 from formup._heat.files.library import TEMPLATE_SUFFIXES
 from formup._heat.registry import Match
-from formup._heat.resources import configs, deployments, groups, servers, simple
+from formup._heat.resources import configs, deployments, groups, servers, simple, waiting
 from formup._heat.resources.base import Definition, Resource
 from formup._heat.resources.nested import NestedStack
 from formup._model.diagnostics import suggest
@@ -29,6 +29,8 @@ _TYPES: dict[str, type[Resource]] = {
     "OS::Heat::StructuredDeploymentGroup": groups.StructuredDeploymentGroup,
     "OS::Heat::StructuredDeployments": groups.StructuredDeploymentGroup,
     "OS::Heat::Value": simple.Value,
+    "OS::Heat::WaitCondition": waiting.WaitCondition,
+    "OS::Heat::WaitConditionHandle": waiting.WaitConditionHandle,
     "OS::Neutron::SecurityGroup": simple.Unenforced,
     "OS::Neutron::SecurityGroupRule": simple.Unenforced,
     "OS::Nova::KeyPair": simple.Unenforced,

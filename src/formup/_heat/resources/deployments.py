@@ -11,12 +11,10 @@ from formup._heat.language.unknown import known, outlined
 from formup._heat.resources.base import Resource, pick
 from formup._heat.resources.configs import ACTIONS, UNGROUPED, Config
 from formup._model.diagnostics import suggest
-from formup._model.graph import is_within
-from formup._model.values import NotYetKnown
 
 REPLY = "reply"  # the one output of a deployment's unit: what Heat's agent would have signalled
 _STANDARD = ("deploy_stdout", "deploy_stderr", "deploy_status_code")
-_TRANSPORTS = ("CFN_SIGNAL", "TEMP_URL_SIGNAL", "HEAT_SIGNAL", "NO_SIGNAL", "ZAQAR_SIGNAL")
+TRANSPORTS = ("CFN_SIGNAL", "TEMP_URL_SIGNAL", "HEAT_SIGNAL", "NO_SIGNAL", "ZAQAR_SIGNAL")
 
 
 class SoftwareDeployment(Resource):
@@ -26,7 +24,7 @@ class SoftwareDeployment(Resource):
         "input_values": Property("map"),
         "actions": ACTIONS,
         "name": Property("string"),
-        "signal_transport": Property("string", _TRANSPORTS[0], choices=_TRANSPORTS),
+        "signal_transport": Property("string", TRANSPORTS[0], choices=TRANSPORTS),
     }
     ATTRIBUTES = None
 
@@ -56,13 +54,20 @@ class SoftwareDeployment(Resource):
 
     def own_inputs(self, evaluation: Evaluation, action: str) -> dict[str, Any]:
         given, owner = self.properties(evaluation), self.definition.owner
+        signal = {"deploy_signal_id": self.signal_placeholder, "deploy_signal_verb": "POST"}
         return {
             "deploy_server_id": given["server"],
             "deploy_action": action,
             "deploy_stack_id": f"{owner.name}/{owner.id}",
             "deploy_resource_name": self.definition.name,
             "deploy_signal_transport": given["signal_transport"],
+            **({} if self.is_silent(evaluation) else signal),
         }
+
+    @property
+    def signal_placeholder(self) -> str:
+        """Each attempt has a URL of its own, which is put in as it leaves."""
+        return self.world.identifier(self.path, "signal")
 
     def filled(self, evaluation: Evaluation, content: Any, inputs: dict[str, Any]) -> Any:
         """A config's content, as the node gets it."""
@@ -88,18 +93,8 @@ class SoftwareDeployment(Resource):
 
     def _reply(self, evaluation: Evaluation) -> dict[str, Any]:
         host = None if self.is_silent(evaluation) else self.host(evaluation)
-        if host is None:
-            return {}
-        evaluation.volatile += 1
-        if evaluation.results is None or (
-            evaluation.ahead and is_within(self.path, evaluation.ahead)
-        ):
-            raise NotYetKnown(f"the outputs of {self.path}")
-        reply = (evaluation.results.outputs(self.path, host.node.name) or {}).get(REPLY)
-        if not (reply and reply.data):
-            return {}
-        self.world.secrets.learn(reply.secrets - {reply.data})
-        return dict(json.loads(reply.data))
+        reply = host and evaluation.output(self.path, host.node.name, REPLY)
+        return dict(json.loads(reply or "{}"))
 
 
 class StructuredDeployment(SoftwareDeployment):

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
+    # A teardown is stored as JSON, which cannot hold bytes.
+    for entry in args["files"]:
+        if "text" in entry:
+            entry["data"] = entry.pop("text").encode()
     if context.dry:
         _compare(context, args["files"])
         return

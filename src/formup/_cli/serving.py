@@ -1,0 +1,79 @@
+"""The commands of the server."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import formup
+from formup._cli.options import JSON, LINK_TIMEOUT, RECONNECT_TIMEOUT, SSH_CONFIG, STATE, reporting
+from formup._cli.terminal import err, out, out_json
+
+_FILE = click.Path(path_type=Path, readable=False)
+
+
+@click.command()
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    default="127.0.0.1:8004",
+    show_default=True,
+    help="Where to listen.",
+)
+@click.option("--url", metavar="URL", help="Where nodes reach it, if not at that address.")
+@click.option("--tls-cert", type=_FILE, help="The server's certificate, with its chain.")
+@click.option("--tls-key", type=_FILE, help="That certificate's key.")
+@click.option("--tls-ca", type=_FILE, help="What agents are to trust, in place of their system's.")
+@click.option("--allow-plain-http", is_flag=True, help="Do without TLS, even beyond loopback.")
+@click.option("--nodes", type=_FILE, help="The nodes for stacks that come through Heat's API.")
+@STATE
+@SSH_CONFIG
+@LINK_TIMEOUT
+@RECONNECT_TIMEOUT
+@JSON
+def serve(as_json: bool, **options: Any) -> None:
+    """Serve nodes that pull, signals, and Heat's API.
+
+    Operators need the token in FORMUP_TOKEN. Without that, one is generated and shown once.
+    """
+
+    def on_ready(url: str, token: str | None) -> None:
+        if as_json:
+            out_json({"url": url, "token": token}, indent=None)
+        elif token:
+            out(f"The operators' token, which is not shown again: {token}")
+        err(f"Serving at {url}")
+
+    own = ("state", "nodes", "ssh_config", "link_timeout", "reconnect_timeout")
+    with reporting(as_json):
+        server = formup.Server(**{name: options.pop(name) for name in own})
+        server.serve(on_ready=on_ready, **options)
+
+
+@click.command()
+@click.argument("node")
+@click.option("--collector", is_flag=True, help="Print a config for os-collect-config instead.")
+@click.option(
+    "--no-service", is_flag=True, help="Only start the agent, and install no systemd unit."
+)
+@STATE
+@JSON
+def enroll(node: str, collector: bool, no_service: bool, state: str | None, as_json: bool) -> None:
+    """Print the command that makes a node pull from the server.
+
+    It holds the node's credential, and any earlier one is void.
+    """
+    with reporting(as_json):
+        text = formup.Server(state).enroll(node, collector=collector, service=not no_service)
+    out_json({"node": node, "text": text}) if as_json else out(text)
+
+
+@click.command()
+@click.argument("node")
+@STATE
+@JSON
+def revoke(node: str, state: str | None, as_json: bool) -> None:
+    """Make a node's credential void, at once."""
+    with reporting(as_json):
+        formup.Server(state).revoke(node)
+    out_json({"node": node}) if as_json else out(f"Revoked {node}.")

@@ -1,0 +1,34 @@
+"""Describes a stack in the words of Heat's API."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from formup._heat.language.template import Template
+from formup._heat.stack import Stack
+from formup._model.blueprint import Outline
+from formup._model.values import as_text
+
+_HIDDEN = "******"
+
+
+def declared(template: Template) -> Outline:
+    parameters: dict[str, dict[str, Any]] = {}
+    for name, parameter in template.parameters.items():
+        parameters[name] = {
+            "Type": parameter.type.title().replace("_", ""),
+            "Description": template.description("parameters", name),
+            "NoEcho": as_text(parameter.hidden),
+        }
+        if parameter.default is not None:
+            parameters[name]["Default"] = _HIDDEN if parameter.hidden else parameter.default
+    outputs = {name: template.description("outputs", name) for name in template.outputs}
+    return Outline(template.description(), parameters, outputs)
+
+
+def outline(stack: Stack, tasks: tuple[str, ...]) -> Outline:
+    world, found = stack.world, declared(stack.template)
+    for name, parameter in stack.template.parameters.items():
+        shown = world.secrets.value(stack.parameter(world.offline, name)).shown
+        found.parameters[name]["Value"] = _HIDDEN if parameter.hidden else shown
+    return replace(found, resources=world.listed, tasks=tasks)

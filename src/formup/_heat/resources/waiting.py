@@ -1,0 +1,84 @@
+"""The resources that wait for signals to `formup serve`."""
+
+import hashlib
+import shlex
+from typing import Any
+
+from formup._heat.evaluation import Evaluation
+from formup._heat.language.properties import Property
+from formup._heat.language.unknown import known
+from formup._heat.resources.base import Resource
+from formup._heat.resources.deployments import TRANSPORTS
+from formup._model.signals import SIGNALS, handle_token_subject
+from formup._model.values import NotYetKnown, Value
+from formup._model.work import Job, Part, Teardown, Work
+
+_TOKEN = "TOKEN_SIGNAL"
+# A signal is to outlast a restart of the server.
+_CURL = "curl -i -X POST --retry 30 --retry-delay 2 --retry-connrefused"
+
+
+class WaitConditionHandle(Resource):
+    PROPERTIES = {"signal_transport": Property("string", _TOKEN, choices=(_TOKEN, *TRANSPORTS))}
+    ATTRIBUTES = ("token", "endpoint", "curl_cli", "signal")
+
+    def validate(self, evaluation: Evaluation) -> None:
+        if not self.world.snapshot.server_url and self.world.snapshot.id:
+            message = "no server has run on this state, so no signal can come"
+            self.warn(message, "start one with 'formup serve'")
+        self.reference(evaluation)
+
+    def reference(self, evaluation: Evaluation) -> str:
+        """Under any transport but the default it is a URL, which then has the token in it."""
+        has_token = known(self.properties(evaluation)["signal_transport"]) == _TOKEN
+        handle, token, endpoint = self._access()
+        reference = handle if has_token else f"{endpoint}/{token}"
+        self.world.handles[reference] = handle
+        return reference
+
+    def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        _, token, endpoint = self._access()
+        headers = (f"X-Auth-Token: {token}", "Content-Type: application/json")
+        words = [word for header in headers for word in ("-H", header)]
+        return {
+            "token": token,
+            "endpoint": endpoint,
+            "curl_cli": f"{_CURL} {shlex.join([*words, endpoint])}",
+            "signal": f'{{"alarm_url": "{endpoint}/{token}"}}',
+        }[name]
+
+    def _access(self) -> tuple[str, str, str]:
+        """The seed goes with the stack, so one that is made again has none of the old signals."""
+        world = self.world
+        handle = hashlib.sha256(f"handle {world.seed()} {self.path}".encode()).hexdigest()[:32]
+        token = world.digest(handle_token_subject(handle), keyed=True)
+        world.secrets.add(token)
+        return handle, token, f"{world.snapshot.server_url}/handles/{handle}"
+
+
+class WaitCondition(Resource):
+    PROPERTIES = {
+        "handle": Property("string", required=True),
+        "timeout": Property("number", required=True, least=1, most=43200),
+        "count": Property("integer", 1, least=1),
+    }
+    ATTRIBUTES = ("data",)
+
+    def work(self, evaluation: Evaluation) -> Work:
+        """Raises InputError."""
+        try:
+            given = known(self.properties(evaluation))
+        except NotYetKnown as unknown:
+            return Work(Job("wait", {}), dict.fromkeys(("handle", "count"), unknown), unknown)
+        if given["handle"] not in self.world.handles:
+            remedy = "give the get_resource of an OS::Heat::WaitConditionHandle"
+            raise self.refusal("'handle' is not a handle", remedy, "handle")
+        args = given | {"handle": self.world.handles[given["handle"]]}
+        parts: dict[str, Part | NotYetKnown] = {
+            name: self.world.part(Value.public(args[name])) for name in ("handle", "count")
+        }
+        clearing = Teardown(Job("wait", {"handle": args["handle"]}))
+        return Work(Job("wait", args, outputs=("data",)), parts, teardown=clearing, idempotent=True)
+
+    def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        return evaluation.output(self.path, SIGNALS.name, "data")

@@ -1,0 +1,1 @@
+"""`formup serve`: nodes that pull, signals, and the API of Heat."""

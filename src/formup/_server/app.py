@@ -1,0 +1,80 @@
+"""Puts the routes together, behind their credentials."""
+
+import hashlib
+from collections import Counter
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Match, Route
+from starlette.types import Receive, Scope, Send
+
+from formup._model.errors import FormupError
+from formup._server.http import Refusal, answer, refuse, token_of, unauthorized
+from formup._server.relay import Relay
+from formup._server.signals import Signals
+from formup._server.site import Site
+from formup._server.stacks import Stacks
+from formup._server.workers import Workers
+from formup._state.access import is_same
+
+
+def token_digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class App:
+    """A node's route checks its own credential. Every other request needs the operators' token."""
+
+    def __init__(self, site: Site, expected_digest: str) -> None:
+        self._site = site
+        self._expected_digest = expected_digest
+        self.relay, self.workers = Relay(site.access), Workers(site)
+        self._signals = Signals(site)
+        self._of_nodes = [*self.relay.routes(), *self._signals.routes()]
+        self._refused = 0
+        own = [Route("/healthz", self._health), Route("/metrics", self._metrics)]
+        errors = (Refusal, HTTPException, FormupError, ClientDisconnect)
+        self._routes = Starlette(
+            routes=[*self._of_nodes, *own, *Stacks(site, self.workers).routes()],
+            exception_handlers=dict.fromkeys(errors, self._on_error),
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        is_of_node = any(route.matches(scope)[0] == Match.FULL for route in self._of_nodes)
+        if is_of_node or is_same(token_digest(token_of(request)), self._expected_digest):
+            await self._routes(scope, receive, send)
+        else:
+            await (await self._on_error(request, unauthorized()))(scope, receive, send)
+
+    async def _on_error(self, request: Request, error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            error = Refusal(error.status_code, "formup has no such route")
+        elif not isinstance(error, Refusal):
+            error = Refusal(503, "the state cannot be used just now")
+        self._refused += error.status == 401
+        return refuse(error)
+
+    async def _health(self, request: Request) -> Response:
+        self._site.access.setting("url")  # Raises if the state cannot be read.
+        return answer({"ok": True})
+
+    async def _metrics(self, request: Request) -> Response:
+        stacks = Counter(f"{s.action}_{s.status}" for s in self._site.submissions.all())
+        metrics: dict[str, dict[str, int]] = {
+            "nodes_enrolled": {"": len(self._site.access.enrolled())},
+            "agents_polling": {"": len(self.relay.polls)},
+            "links": {"": len(self.relay.links)},
+            "stacks": {f'{{status="{status}"}}': count for status, count in stacks.items()},
+            "signals_total": {"": self._signals.received},
+            "unauthorized_total": {"": self._refused},
+        }
+        lines = []
+        for name, samples in metrics.items():
+            lines.append(
+                f"# TYPE formup_{name} {'counter' if name.endswith('_total') else 'gauge'}\n"
+            )
+            lines += [f"formup_{name}{labels} {value}\n" for labels, value in samples.items()]
+        return PlainTextResponse("".join(lines), media_type="text/plain; version=0.0.4")

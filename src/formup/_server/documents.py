@@ -1,0 +1,132 @@
+"""A stack, its resources and its events, as Heat's API shows them."""
+
+import time
+from typing import Any
+
+from formup._model.blueprint import Listed
+from formup._model.graph import is_within
+from formup._model.values import as_text
+from formup._server.site import Site
+from formup._state.submissions import Submission
+from formup._state.views import Views
+
+Document = dict[str, Any]
+
+
+class Shown:
+    def __init__(self, site: Site, submission: Submission, base: str) -> None:
+        """`base` is the URL of the tenant."""
+        self._submissions = site.submissions
+        self.submission = submission
+        self._name = submission.stack
+        self._views = Views(site.database, self._name, live=submission.status == "IN_PROGRESS")
+        self.url = f"{base}/stacks/{self._name}/{submission.id}"
+
+    def summary(self) -> Document:
+        submission = self.submission
+        return {
+            "id": submission.id,
+            "stack_name": self._name,
+            "stack_status": f"{submission.action}_{submission.status}",
+            "stack_status_reason": submission.reason,
+            "creation_time": _moment(submission.created),
+            "updated_time": submission.updated and _moment(submission.updated),
+            "links": [{"rel": "self", "href": self.url}],
+        }
+
+    def stack(self) -> Document:
+        outline = self._submissions.outline(self._name)
+        values = {name: as_text(each["Value"]) for name, each in outline.parameters.items()}
+        return self.summary() | {
+            "description": outline.description or "No description",
+            "parameters": values | {"OS::stack_name": self._name},
+            "outputs": self.outputs(),
+            "tags": self._submissions.request(self._name).tags,
+            "disable_rollback": True,
+        }
+
+    def outputs(self) -> list[Document]:
+        values = self._views.entries("shown outputs")
+        return [
+            {
+                "output_key": name,
+                "output_value": values.get(name),
+                "description": description or "No description given",
+            }
+            for name, description in self._submissions.outline(self._name).outputs.items()
+        ]
+
+    def resources(self) -> list[Document]:
+        """Each is named by its path. Its status is that of the deployments in it."""
+        outline, action = self._submissions.outline(self._name), self.submission.action
+        units = {unit.task: unit for unit in self._views.units()}
+        # What an expansion has added during the run is known only by its unit.
+        listed = (
+            dict.fromkeys(units, Listed("OS::Heat::SoftwareDeployment", "", ())) | outline.resources
+        )
+        inside: dict[str, list[str]] = {}
+        for task in {*outline.tasks, *units}:
+            path = task
+            while path:
+                inside.setdefault(path, []).append(task)
+                path = path.rpartition("/")[0]
+        required: dict[str, list[str]] = {}
+        for path, resource in listed.items():
+            for name in resource.needs:
+                required.setdefault(path[: path.rfind("/") + 1] + name, []).append(path)
+        documents = []
+        for path, resource in listed.items():
+            its = [units[task] for task in inside.get(path, ()) if task in units]
+            failed = [unit for unit in its if unit.status in ("failed", "unknown", "detached")]
+            is_whole = len(its) == len(inside.get(path, ())) or self.submission.status == "COMPLETE"
+            latest = max(its, key=lambda unit: unit.attempt, default=None)
+            if failed:
+                status = f"{failed[0].action.upper()}_FAILED"
+            elif any(unit.status == "running" for unit in its):
+                status = f"{action}_IN_PROGRESS"
+            else:
+                status = (
+                    f"{latest.action.upper() if latest else 'CREATE'}_COMPLETE"
+                    if is_whole
+                    else "INIT_COMPLETE"
+                )
+            documents.append(
+                self._about(path, resource.id, status, failed[0].message if failed else "")
+                | {
+                    "resource_type": resource.type,
+                    "required_by": required.get(path, []),
+                    "updated_time": _moment(
+                        latest.ended or latest.started if latest else self.submission.created
+                    ),
+                }
+            )
+        return documents
+
+    def events(self, resource: str | None = None) -> list[Document]:
+        listed = self._submissions.outline(self._name).resources
+        documents = []
+        for event in self._submissions.events(self._name):
+            name, identity = (
+                event.resource,
+                listed[event.resource].id if event.resource in listed else "",
+            )
+            if not name:
+                name, identity = self._name, self.submission.id
+            if resource is None or is_within(name, resource):
+                own = {"id": str(event.number), "event_time": _moment(event.time)}
+                documents.append(self._about(name, identity, event.status, event.reason) | own)
+        return documents
+
+    def _about(self, name: str, identity: str, status: str, reason: str) -> Document:
+        return {
+            "resource_name": name,
+            "logical_resource_id": name,
+            "physical_resource_id": identity,
+            "resource_status": status,
+            "resource_status_reason": reason,
+            "links": [{"rel": rel, "href": self.url} for rel in ("self", "stack", "root_stack")],
+        }
+
+
+def _moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -1,0 +1,50 @@
+"""What an operator hands to a node, so that it starts to pull."""
+
+import base64
+import json
+import shlex
+from urllib.parse import quote
+
+from formup._model.errors import InputError
+from formup._model.names import is_host
+from formup._server.site import Site
+
+# It has no ": " and no " #", so that it is also a plain scalar in the YAML of cloud-init.
+_FETCH = (
+    "import base64,json,os,ssl,urllib.request as u;"
+    'c=json.loads(base64.b64decode(os.environ["FORMUP_AGENT"]).decode());'
+    'r=u.Request(c["url"]+"/agent/program",None,dict(Authorization="Bearer "+c["credential"]));'
+    'h=u.HTTPSHandler(context=ssl.create_default_context(cadata=c["ca"] or None));'
+    "s=u.build_opener(u.ProxyHandler(dict()),h).open(r,timeout=60).read();"
+    'g=dict(__name__="agent");exec(s,g);g["install"](s,c)'
+)
+# Left to its defaults, os-collect-config would probe the address of a cloud's metadata.
+_COLLECTOR = """[DEFAULT]
+collectors = request
+command = os-refresh-config
+
+[request]
+metadata_url = {url}"""
+
+
+def enroll(site: Site, node: str, *, collector: bool, service: bool) -> str:
+    if not is_host(node):
+        raise InputError(f"'{node}' is not a node's name", "give the name that it has in the stack")
+    if not (url := site.access.setting("url")):
+        message = f"no server has run on the state {site.options.state_path}"
+        raise InputError(message, "start 'formup serve' first, with the same --state")
+    if collector:
+        return _COLLECTOR.format(url=collector_url(url, site.access.enroll(node, "collector")))
+    config = {
+        "url": url,
+        "credential": site.access.enroll(node, "agent"),
+        "ca": site.access.setting("ca"),
+        "service": service,
+    }
+    # Unlike its arguments, the environment of a process is hidden from other users.
+    packed = base64.b64encode(json.dumps(config).encode()).decode()
+    return f"FORMUP_AGENT={packed} python3 -I -c {shlex.quote(_FETCH)}"
+
+
+def collector_url(url: str, credential: str) -> str:
+    return f"{url}/collect/{quote(credential, safe='~')}"

@@ -1,0 +1,182 @@
+"""Opens the server's sockets, and serves until a signal comes."""
+
+import asyncio
+import contextlib
+import ipaddress
+import re
+import resource
+import secrets
+import socket
+import ssl
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import uvicorn
+from msgspec import Struct
+
+from formup._clusterfile.nodes_file import read_node_list
+from formup._model.diagnostics import Diagnostics
+from formup._model.errors import InputError, LockedError
+from formup._server.app import App, token_digest
+from formup._server.site import opened
+from formup._source.folder import Folder
+from formup._source.text import read_bytes
+from formup._stack.fronts import refuse_local_nodes
+from formup._stack.options import Options
+from formup._state.lock import StackLock
+
+_SHORTEST_TOKEN = 16
+_BACKLOG = 4096
+_IDLE_SECONDS = 75  # longer than an agent waits between two requests
+
+
+class Listening(Struct, frozen=True):
+    listen: str
+    url: str | None
+    tls_cert: Path | None
+    tls_key: Path | None
+    tls_ca: Path | None
+    allow_plain_http: bool
+
+
+class _Uvicorn(uvicorn.Server):
+    """Long polls would hold up its end."""
+
+    app: App
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self.app.workers.close()
+        self.app.relay.close()
+        await super().shutdown(sockets)
+
+
+def serve(options: Options, how: Listening, on_ready: Callable[[str, str | None], object]) -> None:
+    """`on_ready` gets the URL, and the operators' token if that has just been generated."""
+    token = options.env.get("FORMUP_TOKEN")
+    if token is not None and len(token) < _SHORTEST_TOKEN:
+        raise InputError(
+            "FORMUP_TOKEN is too short", f"give it {_SHORTEST_TOKEN} characters or more"
+        )
+    _check_nodes(options)
+    authority = _check_tls(how)
+    _raise_file_limit()
+    with contextlib.ExitStack() as stack:
+        site = stack.enter_context(opened(options, create=True))
+        # No stack can have this name.
+        lock = StackLock(options.state_path, "(server)")
+        if holder := lock.holder():
+            raise LockedError(
+                f"the state has a server already: {holder}", "use that one, or end it"
+            )
+        stack.enter_context(lock.held("serve", lambda _: False))
+        listener = stack.enter_context(_bound(how))
+        url = _url(how, listener)
+        relay = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='formup'))}/relay"
+        stored = site.access.setting("token")
+        generated = None if token or stored else secrets.token_urlsafe(32)
+        digest = token_digest(given) if (given := token or generated) else stored
+        # A token from the environment retires the generated one.
+        site.access.configure(url=url, relay=relay, ca=authority, token="" if token else digest)
+        app = App(site, digest)
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_level="warning",
+            access_log=False,  # Some paths hold a credential.
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=5,
+            ssl_certfile=how.tls_cert,
+            ssl_keyfile=how.tls_key,
+        )
+        server = _Uvicorn(config)
+        server.app = app
+
+        async def run() -> None:
+            unix = await asyncio.start_unix_server(app.relay.accept, relay, backlog=_BACKLOG)
+            with contextlib.closing(unix):
+                await app.workers.resume()
+                on_ready(url, generated)
+                await server.serve([listener])
+
+        asyncio.run(run())
+
+
+def _check_nodes(options: Options) -> None:
+    if options.nodes:
+        found = Diagnostics()
+        inventory = read_node_list(options.nodes, Folder(), "", found)
+        if found.errors:
+            raise InputError.of(found.sorted())
+        refuse_local_nodes(inventory)
+
+
+def _check_tls(how: Listening) -> str:
+    """Return the certificates that agents are to trust, if not their system's."""
+    if bool(how.tls_cert) != bool(how.tls_key) or (how.tls_ca and not how.tls_cert):
+        raise InputError("TLS needs both a certificate and a key", "give --tls-cert and --tls-key")
+    try:
+        if how.tls_cert:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(how.tls_cert, how.tls_key, "")
+        text = read_bytes(how.tls_ca, None).decode(errors="replace") if how.tls_ca else ""
+        # The file may hold a key as well, which no node must get.
+        found = "\n".join(re.findall(r"-+BEGIN CERTIFICATE-+[^-]+-+END CERTIFICATE-+", text))
+        if how.tls_ca:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=found)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot use the files for TLS: {error}", "give PEM files, with no passphrase"
+        ) from None
+    return found
+
+
+def _bound(how: Listening) -> socket.socket:
+    host, _, port = how.listen.rpartition(":")
+    if not (host and re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 1 << 16):
+        raise InputError(
+            f"--listen: '{how.listen}' is not HOST:PORT", "write it like 127.0.0.1:8004"
+        )
+    try:
+        family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        is_loopback = ipaddress.ip_address(address[0]).is_loopback
+        if not (is_loopback or how.tls_cert or how.allow_plain_http):
+            raise InputError(
+                f"on {host} and without TLS, secrets would cross the network in the clear",
+                "give --tls-cert and --tls-key, or --allow-plain-http",
+            )
+        if ipaddress.ip_address(address[0]).is_unspecified and not how.url:
+            raise InputError(
+                f"no node can reach the server at {host}", "give its address with --url"
+            )
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"cannot listen on {how.listen}: {error}", "choose another with --listen"
+        ) from None
+    # Connections inherit it. A head and a body are two writes, and the second must not wait.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(how: Listening, listener: socket.socket) -> str:
+    host = how.listen.rpartition(":")[0]
+    url = how.url or f"http{'s' * bool(how.tls_cert)}://{host}:{listener.getsockname()[1]}"
+    if (
+        not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~-]*)?", url, re.ASCII)
+        or not urlsplit(url).hostname
+    ):
+        raise InputError(
+            f"--url: '{url}' is not a plain URL", "write it like https://formup.example:8004"
+        )
+    return url.rstrip("/")
+
+
+def _raise_file_limit() -> None:
+    """A node in a run holds four sockets."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,0 +1,164 @@
+"""Joins a run's connection to the agent of a node, and carries bytes between the two.
+
+Nothing here is stored or sent twice. Whatever goes wrong ends the link, and the run makes another.
+"""
+
+import asyncio
+import contextlib
+import functools
+import os
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from formup import _runner
+from formup._server.http import MIB, Refusal, answer, body, token_of, unauthorized
+from formup._state.access import Access
+
+_POLL_SECONDS = 20.0
+
+
+class _Link:
+    def __init__(
+        self, node: str, size: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self.id = os.urandom(16).hex()
+        self.node = node
+        self.size = size
+        self.reader = reader
+        self.writer = writer
+        self.positions = {"GET": 0, "POST": 0}
+        self.busy: set[str] = set()
+        self.is_heard = False
+        self.ended = asyncio.Event()
+
+
+class Relay:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self.links: dict[str, _Link] = {}
+        self.polls: dict[str, asyncio.Event] = {}  # by node; set to end the poll
+        self._offers: dict[str, list[_Link]] = {}
+        self._is_closed = False
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/agent/program", self._program),
+            Route("/agent/poll", self._poll),
+            Route("/agent/links/{link}", self._carry, methods=["GET", "POST"]),
+        ]
+
+    def close(self) -> None:
+        self._is_closed = True
+        for event in (*self.polls.values(), *(link.ended for link in self.links.values())):
+            event.set()
+
+    async def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """A run names a node, and gets one byte once that node's agent has taken the link."""
+        with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
+            size, node = (await reader.readline()).decode().split()
+            link = _Link(node, int(size), reader, writer)
+            self.links[link.id] = link
+            offers = self._offers.setdefault(node, [])
+            offers.append(link)
+            if node in self.polls:
+                self.polls[node].set()
+            try:
+                await self._outlast(link, offers)
+            finally:
+                del self.links[link.id]
+                if link in offers:
+                    offers.remove(link)
+
+    async def _outlast(self, link: _Link, offers: list[_Link]) -> None:
+        while not self._is_closed:
+            link.is_heard = False
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(link.ended.wait(), 2 * _POLL_SECONDS)
+            is_waiting = link in offers and not link.reader.at_eof()
+            if link.ended.is_set() or not (link.is_heard or is_waiting):
+                return
+
+    def _node(self, request: Request) -> str:
+        if node := self._access.node_of(token_of(request), "agent"):
+            return node
+        raise unauthorized()
+
+    async def _program(self, request: Request) -> Response:
+        self._node(request)
+        return Response(_agent(), media_type="text/plain")
+
+    async def _poll(self, request: Request) -> Response:
+        node = self._node(request)
+        if self._is_closed:
+            raise Refusal(503, "the server is stopping")
+        # An agent that has been restarted has left a poll that nobody listens to.
+        if node in self.polls:
+            self.polls[node].set()
+        self.polls[node] = woken = asyncio.Event()
+        try:
+            if not self._offers.get(node):
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(woken.wait(), _POLL_SECONDS)
+        finally:
+            if is_latest := self.polls.get(node) is woken:
+                del self.polls[node]
+        self._node(request)  # It may have been revoked meanwhile.
+        offers = self._offers.get(node) if is_latest and not await request.is_disconnected() else []
+        while offers:
+            link = offers.pop(0)
+            if not link.reader.at_eof():
+                link.is_heard = True
+                link.writer.write(b"\n")
+                return answer({"link": link.id, "size": link.size})
+            link.ended.set()
+        return Response(status_code=204)
+
+    async def _carry(self, request: Request) -> Response:
+        node, method = self._node(request), request.method
+        link = self.links.get(request.path_params["link"])
+        if link is None or link.node != node:
+            raise Refusal(410, "the link has ended")
+        at = request.query_params.get("at")
+        if method in link.busy or at != str(link.positions.get(method)):
+            link.ended.set()
+            raise Refusal(410, "a part of the stream was lost")
+        link.is_heard = True
+        link.busy.add(method)
+        try:
+            return await (self._down if method == "GET" else self._up)(request, link)
+        except OSError:
+            link.ended.set()
+            raise Refusal(410, "the link has ended") from None
+        finally:
+            link.busy.remove(method)
+
+    async def _down(self, request: Request, link: _Link) -> Response:
+        try:
+            data = await asyncio.wait_for(link.reader.read(MIB), _POLL_SECONDS)
+        except TimeoutError:
+            return Response(status_code=204)
+        if not data:
+            raise Refusal(410, "the run has no more to say")
+        self._node(request)
+        link.positions["GET"] += len(data)
+        return Response(
+            data, media_type="application/octet-stream", headers={"Cache-Control": "no-store"}
+        )
+
+    async def _up(self, request: Request, link: _Link) -> Response:
+        """An empty body is the end of the stream."""
+        if data := await body(request, MIB):
+            link.positions["POST"] += len(data)
+            link.writer.write(data)
+            await link.writer.drain()
+        else:
+            link.ended.set()
+        return Response(status_code=204)
+
+
+@functools.cache
+def _agent() -> bytes:
+    return (Path(_runner.__file__).parent / "pull/agent.py").read_bytes()

@@ -1,0 +1,67 @@
+"""Reads what Heat's clients send to create, update or validate a stack."""
+
+import json
+from typing import Any
+
+from msgspec import Struct
+
+from formup._server.http import Refusal
+from formup._state.submissions import Request
+
+
+class Sent(Struct, frozen=True):
+    stack_name: str = ""
+    template: dict[str, Any] | str | None = None
+    template_url: str | None = None
+    environment: dict[str, Any] | str | None = None
+    environment_files: list[str] | None = None
+    files: dict[str, Any] | None = None
+    files_container: str | None = None
+    adopt_stack_data: Any = None
+    parameters: dict[str, Any] | None = None
+    clear_parameters: list[str] | None = None
+    tags: list[str] | str | None = None
+
+
+def request_of(sent: Sent, earlier: Request | None = None) -> Request:
+    """What is not sent is taken from the `earlier` one."""
+    for name in ("files_container", "adopt_stack_data", *["template_url"] * (not sent.template)):
+        if getattr(sent, name):
+            raise Refusal(400, f"'{name}' is not supported: send the template and its files")
+    earlier = earlier or Request("", [], {}, {}, None)
+    if not (template := _text(sent.template) if sent.template else earlier.template):
+        raise Refusal(400, "no template was sent")
+    files = earlier.files | {key: _text(data) for key, data in (sent.files or {}).items()}
+    for key in set(sent.environment_files or ()) - files.keys():
+        raise Refusal(400, f"the environment '{key}' is not among the files")
+    # A client that names its files sends the same again, merged without regard to strategies.
+    added = [(key, files[key]) for key in sent.environment_files or ()]
+    if not added and sent.environment:
+        added = [("environment", _text(sent.environment))]
+    renewed = {key for key, _ in added} - {"environment"}
+    cleared = {*(sent.clear_parameters or ()), *_set_by(added)}
+    kept = {name: value for name, value in earlier.parameters.items() if name not in cleared}
+    tags = sent.tags.split(",") if isinstance(sent.tags, str) else sent.tags
+    return Request(
+        template,
+        [(key, text) for key, text in earlier.environments if key not in renewed] + added,
+        files,
+        kept
+        | {name: value for name, value in (sent.parameters or {}).items() if value is not None},
+        earlier.tags if tags is None else list(filter(None, tags)),
+    )
+
+
+def _set_by(environments: list[tuple[str, str]]) -> list[str]:
+    """The parameters for which a new environment outranks what was given outright before."""
+    names: list[str] = []
+    for _, text in environments:
+        try:
+            names += json.loads(text)["parameters"].keys()
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            continue
+    return names
+
+
+def _text(data: Any) -> str:
+    return data if isinstance(data, str) else json.dumps(data, indent=1)

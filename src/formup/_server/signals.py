@@ -1,0 +1,75 @@
+"""The routes for os-collect-config and for signals. Their callers can send no header of ours, so
+the credential is in the path."""
+
+import json
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from formup._server.enrolment import collector_url
+from formup._server.http import MIB, Refusal, answer, decoded, token_of, unauthorized
+from formup._server.site import Site
+from formup._state.post import MAX_SIGNALS
+
+_MAX_TO_HANDLE = 64 << 10
+
+
+class Signals:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.received = 0
+
+    def routes(self) -> list[Route]:
+        sending = ["POST", "PUT"]
+        return [
+            Route("/collect/{credential}", self._collect),
+            Route("/signals/{credential}", self._reply, methods=sending),
+            Route("/handles/{handle}", self._signal, methods=sending),
+            Route("/handles/{handle}/{token}", self._signal, methods=sending),
+        ]
+
+    async def _collect(self, request: Request) -> Response:
+        access, credential = self._site.access, request.path_params["credential"]
+        if not (node := access.node_of(credential, "collector")):
+            raise unauthorized()
+        # The stock templates write the collector's own settings from this.
+        url = collector_url(access.setting("url"), credential)
+        own = {"collectors": ["request"], "request": {"metadata_url": url}}
+        return answer({"deployments": self._site.post.documents(node), "os-collect-config": own})
+
+    async def _reply(self, request: Request) -> Response:
+        if not (attempt := self._site.access.attempt_of(request.path_params["credential"])):
+            raise unauthorized()
+        self._site.post.reply(attempt, await decoded(request, dict[str, Any], MIB))
+        self.received += 1
+        return answer({})
+
+    async def _signal(self, request: Request) -> Response:
+        handle = request.path_params["handle"]
+        token = request.path_params.get("token") or token_of(request)
+        if not self._site.access.opens_handle(handle, token):
+            raise unauthorized()
+        sent = await decoded(request, dict[str, Any], _MAX_TO_HANDLE)
+        # CloudFormation's spellings too.
+        given = {key.lower().removeprefix("unique"): value for key, value in sent.items()}
+        status = given.get("status") or "SUCCESS"
+        if status not in ("SUCCESS", "FAILURE") or given.keys() - {
+            "status",
+            "reason",
+            "data",
+            "id",
+        }:
+            message = "a signal may have an id, data, a reason, and the status SUCCESS or FAILURE"
+            raise Refusal(400, message)
+        identity = None if given.get("id") is None else _text(given["id"])
+        reason = _text(given.get("reason") or "no reason was given")
+        if not self._site.post.signal(handle, identity, status, reason, given.get("data")):
+            raise Refusal(409, f"the handle has reached the limit of {MAX_SIGNALS:,} signals")
+        self.received += 1
+        return answer({})
+
+
+def _text(data: Any) -> str:
+    return data if isinstance(data, str) else json.dumps(data)

@@ -1,0 +1,166 @@
+"""The process that checks or runs one submitted stack.
+
+A stranger's template may spend any amount of time and memory, so it never does so in the server.
+The order comes as the first line of the input. The end of the input means that the server has gone.
+"""
+
+import contextlib
+import os
+import resource
+import sys
+import threading
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._heat.files.library import Library, submitted
+from formup._heat.language import budget
+from formup._heat.outline import declared
+from formup._model.blueprint import Outline
+from formup._model.diagnostics import Diagnostics, Source
+from formup._model.errors import FormupError, InputError
+from formup._model.events import Event, UnitFinished, UnitStarted, failure_in
+from formup._server.site import Site, opened
+from formup._stack import changes
+from formup._stack.brake import Brake
+from formup._stack.options import Options, Scope
+from formup._stack.stack import Stack
+from formup._state.reading import load_snapshot
+from formup._state.submissions import Request
+
+CHECK_SECONDS = 15  # of processor time
+MAX_MEMORY = 2 << 30
+_YAQL_SECONDS = 2.0
+_TEMPLATE = Path("/submitted/template")
+
+
+class Order(Struct, frozen=True):
+    task: Literal["validate", "check", "run"]
+    stack: str
+    request: Request
+    state: str
+    nodes: str | None
+    ssh_config: str | None
+    link_timeout: float
+    reconnect_timeout: float
+
+
+class Verdict(Struct, frozen=True):
+    outline: Outline | None = None
+    problem: str = ""
+
+
+def _options(order: Order) -> Options:
+    request = order.request
+    environments = {
+        Path(f"/submitted/environment{index}"): Source(name, text, quotable=False)
+        for index, (name, text) in enumerate(request.environments)
+    }
+    files = {submitted(key): Source(key, text) for key, text in request.files.items()}
+    return Options(
+        file=_TEMPLATE,
+        name=order.stack,
+        nodes=Path(order.nodes) if order.nodes else None,
+        params=request.parameters,
+        param_files=list(environments),
+        state=Path(order.state),
+        ssh_config=Path(order.ssh_config) if order.ssh_config else None,
+        link_timeout=order.link_timeout,
+        reconnect_timeout=order.reconnect_timeout,
+        documents={_TEMPLATE: Source("template", request.template), **environments, **files},
+        is_submitted=True,
+    )
+
+
+def _validate(stack: Stack) -> Outline:
+    """Parameters need no value for it."""
+    found = Diagnostics()
+    template = Library(stack.folder, None, found, is_submitted=True).template(_TEMPLATE, None)
+    if found.errors:
+        raise InputError.of(found.sorted())
+    return declared(template)
+
+
+def _check(stack: Stack) -> Outline:
+    vault = stack.vault()
+    snapshot = load_snapshot(stack.database(), stack.name, vault)
+    outline = stack.make_plan(snapshot, vault, Scope()).blueprint.outline()
+    return replace(outline, parameters=stack.masker.value(outline.parameters))
+
+
+def _run(stack: Stack, site: Site) -> None:
+    submission = site.submissions.find(stack.name)
+    assert submission
+    brake, action = Brake(), submission.action
+    actions: dict[tuple[str, str], str] = {}
+    failures: list[str] = []
+
+    def watch_server() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        brake.pull(hard=True)
+
+    def listen(event: Event) -> None:
+        if failure := failure_in(event):
+            failures.append(str(failure).removeprefix("error: "))
+        if isinstance(event, UnitStarted):
+            actions[event.task, event.node] = event.action.upper()
+            site.submissions.note(
+                stack.name, event.task, f"{event.action.upper()}_IN_PROGRESS", event.reason
+            )
+        elif isinstance(event, UnitFinished):
+            status = "COMPLETE" if event.status == "done" else "FAILED"
+            its = actions.get((event.task, event.node), action)
+            site.submissions.note(
+                stack.name, event.task, f"{its}_{status}", event.message or "done"
+            )
+
+    threading.Thread(target=watch_server, daemon=True).start()
+    is_deleted = action == "DELETE"
+    conduct = changes.Conduct(listener=listen, brake=brake, wait=True)
+    try:
+        command = "destroy" if is_deleted else "apply"
+        status = changes.change(stack, command, Scope(destroy=is_deleted), conduct).status
+    except FormupError as error:
+        status = "failed"
+        failures.append(_worded(stack, error))
+    if status == "done" and is_deleted:
+        site.submissions.remove(stack.name)
+    elif status == "done":
+        site.submissions.turn(
+            stack.name, action, "COMPLETE", f"Stack {action} completed successfully"
+        )
+    elif not brake.is_pulled:
+        site.submissions.turn(stack.name, action, "FAILED", "\n".join(failures[:5]) or status)
+
+
+def _worded(stack: Stack, error: FormupError) -> str:
+    errors = [each for each in error.diagnostics if each.severity == "error"]
+    return "\n".join(str(stack.masked(each)) for each in errors[:50])
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ValueError):  # The server itself has less.
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    budget.limit(_YAQL_SECONDS)
+    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
+    with contextlib.closing(Stack(_options(order), lambda warning: None)) as stack:
+        if order.task == "run":
+            with opened(stack.options) as site:
+                _run(stack, site)
+            return
+        resource.setrlimit(resource.RLIMIT_CPU, (CHECK_SECONDS, CHECK_SECONDS))
+        try:
+            verdict = Verdict((_check if order.task == "check" else _validate)(stack))
+        except FormupError as error:
+            verdict = Verdict(problem=_worded(stack, error))
+        except (MemoryError, RecursionError):
+            sys.exit(1)
+        sys.stdout.buffer.write(msgspec.json.encode(verdict))
+
+
+if __name__ == "__main__":
+    main()

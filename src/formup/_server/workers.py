@@ -1,0 +1,89 @@
+"""Starts the processes that check and run submitted stacks."""
+
+import asyncio
+import sys
+from asyncio.subprocess import PIPE, Process
+from typing import Literal
+
+import msgspec
+
+from formup._model.blueprint import Outline
+from formup._server import worker
+from formup._server.http import Refusal
+from formup._server.site import Site
+from formup._state.submissions import Request
+
+_CHECKS_AT_ONCE = 2
+
+
+class Workers:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._room = asyncio.Semaphore(_CHECKS_AT_ONCE)
+        self._running: dict[str, tuple[Process, asyncio.Task[None]]] = {}
+
+    async def judge(
+        self, task: Literal["validate", "check"], stack: str, request: Request
+    ) -> Outline:
+        """Raises Refusal."""
+        async with self._room:
+            process = await self._start(task, stack, request)
+            said, _ = await process.communicate()
+        if process.returncode:
+            limits = f"{worker.CHECK_SECONDS}s and {worker.MAX_MEMORY >> 30} GiB"
+            raise Refusal(400, f"the template cannot be checked within the limits of {limits}")
+        verdict = msgspec.json.decode(said, type=worker.Verdict)
+        if verdict.outline is None:
+            raise Refusal(400, verdict.problem, "StackValidationFailed")
+        return verdict.outline
+
+    async def run(self, stack: str) -> None:
+        """Have a stack that is in progress carried through, in the background."""
+        await self.stop(stack)
+        process = await self._start("run", stack, self._site.submissions.request(stack))
+        self._running[stack] = process, asyncio.create_task(self._see_out(stack, process))
+
+    async def stop(self, stack: str) -> None:
+        """Its units run on, and it stays in progress."""
+        if stack in self._running:
+            process, ended = self._running.pop(stack)
+            assert process.stdin
+            process.stdin.close()
+            await ended
+
+    async def resume(self) -> None:
+        for submission in self._site.submissions.all():
+            if submission.status == "IN_PROGRESS":
+                await self.run(submission.stack)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self.stop, list(self._running)))
+
+    async def _see_out(self, stack: str, process: Process) -> None:
+        status = await process.wait()
+        submission = self._site.submissions.find(stack)
+        if self._running.pop(stack, None) and submission and submission.status == "IN_PROGRESS":
+            reason = f"its worker ended with status {status}; try again to go on"
+            self._site.submissions.turn(stack, submission.action, "FAILED", reason)
+
+    async def _start(
+        self, task: Literal["validate", "check", "run"], stack: str, request: Request
+    ) -> Process:
+        options = self._site.options
+        nodes, ssh_config = (
+            str(path) if path else None for path in (options.nodes, options.ssh_config)
+        )
+        timeouts = options.link_timeout, options.reconnect_timeout
+        order = worker.Order(
+            task, stack, request, str(options.state_path), nodes, ssh_config, *timeouts
+        )
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", worker.__name__),
+            stdin=PIPE,
+            stdout=None if task == "run" else PIPE,
+            env={name: text for name, text in options.env.items() if name != "FORMUP_TOKEN"},
+            start_new_session=True,
+        )
+        assert process.stdin
+        process.stdin.write(msgspec.json.encode(order) + b"\n")
+        return process

@@ -1,0 +1,86 @@
+"""Who may talk to the server, and where it is.
+
+No credential is stored: each derives from the key, and a node's also from a nonce that revoking
+removes. So the state alone opens nothing.
+"""
+
+import hashlib
+import hmac
+import os
+from typing import Literal
+
+from formup._model.signals import handle_token_subject
+from formup._state.database import Database
+from formup._state.vault import Vault
+
+Kind = Literal["agent", "collector"]
+
+
+def setting(database: Database, name: str) -> str:
+    rows = database.rows("SELECT value FROM settings WHERE name = ?", name)
+    return str(rows[0][0]) if rows else ""
+
+
+def is_same(given: str, expected: str) -> bool:
+    """In constant time, whatever their lengths."""
+    digests = (hashlib.sha256(text.encode(errors="replace")).digest() for text in (given, expected))
+    return hmac.compare_digest(*digests)
+
+
+class Access:
+    def __init__(self, database: Database, vault: Vault) -> None:
+        self._database = database
+        self._vault = vault
+
+    def setting(self, name: str) -> str:
+        return setting(self._database, name)
+
+    def require_key(self) -> None:
+        """Raises InputError if it is not the server's."""
+        self._mac("")
+
+    def configure(self, **values: str) -> None:
+        # From here on, credentials and sealed values depend on the key.
+        self.require_key()
+        values["key"] = self._vault.save() or ""
+        self._database.write(
+            ("INSERT OR REPLACE INTO settings VALUES (?, ?)", pair) for pair in values.items()
+        )
+
+    def enroll(self, node: str, kind: Kind) -> str:
+        """Return the node's new credential. Any earlier one is void."""
+        row = (node, kind, os.urandom(16).hex())
+        self._database.write([("INSERT OR REPLACE INTO enrolments VALUES (?, ?, ?)", row)])
+        return self._signed("node", node, node)
+
+    def revoke(self, node: str) -> None:
+        self._database.write([("DELETE FROM enrolments WHERE node = ?", [node])])
+
+    def enrolled(self) -> list[str]:
+        return [node for (node,) in self._database.rows("SELECT node FROM enrolments")]
+
+    def kind(self, node: str) -> Kind | None:
+        rows = self._database.rows("SELECT kind FROM enrolments WHERE node = ?", node)
+        return rows[0][0] if rows else None
+
+    def node_of(self, credential: str, kind: Kind) -> str | None:
+        node = credential.rpartition("~")[0]
+        is_valid = is_same(credential, self._signed("node", node, node))
+        return node if is_valid and self.kind(node) == kind else None
+
+    def signal_credential(self, node: str, attempt: str) -> str:
+        return self._signed("signal", node, f"{node}~{attempt}")
+
+    def attempt_of(self, credential: str) -> str | None:
+        node, _, attempt = credential.rpartition("~")[0].rpartition("~")
+        return attempt if is_same(credential, self.signal_credential(node, attempt)) else None
+
+    def opens_handle(self, handle: str, token: str) -> bool:
+        return is_same(token, self._mac(handle_token_subject(handle)))
+
+    def _signed(self, purpose: str, node: str, text: str) -> str:
+        nonces = self._database.rows("SELECT nonce FROM enrolments WHERE node = ?", node)
+        return f"{text}~{self._mac(f'credential {purpose} {nonces} {text}')}"
+
+    def _mac(self, text: str) -> str:
+        return self._vault.digest(text.encode(errors="replace"), True)

@@ -1,0 +1,126 @@
+"""The stacks that have come through Heat's API, and their events."""
+
+import time
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from formup._model.blueprint import Outline
+from formup._state.database import Database, Statement
+from formup._state.vault import Vault
+
+_KEPT_EVENTS = 10_000  # of one stack
+
+
+class Request(Struct, frozen=True):
+    """It is stored: add fields with defaults, and rename none."""
+
+    template: str
+    environments: list[tuple[str, str]]  # each a name and a text
+    files: dict[str, str]
+    parameters: dict[str, Any]
+    tags: list[str] | None
+
+
+class Submission(Struct, frozen=True):
+    stack: str
+    id: str
+    action: Literal["CREATE", "UPDATE", "DELETE"]
+    status: Literal["IN_PROGRESS", "COMPLETE", "FAILED"]
+    reason: str
+    created: float
+    updated: float | None
+
+
+class StackEvent(Struct, frozen=True):
+    number: int
+    time: float
+    resource: str  # empty for the stack itself
+    status: str
+    reason: str
+
+
+class Submissions:
+    def __init__(self, database: Database, vault: Vault) -> None:
+        self._database = database
+        self._vault = vault
+
+    def all(self) -> list[Submission]:
+        return self._select("ORDER BY created DESC")
+
+    def find(self, word: str) -> Submission | None:
+        """By its id, or else by its name."""
+        return next(iter(self._select("WHERE ?1 IN (id, stack) ORDER BY id != ?1", word)), None)
+
+    def is_taken(self, stack: str) -> bool:
+        """Also by a stack that was applied from a file."""
+        tables = ("submissions", "entries", "units")
+        return any(
+            self._database.rows(f"SELECT 1 FROM {t} WHERE stack = ? LIMIT 1", stack) for t in tables
+        )
+
+    def outline(self, stack: str) -> Outline:
+        return msgspec.json.decode(self._sealed("outline", stack), type=Outline)
+
+    def request(self, stack: str) -> Request:
+        return msgspec.json.decode(self._sealed("request", stack), type=Request)
+
+    def begin(
+        self, stack: str, identity: str, action: str, outline: Outline, request: Request
+    ) -> None:
+        sealed = [self._vault.seal(msgspec.json.encode(each), True) for each in (outline, request)]
+        statement = (
+            "INSERT INTO submissions VALUES (?1, ?2, ?3, '', '', ?4, NULL, ?5, ?6) ON CONFLICT"
+            " (stack) DO UPDATE SET action = ?3, updated = ?4, outline = ?5, request = ?6"
+        )
+        self._database.write(
+            [
+                (statement, (stack, identity, action, time.time(), *sealed)),
+                (
+                    "DELETE FROM events WHERE stack = ?1 AND event <= (SELECT event FROM events"
+                    " WHERE stack = ?1 ORDER BY event DESC LIMIT 1 OFFSET ?2)",
+                    (stack, _KEPT_EVENTS),
+                ),
+                *_turn(stack, action, "IN_PROGRESS", f"Stack {action} started"),
+            ]
+        )
+
+    def turn(self, stack: str, action: str, status: str, reason: str) -> None:
+        self._database.write(_turn(stack, action, status, reason))
+
+    def remove(self, stack: str) -> None:
+        tables = ("submissions", "events", "deliveries")
+        self._database.write((f"DELETE FROM {t} WHERE stack = ?", [stack]) for t in tables)
+
+    def note(self, stack: str, resource: str, status: str, reason: str) -> None:
+        self._database.write([_event(stack, resource, status, reason)])
+
+    def events(self, stack: str) -> list[StackEvent]:
+        query = (
+            "SELECT event, time, resource, status, reason FROM events WHERE stack = ? ORDER BY 1"
+        )
+        return [StackEvent(*row) for row in self._database.rows(query, stack)]
+
+    def _select(self, rest: str, *values: object) -> list[Submission]:
+        query = f"SELECT {', '.join(Submission.__struct_fields__)} FROM submissions {rest}"
+        return [Submission(*row) for row in self._database.rows(query, *values)]
+
+    def _sealed(self, column: str, stack: str) -> bytes:
+        query = f"SELECT {column} FROM submissions WHERE stack = ?"
+        return self._vault.open(self._database.rows(query, stack)[0][0])
+
+
+def _turn(stack: str, action: str, status: str, reason: str) -> list[Statement]:
+    statement = "UPDATE submissions SET action = ?, status = ?, reason = ? WHERE stack = ?"
+    return [
+        (statement, (action, status, reason, stack)),
+        _event(stack, "", f"{action}_{status}", reason),
+    ]
+
+
+def _event(stack: str, resource: str, status: str, reason: str) -> Statement:
+    return (
+        "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)",
+        (stack, time.time(), resource, status, reason),
+    )

@@ -1,0 +1,82 @@
+"""The real server on loopback, and real agents that pull from it."""
+
+import contextlib
+import http.client
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.project import is_running, until
+
+TOKEN = "the-operators-own-token"
+
+
+class Server:
+    def __init__(self, project):
+        self._project = project
+        self._agents = project.path.parent / "agents"
+        self.address = "127.0.0.1:0"
+        project.env["FORMUP_TOKEN"] = TOKEN
+
+    def start(self, *args):
+        """A second start has the port of the first."""
+        self.process = self._project.start("serve", "--listen", self.address, *args)
+        until(lambda: "Serving at" in self.process.output() or self.process.poll() is not None)
+        self.url = self.process.output().split("Serving at ")[1].split()[0]
+        self.address = self.url.partition("//")[2]
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def ask(self, method, path, body=None, token=TOKEN):
+        """Give the status, and the answer as JSON if it is."""
+        with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:
+            data = body if isinstance(body, bytes | None) else json.dumps(body)
+            headers = {"X-Auth-Token": token} if token else {}
+            connection.request(method, path.removeprefix(self.url), data, headers)
+            answer = connection.getresponse()
+            text = answer.read().decode()
+        if answer.status == 302:
+            return self.ask(method, answer.getheader("location"), body, token)
+        return answer.status, json.loads(text) if text.startswith("{") else text
+
+    def enroll(self, node):
+        """Run the printed command as that node would, under the oldest Python if there is one."""
+        command = self._project.run("enroll", "--no-service", node).stdout
+        home = self.home(node)
+        (home / "bin").mkdir(parents=True, exist_ok=True)
+        if not (python := home / "bin/python3").exists():
+            python.symlink_to(
+                os.environ.get("FORMUP_TEST_OLDEST_PYTHON") or Path(sys.executable).resolve()
+            )
+        env = {"HOME": str(home), "PATH": f"{home}/bin:/usr/bin:/bin"}
+        subprocess.run(command, shell=True, env=env, check=True, capture_output=True)
+        until(lambda: self.agent(node))
+        return command
+
+    def home(self, node):
+        return self._agents / node
+
+    def agent(self, node):
+        """Its process id."""
+        path = self.home(node) / f".formup/agent/{node}/pid"
+        pid = int(path.read_text() or 0) if path.exists() else 0
+        return pid if is_running(pid) else None
+
+    def credential(self, node):
+        path = self.home(node) / f".formup/agent/{node}/config.json"
+        return json.loads(path.read_text())["credential"]
+
+    def close(self):
+        for home in self._agents.glob("*"):
+            if pid := self.agent(home.name):
+                os.kill(pid, signal.SIGKILL)
+        if hasattr(self, "process"):
+            self.process.terminate()
+            self.process.wait()
+            assert "Traceback" not in self.process.output()
