@@ -7,18 +7,22 @@ import sqlite3
 import pytest
 
 from formup._runner.journal import Journal
-from tests.support.project import ROOT
+from tests.support.project import ROOT, until
 
 
-@pytest.fixture(params=sorted((ROOT / "tests/cases").glob("format-*")), ids=lambda path: path.name)
-def stored(request, project):
-    shutil.copytree(request.param, project.path, dirs_exist_ok=True)
+def restore(project, name):
+    shutil.copytree(ROOT / "tests/cases" / name, project.path, dirs_exist_ok=True)
     (project.path / ".formup").mkdir()
     database = sqlite3.connect(project.path / ".formup/state.db")
     database.executescript((project.path / "state.sql").read_text())
     database.close()
     project.env["FORMUP_KEY"] = "fixture"
     return project
+
+
+@pytest.fixture
+def stored(project):
+    return restore(project, "format-1")
 
 
 def test_a_state_opens_whole_and_makes_nothing_run_again(stored):
@@ -40,3 +44,20 @@ def test_a_journal_still_knows_its_attempts(stored):
     attempt = (stored.path / "journal").read_text().split()[0]
     records = Journal(os.fsencode(stored.path)).take(attempt)
     assert (records["end"]["status"], "released" in records) == ("done", True)
+
+
+def test_a_submitted_heat_stack_keeps_its_values_and_its_nodes_credentials(project, server):
+    def shown():
+        return server.ask("GET", "/v1/t/stacks/shop")[1]["stack"]
+
+    url = "http://127.0.0.1:8004"
+    restore(project, "format-2")
+    server.start("--nodes", "nodes.yaml", "--url", url)
+    metadata = (project.path / "collector.conf").read_text().split()[-1]
+    (served,) = server.ask("GET", metadata, token=None)[1]["deployments"]
+    assert served["config"] == "#!/bin/sh\n"
+    assert server.ask("PATCH", "/v1/t/stacks/shop", {})[0] == 202
+    until(lambda: shown()["stack_status"] == "UPDATE_COMPLETE")
+    assert project.json("history", "--name", "shop")[0]["summary"]["unchanged"] == 2
+    outputs = project.json("outputs", "--name", "shop", "--show-secrets")
+    assert outputs == {"x": "seven", "data": '{"1": "up"}', "password": "mYyTTgjuPXz7"}

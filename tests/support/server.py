@@ -5,9 +5,11 @@ import http.client
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tests.support.project import is_running, until
 
@@ -18,15 +20,17 @@ class Server:
     def __init__(self, project):
         self._project = project
         self._agents = project.path.parent / "agents"
-        self.address = "127.0.0.1:0"
+        self.address = None
         project.env["FORMUP_TOKEN"] = TOKEN
 
     def start(self, *args):
         """A second start has the port of the first."""
+        if self.address is None:
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                self.address = f"127.0.0.1:{free.getsockname()[1]}"
         self.process = self._project.start("serve", "--listen", self.address, *args)
         until(lambda: "Serving at" in self.process.output() or self.process.poll() is not None)
         self.url = self.process.output().split("Serving at ")[1].split()[0]
-        self.address = self.url.partition("//")[2]
         return self
 
     def kill(self):
@@ -38,7 +42,7 @@ class Server:
         with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:
             data = body if isinstance(body, bytes | None) else json.dumps(body)
             headers = {"X-Auth-Token": token} if token else {}
-            connection.request(method, path.removeprefix(self.url), data, headers)
+            connection.request(method, urlsplit(path).path, data, headers)
             answer = connection.getresponse()
             text = answer.read().decode()
         if answer.status == 302:

@@ -72,3 +72,12 @@ def merged(base: Any, over: Any) -> Any:
             return base or over
         return base | {key: merged(base.get(key), value) for key, value in over.items()}
     return over
+
+
+def with_replaced(data: Any, old: str, new: str) -> Any:
+    """In every text of the data, but not in its keys."""
+    if isinstance(data, dict):
+        return {key: with_replaced(item, old, new) for key, item in data.items()}
+    if isinstance(data, list):
+        return [with_replaced(item, old, new) for item in data]
+    return data.replace(old, new) if isinstance(data, str) else data

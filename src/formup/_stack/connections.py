@@ -12,6 +12,7 @@ from formup._model.errors import InputError, NodeError
 from formup._model.events import Listener
 from formup._model.ports import LogSink, Transport
 from formup._model.signals import SIGNALS
+from formup._model.values import with_replaced
 from formup._model.work import Job, Machine, Node, Outcome
 from formup._stack.stack import Stack
 from formup._state.access import Access, setting
@@ -75,7 +76,9 @@ class _Router:
         may_start: Callable[[], bool],
     ) -> Outcome:
         if job.signal:
-            job = replace(job, args=_filled(job.args, job.signal, self._signal_url(node, token)))
+            job = replace(
+                job, args=with_replaced(job.args, job.signal, self._signal_url(node, token))
+            )
         if self._has_runner(node):
             return await self._runners.run(node, journal, token, job, log, may_start)
         from formup._stack import signalled
@@ -121,11 +124,3 @@ class _Router:
         return Post(
             self._stack.database(), self._stack.options.server_vault(self._stack.database())
         )
-
-
-def _filled(data: Any, placeholder: str, url: str) -> Any:
-    if isinstance(data, dict):
-        return {key: _filled(item, placeholder, url) for key, item in data.items()}
-    if isinstance(data, list):
-        return [_filled(item, placeholder, url) for item in data]
-    return data.replace(placeholder, url) if isinstance(data, str) else data

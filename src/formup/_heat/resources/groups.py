@@ -15,6 +15,7 @@ from formup._heat.stack import Factory
 from formup._model.blueprint import Tentative
 from formup._model.errors import InputError
 from formup._model.names import MAX_NODES
+from formup._model.values import with_replaced
 
 _BATCH = {
     "max_batch_size": Property("integer", 1, least=1),
@@ -136,7 +137,7 @@ class ResourceGroup(Group):
             if part != "properties" or not data:
                 return data
             stated = {key: value for key, value in data.items() if value is not None}
-            return _indexed(stated, known(given["index_var"]), name)
+            return with_replaced(stated, known(given["index_var"]), name)
 
         given, removed = self.properties(evaluation), self._removed(evaluation)
         names = (name for name in map(str, itertools.count()) if name not in removed)
@@ -220,11 +221,3 @@ class StructuredDeploymentGroup(DeploymentGroup):
 
 def _fingerprint(reference: str) -> str:
     return hashlib.sha256(reference.encode(errors="replace")).hexdigest()[:16]
-
-
-def _indexed(data: Any, placeholder: str, name: str) -> Any:
-    if isinstance(data, dict):
-        return {key: _indexed(item, placeholder, name) for key, item in data.items()}
-    if isinstance(data, list):
-        return [_indexed(item, placeholder, name) for item in data]
-    return data.replace(placeholder, name) if isinstance(data, str) else data

@@ -1,0 +1,1 @@
+nodes: {far1: {transport: pull}}
