@@ -77,6 +77,7 @@ def overcloud(project, record):
     return ["-e", "values.yaml", "--nodes", "nodes.yaml"]
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("steps", [None, "fixed"])
 def test_the_post_template_runs_its_61_deployments_in_steps(project, equipped, steps):
     stack = beta(project, steps)
