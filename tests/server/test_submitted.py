@@ -83,3 +83,23 @@ def test_a_stack_from_a_file_cannot_be_taken_over(project, server):
     project.apply("--name", "s")
     assert create(server.start())[0] == 409
     assert server.ask("DELETE", f"{STACKS}/s")[0] == 404
+
+
+def test_a_short_secret_is_masked_in_values_and_leaves_the_answer_whole(server):
+    declared = {"pw": {"type": "string", "hidden": True}, "p": {"type": "string", "default": "bar"}}
+    template = {"heat_template_version": "wallaby", "parameters": declared}
+    assert create(server.start(), template=template, parameters={"pw": "a"})[0] == 201
+    assert settled(server)["parameters"] == {"pw": "******", "p": "b***r", "OS::stack_name": "s"}
+
+
+def test_a_stack_that_waits_for_a_signal_can_be_deleted(server):
+    waiting = {"handle": {"get_resource": "h"}, "timeout": 3600}
+    resources = {
+        "h": {"type": "OS::Heat::WaitConditionHandle"},
+        "w": {"type": "OS::Heat::WaitCondition", "properties": waiting},
+    }
+    create(server.start(), resources=resources)
+    until(lambda: server.ask("GET", f"{STACKS}/s/resources/w/events")[1]["events"])
+    assert server.ask("DELETE", f"{STACKS}/s")[0] == 204
+    until(lambda: server.ask("GET", f"{STACKS}/s")[0] == 404)
+    assert create(server)[0] == 201

@@ -82,5 +82,5 @@ class Server:
                 os.kill(pid, signal.SIGKILL)
         if hasattr(self, "process"):
             self.process.terminate()
-            self.process.wait()
+            assert self.process.wait() in (0, -signal.SIGKILL)
             assert "Traceback" not in self.process.output()

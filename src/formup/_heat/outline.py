@@ -30,5 +30,5 @@ def outline(stack: Stack, tasks: tuple[str, ...]) -> Outline:
     world, found = stack.world, declared(stack.template)
     for name, parameter in stack.template.parameters.items():
         shown = world.secrets.value(stack.parameter(world.offline, name)).shown
-        found.parameters[name]["Value"] = _HIDDEN if parameter.hidden else shown
+        found.parameters[name] = {"Value": _HIDDEN if parameter.hidden else shown}
     return replace(found, resources=world.listed, tasks=tasks)

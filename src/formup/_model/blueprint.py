@@ -31,7 +31,7 @@ class Outline(Struct, frozen=True):
     """What Heat's API tells of a stack. It is stored, and free of secrets."""
 
     description: str = ""
-    parameters: dict[str, dict[str, Any]] = {}  # as validating a template gives them
+    parameters: dict[str, dict[str, Any]] = {}  # each one's declaration, or else its value
     outputs: dict[str, str] = {}  # their descriptions
     resources: dict[str, Listed] = {}  # by path
     tasks: tuple[str, ...] = ()

@@ -35,7 +35,7 @@ class App:
         self._of_nodes = [*self.relay.routes(), *self._signals.routes()]
         self._refused = 0
         own = [Route("/healthz", self._health), Route("/metrics", self._metrics)]
-        errors = (Refusal, HTTPException, FormupError, ClientDisconnect)
+        errors = (Refusal, HTTPException, RecursionError, FormupError, ClientDisconnect)
         self._routes = Starlette(
             routes=[*self._of_nodes, *own, *Stacks(site, self.workers).routes()],
             exception_handlers=dict.fromkeys(errors, self._on_error),
@@ -52,6 +52,8 @@ class App:
     async def _on_error(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
             error = Refusal(error.status_code, "formup has no such route")
+        elif isinstance(error, RecursionError):
+            error = Refusal(400, "the body is nested too deeply")
         elif not isinstance(error, Refusal):
             error = Refusal(503, "the state cannot be used just now")
         self._refused += error.status == 401

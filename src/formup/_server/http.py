@@ -58,5 +58,3 @@ async def decoded(request: Request, kind: type[_T], limit: int) -> _T:
         return msgspec.json.decode(b"{}" if data in (b"", b"null") else data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Refusal(400, f"the body is not what this route takes: {error}") from None
-    except RecursionError:
-        raise Refusal(400, "the body is nested too deeply") from None

@@ -42,11 +42,14 @@ class Listening(Struct, frozen=True):
 
 
 class _Uvicorn(uvicorn.Server):
-    """Long polls would hold up its end."""
-
     app: App
 
+    def handle_exit(self, sig: int, frame: object) -> None:
+        """Left alone, it would raise the signal again, and nothing would be cleared away."""
+        self.should_exit = True
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Long polls would hold it up."""
         await self.app.workers.close()
         self.app.relay.close()
         await super().shutdown(sockets)
@@ -74,6 +77,7 @@ def serve(options: Options, how: Listening, on_ready: Callable[[str, str | None]
         listener = stack.enter_context(_bound(how))
         url = _url(how, listener)
         relay = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='formup'))}/relay"
+        _clear_away(site.access.setting("relay"))
         stored = site.access.setting("token")
         generated = None if token or stored else secrets.token_urlsafe(32)
         digest = token_digest(given) if (given := token or generated) else stored
@@ -104,6 +108,14 @@ def serve(options: Options, how: Listening, on_ready: Callable[[str, str | None]
                 await server.serve([listener])
 
         asyncio.run(run())
+
+
+def _clear_away(relay: str) -> None:
+    """The socket of a server that was killed."""
+    with contextlib.suppress(OSError):
+        if Path(relay).is_socket():
+            Path(relay).unlink()
+            Path(relay).parent.rmdir()
 
 
 def _check_nodes(options: Options) -> None:

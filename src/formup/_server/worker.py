@@ -14,7 +14,6 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from formup._heat.files.library import Library, submitted
 from formup._heat.language import budget
@@ -87,8 +86,7 @@ def _validate(stack: Stack) -> Outline:
 def _check(stack: Stack) -> Outline:
     vault = stack.vault()
     snapshot = load_snapshot(stack.database(), stack.name, vault)
-    outline = stack.make_plan(snapshot, vault, Scope()).blueprint.outline()
-    return replace(outline, parameters=stack.masker.value(outline.parameters))
+    return stack.make_plan(snapshot, vault, Scope()).blueprint.outline()
 
 
 def _run(stack: Stack, site: Site) -> None:
