@@ -15,6 +15,7 @@ import yaml
 from formup._model.diagnostics import Place, Source
 from formup._model.errors import InputError
 from formup._source.text import shown_path
+from formup._source.yaml11 import key_of
 
 
 def caller() -> Place:
@@ -54,8 +55,7 @@ def plain(data: Any, place: Place | None) -> Any:
 
 
 def _key(key: Any, place: Place | None) -> str:
-    key = plain(key, place)
-    return key if isinstance(key, str) else json.dumps(key)
+    return key_of(plain(key, place))
 
 
 class Draft:

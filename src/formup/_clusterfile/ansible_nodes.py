@@ -9,7 +9,7 @@ from formup._model.errors import InputError
 from formup._model.values import as_boolean, as_text
 from formup._source.folder import Folder
 from formup._source.text import shown_path
-from formup._source.tree import Items, Pairs, Scalar, Tree, tree_of
+from formup._source.tree import Items, Pairs, Scalar, Tree, map_of, tree_of
 from formup._tools.inventory.model import Provenance, Variables
 from formup._tools.inventory.reading import GROUP_KEYS, VAULT, YAML_SUFFIXES, Reader, as_tree
 
@@ -64,7 +64,7 @@ def read_inventory(
     roles: dict[str, tuple[Scalar, Tree]] = {
         name: (
             Scalar(name, group.place),
-            _pairs(group.place, nodes=Items(members[name], group.place)),
+            map_of(group.place, nodes=Items(members[name], group.place)),
         )
         for name, group in inventory.groups.items()
         if group.place
@@ -74,7 +74,7 @@ def read_inventory(
             diagnostics.error(f"{shown_path(path)} lists no nodes", None, "add hosts to it")
         raise InputError.of(diagnostics.sorted())
     top = Place(next(iter(nodes.values()))[0].place.source, 1)
-    return _pairs(top, roles=Pairs(roles, top), nodes=Pairs(nodes, top)), provenance
+    return map_of(top, roles=Pairs(roles, top), nodes=Pairs(nodes, top)), provenance
 
 
 class _Host:
@@ -99,14 +99,14 @@ class _Host:
             address = self._setting(*_SSH["host"]) or Scalar("127.0.0.1", place)
             details.update(transport=Scalar("local", place), address=address)
         else:
-            details["ssh"] = _pairs(place, **self._ssh())
+            details["ssh"] = map_of(place, **self._ssh())
         become = self._setting("ansible_sudo", "ansible_become")
         if become and (become.text == "1" or as_boolean(become.text)):
             details["sudo"] = self._setting("ansible_become_user") or Scalar("root", place)
             if (method := self._setting("ansible_become_method")) and method.text != "sudo":
                 message = f"formup becomes another user through sudo, not '{method.text}'"
                 self._diagnostics.warn(message, method.place, "allow sudo on those hosts")
-        return _pairs(place, **details)
+        return map_of(place, **details)
 
     def _data(self) -> Pairs:
         pairs = {}
@@ -162,7 +162,3 @@ class _Host:
         host = self._name.text
         own = {"inventory_hostname": host, "inventory_hostname_short": host.partition(".")[0]}
         return own.get(match[1], match[0])
-
-
-def _pairs(place: Place, **values: Tree) -> Pairs:
-    return Pairs({name: (Scalar(name, place), value) for name, value in values.items()}, place)

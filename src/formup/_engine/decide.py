@@ -45,8 +45,9 @@ class Decision(Struct, frozen=True):
 def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
     """Return None if there is nothing to do on the node."""
     decision = _decide(unit, work, snapshot, intent)
-    is_quiet = work.passive and decision and decision.action != "held"
-    return None if is_quiet and decision and decision.reason != _FORCED else decision
+    if decision and work.passive and decision.action != "held" and decision.reason != _FORCED:
+        return None
+    return decision
 
 
 def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:

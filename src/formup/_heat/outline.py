@@ -22,13 +22,19 @@ def declared(template: Template) -> Outline:
         }
         if parameter.default is not None:
             parameters[name]["Default"] = _HIDDEN if parameter.hidden else parameter.default
-    outputs = {name: template.description("outputs", name) for name in template.outputs}
-    return Outline(template.description(), parameters, outputs)
+    return replace(_described(template), parameters=parameters)
 
 
 def outline(stack: Stack, tasks: tuple[str, ...]) -> Outline:
-    world, found = stack.world, declared(stack.template)
+    world, values = stack.world, {}
     for name, parameter in stack.template.parameters.items():
         shown = world.secrets.value(stack.parameter(world.offline, name)).shown
-        found.parameters[name] = {"Value": _HIDDEN if parameter.hidden else shown}
-    return replace(found, resources=world.listed, tasks=tasks)
+        values[name] = {"Value": _HIDDEN if parameter.hidden else shown}
+    return replace(
+        _described(stack.template), parameters=values, resources=world.listed, tasks=tasks
+    )
+
+
+def _described(template: Template) -> Outline:
+    outputs = {name: template.description("outputs", name) for name in template.outputs}
+    return Outline(template.description(), outputs=outputs)

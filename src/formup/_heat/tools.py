@@ -15,7 +15,7 @@ from formup._model.errors import InputError
 from formup._model.values import as_text
 from formup._model.work import MAX_VARIABLE_BYTES
 from formup._source.document import parse
-from formup._source.tree import Pairs, Scalar, tree_of
+from formup._source.tree import Pairs, map_of, tree_of
 from formup._tools import containers
 from formup._tools.compose import Compose
 from formup._tools.containers import Described
@@ -215,9 +215,7 @@ def _composed(document: Document, place: Place) -> tuple[list[Described], dict[s
         else tree_of(config, place)
     )
     if isinstance(tree, Pairs) and "services" not in tree.pairs:
-        tree = Pairs(
-            {"services": (Scalar("services", place), tree)}, place
-        )  # Compose's first format
+        tree = map_of(place, services=tree)  # Compose's first format
     given = document.values.get("env_files") or []
     try:
         listed = ast.literal_eval(given) if isinstance(given, str) else given

@@ -78,6 +78,11 @@ def is_within(task: str, expansion: str) -> bool:
     return task == expansion or task.startswith(f"{expansion}/")
 
 
+def stands_for(name: str, task: str) -> bool:
+    """A group, a service or a nested stack stands for its tasks."""
+    return is_within(task, name) or task.startswith(f"{name}.")
+
+
 Vertex: TypeAlias = Barrier | Unit | Removal | Expansion
 
 

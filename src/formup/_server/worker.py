@@ -27,7 +27,6 @@ from formup._stack import changes
 from formup._stack.brake import Brake
 from formup._stack.options import Options, Scope
 from formup._stack.stack import Stack
-from formup._state.reading import load_snapshot
 from formup._state.submissions import Request
 
 CHECK_SECONDS = 15  # of processor time
@@ -84,9 +83,7 @@ def _validate(stack: Stack) -> Outline:
 
 
 def _check(stack: Stack) -> Outline:
-    vault = stack.vault()
-    snapshot = load_snapshot(stack.database(), stack.name, vault)
-    return stack.make_plan(snapshot, vault, Scope()).blueprint.outline()
+    return stack.current_plan(Scope()).blueprint.outline()
 
 
 def _run(stack: Stack, site: Site) -> None:

@@ -81,6 +81,10 @@ def tree_of(data: Any, place: Place) -> Tree:
     return Scalar(as_text(data), place, not isinstance(data, str))
 
 
+def map_of(place: Place, **values: Tree) -> Pairs:
+    return Pairs({name: (Scalar(name, place), value) for name, value in values.items()}, place)
+
+
 def overlaid(base: Tree | None, over: Tree) -> Tree:
     """Lay one tree over another. Maps merge key by key; anything else is replaced."""
     if not (isinstance(base, Pairs) and isinstance(over, Pairs)):

@@ -16,6 +16,7 @@ from formup._model.values import with_replaced
 from formup._model.work import Job, Machine, Node, Outcome
 from formup._stack.stack import Stack
 from formup._state.access import Access, setting
+from formup._state.vault import Vault
 from formup._transport.runners import Runners
 from formup._transport.settings import Settings
 
@@ -112,15 +113,15 @@ class _Router:
         return f"{self._url}/signals/{quote(credential, safe='')}"
 
     @functools.cached_property
+    def _vault(self) -> Vault:
+        return self._stack.options.server_vault(self._stack.database())
+
+    @functools.cached_property
     def _access(self) -> Access:
-        return Access(
-            self._stack.database(), self._stack.options.server_vault(self._stack.database())
-        )
+        return Access(self._stack.database(), self._vault)
 
     @functools.cached_property
     def _post(self) -> "Post":
         from formup._state.post import Post
 
-        return Post(
-            self._stack.database(), self._stack.options.server_vault(self._stack.database())
-        )
+        return Post(self._stack.database(), self._vault)

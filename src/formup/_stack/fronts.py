@@ -31,7 +31,7 @@ Digest = Callable[[bytes, bool], str]
 
 _JINJA = ".j2.yaml"
 # Keys that no cluster file has at its top.
-_OF_HEAT = r"heat_template_version|resources|parameters|\w+FormatVersion"
+_OF_HEAT = r"heat_template_version|resources|parameters|\b\w+FormatVersion"
 
 
 class Front(Protocol):
@@ -93,6 +93,9 @@ def _is_heat(file: Path, folder: Folder) -> bool:
         return True
     source = folder.read(file)
     if re.match(r"(---)?\s*\{", source.text):
+        # A cluster file is spared being parsed twice, unless an escape could hide such a key.
+        if not re.search(rf"{_OF_HEAT}|\\[uUx\n]", source.text):
+            return False
         with contextlib.suppress(InputError):
             top = parse(source, Diagnostics(), ())
             return isinstance(top, Pairs) and any(re.fullmatch(_OF_HEAT, key) for key in top.pairs)

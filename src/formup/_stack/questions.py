@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from formup._clusterfile.inventory import Member
 from formup._model.diagnostics import Diagnostic, suggest
 from formup._model.errors import InputError
+from formup._model.graph import stands_for
 from formup._model.names import fold
 from formup._stack.stack import Stack
 from formup._state.views import AttemptView, RunView
@@ -70,7 +71,7 @@ def logs(stack: Stack, task: str | None, node: str | None, run: int | None) -> I
                 for name in names
                 if name == pattern
                 or fnmatch.fnmatchcase(name, pattern)
-                or (noun == "task" and name.startswith((f"{pattern}.", f"{pattern}/")))
+                or (noun == "task" and stands_for(pattern, name))
             }
             if not kept:
                 remedy = suggest(pattern, names, "'formup status' shows what has run")

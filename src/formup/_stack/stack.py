@@ -19,6 +19,7 @@ from formup._model.blueprint import Blueprint
 from formup._model.definition import Definition
 from formup._model.diagnostics import Diagnostic, Diagnostics, Source, suggest
 from formup._model.errors import InputError
+from formup._model.graph import stands_for
 from formup._model.masking import Masker
 from formup._model.names import fold
 from formup._model.records import GONE, Snapshot
@@ -175,9 +176,11 @@ class Stack:
         return self._front is None or self._diagnostics.errors > 0
 
     def plan(self, scope: Scope) -> PlanReport:
+        return self.report(self.current_plan(scope))
+
+    def current_plan(self, scope: Scope) -> Plan:
         vault = self.vault()
-        snapshot = load_snapshot(self.database(), self.name, vault)
-        return self.report(self.make_plan(snapshot, vault, scope))
+        return self.make_plan(load_snapshot(self.database(), self.name, vault), vault, scope)
 
     def make_plan(
         self, snapshot: Snapshot, vault: Vault, scope: Scope, intent: Intent | None = None
@@ -300,12 +303,9 @@ class Stack:
 
 
 def _forced(names: frozenset[str], known: set[str], diagnostics: Diagnostics) -> frozenset[str]:
-    """A group, a service or a nested stack stands for its tasks."""
     forced = set()
     for name in sorted(names):
-        members = {
-            task for task in known if task == name or task.startswith((f"{name}.", f"{name}/"))
-        }
+        members = {task for task in known if stands_for(name, task)}
         forced |= members
         if not members:
             diagnostics.error(f"--force: there is no task '{name}'", None, suggest(name, known))

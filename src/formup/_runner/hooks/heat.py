@@ -29,17 +29,17 @@ _ROOM = (1 << 20) - 1  # for the reply, which is an output
 def run(context: Context, args: "Map") -> None:
     time.sleep(args["pause"])
     context.changed = True
-    replies = []
+    reply: "Map" = {}
     try:
         for step in args["steps"]:
-            replies.append(_step(context, step))
+            reply = _step(context, step)
     except (Failure, OSError) as error:
         if not args["silent"]:
             raise
         why = describe(error) if isinstance(error, OSError) else error
         context.remark = "it failed (%s), which NO_SIGNAL hides from the stack" % why
     context.changed, context.tap, context.wanted = True, None, ["reply"]
-    context.output("reply", _fitted(replies[-1] if replies else {}))
+    context.output("reply", _fitted(reply))
 
 
 def _step(context: Context, step: "Map") -> "Map":

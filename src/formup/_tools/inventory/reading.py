@@ -10,7 +10,7 @@ from formup._model.errors import InputError
 from formup._source import yaml11
 from formup._source.document import parse
 from formup._source.folder import Folder
-from formup._source.tree import Items, Pairs, Scalar, Tree, is_null
+from formup._source.tree import Items, Pairs, Scalar, Tree, is_null, map_of
 from formup._tools.inventory.ini import read_ini
 from formup._tools.inventory.model import Entity, Inventory, Variable, Variables
 from formup._tools.playbooks import TAGS
@@ -84,7 +84,7 @@ class Reader:
     def _group(self, name: Scalar, body: Tree | None, parent: str | None) -> None:
         group = self._inventory.group(name.text, name.place, parent)
         if isinstance(body, Items):
-            body = Pairs({"hosts": (Scalar("hosts", body.place), body)}, body.place)
+            body = map_of(body.place, hosts=body)
         for key, value in self._entries(body):
             if key.text == "vars":
                 group.inline |= self._variables(value)
