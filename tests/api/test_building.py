@@ -153,3 +153,20 @@ def test_a_mistake_in_a_template_has_the_line_of_its_call(template, stack):
     with pytest.raises(formup.InputError, match="NO_TRANSPORT") as refused:
         stack.check()
     assert refused.value.diagnostics[0].line == here() - 3
+
+
+@pytest.mark.parametrize("mode", [400, 440, 600, 640, 644, 700, 750, 755, 777, 1777, 2775])
+def test_a_mode_that_lacks_its_0o_is_refused(cluster, mode):
+    with pytest.raises(formup.InputError, match=f"write 0o{mode}"):
+        cluster.task("t", files={"f": {"content": "", "mode": mode}})
+    cluster.task("t", files={"f": {"content": "", "mode": int(str(mode), 8)}})
+    assert f"'{mode:04}'" in cluster.export()
+
+
+def test_a_reference_is_neither_text_nor_a_config():
+    node = formup.Template("t").instance("a")
+    first = node.add_software_config("first", "true")
+    with pytest.raises(formup.InputError, match="has no text"):
+        node.add_software_config("second", f"echo {first.stdout}")
+    with pytest.raises(formup.InputError, match="not a config"):
+        node.add_software_config("second", "true", after=first.stdout)

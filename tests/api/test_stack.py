@@ -182,3 +182,23 @@ def test_a_programs_own_signal_handler_stays(project):
         assert len(caught) == 6
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.parametrize("name", ["approve", "on_event"])
+@pytest.mark.parametrize("way", ["plain", "background"])
+def test_an_async_callback_is_refused_and_never_counts_as_a_yes(project, name, way):
+    async def refuse(_):
+        return False
+
+    project.tasks("t: {run: echo ran >> RECORD}")
+    stack = formup.Stack(on_event=refuse if name == "on_event" else None)
+    apply = stack.apply if way == "plain" else lambda **o: stack.background.apply(**o).result()
+    with pytest.raises(formup.InputError, match=f"{name} is async"):
+        apply(approve=refuse if name == "approve" else None)
+    assert project.record() == []
+
+
+@pytest.mark.parametrize("given", [-1, 0, "soon", None, True])
+def test_a_timeout_must_be_a_duration(given):
+    with pytest.raises(formup.InputError, match="link_timeout cannot be"):
+        formup.Stack(link_timeout=given)

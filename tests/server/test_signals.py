@@ -1,6 +1,7 @@
 """Wait conditions, and the signals of deployments."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -90,28 +91,89 @@ def test_a_deployments_own_signal_is_taken_and_changes_nothing(project, server):
     assert project.plan("--nodes", "nodes.yaml") == {}
 
 
-def test_repeated_and_late_signals_of_a_collector_are_harmless(project, server):
-    def served():
-        def documents():
-            found = server.ask("GET", metadata, token=None)[1]["deployments"]
-            return [each for each in found if each["id"] not in seen]
+def test_an_operator_can_signal_a_condition_that_waits_and_a_moved_server_reruns_nothing(
+    project, server
+):
+    server.start()
+    nodes = waiting(project, "echo ran >> RECORD", "timeout: 60")
+    assert "once an apply has begun" in project.run("handle", "h", status=2).stderr
+    applying = project.start("apply", "--yes", *nodes)
+    until(project.record)
+    subprocess.run(project.run("handle", "h").stdout, shell=True, check=True, capture_output=True)
+    assert applying.wait() == 0
+    server.kill()
+    server.start("--url", "http://127.0.0.9:1")
+    assert project.plan(*nodes) == {}
 
-        (document,) = until(documents)
-        seen.add(document["id"])
+
+class Collector:
+    """Speaks for os-collect-config, so that a test decides when it fetches and replies."""
+
+    def __init__(self, project, server):
+        self._project, self._server, self._seen = project, server.start(), set()
+        self.enroll()
+        project.write("nodes: {far1: {transport: pull}}", "nodes.yaml")
+        template(
+            project,
+            config("c", "true", "outputs: [{name: x}]")
+            + deployment("d", f"{V}, {ALL}", "far1", "c"),
+            "{x: {value: {get_attr: [d, x]}}}",
+        )
+
+    def enroll(self):
+        self.url = self._project.run("enroll", "--collector", "far1").stdout.split()[-1]
+
+    def apply(self, *args):
+        applying = self._project.start("apply", "--yes", "--nodes", "nodes.yaml", *args)
+        until(lambda: "running" in applying.output())
+        return applying
+
+    def documents(self):
+        return self._server.ask("GET", self.url, token=None)[1]["deployments"]
+
+    def served(self):
+        (document,) = until(lambda: [d for d in self.documents() if d["id"] not in self._seen])
+        self._seen.add(document["id"])
         return {given["name"]: given["value"] for given in document["inputs"]}
 
-    def reply(inputs, **body):
-        assert server.ask("POST", inputs["deploy_signal_id"], body, token=None)[0] == 200
+    def reply(self, inputs, **body):
+        return self._server.ask("POST", inputs["deploy_signal_id"], body, token=None)[0]
 
-    server.start()
-    seen = set()
-    metadata = project.run("enroll", "--collector", "far1").stdout.split()[-1]
-    project.write("nodes: {far1: {transport: pull}}", "nodes.yaml")
-    template(
-        project,
-        config("c", "true", "outputs: [{name: x}]") + deployment("d", f"{V}, {ALL}", "far1", "c"),
-        "{x: {value: {get_attr: [d, x]}}}",
-    )
+
+@pytest.fixture
+def collector(project, server):
+    return Collector(project, server)
+
+
+def test_a_config_outlasts_a_new_enrolment_until_it_is_fetched(collector):
+    applying = collector.apply()
+    collector.enroll()
+    assert collector.reply(collector.served()) == 200
+    assert applying.wait() == 0
+
+    applying = collector.apply("-P", "v=2")
+    collector.served()
+    collector.enroll()
+    assert applying.wait() == 1
+    assert "UNKNOWN: the node sent no signal before its credential became void" in applying.output()
+
+
+def test_a_collector_that_never_came_holds_nothing_up(project, collector):
+    collector.apply().kill()
+    project.run("destroy", "--yes", "--wait")
+    assert collector.documents() == []
+
+    applying = collector.apply()
+    project.run("revoke", "far1")
+    assert applying.wait() == 1
+    assert "did not fetch it" in applying.output()
+
+
+def test_repeated_and_late_signals_of_a_collector_are_harmless(project, collector):
+    def reply(inputs, **body):
+        assert collector.reply(inputs, **body) == 200
+
+    served = collector.served
     applying = project.start("apply", "--yes", "--nodes", "nodes.yaml")
     first = served()
     applying.kill()
@@ -132,6 +194,6 @@ def test_repeated_and_late_signals_of_a_collector_are_harmless(project, server):
     assert last["deploy_action"] == "DELETE"
     reply(last)
     assert destroying.wait() == 0
-    assert server.ask("GET", metadata, token=None)[1]["deployments"] == []
+    assert collector.documents() == []
     project.run("revoke", "far1")
-    assert server.ask("POST", last["deploy_signal_id"], {}, token=None)[0] == 401
+    assert collector.reply(last) == 401

@@ -93,13 +93,62 @@ def test_a_short_secret_is_masked_in_values_and_leaves_the_answer_whole(server):
 
 
 def test_a_stack_that_waits_for_a_signal_can_be_deleted(server):
-    waiting = {"handle": {"get_resource": "h"}, "timeout": 3600}
+    waiting = {"handle": {"get_resource": "h"}, "timeout": 3600, "count": 2}
     resources = {
         "h": {"type": "OS::Heat::WaitConditionHandle"},
         "w": {"type": "OS::Heat::WaitCondition", "properties": waiting},
     }
     create(server.start(), resources=resources)
     until(lambda: server.ask("GET", f"{STACKS}/s/resources/w/events")[1]["events"])
+    told = server.ask("GET", f"{STACKS}/s/resources/h")[1]["resource"]["attributes"]
+    assert server.ask("POST", told["endpoint"], {}, told["token"])[0] == 200
     assert server.ask("DELETE", f"{STACKS}/s")[0] == 204
     until(lambda: server.ask("GET", f"{STACKS}/s")[0] == 404)
     assert create(server)[0] == 201
+
+
+@pytest.mark.parametrize(
+    "given", ['{"parameters": {"a": "A", "b": "B"}}', "parameters: {a: A, b: B}"]
+)
+def test_a_partial_update_drops_what_is_cleared_or_no_longer_declared(server, given):
+    def template(names):
+        declared = {name: {"type": "string", "default": "-"} for name in names}
+        return {"heat_template_version": "wallaby", "parameters": declared}
+
+    def after(**body):
+        assert server.ask("PATCH", f"{STACKS}/s", body)[0] == 202
+        return "".join(settled(server)["parameters"].values())
+
+    create(server.start(), template=template("abcd"), environment=given, parameters={"c": "C"})
+    settled(server)
+    assert after(clear_parameters=["a"]) == "-BC-s"
+    assert after(template=template("ad")) == "--s"
+    assert after(template=template("abcd")) == "----s"
+    assert server.ask("PATCH", f"{STACKS}/s", {"parameters": {"e": 1}})[0] == 400
+
+
+def test_a_filter_is_applied_or_refused(server):
+    def listed(path, query, field):
+        (found,) = server.ask("GET", f"{STACKS}{path}?{query}")[1].values()
+        return [each[field] for each in found]
+
+    kinds = {"a": {"type": "OS::Heat::None"}, "b": {"type": "OS::Heat::RandomString"}}
+    create(server.start(), resources=kinds, tags="x,y")
+    settled(server)
+    for query in ("status=COMPLETE", "action=CREATE&name=s", "tags=x,y", "not_tags=x,z"):
+        assert listed("", query, "stack_name") == ["s"]
+    for query in ("status=FAILED", "stack_name=t", "tags=x,z", "not_tags_any=x,z", "tags_any=z"):
+        assert listed("", query, "stack_name") == []
+    assert listed("/s/resources", "type=OS::Heat::None", "resource_name") == ["a"]
+    assert listed("/s/events", "resource_status=COMPLETE", "resource_status") == ["CREATE_COMPLETE"]
+    assert server.ask("GET", f"{STACKS}?colour=red")[0] == 400
+    assert server.ask("GET", f"{STACKS}/s/template")[0] == 501
+
+
+def test_the_command_line_can_destroy_a_submitted_stack_but_not_replace_it(project, server):
+    create(server.start())
+    settled(server)
+    project.tasks("t: {run: 'true'}")
+    assert "came through Heat's API" in project.apply("--name", "s", status=2).stderr
+    project.run("destroy", "--yes", "--name", "s")
+    assert server.ask("GET", f"{STACKS}/s")[0] == 404

@@ -42,7 +42,8 @@ class Server:
         with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:
             data = body if isinstance(body, bytes | None) else json.dumps(body)
             headers = {"X-Auth-Token": token} if token else {}
-            connection.request(method, urlsplit(path).path, data, headers)
+            target = urlsplit(path)._replace(scheme="", netloc="").geturl()
+            connection.request(method, target, data, headers)
             answer = connection.getresponse()
             text = answer.read().decode()
         if answer.status == 302:

@@ -101,6 +101,11 @@ def test_a_stack_lives_its_whole_life_through_the_client(project, openstack):
         "inner/step"
     ] == "UPDATE_FAILED"
     openstack("stack", "update", "--wait", *FILES, "--parameter", "word=c", "s")
+    openstack("stack", "resource", "mark", "unhealthy", "s", "inner", "in doubt")
+    sick = asked("resource", "list", "--filter", "status=FAILED", "s")
+    assert [(r["resource_name"], r["resource_status"]) for r in sick] == [("inner", "CHECK_FAILED")]
+    for _ in range(2):
+        openstack("stack", "update", "--wait", "--existing", "s")
     events = asked("event", "list", "s")
     assert events[-1]["resource_status"] == "UPDATE_COMPLETE"
     assert "hunter2" not in json.dumps([validated, shown, events, nested])
@@ -109,7 +114,7 @@ def test_a_stack_lives_its_whole_life_through_the_client(project, openstack):
     openstack("stack", "delete", "--yes", "--wait", "s")
     assert asked("list") == []
     assert [line.removesuffix(" b hunter2") for line in project.record()] == [
-        *("CREATE a", "UPDATE bad", "CREATE c", "DELETE bad", "DELETE c")
+        *("CREATE a", "UPDATE bad", "CREATE c", "DELETE bad", "UPDATE c", "DELETE c")
     ]
 
 

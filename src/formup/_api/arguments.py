@@ -1,12 +1,13 @@
 """Turns what a program gives a Stack into the options of the layer below."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from formup._api.drafts import Built, plain
 from formup._model.errors import InputError
+from formup._model.values import as_seconds
 from formup._stack.options import Options
 
 PathName: TypeAlias = str | os.PathLike[str]
@@ -16,6 +17,25 @@ _T = TypeVar("_T")
 def listed(given: Iterable[_T]) -> list[_T]:
     """A lone name is not a list of letters."""
     return [given] if isinstance(given, str | os.PathLike) else list(given)  # type: ignore[list-item]
+
+
+def called(name: str, callback: Callable[..., _T], *args: object) -> _T:
+    """Raises InputError if the answer is an awaitable, which would pass for a yes."""
+    answer = callback(*args)
+    if hasattr(answer, "__await__"):
+        getattr(answer, "close", lambda: None)()
+        remedy = "give a plain function; 'stack.background' streams events to asyncio"
+        raise InputError(f"{name} is async, and formup awaits no callback", remedy)
+    return answer
+
+
+def seconds(name: str, given: object) -> float:
+    """A duration, as a number, a timedelta, or text such as 90s."""
+    data = plain(given, None)
+    found = as_seconds(data) if isinstance(data, str) else data
+    if not isinstance(found, int | float) or isinstance(found, bool) or found <= 0:
+        raise InputError(f"{name} cannot be {given!r}", "give a number of seconds above 0")
+    return float(found)
 
 
 def options_of(

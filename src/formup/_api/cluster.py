@@ -1,9 +1,11 @@
 """Builds a cluster in code. It becomes a cluster file, so the same code validates both."""
 
 import os
+import re
 from typing import Any
 
-from formup._api.drafts import Built, Draft, caller, plain
+from formup._api.drafts import Built, Draft, caller, mistake, plain
+from formup._model.diagnostics import Place
 
 
 class Cluster(Built):
@@ -48,7 +50,7 @@ class Task:
     def __init__(self, parent: Draft, name: str, keys: dict[str, Any]) -> None:
         place = caller()
         self._draft = Draft(place)
-        for key, value in _with_octal_modes(plain(keys, place)).items():
+        for key, value in _with_octal_modes(plain(keys, place), place).items():
             self._draft.put(key, value, place)
         _add(parent, "tasks", name, self._draft)
 
@@ -61,13 +63,28 @@ def _add(draft: Draft, section: str, name: str, value: Any) -> None:
     draft.section(section, place).put(name, value, place)
 
 
-def _with_octal_modes(task: Any) -> Any:
+def _with_octal_modes(task: Any, place: Place) -> Any:
     """A file reads 420 as octal, and in Python that is how 0o644 arrives."""
     for key in ("files", "tasks"):
         entries = task.get(key) if isinstance(task, dict) else None
         for entry in entries.values() if isinstance(entries, dict) else ():
             if key == "tasks":
-                _with_octal_modes(entry)
+                _with_octal_modes(entry, place)
             elif isinstance(entry, dict) and type(entry.get("mode")) is int:
-                entry["mode"] = f"{entry['mode']:04o}"
+                entry["mode"] = _octal(entry["mode"], place)
     return task
+
+
+def _octal(mode: int, place: Place) -> str:
+    text = f"{mode:04o}"
+    if _is_usual(str(mode)) and not _is_usual(text):
+        raise mistake(f"the number {mode} is the mode {text}", f"write 0o{mode}", place)
+    return text
+
+
+def _is_usual(digits: str) -> bool:
+    """The owner may read, nobody writes without reading, and no class has more than the last."""
+    if not re.fullmatch(r"[0-7]?[4-7][014-7]{2}", digits):
+        return False
+    owner, group, others = map(int, digits[-3:])
+    return not (group & ~owner or others & ~group)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+from formup._api.arguments import called
 from formup._api.results import Event
 from formup._api.stack import Stack
 from formup._stack.brake import Brake
@@ -36,7 +37,7 @@ class Operation(Generic[_T]):
             self._events.append(event)
             self._announce()
             if listener:
-                listener(event)
+                called("on_event", listener, event)
 
         def work() -> None:
             try:

@@ -1,10 +1,11 @@
 """The server as a program sees it."""
 
+import functools
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
 
-from formup._api.arguments import PathName, options_of
+from formup._api.arguments import PathName, called, options_of, seconds
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._server import enrolment
@@ -28,8 +29,8 @@ class Server:
     ) -> None:
         self._options = options_of(
             *("formup.yaml", nodes, None, {}, [], state, {"ssh_config": ssh_config}),
-            link_timeout=link_timeout,
-            reconnect_timeout=reconnect_timeout,
+            link_timeout=seconds("link_timeout", link_timeout),
+            reconnect_timeout=seconds("reconnect_timeout", reconnect_timeout),
         )
 
     def serve(
@@ -49,7 +50,8 @@ class Server:
         from formup._server.listening import Listening, serve
 
         cert, key, ca = (Path(path) if path else None for path in (tls_cert, tls_key, tls_ca))
-        serve(self._options, Listening(listen, url, cert, key, ca, allow_plain_http), on_ready)
+        how = Listening(listen, url, cert, key, ca, allow_plain_http)
+        serve(self._options, how, functools.partial(called, "on_ready", on_ready))
 
     def enroll(self, node: str, *, collector: bool = False, service: bool = True) -> str:
         """Give a node a new credential, in a command or in a config for os-collect-config."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from msgspec import structs
 
-from formup._api.arguments import PathName, listed, options_of
+from formup._api.arguments import PathName, called, listed, options_of, seconds
 from formup._api.results import Checked, Event, Result, RunError
 from formup._model import events
 from formup._model.diagnostics import Diagnostic
@@ -93,9 +93,9 @@ class Stack:
             listed(param_files),
             state,
             {"roles": roles, "networks": networks, "ssh_config": ssh_config},
-            link_timeout=link_timeout,
-            reconnect_timeout=reconnect_timeout,
-            ask=ask,
+            link_timeout=seconds("link_timeout", link_timeout),
+            reconnect_timeout=seconds("reconnect_timeout", reconnect_timeout),
+            ask=ask and functools.partial(called, "ask", ask),
         )
         self._saved = None
         if saved_plan is not None:
@@ -208,6 +208,11 @@ class Stack:
         with self._session() as session:
             return questions.outputs(session, names, show_secrets=show_secrets)
 
+    def handle(self, resource: str) -> dict[str, str]:
+        """The attributes of a WaitConditionHandle, from the moment that an apply has begun."""
+        with self._session() as session:
+            return questions.handle(session, resource)
+
     def status(self) -> Status:
         with self._session() as session:
             return questions.status(session)
@@ -267,9 +272,11 @@ class Stack:
         script = command if isinstance(command, str) else shlex.join(map(os.fspath, command))
         if not is_unicode(script):
             raise InputError("the command is not UTF-8", "write such bytes as escapes for printf")
+        timeout = None if timeout is None else seconds("timeout", timeout)
+        tell = functools.partial(called, "on_result", on_result or (lambda _: None))
         job = Job("script", {"script": script}, timeout=timeout, user="root" if sudo else None)
         with self._session() as session:
-            return run_command(session, target, job, self._emit, on_result or (lambda _: None))
+            return run_command(session, target, job, self._emit, tell)
 
     def forget(self, node: str, *, wait: bool = False) -> list[str]:
         """Give a dead node up. Return the tasks whose teardown is still owed, on a survivor."""
@@ -292,7 +299,7 @@ class Stack:
 
         def decide(report: PlanReport) -> bool:
             self._emit(report)
-            return approve is None or approve(report)
+            return approve is None or called("approve", approve, report)
 
         conduct = changes.Conduct(listener=listen, approve=decide, brake=self._brake, **more)
         end = changes.change(session, command, scope, conduct)
@@ -318,14 +325,14 @@ class Stack:
 
     def _emit(self, event: Event) -> None:
         if self.on_event:
-            self.on_event(event)
+            called("on_event", self.on_event, event)
 
     def _warn(self, warning: Diagnostic) -> None:
         if str(warning) in self._warned:
             return
         self._warned.add(str(warning))
         if self.on_warning:
-            self.on_warning(warning)
+            called("on_warning", self.on_warning, warning)
         else:
             import logging
 

@@ -20,6 +20,10 @@ class Reference:
         self._call = call
         self._config = config
 
+    def __str__(self) -> str:
+        remedy = "give it as an input, and read that in the text"
+        raise mistake("a reference has no text until the stack runs", remedy, caller())
+
 
 class Config:
     """A config on an instance. Another that reads one of its references runs after it."""
@@ -90,7 +94,7 @@ class Instance:
     ) -> Config:
         """A map makes a structured config. Configs run in no order but that of `after`."""
         place, template = caller(), self._template
-        earlier = [after] if isinstance(after, Config) else list(after)
+        earlier = list(after) if isinstance(after, Iterable) else [after]
         added = Config(f"{self.name}-{name}", set(earlier))
         kind = "OS::Heat::Structured" if isinstance(config, Mapping) else "OS::Heat::Software"
         content = {"group": group, "config": _as_data(config, added._needs, place)}

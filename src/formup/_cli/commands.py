@@ -201,5 +201,6 @@ for command in (
     serving.serve,
     serving.enroll,
     serving.revoke,
+    serving.handle,
 ):
     formup.add_command(command)

@@ -6,7 +6,15 @@ from typing import Any
 import click
 
 import formup
-from formup._cli.options import JSON, LINK_TIMEOUT, RECONNECT_TIMEOUT, SSH_CONFIG, STATE, reporting
+from formup._cli.options import (
+    JSON,
+    LINK_TIMEOUT,
+    RECONNECT_TIMEOUT,
+    SSH_CONFIG,
+    STATE,
+    reporting,
+    with_stack,
+)
 from formup._cli.terminal import err, out, out_json
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -66,6 +74,18 @@ def enroll(node: str, collector: bool, no_service: bool, state: str | None, as_j
     with reporting(as_json):
         text = formup.Server(state).enroll(node, collector=collector, service=not no_service)
     out_json({"node": node, "text": text}) if as_json else out(text)
+
+
+@click.command()
+@with_stack
+@click.argument("resource")
+def handle(stack: formup.Stack, as_json: bool, resource: str) -> None:
+    """Print the curl command that signals a WaitConditionHandle.
+
+    It holds the handle's token, and is there while its condition still waits.
+    """
+    attributes = stack.handle(resource)
+    out_json(attributes) if as_json else out(attributes["curl_cli"])
 
 
 @click.command()

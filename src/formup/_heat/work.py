@@ -1,5 +1,6 @@
 """Works out what a deployment's unit is to do, by Heat's rules for updates."""
 
+import itertools
 import json
 from typing import Any
 
@@ -13,7 +14,8 @@ from formup._heat.resources.configs import Config
 from formup._heat.resources.deployments import REPLY, SoftwareDeployment
 from formup._model.errors import InputError
 from formup._model.records import Spec
-from formup._model.values import NotYetKnown, Value
+from formup._model.signals import handles_url
+from formup._model.values import NotYetKnown, Value, with_replaced
 from formup._model.work import Job, Part, Teardown, Work
 
 
@@ -99,15 +101,21 @@ class Deriver:
         elif data is not None:
             value = self._world.secrets.value(data)
             self._secrets |= value.secrets
-            self._parts[name] = self._as_before(name, value, self._world.part(value))
+            self._parts[name] = self._as_before(name, value)
 
-    def _as_before(self, name: str, value: Value, part: Part) -> Part:
-        """A secret's digest is keyed. The same text is no change, if it becomes one or stops."""
-        spec = self._record.spec if self._record else Spec({})
+    def _as_before(self, name: str, value: Value) -> Part:
+        """The same text is no change, if it becomes a secret or stops, or if the server moves."""
+        world, spec = self._world, self._record.spec if self._record else Spec({})
+        server, data = world.snapshot.server_url, value.data
+        if server and world.handles:
+            data = with_replaced(data, handles_url(server), handles_url("(server)"))
+        part = world.part(structs.replace(value, data=data))
         stored = spec.parts.get(name, part.digest)
-        if stored == part.digest or not (value.secrets or spec.secrets):
+        if stored == part.digest or not (value.secrets or spec.secrets or data != value.data):
             return part
-        if stored != self._world.digest(value.data, keyed=not value.secrets):
+        # States of the second format have the digest of the server's own address.
+        forms = itertools.product((data, value.data), (True, False))
+        if all(stored != world.digest(form, keyed=keyed) for form, keyed in forms):
             return part
         self._secrets.update(() if value.secrets else spec.secrets)
         return Part(stored, part.shown)

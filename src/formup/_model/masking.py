@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -89,13 +90,20 @@ class Masker:
 
     def __init__(self) -> None:
         self._secrets: dict[str, set[bytes]] = {}  # with their spellings
-        self._spellings: set[bytes] = set()
+        self._spellings: Counter[bytes] = Counter()
 
     def add(self, secrets: Iterable[str]) -> None:
         for text in secrets:
             if text and text not in self._secrets:
                 self._secrets[text] = _spellings(text)
-                self._spellings |= self._secrets[text]
+                self._spellings.update(self._secrets[text])
+
+    def drop(self, text: str) -> None:
+        """For a secret that has lost its worth. Every one that is known slows all masking."""
+        for spelling in self._secrets.pop(text, ()):
+            self._spellings[spelling] -= 1
+            if not self._spellings[spelling]:
+                del self._spellings[spelling]
 
     @property
     def knows_any(self) -> bool:

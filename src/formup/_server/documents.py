@@ -7,7 +7,7 @@ from formup._model.blueprint import Listed
 from formup._model.graph import is_within
 from formup._model.values import as_text
 from formup._server.site import Site
-from formup._state.submissions import Submission
+from formup._state.submissions import UNHEALTHY, Submission
 from formup._state.views import Views
 
 Document = dict[str, Any]
@@ -17,6 +17,7 @@ class Shown:
     def __init__(self, site: Site, submission: Submission, base: str) -> None:
         """`base` is the URL of the tenant."""
         self._submissions = site.submissions
+        self._access = site.access
         self.submission = submission
         self._name = submission.stack
         self._views = Views(site.database, self._name, live=submission.status == "IN_PROGRESS")
@@ -31,6 +32,7 @@ class Shown:
             "stack_status_reason": submission.reason,
             "creation_time": _moment(submission.created),
             "updated_time": submission.updated and _moment(submission.updated),
+            "tags": self._submissions.request(self._name).tags,
             "links": [{"rel": "self", "href": self.url}],
         }
 
@@ -41,7 +43,6 @@ class Shown:
             "description": outline.description or "No description",
             "parameters": values | {"OS::stack_name": self._name},
             "outputs": self.outputs(),
-            "tags": self._submissions.request(self._name).tags,
             "disable_rollback": True,
         }
 
@@ -55,6 +56,13 @@ class Shown:
             }
             for name, description in self._submissions.outline(self._name).outputs.items()
         ]
+
+    def tasks(self) -> list[str]:
+        return list(dict.fromkeys(unit.task for unit in self._views.units()))
+
+    def attributes(self, path: str) -> dict[str, str]:
+        """Only a handle's are told."""
+        return self._access.handles(self._views.entries("marks")).get(path, {})
 
     def resources(self) -> list[Document]:
         """Each is named by its path. Its status is that of the deployments in it."""
@@ -74,14 +82,17 @@ class Shown:
         for path, resource in listed.items():
             for name in resource.needs:
                 required.setdefault(path[: path.rfind("/") + 1] + name, []).append(path)
+        unhealthy = self._submissions.unhealthy(self._name)
         documents = []
         for path, resource in listed.items():
             its = [units[task] for task in inside.get(path, ()) if task in units]
             failed = [unit for unit in its if unit.status in ("failed", "unknown", "detached")]
             is_whole = len(its) == len(inside.get(path, ())) or self.submission.status == "COMPLETE"
             latest = max(its, key=lambda unit: unit.attempt, default=None)
-            if failed:
-                status = f"{failed[0].action.upper()}_FAILED"
+            marked = [unhealthy[unit.task] for unit in its if unit.task in unhealthy]
+            reason = next(iter([*marked, *(unit.message for unit in failed)]), "")
+            if marked or failed:
+                status = UNHEALTHY if marked else f"{failed[0].action.upper()}_FAILED"
             elif any(unit.status == "running" for unit in its):
                 status = f"{action}_IN_PROGRESS"
             else:
@@ -91,7 +102,7 @@ class Shown:
                     else "INIT_COMPLETE"
                 )
             documents.append(
-                self._about(path, resource.id, status, failed[0].message if failed else "")
+                self._about(path, resource.id, status, reason)
                 | {
                     "resource_type": resource.type,
                     "required_by": required.get(path, []),
@@ -113,7 +124,11 @@ class Shown:
             if not name:
                 name, identity = self._name, self.submission.id
             if resource is None or is_within(name, resource):
-                own = {"id": str(event.number), "event_time": _moment(event.time)}
+                own = {
+                    "id": str(event.number),
+                    "event_time": _moment(event.time),
+                    "resource_type": listed[name].type if name in listed else "OS::Heat::Stack",
+                }
                 documents.append(self._about(name, identity, event.status, event.reason) | own)
         return documents
 

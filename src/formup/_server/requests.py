@@ -1,11 +1,15 @@
 """Reads what Heat's clients send to create, update or validate a stack."""
 
 import json
+from collections.abc import Callable, Container
 from typing import Any
 
 from msgspec import Struct
 
+from formup._model.diagnostics import Diagnostics, Source
 from formup._server.http import Refusal
+from formup._source import yaml11
+from formup._source.document import parse
 from formup._state.submissions import Request
 
 
@@ -23,8 +27,10 @@ class Sent(Struct, frozen=True):
     tags: list[str] | str | None = None
 
 
-def request_of(sent: Sent, earlier: Request | None = None) -> Request:
-    """What is not sent is taken from the `earlier` one."""
+def request_of(
+    sent: Sent, earlier: Request | None = None, declared: Container[str] | None = None
+) -> Request:
+    """What is not sent is taken from the `earlier` one, but for parameters not `declared`."""
     for name in ("files_container", "adopt_stack_data", *["template_url"] * (not sent.template)):
         if getattr(sent, name):
             raise Refusal(400, f"'{name}' is not supported: send the template and its files")
@@ -39,17 +45,30 @@ def request_of(sent: Sent, earlier: Request | None = None) -> Request:
     if not added and sent.environment:
         added = [("environment", _text(sent.environment))]
     renewed = {key for key, _ in added} - {"environment"}
-    cleared = {*(sent.clear_parameters or ()), *_set_by(added)}
-    kept = {name: value for name, value in earlier.parameters.items() if name not in cleared}
+
+    def stays(name: str) -> bool:
+        return name not in (sent.clear_parameters or ()) and (declared is None or name in declared)
+
+    outranked = _set_by(added)
+    kept = {n: value for n, value in earlier.parameters.items() if stays(n) and n not in outranked}
     tags = sent.tags.split(",") if isinstance(sent.tags, str) else sent.tags
     return Request(
         template,
-        [(key, text) for key, text in earlier.environments if key not in renewed] + added,
+        [(key, _with_only(text, stays)) for key, text in earlier.environments if key not in renewed]
+        + added,
         files,
         kept
         | {name: value for name, value in (sent.parameters or {}).items() if value is not None},
         earlier.tags if tags is None else list(filter(None, tags)),
     )
+
+
+def _with_only(environment: str, stays: Callable[[str], bool]) -> str:
+    """Takes an environment that has passed a check."""
+    data = yaml11.value(parse(Source("environment", environment), Diagnostics(), ())) or {}
+    given = data.get("parameters") or {}
+    kept = {name: value for name, value in given.items() if stays(name)}
+    return environment if kept == given else _text(data | {"parameters": kept})
 
 
 def _set_by(environments: list[tuple[str, str]]) -> list[str]:

@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from formup._model.values import with_replaced
 from formup._server.enrolment import collector_url
 from formup._server.http import MIB, Refusal, answer, decoded, token_of, unauthorized
 from formup._server.site import Site
@@ -37,7 +38,11 @@ class Signals:
         # The stock templates write the collector's own settings from this.
         url = collector_url(access.setting("url"), credential)
         own = {"collectors": ["request"], "request": {"metadata_url": url}}
-        return answer({"deployments": self._site.post.documents(node), "os-collect-config": own})
+        documents = [
+            _with_signal(document, access.signal_url(node, attempt))
+            for attempt, document in self._site.post.fetch(node).items()
+        ]
+        return answer({"deployments": documents, "os-collect-config": own})
 
     async def _reply(self, request: Request) -> Response:
         if not (attempt := self._site.access.attempt_of(request.path_params["credential"])):
@@ -69,6 +74,12 @@ class Signals:
             raise Refusal(409, f"the handle has reached the limit of {MAX_SIGNALS:,} signals")
         self.received += 1
         return answer({})
+
+
+def _with_signal(document: dict[str, Any], url: str) -> Any:
+    """The one that is stored is void, if the node has been enrolled again or the server moved."""
+    stored = [given["value"] for given in document["inputs"] if given["name"] == "deploy_signal_id"]
+    return with_replaced(document, stored[-1], url) if stored else document
 
 
 def _text(data: Any) -> str:

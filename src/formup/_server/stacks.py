@@ -6,19 +6,29 @@ import uuid
 from collections import defaultdict
 from urllib.parse import quote
 
+from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from formup._model.graph import is_within
 from formup._server.documents import Document, Shown
 from formup._server.http import MIB, Refusal, answer, decoded
+from formup._server.queries import filtered, number, page
 from formup._server.requests import Sent, request_of
 from formup._server.site import Site
 from formup._server.workers import Workers
-from formup._state.submissions import Submission
+from formup._state.submissions import UNHEALTHY, Submission
 
 _MAX_BODY = 16 * MIB
 _NAME = r"[A-Za-z][\w.-]{0,99}"
+_UNSUPPORTED = ("abandon", "actions", "environment", "export", "files", "snapshots", "template")
+_ANY = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+
+
+class _Mark(Struct, frozen=True):
+    mark_unhealthy: bool
+    resource_status_reason: str | None = None
 
 
 class Stacks:
@@ -37,6 +47,7 @@ class Stacks:
         ]
         for stack in ("/v1/{tenant}/stacks/{stack}", "/v1/{tenant}/stacks/{name}/{stack}"):
             routes += [
+                *(Route(f"{stack}/{word}", _unsupported, methods=_ANY) for word in _UNSUPPORTED),
                 Route(f"{stack}/outputs", self._outputs),
                 Route(f"{stack}/outputs/{{key:path}}", self._outputs),
                 Route(f"{stack}/events", self._events),
@@ -44,6 +55,7 @@ class Stacks:
                 Route(f"{stack}/resources/{{path:path}}/events", self._events),
                 Route(f"{stack}/resources/{{path:path}}/events/{{event}}", self._events),
                 Route(f"{stack}/resources/{{path:path}}", self._resources),
+                Route(f"{stack}/resources/{{path:path}}", self._mark, methods=["PATCH"]),
                 Route(stack, self._show),
                 Route(stack, self._update, methods=["PUT", "PATCH"]),
                 Route(stack, self._delete, methods=["DELETE"]),
@@ -80,13 +92,13 @@ class Stacks:
     async def _update(self, request: Request) -> Response:
         sent = await decoded(request, Sent, _MAX_BODY)
         async with self._turns[self._find(request).stack]:
-            found = self._find(request)
+            found = self._idle(request)
             name = found.stack
-            if found.status == "IN_PROGRESS":
-                message = f"Stack {name} already has an action ({found.action}) in progress."
-                raise Refusal(409, message, "ActionInProgress")
             earlier = self._submissions.request(name) if request.method == "PATCH" else None
             given = request_of(sent, earlier)
+            if earlier and sent.template:
+                declared = (await self._workers.judge("validate", name, given)).parameters
+                given = request_of(sent, earlier, declared)
             outline = await self._workers.judge("check", name, given)
             self._submissions.begin(name, found.id, "UPDATE", outline, given)
             await self._workers.run(name)
@@ -101,14 +113,23 @@ class Stacks:
                 await self._workers.run(name)
         return Response(status_code=204)
 
+    async def _mark(self, request: Request) -> Response:
+        """As `--force` for the next update."""
+        sent, path = await decoded(request, _Mark, MIB), request.path_params["path"]
+        name = self._idle(request).stack
+        _one(self._shown(request).resources(), "resource_name", path)
+        status = UNHEALTHY if sent.mark_unhealthy else "CHECK_COMPLETE"
+        reason = sent.resource_status_reason or "it was marked so"
+        for task in self._shown(request).tasks():
+            if is_within(task, path):
+                self._submissions.note(name, task, status, reason)
+        return answer({})
+
     async def _list(self, request: Request) -> Response:
         found = [
             Shown(self._site, each, _base(request)).summary() for each in self._submissions.all()
         ]
-        for word, field in (("name", "stack_name"), ("id", "id")):
-            wanted = request.query_params.getlist(word)
-            found = [each for each in found if not wanted or each[field] in wanted]
-        return answer({"stacks": _page(found, request)})
+        return answer({"stacks": page(filtered(found, request, "stack"), request)})
 
     async def _look_up(self, request: Request) -> Response:
         query = f"?{request.url.query}" * bool(request.url.query)
@@ -126,11 +147,12 @@ class Stacks:
     async def _resources(self, request: Request) -> Response:
         found = self._shown(request).resources()
         if "path" in request.path_params:
-            return answer({"resource": _one(found, "resource_name", request.path_params["path"])})
-        depth = _number(request, "nested_depth") or 0
-        return answer(
-            {"resources": [each for each in found if each["resource_name"].count("/") <= depth]}
-        )
+            path = request.path_params["path"]
+            attributes = {"attributes": self._shown(request).attributes(path)}
+            return answer({"resource": _one(found, "resource_name", path) | attributes})
+        depth = number(request, "nested_depth") or 0
+        found = [each for each in found if each["resource_name"].count("/") <= depth]
+        return answer({"resources": filtered(found, request, "resource")})
 
     async def _events(self, request: Request) -> Response:
         found = self._shown(request).events(request.path_params.get("path"))
@@ -138,13 +160,19 @@ class Stacks:
             return answer({"event": _one(found, "id", request.path_params["event"])})
         if request.query_params.get("sort_dir") != "asc":
             found.reverse()
-        return answer({"events": _page(found, request)})
+        return answer({"events": page(filtered(found, request, "resource"), request)})
 
     def _find(self, request: Request) -> Submission:
         word = request.path_params["stack"]
         if found := self._submissions.find(word):
             return found
         raise Refusal(404, f"The Stack ({word}) could not be found.", "EntityNotFound")
+
+    def _idle(self, request: Request) -> Submission:
+        if (found := self._find(request)).status == "IN_PROGRESS":
+            message = f"Stack {found.stack} already has an action ({found.action}) in progress."
+            raise Refusal(409, message, "ActionInProgress")
+        return found
 
     def _shown(self, request: Request) -> Shown:
         return Shown(self._site, self._find(request), _base(request))
@@ -161,15 +189,5 @@ def _one(documents: list[Document], field: str, wanted: str) -> Document:
     raise Refusal(404, f"the stack has nothing with the {field} '{wanted}'", "EntityNotFound")
 
 
-def _number(request: Request, name: str) -> int | None:
-    text = request.query_params.get(name)
-    if text is not None and not re.fullmatch(r"[0-9]{1,9}", text):
-        raise Refusal(400, f"'{name}' is not a whole number")
-    return int(text) if text else None
-
-
-def _page(documents: list[Document], request: Request) -> list[Document]:
-    identities = [document["id"] for document in documents]
-    marker = request.query_params.get("marker")
-    start = identities.index(marker) + 1 if marker in identities else 0
-    return documents[start:][: _number(request, "limit") or None]
+async def _unsupported(request: Request) -> Response:
+    raise Refusal(501, f"formup does not serve a stack's '{request.url.path.rpartition('/')[2]}'")

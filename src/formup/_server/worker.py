@@ -117,17 +117,17 @@ def _run(stack: Stack, site: Site) -> None:
     conduct = changes.Conduct(listener=listen, brake=brake, wait=True)
     try:
         command = "destroy" if is_deleted else "apply"
-        status = changes.change(stack, command, Scope(destroy=is_deleted), conduct).status
+        stored = {unit.task for unit in stack.views().units()}
+        forced = frozenset(site.submissions.unhealthy(stack.name).keys() & stored)
+        status = changes.change(stack, command, Scope(forced, destroy=is_deleted), conduct).status
     except FormupError as error:
         status = "failed"
         failures.append(_worded(stack, error))
-    if status == "done" and is_deleted:
-        site.submissions.remove(stack.name)
-    elif status == "done":
+    if status == "done" and not is_deleted:
         site.submissions.turn(
             stack.name, action, "COMPLETE", f"Stack {action} completed successfully"
         )
-    elif not brake.is_pulled:
+    elif status != "done" and not brake.is_pulled:
         site.submissions.turn(stack.name, action, "FAILED", "\n".join(failures[:5]) or status)
 
 

@@ -30,6 +30,7 @@ from formup._stack.options import Scope
 from formup._stack.planning import PlanReport
 from formup._stack.stack import Stack
 from formup._state.ledger import SqlLedger
+from formup._state.submissions import Submissions
 from formup._state.vault import Vault
 
 if TYPE_CHECKING:
@@ -54,13 +55,10 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
     began = time.monotonic()
     if not scope.destroy and stack.has_mistakes():
         stack.check()
-    if scope.destroy and stack.name not in (stacks := stack.applied_stacks()):
-        remedy = f"name one of {', '.join(stacks)} with --name" if stacks else ""
-        stack.warn(
-            Diagnostic(f"the state has no stack '{stack.name}'", None, remedy, severity="warning")
-        )
     tally = Tally(conduct.listener, keep_going=conduct.keep_going)
     with _ledger(stack, command, conduct) as (ledger, vault):
+        submissions = Submissions(stack.database(), vault)
+        _see_to_its_origin(stack, scope, submissions)
 
         def approve(plan: Plan) -> bool:
             report = stack.report(plan)
@@ -96,6 +94,8 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
                 ledger.close_run(summary())
             raise
         ledger.close_run(result := summary())
+        if scope.destroy and result.status == "done" and not ledger.snapshot.units:
+            submissions.remove(stack.name)
     conduct.listener(result)
     return result
 
@@ -142,6 +142,17 @@ def _ledger(stack: Stack, command: str, conduct: Conduct) -> Iterator[tuple[SqlL
     with stack.lock.held(command, keep_waiting):
         database, vault = stack.database(create=True), stack.vault()
         yield SqlLedger(database, stack.name, stack.origin, vault), vault
+
+
+def _see_to_its_origin(stack: Stack, scope: Scope, submissions: Submissions) -> None:
+    if scope.destroy and stack.name not in (stacks := stack.applied_stacks()):
+        remedy = f"name one of {', '.join(stacks)} with --name" if stacks else ""
+        stack.warn(
+            Diagnostic(f"the state has no stack '{stack.name}'", None, remedy, severity="warning")
+        )
+    if submissions.has(stack.name) and not (scope.destroy or stack.options.is_submitted):
+        message = f"stack '{stack.name}' came through Heat's API"
+        raise InputError(message, "update it there, or give this one another --name")
 
 
 def _take_mended_teardowns(stack: Stack, ledger: SqlLedger) -> None:

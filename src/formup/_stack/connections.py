@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 from msgspec.structs import replace
 
@@ -76,17 +75,33 @@ class _Router:
         log: LogSink,
         may_start: Callable[[], bool],
     ) -> Outcome:
+        url = self._access.signal_url(node.name, token) if job.signal and self._url else ""
         if job.signal:
-            job = replace(
-                job, args=with_replaced(job.args, job.signal, self._signal_url(node, token))
-            )
-        if self._has_runner(node):
+            job = replace(job, args=with_replaced(job.args, job.signal, url))
+        credential = url.rpartition("~")[2]
+        self._stack.masker.add([credential])
+        try:
+            return await self._carry(node, journal, token, job, log, may_start)
+        finally:
+            self._stack.masker.drop(credential)
+
+    async def _carry(
+        self,
+        node: Node,
+        journal: str,
+        token: str,
+        job: Job,
+        log: LogSink,
+        may_start: Callable[[], bool],
+    ) -> Outcome:
+        is_posted = journal == _UNSEEN.token
+        if not is_posted and self._has_runner(node):
             return await self._runners.run(node, journal, token, job, log, may_start)
         from formup._stack import signalled
 
         if node == SIGNALS:
             return await signalled.wait(self._post, job, may_start)
-        if journal != _UNSEEN.token:
+        if not is_posted:
             return Outcome("unknown", message="the node's agent has changed", changed=True)
         return await signalled.collected(self._post, self._stack.name, token, job, log, may_start)
 
@@ -104,13 +119,6 @@ class _Router:
         if not (kind := self._access.kind(node.name)):
             raise NodeError("it is not enrolled", f"see 'formup enroll {node.name}'")
         return kind == "agent"
-
-    def _signal_url(self, node: Node, token: str) -> str:
-        if not self._url:
-            return ""
-        credential = self._access.signal_credential(node.name, token)
-        self._stack.masker.add([credential.rpartition("~")[2]])
-        return f"{self._url}/signals/{quote(credential, safe='')}"
 
     @functools.cached_property
     def _vault(self) -> Vault:

@@ -12,6 +12,7 @@ from formup._model.errors import InputError
 from formup._model.graph import stands_for
 from formup._model.names import fold
 from formup._stack.stack import Stack
+from formup._state.access import Access
 from formup._state.views import AttemptView, RunView
 from formup._targets.selector import Selection
 
@@ -92,6 +93,16 @@ def outputs(stack: Stack, names: Sequence[str], *, show_secrets: bool) -> dict[s
             remedy = suggest(name, values, "outputs are stored when an apply ends well")
             raise InputError(f"there is no output '{name}'", remedy)
     return {name: values[name] for name in names or values}
+
+
+def handle(stack: Stack, resource: str) -> dict[str, str]:
+    database = stack.database()
+    access = Access(database, stack.options.server_vault(database))
+    handles = access.handles(stack.views().entries("marks"))
+    if resource not in handles:
+        remedy = suggest(resource, handles, "a handle is there once an apply has begun")
+        raise InputError(f"the stack has no handle '{resource}'", remedy)
+    return handles[resource]
 
 
 def select(stack: Stack, target: str) -> tuple[dict[str, Member], Selection]:

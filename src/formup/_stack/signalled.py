@@ -52,9 +52,14 @@ async def collected(
     assert delivery
     if delivery.terms.is_silent:
         return _NOTHING_TO_TELL
-    while (reply := post.reply_to(token)) is None:
-        if time.time() > delivery.since + _PATIENCE:
-            return Outcome("unknown", message="no signal came within an hour", changed=True)
+    while (reply := (standing := post.standing(token)).reply) is None:
+        is_late = time.time() > delivery.since + _PATIENCE
+        why = "within an hour" if standing.can_reply else "before its credential became void"
+        is_over = is_late or not standing.can_reply
+        if standing.is_fetched and is_over:
+            return Outcome("unknown", message=f"the node sent no signal {why}", changed=True)
+        if not standing.is_fetched and (is_over or not may_start()) and post.withdraw(token):
+            return Outcome("void", message=f"the node did not fetch it {why}" * is_over)
         await asyncio.sleep(_POLL)
     log.write(0, "".join(str(reply.get(name) or "") for name in _STREAMS).encode())
     return _verdict(reply, delivery.terms)

@@ -7,9 +7,11 @@ removes. So the state alone opens nothing.
 import hashlib
 import hmac
 import os
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
+from urllib.parse import quote
 
-from formup._model.signals import handle_token_subject
+from formup._model.signals import HANDLE_MARK, handle_attributes, handle_token_subject
 from formup._state.database import Database
 from formup._state.vault import Vault
 
@@ -71,12 +73,26 @@ class Access:
     def signal_credential(self, node: str, attempt: str) -> str:
         return self._signed("signal", node, f"{node}~{attempt}")
 
+    def signal_url(self, node: str, attempt: str) -> str:
+        credential = quote(self.signal_credential(node, attempt), safe="")
+        return f"{self.setting('url')}/signals/{credential}"
+
     def attempt_of(self, credential: str) -> str | None:
         node, _, attempt = credential.rpartition("~")[0].rpartition("~")
         return attempt if is_same(credential, self.signal_credential(node, attempt)) else None
 
     def opens_handle(self, handle: str, token: str) -> bool:
         return is_same(token, self._mac(handle_token_subject(handle)))
+
+    def handles(self, marks: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+        """The attributes of each handle among a stack's marks, by its path."""
+        return {
+            name.removeprefix(HANDLE_MARK): handle_attributes(
+                self.setting("url"), handle, self._mac(handle_token_subject(handle))
+            )
+            for name, handle in marks.items()
+            if name.startswith(HANDLE_MARK)
+        }
 
     def _signed(self, purpose: str, node: str, text: str) -> str:
         nonces = self._database.rows("SELECT nonce FROM enrolments WHERE node = ?", node)

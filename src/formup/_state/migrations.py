@@ -138,4 +138,10 @@ MIGRATIONS: tuple[str, ...] = (
     );
     CREATE INDEX events_by_stack ON events (stack, event);
     """,
+    """
+    ALTER TABLE deliveries ADD COLUMN fetcher TEXT;
+    UPDATE deliveries SET fetcher = coalesce(
+        (SELECT nonce FROM enrolments e WHERE e.node = deliveries.node), ''
+    );
+    """,
 )

@@ -35,6 +35,12 @@ class Delivery(Struct, frozen=True):
     terms: Terms
 
 
+class Standing(Struct, frozen=True):
+    reply: dict[str, Any] | None
+    is_fetched: bool
+    can_reply: bool  # not once the credential that fetched it is void, or the node has none
+
+
 class Post:
     """All of it is sealed: the server cannot tell what is secret."""
 
@@ -56,7 +62,7 @@ class Post:
                     " OR stack = ? AND task = ? AND ?)",
                     (node, stack, task, lasts),
                 ),
-                ("INSERT INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", row),
+                ("INSERT INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)", row),
             ]
         )
 
@@ -66,14 +72,33 @@ class Post:
             return Delivery(since, msgspec.convert(self._open(sealed)[1], Terms))
         return None
 
-    def reply_to(self, token: str) -> dict[str, Any] | None:
-        query = "SELECT reply FROM deliveries WHERE token = ? AND reply IS NOT NULL"
-        return next((self._open(reply) for (reply,) in self._database.rows(query, token)), None)
+    def standing(self, token: str) -> Standing:
+        ((reply, fetcher, nonce),) = self._database.rows(
+            "SELECT reply, fetcher, nonce FROM deliveries d LEFT JOIN enrolments e"
+            " ON e.node = d.node AND kind = 'collector' WHERE token = ?",
+            token,
+        )
+        can_reply = nonce is not None and fetcher in (None, nonce)
+        return Standing(reply and self._open(reply), fetcher is not None, can_reply)
 
-    def documents(self, node: str) -> list[dict[str, Any]]:
-        query = f"SELECT document FROM deliveries d WHERE node = ? AND {_IS_CURRENT} ORDER BY since"
-        found = [self._open(document)[0] for (document,) in self._database.rows(query, node)]
-        return sorted(found, key=lambda document: document["name"])
+    def withdraw(self, token: str) -> bool:
+        """Return whether it is gone, which it is not if it has just been fetched."""
+        statement = "DELETE FROM deliveries WHERE token = ? AND fetcher IS NULL"
+        self._database.write([(statement, [token])])
+        return self.delivery(token) is None
+
+    def fetch(self, node: str) -> dict[str, dict[str, Any]]:
+        """A node's documents, by attempt. None is given out before it is noted as fetched."""
+        mine = f"node = ?1 AND {_IS_CURRENT}"
+        unseen = f"{mine} AND fetcher IS NULL"
+        if self._database.rows(f"SELECT 1 FROM deliveries d WHERE {unseen}", node):
+            nonce = "(SELECT nonce FROM enrolments WHERE node = ?1)"
+            statement = f"UPDATE deliveries AS d SET fetcher = {nonce} WHERE {unseen}"
+            self._database.write([(statement, [node])])
+        query = f"SELECT token, document FROM deliveries d WHERE {mine} AND fetcher IS NOT NULL"
+        rows = self._database.rows(f"{query} ORDER BY since", node)
+        found = [(token, self._open(document)[0]) for token, document in rows]
+        return dict(sorted(found, key=lambda pair: pair[1]["name"]))
 
     def reply(self, token: str, reply: dict[str, Any]) -> None:
         """Only the first counts, and only for what has been delivered."""

@@ -10,6 +10,7 @@ from formup._model.blueprint import Outline
 from formup._state.database import Database, Statement
 from formup._state.vault import Vault
 
+UNHEALTHY = "CHECK_FAILED"
 _KEPT_EVENTS = 10_000  # of one stack
 
 
@@ -52,6 +53,9 @@ class Submissions:
     def find(self, word: str) -> Submission | None:
         """By its id, or else by its name."""
         return next(iter(self._select("WHERE ?1 IN (id, stack) ORDER BY id != ?1", word)), None)
+
+    def has(self, stack: str) -> bool:
+        return bool(self._select("WHERE stack = ?", stack))
 
     def is_taken(self, stack: str) -> bool:
         """Also by a stack that was applied from a file."""
@@ -101,6 +105,11 @@ class Submissions:
             "SELECT event, time, resource, status, reason FROM events WHERE stack = ? ORDER BY 1"
         )
         return [StackEvent(*row) for row in self._database.rows(query, stack)]
+
+    def unhealthy(self, stack: str) -> dict[str, str]:
+        """The tasks that are marked so and have not started since, with the reasons."""
+        latest = {event.resource: event for event in self.events(stack)}
+        return {name: each.reason for name, each in latest.items() if each.status == UNHEALTHY}
 
     def _select(self, rest: str, *values: object) -> list[Submission]:
         query = f"SELECT {', '.join(Submission.__struct_fields__)} FROM submissions {rest}"

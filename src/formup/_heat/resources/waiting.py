@@ -1,7 +1,6 @@
 """The resources that wait for signals to `formup serve`."""
 
 import hashlib
-import shlex
 from typing import Any
 
 from formup._heat.evaluation import Evaluation
@@ -9,13 +8,11 @@ from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
 from formup._heat.resources.base import Resource
 from formup._heat.resources.deployments import TRANSPORTS
-from formup._model.signals import SIGNALS, handle_token_subject
+from formup._model.signals import HANDLE_MARK, SIGNALS, handle_attributes, handle_token_subject
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Job, Part, Teardown, Work
 
 _TOKEN = "TOKEN_SIGNAL"
-# A signal is to outlast a restart of the server.
-_CURL = "curl -i -X POST --retry 30 --retry-delay 2 --retry-connrefused"
 
 
 class WaitConditionHandle(Resource):
@@ -31,29 +28,21 @@ class WaitConditionHandle(Resource):
     def reference(self, evaluation: Evaluation) -> str:
         """Under any transport but the default it is a URL, which then has the token in it."""
         has_token = known(self.properties(evaluation)["signal_transport"]) == _TOKEN
-        handle, token, endpoint = self._access()
-        reference = handle if has_token else f"{endpoint}/{token}"
-        self.world.handles[reference] = handle
+        handle, told = self._access()
+        reference = handle if has_token else f"{told['endpoint']}/{told['token']}"
+        self.world.handles[reference] = self.world.marks[HANDLE_MARK + self.path] = handle
         return reference
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
-        _, token, endpoint = self._access()
-        headers = (f"X-Auth-Token: {token}", "Content-Type: application/json")
-        words = [word for header in headers for word in ("-H", header)]
-        return {
-            "token": token,
-            "endpoint": endpoint,
-            "curl_cli": f"{_CURL} {shlex.join([*words, endpoint])}",
-            "signal": f'{{"alarm_url": "{endpoint}/{token}"}}',
-        }[name]
+        return self._access()[1][name]
 
-    def _access(self) -> tuple[str, str, str]:
+    def _access(self) -> tuple[str, dict[str, str]]:
         """The seed goes with the stack, so one that is made again has none of the old signals."""
         world = self.world
         handle = hashlib.sha256(f"handle {world.seed()} {self.path}".encode()).hexdigest()[:32]
         token = world.digest(handle_token_subject(handle), keyed=True)
         world.secrets.add(token)
-        return handle, token, f"{world.snapshot.server_url}/handles/{handle}"
+        return handle, handle_attributes(world.snapshot.server_url, handle, token)
 
 
 class WaitCondition(Resource):

@@ -1,0 +1,56 @@
+"""The filters and pages of the lists in Heat's API."""
+
+import re
+from collections.abc import Callable
+
+from starlette.requests import Request
+
+from formup._server.documents import Document
+from formup._server.http import Refusal
+
+# They order or widen a list, and none is to leave anything out.
+_NO_FILTERS = {
+    *("limit", "marker", "sort_dir", "sort_keys", "nested_depth", "with_detail", "with_count"),
+    *("global_tenant", "show_deleted", "show_hidden", "show_nested", "tenant"),
+}
+_TAG_RULES: dict[str, Callable[[set[str], set[str]], bool]] = {
+    "tags": lambda wanted, has: wanted <= has,
+    "tags_any": lambda wanted, has: bool(wanted & has),
+    "not_tags": lambda wanted, has: not wanted <= has,
+    "not_tags_any": lambda wanted, has: not wanted & has,
+}
+
+
+def filtered(documents: list[Document], request: Request, noun: str) -> list[Document]:
+    """A filter is named after a field, with or without the noun before it."""
+    for word in request.query_params.keys() - _NO_FILTERS:
+        wanted = set(request.query_params.getlist(word))
+        documents = [each for each in documents if _fits(each, noun, word, wanted)]
+    return documents
+
+
+def _fits(document: Document, noun: str, word: str, wanted: set[str]) -> bool:
+    if word in _TAG_RULES and "tags" in document:
+        return _TAG_RULES[word](set(",".join(wanted).split(",")), set(document["tags"] or ()))
+    name, whole = word.removeprefix(f"{noun}_"), document[f"{noun}_status"]
+    action, _, status = whole.partition("_")
+    if name in ("action", "status"):
+        return bool(wanted & ({action} if name == "action" else {status, whole}))
+    value = document.get(word, document.get(f"{noun}_{word}"))
+    if not isinstance(value, str):
+        raise Refusal(400, f"this list cannot be filtered by '{word}'")
+    return value in wanted
+
+
+def page(documents: list[Document], request: Request) -> list[Document]:
+    identities = [document["id"] for document in documents]
+    marker = request.query_params.get("marker")
+    start = identities.index(marker) + 1 if marker in identities else 0
+    return documents[start:][: number(request, "limit") or None]
+
+
+def number(request: Request, name: str) -> int | None:
+    text = request.query_params.get(name)
+    if text is not None and not re.fullmatch(r"[0-9]{1,9}", text):
+        raise Refusal(400, f"'{name}' is not a whole number")
+    return int(text) if text else None
