@@ -17,20 +17,25 @@ if TYPE_CHECKING:
     from formup._api.stack import Stack
     from formup._api.template import Config, Instance, Reference, Template
     from formup._engine.drift import Drift, Finding
+    from formup._engine.outlook import Progress, RunningUnit, TaskProgress
     from formup._model.diagnostics import Diagnostic
     from formup._model.errors import FormupError, InputError, LockedError, StateError
     from formup._model.events import (
+        FilesChanged,
         NodeFailed,
         Notice,
         RunFinished,
         Stopped,
         UnitFinished,
+        UnitOutput,
         UnitStarted,
     )
+    from formup._stack.explaining import Explanation, GraphTask, Unplanned
     from formup._stack.inspection import CommandResult
     from formup._stack.planning import Difference, PlannedUnit, PlanReport
     from formup._stack.questions import NodeView, Status, UnitView
     from formup._stack.rendering import render
+    from formup._stack.timeline import Span, Stall, Timeline
     from formup._state.views import AttemptView, RunView
 
 __all__ = [
@@ -43,8 +48,11 @@ __all__ = [
     "Difference",
     "Drift",
     "Event",
+    "Explanation",
+    "FilesChanged",
     "Finding",
     "FormupError",
+    "GraphTask",
     "InputError",
     "Instance",
     "LockedError",
@@ -54,21 +62,29 @@ __all__ = [
     "Operation",
     "PlanReport",
     "PlannedUnit",
+    "Progress",
     "Reference",
     "Result",
     "RunError",
     "RunFinished",
     "RunView",
+    "RunningUnit",
     "Server",
+    "Span",
     "Stack",
+    "Stall",
     "StateError",
     "Status",
     "Stopped",
     "Task",
+    "TaskProgress",
     "Template",
+    "Timeline",
     "UnitFinished",
+    "UnitOutput",
     "UnitStarted",
     "UnitView",
+    "Unplanned",
     "__version__",
     "render",
 ]
@@ -84,11 +100,16 @@ _HOMES = {
     "_engine.drift": "Drift Finding",
     "_model.diagnostics": "Diagnostic",
     "_model.errors": "FormupError InputError LockedError StateError",
-    "_model.events": "NodeFailed Notice RunFinished Stopped UnitFinished UnitStarted",
+    "_model.events": (
+        "FilesChanged NodeFailed Notice RunFinished Stopped UnitFinished UnitOutput UnitStarted"
+    ),
     "_stack.inspection": "CommandResult",
     "_stack.planning": "Difference PlannedUnit PlanReport",
     "_stack.questions": "NodeView Status UnitView",
     "_stack.rendering": "render",
+    "_engine.outlook": "Progress RunningUnit TaskProgress",
+    "_stack.explaining": "Explanation GraphTask Unplanned",
+    "_stack.timeline": "Span Stall Timeline",
     "_state.views": "AttemptView RunView",
 }
 

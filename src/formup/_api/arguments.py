@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from formup._api.drafts import Built, plain
+from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.values import as_seconds
 from formup._stack.options import Options
@@ -27,6 +28,12 @@ def called(name: str, callback: Callable[..., _T], *args: object) -> _T:
         remedy = "give a plain function; 'stack.background' streams events to asyncio"
         raise InputError(f"{name} is async, and formup awaits no callback", remedy)
     return answer
+
+
+def chosen(name: str, given: str, choices: Mapping[str, _T]) -> _T:
+    if given not in choices:
+        raise InputError(f"{name} cannot be {given!r}", suggest(str(given), choices))
+    return choices[given]
 
 
 def seconds(name: str, given: object) -> float:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from formup._model import events
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError
-from formup._model.events import RunFinished
+from formup._model.events import FilesChanged, RunFinished
 from formup._stack.planning import PlanReport
 
 Event: TypeAlias = events.Event | PlanReport
@@ -25,6 +25,7 @@ class Result(RunFinished, frozen=True):
 
     command: str  # that resumes it
     outputs: dict[str, Any]
+    files: tuple[FilesChanged, ...] = ()  # of a rehearsal
 
 
 class RunError(FormupError):

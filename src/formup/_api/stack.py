@@ -7,22 +7,22 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from msgspec import structs
 
-from formup._api.arguments import PathName, called, listed, options_of, seconds
+from formup._api.arguments import PathName, called, chosen, listed, options_of, seconds
 from formup._api.results import Checked, Event, Result, RunError
 from formup._model import events
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError
-from formup._model.events import Notice, failure_in
+from formup._model.events import FilesChanged, Notice, RunFinished, UnitOutput, failure_in
 from formup._model.graph import Unit
 from formup._model.values import is_unicode
 from formup._model.work import Job
 from formup._stack import questions
 from formup._stack.brake import Brake
-from formup._stack.options import Scope
+from formup._stack.options import Options, Scope
 from formup._stack.planning import PlanReport
 from formup._stack.questions import NodeView, Status, UnitView
 from formup._stack.stack import Stack as Session
@@ -33,7 +33,10 @@ if TYPE_CHECKING:
     from formup._api.operation import Background
     from formup._api.template import Template
     from formup._engine.drift import Drift
+    from formup._engine.outlook import Progress
+    from formup._stack.explaining import Explanation, GraphTask
     from formup._stack.inspection import CommandResult
+    from formup._stack.timeline import Timeline
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -75,13 +78,18 @@ class Stack:
         networks: PathName | None = None,
         state: PathName | None = None,
         saved_plan: PathName | None = None,
+        rehearse: bool = False,
         ssh_config: PathName | None = None,
         link_timeout: float = 20.0,
         reconnect_timeout: float = 60.0,
         ask: Callable[[str, bool], str | None] | None = None,
         on_event: Callable[[Event], object] | None = None,
         on_warning: Callable[[Diagnostic], object] | None = None,
+        on_output: Callable[[UnitOutput], object] | None = None,
+        on_progress: "Callable[[Progress], object] | None" = None,
     ) -> None:
+        self.on_output = on_output
+        self.on_progress = on_progress
         self.on_event = on_event
         self.on_warning = on_warning
         self._options = functools.partial(
@@ -97,6 +105,9 @@ class Stack:
             reconnect_timeout=seconds("reconnect_timeout", reconnect_timeout),
             ask=ask and functools.partial(called, "ask", ask),
         )
+        self._rehearse = rehearse
+        if rehearse and saved_plan is not None:
+            raise InputError("a saved plan is for the real nodes", "rehearse without it")
         self._saved = None
         if saved_plan is not None:
             from formup._stack.saved import load
@@ -151,6 +162,8 @@ class Stack:
         repair: bool = False,
         wait: bool = False,
         approve: Approve | None = None,
+        keep: bool = False,
+        online: bool = False,
     ) -> Result:
         """Carry the plan out, unless `approve` says no to it. Raises RunError."""
         scope, command = Scope(frozenset(listed(force)), limit), "apply"
@@ -161,8 +174,8 @@ class Stack:
                 raise InputError("a saved plan is applied as it is", remedy)
             scope, command = saved.scope, "destroy" if saved.destroy else "apply"
         conduct = {"keep_going": keep_going, "refresh": refresh, "repair": repair, "wait": wait}
-        with self._session() as session:
-            return self._change(session, command, scope, approve, saved=saved, **conduct)
+        with self._session() as session, self._staged(session, scope, keep, online) as files:
+            return self._change(session, command, scope, approve, files, saved=saved, **conduct)
 
     @_connecting
     def destroy(
@@ -173,12 +186,14 @@ class Stack:
         keep_going: bool = False,
         wait: bool = False,
         approve: Approve | None = None,
+        keep: bool = False,
+        online: bool = False,
     ) -> Result:
         """Run every stored teardown, in reverse order. Raises RunError."""
         scope = Scope(frozenset(listed(force)), limit, destroy=True)
-        with self._session() as session:
+        with self._session() as session, self._staged(session, scope, keep, online) as files:
             return self._change(
-                session, "destroy", scope, approve, keep_going=keep_going, wait=wait
+                session, "destroy", scope, approve, files, keep_going=keep_going, wait=wait
             )
 
     @_connecting
@@ -191,6 +206,8 @@ class Stack:
         keep_going: bool = False,
         wait: bool = False,
         approve: Approve | None = None,
+        keep: bool = False,
+        online: bool = False,
     ) -> Result:
         """Apply the last good definition, or the one that held after run `to`. Raises RunError."""
         from formup._stack.rollback import restored
@@ -199,9 +216,10 @@ class Stack:
         with self._session() as session, restored(session, to) as (earlier, run):
             earlier.masker = session.masker
             self._emit(Notice(None, f"going back to the definition of run {run}"))
-            return self._change(
-                earlier, "rollback", scope, approve, keep_going=keep_going, wait=wait
-            )
+            with self._staged(earlier, scope, keep, online) as files:
+                return self._change(
+                    earlier, "rollback", scope, approve, files, keep_going=keep_going, wait=wait
+                )
 
     def outputs(self, *names: str, show_secrets: bool = False) -> dict[str, Any]:
         """Those of the last apply that ended well: all, or the named ones."""
@@ -232,6 +250,55 @@ class Stack:
         """Yield units with their output. `task` and `node` may be globs."""
         with self._session() as session:
             yield from questions.logs(session, task, node, run)
+
+    def follow(self, task: str | None = None, node: str | None = None) -> Iterator[UnitOutput]:
+        """Yield the output of the run that is under way, as it comes, until that run ends."""
+        with self._session() as session:
+            yield from questions.follow(session, task, node)
+
+    def why(self, task: str, node: str | None = None) -> "Explanation":
+        """Why a task, or a group's tasks, will run or will not, and what they wait for."""
+        from formup._stack import explaining
+
+        with self._session() as session:
+            return explaining.why(session, task, node)
+
+    def graph(self, *, destroy: bool = False) -> "list[GraphTask]":
+        """The tasks, each after those that it waits for."""
+        from formup._stack import explaining
+
+        with self._session() as session:
+            return explaining.graph(session, destroy=destroy)
+
+    def draw(
+        self, format: Literal["dot", "mermaid", "svg"] = "dot", *, destroy: bool = False
+    ) -> str:
+        """The graph, as a picture's text."""
+        from formup._pages import graphs
+
+        makers = {"dot": graphs.as_dot, "mermaid": graphs.as_mermaid, "svg": graphs.as_svg}
+        return chosen("format", format, makers)(self.graph(destroy=destroy))
+
+    def tasks(self) -> list[str]:
+        """The names of the tasks, as far as the file can be read. It raises no mistake in it."""
+        with self._session() as session:
+            return session.task_names()
+
+    def timeline(self, run: int | None = None) -> "Timeline":
+        """By default of the latest run in which anything happened."""
+        from formup._stack.timeline import timeline
+
+        with self._session() as session:
+            return timeline(session.name, session.views(), run)
+
+    def report(self, run: int | None = None, *, format: Literal["html", "junit"] = "html") -> str:
+        """A run's timeline and logs, as one file's text."""
+        from formup._pages import reports
+
+        make = chosen("format", format, {"html": reports.as_html, "junit": reports.as_junit})
+        timeline = self.timeline(run)
+        with self._session() as session:
+            return make(timeline, session.views().log)
 
     def nodes(self, target: str = "*") -> list[NodeView]:
         with self._session() as session:
@@ -286,14 +353,46 @@ class Stack:
         with self._session() as session:
             return changes.forget(session, node, conduct)
 
+    def shell(self, node: str, command: Sequence[str] = ()) -> int:
+        """Run a shell or a program on a kept stand-in, on this terminal. Return its exit code."""
+        from formup._stack import rehearsal
+
+        if not self._rehearse:
+            raise InputError("only a stand-in has a shell", "give the stack rehearse=True")
+        with self._session() as session:
+            return rehearsal.shell(session, node, listed(command))
+
+    def _staged(
+        self, session: Session, scope: Scope, keep: bool, online: bool
+    ) -> contextlib.AbstractContextManager[Callable[[], list[FilesChanged]]]:
+        if self._rehearse:
+            from formup._stack.rehearsal import staged
+
+            return staged(session, scope, keep=keep, online=online)
+        if keep or online:
+            raise InputError("--keep and --online are for rehearsals", "add --rehearse")
+        return contextlib.nullcontext(list)
+
     def _change(
-        self, session: Session, command: str, scope: Scope, approve: Approve | None, **more: Any
+        self,
+        session: Session,
+        command: str,
+        scope: Scope,
+        approve: Approve | None,
+        changed_files: Callable[[], list[FilesChanged]],
+        **more: Any,
     ) -> Result:
         from formup._stack import changes
 
         causes: list[Diagnostic] = []
 
+        files: list[FilesChanged] = []
+
         def listen(event: events.Event) -> None:
+            if isinstance(event, RunFinished):
+                files.extend(changed_files())
+                for each in files:
+                    self._emit(each)
             causes.extend(filter(None, [failure_in(event)]))
             self._emit(event)
 
@@ -301,20 +400,34 @@ class Stack:
             self._emit(report)
             return approve is None or called("approve", approve, report)
 
+        for name in ("on_output", "on_progress"):
+            more[name] = getattr(self, name) and functools.partial(
+                called, name, getattr(self, name)
+            )
         conduct = changes.Conduct(listener=listen, approve=decide, brake=self._brake, **more)
         end = changes.change(session, command, scope, conduct)
         outputs = questions.outputs(session, (), show_secrets=False) if end.status == "done" else {}
-        result = Result(**structs.asdict(end), command=command, outputs=outputs)
+        result = Result(**structs.asdict(end), command=command, outputs=outputs, files=tuple(files))
         if end.status in ("failed", "interrupted"):
             raise RunError.of_run(result, causes)
         return result
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[Session]:
-        """No error leaves it with a secret."""
         options = self._options()
         if self._saved:
             options = self._saved[0].options(options, self._saved[1])
+        if self._rehearse:
+            from formup._stack.rehearsal import options_for
+
+            with self._opened(options) as real:
+                options = options_for(real)
+        with self._opened(options) as session:
+            yield session
+
+    @contextlib.contextmanager
+    def _opened(self, options: Options) -> Iterator[Session]:
+        """No error leaves it with a secret."""
         with contextlib.closing(Session(options, self._warn)) as session:
             try:
                 yield session

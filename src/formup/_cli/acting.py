@@ -1,16 +1,17 @@
 """The commands that connect to nodes or change the state. They import asyncio only when run."""
 
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from formup import InputError, PlanReport, RunError, Stack
-from formup._cli import listings
+from formup._cli import completion, listings
 from formup._cli.options import FORCE, INTERRUPTED, LIMIT, VERBOSE, Duration, with_stack
 from formup._cli.plans import show_plan
-from formup._cli.progress import Progress
-from formup._cli.terminal import ask, err, is_interactive, out, out_json
+from formup._cli.progress import Narrator
+from formup._cli.terminal import ask, err, is_interactive, out, out_json, pin
 
 if TYPE_CHECKING:
     from formup import CommandResult
@@ -21,6 +22,9 @@ _WAIT = click.option("--wait", is_flag=True, help="If the stack is locked, wait 
 _KEEP_GOING = click.option(
     "--keep-going", is_flag=True, help="After a failure, go on with what does not depend on it."
 )
+_QUIET = click.option("-q", "--quiet", is_flag=True, help="Show only trouble, and how it ended.")
+_KEEP = click.option("--keep", is_flag=True, help="Leave the stand-ins of a rehearsal up.")
+_ONLINE = click.option("--online", is_flag=True, help="Let the stand-ins out, to fetch packages.")
 
 
 @click.command()
@@ -42,6 +46,9 @@ _KEEP_GOING = click.option(
     help="Apply a saved plan, unless it is stale.",
 )
 @_WAIT
+@_KEEP
+@_ONLINE
+@_QUIET
 @VERBOSE
 def apply(stack: Stack, saved_plan: Path | None, yes: bool, **options: Any) -> int:
     """Show the plan, ask, and carry it out.
@@ -59,6 +66,9 @@ def apply(stack: Stack, saved_plan: Path | None, yes: bool, **options: Any) -> i
 @LIMIT
 @_KEEP_GOING
 @_WAIT
+@_KEEP
+@_ONLINE
+@_QUIET
 @VERBOSE
 def destroy(stack: Stack, **options: Any) -> int:
     """Run every stored teardown, in reverse order.
@@ -81,6 +91,9 @@ def destroy(stack: Stack, **options: Any) -> int:
 @LIMIT
 @_KEEP_GOING
 @_WAIT
+@_KEEP
+@_ONLINE
+@_QUIET
 @VERBOSE
 def rollback(stack: Stack, **options: Any) -> int:
     """Apply the last good definition, with its files and parameters.
@@ -92,27 +105,41 @@ def rollback(stack: Stack, **options: Any) -> int:
 
 
 def _change(
-    stack: Stack, command: str, as_json: bool, yes: bool, verbose: bool, **options: Any
+    stack: Stack, command: str, as_json: bool, yes: bool, quiet: bool, verbose: bool, **options: Any
 ) -> int:
+    is_rehearsal = click.get_current_context().params["rehearse"]
+    yes = yes or is_rehearsal
     if not yes and not is_interactive():
         if command == "apply":
             stack.check()
         raise InputError(f"there is no terminal to confirm the {command}", "add --yes")
 
     def approve(report: PlanReport) -> bool:
-        if not (as_json and yes):
+        if not (yes and (as_json or quiet)):
             # A question must come with its plan, wherever standard output goes.
             show_plan(report, out if yes else err, verbose=verbose)
         return yes or not report.units or _confirm(f"{command.capitalize()} stack {stack.name}?")
 
-    stack.on_event = Progress(as_json=as_json)
+    stack.on_event = narrator = Narrator(as_json=as_json, quiet=quiet, verbose=verbose)
+    stack.on_output = narrator.output if verbose and not quiet else None
+    stack.on_progress = narrator.progress if narrator.is_live else None
     try:
         result = getattr(stack, command)(approve=approve, **options)
     except RunError as error:
-        err(f"To resume from here, run 'formup {error.result.command}' again.")
+        if is_rehearsal and not options["keep"]:
+            err("The stand-ins are gone. See 'formup logs --rehearse', or add --keep.")
+        else:
+            again = error.result.command + " --rehearse --keep" * is_rehearsal
+            err(f"To resume from here, run 'formup {again}' again.")
         return INTERRUPTED if error.result.status == "interrupted" else 1
-    if not as_json:
+    finally:
+        pin(())
+    if not (as_json or quiet):
         listings.show_outputs(result.outputs, longest=2000)
+        if options["keep"]:
+            err("The stand-ins are up: see 'formup shell', and 'formup destroy --rehearse'.")
+        elif is_rehearsal:
+            err("That was a rehearsal: the nodes and the state are as they were.")
     return int(result.status != "done")
 
 
@@ -122,7 +149,7 @@ def _confirm(question: str) -> bool:
 
 @click.command()
 @with_stack
-@click.argument("node")
+@click.argument("node", shell_complete=completion.nodes)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @_WAIT
 def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int:
@@ -144,6 +171,15 @@ def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int
 
 
 @click.command()
+@functools.partial(with_stack, rehearse=True)
+@click.argument("node", shell_complete=completion.nodes)
+@click.argument("words", metavar="[-- COMMAND...]", nargs=-1)
+def shell(stack: Stack, as_json: bool, node: str, words: tuple[str, ...]) -> int:
+    """Open a shell on a stand-in that 'apply --rehearse --keep' has left up."""
+    return stack.shell(node, words)
+
+
+@click.command()
 @with_stack
 @LIMIT
 def drift(stack: Stack, as_json: bool, limit: str | None) -> int:
@@ -158,7 +194,7 @@ def drift(stack: Stack, as_json: bool, limit: str | None) -> int:
 
 @click.command()
 @with_stack
-@click.argument("target")
+@click.argument("target", shell_complete=completion.nodes)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.option("--sudo", is_flag=True, help="Run as root.")
 @click.option("--timeout", type=Duration(), help="End the command after this long.")

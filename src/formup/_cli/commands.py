@@ -6,10 +6,21 @@ from pathlib import Path
 import click
 
 from formup import InputError, Stack, __version__
-from formup._cli import acting, diagnostics, listings, serving
-from formup._cli.options import FORCE, JSON, LIMIT, NETWORKS, ROLES, VERBOSE, reporting, with_stack
-from formup._cli.plans import show_plan
-from formup._cli.terminal import count, err, out, out_json
+from formup._cli import acting, completion, diagnostics, listings, seeing, serving
+from formup._cli.options import (
+    FORCE,
+    JSON,
+    LIMIT,
+    NETWORKS,
+    ROLES,
+    RUN,
+    VERBOSE,
+    reporting,
+    with_stack,
+)
+from formup._cli.plans import as_markdown, show_plan
+from formup._cli.progress import show_output
+from formup._cli.terminal import count, err, out, out_document, out_json
 from formup._model.masking import MASK
 from formup._model.values import as_text
 
@@ -71,6 +82,7 @@ def check(stack: Stack, as_json: bool) -> None:
     "--out", "saved_to", type=click.Path(path_type=Path), help="Save the plan, for 'apply --plan'."
 )
 @click.option("--exit-code", is_flag=True, help="Exit with 3 if anything would run.")
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
 @VERBOSE
 def plan(
     stack: Stack,
@@ -80,6 +92,7 @@ def plan(
     destroy: bool,
     saved_to: Path | None,
     exit_code: bool,
+    markdown: bool,
     verbose: bool,
 ) -> int:
     """Show what would run, where and why.
@@ -90,6 +103,8 @@ def plan(
     report = stack.plan(force=force, limit=limit, destroy=destroy, out=saved_to)
     if as_json:
         out_json(report)
+    elif markdown:
+        out_document(as_markdown(stack.name, report, verbose=verbose))
     else:
         show_plan(report, out, verbose=verbose)
     return acting.DIFFERENT if exit_code and report.units else 0
@@ -104,21 +119,26 @@ def status(stack: Stack, as_json: bool) -> None:
 
 @formup.command()
 @with_stack
-@click.argument("task", required=False)
-@click.argument("node", required=False)
-@click.option(
-    "--run", type=click.IntRange(1, 1 << 62), metavar="N", help="Show the logs of this run."
-)
-def logs(stack: Stack, as_json: bool, task: str | None, node: str | None, run: int | None) -> None:
+@click.argument("task", required=False, shell_complete=completion.tasks)
+@click.argument("node", required=False, shell_complete=completion.nodes)
+@RUN
+@click.option("--follow", is_flag=True, help="Print output as it comes, until the run ends.")
+def logs(
+    stack: Stack, as_json: bool, task: str | None, node: str | None, run: int | None, follow: bool
+) -> None:
     """Show what units printed, in their latest attempt.
 
     TASK and NODE may be globs: formup logs '*' db1
     """
-    units = stack.logs(task, node, run=run)
-    if as_json:
-        out_json(list(units))
+    if follow and run:
+        raise InputError("--follow is for the run that is under way", "leave out --run")
+    if follow:
+        for piece in stack.follow(task, node):
+            out_json(piece, indent=None) if as_json else show_output(piece, out)
+    elif as_json:
+        out_json(list(stack.logs(task, node, run=run)))
     else:
-        listings.show_logs(units)
+        listings.show_logs(stack.logs(task, node, run=run))
 
 
 @formup.command()
@@ -134,7 +154,7 @@ def history(stack: Stack, as_json: bool, run: int | None) -> None:
 
 @formup.command()
 @with_stack
-@click.argument("output", metavar="[NAME]", required=False)
+@click.argument("output", metavar="[NAME]", required=False, shell_complete=completion.outputs)
 @click.option("--show-secrets", is_flag=True, help="Show secrets instead of masking them.")
 def outputs(stack: Stack, as_json: bool, output: str | None, show_secrets: bool) -> None:
     """Show the outputs of the last apply that ended well.
@@ -154,7 +174,7 @@ def outputs(stack: Stack, as_json: bool, output: str | None, show_secrets: bool)
 
 @formup.command(name="nodes")
 @with_stack
-@click.argument("target", default="*")
+@click.argument("target", default="*", shell_complete=completion.nodes)
 @click.option("--refresh", is_flag=True, help="Connect, and gather facts anew.")
 def list_nodes(stack: Stack, as_json: bool, target: str, refresh: bool) -> int:
     """List the nodes that TARGET selects.
@@ -198,6 +218,11 @@ for command in (
     acting.forget,
     acting.drift,
     acting.run,
+    acting.shell,
+    seeing.why,
+    seeing.graph,
+    seeing.report,
+    completion.script,
     serving.serve,
     serving.enroll,
     serving.revoke,

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from formup._cli.terminal import Style, count, err, harmless
+from formup._cli.terminal import Style, count, err
 from formup._model.diagnostics import MAX_DIAGNOSTICS, Diagnostic, Place
+from formup._model.text import harmless
 
 _WIDTH = 120
 

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from formup import Stack
-from formup._cli import diagnostics, terminal
-from formup._cli.progress import Progress
+from formup._cli import completion, diagnostics, terminal
+from formup._cli.progress import Narrator
 from formup._model.errors import FormupError, InputError
 from formup._model.values import as_seconds
 
@@ -30,15 +30,19 @@ class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 VERBOSE = click.option(
-    "-v", "--verbose", is_flag=True, help="Show every node and change in the plan."
+    "-v", "--verbose", is_flag=True, help="Show every detail, and in a run all output."
 )
 FORCE = click.option(
     "--force",
     multiple=True,
     metavar="TASK",
+    shell_complete=completion.tasks,
     help="Run this task, whatever the state says.",
 )
-LIMIT = click.option("--limit", metavar="TARGET", help="Act only on these nodes.")
+LIMIT = click.option(
+    "--limit", metavar="TARGET", shell_complete=completion.nodes, help="Act only on these nodes."
+)
+RUN = click.option("--run", type=click.IntRange(1, 1 << 62), metavar="N", help="Of this run.")
 ROLES = click.option("--roles", type=_PATH, help="TripleO's roles, for a Jinja tree.")
 NETWORKS = click.option("--networks", type=_PATH, help="TripleO's networks, for a Jinja tree.")
 STATE = click.option(
@@ -93,6 +97,9 @@ _COMMON = (
     NETWORKS,
     click.option("--name", metavar="STACK", help="The stack, in place of the file's name key."),
     STATE,
+    click.option(
+        "--rehearse", is_flag=True, help="Use throw-away stand-ins, and not the nodes or the state."
+    ),
     SSH_CONFIG,
     LINK_TIMEOUT,
     RECONNECT_TIMEOUT,
@@ -100,6 +107,7 @@ _COMMON = (
 )
 _OWN = (
     "state",
+    "rehearse",
     "param_files",
     "nodes",
     "roles",
@@ -128,7 +136,7 @@ def reporting(as_json: bool) -> Iterator[None]:
         sys.exit(INTERRUPTED)
 
 
-def with_stack(command: Callable[..., int | None]) -> Callable[..., None]:
+def with_stack(command: Callable[..., int | None], **fixed: Any) -> Callable[..., None]:
     """Give a command the common options, and the stack that they describe."""
 
     @functools.wraps(command)
@@ -139,9 +147,9 @@ def with_stack(command: Callable[..., int | None]) -> Callable[..., None]:
                 params=_assignments(params),
                 saved_plan=given.get("saved_plan"),
                 ask=terminal.ask if terminal.is_interactive() else None,
-                on_event=Progress(as_json=False),
+                on_event=Narrator(),
                 on_warning=diagnostics.show,
-                **{name: given.pop(name) for name in _OWN},
+                **{name: given.pop(name) for name in _OWN} | fixed,
             )
             sys.exit(command(stack, as_json=as_json, **given))
 

@@ -1,12 +1,14 @@
 """Shows a plan, with equal lines folded over their nodes."""
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
 from formup import Difference, PlannedUnit, PlanReport
 from formup._cli.terminal import Segment, Style
 from formup._model.names import fold
+from formup._model.text import harmless
 
 _MARKS: dict[str, tuple[str, Style]] = {
     "create": ("+", "green"),
@@ -19,13 +21,37 @@ _MOST_LINES = 40
 _ONE_LINE = 70
 # Comparing is quadratic at worst.
 _MOST_COMPARED = 5000
+_LONGEST_COMMENT = 60_000  # GitHub takes 65,536 characters
 
 
 def show_plan(plan: PlanReport, say: Callable[..., None], *, verbose: bool) -> None:
+    show_units(plan.units, say, verbose=verbose)
+    say((_summary(plan), "bold"))
+
+
+def as_markdown(stack: str, plan: PlanReport, *, verbose: bool) -> str:
+    """All that comes from the user's files stands in a code block, which nothing in it can end."""
+    lines: list[str] = []
+
+    def say(*segments: Segment) -> None:
+        line = harmless("".join(each if isinstance(each, str) else each[0] for each in segments))
+        # A diff is coloured by the first character of each line.
+        lines.append(re.sub(r"^( {6})([-+])", r"\2\1", re.sub(r"^~", "!", line)))
+
+    show_units(plan.units, say, verbose=verbose)
+    body = "\n".join(lines)
+    if len(body) > _LONGEST_COMMENT and not verbose:
+        body = body[:_LONGEST_COMMENT].rpartition("\n")[0] + "\n(cut short; -v shows all)"
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    block = f"\n{fence}diff\n{body}\n{fence}\n" * bool(lines)
+    return f"### formup: `{stack}`\n\n**{_summary(plan)}**\n{block}"
+
+
+def show_units(planned: list[PlannedUnit], say: Callable[..., None], *, verbose: bool) -> None:
     groups: dict[tuple[str, str, str], list[PlannedUnit]] = {}
-    for unit in plan.units:
+    for unit in planned:
         groups.setdefault((unit.task, unit.action, unit.reason), []).append(unit)
-    most = len(plan.units) if verbose else 8
+    most = len(planned) if verbose else 8
     nodes = {key: fold((unit.node for unit in units), most) for key, units in groups.items()}
     task_width = min(32, max((len(task) for task, _, _ in groups), default=0))
     node_width = min(32, max(map(len, nodes.values()), default=0))
@@ -39,11 +65,14 @@ def show_plan(plan: PlanReport, say: Callable[..., None], *, verbose: bool) -> N
         )
         for line in _changes(units, verbose):
             say("    ", line)
+
+
+def _summary(plan: PlanReport) -> str:
     counts = Counter[str](unit.action for unit in plan.units)
     words = {"create": "to create", "update": "to update", "delete": "to delete", "maybe": "maybe"}
     parts = [f"{counts[action]:,} {words[action]}" for action in words if counts[action]]
     summary = ", ".join([*parts, f"{plan.unchanged:,} unchanged"])
-    say((f"Plan: {summary}." if parts else f"Nothing to do: {summary}.", "bold"))
+    return f"Plan: {summary}." if parts else f"Nothing to do: {summary}."
 
 
 def _changes(units: list[PlannedUnit], verbose: bool) -> Iterator[Segment]:

@@ -1,62 +1,96 @@
 """Shows a run as it goes."""
 
 import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from formup import (
     Event,
+    FilesChanged,
     NodeFailed,
     Notice,
     PlanReport,
     RunFinished,
     Stopped,
     UnitFinished,
+    UnitOutput,
     UnitStarted,
 )
 from formup._cli import terminal
+from formup._cli.files import show_files
 from formup._cli.terminal import Segment, count, duration, err
 from formup._model.names import fold
 
+if TYPE_CHECKING:
+    from formup import Progress
+
 _NOTICEABLE_SECONDS = 0.5
+_MOST_TOLD = 60  # With more units, a terminal gets a line for each task.
 
 
-class Progress:
+class Narrator:
     """A failure is shown in full when it happens. Equal ones on other nodes get a line each."""
 
-    def __init__(self, *, as_json: bool) -> None:
+    def __init__(
+        self, *, as_json: bool = False, quiet: bool = False, verbose: bool = False
+    ) -> None:
         self._as_json = as_json
+        self._quiet = quiet
+        self._verbose = verbose
+        self.is_live = terminal.can_pin() and not (as_json or quiet)
+        self._tells_units = not (as_json or quiet)
+        self._told_tasks: set[str] = set()
         self._seen: dict[tuple[str, ...], str] = {}
         self._unreached: list[str] = []
         self._running: dict[tuple[str, str], UnitStarted] = {}
+        self._files: list[FilesChanged] = []
 
     def __call__(self, event: Event) -> None:
         if self._as_json:
-            kind = {"event": "plan"} if isinstance(event, PlanReport) else {}
-            now = {"time": round(time.time(), 3)}
-            terminal.out_json(kind | msgspec.to_builtins(event) | now, indent=None)
-        started = None
-        if isinstance(event, UnitFinished):
-            started = self._running.pop((event.task, event.node), None)
+            _print_json(event)
         match event:
-            case UnitStarted() if not self._as_json:
+            case PlanReport() if self.is_live and not self._verbose:
+                self._tells_units = len(event.units) <= _MOST_TOLD
+            case UnitStarted() if self._tells_units:
                 self._started(event)
-            case UnitFinished(status="done") if not self._as_json:
-                result = "done" if event.changed else "done, nothing to change"
-                result = "torn down" if started and started.action == "delete" else result
-                seconds: Segment = (f" ({duration(event.seconds)})", "dim")
-                remark: Segment = (f"; {event.message}", "yellow") if event.message else ""
-                _line(f"{event.task} on {event.node}: ", (result, "green"), seconds, remark)
-            case UnitFinished() if event.status != "done":
-                self._unit_failed(event)
+            case UnitFinished():
+                self._unit_ended(event)
             case NodeFailed():
                 self._node_failed(event)
             case Stopped():
                 _line((event.message, "red"))
             case Notice():
                 _line((f"{event.node}: {event.message}" if event.node else event.message, "yellow"))
+            case FilesChanged() if not (self._as_json or self._quiet):
+                self._files.append(event)
             case RunFinished():
                 self._finished(event)
+
+    def output(self, event: UnitOutput) -> None:
+        _print_json(event) if self._as_json else show_output(event, _line)
+
+    def progress(self, progress: "Progress") -> None:
+        from formup._cli.live import frame
+
+        for task in () if self._tells_units else progress.tasks:
+            if task.done and not (task.running or task.waiting or task.task in self._told_tasks):
+                self._told_tasks.add(task.task)
+                failed: Segment = (f", {task.failed:,} failed" * bool(task.failed), "red")
+                _line(f"{task.task}: ", (f"{task.done:,} done", "green"), failed)
+        terminal.pin(frame(progress, *terminal.size()) if progress.tasks else ())
+
+    def _unit_ended(self, event: UnitFinished) -> None:
+        started = self._running.pop((event.task, event.node), None)
+        if event.status != "done":
+            self._unit_failed(event)
+        elif self._tells_units or (event.message and self.is_live):
+            result = "done" if event.changed else "done, nothing to change"
+            result = "torn down" if started and started.action == "delete" else result
+            seconds: Segment = (f" ({duration(event.seconds)})", "dim")
+            remark: Segment = (f"; {event.message}", "yellow") if event.message else ""
+            _line(f"{event.task} on {event.node}: ", (result, "green"), seconds, remark)
 
     def _started(self, event: UnitStarted) -> None:
         """Only a unit that takes a while gets a line for its start."""
@@ -68,7 +102,8 @@ class Progress:
                 _line((f"{event.task} on {event.node}: {verb} ({event.reason})", "dim"))
 
         self._running[event.task, event.node] = event
-        asyncio.get_running_loop().call_later(_NOTICEABLE_SECONDS, announce)
+        if not self.is_live:
+            asyncio.get_running_loop().call_later(_NOTICEABLE_SECONDS, announce)
 
     def _unit_failed(self, event: UnitFinished) -> None:
         words = {"failed": "FAILED", "unknown": "result UNKNOWN", "detached": "LOST from sight"}
@@ -92,9 +127,11 @@ class Progress:
             err(("    remedy: ", "cyan"), event.remedy)
 
     def _finished(self, event: RunFinished) -> None:
+        terminal.pin(())
         if event.status == "declined":
             err("No task was run.")
             return
+        show_files(self._files, verbose=self._verbose)
         heading = {"done": "Done", "failed": "Failed", "interrupted": "Interrupted"}[event.status]
         text = f"{heading} in {duration(event.seconds)}: {tallied(event)}."
         err((text, "green" if event.status == "done" else "red"))
@@ -102,6 +139,17 @@ class Progress:
             err(f"Out of reach: {fold(self._unreached)}.")
         if event.detached:
             err(f"{count(event.detached, 'unit')} may still be running, and will not start twice.")
+
+
+def show_output(event: UnitOutput, say: Callable[..., None]) -> None:
+    for line in event.text.removesuffix("\n").split("\n"):
+        say((f"{event.task} on {event.node} | ", "dim"), line.rstrip("\r").rpartition("\r")[2])
+
+
+def _print_json(event: Event | UnitOutput) -> None:
+    kind = {"event": "plan"} if isinstance(event, PlanReport) else {}
+    now = {"time": round(time.time(), 3)}
+    terminal.out_json(kind | msgspec.to_builtins(event) | now, indent=None)
 
 
 def tallied(summary: RunFinished) -> str:

@@ -4,27 +4,20 @@ import contextlib
 import functools
 import json
 import os
-import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TextIO, TypeAlias
 
 import msgspec
+
+from formup._model.text import harmless
 
 Style: TypeAlias = Literal["bold", "dim", "red", "green", "yellow", "cyan"]
 Segment: TypeAlias = str | tuple[str, Style]
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
-# Colours and cursor movements are dropped. Any other control character is spelled out.
-_SEQUENCE = re.compile(r"\x1b\[[0-?]{0,40}[ -/]?[@-~]|\r(?=\n|\Z)")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def harmless(text: str) -> str:
-    if text.isprintable():
-        return text
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], _SEQUENCE.sub("", text))
+_pinned = ""  # what stays below all else, as it is drawn
 
 
 def out(*segments: Segment) -> None:
@@ -39,22 +32,87 @@ def out_json(value: object, *, indent: int | None = 2) -> None:
     out(json.dumps(msgspec.to_builtins(value), indent=indent))
 
 
+def out_document(text: str) -> None:
+    """A file's text. Anywhere but in a terminal it is left as it is, in UTF-8."""
+    if sys.stdout.isatty():
+        out(text.removesuffix("\n"))
+    else:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+        _send(sys.stdout, text)
+
+
+def can_pin() -> bool:
+    return _is_terminal(sys.stderr)
+
+
+def has_unicode() -> bool:
+    return sys.stderr.encoding.lower().startswith("utf")
+
+
+def size() -> tuple[int, int]:
+    """The columns and rows of standard error."""
+    with contextlib.suppress(OSError):
+        columns, rows = os.get_terminal_size(sys.stderr.fileno())
+        return columns or 80, rows or 24
+    return 80, 24
+
+
+def pin(lines: Sequence[Sequence[Segment]]) -> None:
+    """Keep these below all else, in place of the last such."""
+    global _pinned
+    if lines or _pinned:
+        room, back = size()[0] - 1, _back()
+        _pinned = "".join(f"{_styled(sys.stderr, _fitted(line, room))}\x1b[K\n" for line in lines)
+        _send(sys.stderr, f"{back}{_pinned}\x1b[J")
+
+
+def _back() -> str:
+    lines = _pinned.count("\n")
+    return f"\r\x1b[{lines}A" if lines else ""
+
+
+def _fitted(line: Sequence[Segment], room: int) -> Iterator[Segment]:
+    """A line that wrapped would put the count of lines out."""
+    import unicodedata
+
+    for segment in line:
+        text = harmless(segment if isinstance(segment, str) else segment[0])
+        text = _encodable(sys.stderr, " ".join(text.replace("\t", " ").splitlines()))[:room]
+        widths = [1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text]
+        while sum(widths) > room:
+            widths.pop()
+        text, room = text[: len(widths)], room - sum(widths)
+        if text:
+            yield text if isinstance(segment, str) else (text, segment[1])
+
+
 @functools.cache
-def _is_coloured(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def _write(stream: TextIO, segments: tuple[Segment, ...]) -> None:
-    coloured = _is_coloured(stream)
+def _styled(stream: TextIO, segments: Iterable[Segment]) -> str:
+    coloured = _is_terminal(stream) and not os.environ.get("NO_COLOR")
     line = ""
     for segment in segments:
         text = harmless(segment if isinstance(segment, str) else segment[0])
         styled = coloured and not isinstance(segment, str)
         line += f"\x1b[{_CODES[segment[1]]}m{text}\x1b[0m" if styled else text
+    return line
+
+
+def _encodable(stream: TextIO, text: str) -> str:
+    return text.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
+
+
+def _write(stream: TextIO, segments: tuple[Segment, ...]) -> None:
+    line = _styled(stream, segments) + "\n"
+    _send(stream, f"{_back()}\x1b[J{line}{_pinned}" if _pinned and _is_terminal(stream) else line)
+
+
+def _send(stream: TextIO, text: str) -> None:
     try:
-        stream.write(
-            line.encode(stream.encoding, "backslashreplace").decode(stream.encoding) + "\n"
-        )
+        stream.write(_encodable(stream, text))
         stream.flush()
     except OSError:
         # Whoever was reading has gone, which is no reason to abandon a run.
@@ -79,6 +137,7 @@ def is_interactive() -> bool:
 
 def ask(prompt: str, hidden: bool) -> str | None:
     """Return None on Ctrl-C or at the end of input. A running event loop still sees the Ctrl-C."""
+    pin(())
     prompt = harmless(prompt).rstrip() + " "
     with _interruptible(), contextlib.suppress(KeyboardInterrupt, EOFError):
         if hidden:

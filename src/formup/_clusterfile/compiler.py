@@ -21,6 +21,7 @@ from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.graph import Graph, Key, Results, Unit, UnitKey
+from formup._model.names import fold
 from formup._model.records import Snapshot, TaskRecord
 from formup._model.rollout import Premise, Probe, Rollout
 from formup._model.sequence import Sequence
@@ -100,7 +101,24 @@ class _Compiler:
             self._generated,
             {name: self._output(value) for name, value in self._cluster.outputs.items()},
             frozenset().union(*(value.secrets for value in self._params.values())),
+            absence=self._absence,
         )
+
+    def _absence(self, name: str, node: str) -> str:
+        task, placement = self._tasks[name], self._placements[name]
+        if node not in placement.members:
+            given = [f"role {', '.join(role.text for role in task.roles)}"] if task.roles else []
+            given += [f"service {task.service}"] if task.service else []
+            given += [f"target '{task.target.text}'"] if task.target else []
+            return f"it is for {' and '.join(given) or 'all nodes'}, which selects " + (
+                fold(placement.nodes) or "no node"
+            )
+        if task.only == ("others" if node == placement.primary else "primary"):
+            whom = "the primary" if task.only == "primary" else "all but the primary"
+            return f"it is only for {whom}, which is {placement.primary}"
+        if task.once and placement.founder != node:
+            return f"it runs once, and that was on {placement.founder}"
+        return f"its 'when' is false, at {' or '.join(str(each.place) for each in task.when)}"
 
     def _place(self, snapshot: Snapshot) -> dict[str, Placement]:
         latest = sorted(

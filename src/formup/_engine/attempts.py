@@ -21,7 +21,7 @@ from formup._model.graph import UnitKey
 from formup._model.logs import HEAD
 from formup._model.masking import MASK, Masker, secret
 from formup._model.ports import Ledger, Transport
-from formup._model.records import Attempt, NodeRecord, Spec
+from formup._model.records import Attempt, NodeRecord, Spec, Waited
 from formup._model.values import Value
 from formup._model.work import Action, Job, Node, Outcome, Part
 
@@ -47,6 +47,7 @@ class Attempts:
         self.masker = masker
         self.listener = listener
         self.commits = Commits(ledger)
+        self.taps: list[Callable[[UnitKey, bytes], None]] = []  # they get all output, masked
 
     async def reach(self, node: Node, users: Iterable[str] = ()) -> None:
         """Connect, and note which machine answers. Raises RebuiltError if it is another."""
@@ -62,7 +63,9 @@ class Attempts:
     async def gather_facts(self, node: Node) -> None:
         self.ledger.put("facts", node.name, await self.transport.facts(node))
 
-    async def start(self, order: Order, may_start: Callable[[], bool]) -> UnitFinished | None:
+    async def start(
+        self, order: Order, waited: Waited | None, may_start: Callable[[], bool]
+    ) -> UnitFinished | None:
         """Return None if it did not start after all. Raises NodeError if the host is not there."""
         host, job, spec = order.host, order.job, order.spec
         await self.reach(host)
@@ -72,7 +75,9 @@ class Attempts:
         self.masker.add(spec.secrets)
         job = replace(job, env=job.env | {"FORMUP_ACTION": order.action})
         shown = [Part(part.digest, self.masker.text(part.shown)) for part in order.parts]
-        attempt = self.ledger.begin(order.key, host.name, journal, order.action, job, spec, shown)
+        attempt = self.ledger.begin(
+            order.key, host.name, journal, order.action, job, spec, shown, waited
+        )
         await self.commits.soon()
         self.listener(UnitStarted(*order.key, order.action, order.reason))
         return await self._carry(attempt, host, job, may_start)
@@ -130,6 +135,8 @@ class Attempts:
         if not self.commits.error or start < HEAD:
             self.ledger.log(attempt, start, end, data)
         self.commits.lazily()
+        for tap in self.taps:
+            tap(attempt.key, data)
 
     def _record(self, attempt: Attempt, outcome: Outcome) -> None:
         self.ledger.finish(attempt, outcome)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from formup._engine.asking import ask, impatient
 from formup._engine.attempts import Attempts, Order
+from formup._engine.causes import Causes
 from formup._engine.decide import Decision, decide, decide_removal
 from formup._engine.gatekeeper import Gatekeeper
 from formup._engine.leaders import Leaders
@@ -23,7 +24,7 @@ from formup._model.errors import InputError, NodeError
 from formup._model.events import Notice, UnitFinished
 from formup._model.graph import Expansion, Removal, Unit, UnitKey
 from formup._model.names import fold
-from formup._model.records import GONE, Spec, UnitRecord
+from formup._model.records import GONE, Spec, UnitRecord, Waited
 from formup._model.signals import SIGNALS
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Job, Node, Part
@@ -39,7 +40,8 @@ class Execution:
         self._leaders = leaders
         self._tally = tally
         self.results = StoredResults(self._snapshot, plan.blueprint.graph.idle)
-        self._walk = Walk(with_removals(plan.blueprint.graph, plan.blueprint, self._snapshot))
+        self.walk = Walk(with_removals(plan.blueprint.graph, plan.blueprint, self._snapshot))
+        self._causes = Causes(self.walk, plan.blueprint.family)
         self._gates = Gatekeeper(
             plan, self._ledger, attempts.listener, self._is_healthy, self._spawn
         )
@@ -50,7 +52,7 @@ class Execution:
     async def run(self) -> None:
         try:
             while True:
-                while self._tally.may_start() and (vertex := self._walk.take()):
+                while self._tally.may_start() and (vertex := self.walk.take()):
                     self._visit(vertex)
                 if self._tally.may_start():
                     self._gates.open_gates()
@@ -66,7 +68,7 @@ class Execution:
                 task.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
             planned = self._plan.units.keys() - self._snapshot.open_attempts.keys()
-            left = (key for key in planned if not self._walk.is_done(key))
+            left = (key for key in planned if not self.walk.is_done(key))
             self._tally.not_started = sum(not self._tally.has(key) for key in left)
         if self._tally.complete and self._tally.not_started:
             # Whatever left them waiting, the run must not pass for done.
@@ -108,8 +110,8 @@ class Execution:
         )
         self.blueprint = replace(self.blueprint, tasks=tasks, marks=marks)
         self._ledger.adopt(self.blueprint)
-        self._walk.expand(vertex, with_removals(graph, self.blueprint, self._snapshot, vertex.key))
-        self._walk.done((vertex.key, ""))
+        self.walk.expand(vertex, with_removals(graph, self.blueprint, self._snapshot, vertex.key))
+        self.walk.done((vertex.key, ""))
 
     async def _gather_for(
         self, vertex: Unit | Removal | Expansion, key: UnitKey, unknown: NotYetKnown
@@ -192,6 +194,7 @@ class Execution:
         order = Order(
             vertex.key, self._node(host), decision.action, decision.reason, job, spec, parts
         )
+        self._causes.ready(vertex.key)
         if vertex.rollout and not self._gates.holds_place(vertex.rollout, vertex.host):
             self._gates.park(
                 vertex.rollout, vertex.host, lambda: self._spawn(self._run(vertex, order, True))
@@ -212,26 +215,28 @@ class Execution:
             if vertex.rollout and entering:
                 self._gates.entering(vertex.rollout, vertex.host, self._is_due)
             self._gates.starting(vertex.host)
-            result = await self._attempt(order)
+            waited = self._causes.of(vertex, order.host.name, entering=entering)
+            result = await self._attempt(order, waited)
+            self._causes.ended(vertex, order.host.name)
             self._gates.ended(vertex.rollout, vertex.host, changed=bool(result and result.changed))
         if result and result.status == "done":
-            self._done(vertex)
+            self._done(vertex, Waited(*vertex.key))
         elif result or order.host.name in self._tally.unreachable:
             self._failed(vertex)
 
     def _is_due(self, key: UnitKey) -> bool:
         """Whether a later unit of a node that is entering a rollout is sure to run again."""
-        planned, unit = self._plan.units.get(key), self._walk.vertex(key)
+        planned, unit = self._plan.units.get(key), self.walk.vertex(key)
         if planned and planned.action == "maybe" and isinstance(unit, Unit):
             with contextlib.suppress(NotYetKnown, InputError):
                 work = unit.resolve(unit.host, self.results)
                 planned = decide(unit, work, self._snapshot, self._plan.intent) if work else None
         return planned is not None and planned.action == "update"
 
-    async def _attempt(self, order: Order) -> UnitFinished | None:
+    async def _attempt(self, order: Order, waited: Waited | None) -> UnitFinished | None:
         for is_last in (not order.spec.idempotent, True):
             try:
-                result = await self._attempts.start(order, self._tally.may_start)
+                result = await self._attempts.start(order, waited, self._tally.may_start)
             except NodeError as error:
                 self._tally.lose(order.host.name, error)
                 return None
@@ -255,9 +260,7 @@ class Execution:
         """By the check of what runs there now. The new one may well fail until the node's turn."""
         record = self._snapshot.units.get((task, node))
         audit = record.spec.audit if record else None
-        if not (audit and audit.check) and isinstance(
-            unit := self._walk.vertex((task, node)), Unit
-        ):
+        if not (audit and audit.check) and isinstance(unit := self.walk.vertex((task, node)), Unit):
             with contextlib.suppress(NotYetKnown, InputError):
                 work = unit.resolve(node, self.results)
                 audit = work.audit if work else None
@@ -272,8 +275,8 @@ class Execution:
             return False
         return outcome.status == "done"
 
-    def _done(self, vertex: Unit | Removal) -> None:
-        self._walk.done(vertex.key)
+    def _done(self, vertex: Unit | Removal, cause: Waited | None = None) -> None:
+        self.walk.done(vertex.key, cause)
         if vertex.rollout:
             self._gates.passed(vertex.rollout, (vertex.key[0], vertex.host))
 

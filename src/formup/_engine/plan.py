@@ -34,6 +34,11 @@ class Plan(Struct):
     left_out: set[UnitKey] = set()  # they have work, but are outside the limit
     moved: list[str] = []  # their entry has changed, and may lead to another machine
     errors: list[Diagnostic] = []
+    vertices: tuple[Vertex, ...] = ()  # with removals, and with what expansions are known to hold
+    skipped: set[UnitKey] = set()
+
+    def shown_as(self, task: str, action: str) -> str:
+        return self.blueprint.family(task) + " (teardown)" * (action == "delete")
 
     def node(self, name: str, snapshot: Snapshot) -> Node:
         """As the file has it or, once it has left, as the state remembers it."""
@@ -67,6 +72,7 @@ class _Planner:
             else:
                 self._visit(vertex)
             self._walk.done(vertex.key)
+        self._plan.vertices, self._plan.skipped = self._vertices, self._results.skipped
         self._find_moved()
         if self._plan.intent.limit is not None:
             self._apply_limit()

@@ -36,6 +36,7 @@ class Run:
         tally: Tally,
     ) -> None:
         self.plan = plan
+        self.execution: Execution | None = None  # the latest
         self._replan = replan
         self._approve = approve
         self._attempts = attempts
@@ -82,7 +83,9 @@ class Run:
                 )
                 return None
             self._ledger.adopt(self.plan.blueprint)
-            execution = Execution(self.plan, self._attempts, self._leaders, self._tally)
+            self.execution = execution = Execution(
+                self.plan, self._attempts, self._leaders, self._tally
+            )
             await execution.run()
             self.plan.blueprint = execution.blueprint
             if not self._tally.outdated:

@@ -62,6 +62,8 @@ class Compiler:
                     self._world.identifier(resource.path),
                     tuple(family.needs.get(name, ())),
                 )
+                if resource.definition.group:
+                    self._world.members.add(resource.path)
                 needed = [done[other] for other in family.needs.get(name, ())] or [begin]
                 done[name] = self._add(resource, self._join(f"{resource.path} is due", needed))
             start = self._join(f"{path} has done {first}", done.values())

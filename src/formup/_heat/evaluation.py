@@ -43,6 +43,7 @@ class World:
         self.configs: dict[str, Config] = {}  # by id
         self.handles: dict[str, str] = {}  # by what get_resource gives
         self.listed: dict[str, Listed] = {}  # by path
+        self.members: set[str] = set()  # the paths of the resources that are in a group
         self.marks: dict[str, Any] = {}
         self.generated: dict[str, str] = {}
         self.resources = 0
@@ -60,6 +61,11 @@ class World:
         """Stays the same for as long as its words do."""
         digest = hashlib.sha256("\0".join((self.snapshot.id, *words)).encode()).digest()
         return str(uuid.UUID(bytes=digest[:16], version=4))
+
+    def family(self, path: str) -> str:
+        """The path, with a star for each member of a group."""
+        parent, _, name = path.rpartition("/")
+        return f"{self.family(parent)}/{'*' if path in self.members else name}" if parent else path
 
     def digest(self, data: Any, *, keyed: bool) -> str:
         return self._digest(as_text(data).encode(errors="replace"), keyed)

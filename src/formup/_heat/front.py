@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from formup._heat.bindings import Bindings, Claimed, Host
+from formup._heat.bindings import Bindings, Claimed, Host, Maker
 from formup._heat.compiler import Compiler, Waits
 from formup._heat.environment import Environment, Setting, merged
 from formup._heat.evaluation import Evaluation, World
@@ -78,9 +78,10 @@ class HeatTemplate:
         hosts: Mapping[str, Host],
         snapshot: Snapshot,
         digest: Callable[[bytes, bool], str],
+        maker: Maker | None,
     ) -> Blueprint:
         """Despite mistakes there is a blueprint, so that planning it can find the rest of them."""
-        bindings = Bindings(hosts, snapshot.marks)
+        bindings = Bindings(hosts, snapshot.marks, maker)
         while True:
             found = Diagnostics()
             world = World(name, self._library, self._environment, bindings, snapshot, digest, found)
@@ -122,6 +123,8 @@ class HeatTemplate:
             marks=graph.marks,
             removes_last=True,
             outline=functools.partial(outline, stack, tuple(graph.tasks)),
+            family=world.family,
+            absence=lambda task, node: "it is for another server",
         )
 
     def _setting(self, evaluation: Evaluation, name: str) -> Setting | None:

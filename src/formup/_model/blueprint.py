@@ -53,6 +53,8 @@ class Blueprint(Struct, frozen=True):
     marks: Mapping[str, Any] = {}
     removes_last: bool = False  # teardowns come after all else, also on nodes that stay
     outline: Callable[[], Outline] = Outline
+    family: Callable[[str], str] = str  # the name under which a task is shown with its like
+    absence: Callable[[str, str], str] = lambda task, node: "it is not for this node"
 
     @property
     def is_empty(self) -> bool:

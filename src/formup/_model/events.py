@@ -37,6 +37,14 @@ class UnitFinished(_Event, frozen=True, tag="unit_finished"):
     output: str = ""  # the end of it, unless the unit is done
 
 
+class UnitOutput(_Event, frozen=True, tag="unit_output"):
+    """Whole lines, but for the last of a unit. It goes only to those who ask for output."""
+
+    task: str
+    node: str
+    text: str
+
+
 class NodeFailed(_Event, frozen=True, tag="node_failed"):
     node: str
     message: str
@@ -54,6 +62,15 @@ class Notice(_Event, frozen=True, tag="notice"):
     message: str
 
 
+class FilesChanged(_Event, frozen=True, tag="files_changed"):
+    """On a stand-in, by a rehearsal."""
+
+    node: str
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+
+
 class RunFinished(_Event, frozen=True, tag="run_finished"):
     status: RunStatus
     done: int
@@ -64,7 +81,9 @@ class RunFinished(_Event, frozen=True, tag="run_finished"):
     seconds: float
 
 
-Event: TypeAlias = UnitStarted | UnitFinished | NodeFailed | Stopped | Notice | RunFinished
+Event: TypeAlias = (
+    UnitStarted | UnitFinished | NodeFailed | Stopped | Notice | FilesChanged | RunFinished
+)
 Listener: TypeAlias = Callable[[Event], None]
 
 

@@ -30,6 +30,7 @@ class Barrier(Struct, frozen=True):
 
     key: str
     after: tuple[Key, ...]
+    label: str = ""  # if users know it by a name
 
 
 class Unit(Struct, frozen=True):

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from formup._model.blueprint import Blueprint
 from formup._model.graph import UnitKey
-from formup._model.records import Attempt, EntryKind, Snapshot, Spec, UnitRecord
+from formup._model.records import Attempt, EntryKind, Snapshot, Spec, UnitRecord, Waited
 from formup._model.values import Value
 from formup._model.work import Action, Job, Machine, Node, Outcome, Part
 
@@ -64,6 +64,7 @@ class Ledger(Protocol):
         job: Job,
         spec: Spec,
         parts: Iterable[Part],
+        waited: Waited | None,
     ) -> Attempt: ...
     def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None: ...
     def finish(self, attempt: Attempt, outcome: Outcome) -> None: ...

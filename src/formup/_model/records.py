@@ -94,6 +94,19 @@ class Attempt(Struct, frozen=True):
         )
 
 
+class Waited(Struct, frozen=True, array_like=True):
+    """The unit whose end let an attempt start."""
+
+    task: str
+    node: str
+    barrier: str = ""  # what held the attempt's node back, unless that was busy itself
+
+
+class RunNotes(Struct, frozen=True):
+    planned: dict[str, int] = {}  # the units of each task
+    problems: list[str] = []  # those that are no unit's
+
+
 class NodeRecord(Struct, frozen=True, omit_defaults=True):
     node: Node
     machine: Machine | None = None

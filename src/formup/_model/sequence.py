@@ -23,7 +23,9 @@ class Sequence:
         """Return what the unit comes after: `waits`, earlier steps, and its node's last unit."""
         if step != self._step and self._in_step:
             earlier = (*self._gate, *self._in_step.values())
-            self._gate = (self._barrier(f"step {self._step}", earlier),)
+            self._gate = (
+                self._barrier(f"step {self._step}", earlier, f"the end of step {self._step}"),
+            )
             self._in_step = {}
         self._step = step
         after = list(waits)
@@ -39,8 +41,8 @@ class Sequence:
         """A barrier after every unit of a task that has been placed."""
         return self._barrier(f"task {task}", self._units.get(task, ()))
 
-    def _barrier(self, name: str, after: Iterable[Key]) -> str:
+    def _barrier(self, name: str, after: Iterable[Key], label: str = "") -> str:
         key = f"{self._name} {name}"
         if key not in self.barriers:
-            self.barriers[key] = Barrier(key, tuple(after))
+            self.barriers[key] = Barrier(key, tuple(after), label)
         return key

@@ -11,7 +11,8 @@ from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
 from formup._model.errors import FormupError
-from formup._server.http import Refusal, answer, refuse, token_of, unauthorized
+from formup._server.dashboard import Dashboard
+from formup._server.http import Refusal, answer, password_of, refuse, token_of, unauthorized
 from formup._server.relay import Relay
 from formup._server.signals import Signals
 from formup._server.site import Site
@@ -24,6 +25,10 @@ def token_digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
+def _is_among(routes: list[Route], scope: Scope) -> bool:
+    return any(route.matches(scope)[0] == Match.FULL for route in routes)
+
+
 class App:
     """A node's route checks its own credential. Every other request needs the operators' token."""
 
@@ -33,21 +38,32 @@ class App:
         self.relay, self.workers = Relay(site.access), Workers(site)
         self._signals = Signals(site)
         self._of_nodes = [*self.relay.routes(), *self._signals.routes()]
+        self._of_browsers = Dashboard(site.options).routes()
         self._refused = 0
         own = [Route("/healthz", self._health), Route("/metrics", self._metrics)]
         errors = (Refusal, HTTPException, RecursionError, FormupError, ClientDisconnect)
         self._routes = Starlette(
-            routes=[*self._of_nodes, *own, *Stacks(site, self.workers).routes()],
+            routes=[
+                *self._of_nodes,
+                *self._of_browsers,
+                *own,
+                *Stacks(site, self.workers).routes(),
+            ],
             exception_handlers=dict.fromkeys(errors, self._on_error),
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        is_of_node = any(route.matches(scope)[0] == Match.FULL for route in self._of_nodes)
-        if is_of_node or is_same(token_digest(token_of(request)), self._expected_digest):
+        # A browser sends a password with any site's request, so it opens only what changes nothing.
+        is_of_browser = _is_among(self._of_browsers, scope)
+        token = (is_of_browser and password_of(request)) or token_of(request)
+        if _is_among(self._of_nodes, scope) or is_same(token_digest(token), self._expected_digest):
             await self._routes(scope, receive, send)
-        else:
-            await (await self._on_error(request, unauthorized()))(scope, receive, send)
+            return
+        refusal = await self._on_error(request, unauthorized())
+        if is_of_browser:
+            refusal.headers["WWW-Authenticate"] = 'Basic realm="formup", charset="UTF-8"'
+        await refusal(scope, receive, send)
 
     async def _on_error(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):

@@ -1,5 +1,6 @@
 """What all routes share: credentials, limits, and errors in Heat's form."""
 
+import base64
 import http
 from typing import Any, TypeVar
 
@@ -37,6 +38,15 @@ def unauthorized() -> Refusal:
 def token_of(request: Request) -> str:
     bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
     return request.headers.get("x-auth-token", bearer)
+
+
+def password_of(request: Request) -> str:
+    """That of HTTP's Basic scheme, under any user name."""
+    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
+    try:
+        return base64.b64decode(encoded).decode().partition(":")[2] if scheme == "Basic" else ""
+    except ValueError:
+        return ""
 
 
 async def body(request: Request, limit: int) -> bytes:

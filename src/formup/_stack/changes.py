@@ -21,7 +21,7 @@ from formup._engine.tally import Tally
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic, suggest
 from formup._model.errors import InputError, StateError
-from formup._model.events import Listener, Notice, RunFinished
+from formup._model.events import Listener, Notice, RunFinished, UnitOutput
 from formup._model.records import GONE
 from formup._model.work import Node
 from formup._stack.brake import Brake, borrowed_signals
@@ -29,11 +29,13 @@ from formup._stack.connections import connected
 from formup._stack.options import Scope
 from formup._stack.planning import PlanReport
 from formup._stack.stack import Stack
+from formup._stack.watching import Watcher
 from formup._state.ledger import SqlLedger
 from formup._state.submissions import Submissions
 from formup._state.vault import Vault
 
 if TYPE_CHECKING:
+    from formup._engine.outlook import Progress
     from formup._stack.saved import SavedPlan
 
 
@@ -42,6 +44,8 @@ class Conduct(Struct, frozen=True, kw_only=True):
 
     listener: Listener
     approve: Callable[[PlanReport], bool] = lambda _: True
+    on_output: Callable[[UnitOutput], object] | None = None
+    on_progress: "Callable[[Progress], object] | None" = None
     brake: Brake = field(default_factory=Brake)
     saved: "SavedPlan | None" = None
     keep_going: bool = False
@@ -55,8 +59,9 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
     began = time.monotonic()
     if not scope.destroy and stack.has_mistakes():
         stack.check()
-    tally = Tally(conduct.listener, keep_going=conduct.keep_going)
     with _ledger(stack, command, conduct) as (ledger, vault):
+        watcher = Watcher(stack, ledger, conduct.listener, conduct.on_output, conduct.on_progress)
+        tally = Tally(watcher, keep_going=conduct.keep_going)
         submissions = Submissions(stack.database(), vault)
         _see_to_its_origin(stack, scope, submissions)
 
@@ -64,15 +69,15 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
             report = stack.report(plan)
             if conduct.saved:
                 conduct.saved.refuse_if_beyond(report)
+            watcher.planned(plan)
             return conduct.approve(report)
 
         async def work(attempts: Attempts) -> None:
             replan = functools.partial(stack.make_plan, ledger.snapshot, vault, scope)
             run = Run(plan, replan, approve, attempts, tally)
-            if (
-                await run.apply(refresh=conduct.refresh, repair=conduct.repair)
-                and not scope.destroy
-            ):
+            with watcher.watching(run, attempts):
+                is_whole = await run.apply(refresh=conduct.refresh, repair=conduct.repair)
+            if is_whole and not scope.destroy:
                 secret = bool(plan.blueprint.secrets) or stack.folder.has_secrets
                 ledger.keep_definition(stack.definition(), stack.folder.contents, secret=secret)
 
@@ -87,7 +92,7 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
         ledger.open_run(command)
         ledger.commit()
         try:
-            _drive(stack, ledger, tally, conduct, work)
+            _drive(stack, ledger, tally, replace(conduct, listener=watcher), work)
         except Exception:
             tally.fail()
             with contextlib.suppress(StateError):

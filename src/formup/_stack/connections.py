@@ -31,7 +31,7 @@ async def connected(
     stack: Stack, listener: Listener, is_stale: Callable[[str], bool]
 ) -> AsyncIterator[Transport]:
     options = stack.options
-    if options.ssh_config and not options.ssh_config.exists():
+    if options.ssh_config and not (stack.stage or options.ssh_config.exists()):
         raise InputError(f"--ssh-config: there is no file {options.ssh_config}", "correct the path")
     settings = Settings(
         stack.name,
@@ -43,6 +43,7 @@ async def connected(
         options.env.get("FORMUP_SUDO_PASSWORD"),
         options.ask,
         lambda: setting(stack.database(), "relay"),
+        stack.stage.python if stack.stage else None,
     )
     runners = Runners(settings, stack.masker, listener, is_stale)
     try:
@@ -109,7 +110,11 @@ class _Router:
         self._runners.release(node, token, job, secret=secret)
 
     def _has_runner(self, node: Node) -> bool:
-        if node.transport in ("ssh", "local"):
+        if self._stack.stage and node == SIGNALS:
+            raise NodeError(
+                "a rehearsal has no server to take signals", "rehearse without the wait"
+            )
+        if self._stack.stage or node.transport in ("ssh", "local"):
             return True
         if not self._url:
             raise NodeError("no server has run on this state", "start one with 'formup serve'")

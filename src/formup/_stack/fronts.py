@@ -19,12 +19,14 @@ from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.records import Snapshot
 from formup._model.values import Value
+from formup._model.work import Node
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.tree import Pairs, Scalar
 from formup._stack.options import Options
 
 if TYPE_CHECKING:
+    from formup._heat.bindings import Host
     from formup._heat.files.tree import JinjaTree
 
 Digest = Callable[[bytes, bool], str]
@@ -149,6 +151,15 @@ class _ClusterFile:
         return {}
 
 
+def _stand_in(name: str, others: "Mapping[str, Host]") -> "Host":
+    from formup._heat.bindings import Host
+    from formup._standins.addresses import made_up
+
+    return Host(
+        Node(name, made_up(name, {host.node.address for host in others.values()})), (), None
+    )
+
+
 class _Heat:
     name = None
 
@@ -192,7 +203,8 @@ class _Heat:
             self._hosts[name] = Host(member.node, member.roles, user)
 
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
-        return self._template.blueprint(stack, self._hosts, snapshot, digest)
+        maker = _stand_in if self._options.is_rehearsal else None
+        return self._template.blueprint(stack, self._hosts, snapshot, digest, maker)
 
     def params(self) -> Mapping[str, Value]:
         return self._template.assigned()

@@ -41,6 +41,7 @@ class Options(Struct, frozen=True, kw_only=True):
     ask: Ask | None = None
     documents: Mapping[Path, Source] = {}  # built in code, each in place of a file
     is_submitted: bool = False  # a stranger's template, which may read nothing but `documents`
+    is_rehearsal: bool = False  # every node is a stand-in
 
     @property
     def state_path(self) -> Path:

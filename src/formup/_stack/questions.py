@@ -1,6 +1,7 @@
 """What can be asked of a stack without its lock, also while it is being applied."""
 
 import fnmatch
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,12 +10,16 @@ from msgspec import Struct, structs
 from formup._clusterfile.inventory import Member
 from formup._model.diagnostics import Diagnostic, suggest
 from formup._model.errors import InputError
+from formup._model.events import UnitOutput
 from formup._model.graph import stands_for
+from formup._model.logs import Lines, join_pieces
 from formup._model.names import fold
 from formup._stack.stack import Stack
 from formup._state.access import Access
 from formup._state.views import AttemptView, RunView
 from formup._targets.selector import Selection
+
+_POLL = 0.1
 
 
 class UnitView(AttemptView, frozen=True):
@@ -67,19 +72,51 @@ def logs(stack: Stack, task: str | None, node: str | None, run: int | None) -> I
     for noun, pattern in (("task", task), ("node", node)):
         if pattern is not None:
             names = {getattr(attempt, noun) for attempt in found}
-            kept = {
-                name
-                for name in names
-                if name == pattern
-                or fnmatch.fnmatchcase(name, pattern)
-                or (noun == "task" and stands_for(pattern, name))
-            }
+            kept = {name for name in names if _fits(name, pattern, noun)}
             if not kept:
                 remedy = suggest(pattern, names, "'formup status' shows what has run")
                 raise InputError(f"there is no log for {noun} '{pattern}'", remedy)
             found = [attempt for attempt in found if getattr(attempt, noun) in kept]
     views = stack.views()
     return (UnitView.of(unit, views.log(unit.attempt)) for unit in found)
+
+
+def follow(stack: Stack, task: str | None, node: str | None) -> Iterator[UnitOutput]:
+    """What the run that is under way prints, from its start to its end. With none, the latest."""
+    if not stack.lock.holder():
+        units = logs(stack, task, node, None)
+        yield from (UnitOutput(unit.task, unit.node, unit.output) for unit in units if unit.output)
+        return
+    while stack.lock.holder() and not stack.options.state_path.exists():
+        time.sleep(_POLL)
+    stack.close()
+    views, lines = stack.views(), Lines()
+    current = next((run.run for run in views.runs() if run.status == "running"), None)
+    earlier = [each for each in views.latest() if each.run != current]
+    seen = max((each.attempt for each in earlier), default=0)
+    offsets = {each.attempt: 0 for each in earlier if each.ended is None}
+    while True:
+        is_live = stack.lock.holder() is not None
+        for each in views.since(seen, offsets):
+            seen, offset = max(seen, each.attempt), offsets.pop(each.attempt, 0)
+            if _fits(each.task, task, "task") and _fits(each.node, node, "node"):
+                pieces = views.pieces(each.attempt, offset)
+                text = lines.feed(each.attempt, b"".join(join_pieces(pieces, offset)))
+                if each.ended is None and is_live:
+                    offsets[each.attempt] = pieces[-1][1] if pieces else offset
+                else:
+                    text += lines.close(each.attempt)
+                if text:
+                    yield UnitOutput(each.task, each.node, text)
+        if not is_live:
+            return
+        time.sleep(_POLL)
+
+
+def _fits(name: str, pattern: str | None, noun: str) -> bool:
+    if pattern is None or name == pattern or fnmatch.fnmatchcase(name, pattern):
+        return True
+    return noun == "task" and stands_for(pattern, name)
 
 
 def outputs(stack: Stack, names: Sequence[str], *, show_secrets: bool) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -34,6 +34,9 @@ from formup._state.vault import Vault
 from formup._state.views import Views
 from formup._targets import syntax
 from formup._targets.selector import Selection, Selector
+
+if TYPE_CHECKING:
+    from formup._standins.stage import Stage
 
 
 class Stack:
@@ -131,6 +134,14 @@ class Stack:
     def lock(self) -> StackLock:
         return StackLock(self.options.state_path, self.name)
 
+    @functools.cached_property
+    def stage(self) -> "Stage | None":
+        if not self.options.is_rehearsal:
+            return None
+        from formup._standins.stage import Stage
+
+        return Stage(self.options.state_path.parent, self.options.inherited_env)
+
     def views(self) -> Views:
         return Views(self.database(), self.name, live=self.lock.holder() is not None)
 
@@ -170,7 +181,16 @@ class Stack:
 
     def check(self) -> Plan:
         """Find every mistake that shows without the state."""
-        return self.make_plan(Snapshot(), Vault(self.options.key_path, "unused", None), Scope())
+        return self.make_plan(Snapshot(), self._unused_vault, Scope())
+
+    def task_names(self) -> list[str]:
+        with contextlib.suppress(InputError):
+            return list(self._compile(Snapshot(), self._unused_vault).tasks)
+        return []
+
+    @property
+    def _unused_vault(self) -> Vault:
+        return Vault(self.options.key_path, "unused", None)
 
     def has_mistakes(self) -> bool:
         return self._front is None or self._diagnostics.errors > 0

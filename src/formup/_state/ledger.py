@@ -13,7 +13,7 @@ from formup._model.definition import Definition
 from formup._model.events import RunFinished
 from formup._model.graph import UnitKey
 from formup._model.logs import HEAD, TAIL
-from formup._model.records import Attempt, EntryKind, NodeRecord, Spec, UnitRecord
+from formup._model.records import Attempt, EntryKind, NodeRecord, RunNotes, Spec, UnitRecord, Waited
 from formup._model.values import Value
 from formup._model.work import Action, Job, Outcome, Part
 from formup._state.database import Database, Statement
@@ -61,7 +61,11 @@ class SqlLedger:
         query = "SELECT coalesce(max(run), 0) + 1 FROM runs WHERE stack = ?"
         self._run = self._database.rows(query, self._stack)[0][0]
         values = (self._run, command, who(), time.time())
-        self._write("INSERT INTO runs VALUES (?, ?, ?, ?, ?, NULL, NULL)", *values)
+        self._write("INSERT INTO runs VALUES (?, ?, ?, ?, ?, NULL, NULL, NULL)", *values)
+
+    def note_run(self, notes: RunNotes) -> None:
+        statement = "UPDATE runs SET notes = ?2 WHERE stack = ?1 AND run = ?3"
+        self._write(statement, _encode(notes), self._run)
 
     def close_run(self, summary: RunFinished) -> None:
         self._write(
@@ -82,6 +86,7 @@ class SqlLedger:
         job: Job,
         spec: Spec,
         parts: Iterable[Part],
+        waited: Waited | None,
     ) -> Attempt:
         self.snapshot.last_attempt = number = self.snapshot.last_attempt + 1
         token = f"{self.snapshot.id}-{number}-{os.urandom(4).hex()}"
@@ -94,10 +99,11 @@ class SqlLedger:
             self._put_blob(part.digest, part.shown.encode(), secret=False)
         self._write(
             "INSERT INTO attempts (stack, attempt, run, token, task, node, host, journal, action,"
-            " spec, job, started) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            " spec, job, started, waited) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(number, self._run, token, *key, host, journal, action, self._put_spec(spec)),
             self._vault.seal(_encode(job), bool(spec.secrets)),
             time.time(),
+            waited and _encode(waited),
         )
         return attempt
 

@@ -143,5 +143,7 @@ MIGRATIONS: tuple[str, ...] = (
     UPDATE deliveries SET fetcher = coalesce(
         (SELECT nonce FROM enrolments e WHERE e.node = deliveries.node), ''
     );
+    ALTER TABLE attempts ADD COLUMN waited BLOB;
+    ALTER TABLE runs ADD COLUMN notes BLOB;
     """,
 )

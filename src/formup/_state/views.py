@@ -1,13 +1,16 @@
 """Answers questions about a stack, without its lock and, secrets aside, without its key."""
 
+import json
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from formup._model.events import RunFinished
-from formup._model.logs import join_pieces
+from formup._model.logs import join_pieces, last_line
 from formup._model.names import natural
+from formup._model.records import RunNotes, Waited
 from formup._state.database import Database
 from formup._state.reading import ENTRY_TYPES
 from formup._state.vault import Vault
@@ -16,6 +19,7 @@ _ATTEMPT = (
     "SELECT a.attempt, a.run, a.task, a.node, a.action, coalesce(a.status, ?2), a.started, a.ended,"
     " coalesce(a.changed, 0), a.exit_code, coalesce(a.message, '') FROM attempts a"
 )
+_HAS_BEGUN = "(status IS NOT 'void' OR message != '')"
 
 
 class AttemptView(Struct, frozen=True):
@@ -72,7 +76,7 @@ class Views:
 
     def latest(self, run: int | None = None) -> list[AttemptView]:
         """The latest attempt of every unit that ever started, or of those in one run."""
-        condition = "WHERE stack = ?1 AND (status IS NOT 'void' OR message != '')"
+        condition = f"WHERE stack = ?1 AND {_HAS_BEGUN}"
         return self._in_order(self._attempts(f"{condition} AND coalesce(run = ?3, 1)", run))
 
     def runs(self) -> list[RunView]:
@@ -90,14 +94,59 @@ class Views:
         return runs
 
     def log(self, attempt: int) -> str:
-        query = "SELECT start, stop, data FROM logs WHERE stack = ? AND attempt = ? ORDER BY start"
-        pieces = self._database.rows(query, self._stack, attempt)
-        return b"".join(join_pieces(pieces)).decode(errors="replace")
+        return b"".join(join_pieces(self.pieces(attempt))).decode(errors="replace")
+
+    def pieces(self, attempt: int, start: int = 0) -> list[tuple[int, int, bytes]]:
+        query = "SELECT start, stop, data FROM logs WHERE stack = ? AND attempt = ? AND start >= ?"
+        return self._database.rows(f"{query} ORDER BY start", self._stack, attempt, start)
 
     def last_line(self, attempt: int) -> str:
         query = "SELECT data FROM logs WHERE stack = ? AND attempt = ? ORDER BY start DESC LIMIT 3"
         data = b"".join(row[0] for row in self._database.rows(query, self._stack, attempt)[::-1])
-        return data.rstrip().rpartition(b"\n")[2][-200:].decode(errors="replace")
+        return last_line(data)
+
+    def durations(self) -> dict[tuple[str, bool], float]:
+        """By task, and by whether it is the teardown: the mean in the last run that had any."""
+        query = (
+            "SELECT task, action = 'delete', avg(a.ended - a.started) FROM attempts a"
+            " JOIN runs r USING (stack, run) WHERE stack = ? AND status = 'done'"
+            " AND a.ended <= r.ended GROUP BY run, 1, 2 ORDER BY run"
+        )
+        rows = self._database.rows(query, self._stack)
+        return {(task, bool(is_teardown)): seconds for task, is_teardown, seconds in rows}
+
+    def during(
+        self, run: int, since: float, until: float
+    ) -> list[tuple[AttemptView, str, Waited | None]]:
+        """A run's attempts, also those that it collected, with their hosts and their waits."""
+        condition = f"WHERE stack = ?1 AND {_HAS_BEGUN} AND (run = ?3 OR ended BETWEEN ?4 AND ?5)"
+        with self._database.consistent():
+            found = self._attempts(f"{condition} ORDER BY attempt", run, since, until)
+            query = f"SELECT host, waited FROM attempts {condition} ORDER BY attempt"
+            more = self._database.rows(query, self._stack, None, run, since, until)
+        return [
+            (attempt, host, waited and msgspec.json.decode(waited, type=Waited))
+            for attempt, (host, waited) in zip(found, more, strict=True)
+        ]
+
+    def notes(self, run: int) -> RunNotes:
+        query = "SELECT coalesce(notes, '{}') FROM runs WHERE stack = ? AND run = ?"
+        return msgspec.json.decode(
+            self._database.rows(query, self._stack, run)[0][0], type=RunNotes
+        )
+
+    def last_busy_run(self) -> int | None:
+        """The latest in which anything ran or went wrong, or else the latest."""
+        runs = self.runs()
+        busy = (r for r in runs if not r.summary or r.summary.done or r.status == "failed")
+        return next((run.run for run in (*busy, *runs)), None)
+
+    def since(self, attempt: int, also: Iterable[int]) -> list[AttemptView]:
+        """The attempts after that one, and these."""
+        condition = (
+            "WHERE stack = ?1 AND (attempt > ?3 OR attempt IN (SELECT value FROM json_each(?4)))"
+        )
+        return self._attempts(f"{condition} ORDER BY attempt", attempt, json.dumps(list(also)))
 
     def _attempts(self, rest: str, *values: object) -> list[AttemptView]:
         open_status = "running" if self._live else "detached"

@@ -58,7 +58,8 @@ class _Request(Struct):
 
 def loader(settings: Settings, node: Node, work: bytes | None = None) -> bytes:
     """The program that starts a runner. With `work`, it is one under sudo."""
-    home = os.fsencode(settings.local_home) if node.transport == "local" and not work else b""
+    is_local = node.transport == "local" and not settings.stand_in
+    home = os.fsencode(settings.local_home) if is_local and not work else b""
     heartbeat = settings.link_timeout / 5
     return bundles.loader(
         _NEED,

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,8 +41,10 @@ class Dialer:
 
     async def dial(self, node: Node) -> Link:
         async with self._handshakes:
+            if self._settings.stand_in:
+                return await self._local(node, *self._settings.stand_in(node.name))
             if node.transport == "local":
-                return await self._local(node)
+                return await self._local(node, [sys.executable], self._settings.env)
             if node.transport == "pull":
                 return await self._pulled(node)
             try:
@@ -63,14 +66,14 @@ class Dialer:
         if self._scratch:
             self._scratch.cleanup()
 
-    async def _local(self, node: Node) -> Link:
+    async def _local(self, node: Node, python: list[str], env: Mapping[str, str]) -> Link:
         program = loader(self._settings, node)
-        argv = [sys.executable, *bundles.python_arguments(program)]
-        link = Link(node, self._settings, functools.partial(Process, argv, self._settings.env))
+        argv = [*python, *bundles.python_arguments(program)]
+        link = Link(node, self._settings, functools.partial(Process, argv, env))
         try:
             await link.open(program)
         except LoginFailed as failure:
-            kind = LinkLost if failure.status < 0 else NodeError
+            kind = LinkLost if failure.status < 0 or self._settings.stand_in else NodeError
             raise kind(f"the runner did not start: {failure.errors.strip()}") from None
         return link
 

@@ -20,3 +20,5 @@ class Settings(Struct, frozen=True):
     sudo_password: str | None
     ask: Ask | None
     relay: Callable[[], str]  # the path of the server's socket, which a restart changes
+    # In a rehearsal: for a node's name, the command and the environment of its stand-in's Python.
+    stand_in: Callable[[str], tuple[list[str], dict[str, str]]] | None = None

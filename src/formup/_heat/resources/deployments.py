@@ -34,7 +34,7 @@ class SoftwareDeployment(Resource):
     def host(self, evaluation: Evaluation) -> Host | None:
         """None if its config is only held. Raises NotYetKnown."""
         server, hosts = known(self.properties(evaluation)["server"]), self.world.bindings.hosts
-        if self.is_silent(evaluation) or server in hosts:
+        if self.is_silent(evaluation) or self.world.bindings.provide(server):
             if server not in hosts:
                 message = f"the server '{server}' is not a node, so its config is held and not run"
                 self.warn(message, "list it with --nodes to have it run", "server")

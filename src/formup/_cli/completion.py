@@ -1,0 +1,57 @@
+"""Completion for shells. It reads the file and the state, and never connects or complains."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from formup import FormupError, Stack
+
+_ABOUT_THE_STACK = ("name", "nodes", "roles", "networks", "state")
+
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+
+def _completer(*sources: Callable[[Stack], Iterable[str]]) -> Completer:
+    def complete(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
+        given, names = context.params, set[str]()
+        about: dict[str, Any] = {key: given.get(key) for key in _ABOUT_THE_STACK}
+        for source in sources:
+            with contextlib.suppress(FormupError):
+                stack = Stack(
+                    given.get("file") or "formup.yaml",
+                    param_files=given.get("param_files") or (),
+                    rehearse=bool(given.get("rehearse")),
+                    on_warning=lambda warning: None,
+                    **about,
+                )
+                names.update(source(stack))
+        return sorted(name for name in names if name.startswith(begun) and name.isprintable())
+
+    return complete
+
+
+tasks = _completer(Stack.tasks, lambda stack: (unit.task for unit in stack.status().units))
+nodes = _completer(
+    lambda stack: (node.name for node in stack.nodes()),
+    lambda stack: (unit.node for unit in stack.status().units),
+)
+outputs = _completer(Stack.outputs)
+
+
+@click.command(name="completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def script(shell: str) -> None:
+    """Print the script that completes commands, tasks and nodes.
+
+    \b
+    bash, in ~/.bashrc:     eval "$(formup completion bash)"
+    zsh, after compinit:    eval "$(formup completion zsh)"
+    fish, in config.fish:   formup completion fish | source
+    """
+    from click.shell_completion import get_completion_class
+
+    kind, root = get_completion_class(shell), click.get_current_context().find_root()
+    assert kind
+    click.echo(kind(root.command, {}, "formup", "_FORMUP_COMPLETE").source())

@@ -1,0 +1,128 @@
+"""The commands that explain a run, before it and after."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from formup import InputError, PlanReport, Stack
+from formup._cli import completion
+from formup._cli.options import RUN, VERBOSE, with_stack
+from formup._cli.plans import as_markdown, show_units
+from formup._cli.terminal import err, out, out_document, out_json
+from formup._model.names import fold
+
+if TYPE_CHECKING:
+    from formup import Explanation
+
+_OUT = click.option(
+    "--out",
+    "path",
+    type=click.Path(path_type=Path),
+    help="Write it here. Its suffix is the format.",
+)
+_GRAPHS = {".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid", ".svg": "svg"}
+_REPORTS = {".html": "html", ".htm": "html", ".xml": "junit", ".md": "markdown"}
+_MOST_LINKS = 12
+
+
+def _formats(suffixes: Mapping[str, str]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    names = list(dict.fromkeys(suffixes.values()))
+    return click.option("--format", "kind", type=click.Choice(names), help=f"[default: {names[0]}]")
+
+
+@click.command()
+@with_stack
+@click.argument("task", shell_complete=completion.tasks)
+@click.argument("node", required=False, shell_complete=completion.nodes)
+@VERBOSE
+def why(stack: Stack, as_json: bool, task: str, node: str | None, verbose: bool) -> None:
+    """Tell why a task will run or will not, and what it waits for.
+
+    It connects to nobody, and works during a run too. TASK may be a group or a glob.
+    """
+    found = stack.why(task, node)
+    out_json(found) if as_json else _show_explanation(found, verbose)
+
+
+def _show_explanation(found: "Explanation", verbose: bool) -> None:
+    show_units(found.planned, out, verbose=verbose)
+    groups: dict[tuple[str, str], list[str]] = {}
+    for unit in found.unplanned:
+        groups.setdefault((unit.task, unit.reason), []).append(unit.node)
+    for (task, reason), nodes in groups.items():
+        out(f"= {task}  {fold(nodes)}  ", (f"will not run: {reason}", "dim"))
+    if not any(link.needs or link.follows or link.rollout for link in found.chain):
+        if found.chain:
+            out("It waits for nothing.")
+        return
+    out("")
+    for link in found.chain[: None if verbose else _MOST_LINKS]:
+        where = f" on {fold(link.nodes, 4)}" * bool(link.nodes)
+        now = f"  running on {fold(link.running, 4)}" * bool(link.running)
+        out((link.name, "bold"), where, (now, "cyan"))
+        for other in link.needs:
+            out(("    waits for ", "dim"), other)
+        for other in link.follows:
+            out(("    waits for ", "dim"), other, (" on the same node", "dim"))
+        if link.rollout:
+            out(("    takes its turn in a rollout: ", "dim"), link.rollout)
+    if not verbose and len(found.chain) > _MOST_LINKS:
+        out((f"({len(found.chain) - _MOST_LINKS} more before these; -v shows them)", "dim"))
+
+
+@click.command()
+@with_stack
+@_formats(_GRAPHS)
+@_OUT
+@click.option("--destroy", is_flag=True, help="Draw the order of 'destroy'.")
+def graph(stack: Stack, as_json: bool, kind: Any, path: Path | None, destroy: bool) -> None:
+    """Draw the order of the tasks.
+
+    A solid line waits for other nodes, and a dashed one only for the same node.
+    """
+    if as_json and not path:
+        out_json(stack.graph(destroy=destroy))
+    else:
+        _deliver(stack.draw(kind or _kind(path, _GRAPHS), destroy=destroy), path, as_json)
+
+
+@click.command()
+@with_stack
+@RUN
+@_formats(_REPORTS)
+@_OUT
+def report(stack: Stack, as_json: bool, run: int | None, kind: Any, path: Path | None) -> None:
+    """Write a run's timeline and logs as one HTML file, or as JUnit XML.
+
+    By default it is the latest run in which anything happened. As Markdown it is the plan.
+    """
+    kind = kind or _kind(path, _REPORTS)
+    if kind == "markdown":
+        if run:
+            raise InputError("Markdown is for the plan, not for a past run", "leave out --run")
+        plan: PlanReport = stack.plan()
+        _deliver(as_markdown(stack.name, plan, verbose=False), path, as_json)
+    elif as_json and not path:
+        out_json(stack.timeline(run))
+    else:
+        _deliver(stack.report(run, format=kind), path, as_json)
+
+
+def _kind(path: Path | None, suffixes: Mapping[str, str]) -> Any:
+    if path and path.suffix.lower() not in suffixes:
+        remedy = f"end it in one of {', '.join(suffixes)}, or give --format"
+        raise InputError(f"--out: the name {path} tells no format", remedy)
+    return suffixes[path.suffix.lower()] if path else next(iter(suffixes.values()))
+
+
+def _deliver(text: str, path: Path | None, as_json: bool) -> None:
+    if path is None:
+        out_document(text)
+        return
+    try:
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}", "choose another --out") from None
+    out_json({"files": [str(path)]}) if as_json else err(f"Wrote {path}.")

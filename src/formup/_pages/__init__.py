@@ -1,0 +1,1 @@
+"""Turns runs and graphs into documents: pages, pictures and JUnit XML."""

@@ -1,0 +1,36 @@
+"""Makes a page that needs no other file. Data is JSON, and reaches the page only as text nodes."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+import msgspec
+
+_ASSETS = Path(__file__).parent / "assets"
+
+
+def page(script: str, data: object = None, *, may_fetch: bool = False) -> str:
+    style = (_ASSETS / "page.css").read_text("utf-8")
+    code = "".join((_ASSETS / f"{n}.js").read_text("utf-8") for n in ("parts", "timeline", script))
+    policy = (
+        f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(code)}"
+    )
+    policy += "; base-uri 'none'" + "; connect-src 'self'" * may_fetch
+    packed = msgspec.json.encode(data).decode().replace("<", "\\u003c")
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>formup</title>
+<link rel="icon" href="data:,">
+<style>{style}</style>
+<main><noscript>This page needs JavaScript.</noscript></main>
+<script type="application/json" id="data">{packed}</script>
+<script>{code}</script>
+</html>
+"""
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,126 @@
+"""A run against time: who ran when, which chain decided its length, and who stood idle."""
+
+import time
+
+from msgspec import Struct, structs
+
+from formup._model.errors import InputError
+from formup._model.graph import UnitKey
+from formup._model.names import natural
+from formup._model.records import Waited
+from formup._state.views import AttemptView, RunView, Views
+
+
+class Span(AttemptView, frozen=True):
+    """An attempt. `start` and `end` count from the run's beginning, and lie within the run."""
+
+    host: str
+    start: float
+    end: float
+    barrier: str  # what its host waited for, in the `idle` seconds before it
+    idle: float
+
+
+class Stall(Struct, frozen=True):
+    barrier: str
+    nodes: int
+    seconds: float  # of all these nodes together
+    longest: float
+    released_by: int  # the attempt that ended the longest wait
+
+
+class Timeline(Struct, frozen=True):
+    stack: str
+    run: RunView
+    seconds: float
+    hosts: list[str]
+    spans: list[Span]
+    critical_path: list[int]  # attempts
+    stalls: list[Stall]  # the costliest first
+    planned: dict[str, int]
+    problems: list[str]
+
+
+def timeline(stack: str, views: Views, number: int | None) -> Timeline:
+    runs = {run.run: run for run in views.runs()}
+    number = number or views.last_busy_run()
+    if number is None:
+        raise InputError(f"stack '{stack}' has not been applied", "apply or rehearse it first")
+    if number not in runs:
+        raise InputError(
+            f"there is no run {number}", "'formup history' lists the runs that are kept"
+        )
+    run = runs[number]
+    later = (other.started for other in runs.values() if other.run > number)
+    until = run.ended or min(later, default=time.time())
+    rows = views.during(number, run.started, until)
+    if run.status == "killed":
+        moments = (moment for a, _, _ in rows for moment in (a.started, a.ended))
+        until = max([run.started, *(moment for moment in moments if moment and moment <= until)])
+    spans, causes = _spans(rows, run.started, until)
+    notes = views.notes(number)
+    return Timeline(
+        stack,
+        run,
+        round(until - run.started, 3),
+        sorted({span.host for span in spans}, key=natural),
+        spans,
+        _critical_path(spans, causes),
+        _stalls(spans, causes),
+        notes.planned,
+        notes.problems,
+    )
+
+
+def _spans(
+    rows: list[tuple[AttemptView, str, Waited | None]], since: float, until: float
+) -> tuple[list[Span], dict[int, Span]]:
+    """With the span that each attempt came after."""
+
+    def within(moment: float | None) -> float:
+        return round(min(max(moment or until, since), until) - since, 3)
+
+    spans: list[Span] = []
+    causes: dict[int, Span] = {}
+    of_unit: dict[UnitKey, Span] = {}
+    on_host: dict[str, Span] = {}
+    for attempt, host, waited in rows:
+        start, previous = within(attempt.started), on_host.get(host)
+        cause = of_unit.get((waited.task, waited.node)) if waited else None
+        barrier = waited.barrier if waited and cause and cause.host != host else ""
+        free = previous.end if previous else spans[0].start if spans else start
+        span = Span(
+            **structs.asdict(attempt),
+            host=host,
+            start=start,
+            end=within(attempt.ended),
+            barrier=barrier,
+            idle=round(max(0, start - free), 3) if barrier else 0,
+        )
+        if cause := cause or previous:
+            causes[span.attempt] = cause
+        spans.append(span)
+        of_unit[span.task, span.node] = on_host[host] = span
+    return spans, causes
+
+
+def _critical_path(spans: list[Span], causes: dict[int, Span]) -> list[int]:
+    path = []
+    span = max(spans, key=lambda span: (span.end, span.attempt), default=None)
+    while span:
+        path.append(span.attempt)
+        span = causes.get(span.attempt)
+    return path[::-1]
+
+
+def _stalls(spans: list[Span], causes: dict[int, Span]) -> list[Stall]:
+    held: dict[str, list[Span]] = {}
+    for span in spans:
+        if span.barrier:
+            held.setdefault(span.barrier, []).append(span)
+    stalls = []
+    for barrier, its in held.items():
+        longest = max(its, key=lambda span: span.idle)
+        nodes, seconds = len({span.host for span in its}), round(sum(s.idle for s in its), 3)
+        stalls.append(Stall(barrier, nodes, seconds, longest.idle, causes[longest.attempt].attempt))
+    return sorted(stalls, key=lambda stall: -stall.seconds)

@@ -1,0 +1,40 @@
+"""Which address each stand-in has."""
+
+import hashlib
+import ipaddress
+from collections.abc import Container
+
+GATEWAY = "10.213.0.1"
+WAY_OUT = "10.214.0.0/24"
+RESOLVER = "10.214.0.3"  # slirp4netns answers at this place in its network
+# The rest of 127.0.0.0/8 is routed, since local nodes have their addresses there.
+LOOPBACK = "127.0.0.1/16"
+
+
+def made_up(name: str, taken: Container[str]) -> str:
+    """One that stays the same when other nodes come and go."""
+    while True:
+        third, fourth = hashlib.sha256(name.encode()).digest()[:2]
+        address = f"10.213.{third}.{fourth}"
+        if third and fourth not in (0, 255) and address not in taken:
+            return address
+        name += "+"
+
+
+def is_ip(address: str) -> bool:
+    try:
+        ipaddress.ip_address(address)
+    except ValueError:
+        return False
+    return True
+
+
+def is_own(address: str) -> bool:
+    """Whether a stand-in can have it, so that its peers reach it there."""
+    if not is_ip(address) or address == GATEWAY:
+        return False
+    ip = ipaddress.ip_address(address)
+    is_local = ip.is_loopback and (
+        ip.version == 6 or ip in ipaddress.ip_interface(LOOPBACK).network
+    )
+    return not (is_local or ip.is_unspecified or ip.is_multicast or ip.is_link_local)

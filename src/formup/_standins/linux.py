@@ -1,0 +1,109 @@
+"""The system calls that Python lacks."""
+
+import ctypes
+import os
+import signal
+import struct
+from collections.abc import Callable
+
+NEW_MOUNTS, NEW_UTS, NEW_IPC = 0x20000, 0x4000000, 0x8000000
+NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
+READ_ONLY, HARMLESS, BIND, RECURSIVE, PRIVATE = 0x1, 0xE, 0x1000, 0x4000, 0x40000
+
+_MOUNT_SETATTR = 442  # on every architecture
+_AT_CWD, _AT_RECURSIVE, _DETACH, _SET_DEATH_SIGNAL = -100, 0x8000, 2, 1
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(function: str, what: str, *args: str | bytes | int | None) -> None:
+    words = [
+        os.fsencode(arg)
+        if isinstance(arg, str)
+        else ctypes.c_long(arg)
+        if type(arg) is int
+        else arg
+        for arg in args
+    ]
+    if getattr(_libc, function)(*words):
+        raise OSError(ctypes.get_errno(), f"cannot {what}: {os.strerror(ctypes.get_errno())}")
+
+
+def unshare(kinds: int) -> None:
+    _call("unshare", "make a namespace", kinds)
+
+
+def mount(kind: str, target: str, options: str = "", flags: int = 0) -> None:
+    _call("mount", f"mount {kind}", kind, target, kind, flags, options)
+
+
+def bind(source: str, target: str) -> None:
+    _call("mount", f"bind {source}", source, target, None, BIND, None)
+
+
+def make_private(target: str) -> None:
+    _call("mount", "set mounts apart", None, target, None, RECURSIVE | PRIVATE, None)
+
+
+def make_read_only(target: str) -> None:
+    """With all that is mounted below it."""
+    wanted = struct.pack("4Q", READ_ONLY, 0, 0, 0)
+    arguments = (_AT_CWD, target, _AT_RECURSIVE, wanted, len(wanted))
+    _call("syscall", "make mounts read-only", _MOUNT_SETATTR, *arguments)
+
+
+def change_root(target: str) -> None:
+    """Nothing of the old root stays in reach."""
+    os.chdir(target)
+    _call("pivot_root", "change the root", ".", ".")
+    _call("umount2", "drop the old root", ".", _DETACH)
+    os.chdir("/")
+
+
+def die_with_parent() -> None:
+    _call("prctl", "follow the parent", _SET_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
+
+
+class Child:
+    """A fork that runs `work`, and may tell its parent a line at a time."""
+
+    def __init__(self, work: Callable[[Callable[[str], None]], object]) -> None:
+        reader, writer = os.pipe()
+        self.pid = os.fork()
+        if self.pid:
+            os.close(writer)
+            self._said = os.fdopen(reader, errors="replace")
+            return
+
+        def say(text: str) -> None:
+            os.write(writer, os.fsencode(text.replace("\n", " ") + "\n"))
+
+        try:
+            work(say)
+            say("")
+        except BaseException as error:
+            say(f"!{reason(error)}")
+        finally:
+            os._exit(0)
+
+    def hear(self) -> str:
+        """Raises OSError with what the child has raised."""
+        line = self._said.readline() or "!it has died"
+        if line.startswith("!"):
+            raise OSError(line[1:].strip())
+        return line.strip()
+
+    def wait(self) -> None:
+        self._said.close()
+        os.waitpid(self.pid, 0)
+
+    def finish(self) -> None:
+        try:
+            self.hear()
+        finally:
+            self.wait()
+
+
+def reason(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or type(error).__name__

@@ -1,0 +1,7 @@
+"""Ends process 1, and with it all others. The keeper starts the stand-in again."""
+
+import os
+import signal
+
+if __name__ == "__main__":
+    os.kill(1, signal.SIGTERM)
