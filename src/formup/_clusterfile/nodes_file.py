@@ -29,8 +29,8 @@ def read_nodes(
         raise InputError(f"{source.name} lists no nodes", remedy, tree.place)
     known: dict[str, tuple[Scalar, Tree]] = {}
     for name, (key, value) in tree.pairs.items():
-        if name not in schema.INVENTORY_KEYS:
-            remedy = suggest(name, schema.INVENTORY_KEYS)
+        if name not in schema.INVENTORY.keys:
+            remedy = suggest(name, schema.INVENTORY.keys)
             diagnostics.error(f"unknown key '{name}' in a nodes file", key.place, remedy)
         elif not is_null(value):
             known[name] = (key, value)

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)?", re.ASCII)
-_SECONDS = {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600}
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+SECONDS = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)?", re.ASCII)
+_UNITS = {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600}
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Value(Struct, frozen=True):
@@ -57,12 +57,12 @@ def is_unicode(text: str) -> bool:
 
 
 def as_boolean(text: str) -> bool | None:
-    return _BOOLEANS.get(text.lower())
+    return BOOLEANS.get(text.lower())
 
 
 def as_seconds(text: str) -> float | None:
-    match = _DURATION.fullmatch(text)
-    return float(match[1]) * _SECONDS[match[2]] if match else None
+    match = SECONDS.fullmatch(text)
+    return float(match[1]) * _UNITS[match[2]] if match else None
 
 
 def merged(base: Any, over: Any) -> Any:

@@ -1,14 +1,17 @@
 """Describes what a document may hold, and reads it by that description.
 
 Reading never stops at a mistake: the element is reported and left out, and the rest is read.
+Patterns go into the JSON Schema as they are, so each must mean the same to JavaScript.
 """
 
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from msgspec import Struct
+
 from formup._model.diagnostics import Diagnostics, Place, suggest
-from formup._model.values import as_boolean, as_seconds
+from formup._model.values import BOOLEANS, SECONDS, as_boolean, as_seconds
 from formup._source.tree import Items, Pairs, Scalar, Tree, is_null
 
 _KINDS = {Items: "a list", Pairs: "a map"}
@@ -63,28 +66,41 @@ class Text(Shape):
 
     def __init__(self, expected: str = "text", pattern: str = "", *, empty: bool = False) -> None:
         self.expected = expected
-        self._pattern = pattern
-        self._empty = empty
+        self.pattern = pattern
+        self.empty = empty
 
     def convert(self, tree: Scalar, label: str, diagnostics: Diagnostics) -> Scalar | None:
-        fits = not self._pattern or re.fullmatch(self._pattern, tree.text, re.ASCII)
-        if fits and (self._empty or tree.text.strip()) and "\0" not in tree.text:
+        fits = not self.pattern or re.fullmatch(self.pattern, tree.text, re.ASCII)
+        if fits and (self.empty or tree.text.strip()) and "\0" not in tree.text:
             return tree
         self.refuse(tree, label, diagnostics)
         return None
 
 
+class Numbers(Struct, frozen=True):
+    """Those that a YAML 1.1 or 1.2 parser can make of good text. formup itself reads the text."""
+
+    least: int | None = None
+    most: int | None = None
+    above: int | None = None
+    whole: bool = False
+
+
 class Parsed(Shape):
-    """Reads as whatever `parse` makes of the text, unless that is None."""
+    """Reads as whatever `parse` makes of text that fits the pattern, unless that is None."""
 
     kinds = (Scalar,)
 
-    def __init__(self, expected: str, parse: Callable[[str], Any]) -> None:
+    def __init__(
+        self, expected: str, pattern: str, parse: Callable[[str], Any], numbers: Numbers | None
+    ) -> None:
         self.expected = expected
+        self.pattern = pattern
+        self.numbers = numbers
         self._parse = parse
 
     def convert(self, tree: Scalar, label: str, diagnostics: Diagnostics) -> Any:
-        value = self._parse(tree.text)
+        value = self._parse(tree.text) if re.fullmatch(self.pattern, tree.text, re.ASCII) else None
         if value is None:
             self.refuse(tree, label, diagnostics)
         return value
@@ -95,26 +111,33 @@ class Choice(Shape):
 
     def __init__(self, *words: str) -> None:
         self.expected = "one of: " + ", ".join(words)
-        self._words = words
+        self.words = words
 
     def convert(self, tree: Scalar, label: str, diagnostics: Diagnostics) -> str | None:
-        if tree.text in self._words:
+        if tree.text in self.words:
             return tree.text
-        self.refuse(tree, label, diagnostics, suggest(tree.text, self._words))
+        self.refuse(tree, label, diagnostics, suggest(tree.text, self.words))
         return None
 
 
 def whole(least: int, most: int) -> Parsed:
     def parse(text: str) -> int | None:
-        fits = re.fullmatch(r"-?[0-9]{1,18}", text) and least <= int(text) <= most
-        return int(text) if fits else None
+        return int(text) if least <= int(text) <= most else None
 
-    return Parsed(f"a whole number from {least:,} to {most:,}", parse)
+    expected = f"a whole number from {least:,} to {most:,}"
+    return Parsed(expected, r"-?[0-9]{1,18}", parse, Numbers(least, most, whole=True))
 
 
-FLAG = Parsed("true or false", as_boolean)
-PAUSE = Parsed("a duration, such as 30, 90s or 5m", as_seconds)
-DURATION = Parsed("a duration above 0, such as 30, 90s or 5m", lambda t: as_seconds(t) or None)
+# A pattern in a JSON Schema has no flag that would ignore case.
+_ANY_CASE = "|".join("".join(f"[{c.upper()}{c}]" for c in word) for word in BOOLEANS)
+FLAG = Parsed("true or false", _ANY_CASE, as_boolean, None)
+PAUSE = Parsed("a duration, such as 30, 90s or 5m", SECONDS.pattern, as_seconds, Numbers(least=0))
+DURATION = Parsed(
+    "a duration above 0, such as 30, 90s or 5m",
+    f"(?=.*[1-9]){SECONDS.pattern}",
+    lambda text: as_seconds(text) or None,
+    Numbers(above=0),
+)
 
 
 class ListOf(Shape):
@@ -150,13 +173,13 @@ class MapOf(_MapShape):
     def __init__(self, noun: str, key: Text, value: Shape) -> None:
         self.expected = f"a map with an entry for each {noun}, as in 'NAME: ...'"
         self._noun = noun
-        self._key = key
+        self.key = key
         self.value = value
 
     def convert(self, tree: Pairs, label: str, diagnostics: Diagnostics) -> list[Any]:
         entries = []
         for name, (key, value) in tree.pairs.items():
-            if self._key.read(key, f"the name of this {self._noun}", diagnostics):
+            if self.key.read(key, f"the name of this {self._noun}", diagnostics):
                 entries.append((key, self.value.read(value, f"{self._noun} '{name}'", diagnostics)))
         return entries
 
@@ -185,6 +208,16 @@ class Fields(dict[str, Any]):
         return scalar.text if scalar else None
 
 
+class Key(Struct, frozen=True):
+    """`meaning` is one line of Markdown, for a table in docs/ and for an editor's hover.
+
+    An editor shows it alone, and of a link only the text.
+    """
+
+    shape: Shape
+    meaning: str
+
+
 class Record(_MapShape):
     """A map with known keys. `hints` holds remedies for keys that people bring from elsewhere.
 
@@ -193,7 +226,7 @@ class Record(_MapShape):
 
     def __init__(
         self,
-        keys: Mapping[str, Shape],
+        keys: Mapping[str, Key],
         hints: Mapping[str, str] | None = None,
         more: Callable[[str], Shape | None] = lambda _: None,
     ) -> None:
@@ -206,7 +239,7 @@ class Record(_MapShape):
         fields = Fields(tree)
         errors = diagnostics.errors
         for name, (key, value) in tree.pairs.items():
-            if shape := self.keys.get(name) or self._more(name):
+            if shape := self.keys[name].shape if name in self.keys else self._more(name):
                 if (result := shape.read(value, f"'{name}'", diagnostics)) is not None:
                     fields[name] = result
             else:

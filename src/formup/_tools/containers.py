@@ -26,12 +26,11 @@ _OPTIONS = {
 }
 _OF_EXEC = ("exec", "command", "environment", "user", "working_dir", "privileged", "options")
 _OF_ALL = ("start_order", "exit_codes")
-KEYS = (*_OF_EXEC, *_OF_ALL, *_OPTIONS, "image", "entrypoint", "volumes", "one_shot")
 
 
 class Described(Struct, frozen=True):
     name: str
-    spec: Mapping[str, Any]  # plain data, under `KEYS`
+    spec: Mapping[str, Any]  # plain data, under the keys that the cluster file gives a container
     place: Callable[[str], Place | None]  # of a key
     extras: Mapping[str, Any] = {}  # for the hook, as they are
 

@@ -1,0 +1,118 @@
+"""Write the docs' tables of keys, from the meanings in `formup._clusterfile.schema`.
+
+    python -m rig.reference
+
+A table stands between `<!-- keys: NAME -->` and `<!-- end -->`, and NAME is one of TABLES.
+"""
+
+import itertools
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from formup._clusterfile import schema
+from formup._clusterfile.schema import TASK, actions, tasks
+from formup._source.shapes import Key, Record
+
+DOCS = Path(__file__).parents[1] / "docs"
+MARKED = re.compile(r"(<!-- keys: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+class Row(NamedTuple):
+    name: str
+    key: Key
+    under: str  # what the name is shown behind
+
+
+class Table(NamedTuple):
+    rows: list[Row]  # neighbours that have one meaning share a line
+    heading: str = "Key"
+    on: tuple[tuple[str, Record], ...] = ()  # for a column that tells which of these take the key
+
+
+def rows(record: Record, names: str = "", *, but: str = "", under: str = "") -> list[Row]:
+    """The keys that are named, or else all."""
+    chosen = names.split() or [name for name in record.keys if name not in but.split()]
+    return [Row(name, record.keys[name], under) for name in chosen]
+
+
+TABLES = {
+    "cluster": Table(
+        rows(schema.CLUSTER, "name description params roles nodes groups ssh tasks outputs")
+    ),
+    "params": Table(rows(schema.PARAM, but="description")),
+    "nodes": Table(
+        rows(schema.ROLE, "nodes")
+        + rows(schema.LOCAL, under="nodes.")
+        + rows(schema.ROLE, "services primary data")
+        + rows(schema.NODE, "address facts")
+        + rows(schema.ROLE, "ssh sudo transport bootstrap"),
+        on=(
+            ("top", schema.CLUSTER),
+            ("role", schema.ROLE),
+            ("role", schema.LOCAL),
+            ("node", schema.NODE),
+        ),
+    ),
+    "where": Table(rows(TASK, "role target on_empty primary when")),
+    "actions": Table(rows(TASK, " ".join([*schema.ACTIONS, "tasks"])), "Action"),
+    "work": Table(
+        rows(TASK, "inputs env outputs")
+        + rows(tasks.OUTPUT, under="outputs.NAME.")
+        + rows(TASK, "check")
+        + rows(tasks.CHECK, under="check.")
+        + rows(TASK, "teardown timeout retries delay sudo idempotent")
+    ),
+    "files": Table(rows(actions.FILE)),
+    "when": Table(rows(TASK, "needs step rollout watch always")),
+    "teardown": Table(rows(tasks.TEARDOWN)),
+    "service": Table(rows(schema.SERVICE, but="description")),
+    "primaries": Table(rows(TASK, "only once"), "Key on a task"),
+    "probe": Table(rows(tasks.PROBE)),
+    "rollout": Table(rows(tasks.ROLLOUT)),
+    "tools": Table(rows(actions.ANSIBLE, "drift"), "Key under `ansible`, `puppet` or `salt`"),
+    "ansible": Table(rows(actions.ANSIBLE, but="drift")),
+    "puppet": Table(rows(actions.PUPPET, but="drift")),
+    "hiera": Table(rows(actions.HIERA, "data source hierarchy config secret")),
+    "salt": Table(
+        rows(actions.SALT, "states tree exclude")
+        + rows(actions.EXCLUDED, under="exclude[].")
+        + rows(actions.SALT, "pillar config")
+    ),
+    "container": Table(
+        rows(actions.CONTAINER, "image command entrypoint environment")
+        + rows(actions.CONTAINER, but="image command entrypoint environment exec exit_codes")
+        + rows(actions.CONTAINER, "exec exit_codes")
+    ),
+    "ssh": Table(rows(schema.SSH), "Key under `ssh`"),
+}
+
+
+def markdown(table: Table, page: str) -> str:
+    lines = [[table.heading, *["On"] * bool(table.on), "Meaning"]]
+    for meaning, alike in itertools.groupby(table.rows, lambda row: row.key.meaning):
+        group = list(alike)
+        names = ", ".join(f"`{row.under}{row.name}`" for row in group)
+        on = ", ".join(word for word, record in table.on if group[0].key in record.keys.values())
+        text = meaning.replace(f"]({page}#", "](#").replace("|", r"\|")
+        lines.append([names, *[on] * bool(table.on), text])
+    head, *body = (f"| {' | '.join(cells)} |\n" for cells in lines)
+    return head + "|---" * len(lines[0]) + "|\n" + "".join(body)
+
+
+def renewed(page: Path) -> str:
+    return MARKED.sub(
+        lambda match: match[1] + markdown(TABLES[match[2]], page.name) + match[3],
+        page.read_text(encoding="utf-8"),
+    )
+
+
+def main() -> None:
+    for page in sorted(DOCS.glob("*.md")):
+        if (text := renewed(page)) != page.read_text(encoding="utf-8"):
+            page.write_text(text, encoding="utf-8")
+            print(f"Wrote docs/{page.name}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,209 @@
+"""The keys of a task, beside its action."""
+
+from formup._clusterfile.installed import installed_hooks
+from formup._clusterfile.schema.actions import ACTIONS
+from formup._clusterfile.schema.scalars import (
+    DESCRIPTION,
+    EXPRESSION,
+    NAME,
+    SCRIPT,
+    SUDO,
+    TARGET,
+    TASK_NAME,
+)
+from formup._source.shapes import (
+    DURATION,
+    FLAG,
+    PAUSE,
+    Anything,
+    Choice,
+    Either,
+    Key,
+    ListOf,
+    MapOf,
+    Numbers,
+    Parsed,
+    Record,
+    Text,
+    whole,
+)
+
+_VARIABLE = Text(
+    "a name of letters, digits and '_' that starts with neither a digit nor FORMUP_",
+    r"(?!FORMUP_)[A-Za-z_]\w*",
+)
+
+
+def _window(text: str) -> int | float | str:
+    """A count is an int, and a percentage a float."""
+    return text if text == "quorum" else float(text[:-1]) if text.endswith("%") else int(text)
+
+
+_PERCENTAGE = r"(?=.*[1-9])(?:0?[0-9]{1,2}(?:\.[0-9]{1,6})?|100(?:\.0{1,6})?)%"
+_WINDOW = Parsed(
+    "a count, a percentage such as 25%, or quorum",
+    f"[1-9][0-9]{{0,8}}|{_PERCENTAGE}|quorum",
+    _window,
+    Numbers(1, 999_999_999, whole=True),
+)
+
+PROBE = Record(
+    {
+        "probe": Key(
+            SCRIPT,
+            "A script that finds the leader. It runs in the work directory, with `FORMUP_NODE` and"
+            " `FORMUP_ADDRESS`.",
+        ),
+        "timeout": Key(DURATION, "How long the probe may take; by default 30 s"),
+        "sudo": Key(SUDO, "As for a task"),
+    }
+)
+PRIMARY = Key(
+    Either(TARGET, PROBE),
+    "How its [primary](rollouts.md#primaries) is chosen: by a target, or a probe",
+)
+
+CHECK = Record(
+    {
+        "run": Key(SCRIPT, "The script"),
+        "timeout": Key(DURATION, "How long the check has to pass; by default 60 s"),
+        "interval": Key(DURATION, "The check is repeated every `interval`; by default 1 s"),
+    }
+)
+TEARDOWN = Record(
+    {
+        "run": Key(SCRIPT, "The script"),
+        "at": Key(
+            Choice("node", "primary"),
+            "`node` (default), or the task's `primary`, for work such as removing a member from a"
+            " cluster. `FORMUP_NODE` is then still the node that leaves. Where nobody stays, as on"
+            " `destroy`, the last primary runs it.",
+        ),
+    }
+)
+ROLLOUT = Record(
+    {
+        "primary": Key(
+            Choice("first", "last"),
+            "`first` or `last`: the primary goes alone, before or after all others",
+        ),
+        "canary": Key(
+            whole(0, 1_000_000),
+            "This many nodes go first, and the rest only when they have passed. A node that is"
+            " skipped or changes nothing does not count. A resumed run chooses new ones.",
+        ),
+        "window": Key(
+            _WINDOW,
+            "How many nodes may be under way: a count, a percentage of the task's nodes (rounded"
+            " down, at least 1) or `quorum`. It slides: a free place is taken at once. Unbounded"
+            " if left out.",
+        ),
+        "per": Key(EXPRESSION, "An expression. There is one window for each of its values."),
+        "max_failures": Key(
+            whole(0, 1_000_000),
+            "How many nodes may fail before the rollout stops; by default 0, also with"
+            " `--keep-going`. A failed canary always stops it. The run still ends as failed, and"
+            " what depends on the task does not start.",
+        ),
+    },
+    dict.fromkeys(("batch", "serial"), "write 'window'"),
+)
+OUTPUT = Record({"secret": Key(FLAG, "The output is a [secret](state.md#secrets)")})
+
+TASK = Record(
+    {
+        **ACTIONS,
+        "description": DESCRIPTION,
+        "role": Key(ListOf(NAME), "A role, or a list of them. An empty role just has no units."),
+        "target": Key(
+            TARGET,
+            "A [compound target](targets.md). With `role`, the nodes that are in both. With"
+            " neither, every node.",
+        ),
+        "when": Key(
+            EXPRESSION,
+            "One expression, with or without braces. Where it is false, or text that spells false,"
+            " the unit is skipped. Skipping tears nothing down.",
+        ),
+        "on_empty": Key(
+            Choice("fail", "skip"),
+            "`fail` (default) or `skip`, when `target` selects nobody and no `when` is false",
+        ),
+        "only": Key(
+            Choice("primary", "others"),
+            "Run it on the `primary`, or on the `others`. When the primary changes, the task is"
+            " new to another node and runs there; nothing is torn down.",
+        ),
+        "once": Key(
+            FLAG,
+            "Run it on the primary, once in the life of the stack, even if it is edited, or leaves"
+            " the file without a teardown and comes back. Its outputs outlive that node, and any"
+            " node can read them. Only `--force` repeats it.",
+        ),
+        "primary": PRIMARY,
+        "rollout": Key(ROLLOUT, "Wait for a turn in a [rollout](rollouts.md#rollouts)"),
+        "needs": Key(ListOf(TASK_NAME), "Wait for these tasks, on all of their nodes"),
+        "step": Key(
+            whole(-1_000_000, 1_000_000),
+            "Wait for every unit of a lower step, on all nodes. A task without it has the step of"
+            " the task above, at first 0.",
+        ),
+        "watch": Key(
+            ListOf(TASK_NAME),
+            "Run when one of these tasks has changed something on that node since the unit's own"
+            " last success. A script that ran counts as a change. The debt survives failures and"
+            " crashes.",
+        ),
+        "always": Key(FLAG, "`true` runs it in every apply"),
+        "idempotent": Key(
+            FLAG,
+            "It may run again when [its result is unknown](failures.md). True by default for"
+            " `files` and `hiera`.",
+        ),
+        "inputs": Key(
+            MapOf("input", _VARIABLE, Anything()),
+            "Values for the task. Scripts get them as environment variables (lists and maps as"
+            " JSON), and expressions as `inputs.NAME`.",
+        ),
+        "env": Key(MapOf("variable", _VARIABLE, Anything()), "More environment variables"),
+        "outputs": Key(
+            Either(ListOf(NAME), MapOf("output", NAME, OUTPUT)),
+            "A list of names, or a map by name. A script reports `x` by writing text to"
+            " `$FORMUP_OUTPUTS/x`; one final newline is dropped. A missing one fails the unit.",
+        ),
+        "check": Key(
+            Either(SCRIPT, CHECK),
+            "A script, or a map. It is repeated after the action, and the unit is done only once"
+            " it passes.",
+        ),
+        "teardown": Key(
+            Either(SCRIPT, TEARDOWN),
+            "A script, or `{run, at}`, that [undoes the task](cluster-file.md#teardown)",
+        ),
+        "timeout": Key(
+            DURATION,
+            "Ends the script's whole process group: SIGTERM, then SIGKILL after 3 s. It counts for"
+            " each try. There is none by default.",
+        ),
+        "retries": Key(
+            whole(0, 10_000), "Further tries after a failure of the action or its check"
+        ),
+        "delay": Key(PAUSE, "The pause before each of the `retries`"),
+        "sudo": Key(SUDO, "`true` for root, or a user's name"),
+    },
+    {
+        **dict.fromkeys(("shell", "command", "cmd"), "write 'run'"),
+        **dict.fromkeys(("depends_on", "after", "requires"), "write 'needs'"),
+        **dict.fromkeys(("hosts", "nodes", "node"), "write 'role' or 'target'"),
+        "serial": "write 'rollout: {window: N}'",
+        "run_once": "write 'once', or 'only: primary'",
+        "become": "write 'sudo'",
+        "vars": "write 'inputs'",
+        "name": "a task's name is its key; 'description' takes a remark",
+        "notify": "put 'watch' on the task that should follow",
+    },
+    lambda name: Anything() if name in installed_hooks() else None,
+)
+
+TASKS = MapOf("task", TASK_NAME, TASK)
+TASK.keys["tasks"] = Key(TASKS, "A [group](cluster-file.md#groups) of tasks")
