@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from formup._stack.planning import Difference, PlannedUnit, PlanReport
     from formup._stack.questions import NodeView, Status, UnitView
     from formup._stack.rendering import render
+    from formup._stack.schemas import schema
     from formup._state.views import AttemptView, RunView
 
 __all__ = [
@@ -71,6 +72,7 @@ __all__ = [
     "UnitView",
     "__version__",
     "render",
+    "schema",
 ]
 
 # Every start of the command pays for what is imported here, so a name is loaded when it is used.
@@ -89,6 +91,7 @@ _HOMES = {
     "_stack.planning": "Difference PlannedUnit PlanReport",
     "_stack.questions": "NodeView Status UnitView",
     "_stack.rendering": "render",
+    "_stack.schemas": "schema",
     "_state.views": "AttemptView RunView",
 }
 

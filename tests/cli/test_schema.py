@@ -1,6 +1,7 @@
 import functools
 import json
 import re
+import resource
 import textwrap
 
 import pytest
@@ -8,11 +9,11 @@ import yaml
 from jsonschema import Draft7Validator
 
 import formup
+from formup import schema
 from formup._clusterfile import schema as definitions
 from formup._model.diagnostics import Diagnostics, Source
 from formup._source.document import parse
 from formup._source.shapes import Either, ListOf, MapOf, Record
-from formup._stack.schemas import schema
 from rig import reference
 from tests.support.project import ROOT
 
@@ -265,3 +266,46 @@ def test_a_mistake_is_refused_by_both(project, text):
 )
 def test_each_kind_of_file_has_its_own_keys(kind, text, good):
     assert (fits(text, kind), flagged(text, kind) == [[], []]) == (good, good)
+
+
+def test_the_command_prints_the_schema_or_writes_it(project):
+    printed = project.run("schema").stdout
+    assert json.loads(printed) == schema()
+    assert project.json("schema", "nodes") == schema("nodes")
+    project.write("an older one", "s.json")
+    assert project.json("schema", "--out", "s.json") == {"files": ["s.json"]}
+    assert (project.path / "s.json").read_text() == printed
+    assert "cannot write" in project.run("schema", "--out", "no/s.json", status=2).stderr
+    project.run("schema", "heat", status=2)
+
+
+def test_an_installed_action_is_in_the_schema(project):
+    points = "[formup.hooks]\nline = formup_lines\nrun = shadowed"
+    project.write(points, "site/lines-1.dist-info/entry_points.txt")
+    project.write("Name: lines\nVersion: 1", "site/lines-1.dist-info/METADATA")
+    project.env["PYTHONPATH"] = f"{project.path / 'site'}:{ROOT / 'src'}"
+    installed = Draft7Validator(project.json("schema"))
+    cluster = {"tasks": {"a": {"line": {"path": "hosts"}}}}
+    assert (installed.is_valid(cluster), validator("cluster").is_valid(cluster)) == (True, False)
+    assert not installed.is_valid({"tasks": {"a": {"run": []}}})
+
+
+def test_init_points_the_file_at_its_schema(project):
+    assert project.json("init", "new") == {"files": ["new/formup.yaml", "new/formup.schema.json"]}
+    text = (project.path / "new/formup.yaml").read_text()
+    assert text.startswith("# yaml-language-server: $schema=formup.schema.json\n")
+    assert json.loads((project.path / "new/formup.schema.json").read_text()) == schema()
+
+
+@pytest.mark.parametrize("name", ["formup.yaml", "formup.schema.json"])
+def test_init_writes_nothing_where_one_of_its_files_exists(project, name):
+    project.write("mine", name)
+    assert f"cannot write {name}" in project.run("init", status=2).stderr
+    assert {path.name: path.read_text() for path in project.path.iterdir()} == {name: "mine"}
+
+
+def test_init_leaves_nothing_when_a_write_fails(project):
+    project.env["PYTHONDONTWRITEBYTECODE"] = "1"
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (4096, 4096))
+    assert "formup.schema.json" in project.run("init", status=2, preexec_fn=limit).stderr
+    assert list(project.path.iterdir()) == []

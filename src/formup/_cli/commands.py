@@ -1,12 +1,11 @@
 """The `formup` group, and the commands that only ask."""
 
-import shlex
 from pathlib import Path
 
 import click
 
-from formup import InputError, Stack, __version__
-from formup._cli import acting, diagnostics, listings, serving
+from formup import Stack, __version__
+from formup._cli import acting, diagnostics, editors, listings, serving
 from formup._cli.options import FORCE, JSON, LIMIT, NETWORKS, ROLES, VERBOSE, reporting, with_stack
 from formup._cli.plans import show_plan
 from formup._cli.terminal import count, err, out, out_json
@@ -25,27 +24,6 @@ def formup() -> None:
     Exit status: 0 done, 1 something failed, 2 bad input (nothing touched),
                  3 differences found, 4 the stack is locked, 130 interrupted.
     """
-
-
-@formup.command()
-@click.argument("directory", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
-@JSON
-def init(directory: Path, as_json: bool) -> None:
-    """Write a small working cluster on local nodes."""
-    path = directory / "formup.yaml"
-    with reporting(as_json):
-        try:
-            directory.mkdir(parents=True, exist_ok=True)
-            with path.open("xb") as file:
-                file.write(Path(__file__).with_name("starter.yaml").read_bytes())
-        except OSError as error:
-            message = f"cannot write {path}: {error.strerror}"
-            raise InputError(message, "name another folder") from None
-    if as_json:
-        out_json({"files": [str(path)]})
-    else:
-        enter = "" if directory == Path() else f"cd {shlex.quote(str(directory))} && "
-        out(f"Wrote {path}. Next: {enter}formup apply")
 
 
 @formup.command()
@@ -198,6 +176,8 @@ for command in (
     acting.forget,
     acting.drift,
     acting.run,
+    editors.init,
+    editors.schema,
     serving.serve,
     serving.enroll,
     serving.revoke,
