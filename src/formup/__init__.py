@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from formup._stack.planning import Difference, PlannedUnit, PlanReport
     from formup._stack.questions import NodeView, Status, UnitView
     from formup._stack.rendering import render
+    from formup._stack.schemas import schema
     from formup._stack.timeline import Span, Stall, Timeline
     from formup._state.views import AttemptView, RunView
 
@@ -87,6 +88,7 @@ __all__ = [
     "Unplanned",
     "__version__",
     "render",
+    "schema",
 ]
 
 # Every start of the command pays for what is imported here, so a name is loaded when it is used.
@@ -110,6 +112,7 @@ _HOMES = {
     "_engine.outlook": "Progress RunningUnit TaskProgress",
     "_stack.explaining": "Explanation GraphTask Unplanned",
     "_stack.timeline": "Span Stall Timeline",
+    "_stack.schemas": "schema",
     "_state.views": "AttemptView RunView",
 }
 

@@ -1,12 +1,11 @@
 """The `formup` group, and the commands that only ask."""
 
-import shlex
 from pathlib import Path
 
 import click
 
 from formup import InputError, Stack, __version__
-from formup._cli import acting, completion, diagnostics, listings, seeing, serving
+from formup._cli import acting, completion, diagnostics, editors, listings, seeing, serving
 from formup._cli.options import (
     FORCE,
     JSON,
@@ -36,27 +35,6 @@ def formup() -> None:
     Exit status: 0 done, 1 something failed, 2 bad input (nothing touched),
                  3 differences found, 4 the stack is locked, 130 interrupted.
     """
-
-
-@formup.command()
-@click.argument("directory", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
-@JSON
-def init(directory: Path, as_json: bool) -> None:
-    """Write a small working cluster on local nodes."""
-    path = directory / "formup.yaml"
-    with reporting(as_json):
-        try:
-            directory.mkdir(parents=True, exist_ok=True)
-            with path.open("xb") as file:
-                file.write(Path(__file__).with_name("starter.yaml").read_bytes())
-        except OSError as error:
-            message = f"cannot write {path}: {error.strerror}"
-            raise InputError(message, "name another folder") from None
-    if as_json:
-        out_json({"files": [str(path)]})
-    else:
-        enter = "" if directory == Path() else f"cd {shlex.quote(str(directory))} && "
-        out(f"Wrote {path}. Next: {enter}formup apply")
 
 
 @formup.command()
@@ -223,6 +201,8 @@ for command in (
     seeing.graph,
     seeing.report,
     completion.script,
+    editors.init,
+    editors.schema,
     serving.serve,
     serving.enroll,
     serving.revoke,
