@@ -5,7 +5,7 @@ DEMO := -f examples/demo/formup.yaml
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tools lint chaos bench bench-heat bench-pull ask-heat
+.PHONY: demo test test-tools lint docs chaos bench bench-heat bench-pull bench-watching ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -29,6 +29,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.dev
+	$(BIN)/python -m rig.reference
+
 chaos: .venv/.dev
 	$(BIN)/python -m rig.chaos --faults 1000
 
@@ -40,6 +43,9 @@ bench-heat: .venv/.installed .venv/heat/bin/heat-engine
 
 bench-pull: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/pull.py
+
+bench-watching: .venv/.installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/watching.py
 
 ask-heat: .venv/heat/bin/heat-engine
 	.venv/heat/bin/python rig/ask_heat.py tests/cases/hot/*/

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from formup._stack.questions import NodeView, Status, UnitView
     from formup._stack.rendering import render
     from formup._stack.schemas import schema
-    from formup._stack.timeline import Span, Stall, Timeline
+    from formup._stack.timeline import Span, Stall, Timeline, Wait
     from formup._state.views import AttemptView, RunView
 
 __all__ = [
@@ -86,6 +86,7 @@ __all__ = [
     "UnitStarted",
     "UnitView",
     "Unplanned",
+    "Wait",
     "__version__",
     "render",
     "schema",
@@ -111,7 +112,7 @@ _HOMES = {
     "_stack.rendering": "render",
     "_engine.outlook": "Progress RunningUnit TaskProgress",
     "_stack.explaining": "Explanation GraphTask Unplanned",
-    "_stack.timeline": "Span Stall Timeline",
+    "_stack.timeline": "Span Stall Timeline Wait",
     "_stack.schemas": "schema",
     "_state.views": "AttemptView RunView",
 }

@@ -5,7 +5,6 @@ import sqlite3
 import pytest
 
 from formup._cli.commands import formup
-from formup._clusterfile import schema
 from formup._state import migrations
 from formup._state.database import Database
 from tests.support.project import LOCAL, ROOT
@@ -206,14 +205,8 @@ class TestState:
             database.close()
 
 
-def test_the_docs_name_every_command_option_and_key():
+def test_the_docs_name_every_command_and_option():
     commands = (ROOT / "docs/commands.md").read_text()
     for name, command in formup.commands.items():
         flags = [flag for param in command.params for flag in param.opts if flag.startswith("--")]
         assert [word for word in (f"`{name}", *flags) if word not in commands] == []
-    pages = ("cluster-file.md", "rollouts.md", "tools.md", "containers.md")
-    reference = "".join((ROOT / "docs" / n).read_text() for n in pages)
-    records = [value for value in vars(schema).values() if hasattr(value, "keys")]
-    keys = {key for record in records if isinstance(record.keys, dict) for key in record.keys}
-    assert len(keys) > 40
-    assert [key for key in keys if f"`{key}`" not in reference] == []

@@ -15,3 +15,7 @@ def need_programs(*names):
     path = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
     for name in names:
         need(shutil.which(name, path=path), f"the program {name}")
+
+
+def need_root():
+    need(os.geteuid() == 0, "root")

@@ -37,6 +37,7 @@ class Project:
         self.path = path
         path.mkdir(parents=True)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("FORMUP_", "SSH_"))}
+        self.command = FORMUP
         self._started = []
         self.use_record(path.parent / "record")
 
@@ -74,7 +75,7 @@ class Project:
 
     def run(self, *args, status=0, **options):
         result = subprocess.run(
-            [*FORMUP, *map(str, args)],
+            [*self.command, *map(str, args)],
             cwd=self.path,
             env=self.env,
             stdin=subprocess.DEVNULL,
@@ -114,7 +115,7 @@ class Project:
         log = self.path.parent / f"run{len(self._started)}.log"
         with log.open("w") as file:
             process = subprocess.Popen(
-                [*FORMUP, *(args or ("apply", "--yes"))],
+                [*self.command, *(args or ("apply", "--yes"))],
                 cwd=self.path,
                 env=self.env,
                 stdin=subprocess.DEVNULL,

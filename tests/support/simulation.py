@@ -89,7 +89,9 @@ class World:
                     attempts,
                     tally,
                 )
+                attempts.ledger.open_run("apply")
                 await run.apply()
+                attempts.ledger.close_run(tally.summary(0, 0))
                 attempts.commits.now()
 
             loop = SimulatedLoop(self.now)

@@ -5,9 +5,11 @@ import os
 import pty
 import re
 import select
+import shlex
 import subprocess
 import termios
 
+from tests.support.needs import need_programs
 from tests.support.project import FORMUP, until
 
 
@@ -60,3 +62,38 @@ class Terminal:
         until(lambda: (self._read(), self._process.poll())[1] is not None)
         self._read()
         return self._process.returncode
+
+
+class Screen:
+    """A command in tmux, which tells what a person would see."""
+
+    def __init__(self, project, command, columns=80, rows=24):
+        need_programs("tmux")
+        self._tmux = ["tmux", "-f", "/dev/null", "-u", "-S", project.path.parent / "tmux"]
+        size = ("-x", str(columns), "-y", str(rows))
+        script = f"trap : INT; {shlex.join(map(str, command))}; echo ended with $?; sleep 1000"
+        env = project.env | {"LANG": "C.UTF-8", "SHELL": "/bin/sh"}
+        subprocess.run(
+            [*self._tmux, "new", "-d", *size, script], cwd=project.path, env=env, check=True
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._ask("kill-server")
+
+    def _ask(self, *words):
+        return subprocess.run(
+            [*self._tmux, *words], capture_output=True, text=True, check=True
+        ).stdout
+
+    def text(self, *options):
+        """With all that has scrolled away."""
+        return self._ask("capture-pane", "-p", "-S", "-", *options).rstrip()
+
+    def shows(self, pattern):
+        return until(lambda: re.search(pattern, text := self.text(), re.DOTALL) and text)
+
+    def press(self, *keys):
+        self._ask("send-keys", "--", *keys)

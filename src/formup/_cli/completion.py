@@ -1,6 +1,8 @@
 """Completion for shells. It reads the file and the state, and never connects or complains."""
 
 import contextlib
+import os
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,6 +10,7 @@ import click
 
 from formup import FormupError, Stack
 
+_VARIABLE = "_FORMUP_COMPLETE"
 _ABOUT_THE_STACK = ("name", "nodes", "roles", "networks", "state")
 
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
@@ -27,7 +30,10 @@ def _completer(*sources: Callable[[Stack], Iterable[str]]) -> Completer:
                     **about,
                 )
                 names.update(source(stack))
-        return sorted(name for name in names if name.startswith(begun) and name.isprintable())
+        fitting = sorted(name for name in names if name.startswith(begun) and name.isprintable())
+        # Only bash puts a word on the line as it gets it, and its script eats one backslash.
+        is_bash = os.environ.get(_VARIABLE, "").startswith("bash")
+        return [re.sub(r"[^\w./:@%+,=-]", r"\\\\\g<0>", n) for n in fitting] if is_bash else fitting
 
     return complete
 
@@ -54,4 +60,4 @@ def script(shell: str) -> None:
 
     kind, root = get_completion_class(shell), click.get_current_context().find_root()
     assert kind
-    click.echo(kind(root.command, {}, "formup", "_FORMUP_COMPLETE").source())
+    click.echo(kind(root.command, {}, "formup", _VARIABLE).source())

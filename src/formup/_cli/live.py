@@ -54,7 +54,7 @@ def _name(name: str, width: int) -> str:
 
 def _bar(task: "TaskProgress", width: int, columns: int) -> Line:
     total = task.done + task.failed + len(task.running) + task.waiting
-    cells = max(5, min(30, columns - width - 36))
+    cells = max(5, min(30, columns - width - 38))
     ended = cells * (task.done + task.failed) // total
     failed = min(ended, -(-cells * task.failed // total))
     busy = min(cells - ended, -(-cells * len(task.running) // total))

@@ -64,7 +64,7 @@ class Attempts:
         self.ledger.put("facts", node.name, await self.transport.facts(node))
 
     async def start(
-        self, order: Order, waited: Waited | None, may_start: Callable[[], bool]
+        self, order: Order, waited: list[Waited], may_start: Callable[[], bool]
     ) -> UnitFinished | None:
         """Return None if it did not start after all. Raises NodeError if the host is not there."""
         host, job, spec = order.host, order.job, order.spec

@@ -1,4 +1,4 @@
-"""Tells what each unit has waited for last, which is what a timeline is drawn from."""
+"""Tells what each unit has waited for, which is what a timeline is drawn from."""
 
 from collections.abc import Callable
 
@@ -14,28 +14,27 @@ class Causes:
         self._family = family
         self._ends = 0
         self._ready_at: dict[UnitKey, int] = {}
-        self._latest: dict[Rollout | str, tuple[int, UnitKey]] = {}  # in a rollout, or on a host
+        self._latest: dict[Rollout, tuple[int, UnitKey]] = {}
 
     def ready(self, key: UnitKey) -> None:
-        """The graph lets it go. It may still wait for a place in a rollout, or for its node."""
+        """The graph lets it go. It may still wait for a place in a rollout."""
         self._ready_at[key] = self._ends
 
-    def ended(self, vertex: Unit | Removal, host: str) -> None:
+    def ended(self, vertex: Unit | Removal) -> None:
         self._ends += 1
-        self._latest[vertex.rollout or host] = self._latest[host] = (self._ends, vertex.key)
+        if vertex.rollout:
+            self._latest[vertex.rollout] = (self._ends, vertex.key)
 
-    def of(self, vertex: Unit | Removal, host: str, *, entering: bool) -> Waited | None:
-        since, key = self._latest.get(host, (0, vertex.key))
-        barrier = ""
-        if (
-            vertex.rollout
-            and entering
-            and (its := self._latest.get(vertex.rollout, (0, key)))[0] > since
-        ):
-            (since, key), barrier = its, f"the rollout of {vertex.rollout.name}"
-        if since > self._ready_at.pop(vertex.key):
-            return Waited(*key, barrier)
-        waited = self._walk.waited(vertex.key)
-        if waited and not waited.barrier and waited.node != vertex.key[1]:
-            return Waited(waited.task, waited.node, self._family(waited.task))
-        return waited
+    def of(self, vertex: Unit | Removal, *, entering: bool) -> list[Waited]:
+        """In the order in which these ended. Its own node goes without saying."""
+        found = [
+            Waited(w.task, w.node, w.barrier or self._family(w.task))
+            for w in self._walk.waited(vertex.key)
+            if w.node != vertex.key[1]
+        ]
+        since = self._ready_at.pop(vertex.key)
+        if vertex.rollout and entering:
+            moment, key = self._latest.get(vertex.rollout, (0, vertex.key))
+            if moment > since:
+                found.append(Waited(*key, f"the rollout of {vertex.rollout.name}"))
+        return found

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -215,12 +215,12 @@ class Execution:
             if vertex.rollout and entering:
                 self._gates.entering(vertex.rollout, vertex.host, self._is_due)
             self._gates.starting(vertex.host)
-            waited = self._causes.of(vertex, order.host.name, entering=entering)
+            waited = self._causes.of(vertex, entering=entering)
             result = await self._attempt(order, waited)
-            self._causes.ended(vertex, order.host.name)
+            self._causes.ended(vertex)
             self._gates.ended(vertex.rollout, vertex.host, changed=bool(result and result.changed))
         if result and result.status == "done":
-            self._done(vertex, Waited(*vertex.key))
+            self._done(vertex, [Waited(*vertex.key)])
         elif result or order.host.name in self._tally.unreachable:
             self._failed(vertex)
 
@@ -233,7 +233,7 @@ class Execution:
                 planned = decide(unit, work, self._snapshot, self._plan.intent) if work else None
         return planned is not None and planned.action == "update"
 
-    async def _attempt(self, order: Order, waited: Waited | None) -> UnitFinished | None:
+    async def _attempt(self, order: Order, waited: list[Waited]) -> UnitFinished | None:
         for is_last in (not order.spec.idempotent, True):
             try:
                 result = await self._attempts.start(order, waited, self._tally.may_start)
@@ -275,8 +275,8 @@ class Execution:
             return False
         return outcome.status == "done"
 
-    def _done(self, vertex: Unit | Removal, cause: Waited | None = None) -> None:
-        self.walk.done(vertex.key, cause)
+    def _done(self, vertex: Unit | Removal, causes: Sequence[Waited] = ()) -> None:
+        self.walk.done(vertex.key, causes)
         if vertex.rollout:
             self._gates.passed(vertex.rollout, (vertex.key[0], vertex.host))
 

@@ -1,7 +1,7 @@
 """Hands out the vertices of a graph as they become ready. Planning and applying share it."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from formup._model.graph import Barrier, Expansion, Key, Removal, Unit, Vertex
 from formup._model.records import Waited
@@ -17,30 +17,30 @@ class Walk:
         self._missing: dict[Key, int] = {}
         self._dependants: dict[Key, list[Vertex]] = {}
         self._ready: deque[Vertex] = deque()
-        self._waited: dict[Key, Waited] = {}
-        self._add(vertices, None)
+        self._waited: dict[Key, list[Waited]] = {}
+        self._add(vertices)
 
     def take(self) -> Unit | Removal | Expansion | None:
         while self._ready:
             vertex = self._ready.popleft()
             if not isinstance(vertex, Barrier):
                 return vertex
-            waited = self._waited.get(vertex.key)
-            self.done(
-                vertex.key,
-                waited and Waited(waited.task, waited.node, vertex.label or waited.barrier),
-            )
+            last = self._waited.pop(vertex.key, [])[-1:]
+            self.done(vertex.key, [Waited(w.task, w.node, vertex.label or w.barrier) for w in last])
         return None
 
-    def done(self, key: Key, cause: Waited | None = None) -> None:
-        """Without a `cause` it took no time, and hands on what it waited for itself."""
+    def done(self, key: Key, causes: Sequence[Waited] = ()) -> None:
+        """Without `causes` it took no time, and hands on what it waited for itself."""
         self._done.add(key)
         self.passed.append(key)
-        cause = cause or self._waited.get(key)
+        inherited = self._waited.pop(key, ())
+        causes = causes or list(dict.fromkeys(inherited))
         for vertex in self._dependants.pop(key, ()):
+            if causes:
+                self._waited.setdefault(vertex.key, []).extend(causes)
             self._missing[vertex.key] -= 1
             if not self._missing[vertex.key]:
-                self._release(vertex, cause)
+                self._ready.append(vertex)
 
     def vertex(self, key: Key) -> Vertex | None:
         return self._vertices.get(key)
@@ -48,8 +48,9 @@ class Walk:
     def is_done(self, key: Key) -> bool:
         return key in self._done
 
-    def waited(self, key: Key) -> Waited | None:
-        return self._waited.get(key)
+    def waited(self, key: Key) -> Sequence[Waited]:
+        """In the order in which these ended."""
+        return self._waited.get(key, ())
 
     def blocker(self, key: Key) -> Vertex | None:
         """One that it still waits for."""
@@ -58,10 +59,11 @@ class Walk:
 
     def expand(self, expansion: Expansion, vertices: tuple[Vertex, ...]) -> None:
         """From here on the expansion is a barrier behind its subgraph."""
-        end = Barrier(expansion.key, tuple(vertex.key for vertex in vertices))
-        self._add([*vertices, end], self._waited.get(expansion.key))
+        self._add([*vertices, Barrier(expansion.key, tuple(vertex.key for vertex in vertices))])
+        for vertex in vertices if expansion.key in self._waited else ():
+            self._waited[vertex.key] = list(self._waited[expansion.key])
 
-    def _add(self, vertices: Iterable[Vertex], cause: Waited | None) -> None:
+    def _add(self, vertices: Iterable[Vertex]) -> None:
         for vertex in vertices:
             self._vertices[vertex.key] = vertex
             missing = [key for key in vertex.after if key not in self._done]
@@ -69,9 +71,4 @@ class Walk:
                 self._dependants.setdefault(key, []).append(vertex)
             self._missing[vertex.key] = len(missing)
             if not missing:
-                self._release(vertex, cause)
-
-    def _release(self, vertex: Vertex, cause: Waited | None) -> None:
-        self._ready.append(vertex)
-        if cause:
-            self._waited[vertex.key] = cause
+                self._ready.append(vertex)

@@ -95,11 +95,11 @@ class Attempt(Struct, frozen=True):
 
 
 class Waited(Struct, frozen=True, array_like=True):
-    """The unit whose end let an attempt start."""
+    """A unit that had to end before an attempt could start."""
 
     task: str
     node: str
-    barrier: str = ""  # what held the attempt's node back, unless that was busy itself
+    barrier: str = ""  # what users know that wait as
 
 
 class RunNotes(Struct, frozen=True):

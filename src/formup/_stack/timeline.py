@@ -11,14 +11,22 @@ from formup._model.records import Waited
 from formup._state.views import AttemptView, RunView, Views
 
 
+class Wait(Struct, frozen=True):
+    """A time in which a node stood idle."""
+
+    barrier: str
+    start: float
+    end: float
+    released_by: int  # an attempt
+
+
 class Span(AttemptView, frozen=True):
     """An attempt. `start` and `end` count from the run's beginning, and lie within the run."""
 
     host: str
     start: float
     end: float
-    barrier: str  # what its host waited for, in the `idle` seconds before it
-    idle: float
+    waits: list[Wait]  # between the host's last attempt and this one
 
 
 class Stall(Struct, frozen=True):
@@ -66,14 +74,14 @@ def timeline(stack: str, views: Views, number: int | None) -> Timeline:
         sorted({span.host for span in spans}, key=natural),
         spans,
         _critical_path(spans, causes),
-        _stalls(spans, causes),
+        _stalls(spans),
         notes.planned,
         notes.problems,
     )
 
 
 def _spans(
-    rows: list[tuple[AttemptView, str, Waited | None]], since: float, until: float
+    rows: list[tuple[AttemptView, str, list[Waited]]], since: float, until: float
 ) -> tuple[list[Span], dict[int, Span]]:
     """With the span that each attempt came after."""
 
@@ -86,18 +94,16 @@ def _spans(
     on_host: dict[str, Span] = {}
     for attempt, host, waited in rows:
         start, previous = within(attempt.started), on_host.get(host)
-        cause = of_unit.get((waited.task, waited.node)) if waited else None
-        barrier = waited.barrier if waited and cause and cause.host != host else ""
         free = previous.end if previous else spans[0].start if spans else start
-        span = Span(
-            **structs.asdict(attempt),
-            host=host,
-            start=start,
-            end=within(attempt.ended),
-            barrier=barrier,
-            idle=round(max(0, start - free), 3) if barrier else 0,
-        )
-        if cause := cause or previous:
+        waits, cause = [], previous
+        for each in waited:
+            other = of_unit.get((each.task, each.node))
+            if other and other.end >= free and other.host != host:
+                waits.append(Wait(each.barrier, free, other.end, other.attempt))
+                free, cause = other.end, other
+        end = within(attempt.ended)
+        span = Span(**structs.asdict(attempt), host=host, start=start, end=end, waits=waits)
+        if cause:
             causes[span.attempt] = cause
         spans.append(span)
         of_unit[span.task, span.node] = on_host[host] = span
@@ -113,14 +119,19 @@ def _critical_path(spans: list[Span], causes: dict[int, Span]) -> list[int]:
     return path[::-1]
 
 
-def _stalls(spans: list[Span], causes: dict[int, Span]) -> list[Stall]:
-    held: dict[str, list[Span]] = {}
+def _stalls(spans: list[Span]) -> list[Stall]:
+    held: dict[str, list[tuple[float, int, str]]] = {}
     for span in spans:
-        if span.barrier:
-            held.setdefault(span.barrier, []).append(span)
-    stalls = []
-    for barrier, its in held.items():
-        longest = max(its, key=lambda span: span.idle)
-        nodes, seconds = len({span.host for span in its}), round(sum(s.idle for s in its), 3)
-        stalls.append(Stall(barrier, nodes, seconds, longest.idle, causes[longest.attempt].attempt))
+        for wait in span.waits:
+            idle = round(wait.end - wait.start, 3)
+            held.setdefault(wait.barrier, []).append((idle, wait.released_by, span.host))
+    stalls = [
+        Stall(
+            barrier,
+            len({host for *_, host in its}),
+            round(sum(w[0] for w in its), 3),
+            *max(its)[:2],
+        )
+        for barrier, its in held.items()
+    ]
     return sorted(stalls, key=lambda stall: -stall.seconds)

@@ -21,6 +21,11 @@ def made_up(name: str, taken: Container[str]) -> str:
         name += "+"
 
 
+def as_ipv6(address: str) -> str:
+    """For speaking to the nodes that have an IPv6 address."""
+    return f"fd00:213::{address}"
+
+
 def is_ip(address: str) -> bool:
     try:
         ipaddress.ip_address(address)

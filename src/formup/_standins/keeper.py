@@ -102,6 +102,8 @@ class Keeper:
         own = [address] if addresses.is_own(address) and address not in taken else []
         if not own or ":" in address:
             own.append(addresses.made_up(name, taken | claimed))
+        if ":" not in own[0] and any(":" in each for each in claimed):
+            own.append(addresses.as_ipv6(own[0]))
         folder = f"{self._scratch}/{next(self._numbers)}"
         disk = Disk(self._base, f"{self._scratch}/base", folder)
         return Machine(name, own, disk, has_sudo=self._has_sudo)

@@ -86,7 +86,7 @@ class SqlLedger:
         job: Job,
         spec: Spec,
         parts: Iterable[Part],
-        waited: Waited | None,
+        waited: list[Waited],
     ) -> Attempt:
         self.snapshot.last_attempt = number = self.snapshot.last_attempt + 1
         token = f"{self.snapshot.id}-{number}-{os.urandom(4).hex()}"
@@ -103,7 +103,7 @@ class SqlLedger:
             *(number, self._run, token, *key, host, journal, action, self._put_spec(spec)),
             self._vault.seal(_encode(job), bool(spec.secrets)),
             time.time(),
-            waited and _encode(waited),
+            _encode(waited) if waited else None,
         )
         return attempt
 

@@ -117,7 +117,7 @@ class Views:
 
     def during(
         self, run: int, since: float, until: float
-    ) -> list[tuple[AttemptView, str, Waited | None]]:
+    ) -> list[tuple[AttemptView, str, list[Waited]]]:
         """A run's attempts, also those that it collected, with their hosts and their waits."""
         condition = f"WHERE stack = ?1 AND {_HAS_BEGUN} AND (run = ?3 OR ended BETWEEN ?4 AND ?5)"
         with self._database.consistent():
@@ -125,7 +125,7 @@ class Views:
             query = f"SELECT host, waited FROM attempts {condition} ORDER BY attempt"
             more = self._database.rows(query, self._stack, None, run, since, until)
         return [
-            (attempt, host, waited and msgspec.json.decode(waited, type=Waited))
+            (attempt, host, msgspec.json.decode(waited or b"[]", type=list[Waited]))
             for attempt, (host, waited) in zip(found, more, strict=True)
         ]
 

@@ -75,6 +75,7 @@ class RunView {
     const zoom = 2 ** this.zoom.value;
     const whole = Math.max(seconds, 0.001);
     const share = (time) => `${(100 * time) / whole}%`;
+    const pixels = Math.min(innerWidth, 1280) * zoom - 215;
     const critical = new Set(this.path);
     const isDense = hosts.length > DENSE;
     const bar = (span, isNamed) =>
@@ -90,21 +91,21 @@ class RunView {
             "--colour": this.colours.get(span.task),
           },
         },
-        isNamed && ((span.end - span.start) / whole) * zoom > 0.03 && span.task,
+        isNamed && labelFor(span.task, ((span.end - span.start) / whole) * pixels),
       );
-    const gap = (span) =>
-      span.idle > 0 &&
+    const gap = (wait) =>
       el("span.gap", {
-        title: `waited ${duration(span.idle)} for ${span.barrier}`,
-        css: { left: share(span.start - span.idle), width: share(span.idle) },
+        title: `waited ${duration(wait.end - wait.start)} for ${wait.barrier}`,
+        css: { left: share(wait.start), width: share(wait.end - wait.start) },
       });
     const lane = (tag, name, ...content) => el(tag, null, name, el("div.track", null, ...content));
     const lanes = [...grouped(spans, "host", hosts)].map(([host, its]) => {
       const name = el("button.name", { title: host, onclick: () => this.viewer.list(host, its) }, host);
-      return lane("div.lane", name, its.map(gap), its.map((span) => bar(span, !isDense)));
+      const gaps = its.flatMap((span) => span.waits).map(gap);
+      return lane("div.lane", name, gaps, its.map((span) => bar(span, !isDense)));
     });
     const tick = tickFor(whole / zoom);
-    const marks = Array.from({ length: Math.ceil(whole / tick) }, (_, n) =>
+    const marks = Array.from({ length: Math.ceil((whole - tick / 3) / tick) }, (_, n) =>
       el("span", { css: { left: share(n * tick) } }, n ? duration(n * tick) : "0"),
     );
     const top = el(
@@ -123,7 +124,7 @@ class RunView {
       this.viewer.link(span),
       duration(span.start),
       duration(span.end - span.start),
-      span.barrier,
+      span.waits.at(-1)?.barrier,
     ]);
     const headings = ["Unit", "Began at", "Took", "Waited for"];
     const note = soft("the chain that decided how long it took");
@@ -151,6 +152,11 @@ function grouped(spans, field, first) {
     groups.get(span[field]).push(span);
   }
   return groups;
+}
+
+// A member of a group may go by its own name, if the whole does not fit.
+function labelFor(task, pixels) {
+  return [task, task.split(".").at(-1)].find((text) => 6.4 * text.length + 6 < pixels);
 }
 
 function tickFor(seconds) {
