@@ -12,7 +12,7 @@ from pathlib import Path
 
 MOST_COST = 0.05
 # Nodes, tasks and rounds.
-SIZES = ((20, 100, 9), (1000, 10, 5))
+SIZES = ((20, 100, 21), (1000, 10, 5))
 
 
 def timed(folder: Path, *args: str) -> float:
@@ -48,8 +48,8 @@ def live_cost(folder: Path, nodes: int, tasks: int, rounds: int) -> float:
         live.append(timed(folder, "apply", "--yes"))
     without, seen = statistics.median(quiet), statistics.median(live)
     print(
-        f"{nodes} nodes, {tasks} tasks: quiet {without:.2f}s ({min(quiet):.2f} to {max(quiet):.2f}),"
-        f" live {seen:.2f}s, {seen / without - 1:+.1%}"
+        f"{nodes} nodes, {tasks} tasks: quiet {without:.2f}s"
+        f" ({min(quiet):.2f} to {max(quiet):.2f}), live {seen:.2f}s, {seen / without - 1:+.1%}"
     )
     return seen / without - 1
 

@@ -23,7 +23,7 @@ def test_every_public_name_loads_and_is_in_the_docs():
     names = set(formup.__all__) - {"__version__"}
     assert names == {name for listed in formup._HOMES.values() for name in listed.split()}
     for name in sorted(names):
-        members = [name, *vars(getattr(formup, name))] if name in ("Stack", "Cluster") else [name]
+        members = [name, *dir(getattr(formup, name))] if name in ("Stack", "Cluster") else [name]
         assert [m for m in members if m[0] != "_" and not re.search(rf"\b{m}\b", DOCS)] == []
         assert getattr(formup, name)
 

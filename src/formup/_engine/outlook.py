@@ -31,7 +31,7 @@ class TaskProgress(Struct, frozen=True):
     failed: int
     running: list[RunningUnit]  # the oldest first
     waiting: int
-    waits_for: str  # in the case of the first that waits
+    waits_for: str  # in the case of the last that waits
 
 
 class Progress(Struct, frozen=True):
@@ -99,7 +99,7 @@ class Outlook:
                     for key, since in row.running.items()
                 ],
                 len(row.waiting),
-                self._obstacle(walk, next(iter(row.waiting))) if row.waiting else "",
+                self._obstacle(walk, next(reversed(row.waiting))) if row.waiting else "",
             )
             for name, row in self._rows.items()
         ]
@@ -136,7 +136,7 @@ class Outlook:
         blocker, is_own = vertex and walk.blocker(vertex.key), True
         if blocker is None:
             rollout = getattr(vertex, "rollout", None)
-            return "a turn in the rollout" if rollout else "its node"
+            return "a turn in the rollout" if rollout else "the node to be free"
         while blocker:
             if isinstance(blocker, Barrier) and blocker.label:
                 return blocker.label
@@ -145,7 +145,7 @@ class Outlook:
             if its in self._row_of:
                 return self._run.plan.blueprint.family(its[0]) + " on the same node" * is_own
             blocker = walk.blocker(blocker.key)
-        return "its node"
+        return "the node to be free"
 
     def _estimate(self, now: float) -> float | None:
         plan, left = self._run.plan, {}

@@ -106,10 +106,15 @@ class Views:
         return last_line(data)
 
     def durations(self) -> dict[tuple[str, bool], float]:
-        """By task, and by whether it is the teardown: the mean in the last run that had any."""
+        """By task, and by whether it is the teardown: the mean in the last run that had any.
+
+        It looks only at the latest attempts, and at those that units stand on.
+        """
         query = (
             "SELECT task, action = 'delete', avg(a.ended - a.started) FROM attempts a"
-            " JOIN runs r USING (stack, run) WHERE stack = ? AND status = 'done'"
+            " JOIN runs r USING (stack, run) WHERE stack = ?1 AND status = 'done'"
+            " AND attempt IN (SELECT succeeded FROM units WHERE stack = ?1 UNION SELECT * FROM"
+            "   (SELECT attempt FROM attempts WHERE stack = ?1 ORDER BY 1 DESC LIMIT 2000))"
             " AND a.ended <= r.ended GROUP BY run, 1, 2 ORDER BY run"
         )
         rows = self._database.rows(query, self._stack)

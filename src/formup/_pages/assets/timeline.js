@@ -3,7 +3,8 @@
 const COLOURS = [
   "#3b6fc9", "#1f8a70", "#8a56bd", "#b8700f", "#237f9c", "#6b7f1f", "#b04f94", "#5d6b8a",
 ];
-const DENSE = 24;
+const DENSE = 18;
+const HEIGHT = 480;
 
 // A run. It keeps its zoom and its scroll position when it is given a later state.
 class RunView {
@@ -114,7 +115,10 @@ class RunView {
       lane("div.lane.axis", el("span.name"), marks),
       lane("div.lane", el("span.name", null, "critical path"), this.path.map((s) => bar(s, true))),
     );
-    const css = { width: `${100 * zoom}%`, "--tick": share(tick) };
+    // However many nodes there are, all are in view until one zooms in.
+    const row = isDense ? Math.min(14, (HEIGHT * zoom) / hosts.length) : 26;
+    this.chart.classList.toggle("tiny", row < 10);
+    const css = { "--row": `${row}px`, width: `${100 * zoom}%`, "--tick": share(tick) };
     this.chart.classList.toggle("dense", isDense);
     this.chart.replaceChildren(spans.length ? el("div", { css }, top, lanes) : soft("Nothing ran."));
   }
