@@ -13,7 +13,7 @@ class RunView {
     this.chart = el("div.chart");
     const oninput = () => this.draw();
     this.zoom = el("input", { type: "range", min: 0, max: 6, step: 0.5, value: 0, oninput });
-    [this.above, this.legend, this.below] = [el("div"), el("div.legend"), el("div.pair")];
+    [this.above, this.legend, this.below] = [el("div"), el("div.legend"), el("div")];
     const zoom = el("label.soft", null, "Zoom", this.zoom);
     const timeline = card("Timeline", zoom, this.chart, this.legend);
     this.element = el("div", null, this.above, timeline, this.below);
@@ -27,7 +27,7 @@ class RunView {
     this.path = timeline.critical_path.map((attempt) => this.spans.get(attempt));
     this.above.replaceChildren(...this.heading(), this.problems());
     this.legend.replaceChildren(...this.keys());
-    this.below.replaceChildren(this.criticalPath(), this.stalls());
+    this.below.replaceChildren(this.stalls(), this.criticalPath());
     this.draw();
   }
 
