@@ -5,7 +5,7 @@ DEMO := -f examples/demo/formup.yaml
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tools lint docs chaos bench bench-heat bench-pull bench-watching ask-heat
+.PHONY: demo test test-tools test-aws lint docs chaos bench bench-heat bench-pull bench-watching ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -18,10 +18,13 @@ demo: .venv/.installed
 	echo; echo "Taking it down:"
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 4 --ignore tests/tools
+	$(BIN)/pytest --numprocesses 4 --ignore tests/tools --ignore tests/aws
 
 test-tools: .venv/.dev .venv/heat/bin/heat-engine
 	$(BIN)/pytest --numprocesses 3 tests/tools
+
+test-aws: .venv/.dev
+	$(BIN)/pytest --numprocesses 4 tests/aws
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

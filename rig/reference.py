@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from formup._clusterfile import schema
-from formup._clusterfile.schema import TASK, actions, tasks
+from formup._clusterfile.schema import TASK, actions, aws, tasks
 from formup._source.shapes import Key, Record
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -38,19 +38,19 @@ def rows(record: Record, names: str = "", *, but: str = "", under: str = "") -> 
 
 TABLES = {
     "cluster": Table(
-        rows(schema.CLUSTER, "name description params roles nodes groups ssh tasks outputs")
+        rows(schema.CLUSTER, "name description params aws roles nodes groups ssh tasks outputs")
     ),
     "params": Table(rows(schema.PARAM, but="description")),
     "nodes": Table(
         rows(schema.ROLE, "nodes")
-        + rows(schema.LOCAL, under="nodes.")
+        + rows(schema.MADE, under="nodes.")
         + rows(schema.ROLE, "services primary data")
         + rows(schema.NODE, "address facts")
         + rows(schema.ROLE, "ssh sudo transport bootstrap"),
         on=(
             ("top", schema.CLUSTER),
             ("role", schema.ROLE),
-            ("role", schema.LOCAL),
+            ("role", schema.MADE),
             ("node", schema.NODE),
         ),
     ),
@@ -84,6 +84,30 @@ TABLES = {
         + rows(actions.CONTAINER, but="image command entrypoint environment exec exit_codes")
         + rows(actions.CONTAINER, "exec exit_codes")
     ),
+    "aws": Table(rows(aws.AWS), "Key under `aws`"),
+    "aws-network": Table(
+        rows(aws.VPC, under="vpc.")
+        + rows(aws.SECURITY_GROUP, under="security_groups.KEY.")
+        + rows(aws.RULE, under="ingress[].")
+    ),
+    "aws-things": Table(
+        rows(aws.KEY_PAIR, under="key_pairs.KEY.")
+        + rows(aws.IAM_ROLE, under="iam_roles.KEY.")
+        + rows(aws.BUCKET, under="buckets.KEY.")
+        + rows(aws.CERTIFICATE, under="certificates.KEY.")
+    ),
+    "aws-balancer": Table(
+        rows(aws.BALANCER, but="health_check")
+        + rows(aws.LISTENER, under="listeners[].")
+        + rows(aws.BALANCER, "health_check")
+        + rows(aws.HEALTH_CHECK, under="health_check.")
+    ),
+    "aws-group": Table(rows(aws.GROUP, but=" ".join(aws.MACHINE)), "Key under `nodes.aws`"),
+    "aws-machine": Table(
+        rows(aws.GROUP, " ".join(aws.MACHINE)) + rows(aws.VOLUME, under="VOLUME."),
+        "Key of a group or a builder",
+    ),
+    "aws-image": Table(rows(aws.IMAGE, but=" ".join(aws.MACHINE)), "Key under `images.KEY`"),
     "ssh": Table(rows(schema.SSH), "Key under `ssh`"),
 }
 

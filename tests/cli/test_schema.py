@@ -13,7 +13,7 @@ from formup import schema
 from formup._clusterfile import schema as definitions
 from formup._model.diagnostics import Diagnostics, Source
 from formup._source.document import parse
-from formup._source.shapes import Either, ListOf, MapOf, Record
+from formup._source.shapes import Either, ListOf, MapOf, Record, Templated
 from rig import reference
 from tests.support.project import ROOT
 
@@ -79,6 +79,8 @@ def records(shape, seen):
     elif isinstance(shape, Either):
         for each in shape.shapes:
             records(each, seen)
+    elif isinstance(shape, Templated):
+        records(shape.shape, seen)
     elif isinstance(shape, ListOf | MapOf):
         records(shape.item if isinstance(shape, ListOf) else shape.value, seen)
     return seen
@@ -161,6 +163,8 @@ ODD = [
     "roles: {a: {nodes: {local: '2'}, sudo: 1000}, b: {nodes: {local: 08}, sudo: yes}}",
     "{nodes: {a: , 'b[1:2]': {ssh: }, c: {address: '::1'}}, groups: {g: a, h: [a, or, c]}}",
     r"ssh: {user: 'DOM\me$', port: 022, jump: 'me@[::1]:22,b', python: /opt/c++/python3}",
+    "params: {n: 2, z: [us-east-1a]}\naws: {region: us-east-1, vpc: {cidr: 10.0.0.0/16, zones:"
+    " '{{ params.z }}'}, buckets: {b: }, load_balancers: {l: {listeners: '{{ params.n }}'}}}",
     task("run: true, role: app, needs: first, watch: , outputs: x"),
     task("run: 1.10, when: false, description: 5, inputs: , env: , rollout: , outputs: "),
     task("run: null, sudo: null, check: yes, teardown: 0"),
@@ -223,6 +227,9 @@ MISTAKES = [
     "nodes: {a: {port: 22}}",
     "nodes: {a: {transport: winrm}}",
     "nodes: {a: {address: me@b}}",
+    "aws: {region: Virginia}",
+    "aws: {region: us-east-1, bucket: {}}",
+    "aws: {region: us-east-1, load_balancers: {l: {listeners: [0]}}}",
     "ssh: {port: 0}",
     "ssh: {port: ssh}",
     "ssh: {jump: -oProxyCommand}",

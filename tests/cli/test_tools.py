@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.support.project import LOCAL, ROOT
+from tests.support.extensions import install_from_the_docs
+from tests.support.project import LOCAL
 
 ONE = LOCAL.replace("local: 2", "local: 1")
 FILES = {
@@ -143,14 +144,8 @@ def test_a_node_keeps_a_tree_by_content_and_mends_it(project):
 
 
 def test_the_hook_in_the_docs_works(project):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S))
-    group, entry = re.search(r'entry-points\."(.+)"\]\n(.+)', blocks["toml"]).groups()
-    project.write(blocks["python"], "site/formup_lines.py")
-    project.write(
-        f"[{group}]\n{entry.replace(chr(34), '')}", "site/lines-1.dist-info/entry_points.txt"
-    )
-    project.write("Name: lines\nVersion: 1", "site/lines-1.dist-info/METADATA")
-    project.write(ONE + blocks["yaml"] + "outputs: {count: '{{ tasks.hosts.primary.count }}'}")
+    example = install_from_the_docs(project, "An action")
+    project.write(ONE + example + "outputs: {count: '{{ tasks.hosts.primary.count }}'}")
     assert "unknown key 'line'" in project.run("check", status=2).stderr
 
     project.env["PYTHONPATH"] = str(project.path / "site")

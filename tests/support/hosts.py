@@ -78,11 +78,14 @@ class Hosts:
 
     def rebuild(self, name):
         """A fresh disk under the old name, address and host key."""
+        self.wipe(name)
+        self.boot(name)
+
+    def wipe(self, name):
         self.stop(name)
         for path in ("root", "srv", "var/tmp"):
             for entry in self.file(name, path).iterdir():
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        self.boot(name)
 
     def configure_sshd(self, name, old, new):
         self.stop(name)

@@ -37,6 +37,10 @@ class Cluster(Built):
         """How every node is reached, unless it says otherwise."""
         self._draft.put("ssh", keys, caller())
 
+    def aws(self, **keys: Any) -> None:
+        """The region, and what is to be made there."""
+        self._draft.put("aws", keys, caller())
+
     def task(self, name: str, /, **keys: Any) -> "Task":
         return Task(self._draft, name, keys)
 

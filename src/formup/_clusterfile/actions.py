@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from formup._clusterfile.tasks import Task
 
 _LOOKS_TEMPLATED = re.compile(r"\{\{-?\s*(\w+)")
-_VARIABLES = ("params", "node", "nodes", "roles", "services", "primary", "inputs", "tasks")
+_VARIABLES = ("params", "node", "nodes", "roles", "services", "primary", "inputs", "tasks", "aws")
 REBOOT_TIMEOUT = 600.0
 
 

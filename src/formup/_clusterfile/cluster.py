@@ -1,13 +1,15 @@
 """Reads a cluster file, with all that it refers to. The state plays no part yet."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
 from formup._clusterfile import schema
 from formup._clusterfile.expressions import Expression, Expressions
-from formup._clusterfile.inventory import Inventory, read_inventory
+from formup._clusterfile.inventory import Inventory, Provided, provided_roles, read_inventory
 from formup._clusterfile.nodes_file import read_nodes
 from formup._clusterfile.params import Given, Params, read_params
 from formup._clusterfile.services import Service, read_services
@@ -27,6 +29,8 @@ class Cluster(Struct, frozen=True):
     roots: list[Task]  # services' first, as they stand in the files
     tasks: dict[str, Task]  # all that have units
     outputs: dict[str, Expression]
+    # The variables that providers add: nested maps, whose leaves may be functions of the results.
+    provided: Mapping[str, Any] = {}
 
     def all_tasks(self) -> Iterator[Task]:
         return (task for root in self.roots for task in root.with_members())
@@ -54,9 +58,19 @@ class ClusterFile:
         self.fields: Fields = schema.CLUSTER.read(tree, "the cluster file", diagnostics)
         self._services = read_services(self.fields, self._base, folder, diagnostics)
 
-    def inventory(self, salt: str) -> Inventory:
+    @property
+    def has_providers(self) -> bool:
+        return "aws" in self.fields or any(provided_roles(self.fields))
+
+    @functools.cached_property
+    def expressions(self) -> Expressions:
+        return Expressions(self._folder, (self._base,), self._diagnostics)
+
+    def inventory(
+        self, salt: str, machines: Mapping[str, Sequence[Provided]] | None = None
+    ) -> Inventory:
         return read_inventory(
-            self.fields, self._services, self._provenance, salt, self._diagnostics
+            self.fields, self._services, self._provenance, salt, self._diagnostics, machines
         )
 
     def params(self, given: Given, diagnostics: Diagnostics) -> Params:
@@ -74,7 +88,7 @@ class ClusterFile:
                 roots += TaskReader(name, expressions, diagnostics).read(
                     service.fields.get("tasks", [])
                 )
-        expressions = Expressions(self._folder, (self._base,), diagnostics)
+        expressions = self.expressions
         roots += TaskReader(None, expressions, diagnostics).read(self.fields.get("tasks", []))
         seen: dict[str, Task] = {}
         for task in (task for root in roots for task in root.with_members()):

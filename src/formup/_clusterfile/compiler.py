@@ -35,9 +35,11 @@ def compile_cluster(
     snapshot: Snapshot,
     digest: Callable[[bytes, bool], str],
     diagnostics: Diagnostics,
+    *,
+    name: str = "apply",
 ) -> Blueprint:
     """Despite mistakes there is a blueprint, so that planning it can find the rest of them."""
-    return _Compiler(cluster, snapshot, digest, diagnostics).blueprint()
+    return _Compiler(cluster, snapshot, digest, diagnostics, name).blueprint()
 
 
 class _Compiler:
@@ -47,6 +49,7 @@ class _Compiler:
         snapshot: Snapshot,
         digest: Callable[[bytes, bool], str],
         diagnostics: Diagnostics,
+        name: str,
     ) -> None:
         self._cluster = cluster
         self._tasks = cluster.tasks
@@ -69,7 +72,7 @@ class _Compiler:
         )
         self._finder = WaitFinder(cluster, self._placements, diagnostics)
         self._waits = {task.name: self._finder.of(task) for task in self._tasks.values()}
-        self._sequence = Sequence("apply")
+        self._sequence = Sequence(name)
         self._units: dict[UnitKey, Unit] = {}
         self._idle: set[UnitKey] = set()
         self._records: dict[str, TaskRecord] = {}
@@ -101,10 +104,13 @@ class _Compiler:
             self._generated,
             {name: self._output(value) for name, value in self._cluster.outputs.items()},
             frozenset().union(*(value.secrets for value in self._params.values())),
+            expected=frozenset(name for name, node in self._nodes.items() if not node.address),
             absence=self._absence,
         )
 
     def _absence(self, name: str, node: str) -> str:
+        if name not in self._tasks:
+            return "it is a provider's, and has nothing to do there"
         task, placement = self._tasks[name], self._placements[name]
         if node not in placement.members:
             given = [f"role {', '.join(role.text for role in task.roles)}"] if task.roles else []
@@ -285,6 +291,7 @@ class _Compiler:
 
         def evaluate(results: Results) -> Value:
             tasks = self._scope.tasks(results, None, lambda name: self._finder.find_task(name, ""))
-            return self._scope.evaluate(expression, self._scope.shared(None) | {"tasks": tasks})
+            variables = self._scope.shared(None) | self._scope.provided(results)
+            return self._scope.evaluate(expression, variables | {"tasks": tasks})
 
         return evaluate

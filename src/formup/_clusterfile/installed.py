@@ -1,24 +1,25 @@
-"""Finds the hooks that other packages have added. They are read here, and run only on nodes."""
+"""Finds what other packages have added. A hook is only read here, and runs on nodes."""
 
 import functools
 
 from formup._model.errors import InputError
 
-GROUP = "formup.hooks"
+HOOKS = "formup.hooks"
+PROVIDERS = "formup.providers"
 
 
 @functools.cache
-def installed_hooks() -> dict[str, str]:
+def installed(group: str) -> dict[str, str]:
     """The module of each. Looking takes a while, so only an unknown key makes it happen."""
     from importlib.metadata import entry_points
 
-    return {point.name: point.module for point in entry_points(group=GROUP)}
+    return {point.name: point.module for point in entry_points(group=group)}
 
 
 def hook_source(name: str) -> str:
     from importlib.util import find_spec
 
-    module = installed_hooks()[name]
+    module = installed(HOOKS)[name]
     try:
         spec = find_spec(module)
         source: str | None = spec.loader.get_source(module)  # type: ignore[union-attr]

@@ -4,7 +4,7 @@ import hashlib
 import ipaddress
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,7 +16,7 @@ from formup._model import names
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.values import merged
-from formup._model.work import Node, Ssh
+from formup._model.work import Node, Origin, Ssh
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar, plain
 from formup._targets import syntax
@@ -37,6 +37,15 @@ class Member(Struct, frozen=True):
     @property
     def address(self) -> str:
         return self.node.address
+
+
+class Provided(Struct, frozen=True):
+    """A provider's machine, or without an address one that it has yet to make. It is stored."""
+
+    name: str
+    address: str = ""
+    origin: Origin | None = None
+    data: dict[str, Any] = {}
 
 
 class Inventory(Struct):
@@ -62,6 +71,21 @@ class _Draft(Struct):
     bootstrap: str | None = None
     transport: Literal["ssh", "local", "pull"] = "ssh"
     sudo: str | None = None
+    provided: Provided | None = None
+
+
+def provided_roles(fields: Fields) -> Iterator[tuple[Scalar, Fields, str]]:
+    """Each with the name of its provider."""
+    for key, role in fields.get("roles", ()):
+        if role is not None and isinstance(nodes := role.get("nodes"), Fields):
+            yield from ((key, role, name) for name in nodes if name != "local")
+
+
+def lone_member(machine: Provided, service: str, fields: Fields, user: str | None) -> Inventory:
+    """A machine that is reached by the file's own `ssh`, and has one service."""
+    draft = _Draft(ssh=_ssh(fields) | ({"user": user} if user else {}), provided=machine)
+    members = {machine.name: _member(machine.name, draft, "", set())}
+    return Inventory(members, services={service: (machine.name,)})
 
 
 def read_inventory(
@@ -70,9 +94,10 @@ def read_inventory(
     provenance: "Mapping[str, Provenance]",
     salt: str,
     diagnostics: Diagnostics,
+    machines: Mapping[str, Sequence[Provided]] | None = None,
 ) -> Inventory:
     """`salt` keeps the addresses of local nodes apart from those of other stacks."""
-    inventory = _Reader(fields, services, diagnostics).read(salt)
+    inventory = _Reader(fields, services, machines or {}, diagnostics).read(salt)
     for name in provenance.keys() & inventory.members.keys():
         inventory.members[name] = replace(inventory.members[name], provenance=provenance[name])
     return inventory
@@ -80,9 +105,14 @@ def read_inventory(
 
 class _Reader:
     def __init__(
-        self, fields: Fields, services: Mapping[str, Service], diagnostics: Diagnostics
+        self,
+        fields: Fields,
+        services: Mapping[str, Service],
+        machines: Mapping[str, Sequence[Provided]],
+        diagnostics: Diagnostics,
     ) -> None:
         self._services = services
+        self._machines = machines
         self._fields = fields
         self._diagnostics = diagnostics
         self._ssh = _ssh(fields)
@@ -133,11 +163,16 @@ class _Reader:
 
     def _role(self, key: Scalar, role: Fields) -> tuple[str, ...]:
         nodes = role.get("nodes", [])
-        local = isinstance(nodes, Fields)
+        local = isinstance(nodes, Fields) and "local" in nodes
         if local:
-            listed = [f"{key.text}{number}" for number in range(1, nodes.get("local", 0) + 1)]
+            listed = [f"{key.text}{number}" for number in range(1, nodes["local"] + 1)]
+        elif isinstance(nodes, Fields):
+            listed = self._provided(key, role)
         else:
             listed = [name for pattern in nodes for name in self._names(pattern)]
+        if isinstance(nodes, Fields) and len(nodes) > 1:
+            message = f"the nodes of '{key.text}' come from both {' and '.join(list(nodes)[:2])}"
+            self._diagnostics.error(message, role.place("nodes"), "make two roles of it")
         data, ssh = self._data(role, "data"), _ssh(role)
         listed = sorted(set(listed), key=names.natural)
         self._inventory.role_primaries[key.text] = role.get("primary")
@@ -151,6 +186,15 @@ class _Reader:
             draft.transport = role.get("transport", "local" if local else draft.transport)
             draft.sudo = role.get("sudo", draft.sudo)
         return tuple(listed)
+
+    def _provided(self, key: Scalar, role: Fields) -> list[str]:
+        if role["nodes"] and (role.get("transport") == "local" or "host" in self._ssh | _ssh(role)):
+            message = f"the nodes of '{key.text}' are made for it, and each has its own address"
+            self._diagnostics.error(message, key.place, "remove 'ssh.host' or 'transport: local'")
+        machines = self._machines.get(key.text, ())
+        for machine in machines:
+            self._draft(machine.name).provided = machine
+        return [machine.name for machine in machines]
 
     def _details(self, key: Scalar, details: Fields | None) -> None:
         listed = self._names(key)
@@ -238,7 +282,11 @@ def _ssh(fields: Fields) -> dict[str, Any]:
 
 
 def _member(name: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
-    if draft.transport == "local":
+    if made := draft.provided:
+        ssh = Ssh(**draft.ssh | {"host": None})
+        node = Node(name, made.address, draft.transport, ssh, draft.bootstrap, made.origin)
+        draft.data = merged(made.data, draft.data)
+    elif draft.transport == "local":
         node = Node(name, draft.address or _loopback(f"{salt} {name}", taken), "local")
     else:
         address = draft.address or draft.ssh.get("host") or name

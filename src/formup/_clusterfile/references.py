@@ -44,6 +44,13 @@ def flat(noun: str, names: Iterable[str]) -> Names:
     return Names(noun, dict.fromkeys(names))
 
 
+def nested(path: str, value: object) -> Names | None:
+    if not isinstance(value, dict):
+        return None
+    below = {key: nested(f"{path}.{key}", item) for key, item in value.items()}
+    return Names(f"key of {path} named", below)
+
+
 def check_names(references: Iterable[Reference], names: Names, diagnostics: Diagnostics) -> None:
     """Find misspellings, also in branches that no node takes today."""
     for reference in references:

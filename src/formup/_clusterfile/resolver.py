@@ -55,7 +55,9 @@ class Resolver:
         self.watch = watch
         self.surroundings = surroundings
         self._find_task = find_task
-        self._reads_outputs = any(reference.root == "tasks" for reference in task.references())
+        roots = {reference.root for reference in task.references()}
+        self._reads_provided = not roots.isdisjoint(surroundings.scope.providers)
+        self._reads_outputs = "tasks" in roots or self._reads_provided
         self._reads_outputs |= task.action.is_tool and bool(watch)  # whether those were skipped
         self._results: Results | None = None
         # Work is resolved for the plan and again for the apply, and much is alike on all nodes.
@@ -100,6 +102,8 @@ class Resolver:
         variables = scope.shared(self.task.service) | {
             "tasks": scope.tasks(results, node, self._find_task)
         }
+        if self._reads_provided:
+            variables |= scope.provided(results)
         for name, member in (("node", node), ("primary", self.placement.primary)):
             if member:
                 variables[name] = scope.node(member)

@@ -16,6 +16,8 @@ from formup._model.graph import Results
 from formup._model.masking import MASK
 from formup._model.values import NotYetKnown, Value, as_text
 
+_UNMADE = NotYetKnown("a machine that has yet to be made")
+
 
 class _Trace:
     """What one evaluation has touched. With `redact`, it sees no secret."""
@@ -47,6 +49,7 @@ class Scope:
         self._placer = placer
         self._placements = placements
         self._gathered = gathered
+        self.providers = cluster.provided.keys()
         self._traces: list[_Trace] = []
         self.node = functools.cache(self._node)
         self.shared = functools.cache(self._shared)
@@ -99,6 +102,14 @@ class Scope:
 
     def tasks(self, results: Results, node: str | None, find: Callable[[str], str | None]) -> View:
         return _Tasks("", self._cluster.tasks, find, lambda task: self._task(task, results, node))
+
+    def provided(self, results: Results) -> dict[str, Any]:
+        def view(value: Any, path: str) -> Any:
+            if isinstance(value, dict):
+                return View(f"key of {path} named", value, lambda k: view(value[k], f"{path}.{k}"))
+            return self.read(lambda: Value.public(value(results))) if callable(value) else value
+
+        return {name: view(value, name) for name, value in self._cluster.provided.items()}
 
     def _compute(self, expression: Expression, variables: Mapping[str, Any], trace: _Trace) -> Any:
         self._traces.append(trace)
@@ -163,6 +174,8 @@ class Scope:
         def fact(key: str) -> Any:
             if key in member.facts:
                 return member.facts[key]
+            if not member.address:
+                return self._pending(_UNMADE)
             if name not in self._gathered:
                 return self._pending(NotYetKnown.facts(name))
             return self._gathered[name].get(key)
@@ -174,7 +187,11 @@ class Scope:
             "data": member.data,
             "facts": View("fact", sorted(GATHERED | member.facts.keys()), fact),
         }
-        return NodeView(name, fields.__getitem__)
+
+        def field(key: str) -> Any:
+            return self._pending(_UNMADE) if key == "address" and not fields[key] else fields[key]
+
+        return NodeView(name, field)
 
     def _task(self, task: str, results: Results, here: str | None) -> View:
         placement = self._placements[task]

@@ -85,6 +85,7 @@ class WaitFinder:
             else Names("service", dict.fromkeys(cluster.services, group)),
             "nodes": None,
             "tasks": None,
+            **{name: references.nested(name, its) for name, its in cluster.provided.items()},
         }
         if task:
             inputs = None if task.flawed else references.flat("input", task.inputs)

@@ -51,6 +51,8 @@ class Attempts:
 
     async def reach(self, node: Node, users: Iterable[str] = ()) -> None:
         """Connect, and note which machine answers. Raises RebuiltError if it is another."""
+        if node.transport == "provider":
+            return
         machine = await self.transport.reach(node, users)
         known = self.ledger.snapshot.nodes.get(node.name)
         if known and known.machine and machine.replaces(known.machine):
@@ -85,6 +87,10 @@ class Attempts:
     async def collect(self, attempt: Attempt, host: Node) -> UnitFinished | None:
         """Wait for an attempt of an earlier run. Return None if it never started."""
         self.masker.add(attempt.spec.secrets)
+        if host.transport == "provider":
+            # It has ended with its controller, and the provider finds what it has left.
+            self._record(attempt, Outcome("unknown", message="it was cut short", changed=True))
+            return None
         self.listener(UnitStarted(*attempt.key, attempt.action, "started by an earlier run"))
         # Another login user would have another journal.
         user = self.ledger.snapshot.nodes[host.name].node.ssh.user

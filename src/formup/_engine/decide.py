@@ -54,7 +54,7 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     key = unit.key
     record = snapshot.units.get(key)
     if record is None:
-        return Decision("create", "new")
+        return Decision("create", "new" if work.parts else work.due or "new")
     action: Action = "update" if record.succeeded and not work.anew else "create"
     changes = _changes(record.spec.parts, work.parts)
     if key[0] in intent.forced and key not in intent.finished:
@@ -65,8 +65,8 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
         return _lost(record)
     if work.once and record.status == "done":
         return None
-    if changes:
-        return Decision(action, _named(changes), changes)
+    if changes or work.due:
+        return Decision(action, _named(changes) if changes else work.due, changes)
     fresh = (key in intent.collected or key in intent.finished) and record.action != "delete"
     if record.status == "failed":
         if fresh and not work.unknown:

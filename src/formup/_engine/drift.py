@@ -49,7 +49,7 @@ async def find_drift(
 
     async def inspect(name: str, records: list[UnitRecord]) -> None:
         try:
-            known = snapshot.nodes[name].machine
+            known = snapshot.nodes[name].machine if name in snapshot.nodes else None
             if known and (await transport.reach(node_of(name))).replaces(known):
                 result.drift += [Finding(r.task, name, "the machine was rebuilt") for r in records]
                 return

@@ -18,14 +18,14 @@ from formup._engine.plan import Plan
 from formup._engine.removals import with_removals
 from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
-from formup._engine.teardown import teardown_host, teardown_job
+from formup._engine.teardown import is_owed, teardown_host, teardown_job
 from formup._engine.walk import Walk
 from formup._model.errors import InputError, NodeError
 from formup._model.events import Notice, UnitFinished
 from formup._model.graph import Expansion, Removal, Unit, UnitKey
 from formup._model.names import fold
+from formup._model.providing import provider_at
 from formup._model.records import GONE, Spec, UnitRecord, Waited
-from formup._model.signals import SIGNALS
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Job, Node, Part
 
@@ -141,7 +141,7 @@ class Execution:
             if work.passive:
                 self._note(vertex.key, spec, work.job.outputs)
             self._refresh(vertex.key, spec)
-            self._tally.unchanged += not self._tally.has(vertex.key)
+            self._tally.unchanged += not (self._tally.has(vertex.key) or work.is_errand)
             self._done(vertex)
         else:
             parts = [part for part in work.parts.values() if isinstance(part, Part)]
@@ -168,9 +168,9 @@ class Execution:
         if record is None:
             self._done(vertex)  # Its unit has not been replaced.
             return
-        if record.spec.teardown is None:
+        if not is_owed(record, self.blueprint, self._snapshot):
             self._ledger.drop_unit(vertex.key)
-            self._tally.forgotten += 1
+            self._tally.forgotten += not provider_at(record.node)
             self._done(vertex)
             return
         decision = decide_removal(record, vertex.reason, self._plan.intent)
@@ -203,8 +203,7 @@ class Execution:
             self._spawn(self._run(vertex, order, False))
 
     async def _run(self, vertex: Unit | Removal, order: Order, entering: bool) -> None:
-        # Waiting for one signal must not keep another's time from running.
-        async with asyncio.Lock() if order.host == SIGNALS else self._turns[order.host.name]:
+        async with self._turns[order.host.name] if order.host.is_machine else asyncio.Lock():
             if not self._tally.may_start():
                 return
             if order.host.name in self._tally.unreachable:

@@ -10,15 +10,15 @@ from formup._engine.limit import unmet
 from formup._engine.removals import with_removals
 from formup._engine.replacements import successor
 from formup._engine.results import StoredResults
-from formup._engine.teardown import teardown_host
+from formup._engine.teardown import is_owed, teardown_host
 from formup._engine.walk import Walk
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
 from formup._model.graph import Barrier, Expansion, Removal, Unit, UnitKey, Vertex, is_within
 from formup._model.names import fold
+from formup._model.providing import provider_at
 from formup._model.records import Snapshot, TaskRecord
-from formup._model.signals import SIGNALS
 from formup._model.values import NotYetKnown
 from formup._model.work import Node, Work
 
@@ -42,9 +42,7 @@ class Plan(Struct):
 
     def node(self, name: str, snapshot: Snapshot) -> Node:
         """As the file has it or, once it has left, as the state remembers it."""
-        if name == SIGNALS.name:
-            return SIGNALS
-        return self.blueprint.nodes.get(name) or snapshot.nodes[name].node
+        return self.blueprint.nodes.get(name) or snapshot.node(name)
 
 
 def make_plan(blueprint: Blueprint, snapshot: Snapshot, intent: Intent) -> Plan:
@@ -78,6 +76,8 @@ class _Planner:
             self._apply_limit()
         for key, attempt in self._snapshot.open_attempts.items():
             reason = "started by an earlier run; its result is collected first"
+            if provider_at(attempt.host):
+                reason = "an earlier run was cut short in it"
             self._plan.units[key] = Decision(attempt.action, reason)
         for output in self._blueprint.outputs.values():
             try:
@@ -86,6 +86,7 @@ class _Planner:
                 self._plan.facts_wanted |= unknown.facts_of
             except InputError as error:
                 self._refuse(error.diagnostics)
+        self._plan.facts_wanted -= self._blueprint.expected
         self._plan.errors = [
             replace(error, message=f"{error.message} (on {fold(nodes)})") if nodes else error
             for error, nodes in self._errors.items()
@@ -106,6 +107,10 @@ class _Planner:
 
     def _apply_limit(self) -> None:
         plan = self._plan
+        if self._blueprint.prelude:
+            message = "--limit: which nodes there are depends on machines that have yet to be made"
+            self._refuse([Diagnostic(message, None, "apply without a limit")])
+            return
         for vertex in self._vertices:
             if isinstance(vertex, Expansion):
                 message = f"--limit: where {vertex.key} runs depends on what has yet to run"
@@ -148,10 +153,13 @@ class _Planner:
             if live in self._plan.units and self._plan.units[live].action == "create":
                 self._plan.units[vertex.key] = Decision("delete", vertex.reason)
             return
+        if provider_at(record.node) and not record.spec.teardown:
+            return  # Nothing is deleted, so the plan must not say so.
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         self._plan.units[vertex.key] = decision
         if (
             record.spec.teardown
+            and is_owed(record, self._blueprint, self._snapshot)
             and decision.action == "delete"
             and self._plan.intent.covers(vertex.host)
         ):
@@ -179,7 +187,7 @@ class _Planner:
             self._plan.facts_wanted |= work.unknown.facts_of
         decision = self._decide(vertex, work)
         if decision is None and key not in self._snapshot.open_attempts:
-            self._plan.unchanged += covered
+            self._plan.unchanged += covered and not work.is_errand
             if key not in self._snapshot.units:
                 self._results.skipped.add(key)
             return
@@ -209,6 +217,8 @@ class _Planner:
         self._results.pending.add(key)
 
     def _need(self, node: str, user: str | None) -> None:
+        if node in self._blueprint.expected:
+            return
         users = self._plan.hosts.setdefault(node, set())
         if user:
             users.add(user)

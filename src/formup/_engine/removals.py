@@ -1,7 +1,7 @@
 """Adds the teardown of whatever the state has and the graph does not."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from formup._model.graph import (
     is_within,
 )
 from formup._model.names import natural
+from formup._model.providing import provider_at
 from formup._model.records import GONE, Snapshot, TaskRecord, UnitRecord
 from formup._model.rollout import Rollout
 from formup._model.sequence import Sequence
@@ -45,21 +46,42 @@ def with_removals(
     ]
     if not orphans:
         return graph.vertices
+    resources = [key for key in orphans if provider_at(key[1])]
+    orphans = [key for key in orphans if not provider_at(key[1])]
     removals = _in_reverse(orphans, blueprint, snapshot, f"{owner} teardown")
     blocked = (
         {} if blueprint.removes_last else _blocked_nodes(removals.values(), blueprint, snapshot)
     )
     early = _with_ancestors([key for keys in blocked.values() for key in keys], removals)
-    rest = Barrier(f"{owner} all that stays", tuple(vertex.key for vertex in graph.vertices))
-    vertices: list[Vertex] = [rest]
+    last = {vertex.key for vertex in graph.vertices if isinstance(vertex, Unit) and vertex.last}
+    staying = tuple(vertex.key for vertex in graph.vertices if vertex.key not in last)
+    rest = Barrier(f"{owner} all that stays", staying)
+    gone = Barrier(f"{owner} all that leaves", (rest.key, *removals))
+    vertices: list[Vertex] = [rest, gone] if last or resources else [rest]
     for vertex in graph.vertices:
         waits = blocked.get(vertex.host) if isinstance(vertex, Unit) else None
+        waits = [gone.key] if vertex.key in last else waits
         vertices.append(replace(vertex, after=(*vertex.after, *waits)) if waits else vertex)
     for key, vertex in removals.items():
         vertices.append(
             vertex if key in early else replace(vertex, after=(*vertex.after, rest.key))
         )
-    return tuple(vertices)
+    return (*vertices, *_in_layers(resources, (gone.key, *last), blueprint, snapshot))
+
+
+def _in_layers(
+    resources: list[UnitKey], after: tuple[Key, ...], blueprint: Blueprint, snapshot: Snapshot
+) -> Iterator[Vertex]:
+    """A resource goes once nothing can be using it, together with the others of its step."""
+
+    def step(key: UnitKey) -> int:
+        return snapshot.tasks.get(key[0], _UNRANKED).step
+
+    for number, layer in itertools.groupby(sorted(resources, key=step, reverse=True), step):
+        yield (gate := Barrier(f"resources above {number}", after))
+        keys = sorted(layer)
+        yield from (Removal(key, (gate.key,), _reason(key, blueprint)) for key in keys)
+        after = tuple(keys)
 
 
 def _orphans(graph: Graph, snapshot: Snapshot, owner: str) -> list[UnitKey]:
@@ -141,6 +163,8 @@ def _reason(key: UnitKey, blueprint: Blueprint) -> str:
         return "the stack is destroyed"
     if successor(key):
         return "it is replaced"
+    if provider_at(key[1]):
+        return "it has left the file"
     if key[1] not in blueprint.nodes and key[1] != SIGNALS.name:
         return "the node has left"
     return "no longer selected" if key[0] in blueprint.tasks else "the task has left"
@@ -151,7 +175,7 @@ def _blocked_nodes(
 ) -> dict[str, list[Key]]:
     """Map each node that stays to the teardowns that concern it, or its address."""
     heirs: dict[object, list[str]] = {}
-    for node in blueprint.nodes.values():
+    for node in (node for node in blueprint.nodes.values() if node.address):
         heirs.setdefault(_endpoint(node), []).append(node.name)
     blocked: dict[str, list[Key]] = {}
     for vertex in removals:

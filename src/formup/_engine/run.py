@@ -11,19 +11,20 @@ from formup._engine.decide import Intent
 from formup._engine.drift import find_drift
 from formup._engine.execution import Execution
 from formup._engine.leaders import Leaders
-from formup._engine.plan import Plan
+from formup._engine.plan import Plan, make_plan
 from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
 from formup._model.errors import FormupError, InputError, NodeError, RebuiltError
 from formup._model.events import Notice
 from formup._model.records import Attempt
-from formup._model.signals import SIGNALS
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Node
 
 # An expression stops at the first fact that it lacks. After this many rounds, ask every node.
 _ROUNDS_OF_FACTS = 3
 _MOST_LEADERS = 6
+# Clearing, a builder, its image, the groups, and some for an autoscaler that acts meanwhile.
+_MOST_PRELUDES = 8
 
 
 class Run:
@@ -34,8 +35,12 @@ class Run:
         approve: Callable[[Plan], bool],
         attempts: Attempts,
         tally: Tally,
+        survey: Callable[[], None] = lambda: None,
     ) -> None:
+        """`survey` brings what the snapshot has from providers up to date."""
         self.plan = plan
+        self.is_approved = False  # at least one of its plans
+        self._survey = survey
         self.execution: Execution | None = None  # the latest
         self._replan = replan
         self._approve = approve
@@ -51,9 +56,9 @@ class Run:
         self._refreshing, self._repairing = refresh, repair
         await self._collect_earlier_attempts()
         if refresh:
-            await self.refresh(
-                n for n in self.plan.blueprint.nodes.values() if self.plan.intent.covers(n.name)
-            )
+            blueprint = self.plan.blueprint
+            names = filter(self.plan.intent.covers, blueprint.nodes)
+            await self.refresh(blueprint.nodes[n] for n in names if n not in blueprint.expected)
             self._plan_again()
         if repair:
             await self._find_repairs()
@@ -75,25 +80,38 @@ class Run:
         self.plan = self._replan(replace(self.plan.intent, **changes))
 
     async def _execute(self) -> StoredResults | None:
-        for _ in range(_MOST_LEADERS):
-            if not await self._prepare():
-                self._tally.not_started = sum(
-                    not self._tally.has(key)
-                    for key in self.plan.units.keys() - self._snapshot.open_attempts.keys()
-                )
-                return None
-            self._ledger.adopt(self.plan.blueprint)
-            self.execution = execution = Execution(
-                self.plan, self._attempts, self._leaders, self._tally
-            )
-            await execution.run()
-            self.plan.blueprint = execution.blueprint
-            if not self._tally.outdated:
-                return execution.results
+        leaders = preludes = 0
+        while await self._prepare():
+            if prelude := self.plan.blueprint.prelude:
+                if (preludes := preludes + 1) > _MOST_PRELUDES:
+                    raise FormupError("the machines keep changing", "apply again once they do not")
+                await self._carry_out(make_plan(prelude, self._snapshot, self.plan.intent))
+                if not self._tally.complete:
+                    break
+                self._attempts.commits.now()
+                self._survey()
+            else:
+                execution = await self._carry_out(self.plan)
+                self.plan.blueprint = execution.blueprint
+                if not self._tally.outdated:
+                    return execution.results
+                if (leaders := leaders + 1) == _MOST_LEADERS:
+                    remedy = "apply again once the cluster is stable"
+                    raise FormupError("the leader keeps changing", remedy)
             self._tally.outdated, self._tally.unchanged = False, 0
             self._leaders.found.clear()
             self._plan_again(finished=self._tally.ended())
-        raise FormupError("the leader keeps changing", "apply again once the cluster is stable")
+        self._tally.not_started = sum(
+            not self._tally.has(key)
+            for key in self.plan.units.keys() - self._snapshot.open_attempts.keys()
+        )
+        return None
+
+    async def _carry_out(self, plan: Plan) -> Execution:
+        self._ledger.adopt(plan.blueprint)
+        self.execution = execution = Execution(plan, self._attempts, self._leaders, self._tally)
+        await execution.run()
+        return execution
 
     async def _collect_earlier_attempts(self) -> None:
         """They end before anything is decided, so the plan is exact and none is overtaken."""
@@ -139,6 +157,7 @@ class Run:
             if not self._tally.may_start():
                 break
             self._tally.declined = not self._approve(self.plan)
+            self.is_approved |= not self._tally.declined
             if not self._tally.may_start():
                 break
             if await self._reach_hosts():
@@ -158,7 +177,8 @@ class Run:
         changed = False
         for scope, probe in self.plan.blueprint.probes.items():
             matters = self._refreshing or scope in removing or planned & probe.tasks
-            if matters and scope not in self._leaders.found:
+            is_whole = self.plan.blueprint.expected.isdisjoint(probe.nodes)
+            if matters and is_whole and scope not in self._leaders.found:
                 changed |= await self._leaders.settle(scope, probe, may_be_down=self._repairing)
         if changed:
             self._plan_again()
@@ -184,7 +204,7 @@ class Run:
             self._plan_again()
 
     def _askable(self, names: Iterable[str]) -> list[Node]:
-        known = self._snapshot.facts.keys() | self._tally.unreachable
+        known = self._snapshot.facts.keys() | self._tally.unreachable | self.plan.blueprint.expected
         return [self._node(name) for name in names if name not in known]
 
     async def _reach_hosts(self) -> bool:
@@ -214,7 +234,7 @@ class Run:
                 await act(node)
             except NodeError as error:
                 listed = self.plan.blueprint.nodes
-                if listed and node.name not in listed and node != SIGNALS:
+                if listed and node.name not in listed and node.is_machine:
                     error = NodeError(
                         str(error), f"if it is gone for good: formup forget {node.name}"
                     )

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from formup._model.blueprint import Blueprint
-from formup._model.records import Snapshot, UnitRecord
+from formup._model.names import is_host
+from formup._model.records import GONE, Snapshot, UnitRecord
 from formup._model.work import Job, Node
 
 
@@ -22,11 +23,18 @@ def teardown_host(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) 
         if primary := _primary(record, blueprint, snapshot):
             return primary.name
         others = (node for task, node in snapshot.units if task == record.task)
-        living = (
-            node for node in (record.node, *others, *snapshot.nodes) if node in snapshot.nodes
-        )
-        return next((node for node in living if snapshot.nodes[node].machine), record.node)
+        known = filter(None, map(snapshot.nodes.get, (record.node, *others, *snapshot.nodes)))
+        return next((k.node.name for k in known if k.machine and k.node.is_machine), record.node)
     return record.node
+
+
+def is_owed(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> bool:
+    """Whether it has a teardown, and a node is left that could run it."""
+    if record.spec.teardown is None:
+        return False
+    host = teardown_host(record, blueprint, snapshot)
+    is_known = host in blueprint.nodes or host in snapshot.nodes or not is_host(host)
+    return is_known and not host.endswith(GONE)
 
 
 def teardown_job(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> Job:

@@ -52,6 +52,9 @@ class Blueprint(Struct, frozen=True):
     keeps_once: bool = False  # a rollback, which tears down nothing that has run once
     marks: Mapping[str, Any] = {}
     removes_last: bool = False  # teardowns come after all else, also on nodes that stay
+    expected: frozenset[str] = frozenset()  # nodes that stand for machines that have yet to be made
+    # What runs in place of all this, which is a forecast. Then a new survey and plan are made.
+    prelude: "Blueprint | None" = None
     outline: Callable[[], Outline] = Outline
     family: Callable[[str], str] = str  # the name under which a task is shown with its like
     absence: Callable[[str, str], str] = lambda task, node: "it is not for this node"

@@ -47,6 +47,7 @@ class Unit(Struct, frozen=True):
     rollout: Rollout | None = None
     premise: Premise | None = None
     entry_premise: Premise | None = None  # checked only if the unit takes its node's place
+    last: bool = False  # it also waits for the teardowns on nodes, and nothing waits for it
 
 
 class Removal(Struct, frozen=True):

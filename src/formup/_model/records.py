@@ -5,6 +5,8 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from formup._model.graph import UnitKey
+from formup._model.providing import Survey, host_of, provider_at
+from formup._model.signals import SIGNALS
 from formup._model.values import Value
 from formup._model.work import Action, Job, Machine, Node, Part, Teardown, Work
 
@@ -141,6 +143,8 @@ class Snapshot(Struct):
 
     id: str = ""
     server_url: str = ""  # where nodes reach `formup serve`, once that has run on this state
+    server_ca: str = ""  # and what they trust there
+    surveys: dict[str, Survey] = {}  # by provider
     units: dict[UnitKey, UnitRecord] = {}
     open_attempts: dict[UnitKey, Attempt] = {}
     nodes: dict[str, NodeRecord] = {}
@@ -154,3 +158,9 @@ class Snapshot(Struct):
     marks: dict[str, Any] = {}  # what a front end has to remember, under names of its own
     last_attempt: int = 0
     last_earlier_attempt: int = 0  # before this run
+
+    def node(self, name: str) -> Node:
+        """As it is remembered. A host that is no machine needs no record."""
+        if provider := provider_at(name):
+            return host_of(provider)
+        return SIGNALS if name == SIGNALS.name else self.nodes[name].node

@@ -26,16 +26,34 @@ class Ssh(Struct, frozen=True, omit_defaults=True):
     python: str | None = None
 
 
+class Origin(Struct, frozen=True):
+    """Of a machine that a provider has made."""
+
+    provider: str
+    region: str
+    outer: str  # the address to dial
+    inner: str  # the same, from a jump host
+    boots_until: float  # up to this time, it may not answer yet
+
+
 class Node(Struct, frozen=True, omit_defaults=True):
     name: str
     address: str
-    transport: Literal["ssh", "local", "pull", "signals"] = "ssh"
+    transport: Literal["ssh", "local", "pull", "signals", "provider"] = "ssh"
     ssh: Ssh = Ssh()
     bootstrap: str | None = None
+    origin: Origin | None = None
+
+    @property
+    def is_machine(self) -> bool:
+        """If not, it is only a name under which units run side by side."""
+        return self.transport not in ("signals", "provider")
 
     @property
     def route(self) -> tuple[object, ...]:
         """All that decides which machine answers."""
+        if self.origin:
+            return (self.origin.provider,)  # Its name is that of one machine only.
         address = self.address if self.transport == "ssh" else ""
         return (self.transport, address, self.ssh.host, self.ssh.port, self.ssh.jump)
 
@@ -142,6 +160,12 @@ class Work(Struct, frozen=True):
     anew: bool = False  # if it runs, that counts as a creation
     passive: bool = False  # unless it is forced, it is only recorded and its node is left alone
     when_replaced: Teardown | None = None  # runs after all else, once it has been created anew
+    due: str = ""  # why it has to run, whatever the state says
+
+    @property
+    def is_errand(self) -> bool:
+        """It keeps nothing in place, and only runs when it is due."""
+        return self.passive and not self.parts
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

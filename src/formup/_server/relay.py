@@ -46,6 +46,7 @@ class Relay:
     def routes(self) -> list[Route]:
         return [
             Route("/agent/program", self._program),
+            Route("/agent/join", self._join),
             Route("/agent/poll", self._poll),
             Route("/agent/links/{link}", self._carry, methods=["GET", "POST"]),
         ]
@@ -89,6 +90,11 @@ class Relay:
     async def _program(self, request: Request) -> Response:
         self._node(request)
         return Response(_agent(), media_type="text/plain")
+
+    async def _join(self, request: Request) -> Response:
+        if not (credential := self._access.invited(token_of(request))):
+            raise unauthorized()
+        return answer({"credential": credential, "program": _agent().decode()})
 
     async def _poll(self, request: Request) -> Response:
         node = self._node(request)

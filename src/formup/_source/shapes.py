@@ -264,3 +264,14 @@ class Either(Shape):
                 return shape.read(tree, label, diagnostics)
         self.refuse(tree, label, diagnostics)
         return None
+
+
+class Templated(Shape):
+    """A shape in which any value may be an expression. Reads as the tree itself.
+
+    Whoever has evaluated those reads the result by `shape`.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self.expected = shape.expected
+        self.shape = shape

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import signal
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
@@ -22,14 +22,16 @@ from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic, suggest
 from formup._model.errors import InputError, StateError
 from formup._model.events import Listener, Notice, RunFinished, UnitOutput
+from formup._model.providing import questions_in
 from formup._model.records import GONE
 from formup._model.work import Node
 from formup._stack.brake import Brake, borrowed_signals
 from formup._stack.connections import connected
 from formup._stack.options import Scope
-from formup._stack.planning import PlanReport
+from formup._stack.planning import PlannedUnit, PlanReport, beyond
 from formup._stack.stack import Stack
 from formup._stack.watching import Watcher
+from formup._state.access import Access
 from formup._state.ledger import SqlLedger
 from formup._state.submissions import Submissions
 from formup._state.vault import Vault
@@ -65,18 +67,15 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
         submissions = Submissions(stack.database(), vault)
         _see_to_its_origin(stack, scope, submissions)
 
-        def approve(plan: Plan) -> bool:
-            report = stack.report(plan)
-            if conduct.saved:
-                conduct.saved.refuse_if_beyond(report)
-            watcher.planned(plan)
-            return conduct.approve(report)
+        approve = _approver(stack, conduct, watcher)
+        survey = functools.partial(stack.survey, ledger, scope)
 
         async def work(attempts: Attempts) -> None:
             replan = functools.partial(stack.make_plan, ledger.snapshot, vault, scope)
-            run = Run(plan, replan, approve, attempts, tally)
+            run = Run(plan, replan, approve, attempts, tally, survey)
             with watcher.watching(run, attempts):
-                is_whole = await run.apply(refresh=conduct.refresh, repair=conduct.repair)
+                async with _tidying(stack, ledger, run, watcher):
+                    is_whole = await run.apply(refresh=conduct.refresh, repair=conduct.repair)
             if is_whole and not scope.destroy:
                 secret = bool(plan.blueprint.secrets) or stack.folder.has_secrets
                 ledger.keep_definition(stack.definition(), stack.folder.contents, secret=secret)
@@ -86,6 +85,8 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
 
         if scope.destroy:
             _take_mended_teardowns(stack, ledger)
+        joined = [n for n, its in ledger.snapshot.nodes.items() if its.node.origin]
+        survey()
         plan = stack.make_plan(ledger.snapshot, vault, scope)
         if conduct.saved:
             conduct.saved.refuse_if_stale(stack, ledger.snapshot, vault)
@@ -99,10 +100,29 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
                 ledger.close_run(summary())
             raise
         ledger.close_run(result := summary())
+        access = Access(stack.database(), vault)
+        for name in (set(joined) - ledger.snapshot.nodes.keys()).intersection(access.enrolled()):
+            access.revoke(name)
         if scope.destroy and result.status == "done" and not ledger.snapshot.units:
             submissions.remove(stack.name)
     conduct.listener(result)
     return result
+
+
+def _approver(stack: Stack, conduct: Conduct, watcher: Watcher) -> Callable[[Plan], bool]:
+    forecast: list[PlannedUnit] = []  # what has been approved while machines were to be made
+
+    def approve(plan: Plan) -> bool:
+        report = stack.report(plan)
+        if conduct.saved:
+            conduct.saved.refuse_if_beyond(plan)
+        watcher.planned(plan)
+        if forecast and not beyond(plan, forecast):
+            return True
+        forecast.extend(report.units if plan.blueprint.prelude else ())
+        return conduct.approve(report)
+
+    return approve
 
 
 def forget(stack: Stack, node: str, conduct: Conduct) -> list[str]:
@@ -147,6 +167,22 @@ def _ledger(stack: Stack, command: str, conduct: Conduct) -> Iterator[tuple[SqlL
     with stack.lock.held(command, keep_waiting):
         database, vault = stack.database(create=True), stack.vault()
         yield SqlLedger(database, stack.name, stack.origin, vault), vault
+
+
+@contextlib.asynccontextmanager
+async def _tidying(
+    stack: Stack, ledger: SqlLedger, run: Run, tell: Listener
+) -> AsyncIterator[None]:
+    """However a run ends, its builders go. Only one that is cut off leaves them for the next."""
+    is_cut_off = False
+    try:
+        yield
+    except asyncio.CancelledError:
+        is_cut_off = True
+        raise
+    finally:
+        if ledger.snapshot.surveys and run.is_approved and not is_cut_off:
+            await stack.providers.tidy(questions_in(ledger.snapshot.marks), tell)
 
 
 def _see_to_its_origin(stack: Stack, scope: Scope, submissions: Submissions) -> None:

@@ -1,4 +1,4 @@
-"""Sets up the transport for a stack: runners for most nodes, and signals for the rest."""
+"""Sets up the transport for a stack: runners for most nodes, and signals and providers."""
 
 import contextlib
 import functools
@@ -10,16 +10,19 @@ from msgspec.structs import replace
 from formup._model.errors import InputError, NodeError
 from formup._model.events import Listener
 from formup._model.ports import LogSink, Transport
+from formup._model.providing import provider_at
 from formup._model.signals import SIGNALS
 from formup._model.values import with_replaced
 from formup._model.work import Job, Machine, Node, Outcome
 from formup._stack.stack import Stack
 from formup._state.access import Access, setting
 from formup._state.vault import Vault
+from formup._transport.pins import Pins
 from formup._transport.runners import Runners
 from formup._transport.settings import Settings
 
 if TYPE_CHECKING:
+    from formup._stack.arrivals import Arrivals
     from formup._state.post import Post
 
 # Nothing tells one such machine from the next.
@@ -43,29 +46,40 @@ async def connected(
         options.env.get("FORMUP_SUDO_PASSWORD"),
         options.ask,
         lambda: setting(stack.database(), "relay"),
+        Pins(options.state_path.parent / "known_hosts"),
         stack.stage.python if stack.stage else None,
     )
     runners = Runners(settings, stack.masker, listener, is_stale)
+    router = _Router(stack, runners, settings.pins, listener)
     try:
-        yield _Router(stack, runners)
+        yield router
     finally:
+        await router.close()
         await runners.close()
 
 
 class _Router:
-    def __init__(self, stack: Stack, runners: Runners) -> None:
+    def __init__(self, stack: Stack, runners: Runners, pins: Pins, listener: Listener) -> None:
         self._stack = stack
         self._runners = runners
+        self._pins = pins
+        self._listener = listener
+        self._arrivals: Arrivals | None = None
         self._url = setting(stack.database(), "url")
 
+    async def close(self) -> None:
+        if self._arrivals:
+            await self._arrivals.close()
+
     async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
-        return await self._runners.reach(node, users) if self._has_runner(node) else _UNSEEN
+        return await self._runners.reach(node, users) if await self._has_runner(node) else _UNSEEN
 
     async def journal(self, node: Node, user: str | None) -> str:
-        return await self._runners.journal(node, user) if self._has_runner(node) else _UNSEEN.token
+        has_runner = await self._has_runner(node)
+        return await self._runners.journal(node, user) if has_runner else _UNSEEN.token
 
     async def facts(self, node: Node) -> dict[str, Any]:
-        return await self._runners.facts(node) if self._has_runner(node) else {}
+        return await self._runners.facts(node) if await self._has_runner(node) else {}
 
     async def run(
         self,
@@ -95,8 +109,12 @@ class _Router:
         log: LogSink,
         may_start: Callable[[], bool],
     ) -> Outcome:
+        if provider := provider_at(node.name):
+            if not may_start():
+                return Outcome("void")
+            return await self._stack.providers.act(provider, job, log, self._listener)
         is_posted = journal == _UNSEEN.token
-        if not is_posted and self._has_runner(node):
+        if not is_posted and await self._has_runner(node):
             return await self._runners.run(node, journal, token, job, log, may_start)
         from formup._stack import signalled
 
@@ -109,7 +127,11 @@ class _Router:
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         self._runners.release(node, token, job, secret=secret)
 
-    def _has_runner(self, node: Node) -> bool:
+    async def _has_runner(self, node: Node) -> bool:
+        if node.transport == "provider":
+            return False
+        if node.origin:
+            await self._meet(node)
         if self._stack.stage and node == SIGNALS:
             raise NodeError(
                 "a rehearsal has no server to take signals", "rehearse without the wait"
@@ -124,6 +146,15 @@ class _Router:
         if not (kind := self._access.kind(node.name)):
             raise NodeError("it is not enrolled", f"see 'formup enroll {node.name}'")
         return kind == "agent"
+
+    async def _meet(self, node: Node) -> None:
+        if self._arrivals is None:
+            from formup._stack.arrivals import Arrivals
+
+            self._arrivals = Arrivals(
+                self._stack, self._pins, lambda: self._access, self._runners.reach, self._listener
+            )
+        await self._arrivals.meet(node)
 
     @functools.cached_property
     def _vault(self) -> Vault:

@@ -7,16 +7,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import msgspec
 from msgspec.structs import replace
 
 from formup._clusterfile.cluster import Cluster, ClusterFile
 from formup._clusterfile.compiler import compile_cluster
-from formup._clusterfile.inventory import Inventory
+from formup._clusterfile.inventory import Inventory, Provided
 from formup._clusterfile.nodes_file import read_node_list
 from formup._clusterfile.params import Given
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
+from formup._model.providing import MACHINES_MARK, marked
 from formup._model.records import Snapshot
 from formup._model.values import Value
 from formup._model.work import Node
@@ -24,8 +26,10 @@ from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.tree import Pairs, Scalar
 from formup._stack.options import Options
+from formup._standins.addresses import made_up
 
 if TYPE_CHECKING:
+    from formup._clusterfile.providers.suppliers import Suppliers
     from formup._heat.bindings import Host
     from formup._heat.files.tree import JinjaTree
 
@@ -42,10 +46,13 @@ class Front(Protocol):
     @property
     def name(self) -> Scalar | None: ...
 
-    def inventory(self, salt: str) -> Inventory: ...
+    def inventory(self, salt: str, marks: Mapping[str, Any]) -> Inventory: ...
 
-    def load(self, salt: str) -> None:
+    def load(self, stack: str, salt: str) -> None:
         """Read all that can be read without the state. The methods below come after it."""
+
+    def questions(self, snapshot: Snapshot) -> dict[str, Any]:
+        """What each provider is to be asked, before `compile`."""
 
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint: ...
 
@@ -104,7 +111,7 @@ def _is_heat(file: Path, folder: Folder) -> bool:
         return "heat_template_version" in source.text
     if re.search(rf"""^["']?({_OF_HEAT})["']?\s*:""", source.text, re.MULTILINE):
         return True
-    if file.stem == "formup" or re.search(r"tasks|roles|nodes|params", source.text):
+    if file.stem == "formup" or re.search(r"tasks|roles|nodes|params|aws", source.text):
         return False
     # A template that has only outputs, and lacks its version, is to be told so.
     outputs = (
@@ -128,13 +135,28 @@ class _ClusterFile:
         self._given = Given(options.params, options.param_files, options.env, settled)
         self._diagnostics = diagnostics
         self.name: Scalar | None = self._file.fields.get("name")
-        self.inventory = self._file.inventory
+        self._stand_in = made_up if options.is_rehearsal else None
+        self._suppliers: Suppliers | None = None
 
-    def load(self, salt: str) -> None:
+    def inventory(self, salt: str, marks: Mapping[str, Any]) -> Inventory:
+        machines = msgspec.convert(marked(marks, MACHINES_MARK), dict[str, list[Provided]])
+        return self._file.inventory(salt, machines)
+
+    def load(self, stack: str, salt: str) -> None:
         self._cluster = self._file.cluster(self._given, salt)
+        if self._file.has_providers:
+            from formup._clusterfile.providers.suppliers import Suppliers
+
+            self._suppliers = Suppliers(self._file, self._cluster, stack, salt, self._diagnostics)
+
+    def questions(self, snapshot: Snapshot) -> dict[str, Any]:
+        return self._suppliers.questions(snapshot) if self._suppliers else {}
 
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
-        blueprint = compile_cluster(self._cluster, snapshot, digest, self._diagnostics)
+        if self._suppliers:
+            blueprint = self._suppliers.blueprint(snapshot, digest, self._stand_in)
+        else:
+            blueprint = compile_cluster(self._cluster, snapshot, digest, self._diagnostics)
         return replace(blueprint, keeps_once=self._given.settled is not None)
 
     def params(self) -> Mapping[str, Value]:
@@ -153,7 +175,6 @@ class _ClusterFile:
 
 def _stand_in(name: str, others: "Mapping[str, Host]") -> "Host":
     from formup._heat.bindings import Host
-    from formup._standins.addresses import made_up
 
     return Host(
         Node(name, made_up(name, {host.node.address for host in others.values()})), (), None
@@ -174,7 +195,13 @@ class _Heat:
         self._folder = folder
         self._assignments = options.params if settled is None else settled
         self._diagnostics = diagnostics
-        self.inventory = functools.cache(self._inventory)
+        self._listed = functools.cache(self._inventory)
+
+    def inventory(self, salt: str, marks: Mapping[str, Any]) -> Inventory:
+        return self._listed(salt)
+
+    def questions(self, snapshot: Snapshot) -> dict[str, Any]:
+        return {}
 
     def _inventory(self, salt: str) -> Inventory:
         nodes = self._options.nodes
@@ -182,7 +209,7 @@ class _Heat:
             read_node_list(nodes, self._folder, salt, self._diagnostics) if nodes else Inventory()
         )
 
-    def load(self, salt: str) -> None:
+    def load(self, stack: str, salt: str) -> None:
         from formup._heat.bindings import Host
         from formup._heat.front import HeatTemplate, Request
 
@@ -194,9 +221,9 @@ class _Heat:
         )
         self._template = HeatTemplate(request, folder, self._diagnostics)
         if options.is_submitted:
-            refuse_local_nodes(self.inventory(salt))
+            refuse_local_nodes(self._listed(salt))
         self._hosts = {}
-        for name, member in self.inventory(salt).members.items():
+        for name, member in self._listed(salt).members.items():
             # Heat's agent runs as root, and templates count on that.
             usual = None if member.node.transport == "local" else "root"
             user = usual if member.sudo is None else member.sudo or None

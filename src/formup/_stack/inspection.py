@@ -37,7 +37,7 @@ def drift(stack: Stack, limit: str | None, listener: Listener) -> Drift:
             f"stack '{stack.name}' is being changed: {holder}", "ask again afterwards"
         )
     vault = stack.vault()
-    snapshot = load_snapshot(stack.database(), stack.name, vault)
+    snapshot = stack.snapshot(vault, Scope(destroy=stack.has_mistakes()))
     if not snapshot.units:
         raise InputError(f"stack '{stack.name}' has nothing applied", "apply it first")
     stack.learn_secrets(snapshot)
@@ -52,9 +52,7 @@ def drift(stack: Stack, limit: str | None, listener: Listener) -> Drift:
 
     async def compare() -> Drift:
         async with connected(stack, listener, is_abandoned) as transport:
-            return await find_drift(
-                snapshot, transport, stack.masker, lambda name: snapshot.nodes[name].node, wanted
-            )
+            return await find_drift(snapshot, transport, stack.masker, snapshot.node, wanted)
 
     return asyncio.run(compare())
 

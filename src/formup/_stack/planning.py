@@ -1,11 +1,12 @@
 """A plan as users see it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Literal
 
 from msgspec import Struct
 
 from formup._engine.plan import Plan
+from formup._model.graph import Unit, UnitKey
 from formup._model.masking import Masker
 from formup._model.names import natural
 from formup._model.work import Action
@@ -30,6 +31,20 @@ class PlannedUnit(Struct, frozen=True, omit_defaults=True):
 class PlanReport(Struct, frozen=True):
     units: list[PlannedUnit]
     unchanged: int
+
+
+def beyond(plan: Plan, approved: Collection[PlannedUnit]) -> UnitKey | None:
+    """A unit that is not among the approved. A provider's node stands in for any of their nodes."""
+    listed = {(unit.task, unit.node) for unit in approved}
+    forecast = {unit.task for unit in approved if unit.action != "delete"}
+    for key, decision in plan.units.items():
+        node = plan.blueprint.nodes.get(key[1])
+        is_made = node is not None and (node.origin is not None or not node.address)
+        if key not in listed and not (
+            is_made and decision.action != "delete" and key[0] in forecast
+        ):
+            return key
+    return None
 
 
 def report(plan: Plan, stored: Callable[[str], str], masker: Masker) -> PlanReport:
@@ -61,9 +76,10 @@ def report(plan: Plan, stored: Callable[[str], str], masker: Masker) -> PlanRepo
     }
     met = {task: index for index, task in enumerate(dict.fromkeys(unit.task for unit in units))}
     places = {node: natural(node) for node in {unit.node for unit in units}}
+    last = {vertex.key for vertex in plan.vertices if isinstance(vertex, Unit) and vertex.last}
 
     def position(unit: PlannedUnit) -> tuple[object, ...]:
-        if unit.action == "delete":
+        if unit.action == "delete" or (unit.task, unit.node) in last:
             return (
                 0 if unit.node in plan.blueprint.nodes and not plan.blueprint.removes_last else 2,
                 met[unit.task],

@@ -9,14 +9,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from formup._engine.plan import Plan
 from formup._model.errors import InputError
 from formup._model.records import Snapshot
 from formup._model.values import as_text
 from formup._source.text import unreadable
 from formup._stack.options import Options, Scope
-from formup._stack.planning import PlannedUnit, PlanReport
+from formup._stack.planning import PlannedUnit, PlanReport, beyond
 from formup._stack.stack import Stack
-from formup._state.reading import load_snapshot
 from formup._state.vault import Vault
 
 FORMAT = 1
@@ -70,12 +70,10 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
             if now.get(what) != then:
                 raise _stale(f"its {what} changed")
 
-    def refuse_if_beyond(self, report: PlanReport) -> None:
+    def refuse_if_beyond(self, plan: Plan) -> None:
         """Facts, a new leader or a rebuilt machine may bring work that nobody has approved."""
-        listed = {(unit.task, unit.node) for unit in self.units}
-        for unit in report.units:
-            if (unit.task, unit.node) not in listed:
-                raise _stale(f"it does not list {unit.task} on {unit.node}")
+        if unit := beyond(plan, self.units):
+            raise _stale(f"it does not list {unit[0]} on {unit[1]}")
 
 
 def _stale(why: str) -> InputError:
@@ -84,7 +82,7 @@ def _stale(why: str) -> InputError:
 
 def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
     vault, options = stack.vault(), stack.options
-    snapshot = load_snapshot(stack.database(), stack.name, vault)
+    snapshot = stack.snapshot(vault, scope)
     report = stack.report(stack.make_plan(snapshot, vault, scope))
     public = {
         name: value

@@ -7,8 +7,8 @@ So the schema takes every value that good text can turn into, even where bad tex
 import re
 from typing import Any, Literal, TypeAlias
 
-from formup._clusterfile.installed import installed_hooks
-from formup._clusterfile.schema import CLUSTER, INVENTORY, SERVICE, TASK
+from formup._clusterfile.installed import HOOKS, PROVIDERS, installed
+from formup._clusterfile.schema import CLUSTER, INVENTORY, MADE, SERVICE, TASK
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._source.shapes import (
@@ -22,6 +22,7 @@ from formup._source.shapes import (
     Parsed,
     Record,
     Shape,
+    Templated,
     Text,
 )
 from formup._source.tree import Items, Pairs, Scalar
@@ -51,7 +52,7 @@ def schema(kind: Literal["cluster", "service", "nodes"] = "cluster") -> dict[str
 def _task() -> _Schema:
     added = {
         name: Key(Anything(), f"An action that the module `{module}` adds")
-        for name, module in sorted(installed_hooks().items())
+        for name, module in sorted(installed(HOOKS).items())
         if name not in TASK.keys
     }
     return _map(Record(TASK.keys | added))
@@ -66,6 +67,8 @@ def _value(shape: Shape) -> _Schema:
         return {"$ref": "#/definitions/task"}
     if isinstance(shape, Anything):
         return {}
+    if isinstance(shape, Templated):
+        return _or_expressions(_value(shape.shape))
     parts = [part for kind in (Scalar, Items, Pairs) if (part := _of_kind(shape, kind))]
     if isinstance(shape, Record | MapOf):
         parts.append({"type": ["null"]})
@@ -73,6 +76,20 @@ def _value(shape: Shape) -> _Schema:
         return {"anyOf": parts}
     flat = {keyword: value for part in parts for keyword, value in part.items()}
     return flat | {"type": [name for part in parts for name in part["type"]]}
+
+
+def _or_expressions(schema: _Schema) -> _Schema:
+    """Every value in it may also be text with an expression."""
+    if "$ref" in schema or not schema:
+        return schema
+    inner = dict(schema)
+    for keyword in ("items", "additionalProperties"):
+        if isinstance(schema.get(keyword), dict):
+            inner[keyword] = _or_expressions(schema[keyword])
+    if "properties" in schema:
+        inner["properties"] = {k: _or_expressions(v) for k, v in schema["properties"].items()}
+    notes: _Schema = {k: inner.pop(k) for k in ("description", "markdownDescription") if k in inner}
+    return {**notes, "if": {"type": "string", "pattern": r"\{[{%]"}, "else": inner}
 
 
 def _of_kind(shape: Shape, kind: type) -> _Schema | None:
@@ -132,6 +149,8 @@ def _map(shape: Shape) -> _Schema:
     described: _Schema = {"type": ["object"]}
     if isinstance(shape, Record):
         described["properties"] = {name: _property(key) for name, key in shape.keys.items()}
+        for name in sorted(installed(PROVIDERS)) if shape is MADE else ():
+            described["properties"].setdefault(name, {})
         described["additionalProperties"] = False
     elif isinstance(shape, MapOf):
         described["additionalProperties"] = _value(shape.value)

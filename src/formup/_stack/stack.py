@@ -18,10 +18,12 @@ from formup._engine.plan import Plan, make_plan
 from formup._model.blueprint import Blueprint
 from formup._model.definition import Definition
 from formup._model.diagnostics import Diagnostic, Diagnostics, Source, suggest
-from formup._model.errors import InputError
+from formup._model.errors import FormupError, InputError
 from formup._model.graph import stands_for
 from formup._model.masking import Masker
 from formup._model.names import fold
+from formup._model.ports import Ledger
+from formup._model.providing import questions_in
 from formup._model.records import GONE, Snapshot
 from formup._source.folder import Folder
 from formup._stack.fronts import Front, open_front
@@ -36,6 +38,7 @@ from formup._targets import syntax
 from formup._targets.selector import Selection, Selector
 
 if TYPE_CHECKING:
+    from formup._stack.providers import Providers
     from formup._standins.stage import Stage
 
 
@@ -150,15 +153,22 @@ class Stack:
         return self.options.vault(rows[0][0] if rows else None)
 
     def select(
-        self, target: str, facts: Mapping[str, Any], also: Mapping[str, Member] | None = None
+        self,
+        target: str,
+        facts: Mapping[str, Any],
+        also: Mapping[str, Member] | None = None,
+        marks: Mapping[str, Any] | None = None,
     ) -> tuple[dict[str, Member], Selection]:
-        """Needs the nodes alone: no parameter, no template and no key."""
+        """Needs the nodes alone: no parameter, no template, no key and no provider."""
         views = self.views()
+        marks = views.entries("marks") if marks is None else marks
+        inventory = self._file.inventory(self._salt, marks) if self._file else Inventory()
+        self._raise_errors()
         memory = Memory(
             views.entries("primaries"), views.entries("leaders"), views.entries("veterans"), facts
         )
-        members = {**(also or {}), **Primaries(self._inventory, memory, Diagnostics()).members}
-        selector = Selector(members, self._inventory.groups, facts)
+        members = {**(also or {}), **Primaries(inventory, memory, Diagnostics()).members}
+        selector = Selector(members, inventory.groups, facts)
         try:
             parsed = syntax.parse(target)
             selection = selector.select(parsed)
@@ -168,10 +178,12 @@ class Stack:
             self.warn(Diagnostic(message, None, remedy, severity="warning"))
         return members, selection
 
-    def limited(self, target: str, snapshot: Snapshot) -> frozenset[str]:
+    def limited(
+        self, target: str, snapshot: Snapshot, marks: Mapping[str, Any] | None = None
+    ) -> frozenset[str]:
         """The nodes inside a limit. One that has left the file is still known by its name."""
         known = {name: Member(record.node, (), {}, {}) for name, record in snapshot.nodes.items()}
-        selection = self.select(target, snapshot.facts, known)[1]
+        selection = self.select(target, snapshot.facts, known, marks)[1]
         if selection.undecided:
             message = f"--limit needs facts of {fold(selection.undecided)}"
             raise InputError(message, "gather them with 'formup nodes --refresh'")
@@ -200,7 +212,40 @@ class Stack:
 
     def current_plan(self, scope: Scope) -> Plan:
         vault = self.vault()
-        return self.make_plan(load_snapshot(self.database(), self.name, vault), vault, scope)
+        return self.make_plan(self.snapshot(vault, scope), vault, scope)
+
+    def snapshot(self, vault: Vault, scope: Scope) -> Snapshot:
+        """The state as a run would find it. Nothing is written."""
+        snapshot = load_snapshot(self.database(), self.name, vault)
+        if not self._questions(snapshot, scope):
+            return snapshot
+        from formup._state.ledger import SqlLedger
+
+        self.survey(ledger := SqlLedger(self.database(), self.name, "", vault), scope)
+        return ledger.snapshot
+
+    def survey(self, ledger: Ledger, scope: Scope) -> None:
+        """Ask the providers what exists."""
+        try:
+            if questions := self._questions(ledger.snapshot, scope):
+                self.providers.survey(ledger, questions)
+        except FormupError:
+            if not scope.destroy:
+                self.check()  # A mistake in the file is told first: it may be the cause.
+            raise
+
+    @functools.cached_property
+    def providers(self) -> "Providers":
+        from formup._stack.providers import Providers
+
+        return Providers()
+
+    def _questions(self, snapshot: Snapshot, scope: Scope) -> dict[str, Any]:
+        """A provider that has left the file is asked for as long as it has made something."""
+        if self.options.is_rehearsal or (not scope.destroy and self.has_mistakes()):
+            return {}
+        given = self._front.questions(snapshot) if not scope.destroy and self._front else {}
+        return questions_in(snapshot.marks) | given
 
     def make_plan(
         self, snapshot: Snapshot, vault: Vault, scope: Scope, intent: Intent | None = None
@@ -215,7 +260,8 @@ class Stack:
         if intent is None:
             known = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
             limited = scope.limit is not None and not diagnostics.errors
-            limit = self.limited(scope.limit or "", snapshot) if limited else None
+            marks = {**snapshot.marks, **blueprint.marks}
+            limit = self.limited(scope.limit or "", snapshot, marks) if limited else None
             intent = Intent(_forced(scope.forced, known, diagnostics), limit=limit)
         plan = make_plan(blueprint, snapshot, intent)
         # A misspelling is found in the text, and again when it is evaluated.
@@ -288,18 +334,12 @@ class Stack:
         return None
 
     @functools.cached_property
-    def _inventory(self) -> Inventory:
-        inventory = self._file.inventory(self._salt) if self._file else Inventory()
-        self._raise_errors()
-        return inventory
-
-    @functools.cached_property
     def _front(self) -> Front | None:
         """The file, with all that it refers to."""
         salt = self._salt if self._file else ""
         with self._collecting():
             if self._file:
-                self._file.load(salt)
+                self._file.load(self.name, salt)
                 return self._file
         return None
 

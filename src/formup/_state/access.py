@@ -55,6 +55,16 @@ class Access:
         self._database.write([("INSERT OR REPLACE INTO enrolments VALUES (?, ?, ?)", row)])
         return self._signed("node", node, node)
 
+    def invite(self, node: str, digest: str) -> None:
+        """Whoever has the secret with this SHA-256 may fetch the node's credential."""
+        self._database.write([("INSERT INTO enrolments VALUES (?, 'agent', ?)", (node, digest))])
+
+    def invited(self, secret: str) -> str | None:
+        """The credential. No other nonce is as long as a digest."""
+        digest = hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+        rows = self._database.rows("SELECT node FROM enrolments WHERE nonce = ?", digest)
+        return self._signed("node", rows[0][0], rows[0][0]) if len(rows) == 1 else None
+
     def revoke(self, node: str) -> None:
         self._database.write([("DELETE FROM enrolments WHERE node = ?", [node])])
 

@@ -1,4 +1,4 @@
-"""Writes a stack's state. Only the holder of the stack's lock may have a ledger."""
+"""Writes a stack's state. Only the holder of the stack's lock may commit."""
 
 import os
 import time

@@ -48,6 +48,7 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
     snapshot = Snapshot()
     with database.consistent():
         snapshot.server_url = setting(database, "url")
+        snapshot.server_ca = setting(database, "ca")
         for (identity,) in database.rows("SELECT id FROM stacks WHERE stack = ?", stack):
             snapshot.id = identity
         for kind, name, value in database.rows(

@@ -101,7 +101,9 @@ class Bastions:
         jump = node.ssh.jump
         if not jump and self._config_mentions_jumps:
             arguments = [*ssh.node_options(node), *ssh.destination(node)]
-            jump = (await asyncio.to_thread(self._effective, arguments)).get("proxyjump")
+            jump = (await asyncio.to_thread(ssh.effective, self._settings, arguments)).get(
+                "proxyjump"
+            )
         if not jump or jump == "none":
             return None
         if jump not in self._known:
@@ -124,25 +126,9 @@ class Bastions:
         given = {"-J": earlier, "-l": hop[1], "-p": hop[4]}
         hops = [word for flag, value in given.items() if value for word in (flag, value)]
         hops += ["--", hop[2] or hop[3]]
-        if "controlpath" in self._effective(hops):
+        if "controlpath" in ssh.effective(self._settings, hops):
             return None  # The user shares logins already, perhaps one that took a second factor.
         return Bastion(self._settings, hops, self._directory() / f"jump{len(self._known)}")
-
-    def _effective(self, arguments: list[str]) -> dict[str, str]:
-        """Ask ssh what it would do. If it cannot say, the login itself will tell why."""
-        argv = [*ssh.base_command(self._settings), "-G", *arguments]
-        try:
-            result = subprocess.run(
-                argv,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env=self._settings.env,
-                check=False,
-            )
-        except OSError:
-            return {}
-        lines = (line.partition(" ") for line in os.fsdecode(result.stdout).splitlines())
-        return {key: value for key, _, value in lines}
 
     @functools.cached_property
     def _config_mentions_jumps(self) -> bool:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from formup._model.errors import NodeError
 from formup._model.work import Node
-from formup._transport import bundles, relay, ssh
+from formup._transport import bundles, instances, relay, ssh
 from formup._transport.bastions import Bastions
 from formup._transport.channel import LinkLost, loader
 from formup._transport.link import Link, LoginFailed
@@ -94,6 +94,10 @@ class Dialer:
             argv += bastion.options()
         if node.name in self._by_address:
             argv += ["-o", f"HostName={node.address}"]
+        if node.origin:
+            asked = [*ssh.node_options(node), *ssh.destination(node)]
+            effective = await asyncio.to_thread(ssh.effective, self._settings, asked)
+            argv += instances.options(node, effective, self._settings.pins)
         argv += ssh.node_options(
             replace(node, ssh=replace(node.ssh, jump=None)) if bastion else node
         )

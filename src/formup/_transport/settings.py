@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from formup._transport.pins import Pins
+
 # Puts a question to the user, hiding the answer if told to. None means that there is no answer.
 Ask: TypeAlias = Callable[[str, bool], str | None]
 
@@ -20,5 +22,6 @@ class Settings(Struct, frozen=True):
     sudo_password: str | None
     ask: Ask | None
     relay: Callable[[], str]  # the path of the server's socket, which a restart changes
+    pins: Pins
     # In a rehearsal: for a node's name, the command and the environment of its stand-in's Python.
     stand_in: Callable[[str], tuple[list[str], dict[str, str]]] | None = None

@@ -5,8 +5,10 @@ Nothing here touches host-key checking, algorithms or authentication: those stay
 
 import base64
 import hashlib
+import os
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 from formup._model.errors import NodeError
@@ -27,6 +29,10 @@ class HostKeyError(NodeError):
     """Never retried."""
 
 
+class UnknownHostKey(HostKeyError):
+    pass
+
+
 class Unresolved(NodeError):
     pass
 
@@ -40,6 +46,22 @@ def base_command(settings: Settings) -> list[str]:
     if not settings.ask and "SSH_ASKPASS" not in settings.env:
         argv += ["-o", "BatchMode=yes"]
     return argv
+
+
+def effective(settings: Settings, arguments: list[str]) -> dict[str, str]:
+    """Ask ssh what it would do. If it cannot say, the login itself will tell why."""
+    try:
+        result = subprocess.run(
+            [*base_command(settings), "-G", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=settings.env,
+            check=False,
+        )
+    except OSError:
+        return {}
+    lines = (line.partition(" ") for line in os.fsdecode(result.stdout).splitlines())
+    return {key: value for key, _, value in lines}
 
 
 def node_options(node: Node) -> list[str]:
@@ -103,7 +125,9 @@ def explain(node: Node, status: int, errors: str) -> NodeError:
 
 
 def _try_by_hand(node: Node) -> str:
-    command = shlex.join(["ssh", *node_options(node), node.ssh.host or node.name])
+    alias = ["-o", f"HostKeyAlias={node.name}"] if node.origin else []
+    host = node.origin.outer if node.origin else node.ssh.host or node.name
+    command = shlex.join(["ssh", *node_options(node), *alias, host])
     return f"see whether '{command}' works, with the same SSH config"
 
 
@@ -111,7 +135,7 @@ def _host_key_error(node: Node, errors: str) -> HostKeyError:
     if "REVOKED" in errors or "revoked" in errors:
         return HostKeyError("the host key is revoked", "give the node a new one")
     if "HAS CHANGED" not in errors:
-        return HostKeyError(
+        return UnknownHostKey(
             "the host key is not known", f"verify and accept it: {_try_by_hand(node)}"
         )
     offered = re.search(r"SHA256:[\w+/]+", errors)

@@ -3,6 +3,8 @@
 Validation, the JSON Schema and the docs' tables of keys are all made from these.
 """
 
+from formup._clusterfile.installed import PROVIDERS, installed
+from formup._clusterfile.schema import aws
 from formup._clusterfile.schema.actions import ACTIONS
 from formup._clusterfile.schema.scalars import (
     DESCRIPTION,
@@ -25,6 +27,7 @@ from formup._source.shapes import (
     Map,
     MapOf,
     Record,
+    Templated,
     Text,
     whole,
 )
@@ -85,12 +88,18 @@ _TRANSPORT = Key(
     "`ssh` (default), `local`, or [`pull`](server.md#nodes-that-pull)",
 )
 
-LOCAL = Record({"local": Key(whole(0, 1000), "This many local nodes, named after the role")})
+MADE = Record(
+    {
+        "local": Key(whole(0, 1000), "This many local nodes, named after the role"),
+        "aws": Key(Templated(aws.GROUP), "The instances of a [node group](aws.md#node-groups)"),
+    },
+    more=lambda name: Anything() if name in installed(PROVIDERS) else None,
+)
 
 ROLE = Record(
     {
         "nodes": Key(
-            Either(ListOf(Text("a node name")), LOCAL), "Names as ssh knows them, or `{local: N}`"
+            Either(ListOf(Text("a node name")), MADE), "Names as ssh knows them, or who makes them"
         ),
         "services": Key(ListOf(NAME), "[Services](cluster-file.md#services) that run on its nodes"),
         "primary": PRIMARY,
@@ -165,6 +174,7 @@ CLUSTER = Record(
         ),
         "description": DESCRIPTION,
         "params": Key(_PARAMS, "[Parameters](cluster-file.md#parameters), by name"),
+        "aws": Key(Templated(aws.AWS), "The region, and what is to be made [in AWS](aws.md)"),
         **INVENTORY.keys,
         "tasks": Key(TASKS, "[Tasks](cluster-file.md#tasks), by name"),
         "outputs": Key(

@@ -1,6 +1,6 @@
 """The keys of a task, beside its action."""
 
-from formup._clusterfile.installed import installed_hooks
+from formup._clusterfile.installed import HOOKS, installed
 from formup._clusterfile.schema.actions import ACTIONS
 from formup._clusterfile.schema.scalars import (
     DESCRIPTION,
@@ -202,7 +202,7 @@ TASK = Record(
         "name": "a task's name is its key; 'description' takes a remark",
         "notify": "put 'watch' on the task that should follow",
     },
-    lambda name: Anything() if name in installed_hooks() else None,
+    lambda name: Anything() if name in installed(HOOKS) else None,
 )
 
 TASKS = MapOf("task", TASK_NAME, TASK)

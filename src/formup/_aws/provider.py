@@ -1,0 +1,85 @@
+"""Hands each job to its kind of resource."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from formup._aws import images, tags
+from formup._aws.balancers import LoadBalancer
+from formup._aws.buckets import Store
+from formup._aws.cloud import Clients, Cloud, Uncertain
+from formup._aws.credentials import Imported, Key
+from formup._aws.firewall import Firewall, Rules
+from formup._aws.groups import NodeGroup
+from formup._aws.iam import Role
+from formup._aws.network import Vpc
+from formup._aws.resource import Resource
+from formup._aws.retiring import Cutover, Retire
+from formup._aws.surveying import survey
+from formup._model.aws import Question, Request
+from formup._model.providing import Errand, Survey
+from formup._model.work import Job, Node
+
+# By the name of the hook, which is stored with teardowns.
+_KINDS: dict[str, type[Resource[Any]]] = {
+    "vpc": Vpc,
+    "security_groups": Firewall,
+    "ingress": Rules,
+    "key_pairs": Key,
+    "iam_roles": Role,
+    "buckets": Store,
+    "certificates": Imported,
+    "load_balancers": LoadBalancer,
+    "builders": images.Builder,
+    "images": images.Image,
+    "groups": NodeGroup,
+    "cutover": Cutover,
+    "retire": Retire,
+}
+_MOST_LOST_ANSWERS = 5
+
+
+class Aws:
+    def __init__(self) -> None:
+        self._clients = Clients()
+
+    def survey(self, question: Any, errand: Errand) -> Survey:
+        asked = msgspec.convert(question, Question)
+        return survey(Cloud(self._clients, asked.region, errand), asked)
+
+    def act(self, job: Job, errand: Errand) -> tuple[bool, Any]:
+        request = msgspec.convert(job.args, Request)
+        cloud = Cloud(self._clients, request.account.region, errand, dry=request.mode == "compare")
+        lost = 0
+        while True:
+            resource = _KINDS[job.hook](cloud, request)
+            try:
+                if request.mode == "delete":
+                    resource.delete()
+                    return cloud.has_written, {}
+                attributes = resource.ensure()
+            except Uncertain as error:
+                if (lost := lost + 1) > _MOST_LOST_ANSWERS:
+                    raise
+                errand.log(f"{error}; looking at what there is")
+                errand.pause(lost)
+                request = replace(request, resumed=True)
+            else:
+                return cloud.has_written, attributes
+
+    def tidy(self, question: Any, errand: Errand) -> None:
+        asked = msgspec.convert(question, Question)
+        cloud = Cloud(self._clients, asked.region, errand)
+        for name in images.builders(cloud, {tags.STACK: asked.stack}):
+            images.terminate(cloud, [name])
+            errand.tell(f"the builder {name} is removed")
+
+    def console(self, node: Node, errand: Errand) -> str:
+        assert node.origin
+        cloud = Cloud(self._clients, node.origin.region, errand)
+        # Only Nitro instances tell the latest. The rest post what they print now and then.
+        answer = cloud.read(
+            "ec2.get_console_output", ["UnsupportedOperation"], InstanceId=node.name, Latest=True
+        ) or cloud.read("ec2.get_console_output", InstanceId=node.name)
+        return str(answer.get("Output", ""))

@@ -1,0 +1,130 @@
+"""Finds a stack's node groups, instances and images. It changes nothing."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from formup._aws import tags
+from formup._aws.cloud import Answer, Cloud
+from formup._model.aws import Findings, Generation, Instance, Lookup, Question
+from formup._model.errors import InputError
+from formup._model.providing import Survey
+
+_LIVING = ("pending", "running", "stopping", "stopped")
+
+
+def survey(cloud: Cloud, question: Question) -> Survey:
+    account = cloud.caller["Account"]
+    if question.account_id not in ("", account):
+        # In another account, every node would seem to be gone.
+        message = f"the stack is in AWS account {question.account_id}, and you are in {account}"
+        raise InputError(message, "use that account's credentials")
+    own = {tags.STACK: question.stack}
+    groups, machines = scaling_groups(cloud, own), instances(cloud, own)
+    found: dict[str, list[Generation]] = {}
+    for group in groups:
+        found.setdefault(tags.of(group)[tags.RESOURCE], []).append(generation(group, machines))
+    findings = Findings(
+        account,
+        found,
+        {
+            _recipe(image): image["ImageId"]
+            for image in images(cloud, own)
+            if image["State"] == "available" and tags.RECIPE in tags.of(image)
+        },
+        {
+            _recipe(machine): instance(machine)
+            for machine in machines.values()
+            if machine["State"]["Name"] == "running" and tags.RECIPE in tags.of(machine)
+        },
+        {key: its for key, lookup in question.lookups.items() if (its := _newest(cloud, lookup))},
+    )
+    # Either listing may lag behind the other.
+    listed = (each.id for group in groups for each in generation(group, {}).instances)
+    spent = {each.id for key, each in findings.builders.items() if key in findings.images}
+    return Survey(frozenset({*machines, *listed} - spent), findings)
+
+
+def scaling_groups(cloud: Cloud, having: Mapping[str, str]) -> list[Answer]:
+    """The oldest generation first."""
+    found = cloud.every(
+        "autoscaling.describe_auto_scaling_groups",
+        "AutoScalingGroups",
+        Filters=tags.filters(having),
+    )
+    return sorted(found, key=serial)
+
+
+def serial(group: Answer) -> int:
+    """From the name, which nobody can edit."""
+    return int(group["AutoScalingGroupName"].rpartition("-")[2])
+
+
+def instances(cloud: Cloud, having: Mapping[str, str], *also: str) -> dict[str, Answer]:
+    """Those that are not on their way out, unless they are in one of the states `also`."""
+    wanted = tags.filters(having, instance_state_name=(*_LIVING, *also))
+    reservations = cloud.every("ec2.describe_instances", "Reservations", Filters=wanted)
+    return {each["InstanceId"]: each for found in reservations for each in found["Instances"]}
+
+
+def images(cloud: Cloud, having: Mapping[str, str], **more: str) -> list[Answer]:
+    wanted = tags.filters(having, **more)
+    found = cloud.every("ec2.describe_images", "Images", Owners=["self"], Filters=wanted)
+    return [image for image in found if image["State"] != "deregistered"]
+
+
+def generation(group: Answer, machines: Mapping[str, Answer]) -> Generation:
+    its = tags.of(group)
+
+    def number(key: str) -> int | None:
+        return int(its[key]) if its.get(key, "").isdecimal() else None
+
+    def member(listed: Answer) -> Instance:
+        if not (machine := machines.get(listed["InstanceId"])):
+            return Instance(listed["InstanceId"])
+        found = instance(machine)
+        is_well = (listed["LifecycleState"], listed["HealthStatus"]) == ("InService", "Healthy")
+        return replace(found, serving=found.serving and is_well)
+
+    count = number(tags.COUNT)
+    return Generation(
+        group["AutoScalingGroupName"],
+        serial(group),
+        its.get(tags.LAUNCH, ""),
+        group["DesiredCapacity"] if count is None else count,
+        group["DesiredCapacity"],
+        tuple(
+            member(listed)
+            for listed in group["Instances"]
+            if not listed["LifecycleState"].startswith(("Terminat", "Detach"))
+        ),
+        number(tags.SIZE),
+        tags.READY in its,
+        bool(group.get("Status")),
+    )
+
+
+def instance(machine: Answer) -> Instance:
+    address = machine.get("PrivateIpAddress", "")
+    return Instance(
+        machine["InstanceId"],
+        machine["State"]["Name"] == "running" and bool(address),
+        tags.LEAVING in tags.of(machine),
+        address,
+        machine.get("PublicIpAddress", ""),
+        machine.get("PrivateDnsName", ""),
+        machine["Placement"]["AvailabilityZone"],
+        machine["LaunchTime"].timestamp(),
+    )
+
+
+def _recipe(described: Answer) -> tuple[str, str]:
+    its = tags.of(described)
+    return its[tags.RESOURCE], its[tags.RECIPE]
+
+
+def _newest(cloud: Cloud, lookup: Lookup) -> str | None:
+    wanted = tags.filters(lookup.tags, name=lookup.name, state="available")
+    found = cloud.every("ec2.describe_images", "Images", Owners=[lookup.owner], Filters=wanted)
+    ranked = [(image["CreationDate"], image["Name"], image["ImageId"]) for image in found]
+    return max(ranked)[2] if ranked else None

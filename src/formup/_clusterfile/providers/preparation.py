@@ -1,0 +1,100 @@
+"""Tasks for one machine that is in no role, such as the builder of an image."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from formup._clusterfile.cluster import Cluster
+from formup._clusterfile.compiler import compile_cluster
+from formup._clusterfile.expressions import Expressions
+from formup._clusterfile.inventory import Provided, lone_member
+from formup._clusterfile.params import Params
+from formup._clusterfile.providers.supply import Digest
+from formup._clusterfile.resolver import NOTHING_YET
+from formup._clusterfile.services import Service
+from formup._clusterfile.tasks import TaskReader
+from formup._model.blueprint import Blueprint
+from formup._model.diagnostics import Diagnostics
+from formup._model.errors import InputError
+from formup._model.graph import Unit
+from formup._model.records import Snapshot
+from formup._model.values import NotYetKnown, Value, as_text
+from formup._model.work import Part
+from formup._source.shapes import Fields
+from formup._source.tree import Scalar, Tree, plain
+
+
+class Preparation:
+    """They are a service of that one machine, so they are named `NAME.TASK`."""
+
+    def __init__(
+        self,
+        name: str,
+        entries: list[tuple[Scalar, Fields | None]],
+        written: Tree,
+        user: str | None,
+        file: Fields,
+        params: Params,
+        expressions: Expressions,
+        diagnostics: Diagnostics,
+    ) -> None:
+        self._name = name
+        self._written = written
+        self._user = user
+        self._file = file
+        self._params = params
+        self._diagnostics = diagnostics
+        self._roots = TaskReader(name, expressions, diagnostics).read(entries)
+        for task in (task for root in self._roots for task in root.with_members()):
+            if task.once or task.teardown:
+                message = "a builder is thrown away, so 'once' and 'teardown' mean nothing on it"
+                diagnostics.error(message, task.place, "remove that")
+
+    def blueprint(self, machine: Provided, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        cluster = Cluster(
+            # A generated value would be another in each stack, and in each plan before the first.
+            replace(
+                self._params,
+                declared=self._params.declared - self._params.to_generate.keys(),
+                to_generate={},
+            ),
+            lone_member(machine, self._name, self._file, self._user),
+            {self._name: Service(Fields.of(self._written.place), ())},
+            self._roots,
+            {task.name: task for root in self._roots for task in root.runnable()},
+            {},
+        )
+        return compile_cluster(cluster, snapshot, digest, self._diagnostics, name=self._name)
+
+    def ingredients(self, digest: Digest, *, but: str) -> dict[str, Part]:
+        """All that decides what the tasks do on any machine. Images are known by these."""
+        text = json.dumps(plain(self._written), indent=1)
+        found = {"tasks": Part(digest(text.encode(), False), text)}
+        for unit in self.blueprint(Provided("builder"), Snapshot(), digest).graph.vertices:
+            if not isinstance(unit, Unit) or (name := unit.key[0][len(self._name) + 1 :]) == but:
+                continue
+            parts: Mapping[str, object] = {"": None}
+            with contextlib.suppress(NotYetKnown, InputError):
+                work = unit.resolve(unit.host, NOTHING_YET)
+                parts = work.parts if work else {}
+            found |= {f"{name}: {n}": part for n, part in parts.items() if isinstance(part, Part)}
+            if not all(isinstance(part, Part) for part in parts.values()):
+                sources = digest(
+                    " ".join(sorted(self._sources(unit.key[0], digest))).encode(), False
+                )
+                found[f"{name}: templates and parameters"] = Part(sources, "")
+        return found
+
+    def _sources(self, name: str, digest: Digest) -> Iterator[str]:
+        """What hangs on facts or outputs is told by its templates and its parameters."""
+        task = next(t for root in self._roots for t in root.runnable() if t.name == name)
+        for reference in task.references():
+            if reference.place.source is not task.place.source:
+                yield digest(reference.place.source.text.encode(), False)
+            if reference.root == "params":
+                first = reference.path[0] if reference.path else None
+                for key in [first] if isinstance(first, str) else self._params.values:
+                    value = self._params.values.get(key, Value.public(None))
+                    yield digest(as_text([key, value.data]).encode(), bool(value.secrets))

@@ -1,0 +1,74 @@
+"""What front ends, the engine and providers agree on.
+
+A provider makes machines and what surrounds them. Its resources are units on a host that is no
+machine: they run on the controller, and every one of them is safe to repeat.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from formup._model.signals import SIGNALS
+from formup._model.work import Job, Node
+
+# A stack's mark of this name and a provider's holds what that provider is asked in a survey.
+PROVIDER_MARK = "provider "
+# One of this name and a role's lists the machines that the role had at the last apply.
+MACHINES_MARK = "machines "
+# A resource's one output: JSON.
+ATTRIBUTES = "attributes"
+
+
+def host_of(provider: str) -> Node:
+    """No real node can have such a name."""
+    return Node(f"({provider})", "", "provider")
+
+
+def provider_at(host: str) -> str | None:
+    return host[1:-1] if host.startswith("(") and host != SIGNALS.name else None
+
+
+def questions_in(marks: Mapping[str, Any]) -> dict[str, Any]:
+    return marked(marks, PROVIDER_MARK)
+
+
+def marked(marks: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    return {
+        name.removeprefix(prefix): its for name, its in marks.items() if name.startswith(prefix)
+    }
+
+
+class Survey(Struct, frozen=True):
+    """What exists just now. It is taken for each plan, and never stored."""
+
+    alive: frozenset[str]  # the names of machines, whether or not a role still has them
+    details: Any
+
+
+class Errand(Struct, frozen=True):
+    """How a provider speaks, and waits. Each raises Dismissed once nobody wants its result."""
+
+    log: Callable[[str], None]
+    tell: Callable[[str], None]  # for what the operator must not miss
+    pause: Callable[[float], None]
+
+
+class Dismissed(BaseException):
+    pass
+
+
+class Provider(Protocol):
+    """Its methods block, and raise FormupError."""
+
+    def survey(self, question: Any, errand: Errand) -> Survey:
+        """It changes nothing."""
+
+    def act(self, job: Job, errand: Errand) -> tuple[bool, Any]:
+        """Return whether it has changed something, and the resource's attributes."""
+
+    def tidy(self, question: Any, errand: Errand) -> None:
+        """Remove the machines that were only for the run that is ending."""
+
+    def console(self, node: Node, errand: Errand) -> str:
+        """What the machine has printed as it booted."""

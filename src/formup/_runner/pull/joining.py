@@ -1,0 +1,46 @@
+"""Enrolls a machine that a provider has made. This is its user data, which holds no credential.
+
+It makes up a secret and prints that secret's digest on the console. formup reads the console
+through the provider, and the server then trades the secret for the agent and its credential.
+"""
+
+import hashlib
+import json
+import os
+import ssl
+import sys
+import time
+import urllib.request
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict
+
+
+def join(url: str, ca: str) -> None:
+    secret = os.urandom(32).hex()
+    sys.stdout.write("\nformup-join %s\n" % hashlib.sha256(secret.encode()).hexdigest())
+    sys.stdout.flush()
+    # The boot must not wait for an apply.
+    if os.fork():
+        return
+    os.setsid()
+    for descriptor in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cadata=ca or None))
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), tls)
+    request = urllib.request.Request(
+        url + "/agent/join", None, {"Authorization": "Bearer " + secret}
+    )
+    pause, answer = 0.1, None
+    while not answer:
+        time.sleep(pause)
+        pause = min(1.5 * pause, 5)
+        try:
+            answer = json.loads(opener.open(request, timeout=60).read().decode())
+        except Exception:
+            pass
+    agent: "Dict[str, Any]" = {"__name__": "agent"}
+    exec(answer["program"], agent)
+    config = {"url": url, "ca": ca, "credential": answer["credential"], "service": True}
+    agent["install"](answer["program"].encode(), config)

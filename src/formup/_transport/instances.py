@@ -1,0 +1,32 @@
+"""How ssh reaches a machine that a provider has made. To ssh, it has the name of the node.
+
+So `Host i-*` in the user's configuration applies, and a key is never tied to an address, which
+the next machine may get.
+"""
+
+import time
+from collections.abc import Mapping
+
+from formup._model.work import Node
+from formup._transport.pins import Pins
+
+
+def options(node: Node, effective: Mapping[str, str], pins: Pins) -> list[str]:
+    """`effective` is what ssh would do without these. They only ever make its checks stricter."""
+    assert node.origin
+    given = {"HostKeyAlias": node.name, "CheckHostIP": "no"}
+    if (
+        effective.get("hostname", node.name) == node.name.lower()
+        and "proxycommand" not in effective
+    ):
+        is_inside = "proxyjump" in effective
+        given["HostName"] = node.origin.inner if is_inside else node.origin.outer
+    if pins.has(node.name):
+        # In place of the user's: under this name, no other key is to be taken.
+        quoted = str(pins.path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+        given |= {"UserKnownHostsFile": f'"{quoted}"', "StrictHostKeyChecking": "yes"}
+        given["UpdateHostKeys"] = "no"
+    elif effective.get("stricthostkeychecking") == "ask" and time.time() < node.origin.boots_until:
+        # Its keys are about to show, and then nobody has to be asked.
+        given["StrictHostKeyChecking"] = "yes"
+    return [word for key, value in given.items() for word in ("-o", f"{key}={value}")]

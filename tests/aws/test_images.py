@@ -1,0 +1,122 @@
+import time
+
+from tests.support.aws import REGION, group
+from tests.support.project import until
+
+BAKED = """
+name: test
+params: {text: one, size: t3.small}
+aws:
+  region: us-east-1
+  images:
+    app:
+      base: %s
+      instance_type: "{{ params.size }}"
+      %s
+      tasks:
+        write:
+          files:
+            /srv/motd: {template: motd.j2}
+            scratch: {content: private}
+        run: {run: echo baking >> RECORD; %s}
+outputs: {image: "{{ aws.images.app.id }}"}
+"""
+
+
+def bake(project, aws, keys="", script="true"):
+    project.write(BAKED % (aws.image, keys, script))
+    project.write("{{ params.text }} on {{ node.facts.os }}", "motd.j2")
+
+
+def own_images(aws):
+    found = aws.ec2.describe_images(Owners=["self"])["Images"]
+    return [image for image in found if image["Name"].startswith("test-")]
+
+
+def test_an_image_is_baked_again_only_when_its_inputs_change(project, account):
+    aws = account()
+    bake(project, aws)
+    left = []
+
+    def look(call):
+        left.append(aws.hosts.sh("node1", "cat /etc/machine-id; find /root /etc/ssh -type f"))
+
+    aws.fault("ec2:CreateImage", look)
+    project.apply()
+    assert ("scratch" in left[0], "ssh_host_" in left[0], left[0][0]) == (False, False, "/")
+    (image,) = own_images(aws)
+    assert ({"Key": "parent", "Value": aws.image} in image["Tags"], aws.on) == (True, {})
+    assert project.json("outputs") == {"image": image["ImageId"]}
+    assert project.plan("-P", "size=t3.large") == {}
+    assert ("aws.images.app", "(aws)") in project.plan("-P", "text=two")
+    project.write("{{ params.text }} at {{ node.facts.os }}", "motd.j2")
+    project.apply()
+    assert (project.record(), len(own_images(aws))) == (["baking"] * 2, 2)
+    project.run("rollback", "--to", "1", "--yes")
+    assert (len(project.record()), project.json("outputs")) == (2, {"image": image["ImageId"]})
+    snapshots = aws.ec2.describe_snapshots()["Snapshots"]
+    project.run("destroy", "--yes")
+    assert aws.leftovers() == {}
+    assert len(aws.ec2.describe_snapshots()["Snapshots"]) == len(snapshots) - 2
+
+
+def test_the_builder_is_removed_after_a_failure(project, account):
+    aws = account()
+    bake(project, aws, script="test -e RECORD.mended")
+    assert "is removed" in project.apply(status=1).stderr
+    assert (aws.on, own_images(aws)) == ({}, [])
+    project.record_file.with_suffix(".mended").touch()
+    project.apply()
+    assert (aws.on, len(own_images(aws))) == ({}, 1)
+
+
+def test_a_killed_bake_goes_on_with_its_builder(project, account):
+    aws = account()
+    bake(project, aws, script="GATE")
+    run = project.start()
+    until(project.record)
+    run.kill()
+    run.wait()
+    project.open_gate()
+    aws.take_writes()
+    project.apply()
+    assert project.record() == ["baking"]
+    assert aws.take_writes() == ["ec2:CreateImage", "ec2:TerminateInstances"]
+
+
+def test_an_encrypted_copy_is_awaited_and_takes_the_images_place(project, account):
+    aws = account()
+    bake(project, aws, "kms_key: alias/images")
+
+    def slow_copy(call):
+        assert (call.params["Encrypted"], call.params["KmsKeyId"]) == ("true", "alias/images")
+        aws.fault("ec2:DescribeImages", lambda c: c.edited(pending), 3)
+
+    def pending(text):
+        assert "ec2:DeregisterImage" not in [call.name for call in aws.calls]
+        return text.replace(">available<", ">pending<")
+
+    aws.fault("ec2:CopyImage", slow_copy)
+    project.apply()
+    (image,) = own_images(aws)
+    assert "source-ami" in {tag["Key"] for tag in image["Tags"]}
+    assert (project.json("outputs")["image"], project.plan()) == (image["ImageId"], {})
+    assert project.drift() == {}
+
+
+def test_the_newest_image_of_an_owner_is_chosen(project, account):
+    aws = account()
+    top = "images: {os: {owner: self, name: 'debian-12-*', tags: {tested: yes}}}"
+    project.write(group(count=0, top=top).replace("ami-12345678", "os"))
+    assert f"no image in {REGION} matches 'os'" in project.apply(status=2).stderr
+    time.sleep(1)  # A creation date has whole seconds.
+    newer, _, other = map(aws.add_image, ("debian-12-0", "debian-12-untested", "ubuntu"))
+    aws.ec2.create_tags(
+        Resources=[aws.image, newer, other], Tags=[{"Key": "tested", "Value": "yes"}]
+    )
+    project.apply()
+    assert {"Key": "ami", "Value": newer}.items() <= next(
+        tag for tag in aws.groups()["test-app-1"]["Tags"] if tag["Key"] == "ami"
+    ).items()
+    project.edit("owner: self", "owner: amazon")
+    project.run("plan", status=2)
