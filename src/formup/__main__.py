@@ -2,17 +2,29 @@
 
 import gc
 import os
+import signal
 import sys
 
 
+def _give_up(*_: object) -> None:
+    """An exception among the imports could be wrapped in another, or be swallowed."""
+    os.write(2, b"Interrupted.\n")
+    os._exit(130)
+
+
 def main() -> None:
+    if (usual := signal.getsignal(signal.SIGINT)) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _give_up)
     # Collecting garbage among the imports, and taking them apart at the end, would cost a tenth of
     # a short run. Every command has closed its files and flushed its output by then.
     gc.set_threshold(100_000)
     from formup._cli.commands import formup
 
     try:
+        signal.signal(signal.SIGINT, usual)
         formup(prog_name="formup")
+    except KeyboardInterrupt:
+        _give_up()
     except SystemExit as end:
         if not isinstance(end.code, int | None) or sys.gettrace():
             raise

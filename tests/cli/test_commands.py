@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 import sqlite3
 
 import pytest
@@ -210,3 +211,12 @@ def test_the_docs_name_every_command_and_option():
     for name, command in formup.commands.items():
         flags = [flag for param in command.params for flag in param.opts if flag.startswith("--")]
         assert [word for word in (f"`{name}", *flags) if word not in commands] == []
+
+
+def test_ctrl_c_among_the_imports_gives_no_traceback(project):
+    project.write("import signal\nsignal.raise_signal(signal.SIGINT)", "site/click.py")
+    project.env["PYTHONPATH"] = str(project.path / "site")
+    ended = project.run(
+        "status", status=130, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
+    assert ended.stderr == "Interrupted.\n"

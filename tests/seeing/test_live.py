@@ -41,6 +41,39 @@ def test_a_terminal_shows_what_runs_and_what_the_rest_waits_for(project):
         assert not re.search("▒|waits? for slow|of 6", text)
 
 
+def test_a_narrowed_terminal_keeps_all_output_and_no_old_frame(project):
+    project.tasks(TASKS)
+    # tmux makes room for wrapped lines by pushing the topmost out of reach.
+    with Screen(project, ["sh", "-c", 'seq 12; exec "$@"', "sh", *APPLY], columns=100) as screen:
+        screen.shows("app1 .*é中")
+        screen.resize(45)
+        screen.shows(r"slow +▒+·{1,4}  0/2")
+        project.open_gate()
+        text = screen.shows("ended with 0")
+    assert "Plan: 6 to create" in text
+    assert not re.search("▒|é中|of 6", text)
+
+
+def test_an_attempt_that_never_started_is_not_shown_as_running(project):
+    def give_up(event):
+        if isinstance(event, formup.UnitStarted):
+            raise ZeroDivisionError
+
+    def look(progress):
+        seen.update({task.task: (len(task.running), task.waiting) for task in progress.tasks})
+        if seen.get("first") == (1, 0):
+            meanwhile.append(seen["t"])
+            project.open_gate()
+
+    seen, meanwhile, path = {}, [], project.path / "formup.yaml"
+    project.tasks("t: {run: 'true', target: app1}")
+    with pytest.raises(ZeroDivisionError):
+        formup.Stack(path, on_event=give_up).apply()
+    project.edit("tasks:", "tasks:\n  first: {run: GATE, target: app1}")
+    formup.Stack(path, on_progress=look).apply()
+    assert set(meanwhile) == {(0, 1)}
+
+
 def test_an_earlier_run_gives_an_estimate_and_no_color_is_heeded(project):
     project.tasks("a: {run: GATE, always: true}\nb: {run: sleep 0.1, always: true}")
     project.open_gate()

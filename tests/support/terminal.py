@@ -95,5 +95,8 @@ class Screen:
     def shows(self, pattern):
         return until(lambda: re.search(pattern, text := self.text(), re.DOTALL) and text)
 
+    def resize(self, columns):
+        self._ask("resize-window", "-x", str(columns))
+
     def press(self, *keys):
         self._ask("send-keys", "--", *keys)

@@ -58,17 +58,17 @@ def size() -> tuple[int, int]:
 
 
 def pin(lines: Sequence[Sequence[Segment]]) -> None:
-    """Keep these below all else, in place of the last such."""
+    """Keep these below all else, in place of the last such.
+
+    The cursor rests at their beginning. From their end nobody could tell the way back, since some
+    terminals wrap old lines when they are narrowed, and others cut them.
+    """
     global _pinned
     if lines or _pinned:
-        room, back = size()[0] - 1, _back()
-        _pinned = "".join(f"{_styled(sys.stderr, _fitted(line, room))}\x1b[K\n" for line in lines)
-        _send(sys.stderr, f"{back}{_pinned}\x1b[J")
-
-
-def _back() -> str:
-    lines = _pinned.count("\n")
-    return f"\r\x1b[{lines}A" if lines else ""
+        room = size()[0] - 1
+        drawn = "".join(f"{_styled(sys.stderr, _fitted(line, room))}\x1b[K\n" for line in lines)
+        _pinned = f"{drawn}\x1b[J\x1b[{len(lines)}A" if lines else ""
+        _send(sys.stderr, "\r" + (_pinned or "\x1b[J"))
 
 
 def _fitted(line: Sequence[Segment], room: int) -> Iterator[Segment]:
@@ -107,7 +107,7 @@ def _encodable(stream: TextIO, text: str) -> str:
 
 def _write(stream: TextIO, segments: tuple[Segment, ...]) -> None:
     line = _styled(stream, segments) + "\n"
-    _send(stream, f"{_back()}\x1b[J{line}{_pinned}" if _pinned and _is_terminal(stream) else line)
+    _send(stream, f"\r\x1b[J{line}{_pinned}" if _pinned and _is_terminal(stream) else line)
 
 
 def _send(stream: TextIO, text: str) -> None:

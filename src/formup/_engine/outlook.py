@@ -14,7 +14,7 @@ from formup._engine.walk import Walk
 from formup._model.events import Event, UnitFinished, UnitStarted
 from formup._model.graph import Barrier, Expansion, Key, UnitKey
 from formup._model.logs import last_line
-from formup._model.records import TaskRecord
+from formup._model.records import Snapshot, TaskRecord
 
 _KEPT_BYTES = 1024
 
@@ -50,9 +50,15 @@ class _Row(Struct):
 
 
 class Outlook:
-    def __init__(self, run: Run, durations: Callable[[], Mapping[tuple[str, bool], float]]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        snapshot: Snapshot,
+        durations: Callable[[], Mapping[tuple[str, bool], float]],
+    ) -> None:
         """`durations` gives the usual seconds by task, and by whether it is its teardown."""
         self._run = run
+        self._snapshot = snapshot
         self._durations = functools.cache(durations)
         self._now = asyncio.get_running_loop().time
         self._began = self._now()
@@ -89,6 +95,7 @@ class Outlook:
     def progress(self) -> Progress:
         self._follow_plan()
         walk, now = self._follow_walk(), self._now()
+        self._drop_void(walk)
         tasks = [
             TaskProgress(
                 name,
@@ -129,11 +136,23 @@ class Outlook:
             self._passed = (walk, len(walk.passed))
         return walk
 
+    def _drop_void(self, walk: Walk | None) -> None:
+        """An attempt that turns out never to have started gives no event for its end."""
+        for row in self._rows.values():
+            for key in [key for key in row.running if key not in self._snapshot.open_attempts]:
+                del row.running[key]
+                self._tails.pop(key, None)
+                self._started.discard(key)
+                if key in self._run.plan.units and not (walk and walk.is_done(key)):
+                    self._row(key, self._run.plan.units[key].action).waiting[key] = None
+
     def _obstacle(self, walk: Walk | None, key: UnitKey) -> str:
         if walk is None:
             return "the nodes to answer"
         vertex = walk.vertex(key if key[1] else key[0])
-        blocker, is_own = vertex and walk.blocker(vertex.key), True
+        if vertex is None:
+            return "its machines to be made"
+        blocker, is_own = walk.blocker(vertex.key), True
         if blocker is None:
             rollout = getattr(vertex, "rollout", None)
             return "a turn in the rollout" if rollout else "the node to be free"

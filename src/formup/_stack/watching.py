@@ -77,7 +77,9 @@ class Watcher:
         if self._on_progress:
             from formup._engine.outlook import Outlook
 
-            self._outlook = Outlook(run, lambda: self._stack.views().durations())
+            self._outlook = Outlook(
+                run, self._ledger.snapshot, lambda: self._stack.views().durations()
+            )
             attempts.taps.append(self._outlook.hear)
         ticker = asyncio.ensure_future(self._tick())
         try:
