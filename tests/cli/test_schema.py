@@ -272,7 +272,7 @@ def test_the_command_prints_the_schema_or_writes_it(project):
     printed = project.run("schema").stdout
     assert json.loads(printed) == schema()
     assert project.json("schema", "nodes") == schema("nodes")
-    project.write("an older one", "s.json")
+    project.write(json.dumps(schema("nodes")), "s.json")
     assert project.json("schema", "--out", "s.json") == {"files": ["s.json"]}
     assert (project.path / "s.json").read_text() == printed
     assert "cannot write" in project.run("schema", "--out", "no/s.json", status=2).stderr

@@ -10,45 +10,8 @@ import pytest
 
 from tests.support.needs import need_programs, need_root
 from tests.support.project import FORMUP, ROOT, until
+from tests.support.rehearsal import ASK, EVERYONE, HEAD, SERVE, printed, rehearse, running, shell
 from tests.support.terminal import Terminal
-
-EVERYONE = pytest.mark.parametrize("project", ["own", "nobody", "nobody with ids"], indirect=True)
-HEAD = 'name: test\nroles:\n  app: {nodes: ["far[1:2]"]}\n'
-SERVE = """python3 -c '
-import socket, sys
-server = socket.create_server(("", 80), family=socket.AF_INET6, dualstack_ipv6=True)
-open("listening", "w")
-while True: server.accept()[0].sendall(socket.gethostname().encode())
-' & until test -e listening; do sleep 0.02; done"""
-ASK = """python3 -c '
-import socket, sys
-for host in sys.argv[1:]:
-    try: print(socket.create_connection((host, 80), 20).recv(99).decode())
-    except OSError: print("nobody")
-'"""
-
-
-def rehearse(project, *args, status=0):
-    """Give the files that have changed on each node."""
-    lines = project.run("apply", "--rehearse", "--json", *args, status=status).stdout.splitlines()
-    return {
-        event["node"]: {path: how for how in ("added", "changed", "removed") for path in event[how]}
-        for event in map(json.loads, lines)
-        if event["event"] == "files_changed"
-    }
-
-
-def printed(project, task):
-    return {log["node"]: log["output"].split() for log in project.json("logs", "--rehearse", task)}
-
-
-def shell(project, node, script, status=0):
-    return project.run("shell", node, "--", "sh", "-ec", script, status=status).stdout
-
-
-def running(word):
-    found = subprocess.run(["pgrep", "-f", word], capture_output=True, check=False)
-    return found.stdout.split()
 
 
 @pytest.mark.parametrize("project", ["own", "nobody"], indirect=True)
@@ -62,7 +25,7 @@ def test_the_etcd_example_rehearses_and_then_its_upgrade(project):
     assert "member" not in upgraded["node3"]
     assert "hello" in shell(project, "node2", "etcdctl --endpoints node3:2379 get greeting")
     project.run("destroy", "--rehearse")
-    assert "not up" in project.run("shell", "node1", status=2).stderr
+    assert "none are kept" in project.run("shell", "node1", status=2).stderr
     assert not (project.path / ".formup").exists()
 
 
@@ -139,8 +102,7 @@ def test_they_reach_each_other_by_name_and_at_their_real_addresses(project):
     assert answers == dict.fromkeys("abcde", "abcdeabcde")
 
 
-@pytest.mark.parametrize(("flags", "answer"), [((), "nobody"), (("--online",), "outside")])
-def test_they_reach_nothing_else_unless_they_are_let_out(project, flags, answer):
+def rehearse_beside_a_server(project, nodes, tasks, *flags):
     need_root()
     need_programs("slirp4netns")
     # "Outside" is a server in a namespace of the test's own, which has no route out.
@@ -149,11 +111,35 @@ def test_they_reach_nothing_else_unless_they_are_let_out(project, flags, answer)
         *("unshare", "--net", "--uts", "--pid", "--fork", "--mount-proc", "sh", "-ec"),
         *(f'{script}{SERVE}\n"$@"', "sh", *FORMUP),
     ]
-    asked = f"{ASK} 198.51.100.1 127.0.0.1 10.214.0.2"
-    project.write(json.dumps({"nodes": {"a": {}}, "tasks": {"ask": {"run": asked}}}))
+    project.write(json.dumps({"nodes": nodes, "tasks": tasks}))
     rehearse(project, *flags)
     project.command = FORMUP
+
+
+@pytest.mark.parametrize(("flags", "answer"), [((), "nobody"), (("--online",), "outside")])
+def test_they_reach_nothing_else_unless_they_are_let_out(project, flags, answer):
+    asked = f"{ASK} 198.51.100.1 127.0.0.1 10.214.0.2"
+    rehearse_beside_a_server(project, {"a": {}}, {"ask": {"run": asked}}, *flags)
     assert printed(project, "ask") == {"a": [answer, "nobody", "nobody"]}
+
+
+@pytest.mark.parametrize("flags", [(), ("--limit", "a")])
+def test_a_node_whose_stand_in_is_not_there_is_not_reached_in_its_place(project, flags):
+    tasks = {
+        "unplug": {"target": "db", "run": "ip link delete eth0"},
+        "ask": {"target": "a", "step": int(not flags), "run": f"{ASK} 198.51.100.1 db"},
+    }
+    nodes = {"a": {}, "db": {"address": "198.51.100.1"}}
+    rehearse_beside_a_server(project, nodes, tasks, "--online", *flags)
+    assert printed(project, "ask") == {"a": ["nobody", "nobody"]}
+
+
+def test_a_limit_brings_a_large_cluster_under_the_cap(project):
+    project.tasks("t: {run: grep -w far300 /etc/hosts}", HEAD.replace("1:2", "1:300"))
+    assert "with --limit" in project.run("apply", "--rehearse", status=2).stderr
+    assert rehearse(project, "--limit", "L@far1,far2", "--keep").keys() == {"far1", "far2"}
+    assert printed(project, "t")["far1"][1] == "far300"
+    assert shell(project, "far300", "hostname") == "far300\n"
 
 
 def test_the_kernel_and_its_devices_are_out_of_a_scripts_reach(project):
@@ -179,11 +165,15 @@ def test_a_task_can_become_another_user_and_reboot(project):
         before: {run: "touch /run/mark kept; useradd -m shop"}
         restart: {reboot: true}
         after: {run: "test ! -e /run/mark; test -e kept"}
-        who: {sudo: shop, run: id -un; touch ~/own}
+        who: {sudo: shop, run: id -un; touch ~/own note}
         """,
         HEAD,
     )
-    assert rehearse(project)["far1"]["/home/shop/own"] == "added"
+    files = rehearse(project)["far1"]
+    assert files["/home/shop/own"] == "added"
+    assert [path for path in files if ".formup" in path] == [
+        "/home/shop/.formup/stacks/test/far1/work/note"
+    ]
     assert printed(project, "who") == {"far1": ["shop"], "far2": ["shop"]}
 
 
@@ -210,6 +200,9 @@ def test_kept_stand_ins_follow_the_file_and_have_a_shell(project):
     assert printed(project, "t")["far1"] == ["bye"]
     assert "far3" in shell(project, "far2", "getent hosts far3")
     shell(project, "far2", "exit 7", status=7)
+    shell(project, "far2", "kill -KILL $$", status=137)
+    assert project.run("shell", "far2", "--", "hostname | tr a-z A-Z").stdout == "FAR2\n"
+    assert "prints no JSON" in project.run("shell", "--json", "far2", "true", status=2).stderr
     assert "did you mean" in project.run("shell", "fat2", status=2).stderr
     with Terminal(project, "shell", "far3") as terminal:
         terminal.type('echo "$(hostname) has $(ls)"; exit\n')
@@ -244,6 +237,9 @@ def test_a_heat_template_gets_a_stand_in_for_each_server(project):
     assert files.keys() == {"database", *names}
     assert shell(project, names[0], "cat /etc/db").split()[-1] == "database"
     assert project.plan("--rehearse") == {}
+    assert {node["name"] for node in project.json("nodes", "--rehearse")} == files.keys()
+    assert project.run("run", "--rehearse", "data*", "hostname").stdout == "database | database\n"
+    assert "with --rehearse" in project.run("graph", status=2).stderr
 
 
 def test_without_namespaces_it_says_so_and_runs_nothing(project):
@@ -260,3 +256,11 @@ def test_a_rehearsals_flag_alone_touches_no_real_node(project, flag):
     project.tasks("t: {run: echo ran >> RECORD}")
     assert "add --rehearse" in project.apply(flag, status=2).stderr
     assert project.record() == []
+
+
+@pytest.mark.parametrize("project", ["nobody"], indirect=True)
+def test_the_substitute_for_sudo_takes_a_list_of_variables(project):
+    script = "X=1 sudo --preserve-env=PATH,X sh -c 'echo $X $0' --preserve-env=Y"
+    project.tasks(f"t: {{run: {json.dumps(script)}}}", HEAD)
+    rehearse(project)
+    assert printed(project, "t")["far1"] == ["1", "--preserve-env=Y"]

@@ -75,6 +75,47 @@ def test_why_refuses_a_name_that_is_not_there(stack):
     assert "there is no node 'db7'" in stack.run("why", "schema", "db7", status=2).stderr
 
 
+def test_why_plans_with_force_and_a_limit(stack):
+    stack.open_gate()
+    stack.apply()
+    found = stack.json("why", "last", "--force", "last", "--limit", "web1")
+    assert [unit["node"] for unit in found["planned"]] == ["web1"]
+    assert {unit["reason"] for unit in found["unplanned"]} == {"it is outside the limit"}
+
+
+def test_an_exact_name_is_not_a_glob(project):
+    project.tasks("a1: {run: echo one}\n'a[1]': {run: echo two; GATE}")
+    assert {unit["task"] for unit in project.json("why", "a[1]")["planned"]} == {"a[1]"}
+    assert {unit["task"] for unit in project.json("why", "a[12]")["planned"]} == {"a1"}
+    applying = project.start()
+    until(lambda: project.json("status")["locked_by"])
+    following = project.start("logs", "--follow", "a[1]", "app1")
+    until(following.output)
+    project.open_gate()
+    assert (applying.wait(), following.wait()) == (0, 0)
+    assert following.output() == "a[1] on app1 | two\n"
+    assert {unit["task"] for unit in project.json("logs", "a[1]")} == {"a[1]"}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("schema", "plan", "graph --format=dot", "graph --format=mermaid", "graph --format=svg"),
+        *("report --format=html", "report --format=junit", "report --format=markdown"),
+    ],
+)
+def test_out_replaces_what_it_has_written_and_nothing_else(project, command):
+    project.tasks("t: {run: 'true'}")
+    project.apply()
+    mine = (project.path / "formup.yaml").read_text()
+    refused = project.run(*command.split(), "--out", "formup.yaml", status=2)
+    assert "would replace formup.yaml" in refused.stderr
+    assert (project.path / "formup.yaml").read_text() == mine
+    (project.path / "made").touch()
+    for _ in range(2):
+        project.run(*command.split(), "--out", "made")
+
+
 def test_the_graph_has_each_task_once_and_no_wait_that_others_imply(stack):
     assert {t["name"]: (t["needs"], t["follows"]) for t in stack.json("graph")} == {
         "base": ([], []),
@@ -130,3 +171,4 @@ def test_nothing_in_a_plan_can_leave_its_markdown_block(project):
     assert text.endswith("\n-      b\n+      ```\n+      # b\n````\n")
     project.run("report", "--out", "plan.md")
     assert (project.path / "plan.md").read_text() == text
+    assert project.json("report", "--format", "markdown") == project.json("plan")

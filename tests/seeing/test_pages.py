@@ -6,8 +6,11 @@ import json
 import shutil
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
+import formup
+from formup._pages.reports import as_html
 from tests.support.needs import need_programs
 from tests.support.server import TOKEN
 
@@ -77,6 +80,15 @@ def test_a_report_is_one_file_with_the_timeline_and_every_log(project, page):
     page.locator("dialog").get_by_role("button", name=MARKUP).click()
     expect(page.locator("dialog pre")).to_have_text(f"{MARKUP} ***")
     assert page.requested == [path.as_uri()]
+
+
+def test_a_rehearsals_report_says_so(project, page):
+    project.tasks("t: {run: 'true'}")
+    project.apply()
+    timeline = replace(formup.Stack(project.path / "formup.yaml").timeline(), rehearsal=True)
+    page.set_content(as_html(timeline, lambda _: ""))
+    assert page.title() == "test (rehearsal), run 1: done"
+    expect(page.get_by_role("heading", level=1)).to_have_text("test (rehearsal), run 1")
 
 
 def test_the_dashboard_follows_a_run_and_shows_nodes_history_and_logs(project, server, page):

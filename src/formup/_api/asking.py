@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from formup._api.arguments import PathName, chosen, listed
 from formup._api.opening import Opening
 from formup._api.results import Checked
+from formup._model.errors import InputError
 from formup._model.events import UnitOutput
 from formup._model.graph import Unit
 from formup._stack import questions
@@ -40,6 +41,8 @@ class Asking(Opening):
         """What would run, where and why. With `out`, save it for `Stack(saved_plan=...)`."""
         from formup._stack.saved import save
 
+        if out is not None and self._rehearse:
+            raise InputError("a saved plan is for the real nodes", "leave out --out or --rehearse")
         scope = Scope(frozenset(listed(force)), limit, destroy)
         with self._session() as session:
             return session.plan(scope) if out is None else save(session, scope, Path(out))
@@ -79,12 +82,19 @@ class Asking(Opening):
         with self._session() as session:
             yield from questions.follow(session, task, node)
 
-    def why(self, task: str, node: str | None = None) -> "Explanation":
+    def why(
+        self,
+        task: str,
+        node: str | None = None,
+        *,
+        force: Iterable[str] = (),
+        limit: str | None = None,
+    ) -> "Explanation":
         """Why a task, or a group's tasks, will run or will not, and what they wait for."""
         from formup._stack import explaining
 
         with self._session() as session:
-            return explaining.why(session, task, node)
+            return explaining.why(session, task, node, Scope(frozenset(listed(force)), limit))
 
     def graph(self, *, destroy: bool = False) -> "list[GraphTask]":
         """The tasks, each after those that it waits for."""
@@ -112,7 +122,7 @@ class Asking(Opening):
         from formup._stack.timeline import timeline
 
         with self._session() as session:
-            return timeline(session.name, session.views(), run)
+            return timeline(session.name, session.views(), run, rehearsal=self._rehearse)
 
     def report(self, run: int | None = None, *, format: Literal["html", "junit"] = "html") -> str:
         """A run's timeline and logs, as one file's text."""

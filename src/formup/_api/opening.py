@@ -4,13 +4,15 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import replace
 
 from formup._api.arguments import PathName, called, listed, options_of, seconds
 from formup._api.results import Event
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError
-from formup._model.events import UnitOutput
+from formup._model.events import NodeFailed, UnitFinished, UnitOutput
 from formup._stack.brake import Brake
 from formup._stack.options import Options
 from formup._stack.stack import Stack as Session
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from formup._api.cluster import Cluster
     from formup._api.template import Template
     from formup._engine.outlook import Progress
+
+_Trouble = TypeVar("_Trouble", bound=Diagnostic | NodeFailed | UnitFinished)
 
 
 class Opening:
@@ -83,11 +87,15 @@ class Opening:
         if self._saved:
             options = self._saved[0].options(options, self._saved[1])
         if self._rehearse:
-            from formup._stack.rehearsal import options_for
+            from formup._stack.rehearsal import options_for, tidy
 
             with self._opened(options) as real:
                 options = options_for(real)
         with self._opened(options) as session:
+            if self._rehearse:
+                tidy(session)
+            else:
+                options.refuse_a_rehearsals_state(session.database)
             yield session
 
     @contextlib.contextmanager
@@ -97,15 +105,25 @@ class Opening:
             try:
                 yield session
             except FormupError as error:
-                error.diagnostics = list(map(session.masked, error.diagnostics))
+                error.diagnostics = [self._advised(session.masked(d)) for d in error.diagnostics]
                 error.args = ("\n".join(map(str, error.diagnostics)),)
                 raise error from None
 
+    def _advised(self, trouble: _Trouble) -> _Trouble:
+        if not self._rehearse:
+            return trouble
+        from formup._stack.rehearsal import reworded
+
+        return replace(trouble, remedy=reworded(trouble.remedy))
+
     def _emit(self, event: Event) -> None:
+        if isinstance(event, NodeFailed | UnitFinished) and event.remedy:
+            event = self._advised(event)
         if self.on_event:
             called("on_event", self.on_event, event)
 
     def _warn(self, warning: Diagnostic) -> None:
+        warning = self._advised(warning)
         if str(warning) in self._warned:
             return
         self._warned.add(str(warning))

@@ -5,7 +5,7 @@ import functools
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from msgspec import structs
@@ -87,7 +87,7 @@ class Stack(Asking):
                 raise InputError("a saved plan is applied as it is", remedy)
             scope, command = saved.scope, "destroy" if saved.destroy else "apply"
         conduct = {"keep_going": keep_going, "refresh": refresh, "repair": repair, "wait": wait}
-        with self._session() as session, self._staged(session, scope, keep, online) as files:
+        with self._turn(wait) as session, self._staged(session, scope, keep, online) as files:
             return self._change(session, command, scope, approve, files, saved=saved, **conduct)
 
     @_connecting
@@ -104,7 +104,10 @@ class Stack(Asking):
     ) -> Result:
         """Run every stored teardown, in reverse order. Raises RunError."""
         scope = Scope(frozenset(listed(force)), limit, destroy=True)
-        with self._session() as session, self._staged(session, scope, keep, online) as files:
+        with (
+            self._turn(wait, "to destroy") as session,
+            self._staged(session, scope, keep, online) as files,
+        ):
             return self._change(
                 session, "destroy", scope, approve, files, keep_going=keep_going, wait=wait
             )
@@ -126,7 +129,7 @@ class Stack(Asking):
         from formup._stack.rollback import restored
 
         scope = Scope(frozenset(listed(force)), limit)
-        with self._session() as session, restored(session, to) as (earlier, run):
+        with self._turn(wait, "to roll back") as session, restored(session, to) as (earlier, run):
             earlier.masker = session.masker
             self._emit(Notice(None, f"going back to the definition of run {run}"))
             with self._staged(earlier, scope, keep, online) as files:
@@ -139,8 +142,8 @@ class Stack(Asking):
         """Gather facts anew. Return whether every node has answered."""
         from formup._stack import changes
 
-        with self._session() as session:
-            members, selection = session.select(target, {})
+        with self._with_nodes("to ask") as session:
+            members, selection = session.select(target, {}, questions.stand_ins(session))
             asked = [member.node for name, member in members.items() if name in selection.possible]
             conduct = changes.Conduct(listener=self._emit, brake=self._brake)
             return changes.refresh(session, asked, conduct)
@@ -150,7 +153,7 @@ class Stack(Asking):
         """Compare the nodes with the state, and change neither."""
         from formup._stack import inspection
 
-        with self._session() as session:
+        with self._with_nodes("to compare") as session:
             return inspection.drift(session, limit, self._emit)
 
     @_connecting
@@ -172,7 +175,7 @@ class Stack(Asking):
         timeout = None if timeout is None else seconds("timeout", timeout)
         tell = functools.partial(called, "on_result", on_result or (lambda _: None))
         job = Job("script", {"script": script}, timeout=timeout, user="root" if sudo else None)
-        with self._session() as session:
+        with self._with_nodes("to run it on") as session:
             return run_command(session, target, job, self._emit, tell)
 
     def forget(self, node: str, *, wait: bool = False) -> list[str]:
@@ -180,17 +183,53 @@ class Stack(Asking):
         from formup._stack import changes
 
         conduct = changes.Conduct(listener=self._emit, brake=self._brake, wait=wait)
-        with self._session() as session:
+        with self._turn(wait, "to forget") as session:
             return changes.forget(session, node, conduct)
 
-    def shell(self, node: str, command: Sequence[str] = ()) -> int:
-        """Run a shell or a program on a kept stand-in, on this terminal. Return its exit code."""
+    def shell(self, node: str, command: str | Sequence[str] = ()) -> int:
+        """Run a shell, a script or a program on a kept stand-in, on this terminal.
+
+        Return its exit code, as a shell would give it.
+        """
         from formup._stack import rehearsal
 
         if not self._rehearse:
             raise InputError("only a stand-in has a shell", "give the stack rehearse=True")
+        words = ["/bin/sh", "-ec", command] if isinstance(command, str) else listed(command)
         with self._session() as session:
-            return rehearsal.shell(session, node, listed(command))
+            return rehearsal.shell(session, node, words)
+
+    @contextlib.contextmanager
+    def _with_nodes(self, purpose: str) -> Iterator[Session]:
+        """In a rehearsal, it takes stand-ins that are up."""
+        with self._session() as session:
+            if self._rehearse:
+                from formup._stack.rehearsal import require_kept
+
+                require_kept(session, purpose)
+            yield session
+
+    @contextlib.contextmanager
+    def _turn(self, wait: bool, purpose: str = "") -> Iterator[Session]:
+        """With a purpose, a rehearsal takes the stand-ins that an earlier one has kept."""
+
+        @functools.cache
+        def tell(message: str) -> None:
+            self._emit(Notice(None, f"{message}; waiting"))
+
+        def keep_waiting(message: str) -> bool:
+            if waits := wait and not self._brake.is_pulled:
+                tell(message)
+            return waits
+
+        with self._session() as session, contextlib.ExitStack() as held:
+            if self._rehearse:
+                from formup._stack import rehearsal
+
+                held.enter_context(rehearsal.turn(session, keep_waiting))
+                if purpose:
+                    rehearsal.require_kept(session, purpose)
+            yield session
 
     def _staged(
         self, session: Session, scope: Scope, keep: bool, online: bool

@@ -8,6 +8,7 @@ import click
 
 from formup import InputError, PlanReport, RunError, Stack
 from formup._cli import completion, listings
+from formup._cli.advice import advised, is_rehearsal
 from formup._cli.options import FORCE, INTERRUPTED, LIMIT, VERBOSE, Duration, with_stack
 from formup._cli.plans import show_plan
 from formup._cli.progress import Narrator
@@ -107,8 +108,7 @@ def rollback(stack: Stack, **options: Any) -> int:
 def _change(
     stack: Stack, command: str, as_json: bool, yes: bool, quiet: bool, verbose: bool, **options: Any
 ) -> int:
-    is_rehearsal = click.get_current_context().params["rehearse"]
-    yes = yes or is_rehearsal
+    yes, nodes_end = yes or is_rehearsal(), is_rehearsal() and not options["keep"]
     if not yes and not is_interactive():
         if command == "apply":
             stack.check()
@@ -120,17 +120,18 @@ def _change(
             show_plan(report, out if yes else err, verbose=verbose)
         return yes or not report.units or _confirm(f"{command.capitalize()} stack {stack.name}?")
 
-    stack.on_event = narrator = Narrator(as_json=as_json, quiet=quiet, verbose=verbose)
+    narrator = Narrator(as_json=as_json, quiet=quiet, verbose=verbose, nodes_end=nodes_end)
+    stack.on_event = narrator
     stack.on_output = narrator.output if verbose and not quiet else None
     stack.on_progress = narrator.progress if narrator.is_live else None
     try:
         result = getattr(stack, command)(approve=approve, **options)
     except RunError as error:
-        if is_rehearsal and not options["keep"]:
-            err("The stand-ins are gone. See 'formup logs --rehearse', or add --keep.")
+        if nodes_end:
+            err("The stand-ins are gone, with all that ran on them.")
+            err("See 'formup logs --rehearse', or add --keep.")
         else:
-            again = error.result.command + " --rehearse --keep" * is_rehearsal
-            err(f"To resume from here, run 'formup {again}' again.")
+            err(f"To resume from here, run {advised(error.result.command)} again.")
         return INTERRUPTED if error.result.status == "interrupted" else 1
     finally:
         pin(())
@@ -138,8 +139,9 @@ def _change(
         listings.show_outputs(result.outputs, longest=2000)
         if options["keep"]:
             err("The stand-ins are up: see 'formup shell', and 'formup destroy --rehearse'.")
-        elif is_rehearsal:
+        elif nodes_end:
             err("That was a rehearsal: the nodes and the state are as they were.")
+            err("For its timeline and logs: formup report --rehearse --out run.html")
     return int(result.status != "done")
 
 
@@ -175,8 +177,13 @@ def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int
 @click.argument("node", shell_complete=completion.nodes)
 @click.argument("words", metavar="[-- COMMAND...]", nargs=-1)
 def shell(stack: Stack, as_json: bool, node: str, words: tuple[str, ...]) -> int:
-    """Open a shell on a stand-in that 'apply --rehearse --keep' has left up."""
-    return stack.shell(node, words)
+    """Open a shell on a stand-in that 'apply --rehearse --keep' has left up.
+
+    After --, several words are a program and its arguments; one word is a shell script.
+    """
+    if as_json:
+        raise InputError("a shell prints no JSON", "use 'formup run --rehearse --json'")
+    return stack.shell(node, words[0] if len(words) == 1 else words)
 
 
 @click.command()

@@ -20,6 +20,7 @@ from formup._cli.options import (
 from formup._cli.plans import as_markdown, show_plan
 from formup._cli.progress import show_output
 from formup._cli.terminal import count, err, out, out_document, out_json
+from formup._cli.writing import refuse_to_replace
 from formup._model.masking import MASK
 from formup._model.values import as_text
 
@@ -78,6 +79,8 @@ def plan(
     It changes nothing and connects to nobody. A unit is marked + (create), ~ (update), - (delete)
     or ? (maybe: it depends on something that is not known yet).
     """
+    if saved_to:
+        refuse_to_replace(saved_to)
     report = stack.plan(force=force, limit=limit, destroy=destroy, out=saved_to)
     if as_json:
         out_json(report)

@@ -1,6 +1,5 @@
 """The commands that write files for someone who is about to edit."""
 
-import contextlib
 import json
 import shlex
 from pathlib import Path
@@ -9,9 +8,9 @@ from typing import Literal
 import click
 
 import formup
-from formup import InputError
 from formup._cli.options import JSON, reporting
 from formup._cli.terminal import out, out_json
+from formup._cli.writing import create, deliver
 
 
 @click.command()
@@ -21,9 +20,9 @@ def init(directory: Path, as_json: bool) -> None:
     """Write a small working cluster on local nodes, and its schema."""
     path, beside = directory / "formup.yaml", directory / "formup.schema.json"
     with reporting(as_json):
-        pointer = f"# yaml-language-server: $schema={beside.name}\n".encode()
-        starter = Path(__file__).with_name("starter.yaml").read_bytes()
-        _create({path: pointer + starter, beside: _encoded(formup.schema())})
+        pointer = f"# yaml-language-server: $schema={beside.name}\n"
+        starter = Path(__file__).with_name("starter.yaml").read_text("utf-8")
+        create({path: pointer + starter, beside: _as_text(formup.schema())})
     if as_json:
         out_json({"files": [str(path), str(beside)]})
     else:
@@ -40,35 +39,8 @@ def init(directory: Path, as_json: bool) -> None:
 def schema(kind: Literal["cluster", "service", "nodes"], path: Path | None, as_json: bool) -> None:
     """Print the JSON Schema of a cluster, service or nodes file, for editors."""
     with reporting(as_json):
-        described = formup.schema(kind)
-        if path is None:
-            out_json(described)
-            return
-        try:
-            path.write_bytes(_encoded(described))
-        except OSError as error:
-            message = f"cannot write {path}: {error.strerror}"
-            raise InputError(message, "name another file") from None
-    if as_json:
-        out_json({"files": [str(path)]})
-    else:
-        out(f"Wrote {path}.")
+        deliver(_as_text(formup.schema(kind)), path, as_json)
 
 
-def _encoded(described: object) -> bytes:
-    return json.dumps(described, indent=2).encode() + b"\n"
-
-
-def _create(files: dict[Path, bytes]) -> None:
-    """All of them or none, and none over a file that is there."""
-    with contextlib.ExitStack() as undo:
-        for path, content in files.items():
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("xb") as file:
-                    undo.callback(path.unlink, missing_ok=True)
-                    file.write(content)
-            except OSError as error:
-                message = f"cannot write {path}: {error.strerror}"
-                raise InputError(message, "name another folder") from None
-        undo.pop_all()
+def _as_text(described: object) -> str:
+    return json.dumps(described, indent=2) + "\n"

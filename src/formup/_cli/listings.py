@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from formup import AttemptView, NodeView, RunView, Status, UnitView
+from formup._cli.advice import advised, is_rehearsal
 from formup._cli.progress import tallied
 from formup._cli.terminal import Segment, Style, count, duration, err, out
 from formup._model.names import fold
@@ -43,10 +44,10 @@ def _took(started: float, ended: float | None) -> str:
 def show_status(status: Status) -> None:
     run = status.last_run
     if run is None:
-        out(f"Stack {status.stack} has not been applied.")
+        out(f"Stack {status.stack} has not been {'rehearsed' if is_rehearsal() else 'applied'}.")
         return
     outcome = f": {tallied(run.summary)}" if run.summary else ""
-    out(("Stack ", "bold"), (status.stack, "bold"))
+    out(("Stack ", "bold"), (status.stack, "bold"), " (rehearsal)" * is_rehearsal())
     out(f"Run {run.run}, {run.command} at {_when(run.started)}, ", _state(run.status), outcome)
     if status.locked_by:
         out(f"Locked: {status.locked_by}")
@@ -63,7 +64,7 @@ def show_status(status: Status) -> None:
         ]
         _table(("TASK", "NODES", "STATUS", ""), rows)
     if any(unit.status == "detached" for unit in status.units):
-        out("\nNobody is watching the detached units; 'formup apply' collects their results.")
+        out(f"\nNobody is watching the detached units; {advised('apply')} collects their results.")
 
 
 def show_runs(runs: Sequence[RunView]) -> None:
@@ -110,7 +111,7 @@ def show_outputs(values: Mapping[str, object], longest: int | None = None) -> No
     for name, value in values.items():
         text = as_text(value)
         if longest and len(text) > longest:
-            text = f"({len(text):,} characters; 'formup outputs {name}' shows them)"
+            text = f"({len(text):,} characters; {advised(f'outputs {name}')} shows them)"
         out((name, "bold"), f" = {text}")
 
 
@@ -125,5 +126,5 @@ def show_drift(found: "Drift") -> None:
     for node, problem in found.unreachable.items():
         err((f"{node}: cannot be used: {problem}", "red"))
     verdict = f"{count(len(found.drift), 'unit')} drifted" if found.drift else "No drift"
-    advice = " 'formup apply --repair' mends them." if found.drift else ""
+    advice = f" {advised('apply --repair')} mends them." if found.drift else ""
     out((f"{verdict}; {found.checked:,} had something to look at.", "bold"), advice)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from formup import Difference, PlannedUnit, PlanReport
+from formup._cli.advice import is_rehearsal
 from formup._cli.terminal import Segment, Style
 from formup._model.names import fold
 from formup._model.text import harmless
@@ -44,7 +45,9 @@ def as_markdown(stack: str, plan: PlanReport, *, verbose: bool) -> str:
         body = body[:_LONGEST_COMMENT].rpartition("\n")[0] + "\n(cut short; -v shows all)"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
     block = f"\n{fence}diff\n{body}\n{fence}\n" * bool(lines)
-    return f"### formup: `{stack}`\n\n**{_summary(plan)}**\n{block}"
+    return (
+        f"### formup: `{stack}`{' (rehearsal)' * is_rehearsal()}\n\n**{_summary(plan)}**\n{block}"
+    )
 
 
 def show_units(planned: list[PlannedUnit], say: Callable[..., None], *, verbose: bool) -> None:

@@ -34,8 +34,15 @@ class Narrator:
     """A failure is shown in full when it happens. Equal ones on other nodes get a line each."""
 
     def __init__(
-        self, *, as_json: bool = False, quiet: bool = False, verbose: bool = False
+        self,
+        *,
+        as_json: bool = False,
+        quiet: bool = False,
+        verbose: bool = False,
+        nodes_end: bool = False,
     ) -> None:
+        """With `nodes_end`, they are stand-ins that end with the run."""
+        self._nodes_end = nodes_end
         self._as_json = as_json
         self._quiet = quiet
         self._verbose = verbose
@@ -137,7 +144,7 @@ class Narrator:
         err((text, "green" if event.status == "done" else "red"))
         if self._unreached:
             err(f"Out of reach: {fold(self._unreached)}.")
-        if event.detached:
+        if event.detached and not self._nodes_end:
             err(f"{count(event.detached, 'unit')} may still be running, and will not start twice.")
 
 

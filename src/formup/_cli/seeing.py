@@ -8,9 +8,10 @@ import click
 
 from formup import InputError, PlanReport, Stack
 from formup._cli import completion
-from formup._cli.options import RUN, VERBOSE, with_stack
+from formup._cli.options import FORCE, LIMIT, RUN, VERBOSE, with_stack
 from formup._cli.plans import as_markdown, show_units
-from formup._cli.terminal import err, out, out_document, out_json
+from formup._cli.terminal import out, out_json
+from formup._cli.writing import deliver
 from formup._model.names import fold
 
 if TYPE_CHECKING:
@@ -36,13 +37,23 @@ def _formats(suffixes: Mapping[str, str]) -> Callable[[Callable[..., None]], Cal
 @with_stack
 @click.argument("task", shell_complete=completion.tasks)
 @click.argument("node", required=False, shell_complete=completion.nodes)
+@FORCE
+@LIMIT
 @VERBOSE
-def why(stack: Stack, as_json: bool, task: str, node: str | None, verbose: bool) -> None:
+def why(
+    stack: Stack,
+    as_json: bool,
+    task: str,
+    node: str | None,
+    force: tuple[str, ...],
+    limit: str | None,
+    verbose: bool,
+) -> None:
     """Tell why a task will run or will not, and what it waits for.
 
     It connects to nobody, and works during a run too. TASK may be a group or a glob.
     """
-    found = stack.why(task, node)
+    found = stack.why(task, node, force=force, limit=limit)
     out_json(found) if as_json else _show_explanation(found, verbose)
 
 
@@ -85,7 +96,7 @@ def graph(stack: Stack, as_json: bool, kind: Any, path: Path | None, destroy: bo
     if as_json and not path:
         out_json(stack.graph(destroy=destroy))
     else:
-        _deliver(stack.draw(kind or _kind(path, _GRAPHS), destroy=destroy), path, as_json)
+        deliver(stack.draw(kind or _kind(path, _GRAPHS), destroy=destroy), path, as_json)
 
 
 @click.command()
@@ -103,11 +114,14 @@ def report(stack: Stack, as_json: bool, run: int | None, kind: Any, path: Path |
         if run:
             raise InputError("Markdown is for the plan, not for a past run", "leave out --run")
         plan: PlanReport = stack.plan()
-        _deliver(as_markdown(stack.name, plan, verbose=False), path, as_json)
+        if as_json and not path:
+            out_json(plan)
+        else:
+            deliver(as_markdown(stack.name, plan, verbose=False), path, as_json)
     elif as_json and not path:
         out_json(stack.timeline(run))
     else:
-        _deliver(stack.report(run, format=kind), path, as_json)
+        deliver(stack.report(run, format=kind), path, as_json)
 
 
 def _kind(path: Path | None, suffixes: Mapping[str, str]) -> Any:
@@ -115,14 +129,3 @@ def _kind(path: Path | None, suffixes: Mapping[str, str]) -> Any:
         remedy = f"end it in one of {', '.join(suffixes)}, or give --format"
         raise InputError(f"--out: the name {path} tells no format", remedy)
     return suffixes[path.suffix.lower()] if path else next(iter(suffixes.values()))
-
-
-def _deliver(text: str, path: Path | None, as_json: bool) -> None:
-    if path is None:
-        out_document(text)
-        return
-    try:
-        path.write_text(text, "utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}", "choose another --out") from None
-    out_json({"files": [str(path)]}) if as_json else err(f"Wrote {path}.")

@@ -67,7 +67,8 @@ class Bindings:
                 if wanted not in self.hosts and self.provide(wanted):
                     return self._take(wanted, path)
             message = f"no node is left for the server {path}"
-            raise InputError(message, "list one for each server with --nodes")
+            otherwise = "" if self._make else ", or have stand-ins for them with --rehearse"
+            raise InputError(message, f"list one for each server with --nodes{otherwise}")
         # A role that has the name of the server's group is surely meant for it.
         words = set(path.lower().split("/"))
         fitting = (node for node in free if words & set(map(str.lower, self.hosts[node].roles)))

@@ -20,12 +20,13 @@ def as_junit(timeline: Timeline, read: Callable[[int], str]) -> str:
     """A suite for each task, and a case for each unit."""
     root, logs, run = Element("testsuites"), _logs(timeline, read), timeline.run
     suites: dict[str, Element] = {}
+    stack = timeline.stack + " (rehearsal)" * timeline.rehearsal
 
     def case(task: str, name: str, seconds: float) -> Element:
         if task not in suites:
             began = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(run.started))
             suites[task] = _add(root, "testsuite", name=task, timestamp=began)
-        group = f"{timeline.stack}.{task}"
+        group = f"{stack}.{task}"
         return _add(suites[task], "testcase", classname=group, name=name, time=f"{seconds:.3f}")
 
     for span in timeline.spans:
@@ -46,7 +47,7 @@ def as_junit(timeline: Timeline, read: Callable[[int], str]) -> str:
         _add(whole, "error", "\n".join(timeline.problems), type=run.status, message=message)
     for suite in (*suites.values(), root):
         suite.attrib |= _totals(suite)
-    root.attrib |= {"name": timeline.stack, "time": f"{timeline.seconds:.3f}"}
+    root.attrib |= {"name": stack, "time": f"{timeline.seconds:.3f}"}
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n'
 
@@ -73,7 +74,8 @@ def _logs(timeline: Timeline, read: Callable[[int], str]) -> dict[int, str]:
         sharers = len(timeline.spans) if span.status == "done" else failures
         room, text = max(_LEAST_LOG, min(_MOST_LOG, _ALL_LOGS // sharers)), read(span.attempt)
         if len(text) > room:
-            note = f"{len(text) - room:,} characters left out; see 'formup logs --run {span.run}'"
+            command = f"formup logs{' --rehearse' * timeline.rehearsal} --run {span.run}"
+            note = f"{len(text) - room:,} characters left out; see '{command}'"
             text = f"[formup: {note}]\n{text[-room:]}"
         if text:
             logs[span.attempt] = text

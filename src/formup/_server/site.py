@@ -23,4 +23,5 @@ class Site:
 @contextlib.contextmanager
 def opened(options: Options, *, create: bool = False) -> Iterator[Site]:
     with contextlib.closing(Database(options.state_path, create=create)) as database:
+        options.refuse_a_rehearsals_state(lambda: database)
         yield Site(options, database)

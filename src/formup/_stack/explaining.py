@@ -1,6 +1,5 @@
 """The order of a stack's tasks, and why a unit will run or will not."""
 
-import fnmatch
 from collections.abc import Iterable
 from typing import Literal
 
@@ -10,11 +9,12 @@ from formup._engine.folding import folded, unit_key
 from formup._engine.plan import Plan
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
-from formup._model.graph import Key, Removal, Unit, UnitKey, stands_for
+from formup._model.graph import Key, Removal, Unit, UnitKey
 from formup._model.names import natural
 from formup._model.rollout import Rollout
 from formup._stack.options import Scope
 from formup._stack.planning import PlannedUnit
+from formup._stack.questions import tasks_named
 from formup._stack.stack import Stack
 from formup._state.views import AttemptView
 
@@ -47,8 +47,8 @@ def graph(stack: Stack, *, destroy: bool) -> list[GraphTask]:
     return _tasks(stack.current_plan(Scope(destroy=destroy)), None, stack.views().units())
 
 
-def why(stack: Stack, task: str, node: str | None) -> Explanation:
-    plan, attempts = stack.current_plan(Scope()), stack.views().units()
+def why(stack: Stack, task: str, node: str | None, scope: Scope) -> Explanation:
+    plan, attempts = stack.current_plan(scope), stack.views().units()
     latest = {(attempt.task, attempt.node): attempt for attempt in attempts}
     keys = _asked(plan, task, node)
     running = {key for key, attempt in latest.items() if attempt.status == "running"}
@@ -59,7 +59,7 @@ def why(stack: Stack, task: str, node: str | None) -> Explanation:
         for unit in stack.report(plan).units
         if (unit.task, unit.node) in keys
     ]
-    claimed = {unit_key(vertex) for vertex in plan.vertices} - plan.skipped
+    claimed = {unit_key(vertex) for vertex in plan.vertices} - plan.skipped - plan.left_out
     unplanned = [
         Unplanned(*key, _unchanged(latest.get(key)) if key in claimed else _absent(plan, key))
         for key in keys
@@ -73,7 +73,7 @@ def _asked(plan: Plan, name: str, node: str | None) -> dict[UnitKey, None]:
     units = [key for key in map(unit_key, plan.vertices) if isinstance(key, tuple)]
     units += plan.skipped - set(units)
     known = dict.fromkeys([*plan.blueprint.tasks, *(task for task, _ in units)])
-    tasks = [t for t in known if stands_for(name, t) or fnmatch.fnmatchcase(t, name)]
+    tasks = tasks_named(name, known)
     if not tasks:
         raise InputError(f"there is no task '{name}'", suggest(name, known))
     nodes = {*plan.blueprint.nodes, *(its for _, its in units)}
@@ -97,6 +97,8 @@ def _unchanged(attempt: AttemptView | None) -> str:
 
 
 def _absent(plan: Plan, key: UnitKey) -> str:
+    if key in plan.left_out:
+        return "it is outside the limit"
     is_known = key[0] in plan.blueprint.tasks or key[0] in plan.tasks
     return plan.blueprint.absence(*key) if is_known else "the task has left the file"
 

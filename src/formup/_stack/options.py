@@ -1,17 +1,22 @@
 """What the user says about a stack, beside its file."""
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, field
 
 from formup._model.diagnostics import Source
+from formup._model.errors import FormupError, InputError
 from formup._state.access import setting
 from formup._state.database import Database
 from formup._state.vault import Vault
 from formup._transport.settings import Ask
+
+REHEARSALS = "formup-rehearsals-"  # how the folder of their states begins
+OF_A_REHEARSAL = "rehearsal"  # the setting that marks such a state, and so any copy of it
 
 # formup's own secrets, which neither ssh nor a local node is to inherit.
 _PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD", "FORMUP_TOKEN")
@@ -42,6 +47,7 @@ class Options(Struct, frozen=True, kw_only=True):
     documents: Mapping[Path, Source] = {}  # built in code, each in place of a file
     is_submitted: bool = False  # a stranger's template, which may read nothing but `documents`
     is_rehearsal: bool = False  # every node is a stand-in
+    project: Path | None = None  # in a rehearsal: the folder without which nobody could find it
 
     @property
     def state_path(self) -> Path:
@@ -52,6 +58,19 @@ class Options(Struct, frozen=True, kw_only=True):
     def key_path(self) -> Path:
         given = self.env.get("FORMUP_KEY_FILE")
         return Path(given) if given else self.state_path.with_suffix(".key")
+
+    def refuse_a_rehearsals_state(self, database: Callable[[], Database]) -> None:
+        """It has the real nodes' addresses, and none of what was really done on them."""
+        path = self.state_path
+        is_marked = False
+        # Whoever needs a state that cannot be read will say so.
+        with contextlib.suppress(FormupError, OSError):
+            is_marked = path.exists() and bool(setting(database(), OF_A_REHEARSAL))
+        if is_marked or path.parent.parent.name.startswith(REHEARSALS):
+            raise InputError(
+                f"{path} is the state of a rehearsal, and not of the real nodes",
+                "leave it out of --state and FORMUP_STATE; --rehearse finds it by itself",
+            )
 
     def vault(self, key_id: str | None) -> Vault:
         return Vault(self.key_path, self.env.get("FORMUP_KEY"), key_id)

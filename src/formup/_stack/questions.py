@@ -1,8 +1,9 @@
 """What can be asked of a stack without its lock, also while it is being applied."""
 
 import fnmatch
+import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct, structs
@@ -14,6 +15,7 @@ from formup._model.events import UnitOutput
 from formup._model.graph import stands_for
 from formup._model.logs import Lines, join_pieces
 from formup._model.names import fold
+from formup._model.work import Node
 from formup._stack.stack import Stack
 from formup._state.access import Access
 from formup._state.views import AttemptView, RunView
@@ -72,11 +74,12 @@ def logs(stack: Stack, task: str | None, node: str | None, run: int | None) -> I
     for noun, pattern in (("task", task), ("node", node)):
         if pattern is not None:
             names = {getattr(attempt, noun) for attempt in found}
-            kept = {name for name in names if _fits(name, pattern, noun)}
+            kept = tasks_named(pattern, names) if noun == "task" else fnmatch.filter(names, pattern)
             if not kept:
                 remedy = suggest(pattern, names, "'formup status' shows what has run")
                 raise InputError(f"there is no log for {noun} '{pattern}'", remedy)
-            found = [attempt for attempt in found if getattr(attempt, noun) in kept]
+            names = set(kept)
+            found = [attempt for attempt in found if getattr(attempt, noun) in names]
     views = stack.views()
     return (UnitView.of(unit, views.log(unit.attempt)) for unit in found)
 
@@ -95,11 +98,17 @@ def follow(stack: Stack, task: str | None, node: str | None) -> Iterator[UnitOut
     earlier = [each for each in views.latest() if each.run != current]
     seen = max((each.attempt for each in earlier), default=0)
     offsets = {each.attempt: 0 for each in earlier if each.ended is None}
+
+    @functools.cache
+    def is_asked(run: int, name: str) -> bool:
+        known = {name, *views.notes(run).planned, *(each.task for each in earlier)}
+        return task is None or name in tasks_named(task, known)
+
     while True:
         is_live = stack.lock.holder() is not None
         for each in views.since(seen, offsets):
             seen, offset = max(seen, each.attempt), offsets.pop(each.attempt, 0)
-            if _fits(each.task, task, "task") and _fits(each.node, node, "node"):
+            if is_asked(each.run, each.task) and fnmatch.fnmatchcase(each.node, node or "*"):
                 pieces = views.pieces(each.attempt, offset)
                 text = lines.feed(each.attempt, b"".join(join_pieces(pieces, offset)))
                 if each.ended is None and is_live:
@@ -113,10 +122,9 @@ def follow(stack: Stack, task: str | None, node: str | None) -> Iterator[UnitOut
         time.sleep(_POLL)
 
 
-def _fits(name: str, pattern: str | None, noun: str) -> bool:
-    if pattern is None or name == pattern or fnmatch.fnmatchcase(name, pattern):
-        return True
-    return noun == "task" and stands_for(pattern, name)
+def tasks_named(pattern: str, known: Collection[str]) -> list[str]:
+    """It is a glob only if no task or group has that very name."""
+    return [task for task in known if stands_for(pattern, task)] or fnmatch.filter(known, pattern)
 
 
 def outputs(stack: Stack, names: Sequence[str], *, show_secrets: bool) -> dict[str, Any]:
@@ -143,7 +151,13 @@ def handle(stack: Stack, resource: str) -> dict[str, str]:
 
 
 def select(stack: Stack, target: str) -> tuple[dict[str, Member], Selection]:
-    return stack.select(target, stack.views().entries("facts"))
+    return stack.select(target, stack.views().entries("facts"), stand_ins(stack))
+
+
+def stand_ins(stack: Stack) -> dict[str, Member]:
+    """Those that are up. No file lists the ones that were made for a template's servers."""
+    nodes = stack.stage.nodes() if stack.stage and stack.stage.is_up() else {}
+    return {name: Member(Node(name, address), (), {}, {}) for name, address in nodes.items()}
 
 
 def nodes(stack: Stack, target: str) -> list[NodeView]:

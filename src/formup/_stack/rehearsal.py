@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import stat
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
@@ -11,82 +12,148 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from formup._engine.abandon import abandon
+from formup._engine.plan import Plan
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic
-from formup._model.errors import InputError, NodeError
+from formup._model.errors import InputError, LockedError, NodeError
 from formup._model.events import FilesChanged
 from formup._model.names import fold
-from formup._stack.options import Options, Scope
+from formup._model.work import Outcome
+from formup._stack.options import OF_A_REHEARSAL, REHEARSALS, Options, Scope
 from formup._stack.stack import Stack
 from formup._standins import addresses
+from formup._standins.keeper import MAX_STAND_INS
 from formup._standins.machine import HOME
 from formup._standins.stage import Stage
 from formup._state.database import worded
 from formup._state.ledger import SqlLedger
 from formup._state.lock import StackLock
 
+_ADVICE = re.compile(r"\bformup (apply|destroy|forget|history|nodes|status)\b(?! --rehearse)")
+
 
 def options_for(real: Stack) -> Options:
     """Each stack of each state has one rehearsal, in a folder that only its user can enter."""
     options = real.options
     parent = next(filter(os.path.isdir, (options.env.get("XDG_RUNTIME_DIR", ""), "/tmp")))
-    home = Path(parent, f"formup-rehearsals-{os.geteuid()}")
+    home = Path(parent, f"{REHEARSALS}{os.geteuid()}")
     with worded(home):
         home.mkdir(0o700, exist_ok=True)
         status = home.lstat()
     if (status.st_uid, status.st_mode) != (os.geteuid(), stat.S_IFDIR | 0o700):
         raise InputError(f"{home} is not yours alone", "remove it, or set XDG_RUNTIME_DIR")
     digest = hashlib.sha256(os.fsencode(f"{options.state_path} {real.name}")).hexdigest()
+    near = (options.state_path.parent if options.state else options.file.parent).resolve()
     return replace(
         options,
         name=real.name,
         state=home / digest[:16] / "state.db",
         env={name: text for name, text in options.env.items() if "FORMUP_KEY" not in name},
         is_rehearsal=True,
+        project=next(filter(os.path.isdir, (near, *near.parents))),
     )
+
+
+def reworded(remedy: str) -> str:
+    """A command that is advised in a rehearsal must not be one for the real nodes."""
+    return _ADVICE.sub(lambda m: f"{m[0]} --rehearse{' --keep' * (m[1] == 'apply')}", remedy)
+
+
+@contextlib.contextmanager
+def turn(stack: Stack, keep_waiting: Callable[[str], bool]) -> Iterator[None]:
+    """One rehearsal of a stack at a time, from before its state is cleared until it has ended."""
+    with _lock(stack).held("a rehearsal", keep_waiting):
+        stack.close()  # Another may have put a new state in its place.
+        yield
+
+
+def tidy(stack: Stack) -> None:
+    """A rehearsal that was killed has left a state that tells of stand-ins that are gone."""
+
+    def is_stale() -> bool:
+        return bool(stack.views().entries("nodes")) and not _stage(stack).is_up()
+
+    if stack.options.state_path.exists() and not _lock(stack).holder() and is_stale():
+        with contextlib.suppress(LockedError), turn(stack, lambda _: False):
+            if is_stale():
+                _forget_nodes(stack)
+
+
+def require_kept(stack: Stack, purpose: str) -> None:
+    if not _stage(stack).is_up():
+        raise InputError(
+            f"stack '{stack.name}' has no stand-ins {purpose}: none are kept",
+            "leave them up with 'formup apply --rehearse --keep'",
+        )
 
 
 @contextlib.contextmanager
 def staged(
     stack: Stack, scope: Scope, *, keep: bool, online: bool
 ) -> Iterator[Callable[[], list[FilesChanged]]]:
-    """Have the stand-ins up. What it gives tells which files they have changed since."""
-    stage = stack.stage
-    assert stage
-    # No stack can have this name.
-    with StackLock(stack.options.state_path, "(rehearsal)").held("rehearsal", lambda _: False):
-        if not (was_up := stage.is_up()):
-            _clear(stack)
-        nodes = stack.current_plan(scope).blueprint.nodes
-        if not was_up:
-            stage.start()
-        is_cast = False
-        try:
-            with stage.online() if online else contextlib.nullcontext():
-                given = {name: node.address for name, node in nodes.items()}
-                _warn_of_strays(stack, given, stage.cast(given))
-                stage.hold(keep=keep)
-                is_cast = True
-                yield lambda: list(_changed(stack.name, stage))
-        finally:
-            if not (keep if is_cast else was_up):
-                stage.end()
-                _forget_nodes(stack)
+    """In its turn, have the stand-ins up. What it gives tells which files they have changed."""
+    stage = _stage(stack)
+    if not (was_up := stage.is_up()):
+        _clear(stack)
+    plan = stack.current_plan(scope)
+    wanted = _wanted(plan, set(stage.made() if was_up else ()))
+    if not was_up:
+        stage.start()
+    is_cast = False
+    try:
+        mark = ("INSERT OR REPLACE INTO settings VALUES (?, 'yes')", [OF_A_REHEARSAL])
+        stack.database(create=True).write([mark])
+        given = {name: node.address for name, node in plan.blueprint.nodes.items()}
+        # The way out opens only once the cast has fenced the real nodes off.
+        _warn_of_strays(stack, given, stage.cast(given, wanted, online=online))
+        with stage.online() if online else contextlib.nullcontext():
+            stage.hold(kept_for=stack.options.project if keep else None)
+            is_cast = True
+            yield lambda: list(_changed(stack.name, stage))
+    finally:
+        if not (keep if is_cast else was_up):
+            stage.end()
+            _forget_nodes(stack)
 
 
 def shell(stack: Stack, node: str, command: Sequence[str]) -> int:
-    assert stack.stage
+    require_kept(stack, "to enter")
     try:
-        words, env = stack.stage.entrance(node)
+        words, env = _stage(stack).entrance(node)
     except NodeError as error:
         raise InputError.of(error.diagnostics) from None
     script = 'cd "$1" 2> /dev/null || cd; shift; test $# = 0 || exec "$@"; '
     script += 'exec "$(command -v bash || command -v sh)"'
     argv = [*words, "sh", "-c", script, "sh", _work(stack.name, node), *command]
     with subprocess.Popen(argv, env=env) as process:
-        while True:
+        while process.returncode is None:
             with contextlib.suppress(KeyboardInterrupt):  # It was meant for the shell.
-                return process.wait()
+                process.wait()
+    return process.returncode if process.returncode >= 0 else 128 - process.returncode
+
+
+def _stage(stack: Stack) -> Stage:
+    assert stack.stage
+    return stack.stage
+
+
+def _lock(stack: Stack) -> StackLock:
+    """Another than the stack's own, which the run takes."""
+    return StackLock(stack.options.state_path.with_name("stage"), stack.name)
+
+
+def _wanted(plan: Plan, kept: set[str]) -> list[str]:
+    """Those that the plan needs and, where there is room, the idle ones inside its limit."""
+    nodes = plan.blueprint.nodes
+    needed = [name for name in nodes if name in plan.hosts or name in plan.facts_wanted]
+    if (number := len(kept.union(needed))) > MAX_STAND_INS:
+        message = f"a rehearsal has at most {MAX_STAND_INS} stand-ins, and this needs {number:,}"
+        remedy = "choose some nodes with --limit"
+        raise InputError(
+            message, remedy + ", or end the kept ones with 'formup destroy'" * bool(kept)
+        )
+    ample = list(dict.fromkeys([*filter(plan.intent.covers, nodes), *needed]))
+    return ample if len(kept.union(ample)) <= MAX_STAND_INS else needed
 
 
 def _work(stack: str, node: str) -> str:
@@ -94,14 +161,14 @@ def _work(stack: str, node: str) -> str:
 
 
 def _changed(stack: str, stage: Stage) -> Iterator[FilesChanged]:
-    """Paths in the work directory are relative, and the rest of formup's own are left out."""
+    """Paths in the work directory are relative, and the runners' own are left out."""
+    home, name = r"(.*/\.formup|/var/tmp/formup-\d+)", re.escape(stack)
+    of_runners = re.compile(rf"{home}/(cache|stacks/{name}(?!/[^/]+/work/))(/|$)")
     for node, changes in stage.changes().items():
         paths: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
         for path, how in changes.items():
             shown = path.removeprefix(f"{_work(stack, node)}/")
-            if not (
-                shown[0] == "/" and ("/.formup/" in shown or shown.startswith("/var/tmp/formup-"))
-            ):
+            if shown != path or not of_runners.match(path):
                 paths[how].append(os.fsencode(shown).decode(errors="backslashreplace"))
         yield FilesChanged(node, **paths)
 
@@ -129,6 +196,8 @@ def _clear(stack: Stack) -> None:
 def _forget_nodes(stack: Stack) -> None:
     """Its history and logs stay until the next rehearsal."""
     ledger = SqlLedger(stack.database(create=True), stack.name, "", stack.vault())
+    for attempt in list(ledger.snapshot.open_attempts.values()):
+        ledger.finish(attempt, Outcome("unknown", message="it ended with its stand-in"))
     for name in list(ledger.snapshot.nodes):
         abandon(ledger, name)
     for key in list(ledger.snapshot.units):

@@ -47,13 +47,17 @@ class Timeline(Struct, frozen=True):
     stalls: list[Stall]  # the costliest first
     planned: dict[str, int]
     problems: list[str]
+    rehearsal: bool = False
 
 
-def timeline(stack: str, views: Views, number: int | None) -> Timeline:
+def timeline(stack: str, views: Views, number: int | None, *, rehearsal: bool = False) -> Timeline:
     runs = {run.run: run for run in views.runs()}
     number = number or views.last_busy_run()
+    if number is None and rehearsal:
+        raise InputError(f"stack '{stack}' has not been rehearsed", "run 'formup apply --rehearse'")
     if number is None:
-        raise InputError(f"stack '{stack}' has not been applied", "apply or rehearse it first")
+        remedy = "apply it first, or add --rehearse for the report of a rehearsal"
+        raise InputError(f"stack '{stack}' has not been applied", remedy)
     if number not in runs:
         raise InputError(
             f"there is no run {number}", "'formup history' lists the runs that are kept"
@@ -63,7 +67,9 @@ def timeline(stack: str, views: Views, number: int | None) -> Timeline:
     until = run.ended or min(later, default=time.time())
     rows = views.during(number, run.started, until)
     if run.status == "killed":
-        moments = (moment for a, _, _ in rows for moment in (a.started, a.ended))
+        # An attempt may be given up long after, and outside any run.
+        ends = [a.ended for a, _, _ in rows if a.status != "unknown"]
+        moments = [*(a.started for a, _, _ in rows), *ends]
         until = max([run.started, *(moment for moment in moments if moment and moment <= until)])
     spans, causes = _spans(rows, run.started, until)
     notes = views.notes(number)
@@ -77,6 +83,7 @@ def timeline(stack: str, views: Views, number: int | None) -> Timeline:
         _stalls(spans),
         notes.planned,
         notes.problems,
+        rehearsal,
     )
 
 

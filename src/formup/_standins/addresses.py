@@ -43,3 +43,8 @@ def is_own(address: str) -> bool:
         ip.version == 6 or ip in ipaddress.ip_interface(LOOPBACK).network
     )
     return not (is_local or ip.is_unspecified or ip.is_multicast or ip.is_link_local)
+
+
+def is_routed(address: str) -> bool:
+    """Whether the router could pass on what is sent to it."""
+    return is_own(address) or (is_ip(address) and address.startswith("169.254."))

@@ -45,6 +45,12 @@ class Disk:
             with contextlib.suppress(OSError):
                 linux.bind(path, self.root + path)
 
+    def catch_up(self, root: str) -> None:
+        """An overlay takes what is below it for unchanging, and this machine's files are not."""
+        for path in self._layers:
+            with contextlib.suppress(OSError):
+                linux.drop_lookups(root + path)
+
     def mark(self) -> None:
         self._before = self._written()
 
@@ -52,11 +58,13 @@ class Disk:
         """Since the mark, by path. A directory stands for itself only if nothing is in it."""
         before, after = self._before, self._written()
         found: dict[str, str] = {}
+        gone: set[str] = set()
         for path in sorted(before.keys() | after.keys()):
             old, new = before.get(path), after.get(path)
-            was_there = bool(old) if path in before else self._original(path) is not None
+            was_there = bool(old) if path in before else self._showed_through(path)
             if new is None:
-                if was_there and found.get(os.path.dirname(path)) != "removed":
+                gone.add(path)
+                if was_there and os.path.dirname(path) not in gone:
                     found[path] = "removed"
             elif not was_there:
                 found[path] = "added"
@@ -82,12 +90,17 @@ class Disk:
         return {
             path: mark
             for top, layer in self._layers.items()
-            for path, mark in self._walk(f"{layer}/upper", top)
+            for path, mark in self._walk(f"{layer}/upper", top, is_anew=False)
         }
 
-    def _walk(self, upper: str, folder: str) -> Iterator[tuple[str, _Mark | None]]:
+    def _walk(
+        self, upper: str, folder: str, *, is_anew: bool
+    ) -> Iterator[tuple[str, _Mark | None]]:
+        """Of a tree that was removed and made anew, the overlay marks only the top."""
         with contextlib.suppress(OSError):
-            if os.getxattr(upper, OPAQUE) == b"y":
+            is_anew = is_anew or os.getxattr(upper, OPAQUE) == b"y"
+        with contextlib.suppress(OSError):
+            if is_anew and _has_no_link(folder):
                 yield from ((os.path.join(folder, name), None) for name in os.listdir(folder))
         with contextlib.suppress(OSError), os.scandir(upper) as entries:
             for entry in entries:
@@ -99,10 +112,21 @@ class Disk:
                         yield path, None
                     elif stat.S_ISDIR(its.st_mode):
                         yield path, _Mark(entry.path, its.st_mode, version)
-                        yield from self._walk(entry.path, path)
+                        yield from self._walk(entry.path, path, is_anew=is_anew)
                     else:
                         content = (its.st_size, its.st_mtime_ns)
                         yield path, _Mark(entry.path, its.st_mode, (*version, *content))
+
+    def _showed_through(self, path: str) -> bool:
+        """Whether the stand-in had this machine's file at the mark."""
+        above = folder = os.path.dirname(path)
+        while above != "/" and above not in self._before:
+            above = os.path.dirname(above)
+        if above in self._before:
+            mark = self._before[above]
+            if not (mark and stat.S_ISDIR(mark.mode)):
+                return False
+        return self._original(path) is not None and _has_no_link(folder)
 
     def _original(self, path: str) -> str | None:
         return next(filter(os.path.lexists, (self._laid + path, path)), None)
@@ -117,3 +141,7 @@ class Disk:
                     return os.readlink(original) == os.readlink(mark.upper)
                 return stat.S_ISDIR(mark.mode) or filecmp.cmp(original, mark.upper, shallow=False)
         return False
+
+
+def _has_no_link(path: str) -> bool:
+    return os.path.realpath(path) == path

@@ -19,6 +19,9 @@ from formup._standins.disk import Disk
 from formup._standins.machine import Machine
 
 SOCKET = "keeper"
+MAX_STAND_INS = 250
+
+_LOOK_SECONDS = 1
 
 
 class Keeper:
@@ -28,7 +31,11 @@ class Keeper:
         self._base = Base()
         self._machines: dict[str, Machine] = {}
         self._given: dict[str, str] = {}  # each node's address, as the stack has it
-        self._introduced: object = None
+        self._addresses: dict[str, list[str]] = {}  # and those of its stand-in, made or not
+        self._latest: dict[str, str] = {}
+        self._hosts: dict[str, list[str]] = {}
+        self._resolver = ""
+        self._project = "/"
         self._numbers = itertools.count()
         self._scratch = os.path.abspath("stage")
         os.makedirs(self._scratch, exist_ok=True)
@@ -46,7 +53,12 @@ class Keeper:
 
     def serve(self) -> None:
         own = self._listener.fileno()
-        while select.select([own, *self._holder], [], [])[0] == [own]:
+        while True:
+            ready = select.select([own, *self._holder], [], [], _LOOK_SECONDS)[0]
+            if not ready and os.path.isdir(self._project):
+                continue
+            if ready != [own]:
+                return
             with contextlib.suppress(OSError, ValueError), self._listener.accept()[0] as peer:
                 with peer.makefile("rb") as stream:
                     name, *arguments = json.loads(stream.readline())
@@ -61,33 +73,52 @@ class Keeper:
     def pid(self) -> int:
         return os.getpid()
 
-    def hold(self, pid: int | None) -> None:
-        """End with that process, or with None only when told to."""
+    def hold(self, pid: int | None, project: str = "/") -> None:
+        """End with that process, or when the project's folder is gone, or when told to."""
         for fd in self._holder:
             os.close(fd)
         self._holder = [os.pidfd_open(pid)] if pid else []
+        self._project = project
 
-    def cast(self, nodes: dict[str, str], is_online: bool) -> dict[str, list[str]]:
-        """Have a stand-in for each of these names and addresses. Return the addresses they have.
+    def cast(
+        self, nodes: dict[str, str], wanted: list[str], is_online: bool
+    ) -> dict[str, list[str]]:
+        """Take each node's address, and return those of its stand-in.
 
-        Those of an earlier cast stay, for their teardowns, unless another takes their address.
+        The wanted ones are made now, and others when they are asked for. Those of an earlier cast
+        stay, for their teardowns, unless another takes their address.
         """
         claimed = set(nodes.values())
+        network.fence(filter(addresses.is_routed, claimed))
         for name, address in list(self._given.items()):
             if nodes.get(name) != address and (name in nodes or address in claimed):
-                self._machines.pop(name).halt()
-                del self._given[name]
-        for name, address in nodes.items():
-            if name not in self._machines:
-                self._machines[name] = self._make(name, address, claimed)
-                self._given[name] = address
+                del self._given[name], self._addresses[name]
+                if machine := self._machines.pop(name, None):
+                    machine.halt()
+        self._latest = nodes or self._latest
+        self._give_addresses(nodes)
         self._introduce(addresses.RESOLVER if is_online else "127.0.0.1")
         for machine in self._machines.values():
+            machine.catch_up()
             machine.disk.mark()
-        return {name: machine.addresses for name, machine in self._machines.items()}
+        for name in wanted:
+            self._machine(name)
+        return self._addresses
 
-    def pids(self, name: str | None) -> dict[str, int]:
-        return {n: m.pid() for n, m in self._machines.items() if name in (n, None)}
+    def nodes(self) -> dict[str, str]:
+        """The names and addresses of the latest cast that had any."""
+        return self._latest
+
+    def made(self) -> list[str]:
+        return list(self._machines)
+
+    def enter(self, name: str) -> int | None:
+        """The stand-in's process 1."""
+        if name not in self._given:
+            return None
+        machine = self._machine(name)
+        machine.catch_up()
+        return machine.pid()
 
     def changes(self) -> dict[str, dict[str, str]]:
         return {name: machine.disk.changes() for name, machine in self._machines.items()}
@@ -97,29 +128,47 @@ class Keeper:
         for machine in self._machines.values():
             machine.halt()
 
-    def _make(self, name: str, address: str, claimed: set[str]) -> Machine:
-        taken = {each for machine in self._machines.values() for each in machine.addresses}
-        own = [address] if addresses.is_own(address) and address not in taken else []
-        if not own or ":" in address:
-            own.append(addresses.made_up(name, taken | claimed))
-        if ":" not in own[0] and any(":" in each for each in claimed):
-            own.append(addresses.as_ipv6(own[0]))
-        folder = f"{self._scratch}/{next(self._numbers)}"
-        disk = Disk(self._base, f"{self._scratch}/base", folder)
-        return Machine(name, own, disk, has_sudo=self._has_sudo)
+    def _give_addresses(self, nodes: dict[str, str]) -> None:
+        taken = {each for own in self._addresses.values() for each in own}
+        avoided = taken | set(nodes.values())
+        has_six = any(":" in address for address in nodes.values())
+        for name, address in nodes.items():
+            if name in self._given:
+                continue
+            own = [address] if addresses.is_own(address) and address not in taken else []
+            if not own or ":" in address:
+                own.append(addresses.made_up(name, avoided))
+            if ":" not in own[0] and has_six:
+                own.append(addresses.as_ipv6(own[0]))
+            self._given[name], self._addresses[name] = address, own
+            taken.update(own)
+            avoided.update(own)
+
+    def _machine(self, name: str) -> Machine:
+        if name not in self._machines:
+            if len(self._machines) >= MAX_STAND_INS:
+                raise OSError(f"a rehearsal has at most {MAX_STAND_INS} stand-ins, and all are up")
+            folder = f"{self._scratch}/{next(self._numbers)}"
+            disk = Disk(self._base, f"{self._scratch}/base", folder)
+            machine = Machine(name, self._addresses[name], disk, has_sudo=self._has_sudo)
+            self._machines[name] = machine
+            machine.introduce(self._hosts, self._resolver)
+            disk.mark()
+        return self._machines[name]
 
     def _introduce(self, resolver: str) -> None:
+        """Also the nodes that have no stand-in, whose names DNS would lead to the real ones."""
         hosts = {}
-        for name, machine in self._machines.items():
+        for name, own in self._addresses.items():
             names = dict.fromkeys((name, self._given[name]))
-            hosts[machine.addresses[0]] = [
+            hosts[own[0]] = [
                 each for each in names if each != "localhost" and not addresses.is_ip(each)
             ]
         hosts = {address: names for address, names in hosts.items() if names}
-        if (wanted := (hosts, resolver, list(self._machines.values()))) != self._introduced:
+        if (hosts, resolver) != (self._hosts, self._resolver):
             for machine in self._machines.values():
                 machine.introduce(hosts, resolver)
-            self._introduced = wanted
+            self._hosts, self._resolver = hosts, resolver
 
 
 def main(holder: int) -> None:

@@ -10,12 +10,13 @@ NEW_MOUNTS, NEW_UTS, NEW_IPC = 0x20000, 0x4000000, 0x8000000
 NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
 READ_ONLY, HARMLESS, BIND, RECURSIVE, PRIVATE = 0x1, 0xE, 0x1000, 0x4000, 0x40000
 
-_MOUNT_SETATTR = 442  # on every architecture
+_FSCONFIG, _FSPICK, _MOUNT_SETATTR = 431, 433, 442  # on every architecture
+_CLOSE_ON_EXEC, _NO_FOLLOW, _RECONFIGURE = 1, 2, 7
 _AT_CWD, _AT_RECURSIVE, _DETACH, _SET_DEATH_SIGNAL = -100, 0x8000, 2, 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _call(function: str, what: str, *args: str | bytes | int | None) -> None:
+def _call(function: str, what: str, *args: str | bytes | int | None) -> int:
     words = [
         os.fsencode(arg)
         if isinstance(arg, str)
@@ -24,8 +25,9 @@ def _call(function: str, what: str, *args: str | bytes | int | None) -> None:
         else arg
         for arg in args
     ]
-    if getattr(_libc, function)(*words):
+    if (result := int(getattr(_libc, function)(*words))) < 0:
         raise OSError(ctypes.get_errno(), f"cannot {what}: {os.strerror(ctypes.get_errno())}")
+    return result
 
 
 def unshare(kinds: int) -> None:
@@ -49,6 +51,15 @@ def make_read_only(target: str) -> None:
     wanted = struct.pack("4Q", READ_ONLY, 0, 0, 0)
     arguments = (_AT_CWD, target, _AT_RECURSIVE, wanted, len(wanted))
     _call("syscall", "make mounts read-only", _MOUNT_SETATTR, *arguments)
+
+
+def drop_lookups(target: str) -> None:
+    """A remount that changes nothing still has the kernel forget the names that are not in use."""
+    fd = _call("syscall", "open a mount", _FSPICK, _AT_CWD, target, _CLOSE_ON_EXEC | _NO_FOLLOW)
+    try:
+        _call("syscall", "remount", _FSCONFIG, fd, _RECONFIGURE, None, None, 0)
+    finally:
+        os.close(fd)
 
 
 def change_root(target: str) -> None:

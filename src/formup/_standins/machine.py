@@ -63,6 +63,11 @@ class Machine:
             self._holder.wait()
             self._holder = None
 
+    def catch_up(self) -> None:
+        """Have it see this machine's files as they are now."""
+        if self._holder:
+            self.disk.catch_up(f"/proc/{self._pid}/root")
+
     def introduce(self, hosts: dict[str, list[str]], resolver: str) -> None:
         """`hosts` has the names of each address."""
         names = {name for listed in hosts.values() for name in listed}

@@ -3,11 +3,13 @@
 import contextlib
 import os
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from formup._standins.addresses import GATEWAY, LOOPBACK
 
 _GATEWAY6 = "fe80::1"
+_LAST_RESORT = 1 << 20  # a metric above that of any cable
 
 
 def make_router() -> None:
@@ -18,6 +20,11 @@ def make_router() -> None:
     _set("ipv4/icmp_ratelimit", value="0")
     with contextlib.suppress(FileNotFoundError):
         _set("ipv6/conf/all/forwarding")
+
+
+def fence(addresses: Iterable[str]) -> None:
+    """Without this, an address that has no cable just now would follow the way out, to its node."""
+    _ip(*(f"route replace unreachable {address} metric {_LAST_RESORT}" for address in addresses))
 
 
 def plug(cable: str, pid: int, addresses: list[str]) -> None:

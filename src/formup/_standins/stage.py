@@ -7,15 +7,13 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from formup._model.diagnostics import suggest
 from formup._model.errors import FormupError, InputError, NodeError
 from formup._standins import addresses, keeper, machine
-
-MAX_STAND_INS = 250
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "http_proxy", "https_proxy", "no_proxy")
@@ -29,7 +27,6 @@ class Stage:
         self._folder = folder
         self._path = ":".join(dict.fromkeys([*env.get("PATH", "").split(":"), *_SYSTEM_PATH]))
         self._env = env
-        self._is_online = False
 
     def is_up(self) -> bool:
         try:
@@ -58,19 +55,26 @@ class Stage:
         if problem := started.stderr.decode(errors="replace").strip():
             raise _impossible(problem)
 
-    def hold(self, *, keep: bool) -> None:
-        """Unless they are kept, the stand-ins end with this process, however that ends."""
-        self._ask("hold", None if keep else os.getpid())
+    def hold(self, *, kept_for: Path | None) -> None:
+        """The stand-ins end with this process, however that ends, or else with that folder."""
+        self._ask("hold", *([None, str(kept_for)] if kept_for else [os.getpid()]))
 
-    def cast(self, nodes: Mapping[str, str]) -> dict[str, list[str]]:
+    def cast(
+        self, nodes: Mapping[str, str], wanted: Sequence[str], *, online: bool
+    ) -> dict[str, list[str]]:
         """Takes each node's address, and gives those that the stand-ins have."""
-        if len(nodes) > MAX_STAND_INS:
-            message = f"a rehearsal has at most {MAX_STAND_INS} nodes, and this has {len(nodes):,}"
-            raise InputError(message, "list fewer with --nodes")
         try:
-            return self._ask("cast", dict(nodes), self._is_online)  # type: ignore[no-any-return]
+            return self._ask("cast", dict(nodes), wanted, online)  # type: ignore[no-any-return]
         except NodeError as error:
             raise _impossible(str(error)) from None
+
+    def made(self) -> list[str]:
+        """The nodes that have a stand-in."""
+        return self._ask("made")  # type: ignore[no-any-return]
+
+    def nodes(self) -> dict[str, str]:
+        """Each one's address, as the latest rehearsal had it."""
+        return self._ask("nodes")  # type: ignore[no-any-return]
 
     @contextlib.contextmanager
     def online(self) -> Iterator[None]:
@@ -95,17 +99,15 @@ class Stage:
                 if not os.read(ready, 1):
                     problem = process.communicate()[1].decode(errors="replace").strip()
                     raise InputError(f"slirp4netns has failed: {problem}", "leave out --online")
-                self._is_online = True
                 yield
             finally:
-                self._is_online = False
                 os.close(ready)
                 os.close(lifeline)
 
     def entrance(self, node: str) -> tuple[list[str], dict[str, str]]:
         """The words that go before a command to have it run there, and its environment."""
-        if not (pid := self._ask("pids", node).get(node)):
-            remedy = suggest(node, self._ask("pids", None))
+        if not (pid := self._ask("enter", node)):
+            remedy = suggest(node, self.nodes())
             raise NodeError(f"the rehearsal has no node '{node}'", remedy)
         words = [
             self._program("nsenter", "util-linux"),
@@ -136,7 +138,7 @@ class Stage:
                 link.sendall(json.dumps(request).encode() + b"\n")
                 answer = json.loads(stream.readline())
         except (OSError, ValueError):
-            remedy = "leave them up with 'apply --rehearse --keep'"
+            remedy = "leave them up with 'formup apply --rehearse --keep'"
             raise NodeError("the rehearsal's stand-ins are not up", remedy) from None
         if "error" in answer:
             raise NodeError(answer["error"])

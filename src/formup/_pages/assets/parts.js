@@ -52,6 +52,9 @@ function readable(log) {
     .join("\n");
 }
 
+const runName = ({ stack, run, rehearsal }) =>
+  `${stack}${rehearsal ? " (rehearsal)" : ""}, run ${run.run}`;
+
 const unitName = (unit) =>
   `${unit.action === "delete" ? "teardown of " : ""}${unit.task} on ${unit.node}`;
 

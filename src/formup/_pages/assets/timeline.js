@@ -32,10 +32,10 @@ class RunView {
   }
 
   heading() {
-    const { stack, run, seconds } = this.timeline;
+    const { run, seconds } = this.timeline;
     const facts = [`${run.command} by ${run.who}`, when(run.started), duration(seconds)];
     return [
-      el("header", null, el("h1", null, `${stack}, run ${run.run}`), status(run.status)),
+      el("header", null, el("h1", null, runName(this.timeline)), status(run.status)),
       el("p.soft", null, [...facts, tallied(run.summary)].filter(Boolean).join(" · ")),
     ];
   }

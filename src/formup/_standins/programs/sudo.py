@@ -8,7 +8,11 @@ import sys
 
 def main() -> None:
     long = ["user=", "login", "preserve-env", "set-home", "non-interactive", "shell"]
-    pairs, command = getopt.getopt(sys.argv[1:], "u:p:EHiknSs", long)
+    long += ["prompt=", "reset-timestamp", "stdin"]
+    # All variables stay in any case, and getopt knows no value that may be left out.
+    words = ["-E" if word.startswith("--preserve-env=") else word for word in sys.argv[1:]]
+    pairs, rest = getopt.getopt(words, "u:p:EHiknSs", long)
+    command = sys.argv[len(sys.argv) - len(rest) :]
     options = dict(pairs)
     name = options.get("-u") or options.get("--user") or "root"
     try:

@@ -1,0 +1,44 @@
+"""What the tests of rehearsals share."""
+
+import json
+import subprocess
+
+import pytest
+
+EVERYONE = pytest.mark.parametrize("project", ["own", "nobody", "nobody with ids"], indirect=True)
+HEAD = 'name: test\nroles:\n  app: {nodes: ["far[1:2]"]}\n'
+SERVE = """python3 -c '
+import socket, sys
+server = socket.create_server(("", 80), family=socket.AF_INET6, dualstack_ipv6=True)
+open("listening", "w")
+while True: server.accept()[0].sendall(socket.gethostname().encode())
+' & until test -e listening; do sleep 0.02; done"""
+ASK = """python3 -c '
+import socket, sys
+for host in sys.argv[1:]:
+    try: print(socket.create_connection((host, 80), 20).recv(99).decode())
+    except OSError: print("nobody")
+'"""
+
+
+def rehearse(project, *args, status=0):
+    """Give the files that have changed on each node."""
+    lines = project.run("apply", "--rehearse", "--json", *args, status=status).stdout.splitlines()
+    return {
+        event["node"]: {path: how for how in ("added", "changed", "removed") for path in event[how]}
+        for event in map(json.loads, lines)
+        if event["event"] == "files_changed"
+    }
+
+
+def printed(project, task):
+    return {log["node"]: log["output"].split() for log in project.json("logs", "--rehearse", task)}
+
+
+def shell(project, node, script, status=0):
+    return project.run("shell", node, "--", "sh", "-ec", script, status=status).stdout
+
+
+def running(word):
+    found = subprocess.run(["pgrep", "-f", word], capture_output=True, check=False)
+    return found.stdout.split()
