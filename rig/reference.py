@@ -46,7 +46,7 @@ TABLES = {
         + rows(schema.MADE, under="nodes.")
         + rows(schema.ROLE, "services primary data")
         + rows(schema.NODE, "address facts")
-        + rows(schema.ROLE, "ssh sudo transport bootstrap"),
+        + rows(schema.ROLE, "ssh sudo transport site bootstrap"),
         on=(
             ("top", schema.CLUSTER),
             ("role", schema.ROLE),

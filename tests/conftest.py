@@ -3,13 +3,27 @@ import contextlib
 import pytest
 
 from tests.support.hosts import Hosts
+from tests.support.postgres import Postgres
 from tests.support.project import Project
 from tests.support.server import Server
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgresql", action="store_true", help="Keep each project's state there.")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with contextlib.closing(Postgres()) as server:
+        yield server
+
+
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, request):
     project = Project(tmp_path / "project")
+    if request.config.getoption("--postgresql"):
+        project.env["FORMUP_STATE"] = request.getfixturevalue("postgres").database()
+        project.env["FORMUP_KEY_FILE"] = str(project.path / ".formup/state.key")
     yield project
     project.close()
 

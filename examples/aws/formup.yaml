@@ -1,13 +1,15 @@
 # From an empty AWS account to a small cluster: masters, and infra and compute nodes that join them.
 # It makes resources that cost money. docs/aws.md explains the keys.
 #
-#   formup apply -P admin=192.0.2.7/32
-#   formup apply -P admin=192.0.2.7/32 -P version=2    # a new image, and new infra and compute nodes
+#   echo '{admin: 192.0.2.7/32, master_image: ami-0123456789abcdef0}' > mine.yaml
+#   formup apply -e mine.yaml
+#   formup apply -e mine.yaml -P version=2    # a new image, and new infra and compute nodes
 #   formup destroy
 name: shop
 
 params:
   admin: {description: "The CIDR block from which formup and you connect"}
+  master_image: {description: "The id of a Debian image in the region"}
   region: us-east-1
   public_key: {file: ~/.ssh/id_ed25519.pub}
   publisher: {default: "136693071363", description: "The account that has Debian's images"}
@@ -68,8 +70,8 @@ roles:
     nodes:
       aws:
         count: 3
-        # They hold the cluster's data, so they are upgraded in place and not by a new image.
-        image: debian
+        # They hold the cluster's data, so no new release may replace them.
+        image: "{{ params.master_image }}"
         instance_type: t3.medium
         key_pair: admin
         load_balancers: [master-external, master-internal]

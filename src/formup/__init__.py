@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from formup._api.server import Server
     from formup._api.stack import Stack
     from formup._api.template import Config, Instance, Reference, Template
+    from formup._api.worker import Worker
     from formup._engine.drift import Drift, Finding
     from formup._engine.outlook import Progress, RunningUnit, TaskProgress
     from formup._model.diagnostics import Diagnostic
@@ -87,6 +88,7 @@ __all__ = [
     "UnitView",
     "Unplanned",
     "Wait",
+    "Worker",
     "__version__",
     "render",
     "schema",
@@ -100,6 +102,7 @@ _HOMES = {
     "_api.server": "Server",
     "_api.stack": "Stack",
     "_api.template": "Config Instance Reference Template",
+    "_api.worker": "Worker",
     "_engine.drift": "Drift Finding",
     "_model.diagnostics": "Diagnostic",
     "_model.errors": "FormupError InputError LockedError StateError",

@@ -12,6 +12,7 @@ def test_the_example_from_an_empty_account_and_back(project, account):
     project.edit("ssh: {user: admin}", "")
     key = (aws.hosts.path / "key.pub").read_text().strip()
     values = {"admin": "192.0.2.7/32", "public_key": key, "publisher": ACCOUNT}
+    values["master_image"] = aws.image
     project.write(json.dumps(values), "values.json")
     given = ("-e", "values.json")
 
@@ -39,6 +40,7 @@ def test_the_example_from_an_empty_account_and_back(project, account):
     assert project.json("drift", *given)["drift"] == []
 
     masters = aws.members("shop-master-1")
+    aws.add_image("debian-12-amd64-20270101")
     project.apply(*given, "-P", "version=2")
     assert sorted(aws.groups()) == ["shop-compute-2", "shop-infra-2", "shop-master-1"]
     nodes = aws.members("shop-infra-2") + aws.members("shop-compute-2")

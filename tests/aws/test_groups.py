@@ -200,8 +200,8 @@ def test_an_upgrade_that_is_killed_at_every_change_ends_well(project, serving):
         running[-1].wait()
     assert running[-1].returncode == 0, running[-1].output()
     assert killed == [
-        *("CreateLaunchTemplate", "CreateAutoScalingGroup", "CreateOrUpdateTags"),
-        *("DeleteAutoScalingGroup", "DeleteLaunchTemplate"),
+        *("CreateLaunchTemplate", "CreateAutoScalingGroup", "SuspendProcesses"),
+        *("CreateOrUpdateTags", "DeleteAutoScalingGroup", "DeleteLaunchTemplate"),
     ]
     assert (done(project, "up"), done(project, "drained")) == (serving.members("test-app-2"), old)
     assert project.plan() == {}
@@ -315,6 +315,9 @@ def test_a_lost_state_makes_no_duplicate(project, serving):
     (project.path / ".formup").rename(project.path / "lost")
     project.apply()
     assert (serving.take_writes(), serving.leftovers()) == ([], before)
+    (project.path / ".formup").rename(project.path / "lost again")
+    project.edit("m5.large", "m5.xlarge")
+    assert "test-app-1 would be deleted undrained" in project.apply(status=2).stderr
 
 
 def test_a_group_of_the_same_name_is_left_alone(project, account):
@@ -379,3 +382,65 @@ def test_the_second_ctrl_c_ends_a_wait_for_capacity(project, account):
     mend()
     project.run("destroy", "--yes")
     assert aws.leftovers() == {}
+
+
+def test_a_task_that_leaves_does_not_pull_the_drain_in_front_of_the_new_nodes(project, account):
+    account(4)
+    gone = "old: {role: db, step: 1, run: ':', teardown: echo undo db >> RECORD}"
+    head = group() + "  db: {nodes: {local: 1}}\n"
+    project.tasks(gone + SERVE + "  role: app\n  step: 2\nnew: {role: db, run: ':'}", head)
+    project.apply()
+    project.edit(gone.replace("RECORD", str(project.record_file)), "")
+    project.edit("m5.large", "m5.xlarge")
+    flag(project, "sick").touch()
+    project.apply(status=1)
+    assert (done(project, "undo"), done(project, "drain")) == (["db"], [])
+
+
+def test_a_faulty_drain_can_be_looked_at_and_mended(project, serving):
+    old = serving.members("test-app-1")
+    project.edit('echo "drain ', 'ehco "drain ')
+    project.apply()
+    project.edit("m5.large", "m5.xlarge")
+    project.apply(status=1)
+    assert project.json("run", old[0], "--", "echo", "here")[0]["output"] == "here\n"
+    project.edit("ehco", "echo")
+    project.apply()
+    assert done(project, "drained") == old
+
+
+def test_a_replacement_can_be_called_off(project, serving):
+    old = serving.members("test-app-1")
+    project.edit("min: 1", f"replace: {old[0]}, min: 1")
+    flag(project, "sick").touch()
+    project.apply(status=1)
+    project.run("rollback", "--yes")
+    assert (serving.members("test-app-1"), done(project, "drained")) == (old, done(project, "up"))
+
+
+def test_a_rollback_has_the_image_that_was_chosen_then(project, account):
+    aws = account(2)
+    head = group(count=1, top="images: {os: {owner: self}}").replace("ami-12345678", "os")
+    project.tasks(SERVE, head)
+    project.apply()
+    aws.add_image("debian-13")
+    flag(project, "sick").touch()
+    project.apply(status=1)
+    flag(project, "sick").unlink()
+    project.run("rollback", "--yes")
+    assert list(aws.groups()) == ["test-app-1"]
+
+
+def test_a_copy_of_a_group_is_no_generation(project, serving):
+    found = serving.groups()["test-app-1"]
+    assert [each["ProcessName"] for each in found["SuspendedProcesses"]] == ["AZRebalance"]
+    for name in ("test-app-1-copy", "copy-7"):
+        serving.scaling.create_auto_scaling_group(
+            AutoScalingGroupName=name,
+            LaunchTemplate={"LaunchTemplateName": "test-app-1"},
+            MinSize=0,
+            MaxSize=0,
+            AvailabilityZones=["us-east-1a"],
+            Tags=[{"Key": key, "Value": value} for key, value in tags(found).items()],
+        )
+    assert project.plan() == {}

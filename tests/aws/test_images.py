@@ -81,7 +81,7 @@ def test_a_killed_bake_goes_on_with_its_builder(project, account):
     aws.take_writes()
     project.apply()
     assert project.record() == ["baking"]
-    assert aws.take_writes() == ["ec2:CreateImage", "ec2:TerminateInstances"]
+    assert aws.take_writes() == ["ec2:CreateImage", "ec2:CreateTags", "ec2:TerminateInstances"]
 
 
 def test_an_encrypted_copy_is_awaited_and_takes_the_images_place(project, account):

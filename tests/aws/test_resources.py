@@ -168,6 +168,7 @@ def test_changes_are_made_in_place(project, aws):
     [
         ("10.1.0.0", "10.2.0.0"),
         ("zones: 2", "zones: 1"),
+        ("kubernetes: true", "ingress: []"),
         ("region: us-east-1", "region: eu-west-1"),
         ("versioning: true", "name: other"),
         ("inner: {", "inner: {scheme: internet-facing, from: vpc, "),
@@ -219,6 +220,8 @@ def test_what_others_have_made_is_neither_changed_nor_deleted(project, aws):
     for _ in range(2):
         told = project.apply("--keep-going", status=1).stderr
         assert told.count("this stack has not made it") == 4
+    project.edit(f"id: {vpc}", f"id: {vpc}, subnets: subnet-12345678")
+    assert "the 'subnets' of aws.vpc" in project.apply(status=2).stderr
     project.run("destroy", "--yes")
     assert aws.leftovers() == theirs
     assert aws.ec2.describe_subnets(SubnetIds=[subnet])["Subnets"][0].get("Tags", []) == []

@@ -40,6 +40,7 @@ MISTAKES = {
     group("root_volume: {size: 200, type: st1}"): "cannot boot from st1",
     group("volumes: {/dev/sdb: {size: 9, type: io2}}"): "has no 'iops'",
     group("volumes: {/dev/sdb: {size: 9, type: sc1}}"): "cannot have 9 GiB",
+    group("root_volume: {size: 9, iops: 5000}"): "write 3,000 to 4,500",
     group("volumes: {sdb: {size: 9}}"): "a device",
     group(count="'{{ params.n }}'"): "there is no parameter 'n'",
     group(count="'{{ node.name }}'"): "there is no variable here 'node'",

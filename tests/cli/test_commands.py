@@ -7,7 +7,7 @@ import pytest
 
 from formup._cli.commands import formup
 from formup._state import migrations
-from formup._state.database import Database
+from formup._state.sqlite import SqliteDatabase
 from tests.support.project import LOCAL, ROOT
 from tests.support.terminal import Terminal
 
@@ -201,7 +201,7 @@ class TestState:
         later = (*migrations.MIGRATIONS, "ALTER TABLE units ADD COLUMN extra DEFAULT 7")
         monkeypatch.setattr(migrations, "MIGRATIONS", later)
         for _ in range(2):
-            database = Database(project.path / ".formup/state.db", create=False)
+            database = SqliteDatabase(project.path / ".formup/state.db", create=False)
             assert database.rows("SELECT node, extra FROM units") == [("app1", 7), ("app2", 7)]
             database.close()
 

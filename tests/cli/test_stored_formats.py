@@ -1,23 +1,12 @@
 """What a release stored has to open in every later one. Add a folder; never remake an old one."""
 
 import os
-import shutil
-import sqlite3
 
 import pytest
 
 from formup._runner.journal import Journal
-from tests.support.project import ROOT, until
-
-
-def restore(project, name):
-    shutil.copytree(ROOT / "tests/cases" / name, project.path, dirs_exist_ok=True)
-    (project.path / ".formup").mkdir()
-    database = sqlite3.connect(project.path / ".formup/state.db")
-    database.executescript((project.path / "state.sql").read_text())
-    database.close()
-    project.env["FORMUP_KEY"] = "fixture"
-    return project
+from tests.support.project import until
+from tests.support.stored import restore
 
 
 @pytest.fixture

@@ -1,11 +1,10 @@
 """moto's server, with real OpenSSH hosts for its instances and faults on demand.
 
-While it is up, the test's own thread is in the hosts' network, which has no route out. So is all
-that it starts. Instances report their hosts' addresses, so moto's own are never seen.
+It must be made inside the hosts' network, which has no route out, and so must all that uses it.
+Instances report their hosts' addresses, so moto's own are never seen.
 """
 
 import base64
-import ctypes
 import io
 import logging
 import os
@@ -27,10 +26,6 @@ ENV = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
 _READS = ("Describe", "Get", "List", "GET", "HEAD")
-
-
-def _enter(namespace):
-    assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
 
 
 class Call:
@@ -92,9 +87,6 @@ class Aws:
         self._faults = []
         self._lock = threading.RLock()
         self._disks = hosts.path / "images"
-        self._outside = open("/proc/thread-self/ns/net")  # noqa: SIM115
-        with open(hosts.path / "network") as inside:
-            _enter(inside)
         fleet.stop(list(hosts.hosts.values()))
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._server = make_server("127.0.0.1", 0, Request.application(self._serve), threaded=True)
@@ -113,8 +105,6 @@ class Aws:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
-        with self._outside:
-            _enter(self._outside)
 
     def add_image(self, name):
         return self.ec2.register_image(Name=name)["ImageId"]

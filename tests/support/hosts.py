@@ -1,5 +1,7 @@
 """Real OpenSSH hosts for one test."""
 
+import contextlib
+import ctypes
 import os
 import shutil
 import subprocess
@@ -19,6 +21,18 @@ def need_fleet():
     need_programs("sshd", "ssh", "unshare")
     probe = subprocess.run(["unshare", "--mount", "--pid", "--fork", "true"], check=False)
     need(probe.returncode == 0, "the right to make namespaces")
+
+
+@contextlib.contextmanager
+def inside(network):
+    """This thread, and what it starts meanwhile, is in that network namespace."""
+    setns = ctypes.CDLL(None).setns
+    with open("/proc/thread-self/ns/net") as outer, open(network) as inner:
+        assert setns(inner.fileno(), 0) == 0
+        try:
+            yield
+        finally:
+            assert setns(outer.fileno(), 0) == 0
 
 
 class Hosts:

@@ -3,7 +3,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from formup._clusterfile.providers.aws.generations import Wish, course
+from formup._clusterfile.providers.aws.generations import Standing, Wish, course
 from formup._model.aws import Generation, Instance
 
 
@@ -31,7 +31,7 @@ class Account:
             yield
 
     def steps(self, wish):
-        while (ahead := course(wish, list(self.groups.values()), self.known, ())).keeper:
+        while (ahead := course(wish, list(self.groups.values()), Standing(self.known))).keeper:
             other = next(each for each in self.groups.values() if each is not ahead.keeper)
             assert ahead.keeper.is_ready or not other.is_ready
             yield from self.drain(other.instances)
@@ -44,16 +44,11 @@ class Account:
         elif ahead.leaving or self.groups[serial].size is not None:
             self.set(serial, size=ahead.size if ahead.due else self.groups[serial].size)
             yield
-            marked = (
-                replace(i, leaving=i.id in ahead.leaving) for i in self.groups[serial].instances
-            )
-            self.set(serial, instances=tuple(marked))
-            yield
         if ahead.size is not None:
             self.set(serial, desired=ahead.size + len(ahead.leaving))
             yield
         self.set(serial, count=wish.count)
-        yield from self.finish(course(wish, list(self.groups.values()), self.known, ()), wish)
+        yield from self.finish(course(wish, list(self.groups.values()), Standing(self.known)), wish)
 
     def finish(self, ahead, wish):
         assert not ahead.lacking
@@ -96,5 +91,11 @@ def test_any_changes_and_crashes_end_in_one_group_of_configured_nodes(seed):
     assert group.digest == wish.digest
     assert {each.id for each in group.instances} == account.known
     assert wish.replace.isdisjoint(account.known)
-    settled = course(wish, [group], account.known, ())
+    settled = course(wish, [group], Standing(account.known))
     assert (settled.due, settled.size, settled.is_shrinking) == ("", None, False)
+
+
+def test_until_it_takes_over_a_generation_follows_the_size_of_the_one_that_serves():
+    old, new = Generation("", 1, "x", 1, 5), Generation("", 2, "y", 1, 1)
+    assert course(Wish("y", 1, 1, 6), [old, new], Standing()).size == 5
+    assert course(Wish("y", 1, 1, 6), [old, replace(new, is_ready=True)], Standing()).size == 1

@@ -9,7 +9,7 @@ from formup._api.drafts import Built, plain
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.values import as_seconds
-from formup._stack.options import Options
+from formup._stack.options import Options, state_of
 
 PathName: TypeAlias = str | os.PathLike[str]
 _T = TypeVar("_T")
@@ -71,14 +71,8 @@ def options_of(
         name=name,
         params={key: plain(value, None) for key, value in params.items() if value is not None},
         param_files=list(map(Path, param_files)),
-        state=_state_path(os.fspath(state or os.environ.get("FORMUP_STATE", ""))),
+        **state_of(os.fspath(state or os.environ.get("FORMUP_STATE", ""))),
         documents=documents,
         **{key: Path(path) for key, path in paths.items() if path},  # type: ignore[arg-type]
         **others,
     )
-
-
-def _state_path(state: str) -> Path | None:
-    if "://" in state:
-        raise InputError("--state: the state is a SQLite file, not a URL", "give a path")
-    return Path(state, "state.db" if state.endswith("/") else "") if state else None

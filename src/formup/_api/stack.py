@@ -6,11 +6,11 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Concatenate, Literal, ParamSpec, TypeVar
 
 from msgspec import structs
 
-from formup._api.arguments import called, listed, seconds
+from formup._api.arguments import PathName, called, listed, seconds
 from formup._api.asking import Asking
 from formup._api.results import Result, RunError
 from formup._model import events
@@ -48,6 +48,24 @@ def _connecting(
         return Operation(self, lambda stack: method(stack, *args, **kwargs)).result()
 
     return call
+
+
+@contextlib.contextmanager
+def _binary(given: PathName | BinaryIO, mode: Literal["rb", "xb"]) -> Iterator[BinaryIO]:
+    """A file that it makes is private, and is there only if it is whole."""
+    if not isinstance(given, str | os.PathLike):
+        yield given
+        return
+    try:
+        with contextlib.ExitStack() as undo:
+            with open(given, mode, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                if mode == "xb":
+                    undo.callback(os.unlink, given)
+                yield file
+            undo.pop_all()
+    except OSError as error:
+        verb = "read" if mode == "rb" else "write"
+        raise InputError(f"cannot {verb} {given}: {error.strerror}", "name another file") from None
 
 
 class Stack(Asking):
@@ -185,6 +203,25 @@ class Stack(Asking):
         conduct = changes.Conduct(listener=self._emit, brake=self._brake, wait=wait)
         with self._turn(wait, "to forget") as session:
             return changes.forget(session, node, conduct)
+
+    def export_state(self, out: PathName | BinaryIO) -> None:
+        """Write all that the state has of the stack, to a new file or to a stream."""
+        from formup._stack import moving
+
+        with self._real_session() as session, _binary(out, "xb") as file:
+            moving.export(session, file)
+
+    def import_state(self, export: PathName | BinaryIO, *, replace: bool = False) -> str:
+        """Add an exported stack to the state. Return its name."""
+        from formup._stack import moving
+
+        with self._real_session() as session, _binary(export, "rb") as file:
+            return moving.adopt(session, file, overwrite=replace)
+
+    def _real_session(self) -> contextlib.AbstractContextManager[Session]:
+        if self._rehearse:
+            raise InputError("a rehearsal's state ends with its stand-ins", "leave out --rehearse")
+        return self._session()
 
     def shell(self, node: str, command: str | Sequence[str] = ()) -> int:
         """Run a shell, a script or a program on a kept stand-in, on this terminal.

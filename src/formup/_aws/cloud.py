@@ -190,8 +190,8 @@ class Cloud:
         return f"{meta.service_model.signing_name}:{name}"
 
     def _page_size(self, operation: str, arguments: Answer) -> dict[str, Any]:
-        if not {"SubnetIds", "ImageIds", "Names", "AutoScalingGroupNames"}.isdisjoint(arguments):
-            return {}  # These do not go with a size.
+        if any(key.endswith(("Ids", "Names")) for key in arguments):
+            return {}  # EC2 refuses a size along with these.
         model = self._client(operation).meta.service_model
         taken = model.operation_model(self._action(operation).partition(":")[2]).input_shape.members
         return {key: _PAGE for key in ("MaxResults", "MaxRecords") if key in taken}

@@ -13,6 +13,7 @@ from formup._model.aws import Group, resource_name
 from formup._model.errors import FormupError
 
 _GRACE = 60
+_REBALANCING = "AZRebalance"
 _GONE_WITHIN = 1800
 _UNPROPAGATED = (tags.LAUNCH, tags.COUNT, tags.SIZE, tags.READY)
 
@@ -87,6 +88,13 @@ class NodeGroup(Resource[Group]):
         self.claim(f"the group {self._name}", its := tags.of(group))
         if its.get(tags.LAUNCH) != self.spec.digest or group.get("Status"):
             raise FormupError(f"the group {self._name} has changed since the plan", "apply again")
+        if _REBALANCING not in (each["ProcessName"] for each in group["SuspendedProcesses"]):
+            # To even the zones out, it would end nodes that nobody has drained.
+            self.cloud.write(
+                "autoscaling.suspend_processes",
+                AutoScalingGroupName=self._name,
+                ScalingProcesses=[_REBALANCING],
+            )
         self._resize(group)
         self._retag(group)
         attached, wanted = set(group["TargetGroupARNs"]), self._wanted_targets()
@@ -189,9 +197,6 @@ class NodeGroup(Resource[Group]):
             # The size first: without it, a later run could not tell how many were to stay.
             if (leaving or tags.SIZE in its) and its.get(tags.SIZE) != str(spec.size):
                 put_tags(self, self._name, {tags.SIZE: str(spec.size)})
-            if leaving:
-                mark = tags.listed({tags.LEAVING: "true"})
-                self.cloud.write("ec2.create_tags", Resources=leaving, Tags=mark)
             desired = spec.size + len(leaving)
             wanted |= {"DesiredCapacity": desired, "MaxSize": max(spec.most, desired)}
         else:
@@ -226,7 +231,7 @@ class NodeGroup(Resource[Group]):
             if not (group := self._find()):
                 return False
             now = surveying.generation(group, surveying.instances(self.cloud, self.identity()))
-            staying = [i for i in now.instances if not (i.leaving or i.id in self.spec.leaving)]
+            staying = [i for i in now.instances if i.id not in self.spec.leaving]
             serving = sum(each.serving for each in staying)
             wanted = now.desired - (len(now.instances) - len(staying))
             if self.spec.size is not None:

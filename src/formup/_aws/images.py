@@ -91,6 +91,9 @@ class Image(_Baking):
                 )
         image = self._available(name)
         self.retag_ec2(image["ImageId"], image, final)
+        for each in _snapshots(image):
+            found = self.cloud.every("ec2.describe_snapshots", "Snapshots", SnapshotIds=[each])
+            self.retag_ec2(each, found[0], wanted)
         terminate(self.cloud, builders(self.cloud, self.identity()))
         if spec.encrypt and (unencrypted := self._named(plain)):
             self._remove(unencrypted)
@@ -149,6 +152,10 @@ class Image(_Baking):
             ImageId=image["ImageId"],
             DeleteAssociatedSnapshots=True,
         )
-        for disk in image.get("BlockDeviceMappings", ()):
-            if snapshot := disk.get("Ebs", {}).get("SnapshotId"):
-                self.cloud.write("ec2.delete_snapshot", SnapshotId=snapshot)
+        for snapshot in _snapshots(image):
+            self.cloud.write("ec2.delete_snapshot", SnapshotId=snapshot)
+
+
+def _snapshots(image: Answer) -> list[str]:
+    disks = (each.get("Ebs", {}) for each in image.get("BlockDeviceMappings", ()))
+    return [disk["SnapshotId"] for disk in disks if disk.get("SnapshotId")]

@@ -70,7 +70,8 @@ def _disk(volume: Volume) -> Answer:
 
 
 def _root_device(user: Resource[Any], image: str) -> str:
-    wanted = tags.filters({}, image_id=image)
-    if found := first(user.cloud.every("ec2.describe_images", "Images", Filters=wanted)):
+    # A filter would hide an image that its owner has deprecated.
+    absent = ["InvalidAMIID.NotFound", "InvalidAMIID.Unavailable"]
+    if found := first(user.cloud.every("ec2.describe_images", "Images", absent, ImageIds=[image])):
         return str(found["RootDeviceName"])
     raise FormupError(f"{user.account.region} has no image {image}", "each region has its own ids")

@@ -47,7 +47,9 @@ class Resource(Generic[_Spec]):
         if not self.is_own(found):
             whose = f"{found.get(tags.RESOURCE)} of stack '{found.get(tags.STACK)}'"
             detail = f"it is {whose}" if tags.STACK in found else "this stack has not made it"
-            raise FormupError(f"{what} exists, and {detail}", "choose another name")
+            is_sibling = found.get(tags.STACK) == self.account.stack
+            remedy = "give it that key again" if is_sibling else "choose another name"
+            raise FormupError(f"{what} exists, and {detail}", remedy)
 
     def have(self, what: str, find: Callable[[], _T | None], make: Callable[[], object]) -> _T:
         """Once made, it is awaited in the listing, where the next try would look for it."""

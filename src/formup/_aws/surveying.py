@@ -1,12 +1,13 @@
 """Finds a stack's node groups, instances and images. It changes nothing."""
 
+import re
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from formup._aws import tags
 from formup._aws.cloud import Answer, Cloud
-from formup._model.aws import Findings, Generation, Instance, Lookup, Question
+from formup._model.aws import Findings, Generation, Instance, Lookup, Question, resource_name
 from formup._model.errors import InputError
 from formup._model.providing import Survey
 
@@ -37,12 +38,13 @@ def survey(cloud: Cloud, question: Question) -> Survey:
             for machine in machines.values()
             if machine["State"]["Name"] == "running" and tags.RECIPE in tags.of(machine)
         },
-        {key: its for key, lookup in question.lookups.items() if (its := _newest(cloud, lookup))},
     )
+    chosen = {key: its for key, each in question.lookups.items() if (its := _newest(cloud, each))}
     # Either listing may lag behind the other.
     listed = (each.id for group in groups for each in generation(group, {}).instances)
+    builders = tuple(each.id for each in findings.builders.values())
     spent = {each.id for key, each in findings.builders.items() if key in findings.images}
-    return Survey(frozenset({*machines, *listed} - spent), findings)
+    return Survey(frozenset({*machines, *listed} - spent), findings, chosen, builders)
 
 
 def scaling_groups(cloud: Cloud, having: Mapping[str, str]) -> list[Answer]:
@@ -52,7 +54,15 @@ def scaling_groups(cloud: Cloud, having: Mapping[str, str]) -> list[Answer]:
         "AutoScalingGroups",
         Filters=tags.filters(having),
     )
-    return sorted(found, key=serial)
+    return sorted(filter(_is_generation, found), key=serial)
+
+
+def _is_generation(group: Answer) -> bool:
+    """Somebody's copy of one has its tags too."""
+    its = tags.of(group)
+    role = its.get(tags.RESOURCE, "").removeprefix(resource_name("groups") + ".")
+    prefix, _, number = group["AutoScalingGroupName"].rpartition("-")
+    return prefix == f"{its[tags.STACK]}-{role}" and re.fullmatch("[1-9][0-9]*", number) is not None
 
 
 def serial(group: Answer) -> int:
@@ -101,6 +111,7 @@ def generation(group: Answer, machines: Mapping[str, Answer]) -> Generation:
         number(tags.SIZE),
         tags.READY in its,
         bool(group.get("Status")),
+        its.get("ami", ""),
     )
 
 
@@ -109,7 +120,6 @@ def instance(machine: Answer) -> Instance:
     return Instance(
         machine["InstanceId"],
         machine["State"]["Name"] == "running" and bool(address),
-        tags.LEAVING in tags.of(machine),
         address,
         machine.get("PublicIpAddress", ""),
         machine.get("PrivateDnsName", ""),

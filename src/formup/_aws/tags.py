@@ -11,8 +11,6 @@ LAUNCH = "formup:launch"
 COUNT = "formup:count"
 SIZE = "formup:size"
 READY = "formup:ready"
-# On one of its instances.
-LEAVING = "formup:leaving"
 # On an image and its builder.
 RECIPE = "formup:recipe"
 

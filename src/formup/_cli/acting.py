@@ -166,7 +166,7 @@ def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int
     if as_json:
         out_json({"node": node, "teardowns_owed": owed})
     else:
-        out(f"Forgot {node}. Take it out of the file, or the next apply sets it up anew.")
+        out(f"Forgot {node}. While the stack still has it, the next apply sets it up anew.")
         if owed:
             out(f"That apply also runs the teardown of {', '.join(owed)} on a survivor.")
     return 0

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from formup import InputError, Stack, __version__
-from formup._cli import acting, completion, diagnostics, editors, listings, seeing, serving
+from formup._cli import acting, completion, diagnostics, editors, listings, moving, seeing, serving
 from formup._cli.options import (
     FORCE,
     JSON,
@@ -206,7 +206,9 @@ for command in (
     completion.script,
     editors.init,
     editors.schema,
+    moving.state,
     serving.serve,
+    serving.worker,
     serving.enroll,
     serving.revoke,
     serving.handle,

@@ -47,9 +47,9 @@ ROLES = click.option("--roles", type=_PATH, help="TripleO's roles, for a Jinja t
 NETWORKS = click.option("--networks", type=_PATH, help="TripleO's networks, for a Jinja tree.")
 STATE = click.option(
     "--state",
-    metavar="PATH",
+    metavar="PATH|URL",
     envvar="FORMUP_STATE",
-    help="The state. [default: .formup/state.db beside the file]",
+    help="The state: a file, or postgresql://... [default: .formup/state.db beside the file]",
 )
 SSH_CONFIG = click.option(
     "--ssh-config", type=_PATH, envvar="FORMUP_SSH_CONFIG", help="Pass this config to ssh."

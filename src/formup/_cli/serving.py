@@ -1,4 +1,4 @@
-"""The commands of the server."""
+"""The commands of the server, and of a site's worker."""
 
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from formup._cli.options import (
     reporting,
     with_stack,
 )
+from formup._cli.progress import Narrator
 from formup._cli.terminal import err, out, out_json
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -97,3 +98,23 @@ def revoke(node: str, state: str | None, as_json: bool) -> None:
     with reporting(as_json):
         formup.Server(state).revoke(node)
     out_json({"node": node}) if as_json else out(f"Revoked {node}.")
+
+
+@click.command()
+@click.option("--site", metavar="NAME", required=True, help="As the nodes' 'site' names it.")
+@SSH_CONFIG
+@JSON
+def worker(site: str, ssh_config: Path | None, as_json: bool) -> None:
+    """Reach the nodes of a site over SSH, for runs that come through Temporal.
+
+    It needs FORMUP_SITE_KEY, and TEMPORAL_ADDRESS unless Temporal is on this machine.
+    """
+
+    def on_ready() -> None:
+        if as_json:
+            out_json({"site": site}, indent=None)
+        err(f"Working for site {site}.")
+
+    with reporting(as_json):
+        narrator = Narrator(as_json=as_json)
+        formup.Worker(site, ssh_config=ssh_config).serve(on_ready=on_ready, on_event=narrator)

@@ -71,6 +71,7 @@ class _Draft(Struct):
     bootstrap: str | None = None
     transport: Literal["ssh", "local", "pull"] = "ssh"
     sudo: str | None = None
+    site: Scalar | None = None
     provided: Provided | None = None
 
 
@@ -133,7 +134,10 @@ class _Reader:
         self._add_services()
         taken: set[str] = set()
         for name in sorted(self._drafts, key=names.natural):
-            inventory.members[name] = _member(name, self._drafts[name], salt, taken)
+            inventory.members[name] = _member(name, draft := self._drafts[name], salt, taken)
+            if draft.site and draft.transport != "ssh":
+                message = f"a site's workers reach nodes over SSH, and not '{draft.transport}' ones"
+                self._diagnostics.error(message, draft.site.place, "remove 'site'")
         named = inventory.services | inventory.roles
         inventory.groups = {name: syntax.Names(nodes) for name, nodes in named.items()}
         self._warn_of_twins()
@@ -154,10 +158,11 @@ class _Reader:
                     self._drafts[node].data = merged(data, self._drafts[node].data)
 
     def _warn_of_twins(self) -> None:
-        seen: dict[Ssh, str] = {}
+        seen: dict[tuple[Ssh, str | None], str] = {}
         for name, member in self._inventory.members.items():
-            if member.node.ssh.host and seen.setdefault(member.node.ssh, name) != name:
-                message = f"{seen[member.node.ssh]} and {name} are the same machine to ssh"
+            way = (member.node.ssh, member.node.site)
+            if member.node.ssh.host and seen.setdefault(way, name) != name:
+                message = f"{seen[way]} and {name} are the same machine to ssh"
                 self._diagnostics.warn(message, None, "give each node its own 'ssh: {host: ...}'")
                 return
 
@@ -185,6 +190,10 @@ class _Reader:
             draft.bootstrap = role.text("bootstrap") or draft.bootstrap
             draft.transport = role.get("transport", "local" if local else draft.transport)
             draft.sudo = role.get("sudo", draft.sudo)
+            if "site" in role and draft.site and draft.site.text != role.text("site"):
+                message = f"another role has put this one's nodes in site '{draft.site.text}'"
+                self._diagnostics.error(message, role.place("site"), "a node has one site")
+            draft.site = role.get("site", draft.site)
         return tuple(listed)
 
     def _provided(self, key: Scalar, role: Fields) -> list[str]:
@@ -215,6 +224,7 @@ class _Reader:
             draft.data = merged(draft.data, data)
             draft.facts = merged(draft.facts, facts)
             draft.sudo = details.get("sudo", draft.sudo)
+            draft.site = details.get("site", draft.site)
             draft.ssh = merged(draft.ssh, ssh)
 
     def _draft(self, name: str) -> _Draft:
@@ -291,6 +301,8 @@ def _member(name: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
     else:
         address = draft.address or draft.ssh.get("host") or name
         node = Node(name, address, draft.transport, Ssh(**draft.ssh), draft.bootstrap)
+    if draft.site:
+        node = replace(node, site=draft.site.text)
     return Member(node, tuple(draft.roles), draft.data, draft.facts, draft.sudo)
 
 

@@ -23,7 +23,7 @@ from formup._model.masking import MASK, Masker, secret
 from formup._model.ports import Ledger, Transport
 from formup._model.records import Attempt, NodeRecord, Spec, Waited
 from formup._model.values import Value
-from formup._model.work import Action, Job, Node, Outcome, Part
+from formup._model.work import Action, Job, Machine, Node, Outcome, Part
 
 
 class Order(Struct, frozen=True):
@@ -93,8 +93,14 @@ class Attempts:
             return None
         self.listener(UnitStarted(*attempt.key, attempt.action, "started by an earlier run"))
         # Another login user would have another journal.
-        user = self.ledger.snapshot.nodes[host.name].node.ssh.user
-        host = replace(host, ssh=replace(host.ssh, user=user))
+        known = self.ledger.snapshot.nodes[host.name]
+        host = replace(host, ssh=replace(host.ssh, user=known.node.ssh.user))
+        # A node that is restarting is waited for only by the attempt itself.
+        if known.machine and host.transport == "ssh" and not attempt.job.outlives_boot:
+            try:
+                _refuse_another_login(await self.transport.reach(host), known.machine)
+            except NodeError as error:
+                return self._detached(attempt, error)
         return await self._carry(attempt, host, attempt.job, lambda: False)
 
     async def _carry(
@@ -109,9 +115,7 @@ class Attempts:
                 host, attempt.journal, attempt.token, job, log, may_start
             )
         except NodeError as error:
-            remedy = f"the next apply collects it; if the node is dead: formup forget {host.name}"
-            message = self.masker.text(str(error))
-            return UnitFinished(*attempt.key, "detached", message=message, remedy=remedy)
+            return self._detached(attempt, error)
         log.learn(outcome.outputs)
         tail = log.close()
         outcome = replace(outcome, message=self.masker.text(outcome.message))
@@ -135,6 +139,11 @@ class Attempts:
             remedy=lost if outcome.status == "unknown" and not attempt.spec.idempotent else "",
             output="" if outcome.status == "done" else tail,
         )
+
+    def _detached(self, attempt: Attempt, error: NodeError) -> UnitFinished:
+        remedy = f"the next apply collects it; if the node is dead: formup forget {attempt.host}"
+        message = self.masker.text(str(error))
+        return UnitFinished(*attempt.key, "detached", message=message, remedy=remedy)
 
     def _keep_log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
         # While the state cannot be written, a flood of output must not pile up in memory.
@@ -171,3 +180,11 @@ class Attempts:
             else:
                 values[name] = Value.public(text)
         return values
+
+
+def _refuse_another_login(found: Machine, known: Machine) -> None:
+    """A colleague's SSH configuration may name another user. The result is not lost for that."""
+    if found.home != known.home and not found.replaces(known):
+        raise NodeError(
+            f"its result is under {known.home}, and you log in to {found.home}: log in as that user"
+        )

@@ -48,11 +48,18 @@ def with_removals(
         return graph.vertices
     resources = [key for key in orphans if provider_at(key[1])]
     orphans = [key for key in orphans if not provider_at(key[1])]
-    removals = _in_reverse(orphans, blueprint, snapshot, f"{owner} teardown")
+    draining = {key for key in orphans if _is_drained(key[1], blueprint, snapshot)}
+    others = [key for key in orphans if key not in draining]
+    removals = _in_reverse(others, blueprint, snapshot, f"{owner} teardown")
     blocked = (
         {} if blueprint.removes_last else _blocked_nodes(removals.values(), blueprint, snapshot)
     )
     early = _with_ancestors([key for keys in blocked.values() for key in keys], removals)
+    if draining:
+        # The reverse order must not pull them in front of the machines that take their place.
+        late = [key for key in orphans if key not in early]
+        removals = {key: vertex for key, vertex in removals.items() if key in early}
+        removals |= _in_reverse(late, blueprint, snapshot, f"{owner} drain")
     last = {vertex.key for vertex in graph.vertices if isinstance(vertex, Unit) and vertex.last}
     staying = tuple(vertex.key for vertex in graph.vertices if vertex.key not in last)
     rest = Barrier(f"{owner} all that stays", staying)
@@ -67,6 +74,12 @@ def with_removals(
             vertex if key in early else replace(vertex, after=(*vertex.after, rest.key))
         )
     return (*vertices, *_in_layers(resources, (gone.key, *last), blueprint, snapshot))
+
+
+def _is_drained(name: str, blueprint: Blueprint, snapshot: Snapshot) -> bool:
+    """Whether it is a provider's machine that still serves, and is to go."""
+    known = snapshot.nodes.get(name)
+    return bool(known and known.node.origin) and name not in blueprint.nodes and GONE not in name
 
 
 def _in_layers(
@@ -189,7 +202,7 @@ def _blocked_nodes(
 
 
 def _endpoint(node: Node) -> object:
-    return (node.address, node.ssh.port)
+    return (node.address, node.ssh.port, node.site)
 
 
 def _with_ancestors(keys: list[Key], vertices: dict[Key, Vertex]) -> set[Key]:

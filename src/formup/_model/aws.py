@@ -47,6 +47,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
 
 class SecurityGroup(Struct, frozen=True, omit_defaults=True):
     name: str
+    kubernetes: bool = False
 
 
 class Rule(Struct, frozen=True, order=True):
@@ -192,7 +193,6 @@ class Question(Struct, frozen=True, omit_defaults=True):
 class Instance(Struct, frozen=True):
     id: str
     serving: bool = False  # in service and healthy, with an address
-    leaving: bool = False
     address: str = ""
     public_address: str = ""
     private_dns: str = ""
@@ -210,6 +210,7 @@ class Generation(Struct, frozen=True):
     size: int | None = None  # how many are to stay, while some are leaving
     is_ready: bool = False  # it has taken over from another
     is_deleting: bool = False
+    image: str = ""
 
 
 class Findings(Struct, frozen=True):
@@ -217,4 +218,3 @@ class Findings(Struct, frozen=True):
     generations: dict[str, list[Generation]] = {}  # by the resource's name, the oldest first
     images: dict[tuple[str, str], str] = {}  # ids, by the resource's name and the recipe
     builders: dict[tuple[str, str], Instance] = {}  # likewise
-    lookups: dict[str, str] = {}

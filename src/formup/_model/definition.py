@@ -22,3 +22,4 @@ class Definition(Struct, frozen=True):
     environments: list[str] = []
     roles: str | None = None
     networks: str | None = None
+    choices: dict[str, dict[str, str]] = {}  # by provider

@@ -44,6 +44,9 @@ class Survey(Struct, frozen=True):
 
     alive: frozenset[str]  # the names of machines, whether or not a role still has them
     details: Any
+    # What it has picked for the file, such as the newest image. A rollback has the earlier ones.
+    choices: dict[str, str] = {}
+    temporary: tuple[str, ...] = ()  # machines that are there only for a run
 
 
 class Errand(Struct, frozen=True):

@@ -43,6 +43,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     ssh: Ssh = Ssh()
     bootstrap: str | None = None
     origin: Origin | None = None
+    site: str | None = None  # whose workers reach it
 
     @property
     def is_machine(self) -> bool:
@@ -55,7 +56,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
         if self.origin:
             return (self.origin.provider,)  # Its name is that of one machine only.
         address = self.address if self.transport == "ssh" else ""
-        return (self.transport, address, self.ssh.host, self.ssh.port, self.ssh.jump)
+        return (self.transport, address, self.ssh.host, self.ssh.port, self.ssh.jump, self.site)
 
 
 class Machine(Struct, frozen=True):

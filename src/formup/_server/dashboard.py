@@ -75,7 +75,9 @@ class Dashboard:
         return handle
 
     def _opened(self, name: str | None) -> contextlib.closing[Stack]:
-        options = Options(name=name, state=self._options.state_path)
+        options = Options(
+            name=name, state=self._options.state_path, state_url=self._options.state_url
+        )
         return contextlib.closing(Stack(options, lambda warning: None))
 
 

@@ -31,7 +31,7 @@ def enroll(site: Site, node: str, *, collector: bool, service: bool) -> str:
     if not is_host(node):
         raise InputError(f"'{node}' is not a node's name", "give the name that it has in the stack")
     if not (url := site.access.setting("url")):
-        message = f"no server has run on the state {site.options.state_path}"
+        message = f"no server has run on the state {site.store.name}"
         raise InputError(message, "start 'formup serve' first, with the same --state")
     if collector:
         return _COLLECTOR.format(url=collector_url(url, site.access.enroll(node, "collector")))

@@ -25,7 +25,6 @@ from formup._source.folder import Folder
 from formup._source.text import read_bytes
 from formup._stack.fronts import refuse_local_nodes
 from formup._stack.options import Options
-from formup._state.lock import StackLock
 
 _SHORTEST_TOKEN = 16
 _BACKLOG = 4096
@@ -68,7 +67,7 @@ def serve(options: Options, how: Listening, on_ready: Callable[[str, str | None]
     with contextlib.ExitStack() as stack:
         site = stack.enter_context(opened(options, create=True))
         # No stack can have this name.
-        lock = StackLock(options.state_path, "(server)")
+        lock = site.store.lock("(server)")
         if holder := lock.holder():
             raise LockedError(
                 f"the state has a server already: {holder}", "use that one, or end it"

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from formup._stack.options import Options
 from formup._state.access import Access
-from formup._state.database import Database
+from formup._state.database import Database, Store
 from formup._state.post import Post
 from formup._state.submissions import Submissions
 
 
 class Site:
-    def __init__(self, options: Options, database: Database) -> None:
+    def __init__(self, options: Options, store: Store, database: Database) -> None:
+        self.store = store
         self.options = options
         self.database = database
         vault = options.server_vault(database)
@@ -22,6 +23,7 @@ class Site:
 
 @contextlib.contextmanager
 def opened(options: Options, *, create: bool = False) -> Iterator[Site]:
-    with contextlib.closing(Database(options.state_path, create=create)) as database:
+    store = options.store()
+    with contextlib.closing(store.open(create=create)) as database:
         options.refuse_a_rehearsals_state(lambda: database)
-        yield Site(options, database)
+        yield Site(options, store, database)

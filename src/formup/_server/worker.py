@@ -44,6 +44,7 @@ class Order(Struct, frozen=True):
     ssh_config: str | None
     link_timeout: float
     reconnect_timeout: float
+    state_url: str | None
 
 
 class Verdict(Struct, frozen=True):
@@ -65,6 +66,7 @@ def _options(order: Order) -> Options:
         params=request.parameters,
         param_files=list(environments),
         state=Path(order.state),
+        state_url=order.state_url,
         ssh_config=Path(order.ssh_config) if order.ssh_config else None,
         link_timeout=order.link_timeout,
         reconnect_timeout=order.reconnect_timeout,

@@ -75,7 +75,14 @@ class Workers:
         )
         timeouts = options.link_timeout, options.reconnect_timeout
         order = worker.Order(
-            task, stack, request, str(options.state_path), nodes, ssh_config, *timeouts
+            task,
+            stack,
+            request,
+            str(options.state_path),
+            nodes,
+            ssh_config,
+            *timeouts,
+            options.state_url,
         )
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", worker.__name__),

@@ -75,7 +75,7 @@ class Arrivals:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _pin(self, node: Node) -> None:
-        if not self._pins.has(node.name) and (block := _KEYS.search(await self._console(node))):
+        if not self._pins.keys(node.name) and (block := _KEYS.search(await self._console(node))):
             self._pins.add(node.name, _KEY.findall(block[1]))
 
     async def _enroll(self, node: Node) -> None:

@@ -23,7 +23,7 @@ from formup._model.diagnostics import Diagnostic, suggest
 from formup._model.errors import InputError, StateError
 from formup._model.events import Listener, Notice, RunFinished, UnitOutput
 from formup._model.providing import questions_in
-from formup._model.records import GONE
+from formup._model.records import GONE, UnitRecord
 from formup._model.work import Node
 from formup._stack.brake import Brake, borrowed_signals
 from formup._stack.connections import connected
@@ -33,12 +33,15 @@ from formup._stack.stack import Stack
 from formup._stack.watching import Watcher
 from formup._state.access import Access
 from formup._state.ledger import SqlLedger
+from formup._state.lock import Lock
 from formup._state.submissions import Submissions
 from formup._state.vault import Vault
 
 if TYPE_CHECKING:
     from formup._engine.outlook import Progress
     from formup._stack.saved import SavedPlan
+
+_CONFIRM = 1.0
 
 
 class Conduct(Struct, frozen=True, kw_only=True):
@@ -83,8 +86,7 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
         def summary() -> RunFinished:
             return tally.summary(len(ledger.snapshot.open_attempts), time.monotonic() - began)
 
-        if scope.destroy:
-            _take_mended_teardowns(stack, ledger)
+        _take_mended_teardowns(stack, ledger)
         joined = [n for n, its in ledger.snapshot.nodes.items() if its.node.origin]
         survey()
         plan = stack.make_plan(ledger.snapshot, vault, scope)
@@ -179,6 +181,8 @@ async def _tidying(
         yield
     except asyncio.CancelledError:
         is_cut_off = True
+        for name in (n for survey in ledger.snapshot.surveys.values() for n in survey.temporary):
+            tell(Notice(name, "this builder runs on, until the next apply or destroy"))
         raise
     finally:
         if ledger.snapshot.surveys and run.is_approved and not is_cut_off:
@@ -197,11 +201,15 @@ def _see_to_its_origin(stack: Stack, scope: Scope, submissions: Submissions) -> 
 
 
 def _take_mended_teardowns(stack: Stack, ledger: SqlLedger) -> None:
-    """Else mending one would take an apply, which puts up again what is half gone."""
+    """A script that has failed is taken from the file anew, for all nodes that still have it."""
+
+    def script(record: UnitRecord) -> tuple[str, object]:
+        return record.task, record.spec.teardown and record.spec.teardown.job.args.get("script")
+
     units = ledger.snapshot.units.values()
-    failed = [record for record in units if record.action == "delete" and record.status == "failed"]
+    failed = {script(r) for r in units if r.action == "delete" and r.status == "failed"}
     scripts = stack.teardown_scripts() if failed else {}
-    for record in failed:
+    for record in [r for r in units if script(r) in failed] if failed else ():
         if (teardown := record.spec.teardown) and record.task in scripts:
             job = replace(teardown.job, args=teardown.job.args | {"script": scripts[record.task]})
             spec = replace(record.spec, teardown=replace(teardown, job=job))
@@ -227,7 +235,9 @@ def _drive(
         tally.interrupted = True
 
     def on_signal(task: asyncio.Future[None], number: int) -> None:
-        interrupt(task, number != signal.SIGINT or tally.interrupted, "; Ctrl-C detaches")
+        interrupt(
+            task, number != signal.SIGINT or tally.interrupted, "; Ctrl-C again does not wait"
+        )
 
     async def drive(signals: list[signal.Signals]) -> None:
         loop = asyncio.get_running_loop()
@@ -239,7 +249,7 @@ def _drive(
             with conduct.brake.acting(
                 lambda hard: loop.call_soon_threadsafe(interrupt, task, hard)
             ):
-                await asyncio.wait([task])
+                await _while_locked(stack.lock, task)
             try:
                 if not task.cancelled():
                     task.result()
@@ -248,3 +258,14 @@ def _drive(
 
     with borrowed_signals() as signals:
         asyncio.run(drive(signals))
+
+
+async def _while_locked(lock: Lock, task: asyncio.Future[None]) -> None:
+    """Wait for the task. A lost lock fails the next commit, but a long unit may make none."""
+    try:
+        while not (await asyncio.wait([task], timeout=_CONFIRM if lock.can_be_lost else None))[0]:
+            lock.confirm()
+    except StateError:
+        task.cancel()
+        await asyncio.wait([task])
+        raise

@@ -22,6 +22,7 @@ from formup._transport.runners import Runners
 from formup._transport.settings import Settings
 
 if TYPE_CHECKING:
+    from formup._sites.transport import Sites
     from formup._stack.arrivals import Arrivals
     from formup._state.post import Post
 
@@ -50,7 +51,7 @@ async def connected(
         stack.stage.python if stack.stage else None,
     )
     runners = Runners(settings, stack.masker, listener, is_stale)
-    router = _Router(stack, runners, settings.pins, listener)
+    router = _Router(stack, runners, settings, listener, is_stale)
     try:
         yield router
     finally:
@@ -59,10 +60,19 @@ async def connected(
 
 
 class _Router:
-    def __init__(self, stack: Stack, runners: Runners, pins: Pins, listener: Listener) -> None:
+    def __init__(
+        self,
+        stack: Stack,
+        runners: Runners,
+        settings: Settings,
+        listener: Listener,
+        is_stale: Callable[[str], bool],
+    ) -> None:
         self._stack = stack
         self._runners = runners
-        self._pins = pins
+        self._settings = settings
+        self._is_stale = is_stale
+        self._sites: Sites | None = None
         self._listener = listener
         self._arrivals: Arrivals | None = None
         self._url = setting(stack.database(), "url")
@@ -70,16 +80,18 @@ class _Router:
     async def close(self) -> None:
         if self._arrivals:
             await self._arrivals.close()
+        if self._sites:
+            await self._sites.close()
 
     async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
-        return await self._runners.reach(node, users) if await self._has_runner(node) else _UNSEEN
+        return await self._way(node).reach(node, users) if await self._has_runner(node) else _UNSEEN
 
     async def journal(self, node: Node, user: str | None) -> str:
         has_runner = await self._has_runner(node)
-        return await self._runners.journal(node, user) if has_runner else _UNSEEN.token
+        return await self._way(node).journal(node, user) if has_runner else _UNSEEN.token
 
     async def facts(self, node: Node) -> dict[str, Any]:
-        return await self._runners.facts(node) if await self._has_runner(node) else {}
+        return await self._way(node).facts(node) if await self._has_runner(node) else {}
 
     async def run(
         self,
@@ -115,7 +127,7 @@ class _Router:
             return await self._stack.providers.act(provider, job, log, self._listener)
         is_posted = journal == _UNSEEN.token
         if not is_posted and await self._has_runner(node):
-            return await self._runners.run(node, journal, token, job, log, may_start)
+            return await self._way(node).run(node, journal, token, job, log, may_start)
         from formup._stack import signalled
 
         if node == SIGNALS:
@@ -125,7 +137,18 @@ class _Router:
         return await signalled.collected(self._post, self._stack.name, token, job, log, may_start)
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
-        self._runners.release(node, token, job, secret=secret)
+        self._way(node).release(node, token, job, secret=secret)
+
+    def _way(self, node: Node) -> Transport:
+        """To the node's runner."""
+        if not node.site or self._stack.stage:
+            return self._runners
+        if self._sites is None:
+            from formup._stack.sites import transport
+
+            options = self._stack.options
+            self._sites = transport(options, self._settings, self._listener, self._is_stale)
+        return self._sites
 
     async def _has_runner(self, node: Node) -> bool:
         if node.transport == "provider":
@@ -152,7 +175,11 @@ class _Router:
             from formup._stack.arrivals import Arrivals
 
             self._arrivals = Arrivals(
-                self._stack, self._pins, lambda: self._access, self._runners.reach, self._listener
+                self._stack,
+                self._settings.pins,
+                lambda: self._access,
+                lambda its: self._way(its).reach(its),
+                self._listener,
             )
         await self._arrivals.meet(node)
 

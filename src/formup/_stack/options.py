@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from msgspec import Struct, field
 from formup._model.diagnostics import Source
 from formup._model.errors import FormupError, InputError
 from formup._state.access import setting
-from formup._state.database import Database
+from formup._state.database import Database, Store
+from formup._state.sqlite import FileStore
 from formup._state.vault import Vault
 from formup._transport.settings import Ask
 
@@ -19,7 +21,8 @@ REHEARSALS = "formup-rehearsals-"  # how the folder of their states begins
 OF_A_REHEARSAL = "rehearsal"  # the setting that marks such a state, and so any copy of it
 
 # formup's own secrets, which neither ssh nor a local node is to inherit.
-_PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD", "FORMUP_TOKEN")
+_PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD", "FORMUP_TOKEN", "TEMPORAL_API_KEY")
+_OF_SITES = "FORMUP_SITE_KEY"
 
 
 class Scope(Struct, frozen=True):
@@ -39,6 +42,7 @@ class Options(Struct, frozen=True, kw_only=True):
     roles: Path | None = None
     networks: Path | None = None
     state: Path | None = None
+    state_url: str | None = None  # then `state_path` only tells where this machine's files go
     ssh_config: Path | None = None
     link_timeout: float = 20.0
     reconnect_timeout: float = 60.0
@@ -54,6 +58,15 @@ class Options(Struct, frozen=True, kw_only=True):
         path = self.state or self.file.parent / ".formup"
         return (path / "state.db" if path.is_dir() or not self.state else path).resolve()
 
+    def store(self) -> Store:
+        if not self.state_url:
+            return FileStore(self.state_path)
+        try:
+            from formup._state.postgres import PostgresStore
+        except ImportError:
+            raise InputError("this state needs psycopg", "pip install 'formup[postgres]'") from None
+        return PostgresStore(self.state_url, without_password(self.state_url))
+
     @property
     def key_path(self) -> Path:
         given = self.env.get("FORMUP_KEY_FILE")
@@ -61,6 +74,8 @@ class Options(Struct, frozen=True, kw_only=True):
 
     def refuse_a_rehearsals_state(self, database: Callable[[], Database]) -> None:
         """It has the real nodes' addresses, and none of what was really done on them."""
+        if self.state_url:
+            return
         path = self.state_path
         is_marked = False
         # Whoever needs a state that cannot be read will say so.
@@ -73,11 +88,32 @@ class Options(Struct, frozen=True, kw_only=True):
             )
 
     def vault(self, key_id: str | None) -> Vault:
-        return Vault(self.key_path, self.env.get("FORMUP_KEY"), key_id)
+        may_make = not self.state_url or bool(self.env.get("FORMUP_KEY_FILE"))
+        return Vault(self.key_path, self.env.get("FORMUP_KEY"), key_id, may_make=may_make)
 
     def server_vault(self, database: Database) -> Vault:
         return self.vault(setting(database, "key") or None)
 
     @property
     def inherited_env(self) -> dict[str, str]:
-        return {name: value for name, value in self.env.items() if name not in _PRIVATE}
+        hidden = ("FORMUP_STATE", "PGPASSWORD") if self.state_url else ()
+        return {
+            name: value
+            for name, value in self.env.items()
+            if name not in (*_PRIVATE, *hidden) and not name.startswith(_OF_SITES)
+        }
+
+
+def without_password(url: str) -> str:
+    url = re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", url).rstrip("?&")
+    return re.sub(r"^(\w+://[^:/@]*):[^?]*@", r"\1@", url)
+
+
+def state_of(given: str) -> dict[str, Any]:
+    """The fields of the options for what `--state` says."""
+    if given.startswith(("postgresql://", "postgres://")):
+        return {"state_url": given}
+    if "://" in given:
+        message = f"--state: {given.partition(':')[0]} is no kind of state"
+        raise InputError(message, "give a path, or a URL that starts with postgresql://")
+    return {"state": Path(given, "state.db" if given.endswith("/") else "") if given else None}

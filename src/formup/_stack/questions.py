@@ -14,7 +14,7 @@ from formup._model.errors import InputError
 from formup._model.events import UnitOutput
 from formup._model.graph import stands_for
 from formup._model.logs import Lines, join_pieces
-from formup._model.names import fold
+from formup._model.names import fold, is_host
 from formup._model.work import Node
 from formup._stack.stack import Stack
 from formup._state.access import Access
@@ -90,7 +90,7 @@ def follow(stack: Stack, task: str | None, node: str | None) -> Iterator[UnitOut
         units = logs(stack, task, node, None)
         yield from (UnitOutput(unit.task, unit.node, unit.output) for unit in units if unit.output)
         return
-    while stack.lock.holder() and not stack.options.state_path.exists():
+    while stack.lock.holder() and not stack.store.exists():
         time.sleep(_POLL)
     stack.close()
     views, lines = stack.views(), Lines()
@@ -151,7 +151,11 @@ def handle(stack: Stack, resource: str) -> dict[str, str]:
 
 
 def select(stack: Stack, target: str) -> tuple[dict[str, Member], Selection]:
-    return stack.select(target, stack.views().entries("facts"), stand_ins(stack))
+    """A node that has left, and has yet to be torn down, is still known by its very name."""
+    views = stack.views()
+    stored = views.entries("nodes").get(target) if is_host(target) else None
+    also = stand_ins(stack) | ({target: Member(stored.node, (), {}, {})} if stored else {})
+    return stack.select(target, views.entries("facts"), also)
 
 
 def stand_ins(stack: Stack) -> dict[str, Member]:

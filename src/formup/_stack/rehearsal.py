@@ -25,9 +25,9 @@ from formup._standins import addresses
 from formup._standins.keeper import MAX_STAND_INS
 from formup._standins.machine import HOME
 from formup._standins.stage import Stage
-from formup._state.database import worded
+from formup._state.access import PUT_SETTING
 from formup._state.ledger import SqlLedger
-from formup._state.lock import StackLock
+from formup._state.sqlite import FileLock, worded
 
 _ADVICE = re.compile(r"\bformup (apply|destroy|forget|history|nodes|status)\b(?! --rehearse)")
 
@@ -49,6 +49,7 @@ def options_for(real: Stack) -> Options:
         name=real.name,
         state=home / digest[:16] / "state.db",
         env={name: text for name, text in options.env.items() if "FORMUP_KEY" not in name},
+        state_url=None,
         is_rehearsal=True,
         project=next(filter(os.path.isdir, (near, *near.parents))),
     )
@@ -101,7 +102,7 @@ def staged(
         stage.start()
     is_cast = False
     try:
-        mark = ("INSERT OR REPLACE INTO settings VALUES (?, 'yes')", [OF_A_REHEARSAL])
+        mark = (PUT_SETTING, [OF_A_REHEARSAL, "yes"])
         stack.database(create=True).write([mark])
         given = {name: node.address for name, node in plan.blueprint.nodes.items()}
         # The way out opens only once the cast has fenced the real nodes off.
@@ -137,9 +138,9 @@ def _stage(stack: Stack) -> Stage:
     return stack.stage
 
 
-def _lock(stack: Stack) -> StackLock:
+def _lock(stack: Stack) -> FileLock:
     """Another than the stack's own, which the run takes."""
-    return StackLock(stack.options.state_path.with_name("stage"), stack.name)
+    return FileLock(stack.options.state_path.with_name("stage"), stack.name)
 
 
 def _wanted(plan: Plan, kept: set[str]) -> list[str]:

@@ -14,7 +14,7 @@ from formup._model.errors import InputError
 from formup._model.records import Snapshot
 from formup._model.values import as_text
 from formup._source.text import unreadable
-from formup._stack.options import Options, Scope
+from formup._stack.options import Options, Scope, without_password
 from formup._stack.planning import PlannedUnit, PlanReport, beyond
 from formup._stack.stack import Stack
 from formup._state.vault import Vault
@@ -41,6 +41,7 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     unchanged: int
     roles: str | None = None
     networks: str | None = None
+    state_url: str | None = None
 
     def options(self, given: Options, folder: Path) -> Options:
         """Its paths are relative to its own `folder`."""
@@ -55,10 +56,13 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
             nodes=given.nodes or (folder / self.nodes if self.nodes else None),
             roles=given.roles or (folder / self.roles if self.roles else None),
             networks=given.networks or (folder / self.networks if self.networks else None),
-            state=given.state or (folder / self.state if self.state else None),
+            **({} if given.state or given.state_url else self._state(folder)),
             params={**self.params, **given.params},
             param_files=given.param_files or [folder / name for name in self.param_files],
         )
+
+    def _state(self, folder: Path) -> dict[str, Any]:
+        return {"state": folder / self.state if self.state else None, "state_url": self.state_url}
 
     @property
     def scope(self) -> Scope:
@@ -99,6 +103,7 @@ def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
         file=relative(options.file),
         nodes=relative(options.nodes) if options.nodes else None,
         state=relative(options.state) if options.state else None,
+        state_url=without_password(options.state_url) if options.state_url else None,
         params=public,
         secret_params=sorted(options.params.keys() - public.keys()),
         param_files=list(map(relative, options.param_files)),

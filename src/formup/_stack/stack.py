@@ -29,8 +29,8 @@ from formup._source.folder import Folder
 from formup._stack.fronts import Front, open_front
 from formup._stack.options import Options, Scope
 from formup._stack.planning import PlanReport, report
-from formup._state.database import Database
-from formup._state.lock import StackLock
+from formup._state.database import Database, Store
+from formup._state.lock import Lock
 from formup._state.reading import load_snapshot
 from formup._state.vault import Vault
 from formup._state.views import Views
@@ -52,6 +52,7 @@ class Stack:
         self.warnings: list[Diagnostic] = []
         self._on_warning = on_warning
         self._settled: Mapping[str, Any] | None = None
+        self._choices: dict[str, dict[str, str]] = {}
         self._diagnostics = Diagnostics()
         self._database: Database | None = None
 
@@ -78,6 +79,7 @@ class Stack:
             )
         )
         earlier.folder, earlier._settled = Folder(mirror), definition.params
+        earlier._choices = dict(definition.choices)
         return earlier
 
     def close(self) -> None:
@@ -89,7 +91,7 @@ class Stack:
         if create:
             self.close()
         if self._database is None:
-            self._database = Database(self.options.state_path, create=create)
+            self._database = self.store.open(create=create)
         return self._database
 
     @functools.cached_property
@@ -99,6 +101,8 @@ class Stack:
                 message = f"--name: '{self.options.name}' is not a stack name"
                 raise InputError(message, f"write {schema.NAME.expected}")
             return self.options.name
+        if self.options.state_url:
+            return self._stated_name()
         stacks = self.applied_stacks()
         applied = [name for name, origin in stacks.items() if origin == self.origin]
         if self._file is None and len(applied) != 1:
@@ -122,6 +126,13 @@ class Stack:
             raise InputError(message, "say which one this is, with a 'name' key or --name")
         return name
 
+    def _stated_name(self) -> str:
+        """A folder's name differs from one colleague to the next, and many projects share one."""
+        if self._file and self._file.name:
+            return self._file.name.text
+        self._raise_errors()
+        raise InputError("a stack in a shared state needs a name", "add a 'name' key, or --name")
+
     def applied_stacks(self) -> dict[str, str]:
         query = "SELECT stack, file FROM stacks WHERE stack IN (SELECT stack FROM entries)"
         return dict(self.database().rows(query))
@@ -129,13 +140,17 @@ class Stack:
     @property
     def origin(self) -> str:
         """What finds the stack in the state when its file cannot tell the name."""
-        if self.options.name:
+        if self.options.name or self.options.state_url:
             return ""
         return os.path.relpath(self.options.file.resolve(), self.options.state_path.parent)
 
+    @functools.cached_property
+    def store(self) -> Store:
+        return self.options.store()
+
     @property
-    def lock(self) -> StackLock:
-        return StackLock(self.options.state_path, self.name)
+    def lock(self) -> Lock:
+        return self.store.lock(self.name)
 
     @functools.cached_property
     def stage(self) -> "Stage | None":
@@ -233,6 +248,10 @@ class Stack:
             if not scope.destroy:
                 self.check()  # A mistake in the file is told first: it may be the cause.
             raise
+        # What was chosen once holds for the whole run.
+        for name, survey in (surveys := ledger.snapshot.surveys).items():
+            self._choices[name] = survey.choices | self._choices.get(name, {})
+            surveys[name] = replace(survey, choices=self._choices[name])
 
     @functools.cached_property
     def providers(self) -> "Providers":
@@ -286,6 +305,7 @@ class Stack:
             self.folder.original(nodes) if nodes else None,
             {name: value.data for name, value in self._front.params().items()},
             self.folder.manifest,
+            choices={name: its for name, its in self._choices.items() if its},
             **self._front.files(),
         )
 

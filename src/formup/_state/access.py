@@ -12,10 +12,11 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from formup._model.signals import HANDLE_MARK, handle_attributes, handle_token_subject
-from formup._state.database import Database
+from formup._state.database import Database, upsert
 from formup._state.vault import Vault
 
 Kind = Literal["agent", "collector"]
+PUT_SETTING = upsert("settings", "name", "value")
 
 
 def setting(database: Database, name: str) -> str:
@@ -45,14 +46,12 @@ class Access:
         # From here on, credentials and sealed values depend on the key.
         self.require_key()
         values["key"] = self._vault.save() or ""
-        self._database.write(
-            ("INSERT OR REPLACE INTO settings VALUES (?, ?)", pair) for pair in values.items()
-        )
+        self._database.write((PUT_SETTING, pair) for pair in values.items())
 
     def enroll(self, node: str, kind: Kind) -> str:
         """Return the node's new credential. Any earlier one is void."""
         row = (node, kind, os.urandom(16).hex())
-        self._database.write([("INSERT OR REPLACE INTO enrolments VALUES (?, ?, ?)", row)])
+        self._database.write([(upsert("enrolments", "node", "kind nonce"), row)])
         return self._signed("node", node, node)
 
     def invite(self, node: str, digest: str) -> None:

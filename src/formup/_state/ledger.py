@@ -16,7 +16,7 @@ from formup._model.logs import HEAD, TAIL
 from formup._model.records import Attempt, EntryKind, NodeRecord, RunNotes, Spec, UnitRecord, Waited
 from formup._model.values import Value
 from formup._model.work import Action, Job, Outcome, Part
-from formup._state.database import Database, Statement
+from formup._state.database import Database, Statement, upsert
 from formup._state.definitions import Definitions
 from formup._state.lock import who
 from formup._state.reading import load_snapshot
@@ -25,6 +25,11 @@ from formup._state.vault import Vault
 KEPT_RUNS = 50
 
 _encode = msgspec.json.encode
+_PUT_LOG = upsert("logs", "stack attempt start", "stop data")
+_PUT_ENTRY = upsert("entries", "stack kind name", "value")
+_PUT_UNIT = upsert(
+    "units", "stack task node", "status action spec outputs attempt succeeded changed"
+)
 
 
 class SqlLedger:
@@ -113,8 +118,7 @@ class SqlLedger:
             self._write(mine, attempt.number)
         elif end > HEAD + TAIL:
             self._write(f"{mine} AND start >= ? AND stop <= ?", attempt.number, HEAD, end - TAIL)
-        statement = "INSERT OR REPLACE INTO logs VALUES (?, ?, ?, ?, ?)"
-        self._write(statement, attempt.number, start, end, data)
+        self._write(_PUT_LOG, attempt.number, start, end, data)
 
     def finish(self, attempt: Attempt, outcome: Outcome) -> None:
         del self.snapshot.open_attempts[attempt.key]
@@ -129,7 +133,7 @@ class SqlLedger:
         self.snapshot.units[record.task, record.node] = record
         secret = any(value.secrets for value in record.outputs.values())
         self._write(
-            "INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            _PUT_UNIT,
             *(record.task, record.node, record.status, record.action, self._put_spec(record.spec)),
             self._vault.seal(_encode(record.outputs), secret) if record.outputs else None,
             *(record.attempt, record.succeeded, record.changed),
@@ -211,7 +215,7 @@ class SqlLedger:
 
     def _put_entry(self, kind: str, name: str, value: object, *, secret: bool) -> None:
         stored = self._vault.seal(_encode(value), secret)
-        self._write("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", kind, name, stored)
+        self._write(_PUT_ENTRY, kind, name, stored)
 
     def _put_spec(self, spec: Spec) -> str:
         data, secret = _encode(spec), bool(spec.secrets)
@@ -223,33 +227,35 @@ class SqlLedger:
         if digest not in self._blobs:
             self._blobs.add(digest)
             stored = self._vault.seal(data, secret)
-            self._write("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", digest, stored)
+            self._write("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", digest, stored)
 
     def _prune(self) -> None:
         """Keep the latest runs that did something, and whatever a unit still stands on."""
         self._write(
-            "DELETE FROM attempts WHERE stack = ?1 AND status IS NOT NULL"
+            "DELETE FROM attempts WHERE stack = ?1 AND attempt IN ("
+            " SELECT attempt FROM attempts WHERE stack = ?1 AND status IS NOT NULL"
             " AND run NOT IN (SELECT DISTINCT run FROM attempts WHERE stack = ?1"
             "   ORDER BY run DESC LIMIT ?2)"
-            " AND attempt NOT IN (SELECT attempt FROM units WHERE stack = ?1)",
+            " EXCEPT SELECT attempt FROM units WHERE stack = ?1)",
             KEPT_RUNS,
         )
         self._write(
-            "DELETE FROM logs WHERE stack = ?1"
-            " AND attempt NOT IN (SELECT attempt FROM attempts WHERE stack = ?1)"
+            "DELETE FROM logs WHERE stack = ?1 AND NOT EXISTS ("
+            " SELECT 1 FROM attempts a WHERE a.stack = ?1 AND a.attempt = logs.attempt)"
         )
         self._write(
             "DELETE FROM runs WHERE stack = ?1 AND run <= ?2"
-            " AND run NOT IN (SELECT run FROM attempts WHERE stack = ?1)",
+            " AND run NOT IN (SELECT DISTINCT run FROM attempts WHERE stack = ?1)",
             self._run - KEPT_RUNS,
         )
         live = [unit.spec for unit in self.snapshot.units.values()]
         live += [attempt.spec for attempt in self.snapshot.open_attempts.values()]
         self._write(
-            "DELETE FROM blobs WHERE stack = ?1"
-            " AND digest NOT IN (SELECT value FROM json_each(?2))"
-            " AND digest NOT IN (SELECT spec FROM units WHERE stack = ?1)"
-            " AND digest NOT IN (SELECT spec FROM attempts WHERE stack = ?1 AND status IS NULL)",
+            "DELETE FROM blobs WHERE stack = ?1 AND digest IN ("
+            " SELECT digest FROM blobs WHERE stack = ?1"
+            " EXCEPT SELECT value FROM json_each(?2)"
+            " EXCEPT SELECT spec FROM units WHERE stack = ?1"
+            " EXCEPT SELECT spec FROM attempts WHERE stack = ?1 AND status IS NULL)",
             _encode({digest for spec in live for digest in spec.parts.values()}).decode(),
         )
         self._blobs.clear()

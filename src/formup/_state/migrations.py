@@ -1,6 +1,7 @@
 """The schema, as the steps that build it. A state's version is the number of steps it has had.
 
 Never edit a released step: add one, with a test that opens a state of the release before.
+PostgreSQL takes the same steps, so they keep to TEXT, INTEGER, REAL and BLOB.
 """
 
 MIGRATIONS: tuple[str, ...] = (

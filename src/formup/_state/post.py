@@ -17,7 +17,7 @@ MAX_SIGNALS = 10_000  # to one handle
 _IS_CURRENT = """(
     EXISTS (SELECT 1 FROM attempts a WHERE (a.stack, a.attempt) = (d.stack, d.attempt)
             AND a.token = d.token AND a.status IS NULL)
-    OR d.lasts AND EXISTS (SELECT 1 FROM units u
+    OR d.lasts = 1 AND EXISTS (SELECT 1 FROM units u
                            WHERE (u.stack, u.task, u.node) = (d.stack, d.task, d.node))
 )"""
 
@@ -59,7 +59,7 @@ class Post:
             [
                 (
                     f"DELETE FROM deliveries AS d WHERE node = ? AND (NOT {_IS_CURRENT}"
-                    " OR stack = ? AND task = ? AND ?)",
+                    " OR stack = ? AND task = ? AND ? = 1)",
                     (node, stack, task, lasts),
                 ),
                 ("INSERT INTO deliveries VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)", row),
@@ -118,7 +118,12 @@ class Post:
         if len(taken) >= MAX_SIGNALS and identity not in taken:
             return False
         row = (handle, identity, status, self._seal([reason, data]))
-        self._database.write([("INSERT OR REPLACE INTO signals VALUES (?, ?, ?, ?)", row)])
+        self._database.write(
+            [
+                ("DELETE FROM signals WHERE handle = ? AND id = ?", row[:2]),
+                ("INSERT INTO signals VALUES (?, ?, ?, ?)", row),
+            ]
+        )
         return True
 
     def statuses(self, handle: str) -> list[str]:

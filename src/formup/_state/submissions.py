@@ -130,6 +130,6 @@ def _turn(stack: str, action: str, status: str, reason: str) -> list[Statement]:
 
 def _event(stack: str, resource: str, status: str, reason: str) -> Statement:
     return (
-        "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)",
+        "INSERT INTO events (stack, time, resource, status, reason) VALUES (?, ?, ?, ?, ?)",
         (stack, time.time(), resource, status, reason),
     )

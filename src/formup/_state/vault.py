@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from formup._model.errors import InputError, StateError
-from formup._state.database import worded
+from formup._state.sqlite import worded
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -20,7 +20,10 @@ _NONCE_BYTES = 12
 class Vault:
     """Looks for the key only when a secret turns up, so a stack without any needs none."""
 
-    def __init__(self, key_file: Path, key: str | None, expected_id: str | None) -> None:
+    def __init__(
+        self, key_file: Path, key: str | None, expected_id: str | None, *, may_make: bool = True
+    ) -> None:
+        self._may_make = may_make
         self._file = key_file
         self._given = key.strip() if key else None
         self._expected_id = expected_id
@@ -126,6 +129,12 @@ class Vault:
             raise InputError(
                 f"the state holds encrypted secrets, but the key file {self._file} is missing",
                 "restore that file, or put its content in FORMUP_KEY; nothing else can open them",
+            )
+        if not self._may_make:
+            # One that stayed on this machine would lock everybody else out.
+            raise InputError(
+                "this needs a key for secrets, and all who share the state need the same",
+                "make one with 'openssl rand -hex 32', and give it in FORMUP_KEY",
             )
         self._unsaved = True
         return os.urandom(32).hex().encode()

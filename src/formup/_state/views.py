@@ -19,7 +19,7 @@ _ATTEMPT = (
     "SELECT a.attempt, a.run, a.task, a.node, a.action, coalesce(a.status, ?2), a.started, a.ended,"
     " coalesce(a.changed, 0), a.exit_code, coalesce(a.message, '') FROM attempts a"
 )
-_HAS_BEGUN = "(status IS NOT 'void' OR message != '')"
+_HAS_BEGUN = "(coalesce(status, '') != 'void' OR message != '')"
 
 
 class AttemptView(Struct, frozen=True):
@@ -77,7 +77,7 @@ class Views:
     def latest(self, run: int | None = None) -> list[AttemptView]:
         """The latest attempt of every unit that ever started, or of those in one run."""
         condition = f"WHERE stack = ?1 AND {_HAS_BEGUN}"
-        return self._in_order(self._attempts(f"{condition} AND coalesce(run = ?3, 1)", run))
+        return self._in_order(self._attempts(f"{condition} AND run = coalesce(?3, run)", run))
 
     def runs(self) -> list[RunView]:
         """Newest first."""
@@ -114,7 +114,7 @@ class Views:
             "SELECT task, action = 'delete', avg(a.ended - a.started) FROM attempts a"
             " JOIN runs r USING (stack, run) WHERE stack = ?1 AND status = 'done'"
             " AND attempt IN (SELECT succeeded FROM units WHERE stack = ?1 UNION SELECT * FROM"
-            "   (SELECT attempt FROM attempts WHERE stack = ?1 ORDER BY 1 DESC LIMIT 2000))"
+            "   (SELECT attempt FROM attempts WHERE stack = ?1 ORDER BY 1 DESC LIMIT 2000) l)"
             " AND a.ended <= r.ended GROUP BY run, 1, 2 ORDER BY run"
         )
         rows = self._database.rows(query, self._stack)
@@ -148,9 +148,8 @@ class Views:
 
     def since(self, attempt: int, also: Iterable[int]) -> list[AttemptView]:
         """The attempts after that one, and these."""
-        condition = (
-            "WHERE stack = ?1 AND (attempt > ?3 OR attempt IN (SELECT value FROM json_each(?4)))"
-        )
+        among = "SELECT CAST(value AS BIGINT) FROM json_each(?4)"
+        condition = f"WHERE stack = ?1 AND (attempt > ?3 OR attempt IN ({among}))"
         return self._attempts(f"{condition} ORDER BY attempt", attempt, json.dumps(list(also)))
 
     def _attempts(self, rest: str, *values: object) -> list[AttemptView]:

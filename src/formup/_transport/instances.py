@@ -19,9 +19,9 @@ def options(node: Node, effective: Mapping[str, str], pins: Pins) -> list[str]:
         effective.get("hostname", node.name) == node.name.lower()
         and "proxycommand" not in effective
     ):
-        is_inside = "proxyjump" in effective
+        is_inside = "proxyjump" in effective or node.site
         given["HostName"] = node.origin.inner if is_inside else node.origin.outer
-    if pins.has(node.name):
+    if pins.keys(node.name):
         # In place of the user's: under this name, no other key is to be taken.
         quoted = str(pins.path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
         given |= {"UserKnownHostsFile": f'"{quoted}"', "StrictHostKeyChecking": "yes"}

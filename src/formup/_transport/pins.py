@@ -1,5 +1,6 @@
 """The host keys that providers have vouched for, as a known_hosts file beside the state."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Collection
@@ -12,8 +13,8 @@ class Pins:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def has(self, node: str) -> bool:
-        return node in self._names
+    def keys(self, node: str) -> list[str]:
+        return self._known.get(node, [])
 
     def add(self, node: str, keys: Collection[str]) -> None:
         if not keys:
@@ -27,12 +28,13 @@ class Pins:
                 os.fsync(file.fileno())
         except OSError as error:
             raise StateError(f"cannot write {self.path}: {error.strerror}") from None
-        self._names.add(node)
+        self._known[node] = list(keys)
 
     @functools.cached_property
-    def _names(self) -> set[str]:
-        try:
-            lines = self.path.read_text(errors="replace").splitlines()
-        except OSError:
-            return set()
-        return {line.partition(" ")[0] for line in lines}
+    def _known(self) -> dict[str, list[str]]:
+        known: dict[str, list[str]] = {}
+        with contextlib.suppress(OSError):
+            for line in self.path.read_text(errors="replace").splitlines():
+                node, _, key = line.partition(" ")
+                known.setdefault(node, []).append(key)
+        return known

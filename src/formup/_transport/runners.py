@@ -26,7 +26,7 @@ from formup._transport.uploads import send_parcels, send_payloads
 _T = TypeVar("_T")
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 4.0
-_Scalar = str | int | float | bool | None
+Facts = dict[str, str | int | float | bool | list[str] | None]
 
 
 class Runners:
@@ -49,13 +49,13 @@ class Runners:
         for user in users:
             # An earlier task may be about to create that user.
             with contextlib.suppress(NoSuchUser):
-                await self._greeting(node, user)
-        return (await self._greeting(node, None)).machine
+                await self.greeting(node, user)
+        return (await self.greeting(node, None)).machine
 
     async def journal(self, node: Node, user: str | None) -> str:
-        return (await self._greeting(node, user)).machine.token
+        return (await self.greeting(node, user)).machine.token
 
-    async def _greeting(self, node: Node, user: str | None) -> Greeting:
+    async def greeting(self, node: Node, user: str | None) -> Greeting:
         async def identify(link: Link, channel: Channel) -> Greeting:
             return channel.greeting
 
@@ -63,8 +63,7 @@ class Runners:
         return up[1].greeting if up else await self._persist(node, user, identify)
 
     async def facts(self, node: Node) -> dict[str, Any]:
-        kind = dict[str, _Scalar | list[str]]
-        return await self._persist(node, None, lambda _, channel: channel.ask("facts", kind))
+        return await self._persist(node, None, lambda _, channel: channel.ask("facts", Facts))
 
     async def run(
         self,

@@ -19,7 +19,7 @@ async def send_payloads(channel: Channel, token: str, payloads: tuple[Payload, .
     unanswered: deque[asyncio.Future[bool]] = deque()
     endings = []
     for payload in {p.sha256: p for p in payloads if p.sha256 in lacking}.values():
-        for data in itertools.chain(_pieces(payload.source), [b""]):
+        for data in itertools.chain(pieces_of(payload.source), [b""]):
             answer = channel.ask("upload", bool, attempt=token, sha256=payload.sha256, data=data)
             unanswered.append(answer)
             if len(unanswered) >= _IN_FLIGHT:
@@ -55,7 +55,7 @@ def _batches(files: Iterable[Shipped]) -> Iterator[list[tuple[str, int, bytes]]]
     batch, size = [], 0
     for file in files:
         offset = 0
-        for data in _pieces(file.path) if file.data is None else [file.data]:
+        for data in pieces_of(file.path) if file.data is None else [file.data]:
             batch.append((file.relative, offset, data))
             offset += len(data)
             if (size := size + len(data) + len(file.relative)) >= _PIECE:
@@ -64,7 +64,7 @@ def _batches(files: Iterable[Shipped]) -> Iterator[list[tuple[str, int, bytes]]]
     yield batch
 
 
-def _pieces(path: str) -> Iterator[bytes]:
+def pieces_of(path: str) -> Iterator[bytes]:
     try:
         with open(path, "rb") as file:
             yield from iter(lambda: file.read(_PIECE), b"")

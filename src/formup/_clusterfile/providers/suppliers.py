@@ -50,8 +50,15 @@ class Suppliers:
                 expressions=file.expressions,
                 diagnostics=diagnostics,
             )
+            drains = any(task.teardown for task in cluster.tasks.values())
             self._suppliers["aws"] = AwsSupplier(
-                file.fields["aws"], roles.get("aws", []), stack, settler, prepare, diagnostics
+                file.fields["aws"],
+                roles.get("aws", []),
+                stack,
+                settler,
+                prepare,
+                diagnostics,
+                drains=drains,
             )
         elif "aws" in roles:
             remedy = "add 'aws: {region: us-east-1}' at the top of the file"

@@ -83,6 +83,7 @@ _DATA = Key(
     " it are not evaluated.",
 )
 _SUDO = Key(SUDO, "The `sudo` of its tasks, unless they have their own")
+_SITE = Key(NAME, "The [site](teams.md#sites) whose workers reach it")
 _TRANSPORT = Key(
     Choice("ssh", "local", "pull"),
     "`ssh` (default), `local`, or [`pull`](server.md#nodes-that-pull)",
@@ -110,6 +111,7 @@ ROLE = Record(
             SCRIPT, "A shell script that installs Python, run only where none is found"
         ),
         "transport": _TRANSPORT,
+        "site": _SITE,
     },
     {"hosts": "write 'nodes'", "vars": "write 'data'"},
 )
@@ -122,6 +124,7 @@ NODE = Record(
         "ssh": _SSH,
         "sudo": _SUDO,
         "transport": _TRANSPORT,
+        "site": _SITE,
     },
     {
         **dict.fromkeys(("role", "roles"), "list the node under the role, in 'roles'"),

@@ -69,7 +69,7 @@ VPC = Record(
         "id": Key(Text("a VPC's id", f"vpc-{_HEX}"), "Use this VPC, and leave it as it is"),
         "subnets": Key(
             ListOf(Text("a subnet's id", f"subnet-{_HEX}")),
-            "Which of its subnets to use, one in each zone. By default all.",
+            "Which of its subnets to use, one in each zone. By default all. None can be dropped.",
         ),
     }
 )

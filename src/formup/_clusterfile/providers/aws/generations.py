@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct
 
 from formup._model.aws import Generation, Instance
+from formup._model.names import fold
 
 
 class Wish(Struct, frozen=True):
@@ -35,17 +36,25 @@ def members_of(generation: Generation, known: Collection[str]) -> tuple[Instance
     return tuple(each for each in generation.instances if each.serving or each.id in known)
 
 
-def course(
-    wish: Wish, found: Sequence[Generation], known: Collection[str], primaries: Collection[str]
-) -> Course:
-    """`found` has the oldest first. `known` are the nodes that have been worked on."""
+class Standing(Struct, frozen=True):
+    """What the state knows of nodes."""
+
+    known: Collection[str] = ()  # they have been worked on
+    veterans: Collection[str] = ()  # they were there when an apply ended well
+    primaries: Collection[str] = ()
+
+
+def course(wish: Wish, found: Sequence[Generation], standing: Standing) -> Course:
+    """`found` has the oldest first."""
     live = [each for each in found if not each.is_deleting]
-    current = next((g for g in reversed(live) if wish.digest and g.digest == wish.digest), None)
-    if current:
-        older = tuple(each for each in found if each is not current)
-        return _kept(wish, current, older, known, primaries)
     keeper = next((g for g in reversed(live) if g.is_ready), live[0] if live else None)
     size = _size(wish, keeper) if keeper else wish.count
+    current = next((g for g in reversed(live) if wish.digest and g.digest == wish.digest), None)
+    if current:
+        # The autoscaler may have grown the one that serves since this one was made.
+        size = max(size, _size(wish, current))
+        older = tuple(each for each in found if each is not current)
+        return _kept(wish, current, size, older, standing)
     return Course(
         max((each.serial for each in found), default=0) + 1,
         lacking=size,
@@ -64,28 +73,22 @@ def _size(wish: Wish, group: Generation) -> int:
 
 
 def _kept(
-    wish: Wish,
-    group: Generation,
-    older: tuple[Generation, ...],
-    known: Collection[str],
-    primaries: Collection[str],
+    wish: Wish, group: Generation, size: int, older: tuple[Generation, ...], standing: Standing
 ) -> Course:
-    size = _size(wish, group)
-    marked = {each.id for each in group.instances if each.leaving}
-    leaving = marked | {each.id for each in group.instances if each.id in wish.replace}
+    leaving = {each.id for each in group.instances if each.id in wish.replace}
     if size < group.desired:
         staying = [each for each in group.instances if each.id not in leaving]
-        leaving |= _surplus(staying, size, known, primaries)
-    members = tuple(each for each in members_of(group, known) if each.id not in leaving)
-    is_resized = leaving != marked or group.desired != size + len(leaving)
-    is_resized |= group.size not in (None, size)
+        leaving |= _surplus(staying, size, standing)
+    members = tuple(each for each in members_of(group, standing.known) if each.id not in leaving)
+    is_resized = group.desired != size + len(leaving)
+    is_resized |= group.size != size and (bool(leaving) or group.size is not None)
     # Nothing is drained before all that is to take its place is there.
     is_strict = is_resized or bool(leaving or older)
     present = sum(each.serving for each in members) if leaving or older else len(members)
     lacking = max(0, (size if is_strict else min(size, wish.count)) - present)
     due = f"{present} of {size} instances are in service" if lacking else ""
     if is_resized:
-        due = f"it is to have {size} instances" + f", and {len(leaving)} leave" * bool(leaving)
+        due = f"its size is to be {size}" + f", without {fold(leaving)}" * bool(leaving)
     return Course(
         group.serial,
         members,
@@ -99,15 +102,19 @@ def _kept(
     )
 
 
-def _surplus(
-    instances: list[Instance], size: int, known: Collection[str], primaries: Collection[str]
-) -> set[str]:
+def _surplus(instances: list[Instance], size: int, standing: Standing) -> set[str]:
     """First those of no use yet, and last a primary. Else the newest in the fullest zone."""
     zones = Counter(each.zone for each in instances)
 
     def worth(each: Instance) -> tuple[object, ...]:
-        standing = (each.id in primaries, each.serving, each.id in known)
-        return (*standing, -zones[each.zone], -each.launched, each.id)
+        ranks = (standing.primaries, standing.veterans, standing.known)
+        return (
+            *(each.id in rank for rank in ranks),
+            each.serving,
+            -zones[each.zone],
+            -each.launched,
+            each.id,
+        )
 
     left, surplus = list(instances), set()
     while len(left) > size:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from formup._clusterfile.inventory import Provided
-from formup._clusterfile.providers.aws.generations import Course, Wish, course, members_of
+from formup._clusterfile.providers.aws.generations import Course, Standing, Wish, course, members_of
 from formup._clusterfile.providers.aws.images import id_of
 from formup._clusterfile.providers.aws.machines import PROVIDER, read_machine
 from formup._clusterfile.providers.aws.section import Declared, Section
@@ -27,8 +27,17 @@ _TIMEOUT = 600.0
 
 class NodeGroup:
     def __init__(
-        self, role: Scalar, fields: Fields, section: Section, around: Surroundings, *, pulls: bool
+        self,
+        role: Scalar,
+        fields: Fields,
+        section: Section,
+        around: Surroundings,
+        *,
+        pulls: bool,
+        drains: bool,
     ) -> None:
+        """`drains` tells that the file has teardowns."""
+        self._drains = drains
         self._role = role
         self._fields = fields
         self._section = section
@@ -68,7 +77,11 @@ class NodeGroup:
         wish = replace(self._wish, digest=works.digest(text, False) if launch.image else "")
         found = findings.generations.get(self._name, []) if findings else []
         known = {name for name, record in snapshot.nodes.items() if record.machine}
-        ahead = course(wish, found, known, set(snapshot.primaries.values()))
+        ahead = course(
+            wish, found, Standing(known, snapshot.veterans, set(snapshot.primaries.values()))
+        )
+        if self._drains and not works.has_run(self._name):
+            self._refuse_strangers(ahead)
         if findings:
             self._warn_of_strays(found)
         data = self._data(aws.Instance(""), ahead.serial)
@@ -89,6 +102,16 @@ class NodeGroup:
                 earlier.nodes | nodes,
                 earlier.machines | {self._role.text: kept},
                 [*earlier.resources, retire],
+            )
+
+    def _refuse_strangers(self, ahead: Course) -> None:
+        """After a lost state, there is no stored teardown to drain them with."""
+        for old in (each for each in ahead.older if each.instances and not each.is_deleting):
+            self._section.diagnostics.error(
+                f"{old.name} would be deleted undrained, since this state does not know its nodes",
+                self._role.place,
+                f"use the right state, apply that group's own settings first (image {old.image}),"
+                " or drain and delete it yourself",
             )
 
     def _warn_of_strays(self, found: list[aws.Generation]) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from formup._clusterfile.inventory import Provided
-from formup._clusterfile.providers.aws.machines import is_image_id, read_machine
+from formup._clusterfile.providers.aws.machines import PROVIDER, is_image_id, read_machine
 from formup._clusterfile.providers.aws.section import Declared, Section
 from formup._clusterfile.providers.aws.surroundings import Surroundings
 from formup._clusterfile.providers.aws.works import Works
@@ -73,7 +73,7 @@ class Images:
         self, findings: aws.Findings | None, works: Works, snapshot: Snapshot
     ) -> tuple[dict[str, str], list[Resource]]:
         """The id of each image that exists, and the resources."""
-        ids = dict(findings.lookups if findings else {})
+        ids = dict(snapshot.surveys[PROVIDER].choices if findings else {})
         for key in sorted(self.lookups.keys() - ids.keys()) if findings else ():
             message = f"no image in {self._section.region} matches '{key}'"
             remedy = "correct its 'owner', 'name' or 'tags'"
@@ -111,6 +111,12 @@ class _Baked:
         self._resource = resource_name("images", key.text)
         self._name = section.derived(f"{section.stack}-{key.text}", _NAME, key, "shorten its key")
         self._machine = read_machine(fields, fields["base"], section, around)
+        launch = self._machine.launch
+        if not all(
+            v.delete_on_termination for v in (launch.root_volume, *launch.volumes.values()) if v
+        ):
+            message = "a builder's volumes would be left behind at every bake"
+            section.diagnostics.error(message, key.place, "remove 'delete_on_termination'")
         tasks = list(fields.get("tasks", ()))
         if fields.get("seal", True):
             script = Scalar(_SEAL, key.place)

@@ -18,6 +18,8 @@ PROVIDER = "aws"
 _MOST_USER_DATA = 16384
 _OF_JOINING = 6000  # the program, and a CA's certificate
 _BOOT_TIMEOUT = 300.0
+# The least, the most, and the most for each GiB.
+_IOPS = {"gp3": (3000, 80_000, 500), "io1": (100, 64_000, 50), "io2": (100, 256_000, 1000)}
 _GIB = {
     "gp2": (1, 16384),
     "io1": (4, 16384),
@@ -102,6 +104,11 @@ def _volume(fields: Fields | None, section: Section) -> aws.Volume | None:
     if not least <= volume.size <= most:
         message = f"a volume of type {volume.type} cannot have {volume.size} GiB"
         section.diagnostics.error(message, fields.place("size"), f"write {least} to {most:,}")
+    least, most, per_gib = _IOPS.get(volume.type, (0, 0, 0))
+    most = min(most, max(least, per_gib * volume.size))
+    if per_gib and volume.iops and not least <= volume.iops <= most:
+        message = f"{volume.size} GiB of {volume.type} cannot have {volume.iops:,} IOPS"
+        section.diagnostics.error(message, fields.place("iops"), f"write {least:,} to {most:,}")
     if volume.type in ("io1", "io2"):
         section.require(fields, f"a volume of type {volume.type}", "iops")
     elif volume.type != "gp3":

@@ -45,6 +45,8 @@ class AwsSupplier:
         settler: Settler,
         prepare: Prepare,
         diagnostics: Diagnostics,
+        *,
+        drains: bool,
     ) -> None:
         """`roles` has each role's name, its keys, and what stands under its `aws`."""
         settled = settler.settled(
@@ -63,7 +65,9 @@ class AwsSupplier:
         self._images = Images(section, around, prepare)
         self._roles = [key.text for key, _, _ in roles]
         self._groups = [
-            NodeGroup(key, its, section, around, pulls=role.get("transport") == "pull")
+            NodeGroup(
+                key, its, section, around, pulls=role.get("transport") == "pull", drains=drains
+            )
             for (key, role, _), its in zip(roles, groups, strict=True)
             if its is not None
             and section.require(its, f"role '{key.text}'", "count", "instance_type", "image")

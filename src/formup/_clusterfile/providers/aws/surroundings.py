@@ -139,7 +139,9 @@ class Surroundings:
         section, cluster = self._section, self._section.account.cluster_id
         full = section.derived(f"{section.stack}-{name}", _SECURITY_GROUP, key, "rename the stack")
         tags = {f"kubernetes.io/cluster/{cluster}": cluster} if is_shared else {}
-        return Declared("security_groups", name, aws.SecurityGroup(full), key.place, (_VPC,), tags)
+        return Declared(
+            "security_groups", name, aws.SecurityGroup(full, is_shared), key.place, (_VPC,), tags
+        )
 
     def _ingress(self, rule: Fields) -> Iterator[aws.Rule]:
         protocol = rule.get("protocol", "tcp")

@@ -27,6 +27,7 @@ _LAYERS = {
 _ERRANDS = ("builders", "cutover", "retire")
 _FIXED = {
     "vpc": ("cidr", "id"),
+    "security_groups": ("kubernetes",),
     "iam_roles": ("name",),
     "buckets": ("name",),
     "load_balancers": ("name", "scheme"),
@@ -44,6 +45,9 @@ class Works:
         record = self._record(name)
         key = (name, host_of(PROVIDER).name)
         return key in self._snapshot.open_attempts or bool(record and record.status != "done")
+
+    def has_run(self, name: str) -> bool:
+        return self._record(name) is not None or self.is_unfinished(name)
 
     def resource(
         self,
@@ -99,9 +103,12 @@ class Works:
         if declared.kind == "vpc":
             remedy = "put that back, or destroy the stack first"
             keys += ["zones"] * _loses_zones(old.get("zones", 3), new.get("zones", 3))
+            # AWS would end the instances in a subnet that their group loses.
+            had, has = set(old.get("subnets", ())), set(new.get("subnets", ()))
+            keys += ["subnets"] * bool(has and not (had and had <= has))
         for key in keys:
-            had = as_text(old.get(key, 3 if key == "zones" else "none"))
-            message = f"the '{key}' of {declared.name} is {had}, and cannot change like this"
+            then = as_text(old.get(key, 3 if key == "zones" else "not given"))
+            message = f"the '{key}' of {declared.name} was {then}, and cannot change like this"
             self._section.diagnostics.error(message, declared.place, remedy)
 
 

@@ -1,0 +1,51 @@
+"""The commands that move a stack from one state to another."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from formup import InputError, Stack
+from formup._cli.options import with_stack
+from formup._cli.terminal import err, out_json
+
+_FILE = click.Path(path_type=Path, readable=False, allow_dash=True)
+
+
+@click.group()
+def state() -> None:
+    """Move a stack between states.
+
+    \b
+      formup state export --out shop.state
+      formup state import shop.state --state postgresql://formup@db/formup
+    """
+
+
+@state.command()
+@with_stack
+@click.option("--out", type=_FILE, help="Write to this new file, and not to standard output.")
+def export(stack: Stack, as_json: bool, out: Path | None) -> None:
+    """Write all that the state has of the stack. Its secrets stay encrypted."""
+    if out and str(out) != "-":
+        stack.export_state(out)
+        out_json({"files": [str(out)]}) if as_json else err(f"Wrote {out}.")
+    elif as_json or sys.stdout.isatty():
+        raise InputError("an export is not text", "name a file with --out")
+    else:
+        stack.export_state(sys.stdout.buffer)
+
+
+@state.command("import")
+@with_stack
+@click.argument("export", metavar="[FILE]", type=_FILE, default="-")
+@click.option("--replace", is_flag=True, help="Overwrite a stack of the same name.")
+def import_(stack: Stack, as_json: bool, export: Path, replace: bool) -> None:
+    """Add an exported stack to the state, from a file or from standard input."""
+    if str(export) == "-" and sys.stdin.isatty():
+        raise InputError("there is nothing to import", "name the file")
+    name = stack.import_state(sys.stdin.buffer if str(export) == "-" else export, replace=replace)
+    if as_json:
+        out_json({"stack": name})
+    else:
+        err(f"Imported stack {name}. From now on, use only this copy: two would not agree.")

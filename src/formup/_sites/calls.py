@@ -1,0 +1,92 @@
+"""What travels through Temporal, and the sealing that keeps Temporal from reading or forging it."""
+
+import hmac
+import os
+import re
+from collections.abc import Mapping
+from typing import Literal, TypeVar
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec import Struct
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+
+from formup._model.errors import InputError, NodeError
+
+WORKFLOW = ACTIVITY = "formup.call"
+PROTOCOL = 1
+# Temporal refuses a payload of 2 MB, and warns from 512 KiB on.
+PIECE = 480 << 10
+# How long a worker holds a call for which it has no news.
+HOLD = 4.0
+
+_T = TypeVar("_T")
+_NONCE = 12
+_SHORTEST_KEY = 16
+_KEY = "FORMUP_SITE_KEY"
+
+
+class Call(Struct, frozen=True):
+    """Each is safe to repeat: `position` tells how much of the stream came before."""
+
+    kind: Literal["hello", "push", "pull", "end"]
+    time: float
+    version: str
+    line: str = ""
+    position: int = 0
+    data: bytes = b""
+
+
+class Reply(Struct, frozen=True):
+    queue: str = ""  # the worker's own
+    data: bytes = b""
+    is_ended: bool = False  # the worker has no such line
+    refusal: str = ""
+
+
+def queue_of(site: str) -> str:
+    return f"formup-site-{site}"
+
+
+class Seal:
+    """Raises InputError if the environment has no key for the site."""
+
+    def __init__(self, site: str, env: Mapping[str, str]) -> None:
+        own = f"{_KEY}_{re.sub('[^A-Z0-9]', '_', site.upper())}"
+        self.variable = own if env.get(own) else _KEY
+        key = env.get(self.variable, "").strip()
+        if len(key) < _SHORTEST_KEY:
+            problem = f"{self.variable} is too short" if key else f"site '{site}' has no key"
+            remedy = f"give its workers and formup the same {_KEY}, from 'openssl rand -hex 32'"
+            raise InputError(problem, remedy)
+        self._cipher = AESGCM(hmac.digest(os.fsencode(key), f"site {site}".encode(), "sha256"))
+
+    def close(self, message: Call | Reply, answers: bytes = b"") -> bytes:
+        """A reply opens only for the sealed call that it `answers`."""
+        nonce = os.urandom(_NONCE)
+        return nonce + self._cipher.encrypt(
+            nonce, msgspec.msgpack.encode(message), answers[:_NONCE]
+        )
+
+    def open(self, sealed: bytes, kind: type[_T], answers: bytes = b"") -> _T | None:
+        try:
+            data = self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], answers[:_NONCE])
+            return msgspec.msgpack.decode(data, type=kind)
+        except (InvalidTag, ValueError):
+            return None
+
+
+async def connect() -> Client:
+    """As Temporal's own tools do: by TEMPORAL_ADDRESS and its like, or by a profile."""
+    address = ""
+    try:
+        config = ClientConfig.load_client_connect_config()
+        address = config.setdefault("target_host", "localhost:7233")
+        return await Client.connect(**config)
+    except (RuntimeError, ValueError, OSError) as error:
+        cause = re.findall(r'message: "([^"]+)"', str(error))[-1:] or [str(error)]
+        where = f" at {address}" * bool(address)
+        message = f"Temporal cannot be reached{where}: {cause[0][:300]}"
+        raise NodeError(message, "check TEMPORAL_ADDRESS, and its other settings") from None

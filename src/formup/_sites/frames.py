@@ -1,0 +1,148 @@
+"""What a run and a worker say on a line. Both have the same version of formup."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from formup._model.errors import NodeError
+from formup._model.work import Job, Machine, Node
+from formup._transport.ssh import HostKeyError, NoPython, UnknownHostKey
+from formup._transport.sudo import NoSuchUser
+
+# Those that a caller tells from the rest, the most special first.
+_ERRORS = (NoSuchUser, UnknownHostKey, HostKeyError, NoPython, NodeError)
+_SIZE = 4
+
+
+class _Frame(Struct, frozen=True, array_like=True, tag=True):
+    pass
+
+
+class Open(_Frame, frozen=True):
+    """The first."""
+
+    stack: str
+    who: str
+    link_timeout: float
+    reconnect_timeout: float
+
+
+class Greet(_Frame, frozen=True):
+    id: int
+    node: Node
+    user: str | None
+
+
+class Gather(_Frame, frozen=True):
+    id: int
+    node: Node
+
+
+class Carry(_Frame, frozen=True):
+    """Where `args` or `parcels` name files, the job lacks those parts."""
+
+    id: int
+    node: Node
+    journal: str
+    token: str
+    job: Job
+    args: str
+    parcels: list[str]
+    offset: int
+    hold: bool
+    may_start: bool
+
+
+class Halt(_Frame, frozen=True):
+    """It may no longer start."""
+
+    id: int
+
+
+class Release(_Frame, frozen=True):
+    node: Node
+    token: str
+    user: str | None
+    is_urgent: bool
+
+
+class Piece(_Frame, frozen=True):
+    """The next of a file that the worker keeps for as long as the line lasts."""
+
+    name: str
+    data: bytes
+
+
+class Pin(_Frame, frozen=True):
+    node: str
+    keys: list[str]
+
+
+class Printed(_Frame, frozen=True):
+    id: int
+    at: int
+    data: bytes
+
+
+class Reported(_Frame, frozen=True):
+    id: int
+    outputs: dict[str, str]
+
+
+class Answered(_Frame, frozen=True):
+    id: int
+    result: msgspec.Raw
+
+
+class Failed(_Frame, frozen=True):
+    id: int
+    kind: str
+    message: str
+    remedy: str
+
+    @classmethod
+    def of(cls, number: int, error: NodeError) -> "Failed":
+        kind = next(each for each in _ERRORS if isinstance(error, each))
+        return cls(number, kind.__name__, str(error), error.remedy)
+
+    def error(self) -> NodeError:
+        kind = next((each for each in _ERRORS if each.__name__ == self.kind), NodeError)
+        return kind(self.message, self.remedy)
+
+
+class Told(_Frame, frozen=True):
+    node: str | None
+    message: str
+
+
+class Greeted(Struct, frozen=True):
+    machine: Machine
+    attempts: list[str]  # those that have left files
+
+
+ToWorker: TypeAlias = Open | Greet | Gather | Carry | Halt | Release | Piece | Pin
+FromWorker: TypeAlias = Printed | Reported | Answered | Failed | Told
+
+
+def encoded(frame: _Frame) -> bytes:
+    body = msgspec.msgpack.encode(frame)
+    return len(body).to_bytes(_SIZE) + body
+
+
+class Reader:
+    def __init__(self, kinds: Any) -> None:
+        self._decoder = msgspec.msgpack.Decoder(kinds)
+        self._buffer = bytearray()
+        self.position = 0
+
+    def feed(self, data: bytes) -> Iterator[Any]:
+        """Yield the frames that are whole now."""
+        buffer = self._buffer
+        buffer += data
+        self.position += len(data)
+        while _SIZE <= len(buffer) >= (end := _SIZE + int.from_bytes(buffer[:_SIZE])):
+            body = bytes(buffer[_SIZE:end])
+            del buffer[:end]
+            yield self._decoder.decode(body)

@@ -1,0 +1,63 @@
+"""Sets up both ends of the transport to sites."""
+
+import asyncio
+import importlib.util
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from formup import __version__
+from formup._model.errors import FormupError, InputError, NodeError
+from formup._model.events import Listener
+from formup._stack.brake import borrowed_signals
+from formup._stack.options import Options
+from formup._state.lock import who
+from formup._transport.settings import Settings
+
+if TYPE_CHECKING:
+    from formup._sites.transport import Sites
+
+
+def transport(
+    options: Options, settings: Settings, listener: Listener, is_stale: Callable[[str], bool]
+) -> "Sites":
+    _require(NodeError)
+    from formup._sites.frames import Open
+    from formup._sites.transport import Sites
+
+    opening = Open(settings.stack, who(), settings.link_timeout, settings.reconnect_timeout)
+    return Sites(opening, _version(), dict(options.env), settings.pins, listener, is_stale)
+
+
+def serve(
+    site: str, options: Options, on_ready: Callable[[], object], tell: Callable[[str], object]
+) -> None:
+    _require(InputError)
+    from formup._sites.calls import Seal
+    from formup._sites.session import Session
+    from formup._sites.worker import SiteWorker
+
+    if options.ssh_config and not options.ssh_config.exists():
+        raise InputError(f"--ssh-config: there is no file {options.ssh_config}", "correct the path")
+
+    def new_session() -> Session:
+        return Session(
+            options.ssh_config,
+            options.inherited_env,
+            options.env.get("FORMUP_SUDO_PASSWORD"),
+            lambda opened: tell(f"working on stack {opened.stack} for {opened.who}"),
+        )
+
+    worker = SiteWorker(site, Seal(site, options.env), _version(), new_session, tell)
+    with borrowed_signals() as signals:
+        asyncio.run(worker.serve(signals, on_ready))
+
+
+def _require(error: type[FormupError]) -> None:
+    if not importlib.util.find_spec("temporalio"):
+        raise error("sites need temporalio", "pip install 'formup[temporal]'")
+
+
+def _version() -> str:
+    from formup._sites.calls import PROTOCOL
+
+    return f"{__version__}/{PROTOCOL}"

@@ -1,0 +1,98 @@
+"""Copies one stack, whole, from one store to another. An export is a state that has no other."""
+
+import json
+from collections.abc import Iterator
+
+from formup._model.errors import InputError
+from formup._model.providing import marked
+from formup._model.signals import HANDLE_MARK
+from formup._state.access import setting
+from formup._state.database import Database, Statement
+from formup._state.sqlite import SqliteDatabase
+from formup._state.views import Views
+
+# For the tables that are read in the order in which they were written, what keeps that order.
+_ORDERS = {"entries": "rowid", "signals": "rowid", "events": "event"}
+_AMONG = "IN (SELECT value FROM json_each(?1))"
+_BYTES_AT_ONCE = 16 << 20
+_ROW_BYTES = 200
+
+
+def stacks_in(database: Database) -> list[str]:
+    query = "SELECT stack FROM stacks UNION SELECT stack FROM submissions ORDER BY 1"
+    return [name for (name,) in database.rows(query)]
+
+
+def copy(stack: str, source: Database, target: Database, origin: str) -> None:
+    """In one transaction, and in place of all that the target has of it."""
+    with source.consistent():
+        target.write(_statements(stack, source, origin, setting(target, "key")))
+
+
+def _statements(stack: str, source: Database, origin: str, theirs: str) -> Iterator[Statement]:
+    """`theirs` identifies the key of the target's server."""
+    views = Views(source, stack, live=False)
+    marks = views.entries("marks")
+    handles = list(marked(marks, HANDLE_MARK).values())
+    if stacks_in(source) == [stack]:
+        # An earlier formup has not marked them.
+        handles = [handle for (handle,) in source.rows("SELECT DISTINCT handle FROM signals")]
+    pulling = [name for name, its in views.entries("nodes").items() if its.node.transport == "pull"]
+    # What the server has sealed or signed needs the server's key wherever it goes.
+    of_server = ("deliveries", "submissions", "signals", "enrolments")
+    key, is_served = setting(source, "key"), False
+    for table, columns in _tables().items():
+        where, value = "stack = ?1", stack
+        if table == "signals":
+            where, value = f"handle {_AMONG}", json.dumps(handles)
+        elif table == "enrolments":
+            where, value = f"node {_AMONG}", json.dumps(pulling)
+        elif "stack" not in columns:
+            continue
+        yield f"DELETE FROM {table} WHERE {where}", [value]
+        places = ", ".join("?" * len(columns))
+        insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({places})"
+        for row in _rows(source, table, columns, where, value):
+            is_served |= table in of_server
+            yield insert, row
+    yield "UPDATE stacks SET file = ? WHERE stack = ?", (origin, stack)
+    if is_served and theirs not in ("", key):
+        message = f"stack '{stack}' was served with another key than this state's server has"
+        raise InputError(message, "move it to a state of its own")
+    if is_served and not theirs:
+        yield "INSERT INTO settings VALUES ('key', ?)", [key]
+
+
+def _rows(
+    source: Database, table: str, columns: list[str], where: str, value: str
+) -> Iterator[tuple[object, ...]]:
+    """Logs and files come by their keys, a few at a time, since they may not fit in memory."""
+    select = f"SELECT {', '.join(columns)} FROM {table} WHERE {where}"
+    if not (part := {"logs": "attempt", "files": "sha256"}.get(table)):
+        yield from source.rows(f"{select} ORDER BY {_ORDERS.get(table, 1)}", value)
+        return
+    size = "sum(length(data))" if table == "logs" else "sum(length(value))"
+    keys = source.rows(
+        f"SELECT {part}, {size} FROM {table} WHERE {where} GROUP BY 1 ORDER BY 1", value
+    )
+    first, held = 0, 0
+    for index, (last, its) in enumerate(keys):
+        if (held := held + its + _ROW_BYTES) > _BYTES_AT_ONCE or index == len(keys) - 1:
+            yield from source.rows(
+                f"{select} AND {part} BETWEEN ?2 AND ?3", value, keys[first][0], last
+            )
+            first, held = index + 1, 0
+
+
+def _tables() -> dict[str, list[str]]:
+    """From the schema itself, so that no table is forgotten. Events are numbered anew."""
+    empty = SqliteDatabase(None, create=False)
+    query = (
+        "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c"
+        " WHERE m.type = 'table' AND c.name != 'event' ORDER BY m.name, c.cid"
+    )
+    tables: dict[str, list[str]] = {}
+    for table, column in empty.rows(query):
+        tables.setdefault(table, []).append(column)
+    empty.close()
+    return tables

@@ -1,0 +1,255 @@
+"""The state in PostgreSQL, in the schema `formup`.
+
+A lock is an advisory lock of the very session that writes, and that session is never made again. So
+whoever has lost the lock can store no attempt, and nothing starts that is not stored.
+"""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from formup._model.errors import InputError, StateError
+from formup._state import migrations
+from formup._state.database import Database, Statement, foreign, refuse_a_newer
+from formup._state.lock import Lock
+from formup._state.sqlite import SqliteDatabase
+
+# The controller gives a silent server up before the server gives its lock to another.
+_CLIENT = {
+    "connect_timeout": 10,
+    "tcp_user_timeout": 15_000,
+    "fallback_application_name": "formup",
+    "keepalives_idle": 5,
+    "keepalives_interval": 3,
+    "keepalives_count": 3,
+}
+_SESSION = """
+    SELECT set_config(name, wanted, false) FROM pg_settings JOIN (VALUES
+        ('search_path', 'formup'), ('client_min_messages', 'error'), ('jit', 'off'),
+        ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'),
+        ('tcp_keepalives_count', '4'), ('tcp_user_timeout', '30000'), ('idle_session_timeout', '0'),
+        ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'))
+    ) AS own (name, wanted) USING (name)
+"""
+_FOUNDATION = """
+    CREATE TABLE version (version BIGINT NOT NULL);
+    INSERT INTO version VALUES (0);
+    CREATE TABLE holders (stack TEXT PRIMARY KEY, pid BIGINT NOT NULL, holder TEXT NOT NULL)
+"""
+_TYPES = {
+    "INTEGER PRIMARY KEY AUTOINCREMENT": "BIGSERIAL PRIMARY KEY",
+    "INTEGER": "BIGINT",
+    "REAL": "DOUBLE PRECISION",
+    "BLOB": "BYTEA",
+    "WITHOUT ROWID": "",
+}
+_IN_ORDER = ("entries", "signals")  # These are read by SQLite's rowid.
+_HOLDERS = (
+    "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1"
+    " AND (classid::bigint << 32 | objid::bigint) = ?1"
+    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
+_ROWS_AT_ONCE = 2000
+
+
+class PostgresStore:
+    """All that is opened from it shares one session, which lasts for as long as any of that."""
+
+    def __init__(self, url: str, name: str) -> None:
+        self.name = name
+        self._url = url
+        self._session: _Session | None = None
+
+    def exists(self) -> bool:
+        with contextlib.closing(self.session()) as session:
+            return session.version() > 0
+
+    def open(self, *, create: bool) -> Database:
+        with contextlib.closing(self.session()) as session:
+            if not (version := session.version()) and not create:
+                return SqliteDatabase(None, create=False)
+            if version < len(migrations.MIGRATIONS):
+                session.migrate()
+            return self.session()
+
+    def lock(self, stack: str) -> Lock:
+        return _AdvisoryLock(self, stack)
+
+    def session(self) -> "_Session":
+        if self._session is None or not self._session.users:
+            self._session = _Session(self._url, self.name)
+        self._session.users += 1
+        return self._session
+
+
+class _Session:
+    def __init__(self, url: str, name: str) -> None:
+        self.users = 0
+        self._name = name
+        try:
+            given: dict[str, Any] = _CLIENT | conninfo_to_dict(url) | {"client_encoding": "utf8"}
+        except psycopg.Error:
+            # Its own message would quote the password.
+            remedy = "write postgresql://USER@HOST/DATABASE, with % escapes for odd characters"
+            raise InputError("--state: this is not a URL that PostgreSQL reads", remedy) from None
+        try:
+            self._connection = psycopg.connect(
+                autocommit=True, cursor_factory=psycopg.RawCursor, **given
+            )
+        except psycopg.Error as error:
+            remedy = "check the URL; a password may also be in PGPASSWORD or ~/.pgpass"
+            raise StateError(f"cannot use the state {name}: {_told(error)}", remedy) from None
+        self.rows(_SESSION)
+
+    def close(self) -> None:
+        self.users -= 1
+        if not self.users:
+            self._connection.close()
+
+    def rows(self, query: str, *values: object) -> list[Any]:
+        text, order = _translated(query)
+        with self._worded():
+            return self._connection.execute(text, _picked(values, order), binary=True).fetchall()
+
+    def write(self, statements: Iterable[Statement]) -> None:
+        connection = self._connection
+        with self._worded(), connection.pipeline(), connection.transaction():
+            for statement, alike in itertools.groupby(statements, lambda each: each[0]):
+                text, order = _translated(statement)
+                rows = (_picked(values, order) for _, values in alike)
+                while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+                    connection.cursor().executemany(text, some)
+
+    @contextlib.contextmanager
+    def consistent(self) -> Iterator[None]:
+        with self._worded(), self._connection.transaction():
+            self._connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield
+
+    def version(self) -> int:
+        tables = [
+            t for (t,) in self.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'formup'")
+        ]
+        if tables and not {"version", "holders"} <= set(tables):
+            raise foreign(f"the schema 'formup' in {self._name}")
+        version: int = self.rows("SELECT version FROM version")[0][0] if tables else 0
+        refuse_a_newer(version, self._name)
+        return version
+
+    def migrate(self) -> None:
+        run = self._connection.execute
+        with self._worded(), self._connection.transaction():
+            self.rows("SELECT 1 FROM pg_advisory_xact_lock(?)", _key(""))
+            # Even with IF NOT EXISTS, this would take the right to create one.
+            if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'formup'"):
+                run("CREATE SCHEMA formup")
+            if not (version := self.version()):
+                run(_FOUNDATION)
+            for step in migrations.MIGRATIONS[version:]:
+                run(re.sub(rf"\b({'|'.join(_TYPES)})\b", lambda word: _TYPES[word[0]], step))
+            for table in _IN_ORDER:
+                run(f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS rowid BIGSERIAL")
+            run(f"UPDATE version SET version = {len(migrations.MIGRATIONS)}")
+
+    @contextlib.contextmanager
+    def _worded(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            if self._connection.broken or self._connection.closed:
+                raise _lost(self._name) from None
+            remedy = "see the server's log; the nodes keep their results until they are stored"
+            if isinstance(error, psycopg.errors.InsufficientPrivilege):
+                remedy = "connect as the role that owns the schema 'formup', or that may create it"
+            raise StateError(f"cannot use the state {self._name}: {_told(error)}", remedy) from None
+
+
+class _AdvisoryLock(Lock):
+    can_be_lost = True
+
+    def __init__(self, store: PostgresStore, stack: str) -> None:
+        super().__init__(stack)
+        self._store = store
+        self._key = _key(stack)
+
+    def holder(self) -> str | None:
+        with contextlib.closing(self._store.session()) as session:
+            for (pid,) in session.rows(_HOLDERS, self._key):
+                query = "SELECT holder FROM holders WHERE stack = ? AND pid = ?"
+                return next((text for (text,) in session.rows(query, self.stack, pid)), "starting")
+        return None
+
+    def confirm(self) -> None:
+        """Behind a pooler, the session may change with no error."""
+        with contextlib.closing(self._store.session()) as session:
+            if not session.rows(f"{_HOLDERS} AND pid = pg_backend_pid()", self._key):
+                raise _lost(self._store.name)
+
+    @contextlib.contextmanager
+    def _at_hand(self) -> Iterator[Callable[[str], bool]]:
+        is_taken = False
+
+        def take(holder: str) -> bool:
+            nonlocal is_taken
+            if is_taken := session.rows("SELECT pg_try_advisory_lock(?)", self._key)[0][0]:
+                statement = (
+                    "INSERT INTO holders VALUES (?1, pg_backend_pid(), ?2)"
+                    " ON CONFLICT (stack) DO UPDATE SET pid = excluded.pid, holder = ?2"
+                )
+                session.write([(statement, (self.stack, holder))])
+            return is_taken
+
+        with contextlib.closing(self._store.open(create=True)) as session:
+            try:
+                yield take
+            finally:
+                with contextlib.suppress(StateError):  # Then it has gone with the session.
+                    if is_taken:
+                        session.rows("SELECT pg_advisory_unlock(?)", self._key)
+
+
+def _key(stack: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"formup {stack}".encode()).digest()[:8]) >> 1
+
+
+def _lost(name: str) -> StateError:
+    return StateError(
+        f"the session with the state {name} has ended, and any lock with it",
+        "try again: what has started runs on, and the next apply collects it",
+    )
+
+
+def _told(error: psycopg.Error) -> str:
+    return (error.diag.message_primary or str(error)).strip().partition("\n")[0]
+
+
+@functools.lru_cache(maxsize=512)
+def _translated(statement: str) -> tuple[str, tuple[int, ...]]:
+    """Each use of a value is a parameter of its own, so that each gets its type from its place."""
+    order: list[int] = []
+
+    def number(match: re.Match[str]) -> str:
+        order.append(int(match[1]) - 1 if match[1] else max(order, default=-1) + 1)
+        return f"${len(order)}"
+
+    statement = re.sub(r"json_each\((\?\d*)\)", r"jsonb_array_elements_text(\1::jsonb)", statement)
+    return re.sub(r"\?(\d*)", number, statement), tuple(order)
+
+
+def _picked(values: Sequence[object], order: tuple[int, ...]) -> list[object]:
+    """As SQLite takes them, but for NUL, which no text here can hold."""
+    return [
+        value.replace("\0", "\ufffd")
+        if isinstance(value, str)
+        else int(value)
+        if isinstance(value, bool)
+        else value
+        for value in map(values.__getitem__, order)
+    ]

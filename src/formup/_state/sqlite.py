@@ -1,0 +1,175 @@
+"""The state in a SQLite file, with locks that the kernel holds."""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from formup._model.errors import StateError
+from formup._state import migrations
+from formup._state.database import Database, Statement, foreign, refuse_a_newer
+from formup._state.lock import Lock
+
+APPLICATION_ID = int.from_bytes(b"fmup")
+_BUSY_SECONDS = 30
+_FULL = "free some space there and apply again: the nodes keep their results until then"
+
+
+def make_directory(path: Path) -> None:
+    """Create the folder of a state. formup's own folder keeps itself out of git."""
+    if not path.is_dir():
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if path.name == ".formup":
+            (path / ".gitignore").write_text("*\n")
+
+
+@contextlib.contextmanager
+def worded(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_NOTADB:
+            raise foreign(path) from None
+        text = error.strerror if isinstance(error, OSError) else str(error)
+        if code == sqlite3.SQLITE_CORRUPT:
+            remedy = "restore it from a backup"
+        elif code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or "space" in str(text):
+            remedy = f"if the disk is full, {_FULL}"
+        else:
+            remedy = "check the path and its permissions, or choose another with --state"
+        raise StateError(f"cannot use the state {path}: {text}", remedy) from None
+
+
+class FileStore:
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self._path = path
+
+    def exists(self) -> bool:
+        return self._path.exists()
+
+    def open(self, *, create: bool) -> Database:
+        return SqliteDatabase(self._path, create=create)
+
+    def lock(self, stack: str) -> Lock:
+        return FileLock(self._path, stack)
+
+
+class SqliteDatabase:
+    """Without a path, it is empty."""
+
+    def __init__(self, path: Path | None, *, create: bool) -> None:
+        self.path = path or Path(":memory:")
+        with worded(self.path):
+            if path and create and not path.exists():
+                make_directory(path.parent)
+                os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+            self._connection = sqlite3.connect(
+                path if path and path.exists() else ":memory:", _BUSY_SECONDS, isolation_level=None
+            )
+            try:
+                if self._version() < len(migrations.MIGRATIONS):
+                    self._migrate()
+                self._connection.execute("PRAGMA synchronous = FULL")
+            except BaseException:
+                self.close()
+                raise
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def rows(self, query: str, *values: object) -> list[Any]:
+        with worded(self.path):
+            return self._connection.execute(query, values).fetchall()
+
+    def write(self, statements: Iterable[Statement]) -> None:
+        with worded(self.path), self._transaction("IMMEDIATE"):
+            for statement, values in statements:
+                self._connection.execute(statement, values)
+
+    @contextlib.contextmanager
+    def consistent(self) -> Iterator[None]:
+        with worded(self.path), self._transaction("DEFERRED"):
+            yield
+
+    @contextlib.contextmanager
+    def _transaction(self, mode: str) -> Iterator[None]:
+        self._connection.execute(f"BEGIN {mode}")
+        with self._connection:
+            yield
+
+    def _version(self) -> int:
+        application, version, tables = self._connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and application != APPLICATION_ID:
+            raise foreign(self.path)
+        refuse_a_newer(version, self.path)
+        return int(version)
+
+    def _migrate(self) -> None:
+        self._enable_wal()
+        with self._transaction("IMMEDIATE"):
+            for step in migrations.MIGRATIONS[self._version() :]:
+                for statement in step.split(";"):
+                    self._connection.execute(statement)
+            self._connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            self._connection.execute(f"PRAGMA user_version = {len(migrations.MIGRATIONS)}")
+
+    def _enable_wal(self) -> None:
+        """SQLite does not wait for other processes here by itself."""
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                self._connection.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+
+class FileLock(Lock):
+    def __init__(self, state: Path, stack: str) -> None:
+        super().__init__(stack)
+        self._path = state.with_name(f"{state.name}.{stack}.lock")
+
+    def holder(self) -> str | None:
+        try:
+            with self._path.open() as file:
+                return None if _flock(file.fileno(), fcntl.LOCK_SH) else file.read() or "starting"
+        except OSError:
+            return None
+
+    @contextlib.contextmanager
+    def _at_hand(self) -> Iterator[Callable[[str], bool]]:
+        def take(holder: str) -> bool:
+            with worded(self._path):
+                if not _flock(fd, fcntl.LOCK_EX):
+                    return False
+            with contextlib.suppress(OSError):
+                os.ftruncate(fd, 0)
+                os.write(fd, holder.encode())
+            return True
+
+        with worded(self._path):
+            make_directory(self._path.parent)
+            fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            yield take
+        finally:
+            os.close(fd)
+
+
+def _flock(fd: int, mode: int) -> bool:
+    try:
+        fcntl.flock(fd, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

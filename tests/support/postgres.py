@@ -1,0 +1,54 @@
+"""A real PostgreSQL server, on a Unix socket, which tests reach from any network namespace."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support.needs import need
+
+
+class Postgres:
+    def __init__(self):
+        programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        need(programs, "Debian's package postgresql")
+        self._programs = programs[-1].parent
+        self.path = Path(tempfile.mkdtemp(prefix="pg", dir="/tmp"))
+        # It refuses to run as root.
+        self._user = "nobody" if os.geteuid() == 0 else None
+        if self._user:
+            shutil.chown(self.path, self._user)
+        self._numbers = itertools.count()
+        self._run("initdb", "--no-sync", "--username=postgres", "--encoding=UTF8", "--locale=C")
+        hba = "local all postgres trust\nlocal all all scram-sha-256\n"
+        (self.path / "data/pg_hba.conf").write_text(hba)
+        self.control("start")
+
+    def control(self, verb):
+        options = f"-k {self.path} -c listen_addresses="
+        self._run("pg_ctl", verb, "--log", self.path / "log", "-m", "immediate", "-o", options)
+
+    def database(self):
+        """The URL of a new one."""
+        self.sql(self.url("postgres"), f"CREATE DATABASE {(name := f'db{next(self._numbers)}')}")
+        return self.url(name)
+
+    def url(self, database, user="postgres"):
+        return f"postgresql://{user}@/{database}?host={self.path}"
+
+    def sql(self, url, statement):
+        import psycopg
+
+        with psycopg.connect(url, autocommit=True, options="-c search_path=formup") as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def close(self):
+        self.control("stop")
+        shutil.rmtree(self.path)
+
+    def _run(self, program, *words):
+        argv = [self._programs / program, "--pgdata", self.path / "data", *words]
+        subprocess.run(argv, user=self._user, cwd="/", check=True, capture_output=True)
