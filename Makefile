@@ -1,11 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := -f examples/demo/formup.yaml
+STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/engine/test_pruning.py \
+	tests/server/test_signals.py tests/server/test_submitted.py tests/ssh/test_secrets.py \
+	tests/seeing/test_timeline.py
 
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tools test-aws lint docs chaos bench bench-heat bench-pull bench-watching ask-heat
+.PHONY: demo test test-tools test-aws test-teams lint docs chaos bench bench-heat bench-pull bench-watching bench-scale ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -18,13 +21,17 @@ demo: .venv/.installed
 	echo; echo "Taking it down:"
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 4 --ignore tests/tools --ignore tests/aws
+	$(BIN)/pytest --numprocesses 4 --ignore tests/tools --ignore tests/aws --ignore tests/teams
 
 test-tools: .venv/.dev .venv/heat/bin/heat-engine
 	$(BIN)/pytest --numprocesses 3 tests/tools
 
 test-aws: .venv/.dev
 	$(BIN)/pytest --numprocesses 4 tests/aws
+
+test-teams: .venv/.dev
+	$(BIN)/pytest --numprocesses 3 tests/teams
+	$(BIN)/pytest --numprocesses 3 --postgresql $(STATE_TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -49,6 +56,9 @@ bench-pull: .venv/.dev
 
 bench-watching: .venv/.installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/watching.py
+
+bench-scale: .venv/.dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/scale.py
 
 ask-heat: .venv/heat/bin/heat-engine
 	.venv/heat/bin/python rig/ask_heat.py tests/cases/hot/*/

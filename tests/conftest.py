@@ -12,6 +12,11 @@ def pytest_addoption(parser):
     parser.addoption("--postgresql", action="store_true", help="Keep each project's state there.")
 
 
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--postgresql"):
+        items[:] = [item for item in items if not item.get_closest_marker("state_file")]
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with contextlib.closing(Postgres()) as server:
@@ -22,6 +27,7 @@ def postgres():
 def project(tmp_path, request):
     project = Project(tmp_path / "project")
     if request.config.getoption("--postgresql"):
+        project.names_its_stack = True
         project.env["FORMUP_STATE"] = request.getfixturevalue("postgres").database()
         project.env["FORMUP_KEY_FILE"] = str(project.path / ".formup/state.key")
     yield project

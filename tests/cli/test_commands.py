@@ -12,6 +12,7 @@ from tests.support.project import LOCAL, ROOT
 from tests.support.terminal import Terminal
 
 
+@pytest.mark.state_file
 def test_init_writes_a_cluster_that_works_and_never_overwrites(project):
     project.run("init")
     project.apply()
@@ -159,6 +160,7 @@ def test_a_nodes_file_lies_over_the_cluster_file(project):
     ]
 
 
+@pytest.mark.state_file
 def test_stacks_share_a_state_without_meeting_and_survive_a_renamed_folder(project):
     project.tasks("a: {run: echo ran >> RECORD}", "roles: {app: {nodes: {local: 1}}}")
     project.apply()
@@ -168,6 +170,7 @@ def test_stacks_share_a_state_without_meeting_and_survive_a_renamed_folder(proje
     assert (len(project.record()), project.plan()) == (2, {})
 
 
+@pytest.mark.state_file
 def test_two_projects_in_one_state_are_not_taken_for_each_other(project):
     text = "roles: {%s: {nodes: {local: 1}}}\ntasks: {a: {run: ':', teardown: echo x >> RECORD}}"
     for name in ("one", "two", "other/one"):
@@ -176,6 +179,7 @@ def test_two_projects_in_one_state_are_not_taken_for_each_other(project):
     assert (project.record(), (project.path / "shared/state.db").exists()) == ([], True)
 
 
+@pytest.mark.state_file
 class TestState:
     def test_one_from_a_newer_formup_is_refused_untouched(self, project):
         project.tasks('a: {run: "true"}')

@@ -1,10 +1,11 @@
 import os
-import sqlite3
 import time
+
+from msgspec.structs import replace
 
 from formup._runner import journal
 from formup._stack import changes
-from formup._stack.options import Options, Scope
+from formup._stack.options import Options, Scope, state_of
 from formup._stack.stack import Stack
 from formup._state import ledger
 
@@ -15,18 +16,18 @@ def test_the_state_keeps_the_latest_runs_and_what_units_stand_on(project, monkey
         "old: {run: echo old}\nnew: {inputs: {v: '{{ params.v }}'}, run: echo $v}",
         "params: {v: x}\nroles: {app: {nodes: {local: 1}}}",
     )
+    state = state_of(project.env.get("FORMUP_STATE", ""))
+    options = Options(file=project.path / "formup.yaml", name="project", **state)
     for number in range(8):
-        stack = Stack(Options(file=project.path / "formup.yaml", params={"v": f"v{number}"}), print)
+        stack = Stack(replace(options, params={"v": f"v{number}"}), print)
         changes.change(stack, "apply", Scope(), changes.Conduct(listener=lambda event: None))
         stack.close()
     assert [run["run"] for run in project.json("history")] == [8, 7, 6, 1]
-    database = sqlite3.connect(project.path / ".formup/state.db")
-    assert [row[0] for row in database.execute("SELECT data FROM logs")] == [
+    database = options.store().open(create=False)
+    assert [row[0] for row in database.rows("SELECT data FROM logs ORDER BY attempt")] == [
         *(b"old\n", b"v5\n", b"v6\n", b"v7\n")
     ]
-    assert database.execute("SELECT value FROM blobs WHERE length(value) = 2").fetchall() == [
-        (b"v7",)
-    ]
+    assert database.rows("SELECT value FROM blobs WHERE length(value) = 2") == [(b"v7",)]
     database.close()
 
 

@@ -387,3 +387,17 @@ def test_on_destroy_the_primary_outlasts_the_teardowns_that_it_runs(world):
     world.apply(destroy=True)
     on_primary = [(s.task, s.env["FORMUP_NODE"]) for s in world.take() if s.node == "n1"]
     assert on_primary == [("leave", "n3"), ("leave", "n2"), ("leave", "n1"), ("stop", "n1")]
+
+
+def test_a_member_of_a_rollout_reads_what_an_earlier_one_has_just_reported(world):
+    group = {
+        "elect": {"run": "elect", "outputs": ["term"]},
+        "follow": {"run": "follow", "inputs": {"term": "{{ tasks.t.elect.primary.term }}"}},
+    }
+    for version in (1, 2):
+        world.output = lambda task, node, version=version: f"term {version}"
+        group["elect"]["inputs"] = {"w": version}
+        write(world, ["a", "b"], rollout={"primary": "first", "window": 1}, tasks=group)
+        assert world.apply().status == "done"
+        terms = [span.env["term"] for span in world.take() if span.task == "follow"]
+        assert terms == [f"term {version}"] * 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 FORMUP = [sys.executable, "-m", "formup"]
+_STACKLESS = ("init", "schema", "serve", "enroll", "revoke", "render", "completion")
 LOCAL = "name: test\nroles:\n  app: {nodes: {local: 2}}\n"
 
 
@@ -38,6 +40,8 @@ class Project:
         path.mkdir(parents=True)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("FORMUP_", "SSH_"))}
         self.command = FORMUP
+        self.names_its_stack = False
+        self._stack = path.name
         self._started = []
         self.use_record(path.parent / "record")
 
@@ -75,7 +79,7 @@ class Project:
 
     def run(self, *args, status=0, **options):
         result = subprocess.run(
-            [*self.command, *map(str, args)],
+            [*self.command, *self._named(args)],
             cwd=self.path,
             env=self.env,
             stdin=subprocess.DEVNULL,
@@ -88,6 +92,16 @@ class Project:
         expected = status if isinstance(status, tuple) else (status,)
         assert result.returncode in expected, result.stdout + result.stderr
         return result
+
+    def _named(self, args):
+        """A shared state takes no name from a folder or a missing file, so it is given."""
+        words, file = list(map(str, args)), self.path / "formup.yaml"
+        if not self.names_its_stack or "--name" in words or words[0] in _STACKLESS:
+            return words
+        if file.exists():
+            given = re.search(rb"^name: (\w+)", file.read_bytes(), re.MULTILINE)
+            self._stack = given[1].decode() if given else self._stack
+        return [words[0], "--name", self._stack, *words[1:]]
 
     def json(self, *args, status=0):
         return json.loads(self.run(args[0], "--json", *args[1:], status=status).stdout)
@@ -115,7 +129,7 @@ class Project:
         log = self.path.parent / f"run{len(self._started)}.log"
         with log.open("w") as file:
             process = subprocess.Popen(
-                [*self.command, *(args or ("apply", "--yes"))],
+                [*self.command, *self._named(args or ("apply", "--yes"))],
                 cwd=self.path,
                 env=self.env,
                 stdin=subprocess.DEVNULL,
@@ -126,6 +140,11 @@ class Project:
         process.output = log.read_text
         self._started.append(process)
         return process
+
+    def exported(self):
+        """All that the state has of the stack."""
+        argv = [*self.command, "state", "export", *self._named(["plan"])[1:]]
+        return subprocess.check_output(argv, cwd=self.path, env=self.env)
 
     def work(self, node, stack="test"):
         return self.path / ".formup/local/stacks" / stack / node / "work"

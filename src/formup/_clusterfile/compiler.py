@@ -69,6 +69,11 @@ class _Compiler:
             self._placements,
             snapshot.units,
             digest,
+            frozenset(
+                record.task
+                for record in snapshot.units.values()
+                if record.spec.teardown and record.spec.teardown.job.hook == "containers"
+            ),
         )
         self._finder = WaitFinder(cluster, self._placements, diagnostics)
         self._waits = {task.name: self._finder.of(task) for task in self._tasks.values()}

@@ -1,5 +1,6 @@
 """The `files` action."""
 
+import functools
 import hashlib
 import json
 import posixpath
@@ -48,7 +49,7 @@ class FilesAction(TaskAction):
         entries = [dict(entry) for entry in arguments["files"]]
         for entry in entries:
             if (data := entry.pop("data", None)) is not None:
-                entry.update(sha256=hashlib.sha256(data).hexdigest(), size=len(data))
+                entry.update(sha256=_sha256(data), size=len(data))
         return {"compare": True, **arguments, "files": entries}
 
 
@@ -71,6 +72,7 @@ class _File:
             k: expressions.text(fields[k]) for k in ("owner", "group") if k in fields
         }
         self._content: Expression | None = None
+        self._latest: tuple[Value, tuple[Value, bytes]] | None = None
         self._shipped: list[Shipped] = []
         given = fields[self._kind]
         if self._kind == "source":
@@ -99,9 +101,7 @@ class _File:
         builder.add_secrets(self._shipped_secrets)
         content = self._content and builder.value(self._content, self._name)
         if content:
-            hidden = Value(content.data, _HIDDEN, content.secrets | {content.data})
-            is_key = holds_private_key(content.shown.encode(errors="replace"))
-            builder.add_part(self._name, hidden if self._secret or is_key else content)
+            builder.add_part(self._name, self._prepared(content)[0])
         elif self._kind == "absent":
             builder.add_part(self._name, Value.public("(absent)"))
         entry = self._entry(builder)
@@ -111,8 +111,17 @@ class _File:
             return [entry | {"kind": "absent"}]
         if content:
             mode = 0o600 if content.secrets or self._secret else 0o644
-            return [entry | {"kind": "file", "data": content.data.encode(), "new_mode": mode}]
+            return [entry | {"kind": "file", "data": self._prepared(content)[1], "new_mode": mode}]
         return [self._shipped_entry(entry, shipped, builder) for shipped in self._shipped]
+
+    def _prepared(self, content: Value) -> tuple[Value, bytes]:
+        """As it may be shown, and as it is written. One that all nodes share is prepared once."""
+        if self._latest is None or self._latest[0] is not content:
+            shown = content
+            if self._secret or holds_private_key(content.shown.encode(errors="replace")):
+                shown = Value(content.data, _HIDDEN, content.secrets | {content.data})
+            self._latest = (content, (shown, content.data.encode()))
+        return self._latest[1]
 
     def _entry(self, builder: Builder) -> dict[str, Any] | None:
         name = f"settings of {self._key.text}"
@@ -189,3 +198,8 @@ class _File:
 
 def _as_json(data: Any) -> str:
     return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+
+
+@functools.lru_cache(maxsize=16)
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

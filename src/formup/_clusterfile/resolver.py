@@ -1,6 +1,7 @@
 """Turns a task into the work of one node."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,14 +32,19 @@ class Surroundings(Struct, frozen=True):
     placements: Mapping[str, Placement]
     units: Mapping[UnitKey, UnitRecord]
     digest: Callable[[bytes, bool], str]
+    holding: frozenset[str]  # the tasks that have containers somewhere
 
 
 class _NothingYet:
+    is_forecast = True
+
     def outputs(self, task: str, node: str) -> None:
         raise NotYetKnown(f"the outputs of {task}")
 
 
 NOTHING_YET = _NothingYet()
+# With more nodes, the memory for each one's work costs more than resolving it again.
+_MOST_KEPT = 200
 
 
 class Resolver:
@@ -55,27 +61,45 @@ class Resolver:
         self.watch = watch
         self.surroundings = surroundings
         self._find_task = find_task
-        roots = {reference.root for reference in task.references()}
-        self._reads_provided = not roots.isdisjoint(surroundings.scope.providers)
-        self._reads_outputs = "tasks" in roots or self._reads_provided
+        references = (*task.references(), *(task.per.references if task.per else ()))
+        roots = {reference.root for reference in references}
+        self._reads_outputs = "tasks" in roots or not roots.isdisjoint(surroundings.scope.providers)
         self._reads_outputs |= task.action.is_tool and bool(watch)  # whether those were skipped
-        self._results: Results | None = None
-        # Work is resolved for the plan and again for the apply, and much is alike on all nodes.
-        self._works: dict[str, Work] = {}
-        self.shared: dict[Expression, Value] = {}
+        self._stamp: tuple[Results | None, int] = (None, 0)
+        self._variables: dict[str, Any] = {}
+        # What is the same on all nodes is worked out once, be it a value or the want of one.
+        self.shared: dict[Expression, Value | NotYetKnown | InputError] = {}
+        self._alike: dict[str | None, Work] = {}  # by the node's `sudo`
         self._parts: dict[str, tuple[Value, Part]] = {}
         self.listings: dict[str, Part] = {}  # by the parcel's digest
+        # Work is resolved for the plan and again for the apply.
+        self._works: dict[str, Work] = {}
+        self._keeps_works = not self._reads_outputs and len(placement.nodes) <= _MOST_KEPT
+        expressions = (*task.inputs.values(), *task.env.values(), *task.action.expressions)
+        self._is_uniform = bool(placement.primary) and not (
+            task.action.is_tool
+            or task.once
+            or task.name in surroundings.holding
+            or any(expression.per_node for expression in expressions)
+        )
 
     def __call__(self, node: str, results: Results) -> Work | None:
         if node in self._works:
             return self._works[node]
         if node in self.placement.undecided:
             raise NotYetKnown.facts(node)
-        unit = self.unit(node, results)
-        if not unit.is_wanted():
+        if self.task.when and not self.unit(node, results).is_wanted():
             return None
-        work = unit.work()
-        if not self._reads_outputs and not work.unknown:
+        if self._is_uniform:
+            self._follow(results)
+            if (sudo := self.surroundings.members[node].sudo) not in self._alike:
+                work = self.unit(node, results).work()
+                if work.unknown and not results.is_forecast:
+                    return work
+                self._alike[sudo] = work
+            return self._alike[sudo]
+        work = self.unit(node, results).work()
+        if self._keeps_works and not work.unknown:
             self._works[node] = work
         return work
 
@@ -95,19 +119,28 @@ class Resolver:
         return self._parts[name][1]
 
     def unit(self, node: str | None, results: Results) -> "UnitBuilder":
-        if results is not self._results and self._reads_outputs:
-            self.shared.clear()
-        self._results = results
-        scope = self.surroundings.scope
-        variables = scope.shared(self.task.service) | {
-            "tasks": scope.tasks(results, node, self._find_task)
-        }
-        if self._reads_provided:
-            variables |= scope.provided(results)
-        for name, member in (("node", node), ("primary", self.placement.primary)):
-            if member:
-                variables[name] = scope.node(member)
+        self._follow(results)
+        scope, variables = self.surroundings.scope, dict(self._variables)
+        if self._reads_outputs:
+            variables["tasks"] = scope.tasks(results, node, self._find_task)
+        if node:
+            variables["node"] = scope.node(node)
         return UnitBuilder(self, node or "", variables, results)
+
+    def _follow(self, results: Results) -> None:
+        """Other outputs, or more facts, may change what is shared."""
+        scope = self.surroundings.scope
+        if results is self._stamp[0] and len(scope.gathered) == self._stamp[1]:
+            return
+        self._stamp = (results, len(scope.gathered))
+        is_lasting = not self._reads_outputs
+        self.shared = {e: v for e, v in self.shared.items() if is_lasting and isinstance(v, Value)}
+        self._alike = {
+            k: work for k, work in self._alike.items() if is_lasting and not work.unknown
+        }
+        self._variables = scope.shared(self.task.service) | scope.provided(results)
+        if self.placement.primary:
+            self._variables["primary"] = scope.node(self.placement.primary)
 
 
 class UnitBuilder:
@@ -243,9 +276,8 @@ class UnitBuilder:
         try:
             return self.evaluate(expression)
         except NotYetKnown as unknown:
-            facts_of = unknown.facts_of | (self._unknown.facts_of if self._unknown else set())
-            self._parts[part] = unknown
-            self._unknown = NotYetKnown(unknown.reason, facts_of)
+            self._parts[part] = unknown.with_traceback(None)
+            self._unknown = unknown.along_with(self._unknown)
         except InputError as error:
             self._errors += [d for d in error.diagnostics if d not in self._errors]
         return None
@@ -277,16 +309,26 @@ class UnitBuilder:
         return self._scope.read(lambda: self.evaluate(self._task.inputs[name]))
 
     def evaluate(self, expression: Expression) -> Value:
-        if value := self._resolver.shared.get(expression) or self._values.get(expression):
+        value = self._resolver.shared.get(expression) or self._values.get(expression)
+        if isinstance(value, Exception):
+            raise value.with_traceback(None)
+        if value:
             return value
         if expression in self._values:
             raise InputError("this input depends on itself", "break the loop", expression.place)
         self._values[expression] = None
         try:
             value = self._scope.evaluate(expression, self._names)
+        except (NotYetKnown, InputError) as want:
+            if not expression.per_node and self._results.is_forecast:
+                self._resolver.shared[expression] = want
+            raise
         finally:
             del self._values[expression]
-        (self._values if expression.per_node else self._resolver.shared)[expression] = value
+        if expression.per_node:
+            self._values[expression] = value
+        else:
+            self._resolver.shared[expression] = value
         return value
 
     def _variables(
@@ -300,7 +342,7 @@ class UnitBuilder:
                     # The part's text is shared by all nodes, and a list of members can be long.
                     part = self._resolver.part(f"{noun} {name}", value)
                     env[name] = text = as_text(value.data) if value.secrets else part.shown
-                    if "\0" in text or len(f"{name}={text}".encode()) > MAX_VARIABLE_BYTES:
+                    if not _fits_a_variable(name, text):
                         self.refuse(
                             f"'{name}' holds a NUL or more than 128 KiB, which no variable can",
                             expression.place,
@@ -309,11 +351,14 @@ class UnitBuilder:
         return env
 
     def _own_variables(self) -> dict[str, str]:
+        """The engine adds those of the node, so that all nodes can share one job."""
         nodes = self.members
         primary = self._resolver.placement.primary or self._node
-        return {
-            "FORMUP_NODE": self._node,
-            "FORMUP_ADDRESS": nodes[self._node].address,
-            "FORMUP_PRIMARY": primary,
-            "FORMUP_PRIMARY_ADDRESS": nodes[primary].address,
-        }
+        own = {"FORMUP_PRIMARY": primary, "FORMUP_PRIMARY_ADDRESS": nodes[primary].address}
+        # What has run once is torn down long after its node may have been forgotten.
+        return own | nodes[self._node].node.variables if self._task.once else own
+
+
+@functools.lru_cache(maxsize=64)
+def _fits_a_variable(name: str, text: str) -> bool:
+    return "\0" not in text and len(f"{name}={text}".encode()) <= MAX_VARIABLE_BYTES

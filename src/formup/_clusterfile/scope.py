@@ -48,7 +48,7 @@ class Scope:
         self._params = params
         self._placer = placer
         self._placements = placements
-        self._gathered = gathered
+        self.gathered = gathered
         self.providers = cluster.provided.keys()
         self._traces: list[_Trace] = []
         self.node = functools.cache(self._node)
@@ -176,9 +176,9 @@ class Scope:
                 return member.facts[key]
             if not member.address:
                 return self._pending(_UNMADE)
-            if name not in self._gathered:
+            if name not in self.gathered:
                 return self._pending(NotYetKnown.facts(name))
-            return self._gathered[name].get(key)
+            return self.gathered[name].get(key)
 
         fields = {
             "name": name,

@@ -28,7 +28,7 @@ async def ask(
     """Return the outcome and the last lines of output. Raises NodeError."""
     journal = await transport.journal(node, job.user)
     token = f"{_PREFIX}{int(time.time())}-{os.urandom(6).hex()}"
-    env = {"FORMUP_NODE": node.name, "FORMUP_ADDRESS": node.address} | job.env
+    env = node.variables | job.env
     log = MaskedLog(masker, (), keep)
     outcome = await transport.run(node, journal, token, replace(job, env=env), log, lambda: True)
     transport.release(node, token, job, secret=masker.knows_any)

@@ -75,7 +75,7 @@ class Attempts:
         if not may_start():
             return None
         self.masker.add(spec.secrets)
-        job = replace(job, env=job.env | {"FORMUP_ACTION": order.action})
+        job = replace(job, env=host.variables | job.env | {"FORMUP_ACTION": order.action})
         shown = [Part(part.digest, self.masker.text(part.shown)) for part in order.parts]
         attempt = self.ledger.begin(
             order.key, host.name, journal, order.action, job, spec, shown, waited

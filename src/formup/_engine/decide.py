@@ -42,6 +42,9 @@ class Decision(Struct, frozen=True):
     changes: tuple[Change, ...] = ()
 
 
+_NEW = Decision("create", "new")
+
+
 def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
     """Return None if there is nothing to do on the node."""
     decision = _decide(unit, work, snapshot, intent)
@@ -54,7 +57,7 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     key = unit.key
     record = snapshot.units.get(key)
     if record is None:
-        return Decision("create", "new" if work.parts else work.due or "new")
+        return Decision("create", work.due) if work.due and not work.parts else _NEW
     action: Action = "update" if record.succeeded and not work.anew else "create"
     changes = _changes(record.spec.parts, work.parts)
     if key[0] in intent.forced and key not in intent.finished:

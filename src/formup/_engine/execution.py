@@ -39,7 +39,9 @@ class Execution:
         self._snapshot = attempts.ledger.snapshot
         self._leaders = leaders
         self._tally = tally
-        self.results = StoredResults(self._snapshot, plan.blueprint.graph.idle)
+        self.results = StoredResults(self._snapshot, plan.blueprint.graph.idle, is_forecast=False)
+        # A rollout looks ahead, and must not take an output that is about to change for final.
+        self.results.pending.update(plan.units)
         self.walk = Walk(with_removals(plan.blueprint.graph, plan.blueprint, self._snapshot))
         self._causes = Causes(self.walk, plan.blueprint.family)
         self._gates = Gatekeeper(
@@ -275,6 +277,7 @@ class Execution:
         return outcome.status == "done"
 
     def _done(self, vertex: Unit | Removal, causes: Sequence[Waited] = ()) -> None:
+        self.results.pending.discard(vertex.key)
         self.walk.done(vertex.key, causes)
         if vertex.rollout:
             self._gates.passed(vertex.rollout, (vertex.key[0], vertex.host))

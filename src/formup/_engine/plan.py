@@ -58,6 +58,7 @@ class _Planner:
         self._vertices = with_removals(blueprint.graph, blueprint, snapshot)
         self._walk = Walk(self._vertices)
         self._sure_to_change: set[UnitKey] = set()
+        self._wanted: set[frozenset[str]] = set()
         self._errors: dict[Diagnostic, list[str]] = {}
 
     def plan(self) -> Plan:
@@ -184,7 +185,7 @@ class _Planner:
             self._results.skipped.add(key)
             return
         if work.unknown and covered:
-            self._plan.facts_wanted |= work.unknown.facts_of
+            self._want(work.unknown.facts_of)
         decision = self._decide(vertex, work)
         if decision is None and key not in self._snapshot.open_attempts:
             self._plan.unchanged += covered and not work.is_errand
@@ -213,8 +214,14 @@ class _Planner:
 
     def _undecided(self, key: UnitKey, unknown: NotYetKnown, *, covered: bool = True) -> None:
         self._plan.units[key] = Decision("maybe", f"may run: it depends on {unknown.reason}")
-        self._plan.facts_wanted |= unknown.facts_of if covered else set()
+        self._want(unknown.facts_of if covered else frozenset())
         self._results.pending.add(key)
+
+    def _want(self, facts_of: frozenset[str]) -> None:
+        """Many units may want the facts of all nodes."""
+        if facts_of not in self._wanted:
+            self._wanted.add(facts_of)
+            self._plan.facts_wanted |= facts_of
 
     def _need(self, node: str, user: str | None) -> None:
         if node in self._blueprint.expected:

@@ -10,7 +10,10 @@ from formup._model.values import NotYetKnown, Value
 class StoredResults:
     """Outputs from the state, but for the units that are marked as `pending` or `skipped`."""
 
-    def __init__(self, snapshot: Snapshot, idle: Iterable[UnitKey]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, idle: Iterable[UnitKey], *, is_forecast: bool = True
+    ) -> None:
+        self.is_forecast = is_forecast
         self._units = snapshot.units
         self.pending: set[UnitKey] = set()
         self.skipped = set(idle)

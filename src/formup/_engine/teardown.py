@@ -38,10 +38,12 @@ def is_owed(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> boo
 
 
 def teardown_job(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> Job:
-    """The stored job, told of today's primary."""
+    """The stored job, told of its node and of today's primary."""
     assert record.spec.teardown
     job = record.spec.teardown.job
+    env = dict(job.env)
+    if known := snapshot.nodes.get(record.node):
+        env = replace(known.node, name=record.node.removesuffix(GONE)).variables | env
     if primary := _primary(record, blueprint, snapshot):
-        env = job.env | {"FORMUP_PRIMARY": primary.name, "FORMUP_PRIMARY_ADDRESS": primary.address}
-        return replace(job, env=env)
-    return job
+        env |= {"FORMUP_PRIMARY": primary.name, "FORMUP_PRIMARY_ADDRESS": primary.address}
+    return replace(job, env=env)

@@ -21,8 +21,10 @@ _T = TypeVar("_T", bound=Hashable)
 class Results(Protocol):
     """What a vertex may read from those that it waited for."""
 
+    is_forecast: bool  # Then what is not known now never will be.
+
     def outputs(self, task: str, node: str) -> Mapping[str, Value] | None:
-        """None if the unit was skipped. Raises NotYetKnown while planning, if it has to run."""
+        """None if the unit was skipped. Raises NotYetKnown if it has yet to run."""
 
 
 class Barrier(Struct, frozen=True):

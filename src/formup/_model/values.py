@@ -34,6 +34,15 @@ class NotYetKnown(Exception):
         self.reason = reason
         self.facts_of = facts_of
 
+    def along_with(self, other: "NotYetKnown | None") -> "NotYetKnown":
+        """A set of all nodes is not copied for each of them."""
+        if other is None or other.facts_of <= self.facts_of:
+            return self
+        is_within = self.facts_of <= other.facts_of
+        return NotYetKnown(
+            self.reason, other.facts_of if is_within else other.facts_of | self.facts_of
+        )
+
     @classmethod
     def mistake(cls) -> "NotYetKnown":
         """Stands for a value whose fault has been reported, so that it raises no echo."""

@@ -46,6 +46,11 @@ class Node(Struct, frozen=True, omit_defaults=True):
     site: str | None = None  # whose workers reach it
 
     @property
+    def variables(self) -> dict[str, str]:
+        """What a job has for granted."""
+        return {"FORMUP_NODE": self.name, "FORMUP_ADDRESS": self.address}
+
+    @property
     def is_machine(self) -> bool:
         """If not, it is only a name under which units run side by side."""
         return self.transport not in ("signals", "provider")

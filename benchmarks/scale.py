@@ -1,0 +1,174 @@
+#!/usr/bin/env python3
+"""How time and memory grow from 1,000 nodes to 10,000, and 500 real hosts under 1,024 open files.
+
+scale.py [--rounds N] [--state URL] [--no-hosts] [NODES ...]
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+MOST_GROWTH = 1.2  # over that of the work
+MOST_MIB = 1024
+HOSTS, OPEN_FILES = 500, 1024
+COMMANDS = {
+    "plan": ["plan"],
+    "apply": ["apply", "--yes"],
+    "no change": ["apply", "--yes"],
+    "status": ["status"],
+}
+
+
+def cluster(nodes: int) -> dict:
+    """Ten steps of five tasks, each on every node."""
+    members = "{{ roles.web.nodes | map(attribute='address') | join(',') }}"
+    tasks = {}
+    for step in range(10):
+        tasks |= {
+            f"prepare{step}": {
+                "step": step,
+                "run": f'echo {step} > "$FORMUP_OUTPUTS/id"',
+                "inputs": {"version": "{{ params.version }}"},
+                "outputs": ["id"],
+            },
+            f"members{step}": {"files": {f"members{step}": {"content": members}}},
+            f"config{step}": {
+                "files": {f"app{step}.conf": {"content": "{{ node.name }} {{ params.version }}"}}
+            },
+            f"join{step}": {
+                "run": 'echo "$id"',
+                "inputs": {"id": f"{{{{ tasks.prepare{step}.primary.id }}}}"},
+                "teardown": "echo leaving",
+            },
+            f"restart{step}": {
+                "run": "echo restarting",
+                "watch": f"config{step}",
+                "rollout": {"canary": 1, "window": "25%"},
+                "check": "true",
+            },
+        }
+    roles = {"web": {"nodes": [f"web[1:{nodes}]"]}}
+    return {"name": f"scale{nodes}", "params": {"version": "1"}, "roles": roles, "tasks": tasks}
+
+
+def simulate() -> None:
+    """The real command, with nodes that answer at once."""
+    from formup.__main__ import main
+    from formup._model.work import Machine, Outcome
+    from formup._stack import changes
+
+    class Nodes:
+        async def reach(self, node, users=()):
+            return Machine("", "/root", node.name)
+
+        async def journal(self, node, user):
+            return node.name
+
+        async def run(self, node, journal, token, job, log, may_start):
+            await asyncio.sleep(0)
+            log.write(0, b"a line of output\n")
+            return Outcome("done", 0, "", True, dict.fromkeys(job.outputs, "7"))
+
+        def release(self, node, token, job, *, secret):
+            pass
+
+    changes.connected = lambda *_: contextlib.nullcontext(Nodes())
+    del sys.argv[1]
+    main()
+
+
+def measured(argv: list[str], folder: Path, **options) -> tuple[float, float]:
+    """Seconds, and the peak in MiB."""
+    began = time.perf_counter()
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(argv, cwd=folder, stdout=log, stderr=log, **options)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+    if process.returncode:
+        raise SystemExit((folder / "log").read_text()[-2000:])
+    return time.perf_counter() - began, usage.ru_maxrss / 1024
+
+
+def one_round(nodes: int, state: str | None) -> dict[str, tuple[float, float]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "formup.yaml").write_text(json.dumps(cluster(nodes)))
+        more = ["--state", state, "--name", folder.name] if state else []
+        figures = {}
+        for name, words in COMMANDS.items():
+            figures[name] = measured([sys.executable, __file__, "simulate", *words, *more], folder)
+            told = {"apply": f"{50 * nodes:,} done", "no change": f"{50 * nodes:,} unchanged"}
+            assert told.get(name, "") in (folder / "log").read_text()
+        stored = sum(path.stat().st_size for path in folder.glob(".formup/state.db*"))
+        return figures | {"state": (0, stored / (1 << 20))}
+
+
+def growth(sizes: list[int], rounds: int, state: str | None) -> bool:
+    runs = [{nodes: one_round(nodes, state) for nodes in sizes} for _ in range(rounds)]
+    is_met = True
+    for name in (*COMMANDS, "state"):
+        seconds, mib = (
+            [statistics.median(run[nodes][name][which] for run in runs) for nodes in sizes]
+            for which in (0, 1)
+        )
+        cells = [
+            f"{n:,}: {s:.2f}s {m:.0f} MiB" for n, s, m in zip(sizes, seconds, mib, strict=True)
+        ]
+        ratio = seconds[-1] / seconds[0] if seconds[0] else 0
+        print(f"{name:10} {'   '.join(cells)}   {ratio:.1f}x", flush=True)
+        is_met &= ratio <= MOST_GROWTH * sizes[-1] / sizes[0]
+        is_met &= name != "plan" or mib[-1] < MOST_MIB
+    return is_met
+
+
+def real_hosts() -> None:
+    sys.path.insert(0, str(ROOT))
+    from rig import fleet
+
+    folder = Path(tempfile.mkdtemp(prefix="scale", dir="/tmp"))
+    fleet.up(hosts := folder / "fleet", HOSTS, 2222)
+    try:
+        record = hosts / "shared/record"
+        tasks = {
+            f"t{n}": {"step": n, "run": f"echo $FORMUP_NODE {n} >> {record}"} for n in range(3)
+        }
+        file = {"roles": {"n": {"nodes": [f"node[1:{HOSTS}]"]}}, "tasks": tasks}
+        (folder / "formup.yaml").write_text(json.dumps(file))
+        seconds, mib = measured(
+            ["formup", "apply", "--yes", "--ssh-config", str(hosts / "ssh_config")],
+            folder,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES,) * 2),
+        )
+        lines = record.read_text().splitlines()
+        assert len(lines) == len(set(lines)) == 3 * HOSTS
+        print(f"{HOSTS} hosts, {OPEN_FILES:,} open files: {seconds:.1f}s {mib:.0f} MiB")
+    finally:
+        fleet.down(hosts)
+        shutil.rmtree(folder)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", type=int, default=[1000, 10_000])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--state")
+    parser.add_argument("--no-hosts", action="store_true")
+    given = parser.parse_args()
+    is_met = not given.rounds or growth(given.sizes, given.rounds, given.state)
+    if not given.no_hosts:
+        real_hosts()
+    return int(not is_met)
+
+
+if __name__ == "__main__":
+    sys.exit(simulate() if sys.argv[1:2] == ["simulate"] else main())
