@@ -33,6 +33,7 @@ COMMANDS = {
 def cluster(nodes: int) -> dict:
     """Ten steps of five tasks, each on every node."""
     members = "{{ roles.web.nodes | map(attribute='address') | join(',') }}"
+    peers = {"me": "{{ node.name }}", "members": members}
     tasks = {}
     for step in range(10):
         tasks |= {
@@ -42,7 +43,11 @@ def cluster(nodes: int) -> dict:
                 "inputs": {"version": "{{ params.version }}"},
                 "outputs": ["id"],
             },
-            f"members{step}": {"files": {f"members{step}": {"content": members}}},
+            f"members{step}": (
+                {"run": "echo peers", "inputs": peers, "check": "true"}
+                if step % 5 == 0
+                else {"files": {f"members{step}": {"content": members}}}
+            ),
             f"config{step}": {
                 "files": {f"app{step}.conf": {"content": "{{ node.name }} {{ params.version }}"}}
             },

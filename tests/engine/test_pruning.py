@@ -1,6 +1,9 @@
+import contextlib
 import os
+import sqlite3
 import time
 
+import pytest
 from msgspec.structs import replace
 
 from formup._runner import journal
@@ -8,6 +11,7 @@ from formup._stack import changes
 from formup._stack.options import Options, Scope, state_of
 from formup._stack.stack import Stack
 from formup._state import ledger
+from tests.support.simulation import World
 
 
 def test_the_state_keeps_the_latest_runs_and_what_units_stand_on(project, monkeypatch):
@@ -46,3 +50,25 @@ def test_a_journal_forgets_only_what_was_released_long_ago(tmp_path, monkeypatch
     assert [list(book.take(name)) for name in ("open", "recent", "old1", "torn")] == [
         *(["end"], ["released"], [], [])
     ]
+
+
+@pytest.mark.parametrize("secret", [False, True])
+def test_what_all_nodes_share_is_stored_once_and_outlasts_pruning(tmp_path, secret):
+    world, long = World(tmp_path), "members " * 1000
+    task = {
+        "run": "t",
+        "teardown": "undo",
+        "check": "true",
+        "inputs": {"me": "{{ node.name }}", "all": "{{ params.all }}"},
+    }
+    cluster = {"roles": {"r": {"nodes": ["n[1:100]"]}}, "tasks": {"t": task}}
+    world.write(cluster | {"params": {"all": {"default": long, "secret": secret}}})
+    assert world.apply().done == 100
+    assert world.apply().unchanged == 100
+    with contextlib.closing(sqlite3.connect(tmp_path / ".formup/state.db")) as database:
+        stored = b"".join(value for (value,) in database.execute("SELECT value FROM blobs"))
+    assert stored.count(long.encode()) == (0 if secret else 2)  # to show, and to run with
+    world.take()
+    world.apply(destroy=True)
+    given = {(span.env["me"], span.env["FORMUP_NODE"], span.env["all"]) for span in world.take()}
+    assert given == {(f"n{i}", f"n{i}", long) for i in range(1, 101)}

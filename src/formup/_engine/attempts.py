@@ -48,6 +48,7 @@ class Attempts:
         self.listener = listener
         self.commits = Commits(ledger)
         self.taps: list[Callable[[UnitKey, bytes], None]] = []  # they get all output, masked
+        self._stored: set[str] = set()  # the digests of parts
 
     async def reach(self, node: Node, users: Iterable[str] = ()) -> None:
         """Connect, and note which machine answers. Raises RebuiltError if it is another."""
@@ -76,7 +77,9 @@ class Attempts:
             return None
         self.masker.add(spec.secrets)
         job = replace(job, env=host.variables | job.env | {"FORMUP_ACTION": order.action})
-        shown = [Part(part.digest, self.masker.text(part.shown)) for part in order.parts]
+        new = [part for part in order.parts if part.digest not in self._stored]
+        self._stored.update(part.digest for part in new)
+        shown = [Part(part.digest, self.masker.text(part.shown)) for part in new]
         attempt = self.ledger.begin(
             order.key, host.name, journal, order.action, job, spec, shown, waited
         )

@@ -1,5 +1,6 @@
 """Node names: which are valid, how they sort, and how ranges stand for many."""
 
+import functools
 import itertools
 import math
 import re
@@ -59,6 +60,11 @@ def _span(first: str, last: str, stride: str = "1") -> range:
 
 def fold(names: Iterable[str], most: int = 8) -> str:
     """Write names briefly, as `db1, web[1:40]`, with at most `most` items."""
+    return _folded(tuple(names), most)
+
+
+@functools.lru_cache(maxsize=8)  # Task after task has the same nodes.
+def _folded(names: tuple[str, ...], most: int) -> str:
     runs: list[list[str]] = []
     for name in sorted(names, key=natural):
         if runs and _successor(runs[-1][-1]) == name:

@@ -1,5 +1,6 @@
 """Writes a stack's state. Only the holder of the stack's lock may commit."""
 
+import functools
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -16,6 +17,7 @@ from formup._model.logs import HEAD, TAIL
 from formup._model.records import Attempt, EntryKind, NodeRecord, RunNotes, Spec, UnitRecord, Waited
 from formup._model.values import Value
 from formup._model.work import Action, Job, Outcome, Part
+from formup._state import specs
 from formup._state.database import Database, Statement, upsert
 from formup._state.definitions import Definitions
 from formup._state.lock import who
@@ -41,6 +43,9 @@ class SqlLedger:
         self._vault = vault
         self._pending: list[Statement] = []
         self._blobs: set[str] = set()
+        self._text_digest = functools.lru_cache(256)(
+            lambda text, secret: "text " + vault.digest(text.encode(), secret)
+        )
         self._key_id: str | None = None
         self._run = 0
         self._inherited = {attempt.token for attempt in self.snapshot.open_attempts.values()}
@@ -218,7 +223,13 @@ class SqlLedger:
         self._write(_PUT_ENTRY, kind, name, stored)
 
     def _put_spec(self, spec: Spec) -> str:
-        data, secret = _encode(spec), bool(spec.secrets)
+        def put_text(text: str) -> str:
+            if (digest := self._text_digest(text, secret)) not in self._blobs:
+                self._put_blob(digest, _encode(text), secret=secret)
+            return digest
+
+        secret = bool(spec.secrets)
+        data = _encode(specs.packed(spec, put_text))
         digest = "spec " + self._vault.digest(data, secret)
         self._put_blob(digest, data, secret=secret)
         return digest
@@ -250,12 +261,16 @@ class SqlLedger:
         )
         live = [unit.spec for unit in self.snapshot.units.values()]
         live += [attempt.spec for attempt in self.snapshot.open_attempts.values()]
+        digests: set[str] = set()
+        for spec in {id(spec): spec for spec in live}.values():
+            digests.update(spec.parts.values())
+            digests.update(self._text_digest(t, bool(spec.secrets)) for t in specs.long_texts(spec))
         self._write(
             "DELETE FROM blobs WHERE stack = ?1 AND digest IN ("
             " SELECT digest FROM blobs WHERE stack = ?1"
             " EXCEPT SELECT value FROM json_each(?2)"
             " EXCEPT SELECT spec FROM units WHERE stack = ?1"
             " EXCEPT SELECT spec FROM attempts WHERE stack = ?1 AND status IS NULL)",
-            _encode({digest for spec in live for digest in spec.parts.values()}).decode(),
+            _encode(digests).decode(),
         )
         self._blobs.clear()

@@ -16,6 +16,7 @@ from formup._model.records import (
 )
 from formup._model.values import Value
 from formup._model.work import Job
+from formup._state import specs
 from formup._state.access import setting
 from formup._state.database import Database
 from formup._state.vault import Vault
@@ -34,6 +35,9 @@ ENTRY_TYPES: dict[str, Any] = {
     "veterans": bool,
     "marks": Any,
 }
+_SPECS = (
+    "SELECT digest, value FROM blobs WHERE stack = ? AND substr(digest, 1, 5) IN ('spec ', 'text ')"
+)
 
 
 def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
@@ -41,12 +45,17 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
         return msgspec.json.decode(vault.open(stored), type=kind)
 
     @functools.cache
+    def text(digest: str) -> str:
+        return decode(blobs.pop(digest), str)
+
+    @functools.cache
     def spec(digest: str) -> Spec:
-        query = "SELECT value FROM blobs WHERE stack = ? AND digest = ?"
-        return decode(database.rows(query, stack, digest)[0][0], Spec)
+        return specs.unpacked(decode(blobs.pop(digest), Spec), text)
 
     snapshot = Snapshot()
     with database.consistent():
+        # In one query, since the database may be far away.
+        blobs = dict(database.rows(_SPECS, stack))
         snapshot.server_url = setting(database, "url")
         snapshot.server_ca = setting(database, "ca")
         for (identity,) in database.rows("SELECT id FROM stacks WHERE stack = ?", stack):

@@ -1,0 +1,54 @@
+"""Keeps a spec's long variables apart, so that one that all nodes share is stored once."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from formup._model.records import Spec
+from formup._model.work import Job, Teardown
+
+_LONG = 256
+# A stored variable that starts with this has the digest of its blob after it.
+_REFERENCE = "\0"
+
+
+def long_texts(spec: Spec) -> Iterator[str]:
+    for job in _jobs(spec):
+        yield from filter(_is_apart, job.env.values())
+
+
+def packed(spec: Spec, store: Callable[[str], str]) -> Spec:
+    """`store` returns the digest of a text."""
+    return _with(spec, {text: _REFERENCE + store(text) for text in long_texts(spec)})
+
+
+def unpacked(spec: Spec, fetch: Callable[[str], str]) -> Spec:
+    references = (text for text in long_texts(spec) if text.startswith(_REFERENCE))
+    return _with(spec, {text: fetch(text[1:]) for text in references})
+
+
+def _is_apart(text: str) -> bool:
+    return len(text) > _LONG or text.startswith(_REFERENCE)
+
+
+def _jobs(spec: Spec) -> Iterator[Job]:
+    yield from (each.job for each in (spec.teardown, spec.when_replaced) if each)
+    if spec.audit:
+        yield spec.audit
+
+
+def _with(spec: Spec, others: Mapping[str, str]) -> Spec:
+    def job(given: Job) -> Job:
+        return replace(given, env={name: others.get(t, t) for name, t in given.env.items()})
+
+    def teardown(given: Teardown | None) -> Teardown | None:
+        return given and replace(given, job=job(given.job))
+
+    if not others:
+        return spec
+    return replace(
+        spec,
+        teardown=teardown(spec.teardown),
+        when_replaced=teardown(spec.when_replaced),
+        audit=spec.audit and job(spec.audit),
+    )
