@@ -17,7 +17,7 @@ def main() -> None:
         signal.signal(signal.SIGINT, _give_up)
     # Collecting garbage among the imports, and taking them apart at the end, would cost a tenth of
     # a short run. Every command has closed its files and flushed its output by then.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     from formup._cli.commands import formup
 
     try:

@@ -1,6 +1,7 @@
 """Shows a run as it goes."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -52,6 +53,7 @@ class Narrator:
         self._seen: dict[tuple[str, ...], str] = {}
         self._unreached: list[str] = []
         self._running: dict[tuple[str, str], UnitStarted] = {}
+        self._unannounced: deque[tuple[float, UnitStarted]] = deque()
         self._files: list[FilesChanged] = []
 
     def __call__(self, event: Event) -> None:
@@ -101,16 +103,24 @@ class Narrator:
 
     def _started(self, event: UnitStarted) -> None:
         """Only a unit that takes a while gets a line for its start."""
+        self._running[event.task, event.node] = event
+        if not self.is_live:
+            self._unannounced.append((time.monotonic() + _NOTICEABLE_SECONDS, event))
+            if len(self._unannounced) == 1:
+                self._announce()
+
+    def _announce(self) -> None:
+        """One timer serves all units."""
         import asyncio
 
-        def announce() -> None:
+        now = time.monotonic()
+        while self._unannounced and self._unannounced[0][0] <= now:
+            event = self._unannounced.popleft()[1]
             if self._running.get((event.task, event.node)) is event:
                 verb = "tearing down" if event.action == "delete" else "running"
                 _line((f"{event.task} on {event.node}: {verb} ({event.reason})", "dim"))
-
-        self._running[event.task, event.node] = event
-        if not self.is_live:
-            asyncio.get_running_loop().call_later(_NOTICEABLE_SECONDS, announce)
+        if self._unannounced:
+            asyncio.get_running_loop().call_later(self._unannounced[0][0] - now, self._announce)
 
     def _unit_failed(self, event: UnitFinished) -> None:
         words = {"failed": "FAILED", "unknown": "result UNKNOWN", "detached": "LOST from sight"}

@@ -65,6 +65,7 @@ class Resolver:
         roots = {reference.root for reference in references}
         self._reads_outputs = "tasks" in roots or not roots.isdisjoint(surroundings.scope.providers)
         self._reads_outputs |= task.action.is_tool and bool(watch)  # whether those were skipped
+        self.reads_inputs = "inputs" in roots
         self._stamp: tuple[Results | None, int] = (None, 0)
         self._variables: dict[str, Any] = {}
         # What is the same on all nodes is worked out once, be it a value or the want of one.
@@ -153,7 +154,8 @@ class UnitBuilder:
         self._scope = resolver.surroundings.scope
         self._node = node
         self._names = variables
-        variables["inputs"] = View("input", self._task.inputs, self._input)
+        if resolver.reads_inputs:  # It makes a cycle, which costs a garbage collection.
+            variables["inputs"] = View("input", self._task.inputs, self._input)
         self._values: dict[Expression, Value | None] = {}
         self._parts: dict[str, Part | NotYetKnown] = {}
         self._payloads: list[Payload] = []

@@ -45,7 +45,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
         )
 
 
-class UnitRecord(Struct, frozen=True):
+class UnitRecord(Struct, frozen=True, gc=False):
     """A unit as its latest finished attempt left it.
 
     Attempts are numbered in order, so a watcher is owed a run exactly when the `changed` of the
@@ -96,7 +96,7 @@ class Attempt(Struct, frozen=True):
         )
 
 
-class Waited(Struct, frozen=True, array_like=True):
+class Waited(Struct, frozen=True, gc=False, array_like=True):
     """A unit that had to end before an attempt could start."""
 
     task: str

@@ -16,6 +16,7 @@ from formup._state.lock import Lock
 
 APPLICATION_ID = int.from_bytes(b"fmup")
 _BUSY_SECONDS = 30
+_CACHE_KIB = 64 << 10
 _FULL = "free some space there and apply again: the nodes keep their results until then"
 
 
@@ -76,6 +77,8 @@ class SqliteDatabase:
                 if self._version() < len(migrations.MIGRATIONS):
                     self._migrate()
                 self._connection.execute("PRAGMA synchronous = FULL")
+                # One transaction may touch a page for each node, and should not spill.
+                self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             except BaseException:
                 self.close()
                 raise
