@@ -99,7 +99,7 @@ class Project:
         if not self.names_its_stack or "--name" in words or words[0] in _STACKLESS:
             return words
         if file.exists():
-            given = re.search(rb"^name: (\w+)", file.read_bytes(), re.MULTILINE)
+            given = re.search(rb"^\{?name: (\w+)", file.read_bytes(), re.MULTILINE)
             self._stack = given[1].decode() if given else self._stack
         return [words[0], "--name", self._stack, *words[1:]]
 

@@ -249,21 +249,11 @@ class Stack(Asking):
     @contextlib.contextmanager
     def _turn(self, wait: bool, purpose: str = "") -> Iterator[Session]:
         """With a purpose, a rehearsal takes the stand-ins that an earlier one has kept."""
-
-        @functools.cache
-        def tell(message: str) -> None:
-            self._emit(Notice(None, f"{message}; waiting"))
-
-        def keep_waiting(message: str) -> bool:
-            if waits := wait and not self._brake.is_pulled:
-                tell(message)
-            return waits
-
         with self._session() as session, contextlib.ExitStack() as held:
             if self._rehearse:
                 from formup._stack import rehearsal
 
-                held.enter_context(rehearsal.turn(session, keep_waiting))
+                held.enter_context(rehearsal.turn(session, self._brake.patience(wait, self._emit)))
                 if purpose:
                     rehearsal.require_kept(session, purpose)
             yield session

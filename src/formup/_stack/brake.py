@@ -1,9 +1,12 @@
 """Ends a run early, on a signal or from another thread."""
 
 import contextlib
+import functools
 import signal
 import threading
 from collections.abc import Callable, Iterator
+
+from formup._model.events import Listener, Notice
 
 
 class Brake:
@@ -19,6 +22,17 @@ class Brake:
             self.is_pulled = True
             if self._act:
                 self._act(hard)
+
+    def patience(self, wait: bool, listener: Listener) -> Callable[[str], bool]:
+        """Whether to go on waiting for a lock. Each holder is told of once."""
+        tell = functools.cache(lambda message: listener(Notice(None, f"{message}; waiting")))
+
+        def keep_waiting(message: str) -> bool:
+            if waits := wait and not self.is_pulled:
+                tell(message)
+            return waits
+
+        return keep_waiting
 
     @contextlib.contextmanager
     def acting(self, act: Callable[[bool], object]) -> Iterator[None]:

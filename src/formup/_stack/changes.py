@@ -156,17 +156,8 @@ def refresh(stack: Stack, nodes: list[Node], conduct: Conduct) -> bool:
 
 @contextlib.contextmanager
 def _ledger(stack: Stack, command: str, conduct: Conduct) -> Iterator[tuple[SqlLedger, Vault]]:
-    @functools.cache
-    def tell(message: str) -> None:
-        conduct.listener(Notice(None, f"{message}; waiting"))
-
-    def keep_waiting(message: str) -> bool:
-        if waits := conduct.wait and not conduct.brake.is_pulled:
-            tell(message)
-        return waits
-
     stack.database()  # A state that cannot be used is refused before anything is put beside it.
-    with stack.lock.held(command, keep_waiting):
+    with stack.lock.held(command, conduct.brake.patience(conduct.wait, conduct.listener)):
         database, vault = stack.database(create=True), stack.vault()
         yield SqlLedger(database, stack.name, stack.origin, vault), vault
 
