@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from formup._model.blueprint import Blueprint
@@ -145,3 +147,39 @@ def test_a_subgraph_expands_at_run_time_and_owns_its_units(world):
     )
     assert apply(2) == ({}, [])
     assert apply(1) == ({"count": "update", "group": "maybe"}, ["count@n1", "-group/1@n1"])
+
+
+@pytest.mark.parametrize("name", ["nodes", "primary", "plain"])
+def test_each_node_gets_its_own_value_however_it_is_read(world, name):
+    inputs = {
+        "own": f"{{% set t = tasks.{name} %}}{{{{ t.here.id }}}}",
+        "again": "{{ inputs.own }}",
+        "all": "{{ roles.r.nodes | length }}",
+        "shared": "{{ inputs.all }}",
+    }
+    tasks = {name: {"run": "make", "outputs": ["id"]}, "use": {"run": "use", "inputs": inputs}}
+    world.write({"roles": {"r": {"nodes": ["a", "b"]}}, "tasks": tasks})
+    world.apply()
+    got = {s.node: [s.env[k] for k in inputs] for s in world.take() if s.task == "use"}
+    assert got == {node: [f"make@{node}", f"make@{node}", "2", "2"] for node in "ab"}
+
+
+def test_facts_that_only_the_run_finds_wanted_are_gathered_once(world):
+    asked, facts = [], world.facts
+
+    async def counted(node):
+        asked.append(node.name)
+        await asyncio.sleep(1)
+        return await facts(node)
+
+    world.facts = counted
+    use = {
+        "run": "use",
+        "when": "tasks.make.primary.id",
+        "inputs": {"all": "{{ roles.r.nodes | map(attribute='facts.host') | join }}"},
+    }
+    tasks = {"make": {"run": "make", "outputs": ["id"]}, "use": use}
+    world.write({"roles": {"r": {"nodes": ["a", "b", "c"]}}, "tasks": tasks})
+    world.apply()
+    assert [span.env["all"] for span in world.take() if span.task == "use"] == ["abc"] * 3
+    assert sorted(asked) == ["a", "b", "c"]

@@ -150,6 +150,23 @@ def test_a_url_is_shown_without_its_password(given, shown):
     assert without_password(given) == shown
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        "postgresql:/me:hunter2@db/x",
+        "PostgreSQL://me:hunter2@db/x",
+        "host=db password=hunter2",
+        "postgresql://me:hunter2/x@db/x",
+        "postgresql://me:x@hunter2@db/x",
+        "postgresql://me:hunter2?x@db/x",
+    ],
+)
+def test_a_mistyped_url_does_not_become_a_new_state(project, given):
+    project.tasks("a: {run: echo ran >> RECORD}")
+    assert "hunter2" not in project.apply("--state", given, status=2).stderr
+    assert [path.name for path in project.path.iterdir()] == ["formup.yaml"]
+
+
 def contents(path):
     database = sqlite3.connect(path)
     found = {

@@ -171,6 +171,10 @@ def test_what_is_amiss_with_a_site_is_told_and_nothing_runs(project, site, tempo
     assert "Connection refused" in project.apply(status=1).stderr
     worker.kill()
     assert "no worker that answers" in project.apply("--link-timeout", "2", status=1).stderr
+    project.env["TEMPORAL_NAMESPACE"] = "mistyped"
+    told = project.run("worker", "--site", "east", status=1).stderr
+    assert ("Temporal refuses" in told, "Working for" in told) == (True, False)
+    del project.env["TEMPORAL_NAMESPACE"]
     temporal.close()
     assert f"Temporal cannot be reached at {temporal.address}" in project.apply(status=1).stderr
     assert "Temporal cannot be reached" in project.run("worker", "--site", "east", status=1).stderr
@@ -194,6 +198,27 @@ def test_a_run_waits_for_a_worker_that_is_restarted_and_for_temporal(project, si
     temporal.start()
     project.open_gate()
     assert (run.wait(), project.record()) == (0, ["a", "a", "b", "b"]), run.output()
+    assert "\x1b" not in run.output() + worker.output()
+
+
+def test_a_silent_worker_stops_no_run_and_a_killed_one_leaves_no_files(project, site, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    east = site("east", 2)
+    first = east.worker(TMPDIR=str(scratch))
+    project.tasks("a: {run: echo a >> RECORD; GATE}", EAST)
+    run = project.start()
+    until(lambda: len(project.record()) == 2)
+    run.kill()
+    first.send_signal(signal.SIGSTOP)
+    (held,) = scratch.glob("formup-line-*")
+    east.worker(TMPDIR=str(scratch))
+    project.open_gate()
+    project.apply("--link-timeout", "8")
+    assert (project.record(), held.exists()) == (["a", "a"], True)
+    first.kill()
+    first.wait()
+    east.worker(TMPDIR=str(scratch))
+    assert not held.exists()
 
 
 def test_a_rehearsal_needs_no_worker_and_a_site_needs_ssh(project):

@@ -30,16 +30,10 @@ class Expression:
         self.place = place
         self.compute = compute
         self.references = references
-        self.per_node = per_node or any(map(_differs_by_node, references))
+        self.per_node = per_node  # whatever its references say
 
     def then(self, convert: Callable[[Any], Any]) -> "Expression":
         return Expression(self.place, lambda names: convert(self.compute(names)), self.references)
-
-
-def _differs_by_node(reference: Reference) -> bool:
-    if reference.root == "tasks":
-        return "here" in reference.path or not {"primary", "nodes"} & set(reference.path)
-    return reference.root in ("node", "inputs")
 
 
 def _faulty(variables: object) -> Any:

@@ -82,7 +82,7 @@ def find_reads(
     for reference in references:
         if reference.root != "tasks":
             continue
-        task, rest = _split(reference.path, find_task)
+        task, rest = split_task(reference.path, find_task)
         if task is None:
             if reference.checked:
                 _report_unknown_task(reference, outputs, diagnostics)
@@ -101,7 +101,7 @@ def find_reads(
         yield Read(task, reference.place, selector if isinstance(selector, str) else None, node)
 
 
-def _split(
+def split_task(
     path: tuple[Step, ...], find_task: Callable[[str], str | None]
 ) -> tuple[str | None, tuple[Step, ...]]:
     """A task's name may hold dots, and so span several steps."""

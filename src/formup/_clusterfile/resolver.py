@@ -12,6 +12,7 @@ from formup._clusterfile.expressions import Expression
 from formup._clusterfile.inventory import Member
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.scope import Scope
+from formup._clusterfile.sharing import Sharing
 from formup._clusterfile.tasks import Task
 from formup._clusterfile.views import View
 from formup._model.diagnostics import Diagnostic, Place
@@ -66,6 +67,7 @@ class Resolver:
         self._reads_outputs = "tasks" in roots or not roots.isdisjoint(surroundings.scope.providers)
         self._reads_outputs |= task.action.is_tool and bool(watch)  # whether those were skipped
         self.reads_inputs = "inputs" in roots
+        self.differs = Sharing(task.inputs, find_task).differs
         self._stamp: tuple[Results | None, int] = (None, 0)
         self._variables: dict[str, Any] = {}
         # What is the same on all nodes is worked out once, be it a value or the want of one.
@@ -81,7 +83,7 @@ class Resolver:
             task.action.is_tool
             or task.once
             or task.name in surroundings.holding
-            or any(expression.per_node for expression in expressions)
+            or any(map(self.differs, expressions))
         )
 
     def __call__(self, node: str, results: Results) -> Work | None:
@@ -133,8 +135,8 @@ class Resolver:
         scope = self.surroundings.scope
         if results is self._stamp[0] and len(scope.gathered) == self._stamp[1]:
             return
+        is_lasting = results is self._stamp[0] or not self._reads_outputs
         self._stamp = (results, len(scope.gathered))
-        is_lasting = not self._reads_outputs
         self.shared = {e: v for e, v in self.shared.items() if is_lasting and isinstance(v, Value)}
         self._alike = {
             k: work for k, work in self._alike.items() if is_lasting and not work.unknown
@@ -322,12 +324,14 @@ class UnitBuilder:
         try:
             value = self._scope.evaluate(expression, self._names)
         except (NotYetKnown, InputError) as want:
-            if not expression.per_node and self._results.is_forecast:
+            # A want of facts is dropped when more are gathered.
+            lasts = self._results.is_forecast or (isinstance(want, NotYetKnown) and want.facts_of)
+            if lasts and not self._resolver.differs(expression):
                 self._resolver.shared[expression] = want
             raise
         finally:
             del self._values[expression]
-        if expression.per_node:
+        if self._resolver.differs(expression):
             self._values[expression] = value
         else:
             self._resolver.shared[expression] = value

@@ -15,7 +15,7 @@ from formup._engine.commits import Commits
 from formup._engine.decide import forcing
 from formup._engine.output import MaskedLog
 from formup._engine.replacements import retire
-from formup._model.errors import NodeError, RebuiltError
+from formup._model.errors import NodeError, RebuiltError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey
 from formup._model.logs import HEAD
@@ -144,7 +144,9 @@ class Attempts:
         )
 
     def _detached(self, attempt: Attempt, error: NodeError) -> UnitFinished:
-        remedy = f"the next apply collects it; if the node is dead: formup forget {attempt.host}"
+        remedy = "the next apply collects it"
+        if not isinstance(error, SiteError):
+            remedy += f"; if the node is dead: formup forget {attempt.host}"
         message = self.masker.text(str(error))
         return UnitFinished(*attempt.key, "detached", message=message, remedy=remedy)
 

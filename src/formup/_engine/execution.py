@@ -12,6 +12,7 @@ from formup._engine.asking import ask, impatient
 from formup._engine.attempts import Attempts, Order
 from formup._engine.causes import Causes
 from formup._engine.decide import Decision, decide, decide_removal
+from formup._engine.facts import LateFacts
 from formup._engine.gatekeeper import Gatekeeper
 from formup._engine.leaders import Leaders
 from formup._engine.plan import Plan
@@ -47,6 +48,7 @@ class Execution:
         self._gates = Gatekeeper(
             plan, self._ledger, attempts.listener, self._is_healthy, self._spawn
         )
+        self._facts = LateFacts(attempts, tally, self._node)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
@@ -68,7 +70,7 @@ class Execution:
         finally:
             for task in self._running:
                 task.cancel()
-            await asyncio.gather(*self._running, return_exceptions=True)
+            await asyncio.gather(*self._running, *self._facts.cancel(), return_exceptions=True)
             planned = self._plan.units.keys() - self._snapshot.open_attempts.keys()
             left = (key for key in planned if not self.walk.is_done(key))
             self._tally.not_started = sum(not self._tally.has(key) for key in left)
@@ -119,12 +121,7 @@ class Execution:
         self, vertex: Unit | Removal | Expansion, key: UnitKey, unknown: NotYetKnown
     ) -> None:
         """The plan could not see these facts being read, since an output stood in the way."""
-        for name in unknown.facts_of - self._snapshot.facts.keys() - self._tally.unreachable:
-            try:
-                await self._attempts.gather_facts(self._node(name))
-            except NodeError as error:
-                self._tally.lose(name, error)
-        if unknown.facts_of and unknown.facts_of <= self._snapshot.facts.keys():
+        if unknown.facts_of and await self._facts.gathered(unknown.facts_of):
             self._visit(vertex)
         else:
             self._refuse(vertex, key, f"it depends on {unknown.reason}", "")

@@ -89,7 +89,7 @@ class _Planner:
                 self._refuse(error.diagnostics)
         self._plan.facts_wanted -= self._blueprint.expected
         self._plan.errors = [
-            replace(error, message=f"{error.message} (on {fold(nodes)})") if nodes else error
+            replace(error, message=f"{error.message} (on {fold(set(nodes))})") if nodes else error
             for error, nodes in self._errors.items()
         ]
         return self._plan

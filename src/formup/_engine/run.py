@@ -14,7 +14,7 @@ from formup._engine.leaders import Leaders
 from formup._engine.plan import Plan, make_plan
 from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
-from formup._model.errors import FormupError, InputError, NodeError, RebuiltError
+from formup._model.errors import FormupError, InputError, NodeError, RebuiltError, SiteError
 from formup._model.events import Notice
 from formup._model.records import Attempt
 from formup._model.values import NotYetKnown, Value
@@ -234,7 +234,12 @@ class Run:
                 await act(node)
             except NodeError as error:
                 listed = self.plan.blueprint.nodes
-                if listed and node.name not in listed and node.is_machine:
+                if (
+                    listed
+                    and node.name not in listed
+                    and node.is_machine
+                    and not isinstance(error, SiteError)
+                ):
                     error = NodeError(
                         str(error), f"if it is gone for good: formup forget {node.name}"
                     )

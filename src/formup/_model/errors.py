@@ -44,5 +44,9 @@ class NodeError(FormupError):
     """A node cannot be reached or used."""
 
 
+class SiteError(NodeError):
+    """The way into its site has failed, which says nothing about the node."""
+
+
 class RebuiltError(NodeError):
     """Another machine answers under the node's name than earlier in this run."""

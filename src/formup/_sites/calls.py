@@ -1,5 +1,6 @@
 """What travels through Temporal, and the sealing that keeps Temporal from reading or forging it."""
 
+import functools
 import hmac
 import os
 import re
@@ -12,8 +13,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import Struct
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime, TelemetryConfig
 
-from formup._model.errors import InputError, NodeError
+from formup._model.errors import InputError, SiteError
 
 WORKFLOW = ACTIVITY = "formup.call"
 PROTOCOL = 1
@@ -84,9 +86,16 @@ async def connect() -> Client:
     try:
         config = ClientConfig.load_client_connect_config()
         address = config.setdefault("target_host", "localhost:7233")
+        config["runtime"] = _quiet_runtime()
         return await Client.connect(**config)
     except (RuntimeError, ValueError, OSError) as error:
         cause = re.findall(r'message: "([^"]+)"', str(error))[-1:] or [str(error)]
         where = f" at {address}" * bool(address)
         message = f"Temporal cannot be reached{where}: {cause[0][:300]}"
-        raise NodeError(message, "check TEMPORAL_ADDRESS, and its other settings") from None
+        raise SiteError(message, "check TEMPORAL_ADDRESS, and its other settings") from None
+
+
+@functools.cache
+def _quiet_runtime() -> Runtime:
+    """The usual one writes each retry to the terminal."""
+    return Runtime(telemetry=TelemetryConfig(logging=None))

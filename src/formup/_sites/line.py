@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import msgspec
 from msgspec import Struct
 
-from formup._model.errors import NodeError
+from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, Notice
 from formup._model.ports import LogSink
 from formup._sites import frames
@@ -21,7 +21,7 @@ _FAREWELL = 10.0
 _HEED = 0.1
 
 
-class LineLost(NodeError):
+class LineLost(SiteError):
     """Another may succeed."""
 
 
@@ -133,7 +133,7 @@ class Line:
         except NodeError as error:
             self._fail(error)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            self._fail(NodeError("its worker sent a garbled message", "see the worker's version"))
+            self._fail(SiteError("its worker sent a garbled message", "see the worker's version"))
 
     async def _push(self) -> None:
         while await self._stirred.wait():

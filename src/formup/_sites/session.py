@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import hashlib
-import tempfile
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
@@ -19,6 +18,7 @@ from formup._model.masking import Masker
 from formup._model.work import Job, Node, Outcome, Parcel
 from formup._sites import frames
 from formup._sites.calls import HOLD, PIECE
+from formup._sites.scratch import Scratch
 from formup._transport.pins import Pins
 from formup._transport.runners import Runners
 from formup._transport.settings import Settings
@@ -43,8 +43,8 @@ class Session:
         self.is_ended = False
         self._own = (ssh_config, env, sudo_password)
         self._on_open = on_open
-        self._folder = tempfile.TemporaryDirectory(prefix="formup")
-        self._pins = Pins(Path(self._folder.name, "known_hosts"))
+        self._folder = Scratch()
+        self._pins = Pins(self._folder.path / "known_hosts")
         self._reader = frames.Reader(frames.ToWorker)
         self._unsent = bytearray()
         self._taken = 0
@@ -86,7 +86,7 @@ class Session:
             if hasattr(self, "_runners"):
                 await self._runners.close()
         finally:
-            self._folder.cleanup()
+            self._folder.remove()
 
     @property
     def is_congested(self) -> bool:
@@ -126,7 +126,7 @@ class Session:
         timeouts = frame.link_timeout, frame.reconnect_timeout
         settings = Settings(
             frame.stack,
-            Path(self._folder.name),
+            self._folder.path,
             env,
             ssh_config,
             *timeouts,
@@ -189,7 +189,7 @@ class Session:
 
     def _file(self, name: str) -> Path:
         """Whatever the name, it is in the session's folder."""
-        return Path(self._folder.name, hashlib.sha256(name.encode()).hexdigest())
+        return self._folder.path / hashlib.sha256(name.encode()).hexdigest()
 
 
 class _Log:

@@ -14,7 +14,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
-from formup._model.errors import NodeError
+from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, Notice
 from formup._sites import frames
 from formup._sites.calls import HOLD, WORKFLOW, Call, Reply, Seal, queue_of
@@ -26,6 +26,7 @@ _NODES_A_PICK = 10
 _MOST_PICKS = 32
 # A worker that has just been started has yet to poll.
 _GRACE = 3.0
+_HELLOS = 10  # within one link timeout
 _PAUSE = 0.25
 _LASTING = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 
@@ -100,32 +101,38 @@ class Site:
         give_up_at = loop.time() + (self._opening.reconnect_timeout if self._lines else _GRACE)
         while True:
             try:
-                if self._lines or await self._has_pollers():
-                    queue = (await self._call(queue_of(self._name), "hello", "", 0)).queue
+                if self._lines or await has_pollers(self._client, self._name):
+                    queue = await self._hello()
                     break
                 problem = f"site '{self._name}' has no worker"
             except LineLost as error:
                 problem = f"site '{self._name}' has no worker that answers: {error}"
             if loop.time() > give_up_at:
-                raise NodeError(problem, f"start one there: formup worker --site {self._name}")
+                raise SiteError(problem, f"start one there: formup worker --site {self._name}")
             await asyncio.sleep(_PAUSE)
         if queue not in self._lines or self._lines[queue].error:
             call = functools.partial(self._call, queue)
             self._lines[queue] = Line(call, self._opening, self._listener)
         return self._lines[queue]
 
-    async def _has_pollers(self) -> bool:
-        """Temporal lists a dead one for some minutes more."""
-        request = DescribeTaskQueueRequest(
-            namespace=self._client.namespace,
-            task_queue=TaskQueue(name=queue_of(self._name)),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-        )
+    async def _hello(self) -> str:
+        """A worker that has fallen silent swallows the calls that it had polled for."""
+        calls: list[asyncio.Future[Reply]] = []
+        ended: set[asyncio.Future[Reply]] = set()
         try:
-            found = await self._client.workflow_service.describe_task_queue(request, retry=True)
-        except RPCError as error:
-            raise _of_temporal(error) from None
-        return bool(found.pollers)
+            while not ended:
+                calls.append(
+                    asyncio.ensure_future(self._call(queue_of(self._name), "hello", "", 0))
+                )
+                ended, _ = await asyncio.wait(
+                    calls,
+                    timeout=self._opening.link_timeout / _HELLOS,
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+            return min(ended, key=lambda call: call.exception() is not None).result().queue
+        finally:
+            for call in calls:
+                call.cancel()
 
     async def _call(
         self,
@@ -156,14 +163,28 @@ class Site:
             raise _of_temporal(error) from None
         if (reply := self._seal.open(answer, Reply, sealed)) is None:
             message = f"a worker of site '{self._name}' has another key"
-            raise NodeError(message, f"give it the one that is in {self._seal.variable} here")
+            raise SiteError(message, f"give it the one that is in {self._seal.variable} here")
         if reply.refusal:
-            raise NodeError(f"a worker of site '{self._name}' refuses: {reply.refusal}")
+            raise SiteError(f"a worker of site '{self._name}' refuses: {reply.refusal}")
         return reply
+
+
+async def has_pollers(client: Client, site: str) -> bool:
+    """Temporal lists a dead one for some minutes more."""
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=queue_of(site)),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    try:
+        found = await client.workflow_service.describe_task_queue(request, retry=True)
+    except RPCError as error:
+        raise _of_temporal(error) from None
+    return bool(found.pollers)
 
 
 def _of_temporal(error: RPCError) -> NodeError:
     is_unknown = error.status == RPCStatusCode.NOT_FOUND and "namespace" in error.message.lower()
     if error.status in _LASTING or is_unknown:
-        return NodeError(f"Temporal refuses: {error.message}", "check TEMPORAL_NAMESPACE")
+        return SiteError(f"Temporal refuses: {error.message}", "check TEMPORAL_NAMESPACE")
     return LineLost(f"Temporal fails: {error.message}")

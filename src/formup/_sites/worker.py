@@ -12,7 +12,9 @@ from temporalio.worker import Worker
 
 from formup._model.errors import FormupError
 from formup._sites.calls import ACTIVITY, Call, Reply, Seal, connect, queue_of
+from formup._sites.scratch import sweep
 from formup._sites.session import Session
+from formup._sites.site import has_pollers
 from formup._sites.workflow import Calling
 
 # A call that Temporal has stored cannot be played again later than this.
@@ -47,7 +49,9 @@ class SiteWorker:
             loop.add_signal_handler(number, stop.set)
         # A call that has timed out is no news: the run has seen to it.
         logging.getLogger("temporalio").setLevel(logging.ERROR)
+        sweep()
         client = await connect()
+        await has_pollers(client, self._site)  # It tells of a wrong namespace in plain words.
         try:
             # Without a cache, no workflow sticks to a worker that may die.
             shared = Worker(

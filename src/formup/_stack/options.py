@@ -112,7 +112,18 @@ def without_password(url: str) -> str:
 def state_of(given: str) -> dict[str, Any]:
     """The fields of the options for what `--state` says."""
     if given.startswith(("postgresql://", "postgres://")):
+        # libpq would take a part of such a password for the host or the port, and quote it.
+        if re.match(r"\w+://([^?]*[/@][^?]*@|[^/@]*\?[^/=]*@)", given):
+            message = "--state: this URL has a '/', '@' or '?' in its user or password"
+            raise InputError(message, "write them as %2F, %40 and %3F, or use PGPASSWORD")
         return {"state_url": given}
+    # As the name of a file, it would be a new state, and all would run again.
+    if re.match(
+        r"(?i)\s*(postgres(ql)?:|(host|hostaddr|port|dbname|user|password|service) *=)", given
+    ):
+        raise InputError(
+            "--state: this is neither a path nor a URL", "write postgresql://USER@HOST/DATABASE"
+        )
     if "://" in given:
         message = f"--state: {given.partition(':')[0]} is no kind of state"
         raise InputError(message, "give a path, or a URL that starts with postgresql://")

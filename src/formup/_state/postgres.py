@@ -8,6 +8,7 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -57,6 +58,8 @@ _HOLDERS = (
     " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 )
 _ROWS_AT_ONCE = 2000
+# Without a handler, Python would print the echoes of an error that is reported anyway.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 class PostgresStore:

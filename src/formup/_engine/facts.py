@@ -1,0 +1,43 @@
+"""Gathers facts in the middle of a run, once however many units want them."""
+
+import asyncio
+from collections.abc import Callable
+
+from formup._engine.attempts import Attempts
+from formup._engine.tally import Tally
+from formup._model.errors import NodeError
+from formup._model.work import Node
+
+
+class LateFacts:
+    def __init__(self, attempts: Attempts, tally: Tally, node: Callable[[str], Node]) -> None:
+        self._attempts = attempts
+        self._known = attempts.ledger.snapshot.facts
+        self._tally = tally
+        self._node = node
+        self._sets: dict[frozenset[str], asyncio.Task[bool]] = {}
+        self._nodes: dict[str, asyncio.Task[None]] = {}
+
+    async def gathered(self, names: frozenset[str]) -> bool:
+        """Return whether those of all these nodes are known now."""
+        if names not in self._sets:
+            self._sets[names] = asyncio.create_task(self._all(names))
+        return await asyncio.shield(self._sets[names])
+
+    def cancel(self) -> list[asyncio.Task[object]]:
+        tasks: list[asyncio.Task[object]] = [*self._sets.values(), *self._nodes.values()]
+        return [task for task in tasks if task.cancel()]
+
+    async def _all(self, names: frozenset[str]) -> bool:
+        missing = [n for n in names if n not in self._known and n not in self._tally.unreachable]
+        for name in missing:
+            if name not in self._nodes:
+                self._nodes[name] = asyncio.create_task(self._one(name))
+        await asyncio.gather(*(self._nodes[name] for name in missing))
+        return all(name in self._known for name in names)
+
+    async def _one(self, name: str) -> None:
+        try:
+            await self._attempts.gather_facts(self._node(name))
+        except NodeError as error:
+            self._tally.lose(name, error)

@@ -1,0 +1,36 @@
+"""A worker's temporary folders. They may hold secrets, so those of a killed one are swept up."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+_PREFIX = "formup-line-"
+
+
+class Scratch:
+    """It is locked for as long as it is in use."""
+
+    def __init__(self) -> None:
+        draft = Path(tempfile.mkdtemp())
+        self._lock = os.open(draft, os.O_RDONLY)
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self.path = draft.rename(draft.with_name(_PREFIX + os.urandom(6).hex()))
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        os.close(self._lock)
+
+
+def sweep() -> None:
+    for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.fstat(lock).st_uid == os.geteuid():
+                    shutil.rmtree(path)
+            finally:
+                os.close(lock)
