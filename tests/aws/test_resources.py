@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from tests.support.aws import ACCOUNT, group
+from tests.support.stored import restore
 
 AROUND = """
 name: test
@@ -346,3 +347,14 @@ def test_without_credentials_only_check_and_rehearsals_work(project, aws):
     ]
     assert "set AWS_PROFILE" in project.run("plan", status=2).stderr
     assert aws.calls == []
+
+
+def test_a_stored_stack_opens_whole_and_is_destroyed(project, account):
+    aws = account(1)
+    restore(project, "format-3")
+    assert {unit["status"] for unit in project.json("status")["units"]} == {"done"}
+    assert "the rollout of serve" in [each["barrier"] for each in project.json("report")["stalls"]]
+    assert "serve" not in {unit["task"] for unit in project.json("plan")["units"]}
+    project.run("destroy", "--yes")
+    told = [log["output"] for log in project.json("logs", "serve")]
+    assert (told, aws.leftovers()) == (["db1 300 320\n", "db2 300 320\n"], {})

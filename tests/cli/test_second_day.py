@@ -194,3 +194,22 @@ def test_a_stale_plan_is_refused(app, what):
     args += ["-P", "v=two"] * (what == "parameters")
     assert f"its {what} changed" in app.run("apply", "--plan", "saved", *args, status=2).stderr
     assert app.record() == []
+
+
+def test_an_option_that_is_left_out_by_mistake_is_told(project):
+    project.tasks("a: {run: 'true', teardown: 'true'}\nb: {run: 'false'}")
+    project.write("roles: {more: {nodes: {local: 1}}}", "hosts.yaml")
+    assert "again, with the same options" in project.apply("--nodes", "hosts.yaml", status=1).stderr
+    assert "had --nodes, and this has none" in project.run("plan").stderr
+    assert "warning" not in project.run("plan", "--nodes", "hosts.yaml").stderr
+    assert "warning" not in project.run("destroy", "--yes").stderr
+
+
+def test_a_rollback_after_a_success_says_how_to_go_further_back(project):
+    for word in ("old", "new"):
+        project.tasks(f"a: {{run: echo {word}}}")
+        project.apply()
+    assert "add --to 1" in project.run("rollback", "--yes").stderr
+    assert "L@a,b" in project.run("plan", "--limit", "a,b", status=2).stderr
+    project.run("destroy", "--yes")
+    assert "since it was destroyed" in project.run("rollback", "--yes", status=2).stderr

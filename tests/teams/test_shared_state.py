@@ -211,7 +211,7 @@ def test_a_stack_moves_there_and_back_whole_in_the_middle_of_a_run(project, post
     assert (project.plan(), len(project.json("history", "--name", "other"))) == ({}, 1)
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
 def test_an_earlier_format_is_imported_with_what_the_server_has(project, url, name):
     restore(project, name)
     before = (old := project.path / ".formup/state.db").read_bytes()

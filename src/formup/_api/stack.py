@@ -147,9 +147,9 @@ class Stack(Asking):
         from formup._stack.rollback import restored
 
         scope = Scope(frozenset(listed(force)), limit)
-        with self._turn(wait, "to roll back") as session, restored(session, to) as (earlier, run):
+        with self._turn(wait, "to roll back") as session, restored(session, to) as (earlier, told):
             earlier.masker = session.masker
-            self._emit(Notice(None, f"going back to the definition of run {run}"))
+            self._emit(Notice(None, told))
             with self._staged(earlier, scope, keep, online) as files:
                 return self._change(
                     earlier, "rollback", scope, approve, files, keep_going=keep_going, wait=wait

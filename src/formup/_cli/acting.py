@@ -8,8 +8,8 @@ import click
 
 from formup import InputError, PlanReport, RunError, Stack
 from formup._cli import completion, listings
-from formup._cli.advice import advised, is_rehearsal
-from formup._cli.options import FORCE, INTERRUPTED, LIMIT, VERBOSE, Duration, with_stack
+from formup._cli.advice import advised, is_rehearsal, same_options
+from formup._cli.options import FORCE, INTERRUPTED, LIMIT, VERBOSE, Duration, RunNumber, with_stack
 from formup._cli.plans import show_plan
 from formup._cli.progress import Narrator
 from formup._cli.terminal import ask, err, is_interactive, out, out_json, pin
@@ -83,7 +83,7 @@ def destroy(stack: Stack, **options: Any) -> int:
 @with_stack
 @click.option(
     "--to",
-    type=click.IntRange(1, 1 << 62),
+    type=RunNumber(),
     metavar="RUN",
     help="Go back to what held after this run.",
 )
@@ -131,7 +131,7 @@ def _change(
             err("The stand-ins are gone, with all that ran on them.")
             err("See 'formup logs --rehearse', or add --keep.")
         else:
-            err(f"To resume from here, run {advised(error.result.command)} again.")
+            err(f"To resume from here, run {advised(error.result.command)} again{same_options()}.")
         return INTERRUPTED if error.result.status == "interrupted" else 1
     finally:
         pin(())

@@ -14,6 +14,7 @@ from formup._cli.options import (
     ROLES,
     RUN,
     VERBOSE,
+    RunNumber,
     reporting,
     with_stack,
 )
@@ -76,7 +77,7 @@ def plan(
 ) -> int:
     """Show what would run, where and why.
 
-    It changes nothing and connects to nobody. A unit is marked + (create), ~ (update), - (delete)
+    It changes nothing and contacts no node. A unit is marked + (create), ~ (update), - (delete)
     or ? (maybe: it depends on something that is not known yet).
     """
     if saved_to:
@@ -124,7 +125,7 @@ def logs(
 
 @formup.command()
 @with_stack
-@click.argument("run", type=click.IntRange(1, 1 << 62), required=False)
+@click.argument("run", type=RunNumber(), required=False)
 def history(stack: Stack, as_json: bool, run: int | None) -> None:
     """List the runs, newest first, or the units of one RUN."""
     if run is None:

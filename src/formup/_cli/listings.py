@@ -125,6 +125,11 @@ def show_drift(found: "Drift") -> None:
             out(("    | ", "dim"), line)
     for node, problem in found.unreachable.items():
         err((f"{node}: cannot be used: {problem}", "red"))
-    verdict = f"{count(len(found.drift), 'unit')} drifted" if found.drift else "No drift"
-    advice = f" {advised('apply --repair')} mends them." if found.drift else ""
-    out((f"{verdict}; {found.checked:,} had something to look at.", "bold"), advice)
+    checked = count(found.checked, "unit")
+    if found.drift:
+        out((f"{len(found.drift):,} of {checked} drifted.", "bold"))
+        out(f"{advised('apply --repair')} mends that. Give it the options of a full apply.")
+    elif found.checked:
+        out((f"No drift in the {checked} that can be checked.", "bold"))
+    else:
+        out(("Nothing could be checked for drift.", "bold"))

@@ -28,6 +28,15 @@ class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         return as_seconds(str(value)) or self.fail("write it like 30, 90s or 5m", param, ctx)
 
 
+class RunNumber(click.IntRange):
+    def __init__(self) -> None:
+        super().__init__(1, 1 << 62)
+
+    def _describe_range(self) -> str:
+        """The bound is the database's, and no help to anybody."""
+        return "1 or more"
+
+
 JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 VERBOSE = click.option(
     "-v", "--verbose", is_flag=True, help="Show every detail, and in a run all output."
@@ -42,7 +51,7 @@ FORCE = click.option(
 LIMIT = click.option(
     "--limit", metavar="TARGET", shell_complete=completion.nodes, help="Act only on these nodes."
 )
-RUN = click.option("--run", type=click.IntRange(1, 1 << 62), metavar="N", help="Of this run.")
+RUN = click.option("--run", type=RunNumber(), metavar="N", help="Of this run.")
 ROLES = click.option("--roles", type=_PATH, help="TripleO's roles, for a Jinja tree.")
 NETWORKS = click.option("--networks", type=_PATH, help="TripleO's networks, for a Jinja tree.")
 STATE = click.option(
@@ -166,5 +175,7 @@ def _assignments(params: tuple[str, ...]) -> dict[str, str]:
     for number, (key, equals, _) in enumerate(pairs, 1):
         if not (key and equals):
             # It is not quoted, since it may be a secret that has lost its key.
-            raise InputError(f"-P number {number} is not of the form KEY=VALUE", "write it so")
+            raise InputError(
+                f"-P number {number} is not of the form KEY=VALUE", "write it as in: -P version=1.5"
+            )
     return {key: value for key, _, value in pairs}

@@ -51,7 +51,7 @@ def why(
 ) -> None:
     """Tell why a task will run or will not, and what it waits for.
 
-    It connects to nobody, and works during a run too. TASK may be a group or a glob.
+    It contacts no node, and works during a run too. TASK may be a group or a glob.
     """
     found = stack.why(task, node, force=force, limit=limit)
     out_json(found) if as_json else _show_explanation(found, verbose)

@@ -52,6 +52,7 @@ def serve(as_json: bool, **options: Any) -> None:
         elif token:
             out(f"The operators' token, which is not shown again: {token}")
         err(f"Serving at {url}")
+        err("A browser shows the dashboard there. Its password is the operators' token.")
 
     own = ("state", "nodes", "ssh_config", "link_timeout", "reconnect_timeout")
     with reporting(as_json):

@@ -107,6 +107,7 @@ class Waited(Struct, frozen=True, gc=False, array_like=True):
 class RunNotes(Struct, frozen=True):
     planned: dict[str, int] = {}  # the units of each task
     problems: list[str] = []  # those that are no unit's
+    options: list[str] = []  # the flags that named files
 
 
 class NodeRecord(Struct, frozen=True, omit_defaults=True):

@@ -86,8 +86,7 @@ async def connect() -> Client:
     try:
         config = ClientConfig.load_client_connect_config()
         address = config.setdefault("target_host", "localhost:7233")
-        config["runtime"] = _quiet_runtime()
-        return await Client.connect(**config)
+        return await Client.connect(**config, runtime=_quiet_runtime())
     except (RuntimeError, ValueError, OSError) as error:
         cause = re.findall(r'message: "([^"]+)"', str(error))[-1:] or [str(error)]
         where = f" at {address}" * bool(address)

@@ -21,9 +21,13 @@ def unreadable(path: Path, error: OSError, place: Place | None) -> InputError:
         remedy = "a path on the controller is not templated: choose among tasks with 'when'"
     elif isinstance(error, FileNotFoundError):
         try:
-            remedy = suggest(path.name, os.listdir(path.parent), "create it, or correct the path")
+            names = [name for name in os.listdir(path.parent) if name != ".formup"]
         except OSError:
-            remedy = "create it, or correct the path"
+            names = []
+        remedy = "create it, or correct the path"
+        if path.name == "formup.yaml":
+            remedy = "name a file with -f or a stack with --name, or start with 'formup init'"
+        remedy = suggest(path.name, names, remedy)
     return InputError(f"cannot read {shown_path(path)}: {error.strerror}", remedy, place)
 
 

@@ -64,6 +64,7 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
     began = time.monotonic()
     if not scope.destroy and stack.has_mistakes():
         stack.check()
+    stack.options.require_ssh_config()
     with _ledger(stack, command, conduct) as (ledger, vault):
         watcher = Watcher(stack, ledger, conduct.listener, conduct.on_output, conduct.on_progress)
         tally = Tally(watcher, keep_going=conduct.keep_going)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from formup._model.errors import InputError, NodeError
+from formup._model.errors import NodeError
 from formup._model.events import Listener
 from formup._model.ports import LogSink, Transport
 from formup._model.providing import provider_at
@@ -35,8 +35,7 @@ async def connected(
     stack: Stack, listener: Listener, is_stale: Callable[[str], bool]
 ) -> AsyncIterator[Transport]:
     options = stack.options
-    if options.ssh_config and not (stack.stage or options.ssh_config.exists()):
-        raise InputError(f"--ssh-config: there is no file {options.ssh_config}", "correct the path")
+    options.require_ssh_config()
     settings = Settings(
         stack.name,
         options.state_path.parent / "local",

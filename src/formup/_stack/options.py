@@ -87,6 +87,12 @@ class Options(Struct, frozen=True, kw_only=True):
                 "leave it out of --state and FORMUP_STATE; --rehearse finds it by itself",
             )
 
+    def require_ssh_config(self) -> None:
+        if self.ssh_config and not (self.is_rehearsal or self.ssh_config.exists()):
+            raise InputError(
+                f"--ssh-config: there is no file {self.ssh_config}", "correct the path"
+            )
+
     def vault(self, key_id: str | None) -> Vault:
         may_make = not self.state_url or bool(self.env.get("FORMUP_KEY_FILE"))
         return Vault(self.key_path, self.env.get("FORMUP_KEY"), key_id, may_make=may_make)

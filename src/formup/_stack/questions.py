@@ -50,6 +50,9 @@ class NodeView(Struct, frozen=True):
 
 def status(stack: Stack) -> Status:
     views = stack.views()
+    if not views.runs() and (others := stack.applied_stacks().keys() - {stack.name}):
+        message = f"the state has no stack '{stack.name}'"
+        stack.warn(Diagnostic(message, None, suggest(stack.name, others), severity="warning"))
     units = [
         UnitView.of(unit, "" if unit.status == "done" else views.last_line(unit.attempt))
         for unit in views.units()
@@ -77,6 +80,8 @@ def logs(stack: Stack, task: str | None, node: str | None, run: int | None) -> I
             kept = tasks_named(pattern, names) if noun == "task" else fnmatch.filter(names, pattern)
             if not kept:
                 remedy = suggest(pattern, names, "'formup status' shows what has run")
+                if noun == "task" and any(attempt.node == pattern for attempt in found):
+                    remedy = f"that is a node: formup logs '*' {pattern}"
                 raise InputError(f"there is no log for {noun} '{pattern}'", remedy)
             names = set(kept)
             found = [attempt for attempt in found if getattr(attempt, noun) in names]
@@ -135,7 +140,9 @@ def outputs(stack: Stack, names: Sequence[str], *, show_secrets: bool) -> dict[s
     )
     for name in names:
         if name not in values:
-            remedy = suggest(name, values, "outputs are stored when an apply ends well")
+            remedy = suggest(
+                name, values, "" if values else "outputs are stored when an apply ends well"
+            )
             raise InputError(f"there is no output '{name}'", remedy)
     return {name: values[name] for name in names or values}
 

@@ -13,13 +13,17 @@ from formup._state.definitions import Definitions
 
 
 @contextlib.contextmanager
-def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, int]]:
-    """Give the stack of the last good run, or of `run`, and that run's number."""
+def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, str]]:
+    """Give the stack of the last good run, or of `run`, and words that say which it is."""
     definitions = Definitions(stack.database(), stack.name, stack.vault())
     runs = definitions.runs()
     if not runs:
         message = f"stack '{stack.name}' has never been applied with success"
-        raise InputError(message, "there is nothing to go back to: mend the file, or destroy it")
+        if any((run.command, run.status) == ("destroy", "done") for run in stack.views().runs()):
+            message = (
+                f"stack '{stack.name}' has not been applied with success since it was destroyed"
+            )
+        raise InputError(message, "there is nothing to go back to: mend the file, and apply")
     # A run that applied the same definition as the one before it has no copy of its own.
     good = {view.run for view in stack.views().runs() if view.status == "done"}
     chosen = next(
@@ -28,13 +32,16 @@ def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, int]]:
     if chosen is None:
         remedy = f"choose from runs {', '.join(map(str, runs))}"
         raise InputError(f"run {run} has left no good definition", remedy)
+    told = f"going back to the definition of run {chosen}"
+    if run is None and len(runs) > 1 and stack.views().runs()[0].status == "done":
+        told += f", the last that ended well; to undo that one, add --to {runs[1]}"
     definition = definitions.get(chosen)
     with tempfile.TemporaryDirectory(prefix="formup") as directory:
         mirror = Path(directory).resolve()
         for name, file in definition.files.items():
             _restore(mirror / name.lstrip("/"), Path(name), file, definitions)
         with contextlib.closing(stack.as_of(definition, mirror)) as earlier:
-            yield earlier, chosen
+            yield earlier, told
 
 
 def _restore(path: Path, original: Path, file: StoredFile, definitions: Definitions) -> None:

@@ -36,8 +36,7 @@ def serve(
     from formup._sites.session import Session
     from formup._sites.worker import SiteWorker
 
-    if options.ssh_config and not options.ssh_config.exists():
-        raise InputError(f"--ssh-config: there is no file {options.ssh_config}", "correct the path")
+    options.require_ssh_config()
 
     def new_session() -> Session:
         return Session(

@@ -27,6 +27,7 @@ from formup._model.providing import questions_in
 from formup._model.records import GONE, Snapshot
 from formup._source.folder import Folder
 from formup._stack.fronts import Front, open_front
+from formup._stack.omissions import omissions
 from formup._stack.options import Options, Scope
 from formup._stack.planning import PlanReport, report
 from formup._state.database import Database, Store
@@ -290,6 +291,9 @@ class Stack:
             message = f"{fold(plan.moved)} will be reached in another way than before"
             remedy = "on another machine all runs anew, and the old one is not torn down"
             diagnostics.warn(message, None, remedy)
+        if plan.units and snapshot.units:
+            views = Views(self.database(), self.name, live=False)
+            diagnostics.add(*omissions(self.options, views, destroy=scope.destroy))
         self._raise_errors(diagnostics)
         return plan
 

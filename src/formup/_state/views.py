@@ -140,6 +140,11 @@ class Views:
             self._database.rows(query, self._stack, run)[0][0], type=RunNotes
         )
 
+    def last_acting_notes(self) -> RunNotes:
+        query = "SELECT run FROM attempts WHERE stack = ? ORDER BY attempt DESC LIMIT 1"
+        found = self._database.rows(query, self._stack)
+        return self.notes(found[0][0]) if found else RunNotes()
+
     def last_busy_run(self) -> int | None:
         """The latest in which anything ran or went wrong, or else the latest."""
         runs = self.runs()

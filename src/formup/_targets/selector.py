@@ -89,7 +89,7 @@ class Selector:
             case syntax.Names(names):
                 for name in [name for name in names if name not in self._nodes][:3]:
                     yield f"no node is named '{name}'", self._remedy(name)
-            case syntax.Pattern(word, _) if nested or is_host(word):
+            case syntax.Pattern(word, _) if nested or is_host(word) or "," in word:
                 if not self.select(target).certain:
                     yield f"'{word}' matches no node", self._remedy(word)
             case syntax.Property(of, lookup) if nested and lookup.segments[0] != "*":
@@ -109,6 +109,8 @@ class Selector:
     def _remedy(self, word: str) -> str:
         if word in self._groups:
             return f"a bare word matches node names: write 'N@{word}'"
+        if "," in word:
+            return f"write a list as 'L@{word}'"
         return suggest(word, self._nodes, "check its spelling")
 
     def _each(self, test: Callable[[str], bool | None]) -> Selection:

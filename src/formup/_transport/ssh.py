@@ -111,7 +111,10 @@ def explain(node: Node, status: int, errors: str) -> NodeError:
         return _host_key_error(node, errors)
     if "Could not resolve hostname" in errors:
         reason = next(line for line in lines if "Could not resolve" in line)
-        return Unresolved(reason, "add it to your SSH config, or give the node an 'address'")
+        return Unresolved(
+            reason,
+            "add it to your SSH config, name that with --ssh-config, or give the node an 'address'",
+        )
     if status == _SSH_FAILED:
         # Through a jump host, the cause comes first and a general remark last.
         causes = [line for line in lines if not _DROPPED.search(line) and "Warning" not in line]

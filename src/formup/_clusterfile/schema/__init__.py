@@ -100,7 +100,7 @@ MADE = Record(
 ROLE = Record(
     {
         "nodes": Key(
-            Either(ListOf(Text("a node name")), MADE), "Names as ssh knows them, or who makes them"
+            Either(ListOf(Text("a node name")), MADE), "Names as ssh knows them, or a provider"
         ),
         "services": Key(ListOf(NAME), "[Services](cluster-file.md#services) that run on its nodes"),
         "primary": PRIMARY,

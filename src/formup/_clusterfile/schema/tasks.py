@@ -151,8 +151,8 @@ TASK = Record(
         "watch": Key(
             ListOf(TASK_NAME),
             "Run when one of these tasks has changed something on that node since the unit's own"
-            " last success. A script that ran counts as a change. The debt survives failures and"
-            " crashes.",
+            " last success. A script that ran counts as a change. That is remembered across"
+            " failures and crashes.",
         ),
         "always": Key(FLAG, "`true` runs it in every apply"),
         "idempotent": Key(
