@@ -30,10 +30,10 @@ def test_every_public_name_loads_and_is_in_the_docs():
 
 @pytest.mark.parametrize(
     ("index", "printed"),
-    [(0, "{'v': '1.5'}"), (1, "t app2 done"), (2, "{'first': 'web1'}"), (3, "port 5432")],
+    [(0, "{'v': 'hi'}"), (1, "t app2 done"), (2, "{'first': 'web1'}"), (3, "port 5432")],
 )
 def test_the_programs_in_the_docs_work(project, index, printed):
-    head = f"{LOCAL}params: {{version: '1'}}\noutputs: {{v: '{{{{ params.version }}}}'}}"
+    head = f"{LOCAL}params: {{greeting: hello}}\noutputs: {{v: '{{{{ params.greeting }}}}'}}"
     project.tasks("t: {run: 'true'}", head)
     project.write(re.findall(r"```python\n(.*?)```", DOCS, re.S)[index], "program.py")
     ran = subprocess.run(
