@@ -5,6 +5,7 @@ Instances report their hosts' addresses, so moto's own are never seen.
 """
 
 import base64
+import functools
 import io
 import logging
 import os
@@ -26,6 +27,14 @@ ENV = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
 _READS = ("Describe", "Get", "List", "GET", "HEAD")
+
+
+@functools.cache
+def _session():
+    """It keeps the services' models, which are slow to load."""
+    import boto3
+
+    return boto3.Session("test", "test", region_name=REGION)
 
 
 class Call:
@@ -71,7 +80,6 @@ class Aws:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             project.env.pop(name, None)
         os.environ |= {**ENV, "MOTO_EC2_LOAD_DEFAULT_AMIS": "false"}
-        import boto3
         from moto.core.base_backend import BackendDict
         from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
         from werkzeug import Request
@@ -97,8 +105,7 @@ class Aws:
             f"Host i-*\n Port {PORT}\n User root\n IdentityFile {hosts.path}/key\n"
             f" IdentitiesOnly yes\n UserKnownHostsFile {hosts.path}/known_hosts\n"
         )
-        session = boto3.Session("test", "test", region_name=REGION)
-        self.client = lambda service: session.client(service, endpoint_url=url)
+        self.client = lambda service: _session().client(service, endpoint_url=url)
         self.ec2, self.scaling = self.client("ec2"), self.client("autoscaling")
         self.image = self.add_image("debian-12-amd64-20260101")
 
