@@ -1,10 +1,11 @@
 """Services, limits, drift, rollback and saved plans."""
 
+import json
 import os
 
 import pytest
 
-from tests.support.project import LOCAL
+from tests.support.project import LOCAL, until
 
 APP = """
 config: {files: {conf: {template: conf.j2, mode: "0640"}, tree: {source: tree}}}
@@ -213,3 +214,14 @@ def test_a_rollback_after_a_success_says_how_to_go_further_back(project):
     assert "L@a,b" in project.run("plan", "--limit", "a,b", status=2).stderr
     project.run("destroy", "--yes")
     assert "since it was destroyed" in project.run("rollback", "--yes", status=2).stderr
+
+
+def test_collecting_a_failure_still_gives_the_plan_event(project):
+    project.tasks("a: {run: echo a >> RECORD; GATE; false}")
+    run = project.start()
+    until(lambda: len(project.record()) == 2)
+    run.kill()
+    run.wait()
+    project.open_gate()
+    events = [json.loads(line) for line in project.apply("--json", status=1).stdout.splitlines()]
+    assert [event["event"] for event in events][-2:] == ["plan", "run_finished"]

@@ -156,9 +156,6 @@ class Run:
                 continue
             if not self._tally.may_start():
                 break
-            if self._has_only_fresh_failures():
-                self._tally.fail()
-                break
             self._tally.declined = not self._approve(self.plan)
             self.is_approved |= not self._tally.declined
             if not self._tally.may_start():
@@ -172,13 +169,6 @@ class Run:
                     self._tally.fail()
             return self._tally.may_start()
         return False
-
-    def _has_only_fresh_failures(self) -> bool:
-        """They have been reported, and there is nothing else to ask about."""
-        units = self.plan.units
-        return bool(units) and all(
-            d.action == "held" and self._tally.has(k) for k, d in units.items()
-        )
 
     async def _probe(self) -> bool:
         """Ask for the leaders that matter to the plan. Return whether that has changed it."""
