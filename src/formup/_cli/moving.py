@@ -8,6 +8,7 @@ import click
 from formup import InputError, Stack
 from formup._cli.options import with_stack
 from formup._cli.terminal import err, out_json
+from formup._cli.writing import tell_written
 
 _FILE = click.Path(path_type=Path, readable=False, allow_dash=True)
 
@@ -29,7 +30,7 @@ def export(stack: Stack, as_json: bool, out: Path | None) -> None:
     """Write all that the state has of the stack. Its secrets stay encrypted."""
     if out and str(out) != "-":
         stack.export_state(out)
-        out_json({"files": [str(out)]}) if as_json else err(f"Wrote {out}.")
+        tell_written(out, as_json)
     elif as_json or sys.stdout.isatty():
         raise InputError("an export is not text", "name a file with --out")
     else:

@@ -30,6 +30,10 @@ def deliver(text: str, path: Path | None, as_json: bool) -> None:
     refuse_to_replace(path)
     with _worded(path, "choose another --out"):
         path.write_text(text, "utf-8")
+    tell_written(path, as_json)
+
+
+def tell_written(path: Path, as_json: bool) -> None:
     out_json({"files": [str(path)]}) if as_json else err(f"Wrote {path}.")
 
 

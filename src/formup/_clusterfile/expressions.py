@@ -55,7 +55,7 @@ class Expressions:
         """`finish` is applied to the result of each text that has an expression in it."""
         if isinstance(tree, Scalar):
             expression = self._inline(tree, tree.text, tree.value, typed=True)
-            return expression.then(finish) if finish and _is_jinja(tree.text) else expression
+            return expression.then(finish) if finish and is_jinja(tree.text) else expression
         if isinstance(tree, Items):
             parts = [self.value(item, finish) for item in tree.items]
             return _joined(tree.place, parts, list)
@@ -70,7 +70,7 @@ class Expressions:
         """The braces may be left out."""
         text = scalar.text.strip()
         return self._inline(
-            scalar, text if _is_jinja(text) else f"{{{{ {text} }}}}", None, typed=True
+            scalar, text if is_jinja(text) else f"{{{{ {text} }}}}", None, typed=True
         )
 
     def condition(self, scalar: Scalar) -> Expression:
@@ -105,7 +105,7 @@ class Expressions:
         return self._compiled(wanted_at, lambda: self._templates.file(path, wanted_at))
 
     def _inline(self, scalar: Scalar, text: str, constant: Any, *, typed: bool) -> Expression:
-        if not _is_jinja(text):
+        if not is_jinja(text):
             return Expression(scalar.place, lambda _: constant)
         return self._compiled(
             scalar.place, lambda: self._templates.inline(text, scalar.line, typed=typed)
@@ -127,7 +127,7 @@ class Expressions:
         return Templates(self.folder, self.bases)
 
 
-def _is_jinja(text: str) -> bool:
+def is_jinja(text: str) -> bool:
     return "{{" in text or "{%" in text
 
 

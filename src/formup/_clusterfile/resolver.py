@@ -117,8 +117,7 @@ class Resolver:
     def part(self, name: str, value: Value) -> Part:
         """A value that all nodes share is fingerprinted once."""
         if name not in self._parts or self._parts[name][0] is not value:
-            digest = self.surroundings.digest(as_text(value.data).encode(), bool(value.secrets))
-            self._parts[name] = (value, Part(digest, as_text(value.shown)))
+            self._parts[name] = (value, Part.of(value, self.surroundings.digest))
         return self._parts[name][1]
 
     def unit(self, node: str | None, results: Results) -> "UnitBuilder":

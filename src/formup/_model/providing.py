@@ -25,6 +25,11 @@ def host_of(provider: str) -> Node:
     return Node(f"({provider})", "", "provider")
 
 
+def key_of(provider: str, resource: str) -> tuple[str, str]:
+    """That of the resource's unit."""
+    return (resource, host_of(provider).name)
+
+
 def provider_at(host: str) -> str | None:
     return host[1:-1] if host.startswith("(") and host != SIGNALS.name else None
 

@@ -3,11 +3,12 @@
 Node, Job and their parts are stored in the state: add fields with defaults, and rename none.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from formup._model.values import NotYetKnown
+from formup._model.values import NotYetKnown, Value, as_text
 
 # Linux refuses to start a program that has a longer variable.
 MAX_VARIABLE_BYTES = 128 * 1024 - 1
@@ -146,6 +147,10 @@ class Part(Struct, frozen=True):
 
     digest: str
     shown: str  # free of secrets
+
+    @classmethod
+    def of(cls, value: Value, digest: Callable[[bytes, bool], str]) -> "Part":
+        return cls(digest(as_text(value.data).encode(), bool(value.secrets)), as_text(value.shown))
 
 
 class Work(Struct, frozen=True):

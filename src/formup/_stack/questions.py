@@ -50,14 +50,15 @@ class NodeView(Struct, frozen=True):
 
 def status(stack: Stack) -> Status:
     views = stack.views()
-    if not views.runs() and (others := stack.applied_stacks().keys() - {stack.name}):
+    latest = next(iter(views.runs()), None)
+    if latest is None and (others := stack.applied_stacks().keys() - {stack.name}):
         message = f"the state has no stack '{stack.name}'"
         stack.warn(Diagnostic(message, None, suggest(stack.name, others), severity="warning"))
     units = [
         UnitView.of(unit, "" if unit.status == "done" else views.last_line(unit.attempt))
         for unit in views.units()
     ]
-    return Status(stack.name, stack.lock.holder(), next(iter(views.runs()), None), units)
+    return Status(stack.name, stack.lock.holder(), latest, units)
 
 
 def history(stack: Stack) -> list[RunView]:

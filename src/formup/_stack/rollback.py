@@ -16,16 +16,16 @@ from formup._state.definitions import Definitions
 def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, str]]:
     """Give the stack of the last good run, or of `run`, and words that say which it is."""
     definitions = Definitions(stack.database(), stack.name, stack.vault())
-    runs = definitions.runs()
+    runs, history = definitions.runs(), stack.views().runs()
     if not runs:
         message = f"stack '{stack.name}' has never been applied with success"
-        if any((run.command, run.status) == ("destroy", "done") for run in stack.views().runs()):
+        if any((view.command, view.status) == ("destroy", "done") for view in history):
             message = (
                 f"stack '{stack.name}' has not been applied with success since it was destroyed"
             )
         raise InputError(message, "there is nothing to go back to: mend the file, and apply")
     # A run that applied the same definition as the one before it has no copy of its own.
-    good = {view.run for view in stack.views().runs() if view.status == "done"}
+    good = {view.run for view in history if view.status == "done"}
     chosen = next(
         (kept for kept in runs if run is None or kept == run or (kept < run and run in good)), None
     )
@@ -33,7 +33,7 @@ def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, str]]:
         remedy = f"choose from runs {', '.join(map(str, runs))}"
         raise InputError(f"run {run} has left no good definition", remedy)
     told = f"going back to the definition of run {chosen}"
-    if run is None and len(runs) > 1 and stack.views().runs()[0].status == "done":
+    if run is None and len(runs) > 1 and history[0].status == "done":
         told += f", the last that ended well; to undo that one, add --to {runs[1]}"
     definition = definitions.get(chosen)
     with tempfile.TemporaryDirectory(prefix="formup") as directory:

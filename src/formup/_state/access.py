@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 from urllib.parse import quote
 
+from formup._model.providing import marked
 from formup._model.signals import HANDLE_MARK, handle_attributes, handle_token_subject
 from formup._state.database import Database, upsert
 from formup._state.vault import Vault
@@ -96,11 +97,10 @@ class Access:
     def handles(self, marks: Mapping[str, Any]) -> dict[str, dict[str, str]]:
         """The attributes of each handle among a stack's marks, by its path."""
         return {
-            name.removeprefix(HANDLE_MARK): handle_attributes(
+            path: handle_attributes(
                 self.setting("url"), handle, self._mac(handle_token_subject(handle))
             )
-            for name, handle in marks.items()
-            if name.startswith(HANDLE_MARK)
+            for path, handle in marked(marks, HANDLE_MARK).items()
         }
 
     def _signed(self, purpose: str, node: str, text: str) -> str:

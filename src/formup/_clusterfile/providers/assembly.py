@@ -10,7 +10,7 @@ from formup._clusterfile.providers.supply import Resource, Supply, stored
 from formup._model.blueprint import Blueprint
 from formup._model.errors import InputError
 from formup._model.graph import Barrier, Graph, Key, Results, Unit, UnitKey, Vertex
-from formup._model.providing import MACHINES_MARK, PROVIDER_MARK, host_of
+from formup._model.providing import MACHINES_MARK, PROVIDER_MARK, key_of
 from formup._model.records import GONE, Snapshot, TaskRecord
 from formup._model.work import Work
 
@@ -78,7 +78,9 @@ def _marks(machines: Machines) -> dict[str, Any]:
 
 
 def _whole(tasks: Blueprint, resources: list[tuple[str, Resource]]) -> Blueprint:
-    made = Barrier(_MADE, tuple(_key(n, r.name) for n, r in resources if r.when == "before"), _MADE)
+    made = Barrier(
+        _MADE, tuple(key_of(n, r.name) for n, r in resources if r.when == "before"), _MADE
+    )
     configured = Barrier(_CONFIGURED, (made.key, *(v.key for v in tasks.graph.vertices)))
     vertices: list[Vertex] = [made, configured, *_behind(tasks.graph.vertices, [made.key])]
     records, nodes, expected = dict(tasks.tasks), dict(tasks.nodes), set(tasks.expected)
@@ -120,7 +122,7 @@ def _partial(whole: Blueprint, vertices: Iterable[Vertex], kept: Iterable[UnitKe
 
 
 def _vertices(provider: str, resource: Resource, waits: list[Key]) -> list[Vertex]:
-    waits = [*waits, *(_key(provider, name) for name in resource.after)]
+    waits = [*waits, *(key_of(provider, name) for name in resource.after)]
     own = _behind(resource.preparation.graph.vertices, waits) if resource.preparation else []
     return [*own, _unit(provider, resource, [*waits, *(vertex.key for vertex in own)])]
 
@@ -129,12 +131,8 @@ def _unit(provider: str, resource: Resource, after: Iterable[Key] = ()) -> Unit:
     def resolve(host: str, results: Results) -> Work:
         return resource.work
 
-    key = _key(provider, resource.name)
+    key = key_of(provider, resource.name)
     return Unit(key, tuple(after), resolve, key[1], last=resource.when == "last")
-
-
-def _key(provider: str, resource: str) -> UnitKey:
-    return (resource, host_of(provider).name)
 
 
 def _behind(vertices: Iterable[Vertex], waits: list[Key]) -> list[Vertex]:

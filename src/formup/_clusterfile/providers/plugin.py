@@ -5,7 +5,7 @@ from typing import Any
 from formup._clusterfile.inventory import Provided
 from formup._clusterfile.providers.settling import Settler
 from formup._clusterfile.providers.supply import Digest, Resource, Supply, expected, parts_of
-from formup._model.providing import PROVIDER_MARK, host_of
+from formup._model.providing import PROVIDER_MARK, key_of
 from formup._model.records import Snapshot, Spec
 from formup._model.work import Job, Origin, Teardown, Work
 from formup._source.shapes import Fields
@@ -57,7 +57,7 @@ class PluginSupplier:
         return supply
 
     def _key(self, role: str) -> tuple[str, str]:
-        return (f"{self._name}.{role}", host_of(self._name).name)
+        return key_of(self._name, f"{self._name}.{role}")
 
     def _node(self, found: Any) -> Provided:
         boots_until = found.launched + _BOOT_TIMEOUT if found.launched else 0

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from formup._clusterfile import references
-from formup._clusterfile.expressions import Expressions
+from formup._clusterfile.expressions import Expressions, is_jinja
 from formup._clusterfile.params import Params
 from formup._clusterfile.views import View
 from formup._model.diagnostics import Diagnostics
@@ -63,7 +63,7 @@ class Settler:
         return None if flawed else result or Pairs({}, tree.place)
 
     def _scalar(self, scalar: Scalar, path: Path, may_be_secret: bool) -> Tree | None:
-        if "{{" not in scalar.text and "{%" not in scalar.text:
+        if not is_jinja(scalar.text):
             return scalar
         expression, errors = self._expressions.value(scalar), self._diagnostics.errors
         names = self._params.visible(None)

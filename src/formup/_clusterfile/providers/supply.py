@@ -9,9 +9,9 @@ from msgspec import Struct
 from formup._clusterfile.inventory import Provided
 from formup._model.blueprint import Blueprint
 from formup._model.graph import Results
-from formup._model.providing import ATTRIBUTES, host_of
+from formup._model.providing import ATTRIBUTES, key_of
 from formup._model.records import Snapshot
-from formup._model.values import NotYetKnown, Value, as_text
+from formup._model.values import NotYetKnown, Value
 from formup._model.work import Part, Work
 
 Digest = Callable[[bytes, bool], str]
@@ -64,8 +64,7 @@ def parts_of(values: Mapping[str, Any], digest: Digest) -> dict[str, Part]:
     """Each is data, a Value, or a Part already."""
 
     def part(given: Any) -> Part:
-        value = given if isinstance(given, Value) else Value.public(given)
-        return Part(digest(as_text(value.data).encode(), bool(value.secrets)), as_text(value.shown))
+        return Part.of(given if isinstance(given, Value) else Value.public(given), digest)
 
     return {name: its if isinstance(its, Part) else part(its) for name, its in values.items()}
 
@@ -73,7 +72,7 @@ def parts_of(values: Mapping[str, Any], digest: Digest) -> dict[str, Part]:
 def attributes(provider: str, resource: str, *names: str) -> dict[str, Callable[[Results], Any]]:
     def reader(name: str) -> Callable[[Results], Any]:
         def read(results: Results) -> Any:
-            outputs = results.outputs(resource, host_of(provider).name) or {}
+            outputs = results.outputs(*key_of(provider, resource)) or {}
             if ATTRIBUTES not in outputs:
                 raise NotYetKnown(f"the outputs of {resource}")
             return msgspec.json.decode(outputs[ATTRIBUTES].data)[name]

@@ -10,7 +10,7 @@ from formup._clusterfile.providers.aws.section import Declared, Section
 from formup._clusterfile.providers.supply import Digest, Resource, parts_of, stored
 from formup._model import aws
 from formup._model.masking import secret
-from formup._model.providing import ATTRIBUTES, host_of
+from formup._model.providing import ATTRIBUTES, key_of
 from formup._model.records import Snapshot, UnitRecord
 from formup._model.values import as_text
 from formup._model.work import Job, Teardown, Work
@@ -43,7 +43,7 @@ class Works:
 
     def is_unfinished(self, name: str) -> bool:
         record = self._record(name)
-        key = (name, host_of(PROVIDER).name)
+        key = key_of(PROVIDER, name)
         return key in self._snapshot.open_attempts or bool(record and record.status != "done")
 
     def has_run(self, name: str) -> bool:
@@ -77,7 +77,7 @@ class Works:
             dropped = _tags(record.spec.audit.args).keys() - _tags(stored(request)).keys()
             if record.succeeded:
                 self._refuse_changes(declared, record.spec.audit.args["spec"], spec)
-        resumed = (declared.name, host_of(PROVIDER).name) in self._snapshot.open_attempts
+        resumed = key_of(PROVIDER, declared.name) in self._snapshot.open_attempts
         resumed |= bool(record and record.status == "unknown")
         ensure = replace(request, dropped_tags=tuple(sorted(dropped)), resumed=resumed)
         is_errand = kind in _ERRANDS
@@ -95,7 +95,7 @@ class Works:
         return Resource(declared.name, work, declared.after, _LAYERS[kind])
 
     def _record(self, name: str) -> UnitRecord | None:
-        return self._snapshot.units.get((name, host_of(PROVIDER).name))
+        return self._snapshot.units.get(key_of(PROVIDER, name))
 
     def _refuse_changes(self, declared: Declared, old: dict[str, Any], new: dict[str, Any]) -> None:
         keys = [key for key in _FIXED.get(declared.kind, ()) if old.get(key) != new.get(key)]
