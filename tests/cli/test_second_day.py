@@ -174,7 +174,7 @@ def test_rollback_takes_files_and_parameters_from_the_state(app):
     assert "Nothing to do" in app.run("rollback", "--yes").stdout
     app.run("rollback", "--yes", "--to", "1")
     assert sorted(app.record()) == ["app1 one t1s1", "app2 one t1s1"]
-    assert b"a-long-secret" not in app.exported()
+    assert b"a-long-secret" not in app.stored()
 
 
 def test_a_saved_plan_is_applied_once(app):

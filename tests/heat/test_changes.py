@@ -167,7 +167,7 @@ def test_hidden_values_show_in_no_form(project, heat):
     shown += project.run("check", "-e", "e.yaml", status=2).stderr
     assert shown.count("***") > 2
     assert [word for word in ("90817263", "qq", "QQ", "Zy") if word in shown] == []
-    assert b"unread" not in project.exported()
+    assert b"unread" not in project.stored()
 
 
 def test_a_stored_deletion_writes_files(project, heat):

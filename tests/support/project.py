@@ -141,8 +141,10 @@ class Project:
         self._started.append(process)
         return process
 
-    def exported(self):
-        """All that the state has of the stack."""
+    def stored(self):
+        """The state's file or, from PostgreSQL, an export."""
+        if not self.names_its_stack:
+            return (self.path / ".formup/state.db").read_bytes()
         argv = [*self.command, "state", "export", *self._named(["plan"])[1:]]
         return subprocess.check_output(argv, cwd=self.path, env=self.env)
 
