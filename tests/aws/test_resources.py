@@ -351,7 +351,7 @@ def test_without_credentials_only_check_and_rehearsals_work(project, aws):
 
 def test_a_stored_stack_opens_whole_and_is_destroyed(project, account):
     aws = account(1)
-    restore(project, "format-3")
+    restore(project, "format-3/site")
     assert {unit["status"] for unit in project.json("status")["units"]} == {"done"}
     assert "the rollout of serve" in [each["barrier"] for each in project.json("report")["stalls"]]
     assert "serve" not in {unit["task"] for unit in project.json("plan")["units"]}

@@ -7,8 +7,8 @@ import pytest
 
 from formup._stack.options import without_password
 from formup._state import migrations, moving
+from tests.support import stored
 from tests.support.project import LOCAL, Project, until
-from tests.support.stored import restore
 
 TWO = "a: {run: echo a >> RECORD; GATE}\nb: {step: 1, run: echo b >> RECORD}"
 
@@ -211,9 +211,9 @@ def test_a_stack_moves_there_and_back_whole_in_the_middle_of_a_run(project, post
     assert (project.plan(), len(project.json("history", "--name", "other"))) == ({}, 1)
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
-def test_an_earlier_format_is_imported_with_what_the_server_has(project, url, name):
-    restore(project, name)
+@pytest.mark.parametrize("name", stored.having("state.sql"))
+def test_a_released_state_is_imported_with_what_the_server_has(project, url, name):
+    stored.restore(project, name)
     before = (old := project.path / ".formup/state.db").read_bytes()
     stack = json.loads(project.run("state", "import", old, "--json").stdout)["stack"]
     assert old.read_bytes() == before
@@ -221,6 +221,16 @@ def test_an_earlier_format_is_imported_with_what_the_server_has(project, url, na
     project.run("status", "--name", stack, "--state", old)
     now, then = contents(project.path / "there"), contents(old)
     assert [t for t in now if now[t] != then[t] and t not in ("settings", "stacks")] == []
+
+
+def test_a_released_export_is_imported_and_makes_nothing_run_again(project, url):
+    arguments = stored.restore(project, "format-3/local")
+    (project.path / ".formup/state.db").unlink()
+    project.run("state", "import", stored.export(project))
+    assert stored.planned(project, *arguments) == ([], 13)
+    assert project.json("outputs", "--show-secrets")["token"] == "join-with-this"
+    assert "Nothing to do" in project.run("rollback", "--yes").stdout
+    assert stored.activity(project, "--refresh", *arguments) == []
 
 
 def test_what_is_no_export_is_refused(project, url):

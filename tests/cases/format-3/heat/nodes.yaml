@@ -1,0 +1,1 @@
+roles: {app: {nodes: [node1]}}

@@ -1,0 +1,3 @@
+class shop (Integer $port, Array $nodes) {
+  file { '/srv/port': content => "${port} ${nodes}" }
+}

@@ -1,0 +1,2 @@
+- copy: {content: "{{ motd }}", dest: /srv/motd}
+  tags: [motd]

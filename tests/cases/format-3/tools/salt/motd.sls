@@ -1,0 +1,4 @@
+/srv/salted:
+  file.managed:
+    - contents_pillar: flavour
+slow: test.nop
