@@ -193,6 +193,19 @@ class TestState:
             assert "newer formup" in project.run(*command, status=2).stderr
         assert state.read_bytes() == before
 
+    @pytest.mark.parametrize("version", [1, 2])
+    def test_one_from_before_the_first_release_is_refused_untouched(self, project, version):
+        project.tasks('a: {run: "true"}')
+        project.apply()
+        state = project.path / ".formup/state.db"
+        with sqlite3.connect(state) as database:
+            database.execute(f"PRAGMA user_version = {version}")
+        database.close()
+        before = state.read_bytes()
+        for command in (["status"], ["apply", "--yes"]):
+            assert "before formup's first release" in project.run(*command, status=2).stderr
+        assert state.read_bytes() == before
+
     def test_another_file_is_not_taken_for_one(self, project):
         project.tasks('a: {run: "true"}')
         before = (project.path / "formup.yaml").read_bytes()
@@ -202,8 +215,8 @@ class TestState:
     def test_a_migration_runs_once_and_keeps_the_data(self, project, monkeypatch):
         project.tasks('a: {run: "true"}')
         project.apply()
-        later = (*migrations.MIGRATIONS, "ALTER TABLE units ADD COLUMN extra DEFAULT 7")
-        monkeypatch.setattr(migrations, "MIGRATIONS", later)
+        later = (*migrations.STEPS, "ALTER TABLE units ADD COLUMN extra DEFAULT 7")
+        monkeypatch.setattr(migrations, "STEPS", later)
         for _ in range(2):
             database = SqliteDatabase(project.path / ".formup/state.db", create=False)
             assert database.rows("SELECT node, extra FROM units") == [("app1", 7), ("app2", 7)]

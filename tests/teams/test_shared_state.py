@@ -91,13 +91,22 @@ def test_reading_makes_nothing_and_a_newer_or_foreign_schema_is_refused(project,
         assert "newer formup" in project.run(*command, status=2).stderr
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_state_from_before_the_first_release_is_refused(project, url, postgres, version):
+    project.tasks("a: {run: ':'}")
+    project.apply()
+    postgres.sql(url, f"UPDATE version SET version = {version}")
+    for command in (["status"], ["apply", "--yes"]):
+        assert "before formup's first release" in project.run(*command, status=2).stderr
+
+
 def test_a_migration_runs_once_and_keeps_the_data(project, url, monkeypatch):
     from formup._state.postgres import PostgresStore
 
     project.tasks("a: {run: ':'}")
     project.apply()
-    later = (*migrations.MIGRATIONS, "ALTER TABLE units ADD COLUMN extra INTEGER DEFAULT 7")
-    monkeypatch.setattr(migrations, "MIGRATIONS", later)
+    later = (*migrations.STEPS, "ALTER TABLE units ADD COLUMN extra INTEGER DEFAULT 7")
+    monkeypatch.setattr(migrations, "STEPS", later)
     for _ in range(2):
         database = PostgresStore(url, "it").open(create=False)
         assert database.rows("SELECT node, extra FROM units ORDER BY 1") == [

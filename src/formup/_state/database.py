@@ -49,12 +49,20 @@ def upsert(table: str, key: str, rest: str) -> str:
     return f"INSERT INTO {table} VALUES ({places}) {conflict}"
 
 
-def refuse_a_newer(version: int, name: object) -> None:
-    if version > len(migrations.MIGRATIONS):
+def refuse_unknown_version(version: int, name: object) -> None:
+    """Raise InputError unless the state is empty, or has a schema that this formup can read."""
+    if version > migrations.latest_version():
         raise InputError(
             f"the state {name} is from a newer formup: its schema version is {version},"
-            f" and this one knows up to {len(migrations.MIGRATIONS)}",
+            f" and this one knows up to {migrations.latest_version()}",
             "upgrade formup; the state was not touched",
+        )
+    if version and version < migrations.BASE_VERSION:
+        raise InputError(
+            f"the state {name} is from before formup's first release: its schema version is"
+            f" {version}, and this one reads {migrations.BASE_VERSION} and later",
+            "go on with the formup that made it, or choose another state with --state;"
+            " the state was not touched",
         )
 
 

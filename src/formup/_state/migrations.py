@@ -1,11 +1,13 @@
-"""The schema, as the steps that build it. A state's version is the number of steps it has had.
+"""The schema of the state: that of the first release, and the steps that have changed it since.
 
-Never edit a released step: add one, with a test that opens a state of the release before.
-PostgreSQL takes the same steps, so they keep to TEXT, INTEGER, REAL and BLOB.
+Never edit what is released: add a step, with a test that opens a state of the release before.
+PostgreSQL takes the same statements, so they keep to TEXT, INTEGER, REAL and BLOB.
 """
 
-MIGRATIONS: tuple[str, ...] = (
-    """
+# The version of the first release. Versions 1 and 2 were never released.
+BASE_VERSION = 3
+
+_BASE = """
     CREATE TABLE stacks (
         stack TEXT PRIMARY KEY,
         id TEXT NOT NULL,
@@ -46,6 +48,7 @@ MIGRATIONS: tuple[str, ...] = (
         started REAL NOT NULL,
         ended REAL,
         summary BLOB,
+        notes BLOB,
         PRIMARY KEY (stack, run)
     ) WITHOUT ROWID;
     CREATE TABLE attempts (
@@ -66,6 +69,7 @@ MIGRATIONS: tuple[str, ...] = (
         changed INTEGER,
         exit_code INTEGER,
         message TEXT,
+        waited BLOB,
         PRIMARY KEY (stack, attempt)
     ) WITHOUT ROWID;
     CREATE TABLE definitions (
@@ -88,8 +92,6 @@ MIGRATIONS: tuple[str, ...] = (
         data BLOB NOT NULL,
         PRIMARY KEY (stack, attempt, start)
     );
-    """,
-    """
     CREATE TABLE settings (
         name TEXT PRIMARY KEY,
         value TEXT NOT NULL
@@ -108,7 +110,8 @@ MIGRATIONS: tuple[str, ...] = (
         lasts INTEGER NOT NULL,
         since REAL NOT NULL,
         document BLOB NOT NULL,
-        reply BLOB
+        reply BLOB,
+        fetcher TEXT
     );
     CREATE INDEX deliveries_by_node ON deliveries (node);
     CREATE TABLE signals (
@@ -138,13 +141,17 @@ MIGRATIONS: tuple[str, ...] = (
         reason TEXT NOT NULL
     );
     CREATE INDEX events_by_stack ON events (stack, event);
-    """,
-    """
-    ALTER TABLE deliveries ADD COLUMN fetcher TEXT;
-    UPDATE deliveries SET fetcher = coalesce(
-        (SELECT nonce FROM enrolments e WHERE e.node = deliveries.node), ''
-    );
-    ALTER TABLE attempts ADD COLUMN waited BLOB;
-    ALTER TABLE runs ADD COLUMN notes BLOB;
-    """,
-)
+"""
+
+# Each step raises the version by one, so the first makes version 4. Semicolons part its statements.
+STEPS: tuple[str, ...] = ()
+
+
+def latest_version() -> int:
+    """Return the version of the schema that this formup writes."""
+    return BASE_VERSION + len(STEPS)
+
+
+def pending(version: int) -> tuple[str, ...]:
+    """Return the scripts that bring a state up to date. An empty one has version 0."""
+    return STEPS[version - BASE_VERSION :] if version else (_BASE, *STEPS)

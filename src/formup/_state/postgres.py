@@ -18,7 +18,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from formup._model.errors import InputError, StateError
 from formup._state import migrations
-from formup._state.database import Database, Statement, foreign, refuse_a_newer
+from formup._state.database import Database, Statement, foreign, refuse_unknown_version
 from formup._state.lock import Lock
 from formup._state.sqlite import SqliteDatabase
 
@@ -78,7 +78,7 @@ class PostgresStore:
         with contextlib.closing(self.session()) as session:
             if not (version := session.version()) and not create:
                 return SqliteDatabase(None, create=False)
-            if version < len(migrations.MIGRATIONS):
+            if version < migrations.latest_version():
                 session.migrate()
             return self.session()
 
@@ -143,7 +143,7 @@ class _Session:
         if tables and not {"version", "holders"} <= set(tables):
             raise foreign(f"the schema 'formup' in {self._name}")
         version: int = self.rows("SELECT version FROM version")[0][0] if tables else 0
-        refuse_a_newer(version, self._name)
+        refuse_unknown_version(version, self._name)
         return version
 
     def migrate(self) -> None:
@@ -155,11 +155,11 @@ class _Session:
                 run("CREATE SCHEMA formup")
             if not (version := self.version()):
                 run(_FOUNDATION)
-            for step in migrations.MIGRATIONS[version:]:
+            for step in migrations.pending(version):
                 run(re.sub(rf"\b({'|'.join(_TYPES)})\b", lambda word: _TYPES[word[0]], step))
             for table in _IN_ORDER:
                 run(f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS rowid BIGSERIAL")
-            run(f"UPDATE version SET version = {len(migrations.MIGRATIONS)}")
+            run(f"UPDATE version SET version = {migrations.latest_version()}")
 
     @contextlib.contextmanager
     def _worded(self) -> Iterator[None]:

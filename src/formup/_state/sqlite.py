@@ -11,7 +11,7 @@ from typing import Any
 
 from formup._model.errors import StateError
 from formup._state import migrations
-from formup._state.database import Database, Statement, foreign, refuse_a_newer
+from formup._state.database import Database, Statement, foreign, refuse_unknown_version
 from formup._state.lock import Lock
 
 APPLICATION_ID = int.from_bytes(b"fmup")
@@ -74,7 +74,7 @@ class SqliteDatabase:
                 path if path and path.exists() else ":memory:", _BUSY_SECONDS, isolation_level=None
             )
             try:
-                if self._version() < len(migrations.MIGRATIONS):
+                if self._version() < migrations.latest_version():
                     self._migrate()
                 self._connection.execute("PRAGMA synchronous = FULL")
                 # One transaction may touch a page for each node, and should not spill.
@@ -113,17 +113,17 @@ class SqliteDatabase:
         ).fetchone()
         if tables and application != APPLICATION_ID:
             raise foreign(self.path)
-        refuse_a_newer(version, self.path)
+        refuse_unknown_version(version, self.path)
         return int(version)
 
     def _migrate(self) -> None:
         self._enable_wal()
         with self._transaction("IMMEDIATE"):
-            for step in migrations.MIGRATIONS[self._version() :]:
+            for step in migrations.pending(self._version()):
                 for statement in step.split(";"):
                     self._connection.execute(statement)
             self._connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            self._connection.execute(f"PRAGMA user_version = {len(migrations.MIGRATIONS)}")
+            self._connection.execute(f"PRAGMA user_version = {migrations.latest_version()}")
 
     def _enable_wal(self) -> None:
         """SQLite does not wait for other processes here by itself."""
