@@ -1,6 +1,5 @@
 """Works out what a deployment's unit is to do, by Heat's rules for updates."""
 
-import itertools
 import json
 from typing import Any
 
@@ -111,11 +110,10 @@ class Deriver:
             data = with_replaced(data, handles_url(server), handles_url("(server)"))
         part = world.part(structs.replace(value, data=data))
         stored = spec.parts.get(name, part.digest)
-        if stored == part.digest or not (value.secrets or spec.secrets or data != value.data):
+        if stored == part.digest or not (value.secrets or spec.secrets):
             return part
-        # States of the second format have the digest of the server's own address.
-        forms = itertools.product((data, value.data), (True, False))
-        if all(stored != world.digest(form, keyed=keyed) for form, keyed in forms):
+        # A secret's digest is keyed, so the same text has another one in the other form.
+        if stored != world.digest(data, keyed=not value.secrets):
             return part
         self._secrets.update(() if value.secrets else spec.secrets)
         return Part(stored, part.shown)

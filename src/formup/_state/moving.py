@@ -34,9 +34,6 @@ def _statements(stack: str, source: Database, origin: str, theirs: str) -> Itera
     views = Views(source, stack, live=False)
     marks = views.entries("marks")
     handles = list(marked(marks, HANDLE_MARK).values())
-    if stacks_in(source) == [stack]:
-        # An earlier formup has not marked them.
-        handles = [handle for (handle,) in source.rows("SELECT DISTINCT handle FROM signals")]
     pulling = [name for name, its in views.entries("nodes").items() if its.node.transport == "pull"]
     # What the server has sealed or signed needs the server's key wherever it goes.
     of_server = ("deliveries", "submissions", "signals", "enrolments")
