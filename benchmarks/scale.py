@@ -70,15 +70,13 @@ def cluster(nodes: int) -> dict:
 def simulate() -> None:
     """The real command, with nodes that answer at once."""
     from formup.__main__ import main
+    from formup._model.contact import Contact
     from formup._model.work import Machine, Outcome
-    from formup._stack import changes
+    from formup._stack import driving
 
     class Nodes:
-        async def reach(self, node, users=()):
-            return Machine("", "/root", node.name)
-
-        async def journal(self, node, user):
-            return node.name
+        async def greet(self, node, user=None):
+            return Contact(Machine("", "/root", node.name))
 
         async def run(self, node, journal, token, job, log, may_start):
             await asyncio.sleep(0)
@@ -88,7 +86,7 @@ def simulate() -> None:
         def release(self, node, token, job, *, secret):
             pass
 
-    changes.connected = lambda *_: contextlib.nullcontext(Nodes())
+    driving.connected = lambda *_: contextlib.nullcontext(Nodes())
     del sys.argv[1]
     main()
 

@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from formup._api.stack import Stack
     from formup._api.template import Config, Instance, Reference, Template
     from formup._api.worker import Worker
+    from formup._engine.adoption import AdoptedUnit
     from formup._engine.drift import Drift, Finding
+    from formup._engine.endings import Ending
     from formup._engine.outlook import Progress, RunningUnit, TaskProgress
-    from formup._model.diagnostics import Diagnostic
-    from formup._model.errors import FormupError, InputError, LockedError, StateError
+    from formup._model.diagnostics import Command, Diagnostic
+    from formup._model.errors import FormupError, InputError, LockedError, RefusedError, StateError
     from formup._model.events import (
         FilesChanged,
         NodeFailed,
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
         UnitOutput,
         UnitStarted,
     )
+    from formup._stack.adopting import Adoption
     from formup._stack.explaining import Explanation, GraphTask, Unplanned
     from formup._stack.inspection import CommandResult
     from formup._stack.planning import Difference, PlannedUnit, PlanReport
@@ -38,17 +41,22 @@ if TYPE_CHECKING:
     from formup._stack.rendering import render
     from formup._stack.schemas import schema
     from formup._stack.timeline import Span, Stall, Timeline, Wait
+    from formup._state.stacks import StackView
     from formup._state.views import AttemptView, RunView
 
 __all__ = [
+    "AdoptedUnit",
+    "Adoption",
     "AttemptView",
     "Checked",
     "Cluster",
+    "Command",
     "CommandResult",
     "Config",
     "Diagnostic",
     "Difference",
     "Drift",
+    "Ending",
     "Event",
     "Explanation",
     "FilesChanged",
@@ -66,6 +74,7 @@ __all__ = [
     "PlannedUnit",
     "Progress",
     "Reference",
+    "RefusedError",
     "Result",
     "RunError",
     "RunFinished",
@@ -74,6 +83,7 @@ __all__ = [
     "Server",
     "Span",
     "Stack",
+    "StackView",
     "Stall",
     "StateError",
     "Status",
@@ -104,11 +114,15 @@ _HOMES = {
     "_api.template": "Config Instance Reference Template",
     "_api.worker": "Worker",
     "_engine.drift": "Drift Finding",
-    "_model.diagnostics": "Diagnostic",
-    "_model.errors": "FormupError InputError LockedError StateError",
+    "_engine.adoption": "AdoptedUnit",
+    "_engine.endings": "Ending",
+    "_model.diagnostics": "Command Diagnostic",
+    "_model.errors": "FormupError InputError LockedError RefusedError StateError",
     "_model.events": (
         "FilesChanged NodeFailed Notice RunFinished Stopped UnitFinished UnitOutput UnitStarted"
     ),
+    "_stack.adopting": "Adoption",
+    "_state.stacks": "StackView",
     "_stack.inspection": "CommandResult",
     "_stack.planning": "Difference PlannedUnit PlanReport",
     "_stack.questions": "NodeView Status UnitView",

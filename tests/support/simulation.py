@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from formup._engine.attempts import Attempts
 from formup._engine.decide import Intent
 from formup._engine.plan import make_plan
-from formup._engine.run import Run
+from formup._engine.run import Approval, Run
 from formup._engine.tally import Tally
+from formup._model.contact import Contact
 from formup._model.errors import NodeError
 from formup._model.work import Machine, Outcome
 from formup._stack.options import Options, Scope
@@ -85,7 +86,7 @@ class World:
                 run = Run(
                     replan(Intent(**intent), blueprint),
                     lambda intent: replan(intent, blueprint),
-                    lambda plan: True,
+                    Approval(),
                     attempts,
                     tally,
                 )
@@ -116,25 +117,22 @@ class World:
             def replan(intent, blueprint):
                 if blueprint:
                     return make_plan(blueprint, ledger.snapshot, intent)
-                return stack.make_plan(ledger.snapshot, vault, Scope(destroy=destroy), intent)
+                return stack.make_plan(ledger, Scope(destroy=destroy), intent)
 
             yield Attempts(ledger, self, stack.masker, self.events.append), replan
 
-    async def reach(self, node, users=()):
+    async def greet(self, node, user=None):
         self.contacted.add(node.name)
         if node.name in self.dead:
             raise NodeError("no route")
-        return Machine("", "home", node.name)
-
-    async def journal(self, node, user):
-        return (await self.reach(node)).token
+        return Contact(Machine("", "home", node.name))
 
     async def facts(self, node):
-        await self.reach(node)
+        await self.greet(node)
         return {"os": "Debian", "host": node.name}
 
     async def run(self, node, journal, token, job, log, may_start):
-        await self.reach(node)
+        await self.greet(node)
         script = job.args.get("script") or (job.check and job.check.script)
         if token.startswith("run-"):
             return Outcome("done", 0) if self.answer(script, node.name) else Outcome("failed", 1)

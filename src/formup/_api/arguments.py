@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from msgspec.structs import replace
+
 from formup._api.drafts import Built, plain
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.values import as_seconds
-from formup._stack.options import Options, state_of
+from formup._stack.options import Options, Scope, state_of
 
 PathName: TypeAlias = str | os.PathLike[str]
 _T = TypeVar("_T")
@@ -45,6 +47,18 @@ def seconds(name: str, given: object) -> float:
     return float(found)
 
 
+def scope_of(
+    force: Iterable[str],
+    limit: str | None,
+    remove: Iterable[str] = (),
+    remove_node: Iterable[str] = (),
+    *,
+    destroy: bool = False,
+) -> Scope:
+    consent = tuple(listed(remove)), tuple(listed(remove_node))
+    return Scope(frozenset(listed(force)), limit, destroy, *consent)
+
+
 def options_of(
     source: PathName | Built,
     nodes: PathName | Built | None,
@@ -59,20 +73,32 @@ def options_of(
     documents = {}
     if isinstance(source, Built):
         documents[source._path] = source._draft.source()
-        name, nodes = name or source.name, nodes or source._default_nodes()
+        has_stacks = "stacks" in source._draft.entries
+        name = name or (os.environ.get("FORMUP_STACK") if has_stacks else source.name)
+        nodes = nodes or source._default_nodes()
         source = source._path
+    elif name is None:
+        name = os.environ.get("FORMUP_STACK") or None
     if isinstance(nodes, Built):
         path = nodes._path.with_suffix(".nodes")
         documents[path], nodes = nodes._draft.source(), path
     paths = {**paths, "nodes": nodes}
-    paths["ssh_config"] = paths["ssh_config"] or os.environ.get("FORMUP_SSH_CONFIG")
     return Options(
         file=Path(source),
         name=name,
         params={key: plain(value, None) for key, value in params.items() if value is not None},
         param_files=list(map(Path, param_files)),
-        **state_of(os.fspath(state or os.environ.get("FORMUP_STATE", ""))),
+        **state_of(os.fspath(state or "")),
         documents=documents,
         **{key: Path(path) for key, path in paths.items() if path},  # type: ignore[arg-type]
         **others,
     )
+
+
+def with_environment(options: Options) -> Options:
+    """The variables come last: an argument wins over them, and so does an entry of `stacks`."""
+    if not options.ssh_config and (path := options.env.get("FORMUP_SSH_CONFIG")):
+        options = replace(options, ssh_config=Path(path))
+    if options.state or options.state_url:
+        return options
+    return replace(options, **state_of(options.env.get("FORMUP_STATE", "")))

@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from formup._api.arguments import PathName, chosen, listed
+from formup._api.arguments import PathName, chosen, scope_of
 from formup._api.opening import Opening
 from formup._api.results import Checked
 from formup._model.errors import InputError
 from formup._model.events import UnitOutput
 from formup._model.graph import Unit
 from formup._stack import questions
-from formup._stack.options import Scope
 from formup._stack.planning import PlanReport
 from formup._stack.questions import NodeView, Status, UnitView
 from formup._state.views import AttemptView, RunView
@@ -19,6 +18,7 @@ from formup._state.views import AttemptView, RunView
 if TYPE_CHECKING:
     from formup._stack.explaining import Explanation, GraphTask
     from formup._stack.timeline import Timeline
+    from formup._state.stacks import StackView
 
 
 class Asking(Opening):
@@ -35,6 +35,8 @@ class Asking(Opening):
         *,
         force: Iterable[str] = (),
         limit: str | None = None,
+        remove: Iterable[str] = (),
+        remove_node: Iterable[str] = (),
         destroy: bool = False,
         out: PathName | None = None,
     ) -> PlanReport:
@@ -43,7 +45,7 @@ class Asking(Opening):
 
         if out is not None and self._rehearse:
             raise InputError("a saved plan is for the real nodes", "leave out --out or --rehearse")
-        scope = Scope(frozenset(listed(force)), limit, destroy)
+        scope = scope_of(force, limit, remove, remove_node, destroy=destroy)
         with self._session() as session:
             return session.plan(scope) if out is None else save(session, scope, Path(out))
 
@@ -60,6 +62,13 @@ class Asking(Opening):
     def status(self) -> Status:
         with self._session() as session:
             return questions.status(session)
+
+    def stacks(self) -> "list[StackView]":
+        """All that the state has, whichever files they come from."""
+        from formup._state.stacks import list_stacks
+
+        with self._session(is_of_one_stack=False) as session:
+            return list_stacks(session.database(), session.store)
 
     def history(self) -> list[RunView]:
         """Newest first."""
@@ -94,7 +103,7 @@ class Asking(Opening):
         from formup._stack import explaining
 
         with self._session() as session:
-            return explaining.why(session, task, node, Scope(frozenset(listed(force)), limit))
+            return explaining.why(session, task, node, scope_of(force, limit))
 
     def graph(self, *, destroy: bool = False) -> "list[GraphTask]":
         """The tasks, each after those that it waits for."""

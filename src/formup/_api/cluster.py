@@ -33,6 +33,10 @@ class Cluster(Built):
     def group(self, name: str, target: str, /) -> None:
         _add(self._draft, "groups", name, target)
 
+    def stack(self, key: str, /, **keys: Any) -> None:
+        """An entry of `stacks`, which the `name` of a Stack then picks."""
+        _add(self._draft, "stacks", key, keys)
+
     def ssh(self, **keys: Any) -> None:
         """How every node is reached, unless it says otherwise."""
         self._draft.put("ssh", keys, caller())

@@ -2,18 +2,20 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from formup._api.arguments import PathName, called, listed, options_of, seconds
+from formup._api.arguments import PathName, called, listed, options_of, seconds, with_environment
 from formup._api.results import Event
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError
 from formup._model.events import NodeFailed, UnitFinished, UnitOutput
 from formup._stack.brake import Brake
+from formup._stack.naming import with_entry
 from formup._stack.options import Options
 from formup._stack.stack import Stack as Session
 
@@ -36,6 +38,7 @@ class Opening:
         nodes: "PathName | Cluster | None" = None,
         roles: PathName | None = None,
         networks: PathName | None = None,
+        reset: Iterable[PathName] = (),
         state: PathName | None = None,
         saved_plan: PathName | None = None,
         rehearse: bool = False,
@@ -61,6 +64,7 @@ class Opening:
             listed(param_files),
             state,
             {"roles": roles, "networks": networks, "ssh_config": ssh_config},
+            reset=[os.fspath(word) for word in listed(reset)],
             link_timeout=seconds("link_timeout", link_timeout),
             reconnect_timeout=seconds("reconnect_timeout", reconnect_timeout),
             ask=ask and functools.partial(called, "ask", ask),
@@ -82,10 +86,11 @@ class Opening:
             return session.name
 
     @contextlib.contextmanager
-    def _session(self) -> Iterator[Session]:
+    def _session(self, *, is_of_one_stack: bool = True) -> Iterator[Session]:
         options = self._options()
         if self._saved:
-            options = self._saved[0].options(options, self._saved[1])
+            options = self._saved[0].options(with_environment(options), self._saved[1])
+        options = with_environment(with_entry(options, needs_one=is_of_one_stack))
         if self._rehearse:
             from formup._stack.rehearsal import options_for, tidy
 
@@ -107,6 +112,8 @@ class Opening:
             except FormupError as error:
                 error.diagnostics = [self._advised(session.masked(d)) for d in error.diagnostics]
                 error.args = ("\n".join(map(str, error.diagnostics)),)
+                if any(diagnostic.commands for diagnostic in error.diagnostics):
+                    error.repeatable = session.plain_params()
                 raise error from None
 
     def _advised(self, trouble: _Trouble) -> _Trouble:

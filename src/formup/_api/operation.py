@@ -157,6 +157,8 @@ class Background:
     apply = _begun(Stack.apply)
     destroy = _begun(Stack.destroy)
     rollback = _begun(Stack.rollback)
+    adopt = _begun(Stack.adopt)
+    stacks = _begun(Stack.stacks)
     outputs = _begun(Stack.outputs)
     status = _begun(Stack.status)
     nodes = _begun(Stack.nodes)

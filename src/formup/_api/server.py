@@ -5,7 +5,9 @@ import importlib.util
 from collections.abc import Callable
 from pathlib import Path
 
-from formup._api.arguments import PathName, called, options_of, seconds
+from msgspec.structs import replace
+
+from formup._api.arguments import PathName, called, options_of, seconds, with_environment
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._server import enrolment
@@ -27,11 +29,12 @@ class Server:
         link_timeout: float = 20.0,
         reconnect_timeout: float = 60.0,
     ) -> None:
-        self._options = options_of(
+        options = options_of(
             *("formup.yaml", nodes, None, {}, [], state, {"ssh_config": ssh_config}),
             link_timeout=seconds("link_timeout", link_timeout),
             reconnect_timeout=seconds("reconnect_timeout", reconnect_timeout),
         )
+        self._options = with_environment(replace(options, name=None))
 
     def serve(
         self,

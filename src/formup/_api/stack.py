@@ -5,19 +5,21 @@ import functools
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, Concatenate, Literal, ParamSpec, TypeVar
 
 from msgspec import structs
 
-from formup._api.arguments import PathName, called, listed, seconds
+from formup._api.arguments import PathName, called, listed, scope_of, seconds
 from formup._api.asking import Asking
+from formup._api.drafts import plain
 from formup._api.results import Result, RunError
+from formup._engine.endings import Ending
 from formup._model import events
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
 from formup._model.events import FilesChanged, Notice, RunFinished, failure_in
-from formup._model.values import is_unicode
+from formup._model.values import as_text, is_unicode
 from formup._model.work import Job
 from formup._stack import questions
 from formup._stack.options import Scope
@@ -27,11 +29,13 @@ from formup._stack.stack import Stack as Session
 if TYPE_CHECKING:
     from formup._api.operation import Background
     from formup._engine.drift import Drift
+    from formup._stack.adopting import Adoption
     from formup._stack.inspection import CommandResult
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 Approve = Callable[[PlanReport], bool]
+Confirm = Callable[[Ending], bool]
 
 
 def _connecting(
@@ -88,25 +92,32 @@ class Stack(Asking):
         *,
         force: Iterable[str] = (),
         limit: str | None = None,
+        remove: Iterable[str] = (),
+        remove_node: Iterable[str] = (),
         keep_going: bool = False,
         refresh: bool = False,
         repair: bool = False,
         wait: bool = False,
         approve: Approve | None = None,
+        confirm: Confirm | None = None,
         keep: bool = False,
         online: bool = False,
     ) -> Result:
-        """Carry the plan out, unless `approve` says no to it. Raises RunError."""
-        scope, command = Scope(frozenset(listed(force)), limit), "apply"
+        """Carry the plan out, unless `approve` says no to it. Raises RunError.
+
+        What it would end needs `remove` or `remove_node`, or else a yes from `confirm`.
+        """
+        scope, command = scope_of(force, limit, remove, remove_node), "apply"
         saved = self._saved[0] if self._saved else None
         if saved:
-            if scope != Scope() or repair:
+            if scope.forced or scope.limit is not None or repair:
                 remedy = "leave out --force, --limit and --repair"
                 raise InputError("a saved plan is applied as it is", remedy)
-            scope, command = saved.scope, "destroy" if saved.destroy else "apply"
+            scope, command = saved.scope(scope), "destroy" if saved.destroy else "apply"
         conduct = {"keep_going": keep_going, "refresh": refresh, "repair": repair, "wait": wait}
         with self._turn(wait) as session, self._staged(session, scope, keep, online) as files:
-            return self._change(session, command, scope, approve, files, saved=saved, **conduct)
+            more = {"saved": saved, "confirm": confirm, **conduct}
+            return self._change(session, command, scope, approve, files, **more)
 
     @_connecting
     def destroy(
@@ -121,7 +132,7 @@ class Stack(Asking):
         online: bool = False,
     ) -> Result:
         """Run every stored teardown, in reverse order. Raises RunError."""
-        scope = Scope(frozenset(listed(force)), limit, destroy=True)
+        scope = scope_of(force, limit, destroy=True)
         with (
             self._turn(wait, "to destroy") as session,
             self._staged(session, scope, keep, online) as files,
@@ -137,34 +148,64 @@ class Stack(Asking):
         to: int | None = None,
         force: Iterable[str] = (),
         limit: str | None = None,
+        remove: Iterable[str] = (),
+        remove_node: Iterable[str] = (),
         keep_going: bool = False,
         wait: bool = False,
         approve: Approve | None = None,
+        confirm: Confirm | None = None,
         keep: bool = False,
         online: bool = False,
     ) -> Result:
         """Apply the last good definition, or the one that held after run `to`. Raises RunError."""
         from formup._stack.rollback import restored
 
-        scope = Scope(frozenset(listed(force)), limit)
+        scope = scope_of(force, limit, remove, remove_node)
+        conduct = {"keep_going": keep_going, "wait": wait, "confirm": confirm}
         with self._turn(wait, "to roll back") as session, restored(session, to) as (earlier, told):
             earlier.masker = session.masker
             self._emit(Notice(None, told))
             with self._staged(earlier, scope, keep, online) as files:
-                return self._change(
-                    earlier, "rollback", scope, approve, files, keep_going=keep_going, wait=wait
-                )
+                return self._change(earlier, "rollback", scope, approve, files, **conduct)
+
+    @_connecting
+    def adopt(
+        self,
+        *,
+        assume: Iterable[str] = (),
+        outputs: Mapping[str, str] | None = None,
+        generate: Iterable[str] = (),
+        fresh: bool = False,
+        limit: str | None = None,
+        wait: bool = False,
+        approve: "Callable[[Adoption], bool] | None" = None,
+    ) -> "Adoption":
+        """Take over what already runs, and change nothing on the nodes but their claims.
+
+        The keys of `outputs` are `TASK.NAME`.
+        """
+        from formup._stack import adopting
+        from formup._stack.driving import Conduct
+
+        texts = {name: as_text(plain(data, None)) for name, data in (outputs or {}).items()}
+        wishes = adopting.Wishes(listed(assume), texts, listed(generate), fresh, limit)
+        conduct = Conduct(listener=self._emit, brake=self._brake, wait=wait)
+        decide = functools.partial(called, "approve", approve or (lambda _: True))
+        with self._real_session() as session:
+            return adopting.adopt(session, wishes, decide, conduct)
 
     @_connecting
     def refresh(self, target: str = "*") -> bool:
         """Gather facts anew. Return whether every node has answered."""
         from formup._stack import changes
+        from formup._stack.driving import Conduct
 
         with self._with_nodes("to ask") as session:
             members, selection = session.select(target, {}, questions.stand_ins(session))
-            asked = [member.node for name, member in members.items() if name in selection.possible]
-            conduct = changes.Conduct(listener=self._emit, brake=self._brake)
-            return changes.refresh(session, asked, conduct)
+            nodes = {name: member.node for name, member in members.items()}
+            asked = [name for name in nodes if name in selection.possible]
+            conduct = Conduct(listener=self._emit, brake=self._brake)
+            return changes.refresh(session, nodes, asked, conduct)
 
     @_connecting
     def drift(self, *, limit: str | None = None) -> "Drift":
@@ -199,8 +240,9 @@ class Stack(Asking):
     def forget(self, node: str, *, wait: bool = False) -> list[str]:
         """Give a dead node up. Return the tasks whose teardown is still owed, on a survivor."""
         from formup._stack import changes
+        from formup._stack.driving import Conduct
 
-        conduct = changes.Conduct(listener=self._emit, brake=self._brake, wait=wait)
+        conduct = Conduct(listener=self._emit, brake=self._brake, wait=wait)
         with self._turn(wait, "to forget") as session:
             return changes.forget(session, node, conduct)
 
@@ -216,7 +258,7 @@ class Stack(Asking):
         from formup._stack import moving
 
         with self._real_session() as session, _binary(export, "rb") as file:
-            return moving.adopt(session, file, overwrite=replace)
+            return moving.import_export(session, file, overwrite=replace)
 
     def _real_session(self) -> contextlib.AbstractContextManager[Session]:
         if self._rehearse:
@@ -279,6 +321,7 @@ class Stack(Asking):
         **more: Any,
     ) -> Result:
         from formup._stack import changes
+        from formup._stack.driving import Conduct
 
         causes: list[Diagnostic] = []
 
@@ -296,11 +339,13 @@ class Stack(Asking):
             self._emit(report)
             return approve is None or called("approve", approve, report)
 
+        if confirm := more.get("confirm"):
+            more["confirm"] = functools.partial(called, "confirm", confirm)
         for name in ("on_output", "on_progress"):
             more[name] = getattr(self, name) and functools.partial(
                 called, name, getattr(self, name)
             )
-        conduct = changes.Conduct(listener=listen, approve=decide, brake=self._brake, **more)
+        conduct = Conduct(listener=listen, approve=decide, brake=self._brake, **more)
         end = changes.change(session, command, scope, conduct)
         outputs = questions.outputs(session, (), show_secrets=False) if end.status == "done" else {}
         result = Result(**structs.asdict(end), command=command, outputs=outputs, files=tuple(files))

@@ -68,6 +68,9 @@ class Aws:
             else:
                 return cloud.has_written, attributes
 
+    def claim(self, question: Any, errand: Errand) -> None:
+        pass
+
     def tidy(self, question: Any, errand: Errand) -> None:
         asked = msgspec.convert(question, Question)
         cloud = Cloud(self._clients, asked.region, errand)

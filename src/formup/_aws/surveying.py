@@ -12,6 +12,7 @@ from formup._model.errors import InputError
 from formup._model.providing import Survey
 
 _LIVING = ("pending", "running", "stopping", "stopped")
+_PRECIOUS = frozenset({"groups", "buckets", "images"})
 
 
 def survey(cloud: Cloud, question: Question) -> Survey:
@@ -44,7 +45,7 @@ def survey(cloud: Cloud, question: Question) -> Survey:
     listed = (each.id for group in groups for each in generation(group, {}).instances)
     builders = tuple(each.id for each in findings.builders.values())
     spent = {each.id for key, each in findings.builders.items() if key in findings.images}
-    return Survey(frozenset({*machines, *listed} - spent), findings, chosen, builders)
+    return Survey(frozenset({*machines, *listed} - spent), findings, chosen, builders, _PRECIOUS)
 
 
 def scaling_groups(cloud: Cloud, having: Mapping[str, str]) -> list[Answer]:

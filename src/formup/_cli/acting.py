@@ -6,20 +6,30 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from formup import InputError, PlanReport, RunError, Stack
+from formup import Ending, InputError, PlanReport, RunError, Stack
 from formup._cli import completion, listings
 from formup._cli.advice import advised, is_rehearsal, same_options
-from formup._cli.options import FORCE, INTERRUPTED, LIMIT, VERBOSE, Duration, RunNumber, with_stack
+from formup._cli.options import (
+    FORCE,
+    INTERRUPTED,
+    LIMIT,
+    REMOVE,
+    REMOVE_NODE,
+    VERBOSE,
+    WAIT,
+    YES,
+    Duration,
+    RunNumber,
+    with_stack,
+)
 from formup._cli.plans import show_plan
 from formup._cli.progress import Narrator
-from formup._cli.terminal import ask, err, is_interactive, out, out_json, pin
+from formup._cli.terminal import ask, confirm, err, is_interactive, out, out_json, pin
 
 if TYPE_CHECKING:
     from formup import CommandResult
 
 DIFFERENT = 3
-_YES = click.option("-y", "--yes", is_flag=True, help="Do not ask. Required without a terminal.")
-_WAIT = click.option("--wait", is_flag=True, help="If the stack is locked, wait for it.")
 _KEEP_GOING = click.option(
     "--keep-going", is_flag=True, help="After a failure, go on with what does not depend on it."
 )
@@ -30,9 +40,11 @@ _ONLINE = click.option("--online", is_flag=True, help="Let the stand-ins out, to
 
 @click.command()
 @with_stack
-@_YES
+@YES
 @FORCE
 @LIMIT
+@REMOVE
+@REMOVE_NODE
 @_KEEP_GOING
 @click.option(
     "--refresh",
@@ -46,7 +58,7 @@ _ONLINE = click.option("--online", is_flag=True, help="Let the stand-ins out, to
     type=click.Path(path_type=Path),
     help="Apply a saved plan, unless it is stale.",
 )
-@_WAIT
+@WAIT
 @_KEEP
 @_ONLINE
 @_QUIET
@@ -62,11 +74,11 @@ def apply(stack: Stack, saved_plan: Path | None, yes: bool, **options: Any) -> i
 
 @click.command()
 @with_stack
-@_YES
+@YES
 @FORCE
 @LIMIT
 @_KEEP_GOING
-@_WAIT
+@WAIT
 @_KEEP
 @_ONLINE
 @_QUIET
@@ -87,11 +99,13 @@ def destroy(stack: Stack, **options: Any) -> int:
     metavar="RUN",
     help="Go back to what held after this run.",
 )
-@_YES
+@YES
 @FORCE
 @LIMIT
+@REMOVE
+@REMOVE_NODE
 @_KEEP_GOING
-@_WAIT
+@WAIT
 @_KEEP
 @_ONLINE
 @_QUIET
@@ -118,8 +132,10 @@ def _change(
         if not (yes and (as_json or quiet)):
             # A question must come with its plan, wherever standard output goes.
             show_plan(report, out if yes else err, verbose=verbose)
-        return yes or not report.units or _confirm(f"{command.capitalize()} stack {stack.name}?")
+        return yes or not report.units or confirm(f"{command.capitalize()} stack {stack.name}?")
 
+    if command != "destroy" and not yes:
+        options["confirm"] = _confirm_by_name
     narrator = Narrator(as_json=as_json, quiet=quiet, verbose=verbose, nodes_end=nodes_end)
     stack.on_event = narrator
     stack.on_output = narrator.output if verbose and not quiet else None
@@ -145,22 +161,23 @@ def _change(
     return int(result.status != "done")
 
 
-def _confirm(question: str) -> bool:
-    return (ask(f"{question} [y/N]", False) or "").strip().lower() in ("y", "yes")
+def _confirm_by_name(ending: Ending) -> bool:
+    err((f"{ending.message}.", "red"))
+    return (ask(f"To agree to that, type '{ending.name}':", False) or "").strip() == ending.name
 
 
 @click.command()
 @with_stack
 @click.argument("node", shell_complete=completion.nodes)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-@_WAIT
+@WAIT
 def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int:
     """Give up a dead node, without contacting it.
 
     Nothing counts as done on it any more, and its own teardowns are dropped. Those that are
     'at: primary' run on a survivor at the next apply.
     """
-    if not yes and is_interactive() and not _confirm(f"Give up {node} of stack {stack.name}?"):
+    if not yes and is_interactive() and not confirm(f"Give up {node} of stack {stack.name}?"):
         return 1
     owed = stack.forget(node, wait=wait)
     if as_json:

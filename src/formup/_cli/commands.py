@@ -5,12 +5,24 @@ from pathlib import Path
 import click
 
 from formup import InputError, Stack, __version__
-from formup._cli import acting, completion, diagnostics, editors, listings, moving, seeing, serving
+from formup._cli import (
+    acting,
+    adopt,
+    completion,
+    diagnostics,
+    editors,
+    listings,
+    moving,
+    seeing,
+    serving,
+)
 from formup._cli.options import (
     FORCE,
     JSON,
     LIMIT,
     NETWORKS,
+    REMOVE,
+    REMOVE_NODE,
     ROLES,
     RUN,
     VERBOSE,
@@ -57,6 +69,8 @@ def check(stack: Stack, as_json: bool) -> None:
 @with_stack
 @FORCE
 @LIMIT
+@REMOVE
+@REMOVE_NODE
 @click.option("--destroy", is_flag=True, help="Show what 'destroy' would do.")
 @click.option(
     "--out", "saved_to", type=click.Path(path_type=Path), help="Save the plan, for 'apply --plan'."
@@ -69,6 +83,8 @@ def plan(
     as_json: bool,
     force: tuple[str, ...],
     limit: str | None,
+    remove: tuple[str, ...],
+    remove_node: tuple[str, ...],
     destroy: bool,
     saved_to: Path | None,
     exit_code: bool,
@@ -77,12 +93,19 @@ def plan(
 ) -> int:
     """Show what would run, where and why.
 
-    It changes nothing and contacts no node. A unit is marked + (create), ~ (update), - (delete)
-    or ? (maybe: it depends on something that is not known yet).
+    It changes nothing and contacts no node. A unit is marked + (create), ~ (update), - (delete),
+    > (move: it has another name) or ? (maybe: it depends on something that is not known yet).
     """
     if saved_to:
         refuse_to_replace(saved_to)
-    report = stack.plan(force=force, limit=limit, destroy=destroy, out=saved_to)
+    report = stack.plan(
+        force=force,
+        limit=limit,
+        remove=remove,
+        remove_node=remove_node,
+        destroy=destroy,
+        out=saved_to,
+    )
     if as_json:
         out_json(report)
     elif markdown:
@@ -97,6 +120,13 @@ def plan(
 def status(stack: Stack, as_json: bool) -> None:
     """Show where every unit stands, also during a run."""
     (out_json if as_json else listings.show_status)(stack.status())
+
+
+@formup.command()
+@with_stack
+def stacks(stack: Stack, as_json: bool) -> None:
+    """List the stacks of a state."""
+    (out_json if as_json else listings.show_stacks)(stack.stacks())
 
 
 @formup.command()
@@ -197,6 +227,7 @@ for command in (
     acting.apply,
     acting.destroy,
     acting.rollback,
+    adopt.adopt,
     acting.forget,
     acting.drift,
     acting.run,

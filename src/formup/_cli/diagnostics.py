@@ -1,7 +1,10 @@
 """Shows errors and warnings."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
+from formup._cli.advice import spelled_out
 from formup._cli.terminal import Style, count, err
 from formup._model.diagnostics import MAX_DIAGNOSTICS, Diagnostic, Place
 from formup._model.text import harmless
@@ -19,6 +22,14 @@ def show(diagnostic: Diagnostic) -> None:
         err(f"    {note}")
     if diagnostic.remedy:
         err(("  remedy: ", "cyan"), diagnostic.remedy)
+
+
+def with_commands(diagnostic: Diagnostic, repeatable: Collection[str]) -> Diagnostic:
+    """Each way forward becomes a line of the remedy that can be pasted into a shell."""
+    lines = [diagnostic.remedy] if diagnostic.remedy else []
+    for command in diagnostic.commands:
+        lines.append(f"{command.purpose}:\n    {spelled_out(command, repeatable)}")
+    return replace(diagnostic, remedy="\n  ".join(lines), commands=())
 
 
 def show_all(diagnostics: Sequence[Diagnostic]) -> None:

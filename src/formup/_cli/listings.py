@@ -12,7 +12,7 @@ from formup._model.names import fold
 from formup._model.values import as_text
 
 if TYPE_CHECKING:
-    from formup import Drift
+    from formup import Drift, StackView
 
 _STYLES: dict[str, Style] = {"done": "green", "running": "cyan", "detached": "yellow"}
 
@@ -65,6 +65,15 @@ def show_status(status: Status) -> None:
         _table(("TASK", "NODES", "STATUS", ""), rows)
     if any(unit.status == "detached" for unit in status.units):
         out(f"\nNobody is watching the detached units; {advised('apply')} collects their results.")
+
+
+def show_stacks(stacks: "Sequence[StackView]") -> None:
+    rows: list[Sequence[Segment]] = []
+    for stack in stacks:
+        run = stack.last_run
+        last = (f"{run.command} at {_when(run.started)}", _state(run.status)) if run else ("", "")
+        rows.append((stack.name, str(stack.nodes), str(stack.units), *last))
+    _table(("STACK", "NODES", "UNITS", "LAST RUN", "STATUS"), rows)
 
 
 def show_runs(runs: Sequence[RunView]) -> None:
@@ -128,7 +137,7 @@ def show_drift(found: "Drift") -> None:
     checked = count(found.checked, "unit")
     if found.drift:
         out((f"{len(found.drift):,} of {checked} drifted.", "bold"))
-        out(f"{advised('apply --repair')} mends that. Give it the options of a full apply.")
+        out(f"{advised('apply --repair')} mends that.")
     elif found.checked:
         out((f"No drift in the {checked} that can be checked.", "bold"))
     else:

@@ -48,6 +48,22 @@ FORCE = click.option(
     shell_complete=completion.tasks,
     help="Run this task, whatever the state says.",
 )
+REMOVE = click.option(
+    "--remove",
+    multiple=True,
+    metavar="TASK",
+    shell_complete=completion.tasks,
+    help="Agree to end this task, or those that a glob matches.",
+)
+REMOVE_NODE = click.option(
+    "--remove-node",
+    multiple=True,
+    metavar="NODE",
+    shell_complete=completion.nodes,
+    help="Agree to lose this node, or those that a glob matches.",
+)
+YES = click.option("-y", "--yes", is_flag=True, help="Do not ask. Required without a terminal.")
+WAIT = click.option("--wait", is_flag=True, help="If the stack is locked, wait for it.")
 LIMIT = click.option(
     "--limit", metavar="TARGET", shell_complete=completion.nodes, help="Act only on these nodes."
 )
@@ -57,11 +73,11 @@ NETWORKS = click.option("--networks", type=_PATH, help="TripleO's networks, for 
 STATE = click.option(
     "--state",
     metavar="PATH|URL",
-    envvar="FORMUP_STATE",
-    help="The state: a file, or postgresql://... [default: .formup/state.db beside the file]",
+    help="The state: a file, or postgresql://... By default FORMUP_STATE, or else .formup/state.db"
+    " beside the file.",
 )
 SSH_CONFIG = click.option(
-    "--ssh-config", type=_PATH, envvar="FORMUP_SSH_CONFIG", help="Pass this config to ssh."
+    "--ssh-config", type=_PATH, help="Pass this config to ssh. By default FORMUP_SSH_CONFIG."
 )
 LINK_TIMEOUT = click.option(
     "--link-timeout",
@@ -104,7 +120,14 @@ _COMMON = (
     ),
     ROLES,
     NETWORKS,
-    click.option("--name", metavar="STACK", help="The stack, in place of the file's name key."),
+    click.option(
+        "--reset", multiple=True, metavar="NAME", help="Forget this kept parameter or file."
+    ),
+    click.option(
+        "--name",
+        metavar="STACK",
+        help="The stack: an entry of 'stacks', or a name. By default FORMUP_STACK.",
+    ),
     STATE,
     click.option(
         "--rehearse", is_flag=True, help="Use throw-away stand-ins, and not the nodes or the state."
@@ -122,6 +145,7 @@ _OWN = (
     "roles",
     "networks",
     "name",
+    "reset",
     "ssh_config",
     "link_timeout",
     "reconnect_timeout",
@@ -134,7 +158,7 @@ def reporting(as_json: bool) -> Iterator[None]:
     try:
         yield
     except FormupError as error:
-        found = error.diagnostics
+        found = [diagnostics.with_commands(each, error.repeatable) for each in error.diagnostics]
         diagnostics.show_all(found)
         if as_json:
             problems = [diagnostics.as_json(diagnostic) for diagnostic in found]
@@ -153,7 +177,7 @@ def with_stack(command: Callable[..., int | None], **fixed: Any) -> Callable[...
         with reporting(as_json):
             stack = Stack(
                 file,
-                params=_assignments(params),
+                params=assignments("-P", params, "version=1.5"),
                 saved_plan=given.get("saved_plan"),
                 ask=terminal.ask if terminal.is_interactive() else None,
                 on_event=Narrator(),
@@ -170,12 +194,11 @@ def with_stack(command: Callable[..., int | None], **fixed: Any) -> Callable[...
     return wrapper
 
 
-def _assignments(params: tuple[str, ...]) -> dict[str, str]:
-    pairs = [param.partition("=") for param in params]
+def assignments(option: str, words: tuple[str, ...], example: str) -> dict[str, str]:
+    pairs = [word.partition("=") for word in words]
     for number, (key, equals, _) in enumerate(pairs, 1):
         if not (key and equals):
             # It is not quoted, since it may be a secret that has lost its key.
-            raise InputError(
-                f"-P number {number} is not of the form KEY=VALUE", "write it as in: -P version=1.5"
-            )
+            message = f"{option} number {number} is not of the form KEY=VALUE"
+            raise InputError(message, f"write it as in: {option} {example}")
     return {key: value for key, _, value in pairs}

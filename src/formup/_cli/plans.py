@@ -16,6 +16,7 @@ _MARKS: dict[str, tuple[str, Style]] = {
     "update": ("~", "yellow"),
     "delete": ("-", "red"),
     "maybe": ("?", "cyan"),
+    "move": (">", "cyan"),
 }
 _MOST_VARIANTS = 3
 _MOST_LINES = 40
@@ -26,8 +27,20 @@ _LONGEST_COMMENT = 60_000  # GitHub takes 65,536 characters
 
 
 def show_plan(plan: PlanReport, say: Callable[..., None], *, verbose: bool) -> None:
-    show_units(plan.units, say, verbose=verbose)
+    _show_body(plan, say, verbose=verbose)
     say((_summary(plan), "bold"))
+
+
+def _show_body(plan: PlanReport, say: Callable[..., None], *, verbose: bool) -> None:
+    show_units(plan.units, say, verbose=verbose)
+    if plan.kept:
+        say(("Kept from earlier: ", "cyan"), ", ".join(plan.kept))
+    for ending in plan.endings:
+        names = ending.tasks if ending.option == "--remove" else [fold(ending.nodes)]
+        needs = f"That needs {ending.option} for {', '.join(names)}." if ending.option else ""
+        say((f"! {ending.message}. {needs or 'An apply or a destroy refuses that.'}", "red"))
+        if ending.hint:
+            say(f"  {ending.hint}")
 
 
 def as_markdown(stack: str, plan: PlanReport, *, verbose: bool) -> str:
@@ -39,7 +52,7 @@ def as_markdown(stack: str, plan: PlanReport, *, verbose: bool) -> str:
         # A diff is coloured by the first character of each line.
         lines.append(re.sub(r"^( {6})([-+])", r"\2\1", re.sub(r"^~", "!", line)))
 
-    show_units(plan.units, say, verbose=verbose)
+    _show_body(plan, say, verbose=verbose)
     body = "\n".join(lines)
     if len(body) > _LONGEST_COMMENT and not verbose:
         body = body[:_LONGEST_COMMENT].rpartition("\n")[0] + "\n(cut short; -v shows all)"
@@ -66,16 +79,30 @@ def show_units(planned: list[PlannedUnit], say: Callable[..., None], *, verbose:
             f"  {nodes[key]:{node_width}}  ",
             (reason, "dim"),
         )
-        for line in _changes(units, verbose):
+        for line in (*_changes(units, verbose), *_teardowns(units, verbose)):
             say("    ", line)
 
 
 def _summary(plan: PlanReport) -> str:
     counts = Counter[str](unit.action for unit in plan.units)
-    words = {"create": "to create", "update": "to update", "delete": "to delete", "maybe": "maybe"}
+    words = {action: f"to {action}" for action in ("move", "create", "update", "delete")}
+    words["maybe"] = "maybe"
     parts = [f"{counts[action]:,} {words[action]}" for action in words if counts[action]]
     summary = ", ".join([*parts, f"{plan.unchanged:,} unchanged"])
     return f"Plan: {summary}." if parts else f"Nothing to do: {summary}."
+
+
+def _teardowns(units: list[PlannedUnit], verbose: bool) -> Iterator[Segment]:
+    scripts: dict[str, list[str]] = {}
+    for unit in (unit for unit in units if unit.teardown):
+        scripts.setdefault(unit.teardown, []).append(unit.node)
+    for script, nodes in scripts.items():
+        yield "teardown:" if len(nodes) == len(units) else f"teardown on {fold(nodes)}:"
+        lines = script.splitlines()
+        for line in lines[: None if verbose else _MOST_LINES]:
+            yield (f"  | {line}", "red")
+        if not verbose and len(lines) > _MOST_LINES:
+            yield (f"  ({len(lines) - _MOST_LINES} more lines; -v shows them)", "dim")
 
 
 def _changes(units: list[PlannedUnit], verbose: bool) -> Iterator[Segment]:

@@ -151,6 +151,10 @@ def ask(prompt: str, hidden: bool) -> str | None:
     return None
 
 
+def confirm(question: str) -> bool:
+    return (ask(f"{question} [y/N]", False) or "").strip().lower() in ("y", "yes")
+
+
 @contextlib.contextmanager
 def _interruptible() -> Iterator[None]:
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -103,7 +103,7 @@ class ToolAction(TaskAction):
 class Reading(Struct, frozen=True):
     """What it takes to read a task's action."""
 
-    task: str
+    label: str  # the name under which nodes keep the task's things
     place: Place
     inputs: Collection[str]
     expressions: Expressions

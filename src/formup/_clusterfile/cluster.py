@@ -1,7 +1,7 @@
 """Reads a cluster file, with all that it refers to. The state plays no part yet."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from formup._clusterfile import schema
 from formup._clusterfile.expressions import Expression, Expressions
+from formup._clusterfile.formers import checked
 from formup._clusterfile.inventory import Inventory, Provided, provided_roles, read_inventory
 from formup._clusterfile.nodes_file import read_nodes
 from formup._clusterfile.params import Given, Params, read_params
@@ -16,10 +17,11 @@ from formup._clusterfile.services import Service, read_services
 from formup._clusterfile.tasks import Task, TaskReader
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
+from formup._model.moves import Labels
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.shapes import Fields
-from formup._source.tree import Pairs, is_null, overlaid
+from formup._source.tree import Pairs, Scalar, is_null, overlaid
 
 
 class Cluster(Struct, frozen=True):
@@ -36,25 +38,42 @@ class Cluster(Struct, frozen=True):
         return (task for root in self.roots for task in root.with_members())
 
 
+def read_document(file: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs:
+    """A cluster file as it is parsed. Raises InputError if there is nothing to go on with."""
+    source = folder.read(file)
+    tree = parse(source, diagnostics)
+    if is_null(tree):
+        remedy = "write 'roles' and 'tasks'; to remove everything, use 'formup destroy'"
+        raise InputError(f"{source.name} is empty", remedy, tree.place)
+    if not isinstance(tree, Pairs):
+        remedy = "write a map with 'roles' and 'tasks'; 'formup init' makes an example"
+        raise InputError(f"{source.name} is not a cluster file", remedy, tree.place)
+    return tree
+
+
+def top_key(document: Pairs, key: str, diagnostics: Diagnostics) -> Any:
+    """The value of one key at the top, for those that are needed before the rest can be read."""
+    part = Pairs({k: pair for k, pair in document.pairs.items() if k == key}, document.place)
+    return schema.CLUSTER.read(part, "the cluster file", diagnostics).get(key)
+
+
 class ClusterFile:
-    """A document that has been parsed. Raises InputError if there is nothing to go on with."""
+    """A cluster file with its nodes file and its services. Raises InputError."""
 
     def __init__(
-        self, file: Path, nodes: Path | None, folder: Folder, diagnostics: Diagnostics
+        self,
+        document: Pairs,
+        base: Path,
+        nodes: Path | None,
+        folder: Folder,
+        diagnostics: Diagnostics,
     ) -> None:
-        self._base = file.parent
+        """Its paths start at `base`."""
+        self._base = base
         self._folder = folder
         self._diagnostics = diagnostics
-        source = folder.read(file)
-        tree = parse(source, diagnostics)
-        if is_null(tree):
-            remedy = "write 'roles' and 'tasks'; to remove everything, use 'formup destroy'"
-            raise InputError(f"{source.name} is empty", remedy, tree.place)
-        if not isinstance(tree, Pairs):
-            remedy = "write a map with 'roles' and 'tasks'; 'formup init' makes an example"
-            raise InputError(f"{source.name} is not a cluster file", remedy, tree.place)
         listed, self._provenance = read_nodes(nodes, folder, diagnostics) if nodes else (None, {})
-        tree = overlaid(tree, listed) if listed else tree
+        tree = overlaid(document, listed) if listed else document
         self.fields: Fields = schema.CLUSTER.read(tree, "the cluster file", diagnostics)
         self._services = read_services(self.fields, self._base, folder, diagnostics)
 
@@ -67,39 +86,56 @@ class ClusterFile:
         return Expressions(self._folder, (self._base,), self._diagnostics)
 
     def inventory(
-        self, salt: str, machines: Mapping[str, Sequence[Provided]] | None = None
+        self, salt: str, labels: Labels, machines: Mapping[str, Sequence[Provided]] | None = None
     ) -> Inventory:
         return read_inventory(
-            self.fields, self._services, self._provenance, salt, self._diagnostics, machines
+            self.fields, self._services, self._provenance, salt, labels, self._diagnostics, machines
         )
 
     def params(self, given: Given, diagnostics: Diagnostics) -> Params:
-        sections = {
-            name: s.fields.get("params", []) for name, s in self._services.items() if s.fields
-        }
-        return read_params(self.fields.get("params", []), sections, given, self._base, diagnostics)
+        entries = self.fields.get("params", [])
+        return read_params(entries, self._services, given, self._base, diagnostics)
 
-    def cluster(self, given: Given, salt: str) -> Cluster:
+    def cluster(self, params: Params, inventory: Inventory, labels: Labels) -> Cluster:
+        """`labels` are those of the tasks."""
         diagnostics = self._diagnostics
         roots: list[Task] = []
         for name, service in self._services.items():
             if service.fields:
                 expressions = Expressions(self._folder, service.bases, diagnostics)
-                roots += TaskReader(name, expressions, diagnostics).read(
-                    service.fields.get("tasks", [])
-                )
+                formers = [old.text for old in service.was]
+                reader = TaskReader(name, expressions, diagnostics, labels, formers)
+                roots += reader.read(service.fields.get("tasks", []))
         expressions = self.expressions
-        roots += TaskReader(None, expressions, diagnostics).read(self.fields.get("tasks", []))
+        reader = TaskReader(None, expressions, diagnostics, labels)
+        roots += reader.read(self.fields.get("tasks", []))
         seen: dict[str, Task] = {}
         for task in (task for root in roots for task in root.with_members()):
             if seen.setdefault(task.name, task) is not task:
                 message = f"the task at {seen[task.name].place} is named '{task.name}' too"
                 raise InputError(message, "rename one of the two", task.place)
+        checked(
+            "task",
+            {name: _spelled_out(task, seen) for name, task in seen.items()},
+            seen,
+            diagnostics,
+        )
         return Cluster(
-            self.params(given, diagnostics),
-            self.inventory(salt),
+            params,
+            inventory,
             self._services,
             roots,
             {task.name: task for root in roots for task in root.runnable()},
             {key.text: expressions.value(tree) for key, tree in self.fields.get("outputs", ())},
         )
+
+
+def _spelled_out(task: Task, tasks: Collection[str]) -> list[Scalar]:
+    """Its `was` in full. A short name is that of a neighbour, unless another task has it."""
+
+    def full(old: str) -> str:
+        near = f"{task.within}.{old}"
+        is_near = task.within and near != task.name and not old.startswith(f"{task.within}.")
+        return near if is_near and (near in tasks or old not in tasks) else old
+
+    return [Scalar(full(old.text), old.place) for old in task.was]

@@ -1,6 +1,7 @@
 """Compiles a cluster, given what the state remembers, to a blueprint."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
@@ -28,6 +29,7 @@ from formup._model.sequence import Sequence
 from formup._model.values import NotYetKnown, Value
 
 MAX_UNITS = 2_000_000
+_HIERA_DIRECTORY = re.compile(r"hiera/[^/]+\.d/")  # it has its task's label in its name
 
 
 def compile_cluster(
@@ -95,7 +97,7 @@ class _Compiler:
         tasks = (self._tasks[name] for name in order)
         for head, block in itertools.groupby(tasks, lambda t: t.rollout[0] if t.rollout else t):
             self._add_block(head, list(block))
-        probes = self._primaries.probes
+        probes, inventory = self._primaries.probes, self._cluster.inventory
         return Blueprint(
             Graph(
                 (*self._units.values(), *self._sequence.barriers.values()),
@@ -111,6 +113,12 @@ class _Compiler:
             frozenset().union(*(value.secrets for value in self._params.values())),
             expected=frozenset(name for name, node in self._nodes.items() if not node.address),
             absence=self._absence,
+            roles=inventory.roles,
+            once=tuple(name for name, task in self._tasks.items() if task.once),
+            formers=replace(
+                inventory.formers, tasks={n: t.formers for n, t in self._tasks.items() if t.formers}
+            ),
+            unlabelled=lambda part: _HIERA_DIRECTORY.sub("", part),
         )
 
     def _absence(self, name: str, node: str) -> str:
@@ -289,6 +297,8 @@ class _Compiler:
             rollout.name if rollout else "",
             window,
             {node: pool for node, pool in pools.items() if pool},
+            "" if task.label == task.name else task.label,
+            task.protect,
         )
 
     def _output(self, expression: Expression) -> Callable[[Results], Value]:

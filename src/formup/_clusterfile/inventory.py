@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._clusterfile.services import Service
+from formup._clusterfile import formers
+from formup._clusterfile.services import Service, uses
 from formup._model import names
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
+from formup._model.moves import Formers, Labels
 from formup._model.values import merged
 from formup._model.work import Node, Origin, Ssh
 from formup._source.shapes import Fields
@@ -58,6 +60,7 @@ class Inventory(Struct):
     service_primaries: dict[str, Scalar | Fields | None] = {}
     groups: dict[str, Target] = {}  # roles and services are among them
     group_places: dict[str, Place] = {}
+    formers: Formers = Formers()
     flawed: bool = False  # nodes may be missing, which must not be reported a second time
 
 
@@ -73,6 +76,7 @@ class _Draft(Struct):
     sudo: str | None = None
     site: Scalar | None = None
     provided: Provided | None = None
+    was: list[Scalar] = []
 
 
 def provided_roles(fields: Fields) -> Iterator[tuple[Scalar, Fields, str]]:
@@ -85,7 +89,7 @@ def provided_roles(fields: Fields) -> Iterator[tuple[Scalar, Fields, str]]:
 def lone_member(machine: Provided, service: str, fields: Fields, user: str | None) -> Inventory:
     """A machine that is reached by the file's own `ssh`, and has one service."""
     draft = _Draft(ssh=_ssh(fields) | ({"user": user} if user else {}), provided=machine)
-    members = {machine.name: _member(machine.name, draft, "", set())}
+    members = {machine.name: _member(machine.name, machine.name, draft, "", set())}
     return Inventory(members, services={service: (machine.name,)})
 
 
@@ -94,11 +98,12 @@ def read_inventory(
     services: Mapping[str, Service],
     provenance: "Mapping[str, Provenance]",
     salt: str,
+    labels: Labels,
     diagnostics: Diagnostics,
     machines: Mapping[str, Sequence[Provided]] | None = None,
 ) -> Inventory:
     """`salt` keeps the addresses of local nodes apart from those of other stacks."""
-    inventory = _Reader(fields, services, machines or {}, diagnostics).read(salt)
+    inventory = _Reader(fields, services, machines or {}, diagnostics).read(salt, labels)
     for name in provenance.keys() & inventory.members.keys():
         inventory.members[name] = replace(inventory.members[name], provenance=provenance[name])
     return inventory
@@ -119,9 +124,10 @@ class _Reader:
         self._ssh = _ssh(fields)
         self._drafts: dict[str, _Draft] = {}
         self._listed = 0
+        self._role_formers: dict[str, list[Scalar]] = {}
         self._inventory = Inventory()
 
-    def read(self, salt: str) -> Inventory:
+    def read(self, salt: str, labels: Labels) -> Inventory:
         inventory = self._inventory
         errors = self._diagnostics.errors
         for key, role in self._fields.get("roles", ()):
@@ -132,15 +138,21 @@ class _Reader:
             self._details(key, details)
         inventory.flawed |= self._diagnostics.errors > errors
         self._add_services()
+        was = {name: draft.was for name, draft in self._drafts.items() if draft.was}
+        inventory.formers = Formers(
+            nodes=formers.checked("node", was, self._drafts, self._diagnostics),
+            roles=formers.checked("role", self._role_formers, inventory.roles, self._diagnostics),
+        )
         taken: set[str] = set()
         for name in sorted(self._drafts, key=names.natural):
-            inventory.members[name] = _member(name, draft := self._drafts[name], salt, taken)
+            label = labels.of(name, inventory.formers.nodes.get(name, ()))
+            inventory.members[name] = _member(name, label, draft := self._drafts[name], salt, taken)
             if draft.site and draft.transport != "ssh":
                 message = f"a site's workers reach nodes over SSH, and not '{draft.transport}' ones"
                 self._diagnostics.error(message, draft.site.place, "remove 'site'")
         named = inventory.services | inventory.roles
         inventory.groups = {name: syntax.Names(nodes) for name, nodes in named.items()}
-        self._warn_of_twins()
+        self._refuse_twins()
         for key, words in self._fields.get("groups", ()):
             self._group(key, words)
         return inventory
@@ -157,13 +169,15 @@ class _Reader:
                 for node in nodes:
                     self._drafts[node].data = merged(data, self._drafts[node].data)
 
-    def _warn_of_twins(self) -> None:
+    def _refuse_twins(self) -> None:
+        """Those that the file alone shows. A login finds the rest."""
         seen: dict[tuple[Ssh, str | None], str] = {}
         for name, member in self._inventory.members.items():
             way = (member.node.ssh, member.node.site)
-            if member.node.ssh.host and seen.setdefault(way, name) != name:
+            is_dialled = member.node.ssh.host and member.node.transport == "ssh"
+            if is_dialled and seen.setdefault(way, name) != name:
                 message = f"{seen[way]} and {name} are the same machine to ssh"
-                self._diagnostics.warn(message, None, "give each node its own 'ssh: {host: ...}'")
+                self._diagnostics.error(message, None, "give each node its own 'ssh: {host: ...}'")
                 return
 
     def _role(self, key: Scalar, role: Fields) -> tuple[str, ...]:
@@ -178,13 +192,14 @@ class _Reader:
         if isinstance(nodes, Fields) and len(nodes) > 1:
             message = f"the nodes of '{key.text}' come from both {' and '.join(list(nodes)[:2])}"
             self._diagnostics.error(message, role.place("nodes"), "make two roles of it")
+        self._note_formers(key, role, listed if local else [])
         data, ssh = self._data(role, "data"), _ssh(role)
         listed = sorted(set(listed), key=names.natural)
         self._inventory.role_primaries[key.text] = role.get("primary")
         for name in listed:
             draft = self._draft(name)
             draft.roles.append(key.text)
-            draft.services.update(service.text for service in role.get("services", ()))
+            draft.services.update(service.text for service, _ in uses(role))
             draft.data = merged(draft.data, data)
             draft.ssh = merged(draft.ssh, ssh)
             draft.bootstrap = role.text("bootstrap") or draft.bootstrap
@@ -195,6 +210,17 @@ class _Reader:
                 self._diagnostics.error(message, role.place("site"), "a node has one site")
             draft.site = role.get("site", draft.site)
         return tuple(listed)
+
+    def _note_formers(self, key: Scalar, role: Fields, local: list[str]) -> None:
+        """Local nodes are named after their role, and so are renamed with it."""
+        self._role_formers[key.text] = was = role.get("was", [])
+        nodes = role.get("nodes")
+        if was and isinstance(nodes, Fields) and "local" not in nodes:
+            message = f"a provider knows the machines of '{key.text}' by their role's name"
+            remedy = "put the name back, or remove 'was' to replace them"
+            self._diagnostics.error(message, role.place("was"), remedy)
+        for number, name in enumerate(local, 1):
+            self._draft(name).was += [Scalar(f"{old.text}{number}", old.place) for old in was]
 
     def _provided(self, key: Scalar, role: Fields) -> list[str]:
         if role["nodes"] and (role.get("transport") == "local" or "host" in self._ssh | _ssh(role)):
@@ -210,6 +236,9 @@ class _Reader:
         drafts = [self._draft(name) for name in listed]
         if details is None:
             return
+        was = details.get("was", ()) if listed else ()
+        for name, olds in formers.node_formers(key, listed, was, self._diagnostics).items():
+            self._drafts[name].was += olds
         if len(listed) > 1 and "address" in details:
             message = f"{len(listed)} nodes cannot share one address"
             self._diagnostics.error(message, details.place("address"), "give each its own entry")
@@ -291,19 +320,19 @@ def _ssh(fields: Fields) -> dict[str, Any]:
     return ssh
 
 
-def _member(name: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
+def _member(name: str, label: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
     if made := draft.provided:
         ssh = Ssh(**draft.ssh | {"host": None})
         node = Node(name, made.address, draft.transport, ssh, draft.bootstrap, made.origin)
         draft.data = merged(made.data, draft.data)
     elif draft.transport == "local":
-        node = Node(name, draft.address or _loopback(f"{salt} {name}", taken), "local")
+        node = Node(name, draft.address or _loopback(f"{salt} {label}", taken), "local")
     else:
         address = draft.address or draft.ssh.get("host") or name
         node = Node(name, address, draft.transport, Ssh(**draft.ssh), draft.bootstrap)
     if draft.site:
         node = replace(node, site=draft.site.text)
-    return Member(node, tuple(draft.roles), draft.data, draft.facts, draft.sudo)
+    return Member(node.labelled(label), tuple(draft.roles), draft.data, draft.facts, draft.sudo)
 
 
 def _loopback(seed: str, taken: set[str]) -> str:

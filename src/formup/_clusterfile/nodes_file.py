@@ -7,6 +7,7 @@ from formup._clusterfile import schema
 from formup._clusterfile.inventory import Inventory, read_inventory
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
+from formup._model.moves import Labels
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.tree import Pairs, Scalar, Tree, is_null
@@ -37,8 +38,10 @@ def read_nodes(
     return Pairs(known, tree.place), {}
 
 
-def read_node_list(path: Path, folder: Folder, salt: str, diagnostics: Diagnostics) -> Inventory:
+def read_node_list(
+    path: Path, folder: Folder, salt: str, labels: Labels, diagnostics: Diagnostics
+) -> Inventory:
     """For a stack that has no cluster file."""
     tree, provenance = read_nodes(path, folder, diagnostics)
     fields = schema.CLUSTER.read(tree, "a nodes file", diagnostics)
-    return read_inventory(fields, {}, provenance, salt, diagnostics)
+    return read_inventory(fields, {}, provenance, salt, labels, diagnostics)

@@ -1,21 +1,25 @@
 """Gives each parameter its value."""
 
+import errno
 import os
 import random
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from formup._clusterfile.services import Service
 from formup._model import masking
-from formup._model.diagnostics import Diagnostics, Place, Source, suggest
+from formup._model.diagnostics import Command, Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
+from formup._model.kept import ASSIGNED, OF_THE_FILE, PIPED, Keeper, Kept, Offer, predecessor
 from formup._model.values import Value, as_boolean, as_text, is_unicode
 from formup._source.document import parse
 from formup._source.shapes import Fields
-from formup._source.text import decode, read_bytes
+from formup._source.text import decode, read_bytes, unreadable
 from formup._source.tree import Items, Pairs, Scalar, Tree, is_null, plain, tree_of, typed
 
 _ALPHABET = string.ascii_letters + string.digits
@@ -32,9 +36,11 @@ class Given(Struct, frozen=True):
     """Values from outside the cluster file."""
 
     assignments: Mapping[str, Any] = {}  # text from -P, or a program's data
-    files: Sequence[Path] = ()  # -e
+    files: Sequence[tuple[str, Path]] = ()  # -e, each with its name as a source
     env: Mapping[str, str] = {}
     settled: Mapping[str, Any] | None = None  # those of an earlier run, in place of all else
+    kept: Kept = Kept()
+    reset: Collection[str] = ()
 
 
 class Params(Struct):
@@ -44,6 +50,11 @@ class Params(Struct):
     values: dict[str, Value] = {}
     to_generate: dict[str, tuple[int, bool]] = {}  # length, and whether it is secret
     aliases: dict[str, str] = {}  # a service's parameter, to the cluster's that sets it
+    formers: dict[str, list[str]] = {}  # of every one, by its service's earlier names
+    generable: set[str] = set()  # also if a value is given
+    kept: Kept = Kept()  # for the next command
+    held: list[str] = []  # they have their value only because it is kept
+    defaults: dict[str, Offer] = {}  # what each would be, if nothing were given
 
     def hide(self, name: str) -> None:
         if name in self.values:
@@ -60,7 +71,10 @@ class Params(Struct):
         """All values, and those of them that have to be remembered."""
         values, generated = dict(self.values), {}
         for name, (length, hidden) in self.to_generate.items():
-            text = stored.get(name) or "".join(random.SystemRandom().choices(_ALPHABET, k=length))
+            old = predecessor(name, stored, self.formers)
+            text = (
+                stored[old] if old else "".join(random.SystemRandom().choices(_ALPHABET, k=length))
+            )
             generated[name] = text
             values[name] = masking.secret(text) if hidden else Value.public(text)
         values |= {name: values[other] for name, other in self.aliases.items() if other in values}
@@ -69,7 +83,7 @@ class Params(Struct):
 
 def read_params(
     entries: list[tuple[Scalar, Any]],
-    services: Mapping[str, list[tuple[Scalar, Any]]],
+    services: Mapping[str, Service],
     given: Given,
     base: Path,
     diagnostics: Diagnostics,
@@ -77,52 +91,64 @@ def read_params(
     """A service's parameter `x` is `SERVICE.x`. Where that is not set, a plain `x` sets it."""
     own = {key.text for key, _ in entries}
     declarations = [(key.text, key, entry) for key, entry in entries]
-    for service, its in services.items():
-        declarations += [(f"{service}.{key.text}", key, entry) for key, entry in its]
-    params = Params({name for name, _, _ in declarations})
+    formers: dict[str, list[str]] = {name: [] for name in own}
+    for prefix, service in services.items():
+        for key, entry in service.fields.get("params", ()) if service.fields else ():
+            declarations.append((f"{prefix}.{key.text}", key, entry))
+            formers[f"{prefix}.{key.text}"] = [f"{old.text}.{key.text}" for old in service.was]
+    params = Params(set(formers), formers=formers)
     known = params.declared | {key.text for _, key, _ in declarations}
     supplied = _supplied(given, known, diagnostics)
-    for name, key, _ in declarations:
-        for alias in (name, key.text):
-            if not isinstance(supplied.get(alias, ""), str | Tree):
-                supplied[alias] = tree_of(supplied[alias], key.place)
+    keeper = Keeper(given.kept, given.reset, {source for source, _ in given.files} - {PIPED})
+    keeper.declared = params.formers
     for name, key, entry in declarations:
         of_service = name != key.text
         if of_service and name in own:
             continue
         fields = entry if isinstance(entry, Fields) else Fields.of(key.place, default=entry)
         param = _Param(name, key, fields, diagnostics)
+        is_own = name in supplied or (name in given.kept.values and name not in given.reset)
         if given.settled is not None and name in given.settled:
             param.keep(params, given.settled[name])
-        elif of_service and key.text in own and name not in supplied:
+        elif of_service and key.text in own and not is_own:
             params.aliases[name] = key.text
             if param.is_secret:
                 params.hide(key.text)
         else:
+            offers = [*supplied.get(name, ()), *(supplied.get(key.text, ()) if of_service else ())]
             try:
-                param.settle(params, supplied.get(name, supplied.get(key.text)), given.env, base)
+                param.settle(params, offers, keeper, given.env, base)
             except InputError as error:
                 if not fields.flawed:
                     diagnostics.add(*error.diagnostics)
+    try:
+        keeper.refuse_renamed()
+    except InputError as error:
+        diagnostics.add(*error.diagnostics)
+    secret = [name for name, value in params.values.items() if value.secrets]
+    params.kept, params.held = keeper.result(secret), keeper.held
     return params
 
 
-def _supplied(given: Given, declared: set[str], diagnostics: Diagnostics) -> dict[str, Any]:
-    found: list[tuple[str, Place | None, Any]] = []
-    for path in given.files:
+def _supplied(given: Given, declared: set[str], diagnostics: Diagnostics) -> dict[str, list[Offer]]:
+    """By parameter, what `-P` and the files give. The one that wins comes first."""
+    found: list[tuple[str, Place | None, Offer]] = []
+    for source, path in given.files:
         try:
-            found += [
-                (key.text, key.place, value) for key, value in _values(path, declared, diagnostics)
-            ]
+            pairs = _values(path, declared, diagnostics)
+            found += [(key.text, key.place, Offer(source, value)) for key, value in pairs]
         except InputError as error:
             diagnostics.add(*error.diagnostics)
-    found += [(name, None, text) for name, text in given.assignments.items()]
-    for name, place, _ in found:
+    found += [(name, None, Offer(ASSIGNED, text)) for name, text in given.assignments.items()]
+    offers: dict[str, list[Offer]] = {}
+    for name, place, offer in found:
         if name not in declared:
             remedy = suggest(name, declared, "declare it under 'params', or leave it out")
             diagnostics.error(f"{'' if place else '-P: '}unknown parameter '{name}'", place, remedy)
-    # A key with nothing after it gives nothing. Above all, it gives no empty password.
-    return {name: value for name, _, value in found if not is_null(value)}
+        # A key with nothing after it gives nothing. Above all, it gives no empty password.
+        if not is_null(offer.data):
+            offers.setdefault(name, []).insert(0, offer)
+    return offers
 
 
 def _values(path: Path, declared: set[str], diagnostics: Diagnostics) -> list[tuple[Scalar, Tree]]:
@@ -157,42 +183,78 @@ class _Param:
         params.values[self._name] = masking.secret(data) if self.is_secret else Value.public(data)
 
     def settle(
-        self, params: Params, supplied: Tree | str | None, env: Mapping[str, str], base: Path
+        self, params: Params, given: list[Offer], keeper: Keeper, env: Mapping[str, str], base: Path
     ) -> None:
-        fields = self._fields
+        fields, name = self._fields, self._name
         if "generate" in fields and (self._default or self._type != "string"):
             raise InputError(
-                f"parameter '{self._name}' is generated, so it is text and has no default",
+                f"parameter '{name}' is generated, so it is text and has no default",
                 "remove 'generate', or the 'default' and 'type'",
                 self._place,
             )
-        if supplied is None:
-            supplied = self._from_outside(env, base)
-        if supplied is None and "generate" in fields:
-            params.to_generate[self._name] = (fields["generate"], self.is_secret)
-            return
-        if supplied is None and self._default and is_null(self._default):
-            params.values[self._name] = Value.public(None)
-            return
-        if supplied is None:
-            supplied = self._default
-        if supplied is None:
-            ways = [f"-P {self._name}=VALUE", "-e FILE"]
-            ways += [f"${fields.text('env')}"] if "env" in fields else []
-            remedy = f"give it with {' or '.join(ways)}, or add a default"
-            raise InputError(f"parameter '{self._name}' has no value", remedy, self._place)
-        self.keep(params, self._checked(supplied))
-
-    def _from_outside(self, env: Mapping[str, str], base: Path) -> str | None:
         # CI systems set a missing secret to nothing, which must not become the password.
-        if text := env.get(self._fields.text("env") or ""):
-            return text
+        if text := env.get(variable := fields.text("env") or ""):
+            given = [*given, Offer(f"${variable}", text)]
+        params.generable.update([name] if "generate" in fields else [])
+        own = self._of_the_file(base)
+        params.defaults[name] = Offer(OF_THE_FILE, self._comparable(own))
+        offers = [
+            *(Offer(o.source, self._comparable(o.data)) for o in given),
+            params.defaults[name],
+        ]
+        if not fields.get("keep", True):
+            keeper.exempt(name)
+        elif kept := keeper.kept(name, offers, self._place):
+            self.keep(params, self._checked_again(kept.data))
+            return
+
+        supplied = given[0].data if given else own
+        if supplied is None and "generate" in fields:
+            params.to_generate[name] = (fields["generate"], self.is_secret)
+        elif supplied is None:
+            raise self._lacking(base)
+        elif isinstance(supplied, Scalar) and is_null(supplied):
+            params.values[name] = Value.public(None)
+        else:
+            self.keep(params, data := self._checked(self._as_tree(supplied)))
+            if fields.get("keep", True):
+                keeper.keep(name, data, offers)
+
+    def _of_the_file(self, base: Path) -> Tree | str | None:
+        """What it is when nothing is given: the text of its `file`, or else its default."""
+        name = self._fields.text("file")
+        if name and (path := base / os.path.expanduser(name)).exists():
+            source = decode(read_bytes(path, self._fields.place("file")), path, quotable=False)
+            return source.text.removesuffix("\n")
+        return self._default
+
+    def _lacking(self, base: Path) -> InputError:
         if name := self._fields.text("file"):
             path = base / os.path.expanduser(name)
-            if path.exists() or not (self._default or "generate" in self._fields):
-                source = decode(read_bytes(path, self._fields.place("file")), path, quotable=False)
-                return source.text.removesuffix("\n")
-        return None
+            missing = FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            return unreadable(path, missing, self._fields.place("file"))
+        ways = [f"-P {self._name}=VALUE", "-e FILE"]
+        ways += [f"${self._fields.text('env')}"] if "env" in self._fields else []
+        remedy = f"give it with {' or '.join(ways)}, or add a default"
+        return InputError(f"parameter '{self._name}' has no value", remedy, self._place)
+
+    def _as_tree(self, supplied: Any) -> Tree | str:
+        return supplied if isinstance(supplied, str | Tree) else tree_of(supplied, self._place)
+
+    def _comparable(self, supplied: Any) -> Any:
+        """The value that it would give, or if it is unfit its text."""
+        if supplied is None or is_null(supplied):
+            return None
+        data = self._convert(self._as_tree(supplied))
+        return _plain(self._as_tree(supplied)) if data is _UNFIT else data
+
+    def _checked_again(self, data: Any) -> Any:
+        """Its type or its choices may have changed since the value was kept."""
+        try:
+            return self._checked(tree_of(data, self._place))
+        except InputError as error:
+            reset = Command("to forget the kept value", ("--reset", self._name))
+            raise InputError.of([replace(error.diagnostics[0], commands=(reset,))]) from None
 
     def _checked(self, supplied: Tree | str) -> Any:
         place = self._place if isinstance(supplied, str) else supplied.place

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from formup._clusterfile.inventory import Inventory
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
+from formup._model.moves import role_scope
 from formup._model.names import fold
 from formup._model.values import merged
 from formup._model.work import Job
@@ -40,7 +41,7 @@ class Primaries:
         self.stated: set[str] = set()  # scopes whose primary the user has defined
         self.probes: dict[str, tuple[tuple[str, ...], Job]] = {}
         self.facts_wanted: set[str] = set()
-        self.role_scopes = {role: f"role {role}" for role in inventory.roles}
+        self.role_scopes = {role: role_scope(role) for role in inventory.roles}
         self.service_scopes: dict[str, str] = {}
         for role, nodes in inventory.roles.items():
             self.elect(self.role_scopes[role], nodes, inventory.role_primaries.get(role))

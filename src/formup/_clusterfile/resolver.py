@@ -222,7 +222,7 @@ class UnitBuilder:
             payloads=tuple(self._payloads),
             outlives_boot=action.hook == "reboot",
             parcels=tuple(self._parcels),
-            owner=task.name if action.is_tool else "",
+            owner=task.label if action.is_tool else "",
         )
         return Work(
             job,
@@ -251,7 +251,7 @@ class UnitBuilder:
             self.refuse(
                 "this task has containers, which another action or 'sudo' would leave behind",
                 self._task.place,
-                "give it a new name, so that the old one is torn down",
+                "give it a new name and no 'was', so that the old one is torn down",
             )
 
     def _teardown(self, bare: Job, owner: str) -> Teardown | None:

@@ -2,11 +2,13 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
 from formup._clusterfile import schema
+from formup._clusterfile.formers import still_there
 from formup._model.definition import StoredFile
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
@@ -23,6 +25,16 @@ class Service(Struct, frozen=True):
 
     fields: Fields | None
     bases: tuple[Path, ...]  # where its relative paths are looked for
+    was: tuple[Scalar, ...] = ()
+
+
+def uses(role: Fields | None) -> Iterator[tuple[Scalar, list[Scalar]]]:
+    """The services that a role lists, each with its earlier names."""
+    for entry in role.get("services", ()) if role else ():
+        if isinstance(entry, Scalar):
+            yield entry, []
+        elif "use" in entry:
+            yield entry["use"], entry.get("was", [])
 
 
 def read_services(
@@ -38,10 +50,12 @@ def read_services(
     }
     bases = (directory, base)
     services: dict[str, Service] = {}
-    listed: list[Scalar] = [
-        name for _, role in cluster.get("roles", ()) for name in (role or {}).get("services", ())
-    ]
-    for name in listed:
+    listed = [use for _, role in cluster.get("roles", ()) for use in uses(role)]
+    for _, role in cluster.get("roles", ()):
+        for entry in (role or {}).get("services", ()):
+            if isinstance(entry, Fields) and "use" not in entry and not entry.flawed:
+                diagnostics.error("this names no service", entry.tree.place, "add 'use: NAME'")
+    for name, _ in listed:
         if name.text in services:
             continue
         services[name.text] = Service(None, bases)
@@ -55,7 +69,11 @@ def read_services(
             diagnostics.add(*error.diagnostics)
         else:
             fields = schema.SERVICE.read(tree, f"service '{name.text}'", diagnostics)
-            services[name.text] = Service(fields, bases)
+            was = {old.text: old for each, olds in listed if each.text == name.text for old in olds}
+            services[name.text] = Service(fields, bases, tuple(was.values()))
+    in_use = {name.text for name, _ in listed}
+    for old in (old for _, olds in listed for old in olds if old.text in in_use):
+        diagnostics.add(still_there("service", old))
     for absent in sorted(paths.keys() - services.keys()):
         services[absent] = Service(None, bases)
         folder.note(paths[absent], _EMPTY, b"")

@@ -1,6 +1,6 @@
 """Reads the tasks of a cluster file or a service. Groups become their members."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -9,9 +9,11 @@ from formup._clusterfile import actions, schema, tools
 from formup._clusterfile.actions import Reading, ScriptAction, TaskAction
 from formup._clusterfile.expressions import Expression, Expressions
 from formup._clusterfile.files import FilesAction
+from formup._clusterfile.formers import task_formers
 from formup._clusterfile.references import Reference
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
+from formup._model.moves import Labels
 from formup._model.values import as_boolean
 from formup._model.work import Check
 from formup._source.shapes import Fields
@@ -19,7 +21,7 @@ from formup._source.tree import Scalar
 
 # What a group's members have unless they say otherwise.
 _DEFAULTS = (
-    *("role", "target", "on_empty", "only", "once", "always", "idempotent"),
+    *("role", "target", "on_empty", "only", "once", "always", "idempotent", "protect"),
     *("timeout", "retries", "delay", "sudo"),
 )
 
@@ -35,6 +37,10 @@ class Task(Struct, kw_only=True, eq=False):
     """A group is one too. It has units only for a check or a teardown, behind its members."""
 
     name: str
+    label: str  # the name under which nodes keep its things
+    was: list[Scalar]
+    formers: list[str]  # its earlier names in full, also by its group's or service's `was`
+    protect: bool
     place: Place
     within: str  # the group or service, whose other tasks it may name briefly
     service: str | None
@@ -89,8 +95,16 @@ class Task(Struct, kw_only=True, eq=False):
 
 class TaskReader:
     def __init__(
-        self, service: str | None, expressions: Expressions, diagnostics: Diagnostics
+        self,
+        service: str | None,
+        expressions: Expressions,
+        diagnostics: Diagnostics,
+        labels: Labels | None = None,
+        formers: Sequence[str] = (),
     ) -> None:
+        """`formers` are the service's earlier names."""
+        self._labels = labels or Labels()
+        self._formers = formers
         self._service = service
         self._expressions = expressions
         self._diagnostics = diagnostics
@@ -127,7 +141,10 @@ class TaskReader:
             message = f"'{name}' is both an input and an environment variable"
             self._diagnostics.error(message, env[name].place, "keep one: inputs are variables too")
         name = f"{within}.{key.text}" if within else key.text
-        action = self._action(name, key, fields, inputs)
+        was = fields.get("was", [])
+        formers = task_formers(key.text, was, within, group.formers if group else self._formers)
+        label = self._labels.of(name, formers)
+        action = self._action(label, key, fields, inputs)
         puppet = fields["puppet"] if isinstance(fields.get("puppet"), Fields) else {}
         once: bool = settings.get("once", False)
         if once and (settings.get("only") == "others" or settings.get("always")):
@@ -142,6 +159,10 @@ class TaskReader:
         when = [self._expressions.condition(fields["when"])] if "when" in fields else []
         return Task(
             name=name,
+            label=label,
+            was=was,
+            formers=formers,
+            protect=settings.get("protect", False),
             place=key.place,
             within=within,
             service=self._service,
@@ -201,7 +222,7 @@ class TaskReader:
         return {name.text: self._expressions.value(tree) for name, tree in fields.get(key, ())}
 
     def _action(
-        self, name: str, key: Scalar, fields: Fields, inputs: Collection[str]
+        self, label: str, key: Scalar, fields: Fields, inputs: Collection[str]
     ) -> TaskAction:
         plugins = [word for word in fields if word not in schema.TASK.keys]
         given = [word for word in (*schema.ACTIONS, *plugins, "tasks") if word in fields]
@@ -219,7 +240,7 @@ class TaskReader:
             return self._reboot(fields["reboot"])
         if given and given[0] in (*tools.NAMES, *plugins):
             reading = Reading(
-                name, fields.place(given[0]), inputs, self._expressions, self._diagnostics
+                label, fields.place(given[0]), inputs, self._expressions, self._diagnostics
             )
             return tools.read(given[0], fields[given[0]], reading)
         if "script" in fields:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from formup._model.ports import Ledger
-from formup._model.records import GONE, NodeRecord
+from formup._model.records import GONE, NodeRecord, UnitRecord
 from formup._model.work import Outcome
 
 
@@ -13,18 +13,9 @@ def abandon(ledger: Ledger, name: str) -> list[str]:
     for attempt in [a for a in snapshot.open_attempts.values() if a.host == name]:
         ledger.finish(attempt, Outcome("unknown", message="its node was given up", changed=True))
         ledger.put_unit(attempt.record(snapshot.units.get(attempt.key), "unknown", changed=True))
-    elsewhere = {task for task, node in snapshot.units if node != name and not node.endswith(GONE)}
-    owed = []
-    for record in [r for r in snapshot.units.values() if r.node == name and not r.spec.once]:
-        ledger.drop_unit((record.task, name))
-        teardown = record.spec.teardown
-        if teardown and teardown.at == "primary" and record.task in elsewhere:
-            ledger.put_unit(replace(record, node=name + GONE))
-            owed.append(record.task)
-    node = snapshot.nodes[name].node
-    if owed:
-        ledger.put("nodes", name + GONE, NodeRecord(replace(node, name=name + GONE)))
-    ledger.put("nodes", name, NodeRecord(node))
+    records = [r for r in snapshot.units.values() if r.node == name and not r.spec.once]
+    owed = give_up(ledger, name, records)
+    ledger.put("nodes", name, NodeRecord(snapshot.nodes[name].node))
     ledger.put("facts", name, None)
     ledger.put("veterans", name, None)
     for scope in [scope for scope, primary in snapshot.primaries.items() if primary == name]:
@@ -34,4 +25,21 @@ def abandon(ledger: Ledger, name: str) -> list[str]:
         ledger.put("leaders", scope, name + GONE)
     for key in [key for key, passage in snapshot.passages.items() if passage.node == name]:
         ledger.put("passages", key, None)
+    return owed
+
+
+def give_up(ledger: Ledger, name: str, records: list[UnitRecord]) -> list[str]:
+    """Drop these units of a node. Return the tasks whose teardown a survivor still owes."""
+    snapshot = ledger.snapshot
+    elsewhere = {task for task, node in snapshot.units if node != name and not node.endswith(GONE)}
+    owed = []
+    for record in records:
+        ledger.drop_unit((record.task, name))
+        teardown = record.spec.teardown
+        if teardown and teardown.at == "primary" and record.task in elsewhere:
+            ledger.put_unit(replace(record, node=name + GONE))
+            owed.append(record.task)
+    if owed:
+        node = replace(snapshot.nodes[name].node, name=name + GONE, folder=None)
+        ledger.put("nodes", name + GONE, NodeRecord(node))
     return owed

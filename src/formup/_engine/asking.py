@@ -26,7 +26,7 @@ async def ask(
     keep: Callable[[int, int, bytes], None] = lambda *_: None,
 ) -> tuple[Outcome, str]:
     """Return the outcome and the last lines of output. Raises NodeError."""
-    journal = await transport.journal(node, job.user)
+    journal = (await transport.greet(node, job.user)).machine.token
     token = f"{_PREFIX}{int(time.time())}-{os.urandom(6).hex()}"
     env = node.variables | job.env
     log = MaskedLog(masker, (), keep)

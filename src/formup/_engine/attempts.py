@@ -6,22 +6,23 @@ stored. Wherever the controller dies, one of the two still knows.
 
 import asyncio
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._engine.commits import Commits
-from formup._engine.decide import forcing
+from formup._engine.decide import settling
+from formup._engine.identity import Caller, Identity
 from formup._engine.output import MaskedLog
 from formup._engine.replacements import retire
-from formup._model.errors import NodeError, RebuiltError, SiteError
+from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey
 from formup._model.logs import HEAD
 from formup._model.masking import MASK, Masker, secret
 from formup._model.ports import Ledger, Transport
-from formup._model.records import Attempt, NodeRecord, Spec, Waited
+from formup._model.records import Attempt, Spec, Waited
 from formup._model.values import Value
 from formup._model.work import Action, Job, Machine, Node, Outcome, Part
 
@@ -40,28 +41,21 @@ class Order(Struct, frozen=True):
 
 class Attempts:
     def __init__(
-        self, ledger: Ledger, transport: Transport, masker: Masker, listener: Listener
+        self,
+        ledger: Ledger,
+        transport: Transport,
+        masker: Masker,
+        listener: Listener,
+        caller: Caller | None = None,
     ) -> None:
         self.ledger = ledger
         self.transport = transport
         self.masker = masker
         self.listener = listener
+        self.identity = Identity(ledger, transport, listener, caller or Caller())
         self.commits = Commits(ledger)
         self.taps: list[Callable[[UnitKey, bytes], None]] = []  # they get all output, masked
         self._stored: set[str] = set()  # the digests of parts
-
-    async def reach(self, node: Node, users: Iterable[str] = ()) -> None:
-        """Connect, and note which machine answers. Raises RebuiltError if it is another."""
-        if node.transport == "provider":
-            return
-        machine = await self.transport.reach(node, users)
-        known = self.ledger.snapshot.nodes.get(node.name)
-        if known and known.machine and machine.replaces(known.machine):
-            raise RebuiltError(
-                "another machine answers under this name", "apply again to set the new one up"
-            )
-        if known != (record := NodeRecord(node, machine)):
-            self.ledger.put("nodes", node.name, record)
 
     async def gather_facts(self, node: Node) -> None:
         self.ledger.put("facts", node.name, await self.transport.facts(node))
@@ -71,8 +65,7 @@ class Attempts:
     ) -> UnitFinished | None:
         """Return None if it did not start after all. Raises NodeError if the host is not there."""
         host, job, spec = order.host, order.job, order.spec
-        await self.reach(host)
-        journal = await self.transport.journal(host, job.user)
+        journal = await self.identity.admit(host, job.user)
         if not may_start():
             return None
         self.masker.add(spec.secrets)
@@ -101,7 +94,11 @@ class Attempts:
         # A node that is restarting is waited for only by the attempt itself.
         if known.machine and host.transport == "ssh" and not attempt.job.outlives_boot:
             try:
-                _refuse_another_login(await self.transport.reach(host), known.machine)
+                contact = await self.identity.greet(host)
+                _refuse_another_login(contact.machine, known.machine)
+                # Collecting writes to the journal, which would hide that it has been put back.
+                if self.identity.standing(host.name, contact) == "own":
+                    await self.identity.audit(host, contact)
             except NodeError as error:
                 return self._detached(attempt, error)
         return await self._carry(attempt, host, attempt.job, lambda: False)
@@ -131,7 +128,7 @@ class Attempts:
         )
         if outcome.status == "void" and not outcome.message:
             return None
-        lost = f"look at the node; to run it again: apply {forcing(attempt.key)}"
+        lost = settling(attempt.key, attempt.spec)
         return UnitFinished(
             *attempt.key,
             status="failed" if outcome.status == "void" else outcome.status,
@@ -162,6 +159,9 @@ class Attempts:
         self.ledger.finish(attempt, outcome)
         if outcome.status == "void":
             return
+        if outcome.machine_id is not None:
+            self.identity.renewed(attempt.host, outcome.machine_id)
+        self.ledger.put("unproven", attempt.task, None)
         if outcome.status == "done" and attempt.action == "delete":
             self.ledger.drop_unit(attempt.key)
             return

@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Mapping
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from formup._engine.endings import Consent
 from formup._model.graph import Unit, UnitKey
-from formup._model.records import Passage, Snapshot, UnitRecord
+from formup._model.records import GONE, Passage, Snapshot, Spec, UnitRecord
 from formup._model.values import NotYetKnown
 from formup._model.work import Action, Part, Work
 
@@ -23,6 +24,7 @@ class Intent(Struct, frozen=True):
     finished: frozenset[UnitKey] = frozenset()  # ran in this run, before it was planned anew
     repairs: Mapping[UnitKey, str] = {}  # with what is wrong
     limit: frozenset[str] | None = None  # nodes
+    consent: Consent = field(default_factory=Consent)
 
     def covers(self, node: str) -> bool:
         return self.limit is None or node in self.limit
@@ -47,6 +49,9 @@ _NEW = Decision("create", "new")
 
 def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
     """Return None if there is nothing to do on the node."""
+    task = unit.key[0]
+    if task in snapshot.unproven and task not in intent.forced:
+        return Decision("held", f"it runs once, and {snapshot.unproven[task]}")
     decision = _decide(unit, work, snapshot, intent)
     if decision and work.passive and decision.action != "held" and decision.reason != _FORCED:
         return None
@@ -68,8 +73,9 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
         return _lost(record)
     if work.once and record.status == "done":
         return None
-    if changes or work.due:
-        return Decision(action, _named(changes) if changes else work.due, changes)
+    due = "its node no longer has it" if record.status == "lost" else work.due
+    if changes or due:
+        return Decision(action, _named(changes) if changes else due, changes)
     fresh = (key in intent.collected or key in intent.finished) and record.action != "delete"
     if record.status == "failed":
         if fresh and not work.unknown:
@@ -116,9 +122,15 @@ def _lost(record: UnitRecord) -> Decision:
     return Decision("held", "its last result is unknown, so it runs again only with --force")
 
 
-def forcing(key: UnitKey) -> str:
-    """The options that run one unit again, and no other."""
-    return f"--force {shlex.quote(key[0])} --limit {key[1]}"
+def settling(key: UnitKey, spec: Spec | None) -> str:
+    """The remedy for a result that is unknown. Each command touches that unit and no other."""
+    # What runs once has one unit, on whichever node is the primary by then.
+    limit = "" if spec and spec.once else f" --limit {key[1].removesuffix(GONE)}"
+    task = shlex.quote(key[0])
+    return (
+        f"look at the node; if it is done there: adopt --assume {task}{limit};"
+        f" to run it again: apply --force {task}{limit}"
+    )
 
 
 def _changes(old: Mapping[str, str], new: Mapping[str, Part | NotYetKnown]) -> tuple[Change, ...]:

@@ -7,13 +7,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._engine.asking import ask, impatient
+from formup._engine.identity import Identity
 from formup._model.errors import NodeError
 from formup._model.graph import UnitKey
 from formup._model.masking import Masker
 from formup._model.names import natural
 from formup._model.ports import Transport
-from formup._model.records import Snapshot, UnitRecord
+from formup._model.records import GONE, Snapshot, UnitRecord
 from formup._model.work import Job, Node
+
+_STRANGE = {
+    "rebuilt": "the machine was rebuilt",
+    "returned": "another machine answers, which has had the stack before",
+    "doubtful": "the machine has another id",
+    "foreign": "another state has claimed the machine",
+    "ahead": "the machine has run work that this copy of the state lacks",
+}
 
 
 class Finding(Struct, frozen=True):
@@ -32,10 +41,12 @@ class Drift(Struct):
 async def find_drift(
     snapshot: Snapshot,
     transport: Transport,
+    identity: Identity,
     masker: Masker,
     node_of: Callable[[str], Node],
     wanted: Callable[[UnitKey], bool],
 ) -> Drift:
+    """Every machine is asked who it is, also one that has nothing to compare."""
     result = Drift()
     ranks = {name: (task.step, task.rank) for name, task in snapshot.tasks.items()}
     by_node: dict[str, list[UnitRecord]] = {}
@@ -44,15 +55,17 @@ async def find_drift(
     ):
         if wanted(key) and record.status != "done":
             result.drift.append(Finding(*key, f"its last result is '{record.status}'"))
-        elif wanted(key) and record.spec.audit and not record.spec.once:
+        elif wanted(key) and not (record.spec.once or record.node.endswith(GONE)):
             by_node.setdefault(record.node, []).append(record)
 
     async def inspect(name: str, records: list[UnitRecord]) -> None:
         try:
-            known = snapshot.nodes[name].machine if name in snapshot.nodes else None
-            if known and (await transport.reach(node_of(name))).replaces(known):
-                result.drift += [Finding(r.task, name, "the machine was rebuilt") for r in records]
-                return
+            known = snapshot.nodes.get(name)
+            missing = await _missing(node_of(name), records, identity) if known else []
+            result.drift += missing
+            result.checked += len(missing)
+            lost = {finding.task for finding in missing}
+            records = [r for r in records if r.spec.audit and r.task not in lost]
             for record, audit in zip(records, _audits(records), strict=True):
                 outcome, output = await ask(transport, masker, node_of(name), impatient(audit))
                 result.checked += 1
@@ -64,6 +77,17 @@ async def find_drift(
     await asyncio.gather(*(inspect(name, records) for name, records in by_node.items()))
     result.drift.sort(key=lambda found: (ranks.get(found.task, (0, 0)), natural(found.node)))
     return result
+
+
+async def _missing(node: Node, records: list[UnitRecord], identity: Identity) -> list[Finding]:
+    """The units that the machine which answers cannot have, whatever a comparison would say."""
+    contact = await identity.greet(node)
+    if problem := _STRANGE.get(identity.standing(node.name, contact)):
+        return [Finding(record.task, node.name, problem) for record in records]
+    reached = await identity.reached(node, contact)
+    problem = "the machine was put back to a time before it ran"
+    lost = () if reached is None else (r for r in records if r.attempt > reached)
+    return [Finding(record.task, node.name, problem) for record in lost]
 
 
 def _audits(records: Collection[UnitRecord]) -> list[Job]:

@@ -12,6 +12,7 @@ from formup._engine.asking import ask, impatient
 from formup._engine.attempts import Attempts, Order
 from formup._engine.causes import Causes
 from formup._engine.decide import Decision, decide, decide_removal
+from formup._engine.endings import Endings
 from formup._engine.facts import LateFacts
 from formup._engine.gatekeeper import Gatekeeper
 from formup._engine.leaders import Leaders
@@ -113,8 +114,14 @@ class Execution:
             {**self.blueprint.marks, **graph.marks},
         )
         self.blueprint = replace(self.blueprint, tasks=tasks, marks=marks)
-        self._ledger.adopt(self.blueprint)
-        self.walk.expand(vertex, with_removals(graph, self.blueprint, self._snapshot, vertex.key))
+        vertices = with_removals(graph, self.blueprint, self._snapshot, vertex.key)
+        # The plan could not look in here, so nobody has been asked about what ends.
+        intent = self._plan.intent
+        endings = Endings(self.blueprint, self._snapshot, intent.consent, intent.limit)
+        for ending in endings.of_removals(v.key for v in vertices if isinstance(v, Removal)):
+            raise InputError(ending.message, "apply again, and the plan will tell how to agree")
+        self._ledger.remember(self.blueprint)
+        self.walk.expand(vertex, vertices)
         self.walk.done((vertex.key, ""))
 
     async def _gather_for(
@@ -187,7 +194,7 @@ class Execution:
         parts: list[Part],
     ) -> None:
         if decision.action == "held" or decision.action == "maybe":
-            self._tally.hold(vertex.key, decision.reason)
+            self._tally.hold(vertex.key, decision.reason, self._snapshot.units.get(vertex.key))
             self._failed(vertex)
             return
         order = Order(

@@ -1,7 +1,7 @@
 """Finds live leaders by their probes."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from formup._engine.asking import ask
 from formup._engine.attempts import Attempts
@@ -18,7 +18,11 @@ _PAUSE = 1.0
 
 
 class Leaders:
-    def __init__(self, attempts: Attempts, node: Callable[[str], Node]) -> None:
+    def __init__(
+        self, attempts: Attempts, node: Callable[[str], Node], silent: Mapping[str, NodeError]
+    ) -> None:
+        """The `silent` nodes have been dialled in vain, and are not waited for again."""
+        self._silent = silent
         self._attempts = attempts
         self._snapshot = attempts.ledger.snapshot
         self._node = node
@@ -70,6 +74,8 @@ class Leaders:
         async def leads(name: str) -> bool:
             attempts = self._attempts
             try:
+                if name in self._silent:
+                    raise self._silent[name]
                 outcome, _ = await ask(
                     attempts.transport, attempts.masker, self._node(name), probe.job
                 )

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._engine.decide import Decision, Intent, decide, decide_removal
+from formup._engine.endings import Ending, Endings
 from formup._engine.limit import unmet
 from formup._engine.removals import with_removals
 from formup._engine.replacements import successor
@@ -32,7 +33,8 @@ class Plan(Struct):
     hosts: dict[str, set[str]] = {}  # the nodes to reach, and whom to become there
     facts_wanted: set[str] = set()
     left_out: set[UnitKey] = set()  # they have work, but are outside the limit
-    moved: list[str] = []  # their entry has changed, and may lead to another machine
+    rerouted: list[str] = []  # their entry has changed, and may lead to another machine or user
+    endings: list[Ending] = []  # those without consent
     errors: list[Diagnostic] = []
     vertices: tuple[Vertex, ...] = ()  # with removals, and with what expansions are known to hold
     skipped: set[UnitKey] = set()
@@ -58,6 +60,7 @@ class _Planner:
         self._vertices = with_removals(blueprint.graph, blueprint, snapshot)
         self._walk = Walk(self._vertices)
         self._sure_to_change: set[UnitKey] = set()
+        self._removed: list[UnitKey] = []
         self._wanted: set[frozenset[str]] = set()
         self._errors: dict[Diagnostic, list[str]] = {}
 
@@ -72,7 +75,10 @@ class _Planner:
                 self._visit(vertex)
             self._walk.done(vertex.key)
         self._plan.vertices, self._plan.skipped = self._vertices, self._results.skipped
-        self._find_moved()
+        self._find_rerouted()
+        intent = self._plan.intent
+        endings = Endings(self._blueprint, self._snapshot, intent.consent, intent.limit)
+        self._plan.endings = endings.of_removals(self._removed)
         if self._plan.intent.limit is not None:
             self._apply_limit()
         for key, attempt in self._snapshot.open_attempts.items():
@@ -94,16 +100,13 @@ class _Planner:
         ]
         return self._plan
 
-    def _find_moved(self) -> None:
+    def _find_rerouted(self) -> None:
+        renamed = set(self._snapshot.move.nodes.values())
         for name, node in self._blueprint.nodes.items():
             known = self._snapshot.nodes.get(name)
-            if (
-                known
-                and known.machine
-                and known.node.route != node.route
-                and self._plan.intent.covers(name)
-            ):
-                self._plan.moved.append(name)
+            is_known = known and known.machine and self._plan.intent.covers(name)
+            if known and is_known and (known.node.login != node.login or name in renamed):
+                self._plan.rerouted.append(name)
                 self._need(name, None)
 
     def _apply_limit(self) -> None:
@@ -158,6 +161,7 @@ class _Planner:
             return  # Nothing is deleted, so the plan must not say so.
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         self._plan.units[vertex.key] = decision
+        self._removed.append(vertex.key)
         if (
             record.spec.teardown
             and is_owed(record, self._blueprint, self._snapshot)

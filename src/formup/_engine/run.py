@@ -1,21 +1,21 @@
 """One apply or destroy, from the first plan to the last result."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from formup._engine.abandon import abandon
 from formup._engine.attempts import Attempts
 from formup._engine.decide import Intent
 from formup._engine.drift import find_drift
+from formup._engine.endings import Ending, Endings
 from formup._engine.execution import Execution
 from formup._engine.leaders import Leaders
+from formup._engine.meeting import Meeting, together
 from formup._engine.plan import Plan, make_plan
 from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
-from formup._model.errors import FormupError, InputError, NodeError, RebuiltError, SiteError
-from formup._model.events import Notice
+from formup._model.errors import FormupError, InputError, NodeError, SiteError
+from formup._model.names import natural
 from formup._model.records import Attempt
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Node
@@ -27,54 +27,130 @@ _MOST_LEADERS = 6
 _MOST_PRELUDES = 8
 
 
+class Approval:
+    """Whoever may stop a run before it changes anything. As it stands, it agrees to all."""
+
+    def of_plan(self, plan: Plan) -> bool:
+        return True
+
+    def of_machines(self, endings: list[Ending]) -> bool:
+        """Whether the state may let go of machines whose names lead elsewhere now."""
+        return True
+
+    def begin(self) -> None:
+        """Nothing stands in the way of the latest plan any more."""
+
+
 class Run:
     def __init__(
         self,
         plan: Plan,
         replan: Callable[[Intent], Plan],
-        approve: Callable[[Plan], bool],
+        approval: Approval,
         attempts: Attempts,
         tally: Tally,
         survey: Callable[[], None] = lambda: None,
     ) -> None:
         """`survey` brings what the snapshot has from providers up to date."""
         self.plan = plan
-        self.is_approved = False  # at least one of its plans
         self._survey = survey
         self.execution: Execution | None = None  # the latest
         self._replan = replan
-        self._approve = approve
+        self._approval = approval
         self._attempts = attempts
         self._ledger = attempts.ledger
         self._snapshot = attempts.ledger.snapshot
         self._tally = tally
-        self._leaders = Leaders(attempts, self._node)
+        self._meeting = Meeting(
+            self._ledger, attempts.identity, attempts.listener, self._may_replace
+        )
+        self._leaders = Leaders(attempts, self._node, self._meeting.silent)
         self._refreshing = self._repairing = False
 
     async def apply(self, *, refresh: bool = False, repair: bool = False) -> bool:
         """Return whether the stack now is all that the blueprint says."""
         self._refreshing, self._repairing = refresh, repair
+        await self._look_for_renamed_nodes()
         await self._collect_earlier_attempts()
+        await self._meet(dict.fromkeys(self._uncertain_nodes(), ()))
         if refresh:
-            blueprint = self.plan.blueprint
-            names = filter(self.plan.intent.covers, blueprint.nodes)
-            await self.refresh(blueprint.nodes[n] for n in names if n not in blueprint.expected)
+            await self._refresh_facts(self._covered_nodes())
             self._plan_again()
         if repair:
             await self._find_repairs()
         results = await self._execute()
-        if results is None or not self._tally.complete or self.plan.left_out:
+        if results is None or not self._tally.complete:
+            return False
+        await self._let_leavers_go()
+        if self.plan.left_out:
             return False
         await self._meet_first_leaders()
         self._ledger.conclude(self.plan.blueprint, await self._outputs(results))
         return True
 
-    async def refresh(self, nodes: Iterable[Node]) -> None:
-        async def ask(node: Node) -> None:
-            await self._reach(node, ())
-            await self._attempts.gather_facts(node)
+    async def refresh(self, names: Collection[str]) -> None:
+        """Make sure of these machines, and gather their facts anew."""
+        await self._meet(dict.fromkeys(names, ()))
+        await self._refresh_facts(names)
 
-        await self._on_each(nodes, ask)
+    async def _refresh_facts(self, names: Iterable[str]) -> None:
+        if not self._tally.declined:
+            await self._on_each(map(self._node, names), self._attempts.gather_facts)
+
+    def _covered_nodes(self) -> list[str]:
+        blueprint = self.plan.blueprint
+        return [
+            n for n in blueprint.nodes if self.plan.intent.covers(n) and n not in blueprint.expected
+        ]
+
+    def _uncertain_nodes(self) -> list[str]:
+        """Those whose machines are made sure of before the plan is shown."""
+        return self._covered_nodes() if self._refreshing or self._repairing else self.plan.rerouted
+
+    async def _look_for_renamed_nodes(self) -> None:
+        """One that arrives while another leaves may be the same machine, also outside a limit."""
+        nodes = self.plan.blueprint.nodes
+        if any(map(self.plan.intent.covers, self._meeting.leavers(nodes))):
+            worked = {node for _, node in self._snapshot.units} | self._snapshot.veterans.keys()
+            arrivals = [
+                name
+                for name, node in nodes.items()
+                if name not in worked and node.address and not node.origin
+                if node.transport != "local"
+            ]
+            await self._meet(dict.fromkeys(arrivals, ()))
+
+    async def _meet(self, wanted: Mapping[str, Iterable[str]]) -> bool:
+        """Make sure of these machines. Return whether that has changed the plan."""
+        has_changed = False
+        while wanted and await self._meeting.meet(wanted, self.plan.blueprint.nodes):
+            self._plan_again()
+            has_changed = True
+            # A node that has moved is no longer there under its old name.
+            known = self._snapshot.nodes.keys() | self.plan.blueprint.nodes.keys()
+            wanted = {name: users for name, users in wanted.items() if name in known}
+        for name in sorted(wanted.keys() & self._meeting.silent.keys(), key=natural):
+            self._lose(self._node(name), self._meeting.silent[name])
+        return has_changed
+
+    def _may_replace(self, names: set[str]) -> bool:
+        intent = self.plan.intent
+        endings = Endings(self.plan.blueprint, self._snapshot, intent.consent, intent.limit)
+        self._tally.declined |= bool(names) and not self._approval.of_machines(
+            endings.of_machines(names)
+        )
+        return not self._tally.declined
+
+    async def _let_leavers_go(self) -> None:
+        """A provider's machine is gone by now, unless it was only lent."""
+        snapshot, plan = self._snapshot, self.plan
+        leavers = [
+            known.node
+            for name, known in snapshot.nodes.items()
+            if name not in plan.blueprint.nodes and known.machine and plan.intent.covers(name)
+            if known.node.is_machine and (not known.node.origin or known.node.origin.is_lent)
+        ]
+        await together(map(self._attempts.identity.let_go, leavers))
 
     def _plan_again(self, **changes: object) -> None:
         self.plan = self._replan(replace(self.plan.intent, **changes))
@@ -82,6 +158,7 @@ class Run:
     async def _execute(self) -> StoredResults | None:
         leaders = preludes = 0
         while await self._prepare():
+            self._approval.begin()
             if prelude := self.plan.blueprint.prelude:
                 if (preludes := preludes + 1) > _MOST_PRELUDES:
                     raise FormupError("the machines keep changing", "apply again once they do not")
@@ -108,7 +185,7 @@ class Run:
         return None
 
     async def _carry_out(self, plan: Plan) -> Execution:
-        self._ledger.adopt(plan.blueprint)
+        self._ledger.remember(plan.blueprint)
         self.execution = execution = Execution(plan, self._attempts, self._leaders, self._tally)
         await execution.run()
         return execution
@@ -123,7 +200,7 @@ class Run:
                     self._tally.fail()
 
         if earlier := list(self._snapshot.open_attempts.values()):
-            await _all(collect(attempt) for attempt in earlier)
+            await together(collect(attempt) for attempt in earlier)
             self._plan_again(collected=self._tally.ended())
 
     async def _find_repairs(self) -> None:
@@ -132,6 +209,7 @@ class Run:
         found = await find_drift(
             self._snapshot,
             self._attempts.transport,
+            self._attempts.identity,
             self._attempts.masker,
             self._node,
             lambda key: key in claimed and intent.covers(key[1]),
@@ -156,17 +234,18 @@ class Run:
                 continue
             if not self._tally.may_start():
                 break
-            self._tally.declined = not self._approve(self.plan)
-            self.is_approved |= not self._tally.declined
+            self._tally.declined = not self._approval.of_plan(self.plan)
             if not self._tally.may_start():
                 break
-            if await self._reach_hosts():
-                self._plan_again()
+            if await self._meet(self.plan.hosts):
                 continue
             for key, decision in self.plan.units.items():
                 if decision.action == "held":
-                    self._tally.hold(key, decision.reason)
+                    self._tally.hold(key, decision.reason, self._snapshot.units.get(key))
                     self._tally.fail()
+            if self._tally.may_start():
+                machines = (node for node in map(self._node, self.plan.hosts) if node.is_machine)
+                await self._on_each(machines, self._attempts.identity.claim)
             return self._tally.may_start()
         return False
 
@@ -179,6 +258,12 @@ class Run:
             matters = self._refreshing or scope in removing or planned & probe.tasks
             is_whole = self.plan.blueprint.expected.isdisjoint(probe.nodes)
             if matters and is_whole and scope not in self._leaders.found:
+                # A probe runs in the work directory, which must not be another state's.
+                if await self._meeting.meet(
+                    dict.fromkeys(probe.nodes, ()), self.plan.blueprint.nodes
+                ):
+                    changed = True
+                    break
                 changed |= await self._leaders.settle(scope, probe, may_be_down=self._repairing)
         if changed:
             self._plan_again()
@@ -198,7 +283,7 @@ class Run:
             rounds += 1
             if rounds > _ROUNDS_OF_FACTS:
                 wanted = self._askable(self.plan.blueprint.nodes)
-            await self.refresh(wanted)
+            await self.refresh([node.name for node in wanted])
             if not self._tally.may_start():
                 return
             self._plan_again()
@@ -207,46 +292,22 @@ class Run:
         known = self._snapshot.facts.keys() | self._tally.unreachable | self.plan.blueprint.expected
         return [self._node(name) for name in names if name not in known]
 
-    async def _reach_hosts(self) -> bool:
-        """Return whether one of them was rebuilt, which makes the plan wrong."""
-        rebuilt = []
-
-        async def reach(node: Node) -> None:
-            rebuilt.append(await self._reach(node, self.plan.hosts[node.name]))
-
-        await self._on_each(map(self._node, self.plan.hosts), reach)
-        return any(rebuilt)
-
-    async def _reach(self, node: Node, users: Iterable[str]) -> bool:
-        try:
-            await self._attempts.reach(node, users)
-        except RebuiltError:
-            message = "this is not the machine that formup set up, so nothing counts as done on it"
-            self._attempts.listener(Notice(node.name, message))
-            abandon(self._ledger, node.name)
-            await self._attempts.reach(node, users)
-            return True
-        return False
-
     async def _on_each(self, nodes: Iterable[Node], act: Callable[[Node], Awaitable[None]]) -> None:
         async def guarded(node: Node) -> None:
             try:
                 await act(node)
             except NodeError as error:
-                listed = self.plan.blueprint.nodes
-                if (
-                    listed
-                    and node.name not in listed
-                    and node.is_machine
-                    and not isinstance(error, SiteError)
-                ):
-                    error = NodeError(
-                        str(error), f"if it is gone for good: formup forget {node.name}"
-                    )
-                self._tally.lose(node.name, error)
-                self._tally.fail()
+                self._lose(node, error)
 
-        await _all(guarded(node) for node in nodes if node.name not in self._tally.unreachable)
+        await together(guarded(node) for node in nodes if node.name not in self._tally.unreachable)
+
+    def _lose(self, node: Node, error: NodeError) -> None:
+        listed = self.plan.blueprint.nodes
+        has_left = listed and node.name not in listed and node.is_machine
+        if has_left and not isinstance(error, SiteError):
+            error = NodeError(str(error), f"if it is gone for good: formup forget {node.name}")
+        self._tally.lose(node.name, error)
+        self._tally.fail()
 
     async def _outputs(self, results: StoredResults) -> dict[str, Value]:
         outputs = {}
@@ -264,13 +325,3 @@ class Run:
 
     def _node(self, name: str) -> Node:
         return self.plan.node(name, self._snapshot)
-
-
-async def _all(awaitables: Iterable[Awaitable[None]]) -> None:
-    """Wait for all. If one raises, cancel the rest and raise that very exception."""
-    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()

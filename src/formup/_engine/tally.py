@@ -1,6 +1,6 @@
 """How a run is going, and whether it may start more."""
 
-from formup._engine.decide import forcing
+from formup._engine.decide import settling
 from formup._model.errors import NodeError
 from formup._model.events import (
     Listener,
@@ -12,6 +12,7 @@ from formup._model.events import (
     UnitStatus,
 )
 from formup._model.graph import UnitKey
+from formup._model.records import UnitRecord
 
 
 class Tally:
@@ -21,7 +22,7 @@ class Tally:
         self._units: dict[UnitKey, UnitStatus] = {}
         self.unreachable: set[str] = set()
         self.unchanged = self.not_started = 0
-        self.forgotten = 0  # removed without a teardown
+        self.forgotten = 0  # removed without a teardown, or adopted
         self.failing = self.interrupted = self.declined = False
         self.outdated = False  # the plan rests on something that is no longer so
         self._stopped = False
@@ -54,10 +55,10 @@ class Tally:
             self.unreachable.add(host)
         self._listener(result)
 
-    def hold(self, key: UnitKey, reason: str) -> None:
+    def hold(self, key: UnitKey, reason: str, record: UnitRecord | None) -> None:
         """Count a unit that may not run as failed, without showing a failure twice."""
         if key not in self._units:
-            remedy = f"look at the node; to run it again: apply {forcing(key)}"
+            remedy = settling(key, record.spec if record else None)
             self.record(UnitFinished(*key, "unknown", message=reason, remedy=remedy), key[1])
 
     def lose(self, node: str, error: NodeError) -> None:

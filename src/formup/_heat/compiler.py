@@ -46,9 +46,13 @@ class Compiler:
         ranked = sorted(self._depths, key=self._depths.__getitem__)
         return Graph(
             tuple(vertex for _, vertex in sorted(self._vertices, key=lambda pair: pair[0])),
-            tasks={path: TaskRecord(self._depths[path], rank) for rank, path in enumerate(ranked)},
+            tasks={path: self._record(path, rank) for rank, path in enumerate(ranked)},
             marks=dict(self._world.marks),
         )
+
+    def _record(self, path: str, rank: int) -> TaskRecord:
+        label = self._world.labels.of(path)
+        return TaskRecord(self._depths[path], rank, label="" if label == path else label)
 
     def add_family(self, family: Family, path: str, start: Waits) -> Waits:
         members = list(family.members.items())
@@ -63,7 +67,7 @@ class Compiler:
                     tuple(family.needs.get(name, ())),
                 )
                 if resource.definition.group:
-                    self._world.members.add(resource.path)
+                    self._world.groups.add(path)
                 needed = [done[other] for other in family.needs.get(name, ())] or [begin]
                 done[name] = self._add(resource, self._join(f"{resource.path} is due", needed))
             start = self._join(f"{path} has done {first}", done.values())

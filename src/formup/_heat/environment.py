@@ -27,13 +27,7 @@ class Setting(Struct, frozen=True):
 
 
 class Environment:
-    def __init__(
-        self,
-        paths: Sequence[Path],
-        assignments: Mapping[str, Any],
-        library: Library,
-        diagnostics: Diagnostics,
-    ) -> None:
+    def __init__(self, paths: Sequence[Path], library: Library, diagnostics: Diagnostics) -> None:
         self._library = library
         self._diagnostics = diagnostics
         # How values merge depends on the type of the parameter that gets them.
@@ -46,9 +40,12 @@ class Environment:
                 self._read(path, library.environment(path))
             except InputError as error:
                 diagnostics.add(*error.diagnostics)
-        self.parameters |= {name: [Setting(text, None)] for name, text in assignments.items()}
         resources = self._entries.pop("resources", {})
         self.registry = Registry(self._entries, resources if isinstance(resources, dict) else {})
+
+    def assign(self, assignments: Mapping[str, Any]) -> None:
+        """These win over the files."""
+        self.parameters |= {name: [Setting(text, None)] for name, text in assignments.items()}
 
     def _read(self, path: Path, tree: Tree) -> None:
         if is_null(tree):

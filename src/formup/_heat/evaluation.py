@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from formup._heat.files.library import Library
     from formup._heat.resources.configs import Config
 
+SEED = "heat seed"
+
 
 class World:
     def __init__(
@@ -43,7 +45,8 @@ class World:
         self.configs: dict[str, Config] = {}  # by id
         self.handles: dict[str, str] = {}  # by what get_resource gives
         self.listed: dict[str, Listed] = {}  # by path
-        self.members: set[str] = set()  # the paths of the resources that are in a group
+        self.groups: set[str] = set()  # the paths of the resources that have members
+        self.labels = snapshot.task_labels()
         self.marks: dict[str, Any] = {}
         self.generated: dict[str, str] = {}
         self.resources = 0
@@ -65,7 +68,7 @@ class World:
     def family(self, path: str) -> str:
         """The path, with a star for each member of a group."""
         parent, _, name = path.rpartition("/")
-        return f"{self.family(parent)}/{'*' if path in self.members else name}" if parent else path
+        return f"{self.family(parent)}/{'*' if parent in self.groups else name}" if parent else path
 
     def digest(self, data: Any, *, keyed: bool) -> str:
         return self._digest(as_text(data).encode(errors="replace"), keyed)
@@ -77,8 +80,8 @@ class World:
         """Random strings are derived from it, so even one that appears during a run is stored."""
         import secrets
 
-        stored = self.snapshot.generated.get("heat seed")
-        return self.generated.setdefault("heat seed", stored or secrets.token_hex(32))
+        stored = self.snapshot.generated.get(SEED)
+        return self.generated.setdefault(SEED, stored or secrets.token_hex(32))
 
 
 class Evaluation:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -19,11 +20,13 @@ from formup._heat.language.unknown import known
 from formup._heat.outline import outline
 from formup._heat.resources.base import Owner
 from formup._heat.resources.catalogue import make
+from formup._heat.resources.deployments import REPLY
 from formup._heat.stack import Stack
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._model.graph import Results
+from formup._model.kept import ASSIGNED, OF_THE_FILE, Keeper, Offer
 from formup._model.masking import secret
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown, Value, as_text
@@ -39,6 +42,7 @@ class Request(Struct, frozen=True):
     assignments: Mapping[str, Any]
     tree: JinjaTree | None
     is_submitted: bool
+    keeper: Keeper
 
 
 class HeatTemplate:
@@ -50,10 +54,10 @@ class HeatTemplate:
             folder, request.tree, diagnostics, is_submitted=request.is_submitted
         )
         self._template = self._library.template(normal(request.template), None)
-        self._assignments = request.assignments
-        self._environment = Environment(
-            request.environments, request.assignments, self._library, diagnostics
-        )
+        self._environment = Environment(request.environments, self._library, diagnostics)
+        self.defaults = {name: self._default(name) for name in self._template.parameters}
+        self._assignments = self._with_kept(request.assignments, request.keeper)
+        self._environment.assign(self._assignments)
         self._secrets: frozenset[str] = frozenset()
         declared = self._template.parameters
         for name, settings in self._environment.parameters.items():
@@ -62,8 +66,30 @@ class HeatTemplate:
                 place = settings[-1].place if settings else None
                 diagnostics.error(f"the template has no parameter '{name}'", place, remedy)
 
+    def _default(self, name: str) -> Offer:
+        """What a parameter is without -P, by the environments or else by the template."""
+        settings = self._environment.parameters.get(name) or self._environment.defaults.get(name)
+        values = [each.value for each in settings or ()] or [
+            self._template.parameters[name].default
+        ]
+        return Offer(OF_THE_FILE, values[0] if len(values) == 1 else values)
+
+    def _with_kept(self, assignments: Mapping[str, Any], keeper: Keeper) -> dict[str, Any]:
+        values, keeper.declared = dict(assignments), dict.fromkeys(self.defaults, ())
+        for name, default in self.defaults.items():
+            offers = [Offer(ASSIGNED, values[name]), default] if name in values else [default]
+            try:
+                if kept := keeper.kept(name, offers, self._template.parameters[name].place):
+                    values[name] = kept.data
+                else:
+                    keeper.keep(name, values.get(name), offers)
+            except InputError as error:
+                self._diagnostics.add(*error.diagnostics)
+        keeper.refuse_renamed()
+        return values
+
     def assigned(self) -> dict[str, Value]:
-        """What was given with -P."""
+        """What was given with -P, now or in an earlier apply."""
         hidden = {name for name, each in self._template.parameters.items() if each.hidden}
         return {
             name: (secret if name in hidden or as_text(data) in self._secrets else Value.public)(
@@ -125,6 +151,8 @@ class HeatTemplate:
             outline=functools.partial(outline, stack, tuple(graph.tasks)),
             family=world.family,
             absence=lambda task, node: "it is for another server",
+            replaces_tasks=True,
+            assumed_outputs=lambda given: {REPLY: json.dumps(given)},
         )
 
     def _setting(self, evaluation: Evaluation, name: str) -> Setting | None:

@@ -1,5 +1,6 @@
 """Works out what a deployment's unit is to do, by Heat's rules for updates."""
 
+import itertools
 import json
 from typing import Any
 
@@ -27,6 +28,7 @@ class Deriver:
         self._pause = pause
         self._evaluation = evaluation
         self._world = deployment.world
+        self._label = self._world.labels.of(deployment.path)
         self._given = deployment.properties(evaluation)
         self._record = self._world.snapshot.units.get((deployment.path, host.node.name))
         self._parts: dict[str, Part | NotYetKnown] = {}
@@ -60,7 +62,7 @@ class Deriver:
         # One that is only for CREATE can still be forced.
         steps = steps or self._steps(config, inputs, "CREATE")
         deletion = self._steps(config, inputs, "DELETE")
-        leftovers = tools.leftovers(config.group, self._deployment.path)
+        leftovers = tools.leftovers(config.group, self._label)
         last = [{"calls": leftovers}] if leftovers else deletion
         # What a config of another group has left would have no teardown any more.
         before = record.spec.teardown.job.args["steps"] if record and record.spec.teardown else []
@@ -110,10 +112,11 @@ class Deriver:
             data = with_replaced(data, handles_url(server), handles_url("(server)"))
         part = world.part(structs.replace(value, data=data))
         stored = spec.parts.get(name, part.digest)
-        if stored == part.digest or not (value.secrets or spec.secrets):
+        if stored == part.digest or not (value.secrets or spec.secrets or data != value.data):
             return part
-        # A secret's digest is keyed, so the same text has another one in the other form.
-        if stored != world.digest(data, keyed=not value.secrets):
+        # A secret's digest is keyed, and the server's address counts until the stack has a handle.
+        forms = itertools.product((data, value.data), (True, False))
+        if all(stored != world.digest(form, keyed=keyed) for form, keyed in forms):
             return part
         self._secrets.update(() if value.secrets else spec.secrets)
         return Part(stored, part.shown)
@@ -187,7 +190,7 @@ class Deriver:
             config.outputs,
         )
         try:
-            calls = tools.calls(document, deployment.path, deployment.definition.place("config"))
+            calls = tools.calls(document, self._label, deployment.definition.place("config"))
         except InputError as error:
             raise deployment.refusal(str(error), error.remedy, "config") from None
         step = {"action": action, "calls": calls, "outputs": config.outputs}

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from formup._model.graph import Graph, Results
+from formup._model.moves import Formers
 from formup._model.records import TaskRecord
 from formup._model.rollout import Probe
 from formup._model.values import Value
@@ -58,6 +59,13 @@ class Blueprint(Struct, frozen=True):
     outline: Callable[[], Outline] = Outline
     family: Callable[[str], str] = str  # the name under which a task is shown with its like
     absence: Callable[[str, str], str] = lambda task, node: "it is not for this node"
+    roles: Mapping[str, tuple[str, ...]] = {}
+    once: tuple[str, ...] = ()  # the tasks that run once
+    formers: Formers = Formers()
+    replaces_tasks: bool = False  # giving a task another node is the way to replace it
+    unlabelled: Callable[[str], str] = str  # a part's name, without any task's label in it
+    # The outputs of a unit that is taken as done, from those that the operator has given for it.
+    assumed_outputs: Callable[[dict[str, str]], dict[str, str]] = dict
 
     @property
     def is_empty(self) -> bool:

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from formup._model.kept import Kept
+
 
 class StoredFile(Struct, frozen=True, omit_defaults=True):
     kind: Literal["file", "directory", "link"] = "file"
@@ -23,3 +25,4 @@ class Definition(Struct, frozen=True):
     roles: str | None = None
     networks: str | None = None
     choices: dict[str, dict[str, str]] = {}  # by provider
+    kept: Kept | None = None  # without it, that has to be worked out from the rest

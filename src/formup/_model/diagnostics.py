@@ -1,5 +1,6 @@
 """Mistakes in a user's input, each with its place and a remedy."""
 
+import shlex
 from collections.abc import Collection
 from typing import Literal
 
@@ -43,12 +44,25 @@ class Place(Struct, frozen=True, gc=False):
         return f"{self.source.name}:{self.line}"
 
 
+class Command(Struct, frozen=True):
+    """A way forward. Whoever knows how the refused command was given spells it out in full."""
+
+    purpose: str
+    words: tuple[str, ...]  # to add
+    verb: str = ""  # of another command, on the same stack. Without it, the refused one again.
+
+    def __str__(self) -> str:
+        start = f"formup {self.verb}" if self.verb else "add"
+        return f"{self.purpose}: {start} {shlex.join(self.words)}".rstrip()
+
+
 class Diagnostic(Struct, frozen=True):
     message: str
     place: Place | None = None
     remedy: str = ""
     notes: tuple[str, ...] = ()
     severity: Literal["error", "warning"] = "error"
+    commands: tuple[Command, ...] = ()
 
     @property
     def file(self) -> str | None:
@@ -64,7 +78,8 @@ class Diagnostic(Struct, frozen=True):
 
     def __str__(self) -> str:
         lines = [f"{self.place}: " * bool(self.place) + f"{self.severity}: {self.message}"]
-        return "\n  ".join([*lines, *self.notes, *[f"remedy: {self.remedy}"] * bool(self.remedy)])
+        remedies = filter(None, [self.remedy, *map(str, self.commands)])
+        return "\n  ".join([*lines, *self.notes, *(f"remedy: {each}" for each in remedies)])
 
 
 class Diagnostics:

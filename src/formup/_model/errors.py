@@ -10,6 +10,7 @@ class FormupError(Exception):
     """Something went wrong while acting."""
 
     exit_status = 1
+    repeatable: frozenset[str] = frozenset()  # the given parameters that a command may spell out
 
     def __init__(self, message: str, remedy: str = "", place: Place | None = None) -> None:
         super().__init__(message)
@@ -32,6 +33,10 @@ class InputError(FormupError):
     exit_status = 2
 
 
+class RefusedError(InputError):
+    """Going on could destroy something, and nobody has said that this is meant."""
+
+
 class LockedError(FormupError):
     exit_status = 4
 
@@ -42,6 +47,14 @@ class StateError(FormupError):
 
 class NodeError(FormupError):
     """A node cannot be reached or used."""
+
+
+class SudoError(NodeError):
+    """The login user cannot become another. It is never retried."""
+
+
+class NoSuchUser(SudoError):
+    """An earlier task may be about to create that user."""
 
 
 class SiteError(NodeError):

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from formup._model.blueprint import Blueprint
+from formup._model.contact import ClaimRequest, Contact
 from formup._model.graph import UnitKey
+from formup._model.moves import Move
 from formup._model.records import Attempt, EntryKind, Snapshot, Spec, UnitRecord, Waited
 from formup._model.values import Value
-from formup._model.work import Action, Job, Machine, Node, Outcome, Part
+from formup._model.work import Action, Job, Node, Outcome, Part
 
 
 class LogSink(Protocol):
@@ -23,11 +25,11 @@ class LogSink(Protocol):
 class Transport(Protocol):
     """Every call raises NodeError once the node has been given up on."""
 
-    async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
-        """Connect, and prove that sudo to each of `users` that exists works."""
+    async def greet(self, node: Node, user: str | None = None) -> Contact:
+        """Connect, become that user, and tell what is there. Raises NoSuchUser among others."""
 
-    async def journal(self, node: Node, user: str | None) -> str:
-        """Connect as that user, and tell which journal is kept there."""
+    async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        """Return what is there afterwards, which is another state's claim if that has stood."""
 
     async def facts(self, node: Node) -> dict[str, Any]: ...
 
@@ -74,8 +76,14 @@ class Ledger(Protocol):
     def put(self, kind: EntryKind, name: str, value: object) -> None:
         """Set an entry of the snapshot, or remove it with None."""
 
-    def adopt(self, blueprint: Blueprint) -> None:
-        """Remember what must outlast a failure: the order, primaries and generated values."""
+    def rename_attempts(self, move: Move) -> None:
+        """Give the attempts, and so their logs, the new names of their tasks and nodes."""
+
+    def created_after(self, node: str, attempt: int) -> set[str]:
+        """The tasks whose creation on the node is a later attempt than that one."""
+
+    def remember(self, blueprint: Blueprint) -> None:
+        """Store what must outlast a failure: the order, primaries and generated values."""
 
     def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
         """The stack now is the blueprint: store its outputs, and forget all else."""

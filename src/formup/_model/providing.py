@@ -52,6 +52,10 @@ class Survey(Struct, frozen=True):
     # What it has picked for the file, such as the newest image. A rollback has the earlier ones.
     choices: dict[str, str] = {}
     temporary: tuple[str, ...] = ()  # machines that are there only for a run
+    precious: frozenset[str] = frozenset()  # the hooks of teardowns that delete machines or data
+    # The states that the stack's resources are tagged as belonging to. An empty id stands for
+    # resources that have the stack's name and no such tag.
+    claims: frozenset[str] = frozenset()
 
 
 class Errand(Struct, frozen=True):
@@ -60,6 +64,7 @@ class Errand(Struct, frozen=True):
     log: Callable[[str], None]
     tell: Callable[[str], None]  # for what the operator must not miss
     pause: Callable[[float], None]
+    state: str = ""  # the stack's id in its state, which marks what is made as that state's
 
 
 class Dismissed(BaseException):
@@ -74,6 +79,9 @@ class Provider(Protocol):
 
     def act(self, job: Job, errand: Errand) -> tuple[bool, Any]:
         """Return whether it has changed something, and the resource's attributes."""
+
+    def claim(self, question: Any, errand: Errand) -> None:
+        """Mark all that exists under the stack's name as `errand.state`'s, and change no more."""
 
     def tidy(self, question: Any, errand: Errand) -> None:
         """Remove the machines that were only for the run that is ending."""

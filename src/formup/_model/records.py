@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from formup._model.graph import UnitKey
+from formup._model.moves import Labels, Move, past_names
 from formup._model.providing import Survey, host_of, provider_at
 from formup._model.signals import SIGNALS
 from formup._model.values import Value
@@ -12,7 +13,18 @@ from formup._model.work import Action, Job, Machine, Node, Part, Teardown, Work
 
 # The maps of a snapshot that `Ledger.put` sets.
 EntryKind: TypeAlias = Literal[
-    "nodes", "facts", "tasks", "primaries", "leaders", "passages", "generated", "veterans", "marks"
+    "nodes",
+    "facts",
+    "tasks",
+    "roles",
+    "primaries",
+    "leaders",
+    "passages",
+    "generated",
+    "veterans",
+    "marks",
+    "moves",
+    "unproven",
 ]
 
 # No node can have this in its name, so what is kept under it belongs to one that has left.
@@ -54,7 +66,7 @@ class UnitRecord(Struct, frozen=True, gc=False):
 
     task: str
     node: str
-    status: Literal["done", "failed", "unknown"]
+    status: Literal["done", "failed", "unknown", "lost"]  # the last: its node no longer has it
     action: Action
     spec: Spec
     outputs: dict[str, Value]
@@ -107,12 +119,14 @@ class Waited(Struct, frozen=True, gc=False, array_like=True):
 class RunNotes(Struct, frozen=True):
     planned: dict[str, int] = {}  # the units of each task
     problems: list[str] = []  # those that are no unit's
-    options: list[str] = []  # the flags that named files
 
 
 class NodeRecord(Struct, frozen=True, omit_defaults=True):
     node: Node
     machine: Machine | None = None
+    is_claimed: bool = False  # and so its journal has reached every attempt that the state has
+    users: tuple[str, ...] = ()  # who have journals of their own there, through sudo
+    ssh_config: str = ""  # the one through which `machine` was seen
 
 
 class TaskRecord(Struct, frozen=True, omit_defaults=True):
@@ -125,6 +139,8 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True):
     rollout: str = ""  # the one that it is part of
     window: int | None = None  # that rollout's narrowest
     pools: dict[str, str] = {}  # by node, if it has several
+    label: str = ""  # the name that nodes keep its things under, if not its own
+    protect: bool = False
 
 
 class Passage(Struct, frozen=True):
@@ -143,6 +159,7 @@ class Snapshot(Struct):
     """A stack's state in memory. The ledger keeps it in step with what it stores."""
 
     id: str = ""
+    run: int = 0  # the one that is under way
     server_url: str = ""  # where nodes reach `formup serve`, once that has run on this state
     server_ca: str = ""  # and what they trust there
     surveys: dict[str, Survey] = {}  # by provider
@@ -151,14 +168,30 @@ class Snapshot(Struct):
     nodes: dict[str, NodeRecord] = {}
     facts: dict[str, dict[str, Any]] = {}
     tasks: dict[str, TaskRecord] = {}
+    roles: dict[str, tuple[str, ...]] = {}  # with the nodes that have yet to finish leaving
     primaries: dict[str, str] = {}  # scope to node
     leaders: dict[str, str] = {}  # scope to the node that a probe found last
     passages: dict[str, Passage] = {}
     generated: dict[str, str] = {}
     veterans: dict[str, bool] = {}  # nodes that were there when an apply ended well
     marks: dict[str, Any] = {}  # what a front end has to remember, under names of its own
+    moves: dict[str, Move] = {}  # by the number of the run that made each
+    unproven: dict[str, str] = {}  # `once` tasks that may have run or not, with the reason
     last_attempt: int = 0
     last_earlier_attempt: int = 0  # before this run
+
+    @property
+    def move(self) -> Move:
+        """What this run has renamed."""
+        return self.moves.get(str(self.run), Move())
+
+    def task_labels(self) -> Labels:
+        return Labels.known({name: task.label or name for name, task in self.tasks.items()})
+
+    def node_labels(self) -> Labels:
+        """A name that a node has had still leads to its folder, so no other node can have that."""
+        past = (old for old, new in past_names(self.moves, "nodes") if new in self.nodes)
+        return Labels.known({name: known.node.label for name, known in self.nodes.items()}, past)
 
     def node(self, name: str) -> Node:
         """As it is remembered. A host that is no machine needs no record."""

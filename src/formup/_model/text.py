@@ -13,3 +13,8 @@ def harmless(text: str) -> str:
     if text.isprintable():
         return text
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], _SEQUENCE.sub("", text))
+
+
+def without_password(url: str) -> str:
+    url = re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", url).rstrip("?&")
+    return re.sub(r"^(\w+://[^:/@]*):[^?]*@", r"\1@", url)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from formup._model.values import NotYetKnown, Value, as_text
 
@@ -35,6 +36,7 @@ class Origin(Struct, frozen=True):
     outer: str  # the address to dial
     inner: str  # the same, from a jump host
     boots_until: float  # up to this time, it may not answer yet
+    is_lent: bool = False  # it lives on after the stack has given it back
 
 
 class Node(Struct, frozen=True, omit_defaults=True):
@@ -45,6 +47,14 @@ class Node(Struct, frozen=True, omit_defaults=True):
     bootstrap: str | None = None
     origin: Origin | None = None
     site: str | None = None  # whose workers reach it
+    folder: str | None = None  # the name that it keeps the stack's files under, if not its own
+
+    @property
+    def label(self) -> str:
+        return self.folder or self.name
+
+    def labelled(self, label: str) -> "Node":
+        return replace(self, folder=None if label == self.name else label)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -64,6 +74,11 @@ class Node(Struct, frozen=True, omit_defaults=True):
         address = self.address if self.transport == "ssh" else ""
         return (self.transport, address, self.ssh.host, self.ssh.port, self.ssh.jump, self.site)
 
+    @property
+    def login(self) -> tuple[object, ...]:
+        """All that decides which machine answers, and as which user."""
+        return (*self.route, self.ssh.user)
+
 
 class Machine(Struct, frozen=True):
     """Tells a machine from its successor under the same name."""
@@ -71,6 +86,7 @@ class Machine(Struct, frozen=True):
     id: str  # /etc/machine-id, or empty
     home: str  # where the login user keeps the journal
     token: str  # random, and kept there
+    hostname: str = ""
 
     def replaces(self, old: "Machine") -> bool:
         if self.id and old.id and self.id != old.id:
@@ -187,3 +203,4 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     message: str = ""
     changed: bool = False
     outputs: dict[str, str] = {}
+    machine_id: str | None = None  # the node's new one, if the attempt may have renewed it

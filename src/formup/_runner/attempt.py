@@ -6,6 +6,7 @@ import time
 
 from formup._runner import disk, processes
 from formup._runner.context import Context, Failure
+from formup._runner.machine import machine_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Attempt:
         except OSError as error:
             message = "cannot write the journal: " + disk.describe(error)
             return {"status": "void", "message": message}
-        context = Context(self._place, self._token, self._job)
+        context, id_before = Context(self._place, self._token, self._job), machine_id()
 
         def act() -> None:
             context.allow(self._job.get("timeout"))
@@ -90,6 +91,8 @@ class Attempt:
                 result = self._try(context, act)
         finally:
             unlogged = context.close()
+        if machine_id() != id_before:
+            result["machine_id"] = machine_id()
         result = self._end(result)
         return dict(result, outputs=self._written_outputs(), unlogged=unlogged)
 
@@ -107,7 +110,7 @@ class Attempt:
                 result = self._try(context, lambda: self._hook().resume(context, records["note"]))
             finally:
                 context.close()
-            return self._end(result)
+            return self._end(dict(result, machine_id=machine_id()))
         if "process" in records:
             self._outwait(records["process"], spent)
         result = _lost("the node went down, or its runner was killed, while this ran")

@@ -1,6 +1,7 @@
 """The record of a node's attempts, which alone decides whether one may start.
 
-Each line is `ATTEMPT KIND VALUE`, the value a Python literal, and is only ever appended:
+Each line is `ATTEMPT KIND VALUE`, the value a Python literal, and is only ever appended. A stack's
+attempt is named `STATE-NUMBER-RANDOM`, and one that only looks `run-TIME-RANDOM`.
 
     start     the time; it is on the disk before anything runs
     process   the script that is running now
@@ -30,6 +31,16 @@ _sync = getattr(os, "fdatasync", os.fsync)
 def _line(attempt: str, kind: str, value: "Any") -> bytes:
     """The newline in front ends a line that a crash or a full disk has torn."""
     return ("\n%s %s %a\n" % (attempt, kind, value)).encode()
+
+
+def reached(directory: bytes) -> "Dict[str, int]":
+    """The number of each state's latest attempt in a journal. The last to have one comes last."""
+    numbers: "Dict[str, int]" = {}
+    for line in disk.read(directory + b"/journal").split("\n"):
+        words = line.partition(" ")[0].split("-")
+        if len(words) == 3 and words[0] != "run" and words[1].isdecimal() and len(words[1]) < 19:
+            numbers[words[0]] = max(numbers.pop(words[0], 0), int(words[1]))
+    return numbers
 
 
 class Journal:
@@ -89,10 +100,14 @@ class Journal:
             lines = [line for line in lines if len(line) == 3]
             released = {name: value for name, kind, value in lines if kind == b"released"}
             oldest = b"%d" % (time.time() - MEMORY)
+            # How far each state has come tells a node that was put back to a snapshot.
+            latest = reached(os.path.dirname(self._path)).items()
+            lasting = tuple(("%s-%d-" % pair).encode() for pair in latest)
             kept = [
                 b"\n%s %s %s\n" % (name, kind, value)
                 for name, kind, value in lines
-                if name not in released or (kind == b"released" and value >= oldest)
+                if name not in released
+                or (kind == b"released" and (value >= oldest or name.startswith(lasting)))
             ]
             with os.fdopen(disk.create(self._path + b".new"), "wb") as draft:
                 draft.writelines(kept)

@@ -10,7 +10,8 @@ import select
 import sys
 import time
 
-from formup._runner import disk, logs, spool, wire
+from formup._runner import disk, logs, machine, spool, wire
+from formup._runner.claims import Claims
 from formup._runner.worker import Worker
 
 TYPE_CHECKING = False
@@ -29,10 +30,11 @@ _PENDING = object()
 
 def serve(modules: "Modules", settings: "Dict[str, Any]") -> None:
     try:
-        place = spool.Spool(modules.home, settings["stack"], settings["node"], settings["work"])
+        names = (settings[key] for key in ("stack", "node", "folder", "work"))
+        place = spool.Spool(modules.home, *names)
     except OSError as error:
         sys.exit("cannot keep a journal: " + disk.describe(error))
-    server = _Server(place, modules, settings["heartbeat"])
+    server = _Server(place, modules, settings["heartbeat"], settings["is_alone"])
     try:
         server.greet()
         server.loop()
@@ -42,8 +44,11 @@ def serve(modules: "Modules", settings: "Dict[str, Any]") -> None:
 
 
 class _Server:
-    def __init__(self, place: spool.Spool, modules: "Modules", heartbeat: float) -> None:
+    def __init__(
+        self, place: spool.Spool, modules: "Modules", heartbeat: float, is_alone: bool
+    ) -> None:
         self._spool = place
+        self._is_alone = is_alone
         self._modules = modules
         self._controller = wire.Reader(0)
         self._workers: "List[Worker]" = []
@@ -59,17 +64,26 @@ class _Server:
         except OSError:
             pass  # Another runner is pruning too.
         greeting = {
-            "machine": {
-                "id": disk.read(b"/etc/machine-id"),
-                "home": self._modules.home.decode("utf-8", "replace"),
-                "token": self._spool.token,
-            },
+            "contact": self._contact(),
             "python": os.fsencode(sys.executable),
             "work": self._spool.work,
-            "uid": os.geteuid(),
             "attempts": self._spool.attempts(),
         }
         self._send("reply", 0, greeting)
+
+    def _contact(self) -> "Dict[str, Any]":
+        return {
+            "machine": {
+                "id": machine.machine_id(),
+                "home": self._modules.home.decode("utf-8", "replace"),
+                "token": self._spool.token,
+                "hostname": machine.hostname(),
+            },
+            "folder": self._spool.folder,
+            "system": "" if self._is_alone else machine.system(),
+            "uid": os.geteuid(),
+            **Claims(self._spool, self._is_alone).look(),
+        }
 
     def loop(self) -> None:
         while True:
@@ -117,6 +131,10 @@ class _Server:
         from formup._runner.facts import gather
 
         return gather()
+
+    def _op_claim(self, request: "Request") -> "Any":
+        Claims(self._spool, self._is_alone).stake(request["claim"])
+        return self._contact()
 
     def _op_run(self, request: "Request") -> "Any":
         name = request["job"]["hook"]

@@ -1,15 +1,17 @@
 """What formup keeps on a node, for one stack and one user.
 
-    HOME/stacks/STACK/NODE/
+    HOME/stacks/STACK/FOLDER/
         work/             where scripts run
         token             tells this machine from a rebuilt one
+        claim             which state has set the stack up here
         journal, locks    which attempts have started and ended, and who is carrying one
         live/ATTEMPT.*    an attempt's log, script, outputs and uploads, until it is released
         live/.outputs/    where outputs go that nobody has declared
         parcels/          the trees of files that tools work from
         kept/             what hooks remember from one attempt to the next
 
-The node's name is part of the path, because nodes may share a home directory.
+The folder has the node's first name, because nodes may share a home directory. Each later name is a
+link to it.
 """
 
 import fcntl
@@ -17,7 +19,7 @@ import os
 import time
 
 from formup._runner import disk
-from formup._runner.journal import Journal
+from formup._runner.journal import Journal, reached
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,17 +32,21 @@ _CACHE_LIFE = 30 * 24 * 3600
 
 
 class Spool:
-    def __init__(self, home: bytes, stack: str, node: str, shared_work: "Optional[bytes]") -> None:
+    def __init__(
+        self, home: bytes, stack: str, node: str, folder: str, shared_work: "Optional[bytes]"
+    ) -> None:
         """A runner under sudo works in the login user's directory, if it may."""
         self.stack = stack
         self.node = node
         self._home = home
-        self._path = b"/".join([home, b"stacks", stack.encode(), node.encode()])
+        parent = b"/".join([home, b"stacks", stack.encode(), b""])
+        self.folder = _behind_link(parent, folder.encode()).decode()
+        self.path = parent + self.folder.encode()
         usable = shared_work and os.access(shared_work, os.R_OK | os.W_OK | os.X_OK)
-        self.work = shared_work if shared_work and usable else self._path + b"/work"
-        self.live = self._path + b"/live"
-        self.token = disk.read(self._path + b"/token") or self._found()
-        self.journal = Journal(self._path)
+        self.work = shared_work if shared_work and usable else self.path + b"/work"
+        self.live = self.path + b"/live"
+        self.token = disk.read(self.path + b"/token") or self._found()
+        self.journal = Journal(self.path)
         self.enter_work()
 
     def enter_work(self) -> None:
@@ -51,20 +57,30 @@ class Spool:
             os.makedirs(self.work, 0o755, exist_ok=True)
             os.chdir(self.work)
 
+    def link_name(self) -> None:
+        """Let the node's name lead to its folder, in place of one that has never been used."""
+        link = os.path.dirname(self.path) + b"/" + self.node.encode()
+        try:
+            if link != self.path and _is_unused(link):
+                disk.remove(link)
+            os.symlink(self.folder.encode(), link)
+        except OSError:
+            pass  # It is the folder's own name, or another node's.
+
     def file(self, attempt: str, kind: str) -> bytes:
         return b"%s/%s.%s" % (self.live, attempt.encode(), kind.encode())
 
     def parcels(self, progress: "Callable[[], None]" = lambda: None) -> "Parcels":
         from formup._runner.parcels import Parcels
 
-        return Parcels(self._path + b"/parcels", progress)
+        return Parcels(self.path + b"/parcels", progress)
 
     def keepsake(self, name: str) -> bytes:
         """The path of a file that outlasts the attempt."""
         import hashlib
 
-        os.makedirs(self._path + b"/kept", 0o700, exist_ok=True)
-        return self._path + b"/kept/" + hashlib.sha256(name.encode()).hexdigest()[:24].encode()
+        os.makedirs(self.path + b"/kept", 0o700, exist_ok=True)
+        return self.path + b"/kept/" + hashlib.sha256(name.encode()).hexdigest()[:24].encode()
 
     def attempts(self) -> "List[str]":
         """Those that have left files."""
@@ -92,7 +108,7 @@ class Spool:
 
     def prune(self) -> None:
         """Drop old records and old runners. The token's time says when that was last done."""
-        token = self._path + b"/token"
+        token = self.path + b"/token"
         now = time.time()
         if os.stat(token).st_mtime < now - _PRUNE_EVERY:
             os.utime(token)
@@ -104,23 +120,36 @@ class Spool:
 
     def _found(self) -> str:
         """The token comes last, so a spool that has one is whole."""
-        stack = os.path.dirname(self._path)
+        stack = os.path.dirname(self.path)
         for path in (
             os.path.dirname(stack),
             stack,
-            self._path,
+            self.path,
             self.live,
             self.file("", "outputs"),
         ):
             os.makedirs(path, 0o700, exist_ok=True)
-        os.close(disk.create(self._path + b"/journal", 0))
-        fd = disk.create(self._path + b"/token", os.O_APPEND)
+        os.close(disk.create(self.path + b"/journal", 0))
+        fd = disk.create(self.path + b"/token", os.O_APPEND)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX)
             if not os.fstat(fd).st_size:
                 os.write(fd, os.urandom(16).hex().encode())
                 os.fsync(fd)
-                disk.sync_path(self._path)
+                disk.sync_path(self.path)
         finally:
             os.close(fd)
-        return disk.read(self._path + b"/token")
+        return disk.read(self.path + b"/token")
+
+
+def _behind_link(parent: bytes, name: bytes) -> bytes:
+    """A link that leads anywhere but to a neighbour is the operator's, and only moves the data."""
+    target = os.readlink(parent + name) if os.path.islink(parent + name) else name
+    return name if b"/" in target else target
+
+
+def _is_unused(path: bytes) -> bool:
+    """Whether it is a folder that a login has made, before the node was known under another."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        return False
+    return not (os.path.exists(path + b"/claim") or reached(path) or os.listdir(path + b"/work"))

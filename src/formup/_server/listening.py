@@ -19,6 +19,7 @@ from msgspec import Struct
 from formup._clusterfile.nodes_file import read_node_list
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError, LockedError
+from formup._model.moves import Labels
 from formup._server.app import App, token_digest
 from formup._server.site import opened
 from formup._source.folder import Folder
@@ -120,7 +121,7 @@ def _clear_away(relay: str) -> None:
 def _check_nodes(options: Options) -> None:
     if options.nodes:
         found = Diagnostics()
-        inventory = read_node_list(options.nodes, Folder(), "", found)
+        inventory = read_node_list(options.nodes, Folder(), "", Labels(), found)
         if found.errors:
             raise InputError.of(found.sorted())
         refuse_local_nodes(inventory)

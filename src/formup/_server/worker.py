@@ -25,6 +25,7 @@ from formup._model.events import Event, UnitFinished, UnitStarted, failure_in
 from formup._server.site import Site, opened
 from formup._stack import changes
 from formup._stack.brake import Brake
+from formup._stack.driving import Conduct
 from formup._stack.options import Options, Scope
 from formup._stack.stack import Stack
 from formup._state.submissions import Request
@@ -116,7 +117,7 @@ def _run(stack: Stack, site: Site) -> None:
 
     threading.Thread(target=watch_server, daemon=True).start()
     is_deleted = action == "DELETE"
-    conduct = changes.Conduct(listener=listen, brake=brake, wait=True)
+    conduct = Conduct(listener=listen, brake=brake, wait=True)
     try:
         command = "destroy" if is_deleted else "apply"
         stored = {unit.task for unit in stack.views().units()}

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from formup._model.errors import NodeError
-from formup._model.work import Job, Machine, Node
+from formup._model.contact import ClaimRequest, Contact
+from formup._model.errors import NodeError, NoSuchUser, SudoError
+from formup._model.work import Job, Node
 from formup._transport.ssh import HostKeyError, NoPython, UnknownHostKey
-from formup._transport.sudo import NoSuchUser
 
 # Those that a caller tells from the rest, the most special first.
-_ERRORS = (NoSuchUser, UnknownHostKey, HostKeyError, NoPython, NodeError)
+_ERRORS = (NoSuchUser, SudoError, UnknownHostKey, HostKeyError, NoPython, NodeError)
 _SIZE = 4
 
 
@@ -33,6 +33,12 @@ class Greet(_Frame, frozen=True):
     id: int
     node: Node
     user: str | None
+
+
+class Stake(_Frame, frozen=True):
+    id: int
+    node: Node
+    request: ClaimRequest
 
 
 class Gather(_Frame, frozen=True):
@@ -118,11 +124,11 @@ class Told(_Frame, frozen=True):
 
 
 class Greeted(Struct, frozen=True):
-    machine: Machine
+    contact: Contact
     attempts: list[str]  # those that have left files
 
 
-ToWorker: TypeAlias = Open | Greet | Gather | Carry | Halt | Release | Piece | Pin
+ToWorker: TypeAlias = Open | Greet | Stake | Gather | Carry | Halt | Release | Piece | Pin
 FromWorker: TypeAlias = Printed | Reported | Answered | Failed | Told
 
 

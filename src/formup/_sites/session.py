@@ -112,6 +112,9 @@ class Session:
                 self._runners.release(frame.node, frame.token, job, secret=frame.is_urgent)
             case frames.Greet():
                 self._answer(frame.id, frame.node, lambda: self._greet(frame))
+            case frames.Stake():
+                claim = functools.partial(self._runners.claim, frame.node, frame.request)
+                self._answer(frame.id, frame.node, claim)
             case frames.Gather():
                 self._answer(frame.id, frame.node, lambda: self._runners.facts(frame.node))
             case frames.Carry():
@@ -157,7 +160,7 @@ class Session:
 
     async def _greet(self, frame: frames.Greet) -> frames.Greeted:
         greeting = await self._runners.greeting(frame.node, frame.user)
-        return frames.Greeted(greeting.machine, greeting.attempts)
+        return frames.Greeted(greeting.contact, greeting.attempts)
 
     async def _carry(self, frame: frames.Carry) -> Outcome:
         def may_start() -> bool:

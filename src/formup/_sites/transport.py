@@ -1,19 +1,19 @@
 """The Transport for nodes that have a site."""
 
 import asyncio
-import contextlib
 import functools
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from formup._model.contact import ClaimRequest, Contact
 from formup._model.errors import InputError, NodeError
 from formup._model.events import Event, Listener, Notice
 from formup._model.ports import LogSink
-from formup._model.work import Job, Machine, Node, Outcome, Parcel
+from formup._model.work import Job, Node, Outcome, Parcel
 from formup._sites import frames
 from formup._sites.calls import PIECE, Seal, connect
 from formup._sites.line import Line
@@ -21,7 +21,6 @@ from formup._sites.site import Site
 from formup._transport.channel import Refused
 from formup._transport.pins import Pins
 from formup._transport.runners import Facts
-from formup._transport.sudo import NoSuchUser
 from formup._transport.uploads import pieces_of
 
 # Arguments that are larger go as a file, once for all nodes that have the same.
@@ -46,21 +45,19 @@ class Sites:
         self._is_stale = is_stale
         self._connecting: asyncio.Task[Any] | None = None
         self._sites: dict[str, Site] = {}
-        self._machines: dict[str, dict[str | None, Machine]] = {}  # by node and user
+        self._contacts: dict[str, dict[tuple[Node, str | None], Contact]] = {}  # by node and user
         self._released: set[str] = set()
 
     async def close(self) -> None:
         await asyncio.gather(*(site.close() for site in self._sites.values()))
 
-    async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
-        for user in users:
-            # An earlier task may be about to create that user.
-            with contextlib.suppress(NoSuchUser):
-                await self._machine(node, user)
-        return await self._machine(node, None)
+    async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        async def stake(line: Line) -> Contact:
+            return await self._on(line, node).ask(lambda n: frames.Stake(n, node, request), Contact)
 
-    async def journal(self, node: Node, user: str | None) -> str:
-        return (await self._machine(node, user)).token
+        contact = await (await self._site(node)).persist(node.name, stake)
+        self._contacts.setdefault(node.name, {})[node, None] = contact
+        return contact
 
     async def facts(self, node: Node) -> dict[str, Any]:
         async def gather(line: Line) -> dict[str, Any]:
@@ -107,25 +104,25 @@ class Sites:
         if (site := self._sites.get(node.site or "")) and (line := site.peek(node.name)):
             line.tell(frames.Release(node, token, job.user, secret or bool(job.payloads)))
 
-    async def _machine(self, node: Node, user: str | None) -> Machine:
+    async def greet(self, node: Node, user: str | None = None) -> Contact:
         """Each unit asks, so the answer is kept until the node's link is heard of again."""
 
-        async def greet(line: Line) -> Machine:
+        async def greet(line: Line) -> Contact:
             greeted = await self._on(line, node).ask(
                 lambda number: frames.Greet(number, node, user), frames.Greeted
             )
             for token in greeted.attempts:
                 if token in self._released or self._is_stale(token):
                     line.tell(frames.Release(node, token, user, True))
-            return greeted.machine
+            return greeted.contact
 
-        site, known = await self._site(node), self._machines.setdefault(node.name, {})
+        site, known = await self._site(node), self._contacts.setdefault(node.name, {})
         if not site.peek(node.name):
             known.clear()
         # Any other user may be removed and made again by a task.
-        if user not in known or user not in (None, "root"):
-            known[user] = await site.persist(node.name, greet)
-        return known[user]
+        if (node, user) not in known or user not in (None, "root"):
+            known[node, user] = await site.persist(node.name, greet)
+        return known[node, user]
 
     def _on(self, line: Line, node: Node) -> Line:
         if keys := self._pins.keys(node.name) if node.origin else None:
@@ -134,7 +131,7 @@ class Sites:
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, Notice) and event.node:
-            self._machines.pop(event.node, None)
+            self._contacts.pop(event.node, None)
         self._listener(event)
 
     async def _site(self, node: Node) -> Site:

@@ -23,6 +23,7 @@ class Folder:
     ) -> None:
         self._documents = documents or {}
         self._mirror = mirror
+        self._sources: dict[Path, Source] = {}  # a pipe can be read only once
         self.manifest: dict[str, StoredFile] = {}
         self.contents: dict[str, bytes | Path] = {}  # by SHA-256; a large file is not held
         self.has_secrets = False
@@ -48,6 +49,11 @@ class Folder:
         return os.path.abspath(path).removeprefix(str(self._mirror or ""))
 
     def read(self, path: Path, wanted_at: Place | None = None) -> Source:
+        if path not in self._sources:
+            self._sources[path] = self._read(path, wanted_at)
+        return self._sources[path]
+
+    def _read(self, path: Path, wanted_at: Place | None) -> Source:
         document = self._documents.get(path)
         raw = document.text.encode() if document else read_bytes(path, wanted_at)
         if self.original(path) not in self.manifest:

@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from formup._model.contact import ClaimRequest, Contact
 from formup._model.errors import NodeError
 from formup._model.events import Listener
 from formup._model.ports import LogSink, Transport
@@ -32,15 +34,14 @@ _UNSEEN = Machine("", "", "signals")
 
 @contextlib.asynccontextmanager
 async def connected(
-    stack: Stack, listener: Listener, is_stale: Callable[[str], bool]
+    stack: Stack, ssh_config: Path | None, listener: Listener, is_stale: Callable[[str], bool]
 ) -> AsyncIterator[Transport]:
     options = stack.options
-    options.require_ssh_config()
     settings = Settings(
         stack.name,
         options.state_path.parent / "local",
         options.inherited_env,
-        options.ssh_config,
+        ssh_config,
         options.link_timeout,
         options.reconnect_timeout,
         options.env.get("FORMUP_SUDO_PASSWORD"),
@@ -82,12 +83,13 @@ class _Router:
         if self._sites:
             await self._sites.close()
 
-    async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
-        return await self._way(node).reach(node, users) if await self._has_runner(node) else _UNSEEN
+    async def greet(self, node: Node, user: str | None = None) -> Contact:
+        if not await self._has_runner(node):
+            return Contact(_UNSEEN)
+        return await self._way(node).greet(node, user)
 
-    async def journal(self, node: Node, user: str | None) -> str:
-        has_runner = await self._has_runner(node)
-        return await self._way(node).journal(node, user) if has_runner else _UNSEEN.token
+    async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        return await self._way(node).claim(node, request)
 
     async def facts(self, node: Node) -> dict[str, Any]:
         return await self._way(node).facts(node) if await self._has_runner(node) else {}
@@ -177,7 +179,7 @@ class _Router:
                 self._stack,
                 self._settings.pins,
                 lambda: self._access,
-                lambda its: self._way(its).reach(its),
+                lambda its: self._way(its).greet(its),
                 self._listener,
             )
         await self._arrivals.meet(node)

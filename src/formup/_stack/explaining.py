@@ -48,15 +48,17 @@ def graph(stack: Stack, *, destroy: bool) -> list[GraphTask]:
 
 
 def why(stack: Stack, task: str, node: str | None, scope: Scope) -> Explanation:
-    plan, attempts = stack.current_plan(scope), stack.views().units()
-    latest = {(attempt.task, attempt.node): attempt for attempt in attempts}
+    ledger, attempts = stack.dry_ledger(scope), stack.views().units()
+    plan = stack.make_plan(ledger, scope)
+    move = ledger.snapshot.move
+    latest = {(move.task(a.task), move.node(a.node)): a for a in attempts}
     keys = _asked(plan, task, node)
     running = {key for key, attempt in latest.items() if attempt.status == "running"}
     planned = [
         PlannedUnit(unit.task, unit.node, unit.action, "it is running now")
         if (unit.task, unit.node) in running
         else unit
-        for unit in stack.report(plan).units
+        for unit in stack.report(plan, ledger.snapshot).units
         if (unit.task, unit.node) in keys
     ]
     claimed = {unit_key(vertex) for vertex in plan.vertices} - plan.skipped - plan.left_out

@@ -3,28 +3,32 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._clusterfile.cluster import Cluster, ClusterFile
+from formup._clusterfile.cluster import Cluster, ClusterFile, read_document, top_key
 from formup._clusterfile.compiler import compile_cluster
 from formup._clusterfile.inventory import Inventory, Provided
 from formup._clusterfile.nodes_file import read_node_list
-from formup._clusterfile.params import Given
+from formup._clusterfile.params import Given, Params
+from formup._clusterfile.tasks import Task
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
+from formup._model.kept import Keeper, Kept, Offer
+from formup._model.moves import Labels
 from formup._model.providing import MACHINES_MARK, marked
 from formup._model.records import Snapshot
-from formup._model.values import Value
 from formup._model.work import Node
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.tree import Pairs, Scalar
+from formup._stack.files import ENVIRONMENTS, NETWORKS, NODES, ROLES, OptionFiles
 from formup._stack.options import Options
 from formup._standins.addresses import made_up
 
@@ -40,13 +44,29 @@ _JINJA = ".j2.yaml"
 _OF_HEAT = r"heat_template_version|resources|parameters|\b\w+FormatVersion"
 
 
+class Inputs(Struct, frozen=True):
+    """What a front reads beside its file."""
+
+    files: OptionFiles
+    kept: Callable[[], Kept]  # it may take the key
+    settled: Mapping[str, Any] | None  # the parameters of an earlier run, in place of all others
+
+
 class Front(Protocol):
     """Mistakes go to the diagnostics. InputError means that there is nothing to go on with."""
+
+    kept_options: tuple[str, ...]  # those of its own whose files are kept
 
     @property
     def name(self) -> Scalar | None: ...
 
-    def inventory(self, salt: str, marks: Mapping[str, Any]) -> Inventory: ...
+    def inventory(self, salt: str, marks: Mapping[str, Any], labels: Labels) -> Inventory: ...
+
+    def given_secrets(self) -> set[str]:
+        """Those that can be had at once."""
+
+    def defaults(self, stack: str) -> Mapping[str, Offer]:
+        """What each parameter would be if nothing were given."""
 
     def load(self, stack: str, salt: str) -> None:
         """Read all that can be read without the state. The methods below come after it."""
@@ -56,27 +76,22 @@ class Front(Protocol):
 
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint: ...
 
-    def params(self) -> Mapping[str, Value]:
-        """Those that are in none of the files that `Folder` has noted."""
+    def params(self) -> Params:
+        """Its `values` are those that are in none of the files that `Folder` has noted."""
 
-    def teardown_scripts(self) -> dict[str, str]: ...
-
-    def given_secrets(self) -> set[str]:
-        """Those that can be had at once. It needs no `load`."""
+    def tasks(self) -> Collection[Task]:
+        """Those whose teardown and protection can be read without compiling."""
 
     def files(self) -> dict[str, Any]:
         """The fields of a `Definition` that name further files."""
 
 
-def open_front(
-    options: Options, folder: Folder, settled: Mapping[str, Any] | None, diagnostics: Diagnostics
-) -> Front:
-    """`settled` has the parameters of an earlier run, in place of those of the options."""
+def open_front(options: Options, folder: Folder, inputs: Inputs, diagnostics: Diagnostics) -> Front:
     if options.is_submitted or _is_heat(options.file, folder):
-        return _Heat(options, folder, settled, diagnostics)
+        return _Heat(options, folder, inputs, diagnostics)
     if options.roles or options.networks:
         raise InputError("--roles and --networks are for Heat templates", "leave them out")
-    return _ClusterFile(options, folder, settled, diagnostics)
+    return _ClusterFile(options, folder, inputs, diagnostics)
 
 
 def jinja_tree(
@@ -122,52 +137,79 @@ def _is_heat(file: Path, folder: Folder) -> bool:
 
 
 class _ClusterFile:
+    kept_options: tuple[str, ...] = (NODES,)
     _cluster: Cluster
 
     def __init__(
-        self,
-        options: Options,
-        folder: Folder,
-        settled: Mapping[str, Any] | None,
-        diagnostics: Diagnostics,
+        self, options: Options, folder: Folder, inputs: Inputs, diagnostics: Diagnostics
     ) -> None:
-        self._file = ClusterFile(options.file, options.nodes, folder, diagnostics)
-        self._given = Given(options.params, options.param_files, options.env, settled)
+        self._options = options
+        self._folder = folder
+        self._inputs = inputs
         self._diagnostics = diagnostics
-        self.name: Scalar | None = self._file.fields.get("name")
-        self._stand_in = made_up if options.is_rehearsal else None
+        self._document = read_document(options.file, folder, diagnostics)
+        self.name: Scalar | None = top_key(self._document, "name", diagnostics)
         self._suppliers: Suppliers | None = None
+        self._salt = ""
 
-    def inventory(self, salt: str, marks: Mapping[str, Any]) -> Inventory:
+    @functools.cached_property
+    def _file(self) -> ClusterFile:
+        nodes, base = self._inputs.files.one(NODES), self._options.file.parent
+        return ClusterFile(self._document, base, nodes, self._folder, self._diagnostics)
+
+    def _given(self) -> Given:
+        options, inputs = self._options, self._inputs
+        files = [(inputs.files.source(path), path) for path in options.param_files]
+        return Given(
+            options.params, files, options.env, inputs.settled, inputs.kept(), options.reset
+        )
+
+    def inventory(self, salt: str, marks: Mapping[str, Any], labels: Labels) -> Inventory:
         machines = msgspec.convert(marked(marks, MACHINES_MARK), dict[str, list[Provided]])
-        return self._file.inventory(salt, machines)
+        return self._file.inventory(salt, labels, machines)
+
+    def given_secrets(self) -> set[str]:
+        params = self._file.params(self._given(), Diagnostics())
+        return {text for value in params.values.values() for text in value.secrets}
+
+    def defaults(self, stack: str) -> Mapping[str, Offer]:
+        return self._file.params(Given(), Diagnostics()).defaults
 
     def load(self, stack: str, salt: str) -> None:
-        self._cluster = self._file.cluster(self._given, salt)
-        if self._file.has_providers:
+        file, self._salt = self._file, salt
+        params = file.params(self._given(), self._diagnostics)
+        self._cluster = file.cluster(params, file.inventory(salt, Labels()), Labels())
+        if file.has_providers:
             from formup._clusterfile.providers.suppliers import Suppliers
 
-            self._suppliers = Suppliers(self._file, self._cluster, stack, salt, self._diagnostics)
+            self._suppliers = Suppliers(file, self._cluster, stack, salt, self._diagnostics)
 
     def questions(self, snapshot: Snapshot) -> dict[str, Any]:
         return self._suppliers.questions(snapshot) if self._suppliers else {}
 
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        self._relabel(snapshot.node_labels(), snapshot.task_labels())
         if self._suppliers:
-            blueprint = self._suppliers.blueprint(snapshot, digest, self._stand_in)
+            stand_in = made_up if self._options.is_rehearsal else None
+            blueprint = self._suppliers.blueprint(self._cluster, snapshot, digest, stand_in)
         else:
             blueprint = compile_cluster(self._cluster, snapshot, digest, self._diagnostics)
-        return replace(blueprint, keeps_once=self._given.settled is not None)
+        return replace(blueprint, keeps_once=self._inputs.settled is not None)
 
-    def params(self) -> Mapping[str, Value]:
-        return self._cluster.params.values
+    def _relabel(self, nodes: Labels, tasks: Labels) -> None:
+        """Nodes and tasks are read again only if the state has other labels for them."""
+        cluster, formers = self._cluster, self._cluster.inventory.formers.nodes
+        members = cluster.inventory.members.items()
+        if any(m.node.label != nodes.of(name, formers.get(name, ())) for name, m in members):
+            self._cluster = replace(cluster, inventory=self._file.inventory(self._salt, nodes))
+        if any(task.label != tasks.of(task.name, task.formers) for task in cluster.tasks.values()):
+            self._cluster = self._file.cluster(cluster.params, self._cluster.inventory, tasks)
 
-    def teardown_scripts(self) -> dict[str, str]:
-        return {task.name: task.teardown for task in self._cluster.tasks.values() if task.teardown}
+    def params(self) -> Params:
+        return self._cluster.params
 
-    def given_secrets(self) -> set[str]:
-        params = self._file.params(self._given, Diagnostics())
-        return {text for value in params.values.values() for text in value.secrets}
+    def tasks(self) -> Collection[Task]:
+        return self._cluster.tasks.values()
 
     def files(self) -> dict[str, Any]:
         return {}
@@ -182,70 +224,79 @@ def _stand_in(name: str, others: "Mapping[str, Host]") -> "Host":
 
 
 class _Heat:
+    kept_options: tuple[str, ...] = (NODES, ROLES, NETWORKS, ENVIRONMENTS)
     name = None
 
     def __init__(
-        self,
-        options: Options,
-        folder: Folder,
-        settled: Mapping[str, Any] | None,
-        diagnostics: Diagnostics,
+        self, options: Options, folder: Folder, inputs: Inputs, diagnostics: Diagnostics
     ) -> None:
         self._options = options
         self._folder = folder
-        self._assignments = options.params if settled is None else settled
+        self._inputs = inputs
         self._diagnostics = diagnostics
-        self._listed = functools.cache(self._inventory)
+        self._salt = ""
 
-    def inventory(self, salt: str, marks: Mapping[str, Any]) -> Inventory:
-        return self._listed(salt)
-
-    def questions(self, snapshot: Snapshot) -> dict[str, Any]:
-        return {}
-
-    def _inventory(self, salt: str) -> Inventory:
-        nodes = self._options.nodes
-        return (
-            read_node_list(nodes, self._folder, salt, self._diagnostics) if nodes else Inventory()
-        )
-
-    def load(self, stack: str, salt: str) -> None:
-        from formup._heat.bindings import Host
-        from formup._heat.front import HeatTemplate, Request
-
-        options, folder = self._options, self._folder
-        data = (options.roles, options.networks, folder, self._diagnostics)
-        tree = None if options.is_submitted else jinja_tree(options.file.parent, *data)
-        request = Request(
-            options.file, options.param_files, self._assignments, tree, options.is_submitted
-        )
-        self._template = HeatTemplate(request, folder, self._diagnostics)
-        if options.is_submitted:
-            refuse_local_nodes(self._listed(salt))
-        self._hosts = {}
-        for name, member in self._listed(salt).members.items():
-            # Heat's agent runs as root, and templates count on that.
-            usual = None if member.node.transport == "local" else "root"
-            user = usual if member.sudo is None else member.sudo or None
-            self._hosts[name] = Host(member.node, member.roles, user)
-
-    def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
-        maker = _stand_in if self._options.is_rehearsal else None
-        return self._template.blueprint(stack, self._hosts, snapshot, digest, maker)
-
-    def params(self) -> Mapping[str, Value]:
-        return self._template.assigned()
-
-    def teardown_scripts(self) -> dict[str, str]:
-        return {}
+    def inventory(self, salt: str, marks: Mapping[str, Any], labels: Labels) -> Inventory:
+        if nodes := self._inputs.files.one(NODES):
+            return read_node_list(nodes, self._folder, salt, labels, self._diagnostics)
+        return Inventory()
 
     def given_secrets(self) -> set[str]:
         return set()
 
+    def defaults(self, stack: str) -> Mapping[str, Offer]:
+        self.load(stack, "")
+        return self._template.defaults
+
+    def load(self, stack: str, salt: str) -> None:
+        from formup._heat.front import HeatTemplate, Request
+
+        options, folder, inputs = self._options, self._folder, self._inputs
+        data = (inputs.files.one(ROLES), inputs.files.one(NETWORKS), folder, self._diagnostics)
+        tree = None if options.is_submitted else jinja_tree(options.file.parent, *data)
+        self._keeper = Keeper(inputs.kept(), options.reset)
+        assignments = options.params if inputs.settled is None else inputs.settled
+        environments = inputs.files.environments()
+        request = Request(
+            options.file, environments, assignments, tree, options.is_submitted, self._keeper
+        )
+        self._template = HeatTemplate(request, folder, self._diagnostics)
+        self._salt, self._listed = salt, self.inventory(salt, {}, Labels())
+        if options.is_submitted:
+            refuse_local_nodes(self._listed)
+
+    def questions(self, snapshot: Snapshot) -> dict[str, Any]:
+        return {}
+
+    def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        from formup._heat.bindings import Host
+
+        labels, listed = snapshot.node_labels(), self._listed
+        if labels.taken or listed.formers.nodes:
+            listed = self.inventory(self._salt, {}, labels)
+        hosts = {}
+        for name, member in listed.members.items():
+            # Heat's agent runs as root, and templates count on that.
+            usual = None if member.node.transport == "local" else "root"
+            user = usual if member.sudo is None else member.sudo or None
+            hosts[name] = Host(member.node, member.roles, user)
+        maker = _stand_in if self._options.is_rehearsal else None
+        blueprint = self._template.blueprint(stack, hosts, snapshot, digest, maker)
+        return replace(blueprint, roles=listed.roles, formers=listed.formers)
+
+    def params(self) -> Params:
+        values = self._template.assigned()
+        kept = self._keeper.result([name for name, value in values.items() if value.secrets])
+        return Params(set(self._template.defaults), values, kept=kept, held=self._keeper.held)
+
+    def tasks(self) -> Collection[Task]:
+        return ()
+
     def files(self) -> dict[str, Any]:
-        options, original = self._options, self._folder.original
+        files, original = self._inputs.files, self._folder.original
+        roles, networks = files.one(ROLES), files.one(NETWORKS)
         return {
-            "environments": [original(path) for path in options.param_files],
-            "roles": options.roles and original(options.roles),
-            "networks": options.networks and original(options.networks),
+            "environments": list(map(original, files.environments())),
+            "roles": roles and original(roles),
+            "networks": networks and original(networks),
         }

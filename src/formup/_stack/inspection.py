@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from formup._engine.asking import ask, is_abandoned
 from formup._engine.drift import Drift, find_drift
+from formup._engine.identity import Caller, Identity
+from formup._engine.standing import rival
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError, LockedError, NodeError
 from formup._model.events import Listener, Notice
@@ -15,6 +17,7 @@ from formup._model.graph import UnitKey
 from formup._model.logs import HEAD, TAIL, join_pieces
 from formup._model.names import fold
 from formup._model.ports import Transport
+from formup._model.records import Snapshot
 from formup._model.work import Job, Node
 from formup._stack import questions
 from formup._stack.connections import connected
@@ -36,23 +39,31 @@ def drift(stack: Stack, limit: str | None, listener: Listener) -> Drift:
         raise LockedError(
             f"stack '{stack.name}' is being changed: {holder}", "ask again afterwards"
         )
-    vault = stack.vault()
-    snapshot = stack.snapshot(vault, Scope(destroy=stack.has_mistakes()))
+    ssh_config, ledger = stack.ssh_config(), stack.dry_ledger(Scope(destroy=stack.has_mistakes()))
+    snapshot = ledger.snapshot
     if not snapshot.units:
         raise InputError(f"stack '{stack.name}' has nothing applied", "apply it first")
     stack.learn_secrets(snapshot)
-    covered = None if limit is None else stack.limited(limit, snapshot)
     # What the file skips today is no longer kept as it was. A faulty file skips nothing.
     idle: frozenset[UnitKey] = frozenset()
+    renamed: dict[str, Node] = {}
     with contextlib.suppress(InputError):
-        idle = stack.make_plan(snapshot, vault, Scope()).blueprint.graph.idle
+        blueprint = stack.make_plan(ledger, Scope()).blueprint
+        idle = blueprint.graph.idle
+        renamed = {name: blueprint.nodes[name] for name in snapshot.move.nodes.values()}
+    covered = None if limit is None else stack.limited(limit, snapshot)
+
+    def node_of(name: str) -> Node:
+        """A node's old name may lead nowhere by now."""
+        return renamed.get(name) or snapshot.node(name)
 
     def wanted(key: UnitKey) -> bool:
         return key not in idle and (covered is None or key[1] in covered)
 
     async def compare() -> Drift:
-        async with connected(stack, listener, is_abandoned) as transport:
-            return await find_drift(snapshot, transport, stack.masker, snapshot.node, wanted)
+        async with connected(stack, ssh_config, listener, is_abandoned) as transport:
+            identity = Identity(ledger, transport, listener, Caller())
+            return await find_drift(snapshot, transport, identity, stack.masker, node_of, wanted)
 
     return asyncio.run(compare())
 
@@ -76,7 +87,8 @@ def run_command(
     except InputError as error:
         message = f"stored secrets cannot be masked: {error}"
         stack.warn(Diagnostic(message, None, error.remedy, severity="warning"))
-    machines = {name: record.machine for name, record in stack.views().entries("nodes").items()}
+    ssh_config, views = stack.ssh_config(), stack.views()
+    known = Snapshot(id=views.state_id(), nodes=views.entries("nodes"))
 
     async def run_on(transport: Transport, node: Node) -> CommandResult:
         pieces: list[tuple[int, int, bytes]] = []
@@ -86,7 +98,10 @@ def run_command(
             pieces.append((start, end, data))
 
         try:
-            if (known := machines.get(node.name)) and (await transport.reach(node)).replaces(known):
+            contact, record = await transport.greet(node), known.nodes.get(node.name)
+            if rival(node.name, contact, known):
+                raise NodeError("another state has claimed its work directory; 'apply' tells more")
+            if record and record.machine and contact.machine.replaces(record.machine):
                 listener(Notice(node.name, "this machine was rebuilt: run 'apply --refresh'"))
             outcome, _ = await ask(transport, stack.masker, node, job, keep)
         except NodeError as error:
@@ -99,7 +114,7 @@ def run_command(
         return result
 
     async def run_all() -> list[CommandResult]:
-        async with connected(stack, listener, is_abandoned) as transport:
+        async with connected(stack, ssh_config, listener, is_abandoned) as transport:
             nodes = [member.node for name, member in members.items() if name in selection.certain]
             return await asyncio.gather(*(run_on(transport, node) for node in nodes))
 

@@ -13,6 +13,7 @@ from formup._model.diagnostics import suggest
 from formup._model.errors import FormupError, InputError
 from formup._stack.stack import Stack
 from formup._state import moving
+from formup._state.database import VersionError
 from formup._state.sqlite import SqliteDatabase, worded
 
 
@@ -28,7 +29,7 @@ def export(stack: Stack, out: BinaryIO) -> None:
             shutil.copyfileobj(file, out)
 
 
-def adopt(stack: Stack, given: BinaryIO, *, overwrite: bool) -> str:
+def import_export(stack: Stack, given: BinaryIO, *, overwrite: bool) -> str:
     """Return the stack's name, which is in the nodes' paths and so cannot change."""
     with _scratch() as path:
         # An export of an earlier formup is upgraded, and that must not change the user's file.
@@ -37,8 +38,10 @@ def adopt(stack: Stack, given: BinaryIO, *, overwrite: bool) -> str:
         try:
             source = SqliteDatabase(path, create=False)
         except FormupError as error:
-            if "newer formup" in str(error):
-                raise InputError("this export is from a newer formup", "upgrade formup") from None
+            if isinstance(error, VersionError):
+                raise InputError(
+                    str(error).replace(f"the state {path}", "this export"), error.remedy
+                ) from None
             raise _no_export() from None
         with contextlib.closing(source):
             name = _chosen(moving.stacks_in(source), stack.options.name)

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 
 from formup._model.diagnostics import Source
 from formup._model.errors import FormupError, InputError
+from formup._model.text import without_password
 from formup._state.access import setting
 from formup._state.database import Database, Store
 from formup._state.sqlite import FileStore
@@ -31,6 +32,8 @@ class Scope(Struct, frozen=True):
     forced: frozenset[str] = frozenset()
     limit: str | None = None
     destroy: bool = False
+    remove: tuple[str, ...] = ()  # consent to end these tasks
+    remove_node: tuple[str, ...] = ()
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -41,6 +44,7 @@ class Options(Struct, frozen=True, kw_only=True):
     param_files: Sequence[Path] = ()
     roles: Path | None = None
     networks: Path | None = None
+    reset: Sequence[str] = ()  # kept values and files to forget
     state: Path | None = None
     state_url: str | None = None  # then `state_path` only tells where this machine's files go
     ssh_config: Path | None = None
@@ -52,6 +56,7 @@ class Options(Struct, frozen=True, kw_only=True):
     is_submitted: bool = False  # a stranger's template, which may read nothing but `documents`
     is_rehearsal: bool = False  # every node is a stand-in
     project: Path | None = None  # in a rehearsal: the folder without which nobody could find it
+    real: "Options | None" = None  # in a rehearsal: those of the stack that it stands in for
 
     @property
     def state_path(self) -> Path:
@@ -89,9 +94,8 @@ class Options(Struct, frozen=True, kw_only=True):
 
     def require_ssh_config(self) -> None:
         if self.ssh_config and not (self.is_rehearsal or self.ssh_config.exists()):
-            raise InputError(
-                f"--ssh-config: there is no file {self.ssh_config}", "correct the path"
-            )
+            message = f"--ssh-config: there is no file {self.ssh_config}"
+            raise InputError(message, "correct the path")
 
     def vault(self, key_id: str | None) -> Vault:
         may_make = not self.state_url or bool(self.env.get("FORMUP_KEY_FILE"))
@@ -108,11 +112,6 @@ class Options(Struct, frozen=True, kw_only=True):
             for name, value in self.env.items()
             if name not in (*_PRIVATE, *hidden) and not name.startswith(_OF_SITES)
         }
-
-
-def without_password(url: str) -> str:
-    url = re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", url).rstrip("?&")
-    return re.sub(r"^(\w+://[^:/@]*):[^?]*@", r"\1@", url)
 
 
 def state_of(given: str) -> dict[str, Any]:

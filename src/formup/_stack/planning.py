@@ -5,10 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from formup._engine.endings import Ending
 from formup._engine.plan import Plan
 from formup._model.graph import Unit, UnitKey
 from formup._model.masking import Masker
 from formup._model.names import natural
+from formup._model.providing import provider_at
+from formup._model.records import Snapshot, UnitRecord
 from formup._model.work import Action
 
 
@@ -21,16 +24,21 @@ class Difference(Struct, frozen=True):
 
 
 class PlannedUnit(Struct, frozen=True, omit_defaults=True):
+    """A unit that is renamed and also has work is there twice: as a `move`, and with that work."""
+
     task: str
     node: str
-    action: Action | Literal["maybe"]
+    action: Action | Literal["maybe", "move"]
     reason: str
     changes: tuple[Difference, ...] = ()
+    teardown: str = ""  # the script that a `delete` runs
 
 
-class PlanReport(Struct, frozen=True):
+class PlanReport(Struct, frozen=True, omit_defaults=True):
     units: list[PlannedUnit]
     unchanged: int
+    kept: list[str] = []  # the options that were left out, and hold all the same
+    endings: list[Ending] = []  # those that have no consent
 
 
 def beyond(plan: Plan, approved: Collection[PlannedUnit]) -> UnitKey | None:
@@ -47,9 +55,40 @@ def beyond(plan: Plan, approved: Collection[PlannedUnit]) -> UnitKey | None:
     return None
 
 
-def report(plan: Plan, stored: Callable[[str], str], masker: Masker) -> PlanReport:
+def teardown_text(record: UnitRecord | None, masker: Masker) -> str:
+    """What a unit's teardown runs, or words for what its action undoes by itself."""
+    if not (record and record.spec.teardown) or provider_at(record.node):
+        return ""
+    job = record.spec.teardown.job
+    calls = [call for step in job.args.get("steps", ()) for call in step["calls"]]
+    lines = []
+    for hook, args in [(call["hook"], call["args"]) for call in calls] or [(job.hook, job.args)]:
+        text = args.get("script") or args.get("text")
+        lines += [text.rstrip("\n")] if text else []
+        if hook != "script" and not args.get("text"):
+            lines.append(f"(the action '{hook}' undoes its work)")
+    return masker.text("\n".join(lines))
+
+
+def _moves(snapshot: Snapshot) -> list[PlannedUnit]:
+    back = snapshot.move.reversed()
+    keys = (*snapshot.units, *(snapshot.open_attempts.keys() - snapshot.units.keys()))
+
+    def reason(task: str, node: str) -> str:
+        words = [f"was {back.task(task)}"] if task in back.tasks else []
+        words += [f"its node was {back.node(node)}"] if node in back.nodes else []
+        return ", and ".join(words)
+
+    moved = (key for key in keys if key[0] in back.tasks or key[1] in back.nodes) if back else ()
+    return [PlannedUnit(*key, "move", reason(*key)) for key in moved]
+
+
+def report(
+    plan: Plan, snapshot: Snapshot, stored: Callable[[str], str], masker: Masker, kept: list[str]
+) -> PlanReport:
     """`stored` gives the text that the state keeps for a digest."""
-    units = [
+    moves = _moves(snapshot)
+    units = moves + [
         PlannedUnit(
             task,
             node,
@@ -63,6 +102,9 @@ def report(plan: Plan, stored: Callable[[str], str], masker: Masker) -> PlanRepo
                 )
                 for change in decision.changes
             ),
+            teardown_text(snapshot.units.get((task, node)), masker)
+            if decision.action == "delete"
+            else "",
         )
         for (task, node), decision in plan.units.items()
     ]
@@ -79,6 +121,8 @@ def report(plan: Plan, stored: Callable[[str], str], masker: Masker) -> PlanRepo
     last = {vertex.key for vertex in plan.vertices if isinstance(vertex, Unit) and vertex.last}
 
     def position(unit: PlannedUnit) -> tuple[object, ...]:
+        if unit.action == "move":
+            return (-1, ranks.get(unit.task, len(ranks)), places[unit.node])
         if unit.action == "delete" or (unit.task, unit.node) in last:
             return (
                 0 if unit.node in plan.blueprint.nodes and not plan.blueprint.removes_last else 2,
@@ -87,4 +131,6 @@ def report(plan: Plan, stored: Callable[[str], str], masker: Masker) -> PlanRepo
             )
         return (1, ranks.get(unit.task, len(ranks) + met[unit.task]), places[unit.node])
 
-    return PlanReport(sorted(units, key=position), plan.unchanged)
+    resting = sum((unit.task, unit.node) not in plan.units for unit in moves)
+    unchanged = max(0, plan.unchanged - resting)
+    return PlanReport(sorted(units, key=position), unchanged, kept, plan.endings)

@@ -49,11 +49,15 @@ class Plugged:
             for text in (text for each in found[role] for text in (each.name, each.address)):
                 if not is_host(text):
                     raise FormupError(f"{self._name} gave '{text}' for a host", "mend it")
-        return Survey(frozenset(each.name for its in found.values() for each in its), found)
+        alive = frozenset(each.name for its in found.values() for each in its)
+        return Survey(alive, found, precious=frozenset({"delete"}))
 
     def act(self, job: Job, errand: Errand) -> tuple[bool, Any]:
         self._call(job.hook, job.args["stack"], job.args["role"], job.args["value"], errand)
         return True, {}
+
+    def claim(self, question: Any, errand: Errand) -> None:
+        """Its machines carry their own claims."""
 
     def tidy(self, question: Any, errand: Errand) -> None:
         pass

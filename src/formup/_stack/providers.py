@@ -9,12 +9,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from formup._engine.abandon import abandon
-from formup._model.errors import FormupError, InputError
+from formup._engine.standing import taken
+from formup._model.errors import FormupError, InputError, RefusedError
 from formup._model.events import Listener, Notice
 from formup._model.ports import Ledger, LogSink
-from formup._model.providing import ATTRIBUTES, Dismissed, Errand, Provider
+from formup._model.providing import ATTRIBUTES, Dismissed, Errand, Provider, host_of
 from formup._model.records import GONE
 from formup._model.work import Job, Outcome
 
@@ -24,6 +26,7 @@ _QUIET = Errand(lambda _: None, lambda _: None, time.sleep)
 
 class Providers:
     def __init__(self) -> None:
+        self._state = ""  # the id that the latest survey was taken for
         self._made: dict[str, Provider] = {}
 
     def __getitem__(self, name: str) -> Provider:
@@ -31,11 +34,21 @@ class Providers:
             self._made[name] = _load(name)
         return self._made[name]
 
-    def survey(self, ledger: Ledger, questions: Mapping[str, Any]) -> None:
-        """Put what exists in the snapshot, and give up the machines that are gone."""
+    def survey(self, ledger: Ledger, questions: Mapping[str, Any], *, takes_over: bool) -> None:
+        """Put what exists in the snapshot, and give up the machines that are gone.
+
+        Raises RefusedError if it is another state's, unless this one `takes_over`.
+        """
         snapshot = ledger.snapshot
+        self._state = snapshot.id
         for name, question in questions.items():
-            snapshot.surveys[name] = self[name].survey(question, _QUIET)
+            survey = self[name].survey(question, replace(_QUIET, state=snapshot.id))
+            keys = (*snapshot.units, *snapshot.open_attempts)
+            # What has no tag is this state's only if it remembers making something there.
+            own = {snapshot.id, ""} if host_of(name).name in {n for _, n in keys} else {snapshot.id}
+            if not (takes_over or survey.claims <= own):
+                raise RefusedError.of([taken(host_of(name).name, [])])
+            snapshot.surveys[name] = survey
         gone = [
             name
             for name, record in snapshot.nodes.items()
@@ -47,6 +60,10 @@ class Providers:
         for name in gone:
             abandon(ledger, name)
             ledger.put("nodes", name, None)
+
+    def claim(self, questions: Mapping[str, Any]) -> None:
+        for name, question in questions.items():
+            self[name].claim(question, replace(_QUIET, state=self._state))
 
     async def tidy(self, questions: Mapping[str, Any], listener: Listener) -> None:
         def tell(message: str) -> None:
@@ -68,7 +85,9 @@ class Providers:
 
         try:
             provider = self[name]
-            changed, found = await aside(lambda errand: provider.act(job, errand), write, tell)
+            changed, found = await aside(
+                lambda errand: provider.act(job, replace(errand, state=self._state)), write, tell
+            )
         except FormupError as error:
             message = "; ".join(filter(None, [str(error), error.remedy]))
             return Outcome("failed", message=message, changed=True)

@@ -51,6 +51,7 @@ def options_for(real: Stack) -> Options:
         env={name: text for name, text in options.env.items() if "FORMUP_KEY" not in name},
         state_url=None,
         is_rehearsal=True,
+        real=replace(options, name=real.name),
         project=next(filter(os.path.isdir, (near, *near.parents))),
     )
 

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from formup._model.definition import StoredFile
+from formup._model.definition import Definition, StoredFile
 from formup._model.errors import InputError
 from formup._stack.stack import Stack
 from formup._state.definitions import Definitions
@@ -35,16 +35,27 @@ def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, str]]:
     told = f"going back to the definition of run {chosen}"
     if run is None and len(runs) > 1 and history[0].status == "done":
         told += f", the last that ended well; to undo that one, add --to {runs[1]}"
-    definition = definitions.get(chosen)
+    with mirrored(stack, definitions.get(chosen)) as earlier:
+        earlier.restored_run = chosen
+        yield earlier, told
+
+
+@contextlib.contextmanager
+def mirrored(stack: Stack, definition: Definition, *, is_whole: bool = True) -> Iterator[Stack]:
+    """The stack, read from a copy of a definition's files, or of those that the state has."""
+    definitions = Definitions(stack.database(), stack.name, stack.vault())
     with tempfile.TemporaryDirectory(prefix="formup") as directory:
         mirror = Path(directory).resolve()
         for name, file in definition.files.items():
-            _restore(mirror / name.lstrip("/"), Path(name), file, definitions)
+            path = mirror / name.lstrip("/")
+            if not _restore(path, file, definitions) and is_whole:
+                _copy_if_unchanged(Path(name), path, file)
         with contextlib.closing(stack.as_of(definition, mirror)) as earlier:
-            yield earlier, told
+            yield earlier
 
 
-def _restore(path: Path, original: Path, file: StoredFile, definitions: Definitions) -> None:
+def _restore(path: Path, file: StoredFile, definitions: Definitions) -> bool:
+    """Return whether the state has it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if file.kind == "directory":
         path.mkdir(exist_ok=True)
@@ -54,7 +65,8 @@ def _restore(path: Path, original: Path, file: StoredFile, definitions: Definiti
         path.write_bytes(data)
         path.chmod(0o700 if file.executable else 0o600)
     else:
-        _copy_if_unchanged(original, path, file)
+        return False
+    return True
 
 
 def _copy_if_unchanged(original: Path, path: Path, file: StoredFile) -> None:

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from formup._engine.plan import Plan
 from formup._model.errors import InputError
 from formup._model.records import Snapshot
+from formup._model.text import without_password
 from formup._model.values import as_text
 from formup._source.text import unreadable
-from formup._stack.options import Options, Scope, without_password
+from formup._stack.options import Options, Scope
 from formup._stack.planning import PlannedUnit, PlanReport, beyond
 from formup._stack.stack import Stack
 from formup._state.vault import Vault
@@ -42,6 +43,9 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     roles: str | None = None
     networks: str | None = None
     state_url: str | None = None
+    remove: list[str] = []
+    remove_node: list[str] = []
+    reset: list[str] = []
 
     def options(self, given: Options, folder: Path) -> Options:
         """Its paths are relative to its own `folder`."""
@@ -59,14 +63,16 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
             **({} if given.state or given.state_url else self._state(folder)),
             params={**self.params, **given.params},
             param_files=given.param_files or [folder / name for name in self.param_files],
+            reset=[*self.reset, *given.reset],
         )
 
     def _state(self, folder: Path) -> dict[str, Any]:
         return {"state": folder / self.state if self.state else None, "state_url": self.state_url}
 
-    @property
-    def scope(self) -> Scope:
-        return Scope(frozenset(self.forced), self.limit, self.destroy)
+    def scope(self, given: Scope) -> Scope:
+        """Consent may be added to it, and nothing else."""
+        consent = (*self.remove, *given.remove), (*self.remove_node, *given.remove_node)
+        return Scope(frozenset(self.forced), self.limit, self.destroy, *consent)
 
     def refuse_if_stale(self, stack: Stack, snapshot: Snapshot, vault: Vault) -> None:
         now = _fingerprints(stack, snapshot, vault, destroy=self.destroy)
@@ -85,9 +91,9 @@ def _stale(why: str) -> InputError:
 
 
 def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
-    vault, options = stack.vault(), stack.options
-    snapshot = stack.snapshot(vault, scope)
-    report = stack.report(stack.make_plan(snapshot, vault, scope))
+    ledger, options = stack.dry_ledger(scope), stack.options
+    snapshot, vault = ledger.snapshot, ledger.vault
+    report = stack.report(stack.make_plan(ledger, scope), snapshot)
     public = {
         name: value
         for name, value in options.params.items()
@@ -115,6 +121,9 @@ def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
         unchanged=report.unchanged,
         roles=relative(options.roles) if options.roles else None,
         networks=relative(options.networks) if options.networks else None,
+        remove=list(scope.remove),
+        remove_node=list(scope.remove_node),
+        reset=list(map(stack.keeping.files.portable, options.reset)),
     )
     try:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")
@@ -146,7 +155,8 @@ def _fingerprints(
     state = (stack.name, snapshot.id if units else "", snapshot.last_attempt, units)
     if destroy:
         return {"state": digest(state)}
-    definition, secret = stack.definition(), stack.secret_params()
+    definition = stack.definition()
+    secret = {name for name, value in stack.params().values.items() if value.secrets}
     base = os.path.dirname(definition.file)
     files = {os.path.relpath(name, base): file for name, file in definition.files.items()}
     fingerprints = {

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,27 +12,38 @@ from msgspec.structs import replace
 
 from formup._clusterfile import schema
 from formup._clusterfile.inventory import Inventory, Member
+from formup._clusterfile.nodes_file import read_node_list
+from formup._clusterfile.params import Params
 from formup._clusterfile.primaries import Memory, Primaries
+from formup._clusterfile.tasks import Task
 from formup._engine.decide import Intent
+from formup._engine.endings import Consent
 from formup._engine.plan import Plan, make_plan
+from formup._engine.renames import move_back, with_moves
 from formup._model.blueprint import Blueprint
 from formup._model.definition import Definition
 from formup._model.diagnostics import Diagnostic, Diagnostics, Source, suggest
 from formup._model.errors import FormupError, InputError
 from formup._model.graph import stands_for
+from formup._model.kept import Kept, Offer
 from formup._model.masking import Masker
+from formup._model.moves import Labels
 from formup._model.names import fold
 from formup._model.ports import Ledger
 from formup._model.providing import questions_in
 from formup._model.records import GONE, Snapshot
+from formup._model.values import as_text
+from formup._model.work import Node
 from formup._source.folder import Folder
-from formup._stack.fronts import Front, open_front
-from formup._stack.omissions import omissions
+from formup._stack.files import NODES, SSH_CONFIG
+from formup._stack.fronts import Front, Inputs, open_front
+from formup._stack.keeping import Keeping
+from formup._stack.naming import name_after, nameless, refuse_a_second_stack
 from formup._stack.options import Options, Scope
 from formup._stack.planning import PlanReport, report
 from formup._state.database import Database, Store
+from formup._state.ledger import SqlLedger
 from formup._state.lock import Lock
-from formup._state.reading import load_snapshot
 from formup._state.vault import Vault
 from formup._state.views import Views
 from formup._targets import syntax
@@ -52,7 +63,9 @@ class Stack:
         self.folder = Folder(documents=options.documents)
         self.warnings: list[Diagnostic] = []
         self._on_warning = on_warning
-        self._settled: Mapping[str, Any] | None = None
+        self.keeping = Keeping(self)
+        self.restored_run: int | None = None  # in a rollback: the run whose definition this is
+        self._restored: tuple[Stack, Definition] | None = None  # with the stack of today
         self._choices: dict[str, dict[str, str]] = {}
         self._diagnostics = Diagnostics()
         self._database: Database | None = None
@@ -74,14 +87,22 @@ class Stack:
                 name=self.name,
                 state=self.options.state_path,
                 params={},
+                reset=(),
                 param_files=list(map(mirrored, definition.environments)),
                 roles=mirrored(definition.roles),
                 networks=mirrored(definition.networks),
             )
         )
-        earlier.folder, earlier._settled = Folder(mirror), definition.params
+        earlier.folder, earlier._restored = Folder(mirror), (self, definition)
+        earlier.keeping.is_off = True
         earlier._choices = dict(definition.choices)
         return earlier
+
+    def read_anew(self) -> None:
+        """Forget what has been read of the files, since what the stack keeps has changed."""
+        self.keeping, self._diagnostics = Keeping(self), Diagnostics()
+        for name in ("_file", "_front"):
+            vars(self).pop(name, None)
 
     def close(self) -> None:
         if self._database:
@@ -119,20 +140,17 @@ class Stack:
             return name
         if len(applied) == 1:
             return applied[0]
-        file = self.options.file.absolute()
-        word = file.parent.name if file.stem == "formup" else file.stem.removesuffix(".j2")
-        name = re.sub(r"[^\w.-]+", "-", word, flags=re.ASCII).strip("-.")[:100] or "stack"
+        name = name_after(self.options.file)
         if stacks.get(name):
             message = f"the state has a stack '{name}' from another file, {stacks[name]}"
             raise InputError(message, "say which one this is, with a 'name' key or --name")
         return name
 
     def _stated_name(self) -> str:
-        """A folder's name differs from one colleague to the next, and many projects share one."""
         if self._file and self._file.name:
             return self._file.name.text
         self._raise_errors()
-        raise InputError("a stack in a shared state needs a name", "add a 'name' key, or --name")
+        raise nameless()
 
     def applied_stacks(self) -> dict[str, str]:
         query = "SELECT stack, file FROM stacks WHERE stack IN (SELECT stack FROM entries)"
@@ -168,6 +186,32 @@ class Stack:
         rows = self.database().rows("SELECT key_id FROM stacks WHERE stack = ?", self.name)
         return self.options.vault(rows[0][0] if rows else None)
 
+    def ssh_config(self, *, may_be_gone: bool = False) -> Path | None:
+        """The one that is given, or else the one that is kept."""
+        if self._restored:
+            return self._restored[0].ssh_config()
+        self.options.require_ssh_config()
+        may_be_gone |= self.options.is_rehearsal
+        return self.keeping.files.one(SSH_CONFIG, may_be_gone=may_be_gone)
+
+    def inventory(self, marks: Mapping[str, Any]) -> Inventory:
+        """Raises InputError with every mistake that has been met so far."""
+        views, inventory = self.views(), Inventory()
+        labels = Snapshot(nodes=views.entries("nodes"), moves=views.entries("moves")).node_labels()
+        with self._collecting():
+            inventory = self._file.inventory(self._salt, marks, labels) if self._file else inventory
+        self._raise_errors()
+        return inventory
+
+    def listed_nodes(self) -> tuple[dict[str, Node], bool]:
+        """Those that --nodes gives, and whether the cluster file's own are among them."""
+        assert self.options.nodes
+        if not self.has_mistakes():
+            inventory = self.inventory({})
+        else:
+            inventory = read_node_list(self.options.nodes, self.folder, "", Labels(), Diagnostics())
+        return {name: m.node for name, m in inventory.members.items()}, not self.has_mistakes()
+
     def select(
         self,
         target: str,
@@ -178,8 +222,7 @@ class Stack:
         """Needs the nodes alone: no parameter, no template, no key and no provider."""
         views = self.views()
         marks = views.entries("marks") if marks is None else marks
-        inventory = self._file.inventory(self._salt, marks) if self._file else Inventory()
-        self._raise_errors()
+        inventory = self.inventory(marks)
         memory = Memory(
             views.entries("primaries"), views.entries("leaders"), views.entries("veterans"), facts
         )
@@ -208,10 +251,13 @@ class Stack:
         return selection.certain | {name + GONE for name in selection.certain}
 
     def check(self) -> Plan:
-        """Find every mistake that shows without the state."""
-        return self.make_plan(Snapshot(), self._unused_vault, Scope())
+        """Find every mistake that shows without the state's records. What it has kept counts."""
+        self.keeping.is_optional = True
+        snapshot = Snapshot()
+        return self._planned(self._compile(snapshot, self._unused_vault), snapshot, Scope(), None)
 
     def task_names(self) -> list[str]:
+        self.keeping.is_optional = True
         with contextlib.suppress(InputError):
             return list(self._compile(Snapshot(), self._unused_vault).tasks)
         return []
@@ -224,27 +270,23 @@ class Stack:
         return self._front is None or self._diagnostics.errors > 0
 
     def plan(self, scope: Scope) -> PlanReport:
-        return self.report(self.current_plan(scope))
+        ledger = self.dry_ledger(scope)
+        return self.report(self.make_plan(ledger, scope), ledger.snapshot)
 
     def current_plan(self, scope: Scope) -> Plan:
-        vault = self.vault()
-        return self.make_plan(self.snapshot(vault, scope), vault, scope)
+        return self.make_plan(self.dry_ledger(scope), scope)
 
-    def snapshot(self, vault: Vault, scope: Scope) -> Snapshot:
-        """The state as a run would find it. Nothing is written."""
-        snapshot = load_snapshot(self.database(), self.name, vault)
-        if not self._questions(snapshot, scope):
-            return snapshot
-        from formup._state.ledger import SqlLedger
+    def dry_ledger(self, scope: Scope) -> SqlLedger:
+        """The state as a run would find it. It must never be committed."""
+        ledger = SqlLedger(self.database(), self.name, "", self.vault())
+        self.survey(ledger, scope)
+        return ledger
 
-        self.survey(ledger := SqlLedger(self.database(), self.name, "", vault), scope)
-        return ledger.snapshot
-
-    def survey(self, ledger: Ledger, scope: Scope) -> None:
-        """Ask the providers what exists."""
+    def survey(self, ledger: Ledger, scope: Scope, *, takes_over: bool = False) -> None:
+        """Ask the providers what exists. Raises RefusedError if that is another state's."""
         try:
-            if questions := self._questions(ledger.snapshot, scope):
-                self.providers.survey(ledger, questions)
+            if questions := self.questions(ledger.snapshot, scope):
+                self.providers.survey(ledger, questions, takes_over=takes_over)
         except FormupError:
             if not scope.destroy:
                 self.check()  # A mistake in the file is told first: it may be the cause.
@@ -260,66 +302,119 @@ class Stack:
 
         return Providers()
 
-    def _questions(self, snapshot: Snapshot, scope: Scope) -> dict[str, Any]:
+    def questions(self, snapshot: Snapshot, scope: Scope) -> dict[str, Any]:
         """A provider that has left the file is asked for as long as it has made something."""
         if self.options.is_rehearsal or (not scope.destroy and self.has_mistakes()):
             return {}
         given = self._front.questions(snapshot) if not scope.destroy and self._front else {}
         return questions_in(snapshot.marks) | given
 
-    def make_plan(
-        self, snapshot: Snapshot, vault: Vault, scope: Scope, intent: Intent | None = None
-    ) -> Plan:
-        """Raises InputError with every mistake. `intent` is that of an earlier plan of this run."""
+    def make_plan(self, ledger: SqlLedger, scope: Scope, intent: Intent | None = None) -> Plan:
+        """Move what has been renamed, and plan the rest. Raises InputError with every mistake.
+
+        `intent` is that of an earlier plan of this run.
+        """
+        snapshot = ledger.snapshot
         self.learn_secrets(snapshot)
         if scope.destroy:
-            blueprint, diagnostics = Blueprint(), Diagnostics()
-        else:
-            blueprint, diagnostics = self._compile(snapshot, vault), self._diagnostics
+            return self._planned(Blueprint(), snapshot, scope, intent)
+        if self.restored_run is not None and intent is None:
+            move_back(ledger, self.restored_run)
+        blueprint = with_moves(
+            ledger,
+            lambda: self._compile(snapshot, ledger.vault),
+            lambda: not self._diagnostics.errors,
+        )
+        if not (snapshot.units or self.options.name or self._diagnostics.errors):
+            refuse_a_second_stack(self.database(), self.name, blueprint)
+        return self._planned(blueprint, snapshot, scope, intent)
+
+    def _planned(
+        self, blueprint: Blueprint, snapshot: Snapshot, scope: Scope, intent: Intent | None
+    ) -> Plan:
+        diagnostics = Diagnostics() if scope.destroy else self._diagnostics
         self.masker.add(blueprint.secrets)
         if intent is None:
             known = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
             limited = scope.limit is not None and not diagnostics.errors
             marks = {**snapshot.marks, **blueprint.marks}
             limit = self.limited(scope.limit or "", snapshot, marks) if limited else None
-            intent = Intent(_forced(scope.forced, known, diagnostics), limit=limit)
+            forced = tasks_of("--force", scope.forced, known, diagnostics)
+            intent = Intent(forced, limit=limit, consent=self._consent(scope))
         plan = make_plan(blueprint, snapshot, intent)
         # A misspelling is found in the text, and again when it is evaluated.
         placed = {str(d.place) for d in diagnostics.sorted() if d.severity == "error"}
         diagnostics.add(*(error for error in plan.errors if str(error.place) not in placed))
-        if plan.moved:
-            message = f"{fold(plan.moved)} will be reached in another way than before"
+        if rerouted := set(plan.rerouted) - set(snapshot.move.nodes.values()):
+            message = f"{fold(rerouted)} will be reached in another way than before"
             remedy = "on another machine all runs anew, and the old one is not torn down"
             diagnostics.warn(message, None, remedy)
-        if plan.units and snapshot.units:
-            views = Views(self.database(), self.name, live=False)
-            diagnostics.add(*omissions(self.options, views, destroy=scope.destroy))
         self._raise_errors(diagnostics)
         return plan
 
-    def report(self, plan: Plan) -> PlanReport:
+    def _consent(self, scope: Scope) -> Consent:
+        """A protection in the file holds against `destroy` before any apply has stored it."""
+        protected = frozenset(task.name for task in self.tasks() if task.protect)
+        is_total = scope.destroy or self.options.is_submitted
+        return Consent(list(scope.remove), list(scope.remove_node), is_total, protected)
+
+    def report(self, plan: Plan, snapshot: Snapshot) -> PlanReport:
         views = Views(self.database(), self.name, live=False)
-        return report(plan, functools.cache(views.shown), self.masker)
+        is_applied = self._front and not plan.blueprint.is_empty
+        with contextlib.suppress(InputError):
+            self.ssh_config()  # It counts among what is kept, though a plan does not use it.
+        held = self.keeping.held(self.params()) if is_applied else []
+        return report(plan, snapshot, functools.cache(views.shown), self.masker, held)
 
     def definition(self) -> Definition:
         assert self._front
-        nodes = self.options.nodes
+        nodes = self.keeping.files.one(NODES)
         return Definition(
             self.folder.original(self.options.file),
             self.folder.original(nodes) if nodes else None,
-            {name: value.data for name, value in self._front.params().items()},
+            {name: value.data for name, value in self.params().values.items()},
             self.folder.manifest,
             choices={name: its for name, its in self._choices.items() if its},
+            kept=self.to_keep(),
             **self._front.files(),
         )
 
-    def secret_params(self) -> set[str]:
+    def to_keep(self) -> Kept:
+        """A rollback keeps what its definition did, but for the way to the nodes."""
         assert self._front
-        return {name for name, value in self._front.params().items() if value.secrets}
+        if not self._restored:
+            return self.keeping.to_keep(self.params(), self._front.kept_options)
+        today, definition = self._restored
+        kept, params = today.keeping.of_definition(definition), self.params().values
+        files = {option: paths for option, paths in kept.files.items() if option != SSH_CONFIG}
+        values = {
+            name: replace(value, is_secret=name not in params or bool(params[name].secrets))
+            for name, value in kept.values.items()
+        }
+        return replace(kept, values=values, files=files | today.keeping.files.to_keep([SSH_CONFIG]))
 
-    def teardown_scripts(self) -> dict[str, str]:
+    def params(self) -> Params:
         """Those of the file, as far as it can be read."""
-        return self._front.teardown_scripts() if self._front else {}
+        return self._front.params() if self._front else Params()
+
+    def plain_params(self) -> frozenset[str]:
+        """The names given with -P whose values are known to be no secret."""
+        values = self.params().values
+        return frozenset(
+            given
+            for given, data in self.options.params.items()
+            if (its := [v for n, v in values.items() if given in (n, n.rpartition(".")[2])])
+            if not (any(value.secrets for value in its) or self.masker.found_in(as_text(data)))
+        )
+
+    def tasks(self) -> Collection[Task]:
+        """Those of the file, as far as it can be read."""
+        return self._front.tasks() if self._front else ()
+
+    def defaults(self) -> Mapping[str, Offer]:
+        with contextlib.suppress(InputError):
+            return self._file.defaults(self.name) if self._file else {}
+        return {}
 
     def learn_secrets(self, snapshot: Snapshot) -> None:
         for record in snapshot.units.values():
@@ -329,6 +424,7 @@ class Stack:
 
     def learn_given_secrets(self) -> None:
         """Those that can be had now, for a command that does not need the parameters."""
+        self.keeping.is_optional = True
         if self._file:
             self.masker.add(self._file.given_secrets())
 
@@ -343,7 +439,8 @@ class Stack:
         if place and (line := place.source.line(place.line)) and hide(line) != line:
             place = replace(place, source=Source(place.source.name, "", quotable=False))
         message, remedy = hide(diagnostic.message), hide(diagnostic.remedy)
-        return replace(diagnostic, message=message, place=place, remedy=remedy)
+        notes = tuple(map(hide, diagnostic.notes))
+        return replace(diagnostic, message=message, place=place, remedy=remedy, notes=notes)
 
     def _compile(self, snapshot: Snapshot, vault: Vault) -> Blueprint:
         with self._collecting():
@@ -354,7 +451,9 @@ class Stack:
     @functools.cached_property
     def _file(self) -> Front | None:
         with self._collecting():
-            return open_front(self.options, self.folder, self._settled, self._diagnostics)
+            settled = self._restored[1].params if self._restored else None
+            inputs = Inputs(self.keeping.files, self.keeping.values, settled)
+            return open_front(self.options, self.folder, inputs, self._diagnostics)
         return None
 
     @functools.cached_property
@@ -364,6 +463,7 @@ class Stack:
         with self._collecting():
             if self._file:
                 self._file.load(self.name, salt)
+                self.keeping.check_resets(self._file.params(), self._diagnostics)
                 return self._file
         return None
 
@@ -386,11 +486,14 @@ class Stack:
             self.warn(warning)
 
 
-def _forced(names: frozenset[str], known: set[str], diagnostics: Diagnostics) -> frozenset[str]:
-    forced = set()
+def tasks_of(
+    option: str, names: Iterable[str], known: Collection[str], diagnostics: Diagnostics
+) -> frozenset[str]:
+    """The tasks that an option names. A group or a service stands for its members."""
+    found = set()
     for name in sorted(names):
         members = {task for task in known if stands_for(name, task)}
-        forced |= members
+        found |= members
         if not members:
-            diagnostics.error(f"--force: there is no task '{name}'", None, suggest(name, known))
-    return frozenset(forced)
+            diagnostics.error(f"{option}: there is no task '{name}'", None, suggest(name, known))
+    return frozenset(found)

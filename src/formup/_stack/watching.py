@@ -22,7 +22,6 @@ from formup._model.events import (
 from formup._model.graph import UnitKey
 from formup._model.logs import Lines
 from formup._model.records import RunNotes
-from formup._stack.omissions import files_given
 from formup._stack.stack import Stack
 from formup._state.ledger import SqlLedger
 
@@ -50,7 +49,7 @@ class Watcher:
         self._on_progress = on_progress
         self._outlook: Outlook | None = None
         self._lines = Lines()
-        self._notes = RunNotes(options=files_given(stack.options))
+        self._notes = RunNotes()
         self._error: Exception | None = None
 
     def __call__(self, event: Event) -> None:

@@ -14,6 +14,10 @@ from formup._state.lock import Lock
 Statement: TypeAlias = tuple[str, Sequence[object]]
 
 
+class VersionError(InputError):
+    """The state has a schema that this formup does not read."""
+
+
 class Database(Protocol):
     """Its failures are StateErrors."""
 
@@ -52,13 +56,13 @@ def upsert(table: str, key: str, rest: str) -> str:
 def refuse_unknown_version(version: int, name: object) -> None:
     """Raise InputError unless the state is empty, or has a schema that this formup can read."""
     if version > migrations.latest_version():
-        raise InputError(
+        raise VersionError(
             f"the state {name} is from a newer formup: its schema version is {version},"
             f" and this one knows up to {migrations.latest_version()}",
             "upgrade formup; the state was not touched",
         )
     if version and version < migrations.BASE_VERSION:
-        raise InputError(
+        raise VersionError(
             f"the state {name} is from before formup's first release: its schema version is"
             f" {version}, and this one reads {migrations.BASE_VERSION} and later",
             "go on with the formup that made it, or choose another state with --state;"

@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -13,13 +13,16 @@ from formup._model.blueprint import Blueprint, Tentative
 from formup._model.definition import Definition
 from formup._model.events import RunFinished
 from formup._model.graph import UnitKey
+from formup._model.kept import Kept
 from formup._model.logs import HEAD, TAIL
+from formup._model.moves import Move
 from formup._model.records import Attempt, EntryKind, NodeRecord, RunNotes, Spec, UnitRecord, Waited
 from formup._model.values import Value
 from formup._model.work import Action, Job, Outcome, Part
 from formup._state import specs
 from formup._state.database import Database, Statement, upsert
 from formup._state.definitions import Definitions
+from formup._state.kept import keeping
 from formup._state.lock import who
 from formup._state.reading import load_snapshot
 from formup._state.vault import Vault
@@ -40,14 +43,14 @@ class SqlLedger:
         self.snapshot.id = self.snapshot.id or os.urandom(4).hex()
         self._database = database
         self._stack = stack
-        self._vault = vault
+        self.vault = vault
         self._pending: list[Statement] = []
         self._blobs: set[str] = set()
         self._text_digest = functools.lru_cache(256)(
             lambda text, secret: "text " + vault.digest(text.encode(), secret)
         )
         self._key_id: str | None = None
-        self._run = 0
+        self._renamed = Move()  # in the snapshot's attempts, and not yet in the stored ones
         self._inherited = {attempt.token for attempt in self.snapshot.open_attempts.values()}
         self._write(
             "INSERT INTO stacks VALUES (?1, ?2, ?3, NULL)"
@@ -55,6 +58,10 @@ class SqlLedger:
             self.snapshot.id,
             file,
         )
+
+    @property
+    def _run(self) -> int:
+        return self.snapshot.run
 
     def was_collected(self, token: str) -> bool:
         """Whether an earlier run stored this attempt's result, and only failed to release it."""
@@ -69,7 +76,7 @@ class SqlLedger:
 
     def open_run(self, command: str) -> None:
         query = "SELECT coalesce(max(run), 0) + 1 FROM runs WHERE stack = ?"
-        self._run = self._database.rows(query, self._stack)[0][0]
+        self.snapshot.run = self._database.rows(query, self._stack)[0][0]
         values = (self._run, command, who(), time.time())
         self._write("INSERT INTO runs VALUES (?, ?, ?, ?, ?, NULL, NULL, NULL)", *values)
 
@@ -111,7 +118,7 @@ class SqlLedger:
             "INSERT INTO attempts (stack, attempt, run, token, task, node, host, journal, action,"
             " spec, job, started, waited) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(number, self._run, token, *key, host, journal, action, self._put_spec(spec)),
-            self._vault.seal(_encode(job), bool(spec.secrets)),
+            self.vault.seal(_encode(job), bool(spec.secrets)),
             time.time(),
             _encode(waited) if waited else None,
         )
@@ -140,7 +147,7 @@ class SqlLedger:
         self._write(
             _PUT_UNIT,
             *(record.task, record.node, record.status, record.action, self._put_spec(record.spec)),
-            self._vault.seal(_encode(record.outputs), secret) if record.outputs else None,
+            self.vault.seal(_encode(record.outputs), secret) if record.outputs else None,
             *(record.attempt, record.succeeded, record.changed),
         )
 
@@ -159,12 +166,36 @@ class SqlLedger:
             entries[name] = value
             self._put_entry(kind, name, value, secret=kind == "generated")
 
-    def adopt(self, blueprint: Blueprint) -> None:
+    def rename_attempts(self, move: Move) -> None:
+        self._renamed = self._renamed.then(move)
+        attempts = [
+            replace(a, task=move.task(a.task), node=move.node(a.node), host=move.node(a.host))
+            for a in self.snapshot.open_attempts.values()
+        ]
+        self.snapshot.open_attempts.clear()
+        self.snapshot.open_attempts.update((attempt.key, attempt) for attempt in attempts)
+
+    def created_after(self, node: str, attempt: int) -> set[str]:
+        query = "SELECT task FROM attempts WHERE stack = ? AND node = ? AND attempt > ?"
+        query += " AND action = 'create' AND status != 'void'"
+        stored = self._renamed.reversed().node(node)
+        rows = self._database.rows(query, self._stack, stored, attempt)
+        return {self._renamed.task(task) for (task,) in rows}
+
+    def keep_options(self, kept: Kept | None) -> None:
+        self._pending += keeping(self._stack, kept, self.vault)
+
+    def remember(self, blueprint: Blueprint) -> None:
         for name, node in blueprint.nodes.items():
-            known = self.snapshot.nodes.get(name)
-            # Another route is stored once it has been seen to lead to the same machine.
-            if not (known and known.machine and known.node.route != node.route):
-                self.put("nodes", name, NodeRecord(node, known.machine if known else None))
+            known = self.snapshot.nodes.get(name) or NodeRecord(node)
+            # Another login is stored once it has been seen to lead to the same machine.
+            if not known.machine:
+                self.put("nodes", name, replace(known, node=node))
+            elif known.node.login == node.login:
+                self.put("nodes", name, replace(known, node=node.labelled(known.node.label)))
+        for role, nodes in blueprint.roles.items():
+            members = dict.fromkeys([*self.snapshot.roles.get(role, ()), *nodes])
+            self.put("roles", role, tuple(members))
         for kind in ("tasks", "primaries", "generated", "marks"):
             for name, value in getattr(blueprint, kind).items():
                 self.put(kind, name, value.meanwhile if isinstance(value, Tentative) else value)
@@ -180,6 +211,9 @@ class SqlLedger:
             "facts": blueprint.nodes,
             "veterans": blueprint.nodes,
             "tasks": blueprint.tasks,
+            "roles": blueprint.roles,
+            "moves": {} if blueprint.is_empty else self.snapshot.moves,
+            "unproven": blueprint.tasks,
             "primaries": blueprint.primaries,
             "leaders": blueprint.probes,
             "passages": {},
@@ -188,6 +222,8 @@ class SqlLedger:
         }
         for name in blueprint.nodes:
             self.put("veterans", name, True)
+        for role, nodes in blueprint.roles.items():
+            self.put("roles", role, nodes)
         for kind, names in kept.items():
             for name in getattr(self.snapshot, kind).keys() - names.keys():
                 self.put(kind, name, None)
@@ -196,6 +232,7 @@ class SqlLedger:
             self._put_entry("shown outputs", name, value.shown, secret=False)
             self._put_entry("outputs", name, value.data, secret=bool(value.secrets))
         if blueprint.is_empty:
+            self.keep_options(None)
             self._write("UPDATE stacks SET key_id = NULL WHERE stack = ?")
             self._write("DELETE FROM definitions WHERE stack = ?")
             self._write("DELETE FROM files WHERE stack = ?")
@@ -203,23 +240,35 @@ class SqlLedger:
     def keep_definition(
         self, definition: Definition, contents: Mapping[str, bytes | Path], *, secret: bool
     ) -> None:
-        definitions = Definitions(self._database, self._stack, self._vault)
+        definitions = Definitions(self._database, self._stack, self.vault)
         self._pending += definitions.keep(self._run, definition, contents, secret=secret)
 
     def commit(self) -> None:
-        if (key_id := self._vault.save()) != self._key_id:
+        if (key_id := self.vault.save()) != self._key_id:
             statement = "UPDATE stacks SET key_id = ?2 WHERE stack = ?1"
             self._pending.insert(1, (statement, (self._stack, key_id)))
         if self._pending:
-            self._database.write(self._pending)
-            self._pending = []
+            self._database.write([*self._renamings(), *self._pending])
+            self._pending, self._renamed = [], Move()
             self._key_id = key_id
+
+    def _renamings(self) -> Iterator[Statement]:
+        """The stored rows have the names of the last commit, so these come first in the next."""
+        move = self._renamed
+        query = "SELECT attempt, task, node, host FROM attempts WHERE stack = ?"
+        where = "WHERE stack = ? AND attempt = ?"
+        for number, task, node, host in self._database.rows(query, self._stack) if move else ():
+            names = (move.task(task), move.node(node), move.node(host))
+            if names != (task, node, host):
+                key = (self._stack, number)
+                yield f"UPDATE attempts SET task = ?, node = ?, host = ? {where}", (*names, *key)
+                yield f"UPDATE deliveries SET task = ?, node = ? {where}", (*names[:2], *key)
 
     def _write(self, statement: str, *values: object) -> None:
         self._pending.append((statement, (self._stack, *values)))
 
     def _put_entry(self, kind: str, name: str, value: object, *, secret: bool) -> None:
-        stored = self._vault.seal(_encode(value), secret)
+        stored = self.vault.seal(_encode(value), secret)
         self._write(_PUT_ENTRY, kind, name, stored)
 
     def _put_spec(self, spec: Spec) -> str:
@@ -230,14 +279,14 @@ class SqlLedger:
 
         secret = bool(spec.secrets)
         data = _encode(specs.packed(spec, put_text))
-        digest = "spec " + self._vault.digest(data, secret)
+        digest = "spec " + self.vault.digest(data, secret)
         self._put_blob(digest, data, secret=secret)
         return digest
 
     def _put_blob(self, digest: str, data: bytes, *, secret: bool) -> None:
         if digest not in self._blobs:
             self._blobs.add(digest)
-            stored = self._vault.seal(data, secret)
+            stored = self.vault.seal(data, secret)
             self._write("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", digest, stored)
 
     def _prune(self) -> None:

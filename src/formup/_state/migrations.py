@@ -144,7 +144,11 @@ _BASE = """
 """
 
 # Each step raises the version by one, so the first makes version 4. Semicolons part its statements.
-STEPS: tuple[str, ...] = ()
+STEPS: tuple[str, ...] = (
+    # No table changes. Entries now tell of moves and of what is kept and protected, and a formup
+    # that would pass over those must not open the state.
+    "SELECT 1",
+)
 
 
 def latest_version() -> int:

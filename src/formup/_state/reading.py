@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from formup._model.moves import Move
 from formup._model.records import (
     Attempt,
     NodeRecord,
@@ -28,6 +29,9 @@ ENTRY_TYPES: dict[str, Any] = {
     "nodes": NodeRecord,
     "facts": dict[str, Any],
     "tasks": TaskRecord,
+    "roles": tuple[str, ...],
+    "moves": Move,
+    "unproven": str,
     "primaries": str,
     "leaders": str,
     "passages": Passage,

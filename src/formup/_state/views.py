@@ -6,9 +6,11 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from formup._model.events import RunFinished
 from formup._model.logs import join_pieces, last_line
+from formup._model.moves import moved_since
 from formup._model.names import natural
 from formup._model.records import RunNotes, Waited
 from formup._state.database import Database
@@ -63,6 +65,11 @@ class Views:
             for name, value in self._database.rows(query, self._stack, kind)
         }
 
+    def state_id(self) -> str:
+        """What the stack's claims say. It is empty until a run has begun."""
+        rows = self._database.rows("SELECT id FROM stacks WHERE stack = ?", self._stack)
+        return str(rows[0][0]) if rows else ""
+
     def shown(self, digest: str) -> str:
         query = "SELECT value FROM blobs WHERE stack = ? AND digest = ?"
         return b"".join(row[0] for row in self._database.rows(query, self._stack, digest)).decode()
@@ -71,6 +78,9 @@ class Views:
         """The latest attempt of every unit that the stack has."""
         with self._database.consistent():
             found = self._attempts("JOIN units u USING (stack, attempt) WHERE stack = ?1")
+            query = "SELECT attempt FROM units WHERE stack = ? AND status = 'lost'"
+            lost = {number for (number,) in self._database.rows(query, self._stack)}
+            found = [replace(a, status="lost") if a.attempt in lost else a for a in found]
             found += self._attempts("WHERE stack = ?1 AND status IS NULL")
         return self._in_order(found)
 
@@ -129,21 +139,20 @@ class Views:
             found = self._attempts(f"{condition} ORDER BY attempt", run, since, until)
             query = f"SELECT host, waited FROM attempts {condition} ORDER BY attempt"
             more = self._database.rows(query, self._stack, None, run, since, until)
-        return [
-            (attempt, host, msgspec.json.decode(waited or b"[]", type=list[Waited]))
-            for attempt, (host, waited) in zip(found, more, strict=True)
-        ]
+        move = moved_since(self.entries("moves"), run)
+
+        def waits(stored: bytes | None) -> list[Waited]:
+            listed = msgspec.json.decode(stored or b"[]", type=list[Waited])
+            return [Waited(move.task(w.task), move.node(w.node), w.barrier) for w in listed]
+
+        return [(a, host, waits(waited)) for a, (host, waited) in zip(found, more, strict=True)]
 
     def notes(self, run: int) -> RunNotes:
         query = "SELECT coalesce(notes, '{}') FROM runs WHERE stack = ? AND run = ?"
-        return msgspec.json.decode(
-            self._database.rows(query, self._stack, run)[0][0], type=RunNotes
-        )
-
-    def last_acting_notes(self) -> RunNotes:
-        query = "SELECT run FROM attempts WHERE stack = ? ORDER BY attempt DESC LIMIT 1"
-        found = self._database.rows(query, self._stack)
-        return self.notes(found[0][0]) if found else RunNotes()
+        stored = self._database.rows(query, self._stack, run)[0][0]
+        notes = msgspec.json.decode(stored, type=RunNotes)
+        move = moved_since(self.entries("moves"), run)
+        return RunNotes({move.task(task): n for task, n in notes.planned.items()}, notes.problems)
 
     def last_busy_run(self) -> int | None:
         """The latest in which anything ran or went wrong, or else the latest."""

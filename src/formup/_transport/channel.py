@@ -13,8 +13,9 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from formup._model.contact import Contact
 from formup._model.errors import NodeError
-from formup._model.work import Machine, Node
+from formup._model.work import Node
 from formup._runner.wire import MAGIC, sized
 from formup._transport import bundles
 from formup._transport.settings import Settings
@@ -42,10 +43,9 @@ class Refused(NodeError):
 
 
 class Greeting(Struct):
-    machine: Machine
+    contact: Contact
     python: bytes
     work: bytes
-    uid: int
     attempts: list[str]
 
 
@@ -56,15 +56,21 @@ class _Request(Struct):
     on_outputs: Callable[[dict[str, str]], None] | None
 
 
-def loader(settings: Settings, node: Node, work: bytes | None = None) -> bytes:
-    """The program that starts a runner. With `work`, it is one under sudo."""
+def loader(settings: Settings, node: Node, login: Greeting | None = None) -> bytes:
+    """The program that starts a runner. With the `login` user's greeting, it is one under sudo."""
     is_local = node.transport == "local" and not settings.stand_in
-    home = os.fsencode(settings.local_home) if is_local and not work else b""
-    heartbeat = settings.link_timeout / 5
+    home = os.fsencode(settings.local_home) if is_local and not login else b""
     return bundles.loader(
         _NEED,
         home,
-        {"stack": settings.stack, "node": node.name, "heartbeat": heartbeat, "work": work},
+        {
+            "stack": settings.stack,
+            "node": node.name,
+            "folder": login.contact.folder if login else node.label,
+            "heartbeat": settings.link_timeout / 5,
+            "work": login.work if login else None,
+            "is_alone": bool(is_local or settings.stand_in or login),
+        },
     )
 
 

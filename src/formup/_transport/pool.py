@@ -25,6 +25,11 @@ def _link_limit() -> int:
     return max(4, min(_MAX_LINKS, room))
 
 
+def _serves(link: Link, node: Node) -> bool:
+    """A run may learn that a node's files are in another folder, or are another user's."""
+    return not link.error and (link.node.label, link.node.login) == (node.label, node.login)
+
+
 class Pool:
     def __init__(
         self, settings: Settings, sudo: Sudo, on_greeting: Callable[[Channel], None]
@@ -52,7 +57,7 @@ class Pool:
     def peek(self, node: Node, user: str | None) -> tuple[Link, Channel] | None:
         """The link and channel, if they are up already."""
         link = self._links.get(node.name)
-        channel = link and not link.error and self._channel(link, user)
+        channel = link and _serves(link, node) and self._channel(link, user)
         return (link, channel) if link and channel else None
 
     async def close(self) -> None:
@@ -80,15 +85,17 @@ class Pool:
 
     def _channel(self, link: Link, user: str | None) -> Channel | None:
         """Root needs no sudo to be root, and may well have none installed."""
-        if user is None or (user == "root" and link.channel.greeting.uid == 0):
+        if user is None or (user == "root" and link.channel.greeting.contact.uid == 0):
             return link.channel
         return link.sudo.get(user)
 
     async def _link(self, node: Node) -> Link:
         link = self._links.get(node.name)
-        if link and not link.error:
+        if link and _serves(link, node):
             return link
         self._links.pop(node.name, None)
+        if link and not link.error:
+            await link.close(wait=True)
         while len(self._links) + len(self._users) > self._limit:
             idle = next((name for name in self._links if name not in self._users), None)
             if idle is None or len(self._links.keys() | self._users.keys()) <= self._limit:

@@ -1,26 +1,26 @@
 """The transport that the engine uses: runners at the end of links, through any loss of them."""
 
 import asyncio
-import contextlib
 import random
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from formup._model.errors import NodeError
+from formup._model.contact import ClaimRequest, Contact
+from formup._model.errors import NodeError, SudoError
 from formup._model.events import Listener, Notice
 from formup._model.masking import Masker
 from formup._model.ports import LogSink
-from formup._model.work import Job, Machine, Node, Outcome
+from formup._model.work import Job, Node, Outcome
 from formup._transport import bundles
 from formup._transport.channel import Channel, Garbled, Greeting, LinkLost, Refused
 from formup._transport.link import Link, Silent
 from formup._transport.pool import Pool
 from formup._transport.settings import Settings
 from formup._transport.ssh import HostKeyError
-from formup._transport.sudo import NoSuchUser, Sudo, SudoError
+from formup._transport.sudo import Sudo
 from formup._transport.uploads import send_parcels, send_payloads
 
 _T = TypeVar("_T")
@@ -45,15 +45,15 @@ class Runners:
         self._reached: set[str] = set()
         self._pool = Pool(settings, Sudo(settings, lambda text: masker.add([text])), self._sweep)
 
-    async def reach(self, node: Node, users: Iterable[str] = ()) -> Machine:
-        for user in users:
-            # An earlier task may be about to create that user.
-            with contextlib.suppress(NoSuchUser):
-                await self.greeting(node, user)
-        return (await self.greeting(node, None)).machine
+    async def greet(self, node: Node, user: str | None = None) -> Contact:
+        return (await self.greeting(node, user)).contact
 
-    async def journal(self, node: Node, user: str | None) -> str:
-        return (await self.greeting(node, user)).machine.token
+    async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        async def stake(link: Link, channel: Channel) -> Contact:
+            channel.greeting.contact = await channel.ask("claim", Contact, claim=request)
+            return channel.greeting.contact
+
+        return await self._persist(node, None, stake)
 
     async def greeting(self, node: Node, user: str | None) -> Greeting:
         async def identify(link: Link, channel: Channel) -> Greeting:
@@ -75,7 +75,7 @@ class Runners:
         may_start: Callable[[], bool],
     ) -> Outcome:
         async def settle(link: Link, channel: Channel) -> Outcome:
-            if channel.greeting.machine.token != journal:
+            if channel.greeting.contact.machine.token != journal:
                 message = "the node's journal is gone: it was rebuilt, or ~/.formup was removed"
                 return Outcome("unknown", message=message, changed=True)
             await link.end_sudo(unless=(job.user, "root"))
@@ -109,7 +109,11 @@ class Runners:
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         self._released.add(token)
         if up := self._pool.peek(node, job.user):
-            up[1].release(token, urgent=secret or bool(job.payloads))
+            link, channel = up
+            channel.release(token, urgent=secret or bool(job.payloads))
+            if channel is not link.channel:
+                # So the login user's journal alone shows how far the node has come.
+                link.channel.release(token, urgent=False)
 
     async def close(self) -> None:
         await self._pool.close()

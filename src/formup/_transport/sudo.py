@@ -8,7 +8,7 @@ import asyncio
 import os
 from collections.abc import Callable
 
-from formup._model.errors import NodeError
+from formup._model.errors import NodeError, NoSuchUser, SudoError
 from formup._transport import bundles
 from formup._transport.channel import Channel, LinkLost, loader
 from formup._transport.link import Link
@@ -16,14 +16,6 @@ from formup._transport.settings import Settings
 
 _WITH_PASSWORD = [b"-S", b"-k", b"-p", b""]
 _PATIENCE = 120
-
-
-class SudoError(NodeError):
-    """Never retried."""
-
-
-class NoSuchUser(SudoError):
-    pass
 
 
 class Sudo:
@@ -103,7 +95,7 @@ class Sudo:
             else:
                 channel.fail(_refusal(user, future.result()[1]))
 
-        program = loader(self._settings, link.node, link.channel.greeting.work)
+        program = loader(self._settings, link.node, link.channel.greeting)
         python = [link.channel.greeting.python, *map(str.encode, bundles.python_arguments(program))]
         channel = Channel(lambda data: link.channel.tell("feed", tunnel=number, data=data))
         fields: dict[str, object] = {"argv": [*_command(options, user), *python]}

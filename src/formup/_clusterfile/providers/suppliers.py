@@ -27,7 +27,6 @@ class Suppliers:
         self, file: ClusterFile, cluster: Cluster, stack: str, salt: str, diagnostics: Diagnostics
     ) -> None:
         self._file = file
-        self._cluster = cluster
         self._salt = salt
         self._diagnostics = diagnostics
         roles: dict[str, list[tuple[Scalar, Fields, Tree]]] = {}
@@ -70,6 +69,7 @@ class Suppliers:
 
     def blueprint(
         self,
+        cluster: Cluster,
         snapshot: Snapshot,
         digest: Digest,
         stand_in: Callable[[str, Collection[str]], str] | None,
@@ -77,10 +77,10 @@ class Suppliers:
         """In a rehearsal, `stand_in` gives a machine's address."""
 
         def compile(machines: Machines, variables: Mapping[str, Any]) -> Blueprint:
-            inventory = self._file.inventory(self._salt, machines)
+            inventory = self._file.inventory(self._salt, snapshot.node_labels(), machines)
             inventory.flawed |= self._is_flawed
-            cluster = replace(self._cluster, inventory=inventory, provided=variables)
-            return compile_cluster(cluster, snapshot, digest, self._diagnostics)
+            supplied = replace(cluster, inventory=inventory, provided=variables)
+            return compile_cluster(supplied, snapshot, digest, self._diagnostics)
 
         supplies = {name: each.supply(snapshot, digest) for name, each in self._suppliers.items()}
         if stand_in:

@@ -73,6 +73,9 @@ PARAM = Record(
             " unless `secret: false`.",
         ),
         "secret": Key(FLAG, "Mask the value and [encrypt it in the state](state.md#secrets)"),
+        "keep": Key(
+            FLAG, "With `false`, a value that is given is not [kept](stacks.md#kept-values)"
+        ),
     }
 )
 
@@ -82,6 +85,7 @@ _DATA = Key(
     "Your own values. Maps merge: services', then roles' in order, then the node's. Expressions in"
     " it are not evaluated.",
 )
+_WAS = Key(ListOf(Text("a name")), "Its [earlier name](renaming.md), or a list of them")
 _SUDO = Key(SUDO, "The `sudo` of its tasks, unless they have their own")
 _SITE = Key(NAME, "The [site](teams.md#sites) whose workers reach it")
 _TRANSPORT = Key(
@@ -97,12 +101,23 @@ MADE = Record(
     more=lambda name: Anything() if name in installed(PROVIDERS) else None,
 )
 
+USE = Record(
+    {
+        "use": Key(NAME, "The service"),
+        "was": Key(ListOf(NAME), "Its [earlier name](renaming.md), or a list of them"),
+    }
+)
+
 ROLE = Record(
     {
         "nodes": Key(
             Either(ListOf(Text("a node name")), MADE), "Names as ssh knows them, or a provider"
         ),
-        "services": Key(ListOf(NAME), "[Services](cluster-file.md#services) that run on its nodes"),
+        "services": Key(
+            ListOf(Either(NAME, USE)),
+            "[Services](cluster-file.md#services) that run on its nodes: names, or `{use, was}`",
+        ),
+        "was": _WAS,
         "primary": PRIMARY,
         "data": _DATA,
         "ssh": _SSH,
@@ -118,6 +133,7 @@ ROLE = Record(
 
 NODE = Record(
     {
+        "was": _WAS,
         "address": Key(_HOST, "Where other nodes reach it. By default `ssh.host`, else its name."),
         "data": _DATA,
         "facts": Key(Map(), "Facts that you declare. They win over gathered ones."),
@@ -168,6 +184,17 @@ INVENTORY = Record(
     }
 )
 
+STACK = Record(
+    {
+        "name": Key(NAME, "The stack's name, in place of `NAME-KEY`"),
+        "nodes": Key(PATH, "As `--nodes`"),
+        "params_file": Key(ListOf(PATH), "As `-e`: a file, or a list of them"),
+        "ssh_config": Key(PATH, "As `--ssh-config`"),
+        "state": Key(Text("a path or a URL"), "As `--state`"),
+    },
+    {"params": "put them in a file, and name that under 'params_file'"},
+)
+
 CLUSTER = Record(
     {
         "name": Key(
@@ -176,6 +203,10 @@ CLUSTER = Record(
             " `formup`.",
         ),
         "description": DESCRIPTION,
+        "stacks": Key(
+            MapOf("stack", Text("a name, or a glob such as pr-*", r"[\w*?][\w.*?-]{0,99}"), STACK),
+            "The [environments](stacks.md) that this file serves, by name or glob",
+        ),
         "params": Key(_PARAMS, "[Parameters](cluster-file.md#parameters), by name"),
         "aws": Key(Templated(aws.AWS), "The region, and what is to be made [in AWS](aws.md)"),
         **INVENTORY.keys,

@@ -39,7 +39,7 @@ class ContainersAction(ToolAction):
         self._shipped = functools.cache(self._ship)
 
     def removal(self) -> dict[str, Any]:
-        return {"owner": self._reading.task, "containers": []}
+        return {"owner": self._reading.label, "containers": []}
 
     def _arguments(
         self, builder: Builder, real: list[Described], shown: list[Described], secrets: set[str]
@@ -66,7 +66,7 @@ class ContainersAction(ToolAction):
                     volume.update(parcel=shipped[0].digest, source=shipped[1])
                     volume["rest"] = containers.read_only(volume["rest"])
             specs.append(spec)
-        return {"owner": self._reading.task, "containers": containers.in_order(specs)}
+        return {"owner": self._reading.label, "containers": containers.in_order(specs)}
 
     def _ship(self, source: str) -> tuple[Parcel, str] | None:
         """A relative path that holds something here is the project's. Any other is the node's."""

@@ -43,7 +43,7 @@ class HieraAction(FilesAction):
     def __init__(self, fields: Fields, reading: Reading) -> None:
         if not fields.keys() & {"config", "source", "data"}:
             raise InputError("this has no data", "give 'data', 'source' or 'config'")
-        self._directory = directory_of(reading.task)
+        self._directory = directory_of(reading.label)
         self._fields, self._reading = fields, reading
         self._entries: list[tuple[Scalar, Fields | None]] = []
         for key, tree in fields.get("data", ()):

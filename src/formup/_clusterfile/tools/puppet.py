@@ -70,7 +70,7 @@ class PuppetAction(ToolAction):
                     f"Puppet could not find the data of '{task.name}', which is another user's"
                 )
                 builder.refuse(message, self._place, "give both tasks the same 'sudo'")
-        hiera = [directory_of(task.name) for task in reversed(sources)]
+        hiera = [directory_of(task.label) for task in reversed(sources)]
         if hiera:
             builder.add_part("hiera", Value.public(hiera))
         inputs = plain_inputs(builder)

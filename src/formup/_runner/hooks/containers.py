@@ -46,7 +46,7 @@ class _Task:
         self._path = path
         self._memory = memory
         self._engine = Engine(context, memory.get("engine"))
-        self._here = {"formup.stack": context.spool.stack, "formup.node": context.spool.node}
+        self._here = {"formup.stack": context.spool.stack, "formup.node": context.spool.folder}
         self._labels = dict(self._here, **{"formup.task": args["owner"]})
         self._changes: "List[str]" = []
         self._started: "List[str]" = []

@@ -1,0 +1,167 @@
+"""Takes over what already runs: finds out which units are done, and changes nothing but claims."""
+
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._engine.asking import ask, impatient
+from formup._engine.attempts import Attempts
+from formup._engine.decide import Intent, decide
+from formup._engine.meeting import together
+from formup._engine.plan import Plan
+from formup._engine.results import StoredResults
+from formup._engine.walk import Walk
+from formup._model.diagnostics import suggest
+from formup._model.errors import InputError
+from formup._model.graph import Expansion, Unit, UnitKey
+from formup._model.records import Spec, UnitRecord
+from formup._model.values import NotYetKnown
+from formup._model.work import Outcome, Part, Work
+
+
+class AdoptedUnit(Struct, frozen=True):
+    """A unit that is `done` from now on, or is `left` for an apply, with the reason."""
+
+    task: str
+    node: str
+    status: Literal["done", "left"]
+    reason: str
+
+
+class Terms(Struct, frozen=True):
+    """What the operator vouches for."""
+
+    assumed: frozenset[str] = frozenset()  # tasks
+    outputs: Mapping[str, Mapping[str, str]] = {}  # by task
+
+
+class Examination:
+    """Goes through the graph in order, since a unit's work may hold an earlier one's outputs."""
+
+    def __init__(self, plan: Plan, terms: Terms, attempts: Attempts, void: Collection[str]) -> None:
+        """What the state has of the `void` nodes was done on other machines."""
+        self._plan = plan
+        self._terms = terms
+        self._attempts = attempts
+        stored = attempts.ledger.snapshot
+        units = {k: r for k, r in stored.units.items() if k[1] not in void or r.spec.once}
+        # Nothing is stored until the operator has agreed.
+        self._snapshot = replace(stored, units=units)
+        self._results = StoredResults(self._snapshot, plan.blueprint.graph.idle)
+        self._found: list[tuple[Unit, Work, dict[str, str], str]] = []
+        self._seen: set[UnitKey] = set()
+        self.units: list[AdoptedUnit] = []
+
+    async def run(self) -> None:
+        """Raises NodeError, and InputError for what is assumed and cannot be recorded."""
+        walk = Walk(self._plan.blueprint.graph.vertices)
+        while ready := list(iter(walk.take, None)):
+            await together(self._examine(v) for v in ready if isinstance(v, Unit))
+            for vertex in ready:
+                if not (isinstance(vertex, Expansion) and self._expand(vertex, walk)):
+                    walk.done(vertex.key)
+        for key, record in self._snapshot.units.items():
+            if self._is_settled_teardown(record):
+                self.units.append(AdoptedUnit(*key, "done", "its teardown is assumed to have run"))
+
+    def store(self) -> None:
+        """Each gets an attempt that has no log, so that `status` and `history` show it."""
+        ledger, masked = self._attempts.ledger, self._attempts.masker.text
+        for unit, work, outputs, reason in self._found:
+            spec, old = Spec.of(work), ledger.snapshot.units.get(unit.key)
+            parts = [
+                Part(p.digest, masked(p.shown)) for p in work.parts.values() if isinstance(p, Part)
+            ]
+            attempt = ledger.begin(unit.key, unit.host, "", "create", work.job, spec, parts, [])
+            ledger.finish(attempt, Outcome("done", message=f"adopted: {reason}"))
+            record = attempt.record(old, "done", changed=False)
+            ledger.put_unit(replace(record, outputs=self._attempts.classify(outputs, spec)))
+            ledger.put("unproven", unit.key[0], None)
+        for key in [k for k, r in ledger.snapshot.units.items() if self._is_settled_teardown(r)]:
+            ledger.drop_unit(key)
+
+    def _is_settled_teardown(self, record: UnitRecord) -> bool:
+        is_named = record.task in self._terms.assumed and self._plan.intent.covers(record.node)
+        is_wanted = (record.task, record.node) in self._seen
+        return is_named and record.action == "delete" and not is_wanted
+
+    def _expand(self, vertex: Expansion, walk: Walk) -> bool:
+        try:
+            walk.expand(vertex, vertex.expand(self._results).vertices)
+        except NotYetKnown as unknown:
+            self._leave((vertex.key, ""), f"it depends on {unknown.reason}")
+            return False
+        return True
+
+    async def _examine(self, unit: Unit) -> None:
+        key, is_assumed = unit.key, unit.key[0] in self._terms.assumed
+        record = self._snapshot.units.get(key)
+        self._seen.add(key)
+        if not self._plan.intent.covers(unit.host):
+            return
+        try:
+            work = unit.resolve(unit.host, self._results)
+            if work and work.unknown:
+                raise work.unknown
+        except NotYetKnown as unknown:
+            if is_assumed or not record:
+                self._leave(key, f"it depends on {unknown.reason}", is_assumed=is_assumed)
+            return
+        if work is None:
+            self._results.skipped.add(key)
+            return
+        given = self._terms.outputs.get(key[0], {})
+        decision = decide(unit, work, self._snapshot, Intent())
+        if decision is None and not (is_assumed and given):
+            return
+        if is_assumed:
+            self._take(unit, work, {}, "it is assumed to be done")
+        elif decision and record:
+            # A check that passes says nothing of a change that has yet to be applied.
+            self._leave(key, decision.reason)
+        else:
+            await self._prove(unit, work)
+
+    async def _prove(self, unit: Unit, work: Work) -> None:
+        if work.audit is None:
+            self._leave(unit.key, "it has no check, so nothing shows whether it has run")
+            return
+        job, attempts = impatient(work.audit), self._attempts
+        if work.job.parcels and job.hook == work.job.hook:
+            job = replace(job, parcels=work.job.parcels, owner=work.job.owner)
+        node = self._plan.node(unit.host, self._snapshot)
+        attempts.masker.add(work.secrets)
+        outcome, _ = await ask(attempts.transport, attempts.masker, node, job)
+        if outcome.status != "done":
+            self._leave(unit.key, outcome.message)
+        else:
+            proof = "its check passes" if job.hook == "idle" else "it is as the file says"
+            self._take(unit, work, outcome.outputs, proof)
+
+    def _take(self, unit: Unit, work: Work, reported: Mapping[str, str], reason: str) -> None:
+        key, old = unit.key, self._snapshot.units.get(unit.key)
+        known = {name: value.data for name, value in (old.outputs if old else {}).items()}
+        given = dict(self._terms.outputs.get(key[0], {}))
+        given = self._plan.blueprint.assumed_outputs(given) if given or not known else {}
+        outputs = {**known, **given, **reported}
+        if lacking := [name for name in work.job.outputs if name not in outputs]:
+            problem = f"nothing tells its outputs: give --output {key[0]}.{lacking[0]}=VALUE"
+            self._leave(key, problem, is_assumed=key[0] in self._terms.assumed)
+            return
+        if unknown := given.keys() - set(work.job.outputs):
+            message = f"--output: {key[0]} has no output '{min(unknown)}'"
+            raise InputError(message, suggest(min(unknown), work.job.outputs, "leave that out"))
+        spec, outputs = Spec.of(work), {name: outputs[name] for name in work.job.outputs}
+        self._attempts.masker.add([*work.secrets, *map(outputs.__getitem__, work.secret_outputs)])
+        values = self._attempts.classify(outputs, spec)
+        self._snapshot.units[key] = UnitRecord(*key, "done", "create", spec, values, 0, 1)
+        self._found.append((unit, work, outputs, reason))
+        self.units.append(AdoptedUnit(*key, "done", reason))
+
+    def _leave(self, key: UnitKey, reason: str, *, is_assumed: bool = False) -> None:
+        if is_assumed:
+            remedy = "a unit is recorded with its outputs, and with those that it reads"
+            raise InputError(f"--assume: {key[0]} on {key[1]}: {reason}", remedy)
+        self.units.append(AdoptedUnit(*key, "left", reason))

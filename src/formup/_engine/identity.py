@@ -1,0 +1,175 @@
+"""Keeps the state's idea of each machine true, and the machines' claims in step with the state."""
+
+import contextlib
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._engine.losses import forget_since, forget_work_files, latest_attempts
+from formup._engine.standing import Standing, refusal, standing
+from formup._model.contact import ClaimRequest, Contact
+from formup._model.errors import NodeError, NoSuchUser, RebuiltError, RefusedError
+from formup._model.events import Listener, Notice
+from formup._model.ports import Ledger, Transport
+from formup._model.records import NodeRecord
+from formup._model.work import Node
+
+
+class Caller(Struct, frozen=True):
+    """Who is running, as far as the nodes and their records are concerned."""
+
+    by: str = ""  # for the claims
+    ssh_config: str = ""
+
+
+class Identity:
+    """Before anything runs on a node it is greeted, judged, accepted and claimed, in order."""
+
+    def __init__(
+        self, ledger: Ledger, transport: Transport, listener: Listener, caller: Caller
+    ) -> None:
+        self._ledger = ledger
+        self._snapshot = ledger.snapshot
+        self._transport = transport
+        self._listener = listener
+        self._caller = caller
+        self._latest: dict[str, int] | None = None
+        self._audited: set[str] = set()  # their journals have been held against the state
+        self._claimed: set[str] = set()
+        # A link's greeting still has the machine id from before an attempt renewed it.
+        self._outdated_ids: dict[str, set[str]] = {}
+
+    async def greet(self, node: Node, users: Iterable[str] = ()) -> Contact:
+        """Connect, and prove that sudo to each of `users` that exists works. Raises NodeError."""
+        others = []
+        for user in users:
+            with contextlib.suppress(NoSuchUser):
+                others.append(await self._transport.greet(node, user))
+        contact = await self._transport.greet(node)
+        if contact.claim is None:
+            # A node that had no claims yet may have run all of its tasks through sudo.
+            contact = replace(contact, claim=next((o.claim for o in others if o.claim), None))
+        if contact.machine.id in self._outdated_ids.get(node.name, ()):
+            known = self._snapshot.nodes[node.name].machine or contact.machine
+            contact = replace(contact, machine=replace(contact.machine, id=known.id))
+        return contact
+
+    def standing(self, name: str, contact: Contact) -> Standing:
+        return standing(name, contact, self._snapshot, self._expected(name))
+
+    def is_rerouted(self, node: Node) -> bool:
+        """Whether formup looks for it in another place than where it last saw its machine."""
+        known = self._snapshot.nodes[node.name]
+        has_other_config = known.is_claimed and known.ssh_config != self._caller.ssh_config
+        is_by_config = has_other_config and node.transport == "ssh" and not node.origin
+        return known.node.route != node.route or is_by_config
+
+    async def reached(self, node: Node, contact: Contact) -> int | None:
+        """The last attempt that the node knows, if it has lost later ones. Raises NodeError."""
+        known, state = self._snapshot.nodes.get(node.name), self._snapshot.id
+        if not (known and known.machine and known.is_claimed) or node.name in self._audited:
+            return None
+        reached = contact.reached.get(state, 0)
+        if known.machine.home != contact.machine.home or reached >= self._expected(node.name):
+            return None
+        # The login user's journal hears of the others' attempts only afterwards.
+        for user in known.users:
+            with contextlib.suppress(NoSuchUser):
+                other = await self._transport.greet(node, user)
+                reached = max(reached, other.reached.get(state, 0))
+        return reached if reached < self._expected(node.name) else None
+
+    async def audit(self, node: Node, contact: Contact) -> bool:
+        """Take back what a known machine has lost. Return whether it has. Raises NodeError."""
+        known = self._snapshot.nodes.get(node.name)
+        news = ""
+        if (reached := await self.reached(node, contact)) is not None:
+            lost = forget_since(self._ledger, node.name, reached)
+            news = f"this machine was put back to an earlier time, and has lost {', '.join(lost)}"
+        elif known and known.machine and known.machine.home != contact.machine.home:
+            lost = forget_work_files(self._ledger, node.name)
+            news = "another user logs in now, with another work directory"
+            news += f", which lacks the files of {', '.join(lost)}" if lost else ""
+        self._audited.add(node.name)
+        if known and news:
+            self._listener(Notice(node.name, news))
+            self._ledger.put("nodes", node.name, replace(known, is_claimed=False))
+        return bool(news)
+
+    async def accept(self, node: Node, contact: Contact) -> bool:
+        """Store the machine as the node's. Return whether that has cost units their records."""
+        has_lost = await self.audit(node, contact)
+        record = replace(
+            self._snapshot.nodes.get(node.name) or NodeRecord(node),
+            node=node.labelled(contact.folder or node.label),
+            machine=contact.machine,
+            ssh_config=self._caller.ssh_config,
+        )
+        self._ledger.put("nodes", node.name, record)
+        return has_lost
+
+    async def claim(self, node: Node, *, takes_over: bool = False) -> None:
+        """Have an accepted node remember this state. Raises NodeError and RefusedError."""
+        contact, known = await self._transport.greet(node), self._snapshot.nodes[node.name]
+        own = contact.claim
+        is_settled = known.is_claimed and own and own.is_written and own.state == self._snapshot.id
+        if contact.folder and (takes_over or not (is_settled and contact.is_tidy)):
+            # A machine that is there only for this run becomes an image, which nobody may claim.
+            ends = any(node.name in each.temporary for each in self._snapshot.surveys.values())
+            attempt = 0 if is_settled and not takes_over else self._expected(node.name)
+            request = ClaimRequest(self._snapshot.id, self._caller.by, attempt, takes_over, ends)
+            contact = await self._transport.claim(node, request)
+            if contact.claim and contact.claim.state not in ("", self._snapshot.id):
+                raise RefusedError.of([refusal("foreign", {node.name: contact}, self._snapshot)])
+            self._ledger.put("nodes", node.name, replace(known, is_claimed=True))
+        self._claimed.add(node.name)
+
+    async def let_go(self, node: Node) -> None:
+        """End this state's claim on a node that has left. One that cannot be reached keeps it."""
+        try:
+            contact = await self.greet(node)
+            if contact.folder and self.standing(node.name, contact) == "own":
+                request = ClaimRequest(self._snapshot.id, self._caller.by, ends=True)
+                await self._transport.claim(node, request)
+        except NodeError as error:
+            self._listener(Notice(node.name, f"it still counts itself as this stack's: {error}"))
+        known = self._snapshot.nodes[node.name]
+        self._ledger.put("nodes", node.name, NodeRecord(known.node))
+
+    async def admit(self, node: Node, user: str | None) -> str:
+        """Make sure of the machine just before an attempt, and return the token of its journal.
+
+        Raises NodeError, since the plan is being carried out and can no longer change.
+        """
+        if node.transport != "provider":
+            contact = await self.greet(node)
+            found = self.standing(node.name, contact)
+            if found == "foreign":
+                raise NodeError("another state has claimed it", "apply again to see the ways on")
+            is_new = node.name not in self._claimed
+            if found not in ("own", "new") or (is_new and await self.accept(node, contact)):
+                remedy = "apply again to set it up as it is now"
+                raise RebuiltError("this is not the machine as formup knew it", remedy)
+            if is_new:
+                await self.claim(node)
+            if user and user not in (known := self._snapshot.nodes[node.name]).users:
+                self._ledger.put("nodes", node.name, replace(known, users=(*known.users, user)))
+        return (await self._transport.greet(node, user)).machine.token
+
+    def renewed(self, name: str, machine_id: str) -> None:
+        """An attempt has given the node a new machine id, and it is the same machine."""
+        known = self._snapshot.nodes.get(name)
+        if known and known.machine and known.machine.id != machine_id:
+            self._outdated_ids.setdefault(name, set()).add(known.machine.id)
+            machine = replace(known.machine, id=machine_id)
+            self._ledger.put("nodes", name, replace(known, machine=machine))
+
+    def recount(self) -> None:
+        """Call it when units have moved, or have been marked as done without running."""
+        self._latest = None
+
+    def _expected(self, name: str) -> int:
+        if self._latest is None:
+            self._latest = latest_attempts(self._snapshot)
+        return self._latest.get(name, 0)

@@ -1,0 +1,182 @@
+"""Meets nodes before a run changes anything: who they are, and whether the plan still holds."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from typing import TypeVar
+
+from formup._engine.abandon import abandon
+from formup._engine.identity import Identity
+from formup._engine.moving import carry_out
+from formup._engine.recognition import Recognised, recognise, suspects
+from formup._engine.standing import REFUSED, refusal
+from formup._model.contact import Contact
+from formup._model.diagnostics import Command, Diagnostic
+from formup._model.errors import NodeError, RefusedError
+from formup._model.events import Listener, Notice
+from formup._model.moves import Move
+from formup._model.ports import Ledger
+from formup._model.records import GONE
+from formup._model.work import Node
+
+_T = TypeVar("_T")
+
+
+class Meeting:
+    def __init__(
+        self,
+        ledger: Ledger,
+        identity: Identity,
+        listener: Listener,
+        may_replace: Callable[[set[str]], bool],
+    ) -> None:
+        """`may_replace` is asked before the state lets go of machines that may well live on."""
+        self._ledger = ledger
+        self._snapshot = ledger.snapshot
+        self._identity = identity
+        self._listener = listener
+        self._may_replace = may_replace
+        self.silent: dict[str, NodeError] = {}  # they are not dialled a second time
+
+    def leavers(self, listed: Collection[str]) -> set[str]:
+        """The nodes that have left the file, and whose machines could have another name in it."""
+        return {
+            name
+            for name, known in self._snapshot.nodes.items()
+            if name not in listed and known.machine and not name.endswith(GONE)
+            if known.node.transport in ("ssh", "pull") and not known.node.origin
+        }
+
+    async def meet(self, wanted: Mapping[str, Iterable[str]], listed: Mapping[str, Node]) -> bool:
+        """Greet the `wanted`, and their sudo users. Return whether the plan is out of date.
+
+        Those that do not answer are in `silent`. Raises RefusedError.
+        """
+        contacts = await self._greet(wanted, listed)
+        self._refuse_any(contacts)
+        strangers = self._strangers(contacts, listed)
+        asked = [name for name in contacts if name in strangers or name not in listed]
+        others = suspects(contacts, asked, self._snapshot)
+        others |= self.leavers(listed) if strangers else set()
+        met = await self._greet(dict.fromkeys(others - contacts.keys(), ()), listed)
+        strangers |= self._strangers(met, listed)
+        found = recognise(contacts | met, strangers, listed, self._snapshot)
+        refuse_doubts(found, listed)
+
+        heirs = set(found.moves.values())
+        rebuilt = {
+            name
+            for name, contact in (contacts | {n: met[n] for n in heirs & met.keys()}).items()
+            if self._identity.standing(name, contact) == "rebuilt" and name not in found.moves
+        }
+        nodes = {name: self._node(name, listed) for name in {*contacts, *rebuilt}}
+        if not self._may_replace({n for n in rebuilt if self._identity.is_rerouted(nodes[n])}):
+            return False
+        has_dropped = self._drop_aliases(found.aliases)
+        self._settle(found, rebuilt)
+        if found.moves:
+            return True
+
+        async def accept(name: str) -> bool:
+            try:
+                return await self._identity.accept(nodes[name], contacts[name])
+            except NodeError as error:
+                self.silent[name] = error
+                return False
+
+        has_lost = await together(map(accept, contacts))
+        return has_dropped or bool(rebuilt) or any(has_lost)
+
+    def _drop_aliases(self, aliases: Mapping[str, str]) -> bool:
+        """A teardown under the name that leaves would undo the work of the name that stays."""
+        units = self._snapshot.units
+        keys = [key for key in units if key[1] in aliases and not units[key].spec.once]
+        for old in sorted({node for _, node in keys}):
+            message = f"its machine stays, as {aliases[old]}, so nothing is torn down there"
+            self._listener(Notice(old, message))
+        for key in keys:
+            self._ledger.drop_unit(key)
+        return bool(keys)
+
+    def _settle(self, found: Recognised, rebuilt: set[str]) -> None:
+        """Make the state say what has been found."""
+        for name in sorted(rebuilt):
+            message = "this is not the machine that formup set up, so nothing counts as done on it"
+            self._listener(Notice(name, message))
+            abandon(self._ledger, name)
+        for old, name in found.moves.items():
+            self._listener(Notice(name, f"this is the machine that was {old}"))
+            self.silent.pop(old, None)
+        if found.moves:
+            carry_out(self._ledger, Move(nodes=found.moves))
+        if rebuilt or found.moves:
+            self._identity.recount()
+
+    async def _greet(
+        self, wanted: Mapping[str, Iterable[str]], listed: Mapping[str, Node]
+    ) -> dict[str, Contact]:
+        contacts = {}
+
+        async def greet(node: Node) -> None:
+            try:
+                contacts[node.name] = await self._identity.greet(node, wanted[node.name])
+            except NodeError as error:
+                self.silent[node.name] = error
+
+        nodes = (self._node(name, listed) for name in wanted if name not in self.silent)
+        await together(greet(node) for node in nodes if node.transport != "provider")
+        return contacts
+
+    def _refuse_any(self, contacts: Mapping[str, Contact]) -> None:
+        standings = {name: self._identity.standing(name, c) for name, c in contacts.items()}
+        refusals = [
+            refusal(
+                kind, {n: c for n, c in contacts.items() if standings[n] == kind}, self._snapshot
+            )
+            for kind in REFUSED
+            if kind in standings.values()
+        ]
+        if refusals:
+            raise RefusedError.of(refusals)
+
+    def _strangers(self, contacts: Mapping[str, Contact], listed: Collection[str]) -> set[str]:
+        worked = {node for _, node in (*self._snapshot.units, *self._snapshot.open_attempts)}
+        return {
+            name
+            for name, contact in contacts.items()
+            if name in listed
+            if name not in worked or self._identity.standing(name, contact) in ("new", "rebuilt")
+        }
+
+    def _node(self, name: str, listed: Mapping[str, Node]) -> Node:
+        return listed.get(name) or self._snapshot.node(name)
+
+
+def refuse_doubts(found: Recognised, listed: Collection[str]) -> None:
+    refusals = [
+        Diagnostic(
+            f"{first} and {second} are one machine and one login user",
+            None,
+            "take one of the two out of the file, or correct where its name leads",
+        )
+        for first, second in found.twins
+    ]
+    for old, name in found.unclear.items():
+        if old in listed:
+            remedy = f"if it is, take {old} out of the file"
+        else:
+            remedy = f"if it is, write 'nodes: {{{name}: {{was: {old}}}}}'"
+        forget = Command(f"if it is not, and {old} is gone for good", (old,), "forget")
+        message = f"{old} does not answer, and {name} has its files: it may be the same machine"
+        refusals.append(Diagnostic(message, None, remedy, commands=(forget,)))
+    if refusals:
+        raise RefusedError.of(refusals)
+
+
+async def together(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
+    """Wait for all. If one raises, cancel the rest and raise that very exception."""
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,0 +1,102 @@
+"""Gives what the state has under old names its new ones. Nothing on a node has to change."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from formup._model.blueprint import Blueprint
+from formup._model.moves import Move, role_scope
+from formup._model.ports import Ledger
+from formup._model.records import EntryKind, NodeRecord, Passage, TaskRecord
+
+
+def carry_out(ledger: Ledger, move: Move) -> None:
+    """All of it goes into one commit, so a kill leaves either the old names or the new."""
+    snapshot = ledger.snapshot
+    records = [r for r in snapshot.units.values() if r.task in move.tasks or r.node in move.nodes]
+    for record in records:
+        ledger.drop_unit((record.task, record.node))
+    for record in records:
+        ledger.put_unit(replace(record, task=move.task(record.task), node=move.node(record.node)))
+    ledger.rename_attempts(move)
+
+    def rename(
+        kind: EntryKind,
+        names: Mapping[str, str],
+        change: Callable[[str, Any], object] = lambda name, value: value,
+    ) -> None:
+        before = dict(getattr(snapshot, kind))
+        # What moves takes the place of whatever has its new name.
+        order = sorted(before, key=names.__contains__)
+        after = {names.get(name, name): change(name, before[name]) for name in order}
+        for name in before.keys() | after.keys():
+            ledger.put(kind, name, after.get(name))
+
+    scopes = {role_scope(old): role_scope(new) for old, new in move.roles.items()}
+    rename("tasks", move.tasks, lambda name, task: _task(name, task, move, scopes))
+    rename("unproven", move.tasks)
+    rename("nodes", move.nodes, lambda name, known: _node(known, move.node(name)))
+    rename("facts", move.nodes)
+    rename("veterans", move.nodes)
+    rename("roles", move.roles, lambda _, nodes: tuple(map(move.node, nodes)))
+    rename("primaries", scopes, lambda _, node: move.node(node))
+    rename("leaders", scopes, lambda _, node: move.node(node))
+    # A mark that is a node's name binds something to that node.
+    rename("marks", {}, lambda _, mark: move.node(mark) if isinstance(mark, str) else mark)
+    places = {
+        key: Passage.key(key.partition(" ")[2], move.node(passage.node))
+        for key, passage in snapshot.passages.items()
+    }
+    rename("passages", places, lambda _, passage: _passage(passage, move))
+    ledger.put("moves", str(snapshot.run), snapshot.move.then(move) or None)
+
+
+def follow(ledger: Ledger, blueprint: Blueprint) -> bool:
+    """Let primaries and places in rollouts follow tasks whose scope or rollout has a new name.
+
+    Return whether a primary has, which the blueprint should have known.
+    """
+    snapshot, has_followed = ledger.snapshot, False
+    moved = set(snapshot.move.tasks.values())
+    rollouts = {task.rollout for task in blueprint.tasks.values()}
+    for name, task in blueprint.tasks.items():
+        old = snapshot.tasks.get(name, task)
+        is_renamed = name in moved or old.scope not in blueprint.primaries
+        is_unknown = task.scope in blueprint.primaries and task.scope not in snapshot.primaries
+        if is_renamed and is_unknown and old.scope in snapshot.primaries:
+            ledger.put("primaries", task.scope, snapshot.primaries[old.scope])
+            ledger.put("leaders", task.scope, snapshot.leaders.get(old.scope))
+            has_followed = True
+        if old.rollout and task.rollout and old.rollout not in rollouts:
+            for key, passage in list(snapshot.passages.items()):
+                if key == Passage.key(old.rollout, passage.node):
+                    ledger.put("passages", key, None)
+                    ledger.put("passages", Passage.key(task.rollout, passage.node), passage)
+            ledger.put("tasks", name, replace(old, rollout=task.rollout))
+    return has_followed
+
+
+def _task(old: str, task: TaskRecord, move: Move, scopes: Mapping[str, str]) -> TaskRecord:
+    label = task.label or old
+    return replace(
+        task,
+        after=tuple(map(move.task, task.after)),
+        scope=scopes.get(task.scope, task.scope),
+        pools={move.node(node): pool for node, pool in task.pools.items()},
+        label="" if label == move.task(old) else label,
+    )
+
+
+def _node(known: NodeRecord, name: str) -> NodeRecord:
+    """It is still dialled as before, until its new name has been seen to lead to it."""
+    old = known.node
+    if name == old.name:
+        return known
+    host = (old.ssh.host or old.name) if old.transport == "ssh" else old.ssh.host
+    node = replace(old, name=name, ssh=replace(old.ssh, host=None if host == name else host))
+    return replace(known, node=node.labelled(old.label))
+
+
+def _passage(passage: Passage, move: Move) -> Passage:
+    return Passage(move.node(passage.node), passage.since, tuple(map(move.task, passage.owed)))

@@ -1,0 +1,199 @@
+"""Finds what the file has under another name than the state does."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+
+from formup._engine.moving import carry_out, follow
+from formup._engine.replacements import successor
+from formup._engine.results import StoredResults
+from formup._model.blueprint import Blueprint
+from formup._model.errors import InputError
+from formup._model.graph import Expansion, Unit, is_within
+from formup._model.moves import KINDS, Move, moved_since, past_names
+from formup._model.ports import Ledger
+from formup._model.providing import provider_at
+from formup._model.records import GONE, Snapshot, Spec
+from formup._model.values import NotYetKnown
+from formup._model.work import Work
+
+
+def with_moves(
+    ledger: Ledger, compile: Callable[[], Blueprint], is_sound: Callable[[], bool]
+) -> Blueprint:
+    """Move the state's records until no more of them match the file under another name.
+
+    Each move may let the next be seen, since a task's work may hold another's outputs. A file that
+    has mistakes proves nothing, and moves nothing.
+    """
+    while True:
+        blueprint = compile()
+        if not is_sound():
+            return blueprint
+        names = _Names(blueprint, ledger.snapshot)
+        if move := names.declared() or names.plain():
+            carry_out(ledger, move)
+        elif not follow(ledger, blueprint):
+            return blueprint
+
+
+def move_back(ledger: Ledger, run: int) -> None:
+    """Give everything the name that it had after that run. Raises InputError."""
+    snapshot = ledger.snapshot
+    back = moved_since(snapshot.moves, run).reversed()
+    present = {
+        "tasks": {task for task, _ in snapshot.units},
+        "nodes": {node for _, node in snapshot.units},
+        "roles": set(snapshot.roles),
+    }
+    move = Move(*({n: o for n, o in back.of(k).items() if n in present[k]} for k in KINDS))
+    for kind in KINDS:
+        for name, old in move.of(kind).items():
+            if old in present[kind] and old not in move.of(kind):
+                message = f"{name} was called {old} then, and something else has that name now"
+                raise InputError(message, f"rename or remove today's {old}, and apply that first")
+    if move:
+        carry_out(ledger, move)
+
+
+class _Names:
+    """The names that only the state has, and those that only the file has."""
+
+    def __init__(self, blueprint: Blueprint, snapshot: Snapshot) -> None:
+        self._blueprint = blueprint
+        self._snapshot = snapshot
+        keys = (*snapshot.units, *snapshot.open_attempts)
+        tasks = {task for task, _ in keys}
+        nodes = {node for _, node in keys}
+        self._leaving_tasks = tasks - blueprint.tasks.keys()
+        if self._leaving_tasks:
+            hidden = [v.key for v in blueprint.graph.vertices if isinstance(v, Expansion)]
+            self._leaving_tasks -= {
+                key[0]
+                for key in keys
+                if provider_at(key[1])
+                or successor(key)
+                or any(is_within(key[0], e) for e in hidden)
+            }
+        self._arriving_tasks = [task for task in blueprint.tasks if task not in tasks]
+        self._leaving_nodes = {
+            name
+            for name, known in snapshot.nodes.items()
+            if name not in blueprint.nodes and not known.node.origin
+        }
+        self._arriving_nodes = [name for name in blueprint.nodes if name not in nodes]
+        self._leaving_roles = snapshot.roles.keys() - blueprint.roles.keys()
+        self._arriving_roles = [role for role in blueprint.roles if role not in snapshot.roles]
+
+    def declared(self) -> Move:
+        """By `was`, or because the file has gone back to a name that the state remembers."""
+        formers, history = self._blueprint.formers, self._snapshot.moves
+        # Any other node's old name may be a new machine's, which only a login can tell.
+        local = {n for n in self._leaving_nodes if self._snapshot.node(n).transport == "local"}
+        back = ((old, new) for old, new in past_names(history, "nodes") if new in local)
+        return Move(
+            _paired(
+                self._arriving_tasks,
+                self._leaving_tasks,
+                formers.tasks,
+                past_names(history, "tasks"),
+            ),
+            _paired(self._arriving_nodes, self._leaving_nodes, formers.nodes, back),
+            _paired(
+                self._arriving_roles,
+                self._leaving_roles,
+                formers.roles,
+                past_names(history, "roles"),
+            ),
+        )
+
+    def plain(self) -> Move:
+        """Tasks that are the same work on the same nodes, and roles with the same nodes."""
+        roles = [
+            (old, new)
+            for old in self._leaving_roles
+            for new in self._arriving_roles
+            if set(self._snapshot.roles[old]) == set(self._blueprint.roles[new])
+        ]
+        return Move(tasks=_sole(list(self._same_tasks())), roles=_sole(roles))
+
+    def _same_tasks(self) -> Iterator[tuple[str, str]]:
+        if not (self._leaving_tasks and self._arriving_tasks):
+            return
+        snapshot, family = self._snapshot, self._blueprint.family
+        specs: dict[str, dict[str, Spec]] = {task: {} for task in self._leaving_tasks}
+        for begun in (snapshot.units, snapshot.open_attempts):
+            for task, node in (k for k in begun if k[0] in specs and not k[1].endswith(GONE)):
+                specs[task][node] = begun[task, node].spec
+        for new, works in self._arriving_works().items():
+            for old, stored in specs.items():
+                # One member of a group that makes way for another is no renaming.
+                if stored and family(old) != family(new) and self._is_same(old, stored, new, works):
+                    yield old, new
+
+    def _arriving_works(self) -> dict[str, dict[str, Work | None]]:
+        """By task and node, as it would be with the outputs that are stored now."""
+        graph = self._blueprint.graph
+        results = StoredResults(self._snapshot, graph.idle)
+        works: dict[str, dict[str, Work | None]] = {task: {} for task in self._arriving_tasks}
+        for unit in graph.vertices:
+            if isinstance(unit, Unit) and unit.key[0] in works:
+                works[unit.key[0]][unit.host] = None
+                with contextlib.suppress(NotYetKnown, InputError):
+                    if work := unit.resolve(unit.host, results):
+                        works[unit.key[0]][unit.host] = None if work.unknown else work
+                    else:
+                        del works[unit.key[0]][unit.host]
+        return {task: its for task, its in works.items() if its}
+
+    def _is_same(
+        self, old: str, stored: Mapping[str, Spec], new: str, works: Mapping[str, Work | None]
+    ) -> bool:
+        def is_alike(spec: Spec | None, work: Work | None) -> bool:
+            return bool(spec and work and self._essence(spec) == self._essence(Spec.of(work)))
+
+        idle = self._blueprint.graph.idle
+        first = next(iter(works.values()))
+        if first and first.once:
+            # Its one unit stays where it ran, whoever is the primary now.
+            is_namesake = old.rpartition(".")[2] == new.rpartition(".")[2]
+            return is_namesake and any(is_alike(spec, first) for spec in stored.values())
+        if any(node not in works and (new, node) not in idle for node in stored):
+            return False
+        if works.keys().isdisjoint(stored):
+            # It is for a primary, and its new scope has yet to learn which node that is.
+            return len(works) == len(stored) == 1 and is_alike(stored[min(stored)], first)
+        return all(is_alike(stored.get(node), work) for node, work in works.items())
+
+    def _essence(self, spec: Spec) -> object:
+        """A group's own unit has no parts, so its check and teardown are all that it is."""
+        parts = {self._blueprint.unlabelled(name): digest for name, digest in spec.parts.items()}
+        if spec.audit and spec.audit.hook == "idle" and "script" not in parts:
+            return parts, spec.once, spec.audit.check
+        if "script" not in parts and spec.teardown and spec.teardown.job.hook == "script":
+            return parts, spec.once, spec.teardown.job.args
+        return parts, spec.once
+
+
+def _paired(
+    arriving: Iterable[str],
+    leaving: Collection[str],
+    formers: Mapping[str, Sequence[str]],
+    past: Iterable[tuple[str, str]],
+) -> dict[str, str]:
+    """`past` has earlier names with the ones that took their place."""
+    later: dict[str, list[str]] = {}
+    for old, new in past:
+        later.setdefault(old, []).append(new)
+    pairs: dict[str, str] = {}
+    for name in arriving if leaving else ():
+        names = (*formers.get(name, ()), *later.get(name, ()))
+        if found := [old for old in names if old in leaving and old not in pairs]:
+            pairs[found[0]] = name
+    return pairs
+
+
+def _sole(matches: list[tuple[str, str]]) -> dict[str, str]:
+    """The matches in which neither side has another."""
+    olds, news = Counter(old for old, _ in matches), Counter(new for _, new in matches)
+    return {old: new for old, new in matches if olds[old] == news[new] == 1}

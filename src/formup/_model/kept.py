@@ -1,0 +1,148 @@
+"""Parameters' values that stay as they were given, when a later command leaves them out."""
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._model.diagnostics import Command, Diagnostic, Place
+from formup._model.errors import InputError
+from formup._model.values import as_text
+
+# Where a value may come from. A file is "-e PATH", with the path from the cluster file's folder.
+ASSIGNED = "-P"
+PIPED = "-e"
+OF_THE_FILE = "its default"
+
+
+class KeptValue(Struct, frozen=True, omit_defaults=True):
+    """A value that an apply was given. It is stored, and encrypted if it is secret."""
+
+    data: Any
+    source: str
+    beneath: dict[str, str]  # the sources that it won over, with a digest of what each gave
+    is_secret: bool = False
+
+
+class Kept(Struct, frozen=True, omit_defaults=True):
+    """All that a stack keeps of the options that it was applied with. It is stored."""
+
+    values: dict[str, KeptValue] = {}
+    # By option. Paths are from the cluster file's folder, and an empty one stands for a pipe.
+    files: dict[str, list[str]] = {}
+    declared: tuple[str, ...] = ()  # the parameters that the file had, if any value is kept
+
+
+class Offer(Struct, frozen=True):
+    """What one source has for a parameter."""
+
+    source: str
+    data: Any
+
+    @property
+    def digest(self) -> str:
+        text = self.data if isinstance(self.data, str) else json.dumps(self.data, sort_keys=True)
+        return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
+
+
+def predecessor(
+    name: str, stored: Mapping[str, object], declared: Mapping[str, Sequence[str]]
+) -> str | None:
+    """The stored parameter that this one continues, also after a move into or out of a service.
+
+    `declared` has today's parameters, each with its names under its service's earlier names.
+    """
+    last = name.rpartition(".")[2]
+    alike = [old for old in stored if old not in declared and old.rpartition(".")[2] == last]
+    agree = all(stored[old] == stored[alike[0]] for old in alike)
+    names = (name, *declared.get(name, ()), *(alike if agree else ()))
+    return next((old for old in names if old in stored), None)
+
+
+class Keeper:
+    """Decides for each parameter whether its kept value holds, and collects those to keep next."""
+
+    def __init__(self, earlier: Kept, reset: Collection[str], files: Collection[str] = ()) -> None:
+        """`files` are the sources that stand for the files which this command was given."""
+        self._earlier = earlier
+        self._reset = reset
+        self._files = files
+        self._unclaimed = set(earlier.values)
+        self._fresh: dict[str, Offer] = {}  # the defaults of new parameters that nothing sets
+        self.declared: Mapping[str, Sequence[str]] = {}  # as for `predecessor`
+        self.values: dict[str, KeptValue] = {}
+        self.held: list[str] = []  # they have their value only because it is kept
+
+    def kept(self, name: str, offers: Sequence[Offer], place: Place | None) -> KeptValue | None:
+        """The kept value, if that wins over the offers, which end with that of the file.
+
+        Raises InputError if it cannot be told which of the two is meant.
+        """
+        old = predecessor(name, self._earlier.values, self.declared)
+        if old is None:
+            if len(offers) == 1 and name not in self._earlier.declared:
+                self._fresh[name] = offers[0]
+            return None
+        self._unclaimed.discard(old)
+        kept, best = self._earlier.values[old], offers[0]
+        is_given = any(offer.source == kept.source for offer in offers)
+        is_deleted = kept.source in self._files
+        if is_given or is_deleted or name in self._reset or old in self._reset:
+            return None
+        if best.source not in kept.beneath or best.digest == Offer("", kept.data).digest:
+            return None
+        if best.digest != kept.beneath[best.source]:
+            what = best.source if best.source == OF_THE_FILE else f"its value in {best.source}"
+            message = f"parameter '{name}' is kept{_shown(kept)}, and {what} has changed since"
+            raise _undecided(message, name, name, kept, place)
+        self.values[name] = kept
+        self.held.append(name)
+        return kept
+
+    def keep(self, name: str, data: Any, offers: Sequence[Offer]) -> None:
+        """Note the value that the first of the offers has given, unless that is the file's."""
+        if len(offers) > 1:
+            beneath = {offer.source: offer.digest for offer in offers[1:]}
+            self.values[name] = KeptValue(data, offers[0].source, beneath)
+
+    def exempt(self, name: str) -> None:
+        self._unclaimed.discard(name)
+
+    def refuse_renamed(self) -> None:
+        """Raises InputError if a kept value's parameter seems to be there under a new name."""
+        for old in sorted(self._unclaimed - {*self.declared, *self._reset}):
+            kept = self._earlier.values[old]
+            for name, offer in self._fresh.items():
+                if offer.digest == kept.beneath.get(OF_THE_FILE):
+                    message = f"parameter '{old}' is kept{_shown(kept)}, and may be '{name}' now"
+                    raise _undecided(message, name, old, kept, None)
+
+    def result(self, secret: Collection[str]) -> Kept:
+        values = {name: replace(v, is_secret=name in secret) for name, v in self.values.items()}
+        return Kept(values, declared=tuple(sorted(self.declared)) if values else ())
+
+
+def kept_as_given(values: Mapping[str, Any], defaults: Mapping[str, Offer]) -> dict[str, KeptValue]:
+    """The values that were not their defaults, and so must have been given."""
+    return {
+        name: KeptValue(data, ASSIGNED, {OF_THE_FILE: defaults[name].digest})
+        for name, data in values.items()
+        if name in defaults and Offer("", data).digest != defaults[name].digest
+    }
+
+
+def _shown(kept: KeptValue) -> str:
+    return "" if kept.is_secret else f" as '{as_text(kept.data)[:60]}'"
+
+
+def _undecided(
+    message: str, name: str, stored: str, kept: KeptValue, place: Place | None
+) -> InputError:
+    again = Command("to go on with the kept value", ("-P", f"{name}={as_text(kept.data)}"))
+    reset = Command("to forget the kept value", ("--reset", stored))
+    commands = (reset,) if kept.is_secret else (again, reset)
+    remedy = "give it again, or reset it"
+    return InputError.of([Diagnostic(message, place, remedy, commands=commands)])

@@ -1,0 +1,292 @@
+"""`formup adopt`: makes a state the owner of what already runs on the nodes."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._engine.abandon import abandon
+from formup._engine.adoption import AdoptedUnit, Examination, Terms
+from formup._engine.attempts import Attempts
+from formup._engine.endings import Consent, Endings
+from formup._engine.leaders import Leaders
+from formup._engine.meeting import refuse_doubts, together
+from formup._engine.recognition import Recognised, recognise
+from formup._engine.tally import Tally
+from formup._model.contact import Contact
+from formup._model.diagnostics import Command, Diagnostic, Diagnostics, suggest
+from formup._model.errors import FormupError, InputError, NodeError, RefusedError
+from formup._model.events import RunStatus
+from formup._model.names import fold, natural
+from formup._model.records import NodeRecord, Spec
+from formup._model.values import as_text
+from formup._model.work import Job, Outcome
+from formup._stack.driving import Conduct, Recording, drive, locked
+from formup._stack.options import Scope
+from formup._stack.refusals import of_other_machines
+from formup._stack.stack import Stack, tasks_of
+from formup._state.ledger import SqlLedger
+
+
+class Wishes(Struct, frozen=True):
+    """The options of `adopt`."""
+
+    assume: Sequence[str] = ()
+    outputs: Mapping[str, str] = {}  # by TASK.NAME
+    generate: Sequence[str] = ()
+    fresh: bool = False
+    limit: str | None = None
+
+
+class Adoption(Struct, frozen=True):
+    """What `adopt` has found. Its `status` is `declined` until that has been stored."""
+
+    nodes: list[str]  # that are claimed
+    units: list[AdoptedUnit]
+    unproven: list[str]  # `once` tasks that an apply will refuse
+    status: RunStatus = "declined"
+
+
+def adopt(
+    stack: Stack, wishes: Wishes, approve: Callable[[Adoption], bool], conduct: Conduct
+) -> Adoption:
+    if wishes.fresh and (wishes.assume or wishes.outputs):
+        raise InputError("--fresh marks nothing as done", "leave out --assume and --output")
+    if stack.has_mistakes():
+        stack.check()
+    ssh_config = stack.ssh_config()
+    with locked(stack, "adopt", conduct) as ledger:
+        if running := ledger.snapshot.open_attempts:
+            message = (
+                f"units of an earlier run may still be running on {fold({n for _, n in running})}"
+            )
+            raise InputError(message, "apply first, which collects their results")
+        ledger.open_run("adopt")
+        tally = Tally(conduct.listener, keep_going=False)
+        adopter = _Adopter(stack, ledger, wishes, approve, tally)
+        recording = Recording(ledger, tally, lambda: adopter.is_approved)
+        with recording.running():
+            drive(stack, ssh_config, ledger, tally, conduct, adopter.work)
+        status = recording.close().status
+    if tally.interrupted and not conduct.brake.is_pulled:
+        raise KeyboardInterrupt
+    return replace(adopter.found, status=status)
+
+
+class _Adopter:
+    def __init__(
+        self,
+        stack: Stack,
+        ledger: SqlLedger,
+        wishes: Wishes,
+        approve: Callable[[Adoption], bool],
+        tally: Tally,
+    ) -> None:
+        """Raises InputError before any node is contacted, if the wishes do not fit the file."""
+        self._stack = stack
+        self._ledger = ledger
+        self._snapshot = ledger.snapshot
+        self._wishes = wishes
+        self._approve = approve
+        self._tally = tally
+        self._scope = Scope(limit=wishes.limit)
+        stack.survey(ledger, self._scope, takes_over=True)
+        self._plan = stack.make_plan(ledger, self._scope)
+        self._terms = self._read_terms()
+        self._refuse_new_values()
+        self.found = Adoption([], [], [])
+        self.is_approved = False
+
+    async def work(self, attempts: Attempts) -> None:
+        contacts = await self._greet(attempts)
+        if self._find_folders(contacts):
+            contacts = await self._greet(attempts)
+        standings = {n: attempts.identity.standing(n, c) for n, c in contacts.items()}
+        void = self._void(attempts, contacts, standings)
+        examination = None
+        if not self._wishes.fresh:
+            await self._learn(attempts, contacts)
+            examination = Examination(self._plan, self._terms, attempts, void)
+            await examination.run()
+        is_takeover = set(standings.values()) != {"own"}
+        self.found = self._findings(contacts, examination, is_takeover=is_takeover)
+        if not self._approve(self.found):
+            self._tally.declined = True
+            return
+        self.is_approved = True
+        for name in void:
+            abandon(self._ledger, name)
+        await self._take(attempts, contacts, examination)
+
+    async def _greet(self, attempts: Attempts) -> dict[str, Contact]:
+        blueprint, contacts, silent = self._plan.blueprint, {}, []
+
+        async def greet(name: str) -> None:
+            try:
+                contacts[name] = await attempts.identity.greet(blueprint.nodes[name])
+            except NodeError as error:
+                silent.append(Diagnostic(f"{name} cannot be used: {error}", None, error.remedy))
+
+        names = filter(self._plan.intent.covers, blueprint.nodes.keys() - blueprint.expected)
+        await together(map(greet, sorted(names, key=natural)))
+        if silent:
+            advice = Diagnostic("nothing was adopted", None, "--limit leaves nodes out")
+            raise FormupError.of([*silent, advice])
+        twins = recognise(contacts, (), blueprint.nodes, self._snapshot).twins
+        refuse_doubts(Recognised(twins=twins), blueprint.nodes)
+        return {name: contacts[name] for name in sorted(contacts, key=natural)}
+
+    def _find_folders(self, contacts: Mapping[str, Contact]) -> bool:
+        """Find the work of nodes that had another name. Return whether there are any."""
+        nodes = self._plan.blueprint.nodes
+        taken = {
+            node.label
+            for node in (*nodes.values(), *(k.node for k in self._snapshot.nodes.values()))
+        }
+        found: dict[str, str] = {}
+        for name, contact in contacts.items() if not self._wishes.fresh else ():
+            claimed = (
+                f for f, n in contact.neighbours.items() if n.token and n.claim and n.claim.state
+            )
+            folders = [folder for folder in claimed if folder not in taken]
+            if contact.claim and contact.claim.state:
+                continue
+            if len(folders) > 1 or (folders and folders[0] in found.values()):
+                message = f"{name} has the stack's files under the names {fold(folders)}"
+                raise InputError(
+                    message, f"say which node it was: 'nodes: {{{name}: {{was: NAME}}}}'"
+                )
+            found.update(dict.fromkeys([name], folders[0]) if folders else {})
+        for name, folder in found.items():
+            self._ledger.put("nodes", name, NodeRecord(nodes[name].labelled(folder)))
+        if found:
+            self._plan_again()
+        return bool(found)
+
+    def _void(
+        self, attempts: Attempts, contacts: Mapping[str, Contact], standings: Mapping[str, str]
+    ) -> set[str]:
+        """The nodes whose records do not tell of the machines that have answered."""
+        blueprint, snapshot = self._plan.blueprint, self._snapshot
+        rebuilt = [name for name, standing in standings.items() if standing == "rebuilt"]
+        rerouted = {n for n in rebuilt if attempts.identity.is_rerouted(blueprint.nodes[n])}
+        if endings := Endings(blueprint, snapshot, Consent(), None).of_machines(rerouted):
+            raise of_other_machines(endings)
+        return {
+            name
+            for name, contact in contacts.items()
+            if standings[name] != "own" and (known := snapshot.nodes.get(name)) and known.machine
+            if self._wishes.fresh
+            or standings[name] == "rebuilt"
+            or known.machine.token != contact.machine.token
+        }
+
+    async def _learn(self, attempts: Attempts, contacts: Mapping[str, Contact]) -> None:
+        """Facts and leaders decide which units there are."""
+        nodes = self._plan.blueprint.nodes
+        await together(attempts.gather_facts(nodes[name]) for name in contacts)
+        self._plan_again()
+        leaders = Leaders(attempts, lambda name: self._plan.node(name, self._snapshot), {})
+        for scope, probe in self._plan.blueprint.probes.items():
+            if set(probe.nodes) <= contacts.keys():
+                await leaders.settle(scope, probe, may_be_down=True)
+        self._plan_again()
+
+    def _findings(
+        self, contacts: Mapping[str, Contact], examination: Examination | None, *, is_takeover: bool
+    ) -> Adoption:
+        if examination is None:
+            return Adoption(list(contacts), [], [])
+        ranks = {task: rank for rank, task in enumerate(self._plan.blueprint.tasks)}
+        units = sorted(
+            examination.units, key=lambda u: (ranks.get(u.task, len(ranks)), natural(u.node))
+        )
+        doubted = set(self._snapshot.unproven)
+        if is_takeover:
+            doubted |= set(self._plan.blueprint.once) - {task for task, _ in self._snapshot.units}
+        unproven = doubted - {unit.task for unit in units if unit.status == "done"}
+        return Adoption(list(contacts), units, sorted(unproven))
+
+    async def _take(
+        self, attempts: Attempts, contacts: Mapping[str, Contact], examination: Examination | None
+    ) -> None:
+        """The state is stored before the claims, so a kill between them is mended by repeating."""
+        ledger, blueprint, identity = self._ledger, self._plan.blueprint, attempts.identity
+        for name, contact in contacts.items():
+            await identity.accept(blueprint.nodes[name], contact)
+            ledger.put("nodes", name, replace(self._snapshot.nodes[name], is_claimed=False))
+        ledger.remember(blueprint)
+        ledger.keep_options(self._stack.to_keep())
+        params = self._stack.params()
+        for name in params.generable & params.values.keys():
+            ledger.put("generated", name, as_text(params.values[name].data))
+        self._catch_up(
+            max((c.reached.get(self._snapshot.id, 0) for c in contacts.values()), default=0)
+        )
+        for task in {*self.found.unproven, *self._snapshot.unproven}:
+            reason = self._snapshot.unproven.get(task, "'adopt' has found no proof that it has run")
+            is_open = task in self.found.unproven or (
+                examination and task in self._snapshot.unproven
+            )
+            ledger.put("unproven", task, reason if is_open else None)
+        if examination:
+            examination.store()
+        self._tally.forgotten += sum(unit.status == "done" for unit in self.found.units)
+        attempts.commits.now()
+        identity.recount()
+        await together(identity.claim(blueprint.nodes[n], takes_over=True) for n in contacts)
+        if questions := self._stack.questions(self._snapshot, self._scope):
+            self._stack.providers.claim(questions)
+
+    def _catch_up(self, attempt: int) -> None:
+        """An old copy of the state goes on counting from where the nodes have got to."""
+        if attempt > self._snapshot.last_attempt:
+            self._snapshot.last_attempt = attempt - 1
+            stub = self._ledger.begin(("", ""), "", "", "create", Job("idle", {}), Spec({}), [], [])
+            self._ledger.finish(stub, Outcome("void"))
+
+    def _plan_again(self) -> None:
+        self._plan = self._stack.make_plan(self._ledger, self._scope, self._plan.intent)
+
+    def _read_terms(self) -> Terms:
+        found = Diagnostics()
+        known = {
+            *self._plan.blueprint.tasks,
+            *self._plan.tasks,
+            *(t for t, _ in self._snapshot.units),
+        }
+        outputs: dict[str, dict[str, str]] = {}
+        for word, text in self._wishes.outputs.items():
+            # The names of tasks and of outputs may both have dots.
+            if task := max((t for t in known if word.startswith(f"{t}.")), key=len, default=None):
+                outputs.setdefault(task, {})[word.removeprefix(f"{task}.")] = text
+            else:
+                remedy = suggest(word.rpartition(".")[0], known, "write TASK.NAME=VALUE")
+                found.error(f"--output: '{word}' is not an output of a task", None, remedy)
+        assumed = tasks_of("--assume", self._wishes.assume, known, found)
+        if found.errors:
+            raise InputError.of(found.sorted())
+        return Terms(assumed, outputs)
+
+    def _refuse_new_values(self) -> None:
+        """What runs has a password already, and a new one would lock its users out."""
+        generated, stored = self._plan.blueprint.generated, set(self._snapshot.generated.values())
+        for name in self._wishes.generate:
+            if name not in generated:
+                remedy = suggest(
+                    name, generated, "leave it out, or take away the value it is given"
+                )
+                raise InputError(f"--generate: '{name}' is not to be generated", remedy)
+        new = [
+            n
+            for n, text in generated.items()
+            if text not in stored and n not in self._wishes.generate
+        ]
+        if new and not self._wishes.fresh:
+            words = tuple(word for name in new for word in ("--generate", name))
+            message = (
+                f"the state has no value for {', '.join(new)}, and what runs may depend on one"
+            )
+            command = Command("to make one up all the same", words)
+            remedy = "give the value that the nodes have, with -P or -e"
+            raise RefusedError.of([Diagnostic(message, None, remedy, commands=(command,))])

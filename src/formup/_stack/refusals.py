@@ -1,0 +1,118 @@
+"""Words for why a run does not begin, each with its ways forward."""
+
+from collections.abc import Iterator, Sequence
+
+from formup._engine.endings import Ending
+from formup._engine.plan import Plan
+from formup._model.diagnostics import Command, Diagnostic
+from formup._model.errors import InputError, RefusedError
+from formup._model.masking import Masker
+from formup._model.names import fold
+from formup._model.records import GONE, Snapshot
+from formup._model.work import Node
+from formup._stack.files import NODES
+from formup._stack.planning import teardown_text
+from formup._stack.stack import Stack
+
+_MOST_LINES = 12  # of one script
+
+
+def of_endings(
+    endings: Sequence[Ending], snapshot: Snapshot, masker: Masker, *, tears_down: bool = True
+) -> RefusedError:
+    """One error lists them all, so that one command can agree to them all."""
+    protected = [ending for ending in endings if ending.option is None]
+    notes = []
+    for ending in protected or endings:
+        scripts = _scripts(ending, snapshot, masker) if tears_down else ()
+        notes += [ending.message, *scripts, *filter(None, [ending.hint])]
+    if protected:
+        remedy = "if that is meant, take 'protect' off, and apply that before anything else changes"
+        return RefusedError.of(
+            [Diagnostic("this would end what is protected", None, remedy, (*notes,))]
+        )
+    command = Command("if that is meant", consent_words(endings))
+    message = "this would end something for good, and a yes is not enough for that"
+    return RefusedError.of([Diagnostic(message, None, "", (*notes,), commands=(command,))])
+
+
+def consent_words(endings: Sequence[Ending]) -> tuple[str, ...]:
+    """The options that agree to these."""
+    pairs = {
+        (ending.option, name): None
+        for ending in endings
+        if ending.option
+        for name in (ending.tasks if ending.option == "--remove" else ending.nodes)
+    }
+    return tuple(word for pair in pairs for word in pair)
+
+
+def of_other_machines(endings: Sequence[Ending]) -> RefusedError:
+    """For a command that takes no consent."""
+    nodes = dict.fromkeys(node for ending in endings for node in ending.nodes)
+    commands = tuple(Command(f"if the old {node} is gone", (node,), "forget") for node in nodes)
+    message = f"{fold(nodes)}: other machines answer than those that the stack was set up on"
+    remedy = "see that --nodes and --ssh-config are this stack's"
+    return RefusedError.of([Diagnostic(message, None, remedy, commands=commands)])
+
+
+def refuse_unproven(plan: Plan, snapshot: Snapshot) -> None:
+    """What runs once must not be left to chance, either way."""
+    tasks = {
+        task: None
+        for (task, _), decision in plan.units.items()
+        if task in snapshot.unproven and decision.action in ("held", "maybe")
+        if task not in plan.intent.forced
+    }
+    if tasks:
+        notes = tuple(f"{task}: {snapshot.unproven[task]}" for task in tasks)
+        assume, force = ((w for t in tasks for w in (o, t)) for o in ("--assume", "--force"))
+        commands = (
+            Command("if it has run", tuple(assume), "adopt"),
+            Command("to run it now", tuple(force)),
+        )
+        message = f"it is not known whether {', '.join(tasks)} has run, and it runs only once"
+        raise RefusedError.of([Diagnostic(message, None, "", notes, commands=commands)])
+
+
+def refuse_other_nodes(stack: Stack, snapshot: Snapshot) -> None:
+    """`destroy` works from the state, so a nodes file can only show that another stack is meant."""
+    stored = {
+        name: known.node
+        for name, known in snapshot.nodes.items()
+        if not (name.endswith(GONE) or known.node.origin)
+    }
+    if not (stack.options.nodes and stored):
+        return
+    listed, is_whole = stack.listed_nodes()
+    strange = [name for name, node in listed.items() if not _is_as(node, stored.get(name))]
+    is_usual = stack.keeping.files.is_kept(NODES, stack.options.nodes)
+    lacking = stored.keys() - listed.keys() if is_whole and not is_usual else ()
+    if strange or lacking:
+        what = f"lists {fold(strange)}" if strange else f"lacks {fold(lacking)}"
+        raise InputError(
+            f"--nodes {what}, and the nodes of stack '{stack.name}' are {fold(stored)}",
+            "if another stack is meant, give its --name; to destroy this one, leave --nodes out",
+        )
+
+
+def _is_as(node: Node, stored: Node | None) -> bool:
+    """Only what the entry spells out is compared, since the cluster file may not be there."""
+    if stored is None:
+        return False
+    has_address = node.address != node.name and node.transport != "local"
+    pairs = ((node.ssh.host, stored.ssh.host), (node.ssh.port, stored.ssh.port))
+    is_same = not has_address or node.address == stored.address
+    return is_same and all(given in (None, known) for given, known in pairs)
+
+
+def _scripts(ending: Ending, snapshot: Snapshot, masker: Masker) -> Iterator[str]:
+    for task in ending.tasks:
+        records = (snapshot.units.get((task, node)) for node in ending.nodes)
+        if lines := next(
+            filter(None, (teardown_text(r, masker) for r in records)), ""
+        ).splitlines():
+            yield f"  the teardown of {task}:"
+            yield from (f"  | {line}" for line in lines[:_MOST_LINES])
+            if len(lines) > _MOST_LINES:
+                yield f"  ({len(lines) - _MOST_LINES} more lines; 'plan -v' shows them)"

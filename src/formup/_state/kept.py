@@ -1,0 +1,39 @@
+"""Stores what a stack keeps of its options. The files are apart, since they need no key."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from formup._model.kept import Kept
+from formup._state.database import Database, Statement, upsert
+from formup._state.vault import Vault
+
+_KIND = "kept"
+_QUERY = f"SELECT value FROM entries WHERE stack = ? AND kind = '{_KIND}' AND name = ?"
+_PUT = upsert("entries", "stack kind name", "value")
+
+
+def kept_files(database: Database, stack: str) -> Kept | None:
+    """Without the values. None if the stack has never stored what it keeps."""
+    rows = database.rows(_QUERY, stack, "files")
+    return msgspec.json.decode(rows[0][0], type=Kept) if rows else None
+
+
+def kept_options(database: Database, stack: str, vault: Vault) -> Kept | None:
+    with database.consistent():
+        files, rows = kept_files(database, stack), database.rows(_QUERY, stack, "values")
+    if files is None or not rows:
+        return files
+    values = msgspec.json.decode(vault.open(rows[0][0]), type=Kept)
+    return Kept(values.values, files.files, values.declared)
+
+
+def keeping(stack: str, kept: Kept | None, vault: Vault) -> Iterator[Statement]:
+    """What stores it in place of the last. None leaves nothing."""
+    yield f"DELETE FROM entries WHERE stack = ? AND kind = '{_KIND}'", (stack,)
+    if kept is not None:
+        yield _PUT, (stack, _KIND, "files", msgspec.json.encode(Kept(files=kept.files)))
+    if kept is not None and kept.values:
+        values = msgspec.json.encode(Kept(kept.values, declared=kept.declared))
+        is_secret = any(value.is_secret for value in kept.values.values())
+        yield _PUT, (stack, _KIND, "values", vault.seal(values, is_secret))

@@ -1,0 +1,39 @@
+"""Answers questions about all the stacks of a state."""
+
+import json
+
+from msgspec import Struct
+
+from formup._model.records import GONE
+from formup._state.database import Database, Store
+from formup._state.moving import stacks_in
+from formup._state.views import RunView, Views
+
+
+class StackView(Struct, frozen=True):
+    """A stack that a state has. One that has been destroyed has only its history left."""
+
+    name: str
+    nodes: int
+    units: int
+    last_run: RunView | None
+
+
+def list_stacks(database: Database, store: Store) -> list[StackView]:
+    query = "SELECT stack, count(*) FROM units GROUP BY stack"
+    units = dict(database.rows(query))
+    found = []
+    for name in stacks_in(database):
+        views = Views(database, name, live=store.lock(name).holder() is not None)
+        nodes = sum(not node.endswith(GONE) for node in views.entries("nodes"))
+        found.append(StackView(name, nodes, units.get(name, 0), next(iter(views.runs()), None)))
+    return found
+
+
+def units_of_other_stacks(database: Database, stack: str, nodes: list[str]) -> list[list[str]]:
+    """Each as its stack, its task and the first of these nodes that has it."""
+    query = (
+        "SELECT stack, task, min(node) FROM units WHERE stack != ?1"
+        " AND node IN (SELECT value FROM json_each(?2)) GROUP BY 1, 2 ORDER BY 1, 2"
+    )
+    return database.rows(query, stack, json.dumps(nodes)) if nodes else []
