@@ -47,19 +47,20 @@ def recognise(
     found = Recognised()
     machines = {name: known.machine for name, known in snapshot.nodes.items() if known.machine}
     present = {n for n in contacts.keys() & machines if _is_at(contacts[n], machines[n])}
-    staying: dict[tuple[str, int], str] = {}
+    staying: dict[tuple[str, int, str], str] = {}
     leaving: dict[str, list[str]] = {}
     for name in sorted((name for name in contacts if contacts[name].system), key=natural):
         contact = contacts[name]
         if name not in listed:
             leaving.setdefault(contact.system, []).extend([name] if name in present else [])
-        elif (first := staying.setdefault((contact.system, contact.uid), name)) != name:
+        elif (first := staying.setdefault(_login(contact), name)) != name:
             found.twins.append((first, name))
 
     absent = {machine.token: name for name, machine in machines.items() if name not in present}
     for name in sorted(filter(lambda n: contacts[n].system, strangers), key=natural):
         contact = contacts[name]
-        if alive := [old for old in leaving.get(contact.system, ()) if old not in found.moves]:
+        beside = (old for old in leaving.get(contact.system, ()) if old not in found.moves)
+        if alive := [old for old in beside if not _are_kept_apart(contacts[old], contact)]:
             found.moves[min(alive, key=lambda old: contacts[old].uid != contact.uid)] = name
         elif old := _absent_owner(name, contact, absent, machines):
             is_free = old not in found.moves and (old not in listed or old in contacts)
@@ -69,7 +70,7 @@ def recognise(
                 found.unclear[old] = name
 
     for old in (old for names in leaving.values() for old in names if old not in found.moves):
-        if other := staying.get((contacts[old].system, contacts[old].uid)):
+        if other := staying.get(_login(contacts[old])):
             found.aliases[old] = other
     return found
 
@@ -83,6 +84,15 @@ def _absent_owner(
         if old != name and _is_same(machines[old], contact.machine) is not False:
             return old
     return None
+
+
+def _login(contact: Contact) -> tuple[str, int, str]:
+    return contact.system, contact.uid, contact.machine.home
+
+
+def _are_kept_apart(first: Contact, second: Contact) -> bool:
+    """One user has two homes only by design, as when two agents run on one machine."""
+    return first.uid == second.uid and first.machine.home != second.machine.home
 
 
 def _is_at(contact: Contact, known: Machine) -> bool:

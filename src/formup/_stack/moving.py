@@ -39,9 +39,8 @@ def import_export(stack: Stack, given: BinaryIO, *, overwrite: bool) -> str:
             source = SqliteDatabase(path, create=False)
         except FormupError as error:
             if isinstance(error, VersionError):
-                raise InputError(
-                    str(error).replace(f"the state {path}", "this export"), error.remedy
-                ) from None
+                message = str(error).replace(f"the state {path}", "this export")
+                raise InputError(message, error.remedy) from None
             raise _no_export() from None
         with contextlib.closing(source):
             name = _chosen(moving.stacks_in(source), stack.options.name)
