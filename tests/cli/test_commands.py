@@ -139,8 +139,6 @@ def test_parameters_come_from_flags_then_files_then_the_environment(project):
         "ports": [2, 3],
         "version": "1.10",
     }
-    project.apply()
-    assert project.json("outputs")["all"]["a"] == "default"
 
 
 def test_a_nodes_file_lies_over_the_cluster_file(project):

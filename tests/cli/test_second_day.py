@@ -75,7 +75,7 @@ class TestServices:
         project.take_record()
         project.edit(" services: [db],", "")
         project.edit("{local: 1}", "{local: 1}, services: [db]")
-        project.apply()
+        project.apply("--remove", "db.serve")
         assert sorted(project.record()) == ["between b1 7", "serve b1 hi 1 7", "stop a1", "stop a2"]
 
     def test_mistakes_point_into_the_right_file(self, project):
@@ -132,7 +132,7 @@ def test_a_limit_leaves_the_rest_as_it_is(app):
     assert app.plan("-P", "v=two") == {("restart", "app1"): "update"}
     app.edit("local: 2", "local: 1")
     app.apply("--limit", "app1")
-    assert app.record() == []
+    assert app.take_record() == ["app1 two t1s1"]
     app.apply("--limit", "app2")
     assert app.record() == ["gone"]
 
@@ -195,15 +195,6 @@ def test_a_stale_plan_is_refused(app, what):
     args += ["-P", "v=two"] * (what == "parameters")
     assert f"its {what} changed" in app.run("apply", "--plan", "saved", *args, status=2).stderr
     assert app.record() == []
-
-
-def test_an_option_that_is_left_out_by_mistake_is_told(project):
-    project.tasks("a: {run: 'true', teardown: 'true'}\nb: {run: 'false'}")
-    project.write("roles: {more: {nodes: {local: 1}}}", "hosts.yaml")
-    assert "again, with the same options" in project.apply("--nodes", "hosts.yaml", status=1).stderr
-    assert "had --nodes, and this has none" in project.run("plan").stderr
-    assert "warning" not in project.run("plan", "--nodes", "hosts.yaml").stderr
-    assert "warning" not in project.run("destroy", "--yes").stderr
 
 
 def test_a_rollback_after_a_success_says_how_to_go_further_back(project):

@@ -99,12 +99,12 @@ def test_passwords_in_other_tools_files_stay_out_of_plans_and_the_state(project)
     project.write("", "salt/top.sls")
     for action in ("ansible: []", "salt: {}", "containers: compose.yaml"):
         project.tasks(f"it: {{{action}, env: {{PATH: {project.path}/bin}}}}", "name: test")
-        state = ["--nodes", "hosts", "--state", f"states/{action[:4]}.db"]
+        state = ["--nodes", "hosts", "--state", f"states/{action[:4]}/state.db"]
         project.apply(*state, status=1)
         for name in ("hosts", ".env"):
             project.edit("-horse", "-horse!", name)
         assert "changed in a way that is not shown" in project.run("plan", *state).stdout
-    stored = b"".join(path.read_bytes() for path in (project.path / "states").glob("*.db*"))
+    stored = b"".join(path.read_bytes() for path in (project.path / "states").glob("*/*.db*"))
     assert b"horse" not in stored
 
 

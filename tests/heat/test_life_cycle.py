@@ -64,7 +64,7 @@ def test_a_replacement_creates_and_then_deletes(project, heat):
     project.edit("server: app1", "server: app2")
     assert applied(project, "-P", "v=b") == ["CREATE d app2b", "DELETE d app1b"]
     project.edit("  d: ", "  renamed: ")
-    assert applied(project, "-P", "v=b") == ["CREATE renamed app2b", "DELETE d app2b"]
+    assert applied(project, "-P", "v=b") == []
     project.edit("renamed: {", "renamed: {deletion_policy: Retain, ")
     assert applied(project, "-P", "v=b") == []
     project.run("destroy", "--yes")
@@ -194,7 +194,7 @@ def test_structured_configs_become_files_and_metadata(project, heat):
         "".join((work / "metadata.json").read_text().split()) == '{"db":{"host":"h","who":"app1"}}'
     )
     heat(structured("b", "os-apply-config", "{db: {host: h}}", "signal_transport: NO_SIGNAL"))
-    project.apply()
+    project.apply("--remove", "cd")
     assert "who" not in (work / "metadata.json").read_text()
     heat(structured("a", "json-file", "{a: {get_input: x}}", "input_values_validate: STRICT"))
     assert "reads the input 'x'" in project.run("check", status=2).stderr

@@ -52,6 +52,12 @@ class Hosts:
         """Put settings in front, where they win."""
         self.ssh_config.write_text(f"{text}Host *\n{self.ssh_config.read_text()}")
 
+    def ssh_settings(self, name):
+        """The lines of the SSH config that lead to a host, to put under another name."""
+        return (
+            self.ssh_config.read_text().partition(f"Host {name}\n")[2].partition("\n\n")[0] + "\n"
+        )
+
     def file(self, name, path):
         return Path(self.hosts[name].state, path.lstrip("/"))
 

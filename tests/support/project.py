@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -78,8 +79,11 @@ class Project:
         return lines
 
     def run(self, *args, status=0, **options):
+        return self._execute([*self.command, *self._named(args)], status, **options)
+
+    def _execute(self, argv, status, **options):
         result = subprocess.run(
-            [*self.command, *self._named(args)],
+            argv,
             cwd=self.path,
             env=self.env,
             stdin=subprocess.DEVNULL,
@@ -102,6 +106,12 @@ class Project:
             given = re.search(rb"^\{?name: (\w+)", file.read_bytes(), re.MULTILINE)
             self._stack = given[1].decode() if given else self._stack
         return [words[0], "--name", self._stack, *words[1:]]
+
+    def follow(self, refused, purpose, status=0):
+        """Paste the command that a refusal offers for that purpose into a shell."""
+        offer = re.search(rf"{re.escape(purpose)}.*:\n    formup (.*)", refused.stderr)
+        assert offer, refused.stderr
+        return self._execute(["sh", "-c", f"{shlex.join(self.command)} {offer[1]}"], status)
 
     def json(self, *args, status=0):
         return json.loads(self.run(args[0], "--json", *args[1:], status=status).stdout)
@@ -147,6 +157,11 @@ class Project:
             return (self.path / ".formup/state.db").read_bytes()
         argv = [*self.command, "state", "export", *self._named(["plan"])[1:]]
         return subprocess.check_output(argv, cwd=self.path, env=self.env)
+
+    def lose_state(self):
+        """Remove the state's file and its key. Local nodes stay as they are."""
+        for path in (self.path / ".formup").glob("state.*"):
+            path.unlink()
 
     def work(self, node, stack="test"):
         return self.path / ".formup/local/stacks" / stack / node / "work"

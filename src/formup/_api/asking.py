@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from formup._api.arguments import PathName, chosen, scope_of
+from formup._api.arguments import PathName, chosen, listed, scope_of
 from formup._api.opening import Opening
 from formup._api.results import Checked
 from formup._model.errors import InputError
@@ -45,6 +45,7 @@ class Asking(Opening):
 
         if out is not None and self._rehearse:
             raise InputError("a saved plan is for the real nodes", "leave out --out or --rehearse")
+        remove = [*listed(remove), *self._removed]
         scope = scope_of(force, limit, remove, remove_node, destroy=destroy)
         with self._session() as session:
             return session.plan(scope) if out is None else save(session, scope, Path(out))

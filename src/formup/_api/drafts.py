@@ -111,6 +111,7 @@ class Built:
     def __init__(self, name: str | None, folder: str | os.PathLike[str] | None) -> None:
         self.name = name
         self._draft = Draft(caller())
+        self._removed: list[str] = []  # The program has named these tasks, so they may end.
         if folder is None:
             program = self._draft.place.source.name
             folder = Path(program).parent if os.path.isfile(program) else Path()

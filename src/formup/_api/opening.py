@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec.structs import replace
 
 from formup._api.arguments import PathName, called, listed, options_of, seconds, with_environment
+from formup._api.drafts import Built
 from formup._api.results import Event
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError
@@ -69,6 +70,7 @@ class Opening:
             reconnect_timeout=seconds("reconnect_timeout", reconnect_timeout),
             ask=ask and functools.partial(called, "ask", ask),
         )
+        self._removed = source._removed if isinstance(source, Built) else []
         self._rehearse = rehearse
         if rehearse and saved_plan is not None:
             raise InputError("a saved plan is for the real nodes", "rehearse without it")

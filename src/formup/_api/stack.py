@@ -107,6 +107,7 @@ class Stack(Asking):
 
         What it would end needs `remove` or `remove_node`, or else a yes from `confirm`.
         """
+        remove = [*listed(remove), *self._removed]
         scope, command = scope_of(force, limit, remove, remove_node), "apply"
         saved = self._saved[0] if self._saved else None
         if saved:

@@ -154,6 +154,7 @@ class Instance:
                 raise mistake(message, "remove that one first", caller())
         del self._configs[name]
         template._configs.remove(config)
+        template._removed.append(config._deployment)
         for key in (config._resource, config._deployment):
             del template._resources.entries[key]
         for stream in _STREAMS:

@@ -114,9 +114,7 @@ TASK = Record(
     {
         **ACTIONS,
         "description": DESCRIPTION,
-        "was": Key(
-            ListOf(TASK_NAME), "Its [earlier name](renaming.md), or a list of them, the first first"
-        ),
+        "was": Key(ListOf(TASK_NAME), "Its [earlier name](renaming.md), or a list of them"),
         "protect": Key(FLAG, "`true` lets [nothing end it](removing.md#protecting-a-task)"),
         "role": Key(ListOf(NAME), "A role, or a list of them. An empty role just has no units."),
         "target": Key(

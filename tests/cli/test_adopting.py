@@ -1,0 +1,97 @@
+"""What `formup adopt` takes as done. Local nodes outlive the state's file, and keep their claim."""
+
+import pytest
+
+from tests.support.project import LOCAL, until
+from tests.support.terminal import Terminal
+
+pytestmark = pytest.mark.state_file
+
+TASKS = """
+found:
+  once: true
+  outputs: {token: {secret: true}}
+  run: echo found >> RECORD; echo the-join-token > $FORMUP_OUTPUTS/token
+config: {files: {conf: {content: "{{ params.password }} {{ tasks.found.primary.token }}"}}}
+serve:
+  watch: config
+  run: echo serve $FORMUP_NODE >> RECORD; touch up
+  check: test -e up
+  teardown: echo stop $FORMUP_NODE >> RECORD
+tell: {run: echo tell $FORMUP_NODE >> RECORD}
+"""
+
+
+def adopted(project, *args):
+    found = project.json("adopt", "--yes", *args)
+    return {(unit["task"], unit["node"]) for unit in found["units"] if unit["status"] == "done"}
+
+
+@pytest.fixture
+def password(project):
+    """The generated password of a stack whose state has been lost."""
+    project.tasks(TASKS, LOCAL + "params: {password: {generate: 20}}")
+    project.apply()
+    project.take_record()
+    project.lose_state()
+    return (project.work("app1") / "conf").read_text().split()[0]
+
+
+def test_what_is_proved_or_assumed_is_done_and_the_rest_is_left_for_apply(project, password):
+    project.write("the-join-token\n", "token.txt")
+    (project.work("app2") / "up").unlink()
+    given = ("-P", f"password={password}", "--assume=found", "--output=found.token=@token.txt")
+    assert adopted(project, *given) == {
+        *(("found", "app1"), ("config", "app1"), ("config", "app2"), ("serve", "app1"))
+    }
+    assert project.record() == []
+    assert not [text for text in (password, "the-join-token") if text.encode() in project.stored()]
+    project.apply()
+    assert sorted(project.take_record()) == ["serve app2", "tell app1", "tell app2"]
+    project.run("destroy", "--yes")
+    assert sorted(project.record()) == ["stop app1", "stop app2"]
+
+
+def test_a_generated_value_is_made_anew_only_when_that_is_asked_for(project, password):
+    refused = project.run("adopt", "--yes", status=2)
+    assert "the state has no value for password" in refused.stderr
+    shown = project.follow(refused, "to make one up").stdout
+    assert "An apply will refuse found" in shown
+    assert (project.work("app1") / "conf").read_text().startswith(password)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--assume", "fonud"], "did you mean 'found'"),
+        (["--assume", "found"], "give --output found.token=VALUE"),
+        (["--assume", "found", "--output", "found.token=@none"], "cannot read none"),
+        (["--output", "token=x"], "is not an output of a task"),
+        (["--fresh", "--assume", "found"], "--fresh marks nothing"),
+    ],
+)
+def test_wishes_that_do_not_fit_take_nothing_over(project, password, words, message):
+    given = ("-P", f"password={password}")
+    assert message in project.run("adopt", "--yes", *given, *words, status=2).stderr
+    assert "another state" in project.apply(*given, status=2).stderr
+
+
+def test_a_limit_and_a_no_leave_claims_as_they_are(project):
+    project.tasks("a: {files: {f: {content: x}}}")
+    project.apply()
+    project.lose_state()
+    with Terminal(project, "adopt") as terminal:
+        terminal.answer("[y/N]", "n")
+        assert terminal.wait() == 1
+    assert "on app1, app2" in project.apply(status=2).stderr
+    assert adopted(project, "--limit", "app1") == {("a", "app1")}
+    assert "of this name on app2" in project.apply(status=2).stderr
+
+
+def test_assuming_a_task_settles_a_result_that_is_unknown(project):
+    project.tasks("a: {target: app1, run: echo ran >> RECORD; kill -9 $PPID}")
+    project.apply(status=1)
+    until(lambda: project.status()["a", "app1"]["status"] == "unknown")
+    assert adopted(project, "--assume", "a") == {("a", "app1")}
+    project.apply()
+    assert project.record() == ["ran"]

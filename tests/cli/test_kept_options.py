@@ -1,0 +1,184 @@
+"""Values and files that stay when their option is left out, and the entries of `stacks`."""
+
+import pytest
+
+from tests.support import stored
+from tests.support.project import LOCAL
+
+PARAMS = """
+params:
+  version: "1"
+  size: {default: small, env: SIZE}
+  password: {secret: true, default: a-default-secret}
+  ticket: {default: none, keep: false}
+outputs: {all: "{{ params.version }} {{ params.size }} {{ params.ticket }}"}
+"""
+USE = "use: {inputs: {p: '{{ params.password }}'}, run: echo $p >> RECORD}"
+
+
+@pytest.fixture
+def stack(project):
+    project.tasks(USE, LOCAL + PARAMS)
+    return project
+
+
+def values(project, *args):
+    project.apply(*args)
+    return project.json("outputs")["all"]
+
+
+def test_a_value_is_kept_whichever_way_it_came_until_it_is_reset(stack):
+    stack.write("password: correct-horse", "secrets.yaml")
+    stack.env["SIZE"] = "large"
+    assert values(stack, "-P", "version=2", "-P", "ticket=7", "-e", "secrets.yaml") == "2 large 7"
+    del stack.env["SIZE"]
+    kept = "Kept from earlier: -P version=2, -P size=large, -P password=***\n"
+    assert kept in stack.run("plan").stdout
+    assert values(stack) == "2 large none"
+    assert stack.record() == ["correct-horse"] * 2
+    assert b"correct-horse" not in stack.stored()
+    assert values(stack, "--reset", "version") == "1 large none"
+    assert values(stack) == "1 large none"
+    assert "did you mean 'size'" in stack.apply("--reset", "sise", status=2).stderr
+
+
+def test_a_value_of_a_run_that_failed_is_kept_and_one_of_a_plan_is_not(stack):
+    stack.edit("echo $p", "test -e ready; echo $p")
+    stack.apply("-P", "version=2", status=1)
+    stack.run("plan", "-P", "version=3")
+    stack.run("run", "*", "--", "touch ready")
+    assert values(stack) == "2 small none"
+
+
+@pytest.mark.parametrize(("choice", "version"), [("go on with", "2"), ("forget", "3")])
+def test_a_default_that_changes_beneath_a_kept_value_is_refused(stack, choice, version):
+    stack.apply("-P", "version=2")
+    stack.edit('version: "1"', 'version: "3"')
+    refused = stack.apply(status=2)
+    assert "'version' is kept as '2', and its default has changed since" in refused.stderr
+    stack.follow(refused, f"to {choice} the kept value")
+    assert values(stack) == f"{version} small none"
+
+
+def test_a_default_that_catches_up_with_a_kept_value_is_no_conflict(stack):
+    stack.apply("-P", "version=2")
+    stack.edit('version: "1"', 'version: "2"')
+    stack.apply()
+    stack.edit('version: "2"', 'version: "3"')
+    assert values(stack) == "3 small none"
+
+
+def test_a_renamed_parameter_does_not_fall_back_to_its_default(stack):
+    stack.apply("-P", "version=2")
+    stack.edit("version", "release")
+    stack.follow(stack.apply(status=2), "to go on with the kept value")
+    assert values(stack) == "2 small none"
+
+
+def test_a_key_that_is_deleted_from_a_file_that_is_still_given_is_reset(stack):
+    stack.write("version: '2'\nsize: large", "values.yaml")
+    stack.apply("-e", "values.yaml")
+    stack.write("size: large", "values.yaml")
+    assert values(stack, "-e", "values.yaml") == "1 large none"
+
+
+def test_a_rollback_restores_what_its_definition_kept(stack):
+    stack.apply("-P", "version=2", "-P", "password=first-secret")
+    stack.apply("-P", "version=3", "-P", "size=large", "-P", "password=second-secret")
+    stack.run("rollback", "--yes", "--to", "1")
+    assert (values(stack), stack.record()[-1]) == ("2 small none", "first-secret")
+
+
+def test_a_nodes_file_is_kept_and_read_anew_from_any_folder(project):
+    project.tasks("a: {run: echo $FORMUP_NODE >> RECORD, teardown: echo gone >> RECORD}", "")
+    project.write("roles: {app: {nodes: {local: 1}}}", "env/hosts.yaml")
+    project.apply("--nodes", "env/hosts.yaml")
+    project.edit("1", "2", "env/hosts.yaml")
+    project.path = project.path.parent
+    assert "--nodes project/env/hosts.yaml" in project.apply("-f", "project/formup.yaml").stdout
+    assert project.record() == ["app1", "app2"]
+
+
+def test_a_kept_file_that_is_gone_must_be_given_again_or_reset(project):
+    project.tasks("a: {run: 'true', teardown: echo $FORMUP_NODE >> RECORD}")
+    project.write("roles: {app: {nodes: {local: 3}}}", "hosts.yaml")
+    project.apply("--nodes", "hosts.yaml")
+    (project.path / "hosts.yaml").unlink()
+    refused = project.apply(status=2)
+    assert "with --nodes from hosts.yaml, which is not there" in refused.stderr
+    assert len(project.plan("--destroy")) == 3
+    project.follow(refused, "to go on without it")
+    assert (project.record(), project.plan()) == (["app3"], {})
+
+
+def test_nodes_from_a_pipe_must_be_given_again(project):
+    project.tasks("a: {run: 'true'}")
+    plain = project.command
+    piped = 'echo "roles: {app: {nodes: {local: 3}}}" | "$@" --nodes /dev/stdin'
+    project.command = ["sh", "-c", piped, "sh", *plain]
+    project.apply()
+    project.command = plain
+    refused = project.apply(status=2)
+    assert "cannot be read again" in refused.stderr
+    project.follow(refused, "to go on without it")
+    assert len(project.status()) == 2
+
+
+def test_the_other_environments_nodes_neither_apply_nor_destroy(project):
+    project.tasks("a: {run: 'true', teardown: echo gone >> RECORD}", "")
+    for name in ("prod", "test"):
+        project.write(f"roles: {{db: {{nodes: [{name}1], transport: local}}}}", f"{name}.yaml")
+    project.apply("--nodes", "prod.yaml")
+    assert "role db would lose prod1" in project.apply("--nodes", "test.yaml", status=2).stderr
+    assert "lists test1" in project.run("destroy", "-y", "--nodes", "test.yaml", status=2).stderr
+    assert (project.record(), project.plan()) == ([], {})
+
+
+def test_a_released_state_keeps_what_it_was_last_applied_with(project):
+    assert "version=2" in stored.restore(project, "format-3/local")
+    assert project.plan() == {}
+    assert stored.activity(project) == []
+    assert project.json("plan")["kept"] == ["-P version=2", "--nodes nodes.yaml"]
+
+
+class TestStacks:
+    @pytest.fixture(autouse=True)
+    def entries(self, project):
+        project.write(
+            """
+            name: shop
+            stacks:
+              prod: {nodes: prod/nodes.yaml, params_file: [common.yaml, prod/values.yaml]}
+              old: {name: legacy, state: elsewhere/state.db}
+              "pr-*": {}
+            params: {size: small, region: none}
+            roles: {app: {nodes: {local: 1}}}
+            tasks: {a: {run: "true"}}
+            outputs: {all: "{{ params.size }} {{ params.region }}"}
+            """
+        )
+        project.write("roles: {app: {nodes: {local: 2}}}", "prod/nodes.yaml")
+        project.write("size: medium\nregion: north", "common.yaml")
+        project.write("size: large", "prod/values.yaml")
+
+    def test_each_entry_is_a_stack_of_its_own(self, project):
+        project.apply("--name", "prod")
+        project.apply("--name", "old")
+        project.env["FORMUP_STACK"] = "pr-7"
+        project.apply()
+        assert project.json("outputs") == {"all": "small none"}
+        assert project.json("outputs", "--name", "shop-prod") == {"all": "large north"}
+        del project.env["FORMUP_STACK"]
+        listed = [(each["name"], each["nodes"]) for each in project.json("stacks")]
+        assert listed == [("shop-pr-7", 1), ("shop-prod", 2)]
+        assert "legacy" in project.run("stacks", "--name", "old").stdout
+
+    @pytest.mark.parametrize("command", ["apply", "destroy"])
+    def test_one_must_be_picked(self, project, command):
+        assert "one of: prod, old, pr-*" in project.run(command, "--yes", status=2).stderr
+        assert "did you mean 'prod'" in project.run(command, "-y", "--name=prd", status=2).stderr
+
+    def test_an_entry_wins_over_a_kept_file(self, project):
+        project.write("roles: {app: {nodes: {local: 3}}}", "more.yaml")
+        project.apply("--name", "prod", "--nodes", "more.yaml")
+        assert project.plan("--name", "prod") == {("a", "app3"): "delete"}

@@ -1,0 +1,43 @@
+"""Forgotten options, removed deployments and a lost state, for a template given with -f."""
+
+import pytest
+
+from tests.support.heat import ALL, V, applied, deployment
+
+
+def test_parameters_and_the_list_of_environments_are_kept(project, heat):
+    heat(deployment("d", V))
+    project.write("parameter_defaults: {v: first}", "first.yaml")
+    project.write("parameter_defaults: {v: second}", "second.yaml")
+    project.apply("-e", "first.yaml", "-e", "second.yaml")
+    project.edit("v: second", "v: edited", "second.yaml")
+    assert applied(project) == ["CREATE d app1second", "UPDATE d app1edited"]
+
+    refused = project.apply("-e", "first.yaml", status=2)
+    assert "these environments lack second.yaml" in refused.stderr
+    project.follow(refused, "to go on without it")
+    project.apply("-P", "v=given")
+    assert applied(project) == ["UPDATE d app1first", "UPDATE d app1given"]
+    assert applied(project, "--reset", "v") == ["UPDATE d app1first"]
+
+
+def test_a_deployment_that_leaves_is_deleted_only_with_consent(project, heat):
+    heat(deployment("d", ALL))
+    applied(project)
+    heat(deployment("e", f"{V}, {ALL}"))
+    refused = project.apply(status=2)
+    assert project.record() == []
+    project.follow(refused, "if that is meant")
+    assert project.record() == ["CREATE e app1", "DELETE d app1"]
+
+
+@pytest.mark.state_file
+def test_a_template_without_its_state_is_refused_and_adopted(project, heat):
+    heat(deployment("d", ALL))
+    applied(project)
+    project.lose_state()
+    assert "another state" in project.apply(status=2).stderr
+    project.run("adopt", "--yes", "--assume", "d")
+    assert applied(project) == []
+    project.run("destroy", "--yes")
+    assert project.record() == ["DELETE d app1"]
