@@ -38,19 +38,24 @@ def rows(record: Record, names: str = "", *, but: str = "", under: str = "") -> 
 
 TABLES = {
     "cluster": Table(
-        rows(schema.CLUSTER, "name description params aws roles nodes groups ssh tasks outputs")
+        rows(schema.CLUSTER, "name description stacks params aws")
+        + rows(schema.CLUSTER, "roles nodes groups ssh tasks outputs")
     ),
+    "stacks": Table(rows(schema.STACK), "Key of an entry"),
     "params": Table(rows(schema.PARAM, but="description")),
     "nodes": Table(
         rows(schema.ROLE, "nodes")
         + rows(schema.MADE, under="nodes.")
-        + rows(schema.ROLE, "services primary data")
+        + rows(schema.ROLE, "services")
+        + rows(schema.USE, under="services[].")
+        + rows(schema.ROLE, "primary data")
         + rows(schema.NODE, "address facts")
-        + rows(schema.ROLE, "ssh sudo transport site bootstrap"),
+        + rows(schema.ROLE, "ssh sudo transport site bootstrap was"),
         on=(
             ("top", schema.CLUSTER),
             ("role", schema.ROLE),
             ("role", schema.MADE),
+            ("role", schema.USE),
             ("node", schema.NODE),
         ),
     ),
@@ -61,7 +66,7 @@ TABLES = {
         + rows(tasks.OUTPUT, under="outputs.NAME.")
         + rows(TASK, "check")
         + rows(tasks.CHECK, under="check.")
-        + rows(TASK, "teardown timeout retries delay sudo idempotent")
+        + rows(TASK, "teardown timeout retries delay sudo idempotent protect was")
     ),
     "files": Table(rows(actions.FILE)),
     "when": Table(rows(TASK, "needs step rollout watch always")),

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from formup._engine.endings import Consent
 from formup._model.blueprint import Blueprint
 from formup._model.graph import Expansion, Graph, Unit
 from formup._model.work import Job, Node, Part, Teardown, Work
@@ -138,7 +139,8 @@ def test_a_subgraph_expands_at_run_time_and_owns_its_units(world):
     def apply(members):
         world.output = lambda task, node: str(members)
         planned = world.plan(expanding(members)).units
-        assert world.apply(blueprint=expanding(members)).status == "done"
+        consent = Consent(["group/*"])
+        assert world.apply(blueprint=expanding(members), consent=consent).status == "done"
         return {task: decision.action for (task, _), decision in planned.items()}, ran(world)
 
     assert apply(2) == (

@@ -24,7 +24,7 @@ def test_a_fresh_clone_is_refused_and_each_way_on_works(project, fleet):
     refused = project.apply(status=2)
     assert "another state has set up a stack of this name on node1" in refused.stderr
     assert "claimed by root@" in refused.stderr
-    project.run("run", "node1", "--", f"echo ran >> {project.record_file}", status=2)
+    project.run("run", "node1", "--", f"echo ran >> {project.record_file}", status=1)
 
     project.run("state", "import", "backup", "--replace")
     assert "Nothing to do" in project.apply("--refresh").stdout

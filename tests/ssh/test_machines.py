@@ -39,9 +39,8 @@ def test_a_node_under_a_new_name_is_recognised_by_its_machine(project, fleet):
     project.tasks(DATA, nodes(sql="node1"))
     assert "this is the machine that was db" in project.apply().stderr
     assert (project.record(), project.plan()) == ([], {})
-    fleet.sh(
-        "node1", "cd /root/.formup/stacks/test; test -e db/work/precious -a -e sql/work/precious"
-    )
+    for name in ("db", "sql"):
+        assert fleet.file("node1", f"root/.formup/stacks/test/{name}/work/precious").exists()
     project.run("destroy", "--yes")
     assert project.record() == ["erase node1"]
 
@@ -137,7 +136,7 @@ def test_what_a_snapshot_has_taken_from_a_node_runs_again(project, hosts, sudo):
 
     fleet.rebuild("node1")
     fleet.sh("node1", "tar -C / -xf /etc/snapshot.tar")
-    assert "earlier time" in project.drift()["after"]
+    assert "put back" in project.drift()["after"]
     assert "put back to an earlier time, and has lost after" in project.apply("--refresh").stderr
     project.apply("--refresh")
     assert project.record() == ["after"]

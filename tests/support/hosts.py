@@ -54,9 +54,8 @@ class Hosts:
 
     def ssh_settings(self, name):
         """The lines of the SSH config that lead to a host, to put under another name."""
-        return (
-            self.ssh_config.read_text().partition(f"Host {name}\n")[2].partition("\n\n")[0] + "\n"
-        )
+        rest = self.ssh_config.read_text().partition(f"Host {name}\n")[2]
+        return rest.partition("\n\n")[0] + "\n"
 
     def file(self, name, path):
         return Path(self.hosts[name].state, path.lstrip("/"))

@@ -36,6 +36,7 @@ class Meeting:
         self._listener = listener
         self._may_replace = may_replace
         self.silent: dict[str, NodeError] = {}  # they are not dialled a second time
+        self.accepted: set[str] = set()
 
     def leavers(self, listed: Collection[str]) -> set[str]:
         """The nodes that have left the file, and whose machines could have another name in it."""
@@ -78,10 +79,12 @@ class Meeting:
 
         async def accept(name: str) -> bool:
             try:
-                return await self._identity.accept(nodes[name], contacts[name])
+                has_lost = await self._identity.accept(nodes[name], contacts[name])
             except NodeError as error:
                 self.silent[name] = error
                 return False
+            self.accepted.add(name)
+            return has_lost
 
         has_lost = await together(map(accept, contacts))
         return has_dropped or bool(rebuilt) or any(has_lost)

@@ -244,10 +244,15 @@ class Run:
                     self._tally.hold(key, decision.reason, self._snapshot.units.get(key))
                     self._tally.fail()
             if self._tally.may_start():
-                machines = (node for node in map(self._node, self.plan.hosts) if node.is_machine)
-                await self._on_each(machines, self._attempts.identity.claim)
+                await self._claim_machines()
             return self._tally.may_start()
         return False
+
+    async def _claim_machines(self) -> None:
+        """One that has moved may have no work, and still its new name must lead to its folder."""
+        moved = self._meeting.accepted.intersection(self._snapshot.move.nodes.values())
+        nodes = map(self._node, dict.fromkeys([*self.plan.hosts, *moved]))
+        await self._on_each((n for n in nodes if n.is_machine), self._attempts.identity.claim)
 
     async def _probe(self) -> bool:
         """Ask for the leaders that matter to the plan. Return whether that has changed it."""

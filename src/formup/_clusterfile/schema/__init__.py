@@ -103,8 +103,8 @@ MADE = Record(
 
 USE = Record(
     {
-        "use": Key(NAME, "The service"),
-        "was": Key(ListOf(NAME), "Its [earlier name](renaming.md), or a list of them"),
+        "use": Key(NAME, "The service's name"),
+        "was": Key(ListOf(NAME), "The service's [earlier name](renaming.md), or a list of them"),
     }
 )
 
@@ -115,7 +115,7 @@ ROLE = Record(
         ),
         "services": Key(
             ListOf(Either(NAME, USE)),
-            "[Services](cluster-file.md#services) that run on its nodes: names, or `{use, was}`",
+            "[Services](cluster-file.md#services) that run on its nodes",
         ),
         "was": _WAS,
         "primary": PRIMARY,
