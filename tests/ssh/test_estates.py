@@ -168,14 +168,17 @@ def test_every_node_is_reached_before_the_first_change(project, hosts):
 def test_200_nodes_behind_a_stock_sshd_take_one_login_there(project, hosts):
     fleet = hosts(6)
     fleet.configure_sshd("node1", "MaxStartups 100\n", "")
-    aliases = "".join(
-        f"Host inner{n}\n HostName {fleet.hosts[f'node{2 + n % 5}'].address}\n"
-        for n in range(1, 201)
+    # Each of a host's forty names gets a home of its own, and so counts as another machine.
+    apart = 'AcceptEnv APART\nForceCommand HOME=/srv/$APART sh -c "$SSH_ORIGINAL_COMMAND"'
+    for name in list(fleet.hosts)[1:]:
+        fleet.configure_sshd(name, "UsePAM no", f"UsePAM no\n{apart}")
+    fleet.configure_ssh(
+        "".join(
+            f"Host inner{n}\n ProxyJump node1\n SetEnv APART={n}\n"
+            + fleet.ssh_settings(f"node{2 + n % 5}")
+            for n in range(1, 201)
+        )
     )
-    common = (
-        fleet.ssh_config.read_text().split("Host node1\n")[1].split("\n\n")[0].split("\n", 1)[1]
-    )
-    fleet.configure_ssh(f"{aliases}Host inner*\n ProxyJump node1\n{common}\n")
     project.tasks("a: {run: echo $FORMUP_NODE >> RECORD}", "nodes: {'inner[1:200]': }")
     project.apply("--link-timeout", "120")
     assert (len(set(project.record())), fleet.logins("node1")) == (200, 1)

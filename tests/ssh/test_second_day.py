@@ -79,7 +79,7 @@ def test_a_dead_node_is_given_up_and_leaves_through_a_survivor(project, founded)
 
 def test_a_removed_role_is_torn_down_from_the_state(project, founded):
     project.write("name: test\nroles: {app: {nodes: [node1]}}\n")
-    project.apply()
+    project.follow(project.apply(status=2), "if that is meant")
     assert sorted(project.record()) == [
         *(f"leave node{n} on node1" for n in (1, 2, 3)),
         *(f"stop node{n}" for n in (1, 2, 3)),
@@ -92,5 +92,5 @@ def test_another_route_is_contacted_to_see_whether_it_is_another_machine(project
     project.apply()
     project.edit("node1", "node2")
     assert "reached in another way" in project.run("plan").stderr
-    project.apply()
+    project.apply("--remove-node", "db")
     assert project.record() == ["node1", "node2"]

@@ -14,6 +14,7 @@ from formup._model.diagnostics import Command, Diagnostic
 from formup._model.errors import NodeError, RefusedError
 from formup._model.events import Listener, Notice
 from formup._model.moves import Move
+from formup._model.names import fold
 from formup._model.ports import Ledger
 from formup._model.records import GONE
 from formup._model.work import Node
@@ -157,11 +158,11 @@ class Meeting:
 def refuse_doubts(found: Recognised, listed: Collection[str]) -> None:
     refusals = [
         Diagnostic(
-            f"{first} and {second} are one machine and one login user",
+            f"{first} and {fold(others)} are one machine and one login user",
             None,
-            "take one of the two out of the file, or correct where its name leads",
+            "keep one of these in the file, or correct where their names lead",
         )
-        for first, second in found.twins
+        for first, others in found.twins.items()
     ]
     for old, name in found.unclear.items():
         if old in listed:

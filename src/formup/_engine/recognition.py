@@ -17,7 +17,7 @@ from formup._model.work import Machine
 
 class Recognised(Struct):
     moves: dict[str, str] = {}  # the old name of a known machine, with its new one
-    twins: list[tuple[str, str]] = []  # in the file, and one machine and login user
+    twins: dict[str, list[str]] = {}  # a node of the file, with the others on its machine and user
     aliases: dict[str, str] = {}  # has left the file, and its machine stays under that other name
     unclear: dict[str, str] = {}  # does not answer, and may be the machine of that other name
 
@@ -54,7 +54,7 @@ def recognise(
         if name not in listed:
             leaving.setdefault(contact.system, []).extend([name] if name in present else [])
         elif (first := staying.setdefault(_login(contact), name)) != name:
-            found.twins.append((first, name))
+            found.twins.setdefault(first, []).append(name)
 
     absent = {machine.token: name for name, machine in machines.items() if name not in present}
     for name in sorted(filter(lambda n: contacts[n].system, strangers), key=natural):

@@ -1,7 +1,7 @@
 """Mistakes in a user's input, each with its place and a remedy."""
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -50,6 +50,11 @@ class Command(Struct, frozen=True):
     purpose: str
     words: tuple[str, ...]  # to add
     verb: str = ""  # of another command, on the same stack. Without it, the refused one again.
+
+    @staticmethod
+    def each(option: str, values: Iterable[str]) -> tuple[str, ...]:
+        """The words that give an option once for each value."""
+        return tuple(word for value in values for word in (option, value))
 
     def __str__(self) -> str:
         start = f"formup {self.verb}" if self.verb else "add"

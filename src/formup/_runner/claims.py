@@ -10,6 +10,7 @@ to the state whose attempt is the last in its journal.
 
 import fcntl
 import os
+import pwd
 import time
 
 from formup._runner import disk
@@ -35,6 +36,7 @@ class Claims:
         """With `is_alone`, nothing outside the node's own folder has to do with it."""
         self._spool = spool
         self._is_alone = is_alone
+        self._public = () if is_alone or _has_a_home_apart() else _PUBLIC
         self._stack = os.path.dirname(spool.path)
         self._folder = spool.folder.encode()
         self._own = _PREFIX + b"%d" % os.geteuid()
@@ -55,7 +57,7 @@ class Claims:
             "neighbours": neighbours,
             "reached": reached(self._spool.path),
             "is_tidy": all(_read(path) == record for path in self._places())
-            and os.path.lexists(self._stack + b"/" + self._spool.node.encode()),
+            and self._spool.is_name_settled(),
         }
 
     def stake(self, request: "Dict[str, Any]") -> None:
@@ -89,7 +91,7 @@ class Claims:
 
     def _places(self) -> "List[bytes]":
         """Where this user's record goes."""
-        usable = [] if self._is_alone else [base for base in _PUBLIC if os.access(base, os.W_OK)]
+        usable = [base for base in self._public if os.access(base, os.W_OK)]
         stack = self._spool.stack.encode()
         copies = [b"/".join([base, self._own, stack, self._folder]) for base in usable[:1]]
         return [self._spool.path + b"/claim", *copies]
@@ -98,7 +100,7 @@ class Claims:
         """The directories with other users' records for the stack."""
         return [
             b"/".join([base, name, self._spool.stack.encode()])
-            for base in (() if self._is_alone else _PUBLIC)
+            for base in self._public
             for name in _names(base)
             if name.startswith(_PREFIX) and name != self._own
         ]
@@ -118,6 +120,15 @@ class Claims:
             "token": disk.read(b"%s/%s/token" % (self._stack, folder)),
             "claim": self._claim(folder, self._latest(folder, shelves)),
         }
+
+
+def _has_a_home_apart() -> bool:
+    """Whether `$HOME` was set on purpose, as for each of several agents on one machine."""
+    try:
+        usual = pwd.getpwuid(os.geteuid()).pw_dir
+    except KeyError:
+        return False
+    return os.path.normpath(os.environ.get("HOME", usual)) != os.path.normpath(usual)
 
 
 def _names(directory: bytes) -> "List[bytes]":

@@ -42,6 +42,7 @@ class Spool:
         parent = b"/".join([home, b"stacks", stack.encode(), b""])
         self.folder = _behind_link(parent, folder.encode()).decode()
         self.path = parent + self.folder.encode()
+        self._link = parent + node.encode()
         usable = shared_work and os.access(shared_work, os.R_OK | os.W_OK | os.X_OK)
         self.work = shared_work if shared_work and usable else self.path + b"/work"
         self.live = self.path + b"/live"
@@ -57,15 +58,20 @@ class Spool:
             os.makedirs(self.work, 0o755, exist_ok=True)
             os.chdir(self.work)
 
+    def is_name_settled(self) -> bool:
+        """Whether the node's name leads to its folder, or else to one that is another node's."""
+        link = self._link
+        return link == self.path or (os.path.lexists(link) and not _is_unused(link))
+
     def link_name(self) -> None:
         """Let the node's name lead to its folder, in place of one that has never been used."""
-        link = os.path.dirname(self.path) + b"/" + self.node.encode()
-        try:
-            if link != self.path and _is_unused(link):
-                disk.remove(link)
-            os.symlink(self.folder.encode(), link)
-        except OSError:
-            pass  # It is the folder's own name, or another node's.
+        if not self.is_name_settled():
+            try:
+                if os.path.lexists(self._link):
+                    disk.remove(self._link)
+                os.symlink(self.folder.encode(), self._link)
+            except OSError:
+                pass  # The link is a convenience, and formup itself goes by the folder.
 
     def file(self, attempt: str, kind: str) -> bytes:
         return b"%s/%s.%s" % (self.live, attempt.encode(), kind.encode())
@@ -152,4 +158,5 @@ def _is_unused(path: bytes) -> bool:
     """Whether it is a folder that a login has made, before the node was known under another."""
     if os.path.islink(path) or not os.path.isdir(path):
         return False
-    return not (os.path.exists(path + b"/claim") or reached(path) or os.listdir(path + b"/work"))
+    has_files = os.path.isdir(path + b"/work") and os.listdir(path + b"/work")
+    return not (has_files or os.path.exists(path + b"/claim") or reached(path))

@@ -283,10 +283,9 @@ class _Adopter:
             if text not in stored and n not in self._wishes.generate
         ]
         if new and not self._wishes.fresh:
-            words = tuple(word for name in new for word in ("--generate", name))
             message = (
                 f"the state has no value for {', '.join(new)}, and what runs may depend on one"
             )
-            command = Command("to make one up all the same", words)
+            command = Command("to make one up all the same", Command.each("--generate", new))
             remedy = "give the value that the nodes have, with -P or -e"
             raise RefusedError.of([Diagnostic(message, None, remedy, commands=(command,))])

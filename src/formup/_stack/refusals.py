@@ -66,10 +66,9 @@ def refuse_unproven(plan: Plan, snapshot: Snapshot) -> None:
     }
     if tasks:
         notes = tuple(f"{task}: {snapshot.unproven[task]}" for task in tasks)
-        assume, force = ((w for t in tasks for w in (o, t)) for o in ("--assume", "--force"))
         commands = (
-            Command("if it has run", tuple(assume), "adopt"),
-            Command("to run it now", tuple(force)),
+            Command("if it has run", Command.each("--assume", tasks), "adopt"),
+            Command("to run it now", Command.each("--force", tasks)),
         )
         message = f"it is not known whether {', '.join(tasks)} has run, and it runs only once"
         raise RefusedError.of([Diagnostic(message, None, "", notes, commands=commands)])

@@ -43,6 +43,8 @@ class Runners:
         self._is_stale = is_stale
         self._released: set[str] = set()
         self._reached: set[str] = set()
+        # Attempts of an earlier machine. A line in its successor's journal would pass for work.
+        self._elsewhere: set[str] = set()
         self._pool = Pool(settings, Sudo(settings, lambda text: masker.add([text])), self._sweep)
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
@@ -76,6 +78,7 @@ class Runners:
     ) -> Outcome:
         async def settle(link: Link, channel: Channel) -> Outcome:
             if channel.greeting.contact.machine.token != journal:
+                self._elsewhere.add(token)
                 message = "the node's journal is gone: it was rebuilt, or ~/.formup was removed"
                 return Outcome("unknown", message=message, changed=True)
             await link.end_sudo(unless=(job.user, "root"))
@@ -108,7 +111,7 @@ class Runners:
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         self._released.add(token)
-        if up := self._pool.peek(node, job.user):
+        if token not in self._elsewhere and (up := self._pool.peek(node, job.user)):
             link, channel = up
             channel.release(token, urgent=secret or bool(job.payloads))
             if channel is not link.channel:
