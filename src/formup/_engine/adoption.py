@@ -136,9 +136,16 @@ class Examination:
         outcome, _ = await ask(attempts.transport, attempts.masker, node, job)
         if outcome.status != "done":
             self._leave(unit.key, outcome.message)
-        else:
-            proof = "its check passes" if job.hook == "idle" else "it is as the file says"
-            self._take(unit, work, outcome.outputs, proof)
+            return
+        reported, given = dict(outcome.outputs), self._terms.outputs.get(unit.key[0], {})
+        # A missing output fails a whole job, so the check is asked for each by itself.
+        for name in (name for name in work.job.outputs if job.check and name not in given):
+            question = replace(job, hook="idle", args={}, parcels=(), outputs=(name,))
+            answer, _ = await ask(attempts.transport, attempts.masker, node, question)
+            if answer.status == "done":
+                reported |= answer.outputs
+        proof = "its check passes" if job.hook == "idle" else "it is as the file says"
+        self._take(unit, work, reported, proof)
 
     def _take(self, unit: Unit, work: Work, reported: Mapping[str, str], reason: str) -> None:
         key, old = unit.key, self._snapshot.units.get(unit.key)
