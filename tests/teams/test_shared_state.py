@@ -73,6 +73,32 @@ def test_a_controller_that_has_lost_its_lock_starts_nothing_more(project, url, p
     assert project.record() == ["a", "a", "b", "b"]
 
 
+def test_a_colleague_gets_the_moves_and_kept_values_and_lists_the_stacks(
+    project, url, hosts, postgres, tmp_path
+):
+    project.env["FORMUP_KEY"] = "the team's"
+    project.tasks(
+        """
+        old:
+          inputs: {both: "{{ params.size }} {{ params.word }}"}
+          run: echo $both >> RECORD
+          teardown: echo down >> RECORD
+        """,
+        hosts(1).head + "params: {size: 1, word: {secret: true}}\n",
+    )
+    project.apply("-P", "size=3", "-P", "word=hunter2")
+    assert "hunter2" not in str(postgres.sql(url, "SELECT * FROM entries"))
+    project.edit("old:", "new:")
+    colleague = colleague_of(project, tmp_path)
+    colleague.apply()
+    assert (list(project.status()), project.plan()) == ([("new", "node1")], {})
+    colleague.apply("--reset", "size")
+    assert project.record() == ["3 hunter2", "1 hunter2"]
+
+    project.apply("--name", "other", "-P", "word=another")
+    assert [each["name"] for each in colleague.json("stacks")] == ["other", "test"]
+
+
 def test_many_may_make_the_schema_at_once(project, url):
     project.tasks("a: {run: ':'}")
     runs = [project.start("apply", "--yes", "--name", f"s{number}") for number in range(4)]

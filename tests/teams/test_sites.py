@@ -133,6 +133,32 @@ def test_all_that_ssh_nodes_can_do_and_temporal_sees_none_of_it(project, site, t
         assert not any(clear in event for event in events)
 
 
+def test_claims_adoption_and_renamed_nodes_go_through_a_worker(project, site):
+    east = site("east", 2)
+    config = east.hosts.ssh_config
+    config.write_text(config.read_text().replace("Host east2", "Host east2 east9"))
+    east.worker()
+    project.tasks(
+        "a: {run: echo up >> RECORD; touch it, check: test -e it, teardown: echo down >> RECORD}",
+        EAST,
+    )
+    project.apply()
+    project.edit('["east[1:2]"]', "[east1, east9]")
+    project.apply()
+    assert list(project.status()) == [("a", "east1"), ("a", "east9")]
+
+    lost = (project.path / ".formup").rename(project.path / "lost")
+    assert "another state has set up a stack of this name" in project.apply(status=2).stderr
+    project.run("adopt", "--yes")
+    assert (project.plan(), project.record()) == ({}, ["up", "up"])
+    old = ("--state", lost / "state.db")
+    assert "another state" in project.apply(*old, "--force", "a", status=2).stderr
+
+    project.run("destroy", "--yes")
+    project.apply("--state", "next.db")
+    assert project.record() == ["up", "up", "down", "down", "up", "up"]
+
+
 def test_a_file_crosses_once_and_units_share_their_calls(project, site, temporal):
     site("east", 20).worker()
     (project.path / "big").write_bytes(os.urandom(2 << 20))
