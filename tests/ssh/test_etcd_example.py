@@ -3,6 +3,8 @@
 import base64
 import itertools
 import json
+import re
+import shutil
 import subprocess
 import threading
 import urllib.request
@@ -152,3 +154,79 @@ def test_with_one_of_three_down_no_healthy_member_is_stopped(etcd):
     etcd.fleet.sh("node3", "cd /root/.formup/*/*/*/work; rm data; mv saved data")
     assert etcd.apply("-P", "snapshot_count=5000")[0] == "node3"
     assert etcd.pid("node1") not in pids
+
+
+def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project, hosts):
+    need_programs("etcd", "etcdctl")
+    etcd = Etcd(project, fleet := hosts(3))
+    shutil.copytree(EXAMPLE.parent, project.path, dirs_exist_ok=True)
+    project.edit("client_port: 2379", f"client_port: {etcd.port}")
+    project.edit("peer_port: 2380", f"peer_port: {etcd.port + 1}")
+    project.apply()
+    pids = {name: etcd.pid(name) for name in fleet.hosts}
+    writer = Writer([etcd.endpoint(name) for name in fleet.hosts])
+    writer.start()
+
+    def see_it_undisturbed():
+        written = len(writer.acknowledged)
+        until(lambda: len(writer.acknowledged) > written)
+        assert {name: etcd.pid(name) for name in fleet.hosts} == pids
+        assert project.plan() == {}
+
+    # Every task is renamed. Only the one that runs once needs to be told what it was.
+    tasks = {"locate": "find", "config": "setup", "found": "boot", "join": "enter", "serve": "up"}
+    for file in (project.path / "formup.yaml", project.path / "etcd.env.j2"):
+        names = rf"(?:(?<=\n  )|(?<=\[)|(?<=tasks\.))({'|'.join(tasks)})\b"
+        file.write_text(re.sub(names, lambda old: tasks[old[0]], file.read_text()))
+    assert "give it 'was: found'" in project.apply(status=2).stderr
+    project.edit("once: true", "once: true\n    was: found")
+    assert project.changed() == {}
+    assert {task for task, _ in project.status()} == set(tasks.values())
+    see_it_undisturbed()
+
+    # Every node is renamed, in another order, and ssh no longer knows the old names.
+    nodes = {"node1": "gamma", "node2": "alpha", "node3": "beta"}
+    config = fleet.ssh_config.read_text()
+    fleet.ssh_config.write_text(re.sub(r"(?<=Host )node\d", lambda old: nodes[old[0]], config))
+    addresses = {new: {"address": fleet.hosts[old].address} for old, new in nodes.items()}
+    project.edit('["node[1:3]"]', "[alpha, beta, gamma]")
+    project.edit("\ntasks:", f"\nnodes: {json.dumps(addresses)}\ntasks:")
+    assert project.changed() == {}
+    assert {node for _, node in project.status()} == set(nodes.values())
+    see_it_undisturbed()
+
+    # The tasks move into a service.
+    project.edit("    was: found\n", "")
+    head, body, tail = re.split(
+        r"(?m)^(?=tasks:|outputs:)", (project.path / "formup.yaml").read_text()
+    )
+    project.write(body, "services/store.yaml")
+    project.write(head + tail.replace("tasks.find", "tasks['store.find']"))
+    project.edit("    primary:", "    services: [store]\n    primary:")
+    assert project.changed() == {}
+    assert {task for task, _ in project.status()} == {f"store.{new}" for new in tasks.values()}
+    see_it_undisturbed()
+
+    # The state is lost.
+    outputs = project.json("outputs")
+    shutil.rmtree(project.path / ".formup")
+    refusal = project.apply(status=2)
+    assert "another state has set up a stack of this name" in refusal.stderr
+    project.follow(refusal, "to take over what runs there")
+    see_it_undisturbed()
+    assert (project.changed(), project.json("outputs")) == ({}, outputs)
+
+    # The founder leaves, though etcd still knows it as node1.
+    project.edit("# protect: true", "protect: true", "services/store.yaml")
+    project.edit("[alpha, beta, gamma]", "[alpha, beta]")
+    project.edit(f'"gamma": {json.dumps(addresses["gamma"])}, ', "")
+    project.apply()
+    assert etcd.members() == ["node2", "node3"]
+    pids["node1"] = ""
+    assert "store.enter is protected" in project.run("destroy", "--yes", status=2).stderr
+    see_it_undisturbed()
+    writer.done.set()
+    writer.join()
+    assert writer.acknowledged <= set(
+        etcd.ctl("node3", "get", "load/", "--prefix", "--keys-only").split()
+    )
