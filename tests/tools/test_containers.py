@@ -154,4 +154,5 @@ def test_failures_are_named_and_take_nothing_down(project, equipped):
     project.tasks(
         "other: {containers: {z: {image: x}}, env: {CONTAINER_ENGINE: nerdctl}}", fleet.head
     )
-    assert "nerdctl is not on node1; install nerdctl" in project.apply(status=1).stderr
+    told = project.apply("--remove", "run", status=1).stderr
+    assert "nerdctl is not on node1; install nerdctl" in told
