@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from formup._aws import tags
-from formup._aws.cloud import Answer
+from formup._aws.cloud import Answer, Cloud
 from formup._aws.credentials import certificate_arn
 from formup._aws.firewall import group_ids
 from formup._aws.network import subnets_of, vpc_of
@@ -20,17 +20,29 @@ _TAGGED_AT_ONCE = 20
 _ACTIVE_WITHIN = 900
 
 
-def target_groups(user: Resource[Any]) -> dict[str, Answer]:
+def target_groups(cloud: Cloud, stack: str) -> dict[str, Answer]:
     """The stack's, by ARN, each with its tags."""
-    listed = user.cloud.every("elbv2.describe_target_groups", "TargetGroups")
-    prefix = _prefix(user.account.stack)
+    listed = cloud.every("elbv2.describe_target_groups", "TargetGroups")
+    prefix = _prefix(stack)
     found = {g["TargetGroupArn"]: g for g in listed if g["TargetGroupName"].startswith(prefix)}
-    for start in range(0, len(arns := list(found)), _TAGGED_AT_ONCE):
-        for each in user.cloud.read(
-            "elbv2.describe_tags", ResourceArns=arns[start : start + _TAGGED_AT_ONCE]
-        )["TagDescriptions"]:
-            found[each["ResourceArn"]]["Tags"] = each.get("Tags")
-    return {a: g for a, g in found.items() if tags.of(g).get(tags.STACK) == user.account.stack}
+    return {
+        arn: found[arn] | {"Tags": tags.listed(its)}
+        for arn, its in tags_by_arn(cloud, list(found)).items()
+        if its.get(tags.STACK) == stack
+    }
+
+
+def tags_by_arn(cloud: Cloud, arns: list[str]) -> dict[str, dict[str, str]]:
+    """The tags of these balancers or target groups."""
+    found: dict[str, dict[str, str]] = {}
+    for start in range(0, len(arns), _TAGGED_AT_ONCE):
+        some = cloud.read("elbv2.describe_tags", ResourceArns=arns[start : start + _TAGGED_AT_ONCE])
+        found |= {each["ResourceArn"]: tags.of(each) for each in some["TagDescriptions"]}
+    return found
+
+
+def add_tags(cloud: Cloud, arn: str, new: dict[str, str]) -> None:
+    cloud.write("elbv2.add_tags", ResourceArns=[arn], Tags=tags.listed(new))
 
 
 def _prefix(stack: str) -> str:
@@ -94,15 +106,14 @@ class LoadBalancer(Resource[Balancer]):
         return state.get("Code") in ("active", "active_impaired")
 
     def _tags(self, arn: str) -> dict[str, str]:
-        found = self.cloud.read("elbv2.describe_tags", ResourceArns=[arn])["TagDescriptions"]
-        return tags.of(found[0])
+        return tags_by_arn(self.cloud, [arn])[arn]
 
     def _retag(self, arn: str, found: dict[str, str]) -> None:
         write, named = self.cloud.write, [arn]
         self.retag(
             found,
             self.tagged(),
-            lambda new: write("elbv2.add_tags", ResourceArns=named, Tags=tags.listed(new)),
+            lambda new: add_tags(self.cloud, arn, new),
             lambda old: write("elbv2.remove_tags", ResourceArns=named, TagKeys=old),
         )
 
@@ -124,7 +135,7 @@ class LoadBalancer(Resource[Balancer]):
             ),
         )
         named: Answer = {"LoadBalancerArn": (arn := found["LoadBalancerArn"])}
-        self.claim(f"the balancer {spec.name}", its := self._tags(arn))
+        self.require_own(f"the balancer {spec.name}", its := self._tags(arn))
         if found["Scheme"] != spec.scheme:
             message = f"the balancer {spec.name} is {found['Scheme']}, and cannot change that"
             raise FormupError(message, "add another under a new key")
@@ -145,7 +156,8 @@ class LoadBalancer(Resource[Balancer]):
             )
 
     def _own_targets(self) -> dict[str, Answer]:
-        return {arn: g for arn, g in target_groups(self).items() if self.is_own(tags.of(g))}
+        found = target_groups(self.cloud, self.account.stack)
+        return {arn: g for arn, g in found.items() if self.is_own(tags.of(g))}
 
     def _target_named(self, name: str) -> Answer | None:
         return first([g for g in self._own_targets().values() if g["TargetGroupName"] == name])

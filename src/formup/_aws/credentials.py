@@ -3,7 +3,7 @@
 from typing import Any
 
 from formup._aws import tags
-from formup._aws.cloud import Answer
+from formup._aws.cloud import Answer, Cloud
 from formup._aws.resource import Resource, first
 from formup._model.aws import Certificate, KeyPair, resource_name
 
@@ -19,7 +19,7 @@ class Key(Resource[KeyPair]):
 
     def ensure(self) -> dict[str, Any]:
         if found := self._find():
-            self.claim(f"the key pair {self.spec.name}", tags.of(found))
+            self.require_own(f"the key pair {self.spec.name}", tags.of(found))
             if found.get("PublicKey", "").split()[:2] not in ([], self.spec.public_key.split()[:2]):
                 self.delete()
                 self.cloud.until(lambda: not self._find(), "the old key pair to go")
@@ -55,24 +55,28 @@ def certificate_arn(user: Resource[Any], certificate: str) -> str:
     """It is one already, or the key of one of the stack's."""
     if certificate.startswith("arn:"):
         return certificate
-    resource = resource_name("certificates", certificate)
+    identity = user.identity(resource_name("certificates", certificate))
     return user.cloud.until(
-        lambda: first(list(_certificates(user, resource))), f"certificate '{certificate}'"
+        lambda: first(list(certificates(user.cloud, identity))), f"certificate '{certificate}'"
     )
 
 
-def _certificates(user: Resource[Any], resource: str = "") -> dict[str, dict[str, str]]:
-    """The tags of each, by its ARN."""
-    cloud, found = user.cloud, {}
+def certificates(cloud: Cloud, having: dict[str, str]) -> dict[str, dict[str, str]]:
+    """The tags of each imported certificate that has these, by its ARN."""
+    found = {}
     for summary in cloud.every(
         "acm.list_certificates", "CertificateSummaryList", Includes={"keyTypes": _KEY_TYPES}
     ):
         if summary.get("Type", "IMPORTED") == "IMPORTED":
             arn, gone = summary["CertificateArn"], ["ResourceNotFoundException"]
             its = tags.of(cloud.read("acm.list_tags_for_certificate", gone, CertificateArn=arn))
-            if user.identity(resource).items() <= its.items():
+            if having.items() <= its.items():
                 found[arn] = its
     return found
+
+
+def tag_certificate(cloud: Cloud, arn: str, new: dict[str, str]) -> None:
+    cloud.write("acm.add_tags_to_certificate", CertificateArn=arn, Tags=tags.listed(new))
 
 
 class Imported(Resource[Certificate]):
@@ -87,9 +91,10 @@ class Imported(Resource[Certificate]):
         }
         arn, its = self.have(
             "the certificate",
-            lambda: first(list(_certificates(self).items())),
+            lambda: first(list(certificates(self.cloud, self.identity()).items())),
             lambda: write("acm.import_certificate", Tags=tags.listed(self.tagged()), **material),
         )
+        self.require_own(f"the certificate {arn}", its)
         named: Answer = {"CertificateArn": arn}
         served = self.cloud.read("acm.get_certificate", **named)
         same_chain = not spec.chain or _bare(spec.chain) == _bare(served.get("CertificateChain"))
@@ -100,7 +105,7 @@ class Imported(Resource[Certificate]):
         self.retag(
             its,
             self.tagged(),
-            lambda new: write("acm.add_tags_to_certificate", Tags=tags.listed(new), **named),
+            lambda new: tag_certificate(self.cloud, arn, new),
             lambda old: write(
                 "acm.remove_tags_from_certificate", Tags=[{"Key": key} for key in old], **named
             ),
@@ -108,7 +113,7 @@ class Imported(Resource[Certificate]):
         return {"arn": arn}
 
     def delete(self) -> None:
-        for arn in _certificates(self):
+        for arn in certificates(self.cloud, self.identity()):
             self.cloud.write("acm.delete_certificate", CertificateArn=arn)
 
 

@@ -84,6 +84,7 @@ class Firewall(Resource[SecurityGroup]):
                 TagSpecifications=tags.at_creation(wanted, "security-group"),
             ),
         )
+        self.require_own(f"the security group {self.spec.name}", tags.of(group))
         self.retag_ec2(group["GroupId"], group, wanted)
         return {"id": group["GroupId"], "name": group["GroupName"]}
 

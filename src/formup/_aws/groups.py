@@ -6,7 +6,7 @@ from typing import Any
 
 from formup._aws import launching, surveying, tags
 from formup._aws.balancers import attach, detach, target_groups
-from formup._aws.cloud import Answer
+from formup._aws.cloud import Answer, Cloud
 from formup._aws.network import subnets_of
 from formup._aws.resource import Resource, first
 from formup._model.aws import Group, resource_name
@@ -18,8 +18,8 @@ _GONE_WITHIN = 1800
 _UNPROPAGATED = (tags.LAUNCH, tags.COUNT, tags.SIZE, tags.READY)
 
 
-def put_tags(user: Resource[Any], group: str, new: Mapping[str, str]) -> None:
-    user.cloud.write("autoscaling.create_or_update_tags", Tags=_group_tags(group, new))
+def put_tags(cloud: Cloud, group: str, new: Mapping[str, str]) -> None:
+    cloud.write("autoscaling.create_or_update_tags", Tags=_group_tags(group, new))
 
 
 def remove_tags(user: Resource[Any], group: str, keys: Iterable[str]) -> None:
@@ -83,9 +83,9 @@ class NodeGroup(Resource[Group]):
     def ensure(self) -> dict[str, Any]:
         self._name = f"{self.spec.prefix}-{self.spec.serial}"
         self._subnets = ",".join(subnet["SubnetId"] for subnet in subnets_of(self))
-        self._targets = target_groups(self)
+        self._targets = target_groups(self.cloud, self.account.stack)
         group = self.have(f"the group {self._name}", self._find, self._create)
-        self.claim(f"the group {self._name}", its := tags.of(group))
+        self.require_own(f"the group {self._name}", its := tags.of(group))
         if its.get(tags.LAUNCH) != self.spec.digest or group.get("Status"):
             raise FormupError(f"the group {self._name} has changed since the plan", "apply again")
         if _REBALANCING not in (each["ProcessName"] for each in group["SuspendedProcesses"]):
@@ -167,7 +167,7 @@ class NodeGroup(Resource[Group]):
 
     def _template(self) -> str:
         if found := self._find_template():
-            self.claim(f"the launch template {self._name}", tags.of(found))
+            self.require_own(f"the launch template {self._name}", tags.of(found))
             if tags.of(found).get(tags.LAUNCH) != self.spec.digest:
                 self.cloud.write("ec2.delete_launch_template", LaunchTemplateName=self._name)
                 self.cloud.until(lambda: not self._find_template(), "an unused template to go")
@@ -196,7 +196,7 @@ class NodeGroup(Resource[Group]):
             leaving = sorted(listed.intersection(spec.leaving))
             # The size first: without it, a later run could not tell how many were to stay.
             if (leaving or tags.SIZE in its) and its.get(tags.SIZE) != str(spec.size):
-                put_tags(self, self._name, {tags.SIZE: str(spec.size)})
+                put_tags(self.cloud, self._name, {tags.SIZE: str(spec.size)})
             desired = spec.size + len(leaving)
             wanted |= {"DesiredCapacity": desired, "MaxSize": max(spec.most, desired)}
         else:
@@ -216,7 +216,7 @@ class NodeGroup(Resource[Group]):
         self.retag(
             tags.of(group),
             self._group_tags(),
-            lambda new: put_tags(self, self._name, new),
+            lambda new: put_tags(self.cloud, self._name, new),
             lambda old: remove_tags(self, self._name, old),
         )
         machines = surveying.instances(self.cloud, self.identity())

@@ -5,7 +5,7 @@ from typing import Any
 
 from formup._aws import tags
 from formup._aws.buckets import bucket_arn
-from formup._aws.cloud import Answer
+from formup._aws.cloud import Answer, Cloud
 from formup._aws.resource import Resource
 from formup._model.aws import IamRole
 
@@ -24,6 +24,23 @@ _ON_OBJECTS = [
 ]
 
 
+def role_named(cloud: Cloud, name: str) -> Answer | None:
+    return cloud.read("iam.get_role", _ABSENT, RoleName=name).get("Role")
+
+
+def profile_named(cloud: Cloud, name: str) -> Answer | None:
+    found = cloud.read("iam.get_instance_profile", _ABSENT, InstanceProfileName=name)
+    return found.get("InstanceProfile")
+
+
+def tag_role(cloud: Cloud, name: str, new: dict[str, str]) -> None:
+    cloud.write("iam.tag_role", RoleName=name, Tags=tags.listed(new))
+
+
+def tag_profile(cloud: Cloud, name: str, new: dict[str, str]) -> None:
+    cloud.write("iam.tag_instance_profile", InstanceProfileName=name, Tags=tags.listed(new))
+
+
 class Role(Resource[IamRole]):
     Spec = IamRole
 
@@ -39,11 +56,11 @@ class Role(Resource[IamRole]):
                 Tags=tags.listed(wanted),
             ),
         )
-        self.claim(f"the role {name}", tags.of(role))
+        self.require_own(f"the role {name}", tags.of(role))
         self.retag(
             tags.of(role),
             wanted,
-            lambda new: write("iam.tag_role", RoleName=name, Tags=tags.listed(new)),
+            lambda new: tag_role(self.cloud, name, new),
             lambda old: write("iam.untag_role", RoleName=name, TagKeys=old),
         )
         self._set_policies(self._statements(), set(self.spec.managed_policies))
@@ -53,10 +70,12 @@ class Role(Resource[IamRole]):
             lambda: write(
                 "iam.create_instance_profile",
                 InstanceProfileName=name,
-                Tags=tags.listed(self.identity()),
+                Tags=tags.listed(self.identity() | self.claimed()),
             ),
         )
-        self.claim(f"the instance profile {name}", tags.of(profile))
+        self.require_own(f"the instance profile {name}", tags.of(profile))
+        if not self.claimed().items() <= tags.of(profile).items():
+            tag_profile(self.cloud, name, self.claimed())
         if not profile["Roles"]:
             write("iam.add_role_to_instance_profile", InstanceProfileName=name, RoleName=name)
         return {"name": name, "arn": role["Arn"], "instance_profile": name}
@@ -76,13 +95,10 @@ class Role(Resource[IamRole]):
             write("iam.delete_role", RoleName=name)
 
     def _role(self) -> Answer | None:
-        return self.cloud.read("iam.get_role", _ABSENT, RoleName=self.spec.name).get("Role")
+        return role_named(self.cloud, self.spec.name)
 
     def _profile(self) -> Answer | None:
-        found = self.cloud.read(
-            "iam.get_instance_profile", _ABSENT, InstanceProfileName=self.spec.name
-        )
-        return found.get("InstanceProfile")
+        return profile_named(self.cloud, self.spec.name)
 
     def _statements(self) -> list[Answer]:
         statements = list(self.spec.statements)

@@ -91,7 +91,7 @@ class Image(_Baking):
                 )
         image = self._available(name)
         self.retag_ec2(image["ImageId"], image, final)
-        for each in _snapshots(image):
+        for each in surveying.snapshots(image):
             found = self.cloud.every("ec2.describe_snapshots", "Snapshots", SnapshotIds=[each])
             self.retag_ec2(each, found[0], wanted)
         terminate(self.cloud, builders(self.cloud, self.identity()))
@@ -107,7 +107,7 @@ class Image(_Baking):
         """The recipe is in the name, so one without our tags is a copy that has yet to get them."""
         for image in surveying.images(self.cloud, {}, name=name):
             if tags.STACK in tags.of(image):
-                self.claim(f"the image {name}", tags.of(image))
+                self.require_own(f"the image {name}", tags.of(image))
             if image["State"] in ("pending", "available"):
                 return image
             self._remove(image)
@@ -152,10 +152,5 @@ class Image(_Baking):
             ImageId=image["ImageId"],
             DeleteAssociatedSnapshots=True,
         )
-        for snapshot in _snapshots(image):
+        for snapshot in surveying.snapshots(image):
             self.cloud.write("ec2.delete_snapshot", SnapshotId=snapshot)
-
-
-def _snapshots(image: Answer) -> list[str]:
-    disks = (each.get("Ebs", {}) for each in image.get("BlockDeviceMappings", ()))
-    return [disk["SnapshotId"] for disk in disks if disk.get("SnapshotId")]

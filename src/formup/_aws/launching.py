@@ -25,6 +25,8 @@ def settings(user: Resource[Any], launch: Launch, subnet: str = "") -> Answer:
     volumes = dict(launch.volumes)
     if launch.root_volume:
         volumes[_root_device(user, launch.image)] = launch.root_volume
+    # A volume may outlive the stack, and a template cannot learn of a new state.
+    unclaimed = {key: value for key, value in user.tagged().items() if key != tags.STATE}
     optional = {
         "KeyName": launch.key_name,
         "IamInstanceProfile": launch.instance_profile and {"Name": launch.instance_profile},
@@ -37,7 +39,7 @@ def settings(user: Resource[Any], launch: Launch, subnet: str = "") -> Answer:
         "InstanceType": launch.instance_type,
         # The second hop is for containers.
         "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 2},
-        "TagSpecifications": tags.at_creation(user.tagged(), "volume"),
+        "TagSpecifications": tags.at_creation(unclaimed, "volume"),
         **network,
         **{key: value for key, value in optional.items() if value},
     }

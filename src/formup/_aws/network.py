@@ -94,6 +94,7 @@ class Vpc(Resource[Network]):
             ),
         )
         identifier: str = vpc["VpcId"]
+        self.require_own(f"the VPC {identifier}", tags.of(vpc))
         if vpc["CidrBlock"] != self.spec.cidr:
             message = f"the stack's VPC {identifier} has the block {vpc['CidrBlock']}"
             raise FormupError(message, "a VPC cannot change it: write that one")

@@ -1,13 +1,15 @@
 """Hands each job to its kind of resource."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from formup._aws import images, tags
+from formup._aws import images, surveying, tags
 from formup._aws.balancers import LoadBalancer
 from formup._aws.buckets import Store
+from formup._aws.claims import Holdings
 from formup._aws.cloud import Clients, Cloud, Uncertain
 from formup._aws.credentials import Imported, Key
 from formup._aws.firewall import Firewall, Rules
@@ -16,11 +18,11 @@ from formup._aws.iam import Role
 from formup._aws.network import Vpc
 from formup._aws.resource import Resource
 from formup._aws.retiring import Cutover, Retire
-from formup._aws.surveying import survey
 from formup._model.aws import Question, Request
 from formup._model.providing import Errand, Survey
 from formup._model.work import Job, Node
 
+_T = TypeVar("_T")
 # By the name of the hook, which is stored with teardowns.
 _KINDS: dict[str, type[Resource[Any]]] = {
     "vpc": Vpc,
@@ -46,30 +48,35 @@ class Aws:
 
     def survey(self, question: Any, errand: Errand) -> Survey:
         asked = msgspec.convert(question, Question)
-        return survey(Cloud(self._clients, asked.region, errand), asked)
+        cloud = Cloud(self._clients, asked.region, errand)
+        surveying.refuse_another_account(cloud, asked)
+        fleet = surveying.fleet(cloud, asked.stack)
+        claims = Holdings(cloud, asked, fleet).claims()
+        return replace(surveying.survey(cloud, asked, fleet), claims=claims)
 
     def act(self, job: Job, errand: Errand) -> tuple[bool, Any]:
         request = msgspec.convert(job.args, Request)
         cloud = Cloud(self._clients, request.account.region, errand, dry=request.mode == "compare")
-        lost = 0
-        while True:
-            resource = _KINDS[job.hook](cloud, request)
-            try:
-                if request.mode == "delete":
-                    resource.delete()
-                    return cloud.has_written, {}
-                attributes = resource.ensure()
-            except Uncertain as error:
-                if (lost := lost + 1) > _MOST_LOST_ANSWERS:
-                    raise
-                errand.log(f"{error}; looking at what there is")
-                errand.pause(lost)
-                request = replace(request, resumed=True)
-            else:
-                return cloud.has_written, attributes
+
+        def attempt(is_repeat: bool) -> dict[str, Any]:
+            resumed = request.resumed or is_repeat
+            resource = _KINDS[job.hook](cloud, replace(request, resumed=resumed))
+            if request.mode != "delete":
+                return resource.ensure()
+            resource.delete()
+            return {}
+
+        attributes = _until_answered(attempt, errand)
+        return cloud.has_written, attributes
 
     def claim(self, question: Any, errand: Errand) -> None:
-        pass
+        asked = msgspec.convert(question, Question)
+        cloud = Cloud(self._clients, asked.region, errand)
+
+        def attempt(is_repeat: bool) -> None:
+            Holdings(cloud, asked, surveying.fleet(cloud, asked.stack)).claim(errand.state)
+
+        _until_answered(attempt, errand)
 
     def tidy(self, question: Any, errand: Errand) -> None:
         asked = msgspec.convert(question, Question)
@@ -86,3 +93,16 @@ class Aws:
             "ec2.get_console_output", ["UnsupportedOperation"], InstanceId=node.name, Latest=True
         ) or cloud.read("ec2.get_console_output", InstanceId=node.name)
         return str(answer.get("Output", ""))
+
+
+def _until_answered(attempt: Callable[[bool], _T], errand: Errand) -> _T:
+    """Repeat an attempt whose change may or may not have been made, telling it that it repeats."""
+    lost = 0
+    while True:
+        try:
+            return attempt(lost > 0)
+        except Uncertain as error:
+            if (lost := lost + 1) > _MOST_LOST_ANSWERS:
+                raise
+            errand.log(f"{error}; looking at what there is")
+            errand.pause(lost)

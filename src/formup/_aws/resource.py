@@ -37,19 +37,30 @@ class Resource(Generic[_Spec]):
         return {tags.STACK: self.account.stack, tags.RESOURCE: resource or self.request.resource}
 
     def tagged(self, name: str = "") -> dict[str, str]:
+        """All the tags that it is to have."""
         own = {"clusterid": self.account.cluster_id, **({"Name": name} if name else {})}
-        return own | self.account.tags | self.request.tags | self.identity()
+        return own | self.account.tags | self.request.tags | self.identity() | self.claimed()
+
+    def claimed(self) -> dict[str, str]:
+        """The tag that makes it this state's. A comparison leaves that to the survey."""
+        return {} if self.cloud.is_dry else {tags.STATE: self.cloud.errand.state}
 
     def is_own(self, found: Mapping[str, str]) -> bool:
         return self.identity().items() <= found.items()
 
-    def claim(self, what: str, found: Mapping[str, str]) -> None:
+    def require_own(self, what: str, found: Mapping[str, str]) -> None:
+        """Refuse to change what is not this resource, or is another state's."""
         if not self.is_own(found):
             whose = f"{found.get(tags.RESOURCE)} of stack '{found.get(tags.STACK)}'"
             detail = f"it is {whose}" if tags.STACK in found else "this stack has not made it"
             is_sibling = found.get(tags.STACK) == self.account.stack
             remedy = "give it that key again" if is_sibling else "choose another name"
             raise FormupError(f"{what} exists, and {detail}", remedy)
+        # The survey has missed it if two states began at once.
+        ours = ("", tags.RELEASED, self.cloud.errand.state)
+        if found.get(tags.STATE, "") not in ours and not self.cloud.is_dry:
+            remedy = "use that state, or take the stack over with 'formup adopt'"
+            raise FormupError(f"another state has claimed {what}", remedy)
 
     def have(self, what: str, find: Callable[[], _T | None], make: Callable[[], object]) -> _T:
         """Once made, it is awaited in the listing, where the next try would look for it."""

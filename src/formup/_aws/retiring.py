@@ -40,7 +40,7 @@ class Cutover(_Generations):
             if going & self._healthy(arn):
                 self._await_health(arn, going)
         if tags.READY not in tags.of(kept):
-            put_tags(self, kept["AutoScalingGroupName"], {tags.READY: "true"})
+            put_tags(self.cloud, kept["AutoScalingGroupName"], {tags.READY: "true"})
         for group in others:
             if tags.READY in tags.of(group) and not group.get("Status"):
                 remove_tags(self, group["AutoScalingGroupName"], [tags.READY])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._aws import tags
@@ -15,23 +16,38 @@ _LIVING = ("pending", "running", "stopping", "stopped")
 _PRECIOUS = frozenset({"groups", "buckets", "images"})
 
 
-def survey(cloud: Cloud, question: Question) -> Survey:
+class Fleet(Struct, frozen=True):
+    """A stack's node groups, instances and images, as AWS describes them."""
+
+    groups: list[Answer]
+    machines: dict[str, Answer]
+    images: list[Answer]
+
+
+def fleet(cloud: Cloud, stack: str) -> Fleet:
+    own = {tags.STACK: stack}
+    return Fleet(scaling_groups(cloud, own), instances(cloud, own), images(cloud, own))
+
+
+def refuse_another_account(cloud: Cloud, question: Question) -> None:
     account = cloud.caller["Account"]
     if question.account_id not in ("", account):
         # In another account, every node would seem to be gone.
         message = f"the stack is in AWS account {question.account_id}, and you are in {account}"
         raise InputError(message, "use that account's credentials")
-    own = {tags.STACK: question.stack}
-    groups, machines = scaling_groups(cloud, own), instances(cloud, own)
+
+
+def survey(cloud: Cloud, question: Question, existing: Fleet) -> Survey:
+    groups, machines = existing.groups, existing.machines
     found: dict[str, list[Generation]] = {}
     for group in groups:
         found.setdefault(tags.of(group)[tags.RESOURCE], []).append(generation(group, machines))
     findings = Findings(
-        account,
+        cloud.caller["Account"],
         found,
         {
             _recipe(image): image["ImageId"]
-            for image in images(cloud, own)
+            for image in existing.images
             if image["State"] == "available" and tags.RECIPE in tags.of(image)
         },
         {
@@ -82,6 +98,11 @@ def images(cloud: Cloud, having: Mapping[str, str], **more: str) -> list[Answer]
     wanted = tags.filters(having, **more)
     found = cloud.every("ec2.describe_images", "Images", Owners=["self"], Filters=wanted)
     return [image for image in found if image["State"] != "deregistered"]
+
+
+def snapshots(image: Answer) -> list[str]:
+    disks = (each.get("Ebs", {}) for each in image.get("BlockDeviceMappings", ()))
+    return [disk["SnapshotId"] for disk in disks if disk.get("SnapshotId")]
 
 
 def generation(group: Answer, machines: Mapping[str, Answer]) -> Generation:

@@ -5,6 +5,9 @@ from typing import Any
 
 STACK = "formup:stack"
 RESOURCE = "formup:resource"
+# The stack's id in the state that has claimed it. Nothing is found or compared by this one.
+STATE = "formup:state"
+RELEASED = "none"  # in place of an id, on what a stack has left behind on purpose
 # On a node group.
 SERIAL = "deployment_serial"
 LAUNCH = "formup:launch"

@@ -4,6 +4,7 @@ The former is stored with teardowns: add fields with defaults, and rename none. 
 digested into the tags of node groups, so changing a default there would replace users' machines.
 """
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -14,6 +15,11 @@ CLUSTER_GROUP = "cluster"  # the security group that all nodes and balancers hav
 def resource_name(kind: str, key: str = "") -> str:
     """The name of its task, and the value of the tag that finds it."""
     return f"aws.{kind}.{key}" if key else f"aws.{kind}"
+
+
+def hyphened(name: str) -> str:
+    """The name as a bucket or a balancer can have it."""
+    return re.sub("[_.]", "-", name)
 
 
 class Network(Struct, frozen=True, omit_defaults=True):
@@ -188,6 +194,11 @@ class Question(Struct, frozen=True, omit_defaults=True):
     stack: str
     account_id: str = ""  # any other is refused
     lookups: dict[str, Lookup] = {}
+    # What the stack is to have, by kind and key, with the name in AWS of whatever has one.
+    resources: dict[str, dict[str, str]] = {}
+
+    def declared(self, kind: str) -> dict[str, str]:
+        return self.resources.get(kind, {})
 
 
 class Instance(Struct, frozen=True):

@@ -72,8 +72,11 @@ class AwsSupplier:
             if its is not None
             and section.require(its, f"role '{key.text}'", "count", "instance_type", "image")
         ]
+        resources: dict[str, dict[str, str]] = {}
+        for each in around.declared:
+            resources.setdefault(each.kind, {})[each.key] = getattr(each.spec, "name", "")
         self._question = aws.Question(
-            section.region, stack, fields.text("account") or "", self._images.lookups
+            section.region, stack, fields.text("account") or "", self._images.lookups, resources
         )
 
     def question(self, snapshot: Snapshot) -> Any:
@@ -92,7 +95,13 @@ class AwsSupplier:
                     "put that back, or destroy the stack first",
                     self._section.fields.place(key),
                 )
-        return stored(replace(given, account_id=mark["account_id"]))
+        # What has left the file is still looked for, until an apply has stored a file without it.
+        earlier = mark.get("resources", {})
+        resources = {
+            kind: earlier.get(kind, {}) | given.declared(kind)
+            for kind in (*earlier, *given.resources)
+        }
+        return stored(replace(given, account_id=mark["account_id"], resources=resources))
 
     def supply(self, snapshot: Snapshot, digest: Digest) -> Supply:
         survey = snapshot.surveys.get(PROVIDER)

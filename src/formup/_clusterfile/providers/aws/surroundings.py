@@ -1,14 +1,13 @@
 """Reads the resources around the nodes."""
 
 import base64
-import re
 from collections.abc import Iterator, Mapping
 
 from formup._clusterfile.providers.aws.section import Declared, Section
 from formup._clusterfile.providers.settling import Path
 from formup._clusterfile.schema import aws as schema
 from formup._model import aws
-from formup._model.aws import CLUSTER_GROUP, resource_name
+from formup._model.aws import CLUSTER_GROUP, hyphened, resource_name
 from formup._model.errors import InputError
 from formup._source.shapes import Fields, Text
 from formup._source.tree import Scalar, plain
@@ -75,7 +74,7 @@ class Surroundings:
     def _buckets(self) -> Iterator[Declared]:
         section = self._section
         for key, fields in section.entries("buckets"):
-            usual = _hyphened(f"{section.stack}-{key.text}-{{account}}-{section.region}").lower()
+            usual = hyphened(f"{section.stack}-{key.text}-{{account}}-{section.region}").lower()
             sample = usual.replace("{account}", "0" * 12)
             name = fields.text("name") or usual
             if section.region and "name" not in fields.tree.pairs:
@@ -156,7 +155,7 @@ class Surroundings:
     def _balancers(self) -> Iterator[Declared]:
         section = self._section
         for key, fields in section.entries("load_balancers"):
-            usual = _hyphened(f"{section.stack}-{key.text}")
+            usual = hyphened(f"{section.stack}-{key.text}")
             if "name" not in fields.tree.pairs:
                 section.derived(usual, schema.BALANCER_NAME, key, _GIVE_NAME)
             scheme, listeners = fields.get("scheme", "internal"), self._listeners(key, fields)
@@ -234,10 +233,6 @@ class Surroundings:
             self._error(f"'{key}' cannot be {fields[key]:g}s", fields.place(key), remedy)
             return None
         return int(fields[key]) if key in fields else None
-
-
-def _hyphened(name: str) -> str:
-    return re.sub("[_.]", "-", name)
 
 
 def _is_public_key(words: list[str]) -> bool:
