@@ -16,6 +16,7 @@ from formup._engine.endings import Endings
 from formup._engine.facts import LateFacts
 from formup._engine.gatekeeper import Gatekeeper
 from formup._engine.leaders import Leaders
+from formup._engine.meeting import together
 from formup._engine.plan import Plan
 from formup._engine.removals import with_removals
 from formup._engine.results import StoredResults
@@ -239,6 +240,11 @@ class Execution:
         return planned is not None and planned.action == "update"
 
     async def _attempt(self, order: Order, waited: list[Waited]) -> UnitFinished | None:
+        if order.action == "delete" and provider_at(order.host.name):
+            # Once the provider has them back, they may be gone or somebody else's.
+            identity = self._attempts.identity
+            leavers = (node for node in identity.lent() if node.name not in self.blueprint.nodes)
+            await together(map(identity.let_go, leavers))
         for is_last in (not order.spec.idempotent, True):
             try:
                 result = await self._attempts.start(order, waited, self._tally.may_start)

@@ -137,6 +137,19 @@ class Identity:
         known = self._snapshot.nodes[node.name]
         self._ledger.put("nodes", node.name, NodeRecord(known.node))
 
+    def lent(self) -> list[Node]:
+        """The machines that providers have lent, and that this state has been in touch with."""
+        known = self._snapshot.nodes.values()
+        return [k.node for k in known if k.machine and self._snapshot.is_lent(k.node)]
+
+    async def let_go_late(self, node: Node) -> None:
+        """End this state's claim on a machine that it has given up, and that may be no more."""
+        with contextlib.suppress(NodeError):
+            claim = (await self._transport.greet(node)).claim
+            if claim and claim.state == self._snapshot.id:
+                request = ClaimRequest(self._snapshot.id, self._caller.by, ends=True)
+                await self._transport.claim(node, request)
+
     async def admit(self, node: Node, user: str | None) -> str:
         """Make sure of the machine just before an attempt, and return the token of its journal.
 

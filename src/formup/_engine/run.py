@@ -142,13 +142,13 @@ class Run:
         return not self._tally.declined
 
     async def _let_leavers_go(self) -> None:
-        """A provider's machine is gone by now, unless it was only lent."""
+        """A provider's machine is gone by now, or was let go as it was given back."""
         snapshot, plan = self._snapshot, self.plan
         leavers = [
             known.node
             for name, known in snapshot.nodes.items()
             if name not in plan.blueprint.nodes and known.machine and plan.intent.covers(name)
-            if known.node.is_machine and (not known.node.origin or known.node.origin.is_lent)
+            if known.node.is_machine and not known.node.origin
         ]
         await together(map(self._attempts.identity.let_go, leavers))
 
@@ -166,7 +166,7 @@ class Run:
                 if not self._tally.complete:
                     break
                 self._attempts.commits.now()
-                self._survey()
+                await self._survey_again()
             else:
                 execution = await self._carry_out(self.plan)
                 self.plan.blueprint = execution.blueprint
@@ -183,6 +183,14 @@ class Run:
             for key in self.plan.units.keys() - self._snapshot.open_attempts.keys()
         )
         return None
+
+    async def _survey_again(self) -> None:
+        """Only the survey shows which machines a provider has taken back as it scaled down."""
+        identity = self._attempts.identity
+        lent = identity.lent()
+        self._survey()
+        gone = (node for node in lent if node.name not in self._snapshot.nodes)
+        await together(map(identity.let_go_late, gone))
 
     async def _carry_out(self, plan: Plan) -> Execution:
         self._ledger.remember(plan.blueprint)

@@ -56,6 +56,7 @@ class Survey(Struct, frozen=True):
     # The states that the stack's resources are tagged as belonging to. An empty id stands for
     # resources that have the stack's name and no such tag.
     claims: frozenset[str] = frozenset()
+    lends: bool = False  # its machines may serve others before and after this stack
 
 
 class Errand(Struct, frozen=True):

@@ -193,6 +193,11 @@ class Snapshot(Struct):
         past = (old for old, new in past_names(self.moves, "nodes") if new in self.nodes)
         return Labels.known({name: known.node.label for name, known in self.nodes.items()}, past)
 
+    def is_lent(self, node: Node) -> bool:
+        """Whether it is a provider's machine that may live on once it is given back."""
+        survey = self.surveys.get(node.origin.provider) if node.origin else None
+        return bool(survey and survey.lends)
+
     def node(self, name: str) -> Node:
         """As it is remembered. A host that is no machine needs no record."""
         if provider := provider_at(name):

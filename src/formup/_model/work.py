@@ -36,7 +36,6 @@ class Origin(Struct, frozen=True):
     outer: str  # the address to dial
     inner: str  # the same, from a jump host
     boots_until: float  # up to this time, it may not answer yet
-    is_lent: bool = False  # it lives on after the stack has given it back
 
 
 class Node(Struct, frozen=True, omit_defaults=True):

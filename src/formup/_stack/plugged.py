@@ -50,14 +50,14 @@ class Plugged:
                 if not is_host(text):
                     raise FormupError(f"{self._name} gave '{text}' for a host", "mend it")
         alive = frozenset(each.name for its in found.values() for each in its)
-        return Survey(alive, found, precious=frozenset({"delete"}))
+        return Survey(alive, found, precious=frozenset({"delete"}), lends=True)
 
     def act(self, job: Job, errand: Errand) -> tuple[bool, Any]:
         self._call(job.hook, job.args["stack"], job.args["role"], job.args["value"], errand)
         return True, {}
 
     def claim(self, question: Any, errand: Errand) -> None:
-        """Its machines carry their own claims."""
+        """There is nothing to mark, since its machines carry their own claims."""
 
     def tidy(self, question: Any, errand: Errand) -> None:
         pass

@@ -61,5 +61,5 @@ class PluginSupplier:
 
     def _node(self, found: Any) -> Provided:
         boots_until = found.launched + _BOOT_TIMEOUT if found.launched else 0
-        origin = Origin(self._name, "", found.address, found.address, boots_until, is_lent=True)
+        origin = Origin(self._name, "", found.address, found.address, boots_until)
         return Provided(found.name, found.address, origin, found.data)
