@@ -50,6 +50,9 @@ class Identity:
         if contact.claim is None:
             # A node that had no claims yet may have run all of its tasks through sudo.
             contact = replace(contact, claim=next((o.claim for o in others if o.claim), None))
+        if node.origin and not self._snapshot.is_lent(node):
+            # It was made for this node, so any other node's folder has come with its image.
+            contact = replace(contact, neighbours={})
         if contact.machine.id in self._outdated_ids.get(node.name, ()):
             known = self._snapshot.nodes[node.name].machine or contact.machine
             contact = replace(contact, machine=replace(contact.machine, id=known.id))
