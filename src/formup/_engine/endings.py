@@ -75,10 +75,10 @@ class Endings:
         keys = [key for key in removed if self._counts(key)]
         if self._consent.is_total:
             return list(self._protected(keys))
-        roles = list(self._of_roles(keys, ()))
+        roles = list(self._of_roles([*keys, *self._bare_machines(keys)], ()))
         told = {node for ending in roles for node in ending.nodes}
         tasks = [each for each in self._of_tasks(keys) if not told.issuperset(each.nodes)]
-        return [*self._protected(keys), *roles, *tasks, *self._of_once(keys)]
+        return [*self._protected(keys), *roles, *self._of_shrinks(), *tasks, *self._of_once(keys)]
 
     def of_machines(self, replaced: Collection[str]) -> list[Ending]:
         """For nodes whose names lead to other machines now. Nothing is torn down on the old."""
@@ -89,6 +89,16 @@ class Endings:
     def _counts(self, key: UnitKey) -> bool:
         """What is left of a node that was given up, or of a replaced unit, has ended already."""
         return key in self._snapshot.units and not (key[1].endswith(GONE) or successor(key))
+
+    def _bare_machines(self, keys: list[UnitKey]) -> list[UnitKey]:
+        """A key for each machine that a provider would end, and that has no unit to stand for it."""
+        leaving = self._snapshot.veterans.keys() - self._blueprint.nodes.keys()
+        bare = leaving - {node for _, node in keys}
+        return [(_NO_TASK, node) for node in sorted(bare) if self._is_made(node)]
+
+    def _is_made(self, node: str) -> bool:
+        known = self._snapshot.nodes.get(node)
+        return bool(known and known.node.origin)
 
     def _unagreed(self, keys: Iterable[UnitKey]) -> list[UnitKey]:
         """Those inside the limit, unless there is consent for all of them."""
@@ -108,7 +118,7 @@ class Endings:
             if 2 * len(group) > totals[name] and (ended := self._unagreed(group)):
                 nodes = fold({node for _, node in ended})
                 if provider_at(ended[0][1]):
-                    message = f"{name} would be deleted, with all that it holds"
+                    message = f"{name} would be deleted"
                 else:
                     share = f"{len(group)} of the {totals[name]} that have it"
                     share = "and would be left nowhere" if len(group) == totals[name] else share
@@ -133,6 +143,7 @@ class Endings:
     def _of_roles(self, keys: list[UnitKey], replaced: Collection[str]) -> Iterator[Ending]:
         touched = {node for _, node in keys}
         worked = {node for _, node in self._snapshot.units} if touched else set()
+        worked.update(filter(self._is_made, self._snapshot.veterans) if touched else ())
         whole = [node for node in worked if self._counts_as_member(node)]
         told: set[str] = set()
         for role, members in [*self._stored_roles().items(), ("", whole)] if touched else ():
@@ -153,11 +164,31 @@ class Endings:
                 hint = self._node_hint(role, lost, replaced)
                 yield _ending(role or "all", message, ended, "--remove-node", hint)
 
+    def _of_shrinks(self) -> Iterator[Ending]:
+        """Nobody knows yet which nodes go, so any of them may."""
+        for role, shrink in self._blueprint.shrinks.items():
+            members, resource = self._blueprint.roles[role], shrink.resource[0]
+            choice = f"and {provider_at(shrink.resource[1])} picks which"
+            for task in sorted(self._protected_tasks()):
+                done = [k for k, r in self._snapshot.units.items() if k[0] == task]
+                done = [k for k in done if self._snapshot.units[k].status == "done"]
+                is_exposed = all(node in members for _, node in done)
+                if done and is_exposed and len(done) <= len(members) - shrink.size:
+                    message = f"{task} is protected, and could be left on no node:"
+                    message += f" role {role} is to lose nodes, {choice}"
+                    yield _ending(task, message, done, None, "")
+            had = [node for node in members if self._counts_as_member(node)]
+            keys = [(resource, node) for node in had]
+            if 2 * shrink.size < len(had) and not self._consent.covers(keys):
+                lost = f"{len(had) - shrink.size} of its {len(had)} nodes"
+                yield _ending(
+                    role, f"role {role} would lose {lost}, {choice}", keys, "--remove", ""
+                )
+
     def _counts_as_member(self, node: str) -> bool:
         """A generation that has never taken over is not what a role stands on."""
-        is_made = node in self._snapshot.nodes and self._snapshot.nodes[node].node.origin
         is_listed = self._is_listed_by_hand(node) and not node.endswith(GONE)
-        return node in self._snapshot.veterans if is_made else is_listed
+        return node in self._snapshot.veterans if self._is_made(node) else is_listed
 
     def _stored_roles(self) -> dict[str, Collection[str]]:
         """A state that has no roles yet still shows them in whose primary each task has."""
@@ -184,10 +215,22 @@ class Endings:
                 hint = _was_hint(key[0], _closest(key[0], new))
                 yield _ending(key[0], message, [key], "--remove", hint)
 
+    def _protected_tasks(self) -> set[str]:
+        records = (*self._snapshot.tasks.items(), *self._blueprint.tasks.items())
+        return {name for name, task in records if task.protect} | self._consent.protected
+
+    def _loses_its_machines(self, task: str) -> bool:
+        """Whether a provider would end all machines of the role in which a task has run once."""
+        snapshot = self._snapshot
+        primary = snapshot.primaries.get(snapshot.tasks.get(task, _UNKNOWN).scope, "")
+        if self._limit is not None or not self._is_made(primary):
+            return False
+        roles = (members for members in self._stored_roles().values() if primary in members)
+        had = {primary, *(node for members in roles for node in members)} & snapshot.veterans.keys()
+        return bool(had) and had.isdisjoint(self._blueprint.nodes)
+
     def _protected(self, removed: list[UnitKey]) -> Iterator[Ending]:
-        snapshot, blueprint = self._snapshot, self._blueprint
-        records = (*snapshot.tasks.items(), *blueprint.tasks.items())
-        protected = {name for name, task in records if task.protect} | self._consent.protected
+        snapshot, blueprint, protected = self._snapshot, self._blueprint, self._protected_tasks()
         going = {key for key in removed if self._limit is None or key[1] in self._limit}
         units: dict[str, list[UnitKey]] = {}
         for key in snapshot.units if protected else ():
@@ -195,6 +238,9 @@ class Endings:
                 units.setdefault(key[0], []).append(key)
         for task, keys in units.items():
             has_left = bool(blueprint.tasks or blueprint.nodes) and task not in blueprint.tasks
+            # What has run once keeps its record when its node goes, so it is never among those.
+            if snapshot.units[keys[0]].spec.once and self._loses_its_machines(task):
+                going.update(keys)
             lives_on = any(snapshot.units[k].status == "done" for k in keys if k not in going)
             if has_left or not (lives_on or going.isdisjoint(keys)):
                 message = f"{task} is protected, and would be left on no node"
@@ -224,6 +270,7 @@ class Endings:
 
 
 _UNKNOWN = TaskRecord(0, 0)
+_NO_TASK = ""
 
 
 def _ending(
@@ -233,7 +280,7 @@ def _ending(
     option: Literal["--remove", "--remove-node"] | None,
     hint: str,
 ) -> Ending:
-    tasks = list(dict.fromkeys(task for task, _ in keys))
+    tasks = list(dict.fromkeys(task for task, _ in keys if task != _NO_TASK))
     return Ending(name, message, tasks, sorted({n for _, n in keys}, key=natural), option, hint)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from formup._model.graph import Graph, Results
+from formup._model.graph import Graph, Results, UnitKey
 from formup._model.moves import Formers
 from formup._model.records import TaskRecord
 from formup._model.rollout import Probe
@@ -18,6 +18,13 @@ class Tentative(Struct, frozen=True):
 
     meanwhile: Any
     final: Any
+
+
+class Shrink(Struct, frozen=True):
+    """A provider's role that is to have fewer nodes, where the provider picks those that go."""
+
+    resource: UnitKey
+    size: int
 
 
 class Listed(Struct, frozen=True):
@@ -60,6 +67,7 @@ class Blueprint(Struct, frozen=True):
     family: Callable[[str], str] = str  # the name under which a task is shown with its like
     absence: Callable[[str, str], str] = lambda task, node: "it is not for this node"
     roles: Mapping[str, tuple[str, ...]] = {}
+    shrinks: Mapping[str, Shrink] = {}  # by role
     once: tuple[str, ...] = ()  # the tasks that run once
     formers: Formers = Formers()
     replaces_tasks: bool = False  # giving a task another node is the way to replace it

@@ -29,7 +29,8 @@ def assemble(supplies: Mapping[str, Supply], compile: Compile, snapshot: Snapsho
     variables = {name: each.variables for name, each in supplies.items() if each.variables}
     tasks = compile(machines, variables)
     resources = [(name, r) for name, each in supplies.items() for r in each.resources]
-    whole = _whole(tasks, resources)
+    shrinks = {role: its for each in supplies.values() for role, its in each.shrinks.items()}
+    whole = replace(_whole(tasks, resources), shrinks=shrinks)
     marks = {PROVIDER_MARK + name: each.question for name, each in supplies.items()}
     if clearings := {name: each.clearing for name, each in supplies.items() if each.clearing}:
         machines |= {r: its for each in clearings.values() for r, its in each.machines.items()}

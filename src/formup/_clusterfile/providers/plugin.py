@@ -5,6 +5,7 @@ from typing import Any
 from formup._clusterfile.inventory import Provided
 from formup._clusterfile.providers.settling import Settler
 from formup._clusterfile.providers.supply import Digest, Resource, Supply, expected, parts_of
+from formup._model.blueprint import Shrink
 from formup._model.providing import PROVIDER_MARK, key_of
 from formup._model.records import Snapshot, Spec
 from formup._model.work import Job, Origin, Teardown, Work
@@ -49,6 +50,8 @@ class PluginSupplier:
                 record and record.status == "done" and record.spec.parts == Spec.of(work).parts
             )
             supply.is_staged |= bool(lacking) or not is_done
+            if type(count) is int and count < len(found) and not is_done:
+                supply.shrinks[role] = Shrink(self._key(role), count)
             supply.resources.append(Resource(self._key(role)[0], work))
             coming = lacking if count is not None else int(not (is_done or found))
             supply.machines[role] = [self._node(each) for each in found] + expected(

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from formup._clusterfile.inventory import Provided
-from formup._model.blueprint import Blueprint
+from formup._model.blueprint import Blueprint, Shrink
 from formup._model.graph import Results
 from formup._model.providing import ATTRIBUTES, key_of
 from formup._model.records import Snapshot
@@ -45,6 +45,7 @@ class Supply(Struct):
     variables: dict[str, Any] = {}
     is_staged: bool = False  # which machines there are is known only once the resources have run
     clearing: Clearing | None = None
+    shrinks: dict[str, Shrink] = {}  # by role
 
 
 class Supplier(Protocol):
