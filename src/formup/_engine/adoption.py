@@ -101,6 +101,9 @@ class Examination:
         self._seen.add(key)
         if not self._plan.intent.covers(unit.host):
             return
+        if unit.host in self._plan.blueprint.expected:
+            self._leave(key, "its machine has yet to be made")
+            return
         try:
             work = unit.resolve(unit.host, self._results)
             if work and work.unknown:

@@ -12,12 +12,16 @@ from formup._engine.endings import Consent, Endings
 from formup._engine.leaders import Leaders
 from formup._engine.meeting import refuse_doubts, together
 from formup._engine.recognition import Recognised, recognise
+from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
+from formup._model.blueprint import Blueprint
 from formup._model.contact import Contact
 from formup._model.diagnostics import Command, Diagnostic, Diagnostics, suggest
 from formup._model.errors import FormupError, InputError, NodeError, RefusedError
 from formup._model.events import RunStatus
+from formup._model.graph import Unit
 from formup._model.names import fold, natural
+from formup._model.providing import provider_at
 from formup._model.records import NodeRecord, Spec
 from formup._model.values import as_text
 from formup._model.work import Job, Outcome
@@ -71,6 +75,19 @@ def adopt(
     if tally.interrupted and not conduct.brake.is_pulled:
         raise KeyboardInterrupt
     return replace(adopter.found, status=status)
+
+
+def _without_expected(blueprint: Blueprint) -> Blueprint:
+    """The names that stand for machines yet to be made are never stored."""
+    nodes = {name: its for name, its in blueprint.nodes.items() if name not in blueprint.expected}
+    return replace(
+        blueprint,
+        nodes=nodes,
+        roles={
+            role: tuple(filter(nodes.__contains__, its)) for role, its in blueprint.roles.items()
+        },
+        primaries={scope: name for scope, name in blueprint.primaries.items() if name in nodes},
+    )
 
 
 class _Adopter:
@@ -127,7 +144,10 @@ class _Adopter:
             except NodeError as error:
                 silent.append(Diagnostic(f"{name} cannot be used: {error}", None, error.remedy))
 
-        names = filter(self._plan.intent.covers, blueprint.nodes.keys() - blueprint.expected)
+        # A provider's machine that has no tasks is never dialled, and may well refuse SSH.
+        hosts = {v.host for v in blueprint.graph.vertices if isinstance(v, Unit)}
+        bare = {name for name, node in blueprint.nodes.items() if node.origin and name not in hosts}
+        names = filter(self._plan.intent.covers, blueprint.nodes.keys() - blueprint.expected - bare)
         await together(map(greet, sorted(names, key=natural)))
         if silent:
             advice = Diagnostic("nothing was adopted", None, "--limit leaves nodes out")
@@ -215,7 +235,11 @@ class _Adopter:
         for name, contact in contacts.items():
             await identity.accept(blueprint.nodes[name], contact)
             ledger.put("nodes", name, replace(self._snapshot.nodes[name], is_claimed=False))
-        ledger.remember(blueprint)
+        ledger.remember(_without_expected(blueprint))
+        for name, node in blueprint.nodes.items():
+            # They serve already, so it takes consent to end most of them.
+            if node.origin and any(name in members for members in blueprint.roles.values()):
+                ledger.put("veterans", name, True)
         ledger.keep_options(self._stack.to_keep())
         params = self._stack.params()
         for name in params.generable & params.values.keys():
@@ -231,12 +255,29 @@ class _Adopter:
             ledger.put("unproven", task, reason if is_open else None)
         if examination:
             examination.store()
+        self._note_resources()
         self._tally.forgotten += sum(unit.status == "done" for unit in self.found.units)
         attempts.commits.now()
         identity.recount()
         await together(identity.claim(blueprint.nodes[n], takes_over=True) for n in contacts)
         if questions := self._stack.questions(self._snapshot, self._scope):
             self._stack.providers.claim(questions)
+
+    def _note_resources(self) -> None:
+        """Record the providers' resources that are not proved, so that `destroy` deletes them."""
+        results = StoredResults(self._snapshot, self._plan.blueprint.graph.idle)
+        for unit in self._plan.blueprint.graph.vertices:
+            if not (isinstance(unit, Unit) and provider_at(unit.host)):
+                continue
+            work = unit.resolve(unit.host, results)
+            if work and work.teardown and not (work.passive or unit.key in self._snapshot.units):
+                spec = Spec.of(work)
+                attempt = self._ledger.begin(
+                    unit.key, unit.host, "", "create", work.job, spec, [], []
+                )
+                message = "adopted: the next apply makes it as the file says"
+                self._ledger.finish(attempt, Outcome("unknown", message=message))
+                self._ledger.put_unit(attempt.record(None, "unknown", changed=False))
 
     def _catch_up(self, attempt: int) -> None:
         """An old copy of the state goes on counting from where the nodes have got to."""
