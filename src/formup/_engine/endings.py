@@ -91,7 +91,7 @@ class Endings:
         return key in self._snapshot.units and not (key[1].endswith(GONE) or successor(key))
 
     def _bare_machines(self, keys: list[UnitKey]) -> list[UnitKey]:
-        """A key for each machine that a provider would end, and that has no unit to stand for it."""
+        """A key for each machine that a provider would end, and that no unit stands for."""
         leaving = self._snapshot.veterans.keys() - self._blueprint.nodes.keys()
         bare = leaving - {node for _, node in keys}
         return [(_NO_TASK, node) for node in sorted(bare) if self._is_made(node)]
