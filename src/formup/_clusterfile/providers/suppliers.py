@@ -49,7 +49,7 @@ class Suppliers:
                 expressions=file.expressions,
                 diagnostics=diagnostics,
             )
-            drains = any(task.teardown for task in cluster.tasks.values())
+            needs_records = any(t.teardown or t.protect or t.once for t in cluster.tasks.values())
             self._suppliers["aws"] = AwsSupplier(
                 file.fields["aws"],
                 roles.get("aws", []),
@@ -57,7 +57,7 @@ class Suppliers:
                 settler,
                 prepare,
                 diagnostics,
-                drains=drains,
+                needs_records=needs_records,
             )
         elif "aws" in roles:
             remedy = "add 'aws: {region: us-east-1}' at the top of the file"

@@ -34,10 +34,10 @@ class NodeGroup:
         around: Surroundings,
         *,
         pulls: bool,
-        drains: bool,
+        needs_records: bool,
     ) -> None:
-        """`drains` tells that the file has teardowns."""
-        self._drains = drains
+        """`needs_records` tells that a task has a teardown, is protected, or runs once."""
+        self._needs_records = needs_records
         self._role = role
         self._fields = fields
         self._section = section
@@ -80,7 +80,7 @@ class NodeGroup:
         ahead = course(
             wish, found, Standing(known, snapshot.veterans, set(snapshot.primaries.values()))
         )
-        if self._drains and not works.has_run(self._name):
+        if not works.has_run(self._name):
             self._refuse_strangers(ahead)
         if findings:
             self._warn_of_strays(found)
@@ -105,13 +105,21 @@ class NodeGroup:
             )
 
     def _refuse_strangers(self, ahead: Course) -> None:
-        """After a lost state, there is no stored teardown to drain them with."""
-        for old in (each for each in ahead.older if each.instances and not each.is_deleting):
+        """Refuse to adopt a group with a file that ends instances which the state never knew."""
+        older = ahead.older if self._needs_records else ()
+        for old in (each for each in older if each.instances and not each.is_deleting):
             self._section.diagnostics.error(
                 f"{old.name} would be deleted undrained, since this state does not know its nodes",
                 self._role.place,
-                f"use the right state, apply that group's own settings first (image {old.image}),"
+                f"use the right state, adopt with that group's own settings (image {old.image}),"
                 " or drain and delete it yourself",
+            )
+        if ahead.leaving:
+            self._section.diagnostics.error(
+                f"{fold(ahead.leaving)} would be ended undrained, since this state does not know"
+                " the group's nodes",
+                self._role.place,
+                "use the right state, or adopt with the group's own 'count' and no 'replace'",
             )
 
     def _warn_of_strays(self, found: list[aws.Generation]) -> None:

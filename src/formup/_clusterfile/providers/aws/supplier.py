@@ -46,7 +46,7 @@ class AwsSupplier:
         prepare: Prepare,
         diagnostics: Diagnostics,
         *,
-        drains: bool,
+        needs_records: bool,
     ) -> None:
         """`roles` has each role's name, its keys, and what stands under its `aws`."""
         settled = settler.settled(
@@ -66,7 +66,12 @@ class AwsSupplier:
         self._roles = [key.text for key, _, _ in roles]
         self._groups = [
             NodeGroup(
-                key, its, section, around, pulls=role.get("transport") == "pull", drains=drains
+                key,
+                its,
+                section,
+                around,
+                pulls=role.get("transport") == "pull",
+                needs_records=needs_records,
             )
             for (key, role, _), its in zip(roles, groups, strict=True)
             if its is not None

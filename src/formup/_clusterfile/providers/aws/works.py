@@ -78,7 +78,8 @@ class Works:
             if record.succeeded:
                 self._refuse_changes(declared, record.spec.audit.args["spec"], spec)
         resumed = key_of(PROVIDER, declared.name) in self._snapshot.open_attempts
-        resumed |= bool(record and record.status == "unknown")
+        # What `adopt` could not prove is unknown too, but no try of this state's has touched it.
+        resumed |= bool(record and record.status == "unknown" and record.changed)
         ensure = replace(request, dropped_tags=tuple(sorted(dropped)), resumed=resumed)
         is_errand = kind in _ERRANDS
         work = Work(
