@@ -63,7 +63,7 @@ def test_the_least_that_works_is_never_dialled(project, account):
     assert {node["data"]["aws"]["serial"] for node in nodes} == {1}
     project.edit("m5.large", "m5.xlarge")
     project.edit("count: 3", "count: 0")
-    project.apply()
+    project.follow(project.apply(status=2), "if that is meant")
     assert (list(aws.groups()), project.json("nodes")) == (["test-app-2"], [])
     project.run("destroy", "--yes")
     assert aws.leftovers() == {}
@@ -252,7 +252,9 @@ def test_a_lower_count_drains_first_and_spares_the_primary(project, account):
     project.apply()
     before, (primary,) = aws.members("test-app-1"), done(project, "lead")
     project.edit("count: 3", "count: 1")
-    project.apply()
+    refused = project.apply(status=2)
+    assert ("2 of its 3 nodes" in refused.stderr, done(project, "drain")) == (True, [])
+    project.follow(refused, "if that is meant")
     assert aws.members("test-app-1") == [primary]
     assert done(project, "drained") == [each for each in before if each != primary]
     project.edit("count: 1", "count: 2")
@@ -308,16 +310,6 @@ def test_nothing_is_drained_while_the_balancer_finds_the_new_nodes_sick(project,
     writes = aws.take_writes()
     detached = writes.index("autoscaling:DetachLoadBalancerTargetGroups")
     assert detached < writes.index("autoscaling:DeleteAutoScalingGroup")
-
-
-def test_a_lost_state_makes_no_duplicate(project, serving):
-    before = serving.leftovers()
-    (project.path / ".formup").rename(project.path / "lost")
-    project.apply()
-    assert (serving.take_writes(), serving.leftovers()) == ([], before)
-    (project.path / ".formup").rename(project.path / "lost again")
-    project.edit("m5.large", "m5.xlarge")
-    assert "test-app-1 would be deleted undrained" in project.apply(status=2).stderr
 
 
 def test_a_group_of_the_same_name_is_left_alone(project, account):
@@ -393,7 +385,7 @@ def test_a_task_that_leaves_does_not_pull_the_drain_in_front_of_the_new_nodes(pr
     project.edit(gone.replace("RECORD", str(project.record_file)), "")
     project.edit("m5.large", "m5.xlarge")
     flag(project, "sick").touch()
-    project.apply(status=1)
+    project.apply("--remove", "old", status=1)
     assert (done(project, "undo"), done(project, "drain")) == (["db"], [])
 
 

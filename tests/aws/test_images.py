@@ -40,10 +40,13 @@ def test_an_image_is_baked_again_only_when_its_inputs_change(project, account):
 
     def look(call):
         left.append(aws.hosts.sh("node1", "cat /etc/machine-id; find /root /etc/ssh -type f"))
+        left.append(aws.hosts.sh("node1", "cat /root/.formup/stacks/*/*/claim"))
+        left.append(aws.hosts.sh("node1", "cat /var/lib/formup-claims-*/*/*"))
 
     aws.fault("ec2:CreateImage", look)
     project.apply()
     assert ("scratch" in left[0], "ssh_host_" in left[0], left[0][0]) == (False, False, "/")
+    assert [claim.split()[1] for claim in left[1:]] == ["-", "-"]  # It has ended.
     (image,) = own_images(aws)
     assert ({"Key": "parent", "Value": aws.image} in image["Tags"], aws.on) == (True, {})
     assert project.json("outputs") == {"image": image["ImageId"]}

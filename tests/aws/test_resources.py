@@ -125,8 +125,6 @@ def test_everything_is_made_without_groups_and_is_closed_unless_asked(project, a
     assert not any(key in path.read_bytes() for path in project.path.glob(".formup/state.db*"))
     aws.take_writes()
     project.apply("--force", "aws")
-    (project.path / ".formup").rename(project.path / "lost")
-    project.apply()
     assert (aws.take_writes(), project.drift(), project.json("outputs")) == ([], {}, outputs)
     project.run("destroy", "--yes")
     assert aws.leftovers() == {}
@@ -270,7 +268,6 @@ def test_throttling_lag_and_dependencies_are_waited_out(project, aws):
 def test_every_listing_is_read_past_an_empty_page(project, aws):
     project.write(AROUND + "".join(group("load_balancers: outer").partition("roles:")[1:]))
     project.apply()
-    (project.path / ".formup").rename(project.path / "lost")
     paged = set()
 
     def empty_page(call):
@@ -291,7 +288,7 @@ def test_every_listing_is_read_past_an_empty_page(project, aws):
 
     aws.fault("*", empty_page)
     aws.take_writes()
-    project.apply()
+    project.apply("--force", "aws")
     assert aws.take_writes() == []
     assert paged >= {
         "DescribeVpcs",

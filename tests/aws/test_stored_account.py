@@ -49,6 +49,8 @@ def test_it_opens_whole_and_plans_nothing(project, aws):
 
 def test_its_instance_and_resources_are_taken_as_its_own(project, aws):
     (instance,) = aws.on
+    assert aws.claims() == {""}
+    assert "another state" in project.run("plan", "--state", "other.db", status=2).stderr
     assert activity(project, "--refresh") == []
     assert activity(project, "--force", "hello") == [("hello", instance)]
     project.run("destroy", "--yes")

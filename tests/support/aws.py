@@ -27,6 +27,7 @@ ENV = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
 _READS = ("Describe", "Get", "List", "GET", "HEAD")
+_CLAIMS = "var/lib/formup-claims-0"
 
 
 @functools.cache
@@ -35,6 +36,22 @@ def _session():
     import boto3
 
     return boto3.Session("test", "test", region_name=REGION)
+
+
+def _copy_disk(source, target):
+    """An image holds /srv, and all that formup keeps on a node."""
+    for folder in ("srv", "root/.formup", _CLAIMS):
+        if (source / folder).exists():
+            shutil.copytree(
+                source / folder, target / folder, True, _neither_file_nor_folder, dirs_exist_ok=True
+            )
+
+
+def _neither_file_nor_folder(folder, names):
+    paths = {name: os.path.join(folder, name) for name in names}
+    return [
+        name for name, path in paths.items() if not (os.path.isfile(path) or os.path.isdir(path))
+    ]
 
 
 class Call:
@@ -158,6 +175,38 @@ class Aws:
         }
         return {kind: len(items) for kind, items in found.items() if items}
 
+    def claims(self):
+        """The states that the stack's resources name, with an empty one for those that do not."""
+        ec2, s3, elb, iam, acm = map(self.client, ("ec2", "s3", "elbv2", "iam", "acm"))
+        arns = [each["LoadBalancerArn"] for each in elb.describe_load_balancers()["LoadBalancers"]]
+        arns += [each["TargetGroupArn"] for each in elb.describe_target_groups()["TargetGroups"]]
+        launched = ec2.describe_instances(InstanceIds=list(self.on))["Reservations"]
+        found = [
+            *self.groups().values(),
+            *(each for reservation in launched for each in reservation["Instances"]),
+            *ec2.describe_vpcs()["Vpcs"],
+            *ec2.describe_subnets()["Subnets"],
+            *ec2.describe_internet_gateways()["InternetGateways"],
+            *ec2.describe_security_groups()["SecurityGroups"],
+            *ec2.describe_launch_templates()["LaunchTemplates"],
+            *ec2.describe_key_pairs()["KeyPairs"],
+            *ec2.describe_images(Owners=["self"])["Images"],
+            *ec2.describe_snapshots()["Snapshots"],
+            *elb.describe_tags(ResourceArns=arns)["TagDescriptions"],
+            *(iam.list_role_tags(RoleName=each["RoleName"]) for each in iam.list_roles()["Roles"]),
+            *iam.list_instance_profiles()["InstanceProfiles"],
+            *(
+                {"Tags": s3.get_bucket_tagging(Bucket=each["Name"])["TagSet"]}
+                for each in s3.list_buckets()["Buckets"]
+            ),
+            *(
+                acm.list_tags_for_certificate(CertificateArn=each["CertificateArn"])
+                for each in acm.list_certificates()["CertificateSummaryList"]
+            ),
+        ]
+        tags = ({tag["Key"]: tag["Value"] for tag in each.get("Tags", ())} for each in found)
+        return {each.get("formup:state", "") for each in tags if "formup:stack" in each}
+
     def boot(self, instance):
         self.hosts.boot(self.on[instance])
 
@@ -190,14 +239,17 @@ class Aws:
         return call.forward()
 
     def _follow(self, call, answer):
-        """Give hosts to new instances, and take them from dead ones. An image holds /srv."""
+        """Give hosts to new instances, and take them from dead ones."""
         from moto.ec2 import ec2_backends
 
         if call.action in ("CreateImage", "CopyImage") and "<imageId>" in answer:
+            disk = self._disks / answer.split("<imageId>")[1].split("<")[0]
             source = self._disks / call.params.get("SourceImageId", "")
             if call.action == "CreateImage":
-                source = self.hosts.file(self.on[call.params["InstanceId"]], "srv")
-            shutil.copytree(source, self._disks / answer.split("<imageId>")[1].split("<")[0])
+                source = self.hosts.file(self.on[call.params["InstanceId"]], "")
+            _copy_disk(source, disk)
+        for template in ec2_backends[ACCOUNT][REGION].launch_templates.values():
+            template.tags = template.get_tags()  # moto would list those that it was made with.
         running = {
             instance.id: instance
             for instance in ec2_backends[ACCOUNT][REGION].all_instances()
@@ -215,8 +267,8 @@ class Aws:
         instance.nics[0].private_ip_address = self.hosts.hosts[host].address
         instance.nics[0].public_ip = None
         self.hosts.wipe(host)
-        if (disk := self._disks / instance.image_id).exists():
-            shutil.copytree(disk, self.hosts.file(host, "srv"), dirs_exist_ok=True)
+        shutil.rmtree(self.hosts.file(host, _CLAIMS), ignore_errors=True)
+        _copy_disk(self._disks / instance.image_id, self.hosts.file(host, ""))
         key = fleet.keygen(self.hosts.file(host, "etc/fleet/host_key"))
         mark = "SSH HOST KEY KEYS-----\r\n"
         self.consoles[instance.id] = f"-----BEGIN {mark}{key} root@host\r\n-----END {mark}"
