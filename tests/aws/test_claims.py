@@ -82,6 +82,11 @@ def test_a_fresh_adoption_runs_every_task_anew_and_can_destroy_at_once(project, 
     assert "would be ended undrained" in project.run("adopt", "--yes", status=2).stderr
     project.edit("count: 0", "count: 1")
     project.follow(project.apply(status=2), "to start over")
+    # Two states that begin at once can leave this, which the groups do not show.
+    (found,) = aws.ec2.describe_security_groups(GroupNames=["test-cluster"])["SecurityGroups"]
+    aws.ec2.create_tags(Resources=[found["GroupId"]], Tags=[{"Key": "formup:state", "Value": "x"}])
+    assert "another state has claimed the security group" in project.apply(status=1).stderr
+    project.run("adopt", "--yes")
     aws.take_writes()
     project.apply()
     assert (project.record(), aws.on, aws.take_writes()) == (["up"] * 2, before, [])

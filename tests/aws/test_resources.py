@@ -268,6 +268,7 @@ def test_throttling_lag_and_dependencies_are_waited_out(project, aws):
 def test_every_listing_is_read_past_an_empty_page(project, aws):
     project.write(AROUND + "".join(group("load_balancers: outer").partition("roles:")[1:]))
     project.apply()
+    (project.path / ".formup").rename(project.path / "lost")
     paged = set()
 
     def empty_page(call):
@@ -287,9 +288,10 @@ def test_every_listing_is_read_past_an_empty_page(project, aws):
         return call.answer("<{0}>page2</{0}>".format(token[call.service]))
 
     aws.fault("*", empty_page)
+    project.run("adopt", "--fresh", "--yes")
     aws.take_writes()
-    project.apply("--force", "aws")
-    assert aws.take_writes() == []
+    project.apply()
+    assert (aws.take_writes(), len(aws.claims())) == ([], 1)
     assert paged >= {
         "DescribeVpcs",
         "DescribeInstances",
