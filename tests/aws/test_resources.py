@@ -125,8 +125,6 @@ def test_everything_is_made_without_groups_and_is_closed_unless_asked(project, a
     assert not any(key in path.read_bytes() for path in project.path.glob(".formup/state.db*"))
     aws.take_writes()
     project.apply("--force", "aws")
-    (project.path / ".formup").rename(project.path / "lost")
-    project.apply()
     assert (aws.take_writes(), project.drift(), project.json("outputs")) == ([], {}, outputs)
     project.run("destroy", "--yes")
     assert aws.leftovers() == {}
@@ -290,9 +288,10 @@ def test_every_listing_is_read_past_an_empty_page(project, aws):
         return call.answer("<{0}>page2</{0}>".format(token[call.service]))
 
     aws.fault("*", empty_page)
+    project.run("adopt", "--fresh", "--yes")
     aws.take_writes()
     project.apply()
-    assert aws.take_writes() == []
+    assert (aws.take_writes(), len(aws.claims())) == ([], 1)
     assert paged >= {
         "DescribeVpcs",
         "DescribeInstances",

@@ -50,6 +50,9 @@ class Identity:
         if contact.claim is None:
             # A node that had no claims yet may have run all of its tasks through sudo.
             contact = replace(contact, claim=next((o.claim for o in others if o.claim), None))
+        if node.origin and not self._snapshot.is_lent(node):
+            # It was made for this node, so any other node's folder has come with its image.
+            contact = replace(contact, neighbours={})
         if contact.machine.id in self._outdated_ids.get(node.name, ()):
             known = self._snapshot.nodes[node.name].machine or contact.machine
             contact = replace(contact, machine=replace(contact.machine, id=known.id))
@@ -136,6 +139,19 @@ class Identity:
             self._listener(Notice(node.name, f"it still counts itself as this stack's: {error}"))
         known = self._snapshot.nodes[node.name]
         self._ledger.put("nodes", node.name, NodeRecord(known.node))
+
+    def lent(self) -> list[Node]:
+        """The machines that providers have lent, and that this state has been in touch with."""
+        known = self._snapshot.nodes.values()
+        return [k.node for k in known if k.machine and self._snapshot.is_lent(k.node)]
+
+    async def let_go_late(self, node: Node) -> None:
+        """End this state's claim on a machine that it has given up, and that may be no more."""
+        with contextlib.suppress(NodeError):
+            claim = (await self._transport.greet(node)).claim
+            if claim and claim.state == self._snapshot.id:
+                request = ClaimRequest(self._snapshot.id, self._caller.by, ends=True)
+                await self._transport.claim(node, request)
 
     async def admit(self, node: Node, user: str | None) -> str:
         """Make sure of the machine just before an attempt, and return the token of its journal.

@@ -46,7 +46,7 @@ class AwsSupplier:
         prepare: Prepare,
         diagnostics: Diagnostics,
         *,
-        drains: bool,
+        needs_records: bool,
     ) -> None:
         """`roles` has each role's name, its keys, and what stands under its `aws`."""
         settled = settler.settled(
@@ -66,14 +66,22 @@ class AwsSupplier:
         self._roles = [key.text for key, _, _ in roles]
         self._groups = [
             NodeGroup(
-                key, its, section, around, pulls=role.get("transport") == "pull", drains=drains
+                key,
+                its,
+                section,
+                around,
+                pulls=role.get("transport") == "pull",
+                needs_records=needs_records,
             )
             for (key, role, _), its in zip(roles, groups, strict=True)
             if its is not None
             and section.require(its, f"role '{key.text}'", "count", "instance_type", "image")
         ]
+        resources: dict[str, dict[str, str]] = {}
+        for each in around.declared:
+            resources.setdefault(each.kind, {})[each.key] = getattr(each.spec, "name", "")
         self._question = aws.Question(
-            section.region, stack, fields.text("account") or "", self._images.lookups
+            section.region, stack, fields.text("account") or "", self._images.lookups, resources
         )
 
     def question(self, snapshot: Snapshot) -> Any:
@@ -92,7 +100,13 @@ class AwsSupplier:
                     "put that back, or destroy the stack first",
                     self._section.fields.place(key),
                 )
-        return stored(replace(given, account_id=mark["account_id"]))
+        # What has left the file is still looked for, until an apply has stored a file without it.
+        earlier = mark.get("resources", {})
+        resources = {
+            kind: earlier.get(kind, {}) | given.declared(kind)
+            for kind in (*earlier, *given.resources)
+        }
+        return stored(replace(given, account_id=mark["account_id"], resources=resources))
 
     def supply(self, snapshot: Snapshot, digest: Digest) -> Supply:
         survey = snapshot.surveys.get(PROVIDER)
