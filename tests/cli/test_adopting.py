@@ -95,3 +95,22 @@ def test_assuming_a_task_settles_a_result_that_is_unknown(project):
     assert adopted(project, "--assume", "a") == {("a", "app1")}
     project.apply()
     assert project.record() == ["ran"]
+
+
+def test_a_check_reports_each_nodes_outputs_unless_they_are_given(project):
+    project.tasks(
+        """
+        told:
+          run: echo ran >> RECORD; echo 7 > $FORMUP_OUTPUTS/port
+          check: echo id-$FORMUP_NODE > $FORMUP_OUTPUTS/id
+          outputs: [id, port]
+        """,
+        LOCAL + "outputs: {told: '{{ tasks.told.nodes }}'}\n",
+    )
+    project.apply()
+    outputs = project.json("outputs")
+    project.lose_state()
+    assert "give --output told.port=VALUE" in project.run("adopt", "--yes").stdout
+    project.run("adopt", "--yes", "--output", "told.port=7")
+    project.apply()
+    assert (project.json("outputs"), project.record()) == (outputs, ["ran", "ran"])

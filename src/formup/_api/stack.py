@@ -24,6 +24,7 @@ from formup._model.work import Job
 from formup._stack import questions
 from formup._stack.options import Scope
 from formup._stack.planning import PlanReport
+from formup._stack.selecting import select
 from formup._stack.stack import Stack as Session
 
 if TYPE_CHECKING:
@@ -202,7 +203,7 @@ class Stack(Asking):
         from formup._stack.driving import Conduct
 
         with self._with_nodes("to ask") as session:
-            members, selection = session.select(target, {}, questions.stand_ins(session))
+            members, selection = select(session, target, {}, questions.stand_ins(session))
             nodes = {name: member.node for name, member in members.items()}
             asked = [name for name in nodes if name in selection.possible]
             conduct = Conduct(listener=self._emit, brake=self._brake)

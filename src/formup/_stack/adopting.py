@@ -28,7 +28,8 @@ from formup._model.work import Job, Outcome
 from formup._stack.driving import Conduct, Recording, drive, locked
 from formup._stack.options import Scope
 from formup._stack.refusals import of_other_machines
-from formup._stack.stack import Stack, tasks_of
+from formup._stack.selecting import tasks_of
+from formup._stack.stack import Stack
 from formup._state.ledger import SqlLedger
 
 

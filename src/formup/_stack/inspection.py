@@ -22,6 +22,7 @@ from formup._model.work import Job, Node
 from formup._stack import questions
 from formup._stack.connections import connected
 from formup._stack.options import Scope
+from formup._stack.selecting import limited
 from formup._stack.stack import Stack
 from formup._state.reading import load_snapshot
 
@@ -51,7 +52,7 @@ def drift(stack: Stack, limit: str | None, listener: Listener) -> Drift:
         blueprint = stack.make_plan(ledger, Scope()).blueprint
         idle = blueprint.graph.idle
         renamed = {name: blueprint.nodes[name] for name in snapshot.move.nodes.values()}
-    covered = None if limit is None else stack.limited(limit, snapshot)
+    covered = None if limit is None else limited(stack, limit, snapshot)
 
     def node_of(name: str) -> Node:
         """A node's old name may lead nowhere by now."""

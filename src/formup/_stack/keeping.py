@@ -48,6 +48,16 @@ class Keeping:
             return Kept()
         return replace(params.kept, files=self.files.to_keep((*options, SSH_CONFIG)))
 
+    def after_rollback(self, definition: Definition, params: Params) -> Kept:
+        """A rollback keeps what its definition did, but for the way to the nodes."""
+        kept, known = self.of_definition(definition), params.values
+        files = {option: paths for option, paths in kept.files.items() if option != SSH_CONFIG}
+        values = {
+            name: replace(value, is_secret=name not in known or bool(known[name].secrets))
+            for name, value in kept.values.items()
+        }
+        return replace(kept, values=values, files=files | self.files.to_keep([SSH_CONFIG]))
+
     def held(self, params: Params) -> list[str]:
         """What is in force only because it is kept, spelled as options."""
         values = (

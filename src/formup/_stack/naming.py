@@ -3,7 +3,7 @@
 import contextlib
 import fnmatch
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,10 +15,45 @@ from formup._model.diagnostics import Command, Diagnostic, Diagnostics, suggest
 from formup._model.errors import InputError, RefusedError
 from formup._source.folder import Folder
 from formup._source.shapes import Fields
-from formup._source.tree import Pairs
+from formup._source.tree import Pairs, Scalar
 from formup._stack.options import Options, state_of
 from formup._state.database import Database
 from formup._state.stacks import units_of_other_stacks
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(schema.NAME_PATTERN, name, re.ASCII):
+        raise InputError(f"--name: '{name}' is not a stack name", f"write {schema.NAME.expected}")
+    return name
+
+
+def name_of(
+    options: Options,
+    stated: Scalar | None,
+    stacks: Mapping[str, str],
+    applied: Sequence[str],
+    diagnostics: Diagnostics,
+) -> str:
+    """The name of a stack without `--name`.
+
+    `stacks` are those of the state, each with its file, and this file has `applied` some of them.
+    """
+    if stated:
+        if applied and stated.text not in applied:
+            diagnostics.warn(
+                f"this file was applied as stack '{applied[0]}', and '{stated.text}' is a new one",
+                stated.place,
+                f"put the name back, or remove the old one with 'destroy --name {applied[0]}'",
+            )
+        return stated.text
+    if options.state_url:
+        raise nameless()
+    if len(applied) == 1:
+        return applied[0]
+    if stacks.get(name := name_after(options.file)):
+        message = f"the state has a stack '{name}' from another file, {stacks[name]}"
+        raise InputError(message, "say which one this is, with a 'name' key or --name")
+    return name
 
 
 def name_after(file: Path) -> str:

@@ -16,6 +16,7 @@ from formup._model.graph import stands_for
 from formup._model.logs import Lines, join_pieces
 from formup._model.names import fold, is_host
 from formup._model.work import Node
+from formup._stack import selecting
 from formup._stack.stack import Stack
 from formup._state.access import Access
 from formup._state.views import AttemptView, RunView
@@ -163,7 +164,7 @@ def select(stack: Stack, target: str) -> tuple[dict[str, Member], Selection]:
     views = stack.views()
     stored = views.entries("nodes").get(target) if is_host(target) else None
     also = stand_ins(stack) | ({target: Member(stored.node, (), {}, {})} if stored else {})
-    return stack.select(target, views.entries("facts"), also)
+    return selecting.select(stack, target, views.entries("facts"), also)
 
 
 def stand_ins(stack: Stack) -> dict[str, Member]:

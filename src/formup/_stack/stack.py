@@ -3,51 +3,45 @@
 import contextlib
 import functools
 import os
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from formup._clusterfile import schema
-from formup._clusterfile.inventory import Inventory, Member
+from formup._clusterfile.inventory import Inventory
 from formup._clusterfile.nodes_file import read_node_list
 from formup._clusterfile.params import Params
-from formup._clusterfile.primaries import Memory, Primaries
 from formup._clusterfile.tasks import Task
 from formup._engine.decide import Intent
-from formup._engine.endings import Consent
 from formup._engine.plan import Plan, make_plan
 from formup._engine.renames import move_back, with_moves
 from formup._model.blueprint import Blueprint
 from formup._model.definition import Definition
-from formup._model.diagnostics import Diagnostic, Diagnostics, Source, suggest
+from formup._model.diagnostics import Diagnostic, Diagnostics, Source
 from formup._model.errors import FormupError, InputError
-from formup._model.graph import stands_for
 from formup._model.kept import Kept, Offer
 from formup._model.masking import Masker
 from formup._model.moves import Labels
 from formup._model.names import fold
 from formup._model.ports import Ledger
 from formup._model.providing import questions_in
-from formup._model.records import GONE, Snapshot
+from formup._model.records import Snapshot
 from formup._model.values import as_text
 from formup._model.work import Node
 from formup._source.folder import Folder
 from formup._stack.files import NODES, SSH_CONFIG
 from formup._stack.fronts import Front, Inputs, open_front
 from formup._stack.keeping import Keeping
-from formup._stack.naming import name_after, nameless, refuse_a_second_stack
+from formup._stack.naming import checked_name, name_of, refuse_a_second_stack
 from formup._stack.options import Options, Scope
 from formup._stack.planning import PlanReport, report
+from formup._stack.selecting import intent_of
 from formup._state.database import Database, Store
 from formup._state.ledger import SqlLedger
 from formup._state.lock import Lock
 from formup._state.vault import Vault
 from formup._state.views import Views
-from formup._targets import syntax
-from formup._targets.selector import Selection, Selector
 
 if TYPE_CHECKING:
     from formup._stack.providers import Providers
@@ -119,38 +113,13 @@ class Stack:
     @functools.cached_property
     def name(self) -> str:
         if self.options.name is not None:
-            if not re.fullmatch(schema.NAME_PATTERN, self.options.name, re.ASCII):
-                message = f"--name: '{self.options.name}' is not a stack name"
-                raise InputError(message, f"write {schema.NAME.expected}")
-            return self.options.name
-        if self.options.state_url:
-            return self._stated_name()
-        stacks = self.applied_stacks()
+            return checked_name(self.options.name)
+        stated = self._file.name if self._file else None
+        stacks = {} if self.options.state_url else self.applied_stacks()
         applied = [name for name, origin in stacks.items() if origin == self.origin]
-        if self._file is None and len(applied) != 1:
+        if not stated and (self.options.state_url or not (self._file or len(applied) == 1)):
             self._raise_errors()
-        if self._file and self._file.name:
-            name = self._file.name.text
-            if applied and name not in applied:
-                self._diagnostics.warn(
-                    f"this file was applied as stack '{applied[0]}', and '{name}' is a new one",
-                    self._file.name.place,
-                    f"put the name back, or remove the old one with 'destroy --name {applied[0]}'",
-                )
-            return name
-        if len(applied) == 1:
-            return applied[0]
-        name = name_after(self.options.file)
-        if stacks.get(name):
-            message = f"the state has a stack '{name}' from another file, {stacks[name]}"
-            raise InputError(message, "say which one this is, with a 'name' key or --name")
-        return name
-
-    def _stated_name(self) -> str:
-        if self._file and self._file.name:
-            return self._file.name.text
-        self._raise_errors()
-        raise nameless()
+        return name_of(self.options, stated, stacks, applied, self._diagnostics)
 
     def applied_stacks(self) -> dict[str, str]:
         query = "SELECT stack, file FROM stacks WHERE stack IN (SELECT stack FROM entries)"
@@ -211,44 +180,6 @@ class Stack:
         else:
             inventory = read_node_list(self.options.nodes, self.folder, "", Labels(), Diagnostics())
         return {name: m.node for name, m in inventory.members.items()}, not self.has_mistakes()
-
-    def select(
-        self,
-        target: str,
-        facts: Mapping[str, Any],
-        also: Mapping[str, Member] | None = None,
-        marks: Mapping[str, Any] | None = None,
-    ) -> tuple[dict[str, Member], Selection]:
-        """Needs the nodes alone: no parameter, no template, no key and no provider."""
-        views = self.views()
-        marks = views.entries("marks") if marks is None else marks
-        inventory = self.inventory(marks)
-        memory = Memory(
-            views.entries("primaries"), views.entries("leaders"), views.entries("veterans"), facts
-        )
-        members = {**(also or {}), **Primaries(inventory, memory, Diagnostics()).members}
-        selector = Selector(members, inventory.groups, facts)
-        try:
-            parsed = syntax.parse(target)
-            selection = selector.select(parsed)
-        except InputError as error:
-            raise InputError(f"bad target '{target}': {error}", error.remedy) from None
-        for message, remedy in selector.doubts(parsed):
-            self.warn(Diagnostic(message, None, remedy, severity="warning"))
-        return members, selection
-
-    def limited(
-        self, target: str, snapshot: Snapshot, marks: Mapping[str, Any] | None = None
-    ) -> frozenset[str]:
-        """The nodes inside a limit. One that has left the file is still known by its name."""
-        known = {name: Member(record.node, (), {}, {}) for name, record in snapshot.nodes.items()}
-        selection = self.select(target, snapshot.facts, known, marks)[1]
-        if selection.undecided:
-            message = f"--limit needs facts of {fold(selection.undecided)}"
-            raise InputError(message, "gather them with 'formup nodes --refresh'")
-        if not selection.certain:
-            raise InputError(f"--limit '{target}' selects no node", "'formup nodes' lists them all")
-        return selection.certain | {name + GONE for name in selection.certain}
 
     def check(self) -> Plan:
         """Find every mistake that shows without the state's records. What it has kept counts."""
@@ -334,13 +265,7 @@ class Stack:
     ) -> Plan:
         diagnostics = Diagnostics() if scope.destroy else self._diagnostics
         self.masker.add(blueprint.secrets)
-        if intent is None:
-            known = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
-            limited = scope.limit is not None and not diagnostics.errors
-            marks = {**snapshot.marks, **blueprint.marks}
-            limit = self.limited(scope.limit or "", snapshot, marks) if limited else None
-            forced = tasks_of("--force", scope.forced, known, diagnostics)
-            intent = Intent(forced, limit=limit, consent=self._consent(scope))
+        intent = intent or intent_of(self, scope, blueprint, snapshot, diagnostics)
         plan = make_plan(blueprint, snapshot, intent)
         # A misspelling is found in the text, and again when it is evaluated.
         placed = {str(d.place) for d in diagnostics.sorted() if d.severity == "error"}
@@ -351,12 +276,6 @@ class Stack:
             diagnostics.warn(message, None, remedy)
         self._raise_errors(diagnostics)
         return plan
-
-    def _consent(self, scope: Scope) -> Consent:
-        """A protection in the file holds against `destroy` before any apply has stored it."""
-        protected = frozenset(task.name for task in self.tasks() if task.protect)
-        is_total = scope.destroy or self.options.is_submitted
-        return Consent(list(scope.remove), list(scope.remove_node), is_total, protected)
 
     def report(self, plan: Plan, snapshot: Snapshot) -> PlanReport:
         views = Views(self.database(), self.name, live=False)
@@ -380,18 +299,12 @@ class Stack:
         )
 
     def to_keep(self) -> Kept:
-        """A rollback keeps what its definition did, but for the way to the nodes."""
+        """What the stack is to keep of this command's options."""
         assert self._front
         if not self._restored:
             return self.keeping.to_keep(self.params(), self._front.kept_options)
         today, definition = self._restored
-        kept, params = today.keeping.of_definition(definition), self.params().values
-        files = {option: paths for option, paths in kept.files.items() if option != SSH_CONFIG}
-        values = {
-            name: replace(value, is_secret=name not in params or bool(params[name].secrets))
-            for name, value in kept.values.items()
-        }
-        return replace(kept, values=values, files=files | today.keeping.files.to_keep([SSH_CONFIG]))
+        return today.keeping.after_rollback(definition, self.params())
 
     def params(self) -> Params:
         """Those of the file, as far as it can be read."""
@@ -484,16 +397,3 @@ class Stack:
             raise InputError.of(diagnostics.sorted())
         for warning in diagnostics.sorted():
             self.warn(warning)
-
-
-def tasks_of(
-    option: str, names: Iterable[str], known: Collection[str], diagnostics: Diagnostics
-) -> frozenset[str]:
-    """The tasks that an option names. A group or a service stands for its members."""
-    found = set()
-    for name in sorted(names):
-        members = {task for task in known if stands_for(name, task)}
-        found |= members
-        if not members:
-            diagnostics.error(f"{option}: there is no task '{name}'", None, suggest(name, known))
-    return frozenset(found)

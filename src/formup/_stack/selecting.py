@@ -1,0 +1,90 @@
+"""Turns the targets and the names of tasks that a command is given into nodes and tasks."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from formup._clusterfile.inventory import Member
+from formup._clusterfile.primaries import Memory, Primaries
+from formup._engine.decide import Intent
+from formup._engine.endings import Consent
+from formup._model.blueprint import Blueprint
+from formup._model.diagnostics import Diagnostic, Diagnostics, suggest
+from formup._model.errors import InputError
+from formup._model.graph import stands_for
+from formup._model.names import fold
+from formup._model.records import GONE, Snapshot
+from formup._stack.options import Scope
+from formup._targets import syntax
+from formup._targets.selector import Selection, Selector
+
+if TYPE_CHECKING:
+    from formup._stack.stack import Stack
+
+
+def intent_of(
+    stack: "Stack", scope: Scope, blueprint: Blueprint, snapshot: Snapshot, diagnostics: Diagnostics
+) -> Intent:
+    """What a command's options mean for this blueprint."""
+    known = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
+    marks = {**snapshot.marks, **blueprint.marks}
+    limit = None
+    if scope.limit is not None and not diagnostics.errors:
+        limit = limited(stack, scope.limit, snapshot, marks)
+    # A protection in the file holds against `destroy` before any apply has stored it.
+    protected = frozenset(task.name for task in stack.tasks() if task.protect)
+    is_total = scope.destroy or stack.options.is_submitted
+    consent = Consent(list(scope.remove), list(scope.remove_node), is_total, protected)
+    forced = tasks_of("--force", scope.forced, known, diagnostics)
+    return Intent(forced, limit=limit, consent=consent)
+
+
+def select(
+    stack: "Stack",
+    target: str,
+    facts: Mapping[str, Any],
+    also: Mapping[str, Member] | None = None,
+    marks: Mapping[str, Any] | None = None,
+) -> tuple[dict[str, Member], Selection]:
+    """All nodes, and those of a target. It needs no parameter, template, key or provider."""
+    views = stack.views()
+    inventory = stack.inventory(views.entries("marks") if marks is None else marks)
+    memory = Memory(
+        views.entries("primaries"), views.entries("leaders"), views.entries("veterans"), facts
+    )
+    members = {**(also or {}), **Primaries(inventory, memory, Diagnostics()).members}
+    selector = Selector(members, inventory.groups, facts)
+    try:
+        parsed = syntax.parse(target)
+        selection = selector.select(parsed)
+    except InputError as error:
+        raise InputError(f"bad target '{target}': {error}", error.remedy) from None
+    for message, remedy in selector.doubts(parsed):
+        stack.warn(Diagnostic(message, None, remedy, severity="warning"))
+    return members, selection
+
+
+def limited(
+    stack: "Stack", target: str, snapshot: Snapshot, marks: Mapping[str, Any] | None = None
+) -> frozenset[str]:
+    """The nodes inside a limit. One that has left the file is still known by its name."""
+    known = {name: Member(record.node, (), {}, {}) for name, record in snapshot.nodes.items()}
+    selection = select(stack, target, snapshot.facts, known, marks)[1]
+    if selection.undecided:
+        message = f"--limit needs facts of {fold(selection.undecided)}"
+        raise InputError(message, "gather them with 'formup nodes --refresh'")
+    if not selection.certain:
+        raise InputError(f"--limit '{target}' selects no node", "'formup nodes' lists them all")
+    return selection.certain | {name + GONE for name in selection.certain}
+
+
+def tasks_of(
+    option: str, names: Iterable[str], known: Collection[str], diagnostics: Diagnostics
+) -> frozenset[str]:
+    """The tasks that an option names. A group or a service stands for its members."""
+    found = set()
+    for name in sorted(names):
+        members = {task for task in known if stands_for(name, task)}
+        found |= members
+        if not members:
+            diagnostics.error(f"{option}: there is no task '{name}'", None, suggest(name, known))
+    return frozenset(found)
