@@ -69,7 +69,7 @@ TABLES = {
         + rows(TASK, "teardown timeout retries delay sudo idempotent protect was")
     ),
     "files": Table(rows(actions.FILE)),
-    "when": Table(rows(TASK, "needs step rollout watch always")),
+    "when": Table(rows(TASK, "needs step rollout watch always around")),
     "teardown": Table(rows(tasks.TEARDOWN)),
     "service": Table(rows(schema.SERVICE, but="description")),
     "primaries": Table(rows(TASK, "only once"), "Key on a task"),

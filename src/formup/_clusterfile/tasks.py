@@ -67,6 +67,7 @@ class Task(Struct, kw_only=True, eq=False):
     user: str | None  # empty for no sudo, and None for the node's own setting
     reads_all_hiera: bool
     always: bool
+    around: bool
     idempotent: bool
     # Each with the task or group that it was written on.
     primary: "tuple[Task, Scalar | Fields] | None" = None
@@ -191,8 +192,20 @@ class TaskReader:
             user=settings.get("sudo"),
             reads_all_hiera=action.hook == "puppet" and "hiera" not in puppet,
             always=settings.get("always", False),
+            around=self._is_around(fields, group, once),
             idempotent=settings.get("idempotent", action.idempotent),
         )
+
+    def _is_around(self, fields: Fields, group: Task | None, once: bool) -> bool:
+        is_around: bool = fields.get("around", False)
+        if is_around and group is None:
+            message = "'around' is for a member of a group"
+            remedy = "put this task into a group, with those that it is to run around"
+            self._diagnostics.error(message, fields.place("around"), remedy)
+        elif is_around and once:
+            message = "what runs 'once' cannot run 'around' every change"
+            self._diagnostics.error(message, fields.place("around"), "remove one of them")
+        return is_around
 
     def _adopt(self, task: Task, fields: Fields, group: Task | None) -> None:
         task.primary = (

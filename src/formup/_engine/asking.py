@@ -37,7 +37,7 @@ async def ask(
 
 def impatient(audit: Job) -> Job:
     """An audit asks how things are, and does not wait for them to get better."""
-    return replace(audit, check=audit.check and replace(audit.check, patience=_PATIENCE))
+    return replace(audit, check=audit.check and replace(audit.check, patience=_PATIENCE, stable=0))
 
 
 def is_abandoned(token: str) -> bool:

@@ -98,6 +98,8 @@ class Check(Struct, frozen=True):
     timeout: float = 60.0
     interval: float = 1.0
     patience: float | None = None  # no new try begins after this long
+    stable: float | None = None  # it has to keep passing for this long
+    try_timeout: float | None = None
 
 
 class Payload(Struct, frozen=True):
@@ -150,6 +152,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     parcels: tuple[Parcel, ...] = ()
     owner: str = ""  # the task for which the node keeps these parcels, in place of its earlier ones
     signal: str = ""  # where this text stands in `args`, the node gets the attempt's signal URL
+    once: bool = False  # after its action has succeeded, `retries` repeat only the check
 
 
 class Teardown(Struct, frozen=True, omit_defaults=True):
@@ -203,3 +206,4 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     changed: bool = False
     outputs: dict[str, str] = {}
     machine_id: str | None = None  # the node's new one, if the attempt may have renewed it
+    has_acted: bool = False  # a `once` job has failed only after its action had succeeded

@@ -5,6 +5,7 @@ import sys
 import time
 
 from formup._runner import disk, processes
+from formup._runner.checking import Checker
 from formup._runner.context import Context, Failure
 from formup._runner.machine import machine_id
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 MAX_OUTPUT = 1 << 20
 MAX_OUTPUTS = 8 << 20
-_CHECK_TAIL = 1 << 14
 
 
 def _lost(why: str) -> "Result":
@@ -33,6 +33,7 @@ class Attempt:
         self._job = job
         self._unwritten: "Optional[Result]" = None
         self._unsynced = False
+        self._is_spent = False  # its action runs only once, and has succeeded
 
     def settle(self, may_start: bool) -> "Result":
         """Safe to call any number of times, from any process: the job runs at most once."""
@@ -72,6 +73,8 @@ class Attempt:
         context, id_before = Context(self._place, self._token, self._job), machine_id()
 
         def act() -> None:
+            if self._is_spent:
+                return
             context.allow(self._job.get("timeout"))
             self._claim(False)
             self._hook().run(context, self._job["args"])
@@ -86,7 +89,7 @@ class Attempt:
                 remark = "formup: %s; try %d of %d\n" % (result["message"], number, tries)
                 context.log(remark.encode())
                 time.sleep(self._job.get("delay", 0))
-                if os.path.isdir(self._file("outputs")):
+                if os.path.isdir(self._file("outputs")) and not self._is_spent:
                     os.rename(self._file("outputs"), self._file("outputs-%d" % number))
                 result = self._try(context, act)
         finally:
@@ -139,8 +142,9 @@ class Attempt:
         result: "Result" = {"status": "done", "exit_code": 0}
         try:
             act()
+            self._is_spent = bool(self._job.get("once"))
             if self._job.get("check"):
-                self._check(context, self._job["check"])
+                Checker(context, self._job["check"]).run()
             result["outputs"] = self._outputs()
             if context.remark:
                 result["message"] = context.remark
@@ -150,37 +154,10 @@ class Attempt:
                 "exit_code": getattr(error, "exit_code", None),
                 "message": disk.describe(error) if isinstance(error, OSError) else str(error),
             }
+            if self._is_spent:
+                result["has_acted"] = True
         result["changed"] = context.changed
         return result
-
-    def _check(self, context: Context, check: "Dict[str, Any]") -> None:
-        """Of many tries, only the output of the last one that had any goes to the log."""
-        context.allow(check["timeout"])
-        output = bytearray()
-        last, code = b"", None
-
-        def keep(data: bytes, is_error: bool) -> None:
-            output.extend(data)
-            if len(output) > _CHECK_TAIL:
-                # Cutting inside a line could leave half a secret, which no mask would find.
-                del output[: output.find(b"\n", -_CHECK_TAIL) + 1 or len(output)]
-
-        last_try_at = time.monotonic() + (check["patience"] or float("inf"))
-        while context.time_left > 0:
-            try:
-                context.script(check["script"], keep)
-                return
-            except Failure as failure:
-                code = failure.exit_code or code
-            last = bytes(output) or last
-            output.clear()
-            if time.monotonic() + check["interval"] > last_try_at:
-                break
-            time.sleep(max(0, min(check["interval"], context.time_left)))
-        context.log(last)
-        how = " (exit code %d)" % code if code else ""
-        verdict = "fails" if check["patience"] else "did not pass within %gs" % check["timeout"]
-        raise Failure("the check " + verdict + how, code)
 
     def _outputs(self) -> "Dict[str, str]":
         outputs = {name: self._output(name) for name in self._job.get("outputs", ())}

@@ -68,6 +68,12 @@ CHECK = Record(
         "run": Key(SCRIPT, "The script"),
         "timeout": Key(DURATION, "How long the check has to pass; by default 60 s"),
         "interval": Key(DURATION, "The check is repeated every `interval`; by default 1 s"),
+        "stable": Key(
+            PAUSE,
+            "How long it then has to keep passing; by default 1 s in a rollout, and otherwise 0. A"
+            " failure starts that time anew.",
+        ),
+        "try_timeout": Key(DURATION, "A try that takes longer than this is ended, and has failed"),
     }
 )
 TEARDOWN = Record(
@@ -133,14 +139,14 @@ TASK = Record(
         ),
         "only": Key(
             Choice("primary", "others"),
-            "Run it on the `primary`, or on the `others`. When the primary changes, the task is"
-            " new to another node and runs there; nothing is torn down.",
+            "Run it on the `primary`, or on the `others`. When the primary changes, it runs on each"
+            " node that has changed sides, also on one that had it before; nothing is torn down.",
         ),
         "once": Key(
             FLAG,
             "Run it on the primary, once in the life of the stack, even if it is edited, or leaves"
             " the file without a teardown and comes back. Its outputs outlive that node, and any"
-            " node can read them. Only `--force` repeats it.",
+            " node can read them. Once its script has succeeded, only `--force` repeats that.",
         ),
         "primary": PRIMARY,
         "rollout": Key(ROLLOUT, "Wait for a turn in a [rollout](rollouts.md#rollouts)"),
@@ -155,6 +161,11 @@ TASK = Record(
             "Run when one of these tasks has changed something on that node since the unit's own"
             " last success. A script that ran counts as a change. That is remembered across"
             " failures and crashes.",
+        ),
+        "around": Key(
+            FLAG,
+            "On a member of a [group](cluster-file.md#groups): it runs whenever another member is"
+            " due on that node, as draining and enabling must",
         ),
         "always": Key(FLAG, "`true` runs it in every apply"),
         "idempotent": Key(

@@ -1,0 +1,81 @@
+"""Repeats a unit's check until it has passed for long enough, or its time is up."""
+
+import time
+
+from formup._runner.context import Failure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, Optional
+
+    from formup._runner.context import Context
+
+_TAIL = 1 << 14
+# What a try that runs out of its own time counts as. It is the status that timeout(1) gives.
+_TRY_TIMED_OUT = 124
+# A check that has to stay good is tried at least this often in that time.
+_SAMPLES = 4
+
+
+class Checker:
+    """Of many tries, only the output of the last failed one that had any goes to the log."""
+
+    def __init__(self, context: "Context", check: "Dict[str, Any]") -> None:
+        self._context = context
+        self._check = check
+        self._output = bytearray()
+        self._last_output = b""
+        self._code: "Optional[int]" = None  # of the latest try that failed with one
+
+    def run(self) -> None:
+        """Raises Failure, which has no exit code if no try has come to an end."""
+        check, began = self._check, time.monotonic()
+        deadline = began + check["timeout"]
+        last_try_at = began + (check["patience"] or float("inf"))
+        has_passed = False
+        while time.monotonic() < deadline:
+            if self._passes(deadline - time.monotonic()):
+                if self._keeps_passing(check.get("stable") or 0):
+                    return
+                has_passed = True
+            if time.monotonic() + check["interval"] > last_try_at:
+                break
+            time.sleep(max(0, min(check["interval"], deadline - time.monotonic())))
+        self._context.log(self._last_output)
+        if has_passed:
+            verdict = "passed, but did not keep passing for %gs" % check["stable"]
+        elif check["patience"]:
+            verdict = "fails" if self._code else "gives no answer"
+        else:
+            verdict = "did not pass within %gs" % check["timeout"]
+        how = " (exit code %d)" % self._code if self._code else ""
+        raise Failure("the check " + verdict + how, self._code)
+
+    def _keeps_passing(self, seconds: float) -> bool:
+        end = time.monotonic() + seconds
+        pause = min(self._check["interval"], seconds / _SAMPLES)
+        while time.monotonic() < end:
+            time.sleep(max(0, min(pause, end - time.monotonic())))
+            if not self._passes(self._check["timeout"]):
+                return False
+        return True
+
+    def _passes(self, time_left: float) -> bool:
+        bound = self._check.get("try_timeout") or float("inf")
+        self._context.allow(min(bound, time_left))
+        self._output.clear()
+        try:
+            self._context.script(self._check["script"], self._keep)
+        except Failure as failure:
+            is_cut_off = failure.exit_code is None and bound <= time_left
+            self._code = _TRY_TIMED_OUT if is_cut_off else failure.exit_code or self._code
+            self._last_output = bytes(self._output) or self._last_output
+            return False
+        return True
+
+    def _keep(self, data: bytes, is_error: bool) -> None:
+        output = self._output
+        output.extend(data)
+        if len(output) > _TAIL:
+            # Cutting inside a line could leave half a secret, which no mask would find.
+            del output[: output.find(b"\n", -_TAIL) + 1 or len(output)]
