@@ -28,6 +28,13 @@ class Transport(Protocol):
     async def greet(self, node: Node, user: str | None = None) -> Contact:
         """Connect, become that user, and tell what is there. Raises NoSuchUser among others."""
 
+    async def log_in(self, node: Node) -> None:
+        """Prove that a new login works now, and on it any sudo that this run has used there.
+
+        It shares nothing with an open link, or with a ControlMaster. A node that nobody logs in
+        to passes at once.
+        """
+
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
         """Return what is there afterwards, which is another state's claim if that has stood."""
 

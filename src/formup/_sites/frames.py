@@ -35,6 +35,14 @@ class Greet(_Frame, frozen=True):
     user: str | None
 
 
+class LogIn(_Frame, frozen=True):
+    """Asks for proof that a new login works, and on it sudo to each of these users."""
+
+    id: int
+    node: Node
+    users: list[str]
+
+
 class Stake(_Frame, frozen=True):
     id: int
     node: Node
@@ -128,7 +136,7 @@ class Greeted(Struct, frozen=True):
     attempts: list[str]  # those that have left files
 
 
-ToWorker: TypeAlias = Open | Greet | Stake | Gather | Carry | Halt | Release | Piece | Pin
+ToWorker: TypeAlias = Open | Greet | LogIn | Stake | Gather | Carry | Halt | Release | Piece | Pin
 FromWorker: TypeAlias = Printed | Reported | Answered | Failed | Told
 
 

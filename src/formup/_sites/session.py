@@ -112,6 +112,9 @@ class Session:
                 self._runners.release(frame.node, frame.token, job, secret=frame.is_urgent)
             case frames.Greet():
                 self._answer(frame.id, frame.node, lambda: self._greet(frame))
+            case frames.LogIn():
+                log_in = functools.partial(self._runners.log_in, frame.node, frame.users)
+                self._answer(frame.id, frame.node, log_in)
             case frames.Stake():
                 claim = functools.partial(self._runners.claim, frame.node, frame.request)
                 self._answer(frame.id, frame.node, claim)

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -47,9 +48,19 @@ class Sites:
         self._sites: dict[str, Site] = {}
         self._contacts: dict[str, dict[tuple[Node, str | None], Contact]] = {}  # by node and user
         self._released: set[str] = set()
+        # By node. A worker knows them too, but its successor would not.
+        self._sudo_users: defaultdict[str, set[str]] = defaultdict(set)
 
     async def close(self) -> None:
         await asyncio.gather(*(site.close() for site in self._sites.values()))
+
+    async def log_in(self, node: Node) -> None:
+        users = sorted(self._sudo_users[node.name])
+
+        async def log_in(line: Line) -> None:
+            await self._on(line, node).ask(lambda n: frames.LogIn(n, node, users), type(None))
+
+        await (await self._site(node)).persist(node.name, log_in)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
         async def stake(line: Line) -> Contact:
@@ -122,6 +133,8 @@ class Sites:
         # Any other user may be removed and made again by a task.
         if (node, user) not in known or user not in (None, "root"):
             known[node, user] = await site.persist(node.name, greet)
+        if user:
+            self._sudo_users[node.name].add(user)
         return known[node, user]
 
     def _on(self, line: Line, node: Node) -> Line:

@@ -88,6 +88,10 @@ class _Router:
             return Contact(_UNSEEN)
         return await self._way(node).greet(node, user)
 
+    async def log_in(self, node: Node) -> None:
+        if node.transport == "ssh" and await self._has_runner(node):
+            await self._way(node).log_in(node)
+
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
         return await self._way(node).claim(node, request)
 

@@ -39,7 +39,8 @@ class Dialer:
         self._by_address: set[str] = set()
         self._unusual: set[str] = set()  # where plain `python3` did not work
 
-    async def dial(self, node: Node) -> Link:
+    async def dial(self, node: Node, *, unshared: bool = False) -> Link:
+        """With `unshared`, it is a login of its own even if the SSH config has a ControlMaster."""
         async with self._handshakes:
             if self._settings.stand_in:
                 return await self._local(node, *self._settings.stand_in(node.name))
@@ -48,12 +49,12 @@ class Dialer:
             if node.transport == "pull":
                 return await self._pulled(node)
             try:
-                return await self._remote(node)
+                return await self._remote(node, unshared)
             except ssh.Unresolved:
                 if node.ssh.host or node.address == node.name or node.name in self._by_address:
                     raise
                 self._by_address.add(node.name)
-                return await self._remote(node)
+                return await self._remote(node, unshared)
 
     @property
     def shares_logins(self) -> bool:
@@ -87,9 +88,11 @@ class Dialer:
             raise LinkLost("the runner did not start", "see the agent's log") from None
         return link
 
-    async def _remote(self, node: Node) -> Link:
+    async def _remote(self, node: Node, unshared: bool) -> Link:
         bastion = await self._bastions.of(node)
         argv = [*ssh.base_command(self._settings), *ssh.SESSION_OPTIONS]
+        if unshared:
+            argv += ssh.UNSHARED
         if bastion:
             argv += bastion.options()
         if node.name in self._by_address:
@@ -102,17 +105,16 @@ class Dialer:
             replace(node, ssh=replace(node.ssh, jump=None)) if bastion else node
         )
         argv += ssh.destination(node)
+        login = functools.partial(self._login, node, argv, unshared)
         try:
-            if bastion:
-                return await bastion.through(lambda: self._login(node, argv))
-            return await self._login(node, argv)
+            return await (bastion.through(login) if bastion else login())
         except ssh.NoPython:
             if not node.bootstrap:
                 raise
         await self._bootstrap(node.bootstrap, argv)
-        return await self._login(node, argv)
+        return await login()
 
-    async def _login(self, node: Node, argv: list[str]) -> Link:
+    async def _login(self, node: Node, argv: list[str], unshared: bool) -> Link:
         program = loader(self._settings, node)
         arguments = bundles.python_arguments(program)
         while True:
@@ -125,7 +127,9 @@ class Dialer:
                 await link.open(program)
             except LoginFailed as failure:
                 if search or not ssh.shell_failed(failure.status):
-                    raise ssh.explain(node, failure.status, failure.errors) from None
+                    raise ssh.explain(
+                        node, failure.status, failure.errors, unshared=unshared
+                    ) from None
                 self._unusual.add(node.name)
             else:
                 return link

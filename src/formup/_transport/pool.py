@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import resource
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 
+from formup._model.errors import NoSuchUser
 from formup._model.work import Node
 from formup._transport.channel import Channel
 from formup._transport.dialer import MAX_HANDSHAKES, Dialer
@@ -15,7 +16,8 @@ from formup._transport.sudo import Sudo
 
 _MAX_LINKS = 1000
 _FEW_LINKS = 8
-# The state, the event loop, and the extra descriptors of logins under way.
+_MAX_TRIALS = 8
+# The state, the event loop, trial logins, and the extra descriptors of logins under way.
 _OTHER_FILES = 40 + 2 * MAX_HANDSHAKES
 
 
@@ -39,6 +41,7 @@ class Pool:
         self._on_greeting = on_greeting
         self._limit = _link_limit()
         self._room = asyncio.Semaphore(self._limit)
+        self._trials = asyncio.Semaphore(_MAX_TRIALS)
         self._links: dict[str, Link] = {}
         self._users: Counter[str] = Counter()
         self._dialling: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -53,6 +56,19 @@ class Pool:
                 self._users[node.name] -= 1
                 if not self._users[node.name]:
                     del self._users[node.name]
+
+    async def try_login(self, node: Node, users: Iterable[str]) -> None:
+        """Log in beside the node's link, which stays as it is, and become each of these users."""
+        async with self._trials:
+            link = await self._dialer.dial(node, unshared=True)
+            try:
+                for user in users:
+                    # A task may have removed the user, which locks nobody out.
+                    with contextlib.suppress(NoSuchUser):
+                        if not self._channel(link, user):
+                            link.sudo[user] = await self._sudo.become(link, user)
+            finally:
+                await link.close(wait=True)
 
     def peek(self, node: Node, user: str | None) -> tuple[Link, Channel] | None:
         """The link and channel, if they are up already."""

@@ -2,7 +2,8 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -43,12 +44,32 @@ class Runners:
         self._is_stale = is_stale
         self._released: set[str] = set()
         self._reached: set[str] = set()
+        self._sudo_users: defaultdict[str, set[str]] = defaultdict(set)  # by node
         # Attempts of an earlier machine. A line in its successor's journal would pass for work.
         self._elsewhere: set[str] = set()
         self._pool = Pool(settings, Sudo(settings, lambda text: masker.add([text])), self._sweep)
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
         return (await self.greeting(node, user)).contact
+
+    async def log_in(self, node: Node, users: Iterable[str] = ()) -> None:
+        """`users` are those that the run has become there by way of another worker."""
+        if node.transport != "ssh":
+            return
+        wanted = sorted(self._sudo_users[node.name].union(users))
+        loop = asyncio.get_running_loop()
+        give_up_at, pause = loop.time() + self._settings.reconnect_timeout, _FIRST_PAUSE
+        while True:
+            try:
+                await self._pool.try_login(node, wanted)
+                return
+            except NodeError as error:
+                if not _may_pass(error, known=True) or loop.time() >= give_up_at:
+                    raise
+                if pause == _FIRST_PAUSE:
+                    self._listener(Notice(node.name, f"a new login fails: {error}; trying again"))
+            await asyncio.sleep(min(pause, give_up_at - loop.time()))
+            pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
         async def stake(link: Link, channel: Channel) -> Contact:
@@ -145,6 +166,8 @@ class Runners:
                     if give_up_at and node.name in self._reached:
                         self._listener(Notice(node.name, "connected again"))
                     self._reached.add(node.name)
+                    if user:
+                        self._sudo_users[node.name].add(user)
                     return await act(link, channel)
             except NodeError as error:
                 known = node.name in self._reached or downtime is not None

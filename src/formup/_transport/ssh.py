@@ -82,6 +82,10 @@ SESSION_OPTIONS = [
 ]
 
 
+# A session of a ControlMaster is no new login: sshd checks nothing, and gives it old groups.
+UNSHARED = ["-S", "none"]
+
+
 def shell_failed(status: int) -> bool:
     """Whether ssh logged in, and what failed was the command."""
     return 0 <= status < _SSH_FAILED
@@ -98,17 +102,18 @@ def remote_python(node: Node, arguments: list[str], *, search: bool) -> str:
     )
 
 
-def explain(node: Node, status: int, errors: str) -> NodeError:
+def explain(node: Node, status: int, errors: str, *, unshared: bool = False) -> NodeError:
     """Turn a failed login into an error whose type says whether trying again can help."""
     lines = [line.strip() for line in errors.splitlines() if line.strip()]
     last = lines[-1] if lines else f"the connection ended with status {status}"
+    by_hand = _try_by_hand(node, unshared)
     if NO_PYTHON in errors or "SyntaxError" in errors:
         return NoPython(
             "no Python 3.6 or later was found on the node",
             "install it, give the role a 'bootstrap' line that does, or set 'ssh: {python: PATH}'",
         )
     if "Host key verification failed" in errors or "REVOKED" in errors:
-        return _host_key_error(node, errors)
+        return _host_key_error(errors, by_hand)
     if "Could not resolve hostname" in errors:
         reason = next(line for line in lines if "Could not resolve" in line)
         return Unresolved(
@@ -119,28 +124,28 @@ def explain(node: Node, status: int, errors: str) -> NodeError:
         # Through a jump host, the cause comes first and a general remark last.
         causes = [line for line in lines if not _DROPPED.search(line) and "Warning" not in line]
         if lines and not _DROPPED.search(last):
-            return NodeError(last, _try_by_hand(node))
+            return NodeError(last, by_hand)
         if cause := next((c for c in causes if re.search("denied|ssh: |open failed", c)), None):
-            return NodeError(cause, _try_by_hand(node))
+            return NodeError(cause, by_hand)
     if status < 0 or status == _SSH_FAILED:
-        return LinkLost(last, _try_by_hand(node))
-    return NodeError(f"the runner did not start: {last}", _try_by_hand(node))
+        return LinkLost(last, by_hand)
+    return NodeError(f"the runner did not start: {last}", by_hand)
 
 
-def _try_by_hand(node: Node) -> str:
+def _try_by_hand(node: Node, unshared: bool) -> str:
     alias = ["-o", f"HostKeyAlias={node.name}"] if node.origin else []
     host = node.origin.outer if node.origin else node.ssh.host or node.name
-    command = shlex.join(["ssh", *node_options(node), *alias, host])
+    command = shlex.join(
+        ["ssh", *(UNSHARED if unshared else []), *node_options(node), *alias, host]
+    )
     return f"see whether '{command}' works, with the same SSH config"
 
 
-def _host_key_error(node: Node, errors: str) -> HostKeyError:
+def _host_key_error(errors: str, by_hand: str) -> HostKeyError:
     if "REVOKED" in errors or "revoked" in errors:
         return HostKeyError("the host key is revoked", "give the node a new one")
     if "HAS CHANGED" not in errors:
-        return UnknownHostKey(
-            "the host key is not known", f"verify and accept it: {_try_by_hand(node)}"
-        )
+        return UnknownHostKey("the host key is not known", f"verify and accept it: {by_hand}")
     offered = re.search(r"SHA256:[\w+/]+", errors)
     message = f"the host key has changed: the node offers {offered[0] if offered else 'another'}"
     if place := _OFFENDING.search(errors):
