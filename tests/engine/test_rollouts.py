@@ -264,9 +264,9 @@ class TestQuorum:
     def test_a_majority_stays_up(self, world, count, widths):
         assert list(map(len, self.change(world, count, ())[1])) == widths
 
-    def test_a_stopped_cluster_starts_together_whatever_the_order(self, world):
-        everyone = ["n1", "n2", "n3"]
-        assert self.change(world, 3, everyone, primary="first", canary=1)[1] == [everyone]
+    def test_members_that_fail_from_the_start_go_one_at_a_time_and_in_order(self, world):
+        ran = self.change(world, 3, ["n1", "n2", "n3"], primary="last")[1]
+        assert ran == [["n2"], ["n3"], ["n1"]]
 
     def test_the_sick_go_first_and_alone(self, world):
         assert self.change(world, 5, ["n4"])[1][0] == ["n4"]

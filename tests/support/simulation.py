@@ -63,6 +63,7 @@ class World:
         self.output = lambda task, node: f"{task}@{node}"
         self.changes = lambda task, node: True
         self.answer = lambda script, node: True  # to a probe or a check that only asks
+        self.lets_in = lambda node: True
         self.events = []
         self._journal = {}
 
@@ -156,3 +157,8 @@ class World:
 
     def release(self, node, token, job, *, secret):
         pass
+
+    async def log_in(self, node):
+        await self.greet(node)
+        if not self.lets_in(node.name):
+            raise NodeError("Permission denied")

@@ -53,10 +53,16 @@ def scope_of(
     remove: Iterable[str] = (),
     remove_node: Iterable[str] = (),
     *,
+    without: Iterable[str] = (),
+    task: Iterable[str] = (),
     destroy: bool = False,
 ) -> Scope:
+    if destroy and (tasks := listed(task)):
+        message = f"--task {tasks[0]}: a run with --task tears nothing down"
+        raise InputError(message, "take the task out of the file, and apply")
     consent = tuple(listed(remove)), tuple(listed(remove_node))
-    return Scope(frozenset(listed(force)), limit, destroy, *consent)
+    part = tuple(listed(without)), tuple(listed(task))
+    return Scope(frozenset(listed(force)), limit, destroy, *consent, *part)
 
 
 def options_of(

@@ -35,6 +35,8 @@ class Asking(Opening):
         *,
         force: Iterable[str] = (),
         limit: str | None = None,
+        without: Iterable[str] = (),
+        task: Iterable[str] = (),
         remove: Iterable[str] = (),
         remove_node: Iterable[str] = (),
         destroy: bool = False,
@@ -46,7 +48,9 @@ class Asking(Opening):
         if out is not None and self._rehearse:
             raise InputError("a saved plan is for the real nodes", "leave out --out or --rehearse")
         remove = [*listed(remove), *self._removed]
-        scope = scope_of(force, limit, remove, remove_node, destroy=destroy)
+        scope = scope_of(
+            force, limit, remove, remove_node, without=without, task=task, destroy=destroy
+        )
         with self._session() as session:
             return session.plan(scope) if out is None else save(session, scope, Path(out))
 

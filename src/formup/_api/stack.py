@@ -93,6 +93,8 @@ class Stack(Asking):
         *,
         force: Iterable[str] = (),
         limit: str | None = None,
+        without: Iterable[str] = (),
+        task: Iterable[str] = (),
         remove: Iterable[str] = (),
         remove_node: Iterable[str] = (),
         keep_going: bool = False,
@@ -109,11 +111,11 @@ class Stack(Asking):
         What it would end needs `remove` or `remove_node`, or else a yes from `confirm`.
         """
         remove = [*listed(remove), *self._removed]
-        scope, command = scope_of(force, limit, remove, remove_node), "apply"
-        saved = self._saved[0] if self._saved else None
+        scope = scope_of(force, limit, remove, remove_node, without=without, task=task)
+        saved, command = self._saved[0] if self._saved else None, "apply"
         if saved:
-            if scope.forced or scope.limit is not None or repair:
-                remedy = "leave out --force, --limit and --repair"
+            if scope.forced or scope.is_partial or repair:
+                remedy = "leave out --force, --limit, --without, --task and --repair"
                 raise InputError("a saved plan is applied as it is", remedy)
             scope, command = saved.scope(scope), "destroy" if saved.destroy else "apply"
         conduct = {"keep_going": keep_going, "refresh": refresh, "repair": repair, "wait": wait}
@@ -127,6 +129,7 @@ class Stack(Asking):
         *,
         force: Iterable[str] = (),
         limit: str | None = None,
+        without: Iterable[str] = (),
         keep_going: bool = False,
         wait: bool = False,
         approve: Approve | None = None,
@@ -134,7 +137,7 @@ class Stack(Asking):
         online: bool = False,
     ) -> Result:
         """Run every stored teardown, in reverse order. Raises RunError."""
-        scope = scope_of(force, limit, destroy=True)
+        scope = scope_of(force, limit, without=without, destroy=True)
         with (
             self._turn(wait, "to destroy") as session,
             self._staged(session, scope, keep, online) as files,
@@ -150,9 +153,12 @@ class Stack(Asking):
         to: int | None = None,
         force: Iterable[str] = (),
         limit: str | None = None,
+        without: Iterable[str] = (),
+        task: Iterable[str] = (),
         remove: Iterable[str] = (),
         remove_node: Iterable[str] = (),
         keep_going: bool = False,
+        repair: bool = False,
         wait: bool = False,
         approve: Approve | None = None,
         confirm: Confirm | None = None,
@@ -162,8 +168,8 @@ class Stack(Asking):
         """Apply the last good definition, or the one that held after run `to`. Raises RunError."""
         from formup._stack.rollback import restored
 
-        scope = scope_of(force, limit, remove, remove_node)
-        conduct = {"keep_going": keep_going, "wait": wait, "confirm": confirm}
+        scope = scope_of(force, limit, remove, remove_node, without=without, task=task)
+        conduct = {"keep_going": keep_going, "repair": repair, "wait": wait, "confirm": confirm}
         with self._turn(wait, "to roll back") as session, restored(session, to) as (earlier, told):
             earlier.masker = session.masker
             self._emit(Notice(None, told))

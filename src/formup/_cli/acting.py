@@ -15,8 +15,10 @@ from formup._cli.options import (
     LIMIT,
     REMOVE,
     REMOVE_NODE,
+    TASK,
     VERBOSE,
     WAIT,
+    WITHOUT,
     YES,
     Duration,
     RunNumber,
@@ -33,6 +35,7 @@ DIFFERENT = 3
 _KEEP_GOING = click.option(
     "--keep-going", is_flag=True, help="After a failure, go on with what does not depend on it."
 )
+_REPAIR = click.option("--repair", is_flag=True, help="Look for drift first, and mend it.")
 _QUIET = click.option("-q", "--quiet", is_flag=True, help="Show only trouble, and how it ended.")
 _KEEP = click.option("--keep", is_flag=True, help="Leave the stand-ins of a rehearsal up.")
 _ONLINE = click.option("--online", is_flag=True, help="Let the stand-ins out, to fetch packages.")
@@ -43,6 +46,8 @@ _ONLINE = click.option("--online", is_flag=True, help="Let the stand-ins out, to
 @YES
 @FORCE
 @LIMIT
+@WITHOUT
+@TASK
 @REMOVE
 @REMOVE_NODE
 @_KEEP_GOING
@@ -51,7 +56,7 @@ _ONLINE = click.option("--online", is_flag=True, help="Let the stand-ins out, to
     is_flag=True,
     help="Contact every node first, for facts, leaders and rebuilt machines.",
 )
-@click.option("--repair", is_flag=True, help="Look for drift first, and mend it.")
+@_REPAIR
 @click.option(
     "--plan",
     "saved_plan",
@@ -77,6 +82,7 @@ def apply(stack: Stack, saved_plan: Path | None, yes: bool, **options: Any) -> i
 @YES
 @FORCE
 @LIMIT
+@WITHOUT
 @_KEEP_GOING
 @WAIT
 @_KEEP
@@ -102,9 +108,12 @@ def destroy(stack: Stack, **options: Any) -> int:
 @YES
 @FORCE
 @LIMIT
+@WITHOUT
+@TASK
 @REMOVE
 @REMOVE_NODE
 @_KEEP_GOING
+@_REPAIR
 @WAIT
 @_KEEP
 @_ONLINE

@@ -25,7 +25,9 @@ from formup._cli.options import (
     REMOVE_NODE,
     ROLES,
     RUN,
+    TASK,
     VERBOSE,
+    WITHOUT,
     RunNumber,
     reporting,
     with_stack,
@@ -69,6 +71,8 @@ def check(stack: Stack, as_json: bool) -> None:
 @with_stack
 @FORCE
 @LIMIT
+@WITHOUT
+@TASK
 @REMOVE
 @REMOVE_NODE
 @click.option("--destroy", is_flag=True, help="Show what 'destroy' would do.")
@@ -83,6 +87,8 @@ def plan(
     as_json: bool,
     force: tuple[str, ...],
     limit: str | None,
+    without: tuple[str, ...],
+    task: tuple[str, ...],
     remove: tuple[str, ...],
     remove_node: tuple[str, ...],
     destroy: bool,
@@ -101,6 +107,8 @@ def plan(
     report = stack.plan(
         force=force,
         limit=limit,
+        without=without,
+        task=task,
         remove=remove,
         remove_node=remove_node,
         destroy=destroy,

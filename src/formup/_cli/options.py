@@ -67,6 +67,20 @@ WAIT = click.option("--wait", is_flag=True, help="If the stack is locked, wait f
 LIMIT = click.option(
     "--limit", metavar="TARGET", shell_complete=completion.nodes, help="Act only on these nodes."
 )
+WITHOUT = click.option(
+    "--without",
+    multiple=True,
+    metavar="TARGET",
+    shell_complete=completion.nodes,
+    help="Go on without these nodes. Their work stays owed.",
+)
+TASK = click.option(
+    "--task",
+    multiple=True,
+    metavar="TASK",
+    shell_complete=completion.tasks,
+    help="Run only this task, or those that a glob matches, and what they wait for.",
+)
 RUN = click.option("--run", type=RunNumber(), metavar="N", help="Of this run.")
 ROLES = click.option("--roles", type=_PATH, help="TripleO's roles, for a Jinja tree.")
 NETWORKS = click.option("--networks", type=_PATH, help="TripleO's networks, for a Jinja tree.")

@@ -70,6 +70,8 @@ class Narrator:
                 self._node_failed(event)
             case Stopped():
                 _line((event.message, "red"))
+                if event.remedy:
+                    err(("    remedy: ", "cyan"), event.remedy)
             case Notice():
                 _line((f"{event.node}: {event.message}" if event.node else event.message, "yellow"))
             case FilesChanged() if not (self._as_json or self._quiet):

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from formup._clusterfile import lint
 from formup._clusterfile.cluster import Cluster
 from formup._clusterfile.expressions import Expression
+from formup._clusterfile.groups import tie_members
 from formup._clusterfile.order import order_tasks
 from formup._clusterfile.placement import Placement, Placer
 from formup._clusterfile.primaries import Memory
-from formup._clusterfile.references import Read
+from formup._clusterfile.references import Read, Reference
 from formup._clusterfile.resolver import NOTHING_YET, Resolver, Surroundings
 from formup._clusterfile.rollouts import RolloutBuilder
 from formup._clusterfile.scope import Scope
@@ -79,9 +80,12 @@ class _Compiler:
         )
         self._finder = WaitFinder(cluster, self._placements, diagnostics)
         self._waits = {task.name: self._finder.of(task) for task in self._tasks.values()}
+        self._needed = {other for wait in self._waits.values() for other in wait.edges}
         self._sequence = Sequence(name)
         self._units: dict[UnitKey, Unit] = {}
         self._idle: set[UnitKey] = set()
+        self._displaced: set[UnitKey] = set()
+        self._skipped: dict[str, list[str]] = {}  # by task, the nodes on which `when` is false
         self._records: dict[str, TaskRecord] = {}
 
     def blueprint(self) -> Blueprint:
@@ -97,7 +101,9 @@ class _Compiler:
         tasks = (self._tasks[name] for name in order)
         for head, block in itertools.groupby(tasks, lambda t: t.rollout[0] if t.rollout else t):
             self._add_block(head, list(block))
-        probes, inventory = self._primaries.probes, self._cluster.inventory
+        ranks = {name: rank for rank, name in enumerate(order)}
+        tie_members(self._cluster.all_tasks(), self._units, ranks)
+        inventory = self._cluster.inventory
         return Blueprint(
             Graph(
                 (*self._units.values(), *self._sequence.barriers.values()),
@@ -106,7 +112,7 @@ class _Compiler:
             self._nodes,
             self._records,
             self._primaries.chosen,
-            {scope: Probe(*probe, self._concerned(scope)) for scope, probe in probes.items()},
+            self._probes(),
             frozenset(self._primaries.facts_wanted),
             self._generated,
             {name: self._output(value) for name, value in self._cluster.outputs.items()},
@@ -115,6 +121,7 @@ class _Compiler:
             absence=self._absence,
             roles=inventory.roles,
             once=tuple(name for name, task in self._tasks.items() if task.once),
+            displaced=frozenset(self._displaced),
             formers=replace(
                 inventory.formers, tasks={n: t.formers for n, t in self._tasks.items() if t.formers}
             ),
@@ -187,10 +194,29 @@ class _Compiler:
                 resolver = resolvers[key[0]]
                 after = self._sequence.place(key, host, resolver.task.step, waits)
                 premises = self._premise(resolver), self._entry_premise(head, rollout, host)
-                self._units[key] = Unit(key, after, resolver, host, rollout, *premises)
+                is_sole = resolver.task.only == "primary"
+                self._units[key] = Unit(
+                    key, after, resolver, host, rollout, *premises, is_sole=is_sole
+                )
                 waits = []
         for task in block:
-            self._records[task.name] = self._record(task, rollout)
+            self._records[task.name] = self._record(task, rollout, self._skip(resolvers[task.name]))
+
+    def _skip(self, resolver: Resolver) -> set[str]:
+        """Hand the waits of a task's skipped units on. Return the tasks that they would follow."""
+        name, followed = resolver.task.name, set()
+        if name not in self._needed:
+            return set()
+        if not resolver.placement.nodes:
+            awaited = self._waits[name].needs
+            self._sequence.skip(name, None, map(self._sequence.whole, awaited))
+        for node in self._skipped.get(name, ()):
+            waits = (
+                w for w in self._across(resolver, node) if isinstance(w, str) or w in self._units
+            )
+            if latest := self._sequence.skip(name, node, waits):
+                followed.add(latest[0])
+        return followed - {name}
 
     def _active(self, resolver: Resolver) -> Iterator[tuple[str, UnitKey]]:
         """Yield the host and key of each unit that may run, and note the rest as idle."""
@@ -198,13 +224,15 @@ class _Compiler:
         for node in placement.nodes:
             is_primary = node == placement.primary
             key = (task.name, placement.founder if placement.founder and is_primary else node)
-            if task.only in (
-                None,
-                "primary" if is_primary else "others",
-            ) and not resolver.is_never_wanted(node):
-                yield node, key
-            else:
+            if task.only not in (None, "primary" if is_primary else "others"):
                 self._idle.add(key)
+                if key in self._snapshot.units and not task.once:
+                    self._displaced.add(key)
+            elif resolver.is_never_wanted(node):
+                self._idle.add(key)
+                self._skipped.setdefault(task.name, []).append(node)
+            else:
+                yield node, key
         if task.once and placement.founder:
             # It stays done for as long as the task is in the file.
             self._idle.add((task.name, placement.founder))
@@ -242,6 +270,7 @@ class _Compiler:
             return None
         builder = RolloutBuilder(head, head.rollout[1], self._diagnostics)
         builder.refuse_waits_inside(self._waits)
+        builder.refuse_other_nodes(self._placements)
         tasks = {host: tuple(task for task, _ in keys) for host, keys in passages.items()}
         rollout = builder.build(tasks, self._placements[head.name], self._resolver(head))
         self._primaries.facts_wanted |= builder.facts_wanted
@@ -261,13 +290,25 @@ class _Compiler:
         first = rollout.order == "first"
         return Premise(scope, first) if (host == rollout.primary) == first else None
 
+    def _probes(self) -> dict[str, Probe]:
+        def is_for_good(reference: Reference) -> bool:
+            """What has run once has its outputs where it ran, whoever leads."""
+            reads = self._finder.reads([reference], None) if reference.root == "tasks" else []
+            return bool(reads) and all(self._tasks[read.task].once for read in reads)
+
+        probes = self._primaries.probes
+        references = (r for value in self._cluster.outputs.values() for r in value.references)
+        is_shown = bool(probes) and any(
+            _may_name_primary(r) and not is_for_good(r) for r in references
+        )
+        return {
+            scope: Probe(*its, self._concerned(scope), is_shown) for scope, its in probes.items()
+        }
+
     def _concerned(self, scope: str) -> frozenset[str]:
         def mentions_primary(task: Task) -> bool:
             in_target = task.target is not None and "role" in task.target.text
-            return in_target or any(
-                reference.root == "nodes" or {"primary", "role"} & set(reference.path)
-                for reference in task.references()
-            )
+            return in_target or any(map(_may_name_primary, task.references()))
 
         return frozenset(
             task.name
@@ -275,7 +316,7 @@ class _Compiler:
             if self._placements[task.name].scope == scope or mentions_primary(task)
         )
 
-    def _record(self, task: Task, rollout: Rollout | None) -> TaskRecord:
+    def _record(self, task: Task, rollout: Rollout | None, followed: set[str]) -> TaskRecord:
         wait = self._waits[task.name]
         after = {*wait.needs, *(read.task for read in wait.reads if read.selector != "here")}
         window = (
@@ -292,7 +333,7 @@ class _Compiler:
         return TaskRecord(
             task.step,
             len(self._records),
-            tuple(sorted(after)),
+            tuple(sorted(after | followed)),
             self._placements[task.name].scope,
             rollout.name if rollout else "",
             window,
@@ -310,3 +351,7 @@ class _Compiler:
             return self._scope.evaluate(expression, variables | {"tasks": tasks})
 
         return evaluate
+
+
+def _may_name_primary(reference: Reference) -> bool:
+    return reference.root == "nodes" or not {"primary", "role"}.isdisjoint(reference.path)

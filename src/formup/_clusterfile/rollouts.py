@@ -1,4 +1,4 @@
-"""Turns a task's `rollout` into the engine's, and refuses one that could deadlock."""
+"""Turns a task's `rollout` into the engine's, and refuses one that could not keep its order."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from formup._clusterfile.tasks import Task
 from formup._clusterfile.waits import Waits
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
+from formup._model.names import fold
 from formup._model.rollout import Rollout
 from formup._model.values import NotYetKnown, as_text
 from formup._source.shapes import Fields
@@ -43,6 +44,24 @@ class RolloutBuilder:
                     "on one node, members run in order anyway; to read the primary's outputs, add"
                     " 'primary: first'; else move that task in front of the group",
                 )
+
+    def refuse_other_nodes(self, placements: Mapping[str, Placement]) -> None:
+        """Members run in order on each node, and in no order across nodes."""
+        members = [t for t in self._tasks if not t.members and placements[t.name].nodes]
+        if any(placements[task.name].flawed for task in members):
+            return
+        for task in members:
+            first, its = placements[members[0].name], placements[task.name]
+            if its.members != first.members:
+                self._diagnostics.error(
+                    f"{task.name} is for {fold(its.nodes)} and {members[0].name} for"
+                    f" {fold(first.nodes)}, and a rollout keeps its members in order only on each"
+                    " node by itself",
+                    task.place,
+                    "give the group the 'role' or 'target', and skip a member on some of those"
+                    " nodes with 'when'; work for other nodes goes before or after the group",
+                )
+                return
 
     def build(
         self, passages: dict[str, tuple[str, ...]], placement: Placement, resolver: Resolver

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from formup._model.ports import Ledger
-from formup._model.records import GONE, NodeRecord, UnitRecord
+from formup._model.records import GONE, NodeRecord, UnitRecord, health_key
 from formup._model.work import Outcome
 
 
@@ -25,6 +25,8 @@ def abandon(ledger: Ledger, name: str) -> list[str]:
         ledger.put("leaders", scope, name + GONE)
     for key in [key for key, passage in snapshot.passages.items() if passage.node == name]:
         ledger.put("passages", key, None)
+    for key in [key for key in snapshot.healthy if key.startswith(health_key(("", name)))]:
+        ledger.put("healthy", key, None)
     return owed
 
 

@@ -15,7 +15,9 @@ _PREFIX = "run-"
 # What an interrupted one left on a node is removed by a later connection, after this long.
 _ABANDONED_SECONDS = 24 * 3600
 # A healthy member may fail its check for a moment, say during an election.
-_PATIENCE = 3.0
+PATIENCE = 3.0
+# What a shell reports for a program that a signal has ended, such as 141 for a broken pipe.
+_OF_SIGNALS = range(129, 160)
 
 
 async def ask(
@@ -37,7 +39,15 @@ async def ask(
 
 def impatient(audit: Job) -> Job:
     """An audit asks how things are, and does not wait for them to get better."""
-    return replace(audit, check=audit.check and replace(audit.check, patience=_PATIENCE, stable=0))
+    return replace(audit, check=audit.check and replace(audit.check, patience=PATIENCE, stable=0))
+
+
+def verdict(outcome: Outcome) -> bool | None:
+    """A script's yes or no. One that was lost, ran out of time or was killed has given neither."""
+    if outcome.status == "done":
+        return True
+    has_ended = outcome.exit_code is not None and outcome.exit_code not in _OF_SIGNALS
+    return False if outcome.status == "failed" and has_ended else None
 
 
 def is_abandoned(token: str) -> bool:

@@ -6,6 +6,7 @@ stored. Wherever the controller dies, one of the two still knows.
 
 import asyncio
 import functools
+import shlex
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -69,7 +70,8 @@ class Attempts:
         if not may_start():
             return None
         self.masker.add(spec.secrets)
-        job = replace(job, env=host.variables | job.env | {"FORMUP_ACTION": order.action})
+        env = host.variables | job.env | {"FORMUP_ACTION": order.action}
+        job = replace(job, env=env, once=spec.once and order.action != "delete")
         new = [part for part in order.parts if part.digest not in self._stored]
         self._stored.update(part.digest for part in new)
         shown = [Part(part.digest, self.masker.text(part.shown)) for part in new]
@@ -128,7 +130,6 @@ class Attempts:
         )
         if outcome.status == "void" and not outcome.message:
             return None
-        lost = settling(attempt.key, attempt.spec)
         return UnitFinished(
             *attempt.key,
             status="failed" if outcome.status == "void" else outcome.status,
@@ -136,13 +137,14 @@ class Attempts:
             exit_code=outcome.exit_code,
             seconds=round(loop.time() - began, 3),
             message=outcome.message,
-            remedy=lost if outcome.status == "unknown" and not attempt.spec.idempotent else "",
+            remedy=_remedy(attempt, outcome),
             output="" if outcome.status == "done" else tail,
         )
 
     def _detached(self, attempt: Attempt, error: NodeError) -> UnitFinished:
         remedy = "the next apply collects it"
         if not isinstance(error, SiteError):
+            remedy += f"; to go on meanwhile, add --without {attempt.host}"
             remedy += f"; if the node is dead: formup forget {attempt.host}"
         message = self.masker.text(str(error))
         return UnitFinished(*attempt.key, "detached", message=message, remedy=remedy)
@@ -168,10 +170,12 @@ class Attempts:
         retire(self.ledger, attempt)
         old = self.ledger.snapshot.units.get(attempt.key)
         record = attempt.record(old, outcome.status, changed=outcome.changed)
-        if outcome.status == "done":
-            texts = {name: outcome.outputs[name] for name in attempt.job.outputs}
-            outputs = self.classify(texts, attempt.spec)
-            record = replace(record, outputs=outputs)
+        if outcome.status == "done" or outcome.has_acted:
+            texts = {n: outcome.outputs[n] for n in attempt.job.outputs if n in outcome.outputs}
+            # A job that only checks adds to what the script has reported.
+            earlier = record.outputs if attempt.job.hook == "idle" and attempt.spec.once else {}
+            outputs = earlier | self.classify(texts, attempt.spec)
+            record = replace(record, outputs=outputs, succeeded=attempt.number)
         self.ledger.put_unit(record)
 
     def classify(self, outputs: dict[str, str], spec: Spec) -> dict[str, Value]:
@@ -185,6 +189,16 @@ class Attempts:
             else:
                 values[name] = Value.public(text)
         return values
+
+
+def _remedy(attempt: Attempt, outcome: Outcome) -> str:
+    if outcome.has_acted and attempt.job.check:
+        return (
+            "its script has succeeded, so the next apply repeats only the check;"
+            f" to run the script again: apply --force {shlex.quote(attempt.task)}"
+        )
+    is_held = outcome.has_acted or (outcome.status == "unknown" and not attempt.spec.idempotent)
+    return settling(attempt.key, attempt.spec) if is_held else ""
 
 
 def _refuse_another_login(found: Machine, known: Machine) -> None:

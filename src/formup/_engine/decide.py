@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from formup._engine.endings import Consent
 from formup._model.graph import Unit, UnitKey
-from formup._model.records import GONE, Passage, Snapshot, Spec, UnitRecord
+from formup._model.records import GONE, Attempt, Passage, Snapshot, Spec, UnitRecord
 from formup._model.values import NotYetKnown
 from formup._model.work import Action, Part, Work
 
@@ -24,10 +24,21 @@ class Intent(Struct, frozen=True):
     finished: frozenset[UnitKey] = frozenset()  # ran in this run, before it was planned anew
     repairs: Mapping[UnitKey, str] = {}  # with what is wrong
     limit: frozenset[str] | None = None  # nodes
+    without: frozenset[str] = frozenset()  # nodes
+    tasks: tuple[str, ...] = ()  # if any, the names and globs of the only ones to run
     consent: Consent = field(default_factory=Consent)
 
+    @property
+    def is_partial(self) -> bool:
+        return self.limit is not None or bool(self.without or self.tasks)
+
     def covers(self, node: str) -> bool:
-        return self.limit is None or node in self.limit
+        return (self.limit is None or node in self.limit) and node not in self.without
+
+    def collects(self, attempt: Attempt) -> bool:
+        """Whether the run waits for an earlier run's attempt. A survivor's counts as its node's."""
+        is_for_covered = attempt.action == "delete" and self.covers(attempt.node)
+        return self.covers(attempt.host) or (is_for_covered and attempt.host not in self.without)
 
 
 class Change(Struct, frozen=True):
@@ -42,6 +53,7 @@ class Decision(Struct, frozen=True):
     action: Action | Literal["maybe", "held"]
     reason: str
     changes: tuple[Change, ...] = ()
+    only_checks: bool = False  # the action has run, and must not run again
 
 
 _NEW = Decision("create", "new")
@@ -61,7 +73,7 @@ def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decisi
 def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
     key = unit.key
     record = snapshot.units.get(key)
-    if record is None:
+    if record is None or record.status == "unstarted":
         return Decision("create", work.due) if work.due and not work.parts else _NEW
     action: Action = "update" if record.succeeded and not work.anew else "create"
     changes = _changes(record.spec.parts, work.parts)
@@ -71,12 +83,12 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
         if work.idempotent:
             return Decision(action, "its last result is unknown, and it is idempotent", changes)
         return _lost(record)
-    if work.once and record.status == "done":
-        return None
+    fresh = (key in intent.collected or key in intent.finished) and record.action != "delete"
+    if work.once and record.succeeded and record.status != "lost":
+        return _after_once(record, work, fresh)
     due = "its node no longer has it" if record.status == "lost" else work.due
     if changes or due:
         return Decision(action, _named(changes) if changes else due, changes)
-    fresh = (key in intent.collected or key in intent.finished) and record.action != "delete"
     if record.status == "failed":
         if fresh and not work.unknown:
             return Decision("held", "it has just failed")
@@ -89,6 +101,18 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     return None
 
 
+def _after_once(record: UnitRecord, work: Work, fresh: bool) -> Decision | None:
+    """Its script has succeeded, and whatever has failed since is no reason to run that again."""
+    if record.status == "done":
+        return None
+    if fresh:
+        return Decision("held", "it has just failed")
+    if work.job.check and record.action != "delete":
+        reason = "its script has succeeded before, so only its check runs"
+        return Decision(record.action, reason, only_checks=True)
+    return Decision("held", "it failed after it had run once, so it runs again only with --force")
+
+
 def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: bool) -> str | None:
     """Why a unit that is done, and the same as it was, runs all the same."""
     record = snapshot.units[unit.key]
@@ -96,6 +120,13 @@ def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: boo
         watched = snapshot.units.get((task, record.node))
         if watched and watched.changed > record.succeeded:
             return f"{task} changed"
+    for key in unit.around.earlier if unit.around else ():
+        if key in snapshot.units and snapshot.units[key].attempt > record.succeeded:
+            return f"it runs around {key[0]}"
+    if record.spec.lapsed == "primary":
+        return "the primary has changed since it ran"
+    if record.spec.lapsed == "teardown" and not intent.tasks:
+        return "it ran ahead of a teardown, which may undo it"
     if unit.key in intent.repairs and unit.key not in intent.finished:
         return f"drift: {intent.repairs[unit.key]}"
     passage = unit.rollout and snapshot.passages.get(Passage.key(unit.rollout.name, unit.host))

@@ -53,7 +53,9 @@ async def find_drift(
     for key, record in sorted(
         snapshot.units.items(), key=lambda item: ranks.get(item[0][0], (0, 0))
     ):
-        if wanted(key) and record.status != "done":
+        if wanted(key) and record.status == "unstarted":
+            result.drift.append(Finding(*key, "its members have not all run"))
+        elif wanted(key) and record.status != "done":
             result.drift.append(Finding(*key, f"its last result is '{record.status}'"))
         elif wanted(key) and not (record.spec.once or record.node.endswith(GONE)):
             by_node.setdefault(record.node, []).append(record)

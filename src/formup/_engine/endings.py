@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -63,12 +63,13 @@ class Endings:
         blueprint: Blueprint,
         snapshot: Snapshot,
         consent: Consent,
-        limit: Collection[str] | None,
+        covers: Callable[[str], bool] = lambda node: True,
     ) -> None:
+        """`covers` tells whether the run acts on a node."""
         self._blueprint = blueprint
         self._snapshot = snapshot
         self._consent = consent
-        self._limit = limit
+        self._covers = covers
 
     def of_removals(self, removed: Iterable[UnitKey]) -> list[Ending]:
         """Whether something ends is told by the whole file, so a limit cannot slice it away."""
@@ -102,7 +103,7 @@ class Endings:
 
     def _unagreed(self, keys: Iterable[UnitKey]) -> list[UnitKey]:
         """Those inside the limit, unless there is consent for all of them."""
-        inside = [key for key in keys if self._limit is None or key[1] in self._limit]
+        inside = [key for key in keys if self._covers(key[1])]
         return [] if self._consent.covers(inside) else inside
 
     def _of_tasks(self, keys: list[UnitKey]) -> Iterator[Ending]:
@@ -223,7 +224,7 @@ class Endings:
         """Whether a provider would end all machines of the role in which a task has run once."""
         snapshot = self._snapshot
         primary = snapshot.primaries.get(snapshot.tasks.get(task, _UNKNOWN).scope, "")
-        if self._limit is not None or not self._is_made(primary):
+        if not (self._covers(primary) and self._is_made(primary)):
             return False
         roles = (members for members in self._stored_roles().values() if primary in members)
         had = {primary, *(node for members in roles for node in members)} & snapshot.veterans.keys()
@@ -231,7 +232,7 @@ class Endings:
 
     def _protected(self, removed: list[UnitKey]) -> Iterator[Ending]:
         snapshot, blueprint, protected = self._snapshot, self._blueprint, self._protected_tasks()
-        going = {key for key in removed if self._limit is None or key[1] in self._limit}
+        going = {key for key in removed if self._covers(key[1])}
         units: dict[str, list[UnitKey]] = {}
         for key in snapshot.units if protected else ():
             if key[0] in protected and self._counts(key):

@@ -3,72 +3,89 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from formup._engine.asking import ask, impatient
+from formup._engine.around import called
 from formup._engine.attempts import Attempts, Order
 from formup._engine.causes import Causes
 from formup._engine.decide import Decision, decide, decide_removal
 from formup._engine.endings import Endings
 from formup._engine.facts import LateFacts
 from formup._engine.gatekeeper import Gatekeeper
+from formup._engine.health import Health
 from formup._engine.leaders import Leaders
 from formup._engine.meeting import together
 from formup._engine.plan import Plan
+from formup._engine.quorum import Condition
 from formup._engine.removals import with_removals
 from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
-from formup._engine.teardown import is_owed, teardown_host, teardown_job
+from formup._engine.teardown import is_owed, store_ahead, teardown_host, teardown_job
 from formup._engine.walk import Walk
 from formup._model.errors import InputError, NodeError
-from formup._model.events import Notice, UnitFinished
+from formup._model.events import Notice, Stopped, UnitFinished
 from formup._model.graph import Expansion, Removal, Unit, UnitKey
-from formup._model.names import fold
 from formup._model.providing import provider_at
-from formup._model.records import GONE, Spec, UnitRecord, Waited
+from formup._model.records import Spec, UnitRecord, Waited
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Job, Node, Part
 
+# A check lets the next node of a rollout go, so a service that dies at once must not get past it.
+_STABLE_SECONDS = 1.0
+
 
 class Execution:
-    def __init__(self, plan: Plan, attempts: Attempts, leaders: Leaders, tally: Tally) -> None:
+    def __init__(
+        self, plan: Plan, attempts: Attempts, leaders: Leaders, health: Health, tally: Tally
+    ) -> None:
         self._plan = plan
         self.blueprint = plan.blueprint  # it grows by what expansions add
         self._attempts = attempts
         self._ledger = attempts.ledger
         self._snapshot = attempts.ledger.snapshot
         self._leaders = leaders
+        self._health = health
         self._tally = tally
-        self.results = StoredResults(self._snapshot, plan.blueprint.graph.idle, is_forecast=False)
+        self.results = StoredResults(
+            self._snapshot, plan.blueprint.graph.idle, plan.intent.without, is_forecast=False
+        )
         # A rollout looks ahead, and must not take an output that is about to change for final.
         self.results.pending.update(plan.units)
         self.walk = Walk(with_removals(plan.blueprint.graph, plan.blueprint, self._snapshot))
         self._causes = Causes(self.walk, plan.blueprint.family)
         self._gates = Gatekeeper(
-            plan, self._ledger, attempts.listener, self._is_healthy, self._spawn
+            plan, self._ledger, attempts.listener, self._condition, self._spawn
         )
         self._facts = LateFacts(attempts, tally, self._node)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
+        # An attempt that this run has not collected may have its node down at any moment.
+        running = {attempt.host for attempt in self._snapshot.open_attempts.values()}
+        self._out_of_sight = plan.intent.without | running
+        self._counted: set[str] = set()  # the unreachable nodes that the gates have been told of
 
     async def run(self) -> None:
         try:
+            self._note_changes_of_side()
+            await self._take_health()
             while True:
+                self._count_losses()
                 while self._tally.may_start() and (vertex := self.walk.take()):
                     self._visit(vertex)
                 if self._tally.may_start():
                     self._gates.open_gates()
-                if not self._running:
+                if self._running:
+                    task = await self._ended.get()
+                    self._running.remove(task)
+                    task.result()
+                elif not (self._tally.complete and self._gates.untangle(self.walk)):
                     break
-                task = await self._ended.get()
-                self._running.remove(task)
-                task.result()
-            for name, nodes, why in self._gates.obstacles() if self._tally.complete else ():
-                self._tally.stop(f"the rollout of {name} stops before {fold(nodes)}: {why}")
+            for obstacle in list(self._gates.obstacles()) if self._tally.may_start() else ():
+                self._tally.stop(obstacle)
         finally:
             for task in self._running:
                 task.cancel()
@@ -78,7 +95,25 @@ class Execution:
             self._tally.not_started = sum(not self._tally.has(key) for key in left)
         if self._tally.complete and self._tally.not_started:
             # Whatever left them waiting, the run must not pass for done.
-            self._tally.stop(f"{self._tally.not_started} units wait for something that never comes")
+            message = f"{self._tally.not_started} units wait for something that never comes"
+            self._tally.stop(Stopped(message))
+
+    def _note_changes_of_side(self) -> None:
+        """What a node did as the primary, or as one of the others, is due when it is that again."""
+        for record in filter(None, map(self._snapshot.units.get, self.blueprint.displaced)):
+            if record.spec.lapsed != "primary":
+                self._ledger.put_unit(replace(record, spec=replace(record.spec, lapsed="primary")))
+
+    async def _take_health(self) -> None:
+        """Ask every quorum's members before anything changes, which may break their checks."""
+        keys = {(r.quorum, node): None for r in self._plan.rollouts if r.quorum for node in r.pools}
+        await together(self._condition(key) for key in keys if not self._health.has_asked(key))
+
+    def _count_losses(self) -> None:
+        """A node that is out of reach has failed in its rollouts, even before its turn."""
+        for node in sorted(self._tally.unreachable - self._counted):
+            self._counted.add(node)
+            self._tally.fail(borne=self._gates.bears_loss(node))
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(coroutine)
@@ -89,11 +124,13 @@ class Execution:
         key = (vertex.key, "") if isinstance(vertex, Expansion) else vertex.key
         try:
             if isinstance(vertex, Expansion):
-                self._expand(vertex)
+                if key not in self._plan.left_out:
+                    self._expand(vertex)
             elif key in self._plan.left_out:
-                pass
+                if key in self._plan.waived:
+                    self.walk.done(key)
             elif not self._plan.intent.covers(vertex.host):
-                self._done(vertex)
+                self._pass_over(vertex)
             elif key in self._snapshot.open_attempts:
                 self._failed(vertex)  # Its node is out of reach, which has been reported.
             elif isinstance(vertex, Removal):
@@ -107,6 +144,12 @@ class Execution:
             message = f"{first.place}: {first.message}" if first.place else first.message
             self._refuse(vertex, key, message, first.remedy)
 
+    def _pass_over(self, vertex: Unit | Removal) -> None:
+        """It is on a node that the run does not act on, and the plan has found no work for it."""
+        if vertex.key in self._plan.skipped:
+            self.results.skipped.add(vertex.key)
+        self.walk.done(vertex.key)
+
     def _expand(self, vertex: Expansion) -> None:
         graph = vertex.expand(self.results)
         self.results.skipped |= graph.idle
@@ -118,8 +161,12 @@ class Execution:
         vertices = with_removals(graph, self.blueprint, self._snapshot, vertex.key)
         # The plan could not look in here, so nobody has been asked about what ends.
         intent = self._plan.intent
-        endings = Endings(self.blueprint, self._snapshot, intent.consent, intent.limit)
-        for ending in endings.of_removals(v.key for v in vertices if isinstance(v, Removal)):
+        endings = Endings(self.blueprint, self._snapshot, intent.consent, intent.covers)
+        removals = [vertex.key for vertex in vertices if isinstance(vertex, Removal)]
+        if intent.tasks:
+            self._plan.left_out.update(key for key in removals if key in self._snapshot.units)
+            self._plan.waived.update(removals)
+        for ending in () if intent.tasks else endings.of_removals(removals):
             raise InputError(ending.message, "apply again, and the plan will tell how to agree")
         self._ledger.remember(self.blueprint)
         self.walk.expand(vertex, vertices)
@@ -142,17 +189,52 @@ class Execution:
             return
         if work.unknown:
             raise work.unknown
-        decision = decide(vertex, work, self._snapshot, self._plan.intent)
+        intent, record = self._plan.intent, self._snapshot.units.get(vertex.key)
+        decision = decide(vertex, work, self._snapshot, intent)
+        decision = decision or called(vertex, self._snapshot, intent, self._lookahead(vertex))
         spec = Spec.of(work)
+        is_overtaking = vertex.key in self._plan.overtaking and not (record and record.succeeded)
+        if is_overtaking or (intent.tasks and record and record.spec.lapsed == "teardown"):
+            spec = replace(spec, lapsed="teardown")
         if decision is None:
             if work.passive:
                 self._note(vertex.key, spec, work.job.outputs)
             self._refresh(vertex.key, spec)
             self._tally.unchanged += not (self._tally.has(vertex.key) or work.is_errand)
             self._done(vertex)
-        else:
-            parts = [part for part in work.parts.values() if isinstance(part, Part)]
-            self._launch(vertex, vertex.host, decision, work.job, spec, parts)
+            return
+        job = work.job
+        if vertex.rollout and job.check and job.check.stable is None:
+            job = replace(job, check=replace(job.check, stable=_STABLE_SECONDS))
+        if decision.only_checks and record:
+            lacking = tuple(name for name in job.outputs if name not in record.outputs)
+            job = Job(
+                "idle", {}, job.env, lacking, job.check, None, job.retries, job.delay, job.user
+            )
+        parts = [part for part in work.parts.values() if isinstance(part, Part)]
+        self._launch(vertex, vertex.host, decision, job, spec, parts)
+
+    def _lookahead(self, vertex: Unit) -> Callable[[UnitKey], bool]:
+        """Tells of the units that one encloses, in turn, whether they run even if it does not."""
+        resting = [vertex.key, *vertex.around.enclosed] if vertex.around else []
+
+        def is_due(key: UnitKey) -> bool:
+            planned = self._foresee(key, self.results.supposing(resting))
+            return planned is not None and planned.action != "held"
+
+        return is_due
+
+    def _foresee(self, key: UnitKey, results: StoredResults) -> Decision | None:
+        """What the plan says of a later unit, with a "maybe" settled where it can be by now."""
+        planned, unit = self._plan.units.get(key), self.walk.vertex(key)
+        if planned and planned.action == "maybe" and isinstance(unit, Unit):
+            with contextlib.suppress(NotYetKnown, InputError):
+                if (work := unit.resolve(unit.host, results)) is None:
+                    return None
+                is_open = any(results.is_pending((task, key[1])) for task in work.watch)
+                decision = decide(unit, work, self._snapshot, self._plan.intent)
+                return decision or (planned if is_open else None)
+        return planned
 
     def _refresh(self, key: UnitKey, spec: Spec) -> None:
         """A new teardown or check, or an output that became secret, is stored without a run."""
@@ -198,13 +280,19 @@ class Execution:
             self._tally.hold(vertex.key, decision.reason, self._snapshot.units.get(vertex.key))
             self._failed(vertex)
             return
+        if host in self._tally.unreachable:
+            self._failed(vertex)
+            return
         order = Order(
             vertex.key, self._node(host), decision.action, decision.reason, job, spec, parts
         )
         self._causes.ready(vertex.key)
         if vertex.rollout and not self._gates.holds_place(vertex.rollout, vertex.host):
             self._gates.park(
-                vertex.rollout, vertex.host, lambda: self._spawn(self._run(vertex, order, True))
+                vertex.rollout,
+                vertex.host,
+                vertex.key,
+                lambda: self._spawn(self._run(vertex, order, True)),
             )
         else:
             self._spawn(self._run(vertex, order, False))
@@ -216,27 +304,39 @@ class Execution:
             if order.host.name in self._tally.unreachable:
                 self._failed(vertex)
                 return
-            if isinstance(vertex, Unit) and not await self._premises_hold(vertex, entering):
-                return
+            if isinstance(vertex, Unit):
+                if not await self._premises_hold(vertex, entering):
+                    return
+                self._store_teardowns_of_groups(vertex)
             if vertex.rollout and entering:
                 self._gates.entering(vertex.rollout, vertex.host, self._is_due)
             self._gates.starting(vertex.host)
             waited = self._causes.of(vertex, entering=entering)
             result = await self._attempt(order, waited)
             self._causes.ended(vertex)
-            self._gates.ended(vertex.rollout, vertex.host, changed=bool(result and result.changed))
+            # Draining and enabling say nothing of the change that a canary is to try out.
+            is_around = isinstance(vertex, Unit) and vertex.around is not None
+            has_changed = bool(result and result.changed) and not is_around
+            self._gates.ended(vertex.rollout, vertex.host, changed=has_changed)
         if result and result.status == "done":
+            if vertex.rollout and vertex.rollout.quorum == vertex.key[0]:
+                self._health.has_passed(vertex.key)
             self._done(vertex, [Waited(*vertex.key)])
         elif result or order.host.name in self._tally.unreachable:
             self._failed(vertex)
 
+    def _store_teardowns_of_groups(self, vertex: Unit) -> None:
+        """They go into the commit that stores the member's attempt."""
+        for group in map(self.walk.vertex, vertex.undone_by):
+            assert isinstance(group, Unit)
+            with contextlib.suppress(NotYetKnown, InputError):
+                if (work := group.resolve(group.host, self.results)) and not work.unknown:
+                    self._attempts.masker.add(work.secrets)
+                    store_ahead(self._ledger, group.key, Spec.of(work))
+
     def _is_due(self, key: UnitKey) -> bool:
         """Whether a later unit of a node that is entering a rollout is sure to run again."""
-        planned, unit = self._plan.units.get(key), self.walk.vertex(key)
-        if planned and planned.action == "maybe" and isinstance(unit, Unit):
-            with contextlib.suppress(NotYetKnown, InputError):
-                work = unit.resolve(unit.host, self.results)
-                planned = decide(unit, work, self._snapshot, self._plan.intent) if work else None
+        planned = self._foresee(key, self.results)
         return planned is not None and planned.action == "update"
 
     async def _attempt(self, order: Order, waited: list[Waited]) -> UnitFinished | None:
@@ -259,34 +359,54 @@ class Execution:
         return result
 
     async def _premises_hold(self, vertex: Unit, entering: bool) -> bool:
-        for premise in (vertex.premise, vertex.entry_premise if entering else None):
-            if premise and not await self._leaders.holds(premise, vertex.host, self.blueprint):
-                message = f"the leader of {premise.scope} has changed, so the rest is planned anew"
-                self._attempts.listener(Notice(None, message))
-                self._tally.outdated = True
+        for premise in filter(None, (vertex.premise, vertex.entry_premise if entering else None)):
+            try:
+                if await self._leaders.holds(premise, vertex.host, self.blueprint):
+                    continue
+            except NodeError as error:
+                self._tally.lose(vertex.host, error)
+                self._failed(vertex)
                 return False
+            message = f"the leader of {premise.scope} has changed, so the rest is planned anew"
+            self._attempts.listener(Notice(None, message))
+            self._tally.outdated = True
+            return False
         return True
 
-    async def _is_healthy(self, task: str, node: str) -> bool:
+    async def _condition(self, key: UnitKey) -> Condition:
         """By the check of what runs there now. The new one may well fail until the node's turn."""
-        record = self._snapshot.units.get((task, node))
+        node, record = key[1], self._snapshot.units.get(key)
+        if node in self._tally.unreachable or node in self._out_of_sight:
+            return "unknown"
         audit = record.spec.audit if record else None
-        if not (audit and audit.check) and isinstance(unit := self.walk.vertex((task, node)), Unit):
+        if not (audit and audit.check) and isinstance(unit := self.walk.vertex(key), Unit):
             with contextlib.suppress(NotYetKnown, InputError):
                 work = unit.resolve(node, self.results)
-                audit = work.audit if work else None
-        if not (audit and audit.check) or node in self._tally.unreachable or node.endswith(GONE):
-            return False
-        job = impatient(replace(audit, hook="idle", args={}))
-        try:
-            outcome, _ = await ask(
-                self._attempts.transport, self._attempts.masker, self._node(node), job
-            )
-        except NodeError:
-            return False
-        return outcome.status == "done"
+                audit = work.audit if work and not work.unknown else None
+        condition = await self._health.condition(key, audit)
+        if node in self._health.unreachable and node in self._plan.hosts:
+            self._tally.lose(node, self._health.unreachable[node])
+        return condition
 
     def _done(self, vertex: Unit | Removal, causes: Sequence[Waited] = ()) -> None:
+        if vertex.rollout and self._gates.needs_login(vertex.rollout, (vertex.key[0], vertex.host)):
+            self._spawn(self._pass_after_login(vertex, causes))
+        else:
+            self._pass(vertex, causes)
+
+    async def _pass_after_login(self, vertex: Unit | Removal, causes: Sequence[Waited]) -> None:
+        """The open link would outlive a change that locks everybody out."""
+        try:
+            await self._attempts.transport.log_in(self._node(vertex.host))
+        except NodeError as error:
+            problem = f"a new login fails, now that {vertex.key[0]} has run: {error}"
+            remedy = "mend that on the node, and in the task before it reaches the others"
+            self._tally.lose(vertex.host, NodeError(problem, remedy))
+            self._failed(vertex)
+        else:
+            self._pass(vertex, causes)
+
+    def _pass(self, vertex: Unit | Removal, causes: Sequence[Waited]) -> None:
         self.results.pending.discard(vertex.key)
         self.walk.done(vertex.key, causes)
         if vertex.rollout:
@@ -295,7 +415,8 @@ class Execution:
     def _failed(self, vertex: Unit | Removal | Expansion) -> None:
         borne = False
         if not isinstance(vertex, Expansion) and vertex.rollout:
-            borne = self._gates.bears_failure(vertex.rollout, vertex.host)
+            is_lost = vertex.host in self._tally.unreachable
+            borne = self._gates.bears_failure(vertex.rollout, vertex.host, is_out_of_reach=is_lost)
         self._tally.fail(borne=borne)
 
     def _refuse(

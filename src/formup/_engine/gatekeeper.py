@@ -1,17 +1,21 @@
 """Works the gates of a run: parks units, surveys health, and keeps the places in the state."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping
 from typing import Any
 
 from formup._engine.gate import Gate
 from formup._engine.plan import Plan
-from formup._model.events import Listener, Notice
+from formup._engine.quorum import Condition
+from formup._engine.walk import Walk
+from formup._model.events import Listener, Notice, Stopped
 from formup._model.graph import UnitKey
 from formup._model.names import fold
 from formup._model.ports import Ledger
 from formup._model.records import Passage
 from formup._model.rollout import Rollout
+
+Lenders = Mapping[str, Collection[str]]
 
 
 class Gatekeeper:
@@ -20,18 +24,19 @@ class Gatekeeper:
         plan: Plan,
         ledger: Ledger,
         listener: Listener,
-        is_healthy: Callable[[str, str], Awaitable[bool]],
+        condition: Callable[[UnitKey], Awaitable[Condition]],
         spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
         self._plan = plan
         self._ledger = ledger
         self._listener = listener
-        self._is_healthy = is_healthy
+        self._condition = condition
         self._spawn = spawn
         self._gates: dict[Rollout, Gate] = {}
-        self._parked: dict[tuple[Rollout, str], Callable[[], None]] = {}
+        self._parked: dict[tuple[Rollout, str], tuple[UnitKey, Callable[[], None]]] = {}
         self._changed: set[tuple[Rollout, str]] = set()
-        self._stirred: set[Gate] = set()
+        self._stirred: dict[Gate, Lenders] = {}
+        self._stalled: set[Gate] = set()  # nothing has run since they were last found stuck
         # For each survey under way, the nodes on which something has run since it began.
         self._surveys: dict[Gate, set[str]] = {}
         self._busy: set[str] = set()
@@ -39,20 +44,39 @@ class Gatekeeper:
     def holds_place(self, rollout: Rollout, node: str) -> bool:
         return node in self._gate(rollout).holders
 
-    def park(self, rollout: Rollout, node: str, go: Callable[[], None]) -> None:
+    def park(self, rollout: Rollout, node: str, key: UnitKey, go: Callable[[], None]) -> None:
         self._gate(rollout).ask(node)
-        self._parked[rollout, node] = go
-        self._stirred.add(self._gate(rollout))
+        self._parked[rollout, node] = key, go
+        self._stir(self._gate(rollout))
 
     def open_gates(self) -> None:
         """Let go whoever may, now that no more vertices are ready."""
         for gate in [gate for gate in self._stirred if gate not in self._surveys]:
-            self._stirred.remove(gate)
+            lenders = self._stirred.pop(gate)
             if gate.has_waiters and gate.rollout.quorum:
                 self._surveys[gate] = set(self._busy)
-                self._spawn(self._survey(gate, gate.rollout.quorum))
+                self._spawn(self._survey(gate, gate.rollout.quorum, lenders))
             elif gate.has_waiters:
-                self._admit(gate, {})
+                self._admit(gate, {}, lenders)
+
+    def untangle(self, walk: Walk) -> bool:
+        """Find those who are kept out by a node that waits for them. Return whether there are any.
+
+        Call it only when nothing is under way.
+        """
+        for rollout, gate in self._gates.items():
+            if gate.has_waiters and gate not in self._stalled:
+                self._stalled.add(gate)
+                lenders: dict[str, set[str]] = {}
+                for overdue in gate.overdue():
+                    awaited = walk.awaited(self._plan.keys_in(rollout, overdue))
+                    for node in gate.waiting:
+                        if self._parked[rollout, node][0] in awaited:
+                            lenders.setdefault(node, set()).add(overdue)
+                if lenders:
+                    self._stirred[gate] = lenders
+                    return True
+        return False
 
     def starting(self, node: str) -> None:
         self._busy.add(node)
@@ -67,51 +91,83 @@ class Gatekeeper:
 
     def ended(self, rollout: Rollout | None, node: str, *, changed: bool) -> None:
         self._busy.discard(node)
-        self._stirred.update(gate for gate in self._gates.values() if gate.rollout.quorum)
+        self._stalled.clear()
+        self._stir(*(gate for gate in self._gates.values() if gate.rollout.quorum))
         if rollout and changed:
             self._changed.add((rollout, node))
 
+    def needs_login(self, rollout: Rollout, key: UnitKey) -> bool:
+        """Whether the unit ends a passage that counts only once a new login has worked."""
+        task, node = key
+        return task == rollout.passages[node][-1] and self._gate(rollout).needs_login(
+            node, changed=(rollout, node) in self._changed
+        )
+
     def passed(self, rollout: Rollout, key: UnitKey) -> None:
         """A unit is done, or had nothing to do."""
-        task, node = key
-        if task == rollout.passages[node][-1]:
-            gate = self._gate(rollout)
+        (task, node), gate = key, self._gate(rollout)
+        if task == rollout.passages[node][-1] and gate.is_coming(node):
             gate.leave(node, changed=(rollout, node) in self._changed)
-            self._ledger.put("passages", Passage.key(rollout.name, node), None)
-            self._stirred.add(gate)
+            for name in rollout.names:
+                self._ledger.put("passages", Passage.key(name, node), None)
+            self._stir(*self._gates.values() if gate.rollout.quorum else [gate])
 
-    def bears_failure(self, rollout: Rollout, node: str) -> bool:
-        self._stirred.add(self._gate(rollout))
-        return self._gate(rollout).fail(node)
+    def bears_failure(self, rollout: Rollout, node: str, *, is_out_of_reach: bool) -> bool:
+        self._stir(self._gate(rollout))
+        return self._gate(rollout).fail(node, is_out_of_reach=is_out_of_reach)
 
-    def obstacles(self) -> Iterator[tuple[str, list[str], str]]:
-        """The rollouts that are stuck: each one's name, who waits, and why."""
+    def bears_loss(self, node: str) -> bool:
+        """Count a node that is out of reach as failed in each rollout that has work for it."""
+        answers = [
+            self.bears_failure(rollout, node, is_out_of_reach=True)
+            for rollout, nodes in self._plan.rollouts.items()
+            if node in nodes and self._gate(rollout).is_coming(node)
+        ]
+        return all(answers)
+
+    def obstacles(self) -> Iterator[Stopped]:
+        """Tell of each rollout that is stuck who waits, and why."""
         for rollout, gate in self._gates.items():
-            if gate.has_waiters:
-                yield rollout.name, gate.waiting, gate.obstacle()
+            if gate.has_waiters and (found := gate.obstacle()):
+                stop = f"the rollout of {rollout.name} stops before {fold(gate.waiting)}"
+                yield Stopped(f"{stop}: {found[0]}", found[1])
+
+    def _stir(self, *gates: Gate) -> None:
+        self._stirred.update({gate: {} for gate in gates})
 
     def _gate(self, rollout: Rollout) -> Gate:
         if rollout not in self._gates:
-            stored = self._ledger.snapshot.passages
-            half_done = [n for n in rollout.passages if Passage.key(rollout.name, n) in stored]
-            absent = {node for node in rollout.passages if not self._plan.intent.covers(node)}
+            stored, intent = self._ledger.snapshot.passages, self._plan.intent
+            half_done = [
+                node
+                for node in rollout.passages
+                if any(Passage.key(name, node) in stored for name in rollout.names)
+                if node not in intent.without
+            ]
+            absent = {node for node in rollout.passages if self._plan.leaves_out(rollout, node)}
             self._gates[rollout] = Gate(rollout, half_done, absent)
         return self._gates[rollout]
 
-    async def _survey(self, gate: Gate, task: str) -> None:
+    async def _survey(self, gate: Gate, task: str, lenders: Lenders) -> None:
         """A member that is in the middle of anything, in any rollout, is not counted on."""
         nodes = [node for node in gate.to_survey() if node not in self._surveys[gate]]
-        answers = await asyncio.gather(*(self._is_healthy(task, node) for node in nodes))
+        answers = await asyncio.gather(*(self._condition((task, node)) for node in nodes))
         unsure = self._surveys.pop(gate)
         unsure.update(node for other in self._gates.values() for node in other.holders)
-        health = dict(zip(nodes, answers, strict=True))
-        self._admit(gate, {node: health[node] for node in nodes if node not in unsure})
+        found = zip(nodes, answers, strict=True)
+        self._admit(gate, {node: each for node, each in found if node not in unsure}, lenders)
 
-    def _admit(self, gate: Gate, health: dict[str, bool]) -> None:
-        admitted = gate.admit(health)
-        sick = [node for node in admitted if gate.came_sick(node)]
-        if any((gate.rollout.quorum, node) in self._ledger.snapshot.units for node in sick):
-            message = f"{gate.rollout.name}: taking {fold(sick)} first, since the check fails there"
+    def _admit(self, gate: Gate, conditions: Mapping[str, Condition], lenders: Lenders) -> None:
+        rollout, units = gate.rollout, self._ledger.snapshot.units
+        admitted = gate.admit(conditions, lenders)
+        failing = [node for node in admitted if conditions.get(node) in ("down", "cold")]
+        if any((rollout.quorum, node) in units for node in failing):
+            message = f"{rollout.name}: taking {fold(failing)} first, since the check fails there"
+            if sum(condition == "down" for condition in conditions.values()) > 1:
+                message += "; if members can come up only together, add --repair"
             self._listener(Notice(None, message))
         for node in admitted:
-            self._parked.pop((gate.rollout, node))()
+            if node in lenders:
+                message = f"{rollout.name}: taking {node} before {fold(lenders[node])} is back,"
+                self._listener(Notice(None, f"{message} since that waits for it"))
+            self._parked.pop((rollout, node))[1]()

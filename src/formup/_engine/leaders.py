@@ -1,14 +1,14 @@
 """Finds live leaders by their probes."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
-from formup._engine.asking import ask
+from formup._engine.asking import ask, verdict
 from formup._engine.attempts import Attempts
 from formup._model.blueprint import Blueprint
-from formup._model.errors import FormupError, NodeError
+from formup._model.errors import FormupError, NodeError, NoSuchUser
 from formup._model.events import Notice
-from formup._model.names import fold
+from formup._model.names import fold, target_of
 from formup._model.rollout import Premise, Probe
 from formup._model.work import Node
 
@@ -19,15 +19,20 @@ _PAUSE = 1.0
 
 class Leaders:
     def __init__(
-        self, attempts: Attempts, node: Callable[[str], Node], silent: Mapping[str, NodeError]
+        self,
+        attempts: Attempts,
+        node: Callable[[str], Node],
+        silent: Mapping[str, NodeError],
+        without: Collection[str] = (),
     ) -> None:
-        """The `silent` nodes have been dialled in vain, and are not waited for again."""
+        """The `silent` nodes have been dialled in vain, and those to go `without` are not asked."""
         self._silent = silent
+        self._without = without
         self._attempts = attempts
         self._snapshot = attempts.ledger.snapshot
         self._node = node
-        self._unreachable: set[str] = set()
-        self._hung: set[str] = set()  # reached, but without an answer to the latest probe
+        self._unreachable: dict[str, NodeError] = {}
+        self._hung: dict[str, str] = {}  # reached, but with neither a yes nor a no, and why
         self.found: dict[str, str | None] = {}  # by scope, in this run
 
     async def settle(self, scope: str, probe: Probe, *, may_be_down: bool) -> bool:
@@ -44,58 +49,83 @@ class Leaders:
             await asyncio.sleep(_PAUSE if attempt else 0)
             leaders = await self._ask(probe, probe.nodes)
             leaders = leaders or await self._ask(probe, leaving - set(probe.nodes))
-            if (hung := self._hung.intersection(probe.nodes)) and not may_be_down:
-                message = (
-                    f"the probe of {scope} gives no answer on {fold(hung)}, which may lead too"
+            if (hung := self._hung.keys() & probe.nodes) and not may_be_down:
+                raise FormupError(
+                    f"the probe of {scope} gives no answer on {fold(hung)}, which may lead too:"
+                    f" {self._hung[min(hung)]}",
+                    "look at that node, raise the probe's 'timeout', or add --without "
+                    + target_of(hung),
                 )
-                raise FormupError(message, "look at that node, or raise the probe's 'timeout'")
+            if not leaders and known in self._without:
+                leaders = [str(known)]
             if len(leaders) == 1 or (not leaders and (may_be_down or not known)):
                 break
         else:
-            raise _doubt(scope, leaders, known)
+            raise _doubt(scope, leaders, known, self._unasked(probe))
+        if not (leaders or may_be_down) and (unasked := self._unasked(probe)):
+            raise _doubt(scope, leaders, known, unasked)
         self.found[scope] = leaders[0] if leaders else None
         if leaders:
             self._attempts.ledger.put("leaders", scope, leaders[0])
+            self._attempts.ledger.put("probed", scope, self._snapshot.last_attempt)
         return bool(leaders) and leaders[0] != known
 
     async def holds(self, premise: Premise, node: str, blueprint: Blueprint) -> bool:
+        """Ask again, just before a unit starts. Raises NodeError if its own node cannot say."""
         probe = blueprint.probes[premise.scope]
         leader = self.found.get(premise.scope)
-        if leader is None and premise.leads:
-            # There was none when the run began. Unless one has come up since, this node founds it.
-            return await self._ask(probe, probe.nodes) in ([], [node])
         if leader is not None and leader not in probe.nodes and premise.leads:
             return True
         # Whoever is to act as the leader must be the only one.
         leaders = await self._ask(probe, probe.nodes if premise.leads else [node])
-        return leaders == [node] * premise.leads and (leader is None or node not in self._hung)
+        if node in self._unreachable:
+            raise self._unreachable[node]
+        if leader is None and premise.leads:
+            # There was none when the run began. Unless one has come up since, this node founds it.
+            return leaders in ([], [node])
+        expected = [node] if premise.leads else []
+        return leaders == expected and (leader is None or node not in self._hung)
+
+    def _unasked(self, probe: Probe) -> set[str]:
+        """The members that have been set up and are out of reach. Any of them may lead."""
+        unreachable = self._unreachable.keys() & probe.nodes
+        return {node for _, node in self._snapshot.units if node in unreachable}
 
     async def _ask(self, probe: Probe, nodes: Iterable[str]) -> list[str]:
         async def leads(name: str) -> bool:
             attempts = self._attempts
+            self._hung.pop(name, None)
             try:
                 if name in self._silent:
                     raise self._silent[name]
                 outcome, _ = await ask(
                     attempts.transport, attempts.masker, self._node(name), probe.job
                 )
+            except NoSuchUser:
+                return False  # The service that it would ask has yet to be installed.
             except NodeError as error:
-                self._unreachable.add(name)
+                self._unreachable[name] = error
                 attempts.listener(Notice(name, f"cannot be asked whether it leads: {error}"))
                 return False
-            (self._hung.add if outcome.exit_code is None else self._hung.discard)(name)
-            return outcome.status == "done"
+            if (answer := verdict(outcome)) is None:
+                self._hung[name] = outcome.message
+            return bool(answer)
 
-        asked = [name for name in nodes if name not in self._unreachable]
+        asked = [n for n in nodes if n not in self._unreachable and n not in self._without]
         answers = await asyncio.gather(*map(leads, asked))
         return [name for name, answer in zip(asked, answers, strict=True) if answer]
 
 
-def _doubt(scope: str, leaders: list[str], known: str | None) -> FormupError:
+def _doubt(scope: str, leaders: list[str], known: str | None, unasked: set[str]) -> FormupError:
     if leaders:
         return FormupError(
             f"the probe of {scope} finds {len(leaders)} leaders: {fold(leaders)}",
             "the cluster may be split, or the probe wrong; mend that first",
+        )
+    if unasked:
+        return FormupError(
+            f"the probe of {scope} finds no leader, and cannot ask {fold(unasked)}",
+            f"run it again once that is back, or add --without {target_of(unasked)}",
         )
     return FormupError(
         f"the probe of {scope} finds no leader, where {known} was one",

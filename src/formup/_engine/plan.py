@@ -1,25 +1,37 @@
 """Works out what an apply would do, from the blueprint and the state alone."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from formup._engine.around import forecast
 from formup._engine.decide import Decision, Intent, decide, decide_removal
 from formup._engine.endings import Ending, Endings
-from formup._engine.limit import unmet
+from formup._engine.partial import Reach, chosen_by
 from formup._engine.removals import with_removals
 from formup._engine.replacements import successor
 from formup._engine.results import StoredResults
 from formup._engine.teardown import is_owed, teardown_host
 from formup._engine.walk import Walk
 from formup._model.blueprint import Blueprint
-from formup._model.diagnostics import Diagnostic
+from formup._model.diagnostics import Command, Diagnostic, suggest
 from formup._model.errors import InputError
-from formup._model.graph import Barrier, Expansion, Removal, Unit, UnitKey, Vertex, is_within
+from formup._model.graph import (
+    Barrier,
+    Expansion,
+    Key,
+    Removal,
+    Unit,
+    UnitKey,
+    Vertex,
+    is_within,
+    tasks_named,
+)
 from formup._model.names import fold
 from formup._model.providing import provider_at
-from formup._model.records import Snapshot, TaskRecord
+from formup._model.records import GONE, Snapshot, TaskRecord
+from formup._model.rollout import Rollout
 from formup._model.values import NotYetKnown
 from formup._model.work import Node, Work
 
@@ -32,7 +44,11 @@ class Plan(Struct):
     tasks: dict[str, TaskRecord] = {}  # of the expansions that could be looked into
     hosts: dict[str, set[str]] = {}  # the nodes to reach, and whom to become there
     facts_wanted: set[str] = set()
-    left_out: set[UnitKey] = set()  # they have work, but are outside the limit
+    rollouts: dict[Rollout, set[str]] = {}  # the nodes that have work in each
+    left_out: set[UnitKey] = set()  # they have work, which a partial run does not do
+    waived: set[UnitKey] = set()  # those of them that nobody waits for
+    cut_off: set[Key] = set()  # the others, and all that waits for those
+    overtaking: set[UnitKey] = set()  # they do not wait for a teardown on their node, as they would
     rerouted: list[str] = []  # their entry has changed, and may lead to another machine or user
     endings: list[Ending] = []  # those without consent
     errors: list[Diagnostic] = []
@@ -46,17 +62,77 @@ class Plan(Struct):
         """As the file has it or, once it has left, as the state remembers it."""
         return self.blueprint.nodes.get(name) or snapshot.node(name)
 
+    def keys_in(self, rollout: Rollout, node: str) -> list[UnitKey]:
+        return [(task, node) for task in rollout.passages[node]]
+
+    def leaves_out(self, rollout: Rollout, node: str) -> bool:
+        """Whether the node does not get through the rollout in this run, whatever happens."""
+        keys = self.keys_in(rollout, node)
+        is_waived = not self.waived.isdisjoint(keys)
+        return is_waived or not (self.intent.covers(node) and self.cut_off.isdisjoint(keys))
+
 
 def make_plan(blueprint: Blueprint, snapshot: Snapshot, intent: Intent) -> Plan:
-    return _Planner(blueprint, snapshot, intent).plan()
+    """Some of what a walk through the graph needs shows only at its end, so it may take several."""
+    called: dict[UnitKey, Decision] = {}
+    chosen: set[Key] | None = None
+    while True:
+        planner = _Planner(blueprint, snapshot, intent, called, chosen)
+        plan = planner.plan()
+        due = {**planner.left_out, **plan.units}
+        more = {
+            key: decision
+            for key, decision in forecast(plan.vertices, due, snapshot, intent).items()
+            if key not in called or (called[key].action, decision.action) == ("maybe", "update")
+        }
+        if more:
+            called |= more
+        elif intent.tasks and chosen is None:
+            chosen, unknown = _choose(plan)
+            if unknown:
+                return replace(plan, errors=[*plan.errors, *unknown])
+        else:
+            return plan
+
+
+def _choose(plan: Plan) -> tuple[set[Key], list[Diagnostic]]:
+    """The vertices that `--task` takes, and an error for each name that matches nothing."""
+    known = dict.fromkeys([*plan.blueprint.tasks, *plan.tasks])
+    known |= dict.fromkeys(v.key for v in plan.vertices if isinstance(v, Expansion))
+    named = {pattern: tasks_named(pattern, known) for pattern in plan.intent.tasks}
+    unknown = [
+        Diagnostic(f"--task: there is no task '{pattern}'", None, suggest(pattern, known))
+        for pattern, tasks in named.items()
+        if not tasks
+    ]
+    covered = [
+        vertex.key
+        for vertex in plan.vertices
+        if isinstance(vertex, Expansion)
+        or (isinstance(vertex, Unit) and plan.intent.covers(vertex.host))
+    ]
+    tasks = {task for its in named.values() for task in its}
+    return chosen_by(tasks, plan.vertices, covered), unknown
 
 
 class _Planner:
-    def __init__(self, blueprint: Blueprint, snapshot: Snapshot, intent: Intent) -> None:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        snapshot: Snapshot,
+        intent: Intent,
+        called: Mapping[UnitKey, Decision],
+        chosen: Collection[Key] | None,
+    ) -> None:
+        """`called` has the units that run around others, and `chosen` all that `--task` takes."""
+        self.left_out: dict[UnitKey, Decision] = {}
+        self._called = called
+        self._chosen = chosen
+        self._intent = intent
         self._blueprint = blueprint
         self._snapshot = snapshot
         self._plan = Plan(blueprint, intent, facts_wanted=set(blueprint.facts_wanted))
-        self._results = StoredResults(snapshot, blueprint.graph.idle)
+        self._results = StoredResults(snapshot, blueprint.graph.idle, intent.without)
         self._vertices = with_removals(blueprint.graph, blueprint, snapshot)
         self._walk = Walk(self._vertices)
         self._sure_to_change: set[UnitKey] = set()
@@ -76,23 +152,33 @@ class _Planner:
             self._walk.done(vertex.key)
         self._plan.vertices, self._plan.skipped = self._vertices, self._results.skipped
         self._find_rerouted()
-        intent = self._plan.intent
-        endings = Endings(self._blueprint, self._snapshot, intent.consent, intent.limit)
+        covers = (lambda node: False) if self._intent.tasks else self._intent.covers
+        endings = Endings(self._blueprint, self._snapshot, self._intent.consent, covers)
         self._plan.endings = endings.of_removals(self._removed)
-        if self._plan.intent.limit is not None:
-            self._apply_limit()
         for key, attempt in self._snapshot.open_attempts.items():
             reason = "started by an earlier run; its result is collected first"
             if provider_at(attempt.host):
                 reason = "an earlier run was cut short in it"
-            self._plan.units[key] = Decision(attempt.action, reason)
-        for output in self._blueprint.outputs.values():
+            is_collected = self._intent.collects(attempt)
+            self._plan.units.pop(key, None)
+            (self._plan.units if is_collected else self.left_out)[key] = Decision(
+                attempt.action, reason
+            )
+        if self._intent.is_partial:
+            self._see_to_what_is_left_out()
+        # A run that leaves something out stores no outputs.
+        for output in () if self.left_out else self._blueprint.outputs.values():
             try:
                 output(self._results)
             except NotYetKnown as unknown:
                 self._plan.facts_wanted |= unknown.facts_of
             except InputError as error:
                 self._refuse(error.diagnostics)
+        if unasked := self._intent.without & (
+            self._plan.facts_wanted - self._snapshot.facts.keys()
+        ):
+            message = f"--without: this needs facts of {fold(unasked)}, which were never gathered"
+            self._refuse([Diagnostic(message, None, "declare them under that node's 'facts'")])
         self._plan.facts_wanted -= self._blueprint.expected
         self._plan.errors = [
             replace(error, message=f"{error.message} (on {fold(set(nodes))})") if nodes else error
@@ -109,28 +195,69 @@ class _Planner:
                 self._plan.rerouted.append(name)
                 self._need(name, None)
 
-    def _apply_limit(self) -> None:
-        plan = self._plan
+    def _see_to_what_is_left_out(self) -> None:
+        """Refuse a partial run in which a unit would wait in vain."""
+        plan, intent = self._plan, self._intent
+        option = (
+            "--limit" if intent.limit is not None else "--without" if intent.without else "--task"
+        )
         if self._blueprint.prelude:
-            message = "--limit: which nodes there are depends on machines that have yet to be made"
-            self._refuse([Diagnostic(message, None, "apply without a limit")])
+            message = (
+                f"{option}: which nodes there are depends on machines that have yet to be made"
+            )
+            self._refuse([Diagnostic(message, None, f"apply without {option}")])
             return
-        for vertex in self._vertices:
+        for vertex in self._vertices if option != "--task" else ():
             if isinstance(vertex, Expansion):
-                message = f"--limit: where {vertex.key} runs depends on what has yet to run"
-                self._refuse([Diagnostic(message, None, "apply without a limit")])
-        hosts = {v.key: v.host for v in self._vertices if isinstance(v, Unit | Removal)}
-        plan.left_out = {k for k in plan.units if k in hosts and not plan.intent.covers(hosts[k])}
-        plan.units = {key: value for key, value in plan.units.items() if key not in plan.left_out}
-        for (task, other), nodes in unmet(self._vertices, plan.units, plan.left_out).items():
-            message = f"--limit: {task} waits for {other} on {fold(nodes)}, which has yet to run"
-            self._refuse([Diagnostic(message, None, "widen the limit, or apply that part first")])
+                message = f"{option}: where {vertex.key} runs depends on what has yet to run"
+                self._refuse([Diagnostic(message, None, f"apply without {option}")])
+        plan.left_out = set(self.left_out)
+        plan.waived &= plan.left_out
+        reach = Reach(self._vertices, plan.left_out - plan.waived)
+        plan.cut_off = reach.cut_off()
+        outside = {k for k in plan.left_out if not (intent.covers(k[1]) or k[1] in intent.without)}
+        for (task, other), nodes in reach.unmet(plan.units, outside).items():
+            message = f"{task} waits for {other} on {fold(nodes)}, which has yet to run"
+            if any((other, node) in outside for node in nodes):
+                listed = ",".join(sorted(node.removesuffix(GONE) for node in nodes))
+                waive = Command("to go on without that", ("--without", f"L@{listed}"))
+                remedy = "widen the limit, or apply that part first"
+                self._refuse([Diagnostic(f"--limit: {message}", None, remedy, commands=(waive,))])
+            else:
+                message = f"--without: {message}, and no other node does that for it"
+                remedy = "apply once that node is back, or give it up with 'formup forget'"
+                self._refuse([Diagnostic(message, None, remedy)])
+
+    def _takes(self, vertex: Unit | Removal) -> bool:
+        """Whether the run does a vertex's work. If not, note whether anybody waits for it."""
+        intent = self._intent
+        if not intent.is_partial:
+            return True
+        is_sole, host = isinstance(vertex, Unit) and vertex.is_sole, vertex.host
+        if isinstance(vertex, Removal):
+            if intent.tasks or host in intent.without:
+                self._plan.waived.add(vertex.key)
+                return False
+            record = self._snapshot.units.get(vertex.key)
+            survivor = teardown_host(record, self._blueprint, self._snapshot) if record else host
+            return intent.covers(host) and survivor not in intent.without
+        if host in intent.without and not is_sole:
+            self._plan.waived.add(vertex.key)
+        return intent.covers(host) and (self._chosen is None or vertex.key in self._chosen)
+
+    def _add(self, vertex: Unit | Removal, decision: Decision, *, is_taken: bool) -> None:
+        (self._plan.units if is_taken else self.left_out)[vertex.key] = decision
+        if is_taken and vertex.rollout:
+            self._plan.rollouts.setdefault(vertex.rollout, set()).add(vertex.host)
 
     def _expand(self, vertex: Expansion) -> None:
         try:
             graph = vertex.expand(self._results)
         except NotYetKnown as unknown:
-            self._undecided((vertex.key, ""), unknown)
+            is_taken = self._chosen is None or vertex.key in self._chosen
+            (self._plan.units if is_taken else self.left_out)[vertex.key, ""] = _undecided(unknown)
+            self._want(unknown.facts_of if is_taken else frozenset())
+            self._results.pending.add((vertex.key, ""))
         except InputError as error:
             self._refuse(error.diagnostics)
         else:
@@ -151,61 +278,72 @@ class _Planner:
         self._vertices = (*(v for v in self._vertices if v.key != expansion.key), *inner, end)
 
     def _remove(self, vertex: Removal) -> None:
-        record = self._snapshot.units.get(vertex.key)
+        record, is_taken = self._snapshot.units.get(vertex.key), self._takes(vertex)
         if record is None:
             live = successor(vertex.key)
             if live in self._plan.units and self._plan.units[live].action == "create":
-                self._plan.units[vertex.key] = Decision("delete", vertex.reason)
+                self._add(vertex, Decision("delete", vertex.reason), is_taken=is_taken)
             return
         if provider_at(record.node) and not record.spec.teardown:
             return  # Nothing is deleted, so the plan must not say so.
         decision = decide_removal(record, vertex.reason, self._plan.intent)
-        self._plan.units[vertex.key] = decision
+        self._add(vertex, decision, is_taken=is_taken)
         self._removed.append(vertex.key)
         if (
             record.spec.teardown
             and is_owed(record, self._blueprint, self._snapshot)
             and decision.action == "delete"
-            and self._plan.intent.covers(vertex.host)
+            and is_taken
         ):
             host = teardown_host(record, self._blueprint, self._snapshot)
             self._need(host, record.spec.teardown.job.user)
 
     def _visit(self, vertex: Unit) -> None:
-        key, node = vertex.key, vertex.host
-        covered = self._plan.intent.covers(node)
+        key, node, is_taken = vertex.key, vertex.host, self._takes(vertex)
+        is_waived = key in self._plan.waived
         try:
             work = vertex.resolve(node, self._results)
         except NotYetKnown as unknown:
-            self._undecided(key, unknown, covered=covered)
-            if covered:
-                self._need(node, None)
+            self._expect(vertex, _undecided(unknown), None, is_taken=is_taken)
+            self._want(unknown.facts_of if is_taken else frozenset())
             return
         except InputError as error:
-            self._refuse(error.diagnostics, node)
-            self._results.pending.add(key)
+            if is_waived:  # It may lack no more than an output of its own node.
+                self._add(vertex, Decision("maybe", "may run"), is_taken=False)
+            else:
+                self._refuse(error.diagnostics, node)
+                self._results.pending.add(key)
             return
         if work is None:
             self._results.skipped.add(key)
             return
-        if work.unknown and covered:
+        if work.unknown and is_taken:
             self._want(work.unknown.facts_of)
-        decision = self._decide(vertex, work)
-        if decision is None and key not in self._snapshot.open_attempts:
-            self._plan.unchanged += covered and not work.is_errand
+        if decision := self._decide(vertex, work):
+            self._expect(vertex, decision, work.job.user, is_taken=is_taken)
+            if decision.action in ("create", "update") and work.always_changes and not is_waived:
+                self._sure_to_change.add(key)
+        elif key in self._snapshot.open_attempts:
+            self._results.pending.update([] if is_waived else [key])
+        else:
+            self._plan.unchanged += is_taken and not work.is_errand
             if key not in self._snapshot.units:
                 self._results.skipped.add(key)
-            return
-        self._results.pending.add(key)
-        if decision:
-            self._plan.units[key] = decision
-            if covered:
-                self._need(node, work.job.user)
-            if decision.action in ("create", "update") and work.always_changes:
-                self._sure_to_change.add(key)
+
+    def _expect(self, unit: Unit, decision: Decision, user: str | None, *, is_taken: bool) -> None:
+        self._add(unit, decision, is_taken=is_taken)
+        if unit.key not in self._plan.waived:
+            self._results.pending.add(unit.key)
+        if is_taken:
+            self._need(unit.host, user)
+            if self._intent.tasks and any(map(self._is_waived_teardown, unit.after)):
+                self._plan.overtaking.add(unit.key)
+
+    def _is_waived_teardown(self, key: Key) -> bool:
+        return key in self._plan.waived and isinstance(self._walk.vertex(key), Removal)
 
     def _decide(self, unit: Unit, work: Work) -> Decision | None:
-        """Add what only the plan can know: that a watched unit is about to run."""
+        """Add what only the plan can know: that another unit is about to run."""
         key = unit.key
         decision = decide(unit, work, self._snapshot, self._plan.intent)
         if not work.once and (decision is None or decision.action == "maybe"):
@@ -214,12 +352,9 @@ class _Planner:
                     return Decision("update", f"it watches {task}, which runs")
                 if (task, key[1]) in self._results.pending:
                     decision = Decision("maybe", f"may run: if {task} changes something")
+            if (call := self._called.get(key)) and (decision is None or call.action == "update"):
+                return call
         return decision
-
-    def _undecided(self, key: UnitKey, unknown: NotYetKnown, *, covered: bool = True) -> None:
-        self._plan.units[key] = Decision("maybe", f"may run: it depends on {unknown.reason}")
-        self._want(unknown.facts_of if covered else frozenset())
-        self._results.pending.add(key)
 
     def _want(self, facts_of: frozenset[str]) -> None:
         """Many units may want the facts of all nodes."""
@@ -237,3 +372,7 @@ class _Planner:
     def _refuse(self, diagnostics: Iterable[Diagnostic], node: str = "") -> None:
         for diagnostic in diagnostics:
             self._errors.setdefault(diagnostic, []).extend([node] if node else [])
+
+
+def _undecided(unknown: NotYetKnown) -> Decision:
+    return Decision("maybe", f"may run: it depends on {unknown.reason}")

@@ -1,7 +1,7 @@
 """Adds the teardown of whatever the state has and the graph does not."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ from formup._model.graph import (
 from formup._model.names import natural
 from formup._model.providing import provider_at
 from formup._model.records import GONE, Snapshot, TaskRecord, UnitRecord
-from formup._model.rollout import Rollout
+from formup._model.rollout import OF_A_TEARDOWN, Rollout
 from formup._model.sequence import Sequence
 from formup._model.signals import SIGNALS
 from formup._model.work import Node
@@ -113,7 +113,7 @@ def _orphans(graph: Graph, snapshot: Snapshot, owner: str) -> list[UnitKey]:
 def _lives_on(record: UnitRecord, blueprint: Blueprint) -> bool:
     """What has run once is remembered without its task, unless a teardown undoes it."""
     undone = record.spec.teardown is not None and not blueprint.keeps_once
-    return record.spec.once and record.status == "done" and bool(blueprint.nodes) and not undone
+    return record.spec.once and bool(record.succeeded and blueprint.nodes) and not undone
 
 
 def _in_reverse(
@@ -149,10 +149,19 @@ def _in_reverse(
                 )
                 entry = []
         for task in block:
-            for earlier in order[task].after:
+            for earlier in _awaited(task, nodes, snapshot):
                 waiting.setdefault(earlier, []).append(task)
     vertices.update(sequence.barriers.items())
     return vertices
+
+
+def _awaited(task: str, going: Collection[str], snapshot: Snapshot) -> list[str]:
+    """The tasks that it came after, also by way of tasks that are skipped or that stay."""
+    found = list(snapshot.tasks.get(task, _UNRANKED).after)
+    for other in found:
+        if other not in going:
+            found += [t for t in snapshot.tasks.get(other, _UNRANKED).after if t not in found]
+    return found
 
 
 def _rollout(
@@ -168,7 +177,7 @@ def _rollout(
     members = [*(current.pools if current and quorum else ()), *passages]
     pools = {node: record.pools.get(node.removesuffix(GONE), "") for node in members}
     windows = dict.fromkeys(pools.values(), record.window)
-    return Rollout(f"{record.rollout} (teardown)", passages, pools, windows, quorum, removing=True)
+    return Rollout(record.rollout + OF_A_TEARDOWN, passages, pools, windows, quorum, removing=True)
 
 
 def _reason(key: UnitKey, blueprint: Blueprint) -> str:

@@ -1,5 +1,6 @@
 """One apply or destroy, from the first plan to the last result."""
 
+import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 
 from msgspec.structs import replace
@@ -9,14 +10,17 @@ from formup._engine.decide import Intent
 from formup._engine.drift import find_drift
 from formup._engine.endings import Ending, Endings
 from formup._engine.execution import Execution
+from formup._engine.health import Health
 from formup._engine.leaders import Leaders
 from formup._engine.meeting import Meeting, together
 from formup._engine.plan import Plan, make_plan
 from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
 from formup._model.errors import FormupError, InputError, NodeError, SiteError
+from formup._model.graph import Removal, Unit
 from formup._model.names import natural
 from formup._model.records import Attempt
+from formup._model.rollout import Rollout
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Node
 
@@ -64,12 +68,14 @@ class Run:
         self._meeting = Meeting(
             self._ledger, attempts.identity, attempts.listener, self._may_replace
         )
-        self._leaders = Leaders(attempts, self._node, self._meeting.silent)
-        self._refreshing = self._repairing = False
+        self._leaders = Leaders(attempts, self._node, self._meeting.silent, plan.intent.without)
+        self._health = Health(attempts, self._node, self._meeting.silent)
+        self._is_applying = self._refreshing = self._repairing = False
 
     async def apply(self, *, refresh: bool = False, repair: bool = False) -> bool:
         """Return whether the stack now is all that the blueprint says."""
         self._refreshing, self._repairing = refresh, repair
+        self._is_applying, self._health.is_repairing = True, repair
         await self._look_for_renamed_nodes()
         await self._collect_earlier_attempts()
         await self._meet(dict.fromkeys(self._uncertain_nodes(), ()))
@@ -85,7 +91,8 @@ class Run:
         if self.plan.left_out:
             return False
         await self._meet_first_leaders()
-        self._ledger.conclude(self.plan.blueprint, await self._outputs(results))
+        blueprint, outputs = self.plan.blueprint, await self._outputs(results)
+        self._ledger.conclude(blueprint, outputs | await self._outputs_of_new_leaders())
         return True
 
     async def refresh(self, names: Collection[str]) -> None:
@@ -129,13 +136,14 @@ class Run:
             # A node that has moved is no longer there under its old name.
             known = self._snapshot.nodes.keys() | self.plan.blueprint.nodes.keys()
             wanted = {name: users for name, users in wanted.items() if name in known}
-        for name in sorted(wanted.keys() & self._meeting.silent.keys(), key=natural):
-            self._lose(self._node(name), self._meeting.silent[name])
+        silent, plan = self._meeting.silent, self.plan
+        needed = (n for n in wanted if n in silent and (plan.intent.covers(n) or n in plan.hosts))
+        self._lose({name: silent[name] for name in needed})
         return has_changed
 
     def _may_replace(self, names: set[str]) -> bool:
         intent = self.plan.intent
-        endings = Endings(self.plan.blueprint, self._snapshot, intent.consent, intent.limit)
+        endings = Endings(self.plan.blueprint, self._snapshot, intent.consent, intent.covers)
         self._tally.declined |= bool(names) and not self._approval.of_machines(
             endings.of_machines(names)
         )
@@ -144,11 +152,12 @@ class Run:
     async def _let_leavers_go(self) -> None:
         """A provider's machine is gone by now, or was let go as it was given back."""
         snapshot, plan = self._snapshot, self.plan
+        owing = {node for _, node in plan.left_out}
         leavers = [
             known.node
             for name, known in snapshot.nodes.items()
             if name not in plan.blueprint.nodes and known.machine and plan.intent.covers(name)
-            if known.node.is_machine and not known.node.origin
+            if known.node.is_machine and not known.node.origin and name not in owing
         ]
         await together(map(self._attempts.identity.let_go, leavers))
 
@@ -194,7 +203,9 @@ class Run:
 
     async def _carry_out(self, plan: Plan) -> Execution:
         self._ledger.remember(plan.blueprint)
-        self.execution = execution = Execution(plan, self._attempts, self._leaders, self._tally)
+        self.execution = execution = Execution(
+            plan, self._attempts, self._leaders, self._health, self._tally
+        )
         await execution.run()
         return execution
 
@@ -204,12 +215,13 @@ class Run:
         async def collect(attempt: Attempt) -> None:
             if result := await self._attempts.collect(attempt, self._node(attempt.host)):
                 self._tally.record(result, attempt.host)
-                if result.status == "detached":
-                    self._tally.fail()
 
-        if earlier := list(self._snapshot.open_attempts.values()):
+        if earlier := list(
+            filter(self.plan.intent.collects, self._snapshot.open_attempts.values())
+        ):
             await together(collect(attempt) for attempt in earlier)
             self._plan_again(collected=self._tally.ended())
+            self._judge_losses()
 
     async def _find_repairs(self) -> None:
         graph, intent = self.plan.blueprint.graph, self.plan.intent
@@ -222,9 +234,7 @@ class Run:
             self._node,
             lambda key: key in claimed and intent.covers(key[1]),
         )
-        for name, problem in found.unreachable.items():
-            self._tally.lose(name, NodeError(problem))
-            self._tally.fail()
+        self._lose({name: NodeError(problem) for name, problem in found.unreachable.items()})
         repairs = {(finding.task, finding.node): finding.problem for finding in found.drift}
         # A group's check stands for all of its members.
         for task, node in self._snapshot.units:
@@ -245,7 +255,10 @@ class Run:
             self._tally.declined = not self._approval.of_plan(self.plan)
             if not self._tally.may_start():
                 break
-            if await self._meet(self.plan.hosts):
+            reachable = self.plan.hosts.keys() - self._tally.unreachable
+            if await self._meet(
+                {n: users for n, users in self.plan.hosts.items() if n in reachable}
+            ):
                 continue
             for key, decision in self.plan.units.items():
                 if decision.action == "held":
@@ -272,9 +285,8 @@ class Run:
             is_whole = self.plan.blueprint.expected.isdisjoint(probe.nodes)
             if matters and is_whole and scope not in self._leaders.found:
                 # A probe runs in the work directory, which must not be another state's.
-                if await self._meeting.meet(
-                    dict.fromkeys(probe.nodes, ()), self.plan.blueprint.nodes
-                ):
+                asked = (node for node in probe.nodes if node not in self.plan.intent.without)
+                if await self._meeting.meet(dict.fromkeys(asked, ()), self.plan.blueprint.nodes):
                     changed = True
                     break
                 changed |= await self._leaders.settle(scope, probe, may_be_down=self._repairing)
@@ -290,12 +302,29 @@ class Run:
                     scope, self.plan.blueprint.probes[scope], may_be_down=True
                 )
 
+    async def _outputs_of_new_leaders(self) -> dict[str, Value]:
+        """Ask again for the leaders that outputs name, if anything has run since the last time."""
+        has_moved, snapshot = False, self._snapshot
+        for scope, probe in self.plan.blueprint.probes.items():
+            since = snapshot.probed.get(scope, snapshot.last_earlier_attempt)
+            if probe.is_shown and scope in snapshot.leaders and since < snapshot.last_attempt:
+                has_moved |= await self._leaders.settle(scope, probe, may_be_down=self._repairing)
+        if not has_moved:
+            return {}
+        plan, outputs = self._replan(self.plan.intent), {}
+        results = StoredResults(snapshot, plan.skipped, is_forecast=False)
+        for name, output in plan.blueprint.outputs.items():
+            # What the new leader has yet to report stays as the old one has reported it.
+            with contextlib.suppress(NotYetKnown, InputError):
+                outputs[name] = output(results)
+        return outputs
+
     async def _gather_facts(self) -> None:
         rounds = 0
         while wanted := self._askable(self.plan.facts_wanted):
             rounds += 1
             if rounds > _ROUNDS_OF_FACTS:
-                wanted = self._askable(self.plan.blueprint.nodes)
+                wanted += self._askable(set(self._covered_nodes()) - self.plan.facts_wanted)
             await self.refresh([node.name for node in wanted])
             if not self._tally.may_start():
                 return
@@ -303,24 +332,45 @@ class Run:
 
     def _askable(self, names: Iterable[str]) -> list[Node]:
         known = self._snapshot.facts.keys() | self._tally.unreachable | self.plan.blueprint.expected
-        return [self._node(name) for name in names if name not in known]
+        return [
+            self._node(n) for n in names if n not in known and n not in self.plan.intent.without
+        ]
 
     async def _on_each(self, nodes: Iterable[Node], act: Callable[[Node], Awaitable[None]]) -> None:
+        errors: dict[str, NodeError] = {}
+
         async def guarded(node: Node) -> None:
             try:
                 await act(node)
             except NodeError as error:
-                self._lose(node, error)
+                errors[node.name] = error
 
         await together(guarded(node) for node in nodes if node.name not in self._tally.unreachable)
+        self._lose(errors)
 
-    def _lose(self, node: Node, error: NodeError) -> None:
+    def _lose(self, errors: Mapping[str, NodeError]) -> None:
         listed = self.plan.blueprint.nodes
-        has_left = listed and node.name not in listed and node.is_machine
-        if has_left and not isinstance(error, SiteError):
-            error = NodeError(str(error), f"if it is gone for good: formup forget {node.name}")
-        self._tally.lose(node.name, error)
-        self._tally.fail()
+        for name in sorted(errors, key=natural):
+            error, remedies = errors[name], [errors[name].remedy]
+            if self._node(name).is_machine and not isinstance(error, SiteError):
+                if listed and name not in listed:
+                    remedies = [f"if it is gone for good: formup forget {name}"]
+                elif self._is_applying:
+                    remedies.append(f"to go on without it, add --without {name}")
+            self._tally.lose(name, NodeError(str(error), "; ".join(filter(None, remedies))))
+        if errors:
+            self._judge_losses()
+
+    def _judge_losses(self) -> None:
+        """Stop for the nodes that are out of reach, unless rollouts may lose that many."""
+        if not (lost := self._tally.unreachable):
+            return
+        plan, first = self.plan, dict[str, Rollout | None]()
+        for vertex in plan.vertices:
+            if isinstance(vertex, Unit | Removal) and vertex.key in plan.units:
+                first.setdefault(vertex.host, vertex.rollout)
+        is_few = all(len(lost & nodes) <= r.max_failures for r, nodes in plan.rollouts.items())
+        self._tally.fail(borne=is_few and all(map(first.get, lost)))
 
     async def _outputs(self, results: StoredResults) -> dict[str, Value]:
         outputs = {}

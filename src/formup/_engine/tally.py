@@ -45,9 +45,9 @@ class Tally:
         self.failing = True
         self._stopped |= not (borne or self._keep_going)
 
-    def stop(self, why: str) -> None:
+    def stop(self, why: Stopped) -> None:
         self.fail()
-        self._listener(Stopped(why))
+        self._listener(why)
 
     def record(self, result: UnitFinished, host: str) -> None:
         self._units[result.task, result.node] = result.status
@@ -59,7 +59,8 @@ class Tally:
         """Count a unit that may not run as failed, without showing a failure twice."""
         if key not in self._units:
             remedy = settling(key, record.spec if record else None)
-            self.record(UnitFinished(*key, "unknown", message=reason, remedy=remedy), key[1])
+            status: UnitStatus = "failed" if record and record.status == "failed" else "unknown"
+            self.record(UnitFinished(*key, status, message=reason, remedy=remedy), key[1])
 
     def lose(self, node: str, error: NodeError) -> None:
         if node not in self.unreachable:

@@ -1,11 +1,23 @@
-"""Where a stored teardown runs, and with what."""
+"""When a teardown is stored, where it runs, and with what."""
 
 from msgspec.structs import replace
 
 from formup._model.blueprint import Blueprint
+from formup._model.graph import UnitKey
 from formup._model.names import is_host
-from formup._model.records import GONE, Snapshot, UnitRecord
+from formup._model.ports import Ledger
+from formup._model.records import GONE, Snapshot, Spec, UnitRecord
 from formup._model.work import Job, Node
+
+
+def store_ahead(ledger: Ledger, key: UnitKey, spec: Spec) -> None:
+    """Store a group's teardown before one of its members runs. What is due stays due."""
+    if (record := ledger.snapshot.units.get(key)) is None:
+        ledger.put_unit(UnitRecord(*key, "unstarted", "create", spec, {}, 0))
+    elif record.spec.teardown != spec.teardown:
+        secrets = tuple(sorted({*record.spec.secrets, *spec.secrets}))
+        spec = replace(record.spec, teardown=spec.teardown, secrets=secrets)
+        ledger.put_unit(replace(record, spec=spec))
 
 
 def _primary(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> Node | None:

@@ -57,6 +57,15 @@ class Walk:
         after = self._vertices[key].after if self._missing.get(key) else ()
         return next((self._vertices.get(k) for k in after if k not in self._done), None)
 
+    def awaited(self, keys: Iterable[Key]) -> set[Key]:
+        """All that these still wait for, directly or not."""
+        found: set[Key] = set()
+        for key in (queue := [key for key in keys if key in self._vertices]):
+            unseen = {k for k in self._vertices[key].after if k not in self._done} - found
+            found |= unseen
+            queue += unseen & self._vertices.keys()
+        return found
+
     def expand(self, expansion: Expansion, vertices: tuple[Vertex, ...]) -> None:
         """From here on the expansion is a barrier behind its subgraph."""
         self._add([*vertices, Barrier(expansion.key, tuple(vertex.key for vertex in vertices))])

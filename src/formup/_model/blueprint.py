@@ -69,6 +69,8 @@ class Blueprint(Struct, frozen=True):
     roles: Mapping[str, tuple[str, ...]] = {}
     shrinks: Mapping[str, Shrink] = {}  # by role
     once: tuple[str, ...] = ()  # the tasks that run once
+    # Done for the primary or for the others, on nodes that are on the other side now.
+    displaced: frozenset[UnitKey] = frozenset()
     formers: Formers = Formers()
     replaces_tasks: bool = False  # giving a task another node is the way to replace it
     unlabelled: Callable[[str], str] = str  # a part's name, without any task's label in it

@@ -55,6 +55,7 @@ class Stopped(_Event, frozen=True, tag="stopped"):
     """A rollout cannot go on safely."""
 
     message: str
+    remedy: str = ""
 
 
 class Notice(_Event, frozen=True, tag="notice"):
@@ -95,5 +96,5 @@ def failure_in(event: Event) -> Diagnostic | None:
         case NodeFailed():
             return Diagnostic(f"{event.node} cannot be used: {event.message}", None, event.remedy)
         case Stopped():
-            return Diagnostic(event.message)
+            return Diagnostic(event.message, None, event.remedy)
     return None

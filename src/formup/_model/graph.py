@@ -1,7 +1,8 @@
 """The graph that every front end compiles to. It knows no file format."""
 
+import fnmatch
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
@@ -35,6 +36,14 @@ class Barrier(Struct, frozen=True):
     label: str = ""  # if users know it by a name
 
 
+class Around(Struct, frozen=True):
+    """The other members of a unit's group on its node, for whose sake it runs."""
+
+    earlier: tuple[UnitKey, ...]
+    enclosed: tuple[UnitKey, ...]  # the later ones that do the group's work
+    closing: tuple[UnitKey, ...]  # the later ones that run around it too
+
+
 class Unit(Struct, frozen=True):
     """One task on one node.
 
@@ -50,6 +59,9 @@ class Unit(Struct, frozen=True):
     premise: Premise | None = None
     entry_premise: Premise | None = None  # checked only if the unit takes its node's place
     last: bool = False  # it also waits for the teardowns on nodes, and nothing waits for it
+    is_sole: bool = False  # it does its work for all nodes, so no other unit can stand in for it
+    around: Around | None = None
+    undone_by: tuple[UnitKey, ...] = ()  # the units of its groups that have a teardown
 
 
 class Removal(Struct, frozen=True):
@@ -85,6 +97,11 @@ def is_within(task: str, expansion: str) -> bool:
 def stands_for(name: str, task: str) -> bool:
     """A group, a service or a nested stack stands for its tasks."""
     return is_within(task, name) or task.startswith(f"{name}.")
+
+
+def tasks_named(pattern: str, known: Collection[str]) -> list[str]:
+    """The tasks that a name or a glob stands for. It is a glob only if nothing has that name."""
+    return [task for task in known if stands_for(pattern, task)] or fnmatch.filter(known, pattern)
 
 
 Vertex: TypeAlias = Barrier | Unit | Removal | Expansion

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import re
+import shlex
 from collections.abc import Iterable
 
 from formup._model.errors import InputError
@@ -56,6 +57,12 @@ def expand(pattern: str) -> list[str]:
 def _span(first: str, last: str, stride: str = "1") -> range:
     number = int if first.isdigit() else ord
     return range(number(first), number(last) + 1, int(stride))
+
+
+def target_of(names: Iterable[str]) -> str:
+    """A target that selects just these nodes, as one word of a command line."""
+    listed = sorted(names, key=natural)
+    return shlex.quote(listed[0] if len(listed) == 1 else f"L@{','.join(listed)}")
 
 
 def fold(names: Iterable[str], most: int = 8) -> str:

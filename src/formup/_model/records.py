@@ -25,6 +25,8 @@ EntryKind: TypeAlias = Literal[
     "marks",
     "moves",
     "unproven",
+    "healthy",
+    "probed",
 ]
 
 # No node can have this in its name, so what is kept under it belongs to one that has left.
@@ -42,6 +44,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     once: bool = False
     audit: Job | None = None
     when_replaced: Teardown | None = None
+    # What may have undone the work, or is yet to: another node's being the primary, or a teardown.
+    lapsed: Literal["", "primary", "teardown"] = ""
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
@@ -62,11 +66,15 @@ class UnitRecord(Struct, frozen=True, gc=False):
 
     Attempts are numbered in order, so a watcher is owed a run exactly when the `changed` of the
     watched unit is above its own `succeeded`. No debt is stored that a crash could lose.
+
+    A `lost` unit is one that its node no longer has. An `unstarted` one is a group's, which is
+    there only so that its teardown undoes what the members have begun. A `once` unit has
+    `succeeded` as soon as its script has, whatever became of its check.
     """
 
     task: str
     node: str
-    status: Literal["done", "failed", "unknown", "lost"]  # the last: its node no longer has it
+    status: Literal["done", "failed", "unknown", "lost", "unstarted"]
     action: Action
     spec: Spec
     outputs: dict[str, Value]
@@ -119,6 +127,7 @@ class Waited(Struct, frozen=True, gc=False, array_like=True):
 class RunNotes(Struct, frozen=True):
     planned: dict[str, int] = {}  # the units of each task
     problems: list[str] = []  # those that are no unit's
+    is_partial: bool = False
 
 
 class NodeRecord(Struct, frozen=True, omit_defaults=True):
@@ -155,6 +164,10 @@ class Passage(Struct, frozen=True):
         return f"{node} {rollout}"
 
 
+def health_key(unit: UnitKey) -> str:
+    return f"{unit[1]} {unit[0]}"
+
+
 class Snapshot(Struct):
     """A stack's state in memory. The ledger keeps it in step with what it stores."""
 
@@ -177,6 +190,8 @@ class Snapshot(Struct):
     marks: dict[str, Any] = {}  # what a front end has to remember, under names of its own
     moves: dict[str, Move] = {}  # by the number of the run that made each
     unproven: dict[str, str] = {}  # `once` tasks that may have run or not, with the reason
+    healthy: dict[str, bool] = {}  # by `health_key`: the check has passed before the unit ever ran
+    probed: dict[str, int] = {}  # by scope: the last attempt before its leader was last found
     last_attempt: int = 0
     last_earlier_attempt: int = 0  # before this run
 

@@ -7,12 +7,15 @@ from msgspec import Struct
 
 from formup._model.work import Job
 
+OF_A_TEARDOWN = " (teardown)"  # ends the name of a rollout that removes
+
 
 class Rollout(Struct, frozen=True, eq=False):
     """A node holds a place from its first unit here that really runs, through its last.
 
     The front end sees to it that a holder waits for no other node, and that no unit is in two
-    rollouts. So nothing is ever held while another place is awaited, and none can deadlock.
+    rollouts. So within a run, nothing is held while another place is awaited. A node that an
+    earlier run has left half done may wait for others, and then lends them its place.
     """
 
     name: str
@@ -26,6 +29,12 @@ class Rollout(Struct, frozen=True, eq=False):
     primary: str | None = None
     removing: bool = False  # a node that has passed is no longer a member
 
+    @property
+    def names(self) -> tuple[str, str]:
+        """Its own and its teardown's. A node that is half done in one is out of service in both."""
+        own = self.name.removesuffix(OF_A_TEARDOWN)
+        return own, own + OF_A_TEARDOWN
+
 
 class Probe(Struct, frozen=True):
     """Finds the live leader of a scope: the one node on which `job` exits with 0."""
@@ -33,6 +42,7 @@ class Probe(Struct, frozen=True):
     nodes: tuple[str, ...]
     job: Job
     tasks: frozenset[str]  # those that may depend on the answer
+    is_shown: bool = False  # an output of the stack may depend on it too
 
 
 class Premise(Struct, frozen=True):

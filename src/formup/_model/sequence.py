@@ -1,5 +1,6 @@
 """Builds the edges for ordered tasks. Applying and tearing down both use it."""
 
+import itertools
 from collections.abc import Iterable
 
 from formup._model.graph import Barrier, Key, UnitKey
@@ -14,6 +15,7 @@ class Sequence:
         self._latest: dict[str, UnitKey] = {}
         self._in_step: dict[str, UnitKey] = {}
         self._units: dict[str, list[UnitKey]] = {}
+        self._passed_over: dict[str, dict[Key, None]] = {}  # what a task's skipped units follow
         self._step: int | None = None
         self._gate: tuple[Key, ...] = ()
 
@@ -37,9 +39,20 @@ class Sequence:
         self._units.setdefault(key[0], []).append(key)
         return tuple(after)
 
+    def skip(self, task: str, node: str | None, waits: Iterable[Key]) -> UnitKey | None:
+        """Note what a unit would have come after. Return the last unit of its node.
+
+        Whoever needs the task still waits for all that. The node's own later units do not.
+        """
+        latest = self._latest.get(node) if node else None
+        earlier = [*waits, latest] if latest else waits
+        self._passed_over.setdefault(task, {}).update(dict.fromkeys(earlier))
+        return latest
+
     def whole(self, task: str) -> Key:
-        """A barrier after every unit of a task that has been placed."""
-        return self._barrier(f"task {task}", self._units.get(task, ()))
+        """A barrier after every unit of a task that has been placed or skipped."""
+        units = itertools.chain(self._units.get(task, ()), self._passed_over.get(task, ()))
+        return self._barrier(f"task {task}", units)
 
     def _barrier(self, name: str, after: Iterable[Key], label: str = "") -> str:
         key = f"{self._name} {name}"

@@ -191,7 +191,7 @@ class _Adopter:
         blueprint, snapshot = self._plan.blueprint, self._snapshot
         rebuilt = [name for name, standing in standings.items() if standing == "rebuilt"]
         rerouted = {n for n in rebuilt if attempts.identity.is_rerouted(blueprint.nodes[n])}
-        if endings := Endings(blueprint, snapshot, Consent(), None).of_machines(rerouted):
+        if endings := Endings(blueprint, snapshot, Consent()).of_machines(rerouted):
             raise of_other_machines(endings)
         return {
             name

@@ -54,7 +54,7 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
             with watcher.watching(run, attempts):
                 async with _tidying(stack, ledger, approval, watcher):
                     is_whole = await run.apply(refresh=conduct.refresh, repair=conduct.repair)
-            if is_whole and not scope.destroy:
+            if is_whole and not (scope.destroy or scope.is_partial):
                 secret = bool(plan.blueprint.secrets) or stack.folder.has_secrets
                 ledger.keep_definition(stack.definition(), stack.folder.contents, secret=secret)
 

@@ -9,12 +9,11 @@ from formup._engine.folding import folded, unit_key
 from formup._engine.plan import Plan
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
-from formup._model.graph import Key, Removal, Unit, UnitKey
+from formup._model.graph import Key, Removal, Unit, UnitKey, tasks_named
 from formup._model.names import natural
 from formup._model.rollout import Rollout
 from formup._stack.options import Scope
 from formup._stack.planning import PlannedUnit
-from formup._stack.questions import tasks_named
 from formup._stack.stack import Stack
 from formup._state.views import AttemptView
 
@@ -100,7 +99,7 @@ def _unchanged(attempt: AttemptView | None) -> str:
 
 def _absent(plan: Plan, key: UnitKey) -> str:
     if key in plan.left_out:
-        return "it is outside the limit"
+        return "it has work, which this partial run leaves out"
     is_known = key[0] in plan.blueprint.tasks or key[0] in plan.tasks
     return plan.blueprint.absence(*key) if is_known else "the task has left the file"
 

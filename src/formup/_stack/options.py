@@ -34,6 +34,12 @@ class Scope(Struct, frozen=True):
     destroy: bool = False
     remove: tuple[str, ...] = ()  # consent to end these tasks
     remove_node: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()  # targets
+    tasks: tuple[str, ...] = ()  # names and globs
+
+    @property
+    def is_partial(self) -> bool:
+        return self.limit is not None or bool(self.without or self.tasks)
 
 
 class Options(Struct, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 import fnmatch
 import functools
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct, structs
@@ -12,7 +12,7 @@ from formup._clusterfile.inventory import Member
 from formup._model.diagnostics import Diagnostic, suggest
 from formup._model.errors import InputError
 from formup._model.events import UnitOutput
-from formup._model.graph import stands_for
+from formup._model.graph import tasks_named
 from formup._model.logs import Lines, join_pieces
 from formup._model.names import fold, is_host
 from formup._model.work import Node
@@ -127,11 +127,6 @@ def follow(stack: Stack, task: str | None, node: str | None) -> Iterator[UnitOut
         if not is_live:
             return
         time.sleep(_POLL)
-
-
-def tasks_named(pattern: str, known: Collection[str]) -> list[str]:
-    """It is a glob only if no task or group has that very name."""
-    return [task for task in known if stands_for(pattern, task)] or fnmatch.filter(known, pattern)
 
 
 def outputs(stack: Stack, names: Sequence[str], *, show_secrets: bool) -> dict[str, Any]:

@@ -26,6 +26,8 @@ def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, str]]:
         raise InputError(message, "there is nothing to go back to: mend the file, and apply")
     # A run that applied the same definition as the one before it has no copy of its own.
     good = {view.run for view in history if view.status == "done"}
+    if run in good and stack.views().notes(run).is_partial:
+        good.remove(run)
     chosen = next(
         (kept for kept in runs if run is None or kept == run or (kept < run and run in good)), None
     )
@@ -33,7 +35,8 @@ def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, str]]:
         remedy = f"choose from runs {', '.join(map(str, runs))}"
         raise InputError(f"run {run} has left no good definition", remedy)
     told = f"going back to the definition of run {chosen}"
-    if run is None and len(runs) > 1 and history[0].status == "done":
+    is_current = history[0].status == "done" and not stack.views().notes(history[0].run).is_partial
+    if run is None and len(runs) > 1 and is_current:
         told += f", the last that ended well; to undo that one, add --to {runs[1]}"
     with mirrored(stack, definitions.get(chosen)) as earlier:
         earlier.restored_run = chosen

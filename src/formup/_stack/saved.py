@@ -46,6 +46,8 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     remove: list[str] = []
     remove_node: list[str] = []
     reset: list[str] = []
+    without: list[str] = []
+    tasks: list[str] = []
 
     def options(self, given: Options, folder: Path) -> Options:
         """Its paths are relative to its own `folder`."""
@@ -72,7 +74,8 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     def scope(self, given: Scope) -> Scope:
         """Consent may be added to it, and nothing else."""
         consent = (*self.remove, *given.remove), (*self.remove_node, *given.remove_node)
-        return Scope(frozenset(self.forced), self.limit, self.destroy, *consent)
+        part = tuple(self.without), tuple(self.tasks)
+        return Scope(frozenset(self.forced), self.limit, self.destroy, *consent, *part)
 
     def refuse_if_stale(self, stack: Stack, snapshot: Snapshot, vault: Vault) -> None:
         now = _fingerprints(stack, snapshot, vault, destroy=self.destroy)
@@ -124,6 +127,8 @@ def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
         remove=list(scope.remove),
         remove_node=list(scope.remove_node),
         reset=list(map(stack.keeping.files.portable, options.reset)),
+        without=list(scope.without),
+        tasks=list(scope.tasks),
     )
     try:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")

@@ -30,12 +30,14 @@ def intent_of(
     limit = None
     if scope.limit is not None and not diagnostics.errors:
         limit = limited(stack, scope.limit, snapshot, marks)
+    targets = () if diagnostics.errors else scope.without
+    without = frozenset().union(*(limited(stack, t, snapshot, marks, "--without") for t in targets))
     # A protection in the file holds against `destroy` before any apply has stored it.
     protected = frozenset(task.name for task in stack.tasks() if task.protect)
     is_total = scope.destroy or stack.options.is_submitted
     consent = Consent(list(scope.remove), list(scope.remove_node), is_total, protected)
     forced = tasks_of("--force", scope.forced, known, diagnostics)
-    return Intent(forced, limit=limit, consent=consent)
+    return Intent(forced, limit=limit, without=without, tasks=scope.tasks, consent=consent)
 
 
 def select(
@@ -64,16 +66,20 @@ def select(
 
 
 def limited(
-    stack: "Stack", target: str, snapshot: Snapshot, marks: Mapping[str, Any] | None = None
+    stack: "Stack",
+    target: str,
+    snapshot: Snapshot,
+    marks: Mapping[str, Any] | None = None,
+    option: str = "--limit",
 ) -> frozenset[str]:
-    """The nodes inside a limit. One that has left the file is still known by its name."""
+    """The nodes of an option's target. One that has left the file is still known by its name."""
     known = {name: Member(record.node, (), {}, {}) for name, record in snapshot.nodes.items()}
     selection = select(stack, target, snapshot.facts, known, marks)[1]
     if selection.undecided:
-        message = f"--limit needs facts of {fold(selection.undecided)}"
+        message = f"{option} needs facts of {fold(selection.undecided)}"
         raise InputError(message, "gather them with 'formup nodes --refresh'")
     if not selection.certain:
-        raise InputError(f"--limit '{target}' selects no node", "'formup nodes' lists them all")
+        raise InputError(f"{option} '{target}' selects no node", "'formup nodes' lists them all")
     return selection.certain | {name + GONE for name in selection.certain}
 
 

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from formup._engine.attempts import Attempts
 from formup._engine.plan import Plan
 from formup._engine.run import Run
@@ -66,6 +68,7 @@ class Watcher:
 
     def planned(self, plan: Plan) -> None:
         self._notes.planned.update(Counter(task for task, _ in plan.units))
+        self._notes = replace(self._notes, is_partial=plan.intent.is_partial)
         self._ledger.note_run(self._notes)
 
     @contextlib.contextmanager

@@ -216,7 +216,9 @@ class SqlLedger:
             "unproven": blueprint.tasks,
             "primaries": blueprint.primaries,
             "leaders": blueprint.probes,
+            "probed": blueprint.probes,
             "passages": {},
+            "healthy": {},
             "generated": generated,
             "marks": blueprint.marks,
         }

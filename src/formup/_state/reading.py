@@ -32,6 +32,8 @@ ENTRY_TYPES: dict[str, Any] = {
     "roles": tuple[str, ...],
     "moves": Move,
     "unproven": str,
+    "healthy": bool,
+    "probed": int,
     "primaries": str,
     "leaders": str,
     "passages": Passage,

@@ -152,7 +152,7 @@ class Views:
         stored = self._database.rows(query, self._stack, run)[0][0]
         notes = msgspec.json.decode(stored, type=RunNotes)
         move = moved_since(self.entries("moves"), run)
-        return RunNotes({move.task(task): n for task, n in notes.planned.items()}, notes.problems)
+        return replace(notes, planned={move.task(task): n for task, n in notes.planned.items()})
 
     def last_busy_run(self) -> int | None:
         """The latest in which anything ran or went wrong, or else the latest."""

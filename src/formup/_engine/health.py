@@ -1,0 +1,90 @@
+"""Asks the members of a quorum how they are, and remembers how they were earlier in the run."""
+
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
+
+from formup._engine.asking import PATIENCE, ask, impatient, verdict
+from formup._engine.attempts import Attempts
+from formup._engine.quorum import Condition
+from formup._model.errors import NodeError, NoSuchUser
+from formup._model.events import Notice
+from formup._model.graph import UnitKey
+from formup._model.records import GONE, health_key
+from formup._model.work import Job, Node
+
+
+class Health:
+    def __init__(
+        self, attempts: Attempts, node: Callable[[str], Node], silent: Mapping[str, NodeError]
+    ) -> None:
+        """The `silent` nodes have been dialled in vain, and are not waited for again."""
+        self.is_repairing = False
+        self.unreachable: dict[str, NodeError] = {}
+        self._attempts = attempts
+        self._snapshot = attempts.ledger.snapshot
+        self._node = node
+        self._silent = silent
+        self._asked: set[UnitKey] = set()
+        self._may_serve: set[UnitKey] = set()  # in this run, they have not only failed
+        self._told: set[UnitKey] = set()
+
+    def has_asked(self, key: UnitKey) -> bool:
+        return key in self._asked
+
+    async def condition(self, key: UnitKey, audit: Job | None) -> Condition:
+        """Run the check of `audit`. A member that has none, or was given up, has nothing to lose.
+
+        The first answer of each member must come before the run has changed anything.
+        """
+        is_first, is_new = key not in self._asked, self._has_never_passed(key)
+        self._asked.add(key)
+        passes: bool | None = False
+        if audit and audit.check and not key[1].endswith(GONE):
+            job = impatient(replace(audit, hook="idle", args={}))
+            if is_first and is_new and job.check:
+                # On a bare machine it cannot pass, and the first run should not wait for that.
+                check = replace(job.check, patience=job.check.interval / 2, try_timeout=PATIENCE)
+                job = replace(job, check=check)
+            passes = await self._passes(key, job, is_new)
+        if passes or (passes is None and is_first):
+            self._may_serve.add(key)
+        if passes and is_new:
+            self._attempts.ledger.put("healthy", health_key(key), True)
+        if passes is not False:
+            return "healthy" if passes else "unknown"
+        if key in self._may_serve:
+            return "broken"
+        return "cold" if is_new or self.is_repairing or key[1].endswith(GONE) else "down"
+
+    def has_passed(self, key: UnitKey) -> None:
+        """The member's own unit has run, and so its check has passed."""
+        self._may_serve.add(key)
+
+    def _has_never_passed(self, key: UnitKey) -> bool:
+        record = self._snapshot.units.get(key)
+        return not (record and record.succeeded) and health_key(key) not in self._snapshot.healthy
+
+    async def _passes(self, key: UnitKey, job: Job, is_new: bool) -> bool | None:
+        """Return None if that cannot be told."""
+        name, attempts = key[1], self._attempts
+        try:
+            if error := self.unreachable.get(name) or self._silent.get(name):
+                raise error
+            outcome, _ = await ask(attempts.transport, attempts.masker, self._node(name), job)
+        except NodeError as error:
+            if isinstance(error, NoSuchUser) and is_new:
+                return False
+            self.unreachable[name], problem = error, str(error)
+        else:
+            passes, problem = verdict(outcome), outcome.message
+            has_run_out = outcome.status == "failed" and outcome.exit_code is None
+            # A check that waits for a service which has never run is an ordinary first run.
+            if passes is not None or (has_run_out and is_new):
+                return bool(passes)
+            if has_run_out:
+                problem += "; if it hangs where a member is down, give it a 'try_timeout'"
+        if key not in self._told:
+            self._told.add(key)
+            attempts.listener(Notice(name, f"cannot be asked whether it is healthy: {problem}"))
+        return None

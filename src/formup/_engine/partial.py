@@ -1,0 +1,85 @@
+"""Works out what a partial run takes, and what it would have to wait for in vain.
+
+A run is partial with `--limit`, `--without` or `--task`.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from formup._engine.walk import Walk
+from formup._model.graph import Expansion, Key, Removal, Unit, UnitKey, Vertex
+from formup._model.rollout import Rollout
+
+
+def chosen_by(
+    tasks: Collection[str], vertices: Iterable[Vertex], covered: Collection[Key]
+) -> set[Key]:
+    """The `covered` vertices of these tasks, and all that must run along with them."""
+    graph = {vertex.key: vertex for vertex in vertices}
+    companions: dict[Key | Rollout, list[Key]] = {}
+    for unit in (graph[key] for key in covered):
+        if isinstance(unit, Unit) and unit.rollout:
+            companions.setdefault(unit.rollout, []).append(unit.key)
+        if isinstance(unit, Unit) and unit.around:
+            for member in (*unit.around.earlier, *unit.around.enclosed):
+                companions.setdefault(member, []).append(unit.key)
+    queue = [key for key in covered if (key if isinstance(key, str) else key[0]) in tasks]
+    chosen = set(queue)
+    for key in queue:
+        vertex = graph[key]
+        keys = [*vertex.after, *companions.get(key, ())]
+        if isinstance(vertex, Unit) and vertex.rollout:
+            keys += companions.pop(vertex.rollout, ())
+        unseen = set(keys) - chosen
+        chosen |= unseen
+        queue += unseen
+    return chosen
+
+
+class Reach:
+    """How far a run gets if the `blocking` units never run."""
+
+    def __init__(self, vertices: tuple[Vertex, ...], blocking: Collection[UnitKey]) -> None:
+        self._vertices = vertices
+        self._blocking = blocking
+        self._walk = Walk(vertices)
+        while vertex := self._walk.take():
+            if vertex.key not in blocking:
+                self._walk.done(vertex.key)
+
+    def cut_off(self) -> set[Key]:
+        """The blocking units, and all that waits for them."""
+        return {vertex.key for vertex in self._vertices if not self._walk.is_done(vertex.key)}
+
+    def unmet(
+        self, planned: Collection[UnitKey], outside: Collection[UnitKey]
+    ) -> Mapping[tuple[str, str], set[str]]:
+        """Map a planned task and one that it waits for to the nodes where that one is left out.
+
+        The order of a rollout counts as a wait for the units that are `outside` a limit.
+        """
+        found: dict[tuple[str, str], set[str]] = {}
+        units = [v for v in self._vertices if not isinstance(v, Expansion) and v.key in planned]
+        waits = [
+            (vertex.key[0], key)
+            for vertex in units
+            if isinstance(vertex, Unit | Removal)
+            for key in _ahead_in_rollout(vertex, outside)
+        ]
+        if stuck := next((v for v in units if not self._walk.is_done(v.key)), None):
+            awaited = self._walk.awaited([stuck.key])
+            waits += [(stuck.key[0], key) for key in self._blocking if key in awaited]
+        for waiter, (task, node) in waits:
+            found.setdefault((waiter, task), set()).add(node)
+        return found
+
+
+def _ahead_in_rollout(vertex: Unit | Removal, outside: Collection[UnitKey]) -> Iterator[UnitKey]:
+    rollout = vertex.rollout
+    if rollout and rollout.primary and rollout.primary in rollout.passages and rollout.order:
+        ahead: Iterable[str] = ()
+        if rollout.order == "first" and vertex.host != rollout.primary:
+            ahead = [rollout.primary]
+        elif rollout.order == "last" and vertex.host == rollout.primary:
+            ahead = rollout.passages
+        keys = ((task, node) for node in ahead for task in rollout.passages[node])
+        yield from (key for key in keys if key in outside)
