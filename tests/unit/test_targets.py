@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from formup._model.errors import InputError
+from formup._model.names import expand
 from formup._targets.selector import Selector
 from formup._targets.syntax import parse, parse_group
 
@@ -87,7 +88,41 @@ def test_a_network_is_matched_by_the_address_or_else_by_facts():
     assert (selection.certain, selection.undecided) == ({"a", "b"}, {"c"})
 
 
-def test_a_misspelt_exclusion_raises_a_doubt():
-    assert list(LAB.doubts(parse("ctl* and not ctl01.lba"))) == [
+def test_a_misspelt_name_raises_a_doubt():
+    assert list(LAB.doubts(parse("dbs* or ctl01.lba"))) == [
         ("'ctl01.lba' matches no node", "did you mean 'ctl01.lab'?")
     ]
+
+
+DB = selector({f"db{i}": node() for i in (1, 2, 3)}, {"spared": "db1 db.9", "outer": "N@spared"})
+
+
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        ("not db.9", "db.9"),
+        ("db* not db9", "db9"),
+        ("db1 or not L@db2,db9", "db9"),
+        ("not ( db1 or db9 )", "db9"),
+        ("not db[7:9]", "db[7:9]"),
+    ],
+)
+def test_a_name_under_not_must_match_and_the_regex_in_the_remedy_need_not(target, name):
+    with pytest.raises(InputError, match="matches no node") as error:
+        DB.select(parse(target))
+    regex = error.value.remedy.split("'")[-2]
+    mended = parse(f"not {regex}")
+    assert (len(DB.select(mended).certain), list(DB.doubts(mended))) == (3, [])
+    present = {each: node() for each in expand(name)}
+    assert selector(present | {"db90": node()}).select(mended).certain == {"db90"}
+
+
+def test_a_group_that_is_negated_must_match_too_even_after_it_was_used():
+    assert DB.select(parse("N@outer")).certain == {"db1"}
+    with pytest.raises(InputError, match=r"'db\.9' in group 'spared'"):
+        DB.select(parse("not N@outer"))
+
+
+@pytest.mark.parametrize("target", ["not db[2:9]", "not L@db[2:9]", "db1 and not canary*"])
+def test_a_range_that_matches_in_part_and_a_glob_may_be_negated(target):
+    assert DB.select(parse(target)).certain == {"db1"}

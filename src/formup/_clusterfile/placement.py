@@ -26,7 +26,9 @@ class Placer:
         self._inventory = inventory
         self._diagnostics = diagnostics
         self.primaries = Primaries(inventory, memory, diagnostics)
-        self._selector = Selector(self.primaries.members, inventory.groups, memory.facts)
+        self._selector = Selector(
+            self.primaries.members, inventory.groups, memory.facts, is_complete=not inventory.flawed
+        )
         self._rank = {name: index for index, name in enumerate(inventory.members)}
         self._bad_groups = False
         self.empty: dict[str, Diagnostic] = {}  # mistakes, unless the task's guard is false

@@ -36,7 +36,9 @@ class Primaries:
         self._memory = memory
         self._diagnostics = diagnostics
         self._inventory = inventory
-        self._selector = Selector(inventory.members, inventory.groups, memory.facts)
+        self._selector = Selector(
+            inventory.members, inventory.groups, memory.facts, is_complete=not inventory.flawed
+        )
         self.chosen: dict[str, str] = {}
         self.stated: set[str] = set()  # scopes whose primary the user has defined
         self.probes: dict[str, tuple[tuple[str, ...], Job]] = {}

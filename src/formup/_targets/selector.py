@@ -1,6 +1,7 @@
 """Selects nodes by a parsed target."""
 
 import ipaddress
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
@@ -9,7 +10,7 @@ from msgspec import Struct
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.facts import GATHERED
-from formup._model.names import is_host
+from formup._model.names import expand, is_host
 from formup._targets import syntax
 from formup._targets.lookup import Lookup
 from formup._targets.syntax import Target
@@ -49,7 +50,12 @@ class Selector:
         nodes: Mapping[str, Candidate],
         groups: Mapping[str, Target],
         gathered: Mapping[str, Mapping[str, Any]],
+        *,
+        is_complete: bool = True,
     ) -> None:
+        """`is_complete` is false where a mistake that has been reported may have cost nodes."""
+        self._checks_exclusions = is_complete and bool(nodes)
+        self._checked_groups: set[str] = set()
         self._nodes = nodes
         self._everyone = frozenset(nodes)
         self._groups = groups
@@ -74,6 +80,8 @@ class Selector:
                 return self._each(lambda name: self._has_fact(name, lookup))
             case syntax.Not(term):
                 inner = self.select(term)
+                if self._checks_exclusions:
+                    self._check_excluded(term)
                 return Selection(self._everyone - inner.possible, self._everyone - inner.certain)
             case syntax.All(terms) | syntax.AnyOf(terms):
                 parts = [self.select(term) for term in terms]
@@ -83,12 +91,41 @@ class Selector:
                     join(*(part.possible for part in parts)),
                 )
 
+    def _check_excluded(self, target: Target, group: str = "") -> None:
+        """Refuse a name under `not` that no node has: the node that was meant would be selected."""
+        match target:
+            case syntax.Pattern(word, _) if _is_plain(word) and word not in self._nodes:
+                raise self._excludes_nothing(word, group)
+            case syntax.Names(_, written):
+                for word in written:
+                    if self._everyone.isdisjoint(expand(word)):
+                        raise self._excludes_nothing(word, group)
+            case syntax.Group(name) if name not in self._checked_groups:
+                self._check_excluded(self._groups[name], name)
+                self._checked_groups.add(name)
+            case syntax.All(terms) | syntax.AnyOf(terms):
+                for term in terms:
+                    self._check_excluded(term, group)
+
+    def _excludes_nothing(self, word: str, group: str) -> InputError:
+        remedy = self._remedy(word)
+        if "," not in word and word not in self._groups:
+            names = [re.escape(name) for name in expand(word)]
+            shown = "|".join(names if len(names) <= 5 else [*names[:2], "..."])
+            regex = f"E@{shown}$" if len(names) == 1 else f"E@({shown})$"
+            remedy += " If" if remedy.endswith("?") else "; if"
+            remedy += f" it may be absent, write the regex '{regex}'"
+        subject = f"'{word}' in group '{group}'" if group else f"'{word}'"
+        return InputError(f"{subject} matches no node, so 'not' does not leave it out", remedy)
+
     def doubts(self, target: Target, *, nested: bool = False) -> Iterator[tuple[str, str]]:
         """Yield a message and a remedy for each name or glob that looks like a typo."""
         match target:
             case syntax.Names(names):
                 for name in [name for name in names if name not in self._nodes][:3]:
                     yield f"no node is named '{name}'", self._remedy(name)
+            case syntax.Pattern(word, _) if word.startswith("E@") and word.endswith("$"):
+                pass  # This is how a node that may be absent is written.
             case syntax.Pattern(word, _) if nested or is_host(word) or "," in word:
                 if not self.select(target).certain:
                     yield f"'{word}' matches no node", self._remedy(word)
@@ -161,6 +198,11 @@ class Selector:
         listed = addresses if isinstance(addresses, list) else [addresses]
         parsed = (_address(str(text)) for text in (node.address, *listed))
         return any(address in target.network for address in parsed if address is not None)
+
+
+def _is_plain(word: str) -> bool:
+    """Return whether a word is neither a glob nor a regex."""
+    return not any(sign in word for sign in "*?[@")
 
 
 def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -24,6 +24,7 @@ class Pattern(Struct, frozen=True):
 
 class Names(Struct, frozen=True):
     names: tuple[str, ...]
+    written: tuple[str, ...] = ()  # the names and ranges that they come from; a role has none
 
 
 class Network(Struct, frozen=True):
@@ -144,7 +145,8 @@ def _term(word: str) -> Target:
     if not text.strip(","):
         raise InputError(f"nothing follows '{word}'", "write the pattern right after the @")
     if engine == "L":
-        return Names(tuple(name for item in text.split(",") if item for name in names.expand(item)))
+        items = tuple(filter(None, text.split(",")))
+        return Names(tuple(name for item in items for name in names.expand(item)), items)
     if engine == "E":
         return Pattern(word, compile_regex(text))
     if engine == "N":
@@ -171,5 +173,5 @@ def _bare(word: str) -> Target:
     # As a glob, db[1:3] would pass over db2, which nobody means.
     globs = names.expand(word) if names.has_range(word) else [word]
     if len(globs) > 1 and all(map(names.is_host, globs)):
-        return Names(tuple(globs))
+        return Names(tuple(globs), (word,))
     return Pattern(word, re.compile("|".join(map(fnmatch.translate, globs))))
