@@ -15,6 +15,14 @@ def _chain(node: nodes.Node) -> tuple[nodes.Node, list[str | nodes.Expr]]:
     return node, steps[::-1]
 
 
+def dotted_name(node: nodes.Node) -> str | None:
+    """Return `a.b.c` for an expression that is no more than that."""
+    root, steps = _chain(node)
+    words = [step for step in steps if isinstance(step, str) and step.isidentifier()]
+    is_plain = len(words) == len(steps)
+    return ".".join([root.name, *words]) if isinstance(root, nodes.Name) and is_plain else None
+
+
 def chains(node: nodes.Node) -> Iterator[tuple[nodes.Name, list[str | nodes.Expr]]]:
     root, steps = _chain(node)
     if isinstance(root, nodes.Name) and root.ctx == "load":

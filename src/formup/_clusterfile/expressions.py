@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from formup._clusterfile.references import Reference
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
-from formup._model.values import NotYetKnown, as_boolean
+from formup._model.values import NotYetKnown, as_boolean, spelled_truth
 from formup._source.folder import Folder
 from formup._source.tree import Items, Scalar, Tree
 
@@ -94,7 +94,7 @@ class Expressions:
             if not isinstance(data, str):
                 return bool(data)
             # Outputs and -P give text, where "false" would otherwise count as true.
-            flag = data.strip() not in ("", "0") and as_boolean(data.strip())
+            flag = spelled_truth(data) if data.strip() else False
             if flag is None and "{%" in text:
                 raise mixed
             return flag is not False

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jinja2
+from jinja2 import nodes
 from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from formup._clusterfile import truth
 from formup._clusterfile.views import MAP_METHODS, Absent, NodeView, Pending, View
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
@@ -71,6 +73,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
             b64encode=lambda value: base64.b64encode(_printed(value).encode()).decode(),
             b64decode=lambda text: base64.b64decode(text).decode(),
         )
+        truth.install(self)
+
+    def _generate(self, source: nodes.Template, *args: Any, **kwargs: Any) -> str:
+        """Guard the truth tests. Every template passes this hook, also one that is included."""
+        tree = truth.guarded(source).set_environment(self)
+        return super()._generate(tree, *args, **kwargs)
 
     def _join(self, items: Iterable[Any], d: str = "", attribute: Any = None) -> str:
         pick = make_attrgetter(self, attribute)

@@ -104,7 +104,8 @@ class Templates(jinja2.BaseLoader):
 
     def _syntax_remedy(self, message: str) -> str:
         if message.startswith("No filter named"):
-            return suggest(message.split("'")[1], self._sandbox.filters, "see the docs for filters")
+            names = [name for name in self._sandbox.filters if name.isidentifier()]
+            return suggest(message.split("'")[1], names, "see the docs for filters")
         return "correct it; text that only looks like Jinja goes inside {% raw %}...{% endraw %}"
 
     def _add_included(self, name: str, trees: dict[str, tuple[nodes.Template, Locate]]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -9,6 +10,11 @@ from msgspec import Struct
 SECONDS = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)?", re.ASCII)
 _UNITS = {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600}
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_TRUTHS = BOOLEANS | {"1": True, "0": False}
+# Linux gives a new process a quarter of the stack's limit, 2 MiB by default, for its arguments and
+# its environment together. The rest is left for the script, the login's variables and arguments.
+MAX_ENVIRONMENT_BYTES = (2048 - 128) * 1024
+_BYTES_AROUND_A_VARIABLE = 10  # its `=`, its NUL and a pointer to it
 
 
 class Value(Struct, frozen=True):
@@ -67,6 +73,20 @@ def is_unicode(text: str) -> bool:
 
 def as_boolean(text: str) -> bool | None:
     return BOOLEANS.get(text.lower())
+
+
+def spelled_truth(text: str) -> bool | None:
+    """Return the boolean that text stands for in a condition, where 1 and 0 count too."""
+    return _TRUTHS.get(text.strip().lower())
+
+
+def fits_a_process(variables: Mapping[str, str]) -> bool:
+    """Return whether a process can be given all of these environment variables at once."""
+    size = 0
+    for name, text in variables.items():
+        length = len(text) if text.isascii() else len(text.encode(errors="replace"))
+        size += len(name) + length + _BYTES_AROUND_A_VARIABLE
+    return size <= MAX_ENVIRONMENT_BYTES
 
 
 def as_seconds(text: str) -> float | None:
