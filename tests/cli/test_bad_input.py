@@ -134,7 +134,7 @@ def test_a_cycle_is_shown_as_its_shortest_loop_with_reasons(project):
     ]
 
 
-def test_an_expression_in_a_script_gets_a_warning_but_a_go_template_does_not(project):
+def test_a_misspelt_expression_in_a_script_gets_a_warning_but_a_go_template_does_not(project):
     project.tasks("a:\n  run: |\n    docker ps -f '{{.Name}}'\n    echo {{ params.x }}")
     (warning,) = project.json("check")["diagnostics"]
     assert (warning["severity"], warning["line"]) == ("warning", 8)
@@ -147,8 +147,7 @@ def test_an_expression_in_a_script_gets_a_warning_but_a_go_template_does_not(pro
         ("tasks: {a: {run: x, target: 'not G@oss:Debian'}}", "did you mean 'os'?"),
         ("tasks: {a: {run: x, when: \"node not in nodes('ap1')\"}}", "did you mean 'app1'?"),
         ("groups: {g: [app]}", "N@app"),
-        ("params: {debug: no}", "any text is true"),
-        ("tasks: {a: {files: {f: {content: a}}}, b: {files: {./f: {content: b}}}}", "path too"),
+        ("params: {debug: no}", "not a boolean"),
     ],
 )
 def test_what_is_valid_but_hardly_meant_gets_a_warning(project, text, words):

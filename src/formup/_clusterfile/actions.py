@@ -1,7 +1,6 @@
 """What a task does: the actions that are scripts, and what all actions have in common."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
     from formup._clusterfile.inventory import Member
     from formup._clusterfile.tasks import Task
 
-_LOOKS_TEMPLATED = re.compile(r"\{\{-?\s*(\w+)")
-_VARIABLES = ("params", "node", "nodes", "roles", "services", "primary", "inputs", "tasks", "aws")
 REBOOT_TIMEOUT = 600.0
 
 
@@ -125,16 +122,3 @@ def tag_options(fields: Fields, skip_flag: str) -> list[str]:
 
 IDLE = TaskAction()
 REBOOT = ScriptAction("reboot", 'PATH="$PATH:/sbin:/usr/sbin"; exec reboot')
-
-
-def warn_if_templated(
-    text: str, locate: Callable[[int], Place], inputs: Collection[str], diagnostics: Diagnostics
-) -> None:
-    matches = _LOOKS_TEMPLATED.finditer(text)
-    if match := next((m for m in matches if m[1] in _VARIABLES or m[1] in inputs), None):
-        expression = text[match.start() :].partition("}}")[0].partition("\n")[0] + "}}"
-        diagnostics.warn(
-            f"a script is not templated, so {expression} stays as it is",
-            locate(text.count("\n", 0, match.start()) + 1),
-            f'pass it as \'inputs: {{x: "{expression}"}}\' and write "$x" in the script',
-        )

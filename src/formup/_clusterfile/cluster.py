@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from formup._clusterfile import schema
+from formup._clusterfile import schema, verbatim
 from formup._clusterfile.expressions import Expression, Expressions
 from formup._clusterfile.formers import checked
 from formup._clusterfile.inventory import Inventory, Provided, provided_roles, read_inventory
@@ -15,13 +15,14 @@ from formup._clusterfile.nodes_file import read_nodes
 from formup._clusterfile.params import Given, Params, read_params
 from formup._clusterfile.services import Service, read_services
 from formup._clusterfile.tasks import Task, TaskReader
+from formup._clusterfile.verbatim import Verbatim
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.moves import Labels
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.shapes import Fields
-from formup._source.tree import Pairs, Scalar, is_null, overlaid
+from formup._source.tree import Pairs, Scalar, Tree, is_null, overlaid
 
 
 class Cluster(Struct, frozen=True):
@@ -33,6 +34,8 @@ class Cluster(Struct, frozen=True):
     outputs: dict[str, Expression]
     # The variables that providers add: nested maps, whose leaves may be functions of the results.
     provided: Mapping[str, Any] = {}
+    # The text outside of tasks that has braces and is not templated, each with its service.
+    verbatim: Sequence[tuple[str | None, Verbatim]] = ()
 
     def all_tasks(self) -> Iterator[Task]:
         return (task for root in self.roots for task in root.with_members())
@@ -74,6 +77,8 @@ class ClusterFile:
         self._diagnostics = diagnostics
         listed, self._provenance = read_nodes(nodes, folder, diagnostics) if nodes else (None, {})
         tree = overlaid(document, listed) if listed else document
+        # The braces in an Ansible inventory are Ansible's own.
+        self._own = document if self._provenance else tree
         self.fields: Fields = schema.CLUSTER.read(tree, "the cluster file", diagnostics)
         self._services = read_services(self.fields, self._base, folder, diagnostics)
 
@@ -127,7 +132,14 @@ class ClusterFile:
             roots,
             {task.name: task for root in roots for task in root.runnable()},
             {key.text: expressions.value(tree) for key, tree in self.fields.get("outputs", ())},
+            verbatim=self._verbatim,
         )
+
+    @functools.cached_property
+    def _verbatim(self) -> list[tuple[str | None, Verbatim]]:
+        documents: dict[str | None, Tree] = {None: self._own}
+        documents |= {n: each.fields.tree for n, each in self._services.items() if each.fields}
+        return [(n, found) for n, tree in documents.items() for found in verbatim.of_document(tree)]
 
 
 def _spelled_out(task: Task, tasks: Collection[str]) -> list[Scalar]:

@@ -31,7 +31,6 @@ class FilesAction(TaskAction):
         diagnostics: Diagnostics,
     ) -> None:
         self._files: list[_File] = []
-        self.holdings = [("writes this path", key) for key, _ in entries]
         for key, fields in entries:
             try:
                 if fields is not None:
@@ -40,6 +39,7 @@ class FilesAction(TaskAction):
                 if not (fields is not None and fields.flawed):
                     diagnostics.add(*error.diagnostics)
         self.expressions = [expression for file in self._files for expression in file.expressions]
+        self.holdings = [("writes this path", p) for file in self._files for p in file.paths()]
 
     def arguments(self, builder: Builder) -> dict[str, Any]:
         return {"files": [entry for file in self._files for entry in file.entries(builder)]}
@@ -94,6 +94,13 @@ class _File:
             self._name + shipped.relative: self._shipped_part(shipped) for shipped in self._shipped
         }
         self.expressions = [*self._settings.values(), *filter(None, [self._content])]
+
+    def paths(self) -> list[Scalar]:
+        """Return the paths that it sets. A directory is not one, since tasks can share it."""
+        if self._kind != "source":
+            return [self._key]
+        relatives = [shipped.relative for shipped in self._shipped if shipped.kind != "directory"]
+        return [Scalar(self._key.text + relative, self._key.place) for relative in relatives]
 
     def entries(self, builder: Builder) -> list[dict[str, Any]]:
         """What the hook gets for this file, which is nothing while a value is missing."""

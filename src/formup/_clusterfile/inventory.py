@@ -285,12 +285,6 @@ class _Reader:
 
     def _data(self, fields: Fields, key: str) -> dict[str, Any]:
         data: dict[str, Any] = plain(fields[key]) if key in fields else {}
-        if data and re.search(r"\{\{\s*(params|node|roles)\.", repr(data)):
-            self._diagnostics.warn(
-                f"'{key}' is taken as it stands: its expressions are not evaluated",
-                fields.place(key),
-                "put the expression in a task's 'inputs'",
-            )
         return data
 
     def _group(self, key: Scalar, words: list[Scalar] | None) -> None:

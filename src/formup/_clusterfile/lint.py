@@ -1,14 +1,17 @@
 """Finds what is valid piece by piece, and wrong as a whole."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from formup._clusterfile import verbatim
 from formup._clusterfile.actions import REBOOT
 from formup._clusterfile.cluster import Cluster
+from formup._clusterfile.expressions import is_jinja
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.tasks import Task
+from formup._clusterfile.views import NODE_FIELDS
 from formup._clusterfile.waits import Waits
-from formup._model.diagnostics import Diagnostics
+from formup._model.diagnostics import Diagnostics, Place
 from formup._model.names import fold
 
 
@@ -18,23 +21,111 @@ def check(
     waits: Mapping[str, Waits],
     diagnostics: Diagnostics,
 ) -> None:
-    holders: dict[tuple[str, str], Task] = {}
     for task in cluster.tasks.values():
-        mine, wait = placements[task.name], waits[task.name]
-        theirs = [placements[name].members for name in wait.watch]
-        if task.watch and mine.nodes and any(theirs) and all(map(mine.members.isdisjoint, theirs)):
-            diagnostics.warn(
-                f"task '{task.name}' shares no node with what it watches, so that does nothing",
-                task.watch[0].name.place,
-                "to follow a change on other nodes, read an output of that task",
-            )
-        nodes = (cluster.inventory.members[name].node for name in mine.nodes)
+        _check_watch(task, cluster, placements, waits[task.name], diagnostics)
+        nodes = (cluster.inventory.members[name].node for name in placements[task.name].nodes)
         if task.action is REBOOT and any(node.transport == "local" for node in nodes):
             message = "rebooting a local node would reboot this machine"
             diagnostics.error(message, task.place, "keep the task off local nodes")
+    _check_holdings(cluster, placements, waits, diagnostics)
+    _check_braces(cluster, diagnostics)
+
+
+def _check_watch(
+    task: Task,
+    cluster: Cluster,
+    placements: Mapping[str, Placement],
+    wait: Waits,
+    diagnostics: Diagnostics,
+) -> None:
+    mine = placements[task.name]
+    theirs = [placements[name].members for name in wait.watch]
+    if not (task.watch and mine.nodes and any(theirs)):
+        return
+    if not all(map(mine.members.isdisjoint, theirs)):
+        return
+    # Targets and services may share nodes in one layout and not in the next, and a group's `watch`
+    # may be meant for its other members. So only tasks that name their roles are refused.
+    is_certain = task.watch[-1].within == task.within and all(
+        each.roles and not (each.target or each.service or placements[each.name].flawed)
+        for each in (task, *(cluster.tasks[name] for name in wait.watch))
+    )
+    report = diagnostics.error if is_certain else diagnostics.warn
+    report(
+        f"task '{task.name}' shares no node with what it watches, so that does nothing",
+        task.watch[0].name.place,
+        "remove 'watch'; to follow a change on other nodes, read an output of that task",
+    )
+
+
+def _check_holdings(
+    cluster: Cluster,
+    placements: Mapping[str, Placement],
+    waits: Mapping[str, Waits],
+    diagnostics: Diagnostics,
+) -> None:
+    """Refuse two tasks that set one thing, which would be left as the last edited one has it."""
+    holders: dict[tuple[str, str], list[Task]] = {}
+    for task in cluster.tasks.values():
+        mine = placements[task.name]
+        compared: set[tuple[str, Place]] = set()  # the files of a directory share their place
         for deed, name in () if task.when or task.only else task.action.holdings:
-            other = holders.setdefault((deed, posixpath.normpath(name.text)), task)
-            if other is not task and (both := mine.members & placements[other.name].members):
+            others = holders.setdefault((deed, posixpath.normpath(name.text)), [])
+            for other in others:
+                if other is task or (other.name, name.place) in compared:
+                    continue
+                compared.add((other.name, name.place))
+                theirs = placements[other.name]
+                if not (both := mine.members & theirs.members):
+                    continue
                 message = f"task '{other.name}' {deed} too, on {fold(both)}"
-                report = diagnostics.error if task.action.is_tool else diagnostics.warn
-                report(message, name.place, "let one task have it")
+                if task.action.is_tool:
+                    diagnostics.error(message, name.place, "let one task have it")
+                elif not _has_a_winner(other, task, waits):
+                    # An expression, or facts that are yet to be gathered, may keep the two apart.
+                    decided = both - mine.undecided - theirs.undecided
+                    is_certain = decided and not is_jinja(name.text)
+                    report = diagnostics.error if is_certain else diagnostics.warn
+                    way = f"give this one 'watch: {other.name}' so that it always comes last"
+                    report(message, name.place, f"let one task have it, or {way}")
+            others.append(task)
+
+
+def _has_a_winner(first: Task, second: Task, waits: Mapping[str, Waits]) -> bool:
+    """Return whether one of two tasks runs again whenever the other has."""
+    watches = first.name in waits[second.name].watch or second.name in waits[first.name].watch
+    return watches or second.always or second.around
+
+
+def _check_braces(cluster: Cluster, diagnostics: Diagnostics) -> None:
+    for task in cluster.all_tasks():
+        for found in task.verbatim:
+            names = _names(cluster, task.service) | {"inputs": task.inputs}
+            verbatim.check(found, names, diagnostics)
+    if not cluster.verbatim:
+        return
+    # Ansible templates `data`, and there a key of the data is a variable of its own.
+    keys = {key for member in cluster.inventory.members.values() for key in member.data}
+    by_service = {name: _names(cluster, name) for name in (None, *cluster.services)}
+    for service, found in cluster.verbatim:
+        names = by_service[service]
+        if found.kind is verbatim.DATA:
+            names = {root: its for root, its in names.items() if root not in keys}
+        verbatim.check(found, names, diagnostics)
+
+
+def _names(cluster: Cluster, service: str | None) -> dict[str, Collection[str]]:
+    """Return the variables that an expression would have, each with its keys."""
+    return {
+        "params": cluster.params.visible(service),
+        "node": NODE_FIELDS,
+        "primary": NODE_FIELDS,
+        "nodes": (),
+        "roles": cluster.inventory.roles,
+        "services": cluster.services,
+        # Inside a group or a service, a task is known by the end of its name.
+        "tasks": {
+            name.split(".", cut)[-1] for name in cluster.tasks for cut in range(name.count(".") + 1)
+        },
+        **cluster.provided,
+    }

@@ -176,7 +176,7 @@ class _Param:
         default = self._default
         is_word = isinstance(default, Scalar) and default.plain and inferred == "string"
         if default and is_word and "type" not in fields and as_boolean(plain(default)) is not None:
-            message = f"this is the text '{plain(default)}', and in an expression any text is true"
+            message = f"this is the text '{plain(default)}', and not a boolean"
             diagnostics.warn(message, default.place, "write true or false, or put it in quotes")
 
     def keep(self, params: Params, data: Any) -> None:

@@ -1,7 +1,6 @@
 """Turns a task into the work of one node."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,13 +13,14 @@ from formup._clusterfile.placement import Placement
 from formup._clusterfile.scope import Scope
 from formup._clusterfile.sharing import Sharing
 from formup._clusterfile.tasks import Task
+from formup._clusterfile.variables import TOO_LARGE_REMEDY, variable_mistakes
 from formup._clusterfile.views import View
 from formup._model.diagnostics import Diagnostic, Place
 from formup._model.errors import InputError
 from formup._model.graph import Results, UnitKey
 from formup._model.records import UnitRecord
-from formup._model.values import NotYetKnown, Value, as_text
-from formup._model.work import MAX_VARIABLE_BYTES, Job, Parcel, Part, Payload, Teardown, Work
+from formup._model.values import MAX_ENVIRONMENT_BYTES, NotYetKnown, Value, as_text, fits_a_process
+from formup._model.work import Job, Parcel, Part, Payload, Teardown, Work
 from formup._source.parcels import listing
 
 
@@ -203,6 +203,14 @@ class UnitBuilder:
         has_scripts = action.is_script or bool(task.check or task.teardown)
         env = self._variables("input", task.inputs, has_scripts)
         env |= self._variables("env", task.env, has_scripts or action.is_tool)
+        if not self._errors and not fits_a_process(env):
+            largest = max(env, key=lambda name: len(env[name]))
+            self.refuse(
+                f"the inputs and 'env' of '{task.name}' pass {MAX_ENVIRONMENT_BYTES >> 10:,} KiB,"
+                " which is all that a process can be given",
+                (task.inputs | task.env)[largest].place,
+                f"the largest is '{largest}': {TOO_LARGE_REMEDY}",
+            )
         user = self.user_of()
         if user:
             self.add_part("sudo", Value.public(user))
@@ -347,12 +355,7 @@ class UnitBuilder:
                     # The part's text is shared by all nodes, and a list of members can be long.
                     part = self._resolver.part(f"{noun} {name}", value)
                     env[name] = text = as_text(value.data) if value.secrets else part.shown
-                    if not _fits_a_variable(name, text):
-                        self.refuse(
-                            f"'{name}' holds a NUL or more than 128 KiB, which no variable can",
-                            expression.place,
-                            "write it to the node with 'files', and read it there",
-                        )
+                    self._errors += variable_mistakes(name, text, expression.place)
         return env
 
     def _own_variables(self) -> dict[str, str]:
@@ -362,8 +365,3 @@ class UnitBuilder:
         own = {"FORMUP_PRIMARY": primary, "FORMUP_PRIMARY_ADDRESS": nodes[primary].address}
         # What has run once is torn down long after its node may have been forgotten.
         return own | nodes[self._node].node.variables if self._task.once else own
-
-
-@functools.lru_cache(maxsize=64)
-def _fits_a_variable(name: str, text: str) -> bool:
-    return "\0" not in text and len(f"{name}={text}".encode()) <= MAX_VARIABLE_BYTES

@@ -1,16 +1,18 @@
 """Reads the tasks of a cluster file or a service. Groups become their members."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from formup._clusterfile import actions, schema, tools
+from formup._clusterfile import actions, schema, tools, variables, verbatim
 from formup._clusterfile.actions import Reading, ScriptAction, TaskAction
 from formup._clusterfile.expressions import Expression, Expressions
 from formup._clusterfile.files import FilesAction
 from formup._clusterfile.formers import task_formers
 from formup._clusterfile.references import Reference
+from formup._clusterfile.verbatim import Verbatim
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.moves import Labels
@@ -24,6 +26,7 @@ _DEFAULTS = (
     *("role", "target", "on_empty", "only", "once", "always", "idempotent", "protect"),
     *("timeout", "retries", "delay", "sudo"),
 )
+_EXPRESSION = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}")
 
 
 class Mention(Struct, frozen=True):
@@ -69,6 +72,7 @@ class Task(Struct, kw_only=True, eq=False):
     always: bool
     around: bool
     idempotent: bool
+    verbatim: list[Verbatim]  # those of its scripts that have braces in them
     # Each with the task or group that it was written on.
     primary: "tuple[Task, Scalar | Fields] | None" = None
     rollout: "tuple[Task, Fields] | None" = None
@@ -110,6 +114,7 @@ class TaskReader:
         self._expressions = expressions
         self._diagnostics = diagnostics
         self._step = 0
+        self._verbatim: list[Verbatim] = []  # of the task that is being read
 
     def read(
         self,
@@ -138,6 +143,8 @@ class TaskReader:
         within = group.name if group else self._service or ""
         inputs = (group.inputs if group else {}) | self._values(fields, "inputs")
         env = (group.env if group else {}) | self._values(fields, "env")
+        self._check_search_paths(fields)
+        self._verbatim = list(_settings_with_braces(fields))
         for name in sorted(inputs.keys() & env.keys()):
             message = f"'{name}' is both an input and an environment variable"
             self._diagnostics.error(message, env[name].place, "keep one: inputs are variables too")
@@ -184,7 +191,7 @@ class TaskReader:
             env=env,
             outputs=self._outputs(fields, action),
             check=self._check(fields),
-            teardown=self._script_of(fields, "teardown", inputs),
+            teardown=self._script_of(fields, "teardown"),
             teardown_at="primary" if once else at,
             timeout=settings.get("timeout", actions.REBOOT_TIMEOUT if "reboot" in fields else None),
             retries=settings.get("retries", 0),
@@ -194,7 +201,15 @@ class TaskReader:
             always=settings.get("always", False),
             around=self._is_around(fields, group, once),
             idempotent=settings.get("idempotent", action.idempotent),
+            verbatim=self._verbatim,
         )
+
+    def _check_search_paths(self, fields: Fields) -> None:
+        """Values are checked again once they are known, which may be only during a run."""
+        for name, tree in fields.get("env", ()):
+            if isinstance(tree, Scalar):
+                text = _EXPRESSION.sub(" ", tree.text)
+                self._diagnostics.add(*variables.unexpanded(name.text, text, tree.place))
 
     def _is_around(self, fields: Fields, group: Task | None, once: bool) -> bool:
         is_around: bool = fields.get("around", False)
@@ -257,8 +272,8 @@ class TaskReader:
             )
             return tools.read(given[0], fields[given[0]], reading)
         if "script" in fields:
-            return ScriptAction("script", self._script_file(fields["script"], inputs))
-        return ScriptAction("script", self._script_of(fields, "run", inputs) or "")
+            return ScriptAction("script", self._script_file(fields["script"]))
+        return ScriptAction("script", self._script_of(fields, "run") or "")
 
     def _reboot(self, given: Scalar) -> TaskAction:
         flag = as_boolean(given.text)
@@ -267,7 +282,7 @@ class TaskReader:
             self._diagnostics.error("'reboot' cannot be false", given.place, remedy)
         return actions.REBOOT if flag else ScriptAction("reboot", given.text)
 
-    def _script_file(self, given: Scalar, inputs: Collection[str]) -> str:
+    def _script_file(self, given: Scalar) -> str:
         try:
             if "\n" in given.text:
                 raise InputError("'script' names a file", "for the text, write 'run'", given.place)
@@ -275,23 +290,20 @@ class TaskReader:
         except InputError as error:
             self._diagnostics.add(*error.diagnostics)
             return ""
-        self._warn(source.text, lambda line: Place(source, line), inputs)
+        self._verbatim += verbatim.of_text(verbatim.SCRIPT, source.text, source.place)
         return source.text
 
-    def _script_of(self, fields: Fields, key: str, inputs: Collection[str] = ()) -> str | None:
+    def _script_of(self, fields: Fields, key: str) -> str | None:
         """The script of a key that is either one, or a map with one under `run`."""
         given: Scalar | Fields | None = fields.get(key)
         if isinstance(given, Fields):
             if "run" not in given and not given.flawed:
                 self._diagnostics.error(f"'{key}' has no script", fields.place(key), "add 'run'")
-            return self._script_of(given, "run", inputs)
+            return self._script_of(given, "run")
         if given is None:
             return None
-        self._warn(given.text, given.line, inputs)
+        self._verbatim += verbatim.of_tree(verbatim.SCRIPT, given)
         return given.text
-
-    def _warn(self, text: str, locate: Callable[[int], Place], inputs: Collection[str]) -> None:
-        actions.warn_if_templated(text, locate, inputs, self._diagnostics)
 
     def _check(self, fields: Fields) -> Check | None:
         script = self._script_of(fields, "check")
@@ -308,6 +320,16 @@ class TaskReader:
             )
         pairs = [(entry, None) if isinstance(entry, Scalar) else entry for entry in entries]
         return {name.text: bool(options and options.get("secret")) for name, options in pairs}
+
+
+def _settings_with_braces(fields: Fields) -> Iterator[Verbatim]:
+    yield from verbatim.of_tree(verbatim.SCRIPT, fields.get("reboot"))
+    for key, inner, kind in (
+        ("primary", "probe", verbatim.PROBE),
+        ("puppet", "code", verbatim.PUPPET),
+    ):
+        if isinstance(given := fields.get(key), Fields):
+            yield from verbatim.of_tree(kind, given.get(inner))
 
 
 def _mentions(fields: Mapping[str, Any], key: str, within: str) -> list[Mention]:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from formup._heat.resources.configs import UNGROUPED
 from formup._model.diagnostics import Diagnostics, Place, Source
 from formup._model.errors import InputError
-from formup._model.values import as_text
+from formup._model.values import MAX_ENVIRONMENT_BYTES, as_text, fits_a_process
 from formup._model.work import MAX_VARIABLE_BYTES
 from formup._source.document import parse
 from formup._source.tree import Pairs, map_of, tree_of
@@ -99,6 +99,12 @@ def _script(document: Document) -> list[Call]:
         if "=" in name or not name or b"\0" in variable or len(variable) > MAX_VARIABLE_BYTES:
             message = f"the input '{name}' has a bad name, a NUL or more than 128 KiB"
             raise InputError(message, "write it to the node with the group json-file")
+    if not fits_a_process(env):
+        raise InputError(
+            f"the inputs pass {MAX_ENVIRONMENT_BYTES >> 10:,} KiB,"
+            " which is all that a script can be given",
+            "write the largest to the node with the group json-file",
+        )
     script = as_text(document.config).removeprefix("\N{BYTE ORDER MARK}")
     if script.partition("\n")[0].endswith("\r"):
         script = script.replace("\r\n", "\n")

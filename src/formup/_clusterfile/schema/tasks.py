@@ -130,8 +130,9 @@ TASK = Record(
         ),
         "when": Key(
             EXPRESSION,
-            "One expression, with or without braces. Where it is false, or text that spells false,"
-            " the unit is skipped. Skipping tears nothing down.",
+            "One expression, with or without braces. Where it is false, or"
+            " [text that spells false](#true-and-false), the unit is skipped."
+            " Skipping tears nothing down.",
         ),
         "on_empty": Key(
             Choice("fail", "skip"),
@@ -178,7 +179,10 @@ TASK = Record(
             "Values for the task. Scripts get them as environment variables (lists and maps as"
             " JSON), and expressions as `inputs.NAME`.",
         ),
-        "env": Key(MapOf("variable", _VARIABLE, Anything()), "More environment variables"),
+        "env": Key(
+            MapOf("variable", _VARIABLE, Anything()),
+            "More environment variables. No shell reads them, so `$PATH` in `PATH` is an error.",
+        ),
         "outputs": Key(
             Either(ListOf(NAME), MapOf("output", NAME, OUTPUT)),
             "A list of names, or a map by name. A script reports `x` by writing text to"
