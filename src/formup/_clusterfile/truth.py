@@ -165,7 +165,8 @@ def _guarded_equality(test: Callable[..., Any]) -> Callable[[Any, Any], Any]:
 
 def _compared(left: Any, relation: str, right: Any) -> Any:
     if relation in ("eq", "ne"):
-        _refuse_lookalikes(left, right)
+        if type(left) is bool or type(right) is bool:  # Saves a call in loops over all nodes.
+            _refuse_lookalikes(left, right)
         return left == right if relation == "eq" else left != right
     items = list(right) if isinstance(right, Iterator) else right
     is_found = left in items
