@@ -6,7 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from formup._model.definition import Definition, StoredFile
+from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
 from formup._stack.stack import Stack
 from formup._state.definitions import Definitions
@@ -40,7 +43,22 @@ def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, str]]:
         told += f", the last that ended well; to undo that one, add --to {runs[1]}"
     with mirrored(stack, definitions.get(chosen)) as earlier:
         earlier.restored_run = chosen
-        yield earlier, told
+        try:
+            yield earlier, told
+        except InputError as error:
+            error.diagnostics = [_as_stored(each, chosen) for each in error.diagnostics]
+            raise
+
+
+def _as_stored(mistake: Diagnostic, run: int) -> Diagnostic:
+    """Say of a mistake in a stored file that the remedy cannot be followed there."""
+    if mistake.place is None or mistake.severity != "error":
+        return mistake
+    note = (
+        f"this is the file as run {run} stored it, which cannot be edited:"
+        " put that version back, mend it, and apply"
+    )
+    return replace(mistake, notes=(*mistake.notes, note))
 
 
 @contextlib.contextmanager
