@@ -14,5 +14,5 @@ tasks:
     watch: [config]
     inputs: {stats_port: "{{ params.stats_port }}"}
     run: /usr/sbin/haproxy -D -f haproxy.cfg -p haproxy.pid -sf $(cat haproxy.pid 2>/dev/null)
-    check: curl -fs --noproxy '*' "http://$FORMUP_ADDRESS:$stats_port/;csv" | grep -q 'app,BACKEND.*,UP,'
+    check: curl -fs --noproxy '*' "http://$FORMUP_ADDRESS:$stats_port/;csv" | grep 'app,BACKEND.*,UP,' >/dev/null
     teardown: /sbin/start-stop-daemon --stop --oknodo --retry 10 --name haproxy --pidfile "$PWD/haproxy.pid"

@@ -2,7 +2,7 @@
 
 import time
 
-from formup._runner.context import Failure
+from formup._runner.context import Failure, NoShell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ class Checker:
         self._output = bytearray()
         self._last_output = b""
         self._code: "Optional[int]" = None  # of the latest try that failed with one
+        self._how = ""  # what that try's failure said
 
     def run(self) -> None:
         """Raises Failure, which has no exit code if no try has come to an end."""
@@ -48,14 +49,17 @@ class Checker:
             verdict = "fails" if self._code else "gives no answer"
         else:
             verdict = "did not pass within %gs" % check["timeout"]
-        how = " (exit code %d)" % self._code if self._code else ""
+        how = " (%s)" % self._how if self._how else ""
         raise Failure("the check " + verdict + how, self._code)
 
     def _keeps_passing(self, seconds: float) -> bool:
-        end = time.monotonic() + seconds
+        """The last try begins when the time is over: a slow one may look only as it begins."""
+        tried_at = time.monotonic()
+        end = tried_at + seconds
         pause = min(self._check["interval"], seconds / _SAMPLES)
-        while time.monotonic() < end:
+        while tried_at < end:
             time.sleep(max(0, min(pause, end - time.monotonic())))
+            tried_at = time.monotonic()
             if not self._passes(self._check["timeout"]):
                 return False
         return True
@@ -66,9 +70,13 @@ class Checker:
         self._output.clear()
         try:
             self._context.script(self._check["script"], self._keep)
+        except NoShell:
+            raise
         except Failure as failure:
-            is_cut_off = failure.exit_code is None and bound <= time_left
-            self._code = _TRY_TIMED_OUT if is_cut_off else failure.exit_code or self._code
+            if failure.exit_code:
+                self._code, self._how = failure.exit_code, str(failure)
+            elif bound <= time_left:
+                self._code, self._how = _TRY_TIMED_OUT, "a try took longer than %gs" % bound
             self._last_output = bytes(self._output) or self._last_output
             return False
         return True

@@ -4,7 +4,7 @@ import os
 import select
 import time
 
-from formup._runner import disk, processes
+from formup._runner import disk, lines, processes, shells
 from formup._runner.logs import Log
 
 TYPE_CHECKING = False
@@ -28,6 +28,26 @@ class Failure(Exception):
         self.exit_code = exit_code
 
 
+class NoShell(Failure):
+    """The node has no shell that could run the script safely, so trying again is of no use."""
+
+
+def _shell_for(source: bytes) -> shells.Shell:
+    shell = shells.with_pipefail()
+    if not shell and shells.may_have_pipe(source):
+        raise NoShell(shells.NO_PIPEFAIL)
+    return shell or shells.PLAIN
+
+
+def _failure_text(code: int, line: str, cannot_tell: bool) -> str:
+    text = "exit code %d" % code
+    if line:
+        text += " at " + line
+    elif cannot_tell:
+        text += " (the node's sh cannot tell the line)"
+    return text + "; " + shells.PIPE_ADVICE if code == shells.BROKEN_PIPE else text
+
+
 class Context:
     def __init__(self, spool: "Spool", token: str, job: "Dict[str, Any]") -> None:
         self.spool = spool
@@ -37,6 +57,7 @@ class Context:
         self.tap: "Optional[Sink]" = None  # gets a copy of all that is shown
         self.env: "Dict[str, str]" = dict(job.get("env", {}))
         self.remark = ""  # for the user, on a unit that is done
+        self.plain_sh = False  # its scripts are another tool's, and get no more than `sh -e`
         self._token = token
         self._journal = spool.journal
         self._job = job
@@ -93,28 +114,43 @@ class Context:
 
     def script(self, text: str, sink: "Optional[Sink]" = None) -> None:
         """Run a script to its end, or raise Failure. Its output goes to the log, or to `sink`."""
-        source = text.encode()
+        source, path, env = text.encode(), b"", {}
         shebang = source[2:].partition(b"\n")[0].strip().split(None, 1) if text[:2] == "#!" else []
+        shell = shells.PLAIN if shebang or self.plain_sh else _shell_for(source)
+        setup = shell.setup + (lines.trap(source, self.file("lines")) if shell.is_bash else [])
+        start = b"unset FORMUP_SCRIPT; "
+        if setup:
+            env[b"FORMUP_SETUP"] = b"; ".join([b"unset FORMUP_SCRIPT FORMUP_SETUP", *setup])
+            start = b'eval "$FORMUP_SETUP"; '
         if not shebang and len(source) < _LONGEST_VARIABLE and b"$0" not in source:
             # A file would cost as much as the shell. On the command line, `pkill -f` would find it.
-            env = {b"FORMUP_SCRIPT": b"unset FORMUP_SCRIPT; " + source}
-            self._succeed([b"/bin/sh", b"-ec", b'eval "$FORMUP_SCRIPT"', b"sh"], env, sink)
-            return
-        # No file is written twice, since a daemon that its script started may still be reading it.
+            env[b"FORMUP_SCRIPT"] = start + source
+            argv = [*shell.argv, b"-ec", b'eval "$FORMUP_SCRIPT"', b"sh"]
+        else:
+            # Naming the interpreter spares the spool from having to be executable.
+            path = self._script_file(text)
+            options = [b"-ec", start + b'. "$0"'] if setup else [b"-e"]
+            argv = [*(shebang or shell.argv + options), path]
+        try:
+            code = self.execute(argv, env, sink)
+        except Failure as failure:
+            if failure.exit_code != shells.BROKEN_PIPE:
+                raise
+            code = shells.BROKEN_PIPE
+        if code and self.plain_sh:
+            raise Failure("exit code %d" % code, code)
+        if code:
+            line = lines.failed(text, code, self.file("lines"), path)
+            raise Failure(_failure_text(code, line, not (shebang or shell.is_bash)), code)
+
+    def _script_file(self, text: str) -> bytes:
+        """No file is written twice, since a daemon that its script started may be reading it."""
         if text not in self._scripts:
             path = self.file("script-" + os.urandom(4).hex())
             with os.fdopen(disk.create(path), "wb") as file:
-                file.write(source)
+                file.write(text.encode())
             self._scripts[text] = path
-        # Naming the interpreter spares the spool from having to be executable.
-        self._succeed([*(shebang or [b"/bin/sh", b"-e"]), self._scripts[text]], {}, sink)
-
-    def _succeed(
-        self, argv: "List[bytes]", env: "Dict[bytes, bytes]", sink: "Optional[Sink]"
-    ) -> None:
-        code = self.execute(argv, env, sink)
-        if code:
-            raise Failure("exit code %d" % code, code)
+        return self._scripts[text]
 
     def execute(
         self,

@@ -71,7 +71,9 @@ class SqliteDatabase:
                 make_directory(path.parent)
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
             self._connection = sqlite3.connect(
-                path if path and path.exists() else ":memory:", timeout=_BUSY_SECONDS, isolation_level=None,
+                path if path and path.exists() else ":memory:",
+                timeout=_BUSY_SECONDS,
+                isolation_level=None,
             )
             try:
                 if self._version() < migrations.latest_version():

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from formup._model.errors import NodeError
 from formup._model.work import Node
-from formup._transport import bundles, instances, relay, ssh
+from formup._transport import bootstrap, bundles, instances, relay, ssh
 from formup._transport.bastions import Bastions
 from formup._transport.channel import LinkLost, loader
 from formup._transport.link import Link, LoginFailed
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from formup._transport.prompts import Prompts
 
 MAX_HANDSHAKES = 32
-_BOOTSTRAP_SECONDS = 900
 
 
 class Dialer:
@@ -111,7 +110,7 @@ class Dialer:
         except ssh.NoPython:
             if not node.bootstrap:
                 raise
-        await self._bootstrap(node.bootstrap, argv)
+        await bootstrap.run(node.bootstrap, argv, self._env())
         return await login()
 
     async def _login(self, node: Node, argv: list[str], unshared: bool) -> Link:
@@ -133,23 +132,6 @@ class Dialer:
                 self._unusual.add(node.name)
             else:
                 return link
-
-    async def _bootstrap(self, script: str, argv: list[str]) -> None:
-        """The script goes by standard input, so no login shell gets to parse it."""
-        process = Process([*argv, "exec sh -e"], self._env(), lambda _: None)
-        process.write(f"{{\n{script}\n}} </dev/null >&2\n".encode())
-        process.end_input()
-        try:
-            await asyncio.wait([process.closed], timeout=_BOOTSTRAP_SECONDS)
-            status, errors = await process.verdict()
-        finally:
-            process.kill()
-        if status:
-            last = errors.strip().rpartition("\n")[2]
-            raise NodeError(
-                f"the bootstrap line failed with exit code {status}: {last}",
-                "try it by hand on the node",
-            )
 
     def _env(self) -> dict[str, str]:
         if not self._settings.ask:

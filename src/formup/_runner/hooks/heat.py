@@ -28,7 +28,7 @@ _ROOM = (1 << 20) - 1  # for the reply, which is an output
 
 def run(context: Context, args: "Map") -> None:
     time.sleep(args["pause"])
-    context.changed = True
+    context.changed = context.plain_sh = True
     reply: "Map" = {}
     try:
         for step in args["steps"]:

@@ -4,6 +4,7 @@ import time
 
 from formup._runner.context import Context, Failure
 from formup._runner.processes import boot_id
+from formup._runner.shells import BROKEN_PIPE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +23,12 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
         # The shutdown itself may kill the command.
         if not failure.exit_code or failure.exit_code <= 128:
             raise
+        if failure.exit_code == BROKEN_PIPE:
+            # The script may just as well have ended before it came to the restart.
+            try:
+                resume(context, before)
+            except Failure as late:
+                raise Failure("%s, after %s" % (late, failure), BROKEN_PIPE) from None
     resume(context, before)
 
 
