@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from formup._model.events import Listener, Notice
+from formup._state.stalls import given_up_when
 
 
 class Brake:
@@ -16,12 +17,22 @@ class Brake:
         self._lock = threading.Lock()
         self._act: Callable[[bool], object] | None = None
         self.is_pulled = False
+        self._has_signal = False
 
     def pull(self, *, hard: bool) -> None:
         with self._lock:
             self.is_pulled = True
             if self._act:
                 self._act(hard)
+
+    def note_signal(self, *_: object) -> None:
+        """A signal's handler, which also runs while a call to the state blocks the event loop."""
+        self._has_signal = True
+
+    def heeded_by_state(self) -> contextlib.AbstractContextManager[None]:
+        """Inside, a stalled database is given up once the brake is pulled or a signal has come."""
+        self._has_signal = False
+        return given_up_when(lambda: self.is_pulled or self._has_signal)
 
     def patience(self, wait: bool, listener: Listener) -> Callable[[str], bool]:
         """Whether to go on waiting for a lock. Each holder is told of once."""

@@ -1,5 +1,6 @@
 """Sets up the transport for a stack: runners for most nodes, and signals and providers."""
 
+import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable
@@ -18,6 +19,7 @@ from formup._model.values import with_replaced
 from formup._model.work import Job, Machine, Node, Outcome
 from formup._stack.stack import Stack
 from formup._state.access import Access, setting
+from formup._state.stalls import given_up_when
 from formup._state.vault import Vault
 from formup._transport.pins import Pins
 from formup._transport.runners import Runners
@@ -51,12 +53,16 @@ async def connected(
         stack.stage.python if stack.stage else None,
     )
     runners = Runners(settings, stack.masker, listener, is_stale)
-    router = _Router(stack, runners, settings, listener, is_stale)
-    try:
-        yield router
-    finally:
-        await router.close()
-        await runners.close()
+    task = asyncio.current_task()
+    assert task
+    # All that Ctrl-C does under `asyncio.run` is to cancel this task.
+    with given_up_when(lambda: task.cancelling() > 0):
+        router = _Router(stack, runners, settings, listener, is_stale)
+        try:
+            yield router
+        finally:
+            await router.close()
+            await runners.close()
 
 
 class _Router:

@@ -51,12 +51,13 @@ class Conduct(Struct, frozen=True, kw_only=True):
 
 @contextlib.contextmanager
 def locked(stack: Stack, command: str, conduct: Conduct) -> Iterator[SqlLedger]:
-    stack.database()  # A state that cannot be used is refused before anything is put beside it.
-    with stack.lock.held(command, conduct.brake.patience(conduct.wait, conduct.listener)):
-        database = stack.database(create=True)
-        if stack.keeping.is_outdated():
-            stack.read_anew()
-        yield SqlLedger(database, stack.name, stack.origin, stack.vault())
+    with conduct.brake.heeded_by_state():
+        stack.database()  # A state that cannot be used is refused before anything is put beside it.
+        with stack.lock.held(command, conduct.brake.patience(conduct.wait, conduct.listener)):
+            database = stack.database(create=True)
+            if stack.keeping.is_outdated():
+                stack.read_anew()
+            yield SqlLedger(database, stack.name, stack.origin, stack.vault())
 
 
 class Recording:
@@ -126,6 +127,8 @@ def drive(
             task = asyncio.ensure_future(work(attempts))
             for number in signals:
                 loop.add_signal_handler(number, on_signal, task, number)
+                # The loop hears of signals by a descriptor, so its own handler can be replaced.
+                signal.signal(number, conduct.brake.note_signal)
             with conduct.brake.acting(
                 lambda hard: loop.call_soon_threadsafe(interrupt, task, hard)
             ):

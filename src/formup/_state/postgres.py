@@ -10,18 +10,22 @@ import hashlib
 import itertools
 import logging
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import psycopg
+from psycopg import waiting
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from formup._model.errors import InputError, StateError
-from formup._state import migrations
+from formup._state import migrations, stalls
 from formup._state.database import Database, Statement, foreign, refuse_unknown_version
 from formup._state.lock import Lock
 from formup._state.sqlite import SqliteDatabase
 
+_T = TypeVar("_T")
 # The controller gives a silent server up before the server gives its lock to another.
 _CLIENT = {
     "connect_timeout": 10,
@@ -31,8 +35,10 @@ _CLIENT = {
     "keepalives_interval": 3,
     "keepalives_count": 3,
 }
+# Sets the session up and marks it. The first column tells whether an earlier client has done so.
 _SESSION = """
-    SELECT set_config(name, wanted, false) FROM pg_settings JOIN (VALUES
+    SELECT current_setting('formup.used', true), set_config('formup.used', 'yes', false),
+    count(set_config(name, wanted, false)) FROM pg_settings JOIN (VALUES
         ('search_path', 'formup'), ('client_min_messages', 'error'), ('jit', 'off'),
         ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'),
         ('tcp_keepalives_count', '4'), ('tcp_user_timeout', '30000'), ('idle_session_timeout', '0'),
@@ -57,7 +63,9 @@ _HOLDERS = (
     " AND (classid::bigint << 32 | objid::bigint) = ?1"
     " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 )
+_COLLECT = "try again: what has started runs on, and the next apply collects it"
 _ROWS_AT_ONCE = 2000
+_TICK = 0.1
 # Without a handler, Python would print the echoes of an error that is reported anyway.
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
@@ -92,6 +100,36 @@ class PostgresStore:
         return self._session
 
 
+class _Connection(psycopg.Connection[Any]):
+    """A connection that ends itself rather than keep formup from stopping."""
+
+    is_given_up = False
+
+    def wait(self, gen: PQGen[_T], *_: Any, **__: Any) -> _T:
+        try:
+            return waiting.wait(self._watched(gen), self.pgconn.socket, interval=_TICK)
+        except KeyboardInterrupt:
+            # psycopg would ask the server to cancel the query, and wait for that too.
+            self.close()
+            raise
+
+    def _watched(self, steps: PQGen[_T]) -> PQGen[_T]:
+        """Pass psycopg's steps on. Each is resumed when the socket is ready, or after a tick."""
+        heard_at = time.monotonic()
+        try:
+            wanted = next(steps)
+            while True:
+                if ready := (yield wanted):
+                    heard_at = time.monotonic()
+                elif time.monotonic() - heard_at > stalls.GRACE and stalls.is_stopping():
+                    self.is_given_up = True
+                    self.close()
+                    raise psycopg.OperationalError("the server gives no answer")
+                wanted = steps.send(ready)
+        except StopIteration as end:
+            return cast(_T, end.value)
+
+
 class _Session:
     def __init__(self, url: str, name: str) -> None:
         self.users = 0
@@ -103,13 +141,19 @@ class _Session:
             remedy = "write postgresql://USER@HOST/DATABASE, with % escapes for odd characters"
             raise InputError("--state: this is not a URL that PostgreSQL reads", remedy) from None
         try:
-            self._connection = psycopg.connect(
+            self._connection = _Connection.connect(
                 autocommit=True, cursor_factory=psycopg.RawCursor, **given
             )
         except psycopg.Error as error:
             remedy = "check the URL; a password may also be in PGPASSWORD or ~/.pgpass"
             raise StateError(f"cannot use the state {name}: {_told(error)}", remedy) from None
-        self.rows(_SESSION)
+        if self.rows(_SESSION)[0][0]:
+            self._connection.close()
+            raise StateError(
+                f"cannot use the state {name}: a pooler shares its sessions among clients,"
+                " so a lock would keep nobody out",
+                "connect directly, or through a pooler in session mode",
+            )
 
     def close(self) -> None:
         self.users -= 1
@@ -166,6 +210,9 @@ class _Session:
         try:
             yield
         except psycopg.Error as error:
+            if self._connection.is_given_up:
+                message = f"the state {self._name} gives no answer, so formup stops without it"
+                raise StateError(message, _COLLECT) from None
             if self._connection.broken or self._connection.closed:
                 raise _lost(self._name) from None
             remedy = "see the server's log; the nodes keep their results until they are stored"
@@ -225,7 +272,7 @@ def _key(stack: str) -> int:
 def _lost(name: str) -> StateError:
     return StateError(
         f"the session with the state {name} has ended, and any lock with it",
-        "try again: what has started runs on, and the next apply collects it",
+        _COLLECT,
     )
 
 
