@@ -151,7 +151,7 @@ def test_drift_is_found_without_a_change_and_repaired(app):
     found = [(d["task"], d["node"], d["problem"]) for d in app.json("drift", status=3)["drift"]]
     assert found == [
         ("config", "app1", "conf has other content"),
-        ("restart", "app2", "the check fails (exit code 1)"),
+        ("restart", "app2", "the check fails (exit code 1 at line 1: test -e up)"),
     ]
     assert ((app.work("app1") / "conf").read_text(), app.plan()) == ("by hand", {})
     app.apply("--repair")

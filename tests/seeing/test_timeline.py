@@ -104,7 +104,12 @@ def test_junit_has_a_case_for_each_unit_and_takes_any_output(project):
     project.apply(status=1)
     root, found = cases(project)
     assert (root.get("failures"), root.get("errors"), root.get("skipped")) == ("1", "0", "1")
-    assert found["test.t", "app2"].find("failure").get("message") == "exit code 1"
+    assert (
+        found["test.t", "app2"]
+        .find("failure")
+        .get("message")
+        .startswith("exit code 1 at line 1: printf")
+    )
     assert found["test.t", "app1"].find("system-out").text == "]]><a\\x01\ufffd"
 
 
