@@ -1,7 +1,8 @@
 """Answers the controller on standard input and output. Workers do whatever takes time.
 
 A request is a map with `op` and `id`. It gets any number of `data` frames and then one `reply` or
-`error`, unless its id is 0. A `beat` frame goes out whenever nothing else has for a while.
+`error`, unless its id is 0. One that would start something with groups that the user no longer has
+gets `outdated` instead. A `beat` frame goes out whenever nothing else has for a while.
 """
 
 import marshal
@@ -12,6 +13,7 @@ import time
 
 from formup._runner import disk, logs, machine, spool, wire
 from formup._runner.claims import Claims
+from formup._runner.groups import Groups
 from formup._runner.worker import Worker
 
 TYPE_CHECKING = False
@@ -34,7 +36,10 @@ def serve(modules: "Modules", settings: "Dict[str, Any]") -> None:
         place = spool.Spool(modules.home, *names)
     except OSError as error:
         sys.exit("cannot keep a journal: " + disk.describe(error))
-    server = _Server(place, modules, settings["heartbeat"], settings["is_alone"])
+    groups = Groups()
+    if not settings["is_login"]:
+        groups.take_missing()
+    server = _Server(place, modules, groups, settings["heartbeat"], settings["is_alone"])
     try:
         server.greet()
         server.loop()
@@ -45,9 +50,15 @@ def serve(modules: "Modules", settings: "Dict[str, Any]") -> None:
 
 class _Server:
     def __init__(
-        self, place: spool.Spool, modules: "Modules", heartbeat: float, is_alone: bool
+        self,
+        place: spool.Spool,
+        modules: "Modules",
+        groups: Groups,
+        heartbeat: float,
+        is_alone: bool,
     ) -> None:
         self._spool = place
+        self._groups = groups
         self._is_alone = is_alone
         self._modules = modules
         self._controller = wire.Reader(0)
@@ -68,6 +79,8 @@ class _Server:
             "python": os.fsencode(sys.executable),
             "work": self._spool.work,
             "attempts": self._spool.attempts(),
+            "has_other_groups": self._groups.differ(),
+            "lacks_groups": bool(self._groups.missing()),
         }
         self._send("reply", 0, greeting)
 
@@ -121,11 +134,23 @@ class _Server:
 
     def _answer(self, request: "Request") -> None:
         try:
-            kind, value = "reply", getattr(self, "_op_" + request["op"])(request)
+            if request.get("hook"):
+                # It is sent only once, so it is kept even if this request is turned down.
+                self._hooks[request["job"]["hook"]] = request["hook"]
+            if self._needs_new_login(request):
+                kind, value = "outdated", None
+            else:
+                kind, value = "reply", getattr(self, "_op_" + request["op"])(request)
         except OSError as error:
             kind, value = "error", disk.describe(error)
         if request["id"] and value is not _PENDING:
             self._send(kind, request["id"], value)
+
+    def _needs_new_login(self, request: "Request") -> bool:
+        """sudo goes by its caller's groups too. An attempt that has started is only followed."""
+        if request["op"] == "run" and request["start"]:
+            return self._groups.are_outdated() and not self._spool.journal.knows(request["attempt"])
+        return request["op"] == "tunnel" and self._groups.are_outdated()
 
     def _op_facts(self, request: "Request") -> "Any":
         from formup._runner.facts import gather
@@ -138,7 +163,7 @@ class _Server:
 
     def _op_run(self, request: "Request") -> "Any":
         name = request["job"]["hook"]
-        request["hook"] = self._hooks[name] = request["hook"] or self._hooks[name]
+        request["hook"] = self._hooks[name]
         worker = next((worker for worker in self._workers if not worker.request), None)
         if not worker:
             fds = [fd for other in self._workers for fd in (other.requests, other.results.fd)]

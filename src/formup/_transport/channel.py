@@ -38,6 +38,13 @@ class Garbled(LinkLost):
     """Another link may well bring the same."""
 
 
+class Outdated(LinkLost):
+    """The runner has started nothing, because its user's groups have changed since it began."""
+
+    def __init__(self) -> None:
+        super().__init__("the user's groups have changed")
+
+
 class Refused(NodeError):
     """The runner could not do what it was asked. The link itself is sound."""
 
@@ -47,6 +54,8 @@ class Greeting(Struct):
     python: bytes
     work: bytes
     attempts: list[str]
+    has_other_groups: bool = False  # than the node's database gives its user
+    lacks_groups: bool = False  # some of those
 
 
 class _Request(Struct):
@@ -69,6 +78,7 @@ def loader(settings: Settings, node: Node, login: Greeting | None = None) -> byt
             "folder": login.contact.folder if login else node.label,
             "heartbeat": settings.link_timeout / 5,
             "work": login.work if login else None,
+            "is_login": node.transport == "ssh" and not settings.stand_in,
             "is_alone": bool(is_local or settings.stand_in or login),
         },
     )
@@ -189,6 +199,9 @@ class Channel:
             request.on_outputs(msgspec.msgpack.decode(raw, type=dict[str, str]))
         elif kind == "reply":
             request.future.set_result(msgspec.msgpack.decode(raw, type=request.kind))
+            del self._requests[number]
+        elif kind == "outdated":
+            _reject(request.future, Outdated())
             del self._requests[number]
         elif kind == "error":
             _reject(request.future, Refused(msgspec.msgpack.decode(raw, type=str)))

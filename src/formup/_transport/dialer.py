@@ -55,6 +55,13 @@ class Dialer:
                 self._by_address.add(node.name)
                 return await self._remote(node, unshared)
 
+    async def may_share(self, node: Node) -> bool:
+        """Whether the SSH config lets a link to the node be a session of an earlier login."""
+        if node.transport != "ssh" or self._settings.stand_in:
+            return False
+        asked = [*ssh.node_options(node), *ssh.destination(node)]
+        return "controlpath" in await asyncio.to_thread(ssh.effective, self._settings, asked)
+
     @property
     def shares_logins(self) -> bool:
         return self._bastions.in_use

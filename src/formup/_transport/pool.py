@@ -6,9 +6,10 @@ import resource
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
 
-from formup._model.errors import NoSuchUser
+from formup._model.errors import NodeError, NoSuchUser
+from formup._model.events import Listener, Notice
 from formup._model.work import Node
-from formup._transport.channel import Channel
+from formup._transport.channel import Channel, LinkLost, Outdated
 from formup._transport.dialer import MAX_HANDSHAKES, Dialer
 from formup._transport.link import Link
 from formup._transport.settings import Settings
@@ -19,6 +20,11 @@ _FEW_LINKS = 8
 _MAX_TRIALS = 8
 # The state, the event loop, trial logins, and the extra descriptors of logins under way.
 _OTHER_FILES = 40 + 2 * MAX_HANDSHAKES
+_GROUPS_LACKING = {
+    "ssh": "even a new login lacks some of its user's groups",
+    "local": "tasks lack their user's new groups until you log in anew on this machine",
+    "pull": "tasks lack their user's new groups until the agent is started from a new login",
+}
 
 
 def _link_limit() -> int:
@@ -34,11 +40,17 @@ def _serves(link: Link, node: Node) -> bool:
 
 class Pool:
     def __init__(
-        self, settings: Settings, sudo: Sudo, on_greeting: Callable[[Channel], None]
+        self,
+        settings: Settings,
+        sudo: Sudo,
+        on_greeting: Callable[[Channel], None],
+        listener: Listener,
     ) -> None:
         self._dialer = Dialer(settings)
         self._sudo = sudo
         self._on_greeting = on_greeting
+        self._listener = listener
+        self._renewed: set[str] = set()  # nodes whose ControlMaster would have outdated groups
         self._limit = _link_limit()
         self._room = asyncio.Semaphore(self._limit)
         self._trials = asyncio.Semaphore(_MAX_TRIALS)
@@ -51,7 +63,12 @@ class Pool:
         async with self._room:
             self._users[node.name] += 1
             try:
-                yield self.peek(node, user) or await self._connect(node, user)
+                link, channel = self.peek(node, user) or await self._connect(node, user)
+                try:
+                    yield link, channel
+                except Outdated:
+                    await self._retire(link, channel)
+                    raise
             finally:
                 self._users[node.name] -= 1
                 if not self._users[node.name]:
@@ -95,9 +112,26 @@ class Pool:
             if channel := self._channel(link, user):
                 return link, channel
             assert user
-            link.sudo[user] = await self._sudo.become(link, user)
+            try:
+                link.sudo[user] = await self._sudo.become(link, user)
+            except Outdated:
+                await self._retire(link, link.channel)
+                raise
             self._on_greeting(link.sudo[user])
             return link, link.sudo[user]
+
+    async def _retire(self, link: Link, channel: Channel) -> None:
+        """End a runner whose groups are outdated. One under sudo needs only a new sudo."""
+        if link.error:
+            return
+        if channel is not link.channel and channel.is_idle:
+            async with self._dialling[link.node.name]:
+                await link.end_sudo(unless=[u for u, c in link.sudo.items() if c is not channel])
+            return
+        self._renewed.add(link.node.name)
+        # Whoever else waits on the link gets this error, and asks again on the next.
+        link.error = Outdated()
+        await link.close(wait=True)
 
     def _channel(self, link: Link, user: str | None) -> Channel | None:
         """Root needs no sudo to be root, and may well have none installed."""
@@ -117,6 +151,29 @@ class Pool:
             if idle is None or len(self._links.keys() | self._users.keys()) <= self._limit:
                 break
             await self._links.pop(idle).close(wait=True)
-        self._links[node.name] = link = await self._dialer.dial(node)
+        self._links[node.name] = link = await self._dial(node)
         self._on_greeting(link.channel)
         return link
+
+    async def _dial(self, node: Node) -> Link:
+        is_renewed = node.name in self._renewed
+        link = await self._dialer.dial(node, unshared=is_renewed)
+        greeting = link.channel.greeting
+        if is_renewed and greeting.lacks_groups:
+            self._listener(Notice(node.name, _GROUPS_LACKING[node.transport]))
+        if is_renewed or not greeting.has_other_groups or not await self._dialer.may_share(node):
+            return link
+        # The user's ControlMaster may be older than a change of groups in an earlier run.
+        try:
+            own = await self._dialer.dial(node, unshared=True)
+        except NodeError as error:
+            # The master may have taken a second factor, and nothing shows that groups have changed.
+            message = "the ControlMaster's groups may be outdated, and a new login fails"
+            self._listener(Notice(node.name, f"{message}: {error}"))
+            return link
+        except BaseException:
+            link.drop(LinkLost("the login was given up"))
+            raise
+        self._renewed.add(node.name)
+        await link.close(wait=True)
+        return own

@@ -16,7 +16,7 @@ from formup._model.masking import Masker
 from formup._model.ports import LogSink
 from formup._model.work import Job, Node, Outcome
 from formup._transport import bundles
-from formup._transport.channel import Channel, Garbled, Greeting, LinkLost, Refused
+from formup._transport.channel import Channel, Garbled, Greeting, LinkLost, Outdated, Refused
 from formup._transport.link import Link, Silent
 from formup._transport.pool import Pool
 from formup._transport.settings import Settings
@@ -27,6 +27,8 @@ from formup._transport.uploads import send_parcels, send_payloads
 _T = TypeVar("_T")
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 4.0
+# A node that finds its groups outdated more often than this for one request counts as losing links.
+_RENEWALS = 3
 Facts = dict[str, str | int | float | bool | list[str] | None]
 
 
@@ -47,7 +49,8 @@ class Runners:
         self._sudo_users: defaultdict[str, set[str]] = defaultdict(set)  # by node
         # Attempts of an earlier machine. A line in its successor's journal would pass for work.
         self._elsewhere: set[str] = set()
-        self._pool = Pool(settings, Sudo(settings, lambda text: masker.add([text])), self._sweep)
+        sudo = Sudo(settings, lambda text: masker.add([text]))
+        self._pool = Pool(settings, sudo, self._sweep, listener)
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
         return (await self.greeting(node, user)).contact
@@ -157,7 +160,7 @@ class Runners:
         """Repeat `act`, which must be safe to repeat, until a link lasts for all of it."""
         loop = asyncio.get_running_loop()
         patience = max(downtime or 0, self._settings.reconnect_timeout)
-        give_up_at, pause = None, _FIRST_PAUSE
+        give_up_at, pause, renewals = None, _FIRST_PAUSE, 0
         while True:
             connected_at = None
             try:
@@ -170,6 +173,9 @@ class Runners:
                         self._sudo_users[node.name].add(user)
                     return await act(link, channel)
             except NodeError as error:
+                if isinstance(error, Outdated) and renewals < _RENEWALS:
+                    renewals += 1
+                    continue
                 known = node.name in self._reached or downtime is not None
                 if not _may_pass(error, known):
                     raise

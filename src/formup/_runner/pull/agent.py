@@ -7,10 +7,13 @@ This one file is all of it: Python 3.6, and the standard library.
 """
 
 import fcntl
+import grp
 import http.client
 import json
 import os
+import pwd
 import random
+import shlex
 import socket
 import subprocess
 import sys
@@ -20,7 +23,7 @@ from urllib.parse import urlsplit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Dict, Optional, Tuple
+    from typing import Dict, List, Optional, Tuple
 
 _TIMEOUT = 45  # the server answers a poll within 20 s
 _LONGEST_PAUSE = 4.0
@@ -94,12 +97,37 @@ def _downwards(server: Server, link: str, stream: socket.socket) -> None:
         pass
 
 
+def _with_new_groups(argv: "List[str]") -> "List[str]":
+    """Add the groups that the user has joined since the agent's login, as far as sg(1) can.
+
+    Each sg adds one and makes it the primary group, so the innermost gives the usual one back.
+    Root's runner takes its groups by itself.
+    """
+    try:
+        user = pwd.getpwuid(os.geteuid())
+        missing = set(os.getgrouplist(user.pw_name, user.pw_gid)) - {os.getegid(), *os.getgroups()}
+        if not missing or not user.pw_uid:
+            return argv
+        names = [grp.getgrgid(number).gr_name for number in (user.pw_gid, *sorted(missing))]
+
+        def wrapped(words: "List[str]") -> "List[str]":
+            for name in names:
+                words = ["sg", name, "-c", "exec " + " ".join(map(shlex.quote, words))]
+            return words
+
+        # Without a terminal, sg cannot ask for a password.
+        subprocess.check_call(wrapped(["true"]), stdin=subprocess.DEVNULL, start_new_session=True)
+    except (KeyError, OSError, subprocess.CalledProcessError):
+        return argv
+    return wrapped(argv)
+
+
 def _carry(config: "Dict[str, str]", link: str, size: int) -> None:
     stream, theirs = socket.socketpair()
     with theirs:
         program = "import sys;exec(sys.stdin.buffer.read(%d))" % size
         runner = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", program],
+            _with_new_groups([sys.executable, "-I", "-S", "-c", program]),
             stdin=theirs.fileno(),
             stdout=theirs.fileno(),
             cwd=os.path.expanduser("~"),
