@@ -55,7 +55,7 @@ def test_values_are_spelled_alike_wherever_they_become_text(project):
 
 def test_too_many_outputs_fail_the_unit_and_not_the_link(project):
     names = [f"o{n}" for n in range(17)]
-    script = f"for o in {' '.join(names)}; do yes | head -c 1040000 > $FORMUP_OUTPUTS/$o; done"
+    script = f"for o in {' '.join(names)}; do printf %1040000s y > $FORMUP_OUTPUTS/$o; done"
     project.tasks(f"a: {{outputs: {names}, run: '{script}'}}", ONE)
     assert "exceed the limit of 8 MiB" in project.apply(status=1).stderr
 

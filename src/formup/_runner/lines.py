@@ -14,7 +14,7 @@ _FIELDS = (
     b'"$?" "$BASH_SUBSHELL" "$LINENO" "${BASH_COMMAND%%[[:space:]]*}"'
     b' "${BASH_SOURCE-}" "${FUNCNAME-}" "${BASH_LINENO-}"'
 )
-_FIELD_COUNT = 7
+_FIELD_COUNT = 8  # these, and the number that bash gives the first line: in bash 4 it is 0
 # What bash calls the source of text that it was not given as a file, by version.
 _NO_FILE = ("", "environment", "main", "sh")
 # A longer text is left out. Cutting it could leave half a secret, which no mask would find.
@@ -28,9 +28,9 @@ def trap(source: bytes, records: bytes) -> "List[bytes]":
         is_verbose = any(w == b"verbose" or (w[:1] == b"-" and b"v" in w) for w in words)
         if (b"set" in words and is_verbose) or b"ERR" in words:
             return []
-    record = b"builtin printf '%s\\0' " + _FIELDS + b" >>" + _quoted(records)
-    action = b"{ case $- in *e*) " + record + b" || :;; esac; } 2>/dev/null"
-    return [b"set -E", b"trap " + _quoted(action) + b" ERR"]
+    before = b"{ case $- in *e*) builtin printf '%s\\0' " + _FIELDS + b" "
+    after = b" >>" + _quoted(records) + b" || :;; esac; } 2>/dev/null"
+    return [b"set -E", b"trap " + _quoted(before) + b'"$LINENO"' + _quoted(after) + b" ERR"]
 
 
 def failed(text: str, code: int, records: bytes, path: bytes) -> str:
@@ -58,7 +58,7 @@ def _recorded(
 ) -> "Optional[Tuple[int, str]]":
     """bash miscounts in an `eval` or a trap, so a line counts only if it has the failed command."""
     for depth, record in enumerate(reversed(records)):
-        status, subshell, number, word, source, function, caller = record
+        status, subshell, number, word, source, function, caller, first = record
         if (status, subshell) != (str(code), str(depth)):
             break
         if function == "echo" or source not in (*_NO_FILE, path):
@@ -66,8 +66,9 @@ def _recorded(
             number, words = caller, [function or "source", ". "]
         else:
             words = ["" if word == "return" else word]
-        if number.isdecimal() and 0 < int(number) <= len(lines):
-            found = _statement(lines, int(number) - 1)
+        index = int(number) - (0 if first == "0" and not path else 1) if number.isdecimal() else -1
+        if 0 <= index < len(lines):
+            found = _statement(lines, index)
             if any(each in found[1] for each in words):
                 return found
     return None
