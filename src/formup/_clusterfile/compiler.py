@@ -319,15 +319,13 @@ class _Compiler:
     def _record(self, task: Task, rollout: Rollout | None, followed: set[str]) -> TaskRecord:
         wait = self._waits[task.name]
         after = {*wait.needs, *(read.task for read in wait.reads if read.selector != "here")}
-        window = (
-            1
-            if rollout and rollout.quorum
-            else min(rollout.windows.values(), default=None)
-            if rollout
-            else None
-        )
-        # A node that has left is torn down within the pool that it had.
         old = self._snapshot.tasks.get(task.name)
+        window = min(rollout.windows.values(), default=None) if rollout else None
+        if rollout and rollout.quorum:
+            window = 1
+        elif rollout and old and not rollout.passages:
+            window = old.window  # It is skipped everywhere, and may yet be torn down.
+        # A node that has left is torn down within the pool that it had.
         pools = {n: p for n, p in (old.pools if old else {}).items() if n in self._snapshot.nodes}
         pools |= rollout.pools if rollout else {}
         return TaskRecord(

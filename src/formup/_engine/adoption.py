@@ -85,7 +85,8 @@ class Examination:
     def _is_settled_teardown(self, record: UnitRecord) -> bool:
         is_named = record.task in self._terms.assumed and self._plan.intent.covers(record.node)
         is_wanted = (record.task, record.node) in self._seen
-        return is_named and record.action == "delete" and not is_wanted
+        is_in_doubt = record.status == "unknown" and not record.spec.once
+        return is_named and record.action == "delete" and (is_in_doubt or not is_wanted)
 
     def _expand(self, vertex: Expansion, walk: Walk) -> bool:
         try:
@@ -99,7 +100,9 @@ class Examination:
         key, is_assumed = unit.key, unit.key[0] in self._terms.assumed
         record = self._snapshot.units.get(key)
         self._seen.add(key)
-        if not self._plan.intent.covers(unit.host):
+        if not self._plan.intent.covers(unit.host) or (
+            record and self._is_settled_teardown(record)
+        ):
             return
         if unit.host in self._plan.blueprint.expected:
             self._leave(key, "its machine has yet to be made")

@@ -17,6 +17,7 @@ from formup._engine.decide import settling
 from formup._engine.identity import Caller, Identity
 from formup._engine.output import MaskedLog
 from formup._engine.replacements import retire
+from formup._engine.teardown import undo_members
 from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey
@@ -164,6 +165,8 @@ class Attempts:
         if outcome.machine_id is not None:
             self.identity.renewed(attempt.host, outcome.machine_id)
         self.ledger.put("unproven", attempt.task, None)
+        if attempt.action == "delete":
+            undo_members(self.ledger, attempt.key)
         if outcome.status == "done" and attempt.action == "delete":
             self.ledger.drop_unit(attempt.key)
             return
@@ -195,7 +198,7 @@ def _remedy(attempt: Attempt, outcome: Outcome) -> str:
     if outcome.has_acted and attempt.job.check:
         return (
             "its script has succeeded, so the next apply repeats only the check;"
-            f" to run the script again: apply --force {shlex.quote(attempt.task)}"
+            f" to run the script again: add --force {shlex.quote(attempt.task)}"
         )
     is_held = outcome.has_acted or (outcome.status == "unknown" and not attempt.spec.idempotent)
     return settling(attempt.key, attempt.spec) if is_held else ""

@@ -14,12 +14,17 @@ from formup._model.work import Action, Part, Work
 
 _MOST_NAMED = 4
 _FORCED = "forced"
+_LAPSES = {
+    "primary": "the primary has changed since it ran",
+    "teardown": "it ran ahead of a teardown, which may undo it",
+    "group": "the teardown of its group has run",
+}
 
 
 class Intent(Struct, frozen=True):
     """What this run knows beyond the file and the state."""
 
-    forced: frozenset[str] = frozenset()  # tasks
+    forced: frozenset[str | UnitKey] = frozenset()  # tasks, and single units
     collected: frozenset[UnitKey] = frozenset()  # started by an earlier run, and just ended
     finished: frozenset[UnitKey] = frozenset()  # ran in this run, before it was planned anew
     repairs: Mapping[UnitKey, str] = {}  # with what is wrong
@@ -27,6 +32,7 @@ class Intent(Struct, frozen=True):
     without: frozenset[str] = frozenset()  # nodes
     tasks: tuple[str, ...] = ()  # if any, the names and globs of the only ones to run
     consent: Consent = field(default_factory=Consent)
+    is_adoption: bool = False  # nothing runs, so nothing can wait in vain
 
     @property
     def is_partial(self) -> bool:
@@ -34,6 +40,9 @@ class Intent(Struct, frozen=True):
 
     def covers(self, node: str) -> bool:
         return (self.limit is None or node in self.limit) and node not in self.without
+
+    def forces(self, key: UnitKey) -> bool:
+        return key[0] in self.forced or (key[0], key[1].removesuffix(GONE)) in self.forced
 
     def collects(self, attempt: Attempt) -> bool:
         """Whether the run waits for an earlier run's attempt. A survivor's counts as its node's."""
@@ -62,7 +71,7 @@ _NEW = Decision("create", "new")
 def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
     """Return None if there is nothing to do on the node."""
     task = unit.key[0]
-    if task in snapshot.unproven and task not in intent.forced:
+    if task in snapshot.unproven and not intent.forces(unit.key):
         return Decision("held", f"it runs once, and {snapshot.unproven[task]}")
     decision = _decide(unit, work, snapshot, intent)
     if decision and work.passive and decision.action != "held" and decision.reason != _FORCED:
@@ -77,9 +86,11 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
         return Decision("create", work.due) if work.due and not work.parts else _NEW
     action: Action = "update" if record.succeeded and not work.anew else "create"
     changes = _changes(record.spec.parts, work.parts)
-    if key[0] in intent.forced and key not in intent.finished:
+    if intent.forces(key) and key not in intent.finished:
         return Decision(action, _FORCED, changes)
     if record.status == "unknown":
+        if record.action == "delete" and not work.once:
+            return Decision(action, "its teardown may have run", changes)
         if work.idempotent:
             return Decision(action, "its last result is unknown, and it is idempotent", changes)
         return _lost(record)
@@ -123,10 +134,8 @@ def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: boo
     for key in unit.around.earlier if unit.around else ():
         if key in snapshot.units and snapshot.units[key].attempt > record.succeeded:
             return f"it runs around {key[0]}"
-    if record.spec.lapsed == "primary":
-        return "the primary has changed since it ran"
-    if record.spec.lapsed == "teardown" and not intent.tasks:
-        return "it ran ahead of a teardown, which may undo it"
+    if record.spec.lapsed and not (record.spec.lapsed == "teardown" and intent.tasks):
+        return _LAPSES[record.spec.lapsed]
     if unit.key in intent.repairs and unit.key not in intent.finished:
         return f"drift: {intent.repairs[unit.key]}"
     passage = unit.rollout and snapshot.passages.get(Passage.key(unit.rollout.name, unit.host))
@@ -138,13 +147,11 @@ def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: boo
 
 
 def decide_removal(record: UnitRecord, reason: str, intent: Intent) -> Decision:
-    if record.action == "delete" and record.spec.teardown and record.task not in intent.forced:
+    key = (record.task, record.node)
+    if record.action == "delete" and record.spec.teardown and not intent.forces(key):
         if record.status == "unknown" and not record.spec.idempotent:
             return _lost(record)
-        if (
-            record.status == "failed"
-            and (record.task, record.node) in intent.collected | intent.finished
-        ):
+        if record.status == "failed" and key in intent.collected | intent.finished:
             return Decision("held", "its teardown has just failed")
     return Decision("delete", reason if record.spec.teardown else f"{reason}; it has no teardown")
 
@@ -154,13 +161,15 @@ def _lost(record: UnitRecord) -> Decision:
 
 
 def settling(key: UnitKey, spec: Spec | None) -> str:
-    """The remedy for a result that is unknown. Each command touches that unit and no other."""
+    """The remedy for a result that is unknown. Either way touches that unit and no other."""
+    task, node = key[0], key[1].removesuffix(GONE)
     # What runs once has one unit, on whichever node is the primary by then.
-    limit = "" if spec and spec.once else f" --limit {key[1].removesuffix(GONE)}"
-    task = shlex.quote(key[0])
+    is_once = spec is not None and spec.once
+    assume = shlex.quote(task) + ("" if is_once else f" --limit {node}")
+    force = shlex.quote(task if is_once else f"{task}@{node}")
     return (
-        f"look at the node; if it is done there: adopt --assume {task}{limit};"
-        f" to run it again: apply --force {task}{limit}"
+        f"look at the node; if it is done there: adopt --assume {assume};"
+        f" to run it again: add --force {force}"
     )
 
 

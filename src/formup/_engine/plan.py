@@ -164,7 +164,7 @@ class _Planner:
             (self._plan.units if is_collected else self.left_out)[key] = Decision(
                 attempt.action, reason
             )
-        if self._intent.is_partial:
+        if self._intent.is_partial and not self._intent.is_adoption:
             self._see_to_what_is_left_out()
         # A run that leaves something out stores no outputs.
         for output in () if self.left_out else self._blueprint.outputs.values():

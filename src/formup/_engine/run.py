@@ -90,9 +90,9 @@ class Run:
         await self._let_leavers_go()
         if self.plan.left_out:
             return False
-        await self._meet_first_leaders()
+        has_moved = await self._look_for_leaders_again()
         blueprint, outputs = self.plan.blueprint, await self._outputs(results)
-        self._ledger.conclude(blueprint, outputs | await self._outputs_of_new_leaders())
+        self._ledger.conclude(blueprint, outputs | (self._outputs_anew() if has_moved else {}))
         return True
 
     async def refresh(self, names: Collection[str]) -> None:
@@ -294,23 +294,22 @@ class Run:
             self._plan_again()
         return changed
 
-    async def _meet_first_leaders(self) -> None:
-        """From now on, a probe that finds none means that the cluster is down, not new."""
-        for scope, leader in list(self._leaders.found.items()):
-            if leader is None and scope not in self._snapshot.leaders:
-                await self._leaders.settle(
-                    scope, self.plan.blueprint.probes[scope], may_be_down=True
-                )
-
-    async def _outputs_of_new_leaders(self) -> dict[str, Value]:
-        """Ask again for the leaders that outputs name, if anything has run since the last time."""
+    async def _look_for_leaders_again(self) -> bool:
+        """Return whether a leader that an output names is another than the plan has taken."""
         has_moved, snapshot = False, self._snapshot
         for scope, probe in self.plan.blueprint.probes.items():
             since = snapshot.probed.get(scope, snapshot.last_earlier_attempt)
-            if probe.is_shown and scope in snapshot.leaders and since < snapshot.last_attempt:
-                has_moved |= await self._leaders.settle(scope, probe, may_be_down=self._repairing)
-        if not has_moved:
-            return {}
+            is_stale = probe.is_shown and since < snapshot.last_attempt
+            # From the first leader on, finding none means that the cluster is down, and not new.
+            is_first = scope not in snapshot.leaders
+            if is_stale or (is_first and scope in self._leaders.found):
+                may_be_down = is_first or self._repairing
+                is_other = await self._leaders.settle(scope, probe, may_be_down=may_be_down)
+                has_moved |= is_other and probe.is_shown
+        return has_moved
+
+    def _outputs_anew(self) -> dict[str, Value]:
+        snapshot = self._snapshot
         plan, outputs = self._replan(self.plan.intent), {}
         results = StoredResults(snapshot, plan.skipped, is_forecast=False)
         for name, output in plan.blueprint.outputs.items():

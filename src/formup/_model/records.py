@@ -44,8 +44,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     once: bool = False
     audit: Job | None = None
     when_replaced: Teardown | None = None
-    # What may have undone the work, or is yet to: another node's being the primary, or a teardown.
-    lapsed: Literal["", "primary", "teardown"] = ""
+    # What may have undone the work, or is yet to: another primary, a teardown, or its group's.
+    lapsed: Literal["", "primary", "teardown", "group"] = ""
 
     @classmethod
     def of(cls, work: Work) -> "Spec":

@@ -107,7 +107,7 @@ class _Adopter:
         self._wishes = wishes
         self._approve = approve
         self._tally = tally
-        self._scope = Scope(limit=wishes.limit)
+        self._scope = Scope(limit=wishes.limit, is_adoption=True)
         stack.survey(ledger, self._scope, takes_over=True)
         self._plan = stack.make_plan(ledger, self._scope)
         self._terms = self._read_terms()
@@ -126,7 +126,7 @@ class _Adopter:
             await self._learn(attempts, contacts)
             examination = Examination(self._plan, self._terms, attempts, void)
             await examination.run()
-        is_takeover = set(standings.values()) != {"own"}
+        is_takeover = any(standing != "own" for standing in standings.values())
         self.found = self._findings(contacts, examination, is_takeover=is_takeover)
         if not self._approve(self.found):
             self._tally.declined = True

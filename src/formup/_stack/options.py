@@ -36,6 +36,7 @@ class Scope(Struct, frozen=True):
     remove_node: tuple[str, ...] = ()
     without: tuple[str, ...] = ()  # targets
     tasks: tuple[str, ...] = ()  # names and globs
+    is_adoption: bool = False
 
     @property
     def is_partial(self) -> bool:

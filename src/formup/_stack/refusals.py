@@ -60,9 +60,9 @@ def refuse_unproven(plan: Plan, snapshot: Snapshot) -> None:
     """What runs once must not be left to chance, either way."""
     tasks = {
         task: None
-        for (task, _), decision in plan.units.items()
+        for (task, node), decision in plan.units.items()
         if task in snapshot.unproven and decision.action in ("held", "maybe")
-        if task not in plan.intent.forced
+        if not plan.intent.forces((task, node))
     }
     if tasks:
         notes = tuple(f"{task}: {snapshot.unproven[task]}" for task in tasks)

@@ -1,6 +1,6 @@
 """Turns the targets and the names of tasks that a command is given into nodes and tasks."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from formup._clusterfile.inventory import Member
@@ -10,7 +10,7 @@ from formup._engine.endings import Consent
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic, Diagnostics, suggest
 from formup._model.errors import InputError
-from formup._model.graph import stands_for
+from formup._model.graph import UnitKey, stands_for
 from formup._model.names import fold
 from formup._model.records import GONE, Snapshot
 from formup._stack.options import Scope
@@ -36,8 +36,29 @@ def intent_of(
     protected = frozenset(task.name for task in stack.tasks() if task.protect)
     is_total = scope.destroy or stack.options.is_submitted
     consent = Consent(list(scope.remove), list(scope.remove_node), is_total, protected)
-    forced = tasks_of("--force", scope.forced, known, diagnostics)
-    return Intent(forced, limit=limit, without=without, tasks=scope.tasks, consent=consent)
+    nodes = blueprint.nodes.keys() | {node.removesuffix(GONE) for _, node in snapshot.units}
+    return Intent(
+        frozenset(_forced(scope.forced, known, nodes, diagnostics)),
+        limit=limit,
+        without=without,
+        tasks=scope.tasks,
+        consent=consent,
+        is_adoption=scope.is_adoption,
+    )
+
+
+def _forced(
+    words: Iterable[str], tasks: Collection[str], nodes: Collection[str], diagnostics: Diagnostics
+) -> Iterator[str | UnitKey]:
+    """Each word of `--force` is a task, or `TASK@NODE` for one unit of it."""
+    for word in sorted(words):
+        name, _, node = word.rpartition("@")
+        if not name or any(stands_for(word, task) for task in tasks):
+            yield from tasks_of("--force", [word], tasks, diagnostics)
+        elif node in nodes:
+            yield from ((task, node) for task in tasks_of("--force", [name], tasks, diagnostics))
+        else:
+            diagnostics.error(f"--force: there is no node '{node}'", None, suggest(node, nodes))
 
 
 def select(

@@ -1,0 +1,179 @@
+"""What formup must never do, judged by the machines' own records and never by its state."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tests.histories.fleet import Service
+
+
+class BrokenRule(Exception):
+    def __init__(self, rule, detail):
+        super().__init__(f"{rule}: {detail}")
+        self.rule = rule
+
+
+@dataclass
+class Command:
+    verb: str
+    options: dict = field(default_factory=dict)  # the Python API's
+
+    def adding(self, **options):
+        return Command(self.verb, self.options | options)
+
+    @property
+    def is_partial(self):
+        return not self.options.keys().isdisjoint(["limit", "without", "task"])
+
+    def __str__(self):
+        return f"{self.verb} {self.options or ''}"
+
+
+def machine_of(name):
+    return f"{name.removesuffix('~old').partition('-')[0]}.test"
+
+
+def work_of(name):
+    return name.partition(".")[0].partition("_")[0]
+
+
+def _machines(targets):
+    return {machine_of(name) for each in targets for name in each.removeprefix("L@").split(",")}
+
+
+class Rules:
+    """They watch one command. `definition` is the one that it applies."""
+
+    def __init__(self, fleet, definition, command):
+        self.lent = set()  # machines that formup has said it takes beyond a window, and why
+        self._fleet = fleet
+        self._definition = definition
+        self._command = command
+        self._without = _machines(command.options.get("without", ()))
+        self._limit = _machines([command.options["limit"]]) if "limit" in command.options else None
+        self._undone = defaultdict(set)
+        self._had = {task.work: self._having(task) for task in definition.tasks}
+
+    def dialled(self, machine):
+        _require(machine not in self._without, "scope", f"{machine} is dialled despite --without")
+
+    def starting(self, attempt):
+        task, machine = self._definition.task(attempt.work), attempt.machine
+        _require(self._limit is None or machine in self._limit, "scope", f"{machine} is acted on")
+        if attempt.part == "undo" and not self._fleet.service(machine, task.work):
+            return  # It is for a machine that was given up, or for work that never began.
+        if attempt.part == "undo":
+            self._require_consent(task, machine)
+            self._require_reverse_order(task, machine)
+        else:
+            self._require_order(task, machine)
+        if task.kind == "once" and attempt.part == "deploy":
+            is_running = any(each.work == task.work for each in self._fleet.running())
+            is_first = task.work not in self._fleet.founded and not is_running
+            _require(is_first, "once", f"{task.work} runs again")
+        if task.rollout and attempt.part in ("drain", "deploy", "undo"):
+            if task.window == "quorum":
+                self._require_quorum(task, machine)
+            else:
+                self._require_window(task, machine, is_undoing=attempt.part == "undo")
+
+    def _having(self, task):
+        return {m for m, host in self._fleet.hosts.items() if task.work in host.services}
+
+    def _members(self, task):
+        is_there = task.is_present and self._command.verb != "destroy"
+        return self._definition.machines(task.role) if is_there else []
+
+    def _require_consent(self, task, machine):
+        _require(machine not in self._members(task), "consent", f"{task.work} stays on {machine}")
+        _require("task" not in self._command.options, "consent", "--task tears something down")
+        options, had, undone = self._command.options, self._had[task.work], self._undone[task.work]
+        undone.update(had & {machine})
+        is_agreed = (
+            self._command.verb == "destroy"
+            or task.work in map(work_of, options.get("remove", ()))
+            or machine in _machines(options.get("remove_node", ()))
+        )
+        _require(is_agreed or 2 * len(undone) <= len(had), "consent", f"{task.work} ends")
+
+    def _require_order(self, task, machine):
+        definition, fleet = self._definition, self._fleet
+        needed = definition.needed_by(task)
+        for earlier in definition.tasks[: definition.tasks.index(task)]:
+            machines = [m for m in definition.machines(earlier.role) if m not in self._without]
+            if earlier not in needed:
+                is_local = earlier.is_active and earlier.kind in ("plain", "group")
+                machines = [machine] if is_local and machine in machines else []
+            lacking = machines and unmet(fleet, earlier, machines)
+            _require(not lacking, "order", f"{task.work} on {machine} goes before {lacking}")
+
+    def _require_reverse_order(self, task, machine):
+        tasks = self._definition.tasks
+        for later in tasks[tasks.index(task) + 1 :]:
+            is_going = (
+                later.teardown and later.kind != "once" and machine not in self._members(later)
+            )
+            is_left = is_going and machine in self._having(later)
+            _require(
+                not is_left, "order", f"{task.work} on {machine} is undone before {later.work}"
+            )
+
+    def _require_window(self, task, machine, *, is_undoing):
+        services = {
+            m: self._fleet.service(m, task.work) for m in self._having(task) - self._without
+        }
+        if is_undoing:
+            down = {m for m, service in services.items() if service.is_leaving}
+            down -= set(self._members(task))
+        else:
+            down = {m for m in self._members(task) if m in services and not services[m].is_serving}
+        room = task.window + task.rollout.get("max_failures", 0)
+        is_down = machine in services and not services[machine].is_serving
+        is_allowed = is_down or machine in self.lent or len(down) < room
+        _require(is_allowed, "window", f"{task.work} takes {machine} while {sorted(down)} are down")
+
+    def _require_quorum(self, task, machine):
+        fleet, members = self._fleet, set(self._members(task))
+        if not (members and fleet.is_serving(machine, task.work)):
+            return
+        if not fleet.passes(machine, task.work):
+            # Nobody can tell that it serves, so all that can be asked is one at a time.
+            busy = {each.machine for each in fleet.running() if each.work == task.work}
+            busy = {m for m in busy if not (fleet.service(m, task.work) or Service()).is_new}
+            is_new = fleet.service(machine, task.work).is_new
+            is_alone = not busy or is_new or self._command.options.get("repair")
+            _require(is_alone, "quorum", f"{task.work} takes {machine} along with {sorted(busy)}")
+            return
+        if machine not in members:
+            members |= self._having(task) - {machine}
+        serving = [m for m in sorted(members - {machine}) if fleet.is_serving(m, task.work)]
+        detail = f"{task.work} takes {machine}, and only {serving} of {len(members)} serve"
+        _require(2 * len(serving) > len(members), "quorum", detail)
+
+
+def unmet(fleet, task, machines):
+    """Words for what these machines lack of a task, if anything."""
+    if task.kind == "once":
+        return task.work not in fleet.founded and task.work
+    if task.kind == "primary":
+        return fleet.values.get(task.work) != task.version and f"{task.work} on the primary"
+    services = {machine: fleet.service(machine, task.work) for machine in machines}
+    lacking = [
+        m for m, s in services.items() if not (s and s.is_serving and s.version == task.version)
+    ]
+    return len(lacking) > (task.kind == "others") and f"{task.work} on {lacking}"
+
+
+def require_convergence(fleet, definition, *, is_destroyed=False):
+    """The machines have all that the definition says, and nothing that has a teardown besides."""
+    for task in definition.tasks:
+        members = definition.machines(task.role) if task.is_present and not is_destroyed else []
+        lacking = members and task.is_active and unmet(fleet, task, members)
+        _require(not lacking, "convergence", f"it ends without {lacking}")
+        having = {m for m, host in fleet.hosts.items() if task.work in host.services}
+        left = task.teardown and task.kind != "once" and having - set(members)
+        _require(not left, "convergence", f"{task.work} is left on {left}")
+
+
+def _require(condition, rule, detail):
+    if not condition:
+        raise BrokenRule(rule, detail)
