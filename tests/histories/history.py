@@ -9,12 +9,14 @@ import contextlib
 import json
 import random
 import re
+from functools import partial
 from unittest import mock
 
 import formup
+from formup._model.names import expand
 from formup._state.ledger import SqlLedger
 from tests.histories import definition as definitions
-from tests.histories.fleet import Faults, Fleet, Killed
+from tests.histories.fleet import Faults, Fleet, Killed, Service
 from tests.histories.rules import (
     BrokenRule,
     Command,
@@ -27,6 +29,7 @@ from tests.support.simulation import SimulatedLoop
 
 _MOST_REMEDIES = 40
 _SETTLE = re.compile(r"adopt --assume (\S+?)(?: --limit (\S+))?;")
+_BY_HAND = re.compile(r"bring (.*) up by hand")
 _FORCE = re.compile(r"to run it again: add --force (\S+)")
 
 
@@ -184,8 +187,10 @@ class History:
                 commit(ledger)
 
         with (
-            mock.patch("formup._stack.driving.connected", lambda *_: contextlib.nullcontext(fleet)),
-            mock.patch.object(asyncio.events, "new_event_loop", lambda: _QuietLoop(fleet.now)),
+            mock.patch(
+                "formup._stack.driving.connected", return_value=contextlib.nullcontext(fleet)
+            ),
+            mock.patch.object(asyncio.events, "new_event_loop", partial(_QuietLoop, fleet.now)),
             mock.patch.object(SqlLedger, "commit", commit_while_alive),
         ):
             try:
@@ -212,12 +217,19 @@ class History:
         for name, node in _SETTLE.findall(remedies):
             if self._is_done(name, node):
                 return Command("adopt", {"assume": [name]} | ({"limit": node} if node else {}))
+        for names in _BY_HAND.findall(remedies):
+            self._bring_up(re.search(r"rollout of (\S+)", str(error))[1], names)
         advice = {"force": _FORCE.findall(remedies)}
         if "--repair" in remedies and command.verb != "destroy":
             advice["repair"] = True
         return (
             command.adding(**advice) if command.verb != "adopt" and any(advice.values()) else None
         )
+
+    def _bring_up(self, task, names):
+        for name in (name for part in names.split(", ") for name in expand(part)):
+            self.lines.append(f"{task} is brought up by hand on {name}")
+            self._fleet.hosts[machine_of(name)].services[work_of(task)] = Service(version=0)
 
     def _consenting(self, command, words):
         """The operator agrees to end what has left the file, and says `was` of what is renamed."""

@@ -207,7 +207,7 @@ class _Compiler:
         name, followed = resolver.task.name, set()
         if name not in self._needed:
             return set()
-        if not resolver.placement.nodes:
+        if len(resolver.placement.nodes) <= (1 if resolver.task.only == "others" else 0):
             awaited = self._waits[name].needs
             self._sequence.skip(name, None, map(self._sequence.whole, awaited))
         for node in self._skipped.get(name, ()):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from formup._engine.endings import Consent
 from formup._model.graph import Unit, UnitKey
@@ -89,11 +90,7 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     if intent.forces(key) and key not in intent.finished:
         return Decision(action, _FORCED, changes)
     if record.status == "unknown":
-        if record.action == "delete" and not work.once:
-            return Decision(action, "its teardown may have run", changes)
-        if work.idempotent:
-            return Decision(action, "its last result is unknown, and it is idempotent", changes)
-        return _lost(record)
+        return _after_unknown(record, work, Decision(action, "", changes))
     fresh = (key in intent.collected or key in intent.finished) and record.action != "delete"
     if work.once and record.succeeded and record.status != "lost":
         return _after_once(record, work, fresh)
@@ -110,6 +107,14 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
         if isinstance(part, NotYetKnown):
             return Decision("maybe", f"may run: {name} depends on {part.reason}")
     return None
+
+
+def _after_unknown(record: UnitRecord, work: Work, again: Decision) -> Decision:
+    if record.action == "delete" and not work.once:
+        return replace(again, reason="its teardown may have run")
+    if work.idempotent:
+        return replace(again, reason="its last result is unknown, and it is idempotent")
+    return _lost(record)
 
 
 def _after_once(record: UnitRecord, work: Work, fresh: bool) -> Decision | None:

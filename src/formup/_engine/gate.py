@@ -98,13 +98,13 @@ class Gate:
             self._free(node)
         return not self.closed
 
-    def obstacle(self) -> tuple[str, str] | None:
+    def obstacle(self, lenders: Mapping[str, Collection[str]]) -> tuple[str, str] | None:
         """Why those who wait cannot go, given that nothing is under way, and the remedy.
 
         It is None if they wait for a node that has failed, which has been told.
         """
         pool = self.rollout.pools[self.waiting[0]]
-        if self._quorum and (found := self._quorum.obstacle(pool, self._waiting[pool])):
+        if self._quorum and (found := self._quorum.obstacle(pool, self._waiting[pool], lenders)):
             return found
         if not self._half_done:
             return None

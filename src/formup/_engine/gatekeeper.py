@@ -37,6 +37,7 @@ class Gatekeeper:
         self._changed: set[tuple[Rollout, str]] = set()
         self._stirred: dict[Gate, Lenders] = {}
         self._stalled: set[Gate] = set()  # nothing has run since they were last found stuck
+        self._tangled: dict[Gate, Lenders] = {}  # as they were then
         # For each survey under way, the nodes on which something has run since it began.
         self._surveys: dict[Gate, set[str]] = {}
         self._busy: set[str] = set()
@@ -73,6 +74,7 @@ class Gatekeeper:
                     for node in gate.waiting:
                         if self._parked[rollout, node][0] in awaited:
                             lenders.setdefault(node, set()).add(overdue)
+                self._tangled[gate] = lenders
                 if lenders:
                     self._stirred[gate] = lenders
                     return True
@@ -128,7 +130,7 @@ class Gatekeeper:
     def obstacles(self) -> Iterator[Stopped]:
         """Tell of each rollout that is stuck who waits, and why."""
         for rollout, gate in self._gates.items():
-            if gate.has_waiters and (found := gate.obstacle()):
+            if gate.has_waiters and (found := gate.obstacle(self._tangled.get(gate, {}))):
                 stop = f"the rollout of {rollout.name} stops before {fold(gate.waiting)}"
                 yield Stopped(f"{stop}: {found[0]}", found[1])
 

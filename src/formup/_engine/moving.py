@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from formup._model.blueprint import Blueprint
 from formup._model.moves import Move, role_scope
 from formup._model.ports import Ledger
-from formup._model.records import EntryKind, NodeRecord, Passage, TaskRecord
+from formup._model.records import EntryKind, NodeRecord, Passage, TaskRecord, health_key
+from formup._model.rollout import OF_A_TEARDOWN
 
 
 def carry_out(ledger: Ledger, move: Move) -> None:
@@ -49,6 +50,11 @@ def carry_out(ledger: Ledger, move: Move) -> None:
         for key, passage in snapshot.passages.items()
     }
     rename("passages", places, lambda _, passage: _passage(passage, move))
+    members = {key: key.partition(" ") for key in snapshot.healthy}
+    rename(
+        "healthy",
+        {key: health_key((move.task(t), move.node(n))) for key, (n, _, t) in members.items()},
+    )
     ledger.put("moves", str(snapshot.run), snapshot.move.then(move) or None)
 
 
@@ -69,12 +75,17 @@ def follow(ledger: Ledger, blueprint: Blueprint) -> bool:
             ledger.put("leaders", task.scope, snapshot.leaders.get(old.scope))
             has_followed = True
         if old.rollout and task.rollout and old.rollout not in rollouts:
-            for key, passage in list(snapshot.passages.items()):
-                if key == Passage.key(old.rollout, passage.node):
-                    ledger.put("passages", key, None)
-                    ledger.put("passages", Passage.key(task.rollout, passage.node), passage)
+            _move_passages(ledger, old.rollout, task.rollout)
+            _move_passages(ledger, old.rollout + OF_A_TEARDOWN, task.rollout + OF_A_TEARDOWN)
             ledger.put("tasks", name, replace(old, rollout=task.rollout))
     return has_followed
+
+
+def _move_passages(ledger: Ledger, old: str, new: str) -> None:
+    for key, passage in list(ledger.snapshot.passages.items()):
+        if key == Passage.key(old, passage.node):
+            ledger.put("passages", key, None)
+            ledger.put("passages", Passage.key(new, passage.node), passage)
 
 
 def _task(old: str, task: TaskRecord, move: Move, scopes: Mapping[str, str]) -> TaskRecord:

@@ -336,11 +336,20 @@ class _Planner:
             self._results.pending.add(unit.key)
         if is_taken:
             self._need(unit.host, user)
-            if self._intent.tasks and any(map(self._is_waived_teardown, unit.after)):
-                self._plan.overtaking.add(unit.key)
+            for key in self._plan.waived.intersection(unit.after):
+                if isinstance(teardown := self._walk.vertex(key), Removal):
+                    self._overtake(unit, teardown)
 
-    def _is_waived_teardown(self, key: Key) -> bool:
-        return key in self._plan.waived and isinstance(self._walk.vertex(key), Removal)
+    def _overtake(self, unit: Unit, teardown: Removal) -> None:
+        """A unit is to run ahead of a teardown for its node, which a partial run leaves out."""
+        if teardown.host.endswith(GONE):
+            # It would take the new machine for the old, and remove a live member.
+            message = f"{teardown.key[0]} has yet to be torn down for the old {unit.host}"
+            message += ", which must come before anything runs on the new one"
+            remedy = "apply without --task, and with that task's primary"
+            self._refuse([Diagnostic(message, None, remedy)])
+        elif self._intent.tasks:
+            self._plan.overtaking.add(unit.key)
 
     def _decide(self, unit: Unit, work: Work) -> Decision | None:
         """Add what only the plan can know: that another unit is about to run."""

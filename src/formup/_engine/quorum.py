@@ -78,8 +78,13 @@ class Quorum:
             return False
         return self._has_majority(members, {node, *holders})
 
-    def obstacle(self, pool: str, waiting: Collection[str]) -> tuple[str, str] | None:
-        """Why nobody can be taken, and the remedy. It is None if the quorum would let one go."""
+    def obstacle(
+        self, pool: str, waiting: Collection[str], lenders: Mapping[str, Collection[str]]
+    ) -> tuple[str, str] | None:
+        """Why nobody can be taken, and the remedy. It is None if the quorum would let one go.
+
+        `lenders` maps a waiting node to the failing ones that cannot come until it has passed.
+        """
         members = self._members[pool]
         unknown, broken = self._having(members, "unknown"), self._having(members, "broken")
         failing = self._having(members, "down", "cold", "broken")
@@ -101,6 +106,12 @@ class Quorum:
                 + (other_way if set(unknown) & set(waiting) else ""),
             )
         healthy = f"{len(members) - len(failing)} of {len(members)} members are healthy"
+        if behind := {node for nodes in lenders.values() for node in nodes}.intersection(failing):
+            return (
+                f"{healthy}, and {fold(behind)} can only be brought up after {fold(lenders)}",
+                f"bring {fold(behind)} up by hand, or apply the change without that member in the"
+                " file; 'window: 1' would go on at the cost of the quorum",
+            )
         if failing:
             return (
                 f"{healthy} (down: {fold(failing)}), so no other can be taken",

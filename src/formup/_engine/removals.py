@@ -215,9 +215,14 @@ def _endpoint(node: Node) -> object:
 
 
 def _with_ancestors(keys: list[Key], vertices: dict[Key, Vertex]) -> set[Key]:
+    """A node that holds a place must not wait for anything, so its passage is taken whole."""
     found = set(keys)
     for key in keys:
-        unseen = [other for other in vertices[key].after if other not in found]
+        vertex = vertices[key]
+        along = list(vertex.after)
+        if isinstance(vertex, Removal) and vertex.rollout:
+            along += ((task, vertex.host) for task in vertex.rollout.passages[vertex.host])
+        unseen = [other for other in along if other not in found]
         found.update(unseen)
         keys += unseen
     return found
