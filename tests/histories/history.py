@@ -160,8 +160,8 @@ class History:
         finally:
             for host in fleet.hosts.values():
                 host.cut_at = float("inf")
-            if verb == "destroy" and not command.is_partial:
-                self._note_what_is_unmarked()
+            if verb == "destroy":
+                self._note_the_end()
         if verb != "adopt" and not command.is_partial:
             self._good = None if verb == "destroy" else applied
             has_run = len(fleet.attempts) > started and verb != "destroy"
@@ -173,10 +173,11 @@ class History:
                 raise BrokenRule("outputs", f"they name {result.outputs}, and {fleet.leader} leads")
         return None
 
-    def _note_what_is_unmarked(self):
-        """A destroy of the whole stack may take the marks off, however far it gets."""
-        marked = {work_of(unit.task) for unit in self._stack.status().units}
-        self._fleet.founded &= marked
+    def _note_the_end(self):
+        """Once a destroy has left nothing of the stack, the next apply founds it anew."""
+        if not self._stack.status().units:
+            self._fleet.founded.clear()
+            self._good = None
 
     @contextlib.contextmanager
     def _simulated(self):
@@ -245,14 +246,11 @@ class History:
 
     def _is_done(self, name, node):
         """What the operator finds who looks at the node."""
-        task = self._definition.task(work_of(name))
-        attempts = [each for each in self._fleet.attempts if each.work == task.work]
-        if task.kind == "once":
-            return task.work in self._fleet.founded
-        last = next(each for each in reversed(attempts) if each.machine == machine_of(node))
-        password = self._definition.task(definitions.PASSWORD).version
-        is_current = int(last.job.env.get("password", password)) == password
-        return last.has_worked and last.version in (None, task.version) and is_current
+        work = work_of(name)
+        if not node:
+            return work in self._fleet.founded
+        attempts = (each for each in reversed(self._fleet.attempts) if each.work == work)
+        return next(each for each in attempts if each.machine == machine_of(node)).has_worked
 
 
 class _QuietLoop(SimulatedLoop):

@@ -82,6 +82,9 @@ class Rules:
     def _having(self, task):
         return {m for m, host in self._fleet.hosts.items() if task.work in host.services}
 
+    def _is_new(self, machine, task):
+        return (self._fleet.service(machine, task.work) or Service()).is_new
+
     def _members(self, task):
         is_there = task.is_present and self._command.verb != "destroy"
         return self._definition.machines(task.role) if is_there else []
@@ -136,14 +139,13 @@ class Rules:
 
     def _require_quorum(self, task, machine):
         fleet, members = self._fleet, set(self._members(task))
-        if not (members and fleet.is_serving(machine, task.work)):
+        if not (members and fleet.is_serving(machine, task.work)) or self._is_new(machine, task):
             return
         if not fleet.passes(machine, task.work):
             # Nobody can tell that it serves, so all that can be asked is one at a time.
             busy = {each.machine for each in fleet.running() if each.work == task.work}
-            busy = {m for m in busy if not (fleet.service(m, task.work) or Service()).is_new}
-            is_new = fleet.service(machine, task.work).is_new
-            is_alone = not busy or is_new or self._command.options.get("repair")
+            busy = {m for m in busy if not self._is_new(m, task)}
+            is_alone = not busy or self._command.options.get("repair")
             _require(is_alone, "quorum", f"{task.work} takes {machine} along with {sorted(busy)}")
             return
         if machine not in members:

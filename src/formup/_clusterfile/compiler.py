@@ -87,6 +87,7 @@ class _Compiler:
         self._displaced: set[UnitKey] = set()
         self._skipped: dict[str, list[str]] = {}  # by task, the nodes on which `when` is false
         self._records: dict[str, TaskRecord] = {}
+        self._rollouts: dict[str, Rollout] = {}
 
     def blueprint(self) -> Blueprint:
         lint.check(self._cluster, self._placements, self._waits, self._diagnostics)
@@ -120,6 +121,7 @@ class _Compiler:
             expected=frozenset(name for name, node in self._nodes.items() if not node.address),
             absence=self._absence,
             roles=inventory.roles,
+            rollouts=self._rollouts,
             once=tuple(name for name, task in self._tasks.items() if task.once),
             displaced=frozenset(self._displaced),
             formers=replace(
@@ -274,6 +276,7 @@ class _Compiler:
         tasks = {host: tuple(task for task, _ in keys) for host, keys in passages.items()}
         rollout = builder.build(tasks, self._placements[head.name], self._resolver(head))
         self._primaries.facts_wanted |= builder.facts_wanted
+        self._rollouts[rollout.name] = rollout
         return rollout
 
     def _premise(self, resolver: Resolver) -> Premise | None:

@@ -133,7 +133,8 @@ class Endings:
         if teardown and (provider := provider_at(node)):
             survey = self._snapshot.surveys.get(provider)
             return survey is None or teardown.job.hook in survey.precious
-        if node in blueprint.nodes:
+        # What has run once is undone on the primary, wherever it has run.
+        if node in blueprint.nodes or self._snapshot.units[key].spec.once:
             return bool(teardown) and not (blueprint.replaces_tasks and task in blueprint.tasks)
         return bool(teardown) and self._is_listed_by_hand(node)
 

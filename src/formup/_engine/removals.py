@@ -171,8 +171,7 @@ def _rollout(
     record = blueprint.tasks.get(task) or snapshot.tasks.get(task, _UNRANKED)
     if record.window is None:
         return None
-    rollouts = (vertex.rollout for vertex in blueprint.graph.vertices if isinstance(vertex, Unit))
-    current = next((r for r in rollouts if r and r.name == record.rollout), None)
+    current = blueprint.rollouts.get(record.rollout)
     quorum = current.quorum if current and not passages.keys() & current.pools.keys() else None
     members = [*(current.pools if current and quorum else ()), *passages]
     pools = {node: record.pools.get(node.removesuffix(GONE), "") for node in members}

@@ -8,7 +8,7 @@ from msgspec import Struct
 from formup._model.graph import Graph, Results, UnitKey
 from formup._model.moves import Formers
 from formup._model.records import TaskRecord
-from formup._model.rollout import Probe
+from formup._model.rollout import Probe, Rollout
 from formup._model.values import Value
 from formup._model.work import Node
 
@@ -68,6 +68,7 @@ class Blueprint(Struct, frozen=True):
     absence: Callable[[str, str], str] = lambda task, node: "it is not for this node"
     roles: Mapping[str, tuple[str, ...]] = {}
     shrinks: Mapping[str, Shrink] = {}  # by role
+    rollouts: Mapping[str, Rollout] = {}  # by name, also those whose units are all skipped
     once: tuple[str, ...] = ()  # the tasks that run once
     # Done for the primary or for the others, on nodes that are on the other side now.
     displaced: frozenset[UnitKey] = frozenset()

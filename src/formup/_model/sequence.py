@@ -1,9 +1,12 @@
 """Builds the edges for ordered tasks. Applying and tearing down both use it."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
 
 from formup._model.graph import Barrier, Key, UnitKey
+from formup._model.records import TaskRecord
 
 
 class Sequence:
@@ -59,3 +62,26 @@ class Sequence:
         if key not in self.barriers:
             self.barriers[key] = Barrier(key, tuple(after), label)
         return key
+
+
+def in_one_order(
+    stored: Mapping[str, TaskRecord], current: Mapping[str, TaskRecord]
+) -> Mapping[str, TaskRecord]:
+    """Rank the current tasks along with those that have left, and may yet be torn down.
+
+    One that has left keeps its place behind the nearest task that stays.
+    """
+    followers: dict[str | None, list[str]] = {}
+    ahead = None
+    for name in sorted(stored, key=lambda name: stored[name].rank):
+        if name in current:
+            ahead = name
+        else:
+            followers.setdefault(ahead, []).append(name)
+    if not followers:
+        return current
+    order = followers.get(None, [])
+    for name in sorted(current, key=lambda name: current[name].rank):
+        order += [name, *followers.get(name, ())]
+    records = {**stored, **current}
+    return {name: replace(records[name], rank=rank) for rank, name in enumerate(order)}

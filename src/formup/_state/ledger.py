@@ -17,6 +17,7 @@ from formup._model.kept import Kept
 from formup._model.logs import HEAD, TAIL
 from formup._model.moves import Move
 from formup._model.records import Attempt, EntryKind, NodeRecord, RunNotes, Spec, UnitRecord, Waited
+from formup._model.sequence import in_one_order
 from formup._model.values import Value
 from formup._model.work import Action, Job, Outcome, Part
 from formup._state import specs
@@ -196,7 +197,11 @@ class SqlLedger:
         for role, nodes in blueprint.roles.items():
             members = dict.fromkeys([*self.snapshot.roles.get(role, ()), *nodes])
             self.put("roles", role, tuple(members))
-        for kind in ("tasks", "primaries", "generated", "marks"):
+        # A template's tasks come in part by part, so one that it lacks need not have left.
+        stored = {} if blueprint.replaces_tasks else self.snapshot.tasks
+        for name, task in in_one_order(stored, blueprint.tasks).items():
+            self.put("tasks", name, task)
+        for kind in ("primaries", "generated", "marks"):
             for name, value in getattr(blueprint, kind).items():
                 self.put(kind, name, value.meanwhile if isinstance(value, Tentative) else value)
 
