@@ -6,14 +6,8 @@ import pytest
 
 from formup._model.errors import FormupError, InputError
 from formup._model.events import Stopped
-from tests.support.simulation import World
 
 GROUP = {name: {"run": name} for name in ("drain", "deploy", "enable")}
-
-
-@pytest.fixture
-def world(tmp_path):
-    return World(tmp_path)
 
 
 def write(world, nodes, version=1, role=None, data=None, **task):
@@ -37,11 +31,6 @@ def places(spans):
 
 def most_at_once(intervals):
     return max(sum(a <= start + 1e-6 < b for a, b in intervals) for start, _ in intervals)
-
-
-def batches(world):
-    spans = world.take()
-    return [sorted(s.node for s in spans if s.start == t) for t in sorted({s.start for s in spans})]
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -97,14 +86,14 @@ def test_the_window_slides_past_a_slow_node(world):
 def test_a_percentage_rounds_down_to_at_least_one(world, window, width):
     write(world, ["n[1:10]"], rollout={"window": window})
     world.apply()
-    assert len(batches(world)[0]) == width
+    assert len(world.batches()[0]) == width
 
 
 def test_pools_overlap_and_each_keeps_its_window(world):
     data = {f"{pool}{n}": {"pool": pool} for pool in "abc" for n in range(1, 5)}
     write(world, list(data), data=data, rollout={"window": 2, "per": "{{ node.data.pool }}"})
     world.apply()
-    assert batches(world) == [[f"{p}{n}" for p in "abc" for n in pair] for pair in ("12", "34")]
+    assert world.batches() == [[f"{p}{n}" for p in "abc" for n in pair] for pair in ("12", "34")]
 
 
 def test_a_resumed_run_waits_for_a_canary_that_was_left_half_done(world):
@@ -124,7 +113,7 @@ def test_a_canary_has_to_really_change(world):
     write(world, ["n[1:6]"], version, when="node.name != 'n1'", rollout={"canary": 1})
     world.changes = lambda task, node: node != "n3"
     world.apply()
-    assert batches(world) == [["n3"], ["n4"], ["n5", "n6"]]
+    assert world.batches() == [["n3"], ["n4"], ["n5", "n6"]]
 
 
 @pytest.mark.parametrize(
@@ -179,7 +168,7 @@ def test_half_done_nodes_resume_within_the_window_and_the_primary_alone(world):
     world.fails = lambda task, node: False
     write(world, ["n[1:5]"], rollout={"window": 2, "primary": "last"})
     world.apply()
-    assert batches(world) == [["n1"], ["n2", "n3"], ["n4", "n5"]]
+    assert world.batches() == [["n1"], ["n2", "n3"], ["n4", "n5"]]
 
 
 def test_what_has_run_once_does_not_run_again_when_its_task_comes_back(world):
@@ -258,7 +247,7 @@ class TestQuorum:
         version(2)
         mended = lambda node: recover and any(s.node == node for s in world.spans)  # noqa: E731
         world.answer = lambda script, node: node not in down or mended(node)
-        return world.apply(), batches(world)
+        return world.apply(), world.batches()
 
     @pytest.mark.parametrize(("count", "widths"), [(3, [1, 1, 1]), (4, [1] * 4), (5, [2, 2, 1])])
     def test_a_majority_stays_up(self, world, count, widths):
@@ -309,7 +298,7 @@ class TestQuorum:
         world.take()
         write(world, ["n[1:3]"], 2, check="new", rollout={"window": "quorum"})
         world.answer = lambda script, node: (script == "new") == (node in places(world.spans))
-        assert (world.apply().status, len(batches(world))) == ("done", 3)
+        assert (world.apply().status, len(world.batches())) == ("done", 3)
 
     def test_two_rollouts_never_take_two_members(self, world):
         def version(number):
@@ -332,7 +321,7 @@ class TestQuorum:
         world.answer = lambda script, node: node != "n1"
         assert (world.apply().status, world.take()) == ("failed", [])
         world.answer = lambda script, node: True
-        assert (world.apply().status, batches(world)) == ("done", [["n3"]])
+        assert (world.apply().status, world.batches()) == ("done", [["n3"]])
 
 
 class TestProbes:

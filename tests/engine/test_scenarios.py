@@ -6,12 +6,6 @@ from formup._engine.endings import Consent
 from formup._model.blueprint import Blueprint
 from formup._model.graph import Expansion, Graph, Unit
 from formup._model.work import Job, Node, Part, Teardown, Work
-from tests.support.simulation import World
-
-
-@pytest.fixture
-def world(tmp_path):
-    return World(tmp_path)
 
 
 def cluster(nodes, **tasks):

@@ -6,6 +6,7 @@ import json
 import selectors
 from dataclasses import dataclass
 
+import formup
 from formup._engine.attempts import Attempts
 from formup._engine.decide import Intent
 from formup._engine.plan import make_plan
@@ -62,13 +63,26 @@ class World:
         self.fails = lambda task, node: False
         self.output = lambda task, node: f"{task}@{node}"
         self.changes = lambda task, node: True
-        self.answer = lambda script, node: True  # to a probe or a check that only asks
+        self.answer = lambda script, node: True  # to a probe or a check, or its exit code
         self.lets_in = lambda node: True
         self.events = []
         self._journal = {}
 
     def write(self, cluster):
         (self.folder / "formup.yaml").write_text(json.dumps({"name": "sim", **cluster}))
+
+    def batches(self):
+        """Take the spans, and give the nodes that have started together."""
+        spans = self.take()
+        starts = sorted({span.start for span in spans})
+        return [sorted(span.node for span in spans if span.start == at) for at in starts]
+
+    def ran(self):
+        """Take the spans, and give each as its script and its node."""
+        return [f"{span.task} {span.node}" for span in self.take()]
+
+    def told(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
 
     def take(self):
         spans, self.spans = self.spans, []
@@ -78,7 +92,19 @@ class World:
         with self._stack() as (_, replan):
             return replan(Intent(**intent), blueprint)
 
-    def apply(self, *, blueprint=None, keep_going=False, kill_after=None, destroy=False, **intent):
+    def outputs(self):
+        return formup.Stack(self.folder / "formup.yaml", name="sim").outputs()
+
+    def apply(
+        self,
+        *,
+        blueprint=None,
+        keep_going=False,
+        kill_after=None,
+        destroy=False,
+        repair=False,
+        **intent,
+    ):
         """Return the summary, or None if the controller was killed."""
         tally = Tally(self.events.append, keep_going=keep_going)
         with self._stack(destroy) as (attempts, replan):
@@ -92,7 +118,7 @@ class World:
                     tally,
                 )
                 attempts.ledger.open_run("apply")
-                await run.apply()
+                await run.apply(repair=repair)
                 attempts.ledger.close_run(tally.summary(0, 0))
                 attempts.commits.now()
 
@@ -136,7 +162,8 @@ class World:
         await self.greet(node)
         script = job.args.get("script") or (job.check and job.check.script)
         if token.startswith("run-"):
-            return Outcome("done", 0) if self.answer(script, node.name) else Outcome("failed", 1)
+            answer = self.answer(script, node.name)
+            return Outcome("done", 0) if answer is True else Outcome("failed", answer or 1)
         now = asyncio.get_running_loop().time()
         if token not in self._journal:
             self._journal[token] = None

@@ -78,7 +78,7 @@ def in_one_order(
             ahead = name
         else:
             followers.setdefault(ahead, []).append(name)
-    if not followers:
+    if not (followers and current):
         return current
     order = followers.get(None, [])
     for name in sorted(current, key=lambda name: current[name].rank):

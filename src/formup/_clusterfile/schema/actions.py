@@ -209,7 +209,8 @@ _TOOL = "[Your own tool](tools.md) does the work"
 ACTIONS = {
     "run": Key(
         SCRIPT,
-        "A script. It runs under `sh -e` unless it has a shebang, in the node's work directory,"
+        "A script. Without a shebang it runs under [a shell](ssh.md#the-shell) with `-e` and"
+        " `pipefail`. It runs in the node's work directory,"
         " with no input. Its text is **not** templated.",
     ),
     "script": Key(PATH, "The same as `run`, from a file"),

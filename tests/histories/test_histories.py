@@ -1,0 +1,38 @@
+"""Random histories break no rule, and they do find the faults that they are there for."""
+
+from unittest import mock
+
+import pytest
+
+from formup._engine.gatekeeper import Gatekeeper
+from formup._engine.health import Health
+from tests.histories.__main__ import lived
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_history_breaks_no_rule(seed):
+    _, lines, _, problem = lived(seed)
+    assert not problem, "\n".join(lines)
+
+
+WITHOUT_A_FIX = {
+    "a half-done node keeps out the one that it waits for": (
+        mock.patch.object(Gatekeeper, "untangle", return_value=False),
+        "convergence: following the remedies",
+    ),
+    "a group's teardown is stored only when the group has finished": (
+        mock.patch("formup._engine.execution.store_ahead"),
+        "is left on",
+    ),
+    "members whose check fails go together": (
+        mock.patch.object(Health, "_has_never_passed", return_value=True),
+        "quorum: ",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", WITHOUT_A_FIX)
+def test_histories_find_a_fault_whose_fix_is_taken_out(fault):
+    patch, words = WITHOUT_A_FIX[fault]
+    with patch:
+        assert any(words in lived(seed)[-1] for seed in range(1000))
