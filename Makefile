@@ -43,6 +43,7 @@ docs: .venv/.dev
 	$(BIN)/python -m rig.reference
 
 chaos: .venv/.dev
+	$(BIN)/python -m tests.histories --count 10000
 	$(BIN)/python -m rig.chaos --faults 1000
 
 bench: .venv/.installed .venv/peers/bin/pyinfra

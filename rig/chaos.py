@@ -2,6 +2,7 @@
 
     python -m rig.chaos [--faults N] [--seed N]
 
+Each stack is set up, upgraded and destroyed. It has steps, rollouts, groups and teardowns.
 The seed fixes the clusters and the sequence of faults; where each one lands is up to the machine.
 Only a fault that hit a living process is counted. Needs root and openssh-server.
 """
@@ -19,45 +20,95 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 from rig import fleet
 
 HOSTS = 4
-TASKS = 12
+NODES = [f"node{n + 1}" for n in range(HOSTS)]
+TASKS = 8
 KINDS = ("controller killed", "ssh killed", "link frozen")
 LINK_TIMEOUT = 1.5
-# Each unit records its start, with the output that it got from the one before, and its end.
+PHASES = {"set up": ["apply"], "upgrade": ["apply", "-P", "version=2"], "destroy": ["destroy"]}
+MEMBERS = ("drain", "deploy", "enable")
+# Each script records its start, with the output that it got from the task before, and its end.
 SCRIPT = """\
-echo "start $task $FORMUP_NODE $previous" >> "$record"
-echo one; sleep "$pause"; echo two
+echo "start $task {part} $FORMUP_NODE $previous" >> "$record"
+rm -f "up$task"; echo one; sleep "$pause"; echo two; touch "up$task"
 echo "$task" > "$FORMUP_OUTPUTS/task"
-echo "end $task $FORMUP_NODE" >> "$record"
+echo "end $task {part} $FORMUP_NODE" >> "$record"
 """
 
 
+@dataclass(frozen=True)
+class Task:
+    number: int
+    step: int
+    is_group: bool
+    has_teardown: bool
+    window: int | str | None
+
+    def parts(self, phase: str) -> tuple[str, ...]:
+        """The scripts that it runs on each node."""
+        if phase == "destroy":
+            return ("undo",) if self.has_teardown else ()
+        return MEMBERS if self.is_group else ("deploy",)
+
+    def most_at_once(self, phase: str) -> int:
+        if self.window == "quorum":
+            return HOSTS if phase == "set up" else (HOSTS - 1) // 2
+        return int(self.window or HOSTS)
+
+
 class Round:
-    """One stack, applied under faults until it is done."""
+    """One stack, taken through its life under faults."""
 
     def __init__(self, rng: random.Random, folder: Path, name: str) -> None:
         self.rng = rng
         self.folder = folder
         self.file = folder / f"{name}.json"
         self.record = folder / "fleet/shared" / name
-        self.steps = sorted(rng.randrange(5) for _ in range(TASKS))
         self.frozen: dict[int, float] = {}
-        tasks = {}
-        for index, step in enumerate(self.steps):
-            pauses = {f"node{n + 1}": rng.choice([0, 0, 0.02, 0.1, 0.4]) for n in range(HOSTS)}
-            inputs = {
-                "task": index,
-                "record": str(self.record),
-                "pause": f"{{{{ {pauses}[node.name] }}}}",
-                "previous": f"{{{{ tasks.t{index - 1}.here.task }}}}" if index else "-1",
-            }
-            tasks[f"t{index}"] = {"step": step, "run": SCRIPT, "inputs": inputs, "outputs": "task"}
-        roles = {"all": {"nodes": [f"node[1:{HOSTS}]"]}}
-        self.file.write_text(json.dumps({"name": name, "roles": roles, "tasks": tasks}))
+        self.tasks = [
+            Task(
+                n, step, rng.random() < 0.3, rng.random() < 0.6, rng.choice([None, 1, 2, "quorum"])
+            )
+            for n, step in enumerate(sorted(rng.randrange(4) for _ in range(TASKS)))
+        ]
+        cluster = {
+            "name": name,
+            "params": {"version": 1},
+            "roles": {"all": {"nodes": NODES}},
+            "tasks": {f"t{task.number}": self.entry(task) for task in self.tasks},
+        }
+        self.file.write_text(json.dumps(cluster))
+
+    def entry(self, task: Task) -> dict[str, object]:
+        pauses = {node: self.rng.choice([0, 0, 0.02, 0.1, 0.3]) for node in NODES}
+        inputs = {
+            "task": task.number,
+            "record": str(self.record),
+            "pause": f"{{{{ {pauses}[node.name] }}}}",
+            "previous": "-1",
+        }
+        if task.number:
+            member = ".deploy" if self.tasks[task.number - 1].is_group else ""
+            inputs["previous"] = f"{{{{ tasks['t{task.number - 1}{member}'].here.task }}}}"
+        version = {"version": "{{ params.version }}"}
+        deploy = {"run": SCRIPT.format(part="deploy"), "outputs": "task"}
+        entry: dict[str, object] = {"step": task.step, "inputs": inputs}
+        if task.is_group:
+            members = {part: {"run": SCRIPT.format(part=part), "around": True} for part in MEMBERS}
+            entry["tasks"] = members | {"deploy": deploy | {"inputs": version}}
+        else:
+            entry |= deploy | {"inputs": inputs | version}
+        if task.has_teardown:
+            entry["teardown"] = SCRIPT.format(part="undo")
+        if task.window:
+            check = {"run": 'test -e "up$task"', "stable": 0, "interval": 0.2}
+            entry |= {"rollout": {"window": task.window}, "check": check}
+        return entry
 
     def command(self, *words: str) -> list[str]:
         options = ["-f", str(self.file), "--ssh-config", str(self.folder / "fleet/ssh_config")]
@@ -65,11 +116,20 @@ class Round:
 
     def run(self, faults: Counter[str], wanted: int) -> list[str]:
         """Return what went wrong."""
-        apply = self.command("apply", "--yes", "--link-timeout", str(LINK_TIMEOUT))
+        for phase, words in PHASES.items():
+            self.record.write_text("")
+            self.record.chmod(0o666)
+            problems = self.get_through(words, faults, wanted) or self.judge(phase)
+            if problems:
+                return [f"{self.file.stem}, {phase}: {problem}" for problem in problems]
+        return []
+
+    def get_through(self, words: list[str], faults: Counter[str], wanted: int) -> list[str]:
+        command = self.command(*words, "--yes", "--link-timeout", str(LINK_TIMEOUT))
         status = None
         while status != 0:
             with tempfile.TemporaryFile("w+") as log:
-                controller = subprocess.Popen(apply, stdout=log, stderr=log)
+                controller = subprocess.Popen(command, stdout=log, stderr=log)
                 while (status := self.wait(controller, self.rng.uniform(0.05, 0.45))) is None:
                     kind = self.rng.choice(KINDS)
                     if faults.total() < wanted and self.inject(kind, controller):
@@ -77,10 +137,10 @@ class Round:
                 log.seek(0)
                 # A link that freezes during its first login rightly stops an apply.
                 if status > 0 and "no answer for" not in (output := log.read()):
-                    return [f"apply ended with {status}:\n{output}"]
+                    return [f"it ended with {status}:\n{output}"]
         self.thaw(float("inf"))
         time.sleep(0.3)  # A start that was held up on a link has its last chance now.
-        return self.judge()
+        return []
 
     def wait(self, controller: subprocess.Popen[bytes], seconds: float) -> int | None:
         self.thaw(time.monotonic())
@@ -116,20 +176,44 @@ class Round:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGCONT)
 
-    def judge(self) -> list[str]:
+    def judge(self, phase: str) -> list[str]:
         lines = self.record.read_text().splitlines()
+        tasks = self.tasks[::-1] if phase == "destroy" else self.tasks
         problems = []
-        for node in (f"node{n + 1}" for n in range(HOSTS)):
-            pairs = ((f"start {i} {node} {i - 1}", f"end {i} {node}") for i in range(TASKS))
-            if [line for line in lines if node in line] != [x for pair in pairs for x in pair]:
+        for node in NODES:
+            expected = [
+                line
+                for task in tasks
+                for part in task.parts(phase)
+                for line in (
+                    f"start {task.number} {part} {node} {task.number - 1}",
+                    f"end {task.number} {part} {node}",
+                )
+            ]
+            if [line for line in lines if node in line] != expected:
                 problems.append(f"{node} repeated, lost or reordered a unit: {lines}")
-        steps = [self.steps[int(line.split()[1])] for line in lines]
-        if steps != sorted(steps):
-            problems.append(f"a step began before the one below had ended: {lines}")
-        logs = json.loads(subprocess.check_output(self.command("logs", "--json")))
-        if [log["output"] for log in logs] != ["one\ntwo\n"] * (HOSTS * TASKS):
-            problems.append(f"a log is not whole: {logs}")
+        steps = [self.tasks[int(line.split()[1])].step for line in lines]
+        if steps != sorted(steps, reverse=phase == "destroy"):
+            problems.append(f"a step began before the one ahead had ended: {lines}")
+        for task in self.tasks:
+            if most_under_way(lines, task.number, task.parts(phase)) > task.most_at_once(phase):
+                problems.append(f"t{task.number} went past its window: {lines}")
+        if phase != "destroy":
+            logs = json.loads(subprocess.check_output(self.command("logs", "--json")))
+            scripts = HOSTS * sum(len(task.parts(phase)) for task in self.tasks)
+            if [log["output"] for log in logs if log["output"]] != ["one\ntwo\n"] * scripts:
+                problems.append(f"a log is not whole: {logs}")
         return problems
+
+
+def most_under_way(lines: list[str], number: int, parts: tuple[str, ...]) -> int:
+    """How many nodes were at once between the start of a task's first part and its last's end."""
+    now = most = 0
+    for line in lines if parts else ():
+        now += line.startswith(f"start {number} {parts[0]} ")
+        now -= line.startswith(f"end {number} {parts[-1]} ")
+        most = max(most, now)
+    return most
 
 
 def name_of(pid: int) -> str:
@@ -160,8 +244,11 @@ def main() -> int:
         finally:
             fleet.down(folder / "fleet")
     kinds = ", ".join(f"{faults[kind]} x {kind}" for kind in KINDS)
-    print(f"{faults.total()} faults ({kinds}) in {rounds} stacks of {HOSTS * TASKS} units")
-    print(*problems or ["no unit ran twice, none was lost, none was out of order"], sep="\n")
+    print(f"{faults.total()} faults ({kinds}) in {rounds} stacks of {TASKS} tasks on {HOSTS} hosts")
+    print(
+        *problems or ["no unit ran twice, was lost, was out of order or went past its window"],
+        sep="\n",
+    )
     return bool(problems)
 
 
