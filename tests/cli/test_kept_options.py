@@ -32,7 +32,9 @@ def test_a_value_is_kept_whichever_way_it_came_until_it_is_reset(stack):
     stack.env["SIZE"] = "large"
     assert values(stack, "-P", "version=2", "-P", "ticket=7", "-e", "secrets.yaml") == "2 large 7"
     del stack.env["SIZE"]
-    kept = "Kept from earlier: -P version=2, -P size=large, -P password=***\n"
+    kept = (
+        "Kept from earlier: -P version=2, size=large from $SIZE, password=*** from secrets.yaml\n"
+    )
     assert kept in stack.run("plan").stdout
     assert values(stack) == "2 large none"
     assert stack.record() == ["correct-horse"] * 2
@@ -66,6 +68,49 @@ def test_a_default_that_catches_up_with_a_kept_value_is_no_conflict(stack):
     stack.apply()
     stack.edit('version: "2"', 'version: "3"')
     assert values(stack) == "3 small none"
+
+
+def test_a_value_that_was_given_as_its_default_does_not_follow_that_default(stack):
+    stack.apply("-P", "version=1")
+    stack.apply()
+    stack.edit('version: "1"', 'version: "3"')
+    assert "its default has changed since" in stack.apply(status=2).stderr
+
+
+def test_a_file_that_comes_back_does_not_undo_a_later_assignment(stack):
+    stack.write("version: '3'", "v.yaml")
+    stack.apply("-e", "v.yaml")
+    stack.apply("-P", "version=4")
+    stack.apply("-P", "version=5")
+    assert stack.json("plan", "-e", "v.yaml")["kept"] == ["-P version=5"]
+    stack.edit("3", "6", "v.yaml")
+    refused = stack.apply("-e", "v.yaml", status=2)
+    assert "kept as '5', and its value in -e v.yaml has changed" in refused.stderr
+    stack.follow(refused, "to forget the kept value")
+    assert stack.json("outputs")["all"] == "6 small none"
+
+
+@pytest.mark.parametrize("stronger", [("-P", "size=large"), ("-e", "prod.yaml")])
+def test_a_weaker_source_that_gains_a_value_is_refused(stack, stronger):
+    stack.write("version: '2'", "common.yaml")
+    stack.write("size: large", "prod.yaml")
+    stack.apply("-e", "common.yaml", *stronger)
+    stack.env["SIZE"] = "tiny"
+    assert "$SIZE has come to give another value" in stack.apply(status=2).stderr
+    stack.write("size: medium", "common.yaml")
+    refused = stack.apply("-e", "common.yaml", status=2)
+    assert "-e common.yaml has come to give another value" in refused.stderr
+    stack.follow(refused, "to go on with the kept value")
+    assert values(stack, "-e", "common.yaml") == "2 large none"
+
+
+def test_a_file_that_is_left_out_is_not_read_and_another_may_take_its_place(stack):
+    stack.write("version: '2'", "old.yaml")
+    stack.apply("-e", "old.yaml")
+    stack.edit("2", "3", "old.yaml")
+    assert stack.json("plan")["kept"] == ["version=2 from old.yaml"]
+    stack.write("version: '4'", "new.yaml")
+    assert values(stack, "-e", "new.yaml") == "4 small none"
 
 
 def test_a_renamed_parameter_does_not_fall_back_to_its_default(stack):
@@ -138,7 +183,9 @@ def test_a_released_state_keeps_what_it_was_last_applied_with(project):
     assert "version=2" in stored.restore(project, "format-3/local")
     assert project.plan() == {}
     assert stored.activity(project) == []
-    assert project.json("plan")["kept"] == ["-P version=2", "--nodes nodes.yaml"]
+    assert project.json("plan")["kept"] == ["version=2", "--nodes nodes.yaml"]
+    project.write("version: '3'", "values.yaml")
+    assert project.json("plan", "-e", "values.yaml")["kept"] == ["--nodes nodes.yaml"]
 
 
 class TestStacks:

@@ -15,7 +15,7 @@ from formup._clusterfile.services import Service
 from formup._model import masking
 from formup._model.diagnostics import Command, Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
-from formup._model.kept import ASSIGNED, OF_THE_FILE, PIPED, Keeper, Kept, Offer, predecessor
+from formup._model.kept import ASSIGNED, OF_THE_FILE, Keeper, Kept, Offer, predecessor
 from formup._model.values import Value, as_boolean, as_text, is_unicode
 from formup._source.document import parse
 from formup._source.shapes import Fields
@@ -99,7 +99,7 @@ def read_params(
     params = Params(set(formers), formers=formers)
     known = params.declared | {key.text for _, key, _ in declarations}
     supplied = _supplied(given, known, diagnostics)
-    keeper = Keeper(given.kept, given.reset, {source for source, _ in given.files} - {PIPED})
+    keeper = Keeper(given.kept, given.reset, [source for source, _ in given.files])
     keeper.declared = params.formers
     for name, key, entry in declarations:
         of_service = name != key.text

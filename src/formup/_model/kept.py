@@ -12,10 +12,14 @@ from formup._model.diagnostics import Command, Diagnostic, Place
 from formup._model.errors import InputError
 from formup._model.values import as_text
 
-# Where a value may come from. A file is "-e PATH", with the path from the cluster file's folder.
+# Where a value may come from. A file is "-e PATH", with the path from the cluster file's folder,
+# and a variable is "$NAME".
 ASSIGNED = "-P"
 PIPED = "-e"
+UNKNOWN = "?"  # it was given, and the state does not say how
 OF_THE_FILE = "its default"
+_WEAKEST_FIRST = (OF_THE_FILE, UNKNOWN, "$", PIPED, ASSIGNED)
+_NOTHING = ""  # the digest for a file that did not have the key
 
 
 class KeptValue(Struct, frozen=True, omit_defaults=True):
@@ -34,6 +38,7 @@ class Kept(Struct, frozen=True, omit_defaults=True):
     # By option. Paths are from the cluster file's folder, and an empty one stands for a pipe.
     files: dict[str, list[str]] = {}
     declared: tuple[str, ...] = ()  # the parameters that the file had, if any value is kept
+    retired: tuple[str, ...] = ()  # generated parameters that have left, and are known to have
 
 
 class Offer(Struct, frozen=True):
@@ -53,7 +58,7 @@ def predecessor(
 ) -> str | None:
     """The stored parameter that this one continues, also after a move into or out of a service.
 
-    `declared` has today's parameters, each with its names under its service's earlier names.
+    `declared` has today's parameters, each with its earlier names.
     """
     last = name.rpartition(".")[2]
     alike = [old for old in stored if old not in declared and old.rpartition(".")[2] == last]
@@ -65,12 +70,13 @@ def predecessor(
 class Keeper:
     """Decides for each parameter whether its kept value holds, and collects those to keep next."""
 
-    def __init__(self, earlier: Kept, reset: Collection[str], files: Collection[str] = ()) -> None:
-        """`files` are the sources that stand for the files which this command was given."""
+    def __init__(self, earlier: Kept, reset: Collection[str], files: Sequence[str] = ()) -> None:
+        """`files` are the sources that stand for this command's files. The last one wins."""
         self._earlier = earlier
         self._reset = reset
         self._files = files
         self._unclaimed = set(earlier.values)
+        self._superseded: dict[str, KeptValue] = {}
         self._fresh: dict[str, Offer] = {}  # the defaults of new parameters that nothing sets
         self.declared: Mapping[str, Sequence[str]] = {}  # as for `predecessor`
         self.values: dict[str, KeptValue] = {}
@@ -89,14 +95,20 @@ class Keeper:
         self._unclaimed.discard(old)
         kept, best = self._earlier.values[old], offers[0]
         is_given = any(offer.source == kept.source for offer in offers)
-        is_deleted = kept.source in self._files
-        if is_given or is_deleted or name in self._reset or old in self._reset:
+        is_deleted = kept.source in self._files and kept.source != PIPED
+        if name in self._reset or old in self._reset or (is_deleted and not is_given):
             return None
-        if best.source not in kept.beneath or best.digest == Offer("", kept.data).digest:
+        is_weaker = best.source in kept.beneath or _strength(best.source) < _strength(kept.source)
+        if is_given or not is_weaker:
+            self._superseded[name] = kept
             return None
-        if best.digest != kept.beneath[best.source]:
-            what = best.source if best.source == OF_THE_FILE else f"its value in {best.source}"
-            message = f"parameter '{name}' is kept{_shown(kept)}, and {what} has changed since"
+        is_as_before = best.digest == kept.beneath.get(best.source)
+        # A value that was given though it was the default is meant to outlast that default.
+        is_pinned = is_as_before and best.source == OF_THE_FILE
+        if best.digest == Offer("", kept.data).digest and not is_pinned:
+            return None
+        if not is_as_before:
+            message = f"parameter '{name}' is kept{_shown(kept)}, and {_change(best, kept)}"
             raise _undecided(message, name, name, kept, place)
         self.values[name] = kept
         self.held.append(name)
@@ -104,9 +116,20 @@ class Keeper:
 
     def keep(self, name: str, data: Any, offers: Sequence[Offer]) -> None:
         """Note the value that the first of the offers has given, unless that is the file's."""
-        if len(offers) > 1:
-            beneath = {offer.source: offer.digest for offer in offers[1:]}
-            self.values[name] = KeptValue(data, offers[0].source, beneath)
+        if len(offers) == 1:
+            return
+        source, files = offers[0].source, self._files
+        beneath: dict[str, str] = {}
+        # A source that is left out now is still known to be weaker when it comes back.
+        if old := self._superseded.get(name):
+            beneath = dict(old.beneath) if old.source == source else {}
+            earlier = old.beneath | {old.source: Offer("", old.data).digest}
+            beneath |= {s: its for s, its in earlier.items() if _strength(s) < _strength(source)}
+        if source in files:
+            beneath = {s: its for s, its in beneath.items() if s not in files}
+            beneath |= dict.fromkeys(files[: files.index(source)], _NOTHING)
+        beneath |= {offer.source: offer.digest for offer in offers[1:]}
+        self.values[name] = KeptValue(data, source, beneath)
 
     def exempt(self, name: str) -> None:
         self._unclaimed.discard(name)
@@ -128,10 +151,23 @@ class Keeper:
 def kept_as_given(values: Mapping[str, Any], defaults: Mapping[str, Offer]) -> dict[str, KeptValue]:
     """The values that were not their defaults, and so must have been given."""
     return {
-        name: KeptValue(data, ASSIGNED, {OF_THE_FILE: defaults[name].digest})
+        name: KeptValue(data, UNKNOWN, {OF_THE_FILE: defaults[name].digest})
         for name, data in values.items()
         if name in defaults and Offer("", data).digest != defaults[name].digest
     }
+
+
+def _strength(source: str) -> int:
+    return next(rank for rank, kind in enumerate(_WEAKEST_FIRST) if source.startswith(kind))
+
+
+def _change(offer: Offer, kept: KeptValue) -> str:
+    """Words for what has happened beneath a kept value."""
+    if offer.source == OF_THE_FILE:
+        return "its default has changed since"
+    if kept.beneath.get(offer.source):
+        return f"its value in {offer.source} has changed since"
+    return f"{offer.source} has come to give another value"
 
 
 def _shown(kept: KeptValue) -> str:

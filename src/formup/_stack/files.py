@@ -62,6 +62,11 @@ class OptionFiles:
         """What a kept value calls the file that it has come from."""
         return f"{PIPED} {self._stored(path)}".strip()
 
+    def shown(self, source: str) -> str:
+        """What the user calls the source of a kept value."""
+        option, _, stored = source.partition(" ")
+        return self._shown(stored) if option == PIPED else source
+
     def to_keep(self, options: Collection[str]) -> dict[str, list[str]]:
         now = {option: list(map(self._stored, self._given(option))) for option in options}
         return {o: paths for o in options if (paths := now[o] or self._kept.get(o, []))}

@@ -10,7 +10,7 @@ from formup._clusterfile.params import Params
 from formup._model.definition import Definition
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import FormupError
-from formup._model.kept import Kept, kept_as_given
+from formup._model.kept import ASSIGNED, UNKNOWN, Kept, KeptValue, kept_as_given
 from formup._model.masking import MASK
 from formup._model.values import as_text
 from formup._stack.files import SSH_CONFIG, OptionFiles, files_of
@@ -59,14 +59,20 @@ class Keeping:
         return replace(kept, values=values, files=files | self.files.to_keep([SSH_CONFIG]))
 
     def held(self, params: Params) -> list[str]:
-        """What is in force only because it is kept, spelled as options."""
+        """What is in force only because it is kept, each with the way that it was given."""
         values = (
-            f"-P {name}={MASK if kept.is_secret else _brief(as_text(kept.data))}"
+            self._spelled(name, kept)
             for name, kept in params.kept.values.items()
             if name in params.held
         )
         files = (f"{option} {path}" for option, paths in self.files.held.items() for path in paths)
         return [*values, *files]
+
+    def _spelled(self, name: str, kept: KeptValue) -> str:
+        text = f"{name}={MASK if kept.is_secret else _brief(as_text(kept.data))}"
+        if kept.source == ASSIGNED:
+            return f"{ASSIGNED} {text}"
+        return text if kept.source == UNKNOWN else f"{text} from {self.files.shown(kept.source)}"
 
     def check_resets(self, params: Params, diagnostics: Diagnostics) -> None:
         known = {*params.declared, *(self._read.values if self._read else ())}
