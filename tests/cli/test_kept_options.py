@@ -97,7 +97,7 @@ def test_a_weaker_source_that_gains_a_value_is_refused(stack, stronger):
     stack.apply("-e", "common.yaml", *stronger)
     stack.env["SIZE"] = "tiny"
     assert "$SIZE has come to give another value" in stack.apply(status=2).stderr
-    stack.write("size: medium", "common.yaml")
+    stack.write("version: '2'\nsize: medium", "common.yaml")
     refused = stack.apply("-e", "common.yaml", status=2)
     assert "-e common.yaml has come to give another value" in refused.stderr
     stack.follow(refused, "to go on with the kept value")

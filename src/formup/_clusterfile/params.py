@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from formup._clusterfile.formers import checked, task_formers
 from formup._clusterfile.services import Service
 from formup._model import masking
 from formup._model.diagnostics import Command, Diagnostics, Place, Source, suggest
@@ -50,9 +51,11 @@ class Params(Struct):
     values: dict[str, Value] = {}
     to_generate: dict[str, tuple[int, bool]] = {}  # length, and whether it is secret
     aliases: dict[str, str] = {}  # a service's parameter, to the cluster's that sets it
-    formers: dict[str, list[str]] = {}  # of every one, by its service's earlier names
+    formers: dict[str, list[str]] = {}  # of every one, by `was` on it or on its service
+    places: dict[str, Place] = {}
     generable: set[str] = set()  # also if a value is given
     kept: Kept = Kept()  # for the next command
+    retired: Collection[str] = ()  # as the stack has kept them so far
     held: list[str] = []  # they have their value only because it is kept
     defaults: dict[str, Offer] = {}  # what each would be, if nothing were given
 
@@ -67,11 +70,18 @@ class Params(Struct):
         own = {n.removeprefix(prefix): n for n in names if service and n.startswith(prefix)}
         return names | own
 
+    def stored_name(self, name: str, stored: Mapping[str, str]) -> str | None:
+        """The name under which the state has a generated parameter's value."""
+        # A name that comes back by a renaming does not bring its value of long ago.
+        formers = self.formers[name] if name in self.retired else ()
+        renamed = next((old for old in formers if old in stored), None)
+        return renamed or predecessor(name, stored, self.formers)
+
     def with_generated(self, stored: Mapping[str, str]) -> tuple[dict[str, Value], dict[str, str]]:
         """All values, and those of them that have to be remembered."""
         values, generated = dict(self.values), {}
         for name, (length, hidden) in self.to_generate.items():
-            old = predecessor(name, stored, self.formers)
+            old = self.stored_name(name, stored)
             text = (
                 stored[old] if old else "".join(random.SystemRandom().choices(_ALPHABET, k=length))
             )
@@ -91,12 +101,12 @@ def read_params(
     """A service's parameter `x` is `SERVICE.x`. Where that is not set, a plain `x` sets it."""
     own = {key.text for key, _ in entries}
     declarations = [(key.text, key, entry) for key, entry in entries]
-    formers: dict[str, list[str]] = {name: [] for name in own}
     for prefix, service in services.items():
         for key, entry in service.fields.get("params", ()) if service.fields else ():
             declarations.append((f"{prefix}.{key.text}", key, entry))
-            formers[f"{prefix}.{key.text}"] = [f"{old.text}.{key.text}" for old in service.was]
-    params = Params(set(formers), formers=formers)
+    formers = _formers(declarations, services, diagnostics)
+    places = {name: key.place for name, key, _ in reversed(declarations)}
+    params = Params(set(formers), formers=formers, places=places, retired=given.kept.retired)
     known = params.declared | {key.text for _, key, _ in declarations}
     supplied = _supplied(given, known, diagnostics)
     keeper = Keeper(given.kept, given.reset, [source for source, _ in given.files])
@@ -107,7 +117,8 @@ def read_params(
             continue
         fields = entry if isinstance(entry, Fields) else Fields.of(key.place, default=entry)
         param = _Param(name, key, fields, diagnostics)
-        is_own = name in supplied or (name in given.kept.values and name not in given.reset)
+        is_kept = any(each in given.kept.values for each in (name, *formers[name]))
+        is_own = name in supplied or (is_kept and name not in given.reset)
         if given.settled is not None and name in given.settled:
             param.keep(params, given.settled[name])
         elif of_service and key.text in own and not is_own:
@@ -128,6 +139,26 @@ def read_params(
     secret = [name for name, value in params.values.items() if value.secrets]
     params.kept, params.held = keeper.result(secret), keeper.held
     return params
+
+
+def _formers(
+    declarations: Sequence[tuple[str, Scalar, Any]],
+    services: Mapping[str, Service],
+    diagnostics: Diagnostics,
+) -> dict[str, list[str]]:
+    """Every parameter, with the full names that it may have had."""
+    formers: dict[str, list[str]] = {name: [] for name, _, _ in declarations}
+    spelled: dict[str, list[Scalar]] = {}
+    for name, key, entry in declarations:
+        was = entry.get("was", ()) if isinstance(entry, Fields) else ()
+        prefix = name.removesuffix(key.text)
+        service = prefix.removesuffix(".")
+        outer = [old.text for old in services[service].was] if service else []
+        olds = task_formers(key.text, was, service, outer)
+        formers[name] += [old for old in olds if old not in formers]
+        spelled.setdefault(name, []).extend(Scalar(prefix + old.text, old.place) for old in was)
+    checked("parameter", spelled, formers, diagnostics)
+    return formers
 
 
 def _supplied(given: Given, declared: set[str], diagnostics: Diagnostics) -> dict[str, list[Offer]]:

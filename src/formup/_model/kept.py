@@ -141,7 +141,8 @@ class Keeper:
             for name, offer in self._fresh.items():
                 if offer.digest == kept.beneath.get(OF_THE_FILE):
                     message = f"parameter '{old}' is kept{_shown(kept)}, and may be '{name}' now"
-                    raise _undecided(message, name, old, kept, None)
+                    remedy = f"if it is, give it 'was: {old}'"
+                    raise _undecided(message, name, old, kept, None, remedy)
 
     def result(self, secret: Collection[str]) -> Kept:
         values = {name: replace(v, is_secret=name in secret) for name, v in self.values.items()}
@@ -175,10 +176,14 @@ def _shown(kept: KeptValue) -> str:
 
 
 def _undecided(
-    message: str, name: str, stored: str, kept: KeptValue, place: Place | None
+    message: str,
+    name: str,
+    stored: str,
+    kept: KeptValue,
+    place: Place | None,
+    remedy: str = "give it again, or reset it",
 ) -> InputError:
     again = Command("to go on with the kept value", ("-P", f"{name}={as_text(kept.data)}"))
     reset = Command("to forget the kept value", ("--reset", stored))
     commands = (reset,) if kept.is_secret else (again, reset)
-    remedy = "give it again, or reset it"
     return InputError.of([Diagnostic(message, place, remedy, commands=commands)])

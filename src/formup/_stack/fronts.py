@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from formup._clusterfile.cluster import Cluster, ClusterFile, read_document, top_key
 from formup._clusterfile.compiler import compile_cluster
+from formup._clusterfile.generated import possible_renamings
 from formup._clusterfile.inventory import Inventory, Provided
 from formup._clusterfile.nodes_file import read_node_list
 from formup._clusterfile.params import Given, Params
@@ -189,6 +190,9 @@ class _ClusterFile:
 
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
         self._relabel(snapshot.node_labels(), snapshot.task_labels())
+        if self._inputs.settled is None:
+            params, reset = self._cluster.params, self._options.reset
+            self._diagnostics.add(*possible_renamings(params, snapshot.generated, reset))
         if self._suppliers:
             stand_in = made_up if self._options.is_rehearsal else None
             blueprint = self._suppliers.blueprint(self._cluster, snapshot, digest, stand_in)

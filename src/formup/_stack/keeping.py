@@ -15,7 +15,7 @@ from formup._model.masking import MASK
 from formup._model.values import as_text
 from formup._stack.files import SSH_CONFIG, OptionFiles, files_of
 from formup._state.definitions import Definitions
-from formup._state.kept import kept_files, kept_options
+from formup._state.kept import generated_names, kept_files, kept_options
 
 if TYPE_CHECKING:
     from formup._stack.stack import Stack
@@ -46,7 +46,12 @@ class Keeping:
     def to_keep(self, params: Params, options: tuple[str, ...]) -> Kept:
         if self._stack.options.is_submitted:
             return Kept()
-        return replace(params.kept, files=self.files.to_keep((*options, SSH_CONFIG)))
+        retired = {*params.retired, *(self._generated() & set(self._stack.options.reset))}
+        return replace(
+            params.kept,
+            files=self.files.to_keep((*options, SSH_CONFIG)),
+            retired=tuple(sorted(retired - params.declared)),
+        )
 
     def after_rollback(self, definition: Definition, params: Params) -> Kept:
         """A rollback keeps what its definition did, but for the way to the nodes."""
@@ -75,7 +80,7 @@ class Keeping:
         return text if kept.source == UNKNOWN else f"{text} from {self.files.shown(kept.source)}"
 
     def check_resets(self, params: Params, diagnostics: Diagnostics) -> None:
-        known = {*params.declared, *(self._read.values if self._read else ())}
+        known = {*params.declared, *(self._read.values if self._read else ()), *self._generated()}
         for word in self._stack.options.reset:
             if word not in known and not self.files.knows(word):
                 message = f"--reset: '{word}' is neither a parameter nor a kept file"
@@ -95,6 +100,18 @@ class Keeping:
         # The definition does not say which are secret, and the file will.
         values = {name: replace(value, is_secret=True) for name, value in values.items()}
         return Kept(values, files_of(definition), tuple(sorted(defaults)))
+
+    def _generated(self) -> set[str]:
+        """The names of the stored generated values. Only `--reset` has a use for them."""
+        options = self._stack.options
+        if not options.reset:
+            return set()
+        with (
+            contextlib.suppress(*((FormupError,) if self.is_optional or options.real else ())),
+            contextlib.closing(self._stack.with_options(options.real or options)) as real,
+        ):
+            return set(generated_names(real.database(), self._stack.name))
+        return set()
 
     def _earlier(self, *, with_values: bool) -> Kept:
         stack = self._stack

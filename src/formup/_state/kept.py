@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from formup._model.kept import Kept
 from formup._state.database import Database, Statement, upsert
@@ -25,14 +26,23 @@ def kept_options(database: Database, stack: str, vault: Vault) -> Kept | None:
     if files is None or not rows:
         return files
     values = msgspec.json.decode(vault.open(rows[0][0]), type=Kept)
-    return Kept(values.values, files.files, values.declared)
+    return replace(files, values=values.values, declared=values.declared)
+
+
+def generated_names(database: Database, stack: str) -> list[str]:
+    """The parameters for which the state has a generated value, also those that have left."""
+    query = "SELECT name FROM entries WHERE stack = ? AND kind = 'generated'"
+    return [name for (name,) in database.rows(query, stack)]
 
 
 def keeping(stack: str, kept: Kept | None, vault: Vault) -> Iterator[Statement]:
     """What stores it in place of the last. None leaves nothing."""
     yield f"DELETE FROM entries WHERE stack = ? AND kind = '{_KIND}'", (stack,)
     if kept is not None:
-        yield _PUT, (stack, _KIND, "files", msgspec.json.encode(Kept(files=kept.files)))
+        yield (
+            _PUT,
+            (stack, _KIND, "files", msgspec.json.encode(replace(kept, values={}, declared=()))),
+        )
     if kept is not None and kept.values:
         values = msgspec.json.encode(Kept(kept.values, declared=kept.declared))
         is_secret = any(value.is_secret for value in kept.values.values())

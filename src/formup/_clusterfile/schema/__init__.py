@@ -76,6 +76,11 @@ PARAM = Record(
         "keep": Key(
             FLAG, "With `false`, a value that is given is not [kept](stacks.md#kept-values)"
         ),
+        "was": Key(
+            ListOf(NAME),
+            "Its [earlier name](stacks.md#renaming-a-parameter), or a list of them. It takes over"
+            " the generated or kept value.",
+        ),
     }
 )
 
