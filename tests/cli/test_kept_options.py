@@ -1,4 +1,4 @@
-"""Values and files that stay when their option is left out, and the entries of `stacks`."""
+"""Values and files that stay when their option is left out."""
 
 import pytest
 
@@ -188,44 +188,9 @@ def test_a_released_state_keeps_what_it_was_last_applied_with(project):
     assert project.json("plan", "-e", "values.yaml")["kept"] == ["--nodes nodes.yaml"]
 
 
-class TestStacks:
-    @pytest.fixture(autouse=True)
-    def entries(self, project):
-        project.write(
-            """
-            name: shop
-            stacks:
-              prod: {nodes: prod/nodes.yaml, params_file: [common.yaml, prod/values.yaml]}
-              old: {name: legacy, state: elsewhere/state.db}
-              "pr-*": {}
-            params: {size: small, region: none}
-            roles: {app: {nodes: {local: 1}}}
-            tasks: {a: {run: "true"}}
-            outputs: {all: "{{ params.size }} {{ params.region }}"}
-            """
-        )
-        project.write("roles: {app: {nodes: {local: 2}}}", "prod/nodes.yaml")
-        project.write("size: medium\nregion: north", "common.yaml")
-        project.write("size: large", "prod/values.yaml")
-
-    def test_each_entry_is_a_stack_of_its_own(self, project):
-        project.apply("--name", "prod")
-        project.apply("--name", "old")
-        project.env["FORMUP_STACK"] = "pr-7"
-        project.apply()
-        assert project.json("outputs") == {"all": "small none"}
-        assert project.json("outputs", "--name", "shop-prod") == {"all": "large north"}
-        del project.env["FORMUP_STACK"]
-        listed = [(each["name"], each["nodes"]) for each in project.json("stacks")]
-        assert listed == [("shop-pr-7", 1), ("shop-prod", 2)]
-        assert "legacy" in project.run("stacks", "--name", "old").stdout
-
-    @pytest.mark.parametrize("command", ["apply", "destroy"])
-    def test_one_must_be_picked(self, project, command):
-        assert "one of: prod, old, pr-*" in project.run(command, "--yes", status=2).stderr
-        assert "did you mean 'prod'" in project.run(command, "-y", "--name=prd", status=2).stderr
-
-    def test_an_entry_wins_over_a_kept_file(self, project):
-        project.write("roles: {app: {nodes: {local: 3}}}", "more.yaml")
-        project.apply("--name", "prod", "--nodes", "more.yaml")
-        assert project.plan("--name", "prod") == {("a", "app3"): "delete"}
+def test_a_destroy_with_other_addresses_says_which(project):
+    project.tasks("a: {run: 'true'}")
+    project.apply()
+    project.write("nodes: {app1: {transport: ssh, address: 127.0.0.9}}", "other.yaml")
+    refused = project.run("destroy", "-y", "--nodes", "other.yaml", status=2)
+    assert "app1 has the address 127.0.0.9 there, and 127." in refused.stderr

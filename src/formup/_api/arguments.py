@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from msgspec.structs import replace
-
 from formup._api.drafts import Built, plain
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
@@ -76,10 +74,11 @@ def options_of(
     **others: Any,
 ) -> Options:
     """What is built in code stands in for a file that does not exist, as it is at this moment."""
-    documents = {}
+    documents, is_name_stated = {}, False
     if isinstance(source, Built):
         documents[source._path] = source._draft.source()
         has_stacks = "stacks" in source._draft.entries
+        is_name_stated = not (name or has_stacks) and "name" in source._draft.entries
         name = name or (os.environ.get("FORMUP_STACK") if has_stacks else source.name)
         nodes = nodes or source._default_nodes()
         source = source._path
@@ -92,6 +91,7 @@ def options_of(
     return Options(
         file=Path(source),
         name=name,
+        is_name_stated=is_name_stated,
         params={key: plain(value, None) for key, value in params.items() if value is not None},
         param_files=list(map(Path, param_files)),
         **state_of(os.fspath(state or "")),
@@ -99,12 +99,3 @@ def options_of(
         **{key: Path(path) for key, path in paths.items() if path},  # type: ignore[arg-type]
         **others,
     )
-
-
-def with_environment(options: Options) -> Options:
-    """The variables come last: an argument wins over them, and so does an entry of `stacks`."""
-    if not options.ssh_config and (path := options.env.get("FORMUP_SSH_CONFIG")):
-        options = replace(options, ssh_config=Path(path))
-    if options.state or options.state_url:
-        return options
-    return replace(options, **state_of(options.env.get("FORMUP_STATE", "")))

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from formup._api.arguments import PathName, called, listed, options_of, seconds, with_environment
+from formup._api.arguments import PathName, called, listed, options_of, seconds
 from formup._api.drafts import Built
 from formup._api.results import Event
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError
 from formup._model.events import NodeFailed, UnitFinished, UnitOutput
 from formup._stack.brake import Brake
-from formup._stack.naming import with_entry
-from formup._stack.options import Options
+from formup._stack.entries import with_entry
+from formup._stack.options import Options, with_environment
 from formup._stack.stack import Stack as Session
 
 if TYPE_CHECKING:

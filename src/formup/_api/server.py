@@ -7,11 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from formup._api.arguments import PathName, called, options_of, seconds, with_environment
+from formup._api.arguments import PathName, called, options_of, seconds
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._server import enrolment
 from formup._server.site import opened
+from formup._stack.options import with_environment
 
 
 class Server:

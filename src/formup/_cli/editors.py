@@ -11,6 +11,7 @@ import formup
 from formup._cli.options import JSON, reporting
 from formup._cli.terminal import out, out_json
 from formup._cli.writing import create, deliver
+from formup._model.names import name_after
 
 
 @click.command()
@@ -22,6 +23,7 @@ def init(directory: Path, as_json: bool) -> None:
     with reporting(as_json):
         pointer = f"# yaml-language-server: $schema={beside.name}\n"
         starter = Path(__file__).with_name("starter.yaml").read_text("utf-8")
+        starter = starter.replace("name: NAME", f'name: "{name_after(path.resolve())}"')
         create({path: pointer + starter, beside: _as_text(formup.schema())})
     if as_json:
         out_json({"files": [str(path), str(beside)]})

@@ -6,6 +6,8 @@
 #
 # For real machines, list them by the names that ssh knows: nodes: ["web[1:2]"]
 
+name: NAME # the stack's, wherever this folder is copied to
+
 params:
   greeting: hello # try: formup plan -P greeting=hi
 

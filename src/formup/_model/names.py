@@ -6,6 +6,7 @@ import math
 import re
 import shlex
 from collections.abc import Iterable
+from pathlib import Path
 
 from formup._model.errors import InputError
 
@@ -92,3 +93,10 @@ def _folded(names: tuple[str, ...], most: int) -> str:
 def _successor(name: str) -> str | None:
     match = _LAST_NUMBER.fullmatch(name)
     return match and f"{match[1]}{str(int(match[2]) + 1).zfill(len(match[2]))}{match[3]}"
+
+
+def name_after(file: Path) -> str:
+    """The name of a stack whose file gives none."""
+    file = file.absolute()
+    word = file.parent.name if file.stem == "formup" else file.stem.removesuffix(".j2")
+    return re.sub(r"[^\w.-]+", "-", word, flags=re.ASCII).strip("-.")[:100] or "stack"

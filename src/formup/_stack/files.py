@@ -45,6 +45,11 @@ class OptionFiles:
             return None
         return next(iter(self._hold(option)), None)
 
+    def kept_one(self, option: str) -> Path | None:
+        """The kept file, whatever is given, if it is still there."""
+        paths = filter(self._exists, self._kept.get(option, ()))
+        return next(map(self._path, paths), None)
+
     def environments(self) -> list[Path]:
         """Heat's are one list, so one that is given has to have all that the kept one had."""
         if not (given := self._given(ENVIRONMENTS)):
@@ -72,7 +77,10 @@ class OptionFiles:
         return {o: paths for o in options if (paths := now[o] or self._kept.get(o, []))}
 
     def is_kept(self, option: str, path: Path) -> bool:
-        return self._stored(path) in self._earlier.get(option, ())
+        return self.is_among(path, self._earlier.get(option, ()))
+
+    def is_among(self, path: Path, stored: Collection[str]) -> bool:
+        return self._stored(path) in stored
 
     def knows(self, word: str) -> bool:
         """Whether `--reset` may mean a file by this."""

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from formup._model.diagnostics import Source
+from formup._model.diagnostics import Place, Source
 from formup._model.errors import FormupError, InputError
 from formup._model.text import without_password
 from formup._state.access import setting
@@ -43,9 +44,21 @@ class Scope(Struct, frozen=True):
         return self.limit is not None or bool(self.without or self.tasks)
 
 
+class Entry(Struct, frozen=True):
+    """What the `stacks` of a file say about the stack that a command has picked."""
+
+    key: str | None  # None for a stack of the state that no entry names
+    place: Place
+    key_of: Callable[[str], str | None]  # of the entry that names a stack
+    nodes: Path | None = None
+    ssh_config: Path | None = None
+
+
 class Options(Struct, frozen=True, kw_only=True):
     file: Path = Path("formup.yaml")
     name: str | None = None
+    is_name_stated: bool = False  # by a cluster that is built in code, as a file's `name` is
+    entry: Entry | None = None
     nodes: Path | None = None
     params: Mapping[str, Any] = {}  # text is read as after -P
     param_files: Sequence[Path] = ()
@@ -69,6 +82,16 @@ class Options(Struct, frozen=True, kw_only=True):
     def state_path(self) -> Path:
         path = self.state or self.file.parent / ".formup"
         return (path / "state.db" if path.is_dir() or not self.state else path).resolve()
+
+    @property
+    def given_nodes(self) -> Path | None:
+        """The command's own `--nodes`, unless that is just the file of its entry."""
+        return None if self.entry and _is_same(self.nodes, self.entry.nodes) else self.nodes
+
+    @property
+    def lacks_its_entrys_ssh_config(self) -> bool:
+        path = self.entry.ssh_config if self.entry else None
+        return path is not None and _is_same(self.ssh_config, path) and not path.exists()
 
     def store(self) -> Store:
         if not self.state_url:
@@ -119,6 +142,19 @@ class Options(Struct, frozen=True, kw_only=True):
             for name, value in self.env.items()
             if name not in (*_PRIVATE, *hidden) and not name.startswith(_OF_SITES)
         }
+
+
+def _is_same(one: Path | None, other: Path | None) -> bool:
+    return bool(one and other and one.resolve() == other.resolve())
+
+
+def with_environment(options: Options) -> Options:
+    """The variables come last: an argument wins over them, and so does an entry of `stacks`."""
+    if not options.ssh_config and (path := options.env.get("FORMUP_SSH_CONFIG")):
+        options = replace(options, ssh_config=Path(path))
+    if options.state or options.state_url:
+        return options
+    return replace(options, **state_of(options.env.get("FORMUP_STATE", "")))
 
 
 def state_of(given: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from formup._stack.files import NODES
 from formup._stack.planning import teardown_text
 from formup._stack.stack import Stack
 
-_MOST_LINES = 12  # of one script
+_MOST_LINES = 12  # of one script, or of one list
 
 
 def of_endings(
@@ -81,28 +81,40 @@ def refuse_other_nodes(stack: Stack, snapshot: Snapshot) -> None:
         for name, known in snapshot.nodes.items()
         if not (name.endswith(GONE) or known.node.origin)
     }
-    if not (stack.options.nodes and stored):
+    if not ((given := stack.options.given_nodes) and stored):
         return
     listed, is_whole = stack.listed_nodes()
-    strange = [name for name, node in listed.items() if not _is_as(node, stored.get(name))]
-    is_usual = stack.keeping.files.is_kept(NODES, stack.options.nodes)
-    lacking = stored.keys() - listed.keys() if is_whole and not is_usual else ()
-    if strange or lacking:
-        what = f"lists {fold(strange)}" if strange else f"lacks {fold(lacking)}"
-        raise InputError(
-            f"--nodes {what}, and the nodes of stack '{stack.name}' are {fold(stored)}",
-            "if another stack is meant, give its --name; to destroy this one, leave --nodes out",
+    notes = [
+        f"{name} has {difference}"
+        for name, node in listed.items()
+        if name in stored
+        for difference in _differences(node, stored[name])
+    ]
+    if len(notes) > _MOST_LINES:
+        notes[_MOST_LINES:] = [f"({len(notes) - _MOST_LINES} more differences)"]
+    if strange := listed.keys() - stored.keys():
+        notes.append(f"it lists {fold(strange)}, which the stack does not have")
+    is_usual = stack.keeping.files.is_kept(NODES, given)
+    if is_whole and not is_usual and (lacking := stored.keys() - listed.keys()):
+        notes.append(f"it lacks {fold(lacking)}, which the stack has")
+    if notes:
+        message = f"--nodes does not have the nodes of stack '{stack.name}'"
+        remedy = (
+            "if another stack is meant, give its --name; to destroy this one, leave --nodes out"
         )
+        raise InputError.of([Diagnostic(message, None, remedy, (*notes,))])
 
 
-def _is_as(node: Node, stored: Node | None) -> bool:
+def _differences(node: Node, stored: Node) -> Iterator[str]:
     """Only what the entry spells out is compared, since the cluster file may not be there."""
-    if stored is None:
-        return False
     has_address = node.address != node.name and node.transport != "local"
-    pairs = ((node.ssh.host, stored.ssh.host), (node.ssh.port, stored.ssh.port))
-    is_same = not has_address or node.address == stored.address
-    return is_same and all(given in (None, known) for given, known in pairs)
+    for what, given, known in (
+        ("address", node.address if has_address else None, stored.address),
+        ("ssh.host", node.ssh.host, stored.ssh.host),
+        ("ssh.port", node.ssh.port, stored.ssh.port),
+    ):
+        if given not in (None, known):
+            yield f"the {what} {given} there, and {known or 'none'} in the stack"
 
 
 def _scripts(ending: Ending, snapshot: Snapshot, masker: Masker) -> Iterator[str]:

@@ -30,16 +30,18 @@ from formup._model.records import Snapshot
 from formup._model.values import as_text
 from formup._model.work import Node
 from formup._source.folder import Folder
+from formup._stack.duplicates import refuse_a_duplicate, refuse_if_unlisted
 from formup._stack.files import NODES, SSH_CONFIG
 from formup._stack.fronts import Front, Inputs, open_front
 from formup._stack.keeping import Keeping
-from formup._stack.naming import checked_name, name_of, refuse_a_second_stack
+from formup._stack.naming import checked_name, name_of
 from formup._stack.options import Options, Scope
 from formup._stack.planning import PlanReport, report
 from formup._stack.selecting import intent_of
 from formup._state.database import Database, Store
 from formup._state.ledger import SqlLedger
 from formup._state.lock import Lock
+from formup._state.stacks import applied_stacks, key_id
 from formup._state.vault import Vault
 from formup._state.views import Views
 
@@ -79,6 +81,7 @@ class Stack:
                 file=mirrored(definition.file),
                 nodes=mirrored(definition.nodes),
                 name=self.name,
+                entry=None,
                 state=self.options.state_path,
                 params={},
                 reset=(),
@@ -121,9 +124,13 @@ class Stack:
             self._raise_errors()
         return name_of(self.options, stated, stacks, applied, self._diagnostics)
 
+    @property
+    def stated_name(self) -> str | None:
+        """The file's own `name`."""
+        return self._file.name.text if self._file and self._file.name else None
+
     def applied_stacks(self) -> dict[str, str]:
-        query = "SELECT stack, file FROM stacks WHERE stack IN (SELECT stack FROM entries)"
-        return dict(self.database().rows(query))
+        return applied_stacks(self.database())
 
     @property
     def origin(self) -> str:
@@ -152,13 +159,14 @@ class Stack:
         return Views(self.database(), self.name, live=self.lock.holder() is not None)
 
     def vault(self) -> Vault:
-        rows = self.database().rows("SELECT key_id FROM stacks WHERE stack = ?", self.name)
-        return self.options.vault(rows[0][0] if rows else None)
+        return self.options.vault(key_id(self.database(), self.name))
 
     def ssh_config(self, *, may_be_gone: bool = False) -> Path | None:
         """The one that is given, or else the one that is kept."""
         if self._restored:
             return self._restored[0].ssh_config()
+        if may_be_gone and self.options.lacks_its_entrys_ssh_config:
+            return self.keeping.files.kept_one(SSH_CONFIG)
         self.options.require_ssh_config()
         may_be_gone |= self.options.is_rehearsal
         return self.keeping.files.one(SSH_CONFIG, may_be_gone=may_be_gone)
@@ -256,8 +264,8 @@ class Stack:
             lambda: self._compile(snapshot, ledger.vault),
             lambda: not self._diagnostics.errors,
         )
-        if not (snapshot.units or self.options.name or self._diagnostics.errors):
-            refuse_a_second_stack(self.database(), self.name, blueprint)
+        if not (self._restored or self._diagnostics.errors):
+            refuse_a_duplicate(self, blueprint, snapshot)
         return self._planned(blueprint, snapshot, scope, intent)
 
     def _planned(
@@ -356,6 +364,7 @@ class Stack:
         return replace(diagnostic, message=message, place=place, remedy=remedy, notes=notes)
 
     def _compile(self, snapshot: Snapshot, vault: Vault) -> Blueprint:
+        refuse_if_unlisted(self.options)
         with self._collecting():
             if self._front:
                 return self._front.compile(self.name, snapshot, vault.digest)

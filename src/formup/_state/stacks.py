@@ -30,10 +30,22 @@ def list_stacks(database: Database, store: Store) -> list[StackView]:
     return found
 
 
+def applied_stacks(database: Database) -> dict[str, str]:
+    """The stacks that are not destroyed, each with the file that has given it its name, if any."""
+    query = "SELECT stack, file FROM stacks WHERE stack IN (SELECT stack FROM entries)"
+    return dict(database.rows(query))
+
+
+def key_id(database: Database, stack: str) -> str | None:
+    """What identifies the key of a stack's secrets."""
+    rows = database.rows("SELECT key_id FROM stacks WHERE stack = ?", stack)
+    return rows[0][0] if rows else None
+
+
 def units_of_other_stacks(database: Database, stack: str, nodes: list[str]) -> list[list[str]]:
-    """Each as its stack, its task and the first of these nodes that has it."""
+    """Those on these nodes, each as its stack, its task and its node."""
     query = (
-        "SELECT stack, task, min(node) FROM units WHERE stack != ?1"
-        " AND node IN (SELECT value FROM json_each(?2)) GROUP BY 1, 2 ORDER BY 1, 2"
+        "SELECT stack, task, node FROM units WHERE stack != ?1"
+        " AND node IN (SELECT value FROM json_each(?2)) ORDER BY 1, 2, 3"
     )
     return database.rows(query, stack, json.dumps(nodes)) if nodes else []
