@@ -91,7 +91,7 @@ class Opening:
     def _session(self, *, is_of_one_stack: bool = True) -> Iterator[Session]:
         options = self._options()
         if self._saved:
-            options = self._saved[0].options(with_environment(options), self._saved[1])
+            options = self._saved[0].options(options, self._saved[1])
         options = with_environment(with_entry(options, needs_one=is_of_one_stack))
         if self._rehearse:
             from formup._stack.rehearsal import options_for, tidy

@@ -8,7 +8,7 @@ import click
 
 from formup import Ending, InputError, PlanReport, RunError, Stack
 from formup._cli import completion, listings
-from formup._cli.advice import advised, is_rehearsal, same_options
+from formup._cli.advice import is_rehearsal, to_resume
 from formup._cli.options import (
     FORCE,
     INTERRUPTED,
@@ -156,7 +156,7 @@ def _change(
             err("The stand-ins are gone, with all that ran on them.")
             err("See 'formup logs --rehearse', or add --keep.")
         else:
-            err(f"To resume from here, run {advised(error.result.command)} again{same_options()}.")
+            err(to_resume(error.result.command))
         return INTERRUPTED if error.result.status == "interrupted" else 1
     finally:
         pin(())

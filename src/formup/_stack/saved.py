@@ -15,7 +15,7 @@ from formup._model.records import Snapshot
 from formup._model.text import without_password
 from formup._model.values import as_text
 from formup._source.text import unreadable
-from formup._stack.options import Options, Scope
+from formup._stack.options import Options, Scope, with_environment
 from formup._stack.planning import PlannedUnit, PlanReport, beyond
 from formup._stack.stack import Stack
 from formup._state.vault import Vault
@@ -48,21 +48,28 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     reset: list[str] = []
     without: list[str] = []
     tasks: list[str] = []
+    ssh_config: str | None = None
 
     def options(self, given: Options, folder: Path) -> Options:
-        """Its paths are relative to its own `folder`."""
+        """Its paths are relative to its own `folder`. What is `given` wins over them."""
         if missing := [name for name in self.secret_params if name not in given.params]:
             message = f"the plan was made with the secret parameter '{missing[0]}'"
             raise InputError(message, "give it again with -P")
         is_default = given.file == Options().file
+        found = with_environment(given)
+        ssh_config = folder / self.ssh_config if self.ssh_config else None
+        # On another machine than the plan's, the variable may be the only way to the nodes.
+        if ssh_config and not ssh_config.exists() and found.ssh_config:
+            ssh_config = None
         return replace(
-            given,
+            found,
+            ssh_config=given.ssh_config or ssh_config,
             file=folder / self.file if is_default else given.file,
             name=given.name or self.stack,
             nodes=given.nodes or (folder / self.nodes if self.nodes else None),
             roles=given.roles or (folder / self.roles if self.roles else None),
             networks=given.networks or (folder / self.networks if self.networks else None),
-            **({} if given.state or given.state_url else self._state(folder)),
+            **({} if found.state or found.state_url else self._state(folder)),
             params={**self.params, **given.params},
             param_files=given.param_files or [folder / name for name in self.param_files],
             reset=[*self.reset, *given.reset],
@@ -129,6 +136,7 @@ def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
         reset=list(map(stack.keeping.files.portable, options.reset)),
         without=list(scope.without),
         tasks=list(scope.tasks),
+        ssh_config=relative(options.ssh_config) if options.ssh_config else None,
     )
     try:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")
