@@ -144,7 +144,7 @@ class Compiler:
                 compiler._add_known(resource, replace(start, key=None))
             return compiler.graph()
 
-        world.seed()
+        world.randoms.declare(f"{resource.path}/*")  # for any RandomString that it will hold
         expansion = Expansion(resource.path, tuple(filter(None, [start.key])), expand)
         self._vertices.append((resource.path, expansion))
         self._depths[resource.path] = start.depth

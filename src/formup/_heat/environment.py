@@ -1,7 +1,7 @@
 """The environment files of a stack, merged."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,11 @@ from msgspec import Struct
 
 from formup._heat.files.library import TEMPLATE_SUFFIXES, Library, normal
 from formup._heat.language.parameters import LIST, Parameter
+from formup._heat.randoms import ENDING
 from formup._heat.registry import Entries, Registry
 from formup._model.diagnostics import Diagnostics, Place, suggest
 from formup._model.errors import InputError
+from formup._model.values import as_text
 from formup._source import yaml11
 from formup._source.tree import Pairs, Scalar, Tree, is_null
 
@@ -33,6 +35,7 @@ class Environment:
         # How values merge depends on the type of the parameter that gets them.
         self.parameters: dict[str, list[Setting]] = {}
         self.defaults: dict[str, list[Setting]] = {}
+        self.random_strings: dict[str, str] = {}  # the values that are given, by PATH.value
         self._strategies: dict[str, str] = {}
         self._entries: Entries = {}
         for path in map(normal, paths):
@@ -46,6 +49,12 @@ class Environment:
     def assign(self, assignments: Mapping[str, Any]) -> None:
         """These win over the files."""
         self.parameters |= {name: [Setting(text, None)] for name, text in assignments.items()}
+
+    def take_random_strings(self, declared: Collection[str]) -> None:
+        """Set apart the values that are for a RandomString, and so for no `declared` parameter."""
+        for name in [n for n in self.parameters if n.endswith(ENDING) and n not in declared]:
+            if settings := self.parameters.pop(name):
+                self.random_strings[name] = as_text(settings[-1].value)
 
     def _read(self, path: Path, tree: Tree) -> None:
         if is_null(tree):

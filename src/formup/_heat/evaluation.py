@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from formup._heat.language.unknown import first_unknown
+from formup._heat.randoms import Randoms
 from formup._heat.secrets import Secrets
 from formup._model.blueprint import Listed
 from formup._model.diagnostics import Diagnostics
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from formup._heat.environment import Environment
     from formup._heat.files.library import Library
     from formup._heat.resources.configs import Config
-
-SEED = "heat seed"
 
 
 class World:
@@ -48,7 +47,7 @@ class World:
         self.groups: set[str] = set()  # the paths of the resources that have members
         self.labels = snapshot.task_labels()
         self.marks: dict[str, Any] = {}
-        self.generated: dict[str, str] = {}
+        self.randoms = Randoms(environment.random_strings, snapshot.generated)
         self.resources = 0
         self.settled: dict[Hashable, Any] = {}  # the values that no deployment has a part in
         self.offline = Evaluation(self, None)
@@ -75,13 +74,6 @@ class World:
 
     def part(self, value: Value) -> Part:
         return Part(self.digest(value.data, keyed=bool(value.secrets)), as_text(value.shown))
-
-    def seed(self) -> str:
-        """Random strings are derived from it, so even one that appears during a run is stored."""
-        import secrets
-
-        stored = self.snapshot.generated.get(SEED)
-        return self.generated.setdefault(SEED, stored or secrets.token_hex(32))
 
 
 class Evaluation:

@@ -60,6 +60,8 @@ class HeatTemplate:
         self._environment.assign(self._assignments)
         self._secrets: frozenset[str] = frozenset()
         declared = self._template.parameters
+        if not request.is_submitted:
+            self._environment.take_random_strings(declared)
         for name, settings in self._environment.parameters.items():
             if name not in declared and not self._template.flawed:
                 remedy = suggest(name, declared, "for a nested template, use parameter_defaults")
@@ -91,6 +93,7 @@ class HeatTemplate:
     def assigned(self) -> dict[str, Value]:
         """What was given with -P, now or in an earlier apply."""
         hidden = {name for name, each in self._template.parameters.items() if each.hidden}
+        hidden |= self._environment.random_strings.keys()
         return {
             name: (secret if name in hidden or as_text(data) in self._secrets else Value.public)(
                 data
@@ -139,11 +142,14 @@ class HeatTemplate:
         except InputError as error:
             world.diagnostics.add(*error.diagnostics)
         graph = compiler.graph()
+        if not (world.diagnostics.errors or self._diagnostics.errors):
+            self._check_random_strings(world)
         return Blueprint(
             graph,
             {name: host.node for name, host in world.bindings.hosts.items()},
             graph.tasks,
-            generated=world.generated,
+            generated=world.randoms.generated,
+            made_from=world.randoms.origins(),
             outputs=outputs,
             secrets=frozenset(world.secrets.texts),
             marks=graph.marks,
@@ -154,6 +160,16 @@ class HeatTemplate:
             replaces_tasks=True,
             assumed_outputs=lambda given: {REPLY: json.dumps(given)},
         )
+
+    def _check_random_strings(self, world: World) -> None:
+        found = world.randoms.is_given
+        for name, text in self._environment.random_strings.items():
+            if name not in found:
+                message = f"'{name}' is neither a parameter nor the value of a RandomString"
+                world.diagnostics.error(message, None, suggest(name, found, "leave it out"))
+            elif not (text and found[name]):
+                why = "its properties wait for a deployment" if text else "this value is empty"
+                world.diagnostics.error(f"'{name}' cannot be given: {why}", None, "leave it out")
 
     def _setting(self, evaluation: Evaluation, name: str) -> Setting | None:
         return merged(self._template.parameters[name], self._environment.parameters.get(name, ()))

@@ -1,6 +1,6 @@
 """What a front end hands to the engine."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -77,6 +77,8 @@ class Blueprint(Struct, frozen=True):
     unlabelled: Callable[[str], str] = str  # a part's name, without any task's label in it
     # The outputs of a unit that is taken as done, from those that the operator has given for it.
     assumed_outputs: Callable[[dict[str, str]], dict[str, str]] = dict
+    # For a generated value that users do not know by its name: the values that are made from it.
+    made_from: Mapping[str, Sequence[str]] = {}
 
     @property
     def is_empty(self) -> bool:

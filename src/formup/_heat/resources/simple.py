@@ -84,7 +84,7 @@ class RandomString(Resource):
     ATTRIBUTES = ("value",)
 
     def validate(self, evaluation: Evaluation) -> None:
-        self.world.seed()
+        self.world.randoms.declare(self.path)
         known(self.reference(evaluation))
 
     def reference(self, evaluation: Evaluation) -> Any:
@@ -105,19 +105,24 @@ class RandomString(Resource):
         if not pools or sum(least for _, least in pools) > given["length"]:
             problem = "the minimums of its characters do not fit its length"
             raise self.refusal(problem, "give it a class, and room for all minimums", "length")
-        chance = _numbers(
-            self.world.seed(), json.dumps([self.path, pools, given["length"], given["salt"]])
+        subject = json.dumps([self.path, pools, given["length"], given["salt"]])
+        text = self.world.randoms.value(
+            self.path, subject, lambda seed: _drawn(pools, given["length"], _numbers(seed, subject))
         )
-
-        def draw(pool: Collection[str]) -> str:
-            return sorted(set(pool))[next(chance) % len(set(pool))]
-
-        drawn = [draw(pool) for pool, least in pools for _ in range(least)]
-        every = "".join(pool for pool, _ in pools)
-        drawn += [draw(every) for _ in range(given["length"] - len(drawn))]
-        text = "".join(sorted(drawn, key=lambda _: next(chance)))
         self.world.secrets.add(text)
         return text
+
+
+def _drawn(pools: list[tuple[str, int]], length: int, chance: Iterator[int]) -> str:
+    """Each pool gives at least its number of characters. Stored passwords depend on the order."""
+
+    def draw(pool: Collection[str]) -> str:
+        return sorted(set(pool))[next(chance) % len(set(pool))]
+
+    drawn = [draw(pool) for pool, least in pools for _ in range(least)]
+    every = "".join(pool for pool, _ in pools)
+    drawn += [draw(every) for _ in range(length - len(drawn))]
+    return "".join(sorted(drawn, key=lambda _: next(chance)))
 
 
 def _numbers(seed: str, subject: str) -> Iterator[int]:

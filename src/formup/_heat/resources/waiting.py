@@ -39,7 +39,9 @@ class WaitConditionHandle(Resource):
     def _access(self) -> tuple[str, dict[str, str]]:
         """The seed goes with the stack, so one that is made again has none of the old signals."""
         world = self.world
-        handle = hashlib.sha256(f"handle {world.seed()} {self.path}".encode()).hexdigest()[:32]
+        handle = hashlib.sha256(f"handle {world.randoms.seed()} {self.path}".encode()).hexdigest()[
+            :32
+        ]
         token = world.digest(handle_token_subject(handle), keyed=True)
         world.secrets.add(token)
         return handle, handle_attributes(world.snapshot.server_url, handle, token)
