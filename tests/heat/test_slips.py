@@ -41,3 +41,32 @@ def test_a_template_without_its_state_is_refused_and_adopted(project, heat):
     assert applied(project) == []
     project.run("destroy", "--yes")
     assert project.record() == ["DELETE d app1"]
+
+
+@pytest.mark.state_file
+def test_a_random_string_is_adopted_with_the_value_that_the_nodes_have(project, heat):
+    heat(
+        "pw: {type: OS::Heat::RandomString}\n"
+        "more: {type: OS::Heat::ResourceGroup,"
+        " properties: {count: 1, resource_def: {type: OS::Heat::RandomString}}}\n"
+        + deployment("d", "input_values: {v: {get_attr: [pw, value]}}")
+    )
+    [created] = applied(project)
+    password = created.removeprefix("CREATE d app1")
+    project.lose_state()
+    adopt = ("adopt", "--yes", "--assume", "d")
+    assert "no value for pw.value, more/0.value" in project.run(*adopt, status=2).stderr
+    assert "did you mean 'pw.value'" in project.run(*adopt, "-P", "pv.value=x", status=2).stderr
+    refused = project.run(*adopt, "-P", f"pw.value={password}", status=2)
+    assert password not in refused.stderr
+    project.env["GIVEN_PW_VALUE"] = password
+    project.follow(refused, "to make one up")
+    assert applied(project) == []
+    assert applied(project, "--force", "d")[0].endswith(password)
+    assert password.encode() not in project.stored()
+
+    project.edit("RandomString}\n", "RandomString, properties: {salt: new}}\n")
+    assert not applied(project)[0].endswith(password)
+    project.write("parameters: {pw.value: from-a-file}", "values.yaml")
+    assert applied(project, "-e", "values.yaml") == ["UPDATE d app1from-a-file"]
+    assert b"from-a-file" not in project.stored()

@@ -312,7 +312,12 @@ class _Adopter:
 
     def _refuse_new_values(self) -> None:
         """What runs has a password already, and a new one would lock its users out."""
-        generated, stored = self._plan.blueprint.generated, set(self._snapshot.generated.values())
+        blueprint, stored = self._plan.blueprint, set(self._snapshot.generated.values())
+        generated = {
+            name: text
+            for key, text in blueprint.generated.items()
+            for name in blueprint.made_from.get(key, [key])
+        }
         for name in self._wishes.generate:
             if name not in generated:
                 remedy = suggest(
