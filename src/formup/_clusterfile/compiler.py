@@ -77,6 +77,7 @@ class _Compiler:
                 for record in snapshot.units.values()
                 if record.spec.teardown and record.spec.teardown.job.hook == "containers"
             ),
+            diagnostics.allows_slips,
         )
         self._finder = WaitFinder(cluster, self._placements, diagnostics)
         self._waits = {task.name: self._finder.of(task) for task in self._tasks.values()}

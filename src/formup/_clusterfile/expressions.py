@@ -124,7 +124,7 @@ class Expressions:
     def _templates(self) -> "Templates":
         from formup._clusterfile.templates import Templates
 
-        return Templates(self.folder, self.bases)
+        return Templates(self.folder, self.bases, is_guarded=not self._diagnostics.allows_slips)
 
 
 def is_jinja(text: str) -> bool:

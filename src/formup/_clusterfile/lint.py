@@ -21,14 +21,16 @@ def check(
     waits: Mapping[str, Waits],
     diagnostics: Diagnostics,
 ) -> None:
+    slips = Diagnostics()
     for task in cluster.tasks.values():
-        _check_watch(task, cluster, placements, waits[task.name], diagnostics)
+        _check_watch(task, cluster, placements, waits[task.name], slips)
         nodes = (cluster.inventory.members[name].node for name in placements[task.name].nodes)
         if task.action is REBOOT and any(node.transport == "local" for node in nodes):
             message = "rebooting a local node would reboot this machine"
             diagnostics.error(message, task.place, "keep the task off local nodes")
-    _check_holdings(cluster, placements, waits, diagnostics)
-    _check_braces(cluster, diagnostics)
+    _check_holdings(cluster, placements, waits, slips)
+    _check_braces(cluster, slips)
+    diagnostics.add_slips(*slips.sorted())
 
 
 def _check_watch(

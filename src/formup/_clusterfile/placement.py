@@ -26,8 +26,10 @@ class Placer:
         self._inventory = inventory
         self._diagnostics = diagnostics
         self.primaries = Primaries(inventory, memory, diagnostics)
+        # A mistake that has been reported may have cost nodes.
+        is_strict = not (inventory.flawed or diagnostics.allows_slips)
         self._selector = Selector(
-            self.primaries.members, inventory.groups, memory.facts, is_complete=not inventory.flawed
+            self.primaries.members, inventory.groups, memory.facts, checks_exclusions=is_strict
         )
         self._rank = {name: index for index, name in enumerate(inventory.members)}
         self._bad_groups = False

@@ -36,8 +36,10 @@ class Primaries:
         self._memory = memory
         self._diagnostics = diagnostics
         self._inventory = inventory
+        # A mistake that has been reported may have cost nodes.
+        is_strict = not (inventory.flawed or diagnostics.allows_slips)
         self._selector = Selector(
-            inventory.members, inventory.groups, memory.facts, is_complete=not inventory.flawed
+            inventory.members, inventory.groups, memory.facts, checks_exclusions=is_strict
         )
         self.chosen: dict[str, str] = {}
         self.stated: set[str] = set()  # scopes whose primary the user has defined

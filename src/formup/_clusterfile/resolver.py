@@ -34,6 +34,7 @@ class Surroundings(Struct, frozen=True):
     units: Mapping[UnitKey, UnitRecord]
     digest: Callable[[bytes, bool], str]
     holding: frozenset[str]  # the tasks that have containers somewhere
+    allows_slips: bool
 
 
 class _NothingYet:
@@ -355,7 +356,10 @@ class UnitBuilder:
                     # The part's text is shared by all nodes, and a list of members can be long.
                     part = self._resolver.part(f"{noun} {name}", value)
                     env[name] = text = as_text(value.data) if value.secrets else part.shown
-                    self._errors += variable_mistakes(name, text, expression.place)
+                    allows = self._resolver.surroundings.allows_slips
+                    self._errors += variable_mistakes(
+                        name, text, expression.place, allows_slips=allows
+                    )
         return env
 
     def _own_variables(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ from formup._clusterfile.placement import Placement
 from formup._clusterfile.resolver import NOTHING_YET, Resolver
 from formup._clusterfile.tasks import Task
 from formup._clusterfile.waits import Waits
-from formup._model.diagnostics import Diagnostics
+from formup._model.diagnostics import Diagnostic, Diagnostics
 from formup._model.errors import InputError
 from formup._model.names import fold
 from formup._model.rollout import Rollout
@@ -53,7 +53,7 @@ class RolloutBuilder:
         for task in members:
             first, its = placements[members[0].name], placements[task.name]
             if its.members != first.members:
-                self._diagnostics.error(
+                slip = Diagnostic(
                     f"{task.name} is for {fold(its.nodes)} and {members[0].name} for"
                     f" {fold(first.nodes)}, and a rollout keeps its members in order only on each"
                     " node by itself",
@@ -61,6 +61,7 @@ class RolloutBuilder:
                     "give the group the 'role' or 'target', and skip a member on some of those"
                     " nodes with 'when'; work for other nodes goes before or after the group",
                 )
+                self._diagnostics.add_slips(slip)
                 return
 
     def build(

@@ -53,7 +53,8 @@ class _Missing(jinja2.StrictUndefined):
 class Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**"})
 
-    def __init__(self, loader: jinja2.BaseLoader) -> None:
+    def __init__(self, loader: jinja2.BaseLoader, *, is_guarded: bool) -> None:
+        """Unless it `is_guarded`, any text that is not empty is true, as in plain Jinja."""
         super().__init__(
             loader=loader,
             undefined=_Missing,
@@ -73,11 +74,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
             b64encode=lambda value: base64.b64encode(_printed(value).encode()).decode(),
             b64decode=lambda text: base64.b64decode(text).decode(),
         )
-        truth.install(self)
+        self._is_guarded = is_guarded
+        self.filters["bool"] = truth.to_boolean
+        if is_guarded:
+            truth.install(self)
 
     def _generate(self, source: nodes.Template, *args: Any, **kwargs: Any) -> str:
         """Guard the truth tests. Every template passes this hook, also one that is included."""
-        tree = truth.guarded(source).set_environment(self)
+        tree = truth.guarded(source).set_environment(self) if self._is_guarded else source
         return super()._generate(tree, *args, **kwargs)
 
     def _join(self, items: Iterable[Any], d: str = "", attribute: Any = None) -> str:

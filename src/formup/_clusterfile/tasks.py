@@ -209,7 +209,7 @@ class TaskReader:
         for name, tree in fields.get("env", ()):
             if isinstance(tree, Scalar):
                 text = _EXPRESSION.sub(" ", tree.text)
-                self._diagnostics.add(*variables.unexpanded(name.text, text, tree.place))
+                self._diagnostics.add_slips(*variables.unexpanded(name.text, text, tree.place))
 
     def _is_around(self, fields: Fields, group: Task | None, once: bool) -> bool:
         is_around: bool = fields.get("around", False)

@@ -27,10 +27,10 @@ _INCLUDES = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)
 class Templates(jinja2.BaseLoader):
     """An included file is looked for beside the file that includes it, then in the project."""
 
-    def __init__(self, folder: Folder, bases: Sequence[Path]) -> None:
+    def __init__(self, folder: Folder, bases: Sequence[Path], *, is_guarded: bool) -> None:
         self._folder = folder
         self._bases = bases
-        self._sandbox = Sandbox(self)
+        self._sandbox = Sandbox(self, is_guarded=is_guarded)
         self._sandbox.join_path = self._join  # type: ignore[method-assign]
         self._sources: dict[str, Source] = {}
         self._files: dict[Path, tuple[Render, list[Reference]]] = {}

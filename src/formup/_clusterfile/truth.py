@@ -41,12 +41,12 @@ _FLAGS = {
 
 
 def install(environment: jinja2.Environment) -> None:
-    """Add the filter `bool`, and guard the filters and tests that judge truth."""
+    """Guard the filters and tests that judge truth."""
     filters: dict[str, Any] = environment.filters
     tests: dict[str, Any] = environment.tests
-    filters.update({"bool": _to_boolean, "default": _default, "d": _default})
+    filters.update({"default": _default, "d": _default})
     filters.update({_TESTED: _tested, _COMPARED: _compared})
-    tests.update({_TESTED: _tested_item, _AS_BOOLEAN: _to_boolean})
+    tests.update({_TESTED: _tested_item, _AS_BOOLEAN: to_boolean})
     for name, test_at in (("select", 0), ("reject", 0), ("selectattr", 1), ("rejectattr", 1)):
         filters[name] = _guarded_selection(filters[name], test_at)
     for name in _EQUALITY_TESTS:
@@ -103,7 +103,7 @@ def _is_flag(value: Any) -> bool:
     return isinstance(value, bool) or (isinstance(value, str) and spelled_truth(value) is not None)
 
 
-def _to_boolean(value: Any) -> Any:
+def to_boolean(value: Any) -> Any:
     """Convert as Ansible's `bool` does, but refuse what that takes for false without knowing it."""
     if isinstance(value, Pending):
         return value

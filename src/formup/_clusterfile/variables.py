@@ -10,11 +10,13 @@ _SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 TOO_LARGE_REMEDY = "write it to the node with 'files', and read it there"
 
 
-def variable_mistakes(name: str, text: str, place: Place) -> list[Diagnostic]:
+def variable_mistakes(
+    name: str, text: str, place: Place, *, allows_slips: bool
+) -> list[Diagnostic]:
     if not _fits(name, text):
         message = f"'{name}' holds a NUL or more than 128 KiB, which no variable can"
         return [Diagnostic(message, place, TOO_LARGE_REMEDY)]
-    return unexpanded(name, text, place)
+    return [] if allows_slips else unexpanded(name, text, place)
 
 
 def unexpanded(name: str, text: str, place: Place) -> list[Diagnostic]:

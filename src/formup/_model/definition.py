@@ -26,3 +26,4 @@ class Definition(Struct, frozen=True):
     networks: str | None = None
     choices: dict[str, dict[str, str]] = {}  # by provider
     kept: Kept | None = None  # without it, that has to be worked out from the rest
+    is_strict: bool = False  # it has passed the checks for slips, which an earlier formup lacked

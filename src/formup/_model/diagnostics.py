@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 # Comparing a word with more names than this would make a bad file slow to refuse.
 _MAX_CANDIDATES = 2000
@@ -90,7 +91,9 @@ class Diagnostic(Struct, frozen=True):
 class Diagnostics:
     """Collects diagnostics, so that one pass reports every mistake, and each only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, allows_slips: bool = False) -> None:
+        """A slip is text that has a meaning, though hardly the one that its author had in mind."""
+        self.allows_slips = allows_slips
         self._found: dict[Diagnostic, None] = {}
         self.errors = 0
 
@@ -99,6 +102,10 @@ class Diagnostics:
             self.errors += diagnostic.severity == "error"
             if not self.full:
                 self._found[diagnostic] = None
+
+    def add_slips(self, *slips: Diagnostic) -> None:
+        """They are errors, but only warnings where slips are allowed."""
+        self.add(*(replace(s, severity="warning") if self.allows_slips else s for s in slips))
 
     def error(self, message: str, place: Place | None, remedy: str) -> None:
         self.add(Diagnostic(message, place, remedy))

@@ -92,12 +92,15 @@ class Stack:
         )
         earlier.folder, earlier._restored = Folder(mirror), (self, definition)
         earlier.keeping.is_off = True
+        # What was accepted then cannot be edited now, so it keeps the meaning that it had.
+        earlier._diagnostics = Diagnostics(allows_slips=not definition.is_strict)
         earlier._choices = dict(definition.choices)
         return earlier
 
     def read_anew(self) -> None:
         """Forget what has been read of the files, since what the stack keeps has changed."""
-        self.keeping, self._diagnostics = Keeping(self), Diagnostics()
+        self.keeping = Keeping(self)
+        self._diagnostics = Diagnostics(allows_slips=self._diagnostics.allows_slips)
         for name in ("_file", "_front"):
             vars(self).pop(name, None)
 
@@ -303,6 +306,7 @@ class Stack:
             self.folder.manifest,
             choices={name: its for name, its in self._choices.items() if its},
             kept=self.to_keep(),
+            is_strict=not self._diagnostics.allows_slips,
             **self._front.files(),
         )
 

@@ -51,10 +51,10 @@ class Selector:
         groups: Mapping[str, Target],
         gathered: Mapping[str, Mapping[str, Any]],
         *,
-        is_complete: bool = True,
+        checks_exclusions: bool = True,
     ) -> None:
-        """`is_complete` is false where a mistake that has been reported may have cost nodes."""
-        self._checks_exclusions = is_complete and bool(nodes)
+        """With `checks_exclusions`, a name under `not` that no node has is refused."""
+        self._checks_exclusions = checks_exclusions and bool(nodes)
         self._checked_groups: set[str] = set()
         self._nodes = nodes
         self._everyone = frozenset(nodes)
