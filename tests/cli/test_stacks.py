@@ -30,6 +30,7 @@ class TestEntries:
         project.write("size: medium\nregion: north", "common.yaml")
         project.write("size: large", "prod/values.yaml")
 
+    @pytest.mark.state_file
     def test_each_entry_is_a_stack_of_its_own(self, project):
         project.apply("--name", "prod")
         project.apply("--name", "old")
@@ -43,6 +44,7 @@ class TestEntries:
         assert "legacy" in project.run("stacks", "--name", "old").stdout
 
     @pytest.mark.parametrize("command", ["apply", "destroy"])
+    @pytest.mark.state_file
     def test_one_must_be_picked(self, project, command):
         assert "one of: prod, old, pr-*" in project.run(command, "--yes", status=2).stderr
         assert "did you mean 'prod'" in project.run(command, "-y", "--name=prd", status=2).stderr
