@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
-from formup._api.arguments import PathName, called, listed, options_of, seconds, with_environment
+from formup._api.arguments import PathName, called, listed, options_of, seconds
 from formup._api.drafts import Built
 from formup._api.results import Event
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError
 from formup._model.events import NodeFailed, UnitFinished, UnitOutput
 from formup._stack.brake import Brake
-from formup._stack.naming import with_entry
-from formup._stack.options import Options
+from formup._stack.entries import with_entry
+from formup._stack.options import Options, with_environment
 from formup._stack.stack import Stack as Session
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Opening:
     def _session(self, *, is_of_one_stack: bool = True) -> Iterator[Session]:
         options = self._options()
         if self._saved:
-            options = self._saved[0].options(with_environment(options), self._saved[1])
+            options = self._saved[0].options(options, self._saved[1])
         options = with_environment(with_entry(options, needs_one=is_of_one_stack))
         if self._rehearse:
             from formup._stack.rehearsal import options_for, tidy
