@@ -174,6 +174,11 @@ class Stack:
         may_be_gone |= self.options.is_rehearsal
         return self.keeping.files.one(SSH_CONFIG, may_be_gone=may_be_gone)
 
+    @property
+    def project(self) -> Path:
+        """The folder of the cluster file, also while a stored copy of it is read."""
+        return (self._restored[0] if self._restored else self).options.file.parent
+
     def inventory(self, marks: Mapping[str, Any]) -> Inventory:
         """Raises InputError with every mistake that has been met so far."""
         views, inventory = self.views(), Inventory()
