@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from formup._engine.around import forecast
 from formup._engine.decide import Decision, Intent, decide, decide_removal
 from formup._engine.endings import Ending, Endings
+from formup._engine.once import is_mark, takes_whole_stack
 from formup._engine.partial import Reach, chosen_by
 from formup._engine.removals import with_removals
 from formup._engine.replacements import successor
@@ -235,7 +236,7 @@ class _Planner:
             return True
         is_sole, host = isinstance(vertex, Unit) and vertex.is_sole, vertex.host
         if isinstance(vertex, Removal):
-            if intent.tasks or host in intent.without:
+            if intent.tasks or host in intent.without or self._is_spared(vertex):
                 self._plan.waived.add(vertex.key)
                 return False
             record = self._snapshot.units.get(vertex.key)
@@ -244,6 +245,12 @@ class _Planner:
         if host in intent.without and not is_sole:
             self._plan.waived.add(vertex.key)
         return intent.covers(host) and (self._chosen is None or vertex.key in self._chosen)
+
+    def _is_spared(self, vertex: Removal) -> bool:
+        """Whether it is the mark of a `once` task, and only a part of the stack is destroyed."""
+        record = self._snapshot.units.get(vertex.key)
+        is_at_stake = self._blueprint.is_empty and record is not None and is_mark(record)
+        return is_at_stake and not takes_whole_stack(self._snapshot, self._intent.covers)
 
     def _add(self, vertex: Unit | Removal, decision: Decision, *, is_taken: bool) -> None:
         (self._plan.units if is_taken else self.left_out)[vertex.key] = decision
@@ -288,7 +295,7 @@ class _Planner:
             return  # Nothing is deleted, so the plan must not say so.
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         self._add(vertex, decision, is_taken=is_taken)
-        self._removed.append(vertex.key)
+        self._removed += [] if self._is_spared(vertex) else [vertex.key]
         if (
             record.spec.teardown
             and is_owed(record, self._blueprint, self._snapshot)
