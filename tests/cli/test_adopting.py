@@ -114,3 +114,98 @@ def test_a_check_reports_each_nodes_outputs_unless_they_are_given(project):
     project.run("adopt", "--yes", "--output", "told.port=7")
     project.apply()
     assert (project.json("outputs"), project.record()) == (outputs, ["ran", "ran"])
+
+
+FOUND = "found: {once: true, run: echo found >> RECORD}"
+
+
+@pytest.fixture
+def unproven(project):
+    """A stack that has been adopted with no proof that its `once` task has run."""
+    project.tasks(FOUND)
+    project.apply()
+    project.take_record()
+    project.lose_state()
+    project.run("adopt", "--yes")
+    return project
+
+
+def test_a_once_task_without_proof_does_not_run_under_another_name(unproven):
+    unproven.edit("found: {", "start: {")
+    assert "give it 'was: found'" in unproven.apply(status=2).stderr
+    unproven.tasks(f"db: {{tasks: {{{FOUND}}}}}")
+    assert "not known whether db.found has run" in unproven.apply(status=2).stderr
+    unproven.tasks(FOUND.replace("found: {", "start: {was: found, "))
+    unproven.follow(unproven.apply(status=2), "if it has run")
+    unproven.apply()
+    assert unproven.record() == []
+
+
+def test_a_once_task_without_proof_is_still_in_doubt_when_it_comes_back(unproven):
+    unproven.tasks("other: {run: 'true'}")
+    unproven.apply()
+    unproven.tasks(FOUND)
+    unproven.follow(unproven.apply(status=2), "to run it now")
+    assert unproven.record() == ["found"]
+
+
+def test_an_old_copy_that_has_worked_elsewhere_is_refused_and_its_records_are_examined(project):
+    project.tasks(
+        """
+        conf: {target: app2, files: {conf: {content: "{{ params.v }}"}}}
+        same: {target: app2, run: echo same >> RECORD, check: "true"}
+        busy: {target: app1, always: true, run: "true"}
+        """,
+        LOCAL + "params: {v: old}",
+    )
+    project.apply()
+    project.run("state", "export", "--out", "copy")
+    project.apply("-P", "v=new", "--limit", "app2")
+    project.run("state", "import", "copy", "--replace")
+    project.apply()
+    refused = project.apply("--force", "same", status=2)
+    assert "an old copy of the state: it lacks work that has run on app2" in refused.stderr
+    advice = project.run("drift", status=3).stdout
+    assert ("formup adopt" in advice, "--repair' mends" in advice) == (True, False)
+
+    project.follow(refused, "to take over")
+    assert project.plan() == {("conf", "app2"): "update", ("busy", "app1"): "update"}
+    project.apply()
+    assert ((project.work("app2") / "conf").read_text(), project.record()) == ("old", ["same"])
+
+
+def test_a_once_task_that_a_snapshot_has_taken_is_settled_by_the_printed_command(project):
+    project.tasks("a: {run: 'true'}")
+    project.apply()
+    journal = project.work("app1").with_name("journal")
+    earlier = journal.read_bytes()
+    project.tasks(f"a: {{run: 'true'}}\n{FOUND}")
+    project.apply()
+    journal.write_bytes(earlier)
+    project.follow(project.apply("--refresh", status=2), "if it has run")
+    project.apply("--refresh")
+    assert project.record() == ["found"]
+
+
+def test_starting_over_with_the_nodes_own_state_runs_everything_again(project):
+    project.tasks(f"{FOUND}\na: {{run: echo $FORMUP_NODE >> RECORD}}")
+    project.apply()
+    project.take_record()
+    for limit, ran in ((("--limit", "app1"), ["app1"]), ((), ["app1", "app2", "found"])):
+        project.run("adopt", "--yes", "--fresh", *limit)
+        project.apply()
+        assert sorted(project.take_record()) == ran
+
+
+def test_adopting_gets_round_neither_protection_nor_consent(project):
+    data = "data: {run: 'true', teardown: echo erase >> RECORD}"
+    project.tasks(f"{FOUND[:-1]}, protect: true}}\n{data}")
+    project.apply()
+    project.edit(", protect: true", "")
+    project.run("adopt", "--yes")
+    assert "found is protected" in project.run("adopt", "--yes", "--fresh", status=2).stderr
+    project.apply()
+    project.tasks(FOUND)
+    project.run("adopt", "--yes", "--fresh")
+    assert "--remove data" in project.apply(status=2).stderr
+    assert project.record() == ["found"]

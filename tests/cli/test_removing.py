@@ -155,3 +155,24 @@ def test_a_group_protects_its_members_also_from_losing_all_their_nodes(project):
     project.edit("app: {", "other: {")
     assert "db.data is protected" in project.apply("--remove-node", "*", status=2).stderr
     assert project.record() == []
+
+
+def test_a_rollback_does_not_lift_a_protection(stack):
+    stack.edit("data: {", "data: {protect: true, ")
+    stack.apply()
+    stack.run("rollback", "--yes", "--to", "1")
+    stack.edit("protect: true, ", "")
+    assert "data is protected" in stack.run("destroy", "--yes", status=2).stderr
+
+
+@pytest.mark.parametrize("part", [("--limit", "app1"), ("--without", "app3")])
+def test_what_has_run_once_goes_only_with_the_whole_stack(project, part):
+    found = "found: {once: true, run: echo found >> RECORD, teardown: echo undo >> RECORD}"
+    project.tasks(f"{found}\n{DATA}", HEAD)
+    project.apply()
+    project.run("destroy", "--yes", *part)
+    project.apply()
+    assert "erase app1" in project.record()
+    project.run("destroy", "--yes", "--limit", "app*")
+    project.apply()
+    assert [line for line in project.record() if "erase" not in line] == ["found", "undo", "found"]

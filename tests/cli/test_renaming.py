@@ -124,7 +124,9 @@ def test_a_restart_that_is_owed_is_still_owed_after_both_tasks_have_moved(databa
 def test_local_nodes_follow_their_role_and_keep_their_files_and_addresses(database):
     addresses = [node["address"] for node in database.json("nodes")]
     database.edit("app: {", "db: {")
-    assert "--remove-node app1" in database.apply(status=2).stderr
+    refused = database.apply(status=2).stderr
+    assert "--remove-node app1" in refused
+    assert "If role db is app renamed, give it 'was: app'." in refused
     database.edit("db: {", "db: {was: app, ")
     assert set(moves(database).values()) == {f"its node was {node}" for node in NODES}
     assert_that_nothing_runs(database)
@@ -220,3 +222,14 @@ def test_a_generated_password_follows_its_parameter_into_a_service(project):
     project.write(body, "services/db.yaml")
     project.write(LOCAL.replace("}}", "}, services: [db]}"))
     assert_that_nothing_runs(project)
+
+
+def test_nodes_that_join_or_leave_do_not_prevent_a_move(project):
+    project.tasks("a: {run: echo $FORMUP_NODE >> RECORD, teardown: echo no $FORMUP_NODE >> RECORD}")
+    project.apply()
+    project.take_record()
+    for old, new, size, ran in (("a", "b", 3, "app3"), ("b", "c", 2, "no app3")):
+        project.edit(f"  {old}:", f"  {new}:")
+        project.edit(f"local: {5 - size}", f"local: {size}")
+        project.apply()
+        assert project.take_record() == [ran]

@@ -70,3 +70,15 @@ def test_a_random_string_is_adopted_with_the_value_that_the_nodes_have(project, 
     project.write("parameters: {pw.value: from-a-file}", "values.yaml")
     assert applied(project, "-e", "values.yaml") == ["UPDATE d app1from-a-file"]
     assert b"from-a-file" not in project.stored()
+
+
+def test_the_members_of_a_renamed_group_move_and_a_member_under_a_new_name_does_not(project, heat):
+    heat(
+        "g: {type: OS::Heat::SoftwareDeploymentGroup, properties:"
+        f" {{config: {{get_resource: mark}}, servers: {{one: app1}}, {ALL}}}}}\n"
+    )
+    applied(project)
+    project.edit("g: {type", "h: {type")
+    assert applied(project) == []
+    project.edit("one: app1", "two: app1")
+    assert set(project.plan().values()) == {"create", "delete"}

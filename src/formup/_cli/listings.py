@@ -137,7 +137,12 @@ def show_drift(found: "Drift") -> None:
     checked = count(found.checked, "unit")
     if found.drift:
         out((f"{len(found.drift):,} of {checked} drifted.", "bold"))
-        out(f"{advised('apply --repair')} mends that.")
+        if found.disputed:
+            out(f"This state does not fit {fold(found.disputed)}, so a repair would be refused.")
+            out("See that --state, --nodes and --ssh-config are this stack's.")
+            out(f"If they are, {advised('adopt')} takes over what runs there.")
+        else:
+            out(f"{advised('apply --repair')} mends that.")
     elif found.checked:
         out((f"No drift in the {checked} that can be checked.", "bold"))
     else:

@@ -1,7 +1,10 @@
-"""Gives up a machine that is dead, or that another has replaced."""
+"""Gives up a machine that is dead or replaced, or what was done on one that starts over."""
+
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
+from formup._model.graph import UnitKey
 from formup._model.ports import Ledger
 from formup._model.records import GONE, NodeRecord, UnitRecord, health_key
 from formup._model.work import Outcome
@@ -17,17 +20,30 @@ def abandon(ledger: Ledger, name: str) -> list[str]:
     owed = give_up(ledger, name, records)
     ledger.put("nodes", name, NodeRecord(snapshot.nodes[name].node))
     ledger.put("facts", name, None)
-    ledger.put("veterans", name, None)
     for scope in [scope for scope, primary in snapshot.primaries.items() if primary == name]:
         ledger.put("primaries", scope, None)
     for scope in [scope for scope, leader in snapshot.leaders.items() if leader == name]:
         # The cluster has had a leader all the same.
         ledger.put("leaders", scope, name + GONE)
+    _make_newcomer(ledger, name)
+    return owed
+
+
+def start_over(ledger: Ledger, keys: Iterable[UnitKey], nodes: Collection[str]) -> None:
+    """Drop these units with no teardown, so that the next apply sets their nodes up as new."""
+    for key in keys:
+        ledger.drop_unit(key)
+    for name in nodes:
+        _make_newcomer(ledger, name)
+
+
+def _make_newcomer(ledger: Ledger, name: str) -> None:
+    snapshot = ledger.snapshot
+    ledger.put("veterans", name, None)
     for key in [key for key, passage in snapshot.passages.items() if passage.node == name]:
         ledger.put("passages", key, None)
     for key in [key for key in snapshot.healthy if key.startswith(health_key(("", name)))]:
         ledger.put("healthy", key, None)
-    return owed
 
 
 def give_up(ledger: Ledger, name: str, records: list[UnitRecord]) -> list[str]:

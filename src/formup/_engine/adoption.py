@@ -40,13 +40,28 @@ class Terms(Struct, frozen=True):
 class Examination:
     """Goes through the graph in order, since a unit's work may hold an earlier one's outputs."""
 
-    def __init__(self, plan: Plan, terms: Terms, attempts: Attempts, void: Collection[str]) -> None:
-        """What the state has of the `void` nodes was done on other machines."""
+    def __init__(
+        self,
+        plan: Plan,
+        terms: Terms,
+        attempts: Attempts,
+        void: Collection[str],
+        stale: Collection[str],
+    ) -> None:
+        """Neither the records of the `void` nodes count, nor those of the `stale` ones.
+
+        The first tell of other machines, and the second lack what another state has done there.
+        """
         self._plan = plan
         self._terms = terms
         self._attempts = attempts
         stored = attempts.ledger.snapshot
         units = {k: r for k, r in stored.units.items() if k[1] not in void or r.spec.once}
+        self._stale = {
+            key: units.pop(key)
+            for key, record in list(units.items())
+            if key[1] in stale and record.action != "delete" and not record.spec.once
+        }
         # Nothing is stored until the operator has agreed.
         self._snapshot = replace(stored, units=units)
         self._results = StoredResults(self._snapshot, plan.blueprint.graph.idle)
@@ -69,6 +84,10 @@ class Examination:
     def store(self) -> None:
         """Each gets an attempt that has no log, so that `status` and `history` show it."""
         ledger, masked = self._attempts.ledger, self._attempts.masker.text
+        for key in ((unit.task, unit.node) for unit in self.units if unit.status == "left"):
+            # It keeps its record, and so its teardown, until it has run again.
+            if (stale := self._stale.get(key)) and stale.status == "done":
+                ledger.put_unit(replace(stale, status="lost"))
         for unit, work, outputs, reason in self._found:
             spec, old = Spec.of(work), ledger.snapshot.units.get(unit.key)
             parts = [
@@ -124,7 +143,7 @@ class Examination:
             return
         if is_assumed:
             self._take(unit, work, {}, "it is assumed to be done")
-        elif decision and record:
+        elif decision and record and not (given and record.status == "lost"):
             # A check that passes says nothing of a change that has yet to be applied.
             self._leave(key, decision.reason)
         else:

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from formup._engine.asking import ask, impatient
 from formup._engine.identity import Identity
+from formup._engine.standing import REFUSED
+from formup._model.contact import Contact
 from formup._model.errors import NodeError
 from formup._model.graph import UnitKey
 from formup._model.masking import Masker
@@ -36,6 +38,7 @@ class Drift(Struct):
     drift: list[Finding] = []
     checked: int = 0
     unreachable: dict[str, str] = {}
+    disputed: list[str] = []  # nodes that an apply would refuse, so that it cannot repair them
 
 
 async def find_drift(
@@ -63,7 +66,12 @@ async def find_drift(
     async def inspect(name: str, records: list[UnitRecord]) -> None:
         try:
             known = snapshot.nodes.get(name)
-            missing = await _missing(node_of(name), records, identity) if known else []
+            missing = []
+            if known:
+                contact = await identity.greet(node_of(name))
+                missing = await _missing(node_of(name), contact, records, identity)
+                if identity.standing(name, contact) in REFUSED:
+                    result.disputed.append(name)
             result.drift += missing
             result.checked += len(missing)
             lost = {finding.task for finding in missing}
@@ -78,12 +86,14 @@ async def find_drift(
 
     await asyncio.gather(*(inspect(name, records) for name, records in by_node.items()))
     result.drift.sort(key=lambda found: (ranks.get(found.task, (0, 0)), natural(found.node)))
+    result.disputed.sort(key=natural)
     return result
 
 
-async def _missing(node: Node, records: list[UnitRecord], identity: Identity) -> list[Finding]:
+async def _missing(
+    node: Node, contact: Contact, records: list[UnitRecord], identity: Identity
+) -> list[Finding]:
     """The units that the machine which answers cannot have, whatever a comparison would say."""
-    contact = await identity.greet(node)
     if problem := _STRANGE.get(identity.standing(node.name, contact)):
         return [Finding(record.task, node.name, problem) for record in records]
     reached = await identity.reached(node, contact)

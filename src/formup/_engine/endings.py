@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from formup._engine.hints import node_hint, task_hint, was_hint
 from formup._engine.replacements import successor
 from formup._model.blueprint import Blueprint
 from formup._model.graph import UnitKey, stands_for
@@ -74,18 +75,43 @@ class Endings:
     def of_removals(self, removed: Iterable[UnitKey]) -> list[Ending]:
         """Whether something ends is told by the whole file, so a limit cannot slice it away."""
         keys = [key for key in removed if self._counts(key)]
+        protected = list(self._protected([key for key in keys if self._covers(key[1])]))
         if self._consent.is_total:
-            return list(self._protected(keys))
+            return protected
         roles = list(self._of_roles([*keys, *self._bare_machines(keys)], ()))
         told = {node for ending in roles for node in ending.nodes}
         tasks = [each for each in self._of_tasks(keys) if not told.issuperset(each.nodes)]
-        return [*self._protected(keys), *roles, *self._of_shrinks(), *tasks, *self._of_once(keys)]
+        return [*protected, *roles, *self._of_shrinks(), *tasks, *self._of_once(keys)]
 
-    def of_machines(self, replaced: Collection[str]) -> list[Ending]:
-        """For nodes whose names lead to other machines now. Nothing is torn down on the old."""
-        units = self._snapshot.units
-        keys = [key for key in units if key[1] in replaced and not units[key].spec.once]
-        return [*self._protected(keys), *self._of_roles(keys, replaced)]
+    def of_machines(self, replaced: Collection[str], doubted: Collection[str] = ()) -> list[Ending]:
+        """Judge nodes whose names lead to other machines now. Nothing is torn down on the old.
+
+        The `doubted` have a new route too. They count, so that a limit cannot slice an ending
+        away, and consent is asked for those that the run acts on.
+        """
+        units, lost = self._snapshot.units, {*replaced, *doubted} if replaced else set()
+        keys = [key for key in units if key[1] in lost and not units[key].spec.once]
+        bare = (lost & {node for _, node in units}) - {node for _, node in keys}
+        marks = [k for k, r in units.items() if r.spec.once and self._peers(k[1]) <= lost]
+        # A probe or a shift of names may reach a node outside the limit.
+        judge = Endings(
+            self._blueprint,
+            self._snapshot,
+            self._consent,
+            lambda node: node in replaced or self._covers(node),
+        )
+        roles = judge._of_roles([*keys, *((_NO_TASK, node) for node in sorted(bare))], lost)
+        return [*self._protected({*keys, *marks}), *roles]
+
+    def of_starting_over(self, dropped: Collection[UnitKey]) -> list[Ending]:
+        """Judge units that are to run as new, over what is there. Only a protection forbids it."""
+        return list(self._protected(dropped))
+
+    def _peers(self, node: str) -> set[str]:
+        """The nodes that may hold what has run once on this one: its roles', or else all."""
+        roles = [members for members in self._stored_roles().values() if node in members]
+        peers = {peer for members in roles for peer in members}
+        return peers or {other for _, other in self._snapshot.units}
 
     def _counts(self, key: UnitKey) -> bool:
         """What is left of a node that was given up, or of a replaced unit, has ended already."""
@@ -124,7 +150,8 @@ class Endings:
                     share = f"{len(group)} of the {totals[name]} that have it"
                     share = "and would be left nowhere" if len(group) == totals[name] else share
                     message = f"{name} would be torn down on {nodes}, {share}"
-                yield _ending(name, message, ended, "--remove", self._task_hint(ended))
+                hint = task_hint(ended, self._blueprint, self._snapshot)
+                yield _ending(name, message, ended, "--remove", hint)
 
     def _is_torn_down(self, key: UnitKey) -> bool:
         """Whether its teardown runs, and is not part of replacing it by design."""
@@ -163,7 +190,10 @@ class Endings:
                 message = f"{whose} would lose {fold(lost)}, {number} of its {len(had)} nodes"
                 if replaced:
                     message += ": their names lead to other machines than before"
-                hint = self._node_hint(role, lost, replaced)
+                    hint = "See that --nodes and --ssh-config are this stack's."
+                else:
+                    gone = filter(self._is_listed_by_hand, lost - self._blueprint.nodes.keys())
+                    hint = node_hint(role, list(gone), self._blueprint, self._snapshot)
                 yield _ending(role or "all", message, ended, "--remove-node", hint)
 
     def _of_shrinks(self) -> Iterator[Ending]:
@@ -208,14 +238,19 @@ class Endings:
         left = snapshot.tasks.keys() - tasks.keys()
         dropped = [key for key in snapshot.units if key[0] in left] if left else []
         dropped = [key for key in dropped if snapshot.units[key].spec.once]
+        # One that has no proof may have run just as well.
+        doubted = (left & snapshot.unproven.keys()) - {task for task, _ in dropped}
+        dropped += [
+            (t, snapshot.primaries.get(snapshot.tasks[t].scope, "")) for t in sorted(doubted)
+        ]
         known = {task for task, _ in snapshot.units} if dropped else set()
-        new = [name for name in self._blueprint.once if name not in known]
+        new = [n for n in self._blueprint.once if n not in known and n not in snapshot.unproven]
         for key in dropped if new else ():
             is_told = key in removed and self._is_torn_down(key)
             if not (is_told or self._consent.covers([key])):
-                message = f"{key[0]} has run once and leaves, while {', '.join(new)} would run"
-                hint = _was_hint(key[0], _closest(key[0], new))
-                yield _ending(key[0], message, [key], "--remove", hint)
+                has = "may have" if key[0] in snapshot.unproven else "has"
+                message = f"{key[0]} {has} run once and leaves, while {', '.join(new)} would run"
+                yield _ending(key[0], message, [key], "--remove", was_hint(key[0], new))
 
     def _protected_tasks(self) -> set[str]:
         records = (*self._snapshot.tasks.items(), *self._blueprint.tasks.items())
@@ -231,9 +266,9 @@ class Endings:
         had = {primary, *(node for members in roles for node in members)} & snapshot.veterans.keys()
         return bool(had) and had.isdisjoint(self._blueprint.nodes)
 
-    def _protected(self, removed: list[UnitKey]) -> Iterator[Ending]:
+    def _protected(self, removed: Iterable[UnitKey]) -> Iterator[Ending]:
         snapshot, blueprint, protected = self._snapshot, self._blueprint, self._protected_tasks()
-        going = {key for key in removed if self._covers(key[1])}
+        going = set(removed)
         units: dict[str, list[UnitKey]] = {}
         for key in snapshot.units if protected else ():
             if key[0] in protected and self._counts(key):
@@ -246,29 +281,8 @@ class Endings:
             lives_on = any(snapshot.units[k].status == "done" for k in keys if k not in going)
             if has_left or not (lives_on or going.isdisjoint(keys)):
                 message = f"{task} is protected, and would be left on no node"
-                hint = self._task_hint(keys) if has_left else ""
+                hint = task_hint(keys, blueprint, snapshot) if has_left else ""
                 yield _ending(task, message, keys, None, hint)
-
-    def _task_hint(self, ended: list[UnitKey]) -> str:
-        task, nodes = ended[0][0], {node for _, node in ended}
-        if task in self._blueprint.tasks or self._blueprint.replaces_tasks:
-            return ""
-        known = {task for task, _ in self._snapshot.units}
-        keys = (v.key for v in self._blueprint.graph.vertices if isinstance(v.key, tuple))
-        new = {key[0]: None for key in keys if key[0] not in known and key[1] in nodes}
-        return "" if provider_at(ended[0][1]) or not new else _was_hint(task, _closest(task, new))
-
-    def _node_hint(self, role: str, lost: Collection[str], replaced: Collection[str]) -> str:
-        if replaced:
-            return "See that --nodes and --ssh-config are this stack's."
-        new = [n for n in self._blueprint.nodes if n not in self._snapshot.veterans]
-        gone = [n for n in lost if n not in self._blueprint.nodes and self._is_listed_by_hand(n)]
-        if not (new and gone):
-            return ""
-        old = min(gone, key=natural)
-        heir = _closest(old, [n for n in self._blueprint.roles.get(role, ()) if n in new] or new)
-        hint = "If these are another environment's nodes, give its stack with --name."
-        return f"If {heir} is {old} renamed, write 'nodes: {{{heir}: {{was: {old}}}}}'. {hint}"
 
 
 _UNKNOWN = TaskRecord(0, 0)
@@ -284,13 +298,3 @@ def _ending(
 ) -> Ending:
     tasks = list(dict.fromkeys(task for task, _ in keys if task != _NO_TASK))
     return Ending(name, message, tasks, sorted({n for _, n in keys}, key=natural), option, hint)
-
-
-def _closest(name: str, candidates: Collection[str]) -> str:
-    import difflib
-
-    return difflib.get_close_matches(name, list(candidates)[:2000], n=1, cutoff=0)[0]
-
-
-def _was_hint(old: str, new: str) -> str:
-    return f"If {new} is {old} renamed, give it 'was: {old}'."

@@ -59,14 +59,29 @@ class Identity:
         return contact
 
     def standing(self, name: str, contact: Contact) -> Standing:
-        return standing(name, contact, self._snapshot, self._expected(name))
+        latest = self._expected(name)
+        return standing(name, contact, self._snapshot, latest, max(latest, self._furthest(name)))
 
     def is_rerouted(self, node: Node) -> bool:
-        """Whether formup looks for it in another place than where it last saw its machine."""
-        known = self._snapshot.nodes[node.name]
-        has_other_config = known.is_claimed and known.ssh_config != self._caller.ssh_config
-        is_by_config = has_other_config and node.transport == "ssh" and not node.origin
+        """Whether formup may look for it in another place than where it last saw its machine."""
+        known = self._snapshot.nodes.get(node.name)
+        if not (known and known.machine):
+            return False
+        is_by_config = known.goes_by_ssh_config and known.ssh_config != self._caller.ssh_config
         return known.node.route != node.route or is_by_config
+
+    def has_new_route(self, node: Node) -> bool:
+        """Whether it is rerouted for certain. An older state does not tell which config it used."""
+        if not self.is_rerouted(node):
+            return False
+        known = self._snapshot.nodes[node.name]
+        tells_config = known.is_claimed or known.reached is not None
+        return tells_config or known.node.route != node.route
+
+    def is_ssh_config_proven(self) -> bool:
+        """Whether it has led to one of the stack's machines, if there are any for it to lead to."""
+        used = {k.ssh_config for k in self._snapshot.nodes.values() if k.goes_by_ssh_config}
+        return not used or self._caller.ssh_config in used
 
     async def reached(self, node: Node, contact: Contact) -> int | None:
         """The last attempt that the node knows, if it has lost later ones. Raises NodeError."""
@@ -103,8 +118,12 @@ class Identity:
     async def accept(self, node: Node, contact: Contact) -> bool:
         """Store the machine as the node's. Return whether that has cost units their records."""
         has_lost = await self.audit(node, contact)
+        known = self._snapshot.nodes.get(node.name) or NodeRecord(node)
+        reached = contact.reached.get(self._snapshot.id, 0)
+        is_told = known.reached is not None and reached <= self._furthest(node.name)
         record = replace(
-            self._snapshot.nodes.get(node.name) or NodeRecord(node),
+            known,
+            reached=known.reached if is_told else reached,
             node=node.labelled(contact.folder or node.label),
             machine=contact.machine,
             ssh_config=self._caller.ssh_config,
@@ -125,7 +144,8 @@ class Identity:
             contact = await self._transport.claim(node, request)
             if contact.claim and contact.claim.state not in ("", self._snapshot.id):
                 raise RefusedError.of([refusal("foreign", {node.name: contact}, self._snapshot)])
-            self._ledger.put("nodes", node.name, replace(known, is_claimed=True))
+            reached = max(known.reached or 0, attempt)
+            self._ledger.put("nodes", node.name, replace(known, is_claimed=True, reached=reached))
         self._claimed.add(node.name)
 
     async def let_go(self, node: Node) -> None:
@@ -184,6 +204,13 @@ class Identity:
     def recount(self) -> None:
         """Call it when units have moved, or have been marked as done without running."""
         self._latest = None
+
+    def _furthest(self, name: str) -> int:
+        """The last attempt that this state may have written in the node's journal."""
+        known = self._snapshot.nodes.get(name)
+        seen = known.reached if known else None
+        untold = self._ledger.last_pruned_attempt if seen is None else seen
+        return max(untold, self._ledger.last_attempt_on(name))
 
     def _expected(self, name: str) -> int:
         if self._latest is None:

@@ -28,9 +28,12 @@ class Meeting:
         ledger: Ledger,
         identity: Identity,
         listener: Listener,
-        may_replace: Callable[[set[str]], bool],
+        may_replace: Callable[[set[str], set[str]], bool],
     ) -> None:
-        """`may_replace` is asked before the state lets go of machines that may well live on."""
+        """`may_replace` is asked before the state lets go of machines that may well live on.
+
+        It gets the nodes that have proved to be other machines, and those that may be.
+        """
         self._ledger = ledger
         self._snapshot = ledger.snapshot
         self._identity = identity
@@ -59,8 +62,15 @@ class Meeting:
         asked = [name for name in contacts if name in strangers or name not in listed]
         others = suspects(contacts, asked, self._snapshot)
         others |= self.leavers(listed) if strangers else set()
-        met = await self._greet(dict.fromkeys(others - contacts.keys(), ()), listed)
-        strangers |= self._strangers(met, listed)
+        met: dict[str, Contact] = {}
+        # Where names have shifted, each one that is asked leads to the machine of the next.
+        while more := await self._greet(
+            dict.fromkeys(others - contacts.keys() - met.keys(), ()), listed
+        ):
+            met |= more
+            shifted = self._strangers(more, listed)
+            strangers |= shifted
+            others = suspects(more, shifted, self._snapshot)
         found = recognise(contacts | met, strangers, listed, self._snapshot)
         refuse_doubts(found, listed)
 
@@ -71,7 +81,9 @@ class Meeting:
             if self._identity.standing(name, contact) == "rebuilt" and name not in found.moves
         }
         nodes = {name: self._node(name, listed) for name in {*contacts, *rebuilt}}
-        if not self._may_replace({n for n in rebuilt if self._identity.is_rerouted(nodes[n])}):
+        replaced = {name for name in rebuilt if self._identity.is_rerouted(nodes[name])}
+        doubted = unverified(self._identity, listed, contacts | met) if replaced else set()
+        if not self._may_replace(replaced, doubted - found.moves.keys()):
             return False
         has_dropped = self._drop_aliases(found.aliases)
         self._settle(found, rebuilt)
@@ -89,6 +101,17 @@ class Meeting:
 
         has_lost = await together(map(accept, contacts))
         return has_dropped or bool(rebuilt) or any(has_lost)
+
+    async def elsewhere(self, names: Iterable[str], listed: Mapping[str, Node]) -> list[str]:
+        """Return those whose new route leads to another machine, and store nothing."""
+        rerouted = [n for n in names if self._identity.is_rerouted(self._node(n, listed))]
+        silent = set(self.silent)
+        contacts = await self._greet(dict.fromkeys(rerouted, ()), listed)
+        for name in self.silent.keys() - silent:
+            del self.silent[name]  # It may be restarting, which only its attempt can wait for.
+        return [
+            n for n, contact in contacts.items() if self._identity.standing(n, contact) != "own"
+        ]
 
     def _drop_aliases(self, aliases: Mapping[str, str]) -> bool:
         """A teardown under the name that leaves would undo the work of the name that stays."""
@@ -153,6 +176,18 @@ class Meeting:
 
     def _node(self, name: str, listed: Mapping[str, Node]) -> Node:
         return listed.get(name) or self._snapshot.node(name)
+
+
+def unverified(
+    identity: Identity, listed: Mapping[str, Node], contacts: Mapping[str, Contact]
+) -> set[str]:
+    """The nodes that have a new route, and that no contact has shown to be the same machine."""
+    return {
+        name
+        for name, node in listed.items()
+        if identity.is_rerouted(node)
+        if name not in contacts or identity.standing(name, contacts[name]) == "rebuilt"
+    }
 
 
 def refuse_doubts(found: Recognised, listed: Collection[str]) -> None:

@@ -42,7 +42,7 @@ def move_back(ledger: Ledger, run: int) -> None:
     snapshot = ledger.snapshot
     back = moved_since(snapshot.moves, run).reversed()
     present = {
-        "tasks": {task for task, _ in snapshot.units},
+        "tasks": {task for task, _ in snapshot.units} | snapshot.unproven.keys(),
         "nodes": {node for _, node in snapshot.units},
         "roles": set(snapshot.roles),
     }
@@ -65,7 +65,7 @@ class _Names:
         keys = (*snapshot.units, *snapshot.open_attempts)
         tasks = {task for task, _ in keys}
         nodes = {node for _, node in keys}
-        self._leaving_tasks = tasks - blueprint.tasks.keys()
+        self._leaving_tasks = (tasks | snapshot.unproven.keys()) - blueprint.tasks.keys()
         if self._leaving_tasks:
             hidden = [v.key for v in blueprint.graph.vertices if isinstance(v, Expansion)]
             self._leaving_tasks -= {
@@ -75,6 +75,7 @@ class _Names:
                 or successor(key)
                 or any(is_within(key[0], e) for e in hidden)
             }
+        self._unrecorded = sorted(self._leaving_tasks - tasks)  # `once` tasks without proof
         self._arriving_tasks = [task for task in blueprint.tasks if task not in tasks]
         self._leaving_nodes = {
             name
@@ -108,19 +109,36 @@ class _Names:
         )
 
     def plain(self) -> Move:
-        """Tasks that are the same work on the same nodes, and roles with the same nodes."""
-        roles = [
-            (old, new)
-            for old in self._leaving_roles
-            for new in self._arriving_roles
-            if set(self._snapshot.roles[old]) == set(self._blueprint.roles[new])
-        ]
-        return Move(tasks=_sole(list(self._same_tasks())), roles=_sole(roles))
+        """Tasks that are the same work on the same nodes, and roles with the same nodes.
 
-    def _same_tasks(self) -> Iterator[tuple[str, str]]:
+        Nodes that join or leave are no obstacle, but a match on all nodes goes before such a one.
+        """
+        snapshot, blueprint = self._snapshot, self._blueprint
+        same = list(self._same_tasks())
+        tasks = _sole([(old, new) for old, new, is_exact in same if is_exact])
+        tasks = tasks or _sole([(old, new) for old, new, _ in same]) or self._namesakes()
+        staying = blueprint.nodes.keys() - self._arriving_nodes
+        pairs = [(old, new) for old in self._leaving_roles for new in self._arriving_roles]
+        exact = [(o, n) for o, n in pairs if set(snapshot.roles[o]) == set(blueprint.roles[n])]
+        near = [
+            (old, new)
+            for old, new in pairs
+            if (kept := staying.intersection(snapshot.roles[old]))
+            if kept == staying.intersection(blueprint.roles[new])
+        ]
+        return Move(tasks=tasks, roles=_sole(exact) or _sole(near))
+
+    def _namesakes(self) -> dict[str, str]:
+        """A `once` task without proof has no work to compare. Moving its doubt runs nothing."""
+        arriving = [task for task in self._arriving_tasks if task in self._blueprint.once]
+        return _sole([(o, n) for o in self._unrecorded for n in arriving if _are_namesakes(o, n)])
+
+    def _same_tasks(self) -> Iterator[tuple[str, str, bool]]:
+        """Yield old and new names, and whether both have the very same nodes."""
         if not (self._leaving_tasks and self._arriving_tasks):
             return
         snapshot, family = self._snapshot, self._blueprint.family
+        idle = self._blueprint.graph.idle
         specs: dict[str, dict[str, Spec]] = {task: {} for task in self._leaving_tasks}
         for begun in (snapshot.units, snapshot.open_attempts):
             for task, node in (k for k in begun if k[0] in specs and not k[1].endswith(GONE)):
@@ -129,7 +147,8 @@ class _Names:
             for old, stored in specs.items():
                 # One member of a group that makes way for another is no renaming.
                 if stored and family(old) != family(new) and self._is_same(old, stored, new, works):
-                    yield old, new
+                    active = {node for node in stored if (new, node) not in idle}
+                    yield old, new, active == works.keys()
 
     def _arriving_works(self) -> dict[str, dict[str, Work | None]]:
         """By task and node, as it would be with the outputs that are stored now."""
@@ -156,14 +175,14 @@ class _Names:
         first = next(iter(works.values()))
         if first and first.once:
             # Its one unit stays where it ran, whoever is the primary now.
-            is_namesake = old.rpartition(".")[2] == new.rpartition(".")[2]
-            return is_namesake and any(is_alike(spec, first) for spec in stored.values())
-        if any(node not in works and (new, node) not in idle for node in stored):
-            return False
-        if works.keys().isdisjoint(stored):
-            # It is for a primary, and its new scope has yet to learn which node that is.
-            return len(works) == len(stored) == 1 and is_alike(stored[min(stored)], first)
-        return all(is_alike(stored.get(node), work) for node, work in works.items())
+            return _are_namesakes(old, new) and any(
+                is_alike(spec, first) for spec in stored.values()
+            )
+        if shared := works.keys() & stored.keys():
+            return all(is_alike(stored[node], works[node]) for node in shared)
+        # It may be for a primary, and its new scope has yet to learn which node that is.
+        is_for_one = len(works) == len(stored) == 1 and (new, min(stored)) in idle
+        return is_for_one and is_alike(stored[min(stored)], first)
 
     def _essence(self, spec: Spec) -> object:
         """A group's own unit has no parts, so its check and teardown are all that it is."""
@@ -173,6 +192,10 @@ class _Names:
         if "script" not in parts and spec.teardown and spec.teardown.job.hook == "script":
             return parts, spec.once, spec.teardown.job.args
         return parts, spec.once
+
+
+def _are_namesakes(old: str, new: str) -> bool:
+    return old.rpartition(".")[2] == new.rpartition(".")[2]
 
 
 def _paired(

@@ -13,6 +13,7 @@ from formup._engine.execution import Execution
 from formup._engine.health import Health
 from formup._engine.leaders import Leaders
 from formup._engine.meeting import Meeting, together
+from formup._engine.once import takes_whole_stack
 from formup._engine.plan import Plan, make_plan
 from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
@@ -41,7 +42,7 @@ class Approval:
         """Whether the state may let go of machines whose names lead elsewhere now."""
         return True
 
-    def begin(self) -> None:
+    def begin(self, *, is_ssh_config_proven: bool) -> None:
         """Nothing stands in the way of the latest plan any more."""
 
 
@@ -78,7 +79,7 @@ class Run:
         self._is_applying, self._health.is_repairing = True, repair
         await self._look_for_renamed_nodes()
         await self._collect_earlier_attempts()
-        await self._meet(dict.fromkeys(self._uncertain_nodes(), ()))
+        await self._verify_routes()
         if refresh:
             await self._refresh_facts(self._covered_nodes())
             self._plan_again()
@@ -88,7 +89,7 @@ class Run:
         if results is None or not self._tally.complete:
             return False
         await self._let_leavers_go()
-        if self.plan.left_out:
+        if self.plan.left_out or self._spares_doubts():
             return False
         has_moved = await self._look_for_leaders_again()
         blueprint, outputs = self.plan.blueprint, await self._outputs(results)
@@ -110,9 +111,17 @@ class Run:
             n for n in blueprint.nodes if self.plan.intent.covers(n) and n not in blueprint.expected
         ]
 
-    def _uncertain_nodes(self) -> list[str]:
-        """Those whose machines are made sure of before the plan is shown."""
-        return self._covered_nodes() if self._refreshing or self._repairing else self.plan.rerouted
+    async def _verify_routes(self) -> None:
+        """Make sure of the machines that are reached in a new way, before the plan is shown."""
+        has_new_route, nodes = self._attempts.identity.has_new_route, self.plan.blueprint.nodes
+        asks_all = self._refreshing or self._repairing
+        names = [n for n in self._covered_nodes() if asks_all or has_new_route(nodes[n])]
+        await self._meet(dict.fromkeys([*names, *self.plan.rerouted], ()))
+        # One that leaves without a teardown need not answer, but must not be another machine.
+        leavers = filter(self.plan.intent.covers, self._meeting.leavers(nodes))
+        wanted = dict.fromkeys((n for n in leavers if has_new_route(self._node(n))), ())
+        if wanted and not self._tally.declined and await self._meeting.meet(wanted, nodes):
+            self._plan_again()
 
     async def _look_for_renamed_nodes(self) -> None:
         """One that arrives while another leaves may be the same machine, also outside a limit."""
@@ -126,11 +135,17 @@ class Run:
                 if node.transport != "local"
             ]
             await self._meet(dict.fromkeys(arrivals, ()))
+            if self._meeting.accepted and self.plan.endings:
+                self._plan_again()  # Its hints must not offer what the logins have ruled out.
 
     async def _meet(self, wanted: Mapping[str, Iterable[str]]) -> bool:
         """Make sure of these machines. Return whether that has changed the plan."""
         has_changed = False
-        while wanted and await self._meeting.meet(wanted, self.plan.blueprint.nodes):
+        while (
+            wanted
+            and not self._tally.declined
+            and await self._meeting.meet(wanted, self.plan.blueprint.nodes)
+        ):
             self._plan_again()
             has_changed = True
             # A node that has moved is no longer there under its old name.
@@ -141,11 +156,11 @@ class Run:
         self._lose({name: silent[name] for name in needed})
         return has_changed
 
-    def _may_replace(self, names: set[str]) -> bool:
+    def _may_replace(self, names: set[str], doubted: set[str]) -> bool:
         intent = self.plan.intent
         endings = Endings(self.plan.blueprint, self._snapshot, intent.consent, intent.covers)
         self._tally.declined |= bool(names) and not self._approval.of_machines(
-            endings.of_machines(names)
+            endings.of_machines(names, doubted)
         )
         return not self._tally.declined
 
@@ -161,13 +176,20 @@ class Run:
         ]
         await together(map(self._attempts.identity.let_go, leavers))
 
+    def _spares_doubts(self) -> bool:
+        """Whether a part of the stack is destroyed, and a `once` task may have run in the rest."""
+        is_at_stake = self.plan.blueprint.is_empty and bool(self._snapshot.unproven)
+        return is_at_stake and not takes_whole_stack(self._snapshot, self.plan.intent.covers)
+
     def _plan_again(self, **changes: object) -> None:
         self.plan = self._replan(replace(self.plan.intent, **changes))
 
     async def _execute(self) -> StoredResults | None:
         leaders = preludes = 0
         while await self._prepare():
-            self._approval.begin()
+            self._approval.begin(
+                is_ssh_config_proven=self._attempts.identity.is_ssh_config_proven()
+            )
             if prelude := self.plan.blueprint.prelude:
                 if (preludes := preludes + 1) > _MOST_PRELUDES:
                     raise FormupError("the machines keep changing", "apply again once they do not")
@@ -216,12 +238,25 @@ class Run:
             if result := await self._attempts.collect(attempt, self._node(attempt.host)):
                 self._tally.record(result, attempt.host)
 
-        if earlier := list(
-            filter(self.plan.intent.collects, self._snapshot.open_attempts.values())
-        ):
-            await together(collect(attempt) for attempt in earlier)
-            self._plan_again(collected=self._tally.ended())
-            self._judge_losses()
+        def earlier() -> list[Attempt]:
+            return list(filter(self.plan.intent.collects, self._snapshot.open_attempts.values()))
+
+        # Another machine would know nothing of them, and their results would count as lost.
+        hosts, nodes = {attempt.host for attempt in earlier()}, self.plan.blueprint.nodes
+        await self._meet(dict.fromkeys(await self._meeting.elsewhere(hosts, nodes), ()))
+        if self._tally.declined or not earlier():
+            return
+        # Their results are stored whatever becomes of the run, and so is all that came before.
+        moved = self._snapshot.move.nodes.values()
+        if self._meeting.accepted.difference(moved) and not self._approval.of_plan(self.plan):
+            self._tally.declined = True
+            return
+        self._ledger.keep_draft()
+        self._attempts.commits.now()
+        await together(map(collect, earlier()))
+        self._ledger.open_draft()
+        self._plan_again(collected=self._tally.ended())
+        self._judge_losses()
 
     async def _find_repairs(self) -> None:
         graph, intent = self.plan.blueprint.graph, self.plan.intent
@@ -260,6 +295,9 @@ class Run:
                 {n: users for n, users in self.plan.hosts.items() if n in reachable}
             ):
                 continue
+            if self._tally.declined:
+                break
+            self._ledger.keep_draft()
             for key, decision in self.plan.units.items():
                 if decision.action == "held":
                     self._tally.hold(key, decision.reason, self._snapshot.units.get(key))

@@ -21,25 +21,39 @@ REFUSED: tuple[Standing, ...] = ("foreign", "ahead", "returned", "doubtful")
 _ADOPT = Command("to take over what runs there", (), "adopt")
 
 
-def standing(name: str, contact: Contact, snapshot: Snapshot, latest: int) -> Standing:
-    """`latest` is the last attempt that the node's journal should have."""
+def standing(name: str, contact: Contact, snapshot: Snapshot, latest: int, known: int) -> Standing:
+    """Tell how the machine behind a contact stands to the node of that name.
+
+    The node's journal should have got to the attempt `latest`, and not beyond `known`.
+    """
     record = snapshot.nodes.get(name)
     reached = contact.reached.get(snapshot.id, 0)
     if rival(name, contact, snapshot):
         return "foreign"
-    if reached > snapshot.last_attempt:
+    # Two copies of a state give out the same numbers, so each node's are compared by themselves.
+    if reached > (known if _is_its_journal(name, contact, snapshot) else snapshot.last_attempt):
         return "ahead"
     if not (record and record.machine):
         return "new"
     if not contact.machine.replaces(record.machine):
         return "own"
     if contact.machine.token != record.machine.token:
-        return "returned" if reached else "rebuilt"
+        # After two nodes have swapped their names, each name leads to the other's folder.
+        tokens = (each.machine.token for each in snapshot.nodes.values() if each.machine)
+        return "returned" if reached and contact.machine.token not in tokens else "rebuilt"
     # Only its machine id differs, and formup has not seen an attempt change that.
     if record.is_claimed and reached < latest:
         return "own"  # A snapshot has brought the earlier id back.
     is_cut_short = any(r.status == "unknown" for r in snapshot.units.values() if r.node == name)
     return "rebuilt" if record.is_claimed and not is_cut_short else "doubtful"
+
+
+def _is_its_journal(name: str, contact: Contact, snapshot: Snapshot) -> bool:
+    """Whether the attempts in the journal that has answered were made under the node's name."""
+    record = snapshot.nodes.get(name)
+    if record and record.machine:
+        return not contact.machine.replaces(record.machine)
+    return bool(contact.claim and contact.claim.state) and contact.folder == name
 
 
 def rival(name: str, contact: Contact, snapshot: Snapshot) -> Claim | None:

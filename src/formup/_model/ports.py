@@ -89,8 +89,24 @@ class Ledger(Protocol):
     def created_after(self, node: str, attempt: int) -> set[str]:
         """The tasks whose creation on the node is a later attempt than that one."""
 
-    def remember(self, blueprint: Blueprint) -> None:
-        """Store what must outlast a failure: the order, primaries and generated values."""
+    def last_attempt_on(self, host: str) -> int:
+        """The number of the last attempt there that is still in the history, or 0."""
+
+    @property
+    def last_pruned_attempt(self) -> int:
+        """The highest number that the history no longer has, or 0."""
+
+    def open_draft(self) -> None:
+        """Let changes show in the snapshot only. They are lost unless `keep_draft` follows."""
+
+    def keep_draft(self) -> None:
+        """Let the next commit store the draft, and whatever changes from now on."""
+
+    def remember(self, blueprint: Blueprint, *, is_applied: bool = True) -> None:
+        """Store what must outlast a failure: the order, primaries and generated values.
+
+        Only a blueprint that `is_applied`, and not by a rollback, lifts a task's protection.
+        """
 
     def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
         """The stack now is the blueprint: store its outputs, and forget all else."""

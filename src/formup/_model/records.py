@@ -136,6 +136,13 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
     is_claimed: bool = False  # and so its journal has reached every attempt that the state has
     users: tuple[str, ...] = ()  # who have journals of their own there, through sudo
     ssh_config: str = ""  # the one through which `machine` was seen
+    # Its journal may have got this far without the history showing it. None if nobody has looked.
+    reached: int | None = None
+
+    @property
+    def goes_by_ssh_config(self) -> bool:
+        """Whether it has a known machine, and an SSH config could lead its name to another."""
+        return bool(self.machine) and self.node.transport == "ssh" and not self.node.origin
 
 
 class TaskRecord(Struct, frozen=True, omit_defaults=True):

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._engine.abandon import abandon
+from formup._engine.abandon import abandon, start_over
 from formup._engine.adoption import AdoptedUnit, Examination, Terms
 from formup._engine.attempts import Attempts
-from formup._engine.endings import Consent, Endings
+from formup._engine.endings import Endings
 from formup._engine.leaders import Leaders
-from formup._engine.meeting import refuse_doubts, together
+from formup._engine.meeting import refuse_doubts, together, unverified
+from formup._engine.once import takes_whole_stack
 from formup._engine.recognition import Recognised, recognise
 from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
@@ -19,7 +20,7 @@ from formup._model.contact import Contact
 from formup._model.diagnostics import Command, Diagnostic, Diagnostics, suggest
 from formup._model.errors import FormupError, InputError, NodeError, RefusedError
 from formup._model.events import RunStatus
-from formup._model.graph import Unit
+from formup._model.graph import Expansion, Unit, UnitKey, is_within
 from formup._model.names import fold, natural
 from formup._model.providing import provider_at
 from formup._model.records import NodeRecord, Spec
@@ -27,7 +28,7 @@ from formup._model.values import as_text
 from formup._model.work import Job, Outcome
 from formup._stack.driving import Conduct, Recording, drive, locked
 from formup._stack.options import Scope
-from formup._stack.refusals import of_other_machines
+from formup._stack.refusals import of_endings, of_other_machines
 from formup._stack.selecting import tasks_of
 from formup._stack.stack import Stack
 from formup._state.ledger import SqlLedger
@@ -67,6 +68,7 @@ def adopt(
             )
             raise InputError(message, "apply first, which collects their results")
         ledger.open_run("adopt")
+        ledger.open_draft()
         tally = Tally(conduct.listener, keep_going=False)
         adopter = _Adopter(stack, ledger, wishes, approve, tally)
         recording = Recording(ledger, tally, lambda: adopter.is_approved)
@@ -110,6 +112,7 @@ class _Adopter:
         self._scope = Scope(limit=wishes.limit, is_adoption=True)
         stack.survey(ledger, self._scope, takes_over=True)
         self._plan = stack.make_plan(ledger, self._scope)
+        self._is_whole = takes_whole_stack(self._snapshot, self._plan.intent.covers)
         self._terms = self._read_terms()
         self._refuse_new_values()
         self.found = Adoption([], [], [])
@@ -121,10 +124,16 @@ class _Adopter:
             contacts = await self._greet(attempts)
         standings = {n: attempts.identity.standing(n, c) for n, c in contacts.items()}
         void = self._void(attempts, contacts, standings)
-        examination = None
-        if not self._wishes.fresh:
+        examination, dropped = None, []
+        if self._wishes.fresh:
+            dropped = self._started_over(contacts)
+        else:
+            own = (name for name, standing in standings.items() if standing == "own")
+            nodes = self._plan.blueprint.nodes
+            await together(attempts.identity.audit(nodes[name], contacts[name]) for name in own)
             await self._learn(attempts, contacts)
-            examination = Examination(self._plan, self._terms, attempts, void)
+            stale = {n for n, standing in standings.items() if standing in ("ahead", "foreign")}
+            examination = Examination(self._plan, self._terms, attempts, void, stale)
             await examination.run()
         is_takeover = any(standing != "own" for standing in standings.values())
         self.found = self._findings(contacts, examination, is_takeover=is_takeover)
@@ -132,8 +141,15 @@ class _Adopter:
             self._tally.declined = True
             return
         self.is_approved = True
+        self._ledger.keep_draft()
+        if self._wishes.fresh:
+            start_over(self._ledger, dropped, contacts)
         for name in void:
             abandon(self._ledger, name)
+        if self._wishes.fresh and self._is_whole:
+            for scope in list(self._snapshot.leaders):
+                self._ledger.put("leaders", scope, None)
+        attempts.identity.recount()
         await self._take(attempts, contacts, examination)
 
     async def _greet(self, attempts: Attempts) -> dict[str, Contact]:
@@ -191,16 +207,37 @@ class _Adopter:
         blueprint, snapshot = self._plan.blueprint, self._snapshot
         rebuilt = [name for name, standing in standings.items() if standing == "rebuilt"]
         rerouted = {n for n in rebuilt if attempts.identity.is_rerouted(blueprint.nodes[n])}
-        if endings := Endings(blueprint, snapshot, Consent()).of_machines(rerouted):
+        doubted = unverified(attempts.identity, blueprint.nodes, contacts)
+        if endings := self._endings().of_machines(rerouted, doubted):
             raise of_other_machines(endings)
         return {
             name
             for name, contact in contacts.items()
             if standings[name] != "own" and (known := snapshot.nodes.get(name)) and known.machine
-            if self._wishes.fresh
-            or standings[name] == "rebuilt"
-            or known.machine.token != contact.machine.token
+            if standings[name] == "rebuilt" or known.machine.token != contact.machine.token
         }
+
+    def _started_over(self, contacts: Mapping[str, Contact]) -> list[UnitKey]:
+        """The units that `--fresh` drops. Raises RefusedError if that ends what is protected.
+
+        What the file no longer has stays, for an apply to tear down with the consent that it needs.
+        """
+        blueprint, units = self._plan.blueprint, self._snapshot.units
+        wanted = {vertex.key for vertex in blueprint.graph.vertices} | blueprint.graph.idle
+        deeper = [v.key for v in blueprint.graph.vertices if isinstance(v, Expansion)]
+        dropped = [
+            key
+            for key, record in units.items()
+            if (self._is_whole if record.spec.once else key[1] in contacts)
+            if key in wanted or any(is_within(key[0], each) for each in deeper)
+        ]
+        if endings := self._endings().of_starting_over(dropped):
+            raise of_endings(endings, self._snapshot, self._stack.masker, tears_down=False)
+        return dropped
+
+    def _endings(self) -> Endings:
+        intent = self._plan.intent
+        return Endings(self._plan.blueprint, self._snapshot, intent.consent, intent.covers)
 
     async def _learn(self, attempts: Attempts, contacts: Mapping[str, Contact]) -> None:
         """Facts and leaders decide which units there are."""
@@ -222,7 +259,7 @@ class _Adopter:
         units = sorted(
             examination.units, key=lambda u: (ranks.get(u.task, len(ranks)), natural(u.node))
         )
-        doubted = set(self._snapshot.unproven)
+        doubted = self._snapshot.unproven.keys() & ranks.keys()
         if is_takeover:
             doubted |= set(self._plan.blueprint.once) - {task for task, _ in self._snapshot.units}
         unproven = doubted - {unit.task for unit in units if unit.status == "done"}
@@ -236,7 +273,7 @@ class _Adopter:
         for name, contact in contacts.items():
             await identity.accept(blueprint.nodes[name], contact)
             ledger.put("nodes", name, replace(self._snapshot.nodes[name], is_claimed=False))
-        ledger.remember(_without_expected(blueprint))
+        ledger.remember(_without_expected(blueprint), is_applied=False)
         for name, node in blueprint.nodes.items():
             # They serve already, so it takes consent to end most of them.
             if node.origin and any(name in members for members in blueprint.roles.values()):
@@ -250,9 +287,7 @@ class _Adopter:
         )
         for task in {*self.found.unproven, *self._snapshot.unproven}:
             reason = self._snapshot.unproven.get(task, "'adopt' has found no proof that it has run")
-            is_open = task in self.found.unproven or (
-                examination and task in self._snapshot.unproven
-            )
+            is_open = examination or not self._is_whole or task not in blueprint.tasks
             ledger.put("unproven", task, reason if is_open else None)
         if examination:
             examination.store()

@@ -18,16 +18,19 @@ from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic, suggest
 from formup._model.errors import InputError
 from formup._model.events import Listener, Notice, RunFinished
+from formup._model.kept import Kept
 from formup._model.providing import questions_in
 from formup._model.records import GONE, UnitRecord
 from formup._model.work import Node
 from formup._stack import refusals
 from formup._stack.driving import Conduct, Recording, drive, locked
+from formup._stack.files import SSH_CONFIG
 from formup._stack.options import Scope
 from formup._stack.planning import PlannedUnit, beyond
 from formup._stack.stack import Stack
 from formup._stack.watching import Watcher
 from formup._state.access import Access
+from formup._state.kept import kept_files
 from formup._state.ledger import SqlLedger
 from formup._state.submissions import Submissions
 
@@ -58,9 +61,10 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
                 secret = bool(plan.blueprint.secrets) or stack.folder.has_secrets
                 ledger.keep_definition(stack.definition(), stack.folder.contents, secret=secret)
 
-        _take_mended_teardowns(stack, ledger)
         joined = [n for n, its in ledger.snapshot.nodes.items() if its.node.origin]
         ledger.open_run(command)
+        ledger.open_draft()
+        _take_mended_teardowns(stack, ledger)
         survey()
         plan = approval.latest = stack.make_plan(ledger, scope)
         if conduct.saved:
@@ -107,7 +111,12 @@ class _Approval(Approval):
         stack, snapshot, conduct = self._stack, self._ledger.snapshot, self._conduct
         report = stack.report(plan, snapshot)
         if conduct.saved:
-            conduct.saved.refuse_if_beyond(plan)
+            try:
+                conduct.saved.refuse_if_beyond(plan)
+            except InputError:
+                # `plan` asks no node, so the next saved plan would lack the same work.
+                self._ledger.keep_draft()
+                raise
         refusals.refuse_unproven(plan, snapshot)
         self._refuse_unless_askable(plan.endings, tears_down=True)
         self._watcher.planned(plan)
@@ -125,10 +134,13 @@ class _Approval(Approval):
         self._refuse_unless_askable(endings, tears_down=False)
         return self._is_confirmed(endings)
 
-    def begin(self) -> None:
+    def begin(self, *, is_ssh_config_proven: bool) -> None:
         """From here on, the run's options are the stack's."""
         if not (self.is_given or self._scope.destroy):
-            self._ledger.keep_options(self._stack.to_keep())
+            kept = self._stack.to_keep()
+            if not is_ssh_config_proven:
+                kept = _with_earlier_ssh_config(self._stack, kept)
+            self._ledger.keep_options(kept)
         self.is_given = True
 
     def _refuse_unless_askable(self, endings: list[Ending], *, tears_down: bool) -> None:
@@ -167,7 +179,9 @@ def refresh(
         async def work(attempts: Attempts) -> None:
             run = Run(plan, lambda _: plan, _Unasked(), attempts, tally)
             await run.refresh(names)
+            ledger.keep_draft()
 
+        ledger.open_draft()
         drive(stack, ssh_config, ledger, tally, conduct, work)
     if tally.interrupted and not conduct.brake.is_pulled:
         raise KeyboardInterrupt
@@ -190,6 +204,13 @@ async def _tidying(
     finally:
         if ledger.snapshot.surveys and approval.is_given and not is_cut_off:
             await stack.providers.tidy(questions_in(ledger.snapshot.marks), tell)
+
+
+def _with_earlier_ssh_config(stack: Stack, kept: Kept) -> Kept:
+    earlier = (kept_files(stack.database(), stack.name) or Kept()).files
+    files = {option: paths for option, paths in kept.files.items() if option != SSH_CONFIG}
+    files |= {option: paths for option, paths in earlier.items() if option == SSH_CONFIG}
+    return replace(kept, files=files)
 
 
 def _see_to_its_origin(stack: Stack, scope: Scope, submissions: Submissions) -> None:

@@ -61,7 +61,7 @@ def locked(stack: Stack, command: str, conduct: Conduct) -> Iterator[SqlLedger]:
 
 
 class Recording:
-    """A run in the history. If it ends before it is approved, its moves are taken back."""
+    """A run in the history. If it ends before it is approved, the ledger's draft is dropped."""
 
     def __init__(self, ledger: SqlLedger, tally: Tally, is_approved: Callable[[], bool]) -> None:
         self._ledger = ledger
@@ -85,6 +85,8 @@ class Recording:
 
     def close(self) -> RunFinished:
         snapshot = self._ledger.snapshot
+        self._ledger.drop_draft()
+        # Collecting an earlier run's results stores the moves that came before it.
         if snapshot.move and not self._is_approved():
             carry_out(self._ledger, snapshot.move.reversed())
         summary = self._tally.summary(len(snapshot.open_attempts), time.monotonic() - self._began)
@@ -101,7 +103,7 @@ def drive(
     work: Callable[[Attempts], Awaitable[None]],
 ) -> None:
     """Carry the work out in an event loop, with links to the nodes, until it ends or is stopped."""
-    way = os.path.relpath(ssh_config, stack.options.file.parent) if ssh_config else ""
+    way = os.path.relpath(ssh_config, stack.project) if ssh_config else ""
     caller = Caller(f"{who()}, with the state {stack.store.name}", way)
 
     def is_stale(token: str) -> bool:

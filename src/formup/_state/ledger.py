@@ -23,8 +23,10 @@ from formup._model.work import Action, Job, Outcome, Part
 from formup._state import specs
 from formup._state.database import Database, Statement, upsert
 from formup._state.definitions import Definitions
+from formup._state.draft import Draft
 from formup._state.kept import keeping
 from formup._state.lock import who
+from formup._state.pruning import pruning
 from formup._state.reading import load_snapshot
 from formup._state.vault import Vault
 
@@ -46,6 +48,8 @@ class SqlLedger:
         self._stack = stack
         self.vault = vault
         self._pending: list[Statement] = []
+        self._draft: Draft | None = None
+        self._last_on: dict[str, int] | None = None  # by host
         self._blobs: set[str] = set()
         self._text_digest = functools.lru_cache(256)(
             lambda text, secret: "text " + vault.digest(text.encode(), secret)
@@ -83,16 +87,33 @@ class SqlLedger:
 
     def note_run(self, notes: RunNotes) -> None:
         statement = "UPDATE runs SET notes = ?2 WHERE stack = ?1 AND run = ?3"
-        self._write(statement, _encode(notes), self._run)
+        self._pending.append((statement, (self._stack, _encode(notes), self._run)))
+
+    def open_draft(self) -> None:
+        self._draft = self._draft or Draft(self.snapshot)
+
+    def keep_draft(self) -> None:
+        if self._draft:
+            self._pending += self._draft.statements
+            self._renamed, self._draft = self._unstored_move, None
+
+    def drop_draft(self) -> None:
+        """Take back all that has changed since `open_draft`, unless that has been kept."""
+        if self._draft:
+            self._draft.undo()
+            self._draft = self._last_on = None
+            self._blobs.clear()
 
     def close_run(self, summary: RunFinished) -> None:
+        self.drop_draft()
         self._write(
             "UPDATE runs SET ended = ?2, summary = ?3 WHERE stack = ?1 AND run = ?4",
             time.time(),
             _encode(summary),
             self._run,
         )
-        self._prune()
+        self._pending += pruning(self._stack, self.snapshot, KEPT_RUNS, self._text_digest)
+        self._blobs.clear()
         self.commit()
 
     def begin(
@@ -107,6 +128,7 @@ class SqlLedger:
         waited: list[Waited],
     ) -> Attempt:
         self.snapshot.last_attempt = number = self.snapshot.last_attempt + 1
+        self._last_by_host()[host] = number
         token = f"{self.snapshot.id}-{number}-{os.urandom(4).hex()}"
         # Collecting needs to know what to wait for, but never how to start it.
         env = job.env if job.outlives_boot else {}
@@ -168,7 +190,11 @@ class SqlLedger:
             self._put_entry(kind, name, value, secret=kind == "generated")
 
     def rename_attempts(self, move: Move) -> None:
-        self._renamed = self._renamed.then(move)
+        if self._draft:
+            self._draft.move = self._draft.move.then(move)
+        else:
+            self._renamed = self._renamed.then(move)
+        self._last_on = None
         attempts = [
             replace(a, task=move.task(a.task), node=move.node(a.node), host=move.node(a.host))
             for a in self.snapshot.open_attempts.values()
@@ -179,14 +205,25 @@ class SqlLedger:
     def created_after(self, node: str, attempt: int) -> set[str]:
         query = "SELECT task FROM attempts WHERE stack = ? AND node = ? AND attempt > ?"
         query += " AND action = 'create' AND status != 'void'"
-        stored = self._renamed.reversed().node(node)
+        stored = self._unstored_move.reversed().node(node)
         rows = self._database.rows(query, self._stack, stored, attempt)
-        return {self._renamed.task(task) for (task,) in rows}
+        return {self._unstored_move.task(task) for (task,) in rows}
+
+    def last_attempt_on(self, host: str) -> int:
+        return self._last_by_host().get(host, 0)
+
+    @functools.cached_property
+    def last_pruned_attempt(self) -> int:
+        query = (
+            "SELECT coalesce(max(attempt), 1) - 1 FROM attempts a WHERE stack = ?1 AND NOT EXISTS ("
+            " SELECT 1 FROM attempts b WHERE b.stack = ?1 AND b.attempt = a.attempt - 1)"
+        )
+        return int(self._database.rows(query, self._stack)[0][0])
 
     def keep_options(self, kept: Kept | None) -> None:
         self._pending += keeping(self._stack, kept, self.vault)
 
-    def remember(self, blueprint: Blueprint) -> None:
+    def remember(self, blueprint: Blueprint, *, is_applied: bool = True) -> None:
         for name, node in blueprint.nodes.items():
             known = self.snapshot.nodes.get(name) or NodeRecord(node)
             # Another login is stored once it has been seen to lead to the same machine.
@@ -199,8 +236,11 @@ class SqlLedger:
             self.put("roles", role, tuple(members))
         # A template's tasks come in part by part, so one that it lacks need not have left.
         stored = {} if blueprint.replaces_tasks else self.snapshot.tasks
+        # A rollback or an adoption is not the decision to go without a protection.
+        may_lift = is_applied and not blueprint.keeps_once
         for name, task in in_one_order(stored, blueprint.tasks).items():
-            self.put("tasks", name, task)
+            stays = not may_lift and self.snapshot.tasks.get(name, task).protect
+            self.put("tasks", name, replace(task, protect=True) if stays else task)
         for kind in ("primaries", "generated", "marks"):
             for name, value in getattr(blueprint, kind).items():
                 self.put(kind, name, value.meanwhile if isinstance(value, Tentative) else value)
@@ -218,7 +258,7 @@ class SqlLedger:
             "tasks": blueprint.tasks,
             "roles": blueprint.roles,
             "moves": {} if blueprint.is_empty else self.snapshot.moves,
-            "unproven": blueprint.tasks,
+            "unproven": {} if blueprint.is_empty else self.snapshot.unproven,
             "primaries": blueprint.primaries,
             "leaders": blueprint.probes,
             "probed": blueprint.probes,
@@ -259,6 +299,18 @@ class SqlLedger:
             self._pending, self._renamed = [], Move()
             self._key_id = key_id
 
+    @property
+    def _unstored_move(self) -> Move:
+        """What leads from the names in the stored attempts to those in the snapshot."""
+        return self._renamed.then(self._draft.move) if self._draft else self._renamed
+
+    def _last_by_host(self) -> dict[str, int]:
+        if self._last_on is None:
+            query = "SELECT host, max(attempt) FROM attempts WHERE stack = ? GROUP BY 1 ORDER BY 2"
+            move, rows = self._unstored_move, self._database.rows(query, self._stack)
+            self._last_on = {move.node(host): number for host, number in rows}
+        return self._last_on
+
     def _renamings(self) -> Iterator[Statement]:
         """The stored rows have the names of the last commit, so these come first in the next."""
         move = self._renamed
@@ -272,7 +324,8 @@ class SqlLedger:
                 yield f"UPDATE deliveries SET task = ?, node = ? {where}", (*names[:2], *key)
 
     def _write(self, statement: str, *values: object) -> None:
-        self._pending.append((statement, (self._stack, *values)))
+        statements = self._draft.statements if self._draft else self._pending
+        statements.append((statement, (self._stack, *values)))
 
     def _put_entry(self, kind: str, name: str, value: object, *, secret: bool) -> None:
         stored = self.vault.seal(_encode(value), secret)
@@ -295,38 +348,3 @@ class SqlLedger:
             self._blobs.add(digest)
             stored = self.vault.seal(data, secret)
             self._write("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", digest, stored)
-
-    def _prune(self) -> None:
-        """Keep the latest runs that did something, and whatever a unit still stands on."""
-        self._write(
-            "DELETE FROM attempts WHERE stack = ?1 AND attempt IN ("
-            " SELECT attempt FROM attempts WHERE stack = ?1 AND status IS NOT NULL"
-            " AND run NOT IN (SELECT DISTINCT run FROM attempts WHERE stack = ?1"
-            "   ORDER BY run DESC LIMIT ?2)"
-            " EXCEPT SELECT attempt FROM units WHERE stack = ?1)",
-            KEPT_RUNS,
-        )
-        self._write(
-            "DELETE FROM logs WHERE stack = ?1 AND NOT EXISTS ("
-            " SELECT 1 FROM attempts a WHERE a.stack = ?1 AND a.attempt = logs.attempt)"
-        )
-        self._write(
-            "DELETE FROM runs WHERE stack = ?1 AND run <= ?2"
-            " AND run NOT IN (SELECT DISTINCT run FROM attempts WHERE stack = ?1)",
-            self._run - KEPT_RUNS,
-        )
-        live = [unit.spec for unit in self.snapshot.units.values()]
-        live += [attempt.spec for attempt in self.snapshot.open_attempts.values()]
-        digests: set[str] = set()
-        for spec in {id(spec): spec for spec in live}.values():
-            digests.update(spec.parts.values())
-            digests.update(self._text_digest(t, bool(spec.secrets)) for t in specs.long_texts(spec))
-        self._write(
-            "DELETE FROM blobs WHERE stack = ?1 AND digest IN ("
-            " SELECT digest FROM blobs WHERE stack = ?1"
-            " EXCEPT SELECT value FROM json_each(?2)"
-            " EXCEPT SELECT spec FROM units WHERE stack = ?1"
-            " EXCEPT SELECT spec FROM attempts WHERE stack = ?1 AND status IS NULL)",
-            _encode(digests).decode(),
-        )
-        self._blobs.clear()

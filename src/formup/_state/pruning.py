@@ -1,0 +1,52 @@
+"""Deletes the history that a stack no longer needs."""
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from formup._model.records import Snapshot
+from formup._state import specs
+from formup._state.database import Statement
+
+
+def pruning(
+    stack: str, snapshot: Snapshot, kept_runs: int, text_digest: Callable[[str, bool], str]
+) -> Iterator[Statement]:
+    """Keep the latest runs that did something, and whatever a unit still stands on.
+
+    Each node's last attempt stays too, since its journal is held against that.
+    """
+    statement = (
+        "DELETE FROM attempts WHERE stack = ?1 AND attempt IN ("
+        " SELECT attempt FROM attempts WHERE stack = ?1 AND status IS NOT NULL"
+        " AND run NOT IN (SELECT DISTINCT run FROM attempts WHERE stack = ?1"
+        "   ORDER BY run DESC LIMIT ?2)"
+        " EXCEPT SELECT attempt FROM units WHERE stack = ?1"
+        " EXCEPT SELECT max(attempt) FROM attempts WHERE stack = ?1"
+        " AND host IN (SELECT name FROM entries WHERE stack = ?1 AND kind = 'nodes') GROUP BY host)"
+    )
+    yield statement, (stack, kept_runs)
+    statement = (
+        "DELETE FROM logs WHERE stack = ?1 AND NOT EXISTS ("
+        " SELECT 1 FROM attempts a WHERE a.stack = ?1 AND a.attempt = logs.attempt)"
+    )
+    yield statement, (stack,)
+    statement = (
+        "DELETE FROM runs WHERE stack = ?1 AND run <= ?2"
+        " AND run NOT IN (SELECT DISTINCT run FROM attempts WHERE stack = ?1)"
+    )
+    yield statement, (stack, snapshot.run - kept_runs)
+    live = [unit.spec for unit in snapshot.units.values()]
+    live += [attempt.spec for attempt in snapshot.open_attempts.values()]
+    digests: set[str] = set()
+    for spec in {id(spec): spec for spec in live}.values():
+        digests.update(spec.parts.values())
+        digests.update(text_digest(text, bool(spec.secrets)) for text in specs.long_texts(spec))
+    statement = (
+        "DELETE FROM blobs WHERE stack = ?1 AND digest IN ("
+        " SELECT digest FROM blobs WHERE stack = ?1"
+        " EXCEPT SELECT value FROM json_each(?2)"
+        " EXCEPT SELECT spec FROM units WHERE stack = ?1"
+        " EXCEPT SELECT spec FROM attempts WHERE stack = ?1 AND status IS NULL)"
+    )
+    yield statement, (stack, msgspec.json.encode(digests).decode())
