@@ -145,7 +145,7 @@ def test_a_limit_refuses_what_waits_for_something_outside(project, wait):
 
 
 def test_drift_is_found_without_a_change_and_repaired(app):
-    assert app.json("drift") == {"drift": [], "checked": 4, "unreachable": {}}
+    assert app.json("drift") == {"drift": [], "checked": 4, "unreachable": {}, "disputed": []}
     (app.work("app1") / "conf").write_text("by hand")
     (app.work("app2") / "up").unlink()
     found = [(d["task"], d["node"], d["problem"]) for d in app.json("drift", status=3)["drift"]]
