@@ -166,7 +166,7 @@ def test_a_result_that_died_with_the_node_is_unknown_until_forced(project, fleet
     fleet.boot("node1")
     assert controller.wait() == 1
     project.open_gate()
-    assert "--force slow --limit node1" in project.apply(status=1).stderr
+    assert "--force slow@node1" in project.apply(status=1).stderr
     assert (project.status()["slow", "node1"]["status"], project.record()) == ("unknown", ["start"])
     project.apply("--force", "slow")
     assert project.record() == ["start", *ALL]

@@ -67,6 +67,12 @@ class Examination:
         self._results = StoredResults(self._snapshot, plan.blueprint.graph.idle)
         self._found: list[tuple[Unit, Work, dict[str, str], str]] = []
         self._seen: set[UnitKey] = set()
+        # What is vouched for is the attempt as it started, whatever the file has come to say.
+        self._settled = {
+            key: replace(record, status="done", succeeded=record.attempt)
+            for key, record in units.items()
+            if record.status == "unknown" and record.action != "delete" and self._is_named(record)
+        }
         self.units: list[AdoptedUnit] = []
 
     async def run(self) -> None:
@@ -80,6 +86,8 @@ class Examination:
         for key, record in self._snapshot.units.items():
             if self._is_settled_teardown(record):
                 self.units.append(AdoptedUnit(*key, "done", "its teardown is assumed to have run"))
+            elif key in self._settled:
+                self.units.append(AdoptedUnit(*key, "done", "its last attempt is assumed done"))
 
     def store(self) -> None:
         """Each gets an attempt that has no log, so that `status` and `history` show it."""
@@ -88,6 +96,8 @@ class Examination:
             # It keeps its record, and so its teardown, until it has run again.
             if (stale := self._stale.get(key)) and stale.status == "done":
                 ledger.put_unit(replace(stale, status="lost"))
+        for record in self._settled.values():
+            ledger.put_unit(record)
         for unit, work, outputs, reason in self._found:
             spec, old = Spec.of(work), ledger.snapshot.units.get(unit.key)
             parts = [
@@ -101,11 +111,14 @@ class Examination:
         for key in [k for k, r in ledger.snapshot.units.items() if self._is_settled_teardown(r)]:
             ledger.drop_unit(key)
 
+    def _is_named(self, record: UnitRecord) -> bool:
+        return record.task in self._terms.assumed and self._plan.intent.covers(record.node)
+
     def _is_settled_teardown(self, record: UnitRecord) -> bool:
-        is_named = record.task in self._terms.assumed and self._plan.intent.covers(record.node)
         is_wanted = (record.task, record.node) in self._seen
         is_in_doubt = record.status == "unknown" and not record.spec.once
-        return is_named and record.action == "delete" and (is_in_doubt or not is_wanted)
+        is_open = record.action == "delete" and (is_in_doubt or not is_wanted)
+        return is_open and self._is_named(record)
 
     def _expand(self, vertex: Expansion, walk: Walk) -> bool:
         try:
@@ -131,13 +144,21 @@ class Examination:
             if work and work.unknown:
                 raise work.unknown
         except NotYetKnown as unknown:
-            if is_assumed or not record:
+            if (is_assumed or not record) and key not in self._settled:
                 self._leave(key, f"it depends on {unknown.reason}", is_assumed=is_assumed)
             return
         if work is None:
             self._results.skipped.add(key)
             return
-        given = self._terms.outputs.get(key[0], {})
+        if record and key in self._settled:
+            if not work.once and record.spec.parts != Spec.of(work).parts:
+                return
+            del self._settled[key]
+        await self._judge(unit, work)
+
+    async def _judge(self, unit: Unit, work: Work) -> None:
+        key, is_assumed = unit.key, unit.key[0] in self._terms.assumed
+        record, given = self._snapshot.units.get(key), self._terms.outputs.get(key[0], {})
         decision = decide(unit, work, self._snapshot, Intent())
         if decision is None and not (is_assumed and given):
             return

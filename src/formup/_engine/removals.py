@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
+from formup._engine.once import is_mark
 from formup._engine.replacements import as_if_replaced, successor
 from formup._engine.teardown import teardown_host
 from formup._model.blueprint import Blueprint
@@ -47,7 +48,8 @@ def with_removals(
     if not orphans:
         return graph.vertices
     resources = [key for key in orphans if provider_at(key[1])]
-    orphans = [key for key in orphans if not provider_at(key[1])]
+    marks = {key for key in orphans if _is_bare_mark(snapshot.units[key])}
+    orphans = [key for key in orphans if not (provider_at(key[1]) or key in marks)]
     draining = {key for key in orphans if _is_drained(key[1], blueprint, snapshot)}
     others = [key for key in orphans if key not in draining]
     removals = _in_reverse(others, blueprint, snapshot, f"{owner} teardown")
@@ -73,7 +75,19 @@ def with_removals(
         vertices.append(
             vertex if key in early else replace(vertex, after=(*vertex.after, rest.key))
         )
-    return (*vertices, *_in_layers(resources, (gone.key, *last), blueprint, snapshot))
+    vertices += _in_layers(resources, (gone.key, *last), blueprint, snapshot)
+    if marks:
+        # A destroy that fails halfway leaves a cluster which must not be founded again.
+        end = Barrier(f"{owner} all teardowns", (rest.key, *removals, *resources))
+        vertices += [
+            end,
+            *(Removal(key, (end.key,), _reason(key, blueprint)) for key in sorted(marks)),
+        ]
+    return tuple(vertices)
+
+
+def _is_bare_mark(record: UnitRecord) -> bool:
+    return is_mark(record) and record.spec.teardown is None and not provider_at(record.node)
 
 
 def _is_drained(name: str, blueprint: Blueprint, snapshot: Snapshot) -> bool:

@@ -1,6 +1,6 @@
 """`formup adopt`: makes a state the owner of what already runs on the nodes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from formup._model.diagnostics import Command, Diagnostic, Diagnostics, suggest
 from formup._model.errors import FormupError, InputError, NodeError, RefusedError
 from formup._model.events import RunStatus
 from formup._model.graph import Expansion, Unit, UnitKey, is_within
+from formup._model.moves import Kind, past_names
 from formup._model.names import fold, natural
 from formup._model.providing import provider_at
 from formup._model.records import NodeRecord, Spec
@@ -109,9 +110,13 @@ class _Adopter:
         self._wishes = wishes
         self._approve = approve
         self._tally = tally
-        self._scope = Scope(limit=wishes.limit, is_adoption=True)
+        self._scope = Scope(is_adoption=True)
         stack.survey(ledger, self._scope, takes_over=True)
         self._plan = stack.make_plan(ledger, self._scope)
+        if wishes.limit is not None:
+            limit = self._as_called_now(wishes.limit, "nodes", self._snapshot.nodes)
+            self._scope = replace(self._scope, limit=limit)
+            self._plan = stack.make_plan(ledger, self._scope)
         self._is_whole = takes_whole_stack(self._snapshot, self._plan.intent.covers)
         self._terms = self._read_terms()
         self._refuse_new_values()
@@ -325,6 +330,11 @@ class _Adopter:
     def _plan_again(self) -> None:
         self._plan = self._stack.make_plan(self._ledger, self._scope, self._plan.intent)
 
+    def _as_called_now(self, name: str, kind: Kind, known: Collection[str]) -> str:
+        """A rollback's advice has the names of its own definition."""
+        renamed = (new for old, new in past_names(self._snapshot.moves, kind) if old == name)
+        return name if name in known else next(renamed, name)
+
     def _read_terms(self) -> Terms:
         found = Diagnostics()
         known = {
@@ -340,7 +350,8 @@ class _Adopter:
             else:
                 remedy = suggest(word.rpartition(".")[0], known, "write TASK.NAME=VALUE")
                 found.error(f"--output: '{word}' is not an output of a task", None, remedy)
-        assumed = tasks_of("--assume", self._wishes.assume, known, found)
+        names = (self._as_called_now(name, "tasks", known) for name in self._wishes.assume)
+        assumed = tasks_of("--assume", names, known, found)
         if found.errors:
             raise InputError.of(found.sorted())
         return Terms(assumed, outputs)
