@@ -84,3 +84,9 @@ def test_one_unit_is_forced_and_the_rest_of_the_run_is_as_ever(project):
     project.apply("--force", "a@app2")
     assert sorted(project.record()) == ["a 1 app2", "b 1 app3"]
     assert "there is no node 'app9'" in project.apply("--force", "a@app9", status=2).stderr
+
+
+def test_a_limit_names_the_nodes_that_it_waits_for_once(project):
+    members = f"{{{task('drain').strip()}, {task('deploy').strip()}}}"
+    project.tasks(f"g: {{rollout: {{primary: first}}, tasks: {members}}}", HEAD)
+    assert project.apply("--limit", "app2", status=2).stderr.count("waits for") == 1

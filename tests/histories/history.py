@@ -30,6 +30,7 @@ from tests.support.simulation import SimulatedLoop
 _MOST_REMEDIES = 40
 _SETTLE = re.compile(r"adopt --assume (\S+?)(?: --limit (\S+))?;")
 _BY_HAND = re.compile(r"bring (.*) up by hand")
+_OUTPUT = re.compile(r"give --output (\S+)=VALUE")
 _FORCE = re.compile(r"to run it again: add --force (\S+)")
 
 
@@ -218,6 +219,8 @@ class History:
         for name, node in _SETTLE.findall(remedies):
             if self._is_done(name, node):
                 return Command("adopt", {"assume": [name]} | ({"limit": node} if node else {}))
+        if output := _OUTPUT.search(str(error)):
+            return command.adding(outputs={output[1]: "read on the node"})
         for names in _BY_HAND.findall(remedies):
             self._bring_up(re.search(r"rollout of (\S+)", str(error))[1], names)
         advice = {"force": _FORCE.findall(remedies)}

@@ -141,12 +141,10 @@ class Rules:
         fleet, members = self._fleet, set(self._members(task))
         if not (members and fleet.is_serving(machine, task.work)) or self._is_new(machine, task):
             return
-        if not fleet.passes(machine, task.work):
-            # Nobody can tell that it serves, so all that can be asked is one at a time.
-            busy = {each.machine for each in fleet.running() if each.work == task.work}
-            busy = {m for m in busy if not self._is_new(m, task)}
-            is_alone = not busy or self._command.options.get("repair")
-            _require(is_alone, "quorum", f"{task.work} takes {machine} along with {sorted(busy)}")
+        # Where the check fails, nobody can tell that it serves, and one at a time has to do.
+        busy = {each.machine for each in fleet.running() if each.work == task.work}
+        is_alone = all(self._is_new(m, task) for m in busy) or self._command.options.get("repair")
+        if is_alone and not fleet.passes(machine, task.work):
             return
         if machine not in members:
             members |= self._having(task) - {machine}

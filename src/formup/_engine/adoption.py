@@ -195,7 +195,9 @@ class Examination:
 
     def _take(self, unit: Unit, work: Work, reported: Mapping[str, str], reason: str) -> None:
         key, old = unit.key, self._snapshot.units.get(unit.key)
-        known = {name: value.data for name, value in (old.outputs if old else {}).items()}
+        # An attempt whose result was lost may have reported others than the one before it.
+        stored = old.outputs if old and old.status != "unknown" else {}
+        known = {name: value.data for name, value in stored.items()}
         given = dict(self._terms.outputs.get(key[0], {}))
         given = self._plan.blueprint.assumed_outputs(given) if given or not known else {}
         outputs = {**known, **given, **reported}

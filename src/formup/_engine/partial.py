@@ -3,7 +3,7 @@
 A run is partial with `--limit`, `--without` or `--task`.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 
 from formup._engine.walk import Walk
 from formup._model.graph import Expansion, Key, Removal, Unit, UnitKey, Vertex
@@ -52,10 +52,11 @@ class Reach:
 
     def unmet(
         self, planned: Collection[UnitKey], outside: Collection[UnitKey]
-    ) -> Mapping[tuple[str, str], set[str]]:
-        """Map a planned task and one that it waits for to the nodes where that one is left out.
+    ) -> Iterator[tuple[str, str, set[str]]]:
+        """Yield a planned task, one that it waits for, and the nodes where that one is left out.
 
-        The order of a rollout counts as a wait for the units that are `outside` a limit.
+        Further waits for the same nodes are not told. The order of a rollout counts as a wait for
+        the units that are `outside` a limit.
         """
         found: dict[tuple[str, str], set[str]] = {}
         units = [v for v in self._vertices if not isinstance(v, Expansion) and v.key in planned]
@@ -70,7 +71,11 @@ class Reach:
             waits += [(stuck.key[0], key) for key in self._blocking if key in awaited]
         for waiter, (task, node) in waits:
             found.setdefault((waiter, task), set()).add(node)
-        return found
+        told: set[str] = set()
+        for (waiter, task), nodes in found.items():
+            if not nodes <= told:
+                told |= nodes
+                yield waiter, task, nodes
 
 
 def _ahead_in_rollout(vertex: Unit | Removal, outside: Collection[UnitKey]) -> Iterator[UnitKey]:

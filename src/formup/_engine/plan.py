@@ -217,7 +217,7 @@ class _Planner:
         reach = Reach(self._vertices, plan.left_out - plan.waived)
         plan.cut_off = reach.cut_off()
         outside = {k for k in plan.left_out if not (intent.covers(k[1]) or k[1] in intent.without)}
-        for (task, other), nodes in reach.unmet(plan.units, outside).items():
+        for task, other, nodes in reach.unmet(plan.units, outside):
             message = f"{task} waits for {other} on {fold(nodes)}, which has yet to run"
             if any((other, node) in outside for node in nodes):
                 listed = ",".join(sorted(node.removesuffix(GONE) for node in nodes))
