@@ -209,3 +209,12 @@ def test_adopting_gets_round_neither_protection_nor_consent(project):
     project.run("adopt", "--yes", "--fresh")
     assert "--remove data" in project.apply(status=2).stderr
     assert project.record() == ["found"]
+
+
+def test_an_edit_stays_due_when_the_attempt_before_it_is_assumed(project):
+    project.tasks("a: {target: app1, run: echo old >> RECORD; kill -9 $PPID}")
+    project.apply(status=1)
+    project.tasks("a: {target: app1, run: echo new >> RECORD}")
+    assert adopted(project, "--assume", "a", "--limit", "app1") == {("a", "app1")}
+    project.apply()
+    assert project.record() == ["old", "new"]

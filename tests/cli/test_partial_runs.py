@@ -90,3 +90,12 @@ def test_a_limit_names_the_nodes_that_it_waits_for_once(project):
     members = f"{{{task('drain').strip()}, {task('deploy').strip()}}}"
     project.tasks(f"g: {{rollout: {{primary: first}}, tasks: {members}}}", HEAD)
     assert project.apply("--limit", "app2", status=2).stderr.count("waits for") == 1
+
+
+def test_destroy_does_not_take_a_node_that_is_spared_under_its_new_name(project):
+    tasks = "a: {run: 'true', teardown: echo undone >> RECORD}"
+    project.tasks(tasks, "nodes: {one: {transport: local}, two: {transport: local}}\n")
+    project.apply()
+    project.edit("two: {", "second: {was: two, ")
+    assert "has no second" in project.run("destroy", "-y", "--without", "second", status=2).stderr
+    assert project.record() == []

@@ -3,6 +3,7 @@
 import pytest
 
 from formup._engine.endings import Consent
+from formup._model.errors import FormupError
 
 PROBED = {"r": {"nodes": ["n[1:3]"], "primary": {"probe": "leads"}}}
 
@@ -61,3 +62,23 @@ def test_a_task_without_units_hands_on_what_it_needs(world, middle):
     assert world.batches() == [["a1"], ["c1"]]
     world.apply(destroy=True)
     assert world.batches() == [["c1"], ["a1"]]
+
+
+def test_no_output_is_stored_while_the_leader_may_be_out_of_reach(world):
+    tasks = {"t": {"run": "t"}, "last": {"target": "n1", "run": "last", "needs": "t"}}
+    world.write({"roles": PROBED, "tasks": tasks, "outputs": {"leader": "{{ roles.r.primary }}"}})
+    world.answer = lambda script, node: False
+    world.duration = lambda task, node: world.dead.update(["n3"] * (task == "last")) or 1
+    with pytest.raises(FormupError, match="finds no leader, and cannot ask n3"):
+        world.apply()
+
+
+def test_a_destroy_that_fails_halfway_leaves_the_cluster_founded(world):
+    tasks = {"data": {"run": "data", "teardown": "wipe"}, "found": {"run": "found", "once": True}}
+    world.write({"nodes": {"n1": {}}, "tasks": tasks})
+    world.apply()
+    world.fails = lambda task, node: task == "wipe"
+    world.apply(destroy=True)
+    world.take()
+    world.apply()
+    assert world.ran() == ["data n1"]

@@ -54,16 +54,17 @@ class Rules:
         self._had = {task.work: self._having(task) for task in definition.tasks}
 
     def dialled(self, machine):
-        # A new name may lead to a machine that is about to be torn down, and so it is looked at.
-        is_new = not self._fleet.hosts[machine].services
-        _require(is_new or machine not in self._without, "scope", f"{machine} is dialled")
+        if machine in self._without:
+            # A new name may lead to the machine of a node that leaves, and so it is looked at.
+            has_leavers = not self._fleet.hosts.keys() <= set(self._definition.machines(None))
+            _require(has_leavers, "scope", f"{machine} is dialled")
 
     def starting(self, attempt):
         task, machine = self._definition.task(attempt.work), attempt.machine
-        is_inside = machine not in self._without and machine in (self._limit or [machine])
-        _require(is_inside, "scope", f"{machine} is acted on")
         if attempt.part == "undo" and not self._fleet.service(machine, task.work):
             return  # It is for a machine that was given up, or for work that never began.
+        is_inside = machine not in self._without and machine in (self._limit or [machine])
+        _require(is_inside, "scope", f"{machine} is acted on")
         if attempt.part == "undo":
             self._require_consent(task, machine)
             self._require_reverse_order(task, machine)

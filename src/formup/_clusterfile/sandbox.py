@@ -1,6 +1,7 @@
 """Jinja, confined: no way out of the data, no changing it, and no undefined value let through."""
 
 import base64
+import inspect
 import json
 import math
 import shlex
@@ -13,14 +14,13 @@ from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from formup._clusterfile import truth
+from formup._clusterfile import bounds, lexing, truth
+from formup._clusterfile.bounds import MAX_SIZE, too_large
 from formup._clusterfile.views import MAP_METHODS, Absent, NodeView, Pending, View
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.values import as_text
 
-MAX_SIZE = 8 << 20  # characters of a result, and values in it
-_MAX_POWER_BITS = 4096
 _MAPS = (dict, View)
 
 
@@ -51,10 +51,11 @@ class _Missing(jinja2.StrictUndefined):
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**"})
+    intercepted_binops = frozenset({"+", "%", "*", "**"})
+    concat = staticmethod(bounds.joined)
 
     def __init__(self, loader: jinja2.BaseLoader, *, is_guarded: bool) -> None:
-        """Unless it `is_guarded`, any text that is not empty is true, as in plain Jinja."""
+        """Unless it `is_guarded`, truth, line ends and a header are as in plain Jinja."""
         super().__init__(
             loader=loader,
             undefined=_Missing,
@@ -78,15 +79,23 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters["bool"] = truth.to_boolean
         if is_guarded:
             truth.install(self)
+        self.meter = bounds.Meter()
+        self.filters = {name: self.meter.around(name, its) for name, its in self.filters.items()}
+        self.filters[bounds.METER] = self.meter.passed
+
+    def _parse(self, source: str, name: str | None, filename: str | None) -> nodes.Template:
+        if self._is_guarded:
+            return lexing.parse(self, source, name)
+        return super()._parse(source, name, filename)
 
     def _generate(self, source: nodes.Template, *args: Any, **kwargs: Any) -> str:
-        """Guard the truth tests. Every template passes this hook, also one that is included."""
-        tree = truth.guarded(source).set_environment(self) if self._is_guarded else source
-        return super()._generate(tree, *args, **kwargs)
+        """Guard truth tests and meter loops. Included templates pass this hook too."""
+        tree = bounds.Metering().visit(truth.guarded(source) if self._is_guarded else source)
+        return super()._generate(tree.set_environment(self), *args, **kwargs)
 
     def _join(self, items: Iterable[Any], d: str = "", attribute: Any = None) -> str:
         pick = make_attrgetter(self, attribute)
-        return _printed(d).join(_printed(pick(item)) for item in items)
+        return bounds.joined((_printed(pick(item)) for item in items), _printed(d))
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> jinja2.Undefined:
         remedy = "values cannot be changed in place; collect in a loop with namespace()"
@@ -115,25 +124,18 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return _Missing(obj=obj, name=key)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if operator == "**":
-            huge = isinstance(left, int) and left.bit_length() * right > _MAX_POWER_BITS
-        else:
-            huge = any(
-                isinstance(count, int)
-                and hasattr(items, "__len__")
-                and len(items) * count > MAX_SIZE
-                for items, count in ((left, right), (right, left))
-            )
-        if huge:
-            raise too_large()
-        return super().call_binop(context, operator, left, right)
+        bounds.refuse_large_operation(operator, left, right)
+        return self.meter.passed(super().call_binop(context, operator, left, right))
 
-
-def too_large() -> InputError:
-    return InputError(
-        f"the result is larger than the limit of {MAX_SIZE >> 20} MiB",
-        "ship bulk data with 'source'",
-    )
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # The sandbox wraps the method `format`. Its fields are those of `format_map`.
+        method = inspect.unwrap(function) if inspect.isfunction(function) else function
+        if inspect.isbuiltin(method) and isinstance(text := method.__self__, str | int):
+            if method.__name__ == "join" and isinstance(text, str) and len(args) == 1:
+                return bounds.joined(args[0], text)
+            name = "format_map" if method.__name__ == "format" else method.__name__
+            bounds.refuse_if_large(name, text, args, kwargs)
+        return self.meter.passed(super().call(context, function, *args, **kwargs))
 
 
 def to_plain(value: Any) -> Any:
@@ -183,4 +185,8 @@ def _printed(value: Any) -> str:
 
 def _to_json(value: Any, indent: int | None = None) -> str:
     """Jinja's own filter escapes for HTML and sorts keys, which a config file does not want."""
-    return json.dumps(to_plain(value), indent=indent, ensure_ascii=False)
+    if indent is None:
+        return json.dumps(to_plain(value), ensure_ascii=False)
+    bounds.refuse_if_large("indent", "", [indent], {})
+    encoder = json.JSONEncoder(indent=indent, ensure_ascii=False)
+    return bounds.joined(encoder.iterencode(to_plain(value)))

@@ -9,8 +9,10 @@ import jinja2
 from jinja2 import nodes
 
 from formup._clusterfile.analysis import bound_names, chains, guarded_paths
+from formup._clusterfile.bounds import OverLimit, joined
+from formup._clusterfile.lexing import BadHeader
 from formup._clusterfile.references import Reference
-from formup._clusterfile.sandbox import MAX_SIZE, Sandbox, to_plain, too_large
+from formup._clusterfile.sandbox import Sandbox, to_plain
 from formup._model.diagnostics import Place, Source, suggest
 from formup._model.errors import InputError
 from formup._model.values import NotYetKnown
@@ -80,6 +82,8 @@ class Templates(jinja2.BaseLoader):
                 tree = self._sandbox.parse(text)
                 expression = _whole_expression(tree) if typed else None
                 program = self._build(_assignment(expression) if expression else tree, name)
+            except BadHeader as error:
+                raise InputError(str(error.message), error.remedy, locate(1)) from None
             except jinja2.TemplateSyntaxError as error:
                 remedy = self._syntax_remedy(error.message or "")
                 message = f"bad expression: {(error.message or '').rstrip('.')}"
@@ -126,20 +130,23 @@ class Templates(jinja2.BaseLoader):
                 self._add_included(path, trees)
 
     def _renderer(self, template: jinja2.Template, whole: bool, locate: Locate) -> Render:
+        overruns: list[InputError] = []  # One is enough: it would take as long on every node.
+
         def render(variables: Mapping[str, Any]) -> Any:
+            if overruns:
+                raise overruns[0]
             try:
-                if whole:
-                    return to_plain(vars(template.make_module(dict(variables)))["result"])
-                pieces, size = [], 0
-                for piece in template.generate(variables):
-                    pieces.append(piece)
-                    if (size := size + len(piece)) > MAX_SIZE:
-                        raise too_large()
-                return "".join(pieces)
+                with self._sandbox.meter.running():
+                    if whole:
+                        return to_plain(vars(template.make_module(dict(variables)))["result"])
+                    return joined(template.generate(variables))
             except NotYetKnown:
                 raise
             except Exception as error:
-                raise self._located(error, locate, whole) from None
+                located = self._located(error, locate, whole)
+                if isinstance(error, OverLimit):
+                    overruns.append(located)
+                raise located from None
 
         return render
 

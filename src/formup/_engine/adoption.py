@@ -65,6 +65,7 @@ class Examination:
         # Nothing is stored until the operator has agreed.
         self._snapshot = replace(stored, units=units)
         self._results = StoredResults(self._snapshot, plan.blueprint.graph.idle)
+        self._results.pending.update(k for k, r in units.items() if r.status == "unknown")
         self._found: list[tuple[Unit, Work, dict[str, str], str]] = []
         self._seen: set[UnitKey] = set()
         # What is vouched for is the attempt as it started, whatever the file has come to say.
@@ -212,6 +213,7 @@ class Examination:
         self._attempts.masker.add([*work.secrets, *map(outputs.__getitem__, work.secret_outputs)])
         values = self._attempts.classify(outputs, spec)
         self._snapshot.units[key] = UnitRecord(*key, "done", "create", spec, values, 0, 1)
+        self._results.pending.discard(key)
         self._found.append((unit, work, outputs, reason))
         self.units.append(AdoptedUnit(*key, "done", reason))
 

@@ -70,6 +70,11 @@ class Leaders:
             self._attempts.ledger.put("probed", scope, self._snapshot.last_attempt)
         return bool(leaders) and leaders[0] != known
 
+    def refuse_doubt(self, scope: str, probe: Probe) -> None:
+        """Raises if the latest answer was that nobody leads, and not all could be asked."""
+        if self.found[scope] is None and (unasked := self._unasked(probe)):
+            raise _doubt(scope, [], None, unasked)
+
     async def holds(self, premise: Premise, node: str, blueprint: Blueprint) -> bool:
         """Ask again, just before a unit starts. Raises NodeError if its own node cannot say."""
         probe = blueprint.probes[premise.scope]

@@ -32,6 +32,8 @@ def intent_of(
         limit = limited(stack, scope.limit, snapshot, marks)
     targets = () if diagnostics.errors else scope.without
     without = frozenset().union(*(limited(stack, t, snapshot, marks, "--without") for t in targets))
+    if scope.destroy and (strangers := without - snapshot.nodes.keys()):
+        _refuse_other_names(strangers, stack.inventory(marks).members, snapshot)
     # A protection in the file holds against `destroy` before any apply has stored it.
     protected = frozenset(task.name for task in stack.tasks() if task.protect)
     is_total = scope.destroy or stack.options.is_submitted
@@ -45,6 +47,17 @@ def intent_of(
         consent=consent,
         is_adoption=scope.is_adoption,
     )
+
+
+def _refuse_other_names(
+    names: Collection[str], listed: Collection[str], snapshot: Snapshot
+) -> None:
+    """`destroy` goes by the state's names, so a node that the file has renamed is not spared."""
+    new = [name for name in names if not name.endswith(GONE)]
+    old = [name for name in snapshot.nodes if name not in listed and not name.endswith(GONE)]
+    if new and old:
+        message = f"--without: the state has no {fold(new)}, and the file has no {fold(old)}"
+        raise InputError(message, "give the names that 'formup status' shows")
 
 
 def _forced(

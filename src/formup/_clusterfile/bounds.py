@@ -1,0 +1,185 @@
+"""Limits on the time and the memory that one expression may take.
+
+Every loop, call and filter reports to a meter. A single step cannot be interrupted, so those that
+can make much out of little are judged by their arguments beforehand.
+"""
+
+import contextlib
+import functools
+import itertools
+import re
+import resource
+import string
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from jinja2 import nodes
+from jinja2.sandbox import MAX_RANGE
+from jinja2.visitor import NodeTransformer
+
+from formup._model.errors import InputError
+
+MAX_SIZE = 8 << 20  # characters of a result, and values in it
+MAX_SECONDS = 5
+MAX_MEMORY = 512 << 20
+METER = "(meter)"  # a filter that no template can name
+
+_MAX_BITS = 4096
+_LOOK_EVERY = 0.01
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_PERCENT_WIDTHS = re.compile(r"%(?:\([^)]*\))?[-#0 +]*(\d+|\*)?(?:\.(\d+|\*))?")
+_T = TypeVar("_T")
+
+
+class OverLimit(InputError):
+    """An expression has used up its time or its memory."""
+
+
+def too_large() -> InputError:
+    return InputError(
+        f"the result is larger than the limit of {MAX_SIZE >> 20} MiB",
+        "ship bulk data with 'source'",
+    )
+
+
+class Meter:
+    """Measures one evaluation, with all that it evaluates in turn."""
+
+    def __init__(self) -> None:
+        self._next_look = float("inf")
+        self._start: tuple[float, int] | None = None
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        outer = self._next_look
+        if outer == float("inf"):
+            self._next_look, self._start = time.monotonic() + _LOOK_EVERY, None
+        try:
+            yield
+        finally:
+            self._next_look = max(outer, self._next_look)
+
+    def passed(self, value: _T) -> _T:
+        """Give a step's result back, unless the expression has gone past a limit."""
+        if type(value) in (str, list, tuple, bytes) and len(value) > MAX_SIZE:  # type: ignore[arg-type]
+            raise too_large()
+        if time.monotonic() > self._next_look:
+            self._look()
+        return value
+
+    def around(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The same filter, but bounded."""
+        skipped = 1 if hasattr(function, "jinja_pass_arg") else 0
+
+        @functools.wraps(function)
+        def bounded(*args: Any, **kwargs: Any) -> Any:
+            if name in _FORECASTS:
+                refuse_if_large(name, args[skipped], args[skipped + 1 :], kwargs)
+            return self.passed(function(*args, **kwargs))
+
+        return bounded
+
+    def _look(self) -> None:
+        """Most expressions end before the first look, and so cost no system call."""
+        seconds = time.thread_time()
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
+        self._start = self._start or (seconds, memory)
+        self._next_look = time.monotonic() + _LOOK_EVERY
+        remedy = "look for a loop or a value that runs away, or move the work to a script"
+        if seconds - self._start[0] > MAX_SECONDS:
+            raise OverLimit(
+                f"the expression takes longer than the limit of {MAX_SECONDS} s", remedy
+            )
+        if memory - self._start[1] > MAX_MEMORY:
+            limit = f"{MAX_MEMORY >> 20} MiB"
+            raise OverLimit(f"the expression takes more memory than the limit of {limit}", remedy)
+
+
+class Metering(NodeTransformer):
+    """Has loops and `~` report to the meter. Jinja's sandbox has no hook for them."""
+
+    def visit_For(self, node: nodes.For) -> nodes.For:
+        self.generic_visit(node)
+        node.body.insert(0, nodes.ExprStmt(_metered(nodes.Const(None), node), lineno=node.lineno))
+        return node
+
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Expr:
+        self.generic_visit(node)
+        return _metered(node, node)
+
+
+def _metered(value: nodes.Expr, at: nodes.Node) -> nodes.Expr:
+    return nodes.Filter(value, METER, [], [], None, None, lineno=at.lineno)
+
+
+def joined(pieces: Iterable[str], separator: str = "") -> str:
+    kept, size = [], -len(separator)
+    for piece in pieces:
+        kept.append(piece)
+        if (size := size + len(separator) + len(piece)) > MAX_SIZE:
+            raise too_large()
+    return separator.join(kept)
+
+
+def refuse_large_operation(operator: str, left: Any, right: Any) -> None:
+    if operator == "%" and isinstance(left, str):
+        refuse_if_large("format", left, right if isinstance(right, tuple) else [right], {})
+    elif operator in ("*", "**") and isinstance(left, int) and isinstance(right, int):
+        bits = left.bit_length()
+        if (bits + right.bit_length() if operator == "*" else bits * right) > _MAX_BITS:
+            raise too_large()
+    elif operator == "*":
+        items, count = (right, left) if isinstance(left, int) else (left, right)
+        if isinstance(count, int) and isinstance(items, Sequence) and len(items) * count > MAX_SIZE:
+            raise too_large()
+
+
+def refuse_if_large(name: str, value: Any, args: Iterable[Any], kwargs: Mapping[str, Any]) -> None:
+    """Judge a filter, or a method of text, by the most that it could give."""
+    if forecast := _FORECASTS.get(name):
+        given = [*args, *kwargs.values()]
+        if forecast(value if isinstance(value, str) else "", given) > MAX_SIZE:
+            raise too_large()
+
+
+def _widest(given: list[Any]) -> int:
+    """The largest of the arguments that are a width, or text to fill with."""
+    sizes = (len(each) if isinstance(each, str) else each for each in given)
+    return max((abs(size) for size in sizes if isinstance(size, int)), default=0)
+
+
+def _replaced(text: str, given: list[Any]) -> int:
+    old = str(given[0]) if given else ""
+    return text.count(old) * _widest([each for each in given[1:] if isinstance(each, str)])
+
+
+def _padded(widths: Iterable[str], given: list[Any]) -> int:
+    """A width that is not spelled out comes from an argument."""
+    return sum(int(width[:12]) if width.isdigit() else _widest(given) for width in widths if width)
+
+
+def _percent_formatted(text: str, given: list[Any]) -> int:
+    return _padded(itertools.chain(*_PERCENT_WIDTHS.findall(text)), given)
+
+
+def _brace_formatted(text: str, given: list[Any]) -> int:
+    specs = [spec for _, _, spec, _ in string.Formatter().parse(text) if spec is not None]
+    texts = [each for each in given if isinstance(each, str)]
+    return _padded(re.findall(r"\{|\d+", " ".join(specs)), given) + len(specs) * _widest(texts)
+
+
+_FORECASTS: dict[str, Callable[[str, list[Any]], int]] = {
+    **dict.fromkeys(("center", "ljust", "rjust", "zfill", "to_bytes"), lambda _, its: _widest(its)),
+    # Each of these makes that many lists, items or digits, and may make as many as `range`.
+    **dict.fromkeys(
+        ("slice", "batch", "round"), lambda _, given: _widest(given[:1]) * (MAX_SIZE // MAX_RANGE)
+    ),
+    "indent": lambda text, given: (text.count("\n") + 1) * _widest(given),
+    "expandtabs": lambda text, given: text.count("\t") * _widest(given),
+    "wordwrap": lambda text, given: len(text) * _widest([g for g in given if isinstance(g, str)]),
+    "replace": _replaced,
+    "format": _percent_formatted,
+    "format_map": _brace_formatted,
+}
