@@ -32,10 +32,13 @@ tasks:
               http://{{ balancer.address }}:{{ services.haproxy.params.stats_port }}/;csv
               {% endfor %}
       drain:
+        around: true
         run: app/control drain
       restart:
+        watch: [install]
         run: app/control restart
         check: {run: app/control healthy, timeout: 5s, interval: 0.2}
         teardown: app/control drain && app/control stop
       enable:
+        around: true
         run: app/control enable
