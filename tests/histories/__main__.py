@@ -39,7 +39,7 @@ def main():
     with multiprocessing.Pool() as pool:
         seeds = range(args.first, args.first + args.count)
         for seed, lines, commands, problem in pool.imap(lived, seeds, 10):
-            totals.update(commands=commands, broken=bool(problem))
+            totals.update(commands=commands, broken=1 if problem else 0)
             if args.show:
                 print(*lines, sep="\n")
             if problem:

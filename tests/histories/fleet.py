@@ -9,6 +9,7 @@ from formup._model.errors import NodeError
 from formup._model.work import Job, Machine, Outcome
 from tests.histories.definition import PASSWORD
 
+BY_HAND = -1  # the version of a service that the operator has started
 _ROUND_TRIP = 0.01
 
 

@@ -16,7 +16,7 @@ import formup
 from formup._model.names import expand
 from formup._state.ledger import SqlLedger
 from tests.histories import definition as definitions
-from tests.histories.fleet import Faults, Fleet, Killed, Service
+from tests.histories.fleet import BY_HAND, Faults, Fleet, Killed, Service
 from tests.histories.rules import (
     BrokenRule,
     Command,
@@ -29,7 +29,7 @@ from tests.support.simulation import SimulatedLoop
 
 _MOST_REMEDIES = 40
 _SETTLE = re.compile(r"adopt --assume (\S+?)(?: --limit (\S+))?;")
-_BY_HAND = re.compile(r"bring (.*) up by hand")
+_BY_HAND = re.compile(r"bring (.*) (?:(up)|back first,) by hand")
 _OUTPUT = re.compile(r"give --output (\S+)=VALUE")
 _FORCE = re.compile(r"to run it again: add --force (\S+)")
 
@@ -221,8 +221,11 @@ class History:
                 return Command("adopt", {"assume": [name]} | ({"limit": node} if node else {}))
         if output := _OUTPUT.search(str(error)):
             return command.adding(outputs={output[1]: "read on the node"})
-        for names in _BY_HAND.findall(remedies):
-            self._bring_up(re.search(r"rollout of (\S+)", str(error))[1], names)
+        for names, is_only_way in _BY_HAND.findall(remedies):
+            task = self._definition.task(work_of(re.search(r"rollout of (\S+)", str(error))[1]))
+            # Nor can --repair mend what a task that is skipped has put there.
+            if is_only_way or task.is_skipped:
+                self._bring_up(task.work, names)
         advice = {"force": _FORCE.findall(remedies)}
         if "--repair" in remedies and command.verb != "destroy":
             advice["repair"] = True
@@ -230,10 +233,12 @@ class History:
             command.adding(**advice) if command.verb != "adopt" and any(advice.values()) else None
         )
 
-    def _bring_up(self, task, names):
+    def _bring_up(self, work, names):
         for name in (name for part in names.split(", ") for name in expand(part)):
-            self.lines.append(f"{task} is brought up by hand on {name}")
-            self._fleet.hosts[machine_of(name)].services[work_of(task)] = Service(version=0)
+            self.lines.append(f"{work} is brought up by hand on {name}")
+            services = self._fleet.hosts[machine_of(name)].services
+            old = services.get(work, Service())
+            services[work] = Service(old.version or BY_HAND, is_new=old.is_new)
 
     def _consenting(self, command, words):
         """The operator agrees to end what has left the file, and says `was` of what is renamed."""

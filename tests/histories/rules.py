@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tests.histories.fleet import Service
+from tests.histories.fleet import BY_HAND, Service
 
 
 class BrokenRule(Exception):
@@ -174,6 +174,7 @@ def require_convergence(fleet, definition, *, is_destroyed=False):
         lacking = members and task.is_active and unmet(fleet, task, members)
         _require(not lacking, "convergence", f"it ends without {lacking}")
         having = {m for m, host in fleet.hosts.items() if task.work in host.services}
+        having = {m for m in having if fleet.service(m, task.work).version != BY_HAND}
         left = task.teardown and task.kind != "once" and having - set(members)
         _require(not left, "convergence", f"{task.work} is left on {left}")
 
