@@ -45,3 +45,21 @@ def test_a_try_that_hangs_breaks_the_stable_time(project):
     check(project, "test $n = 1 || sleep 3600", "try_timeout: 0.5, stable: 0.1, timeout: 1")
     errors = project.apply(status=1).stderr
     assert "did not keep passing for 0.1s (a try took longer than 0.5s)" in errors
+
+
+def test_a_try_timeout_that_is_added_lets_a_hanging_member_be_taken(project):
+    project.tasks(
+        """
+        t:
+          rollout: {window: quorum}
+          run: touch up
+          check: {run: test -e up || sleep 100, stable: 0, timeout: 1s, interval: 0.2}
+        """,
+        "name: test\nroles:\n  app: {nodes: {local: 3}}\n",
+    )
+    project.apply()
+    (project.work("app2") / "up").unlink()
+    project.edit("touch up", "touch up new")
+    assert "give it a 'try_timeout'" in project.apply(status=1).stderr
+    project.edit("stable: 0,", "stable: 0, try_timeout: 0.2,")
+    project.apply()

@@ -99,3 +99,8 @@ def test_destroy_does_not_take_a_node_that_is_spared_under_its_new_name(project)
     project.edit("two: {", "second: {was: two, ")
     assert "has no second" in project.run("destroy", "-y", "--without", "second", status=2).stderr
     assert project.record() == []
+
+
+def test_a_misspelt_node_to_go_without_is_refused(project):
+    project.tasks(task("a"), HEAD)
+    assert "did you mean" in project.apply("--without", "L@app1,appp2", status=2).stderr

@@ -149,3 +149,30 @@ def test_members_of_a_rollout_must_select_the_same_nodes(world):
     write(world, {"t": {"tasks": members, "rollout": {"window": 1}}})
     with pytest.raises(InputError, match=r"t.deploy is for n\[1:3\] and t.drain for n1"):
         world.plan()
+
+
+@pytest.mark.parametrize("skipping", [{"only": "others"}, {"when": "node.name != 'n1'"}])
+def test_a_member_that_is_skipped_is_asked_like_any_other(world, skipping):
+    stand_up(world, {"t": QUORUM | skipping})
+    world.answer = lambda script, node: node != "n1"
+    assert (world.apply().status, world.take()) == ("failed", [])
+    world.answer = lambda script, node: True
+    assert (world.apply().status, world.batches()) == ("done", [["n2"], ["n3"]])
+
+
+def test_a_canary_that_is_locked_out_stops_the_next_run_too(world):
+    stand_up(world, {"t": {"run": "t", "rollout": {"window": 1, "max_failures": 1}}})
+    world.lets_in = lambda node: False
+    world.apply()
+    world.dead = {"n1"}
+    assert (world.apply().status, world.ran()) == ("failed", ["t n1"])
+
+
+def test_only_the_pool_in_which_something_has_happened_is_asked_again(world):
+    rollout = {"window": "quorum", "per": "(node.name[1:] | int - 1) // 3"}
+    stand_up(world, {"t": QUORUM | {"rollout": rollout}}, nodes="n[1:60]")
+    asked = []
+    world.answer = lambda script, node: asked.append(node) or True
+    world.duration = lambda task, node: 1 + int(node[1:]) / 100
+    assert world.apply().status == "done"
+    assert max(map(asked.count, asked)) <= 5

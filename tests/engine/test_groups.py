@@ -77,3 +77,24 @@ def test_a_task_that_has_left_keeps_its_place_in_the_order_of_teardowns(world):
     write(world, None, "n1", later)
     world.apply(consent=Consent(["g"]))
     assert [span.task for span in world.take() if span.node == "n2"] == ["undo later", "undo"]
+
+
+def test_a_node_is_enabled_again_though_its_group_has_come_to_be_skipped(world):
+    write(world, rollout={"window": 1}, when="true")
+    world.fails = lambda task, node: task == "deploy"
+    world.apply()
+    world.take()
+    write(world, rollout={"window": 1}, when="false")
+    assert (world.apply().status, world.ran()) == ("done", ["enable n1"])
+    assert not world.plan().units
+
+
+def test_a_task_that_comes_back_runs_again_if_its_successor_has_begun(world):
+    def apply(name):
+        world.write({"nodes": {"n1": {}}, "tasks": {name: {"run": name}}})
+        world.apply()
+
+    world.fails = lambda task, node: task == "new"
+    for name in ("old", "new", "old"):
+        apply(name)
+    assert world.ran() == ["old n1", "new n1", "old n1"]

@@ -1,5 +1,7 @@
 """What runs once, or only on the primary, when the leader moves or something fails."""
 
+import contextlib
+
 import pytest
 
 from formup._engine.endings import Consent
@@ -82,3 +84,22 @@ def test_a_destroy_that_fails_halfway_leaves_the_cluster_founded(world):
     world.take()
     world.apply()
     assert world.ran() == ["data n1"]
+
+
+@pytest.mark.parametrize("doubt", ["hangs", "is dead", "is left out"])
+def test_a_repair_does_not_take_a_follower_for_the_leader(world, doubt):
+    def write(value):
+        task = {"role": "r", "only": "primary", "run": "set", "inputs": {"value": value}}
+        world.write({"roles": PROBED, "tasks": {"set": task}})
+
+    write(1)
+    world.answer = lambda script, node: node == "n1"
+    world.apply()
+    world.take()
+    write(2)
+    world.answer = lambda script, node: 137 if (node, doubt) == ("n2", "hangs") else False
+    world.dead = {"n2"} if doubt == "is dead" else set()
+    with contextlib.suppress(FormupError):
+        without = frozenset({"n2"} if doubt == "is left out" else ())
+        assert world.apply(repair=True, without=without).status == "failed"
+    assert world.take() == []

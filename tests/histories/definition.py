@@ -29,7 +29,7 @@ class Task:
     teardown: str | None = None  # "node" or "primary"
     is_idempotent: bool = False
     reads_primary: bool = False
-    version: int = 1
+    version: int = 1  # a negative one locks everybody out
     says_was: bool = True
     is_present: bool = True
     is_skipped: bool = False
@@ -41,6 +41,11 @@ class Task:
     @property
     def window(self):
         return (self.rollout or {}).get("window")
+
+    @property
+    def is_tried_first(self):
+        """Whether one node has to get through a change before any other begins."""
+        return self.window == 1 or (self.window == 2 and "canary" in self.rollout)
 
     @property
     def is_active(self):
@@ -192,7 +197,9 @@ def edited(definition, rng, serial):
         not (task.teardown or task.kind == "once") or not task.is_present or rng.random() < 0.5
     )
     changes = {
-        "change": {"version": 1 + serial},
+        "change": {
+            "version": -serial if task.is_tried_first and rng.random() < 0.15 else 1 + serial
+        },
         "revert": {"version": 1},
         "rename": {"names": (*task.names, f"{task.work}_{serial}"), "says_was": says_was},
         "toggle": {"is_present": not task.is_present, "says_was": True},

@@ -9,7 +9,7 @@ from formup._model.errors import NodeError
 from formup._model.work import Job, Machine, Outcome
 from tests.histories.definition import PASSWORD
 
-BY_HAND = -1  # the version of a service that the operator has started
+BY_HAND = 1000  # the version of a service that the operator has started
 _ROUND_TRIP = 0.01
 
 
@@ -53,6 +53,7 @@ class Host:
     services: dict[str, Service] = field(default_factory=dict)
     journal: dict[str, Attempt | None] = field(default_factory=dict)
     is_dead: bool = False
+    locked_by: str | None = None  # the work that has made new logins fail
     cut_at: float = float("inf")  # its link is lost from then on
 
 
@@ -62,6 +63,7 @@ class Faults:
 
     failures: float = 0  # the chance that an attempt fails
     reboots: float = 0  # the chance that its result is lost
+    hung: str | None = None  # the machine whose probes and checks give no answer
     calls_left: float = float("inf")  # before the controller is killed
 
 
@@ -75,7 +77,9 @@ class Fleet:
         self.founded = set()  # the work that has succeeded anywhere, and has not been undone
         self.values = {}  # by work: the version that has last been written, on any machine
         self.leader = None
+        self.elected_at = 0.0
         self.electable = []
+        self.locks_out = True  # until the operator has mended whatever makes a version do that
         self.faults = Faults()
         self.rules = None
         self._rng = rng
@@ -102,6 +106,7 @@ class Fleet:
         fit = [m for m in self.electable if self.hosts[m].services and not self.hosts[m].is_dead]
         if other or self.leader not in fit:
             self.leader = self._rng.choice([m for m in fit if m != self.leader] or fit or [None])
+            self.elected_at = self.now
             self._log(f"{self.leader} leads")
 
     def crash(self, machine):
@@ -109,6 +114,16 @@ class Fleet:
         host.is_dead = True
         for attempt in filter(None, host.journal.values()):
             attempt.outcome = attempt.outcome or Outcome("unknown", changed=True)
+
+    def hang_up(self):
+        """A command has ended. A lost link comes back, but a machine that is locked stays so."""
+        for host in self.hosts.values():
+            host.cut_at = 0 if host.locked_by else float("inf")
+
+    def mend(self):
+        for host in self.hosts.values():
+            host.is_dead, host.locked_by, host.cut_at = False, None, float("inf")
+        self.locks_out = False
 
     def wipe(self, machine):
         old = self.hosts[machine]
@@ -130,12 +145,15 @@ class Fleet:
         return {}
 
     async def log_in(self, node):
-        await self._call(node)
+        if (await self._call(node)).locked_by:
+            raise NodeError("Permission denied")
 
     async def run(self, node, journal, token, job, log, may_start):
         host = await self._call(node)
         if token.startswith("run-"):
             work, part = _script(job)
+            if node.address == self.faults.hung:
+                return Outcome("failed", message="timed out")
             is_so = (
                 node.address == self.leader if part == "probe" else self.passes(node.address, work)
             )
@@ -218,10 +236,12 @@ class Fleet:
         elif attempt.part == "deploy":
             service, password = services[attempt.work], attempt.job.env.get("password")
             service.version, service.password = attempt.version, password and int(password)
+            if attempt.version < 0 and self.locks_out:
+                self.hosts[attempt.machine].locked_by = attempt.work
             self.founded.add(attempt.work)
             self.values[attempt.work] = attempt.version
             if self.leader is None and attempt.machine in self.electable:
-                self.leader = attempt.machine
+                self.leader, self.elected_at = attempt.machine, self.now
 
 
 def _script(job):

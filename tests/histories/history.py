@@ -31,6 +31,8 @@ _MOST_REMEDIES = 40
 _SETTLE = re.compile(r"adopt --assume (\S+?)(?: --limit (\S+))?;")
 _BY_HAND = re.compile(r"bring (.*) (?:(up)|back first,) by hand")
 _OUTPUT = re.compile(r"give --output (\S+)=VALUE")
+_TASK = re.compile(r"--repair --task (\S+)")
+_WITHOUT = re.compile(r"(?:without it|meanwhile), add --without ([\w-]+)")
 _FORCE = re.compile(r"to run it again: add --force (\S+)")
 
 
@@ -44,7 +46,7 @@ class History:
         self._fleet = Fleet(rng, lambda line: self.lines.append(f"    {line}"))
         self._definition = definitions.drawn(rng)
         self._good = None  # the definition that a rollback goes back to
-        self._result = None
+        self._have_nodes_left = False
         self._serial = 0
         self.lines.append(json.dumps(self._definition.as_file()))
 
@@ -62,8 +64,7 @@ class History:
             if error and rng.random() < 0.6 and (remedy := self._remedy(command, error)):
                 self._run(remedy, self._any_faults())
         self.lines.append("the faults stop")
-        for host in self._fleet.hosts.values():
-            host.is_dead = False
+        self._fleet.mend()
         goal = rng.choice(["apply"] * 4 + ["destroy"] + ["rollback"] * bool(self._good))
         self._reach(Command(goal))
 
@@ -82,9 +83,10 @@ class History:
         raise BrokenRule("convergence", f"following the remedies never gets {goal} through")
 
     def _edit(self):
-        self._serial += 1
+        self._serial, nodes = self._serial + 1, self._definition.nodes
         self._definition, words = definitions.edited(self._definition, self._rng, self._serial)
         self.lines.append(words)
+        self._have_nodes_left |= not set(nodes) <= set(self._definition.nodes)
 
     def _let_things_happen(self):
         rng, fleet = self._rng, self._fleet
@@ -110,6 +112,7 @@ class History:
                 self._fleet.wipe(node.machine)
                 if self._rng.random() < 0.5:
                     self._definition = self._definition.without_machine(node.machine)
+                    self._have_nodes_left = True
                 return
 
     def _any_command(self):
@@ -133,21 +136,25 @@ class History:
         rng, fleet = self._rng, self._fleet
         if rng.random() < 0.3:
             machine = rng.choice(self._definition.machines(None))
-            fleet.hosts[machine].cut_at = fleet.now + rng.expovariate(0.5)
+            host = fleet.hosts[machine]
+            host.cut_at = min(host.cut_at, fleet.now + rng.expovariate(0.5))
             self.lines.append(f"the link to {machine} will be lost")
         calls = rng.randrange(150) if rng.random() < 0.3 else float("inf")
-        return Faults(rng.choice([0, 0.05, 0.15, 0.3]), rng.choice([0, 0, 0, 0.1]), calls)
+        hung = rng.choice(self._definition.machines("db")) if rng.random() < 0.1 else None
+        self.lines += [f"{hung} will hang"] if hung else []
+        return Faults(rng.choice([0, 0.05, 0.15, 0.3]), rng.choice([0, 0, 0, 0.1]), hung, calls)
 
     def _run(self, command, faults):
         """Return the error that it has ended with, if any."""
         fleet, verb = self._fleet, command.verb
         applied = self._good if verb == "rollback" else self._definition
+        self._have_nodes_left |= not set(self._definition.nodes) <= set(applied.nodes)
         self.lines.append(f"formup {command}")
         self.commands += 1
         self._file.write_text(json.dumps(self._definition.as_file()))
         fleet.electable = applied.machines("db")
         fleet.elect()
-        fleet.faults, fleet.rules = faults, Rules(fleet, applied, command)
+        fleet.faults, fleet.rules = faults, Rules(fleet, applied, command, self._have_nodes_left)
         started = len(fleet.attempts)
         try:
             with self._simulated():
@@ -159,8 +166,7 @@ class History:
             self.lines += (f"  {diagnostic}" for diagnostic in error.diagnostics)
             return error
         finally:
-            for host in fleet.hosts.values():
-                host.cut_at = float("inf")
+            fleet.hang_up()
             if verb == "destroy":
                 self._note_the_end()
         if verb != "adopt" and not command.is_partial:
@@ -228,7 +234,9 @@ class History:
                 self._bring_up(task.work, names)
         advice = {"force": _FORCE.findall(remedies)}
         if "--repair" in remedies and command.verb != "destroy":
-            advice["repair"] = True
+            advice |= {"repair": True} | _given("task", _TASK.findall(remedies))
+        if command.verb != "adopt" and "without" not in command.options:
+            advice |= _given("without", _WITHOUT.findall(remedies))
         return (
             command.adding(**advice) if command.verb != "adopt" and any(advice.values()) else None
         )
@@ -264,3 +272,7 @@ class History:
 class _QuietLoop(SimulatedLoop):
     def call_exception_handler(self, context):
         """A killed controller's tasks end in errors that nobody is left to read."""
+
+
+def _given(option, values):
+    return {option: values} if values else {}

@@ -43,7 +43,8 @@ def _machines(targets):
 class Rules:
     """They watch one command. `definition` is the one that it applies."""
 
-    def __init__(self, fleet, definition, command):
+    def __init__(self, fleet, definition, command, have_nodes_left):
+        self._have_nodes_left = have_nodes_left
         self.lent = set()  # machines that formup has said it takes beyond a window, and why
         self._fleet = fleet
         self._definition = definition
@@ -51,13 +52,20 @@ class Rules:
         self._without = _machines(command.options.get("without", ()))
         self._limit = _machines([command.options["limit"]]) if "limit" in command.options else None
         self._undone = defaultdict(set)
-        self._had = {task.work: self._having(task) for task in definition.tasks}
+        self._had = {task.work: having(self._fleet, task) for task in definition.tasks}
 
     def dialled(self, machine):
-        if machine in self._without:
-            # A new name may lead to the machine of a node that leaves, and so it is looked at.
-            has_leavers = not self._fleet.hosts.keys() <= set(self._definition.machines(None))
-            _require(has_leavers, "scope", f"{machine} is dialled")
+        # A new name may lead to the machine of a node that leaves, and so it is looked at.
+        if self._have_nodes_left:
+            return
+        _require(machine not in self._without, "scope", f"{machine} is dialled despite --without")
+        # Probes and quorums ask every member, and a teardown may run on the primary.
+        is_asked = machine.startswith("db") or any(
+            task.teardown == "primary" or task.kind == "once" for task in self._definition.tasks
+        )
+        _require(
+            is_asked or machine in (self._limit or [machine]), "scope", f"{machine} is dialled"
+        )
 
     def starting(self, attempt):
         task, machine = self._definition.task(attempt.work), attempt.machine
@@ -74,14 +82,17 @@ class Rules:
             is_running = any(each.work == task.work for each in self._fleet.running())
             is_first = task.work not in self._fleet.founded and not is_running
             _require(is_first, "once", f"{task.work} runs again")
+        if task.kind == "primary" and (leader := self._leader(task)):
+            _require(
+                machine == leader, "primary", f"{task.work} runs on {machine}, not on {leader}"
+            )
+        if task.window in (1, 2) and attempt.part in ("drain", "deploy"):
+            self._require_turn(task, machine)
         if task.rollout and attempt.part in ("drain", "deploy", "undo"):
             if task.window == "quorum":
                 self._require_quorum(task, machine)
             else:
                 self._require_window(task, machine, is_undoing=attempt.part == "undo")
-
-    def _having(self, task):
-        return {m for m, host in self._fleet.hosts.items() if task.work in host.services}
 
     def _is_new(self, machine, task):
         return (self._fleet.service(machine, task.work) or Service()).is_new
@@ -119,14 +130,45 @@ class Rules:
             is_going = (
                 later.teardown and later.kind != "once" and machine not in self._members(later)
             )
-            is_left = is_going and machine in self._having(later)
+            is_left = is_going and machine in having(self._fleet, later)
             _require(
                 not is_left, "order", f"{task.work} on {machine} is undone before {later.work}"
             )
 
+    def _leader(self, task):
+        """The live leader of the task's nodes, unless it is too new for any probe to have seen."""
+        fleet = self._fleet
+        is_probed = self._definition.has_probe and task.role == "db"
+        is_settled = fleet.elected_at < fleet.now - 0.1 and fleet.leader not in self._without
+        return fleet.leader if is_probed and is_settled else None
+
+    def _require_turn(self, task, machine):
+        """Judge canaries, the first login and the primary's order, as a serving node is taken."""
+        fleet, leader = self._fleet, self._leader(task)
+        last = next(
+            (a for a in reversed(fleet.attempts) if (a.work, a.machine) == (task.work, machine)),
+            None,
+        )
+        is_at_rest = last and last.part in ("deploy", "check") and last.outcome.status == "done"
+        if not (is_at_rest and fleet.is_serving(machine, task.work)) or machine in self.lent:
+            return
+        others = [m for m in self._members(task) if m != machine and m not in self._without]
+        inside = [m for m in others if m in (self._limit or others)]
+        locked = [m for m in inside if fleet.hosts[m].locked_by == task.work]
+        _require(not locked, "login", f"{task.work} goes on, with {locked} locked")
+        behind = [m for m in inside if unmet(fleet, task, [m])]
+        is_untried = behind == others and bool(unmet(fleet, task, [machine]))
+        if is_untried and "canary" in task.rollout:
+            busy = [each.machine for each in fleet.running() if each.work == task.work]
+            _require(not busy, "canary", f"{task.work} takes {machine} along with {busy}")
+        if task.rollout.get("primary") == "last" and "max_failures" not in task.rollout:
+            _require(
+                machine != leader or not behind, "primary", f"{task.work} leaves {behind} last"
+            )
+
     def _require_window(self, task, machine, *, is_undoing):
         services = {
-            m: self._fleet.service(m, task.work) for m in self._having(task) - self._without
+            m: self._fleet.service(m, task.work) for m in having(self._fleet, task) - self._without
         }
         if is_undoing:
             down = {m for m, service in services.items() if service.is_leaving}
@@ -134,7 +176,8 @@ class Rules:
         else:
             down = {m for m in self._members(task) if m in services and not services[m].is_serving}
         room = task.window + task.rollout.get("max_failures", 0)
-        is_down = machine in services and not services[machine].is_serving
+        has_had_it = any((a.work, a.machine) == (task.work, machine) for a in self._fleet.attempts)
+        is_down = has_had_it and not (machine in services and services[machine].is_serving)
         is_allowed = is_down or machine in self.lent or len(down) < room
         _require(is_allowed, "window", f"{task.work} takes {machine} while {sorted(down)} are down")
 
@@ -148,10 +191,16 @@ class Rules:
         if is_alone and not fleet.passes(machine, task.work):
             return
         if machine not in members:
-            members |= self._having(task) - {machine}
+            members |= having(self._fleet, task) - {machine}
         serving = [m for m in sorted(members - {machine}) if fleet.is_serving(m, task.work)]
         detail = f"{task.work} takes {machine}, and only {serving} of {len(members)} serve"
         _require(2 * len(serving) > len(members), "quorum", detail)
+
+
+def having(fleet, task):
+    """The machines on which formup has put anything of a task."""
+    services = {machine: fleet.service(machine, task.work) for machine in fleet.hosts}
+    return {machine for machine, its in services.items() if its and its.version != BY_HAND}
 
 
 def unmet(fleet, task, machines):
@@ -173,9 +222,7 @@ def require_convergence(fleet, definition, *, is_destroyed=False):
         members = definition.machines(task.role) if task.is_present and not is_destroyed else []
         lacking = members and task.is_active and unmet(fleet, task, members)
         _require(not lacking, "convergence", f"it ends without {lacking}")
-        having = {m for m, host in fleet.hosts.items() if task.work in host.services}
-        having = {m for m in having if fleet.service(m, task.work).version != BY_HAND}
-        left = task.teardown and task.kind != "once" and having - set(members)
+        left = task.teardown and task.kind != "once" and having(fleet, task) - set(members)
         _require(not left, "convergence", f"{task.work} is left on {left}")
 
 

@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from formup._engine.gate import Gate
 from formup._engine.gatekeeper import Gatekeeper
 from formup._engine.health import Health
 from tests.histories.__main__ import lived
@@ -24,6 +25,9 @@ WITHOUT_A_FIX = {
         mock.patch("formup._engine.execution.store_ahead"),
         "is left on",
     ),
+    "nobody logs in anew": (mock.patch.object(Gate, "needs_login", return_value=False), "login: "),
+    "there are no canaries": (mock.patch.object(Gate, "_canaries", 0), "canary: "),
+    "the primary goes at any time": (mock.patch.object(Gate, "_special", None), "primary: "),
     "members whose check fails go together": (
         mock.patch.object(Health, "_has_never_passed", return_value=True),
         "quorum: ",

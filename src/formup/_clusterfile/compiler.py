@@ -28,6 +28,7 @@ from formup._model.records import Snapshot, TaskRecord
 from formup._model.rollout import Premise, Probe, Rollout
 from formup._model.sequence import Sequence
 from formup._model.values import NotYetKnown, Value
+from formup._model.work import Job
 
 MAX_UNITS = 2_000_000
 _HIERA_DIRECTORY = re.compile(r"hiera/[^/]+\.d/")  # it has its task's label in its name
@@ -89,6 +90,7 @@ class _Compiler:
         self._skipped: dict[str, list[str]] = {}  # by task, the nodes on which `when` is false
         self._records: dict[str, TaskRecord] = {}
         self._rollouts: dict[str, Rollout] = {}
+        self._audits: dict[str, Callable[[str, Results], Job | None]] = {}
 
     def blueprint(self) -> Blueprint:
         lint.check(self._cluster, self._placements, self._waits, self._diagnostics)
@@ -123,6 +125,7 @@ class _Compiler:
             absence=self._absence,
             roles=inventory.roles,
             rollouts=self._rollouts,
+            audits=self._audits,
             once=tuple(name for name, task in self._tasks.items() if task.once),
             displaced=frozenset(self._displaced),
             formers=replace(
@@ -183,6 +186,8 @@ class _Compiler:
             for host, key in self._active(resolver):
                 passages.setdefault(host, []).append(key)
         rollout = self._rollout(head, passages)
+        if rollout and rollout.quorum in resolvers:
+            self._audits[rollout.quorum] = resolvers[rollout.quorum].audit
         keys = {key for passage in passages.values() for key in passage}
         for host, passage in passages.items():
             waits = [

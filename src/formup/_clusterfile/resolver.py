@@ -1,6 +1,7 @@
 """Turns a task into the work of one node."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -93,7 +94,7 @@ class Resolver:
         if node in self.placement.undecided:
             raise NotYetKnown.facts(node)
         if self.task.when and not self.unit(node, results).is_wanted():
-            return None
+            return self._closing(node, results)
         if self._is_uniform:
             self._follow(results)
             if (sudo := self.surroundings.members[node].sudo) not in self._alike:
@@ -109,11 +110,42 @@ class Resolver:
 
     def is_never_wanted(self, node: str | None) -> bool:
         """Whether `when` is false whatever other tasks report. Mistakes are left to the plan."""
-        for condition in self.task.when:
+        for condition in self._conditions(node):
             with contextlib.suppress(NotYetKnown, InputError):
                 if not self.unit(node, NOTHING_YET).evaluate(condition).data:
                     return True
         return False
+
+    def audit(self, node: str, results: Results) -> Job | None:
+        """What would check the node, whether or not the task is skipped there."""
+        work = self.unit(node, results).work()
+        return None if work.unknown else work.audit
+
+    def _opener(self, node: str | None) -> Task | None:
+        """An earlier `around` member that has run on the node since this one, as draining has."""
+        if not (self.task.around and node):
+            return None
+        units = self.surroundings.units
+        own = units.get((self.task.name, node))
+        for task in itertools.takewhile(
+            lambda t: t is not self.task, self.surroundings.tasks.values()
+        ):
+            record = units.get((task.name, node))
+            is_since = record and record.attempt > (own.succeeded if own else 0)
+            if task.around and task.within == self.task.within and is_since:
+                return task
+        return None
+
+    def _conditions(self, node: str | None) -> list[Expression]:
+        """A group that has come to be skipped still closes what it has opened on a node."""
+        opener = self._opener(node) if self.task.when else None
+        return [each for each in self.task.when if not (opener and each in opener.when)]
+
+    def _closing(self, node: str, results: Results) -> Work | None:
+        unit, opener = self.unit(node, results), self._opener(node)
+        if opener and all(unit.evaluate(each).data for each in self._conditions(node)):
+            return replace(unit.work(), due=f"it runs around {opener.name}")
+        return None
 
     def part(self, name: str, value: Value) -> Part:
         """A value that all nodes share is fingerprinted once."""

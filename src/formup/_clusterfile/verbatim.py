@@ -16,6 +16,7 @@ _BRACES = re.compile(r"\{(?:\{[-+]?|%[-+]?\s*(?:if|elif|for|set)\b)\s*([^{}]{0,4
 _READ = re.compile(
     r"""(?<![\w.$])(\w+)(?:\.([\w.]+)|\[['"]([\w.-]+)['"]\]|(\()(?=['"]))|"[^"]*"|'[^']*'"""
 )
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? *['"\\]?([A-Za-z_]\w*)""")
 _FIRST_WORD = re.compile(r"(\w+)(\.?)")
 
 
@@ -105,7 +106,8 @@ def check(found: Verbatim, names: Mapping[str, Collection[str]], diagnostics: Di
     kind, text = found.kind, found.text
     doubted: int | None = None
     for braces in _BRACES.finditer(text):
-        name = _real_name(braces[1], names)
+        inputs = names.get("inputs", ())
+        name = _real_name(braces[1], names) or _unread_input(braces[1], text, inputs)
         if name and not (kind.is_code and _is_in_comment(text, braces.start())):
             message = f"{kind.noun} is not templated, so '{name}' would not be filled in"
             place = found.locate(text.count("\n", 0, braces.start()) + 1)
@@ -130,6 +132,14 @@ def _real_name(code: str, names: Mapping[str, Collection[str]]) -> str | None:
     return None
 
 
+def _unread_input(code: str, script: str, inputs: Collection[str]) -> str | None:
+    """Where the script reads the input too, the braces may be a placeholder that it fills in."""
+    word = _FIRST_WORD.match(code)
+    if word and word[1] in inputs and not re.search(rf"\$\{{?{word[1]}\b", script):
+        return f"inputs.{word[1]}"
+    return None
+
+
 def _comes_close(code: str, kind: Kind, names: Mapping[str, Collection[str]]) -> bool:
     """Return whether it is a misspelt name, or a bare word that may be a placeholder for `sed`."""
     if not (word := _FIRST_WORD.match(code)):
@@ -139,5 +149,9 @@ def _comes_close(code: str, kind: Kind, names: Mapping[str, Collection[str]]) ->
 
 
 def _is_in_comment(text: str, position: int) -> bool:
+    """In a here-document it is a comment of the file that is written, and not of the script."""
+    for opening in _HERE_DOCUMENT.finditer(text, 0, position):
+        if not re.search(rf"(?m)^\t*{opening[1]}$", text[opening.end() : position]):
+            return False
     start = text[text.rfind("\n", 0, position) + 1 : position].lstrip()
     return start.startswith("#") and not start.startswith("#!")

@@ -16,7 +16,7 @@ from formup._engine.walk import Walk
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.graph import Expansion, Unit, UnitKey
-from formup._model.records import Spec, UnitRecord
+from formup._model.records import GONE, Spec, UnitRecord
 from formup._model.values import NotYetKnown
 from formup._model.work import Outcome, Part, Work
 
@@ -133,9 +133,9 @@ class Examination:
         key, is_assumed = unit.key, unit.key[0] in self._terms.assumed
         record = self._snapshot.units.get(key)
         self._seen.add(key)
-        if not self._plan.intent.covers(unit.host) or (
-            record and self._is_settled_teardown(record)
-        ):
+        # What is vouched for may be a teardown, also one for the machine that the node was before.
+        records = filter(None, [record, self._snapshot.units.get((key[0], key[1] + GONE))])
+        if not self._plan.intent.covers(unit.host) or any(map(self._is_settled_teardown, records)):
             return
         if unit.host in self._plan.blueprint.expected:
             self._leave(key, "its machine has yet to be made")

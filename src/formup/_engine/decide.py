@@ -18,6 +18,7 @@ _FORCED = "forced"
 _LAPSES = {
     "primary": "the primary has changed since it ran",
     "teardown": "it ran ahead of a teardown, which may undo it",
+    "successor": "a task that took its place has run",
     "group": "the teardown of its group has run",
 }
 

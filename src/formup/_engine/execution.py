@@ -15,7 +15,7 @@ from formup._engine.decide import Decision, decide, decide_removal
 from formup._engine.endings import Endings
 from formup._engine.facts import LateFacts
 from formup._engine.gatekeeper import Gatekeeper
-from formup._engine.health import Health
+from formup._engine.health import Health, as_applied
 from formup._engine.leaders import Leaders
 from formup._engine.meeting import together
 from formup._engine.plan import Plan
@@ -25,7 +25,7 @@ from formup._engine.results import StoredResults
 from formup._engine.tally import Tally
 from formup._engine.teardown import is_owed, store_ahead, teardown_host, teardown_job
 from formup._engine.walk import Walk
-from formup._model.errors import InputError, NodeError
+from formup._model.errors import FormupError, InputError, NodeError
 from formup._model.events import Notice, Stopped, UnitFinished
 from formup._model.graph import Expansion, Removal, Unit, UnitKey
 from formup._model.providing import provider_at
@@ -66,6 +66,10 @@ class Execution:
         # An attempt that this run has not collected may have its node down at any moment.
         running = {attempt.host for attempt in self._snapshot.open_attempts.values()}
         self._out_of_sight = plan.intent.without | running
+        self._left: dict[str, list[UnitKey]] = {}  # by node, the units whose tasks have left
+        for key in () if plan.blueprint.replaces_tasks else self._snapshot.units:
+            if key[0] not in plan.blueprint.tasks and key[1] in plan.blueprint.nodes:
+                self._left.setdefault(key[1], []).append(key)
         self._counted: set[str] = set()  # the unreachable nodes that the gates have been told of
 
     async def run(self) -> None:
@@ -308,6 +312,8 @@ class Execution:
                 if not await self._premises_hold(vertex, entering):
                     return
                 self._store_teardowns_of_groups(vertex)
+                if order.action == "create":
+                    self._note_successors(vertex.host)
             if vertex.rollout and entering:
                 self._gates.entering(vertex.rollout, vertex.host, self._is_due)
             self._gates.starting(vertex.host)
@@ -324,6 +330,11 @@ class Execution:
             self._done(vertex, [Waited(*vertex.key)])
         elif result or order.host.name in self._tally.unreachable:
             self._failed(vertex)
+
+    def _note_successors(self, node: str) -> None:
+        """New work may undo that of a task which has left, so that one is due if it comes back."""
+        for record in filter(None, map(self._snapshot.units.get, self._left.pop(node, ()))):
+            self._ledger.put_unit(replace(record, spec=replace(record.spec, lapsed="successor")))
 
     def _store_teardowns_of_groups(self, vertex: Unit) -> None:
         """They go into the commit that stores the member's attempt."""
@@ -367,6 +378,9 @@ class Execution:
                 self._tally.lose(vertex.host, error)
                 self._failed(vertex)
                 return False
+            except FormupError as error:
+                self._refuse(vertex, vertex.key, str(error), error.remedy)
+                return False
             message = f"the leader of {premise.scope} has changed, so the rest is planned anew"
             self._attempts.listener(Notice(None, message))
             self._tally.outdated = True
@@ -378,11 +392,11 @@ class Execution:
         node, record = key[1], self._snapshot.units.get(key)
         if node in self._tally.unreachable or node in self._out_of_sight:
             return "unknown"
-        audit = record.spec.audit if record else None
-        if not (audit and audit.check) and isinstance(unit := self.walk.vertex(key), Unit):
+        stored, current = record.spec.audit if record else None, None
+        if node in self.blueprint.nodes and (audit_of := self.blueprint.audits.get(key[0])):
             with contextlib.suppress(NotYetKnown, InputError):
-                work = unit.resolve(node, self.results)
-                audit = work.audit if work and not work.unknown else None
+                current = audit_of(node, self.results)
+        audit = as_applied(stored, current)
         condition = await self._health.condition(key, audit)
         if node in self._health.unreachable and node in self._plan.hosts:
             self._tally.lose(node, self._health.unreachable[node])

@@ -1,14 +1,26 @@
 """The policy of a rollout: who may go next. It keeps count, and does nothing itself."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from formup._engine.quorum import Condition, Quorum
+from formup._engine.quorum import Condition, Lenders, Quorum
 from formup._model.names import fold, target_of
 from formup._model.rollout import Rollout
 
 
+class Pool:
+    """The nodes that share one window, and under `window: quorum` one majority."""
+
+    def __init__(self, window: int | None, quorum: Quorum | None) -> None:
+        self.window = window
+        self.quorum = quorum
+        self.waiting: dict[str, None] = {}
+        self.holders: set[str] = set()
+        self.half_done: set[str] = set()
+
+
 class Gate:
+    """Gives the nodes of one rollout their places, and takes them back."""
+
     def __init__(self, rollout: Rollout, half_done: Iterable[str], absent: Collection[str]) -> None:
         """`absent` nodes will not come in this run, and nobody waits for them to pass.
 
@@ -18,22 +30,31 @@ class Gate:
         self.rollout = rollout
         self.holders: set[str] = set()
         self.closed = False
-        self._held: Counter[str] = Counter()
-        self._waiting: dict[str, dict[str, None]] = {}
+        self._absent = absent
         self._coming = {node for node in rollout.passages if node not in absent}
+        self._waiting: set[str] = set()
         self._failed: set[str] = set()
-        self._proven = 0
+        self._proven = 0  # nodes that have really changed, and have passed
         self._half_done = set(half_done)
         self._resumed: set[str] = set()
-        self._quorum = Quorum(rollout) if rollout.quorum else None
+        self._touched: dict[Pool, None] = {}  # those that may let somebody in by now
+        members: dict[str, list[str]] = {}
+        for node, name in rollout.pools.items():
+            members.setdefault(name, []).append(node)
+        self._pools = {
+            name: Pool(rollout.windows.get(name), Quorum(rollout, its) if rollout.quorum else None)
+            for name, its in members.items()
+        }
+        for node in self._half_done:
+            self._pool(node).half_done.add(node)
 
     @property
     def waiting(self) -> list[str]:
-        return [node for pool in self._waiting.values() for node in pool]
+        return [node for pool in self._pools.values() for node in pool.waiting]
 
     @property
     def has_waiters(self) -> bool:
-        return not self.closed and any(self._waiting.values())
+        return not self.closed and bool(self._waiting)
 
     def is_coming(self, node: str) -> bool:
         """Whether it has yet to pass or to fail in this run."""
@@ -42,69 +63,70 @@ class Gate:
     def needs_login(self, node: str, *, changed: bool) -> bool:
         """Whether the node has yet to show that this change does not lock the operator out."""
         is_touched = changed or node in self._half_done or node in self._resumed
-        is_early = self._proven < max(1, self.rollout.canary)
-        return is_touched and is_early and node in self._coming and not self.rollout.removing
-
-    def to_survey(self) -> list[str]:
-        """The members whose health matters now."""
-        pools = (pool for pool, waiting in self._waiting.items() if waiting)
-        members = (n for pool in pools for n in self._quorum.members(pool)) if self._quorum else ()
-        return [node for node in members if node not in self.holders]
+        return is_touched and self._is_unproven and node in self._coming
 
     def overdue(self) -> set[str]:
         """Those that are to go before the waiting ones, and that the graph has not let come."""
-        urgent = self._quorum.urgent(self._coming) if self._quorum else set()
-        return (self._half_done | urgent) - set(self.waiting) - self.holders
+        quorums = filter(None, (pool.quorum for pool in self._pools.values()))
+        urgent = {node for quorum in quorums for node in quorum.urgent(self._coming)}
+        return (self._half_done | urgent) - self._waiting - self.holders
 
     def ask(self, node: str) -> None:
-        self._waiting.setdefault(self.rollout.pools[node], {})[node] = None
+        self._waiting.add(node)
+        self._pool(node).waiting[node] = None
+        self.touch(node)
+
+    def touch(self, node: str) -> None:
+        """Something has happened to the node, so its pool is to be judged again."""
+        if node in self.rollout.pools:
+            self._touched[self._pool(node)] = None
+
+    def take_touched(self) -> list[Pool]:
+        touched, self._touched = self._touched, {}
+        return [pool for pool in touched if pool.waiting]
 
     def admit(
-        self, conditions: Mapping[str, Condition], lenders: Mapping[str, Collection[str]]
+        self, pools: Iterable[Pool], conditions: Mapping[str, Condition], lenders: Lenders
     ) -> list[str]:
-        """Let in whoever may go now. A member that is not in `conditions` is not counted on.
-
-        `lenders` maps a waiting node to the overdue ones that cannot come until it has passed.
-        """
-        if self._quorum:
-            self._quorum.conditions = conditions
-        admitted = []
-        for pool, waiting in self._waiting.items() if not self.closed else ():
-            nodes = []
-            for node in self._candidates(pool, waiting, lenders):
-                self._hold(node)
-                nodes.append(node)
-            for node in nodes:
-                del waiting[node]
-            admitted += nodes
+        """Let in whoever may go now. A member that is not in `conditions` is not counted on."""
+        admitted: list[str] = []
+        for pool in () if self.closed else pools:
+            admitted += self._admit_failing(pool, conditions)
+            admitted += self._admit_half_done(pool)
+            admitted += self._admit_in_turn(pool)
+            admitted += self._admit_lender(pool, lenders)
         return admitted
 
     def leave(self, node: str, *, changed: bool) -> None:
         """The node has passed, whether or not it needed a place."""
-        self._proven += changed and node in self.holders
+        is_proof = changed and node in self.holders
         self._free(node)
-        if self._quorum and self.rollout.removing:
-            self._quorum.remove(node)
+        self._proven += is_proof
+        if (quorum := self._pool(node).quorum) and self.rollout.removing:
+            quorum.remove(node)
 
     def fail(self, node: str, *, is_out_of_reach: bool = False) -> bool:
-        """Return whether the rollout bears this failure. A canary's it never does."""
+        """Return whether the rollout bears this failure.
+
+        It never bears a canary's, nor that of a first node which the change may have locked.
+        """
         if node not in self._failed:
             self._failed.add(node)
-            is_canary = self._canaries > 0 and (node in self.holders or not is_out_of_reach)
-            self.closed |= is_canary or len(self._failed) > self.rollout.max_failures
-            if self._quorum and (node in self.holders or node in self._half_done):
-                self._quorum.lose(node)
-            self._waiting.get(self.rollout.pools[node], {}).pop(node, None)
+            is_touched = node in self.holders or node in self._half_done
+            is_early = self._is_unproven and is_touched if is_out_of_reach else self._canaries > 0
+            self.closed |= is_early or len(self._failed) > self.rollout.max_failures
+            if (quorum := self._pool(node).quorum) and is_touched:
+                quorum.lose_one()
             self._free(node)
         return not self.closed
 
-    def obstacle(self, lenders: Mapping[str, Collection[str]]) -> tuple[str, str] | None:
+    def obstacle(self, lenders: Lenders) -> tuple[str, str] | None:
         """Why those who wait cannot go, given that nothing is under way, and the remedy.
 
         It is None if they wait for a node that has failed, which has been told.
         """
-        pool = self.rollout.pools[self.waiting[0]]
-        if self._quorum and (found := self._quorum.obstacle(pool, self._waiting[pool], lenders)):
+        pool = self._pool(self.waiting[0])
+        if pool.quorum and (found := pool.quorum.obstacle(pool.waiting, lenders, self._absent)):
             return found
         if not self._half_done:
             return None
@@ -114,74 +136,110 @@ class Gate:
             f"let this run finish {nodes} first, or add --without {target_of(self._half_done)}",
         )
 
-    def _candidates(
-        self, pool: str, waiting: Collection[str], lenders: Mapping[str, Collection[str]]
-    ) -> Iterator[str]:
-        """Each is given its place before the next one is judged."""
-        if self._quorum:
-            yield from self._quorum.failing(pool, waiting, self.holders, self._half_done)
-        # Half done nodes go first, whatever the order: they are out of service as it is.
-        for node in filter(self._half_done.__contains__, waiting if self._half_done else ()):
-            alone = node != self._special or not self.holders
-            if alone and self._has_room(pool, reserved=0) and self._is_fit(node):
-                yield node
-        others_first = not self._half_done.isdisjoint(self._coming)
-        reserved = {node for node in self._half_done if self.rollout.pools[node] == pool}
-        for node in waiting:
-            # A resumed node may have been the last canary, with the others passed already.
-            if not self._has_room(pool, len(reserved)) or (self._resumed and self._canaries > 0):
+    def _admit_failing(self, pool: Pool, conditions: Mapping[str, Condition]) -> list[str]:
+        """Members that fail their check go first, since they hold no majority up."""
+        if pool.quorum is None:
+            return []
+        pool.quorum.learn(conditions)
+        nodes = pool.quorum.take_failing(pool.waiting, pool.holders, pool.half_done)
+        return [self._hold(node) for node in nodes]
+
+    def _admit_half_done(self, pool: Pool) -> list[str]:
+        """Half-done nodes are next, whatever the order: they are out of service as it is."""
+        admitted = []
+        for node in [n for n in pool.waiting if n in pool.half_done] if pool.half_done else ():
+            is_alone = node != self._special or not self.holders
+            if is_alone and self._has_room(pool, reserved=0) and self._is_spare(pool, node):
+                admitted.append(self._hold(node))
+        return admitted
+
+    def _admit_in_turn(self, pool: Pool) -> list[str]:
+        """The others go as they have come, once no half-done node is expected."""
+        admitted: list[str] = []
+        # A resumed node may have been the last canary, with the others passed already.
+        is_held_up = self._resumed and self._canaries > 0
+        if is_held_up or not self._half_done.isdisjoint(self._coming):
+            return admitted
+        while self._has_room(pool, reserved=len(pool.half_done)):
+            fit = (node for node in self._next_in_order(pool) if self._is_spare(pool, node))
+            if (node := next(fit, None)) is None:
                 break
-            is_due = node not in self._half_done and self._is_due(node, others_first)
-            if is_due and self._is_fit(node):
-                yield node
-        # The only way to bring an overdue node back leads through this one, so it lends its place.
-        for node in filter(lenders.__contains__, waiting if lenders else ()):
-            has_room = self._has_room(pool, len(reserved - {node, *lenders[node]}))
-            if has_room and not self.holders and self._is_fit(node, lenders[node]):
-                yield node
+            admitted.append(self._hold(node))
+        return admitted
+
+    def _admit_lender(self, pool: Pool, lenders: Lenders) -> list[str]:
+        """An overdue node lends its place to one that it cannot come back without."""
+        for node in [n for n in pool.waiting if n in lenders] if lenders else ():
+            has_room = self._has_room(pool, len(pool.half_done - {node, *lenders[node]}))
+            if has_room and not self.holders and self._is_spare(pool, node, lenders[node]):
+                return [self._hold(node)]
+        return []
+
+    def _next_in_order(self, pool: Pool) -> Iterable[str]:
+        """The waiting nodes that `primary: first` or `last` does not hold back."""
+        primary = self._special
+        if self.rollout.order == "first" and (primary in self._coming or primary in self._failed):
+            return [primary] if primary in pool.waiting and not self.holders else []
+        is_last = self.rollout.order == "last" and len(self._coming) > 1
+        return (
+            n for n in pool.waiting if n not in pool.half_done and not (is_last and n == primary)
+        )
 
     @property
     def _canaries(self) -> int:
         return self.rollout.canary - self._proven
 
     @property
+    def _is_unproven(self) -> bool:
+        """Whether the first node, or a canary, has yet to pass."""
+        return self._proven < max(1, self.rollout.canary) and not self.rollout.removing
+
+    @property
     def _special(self) -> str | None:
         """The node that goes alone."""
         return self.rollout.primary if self.rollout.order else None
 
-    def _is_fit(self, node: str, lenders: Collection[str] = ()) -> bool:
-        if node in self.holders:
-            return False
-        if self._quorum is None:
-            return True
-        return self._quorum.can_spare(node, self.holders, self._coming.difference(lenders))
+    def _pool(self, node: str) -> Pool:
+        return self._pools[self.rollout.pools[node]]
 
-    def _has_room(self, pool: str, reserved: int) -> bool:
+    def _is_spare(self, pool: Pool, node: str, excused: Collection[str] = ()) -> bool:
+        """Whether the quorum can do without the node. The `excused` need not go before it."""
+        if pool.quorum is None:
+            return True
+        is_due = not pool.quorum.urgent(self._coming).difference(excused)
+        return is_due and pool.quorum.can_spare(node, pool.holders)
+
+    def _has_room(self, pool: Pool, reserved: int) -> bool:
         if 0 < self._canaries <= len(self.holders) or self._special in self.holders:
             return False
-        window = self.rollout.windows.get(pool)
-        return window is None or self._held[pool] + reserved < window
+        return pool.window is None or len(pool.holders) + reserved < pool.window
 
-    def _is_due(self, node: str, others_first: bool) -> bool:
-        primary = self.rollout.primary
-        if self.rollout.order == "first" and (primary in self._coming or primary in self._failed):
-            return node == primary and not (self.holders or others_first)
-        if others_first:
-            return False
-        if self.rollout.order == "last" and node == primary:
-            return self._coming == {node}
-        return True
-
-    def _hold(self, node: str) -> None:
-        self.holders.add(node)
+    def _hold(self, node: str) -> str:
+        pool = self._pool(node)
         if node in self._half_done:
-            self._half_done.remove(node)
             self._resumed.add(node)
-        self._held[self.rollout.pools[node]] += 1
+            self._touch_all()
+        del pool.waiting[node]
+        for marks in (self._waiting, self._half_done, pool.half_done):
+            marks.discard(node)
+        self.holders.add(node)
+        pool.holders.add(node)
+        return node
 
     def _free(self, node: str) -> None:
-        if node in self.holders:
-            self.holders.remove(node)
-            self._held[self.rollout.pools[node]] -= 1
-        for marks in (self._coming, self._half_done, self._resumed):
+        pool = self._pool(node)
+        # These are the nodes that keep those of other pools waiting too.
+        is_early = self._canaries > 0 and node in self.holders
+        if is_early or node == self._special or node in self._half_done or node in self._resumed:
+            self._touch_all()
+        pool.waiting.pop(node, None)
+        for marks in (self._coming, self._waiting, self._half_done, self._resumed, self.holders):
             marks.discard(node)
+        pool.holders.discard(node)
+        pool.half_done.discard(node)
+        self.touch(node)
+        if self._special and (len(self._coming) == 1 or not self.holders):
+            self.touch(self._special)
+
+    def _touch_all(self) -> None:
+        self._touched = dict.fromkeys(self._pools.values())

@@ -1,12 +1,12 @@
 """Works the gates of a run: parks units, surveys health, and keeps the places in the state."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any
 
-from formup._engine.gate import Gate
+from formup._engine.gate import Gate, Pool
 from formup._engine.plan import Plan
-from formup._engine.quorum import Condition
+from formup._engine.quorum import Condition, Lenders
 from formup._engine.walk import Walk
 from formup._model.events import Listener, Notice, Stopped
 from formup._model.graph import UnitKey
@@ -14,8 +14,6 @@ from formup._model.names import fold
 from formup._model.ports import Ledger
 from formup._model.records import Passage
 from formup._model.rollout import Rollout
-
-Lenders = Mapping[str, Collection[str]]
 
 
 class Gatekeeper:
@@ -48,17 +46,18 @@ class Gatekeeper:
     def park(self, rollout: Rollout, node: str, key: UnitKey, go: Callable[[], None]) -> None:
         self._gate(rollout).ask(node)
         self._parked[rollout, node] = key, go
-        self._stir(self._gate(rollout))
+        self._stir(node, self._gate(rollout))
 
     def open_gates(self) -> None:
         """Let go whoever may, now that no more vertices are ready."""
         for gate in [gate for gate in self._stirred if gate not in self._surveys]:
             lenders = self._stirred.pop(gate)
-            if gate.has_waiters and gate.rollout.quorum:
+            pools = gate.take_touched() if gate.has_waiters else []
+            if pools and gate.rollout.quorum:
                 self._surveys[gate] = set(self._busy)
-                self._spawn(self._survey(gate, gate.rollout.quorum, lenders))
-            elif gate.has_waiters:
-                self._admit(gate, {}, lenders)
+                self._spawn(self._survey(gate, pools, gate.rollout.quorum, lenders))
+            elif pools:
+                self._admit(gate, pools, {}, lenders)
 
     def untangle(self, walk: Walk) -> bool:
         """Find those who are kept out by a node that waits for them. Return whether there are any.
@@ -76,6 +75,8 @@ class Gatekeeper:
                             lenders.setdefault(node, set()).add(overdue)
                 self._tangled[gate] = lenders
                 if lenders:
+                    for node in lenders:
+                        gate.touch(node)
                     self._stirred[gate] = lenders
                     return True
         return False
@@ -94,7 +95,7 @@ class Gatekeeper:
     def ended(self, rollout: Rollout | None, node: str, *, changed: bool) -> None:
         self._busy.discard(node)
         self._stalled.clear()
-        self._stir(*(gate for gate in self._gates.values() if gate.rollout.quorum))
+        self._stir(node)
         if rollout and changed:
             self._changed.add((rollout, node))
 
@@ -112,10 +113,10 @@ class Gatekeeper:
             gate.leave(node, changed=(rollout, node) in self._changed)
             for name in rollout.names:
                 self._ledger.put("passages", Passage.key(name, node), None)
-            self._stir(*self._gates.values() if gate.rollout.quorum else [gate])
+            self._stir(node, gate)
 
     def bears_failure(self, rollout: Rollout, node: str, *, is_out_of_reach: bool) -> bool:
-        self._stir(self._gate(rollout))
+        self._stir(node, self._gate(rollout))
         return self._gate(rollout).fail(node, is_out_of_reach=is_out_of_reach)
 
     def bears_loss(self, node: str) -> bool:
@@ -134,8 +135,12 @@ class Gatekeeper:
                 stop = f"the rollout of {rollout.name} stops before {fold(gate.waiting)}"
                 yield Stopped(f"{stop}: {found[0]}", found[1])
 
-    def _stir(self, *gates: Gate) -> None:
-        self._stirred.update({gate: {} for gate in gates})
+    def _stir(self, node: str, own: Gate | None = None) -> None:
+        """Have the node's gate look again, and every quorum that the node is a member of."""
+        for gate in self._gates.values():
+            if gate is own or (gate.rollout.quorum and node in gate.rollout.pools):
+                gate.touch(node)
+                self._stirred[gate] = {}
 
     def _gate(self, rollout: Rollout) -> Gate:
         if rollout not in self._gates:
@@ -150,18 +155,23 @@ class Gatekeeper:
             self._gates[rollout] = Gate(rollout, half_done, absent)
         return self._gates[rollout]
 
-    async def _survey(self, gate: Gate, task: str, lenders: Lenders) -> None:
+    async def _survey(self, gate: Gate, pools: list[Pool], task: str, lenders: Lenders) -> None:
         """A member that is in the middle of anything, in any rollout, is not counted on."""
-        nodes = [node for node in gate.to_survey() if node not in self._surveys[gate]]
+        members = (node for pool in pools if pool.quorum for node in pool.quorum.members)
+        nodes = [n for n in members if n not in gate.holders and n not in self._surveys[gate]]
         answers = await asyncio.gather(*(self._condition((task, node)) for node in nodes))
         unsure = self._surveys.pop(gate)
-        unsure.update(node for other in self._gates.values() for node in other.holders)
+        unsure.update(n for n in nodes if any(n in other.holders for other in self._gates.values()))
         found = zip(nodes, answers, strict=True)
-        self._admit(gate, {node: each for node, each in found if node not in unsure}, lenders)
+        self._admit(
+            gate, pools, {node: each for node, each in found if node not in unsure}, lenders
+        )
 
-    def _admit(self, gate: Gate, conditions: Mapping[str, Condition], lenders: Lenders) -> None:
+    def _admit(
+        self, gate: Gate, pools: list[Pool], conditions: Mapping[str, Condition], lenders: Lenders
+    ) -> None:
         rollout, units = gate.rollout, self._ledger.snapshot.units
-        admitted = gate.admit(conditions, lenders)
+        admitted = gate.admit(pools, conditions, lenders)
         failing = [node for node in admitted if conditions.get(node) in ("down", "cold")]
         if any((rollout.quorum, node) in units for node in failing):
             message = f"{rollout.name}: taking {fold(failing)} first, since the check fails there"

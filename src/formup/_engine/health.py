@@ -88,3 +88,13 @@ class Health:
             self._told.add(key)
             attempts.listener(Notice(name, f"cannot be asked whether it is healthy: {problem}"))
         return None
+
+
+def as_applied(stored: Job | None, current: Job | None) -> Job | None:
+    """The check of what runs on a member now, with the time limits that the file has for it."""
+    if not (stored and stored.check):
+        return current
+    if not (current and current.check):
+        return stored
+    limits = {"timeout": current.check.timeout, "try_timeout": current.check.try_timeout}
+    return replace(stored, check=replace(stored.check, **limits))

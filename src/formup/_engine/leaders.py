@@ -49,20 +49,21 @@ class Leaders:
             await asyncio.sleep(_PAUSE if attempt else 0)
             leaders = await self._ask(probe, probe.nodes)
             leaders = leaders or await self._ask(probe, leaving - set(probe.nodes))
-            if (hung := self._hung.keys() & probe.nodes) and not may_be_down:
+            if hung := self._hung.keys() & probe.nodes:
                 raise FormupError(
                     f"the probe of {scope} gives no answer on {fold(hung)}, which may lead too:"
                     f" {self._hung[min(hung)]}",
-                    "look at that node, raise the probe's 'timeout', or add --without "
-                    + target_of(hung),
+                    "look at that node, or raise the probe's 'timeout'. If it hangs where the"
+                    " service is down, have it give up, as in: timeout 5 COMMAND",
                 )
             if not leaders and known in self._without:
                 leaders = [str(known)]
             if len(leaders) == 1 or (not leaders and (may_be_down or not known)):
                 break
         else:
-            raise _doubt(scope, leaders, known, self._unasked(probe))
-        if not (leaders or may_be_down) and (unasked := self._unasked(probe)):
+            spared = set(self._without).intersection(probe.nodes)
+            raise _doubt(scope, leaders, known, self._unasked(probe), spared)
+        if not leaders and (unasked := self._unasked(probe)):
             raise _doubt(scope, leaders, known, unasked)
         self.found[scope] = leaders[0] if leaders else None
         if leaders:
@@ -70,13 +71,11 @@ class Leaders:
             self._attempts.ledger.put("probed", scope, self._snapshot.last_attempt)
         return bool(leaders) and leaders[0] != known
 
-    def refuse_doubt(self, scope: str, probe: Probe) -> None:
-        """Raises if the latest answer was that nobody leads, and not all could be asked."""
-        if self.found[scope] is None and (unasked := self._unasked(probe)):
-            raise _doubt(scope, [], None, unasked)
-
     async def holds(self, premise: Premise, node: str, blueprint: Blueprint) -> bool:
-        """Ask again, just before a unit starts. Raises NodeError if its own node cannot say."""
+        """Ask again, just before a unit starts.
+
+        Raises NodeError if its own node cannot say, and FormupError if nobody can.
+        """
         probe = blueprint.probes[premise.scope]
         leader = self.found.get(premise.scope)
         if leader is not None and leader not in probe.nodes and premise.leads:
@@ -85,7 +84,12 @@ class Leaders:
         leaders = await self._ask(probe, probe.nodes if premise.leads else [node])
         if node in self._unreachable:
             raise self._unreachable[node]
+        if premise.leads and not self._hung.keys().isdisjoint(probe.nodes):
+            return False
         if leader is None and premise.leads:
+            spared = set(self._without).intersection(probe.nodes)
+            if spared and not leaders and premise.scope in self._snapshot.leaders:
+                raise _doubt(premise.scope, [], None, set(), spared)
             # There was none when the run began. Unless one has come up since, this node founds it.
             return leaders in ([], [node])
         expected = [node] if premise.leads else []
@@ -121,7 +125,13 @@ class Leaders:
         return [name for name, answer in zip(asked, answers, strict=True) if answer]
 
 
-def _doubt(scope: str, leaders: list[str], known: str | None, unasked: set[str]) -> FormupError:
+def _doubt(
+    scope: str,
+    leaders: list[str],
+    known: str | None,
+    unasked: set[str],
+    spared: Collection[str] = (),
+) -> FormupError:
     if leaders:
         return FormupError(
             f"the probe of {scope} finds {len(leaders)} leaders: {fold(leaders)}",
@@ -131,6 +141,11 @@ def _doubt(scope: str, leaders: list[str], known: str | None, unasked: set[str])
         return FormupError(
             f"the probe of {scope} finds no leader, and cannot ask {fold(unasked)}",
             f"run it again once that is back, or add --without {target_of(unasked)}",
+        )
+    if spared:
+        return FormupError(
+            f"the probe of {scope} finds no leader, and {fold(spared)}, left out, may be the one",
+            "run it again without --without; if that node is dead, give it up with 'formup forget'",
         )
     return FormupError(
         f"the probe of {scope} finds no leader, where {known} was one",

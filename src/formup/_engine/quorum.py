@@ -1,6 +1,6 @@
 """The policy of `window: quorum`: which members the cluster can do without. It is pure."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, TypeAlias
 
 from formup._model.names import fold, target_of
@@ -15,88 +15,86 @@ Condition: TypeAlias = Literal[
 ]
 
 
+# For a waiting node, the overdue ones that cannot come until it has passed.
+Lenders: TypeAlias = Mapping[str, Collection[str]]
+
+
 class Quorum:
-    def __init__(self, rollout: Rollout) -> None:
+    """The members of one pool, of which a majority is to stay healthy."""
+
+    def __init__(self, rollout: Rollout, members: list[str]) -> None:
+        self.members = members
         # Of the latest survey. A member that is in the middle of anything has none.
         self.conditions: Mapping[str, Condition] = {}
         self._rollout = rollout
-        self._members: dict[str, list[str]] = {}
-        for node, pool in rollout.pools.items():
-            self._members.setdefault(pool, []).append(node)
         self._taken: dict[str, Condition] = {}  # those that failed their check as they were let in
-        self._lost: set[str] = set()  # they were let in, now or earlier, and have not passed
+        self._has_lost = False  # one was let in, now or earlier, and has not passed
 
-    def members(self, pool: str) -> list[str]:
-        return self._members[pool]
+    def learn(self, conditions: Mapping[str, Condition]) -> None:
+        self.conditions = {node: conditions[node] for node in self.members if node in conditions}
 
     def remove(self, node: str) -> None:
         """The node has left the cluster."""
-        self._members[self._rollout.pools[node]].remove(node)
+        self.members.remove(node)
 
-    def lose(self, node: str) -> None:
-        self._lost.add(node)
+    def lose_one(self) -> None:
+        self._has_lost = True
 
     def urgent(self, coming: Collection[str]) -> set[str]:
         """Those that fail their check, and go before any member that may still serve."""
-        failing = (node for node, found in self.conditions.items() if found in ("down", "cold"))
+        failing = self._having(self.conditions, "down", "cold")
         return {node for node in (*failing, *self._taken) if node in coming}
 
-    def failing(
-        self,
-        pool: str,
-        waiting: Collection[str],
-        holders: Collection[str],
-        half_done: Collection[str],
-    ) -> Iterator[str]:
-        """Those that may go whatever the majority. Each joins `holders` before the next is judged.
+    def take_failing(
+        self, waiting: Collection[str], holders: Collection[str], half_done: Collection[str]
+    ) -> list[str]:
+        """Choose those that may go whatever the majority.
 
-        Cold members go together, since they may need each other to come up.
+        Cold members go together, since they may need each other to come up. One that is down may
+        still serve, so it goes only while nothing else is under way but those.
         """
-        for node in waiting:
-            if self.conditions.get(node) == "cold" and not (self._rollout.removing and holders):
-                self._taken[node] = "cold"
-                yield node
-        members, primary = self._members[pool], self._rollout.primary
+        is_removing = self._rollout.removing
+        if is_removing and holders:
+            return []
+        cold = self._having(waiting, "cold")[: 1 if is_removing else None]
+        self._taken.update(dict.fromkeys(cold, "cold"))
         starting = {node for node in holders if self._taken.get(node) == "cold"}
-        is_quiet = all(node in self.conditions or node in starting for node in members)
-        if not is_quiet or (self._rollout.removing and holders) or self._lost.intersection(members):
-            return
-        unfinished = [n for n in members if n in half_done and self.conditions[n] != "healthy"]
-        down = [n for n in unfinished or waiting if n in waiting and self.conditions[n] == "down"]
-        if self._rollout.order:
-            down.sort(key=lambda node: node == primary, reverse=self._rollout.order == "first")
-        for node in down[:1]:
-            self._taken[node] = "down"
-            yield node
+        is_quiet = all(node in self.conditions or node in starting for node in self.members)
+        if not is_quiet or self._has_lost or (is_removing and cold):
+            return cold
+        unfinished = [n for n in half_done if n not in cold and self.conditions[n] != "healthy"]
+        down = [n for n in self._having(waiting, "down") if n in unfinished or not unfinished]
+        if order := self._rollout.order:
+            down.sort(key=lambda node: node == self._rollout.primary, reverse=order == "first")
+        self._taken.update(dict.fromkeys(down[:1], "down"))
+        return cold + down[:1]
 
-    def can_spare(self, node: str, holders: Collection[str], coming: Collection[str]) -> bool:
+    def can_spare(self, node: str, holders: Collection[str]) -> bool:
         """Whether a member that may be serving can be taken now."""
-        members = self._members[self._rollout.pools[node]]
-        if self.conditions.get(node) not in ("healthy", "broken"):
-            return False
-        if not self.urgent(coming).isdisjoint(members):
-            return False
-        return self._has_majority(members, {node, *holders})
+        is_known = self.conditions.get(node) in ("healthy", "broken")
+        return is_known and self._has_majority({node, *holders})
 
     def obstacle(
-        self, pool: str, waiting: Collection[str], lenders: Mapping[str, Collection[str]]
+        self, waiting: Collection[str], lenders: Lenders, absent: Collection[str]
     ) -> tuple[str, str] | None:
-        """Why nobody can be taken, and the remedy. It is None if the quorum would let one go.
-
-        `lenders` maps a waiting node to the failing ones that cannot come until it has passed.
-        """
-        members = self._members[pool]
+        """Why nobody can be taken, and the remedy. It is None if the quorum would let one go."""
+        members = self.members
         unknown, broken = self._having(members, "unknown"), self._having(members, "broken")
         failing = self._having(members, "down", "cold", "broken")
         serving = self._having(waiting, "healthy", "broken")
         is_urgent = bool(self._having(members, "down", "cold"))
-        if serving and not is_urgent and all(self._has_majority(members, {n}) for n in serving):
+        if serving and not is_urgent and all(self._has_majority({n}) for n in serving):
             return None
         if self._having(waiting, "broken"):
             return (
                 f"the check fails on {fold(broken)}, where it has passed earlier in this run",
                 "if those still serve, and the run has only changed what the check reads, run it"
                 " again: they then go one at a time",
+            )
+        if left_out := [node for node in unknown if node in absent]:
+            return (
+                f"this run leaves {fold(left_out)} out, and cannot count on it as healthy",
+                f"take {fold(left_out)} into the run, or give it up with 'formup forget'",
             )
         if unknown:
             other_way = f", or add --without {target_of(unknown)}"
@@ -113,18 +111,27 @@ class Quorum:
                 " file; 'window: 1' would go on at the cost of the quorum",
             )
         if failing:
-            return (
-                f"{healthy} (down: {fold(failing)}), so no other can be taken",
-                f"bring {fold(failing)} back first, by hand or with --repair",
+            return f"{healthy} (down: {fold(failing)}), so no other can be taken", self._mend(
+                failing
             )
         return (
             f"{healthy}, so a majority would not stay up without one of them",
             "a cluster of one or two cannot keep its quorum: write 'window: 1'",
         )
 
+    def _mend(self, failing: list[str]) -> str:
+        """The remedy for members that fail their check, and have no work in this run."""
+        remedy = f"bring {fold(failing)} back first, by hand or with --repair"
+        if self._rollout.removing:
+            # A teardown may come before all else, so the repair has to do without it.
+            return f"{remedy} --task {self._rollout.names[0]}"
+        if any(node not in self._rollout.passages for node in failing):
+            return f"{remedy}; a skipped node is a member too, unless 'target' leaves it out"
+        return remedy
+
     def _having(self, nodes: Collection[str], *conditions: Condition) -> list[str]:
         return [node for node in nodes if self.conditions.get(node, "unknown") in conditions]
 
-    def _has_majority(self, members: list[str], away: Collection[str]) -> bool:
-        healthy = sum(node not in away for node in self._having(members, "healthy"))
-        return healthy > (len(members) - self._rollout.removing) // 2
+    def _has_majority(self, away: Collection[str]) -> bool:
+        healthy = sum(node not in away for node in self._having(self.members, "healthy"))
+        return healthy > (len(self.members) - self._rollout.removing) // 2

@@ -343,9 +343,7 @@ class Run:
             if is_stale or (is_first and scope in self._leaders.found):
                 may_be_down = is_first or self._repairing
                 is_other = await self._leaders.settle(scope, probe, may_be_down=may_be_down)
-                if probe.is_shown:
-                    self._leaders.refuse_doubt(scope, probe)
-                    has_moved |= is_other
+                has_moved |= is_other and probe.is_shown
         return has_moved
 
     def _outputs_anew(self) -> dict[str, Value]:

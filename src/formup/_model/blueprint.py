@@ -10,7 +10,7 @@ from formup._model.moves import Formers
 from formup._model.records import TaskRecord
 from formup._model.rollout import Probe, Rollout
 from formup._model.values import Value
-from formup._model.work import Node
+from formup._model.work import Job, Node
 
 
 class Tentative(Struct, frozen=True):
@@ -69,6 +69,8 @@ class Blueprint(Struct, frozen=True):
     roles: Mapping[str, tuple[str, ...]] = {}
     shrinks: Mapping[str, Shrink] = {}  # by role
     rollouts: Mapping[str, Rollout] = {}  # by name, also those whose units are all skipped
+    # For the tasks whose check tells a quorum's health: that check on a node, skipped or not.
+    audits: Mapping[str, Callable[[str, Results], Job | None]] = {}
     once: tuple[str, ...] = ()  # the tasks that run once
     # Done for the primary or for the others, on nodes that are on the other side now.
     displaced: frozenset[UnitKey] = frozenset()

@@ -44,8 +44,9 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     once: bool = False
     audit: Job | None = None
     when_replaced: Teardown | None = None
-    # What may have undone the work, or is yet to: another primary, a teardown, or its group's.
-    lapsed: Literal["", "primary", "teardown", "group"] = ""
+    # What may have undone the work, or is yet to: another primary, a teardown, its group's
+    # teardown, or a task that has taken its place.
+    lapsed: Literal["", "primary", "teardown", "group", "successor"] = ""
 
     @classmethod
     def of(cls, work: Work) -> "Spec":

@@ -80,8 +80,13 @@ def select(
     facts: Mapping[str, Any],
     also: Mapping[str, Member] | None = None,
     marks: Mapping[str, Any] | None = None,
+    *,
+    is_exact: bool = False,
 ) -> tuple[dict[str, Member], Selection]:
-    """All nodes, and those of a target. It needs no parameter, template, key or provider."""
+    """All nodes, and those of a target. It needs no parameter, template, key or provider.
+
+    If it `is_exact`, a name that matches nothing is an error, and not only doubted.
+    """
     views = stack.views()
     inventory = stack.inventory(views.entries("marks") if marks is None else marks)
     memory = Memory(
@@ -95,6 +100,8 @@ def select(
     except InputError as error:
         raise InputError(f"bad target '{target}': {error}", error.remedy) from None
     for message, remedy in selector.doubts(parsed):
+        if is_exact:
+            raise InputError(f"bad target '{target}': {message}", remedy)
         stack.warn(Diagnostic(message, None, remedy, severity="warning"))
     return members, selection
 
@@ -108,7 +115,9 @@ def limited(
 ) -> frozenset[str]:
     """The nodes of an option's target. One that has left the file is still known by its name."""
     known = {name: Member(record.node, (), {}, {}) for name, record in snapshot.nodes.items()}
-    selection = select(stack, target, snapshot.facts, known, marks)[1]
+    # A misspelt name would spare nothing.
+    is_exact = option == "--without"
+    selection = select(stack, target, snapshot.facts, known, marks, is_exact=is_exact)[1]
     if selection.undecided:
         message = f"{option} needs facts of {fold(selection.undecided)}"
         raise InputError(message, "gather them with 'formup nodes --refresh'")
