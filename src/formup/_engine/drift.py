@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from formup._engine.asking import ask, impatient
 from formup._engine.identity import Identity
+from formup._engine.shipments import briefed
 from formup._engine.standing import REFUSED
 from formup._model.contact import Contact
 from formup._model.errors import NodeError
@@ -77,7 +78,8 @@ async def find_drift(
             lost = {finding.task for finding in missing}
             records = [r for r in records if r.spec.audit and r.task not in lost]
             for record, audit in zip(records, _audits(records), strict=True):
-                outcome, output = await ask(transport, masker, node_of(name), impatient(audit))
+                job = impatient(briefed(audit, (record.task, name), snapshot))
+                outcome, output = await ask(transport, masker, node_of(name), job)
                 result.checked += 1
                 if outcome.status != "done":
                     result.drift.append(Finding(record.task, name, outcome.message, output))
@@ -106,9 +108,9 @@ def _audits(records: Collection[UnitRecord]) -> list[Job]:
     """A path that several tasks write is judged by the last of them."""
     audits = [record.spec.audit for record in records if record.spec.audit]
     last = {entry["path"]: audit for audit in audits for entry in audit.args.get("files", ())}
-    return [
-        replace(audit, args=audit.args | {"files": [e for e in files if last[e["path"]] is audit]})
-        if (files := audit.args.get("files"))
-        else audit
-        for audit in audits
-    ]
+
+    def judged(audit: Job) -> Job:
+        files = [e | {"is_overruled": last[e["path"]] is not audit} for e in audit.args["files"]]
+        return replace(audit, args=audit.args | {"files": files})
+
+    return [judged(audit) if audit.args.get("files") else audit for audit in audits]

@@ -34,6 +34,16 @@ def sync_path(path: bytes) -> None:
         os.close(fd)
 
 
+def replace(path: bytes, data: bytes) -> None:
+    """Give one of the runner's own files new content, durably and all at once."""
+    with os.fdopen(create(path + b".new"), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.rename(path + b".new", path)
+    sync_path(os.path.dirname(path))
+
+
 def remove(path: bytes) -> None:
     """Remove a file or a tree, without following links."""
     try:

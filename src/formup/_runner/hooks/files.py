@@ -1,213 +1,227 @@
-"""Makes files what they should be. A write is atomic, and what is equal is left untouched."""
+"""Makes files what they should be. What is equal is left untouched.
 
+A run looks for obstacles, then removes what has left the task's source directories, and then puts
+the entries in place, in their order.
+"""
+
+import contextlib
+import errno
 import os
 import stat
 
-from formup._runner import disk, wire
+from formup._runner import disk
 from formup._runner.context import Context, Failure
-from formup._runner.disk import describe
+from formup._runner.hooks import file_drift, file_entries, file_writing
+from formup._runner.hooks.file_entries import is_within, locate, parents, shown, status_of
+from formup._runner.hooks.file_manifest import Manifest
+from formup._runner.hooks.file_obstacles import Obstacle, Obstacles
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict, List, Optional, Tuple
+    from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
-    Entry = Dict[str, Any]
+    from formup._runner.hooks.file_entries import Entry
+
+    Located = List[Tuple[bytes, Entry]]
+
+# Why a directory that has left its source may stay: others have files in it, or a mount on it.
+_IN_USE = (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY)
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
-    # A teardown is stored as JSON, which cannot hold bytes.
-    for entry in args["files"]:
+    entries, manifest = _located(args["files"]), Manifest(context, args)
+    if context.dry:
+        file_drift.compare(context, entries, manifest)
+        return
+    # The state is about to forget the former entries, even if this attempt goes no further.
+    manifest.save()
+    leavers = manifest.leavers()
+    _remove_drafts(context, manifest.unconfirmed() + leavers)
+    intact = set(filter(manifest.is_intact, leavers))
+    obstacles = Obstacles(
+        context, manifest, set(filter(_is_no_directory, intact)), bool(args.get("is_lenient"))
+    )
+    _refuse_obstacles(context, entries, obstacles)
+    _set_contents_aside(context, entries, obstacles.gone)
+    for path, entry in entries:
+        if entry["kind"] != "absent":
+            manifest.expect(path, entry)
+    manifest.save()
+    try:
+        _remove_leavers(context, manifest, leavers, intact)
+        _Placer(context, manifest, obstacles.to_clear).place(entries)
+        manifest.forget_missing()
+    finally:
+        manifest.save()
+
+
+def _located(entries: "List[Entry]") -> "Located":
+    """Of two entries for one path the later counts, so that one file of a tree can be its own."""
+    for entry in entries:
+        # A teardown is stored as JSON, which cannot hold bytes.
         if "text" in entry:
             entry["data"] = entry.pop("text").encode()
-    if context.dry:
-        _compare(context, args["files"])
-        return
-    for entry in args["files"]:
-        context.heed_deadline()
-        path = os.path.expanduser(entry["path"].encode())
-        try:
-            verb = _KINDS[entry["kind"]](context, path, entry)
-        except OSError as error:
-            error.filename = error.filename2 = None
-            raise Failure("cannot change %s: %s" % (entry["path"], describe(error))) from None
-        if verb:
-            context.changed = True
-            context.log(("%s %s\n" % (verb, entry["path"])).encode())
+    located = [(locate(entry["path"]), entry) for entry in entries]
+    last = dict(located)
+    return [(p, e) for p, e in located if last[p] is e or e["kind"] in ("absent", "directory")]
 
 
-def _compare(context: Context, entries: "List[Entry]") -> None:
-    problems = []
-    for entry in entries:
-        problem = _difference(context, os.path.expanduser(entry["path"].encode()), entry)
-        if problem:
-            problems.append("%s %s" % (entry["path"], problem))
-    if len(problems) > 1:
-        context.log("".join(problem + "\n" for problem in problems).encode())
-    if problems:
-        more = " (and %d more)" % (len(problems) - 1) if len(problems) > 1 else ""
-        raise Failure(problems[0] + more)
+def _is_no_directory(path: bytes) -> bool:
+    return not stat.S_ISDIR(os.lstat(path).st_mode)
 
 
-def _difference(context: Context, path: bytes, entry: "Entry") -> "Optional[str]":
-    kind = entry["kind"]
-    if kind == "absent":
-        return "exists" if os.path.lexists(path) else None
-    if kind == "link":
-        same = os.path.islink(path) and os.readlink(path) == entry["target"].encode()
-        return None if same else "is not the link that was made"
-    if not (os.path.isdir if kind == "directory" else os.path.isfile)(path):
-        return "is missing"
-    old = os.stat(path)
-    if kind == "file" and not _is_equal(context, path, old, entry):
-        return "has other content"
-    if _owner(entry, old) != (old.st_uid, old.st_gid):
-        return "has another owner or group"
-    return "has another mode" if _mode(entry, old) != stat.S_IMODE(old.st_mode) else None
+@contextlib.contextmanager
+def _changing(context: Context, name: str) -> "Iterator[None]":
+    """Word any error by the path that the user knows, and not by that of a draft."""
+    context.heed_deadline()
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename2 = None
+        raise Failure("cannot change %s: %s" % (name, disk.describe(error))) from None
 
 
-def _absent(context: Context, path: bytes, entry: "Entry") -> "Optional[str]":
-    if not os.path.lexists(path):
-        return None
+def _tell(context: Context, verb: str, name: str) -> None:
     context.changed = True
-    disk.remove(path)
-    return "removed"
+    context.log(("%s %s\n" % (verb, name)).encode())
 
 
-def _directory(context: Context, path: bytes, entry: "Entry") -> "Optional[str]":
-    created = not os.path.isdir(path)
-    if created:
-        os.makedirs(path)
-    adjusted = _adjust(path, os.stat(path), entry)
-    return "created" if created else adjusted
+def _remove_drafts(context: Context, paths: "List[bytes]") -> None:
+    for path in paths:
+        for written in (path, os.path.realpath(path)) if os.path.islink(path) else (path,):
+            with contextlib.suppress(OSError):
+                file_writing.clear_draft(context, written)
 
 
-def _link(context: Context, path: bytes, entry: "Entry") -> "Optional[str]":
-    target = entry["target"].encode()
-    if os.path.islink(path) and os.readlink(path) == target:
-        return None
-    draft = _draft(path)
-    os.symlink(target, draft)
-    try:
-        os.rename(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise
-    return "linked"
-
-
-def _file(context: Context, path: bytes, entry: "Entry") -> "Optional[str]":
-    # Writing through a link keeps it a link, as with /etc/resolv.conf.
-    path = os.path.realpath(path) if os.path.islink(path) else path
-    try:
-        old: "Optional[os.stat_result]" = os.stat(path)
-    except FileNotFoundError:
-        old = None
-    if old and not stat.S_ISREG(old.st_mode):
-        raise Failure("cannot write %s: something other than a file is there" % entry["path"])
-    if old and _is_equal(context, path, old, entry):
-        return _adjust(path, old, entry)
-    _replace(context, path, old, entry)
-    return "updated" if old else "created"
-
-
-def _is_equal(context: Context, path: bytes, old: os.stat_result, entry: "Entry") -> bool:
-    if "data" not in entry:
-        from formup._runner.uploads import holds
-
-        return holds(path, entry["size"], entry["sha256"], context.heed_deadline)
-    if old.st_size != len(entry["data"]):
-        return False
-    with open(path, "rb") as file:
-        return bool(file.read() == entry["data"])
-
-
-def _replace(
-    context: Context, path: bytes, old: "Optional[os.stat_result]", entry: "Entry"
-) -> None:
-    uid, gid = _owner(entry, old)
-    directory = os.path.dirname(path) or b"."
-    if not os.path.isdir(directory):
-        os.makedirs(directory, entry.get("parent_mode", 0o777))
-    draft = _draft(path)
-    fd = disk.create(draft, os.O_EXCL)
-    try:
-        _fill(context, fd, entry)
-        new = os.fstat(fd)
-        if uid not in (-1, new.st_uid) or gid not in (-1, new.st_gid):
-            os.fchown(fd, uid, gid)
-        os.fchmod(fd, _mode(entry, old))
-        if old:
-            _copy_attributes(path, fd, entry)
-        os.fsync(fd)
-        os.rename(draft, path)
-    except BaseException:
-        os.unlink(draft)
-        raise
-    finally:
-        os.close(fd)
-    context.changed = True
-    disk.sync_path(directory)
-
-
-def _fill(context: Context, fd: int, entry: "Entry") -> None:
-    if "data" in entry:
-        wire.write_all(fd, entry["data"])
-        return
-    if not os.path.exists(context.file(entry["sha256"])):
-        raise Failure("%s changed on the node while it was being compared" % entry["path"])
-    with open(context.file(entry["sha256"]), "rb") as upload:
-        for block in iter(lambda: upload.read(1 << 20), b""):
-            wire.write_all(fd, block)
-            context.heed_deadline()
-
-
-def _copy_attributes(path: bytes, fd: int, entry: "Entry") -> None:
-    """Keep the SELinux label and, unless a mode is given, the ACL of the file being replaced."""
-    for name in ("security.selinux", *(() if "mode" in entry else ("system.posix_acl_access",))):
-        try:
-            os.setxattr(fd, name, os.getxattr(path, name))
-        except (OSError, AttributeError):
-            pass  # There is none, or this system has no such thing.
-
-
-def _adjust(path: bytes, old: os.stat_result, entry: "Entry") -> "Optional[str]":
-    uid, gid = _owner(entry, old)
-    mode = _mode(entry, old)
-    if (uid, gid, mode) == (old.st_uid, old.st_gid, stat.S_IMODE(old.st_mode)):
-        return None
-    if (uid, gid) != (old.st_uid, old.st_gid):
-        os.chown(path, uid, gid)
-    os.chmod(path, mode)
-    return "set the owner or mode of"
-
-
-def _mode(entry: "Entry", old: "Optional[os.stat_result]") -> int:
-    """Without a given mode a file keeps its own, but a program has to be executable."""
-    if "mode" in entry or not old:
-        return int(entry["mode" if "mode" in entry else "new_mode"])
-    mode = stat.S_IMODE(old.st_mode)
-    return mode | (mode & 0o444) >> 2 if entry.get("executable") and not mode & 0o111 else mode
-
-
-def _owner(entry: "Entry", old: "Optional[os.stat_result]") -> "Tuple[int, int]":
-    ids = [old.st_uid, old.st_gid] if old else [-1, -1]
-    for index, key in enumerate(("owner", "group")):
-        name = entry.get(key)
-        if name is not None:
-            import grp
-            import pwd
-
+def _refuse_obstacles(context: Context, entries: "Located", obstacles: Obstacles) -> None:
+    problems: "List[str]" = []
+    refused: "Set[bytes]" = set()
+    for path, entry in entries:
+        with _changing(context, entry["path"]):
             try:
-                lookup = (pwd.getpwnam, grp.getgrnam)[index]
-                ids[index] = int(name) if name.isdigit() else int(lookup(name)[2])
-            except KeyError:
-                message = "the %s '%s' of %s does not exist on the node"
-                raise Failure(message % (key, name, entry["path"])) from None
-    return ids[0], ids[1]
+                if not is_within(path, refused):
+                    obstacles.judge(path, entry)
+            except Obstacle as obstacle:
+                refused.add(path)
+                problems.append("cannot change %s: %s" % (entry["path"], obstacle))
+    file_entries.fail_with(context, problems)
 
 
-def _draft(path: bytes) -> bytes:
-    return os.path.join(os.path.dirname(path), b".formup-" + os.urandom(6).hex().encode())
+def _set_contents_aside(context: Context, entries: "Located", gone: "Set[bytes]") -> None:
+    """A large file is not sent if its path leads to its content, even by a way that is to go."""
+    for path, entry in entries:
+        upload = context.file(entry["sha256"]) if "sha256" in entry else None
+        if upload and is_within(path, gone) and not os.path.exists(upload):
+            with _changing(context, entry["path"]):
+                old = status_of(path)
+                if old and file_entries.has_content(context, path, old, entry):
+                    with os.fdopen(disk.create(upload + b".part"), "wb") as copy:
+                        file_writing.copy(context, path, copy.fileno())
+                    os.rename(upload + b".part", upload)
 
 
-_KINDS = {"absent": _absent, "directory": _directory, "link": _link, "file": _file}
+def _remove_leavers(
+    context: Context, manifest: Manifest, leavers: "List[bytes]", intact: "Set[bytes]"
+) -> None:
+    kept = []
+    for path in leavers:
+        with _changing(context, shown(path)):
+            if path in intact:
+                try:
+                    _remove_one(context, manifest, path)
+                except OSError as error:
+                    if error.errno not in _IN_USE or _is_no_directory(path):
+                        raise
+            elif manifest.is_changed_by_hand(path):
+                kept.append(file_drift.KEPT % shown(path))
+                context.log((kept[-1] + "\n").encode())
+            else:
+                manifest.forget(path)
+    if kept:
+        context.remark = kept[0] + (" (and %d more)" % (len(kept) - 1) if kept[1:] else "")
+
+
+def _remove_one(context: Context, manifest: Manifest, path: bytes) -> None:
+    """A directory goes only if it is empty, so nothing that has just been put there is lost."""
+    if os.path.lexists(path):
+        (os.unlink if _is_no_directory(path) else os.rmdir)(path)
+        _tell(context, "removed", shown(path))
+    manifest.forget(path)
+
+
+class _Placer:
+    """Puts entries in place. Each kind's method returns what it has done, if anything."""
+
+    def __init__(
+        self, context: Context, manifest: Manifest, to_clear: "Dict[bytes, List[bytes]]"
+    ) -> None:
+        self._context = context
+        self._manifest = manifest
+        self._to_clear = to_clear
+
+    def place(self, entries: "Located") -> None:
+        kinds = {"directory": self._directory, "link": self._link, "file": self._file}
+        for path, entry in entries:
+            with _changing(self._context, entry["path"]):
+                if entry["kind"] == "absent":
+                    verb = self._absent(path)
+                else:
+                    self._make_way(path, entry)
+                    verb = kinds[entry["kind"]](path, entry)
+                    self._manifest.expect(path, entry)
+                    self._manifest.confirm(path, entry)
+            if verb:
+                _tell(self._context, verb, entry["path"])
+
+    def _make_way(self, path: bytes, entry: "Entry") -> None:
+        above = parents(path)
+        for step in (*above, path):
+            for each in self._to_clear.pop(step, ()):
+                _remove_one(self._context, self._manifest, each)
+        if above and not os.path.isdir(above[-1]):
+            for parent in above:
+                if not os.path.isdir(parent):
+                    mode = entry.get("parent_mode", 0o777) if parent == above[-1] else 0o777
+                    file_writing.make_directory(parent, mode, entry)
+                    self._manifest.confirm(parent, {"kind": "directory"})
+
+    def _absent(self, path: bytes) -> "Optional[str]":
+        if not os.path.lexists(path):
+            return None
+        self._context.changed = True
+        disk.remove(path)
+        self._manifest.forget(path)
+        return "removed"
+
+    def _directory(self, path: bytes, entry: "Entry") -> "Optional[str]":
+        is_new = not os.path.isdir(path)
+        if is_new:
+            file_writing.make_directory(path, entry.get("mode", 0o777), entry)
+        adjusted = self._adjust(path, os.stat(path), entry)
+        return "created" if is_new else adjusted
+
+    def _link(self, path: bytes, entry: "Entry") -> "Optional[str]":
+        target = entry["target"].encode()
+        if os.path.islink(path) and os.readlink(path) == target:
+            return None
+        file_writing.make_link(self._context, path, target)
+        return "linked"
+
+    def _file(self, path: bytes, entry: "Entry") -> "Optional[str]":
+        entry["was_executable"] = self._manifest.was_executable(path)
+        if self._manifest.is_shipped_link(path):
+            file_writing.write_file(self._context, path, None, entry)
+            return "replaced the link"
+        # Writing through anybody else's link keeps it a link, as with /etc/resolv.conf.
+        if os.path.islink(path):
+            path = os.path.realpath(path)
+            self._make_way(path, entry)
+        old = status_of(path)
+        if old and file_entries.has_content(self._context, path, old, entry):
+            return self._adjust(path, old, entry)
+        file_writing.write_file(self._context, path, old, entry)
+        return "updated" if old else "created"
+
+    def _adjust(self, path: bytes, old: os.stat_result, entry: "Entry") -> "Optional[str]":
+        is_adjusted = file_writing.adjust(self._context, path, old, entry)
+        return "set the owner or mode of" if is_adjusted else None

@@ -15,11 +15,10 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
     if args.get("script"):
         context.script(args["script"])
     directory = args["directory"].encode()
-    wanted = {entry["path"].encode() for entry in args["files"]}
+    wanted = {entry["path"].encode(): entry["kind"] for entry in args["files"]}
     strays = [
         {"path": path.decode("utf-8", "replace"), "kind": "absent"}
-        for path in _files(directory)
-        if path not in wanted
+        for path in _strays(directory, wanted)
     ]
     files.run(context, dict(args, files=strays + args["files"]))
     if not wanted and os.path.isdir(directory):
@@ -27,7 +26,11 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
     context.output("config", os.path.abspath(directory).decode() + "/hiera.yaml")
 
 
-def _files(directory: bytes) -> "Iterator[bytes]":
-    for parent, _, names in os.walk(directory):
-        for name in names:
-            yield parent + b"/" + name
+def _strays(directory: bytes, wanted: "Dict[bytes, str]") -> "Iterator[bytes]":
+    """Yield each file or link that is not wanted, and whatever is wanted as another kind."""
+    for found in list(os.scandir(directory)) if os.path.isdir(directory) else ():
+        kind = "link" if found.is_symlink() else "directory" if found.is_dir() else "file"
+        if wanted.get(found.path, "directory") != kind:
+            yield found.path
+        elif kind == "directory":
+            yield from _strays(found.path, wanted)

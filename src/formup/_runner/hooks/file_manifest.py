@@ -1,0 +1,148 @@
+"""The list of what a stack's `files` tasks have put on a node, as one user.
+
+It tells formup's own files from everybody else's. An entry is listed before it is written and
+confirmed afterwards, so that whatever a killed attempt has left is recognised by the next.
+"""
+
+import marshal
+import os
+
+from formup._runner import disk
+from formup._runner.context import Context
+from formup._runner.hooks.file_entries import fingerprint, has_fingerprint, locate, parents
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, List, Optional, Tuple
+
+    from formup._runner.hooks.file_entries import Entry
+
+# Every Python 3 reads this version of the format.
+_MARSHAL_VERSION = 2
+
+
+class Item:
+    """What formup has put at one path. Its fields are stored, so rename none."""
+
+    def __init__(self) -> None:
+        self.task: "Optional[str]" = None  # the one that answers for it
+        self.root: "Optional[bytes]" = None  # of the source directory that it came with
+        self.fingerprints: "List[Tuple[Any, ...]]" = []  # several, until a write is confirmed
+        self.is_written = False  # if not, it may never have been
+        self.is_executable = False
+
+
+class Manifest:
+    """The manifest as one task sees it. That of a job without a `task` is empty, and not kept.
+
+    The controller adds what only it knows: `former` has entries of the units that the state
+    remembers here, and `spared` has the paths that other tasks want.
+    """
+
+    def __init__(self, context: Context, args: "Dict[str, Any]") -> None:
+        self._context = context
+        self._task = args.get("task")
+        self._path = context.spool.keepsake("files") if self._task else None
+        self._stored = _read(self._path) if self._path else {}
+        self._items: "Dict[bytes, Item]" = {}
+        for path, fields in self._stored.items():
+            vars(self._item(path)).update(fields)
+        for entry in args.get("former", ()):
+            self._recall(entry)
+        self.spared = {locate(path) for path in args.get("spared", ())}
+        entries = [entry for entry in args["files"] if entry["kind"] != "absent"]
+        self._wanted = {locate(entry["path"]) for entry in entries}
+
+    def leavers(self) -> "List[bytes]":
+        """Return what has left the task's source directories, each before its parent."""
+        return sorted(
+            (
+                path
+                for path, item in self._items.items()
+                if item.task == self._task and item.root in self._wanted
+                if path not in self._wanted and path not in self.spared
+                # Behind a directory that has become a link, the path is another file's.
+                if not any(map(self.is_shipped_link, parents(path)))
+            ),
+            reverse=True,
+        )
+
+    def unconfirmed(self) -> "List[bytes]":
+        """Return the paths at which an attempt may have been cut short."""
+        items = self._items.items()
+        return [path for path, item in items if not item.is_written or len(item.fingerprints) > 1]
+
+    def is_intact(self, path: bytes) -> bool:
+        """Return whether formup has put there what is there."""
+        known = self._items[path].fingerprints if path in self._items else ()
+        return any(has_fingerprint(self._context, path, each) for each in known)
+
+    def is_changed_by_hand(self, path: bytes) -> bool:
+        """Return whether something else has taken the place of a file or link of formup's."""
+        item = self._items[path]
+        is_known = item.is_written and item.fingerprints != [("directory",)]
+        return is_known and os.path.lexists(path) and not self.is_intact(path)
+
+    def is_shipped_link(self, path: bytes) -> bool:
+        """A link that formup has shipped stays its own, wherever it has been pointed since."""
+        item = self._items.get(path)
+        if not (item and any(each[0] == "link" for each in item.fingerprints)):
+            return False
+        return os.path.islink(path) and (item.is_written or self.is_intact(path))
+
+    def was_executable(self, path: bytes) -> bool:
+        return path in self._items and self._items[path].is_executable
+
+    def expect(self, path: bytes, entry: "Entry") -> None:
+        """List an entry that is about to be written, and take it over from any other task."""
+        item = self._add(path, entry)
+        item.task, item.root = self._task, locate(entry["root"]) if "root" in entry else None
+
+    def confirm(self, path: bytes, entry: "Entry") -> None:
+        item = self._item(path)
+        item.fingerprints, item.is_written = [fingerprint(entry)], True
+        item.is_executable = bool(entry.get("executable"))
+
+    def forget(self, path: bytes) -> None:
+        self._items.pop(path, None)
+
+    def forget_missing(self) -> None:
+        """Keep the list from growing with every release that a script has cleared away."""
+        for path in [path for path in self._items if path not in self._wanted]:
+            if self._items[path].task == self._task and not os.path.lexists(path):
+                self.forget(path)
+
+    def save(self) -> None:
+        fields = {path: dict(vars(item)) for path, item in self._items.items()}
+        if self._path and fields != self._stored:
+            disk.replace(self._path, marshal.dumps(fields, _MARSHAL_VERSION))
+            self._stored = fields
+
+    def _recall(self, entry: "Entry") -> None:
+        """The state also knows what was shipped as another user, or before there was a manifest."""
+        path = locate(entry["path"])
+        is_new = path not in self._items
+        if entry["is_own"]:
+            self.expect(path, entry)
+        elif is_new:
+            self._add(path, entry)
+        self._items[path].is_written |= entry["is_done"]
+
+    def _add(self, path: bytes, entry: "Entry") -> Item:
+        item, new = self._item(path), fingerprint(entry)
+        if new not in item.fingerprints:
+            item.fingerprints = [*item.fingerprints, new]
+        item.is_executable |= bool(entry.get("executable"))
+        return item
+
+    def _item(self, path: bytes) -> Item:
+        return self._items.setdefault(path, Item())
+
+
+def _read(path: bytes) -> "Dict[bytes, Dict[str, Any]]":
+    """A manifest that is lost or damaged claims nothing, and so removes nothing."""
+    try:
+        with open(path, "rb") as file:
+            return dict(marshal.loads(file.read()))
+    except (FileNotFoundError, EOFError, ValueError, TypeError):
+        return {}

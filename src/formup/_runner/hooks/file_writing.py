@@ -1,0 +1,193 @@
+"""Puts one file, link or directory in place. Nothing is ever more open than it is to end up."""
+
+import errno
+import hashlib
+import os
+import stat
+
+from formup._runner import disk, wire
+from formup._runner.context import Context, Failure
+from formup._runner.hooks import file_attributes
+from formup._runner.hooks.file_entries import mode_of, owner_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Optional
+
+    from formup._runner.hooks.file_entries import Entry
+
+
+def clear_draft(context: Context, path: bytes) -> bytes:
+    """Return where a path's next content is prepared, rid of what a killed attempt has left."""
+    directory, name = os.path.split(path)
+    digest = hashlib.sha256(context.spool.token.encode() + name).hexdigest()
+    draft = os.path.join(directory, b".formup-" + digest[:12].encode())
+    if os.path.lexists(draft):
+        os.unlink(draft)
+    return draft
+
+
+def make_directory(path: bytes, mode: int, entry: "Entry") -> None:
+    """Make a directory as the usual umask would, which leaves a default ACL or setgid bit in force.
+
+    In the home of the entry's owner, it belongs to that owner.
+    """
+    umask = os.umask(0o022)
+    try:
+        os.mkdir(path, mode)
+    except FileExistsError:
+        if not os.path.isdir(path):
+            raise
+        return  # Another node has made it, on a disk that they share.
+    finally:
+        os.umask(umask)
+    if "owner" in entry:
+        _give_to_resident(path, entry)
+
+
+def _give_to_resident(path: bytes, entry: "Entry") -> None:
+    import pwd
+
+    uid, gid = owner_of(entry, None)
+    try:
+        user = pwd.getpwuid(uid)
+    except KeyError:
+        return
+    # Some system users have / for a home, which gives them no claim to what is made there.
+    home = os.path.realpath(os.fsencode(user.pw_dir or "/"))
+    is_at_home = (os.path.realpath(path) + b"/").startswith(home + b"/")
+    if is_at_home and os.lstat(path).st_uid != uid:
+        os.lchown(path, uid, user.pw_gid if gid == -1 else gid)
+
+
+def make_link(context: Context, path: bytes, target: bytes) -> None:
+    draft = clear_draft(context, path)
+    os.symlink(target, draft)
+    try:
+        os.rename(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
+
+
+def write_file(
+    context: Context, path: bytes, old: "Optional[os.stat_result]", entry: "Entry"
+) -> None:
+    """Replace a file atomically, unless that would part it from its other names or its mount."""
+    if "data" not in entry and not os.path.exists(context.file(entry["sha256"])):
+        raise Failure("%s changed on the node while it was being compared" % entry["path"])
+    if old and old.st_nlink > 1:
+        _overwrite(context, path, old, entry)
+        return
+    try:
+        _replace(context, path, old, entry)
+    except OSError as error:
+        # Renaming over a mount point gives EBUSY, but its directory may refuse the draft first.
+        if not (old and error.errno not in disk.NO_ROOM and _is_mount_point(path)):
+            raise
+        _overwrite(context, path, old, entry)
+
+
+def _replace(
+    context: Context, path: bytes, old: "Optional[os.stat_result]", entry: "Entry"
+) -> None:
+    uid, gid = owner_of(entry, old)
+    draft = clear_draft(context, path)
+    fd = disk.create(draft, os.O_EXCL)
+    try:
+        _fill(context, fd, entry)
+        new = os.fstat(fd)
+        if uid not in (-1, new.st_uid) or gid not in (-1, new.st_gid):
+            os.fchown(fd, uid, gid)
+        if old:
+            file_attributes.restore(fd, file_attributes.read(path), entry["path"])
+        os.fchmod(fd, mode_of(entry, old))
+        os.fsync(fd)
+        os.rename(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise
+    finally:
+        os.close(fd)
+    context.changed = True
+    disk.sync_path(os.path.dirname(path) or b".")
+
+
+def _overwrite(context: Context, path: bytes, old: os.stat_result, entry: "Entry") -> None:
+    owner, mode = owner_of(entry, old), mode_of(entry, old)
+    size = len(entry["data"]) if "data" in entry else entry["size"]
+    attributes = file_attributes.read(path)
+    try:
+        fd = os.open(path, os.O_WRONLY)
+    except OSError as error:
+        raise Failure(
+            "cannot change %s: it has hard links or is a mount point, so it is written in place,"
+            " and that fails: %s; make it writable and not running, or remove or unmount it"
+            % (entry["path"], error.strerror)
+        ) from None
+    try:
+        _reserve(fd, old.st_size, size)
+        context.changed = True
+        if stat.S_IMODE(old.st_mode) & ~mode:
+            os.fchmod(fd, old.st_mode & mode)
+        if owner != (old.st_uid, old.st_gid):
+            os.fchown(fd, *owner)
+        _fill(context, fd, entry)
+        os.ftruncate(fd, size)
+        # Writing takes away a file's capabilities and its setuid bit.
+        file_attributes.restore(fd, attributes, entry["path"])
+        if stat.S_IMODE(os.fstat(fd).st_mode) != mode:
+            os.fchmod(fd, mode)
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def _reserve(fd: int, old_size: int, size: int) -> None:
+    """Let a full disk show itself while the old content is still whole."""
+    if size > old_size and hasattr(os, "posix_fallocate"):
+        try:
+            os.posix_fallocate(fd, old_size, size - old_size)
+        except OSError as error:
+            os.ftruncate(fd, old_size)
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise
+
+
+def _fill(context: Context, fd: int, entry: "Entry") -> None:
+    if "data" in entry:
+        wire.write_all(fd, entry["data"])
+    else:
+        copy(context, context.file(entry["sha256"]), fd)
+
+
+def copy(context: Context, source: bytes, fd: int) -> None:
+    with open(source, "rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            wire.write_all(fd, block)
+            context.heed_deadline()
+
+
+def _is_mount_point(path: bytes) -> bool:
+    """`os.path.ismount` goes by the device, and so misses a bind mount from the same disk."""
+    name = os.path.realpath(path)
+    for character in b"\\ \t\n":
+        name = name.replace(bytes([character]), b"\\%03o" % character)
+    try:
+        with open("/proc/self/mountinfo", "rb") as mounts:
+            return any(line.split(b" ")[4] == name for line in mounts)
+    except OSError:
+        return False
+
+
+def adjust(context: Context, path: bytes, old: os.stat_result, entry: "Entry") -> bool:
+    """Set the owner and the mode, and return whether either was another."""
+    owner, mode = owner_of(entry, old), mode_of(entry, old)
+    if (owner, mode) == ((old.st_uid, old.st_gid), stat.S_IMODE(old.st_mode)):
+        return False
+    if owner != (old.st_uid, old.st_gid):
+        os.chmod(path, old.st_mode & mode)
+        context.changed = True
+        os.chown(path, *owner)
+    os.chmod(path, mode)
+    return True
