@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from formup._engine.endings import Consent
+from formup._engine.shipments import withdrawn_parts
 from formup._model.graph import Unit, UnitKey
 from formup._model.records import GONE, Attempt, Passage, Snapshot, Spec, UnitRecord
 from formup._model.values import NotYetKnown
@@ -15,6 +16,7 @@ from formup._model.work import Action, Part, Work
 
 _MOST_NAMED = 4
 _FORCED = "forced"
+_WITHDRAWN = Part("", "(removed, unless it was changed by hand)")
 _LAPSES = {
     "primary": "the primary has changed since it ran",
     "teardown": "it ran ahead of a teardown, which may undo it",
@@ -87,6 +89,8 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
         return Decision("create", work.due) if work.due and not work.parts else _NEW
     action: Action = "update" if record.succeeded and not work.anew else "create"
     changes = _changes(record.spec.parts, work.parts)
+    if changes and (withdrawn := withdrawn_parts(record.spec, work)):
+        changes = tuple(replace(c, new=_WITHDRAWN) if c.name in withdrawn else c for c in changes)
     if intent.forces(key) and key not in intent.finished:
         return Decision(action, _FORCED, changes)
     if record.status == "unknown":

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from formup._engine.plan import Plan
 from formup._engine.quorum import Condition
 from formup._engine.removals import with_removals
 from formup._engine.results import StoredResults
+from formup._engine.shipments import briefed
 from formup._engine.tally import Tally
 from formup._engine.teardown import is_owed, store_ahead, teardown_host, teardown_job
 from formup._engine.walk import Walk
@@ -308,6 +310,8 @@ class Execution:
                 if not await self._premises_hold(vertex, entering):
                     return
                 self._store_teardowns_of_groups(vertex)
+                wanted = functools.partial(self._job_to_come, vertex.host)
+                order = replace(order, job=briefed(order.job, vertex.key, self._snapshot, wanted))
             if vertex.rollout and entering:
                 self._gates.entering(vertex.rollout, vertex.host, self._is_due)
             self._gates.starting(vertex.host)
@@ -333,6 +337,16 @@ class Execution:
                 if (work := group.resolve(group.host, self.results)) and not work.unknown:
                     self._attempts.masker.add(work.secrets)
                     store_ahead(self._ledger, group.key, Spec.of(work))
+
+    def _job_to_come(self, node: str, task: str) -> Job | None:
+        """Return a task's job on a node, or its stored audit where that is yet to be known."""
+        unit, record = self.walk.vertex((task, node)), self._snapshot.units.get((task, node))
+        if not isinstance(unit, Unit):
+            return None
+        with contextlib.suppress(NotYetKnown, InputError):
+            if (work := unit.resolve(node, self.results)) and not work.unknown:
+                return work.job
+        return record.spec.audit if record else None
 
     def _is_due(self, key: UnitKey) -> bool:
         """Whether a later unit of a node that is entering a rollout is sure to run again."""
