@@ -43,6 +43,9 @@ class Builder(Protocol):
     def value(self, expression: Expression, part: str) -> Value | None:
         """None if the value is faulty or not yet known, which is then noted under `part`."""
 
+    def is_stored_plain(self, name: str, digest: str) -> bool:
+        """Whether the state has this part of a secret source, with a digest that has no key."""
+
     def add_part(self, name: str, value: Value) -> None: ...
     def add_parts(self, parts: dict[str, Part]) -> None: ...
     def add_secrets(self, secrets: Collection[str]) -> None: ...

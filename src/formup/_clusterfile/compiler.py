@@ -1,5 +1,6 @@
 """Compiles a cluster, given what the state remembers, to a blueprint."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from formup._clusterfile import lint
 from formup._clusterfile.cluster import Cluster
 from formup._clusterfile.expressions import Expression
+from formup._clusterfile.file_sources import plain_secret_parts
 from formup._clusterfile.groups import tie_members
 from formup._clusterfile.order import order_tasks
 from formup._clusterfile.placement import Placement, Placer
@@ -78,6 +80,7 @@ class _Compiler:
                 if record.spec.teardown and record.spec.teardown.job.hook == "containers"
             ),
             diagnostics.allows_slips,
+            functools.cache(lambda: plain_secret_parts(snapshot)),
         )
         self._finder = WaitFinder(cluster, self._placements, diagnostics)
         self._waits = {task.name: self._finder.of(task) for task in self._tasks.values()}

@@ -35,6 +35,7 @@ class Surroundings(Struct, frozen=True):
     digest: Callable[[bytes, bool], str]
     holding: frozenset[str]  # the tasks that have containers somewhere
     allows_slips: bool
+    plain_secret_parts: Callable[[], Collection[tuple[str, str]]]  # stored names and digests'
 
 
 class _NothingYet:
@@ -293,6 +294,9 @@ class UnitBuilder:
         except InputError as error:
             self._errors += [d for d in error.diagnostics if d not in self._errors]
         return None
+
+    def is_stored_plain(self, name: str, digest: str) -> bool:
+        return (name, digest) in self._resolver.surroundings.plain_secret_parts()
 
     def add_part(self, name: str, value: Value) -> None:
         self._secrets |= value.secrets

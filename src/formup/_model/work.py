@@ -121,6 +121,7 @@ class Shipped(Struct, frozen=True):
     size: int = 0
     executable: bool = False
     data: bytes | None = None  # a small file's content, or a link's target
+    private_keys: tuple[str, ...] = ()  # those that it holds, in PEM
 
     @property
     def content(self) -> str:
