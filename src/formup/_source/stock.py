@@ -10,6 +10,7 @@ from formup._model.definition import StoredFile
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 from formup._model.work import Shipped
+from formup._runner.hooks.pem import LARGEST_KEY_FILE, private_keys
 from formup._source.folder import Folder
 from formup._source.text import shown_path, unreadable
 
@@ -49,6 +50,7 @@ def _stock(source: Path, wanted_at: Place, folder: Folder, inside: Path | None) 
                 raise InputError(message, "move it out of the way", wanted_at)
             last = found[-1]
             folder.note(path, StoredFile(last.kind, last.content, last.executable), last.data)
+            folder.has_secrets |= bool(last.private_keys)
     except OSError as error:
         raise unreadable(Path(error.filename or source), error, wanted_at) from None
     except UnicodeEncodeError:
@@ -83,9 +85,10 @@ def _leads_out(link: Path, inside: Path) -> bool:
 def _file(relative: str, path: Path, status: os.stat_result, room: int) -> Shipped:
     executable = bool(status.st_mode & stat.S_IXUSR)
     with path.open("rb") as file:
-        data = file.read() if status.st_size <= room else None
+        data = file.read() if status.st_size <= LARGEST_KEY_FILE else None
         digest = hashlib.file_digest(file, "sha256") if data is None else hashlib.sha256(data)
         size = file.tell()
+    keys, inline = tuple(private_keys(data or b"")), data if size <= room else None
     return Shipped(
-        relative, "file", str(path.absolute()), digest.hexdigest(), size, executable, data
+        relative, "file", str(path.absolute()), digest.hexdigest(), size, executable, inline, keys
     )

@@ -38,7 +38,7 @@ FILE = Record(
         "source": Key(
             PATH,
             "A file or directory, byte for byte. Links inside it stay links; `.git` and `.formup`"
-            " are left out.",
+            " are left out. A directory is [mirrored](cluster-file.md#mirroring).",
         ),
         "json": Key(Anything(), "A value, written as JSON"),
         "absent": Key(FLAG, "`true` removes the file or tree"),
@@ -52,8 +52,10 @@ FILE = Record(
         "group": Key(Text("a group name or number"), _OWNERSHIP),
         "secret": Key(
             FLAG,
-            "Keep the content out of plans and the state. PEM private keys are kept out anyway.",
+            "The content is a secret: keep it out of plans and the state, and from other users."
+            " PEM private keys count as secret anyway.",
         ),
+        "literal": Key(FLAG, "`true` takes `*`, `[`, `$HOME` and the like as part of the name"),
     },
     {"src": "write 'source', or 'template' to have it rendered"},
 )
