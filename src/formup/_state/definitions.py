@@ -1,5 +1,6 @@
 """Keeps the definitions that were applied with success, for `rollback`."""
 
+import functools
 import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from formup._state.vault import Vault
 KEPT = 10
 # A file beyond this much for one definition is not copied, and has to be found in its old place.
 MAX_BYTES = 64 << 20
+_PLAIN = 64  # the length of a SHA-256, which a keyed digest does not have
 
 
 class Definitions:
@@ -34,7 +36,15 @@ class Definitions:
     def content(self, sha256: str) -> bytes | None:
         query = "SELECT value FROM files WHERE stack = ? AND sha256 = ?"
         rows = self._database.rows(query, self._stack, sha256)
+        if not rows and self._is_keyed:
+            rows = self._database.rows(query, self._stack, self._keyed(sha256))
         return self._vault.open(rows[0][0])[1:] if rows else None
+
+    def read_ahead(self, contents: Mapping[str, bytes | Path]) -> dict[str, bytes]:
+        """Read what `keep` would have to, since a build may replace a file while the run lasts."""
+        stored = self._names()
+        name = self._keyed if self._is_keyed else str
+        return dict(_within_limit({s: c for s, c in contents.items() if name(s) not in stored}))
 
     def keep(
         self,
@@ -45,34 +55,48 @@ class Definitions:
         secret: bool,
     ) -> Iterator[Statement]:
         """Yield what stores it, unless it is the latest already."""
+        stack, seal, stored = self._stack, self._vault.seal, self._names()
+        name = self._keyed if secret or self._is_keyed else str
+        for plain in [each for each in stored if len(each) == _PLAIN and name(each) != each]:
+            statement = "UPDATE files SET sha256 = ?2 WHERE stack = ?1 AND sha256 = ?3"
+            yield statement, (stack, name(plain), plain)
+            stored ^= {plain, name(plain)}
         earlier = self.runs()[: KEPT - 1]
         if earlier and self.get(earlier[0]) == definition:
             return
-        stack, seal = self._stack, self._vault.seal
         encoded = msgspec.json.encode(definition)
         yield "INSERT INTO definitions VALUES (?, ?, ?)", (stack, run, seal(encoded, secret))
-        stored = {
-            sha for (sha,) in self._database.rows("SELECT sha256 FROM files WHERE stack = ?", stack)
-        }
-        for sha256, data in _within_limit(contents, stored):
+        lacking = {sha256: each for sha256, each in contents.items() if name(sha256) not in stored}
+        for sha256, data in _within_limit(lacking):
             # The mark in front keeps a plain file from being taken for a sealed one.
-            yield "INSERT INTO files VALUES (?, ?, ?)", (stack, sha256, seal(b"=" + data, secret))
+            value = seal(b"=" + data, secret)
+            yield "INSERT INTO files VALUES (?, ?, ?)", (stack, name(sha256), value)
         yield (
             "DELETE FROM definitions WHERE stack = ? AND run < ?",
             (stack, min(earlier, default=run)),
         )
         kept = (definition, *map(self.get, earlier))
-        for sha256 in stored - {file.content for each in kept for file in each.files.values()}:
-            yield "DELETE FROM files WHERE stack = ? AND sha256 = ?", (stack, sha256)
+        needed = {file.content for each in kept for file in each.files.values()}
+        for unused in stored - set(map(name, needed)):
+            yield "DELETE FROM files WHERE stack = ? AND sha256 = ?", (stack, unused)
+
+    @functools.cached_property
+    def _is_keyed(self) -> bool:
+        return any(len(name) != _PLAIN for name in self._names())
+
+    def _names(self) -> set[str]:
+        """Return the names of the stored files: their SHA-256, or keyed digests of that."""
+        query = "SELECT sha256 FROM files WHERE stack = ?"
+        return {name for (name,) in self._database.rows(query, self._stack)}
+
+    def _keyed(self, sha256: str) -> str:
+        """A stack with secrets names all files so, since a plain digest would confirm a guess."""
+        return self._vault.digest(sha256.encode(), True)
 
 
-def _within_limit(
-    contents: Mapping[str, bytes | Path], stored: set[str]
-) -> Iterator[tuple[str, bytes]]:
-    room = MAX_BYTES
+def _within_limit(contents: Mapping[str, bytes | Path]) -> Iterator[tuple[str, bytes]]:
+    room = MAX_BYTES - sum(len(each) for each in contents.values() if isinstance(each, bytes))
     for sha256, content in contents.items():
-        if sha256 in stored:
-            continue
         if isinstance(content, bytes):
             yield sha256, content
             continue
