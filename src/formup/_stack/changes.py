@@ -30,6 +30,7 @@ from formup._stack.planning import PlannedUnit, beyond
 from formup._stack.stack import Stack
 from formup._stack.watching import Watcher
 from formup._state.access import Access
+from formup._state.definitions import Definitions
 from formup._state.kept import kept_files
 from formup._state.ledger import SqlLedger
 from formup._state.submissions import Submissions
@@ -54,12 +55,17 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
         async def work(attempts: Attempts) -> None:
             replan = functools.partial(stack.make_plan, ledger, scope)
             run = Run(plan, replan, approval, attempts, tally, survey)
+            is_kept = not (scope.destroy or scope.is_partial)
+            definitions = Definitions(stack.database(), stack.name, ledger.vault)
+            read = definitions.read_ahead(stack.folder.contents) if is_kept else {}
             with watcher.watching(run, attempts):
                 async with _tidying(stack, ledger, approval, watcher):
                     is_whole = await run.apply(refresh=conduct.refresh, repair=conduct.repair)
-            if is_whole and not (scope.destroy or scope.is_partial):
+            if is_whole and is_kept:
                 secret = bool(plan.blueprint.secrets) or stack.folder.has_secrets
-                ledger.keep_definition(stack.definition(), stack.folder.contents, secret=secret)
+                ledger.keep_definition(
+                    stack.definition(), stack.folder.contents | read, secret=secret
+                )
 
         joined = [n for n, its in ledger.snapshot.nodes.items() if its.node.origin]
         ledger.open_run(command)

@@ -50,3 +50,6 @@ def pruning(
         " EXCEPT SELECT spec FROM attempts WHERE stack = ?1 AND status IS NULL)"
     )
     yield statement, (stack, msgspec.json.encode(digests).decode())
+    # An earlier formup has named a secret source's row by its plain digest, which confirms a guess.
+    statement = "DELETE FROM blobs WHERE stack = ? AND length(digest) >= 64 AND value = ?"
+    yield statement, (stack, b"(not shown)")
