@@ -142,7 +142,7 @@ def show_drift(found: "Drift") -> None:
             out("See that --state, --nodes and --ssh-config are this stack's.")
             out(f"If they are, {advised('adopt')} takes over what runs there.")
         else:
-            out(f"{advised('apply --repair')} mends that.")
+            out(f"{advised('apply --repair')} mends that, unless a line gives another remedy.")
     elif found.checked:
         out((f"No drift in the {checked} that can be checked.", "bold"))
     else:
