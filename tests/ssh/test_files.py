@@ -1,0 +1,74 @@
+"""Files on a real host: its umask, users, mounts and attributes."""
+
+import os
+import struct
+
+from tests.support.needs import need_programs
+
+
+def acl(mask):
+    """The attribute by which user 12345 may read, as linux/posix_acl_xattr.h lays it out."""
+    anyone = 0xFFFFFFFF
+    entries = [(1, 6, anyone), (2, 4, 12345), (4, 0, anyone), (16, mask, anyone), (32, 0, anyone)]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+
+
+def test_new_directories_ignore_the_umask_and_belong_to_whose_home_they_are_in(project, hosts):
+    fleet = hosts(1, isolated=True)
+    fleet.add_user("node1", "app")
+    fleet.sh("node1", "echo 'umask 077' > /root/.bashrc")
+    project.write("x", "site/sub/index.html")
+    project.tasks(
+        """
+        umask: {run: test $(umask) = 0077}
+        a:
+          files:
+            /srv/etc/app.conf: {content: x, owner: app}
+            /srv/www: {source: site}
+            ~app/.config/app/conf: {content: x, owner: app}
+        """,
+        fleet.head,
+    )
+    project.apply()
+    listing = "cd /srv; stat -c '%a %U:%G' etc www www/sub app/.config app/.config/app"
+    assert fleet.sh("node1", listing).splitlines() == ["755 root:root"] * 3 + ["755 app:app"] * 2
+
+
+def test_a_changed_file_keeps_its_mount_its_other_names_and_its_attributes(project, hosts):
+    fleet = hosts(1, isolated=True)
+    fleet.sh(
+        "node1",
+        """
+        cd /srv; mkdir sealed
+        for name in outer outer2 'a mount' sealed/mount linked marked; do
+          echo 'something longer' > "$name"
+        done
+        mount --bind outer 'a mount'; ln linked twin
+        mount --bind sealed sealed; mount -o remount,bind,ro sealed
+        mount --bind outer2 sealed/mount
+        """,
+    )
+    marked = fleet.file("node1", "srv/marked")
+    os.setxattr(marked, "user.origin", b"by hand")
+    os.setxattr(marked, "system.posix_acl_access", acl(mask=6))
+    names = ("a mount", "sealed/mount", "linked", "marked")
+    entries = ", ".join(f"/srv/{name}: {{content: new, mode: '0640'}}" for name in names)
+    project.tasks(f"a: {{files: {{{entries}}}}}", fleet.head)
+    project.apply()
+    assert fleet.sh("node1", "cd /srv; cat outer outer2 twin marked") == "new" * 4
+    assert os.getxattr(marked, "user.origin") == b"by hand"
+    assert os.getxattr(marked, "system.posix_acl_access") == acl(mask=4)
+
+
+def test_a_task_mirrors_what_it_has_shipped_as_another_user(project, hosts):
+    need_programs("sudo")
+    fleet = hosts(1, isolated=True)
+    fleet.add_user("node1", "app")
+    fleet.sh("node1", "install -d -o app /srv/d")
+    project.write("1", "d/old")
+    project.tasks("a: {sudo: app, files: {/srv/d: {source: d}}}", fleet.head)
+    project.apply()
+    (project.path / "d/old").rename(project.path / "d/new")
+    project.edit("sudo: app, ", "")
+    project.apply()
+    assert fleet.sh("node1", "ls /srv/d") == "new\n"
