@@ -16,7 +16,7 @@ REFUSED = {
     "{{ params.none }}/data": "an empty segment",
     "{{ params.none }}{{ params.dir }}": "an empty segment",
     "{% if params.none %}x{% endif %}/data": "an empty segment",
-    "{{ params.slash }}/data": "an empty segment",
+    "store/{{ '/' }}/data": "an empty segment",
     "~{{ params.none }}/data": "an empty segment",
     "store/{{ params.up }}/data": "the segment '..'",
     "{{ params.up }}/data": "the segment '..'",
@@ -32,6 +32,7 @@ REFUSED = {
 }
 ACCEPTED = [
     "{{ params.dir }}/data",
+    "{{ params.slash }}/data",
     "{{ params.dot }}/data",
     "../{{ params.sub }}//data",
     "app{{ params.none }}/data",

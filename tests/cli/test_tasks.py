@@ -123,7 +123,7 @@ def test_a_failure_is_shown_once_with_the_end_of_its_output(project):
     )
     errors = project.apply(status=1).stderr
     assert "bad on app1: FAILED: exit code 7" in errors
-    assert errors.count("oops") == 1
+    assert errors.count("| oops") == 1
     assert "| 1000" in errors
     assert "| 900" not in errors
     assert "next" not in errors
@@ -153,7 +153,7 @@ def test_a_check_repeats_until_it_passes_or_fails_the_unit(project):
     errors = project.apply(status=1).stderr
     assert len(project.record()) == 3
     assert "b on app1: FAILED: the check did not pass within 1s" in errors
-    assert errors.count("not yet") == 1
+    assert errors.count("| not yet") == 1
 
 
 def test_a_timeout_ends_even_children_that_ignore_it(project):

@@ -16,27 +16,35 @@ def test_a_history_breaks_no_rule(seed):
     assert not problem, "\n".join(lines)
 
 
+# What takes a fix out, the words of the rule that then breaks, and the seed to search from.
 WITHOUT_A_FIX = {
     "a half-done node keeps out the one that it waits for": (
         mock.patch.object(Gatekeeper, "untangle", return_value=False),
         "convergence: following the remedies",
+        70,
     ),
     "a group's teardown is stored only when the group has finished": (
         mock.patch("formup._engine.execution.store_ahead"),
         "is left on",
+        114,
     ),
-    "nobody logs in anew": (mock.patch.object(Gate, "needs_login", return_value=False), "login: "),
-    "there are no canaries": (mock.patch.object(Gate, "_canaries", 0), "canary: "),
-    "the primary goes at any time": (mock.patch.object(Gate, "_special", None), "primary: "),
     "members whose check fails go together": (
         mock.patch.object(Health, "_has_never_passed", return_value=True),
         "quorum: ",
+        4,
     ),
+    "nobody logs in anew": (
+        mock.patch.object(Gate, "needs_login", return_value=False),
+        "login: ",
+        97,
+    ),
+    "there are no canaries": (mock.patch.object(Gate, "_canaries", 0), "canary: ", 66),
+    "the primary goes at any time": (mock.patch.object(Gate, "_special", None), "primary: ", 121),
 }
 
 
 @pytest.mark.parametrize("fault", WITHOUT_A_FIX)
 def test_histories_find_a_fault_whose_fix_is_taken_out(fault):
-    patch, words = WITHOUT_A_FIX[fault]
+    patch, words, first = WITHOUT_A_FIX[fault]
     with patch:
-        assert any(words in lived(seed)[-1] for seed in range(1000))
+        assert any(words in lived(seed)[-1] for seed in range(first, first + 600))

@@ -42,7 +42,7 @@ def stray_segment(marked_path: str, shown: str, place: Place) -> Diagnostic | No
     """Refuse a segment that an expression has left empty, or has made `.` or `..`."""
     for name in _stray_segments(marked_path):
         what = f"the segment '{name}'" if name else "an empty segment"
-        remedy = "give it a value that is not empty and has no slash at its end or doubled"
+        remedy = "give it a value that is not empty and has no doubled slash"
         if name:
             remedy = f"give it a value without '{name}', or write that in the path itself"
         return Diagnostic(
@@ -54,16 +54,19 @@ def stray_segment(marked_path: str, shown: str, place: Place) -> Diagnostic | No
 
 
 def _stray_segments(marked_path: str) -> Iterator[str]:
-    is_inside = False
+    is_inside, before = False, ""
     for index, segment in enumerate(marked_path.split("/")):
         marks, name = segment.count(_MARK), segment.replace(_MARK, "")
+        # A directory's name may end in a slash, which leads nowhere else.
+        is_harmless = is_inside and segment == _MARK and bool(before)
+        before = name
         if index == 0:
             # An expression may begin the path with `/`, `./` or `~/`, but not by giving nothing.
             if (not name and marks > 1) or (name == "~" and segment.startswith(f"~{_MARK}")):
                 yield ""
             elif name == ".." and marks:
                 yield name
-        elif (is_inside or marks) and name in ("", ".", ".."):
+        elif (is_inside or marks) and name in ("", ".", "..") and not is_harmless:
             yield name
         is_inside ^= marks % 2 == 1
 

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from formup._engine.commits import Commits
 from formup._engine.decide import settling
 from formup._engine.identity import Caller, Identity
+from formup._engine.lapses import undo_members
 from formup._engine.output import MaskedLog
 from formup._engine.replacements import retire
-from formup._engine.teardown import undo_members
 from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey

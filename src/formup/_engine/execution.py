@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,8 +15,10 @@ from formup._engine.causes import Causes
 from formup._engine.decide import Decision, decide, decide_removal
 from formup._engine.endings import Endings
 from formup._engine.facts import LateFacts
+from formup._engine.foresight import Foresight
 from formup._engine.gatekeeper import Gatekeeper
 from formup._engine.health import Health, as_applied
+from formup._engine.lapses import Lapses
 from formup._engine.leaders import Leaders
 from formup._engine.meeting import together
 from formup._engine.plan import Plan
@@ -68,15 +70,13 @@ class Execution:
         # An attempt that this run has not collected may have its node down at any moment.
         running = {attempt.host for attempt in self._snapshot.open_attempts.values()}
         self._out_of_sight = plan.intent.without | running
-        self._left: dict[str, list[UnitKey]] = {}  # by node, the units whose tasks have left
-        for key in () if plan.blueprint.replaces_tasks else self._snapshot.units:
-            if key[0] not in plan.blueprint.tasks and key[1] in plan.blueprint.nodes:
-                self._left.setdefault(key[1], []).append(key)
+        self._foresight = Foresight(plan, self.walk, self.results, self._snapshot)
+        self._lapses = Lapses(self._ledger, plan.blueprint)
         self._counted: set[str] = set()  # the unreachable nodes that the gates have been told of
 
     async def run(self) -> None:
         try:
-            self._note_changes_of_side()
+            self._lapses.of_primaries()
             await self._take_health()
             while True:
                 self._count_losses()
@@ -103,12 +103,6 @@ class Execution:
             # Whatever left them waiting, the run must not pass for done.
             message = f"{self._tally.not_started} units wait for something that never comes"
             self._tally.stop(Stopped(message))
-
-    def _note_changes_of_side(self) -> None:
-        """What a node did as the primary, or as one of the others, is due when it is that again."""
-        for record in filter(None, map(self._snapshot.units.get, self.blueprint.displaced)):
-            if record.spec.lapsed != "primary":
-                self._ledger.put_unit(replace(record, spec=replace(record.spec, lapsed="primary")))
 
     async def _take_health(self) -> None:
         """Ask every quorum's members before anything changes, which may break their checks."""
@@ -197,7 +191,9 @@ class Execution:
             raise work.unknown
         intent, record = self._plan.intent, self._snapshot.units.get(vertex.key)
         decision = decide(vertex, work, self._snapshot, intent)
-        decision = decision or called(vertex, self._snapshot, intent, self._lookahead(vertex))
+        decision = decision or called(
+            vertex, self._snapshot, intent, self._foresight.within(vertex)
+        )
         spec = Spec.of(work)
         is_overtaking = vertex.key in self._plan.overtaking and not (record and record.succeeded)
         if is_overtaking or (intent.tasks and record and record.spec.lapsed == "teardown"):
@@ -219,28 +215,6 @@ class Execution:
             )
         parts = [part for part in work.parts.values() if isinstance(part, Part)]
         self._launch(vertex, vertex.host, decision, job, spec, parts)
-
-    def _lookahead(self, vertex: Unit) -> Callable[[UnitKey], bool]:
-        """Tells of the units that one encloses, in turn, whether they run even if it does not."""
-        resting = [vertex.key, *vertex.around.enclosed] if vertex.around else []
-
-        def is_due(key: UnitKey) -> bool:
-            planned = self._foresee(key, self.results.supposing(resting))
-            return planned is not None and planned.action != "held"
-
-        return is_due
-
-    def _foresee(self, key: UnitKey, results: StoredResults) -> Decision | None:
-        """What the plan says of a later unit, with a "maybe" settled where it can be by now."""
-        planned, unit = self._plan.units.get(key), self.walk.vertex(key)
-        if planned and planned.action == "maybe" and isinstance(unit, Unit):
-            with contextlib.suppress(NotYetKnown, InputError):
-                if (work := unit.resolve(unit.host, results)) is None:
-                    return None
-                is_open = any(results.is_pending((task, key[1])) for task in work.watch)
-                decision = decide(unit, work, self._snapshot, self._plan.intent)
-                return decision or (planned if is_open else None)
-        return planned
 
     def _refresh(self, key: UnitKey, spec: Spec) -> None:
         """A new teardown or check, or an output that became secret, is stored without a run."""
@@ -315,11 +289,11 @@ class Execution:
                     return
                 self._store_teardowns_of_groups(vertex)
                 if order.action == "create":
-                    self._note_successors(vertex.host)
-                wanted = functools.partial(self._job_to_come, vertex.host)
+                    self._lapses.of_predecessors(vertex.host)
+                wanted = functools.partial(self._foresight.job_to_come, vertex.host)
                 order = replace(order, job=briefed(order.job, vertex.key, self._snapshot, wanted))
             if vertex.rollout and entering:
-                self._gates.entering(vertex.rollout, vertex.host, self._is_due)
+                self._gates.entering(vertex.rollout, vertex.host, self._foresight.is_due)
             self._gates.starting(vertex.host)
             waited = self._causes.of(vertex, entering=entering)
             result = await self._attempt(order, waited)
@@ -335,11 +309,6 @@ class Execution:
         elif result or order.host.name in self._tally.unreachable:
             self._failed(vertex)
 
-    def _note_successors(self, node: str) -> None:
-        """New work may undo that of a task which has left, so that one is due if it comes back."""
-        for record in filter(None, map(self._snapshot.units.get, self._left.pop(node, ()))):
-            self._ledger.put_unit(replace(record, spec=replace(record.spec, lapsed="successor")))
-
     def _store_teardowns_of_groups(self, vertex: Unit) -> None:
         """They go into the commit that stores the member's attempt."""
         for group in map(self.walk.vertex, vertex.undone_by):
@@ -348,21 +317,6 @@ class Execution:
                 if (work := group.resolve(group.host, self.results)) and not work.unknown:
                     self._attempts.masker.add(work.secrets)
                     store_ahead(self._ledger, group.key, Spec.of(work))
-
-    def _job_to_come(self, node: str, task: str) -> Job | None:
-        """Return a task's job on a node, or its stored audit where that is yet to be known."""
-        unit, record = self.walk.vertex((task, node)), self._snapshot.units.get((task, node))
-        if not isinstance(unit, Unit):
-            return None
-        with contextlib.suppress(NotYetKnown, InputError):
-            if (work := unit.resolve(node, self.results)) and not work.unknown:
-                return work.job
-        return record.spec.audit if record else None
-
-    def _is_due(self, key: UnitKey) -> bool:
-        """Whether a later unit of a node that is entering a rollout is sure to run again."""
-        planned = self._foresee(key, self.results)
-        return planned is not None and planned.action == "update"
 
     async def _attempt(self, order: Order, waited: list[Waited]) -> UnitFinished | None:
         if order.action == "delete" and provider_at(order.host.name):

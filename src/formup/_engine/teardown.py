@@ -20,14 +20,6 @@ def store_ahead(ledger: Ledger, key: UnitKey, spec: Spec) -> None:
         ledger.put_unit(replace(record, spec=spec))
 
 
-def undo_members(ledger: Ledger, key: UnitKey) -> None:
-    """A group's teardown has run, so its members are due if the group stays after all."""
-    (group, node), snapshot = key, ledger.snapshot
-    for member in (task for task in snapshot.tasks if task.startswith(f"{group}.")):
-        if record := snapshot.units.get((member, node)):
-            ledger.put_unit(replace(record, spec=replace(record.spec, lapsed="group")))
-
-
 def _primary(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> Node | None:
     """Today's, or where nobody stays, the last one."""
     task = blueprint.tasks.get(record.task) or snapshot.tasks.get(record.task)

@@ -33,6 +33,11 @@ EntryKind: TypeAlias = Literal[
 GONE = "~old"
 
 
+# What may have undone a unit's work, or is yet to: another node's being the primary, a teardown
+# that it has run ahead of, the teardown of its group, or a task that has taken its place.
+Lapse: TypeAlias = Literal["", "primary", "teardown", "group", "successor"]
+
+
 class Spec(Struct, frozen=True, omit_defaults=True):
     """As much of a unit's work as is needed to compare, collect and tear it down."""
 
@@ -44,9 +49,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     once: bool = False
     audit: Job | None = None
     when_replaced: Teardown | None = None
-    # What may have undone the work, or is yet to: another primary, a teardown, its group's
-    # teardown, or a task that has taken its place.
-    lapsed: Literal["", "primary", "teardown", "group", "successor"] = ""
+    lapsed: Lapse = ""
 
     @classmethod
     def of(cls, work: Work) -> "Spec":

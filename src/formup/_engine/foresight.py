@@ -1,0 +1,61 @@
+"""Tells, in the middle of a run, what the units that have yet to start will come to."""
+
+import contextlib
+from collections.abc import Callable
+
+from formup._engine.decide import Decision, decide
+from formup._engine.plan import Plan
+from formup._engine.results import StoredResults
+from formup._engine.walk import Walk
+from formup._model.errors import InputError
+from formup._model.graph import Unit, UnitKey
+from formup._model.records import Snapshot
+from formup._model.values import NotYetKnown
+from formup._model.work import Job
+
+
+class Foresight:
+    """The plan, with what the run has learnt since."""
+
+    def __init__(self, plan: Plan, walk: Walk, results: StoredResults, snapshot: Snapshot) -> None:
+        self._plan = plan
+        self._walk = walk
+        self._results = results
+        self._snapshot = snapshot
+
+    def within(self, vertex: Unit) -> Callable[[UnitKey], bool]:
+        """Tells of the units that one encloses, in turn, whether they run even if it does not."""
+        resting = [vertex.key, *vertex.around.enclosed] if vertex.around else []
+
+        def is_due(key: UnitKey) -> bool:
+            planned = self._foresee(key, self._results.supposing(resting))
+            return planned is not None and planned.action != "held"
+
+        return is_due
+
+    def is_due(self, key: UnitKey) -> bool:
+        """Whether a later unit of a node that is entering a rollout is sure to run again."""
+        planned = self._foresee(key, self._results)
+        return planned is not None and planned.action == "update"
+
+    def job_to_come(self, node: str, task: str) -> Job | None:
+        """Return a task's job on a node, or its stored audit where that is yet to be known."""
+        unit, record = self._walk.vertex((task, node)), self._snapshot.units.get((task, node))
+        if not isinstance(unit, Unit):
+            return None
+        with contextlib.suppress(NotYetKnown, InputError):
+            if (work := unit.resolve(node, self._results)) and not work.unknown:
+                return work.job
+        return record.spec.audit if record else None
+
+    def _foresee(self, key: UnitKey, results: StoredResults) -> Decision | None:
+        """What the plan says of a later unit, with a "maybe" settled where it can be by now."""
+        planned, unit = self._plan.units.get(key), self._walk.vertex(key)
+        if planned and planned.action == "maybe" and isinstance(unit, Unit):
+            with contextlib.suppress(NotYetKnown, InputError):
+                if (work := unit.resolve(unit.host, results)) is None:
+                    return None
+                is_open = any(results.is_pending((task, key[1])) for task in work.watch)
+                decision = decide(unit, work, self._snapshot, self._plan.intent)
+                return decision or (planned if is_open else None)
+        return planned
