@@ -176,3 +176,17 @@ def test_only_the_pool_in_which_something_has_happened_is_asked_again(world):
     world.duration = lambda task, node: 1 + int(node[1:]) / 100
     assert world.apply().status == "done"
     assert max(map(asked.count, asked)) <= 5
+
+
+def test_a_half_done_node_that_serves_waits_for_one_that_is_down(world):
+    task = {"t": {"run": "t", "rollout": {"window": 1}}}
+    stand_up(world, task)
+    world.lets_in = lambda node: False
+    world.apply()
+    world.lets_in, world.fails = lambda node: True, lambda task, node: True
+    world.apply(without=frozenset({"n1"}))
+    world.take()
+    world.fails = lambda task, node: False
+    write(world, task, 3)
+    world.apply()
+    assert world.batches() == [["n2"], ["n1"], ["n3"]]

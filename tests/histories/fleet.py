@@ -99,6 +99,10 @@ class Fleet:
             return False
         return service.password is None or service.password == (password and password.version)
 
+    def last(self, work, machine, parts=None):
+        own = (a for a in reversed(self.attempts) if (a.work, a.machine) == (work, machine))
+        return next((a for a in own if parts is None or a.part in parts), None)
+
     def running(self):
         return [attempt for attempt in self.attempts if attempt.outcome is None]
 
@@ -138,7 +142,7 @@ class Fleet:
     async def greet(self, node, user=None):
         host = await self._call(node)
         token = f"{node.address} {host.generation}"
-        return Contact(Machine(token, "home", token))
+        return Contact(Machine(token, "home", token), system=token)
 
     async def facts(self, node):
         await self._call(node)

@@ -263,10 +263,11 @@ class History:
     def _is_done(self, name, node):
         """What the operator finds who looks at the node."""
         work = work_of(name)
+        task = self._definition.task(work)
         if not node:
             return work in self._fleet.founded
-        attempts = (each for each in reversed(self._fleet.attempts) if each.work == work)
-        return next(each for each in attempts if each.machine == machine_of(node)).has_worked
+        parts = name.split(".")[1:] or ["check", "undo"] + ["deploy"] * (task.kind != "group")
+        return self._fleet.last(work, machine_of(node), parts).has_worked
 
 
 class _QuietLoop(SimulatedLoop):

@@ -135,6 +135,13 @@ class Rules:
                 not is_left, "order", f"{task.work} on {machine} is undone before {later.work}"
             )
 
+    def _is_at_rest(self, task, machine):
+        """Whether it serves, and its last attempt has seen it through the task."""
+        last = self._fleet.last(task.work, machine)
+        is_through = last and last.part == ("check" if task.kind == "group" else "deploy")
+        is_done = is_through and last.outcome and last.outcome.status == "done"
+        return is_done and self._fleet.is_serving(machine, task.work)
+
     def _leader(self, task):
         """The live leader of the task's nodes, unless it is too new for any probe to have seen."""
         fleet = self._fleet
@@ -145,12 +152,7 @@ class Rules:
     def _require_turn(self, task, machine):
         """Judge canaries, the first login and the primary's order, as a serving node is taken."""
         fleet, leader = self._fleet, self._leader(task)
-        last = next(
-            (a for a in reversed(fleet.attempts) if (a.work, a.machine) == (task.work, machine)),
-            None,
-        )
-        is_at_rest = last and last.part in ("deploy", "check") and last.outcome.status == "done"
-        if not (is_at_rest and fleet.is_serving(machine, task.work)) or machine in self.lent:
+        if not self._is_at_rest(task, machine) or machine in self.lent:
             return
         others = [m for m in self._members(task) if m != machine and m not in self._without]
         inside = [m for m in others if m in (self._limit or others)]
@@ -159,7 +161,7 @@ class Rules:
         behind = [m for m in inside if unmet(fleet, task, [m])]
         is_untried = behind == others and bool(unmet(fleet, task, [machine]))
         if is_untried and "canary" in task.rollout:
-            busy = [each.machine for each in fleet.running() if each.work == task.work]
+            busy = [a.machine for a in fleet.running() if a.work == task.work and a.part != "undo"]
             _require(not busy, "canary", f"{task.work} takes {machine} along with {busy}")
         if task.rollout.get("primary") == "last" and "max_failures" not in task.rollout:
             _require(
@@ -176,8 +178,7 @@ class Rules:
         else:
             down = {m for m in self._members(task) if m in services and not services[m].is_serving}
         room = task.window + task.rollout.get("max_failures", 0)
-        has_had_it = any((a.work, a.machine) == (task.work, machine) for a in self._fleet.attempts)
-        is_down = has_had_it and not (machine in services and services[machine].is_serving)
+        is_down = self._fleet.last(task.work, machine) and not self._is_at_rest(task, machine)
         is_allowed = is_down or machine in self.lent or len(down) < room
         _require(is_allowed, "window", f"{task.work} takes {machine} while {sorted(down)} are down")
 

@@ -152,8 +152,9 @@ class Examination:
             self._results.skipped.add(key)
             return
         if record and key in self._settled:
-            if not work.once and record.spec.parts != Spec.of(work).parts:
-                return
+            is_same = record.spec.parts == Spec.of(work).parts
+            if not (work.once or (is_same and work.job.outputs)):
+                return  # It has no outputs to give, so it keeps its place among the attempts.
             del self._settled[key]
         await self._judge(unit, work)
 

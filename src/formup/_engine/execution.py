@@ -296,7 +296,7 @@ class Execution:
                 self._gates.entering(vertex.rollout, vertex.host, self._foresight.is_due)
             self._gates.starting(vertex.host)
             waited = self._causes.of(vertex, entering=entering)
-            result = await self._attempt(order, waited)
+            result = await self._attempt(vertex, order, waited)
             self._causes.ended(vertex)
             # Draining and enabling say nothing of the change that a canary is to try out.
             is_around = isinstance(vertex, Unit) and vertex.around is not None
@@ -318,7 +318,9 @@ class Execution:
                     self._attempts.masker.add(work.secrets)
                     store_ahead(self._ledger, group.key, Spec.of(work))
 
-    async def _attempt(self, order: Order, waited: list[Waited]) -> UnitFinished | None:
+    async def _attempt(
+        self, vertex: Unit | Removal, order: Order, waited: list[Waited]
+    ) -> UnitFinished | None:
         if order.action == "delete" and provider_at(order.host.name):
             # Once the provider has them back, they may be gone or somebody else's.
             identity = self._attempts.identity
@@ -334,6 +336,8 @@ class Execution:
                 self._tally.record(result, order.host.name)
             if is_last or not result or result.status != "unknown":
                 break
+            if isinstance(vertex, Unit) and not await self._premises_hold(vertex, entering=False):
+                return None
             order = replace(order, reason="its result is unknown, and it is idempotent")
         return result
 

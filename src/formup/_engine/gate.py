@@ -21,11 +21,18 @@ class Pool:
 class Gate:
     """Gives the nodes of one rollout their places, and takes them back."""
 
-    def __init__(self, rollout: Rollout, half_done: Iterable[str], absent: Collection[str]) -> None:
+    def __init__(
+        self,
+        rollout: Rollout,
+        half_done: Iterable[str],
+        through: Collection[str],
+        absent: Collection[str],
+    ) -> None:
         """`absent` nodes will not come in this run, and nobody waits for them to pass.
 
         A `half_done` node, left so by an earlier run, keeps others out of its place. It has to be
-        let in again all the same, since the cluster may have changed around it.
+        let in again all the same, since the cluster may have changed around it. Some of those are
+        `through` with their work, and so serve, but were never seen to pass.
         """
         self.rollout = rollout
         self.holders: set[str] = set()
@@ -36,6 +43,7 @@ class Gate:
         self._failed: set[str] = set()
         self._proven = 0  # nodes that have really changed, and have passed
         self._half_done = set(half_done)
+        self._through = through
         self._resumed: set[str] = set()
         self._touched: dict[Pool, None] = {}  # those that may let somebody in by now
         members: dict[str, list[str]] = {}
@@ -149,7 +157,8 @@ class Gate:
         admitted = []
         for node in [n for n in pool.waiting if n in pool.half_done] if pool.half_done else ():
             is_alone = node != self._special or not self.holders
-            if is_alone and self._has_room(pool, reserved=0) and self._is_spare(pool, node):
+            down = len(pool.half_done.difference(self._through)) if node in self._through else 0
+            if is_alone and self._has_room(pool, reserved=down) and self._is_spare(pool, node):
                 admitted.append(self._hold(node))
         return admitted
 

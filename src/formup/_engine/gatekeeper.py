@@ -152,8 +152,15 @@ class Gatekeeper:
                 if node not in intent.without
             ]
             absent = {node for node in rollout.passages if self._plan.leaves_out(rollout, node)}
-            self._gates[rollout] = Gate(rollout, half_done, absent)
+            through = {node for node in half_done if self._is_through(rollout, node)}
+            self._gates[rollout] = Gate(rollout, half_done, through, absent)
         return self._gates[rollout]
+
+    def _is_through(self, rollout: Rollout, node: str) -> bool:
+        """Whether the last unit of the node's passage has succeeded since any other has run."""
+        records = [self._ledger.snapshot.units.get(k) for k in self._plan.keys_in(rollout, node)]
+        latest = max(record.attempt if record else 0 for record in records)
+        return bool(records[-1] and records[-1].succeeded == latest) and not rollout.removing
 
     async def _survey(self, gate: Gate, pools: list[Pool], task: str, lenders: Lenders) -> None:
         """A member that is in the middle of anything, in any rollout, is not counted on."""

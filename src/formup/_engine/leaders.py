@@ -88,8 +88,9 @@ class Leaders:
             return False
         if leader is None and premise.leads:
             spared = set(self._without).intersection(probe.nodes)
-            if spared and not leaders and premise.scope in self._snapshot.leaders:
-                raise _doubt(premise.scope, [], None, set(), spared)
+            has_led = premise.scope in self._snapshot.leaders
+            if not leaders and ((unasked := self._unasked(probe)) or (spared and has_led)):
+                raise _doubt(premise.scope, [], None, unasked, spared)
             # There was none when the run began. Unless one has come up since, this node founds it.
             return leaders in ([], [node])
         expected = [node] if premise.leads else []
