@@ -39,7 +39,7 @@ def rows(record: Record, names: str = "", *, but: str = "", under: str = "") -> 
 TABLES = {
     "cluster": Table(
         rows(schema.CLUSTER, "name description stacks params aws")
-        + rows(schema.CLUSTER, "roles nodes groups ssh tasks outputs")
+        + rows(schema.CLUSTER, "roles nodes groups ssh secret_data tasks outputs")
     ),
     "stacks": Table(rows(schema.STACK), "Key of an entry"),
     "params": Table(rows(schema.PARAM, but="description")),

@@ -34,9 +34,10 @@ if TYPE_CHECKING:
         UnitStarted,
     )
     from formup._stack.adopting import Adoption
+    from formup._stack.differences import Difference
     from formup._stack.explaining import Explanation, GraphTask, Unplanned
     from formup._stack.inspection import CommandResult
-    from formup._stack.planning import Difference, PlannedUnit, PlanReport
+    from formup._stack.planning import PlannedUnit, PlanReport
     from formup._stack.questions import NodeView, Status, UnitView
     from formup._stack.rendering import render
     from formup._stack.schemas import schema

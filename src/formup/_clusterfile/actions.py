@@ -46,6 +46,9 @@ class Builder(Protocol):
     def is_stored_plain(self, name: str, digest: str) -> bool:
         """Whether the state has this part of a secret source, with a digest that has no key."""
 
+    def is_as_applied(self, name: str) -> bool:
+        """Whether a part that has been added is what the node has."""
+
     def add_part(self, name: str, value: Value) -> None: ...
     def add_parts(self, parts: dict[str, Part]) -> None: ...
     def add_secrets(self, secrets: Collection[str]) -> None: ...

@@ -123,7 +123,7 @@ class _Compiler:
             frozenset(self._primaries.facts_wanted),
             self._generated,
             {name: self._output(value) for name, value in self._cluster.outputs.items()},
-            frozenset().union(*(value.secrets for value in self._params.values())),
+            inventory.secrets().union(*(value.secrets for value in self._params.values())),
             expected=frozenset(name for name, node in self._nodes.items() if not node.address),
             absence=self._absence,
             roles=inventory.roles,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from formup._clusterfile.actions import Builder
-from formup._model.masking import holds_private_key
+from formup._model.secrecy import holds_private_key
 from formup._model.records import Snapshot
 from formup._model.values import Value
 from formup._model.work import Part, Payload, Shipped

@@ -12,7 +12,7 @@ from formup._clusterfile.expressions import Expression, Expressions
 from formup._clusterfile.file_sources import HIDDEN, FileSource
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
-from formup._model.masking import holds_private_key
+from formup._model.secrecy import holds_private_key
 from formup._model.values import Value
 from formup._runner.hooks.pem import private_keys
 from formup._source.shapes import Fields

@@ -12,12 +12,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._clusterfile import formers
+from formup._clusterfile.data import declared_secrecy
 from formup._clusterfile.services import Service, uses
 from formup._model import names
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.moves import Formers, Labels
-from formup._model.values import merged
+from formup._model.secrecy import judged_map
+from formup._model.values import Value, merged
 from formup._model.work import Node, Origin, Ssh
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar, plain
@@ -35,6 +37,10 @@ class Member(Struct, frozen=True):
     facts: dict[str, Any]  # declared, not gathered
     sudo: str | None = None  # whom its tasks become, unless they say otherwise
     provenance: "Provenance | None" = None  # if it comes from an Ansible inventory
+    secrecy: Mapping[str, bool] = {}  # what `secret_data` declares
+
+    def judged_data(self) -> Value:
+        return judged_map(self.data, self.secrecy)
 
     @property
     def address(self) -> str:
@@ -61,7 +67,16 @@ class Inventory(Struct):
     groups: dict[str, Target] = {}  # roles and services are among them
     group_places: dict[str, Place] = {}
     formers: Formers = Formers()
+    secrecy: dict[str, bool] = {}  # what `secret_data` declares
     flawed: bool = False  # nodes may be missing, which must not be reported a second time
+
+    def judged_data(self) -> Iterator[Value]:
+        """Yield the nodes' data. What the nodes of a role share comes only once."""
+        distinct = {id(member.data): member for member in self.members.values() if member.data}
+        return (member.judged_data() for member in distinct.values())
+
+    def secrets(self) -> frozenset[str]:
+        return frozenset().union(*(value.secrets for value in self.judged_data()))
 
 
 class _Draft(Struct):
@@ -144,9 +159,12 @@ class _Reader:
             roles=formers.checked("role", self._role_formers, inventory.roles, self._diagnostics),
         )
         taken: set[str] = set()
+        data = (draft.data for draft in self._drafts.values())
+        inventory.secrecy = secrecy = declared_secrecy(self._fields, data, self._diagnostics)
         for name in sorted(self._drafts, key=names.natural):
             label = labels.of(name, inventory.formers.nodes.get(name, ()))
-            inventory.members[name] = _member(name, label, draft := self._drafts[name], salt, taken)
+            member = _member(name, label, draft := self._drafts[name], salt, taken)
+            inventory.members[name] = replace(member, secrecy=secrecy) if secrecy else member
             if draft.site and draft.transport != "ssh":
                 message = f"a site's workers reach nodes over SSH, and not '{draft.transport}' ones"
                 self._diagnostics.error(message, draft.site.place, "remove 'site'")

@@ -13,10 +13,17 @@ from msgspec.structs import replace
 
 from formup._clusterfile.formers import checked, task_formers
 from formup._clusterfile.services import Service
-from formup._model import masking
 from formup._model.diagnostics import Command, Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
 from formup._model.kept import ASSIGNED, OF_THE_FILE, Keeper, Kept, Offer, predecessor
+from formup._model.secrecy import (
+    UNSEEN,
+    UNSEEN_TEXT,
+    evident_secrets,
+    judged,
+    names_a_secret,
+    secret,
+)
 from formup._model.values import Value, as_boolean, as_text, is_unicode
 from formup._source.document import parse
 from formup._source.shapes import Fields
@@ -42,6 +49,7 @@ class Given(Struct, frozen=True):
     settled: Mapping[str, Any] | None = None  # those of an earlier run, in place of all else
     kept: Kept = Kept()
     reset: Collection[str] = ()
+    lacks_key: bool = False  # then a secret may be missing too
 
 
 class Params(Struct):
@@ -49,6 +57,7 @@ class Params(Struct):
 
     declared: set[str] = set()
     values: dict[str, Value] = {}
+    secrecy: dict[str, bool] = {}  # by `secret`, where that is given
     to_generate: dict[str, tuple[int, bool]] = {}  # length, and whether it is secret
     aliases: dict[str, str] = {}  # a service's parameter, to the cluster's that sets it
     formers: dict[str, list[str]] = {}  # of every one, by `was` on it or on its service
@@ -60,8 +69,13 @@ class Params(Struct):
     defaults: dict[str, Offer] = {}  # what each would be, if nothing were given
 
     def hide(self, name: str) -> None:
-        if name in self.values:
-            self.values[name] = masking.secret(self.values[name].data)
+        if name in self.values and self.values[name] is not UNSEEN:
+            self.values[name] = secret(self.values[name].data)
+
+    def waived(self) -> frozenset[str]:
+        """What would be secret by its form, in the values that are declared to be none."""
+        public = (name for name in self.values if self.secrecy.get(name) is False)
+        return evident_secrets([self.values[name].data for name in public])
 
     def visible(self, service: str | None) -> dict[str, str]:
         """The names that a task sees, and the parameter that each stands for."""
@@ -86,7 +100,7 @@ class Params(Struct):
                 stored[old] if old else "".join(random.SystemRandom().choices(_ALPHABET, k=length))
             )
             generated[name] = text
-            values[name] = masking.secret(text) if hidden else Value.public(text)
+            values[name] = UNSEEN if text == UNSEEN_TEXT else judged(name, text, hidden)
         values |= {name: values[other] for name, other in self.aliases.items() if other in values}
         return values, generated
 
@@ -117,18 +131,20 @@ def read_params(
             continue
         fields = entry if isinstance(entry, Fields) else Fields.of(key.place, default=entry)
         param = _Param(name, key, fields, diagnostics)
+        if param.declared is not None:
+            params.secrecy[name] = param.declared
         is_kept = any(each in given.kept.values for each in (name, *formers[name]))
         is_own = name in supplied or (is_kept and name not in given.reset)
         if given.settled is not None and name in given.settled:
             param.keep(params, given.settled[name])
         elif of_service and key.text in own and not is_own:
             params.aliases[name] = key.text
-            if param.is_secret:
+            if param.declared:
                 params.hide(key.text)
         else:
             offers = [*supplied.get(name, ()), *(supplied.get(key.text, ()) if of_service else ())]
             try:
-                param.settle(params, offers, keeper, given.env, base)
+                param.settle(params, offers, keeper, given, base)
             except InputError as error:
                 if not fields.flawed:
                     diagnostics.add(*error.diagnostics)
@@ -136,8 +152,8 @@ def read_params(
         keeper.refuse_renamed()
     except InputError as error:
         diagnostics.add(*error.diagnostics)
-    secret = [name for name, value in params.values.items() if value.secrets]
-    params.kept, params.held = keeper.result(secret), keeper.held
+    hidden = [name for name, value in params.values.items() if value.secrets]
+    params.kept, params.held = keeper.result(hidden), keeper.held
     return params
 
 
@@ -200,7 +216,9 @@ class _Param:
         self._name = name
         self._place = key.place
         self._fields = fields
-        self.is_secret: bool = fields.get("secret", "generate" in fields)
+        self.declared: bool | None = fields.get("secret", "generate" in fields or None)
+        # As far as can be told without its value.
+        self._is_secret = names_a_secret(name) if self.declared is None else self.declared
         self._default: Tree | None = fields.get("default")
         inferred = _INFERRED.get(type(plain(self._default))) if self._default else "string"
         self._type: str | None = fields.get("type", inferred)
@@ -211,10 +229,10 @@ class _Param:
             diagnostics.warn(message, default.place, "write true or false, or put it in quotes")
 
     def keep(self, params: Params, data: Any) -> None:
-        params.values[self._name] = masking.secret(data) if self.is_secret else Value.public(data)
+        params.values[self._name] = judged(self._name, data, self.declared)
 
     def settle(
-        self, params: Params, given: list[Offer], keeper: Keeper, env: Mapping[str, str], base: Path
+        self, params: Params, given: list[Offer], keeper: Keeper, outside: Given, base: Path
     ) -> None:
         fields, name = self._fields, self._name
         if "generate" in fields and (self._default or self._type != "string"):
@@ -224,7 +242,7 @@ class _Param:
                 self._place,
             )
         # CI systems set a missing secret to nothing, which must not become the password.
-        if text := env.get(variable := fields.text("env") or ""):
+        if text := outside.env.get(variable := fields.text("env") or ""):
             given = [*given, Offer(f"${variable}", text)]
         params.generable.update([name] if "generate" in fields else [])
         own = self._of_the_file(base)
@@ -235,13 +253,18 @@ class _Param:
         ]
         if not fields.get("keep", True):
             keeper.exempt(name)
-        elif kept := keeper.kept(name, offers, self._place):
-            self.keep(params, self._checked_again(kept.data))
+        elif kept := keeper.kept(name, offers, self._place, self.declared):
+            if kept.is_unread:
+                params.values[name] = UNSEEN
+            else:
+                self.keep(params, self._checked_again(kept.data))
             return
 
         supplied = given[0].data if given else own
         if supplied is None and "generate" in fields:
-            params.to_generate[name] = (fields["generate"], self.is_secret)
+            params.to_generate[name] = (fields["generate"], self._is_secret)
+        elif supplied is None and outside.lacks_key and self._is_secret:
+            params.values[name] = UNSEEN
         elif supplied is None:
             raise self._lacking(base)
         elif isinstance(supplied, Scalar) and is_null(supplied):
@@ -291,7 +314,8 @@ class _Param:
         place = self._place if isinstance(supplied, str) else supplied.place
         data = self._convert(supplied)
         text = supplied if isinstance(supplied, str) else as_text(plain(supplied))
-        shown = "this value" if self.is_secret else f"'{text[:60]}'"
+        is_secret = self._is_secret or judged(self._name, _plain(supplied), self.declared).secrets
+        shown = "this value" if is_secret else f"'{text[:60]}'"
         if data is _UNFIT or not is_unicode(text):
             raise InputError(
                 f"parameter '{self._name}' cannot be {shown}",
@@ -301,7 +325,7 @@ class _Param:
         choices = [self._convert(choice) for choice in self._fields.get("choices", ())]
         if choices and data not in choices:
             words = [as_text(choice) for choice in choices if choice is not _UNFIT]
-            remedy = "choose one of its 'choices'" if self.is_secret else suggest(text, words)
+            remedy = "choose one of its 'choices'" if is_secret else suggest(text, words)
             raise InputError(f"parameter '{self._name}' cannot be {shown}", remedy, place)
         return data
 

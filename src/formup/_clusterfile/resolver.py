@@ -20,7 +20,8 @@ from formup._model.diagnostics import Diagnostic, Place
 from formup._model.errors import InputError
 from formup._model.graph import Results, UnitKey
 from formup._model.records import UnitRecord
-from formup._model.values import MAX_ENVIRONMENT_BYTES, NotYetKnown, Value, as_text, fits_a_process
+from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, evident_secrets, with_evident_secrets
+from formup._model.values import MAX_ENVIRONMENT_BYTES, NotYetKnown, Value, fits_a_process
 from formup._model.work import Job, Parcel, Part, Payload, Teardown, Work
 from formup._source.parcels import listing
 
@@ -76,7 +77,12 @@ class Resolver:
         # What is the same on all nodes is worked out once, be it a value or the want of one.
         self.shared: dict[Expression, Value | NotYetKnown | InputError] = {}
         self._alike: dict[str | None, Work] = {}  # by the node's `sudo`
-        self._parts: dict[str, tuple[Value, Part]] = {}
+        self._parts: dict[str, tuple[Value, Part, frozenset[str]]] = {}
+        self._texts: dict[str, Value] = {}  # of the parts that come with their digests
+        variables = (*task.inputs.items(), *task.env.items())
+        self.literals = {given: name for name, given in variables if not given.references}
+        scripts = [task.teardown, task.check and task.check.script]
+        self.secrets = evident_secrets(scripts) - surroundings.scope.waived
         self.listings: dict[str, Part] = {}  # by the parcel's digest
         # Work is resolved for the plan and again for the apply.
         self._works: dict[str, Work] = {}
@@ -113,7 +119,7 @@ class Resolver:
         """Whether `when` is false whatever other tasks report. Mistakes are left to the plan."""
         for condition in self._conditions(node):
             with contextlib.suppress(NotYetKnown, InputError):
-                if not self.unit(node, NOTHING_YET).evaluate(condition).data:
+                if not self.unit(node, NOTHING_YET).holds(condition):
                     return True
         return False
 
@@ -144,15 +150,22 @@ class Resolver:
 
     def _closing(self, node: str, results: Results) -> Work | None:
         unit, opener = self.unit(node, results), self._opener(node)
-        if opener and all(unit.evaluate(each).data for each in self._conditions(node)):
+        if opener and all(map(unit.holds, self._conditions(node))):
             return replace(unit.work(), due=f"it runs around {opener.name}")
         return None
 
-    def part(self, name: str, value: Value) -> Part:
-        """A value that all nodes share is fingerprinted once."""
+    def part(self, name: str, value: Value) -> tuple[Part, frozenset[str]]:
+        """Return it with its secrets. A value that all nodes share is fingerprinted once."""
         if name not in self._parts or self._parts[name][0] is not value:
-            self._parts[name] = (value, Part.of(value, self.surroundings.digest))
-        return self._parts[name][1]
+            whole = with_evident_secrets(value, self.surroundings.scope.waived)
+            self._parts[name] = (value, Part.of(whole, self.surroundings.digest), whole.secrets)
+        return self._parts[name][1:]
+
+    def judged(self, text: str) -> Value:
+        if text not in self._texts:
+            waived = self.surroundings.scope.waived
+            self._texts[text] = with_evident_secrets(Value.public(text), waived)
+        return self._texts[text]
 
     def unit(self, node: str | None, results: Results) -> "UnitBuilder":
         self._follow(results)
@@ -195,12 +208,27 @@ class UnitBuilder:
         self._parts: dict[str, Part | NotYetKnown] = {}
         self._payloads: list[Payload] = []
         self._parcels: list[Parcel] = []
-        self._secrets: set[str] = set()
+        self._secrets = set(resolver.secrets)
         self._unknown: NotYetKnown | None = None
         self._errors: list[Diagnostic] = []
+        self._has_guessed = False  # it has used a stand-in for an encrypted value
 
     def is_wanted(self) -> bool:
-        return all(self.evaluate(condition).data for condition in self._task.when)
+        return all(map(self.holds, self._task.when))
+
+    def holds(self, condition: Expression) -> bool:
+        value = self.evaluate(condition)
+        if UNSEEN_TEXT in value.secrets:
+            raise NotYetKnown(NO_KEY.reason)
+        return bool(value.data)
+
+    def is_as_applied(self, name: str) -> bool:
+        """Whether a part that has been added is, for all that can be told, what the node has."""
+        record = self._resolver.surroundings.units.get((self._task.name, self._node))
+        part = self._parts[name]
+        if record is None or not isinstance(part, Part):
+            return False
+        return record.spec.has(name, part) or UNSEEN_TEXT in record.spec.secrets
 
     @property
     def member(self) -> Member:
@@ -249,6 +277,8 @@ class UnitBuilder:
         if user:
             self.add_part("sudo", Value.public(user))
         self._keep_hold(user)
+        if self._errors and self._has_guessed:
+            raise NotYetKnown(NO_KEY.reason)  # The fault may be that of the stand-in.
         if self._errors:
             raise InputError.of(self._errors)
         env |= self._own_variables() if has_scripts or action.is_tool else {}
@@ -319,23 +349,30 @@ class UnitBuilder:
 
     def value(self, expression: Expression, part: str) -> Value | None:
         try:
-            return self.evaluate(expression)
+            value = self.evaluate(expression)
         except NotYetKnown as unknown:
             self._parts[part] = unknown.with_traceback(None)
             self._unknown = unknown.along_with(self._unknown)
         except InputError as error:
             self._errors += [d for d in error.diagnostics if d not in self._errors]
+        else:
+            self._has_guessed |= UNSEEN_TEXT in value.secrets
+            return value
         return None
 
     def is_stored_plain(self, name: str, digest: str) -> bool:
         return (name, digest) in self._resolver.surroundings.plain_secret_parts()
 
     def add_part(self, name: str, value: Value) -> None:
-        self._secrets |= value.secrets
-        self._parts[name] = self._resolver.part(name, value)
+        self._parts[name], secrets = self._resolver.part(name, value)
+        self._secrets |= secrets
 
     def add_parts(self, parts: dict[str, Part]) -> None:
-        self._parts.update(parts)
+        for name, part in parts.items():
+            value = self._resolver.judged(part.shown)
+            self._secrets |= value.secrets
+            hidden = value.secrets and replace(part, shown=value.shown, text=value.data)
+            self._parts[name] = hidden or part
 
     def add_secrets(self, secrets: Collection[str]) -> None:
         self._secrets.update(secrets)
@@ -375,6 +412,8 @@ class UnitBuilder:
             raise
         finally:
             del self._values[expression]
+        if expression in self._resolver.literals:
+            value = self._scope.named(self._resolver.literals[expression], value)
         if self._resolver.differs(expression):
             self._values[expression] = value
         else:
@@ -390,8 +429,8 @@ class UnitBuilder:
                 self.add_part(f"{noun} {name}", value)
                 if needed:
                     # The part's text is shared by all nodes, and a list of members can be long.
-                    part = self._resolver.part(f"{noun} {name}", value)
-                    env[name] = text = as_text(value.data) if value.secrets else part.shown
+                    part, _ = self._resolver.part(f"{noun} {name}", value)
+                    env[name] = text = part.text or ""
                     allows = self._resolver.surroundings.allows_slips
                     self._errors += variable_mistakes(
                         name, text, expression.place, allows_slips=allows

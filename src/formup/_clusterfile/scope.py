@@ -14,6 +14,13 @@ from formup._model.errors import InputError
 from formup._model.facts import GATHERED
 from formup._model.graph import Results
 from formup._model.masking import MASK
+from formup._model.secrecy import (
+    NO_KEY,
+    UNSEEN_TEXT,
+    evident_secrets,
+    judged_map,
+    with_evident_secrets,
+)
 from formup._model.values import NotYetKnown, Value, as_text
 
 _UNMADE = NotYetKnown("a machine that has yet to be made")
@@ -26,6 +33,7 @@ class _Trace:
         self.place = place
         self.redact = redact
         self.secrets: set[str] = set()
+        self.nearby: set[str] = set()  # those in a value of which it may have used only the rest
         self.pending: list[tuple[Pending, NotYetKnown]] = []
 
     def unknown(self) -> NotYetKnown:
@@ -54,6 +62,10 @@ class Scope:
         self.node = functools.cache(self._node)
         self.shared = functools.cache(self._shared)
         self._selected: dict[str, list[NodeView]] = {}
+        # Passwords and keys in values that are declared to be no secret.
+        self.waived = cluster.params.waived().union(
+            *(evident_secrets(value.shown) for value in cluster.inventory.judged_data())
+        )
 
     def _shared(self, service: str | None) -> dict[str, Any]:
         inventory, primaries = self._cluster.inventory, self._placer.primaries
@@ -81,14 +93,29 @@ class Scope:
         filter, however it mangles a secret, brings it into a plan or the state.
         """
         trace = _Trace(expression.place, redact=False)
-        data = self._compute(expression, variables, trace)
-        if not trace.secrets:
-            return Value.public(data)
         try:
-            shown = self._compute(expression, variables, _Trace(expression.place, redact=True))
-        except (InputError, NotYetKnown):
-            shown = MASK
-        return Value(data, shown, frozenset(trace.secrets))
+            data = self._compute(expression, variables, trace)
+        except InputError as error:
+            if UNSEEN_TEXT in trace.secrets:
+                raise NotYetKnown(NO_KEY.reason) from None
+            if trace.nearby and not trace.secrets:
+                # If it fails without the secrets too, that error can be told in full.
+                self._compute(expression, variables, _Trace(expression.place, redact=True))
+            raise _without_values(error) if trace.secrets or trace.nearby else error from None
+        value = Value.public(data)
+        if trace.secrets or trace.nearby:
+            try:
+                shown = self._compute(expression, variables, _Trace(expression.place, redact=True))
+            except (InputError, NotYetKnown):
+                shown = MASK
+            if trace.secrets or shown != data:
+                value = Value(data, shown, frozenset(trace.secrets | trace.nearby))
+        return with_evident_secrets(value, self.waived)
+
+    def named(self, name: str, value: Value) -> Value:
+        """Judge a value that the file spells out by its name, as a datum is."""
+        whole = judged_map({name: value.data}, self._cluster.inventory.secrecy)
+        return Value(value.data, whole.shown[name], whole.secrets)
 
     def read(self, fetch: Callable[[], Value]) -> Any:
         """Hand a value to the evaluation under way."""
@@ -98,6 +125,17 @@ class Scope:
             return self._pending(unknown)
         trace = self._traces[-1]
         trace.secrets |= value.secrets
+        return value.shown if trace.redact else value.data
+
+    def _offer(self, value: Value) -> Any:
+        """Hand over a value that may be secret only in part, such as a node's data.
+
+        Its secrets count only if the result would be another without them.
+        """
+        if value.shown == MASK:
+            return self.read(lambda: value)
+        trace = self._traces[-1]
+        trace.nearby |= value.secrets
         return value.shown if trace.redact else value.data
 
     def tasks(self, results: Results, node: str | None, find: Callable[[str], str | None]) -> View:
@@ -124,9 +162,9 @@ class Scope:
             raise InputError(
                 "the result is not valid Unicode", "correct it", expression.place
             ) from None
-        except InputError as error:
+        except InputError:
             if all(pending.printed for pending, _ in trace.pending):
-                raise _without_values(error) if trace.secrets else error from None
+                raise
         finally:
             self._traces.pop()
         if trace.pending:
@@ -140,7 +178,7 @@ class Scope:
     def _param(self, name: str) -> Any:
         if name not in self._params:
             return self._pending(NotYetKnown.mistake())
-        return self.read(lambda: self._params[name])
+        return self._offer(self._params[name])
 
     def _param_view(self, service: str | None) -> View:
         names = self._cluster.params.visible(service)
@@ -184,11 +222,14 @@ class Scope:
             "name": name,
             "address": member.address,
             "roles": list(member.roles),
-            "data": member.data,
             "facts": View("fact", sorted(GATHERED | member.facts.keys()), fact),
         }
 
+        data = functools.cache(member.judged_data)
+
         def field(key: str) -> Any:
+            if key == "data":
+                return self._offer(data())
             return self._pending(_UNMADE) if key == "address" and not fields[key] else fields[key]
 
         return NodeView(name, field)

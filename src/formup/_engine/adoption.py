@@ -152,7 +152,7 @@ class Examination:
             self._results.skipped.add(key)
             return
         if record and key in self._settled:
-            if not work.once and record.spec.parts != Spec.of(work).parts:
+            if not work.once and not record.spec.has_parts_of(work):
                 return
             del self._settled[key]
         await self._judge(unit, work)

@@ -7,7 +7,7 @@ stored. Wherever the controller dies, one of the two still knows.
 import asyncio
 import functools
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,9 +22,10 @@ from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey
 from formup._model.logs import HEAD
-from formup._model.masking import MASK, Masker, secret
+from formup._model.masking import MASK, Masker
 from formup._model.ports import Ledger, Transport
 from formup._model.records import Attempt, Spec, Waited
+from formup._model.secrecy import secret
 from formup._model.values import Value
 from formup._model.work import Action, Job, Machine, Node, Outcome, Part
 
@@ -73,15 +74,19 @@ class Attempts:
         self.masker.add(spec.secrets)
         env = host.variables | job.env | {"FORMUP_ACTION": order.action}
         job = replace(job, env=env, once=spec.once and order.action != "delete")
-        new = [part for part in order.parts if part.digest not in self._stored]
-        self._stored.update(part.digest for part in new)
-        shown = [Part(part.digest, self.masker.text(part.shown)) for part in new]
+        shown = self.unstored(order.parts)
         attempt = self.ledger.begin(
             order.key, host.name, journal, order.action, job, spec, shown, waited
         )
         await self.commits.soon()
         self.listener(UnitStarted(*order.key, order.action, order.reason))
         return await self._carry(attempt, host, job, may_start)
+
+    def unstored(self, parts: Iterable[Part]) -> list[Part]:
+        """Return those that this run has yet to store, masked."""
+        new = [part for part in parts if part.digest not in self._stored]
+        self._stored.update(part.digest for part in new)
+        return [Part(part.digest, self.masker.text(part.shown)) for part in new]
 
     async def collect(self, attempt: Attempt, host: Node) -> UnitFinished | None:
         """Wait for an attempt of an earlier run. Return None if it never started."""

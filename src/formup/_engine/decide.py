@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from formup._engine.endings import Consent
 from formup._engine.shipments import withdrawn_parts
 from formup._model.graph import Unit, UnitKey
-from formup._model.records import GONE, Attempt, Passage, Snapshot, Spec, UnitRecord
+from formup._model.records import GONE, Attempt, Passage, Snapshot, Spec, UnitRecord, UnreadOutputs
+from formup._model.secrecy import NO_KEY
 from formup._model.values import NotYetKnown
 from formup._model.work import Action, Part, Work
 
@@ -89,7 +90,9 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     if record is None or record.status == "unstarted":
         return Decision("create", work.due) if work.due and not work.parts else _NEW
     action: Action = "update" if record.succeeded and not work.anew else "create"
-    changes = _changes(record.spec.parts, work.parts)
+    changes = _changes(record.spec, work.parts)
+    doubts = _doubts(record.spec, changes) if snapshot.lacks_key else ()
+    is_changed = len(changes) > len(doubts)
     if changes and (withdrawn := withdrawn_parts(record.spec, work)):
         changes = tuple(replace(c, new=_WITHDRAWN) if c.name in withdrawn else c for c in changes)
     if intent.forces(key) and key not in intent.finished:
@@ -100,14 +103,17 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     if work.once and record.succeeded and record.status != "lost":
         return _after_once(record, work, fresh)
     due = "its node no longer has it" if record.status == "lost" else work.due
-    if changes or due:
-        return Decision(action, _named(changes) if changes else due, changes)
+    if is_changed or due:
+        certain = tuple(change for change in changes if change not in doubts)
+        return Decision(action, _named(certain) if certain else due, changes)
     if record.status == "failed":
         if fresh and not work.unknown:
             return Decision("held", "it has just failed")
         return Decision("maybe" if fresh else action, "failed last time")
     if reason := _owed(unit, work, snapshot, intent, fresh):
-        return Decision("update", reason)
+        return Decision("update", reason, doubts)
+    if doubts or record.spec.is_unread:
+        return Decision("maybe", f"may run: it depends on {NO_KEY.reason}", doubts)
     for name, part in work.parts.items():
         if isinstance(part, NotYetKnown):
             return Decision("maybe", f"may run: {name} depends on {part.reason}")
@@ -153,6 +159,8 @@ def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: boo
         return "its node was left half done"
     if work.always and not fresh:
         return "always runs"
+    if isinstance(record.outputs, UnreadOutputs):
+        return None
     return next((f"output {n} is new" for n in work.job.outputs if n not in record.outputs), None)
 
 
@@ -183,14 +191,26 @@ def settling(key: UnitKey, spec: Spec | None) -> str:
     )
 
 
-def _changes(old: Mapping[str, str], new: Mapping[str, Part | NotYetKnown]) -> tuple[Change, ...]:
+def _changes(spec: Spec, new: Mapping[str, Part | NotYetKnown]) -> tuple[Change, ...]:
+    if spec.is_unread:
+        return ()
+    old = spec.parts
     changes = [
         Change(name, old.get(name), part if isinstance(part, Part) else Part("", "(not yet known)"))
         for name, part in new.items()
-        if name not in old or (isinstance(part, Part) and part.digest != old[name])
+        if name not in old or (isinstance(part, Part) and not spec.has(name, part))
     ]
     changes += [Change(name, digest, None) for name, digest in old.items() if name not in new]
     return tuple(changes)
+
+
+def _doubts(spec: Spec, changes: tuple[Change, ...]) -> tuple[Change, ...]:
+    """Those that may be no changes at all, since only the key could compare their two sides."""
+    return tuple(
+        change
+        for change in changes
+        if change.old and change.new and (change.new.is_keyed or spec.may_be_keyed(change.name))
+    )
 
 
 def _named(changes: tuple[Change, ...]) -> str:

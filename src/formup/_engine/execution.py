@@ -35,7 +35,7 @@ from formup._model.graph import Expansion, Removal, Unit, UnitKey
 from formup._model.providing import provider_at
 from formup._model.records import Spec, UnitRecord, Waited
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import Job, Node, Part
+from formup._model.work import Job, Node, Part, Work
 
 # A check lets the next node of a rollout go, so a service that dies at once must not get past it.
 _STABLE_SECONDS = 1.0
@@ -201,7 +201,7 @@ class Execution:
         if decision is None:
             if work.passive:
                 self._note(vertex.key, spec, work.job.outputs)
-            self._refresh(vertex.key, spec)
+            self._refresh(vertex.key, spec, work)
             self._tally.unchanged += not (self._tally.has(vertex.key) or work.is_errand)
             self._done(vertex)
             return
@@ -216,10 +216,13 @@ class Execution:
         parts = [part for part in work.parts.values() if isinstance(part, Part)]
         self._launch(vertex, vertex.host, decision, job, spec, parts)
 
-    def _refresh(self, key: UnitKey, spec: Spec) -> None:
-        """A new teardown or check, or an output that became secret, is stored without a run."""
+    def _refresh(self, key: UnitKey, spec: Spec, work: Work) -> None:
+        """A new teardown or check, or a value that became secret, is stored without a run."""
         record = self._snapshot.units[key]
         if record.spec != spec:
+            self._attempts.masker.add(spec.secrets)
+            parts = (part for part in work.parts.values() if isinstance(part, Part))
+            self._ledger.put_parts(self._attempts.unstored(parts))
             texts = {name: value.data for name, value in record.outputs.items()}
             outputs = self._attempts.classify(texts, spec)
             self._attempts.masker.add(s for value in outputs.values() for s in value.secrets)

@@ -4,6 +4,8 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from formup._engine.moving import carry_out, follow
 from formup._engine.replacements import successor
 from formup._engine.results import StoredResults
@@ -15,7 +17,7 @@ from formup._model.ports import Ledger
 from formup._model.providing import provider_at
 from formup._model.records import GONE, Snapshot, Spec
 from formup._model.values import NotYetKnown
-from formup._model.work import Work
+from formup._model.work import Part, Work
 
 
 def with_moves(
@@ -169,7 +171,7 @@ class _Names:
         self, old: str, stored: Mapping[str, Spec], new: str, works: Mapping[str, Work | None]
     ) -> bool:
         def is_alike(spec: Spec | None, work: Work | None) -> bool:
-            return bool(spec and work and self._essence(spec) == self._essence(Spec.of(work)))
+            return bool(spec and work and self._essence(spec) == self._essence(_like(spec, work)))
 
         idle = self._blueprint.graph.idle
         first = next(iter(works.values()))
@@ -192,6 +194,17 @@ class _Names:
         if "script" not in parts and spec.teardown and spec.teardown.job.hook == "script":
             return parts, spec.once, spec.teardown.job.args
         return parts, spec.once
+
+
+def _like(stored: Spec, work: Work) -> Spec:
+    """The work's spec, with the stored digest for each part that is secret on one side only."""
+    known, is_keyed = set(stored.parts.values()), bool(stored.secrets)
+    parts = {
+        name: next((each for each in part.digests(keyed=is_keyed) if each in known), part.digest)
+        for name, part in work.parts.items()
+        if isinstance(part, Part)
+    }
+    return replace(Spec.of(work), parts=parts)
 
 
 def _are_namesakes(old: str, new: str) -> bool:

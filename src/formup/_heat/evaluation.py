@@ -12,7 +12,8 @@ from formup._model.blueprint import Listed
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.graph import Results, is_within
-from formup._model.records import Snapshot
+from formup._model.records import Snapshot, UnreadOutputs
+from formup._model.secrecy import NO_KEY
 from formup._model.values import NotYetKnown, Value, as_text
 from formup._model.work import Part
 
@@ -73,7 +74,7 @@ class World:
         return self._digest(as_text(data).encode(errors="replace"), keyed)
 
     def part(self, value: Value) -> Part:
-        return Part(self.digest(value.data, keyed=bool(value.secrets)), as_text(value.shown))
+        return Part.of(value, self._digest)
 
 
 class Evaluation:
@@ -95,7 +96,10 @@ class Evaluation:
         self.volatile += 1
         if self.results is None or (self._ahead and is_within(path, self._ahead)):
             raise NotYetKnown(f"the outputs of {path}")
-        value = (self.results.outputs(path, node) or {}).get(name)
+        outputs = self.results.outputs(path, node)
+        if isinstance(outputs, UnreadOutputs):
+            raise NotYetKnown(NO_KEY.reason)
+        value = (outputs or {}).get(name)
         if value:
             self.world.secrets.learn(value.secrets - {value.data})
         return value.data if value else None

@@ -27,8 +27,8 @@ from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._model.graph import Results
 from formup._model.kept import ASSIGNED, OF_THE_FILE, Keeper, Offer
-from formup._model.masking import secret
 from formup._model.records import Snapshot
+from formup._model.secrecy import UNSEEN, UNSEEN_TEXT, judged, secret
 from formup._model.values import NotYetKnown, Value, as_text
 from formup._source.folder import Folder
 
@@ -80,9 +80,10 @@ class HeatTemplate:
         values, keeper.declared = dict(assignments), dict.fromkeys(self.defaults, ())
         for name, default in self.defaults.items():
             offers = [Offer(ASSIGNED, values[name]), default] if name in values else [default]
+            parameter = self._template.parameters[name]
             try:
-                if kept := keeper.kept(name, offers, self._template.parameters[name].place):
-                    values[name] = kept.data
+                if kept := keeper.kept(name, offers, parameter.place, parameter.declared):
+                    values[name] = UNSEEN_TEXT if kept.is_unread else kept.data
                 else:
                     keeper.keep(name, values.get(name), offers)
             except InputError as error:
@@ -92,14 +93,16 @@ class HeatTemplate:
 
     def assigned(self) -> dict[str, Value]:
         """What was given with -P, now or in an earlier apply."""
-        hidden = {name for name, each in self._template.parameters.items() if each.hidden}
-        hidden |= self._environment.random_strings.keys()
-        return {
-            name: (secret if name in hidden or as_text(data) in self._secrets else Value.public)(
-                data
-            )
-            for name, data in self._assignments.items()
-        }
+        declared = {name: each.declared for name, each in self._template.parameters.items()}
+        declared |= dict.fromkeys(self._environment.random_strings, True)
+
+        def value(name: str, data: Any) -> Value:
+            if data == UNSEEN_TEXT:
+                return UNSEEN
+            is_known = as_text(data) in self._secrets
+            return secret(data) if is_known else judged(name, data, declared.get(name))
+
+        return {name: value(name, data) for name, data in self._assignments.items()}
 
     def blueprint(
         self,
@@ -177,7 +180,7 @@ class HeatTemplate:
     def _hold_immutables(self, stack: Stack) -> None:
         world = stack.world
         for name, parameter in self._template.parameters.items():
-            if parameter.immutable:
+            if parameter.immutable and not world.snapshot.lacks_key:
                 mark = world.digest(stack.parameter(world.offline, name), keyed=parameter.hidden)
                 world.marks[f"parameter {name}"] = mark
                 if world.snapshot.marks.get(f"parameter {name}", mark) != mark:

@@ -6,30 +6,45 @@ from typing import Any
 
 from formup._heat.language.unknown import leaves
 from formup._model.errors import InputError
-from formup._model.masking import Masker, secret
+from formup._model.masking import SHORTEST_MASKED, Masker
+from formup._model.secrecy import secret
 from formup._model.values import Value
 
 
 class Secrets:
+    """Heat's functions carry nothing along, so even a short secret is traced by its text."""
+
     def __init__(self) -> None:
         self.texts: set[str] = set()
-        self._masker = Masker()
+        self._undeclared: set[str] = set()  # those that Heat itself would show
+        self._masker = Masker(shortest=1)
 
     def add(self, data: Any) -> None:
+        """Learn a value that the template declares to be secret."""
         numbers = (str(leaf) for leaf in leaves(data) if isinstance(leaf, int | float))
         # A shorter one, such as a port, would be masked wherever it happens to stand.
-        self.learn(secret(data).secrets | {text for text in numbers if len(text) > 5})
+        texts = secret(data).secrets | {text for text in numbers if len(text) >= SHORTEST_MASKED}
+        self._undeclared -= texts
+        self.learn(texts)
+
+    def add_undeclared(self, texts: frozenset[str]) -> None:
+        """Learn what is secret by its name or its form."""
+        self._undeclared |= texts - self.texts
+        self.learn(texts)
 
     def learn(self, texts: frozenset[str]) -> None:
         self.texts |= texts
         self._masker.add(texts)
 
+    def is_declared(self, value: Value) -> bool:
+        """Whether it has a secret of the template's own. Only those have a part in any id."""
+        return not value.secrets <= self._undeclared
+
     def value(self, data: Any) -> Value:
         found = self._masker.found_in(_text(data)) if self.texts else frozenset()
         if not found:
             return Value.public(data)
-        masker = Masker()
-        masker.add(found)
+        masker = Masker(found, shortest=1)
         return Value(data, _masked(data, functools.cache(masker.text)), found)
 
     def follow(self, function: Callable[[Any], Any], arguments: Any, result: Any) -> None:
@@ -42,7 +57,8 @@ class Secrets:
             harmless = _strings(function(given.shown))
         except InputError:
             harmless = set()
-        self.learn(frozenset(filter(None, new - harmless)))
+        learn = self.learn if self.is_declared(given) else self.add_undeclared
+        learn(frozenset(filter(None, new - harmless)))
 
 
 def _strings(data: Any) -> set[str]:

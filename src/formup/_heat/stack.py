@@ -18,6 +18,7 @@ from formup._heat.resources.base import Definition, Family, Owner, Resource
 from formup._heat.resources.simple import Nothing
 from formup._model.diagnostics import Place, suggest
 from formup._model.errors import InputError
+from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, judged
 from formup._model.values import NotYetKnown
 from formup._source.tree import Pairs
 
@@ -80,7 +81,11 @@ class Stack:
         parameter = self.template.parameters[name]
         setting = self._setting(evaluation, name)
         setting = setting or merged(parameter, self.world.environment.defaults.get(name, ()))
-        if setting is None and parameter.default is None:
+        is_lacking = setting is None and parameter.default is None
+        may_lack = self.world.snapshot.lacks_key and parameter.is_secret and not self.parent
+        if (is_lacking and may_lack) or (setting and setting.value == UNSEEN_TEXT):
+            raise NotYetKnown(NO_KEY.reason)
+        if is_lacking:
             if self.parent:
                 raise NotYetKnown.mistake()  # The parent reports the property as missing.
             remedy = f"give it with -P {name}=VALUE or -e FILE, or add a default"
@@ -90,6 +95,9 @@ class Stack:
         )
         if parameter.hidden and not first_unknown(value) and not isinstance(value, bool):
             self.world.secrets.add(value if value not in ({}, []) else "")
+        elif not (self.world.library.is_submitted or first_unknown(value)):
+            # Through Heat's API, a stack shows what it would with Heat.
+            self.world.secrets.add_undeclared(judged(name, value, parameter.declared).secrets)
         return value
 
     def condition(self, evaluation: Evaluation, name: str) -> bool:

@@ -1,6 +1,5 @@
 """Works out what a deployment's unit is to do, by Heat's rules for updates."""
 
-import itertools
 import json
 from typing import Any
 
@@ -105,21 +104,17 @@ class Deriver:
             self._parts[name] = self._as_before(name, value)
 
     def _as_before(self, name: str, value: Value) -> Part:
-        """The same text is no change, if it becomes a secret or stops, or if the server moves."""
+        """The same text is no change if the server moves."""
         world, spec = self._world, self._record.spec if self._record else Spec({})
         server, data = world.snapshot.server_url, value.data
         if server and world.handles:
             data = with_replaced(data, handles_url(server), handles_url("(server)"))
         part = world.part(structs.replace(value, data=data))
-        stored = spec.parts.get(name, part.digest)
-        if stored == part.digest or not (value.secrets or spec.secrets or data != value.data):
-            return part
-        # A secret's digest is keyed, and the server's address counts until the stack has a handle.
-        forms = itertools.product((data, value.data), (True, False))
-        if all(stored != world.digest(form, keyed=keyed) for form, keyed in forms):
+        # The server's address counts until the stack has a handle.
+        if data == value.data or not spec.has(name, world.part(value)):
             return part
         self._secrets.update(() if value.secrets else spec.secrets)
-        return Part(stored, part.shown)
+        return Part(spec.parts[name], part.shown, spec.may_be_keyed(name))
 
     def _add_config(self, config: Config) -> None:
         """Between them, these parts change whenever Heat would have replaced the config."""
@@ -145,11 +140,13 @@ class Deriver:
         if not self._record:
             return False
         names = [f"input {given['name']}" for given in inputs if given.get("replace_on_change")]
-        before = self._record.spec.parts
-        return self._record.status != "done" or any(
-            before.get(name) != getattr(self._parts.get(name), "digest", None)
-            for name in ("signal_transport", *names)
-        )
+        spec = self._record.spec
+
+        def has_changed(name: str) -> bool:
+            part = self._parts.get(name)
+            return not spec.has(name, part) if isinstance(part, Part) else name in spec.parts
+
+        return self._record.status != "done" or any(map(has_changed, ("signal_transport", *names)))
 
     def _earlier(self, config: Config) -> dict[str, Any]:
         """An output that an update leaves out keeps its value."""

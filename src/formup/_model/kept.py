@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from formup._model.diagnostics import Command, Diagnostic, Place
 from formup._model.errors import InputError
+from formup._model.secrecy import judged
 from formup._model.values import as_text
 
 # Where a value may come from. A file is "-e PATH", with the path from the cluster file's folder,
@@ -29,6 +30,7 @@ class KeptValue(Struct, frozen=True, omit_defaults=True):
     source: str
     beneath: dict[str, str]  # the sources that it won over, with a digest of what each gave
     is_secret: bool = False
+    is_unread: bool = False  # it stands for an encrypted one, of which only the source is known
 
 
 class Kept(Struct, frozen=True, omit_defaults=True):
@@ -39,6 +41,7 @@ class Kept(Struct, frozen=True, omit_defaults=True):
     files: dict[str, list[str]] = {}
     declared: tuple[str, ...] = ()  # the parameters that the file had, if any value is kept
     retired: tuple[str, ...] = ()  # generated parameters that have left, and are known to have
+    is_unread: bool = False  # all is encrypted, so any parameter may have a kept value
 
 
 class Offer(Struct, frozen=True):
@@ -82,18 +85,23 @@ class Keeper:
         self.values: dict[str, KeptValue] = {}
         self.held: list[str] = []  # they have their value only because it is kept
 
-    def kept(self, name: str, offers: Sequence[Offer], place: Place | None) -> KeptValue | None:
+    def kept(
+        self, name: str, offers: Sequence[Offer], place: Place | None, secret: bool | None
+    ) -> KeptValue | None:
         """The kept value, if that wins over the offers, which end with that of the file.
 
-        Raises InputError if it cannot be told which of the two is meant.
+        `secret` is what the file declares today. Raises InputError if it cannot be told which of
+        the two is meant.
         """
+        if self._earlier.is_unread and len(offers) == 1 and name not in self._reset:
+            return KeptValue(None, UNKNOWN, {}, is_unread=True)
         old = predecessor(name, self._earlier.values, self.declared)
         if old is None:
             if len(offers) == 1 and name not in self._earlier.declared:
                 self._fresh[name] = offers[0]
             return None
         self._unclaimed.discard(old)
-        kept, best = self._earlier.values[old], offers[0]
+        kept, best = _judged(name, self._earlier.values[old], secret), offers[0]
         is_given = any(offer.source == kept.source for offer in offers)
         is_deleted = kept.source in self._files and kept.source != PIPED
         if name in self._reset or old in self._reset or (is_deleted and not is_given):
@@ -102,10 +110,10 @@ class Keeper:
         if is_given or not is_weaker:
             self._superseded[name] = kept
             return None
-        is_as_before = best.digest == kept.beneath.get(best.source)
+        is_as_before = kept.is_unread or best.digest == kept.beneath.get(best.source)
         # A value that was given though it was the default is meant to outlast that default.
         is_pinned = is_as_before and best.source == OF_THE_FILE
-        if best.digest == Offer("", kept.data).digest and not is_pinned:
+        if best.digest == Offer("", kept.data).digest and not (is_pinned or kept.is_unread):
             return None
         if not is_as_before:
             message = f"parameter '{name}' is kept{_shown(kept)}, and {_change(best, kept)}"
@@ -137,7 +145,7 @@ class Keeper:
     def refuse_renamed(self) -> None:
         """Raises InputError if a kept value's parameter seems to be there under a new name."""
         for old in sorted(self._unclaimed - {*self.declared, *self._reset}):
-            kept = self._earlier.values[old]
+            kept = _judged(old, self._earlier.values[old], None)
             for name, offer in self._fresh.items():
                 if offer.digest == kept.beneath.get(OF_THE_FILE):
                     message = f"parameter '{old}' is kept{_shown(kept)}, and may be '{name}' now"
@@ -156,6 +164,11 @@ def kept_as_given(values: Mapping[str, Any], defaults: Mapping[str, Offer]) -> d
         for name, data in values.items()
         if name in defaults and Offer("", data).digest != defaults[name].digest
     }
+
+
+def _judged(name: str, kept: KeptValue, secret: bool | None) -> KeptValue:
+    """It may have become a secret since it was kept."""
+    return replace(kept, is_secret=kept.is_secret or bool(judged(name, kept.data, secret).secrets))
 
 
 def _strength(source: str) -> int:

@@ -1,60 +1,21 @@
 """Hides secrets by their value, in whole texts and in streams."""
 
 import base64
+import bisect
 import json
 import re
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 from urllib.parse import quote, quote_plus
 
-from formup._model.values import Value, as_text
-
 MASK = "***"
-_PEM_KEY = b"PRIVATE KEY-----"
-# Below this, a line or an encoding of a secret says little of it and matches much else.
-_SHORTEST_FRAGMENT = 6
+NOT_SHOWN = "(not shown)"
+# A shorter text matches much else. Masking it would wreck the output, and so give it away.
+SHORTEST_MASKED = 6
 _LONGEST_WRAPPED = 1024
-_SENSITIVE = re.compile(
-    r"(?i)(pass(word|wd|phrase)?|_pw|secret|token|(api|access|private|secret)_?key)s?$"
-)
-
-
-def secret(data: Any) -> Value:
-    return Value(data, MASK, frozenset(filter(None, _texts(data))))
-
-
-def with_likely_secrets(data: Any, known: Iterable[str] = ()) -> Value:
-    """For data from another tool's files, where only its name can tell that a value is secret."""
-    secrets = frozenset([*known, *_likely_secrets(data, "")])
-    masker = Masker()
-    masker.add(secrets)
-    return Value(data, masker.value(data) if secrets else data, secrets)
-
-
-def _likely_secrets(data: Any, name: str) -> Iterator[str]:
-    if isinstance(data, dict):
-        for key, item in data.items():
-            yield from _likely_secrets(item, name if key.startswith("__") else key)
-    elif isinstance(data, list):
-        for item in data:
-            yield from _likely_secrets(item, name)
-    elif isinstance(data, str) and len(data) > 3 and _SENSITIVE.search(name):
-        yield data
-
-
-def holds_private_key(content: bytes | None) -> bool:
-    """Such a file counts as secret, declared or not."""
-    return _PEM_KEY in (content or b"")
-
-
-def _texts(data: Any) -> Iterator[str]:
-    yield as_text(data)
-    if isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            if isinstance(item, str | dict | list):
-                yield from _texts(item)
+_HEAD = 6  # the first bytes of a spelling, by which it is looked up
+# Up to here, a search for each spelling is faster than a look-up at each byte.
+_FEW_SPELLINGS = 200
 
 
 def _in_base64(raw: bytes) -> Iterator[str]:
@@ -81,64 +42,92 @@ def _spellings(text: str) -> set[bytes]:
     }
     escaped = (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text))
     whole = {text, *(quoted[1:-1] for quoted in escaped)}
-    long = {each for each in others if len(each) >= _SHORTEST_FRAGMENT}
+    long = {each for each in others if len(each) >= SHORTEST_MASKED}
     return {each.encode(errors="replace") for each in whole | long}
 
 
 class Masker:
-    """Knows a growing set of secrets, and their common encodings."""
+    """Knows a growing set of secrets, and their common encodings.
 
-    def __init__(self) -> None:
+    The cost of masking follows the length of the text, and not the number of secrets.
+    """
+
+    def __init__(self, secrets: Iterable[str] = (), *, shortest: int = SHORTEST_MASKED) -> None:
+        """A secret that is not at least `shortest` long is known, and is not masked."""
+        self._shortest = shortest
+        self._short: set[str] = set()
         self._secrets: dict[str, set[bytes]] = {}  # with their spellings
-        self._spellings: Counter[bytes] = Counter()
+        self._spellings: dict[bytes, set[str]] = {}  # with the secrets that each stands for
+        self._sorted: list[bytes] = []  # the spellings
+        self._lengths: dict[bytes, set[int]] = {}  # of the spellings that have these first bytes
+        self._headless: set[bytes] = set()  # those that are shorter than a head
+        self._longest = 0
+        self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
         for text in secrets:
-            if text and text not in self._secrets:
+            if len(text) < self._shortest:
+                self._short.update(filter(None, [text]))
+            elif text not in self._secrets:
                 self._secrets[text] = _spellings(text)
-                self._spellings.update(self._secrets[text])
+                for spelling in self._secrets[text]:
+                    self._index(spelling).add(text)
+
+    def _index(self, spelling: bytes) -> set[str]:
+        if spelling not in self._spellings:
+            self._spellings[spelling] = set()
+            bisect.insort(self._sorted, spelling)
+            self._longest = max(self._longest, len(spelling))
+            if len(spelling) < _HEAD:
+                self._headless.add(spelling)
+            else:
+                self._lengths.setdefault(spelling[:_HEAD], set()).add(len(spelling))
+        return self._spellings[spelling]
 
     def drop(self, text: str) -> None:
-        """For a secret that has lost its worth. Every one that is known slows all masking."""
+        """Forget a secret that has lost its worth."""
         for spelling in self._secrets.pop(text, ()):
-            self._spellings[spelling] -= 1
+            self._spellings[spelling].remove(text)
             if not self._spellings[spelling]:
                 del self._spellings[spelling]
+                del self._sorted[bisect.bisect_left(self._sorted, spelling)]
+                self._headless.discard(spelling)
 
     @property
     def knows_any(self) -> bool:
-        return bool(self._secrets)
+        return bool(self._secrets or self._short)
 
     def text(self, text: str) -> str:
         if not self._spellings:
             return text
         return self.binary(text.encode(errors="replace")).decode(errors="replace")
 
-    def value(self, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {self.text(key): self.value(item) for key, item in data.items()}
-        if isinstance(data, list):
-            return [self.value(item) for item in data]
-        return self.text(data) if isinstance(data, str) else data
-
     def found_in(self, text: str) -> frozenset[str]:
-        """The secrets that it holds, in any spelling."""
+        """Return the secrets that would be masked in a text."""
         data = text.encode(errors="replace")
-        return frozenset(
-            known for known, its in self._secrets.items() if any(each in data for each in its)
+        return frozenset().union(*(self._spellings[data[s:e]] for s, e in self._matches(data)))
+
+    def may_be_in(self, text: str) -> bool:
+        """Return whether a text has a secret, counting a short one that stands as a word."""
+        return bool(self.found_in(text)) or any(
+            re.search(rf"(?<!\w){re.escape(short)}(?!\w)", text) for short in self._short
         )
 
     def unfinished(self, data: bytes) -> int:
         """The length of the end of `data` that must wait, since a secret may continue from it."""
-        cut = len(data)
-        for spelling in self._spellings:
-            start = data.find(spelling[:1], max(0, len(data) - len(spelling) + 1), cut)
-            while start >= 0 and not spelling.startswith(data[start:]):
-                start = data.find(spelling[:1], start + 1, cut)
-            cut = cut if start < 0 else start
+        starts = range(max(0, len(data) - self._longest + 1), len(data))
+        cut = next((start for start in starts if self._may_continue(data, start)), len(data))
         if cut < len(data):
             cut = next((start for start, end in self._spans(data) if start < cut < end), cut)
         return len(data) - cut
+
+    def _may_continue(self, data: bytes, start: int) -> bool:
+        if start + _HEAD <= len(data) and data[start : start + _HEAD] not in self._lengths:
+            return False
+        # Whatever continues a text comes right after that text in the order.
+        rest = data[start:]
+        following = bisect.bisect_right(self._sorted, rest)
+        return following < len(self._sorted) and self._sorted[following].startswith(rest)
 
     def without_remnant(self, data: bytes) -> bytes:
         """Mask the start of `data`, which follows a gap, if it may be the end of a secret."""
@@ -150,16 +139,24 @@ class Masker:
                     break
         return MASK.encode() + data[longest:] if longest else data
 
+    def _matches(self, data: bytes) -> Iterator[tuple[int, int]]:
+        is_few = len(self._spellings) <= _FEW_SPELLINGS
+        for spelling in self._spellings if is_few else self._headless:
+            start = -1
+            while (start := data.find(spelling, start + 1)) >= 0:
+                yield start, start + len(spelling)
+        if is_few:
+            return
+        lengths = self._lengths
+        for start in [at for at in range(len(data)) if data[at : at + _HEAD] in lengths]:
+            for length in lengths[data[start : start + _HEAD]]:
+                if start + length <= len(data) and data[start : start + length] in self._spellings:
+                    yield start, start + length
+
     def _spans(self, data: bytes) -> list[tuple[int, int]]:
         """Where secrets stand. Those that overlap are joined, so that neither shows in part."""
-        found = sorted(
-            match.span()
-            for spelling in self._spellings
-            if spelling in data
-            for match in re.finditer(re.escape(spelling), data)
-        )
         spans: list[tuple[int, int]] = []
-        for start, end in found:
+        for start, end in sorted(self._matches(data)):
             if spans and start < spans[-1][1]:
                 spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
             else:

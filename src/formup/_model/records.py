@@ -7,6 +7,7 @@ from msgspec import Struct
 from formup._model.graph import UnitKey
 from formup._model.moves import Labels, Move, past_names
 from formup._model.providing import Survey, host_of, provider_at
+from formup._model.secrecy import UNSEEN
 from formup._model.signals import SIGNALS
 from formup._model.values import Value
 from formup._model.work import Action, Job, Machine, Node, Part, Teardown, Work
@@ -50,11 +51,15 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     audit: Job | None = None
     when_replaced: Teardown | None = None
     lapsed: Lapse = ""
+    # With secrets: the parts whose digests are keyed. None if any of them may be.
+    keyed: tuple[str, ...] | None = None
+    is_unread: bool = False  # it stands for one that is encrypted, of which nothing is known
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
+        parts = {name: part for name, part in work.parts.items() if isinstance(part, Part)}
         return cls(
-            {name: part.digest for name, part in work.parts.items() if isinstance(part, Part)},
+            {name: part.digest for name, part in parts.items()},
             work.teardown,
             tuple(sorted(work.secrets)),
             tuple(sorted(work.secret_outputs)),
@@ -62,7 +67,27 @@ class Spec(Struct, frozen=True, omit_defaults=True):
             work.once,
             work.audit,
             work.when_replaced,
+            keyed=tuple(n for n, part in parts.items() if part.is_keyed) if work.secrets else None,
         )
+
+    def has(self, name: str, part: Part) -> bool:
+        """Return whether it has this very part, be it secret now, then, or neither."""
+        stored = self.parts.get(name, "")
+        return stored == part.digest or stored in part.digests(keyed=self.may_be_keyed(name))
+
+    def has_parts_of(self, work: Work) -> bool:
+        parts = {name: part for name, part in work.parts.items() if isinstance(part, Part)}
+        return parts.keys() == self.parts.keys() and all(map(self.has, parts, parts.values()))
+
+    def may_be_keyed(self, name: str) -> bool:
+        return bool(self.secrets) and (self.keyed is None or name in self.keyed)
+
+
+class UnreadOutputs(dict[str, Value]):
+    """Stands for outputs that are encrypted, in a plan without the key."""
+
+    def __missing__(self, name: str) -> Value:
+        return UNSEEN
 
 
 class UnitRecord(Struct, frozen=True, gc=False):
@@ -184,6 +209,8 @@ class Snapshot(Struct):
 
     id: str = ""
     run: int = 0  # the one that is under way
+    has_key: bool = False  # the stack has used one
+    lacks_key: bool = False  # and this command does without: it can plan, and no more
     server_url: str = ""  # where nodes reach `formup serve`, once that has run on this state
     server_ca: str = ""  # and what they trust there
     surveys: dict[str, Survey] = {}  # by provider
@@ -210,6 +237,13 @@ class Snapshot(Struct):
     def move(self) -> Move:
         """What this run has renamed."""
         return self.moves.get(str(self.run), Move())
+
+    def secrets(self) -> set[str]:
+        """Return those of all units, and of their outputs."""
+        specs = {id(record.spec): record.spec for record in self.units.values()}.values()
+        outputs = (value for record in self.units.values() for value in record.outputs.values())
+        found = {text for spec in specs for text in spec.secrets}
+        return found.union(*(value.secrets for value in outputs))
 
     def task_labels(self) -> Labels:
         return Labels.known({name: task.label or name for name, task in self.tasks.items()})

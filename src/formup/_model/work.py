@@ -3,7 +3,7 @@
 Node, Job and their parts are stored in the state: add fields with defaults, and rename none.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -15,6 +15,7 @@ from formup._model.values import NotYetKnown, Value, as_text
 MAX_VARIABLE_BYTES = 128 * 1024 - 1
 
 Action: TypeAlias = Literal["create", "update", "delete"]
+Digest: TypeAlias = Callable[[bytes, bool], str]  # keyed, if the flag is set
 
 
 class Ssh(Struct, frozen=True, omit_defaults=True):
@@ -162,14 +163,28 @@ class Teardown(Struct, frozen=True, omit_defaults=True):
 
 
 class Part(Struct, frozen=True):
-    """One of the things whose change makes a unit run: its script, an input, a file."""
+    """One of the things whose change makes a unit run: its script, an input, a file.
+
+    A secret's digest is keyed. So one text has two digests, and to become a secret is no change.
+    """
 
     digest: str
     shown: str  # free of secrets
+    is_keyed: bool = False
+    text: str | None = None  # as it really is
+    digester: Digest | None = None  # set if `digest` is that of `text`
 
     @classmethod
-    def of(cls, value: Value, digest: Callable[[bytes, bool], str]) -> "Part":
-        return cls(digest(as_text(value.data).encode(), bool(value.secrets)), as_text(value.shown))
+    def of(cls, value: Value, digest: Digest) -> "Part":
+        text, is_keyed = as_text(value.data), bool(value.secrets)
+        shown = as_text(value.shown) if is_keyed else text
+        return cls(digest(text.encode(errors="replace"), is_keyed), shown, is_keyed, text, digest)
+
+    def digests(self, *, keyed: bool) -> Iterator[str]:
+        """Yield all that it may be stored as. Without `keyed`, it asks for no key."""
+        yield self.digest
+        if self.digester and self.text is not None and (self.is_keyed or keyed):
+            yield self.digester(self.text.encode(errors="replace"), not self.is_keyed)
 
 
 class Work(Struct, frozen=True):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from formup._model.definition import StoredFile
 from formup._model.diagnostics import Place, Source
-from formup._model.masking import holds_private_key
+from formup._model.secrecy import holds_private_key
 from formup._model.work import Shipped
 from formup._source.text import decode, read_bytes
 

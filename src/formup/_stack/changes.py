@@ -62,7 +62,6 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
                 async with _tidying(stack, ledger, approval, watcher):
                     is_whole = await run.apply(refresh=conduct.refresh, repair=conduct.repair)
             if is_whole and is_kept:
-                secret = bool(plan.blueprint.secrets) or stack.folder.has_secrets
                 ledger.keep_definition(
                     stack.definition(), stack.folder.contents | read, secret=secret
                 )
@@ -73,6 +72,9 @@ def change(stack: Stack, command: str, scope: Scope, conduct: Conduct) -> RunFin
         _take_mended_teardowns(stack, ledger)
         survey()
         plan = approval.latest = stack.make_plan(ledger, scope)
+        secret = bool(plan.blueprint.secrets) or stack.folder.has_secrets
+        if secret and not scope.destroy:
+            ledger.vault.require_key()  # Its want must not show only once the work is done.
         if conduct.saved:
             conduct.saved.refuse_if_stale(stack, ledger.snapshot, ledger.vault)
         with recording.running():

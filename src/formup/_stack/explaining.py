@@ -43,10 +43,12 @@ class Explanation(Struct, frozen=True):
 
 
 def graph(stack: Stack, *, destroy: bool) -> list[GraphTask]:
+    stack.only_plans = True
     return _tasks(stack.current_plan(Scope(destroy=destroy)), None, stack.views().units())
 
 
 def why(stack: Stack, task: str, node: str | None, scope: Scope) -> Explanation:
+    stack.only_plans = True
     ledger, attempts = stack.dry_ledger(scope), stack.views().units()
     plan = stack.make_plan(ledger, scope)
     move = ledger.snapshot.move

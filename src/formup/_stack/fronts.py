@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -51,6 +51,8 @@ class Inputs(Struct, frozen=True):
     files: OptionFiles
     kept: Callable[[], Kept]  # it may take the key
     settled: Mapping[str, Any] | None  # the parameters of an earlier run, in place of all others
+    learn: Callable[[Iterable[str]], None]  # takes secrets as they are loaded, ahead of any error
+    lacks_key: Callable[[], bool]
 
 
 class Front(Protocol):
@@ -161,13 +163,14 @@ class _ClusterFile:
     def _given(self) -> Given:
         options, inputs = self._options, self._inputs
         files = [(inputs.files.source(path), path) for path in options.param_files]
-        return Given(
-            options.params, files, options.env, inputs.settled, inputs.kept(), options.reset
-        )
+        outside = (options.params, files, options.env, inputs.settled)
+        return Given(*outside, inputs.kept(), options.reset, inputs.lacks_key())
 
     def inventory(self, salt: str, marks: Mapping[str, Any], labels: Labels) -> Inventory:
         machines = msgspec.convert(marked(marks, MACHINES_MARK), dict[str, list[Provided]])
-        return self._file.inventory(salt, labels, machines)
+        inventory = self._file.inventory(salt, labels, machines)
+        self._inputs.learn(inventory.secrets())
+        return inventory
 
     def given_secrets(self) -> set[str]:
         params = self._file.params(self._given(), Diagnostics())
@@ -179,7 +182,8 @@ class _ClusterFile:
     def load(self, stack: str, salt: str) -> None:
         file, self._salt = self._file, salt
         params = file.params(self._given(), self._diagnostics)
-        self._cluster = file.cluster(params, file.inventory(salt, Labels()), Labels())
+        self._inputs.learn(text for value in params.values.values() for text in value.secrets)
+        self._cluster = file.cluster(params, self.inventory(salt, {}, Labels()), Labels())
         if file.has_providers:
             from formup._clusterfile.providers.suppliers import Suppliers
 

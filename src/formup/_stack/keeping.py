@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from formup._clusterfile.params import Params
 from formup._model.definition import Definition
 from formup._model.diagnostics import Diagnostics, suggest
-from formup._model.errors import FormupError
+from formup._model.errors import FormupError, InputError
 from formup._model.kept import ASSIGNED, UNKNOWN, Kept, KeptValue, kept_as_given
 from formup._model.masking import MASK
 from formup._model.values import as_text
@@ -38,6 +38,11 @@ class Keeping:
     def values(self) -> Kept:
         self._read = self._earlier(with_values=True)
         return self._read
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether a plan without the key cannot even tell what is kept."""
+        return self._read is not None and self._read.is_unread
 
     def is_outdated(self) -> bool:
         """Whether another run has kept something else since this one has read it."""
@@ -137,6 +142,10 @@ class Keeping:
         kept = kept_options(database, name, vault) if with_values else kept_files(database, name)
         definitions = Definitions(database, name, vault)
         if kept is None and (runs := definitions.runs()):
+            if vault.lacks_key:
+                with contextlib.suppress(InputError):
+                    return self.of_definition(definitions.get(runs[0]), with_values=with_values)
+                return Kept(is_unread=True)
             # The files serve commands that do without the key, so they must not ask for it.
             with contextlib.suppress(*(() if with_values else (FormupError,))):
                 return self.of_definition(definitions.get(runs[0]), with_values=with_values)

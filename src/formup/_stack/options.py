@@ -127,9 +127,10 @@ class Options(Struct, frozen=True, kw_only=True):
             message = f"--ssh-config: there is no file {self.ssh_config}"
             raise InputError(message, "correct the path")
 
-    def vault(self, key_id: str | None) -> Vault:
+    def vault(self, key_id: str | None, *, is_for_plan: bool = False) -> Vault:
         may_make = not self.state_url or bool(self.env.get("FORMUP_KEY_FILE"))
-        return Vault(self.key_path, self.env.get("FORMUP_KEY"), key_id, may_make=may_make)
+        key = self.env.get("FORMUP_KEY")
+        return Vault(self.key_path, key, key_id, may_make=may_make, is_for_plan=is_for_plan)
 
     def server_vault(self, database: Database) -> Vault:
         return self.vault(setting(database, "key") or None)

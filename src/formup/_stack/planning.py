@@ -1,10 +1,11 @@
 """A plan as users see it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Literal
 
 from msgspec import Struct
 
+from formup._engine.decide import Decision
 from formup._engine.endings import Ending
 from formup._engine.plan import Plan
 from formup._model.graph import Unit, UnitKey
@@ -12,15 +13,10 @@ from formup._model.masking import Masker
 from formup._model.names import natural
 from formup._model.providing import provider_at
 from formup._model.records import Snapshot, UnitRecord
+from formup._model.secrecy import with_evident_secrets
+from formup._model.values import Value
 from formup._model.work import Action
-
-
-class Difference(Struct, frozen=True):
-    """Either side is None where the part does not exist. Secrets are masked on both."""
-
-    name: str
-    old: str | None
-    new: str | None
+from formup._stack.differences import Difference, difference
 
 
 class PlannedUnit(Struct, frozen=True, omit_defaults=True):
@@ -67,7 +63,7 @@ def teardown_text(record: UnitRecord | None, masker: Masker) -> str:
         lines += [text.rstrip("\n")] if text else []
         if hook != "script" and not args.get("text"):
             lines.append(f"(the action '{hook}' undoes its work)")
-    return masker.text("\n".join(lines))
+    return masker.text(with_evident_secrets(Value.public("\n".join(lines))).shown)
 
 
 def _moves(snapshot: Snapshot) -> list[PlannedUnit]:
@@ -87,6 +83,15 @@ def report(
     plan: Plan, snapshot: Snapshot, stored: Callable[[str], str], masker: Masker, kept: list[str]
 ) -> PlanReport:
     """`stored` gives the text that the state keeps for a digest."""
+
+    def differences(key: UnitKey, decision: Decision) -> Iterator[Difference]:
+        for change in decision.changes:
+            old = None if change.old is None else stored(change.old)
+            found = difference(change, old, snapshot.units[key].spec, masker)
+            # Without the key, two sides that look alike may well be alike.
+            if not (snapshot.lacks_key and found.old == found.new):
+                yield found
+
     moves = _moves(snapshot)
     units = moves + [
         PlannedUnit(
@@ -94,14 +99,7 @@ def report(
             node,
             "maybe" if decision.action == "held" else decision.action,
             decision.reason,
-            tuple(
-                Difference(
-                    change.name,
-                    None if change.old is None else masker.text(stored(change.old)),
-                    None if change.new is None else masker.text(change.new.shown),
-                )
-                for change in decision.changes
-            ),
+            tuple(differences((task, node), decision)),
             teardown_text(snapshot.units.get((task, node)), masker)
             if decision.action == "delete"
             else "",

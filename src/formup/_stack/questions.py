@@ -176,7 +176,12 @@ def nodes(stack: Stack, target: str) -> list[NodeView]:
     gathered = stack.views().entries("facts")
     return [
         NodeView(
-            name, m.address, m.node.transport, m.roles, m.data, gathered.get(name, {}) | m.facts
+            name,
+            m.address,
+            m.node.transport,
+            m.roles,
+            m.judged_data().shown,
+            gathered.get(name, {}) | m.facts,
         )
         for name, m in members.items()
         if name in selection.certain

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,18 @@ from msgspec.structs import replace
 
 from formup._engine.plan import Plan
 from formup._model.errors import InputError
+from formup._model.graph import UnitKey
 from formup._model.records import Snapshot
+from formup._model.secrecy import NO_KEY, UNSEEN_TEXT
 from formup._model.text import without_password
-from formup._model.values import as_text
 from formup._source.text import unreadable
 from formup._stack.options import Options, Scope, with_environment
 from formup._stack.planning import PlannedUnit, PlanReport, beyond
 from formup._stack.stack import Stack
 from formup._state.vault import Vault
 
-FORMAT = 1
+FORMAT = 2
+_WITH_KEY = 1  # Such a plan is safe with an earlier formup too.
 
 
 class SavedPlan(Struct, frozen=True, kw_only=True):
@@ -49,6 +52,8 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     without: list[str] = []
     tasks: list[str] = []
     ssh_config: str | None = None
+    lacked_key: bool = False
+    unseen_params: list[str] = []  # for want of the key, it does not know their values
 
     def options(self, given: Options, folder: Path) -> Options:
         """Its paths are relative to its own `folder`. What is `given` wins over them."""
@@ -85,7 +90,7 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
         return Scope(frozenset(self.forced), self.limit, self.destroy, *consent, *part)
 
     def refuse_if_stale(self, stack: Stack, snapshot: Snapshot, vault: Vault) -> None:
-        now = _fingerprints(stack, snapshot, vault, destroy=self.destroy)
+        now = _fingerprints(stack, snapshot, vault, self.unseen_params, destroy=self.destroy)
         for what, then in self.fingerprints.items():
             if now.get(what) != then:
                 raise _stale(f"its {what} changed")
@@ -94,6 +99,24 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
         """Facts, a new leader or a rebuilt machine may bring work that nobody has approved."""
         if unit := beyond(plan, self.units):
             raise _stale(f"it does not list {unit[0]} on {unit[1]}")
+        if self.lacked_key and (unit := _unseen_work(plan, self.units)):
+            raise InputError(
+                f"the saved plan was made without the key, and could not see why {unit[0]}"
+                f" runs on {unit[1]}",
+                "plan again, with the key",
+            )
+
+
+def _unseen_work(plan: Plan, approved: list[PlannedUnit]) -> UnitKey | None:
+    """A `maybe` for want of the key approves only the changes that it has shown."""
+    listed = {(unit.task, unit.node): unit for unit in approved if unit.action != "move"}
+    for key, decision in plan.units.items():
+        if unit := listed.get(key):
+            shown = {change.name for change in unit.changes}
+            is_guess = NO_KEY.reason in unit.reason and decision.action != "maybe"
+            if (is_guess and not shown) or any(c.name not in shown for c in decision.changes):
+                return key
+    return None
 
 
 def _stale(why: str) -> InputError:
@@ -101,20 +124,20 @@ def _stale(why: str) -> InputError:
 
 
 def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
+    stack.only_plans = True
     ledger, options = stack.dry_ledger(scope), stack.options
     snapshot, vault = ledger.snapshot, ledger.vault
     report = stack.report(stack.make_plan(ledger, scope), snapshot)
-    public = {
-        name: value
-        for name, value in options.params.items()
-        if not stack.masker.found_in(as_text(value))
-    }
+    plain = stack.plain_params()
+    public = {name: value for name, value in options.params.items() if name in plain}
+    values = {} if scope.destroy else stack.params().values
+    unseen = sorted(name for name, value in values.items() if UNSEEN_TEXT in value.secrets)
 
     def relative(other: Path) -> str:
         return os.path.relpath(other.resolve(), path.resolve().parent)
 
     saved = SavedPlan(
-        formup_plan=FORMAT,
+        formup_plan=FORMAT if snapshot.lacks_key else _WITH_KEY,
         stack=stack.name,
         file=relative(options.file),
         nodes=relative(options.nodes) if options.nodes else None,
@@ -126,7 +149,7 @@ def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
         forced=sorted(scope.forced),
         limit=scope.limit,
         destroy=scope.destroy,
-        fingerprints=_fingerprints(stack, snapshot, vault, destroy=scope.destroy),
+        fingerprints=_fingerprints(stack, snapshot, vault, unseen, destroy=scope.destroy),
         units=report.units,
         unchanged=report.unchanged,
         roles=relative(options.roles) if options.roles else None,
@@ -137,6 +160,8 @@ def save(stack: Stack, scope: Scope, path: Path) -> PlanReport:
         without=list(scope.without),
         tasks=list(scope.tasks),
         ssh_config=relative(options.ssh_config) if options.ssh_config else None,
+        lacked_key=snapshot.lacks_key,
+        unseen_params=unseen,
     )
     try:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")
@@ -159,7 +184,7 @@ def load(path: Path) -> SavedPlan:
 
 
 def _fingerprints(
-    stack: Stack, snapshot: Snapshot, vault: Vault, *, destroy: bool
+    stack: Stack, snapshot: Snapshot, vault: Vault, unseen: Collection[str], *, destroy: bool
 ) -> dict[str, str]:
     def digest(value: object) -> str:
         return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
@@ -175,7 +200,9 @@ def _fingerprints(
     fingerprints = {
         "state": digest(state),
         "files": digest(files),
-        "parameters": digest({k: v for k, v in definition.params.items() if k not in secret}),
+        "parameters": digest(
+            {k: v for k, v in definition.params.items() if k not in {*secret, *unseen}}
+        ),
     }
     # Without a key, a fingerprint would let anybody who has the plan guess at the secrets.
     if secret and vault.has_key:

@@ -27,9 +27,11 @@ from formup._model.names import fold
 from formup._model.ports import Ledger
 from formup._model.providing import questions_in
 from formup._model.records import Snapshot
-from formup._model.values import as_text
+from formup._model.secrecy import with_evident_secrets
+from formup._model.values import Value, as_text
 from formup._model.work import Node
 from formup._source.folder import Folder
+from formup._source.settings import may_show_secret
 from formup._stack.duplicates import refuse_a_duplicate, refuse_if_unlisted
 from formup._stack.files import NODES, SSH_CONFIG
 from formup._stack.fronts import Front, Inputs, open_front
@@ -60,6 +62,7 @@ class Stack:
         self.warnings: list[Diagnostic] = []
         self._on_warning = on_warning
         self.keeping = Keeping(self)
+        self.only_plans = False  # if so, it does without a key that is not there
         self.restored_run: int | None = None  # in a rollback: the run whose definition this is
         self._restored: tuple[Stack, Definition] | None = None  # with the stack of today
         self._choices: dict[str, dict[str, str]] = {}
@@ -162,7 +165,10 @@ class Stack:
         return Views(self.database(), self.name, live=self.lock.holder() is not None)
 
     def vault(self) -> Vault:
-        return self.options.vault(key_id(self.database(), self.name))
+        return self.options.vault(key_id(self.database(), self.name), is_for_plan=self.only_plans)
+
+    def _lacks_key(self) -> bool:
+        return self.only_plans and self.vault().lacks_key
 
     def ssh_config(self, *, may_be_gone: bool = False) -> Path | None:
         """The one that is given, or else the one that is kept."""
@@ -217,6 +223,7 @@ class Stack:
         return self._front is None or self._diagnostics.errors > 0
 
     def plan(self, scope: Scope) -> PlanReport:
+        self.only_plans = True
         ledger = self.dry_ledger(scope)
         return self.report(self.make_plan(ledger, scope), ledger.snapshot)
 
@@ -263,6 +270,8 @@ class Stack:
         """
         snapshot = ledger.snapshot
         self.learn_secrets(snapshot)
+        if snapshot.lacks_key:
+            self._warn_of_the_key(scope)
         if scope.destroy:
             return self._planned(Blueprint(), snapshot, scope, intent)
         if self.restored_run is not None and intent is None:
@@ -275,6 +284,14 @@ class Stack:
         if not (self._restored or self._diagnostics.errors):
             refuse_a_duplicate(self, blueprint, snapshot)
         return self._planned(blueprint, snapshot, scope, intent)
+
+    def _warn_of_the_key(self, scope: Scope) -> None:
+        message = "this plan has no key, so what is encrypted counts as 'maybe'"
+        remedy = "for an exact plan, give the key in FORMUP_KEY"
+        if not scope.destroy and self._front and self.keeping.is_unread:
+            message += ", and it cannot tell which options the stack has kept"
+            remedy = "give -P, -e and --nodes as the last apply had them, or the key in FORMUP_KEY"
+        self.warn(Diagnostic(message, None, remedy, severity="warning"))
 
     def _planned(
         self, blueprint: Blueprint, snapshot: Snapshot, scope: Scope, intent: Intent | None
@@ -347,10 +364,7 @@ class Stack:
         return {}
 
     def learn_secrets(self, snapshot: Snapshot) -> None:
-        for record in snapshot.units.values():
-            self.masker.add(record.spec.secrets)
-            for value in record.outputs.values():
-                self.masker.add(value.secrets)
+        self.masker.add(snapshot.secrets())
 
     def learn_given_secrets(self) -> None:
         """Those that can be had now, for a command that does not need the parameters."""
@@ -365,8 +379,13 @@ class Stack:
 
     def masked(self, diagnostic: Diagnostic) -> Diagnostic:
         """A source line that holds a secret, say as a default, is not quoted."""
-        hide, place = self.masker.text, diagnostic.place
-        if place and (line := place.source.line(place.line)) and hide(line) != line:
+
+        def hide(text: str) -> str:
+            return self.masker.text(with_evident_secrets(Value.public(text)).shown)
+
+        place = diagnostic.place
+        line = place and place.source.line(place.line)
+        if place and line and (self.masker.may_be_in(line) or may_show_secret(place)):
             place = replace(place, source=Source(place.source.name, "", quotable=False))
         message, remedy = hide(diagnostic.message), hide(diagnostic.remedy)
         notes = tuple(map(hide, diagnostic.notes))
@@ -383,7 +402,9 @@ class Stack:
     def _file(self) -> Front | None:
         with self._collecting():
             settled = self._restored[1].params if self._restored else None
-            inputs = Inputs(self.keeping.files, self.keeping.values, settled)
+            inputs = Inputs(
+                self.keeping.files, self.keeping.values, settled, self.masker.add, self._lacks_key
+            )
             return open_front(self.options, self.folder, inputs, self._diagnostics)
         return None
 

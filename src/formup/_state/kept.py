@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from formup._model.kept import Kept
+from formup._state import outlines
 from formup._state.database import Database, Statement, upsert
 from formup._state.vault import Vault
 
@@ -25,6 +26,10 @@ def kept_options(database: Database, stack: str, vault: Vault) -> Kept | None:
         files, rows = kept_files(database, stack), database.rows(_QUERY, stack, "values")
     if files is None or not rows:
         return files
+    if not vault.can_open(rows[0][0]):
+        rows = database.rows(_QUERY, stack, f"{outlines.OUTLINE}values")
+        if not rows:
+            return replace(files, is_unread=True)
     values = msgspec.json.decode(vault.open(rows[0][0]), type=Kept)
     return replace(files, values=values.values, declared=values.declared)
 
@@ -44,6 +49,9 @@ def keeping(stack: str, kept: Kept | None, vault: Vault) -> Iterator[Statement]:
             (stack, _KIND, "files", msgspec.json.encode(replace(kept, values={}, declared=()))),
         )
     if kept is not None and kept.values:
-        values = msgspec.json.encode(Kept(kept.values, declared=kept.declared))
+        values = Kept(kept.values, declared=kept.declared)
         is_secret = any(value.is_secret for value in kept.values.values())
-        yield _PUT, (stack, _KIND, "values", vault.seal(values, is_secret))
+        yield _PUT, (stack, _KIND, "values", vault.seal(msgspec.json.encode(values), is_secret))
+        if is_secret:
+            outline = msgspec.json.encode(outlines.of_kept(values))
+            yield _PUT, (stack, _KIND, f"{outlines.OUTLINE}values", outline)

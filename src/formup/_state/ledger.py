@@ -17,10 +17,11 @@ from formup._model.kept import Kept
 from formup._model.logs import HEAD, TAIL
 from formup._model.moves import Move
 from formup._model.records import Attempt, EntryKind, NodeRecord, RunNotes, Spec, UnitRecord, Waited
+from formup._model.secrecy import evident_secrets
 from formup._model.sequence import in_one_order
 from formup._model.values import Value
 from formup._model.work import Action, Job, Outcome, Part
-from formup._state import specs
+from formup._state import outlines, specs
 from formup._state.database import Database, Statement, upsert
 from formup._state.definitions import Definitions
 from formup._state.draft import Draft
@@ -28,6 +29,7 @@ from formup._state.kept import keeping
 from formup._state.lock import who
 from formup._state.pruning import pruning
 from formup._state.reading import load_snapshot
+from formup._state.scrubbing import Scrubber
 from formup._state.vault import Vault
 
 KEPT_RUNS = 50
@@ -55,6 +57,7 @@ class SqlLedger:
             lambda text, secret: "text " + vault.digest(text.encode(), secret)
         )
         self._key_id: str | None = None
+        self._loaded: frozenset[str] | None = None  # the secrets of the blueprint that is applied
         self._renamed = Move()  # in the snapshot's attempts, and not yet in the stored ones
         self._inherited = {attempt.token for attempt in self.snapshot.open_attempts.values()}
         self._write(
@@ -115,6 +118,11 @@ class SqlLedger:
         self._pending += pruning(self._stack, self.snapshot, KEPT_RUNS, self._text_digest)
         self._blobs.clear()
         self.commit()
+        if self._loaded is not None:
+            scrubber = Scrubber(self._database, self._stack, self.vault)
+            secrets = self._loaded | self.snapshot.secrets()
+            self._pending += scrubber.scrub(secrets, self.snapshot.last_earlier_attempt)
+            self.commit()
 
     def begin(
         self,
@@ -135,8 +143,7 @@ class SqlLedger:
         job = replace(job, args={}, payloads=(), parcels=(), env=env)
         attempt = Attempt(number, token, *key, host, journal, action, spec, job)
         self.snapshot.open_attempts[key] = attempt
-        for part in parts:
-            self._put_blob(part.digest, part.shown.encode(), secret=False)
+        self.put_parts(parts)
         self._write(
             "INSERT INTO attempts (stack, attempt, run, token, task, node, host, journal, action,"
             " spec, job, started, waited) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -146,6 +153,10 @@ class SqlLedger:
             _encode(waited) if waited else None,
         )
         return attempt
+
+    def put_parts(self, parts: Iterable[Part]) -> None:
+        for part in parts:
+            self._put_blob(part.digest, part.shown.encode(), secret=False)
 
     def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
         mine = "DELETE FROM logs WHERE stack = ? AND attempt = ?"
@@ -166,7 +177,9 @@ class SqlLedger:
 
     def put_unit(self, record: UnitRecord) -> None:
         self.snapshot.units[record.task, record.node] = record
-        secret = any(value.secrets for value in record.outputs.values())
+        values = record.outputs.values()
+        # A secret that nobody has declared must not end a run for want of a key.
+        secret = any(v.secrets or (evident_secrets(v.data) and self.vault.can_seal) for v in values)
         self._write(
             _PUT_UNIT,
             *(record.task, record.node, record.status, record.action, self._put_spec(record.spec)),
@@ -224,6 +237,7 @@ class SqlLedger:
         self._pending += keeping(self._stack, kept, self.vault)
 
     def remember(self, blueprint: Blueprint, *, is_applied: bool = True) -> None:
+        self._loaded = blueprint.secrets
         for name, node in blueprint.nodes.items():
             known = self.snapshot.nodes.get(name) or NodeRecord(node)
             # Another login is stored once it has been seen to lead to the same machine.
@@ -288,6 +302,9 @@ class SqlLedger:
         self, definition: Definition, contents: Mapping[str, bytes | Path], *, secret: bool
     ) -> None:
         definitions = Definitions(self._database, self._stack, self.vault)
+        secret = secret or any(record.spec.secrets for record in self.snapshot.units.values())
+        if secret:
+            self._pending += Scrubber(self._database, self._stack, self.vault).seal_definitions()
         self._pending += definitions.keep(self._run, definition, contents, secret=secret)
 
     def commit(self) -> None:
@@ -340,6 +357,9 @@ class SqlLedger:
         secret = bool(spec.secrets)
         data = _encode(specs.packed(spec, put_text))
         digest = "spec " + self.vault.digest(data, secret)
+        if secret and digest not in self._blobs:
+            outline = _encode(outlines.of_spec(spec))
+            self._put_blob(outlines.OUTLINE + digest, outline, secret=False)
         self._put_blob(digest, data, secret=secret)
         return digest
 

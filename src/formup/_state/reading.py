@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from formup._model.errors import InputError
 from formup._model.moves import Move
 from formup._model.records import (
     Attempt,
@@ -14,12 +15,15 @@ from formup._model.records import (
     Spec,
     TaskRecord,
     UnitRecord,
+    UnreadOutputs,
 )
+from formup._model.secrecy import UNSEEN_TEXT
 from formup._model.values import Value
 from formup._model.work import Job
 from formup._state import specs
 from formup._state.access import setting
 from formup._state.database import Database
+from formup._state.outlines import OUTLINE, UNREAD_SPEC
 from formup._state.vault import Vault
 
 _T = TypeVar("_T")
@@ -44,24 +48,46 @@ ENTRY_TYPES: dict[str, Any] = {
 _SPECS = (
     "SELECT digest, value FROM blobs WHERE stack = ? AND substr(digest, 1, 5) IN ('spec ', 'text ')"
 )
+_OUTLINES = (
+    f"SELECT digest, value FROM blobs WHERE stack = ? AND substr(digest, 1, 8) = '{OUTLINE}'"
+)
+
+
+class _Decoder:
+    """Opens what is stored. Without the key, it gives a stand-in for what is encrypted."""
+
+    def __init__(self, blobs: dict[str, bytes], vault: Vault) -> None:
+        self._blobs = blobs
+        self._vault = vault
+        self.spec = functools.cache(self._spec)
+        self._text = functools.cache(lambda digest: self.value(blobs[digest], str))
+
+    def value(self, stored: bytes, kind: type[_T], stand_in: _T | None = None) -> _T:
+        if stand_in is None or self._vault.can_open(stored):
+            return msgspec.json.decode(self._vault.open(stored), type=kind)
+        return stand_in
+
+    def outputs(self, stored: bytes | None) -> dict[str, Value]:
+        return self.value(stored, dict[str, Value], UnreadOutputs()) if stored else {}
+
+    def _spec(self, digest: str) -> Spec:
+        try:
+            return specs.unpacked(self.value(self._blobs.pop(digest), Spec), self._text)
+        except InputError:
+            if not self._vault.lacks_key:
+                raise
+        outline = self._blobs.get(OUTLINE + digest)
+        return self.value(outline, Spec, UNREAD_SPEC) if outline else UNREAD_SPEC
 
 
 def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
-    def decode(stored: bytes, kind: type[_T]) -> _T:
-        return msgspec.json.decode(vault.open(stored), type=kind)
-
-    @functools.cache
-    def text(digest: str) -> str:
-        return decode(blobs.pop(digest), str)
-
-    @functools.cache
-    def spec(digest: str) -> Spec:
-        return specs.unpacked(decode(blobs.pop(digest), Spec), text)
-
-    snapshot = Snapshot()
+    snapshot = Snapshot(has_key=vault.is_in_use, lacks_key=vault.lacks_key)
     with database.consistent():
         # In one query, since the database may be far away.
         blobs = dict(database.rows(_SPECS, stack))
+        blobs.update(database.rows(_OUTLINES, stack) if vault.lacks_key else ())
+        decoder = _Decoder(blobs, vault)
+        decode, spec = decoder.value, decoder.spec
         snapshot.server_url = setting(database, "url")
         snapshot.server_ca = setting(database, "ca")
         for (identity,) in database.rows("SELECT id FROM stacks WHERE stack = ?", stack):
@@ -69,14 +95,16 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
         for kind, name, value in database.rows(
             "SELECT kind, name, value FROM entries WHERE stack = ?", stack
         ):
-            if kind in ENTRY_TYPES:
+            if kind == "generated":
+                snapshot.generated[name] = decode(value, str, UNSEEN_TEXT)
+            elif kind in ENTRY_TYPES:
                 getattr(snapshot, kind)[name] = decode(value, ENTRY_TYPES[kind])
         for task, node, status, action, digest, outputs, *numbers in database.rows(
             "SELECT task, node, status, action, spec, outputs, attempt, succeeded, changed"
             " FROM units WHERE stack = ?",
             stack,
         ):
-            values = decode(outputs, dict[str, Value]) if outputs else {}
+            values = decoder.outputs(outputs)
             record = UnitRecord(task, node, status, action, spec(digest), values, *numbers)
             snapshot.units[task, node] = record
         for number, token, task, node, host, journal, action, digest, job in database.rows(
@@ -84,9 +112,8 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
             " FROM attempts WHERE stack = ? AND status IS NULL",
             stack,
         ):
-            attempt = Attempt(
-                number, token, task, node, host, journal, action, spec(digest), decode(job, Job)
-            )
+            begun = decode(job, Job, Job("idle", {}))
+            attempt = Attempt(number, token, task, node, host, journal, action, spec(digest), begun)
             snapshot.open_attempts[task, node] = attempt
         query = "SELECT coalesce(max(attempt), 0) FROM attempts WHERE stack = ?"
         snapshot.last_earlier_attempt = snapshot.last_attempt = database.rows(query, stack)[0][0]

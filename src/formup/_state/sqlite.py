@@ -79,6 +79,8 @@ class SqliteDatabase:
                 if self._version() < migrations.latest_version():
                     self._migrate()
                 self._connection.execute("PRAGMA synchronous = FULL")
+                # What is deleted or overwritten may have turned out to be a secret.
+                self._connection.execute("PRAGMA secure_delete = ON")
                 # One transaction may touch a page for each node, and should not spill.
                 self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             except BaseException:

@@ -1,29 +1,43 @@
 """Seals what holds secrets, and fingerprints it, with a key that is not in the state."""
 
+import contextlib
+import functools
 import hashlib
 import hmac
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from formup._model.errors import InputError, StateError
+from formup._state.ignoring import DRAFT, is_in_repository, keep_out_of_git, refuse_if_tracked
 from formup._state.sqlite import worded
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 # A plain value is JSON, which never starts with this.
-_SEALED = b"\x01"
+SEALED = b"\x01"
 _NONCE_BYTES = 12
+_MADE = re.compile(rb"[0-9a-f]{64}")  # A key of any other form is in a file of the user's own.
 
 
 class Vault:
     """Looks for the key only when a secret turns up, so a stack without any needs none."""
 
     def __init__(
-        self, key_file: Path, key: str | None, expected_id: str | None, *, may_make: bool = True
+        self,
+        key_file: Path,
+        key: str | None,
+        expected_id: str | None,
+        *,
+        may_make: bool = True,
+        is_for_plan: bool = False,
     ) -> None:
+        """One that `is_for_plan` does without a key that is not there, and saves nothing."""
         self._may_make = may_make
+        self._is_for_plan = is_for_plan
+        self._is_out_of_git = False
         self._file = key_file
         self._given = key.strip() if key else None
         self._expected_id = expected_id
@@ -36,6 +50,27 @@ class Vault:
         """Whether there is one that a later run will have too."""
         return bool(self._given or self._file.exists())
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether the stack has used a key."""
+        return bool(self._expected_id)
+
+    @functools.cached_property
+    def lacks_key(self) -> bool:
+        """Whether it does without the stack's key. Its keyed digests then match no stored one."""
+        return self._is_for_plan and self.is_in_use and not self.has_key
+
+    @property
+    def can_seal(self) -> bool:
+        return self.has_key or (self._may_make and not self.is_in_use)
+
+    def can_open(self, stored: bytes) -> bool:
+        return not (self.lacks_key and stored.startswith(SEALED))
+
+    def require_key(self) -> None:
+        """Raises InputError if there is none, and none can be made."""
+        self._id()
+
     def digest(self, data: bytes, secret: bool) -> str:
         if secret:
             return hmac.digest(self._derived(b"digest"), data, "sha256").hex()[:40]
@@ -45,11 +80,13 @@ class Vault:
         if not secret:
             return data
         nonce = os.urandom(_NONCE_BYTES)
-        return _SEALED + nonce + self._aes().encrypt(nonce, data, None)
+        return SEALED + nonce + self._aes().encrypt(nonce, data, None)
 
     def open(self, stored: bytes) -> bytes:
-        if not stored.startswith(_SEALED):
+        if not stored.startswith(SEALED):
             return stored
+        if self.lacks_key:
+            raise self._missing()
         from cryptography.exceptions import InvalidTag
 
         try:
@@ -65,16 +102,25 @@ class Vault:
         """Make the key durable, if one is in use, and return what identifies it."""
         if self._key is None:
             return None
+        assert not self._is_for_plan
         if self._unsaved:
             with worded(self._file):
                 self._write(self._key)
             self._unsaved = False
+        elif not (self._given or self._is_out_of_git) and _MADE.fullmatch(self._key):
+            # An earlier formup may have left it for git to take.
+            with contextlib.suppress(InputError):
+                if is_in_repository(self._file):
+                    keep_out_of_git(self._file)
+        self._is_out_of_git = True
         return self._id()
 
     def _write(self, key: bytes) -> None:
         """The file appears whole or not at all, and never replaces another stack's key."""
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self._file.with_name(f"{self._file.name}.{os.getpid()}")
+        refuse_if_tracked(self._file)
+        keep_out_of_git(self._file)
+        draft = self._file.with_name(f"{self._file.name}{DRAFT}{os.getpid()}")
         with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(key + b"\n")
             file.flush()
@@ -104,7 +150,7 @@ class Vault:
     def _derived(self, purpose: bytes) -> bytes:
         if self._key is None:
             self._key = self._find()
-            if self._expected_id and self._id() != self._expected_id:
+            if self._expected_id and not self.lacks_key and self._id() != self._expected_id:
                 self._key = None
                 origin = "FORMUP_KEY" if self._given else f"the key in {self._file}"
                 raise InputError(
@@ -125,11 +171,10 @@ class Vault:
                 if key := self._file.read_bytes().strip():
                     return key
                 raise InputError(f"the key file {self._file} is empty", "restore it")
+        if self._is_for_plan:
+            return os.urandom(32)
         if self._expected_id:
-            raise InputError(
-                f"the state holds encrypted secrets, but the key file {self._file} is missing",
-                "restore that file, or put its content in FORMUP_KEY; nothing else can open them",
-            )
+            raise self._missing()
         if not self._may_make:
             # One that stayed on this machine would lock everybody else out.
             raise InputError(
@@ -138,3 +183,9 @@ class Vault:
             )
         self._unsaved = True
         return os.urandom(32).hex().encode()
+
+    def _missing(self) -> InputError:
+        return InputError(
+            f"the state holds encrypted secrets, but the key file {self._file} is missing",
+            "restore that file, or put its content in FORMUP_KEY; nothing else can open them",
+        )

@@ -76,16 +76,16 @@ def for_hook(described: Described) -> dict[str, Any]:
     }
 
 
-def without_secret_arguments(described: Described, public: Described) -> dict[str, Any]:
-    """`public` is the same description with its secrets masked."""
+def refuse_secret_arguments(described: Described, public: Described) -> None:
+    """Raise InputError if it differs from `public`, which is the same with its secrets masked."""
     for key, value in described.spec.items():
         if key != "environment" and public.spec.get(key) != value:
             raise described.refusal(
                 key,
                 f"a secret in '{key}' would show on a command line",
-                "put it in 'environment', or in a file that is mounted",
+                "put it in 'environment', or in a file that is mounted; if it is no secret,"
+                " say so by 'secret: false' or under 'secret_data'",
             )
-    return for_hook(described)
 
 
 def in_order(specs: list[dict[str, Any]]) -> list[dict[str, Any]]:

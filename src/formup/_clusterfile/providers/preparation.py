@@ -1,8 +1,9 @@
 """Tasks for one machine that is in no role, such as the builder of an image."""
 
 import contextlib
+import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -20,10 +21,40 @@ from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.graph import Unit
 from formup._model.records import Snapshot
-from formup._model.values import NotYetKnown, Value, as_text
+from formup._model.values import NotYetKnown, Value
 from formup._model.work import Part
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar, Tree, plain
+
+_MOST_COMBINATIONS = 1 << 14
+
+
+class _Sources(Part, frozen=True):
+    """One part for several, each of which may have been stored as a secret or as none."""
+
+    sources: tuple[Part, ...] = ()
+
+    @classmethod
+    def joining(cls, sources: tuple[Part, ...], digest: Digest) -> Part:
+        own = _joined((source.digest for source in sources), digest)
+        is_keyed = any(source.is_keyed for source in sources)
+        return cls(own, "", is_keyed, digester=digest, sources=sources)
+
+    def digests(self, *, keyed: bool) -> Iterator[str]:
+        assert self.digester
+        forms = {source.digest: list(source.digests(keyed=keyed)) for source in self.sources}
+        # Secrets come first, since what is one now is the likeliest to have been none.
+        by_secrecy = sorted(self.sources, key=lambda source: not source.is_keyed)
+        open_ones = list(dict.fromkeys(s.digest for s in by_secrecy if len(forms[s.digest]) > 1))
+        sizes = range(len(open_ones) + 1)
+        choices = (flipped for n in sizes for flipped in itertools.combinations(open_ones, n))
+        for flipped in itertools.islice(choices, _MOST_COMBINATIONS):
+            chosen = (forms[s.digest][1] if s.digest in flipped else s.digest for s in self.sources)
+            yield _joined(chosen, self.digester)
+
+
+def _joined(digests: Iterable[str], digest: Digest) -> str:
+    return digest(" ".join(sorted(digests)).encode(), False)
 
 
 class Preparation:
@@ -81,20 +112,18 @@ class Preparation:
                 parts = work.parts if work else {}
             found |= {f"{name}: {n}": part for n, part in parts.items() if isinstance(part, Part)}
             if not all(isinstance(part, Part) for part in parts.values()):
-                sources = digest(
-                    " ".join(sorted(self._sources(unit.key[0], digest))).encode(), False
-                )
-                found[f"{name}: templates and parameters"] = Part(sources, "")
+                sources = tuple(self._sources(unit.key[0], digest))
+                found[f"{name}: templates and parameters"] = _Sources.joining(sources, digest)
         return found
 
-    def _sources(self, name: str, digest: Digest) -> Iterator[str]:
+    def _sources(self, name: str, digest: Digest) -> Iterator[Part]:
         """What hangs on facts or outputs is told by its templates and its parameters."""
         task = next(t for root in self._roots for t in root.runnable() if t.name == name)
         for reference in task.references():
             if reference.place.source is not task.place.source:
-                yield digest(reference.place.source.text.encode(), False)
+                yield Part(digest(reference.place.source.text.encode(), False), "")
             if reference.root == "params":
                 first = reference.path[0] if reference.path else None
                 for key in [first] if isinstance(first, str) else self._params.values:
                     value = self._params.values.get(key, Value.public(None))
-                    yield digest(as_text([key, value.data]).encode(), bool(value.secrets))
+                    yield Part.of(Value([key, value.data], "", value.secrets), digest)

@@ -12,6 +12,7 @@ from formup._clusterfile.params import Params
 from formup._clusterfile.views import View
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
+from formup._model.secrecy import UNSEEN
 from formup._model.values import NotYetKnown, Value
 from formup._source.tree import Items, Pairs, Scalar, Tree, tree_of
 
@@ -78,11 +79,17 @@ class Settler:
                 raise InputError(message, "give it a value", scalar.place)
             if name not in self._values:
                 raise NotYetKnown.mistake()
+            if self._values[name] is UNSEEN:
+                message = (
+                    f"parameter '{name}' may be kept in the state, which takes the key to read"
+                )
+                raise InputError(message, "give its value, or the key in FORMUP_KEY", scalar.place)
             if secrets := self._values[name].secrets:
-                if not may_be_secret:
+                # A stored definition has been accepted once, and cannot be edited.
+                if not (may_be_secret or self._expressions.folder.is_mirrored):
                     raise InputError(
                         f"parameter '{name}' is secret, and others could read it here",
-                        "hand it to the nodes as a task's input",
+                        "hand it to the nodes as a task's input, or if it is none: 'secret: false'",
                         scalar.place,
                     )
                 self.secrets[path] = self.secrets.get(path, frozenset()) | secrets

@@ -72,7 +72,10 @@ PARAM = Record(
             "Make up this many letters and digits, and remember them until `destroy`. Secret"
             " unless `secret: false`.",
         ),
-        "secret": Key(FLAG, "Mask the value and [encrypt it in the state](state.md#secrets)"),
+        "secret": Key(
+            FLAG,
+            "Whether it is a [secret](state.md#secrets). Without this, its name and form tell.",
+        ),
         "keep": Key(
             FLAG, "With `false`, a value that is given is not [kept](stacks.md#kept-values)"
         ),
@@ -186,6 +189,10 @@ INVENTORY = Record(
             MapOf("node", Text("a node name"), NODE), "Settings of single nodes, by name or range"
         ),
         "groups": Key(MapOf("group", NAME, ListOf(TARGET)), "[Targets](targets.md), by name"),
+        "secret_data": Key(
+            MapOf("datum", Text("a path such as db.password"), FLAG),
+            "Whether a datum is a [secret](state.md#secrets), whatever its name and form, by path",
+        ),
     }
 )
 

@@ -6,14 +6,17 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from formup._clusterfile.actions import Builder, Reading, ToolAction, plain_inputs, tag_options
 from formup._clusterfile.inventory import Member
 from formup._clusterfile.tools import one_of, spelled_out
 from formup._model.errors import InputError
-from formup._model.masking import secret, with_likely_secrets
+from formup._model.secrecy import secret
 from formup._model.values import Value, as_text
 from formup._model.work import Parcel, Shipped
 from formup._source.parcels import parcel_of
+from formup._source.settings import ShippedSecrets
 from formup._source.shapes import Fields
 from formup._source.tree import Items, Pairs, Scalar, Tree
 from formup._source.yaml11 import as_yaml
@@ -45,7 +48,8 @@ class AnsibleAction(ToolAction):
         self._settings = survey.finish(playbook) | {"options": tag_options(fields, "--skip-tags")}
         self._parcel = survey.packer.pack()
         self._narrowed = functools.cache(self._narrow)
-        self._has_own_vars = any(_OWN_VARS.search(e.relative) for e in self._parcel.entries)
+        own_vars = [entry for entry in self._parcel.entries if _OWN_VARS.search(entry.relative)]
+        self._has_own_vars, self._secrets = bool(own_vars), ShippedSecrets(own_vars)
         texts = [_text(entry) for entry in self._parcel.entries]
         self._reads_hostvars = any(map(_HOSTVARS.search, texts))
         self._reads_groups = any(map(_GROUPS.search, texts))
@@ -57,22 +61,19 @@ class AnsibleAction(ToolAction):
         reads_data = self._reads_hostvars or bool(_HOSTVARS.search(data))
         sees_all = reads_data or self._reads_groups or _GROUPS.search(data)
         members = builder.members.values() if sees_all else [member]
-        inventory: dict[str, Any] = {
-            "hosts": {m.node.name: _variables(m, reads_data) for m in members},
-            "groups": _groups(members),
-        }
-        inventory |= _layered(member, inventory["hosts"])
+        inventory = _judged_inventory(member, members, reads_data)
         narrow = self._has_own_vars and not reads_data
         parcel = self._narrowed(member.node.name, member.roles) if narrow else self._parcel
         builder.add_parcel("files", parcel)
         builder.add_part("ansible", Value.public(self._settings))
-        builder.add_part("inventory", with_likely_secrets(inventory))
+        builder.add_part("inventory", inventory)
+        builder.add_secrets(self._secrets.under(member.secrecy))
         arguments = {"parcel": parcel.digest, "variables": plain_inputs(builder)}
         for expression in self.expressions:
             if password := builder.value(expression, "vault_password"):
                 builder.add_part("vault_password", secret(password.data))
                 arguments["vault_password"] = password.data
-        return arguments | self._settings | inventory
+        return arguments | self._settings | dict(inventory.data)
 
     def _narrow(self, node: str, roles: tuple[str, ...]) -> Parcel:
         """A node does not get the variables of other nodes and groups, which may be secret."""
@@ -125,6 +126,24 @@ def _text(entry: Shipped) -> bytes:
     if entry.data is not None or entry.kind != "file" or entry.size > 1 << 20:
         return entry.data or b""
     return Path(entry.path).read_bytes()
+
+
+def _judged_inventory(member: Member, members: Collection[Member], reads_data: bool) -> Value:
+    real = _inventory(member, members, reads_data)
+    data = {m.node.name: m.judged_data() for m in (members if reads_data else [member])}
+    secrets = frozenset().union(*(value.secrets for value in data.values()))
+    if not secrets:
+        return Value.public(real)
+
+    def shown(each: Member) -> Member:
+        return replace(each, data=data[each.node.name].shown) if each.node.name in data else each
+
+    return Value(real, _inventory(shown(member), list(map(shown, members)), reads_data), secrets)
+
+
+def _inventory(member: Member, members: Collection[Member], reads_data: bool) -> dict[str, Any]:
+    hosts = {each.node.name: _variables(each, reads_data) for each in members}
+    return {"hosts": hosts, "groups": _groups(members)} | _layered(member, hosts)
 
 
 def _variables(member: Member, with_data: bool) -> dict[str, Any]:

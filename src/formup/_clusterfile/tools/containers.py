@@ -11,7 +11,7 @@ from typing import Any
 from formup._clusterfile.actions import Builder, Reading, ToolAction
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
-from formup._model.masking import with_likely_secrets
+from formup._model.secrecy import judged_map
 from formup._model.values import Value, as_text
 from formup._model.work import Parcel
 from formup._source.document import parse
@@ -47,17 +47,20 @@ class ContainersAction(ToolAction):
         """`shown` is `real` as it would be without the secrets."""
         specs = []
         for described, public in zip(real, shown, strict=True):
-            try:
-                spec = containers.without_secret_arguments(described, public)
-            except InputError as error:
-                for found in error.diagnostics:
-                    builder.refuse(found.message, found.place, found.remedy)
-                continue
             name = f"container {described.name}"
-            guarded = with_likely_secrets(dict(public.spec), secrets)
-            builder.add_part(
-                name, Value(_text(described.spec), _text(guarded.shown), guarded.secrets)
-            )
+            guarded = _judged(public.spec, builder.member.secrecy)
+            found = guarded.secrets | secrets
+            builder.add_part(name, Value(_text(described.spec), _text(guarded.shown), found))
+            try:
+                # What runs already shows no more for being left, and a rollback cannot be edited.
+                is_mirrored = self._reading.expressions.folder.is_mirrored
+                if not (is_mirrored or builder.is_as_applied(name)):
+                    containers.refuse_secret_arguments(described, public)
+                spec = containers.for_hook(described)
+            except InputError as error:
+                for each in error.diagnostics:
+                    builder.refuse(each.message, each.place, each.remedy)
+                continue
             for volume in spec["volumes"]:
                 if shipped := self._shipped(volume["source"]):
                     builder.add_parcel(f"files in {volume['source']}", shipped[0])
@@ -152,20 +155,34 @@ class _Composed(ContainersAction):
         inputs = builder.inputs()
         if not builder.knows_all:
             return {}
+        defaults = judged_map(self._defaults, builder.member.secrecy)
         try:
-            real, networks = self._translate({n: v.data for n, v in inputs.items()})
-            shown, _ = self._translate({n: v.shown for n, v in inputs.items()})
+            real, networks = self._translate(defaults.data | {n: v.data for n, v in inputs.items()})
+            shown, _ = self._translate(defaults.shown | {n: v.shown for n, v in inputs.items()})
         except InputError as error:
             for found in error.diagnostics:
                 builder.refuse(found.message, found.place, found.remedy)
             return {}
         builder.add_part("networks", Value.public(networks))
         secrets = {text for value in inputs.values() for text in value.secrets}
+        if [each.spec for each in real] != [each.spec for each in shown]:
+            secrets |= defaults.secrets
         return self._arguments(builder, real, shown, secrets) | {"networks": networks}
 
     def _translate(self, inputs: Mapping[str, Any]) -> tuple[list[Described], dict[str, list[str]]]:
         variables = {name: as_text(data) for name, data in inputs.items() if data is not None}
         return self._compose.translate(self._defaults | variables)
+
+
+def _judged(spec: Mapping[str, Any], declared: Mapping[str, bool]) -> Value:
+    """The variables of a container go by their names, as those of a `.env` do."""
+    given = spec.get("environment")
+    pairs = (item.partition("=") for item in containers.items(given))
+    variables = judged_map({name: text for name, _, text in pairs}, declared)
+    if not variables.secrets:
+        return Value.public(spec)
+    shown = variables.shown if isinstance(given, dict) else containers.items(variables.shown)
+    return Value(spec, {**spec, "environment": shown}, variables.secrets)
 
 
 def _text(spec: Mapping[str, Any]) -> str:

@@ -9,10 +9,10 @@ from formup._clusterfile.actions import Builder, Reading, ToolAction, plain_inpu
 from formup._clusterfile.tools import spelled_out
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
-from formup._model.masking import with_likely_secrets
 from formup._model.values import Value, merged
 from formup._model.work import Parcel
 from formup._source.parcels import pack_directory
+from formup._source.settings import ShippedSecrets
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar, plain
 
@@ -34,6 +34,7 @@ class SaltAction(ToolAction):
         self.has_dry_run = fields.get("drift", True)
         self._trees = packed(fields.get("tree") or [Scalar("salt", reading.place)], "states")
         self._pillars = packed(fields.get("pillar", []), "pillar")
+        self._secrets = ShippedSecrets(e for its in self._pillars.values() for e in its.entries)
         files = [name for tree in self._trees.values() for name in _paths(tree)]
         excluded = fields.get("exclude", ())
         _check_names(fields.get("states", []), excluded, files, reading)
@@ -55,7 +56,8 @@ class SaltAction(ToolAction):
             builder.add_parcel(name, parcel)
         member = builder.member
         builder.add_part("salt", self._settings)
-        builder.add_part("node data", with_likely_secrets(member.data))
+        builder.add_part("node data", member.judged_data())
+        builder.add_secrets(self._secrets.under(member.secrecy))
         builder.add_part("roles", Value.public(list(member.roles)))
         return {
             **self._settings.data,

@@ -34,7 +34,7 @@ class Library:
         is_submitted: bool,
     ) -> None:
         """For a submitted template, every path is that of a document, so the disk is never read."""
-        self._is_submitted = is_submitted
+        self.is_submitted = is_submitted
         self._folder = folder
         self._tree = tree
         self._diagnostics = diagnostics
@@ -43,7 +43,7 @@ class Library:
         self.content = functools.cache(self._content)
 
     def locate(self, reference: str, beside: Path, place: Place | None) -> Path:
-        if self._is_submitted:
+        if self.is_submitted:
             if not self._folder.has_document(submitted(reference)):
                 remedy = "send it along: the server reads nothing else"
                 raise InputError(f"'{reference}' is not among the files", remedy, place)
@@ -71,7 +71,7 @@ class Library:
     def require(self, path: Path, wanted_at: Place) -> None:
         """A rollback has only the files that were read, and needs no others."""
         if not (
-            self._is_submitted
+            self.is_submitted
             or self._folder.is_mirrored
             or path.is_file()
             or self._recipe(path, wanted_at)
@@ -105,7 +105,7 @@ class Library:
 
     def _content(self, path: Path, wanted_at: Place) -> str:
         """Byte for byte, or as base64 if it is not UTF-8."""
-        if self._is_submitted or self._recipe(path, wanted_at):
+        if self.is_submitted or self._recipe(path, wanted_at):
             return self._source(path, wanted_at).text
         raw = read_bytes(path, wanted_at)
         self._folder.note(path, StoredFile("file", hashlib.sha256(raw).hexdigest()), raw)
@@ -120,7 +120,7 @@ class Library:
         return self._folder.read(path, wanted_at)
 
     def _recipe(self, path: Path, wanted_at: Place | None) -> Recipe | None:
-        if self._is_submitted:
+        if self.is_submitted:
             return None
         name = path.name.replace(SUFFIX, ".yaml")
         if self._tree:

@@ -10,6 +10,7 @@ from formup._heat.language.syntax import brief
 from formup._heat.language.unknown import first_unknown
 from formup._model.diagnostics import Place, suggest
 from formup._model.errors import InputError
+from formup._model.secrecy import judged, names_a_secret
 from formup._model.values import NotYetKnown
 
 LIST = "comma_delimited_list"
@@ -49,6 +50,7 @@ class Parameter:
             raise InputError(f"there is no type '{self.type}'", suggest(self.type, KINDS))
         self.default = given.get("default")
         self.hidden, self.immutable = bool(given.get("hidden")), bool(given.get("immutable"))
+        self.declared: bool | None = self.hidden if "hidden" in given else None  # as secret
         rules = [] if given.get("constraints") is None else given["constraints"]
         if not (isinstance(rules, list) and isinstance(given.get("tags", []), list)):
             raise InputError("its constraints or its tags are not a list", "write one")
@@ -56,6 +58,11 @@ class Parameter:
         is_checked = self.type == LIST or any(not c.is_custom for c in self._constraints)
         if self.default is not None and is_checked:
             self._checked(self.default, "its default", custom=False)
+
+    @property
+    def is_secret(self) -> bool:
+        """As far as can be told without its value."""
+        return names_a_secret(self.name) if self.declared is None else self.declared
 
     def value(self, given: Any, place: Place | None) -> Any:
         """Raises InputError, at `place` or else at the declaration."""
@@ -90,7 +97,7 @@ class Parameter:
         return ",".join(item or "" for item in items)
 
     def _checked(self, given: Any, subject: str, *, custom: bool) -> Any:
-        shown = "this value" if self.hidden else brief(given)
+        shown = "this value" if self.is_secret or judged(self.name, given).secrets else brief(given)
         try:
             value = self._typed(given)
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):

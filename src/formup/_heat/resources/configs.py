@@ -78,7 +78,8 @@ class SoftwareConfig(Resource):
     def _register(self, evaluation: Evaluation) -> str:
         """Any edit gives it a new id, as if it had been replaced."""
         world, given = self.world, known(self.properties(evaluation))
-        identity = world.identifier(self.path, world.part(world.secrets.value(given)).digest)
+        is_keyed = world.secrets.is_declared(world.secrets.value(given))
+        identity = world.identifier(self.path, world.digest(given, keyed=is_keyed))
         world.configs[identity] = Config(
             self.path,
             f"{self.definition.owner.name}-{self.definition.name}-{world.identifier(self.path)[:8]}",

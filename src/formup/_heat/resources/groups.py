@@ -150,7 +150,9 @@ class ResourceGroup(Group):
         references = {}
         for name, member in self.family(evaluation).members.items():
             reference = self.world.secrets.value(read(member, evaluation, []))
-            is_plain = isinstance(reference.data, str) and not reference.secrets
+            is_plain = isinstance(reference.data, str) and not self.world.secrets.is_declared(
+                reference
+            )
             references[name] = _fingerprint(reference.data) if is_plain else ""
         final = {"members": references, "removed": self._removed(evaluation)}
         # Until an apply has ended well, a member may be wanted back.

@@ -7,6 +7,7 @@ from typing import Any
 
 from formup._model.diagnostics import Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
+from formup._model.secrecy import may_hold_secret
 from formup._source import yaml11
 from formup._source.document import parse
 from formup._source.folder import Folder
@@ -21,7 +22,6 @@ VAULT = "__ansible_vault"
 
 _VAULT_HEADER = "$ANSIBLE_VAULT;"
 _IGNORED = re.compile(r"\..*|.*(~|\.(orig|bak|swp|cfg|retry|md|txt|rst|pyc|rpm))|(host|group)_vars")
-_SENSITIVE = re.compile(r"pass|secret|token", re.IGNORECASE)
 _SAVE = "save its hosts with 'ansible-inventory -i FILE --list > hosts.json', and give that"
 
 
@@ -59,7 +59,7 @@ class Reader:
 
     def _source(self, path: Path) -> Source:
         source = self._folder.read(path)
-        if _SENSITIVE.search(source.text):
+        if may_hold_secret(source.text):
             self._folder.has_secrets, source.quotable = True, False
         return source
 

@@ -16,8 +16,10 @@ from formup._clusterfile.providers.supply import Resource, parts_of, stored
 from formup._clusterfile.schema import aws as schema
 from formup._model import aws
 from formup._model.aws import resource_name
+from formup._model.providing import key_of
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
+from formup._model.work import Part
 from formup._source.shapes import Fields, Text
 from formup._source.tree import Scalar, Tree, map_of, tree_of
 
@@ -149,7 +151,7 @@ class _Baked:
         shown = parts_of({name: stored(its) for name, its in inputs.items() if its}, works.digest)
         # A later formup may seal better, and that is no reason to replace every node.
         shown |= self._tasks.ingredients(works.digest, but=_SEALING)
-        digests = {name: part.digest for name, part in shown.items()}
+        shown, digests = _as_baked(shown, snapshot, self._resource)
         recipe = works.digest(msgspec.json.encode(digests, order="sorted"), False)
         timeout = fields.get("timeout", _CAPTURE_TIMEOUT)
         bake = aws.Bake(self._name, self._resource, recipe, launch, encrypt, kms_key, timeout)
@@ -170,3 +172,21 @@ class _Baked:
                 node or Provided(f"{key.text}-builder"), snapshot, works.digest
             ),
         )
+
+
+def _as_baked(
+    parts: dict[str, Part], snapshot: Snapshot, resource: str
+) -> tuple[dict[str, Part], dict[str, str]]:
+    """Return an image's parts, and the digests that it is known by.
+
+    A part keeps its digest when it becomes a secret or stops, or every node would be replaced.
+    """
+    record = snapshot.units.get(key_of(PROVIDER, resource))
+    earlier = record.spec.parts if record else {}
+    parts, digests = dict(parts), {}
+    for name, part in parts.items():
+        if name in earlier and earlier[name] in part.digests(keyed=snapshot.has_key):
+            parts[name] = Part(earlier[name], part.shown)
+        is_in_doubt = snapshot.lacks_key and part.is_keyed and name in earlier
+        digests[name] = earlier[name] if is_in_doubt else parts[name].digest
+    return parts, digests

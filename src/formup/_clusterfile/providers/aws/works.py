@@ -9,9 +9,9 @@ from formup._clusterfile.providers.aws.machines import PROVIDER
 from formup._clusterfile.providers.aws.section import Declared, Section
 from formup._clusterfile.providers.supply import Digest, Resource, parts_of, stored
 from formup._model import aws
-from formup._model.masking import secret
 from formup._model.providing import ATTRIBUTES, key_of
 from formup._model.records import Snapshot, UnitRecord
+from formup._model.secrecy import secret
 from formup._model.values import as_text
 from formup._model.work import Job, Teardown, Work
 

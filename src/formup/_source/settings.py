@@ -1,0 +1,79 @@
+"""Finds the secrets in files of settings that formup ships or quotes, and does not itself load."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+
+from formup._model import secrecy
+from formup._model.diagnostics import Diagnostics, Place, Source
+from formup._model.errors import InputError
+from formup._model.work import Shipped
+from formup._source.document import parse
+from formup._source.tree import plain, typed
+
+# How a value begins that only refers to another.
+_REFERENCES = ("{{", "{%", "$")
+
+
+class ShippedSecrets:
+    """The secrets in a tool's own YAML files, such as a pillar."""
+
+    def __init__(self, entries: Iterable[Shipped]) -> None:
+        texts = (entry.data.decode(errors="replace") for entry in entries if entry.data)
+        self._texts = list(texts)
+        self._found: frozenset[str] | None = None
+
+    def under(self, declared: Mapping[str, bool]) -> frozenset[str]:
+        """Return them. What is `declared` is the same for all nodes, so they are judged once."""
+        if self._found is None:
+            likely = (t for t in self._texts if declared or secrecy.may_hold_secret(t))
+            values = (secrecy.judged_map(each, declared) for t in likely for each in _readings(t))
+            texts = (text for value in values for text in value.secrets)
+            self._found = frozenset(text for text in texts if not text.startswith(_REFERENCES))
+        return self._found
+
+
+def _readings(text: str) -> Iterator[dict[str, object]]:
+    """A file that is a template is often no YAML, and is then read line by line."""
+    with contextlib.suppress(InputError):
+        diagnostics = Diagnostics()
+        data = plain(parse(Source("", text), diagnostics))
+        if isinstance(data, dict) and not diagnostics.errors:
+            yield data
+            return
+    for name, rest in secrecy.settings_in(text):
+        yield {name: typed(rest.partition(" #")[0].strip("\"' "))}
+
+
+def may_show_secret(place: Place) -> bool:
+    """Return whether a line looks as if it had a secret. It serves where a file fails to load."""
+    lines = place.source.text.split("\n")[: place.line]
+    above = "\n".join(lines)
+    if secrecy.evident_secrets(lines[-1]) or above.count("-----BEGIN") > above.count("-----END"):
+        return True
+    if _sets_secret(lines[-1]):
+        return True
+    # The value may stand below its name: as a default, in a list, or in a block of text.
+    own = dict(secrecy.settings_in(lines[-1]))
+    indent = _indent(lines[-1])
+    parent = next((line for line in lines[::-1] if line.strip() and _indent(line) < indent), "")
+    is_below = any(secrecy.names_a_secret(name) for name, _ in secrecy.settings_in(parent))
+    return is_below and (not own or "default" in own)
+
+
+def _sets_secret(line: str) -> bool:
+    for name, rest in secrecy.settings_in(line):
+        value = rest.lstrip("\"'")
+        # A declaration shows a secret only by its default.
+        is_value = not value.startswith(("true", "false", "{")) or "default" in line
+        if (
+            secrecy.names_a_secret(name)
+            and value
+            and is_value
+            and not value.startswith(_REFERENCES)
+        ):
+            return True
+    return False
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())

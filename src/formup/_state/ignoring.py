@@ -1,0 +1,52 @@
+"""Keeps a key file out of git, and nothing else."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from formup._model.errors import InputError
+
+DRAFT = ".draft-"  # between a key file's name and the process that is writing it
+_ELSEWHERE = "name a path outside the repository in FORMUP_KEY_FILE"
+
+
+def keep_out_of_git(key_file: Path) -> None:
+    """Name the file in the `.gitignore` beside it, whose last lines win over all other rules.
+
+    That holds also if a repository is made there later. Raises InputError.
+    """
+    ignore = key_file.parent / ".gitignore"
+    name = re.sub(rb"([\\*?\[ ])", rb"\\\1", os.fsencode(key_file.name))
+    rules = [b"/" + name, b"/" + name + DRAFT.encode() + b"*"]
+    if ignore.is_symlink():
+        raise InputError(f"{ignore} is a link, so git would not ignore {key_file}", _ELSEWHERE)
+    try:
+        text = ignore.read_bytes() if ignore.exists() else b""
+        lines = text.splitlines()
+        last_exception = max((n for n, line in enumerate(lines) if line[:1] == b"!"), default=-1)
+        if {b"*", rules[0]}.isdisjoint(lines[last_exception + 1 :]):
+            with ignore.open("ab") as file:
+                start = b"\n" if text and not text.endswith(b"\n") else b""
+                file.write(start + b"\n".join([b"# formup's key", *rules, b""]))
+    except OSError as error:
+        message = f"cannot keep the key out of git by {ignore}: {error.strerror}"
+        raise InputError(message, f"let formup write that file, or {_ELSEWHERE}") from None
+
+
+def refuse_if_tracked(key_file: Path) -> None:
+    """No rule keeps git from a path that it has had before. Raises InputError."""
+    import subprocess
+
+    if is_in_repository(key_file):
+        with contextlib.suppress(FileNotFoundError):  # Without git, nobody adds it here.
+            command = ["git", "--literal-pathspecs", "ls-files", "--", key_file.name]
+            if subprocess.run(
+                command, cwd=key_file.parent, capture_output=True, check=False
+            ).stdout:
+                message = f"git tracks {key_file}, and would take up a new key there"
+                raise InputError(message, f"'git rm --cached' it, or {_ELSEWHERE}")
+
+
+def is_in_repository(path: Path) -> bool:
+    return any((folder / ".git").exists() for folder in path.absolute().parents)

@@ -1,0 +1,93 @@
+"""Clears a state of values that it stored before they were secrets."""
+
+from collections.abc import Collection, Iterator
+
+import msgspec
+
+from formup._model.masking import Masker
+from formup._state.database import Database, Statement, upsert
+from formup._state.vault import SEALED, Vault
+
+# The entry with the digests of the secrets that the state is known to be free of.
+_ENTRY = ("scrubbed", "secrets")
+_IS_PLAIN = "substr(value, 1, 1) != ?"
+_ATTEMPTS_AT_ONCE = 500
+
+
+class Scrubber:
+    """Its methods yield the statements that do the work. It looks for each secret only once."""
+
+    def __init__(self, database: Database, stack: str, vault: Vault) -> None:
+        self._database = database
+        self._stack = stack
+        self._vault = vault
+
+    def scrub(self, secrets: Collection[str], last_attempt: int) -> Iterator[Statement]:
+        """`secrets` are all that the stack has. Later attempts were masked as they ran."""
+        where = "stack = ? AND kind = ? AND name = ?"
+        rows = self._database.rows(f"SELECT value FROM entries WHERE {where}", self._stack, *_ENTRY)
+        before = set(msgspec.json.decode(rows[0][0])) if rows else set()
+        now = {self._vault.digest(s.encode(errors="replace"), True)[:16]: s for s in secrets}
+        if now.keys() == before:
+            return
+        if not now:
+            yield f"DELETE FROM entries WHERE {where}", (self._stack, *_ENTRY)
+            return
+        put = upsert("entries", "stack kind name", "value")
+        yield put, (self._stack, *_ENTRY, msgspec.json.encode(sorted(now)))
+        if last_attempt and (new := [now[digest] for digest in now.keys() - before]):
+            masker = Masker(new)
+            yield from self._blobs(masker)
+            yield from self._logs(masker, last_attempt)
+            yield from self._outputs(masker)
+            yield from self.seal_definitions()
+
+    def seal_definitions(self) -> Iterator[Statement]:
+        """A rollback needs them whole, so they are encrypted and not masked."""
+        for table, column in (("definitions", "run"), ("files", "sha256")):
+            query = f"SELECT {column}, value FROM {table} WHERE stack = ? AND {_IS_PLAIN}"
+            for key, value in self._database.rows(query, self._stack, SEALED):
+                update = f"UPDATE {table} SET value = ? WHERE stack = ? AND {column} = ?"
+                yield update, (self._vault.seal(value, True), self._stack, key)
+
+    def _blobs(self, masker: Masker) -> Iterator[Statement]:
+        """A part's text is only there to be shown. A teardown still needs its own."""
+        query = f"SELECT digest, value FROM blobs WHERE stack = ? AND {_IS_PLAIN}"
+        for digest, value in self._database.rows(query, self._stack, SEALED):
+            if (masked := masker.binary(value)) != value:
+                is_needed = digest.startswith(("spec ", "text ", "outline "))
+                stored = self._vault.seal(value, True) if is_needed else masked
+                update = "UPDATE blobs SET value = ? WHERE stack = ? AND digest = ?"
+                yield update, (stored, self._stack, digest)
+
+    def _outputs(self, masker: Masker) -> Iterator[Statement]:
+        query = (
+            "SELECT task, node, outputs FROM units WHERE stack = ? AND substr(outputs, 1, 1) != ?"
+        )
+        for task, node, outputs in self._database.rows(query, self._stack, SEALED):
+            if masker.binary(outputs) != outputs:
+                update = "UPDATE units SET outputs = ? WHERE stack = ? AND task = ? AND node = ?"
+                yield update, (self._vault.seal(outputs, True), self._stack, task, node)
+
+    def _logs(self, masker: Masker, last_attempt: int) -> Iterator[Statement]:
+        rows, stack = self._database.rows, self._stack
+        query = (
+            "SELECT attempt, coalesce(message, '') FROM attempts WHERE stack = ? AND attempt <= ?"
+        )
+        attempts = sorted(rows(query, stack, last_attempt))
+        for attempt, message in attempts:
+            if (text := masker.text(message)) != message:
+                update = "UPDATE attempts SET message = ? WHERE stack = ? AND attempt = ?"
+                yield update, (text, stack, attempt)
+        # All logs together may not fit in memory.
+        for at in range(0, len(attempts), _ATTEMPTS_AT_ONCE):
+            some = attempts[at : at + _ATTEMPTS_AT_ONCE]
+            query = (
+                "SELECT attempt, start, data FROM logs WHERE stack = ? AND attempt BETWEEN ? AND ?"
+            )
+            for attempt, start, data in rows(query, stack, some[0][0], some[-1][0]):
+                if (masked := masker.binary(data)) != data:
+                    update = (
+                        "UPDATE logs SET data = ? WHERE stack = ? AND attempt = ? AND start = ?"
+                    )
+                    yield update, (masked, stack, attempt, start)
