@@ -52,6 +52,9 @@ def test_an_image_is_baked_again_only_when_its_inputs_change(project, account):
     assert project.json("outputs") == {"image": image["ImageId"]}
     assert project.plan("-P", "size=t3.large") == {}
     assert ("aws.images.app", "(aws)") in project.plan("-P", "text=two")
+    project.edit("text: one", "text: {default: one, secret: true}")
+    assert project.plan() == {}
+    project.edit("text: {default: one, secret: true}", "text: one")
     project.write("{{ params.text }} at {{ node.facts.os }}", "motd.j2")
     project.apply()
     assert (project.record(), len(own_images(aws))) == (["baking"] * 2, 2)

@@ -9,8 +9,7 @@ from formup._model.masking import Masker
 
 
 def stream(secrets, pieces):
-    masker, kept = Masker(), []
-    masker.add(secrets)
+    masker, kept = Masker(secrets, masks_all=True), []
     log = MaskedLog(masker, (), lambda start, end, data: kept.append(data))
     for at, data in pieces:
         log.write(at, data)
@@ -43,3 +42,25 @@ def test_base64_is_masked_at_any_offset(before):
 
 def test_each_line_of_a_long_secret_is_masked():
     assert stream(["first line\nsecond line"], [(0, b"> second line\r\n")]) == b"> ***\r\n"
+
+
+def test_a_thousand_secrets_are_masked_as_two_would_be():
+    rng = random.Random(0)
+    many = Masker((f"token-{number:04}" for number in range(1000)), masks_all=True)
+    for _ in range(200):
+        secrets = ["".join(rng.choices("ab", k=rng.randint(2, 9))) for _ in range(2)]
+        data = "".join(rng.choices("aabbc", k=60)).encode()
+        few = Masker(secrets, masks_all=True)
+        many.add(secrets)
+        assert (many.binary(data), many.unfinished(data)) == (
+            few.binary(data),
+            few.unfinished(data),
+        )
+        for secret in secrets:
+            many.drop(secret)
+    assert many.text("token-0999 token-1000") == "*** token-1000"
+
+
+def test_a_short_secret_does_not_wreck_the_output():
+    masker = Masker(["1", "root", "admin", "x7!q", "hunter"])
+    assert masker.text("root@db1 admin x7!q hunter") == "root@db1 admin *** ***"

@@ -17,7 +17,7 @@ class Secrets:
     def __init__(self) -> None:
         self.texts: set[str] = set()
         self._undeclared: set[str] = set()  # those that Heat itself would show
-        self._masker = Masker(shortest=1)
+        self._masker = Masker(masks_all=True)
 
     def add(self, data: Any) -> None:
         """Learn a value that the template declares to be secret."""
@@ -44,7 +44,7 @@ class Secrets:
         found = self._masker.found_in(_text(data)) if self.texts else frozenset()
         if not found:
             return Value.public(data)
-        masker = Masker(found, shortest=1)
+        masker = Masker(found, masks_all=True)
         return Value(data, _masked(data, functools.cache(masker.text)), found)
 
     def follow(self, function: Callable[[Any], Any], arguments: Any, result: Any) -> None:

@@ -10,12 +10,18 @@ from urllib.parse import quote, quote_plus
 
 MASK = "***"
 NOT_SHOWN = "(not shown)"
-# A shorter text matches much else. Masking it would wreck the output, and so give it away.
+# A shorter word or number matches much else, and so does a shorter line or encoding of a secret.
 SHORTEST_MASKED = 6
+_SHORTEST_MIXED = 4
 _LONGEST_WRAPPED = 1024
 _HEAD = 6  # the first bytes of a spelling, by which it is looked up
 # Up to here, a search for each spelling is faster than a look-up at each byte.
 _FEW_SPELLINGS = 200
+
+
+def is_maskable(text: str) -> bool:
+    """Return whether masking a text would leave the output whole, and not give the text away."""
+    return len(text) >= (SHORTEST_MASKED if text.isalpha() or text.isdigit() else _SHORTEST_MIXED)
 
 
 def _in_base64(raw: bytes) -> Iterator[str]:
@@ -52,9 +58,9 @@ class Masker:
     The cost of masking follows the length of the text, and not the number of secrets.
     """
 
-    def __init__(self, secrets: Iterable[str] = (), *, shortest: int = SHORTEST_MASKED) -> None:
-        """A secret that is not at least `shortest` long is known, and is not masked."""
-        self._shortest = shortest
+    def __init__(self, secrets: Iterable[str] = (), *, masks_all: bool = False) -> None:
+        """Unless it `masks_all`, a secret that is too short is known, and is not masked."""
+        self._masks_all = masks_all
         self._short: set[str] = set()
         self._secrets: dict[str, set[bytes]] = {}  # with their spellings
         self._spellings: dict[bytes, set[str]] = {}  # with the secrets that each stands for
@@ -65,9 +71,9 @@ class Masker:
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
-        for text in secrets:
-            if len(text) < self._shortest:
-                self._short.update(filter(None, [text]))
+        for text in filter(None, secrets):
+            if not (self._masks_all or is_maskable(text)):
+                self._short.add(text)
             elif text not in self._secrets:
                 self._secrets[text] = _spellings(text)
                 for spelling in self._secrets[text]:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from formup._model.masking import MASK, SHORTEST_MASKED
+from formup._model.masking import MASK, is_maskable
 from formup._model.values import NotYetKnown, Value, as_boolean, as_text
 
 # Only the end of a name counts: `password_file` and `token_ttl` are about a secret, and are none.
@@ -163,7 +163,7 @@ def _evident(text: str) -> Iterator[tuple[int, int, tuple[str, ...]]]:
                 continue
             if group == "password" or _is_named_secret(match["name"], word):
                 # As in `postgres:postgres`, such a word has other uses. It is masked only here.
-                is_common = len(word) < SHORTEST_MASKED or word == match["user"]
+                is_common = not is_maskable(word) or word == match["user"]
                 yield *match.span(group), (match[0],) if is_common else (word, unquote(word))
 
 
