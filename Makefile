@@ -8,7 +8,7 @@ STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/eng
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tools test-aws test-teams lint docs chaos bench bench-heat bench-pull bench-watching bench-scale ask-heat
+.PHONY: demo test test-tools test-aws test-teams lint docs chaos bench bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -60,6 +60,9 @@ bench-watching: .venv/.installed
 
 bench-scale: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/scale.py
+
+bench-masking: .venv/.installed
+	$(BIN)/python benchmarks/masking.py
 
 ask-heat: .venv/heat/bin/heat-engine
 	.venv/heat/bin/python rig/ask_heat.py tests/cases/hot/*/

@@ -59,9 +59,11 @@ def processor_seconds(nodes: int, *, secret: bool) -> float:
         Path(scratch, "formup.yaml").write_text(json.dumps(cluster(nodes, secret=secret)))
         command = [sys.executable, Path(__file__).resolve(), "simulate"]
         before = os.times()
-        subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=scratch, check=True, capture_output=True)
         after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system
+    return (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    )
 
 
 def main() -> int:

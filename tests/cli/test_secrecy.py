@@ -84,7 +84,7 @@ def test_a_short_secret_is_hidden_by_name_and_still_closes_its_file(project):
     )
     project.run("plan", "--out", "plan.json", "-P", "db_password=up")
     assert '"up"' not in (project.path / "plan.json").read_text()
-    assert "app is up" in project.apply("-v", "-P", "db_password=up").stdout
+    assert "app is up" in project.apply("-v", "-P", "db_password=up").stderr
     assert project.json("plan")["kept"] == ["-P db_password=***"]
     modes = {path.name: path.stat().st_mode & 0o777 for path in project.work("app1").iterdir()}
     assert modes == {"closed": 0o600, "open": 0o644}

@@ -97,7 +97,7 @@ def test_no_kind_of_secret_is_in_any_output_report_state_process_or_node(project
 
 
 def test_nor_is_one_of_a_pillar_or_a_dot_env(project, hosts):
-    """Stand-ins for the tools print all that they are given, and fail."""
+    """A stand-in for Salt prints the pillar and fails, as the container does without its image."""
     fleet = hosts(1)
     spy = fleet.shared / "salt-call"
     spy.write_text("#!/bin/sh\nfind /root/.formup -name 'db.sls' -exec cat {} + >&2; exit 1\n")
@@ -115,4 +115,6 @@ def test_nor_is_one_of_a_pillar_or_a_dot_env(project, hosts):
     seen = project.apply("--keep-going", status=1).stdout + project.run("logs").stdout
     project.edit("TAG=1", "TAG=2", ".env")
     seen += project.run("plan", "-v").stdout + everything_in(project.path / ".formup")
-    assert ("shown-user" in seen, "+image: x:2" in seen, planted(seen)) == (True, True, set())
+    assert planted(seen) == set()
+    assert "shown-user" in seen
+    assert "+image: x:2" in seen

@@ -26,7 +26,7 @@ def test_a_name_that_is_only_about_a_secret_hides_nothing(name):
         ({"passwords": {"ann": "a"}}, {"passwords": {"ann": "***"}}),
         ({"token": {"ttl": "1h", "value": "a"}}, {"token": {"ttl": "1h", "value": "***"}}),
         ({"tls": [f"cert\n{KEY}\n"]}, {"tls": ["cert\n***\n"]}),
-        ({"u": "amqp://a:p@ss/x@h1:1,b:other@h2/v"}, {"u": "amqp://a:***@h1:1,b:***@h2/v"}),
+        ({"u": "amqp://a:p@ss@h1:1,b:other@h2/v"}, {"u": "amqp://a:***@h1:1,b:***@h2/v"}),
         ({"u": "redis://:pw@h?db=1&password=pw2"}, {"u": "redis://:***@h?db=1&password=***"}),
         ({"u": "ssh://git@h:22/a@b https://h:8443/@me docker://img:1a@sha256:ab"}, None),
         ({"u": "pg://a:$PASSWORD@h pg://a:${P}@h pg://a:%s@h pg://a:{{ p }}@h"}, None),

@@ -1,6 +1,8 @@
 """Finds the secrets in files of settings that formup ships or quotes, and does not itself load."""
 
 import contextlib
+import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from formup._model import secrecy
@@ -12,6 +14,7 @@ from formup._source.tree import plain, typed
 
 # How a value begins that only refers to another.
 _REFERENCES = ("{{", "{%", "$")
+_DECLARED = re.compile(r"\b(secret|hidden): *[Tt]rue")
 
 
 class ShippedSecrets:
@@ -21,6 +24,7 @@ class ShippedSecrets:
         texts = (entry.data.decode(errors="replace") for entry in entries if entry.data)
         self._texts = list(texts)
         self._found: frozenset[str] | None = None
+        self.are_likely = any(map(secrecy.may_hold_secret, self._texts))
 
     def under(self, declared: Mapping[str, bool]) -> frozenset[str]:
         """Return them. What is `declared` is the same for all nodes, so they are judged once."""
@@ -53,11 +57,21 @@ def may_show_secret(place: Place) -> bool:
     if _sets_secret(lines[-1]):
         return True
     # The value may stand below its name: as a default, in a list, or in a block of text.
-    own = dict(secrecy.settings_in(lines[-1]))
-    indent = _indent(lines[-1])
+    own, indent = dict(secrecy.settings_in(lines[-1])), _indent(lines[-1])
     parent = next((line for line in lines[::-1] if line.strip() and _indent(line) < indent), "")
     is_below = any(secrecy.names_a_secret(name) for name, _ in secrecy.settings_in(parent))
-    return is_below and (not own or "default" in own)
+    if "default" not in own:
+        return is_below and not own
+    return is_below or any(map(_DECLARED.search, _neighbours(place, indent)))
+
+
+def _neighbours(place: Place, indent: int) -> Iterator[str]:
+    """The line itself, and those of the same map."""
+    lines = place.source.text.split("\n")
+    yield lines[place.line - 1]
+    if "{" not in lines[place.line - 1].partition("default")[0]:
+        for side in (lines[: place.line - 1][::-1], lines[place.line :]):
+            yield from itertools.takewhile(lambda line: _indent(line) >= indent, side)
 
 
 def _sets_secret(line: str) -> bool:

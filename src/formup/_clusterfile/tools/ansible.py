@@ -50,6 +50,7 @@ class AnsibleAction(ToolAction):
         self._narrowed = functools.cache(self._narrow)
         own_vars = [entry for entry in self._parcel.entries if _OWN_VARS.search(entry.relative)]
         self._has_own_vars, self._secrets = bool(own_vars), ShippedSecrets(own_vars)
+        expressions.folder.has_secrets |= self._secrets.are_likely
         texts = [_text(entry) for entry in self._parcel.entries]
         self._reads_hostvars = any(map(_HOSTVARS.search, texts))
         self._reads_groups = any(map(_GROUPS.search, texts))

@@ -35,6 +35,7 @@ class SaltAction(ToolAction):
         self._trees = packed(fields.get("tree") or [Scalar("salt", reading.place)], "states")
         self._pillars = packed(fields.get("pillar", []), "pillar")
         self._secrets = ShippedSecrets(e for its in self._pillars.values() for e in its.entries)
+        reading.expressions.folder.has_secrets |= self._secrets.are_likely
         files = [name for tree in self._trees.values() for name in _paths(tree)]
         excluded = fields.get("exclude", ())
         _check_names(fields.get("states", []), excluded, files, reading)
