@@ -41,8 +41,8 @@ use:
 """
 PEM = "-----BEGIN {0}-----\nplanted+key+body\n-----END {0}-----\n".format("PRIVATE KEY")
 TOOLS = """
-states: {salt: {states: [app], pillar: pillar}}
-composed: {containers: compose.yaml}
+states: {env: {PATH: "TOOLS:/bin"}, salt: {states: [app], pillar: pillar}}
+composed: {env: {PATH: "TOOLS:/bin", CONTAINER_ENGINE: docker}, containers: compose.yaml}
 """
 
 
@@ -97,24 +97,25 @@ def test_no_kind_of_secret_is_in_any_output_report_state_process_or_node(project
 
 
 def test_nor_is_one_of_a_pillar_or_a_dot_env(project, hosts):
-    """A stand-in for Salt prints the pillar and fails, as the container does without its image."""
+    """Stand-ins for Salt and Docker print the pillar, and fail."""
     fleet = hosts(1)
-    spy = fleet.shared / "salt-call"
-    spy.write_text("#!/bin/sh\nfind /root/.formup -name 'db.sls' -exec cat {} + >&2; exit 1\n")
-    spy.chmod(0o755)
+    for name in ("salt-call", "docker"):
+        script = "#!/bin/sh\nfind /root/.formup -name db.sls -exec cat {} + >&2; exit 1\n"
+        (fleet.shared / name).write_text(script)
+        (fleet.shared / name).chmod(0o755)
     project.write("x: test.nop", "salt/app.sls")
     project.write("db: {user: shown-user, password: planted-pillar}", "pillar/db.sls")
     project.write("DB_PASSWORD=planted-env\nTAG=1", ".env")
-    service = "services: {a: {image: 'x:${TAG}', %s: ['DSN=me/${DB_PASSWORD}']}}"
+    service = "services: {a: {image: 'localhost/x:${TAG}', %s: ['DSN=me/${DB_PASSWORD}']}}"
     project.write(service % "command", "compose.yaml")
-    project.tasks(
-        TOOLS.replace("{salt", f"{{env: {{PATH: '{fleet.shared}:/bin'}}, salt"), fleet.head
-    )
+    project.tasks(TOOLS.replace("TOOLS", str(fleet.shared)), fleet.head)
     assert "would show on a command line" in project.run("check", status=2).stderr
     project.write(service % "environment", "compose.yaml")
-    seen = project.apply("--keep-going", status=1).stdout + project.run("logs").stdout
+    seen = project.apply(status=1).stderr
+    project.edit("  states:", "  # states:")
+    seen += project.apply(status=1).stderr + project.run("logs").stdout
     project.edit("TAG=1", "TAG=2", ".env")
     seen += project.run("plan", "-v").stdout + everything_in(project.path / ".formup")
     assert planted(seen) == set()
     assert "shown-user" in seen
-    assert "+image: x:2" in seen
+    assert "+image: localhost/x:2" in seen
