@@ -62,6 +62,15 @@ def test_adding_or_removing_a_declaration_runs_nothing(project, released):
     assert "another-datum" in differences(project)["file app.conf"][1]
 
 
+def test_declaring_a_file_secret_or_not_runs_nothing(project):
+    project.write("made-up-content", "conf")
+    project.tasks("t: {files: {conf: {source: conf, secret: true}, b: {content: b, secret: true}}}")
+    project.apply()
+    for old, new in (("true", "false"), ("false", "true")):
+        project.edit(f"secret: {old}", f"secret: {new}")
+        assert activity(project) == []
+
+
 def test_a_difference_hides_both_sides_if_either_is_secret(project):
     head = ONE + "params: {a: first-a, b: {secret: true, default: first-b}}\n"
     project.tasks('t: {run: "true", inputs: {a: "{{ params.a }}", b: "{{ params.b }}"}}', head)

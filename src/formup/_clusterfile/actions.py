@@ -8,7 +8,7 @@ from msgspec import Struct
 from formup._clusterfile.expressions import Expression, Expressions
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.values import Value
-from formup._model.work import Parcel, Part, Payload
+from formup._model.work import Digest, Parcel, Part, Payload
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar
 
@@ -26,6 +26,9 @@ class Builder(Protocol):
     def member(self) -> "Member": ...
     @property
     def members(self) -> Mapping[str, "Member"]: ...
+
+    @property
+    def digest(self) -> Digest: ...
 
     @property
     def knows_all(self) -> bool:

@@ -1,14 +1,24 @@
 """The `source` of an entry of the `files` action: a file or a tree that is shipped as it is."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from formup._clusterfile.actions import Builder
-from formup._model.secrecy import holds_private_key
+from formup._model.masking import NOT_SHOWN
 from formup._model.records import Snapshot
-from formup._model.values import Value
-from formup._model.work import Part, Payload, Shipped
+from formup._model.secrecy import holds_private_key
+from formup._model.work import Digest, Part, Payload, Shipped
 
-HIDDEN = "(not shown)"
+
+class _FilePart(Part, frozen=True):
+    """A shipped file. Its plain digest is its SHA-256, and its keyed one is made from that."""
+
+    plain: str = ""
+
+    def digests(self, *, keyed: bool) -> Iterator[str]:
+        yield from (self.digest, self.plain)
+        if keyed and self.digester:
+            yield self.digester(self.plain.encode(), True)
 
 
 class FileSource:
@@ -18,14 +28,15 @@ class FileSource:
         self._stock = stock
         self._is_secret = is_secret
         self.is_directory = stock[0].kind == "directory"
-        self._parts = {name + shipped.relative: self._part(shipped) for shipped in stock}
+        self._name = name
+        self._latest: tuple[Digest, dict[str, Part]] | None = None
         self._secrets = {key for shipped in stock for key in shipped.private_keys}
         self._hidden = {
-            name + shipped.relative: Value(_digest(shipped), HIDDEN, frozenset([_secret(shipped)]))
+            name + shipped.relative: shipped
             for shipped in stock
             if is_secret and shipped.kind == "file" and shipped.size
         }
-        self._secrets.update(*(value.secrets for value in self._hidden.values()))
+        self._secrets.update(map(_secret, self._hidden.values()))
 
     def relatives(self) -> list[str]:
         """Return the relative paths of its files and links."""
@@ -37,11 +48,16 @@ class FileSource:
         A plain one that an earlier formup has stored serves until the content changes, so that the
         unit does not run again.
         """
-        builder.add_parts(self._parts)
+        digest = builder.digest
+        if self._latest is None or self._latest[0] is not digest:
+            parts = {self._name + each.relative: self._part(each, digest) for each in self._stock}
+            self._latest = (digest, parts)
+        builder.add_parts(self._latest[1])
         builder.add_secrets(self._secrets)
-        for name, value in self._hidden.items():
-            if not builder.is_stored_plain(name, value.data):
-                builder.add_part(name, value)
+        for name, shipped in self._hidden.items():
+            if not builder.is_stored_plain(name, plain := _digest(shipped)):
+                keyed = digest(plain.encode(), True)
+                builder.add_parts({name: _FilePart(keyed, NOT_SHOWN, is_keyed=True, plain=plain)})
 
     def entries(self, settings: dict[str, Any], builder: Builder) -> list[dict[str, Any]]:
         """Return what the hook gets, given the path, owner, group and mode of the whole."""
@@ -49,7 +65,7 @@ class FileSource:
             settings = settings | {"root": settings["path"].rstrip("/") or "/"}
         return [self._entry(settings, shipped, builder) for shipped in self._stock]
 
-    def _part(self, shipped: Shipped) -> Part:
+    def _part(self, shipped: Shipped, digester: Digest) -> Part:
         summary = f"({shipped.kind})"
         if shipped.kind == "link":
             summary = f"(link to {shipped.content})"
@@ -57,10 +73,10 @@ class FileSource:
             summary = f"({shipped.size:,} bytes, sha256 {shipped.sha256[:16]})"
         digest = _digest(shipped) or summary
         if self._is_secret or shipped.private_keys or holds_private_key(shipped.data):
-            return Part(digest, HIDDEN)
-        if shipped.kind == "file" and shipped.data is not None and b"\0" not in shipped.data:
+            summary = NOT_SHOWN
+        elif shipped.kind == "file" and shipped.data is not None and b"\0" not in shipped.data:
             summary = shipped.data.decode(errors="replace")
-        return Part(digest, summary)
+        return _FilePart(digest, summary, digester=digester, plain=digest)
 
     def _entry(
         self, settings: dict[str, Any], shipped: Shipped, builder: Builder

@@ -9,9 +9,10 @@ from typing import Any
 from formup._clusterfile import file_paths
 from formup._clusterfile.actions import Builder, TaskAction
 from formup._clusterfile.expressions import Expression, Expressions
-from formup._clusterfile.file_sources import HIDDEN, FileSource
+from formup._clusterfile.file_sources import FileSource
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
+from formup._model.masking import NOT_SHOWN
 from formup._model.secrecy import holds_private_key
 from formup._model.values import Value
 from formup._runner.hooks.pem import private_keys
@@ -130,7 +131,7 @@ class _File:
         if self._latest is None or self._latest[0] is not content:
             shown = content
             if self._secret or holds_private_key(content.shown.encode(errors="replace")):
-                shown = Value(content.data, HIDDEN, content.secrets | {content.data})
+                shown = Value(content.data, NOT_SHOWN, content.secrets | {content.data})
             self._latest = (content, (shown, content.data.encode()))
         return self._latest[1]
 

@@ -22,7 +22,7 @@ from formup._model.graph import Results, UnitKey
 from formup._model.records import UnitRecord
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, evident_secrets, with_evident_secrets
 from formup._model.values import MAX_ENVIRONMENT_BYTES, NotYetKnown, Value, fits_a_process
-from formup._model.work import Job, Parcel, Part, Payload, Teardown, Work
+from formup._model.work import Digest, Job, Parcel, Part, Payload, Teardown, Work
 from formup._source.parcels import listing
 
 
@@ -34,7 +34,7 @@ class Surroundings(Struct, frozen=True):
     tasks: Mapping[str, Task]
     placements: Mapping[str, Placement]
     units: Mapping[UnitKey, UnitRecord]
-    digest: Callable[[bytes, bool], str]
+    digest: Digest
     holding: frozenset[str]  # the tasks that have containers somewhere
     allows_slips: bool
     plain_secret_parts: Callable[[], Collection[tuple[str, str]]]  # stored names and digests'
@@ -237,6 +237,10 @@ class UnitBuilder:
     @property
     def members(self) -> Mapping[str, Member]:
         return self._resolver.surroundings.members
+
+    @property
+    def digest(self) -> Digest:
+        return self._resolver.surroundings.digest
 
     @property
     def knows_all(self) -> bool:

@@ -23,7 +23,7 @@ _NAME = re.compile(
 )
 _PEM_MARK = "PRIVATE KEY-----"
 _PEM_KEY = re.compile(
-    r"-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY-----(?:[\w\s+/=:,\\]|-(?!-))+"
+    r"-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY-----(?:[\w\s+/=:,\\]|-(?!-)){16,}"
     r"-----END [A-Z0-9 ]{0,40}PRIVATE KEY-----"
 )
 _URL = re.compile(r"""://[^\s"'<>`]+""")
