@@ -112,6 +112,11 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
         return Decision("maybe" if fresh else action, "failed last time")
     if reason := _owed(unit, work, snapshot, intent, fresh):
         return Decision("update", reason, doubts)
+    return _maybe(record, work, doubts)
+
+
+def _maybe(record: UnitRecord, work: Work, doubts: tuple[Change, ...]) -> Decision | None:
+    """Nothing is known to have changed. Return why the unit may run all the same."""
     if doubts or record.spec.is_unread:
         return Decision("maybe", f"may run: it depends on {NO_KEY.reason}", doubts)
     for name, part in work.parts.items():

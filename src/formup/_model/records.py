@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from formup._model.graph import UnitKey
+from formup._model.masking import NOT_SHOWN
 from formup._model.moves import Labels, Move, past_names
 from formup._model.providing import Survey, host_of, provider_at
 from formup._model.secrecy import UNSEEN
@@ -51,13 +52,14 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     audit: Job | None = None
     when_replaced: Teardown | None = None
     lapsed: Lapse = ""
-    # With secrets: the parts whose digests are keyed. None if any of them may be.
+    # With secrets: the parts that only the key can compare. None if any of them may be.
     keyed: tuple[str, ...] | None = None
     is_unread: bool = False  # it stands for one that is encrypted, of which nothing is known
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
         parts = {name: part for name, part in work.parts.items() if isinstance(part, Part)}
+        keyed = (name for name, part in parts.items() if part.is_keyed or part.shown == NOT_SHOWN)
         return cls(
             {name: part.digest for name, part in parts.items()},
             work.teardown,
@@ -67,7 +69,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
             work.once,
             work.audit,
             work.when_replaced,
-            keyed=tuple(n for n, part in parts.items() if part.is_keyed) if work.secrets else None,
+            keyed=tuple(keyed) if work.secrets else None,
         )
 
     def has(self, name: str, part: Part) -> bool:

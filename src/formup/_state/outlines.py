@@ -9,6 +9,7 @@ from formup._model.secrecy import UNSEEN_TEXT
 from formup._model.work import Job, Teardown
 
 OUTLINE = "outline "  # in front of the name of what it outlines
+_SHA256 = 64  # characters
 # For a spec that was stored without an outline. To take it for one with a teardown errs safely.
 UNREAD_SPEC = Spec(
     {}, Teardown(Job("script", {"script": NOT_SHOWN})), (UNSEEN_TEXT,), is_unread=True
@@ -25,8 +26,11 @@ def of_spec(spec: Spec) -> Spec:
         args = {"script": Masker(spec.secrets).text(script)} if script else {}
         return replace(teardown, job=Job(job.hook, args, user=job.user))
 
+    # A secret file may be stored by its plain SHA-256, which would confirm a guess.
+    withheld = [n for n, d in spec.parts.items() if len(d) >= _SHA256 and spec.may_be_keyed(n)]
     return replace(
         spec,
+        parts=spec.parts | dict.fromkeys(withheld, NOT_SHOWN),
         teardown=outlined(spec.teardown),
         when_replaced=outlined(spec.when_replaced),
         secrets=(UNSEEN_TEXT,),
