@@ -85,7 +85,7 @@ def test_no_kind_of_secret_is_in_any_output_report_state_process_or_node(project
     project.edit("  use:", "  other:")
     seen += said("apply", "--yes", "-P", "api_token=planted-given", status=2)
     assert "--remove use" in seen
-    said("state", "export", "--out", "export")
+    said("state", "export", "--name", "test", "--out", "export")
     seen += (project.path / "export").read_bytes().decode(errors="replace")
     seen += everything_in(project.path / ".formup") + everything_in(fleet.file("node1", "root"))
 
