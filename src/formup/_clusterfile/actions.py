@@ -8,7 +8,7 @@ from msgspec import Struct
 from formup._clusterfile.expressions import Expression, Expressions
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.values import Value
-from formup._model.work import Parcel, Part, Payload
+from formup._model.work import Digest, Parcel, Part, Payload
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar
 
@@ -28,6 +28,9 @@ class Builder(Protocol):
     def members(self) -> Mapping[str, "Member"]: ...
 
     @property
+    def digest(self) -> Digest: ...
+
+    @property
     def knows_all(self) -> bool:
         """Whether every value so far could be had."""
 
@@ -45,6 +48,9 @@ class Builder(Protocol):
 
     def is_stored_plain(self, name: str, digest: str) -> bool:
         """Whether the state has this part of a secret source, with a digest that has no key."""
+
+    def is_as_applied(self, name: str) -> bool:
+        """Whether a part that has been added is what the node has."""
 
     def add_part(self, name: str, value: Value) -> None: ...
     def add_parts(self, parts: dict[str, Part]) -> None: ...
