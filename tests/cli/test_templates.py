@@ -8,6 +8,7 @@ import pytest
 
 import formup
 from formup._clusterfile import bounds
+from tests.support.stored import activity, planned, restore
 
 ONE = {"name": "test", "roles": {"app": {"nodes": {"local": 1}}}, "params": {"n": 30}}
 
@@ -122,3 +123,13 @@ def test_ordinary_formats_and_long_loops_are_within_the_limits(project):
     text += "{% for n in range(10000) %}{% set v.x = v.x + [n] %}{% endfor %}"
     result = written(project, {"content": text + " {{ v.x | length }}"})
     assert result == '{"id":123456789, "n": 00007} uid:123456789   1 10000'
+
+
+def test_a_released_unit_does_not_run_for_how_its_templates_come_out_now(project):
+    restore(project, "format-3/templates")
+    assert (planned(project), activity(project)) == (([], 3), [])
+    assert sorted(project.drift()) == ["config", "page"]
+    project.apply("--repair")
+    assert (project.work("app1", "shop") / "app.conf").read_text() == "wait = 30\n"
+    project.edit("{{ node.name }}\\r", "{{ node.name }}")
+    assert project.plan() == {("greet", "app1"): "update"}

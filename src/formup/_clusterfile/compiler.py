@@ -20,6 +20,7 @@ from formup._clusterfile.resolver import NOTHING_YET, Resolver, Surroundings
 from formup._clusterfile.rollouts import RolloutBuilder
 from formup._clusterfile.scope import Scope
 from formup._clusterfile.tasks import Task
+from formup._clusterfile.upgrading import Upgrading
 from formup._clusterfile.waits import WaitFinder, Waits
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
@@ -30,7 +31,7 @@ from formup._model.records import Snapshot, TaskRecord
 from formup._model.rollout import Premise, Probe, Rollout
 from formup._model.sequence import Sequence
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import Job
+from formup._model.work import Job, Work
 
 MAX_UNITS = 2_000_000
 _HIERA_DIRECTORY = re.compile(r"hiera/[^/]+\.d/")  # it has its task's label in its name
@@ -92,6 +93,7 @@ class _Compiler:
         self._displaced: set[UnitKey] = set()
         self._skipped: dict[str, list[str]] = {}  # by task, the nodes on which `when` is false
         self._records: dict[str, TaskRecord] = {}
+        self._of_format_3 = {r.task for r in snapshot.units.values() if not r.spec.is_exact}
         self._rollouts: dict[str, Rollout] = {}
         self._audits: dict[str, Callable[[str, Results], Job | None]] = {}
 
@@ -171,7 +173,7 @@ class _Compiler:
                 raise InputError(message, "split it into several stacks", task.place)
         return placements
 
-    def _resolver(self, task: Task) -> Resolver:
+    def _resolver(self, task: Task, *, renders_formerly: bool = False) -> Resolver:
         watch = tuple(self._waits[task.name].watch) if task.name in self._waits else ()
         return Resolver(
             task,
@@ -179,11 +181,18 @@ class _Compiler:
             watch,
             lambda name: self._finder.find_task(name, task.within),
             self._surroundings,
+            renders_formerly=renders_formerly,
         )
+
+    def _resolving(self, resolver: Resolver) -> Callable[[str, Results], Work | None]:
+        if resolver.task.name not in self._of_format_3:
+            return resolver
+        return Upgrading(resolver, lambda: self._resolver(resolver.task, renders_formerly=True))
 
     def _add_block(self, head: Task, block: list[Task]) -> None:
         """A task, or all the tasks of a rollout. A node waits for others only before its first."""
         resolvers = {task.name: self._resolver(task) for task in block}
+        resolving = {name: self._resolving(resolver) for name, resolver in resolvers.items()}
         passages: dict[str, list[UnitKey]] = {}
         for resolver in resolvers.values():
             for host, key in self._active(resolver):
@@ -207,7 +216,7 @@ class _Compiler:
                 premises = self._premise(resolver), self._entry_premise(head, rollout, host)
                 is_sole = resolver.task.only == "primary"
                 self._units[key] = Unit(
-                    key, after, resolver, host, rollout, *premises, is_sole=is_sole
+                    key, after, resolving[key[0]], host, rollout, *premises, is_sole=is_sole
                 )
                 waits = []
         for task in block:

@@ -1,6 +1,5 @@
 """Turns the values of a file into expressions. Jinja is loaded only if one of them needs it."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,8 @@ from formup._source.tree import Items, Scalar, Tree
 if TYPE_CHECKING:
     from formup._clusterfile.templates import Templates
 
+# Where the variables have this key, templates are rendered as format 3 had them.
+AS_FORMERLY = "(as formerly)"
 Compute = Callable[[Mapping[str, Any]], Any]
 
 
@@ -47,6 +48,7 @@ class Expressions:
         self.folder = folder
         self.bases = bases
         self._diagnostics = diagnostics
+        self._compilers: dict[bool, Templates] = {}
 
     def locate(self, path: Scalar) -> Path:
         return self.folder.locate(path.text, *self.bases)
@@ -102,29 +104,37 @@ class Expressions:
         return Expression(scalar.place, compute, expression.references)
 
     def file(self, path: Path, wanted_at: Place) -> Expression:
-        return self._compiled(wanted_at, lambda: self._templates.file(path, wanted_at))
+        return self._compiled(wanted_at, lambda templates: templates.file(path, wanted_at))
 
     def _inline(self, scalar: Scalar, text: str, constant: Any, *, typed: bool) -> Expression:
         if not is_jinja(text):
             return Expression(scalar.place, lambda _: constant)
         return self._compiled(
-            scalar.place, lambda: self._templates.inline(text, scalar.line, typed=typed)
+            scalar.place, lambda templates: templates.inline(text, scalar.line, typed=typed)
         )
 
     def _compiled(
-        self, place: Place, build: Callable[[], tuple[Compute, list[Reference]]]
+        self, place: Place, build: Callable[["Templates"], tuple[Compute, list[Reference]]]
     ) -> Expression:
         try:
-            return Expression(place, *build())
+            render, references = build(self._templates(not self._diagnostics.allows_slips))
         except InputError as error:
             self._diagnostics.add(*error.diagnostics)
             return Expression(place, _faulty)
 
-    @functools.cached_property
-    def _templates(self) -> "Templates":
+        def compute(variables: Mapping[str, Any]) -> Any:
+            return (build(self._templates(False))[0] if AS_FORMERLY in variables else render)(
+                variables
+            )
+
+        return Expression(place, compute, references)
+
+    def _templates(self, is_guarded: bool) -> "Templates":
         from formup._clusterfile.templates import Templates
 
-        return Templates(self.folder, self.bases, is_guarded=not self._diagnostics.allows_slips)
+        if is_guarded not in self._compilers:
+            self._compilers[is_guarded] = Templates(self.folder, self.bases, is_guarded=is_guarded)
+        return self._compilers[is_guarded]
 
 
 def is_jinja(text: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._clusterfile.expressions import Expression
+from formup._clusterfile.expressions import AS_FORMERLY, Expression
 from formup._clusterfile.inventory import Member
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.scope import Scope
@@ -60,7 +60,10 @@ class Resolver:
         watch: tuple[str, ...],
         find_task: Callable[[str], str | None],
         surroundings: Surroundings,
+        *,
+        renders_formerly: bool = False,
     ) -> None:
+        self._renders_formerly = renders_formerly
         self.task = task
         self.placement = placement
         self.watch = watch
@@ -188,6 +191,8 @@ class Resolver:
             k: work for k, work in self._alike.items() if is_lasting and not work.unknown
         }
         self._variables = scope.shared(self.task.service) | scope.provided(results)
+        if self._renders_formerly:
+            self._variables[AS_FORMERLY] = True
         if self.placement.primary:
             self._variables["primary"] = scope.node(self.placement.primary)
 

@@ -90,7 +90,7 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     if record is None or record.status == "unstarted":
         return Decision("create", work.due) if work.due and not work.parts else _NEW
     action: Action = "update" if record.succeeded and not work.anew else "create"
-    changes = _changes(record.spec, work.parts)
+    changes = () if work.is_unedited else _changes(record.spec, work.parts)
     doubts = _doubts(record.spec, changes) if snapshot.lacks_key else ()
     is_changed = len(changes) > len(doubts)
     if changes and (withdrawn := withdrawn_parts(record.spec, work)):

@@ -54,6 +54,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     lapsed: Lapse = ""
     # With secrets: the parts that only the key can compare. None if any of them may be.
     keyed: tuple[str, ...] | None = None
+    is_exact: bool = False  # its templates were rendered with their line ends and headers
     is_unread: bool = False  # it stands for one that is encrypted, of which nothing is known
 
     @classmethod
@@ -70,6 +71,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
             work.audit,
             work.when_replaced,
             keyed=tuple(keyed) if work.secrets else None,
+            is_exact=True,
         )
 
     def has(self, name: str, part: Part) -> bool:

@@ -205,6 +205,7 @@ class Work(Struct, frozen=True):
     anew: bool = False  # if it runs, that counts as a creation
     passive: bool = False  # unless it is forced, it is only recorded and its node is left alone
     when_replaced: Teardown | None = None  # runs after all else, once it has been created anew
+    is_unedited: bool = False  # its parts differ from the stored ones only by an upgrade of formup
     due: str = ""  # why it has to run, whatever the state says
 
     @property
