@@ -191,3 +191,14 @@ def test_a_source_that_is_rebuilt_during_an_apply_can_still_be_gone_back_to(proj
     project.apply()
     project.run("rollback", "--yes", "--to", "1")
     assert tree_at(work / "app") == LARGE
+
+
+def test_a_snapshot_of_a_tree_keeps_its_content_and_the_run_says_so(project):
+    project.write("old", "app/a")
+    project.tasks("a: {target: app1, files: {app: {source: app}}}")
+    project.apply()
+    work = project.work("app1")
+    (work / "snapshot").hardlink_to(work / "app/a")
+    project.write("new", "app/a")
+    assert "has hard links, which keep the old content" in project.apply().stderr
+    assert [(work / name).read_text() for name in ("app/a", "snapshot")] == ["new", "old"]

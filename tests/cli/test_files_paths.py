@@ -16,6 +16,7 @@ REFUSED = {
     "{{ params.none }}/data": "an empty segment",
     "{{ params.none }}{{ params.dir }}": "an empty segment",
     "{% if params.none %}x{% endif %}/data": "an empty segment",
+    "{{ params.slash }}/data": "an empty segment",
     "store/{{ '/' }}/data": "an empty segment",
     "~{{ params.none }}/data": "an empty segment",
     "store/{{ params.up }}/data": "the segment '..'",
@@ -32,7 +33,6 @@ REFUSED = {
 }
 ACCEPTED = [
     "{{ params.dir }}/data",
-    "{{ params.slash }}/data",
     "{{ params.dot }}/data",
     "../{{ params.sub }}//data",
     "app{{ params.none }}/data",
@@ -47,6 +47,7 @@ ACCEPTED = [
 def test_every_slip_in_a_path_is_refused_at_its_line(project):
     lines = [f"    {json.dumps(path)}: {{absent: true}}" for path in [*REFUSED, *ACCEPTED]]
     lines.append("    'pages/[id].js': {absent: true, literal: true}")
+    lines.append("    '{{ params.slash }}/file': {content: x}")
     project.tasks("\n".join(["a:", "  files:", *lines]), HEAD)
     errors = [e for e in project.run("check", status=2).stderr.splitlines() if ": error: " in e]
     assert len(errors) == len(REFUSED), errors

@@ -95,3 +95,26 @@ def test_a_released_state_shows_its_open_secrets_and_loses_its_plain_digests(pro
     digest = hashlib.sha256(licence).hexdigest()
     assert digest not in dump
     assert digest.encode().hex() not in dump
+
+
+def test_passwords_that_files_spell_out_are_secrets(project):
+    def write(word):
+        project.write(f"url = postgres://shop:in-conf-{word}@db/shop", "app/db.conf")
+        project.write(f"PORT=80\nDB_PASSWORD=in-env-{word}", "app/.env")
+        project.write("# As in https://someone:an-example@example.org", "app/main.py")
+        entries = f"app: {{source: app}}, j.json: {{json: {{password: in-json-{word}}}}}"
+        waived = "open.conf: {source: app/db.conf, secret: false}" * (word == "none")
+        project.tasks(f"a: {{target: app1, files: {{{entries}, {waived}}}}}")
+
+    def modes(*names):
+        return [(project.work("app1") / name).stat().st_mode & 0o777 for name in names]
+
+    write("one")
+    project.apply()
+    assert modes("app/db.conf", "app/.env", "j.json", "app/main.py") == [0o600] * 3 + [0o644]
+    write("two")
+    shown = project.run("plan", "--markdown").stdout.encode() + project.stored()
+    assert [kind for kind in (b"in-conf-", b"in-env-", b"in-json-") if kind in shown] == []
+    write("none")
+    project.apply()
+    assert modes("open.conf") == [0o644]

@@ -155,3 +155,24 @@ def test_git_takes_up_no_key_and_all_of_the_users_files(project):
     (project.path / "tls.key").unlink()
     assert "git rm --cached" in project.apply("--state", "tls.db", status=2).stderr
     assert not (project.path / "tls.key").exists()
+
+
+def test_what_an_expression_makes_of_a_secret_is_masked_too(project):
+    head = "name: test\nparams: {db_password: 'Hunter2&Xyz', url: 'pg://u:$ecretPw555@h'}\n"
+    head += "roles: {app: {nodes: {local: 1}}}"
+    project.tasks(
+        """
+        a:
+          inputs:
+            xml: "<pw>{{ params.db_password | replace('&', '&amp;') }}</pw>"
+            loud: "{{ params.db_password | upper }}"
+            url: "{{ params.url }} jdbc:sqlserver://db:1433;user=app@corp"
+          run: echo "$xml $loud $url"
+        """,
+        head,
+    )
+    project.apply()
+    shown = "<pw>***</pw> *** pg://u:***@h jdbc:sqlserver://db:1433;user=app@corp\n"
+    assert project.json("logs")[0]["output"] == shown
+    project.tasks("""a: {run: x, inputs: {x: "{{ {'a': 1}[params.db_password[:-1]] }}"}}""", head)
+    assert "Hunter" not in project.run("check", status=2).stderr

@@ -89,6 +89,7 @@ DOUBLING = (
         DOUBLING % ("'ab'", "v.x.join(v.x)"),
         DOUBLING % ("'ab'", "'%s%s' % (v.x, v.x)"),
         "{% set all %}{% for _ in range(99999) %}{{ 'a' * 99999 }}{% endfor %}{% endset %}",
+        "{{ ([range(99999) | list] * 99999) | sum(start=[]) | length }}",
         "{{ [1] | slice(3000000000) | list }}",
         "{{ [1] | batch(3000000000, 0) | list }}",
         "{{ 'a' | center(3000000000) }}",

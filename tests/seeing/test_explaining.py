@@ -80,7 +80,9 @@ def test_why_plans_with_force_and_a_limit(stack):
     stack.apply()
     found = stack.json("why", "last", "--force", "last", "--limit", "web1")
     assert [unit["node"] for unit in found["planned"]] == ["web1"]
-    assert {unit["reason"] for unit in found["unplanned"]} == {"it is outside the limit"}
+    assert {unit["reason"] for unit in found["unplanned"]} == {
+        "it has work, which this partial run leaves out"
+    }
 
 
 def test_an_exact_name_is_not_a_glob(project):

@@ -94,7 +94,9 @@ def test_it_comes_up_is_left_alone_and_goes_away(project, etcd):
 
     logins = [fleet.logins(name) for name in fleet.hosts]
     assert "Nothing to do" in project.apply(*etcd.options).stdout
-    assert [fleet.logins(name) for name in fleet.hosts] == logins == [1, 1, 1, 0, 0]
+    assert [fleet.logins(name) for name in fleet.hosts] == logins
+    # The first to come up has proved a new login too.
+    assert (set(logins[:3]) <= {1, 2}, 2 in logins, logins[3:]) == (True, True, [0, 0])
 
     project.run("destroy", "--yes", *etcd.options)
     for name in fleet.hosts:

@@ -77,6 +77,8 @@ class Meter:
         def bounded(*args: Any, **kwargs: Any) -> Any:
             if name in _FORECASTS:
                 refuse_if_large(name, args[skipped], args[skipped + 1 :], kwargs)
+            if name == "sum":  # Of lists, its cost is the square of their number.
+                args = (*args[:skipped], map(self.passed, args[skipped]), *args[skipped + 1 :])
             return self.passed(function(*args, **kwargs))
 
         return bounded

@@ -38,11 +38,13 @@ def marked(key: Scalar, expressions: Expressions) -> Expression | None:
     return expressions.text(replace(key, text=text))
 
 
-def stray_segment(marked_path: str, shown: str, place: Place) -> Diagnostic | None:
+def stray_segment(
+    marked_path: str, shown: str, place: Place, *, is_absent: bool
+) -> Diagnostic | None:
     """Refuse a segment that an expression has left empty, or has made `.` or `..`."""
-    for name in _stray_segments(marked_path):
+    for name in _stray_segments(marked_path, is_absent):
         what = f"the segment '{name}'" if name else "an empty segment"
-        remedy = "give it a value that is not empty and has no doubled slash"
+        remedy = "give it a value that is not empty and has no slash at its end or doubled"
         if name:
             remedy = f"give it a value without '{name}', or write that in the path itself"
         return Diagnostic(
@@ -53,12 +55,13 @@ def stray_segment(marked_path: str, shown: str, place: Place) -> Diagnostic | No
     return None
 
 
-def _stray_segments(marked_path: str) -> Iterator[str]:
+def _stray_segments(marked_path: str, is_absent: bool) -> Iterator[str]:
     is_inside, before = False, ""
     for index, segment in enumerate(marked_path.split("/")):
         marks, name = segment.count(_MARK), segment.replace(_MARK, "")
-        # A directory's name may end in a slash, which leads nowhere else.
-        is_harmless = is_inside and segment == _MARK and bool(before)
+        # A directory's name may end in a slash. So does `store/` with an empty value after it,
+        # and nothing is removed on that chance.
+        is_harmless = is_inside and segment == _MARK and bool(before) and not is_absent
         before = name
         if index == 0:
             # An expression may begin the path with `/`, `./` or `~/`, but not by giving nothing.

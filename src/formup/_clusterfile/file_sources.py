@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from formup._clusterfile.actions import Builder
 from formup._model.masking import NOT_SHOWN
 from formup._model.records import Snapshot
@@ -24,13 +26,16 @@ class _FilePart(Part, frozen=True):
 class FileSource:
     """Gives a part and an entry for each file, link and directory of a source."""
 
-    def __init__(self, name: str, stock: list[Shipped], *, is_secret: bool) -> None:
-        self._stock = stock
-        self._is_secret = is_secret
+    def __init__(self, name: str, stock: list[Shipped], *, declared: bool | None) -> None:
+        """`declared` is the entry's `secret`. With false, only private keys count as secret."""
+        self._stock = (
+            [replace(each, passwords=()) for each in stock] if declared is False else stock
+        )
+        self._is_secret = is_secret = bool(declared)
         self.is_directory = stock[0].kind == "directory"
         self._name = name
         self._latest: tuple[Digest, dict[str, Part]] | None = None
-        self._secrets = {key for shipped in stock for key in shipped.private_keys}
+        self._secrets = {text for shipped in self._stock for text in shipped.secrets}
         self._hidden = {
             name + shipped.relative: shipped
             for shipped in stock
@@ -72,7 +77,7 @@ class FileSource:
         elif shipped.kind == "file":
             summary = f"({shipped.size:,} bytes, sha256 {shipped.sha256[:16]})"
         digest = _digest(shipped) or summary
-        if self._is_secret or shipped.private_keys or holds_private_key(shipped.data):
+        if self._is_secret or shipped.secrets or holds_private_key(shipped.data):
             summary = NOT_SHOWN
         elif shipped.kind == "file" and shipped.data is not None and b"\0" not in shipped.data:
             summary = shipped.data.decode(errors="replace")
@@ -91,7 +96,7 @@ class FileSource:
             entry["mode"] |= (entry["mode"] & 0o444) >> 2
         if shipped.kind == "directory":
             return entry
-        secret = self._is_secret or bool(shipped.private_keys)
+        secret = self._is_secret or bool(shipped.secrets)
         mode = (0o755 if shipped.executable else 0o644) & (0o700 if secret else 0o777)
         entry |= {"new_mode": mode, "executable": shipped.executable, "secret": secret}
         if shipped.data is not None:

@@ -13,7 +13,7 @@ from formup._clusterfile.file_sources import FileSource
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.masking import NOT_SHOWN
-from formup._model.secrecy import holds_private_key
+from formup._model.secrecy import holds_private_key, judged_map, may_hold_secret
 from formup._model.values import Value
 from formup._runner.hooks.pem import private_keys
 from formup._source.shapes import Fields
@@ -76,6 +76,7 @@ class _File:
         self._name = f"file {key.text}"
         self._mode: int | None = fields.get("mode")
         self._secret: bool = fields.get("secret", False)
+        self._is_judged = self._kind == "json" and "secret" not in fields
         self._is_literal: bool = fields.get("literal", False)
         self._diagnostics = diagnostics
         self._marked_path = file_paths.marked(key, expressions)
@@ -89,7 +90,7 @@ class _File:
         given = fields[self._kind]
         if self._kind == "source":
             stock = take_stock(expressions.locate(given), given.place, expressions.folder)
-            self._source = FileSource(self._name, stock, is_secret=self._secret)
+            self._source = FileSource(self._name, stock, declared=fields.get("secret"))
         elif self._kind == "template":
             self._content = expressions.file(expressions.locate(given), given.place)
         elif self._kind == "content":
@@ -121,15 +122,15 @@ class _File:
             return self._source.entries(entry, builder)
         if not content:
             return [entry | {"kind": "absent"}]
-        data = self._prepared(content)[1]
-        secret = bool(content.secrets or self._secret or private_keys(data))
+        shown, data = self._prepared(content)
+        secret = bool(shown.secrets or self._secret or private_keys(data))
         mode = 0o600 if secret else 0o644
         return [entry | {"kind": "file", "data": data, "new_mode": mode, "secret": secret}]
 
     def _prepared(self, content: Value) -> tuple[Value, bytes]:
         """As it may be shown, and as it is written. One that all nodes share is prepared once."""
         if self._latest is None or self._latest[0] is not content:
-            shown = content
+            shown = _judged_by_keys(content) if self._is_judged else content
             if self._secret or holds_private_key(content.shown.encode(errors="replace")):
                 shown = Value(content.data, NOT_SHOWN, content.secrets | {content.data})
             self._latest = (content, (shown, content.data.encode()))
@@ -175,7 +176,11 @@ class _File:
         """Refuse a slip in the path. In a stored definition it stands, unless it would remove."""
         place, is_absent = self._key.place, self._kind == "absent"
         marked = self._marked_path and builder.value(self._marked_path, part)
-        slip = stray = file_paths.stray_segment(marked.data, path.shown, place) if marked else None
+        slip = stray = (
+            file_paths.stray_segment(marked.data, path.shown, place, is_absent=is_absent)
+            if marked
+            else None
+        )
         if not (slip or self._is_literal):
             slip = file_paths.shell_syntax(path.data, path.shown, place, is_absent=is_absent)
         if slip and not self._diagnostics.allows_slips:
@@ -186,6 +191,15 @@ class _File:
             self._diagnostics.warn(message, place, "if it is to go, remove it on the node")
             return False
         return True
+
+
+def _judged_by_keys(content: Value) -> Value:
+    """Add the values of a JSON text whose keys say that they are secret."""
+    if not (content.shown.startswith("{") and may_hold_secret(content.data)):
+        return content
+    secrets = judged_map(json.loads(content.data), {}).secrets
+    shown = _as_json(judged_map(json.loads(content.shown), {}).shown)
+    return Value(content.data, shown, content.secrets | secrets)
 
 
 def _as_json(data: Any) -> str:

@@ -13,10 +13,11 @@ from formup._model.diagnostics import Place, suggest
 from formup._model.errors import InputError
 from formup._model.facts import GATHERED
 from formup._model.graph import Results
-from formup._model.masking import MASK
+from formup._model.masking import MASK, is_maskable
 from formup._model.secrecy import (
     NO_KEY,
     UNSEEN_TEXT,
+    derived_secrets,
     evident_secrets,
     judged_map,
     with_evident_secrets,
@@ -101,7 +102,10 @@ class Scope:
             if trace.nearby and not trace.secrets:
                 # If it fails without the secrets too, that error can be told in full.
                 self._compute(expression, variables, _Trace(expression.place, redact=True))
-            raise _without_values(error) if trace.secrets or trace.nearby else error from None
+            is_tainted = trace.secrets or trace.nearby
+            raise (
+                self._without_values(error, expression, variables) if is_tainted else error
+            ) from None
         value = Value.public(data)
         if trace.secrets or trace.nearby:
             try:
@@ -109,8 +113,25 @@ class Scope:
             except (InputError, NotYetKnown):
                 shown = MASK
             if trace.secrets or shown != data:
-                value = Value(data, shown, frozenset(trace.secrets | trace.nearby))
+                known = trace.secrets | trace.nearby
+                made = filter(is_maskable, derived_secrets(data, shown, known))
+                value = Value(data, shown, frozenset(known.union(made)))
         return with_evident_secrets(value, self.waived)
+
+    def _without_values(
+        self, error: InputError, expression: Expression, variables: Mapping[str, Any]
+    ) -> InputError:
+        """Some messages quote values, and a secret may be among them in any disguise."""
+        first = error.diagnostics[0]
+        if not first.message.startswith(("the expression failed", "there is no key")):
+            return error
+        try:
+            self._compute(expression, variables, _Trace(expression.place, redact=True))
+        except (InputError, NotYetKnown) as masked:
+            if str(masked) == first.message:
+                return error
+        remedy = "correct it, or the values that it is given"
+        return InputError("the expression failed on a secret value", remedy, first.place)
 
     def named(self, name: str, value: Value) -> Value:
         """Judge a value that the file spells out by its name, as a datum is."""
@@ -265,14 +286,6 @@ class Scope:
             return outputs(here if selector == "here" else placement.primary)
 
         return View("part of a task named", SELECTORS, fetch)
-
-
-def _without_values(error: InputError) -> InputError:
-    """Python's own messages quote values, and a secret may be among them in any disguise."""
-    first = error.diagnostics[0]
-    if first.message.startswith("the expression failed"):
-        return InputError("the expression failed on a secret value", first.remedy, first.place)
-    return error
 
 
 class _Tasks(View):

@@ -5,6 +5,7 @@ says so. Whatever loads values asks here, and from then on a `Value` carries the
 """
 
 import functools
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -30,11 +31,11 @@ _URL = re.compile(r"""://[^\s"'<>`]+""")
 # A URL may list several hosts, each with a login. Neither a port nor an image's tag is a password.
 _IN_URL = re.compile(
     r"""(?x)
-    (?:(?<=://)|(?<=,)) (?P<user>[^:/@,\[]{0,256}) : (?!\d*[/?\#,])
+    (?:(?<=://)|(?<=,)) (?P<user>[^:/@,\[]{0,256}) : (?!\d*[/?\#,]|\d+;)
         (?P<password>[^@]{1,4096}(?:@[^@/,:?]{0,256}(?=@))*) (?=@(?!sha256:))
     | (?<=[?&;]) (?P<name>\w{1,64}) = (?P<argument>[^&;]+)"""
 )
-_PLACEHOLDER = re.compile(r"\$\w+|%s|\*+|\{\w*\}|.*(\$[{(]|\{[{%]|%[{(]).*")
+_PLACEHOLDER = re.compile(r"\$[A-Z_\d]+|\$[a-z_\d]+|%s|\*+|\{\w*\}|.*(\$[{(]|\{[{%]|%[{(]).*")
 _SETTING = re.compile(r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[:=][ \t]*(?=(.{0,4096}))""")
 
 NO_KEY = NotYetKnown("something that is encrypted, and this plan has no key")
@@ -78,6 +79,24 @@ def evident_secrets(data: Any) -> frozenset[str]:
         items = data.values() if isinstance(data, dict) else data
         return frozenset().union(*map(evident_secrets, items))
     return frozenset()
+
+
+def derived_secrets(data: Any, shown: Any, known: Collection[str]) -> Iterator[str]:
+    """Yield what an expression has made of secrets: where it differs from the masked result."""
+    if isinstance(data, dict | list) and type(shown) is type(data):
+        sides = (each.values() if isinstance(each, dict) else each for each in (data, shown))
+        for item, masked in zip(*sides, strict=False):
+            yield from derived_secrets(item, masked, known)
+    elif isinstance(data, str) and isinstance(shown, str) and data.count("\n") == shown.count("\n"):
+        for line, masked in zip(data.split("\n"), shown.split("\n"), strict=True):
+            if line != masked and not any(text in line for text in known):
+                rest = line[_alike(line, masked) :]
+                yield rest[: len(rest) - _alike(rest[::-1], masked[::-1])]
+
+
+def _alike(first: str, second: str) -> int:
+    """The number of characters with which both begin."""
+    return len(os.path.commonprefix([first, second]))  # noqa: RUF071
 
 
 def holds_private_key(content: bytes | None) -> bool:

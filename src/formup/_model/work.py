@@ -123,6 +123,11 @@ class Shipped(Struct, frozen=True):
     executable: bool = False
     data: bytes | None = None  # a small file's content, or a link's target
     private_keys: tuple[str, ...] = ()  # those that it holds, in PEM
+    passwords: tuple[str, ...] = ()  # those that it sets, if it is a file of settings
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return (*self.private_keys, *self.passwords)
 
     @property
     def content(self) -> str:

@@ -14,6 +14,8 @@ from formup._source.tree import plain, typed
 
 # How a value begins that only refers to another.
 _REFERENCES = ("{{", "{%", "$")
+_ENV_FILE = re.compile(r".*\.env|\.env\.(?!example|sample|template|dist).*")
+_SETTINGS_FILE = re.compile(r".*\.(conf|cfg|cnf|ini|ya?ml|json|toml|properties|xml|service)")
 _DECLARED = re.compile(r"\b(secret|hidden): *[Tt]rue")
 
 
@@ -36,6 +38,21 @@ class ShippedSecrets:
         return self._found
 
 
+def passwords_in(name: str, content: bytes, *, is_named: bool) -> tuple[str, ...]:
+    """Return the passwords of a file that is shipped as it is, alone if it `is_named`.
+
+    In a tree only files of settings are read, since programs and manuals are full of examples.
+    """
+    is_env = bool(_ENV_FILE.fullmatch(name))
+    if not (is_named or is_env or _SETTINGS_FILE.fullmatch(name)) or b"\0" in content:
+        return ()
+    text = content.decode(errors="replace")
+    found = set(secrecy.evident_secrets(text))
+    for values in _lines(text) if is_env else ():
+        found |= secrecy.judged_map(values, {}).secrets
+    return tuple(sorted(each for each in found if not each.startswith(_REFERENCES)))
+
+
 def _readings(text: str) -> Iterator[dict[str, object]]:
     """A file that is a template is often no YAML, and is then read line by line."""
     with contextlib.suppress(InputError):
@@ -44,6 +61,10 @@ def _readings(text: str) -> Iterator[dict[str, object]]:
         if isinstance(data, dict) and not diagnostics.errors:
             yield data
             return
+    yield from _lines(text)
+
+
+def _lines(text: str) -> Iterator[dict[str, object]]:
     for name, rest in secrecy.settings_in(text):
         yield {name: typed(rest.partition(" #")[0].strip("\"' "))}
 

@@ -12,6 +12,7 @@ from formup._model.errors import InputError
 from formup._model.work import Shipped
 from formup._runner.hooks.pem import LARGEST_KEY_FILE, private_keys
 from formup._source.folder import Folder
+from formup._source.settings import passwords_in
 from formup._source.text import shown_path, unreadable
 
 # Small files travel inside the job. The rest are streamed, and only to nodes that lack them.
@@ -50,7 +51,7 @@ def _stock(source: Path, wanted_at: Place, folder: Folder, inside: Path | None) 
                 raise InputError(message, "move it out of the way", wanted_at)
             last = found[-1]
             folder.note(path, StoredFile(last.kind, last.content, last.executable), last.data)
-            folder.has_secrets |= bool(last.private_keys)
+            folder.has_secrets |= bool(last.secrets)
     except OSError as error:
         raise unreadable(Path(error.filename or source), error, wanted_at) from None
     except UnicodeEncodeError:
@@ -89,6 +90,6 @@ def _file(relative: str, path: Path, status: os.stat_result, room: int) -> Shipp
         digest = hashlib.file_digest(file, "sha256") if data is None else hashlib.sha256(data)
         size = file.tell()
     keys, inline = tuple(private_keys(data or b"")), data if size <= room else None
-    return Shipped(
-        relative, "file", str(path.absolute()), digest.hexdigest(), size, executable, inline, keys
-    )
+    passwords = passwords_in(path.name, data or b"", is_named=not relative)
+    origin, sha256 = str(path.absolute()), digest.hexdigest()
+    return Shipped(relative, "file", origin, sha256, size, executable, inline, keys, passwords)

@@ -68,7 +68,7 @@ class _Request(Struct):
 def loader(settings: Settings, node: Node, login: Greeting | None = None) -> bytes:
     """The program that starts a runner. With the `login` user's greeting, it is one under sudo."""
     is_local = node.transport == "local" and not settings.stand_in
-    home = os.fsencode(settings.local_home) if is_local and not login else b""
+    home = os.fsencode(settings.made_local_home()) if is_local and not login else b""
     return bundles.loader(
         _NEED,
         home,

@@ -1,5 +1,6 @@
 """How nodes are reached, beyond what each one's entry says."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeAlias
@@ -25,3 +26,10 @@ class Settings(Struct, frozen=True):
     pins: Pins
     # In a rehearsal: for a node's name, the command and the environment of its stand-in's Python.
     stand_in: Callable[[str], tuple[list[str], dict[str, str]]] | None = None
+
+    def made_local_home(self) -> Path:
+        """It keeps itself out of git, since a local node's files may hold secrets."""
+        with contextlib.suppress(OSError):
+            self.local_home.mkdir(0o700)
+            (self.local_home / ".gitignore").write_text("*\n")
+        return self.local_home

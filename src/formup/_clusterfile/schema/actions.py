@@ -53,7 +53,7 @@ FILE = Record(
         "secret": Key(
             FLAG,
             "The content is a secret: keep it out of plans and the state, and from other users."
-            " PEM private keys count as secret anyway.",
+            " With `false`, [passwords that it spells out](#files-with-secrets) are none.",
         ),
         "literal": Key(FLAG, "`true` takes `*`, `[`, `$HOME` and the like as part of the name"),
     },

@@ -60,10 +60,11 @@ def _give_to_resident(path: bytes, entry: "Entry") -> None:
         os.lchown(path, uid, user.pw_gid if gid == -1 else gid)
 
 
-def make_link(context: Context, path: bytes, target: bytes) -> None:
-    draft = clear_draft(context, path)
-    os.symlink(target, draft)
+def make_link(context: Context, path: bytes, entry: "Entry") -> None:
+    owner, draft = owner_of(entry, None), clear_draft(context, path)
+    os.symlink(entry["target"].encode(), draft)
     try:
+        os.lchown(draft, *owner)
         os.rename(draft, path)
     except OSError:
         os.unlink(draft)
@@ -77,8 +78,14 @@ def write_file(
     if "data" not in entry and not os.path.exists(context.file(entry["sha256"])):
         raise Failure("%s changed on the node while it was being compared" % entry["path"])
     if old and old.st_nlink > 1:
-        _overwrite(context, path, old, entry)
-        return
+        # The other names of a file in a tree are most often a snapshot's, which must stay as it is.
+        is_parted = "root" in entry
+        fate = "keep the old content" if is_parted else "have the new content too"
+        context.remark = "%s has hard links, which %s" % (entry["path"], fate)
+        context.log((context.remark + "\n").encode())
+        if not is_parted:
+            _overwrite(context, path, old, entry)
+            return
     try:
         _replace(context, path, old, entry)
     except OSError as error:

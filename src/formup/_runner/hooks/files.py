@@ -204,7 +204,7 @@ class _Placer:
         target = entry["target"].encode()
         if os.path.islink(path) and os.readlink(path) == target:
             return None
-        file_writing.make_link(self._context, path, target)
+        file_writing.make_link(self._context, path, entry)
         return "linked"
 
     def _file(self, path: bytes, entry: "Entry") -> "Optional[str]":
