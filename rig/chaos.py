@@ -29,6 +29,7 @@ HOSTS = 4
 NODES = [f"node{n + 1}" for n in range(HOSTS)]
 TASKS = 8
 KINDS = ("controller killed", "ssh killed", "link frozen")
+FAULTS_A_PHASE = 20
 LINK_TIMEOUT = 1.5
 PHASES = {"set up": ["apply"], "upgrade": ["apply", "-P", "version=2"], "destroy": ["destroy"]}
 MEMBERS = ("drain", "deploy", "enable")
@@ -119,7 +120,8 @@ class Round:
         for phase, words in PHASES.items():
             self.record.write_text("")
             self.record.chmod(0o666)
-            problems = self.get_through(words, faults, wanted) or self.judge(phase)
+            share = min(wanted, faults.total() + FAULTS_A_PHASE)
+            problems = self.get_through(words, faults, share) or self.judge(phase)
             if problems:
                 return [f"{self.file.stem}, {phase}: {problem}" for problem in problems]
         return []
@@ -129,7 +131,11 @@ class Round:
         status = None
         while status != 0:
             with tempfile.TemporaryFile("w+") as log:
+                recorded = self.record.stat().st_size
                 controller = subprocess.Popen(command, stdout=log, stderr=log)
+                # On a slow machine every fault would otherwise land before any work has begun.
+                while self.record.stat().st_size == recorded and controller.poll() is None:
+                    self.wait(controller, 0.02)
                 while (status := self.wait(controller, self.rng.uniform(0.05, 0.45))) is None:
                     kind = self.rng.choice(KINDS)
                     if faults.total() < wanted and self.inject(kind, controller):
