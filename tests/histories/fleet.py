@@ -43,6 +43,10 @@ class Attempt:
     has_worked: bool = False
 
     @property
+    def is_done(self):
+        return self.outcome is not None and self.outcome.status == "done"
+
+    @property
     def version(self):
         return int(self.job.env["version"]) if "version" in self.job.env else None
 

@@ -139,8 +139,7 @@ class Rules:
         """Whether it serves, and its last attempt has seen it through the task."""
         last = self._fleet.last(task.work, machine)
         is_through = last and last.part == ("check" if task.kind == "group" else "deploy")
-        is_done = is_through and last.outcome and last.outcome.status == "done"
-        return is_done and self._fleet.is_serving(machine, task.work)
+        return is_through and last.is_done and self._fleet.is_serving(machine, task.work)
 
     def _leader(self, task):
         """The live leader of the task's nodes, unless it is too new for any probe to have seen."""
@@ -157,6 +156,8 @@ class Rules:
         others = [m for m in self._members(task) if m != machine and m not in self._without]
         inside = [m for m in others if m in (self._limit or others)]
         locked = [m for m in inside if fleet.hosts[m].locked_by == task.work]
+        if "max_failures" in task.rollout:  # It bears a script that fails, whatever that has done.
+            locked = [m for m in locked if fleet.last(task.work, m, ["deploy"]).is_done]
         _require(not locked, "login", f"{task.work} goes on, with {locked} locked")
         behind = [m for m in inside if unmet(fleet, task, [m])]
         is_untried = behind == others and bool(unmet(fleet, task, [machine]))
