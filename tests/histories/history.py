@@ -181,8 +181,14 @@ class History:
         return None
 
     def _note_the_end(self):
-        """Once a destroy has left nothing of the stack, the next apply founds it anew."""
+        """Once a destroy has left nothing of the stack, the next apply founds it anew.
+
+        The operator clears away what `once` tasks have left, or `adopt` would find them done.
+        """
         if not self._stack.status().units:
+            for host in self._fleet.hosts.values():
+                for work in (task.work for task in self._definition.tasks if task.kind == "once"):
+                    host.services.pop(work, None)
             self._fleet.founded.clear()
             self._good = None
 
