@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from formup._clusterfile import schema
-from formup._clusterfile.schema import TASK, actions, aws, tasks
+from formup._clusterfile.schema import TASK, actions, tasks
+from formup._providers.aws import schema as aws
 from formup._source.shapes import Key, Record
 
 DOCS = Path(__file__).parents[1] / "docs"

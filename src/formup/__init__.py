@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from formup._api.stack import Stack
     from formup._api.template import Config, Instance, Reference, Template
     from formup._api.worker import Worker
+    from formup._clusterfile.json_schema import schema
     from formup._engine.adoption import AdoptedUnit
     from formup._engine.drift import Drift, Finding
     from formup._engine.endings import Ending
-    from formup._engine.outlook import Progress, RunningUnit, TaskProgress
+    from formup._heat.render import render
     from formup._model.diagnostics import Command, Diagnostic
     from formup._model.errors import FormupError, InputError, LockedError, RefusedError, StateError
     from formup._model.events import (
@@ -33,15 +34,15 @@ if TYPE_CHECKING:
         UnitOutput,
         UnitStarted,
     )
-    from formup._stack.adopting import Adoption
-    from formup._stack.differences import Difference
-    from formup._stack.explaining import Explanation, GraphTask, Unplanned
+    from formup._reports.differences import Difference
+    from formup._reports.folding import GraphTask
+    from formup._reports.plan import PlannedUnit, PlanReport
+    from formup._reports.progress import Progress, RunningUnit, TaskProgress
+    from formup._reports.timeline import Span, Stall, Timeline, Wait
+    from formup._stack.adopt import Adoption
     from formup._stack.inspection import CommandResult
-    from formup._stack.planning import PlannedUnit, PlanReport
-    from formup._stack.questions import NodeView, Status, UnitView
-    from formup._stack.rendering import render
-    from formup._stack.schemas import schema
-    from formup._stack.timeline import Span, Stall, Timeline, Wait
+    from formup._stack.queries import NodeView, Status, UnitView
+    from formup._stack.why import Explanation, Unplanned
     from formup._state.stacks import StackView
     from formup._state.views import AttemptView, RunView
 
@@ -122,17 +123,18 @@ _HOMES = {
     "_model.events": (
         "FilesChanged NodeFailed Notice RunFinished Stopped UnitFinished UnitOutput UnitStarted"
     ),
-    "_stack.adopting": "Adoption",
+    "_stack.adopt": "Adoption",
     "_state.stacks": "StackView",
     "_stack.inspection": "CommandResult",
-    "_stack.differences": "Difference",
-    "_stack.planning": "PlannedUnit PlanReport",
-    "_stack.questions": "NodeView Status UnitView",
-    "_stack.rendering": "render",
-    "_engine.outlook": "Progress RunningUnit TaskProgress",
-    "_stack.explaining": "Explanation GraphTask Unplanned",
-    "_stack.timeline": "Span Stall Timeline Wait",
-    "_stack.schemas": "schema",
+    "_reports.differences": "Difference",
+    "_reports.plan": "PlannedUnit PlanReport",
+    "_stack.queries": "NodeView Status UnitView",
+    "_heat.render": "render",
+    "_reports.progress": "Progress RunningUnit TaskProgress",
+    "_stack.why": "Explanation Unplanned",
+    "_reports.folding": "GraphTask",
+    "_reports.timeline": "Span Stall Timeline Wait",
+    "_clusterfile.json_schema": "schema",
     "_state.views": "AttemptView RunView",
 }
 

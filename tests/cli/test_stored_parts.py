@@ -8,9 +8,9 @@ import sys
 import pytest
 import yaml
 
-from formup._clusterfile.providers.aws.works import _LAYERS
 from formup._clusterfile.schema import ACTIONS
 from formup._heat.tools import _CONTAINERS, _GROUPS, _METADATA
+from formup._providers.aws.compiling.works import _LAYERS
 from tests.support import stored
 from tests.support.project import ROOT
 

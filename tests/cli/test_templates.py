@@ -7,7 +7,6 @@ from unittest import mock
 import pytest
 
 import formup
-from formup._clusterfile import bounds
 from tests.support.stored import activity, planned, restore
 
 ONE = {"name": "test", "roles": {"app": {"nodes": {"local": 1}}}, "params": {"n": 30}}
@@ -109,7 +108,7 @@ def test_an_expression_that_runs_away_is_refused_at_its_line(project, runaway):
     clock = time.thread_time
     with (
         mock.patch.object(time, "thread_time", side_effect=lambda: clock() * 10),
-        mock.patch.object(bounds, "MAX_MEMORY", 64 << 20),
+        mock.patch.object(limits, "MAX_MEMORY", 64 << 20),
         pytest.raises(formup.InputError, match="the limit of") as error,
     ):
         written(project, {"template": "t.j2"}, **{"t.j2": f"fine\n{runaway}"})

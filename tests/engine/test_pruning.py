@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from formup._runner import journal
-from formup._stack import changes
-from formup._stack.options import Options, Scope, state_of
-from formup._stack.stack import Stack
+from formup._stack import apply
+from formup._stack.options import Options, PlanScope, state_of
+from formup._stack.workspace import Workspace
 from formup._state import ledger
 from tests.support.simulation import World
 
@@ -23,8 +23,8 @@ def test_the_state_keeps_the_latest_runs_and_what_units_stand_on(project, monkey
     state = state_of(project.env.get("FORMUP_STATE", ""))
     options = Options(file=project.path / "formup.yaml", name="project", **state)
     for number in range(8):
-        stack = Stack(replace(options, params={"v": f"v{number}"}), print)
-        changes.change(stack, "apply", Scope(), changes.Conduct(listener=lambda event: None))
+        stack = Workspace(replace(options, params={"v": f"v{number}"}), print)
+        apply.change(stack, "apply", PlanScope(), apply.Conduct(listener=lambda event: None))
         stack.close()
     assert [run["run"] for run in project.json("history")] == [8, 7, 6, 1]
     database = options.store().open(create=False)

@@ -5,7 +5,7 @@ import pytest
 from formup._engine.endings import Consent
 from formup._model.blueprint import Blueprint
 from formup._model.graph import Expansion, Graph, Unit
-from formup._model.work import Job, Node, Part, Teardown, Work
+from formup._model.work import Fingerprint, Job, Node, Teardown, Work
 
 
 def cluster(nodes, **tasks):
@@ -113,7 +113,7 @@ def expanding(members):
 
     def unit(task, after=(), outputs=()):
         job = Job("script", {"script": task}, outputs=outputs)
-        parts = {"script": Part(str(members) if outputs else "", "")}
+        parts = {"script": Fingerprint(str(members) if outputs else "", "")}
         work = Work(job, parts, teardown=Teardown(job))
         return Unit((task, "n1"), after, lambda node, results: work, "n1")
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
 import formup
-from formup._pages.reports import as_html
+from formup._reports.reports import as_html
 from tests.support.needs import need_programs
 from tests.support.server import TOKEN
 

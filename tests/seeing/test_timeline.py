@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import pytest
 
 import formup
-from formup._engine.estimate import Left, seconds_left
-from formup._engine.folding import Box
+from formup._reports.estimate import Left, seconds_left
+from formup._reports.folding import Box
 from formup._state import ledger
 from tests.support.project import until
 from tests.support.simulation import World

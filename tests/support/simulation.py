@@ -11,12 +11,12 @@ from formup._engine.attempts import Attempts
 from formup._engine.decide import Intent
 from formup._engine.plan import make_plan
 from formup._engine.run import Approval, Run
-from formup._engine.tally import Tally
+from formup._engine.tally import RunState
 from formup._model.contact import Contact
 from formup._model.errors import NodeError
 from formup._model.work import Machine, Outcome
-from formup._stack.options import Options, Scope
-from formup._stack.stack import Stack
+from formup._stack.options import Options, PlanScope
+from formup._stack.workspace import Workspace
 from formup._state.ledger import SqlLedger
 
 
@@ -106,7 +106,7 @@ class World:
         **intent,
     ):
         """Return the summary, or None if the controller was killed."""
-        tally = Tally(self.events.append, keep_going=keep_going)
+        tally = RunState(self.events.append, keep_going=keep_going)
         with self._stack(destroy) as (attempts, replan):
 
             async def main():
@@ -135,7 +135,9 @@ class World:
 
     @contextlib.contextmanager
     def _stack(self, destroy=False):
-        stack = Stack(Options(file=self.folder / "formup.yaml", name="sim"), lambda warning: None)
+        stack = Workspace(
+            Options(file=self.folder / "formup.yaml", name="sim"), lambda warning: None
+        )
         with contextlib.closing(stack):
             database, vault = stack.database(create=True), stack.vault()
             database.rows("PRAGMA synchronous = OFF")
@@ -144,7 +146,7 @@ class World:
             def replan(intent, blueprint):
                 if blueprint:
                     return make_plan(blueprint, ledger.snapshot, intent)
-                return stack.make_plan(ledger, Scope(destroy=destroy), intent)
+                return stack.make_plan(ledger, PlanScope(destroy=destroy), intent)
 
             yield Attempts(ledger, self, stack.masker, self.events.append), replan
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from formup._stack.options import without_password
-from formup._state import migrations, moving
+from formup._state import export, migrations
 from tests.support import stored
 from tests.support.project import LOCAL, Project, until
 
@@ -206,7 +206,7 @@ def contents(path):
     database = sqlite3.connect(path)
     found = {
         table: sorted(database.execute(f"SELECT {', '.join(columns)} FROM {table}"), key=repr)
-        for table, columns in moving._tables().items()
+        for table, columns in export._tables().items()
     }
     database.close()
     return found

@@ -6,10 +6,10 @@ import pytest
 
 from formup._model.errors import SudoError
 from formup._model.work import Node, Ssh
-from formup._sites.frames import Open
-from formup._sites.transport import Sites
 from formup._stack.sites import _version
 from formup._transport.pins import Pins
+from formup._transport.sites.frames import Open
+from formup._transport.sites.transport import Sites
 
 
 def test_a_worker_logs_in_anew_for_new_groups_and_for_proof(project, site, monkeypatch):

@@ -3,8 +3,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from formup._clusterfile.providers.aws.generations import Standing, Wish, course
-from formup._model.aws import Generation, Instance
+from formup._providers.aws.compiling.generations import DesiredGroup, Standing, course
+from formup._providers.aws.values import Generation, Instance
 
 
 class Account:
@@ -76,7 +76,7 @@ def test_any_changes_and_crashes_end_in_one_group_of_configured_nodes(seed):
     for _ in range(8):
         ids = [each.id for group in account.groups.values() for each in group.instances]
         count = chance.randint(0, 4)
-        wish = Wish(
+        wish = DesiredGroup(
             chance.choice("xyz"),
             count,
             chance.randint(0, count),
@@ -97,5 +97,7 @@ def test_any_changes_and_crashes_end_in_one_group_of_configured_nodes(seed):
 
 def test_until_it_takes_over_a_generation_follows_the_size_of_the_one_that_serves():
     old, new = Generation("", 1, "x", 1, 5), Generation("", 2, "y", 1, 1)
-    assert course(Wish("y", 1, 1, 6), [old, new], Standing()).size == 5
-    assert course(Wish("y", 1, 1, 6), [old, replace(new, is_ready=True)], Standing()).size == 1
+    assert course(DesiredGroup("y", 1, 1, 6), [old, new], Standing()).size == 5
+    assert (
+        course(DesiredGroup("y", 1, 1, 6), [old, replace(new, is_ready=True)], Standing()).size == 1
+    )

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from formup._inventory.targets.selector import Selector
+from formup._inventory.targets.syntax import parse, parse_group
 from formup._model.errors import InputError
 from formup._model.names import expand
-from formup._targets.selector import Selector
-from formup._targets.syntax import parse, parse_group
 
 SALT = json.loads((Path(__file__).parents[1] / "cases/targets.json").read_text())
 REFUSED = None

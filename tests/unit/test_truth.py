@@ -2,7 +2,7 @@
 
 import pytest
 
-from formup._clusterfile.expressions import Expressions
+from formup._expressions.expression import Expressions
 from formup._model.diagnostics import Diagnostics, Place, Source
 from formup._model.errors import InputError
 from formup._source.folder import Folder

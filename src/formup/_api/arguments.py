@@ -9,7 +9,7 @@ from formup._api.drafts import Built, plain
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.values import as_seconds
-from formup._stack.options import Options, Scope, state_of
+from formup._stack.options import Options, PlanScope, state_of
 
 PathName: TypeAlias = str | os.PathLike[str]
 _T = TypeVar("_T")
@@ -54,13 +54,13 @@ def scope_of(
     without: Iterable[str] = (),
     task: Iterable[str] = (),
     destroy: bool = False,
-) -> Scope:
+) -> PlanScope:
     if destroy and (tasks := listed(task)):
         message = f"--task {tasks[0]}: a run with --task tears nothing down"
         raise InputError(message, "take the task out of the file, and apply")
     consent = tuple(listed(remove)), tuple(listed(remove_node))
     part = tuple(listed(without)), tuple(listed(task))
-    return Scope(frozenset(listed(force)), limit, destroy, *consent, *part)
+    return PlanScope(frozenset(listed(force)), limit, destroy, *consent, *part)
 
 
 def options_of(

@@ -10,14 +10,15 @@ from formup._api.results import Checked
 from formup._model.errors import InputError
 from formup._model.events import UnitOutput
 from formup._model.graph import Unit
-from formup._stack import questions
-from formup._stack.planning import PlanReport
-from formup._stack.questions import NodeView, Status, UnitView
+from formup._reports.plan import PlanReport
+from formup._stack import queries
+from formup._stack.queries import NodeView, Status, UnitView
 from formup._state.views import AttemptView, RunView
 
 if TYPE_CHECKING:
-    from formup._stack.explaining import Explanation, GraphTask
-    from formup._stack.timeline import Timeline
+    from formup._reports.folding import GraphTask
+    from formup._reports.timeline import Timeline
+    from formup._stack.why import Explanation
     from formup._state.stacks import StackView
 
 
@@ -43,7 +44,7 @@ class Asking(Opening):
         out: PathName | None = None,
     ) -> PlanReport:
         """What would run, where and why. With `out`, save it for `Stack(saved_plan=...)`."""
-        from formup._stack.saved import save
+        from formup._stack.saved_plan import save
 
         if out is not None and self._rehearse:
             raise InputError("a saved plan is for the real nodes", "leave out --out or --rehearse")
@@ -57,16 +58,16 @@ class Asking(Opening):
     def outputs(self, *names: str, show_secrets: bool = False) -> dict[str, Any]:
         """Those of the last apply that ended well: all, or the named ones."""
         with self._session() as session:
-            return questions.outputs(session, names, show_secrets=show_secrets)
+            return queries.outputs(session, names, show_secrets=show_secrets)
 
     def handle(self, resource: str) -> dict[str, str]:
         """The attributes of a WaitConditionHandle, from the moment that an apply has begun."""
         with self._session() as session:
-            return questions.handle(session, resource)
+            return queries.handle(session, resource)
 
     def status(self) -> Status:
         with self._session() as session:
-            return questions.status(session)
+            return queries.status(session)
 
     def stacks(self) -> "list[StackView]":
         """All that the state has, whichever files they come from."""
@@ -78,23 +79,23 @@ class Asking(Opening):
     def history(self) -> list[RunView]:
         """Newest first."""
         with self._session() as session:
-            return questions.history(session)
+            return queries.history(session)
 
     def attempts(self, run: int) -> list[AttemptView]:
         with self._session() as session:
-            return questions.attempts(session, run)
+            return queries.attempts(session, run)
 
     def logs(
         self, task: str | None = None, node: str | None = None, *, run: int | None = None
     ) -> Iterator[UnitView]:
         """Yield units with their output. `task` and `node` may be globs."""
         with self._session() as session:
-            yield from questions.logs(session, task, node, run)
+            yield from queries.logs(session, task, node, run)
 
     def follow(self, task: str | None = None, node: str | None = None) -> Iterator[UnitOutput]:
         """Yield the output of the run that is under way, as it comes, until that run ends."""
         with self._session() as session:
-            yield from questions.follow(session, task, node)
+            yield from queries.follow(session, task, node)
 
     def why(
         self,
@@ -105,23 +106,23 @@ class Asking(Opening):
         limit: str | None = None,
     ) -> "Explanation":
         """Why a task, or a group's tasks, will run or will not, and what they wait for."""
-        from formup._stack import explaining
+        from formup._stack import why
 
         with self._session() as session:
-            return explaining.why(session, task, node, scope_of(force, limit))
+            return why.why(session, task, node, scope_of(force, limit))
 
     def graph(self, *, destroy: bool = False) -> "list[GraphTask]":
         """The tasks, each after those that it waits for."""
-        from formup._stack import explaining
+        from formup._stack import why
 
         with self._session() as session:
-            return explaining.graph(session, destroy=destroy)
+            return why.graph(session, destroy=destroy)
 
     def draw(
         self, format: Literal["dot", "mermaid", "svg"] = "dot", *, destroy: bool = False
     ) -> str:
         """The graph, as a picture's text."""
-        from formup._pages import graphs
+        from formup._reports import graphs
 
         makers = {"dot": graphs.as_dot, "mermaid": graphs.as_mermaid, "svg": graphs.as_svg}
         return chosen("format", format, makers)(self.graph(destroy=destroy))
@@ -133,14 +134,14 @@ class Asking(Opening):
 
     def timeline(self, run: int | None = None) -> "Timeline":
         """By default of the latest run in which anything happened."""
-        from formup._stack.timeline import timeline
+        from formup._reports.timeline import timeline
 
         with self._session() as session:
             return timeline(session.name, session.views(), run, rehearsal=self._rehearse)
 
     def report(self, run: int | None = None, *, format: Literal["html", "junit"] = "html") -> str:
         """A run's timeline and logs, as one file's text."""
-        from formup._pages import reports
+        from formup._reports import reports
 
         make = chosen("format", format, {"html": reports.as_html, "junit": reports.as_junit})
         timeline = self.timeline(run)
@@ -149,4 +150,4 @@ class Asking(Opening):
 
     def nodes(self, target: str = "*") -> list[NodeView]:
         with self._session() as session:
-            return questions.nodes(session, target)
+            return queries.nodes(session, target)

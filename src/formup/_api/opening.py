@@ -15,15 +15,15 @@ from formup._api.results import Event
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError
 from formup._model.events import NodeFailed, UnitFinished, UnitOutput
-from formup._stack.brake import Brake
+from formup._stack.cancel import CancelToken
 from formup._stack.entries import with_entry
 from formup._stack.options import Options, with_environment
-from formup._stack.stack import Stack as Session
+from formup._stack.workspace import Workspace as Session
 
 if TYPE_CHECKING:
     from formup._api.cluster import Cluster
     from formup._api.template import Template
-    from formup._engine.outlook import Progress
+    from formup._reports.progress import Progress
 
 _Trouble = TypeVar("_Trouble", bound=Diagnostic | NodeFailed | UnitFinished)
 
@@ -76,11 +76,11 @@ class Opening:
             raise InputError("a saved plan is for the real nodes", "rehearse without it")
         self._saved = None
         if saved_plan is not None:
-            from formup._stack.saved import load
+            from formup._stack.saved_plan import load
 
             self._saved = load(Path(saved_plan)), Path(saved_plan).resolve().parent
         self._warned: set[str] = set()
-        self._brake = Brake()
+        self._brake = CancelToken()
 
     @property
     def name(self) -> str:

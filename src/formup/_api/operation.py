@@ -12,7 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from formup._api.arguments import called
 from formup._api.results import Event
 from formup._api.stack import Stack
-from formup._stack.brake import Brake
+from formup._stack.cancel import CancelToken
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -30,7 +30,7 @@ class Operation(Generic[_T]):
         self._lock = threading.Lock()
         self._news: concurrent.futures.Future[None] = _pending()
         self._outcome: concurrent.futures.Future[_T] = _pending()
-        self._brake = Brake()
+        self._brake = CancelToken()
         own, listener = copy.copy(stack), stack.on_event
 
         def note(event: Event) -> None:

@@ -8,7 +8,7 @@ from formup._model import events
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError
 from formup._model.events import FilesChanged, RunFinished
-from formup._stack.planning import PlanReport
+from formup._reports.plan import PlanReport
 
 Event: TypeAlias = events.Event | PlanReport
 

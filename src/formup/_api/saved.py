@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from formup._model.values import as_text
 from formup._source.text import shown_path
-from formup._stack.saved import load
+from formup._stack.saved_plan import load
 
 
 class SavedCommand(Struct, frozen=True):

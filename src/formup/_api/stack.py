@@ -21,16 +21,16 @@ from formup._model.errors import InputError
 from formup._model.events import FilesChanged, Notice, RunFinished, failure_in
 from formup._model.values import as_text, is_unicode
 from formup._model.work import Job
-from formup._stack import questions
-from formup._stack.options import Scope
-from formup._stack.planning import PlanReport
+from formup._reports.plan import PlanReport
+from formup._stack import queries
+from formup._stack.options import PlanScope
 from formup._stack.selecting import select
-from formup._stack.stack import Stack as Session
+from formup._stack.workspace import Workspace as Session
 
 if TYPE_CHECKING:
     from formup._api.operation import Background
     from formup._engine.drift import Drift
-    from formup._stack.adopting import Adoption
+    from formup._stack.adopt import Adoption
     from formup._stack.inspection import CommandResult
 
 _P = ParamSpec("_P")
@@ -192,28 +192,28 @@ class Stack(Asking):
 
         The keys of `outputs` are `TASK.NAME`.
         """
-        from formup._stack import adopting
-        from formup._stack.driving import Conduct
+        from formup._stack import adopt
+        from formup._stack.driving import RunOptions
 
         texts = {name: as_text(plain(data, None)) for name, data in (outputs or {}).items()}
-        wishes = adopting.Wishes(listed(assume), texts, listed(generate), fresh, limit)
-        conduct = Conduct(listener=self._emit, brake=self._brake, wait=wait)
+        wishes = adopt.Wishes(listed(assume), texts, listed(generate), fresh, limit)
+        conduct = RunOptions(listener=self._emit, brake=self._brake, wait=wait)
         decide = functools.partial(called, "approve", approve or (lambda _: True))
         with self._real_session() as session:
-            return adopting.adopt(session, wishes, decide, conduct)
+            return adopt.adopt(session, wishes, decide, conduct)
 
     @_connecting
     def refresh(self, target: str = "*") -> bool:
         """Gather facts anew. Return whether every node has answered."""
-        from formup._stack import changes
-        from formup._stack.driving import Conduct
+        from formup._stack import apply
+        from formup._stack.driving import RunOptions
 
         with self._with_nodes("to ask") as session:
-            members, selection = select(session, target, {}, questions.stand_ins(session))
+            members, selection = select(session, target, {}, queries.stand_ins(session))
             nodes = {name: member.node for name, member in members.items()}
             asked = [name for name in nodes if name in selection.possible]
-            conduct = Conduct(listener=self._emit, brake=self._brake)
-            return changes.refresh(session, nodes, asked, conduct)
+            conduct = RunOptions(listener=self._emit, brake=self._brake)
+            return apply.refresh(session, nodes, asked, conduct)
 
     @_connecting
     def drift(self, *, limit: str | None = None) -> "Drift":
@@ -247,26 +247,26 @@ class Stack(Asking):
 
     def forget(self, node: str, *, wait: bool = False) -> list[str]:
         """Give a dead node up. Return the tasks whose teardown is still owed, on a survivor."""
-        from formup._stack import changes
-        from formup._stack.driving import Conduct
+        from formup._stack import apply
+        from formup._stack.driving import RunOptions
 
-        conduct = Conduct(listener=self._emit, brake=self._brake, wait=wait)
+        conduct = RunOptions(listener=self._emit, brake=self._brake, wait=wait)
         with self._turn(wait, "to forget") as session:
-            return changes.forget(session, node, conduct)
+            return apply.forget(session, node, conduct)
 
     def export_state(self, out: PathName | BinaryIO) -> None:
         """Write all that the state has of the stack, to a new file or to a stream."""
-        from formup._stack import moving
+        from formup._stack import state_transfer
 
         with self._real_session() as session, _binary(out, "xb") as file:
-            moving.export(session, file)
+            state_transfer.export_stack(session, file)
 
     def import_state(self, export: PathName | BinaryIO, *, replace: bool = False) -> str:
         """Add an exported stack to the state. Return its name."""
-        from formup._stack import moving
+        from formup._stack import state_transfer
 
         with self._real_session() as session, _binary(export, "rb") as file:
-            return moving.import_export(session, file, overwrite=replace)
+            return state_transfer.import_export(session, file, overwrite=replace)
 
     def _real_session(self) -> contextlib.AbstractContextManager[Session]:
         if self._rehearse:
@@ -309,7 +309,7 @@ class Stack(Asking):
             yield session
 
     def _staged(
-        self, session: Session, scope: Scope, keep: bool, online: bool
+        self, session: Session, scope: PlanScope, keep: bool, online: bool
     ) -> contextlib.AbstractContextManager[Callable[[], list[FilesChanged]]]:
         if self._rehearse:
             from formup._stack.rehearsal import staged
@@ -323,13 +323,13 @@ class Stack(Asking):
         self,
         session: Session,
         command: str,
-        scope: Scope,
+        scope: PlanScope,
         approve: Approve | None,
         changed_files: Callable[[], list[FilesChanged]],
         **more: Any,
     ) -> Result:
-        from formup._stack import changes
-        from formup._stack.driving import Conduct
+        from formup._stack import apply
+        from formup._stack.driving import RunOptions
 
         causes: list[Diagnostic] = []
 
@@ -353,9 +353,9 @@ class Stack(Asking):
             more[name] = getattr(self, name) and functools.partial(
                 called, name, getattr(self, name)
             )
-        conduct = Conduct(listener=listen, approve=decide, brake=self._brake, **more)
-        end = changes.change(session, command, scope, conduct)
-        outputs = questions.outputs(session, (), show_secrets=False) if end.status == "done" else {}
+        conduct = RunOptions(listener=listen, approve=decide, brake=self._brake, **more)
+        end = apply.change(session, command, scope, conduct)
+        outputs = queries.outputs(session, (), show_secrets=False) if end.status == "done" else {}
         result = Result(**structs.asdict(end), command=command, outputs=outputs, files=tuple(files))
         if end.status in ("failed", "interrupted"):
             raise RunError.of_run(result, causes)

@@ -5,17 +5,7 @@ from pathlib import Path
 import click
 
 from formup import InputError, Stack, __version__
-from formup._cli import (
-    acting,
-    adopt,
-    completion,
-    diagnostics,
-    editors,
-    listings,
-    moving,
-    seeing,
-    serving,
-)
+from formup._cli import adopt, apply, completion, diagnostics, graph, init, listings, serve, state
 from formup._cli.options import (
     FORCE,
     JSON,
@@ -120,7 +110,7 @@ def plan(
         out_document(as_markdown(stack.name, report, verbose=verbose))
     else:
         show_plan(report, out, verbose=verbose)
-    return acting.DIFFERENT if exit_code and report.units else 0
+    return apply.DIFFERENT if exit_code and report.units else 0
 
 
 @formup.command()
@@ -232,25 +222,25 @@ def render_tree(
 
 
 for command in (
-    acting.apply,
-    acting.destroy,
-    acting.rollback,
+    apply.apply,
+    apply.destroy,
+    apply.rollback,
     adopt.adopt,
-    acting.forget,
-    acting.drift,
-    acting.run,
-    acting.shell,
-    seeing.why,
-    seeing.graph,
-    seeing.report,
+    apply.forget,
+    apply.drift,
+    apply.run,
+    apply.shell,
+    graph.why,
+    graph.graph,
+    graph.report,
     completion.script,
-    editors.init,
-    editors.schema,
-    moving.state,
-    serving.serve,
-    serving.worker,
-    serving.enroll,
-    serving.revoke,
-    serving.handle,
+    init.init,
+    init.schema,
+    state.state,
+    serve.serve,
+    serve.worker,
+    serve.enroll,
+    serve.revoke,
+    serve.handle,
 ):
     formup.add_command(command)

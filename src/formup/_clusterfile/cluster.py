@@ -7,15 +7,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from formup._clusterfile import schema, verbatim
-from formup._clusterfile.expressions import Expression, Expressions
+from formup._clusterfile import schema
 from formup._clusterfile.formers import checked
-from formup._clusterfile.inventory import Inventory, Provided, provided_roles, read_inventory
-from formup._clusterfile.nodes_file import read_nodes
 from formup._clusterfile.params import Given, Params, read_params
 from formup._clusterfile.services import Service, read_services
-from formup._clusterfile.tasks import Task, TaskReader
-from formup._clusterfile.verbatim import Verbatim
+from formup._clusterfile.tasks import TaskReader, TaskSpec
+from formup._expressions import verbatim
+from formup._expressions.expression import Expression, Expressions
+from formup._expressions.verbatim import Verbatim
+from formup._inventory.nodes import Inventory, Provided, provided_roles, read_inventory
+from formup._inventory.nodes_file import read_nodes
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.moves import Labels
@@ -25,19 +26,19 @@ from formup._source.shapes import Fields
 from formup._source.tree import Pairs, Scalar, Tree, is_null, overlaid
 
 
-class Cluster(Struct, frozen=True):
+class ClusterSpec(Struct, frozen=True):
     params: Params
     inventory: Inventory
     services: dict[str, Service]
-    roots: list[Task]  # services' first, as they stand in the files
-    tasks: dict[str, Task]  # all that have units
+    roots: list[TaskSpec]  # services' first, as they stand in the files
+    tasks: dict[str, TaskSpec]  # all that have units
     outputs: dict[str, Expression]
     # The variables that providers add: nested maps, whose leaves may be functions of the results.
     provided: Mapping[str, Any] = {}
     # The text outside of tasks that has braces and is not templated, each with its service.
     verbatim: Sequence[tuple[str | None, Verbatim]] = ()
 
-    def all_tasks(self) -> Iterator[Task]:
+    def all_tasks(self) -> Iterator[TaskSpec]:
         return (task for root in self.roots for task in root.with_members())
 
 
@@ -101,10 +102,10 @@ class ClusterFile:
         entries = self.fields.get("params", [])
         return read_params(entries, self._services, given, self._base, diagnostics)
 
-    def cluster(self, params: Params, inventory: Inventory, labels: Labels) -> Cluster:
+    def cluster(self, params: Params, inventory: Inventory, labels: Labels) -> ClusterSpec:
         """`labels` are those of the tasks."""
         diagnostics = self._diagnostics
-        roots: list[Task] = []
+        roots: list[TaskSpec] = []
         for name, service in self._services.items():
             if service.fields:
                 expressions = Expressions(self._folder, service.bases, diagnostics)
@@ -114,7 +115,7 @@ class ClusterFile:
         expressions = self.expressions
         reader = TaskReader(None, expressions, diagnostics, labels)
         roots += reader.read(self.fields.get("tasks", []))
-        seen: dict[str, Task] = {}
+        seen: dict[str, TaskSpec] = {}
         for task in (task for root in roots for task in root.with_members()):
             if seen.setdefault(task.name, task) is not task:
                 message = f"the task at {seen[task.name].place} is named '{task.name}' too"
@@ -125,7 +126,7 @@ class ClusterFile:
             seen,
             diagnostics,
         )
-        return Cluster(
+        return ClusterSpec(
             params,
             inventory,
             self._services,
@@ -142,7 +143,7 @@ class ClusterFile:
         return [(n, found) for n, tree in documents.items() for found in verbatim.of_document(tree)]
 
 
-def _spelled_out(task: Task, tasks: Collection[str]) -> list[Scalar]:
+def _spelled_out(task: TaskSpec, tasks: Collection[str]) -> list[Scalar]:
     """Its `was` in full. A short name is that of a neighbour, unless another task has it."""
 
     def full(old: str) -> str:

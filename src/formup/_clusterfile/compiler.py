@@ -7,28 +7,28 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from formup._actions.file_sources import plain_secret_parts
 from formup._clusterfile import lint
-from formup._clusterfile.cluster import Cluster
-from formup._clusterfile.expressions import Expression
-from formup._clusterfile.file_sources import plain_secret_parts
+from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.groups import tie_members
 from formup._clusterfile.order import order_tasks
 from formup._clusterfile.placement import Placement, Placer
-from formup._clusterfile.primaries import Memory
-from formup._clusterfile.references import Read, Reference
 from formup._clusterfile.resolver import NOTHING_YET, Resolver, Surroundings
 from formup._clusterfile.rollouts import RolloutBuilder
-from formup._clusterfile.scope import Scope
-from formup._clusterfile.tasks import Task
+from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.upgrading import Upgrading
 from formup._clusterfile.waits import WaitFinder, Waits
+from formup._expressions.expression import Expression
+from formup._expressions.references import Read, Reference
+from formup._expressions.scope import Scope
+from formup._inventory.primaries import Memory
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.graph import Graph, Key, Results, Unit, UnitKey
 from formup._model.names import fold
 from formup._model.records import Snapshot, TaskRecord
-from formup._model.rollout import Premise, Probe, Rollout
+from formup._model.rollout import LeaderCheck, Probe, Rollout
 from formup._model.sequence import Sequence
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Job, Work
@@ -38,7 +38,7 @@ _HIERA_DIRECTORY = re.compile(r"hiera/[^/]+\.d/")  # it has its task's label in 
 
 
 def compile_cluster(
-    cluster: Cluster,
+    cluster: ClusterSpec,
     snapshot: Snapshot,
     digest: Callable[[bytes, bool], str],
     diagnostics: Diagnostics,
@@ -52,7 +52,7 @@ def compile_cluster(
 class _Compiler:
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: ClusterSpec,
         snapshot: Snapshot,
         digest: Callable[[bytes, bool], str],
         diagnostics: Diagnostics,
@@ -173,7 +173,7 @@ class _Compiler:
                 raise InputError(message, "split it into several stacks", task.place)
         return placements
 
-    def _resolver(self, task: Task, *, renders_formerly: bool = False) -> Resolver:
+    def _resolver(self, task: TaskSpec, *, renders_formerly: bool = False) -> Resolver:
         watch = tuple(self._waits[task.name].watch) if task.name in self._waits else ()
         return Resolver(
             task,
@@ -189,7 +189,7 @@ class _Compiler:
             return resolver
         return Upgrading(resolver, lambda: self._resolver(resolver.task, renders_formerly=True))
 
-    def _add_block(self, head: Task, block: list[Task]) -> None:
+    def _add_block(self, head: TaskSpec, block: list[TaskSpec]) -> None:
         """A task, or all the tasks of a rollout. A node waits for others only before its first."""
         resolvers = {task.name: self._resolver(task) for task in block}
         resolving = {name: self._resolving(resolver) for name, resolver in resolvers.items()}
@@ -285,7 +285,7 @@ class _Compiler:
         except (InputError, NotYetKnown, KeyError):
             return None
 
-    def _rollout(self, head: Task, passages: dict[str, list[UnitKey]]) -> Rollout | None:
+    def _rollout(self, head: TaskSpec, passages: dict[str, list[UnitKey]]) -> Rollout | None:
         if not head.rollout:
             return None
         builder = RolloutBuilder(head, head.rollout[1], self._diagnostics)
@@ -297,19 +297,23 @@ class _Compiler:
         self._rollouts[rollout.name] = rollout
         return rollout
 
-    def _premise(self, resolver: Resolver) -> Premise | None:
+    def _premise(self, resolver: Resolver) -> LeaderCheck | None:
         scope, only = resolver.placement.scope, resolver.task.only
         return (
-            Premise(scope, only == "primary") if only and scope in self._primaries.probes else None
+            LeaderCheck(scope, only == "primary")
+            if only and scope in self._primaries.probes
+            else None
         )
 
-    def _entry_premise(self, head: Task, rollout: Rollout | None, host: str) -> Premise | None:
+    def _entry_premise(
+        self, head: TaskSpec, rollout: Rollout | None, host: str
+    ) -> LeaderCheck | None:
         """Once a leader has been restarted, another leads, and that is as it should be."""
         scope = self._placements[head.name].scope
         if not (rollout and rollout.order and scope in self._primaries.probes):
             return None
         first = rollout.order == "first"
-        return Premise(scope, first) if (host == rollout.primary) == first else None
+        return LeaderCheck(scope, first) if (host == rollout.primary) == first else None
 
     def _probes(self) -> dict[str, Probe]:
         def is_for_good(reference: Reference) -> bool:
@@ -327,7 +331,7 @@ class _Compiler:
         }
 
     def _concerned(self, scope: str) -> frozenset[str]:
-        def mentions_primary(task: Task) -> bool:
+        def mentions_primary(task: TaskSpec) -> bool:
             in_target = task.target is not None and "role" in task.target.text
             return in_target or any(map(_may_name_primary, task.references()))
 
@@ -337,7 +341,7 @@ class _Compiler:
             if self._placements[task.name].scope == scope or mentions_primary(task)
         )
 
-    def _record(self, task: Task, rollout: Rollout | None, followed: set[str]) -> TaskRecord:
+    def _record(self, task: TaskSpec, rollout: Rollout | None, followed: set[str]) -> TaskRecord:
         wait = self._waits[task.name]
         after = {*wait.needs, *(read.task for read in wait.reads if read.selector != "here")}
         old = self._snapshot.tasks.get(task.name)

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from formup._clusterfile.tasks import Task
+from formup._clusterfile.tasks import TaskSpec
 from formup._model.graph import Around, Unit, UnitKey
 
 
 def tie_members(
-    tasks: Iterable[Task], units: dict[UnitKey, Unit], ranks: Mapping[str, int]
+    tasks: Iterable[TaskSpec], units: dict[UnitKey, Unit], ranks: Mapping[str, int]
 ) -> None:
     """Set `undone_by` and `around` in `units`. `ranks` has the order in which the tasks run."""
     groups = [t for t in tasks if t.members and (t.teardown or any(m.around for m in t.members))]

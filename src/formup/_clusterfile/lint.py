@@ -3,20 +3,20 @@
 import posixpath
 from collections.abc import Collection, Mapping
 
-from formup._clusterfile import verbatim
-from formup._clusterfile.actions import REBOOT
-from formup._clusterfile.cluster import Cluster
-from formup._clusterfile.expressions import is_jinja
+from formup._actions.base import REBOOT
+from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.placement import Placement
-from formup._clusterfile.tasks import Task
-from formup._clusterfile.views import NODE_FIELDS
+from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.waits import Waits
+from formup._expressions import verbatim
+from formup._expressions.expression import is_jinja
+from formup._expressions.views import NODE_FIELDS
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.names import fold
 
 
 def check(
-    cluster: Cluster,
+    cluster: ClusterSpec,
     placements: Mapping[str, Placement],
     waits: Mapping[str, Waits],
     diagnostics: Diagnostics,
@@ -34,8 +34,8 @@ def check(
 
 
 def _check_watch(
-    task: Task,
-    cluster: Cluster,
+    task: TaskSpec,
+    cluster: ClusterSpec,
     placements: Mapping[str, Placement],
     wait: Waits,
     diagnostics: Diagnostics,
@@ -61,13 +61,13 @@ def _check_watch(
 
 
 def _check_holdings(
-    cluster: Cluster,
+    cluster: ClusterSpec,
     placements: Mapping[str, Placement],
     waits: Mapping[str, Waits],
     diagnostics: Diagnostics,
 ) -> None:
     """Refuse two tasks that set one thing, which would be left as the last edited one has it."""
-    holders: dict[tuple[str, str], list[Task]] = {}
+    holders: dict[tuple[str, str], list[TaskSpec]] = {}
     for task in cluster.tasks.values():
         mine = placements[task.name]
         compared: set[tuple[str, Place]] = set()  # the files of a directory share their place
@@ -93,13 +93,13 @@ def _check_holdings(
             others.append(task)
 
 
-def _has_a_winner(first: Task, second: Task, waits: Mapping[str, Waits]) -> bool:
+def _has_a_winner(first: TaskSpec, second: TaskSpec, waits: Mapping[str, Waits]) -> bool:
     """Return whether one of two tasks runs again whenever the other has."""
     watches = first.name in waits[second.name].watch or second.name in waits[first.name].watch
     return watches or second.always or second.around
 
 
-def _check_braces(cluster: Cluster, diagnostics: Diagnostics) -> None:
+def _check_braces(cluster: ClusterSpec, diagnostics: Diagnostics) -> None:
     for task in cluster.all_tasks():
         for found in task.verbatim:
             names = _names(cluster, task.service) | {"inputs": task.inputs}
@@ -116,7 +116,7 @@ def _check_braces(cluster: Cluster, diagnostics: Diagnostics) -> None:
         verbatim.check(found, names, diagnostics)
 
 
-def _names(cluster: Cluster, service: str | None) -> dict[str, Collection[str]]:
+def _names(cluster: ClusterSpec, service: str | None) -> dict[str, Collection[str]]:
     """Return the variables that an expression would have, each with its keys."""
     return {
         "params": cluster.params.visible(service),

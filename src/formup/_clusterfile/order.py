@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
-from formup._clusterfile.tasks import Task
+from formup._clusterfile.tasks import TaskSpec
 from formup._model.diagnostics import Diagnostic, Diagnostics, Place
 from formup._model.graph import shortest_cycles
 
@@ -20,7 +20,7 @@ Edges = Mapping[str, Mapping[str, Edge]]
 
 
 def order_tasks(
-    tasks: Mapping[str, Task],
+    tasks: Mapping[str, TaskSpec],
     edges: Edges,
     nodes: Mapping[str, Collection[str]],
     diagnostics: Diagnostics,
@@ -30,7 +30,7 @@ def order_tasks(
     The tasks of a rollout stay together, and wait as one.
     """
     heads = {name: task.rollout[0] if task.rollout else task for name, task in tasks.items()}
-    blocks: dict[str, dict[str, Task]] = {}
+    blocks: dict[str, dict[str, TaskSpec]] = {}
     outer: dict[str, dict[str, Edge]] = {head.name: {} for head in heads.values()}
     inner: dict[str, dict[str, Edge]] = {name: {} for name in tasks}
     for name, head in heads.items():
@@ -52,7 +52,7 @@ def order_tasks(
 
 
 def _order(
-    tasks: Mapping[str, Task],
+    tasks: Mapping[str, TaskSpec],
     edges: Edges,
     nodes: Mapping[str, Collection[str]],
     diagnostics: Diagnostics,
@@ -93,7 +93,7 @@ def _within_step(names: list[str], edges: Edges, nodes: Mapping[str, Collection[
     return sorted(names, key=lambda name: before[index[name]].bit_count())
 
 
-def _report_cycles(tasks: Mapping[str, Task], edges: Edges, diagnostics: Diagnostics) -> bool:
+def _report_cycles(tasks: Mapping[str, TaskSpec], edges: Edges, diagnostics: Diagnostics) -> bool:
     graph = {name: dict(waits) for name, waits in edges.items()}
     # Only a task that is waited for against the steps can close a loop through them.
     late = {o for name in edges for o in edges[name] if tasks[o].step > tasks[name].step}

@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from formup._clusterfile.inventory import Inventory
-from formup._clusterfile.primaries import Memory, Primaries
-from formup._clusterfile.tasks import Task
+from formup._clusterfile.tasks import TaskSpec
+from formup._inventory.nodes import Inventory
+from formup._inventory.primaries import Memory, Primaries
+from formup._inventory.targets import syntax
+from formup._inventory.targets.selector import Selection, Selector
 from formup._model.diagnostics import Diagnostic, Diagnostics, Place, suggest
 from formup._model.errors import InputError
-from formup._targets import syntax
-from formup._targets.selector import Selection, Selector
 
 
 class Placement(Struct, frozen=True):
@@ -48,7 +48,7 @@ class Placer:
     def in_order(self, nodes: frozenset[str]) -> tuple[str, ...]:
         return tuple(sorted(nodes, key=self._rank.__getitem__))
 
-    def place(self, task: Task) -> Placement:
+    def place(self, task: TaskSpec) -> Placement:
         pool = self._pool(task)
         matches = self._target(task) if task.target else pool
         if pool is None or matches is None:
@@ -65,7 +65,7 @@ class Placer:
             self._diagnostics.error(message, task.place, "widen it, or add 'on_empty: skip'")
         return Placement(nodes, selection.possible, selection.undecided, scope, primary, flawed)
 
-    def _scope(self, task: Task, nodes: tuple[str, ...], members: frozenset[str]) -> str:
+    def _scope(self, task: TaskSpec, nodes: tuple[str, ...], members: frozenset[str]) -> str:
         primaries = self.primaries
         if task.primary:
             owner, rule = task.primary
@@ -103,7 +103,7 @@ class Placer:
         ]
         return [scope for _, scope in sorted(holding, key=lambda pair: pair[0])]
 
-    def _pool(self, task: Task) -> Selection | None:
+    def _pool(self, task: TaskSpec) -> Selection | None:
         roles = self._inventory.roles
         pool = frozenset(self._inventory.services[task.service] if task.service else self._rank)
         if task.roles is None:
@@ -122,7 +122,7 @@ class Placer:
             pool.intersection(n for role in task.roles for n in roles[role.text])
         )
 
-    def _target(self, task: Task) -> Selection | None:
+    def _target(self, task: TaskSpec) -> Selection | None:
         assert task.target
         try:
             if "{{" in task.target.text:
@@ -152,7 +152,7 @@ class Placer:
         for message, remedy in () if self._inventory.flawed else self._selector.doubts(target):
             self._diagnostics.warn(message, place, remedy)
 
-    def _check_not_empty(self, task: Task, pool: Selection, selection: Selection) -> None:
+    def _check_not_empty(self, task: TaskSpec, pool: Selection, selection: Selection) -> None:
         if selection.possible or task.on_empty == "skip" or self._inventory.flawed:
             return
         if task.target and (pool.possible or not (task.roles or task.service)):

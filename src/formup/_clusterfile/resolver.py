@@ -8,22 +8,22 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._clusterfile.expressions import AS_FORMERLY, Expression
-from formup._clusterfile.inventory import Member
 from formup._clusterfile.placement import Placement
-from formup._clusterfile.scope import Scope
 from formup._clusterfile.sharing import Sharing
-from formup._clusterfile.tasks import Task
+from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.variables import TOO_LARGE_REMEDY, variable_mistakes
-from formup._clusterfile.views import View
+from formup._expressions.expression import AS_FORMERLY, Expression
+from formup._expressions.scope import Scope
+from formup._expressions.views import View
+from formup._inventory.nodes import Member
 from formup._model.diagnostics import Diagnostic, Place
 from formup._model.errors import InputError
 from formup._model.graph import Results, UnitKey
 from formup._model.records import UnitRecord
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, evident_secrets, with_evident_secrets
 from formup._model.values import MAX_ENVIRONMENT_BYTES, NotYetKnown, Value, fits_a_process
-from formup._model.work import Digest, Job, Parcel, Part, Payload, Teardown, Work
-from formup._source.parcels import listing
+from formup._model.work import Digest, FileBundle, Fingerprint, Job, Payload, Teardown, Work
+from formup._source.bundles import listing
 
 
 class Surroundings(Struct, frozen=True):
@@ -31,7 +31,7 @@ class Surroundings(Struct, frozen=True):
 
     scope: Scope
     members: Mapping[str, Member]
-    tasks: Mapping[str, Task]
+    tasks: Mapping[str, TaskSpec]
     placements: Mapping[str, Placement]
     units: Mapping[UnitKey, UnitRecord]
     digest: Digest
@@ -55,7 +55,7 @@ _MOST_KEPT = 200
 class Resolver:
     def __init__(
         self,
-        task: Task,
+        task: TaskSpec,
         placement: Placement,
         watch: tuple[str, ...],
         find_task: Callable[[str], str | None],
@@ -80,13 +80,13 @@ class Resolver:
         # What is the same on all nodes is worked out once, be it a value or the want of one.
         self.shared: dict[Expression, Value | NotYetKnown | InputError] = {}
         self._alike: dict[str | None, Work] = {}  # by the node's `sudo`
-        self._parts: dict[str, tuple[Value, Part, frozenset[str]]] = {}
+        self._parts: dict[str, tuple[Value, Fingerprint, frozenset[str]]] = {}
         self._texts: dict[str, Value] = {}  # of the parts that come with their digests
         variables = (*task.inputs.items(), *task.env.items())
         self.literals = {given: name for name, given in variables if not given.references}
         scripts = [task.teardown, task.check and task.check.script]
         self.secrets = evident_secrets(scripts) - surroundings.scope.waived
-        self.listings: dict[str, Part] = {}  # by the parcel's digest
+        self.listings: dict[str, Fingerprint] = {}  # by the parcel's digest
         # Work is resolved for the plan and again for the apply.
         self._works: dict[str, Work] = {}
         self._keeps_works = not self._reads_outputs and len(placement.nodes) <= _MOST_KEPT
@@ -131,7 +131,7 @@ class Resolver:
         work = self.unit(node, results).work()
         return None if work.unknown else work.audit
 
-    def _opener(self, node: str | None) -> Task | None:
+    def _opener(self, node: str | None) -> TaskSpec | None:
         """An earlier `around` member that has run on the node since this one, as draining has."""
         if not (self.task.around and node):
             return None
@@ -157,11 +157,15 @@ class Resolver:
             return replace(unit.work(), due=f"it runs around {opener.name}")
         return None
 
-    def part(self, name: str, value: Value) -> tuple[Part, frozenset[str]]:
+    def part(self, name: str, value: Value) -> tuple[Fingerprint, frozenset[str]]:
         """Return it with its secrets. A value that all nodes share is fingerprinted once."""
         if name not in self._parts or self._parts[name][0] is not value:
             whole = with_evident_secrets(value, self.surroundings.scope.waived)
-            self._parts[name] = (value, Part.of(whole, self.surroundings.digest), whole.secrets)
+            self._parts[name] = (
+                value,
+                Fingerprint.of(whole, self.surroundings.digest),
+                whole.secrets,
+            )
         return self._parts[name][1:]
 
     def judged(self, text: str) -> Value:
@@ -210,9 +214,9 @@ class UnitBuilder:
         if resolver.reads_inputs:  # It makes a cycle, which costs a garbage collection.
             variables["inputs"] = View("input", self._task.inputs, self._input)
         self._values: dict[Expression, Value | None] = {}
-        self._parts: dict[str, Part | NotYetKnown] = {}
+        self._parts: dict[str, Fingerprint | NotYetKnown] = {}
         self._payloads: list[Payload] = []
-        self._parcels: list[Parcel] = []
+        self._parcels: list[FileBundle] = []
         self._secrets = set(resolver.secrets)
         self._unknown: NotYetKnown | None = None
         self._errors: list[Diagnostic] = []
@@ -231,7 +235,7 @@ class UnitBuilder:
         """Whether a part that has been added is, for all that can be told, what the node has."""
         record = self._resolver.surroundings.units.get((self._task.name, self._node))
         part = self._parts[name]
-        if record is None or not isinstance(part, Part):
+        if record is None or not isinstance(part, Fingerprint):
             return False
         return record.spec.has(name, part) or UNSEEN_TEXT in record.spec.secrets
 
@@ -251,7 +255,7 @@ class UnitBuilder:
     def knows_all(self) -> bool:
         return not (self._unknown or self._errors)
 
-    def watched(self) -> Iterator[Task]:
+    def watched(self) -> Iterator[TaskSpec]:
         around = self._resolver.surroundings
         for name, task in around.tasks.items():
             if name in self._resolver.watch and self._node in around.placements[name].members:
@@ -260,7 +264,7 @@ class UnitBuilder:
                         continue
                 yield task
 
-    def user_of(self, task: Task | None = None) -> str | None:
+    def user_of(self, task: TaskSpec | None = None) -> str | None:
         given = (task or self._task).user
         return (self.member.sudo if given is None else given) or None
 
@@ -376,7 +380,7 @@ class UnitBuilder:
         self._parts[name], secrets = self._resolver.part(name, value)
         self._secrets |= secrets
 
-    def add_parts(self, parts: dict[str, Part]) -> None:
+    def add_parts(self, parts: dict[str, Fingerprint]) -> None:
         for name, part in parts.items():
             value = self._resolver.judged(part.shown)
             self._secrets |= value.secrets
@@ -389,7 +393,7 @@ class UnitBuilder:
     def add_payloads(self, payloads: Sequence[Payload]) -> None:
         self._payloads += payloads
 
-    def add_parcel(self, name: str, parcel: Parcel) -> None:
+    def add_parcel(self, name: str, parcel: FileBundle) -> None:
         listings = self._resolver.listings
         if parcel.digest not in listings:
             listings[parcel.digest] = listing(parcel)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.resolver import NOTHING_YET, Resolver
-from formup._clusterfile.tasks import Task
+from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.waits import Waits
 from formup._model.diagnostics import Diagnostic, Diagnostics
 from formup._model.errors import InputError
@@ -16,7 +16,7 @@ from formup._source.shapes import Fields
 
 
 class RolloutBuilder:
-    def __init__(self, head: Task, fields: Fields, diagnostics: Diagnostics) -> None:
+    def __init__(self, head: TaskSpec, fields: Fields, diagnostics: Diagnostics) -> None:
         """`head` is the task or group that has the rollout."""
         self._head = head
         self._fields = fields

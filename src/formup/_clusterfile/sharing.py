@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from formup._clusterfile.expressions import Expression
-from formup._clusterfile.references import Reference, split_task
+from formup._expressions.expression import Expression
+from formup._expressions.references import Reference, split_task
 
 
 class Sharing:

@@ -6,13 +6,16 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from formup._clusterfile import actions, schema, tools, variables, verbatim
-from formup._clusterfile.actions import Reading, ScriptAction, TaskAction
-from formup._clusterfile.expressions import Expression, Expressions
-from formup._clusterfile.files import FilesAction
+from formup import _actions
+from formup._actions import base
+from formup._actions.base import Reading, ScriptAction, TaskAction
+from formup._actions.files import FilesAction
+from formup._clusterfile import schema, variables
 from formup._clusterfile.formers import task_formers
-from formup._clusterfile.references import Reference
-from formup._clusterfile.verbatim import Verbatim
+from formup._expressions import verbatim
+from formup._expressions.expression import Expression, Expressions
+from formup._expressions.references import Reference
+from formup._expressions.verbatim import Verbatim
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.moves import Labels
@@ -36,7 +39,7 @@ class Mention(Struct, frozen=True):
     within: str
 
 
-class Task(Struct, kw_only=True, eq=False):
+class TaskSpec(Struct, kw_only=True, eq=False):
     """A group is one too. It has units only for a check or a teardown, behind its members."""
 
     name: str
@@ -74,27 +77,27 @@ class Task(Struct, kw_only=True, eq=False):
     idempotent: bool
     verbatim: list[Verbatim]  # those of its scripts that have braces in them
     # Each with the task or group that it was written on.
-    primary: "tuple[Task, Scalar | Fields] | None" = None
-    rollout: "tuple[Task, Fields] | None" = None
+    primary: "tuple[TaskSpec, Scalar | Fields] | None" = None
+    rollout: "tuple[TaskSpec, Fields] | None" = None
     per: Expression | None = None
-    members: list["Task"] = []
+    members: list["TaskSpec"] = []
 
     def references(self) -> Iterator[Reference]:
         expressions = (*self.inputs.values(), *self.env.values(), *self.action.expressions)
         for expression in (*self.when, *expressions):
             yield from expression.references
 
-    def with_members(self) -> Iterator["Task"]:
+    def with_members(self) -> Iterator["TaskSpec"]:
         """Groups before their members."""
         yield self
         for member in self.members:
             yield from member.with_members()
 
-    def runnable(self) -> Iterator["Task"]:
+    def runnable(self) -> Iterator["TaskSpec"]:
         """Those that have units, in their order."""
         for member in self.members:
             yield from member.runnable()
-        if self.action is not actions.IDLE or self.check or self.teardown:
+        if self.action is not base.IDLE or self.check or self.teardown:
             yield self
 
 
@@ -119,9 +122,9 @@ class TaskReader:
     def read(
         self,
         entries: list[tuple[Scalar, Fields | None]],
-        group: Task | None = None,
+        group: TaskSpec | None = None,
         defaults: Mapping[str, Any] | None = None,
-    ) -> list[Task]:
+    ) -> list[TaskSpec]:
         tasks = []
         for key, fields in entries:
             if fields is None:
@@ -138,8 +141,8 @@ class TaskReader:
         return tasks
 
     def _task(
-        self, key: Scalar, fields: Fields, settings: dict[str, Any], group: Task | None
-    ) -> Task:
+        self, key: Scalar, fields: Fields, settings: dict[str, Any], group: TaskSpec | None
+    ) -> TaskSpec:
         within = group.name if group else self._service or ""
         inputs = (group.inputs if group else {}) | self._values(fields, "inputs")
         env = (group.env if group else {}) | self._values(fields, "env")
@@ -165,7 +168,7 @@ class TaskReader:
             remedy = "write 'only: primary' for 'once', and give 'at: primary' a task of its own"
             self._diagnostics.error(message, key.place, remedy)
         when = [self._expressions.condition(fields["when"])] if "when" in fields else []
-        return Task(
+        return TaskSpec(
             name=name,
             label=label,
             was=was,
@@ -193,7 +196,7 @@ class TaskReader:
             check=self._check(fields),
             teardown=self._script_of(fields, "teardown"),
             teardown_at="primary" if once else at,
-            timeout=settings.get("timeout", actions.REBOOT_TIMEOUT if "reboot" in fields else None),
+            timeout=settings.get("timeout", base.REBOOT_TIMEOUT if "reboot" in fields else None),
             retries=settings.get("retries", 0),
             delay=settings.get("delay", 0.0),
             user=settings.get("sudo"),
@@ -211,7 +214,7 @@ class TaskReader:
                 text = _EXPRESSION.sub(" ", tree.text)
                 self._diagnostics.add_slips(*variables.unexpanded(name.text, text, tree.place))
 
-    def _is_around(self, fields: Fields, group: Task | None, once: bool) -> bool:
+    def _is_around(self, fields: Fields, group: TaskSpec | None, once: bool) -> bool:
         is_around: bool = fields.get("around", False)
         if is_around and group is None:
             message = "'around' is for a member of a group"
@@ -222,7 +225,7 @@ class TaskReader:
             self._diagnostics.error(message, fields.place("around"), "remove one of them")
         return is_around
 
-    def _adopt(self, task: Task, fields: Fields, group: Task | None) -> None:
+    def _adopt(self, task: TaskSpec, fields: Fields, group: TaskSpec | None) -> None:
         task.primary = (
             (task, fields["primary"]) if "primary" in fields else group.primary if group else None
         )
@@ -241,7 +244,7 @@ class TaskReader:
             if "per" in fields["rollout"]:
                 task.per = self._expressions.whole(fields["rollout"]["per"])
 
-    def _close_group(self, group: Task, fields: Fields) -> None:
+    def _close_group(self, group: TaskSpec, fields: Fields) -> None:
         if not group.members and not fields.flawed:
             self._diagnostics.error(f"group '{group.name}' is empty", group.place, "give it tasks")
         group.step = max((task.step for task in group.with_members()), default=group.step)
@@ -261,16 +264,16 @@ class TaskReader:
             remedy = f"give it one of: {', '.join(schema.ACTIONS)}, tasks"
             self._diagnostics.error(f"task '{key.text}' has no action", key.place, remedy)
         if "tasks" in fields:
-            return actions.IDLE
+            return base.IDLE
         if "files" in fields:
             return FilesAction(fields["files"], self._expressions, self._diagnostics)
         if "reboot" in fields:
             return self._reboot(fields["reboot"])
-        if given and given[0] in (*tools.NAMES, *plugins):
+        if given and given[0] in (*_actions.NAMES, *plugins):
             reading = Reading(
                 label, fields.place(given[0]), inputs, self._expressions, self._diagnostics
             )
-            return tools.read(given[0], fields[given[0]], reading)
+            return _actions.read(given[0], fields[given[0]], reading)
         if "script" in fields:
             return ScriptAction("script", self._script_file(fields["script"]))
         return ScriptAction("script", self._script_of(fields, "run") or "")
@@ -280,7 +283,7 @@ class TaskReader:
         if flag is False:
             remedy = "remove the task, or skip it with 'when'"
             self._diagnostics.error("'reboot' cannot be false", given.place, remedy)
-        return actions.REBOOT if flag else ScriptAction("reboot", given.text)
+        return base.REBOOT if flag else ScriptAction("reboot", given.text)
 
     def _script_file(self, given: Scalar) -> str:
         try:

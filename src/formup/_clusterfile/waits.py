@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from formup._clusterfile import references
-from formup._clusterfile.cluster import Cluster
+from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.order import Edge
 from formup._clusterfile.placement import Placement
-from formup._clusterfile.references import Names, Read, Reference
-from formup._clusterfile.tasks import Mention, Task
+from formup._clusterfile.tasks import Mention, TaskSpec
+from formup._expressions import references
+from formup._expressions.references import Names, Read, Reference
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.facts import GATHERED
 
@@ -31,7 +31,7 @@ def outward(name: str, within: str) -> Iterable[str]:
 
 class WaitFinder:
     def __init__(
-        self, cluster: Cluster, placements: Mapping[str, Placement], diagnostics: Diagnostics
+        self, cluster: ClusterSpec, placements: Mapping[str, Placement], diagnostics: Diagnostics
     ) -> None:
         self._placements = placements
         self._cluster = cluster
@@ -53,7 +53,7 @@ class WaitFinder:
         task = self._cluster.tasks.get(full or "")
         return task.name if task and not task.members else None
 
-    def of(self, task: Task) -> Waits:
+    def of(self, task: TaskSpec) -> Waits:
         waits = Waits()
         waits.needs = self._mentioned(task.needs, "needs", waits)
         waits.watch = self._mentioned(task.watch, "watches", waits)
@@ -68,7 +68,7 @@ class WaitFinder:
             waits.edges.setdefault(member, Edge("comes after its member", task.place))
         return waits
 
-    def reads(self, found: list[Reference], task: Task | None) -> list[Read]:
+    def reads(self, found: list[Reference], task: TaskSpec | None) -> list[Read]:
         cluster = self._cluster
         group = Names("field", {"nodes": None, "primary": self._node, "params": None})
         # `when` may be there to skip the task where a role does not exist.
@@ -99,7 +99,7 @@ class WaitFinder:
             )
         )
 
-    def _hiera_of(self, task: Task) -> Iterable[Task]:
+    def _hiera_of(self, task: TaskSpec) -> Iterable[TaskSpec]:
         mine = self._placements[task.name].members
         for other in self._cluster.tasks.values() if task.reads_all_hiera else ():
             if other.action.hook == "hiera" and mine & self._placements[other.name].members:

@@ -18,7 +18,7 @@ from formup._model.errors import InputError
 from formup._model.graph import Expansion, Unit, UnitKey
 from formup._model.records import GONE, Spec, UnitRecord
 from formup._model.values import NotYetKnown
-from formup._model.work import Outcome, Part, Work
+from formup._model.work import Fingerprint, Outcome, Work
 
 
 class AdoptedUnit(Struct, frozen=True):
@@ -102,7 +102,9 @@ class Examination:
         for unit, work, outputs, reason in self._found:
             spec, old = Spec.of(work), ledger.snapshot.units.get(unit.key)
             parts = [
-                Part(p.digest, masked(p.shown)) for p in work.parts.values() if isinstance(p, Part)
+                Fingerprint(p.digest, masked(p.shown))
+                for p in work.parts.values()
+                if isinstance(p, Fingerprint)
             ]
             attempt = ledger.begin(unit.key, unit.host, "", "create", work.job, spec, parts, [])
             ledger.finish(attempt, Outcome("done", message=f"adopted: {reason}"))

@@ -27,7 +27,7 @@ from formup._model.ports import Ledger, Transport
 from formup._model.records import Attempt, Spec, Waited
 from formup._model.secrecy import secret
 from formup._model.values import Value
-from formup._model.work import Action, Job, Machine, Node, Outcome, Part
+from formup._model.work import Action, Fingerprint, Job, Machine, Node, Outcome
 
 
 class Order(Struct, frozen=True):
@@ -39,7 +39,7 @@ class Order(Struct, frozen=True):
     reason: str
     job: Job
     spec: Spec
-    parts: list[Part]
+    parts: list[Fingerprint]
 
 
 class Attempts:
@@ -82,11 +82,11 @@ class Attempts:
         self.listener(UnitStarted(*order.key, order.action, order.reason))
         return await self._carry(attempt, host, job, may_start)
 
-    def unstored(self, parts: Iterable[Part]) -> list[Part]:
+    def unstored(self, parts: Iterable[Fingerprint]) -> list[Fingerprint]:
         """Return those that this run has yet to store, masked."""
         new = [part for part in parts if part.digest not in self._stored]
         self._stored.update(part.digest for part in new)
-        return [Part(part.digest, self.masker.text(part.shown)) for part in new]
+        return [Fingerprint(part.digest, self.masker.text(part.shown)) for part in new]
 
     async def collect(self, attempt: Attempt, host: Node) -> UnitFinished | None:
         """Wait for an attempt of an earlier run. Return None if it never started."""

@@ -10,14 +10,22 @@ from msgspec.structs import replace
 from formup._engine.endings import Consent
 from formup._engine.shipments import withdrawn_parts
 from formup._model.graph import Unit, UnitKey
-from formup._model.records import GONE, Attempt, Passage, Snapshot, Spec, UnitRecord, UnreadOutputs
+from formup._model.records import (
+    GONE,
+    Attempt,
+    RolloutSlot,
+    Snapshot,
+    Spec,
+    UnitRecord,
+    UnreadOutputs,
+)
 from formup._model.secrecy import NO_KEY
 from formup._model.values import NotYetKnown
-from formup._model.work import Action, Part, Work
+from formup._model.work import Action, Fingerprint, Work
 
 _MOST_NAMED = 4
 _FORCED = "forced"
-_WITHDRAWN = Part("", "(removed, unless it was changed by hand)")
+_WITHDRAWN = Fingerprint("", "(removed, unless it was changed by hand)")
 _LAPSES = {
     "primary": "the primary has changed since it ran",
     "teardown": "it ran ahead of a teardown, which may undo it",
@@ -58,7 +66,7 @@ class Intent(Struct, frozen=True):
 class Change(Struct, frozen=True):
     name: str
     old: str | None  # a digest
-    new: Part | None
+    new: Fingerprint | None
 
 
 class Decision(Struct, frozen=True):
@@ -159,7 +167,7 @@ def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: boo
         return _LAPSES[record.spec.lapsed]
     if unit.key in intent.repairs and unit.key not in intent.finished:
         return f"drift: {intent.repairs[unit.key]}"
-    passage = unit.rollout and snapshot.passages.get(Passage.key(unit.rollout.name, unit.host))
+    passage = unit.rollout and snapshot.passages.get(RolloutSlot.key(unit.rollout.name, unit.host))
     if passage and record.task in passage.owed and record.succeeded <= passage.since:
         return "its node was left half done"
     if work.always and not fresh:
@@ -196,14 +204,18 @@ def settling(key: UnitKey, spec: Spec | None) -> str:
     )
 
 
-def _changes(spec: Spec, new: Mapping[str, Part | NotYetKnown]) -> tuple[Change, ...]:
+def _changes(spec: Spec, new: Mapping[str, Fingerprint | NotYetKnown]) -> tuple[Change, ...]:
     if spec.is_unread:
         return ()
     old = spec.parts
     changes = [
-        Change(name, old.get(name), part if isinstance(part, Part) else Part("", "(not yet known)"))
+        Change(
+            name,
+            old.get(name),
+            part if isinstance(part, Fingerprint) else Fingerprint("", "(not yet known)"),
+        )
         for name, part in new.items()
-        if name not in old or (isinstance(part, Part) and not spec.has(name, part))
+        if name not in old or (isinstance(part, Fingerprint) and not spec.has(name, part))
     ]
     changes += [Change(name, digest, None) for name, digest in old.items() if name not in new]
     return tuple(changes)

@@ -26,7 +26,7 @@ from formup._engine.quorum import Condition
 from formup._engine.removals import with_removals
 from formup._engine.results import StoredResults
 from formup._engine.shipments import briefed
-from formup._engine.tally import Tally
+from formup._engine.tally import RunState
 from formup._engine.teardown import is_owed, store_ahead, teardown_host, teardown_job
 from formup._engine.walk import Walk
 from formup._model.errors import FormupError, InputError, NodeError
@@ -35,7 +35,7 @@ from formup._model.graph import Expansion, Removal, Unit, UnitKey
 from formup._model.providing import provider_at
 from formup._model.records import Spec, UnitRecord, Waited
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import Job, Node, Part, Work
+from formup._model.work import Fingerprint, Job, Node, Work
 
 # A check lets the next node of a rollout go, so a service that dies at once must not get past it.
 _STABLE_SECONDS = 1.0
@@ -43,7 +43,7 @@ _STABLE_SECONDS = 1.0
 
 class Execution:
     def __init__(
-        self, plan: Plan, attempts: Attempts, leaders: Leaders, health: Health, tally: Tally
+        self, plan: Plan, attempts: Attempts, leaders: Leaders, health: Health, tally: RunState
     ) -> None:
         self._plan = plan
         self.blueprint = plan.blueprint  # it grows by what expansions add
@@ -213,7 +213,7 @@ class Execution:
             job = Job(
                 "idle", {}, job.env, lacking, job.check, None, job.retries, job.delay, job.user
             )
-        parts = [part for part in work.parts.values() if isinstance(part, Part)]
+        parts = [part for part in work.parts.values() if isinstance(part, Fingerprint)]
         self._launch(vertex, vertex.host, decision, job, spec, parts)
 
     def _refresh(self, key: UnitKey, spec: Spec, work: Work) -> None:
@@ -221,7 +221,7 @@ class Execution:
         record = self._snapshot.units[key]
         if record.spec != spec:
             self._attempts.masker.add(spec.secrets)
-            parts = (part for part in work.parts.values() if isinstance(part, Part))
+            parts = (part for part in work.parts.values() if isinstance(part, Fingerprint))
             self._ledger.put_parts(self._attempts.unstored(parts))
             texts = {name: value.data for name, value in record.outputs.items()}
             outputs = self._attempts.classify(texts, spec)
@@ -257,7 +257,7 @@ class Execution:
         decision: Decision,
         job: Job,
         spec: Spec,
-        parts: list[Part],
+        parts: list[Fingerprint],
     ) -> None:
         if decision.action == "held" or decision.action == "maybe":
             self._tally.hold(vertex.key, decision.reason, self._snapshot.units.get(vertex.key))

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable
 
 from formup._engine.attempts import Attempts
-from formup._engine.tally import Tally
+from formup._engine.tally import RunState
 from formup._model.errors import NodeError
 from formup._model.work import Node
 
 
 class LateFacts:
-    def __init__(self, attempts: Attempts, tally: Tally, node: Callable[[str], Node]) -> None:
+    def __init__(self, attempts: Attempts, tally: RunState, node: Callable[[str], Node]) -> None:
         self._attempts = attempts
         self._known = attempts.ledger.snapshot.facts
         self._tally = tally

@@ -12,7 +12,7 @@ from formup._model.events import Listener, Notice, Stopped
 from formup._model.graph import UnitKey
 from formup._model.names import fold
 from formup._model.ports import Ledger
-from formup._model.records import Passage
+from formup._model.records import RolloutSlot
 from formup._model.rollout import Rollout
 
 
@@ -89,8 +89,8 @@ class Gatekeeper:
     def entering(self, rollout: Rollout, node: str, due: Callable[[UnitKey], bool]) -> None:
         """The place is stored along with the first attempt, and so is what the node has to do."""
         owed = tuple(task for task in rollout.passages[node] if due((task, node)))
-        passage = Passage(node, self._ledger.snapshot.last_attempt, owed)
-        self._ledger.put("passages", Passage.key(rollout.name, node), passage)
+        passage = RolloutSlot(node, self._ledger.snapshot.last_attempt, owed)
+        self._ledger.put("passages", RolloutSlot.key(rollout.name, node), passage)
 
     def ended(self, rollout: Rollout | None, node: str, *, changed: bool) -> None:
         self._busy.discard(node)
@@ -112,7 +112,7 @@ class Gatekeeper:
         if task == rollout.passages[node][-1] and gate.is_coming(node):
             gate.leave(node, changed=(rollout, node) in self._changed)
             for name in rollout.names:
-                self._ledger.put("passages", Passage.key(name, node), None)
+                self._ledger.put("passages", RolloutSlot.key(name, node), None)
             self._stir(node, gate)
 
     def bears_failure(self, rollout: Rollout, node: str, *, is_out_of_reach: bool) -> bool:
@@ -148,7 +148,7 @@ class Gatekeeper:
             half_done = [
                 node
                 for node in rollout.passages
-                if any(Passage.key(name, node) in stored for name in rollout.names)
+                if any(RolloutSlot.key(name, node) in stored for name in rollout.names)
                 if node not in intent.without
             ]
             absent = {node for node in rollout.passages if self._plan.leaves_out(rollout, node)}

@@ -9,7 +9,7 @@ from formup._model.blueprint import Blueprint
 from formup._model.errors import FormupError, NodeError, NoSuchUser
 from formup._model.events import Notice
 from formup._model.names import fold, target_of
-from formup._model.rollout import Premise, Probe
+from formup._model.rollout import LeaderCheck, Probe
 from formup._model.work import Node
 
 # An election may be under way, so a doubtful answer is asked for again.
@@ -71,7 +71,7 @@ class Leaders:
             self._attempts.ledger.put("probed", scope, self._snapshot.last_attempt)
         return bool(leaders) and leaders[0] != known
 
-    async def holds(self, premise: Premise, node: str, blueprint: Blueprint) -> bool:
+    async def holds(self, premise: LeaderCheck, node: str, blueprint: Blueprint) -> bool:
         """Ask again, just before a unit starts.
 
         Raises NodeError if its own node cannot say, and FormupError if nobody can.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from formup._model.blueprint import Blueprint
 from formup._model.moves import Move, role_scope
 from formup._model.ports import Ledger
-from formup._model.records import EntryKind, NodeRecord, Passage, TaskRecord, health_key
+from formup._model.records import EntryKind, NodeRecord, RolloutSlot, TaskRecord, health_key
 from formup._model.rollout import OF_A_TEARDOWN
 
 
@@ -46,7 +46,7 @@ def carry_out(ledger: Ledger, move: Move) -> None:
     # A mark that is a node's name binds something to that node.
     rename("marks", {}, lambda _, mark: move.node(mark) if isinstance(mark, str) else mark)
     places = {
-        key: Passage.key(key.partition(" ")[2], move.node(passage.node))
+        key: RolloutSlot.key(key.partition(" ")[2], move.node(passage.node))
         for key, passage in snapshot.passages.items()
     }
     rename("passages", places, lambda _, passage: _passage(passage, move))
@@ -83,9 +83,9 @@ def follow(ledger: Ledger, blueprint: Blueprint) -> bool:
 
 def _move_passages(ledger: Ledger, old: str, new: str) -> None:
     for key, passage in list(ledger.snapshot.passages.items()):
-        if key == Passage.key(old, passage.node):
+        if key == RolloutSlot.key(old, passage.node):
             ledger.put("passages", key, None)
-            ledger.put("passages", Passage.key(new, passage.node), passage)
+            ledger.put("passages", RolloutSlot.key(new, passage.node), passage)
 
 
 def _task(old: str, task: TaskRecord, move: Move, scopes: Mapping[str, str]) -> TaskRecord:
@@ -109,5 +109,5 @@ def _node(known: NodeRecord, name: str) -> NodeRecord:
     return replace(known, node=node.labelled(old.label))
 
 
-def _passage(passage: Passage, move: Move) -> Passage:
-    return Passage(move.node(passage.node), passage.since, tuple(map(move.task, passage.owed)))
+def _passage(passage: RolloutSlot, move: Move) -> RolloutSlot:
+    return RolloutSlot(move.node(passage.node), passage.since, tuple(map(move.task, passage.owed)))

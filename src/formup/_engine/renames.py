@@ -17,7 +17,7 @@ from formup._model.ports import Ledger
 from formup._model.providing import provider_at
 from formup._model.records import GONE, Snapshot, Spec
 from formup._model.values import NotYetKnown
-from formup._model.work import Part, Work
+from formup._model.work import Fingerprint, Work
 
 
 def with_moves(
@@ -202,7 +202,7 @@ def _like(stored: Spec, work: Work) -> Spec:
     parts = {
         name: next((each for each in part.digests(keyed=is_keyed) if each in known), part.digest)
         for name, part in work.parts.items()
-        if isinstance(part, Part)
+        if isinstance(part, Fingerprint)
     }
     return replace(Spec.of(work), parts=parts)
 

@@ -16,7 +16,7 @@ from formup._engine.meeting import Meeting, together
 from formup._engine.once import takes_whole_stack
 from formup._engine.plan import Plan, make_plan
 from formup._engine.results import StoredResults
-from formup._engine.tally import Tally
+from formup._engine.tally import RunState
 from formup._model.errors import FormupError, InputError, NodeError, SiteError
 from formup._model.graph import Removal, Unit
 from formup._model.names import natural
@@ -53,7 +53,7 @@ class Run:
         replan: Callable[[Intent], Plan],
         approval: Approval,
         attempts: Attempts,
-        tally: Tally,
+        tally: RunState,
         survey: Callable[[], None] = lambda: None,
     ) -> None:
         """`survey` brings what the snapshot has from providers up to date."""

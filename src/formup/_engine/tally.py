@@ -15,7 +15,7 @@ from formup._model.graph import UnitKey
 from formup._model.records import UnitRecord
 
 
-class Tally:
+class RunState:
     def __init__(self, listener: Listener, *, keep_going: bool) -> None:
         self._listener = listener
         self._keep_going = keep_going

@@ -15,7 +15,7 @@ from formup._model.graph import Results, is_within
 from formup._model.records import Snapshot, UnreadOutputs
 from formup._model.secrecy import NO_KEY
 from formup._model.values import NotYetKnown, Value, as_text
-from formup._model.work import Part
+from formup._model.work import Fingerprint
 
 if TYPE_CHECKING:
     from formup._heat.bindings import Bindings
@@ -73,8 +73,8 @@ class World:
     def digest(self, data: Any, *, keyed: bool) -> str:
         return self._digest(as_text(data).encode(errors="replace"), keyed)
 
-    def part(self, value: Value) -> Part:
-        return Part.of(value, self._digest)
+    def part(self, value: Value) -> Fingerprint:
+        return Fingerprint.of(value, self._digest)
 
 
 class Evaluation:

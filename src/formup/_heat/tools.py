@@ -9,6 +9,10 @@ from typing import Any
 import yaml
 from msgspec import Struct
 
+from formup._actions import container_descriptions
+from formup._actions.compose import Compose
+from formup._actions.compose_variables import read_env
+from formup._actions.container_descriptions import Described
 from formup._heat.resources.configs import UNGROUPED
 from formup._model.diagnostics import Diagnostics, Place, Source
 from formup._model.errors import InputError
@@ -16,10 +20,6 @@ from formup._model.values import MAX_ENVIRONMENT_BYTES, as_text, fits_a_process
 from formup._model.work import MAX_VARIABLE_BYTES
 from formup._source.document import parse
 from formup._source.tree import Pairs, map_of, tree_of
-from formup._tools import containers
-from formup._tools.compose import Compose
-from formup._tools.containers import Described
-from formup._tools.interpolation import read_env
 
 _HIERA = "/etc/puppet/hiera.yaml"
 _HIERA_DATA = "/etc/puppet/hieradata"
@@ -72,7 +72,9 @@ def calls(document: Document, owner: str, place: Place) -> list[Call]:
     if document.group in _CONTAINERS:
         listed = _commands if document.group == "docker-cmd" else _composed
         described, networks = listed(document, place)
-        specs = containers.in_order([containers.for_hook(each) for each in described])
+        specs = container_descriptions.in_order(
+            [container_descriptions.for_hook(each) for each in described]
+        )
         args = {"owner": owner, "containers": specs, "networks": networks, "as_heat": True}
         return [{"hook": "containers", "args": args}]
     return _GROUPS.get(document.group, _foreign)(document)
@@ -142,7 +144,8 @@ def _hiera(document: Document) -> list[Call]:
 
 def _flags(document: Document, flags: dict[str, str]) -> list[str]:
     given = {
-        flag: containers.items(document.options.get(key) or None) for key, flag in flags.items()
+        flag: container_descriptions.items(document.options.get(key) or None)
+        for key, flag in flags.items()
     }
     return [f"{flag}={','.join(items)}" for flag, items in given.items() if items]
 
@@ -195,7 +198,9 @@ def _commands(document: Document, place: Place) -> tuple[list[Described], dict[s
         if not isinstance(given, dict):
             raise InputError(f"container '{name}' is not a map", "give it an 'image'")
         command = given.get("command") or []
-        command = command.split() if isinstance(command, str) else containers.items(command)
+        command = (
+            command.split() if isinstance(command, str) else container_descriptions.items(command)
+        )
         spec = {key: given.get(key) for key in ("start_order", "exit_codes")}
         if given.get("action") == "exec":
             spec.update(exec=next(iter(command), ""), command=command[1:], user=given.get("user"))
@@ -204,10 +209,13 @@ def _commands(document: Document, place: Place) -> tuple[list[Described], dict[s
             spec.update({key: given.get(key) for key in _RUN_KEYS}, command=command)
             spec.update(network=given.get("net"), one_shot=not given.get("detach", True))
             spec.update(
-                options=[f"--env-file={path}" for path in containers.items(given.get("env_file"))]
+                options=[
+                    f"--env-file={path}"
+                    for path in container_descriptions.items(given.get("env_file"))
+                ]
             )
             spec["environment"] = [
-                item for item in containers.items(spec["environment"]) if "=" in item
+                item for item in container_descriptions.items(spec["environment"]) if "=" in item
             ]
         described.append(Described(name, spec, lambda _: place))
     return described, {}

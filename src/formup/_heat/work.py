@@ -15,7 +15,7 @@ from formup._model.errors import InputError
 from formup._model.records import Spec
 from formup._model.signals import handles_url
 from formup._model.values import NotYetKnown, Value, with_replaced
-from formup._model.work import Job, Part, Teardown, Work
+from formup._model.work import Fingerprint, Job, Teardown, Work
 
 
 class Deriver:
@@ -30,7 +30,7 @@ class Deriver:
         self._label = self._world.labels.of(deployment.path)
         self._given = deployment.properties(evaluation)
         self._record = self._world.snapshot.units.get((deployment.path, host.node.name))
-        self._parts: dict[str, Part | NotYetKnown] = {}
+        self._parts: dict[str, Fingerprint | NotYetKnown] = {}
         self._secrets: set[str] = set()
 
     def work(self) -> Work:
@@ -103,7 +103,7 @@ class Deriver:
             self._secrets |= value.secrets
             self._parts[name] = self._as_before(name, value)
 
-    def _as_before(self, name: str, value: Value) -> Part:
+    def _as_before(self, name: str, value: Value) -> Fingerprint:
         """The same text is no change if the server moves."""
         world, spec = self._world, self._record.spec if self._record else Spec({})
         server, data = world.snapshot.server_url, value.data
@@ -114,7 +114,7 @@ class Deriver:
         if data == value.data or not spec.has(name, world.part(value)):
             return part
         self._secrets.update(() if value.secrets else spec.secrets)
-        return Part(spec.parts[name], part.shown, spec.may_be_keyed(name))
+        return Fingerprint(spec.parts[name], part.shown, spec.may_be_keyed(name))
 
     def _add_config(self, config: Config) -> None:
         """Between them, these parts change whenever Heat would have replaced the config."""
@@ -144,7 +144,7 @@ class Deriver:
 
         def has_changed(name: str) -> bool:
             part = self._parts.get(name)
-            return not spec.has(name, part) if isinstance(part, Part) else name in spec.parts
+            return not spec.has(name, part) if isinstance(part, Fingerprint) else name in spec.parts
 
         return self._record.status != "done" or any(map(has_changed, ("signal_transport", *names)))
 
@@ -176,7 +176,7 @@ class Deriver:
         content = deployment.filled(
             self._evaluation, content, {i["name"]: i["value"] for i in inputs}
         )
-        digests = [part.digest for part in self._parts.values() if isinstance(part, Part)]
+        digests = [part.digest for part in self._parts.values() if isinstance(part, Fingerprint)]
         document = tools.Document(
             self._world.identifier(deployment.path, action, *sorted(digests)),
             given["name"] or config.name,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from formup._model.rollout import Premise, Rollout
+from formup._model.rollout import LeaderCheck, Rollout
 from formup._model.values import Value
 from formup._model.work import Work
 
@@ -56,8 +56,8 @@ class Unit(Struct, frozen=True):
     resolve: Callable[[str, Results], Work | None]
     host: str  # where it runs: the key's node, unless it ran once on an earlier primary
     rollout: Rollout | None = None
-    premise: Premise | None = None
-    entry_premise: Premise | None = None  # checked only if the unit takes its node's place
+    premise: LeaderCheck | None = None
+    entry_premise: LeaderCheck | None = None  # checked only if the unit takes its node's place
     last: bool = False  # it also waits for the teardowns on nodes, and nothing waits for it
     is_sole: bool = False  # it does its work for all nodes, so no other unit can stand in for it
     around: Around | None = None

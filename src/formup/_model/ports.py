@@ -9,7 +9,7 @@ from formup._model.graph import UnitKey
 from formup._model.moves import Move
 from formup._model.records import Attempt, EntryKind, Snapshot, Spec, UnitRecord, Waited
 from formup._model.values import Value
-from formup._model.work import Action, Job, Node, Outcome, Part
+from formup._model.work import Action, Fingerprint, Job, Node, Outcome
 
 
 class LogSink(Protocol):
@@ -72,12 +72,12 @@ class Ledger(Protocol):
         action: Action,
         job: Job,
         spec: Spec,
-        parts: Iterable[Part],
+        parts: Iterable[Fingerprint],
         waited: list[Waited],
     ) -> Attempt: ...
     def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None: ...
     def finish(self, attempt: Attempt, outcome: Outcome) -> None: ...
-    def put_parts(self, parts: Iterable[Part]) -> None: ...
+    def put_parts(self, parts: Iterable[Fingerprint]) -> None: ...
     def put_unit(self, record: UnitRecord) -> None: ...
     def drop_unit(self, key: UnitKey) -> None: ...
 

@@ -44,7 +44,7 @@ def marked(marks: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     }
 
 
-class Survey(Struct, frozen=True):
+class Discovery(Struct, frozen=True):
     """What exists just now. It is taken for each plan, and never stored."""
 
     alive: frozenset[str]  # the names of machines, whether or not a role still has them
@@ -59,7 +59,7 @@ class Survey(Struct, frozen=True):
     lends: bool = False  # its machines may serve others before and after this stack
 
 
-class Errand(Struct, frozen=True):
+class ProviderContext(Struct, frozen=True):
     """How a provider speaks, and waits. Each raises Dismissed once nobody wants its result."""
 
     log: Callable[[str], None]
@@ -75,17 +75,17 @@ class Dismissed(BaseException):
 class Provider(Protocol):
     """Its methods block, and raise FormupError."""
 
-    def survey(self, question: Any, errand: Errand) -> Survey:
+    def survey(self, question: Any, errand: ProviderContext) -> Discovery:
         """It changes nothing."""
 
-    def act(self, job: Job, errand: Errand) -> tuple[bool, Any]:
+    def act(self, job: Job, errand: ProviderContext) -> tuple[bool, Any]:
         """Return whether it has changed something, and the resource's attributes."""
 
-    def claim(self, question: Any, errand: Errand) -> None:
+    def claim(self, question: Any, errand: ProviderContext) -> None:
         """Mark all that exists under the stack's name as `errand.state`'s, and change no more."""
 
-    def tidy(self, question: Any, errand: Errand) -> None:
+    def tidy(self, question: Any, errand: ProviderContext) -> None:
         """Remove the machines that were only for the run that is ending."""
 
-    def console(self, node: Node, errand: Errand) -> str:
+    def console(self, node: Node, errand: ProviderContext) -> str:
         """What the machine has printed as it booted."""

@@ -7,11 +7,11 @@ from msgspec import Struct
 from formup._model.graph import UnitKey
 from formup._model.masking import NOT_SHOWN
 from formup._model.moves import Labels, Move, past_names
-from formup._model.providing import Survey, host_of, provider_at
+from formup._model.providing import Discovery, host_of, provider_at
 from formup._model.secrecy import UNSEEN
 from formup._model.signals import SIGNALS
 from formup._model.values import Value
-from formup._model.work import Action, Job, Machine, Node, Part, Teardown, Work
+from formup._model.work import Action, Fingerprint, Job, Machine, Node, Teardown, Work
 
 # The maps of a snapshot that `Ledger.put` sets.
 EntryKind: TypeAlias = Literal[
@@ -59,7 +59,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
-        parts = {name: part for name, part in work.parts.items() if isinstance(part, Part)}
+        parts = {name: part for name, part in work.parts.items() if isinstance(part, Fingerprint)}
         keyed = (name for name, part in parts.items() if part.is_keyed or part.shown == NOT_SHOWN)
         return cls(
             {name: part.digest for name, part in parts.items()},
@@ -74,13 +74,13 @@ class Spec(Struct, frozen=True, omit_defaults=True):
             is_exact=True,
         )
 
-    def has(self, name: str, part: Part) -> bool:
+    def has(self, name: str, part: Fingerprint) -> bool:
         """Return whether it has this very part, be it secret now, then, or neither."""
         stored = self.parts.get(name, "")
         return stored == part.digest or stored in part.digests(keyed=self.may_be_keyed(name))
 
     def has_parts_of(self, work: Work) -> bool:
-        parts = {name: part for name, part in work.parts.items() if isinstance(part, Part)}
+        parts = {name: part for name, part in work.parts.items() if isinstance(part, Fingerprint)}
         return parts.keys() == self.parts.keys() and all(map(self.has, parts, parts.values()))
 
     def may_be_keyed(self, name: str) -> bool:
@@ -192,7 +192,7 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True):
     protect: bool = False
 
 
-class Passage(Struct, frozen=True):
+class RolloutSlot(Struct, frozen=True):
     """A node's place in a rollout, from its first unit there until its last is done."""
 
     node: str
@@ -217,7 +217,7 @@ class Snapshot(Struct):
     lacks_key: bool = False  # and this command does without: it can plan, and no more
     server_url: str = ""  # where nodes reach `formup serve`, once that has run on this state
     server_ca: str = ""  # and what they trust there
-    surveys: dict[str, Survey] = {}  # by provider
+    surveys: dict[str, Discovery] = {}  # by provider
     units: dict[UnitKey, UnitRecord] = {}
     open_attempts: dict[UnitKey, Attempt] = {}
     nodes: dict[str, NodeRecord] = {}
@@ -226,7 +226,7 @@ class Snapshot(Struct):
     roles: dict[str, tuple[str, ...]] = {}  # with the nodes that have yet to finish leaving
     primaries: dict[str, str] = {}  # scope to node
     leaders: dict[str, str] = {}  # scope to the node that a probe found last
-    passages: dict[str, Passage] = {}
+    passages: dict[str, RolloutSlot] = {}
     generated: dict[str, str] = {}
     veterans: dict[str, bool] = {}  # nodes that were there when an apply ended well
     marks: dict[str, Any] = {}  # what a front end has to remember, under names of its own

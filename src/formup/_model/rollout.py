@@ -45,7 +45,7 @@ class Probe(Struct, frozen=True):
     is_shown: bool = False  # an output of the stack may depend on it too
 
 
-class Premise(Struct, frozen=True):
+class LeaderCheck(Struct, frozen=True):
     """What a unit takes for granted about its node, and has checked just before it starts."""
 
     scope: str

@@ -112,7 +112,7 @@ class Payload(Struct, frozen=True):
     destination: str
 
 
-class Shipped(Struct, frozen=True):
+class FileEntry(Struct, frozen=True):
     """An entry of a file or directory that goes to nodes as it is."""
 
     relative: str  # with a slash in front, or empty for the source itself
@@ -135,11 +135,11 @@ class Shipped(Struct, frozen=True):
         return (self.data or b"").decode() if self.kind == "link" else self.sha256
 
 
-class Parcel(Struct, frozen=True):
+class FileBundle(Struct, frozen=True):
     """A directory that a tool works from. Nodes keep it, by its digest."""
 
     digest: str
-    entries: tuple[Shipped, ...]  # each after its parent
+    entries: tuple[FileEntry, ...]  # each after its parent
 
 
 class Job(Struct, frozen=True, omit_defaults=True):
@@ -156,7 +156,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     user: str | None = None  # through sudo
     payloads: tuple[Payload, ...] = ()
     outlives_boot: bool = False  # the hook carries on after the node restarts
-    parcels: tuple[Parcel, ...] = ()
+    parcels: tuple[FileBundle, ...] = ()
     owner: str = ""  # the task for which the node keeps these parcels, in place of its earlier ones
     signal: str = ""  # where this text stands in `args`, the node gets the attempt's signal URL
     once: bool = False  # after its action has succeeded, `retries` repeat only the check
@@ -167,7 +167,7 @@ class Teardown(Struct, frozen=True, omit_defaults=True):
     at: Literal["node", "primary"] = "node"
 
 
-class Part(Struct, frozen=True):
+class Fingerprint(Struct, frozen=True):
     """One of the things whose change makes a unit run: its script, an input, a file.
 
     A secret's digest is keyed. So one text has two digests, and to become a secret is no change.
@@ -180,7 +180,7 @@ class Part(Struct, frozen=True):
     digester: Digest | None = None  # set if `digest` is that of `text`
 
     @classmethod
-    def of(cls, value: Value, digest: Digest) -> "Part":
+    def of(cls, value: Value, digest: Digest) -> "Fingerprint":
         text, is_keyed = as_text(value.data), bool(value.secrets)
         shown = as_text(value.shown) if is_keyed else text
         return cls(digest(text.encode(errors="replace"), is_keyed), shown, is_keyed, text, digest)
@@ -196,7 +196,7 @@ class Work(Struct, frozen=True):
     """A unit with its expressions resolved. While planning, some may not be known yet."""
 
     job: Job
-    parts: dict[str, Part | NotYetKnown]
+    parts: dict[str, Fingerprint | NotYetKnown]
     unknown: NotYetKnown | None = None  # if set, `job` has gaps and must not run
     teardown: Teardown | None = None
     secrets: frozenset[str] = frozenset()

@@ -11,11 +11,11 @@ from starlette.routing import Route
 
 from formup._model.errors import InputError
 from formup._model.names import natural
-from formup._pages.html import page
+from formup._reports.html import page
+from formup._reports.timeline import timeline
 from formup._server.http import Refusal, answer
 from formup._stack.options import Options
-from formup._stack.stack import Stack
-from formup._stack.timeline import timeline
+from formup._stack.workspace import Workspace
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -74,11 +74,11 @@ class Dashboard:
 
         return handle
 
-    def _opened(self, name: str | None) -> contextlib.closing[Stack]:
+    def _opened(self, name: str | None) -> contextlib.closing[Workspace]:
         options = Options(
             name=name, state=self._options.state_path, state_url=self._options.state_url
         )
-        return contextlib.closing(Stack(options, lambda warning: None))
+        return contextlib.closing(Workspace(options, lambda warning: None))
 
 
 def _answer(data: object) -> Response:
@@ -87,7 +87,7 @@ def _answer(data: object) -> Response:
     return response
 
 
-def _nodes(stack: Stack) -> list[dict[str, Any]]:
+def _nodes(stack: Workspace) -> list[dict[str, Any]]:
     views = stack.views()
     records, facts = views.entries("nodes"), views.entries("facts")
     units = {name: Counter[str]() for name in records}
@@ -105,7 +105,7 @@ def _nodes(stack: Stack) -> list[dict[str, Any]]:
     ]
 
 
-def _attempt(stack: Stack, number: int) -> object:
+def _attempt(stack: Workspace, number: int) -> object:
     views = stack.views()
     for attempt in views.since(_LARGEST_NUMBER, [number]):
         return attempt, views.log(number)

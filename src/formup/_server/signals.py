@@ -12,7 +12,7 @@ from formup._model.values import with_replaced
 from formup._server.enrolment import collector_url
 from formup._server.http import MIB, Refusal, answer, decoded, token_of, unauthorized
 from formup._server.site import Site
-from formup._state.post import MAX_SIGNALS
+from formup._state.signals import MAX_SIGNALS
 
 _MAX_TO_HANDLE = 64 << 10
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from formup._stack.options import Options
 from formup._state.access import Access
 from formup._state.database import Database, Store
-from formup._state.post import Post
+from formup._state.signals import SignalStore
 from formup._state.submissions import Submissions
 
 
@@ -17,7 +17,7 @@ class Site:
         self.database = database
         vault = options.server_vault(database)
         self.access = Access(database, vault)
-        self.post = Post(database, vault)
+        self.post = SignalStore(database, vault)
         self.submissions = Submissions(database, vault)
 
 

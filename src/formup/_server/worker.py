@@ -23,11 +23,11 @@ from formup._model.diagnostics import Diagnostics, Source
 from formup._model.errors import FormupError, InputError
 from formup._model.events import Event, UnitFinished, UnitStarted, failure_in
 from formup._server.site import Site, opened
-from formup._stack import changes
-from formup._stack.brake import Brake
-from formup._stack.driving import Conduct
-from formup._stack.options import Options, Scope
-from formup._stack.stack import Stack
+from formup._stack import apply
+from formup._stack.cancel import CancelToken
+from formup._stack.driving import RunOptions
+from formup._stack.options import Options, PlanScope
+from formup._stack.workspace import Workspace
 from formup._state.submissions import Request
 
 CHECK_SECONDS = 15  # of processor time
@@ -76,7 +76,7 @@ def _options(order: Order) -> Options:
     )
 
 
-def _validate(stack: Stack) -> Outline:
+def _validate(stack: Workspace) -> Outline:
     """Parameters need no value for it."""
     found = Diagnostics()
     template = Library(stack.folder, None, found, is_submitted=True).template(_TEMPLATE, None)
@@ -85,14 +85,14 @@ def _validate(stack: Stack) -> Outline:
     return declared(template)
 
 
-def _check(stack: Stack) -> Outline:
-    return stack.current_plan(Scope()).blueprint.outline()
+def _check(stack: Workspace) -> Outline:
+    return stack.current_plan(PlanScope()).blueprint.outline()
 
 
-def _run(stack: Stack, site: Site) -> None:
+def _run(stack: Workspace, site: Site) -> None:
     submission = site.submissions.find(stack.name)
     assert submission
-    brake, action = Brake(), submission.action
+    brake, action = CancelToken(), submission.action
     actions: dict[tuple[str, str], str] = {}
     failures: list[str] = []
 
@@ -117,12 +117,12 @@ def _run(stack: Stack, site: Site) -> None:
 
     threading.Thread(target=watch_server, daemon=True).start()
     is_deleted = action == "DELETE"
-    conduct = Conduct(listener=listen, brake=brake, wait=True)
+    conduct = RunOptions(listener=listen, brake=brake, wait=True)
     try:
         command = "destroy" if is_deleted else "apply"
         stored = {unit.task for unit in stack.views().units()}
         forced = frozenset(site.submissions.unhealthy(stack.name).keys() & stored)
-        status = changes.change(stack, command, Scope(forced, destroy=is_deleted), conduct).status
+        status = apply.change(stack, command, PlanScope(forced, destroy=is_deleted), conduct).status
     except FormupError as error:
         status = "failed"
         failures.append(_worded(stack, error))
@@ -134,7 +134,7 @@ def _run(stack: Stack, site: Site) -> None:
         site.submissions.turn(stack.name, action, "FAILED", "\n".join(failures[:5]) or status)
 
 
-def _worded(stack: Stack, error: FormupError) -> str:
+def _worded(stack: Workspace, error: FormupError) -> str:
     errors = [each for each in error.diagnostics if each.severity == "error"]
     return "\n".join(str(stack.masked(each)) for each in errors[:50])
 
@@ -145,7 +145,7 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     budget.limit(_YAQL_SECONDS)
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
-    with contextlib.closing(Stack(_options(order), lambda warning: None)) as stack:
+    with contextlib.closing(Workspace(_options(order), lambda warning: None)) as stack:
         if order.task == "run":
             with opened(stack.options) as site:
                 _run(stack, site)

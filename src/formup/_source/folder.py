@@ -8,7 +8,7 @@ from pathlib import Path
 from formup._model.definition import StoredFile
 from formup._model.diagnostics import Place, Source
 from formup._model.secrecy import holds_private_key
-from formup._model.work import Shipped
+from formup._model.work import FileEntry
 from formup._source.text import decode, read_bytes
 
 
@@ -27,7 +27,7 @@ class Folder:
         self.manifest: dict[str, StoredFile] = {}
         self.contents: dict[str, bytes | Path] = {}  # by SHA-256; a large file is not held
         self.has_secrets = False
-        self.stocks: dict[tuple[Path, bool], list[Shipped]] = {}  # many tasks may ship one tree
+        self.stocks: dict[tuple[Path, bool], list[FileEntry]] = {}  # many tasks may ship one tree
 
     @property
     def is_mirrored(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from formup._model import secrecy
 from formup._model.diagnostics import Diagnostics, Place, Source
 from formup._model.errors import InputError
-from formup._model.work import Shipped
+from formup._model.work import FileEntry
 from formup._source.document import parse
 from formup._source.tree import plain, typed
 
@@ -22,7 +22,7 @@ _DECLARED = re.compile(r"\b(secret|hidden): *[Tt]rue")
 class ShippedSecrets:
     """The secrets in a tool's own YAML files, such as a pillar."""
 
-    def __init__(self, entries: Iterable[Shipped]) -> None:
+    def __init__(self, entries: Iterable[FileEntry]) -> None:
         texts = (entry.data.decode(errors="replace") for entry in entries if entry.data)
         self._texts = list(texts)
         self._found: frozenset[str] | None = None

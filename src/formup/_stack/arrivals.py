@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Callable
 from formup._model.errors import FormupError, NodeError
 from formup._model.events import Listener, Notice
 from formup._model.work import Node
-from formup._stack.providers import aside
-from formup._stack.stack import Stack
+from formup._providers.calling import aside
+from formup._stack.workspace import Workspace
 from formup._state.access import Access
 from formup._transport.pins import Pins
 from formup._transport.ssh import HostKeyError, NoPython, UnknownHostKey
@@ -29,7 +29,7 @@ _CONSOLES_AT_ONCE = 8
 class Arrivals:
     def __init__(
         self,
-        stack: Stack,
+        stack: Workspace,
         pins: Pins,
         access: Callable[[], Access],
         reach: Callable[[Node], Awaitable[object]],

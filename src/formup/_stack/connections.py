@@ -17,7 +17,7 @@ from formup._model.providing import provider_at
 from formup._model.signals import SIGNALS
 from formup._model.values import with_replaced
 from formup._model.work import Job, Machine, Node, Outcome
-from formup._stack.stack import Stack
+from formup._stack.workspace import Workspace
 from formup._state.access import Access, setting
 from formup._state.stalls import given_up_when
 from formup._state.vault import Vault
@@ -26,9 +26,9 @@ from formup._transport.runners import Runners
 from formup._transport.settings import Settings
 
 if TYPE_CHECKING:
-    from formup._sites.transport import Sites
     from formup._stack.arrivals import Arrivals
-    from formup._state.post import Post
+    from formup._state.signals import SignalStore
+    from formup._transport.sites.transport import Sites
 
 # Nothing tells one such machine from the next.
 _UNSEEN = Machine("", "", "signals")
@@ -36,7 +36,7 @@ _UNSEEN = Machine("", "", "signals")
 
 @contextlib.asynccontextmanager
 async def connected(
-    stack: Stack, ssh_config: Path | None, listener: Listener, is_stale: Callable[[str], bool]
+    stack: Workspace, ssh_config: Path | None, listener: Listener, is_stale: Callable[[str], bool]
 ) -> AsyncIterator[Transport]:
     options = stack.options
     settings = Settings(
@@ -68,7 +68,7 @@ async def connected(
 class _Router:
     def __init__(
         self,
-        stack: Stack,
+        stack: Workspace,
         runners: Runners,
         settings: Settings,
         listener: Listener,
@@ -203,7 +203,7 @@ class _Router:
         return Access(self._stack.database(), self._vault)
 
     @functools.cached_property
-    def _post(self) -> "Post":
-        from formup._state.post import Post
+    def _post(self) -> "SignalStore":
+        from formup._state.signals import SignalStore
 
-        return Post(self._stack.database(), self._vault)
+        return SignalStore(self._stack.database(), self._vault)

@@ -16,24 +16,24 @@ from formup._engine.attempts import Attempts
 from formup._engine.endings import Ending
 from formup._engine.identity import Caller
 from formup._engine.moving import carry_out
-from formup._engine.tally import Tally
+from formup._engine.tally import RunState
 from formup._model.errors import RefusedError, StateError
 from formup._model.events import Listener, Notice, RunFinished, UnitOutput
-from formup._stack.brake import Brake, borrowed_signals
+from formup._reports.plan import PlanReport
+from formup._stack.cancel import CancelToken, borrowed_signals
 from formup._stack.connections import connected
-from formup._stack.planning import PlanReport
-from formup._stack.stack import Stack
+from formup._stack.workspace import Workspace
 from formup._state.ledger import SqlLedger
 from formup._state.lock import Lock, who
 
 if TYPE_CHECKING:
-    from formup._engine.outlook import Progress
-    from formup._stack.saved import SavedPlan
+    from formup._reports.progress import Progress
+    from formup._stack.saved_plan import SavedPlan
 
 _CONFIRM = 1.0
 
 
-class Conduct(Struct, frozen=True, kw_only=True):
+class RunOptions(Struct, frozen=True, kw_only=True):
     """How a run is to go."""
 
     listener: Listener
@@ -41,7 +41,7 @@ class Conduct(Struct, frozen=True, kw_only=True):
     confirm: Callable[[Ending], bool] | None = None  # without it, an ending is refused
     on_output: Callable[[UnitOutput], object] | None = None
     on_progress: "Callable[[Progress], object] | None" = None
-    brake: Brake = field(default_factory=Brake)
+    brake: CancelToken = field(default_factory=CancelToken)
     saved: "SavedPlan | None" = None
     keep_going: bool = False
     refresh: bool = False
@@ -50,7 +50,7 @@ class Conduct(Struct, frozen=True, kw_only=True):
 
 
 @contextlib.contextmanager
-def locked(stack: Stack, command: str, conduct: Conduct) -> Iterator[SqlLedger]:
+def locked(stack: Workspace, command: str, conduct: RunOptions) -> Iterator[SqlLedger]:
     with conduct.brake.heeded_by_state():
         stack.database()  # A state that cannot be used is refused before anything is put beside it.
         with stack.lock.held(command, conduct.brake.patience(conduct.wait, conduct.listener)):
@@ -63,7 +63,7 @@ def locked(stack: Stack, command: str, conduct: Conduct) -> Iterator[SqlLedger]:
 class Recording:
     """A run in the history. If it ends before it is approved, the ledger's draft is dropped."""
 
-    def __init__(self, ledger: SqlLedger, tally: Tally, is_approved: Callable[[], bool]) -> None:
+    def __init__(self, ledger: SqlLedger, tally: RunState, is_approved: Callable[[], bool]) -> None:
         self._ledger = ledger
         self._tally = tally
         self._is_approved = is_approved
@@ -95,11 +95,11 @@ class Recording:
 
 
 def drive(
-    stack: Stack,
+    stack: Workspace,
     ssh_config: Path | None,
     ledger: SqlLedger,
-    tally: Tally,
-    conduct: Conduct,
+    tally: RunState,
+    conduct: RunOptions,
     work: Callable[[Attempts], Awaitable[None]],
 ) -> None:
     """Carry the work out in an event loop, with links to the nodes, until it ends or is stopped."""

@@ -23,7 +23,7 @@ from formup._state.stacks import applied_stacks, key_id, units_of_other_stacks
 from formup._state.views import Views
 
 if TYPE_CHECKING:
-    from formup._stack.stack import Stack
+    from formup._stack.workspace import Workspace
 
 
 class _Rival(Struct, frozen=True):
@@ -39,7 +39,7 @@ class _Rival(Struct, frozen=True):
         return f"stack '{self.name}' has run {self.task} on {self.node} already"
 
 
-def refuse_a_duplicate(stack: "Stack", blueprint: Blueprint, snapshot: Snapshot) -> None:
+def refuse_a_duplicate(stack: "Workspace", blueprint: Blueprint, snapshot: Snapshot) -> None:
     """Raises RefusedError if the stack would repeat another's work, and that looks like a slip."""
     options = stack.options
     if options.is_rehearsal or options.is_submitted:
@@ -78,7 +78,7 @@ def is_from_the_file(options: Options, database: Database, stack: str) -> bool |
     return False if is_known else None
 
 
-def _refuse_another_name(stack: "Stack", blueprint: Blueprint) -> None:
+def _refuse_another_name(stack: "Workspace", blueprint: Blueprint) -> None:
     """For a file without `stacks`. A name that the command gives is taken as meant."""
     options, database = stack.options, stack.database()
     is_given = options.name and not options.is_name_stated
@@ -102,7 +102,7 @@ def _refuse_another_name(stack: "Stack", blueprint: Blueprint) -> None:
             raise RefusedError.of([Diagnostic(message, None, remedy, commands=(*commands,))])
 
 
-def _refuse_a_renamed_entry(stack: "Stack", entry: Entry, blueprint: Blueprint) -> None:
+def _refuse_a_renamed_entry(stack: "Workspace", entry: Entry, blueprint: Blueprint) -> None:
     for options, database in _states(stack):
         for rival in _rivals(database, stack.name, blueprint, list(blueprint.nodes)):
             if entry.key_of(rival.name) is None and _is_kin(options, database, rival, blueprint):
@@ -115,7 +115,7 @@ def _refuse_a_renamed_entry(stack: "Stack", entry: Entry, blueprint: Blueprint) 
 
 
 def _refuse_anothers_nodes(
-    stack: "Stack", entry: Entry, blueprint: Blueprint, snapshot: Snapshot
+    stack: "Workspace", entry: Entry, blueprint: Blueprint, snapshot: Snapshot
 ) -> None:
     worked = {node for _, node in snapshot.units}
     arriving = [name for name in blueprint.nodes if name not in worked]
@@ -171,7 +171,7 @@ def _is_kin(options: Options, database: Database, rival: _Rival, blueprint: Blue
     return 2 * len(tasks & blueprint.tasks.keys()) > len(tasks)
 
 
-def _states(stack: "Stack") -> Iterator[tuple[Options, Database]]:
+def _states(stack: "Workspace") -> Iterator[tuple[Options, Database]]:
     """Its own, and the one beside the file, which it has had before an entry gave it `state`."""
     yield stack.options, stack.database()
     usual = replace(stack.options, state=None, state_url=None)

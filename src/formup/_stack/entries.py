@@ -20,7 +20,7 @@ from formup._source.tree import Pairs
 from formup._stack.duplicates import is_from_the_file
 from formup._stack.naming import nameless
 from formup._stack.options import Entry, Options, state_of, with_environment
-from formup._state.moving import stacks_in
+from formup._state.export import stacks_in
 from formup._state.stacks import applied_stacks
 
 

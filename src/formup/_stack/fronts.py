@@ -11,13 +11,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._clusterfile.cluster import Cluster, ClusterFile, read_document, top_key
+from formup._clusterfile.cluster import ClusterFile, ClusterSpec, read_document, top_key
 from formup._clusterfile.compiler import compile_cluster
 from formup._clusterfile.generated import possible_renamings
-from formup._clusterfile.inventory import Inventory, Provided
-from formup._clusterfile.nodes_file import read_node_list
 from formup._clusterfile.params import Given, Params
-from formup._clusterfile.tasks import Task
+from formup._clusterfile.tasks import TaskSpec
+from formup._inventory.nodes import Inventory, Provided
+from formup._inventory.nodes_file import read_node_list
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
@@ -26,17 +26,17 @@ from formup._model.moves import Labels
 from formup._model.providing import MACHINES_MARK, marked
 from formup._model.records import Snapshot
 from formup._model.work import Node
+from formup._rehearsal.addresses import made_up
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.tree import Pairs, Scalar
 from formup._stack.files import ENVIRONMENTS, NETWORKS, NODES, ROLES, OptionFiles
 from formup._stack.options import Options
-from formup._standins.addresses import made_up
 
 if TYPE_CHECKING:
-    from formup._clusterfile.providers.suppliers import Suppliers
     from formup._heat.bindings import Host
     from formup._heat.files.tree import JinjaTree
+    from formup._providers.compilers import Suppliers
 
 Digest = Callable[[bytes, bool], str]
 
@@ -82,7 +82,7 @@ class Front(Protocol):
     def params(self) -> Params:
         """Its `values` are those that are in none of the files that `Folder` has noted."""
 
-    def tasks(self) -> Collection[Task]:
+    def tasks(self) -> Collection[TaskSpec]:
         """Those whose teardown and protection can be read without compiling."""
 
     def files(self) -> dict[str, Any]:
@@ -141,7 +141,7 @@ def _is_heat(file: Path, folder: Folder) -> bool:
 
 class _ClusterFile:
     kept_options: tuple[str, ...] = (NODES,)
-    _cluster: Cluster
+    _cluster: ClusterSpec
 
     def __init__(
         self, options: Options, folder: Folder, inputs: Inputs, diagnostics: Diagnostics
@@ -185,7 +185,7 @@ class _ClusterFile:
         self._inputs.learn(text for value in params.values.values() for text in value.secrets)
         self._cluster = file.cluster(params, self.inventory(salt, {}, Labels()), Labels())
         if file.has_providers:
-            from formup._clusterfile.providers.suppliers import Suppliers
+            from formup._providers.compilers import Suppliers
 
             self._suppliers = Suppliers(file, self._cluster, stack, salt, self._diagnostics)
 
@@ -216,7 +216,7 @@ class _ClusterFile:
     def params(self) -> Params:
         return self._cluster.params
 
-    def tasks(self) -> Collection[Task]:
+    def tasks(self) -> Collection[TaskSpec]:
         return self._cluster.tasks.values()
 
     def files(self) -> dict[str, Any]:
@@ -297,7 +297,7 @@ class _Heat:
         kept = self._keeper.result([name for name, value in values.items() if value.secrets])
         return Params(set(self._template.defaults), values, kept=kept, held=self._keeper.held)
 
-    def tasks(self) -> Collection[Task]:
+    def tasks(self) -> Collection[TaskSpec]:
         return ()
 
     def files(self) -> dict[str, Any]:

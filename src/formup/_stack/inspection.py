@@ -19,11 +19,11 @@ from formup._model.names import fold
 from formup._model.ports import Transport
 from formup._model.records import Snapshot
 from formup._model.work import Job, Node
-from formup._stack import questions
+from formup._stack import queries
 from formup._stack.connections import connected
-from formup._stack.options import Scope
+from formup._stack.options import PlanScope
 from formup._stack.selecting import limited
-from formup._stack.stack import Stack
+from formup._stack.workspace import Workspace
 from formup._state.reading import load_snapshot
 
 
@@ -35,12 +35,15 @@ class CommandResult(Struct, frozen=True):
     message: str
 
 
-def drift(stack: Stack, limit: str | None, listener: Listener) -> Drift:
+def drift(stack: Workspace, limit: str | None, listener: Listener) -> Drift:
     if holder := stack.lock.holder():
         raise LockedError(
             f"stack '{stack.name}' is being changed: {holder}", "ask again afterwards"
         )
-    ssh_config, ledger = stack.ssh_config(), stack.dry_ledger(Scope(destroy=stack.has_mistakes()))
+    ssh_config, ledger = (
+        stack.ssh_config(),
+        stack.dry_ledger(PlanScope(destroy=stack.has_mistakes())),
+    )
     snapshot = ledger.snapshot
     if not snapshot.units:
         raise InputError(f"stack '{stack.name}' has nothing applied", "apply it first")
@@ -49,7 +52,7 @@ def drift(stack: Stack, limit: str | None, listener: Listener) -> Drift:
     idle: frozenset[UnitKey] = frozenset()
     renamed: dict[str, Node] = {}
     with contextlib.suppress(InputError):
-        blueprint = stack.make_plan(ledger, Scope()).blueprint
+        blueprint = stack.make_plan(ledger, PlanScope()).blueprint
         idle = blueprint.graph.idle
         renamed = {name: blueprint.nodes[name] for name in snapshot.move.nodes.values()}
     covered = None if limit is None else limited(stack, limit, snapshot)
@@ -70,13 +73,13 @@ def drift(stack: Stack, limit: str | None, listener: Listener) -> Drift:
 
 
 def run_command(
-    stack: Stack,
+    stack: Workspace,
     target: str,
     job: Job,
     listener: Listener,
     on_result: Callable[[CommandResult], object],
 ) -> list[CommandResult]:
-    members, selection = questions.select(stack, target)
+    members, selection = queries.select(stack, target)
     if selection.undecided:
         message = f"the target needs facts of {fold(selection.undecided)}"
         raise InputError(message, "gather them with 'formup nodes --refresh'")

@@ -18,13 +18,13 @@ from formup._state.definitions import Definitions
 from formup._state.kept import generated_names, kept_files, kept_options
 
 if TYPE_CHECKING:
-    from formup._stack.stack import Stack
+    from formup._stack.workspace import Workspace
 
 
 class Keeping:
     """It reads the state only when it is asked, and needs the key only for the values."""
 
-    def __init__(self, stack: "Stack") -> None:
+    def __init__(self, stack: "Workspace") -> None:
         self._stack = stack
         self._read: Kept | None = None
         # A rollback has all in its definition, and Heat's API has its own rules.

@@ -27,7 +27,7 @@ _PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD", "FORMUP_TOKEN", "TEMPORAL_API_
 _OF_SITES = "FORMUP_SITE_KEY"
 
 
-class Scope(Struct, frozen=True):
+class PlanScope(Struct, frozen=True):
     """What a plan is to cover."""
 
     forced: frozenset[str] = frozenset()

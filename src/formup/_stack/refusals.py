@@ -10,9 +10,9 @@ from formup._model.masking import Masker
 from formup._model.names import fold
 from formup._model.records import GONE, Snapshot
 from formup._model.work import Node
+from formup._reports.plan import teardown_text
 from formup._stack.files import NODES
-from formup._stack.planning import teardown_text
-from formup._stack.stack import Stack
+from formup._stack.workspace import Workspace
 
 _MOST_LINES = 12  # of one script, or of one list
 
@@ -74,7 +74,7 @@ def refuse_unproven(plan: Plan, snapshot: Snapshot) -> None:
         raise RefusedError.of([Diagnostic(message, None, "", notes, commands=commands)])
 
 
-def refuse_other_nodes(stack: Stack, snapshot: Snapshot) -> None:
+def refuse_other_nodes(stack: Workspace, snapshot: Snapshot) -> None:
     """`destroy` works from the state, so a nodes file can only show that another stack is meant."""
     stored = {
         name: known.node

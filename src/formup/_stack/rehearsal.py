@@ -19,12 +19,12 @@ from formup._model.errors import InputError, LockedError, NodeError
 from formup._model.events import FilesChanged
 from formup._model.names import fold
 from formup._model.work import Outcome
-from formup._stack.options import OF_A_REHEARSAL, REHEARSALS, Options, Scope
-from formup._stack.stack import Stack
-from formup._standins import addresses
-from formup._standins.keeper import MAX_STAND_INS
-from formup._standins.machine import HOME
-from formup._standins.stage import Stage
+from formup._rehearsal import addresses
+from formup._rehearsal.keeper import MAX_STAND_INS
+from formup._rehearsal.machine import HOME
+from formup._rehearsal.stage import Stage
+from formup._stack.options import OF_A_REHEARSAL, REHEARSALS, Options, PlanScope
+from formup._stack.workspace import Workspace
 from formup._state.access import PUT_SETTING
 from formup._state.ledger import SqlLedger
 from formup._state.sqlite import FileLock, worded
@@ -32,7 +32,7 @@ from formup._state.sqlite import FileLock, worded
 _ADVICE = re.compile(r"\bformup (apply|destroy|forget|history|nodes|status)\b(?! --rehearse)")
 
 
-def options_for(real: Stack) -> Options:
+def options_for(real: Workspace) -> Options:
     """Each stack of each state has one rehearsal, in a folder that only its user can enter."""
     options = real.options
     parent = next(filter(os.path.isdir, (options.env.get("XDG_RUNTIME_DIR", ""), "/tmp")))
@@ -62,14 +62,14 @@ def reworded(remedy: str) -> str:
 
 
 @contextlib.contextmanager
-def turn(stack: Stack, keep_waiting: Callable[[str], bool]) -> Iterator[None]:
+def turn(stack: Workspace, keep_waiting: Callable[[str], bool]) -> Iterator[None]:
     """One rehearsal of a stack at a time, from before its state is cleared until it has ended."""
     with _lock(stack).held("a rehearsal", keep_waiting):
         stack.close()  # Another may have put a new state in its place.
         yield
 
 
-def tidy(stack: Stack) -> None:
+def tidy(stack: Workspace) -> None:
     """A rehearsal that was killed has left a state that tells of stand-ins that are gone."""
 
     def is_stale() -> bool:
@@ -81,7 +81,7 @@ def tidy(stack: Stack) -> None:
                 _forget_nodes(stack)
 
 
-def require_kept(stack: Stack, purpose: str) -> None:
+def require_kept(stack: Workspace, purpose: str) -> None:
     if not _stage(stack).is_up():
         raise InputError(
             f"stack '{stack.name}' has no stand-ins {purpose}: none are kept",
@@ -91,7 +91,7 @@ def require_kept(stack: Stack, purpose: str) -> None:
 
 @contextlib.contextmanager
 def staged(
-    stack: Stack, scope: Scope, *, keep: bool, online: bool
+    stack: Workspace, scope: PlanScope, *, keep: bool, online: bool
 ) -> Iterator[Callable[[], list[FilesChanged]]]:
     """In its turn, have the stand-ins up. What it gives tells which files they have changed."""
     stage = _stage(stack)
@@ -118,7 +118,7 @@ def staged(
             _forget_nodes(stack)
 
 
-def shell(stack: Stack, node: str, command: Sequence[str]) -> int:
+def shell(stack: Workspace, node: str, command: Sequence[str]) -> int:
     require_kept(stack, "to enter")
     try:
         words, env = _stage(stack).entrance(node)
@@ -134,12 +134,12 @@ def shell(stack: Stack, node: str, command: Sequence[str]) -> int:
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
-def _stage(stack: Stack) -> Stage:
+def _stage(stack: Workspace) -> Stage:
     assert stack.stage
     return stack.stage
 
 
-def _lock(stack: Stack) -> FileLock:
+def _lock(stack: Workspace) -> FileLock:
     """Another than the stack's own, which the run takes."""
     return FileLock(stack.options.state_path.with_name("stage"), stack.name)
 
@@ -175,7 +175,7 @@ def _changed(stack: str, stage: Stage) -> Iterator[FilesChanged]:
         yield FilesChanged(node, **paths)
 
 
-def _warn_of_strays(stack: Stack, given: dict[str, str], got: dict[str, list[str]]) -> None:
+def _warn_of_strays(stack: Workspace, given: dict[str, str], got: dict[str, list[str]]) -> None:
     strays = [
         name
         for name, address in given.items()
@@ -187,7 +187,7 @@ def _warn_of_strays(stack: Stack, given: dict[str, str], got: dict[str, list[str
         stack.warn(Diagnostic(message, None, remedy, severity="warning"))
 
 
-def _clear(stack: Stack) -> None:
+def _clear(stack: Workspace) -> None:
     stack.close()
     state = stack.options.state_path
     with worded(state):
@@ -195,7 +195,7 @@ def _clear(stack: Stack) -> None:
             path.unlink(missing_ok=True)
 
 
-def _forget_nodes(stack: Stack) -> None:
+def _forget_nodes(stack: Workspace) -> None:
     """Its history and logs stay until the next rehearsal."""
     ledger = SqlLedger(stack.database(create=True), stack.name, "", stack.vault())
     for attempt in list(ledger.snapshot.open_attempts.values()):

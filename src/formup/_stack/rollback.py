@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from formup._model.definition import Definition, StoredFile
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
-from formup._stack.stack import Stack
+from formup._stack.workspace import Workspace
 from formup._state.definitions import Definitions
 
 
 @contextlib.contextmanager
-def restored(stack: Stack, run: int | None) -> Iterator[tuple[Stack, str]]:
+def restored(stack: Workspace, run: int | None) -> Iterator[tuple[Workspace, str]]:
     """Give the stack of the last good run, or of `run`, and words that say which it is."""
     definitions = Definitions(stack.database(), stack.name, stack.vault())
     runs, history = definitions.runs(), stack.views().runs()
@@ -62,7 +62,9 @@ def _as_stored(mistake: Diagnostic, run: int) -> Diagnostic:
 
 
 @contextlib.contextmanager
-def mirrored(stack: Stack, definition: Definition, *, is_whole: bool = True) -> Iterator[Stack]:
+def mirrored(
+    stack: Workspace, definition: Definition, *, is_whole: bool = True
+) -> Iterator[Workspace]:
     """The stack, read from a copy of a definition's files, or of those that the state has."""
     definitions = Definitions(stack.database(), stack.name, stack.vault())
     with tempfile.TemporaryDirectory(prefix="formup") as directory:

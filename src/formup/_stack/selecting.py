@@ -3,26 +3,30 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from formup._clusterfile.inventory import Member
-from formup._clusterfile.primaries import Memory, Primaries
 from formup._engine.decide import Intent
 from formup._engine.endings import Consent
+from formup._inventory.nodes import Member
+from formup._inventory.primaries import Memory, Primaries
+from formup._inventory.targets import syntax
+from formup._inventory.targets.selector import Selection, Selector
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic, Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._model.graph import UnitKey, stands_for
 from formup._model.names import fold
 from formup._model.records import GONE, Snapshot
-from formup._stack.options import Scope
-from formup._targets import syntax
-from formup._targets.selector import Selection, Selector
+from formup._stack.options import PlanScope
 
 if TYPE_CHECKING:
-    from formup._stack.stack import Stack
+    from formup._stack.workspace import Workspace
 
 
 def intent_of(
-    stack: "Stack", scope: Scope, blueprint: Blueprint, snapshot: Snapshot, diagnostics: Diagnostics
+    stack: "Workspace",
+    scope: PlanScope,
+    blueprint: Blueprint,
+    snapshot: Snapshot,
+    diagnostics: Diagnostics,
 ) -> Intent:
     """What a command's options mean for this blueprint."""
     known = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
@@ -75,7 +79,7 @@ def _forced(
 
 
 def select(
-    stack: "Stack",
+    stack: "Workspace",
     target: str,
     facts: Mapping[str, Any],
     also: Mapping[str, Member] | None = None,
@@ -107,7 +111,7 @@ def select(
 
 
 def limited(
-    stack: "Stack",
+    stack: "Workspace",
     target: str,
     snapshot: Snapshot,
     marks: Mapping[str, Any] | None = None,

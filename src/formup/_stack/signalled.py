@@ -9,7 +9,7 @@ from typing import Any
 
 from formup._model.ports import LogSink
 from formup._model.work import Job, Outcome
-from formup._state.post import Post, Terms
+from formup._state.signals import SignalStore, Terms
 
 _POLL = 0.1
 _PATIENCE = 3600  # as Heat's own timeout of a stack
@@ -17,7 +17,7 @@ _NOTHING_TO_TELL = Outcome("done", changed=True, outputs={"reply": "{}"})
 _STREAMS = ("deploy_stdout", "deploy_stderr")
 
 
-async def wait(post: Post, job: Job, may_go_on: Callable[[], bool]) -> Outcome:
+async def wait(post: SignalStore, job: Job, may_go_on: Callable[[], bool]) -> Outcome:
     """A wait condition. It does nothing, so it is made void as soon as the run wants to end."""
     if not may_go_on():
         return Outcome("void")
@@ -43,7 +43,7 @@ async def wait(post: Post, job: Job, may_go_on: Callable[[], bool]) -> Outcome:
 
 
 async def collected(
-    post: Post, stack: str, token: str, job: Job, log: LogSink, may_start: Callable[[], bool]
+    post: SignalStore, stack: str, token: str, job: Job, log: LogSink, may_start: Callable[[], bool]
 ) -> Outcome:
     """A deployment on a node that runs os-collect-config."""
     if not post.delivery(token) and (outcome := await _deliver(post, stack, token, job, may_start)):
@@ -66,7 +66,7 @@ async def collected(
 
 
 async def _deliver(
-    post: Post, stack: str, token: str, job: Job, may_start: Callable[[], bool]
+    post: SignalStore, stack: str, token: str, job: Job, may_start: Callable[[], bool]
 ) -> Outcome | None:
     """Return how it ends, if nothing is delivered."""
     await asyncio.sleep(job.args.get("pause", 0))

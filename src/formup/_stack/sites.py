@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING
 from formup import __version__
 from formup._model.errors import FormupError, InputError, NodeError
 from formup._model.events import Listener
-from formup._stack.brake import borrowed_signals
+from formup._stack.cancel import borrowed_signals
 from formup._stack.options import Options
 from formup._state.lock import who
 from formup._transport.settings import Settings
 
 if TYPE_CHECKING:
-    from formup._sites.transport import Sites
+    from formup._transport.sites.transport import Sites
 
 
 def transport(
     options: Options, settings: Settings, listener: Listener, is_stale: Callable[[str], bool]
 ) -> "Sites":
     _require(NodeError)
-    from formup._sites.frames import Open
-    from formup._sites.transport import Sites
+    from formup._transport.sites.frames import Open
+    from formup._transport.sites.transport import Sites
 
     opening = Open(settings.stack, who(), settings.link_timeout, settings.reconnect_timeout)
     return Sites(opening, _version(), dict(options.env), settings.pins, listener, is_stale)
@@ -32,9 +32,9 @@ def serve(
     site: str, options: Options, on_ready: Callable[[], object], tell: Callable[[str], object]
 ) -> None:
     _require(InputError)
-    from formup._sites.calls import Seal
-    from formup._sites.session import Session
-    from formup._sites.worker import SiteWorker
+    from formup._transport.sites.calls import Seal
+    from formup._transport.sites.session import Session
+    from formup._transport.sites.worker import SiteWorker
 
     options.require_ssh_config()
 
@@ -57,6 +57,6 @@ def _require(error: type[FormupError]) -> None:
 
 
 def _version() -> str:
-    from formup._sites.calls import PROTOCOL
+    from formup._transport.sites.calls import PROTOCOL
 
     return f"{__version__}/{PROTOCOL}"

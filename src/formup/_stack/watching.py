@@ -24,11 +24,11 @@ from formup._model.events import (
 from formup._model.graph import UnitKey
 from formup._model.logs import Lines
 from formup._model.records import RunNotes
-from formup._stack.stack import Stack
+from formup._stack.workspace import Workspace
 from formup._state.ledger import SqlLedger
 
 if TYPE_CHECKING:
-    from formup._engine.outlook import Outlook, Progress
+    from formup._reports.progress import Progress, ProgressTracker
 
 _PAUSE = 0.2
 _SHARE = 0.02  # of a run's time that telling its progress may take
@@ -38,7 +38,7 @@ _MOST_PROBLEMS = 100
 class Watcher:
     def __init__(
         self,
-        stack: Stack,
+        stack: Workspace,
         ledger: SqlLedger,
         listener: Listener,
         on_output: Callable[[UnitOutput], object] | None,
@@ -49,7 +49,7 @@ class Watcher:
         self._listener = listener
         self._on_output = on_output
         self._on_progress = on_progress
-        self._outlook: Outlook | None = None
+        self._outlook: ProgressTracker | None = None
         self._lines = Lines()
         self._notes = RunNotes()
         self._error: Exception | None = None
@@ -78,9 +78,9 @@ class Watcher:
         if self._on_output:
             attempts.taps.append(lambda key, data: self._tell(key, self._lines.feed(key, data)))
         if self._on_progress:
-            from formup._engine.outlook import Outlook
+            from formup._reports.progress import ProgressTracker
 
-            self._outlook = Outlook(
+            self._outlook = ProgressTracker(
                 run, self._ledger.snapshot, lambda: self._stack.views().durations()
             )
             attempts.taps.append(self._outlook.hear)

@@ -20,7 +20,7 @@ from formup._model.records import Attempt, EntryKind, NodeRecord, RunNotes, Spec
 from formup._model.secrecy import evident_secrets
 from formup._model.sequence import in_one_order
 from formup._model.values import Value
-from formup._model.work import Action, Job, Outcome, Part
+from formup._model.work import Action, Fingerprint, Job, Outcome
 from formup._state import outlines, specs
 from formup._state.database import Database, Statement, upsert
 from formup._state.definitions import Definitions
@@ -132,7 +132,7 @@ class SqlLedger:
         action: Action,
         job: Job,
         spec: Spec,
-        parts: Iterable[Part],
+        parts: Iterable[Fingerprint],
         waited: list[Waited],
     ) -> Attempt:
         self.snapshot.last_attempt = number = self.snapshot.last_attempt + 1
@@ -154,7 +154,7 @@ class SqlLedger:
         )
         return attempt
 
-    def put_parts(self, parts: Iterable[Part]) -> None:
+    def put_parts(self, parts: Iterable[Fingerprint]) -> None:
         for part in parts:
             self._put_blob(part.digest, part.shown.encode(), secret=False)
 

@@ -10,7 +10,7 @@ from formup._model.moves import Move
 from formup._model.records import (
     Attempt,
     NodeRecord,
-    Passage,
+    RolloutSlot,
     Snapshot,
     Spec,
     TaskRecord,
@@ -40,7 +40,7 @@ ENTRY_TYPES: dict[str, Any] = {
     "probed": int,
     "primaries": str,
     "leaders": str,
-    "passages": Passage,
+    "passages": RolloutSlot,
     "generated": str,
     "veterans": bool,
     "marks": Any,

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from formup._model.records import GONE
 from formup._state.database import Database, Store
-from formup._state.moving import stacks_in
+from formup._state.export import stacks_in
 from formup._state.views import RunView, Views
 
 

@@ -5,7 +5,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from formup._model.work import Parcel, Payload, Shipped
+from formup._model.work import FileBundle, FileEntry, Payload
 from formup._transport.channel import Channel, Refused
 
 _PIECE = 1 << 18
@@ -32,7 +32,7 @@ async def send_payloads(channel: Channel, token: str, payloads: tuple[Payload, .
             raise Refused(f"{payload.source} has changed since the plan was made")
 
 
-async def send_parcels(channel: Channel, token: str, parcels: tuple[Parcel, ...]) -> None:
+async def send_parcels(channel: Channel, token: str, parcels: tuple[FileBundle, ...]) -> None:
     """Only the files that the node has in no parcel yet. Raises Refused, as above."""
     digests = [parcel.digest for parcel in parcels]
     lacking = await channel.ask("parcels", list[str], attempt=token, digests=digests)
@@ -51,7 +51,7 @@ async def send_parcels(channel: Channel, token: str, parcels: tuple[Parcel, ...]
         raise Refused("one of the task's files has changed since the plan was made")
 
 
-def _batches(files: Iterable[Shipped]) -> Iterator[list[tuple[str, int, bytes]]]:
+def _batches(files: Iterable[FileEntry]) -> Iterator[list[tuple[str, int, bytes]]]:
     batch, size = [], 0
     for file in files:
         offset = 0

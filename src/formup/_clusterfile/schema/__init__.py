@@ -3,8 +3,6 @@
 Validation, the JSON Schema and the docs' tables of keys are all made from these.
 """
 
-from formup._clusterfile.installed import PROVIDERS, installed
-from formup._clusterfile.schema import aws
 from formup._clusterfile.schema.actions import ACTIONS
 from formup._clusterfile.schema.scalars import (
     DESCRIPTION,
@@ -17,6 +15,8 @@ from formup._clusterfile.schema.scalars import (
     USER_PATTERN,
 )
 from formup._clusterfile.schema.tasks import PRIMARY, TASK, TASKS
+from formup._providers.aws import schema
+from formup._source.plugins import PROVIDERS, installed
 from formup._source.shapes import (
     FLAG,
     Anything,
@@ -104,7 +104,7 @@ _TRANSPORT = Key(
 MADE = Record(
     {
         "local": Key(whole(0, 1000), "This many local nodes, named after the role"),
-        "aws": Key(Templated(aws.GROUP), "The instances of a [node group](aws.md#node-groups)"),
+        "aws": Key(Templated(schema.GROUP), "The instances of a [node group](aws.md#node-groups)"),
     },
     more=lambda name: Anything() if name in installed(PROVIDERS) else None,
 )
@@ -220,7 +220,7 @@ CLUSTER = Record(
             "The [environments](stacks.md) that this file serves, by name or glob",
         ),
         "params": Key(_PARAMS, "[Parameters](cluster-file.md#parameters), by name"),
-        "aws": Key(Templated(aws.AWS), "The region, and what is to be made [in AWS](aws.md)"),
+        "aws": Key(Templated(schema.AWS), "The region, and what is to be made [in AWS](aws.md)"),
         **INVENTORY.keys,
         "tasks": Key(TASKS, "[Tasks](cluster-file.md#tasks), by name"),
         "outputs": Key(

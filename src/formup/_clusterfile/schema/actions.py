@@ -1,5 +1,6 @@
 """The actions that a task can have, and the keys of each."""
 
+from formup._actions import container_descriptions
 from formup._clusterfile.schema.scalars import EXPRESSION, PATH, SCRIPT, TASK_NAME
 from formup._source.shapes import (
     FLAG,
@@ -16,7 +17,6 @@ from formup._source.shapes import (
     Record,
     Text,
 )
-from formup._tools import containers
 
 # YAML 1.1 reads 0644 as 420, and YAML 1.2 as 644.
 _MODE = Parsed(
@@ -227,7 +227,7 @@ ACTIONS = {
     "hiera": Key(Either(PATH, HIERA), _TOOL),
     "salt": Key(Either(ListOf(_STATE), SALT), _TOOL),
     "containers": Key(
-        Either(PATH, MapOf("container", Text("a name", containers.NAME), CONTAINER)),
+        Either(PATH, MapOf("container", Text("a name", container_descriptions.NAME), CONTAINER)),
         "[Containers](containers.md), listed or from a Compose file",
     ),
 }

@@ -1,6 +1,5 @@
 """The keys of a task, beside its action."""
 
-from formup._clusterfile.installed import HOOKS, installed
 from formup._clusterfile.schema.actions import ACTIONS
 from formup._clusterfile.schema.scalars import (
     DESCRIPTION,
@@ -11,6 +10,7 @@ from formup._clusterfile.schema.scalars import (
     TARGET,
     TASK_NAME,
 )
+from formup._source.plugins import HOOKS, installed
 from formup._source.shapes import (
     DURATION,
     FLAG,

@@ -10,7 +10,7 @@ from formup._heat.resources.base import Resource
 from formup._heat.resources.deployments import TRANSPORTS
 from formup._model.signals import HANDLE_MARK, SIGNALS, handle_attributes, handle_token_subject
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import Job, Part, Teardown, Work
+from formup._model.work import Fingerprint, Job, Teardown, Work
 
 _TOKEN = "TOKEN_SIGNAL"
 
@@ -65,7 +65,7 @@ class WaitCondition(Resource):
             remedy = "give the get_resource of an OS::Heat::WaitConditionHandle"
             raise self.refusal("'handle' is not a handle", remedy, "handle")
         args = given | {"handle": self.world.handles[given["handle"]]}
-        parts: dict[str, Part | NotYetKnown] = {
+        parts: dict[str, Fingerprint | NotYetKnown] = {
             name: self.world.part(Value.public(args[name])) for name in ("handle", "count")
         }
         clearing = Teardown(Job("wait", {"handle": args["handle"]}))

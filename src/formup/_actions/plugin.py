@@ -1,0 +1,36 @@
+"""An action that another package has added."""
+
+import ast
+from typing import Any
+
+from formup._actions.base import Builder, Reading, ToolAction, plain_inputs
+from formup._model.errors import InputError
+from formup._source.plugins import hook_source
+from formup._source.tree import Tree
+
+
+class PluginAction(ToolAction):
+    hook = "plugin"
+
+    def __init__(self, name: str, given: Tree, reading: Reading) -> None:
+        self._name = name
+        self._source = hook_source(name)
+        self.expressions = [reading.expressions.value(given)]
+        try:
+            body = ast.parse(self._source).body
+        except SyntaxError as error:
+            raise InputError(f"the hook '{name}' is not Python: {error}", "mend it") from None
+        functions = {node.name for node in body if isinstance(node, ast.FunctionDef)}
+        if "apply" not in functions:
+            raise InputError(f"the hook '{name}' has no function 'apply'", "define it")
+        self.has_dry_run = "drift" in functions
+
+    def arguments(self, builder: Builder) -> dict[str, Any]:
+        if value := builder.value(self.expressions[0], self._name):
+            builder.add_part(self._name, value)
+        return {
+            "name": self._name,
+            "source": self._source,
+            "value": value and value.data,
+            "inputs": plain_inputs(builder),
+        }

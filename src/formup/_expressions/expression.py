@@ -1,0 +1,149 @@
+"""Turns the values of a file into expressions. Jinja is loaded only if one of them needs it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from formup._expressions.references import Reference
+from formup._model.diagnostics import Diagnostics, Place
+from formup._model.errors import InputError
+from formup._model.values import NotYetKnown, as_boolean, spelled_truth
+from formup._source.folder import Folder
+from formup._source.tree import Items, Scalar, Tree
+
+if TYPE_CHECKING:
+    from formup._expressions.templates import Templates
+
+# Where the variables have this key, templates are rendered as format 3 had them.
+AS_FORMERLY = "(as formerly)"
+Compute = Callable[[Mapping[str, Any]], Any]
+
+
+class Expression:
+    def __init__(
+        self,
+        place: Place,
+        compute: Compute,
+        references: Sequence[Reference] = (),
+        *,
+        per_node: bool = False,
+    ) -> None:
+        self.place = place
+        self.compute = compute
+        self.references = references
+        self.per_node = per_node  # whatever its references say
+
+    def then(self, convert: Callable[[Any], Any]) -> "Expression":
+        return Expression(self.place, lambda names: convert(self.compute(names)), self.references)
+
+
+def _faulty(variables: object) -> Any:
+    raise NotYetKnown.mistake()
+
+
+class Expressions:
+    """A faulty expression is reported, and then stands for a value that is never known."""
+
+    def __init__(self, folder: Folder, bases: Sequence[Path], diagnostics: Diagnostics) -> None:
+        self.folder = folder
+        self.bases = bases
+        self._diagnostics = diagnostics
+        self._compilers: dict[bool, Templates] = {}
+
+    def locate(self, path: Scalar) -> Path:
+        return self.folder.locate(path.text, *self.bases)
+
+    def value(self, tree: Tree, finish: Callable[[Any], Any] | None = None) -> Expression:
+        """`finish` is applied to the result of each text that has an expression in it."""
+        if isinstance(tree, Scalar):
+            expression = self._inline(tree, tree.text, tree.value, typed=True)
+            return expression.then(finish) if finish and is_jinja(tree.text) else expression
+        if isinstance(tree, Items):
+            parts = [self.value(item, finish) for item in tree.items]
+            return _joined(tree.place, parts, list)
+        parts = [self.value(item, finish) for _, item in tree.pairs.values()]
+        names = list(tree.pairs)
+        return _joined(tree.place, parts, lambda values: dict(zip(names, values, strict=True)))
+
+    def text(self, scalar: Scalar) -> Expression:
+        return self._inline(scalar, scalar.text, scalar.text, typed=False)
+
+    def whole(self, scalar: Scalar) -> Expression:
+        """The braces may be left out."""
+        text = scalar.text.strip()
+        return self._inline(
+            scalar, text if is_jinja(text) else f"{{{{ {text} }}}}", None, typed=True
+        )
+
+    def condition(self, scalar: Scalar) -> Expression:
+        """Gives a boolean. Text around an expression would make it true, whatever that gave."""
+        text = scalar.text.strip()
+        if (flag := as_boolean(text)) is not None:
+            return Expression(scalar.place, lambda _: flag)
+        is_one = text.startswith("{{") and text.endswith("}}") and text.count("{{") == 1
+        mixed = InputError(
+            "'when' must be one expression, and this is text with expressions in it",
+            "leave the braces out, as in: params.a and params.b == 'x'",
+            scalar.place,
+        )
+        if "{{" in text and "{%" not in text and not is_one:
+            self._diagnostics.add(*mixed.diagnostics)
+            return Expression(scalar.place, _faulty)
+        expression = self.whole(scalar)
+
+        def compute(variables: Mapping[str, Any]) -> bool:
+            data = expression.compute(variables)
+            if not isinstance(data, str):
+                return bool(data)
+            # Outputs and -P give text, where "false" would otherwise count as true.
+            flag = spelled_truth(data) if data.strip() else False
+            if flag is None and "{%" in text:
+                raise mixed
+            return flag is not False
+
+        return Expression(scalar.place, compute, expression.references)
+
+    def file(self, path: Path, wanted_at: Place) -> Expression:
+        return self._compiled(wanted_at, lambda templates: templates.file(path, wanted_at))
+
+    def _inline(self, scalar: Scalar, text: str, constant: Any, *, typed: bool) -> Expression:
+        if not is_jinja(text):
+            return Expression(scalar.place, lambda _: constant)
+        return self._compiled(
+            scalar.place, lambda templates: templates.inline(text, scalar.line, typed=typed)
+        )
+
+    def _compiled(
+        self, place: Place, build: Callable[["Templates"], tuple[Compute, list[Reference]]]
+    ) -> Expression:
+        try:
+            render, references = build(self._templates(not self._diagnostics.allows_slips))
+        except InputError as error:
+            self._diagnostics.add(*error.diagnostics)
+            return Expression(place, _faulty)
+
+        def compute(variables: Mapping[str, Any]) -> Any:
+            return (build(self._templates(False))[0] if AS_FORMERLY in variables else render)(
+                variables
+            )
+
+        return Expression(place, compute, references)
+
+    def _templates(self, is_guarded: bool) -> "Templates":
+        from formup._expressions.templates import Templates
+
+        if is_guarded not in self._compilers:
+            self._compilers[is_guarded] = Templates(self.folder, self.bases, is_guarded=is_guarded)
+        return self._compilers[is_guarded]
+
+
+def is_jinja(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
+def _joined(place: Place, parts: list[Expression], build: Callable[[list[Any]], Any]) -> Expression:
+    return Expression(
+        place,
+        lambda variables: build([part.compute(variables) for part in parts]),
+        [reference for part in parts for reference in part.references],
+    )

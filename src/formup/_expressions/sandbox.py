@@ -1,0 +1,192 @@
+"""Jinja, confined: no way out of the data, no changing it, and no undefined value let through."""
+
+import base64
+import inspect
+import json
+import math
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jinja2
+from jinja2 import nodes
+from jinja2.filters import make_attrgetter
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from formup._expressions import limits, parsing, truth
+from formup._expressions.limits import MAX_SIZE, too_large
+from formup._expressions.views import MAP_METHODS, Absent, NodeView, Pending, View
+from formup._model.diagnostics import suggest
+from formup._model.errors import InputError
+from formup._model.values import as_text
+
+_MAPS = (dict, View)
+
+
+class _Missing(jinja2.StrictUndefined):
+    """Fails with a remedy. Jinja passes `obj` for an attribute, and nothing for a variable."""
+
+    __slots__ = ()
+
+    def __init__(self, hint: str | None = None, obj: Any = None, name: Any = None, **rest: Any):
+        def fail(message: str) -> Exception:
+            if isinstance(obj, Absent):
+                return InputError(obj.message, obj.remedy)
+            if isinstance(obj, Mapping):
+                remedy = suggest(
+                    str(name),
+                    list(map(str, obj)),
+                    "define it, or put '| default(...)' right after it",
+                )
+                return InputError(f"there is no key '{name}' here", remedy)
+            if obj is None and not hint:
+                return InputError(
+                    f"'{name}' is not defined", "add '| default(...)' if it may be so"
+                )
+            return InputError(message, "correct the expression")
+
+        shown = {} if obj is None else {"obj": obj}
+        super().__init__(hint, name=name, exc=fail, **shown)  # type: ignore[arg-type]
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"+", "%", "*", "**"})
+    concat = staticmethod(limits.joined)
+
+    def __init__(self, loader: jinja2.BaseLoader, *, is_guarded: bool) -> None:
+        """Unless it `is_guarded`, truth, line ends and a header are as in plain Jinja."""
+        super().__init__(
+            loader=loader,
+            undefined=_Missing,
+            finalize=_output,
+            keep_trailing_newline=True,
+            optimized=False,
+            auto_reload=False,
+        )
+        # Chance would make a unit run again at every apply.
+        del self.filters["random"], self.globals["lipsum"]
+        self.filters.update(
+            string=_printed,
+            join=self._join,
+            tojson=_to_json,
+            fromjson=json.loads,
+            quote=lambda value: shlex.quote(_printed(value)),
+            b64encode=lambda value: base64.b64encode(_printed(value).encode()).decode(),
+            b64decode=lambda text: base64.b64decode(text).decode(),
+        )
+        self._is_guarded = is_guarded
+        self.filters["bool"] = truth.to_boolean
+        if is_guarded:
+            truth.install(self)
+        self.meter = limits.Meter()
+        self.filters = {name: self.meter.around(name, its) for name, its in self.filters.items()}
+        self.filters[limits.METER] = self.meter.passed
+
+    def _parse(self, source: str, name: str | None, filename: str | None) -> nodes.Template:
+        if self._is_guarded:
+            return parsing.parse(self, source, name)
+        return super()._parse(source, name, filename)
+
+    def _generate(self, source: nodes.Template, *args: Any, **kwargs: Any) -> str:
+        """Guard truth tests and meter loops. Included templates pass this hook too."""
+        tree = limits.Metering().visit(truth.guarded(source) if self._is_guarded else source)
+        return super()._generate(tree.set_environment(self), *args, **kwargs)
+
+    def _join(self, items: Iterable[Any], d: str = "", attribute: Any = None) -> str:
+        pick = make_attrgetter(self, attribute)
+        return limits.joined((_printed(pick(item)) for item in items), _printed(d))
+
+    def unsafe_undefined(self, obj: Any, attribute: str) -> jinja2.Undefined:
+        remedy = "values cannot be changed in place; collect in a loop with namespace()"
+        return _Missing(obj=Absent(f"'{attribute}' is unsafe in an expression", remedy))
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """A key goes before a method, so that `data.items` can be the user's own."""
+        if attribute in MAP_METHODS and isinstance(obj, _MAPS) and attribute not in obj:
+            return getattr(obj, attribute)
+        if isinstance(obj, (*_MAPS, Pending)):
+            return self.getitem(obj, attribute)
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if isinstance(obj, Pending):
+            return obj
+        if not isinstance(obj, _MAPS):
+            return super().getitem(obj, argument)
+        # YAML's keys are all text here, so `ports[80]` has to find "80".
+        key = str(argument) if type(argument) is int and argument not in obj else argument
+        try:
+            return obj[key]
+        except Absent as absent:
+            return _Missing(obj=absent, name=key)
+        except KeyError:
+            return _Missing(obj=obj, name=key)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        limits.refuse_large_operation(operator, left, right)
+        return self.meter.passed(super().call_binop(context, operator, left, right))
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # The sandbox wraps the method `format`. Its fields are those of `format_map`.
+        method = inspect.unwrap(function) if inspect.isfunction(function) else function
+        if inspect.isbuiltin(method) and isinstance(text := method.__self__, str | int):
+            if method.__name__ == "join" and isinstance(text, str) and len(args) == 1:
+                return limits.joined(args[0], text)
+            name = "format_map" if method.__name__ == "format" else method.__name__
+            limits.refuse_if_large(name, text, args, kwargs)
+        return self.meter.passed(super().call(context, function, *args, **kwargs))
+
+
+def to_plain(value: Any) -> Any:
+    """Turn what an expression gave into text, numbers, booleans, null, lists and maps."""
+    budget = MAX_SIZE
+
+    def convert(value: Any) -> Any:
+        nonlocal budget
+        budget -= len(value) + 1 if isinstance(value, str) else 8
+        if budget < 0:
+            raise too_large()
+        if isinstance(value, str | jinja2.Undefined):
+            return str(value)
+        if value is None or isinstance(value, int):
+            return value
+        if isinstance(value, float) and math.isfinite(value):
+            return value
+        if isinstance(value, Pending):
+            return None
+        if isinstance(value, Mapping):
+            return {_printed(key): convert(value[key]) for key in value}
+        if isinstance(value, Iterable) and not isinstance(value, bytes | set):
+            return [convert(item) for item in value]
+        remedy = (
+            "call it, with brackets" if callable(value) else "give text, a number, a list or a map"
+        )
+        raise InputError(
+            f"the expression gives a {type(value).__name__}, which is not data", remedy
+        )
+
+    return convert(value)
+
+
+def _output(value: Any) -> str:
+    if isinstance(value, Pending):
+        value.printed = True
+    return _printed(value)
+
+
+def _printed(value: Any) -> str:
+    if type(value) in (str, int):
+        return str(value)
+    if isinstance(value, Pending):
+        return ""
+    return str(value) if isinstance(value, str | NodeView) else as_text(to_plain(value))
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    """Jinja's own filter escapes for HTML and sorts keys, which a config file does not want."""
+    if indent is None:
+        return json.dumps(to_plain(value), ensure_ascii=False)
+    limits.refuse_if_large("indent", "", [indent], {})
+    encoder = json.JSONEncoder(indent=indent, ensure_ascii=False)
+    return limits.joined(encoder.iterencode(to_plain(value)))

@@ -1,0 +1,82 @@
+"""The INI format."""
+
+import ast
+import json
+import re
+import shlex
+import warnings
+from typing import Any
+
+from formup._inventory.ansible.model import Inventory, Variable
+from formup._model.diagnostics import Diagnostics, Place, Source, suggest
+from formup._model.errors import InputError
+
+_SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?")
+_CHILD = re.compile(r"([^:\]\s]+)\s*(?:#.*)?")
+_KINDS = ("hosts", "children", "vars")
+
+
+def read_ini(source: Source, inventory: Inventory, diagnostics: Diagnostics) -> None:
+    group, kind = "ungrouped", "hosts"
+    declared = set(inventory.groups)
+    mentioned: dict[str, Place] = {}
+    for number, line in enumerate(map(str.strip, source.text.split("\n")), 1):
+        place = Place(source, number)
+        try:
+            if not line or line[0] in "#;":
+                continue
+            if section := _SECTION.fullmatch(line):
+                group, kind = section[1], section[2] or "hosts"
+                if kind not in _KINDS:
+                    raise InputError(f"a section cannot be ':{kind}'", suggest(kind, _KINDS), place)
+                inventory.group(group, place)
+                mentioned.setdefault(group, place) if kind == "vars" else declared.add(group)
+            elif kind == "hosts":
+                _host(line, group, inventory, place)
+            elif kind == "vars":
+                inventory.groups[group].inline |= _assignments([line], place)
+            elif kind == "children":
+                child = _child(line, place)
+                inventory.group(child, place, group)
+                mentioned.setdefault(child, place)
+        except InputError as error:
+            diagnostics.add(*error.diagnostics)
+    for name in mentioned.keys() - declared:
+        remedy = suggest(name, declared, f"add a section [{name}]")
+        diagnostics.error(f"there is no group '{name}'", mentioned[name], remedy)
+
+
+def _child(line: str, place: Place) -> str:
+    if match := _CHILD.fullmatch(line):
+        return match[1]
+    raise InputError("this is not the name of a group", "write one name on a line", place)
+
+
+def _host(line: str, group: str, inventory: Inventory, place: Place) -> None:
+    try:
+        pattern, *words = shlex.split(line, comments=True)
+    except ValueError:
+        raise InputError("a quote on this line is not closed", "close it", place) from None
+    if re.fullmatch(r"\[[^:]*\]?.*\]?", line) and not re.match(r"\[[^\]]*:[^\]]*\]", line):
+        raise InputError("this is not a section's heading", "write [NAME], without spaces", place)
+    if pattern.endswith(":") or pattern == "---":
+        remedy = "if this file is YAML, give it the suffix .yml to see what is wrong with it"
+        raise InputError("this is not a host", remedy, place)
+    inventory.add_hosts(pattern, group, _assignments(words, place), place)
+
+
+def _assignments(words: list[str], place: Place) -> dict[str, Variable]:
+    pairs = [word.partition("=") for word in words]
+    if not all(name and equals for name, equals, _ in pairs):
+        remedy = "write NAME=VALUE; on a host's line, put quotes around a value with spaces"
+        raise InputError("a variable on this line has no name or no value", remedy, place)
+    return {name.strip(): Variable(_literal(text.strip()), place) for name, _, text in pairs}
+
+
+def _literal(text: str) -> Any:
+    """What Python reads as a value is one, so `True` is a boolean, and `true` is text."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return json.loads(json.dumps(ast.literal_eval(text), allow_nan=False))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text

@@ -1,0 +1,164 @@
+"""Writes an Ansible inventory in the cluster file's terms."""
+
+import os
+import re
+from pathlib import Path
+
+from formup._inventory.ansible.model import Provenance, Variables
+from formup._inventory.ansible.reading import GROUP_KEYS, VAULT, YAML_SUFFIXES, Reader, as_tree
+from formup._model.diagnostics import Diagnostics, Place
+from formup._model.errors import InputError
+from formup._model.values import as_boolean, as_text
+from formup._source.folder import Folder
+from formup._source.text import shown_path
+from formup._source.tree import Items, Pairs, Scalar, Tree, map_of, tree_of
+
+# Of two spellings, the later one wins.
+_SSH = {
+    "host": ("ansible_host", "ansible_ssh_host"),
+    "user": ("ansible_user", "ansible_ssh_user"),
+    "port": ("ansible_port", "ansible_ssh_port"),
+    "key": ("ansible_private_key_file", "ansible_ssh_private_key_file"),
+}
+_PASSWORD = re.compile(r"ansible_(\w+_)?pass(word)?")
+_FORWARDING = r"(?: -q| -W %h:%p)"
+_JUMP = re.compile(
+    rf"""(?:-J\s*|ProxyJump[= ]+|ProxyCommand=['"]?ssh{_FORWARDING}+ )(\w[^\s'"]*){_FORWARDING}*"""
+)
+_NAMED = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_OVER_SSH = ("ssh", "smart", "paramiko", "paramiko_ssh")
+
+
+def is_inventory(path: Path, folder: Folder) -> bool:
+    """A group may well be called `nodes`, so the keys at the top do not tell."""
+    if path.is_dir():
+        return True
+    tree = as_tree(path, folder.read(path))
+    if tree is None:
+        return path.suffix not in YAML_SUFFIXES
+    return bool(tree.pairs.keys() & {"all", "_meta", "plugin"}) or any(
+        isinstance(body, Pairs)
+        and body.pairs.keys() & GROUP_KEYS
+        and name not in ("roles", "groups")
+        for name, (_, body) in tree.pairs.items()
+    )
+
+
+def read_inventory(
+    path: Path, folder: Folder, diagnostics: Diagnostics
+) -> tuple[Pairs, dict[str, Provenance]]:
+    inventory = Reader(folder, diagnostics).read(path)
+    base = Path(folder.original(path if path.is_dir() else path.parent))
+    members: dict[str, list[Tree]] = {name: [] for name in inventory.groups}
+    nodes: dict[str, tuple[Scalar, Tree]] = {}
+    provenance = {}
+    for name, (groups, variables) in inventory.flattened().items():
+        place = inventory.hosts[name].place
+        assert place
+        key = Scalar(name, place)
+        if details := _Host(key, variables, base, diagnostics).details():
+            nodes[name] = (key, details)
+            provenance[name] = inventory.provenance(name, groups, variables)
+            for group in groups:
+                members[group].append(key)
+    roles: dict[str, tuple[Scalar, Tree]] = {
+        name: (
+            Scalar(name, group.place),
+            map_of(group.place, nodes=Items(members[name], group.place)),
+        )
+        for name, group in inventory.groups.items()
+        if group.place
+    }
+    if not nodes:
+        if not diagnostics.errors:
+            diagnostics.error(f"{shown_path(path)} lists no nodes", None, "add hosts to it")
+        raise InputError.of(diagnostics.sorted())
+    top = Place(next(iter(nodes.values()))[0].place.source, 1)
+    return map_of(top, roles=Pairs(roles, top), nodes=Pairs(nodes, top)), provenance
+
+
+class _Host:
+    def __init__(
+        self, name: Scalar, variables: Variables, base: Path, diagnostics: Diagnostics
+    ) -> None:
+        self._name = name
+        self._variables = variables
+        self._base = base
+        self._diagnostics = diagnostics
+
+    def details(self) -> Pairs | None:
+        place = self._name.place
+        connection = self._setting("ansible_connection")
+        kind = connection.text.rpartition(".")[2] if connection else "ssh"
+        if connection and kind not in (*_OVER_SSH, "local"):
+            message = f"hosts with the connection '{kind}' are left out"
+            self._diagnostics.warn(message, connection.place, "formup reaches nodes over SSH")
+            return None
+        details: dict[str, Tree] = {"data": self._data()}
+        if kind == "local":
+            address = self._setting(*_SSH["host"]) or Scalar("127.0.0.1", place)
+            details.update(transport=Scalar("local", place), address=address)
+        else:
+            details["ssh"] = map_of(place, **self._ssh())
+        become = self._setting("ansible_sudo", "ansible_become")
+        if become and (become.text == "1" or as_boolean(become.text)):
+            details["sudo"] = self._setting("ansible_become_user") or Scalar("root", place)
+            if (method := self._setting("ansible_become_method")) and method.text != "sudo":
+                message = f"formup becomes another user through sudo, not '{method.text}'"
+                self._diagnostics.warn(message, method.place, "allow sudo on those hosts")
+        return map_of(place, **details)
+
+    def _data(self) -> Pairs:
+        pairs = {}
+        for name, variable in self._variables.items():
+            if _PASSWORD.fullmatch(name):
+                remedy = "formup asks for passwords, and takes sudo's from FORMUP_SUDO_PASSWORD"
+                self._diagnostics.warn(f"'{name}' is not used", variable.place, remedy)
+            else:
+                pairs[name] = (
+                    Scalar(name, variable.place),
+                    tree_of(variable.value, variable.place),
+                )
+        return Pairs(pairs, self._name.place)
+
+    def _ssh(self) -> dict[str, Tree]:
+        found = {key: given for key, names in _SSH.items() if (given := self._setting(*names))}
+        if (key := found.get("key")) and not key.text.startswith("~"):
+            # Ansible looks from where it is started, which is mostly the inventory's folder.
+            path = self._base / key.text
+            path = Path(key.text) if os.path.exists(key.text) and not path.exists() else path
+            found["key"] = Scalar(os.path.abspath(path), key.place)
+        python = self._setting("ansible_python_interpreter", needed=False)
+        if python and re.fullmatch(r"/\S*(python3|platform-python)\S*", python.text):
+            found["python"] = python
+        for name in ("ansible_ssh_common_args", "ansible_ssh_extra_args", "ansible_ssh_args"):
+            if not (words := self._setting(name)):
+                continue
+            if jump := _JUMP.search(words.text):
+                found["jump"] = Scalar(jump[1], words.place)
+            if re.search(r"\w\w", _JUMP.sub("", words.text)):
+                message = f"of '{name}', only a jump host is used"
+                self._diagnostics.warn(message, words.place, "put the rest in your SSH config")
+        return dict(found)
+
+    def _setting(self, *names: str, needed: bool = True) -> Scalar | None:
+        """Its text, with plain references to other variables filled in."""
+        name = next((name for name in reversed(names) if name in self._variables), None)
+        if name is None or self._variables[name].value in (None, ""):
+            return None
+        variable = self._variables[name]
+        text = as_text(variable.value)
+        for _ in range(4):
+            text = _NAMED.sub(self._filled, text)[:4096]
+        problem = "is vault-encrypted" if VAULT in text else "is an expression" * ("{{" in text)
+        if problem and needed:
+            message = f"'{name}' {problem}, and formup needs it to connect"
+            self._diagnostics.error(message, variable.place, "write the value itself")
+        return None if problem else Scalar(text, variable.place)
+
+    def _filled(self, match: re.Match[str]) -> str:
+        if match[1] in self._variables:
+            return as_text(self._variables[match[1]].value)
+        host = self._name.text
+        own = {"inventory_hostname": host, "inventory_hostname_short": host.partition(".")[0]}
+        return own.get(match[1], match[0])

@@ -1,0 +1,368 @@
+"""The nodes, roles and groups of a cluster."""
+
+import hashlib
+import ipaddress
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._clusterfile import formers
+from formup._clusterfile.services import Service, uses
+from formup._inventory.secret_data import declared_secrecy
+from formup._inventory.targets import syntax
+from formup._inventory.targets.syntax import Target
+from formup._model import names
+from formup._model.diagnostics import Diagnostics, Place
+from formup._model.errors import InputError
+from formup._model.moves import Formers, Labels
+from formup._model.secrecy import judged_map
+from formup._model.values import Value, merged
+from formup._model.work import Node, Origin, Ssh
+from formup._source.shapes import Fields
+from formup._source.tree import Scalar, plain
+
+if TYPE_CHECKING:
+    from formup._inventory.ansible.model import Provenance
+
+
+class Member(Struct, frozen=True):
+    node: Node
+    roles: tuple[str, ...]
+    data: dict[str, Any]
+    facts: dict[str, Any]  # declared, not gathered
+    sudo: str | None = None  # whom its tasks become, unless they say otherwise
+    provenance: "Provenance | None" = None  # if it comes from an Ansible inventory
+    secrecy: Mapping[str, bool] = {}  # what `secret_data` declares
+
+    def judged_data(self) -> Value:
+        return judged_map(self.data, self.secrecy)
+
+    @property
+    def address(self) -> str:
+        return self.node.address
+
+
+class Provided(Struct, frozen=True):
+    """A provider's machine, or without an address one that it has yet to make. It is stored."""
+
+    name: str
+    address: str = ""
+    origin: Origin | None = None
+    data: dict[str, Any] = {}
+
+
+class Inventory(Struct):
+    """Everything is in natural order, so the order of a list in the file changes nothing."""
+
+    members: dict[str, Member] = {}
+    roles: dict[str, tuple[str, ...]] = {}
+    services: dict[str, tuple[str, ...]] = {}
+    role_primaries: dict[str, Scalar | Fields | None] = {}
+    service_primaries: dict[str, Scalar | Fields | None] = {}
+    groups: dict[str, Target] = {}  # roles and services are among them
+    group_places: dict[str, Place] = {}
+    formers: Formers = Formers()
+    secrecy: dict[str, bool] = {}  # what `secret_data` declares
+    flawed: bool = False  # nodes may be missing, which must not be reported a second time
+
+    def judged_data(self) -> Iterator[Value]:
+        """Yield the nodes' data. What the nodes of a role share comes only once."""
+        distinct = {id(member.data): member for member in self.members.values() if member.data}
+        return (member.judged_data() for member in distinct.values())
+
+    def secrets(self) -> frozenset[str]:
+        return frozenset().union(*(value.secrets for value in self.judged_data()))
+
+
+class _Draft(Struct):
+    roles: list[str] = []
+    services: set[str] = set()
+    data: dict[str, Any] = {}
+    facts: dict[str, Any] = {}
+    ssh: dict[str, Any] = {}
+    address: str | None = None
+    bootstrap: str | None = None
+    transport: Literal["ssh", "local", "pull"] = "ssh"
+    sudo: str | None = None
+    site: Scalar | None = None
+    provided: Provided | None = None
+    was: list[Scalar] = []
+
+
+def provided_roles(fields: Fields) -> Iterator[tuple[Scalar, Fields, str]]:
+    """Each with the name of its provider."""
+    for key, role in fields.get("roles", ()):
+        if role is not None and isinstance(nodes := role.get("nodes"), Fields):
+            yield from ((key, role, name) for name in nodes if name != "local")
+
+
+def lone_member(machine: Provided, service: str, fields: Fields, user: str | None) -> Inventory:
+    """A machine that is reached by the file's own `ssh`, and has one service."""
+    draft = _Draft(ssh=_ssh(fields) | ({"user": user} if user else {}), provided=machine)
+    members = {machine.name: _member(machine.name, machine.name, draft, "", set())}
+    return Inventory(members, services={service: (machine.name,)})
+
+
+def read_inventory(
+    fields: Fields,
+    services: Mapping[str, Service],
+    provenance: "Mapping[str, Provenance]",
+    salt: str,
+    labels: Labels,
+    diagnostics: Diagnostics,
+    machines: Mapping[str, Sequence[Provided]] | None = None,
+) -> Inventory:
+    """`salt` keeps the addresses of local nodes apart from those of other stacks."""
+    inventory = _Reader(fields, services, machines or {}, diagnostics).read(salt, labels)
+    for name in provenance.keys() & inventory.members.keys():
+        inventory.members[name] = replace(inventory.members[name], provenance=provenance[name])
+    return inventory
+
+
+class _Reader:
+    def __init__(
+        self,
+        fields: Fields,
+        services: Mapping[str, Service],
+        machines: Mapping[str, Sequence[Provided]],
+        diagnostics: Diagnostics,
+    ) -> None:
+        self._services = services
+        self._machines = machines
+        self._fields = fields
+        self._diagnostics = diagnostics
+        self._ssh = _ssh(fields)
+        self._drafts: dict[str, _Draft] = {}
+        self._listed = 0
+        self._role_formers: dict[str, list[Scalar]] = {}
+        self._inventory = Inventory()
+
+    def read(self, salt: str, labels: Labels) -> Inventory:
+        inventory = self._inventory
+        errors = self._diagnostics.errors
+        for key, role in self._fields.get("roles", ()):
+            inventory.flawed |= role is None or role.flawed
+            inventory.roles[key.text] = self._role(key, role) if role is not None else ()
+        for key, details in self._fields.get("nodes", ()):
+            inventory.flawed |= details is None or details.flawed
+            self._details(key, details)
+        inventory.flawed |= self._diagnostics.errors > errors
+        self._add_services()
+        was = {name: draft.was for name, draft in self._drafts.items() if draft.was}
+        inventory.formers = Formers(
+            nodes=formers.checked("node", was, self._drafts, self._diagnostics),
+            roles=formers.checked("role", self._role_formers, inventory.roles, self._diagnostics),
+        )
+        taken: set[str] = set()
+        data = (draft.data for draft in self._drafts.values())
+        inventory.secrecy = secrecy = declared_secrecy(self._fields, data, self._diagnostics)
+        for name in sorted(self._drafts, key=names.natural):
+            label = labels.of(name, inventory.formers.nodes.get(name, ()))
+            member = _member(name, label, draft := self._drafts[name], salt, taken)
+            inventory.members[name] = replace(member, secrecy=secrecy) if secrecy else member
+            if draft.site and draft.transport != "ssh":
+                message = f"a site's workers reach nodes over SSH, and not '{draft.transport}' ones"
+                self._diagnostics.error(message, draft.site.place, "remove 'site'")
+        named = inventory.services | inventory.roles
+        inventory.groups = {name: syntax.Names(nodes) for name, nodes in named.items()}
+        self._refuse_twins()
+        for key, words in self._fields.get("groups", ()):
+            self._group(key, words)
+        return inventory
+
+    def _add_services(self) -> None:
+        """A service's data are defaults, under those of roles and nodes."""
+        ordered = sorted(self._drafts, key=names.natural) if self._services else []
+        for name, service in reversed(list(self._services.items())):
+            nodes = tuple(node for node in ordered if name in self._drafts[node].services)
+            self._inventory.services[name] = nodes
+            if service.fields:
+                self._inventory.service_primaries[name] = service.fields.get("primary")
+                data = self._data(service.fields, "data")
+                for node in nodes:
+                    self._drafts[node].data = merged(data, self._drafts[node].data)
+
+    def _refuse_twins(self) -> None:
+        """Those that the file alone shows. A login finds the rest."""
+        seen: dict[tuple[Ssh, str | None], str] = {}
+        for name, member in self._inventory.members.items():
+            way = (member.node.ssh, member.node.site)
+            is_dialled = member.node.ssh.host and member.node.transport == "ssh"
+            if is_dialled and seen.setdefault(way, name) != name:
+                message = f"{seen[way]} and {name} are the same machine to ssh"
+                self._diagnostics.error(message, None, "give each node its own 'ssh: {host: ...}'")
+                return
+
+    def _role(self, key: Scalar, role: Fields) -> tuple[str, ...]:
+        nodes = role.get("nodes", [])
+        local = isinstance(nodes, Fields) and "local" in nodes
+        if local:
+            listed = [f"{key.text}{number}" for number in range(1, nodes["local"] + 1)]
+        elif isinstance(nodes, Fields):
+            listed = self._provided(key, role)
+        else:
+            listed = [name for pattern in nodes for name in self._names(pattern)]
+        if isinstance(nodes, Fields) and len(nodes) > 1:
+            message = f"the nodes of '{key.text}' come from both {' and '.join(list(nodes)[:2])}"
+            self._diagnostics.error(message, role.place("nodes"), "make two roles of it")
+        self._note_formers(key, role, listed if local else [])
+        data, ssh = self._data(role, "data"), _ssh(role)
+        listed = sorted(set(listed), key=names.natural)
+        self._inventory.role_primaries[key.text] = role.get("primary")
+        for name in listed:
+            draft = self._draft(name)
+            draft.roles.append(key.text)
+            draft.services.update(service.text for service, _ in uses(role))
+            draft.data = merged(draft.data, data)
+            draft.ssh = merged(draft.ssh, ssh)
+            draft.bootstrap = role.text("bootstrap") or draft.bootstrap
+            draft.transport = role.get("transport", "local" if local else draft.transport)
+            draft.sudo = role.get("sudo", draft.sudo)
+            if "site" in role and draft.site and draft.site.text != role.text("site"):
+                message = f"another role has put this one's nodes in site '{draft.site.text}'"
+                self._diagnostics.error(message, role.place("site"), "a node has one site")
+            draft.site = role.get("site", draft.site)
+        return tuple(listed)
+
+    def _note_formers(self, key: Scalar, role: Fields, local: list[str]) -> None:
+        """Local nodes are named after their role, and so are renamed with it."""
+        self._role_formers[key.text] = was = role.get("was", [])
+        nodes = role.get("nodes")
+        if was and isinstance(nodes, Fields) and "local" not in nodes:
+            message = f"a provider knows the machines of '{key.text}' by their role's name"
+            remedy = "put the name back, or remove 'was' to replace them"
+            self._diagnostics.error(message, role.place("was"), remedy)
+        for number, name in enumerate(local, 1):
+            self._draft(name).was += [Scalar(f"{old.text}{number}", old.place) for old in was]
+
+    def _provided(self, key: Scalar, role: Fields) -> list[str]:
+        if role["nodes"] and (role.get("transport") == "local" or "host" in self._ssh | _ssh(role)):
+            message = f"the nodes of '{key.text}' are made for it, and each has its own address"
+            self._diagnostics.error(message, key.place, "remove 'ssh.host' or 'transport: local'")
+        machines = self._machines.get(key.text, ())
+        for machine in machines:
+            self._draft(machine.name).provided = machine
+        return [machine.name for machine in machines]
+
+    def _details(self, key: Scalar, details: Fields | None) -> None:
+        listed = self._names(key)
+        drafts = [self._draft(name) for name in listed]
+        if details is None:
+            return
+        was = details.get("was", ()) if listed else ()
+        for name, olds in formers.node_formers(key, listed, was, self._diagnostics).items():
+            self._drafts[name].was += olds
+        if len(listed) > 1 and "address" in details:
+            message = f"{len(listed)} nodes cannot share one address"
+            self._diagnostics.error(message, details.place("address"), "give each its own entry")
+        data, facts, ssh = self._data(details, "data"), self._data(details, "facts"), _ssh(details)
+        for draft in drafts:
+            draft.transport = details.get("transport", draft.transport)
+        if "host" in ssh and any(draft.transport == "local" for draft in drafts):
+            message = f"'{key.text}' is a local node, so it would run on this machine"
+            self._diagnostics.error(message, details.place("ssh"), "list it by name in its role")
+        for draft in drafts:
+            draft.address = details.text("address") or draft.address
+            draft.data = merged(draft.data, data)
+            draft.facts = merged(draft.facts, facts)
+            draft.sudo = details.get("sudo", draft.sudo)
+            draft.site = details.get("site", draft.site)
+            draft.ssh = merged(draft.ssh, ssh)
+
+    def _draft(self, name: str) -> _Draft:
+        if name not in self._drafts:
+            self._drafts[name] = _Draft(ssh=self._ssh)
+        return self._drafts[name]
+
+    def _names(self, pattern: Scalar) -> list[str]:
+        # Counting repeats too keeps many large ranges from being expanded one after another.
+        if len(self._drafts) > names.MAX_NODES or self._listed > 5 * names.MAX_NODES:
+            return []
+        try:
+            listed = names.expand(pattern.text)
+        except InputError as error:
+            self._diagnostics.error(str(error), pattern.place, error.remedy)
+            return []
+        if not names.is_host(listed[-1]):
+            message = f"'{pattern.text}' is not a valid node name"
+            self._diagnostics.error(message, pattern.place, _name_remedy(pattern.text))
+            return []
+        self._listed += len(listed)
+        total = len(self._drafts) + sum(name not in self._drafts for name in listed)
+        if total > names.MAX_NODES or self._listed > 5 * names.MAX_NODES:
+            self._listed = 5 * names.MAX_NODES + 1
+            message = f"the cluster has more nodes than the limit of {names.MAX_NODES:,}"
+            self._diagnostics.error(message, pattern.place, "split it into several stacks")
+            return []
+        return listed
+
+    def _data(self, fields: Fields, key: str) -> dict[str, Any]:
+        data: dict[str, Any] = plain(fields[key]) if key in fields else {}
+        return data
+
+    def _group(self, key: Scalar, words: list[Scalar] | None) -> None:
+        if key.text in self._inventory.roles or self._inventory.services.get(key.text):
+            message = f"'{key.text}' is the name of both a group and a role or service"
+            self._diagnostics.error(message, key.place, "rename one: N@ stands for either")
+            return
+        self._inventory.groups[key.text] = syntax.Names(())
+        self._inventory.flawed |= not words
+        try:
+            if words is not None:
+                target = syntax.parse_group([word for item in words for word in item.text.split()])
+                self._inventory.groups[key.text] = target
+                self._inventory.group_places[key.text] = key.place
+        except InputError as error:
+            self._inventory.flawed = True
+            self._diagnostics.error(f"group '{key.text}': {error}", key.place, error.remedy)
+
+
+def _ssh(fields: Fields) -> dict[str, Any]:
+    given = fields.get("ssh", {}).items()
+    ssh = {key: value.text if isinstance(value, Scalar) else value for key, value in given}
+    if "key" in ssh and not ssh["key"].startswith("~"):
+        # Relative to the file that names it, as every other path is.
+        folder = Path(fields["ssh"]["key"].place.source.name).parent
+        ssh["key"] = os.path.abspath(folder / ssh["key"])
+    return ssh
+
+
+def _member(name: str, label: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
+    if made := draft.provided:
+        ssh = Ssh(**draft.ssh | {"host": None})
+        node = Node(name, made.address, draft.transport, ssh, draft.bootstrap, made.origin)
+        draft.data = merged(made.data, draft.data)
+    elif draft.transport == "local":
+        node = Node(name, draft.address or _loopback(f"{salt} {label}", taken), "local")
+    else:
+        address = draft.address or draft.ssh.get("host") or name
+        node = Node(name, address, draft.transport, Ssh(**draft.ssh), draft.bootstrap)
+    if draft.site:
+        node = replace(node, site=draft.site.text)
+    return Member(node.labelled(label), tuple(draft.roles), draft.data, draft.facts, draft.sudo)
+
+
+def _loopback(seed: str, taken: set[str]) -> str:
+    """An address that stays the same when other nodes come and go."""
+    while True:
+        digest = hashlib.sha256(seed.encode(errors="replace")).digest()
+        address = str(ipaddress.IPv4Address(b"\x7f" + digest[:3]))
+        if digest[0] not in (0, 255) and digest[2] not in (0, 255) and address not in taken:
+            taken.add(address)
+            return address
+        seed += "+"
+
+
+def _name_remedy(text: str) -> str:
+    if "@" in text:
+        return "give the user under 'ssh: {user: NAME}'"
+    if "[" in text:
+        return "write a range like db[1:3] or db[01:12]"
+    if re.search(r"[\s,]", text):
+        return "write several names as a list: [a, b]"
+    return "use letters, digits, '_', '-', '.' and ':', and start with a letter or digit"

@@ -1,0 +1,177 @@
+"""Parses a compound target. Whatever Salt would take for a silent typo is refused here."""
+
+import fnmatch
+import ipaddress
+import re
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from formup._inventory.targets.lookup import Lookup, compile_regex
+from formup._model import names
+from formup._model.errors import InputError
+
+MAX_NESTING = 32
+_OPERATORS = ("and", "or", "not", "(", ")")
+_PREFIXED = re.compile(r"(?:([LESNR])|([GPIJ])(.)?)@(.*)")
+_PREFIXES = "use G@, P@, I@, J@, L@, E@, S@ or N@, in capitals"
+
+
+class Pattern(Struct, frozen=True):
+    word: str
+    regex: re.Pattern[str]
+
+
+class Names(Struct, frozen=True):
+    names: tuple[str, ...]
+    written: tuple[str, ...] = ()  # the names and ranges that they come from; a role has none
+
+
+class Network(Struct, frozen=True):
+    network: ipaddress.IPv4Network | ipaddress.IPv6Network
+
+
+class Group(Struct, frozen=True):
+    name: str
+
+
+class Property(Struct, frozen=True):
+    of: Literal["data", "facts"]
+    lookup: Lookup
+
+
+class Not(Struct, frozen=True):
+    term: "Target"
+
+
+class All(Struct, frozen=True):
+    terms: tuple["Target", ...]
+
+
+class AnyOf(Struct, frozen=True):
+    terms: tuple["Target", ...]
+
+
+Target: TypeAlias = Pattern | Names | Network | Group | Property | Not | All | AnyOf
+
+
+def parse(text: str) -> Target:
+    return _Parser(text.split()).target()
+
+
+def parse_group(words: list[str]) -> Target:
+    """A group may also be plain names or a regex, without the prefix that a target would need."""
+    if not words or any(word in _OPERATORS or "*" in word or "@" in word for word in words):
+        return _Parser(words).target()
+    terms: list[Target] = []
+    for word in words:
+        if names.has_range(word) or not re.search(r"[][(){}\\?]", word):
+            terms.append(_term(f"L@{word}"))
+        else:
+            terms.append(_term(f"E@{word}"))
+    return AnyOf(tuple(terms))
+
+
+class _Parser:
+    def __init__(self, words: list[str]) -> None:
+        self._words = words[::-1]
+        self._previous = ""
+
+    def target(self) -> Target:
+        if not self._words:
+            raise InputError("the target is empty", "write '*' for every node")
+        target = self._any(0)
+        if self._words:
+            raise self._unexpected()
+        return target
+
+    def _take(self, word: str) -> bool:
+        if self._words and self._words[-1] == word:
+            self._previous = self._words.pop()
+            return True
+        return False
+
+    def _any(self, depth: int) -> Target:
+        terms = [self._all(depth)]
+        while self._take("or"):
+            terms.append(self._all(depth))
+        return terms[0] if len(terms) == 1 else AnyOf(tuple(terms))
+
+    def _all(self, depth: int) -> Target:
+        terms = [self._negated(depth)]
+        while self._take("and") or self._words[-1:] == ["not"]:
+            terms.append(self._negated(depth))
+        return terms[0] if len(terms) == 1 else All(tuple(terms))
+
+    def _negated(self, depth: int) -> Target:
+        return Not(self._operand(depth)) if self._take("not") else self._operand(depth)
+
+    def _operand(self, depth: int) -> Target:
+        if self._take("("):
+            if depth >= MAX_NESTING:
+                raise InputError(
+                    f"brackets nest deeper than the limit of {MAX_NESTING}", "flatten the target"
+                )
+            target = self._any(depth + 1)
+            if not self._take(")"):
+                raise self._unexpected()
+            return target
+        if not self._words or self._words[-1] in _OPERATORS:
+            where = f"after '{self._previous}'" if self._previous else f"before '{self._words[-1]}'"
+            raise InputError(f"a term is missing {where}", "add one, or remove the operator")
+        self._previous = self._words.pop()
+        return _term(self._previous)
+
+    def _unexpected(self) -> InputError:
+        if not self._words:
+            return InputError("a bracket is never closed", "add ' )', with a space before it")
+        word = self._words[-1]
+        if word == ")":
+            return InputError("a bracket is closed but never opened", "remove it, or add '( '")
+        if word != word.lower() and word.lower() in _OPERATORS:
+            remedy = f"operators are in lower case: write '{word.lower()}'"
+        else:
+            remedy = "put 'and' or 'or' between them; for a space inside a value write '?'"
+        return InputError(f"nothing joins '{self._previous}' and '{word}'", remedy)
+
+
+def _term(word: str) -> Target:
+    match = _PREFIXED.fullmatch(word)
+    if not match:
+        return _bare(word)
+    engine, delimiter, text = match[1] or match[2], match[3] or ":", match[4]
+    if engine == "R":
+        raise InputError(f"'{word}' needs a range server, which formup does not use", _PREFIXES)
+    if not text.strip(","):
+        raise InputError(f"nothing follows '{word}'", "write the pattern right after the @")
+    if engine == "L":
+        items = tuple(filter(None, text.split(",")))
+        return Names(tuple(name for item in items for name in names.expand(item)), items)
+    if engine == "E":
+        return Pattern(word, compile_regex(text))
+    if engine == "N":
+        return Group(text)
+    if engine == "S":
+        try:
+            return Network(ipaddress.ip_network(text))
+        except ValueError as error:
+            raise InputError(
+                f"'{word}' is no address or network: {error}", "write it like S@192.0.2.0/24"
+            ) from None
+    lookup = Lookup(text, delimiter, regex=engine in "JP")
+    return Property("data" if engine in "IJ" else "facts", lookup)
+
+
+def _bare(word: str) -> Target:
+    if "(" in word or ")" in word:
+        raise InputError(
+            f"a bracket is attached to '{word}'",
+            "put spaces around brackets, as in '( a or b )'; for a regex write E@ before it",
+        )
+    if "@" in word:
+        raise InputError(f"'{word}' has an unknown prefix", _PREFIXES)
+    # As a glob, db[1:3] would pass over db2, which nobody means.
+    globs = names.expand(word) if names.has_range(word) else [word]
+    if len(globs) > 1 and all(map(names.is_host, globs)):
+        return Names(tuple(globs), (word,))
+    return Pattern(word, re.compile("|".join(map(fnmatch.translate, globs))))

@@ -1,0 +1,147 @@
+"""A stand-in's files: the overlays that hold them, and what has changed in them."""
+
+import contextlib
+import errno
+import filecmp
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from formup._rehearsal import linux
+from formup._rehearsal.base import OPAQUE, Base
+
+
+class _Mark(NamedTuple):
+    upper: str
+    mode: int
+    version: tuple[int, ...]
+
+
+class Disk:
+    """It lives in `folder`, and outlasts a reboot."""
+
+    def __init__(self, base: Base, laid: str, folder: str) -> None:
+        self.root = f"{folder}/root"
+        self._base = base
+        self._laid = laid
+        self._layers = {path: f"{folder}/{n}" for n, path in enumerate(["/", *base.overlaid])}
+        os.makedirs(self.root)
+        for path, layer in self._layers.items():
+            os.makedirs(f"{layer}/work")
+            os.mkdir(f"{layer}/upper")
+            base.dress(path, f"{layer}/upper")
+        self._before: dict[str, _Mark | None] = {}
+
+    def mount(self) -> None:
+        """A directory that is gone, or whose file system bears no overlay, stays empty."""
+        for path, layer in self._layers.items():
+            try:
+                self._overlay(path, layer)
+            except OSError as error:
+                if path == "/" or error.errno in (errno.ENOMEM, errno.ENOSPC, errno.EMFILE):
+                    raise
+        for path in self._base.bound:
+            with contextlib.suppress(OSError):
+                linux.bind(path, self.root + path)
+
+    def catch_up(self, root: str) -> None:
+        """An overlay takes what is below it for unchanging, and this machine's files are not."""
+        for path in self._layers:
+            with contextlib.suppress(OSError):
+                linux.drop_lookups(root + path)
+
+    def mark(self) -> None:
+        self._before = self._written()
+
+    def changes(self) -> dict[str, str]:
+        """Since the mark, by path. A directory stands for itself only if nothing is in it."""
+        before, after = self._before, self._written()
+        found: dict[str, str] = {}
+        gone: set[str] = set()
+        for path in sorted(before.keys() | after.keys()):
+            old, new = before.get(path), after.get(path)
+            was_there = bool(old) if path in before else self._showed_through(path)
+            if new is None:
+                gone.add(path)
+                if was_there and os.path.dirname(path) not in gone:
+                    found[path] = "removed"
+            elif not was_there:
+                found[path] = "added"
+            elif new != old and not (path not in before and self._is_original(path, new)):
+                found[path] = "changed"
+        filled = {os.path.dirname(path) for path, how in found.items() if how == "added"}
+        return {path: how for path, how in found.items() if how != "added" or path not in filled}
+
+    def _overlay(self, path: str, layer: str) -> None:
+        """Directories go by descriptor, since a path may hold the options' own separators."""
+        folders = [f"{layer}/upper", f"{layer}/work", self._laid + path, *[path] * (path != "/")]
+        with contextlib.ExitStack() as opened:
+            names = []
+            for folder in folders:
+                opened.callback(os.close, fd := os.open(folder, os.O_PATH))
+                names.append(f"/proc/self/fd/{fd}")
+            upper, work, *lower = names
+            options = f"userxattr,upperdir={upper},workdir={work},lowerdir={':'.join(lower)}"
+            linux.mount("overlay", self.root + path, options)
+
+    def _written(self) -> dict[str, _Mark | None]:
+        """None stands for what has been removed."""
+        return {
+            path: mark
+            for top, layer in self._layers.items()
+            for path, mark in self._walk(f"{layer}/upper", top, is_anew=False)
+        }
+
+    def _walk(
+        self, upper: str, folder: str, *, is_anew: bool
+    ) -> Iterator[tuple[str, _Mark | None]]:
+        """Of a tree that was removed and made anew, the overlay marks only the top."""
+        with contextlib.suppress(OSError):
+            is_anew = is_anew or os.getxattr(upper, OPAQUE) == b"y"
+        with contextlib.suppress(OSError):
+            if is_anew and _has_no_link(folder):
+                yield from ((os.path.join(folder, name), None) for name in os.listdir(folder))
+        with contextlib.suppress(OSError), os.scandir(upper) as entries:
+            for entry in entries:
+                path = os.path.join(folder, entry.name)
+                with contextlib.suppress(FileNotFoundError):
+                    its = entry.stat(follow_symlinks=False)
+                    version = (its.st_uid, its.st_gid)
+                    if stat.S_ISCHR(its.st_mode):
+                        yield path, None
+                    elif stat.S_ISDIR(its.st_mode):
+                        yield path, _Mark(entry.path, its.st_mode, version)
+                        yield from self._walk(entry.path, path, is_anew=is_anew)
+                    else:
+                        content = (its.st_size, its.st_mtime_ns)
+                        yield path, _Mark(entry.path, its.st_mode, (*version, *content))
+
+    def _showed_through(self, path: str) -> bool:
+        """Whether the stand-in had this machine's file at the mark."""
+        above = folder = os.path.dirname(path)
+        while above != "/" and above not in self._before:
+            above = os.path.dirname(above)
+        if above in self._before:
+            mark = self._before[above]
+            if not (mark and stat.S_ISDIR(mark.mode)):
+                return False
+        return self._original(path) is not None and _has_no_link(folder)
+
+    def _original(self, path: str) -> str | None:
+        return next(filter(os.path.lexists, (self._laid + path, path)), None)
+
+    def _is_original(self, path: str, mark: _Mark) -> bool:
+        """The overlay also copies what is only opened for writing, and every parent."""
+        with contextlib.suppress(OSError):
+            original = self._original(path) or ""
+            its = os.lstat(original)
+            if (its.st_mode, its.st_uid, its.st_gid) == (mark.mode, *mark.version[:2]):
+                if stat.S_ISLNK(mark.mode):
+                    return os.readlink(original) == os.readlink(mark.upper)
+                return stat.S_ISDIR(mark.mode) or filecmp.cmp(original, mark.upper, shallow=False)
+        return False
+
+
+def _has_no_link(path: str) -> bool:
+    return os.path.realpath(path) == path

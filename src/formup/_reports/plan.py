@@ -1,0 +1,134 @@
+"""A plan as users see it."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from formup._engine.decide import Decision
+from formup._engine.endings import Ending
+from formup._engine.plan import Plan
+from formup._model.graph import Unit, UnitKey
+from formup._model.masking import Masker
+from formup._model.names import natural
+from formup._model.providing import provider_at
+from formup._model.records import Snapshot, UnitRecord
+from formup._model.secrecy import with_evident_secrets
+from formup._model.values import Value
+from formup._model.work import Action
+from formup._reports.differences import Difference, difference
+
+
+class PlannedUnit(Struct, frozen=True, omit_defaults=True):
+    """A unit that is renamed and also has work is there twice: as a `move`, and with that work."""
+
+    task: str
+    node: str
+    action: Action | Literal["maybe", "move"]
+    reason: str
+    changes: tuple[Difference, ...] = ()
+    teardown: str = ""  # the script that a `delete` runs
+
+
+class PlanReport(Struct, frozen=True, omit_defaults=True):
+    units: list[PlannedUnit]
+    unchanged: int
+    kept: list[str] = []  # the options that were left out, and hold all the same
+    endings: list[Ending] = []  # those that have no consent
+
+
+def beyond(plan: Plan, approved: Collection[PlannedUnit]) -> UnitKey | None:
+    """A unit that is not among the approved. A provider's node stands in for any of their nodes."""
+    listed = {(unit.task, unit.node) for unit in approved}
+    forecast = {unit.task for unit in approved if unit.action != "delete"}
+    for key, decision in plan.units.items():
+        node = plan.blueprint.nodes.get(key[1])
+        is_made = node is not None and (node.origin is not None or not node.address)
+        if key not in listed and not (
+            is_made and decision.action != "delete" and key[0] in forecast
+        ):
+            return key
+    return None
+
+
+def teardown_text(record: UnitRecord | None, masker: Masker) -> str:
+    """What a unit's teardown runs, or words for what its action undoes by itself."""
+    if not (record and record.spec.teardown) or provider_at(record.node):
+        return ""
+    job = record.spec.teardown.job
+    calls = [call for step in job.args.get("steps", ()) for call in step["calls"]]
+    lines = []
+    for hook, args in [(call["hook"], call["args"]) for call in calls] or [(job.hook, job.args)]:
+        text = args.get("script") or args.get("text")
+        lines += [text.rstrip("\n")] if text else []
+        if hook != "script" and not args.get("text"):
+            lines.append(f"(the action '{hook}' undoes its work)")
+    return masker.text(with_evident_secrets(Value.public("\n".join(lines))).shown)
+
+
+def _moves(snapshot: Snapshot) -> list[PlannedUnit]:
+    back = snapshot.move.reversed()
+    keys = (*snapshot.units, *(snapshot.open_attempts.keys() - snapshot.units.keys()))
+
+    def reason(task: str, node: str) -> str:
+        words = [f"was {back.task(task)}"] if task in back.tasks else []
+        words += [f"its node was {back.node(node)}"] if node in back.nodes else []
+        return ", and ".join(words)
+
+    moved = (key for key in keys if key[0] in back.tasks or key[1] in back.nodes) if back else ()
+    return [PlannedUnit(*key, "move", reason(*key)) for key in moved]
+
+
+def report(
+    plan: Plan, snapshot: Snapshot, stored: Callable[[str], str], masker: Masker, kept: list[str]
+) -> PlanReport:
+    """`stored` gives the text that the state keeps for a digest."""
+
+    def differences(key: UnitKey, decision: Decision) -> Iterator[Difference]:
+        for change in decision.changes:
+            old = None if change.old is None else stored(change.old)
+            found = difference(change, old, snapshot.units[key].spec, masker)
+            # Without the key, two sides that look alike may well be alike.
+            if not (snapshot.lacks_key and found.old == found.new):
+                yield found
+
+    moves = _moves(snapshot)
+    units = moves + [
+        PlannedUnit(
+            task,
+            node,
+            "maybe" if decision.action == "held" else decision.action,
+            decision.reason,
+            tuple(differences((task, node), decision)),
+            teardown_text(snapshot.units.get((task, node)), masker)
+            if decision.action == "delete"
+            else "",
+        )
+        for (task, node), decision in plan.units.items()
+    ]
+    # Tasks stand in the order of the run: the file's, with teardowns where they are met.
+    tasks = {**plan.blueprint.tasks, **plan.tasks}
+    ranks = {
+        name: rank
+        for rank, name in enumerate(
+            sorted(tasks, key=lambda name: (tasks[name].step, tasks[name].rank))
+        )
+    }
+    met = {task: index for index, task in enumerate(dict.fromkeys(unit.task for unit in units))}
+    places = {node: natural(node) for node in {unit.node for unit in units}}
+    last = {vertex.key for vertex in plan.vertices if isinstance(vertex, Unit) and vertex.last}
+
+    def position(unit: PlannedUnit) -> tuple[object, ...]:
+        if unit.action == "move":
+            return (-1, ranks.get(unit.task, len(ranks)), places[unit.node])
+        if unit.action == "delete" or (unit.task, unit.node) in last:
+            return (
+                0 if unit.node in plan.blueprint.nodes and not plan.blueprint.removes_last else 2,
+                met[unit.task],
+                places[unit.node],
+            )
+        return (1, ranks.get(unit.task, len(ranks) + met[unit.task]), places[unit.node])
+
+    resting = sum((unit.task, unit.node) not in plan.units for unit in moves)
+    unchanged = max(0, plan.unchanged - resting)
+    return PlanReport(sorted(units, key=position), unchanged, kept, plan.endings)

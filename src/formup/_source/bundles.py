@@ -1,0 +1,84 @@
+"""Gathers files into the directory that a tool works from on a node."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from formup._model.diagnostics import Place
+from formup._model.errors import InputError
+from formup._model.work import FileBundle, FileEntry, Fingerprint
+from formup._source.folder import Folder
+from formup._source.scanning import scan_tree
+from formup._source.text import shown_path
+
+
+class Packer:
+    """Files keep their places relative to each other, under the nearest directory of them all."""
+
+    def __init__(self, folder: Folder, wanted_at: Place, base: Path) -> None:
+        self._folder = folder
+        self._wanted_at = wanted_at
+        self._root = os.path.abspath(base)
+        self._entries: dict[str, FileEntry] = {}
+
+    def add(self, path: Path) -> None:
+        name = os.path.abspath(path)
+        if name not in self._entries:
+            for entry in scan_tree(path, self._wanted_at, self._folder, self_contained=True):
+                self._entries.setdefault(name + entry.relative, entry)
+            self._widen(name if path.is_dir() else os.path.dirname(name))
+
+    def put(self, path: Path, text: str) -> None:
+        """A file that the project does not have, or not so."""
+        name, data = os.path.abspath(path), text.encode()
+        sha256 = hashlib.sha256(data).hexdigest()
+        self._entries[name] = FileEntry("", "file", "", sha256, len(data), data=data)
+        self._widen(os.path.dirname(name))
+
+    def relative(self, path: Path) -> str:
+        """Holds once everything has been added."""
+        return os.path.relpath(path, self._root)
+
+    def pack(self) -> FileBundle:
+        entries = {"": FileEntry("", "directory")}
+        for name, entry in self._entries.items():
+            relative = name.removeprefix(self._root.rstrip("/"))
+            entries[relative] = replace(entry, relative=relative)
+            while (relative := relative.rpartition("/")[0]) not in entries:
+                entries[relative] = FileEntry(relative, "directory")
+        return parcel_of(entries[name] for name in sorted(entries))
+
+    def _widen(self, directory: str) -> None:
+        self._root = os.path.commonpath([self._root, directory])
+
+
+def pack_directory(path: Path, wanted_at: Place, folder: Folder) -> FileBundle:
+    if path.is_file():
+        raise InputError(f"{shown_path(path)} is a file", "name a directory", wanted_at)
+    return parcel_of(scan_tree(path, wanted_at, folder, self_contained=True))
+
+
+def pack_path(path: Path, wanted_at: Place, folder: Folder) -> tuple[FileBundle, str]:
+    """A file or a directory, and where it is in the parcel."""
+    packer = Packer(folder, wanted_at, path if path.is_dir() else path.parent)
+    packer.add(path)
+    return packer.pack(), packer.relative(path)
+
+
+def parcel_of(entries: Iterable[FileEntry]) -> FileBundle:
+    listed = tuple(entries)
+    summary = repr([(e.relative, e.kind, e.content, e.executable) for e in listed])
+    return FileBundle(hashlib.sha256(summary.encode()).hexdigest()[:32], listed)
+
+
+def listing(parcel: FileBundle) -> Fingerprint:
+    """A line for each file, so that a plan shows which have changed, and nothing of their text."""
+    lines = (
+        f"{entry.relative[1:]}{'*' * entry.executable} {entry.content[:12]}\n"
+        for entry in parcel.entries
+        if entry.kind != "directory"
+    )
+    return Fingerprint(parcel.digest, "".join(lines))

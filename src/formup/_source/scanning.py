@@ -1,0 +1,95 @@
+"""Takes stock of a file or directory that is shipped as it is."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from formup._model.definition import StoredFile
+from formup._model.diagnostics import Place
+from formup._model.errors import InputError
+from formup._model.work import FileEntry
+from formup._runner.hooks.pem import LARGEST_KEY_FILE, private_keys
+from formup._source.folder import Folder
+from formup._source.settings import passwords_in
+from formup._source.text import shown_path, unreadable
+
+# Small files travel inside the job. The rest are streamed, and only to nodes that lack them.
+_INLINE_FILE = 1 << 16
+_INLINE_TOTAL = 1 << 20
+MAX_FILES = 20_000
+
+
+def scan_tree(
+    source: Path, wanted_at: Place, folder: Folder, *, self_contained: bool = False
+) -> list[FileEntry]:
+    """In a `self_contained` one, a link that leads outside is replaced by what it leads to."""
+    if (source, self_contained) not in folder.stocks:
+        inside = source.resolve() if self_contained else None
+        folder.stocks[source, self_contained] = _stock(source, wanted_at, folder, inside)
+    return folder.stocks[source, self_contained]
+
+
+def _stock(source: Path, wanted_at: Place, folder: Folder, inside: Path | None) -> list[FileEntry]:
+    found: list[FileEntry] = []
+    room = _INLINE_TOTAL
+    try:
+        for relative, path, status in _walk(source, "", source.stat(), inside):
+            if len(found) >= MAX_FILES:
+                message = f"{shown_path(source)} holds more files than the limit of {MAX_FILES:,}"
+                raise InputError(message, "ship an archive, and unpack it in a script", wanted_at)
+            if stat.S_ISDIR(status.st_mode):
+                found.append(FileEntry(relative, "directory"))
+            elif stat.S_ISLNK(status.st_mode):
+                found.append(FileEntry(relative, "link", data=os.readlink(path).encode()))
+            elif stat.S_ISREG(status.st_mode):
+                found.append(_file(relative, path, status, min(room, _INLINE_FILE)))
+                room -= len(found[-1].data or b"")
+            else:
+                message = f"{shown_path(path)} is neither a file nor a directory"
+                raise InputError(message, "move it out of the way", wanted_at)
+            last = found[-1]
+            folder.note(path, StoredFile(last.kind, last.content, last.executable), last.data)
+            folder.has_secrets |= bool(last.secrets)
+    except OSError as error:
+        raise unreadable(Path(error.filename or source), error, wanted_at) from None
+    except UnicodeEncodeError:
+        message = f"a name under {shown_path(source)} is not UTF-8"
+        raise InputError(message, "rename that file", wanted_at) from None
+    return found
+
+
+def _walk(
+    path: Path, relative: str, status: os.stat_result, inside: Path | None
+) -> Iterator[tuple[str, Path, os.stat_result]]:
+    str(path).encode()
+    yield relative, path, status
+    if stat.S_ISDIR(status.st_mode):
+        for child in sorted(path.iterdir()):
+            # With `source: .` the state and its key would go to every node.
+            if child.name in (".formup", ".git") or (inside and child.name == "__pycache__"):
+                continue
+            followed = inside and child.is_symlink() and _leads_out(child, inside)
+            status = child.stat() if followed else child.lstat()
+            within = child.resolve() if followed else inside
+            yield from _walk(child, f"{relative}/{child.name}", status, within)
+
+
+def _leads_out(link: Path, inside: Path) -> bool:
+    """One that leads to a directory above it would never end."""
+    if not link.exists() or link.parent.resolve().is_relative_to(link.resolve()):
+        return False
+    return link.readlink().is_absolute() or not link.resolve().is_relative_to(inside)
+
+
+def _file(relative: str, path: Path, status: os.stat_result, room: int) -> FileEntry:
+    executable = bool(status.st_mode & stat.S_IXUSR)
+    with path.open("rb") as file:
+        data = file.read() if status.st_size <= LARGEST_KEY_FILE else None
+        digest = hashlib.file_digest(file, "sha256") if data is None else hashlib.sha256(data)
+        size = file.tell()
+    keys, inline = tuple(private_keys(data or b"")), data if size <= room else None
+    passwords = passwords_in(path.name, data or b"", is_named=not relative)
+    origin, sha256 = str(path.absolute()), digest.hexdigest()
+    return FileEntry(relative, "file", origin, sha256, size, executable, inline, keys, passwords)

@@ -1,0 +1,384 @@
+"""`formup adopt`: makes a state the owner of what already runs on the nodes."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._engine.abandon import abandon, start_over
+from formup._engine.adoption import AdoptedUnit, Examination, Terms
+from formup._engine.attempts import Attempts
+from formup._engine.endings import Endings
+from formup._engine.leaders import Leaders
+from formup._engine.meeting import refuse_doubts, together, unverified
+from formup._engine.once import takes_whole_stack
+from formup._engine.recognition import Recognised, recognise
+from formup._engine.results import StoredResults
+from formup._engine.tally import RunState
+from formup._model.blueprint import Blueprint
+from formup._model.contact import Contact
+from formup._model.diagnostics import Command, Diagnostic, Diagnostics, suggest
+from formup._model.errors import FormupError, InputError, NodeError, RefusedError
+from formup._model.events import RunStatus
+from formup._model.graph import Expansion, Unit, UnitKey, is_within
+from formup._model.moves import Kind, past_names
+from formup._model.names import fold, natural
+from formup._model.providing import provider_at
+from formup._model.records import NodeRecord, Spec
+from formup._model.values import as_text
+from formup._model.work import Job, Outcome
+from formup._stack.driving import Recording, RunOptions, drive, locked
+from formup._stack.options import PlanScope
+from formup._stack.refusals import of_endings, of_other_machines
+from formup._stack.selecting import tasks_of
+from formup._stack.workspace import Workspace
+from formup._state.ledger import SqlLedger
+
+
+class Wishes(Struct, frozen=True):
+    """The options of `adopt`."""
+
+    assume: Sequence[str] = ()
+    outputs: Mapping[str, str] = {}  # by TASK.NAME
+    generate: Sequence[str] = ()
+    fresh: bool = False
+    limit: str | None = None
+
+
+class Adoption(Struct, frozen=True):
+    """What `adopt` has found. Its `status` is `declined` until that has been stored."""
+
+    nodes: list[str]  # that are claimed
+    units: list[AdoptedUnit]
+    unproven: list[str]  # `once` tasks that an apply will refuse
+    status: RunStatus = "declined"
+
+
+def adopt(
+    stack: Workspace, wishes: Wishes, approve: Callable[[Adoption], bool], conduct: RunOptions
+) -> Adoption:
+    if wishes.fresh and (wishes.assume or wishes.outputs):
+        raise InputError("--fresh marks nothing as done", "leave out --assume and --output")
+    if stack.has_mistakes():
+        stack.check()
+    ssh_config = stack.ssh_config()
+    with locked(stack, "adopt", conduct) as ledger:
+        if running := ledger.snapshot.open_attempts:
+            message = (
+                f"units of an earlier run may still be running on {fold({n for _, n in running})}"
+            )
+            raise InputError(message, "apply first, which collects their results")
+        ledger.open_run("adopt")
+        ledger.open_draft()
+        tally = RunState(conduct.listener, keep_going=False)
+        adopter = _Adopter(stack, ledger, wishes, approve, tally)
+        recording = Recording(ledger, tally, lambda: adopter.is_approved)
+        with recording.running():
+            drive(stack, ssh_config, ledger, tally, conduct, adopter.work)
+        status = recording.close().status
+    if tally.interrupted and not conduct.brake.is_pulled:
+        raise KeyboardInterrupt
+    return replace(adopter.found, status=status)
+
+
+def _without_expected(blueprint: Blueprint) -> Blueprint:
+    """The names that stand for machines yet to be made are never stored."""
+    nodes = {name: its for name, its in blueprint.nodes.items() if name not in blueprint.expected}
+    return replace(
+        blueprint,
+        nodes=nodes,
+        roles={
+            role: tuple(filter(nodes.__contains__, its)) for role, its in blueprint.roles.items()
+        },
+        primaries={scope: name for scope, name in blueprint.primaries.items() if name in nodes},
+    )
+
+
+class _Adopter:
+    def __init__(
+        self,
+        stack: Workspace,
+        ledger: SqlLedger,
+        wishes: Wishes,
+        approve: Callable[[Adoption], bool],
+        tally: RunState,
+    ) -> None:
+        """Raises InputError before any node is contacted, if the wishes do not fit the file."""
+        self._stack = stack
+        self._ledger = ledger
+        self._snapshot = ledger.snapshot
+        self._wishes = wishes
+        self._approve = approve
+        self._tally = tally
+        self._scope = PlanScope(is_adoption=True)
+        stack.survey(ledger, self._scope, takes_over=True)
+        self._plan = stack.make_plan(ledger, self._scope)
+        if wishes.limit is not None:
+            limit = self._as_called_now(wishes.limit, "nodes", self._snapshot.nodes)
+            self._scope = replace(self._scope, limit=limit)
+            self._plan = stack.make_plan(ledger, self._scope)
+        self._is_whole = takes_whole_stack(self._snapshot, self._plan.intent.covers)
+        self._terms = self._read_terms()
+        self._refuse_new_values()
+        self.found = Adoption([], [], [])
+        self.is_approved = False
+
+    async def work(self, attempts: Attempts) -> None:
+        contacts = await self._greet(attempts)
+        if self._find_folders(contacts):
+            contacts = await self._greet(attempts)
+        standings = {n: attempts.identity.standing(n, c) for n, c in contacts.items()}
+        void = self._void(attempts, contacts, standings)
+        examination, dropped = None, []
+        if self._wishes.fresh:
+            dropped = self._started_over(contacts)
+        else:
+            own = (name for name, standing in standings.items() if standing == "own")
+            nodes = self._plan.blueprint.nodes
+            await together(attempts.identity.audit(nodes[name], contacts[name]) for name in own)
+            await self._learn(attempts, contacts)
+            stale = {n for n, standing in standings.items() if standing in ("ahead", "foreign")}
+            examination = Examination(self._plan, self._terms, attempts, void, stale)
+            await examination.run()
+        is_takeover = any(standing != "own" for standing in standings.values())
+        self.found = self._findings(contacts, examination, is_takeover=is_takeover)
+        if not self._approve(self.found):
+            self._tally.declined = True
+            return
+        self.is_approved = True
+        self._ledger.keep_draft()
+        if self._wishes.fresh:
+            start_over(self._ledger, dropped, contacts)
+        for name in void:
+            abandon(self._ledger, name)
+        if self._wishes.fresh and self._is_whole:
+            for scope in list(self._snapshot.leaders):
+                self._ledger.put("leaders", scope, None)
+        attempts.identity.recount()
+        await self._take(attempts, contacts, examination)
+
+    async def _greet(self, attempts: Attempts) -> dict[str, Contact]:
+        blueprint, contacts, silent = self._plan.blueprint, {}, []
+
+        async def greet(name: str) -> None:
+            try:
+                contacts[name] = await attempts.identity.greet(blueprint.nodes[name])
+            except NodeError as error:
+                silent.append(Diagnostic(f"{name} cannot be used: {error}", None, error.remedy))
+
+        # A provider's machine that has no tasks is never dialled, and may well refuse SSH.
+        hosts = {v.host for v in blueprint.graph.vertices if isinstance(v, Unit)}
+        bare = {name for name, node in blueprint.nodes.items() if node.origin and name not in hosts}
+        names = filter(self._plan.intent.covers, blueprint.nodes.keys() - blueprint.expected - bare)
+        await together(map(greet, sorted(names, key=natural)))
+        if silent:
+            advice = Diagnostic("nothing was adopted", None, "--limit leaves nodes out")
+            raise FormupError.of([*silent, advice])
+        twins = recognise(contacts, (), blueprint.nodes, self._snapshot).twins
+        refuse_doubts(Recognised(twins=twins), blueprint.nodes)
+        return {name: contacts[name] for name in sorted(contacts, key=natural)}
+
+    def _find_folders(self, contacts: Mapping[str, Contact]) -> bool:
+        """Find the work of nodes that had another name. Return whether there are any."""
+        nodes = self._plan.blueprint.nodes
+        taken = {
+            node.label
+            for node in (*nodes.values(), *(k.node for k in self._snapshot.nodes.values()))
+        }
+        found: dict[str, str] = {}
+        for name, contact in contacts.items() if not self._wishes.fresh else ():
+            claimed = (
+                f for f, n in contact.neighbours.items() if n.token and n.claim and n.claim.state
+            )
+            folders = [folder for folder in claimed if folder not in taken]
+            if contact.claim and contact.claim.state:
+                continue
+            if len(folders) > 1 or (folders and folders[0] in found.values()):
+                message = f"{name} has the stack's files under the names {fold(folders)}"
+                raise InputError(
+                    message, f"say which node it was: 'nodes: {{{name}: {{was: NAME}}}}'"
+                )
+            found.update(dict.fromkeys([name], folders[0]) if folders else {})
+        for name, folder in found.items():
+            self._ledger.put("nodes", name, NodeRecord(nodes[name].labelled(folder)))
+        if found:
+            self._plan_again()
+        return bool(found)
+
+    def _void(
+        self, attempts: Attempts, contacts: Mapping[str, Contact], standings: Mapping[str, str]
+    ) -> set[str]:
+        """The nodes whose records do not tell of the machines that have answered."""
+        blueprint, snapshot = self._plan.blueprint, self._snapshot
+        rebuilt = [name for name, standing in standings.items() if standing == "rebuilt"]
+        rerouted = {n for n in rebuilt if attempts.identity.is_rerouted(blueprint.nodes[n])}
+        doubted = unverified(attempts.identity, blueprint.nodes, contacts)
+        if endings := self._endings().of_machines(rerouted, doubted):
+            raise of_other_machines(endings)
+        return {
+            name
+            for name, contact in contacts.items()
+            if standings[name] != "own" and (known := snapshot.nodes.get(name)) and known.machine
+            if standings[name] == "rebuilt" or known.machine.token != contact.machine.token
+        }
+
+    def _started_over(self, contacts: Mapping[str, Contact]) -> list[UnitKey]:
+        """The units that `--fresh` drops. Raises RefusedError if that ends what is protected.
+
+        What the file no longer has stays, for an apply to tear down with the consent that it needs.
+        """
+        blueprint, units = self._plan.blueprint, self._snapshot.units
+        wanted = {vertex.key for vertex in blueprint.graph.vertices} | blueprint.graph.idle
+        deeper = [v.key for v in blueprint.graph.vertices if isinstance(v, Expansion)]
+        dropped = [
+            key
+            for key, record in units.items()
+            if (self._is_whole if record.spec.once else key[1] in contacts)
+            if key in wanted or any(is_within(key[0], each) for each in deeper)
+        ]
+        if endings := self._endings().of_starting_over(dropped):
+            raise of_endings(endings, self._snapshot, self._stack.masker, tears_down=False)
+        return dropped
+
+    def _endings(self) -> Endings:
+        intent = self._plan.intent
+        return Endings(self._plan.blueprint, self._snapshot, intent.consent, intent.covers)
+
+    async def _learn(self, attempts: Attempts, contacts: Mapping[str, Contact]) -> None:
+        """Facts and leaders decide which units there are."""
+        nodes = self._plan.blueprint.nodes
+        await together(attempts.gather_facts(nodes[name]) for name in contacts)
+        self._plan_again()
+        leaders = Leaders(attempts, lambda name: self._plan.node(name, self._snapshot), {})
+        for scope, probe in self._plan.blueprint.probes.items():
+            if set(probe.nodes) <= contacts.keys():
+                await leaders.settle(scope, probe, may_be_down=True)
+        self._plan_again()
+
+    def _findings(
+        self, contacts: Mapping[str, Contact], examination: Examination | None, *, is_takeover: bool
+    ) -> Adoption:
+        if examination is None:
+            return Adoption(list(contacts), [], [])
+        ranks = {task: rank for rank, task in enumerate(self._plan.blueprint.tasks)}
+        units = sorted(
+            examination.units, key=lambda u: (ranks.get(u.task, len(ranks)), natural(u.node))
+        )
+        doubted = self._snapshot.unproven.keys() & ranks.keys()
+        if is_takeover:
+            doubted |= set(self._plan.blueprint.once) - {task for task, _ in self._snapshot.units}
+        unproven = doubted - {unit.task for unit in units if unit.status == "done"}
+        return Adoption(list(contacts), units, sorted(unproven))
+
+    async def _take(
+        self, attempts: Attempts, contacts: Mapping[str, Contact], examination: Examination | None
+    ) -> None:
+        """The state is stored before the claims, so a kill between them is mended by repeating."""
+        ledger, blueprint, identity = self._ledger, self._plan.blueprint, attempts.identity
+        for name, contact in contacts.items():
+            await identity.accept(blueprint.nodes[name], contact)
+            ledger.put("nodes", name, replace(self._snapshot.nodes[name], is_claimed=False))
+        ledger.remember(_without_expected(blueprint), is_applied=False)
+        for name, node in blueprint.nodes.items():
+            # They serve already, so it takes consent to end most of them.
+            if node.origin and any(name in members for members in blueprint.roles.values()):
+                ledger.put("veterans", name, True)
+        ledger.keep_options(self._stack.to_keep())
+        params = self._stack.params()
+        for name in params.generable & params.values.keys():
+            ledger.put("generated", name, as_text(params.values[name].data))
+        self._catch_up(
+            max((c.reached.get(self._snapshot.id, 0) for c in contacts.values()), default=0)
+        )
+        for task in {*self.found.unproven, *self._snapshot.unproven}:
+            reason = self._snapshot.unproven.get(task, "'adopt' has found no proof that it has run")
+            is_open = examination or not self._is_whole or task not in blueprint.tasks
+            ledger.put("unproven", task, reason if is_open else None)
+        if examination:
+            examination.store()
+        self._note_resources()
+        self._tally.forgotten += sum(unit.status == "done" for unit in self.found.units)
+        attempts.commits.now()
+        identity.recount()
+        await together(identity.claim(blueprint.nodes[n], takes_over=True) for n in contacts)
+        if questions := self._stack.questions(self._snapshot, self._scope):
+            self._stack.providers.claim(questions)
+
+    def _note_resources(self) -> None:
+        """Record the providers' resources that are not proved, so that `destroy` deletes them."""
+        results = StoredResults(self._snapshot, self._plan.blueprint.graph.idle)
+        for unit in self._plan.blueprint.graph.vertices:
+            if not (isinstance(unit, Unit) and provider_at(unit.host)):
+                continue
+            work = unit.resolve(unit.host, results)
+            if work and work.teardown and not (work.passive or unit.key in self._snapshot.units):
+                spec = Spec.of(work)
+                attempt = self._ledger.begin(
+                    unit.key, unit.host, "", "create", work.job, spec, [], []
+                )
+                message = "adopted: the next apply makes it as the file says"
+                self._ledger.finish(attempt, Outcome("unknown", message=message))
+                self._ledger.put_unit(attempt.record(None, "unknown", changed=False))
+
+    def _catch_up(self, attempt: int) -> None:
+        """An old copy of the state goes on counting from where the nodes have got to."""
+        if attempt > self._snapshot.last_attempt:
+            self._snapshot.last_attempt = attempt - 1
+            stub = self._ledger.begin(("", ""), "", "", "create", Job("idle", {}), Spec({}), [], [])
+            self._ledger.finish(stub, Outcome("void"))
+
+    def _plan_again(self) -> None:
+        self._plan = self._stack.make_plan(self._ledger, self._scope, self._plan.intent)
+
+    def _as_called_now(self, name: str, kind: Kind, known: Collection[str]) -> str:
+        """A rollback's advice has the names of its own definition."""
+        renamed = (new for old, new in past_names(self._snapshot.moves, kind) if old == name)
+        return name if name in known else next(renamed, name)
+
+    def _read_terms(self) -> Terms:
+        found = Diagnostics()
+        known = {
+            *self._plan.blueprint.tasks,
+            *self._plan.tasks,
+            *(t for t, _ in self._snapshot.units),
+        }
+        outputs: dict[str, dict[str, str]] = {}
+        for word, text in self._wishes.outputs.items():
+            # The names of tasks and of outputs may both have dots.
+            if task := max((t for t in known if word.startswith(f"{t}.")), key=len, default=None):
+                outputs.setdefault(task, {})[word.removeprefix(f"{task}.")] = text
+            else:
+                remedy = suggest(word.rpartition(".")[0], known, "write TASK.NAME=VALUE")
+                found.error(f"--output: '{word}' is not an output of a task", None, remedy)
+        names = (self._as_called_now(name, "tasks", known) for name in self._wishes.assume)
+        assumed = tasks_of("--assume", names, known, found)
+        if found.errors:
+            raise InputError.of(found.sorted())
+        return Terms(assumed, outputs)
+
+    def _refuse_new_values(self) -> None:
+        """What runs has a password already, and a new one would lock its users out."""
+        blueprint, stored = self._plan.blueprint, set(self._snapshot.generated.values())
+        generated = {
+            name: text
+            for key, text in blueprint.generated.items()
+            for name in blueprint.made_from.get(key, [key])
+        }
+        for name in self._wishes.generate:
+            if name not in generated:
+                remedy = suggest(
+                    name, generated, "leave it out, or take away the value it is given"
+                )
+                raise InputError(f"--generate: '{name}' is not to be generated", remedy)
+        new = [
+            n
+            for n, text in generated.items()
+            if text not in stored and n not in self._wishes.generate
+        ]
+        if new and not self._wishes.fresh:
+            message = (
+                f"the state has no value for {', '.join(new)}, and what runs may depend on one"
+            )
+            command = Command("to make one up all the same", Command.each("--generate", new))
+            remedy = "give the value that the nodes have, with -P or -e"
+            raise RefusedError.of([Diagnostic(message, None, remedy, commands=(command,))])

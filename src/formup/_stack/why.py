@@ -1,0 +1,146 @@
+"""The order of a stack's tasks, and why a unit will run or will not."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from formup._engine.plan import Plan
+from formup._model.diagnostics import suggest
+from formup._model.errors import InputError
+from formup._model.graph import Key, Removal, Unit, UnitKey, tasks_named
+from formup._model.names import natural
+from formup._model.rollout import Rollout
+from formup._reports.folding import GraphTask, folded, unit_key
+from formup._reports.plan import PlannedUnit
+from formup._stack.options import PlanScope
+from formup._stack.workspace import Workspace
+from formup._state.views import AttemptView
+
+
+class Unplanned(Struct, frozen=True):
+    task: str
+    node: str
+    reason: str
+
+
+class Explanation(Struct, frozen=True):
+    planned: list[PlannedUnit]
+    unplanned: list[Unplanned]
+    chain: list[GraphTask]  # the planned ones and all that they wait for, the last to run first
+
+
+def graph(stack: Workspace, *, destroy: bool) -> list[GraphTask]:
+    stack.only_plans = True
+    return _tasks(stack.current_plan(PlanScope(destroy=destroy)), None, stack.views().units())
+
+
+def why(stack: Workspace, task: str, node: str | None, scope: PlanScope) -> Explanation:
+    stack.only_plans = True
+    ledger, attempts = stack.dry_ledger(scope), stack.views().units()
+    plan = stack.make_plan(ledger, scope)
+    move = ledger.snapshot.move
+    latest = {(move.task(a.task), move.node(a.node)): a for a in attempts}
+    keys = _asked(plan, task, node)
+    running = {key for key, attempt in latest.items() if attempt.status == "running"}
+    planned = [
+        PlannedUnit(unit.task, unit.node, unit.action, "it is running now")
+        if (unit.task, unit.node) in running
+        else unit
+        for unit in stack.report(plan, ledger.snapshot).units
+        if (unit.task, unit.node) in keys
+    ]
+    claimed = {unit_key(vertex) for vertex in plan.vertices} - plan.skipped - plan.left_out
+    unplanned = [
+        Unplanned(*key, _unchanged(latest.get(key)) if key in claimed else _absent(plan, key))
+        for key in keys
+        if key not in plan.units
+    ]
+    awaited = plan.units.keys() & _ancestors(plan, keys.keys() & plan.units.keys())
+    return Explanation(planned, unplanned, _tasks(plan, awaited, attempts)[::-1])
+
+
+def _asked(plan: Plan, name: str, node: str | None) -> dict[UnitKey, None]:
+    units = [key for key in map(unit_key, plan.vertices) if isinstance(key, tuple)]
+    units += plan.skipped - set(units)
+    known = dict.fromkeys([*plan.blueprint.tasks, *(task for task, _ in units)])
+    tasks = tasks_named(name, known)
+    if not tasks:
+        raise InputError(f"there is no task '{name}'", suggest(name, known))
+    nodes = {*plan.blueprint.nodes, *(its for _, its in units)}
+    if node is not None and node not in nodes:
+        raise InputError(f"there is no node '{node}'", suggest(node, nodes))
+    found: dict[str, list[str]] = {task: [] for task in tasks}
+    for task, its in units:
+        if task in found and (node in (None, its) or not its):
+            found[task].append(its)
+    # Of a group, the members that have nothing to do with the node are of no interest.
+    shown = {task: its for task, its in found.items() if its} or {t: [node or ""] for t in tasks}
+    return {(task, n): None for task, its in shown.items() for n in sorted(its, key=natural)}
+
+
+def _unchanged(attempt: AttemptView | None) -> str:
+    return (
+        f"it is done since run {attempt.run}, and has no reason to run again"
+        if attempt
+        else ("it has nothing to do")
+    )
+
+
+def _absent(plan: Plan, key: UnitKey) -> str:
+    if key in plan.left_out:
+        return "it has work, which this partial run leaves out"
+    is_known = key[0] in plan.blueprint.tasks or key[0] in plan.tasks
+    return plan.blueprint.absence(*key) if is_known else "the task has left the file"
+
+
+def _ancestors(plan: Plan, keys: Iterable[UnitKey]) -> set[Key]:
+    vertices = {vertex.key: vertex for vertex in plan.vertices}
+    found: set[Key] = {key if key[1] else key[0] for key in keys} & vertices.keys()
+    for key in (queue := list(found)):
+        unseen = set(vertices[key].after) - found
+        found |= unseen
+        queue += unseen
+    return {unit_key(vertices[key]) for key in found}
+
+
+def _tasks(plan: Plan, wanted: set[UnitKey] | None, attempts: list[AttemptView]) -> list[GraphTask]:
+    running = {(a.task, a.node) for a in attempts if a.status == "running"}
+    rollouts = {
+        vertex.rollout.name: vertex.rollout
+        for vertex in plan.vertices
+        if isinstance(vertex, Unit | Removal) and vertex.rollout
+    }
+    boxes = folded(plan, wanted)
+    if wanted is not None:
+        # The end of a step matters only if something comes after it.
+        needed: set[str] = set()
+        for name, box in reversed(boxes.items()):
+            needed.update([name, *box.after] if box.units or name in needed else ())
+        boxes = {name: box for name, box in boxes.items() if name in needed}
+
+    def after(name: str, kind: Literal["node", "all"]) -> list[str]:
+        return [other for other, its in boxes[name].after.items() if its == kind]
+
+    return [
+        GraphTask(
+            name,
+            sorted({node for _, node in box.units if node}, key=natural),
+            after(name, "all"),
+            after(name, "node"),
+            _terms(rollouts[box.rollout]) if box.rollout else "",
+            sum(key in plan.units for key in box.units),
+            sorted((key[1] for key in box.units if key in running), key=natural),
+        )
+        for name, box in boxes.items()
+    ]
+
+
+def _terms(rollout: Rollout) -> str:
+    widths = " or ".join(map(str, sorted(set(rollout.windows.values()))))
+    terms = [
+        f"canary {rollout.canary}" if rollout.canary else "",
+        "quorum" if rollout.quorum else widths and f"window {widths}",
+        f"primary {rollout.order}" if rollout.order else "",
+    ]
+    return ", ".join(filter(None, terms))

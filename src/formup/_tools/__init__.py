@@ -1,1 +1,0 @@
-"""What front ends need to know of other tools' material: playbooks and containers."""

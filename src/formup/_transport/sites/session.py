@@ -1,0 +1,222 @@
+"""A worker's end of a line: it does what the frames say, with the transport that a run has."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from formup._model.errors import NodeError
+from formup._model.events import Event, Notice
+from formup._model.logs import HEAD, TAIL
+from formup._model.masking import Masker
+from formup._model.work import FileBundle, Job, Node, Outcome
+from formup._transport.pins import Pins
+from formup._transport.runners import Runners
+from formup._transport.settings import Settings
+from formup._transport.sites import frames
+from formup._transport.sites.calls import HOLD, PIECE
+from formup._transport.sites.scratch import Scratch
+
+# With more than this unsent, logs lose their middle, as they would in the state.
+_CONGESTED = 8 * PIECE
+# News waits this long for more.
+_COMPANY = 0.005
+
+
+class Session:
+    _runners: Runners  # from the first frame on
+
+    def __init__(
+        self,
+        ssh_config: Path | None,
+        env: Mapping[str, str],
+        sudo_password: str | None,
+        on_open: Callable[[frames.Open], object],
+    ) -> None:
+        self.heard = asyncio.get_running_loop().time()
+        self.is_ended = False
+        self._own = (ssh_config, env, sudo_password)
+        self._on_open = on_open
+        self._folder = Scratch()
+        self._pins = Pins(self._folder.path / "known_hosts")
+        self._reader = frames.Reader(frames.ToWorker)
+        self._unsent = bytearray()
+        self._taken = 0
+        self._news = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._halted: set[int] = set()
+        self._parcel = functools.lru_cache(16)(self._read_parcel)
+
+    def push(self, position: int, data: bytes) -> bool:
+        """Return whether it fits the stream."""
+        if position == self._reader.position:
+            for frame in self._reader.feed(data):
+                self._take(frame)
+        return position + len(data) <= self._reader.position
+
+    async def pull(self, position: int) -> bytes | None:
+        """What comes after that position, which is thereby known to have arrived."""
+        if not self._taken <= position <= self._taken + len(self._unsent):
+            return None
+        del self._unsent[: position - self._taken]
+        self._taken = position
+        if not self._unsent and not self.is_ended:
+            self._news.clear()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), HOLD)
+                await asyncio.sleep(_COMPANY)
+        return (
+            bytes(self._unsent[:PIECE]) if self._taken == position and not self.is_ended else None
+        )
+
+    async def close(self) -> None:
+        """What has started runs on, on its node."""
+        self.is_ended = True
+        self._news.set()
+        for task in self._tasks:
+            task.cancel()
+        try:
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            if hasattr(self, "_runners"):
+                await self._runners.close()
+        finally:
+            self._folder.remove()
+
+    @property
+    def is_congested(self) -> bool:
+        return len(self._unsent) > _CONGESTED
+
+    def tell(self, frame: frames.FromWorker) -> None:
+        self._unsent += frames.encoded(frame)
+        self._news.set()
+
+    def _take(self, frame: frames.ToWorker) -> None:
+        match frame:
+            case frames.Open():
+                self._open(frame)
+            case frames.Piece():
+                with self._file(frame.name).open("ab" if frame.data else "wb") as file:
+                    file.write(frame.data)
+            case frames.Pin() if not self._pins.keys(frame.node):
+                self._pins.add(frame.node, frame.keys)
+            case frames.Halt():
+                self._halted.add(frame.id)
+            case frames.Release():
+                job = Job("", {}, user=frame.user)
+                self._runners.release(frame.node, frame.token, job, secret=frame.is_urgent)
+            case frames.Greet():
+                self._answer(frame.id, frame.node, lambda: self._greet(frame))
+            case frames.LogIn():
+                log_in = functools.partial(self._runners.log_in, frame.node, frame.users)
+                self._answer(frame.id, frame.node, log_in)
+            case frames.Stake():
+                claim = functools.partial(self._runners.claim, frame.node, frame.request)
+                self._answer(frame.id, frame.node, claim)
+            case frames.Gather():
+                self._answer(frame.id, frame.node, lambda: self._runners.facts(frame.node))
+            case frames.Carry():
+                self._answer(frame.id, frame.node, lambda: self._carry(frame))
+
+    def _open(self, frame: frames.Open) -> None:
+        def relay(event: Event) -> None:
+            if isinstance(event, Notice):
+                self.tell(frames.Told(event.node, event.message))
+
+        ssh_config, env, password = self._own
+        timeouts = frame.link_timeout, frame.reconnect_timeout
+        settings = Settings(
+            frame.stack,
+            self._folder.path,
+            env,
+            ssh_config,
+            *timeouts,
+            password,
+            None,
+            str,
+            self._pins,
+        )
+        self._runners = Runners(settings, Masker(), relay, lambda _: False)
+        self._on_open(frame)
+
+    def _answer(self, number: int, node: Node, work: Callable[[], Awaitable[object]]) -> None:
+        async def answer() -> None:
+            try:
+                if node.transport != "ssh":
+                    raise NodeError("a worker reaches nodes only over SSH")
+                result = msgspec.Raw(msgspec.msgpack.encode(await work()))
+            except NodeError as error:
+                self.tell(frames.Failed.of(number, error))
+            except Exception as error:
+                # Silence would keep the run waiting for ever.
+                self.tell(frames.Failed.of(number, NodeError(f"its worker has failed: {error!r}")))
+            else:
+                self.tell(frames.Answered(number, result))
+
+        self._tasks.add(task := asyncio.create_task(answer()))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _greet(self, frame: frames.Greet) -> frames.Greeted:
+        greeting = await self._runners.greeting(frame.node, frame.user)
+        return frames.Greeted(greeting.contact, greeting.attempts)
+
+    async def _carry(self, frame: frames.Carry) -> Outcome:
+        def may_start() -> bool:
+            return frame.may_start and frame.id not in self._halted
+
+        given, log = frame.job, _Log(self, frame)
+        job = replace(
+            given,
+            args=msgspec.msgpack.decode(self._file(frame.args).read_bytes())
+            if frame.args
+            else given.args,
+            payloads=tuple(replace(p, source=str(self._file(p.sha256))) for p in given.payloads),
+            parcels=tuple(map(self._parcel, frame.parcels)),
+        )
+        try:
+            outcome = await self._runners.run(
+                frame.node, frame.journal, frame.token, job, log, may_start
+            )
+        finally:
+            log.flush()
+        for mine, theirs in zip(job.payloads, given.payloads, strict=True):
+            outcome = replace(outcome, message=outcome.message.replace(mine.source, theirs.source))
+        return outcome
+
+    def _read_parcel(self, digest: str) -> FileBundle:
+        parcel = msgspec.msgpack.decode(self._file(digest).read_bytes(), type=FileBundle)
+        entries = (replace(each, path=str(self._file(each.sha256))) for each in parcel.entries)
+        return replace(parcel, entries=tuple(entries))
+
+    def _file(self, name: str) -> Path:
+        """Whatever the name, it is in the session's folder."""
+        return self._folder.path / hashlib.sha256(name.encode()).hexdigest()
+
+
+class _Log:
+    def __init__(self, session: Session, frame: frames.Carry) -> None:
+        self.offset = frame.offset
+        self.hold = frame.hold
+        self._session = session
+        self._id = frame.id
+        self._held: deque[frames.Printed] = deque()
+
+    def learn(self, outputs: Mapping[str, str]) -> None:
+        self._session.tell(frames.Reported(self._id, dict(outputs)))
+
+    def write(self, at: int, data: bytes) -> None:
+        self.offset = at + len(data)
+        self._held.append(frames.Printed(self._id, at, data))
+        if at < HEAD or not self._session.is_congested:
+            self.flush()
+        while len(self._held) > 1 and self._held[1].at <= self.offset - TAIL:
+            self._held.popleft()
+
+    def flush(self) -> None:
+        while self._held:
+            self._session.tell(self._held.popleft())

@@ -1,0 +1,186 @@
+"""The Transport for nodes that have a site."""
+
+import asyncio
+import functools
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from formup._model.contact import ClaimRequest, Contact
+from formup._model.errors import InputError, NodeError
+from formup._model.events import Event, Listener, Notice
+from formup._model.ports import LogSink
+from formup._model.work import FileBundle, Job, Node, Outcome
+from formup._transport.channel import Refused
+from formup._transport.pins import Pins
+from formup._transport.runners import Facts
+from formup._transport.sites import frames
+from formup._transport.sites.calls import PIECE, Seal, connect
+from formup._transport.sites.line import Line
+from formup._transport.sites.site import Site
+from formup._transport.uploads import pieces_of
+
+# Arguments that are larger go as a file, once for all nodes that have the same.
+_INLINE = 16 << 10
+
+
+class Sites:
+    def __init__(
+        self,
+        opening: frames.Open,
+        version: str,
+        env: dict[str, str],
+        pins: Pins,
+        listener: Listener,
+        is_stale: Callable[[str], bool],
+    ) -> None:
+        self._opening = opening
+        self._version = version
+        self._env = env
+        self._pins = pins
+        self._listener = listener
+        self._is_stale = is_stale
+        self._connecting: asyncio.Task[Any] | None = None
+        self._sites: dict[str, Site] = {}
+        self._contacts: dict[str, dict[tuple[Node, str | None], Contact]] = {}  # by node and user
+        self._released: set[str] = set()
+        # By node. A worker knows them too, but its successor would not.
+        self._sudo_users: defaultdict[str, set[str]] = defaultdict(set)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(site.close() for site in self._sites.values()))
+
+    async def log_in(self, node: Node) -> None:
+        users = sorted(self._sudo_users[node.name])
+
+        async def log_in(line: Line) -> None:
+            await self._on(line, node).ask(lambda n: frames.LogIn(n, node, users), type(None))
+
+        await (await self._site(node)).persist(node.name, log_in)
+
+    async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        async def stake(line: Line) -> Contact:
+            return await self._on(line, node).ask(lambda n: frames.Stake(n, node, request), Contact)
+
+        contact = await (await self._site(node)).persist(node.name, stake)
+        self._contacts.setdefault(node.name, {})[node, None] = contact
+        return contact
+
+    async def facts(self, node: Node) -> dict[str, Any]:
+        async def gather(line: Line) -> dict[str, Any]:
+            return await self._on(line, node).ask(lambda n: frames.Gather(n, node), Facts)
+
+        return await (await self._site(node)).persist(node.name, gather)
+
+    async def run(
+        self,
+        node: Node,
+        journal: str,
+        token: str,
+        job: Job,
+        log: LogSink,
+        may_start: Callable[[], bool],
+    ) -> Outcome:
+        async def carry(line: Line) -> Outcome:
+            # Without leave to start, a node takes nothing from the job but what to wait for.
+            rest, args, problem = replace(job, args={}, payloads=(), parcels=()), "", ""
+            parcels: list[str] = []
+            if starts := may_start():
+                try:
+                    rest, args, parcels = await _ship(line, job)
+                except Refused as error:
+                    problem = f"cannot send a file: {error}"
+                starts = not problem and may_start()
+            where, how = (node, journal, token), (log.offset, log.hold, starts)
+            outcome = await self._on(line, node).ask(
+                lambda number: frames.Carry(number, *where, rest, args, parcels, *how),
+                Outcome,
+                log,
+                may_start if starts else None,
+            )
+            return (
+                replace(outcome, message=problem)
+                if problem and outcome.status == "void"
+                else outcome
+            )
+
+        return await (await self._site(node)).persist(node.name, carry)
+
+    def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
+        self._released.add(token)
+        if (site := self._sites.get(node.site or "")) and (line := site.peek(node.name)):
+            line.tell(frames.Release(node, token, job.user, secret or bool(job.payloads)))
+
+    async def greet(self, node: Node, user: str | None = None) -> Contact:
+        """Each unit asks, so the answer is kept until the node's link is heard of again."""
+
+        async def greet(line: Line) -> Contact:
+            greeted = await self._on(line, node).ask(
+                lambda number: frames.Greet(number, node, user), frames.Greeted
+            )
+            for token in greeted.attempts:
+                if token in self._released or self._is_stale(token):
+                    line.tell(frames.Release(node, token, user, True))
+            return greeted.contact
+
+        site, known = await self._site(node), self._contacts.setdefault(node.name, {})
+        if not site.peek(node.name):
+            known.clear()
+        # Any other user may be removed and made again by a task.
+        if (node, user) not in known or user not in (None, "root"):
+            known[node, user] = await site.persist(node.name, greet)
+        if user:
+            self._sudo_users[node.name].add(user)
+        return known[node, user]
+
+    def _on(self, line: Line, node: Node) -> Line:
+        if keys := self._pins.keys(node.name) if node.origin else None:
+            line.tell(frames.Pin(node.name, keys))
+        return line
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Notice) and event.node:
+            self._contacts.pop(event.node, None)
+        self._listener(event)
+
+    async def _site(self, node: Node) -> Site:
+        name = node.site or ""
+        if name not in self._sites:
+            try:
+                seal = Seal(name, self._env)
+            except InputError as error:
+                raise NodeError.of(error.diagnostics) from None
+            self._connecting = self._connecting or asyncio.create_task(connect())
+            client = await asyncio.shield(self._connecting)
+            made = Site(name, client, seal, self._version, self._opening, self._hear)
+            self._sites.setdefault(name, made)
+        return self._sites[name]
+
+
+async def _ship(line: Line, job: Job) -> tuple[Job, str, list[str]]:
+    """Send what is large. Return the rest of the job, and the names of what was sent."""
+    for payload in job.payloads:
+        await line.ship(payload.sha256, functools.partial(pieces_of, payload.source))
+    for parcel in job.parcels:
+        if not line.has(parcel.digest):
+            for entry in parcel.entries:
+                if entry.kind == "file" and entry.data is None:
+                    await line.ship(entry.sha256, functools.partial(pieces_of, entry.path))
+            await line.ship(parcel.digest, functools.partial(_encoded, parcel))
+    args, name = msgspec.msgpack.encode(job.args), ""
+    if len(args) > _INLINE:
+        await line.ship(name := hashlib.sha256(args).hexdigest(), lambda: _cut(args))
+    rest = replace(job, args={} if name else job.args, parcels=())
+    return rest, name, [parcel.digest for parcel in job.parcels]
+
+
+def _encoded(parcel: FileBundle) -> Iterator[bytes]:
+    return _cut(msgspec.msgpack.encode(parcel))
+
+
+def _cut(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + PIECE] for start in range(0, len(data), PIECE))
