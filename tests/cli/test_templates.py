@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 import formup
+from formup._expressions import limits
 from tests.support.stored import activity, planned, restore
 
 ONE = {"name": "test", "roles": {"app": {"nodes": {"local": 1}}}, "params": {"n": 30}}

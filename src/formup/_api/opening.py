@@ -14,7 +14,7 @@ from formup._api.drafts import Built
 from formup._api.results import Event
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError
-from formup._model.events import NodeFailed, UnitFinished, UnitOutput
+from formup._model.events import NodeFailed, Stopped, UnitFinished, UnitOutput
 from formup._stack.cancel import CancelToken
 from formup._stack.entries import with_entry
 from formup._stack.options import Options, with_environment
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from formup._api.template import Template
     from formup._reports.progress import Progress
 
-_Trouble = TypeVar("_Trouble", bound=Diagnostic | NodeFailed | UnitFinished)
+_Trouble = TypeVar("_Trouble", bound=Diagnostic | NodeFailed | UnitFinished | Stopped)
 
 
 class Opening:
@@ -121,12 +121,16 @@ class Opening:
     def _advised(self, trouble: _Trouble) -> _Trouble:
         if not self._rehearse:
             return trouble
-        from formup._stack.rehearsal import reworded
+        from formup._stack.rehearsal import for_stand_ins, reworded
 
-        return replace(trouble, remedy=reworded(trouble.remedy))
+        return replace(
+            trouble,
+            remedy=reworded(trouble.remedy),
+            commands=tuple(map(for_stand_ins, trouble.commands)),
+        )
 
     def _emit(self, event: Event) -> None:
-        if isinstance(event, NodeFailed | UnitFinished) and event.remedy:
+        if isinstance(event, NodeFailed | UnitFinished | Stopped):
             event = self._advised(event)
         if self.on_event:
             called("on_event", self.on_event, event)

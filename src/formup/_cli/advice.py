@@ -55,6 +55,8 @@ def spelled_out(
         repeatable = {*repeatable, *(set(public) - set(own))}
         if not command.verb and saved.verb == "destroy":
             verb, omitted = [saved.verb], (*omitted, *_NOT_OF_DESTROY)
+    if "--rehearse" in command.words:
+        omitted = (*omitted, "rehearse")
     options: list[str] = []
     arguments: list[str] = []
     for param in context.command.params:

@@ -1,18 +1,22 @@
 """Shows errors and warnings."""
 
 from collections.abc import Collection, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
+from formup import NodeFailed, Stopped, UnitFinished
 from formup._cli.advice import spelled_out
 from formup._cli.terminal import Style, count, err
 from formup._model.diagnostics import MAX_DIAGNOSTICS, Diagnostic, Place
 from formup._model.text import harmless
 
 _WIDTH = 120
+_Advised = TypeVar("_Advised", bound=Diagnostic | NodeFailed | Stopped | UnitFinished)
 
 
 def show(diagnostic: Diagnostic) -> None:
+    diagnostic = with_commands(diagnostic, ())
     style: Style = "red" if diagnostic.severity == "error" else "yellow"
     where = f"{diagnostic.place}: " if diagnostic.place else ""
     err((where, "bold"), (f"{diagnostic.severity}: ", style), diagnostic.message[:2000])
@@ -24,7 +28,7 @@ def show(diagnostic: Diagnostic) -> None:
         err(("  remedy: ", "cyan"), diagnostic.remedy)
 
 
-def with_commands(diagnostic: Diagnostic, repeatable: Collection[str]) -> Diagnostic:
+def with_commands(diagnostic: _Advised, repeatable: Collection[str]) -> _Advised:
     """Each way forward becomes a line of the remedy that can be pasted into a shell."""
     lines = [diagnostic.remedy] if diagnostic.remedy else []
     for command in diagnostic.commands:

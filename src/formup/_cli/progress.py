@@ -20,6 +20,7 @@ from formup import (
     UnitStarted,
 )
 from formup._cli import terminal
+from formup._cli.diagnostics import with_commands
 from formup._cli.files import show_files
 from formup._cli.terminal import Segment, count, duration, err
 from formup._model.names import fold
@@ -57,6 +58,8 @@ class Narrator:
         self._files: list[FilesChanged] = []
 
     def __call__(self, event: Event) -> None:
+        if isinstance(event, NodeFailed | Stopped | UnitFinished):
+            event = with_commands(event, ())
         if self._as_json:
             _print_json(event)
         match event:
@@ -168,7 +171,9 @@ def show_output(event: UnitOutput, say: Callable[..., None]) -> None:
 def _print_json(event: Event | UnitOutput) -> None:
     kind = {"event": "plan"} if isinstance(event, PlanReport) else {}
     now = {"time": round(time.time(), 3)}
-    terminal.out_json(kind | msgspec.to_builtins(event) | now, indent=None)
+    fields = msgspec.to_builtins(event)
+    fields.pop("commands", None)  # They are spelled out in the remedy.
+    terminal.out_json(kind | fields | now, indent=None)
 
 
 def tallied(summary: RunFinished) -> str:

@@ -49,7 +49,7 @@ class Command(Struct, frozen=True):
     """A way forward. Whoever knows how the refused command was given spells it out in full."""
 
     purpose: str
-    words: tuple[str, ...]  # to add
+    words: tuple[str, ...] = ()  # to add
     verb: str = ""  # of another command, on the same stack. Without it, the refused one again.
 
     @staticmethod

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
-from formup._model.diagnostics import Diagnostic, Place
+from formup._model.diagnostics import Command, Diagnostic, Place
 
 
 class FormupError(Exception):
@@ -12,9 +12,19 @@ class FormupError(Exception):
     exit_status = 1
     repeatable: frozenset[str] = frozenset()  # the given parameters that a command may spell out
 
-    def __init__(self, message: str, remedy: str = "", place: Place | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        remedy: str = "",
+        place: Place | None = None,
+        *,
+        notes: Sequence[str] = (),
+        commands: Sequence[Command] = (),
+    ) -> None:
+        """A `remedy` names no command of formup's. Those go in `commands`, to be spelled out."""
         super().__init__(message)
-        self.diagnostics: Sequence[Diagnostic] = [Diagnostic(message, place, remedy)]
+        first = Diagnostic(message, place, remedy, tuple(notes), commands=tuple(commands))
+        self.diagnostics: Sequence[Diagnostic] = [first]
 
     @classmethod
     def of(cls, diagnostics: Sequence[Diagnostic]) -> Self:
@@ -24,7 +34,13 @@ class FormupError(Exception):
 
     @property
     def remedy(self) -> str:
+        """What to do about the first diagnostic, in words."""
         return self.diagnostics[0].remedy
+
+    @property
+    def commands(self) -> tuple[Command, ...]:
+        """The commands that lead on from the first diagnostic."""
+        return self.diagnostics[0].commands
 
 
 class InputError(FormupError):

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from formup._model.diagnostics import Diagnostic
+from formup._model.diagnostics import Command, Diagnostic
 from formup._model.work import Action
 
 UnitStatus: TypeAlias = Literal["done", "failed", "unknown", "detached"]
@@ -35,6 +35,7 @@ class UnitFinished(_Event, frozen=True, tag="unit_finished"):
     message: str = ""
     remedy: str = ""
     output: str = ""  # the end of it, unless the unit is done
+    commands: tuple[Command, ...] = ()
 
 
 class UnitOutput(_Event, frozen=True, tag="unit_output"):
@@ -49,6 +50,7 @@ class NodeFailed(_Event, frozen=True, tag="node_failed"):
     node: str
     message: str
     remedy: str
+    commands: tuple[Command, ...] = ()
 
 
 class Stopped(_Event, frozen=True, tag="stopped"):
@@ -56,6 +58,7 @@ class Stopped(_Event, frozen=True, tag="stopped"):
 
     message: str
     remedy: str = ""
+    commands: tuple[Command, ...] = ()
 
 
 class Notice(_Event, frozen=True, tag="notice"):
@@ -92,9 +95,11 @@ def failure_in(event: Event) -> Diagnostic | None:
     match event:
         case UnitFinished() if event.status != "done":
             message = f"{event.task} on {event.node}: {event.status}: {event.message}"
-            return Diagnostic(message, None, event.remedy, tuple(event.output.splitlines()))
+            notes = tuple(event.output.splitlines())
+            return Diagnostic(message, None, event.remedy, notes, commands=event.commands)
         case NodeFailed():
-            return Diagnostic(f"{event.node} cannot be used: {event.message}", None, event.remedy)
+            message = f"{event.node} cannot be used: {event.message}"
+            return Diagnostic(message, None, event.remedy, commands=event.commands)
         case Stopped():
-            return Diagnostic(event.message, None, event.remedy)
+            return Diagnostic(event.message, None, event.remedy, commands=event.commands)
     return None

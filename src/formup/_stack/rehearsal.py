@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from formup._engine.abandon import abandon
 from formup._engine.plan import Plan
 from formup._model.blueprint import Blueprint
-from formup._model.diagnostics import Diagnostic
+from formup._model.diagnostics import Command, Diagnostic
 from formup._model.errors import InputError, LockedError, NodeError
 from formup._model.events import FilesChanged
 from formup._model.names import fold
@@ -54,6 +54,15 @@ def options_for(real: Workspace) -> Options:
         real=replace(options, name=real.name),
         project=next(filter(os.path.isdir, (near, *near.parents))),
     )
+
+
+def for_stand_ins(command: Command) -> Command:
+    """Return an advised command as it is to be given in a rehearsal, never for the real nodes."""
+    if not command.verb:  # It is the rehearsal's own command again.
+        return command
+    flags = ("--rehearse", "--keep") if command.verb in ("apply", "rollback") else ("--rehearse",)
+    added = (flag for flag in flags if flag not in command.words)
+    return replace(command, words=(*added, *command.words))
 
 
 def reworded(remedy: str) -> str:
