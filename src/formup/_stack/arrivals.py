@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from formup._model.errors import FormupError, NodeError
 from formup._model.events import Listener, Notice
 from formup._model.work import Node
-from formup._providers.calling import aside
+from formup._stack.providers import aside
 from formup._stack.workspace import Workspace
 from formup._state.access import Access
 from formup._transport.pins import Pins

@@ -34,9 +34,9 @@ from formup._stack.files import ENVIRONMENTS, NETWORKS, NODES, ROLES, OptionFile
 from formup._stack.options import Options
 
 if TYPE_CHECKING:
+    from formup._clusterfile.providers.compilers import Suppliers
     from formup._heat.bindings import Host
     from formup._heat.files.tree import JinjaTree
-    from formup._providers.compilers import Suppliers
 
 Digest = Callable[[bytes, bool], str]
 
@@ -185,7 +185,7 @@ class _ClusterFile:
         self._inputs.learn(text for value in params.values.values() for text in value.secrets)
         self._cluster = file.cluster(params, self.inventory(salt, {}, Labels()), Labels())
         if file.has_providers:
-            from formup._providers.compilers import Suppliers
+            from formup._clusterfile.providers.compilers import Suppliers
 
             self._suppliers = Suppliers(file, self._cluster, stack, salt, self._diagnostics)
 

@@ -48,8 +48,8 @@ from formup._state.vault import Vault
 from formup._state.views import Views
 
 if TYPE_CHECKING:
-    from formup._providers.calling import Providers
     from formup._rehearsal.stage import Stage
+    from formup._stack.providers import Providers
 
 
 class Workspace:
@@ -254,7 +254,7 @@ class Workspace:
 
     @functools.cached_property
     def providers(self) -> "Providers":
-        from formup._providers.calling import Providers
+        from formup._stack.providers import Providers
 
         return Providers()
 

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from formup._clusterfile.providers.preparation import Preparation
 from formup._inventory.nodes import Provided
 from formup._model.providing import key_of
 from formup._model.records import Snapshot
@@ -19,7 +20,6 @@ from formup._providers.aws.compiling.surroundings import Surroundings
 from formup._providers.aws.compiling.works import ResourceWorkBuilder
 from formup._providers.aws.values import resource_name
 from formup._providers.plan import Resource, parts_of, stored
-from formup._providers.preparation import Preparation
 from formup._source.shapes import Fields, Text
 from formup._source.tree import Scalar, Tree, map_of, tree_of
 

@@ -1,0 +1,1 @@
+"""Joins what providers plan to what the cluster compiler makes of the tasks."""
