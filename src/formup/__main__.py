@@ -18,7 +18,7 @@ def main() -> None:
     # Collecting garbage among the imports, and taking them apart at the end, would cost a tenth of
     # a short run. Every command has closed its files and flushed its output by then.
     gc.set_threshold(500_000)
-    from formup._cli.commands import formup
+    from formup._cli.main import formup
 
     try:
         signal.signal(signal.SIGINT, usual)

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from formup._cli.commands import formup
+from formup._cli.main import formup
 from formup._state import migrations
 from formup._state.sqlite import SqliteDatabase
 from tests.support.project import LOCAL, ROOT

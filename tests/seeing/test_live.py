@@ -6,7 +6,7 @@ import re
 import pytest
 
 import formup
-from formup._cli.live import frame
+from formup._cli.render.live import frame
 from tests.support.project import FORMUP, until
 from tests.support.terminal import Screen
 

@@ -10,7 +10,7 @@ import click
 
 from formup import FormupError, Stack
 
-_VARIABLE = "_FORMUP_COMPLETE"
+VARIABLE = "_FORMUP_COMPLETE"
 _ABOUT_THE_STACK = ("name", "nodes", "roles", "networks", "state")
 
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
@@ -32,7 +32,7 @@ def _completer(*sources: Callable[[Stack], Iterable[str]]) -> Completer:
                 names.update(source(stack))
         fitting = sorted(name for name in names if name.startswith(begun) and name.isprintable())
         # Only bash puts a word on the line as it gets it, and its script eats one backslash.
-        is_bash = os.environ.get(_VARIABLE, "").startswith("bash")
+        is_bash = os.environ.get(VARIABLE, "").startswith("bash")
         return [re.sub(r"[^\w./:@%+,=-]", r"\\\\\g<0>", n) for n in fitting] if is_bash else fitting
 
     return complete
@@ -44,20 +44,3 @@ nodes = _completer(
     lambda stack: (unit.node for unit in stack.status().units),
 )
 outputs = _completer(Stack.outputs)
-
-
-@click.command(name="completion")
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def script(shell: str) -> None:
-    """Print the script that completes commands, tasks and nodes.
-
-    \b
-    bash, in ~/.bashrc:     eval "$(formup completion bash)"
-    zsh, after compinit:    eval "$(formup completion zsh)"
-    fish, in config.fish:   formup completion fish | source
-    """
-    from click.shell_completion import get_completion_class
-
-    kind, root = get_completion_class(shell), click.get_current_context().find_root()
-    assert kind
-    click.echo(kind(root.command, {}, "formup", _VARIABLE).source())

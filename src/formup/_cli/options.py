@@ -1,21 +1,21 @@
 """The options that every command takes, and the handling of errors that they all share."""
 
-import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from formup import Stack
-from formup._cli import completion, diagnostics, terminal
-from formup._cli.progress import Narrator
-from formup._model.errors import FormupError, InputError
+from formup._cli import completion, terminal
+from formup._cli.errors import reporting
+from formup._cli.render import diagnostics
+from formup._cli.render.progress import Narrator
+from formup._model.errors import InputError
 from formup._model.values import as_seconds
 
-INTERRUPTED = 130
 _PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -164,23 +164,6 @@ _OWN = (
     "link_timeout",
     "reconnect_timeout",
 )
-
-
-@contextlib.contextmanager
-def reporting(as_json: bool) -> Iterator[None]:
-    """Turn errors into messages and exit statuses."""
-    try:
-        yield
-    except FormupError as error:
-        found = [diagnostics.with_commands(each, error.repeatable) for each in error.diagnostics]
-        diagnostics.show_all(found)
-        if as_json:
-            problems = [diagnostics.as_json(diagnostic) for diagnostic in found]
-            terminal.out_json({"ok": False, "diagnostics": problems}, indent=None)
-        sys.exit(error.exit_status)
-    except KeyboardInterrupt:
-        terminal.err("Interrupted.")
-        sys.exit(INTERRUPTED)
 
 
 def with_stack(command: Callable[..., int | None], **fixed: Any) -> Callable[..., None]:

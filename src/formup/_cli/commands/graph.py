@@ -9,13 +9,13 @@ import click
 from formup import InputError, PlanReport, Stack
 from formup._cli import completion
 from formup._cli.options import FORCE, LIMIT, RUN, VERBOSE, with_stack
-from formup._cli.plans import as_markdown, show_units
-from formup._cli.terminal import out, out_json
+from formup._cli.render.explanations import show_explanation
+from formup._cli.render.plans import as_markdown
+from formup._cli.terminal import out_json
 from formup._cli.writing import deliver
-from formup._model.names import fold
 
 if TYPE_CHECKING:
-    from formup import Explanation
+    pass
 
 _OUT = click.option(
     "--out",
@@ -25,7 +25,6 @@ _OUT = click.option(
 )
 _GRAPHS = {".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid", ".svg": "svg"}
 _REPORTS = {".html": "html", ".htm": "html", ".xml": "junit", ".md": "markdown"}
-_MOST_LINKS = 12
 
 
 def _formats(suffixes: Mapping[str, str]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -54,33 +53,7 @@ def why(
     It contacts no node, and works during a run too. TASK may be a group or a glob.
     """
     found = stack.why(task, node, force=force, limit=limit)
-    out_json(found) if as_json else _show_explanation(found, verbose)
-
-
-def _show_explanation(found: "Explanation", verbose: bool) -> None:
-    show_units(found.planned, out, verbose=verbose)
-    groups: dict[tuple[str, str], list[str]] = {}
-    for unit in found.unplanned:
-        groups.setdefault((unit.task, unit.reason), []).append(unit.node)
-    for (task, reason), nodes in groups.items():
-        out(f"= {task}  {fold(nodes)}  ", (f"will not run: {reason}", "dim"))
-    if not any(link.needs or link.follows or link.rollout for link in found.chain):
-        if found.chain:
-            out("It waits for nothing.")
-        return
-    out("")
-    for link in found.chain[: None if verbose else _MOST_LINKS]:
-        where = f" on {fold(link.nodes, 4)}" * bool(link.nodes)
-        now = f"  running on {fold(link.running, 4)}" * bool(link.running)
-        out((link.name, "bold"), where, (now, "cyan"))
-        for other in link.needs:
-            out(("    waits for ", "dim"), other)
-        for other in link.follows:
-            out(("    waits for ", "dim"), other, (" on the same node", "dim"))
-        if link.rollout:
-            out(("    takes its turn in a rollout: ", "dim"), link.rollout)
-    if not verbose and len(found.chain) > _MOST_LINKS:
-        out((f"({len(found.chain) - _MOST_LINKS} more before these; -v shows them)", "dim"))
+    out_json(found) if as_json else show_explanation(found, verbose)
 
 
 @click.command()

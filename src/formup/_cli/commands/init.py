@@ -8,8 +8,9 @@ from typing import Literal
 import click
 
 import formup
-from formup._cli.options import JSON, reporting
-from formup._cli.terminal import out, out_json
+from formup._cli.errors import reporting
+from formup._cli.options import JSON, NETWORKS, ROLES
+from formup._cli.terminal import count, out, out_json
 from formup._cli.writing import create, deliver
 from formup._model.names import name_after
 
@@ -42,6 +43,29 @@ def schema(kind: Literal["cluster", "service", "nodes"], path: Path | None, as_j
     """Print the JSON Schema of a cluster, service or nodes file, for editors."""
     with reporting(as_json):
         deliver(_as_text(formup.schema(kind)), path, as_json)
+
+
+@click.command(name="render")
+@click.argument("tree", type=click.Path(path_type=Path))
+@click.option(
+    "--out", "folder", type=click.Path(path_type=Path), required=True, help="Write it here."
+)
+@ROLES
+@NETWORKS
+@JSON
+def render_tree(
+    tree: Path, folder: Path, roles: Path | None, networks: Path | None, as_json: bool
+) -> None:
+    """Copy a TripleO tree, with its Jinja templates rendered.
+
+    Other commands render in memory, so this is only for looking at the result.
+    """
+    with reporting(as_json):
+        files = formup.render(tree, folder, roles=roles, networks=networks)
+    if as_json:
+        out_json({"files": list(map(str, files))})
+    else:
+        out(f"Rendered {count(len(files), 'file')} into {folder}.")
 
 
 def _as_text(described: object) -> str:

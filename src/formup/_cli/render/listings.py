@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from formup import AttemptView, NodeView, RunView, Status, UnitView
 from formup._cli.advice import advised, is_rehearsal
-from formup._cli.progress import tallied
+from formup._cli.render.progress import tallied
 from formup._cli.terminal import Segment, Style, count, duration, err, out
 from formup._model.names import fold
 from formup._model.values import as_text

@@ -1,17 +1,15 @@
 """The commands that connect to nodes or change the state. They import asyncio only when run."""
 
-import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from formup import Ending, InputError, PlanReport, RunError, Stack
-from formup._cli import completion, listings
 from formup._cli.advice import is_rehearsal, to_resume
+from formup._cli.errors import INTERRUPTED
 from formup._cli.options import (
     FORCE,
-    INTERRUPTED,
     LIMIT,
     REMOVE,
     REMOVE_NODE,
@@ -20,18 +18,17 @@ from formup._cli.options import (
     WAIT,
     WITHOUT,
     YES,
-    Duration,
     RunNumber,
     with_stack,
 )
-from formup._cli.plans import show_plan
-from formup._cli.progress import Narrator
-from formup._cli.terminal import ask, confirm, err, is_interactive, out, out_json, pin
+from formup._cli.render import listings
+from formup._cli.render.plans import show_plan
+from formup._cli.render.progress import Narrator
+from formup._cli.terminal import ask, confirm, err, is_interactive, out, pin
 
 if TYPE_CHECKING:
-    from formup import CommandResult
+    pass
 
-DIFFERENT = 3
 _KEEP_GOING = click.option(
     "--keep-going", is_flag=True, help="After a failure, go on with what does not depend on it."
 )
@@ -173,89 +170,3 @@ def _change(
 def _confirm_by_name(ending: Ending) -> bool:
     err((f"{ending.message}.", "red"))
     return (ask(f"To agree to that, type '{ending.name}':", False) or "").strip() == ending.name
-
-
-@click.command()
-@with_stack
-@click.argument("node", shell_complete=completion.nodes)
-@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-@WAIT
-def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int:
-    """Give up a dead node, without contacting it.
-
-    Nothing counts as done on it any more, and its own teardowns are dropped. Those that are
-    'at: primary' run on a survivor at the next apply.
-    """
-    if not yes and is_interactive() and not confirm(f"Give up {node} of stack {stack.name}?"):
-        return 1
-    owed = stack.forget(node, wait=wait)
-    if as_json:
-        out_json({"node": node, "teardowns_owed": owed})
-    else:
-        out(f"Forgot {node}. While the stack still has it, the next apply sets it up anew.")
-        if owed:
-            out(f"That apply also runs the teardown of {', '.join(owed)} on a survivor.")
-    return 0
-
-
-@click.command()
-@functools.partial(with_stack, rehearse=True)
-@click.argument("node", shell_complete=completion.nodes)
-@click.argument("words", metavar="[-- COMMAND...]", nargs=-1)
-def shell(stack: Stack, as_json: bool, node: str, words: tuple[str, ...]) -> int:
-    """Open a shell on a stand-in that 'apply --rehearse --keep' has left up.
-
-    After --, several words are a program and its arguments; one word is a shell script.
-    """
-    if as_json:
-        raise InputError("a shell prints no JSON", "use 'formup run --rehearse --json'")
-    return stack.shell(node, words[0] if len(words) == 1 else words)
-
-
-@click.command()
-@with_stack
-@LIMIT
-def drift(stack: Stack, as_json: bool, limit: str | None) -> int:
-    """Compare managed files with the state, do the tools' dry runs, and run the checks.
-
-    It changes nothing, and exits with 3 if it finds a difference. 'apply --repair' mends them.
-    """
-    found = stack.drift(limit=limit)
-    (out_json if as_json else listings.show_drift)(found)
-    return 1 if found.unreachable else DIFFERENT if found.drift else 0
-
-
-@click.command()
-@with_stack
-@click.argument("target", shell_complete=completion.nodes)
-@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
-@click.option("--sudo", is_flag=True, help="Run as root.")
-@click.option("--timeout", type=Duration(), help="End the command after this long.")
-def run(
-    stack: Stack,
-    as_json: bool,
-    target: str,
-    words: tuple[str, ...],
-    sudo: bool,
-    timeout: float | None,
-) -> int:
-    """Run one command on many nodes, in the stack's work directory.
-
-    \b
-    Several words are a program and its arguments; one word is a shell script:
-      formup run N@db -- ls -l 'a file'
-      formup run '*' -- 'df -h | grep /srv'
-    """
-
-    def show(result: "CommandResult") -> None:
-        if not as_json:
-            for line in result.output.removesuffix("\n").split("\n") if result.output else ():
-                out((f"{result.node} | ", "dim"), line)
-        if result.status != "done":
-            err((f"{result.node}: {result.status}: {result.message}", "red"))
-
-    command = words[0] if len(words) == 1 else words
-    results = stack.run(target, command, sudo=sudo, timeout=timeout, on_result=show)
-    if as_json:
-        out_json(results)
-    return int(any(result.status != "done" for result in results))

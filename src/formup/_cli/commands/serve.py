@@ -6,16 +6,16 @@ from typing import Any
 import click
 
 import formup
+from formup._cli.errors import reporting
 from formup._cli.options import (
     JSON,
     LINK_TIMEOUT,
     RECONNECT_TIMEOUT,
     SSH_CONFIG,
     STATE,
-    reporting,
     with_stack,
 )
-from formup._cli.progress import Narrator
+from formup._cli.render.progress import Narrator
 from formup._cli.terminal import err, out, out_json
 
 _FILE = click.Path(path_type=Path, readable=False)

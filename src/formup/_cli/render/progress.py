@@ -20,8 +20,8 @@ from formup import (
     UnitStarted,
 )
 from formup._cli import terminal
-from formup._cli.diagnostics import with_commands
-from formup._cli.files import show_files
+from formup._cli.render.diagnostics import with_commands
+from formup._cli.render.files import show_files
 from formup._cli.terminal import Segment, count, duration, err
 from formup._model.names import fold
 
@@ -86,7 +86,7 @@ class Narrator:
         _print_json(event) if self._as_json else show_output(event, _line)
 
     def progress(self, progress: "Progress") -> None:
-        from formup._cli.live import frame
+        from formup._cli.render.live import frame
 
         for task in () if self._tells_units else progress.tasks:
             if task.done and not (task.running or task.waiting or task.task in self._told_tasks):

@@ -1,0 +1,1 @@
+"""The commands. Each module is named after the chief command in it."""

@@ -1,0 +1,46 @@
+"""`nodes` and `forget`, which list a stack's nodes and give one up."""
+
+import click
+
+from formup import Stack
+from formup._cli import completion
+from formup._cli.options import WAIT, with_stack
+from formup._cli.render import listings
+from formup._cli.terminal import confirm, is_interactive, out, out_json
+
+
+@click.command(name="nodes")
+@with_stack
+@click.argument("target", default="*", shell_complete=completion.nodes)
+@click.option("--refresh", is_flag=True, help="Connect, and gather facts anew.")
+def list_nodes(stack: Stack, as_json: bool, target: str, refresh: bool) -> int:
+    """List the nodes that TARGET selects.
+
+    TARGET is a compound target, such as 'N@web and not G@os:Debian'.
+    """
+    answered = not refresh or stack.refresh(target)
+    (out_json if as_json else listings.show_nodes)(stack.nodes(target))
+    return 0 if answered else 1
+
+
+@click.command()
+@with_stack
+@click.argument("node", shell_complete=completion.nodes)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@WAIT
+def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int:
+    """Give up a dead node, without contacting it.
+
+    Nothing counts as done on it any more, and its own teardowns are dropped. Those that are
+    'at: primary' run on a survivor at the next apply.
+    """
+    if not yes and is_interactive() and not confirm(f"Give up {node} of stack {stack.name}?"):
+        return 1
+    owed = stack.forget(node, wait=wait)
+    if as_json:
+        out_json({"node": node, "teardowns_owed": owed})
+    else:
+        out(f"Forgot {node}. While the stack still has it, the next apply sets it up anew.")
+        if owed:
+            out(f"That apply also runs the teardown of {', '.join(owed)} on a survivor.")
+    return 0

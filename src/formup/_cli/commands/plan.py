@@ -1,0 +1,92 @@
+"""`plan` and `check`, which look at the file without contacting a node."""
+
+from pathlib import Path
+
+import click
+
+from formup import Stack
+from formup._cli.errors import DIFFERENT
+from formup._cli.options import (
+    FORCE,
+    LIMIT,
+    REMOVE,
+    REMOVE_NODE,
+    TASK,
+    VERBOSE,
+    WITHOUT,
+    with_stack,
+)
+from formup._cli.render import diagnostics
+from formup._cli.render.plans import as_markdown, show_plan
+from formup._cli.terminal import count, out, out_document, out_json
+from formup._cli.writing import refuse_to_replace
+
+
+@click.command()
+@with_stack
+def check(stack: Stack, as_json: bool) -> None:
+    """Find every mistake in the file, offline."""
+    checked = stack.check()
+    sizes = {"nodes": checked.nodes, "tasks": checked.tasks, "units": checked.units}
+    if as_json:
+        warnings = [diagnostics.as_json(warning) for warning in checked.warnings]
+        out_json({"ok": True, "diagnostics": warnings, **sizes})
+    else:
+        words = ", ".join(count(number, noun[:-1]) for noun, number in sizes.items())
+        out(f"{click.get_current_context().params['file']} is valid: {words}.")
+
+
+@click.command()
+@with_stack
+@FORCE
+@LIMIT
+@WITHOUT
+@TASK
+@REMOVE
+@REMOVE_NODE
+@click.option("--destroy", is_flag=True, help="Show what 'destroy' would do.")
+@click.option(
+    "--out", "saved_to", type=click.Path(path_type=Path), help="Save the plan, for 'apply --plan'."
+)
+@click.option("--exit-code", is_flag=True, help="Exit with 3 if anything would run.")
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
+@VERBOSE
+def plan(
+    stack: Stack,
+    as_json: bool,
+    force: tuple[str, ...],
+    limit: str | None,
+    without: tuple[str, ...],
+    task: tuple[str, ...],
+    remove: tuple[str, ...],
+    remove_node: tuple[str, ...],
+    destroy: bool,
+    saved_to: Path | None,
+    exit_code: bool,
+    markdown: bool,
+    verbose: bool,
+) -> int:
+    """Show what would run, where and why.
+
+    It changes nothing and contacts no node. A unit is marked + (create), ~ (update), - (delete),
+    > (move: it has another name) or ? (maybe: it depends on something that is not known yet).
+    """
+    if saved_to:
+        refuse_to_replace(saved_to)
+    report = stack.plan(
+        force=force,
+        limit=limit,
+        without=without,
+        task=task,
+        remove=remove,
+        remove_node=remove_node,
+        destroy=destroy,
+        out=saved_to,
+    )
+    if as_json:
+        out_json(report)
+    elif markdown:
+        out_document(as_markdown(stack.name, report, verbose=verbose))
+    else:
+        show_plan(report, out, verbose=verbose)
+    return DIFFERENT if exit_code and report.units else 0

@@ -1,0 +1,81 @@
+"""`status`, `stacks`, `logs`, `history` and `outputs`, which read the state."""
+
+import click
+
+from formup import InputError, Stack
+from formup._cli import completion
+from formup._cli.options import RUN, RunNumber, with_stack
+from formup._cli.render import listings
+from formup._cli.render.progress import show_output
+from formup._cli.terminal import err, out, out_json
+from formup._model.masking import MASK
+from formup._model.values import as_text
+
+
+@click.command()
+@with_stack
+def status(stack: Stack, as_json: bool) -> None:
+    """Show where every unit stands, also during a run."""
+    (out_json if as_json else listings.show_status)(stack.status())
+
+
+@click.command()
+@with_stack
+def stacks(stack: Stack, as_json: bool) -> None:
+    """List the stacks of a state."""
+    (out_json if as_json else listings.show_stacks)(stack.stacks())
+
+
+@click.command()
+@with_stack
+@click.argument("task", required=False, shell_complete=completion.tasks)
+@click.argument("node", required=False, shell_complete=completion.nodes)
+@RUN
+@click.option("--follow", is_flag=True, help="Print output as it comes, until the run ends.")
+def logs(
+    stack: Stack, as_json: bool, task: str | None, node: str | None, run: int | None, follow: bool
+) -> None:
+    """Show what units printed, in their latest attempt.
+
+    TASK and NODE may be globs: formup logs '*' db1
+    """
+    if follow and run:
+        raise InputError("--follow is for the run that is under way", "leave out --run")
+    if follow:
+        for piece in stack.follow(task, node):
+            out_json(piece, indent=None) if as_json else show_output(piece, out)
+    elif as_json:
+        out_json(list(stack.logs(task, node, run=run)))
+    else:
+        listings.show_logs(stack.logs(task, node, run=run))
+
+
+@click.command()
+@with_stack
+@click.argument("run", type=RunNumber(), required=False)
+def history(stack: Stack, as_json: bool, run: int | None) -> None:
+    """List the runs, newest first, or the units of one RUN."""
+    if run is None:
+        (out_json if as_json else listings.show_runs)(stack.history())
+    else:
+        (out_json if as_json else listings.show_attempts)(stack.attempts(run))
+
+
+@click.command()
+@with_stack
+@click.argument("output", metavar="[NAME]", required=False, shell_complete=completion.outputs)
+@click.option("--show-secrets", is_flag=True, help="Show secrets instead of masking them.")
+def outputs(stack: Stack, as_json: bool, output: str | None, show_secrets: bool) -> None:
+    """Show the outputs of the last apply that ended well.
+
+    With NAME, print just that value.
+    """
+    values = stack.outputs(*[] if output is None else [output], show_secrets=show_secrets)
+    if as_json:
+        out_json(values)
+    elif output is None:
+        listings.show_outputs(values)
+    else:
+        out(as_text(values[output]))
+    if not show_secrets and MASK in as_text(values):
+        err("Secrets are masked; --show-secrets shows them.")

@@ -1,0 +1,1 @@
+"""Turns results and events into text for people."""

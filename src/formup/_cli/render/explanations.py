@@ -1,0 +1,39 @@
+"""Shows why a task will run or will not, and what it waits for."""
+
+from typing import TYPE_CHECKING
+
+from formup._cli.render.plans import show_units
+from formup._cli.terminal import out
+from formup._model.names import fold
+
+if TYPE_CHECKING:
+    from formup import Explanation
+
+
+_MOST_LINKS = 12
+
+
+def show_explanation(found: "Explanation", verbose: bool) -> None:
+    show_units(found.planned, out, verbose=verbose)
+    groups: dict[tuple[str, str], list[str]] = {}
+    for unit in found.unplanned:
+        groups.setdefault((unit.task, unit.reason), []).append(unit.node)
+    for (task, reason), nodes in groups.items():
+        out(f"= {task}  {fold(nodes)}  ", (f"will not run: {reason}", "dim"))
+    if not any(link.needs or link.follows or link.rollout for link in found.chain):
+        if found.chain:
+            out("It waits for nothing.")
+        return
+    out("")
+    for link in found.chain[: None if verbose else _MOST_LINKS]:
+        where = f" on {fold(link.nodes, 4)}" * bool(link.nodes)
+        now = f"  running on {fold(link.running, 4)}" * bool(link.running)
+        out((link.name, "bold"), where, (now, "cyan"))
+        for other in link.needs:
+            out(("    waits for ", "dim"), other)
+        for other in link.follows:
+            out(("    waits for ", "dim"), other, (" on the same node", "dim"))
+        if link.rollout:
+            out(("    takes its turn in a rollout: ", "dim"), link.rollout)
+    if not verbose and len(found.chain) > _MOST_LINKS:
+        out((f"({len(found.chain) - _MOST_LINKS} more before these; -v shows them)", "dim"))
