@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from formup._clusterfile.schema import ACTIONS
-from formup._heat.tools import _CONTAINERS, _GROUPS, _METADATA
+from formup._heat.hook_calls import _CONTAINERS, _GROUPS, _METADATA
 from formup._providers.aws.compiling.works import _LAYERS
 from tests.support import stored
 from tests.support.project import ROOT

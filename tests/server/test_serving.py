@@ -3,7 +3,7 @@
 import pytest
 
 from formup._server.app import App
-from formup._server.site import opened
+from formup._server.state import open_state
 from formup._stack.options import Options
 from tests.support.project import until
 
@@ -37,7 +37,7 @@ def test_a_generated_token_is_shown_once_and_keeps_working(project, server):
 
 def test_no_route_answers_without_a_credential(project, server):
     server.start()
-    with opened(Options(state=project.path / ".formup")) as site:
+    with open_state(Options(state=project.path / ".formup")) as site:
         routes = App(site, "")._routes.routes
     paths = {
         (m, route.path_format.format_map(dict.fromkeys(route.param_convertors, "x")))

@@ -3,18 +3,18 @@
 import contextlib
 
 from formup._model.masking import Masker
-from formup._transport.pins import Pins
-from formup._transport.runners import Runners
+from formup._transport.pins import PinnedHostKeys
+from formup._transport.runners import RunnerTransport
 from formup._transport.settings import Settings
 
 
 @contextlib.asynccontextmanager
 async def runners(project, fleet, listener=lambda _: None, patience=0.2):
-    pins = Pins(project.path / "known_hosts")
+    pins = PinnedHostKeys(project.path / "known_hosts")
     settings = Settings(
         "test", project.path, project.env, fleet.ssh_config, 30, patience, None, None, str, pins
     )
-    made = Runners(settings, Masker(), listener, lambda _: False)
+    made = RunnerTransport(settings, Masker(), listener, lambda _: False)
     try:
         yield made
     finally:

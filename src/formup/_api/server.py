@@ -11,7 +11,7 @@ from formup._api.arguments import PathName, called, options_of, seconds
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._server import enrolment
-from formup._server.site import opened
+from formup._server.state import open_state
 from formup._stack.options import with_environment
 
 
@@ -51,19 +51,19 @@ class Server:
         """Serve until a signal comes. `on_ready` gets the URL, and the token if it is a new one."""
         if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
             raise InputError("the server is not installed", "pip install 'formup[server]'")
-        from formup._server.listening import Listening, serve
+        from formup._server.listener import ListenOptions, serve
 
         cert, key, ca = (Path(path) if path else None for path in (tls_cert, tls_key, tls_ca))
-        how = Listening(listen, url, cert, key, ca, allow_plain_http)
+        how = ListenOptions(listen, url, cert, key, ca, allow_plain_http)
         serve(self._options, how, functools.partial(called, "on_ready", on_ready))
 
     def enroll(self, node: str, *, collector: bool = False, service: bool = True) -> str:
         """Give a node a new credential, in a command or in a config for os-collect-config."""
-        with opened(self._options) as site:
+        with open_state(self._options) as site:
             return enrolment.enroll(site, node, collector=collector, service=service)
 
     def revoke(self, node: str) -> None:
-        with opened(self._options) as site:
+        with open_state(self._options) as site:
             if not site.access.kind(node):
                 remedy = suggest(node, site.access.enrolled(), "see that --state is the server's")
                 raise InputError(f"'{node}' is not enrolled", remedy)

@@ -20,16 +20,16 @@ class Host(Struct, frozen=True):
 
 
 # Gives a new host of this name, beside these.
-Maker: TypeAlias = Callable[[str, Mapping[str, Host]], Host]
+HostFactory: TypeAlias = Callable[[str, Mapping[str, Host]], Host]
 
 
-class Claimed(Exception):
+class BindingConflict(Exception):
     """A node was given away as free, and now turns out to be another server's own."""
 
 
-class Bindings:
+class ServerBindings:
     def __init__(
-        self, hosts: Mapping[str, Host], marks: Mapping[str, object], make: Maker | None
+        self, hosts: Mapping[str, Host], marks: Mapping[str, object], make: HostFactory | None
     ) -> None:
         self._listed = hosts
         self._make = make
@@ -58,7 +58,7 @@ class Bindings:
             if node not in self._taken:
                 return self._take(node, path)
             if not self.is_final:
-                raise Claimed
+                raise BindingConflict
         free = [
             node for node in self._free if node not in self._taken and node not in self._reserved
         ]

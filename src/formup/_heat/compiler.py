@@ -7,12 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._heat.bindings import Host
-from formup._heat.evaluation import Evaluation, World
-from formup._heat.resources.base import Family, Resource
+from formup._heat.deployment_work import DeploymentWorkBuilder
+from formup._heat.evaluation import CompileContext, Evaluation
+from formup._heat.resources.base import Children, HeatResource
 from formup._heat.resources.deployments import SoftwareDeployment
 from formup._heat.resources.groups import ResourceGroup
-from formup._heat.resources.waiting import WaitCondition
-from formup._heat.work import Deriver
+from formup._heat.resources.wait_conditions import WaitCondition
 from formup._model.blueprint import Listed
 from formup._model.errors import InputError
 from formup._model.graph import Barrier, Expansion, Graph, Key, Results, Unit, UnitKey, Vertex
@@ -25,7 +25,7 @@ from formup._model.work import Work
 _ROOM = 10_000
 
 
-class Waits(Struct, frozen=True):
+class Prerequisites(Struct, frozen=True):
     """What has to be done before a resource begins, or for it to be complete."""
 
     key: Key | None = None
@@ -34,9 +34,9 @@ class Waits(Struct, frozen=True):
     pause: float = 0.0  # for the first deployments of a batch
 
 
-class Compiler:
-    def __init__(self, world: World, evaluation: Evaluation) -> None:
-        self._world = world
+class GraphBuilder:
+    def __init__(self, context: CompileContext, evaluation: Evaluation) -> None:
+        self._context = context
         self._evaluation = evaluation
         self._vertices: list[tuple[str, Vertex]] = []
         self._depths: dict[str, int] = {}
@@ -47,33 +47,33 @@ class Compiler:
         return Graph(
             tuple(vertex for _, vertex in sorted(self._vertices, key=lambda pair: pair[0])),
             tasks={path: self._record(path, rank) for rank, path in enumerate(ranked)},
-            marks=dict(self._world.marks),
+            marks=dict(self._context.marks),
         )
 
     def _record(self, path: str, rank: int) -> TaskRecord:
-        label = self._world.labels.of(path)
+        label = self._context.labels.of(path)
         return TaskRecord(self._depths[path], rank, label="" if label == path else label)
 
-    def add_family(self, family: Family, path: str, start: Waits) -> Waits:
-        members = list(family.members.items())
-        size = family.batch or len(members) or 1
+    def add_children(self, children: Children, path: str, start: Prerequisites) -> Prerequisites:
+        members = list(children.members.items())
+        size = children.batch or len(members) or 1
         for first in range(0, len(members), size):
-            begin = replace(start, pause=family.pause) if first else start
-            done: dict[str, Waits] = {}
+            begin = replace(start, pause=children.pause) if first else start
+            done: dict[str, Prerequisites] = {}
             for name, resource in members[first : first + size]:
-                self._world.listed[resource.path] = Listed(
+                self._context.listed[resource.path] = Listed(
                     resource.definition.type,
-                    self._world.identifier(resource.path),
-                    tuple(family.needs.get(name, ())),
+                    self._context.identifier(resource.path),
+                    tuple(children.needs.get(name, ())),
                 )
                 if resource.definition.group:
-                    self._world.groups.add(path)
-                needed = [done[other] for other in family.needs.get(name, ())] or [begin]
+                    self._context.groups.add(path)
+                needed = [done[other] for other in children.needs.get(name, ())] or [begin]
                 done[name] = self._add(resource, self._join(f"{resource.path} is due", needed))
             start = self._join(f"{path} has done {first}", done.values())
         return start
 
-    def _add(self, resource: Resource, start: Waits) -> Waits:
+    def _add(self, resource: HeatResource, start: Prerequisites) -> Prerequisites:
         try:
             with contextlib.suppress(NotYetKnown):
                 resource.validate(self._evaluation)
@@ -85,10 +85,10 @@ class Compiler:
                 return start
             return self._defer(resource, start)
         except InputError as error:
-            self._world.diagnostics.add(*error.diagnostics)
+            self._context.diagnostics.add(*error.diagnostics)
             return start
 
-    def _add_known(self, resource: Resource, start: Waits) -> Waits:
+    def _add_known(self, resource: HeatResource, start: Prerequisites) -> Prerequisites:
         if isinstance(resource, SoftwareDeployment):
             host = resource.host(self._evaluation)
             if host:
@@ -98,16 +98,20 @@ class Compiler:
             return start
         if isinstance(resource, WaitCondition):
             return self._add_wait(resource, start)
-        family = resource.family(self._evaluation)
-        done = self.add_family(family, resource.path, start) if family else start
+        children = resource.children(self._evaluation)
+        done = self.add_children(children, resource.path, start) if children else start
         if isinstance(resource, ResourceGroup):
             with contextlib.suppress(InputError):
                 resource.remember(self._evaluation)
         return done
 
-    def _add_unit(self, deployment: SoftwareDeployment, host: Host, start: Waits) -> Waits:
+    def _add_unit(
+        self, deployment: SoftwareDeployment, host: Host, start: Prerequisites
+    ) -> Prerequisites:
         def resolve(node: str, results: Results) -> Work:
-            return Deriver(deployment, host, start.pause, self._world.evaluation(results)).work()
+            return DeploymentWorkBuilder(
+                deployment, host, start.pause, self._context.evaluation(results)
+            ).work()
 
         key = (deployment.path, host.node.name)
         after = (*filter(None, [start.key]), *sorted(k for k in start.silent if k[1] == key[1]))
@@ -119,44 +123,44 @@ class Compiler:
         self._vertices.append((name, Unit(key, after, resolve, key[1])))
         self._depths[deployment.path] = start.depth
         if deployment.is_silent(self._evaluation):
-            return Waits(start.key, start.depth + 1, start.silent | {key})
-        return Waits(key, start.depth + 1, start.silent - set(after))
+            return Prerequisites(start.key, start.depth + 1, start.silent | {key})
+        return Prerequisites(key, start.depth + 1, start.silent - set(after))
 
-    def _add_wait(self, condition: WaitCondition, start: Waits) -> Waits:
+    def _add_wait(self, condition: WaitCondition, start: Prerequisites) -> Prerequisites:
         def resolve(node: str, results: Results) -> Work:
-            return condition.work(self._world.evaluation(results))
+            return condition.work(self._context.evaluation(results))
 
         key = (condition.path, SIGNALS.name)
         unit = Unit(key, tuple(filter(None, [start.key])), resolve, SIGNALS.name)
         self._vertices.append((condition.path, unit))
         self._depths[condition.path] = start.depth
-        return Waits(key, start.depth + 1, start.silent)
+        return Prerequisites(key, start.depth + 1, start.silent)
 
-    def _defer(self, resource: Resource, start: Waits) -> Waits:
+    def _defer(self, resource: HeatResource, start: Prerequisites) -> Prerequisites:
         """What it holds, or where it runs, depends on a deployment."""
-        world = self._world
+        context = self._context
 
         def expand(results: Results) -> Graph:
-            compiler = Compiler(world, Evaluation(world, results, resource.path))
-            with _raising(world):
+            compiler = GraphBuilder(context, Evaluation(context, results, resource.path))
+            with _raising(context):
                 with contextlib.suppress(NotYetKnown):
                     resource.validate(compiler._evaluation)
                 compiler._add_known(resource, replace(start, key=None))
             return compiler.graph()
 
-        world.randoms.declare(f"{resource.path}/*")  # for any RandomString that it will hold
+        context.randoms.declare(f"{resource.path}/*")  # for any RandomString that it will hold
         expansion = Expansion(resource.path, tuple(filter(None, [start.key])), expand)
         self._vertices.append((resource.path, expansion))
         self._depths[resource.path] = start.depth
-        return Waits(resource.path, start.depth + _ROOM, start.silent)
+        return Prerequisites(resource.path, start.depth + _ROOM, start.silent)
 
-    def _join(self, name: str, all_waits: Iterable[Waits]) -> Waits:
+    def _join(self, name: str, all_waits: Iterable[Prerequisites]) -> Prerequisites:
         listed = list(all_waits)
         keys = tuple(dict.fromkeys(waits.key for waits in listed if waits.key))
         if len(keys) > 1:
             # No resource's name has a line break, so this is no expansion's key.
             self._vertices.append(("", Barrier(f"\n{name}", keys)))
-        return Waits(
+        return Prerequisites(
             f"\n{name}" if len(keys) > 1 else next(iter(keys), None),
             max(waits.depth for waits in listed),
             frozenset().union(*(waits.silent for waits in listed)),
@@ -165,9 +169,9 @@ class Compiler:
 
 
 @contextlib.contextmanager
-def _raising(world: World) -> Iterator[None]:
+def _raising(context: CompileContext) -> Iterator[None]:
     """Once the graph is out, nobody looks at the diagnostics any more."""
-    errors = world.diagnostics.errors
+    errors = context.diagnostics.errors
     yield
-    if world.diagnostics.errors > errors:
-        raise InputError.of([d for d in world.diagnostics.sorted() if d.severity == "error"])
+    if context.diagnostics.errors > errors:
+        raise InputError.of([d for d in context.diagnostics.sorted() if d.severity == "error"])

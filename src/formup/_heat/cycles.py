@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from formup._heat.language.template import Declaration
+from formup._heat.language.template import ResourceDeclaration
 from formup._model.diagnostics import Diagnostic, Place
 from formup._model.errors import InputError
 from formup._model.graph import shortest_cycles
 
 
 def report_cycles(
-    needs: Mapping[str, Mapping[str, Place]], declared: Mapping[str, Declaration]
+    needs: Mapping[str, Mapping[str, Place]], declared: Mapping[str, ResourceDeclaration]
 ) -> InputError:
     found = []
     for cycle in shortest_cycles(needs):

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from formup._heat.files.library import TEMPLATE_SUFFIXES, Library, normal
+from formup._heat.files.library import TEMPLATE_SUFFIXES, FileLibrary, normal
 from formup._heat.language.parameters import LIST, Parameter
 from formup._heat.randoms import ENDING
-from formup._heat.registry import Entries, Registry
+from formup._heat.registry import Entries, ResourceRegistry
 from formup._model.diagnostics import Diagnostics, Place, suggest
 from formup._model.errors import InputError
 from formup._model.values import as_text
@@ -29,7 +29,9 @@ class Setting(Struct, frozen=True):
 
 
 class Environment:
-    def __init__(self, paths: Sequence[Path], library: Library, diagnostics: Diagnostics) -> None:
+    def __init__(
+        self, paths: Sequence[Path], library: FileLibrary, diagnostics: Diagnostics
+    ) -> None:
         self._library = library
         self._diagnostics = diagnostics
         # How values merge depends on the type of the parameter that gets them.
@@ -44,7 +46,9 @@ class Environment:
             except InputError as error:
                 diagnostics.add(*error.diagnostics)
         resources = self._entries.pop("resources", {})
-        self.registry = Registry(self._entries, resources if isinstance(resources, dict) else {})
+        self.registry = ResourceRegistry(
+            self._entries, resources if isinstance(resources, dict) else {}
+        )
 
     def assign(self, assignments: Mapping[str, Any]) -> None:
         """These win over the files."""

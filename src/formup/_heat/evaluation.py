@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from formup._heat.language.unknown import first_unknown
-from formup._heat.randoms import Randoms
-from formup._heat.secrets import Secrets
+from formup._heat.randoms import RandomValues
+from formup._heat.secrets import SecretTracker
 from formup._model.blueprint import Listed
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
@@ -18,19 +18,19 @@ from formup._model.values import NotYetKnown, Value, as_text
 from formup._model.work import Fingerprint
 
 if TYPE_CHECKING:
-    from formup._heat.bindings import Bindings
+    from formup._heat.bindings import ServerBindings
     from formup._heat.environment import Environment
-    from formup._heat.files.library import Library
-    from formup._heat.resources.configs import Config
+    from formup._heat.files.library import FileLibrary
+    from formup._heat.resources.configs import ResolvedConfig
 
 
-class World:
+class CompileContext:
     def __init__(
         self,
         name: str,
-        library: "Library",
+        library: "FileLibrary",
         environment: "Environment",
-        bindings: "Bindings",
+        bindings: "ServerBindings",
         snapshot: Snapshot,
         digest: Callable[[bytes, bool], str],
         diagnostics: Diagnostics,
@@ -41,16 +41,16 @@ class World:
         self.bindings = bindings
         self.snapshot = snapshot
         self.diagnostics = diagnostics
-        self.secrets = Secrets()
-        self.configs: dict[str, Config] = {}  # by id
+        self.secrets = SecretTracker()
+        self.configs: dict[str, ResolvedConfig] = {}  # by id
         self.handles: dict[str, str] = {}  # by what get_resource gives
         self.listed: dict[str, Listed] = {}  # by path
         self.groups: set[str] = set()  # the paths of the resources that have members
         self.labels = snapshot.task_labels()
         self.marks: dict[str, Any] = {}
-        self.randoms = Randoms(environment.random_strings, snapshot.generated)
-        self.resources = 0
-        self.settled: dict[Hashable, Any] = {}  # the values that no deployment has a part in
+        self.randoms = RandomValues(environment.random_strings, snapshot.generated)
+        self.resource_count = 0
+        self.constants: dict[Hashable, Any] = {}  # the values that no deployment has a part in
         self.offline = Evaluation(self, None)
         self._digest = digest
         self._latest = self.offline
@@ -65,15 +65,19 @@ class World:
         digest = hashlib.sha256("\0".join((self.snapshot.id, *words)).encode()).digest()
         return str(uuid.UUID(bytes=digest[:16], version=4))
 
-    def family(self, path: str) -> str:
+    def path_pattern(self, path: str) -> str:
         """The path, with a star for each member of a group."""
         parent, _, name = path.rpartition("/")
-        return f"{self.family(parent)}/{'*' if parent in self.groups else name}" if parent else path
+        return (
+            f"{self.path_pattern(parent)}/{'*' if parent in self.groups else name}"
+            if parent
+            else path
+        )
 
     def digest(self, data: Any, *, keyed: bool) -> str:
         return self._digest(as_text(data).encode(errors="replace"), keyed)
 
-    def part(self, value: Value) -> Fingerprint:
+    def fingerprint(self, value: Value) -> Fingerprint:
         return Fingerprint.of(value, self._digest)
 
 
@@ -84,16 +88,18 @@ class Evaluation:
     looks ahead of that, so in its evaluation the deployments under the path `ahead` are unknown.
     """
 
-    def __init__(self, world: World, results: Results | None, ahead: str | None = None) -> None:
+    def __init__(
+        self, context: CompileContext, results: Results | None, ahead: str | None = None
+    ) -> None:
         self._ahead = ahead
-        self.world = world
+        self.context = context
         self.results = results
-        self.volatile = 0  # counts the values handed out that may differ under other results
+        self.volatile_reads = 0  # counts the values handed out that may differ under other results
         self._memo: dict[Hashable, Any] = {}
 
     def output(self, path: str, node: str, name: str) -> Any:
         """Of a unit, or None if it has none. Raises NotYetKnown."""
-        self.volatile += 1
+        self.volatile_reads += 1
         if self.results is None or (self._ahead and is_within(path, self._ahead)):
             raise NotYetKnown(f"the outputs of {path}")
         outputs = self.results.outputs(path, node)
@@ -101,28 +107,28 @@ class Evaluation:
             raise NotYetKnown(NO_KEY.reason)
         value = (outputs or {}).get(name)
         if value:
-            self.world.secrets.learn(value.secrets - {value.data})
+            self.context.secrets.learn(value.secrets - {value.data})
         return value.data if value else None
 
-    def cell(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+    def memoized(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """Compute a value once. One that cannot be had yet is returned as its NotYetKnown."""
-        settled = self.world.settled
-        if key in settled:
-            return settled[key]
+        constants = self.context.constants
+        if key in constants:
+            return constants[key]
         if key not in self._memo:
-            before = self.volatile
+            before = self.volatile_reads
             try:
                 data = compute()
             except NotYetKnown as unknown:
-                data, self.volatile = unknown.with_traceback(None), self.volatile + 1
+                data, self.volatile_reads = unknown.with_traceback(None), self.volatile_reads + 1
             except InputError as error:
-                data, self.volatile = error, self.volatile + 1
+                data, self.volatile_reads = error, self.volatile_reads + 1
             is_whole = not (self.results or isinstance(data, InputError))
-            if self.volatile == before or (is_whole and not first_unknown(data)):
-                settled[key], self.volatile = data, before
+            if self.volatile_reads == before or (is_whole and not first_unknown(data)):
+                constants[key], self.volatile_reads = data, before
                 return data
             self._memo[key] = data
-        self.volatile += 1
+        self.volatile_reads += 1
         if isinstance(data := self._memo[key], InputError):
             raise InputError.of(data.diagnostics)
         return data

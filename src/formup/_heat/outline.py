@@ -4,15 +4,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from formup._heat.language.template import Template
-from formup._heat.stack import Stack
+from formup._heat.language.template import ParsedTemplate
+from formup._heat.stack import HeatStack
 from formup._model.blueprint import Outline
 from formup._model.values import as_text
 
 _HIDDEN = "******"
 
 
-def declared(template: Template) -> Outline:
+def declared(template: ParsedTemplate) -> Outline:
     parameters: dict[str, dict[str, Any]] = {}
     for name, parameter in template.parameters.items():
         parameters[name] = {
@@ -25,16 +25,16 @@ def declared(template: Template) -> Outline:
     return replace(_described(template), parameters=parameters)
 
 
-def outline(stack: Stack, tasks: tuple[str, ...]) -> Outline:
-    world, values = stack.world, {}
+def outline(stack: HeatStack, tasks: tuple[str, ...]) -> Outline:
+    context, values = stack.context, {}
     for name, parameter in stack.template.parameters.items():
-        shown = world.secrets.value(stack.parameter(world.offline, name)).shown
+        shown = context.secrets.value(stack.parameter(context.offline, name)).shown
         values[name] = {"Value": _HIDDEN if parameter.hidden else shown}
     return replace(
-        _described(stack.template), parameters=values, resources=world.listed, tasks=tasks
+        _described(stack.template), parameters=values, resources=context.listed, tasks=tasks
     )
 
 
-def _described(template: Template) -> Outline:
+def _described(template: ParsedTemplate) -> Outline:
     outputs = {name: template.description("outputs", name) for name in template.outputs}
     return Outline(template.description(), outputs=outputs)

@@ -8,7 +8,7 @@ SEED = "heat seed"
 ENDING = ".value"
 
 
-class Randoms:
+class RandomValues:
     def __init__(self, given: Mapping[str, str], stored: Mapping[str, str]) -> None:
         self._given = given
         self._stored = stored

@@ -12,29 +12,29 @@ from msgspec.structs import replace
 Entries: TypeAlias = "dict[str, str | Path | Entries]"
 
 
-class Match(Struct, frozen=True):
+class RegistryMatch(Struct, frozen=True):
     target: str | Path
     entry: tuple[str, ...] = ()  # where the registry names that template
 
 
-class Registry(Struct, frozen=True):
+class ResourceRegistry(Struct, frozen=True):
     types: Entries = {}
     resources: Entries = {}
 
-    def find(self, name: str, resource: str, built_in: Collection[str]) -> Match | None:
+    def find(self, name: str, resource: str, built_in: Collection[str]) -> RegistryMatch | None:
         """An entry that leads nowhere is passed over, and so is one that leads back."""
 
-        def follow(name: str, seen: tuple[str, ...]) -> Match | None:
+        def follow(name: str, seen: tuple[str, ...]) -> RegistryMatch | None:
             for entry, target in self._candidates(name, resource) if len(seen) < 50 else ():
                 if isinstance(target, Path):
-                    return Match(target, entry)
+                    return RegistryMatch(target, entry)
                 if target not in (name, *seen) and (match := follow(target, (*seen, name))):
                     return match
-            return Match(name) if name in built_in else None
+            return RegistryMatch(name) if name in built_in else None
 
         return follow(name, ())
 
-    def inside(self, resource: str, entry: tuple[str, ...]) -> "Registry":
+    def inside(self, resource: str, entry: tuple[str, ...]) -> "ResourceRegistry":
         """For a resource's own stack. A template may use the type that it stands in for."""
         types, nested = self.types, dict[str, "str | Path | Entries"]()
         if len(entry) == 1:

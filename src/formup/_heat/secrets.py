@@ -11,7 +11,7 @@ from formup._model.secrecy import secret
 from formup._model.values import Value
 
 
-class Secrets:
+class SecretTracker:
     """Heat's functions carry nothing along, so even a short secret is traced by its text."""
 
     def __init__(self) -> None:

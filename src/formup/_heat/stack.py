@@ -5,45 +5,45 @@ import graphlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from formup._heat.calls import Evaluator
 from formup._heat.cycles import report_cycles
 from formup._heat.environment import Setting, merged
-from formup._heat.evaluation import Evaluation, World
+from formup._heat.evaluation import CompileContext, Evaluation
+from formup._heat.evaluator import Evaluator
 from formup._heat.language import versions
 from formup._heat.language.parameters import PSEUDO
-from formup._heat.language.syntax import Call, Constant, brief
-from formup._heat.language.template import Declaration, Template
-from formup._heat.language.unknown import first_unknown, known, outlined
-from formup._heat.resources.base import Definition, Family, Owner, Resource
-from formup._heat.resources.simple import Nothing
+from formup._heat.language.syntax import Constant, FunctionCall, brief
+from formup._heat.language.template import ParsedTemplate, ResourceDeclaration
+from formup._heat.language.unknown import first_unknown, known, shallow_known
+from formup._heat.resources.base import Children, HeatResource, OwnerStack, ResourceDefinition
+from formup._heat.resources.simple import NoneResource
 from formup._model.diagnostics import Place, suggest
 from formup._model.errors import InputError
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, judged
 from formup._model.values import NotYetKnown
 from formup._source.tree import Pairs
 
-Factory = Callable[[Definition, World], Resource]
+ResourceFactory = Callable[[ResourceDefinition, CompileContext], HeatResource]
 _POLICIES = ("Delete", "Retain", "Snapshot")
 
 
-class Stack:
+class HeatStack:
     def __init__(
         self,
-        template: Template,
-        owner: Owner,
-        world: World,
+        template: ParsedTemplate,
+        owner: OwnerStack,
+        context: CompileContext,
         setting: Callable[[Evaluation, str], Setting | None],
-        parent: Resource | None,
-        make: Factory,
+        parent: HeatResource | None,
+        make: ResourceFactory,
     ) -> None:
         """`setting` gives what the parent, or at the top the user, has given for a parameter."""
         self.template = template
-        self.world = world
+        self.context = context
         self.parent = parent
         self._owner = owner
         self._setting = setting
         self._make = make
-        self._resources: dict[str, Resource] = {}
+        self._resources: dict[str, HeatResource] = {}
         self._deciding: set[str] = set()
 
     def validate(self, evaluation: Evaluation) -> None:
@@ -54,7 +54,9 @@ class Stack:
                 self.parameter(evaluation, name)
         for name, (node, place) in self.template.conditions.items():
             with self._reporting():
-                if not (isinstance(node, Call) or node in (Constant(True), Constant(False))):
+                if not (
+                    isinstance(node, FunctionCall) or node in (Constant(True), Constant(False))
+                ):
                     remedy = "write true, false or a function such as equals"
                     raise InputError(f"'{name}' is not a condition", remedy, place)
                 evaluator.references(node)
@@ -69,7 +71,7 @@ class Stack:
 
     def parameter(self, evaluation: Evaluation, name: str) -> Any:
         if name in self.template.parameters:
-            return evaluation.cell(
+            return evaluation.memoized(
                 (self, "parameter", name), lambda: self._settle(evaluation, name)
             )
         if name in PSEUDO:
@@ -80,9 +82,9 @@ class Stack:
     def _settle(self, evaluation: Evaluation, name: str) -> Any:
         parameter = self.template.parameters[name]
         setting = self._setting(evaluation, name)
-        setting = setting or merged(parameter, self.world.environment.defaults.get(name, ()))
+        setting = setting or merged(parameter, self.context.environment.defaults.get(name, ()))
         is_lacking = setting is None and parameter.default is None
-        may_lack = self.world.snapshot.lacks_key and parameter.is_secret and not self.parent
+        may_lack = self.context.snapshot.lacks_key and parameter.is_secret and not self.parent
         if (is_lacking and may_lack) or (setting and setting.value == UNSEEN_TEXT):
             raise NotYetKnown(NO_KEY.reason)
         if is_lacking:
@@ -94,10 +96,10 @@ class Stack:
             *((setting.value, setting.place) if setting else (parameter.default, None))
         )
         if parameter.hidden and not first_unknown(value) and not isinstance(value, bool):
-            self.world.secrets.add(value if value not in ({}, []) else "")
-        elif not (self.world.library.is_submitted or first_unknown(value)):
+            self.context.secrets.add(value if value not in ({}, []) else "")
+        elif not (self.context.library.is_submitted or first_unknown(value)):
             # Through Heat's API, a stack shows what it would with Heat.
-            self.world.secrets.add_undeclared(judged(name, value, parameter.declared).secrets)
+            self.context.secrets.add_undeclared(judged(name, value, parameter.declared).secrets)
         return value
 
     def condition(self, evaluation: Evaluation, name: str) -> bool:
@@ -120,7 +122,7 @@ class Stack:
                 raise InputError(message, "make it true or false, as with equals", place)
             return verdict
 
-        return bool(outlined(evaluation.cell((self, "condition", name), decide)))
+        return bool(shallow_known(evaluation.memoized((self, "condition", name), decide)))
 
     def output(self, evaluation: Evaluation, name: str) -> Any:
         output = self.template.outputs[name]
@@ -130,14 +132,14 @@ class Stack:
             holds = evaluator.holds(output.condition, output.place)
             return evaluator.value(output.value) if holds else None
 
-        return evaluation.cell((self, "output", name), compute)
+        return evaluation.memoized((self, "output", name), compute)
 
     def is_enabled(self, evaluation: Evaluation, name: str) -> bool:
         declared = self.template.resources[name]
         node = declared.values.get("condition", Constant(None))
         return Evaluator(self, evaluation).holds(node, _place_of(declared, "condition"))
 
-    def resource(self, evaluation: Evaluation, name: Any) -> Resource:
+    def resource(self, evaluation: Evaluation, name: Any) -> HeatResource:
         if not isinstance(name, str) or name not in self.template.resources:
             self.refuse_if_flawed()
             remedy = suggest(str(name), self.template.resources)
@@ -149,7 +151,7 @@ class Stack:
             self._resources[name] = self._create(self.template.resources[name])
         return self._resources[name]
 
-    def family(self, evaluation: Evaluation) -> Family:
+    def children(self, evaluation: Evaluation) -> Children:
         """Raises NotYetKnown."""
         self.refuse_if_flawed()
         declared = self.template.resources
@@ -160,10 +162,13 @@ class Stack:
             order = list(graphlib.TopologicalSorter(needs).static_order())
         except graphlib.CycleError:
             raise report_cycles(needs, declared) from None
-        return Family({name: members[name] for name in order}, needs)
+        return Children({name: members[name] for name in order}, needs)
 
     def _needs(
-        self, evaluation: Evaluation, declared: Declaration, members: dict[str, Resource]
+        self,
+        evaluation: Evaluation,
+        declared: ResourceDeclaration,
+        members: dict[str, HeatResource],
     ) -> dict[str, Place]:
         needs: dict[str, Place] = {}
         for other in declared.depends_on:
@@ -171,7 +176,7 @@ class Stack:
                 needs.setdefault(other.text, other.place)
             elif other.text not in self.template.resources:
                 remedy = suggest(other.text, self.template.resources)
-                self.world.diagnostics.error(
+                self.context.diagnostics.error(
                     f"there is no resource '{other.text}'", other.place, remedy
                 )
         for key, node in declared.values.items():
@@ -179,32 +184,34 @@ class Stack:
                 if key != "condition":
                     needs = Evaluator(self, evaluation).references(node) | needs
             except InputError as error:
-                self.world.diagnostics.add(*error.diagnostics)
+                self.context.diagnostics.add(*error.diagnostics)
         return needs
 
-    def _create(self, declared: Declaration) -> Resource:
+    def _create(self, declared: ResourceDeclaration) -> HeatResource:
         def section(evaluation: Evaluation, key: str) -> Any:
             def compute() -> Any:
                 value = Evaluator(self, evaluation).value(declared.values[key])
                 return self._policy(value, declared) if key == "deletion_policy" else value
 
             is_there = key in declared.values
-            return evaluation.cell((self, key, declared.name), compute) if is_there else None
+            return evaluation.memoized((self, key, declared.name), compute) if is_there else None
 
         def place(key: str) -> Place:
             return _place_of(declared, key)
 
-        definition = Definition(declared.name, declared.type.text, place, section, self._owner)
+        definition = ResourceDefinition(
+            declared.name, declared.type.text, place, section, self._owner
+        )
         try:
             if "external_id" in declared.values:
                 message = "formup manages no cloud, so it cannot adopt a resource"
                 raise InputError(message, "give the id as a parameter", place("external_id"))
-            return self._make(definition, self.world)
+            return self._make(definition, self.context)
         except InputError as error:
-            self.world.diagnostics.add(*error.diagnostics)
-            return _Faulty(definition, self.world)
+            self.context.diagnostics.add(*error.diagnostics)
+            return _FaultyResource(definition, self.context)
 
-    def _policy(self, given: Any, declared: Declaration) -> str:
+    def _policy(self, given: Any, declared: ResourceDeclaration) -> str:
         known(given)
         is_lower = self.template.version >= versions.NEWTON and given in map(str.lower, _POLICIES)
         if given not in (*_POLICIES, None) and not is_lower:
@@ -221,10 +228,10 @@ class Stack:
         except NotYetKnown:
             pass
         except InputError as error:
-            self.world.diagnostics.add(*error.diagnostics)
+            self.context.diagnostics.add(*error.diagnostics)
 
 
-class _Faulty(Nothing):
+class _FaultyResource(NoneResource):
     """Its mistake has been reported, and what reads it is not to raise an echo."""
 
     def reference(self, evaluation: Evaluation) -> Any:
@@ -234,7 +241,7 @@ class _Faulty(Nothing):
         raise NotYetKnown.mistake()
 
 
-def _place_of(declared: Declaration, key: str) -> Place:
+def _place_of(declared: ResourceDeclaration, key: str) -> Place:
     if key == "type":
         return declared.type.place
     properties = declared.tree.get("properties")

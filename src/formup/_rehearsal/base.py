@@ -27,7 +27,7 @@ _SYSTEM = ("/etc", "/opt", "/srv", "/usr", "/var", "/home", "/mnt", "/media")
 _DEPTH = 4  # as of /usr/lib/systemd/system
 
 
-class Base:
+class BaseLayer:
     """It is made outside the user namespace, where owners can still be told apart."""
 
     def __init__(self) -> None:

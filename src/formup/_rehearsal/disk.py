@@ -9,19 +9,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from formup._rehearsal import linux
-from formup._rehearsal.base import OPAQUE, Base
+from formup._rehearsal.base import OPAQUE, BaseLayer
 
 
-class _Mark(NamedTuple):
+class _FileState(NamedTuple):
     upper: str
     mode: int
     version: tuple[int, ...]
 
 
-class Disk:
+class OverlayDisk:
     """It lives in `folder`, and outlasts a reboot."""
 
-    def __init__(self, base: Base, laid: str, folder: str) -> None:
+    def __init__(self, base: BaseLayer, laid: str, folder: str) -> None:
         self.root = f"{folder}/root"
         self._base = base
         self._laid = laid
@@ -31,7 +31,7 @@ class Disk:
             os.makedirs(f"{layer}/work")
             os.mkdir(f"{layer}/upper")
             base.dress(path, f"{layer}/upper")
-        self._before: dict[str, _Mark | None] = {}
+        self._before: dict[str, _FileState | None] = {}
 
     def mount(self) -> None:
         """A directory that is gone, or whose file system bears no overlay, stays empty."""
@@ -85,7 +85,7 @@ class Disk:
             options = f"userxattr,upperdir={upper},workdir={work},lowerdir={':'.join(lower)}"
             linux.mount("overlay", self.root + path, options)
 
-    def _written(self) -> dict[str, _Mark | None]:
+    def _written(self) -> dict[str, _FileState | None]:
         """None stands for what has been removed."""
         return {
             path: mark
@@ -95,7 +95,7 @@ class Disk:
 
     def _walk(
         self, upper: str, folder: str, *, is_anew: bool
-    ) -> Iterator[tuple[str, _Mark | None]]:
+    ) -> Iterator[tuple[str, _FileState | None]]:
         """Of a tree that was removed and made anew, the overlay marks only the top."""
         with contextlib.suppress(OSError):
             is_anew = is_anew or os.getxattr(upper, OPAQUE) == b"y"
@@ -111,11 +111,11 @@ class Disk:
                     if stat.S_ISCHR(its.st_mode):
                         yield path, None
                     elif stat.S_ISDIR(its.st_mode):
-                        yield path, _Mark(entry.path, its.st_mode, version)
+                        yield path, _FileState(entry.path, its.st_mode, version)
                         yield from self._walk(entry.path, path, is_anew=is_anew)
                     else:
                         content = (its.st_size, its.st_mtime_ns)
-                        yield path, _Mark(entry.path, its.st_mode, (*version, *content))
+                        yield path, _FileState(entry.path, its.st_mode, (*version, *content))
 
     def _showed_through(self, path: str) -> bool:
         """Whether the stand-in had this machine's file at the mark."""
@@ -131,7 +131,7 @@ class Disk:
     def _original(self, path: str) -> str | None:
         return next(filter(os.path.lexists, (self._laid + path, path)), None)
 
-    def _is_original(self, path: str, mark: _Mark) -> bool:
+    def _is_original(self, path: str, mark: _FileState) -> bool:
         """The overlay also copies what is only opened for writing, and every parent."""
         with contextlib.suppress(OSError):
             original = self._original(path) or ""

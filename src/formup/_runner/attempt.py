@@ -5,7 +5,7 @@ import sys
 import time
 
 from formup._runner import disk, processes
-from formup._runner.checking import Checker
+from formup._runner.checker import Checker
 from formup._runner.context import Context, Failure
 from formup._runner.machine import machine_id
 
@@ -25,7 +25,7 @@ def _lost(why: str) -> "Result":
     return {"status": "unknown", "message": why, "changed": True}
 
 
-class Attempt:
+class AttemptRunner:
     def __init__(self, place: "Spool", token: str, job: "Dict[str, Any]") -> None:
         self._place = place
         self._journal = place.journal

@@ -14,7 +14,7 @@ import pwd
 import time
 
 from formup._runner import disk
-from formup._runner.journal import reached
+from formup._runner.journal import latest_attempts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Claims:
         return {
             "claim": self._claim(self._folder, record),
             "neighbours": neighbours,
-            "reached": reached(self._spool.path),
+            "reached": latest_attempts(self._spool.path),
             "is_tidy": all(_read(path) == record for path in self._places())
             and self._spool.is_name_settled(),
         }
@@ -112,7 +112,7 @@ class Claims:
     def _claim(self, folder: bytes, record: "Optional[Record]") -> "Optional[Dict[str, Any]]":
         if record:
             return {"state": "" if record[1] == _ENDED else record[1], "by": record[2]}
-        states = list(reached(self._stack + b"/" + folder))
+        states = list(latest_attempts(self._stack + b"/" + folder))
         return {"state": states[-1], "is_written": False} if states else None
 
     def _neighbour(self, folder: bytes, shelves: "List[bytes]") -> "Dict[str, Any]":

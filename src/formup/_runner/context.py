@@ -4,7 +4,7 @@ import os
 import select
 import time
 
-from formup._runner import disk, lines, processes, shells
+from formup._runner import disk, failed_line, processes, shells
 from formup._runner.logs import Log
 
 TYPE_CHECKING = False
@@ -117,7 +117,9 @@ class Context:
         source, path, env = text.encode(), b"", {}
         shebang = source[2:].partition(b"\n")[0].strip().split(None, 1) if text[:2] == "#!" else []
         shell = shells.PLAIN if shebang or self.plain_sh else _shell_for(source)
-        setup = shell.setup + (lines.trap(source, self.file("lines")) if shell.is_bash else [])
+        setup = shell.setup + (
+            failed_line.trap(source, self.file("lines")) if shell.is_bash else []
+        )
         start = b"unset FORMUP_SCRIPT; "
         if setup:
             env[b"FORMUP_SETUP"] = b"; ".join([b"unset FORMUP_SCRIPT FORMUP_SETUP", *setup])
@@ -140,7 +142,7 @@ class Context:
         if code and self.plain_sh:
             raise Failure("exit code %d" % code, code)
         if code:
-            line = lines.failed(text, code, self.file("lines"), path)
+            line = failed_line.failed(text, code, self.file("lines"), path)
             raise Failure(_failure_text(code, line, not (shebang or shell.is_bash)), code)
 
     def _script_file(self, text: str) -> bytes:

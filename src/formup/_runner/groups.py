@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _FILES = (b"/etc/group", b"/etc/passwd", b"/etc/nsswitch.conf")
 
 
-class Groups:
+class GroupWatcher:
     """Compares the user database with itself as it was at the start, and not only with the process.
 
     sshd or PAM may give other groups than the database does, and no new login would change that.

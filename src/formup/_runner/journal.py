@@ -33,7 +33,7 @@ def _line(attempt: str, kind: str, value: "Any") -> bytes:
     return ("\n%s %s %a\n" % (attempt, kind, value)).encode()
 
 
-def reached(directory: bytes) -> "Dict[str, int]":
+def latest_attempts(directory: bytes) -> "Dict[str, int]":
     """The number of each state's latest attempt in a journal. The last to have one comes last."""
     numbers: "Dict[str, int]" = {}
     for line in disk.read(directory + b"/journal").split("\n"):
@@ -101,7 +101,7 @@ class Journal:
             released = {name: value for name, kind, value in lines if kind == b"released"}
             oldest = b"%d" % (time.time() - MEMORY)
             # How far each state has come tells a node that was put back to a snapshot.
-            latest = reached(os.path.dirname(self._path)).items()
+            latest = latest_attempts(os.path.dirname(self._path)).items()
             lasting = tuple(("%s-%d-" % pair).encode() for pair in latest)
             kept = [
                 b"\n%s %s %s\n" % (name, kind, value)

@@ -29,7 +29,7 @@ def find_home(given: bytes) -> bytes:
     sys.exit("; ".join(problems))
 
 
-class Modules:
+class CodeImporter:
     def __init__(self, home: bytes) -> None:
         self.home = home
         self.code: "Dict[str, Any]" = {}
@@ -74,7 +74,7 @@ class Modules:
 
 def start(bundle: "Dict[str, Any]", uncached: str, home: bytes, settings: "Any") -> None:
     """`uncached` is where the bundle belongs in the cache, if it did not come from there."""
-    modules = Modules(find_home(home))
+    modules = CodeImporter(find_home(home))
     if uncached:
         modules.store(uncached, bundle)
     else:

@@ -13,14 +13,14 @@ import time
 
 from formup._runner import disk, logs, machine, spool, wire
 from formup._runner.claims import Claims
-from formup._runner.groups import Groups
-from formup._runner.worker import Worker
+from formup._runner.groups import GroupWatcher
+from formup._runner.worker import AttemptWorker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, List
 
-    from formup._runner.modules import Modules
+    from formup._runner.modules import CodeImporter
     from formup._runner.tunnel import Tunnel
     from formup._runner.uploads import Upload
 
@@ -30,13 +30,13 @@ LOG_POLL = 0.2
 _PENDING = object()
 
 
-def serve(modules: "Modules", settings: "Dict[str, Any]") -> None:
+def serve(modules: "CodeImporter", settings: "Dict[str, Any]") -> None:
     try:
         names = (settings[key] for key in ("stack", "node", "folder", "work"))
         place = spool.Spool(modules.home, *names)
     except OSError as error:
         sys.exit("cannot keep a journal: " + disk.describe(error))
-    groups = Groups()
+    groups = GroupWatcher()
     if not settings["is_login"]:
         groups.take_missing()
     server = _Server(place, modules, groups, settings["heartbeat"], settings["is_alone"])
@@ -52,8 +52,8 @@ class _Server:
     def __init__(
         self,
         place: spool.Spool,
-        modules: "Modules",
-        groups: Groups,
+        modules: "CodeImporter",
+        groups: GroupWatcher,
         heartbeat: float,
         is_alone: bool,
     ) -> None:
@@ -61,8 +61,8 @@ class _Server:
         self._groups = groups
         self._is_alone = is_alone
         self._modules = modules
-        self._controller = wire.Reader(0)
-        self._workers: "List[Worker]" = []
+        self._controller = wire.PipeReader(0)
+        self._workers: "List[AttemptWorker]" = []
         self._tunnels: "Dict[int, Tunnel]" = {}
         self._uploads: "Dict[bytes, Upload]" = {}
         self._hooks: "Dict[str, Any]" = {}
@@ -168,7 +168,7 @@ class _Server:
         if not worker:
             fds = [fd for other in self._workers for fd in (other.requests, other.results.fd)]
             fds += [fd for tunnel in self._tunnels.values() for fd in tunnel.fds()]
-            worker = Worker(self._spool, self._modules, fds)
+            worker = AttemptWorker(self._spool, self._modules, fds)
             self._workers.append(worker)
         if name in worker.hooks:
             request["hook"] = None
@@ -252,7 +252,7 @@ class _Server:
             self._tunnels.pop(number).close()
             self._send("reply", number, [code, tunnel.complaints])
 
-    def _hear_worker(self, worker: Worker) -> None:
+    def _hear_worker(self, worker: AttemptWorker) -> None:
         request = worker.request
         assert request
         try:

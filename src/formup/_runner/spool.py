@@ -19,13 +19,13 @@ import os
 import time
 
 from formup._runner import disk
-from formup._runner.journal import Journal, reached
+from formup._runner.journal import Journal, latest_attempts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable, List, Optional
 
-    from formup._runner.parcels import Parcels
+    from formup._runner.bundles import BundleStore
 
 _PRUNE_EVERY = 3600
 _CACHE_LIFE = 30 * 24 * 3600
@@ -76,10 +76,10 @@ class Spool:
     def file(self, attempt: str, kind: str) -> bytes:
         return b"%s/%s.%s" % (self.live, attempt.encode(), kind.encode())
 
-    def parcels(self, progress: "Callable[[], None]" = lambda: None) -> "Parcels":
-        from formup._runner.parcels import Parcels
+    def parcels(self, progress: "Callable[[], None]" = lambda: None) -> "BundleStore":
+        from formup._runner.bundles import BundleStore
 
-        return Parcels(self.path + b"/parcels", progress)
+        return BundleStore(self.path + b"/parcels", progress)
 
     def keepsake(self, name: str) -> bytes:
         """The path of a file that outlasts the attempt."""
@@ -159,4 +159,4 @@ def _is_unused(path: bytes) -> bool:
     if os.path.islink(path) or not os.path.isdir(path):
         return False
     has_files = os.path.isdir(path + b"/work") and os.listdir(path + b"/work")
-    return not (has_files or os.path.exists(path + b"/claim") or reached(path))
+    return not (has_files or os.path.exists(path + b"/claim") or latest_attempts(path))

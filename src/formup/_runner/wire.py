@@ -40,7 +40,7 @@ def write_all(fd: int, data: bytes) -> None:
         written += os.write(fd, memoryview(data)[written:])
 
 
-class Reader:
+class PipeReader:
     """Cuts what comes from a pipe into bodies, each of which has its size before it."""
 
     def __init__(self, fd: int) -> None:

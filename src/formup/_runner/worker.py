@@ -11,28 +11,30 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, Iterable, Optional, Set
 
-    from formup._runner.modules import Modules
+    from formup._runner.modules import CodeImporter
     from formup._runner.spool import Spool
 
 _SYNC_AFTER = 0.2
 
 
-class Worker:
+class AttemptWorker:
     """The server's end. A worker serves many attempts in turn: a fork costs more than most."""
 
-    def __init__(self, spool: "Spool", modules: "Modules", foreign_fds: "Iterable[int]") -> None:
+    def __init__(
+        self, spool: "Spool", modules: "CodeImporter", foreign_fds: "Iterable[int]"
+    ) -> None:
         requests, self.requests = os.pipe()
         results_in, results = os.pipe()
         self.pid = os.fork()
         if not self.pid:
             try:
                 _detach([self.requests, results_in, *foreign_fds])
-                _work(spool, modules, wire.Reader(requests), results)
+                _work(spool, modules, wire.PipeReader(requests), results)
             finally:
                 os._exit(0)
         os.close(requests)
         os.close(results)
-        self.results = wire.Reader(results_in)
+        self.results = wire.PipeReader(results_in)
         self.request: "Optional[Dict[str, Any]]" = None
         self.hooks: "Set[str]" = set()  # those that it has been given
 
@@ -50,14 +52,14 @@ def _detach(fds: "Iterable[int]") -> None:
         os.close(fd)
 
 
-def _work(spool: "Spool", modules: "Modules", requests: wire.Reader, results: int) -> None:
+def _work(spool: "Spool", modules: "CodeImporter", requests: wire.PipeReader, results: int) -> None:
     """Ends, by an exception, only between attempts, once the server is gone."""
-    from formup._runner.attempt import Attempt
+    from formup._runner.attempt import AttemptRunner
 
     while True:
         for body in requests.read():
             request = marshal.loads(body)
-            attempt = Attempt(spool, request["attempt"], request["job"])
+            attempt = AttemptRunner(spool, request["attempt"], request["job"])
             try:
                 if request["hook"]:
                     modules.add(*request["hook"])

@@ -12,12 +12,19 @@ from starlette.types import Receive, Scope, Send
 
 from formup._model.errors import FormupError
 from formup._server.dashboard import Dashboard
-from formup._server.http import Refusal, answer, password_of, refuse, token_of, unauthorized
+from formup._server.http import (
+    HttpError,
+    error_response,
+    json_response,
+    password_of,
+    token_of,
+    unauthorized,
+)
 from formup._server.relay import Relay
-from formup._server.signals import Signals
-from formup._server.site import Site
-from formup._server.stacks import Stacks
-from formup._server.workers import Workers
+from formup._server.signals import SignalRoutes
+from formup._server.stacks import StackRoutes
+from formup._server.state import ServerState
+from formup._server.workers import StackWorkers
 from formup._state.access import is_same
 
 
@@ -32,22 +39,22 @@ def _is_among(routes: list[Route], scope: Scope) -> bool:
 class App:
     """A node's route checks its own credential. Every other request needs the operators' token."""
 
-    def __init__(self, site: Site, expected_digest: str) -> None:
-        self._site = site
+    def __init__(self, state: ServerState, expected_digest: str) -> None:
+        self._state = state
         self._expected_digest = expected_digest
-        self.relay, self.workers = Relay(site.access), Workers(site)
-        self._signals = Signals(site)
+        self.relay, self.workers = Relay(state.access), StackWorkers(state)
+        self._signals = SignalRoutes(state)
         self._of_nodes = [*self.relay.routes(), *self._signals.routes()]
-        self._of_browsers = Dashboard(site.options).routes()
+        self._of_browsers = Dashboard(state.options).routes()
         self._refused = 0
         own = [Route("/healthz", self._health), Route("/metrics", self._metrics)]
-        errors = (Refusal, HTTPException, RecursionError, FormupError, ClientDisconnect)
+        errors = (HttpError, HTTPException, RecursionError, FormupError, ClientDisconnect)
         self._routes = Starlette(
             routes=[
                 *self._of_nodes,
                 *self._of_browsers,
                 *own,
-                *Stacks(site, self.workers).routes(),
+                *StackRoutes(state, self.workers).routes(),
             ],
             exception_handlers=dict.fromkeys(errors, self._on_error),
         )
@@ -67,22 +74,22 @@ class App:
 
     async def _on_error(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
-            error = Refusal(error.status_code, "formup has no such route")
+            error = HttpError(error.status_code, "formup has no such route")
         elif isinstance(error, RecursionError):
-            error = Refusal(400, "the body is nested too deeply")
-        elif not isinstance(error, Refusal):
-            error = Refusal(503, "the state cannot be used just now")
+            error = HttpError(400, "the body is nested too deeply")
+        elif not isinstance(error, HttpError):
+            error = HttpError(503, "the state cannot be used just now")
         self._refused += error.status == 401
-        return refuse(error)
+        return error_response(error)
 
     async def _health(self, request: Request) -> Response:
-        self._site.access.setting("url")  # Raises if the state cannot be read.
-        return answer({"ok": True})
+        self._state.access.setting("url")  # Raises if the state cannot be read.
+        return json_response({"ok": True})
 
     async def _metrics(self, request: Request) -> Response:
-        stacks = Counter(f"{s.action}_{s.status}" for s in self._site.submissions.all())
+        stacks = Counter(f"{s.action}_{s.status}" for s in self._state.submissions.all())
         metrics: dict[str, dict[str, int]] = {
-            "nodes_enrolled": {"": len(self._site.access.enrolled())},
+            "nodes_enrolled": {"": len(self._state.access.enrolled())},
             "agents_polling": {"": len(self.relay.polls)},
             "links": {"": len(self.relay.links)},
             "stacks": {f'{{status="{status}"}}': count for status, count in stacks.items()},

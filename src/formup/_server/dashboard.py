@@ -13,7 +13,7 @@ from formup._model.errors import InputError
 from formup._model.names import natural
 from formup._reports.html import page
 from formup._reports.timeline import timeline
-from formup._server.http import Refusal, answer
+from formup._server.http import HttpError, json_response
 from formup._stack.options import Options
 from formup._stack.workspace import Workspace
 
@@ -65,12 +65,12 @@ class Dashboard:
         def handle(request: Request) -> Response:
             given = dict(request.path_params)
             if given.get("number", 0) > _LARGEST_NUMBER:
-                raise Refusal(404, "there is nothing of that number")
+                raise HttpError(404, "there is nothing of that number")
             with self._opened(given.pop("name")) as stack:
                 try:
                     return _answer(read(stack, **given))
                 except InputError as error:
-                    raise Refusal(404, str(error)) from None
+                    raise HttpError(404, str(error)) from None
 
         return handle
 
@@ -82,7 +82,7 @@ class Dashboard:
 
 
 def _answer(data: object) -> Response:
-    response = answer(data)
+    response = json_response(data)
     response.headers.update(_HEADERS)
     return response
 

@@ -6,21 +6,21 @@ from typing import Any
 from formup._model.blueprint import Listed
 from formup._model.graph import is_within
 from formup._model.values import as_text
-from formup._server.site import Site
+from formup._server.state import ServerState
 from formup._state.submissions import UNHEALTHY, Submission
 from formup._state.views import Views
 
 Document = dict[str, Any]
 
 
-class Shown:
-    def __init__(self, site: Site, submission: Submission, base: str) -> None:
+class StackDocuments:
+    def __init__(self, state: ServerState, submission: Submission, base: str) -> None:
         """`base` is the URL of the tenant."""
-        self._submissions = site.submissions
-        self._access = site.access
+        self._submissions = state.submissions
+        self._access = state.access
         self.submission = submission
         self._name = submission.stack
-        self._views = Views(site.database, self._name, live=submission.status == "IN_PROGRESS")
+        self._views = Views(state.database, self._name, live=submission.status == "IN_PROGRESS")
         self.url = f"{base}/stacks/{self._name}/{submission.id}"
 
     def summary(self) -> Document:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from formup._model.errors import InputError
 from formup._model.names import is_host
-from formup._server.site import Site
+from formup._server.state import ServerState
 
 # It has no ": " and no " #", so that it is also a plain scalar in the YAML of cloud-init.
 _FETCH = (
@@ -27,18 +27,18 @@ command = os-refresh-config
 metadata_url = {url}"""
 
 
-def enroll(site: Site, node: str, *, collector: bool, service: bool) -> str:
+def enroll(state: ServerState, node: str, *, collector: bool, service: bool) -> str:
     if not is_host(node):
         raise InputError(f"'{node}' is not a node's name", "give the name that it has in the stack")
-    if not (url := site.access.setting("url")):
-        message = f"no server has run on the state {site.store.name}"
+    if not (url := state.access.setting("url")):
+        message = f"no server has run on the state {state.store.name}"
         raise InputError(message, "start 'formup serve' first, with the same --state")
     if collector:
-        return _COLLECTOR.format(url=collector_url(url, site.access.enroll(node, "collector")))
+        return _COLLECTOR.format(url=collector_url(url, state.access.enroll(node, "collector")))
     config = {
         "url": url,
-        "credential": site.access.enroll(node, "agent"),
-        "ca": site.access.setting("ca"),
+        "credential": state.access.enroll(node, "agent"),
+        "ca": state.access.setting("ca"),
         "service": service,
     }
     # Unlike its arguments, the environment of a process is hidden from other users.

@@ -12,27 +12,27 @@ _T = TypeVar("_T")
 MIB = 1 << 20
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, message: str, kind: str = "") -> None:
         super().__init__(message)
         self.status = status
         self.kind = kind
 
 
-def answer(data: Any, status: int = 200) -> Response:
+def json_response(data: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(data), status, media_type="application/json")
 
 
-def refuse(refusal: Refusal) -> Response:
+def error_response(refusal: HttpError) -> Response:
     title = http.HTTPStatus(refusal.status).phrase
     message = str(refusal).encode(errors="replace").decode()
     error = {"type": refusal.kind or title.replace(" ", ""), "message": message, "traceback": None}
     fields = {"code": refusal.status, "title": title, "explanation": message, "error": error}
-    return answer(fields, refusal.status)
+    return json_response(fields, refusal.status)
 
 
-def unauthorized() -> Refusal:
-    return Refusal(401, "this needs a valid credential")
+def unauthorized() -> HttpError:
+    return HttpError(401, "this needs a valid credential")
 
 
 def token_of(request: Request) -> str:
@@ -50,7 +50,7 @@ def password_of(request: Request) -> str:
 
 
 async def body(request: Request, limit: int) -> bytes:
-    too_large = Refusal(413, f"the body is larger than the limit of {limit:,} bytes")
+    too_large = HttpError(413, f"the body is larger than the limit of {limit:,} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     data = bytearray()
@@ -67,4 +67,4 @@ async def decoded(request: Request, kind: type[_T], limit: int) -> _T:
     try:
         return msgspec.json.decode(b"{}" if data in (b"", b"null") else data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refusal(400, f"the body is not what this route takes: {error}") from None
+        raise HttpError(400, f"the body is not what this route takes: {error}") from None

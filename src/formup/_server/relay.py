@@ -14,13 +14,13 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from formup import _runner
-from formup._server.http import MIB, Refusal, answer, body, token_of, unauthorized
+from formup._server.http import MIB, HttpError, body, json_response, token_of, unauthorized
 from formup._state.access import Access
 
 _POLL_SECONDS = 20.0
 
 
-class _Link:
+class _RelayedLink:
     def __init__(
         self, node: str, size: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
@@ -38,9 +38,9 @@ class _Link:
 class Relay:
     def __init__(self, access: Access) -> None:
         self._access = access
-        self.links: dict[str, _Link] = {}
+        self.links: dict[str, _RelayedLink] = {}
         self.polls: dict[str, asyncio.Event] = {}  # by node; set to end the poll
-        self._offers: dict[str, list[_Link]] = {}
+        self._offers: dict[str, list[_RelayedLink]] = {}
         self._is_closed = False
 
     def routes(self) -> list[Route]:
@@ -60,7 +60,7 @@ class Relay:
         """A run names a node, and gets one byte once that node's agent has taken the link."""
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
             size, node = (await reader.readline()).decode().split()
-            link = _Link(node, int(size), reader, writer)
+            link = _RelayedLink(node, int(size), reader, writer)
             self.links[link.id] = link
             offers = self._offers.setdefault(node, [])
             offers.append(link)
@@ -73,7 +73,7 @@ class Relay:
                 if link in offers:
                     offers.remove(link)
 
-    async def _outlast(self, link: _Link, offers: list[_Link]) -> None:
+    async def _outlast(self, link: _RelayedLink, offers: list[_RelayedLink]) -> None:
         while not self._is_closed:
             link.is_heard = False
             with contextlib.suppress(TimeoutError):
@@ -94,12 +94,12 @@ class Relay:
     async def _join(self, request: Request) -> Response:
         if not (credential := self._access.invited(token_of(request))):
             raise unauthorized()
-        return answer({"credential": credential, "program": _agent().decode()})
+        return json_response({"credential": credential, "program": _agent().decode()})
 
     async def _poll(self, request: Request) -> Response:
         node = self._node(request)
         if self._is_closed:
-            raise Refusal(503, "the server is stopping")
+            raise HttpError(503, "the server is stopping")
         # An agent that has been restarted has left a poll that nobody listens to.
         if node in self.polls:
             self.polls[node].set()
@@ -118,7 +118,7 @@ class Relay:
             if not link.reader.at_eof():
                 link.is_heard = True
                 link.writer.write(b"\n")
-                return answer({"link": link.id, "size": link.size})
+                return json_response({"link": link.id, "size": link.size})
             link.ended.set()
         return Response(status_code=204)
 
@@ -126,35 +126,35 @@ class Relay:
         node, method = self._node(request), request.method
         link = self.links.get(request.path_params["link"])
         if link is None or link.node != node:
-            raise Refusal(410, "the link has ended")
+            raise HttpError(410, "the link has ended")
         at = request.query_params.get("at")
         if method in link.busy or at != str(link.positions.get(method)):
             link.ended.set()
-            raise Refusal(410, "a part of the stream was lost")
+            raise HttpError(410, "a part of the stream was lost")
         link.is_heard = True
         link.busy.add(method)
         try:
             return await (self._down if method == "GET" else self._up)(request, link)
         except OSError:
             link.ended.set()
-            raise Refusal(410, "the link has ended") from None
+            raise HttpError(410, "the link has ended") from None
         finally:
             link.busy.remove(method)
 
-    async def _down(self, request: Request, link: _Link) -> Response:
+    async def _down(self, request: Request, link: _RelayedLink) -> Response:
         try:
             data = await asyncio.wait_for(link.reader.read(MIB), _POLL_SECONDS)
         except TimeoutError:
             return Response(status_code=204)
         if not data:
-            raise Refusal(410, "the run has no more to say")
+            raise HttpError(410, "the run has no more to say")
         self._node(request)
         link.positions["GET"] += len(data)
         return Response(
             data, media_type="application/octet-stream", headers={"Cache-Control": "no-store"}
         )
 
-    async def _up(self, request: Request, link: _Link) -> Response:
+    async def _up(self, request: Request, link: _RelayedLink) -> Response:
         """An empty body is the end of the stream."""
         if data := await body(request, MIB):
             link.positions["POST"] += len(data)

@@ -7,13 +7,13 @@ from typing import Any
 from msgspec import Struct
 
 from formup._model.diagnostics import Diagnostics, Source
-from formup._server.http import Refusal
+from formup._server.http import HttpError
 from formup._source import yaml11
 from formup._source.document import parse
-from formup._state.submissions import Request
+from formup._state.submissions import StackRequest
 
 
-class Sent(Struct, frozen=True):
+class StackBody(Struct, frozen=True):
     stack_name: str = ""
     template: dict[str, Any] | str | None = None
     template_url: str | None = None
@@ -28,18 +28,18 @@ class Sent(Struct, frozen=True):
 
 
 def request_of(
-    sent: Sent, earlier: Request | None = None, declared: Container[str] | None = None
-) -> Request:
+    sent: StackBody, earlier: StackRequest | None = None, declared: Container[str] | None = None
+) -> StackRequest:
     """What is not sent is taken from the `earlier` one, but for parameters not `declared`."""
     for name in ("files_container", "adopt_stack_data", *["template_url"] * (not sent.template)):
         if getattr(sent, name):
-            raise Refusal(400, f"'{name}' is not supported: send the template and its files")
-    earlier = earlier or Request("", [], {}, {}, None)
+            raise HttpError(400, f"'{name}' is not supported: send the template and its files")
+    earlier = earlier or StackRequest("", [], {}, {}, None)
     if not (template := _text(sent.template) if sent.template else earlier.template):
-        raise Refusal(400, "no template was sent")
+        raise HttpError(400, "no template was sent")
     files = earlier.files | {key: _text(data) for key, data in (sent.files or {}).items()}
     for key in set(sent.environment_files or ()) - files.keys():
-        raise Refusal(400, f"the environment '{key}' is not among the files")
+        raise HttpError(400, f"the environment '{key}' is not among the files")
     # A client that names its files sends the same again, merged without regard to strategies.
     added = [(key, files[key]) for key in sent.environment_files or ()]
     if not added and sent.environment:
@@ -52,7 +52,7 @@ def request_of(
     outranked = _set_by(added)
     kept = {n: value for n, value in earlier.parameters.items() if stays(n) and n not in outranked}
     tags = sent.tags.split(",") if isinstance(sent.tags, str) else sent.tags
-    return Request(
+    return StackRequest(
         template,
         [(key, _with_only(text, stays)) for key, text in earlier.environments if key not in renewed]
         + added,

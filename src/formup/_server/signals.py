@@ -10,16 +10,16 @@ from starlette.routing import Route
 
 from formup._model.values import with_replaced
 from formup._server.enrolment import collector_url
-from formup._server.http import MIB, Refusal, answer, decoded, token_of, unauthorized
-from formup._server.site import Site
+from formup._server.http import MIB, HttpError, decoded, json_response, token_of, unauthorized
+from formup._server.state import ServerState
 from formup._state.signals import MAX_SIGNALS
 
 _MAX_TO_HANDLE = 64 << 10
 
 
-class Signals:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+class SignalRoutes:
+    def __init__(self, state: ServerState) -> None:
+        self._state = state
         self.received = 0
 
     def routes(self) -> list[Route]:
@@ -32,7 +32,7 @@ class Signals:
         ]
 
     async def _collect(self, request: Request) -> Response:
-        access, credential = self._site.access, request.path_params["credential"]
+        access, credential = self._state.access, request.path_params["credential"]
         if not (node := access.node_of(credential, "collector")):
             raise unauthorized()
         # The stock templates write the collector's own settings from this.
@@ -40,21 +40,21 @@ class Signals:
         own = {"collectors": ["request"], "request": {"metadata_url": url}}
         documents = [
             _with_signal(document, access.signal_url(node, attempt))
-            for attempt, document in self._site.post.fetch(node).items()
+            for attempt, document in self._state.signals.fetch(node).items()
         ]
-        return answer({"deployments": documents, "os-collect-config": own})
+        return json_response({"deployments": documents, "os-collect-config": own})
 
     async def _reply(self, request: Request) -> Response:
-        if not (attempt := self._site.access.attempt_of(request.path_params["credential"])):
+        if not (attempt := self._state.access.attempt_of(request.path_params["credential"])):
             raise unauthorized()
-        self._site.post.reply(attempt, await decoded(request, dict[str, Any], MIB))
+        self._state.signals.reply(attempt, await decoded(request, dict[str, Any], MIB))
         self.received += 1
-        return answer({})
+        return json_response({})
 
     async def _signal(self, request: Request) -> Response:
         handle = request.path_params["handle"]
         token = request.path_params.get("token") or token_of(request)
-        if not self._site.access.opens_handle(handle, token):
+        if not self._state.access.opens_handle(handle, token):
             raise unauthorized()
         sent = await decoded(request, dict[str, Any], _MAX_TO_HANDLE)
         # CloudFormation's spellings too.
@@ -67,13 +67,13 @@ class Signals:
             "id",
         }:
             message = "a signal may have an id, data, a reason, and the status SUCCESS or FAILURE"
-            raise Refusal(400, message)
+            raise HttpError(400, message)
         identity = None if given.get("id") is None else _text(given["id"])
         reason = _text(given.get("reason") or "no reason was given")
-        if not self._site.post.signal(handle, identity, status, reason, given.get("data")):
-            raise Refusal(409, f"the handle has reached the limit of {MAX_SIGNALS:,} signals")
+        if not self._state.signals.signal(handle, identity, status, reason, given.get("data")):
+            raise HttpError(409, f"the handle has reached the limit of {MAX_SIGNALS:,} signals")
         self.received += 1
-        return answer({})
+        return json_response({})
 
 
 def _with_signal(document: dict[str, Any], url: str) -> Any:

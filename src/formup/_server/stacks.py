@@ -12,12 +12,12 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from formup._model.graph import is_within
-from formup._server.documents import Document, Shown
-from formup._server.http import MIB, Refusal, answer, decoded
-from formup._server.queries import filtered, number, page
-from formup._server.requests import Sent, request_of
-from formup._server.site import Site
-from formup._server.workers import Workers
+from formup._server.documents import Document, StackDocuments
+from formup._server.filters import filtered, number, page
+from formup._server.http import MIB, HttpError, decoded, json_response
+from formup._server.requests import StackBody, request_of
+from formup._server.state import ServerState
+from formup._server.workers import StackWorkers
 from formup._state.submissions import UNHEALTHY, Submission
 
 _MAX_BODY = 16 * MIB
@@ -26,15 +26,15 @@ _UNSUPPORTED = ("abandon", "actions", "environment", "export", "files", "snapsho
 _ANY = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
-class _Mark(Struct, frozen=True):
+class _MarkBody(Struct, frozen=True):
     mark_unhealthy: bool
     resource_status_reason: str | None = None
 
 
-class Stacks:
-    def __init__(self, site: Site, workers: Workers) -> None:
-        self._site = site
-        self._submissions = site.submissions
+class StackRoutes:
+    def __init__(self, state: ServerState, workers: StackWorkers) -> None:
+        self._state = state
+        self._submissions = state.submissions
         self._workers = workers
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -63,9 +63,9 @@ class Stacks:
         return routes
 
     async def _validate(self, request: Request) -> Response:
-        sent = await decoded(request, Sent, _MAX_BODY)
-        outline = await self._workers.judge("validate", "validated", request_of(sent))
-        return answer(
+        sent = await decoded(request, StackBody, _MAX_BODY)
+        outline = await self._workers.check("validate", "validated", request_of(sent))
+        return json_response(
             {
                 "Description": outline.description or "No description",
                 "Parameters": outline.parameters,
@@ -73,109 +73,110 @@ class Stacks:
         )
 
     async def _create(self, request: Request) -> Response:
-        sent = await decoded(request, Sent, _MAX_BODY)
+        sent = await decoded(request, StackBody, _MAX_BODY)
         name = sent.stack_name
         if not re.fullmatch(_NAME, name, re.ASCII):
-            raise Refusal(
+            raise HttpError(
                 400, "a stack's name is a letter, and up to 99 more letters, digits, _, . and -"
             )
         async with self._turns[name]:
             if self._submissions.is_taken(name):
-                raise Refusal(409, f"The Stack ({name}) already exists.", "StackExists")
+                raise HttpError(409, f"The Stack ({name}) already exists.", "StackExists")
             given, identity = request_of(sent), str(uuid.uuid4())
-            outline = await self._workers.judge("check", name, given)
+            outline = await self._workers.check("check", name, given)
             self._submissions.begin(name, identity, "CREATE", outline, given)
             await self._workers.run(name)
         links = [{"rel": "self", "href": f"{_base(request)}/stacks/{name}/{identity}"}]
-        return answer({"stack": {"id": identity, "links": links}}, 201)
+        return json_response({"stack": {"id": identity, "links": links}}, 201)
 
     async def _update(self, request: Request) -> Response:
-        sent = await decoded(request, Sent, _MAX_BODY)
+        sent = await decoded(request, StackBody, _MAX_BODY)
         async with self._turns[self._find(request).stack]:
             found = self._idle(request)
             name = found.stack
             earlier = self._submissions.request(name) if request.method == "PATCH" else None
             given = request_of(sent, earlier)
             if earlier and sent.template:
-                declared = (await self._workers.judge("validate", name, given)).parameters
+                declared = (await self._workers.check("validate", name, given)).parameters
                 given = request_of(sent, earlier, declared)
-            outline = await self._workers.judge("check", name, given)
+            outline = await self._workers.check("check", name, given)
             self._submissions.begin(name, found.id, "UPDATE", outline, given)
             await self._workers.run(name)
-        return answer({}, 202)
+        return json_response({}, 202)
 
     async def _delete(self, request: Request) -> Response:
         name = self._find(request).stack
         async with self._turns[name]:
             await self._workers.stop(name)
             if self._submissions.find(name):
-                self._submissions.turn(name, "DELETE", "IN_PROGRESS", "Stack DELETE started")
+                self._submissions.set_status(name, "DELETE", "IN_PROGRESS", "Stack DELETE started")
                 await self._workers.run(name)
         return Response(status_code=204)
 
     async def _mark(self, request: Request) -> Response:
         """As `--force` for the next update."""
-        sent, path = await decoded(request, _Mark, MIB), request.path_params["path"]
+        sent, path = await decoded(request, _MarkBody, MIB), request.path_params["path"]
         name = self._idle(request).stack
         _one(self._shown(request).resources(), "resource_name", path)
         status = UNHEALTHY if sent.mark_unhealthy else "CHECK_COMPLETE"
         reason = sent.resource_status_reason or "it was marked so"
         for task in self._shown(request).tasks():
             if is_within(task, path):
-                self._submissions.note(name, task, status, reason)
-        return answer({})
+                self._submissions.add_event(name, task, status, reason)
+        return json_response({})
 
     async def _list(self, request: Request) -> Response:
         found = [
-            Shown(self._site, each, _base(request)).summary() for each in self._submissions.all()
+            StackDocuments(self._state, each, _base(request)).summary()
+            for each in self._submissions.all()
         ]
-        return answer({"stacks": page(filtered(found, request, "stack"), request)})
+        return json_response({"stacks": page(filtered(found, request, "stack"), request)})
 
     async def _look_up(self, request: Request) -> Response:
         query = f"?{request.url.query}" * bool(request.url.query)
         return RedirectResponse(self._shown(request).url + query, 302)
 
     async def _show(self, request: Request) -> Response:
-        return answer({"stack": self._shown(request).stack()})
+        return json_response({"stack": self._shown(request).stack()})
 
     async def _outputs(self, request: Request) -> Response:
         found = self._shown(request).outputs()
         if "key" in request.path_params:
-            return answer({"output": _one(found, "output_key", request.path_params["key"])})
-        return answer({"outputs": found})
+            return json_response({"output": _one(found, "output_key", request.path_params["key"])})
+        return json_response({"outputs": found})
 
     async def _resources(self, request: Request) -> Response:
         found = self._shown(request).resources()
         if "path" in request.path_params:
             path = request.path_params["path"]
             attributes = {"attributes": self._shown(request).attributes(path)}
-            return answer({"resource": _one(found, "resource_name", path) | attributes})
+            return json_response({"resource": _one(found, "resource_name", path) | attributes})
         depth = number(request, "nested_depth") or 0
         found = [each for each in found if each["resource_name"].count("/") <= depth]
-        return answer({"resources": filtered(found, request, "resource")})
+        return json_response({"resources": filtered(found, request, "resource")})
 
     async def _events(self, request: Request) -> Response:
         found = self._shown(request).events(request.path_params.get("path"))
         if "event" in request.path_params:
-            return answer({"event": _one(found, "id", request.path_params["event"])})
+            return json_response({"event": _one(found, "id", request.path_params["event"])})
         if request.query_params.get("sort_dir") != "asc":
             found.reverse()
-        return answer({"events": page(filtered(found, request, "resource"), request)})
+        return json_response({"events": page(filtered(found, request, "resource"), request)})
 
     def _find(self, request: Request) -> Submission:
         word = request.path_params["stack"]
         if found := self._submissions.find(word):
             return found
-        raise Refusal(404, f"The Stack ({word}) could not be found.", "EntityNotFound")
+        raise HttpError(404, f"The Stack ({word}) could not be found.", "EntityNotFound")
 
     def _idle(self, request: Request) -> Submission:
         if (found := self._find(request)).status == "IN_PROGRESS":
             message = f"Stack {found.stack} already has an action ({found.action}) in progress."
-            raise Refusal(409, message, "ActionInProgress")
+            raise HttpError(409, message, "ActionInProgress")
         return found
 
-    def _shown(self, request: Request) -> Shown:
-        return Shown(self._site, self._find(request), _base(request))
+    def _shown(self, request: Request) -> StackDocuments:
+        return StackDocuments(self._state, self._find(request), _base(request))
 
 
 def _base(request: Request) -> str:
@@ -186,8 +187,8 @@ def _one(documents: list[Document], field: str, wanted: str) -> Document:
     for document in documents:
         if document[field] == wanted:
             return document
-    raise Refusal(404, f"the stack has nothing with the {field} '{wanted}'", "EntityNotFound")
+    raise HttpError(404, f"the stack has nothing with the {field} '{wanted}'", "EntityNotFound")
 
 
 async def _unsupported(request: Request) -> Response:
-    raise Refusal(501, f"formup does not serve a stack's '{request.url.path.rpartition('/')[2]}'")
+    raise HttpError(501, f"formup does not serve a stack's '{request.url.path.rpartition('/')[2]}'")

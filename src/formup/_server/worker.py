@@ -15,20 +15,20 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from formup._heat.files.library import Library, submitted
-from formup._heat.language import budget
+from formup._heat.files.library import FileLibrary, submitted
+from formup._heat.language import cpu_limit
 from formup._heat.outline import declared
 from formup._model.blueprint import Outline
 from formup._model.diagnostics import Diagnostics, Source
 from formup._model.errors import FormupError, InputError
 from formup._model.events import Event, UnitFinished, UnitStarted, failure_in
-from formup._server.site import Site, opened
+from formup._server.state import ServerState, open_state
 from formup._stack import apply
 from formup._stack.cancel import CancelToken
 from formup._stack.driving import RunOptions
 from formup._stack.options import Options, PlanScope
 from formup._stack.workspace import Workspace
-from formup._state.submissions import Request
+from formup._state.submissions import StackRequest
 
 CHECK_SECONDS = 15  # of processor time
 MAX_MEMORY = 2 << 30
@@ -36,10 +36,10 @@ _YAQL_SECONDS = 2.0
 _TEMPLATE = Path("/submitted/template")
 
 
-class Order(Struct, frozen=True):
+class WorkerRequest(Struct, frozen=True):
     task: Literal["validate", "check", "run"]
     stack: str
-    request: Request
+    request: StackRequest
     state: str
     nodes: str | None
     ssh_config: str | None
@@ -48,12 +48,12 @@ class Order(Struct, frozen=True):
     state_url: str | None
 
 
-class Verdict(Struct, frozen=True):
+class CheckResult(Struct, frozen=True):
     outline: Outline | None = None
     problem: str = ""
 
 
-def _options(order: Order) -> Options:
+def _options(order: WorkerRequest) -> Options:
     request = order.request
     environments = {
         Path(f"/submitted/environment{index}"): Source(name, text, quotable=False)
@@ -79,7 +79,7 @@ def _options(order: Order) -> Options:
 def _validate(stack: Workspace) -> Outline:
     """Parameters need no value for it."""
     found = Diagnostics()
-    template = Library(stack.folder, None, found, is_submitted=True).template(_TEMPLATE, None)
+    template = FileLibrary(stack.folder, None, found, is_submitted=True).template(_TEMPLATE, None)
     if found.errors:
         raise InputError.of(found.sorted())
     return declared(template)
@@ -89,8 +89,8 @@ def _check(stack: Workspace) -> Outline:
     return stack.current_plan(PlanScope()).blueprint.outline()
 
 
-def _run(stack: Workspace, site: Site) -> None:
-    submission = site.submissions.find(stack.name)
+def _run(stack: Workspace, state: ServerState) -> None:
+    submission = state.submissions.find(stack.name)
     assert submission
     brake, action = CancelToken(), submission.action
     actions: dict[tuple[str, str], str] = {}
@@ -105,13 +105,13 @@ def _run(stack: Workspace, site: Site) -> None:
             failures.append(str(failure).removeprefix("error: "))
         if isinstance(event, UnitStarted):
             actions[event.task, event.node] = event.action.upper()
-            site.submissions.note(
+            state.submissions.add_event(
                 stack.name, event.task, f"{event.action.upper()}_IN_PROGRESS", event.reason
             )
         elif isinstance(event, UnitFinished):
             status = "COMPLETE" if event.status == "done" else "FAILED"
             its = actions.get((event.task, event.node), action)
-            site.submissions.note(
+            state.submissions.add_event(
                 stack.name, event.task, f"{its}_{status}", event.message or "done"
             )
 
@@ -121,17 +121,19 @@ def _run(stack: Workspace, site: Site) -> None:
     try:
         command = "destroy" if is_deleted else "apply"
         stored = {unit.task for unit in stack.views().units()}
-        forced = frozenset(site.submissions.unhealthy(stack.name).keys() & stored)
+        forced = frozenset(state.submissions.unhealthy(stack.name).keys() & stored)
         status = apply.change(stack, command, PlanScope(forced, destroy=is_deleted), conduct).status
     except FormupError as error:
         status = "failed"
         failures.append(_worded(stack, error))
     if status == "done" and not is_deleted:
-        site.submissions.turn(
+        state.submissions.set_status(
             stack.name, action, "COMPLETE", f"Stack {action} completed successfully"
         )
     elif status != "done" and not brake.is_pulled:
-        site.submissions.turn(stack.name, action, "FAILED", "\n".join(failures[:5]) or status)
+        state.submissions.set_status(
+            stack.name, action, "FAILED", "\n".join(failures[:5]) or status
+        )
 
 
 def _worded(stack: Workspace, error: FormupError) -> str:
@@ -143,18 +145,18 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError):  # The server itself has less.
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
-    budget.limit(_YAQL_SECONDS)
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
+    cpu_limit.limit(_YAQL_SECONDS)
+    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=WorkerRequest)
     with contextlib.closing(Workspace(_options(order), lambda warning: None)) as stack:
         if order.task == "run":
-            with opened(stack.options) as site:
-                _run(stack, site)
+            with open_state(stack.options) as state:
+                _run(stack, state)
             return
         resource.setrlimit(resource.RLIMIT_CPU, (CHECK_SECONDS, CHECK_SECONDS))
         try:
-            verdict = Verdict((_check if order.task == "check" else _validate)(stack))
+            verdict = CheckResult((_check if order.task == "check" else _validate)(stack))
         except FormupError as error:
-            verdict = Verdict(problem=_worded(stack, error))
+            verdict = CheckResult(problem=_worded(stack, error))
         except (MemoryError, RecursionError):
             sys.exit(1)
         sys.stdout.buffer.write(msgspec.json.encode(verdict))

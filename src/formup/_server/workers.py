@@ -9,21 +9,21 @@ import msgspec
 
 from formup._model.blueprint import Outline
 from formup._server import worker
-from formup._server.http import Refusal
-from formup._server.site import Site
-from formup._state.submissions import Request
+from formup._server.http import HttpError
+from formup._server.state import ServerState
+from formup._state.submissions import StackRequest
 
 _CHECKS_AT_ONCE = 2
 
 
-class Workers:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+class StackWorkers:
+    def __init__(self, state: ServerState) -> None:
+        self._state = state
         self._room = asyncio.Semaphore(_CHECKS_AT_ONCE)
         self._running: dict[str, tuple[Process, asyncio.Task[None]]] = {}
 
-    async def judge(
-        self, task: Literal["validate", "check"], stack: str, request: Request
+    async def check(
+        self, task: Literal["validate", "check"], stack: str, request: StackRequest
     ) -> Outline:
         """Raises Refusal."""
         async with self._room:
@@ -31,16 +31,16 @@ class Workers:
             said, _ = await process.communicate()
         if process.returncode:
             limits = f"{worker.CHECK_SECONDS}s and {worker.MAX_MEMORY >> 30} GiB"
-            raise Refusal(400, f"the template cannot be checked within the limits of {limits}")
-        verdict = msgspec.json.decode(said, type=worker.Verdict)
+            raise HttpError(400, f"the template cannot be checked within the limits of {limits}")
+        verdict = msgspec.json.decode(said, type=worker.CheckResult)
         if verdict.outline is None:
-            raise Refusal(400, verdict.problem, "StackValidationFailed")
+            raise HttpError(400, verdict.problem, "StackValidationFailed")
         return verdict.outline
 
     async def run(self, stack: str) -> None:
         """Have a stack that is in progress carried through, in the background."""
         await self.stop(stack)
-        process = await self._start("run", stack, self._site.submissions.request(stack))
+        process = await self._start("run", stack, self._state.submissions.request(stack))
         self._running[stack] = process, asyncio.create_task(self._see_out(stack, process))
 
     async def stop(self, stack: str) -> None:
@@ -52,7 +52,7 @@ class Workers:
             await ended
 
     async def resume(self) -> None:
-        for submission in self._site.submissions.all():
+        for submission in self._state.submissions.all():
             if submission.status == "IN_PROGRESS":
                 await self.run(submission.stack)
 
@@ -61,20 +61,20 @@ class Workers:
 
     async def _see_out(self, stack: str, process: Process) -> None:
         status = await process.wait()
-        submission = self._site.submissions.find(stack)
+        submission = self._state.submissions.find(stack)
         if self._running.pop(stack, None) and submission and submission.status == "IN_PROGRESS":
             reason = f"its worker ended with status {status}; try again to go on"
-            self._site.submissions.turn(stack, submission.action, "FAILED", reason)
+            self._state.submissions.set_status(stack, submission.action, "FAILED", reason)
 
     async def _start(
-        self, task: Literal["validate", "check", "run"], stack: str, request: Request
+        self, task: Literal["validate", "check", "run"], stack: str, request: StackRequest
     ) -> Process:
-        options = self._site.options
+        options = self._state.options
         nodes, ssh_config = (
             str(path) if path else None for path in (options.nodes, options.ssh_config)
         )
         timeouts = options.link_timeout, options.reconnect_timeout
-        order = worker.Order(
+        order = worker.WorkerRequest(
             task,
             stack,
             request,

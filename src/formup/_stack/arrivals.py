@@ -15,7 +15,7 @@ from formup._model.work import Node
 from formup._stack.providers import aside
 from formup._stack.workspace import Workspace
 from formup._state.access import Access
-from formup._transport.pins import Pins
+from formup._transport.pins import PinnedHostKeys
 from formup._transport.ssh import HostKeyError, NoPython, UnknownHostKey
 
 # Of each, only the first counts: later, more than the boot can write there.
@@ -30,7 +30,7 @@ class Arrivals:
     def __init__(
         self,
         stack: Workspace,
-        pins: Pins,
+        pins: PinnedHostKeys,
         access: Callable[[], Access],
         reach: Callable[[Node], Awaitable[object]],
         listener: Listener,

@@ -21,14 +21,14 @@ from formup._stack.workspace import Workspace
 from formup._state.access import Access, setting
 from formup._state.stalls import given_up_when
 from formup._state.vault import Vault
-from formup._transport.pins import Pins
-from formup._transport.runners import Runners
+from formup._transport.pins import PinnedHostKeys
+from formup._transport.runners import RunnerTransport
 from formup._transport.settings import Settings
 
 if TYPE_CHECKING:
     from formup._stack.arrivals import Arrivals
     from formup._state.signals import SignalStore
-    from formup._transport.sites.transport import Sites
+    from formup._transport.sites.transport import SiteTransport
 
 # Nothing tells one such machine from the next.
 _UNSEEN = Machine("", "", "signals")
@@ -49,10 +49,10 @@ async def connected(
         options.env.get("FORMUP_SUDO_PASSWORD"),
         options.ask,
         lambda: setting(stack.database(), "relay"),
-        Pins(options.state_path.parent / "known_hosts"),
+        PinnedHostKeys(options.state_path.parent / "known_hosts"),
         stack.stage.python if stack.stage else None,
     )
-    runners = Runners(settings, stack.masker, listener, is_stale)
+    runners = RunnerTransport(settings, stack.masker, listener, is_stale)
     task = asyncio.current_task()
     assert task
     # All that Ctrl-C does under `asyncio.run` is to cancel this task.
@@ -69,7 +69,7 @@ class _Router:
     def __init__(
         self,
         stack: Workspace,
-        runners: Runners,
+        runners: RunnerTransport,
         settings: Settings,
         listener: Listener,
         is_stale: Callable[[str], bool],
@@ -78,7 +78,7 @@ class _Router:
         self._runners = runners
         self._settings = settings
         self._is_stale = is_stale
-        self._sites: Sites | None = None
+        self._sites: SiteTransport | None = None
         self._listener = listener
         self._arrivals: Arrivals | None = None
         self._url = setting(stack.database(), "url")

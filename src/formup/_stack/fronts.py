@@ -257,7 +257,7 @@ class _Heat:
         return self._template.defaults
 
     def load(self, stack: str, salt: str) -> None:
-        from formup._heat.front import HeatTemplate, Request
+        from formup._heat.frontend import HeatInputs, HeatTemplate
 
         options, folder, inputs = self._options, self._folder, self._inputs
         data = (inputs.files.one(ROLES), inputs.files.one(NETWORKS), folder, self._diagnostics)
@@ -265,7 +265,7 @@ class _Heat:
         self._keeper = Keeper(inputs.kept(), options.reset)
         assignments = options.params if inputs.settled is None else inputs.settled
         environments = inputs.files.environments()
-        request = Request(
+        request = HeatInputs(
             options.file, environments, assignments, tree, options.is_submitted, self._keeper
         )
         self._template = HeatTemplate(request, folder, self._diagnostics)

@@ -24,7 +24,7 @@ from formup._stack.connections import connected
 from formup._stack.options import PlanScope
 from formup._stack.selecting import limited
 from formup._stack.workspace import Workspace
-from formup._state.reading import load_snapshot
+from formup._state.snapshot import load_snapshot
 
 
 class CommandResult(Struct, frozen=True):

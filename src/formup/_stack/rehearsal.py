@@ -20,14 +20,14 @@ from formup._model.events import FilesChanged
 from formup._model.names import fold
 from formup._model.work import Outcome
 from formup._rehearsal import addresses
-from formup._rehearsal.keeper import MAX_STAND_INS
-from formup._rehearsal.machine import HOME
-from formup._rehearsal.stage import Stage
+from formup._rehearsal.client import StandIns
+from formup._rehearsal.stand_in import HOME
+from formup._rehearsal.supervisor import MAX_STAND_INS
 from formup._stack.options import OF_A_REHEARSAL, REHEARSALS, Options, PlanScope
 from formup._stack.workspace import Workspace
-from formup._state.access import PUT_SETTING
+from formup._state.access import put_setting
 from formup._state.ledger import SqlLedger
-from formup._state.sqlite import FileLock, worded
+from formup._state.sqlite import FileLock, as_state_error
 
 _ADVICE = re.compile(r"\bformup (apply|destroy|forget|history|nodes|status)\b(?! --rehearse)")
 
@@ -37,7 +37,7 @@ def options_for(real: Workspace) -> Options:
     options = real.options
     parent = next(filter(os.path.isdir, (options.env.get("XDG_RUNTIME_DIR", ""), "/tmp")))
     home = Path(parent, f"{REHEARSALS}{os.geteuid()}")
-    with worded(home):
+    with as_state_error(home):
         home.mkdir(0o700, exist_ok=True)
         status = home.lstat()
     if (status.st_uid, status.st_mode) != (os.geteuid(), stat.S_IFDIR | 0o700):
@@ -112,11 +112,10 @@ def staged(
         stage.start()
     is_cast = False
     try:
-        mark = (PUT_SETTING, [OF_A_REHEARSAL, "yes"])
-        stack.database(create=True).write([mark])
+        put_setting(stack.database(create=True), OF_A_REHEARSAL, "yes")
         given = {name: node.address for name, node in plan.blueprint.nodes.items()}
         # The way out opens only once the cast has fenced the real nodes off.
-        _warn_of_strays(stack, given, stage.cast(given, wanted, online=online))
+        _warn_of_strays(stack, given, stage.assign(given, wanted, online=online))
         with stage.online() if online else contextlib.nullcontext():
             stage.hold(kept_for=stack.options.project if keep else None)
             is_cast = True
@@ -130,7 +129,7 @@ def staged(
 def shell(stack: Workspace, node: str, command: Sequence[str]) -> int:
     require_kept(stack, "to enter")
     try:
-        words, env = _stage(stack).entrance(node)
+        words, env = _stage(stack).entry_command(node)
     except NodeError as error:
         raise InputError.of(error.diagnostics) from None
     script = 'cd "$1" 2> /dev/null || cd; shift; test $# = 0 || exec "$@"; '
@@ -143,7 +142,7 @@ def shell(stack: Workspace, node: str, command: Sequence[str]) -> int:
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
-def _stage(stack: Workspace) -> Stage:
+def _stage(stack: Workspace) -> StandIns:
     assert stack.stage
     return stack.stage
 
@@ -171,7 +170,7 @@ def _work(stack: str, node: str) -> str:
     return f"{HOME}/.formup/stacks/{stack}/{node}/work"
 
 
-def _changed(stack: str, stage: Stage) -> Iterator[FilesChanged]:
+def _changed(stack: str, stage: StandIns) -> Iterator[FilesChanged]:
     """Paths in the work directory are relative, and the runners' own are left out."""
     home, name = r"(.*/\.formup|/var/tmp/formup-\d+)", re.escape(stack)
     of_runners = re.compile(rf"{home}/(cache|stacks/{name}(?!/[^/]+/work/))(/|$)")
@@ -199,7 +198,7 @@ def _warn_of_strays(stack: Workspace, given: dict[str, str], got: dict[str, list
 def _clear(stack: Workspace) -> None:
     stack.close()
     state = stack.options.state_path
-    with worded(state):
+    with as_state_error(state):
         for path in (stack.options.key_path, *state.parent.glob(f"{state.name}-*"), state):
             path.unlink(missing_ok=True)
 

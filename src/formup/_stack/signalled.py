@@ -9,7 +9,7 @@ from typing import Any
 
 from formup._model.ports import LogSink
 from formup._model.work import Job, Outcome
-from formup._state.signals import SignalStore, Terms
+from formup._state.signals import ReplyRules, SignalStore
 
 _POLL = 0.1
 _PATIENCE = 3600  # as Heat's own timeout of a stack
@@ -50,9 +50,9 @@ async def collected(
         return outcome
     delivery = post.delivery(token)
     assert delivery
-    if delivery.terms.is_silent:
+    if delivery.rules.is_silent:
         return _NOTHING_TO_TELL
-    while (reply := (standing := post.standing(token)).reply) is None:
+    while (reply := (standing := post.status(token)).reply) is None:
         is_late = time.time() > delivery.since + _PATIENCE
         why = "within an hour" if standing.can_reply else "before its credential became void"
         is_over = is_late or not standing.can_reply
@@ -62,7 +62,7 @@ async def collected(
             return Outcome("void", message=f"the node did not fetch it {why}" * is_over)
         await asyncio.sleep(_POLL)
     log.write(0, "".join(str(reply.get(name) or "") for name in _STREAMS).encode())
-    return _verdict(reply, delivery.terms)
+    return _verdict(reply, delivery.rules)
 
 
 async def _deliver(
@@ -84,12 +84,12 @@ async def _deliver(
         "id": str(uuid.uuid5(uuid.NAMESPACE_OID, token)),
         "creation_time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
     }
-    terms = Terms(job.args["silent"], step["outputs"], step.get("earlier", {}))
+    terms = ReplyRules(job.args["silent"], step["outputs"], step.get("earlier", {}))
     post.deliver(stack, token, document, terms, lasts=step["action"] != "DELETE")
     return None
 
 
-def _verdict(reply: dict[str, Any], terms: Terms) -> Outcome:
+def _verdict(reply: dict[str, Any], terms: ReplyRules) -> Outcome:
     status = reply.get("deploy_status_code") or 0
     if str(status) != "0":
         code = status if isinstance(status, int) and abs(status) < 1 << 31 else None

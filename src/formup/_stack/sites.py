@@ -14,18 +14,18 @@ from formup._state.lock import who
 from formup._transport.settings import Settings
 
 if TYPE_CHECKING:
-    from formup._transport.sites.transport import Sites
+    from formup._transport.sites.transport import SiteTransport
 
 
 def transport(
     options: Options, settings: Settings, listener: Listener, is_stale: Callable[[str], bool]
-) -> "Sites":
+) -> "SiteTransport":
     _require(NodeError)
     from formup._transport.sites.frames import Open
-    from formup._transport.sites.transport import Sites
+    from formup._transport.sites.transport import SiteTransport
 
     opening = Open(settings.stack, who(), settings.link_timeout, settings.reconnect_timeout)
-    return Sites(opening, _version(), dict(options.env), settings.pins, listener, is_stale)
+    return SiteTransport(opening, _version(), dict(options.env), settings.pins, listener, is_stale)
 
 
 def serve(

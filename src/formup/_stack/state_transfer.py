@@ -14,7 +14,7 @@ from formup._model.errors import FormupError, InputError
 from formup._stack.workspace import Workspace
 from formup._state import export
 from formup._state.database import VersionError
-from formup._state.sqlite import SqliteDatabase, worded
+from formup._state.sqlite import SqliteDatabase, as_state_error
 
 
 def export_stack(stack: Workspace, out: BinaryIO) -> None:
@@ -33,7 +33,7 @@ def import_export(stack: Workspace, given: BinaryIO, *, overwrite: bool) -> str:
     """Return the stack's name, which is in the nodes' paths and so cannot change."""
     with _scratch() as path:
         # An export of an earlier formup is upgraded, and that must not change the user's file.
-        with worded(path), path.open("wb") as file:
+        with as_state_error(path), path.open("wb") as file:
             shutil.copyfileobj(given, file)
         try:
             source = SqliteDatabase(path, create=False)

@@ -48,7 +48,7 @@ from formup._state.vault import Vault
 from formup._state.views import Views
 
 if TYPE_CHECKING:
-    from formup._rehearsal.stage import Stage
+    from formup._rehearsal.client import StandIns
     from formup._stack.providers import Providers
 
 
@@ -154,12 +154,12 @@ class Workspace:
         return self.store.lock(self.name)
 
     @functools.cached_property
-    def stage(self) -> "Stage | None":
+    def stage(self) -> "StandIns | None":
         if not self.options.is_rehearsal:
             return None
-        from formup._rehearsal.stage import Stage
+        from formup._rehearsal.client import StandIns
 
-        return Stage(self.options.state_path.parent, self.options.inherited_env)
+        return StandIns(self.options.state_path.parent, self.options.inherited_env)
 
     def views(self) -> Views:
         return Views(self.database(), self.name, live=self.lock.holder() is not None)

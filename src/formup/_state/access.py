@@ -17,12 +17,17 @@ from formup._state.database import Database, upsert
 from formup._state.vault import Vault
 
 Kind = Literal["agent", "collector"]
-PUT_SETTING = upsert("settings", "name", "value")
+_PUT_SETTING = upsert("settings", "name", "value")
 
 
 def setting(database: Database, name: str) -> str:
     rows = database.rows("SELECT value FROM settings WHERE name = ?", name)
     return str(rows[0][0]) if rows else ""
+
+
+def put_setting(database: Database, name: str, value: str) -> None:
+    """Store a setting of the whole state, in place of any earlier value."""
+    database.write([(_PUT_SETTING, (name, value))])
 
 
 def is_same(given: str, expected: str) -> bool:
@@ -47,7 +52,7 @@ class Access:
         # From here on, credentials and sealed values depend on the key.
         self.require_key()
         values["key"] = self._vault.save() or ""
-        self._database.write((PUT_SETTING, pair) for pair in values.items())
+        self._database.write((_PUT_SETTING, pair) for pair in values.items())
 
     def enroll(self, node: str, kind: Kind) -> str:
         """Return the node's new credential. Any earlier one is void."""

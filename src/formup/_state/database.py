@@ -70,5 +70,5 @@ def refuse_unknown_version(version: int, name: object) -> None:
         )
 
 
-def foreign(name: object) -> InputError:
+def not_a_state(name: object) -> InputError:
     return InputError(f"{name} is not a formup state", "choose another with --state")

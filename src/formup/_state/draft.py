@@ -9,7 +9,7 @@ from formup._state.database import Statement
 _MAPS = ("units", "open_attempts", *get_args(EntryKind))
 
 
-class Draft:
+class LedgerDraft:
     """The statements that are held back, and the snapshot as it was before them."""
 
     def __init__(self, snapshot: Snapshot) -> None:

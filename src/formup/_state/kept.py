@@ -40,7 +40,7 @@ def generated_names(database: Database, stack: str) -> list[str]:
     return [name for (name,) in database.rows(query, stack)]
 
 
-def keeping(stack: str, kept: Kept | None, vault: Vault) -> Iterator[Statement]:
+def keep_statements(stack: str, kept: Kept | None, vault: Vault) -> Iterator[Statement]:
     """What stores it in place of the last. None leaves nothing."""
     yield f"DELETE FROM entries WHERE stack = ? AND kind = '{_KIND}'", (stack,)
     if kept is not None:

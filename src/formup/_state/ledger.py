@@ -24,12 +24,12 @@ from formup._model.work import Action, Fingerprint, Job, Outcome
 from formup._state import outlines, specs
 from formup._state.database import Database, Statement, upsert
 from formup._state.definitions import Definitions
-from formup._state.draft import Draft
-from formup._state.kept import keeping
+from formup._state.draft import LedgerDraft
+from formup._state.kept import keep_statements
 from formup._state.lock import who
-from formup._state.pruning import pruning
-from formup._state.reading import load_snapshot
-from formup._state.scrubbing import Scrubber
+from formup._state.prune import prune_statements
+from formup._state.scrubber import Scrubber
+from formup._state.snapshot import load_snapshot
 from formup._state.vault import Vault
 
 KEPT_RUNS = 50
@@ -50,7 +50,7 @@ class SqlLedger:
         self._stack = stack
         self.vault = vault
         self._pending: list[Statement] = []
-        self._draft: Draft | None = None
+        self._draft: LedgerDraft | None = None
         self._last_on: dict[str, int] | None = None  # by host
         self._blobs: set[str] = set()
         self._text_digest = functools.lru_cache(256)(
@@ -93,7 +93,7 @@ class SqlLedger:
         self._pending.append((statement, (self._stack, _encode(notes), self._run)))
 
     def open_draft(self) -> None:
-        self._draft = self._draft or Draft(self.snapshot)
+        self._draft = self._draft or LedgerDraft(self.snapshot)
 
     def keep_draft(self) -> None:
         if self._draft:
@@ -115,7 +115,7 @@ class SqlLedger:
             _encode(summary),
             self._run,
         )
-        self._pending += pruning(self._stack, self.snapshot, KEPT_RUNS, self._text_digest)
+        self._pending += prune_statements(self._stack, self.snapshot, KEPT_RUNS, self._text_digest)
         self._blobs.clear()
         self.commit()
         if self._loaded is not None:
@@ -234,7 +234,7 @@ class SqlLedger:
         return int(self._database.rows(query, self._stack)[0][0])
 
     def keep_options(self, kept: Kept | None) -> None:
-        self._pending += keeping(self._stack, kept, self.vault)
+        self._pending += keep_statements(self._stack, kept, self.vault)
 
     def remember(self, blueprint: Blueprint, *, is_applied: bool = True) -> None:
         self._loaded = blueprint.secrets

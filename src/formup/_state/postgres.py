@@ -21,7 +21,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from formup._model.errors import InputError, StateError
 from formup._state import migrations, stalls
-from formup._state.database import Database, Statement, foreign, refuse_unknown_version
+from formup._state.database import Database, Statement, not_a_state, refuse_unknown_version
 from formup._state.lock import Lock
 from formup._state.sqlite import SqliteDatabase
 
@@ -185,7 +185,7 @@ class _Session:
             t for (t,) in self.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'formup'")
         ]
         if tables and not {"version", "holders"} <= set(tables):
-            raise foreign(f"the schema 'formup' in {self._name}")
+            raise not_a_state(f"the schema 'formup' in {self._name}")
         version: int = self.rows("SELECT version FROM version")[0][0] if tables else 0
         refuse_unknown_version(version, self._name)
         return version

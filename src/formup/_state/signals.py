@@ -22,7 +22,7 @@ _IS_CURRENT = """(
 )"""
 
 
-class Terms(Struct, frozen=True):
+class ReplyRules(Struct, frozen=True):
     """How a reply is to be read. It is stored: add fields with defaults, and rename none."""
 
     is_silent: bool
@@ -32,10 +32,10 @@ class Terms(Struct, frozen=True):
 
 class Delivery(Struct, frozen=True):
     since: float
-    terms: Terms
+    rules: ReplyRules
 
 
-class Standing(Struct, frozen=True):
+class DeliveryStatus(Struct, frozen=True):
     reply: dict[str, Any] | None
     is_fetched: bool
     can_reply: bool  # not once the credential that fetched it is void, or the node has none
@@ -49,12 +49,12 @@ class SignalStore:
         self._vault = vault
 
     def deliver(
-        self, stack: str, token: str, document: dict[str, Any], terms: Terms, *, lasts: bool
+        self, stack: str, token: str, document: dict[str, Any], rules: ReplyRules, *, lasts: bool
     ) -> None:
         """For a stored attempt. One that `lasts` takes the place of its unit's earlier one."""
         query = "SELECT attempt, task, node FROM attempts WHERE stack = ? AND token = ?"
         ((attempt, task, node),) = self._database.rows(query, stack, token)
-        row = (token, stack, attempt, task, node, lasts, time.time(), self._seal([document, terms]))
+        row = (token, stack, attempt, task, node, lasts, time.time(), self._seal([document, rules]))
         self._database.write(
             [
                 (
@@ -69,17 +69,17 @@ class SignalStore:
     def delivery(self, token: str) -> Delivery | None:
         query = "SELECT since, document FROM deliveries WHERE token = ?"
         for since, sealed in self._database.rows(query, token):
-            return Delivery(since, msgspec.convert(self._open(sealed)[1], Terms))
+            return Delivery(since, msgspec.convert(self._open(sealed)[1], ReplyRules))
         return None
 
-    def standing(self, token: str) -> Standing:
+    def status(self, token: str) -> DeliveryStatus:
         ((reply, fetcher, nonce),) = self._database.rows(
             "SELECT reply, fetcher, nonce FROM deliveries d LEFT JOIN enrolments e"
             " ON e.node = d.node AND kind = 'collector' WHERE token = ?",
             token,
         )
         can_reply = nonce is not None and fetcher in (None, nonce)
-        return Standing(reply and self._open(reply), fetcher is not None, can_reply)
+        return DeliveryStatus(reply and self._open(reply), fetcher is not None, can_reply)
 
     def withdraw(self, token: str) -> bool:
         """Return whether it is gone, which it is not if it has just been fetched."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from formup._model.errors import StateError
 from formup._state import migrations
-from formup._state.database import Database, Statement, foreign, refuse_unknown_version
+from formup._state.database import Database, Statement, not_a_state, refuse_unknown_version
 from formup._state.lock import Lock
 
 APPLICATION_ID = int.from_bytes(b"fmup")
@@ -29,13 +29,13 @@ def make_directory(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def worded(path: Path) -> Iterator[None]:
+def as_state_error(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_NOTADB:
-            raise foreign(path) from None
+            raise not_a_state(path) from None
         text = error.strerror if isinstance(error, OSError) else str(error)
         if code == sqlite3.SQLITE_CORRUPT:
             remedy = "restore it from a backup"
@@ -66,7 +66,7 @@ class SqliteDatabase:
 
     def __init__(self, path: Path | None, *, create: bool) -> None:
         self.path = path or Path(":memory:")
-        with worded(self.path):
+        with as_state_error(self.path):
             if path and create and not path.exists():
                 make_directory(path.parent)
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
@@ -91,17 +91,17 @@ class SqliteDatabase:
         self._connection.close()
 
     def rows(self, query: str, *values: object) -> list[Any]:
-        with worded(self.path):
+        with as_state_error(self.path):
             return self._connection.execute(query, values).fetchall()
 
     def write(self, statements: Iterable[Statement]) -> None:
-        with worded(self.path), self._transaction("IMMEDIATE"):
+        with as_state_error(self.path), self._transaction("IMMEDIATE"):
             for statement, values in statements:
                 self._connection.execute(statement, values)
 
     @contextlib.contextmanager
     def consistent(self) -> Iterator[None]:
-        with worded(self.path), self._transaction("DEFERRED"):
+        with as_state_error(self.path), self._transaction("DEFERRED"):
             yield
 
     @contextlib.contextmanager
@@ -116,7 +116,7 @@ class SqliteDatabase:
             " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if tables and application != APPLICATION_ID:
-            raise foreign(self.path)
+            raise not_a_state(self.path)
         refuse_unknown_version(version, self.path)
         return int(version)
 
@@ -157,7 +157,7 @@ class FileLock(Lock):
     @contextlib.contextmanager
     def _at_hand(self) -> Iterator[Callable[[str], bool]]:
         def take(holder: str) -> bool:
-            with worded(self._path):
+            with as_state_error(self._path):
                 if not _flock(fd, fcntl.LOCK_EX):
                     return False
             with contextlib.suppress(OSError):
@@ -165,7 +165,7 @@ class FileLock(Lock):
                 os.write(fd, holder.encode())
             return True
 
-        with worded(self._path):
+        with as_state_error(self._path):
             make_directory(self._path.parent)
             fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         try:

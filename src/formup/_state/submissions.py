@@ -14,7 +14,7 @@ UNHEALTHY = "CHECK_FAILED"
 _KEPT_EVENTS = 10_000  # of one stack
 
 
-class Request(Struct, frozen=True):
+class StackRequest(Struct, frozen=True):
     """It is stored: add fields with defaults, and rename none."""
 
     template: str
@@ -67,11 +67,11 @@ class Submissions:
     def outline(self, stack: str) -> Outline:
         return msgspec.json.decode(self._sealed("outline", stack), type=Outline)
 
-    def request(self, stack: str) -> Request:
-        return msgspec.json.decode(self._sealed("request", stack), type=Request)
+    def request(self, stack: str) -> StackRequest:
+        return msgspec.json.decode(self._sealed("request", stack), type=StackRequest)
 
     def begin(
-        self, stack: str, identity: str, action: str, outline: Outline, request: Request
+        self, stack: str, identity: str, action: str, outline: Outline, request: StackRequest
     ) -> None:
         sealed = [self._vault.seal(msgspec.json.encode(each), True) for each in (outline, request)]
         statement = (
@@ -86,18 +86,18 @@ class Submissions:
                     " WHERE stack = ?1 ORDER BY event DESC LIMIT 1 OFFSET ?2)",
                     (stack, _KEPT_EVENTS),
                 ),
-                *_turn(stack, action, "IN_PROGRESS", f"Stack {action} started"),
+                *_status_change(stack, action, "IN_PROGRESS", f"Stack {action} started"),
             ]
         )
 
-    def turn(self, stack: str, action: str, status: str, reason: str) -> None:
-        self._database.write(_turn(stack, action, status, reason))
+    def set_status(self, stack: str, action: str, status: str, reason: str) -> None:
+        self._database.write(_status_change(stack, action, status, reason))
 
     def remove(self, stack: str) -> None:
         tables = ("submissions", "events", "deliveries")
         self._database.write((f"DELETE FROM {t} WHERE stack = ?", [stack]) for t in tables)
 
-    def note(self, stack: str, resource: str, status: str, reason: str) -> None:
+    def add_event(self, stack: str, resource: str, status: str, reason: str) -> None:
         self._database.write([_event(stack, resource, status, reason)])
 
     def events(self, stack: str) -> list[StackEvent]:
@@ -120,7 +120,7 @@ class Submissions:
         return self._vault.open(self._database.rows(query, stack)[0][0])
 
 
-def _turn(stack: str, action: str, status: str, reason: str) -> list[Statement]:
+def _status_change(stack: str, action: str, status: str, reason: str) -> list[Statement]:
     statement = "UPDATE submissions SET action = ?, status = ?, reason = ? WHERE stack = ?"
     return [
         (statement, (action, status, reason, stack)),

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from formup._model.errors import InputError, StateError
-from formup._state.ignoring import DRAFT, is_in_repository, keep_out_of_git, refuse_if_tracked
-from formup._state.sqlite import worded
+from formup._state.gitignore import DRAFT, is_in_repository, keep_out_of_git, refuse_if_tracked
+from formup._state.sqlite import as_state_error
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -104,7 +104,7 @@ class Vault:
             return None
         assert not self._is_for_plan
         if self._unsaved:
-            with worded(self._file):
+            with as_state_error(self._file):
                 self._write(self._key)
             self._unsaved = False
         elif not (self._given or self._is_out_of_git) and _MADE.fullmatch(self._key):
@@ -162,7 +162,7 @@ class Vault:
     def _find(self) -> bytes:
         if self._given:
             return os.fsencode(self._given)
-        with worded(self._file):
+        with as_state_error(self._file):
             if self._file.exists():
                 if self._file.stat().st_mode & 0o077:
                     raise InputError(

@@ -14,7 +14,7 @@ from formup._model.moves import moved_since
 from formup._model.names import natural
 from formup._model.records import RunNotes, Waited
 from formup._state.database import Database
-from formup._state.reading import ENTRY_TYPES
+from formup._state.snapshot import ENTRY_TYPES
 from formup._state.vault import Vault
 
 _ATTEMPT = (

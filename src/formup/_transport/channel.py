@@ -17,7 +17,7 @@ from formup._model.contact import Contact
 from formup._model.errors import NodeError
 from formup._model.work import Node
 from formup._runner.wire import MAGIC, sized
-from formup._transport import bundles
+from formup._transport import runner_code
 from formup._transport.settings import Settings
 
 _T = TypeVar("_T")
@@ -34,18 +34,18 @@ class LinkLost(NodeError):
     """The link ended. Another may succeed, and finds the node's work going on."""
 
 
-class Garbled(LinkLost):
+class GarbledMessage(LinkLost):
     """Another link may well bring the same."""
 
 
-class Outdated(LinkLost):
+class OutdatedGroups(LinkLost):
     """The runner has started nothing, because its user's groups have changed since it began."""
 
     def __init__(self) -> None:
         super().__init__("the user's groups have changed")
 
 
-class Refused(NodeError):
+class RunnerRefused(NodeError):
     """The runner could not do what it was asked. The link itself is sound."""
 
 
@@ -69,7 +69,7 @@ def loader(settings: Settings, node: Node, login: Greeting | None = None) -> byt
     """The program that starts a runner. With the `login` user's greeting, it is one under sudo."""
     is_local = node.transport == "local" and not settings.stand_in
     home = os.fsencode(settings.made_local_home()) if is_local and not login else b""
-    return bundles.loader(
+    return runner_code.loader(
         _NEED,
         home,
         {
@@ -150,7 +150,7 @@ class Channel:
                 return
             end = _HEADER + int.from_bytes(buffer[len(MAGIC) : _HEADER])
             if end > _MAX_FRAME:
-                raise Garbled("the node sent a message that is too large")
+                raise GarbledMessage("the node sent a message that is too large")
             if len(buffer) < end:
                 return
             body = bytes(buffer[_HEADER:end])
@@ -159,7 +159,7 @@ class Channel:
             try:
                 self._dispatch(*_FRAME.decode(body))
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                raise Garbled("the node sent a garbled message") from None
+                raise GarbledMessage("the node sent a garbled message") from None
         del buffer[: -len(MAGIC)]
 
     def fail(self, error: NodeError) -> None:
@@ -185,14 +185,14 @@ class Channel:
     def _send(self, number: int, op: str, fields: dict[str, object]) -> None:
         if not self._error:
             request = msgspec.to_builtins({"op": op, "id": number, **fields}, builtin_types=[bytes])
-            self._write(sized(marshal.dumps(request, bundles.MARSHAL_VERSION)))
+            self._write(sized(marshal.dumps(request, runner_code.MARSHAL_VERSION)))
 
     def _dispatch(self, kind: str, number: int, raw: msgspec.Raw) -> None:
         request = self._requests.get(number)
         if request is None or request.future.done():
             return
         if kind == "need":
-            self._write(bundles.runner(msgspec.msgpack.decode(raw, type=bytes)))
+            self._write(runner_code.runner(msgspec.msgpack.decode(raw, type=bytes)))
         elif kind == "data" and request.on_data:
             request.on_data(*_DATA.decode(raw))
         elif kind == "outputs" and request.on_outputs:
@@ -201,10 +201,10 @@ class Channel:
             request.future.set_result(msgspec.msgpack.decode(raw, type=request.kind))
             del self._requests[number]
         elif kind == "outdated":
-            _reject(request.future, Outdated())
+            _reject(request.future, OutdatedGroups())
             del self._requests[number]
         elif kind == "error":
-            _reject(request.future, Refused(msgspec.msgpack.decode(raw, type=str)))
+            _reject(request.future, RunnerRefused(msgspec.msgpack.decode(raw, type=str)))
             del self._requests[number]
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from formup._model.errors import NodeError
 from formup._model.work import Node
-from formup._transport import bootstrap, bundles, instances, relay, ssh
+from formup._transport import bootstrap, instances, relay, runner_code, ssh
 from formup._transport.bastions import Bastions
 from formup._transport.channel import LinkLost, loader
 from formup._transport.link import Link, LoginFailed
@@ -49,7 +49,7 @@ class Dialer:
                 return await self._pulled(node)
             try:
                 return await self._remote(node, unshared)
-            except ssh.Unresolved:
+            except ssh.UnresolvedHost:
                 if node.ssh.host or node.address == node.name or node.name in self._by_address:
                     raise
                 self._by_address.add(node.name)
@@ -75,7 +75,7 @@ class Dialer:
 
     async def _local(self, node: Node, python: list[str], env: Mapping[str, str]) -> Link:
         program = loader(self._settings, node)
-        argv = [*python, *bundles.python_arguments(program)]
+        argv = [*python, *runner_code.python_arguments(program)]
         link = Link(node, self._settings, functools.partial(Process, argv, env))
         try:
             await link.open(program)
@@ -122,7 +122,7 @@ class Dialer:
 
     async def _login(self, node: Node, argv: list[str], unshared: bool) -> Link:
         program = loader(self._settings, node)
-        arguments = bundles.python_arguments(program)
+        arguments = runner_code.python_arguments(program)
         while True:
             search = node.name in self._unusual
             command = ssh.remote_python(node, arguments, search=search)

@@ -8,10 +8,10 @@ import time
 from collections.abc import Mapping
 
 from formup._model.work import Node
-from formup._transport.pins import Pins
+from formup._transport.pins import PinnedHostKeys
 
 
-def options(node: Node, effective: Mapping[str, str], pins: Pins) -> list[str]:
+def options(node: Node, effective: Mapping[str, str], pins: PinnedHostKeys) -> list[str]:
     """`effective` is what ssh would do without these. They only ever make its checks stricter."""
     assert node.origin
     given = {"HostKeyAlias": node.name, "CheckHostIP": "no"}

@@ -23,7 +23,7 @@ class LoginFailed(NodeError):
         self.errors = errors
 
 
-class Silent(LinkLost):
+class LinkSilent(LinkLost):
     pass
 
 
@@ -47,7 +47,7 @@ class Link:
         try:
             await self.channel.boot(loader)
         except LinkLost as error:
-            if not isinstance(error, Silent) and self._stream.closed.done():
+            if not isinstance(error, LinkSilent) and self._stream.closed.done():
                 raise LoginFailed(*await self._stream.verdict()) from None
             raise
         finally:
@@ -118,7 +118,7 @@ class Link:
             self._timer = self._next_tick()
         else:
             self.drop(
-                Silent(
+                LinkSilent(
                     f"no answer for {self._settings.link_timeout:g}s",
                     "check that the node is up; --link-timeout waits longer",
                 )

@@ -9,7 +9,7 @@ from pathlib import Path
 from formup._model.errors import StateError
 
 
-class Pins:
+class PinnedHostKeys:
     def __init__(self, path: Path) -> None:
         self.path = path
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from formup._model.errors import NodeError, NoSuchUser
 from formup._model.events import Listener, Notice
 from formup._model.work import Node
-from formup._transport.channel import Channel, LinkLost, Outdated
+from formup._transport.channel import Channel, LinkLost, OutdatedGroups
 from formup._transport.dialer import MAX_HANDSHAKES, Dialer
 from formup._transport.link import Link
 from formup._transport.settings import Settings
@@ -38,7 +38,7 @@ def _serves(link: Link, node: Node) -> bool:
     return not link.error and (link.node.label, link.node.login) == (node.label, node.login)
 
 
-class Pool:
+class LinkPool:
     def __init__(
         self,
         settings: Settings,
@@ -66,7 +66,7 @@ class Pool:
                 link, channel = self.peek(node, user) or await self._connect(node, user)
                 try:
                     yield link, channel
-                except Outdated:
+                except OutdatedGroups:
                     await self._retire(link, channel)
                     raise
             finally:
@@ -114,7 +114,7 @@ class Pool:
             assert user
             try:
                 link.sudo[user] = await self._sudo.become(link, user)
-            except Outdated:
+            except OutdatedGroups:
                 await self._retire(link, link.channel)
                 raise
             self._on_greeting(link.sudo[user])
@@ -130,7 +130,7 @@ class Pool:
             return
         self._renewed.add(link.node.name)
         # Whoever else waits on the link gets this error, and asks again on the next.
-        link.error = Outdated()
+        link.error = OutdatedGroups()
         await link.close(wait=True)
 
     def _channel(self, link: Link, user: str | None) -> Channel | None:

@@ -15,14 +15,21 @@ from formup._model.events import Listener, Notice
 from formup._model.masking import Masker
 from formup._model.ports import LogSink
 from formup._model.work import Job, Node, Outcome
-from formup._transport import bundles
-from formup._transport.channel import Channel, Garbled, Greeting, LinkLost, Outdated, Refused
-from formup._transport.link import Link, Silent
-from formup._transport.pool import Pool
+from formup._transport import runner_code
+from formup._transport.channel import (
+    Channel,
+    GarbledMessage,
+    Greeting,
+    LinkLost,
+    OutdatedGroups,
+    RunnerRefused,
+)
+from formup._transport.link import Link, LinkSilent
+from formup._transport.pool import LinkPool
 from formup._transport.settings import Settings
 from formup._transport.ssh import HostKeyError
 from formup._transport.sudo import Sudo
-from formup._transport.uploads import send_parcels, send_payloads
+from formup._transport.uploads import send_bundles, send_payloads
 
 _T = TypeVar("_T")
 _FIRST_PAUSE = 0.05
@@ -32,7 +39,7 @@ _RENEWALS = 3
 Facts = dict[str, str | int | float | bool | list[str] | None]
 
 
-class Runners:
+class RunnerTransport:
     def __init__(
         self,
         settings: Settings,
@@ -50,7 +57,7 @@ class Runners:
         # Attempts of an earlier machine. A line in its successor's journal would pass for work.
         self._elsewhere: set[str] = set()
         sudo = Sudo(settings, lambda text: masker.add([text]))
-        self._pool = Pool(settings, sudo, self._sweep, listener)
+        self._pool = LinkPool(settings, sudo, self._sweep, listener)
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
         return (await self.greeting(node, user)).contact
@@ -110,13 +117,13 @@ class Runners:
             if (job.payloads or job.parcels) and may_start():
                 try:
                     await send_payloads(channel, token, job.payloads)
-                    await send_parcels(channel, token, job.parcels)
-                except Refused as error:
+                    await send_bundles(channel, token, job.parcels)
+                except RunnerRefused as error:
                     problem = f"cannot send a file: {error}"
             fields: dict[str, object] = {
                 "attempt": token,
                 "job": _for_node(job),
-                "hook": None if job.hook in channel.hooks else bundles.hook(job.hook),
+                "hook": None if job.hook in channel.hooks else runner_code.hook(job.hook),
                 "start": not problem and may_start(),
                 "offset": log.offset,
                 "hold_log": log.hold,
@@ -173,7 +180,7 @@ class Runners:
                         self._sudo_users[node.name].add(user)
                     return await act(link, channel)
             except NodeError as error:
-                if isinstance(error, Outdated) and renewals < _RENEWALS:
+                if isinstance(error, OutdatedGroups) and renewals < _RENEWALS:
                     renewals += 1
                     continue
                 known = node.name in self._reached or downtime is not None
@@ -183,7 +190,7 @@ class Runners:
                 if give_up_at is None or (
                     connected_at
                     and loop.time() - connected_at > pause
-                    and not isinstance(error, Garbled)
+                    and not isinstance(error, GarbledMessage)
                 ):
                     give_up_at = loop.time() + (patience if known else self._settings.link_timeout)
                     pause = _FIRST_PAUSE
@@ -204,6 +211,6 @@ def _for_node(job: Job) -> object:
 
 def _may_pass(error: NodeError, known: bool) -> bool:
     """A node that was there may be restarting. One that never was gets no such benefit."""
-    if isinstance(error, HostKeyError | SudoError | Refused):
+    if isinstance(error, HostKeyError | SudoError | RunnerRefused):
         return False
-    return known or (isinstance(error, LinkLost) and not isinstance(error, Silent))
+    return known or (isinstance(error, LinkLost) and not isinstance(error, LinkSilent))

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from formup._transport.pins import Pins
+from formup._transport.pins import PinnedHostKeys
 
 # Puts a question to the user, hiding the answer if told to. None means that there is no answer.
 Ask: TypeAlias = Callable[[str, bool], str | None]
@@ -23,7 +23,7 @@ class Settings(Struct, frozen=True):
     sudo_password: str | None
     ask: Ask | None
     relay: Callable[[], str]  # the path of the server's socket, which a restart changes
-    pins: Pins
+    pins: PinnedHostKeys
     # In a rehearsal: for a node's name, the command and the environment of its stand-in's Python.
     stand_in: Callable[[str], tuple[list[str], dict[str, str]]] | None = None
 

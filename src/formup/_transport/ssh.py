@@ -33,7 +33,7 @@ class UnknownHostKey(HostKeyError):
     pass
 
 
-class Unresolved(NodeError):
+class UnresolvedHost(NodeError):
     pass
 
 
@@ -116,7 +116,7 @@ def explain(node: Node, status: int, errors: str, *, unshared: bool = False) -> 
         return _host_key_error(errors, by_hand)
     if "Could not resolve hostname" in errors:
         reason = next(line for line in lines if "Could not resolve" in line)
-        return Unresolved(
+        return UnresolvedHost(
             reason,
             "add it to your SSH config, name that with --ssh-config, or give the node an 'address'",
         )

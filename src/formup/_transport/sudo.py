@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 
 from formup._model.errors import NodeError, NoSuchUser, SudoError
-from formup._transport import bundles
+from formup._transport import runner_code
 from formup._transport.channel import Channel, LinkLost, loader
 from formup._transport.link import Link
 from formup._transport.settings import Settings
@@ -96,7 +96,10 @@ class Sudo:
                 channel.fail(_refusal(user, future.result()[1]))
 
         program = loader(self._settings, link.node, link.channel.greeting)
-        python = [link.channel.greeting.python, *map(str.encode, bundles.python_arguments(program))]
+        python = [
+            link.channel.greeting.python,
+            *map(str.encode, runner_code.python_arguments(program)),
+        ]
         channel = Channel(lambda data: link.channel.tell("feed", tunnel=number, data=data))
         fields: dict[str, object] = {"argv": [*_command(options, user), *python]}
         number, ended = link.channel.stream(

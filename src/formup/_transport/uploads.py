@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from formup._model.work import FileBundle, FileEntry, Payload
-from formup._transport.channel import Channel, Refused
+from formup._transport.channel import Channel, RunnerRefused
 
 _PIECE = 1 << 18
 _IN_FLIGHT = 4
@@ -29,10 +29,10 @@ async def send_payloads(channel: Channel, token: str, payloads: tuple[Payload, .
         await answer
     for payload, whole in endings:
         if not whole.result():
-            raise Refused(f"{payload.source} has changed since the plan was made")
+            raise RunnerRefused(f"{payload.source} has changed since the plan was made")
 
 
-async def send_parcels(channel: Channel, token: str, parcels: tuple[FileBundle, ...]) -> None:
+async def send_bundles(channel: Channel, token: str, parcels: tuple[FileBundle, ...]) -> None:
     """Only the files that the node has in no parcel yet. Raises Refused, as above."""
     digests = [parcel.digest for parcel in parcels]
     lacking = await channel.ask("parcels", list[str], attempt=token, digests=digests)
@@ -48,7 +48,7 @@ async def send_parcels(channel: Channel, token: str, parcels: tuple[FileBundle, 
         for answer in unanswered:
             await answer
     if lacking and await channel.ask("parcels", list[str], attempt=token, digests=lacking):
-        raise Refused("one of the task's files has changed since the plan was made")
+        raise RunnerRefused("one of the task's files has changed since the plan was made")
 
 
 def _batches(files: Iterable[FileEntry]) -> Iterator[list[tuple[str, int, bytes]]]:
@@ -69,4 +69,4 @@ def pieces_of(path: str) -> Iterator[bytes]:
         with open(path, "rb") as file:
             yield from iter(lambda: file.read(_PIECE), b"")
     except OSError as error:
-        raise Refused(f"cannot read {path}: {error.strerror}") from None
+        raise RunnerRefused(f"cannot read {path}: {error.strerror}") from None

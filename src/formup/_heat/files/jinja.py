@@ -17,7 +17,7 @@ from formup._source.folder import Folder
 from formup._source.text import MAX_FILE_BYTES
 
 
-class Renderer:
+class JinjaRenderer:
     def __init__(self, root: Path, folder: Folder) -> None:
         self._root = root
         self._folder = folder
@@ -33,7 +33,7 @@ class Renderer:
             marked = self._render(path, variables, marked=True)
         except InputError:
             marked = ""
-        return origins.Rendered(name, text, marked, list(self._sources.values()))
+        return origins.RenderedSource(name, text, marked, list(self._sources.values()))
 
     def _render(self, path: Path, variables: dict[str, Any], *, marked: bool) -> str:
         def find(environment: jinja2.Environment, name: str) -> jinja2.Template:

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from formup._heat.files.tree import ROLES, SUFFIX, JinjaTree, Recipe
-from formup._heat.language.template import Template
+from formup._heat.language.template import ParsedTemplate
 from formup._model.definition import StoredFile
 from formup._model.diagnostics import Diagnostic, Diagnostics, Place, Source
 from formup._model.errors import InputError
@@ -22,7 +22,7 @@ from formup._source.tree import Items, Pairs, Scalar, Tree
 TEMPLATE_SUFFIXES = (".yaml", ".template")
 
 
-class Library:
+class FileLibrary:
     """Paths are absolute and normal here, so that each file is read once."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Library:
         self._folder = folder
         self._tree = tree
         self._diagnostics = diagnostics
-        self._templates: dict[Path, Template | InputError] = {}
+        self._templates: dict[Path, ParsedTemplate | InputError] = {}
         self._unreported: dict[Path, list[Diagnostic]] = {}
         self.content = functools.cache(self._content)
 
@@ -60,7 +60,7 @@ class Library:
         source.quotable, self._folder.has_secrets = False, True
         return parse(source, self._diagnostics, ())
 
-    def template(self, path: Path, wanted_at: Place | None) -> Template:
+    def template(self, path: Path, wanted_at: Place | None) -> ParsedTemplate:
         """One that is used. Its mistakes count only now."""
         found = self._read(path, wanted_at)
         self._diagnostics.add(*self._unreported.pop(path, ()))
@@ -78,7 +78,7 @@ class Library:
         ):
             raise unreadable(path, FileNotFoundError(2, os.strerror(2)), wanted_at)
 
-    def _read(self, path: Path, wanted_at: Place | None) -> Template | InputError:
+    def _read(self, path: Path, wanted_at: Place | None) -> ParsedTemplate | InputError:
         """Raises InputError if the file cannot be had."""
         if path not in self._templates:
             source, found = copy.copy(self._source(path, wanted_at)), Diagnostics()
@@ -86,7 +86,7 @@ class Library:
             source.text = source.text.rstrip()
             try:
                 tree = parse(source, found, ())
-                self._templates[path] = template = Template(path, tree, found)
+                self._templates[path] = template = ParsedTemplate(path, tree, found)
                 self._folder.has_secrets |= any(p.hidden for p in template.parameters.values())
                 self._follow(tree, path)
             except InputError as error:

@@ -12,7 +12,7 @@ from formup._model.diagnostics import Place, Source
 _MARK = re.compile("\U0010fffe(\\d+):(\\d+)\U0010ffff")
 
 
-class Rendered(Source):
+class RenderedSource(Source):
     def __init__(self, name: str, text: str, marked: str, sources: list[Source]) -> None:
         super().__init__(name, text)
         self._origins: list[Place] = []

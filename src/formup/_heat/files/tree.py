@@ -16,7 +16,7 @@ from formup._source.folder import Folder
 from formup._source.text import shown_path
 
 if TYPE_CHECKING:
-    from formup._heat.files.jinja import Renderer
+    from formup._heat.files.jinja import JinjaRenderer
 
 SUFFIX = ".j2.yaml"
 ROLES = "roles_data.yaml"
@@ -116,10 +116,10 @@ class JinjaTree:
         return self._folder.read(path).text if path.is_file() else None
 
     @functools.cached_property
-    def _renderer(self) -> "Renderer":
-        from formup._heat.files.jinja import Renderer
+    def _renderer(self) -> "JinjaRenderer":
+        from formup._heat.files.jinja import JinjaRenderer
 
-        return Renderer(self.root, self._folder)
+        return JinjaRenderer(self.root, self._folder)
 
     @functools.cached_property
     def _roles(self) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode, urlunsplit
 
 from formup._heat.language import versions
 from formup._heat.language.syntax import brief
-from formup._heat.language.unknown import outlined
+from formup._heat.language.unknown import shallow_known
 from formup._model.errors import InputError
 
 URL_PARTS = ("scheme", "username", "password", "host", "port", "path", "query", "fragment")
@@ -22,7 +22,7 @@ _NOUNS: dict[type, str] = {str: "text", list: "a list", dict: "a map"}
 
 
 def _expect(data: Any, kind: type, what: str) -> Any:
-    if not isinstance(outlined(data), kind):
+    if not isinstance(shallow_known(data), kind):
         remedy = f"give {_NOUNS[kind]}"
         if data == "":
             remedy += "; a path in get_param that leads nowhere gives ''"
@@ -242,7 +242,7 @@ def member_list_to_map(arguments: list[Any], version: str) -> dict[str, Any]:
 
 
 def _query(arguments: Any, version: str) -> Any:
-    from formup._heat.language.queries import query
+    from formup._heat.language.yaql_function import query
 
     return query(arguments, version)
 

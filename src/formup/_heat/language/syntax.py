@@ -19,17 +19,17 @@ class Constant(Struct, frozen=True):
     data: Any
 
 
-class Listed(Struct, frozen=True):
-    items: list["Node"]
+class ListExpression(Struct, frozen=True):
+    items: list["Expression"]
 
 
-class Mapped(Struct, frozen=True):
-    pairs: dict[str, "Node"]
+class MapExpression(Struct, frozen=True):
+    pairs: dict[str, "Expression"]
 
 
-class Call(Struct, frozen=True):
+class FunctionCall(Struct, frozen=True):
     name: str
-    arguments: "Node"
+    arguments: "Expression"
     place: Place
     in_condition: bool
     subject: str  # the resource, output or condition that it is in
@@ -40,15 +40,15 @@ class Call(Struct, frozen=True):
         return InputError(f"{self.subject}: {self.name}: {error}", error.remedy, self.place)
 
 
-Node: TypeAlias = Constant | Listed | Mapped | Call
+Expression: TypeAlias = Constant | ListExpression | MapExpression | FunctionCall
 
 
-class Reader:
+class ExpressionReader:
     def __init__(self, version: str, subject: str) -> None:
         self._version = version
         self._subject = subject
 
-    def read(self, tree: Tree, *, in_condition: bool = False) -> Node:
+    def read(self, tree: Tree, *, in_condition: bool = False) -> Expression:
         """A map with one key is a call if the version knows that name, even to refuse it."""
         if isinstance(tree, Scalar):
             return Constant(yaml11.scalar_value(tree))
@@ -59,43 +59,43 @@ class Reader:
             since = versions.SINCE.get(name) or (in_condition and versions.IN_CONDITIONS.get(name))
             if name in versions.REMOVED or (since and since <= self._version):
                 arguments = self._arguments(name, value, in_condition)
-                return Call(name, arguments, key.place, in_condition, self._subject)
+                return FunctionCall(name, arguments, key.place, in_condition, self._subject)
         entries = yaml11.entries(tree).items()
         pairs = {name: self.read(value, in_condition=in_condition) for name, value in entries}
         constants = {name: node.data for name, node in pairs.items() if isinstance(node, Constant)}
-        return Constant(constants) if len(constants) == len(pairs) else Mapped(pairs)
+        return Constant(constants) if len(constants) == len(pairs) else MapExpression(pairs)
 
-    def _arguments(self, name: str, tree: Tree, in_condition: bool) -> Node:
+    def _arguments(self, name: str, tree: Tree, in_condition: bool) -> Expression:
         if name == "if" and isinstance(tree, Items):
-            return Listed(
+            return ListExpression(
                 [self.read(item, in_condition=not n) for n, item in enumerate(tree.items)]
             )
         return self.read(tree, in_condition=in_condition)
 
 
-def _listed(items: list[Node]) -> Node:
+def _listed(items: list[Expression]) -> Expression:
     constants = [item.data for item in items if isinstance(item, Constant)]
-    return Constant(constants) if len(constants) == len(items) else Listed(items)
+    return Constant(constants) if len(constants) == len(items) else ListExpression(items)
 
 
-def items_of(node: Node) -> list[Node] | None:
+def items_of(node: Expression) -> list[Expression] | None:
     """None unless it is written as a list."""
     if isinstance(node, Constant) and isinstance(node.data, list):
         return [Constant(item) for item in node.data]
-    return node.items if isinstance(node, Listed) else None
+    return node.items if isinstance(node, ListExpression) else None
 
 
-def pairs_of(node: Node) -> dict[str, Node] | None:
+def pairs_of(node: Expression) -> dict[str, Expression] | None:
     """None unless it is written as a map."""
     if isinstance(node, Constant) and isinstance(node.data, dict):
         return {name: Constant(item) for name, item in node.data.items()}
-    return node.pairs if isinstance(node, Mapped) else None
+    return node.pairs if isinstance(node, MapExpression) else None
 
 
-def children(node: Node) -> Iterator[Node]:
-    if isinstance(node, Listed | Mapped):
-        yield from node.items if isinstance(node, Listed) else node.pairs.values()
-    elif isinstance(node, Call):
+def subexpressions(node: Expression) -> Iterator[Expression]:
+    if isinstance(node, ListExpression | MapExpression):
+        yield from node.items if isinstance(node, ListExpression) else node.pairs.values()
+    elif isinstance(node, FunctionCall):
         yield node.arguments
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from formup._heat.language import syntax, versions
 from formup._heat.language.parameters import Parameter
-from formup._heat.language.syntax import Call, Constant, Node
+from formup._heat.language.syntax import Constant, Expression, FunctionCall
 from formup._model.diagnostics import Diagnostics, Place, suggest
 from formup._model.errors import InputError
 from formup._source import yaml11
@@ -20,7 +20,7 @@ _EVALUATED = ("properties", "metadata", "update_policy", "deletion_policy")
 _FROM_NEWTON = ("conditions", "condition", "external_id")
 
 
-class Declaration(Struct, frozen=True):
+class ResourceDeclaration(Struct, frozen=True):
     """Of a resource."""
 
     name: str
@@ -29,16 +29,16 @@ class Declaration(Struct, frozen=True):
     place: Place
     overrides: Place | None  # an earlier one of the same name
     depends_on: list[Scalar]
-    values: dict[str, Node]  # by key
+    values: dict[str, Expression]  # by key
 
 
-class Output(Struct, frozen=True):
-    value: Node
-    condition: Node
+class OutputDeclaration(Struct, frozen=True):
+    value: Expression
+    condition: Expression
     place: Place
 
 
-class Template:
+class ParsedTemplate:
     def __init__(self, path: Path, tree: Tree, diagnostics: Diagnostics) -> None:
         """Reports what is wrong. `flawed` tells that something was left out for that."""
         version = tree.get(_VERSION) if isinstance(tree, Pairs) else None
@@ -75,8 +75,8 @@ class Template:
             tree = tree.get(key) if isinstance(tree, Pairs) else None
         return tree.text if isinstance(tree, Scalar) else ""
 
-    def _node(self, tree: Tree, subject: str, *, in_condition: bool = False) -> Node:
-        return syntax.Reader(self.version, subject).read(tree, in_condition=in_condition)
+    def _node(self, tree: Tree, subject: str, *, in_condition: bool = False) -> Expression:
+        return syntax.ExpressionReader(self.version, subject).read(tree, in_condition=in_condition)
 
     def _check_keys(self, tree: Pairs, known: Collection[str], noun: str) -> None:
         for name, (key, _) in tree.pairs.items():
@@ -100,7 +100,7 @@ class Template:
             except InputError as error:
                 self._diagnostics.add(*error.diagnostics)
 
-    def _resources(self) -> Iterator[Declaration]:
+    def _resources(self) -> Iterator[ResourceDeclaration]:
         section = self._tree.get("resources")
         for name, key, tree in self._entries("resources"):
             kind = tree.get("type") if isinstance(tree, Pairs) else None
@@ -114,7 +114,7 @@ class Template:
             self._check_keys(tree, keys, "key of a resource")
             assert isinstance(section, Pairs)
             earlier = section.overridden.get(key.text)
-            yield Declaration(
+            yield ResourceDeclaration(
                 name,
                 kind,
                 tree,
@@ -124,12 +124,12 @@ class Template:
                 self._values(name, tree),
             )
 
-    def _values(self, subject: str, resource: Pairs) -> dict[str, Node]:
+    def _values(self, subject: str, resource: Pairs) -> dict[str, Expression]:
         values = {}
         for name, (key, tree) in resource.pairs.items():
             if name not in _OF_RESOURCE:
                 node = values[name] = self._node(tree, subject, in_condition=name == "condition")
-                is_map = isinstance(node, Call) or syntax.pairs_of(node) is not None
+                is_map = isinstance(node, FunctionCall) or syntax.pairs_of(node) is not None
                 if name in ("properties", "metadata", "update_policy") and not is_map:
                     self._diagnostics.error(f"'{name}' is not a map", key.place, "write one, or {}")
         return values
@@ -143,7 +143,7 @@ class Template:
             self._diagnostics.error("'depends_on' has the wrong form", tree.place, remedy)
         return names
 
-    def _outputs(self) -> Iterator[tuple[str, Output]]:
+    def _outputs(self) -> Iterator[tuple[str, OutputDeclaration]]:
         for name, key, tree in self._entries("outputs"):
             value = tree.get("value") if isinstance(tree, Pairs) else None
             if not (isinstance(tree, Pairs) and value):
@@ -151,7 +151,7 @@ class Template:
                 continue
             given = tree.get("condition") if self.version >= versions.NEWTON else None
             condition = self._node(given, name, in_condition=True) if given else Constant(None)
-            yield name, Output(self._node(value, name), condition, key.place)
+            yield name, OutputDeclaration(self._node(value, name), condition, key.place)
 
     def _check_groups(self) -> None:
         tree = self._tree.get("parameter_groups")

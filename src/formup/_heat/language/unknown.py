@@ -33,7 +33,7 @@ def known(data: _T) -> _T:
     return data
 
 
-def outlined(data: _T) -> _T:
+def shallow_known(data: _T) -> _T:
     """Raises NotYetKnown only if not even its kind is known."""
     if isinstance(data, NotYetKnown):
         raise NotYetKnown(data.reason)

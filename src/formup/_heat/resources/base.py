@@ -6,51 +6,51 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from formup._heat.evaluation import Evaluation, World
+from formup._heat.evaluation import CompileContext, Evaluation
 from formup._heat.language.properties import BadProperties, Property, read_all
-from formup._heat.language.unknown import outlined
-from formup._heat.registry import Registry
+from formup._heat.language.unknown import shallow_known
+from formup._heat.registry import ResourceRegistry
 from formup._model.diagnostics import Place, suggest
 from formup._model.errors import InputError
 
 
-class Owner(Struct, frozen=True):
+class OwnerStack(Struct, frozen=True):
     """The stack that a resource is in."""
 
     path: str  # empty at the top, and otherwise with a slash at its end
     name: str
     id: str
-    registry: Registry
+    registry: ResourceRegistry
     file: Path  # what paths are relative to
-    parent: "Resource | None" = None
+    parent: "HeatResource | None" = None
 
 
-class Definition(Struct, frozen=True):
+class ResourceDefinition(Struct, frozen=True):
     name: str
     type: str
     place: Callable[[str], Place]  # of a property, or else of the resource
     section: Callable[[Evaluation, str], Any]  # such as "properties"; None if it has none
-    owner: Owner
+    owner: OwnerStack
     group: str = ""  # that it is a member of
 
 
-class Family(Struct, frozen=True):
+class Children(Struct, frozen=True):
     """The resources in a stack or a group. Each comes after those that it needs."""
 
-    members: dict[str, "Resource"]
+    members: dict[str, "HeatResource"]
     needs: Mapping[str, Collection[str]] = {}
     batch: int | None = None  # so many at a time, in their order
     pause: float = 0.0
 
 
-class Resource:
+class HeatResource:
     PROPERTIES: ClassVar[Mapping[str, Property]] = {}
     UPDATE_POLICIES: ClassVar[Mapping[str, Property]] = {}
     ATTRIBUTES: ClassVar[Collection[str] | None] = ()  # None where only reading one can tell
 
-    def __init__(self, definition: Definition, world: World) -> None:
+    def __init__(self, definition: ResourceDefinition, context: CompileContext) -> None:
         self.definition = definition
-        self.world = world
+        self.context = context
         self.path = definition.owner.path + definition.name
         # For messages. The path would repeat one mistake for every use of a template.
         self.label = (
@@ -59,32 +59,32 @@ class Resource:
 
     def given(self, evaluation: Evaluation, section: str = "properties") -> dict[str, Any]:
         """Raises NotYetKnown if not even the keys are known."""
-        data = outlined(self.definition.section(evaluation, section))
+        data = shallow_known(self.definition.section(evaluation, section))
         if not isinstance(data, dict | None):
-            raise self.refusal(f"its {section} are not a map", "give one")
+            raise self.error(f"its {section} are not a map", "give one")
         return data or {}
 
     def properties(self, evaluation: Evaluation) -> dict[str, Any]:
         def read() -> dict[str, Any]:
             return self.checked(self.PROPERTIES, self.given(evaluation))
 
-        return outlined(evaluation.cell((self, "properties"), read))  # type: ignore[no-any-return]
+        return shallow_known(evaluation.memoized((self, "properties"), read))  # type: ignore[no-any-return]
 
     def checked(self, schema: Mapping[str, Property], given: dict[str, Any]) -> dict[str, Any]:
         try:
             return read_all(schema, given)
         except BadProperties as error:
             found = (
-                self.refusal(why, remedy, path.partition(".")[0])
+                self.error(why, remedy, path.partition(".")[0])
                 for path, why, remedy in error.problems
             )
             raise InputError.of([each.diagnostics[0] for each in found]) from None
 
-    def refusal(self, problem: str, remedy: str, key: str = "") -> InputError:
+    def error(self, problem: str, remedy: str, key: str = "") -> InputError:
         return InputError(f"{self.label}: {problem}", remedy, self.definition.place(key))
 
     def warn(self, problem: str, remedy: str, key: str = "") -> None:
-        self.world.diagnostics.warn(problem, self.definition.place(key), remedy)
+        self.context.diagnostics.warn(problem, self.definition.place(key), remedy)
 
     def validate(self, evaluation: Evaluation) -> None:
         """Raises InputError, or NotYetKnown where it has to stop looking."""
@@ -95,24 +95,24 @@ class Resource:
         self.definition.section(evaluation, "metadata")
         if self.definition.section(evaluation, "deletion_policy") == "Snapshot":
             problem = "formup takes no snapshots"
-            raise self.refusal(problem, "use Delete or Retain", "deletion_policy")
+            raise self.error(problem, "use Delete or Retain", "deletion_policy")
         unknown = self.given(evaluation, "update_policy").keys() - self.UPDATE_POLICIES
         for name in sorted(unknown):
             remedy = suggest(name, self.UPDATE_POLICIES) if self.UPDATE_POLICIES else "remove it"
-            raise self.refusal(f"it has no update_policy '{name}'", remedy, "update_policy")
+            raise self.error(f"it has no update_policy '{name}'", remedy, "update_policy")
 
     def is_retained(self, evaluation: Evaluation) -> bool:
         parent = self.definition.owner.parent
         is_kept = self.definition.section(evaluation, "deletion_policy") == "Retain"
         return is_kept or bool(parent and parent.is_retained(evaluation))
 
-    def family(self, evaluation: Evaluation) -> Family | None:
+    def children(self, evaluation: Evaluation) -> Children | None:
         """What is nested in it. Raises NotYetKnown if that depends on a deployment."""
         return None
 
     def reference(self, evaluation: Evaluation) -> Any:
         """What get_resource gives."""
-        return self.world.identifier(self.path)
+        return self.context.identifier(self.path)
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
         return self.ATTRIBUTES or ()
@@ -122,7 +122,7 @@ class Resource:
         if name == "show" and name not in names:
             return None
         self.require(name, names)
-        return pick(self.own_attribute(evaluation, name), path)
+        return follow_path(self.own_attribute(evaluation, name), path)
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
         return self.properties(evaluation)[name]
@@ -133,10 +133,10 @@ class Resource:
             raise InputError(f"{self.label} has no attribute '{name}'", remedy)
 
 
-def pick(data: Any, path: list[Any], missing: Any = None, *, lenient: bool = False) -> Any:
+def follow_path(data: Any, path: list[Any], missing: Any = None, *, lenient: bool = False) -> Any:
     """Follow a path. Only a `lenient` one takes the text of a number for an index."""
     for key in path:
-        data = outlined(data)
+        data = shallow_known(data)
         try:
             if not isinstance(key, str | int):
                 raise TypeError

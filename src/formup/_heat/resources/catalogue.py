@@ -1,21 +1,21 @@
 """Makes the resource that a definition's type stands for."""
 
-from formup._heat.evaluation import World
+from formup._heat.evaluation import CompileContext
 from formup._heat.files.library import TEMPLATE_SUFFIXES
-from formup._heat.registry import Match
-from formup._heat.resources import configs, deployments, groups, servers, simple, waiting
-from formup._heat.resources.base import Definition, Resource
+from formup._heat.registry import RegistryMatch
+from formup._heat.resources import configs, deployments, groups, servers, simple, wait_conditions
+from formup._heat.resources.base import HeatResource, ResourceDefinition
 from formup._heat.resources.nested import NestedStack
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 
 MAX_RESOURCES = 500_000
 
-_TYPES: dict[str, type[Resource]] = {
+_TYPES: dict[str, type[HeatResource]] = {
     "OS::Heat::CloudConfig": configs.CloudConfig,
     "OS::Heat::DeployedServer": servers.DeployedServer,
     "OS::Heat::MultipartMime": configs.MultipartMime,
-    "OS::Heat::None": simple.Nothing,
+    "OS::Heat::None": simple.NoneResource,
     "OS::Heat::RandomString": simple.RandomString,
     "OS::Heat::ResourceChain": groups.ResourceChain,
     "OS::Heat::ResourceGroup": groups.ResourceGroup,
@@ -28,39 +28,39 @@ _TYPES: dict[str, type[Resource]] = {
     "OS::Heat::StructuredDeployment": deployments.StructuredDeployment,
     "OS::Heat::StructuredDeploymentGroup": groups.StructuredDeploymentGroup,
     "OS::Heat::StructuredDeployments": groups.StructuredDeploymentGroup,
-    "OS::Heat::Value": simple.Value,
-    "OS::Heat::WaitCondition": waiting.WaitCondition,
-    "OS::Heat::WaitConditionHandle": waiting.WaitConditionHandle,
-    "OS::Neutron::SecurityGroup": simple.Unenforced,
-    "OS::Neutron::SecurityGroupRule": simple.Unenforced,
-    "OS::Nova::KeyPair": simple.Unenforced,
-    "OS::Nova::Server": servers.Server,
-    "AWS::EC2::SecurityGroup": simple.Unenforced,
+    "OS::Heat::Value": simple.ValueResource,
+    "OS::Heat::WaitCondition": wait_conditions.WaitCondition,
+    "OS::Heat::WaitConditionHandle": wait_conditions.WaitConditionHandle,
+    "OS::Neutron::SecurityGroup": simple.UnenforcedResource,
+    "OS::Neutron::SecurityGroupRule": simple.UnenforcedResource,
+    "OS::Nova::KeyPair": simple.UnenforcedResource,
+    "OS::Nova::Server": servers.NovaServer,
+    "AWS::EC2::SecurityGroup": simple.UnenforcedResource,
 }
 
 
-def make(definition: Definition, world: World) -> Resource:
+def make_resource(definition: ResourceDefinition, context: CompileContext) -> HeatResource:
     """Raises InputError."""
     name, place, owner = definition.type, definition.place("type"), definition.owner
-    world.resources += 1
-    if world.resources > MAX_RESOURCES:
+    context.resource_count += 1
+    if context.resource_count > MAX_RESOURCES:
         message = f"the stack has more resources than the limit of {MAX_RESOURCES:,}"
         raise InputError(message, "split it into several stacks")
     if name.endswith(TEMPLATE_SUFFIXES):
-        match: Match | None = Match(world.library.locate(name, owner.file, place))
+        match: RegistryMatch | None = RegistryMatch(context.library.locate(name, owner.file, place))
     else:
         match = owner.registry.find(name, definition.name, _TYPES)
     if match is None:
         raise InputError(f"the type {name} is not supported", _remedy(definition), place)
     if not isinstance(match.target, str):
-        return NestedStack(definition, world, match, make)
+        return NestedStack(definition, context, match, make_resource)
     kind = _TYPES[match.target]
-    if issubclass(kind, groups.Group):
-        return kind(definition, world, make)
-    return kind(definition, world)
+    if issubclass(kind, groups.GroupResource):
+        return kind(definition, context, make_resource)
+    return kind(definition, context)
 
 
-def _remedy(definition: Definition) -> str:
+def _remedy(definition: ResourceDefinition) -> str:
     name, entries = definition.type, definition.owner.registry.types
     if name.endswith((".yml", ".json")):
         return f"a template's name must end with {' or '.join(TEMPLATE_SUFFIXES)}"

@@ -10,7 +10,7 @@ from msgspec import Struct
 from formup._heat.evaluation import Evaluation
 from formup._heat.language.properties import Kind, Property
 from formup._heat.language.unknown import known
-from formup._heat.resources.base import Resource, pick
+from formup._heat.resources.base import HeatResource, follow_path
 
 UNGROUPED = "Heat::Ungrouped"
 ACTIONS = Property(
@@ -52,7 +52,7 @@ _PART = {
 }
 
 
-class Config(Struct, frozen=True):
+class ResolvedConfig(Struct, frozen=True):
     path: str
     name: str
     group: str
@@ -62,7 +62,7 @@ class Config(Struct, frozen=True):
     outputs: list[dict[str, Any]]
 
 
-class SoftwareConfig(Resource):
+class SoftwareConfig(HeatResource):
     PROPERTIES = {**_GROUP, "config": Property("string"), **_COMMON}
     ATTRIBUTES: ClassVar[tuple[str, ...]] = ("config",)
 
@@ -70,19 +70,19 @@ class SoftwareConfig(Resource):
         self.reference(evaluation)
 
     def reference(self, evaluation: Evaluation) -> Any:
-        return evaluation.cell((self, "id"), lambda: self._register(evaluation))
+        return evaluation.memoized((self, "id"), lambda: self._register(evaluation))
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
         return self._content(self.properties(evaluation))[1]
 
     def _register(self, evaluation: Evaluation) -> str:
         """Any edit gives it a new id, as if it had been replaced."""
-        world, given = self.world, known(self.properties(evaluation))
-        is_keyed = world.secrets.is_declared(world.secrets.value(given))
-        identity = world.identifier(self.path, world.digest(given, keyed=is_keyed))
-        world.configs[identity] = Config(
+        context, given = self.context, known(self.properties(evaluation))
+        is_keyed = context.secrets.is_declared(context.secrets.value(given))
+        identity = context.identifier(self.path, context.digest(given, keyed=is_keyed))
+        context.configs[identity] = ResolvedConfig(
             self.path,
-            f"{self.definition.owner.name}-{self.definition.name}-{world.identifier(self.path)[:8]}",
+            f"{self.definition.owner.name}-{self.definition.name}-{context.identifier(self.path)[:8]}",
             *self._content(given),
             given.get("options") or {},
             [self._with_typed_default(each) for each in given.get("inputs") or ()],
@@ -120,13 +120,13 @@ class SoftwareComponent(SoftwareConfig):
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
         self.require(name, (*self.ATTRIBUTES, "show"))
-        return pick(self.properties(evaluation), [name, *path])
+        return follow_path(self.properties(evaluation), [name, *path])
 
     def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
         actions = [action for entry in given["configs"] for action in entry["actions"]]
         for action in actions:
             if actions.count(action) > 1:
-                raise self.refusal(f"two configs are for {action}", "keep one", "configs")
+                raise self.error(f"two configs are for {action}", "keep one", "configs")
         return "component", {"configs": given["configs"]}
 
 
@@ -153,7 +153,7 @@ class MultipartMime(SoftwareConfig):
 
         pieces: list[tuple[Any, Any, Any]] = []
         for part in known(given["parts"]):
-            config = self.world.configs.get(part["config"])
+            config = self.context.configs.get(part["config"])
             text = str(config.config or "") if config else part["config"]
             if part["type"] == "text":
                 pieces.append((text, part["subtype"], part["filename"]))
@@ -163,7 +163,7 @@ class MultipartMime(SoftwareConfig):
                     (p.get_payload(), p.get_content_subtype(), p.get_filename()) for p in parts
                 ]
         # A random boundary would make it differ at every run.
-        number = int(self.world.identifier(self.path).replace("-", ""), 16) % 10**19
+        number = int(self.context.identifier(self.path).replace("-", ""), 16) % 10**19
         message = MIMEMultipart(boundary=f"{'=' * 15}{number:019}==")
         for text, subtype, filename in pieces:
             kind = subtype or (filename and os.path.splitext(filename)[0]) or "plain"

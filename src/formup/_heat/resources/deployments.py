@@ -7,9 +7,9 @@ from typing import Any
 from formup._heat.bindings import Host
 from formup._heat.evaluation import Evaluation
 from formup._heat.language.properties import Property
-from formup._heat.language.unknown import known, outlined
-from formup._heat.resources.base import Resource, pick
-from formup._heat.resources.configs import ACTIONS, UNGROUPED, Config
+from formup._heat.language.unknown import known, shallow_known
+from formup._heat.resources.base import HeatResource, follow_path
+from formup._heat.resources.configs import ACTIONS, UNGROUPED, ResolvedConfig
 from formup._model.diagnostics import suggest
 
 REPLY = "reply"  # the one output of a deployment's unit: what Heat's agent would have signalled
@@ -17,7 +17,7 @@ _STANDARD = ("deploy_stdout", "deploy_stderr", "deploy_status_code")
 TRANSPORTS = ("CFN_SIGNAL", "TEMP_URL_SIGNAL", "HEAT_SIGNAL", "NO_SIGNAL", "ZAQAR_SIGNAL")
 
 
-class SoftwareDeployment(Resource):
+class SoftwareDeployment(HeatResource):
     PROPERTIES = {
         "config": Property("string"),
         "server": Property("string", required=True),
@@ -33,24 +33,24 @@ class SoftwareDeployment(Resource):
 
     def host(self, evaluation: Evaluation) -> Host | None:
         """None if its config is only held. Raises NotYetKnown."""
-        server, hosts = known(self.properties(evaluation)["server"]), self.world.bindings.hosts
-        if self.is_silent(evaluation) or self.world.bindings.provide(server):
+        server, hosts = known(self.properties(evaluation)["server"]), self.context.bindings.hosts
+        if self.is_silent(evaluation) or self.context.bindings.provide(server):
             if server not in hosts:
                 message = f"the server '{server}' is not a node, so its config is held and not run"
                 self.warn(message, "list it with --nodes to have it run", "server")
             return hosts.get(server)
         remedy = suggest(server, hosts, "list it with --nodes; formup dials no other")
-        raise self.refusal(f"the server '{server}' is not a node", remedy, "server")
+        raise self.error(f"the server '{server}' is not a node", remedy, "server")
 
-    def config(self, evaluation: Evaluation) -> Config:
+    def config(self, evaluation: Evaluation) -> ResolvedConfig:
         """Raises NotYetKnown."""
         identity = known(self.properties(evaluation)["config"])
         if not identity:
-            return Config("", self.definition.name, UNGROUPED, "", {}, [], [])
-        if identity not in self.world.configs:
+            return ResolvedConfig("", self.definition.name, UNGROUPED, "", {}, [], [])
+        if identity not in self.context.configs:
             remedy = "give the get_resource of a config, or of a template whose OS::stack_id is one"
-            raise self.refusal("'config' is not the id of a config", remedy, "config")
-        return self.world.configs[identity]
+            raise self.error("'config' is not the id of a config", remedy, "config")
+        return self.context.configs[identity]
 
     def own_inputs(self, evaluation: Evaluation, action: str) -> dict[str, Any]:
         given, owner = self.properties(evaluation), self.definition.owner
@@ -67,7 +67,7 @@ class SoftwareDeployment(Resource):
     @property
     def signal_placeholder(self) -> str:
         """Each attempt has a URL of its own, which is put in as it leaves."""
-        return self.world.identifier(self.path, "signal")
+        return self.context.identifier(self.path, "signal")
 
     def filled(self, evaluation: Evaluation, content: Any, inputs: dict[str, Any]) -> Any:
         """A config's content, as the node gets it."""
@@ -76,7 +76,7 @@ class SoftwareDeployment(Resource):
     def check_held(self, evaluation: Evaluation) -> None:
         """Find the mistakes that running it would. Raises NotYetKnown."""
         config = self.config(evaluation)
-        inputs = outlined(self.properties(evaluation)["input_values"]) or {}
+        inputs = shallow_known(self.properties(evaluation)["input_values"]) or {}
         declared = dict.fromkeys(given["name"] for given in config.inputs)
         self.filled(
             evaluation, config.config, declared | inputs | self.own_inputs(evaluation, "CREATE")
@@ -89,7 +89,9 @@ class SoftwareDeployment(Resource):
         if name not in (*_STANDARD, "show"):
             declared = [output["name"] for output in self.config(evaluation).outputs]
             self.require(name, [*_STANDARD, *declared])
-        return pick(evaluation.cell((self, REPLY), lambda: self._reply(evaluation)), [name, *path])
+        return follow_path(
+            evaluation.memoized((self, REPLY), lambda: self._reply(evaluation)), [name, *path]
+        )
 
     def _reply(self, evaluation: Evaluation) -> dict[str, Any]:
         host = None if self.is_silent(evaluation) else self.host(evaluation)
@@ -115,5 +117,5 @@ class StructuredDeployment(SoftwareDeployment):
             return {key: self.filled(evaluation, item, inputs) for key, item in content.items()}
         if name not in inputs and given["input_values_validate"] == "STRICT":
             problem = f"its config reads the input '{name}', which has no value"
-            raise self.refusal(problem, "give it in 'input_values'", "input_values")
+            raise self.error(problem, "give it in 'input_values'", "input_values")
         return inputs.get(name)

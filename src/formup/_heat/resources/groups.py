@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from formup._heat.evaluation import Evaluation, World
+from formup._heat.evaluation import CompileContext, Evaluation
 from formup._heat.language.properties import Property
-from formup._heat.language.unknown import known, outlined
-from formup._heat.resources.base import Definition, Family, pick
+from formup._heat.language.unknown import known, shallow_known
+from formup._heat.resources.base import Children, ResourceDefinition, follow_path
 from formup._heat.resources.deployments import SoftwareDeployment, StructuredDeployment
-from formup._heat.resources.parent import Parent, read
-from formup._heat.stack import Factory
+from formup._heat.resources.parent import ParentResource, read
+from formup._heat.stack import ResourceFactory
 from formup._model.blueprint import Tentative
 from formup._model.errors import InputError
 from formup._model.names import MAX_NODES
@@ -34,11 +34,13 @@ _MEMBER = {
 _PLURALS = ("deploy_stdouts", "deploy_stderrs", "deploy_status_codes")
 
 
-class Group(Parent):
+class GroupResource(ParentResource):
     UPDATE_POLICIES = _POLICIES
 
-    def __init__(self, definition: Definition, world: World, make: Factory) -> None:
-        super().__init__(definition, world)
+    def __init__(
+        self, definition: ResourceDefinition, context: CompileContext, make: ResourceFactory
+    ) -> None:
+        super().__init__(definition, context)
         self._make = make
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
@@ -52,37 +54,39 @@ class Group(Parent):
         if name == "attributes" and not path:
             message = f"'attributes' of {self.definition.name} needs the name of one"
             raise InputError(message, "write [GROUP, attributes, NAME]")
-        members = self.family(evaluation).members
+        members = self.children(evaluation).members
         inner = {"refs": [], "refs_map": [], "attributes": path}.get(name, [name, *path])
         values = {key: read(member, evaluation, inner) for key, member in members.items()}
         if name in ("refs_map", "attributes"):
             return values
-        return pick(list(values.values()), path if name == "refs" else [])
+        return follow_path(list(values.values()), path if name == "refs" else [])
 
-    def _family(
+    def _members_of(
         self,
         evaluation: Evaluation,
         types: Mapping[str, str],
         section: Callable[[Evaluation, str, str], Any],
         key: str,
-    ) -> Family:
+    ) -> Children:
         """`section` gives a member's. Mistakes in a member are reported at the property `key`."""
         owner, outer = self.as_owner(), self.definition
         members = {}
         for name, kind in types.items():
 
             def its(evaluation: Evaluation, part: str, name: str = name) -> Any:
-                return evaluation.cell((self, name, part), lambda: section(evaluation, name, part))
+                return evaluation.memoized(
+                    (self, name, part), lambda: section(evaluation, name, part)
+                )
 
-            definition = Definition(
+            definition = ResourceDefinition(
                 name, kind, lambda inner: outer.place(key or inner), its, owner, outer.name
             )
-            members[name] = self._make(definition, self.world)
-        return Family(members, {}, *self._pace(evaluation))
+            members[name] = self._make(definition, self.context)
+        return Children(members, {}, *self._pace(evaluation))
 
     def _pace(self, evaluation: Evaluation) -> tuple[int | None, float]:
         policies = self.checked(_POLICIES, known(self.given(evaluation, "update_policy")))
-        snapshot, prefix = self.world.snapshot, f"{self.path}/"
+        snapshot, prefix = self.context.snapshot, f"{self.path}/"
         if not any(policies.values()):
             return None, 0.0
         begun = any(task.startswith(prefix) for task, _ in snapshot.units)
@@ -92,14 +96,14 @@ class Group(Parent):
         return (policy["max_batch_size"], policy["pause_time"]) if policy else (None, 0.0)
 
 
-class ResourceChain(Group):
+class ResourceChain(GroupResource):
     PROPERTIES = {
         "resources": Property("list", required=True, item=Property("string")),
         "concurrent": Property("boolean", False),
         "resource_properties": Property("map"),
     }
 
-    def gather(self, evaluation: Evaluation) -> Family:
+    def build_children(self, evaluation: Evaluation) -> Children:
         def section(evaluation: Evaluation, name: str, part: str) -> Any:
             return (
                 self.properties(evaluation)["resource_properties"] if part == "properties" else None
@@ -107,11 +111,11 @@ class ResourceChain(Group):
 
         given = self.properties(evaluation)
         types = {str(index): kind for index, kind in enumerate(known(given["resources"]))}
-        members = self._family(evaluation, types, section, "resource_properties").members
-        return Family(members, batch=None if known(given["concurrent"]) else 1)
+        members = self._members_of(evaluation, types, section, "resource_properties").members
+        return Children(members, batch=None if known(given["concurrent"]) else 1)
 
 
-class ResourceGroup(Group):
+class ResourceGroup(GroupResource):
     PROPERTIES = {
         "count": Property("integer", 1, least=0, most=MAX_NODES),
         "index_var": Property("string", "%index%", least=3),
@@ -130,10 +134,10 @@ class ResourceGroup(Group):
             return sorted(self._removed(evaluation))
         return super().attribute(evaluation, name, path)
 
-    def gather(self, evaluation: Evaluation) -> Family:
+    def build_children(self, evaluation: Evaluation) -> Children:
         def section(evaluation: Evaluation, name: str, part: str) -> Any:
             given = self.properties(evaluation)
-            data = outlined(outlined(given["resource_def"]).get(part))
+            data = shallow_known(shallow_known(given["resource_def"]).get(part))
             if part != "properties" or not data:
                 return data
             stated = {key: value for key, value in data.items() if value is not None}
@@ -141,31 +145,31 @@ class ResourceGroup(Group):
 
         given, removed = self.properties(evaluation), self._removed(evaluation)
         names = (name for name in map(str, itertools.count()) if name not in removed)
-        kind = known(outlined(given["resource_def"])["type"])
+        kind = known(shallow_known(given["resource_def"])["type"])
         types = dict.fromkeys(itertools.islice(names, known(given["count"])), kind)
-        return self._family(evaluation, types, section, "resource_def")
+        return self._members_of(evaluation, types, section, "resource_def")
 
     def remember(self, evaluation: Evaluation) -> None:
         """A later removal policy may name a member by its reference."""
         references = {}
-        for name, member in self.family(evaluation).members.items():
-            reference = self.world.secrets.value(read(member, evaluation, []))
-            is_plain = isinstance(reference.data, str) and not self.world.secrets.is_declared(
+        for name, member in self.children(evaluation).members.items():
+            reference = self.context.secrets.value(read(member, evaluation, []))
+            is_plain = isinstance(reference.data, str) and not self.context.secrets.is_declared(
                 reference
             )
             references[name] = _fingerprint(reference.data) if is_plain else ""
         final = {"members": references, "removed": self._removed(evaluation)}
         # Until an apply has ended well, a member may be wanted back.
-        before = self.world.snapshot.marks.get(f"group {self.path}", final)
+        before = self.context.snapshot.marks.get(f"group {self.path}", final)
         meanwhile = before | {"members": before["members"] | references}
-        self.world.marks[f"group {self.path}"] = Tentative(meanwhile, final)
+        self.context.marks[f"group {self.path}"] = Tentative(meanwhile, final)
 
     def _removed(self, evaluation: Evaluation) -> dict[str, str]:
         """The names that are not used again, each with the entry of the policy that removed it."""
         given = self.properties(evaluation)
         policies = known(given["removal_policies"])
         entries = [str(entry) for policy in policies for entry in policy["resource_list"]]
-        before = self.world.snapshot.marks.get(f"group {self.path}")
+        before = self.context.snapshot.marks.get(f"group {self.path}")
         if before is None:
             return {entry: entry for entry in entries}
         appends = known(given["removal_policies_mode"]) == "append"
@@ -179,7 +183,7 @@ class ResourceGroup(Group):
         return removed
 
 
-class DeploymentGroup(Group):
+class DeploymentGroup(GroupResource):
     MEMBER = "OS::Heat::SoftwareDeployment"
     PROPERTIES = {
         "servers": Property("map", required=True),
@@ -195,22 +199,20 @@ class DeploymentGroup(Group):
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
         inner = name.removesuffix("s") if name in _PLURALS else name
-        return pick(super().attribute(evaluation, "attributes", [inner]), path)
+        return follow_path(super().attribute(evaluation, "attributes", [inner]), path)
 
-    def gather(self, evaluation: Evaluation) -> Family:
+    def build_children(self, evaluation: Evaluation) -> Children:
         def section(evaluation: Evaluation, name: str, part: str) -> Any:
             given = dict(self.properties(evaluation))
-            given["server"] = outlined(given.pop("servers"))[name]
+            given["server"] = shallow_known(given.pop("servers"))[name]
             stated = {key: value for key, value in given.items() if value is not None}
             return stated if part == "properties" else None
 
-        servers = outlined(self.properties(evaluation)["servers"])
+        servers = shallow_known(self.properties(evaluation)["servers"])
         for key in servers:
             if "/" in key or not key.isprintable():
-                raise self.refusal(
-                    f"the key '{key}' cannot name a resource", "rename it", "servers"
-                )
-        return self._family(evaluation, dict.fromkeys(servers, self.MEMBER), section, "")
+                raise self.error(f"the key '{key}' cannot name a resource", "rename it", "servers")
+        return self._members_of(evaluation, dict.fromkeys(servers, self.MEMBER), section, "")
 
 
 class StructuredDeploymentGroup(DeploymentGroup):

@@ -7,27 +7,33 @@ from typing import Any
 from msgspec.structs import replace
 
 from formup._heat.environment import Setting
-from formup._heat.evaluation import Evaluation, World
+from formup._heat.evaluation import CompileContext, Evaluation
 from formup._heat.language.properties import Property
-from formup._heat.registry import Match
-from formup._heat.resources.base import Definition, Family
-from formup._heat.resources.parent import Parent
-from formup._heat.stack import Factory, Stack
+from formup._heat.registry import RegistryMatch
+from formup._heat.resources.base import Children, ResourceDefinition
+from formup._heat.resources.parent import ParentResource
+from formup._heat.stack import HeatStack, ResourceFactory
 from formup._model.errors import InputError
 
 _ID = "OS::stack_id"
 
 
-class NestedStack(Parent):
-    def __init__(self, definition: Definition, world: World, match: Match, make: Factory) -> None:
-        super().__init__(definition, world)
+class NestedStack(ParentResource):
+    def __init__(
+        self,
+        definition: ResourceDefinition,
+        context: CompileContext,
+        match: RegistryMatch,
+        make: ResourceFactory,
+    ) -> None:
+        super().__init__(definition, context)
         assert isinstance(match.target, Path)
-        self._template = world.library.template(match.target, definition.place("type"))
+        self._template = context.library.template(match.target, definition.place("type"))
         self._owner = replace(self.as_owner(match), file=match.target)
-        self._stack = Stack(self._template, self._owner, world, self._setting, self, make)
+        self._stack = HeatStack(self._template, self._owner, context, self._setting, self, make)
 
     def validate(self, evaluation: Evaluation) -> None:
-        defaults = self.world.environment.defaults
+        defaults = self.context.environment.defaults
         schema = {
             name: Property("any", required=parameter.default is None and not defaults.get(name))
             for name, parameter in self._template.parameters.items()
@@ -36,8 +42,8 @@ class NestedStack(Parent):
             self.checked(schema, self.given(evaluation))
         self._stack.validate(evaluation)
 
-    def gather(self, evaluation: Evaluation) -> Family:
-        return self._stack.family(evaluation)
+    def build_children(self, evaluation: Evaluation) -> Children:
+        return self._stack.children(evaluation)
 
     def reference(self, evaluation: Evaluation) -> Any:
         if _ID in self._template.outputs:
@@ -63,5 +69,5 @@ class NestedStack(Parent):
         try:
             value = self._template.parameters[name].from_property(given[name])
         except InputError as error:
-            raise self.refusal(str(error), error.remedy, name) from None
+            raise self.error(str(error), error.remedy, name) from None
         return Setting(value, self.definition.place(name))

@@ -6,7 +6,7 @@ from formup._heat.bindings import MARK
 from formup._heat.evaluation import Evaluation
 from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
-from formup._heat.resources.base import Resource
+from formup._heat.resources.base import HeatResource
 from formup._model.errors import InputError
 
 _TRANSPORTS = ("POLL_SERVER_CFN", "POLL_SERVER_HEAT", "POLL_TEMP_URL", "ZAQAR_MESSAGE")
@@ -18,7 +18,7 @@ _OF_NOVA = (
 )
 
 
-class DeployedServer(Resource):
+class DeployedServer(HeatResource):
     PROPERTIES = {
         "name": Property("string"),
         "metadata": Property("map"),
@@ -42,14 +42,14 @@ class DeployedServer(Resource):
             name = given.get("name") if isinstance(given, dict) else None
             name = name if isinstance(name, str) and name else self.definition.name
             try:
-                self._node = self.world.bindings.bind(self.path, name)
+                self._node = self.context.bindings.bind(self.path, name)
             except InputError as error:
                 raise InputError(str(error), error.remedy, self.definition.place("")) from None
-            self.world.marks[MARK + self.path] = self._node
+            self.context.marks[MARK + self.path] = self._node
         return self._node
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
-        node = self.world.bindings.hosts[self.reference(evaluation)].node
+        node = self.context.bindings.hosts[self.reference(evaluation)].node
         address, version = node.address, 6 if ":" in node.address else 4
         if name == "name":
             return self.properties(evaluation)["name"] or node.name
@@ -71,7 +71,7 @@ class DeployedServer(Resource):
         return [name for name in names if isinstance(name, str) and name] or ["private"]
 
 
-class Server(DeployedServer):
+class NovaServer(DeployedServer):
     PROPERTIES = {
         **DeployedServer.PROPERTIES,
         **dict.fromkeys(_OF_NOVA, Property("any")),

@@ -11,7 +11,7 @@ from formup._heat.evaluation import Evaluation
 from formup._heat.language.parameters import KINDS
 from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
-from formup._heat.resources.base import Resource
+from formup._heat.resources.base import HeatResource
 
 _CLASSES = {
     "lettersdigits": string.ascii_letters + string.digits,
@@ -27,7 +27,7 @@ _CLASS = {"class": Property("string", "lettersdigits", choices=tuple(_CLASSES)),
 _SEQUENCE = {"sequence": Property("string", required=True, least=1), "min": _MINIMUM}
 
 
-class Nothing(Resource):
+class NoneResource(HeatResource):
     """It takes any properties, and does not even evaluate them."""
 
     ATTRIBUTES = None
@@ -42,7 +42,7 @@ class Nothing(Resource):
         return None
 
 
-class Unenforced(Resource):
+class UnenforcedResource(HeatResource):
     """A security group or a key pair."""
 
     ATTRIBUTES = ("public_key", "private_key")
@@ -59,7 +59,7 @@ class Unenforced(Resource):
         return self.given(evaluation).get(name, "")
 
 
-class Value(Resource):
+class ValueResource(HeatResource):
     PROPERTIES = {
         "value": Property("any", required=True),
         "type": Property("string", choices=tuple(KINDS)),
@@ -73,7 +73,7 @@ class Value(Resource):
             self.checked({"value": Property(KINDS[given["type"]])}, {"value": given["value"]})
 
 
-class RandomString(Resource):
+class RandomString(HeatResource):
     PROPERTIES = {
         "length": Property("integer", 32, least=1, most=512),
         "sequence": Property("string", choices=tuple(_CLASSES)),
@@ -84,11 +84,11 @@ class RandomString(Resource):
     ATTRIBUTES = ("value",)
 
     def validate(self, evaluation: Evaluation) -> None:
-        self.world.randoms.declare(self.path)
+        self.context.randoms.declare(self.path)
         known(self.reference(evaluation))
 
     def reference(self, evaluation: Evaluation) -> Any:
-        return evaluation.cell((self, "value"), lambda: self._generate(evaluation))
+        return evaluation.memoized((self, "value"), lambda: self._generate(evaluation))
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
         return self.reference(evaluation)
@@ -104,12 +104,12 @@ class RandomString(Resource):
         pools += [(_CLASSES[item["class"]], item["min"]) for item in classes]
         if not pools or sum(least for _, least in pools) > given["length"]:
             problem = "the minimums of its characters do not fit its length"
-            raise self.refusal(problem, "give it a class, and room for all minimums", "length")
+            raise self.error(problem, "give it a class, and room for all minimums", "length")
         subject = json.dumps([self.path, pools, given["length"], given["salt"]])
-        text = self.world.randoms.value(
+        text = self.context.randoms.value(
             self.path, subject, lambda seed: _drawn(pools, given["length"], _numbers(seed, subject))
         )
-        self.world.secrets.add(text)
+        self.context.secrets.add(text)
         return text
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _HEALTH_PATIENCE = 300
 
 
-class Engine:
+class ContainerEngine:
     def __init__(self, context: Context, remembered: "Optional[str]") -> None:
         """A daemon that is down must not make the other engine start everything a second time."""
         self._context = context

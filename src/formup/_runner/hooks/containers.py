@@ -13,7 +13,7 @@ import time
 from formup._runner import disk
 from formup._runner.context import Context, Failure
 from formup._runner.hooks import tool
-from formup._runner.hooks.container_engine import Engine, filters
+from formup._runner.hooks.container_engine import ContainerEngine, filters
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class _Task:
         self._as_heat = args.get("as_heat", False)
         self._path = path
         self._memory = memory
-        self._engine = Engine(context, memory.get("engine"))
+        self._engine = ContainerEngine(context, memory.get("engine"))
         self._here = {"formup.stack": context.spool.stack, "formup.node": context.spool.folder}
         self._labels = dict(self._here, **{"formup.task": args["owner"]})
         self._changes: "List[str]" = []

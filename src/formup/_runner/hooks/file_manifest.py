@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MARSHAL_VERSION = 2
 
 
-class Item:
+class ManifestItem:
     """What formup has put at one path. Its fields are stored, so rename none."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Manifest:
         self._task = args.get("task")
         self._path = context.spool.keepsake("files") if self._task else None
         self._stored = _read(self._path) if self._path else {}
-        self._items: "Dict[bytes, Item]" = {}
+        self._items: "Dict[bytes, ManifestItem]" = {}
         for path, fields in self._stored.items():
             vars(self._item(path)).update(fields)
         for entry in args.get("former", ()):
@@ -128,15 +128,15 @@ class Manifest:
             self._add(path, entry)
         self._items[path].is_written |= entry["is_done"]
 
-    def _add(self, path: bytes, entry: "Entry") -> Item:
+    def _add(self, path: bytes, entry: "Entry") -> ManifestItem:
         item, new = self._item(path), fingerprint(entry)
         if new not in item.fingerprints:
             item.fingerprints = [*item.fingerprints, new]
         item.is_executable |= bool(entry.get("executable"))
         return item
 
-    def _item(self, path: bytes) -> Item:
-        return self._items.setdefault(path, Item())
+    def _item(self, path: bytes) -> ManifestItem:
+        return self._items.setdefault(path, ManifestItem())
 
 
 def _read(path: bytes) -> "Dict[bytes, Dict[str, Any]]":

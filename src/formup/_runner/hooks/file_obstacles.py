@@ -19,7 +19,7 @@ class Obstacle(Exception):
     """Why an entry cannot be written, and what to do about it."""
 
 
-class Obstacles:
+class ObstacleFinder:
     """Judges a task's entries in their order. Only what formup has made ever gives way."""
 
     def __init__(

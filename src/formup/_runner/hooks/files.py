@@ -11,10 +11,10 @@ import stat
 
 from formup._runner import disk
 from formup._runner.context import Context, Failure
-from formup._runner.hooks import file_drift, file_entries, file_writing
+from formup._runner.hooks import file_drift, file_entries, file_writer
 from formup._runner.hooks.file_entries import is_within, locate, parents, shown, status_of
 from formup._runner.hooks.file_manifest import Manifest
-from formup._runner.hooks.file_obstacles import Obstacle, Obstacles
+from formup._runner.hooks.file_obstacles import Obstacle, ObstacleFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
     leavers = manifest.leavers()
     _remove_drafts(context, manifest.unconfirmed() + leavers)
     intact = set(filter(manifest.is_intact, leavers))
-    obstacles = Obstacles(
+    obstacles = ObstacleFinder(
         context, manifest, set(filter(_is_no_directory, intact)), bool(args.get("is_lenient"))
     )
     _refuse_obstacles(context, entries, obstacles)
@@ -90,10 +90,10 @@ def _remove_drafts(context: Context, paths: "List[bytes]") -> None:
     for path in paths:
         for written in (path, os.path.realpath(path)) if os.path.islink(path) else (path,):
             with contextlib.suppress(OSError):
-                file_writing.clear_draft(context, written)
+                file_writer.clear_draft(context, written)
 
 
-def _refuse_obstacles(context: Context, entries: "Located", obstacles: Obstacles) -> None:
+def _refuse_obstacles(context: Context, entries: "Located", obstacles: ObstacleFinder) -> None:
     problems: "List[str]" = []
     refused: "Set[bytes]" = set()
     for path, entry in entries:
@@ -116,7 +116,7 @@ def _set_contents_aside(context: Context, entries: "Located", gone: "Set[bytes]"
                 old = status_of(path)
                 if old and file_entries.has_content(context, path, old, entry):
                     with os.fdopen(disk.create(upload + b".part"), "wb") as copy:
-                        file_writing.copy(context, path, copy.fileno())
+                        file_writer.copy(context, path, copy.fileno())
                     os.rename(upload + b".part", upload)
 
 
@@ -182,7 +182,7 @@ class _Placer:
             for parent in above:
                 if not os.path.isdir(parent):
                     mode = entry.get("parent_mode", 0o777) if parent == above[-1] else 0o777
-                    file_writing.make_directory(parent, mode, entry)
+                    file_writer.make_directory(parent, mode, entry)
                     self._manifest.confirm(parent, {"kind": "directory"})
 
     def _absent(self, path: bytes) -> "Optional[str]":
@@ -196,7 +196,7 @@ class _Placer:
     def _directory(self, path: bytes, entry: "Entry") -> "Optional[str]":
         is_new = not os.path.isdir(path)
         if is_new:
-            file_writing.make_directory(path, entry.get("mode", 0o777), entry)
+            file_writer.make_directory(path, entry.get("mode", 0o777), entry)
         adjusted = self._adjust(path, os.stat(path), entry)
         return "created" if is_new else adjusted
 
@@ -204,13 +204,13 @@ class _Placer:
         target = entry["target"].encode()
         if os.path.islink(path) and os.readlink(path) == target:
             return None
-        file_writing.make_link(self._context, path, entry)
+        file_writer.make_link(self._context, path, entry)
         return "linked"
 
     def _file(self, path: bytes, entry: "Entry") -> "Optional[str]":
         entry["was_executable"] = self._manifest.was_executable(path)
         if self._manifest.is_shipped_link(path):
-            file_writing.write_file(self._context, path, None, entry)
+            file_writer.write_file(self._context, path, None, entry)
             return "replaced the link"
         # Writing through anybody else's link keeps it a link, as with /etc/resolv.conf.
         if os.path.islink(path):
@@ -219,9 +219,9 @@ class _Placer:
         old = status_of(path)
         if old and file_entries.has_content(self._context, path, old, entry):
             return self._adjust(path, old, entry)
-        file_writing.write_file(self._context, path, old, entry)
+        file_writer.write_file(self._context, path, old, entry)
         return "updated" if old else "created"
 
     def _adjust(self, path: bytes, old: os.stat_result, entry: "Entry") -> "Optional[str]":
-        is_adjusted = file_writing.adjust(self._context, path, old, entry)
+        is_adjusted = file_writer.adjust(self._context, path, old, entry)
         return "set the owner or mode of" if is_adjusted else None

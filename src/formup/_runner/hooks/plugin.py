@@ -1,4 +1,4 @@
-"""Runs a hook from another package. `Unit` is all that such a hook may rely on."""
+"""Runs a hook from another package. `HookUnit` is all that such a hook may rely on."""
 
 from formup._runner.context import Context, Failure
 
@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from typing import Any, Dict, List, NoReturn, Optional
 
 
-class Unit:
+class HookUnit:
     """Public: docs/extending.md describes it."""
 
     def __init__(self, context: Context, inputs: "Dict[str, Any]") -> None:
@@ -45,7 +45,7 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
     try:
         exec(compile(args["source"], args["name"], "exec"), module)
         answer = module["drift" if context.dry else "apply"](
-            Unit(context, args["inputs"]), args["value"]
+            HookUnit(context, args["inputs"]), args["value"]
         )
     except Failure:
         raise

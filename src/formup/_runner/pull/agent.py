@@ -45,7 +45,7 @@ WantedBy=multi-user.target
 """
 
 
-class Server:
+class ServerConnection:
     """One connection, which is kept."""
 
     def __init__(self, config: "Dict[str, str]") -> None:
@@ -79,7 +79,7 @@ class Server:
         self._connection.close()
 
 
-def _downwards(server: Server, link: str, stream: socket.socket) -> None:
+def _downwards(server: ServerConnection, link: str, stream: socket.socket) -> None:
     """Each request says how far the stream has got. If any is lost, the server ends the link."""
     position, status = 0, 200
     try:
@@ -133,9 +133,11 @@ def _carry(config: "Dict[str, str]", link: str, size: int) -> None:
             cwd=os.path.expanduser("~"),
             start_new_session=True,
         )
-    down = threading.Thread(target=_downwards, args=(Server(config), link, stream), daemon=True)
+    down = threading.Thread(
+        target=_downwards, args=(ServerConnection(config), link, stream), daemon=True
+    )
     down.start()
-    server, position, data = Server(config), 0, b"?"
+    server, position, data = ServerConnection(config), 0, b"?"
     try:
         while data:
             data = stream.recv(_BLOCK)
@@ -159,7 +161,7 @@ def poll(home: str) -> None:
         with open(os.path.join(home, "config.json")) as file:
             current = json.load(file)
         if server is None or current != config:
-            config, server = current, Server(current)
+            config, server = current, ServerConnection(current)
         try:
             status, body = server.ask("/poll")
             if status == 200:

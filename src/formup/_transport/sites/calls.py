@@ -18,7 +18,7 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from formup._model.errors import InputError, SiteError
 
 WORKFLOW = ACTIVITY = "formup.call"
-PROTOCOL = 3
+PROTOCOL = 4
 # Temporal refuses a payload of 2 MB, and warns from 512 KiB on.
 PIECE = 480 << 10
 # How long a worker holds a call for which it has no news.
@@ -30,7 +30,7 @@ _SHORTEST_KEY = 16
 _KEY = "FORMUP_SITE_KEY"
 
 
-class Call(Struct, frozen=True):
+class SiteCall(Struct, frozen=True):
     """Each is safe to repeat: `position` tells how much of the stream came before."""
 
     kind: Literal["hello", "push", "pull", "end"]
@@ -41,7 +41,7 @@ class Call(Struct, frozen=True):
     data: bytes = b""
 
 
-class Reply(Struct, frozen=True):
+class SiteReply(Struct, frozen=True):
     queue: str = ""  # the worker's own
     data: bytes = b""
     is_ended: bool = False  # the worker has no such line
@@ -65,7 +65,7 @@ class Seal:
             raise InputError(problem, remedy)
         self._cipher = AESGCM(hmac.digest(os.fsencode(key), f"site {site}".encode(), "sha256"))
 
-    def close(self, message: Call | Reply, answers: bytes = b"") -> bytes:
+    def close(self, message: SiteCall | SiteReply, answers: bytes = b"") -> bytes:
         """A reply opens only for the sealed call that it `answers`."""
         nonce = os.urandom(_NONCE)
         return nonce + self._cipher.encrypt(

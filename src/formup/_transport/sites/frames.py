@@ -43,18 +43,18 @@ class LogIn(_Frame, frozen=True):
     users: list[str]
 
 
-class Stake(_Frame, frozen=True):
+class WriteClaim(_Frame, frozen=True):
     id: int
     node: Node
     request: ClaimRequest
 
 
-class Gather(_Frame, frozen=True):
+class GatherFacts(_Frame, frozen=True):
     id: int
     node: Node
 
 
-class Carry(_Frame, frozen=True):
+class RunAttempt(_Frame, frozen=True):
     """Where `args` or `parcels` name files, the job lacks those parts."""
 
     id: int
@@ -69,7 +69,7 @@ class Carry(_Frame, frozen=True):
     may_start: bool
 
 
-class Halt(_Frame, frozen=True):
+class CancelStart(_Frame, frozen=True):
     """It may no longer start."""
 
     id: int
@@ -82,30 +82,30 @@ class Release(_Frame, frozen=True):
     is_urgent: bool
 
 
-class Piece(_Frame, frozen=True):
+class FilePiece(_Frame, frozen=True):
     """The next of a file that the worker keeps for as long as the line lasts."""
 
     name: str
     data: bytes
 
 
-class Pin(_Frame, frozen=True):
+class PinKeys(_Frame, frozen=True):
     node: str
     keys: list[str]
 
 
-class Printed(_Frame, frozen=True):
+class LogData(_Frame, frozen=True):
     id: int
     at: int
     data: bytes
 
 
-class Reported(_Frame, frozen=True):
+class OutputsData(_Frame, frozen=True):
     id: int
     outputs: dict[str, str]
 
 
-class Answered(_Frame, frozen=True):
+class Succeeded(_Frame, frozen=True):
     id: int
     result: msgspec.Raw
 
@@ -126,18 +126,29 @@ class Failed(_Frame, frozen=True):
         return kind(self.message, self.remedy)
 
 
-class Told(_Frame, frozen=True):
+class NoticeText(_Frame, frozen=True):
     node: str | None
     message: str
 
 
-class Greeted(Struct, frozen=True):
+class GreetResult(Struct, frozen=True):
     contact: Contact
     attempts: list[str]  # those that have left files
 
 
-ToWorker: TypeAlias = Open | Greet | LogIn | Stake | Gather | Carry | Halt | Release | Piece | Pin
-FromWorker: TypeAlias = Printed | Reported | Answered | Failed | Told
+ToWorker: TypeAlias = (
+    Open
+    | Greet
+    | LogIn
+    | WriteClaim
+    | GatherFacts
+    | RunAttempt
+    | CancelStart
+    | Release
+    | FilePiece
+    | PinKeys
+)
+FromWorker: TypeAlias = LogData | OutputsData | Succeeded | Failed | NoticeText
 
 
 def encoded(frame: _Frame) -> bytes:
@@ -145,7 +156,7 @@ def encoded(frame: _Frame) -> bytes:
     return len(body).to_bytes(_SIZE) + body
 
 
-class Reader:
+class FrameReader:
     def __init__(self, kinds: Any) -> None:
         self._decoder = msgspec.msgpack.Decoder(kinds)
         self._buffer = bytearray()

@@ -14,7 +14,7 @@ from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, Notice
 from formup._model.ports import LogSink
 from formup._transport.sites import frames
-from formup._transport.sites.calls import PIECE, Reply
+from formup._transport.sites.calls import PIECE, SiteReply
 
 _T = TypeVar("_T")
 _FAREWELL = 10.0
@@ -25,10 +25,10 @@ class LineLost(SiteError):
     """Another may succeed."""
 
 
-class Caller(Protocol):
+class LineCaller(Protocol):
     def __call__(
         self, kind: Literal["push", "pull", "end"], line: str, position: int, data: bytes = b"", /
-    ) -> Awaitable[Reply]: ...
+    ) -> Awaitable[SiteReply]: ...
 
 
 class _Request(Struct):
@@ -39,14 +39,14 @@ class _Request(Struct):
 
 
 class Line:
-    def __init__(self, call: Caller, opening: frames.Open, listener: Listener) -> None:
+    def __init__(self, call: LineCaller, opening: frames.Open, listener: Listener) -> None:
         self.error: NodeError | None = None
         self._id = os.urandom(16).hex()
         self._call = call
         self._listener = listener
         self._unsent = bytearray()
         self._sent = 0
-        self._reader = frames.Reader(frames.FromWorker)
+        self._reader = frames.FrameReader(frames.FromWorker)
         self._numbers = itertools.count()
         self._requests: dict[int, _Request] = {}
         self._files: set[str] = set()
@@ -92,7 +92,7 @@ class Line:
             return
         async with self._shipping:
             for data in () if name in self._files else itertools.chain([b""], pieces()):
-                self.tell(frames.Piece(name, data))
+                self.tell(frames.FilePiece(name, data))
                 await self._drained_to(2 * PIECE)
             self._files.add(name)
 
@@ -163,24 +163,24 @@ class Line:
             for number, request in self._requests.items():
                 if request.may_start and not request.may_start():
                     request.may_start = None
-                    self.tell(frames.Halt(number))
+                    self.tell(frames.CancelStart(number))
 
     def _take(self, frame: frames.FromWorker) -> None:
-        if isinstance(frame, frames.Told):
+        if isinstance(frame, frames.NoticeText):
             self._listener(Notice(frame.node, frame.message))
         elif (request := self._requests.get(frame.id)) is None or request.future.done():
             pass
-        elif isinstance(frame, frames.Answered):
+        elif isinstance(frame, frames.Succeeded):
             request.future.set_result(msgspec.msgpack.decode(frame.result, type=request.kind))
         elif isinstance(frame, frames.Failed):
             request.future.set_exception(frame.error())
-        elif isinstance(frame, frames.Printed) and request.log:
+        elif isinstance(frame, frames.LogData) and request.log:
             request.log.write(frame.at, frame.data)
-        elif isinstance(frame, frames.Reported) and request.log:
+        elif isinstance(frame, frames.OutputsData) and request.log:
             request.log.learn(frame.outputs)
 
 
-def _living(reply: Reply) -> Reply:
+def _living(reply: SiteReply) -> SiteReply:
     if reply.is_ended:
         raise LineLost("its worker has ended the line")
     return reply

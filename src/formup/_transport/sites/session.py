@@ -16,8 +16,8 @@ from formup._model.events import Event, Notice
 from formup._model.logs import HEAD, TAIL
 from formup._model.masking import Masker
 from formup._model.work import FileBundle, Job, Node, Outcome
-from formup._transport.pins import Pins
-from formup._transport.runners import Runners
+from formup._transport.pins import PinnedHostKeys
+from formup._transport.runners import RunnerTransport
 from formup._transport.settings import Settings
 from formup._transport.sites import frames
 from formup._transport.sites.calls import HOLD, PIECE
@@ -30,7 +30,7 @@ _COMPANY = 0.005
 
 
 class Session:
-    _runners: Runners  # from the first frame on
+    _runners: RunnerTransport  # from the first frame on
 
     def __init__(
         self,
@@ -44,8 +44,8 @@ class Session:
         self._own = (ssh_config, env, sudo_password)
         self._on_open = on_open
         self._folder = Scratch()
-        self._pins = Pins(self._folder.path / "known_hosts")
-        self._reader = frames.Reader(frames.ToWorker)
+        self._pins = PinnedHostKeys(self._folder.path / "known_hosts")
+        self._reader = frames.FrameReader(frames.ToWorker)
         self._unsent = bytearray()
         self._taken = 0
         self._news = asyncio.Event()
@@ -100,12 +100,12 @@ class Session:
         match frame:
             case frames.Open():
                 self._open(frame)
-            case frames.Piece():
+            case frames.FilePiece():
                 with self._file(frame.name).open("ab" if frame.data else "wb") as file:
                     file.write(frame.data)
-            case frames.Pin() if not self._pins.keys(frame.node):
+            case frames.PinKeys() if not self._pins.keys(frame.node):
                 self._pins.add(frame.node, frame.keys)
-            case frames.Halt():
+            case frames.CancelStart():
                 self._halted.add(frame.id)
             case frames.Release():
                 job = Job("", {}, user=frame.user)
@@ -115,18 +115,18 @@ class Session:
             case frames.LogIn():
                 log_in = functools.partial(self._runners.log_in, frame.node, frame.users)
                 self._answer(frame.id, frame.node, log_in)
-            case frames.Stake():
+            case frames.WriteClaim():
                 claim = functools.partial(self._runners.claim, frame.node, frame.request)
                 self._answer(frame.id, frame.node, claim)
-            case frames.Gather():
+            case frames.GatherFacts():
                 self._answer(frame.id, frame.node, lambda: self._runners.facts(frame.node))
-            case frames.Carry():
+            case frames.RunAttempt():
                 self._answer(frame.id, frame.node, lambda: self._carry(frame))
 
     def _open(self, frame: frames.Open) -> None:
         def relay(event: Event) -> None:
             if isinstance(event, Notice):
-                self.tell(frames.Told(event.node, event.message))
+                self.tell(frames.NoticeText(event.node, event.message))
 
         ssh_config, env, password = self._own
         timeouts = frame.link_timeout, frame.reconnect_timeout
@@ -141,7 +141,7 @@ class Session:
             str,
             self._pins,
         )
-        self._runners = Runners(settings, Masker(), relay, lambda _: False)
+        self._runners = RunnerTransport(settings, Masker(), relay, lambda _: False)
         self._on_open(frame)
 
     def _answer(self, number: int, node: Node, work: Callable[[], Awaitable[object]]) -> None:
@@ -156,16 +156,16 @@ class Session:
                 # Silence would keep the run waiting for ever.
                 self.tell(frames.Failed.of(number, NodeError(f"its worker has failed: {error!r}")))
             else:
-                self.tell(frames.Answered(number, result))
+                self.tell(frames.Succeeded(number, result))
 
         self._tasks.add(task := asyncio.create_task(answer()))
         task.add_done_callback(self._tasks.discard)
 
-    async def _greet(self, frame: frames.Greet) -> frames.Greeted:
+    async def _greet(self, frame: frames.Greet) -> frames.GreetResult:
         greeting = await self._runners.greeting(frame.node, frame.user)
-        return frames.Greeted(greeting.contact, greeting.attempts)
+        return frames.GreetResult(greeting.contact, greeting.attempts)
 
-    async def _carry(self, frame: frames.Carry) -> Outcome:
+    async def _carry(self, frame: frames.RunAttempt) -> Outcome:
         def may_start() -> bool:
             return frame.may_start and frame.id not in self._halted
 
@@ -199,19 +199,19 @@ class Session:
 
 
 class _Log:
-    def __init__(self, session: Session, frame: frames.Carry) -> None:
+    def __init__(self, session: Session, frame: frames.RunAttempt) -> None:
         self.offset = frame.offset
         self.hold = frame.hold
         self._session = session
         self._id = frame.id
-        self._held: deque[frames.Printed] = deque()
+        self._held: deque[frames.LogData] = deque()
 
     def learn(self, outputs: Mapping[str, str]) -> None:
-        self._session.tell(frames.Reported(self._id, dict(outputs)))
+        self._session.tell(frames.OutputsData(self._id, dict(outputs)))
 
     def write(self, at: int, data: bytes) -> None:
         self.offset = at + len(data)
-        self._held.append(frames.Printed(self._id, at, data))
+        self._held.append(frames.LogData(self._id, at, data))
         if at < HEAD or not self._session.is_congested:
             self.flush()
         while len(self._held) > 1 and self._held[1].at <= self.offset - TAIL:

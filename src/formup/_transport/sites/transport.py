@@ -15,26 +15,26 @@ from formup._model.errors import InputError, NodeError
 from formup._model.events import Event, Listener, Notice
 from formup._model.ports import LogSink
 from formup._model.work import FileBundle, Job, Node, Outcome
-from formup._transport.channel import Refused
-from formup._transport.pins import Pins
+from formup._transport.channel import RunnerRefused
+from formup._transport.pins import PinnedHostKeys
 from formup._transport.runners import Facts
 from formup._transport.sites import frames
 from formup._transport.sites.calls import PIECE, Seal, connect
+from formup._transport.sites.client import SiteClient
 from formup._transport.sites.line import Line
-from formup._transport.sites.site import Site
 from formup._transport.uploads import pieces_of
 
 # Arguments that are larger go as a file, once for all nodes that have the same.
 _INLINE = 16 << 10
 
 
-class Sites:
+class SiteTransport:
     def __init__(
         self,
         opening: frames.Open,
         version: str,
         env: dict[str, str],
-        pins: Pins,
+        pins: PinnedHostKeys,
         listener: Listener,
         is_stale: Callable[[str], bool],
     ) -> None:
@@ -45,7 +45,7 @@ class Sites:
         self._listener = listener
         self._is_stale = is_stale
         self._connecting: asyncio.Task[Any] | None = None
-        self._sites: dict[str, Site] = {}
+        self._sites: dict[str, SiteClient] = {}
         self._contacts: dict[str, dict[tuple[Node, str | None], Contact]] = {}  # by node and user
         self._released: set[str] = set()
         # By node. A worker knows them too, but its successor would not.
@@ -64,7 +64,9 @@ class Sites:
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
         async def stake(line: Line) -> Contact:
-            return await self._on(line, node).ask(lambda n: frames.Stake(n, node, request), Contact)
+            return await self._on(line, node).ask(
+                lambda n: frames.WriteClaim(n, node, request), Contact
+            )
 
         contact = await (await self._site(node)).persist(node.name, stake)
         self._contacts.setdefault(node.name, {})[node, None] = contact
@@ -72,7 +74,7 @@ class Sites:
 
     async def facts(self, node: Node) -> dict[str, Any]:
         async def gather(line: Line) -> dict[str, Any]:
-            return await self._on(line, node).ask(lambda n: frames.Gather(n, node), Facts)
+            return await self._on(line, node).ask(lambda n: frames.GatherFacts(n, node), Facts)
 
         return await (await self._site(node)).persist(node.name, gather)
 
@@ -92,12 +94,12 @@ class Sites:
             if starts := may_start():
                 try:
                     rest, args, parcels = await _ship(line, job)
-                except Refused as error:
+                except RunnerRefused as error:
                     problem = f"cannot send a file: {error}"
                 starts = not problem and may_start()
             where, how = (node, journal, token), (log.offset, log.hold, starts)
             outcome = await self._on(line, node).ask(
-                lambda number: frames.Carry(number, *where, rest, args, parcels, *how),
+                lambda number: frames.RunAttempt(number, *where, rest, args, parcels, *how),
                 Outcome,
                 log,
                 may_start if starts else None,
@@ -120,7 +122,7 @@ class Sites:
 
         async def greet(line: Line) -> Contact:
             greeted = await self._on(line, node).ask(
-                lambda number: frames.Greet(number, node, user), frames.Greeted
+                lambda number: frames.Greet(number, node, user), frames.GreetResult
             )
             for token in greeted.attempts:
                 if token in self._released or self._is_stale(token):
@@ -139,7 +141,7 @@ class Sites:
 
     def _on(self, line: Line, node: Node) -> Line:
         if keys := self._pins.keys(node.name) if node.origin else None:
-            line.tell(frames.Pin(node.name, keys))
+            line.tell(frames.PinKeys(node.name, keys))
         return line
 
     def _hear(self, event: Event) -> None:
@@ -147,7 +149,7 @@ class Sites:
             self._contacts.pop(event.node, None)
         self._listener(event)
 
-    async def _site(self, node: Node) -> Site:
+    async def _site(self, node: Node) -> SiteClient:
         name = node.site or ""
         if name not in self._sites:
             try:
@@ -156,7 +158,7 @@ class Sites:
                 raise NodeError.of(error.diagnostics) from None
             self._connecting = self._connecting or asyncio.create_task(connect())
             client = await asyncio.shield(self._connecting)
-            made = Site(name, client, seal, self._version, self._opening, self._hear)
+            made = SiteClient(name, client, seal, self._version, self._opening, self._hear)
             self._sites.setdefault(name, made)
         return self._sites[name]
 

@@ -11,11 +11,11 @@ from temporalio import activity
 from temporalio.worker import Worker
 
 from formup._model.errors import FormupError
-from formup._transport.sites.calls import ACTIVITY, Call, Reply, Seal, connect, queue_of
+from formup._transport.sites.calls import ACTIVITY, Seal, SiteCall, SiteReply, connect, queue_of
+from formup._transport.sites.client import has_pollers
 from formup._transport.sites.scratch import sweep
 from formup._transport.sites.session import Session
-from formup._transport.sites.site import has_pollers
-from formup._transport.sites.workflow import Calling
+from formup._transport.sites.workflow import CallWorkflow
 
 # A call that Temporal has stored cannot be played again later than this.
 _FRESH = 600
@@ -57,7 +57,7 @@ class SiteWorker:
             shared = Worker(
                 client,
                 task_queue=queue_of(self._site),
-                workflows=[Calling],
+                workflows=[CallWorkflow],
                 activities=[self._answer],
                 max_cached_workflows=0,
             )
@@ -80,18 +80,18 @@ class SiteWorker:
 
     @activity.defn(name=ACTIVITY)
     async def _answer(self, sealed: bytes) -> bytes:
-        if (call := self._seal.open(sealed, Call)) is None:
+        if (call := self._seal.open(sealed, SiteCall)) is None:
             self._tell("a call was sealed with another key")
             return b""
         return self._seal.close(await self._reply(call), sealed)
 
-    async def _reply(self, call: Call) -> Reply:
+    async def _reply(self, call: SiteCall) -> SiteReply:
         if call.version != self._version:
-            return Reply(refusal=f"it is formup {self._version}, and this is {call.version}")
+            return SiteReply(refusal=f"it is formup {self._version}, and this is {call.version}")
         if abs(time.time() - call.time) > _FRESH:
-            return Reply(refusal="its clock differs from this one by more than 10 minutes")
+            return SiteReply(refusal="its clock differs from this one by more than 10 minutes")
         if call.kind == "hello":
-            return Reply(self._queue)
+            return SiteReply(self._queue)
         is_first = (call.kind, call.position) == ("push", 0)
         if is_first and call.line not in self._sessions and not self._is_stopping:
             self._sessions[call.line] = self._new_session()
@@ -99,11 +99,11 @@ class SiteWorker:
             session.heard = asyncio.get_running_loop().time()
             try:
                 if call.kind == "push" and session.push(call.position, call.data):
-                    return Reply()
+                    return SiteReply()
             except OSError as error:
                 await self._end([call.line])
-                return Reply(refusal=f"it cannot keep a file: {error.strerror}")
+                return SiteReply(refusal=f"it cannot keep a file: {error.strerror}")
             if call.kind == "pull" and (data := await session.pull(call.position)) is not None:
-                return Reply(data=data)
+                return SiteReply(data=data)
         await self._end([call.line])
-        return Reply(is_ended=True)
+        return SiteReply(is_ended=True)

@@ -9,7 +9,7 @@ from formup._transport.sites.calls import ACTIVITY, HOLD, WORKFLOW
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
-class Calling:
+class CallWorkflow:
     @workflow.run
     async def run(self, queue: str, sealed: bytes, patience: float) -> bytes:
         """No other worker could take a call for a line, so it is tried once."""

@@ -14,9 +14,9 @@ import socket
 import sys
 
 from formup._rehearsal import addresses, linux, network, users
-from formup._rehearsal.base import Base
-from formup._rehearsal.disk import Disk
-from formup._rehearsal.machine import Machine
+from formup._rehearsal.base import BaseLayer
+from formup._rehearsal.disk import OverlayDisk
+from formup._rehearsal.stand_in import StandIn
 
 SOCKET = "keeper"
 MAX_STAND_INS = 250
@@ -24,12 +24,12 @@ MAX_STAND_INS = 250
 _LOOK_SECONDS = 1
 
 
-class Keeper:
+class Supervisor:
     def __init__(self, holder: int) -> None:
         self._holder = [os.pidfd_open(holder)]
         self._has_sudo = os.geteuid() == 0 and shutil.which("sudo") is not None
-        self._base = Base()
-        self._machines: dict[str, Machine] = {}
+        self._base = BaseLayer()
+        self._machines: dict[str, StandIn] = {}
         self._given: dict[str, str] = {}  # each node's address, as the stack has it
         self._addresses: dict[str, list[str]] = {}  # and those of its stand-in, made or not
         self._latest: dict[str, str] = {}
@@ -80,7 +80,7 @@ class Keeper:
         self._holder = [os.pidfd_open(pid)] if pid else []
         self._project = project
 
-    def cast(
+    def assign(
         self, nodes: dict[str, str], wanted: list[str], is_online: bool
     ) -> dict[str, list[str]]:
         """Take each node's address, and return those of its stand-in.
@@ -144,13 +144,13 @@ class Keeper:
             taken.update(own)
             avoided.update(own)
 
-    def _machine(self, name: str) -> Machine:
+    def _machine(self, name: str) -> StandIn:
         if name not in self._machines:
             if len(self._machines) >= MAX_STAND_INS:
                 raise OSError(f"a rehearsal has at most {MAX_STAND_INS} stand-ins, and all are up")
             folder = f"{self._scratch}/{next(self._numbers)}"
-            disk = Disk(self._base, f"{self._scratch}/base", folder)
-            machine = Machine(name, self._addresses[name], disk, has_sudo=self._has_sudo)
+            disk = OverlayDisk(self._base, f"{self._scratch}/base", folder)
+            machine = StandIn(name, self._addresses[name], disk, has_sudo=self._has_sudo)
             self._machines[name] = machine
             machine.introduce(self._hosts, self._resolver)
             disk.mark()
@@ -175,7 +175,7 @@ def main(holder: int) -> None:
     if os.fork():
         os._exit(0)
     try:
-        keeper = Keeper(holder)
+        keeper = Supervisor(holder)
     except OSError as error:
         sys.exit(linux.reason(error))
     for fd in (1, 2):

@@ -10,20 +10,20 @@ from formup._state.signals import SignalStore
 from formup._state.submissions import Submissions
 
 
-class Site:
+class ServerState:
     def __init__(self, options: Options, store: Store, database: Database) -> None:
         self.store = store
         self.options = options
         self.database = database
         vault = options.server_vault(database)
         self.access = Access(database, vault)
-        self.post = SignalStore(database, vault)
+        self.signals = SignalStore(database, vault)
         self.submissions = Submissions(database, vault)
 
 
 @contextlib.contextmanager
-def opened(options: Options, *, create: bool = False) -> Iterator[Site]:
+def open_state(options: Options, *, create: bool = False) -> Iterator[ServerState]:
     store = options.store()
     with contextlib.closing(store.open(create=create)) as database:
         options.refuse_a_rehearsals_state(lambda: database)
-        yield Site(options, store, database)
+        yield ServerState(options, store, database)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from formup._rehearsal import linux, network
-from formup._rehearsal.disk import Disk
+from formup._rehearsal.disk import OverlayDisk
 
 PROGRAMS = "/run/formup/bin"
 HOME = "/root"
@@ -36,8 +36,10 @@ def python() -> str:
     return shutil.which("python3", path="/usr/bin:/bin:/usr/local/bin") or sys.executable
 
 
-class Machine:
-    def __init__(self, name: str, addresses: list[str], disk: Disk, *, has_sudo: bool) -> None:
+class StandIn:
+    def __init__(
+        self, name: str, addresses: list[str], disk: OverlayDisk, *, has_sudo: bool
+    ) -> None:
         self.name = name
         self.addresses = addresses
         self.disk = disk

@@ -17,7 +17,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, Notice
 from formup._transport.sites import frames
-from formup._transport.sites.calls import HOLD, WORKFLOW, Call, Reply, Seal, queue_of
+from formup._transport.sites.calls import HOLD, WORKFLOW, Seal, SiteCall, SiteReply, queue_of
 from formup._transport.sites.line import Line, LineLost
 
 _T = TypeVar("_T")
@@ -31,7 +31,7 @@ _PAUSE = 0.25
 _LASTING = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 
 
-class Site:
+class SiteClient:
     def __init__(
         self,
         name: str,
@@ -117,8 +117,8 @@ class Site:
 
     async def _hello(self) -> str:
         """A worker that has fallen silent swallows the calls that it had polled for."""
-        calls: list[asyncio.Future[Reply]] = []
-        ended: set[asyncio.Future[Reply]] = set()
+        calls: list[asyncio.Future[SiteReply]] = []
+        ended: set[asyncio.Future[SiteReply]] = set()
         try:
             while not ended:
                 calls.append(
@@ -141,8 +141,8 @@ class Site:
         line: str,
         position: int,
         data: bytes = b"",
-    ) -> Reply:
-        sealed = self._seal.close(Call(kind, time.time(), self._version, line, position, data))
+    ) -> SiteReply:
+        sealed = self._seal.close(SiteCall(kind, time.time(), self._version, line, position, data))
         patience = self._opening.link_timeout
         limit = patience + (0 if kind == "hello" else patience + HOLD)
         try:
@@ -161,7 +161,7 @@ class Site:
             raise LineLost(f"its worker has been silent for {patience:g}s") from None
         except RPCError as error:
             raise _of_temporal(error) from None
-        if (reply := self._seal.open(answer, Reply, sealed)) is None:
+        if (reply := self._seal.open(answer, SiteReply, sealed)) is None:
             message = f"a worker of site '{self._name}' has another key"
             raise SiteError(message, f"give it the one that is in {self._seal.variable} here")
         if reply.refusal:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from starlette.requests import Request
 
 from formup._server.documents import Document
-from formup._server.http import Refusal
+from formup._server.http import HttpError
 
 # They order or widen a list, and none is to leave anything out.
 _NO_FILTERS = {
@@ -38,7 +38,7 @@ def _fits(document: Document, noun: str, word: str, wanted: set[str]) -> bool:
         return bool(wanted & ({action} if name == "action" else {status, whole}))
     value = document.get(word, document.get(f"{noun}_{word}"))
     if not isinstance(value, str):
-        raise Refusal(400, f"this list cannot be filtered by '{word}'")
+        raise HttpError(400, f"this list cannot be filtered by '{word}'")
     return value in wanted
 
 
@@ -52,5 +52,5 @@ def page(documents: list[Document], request: Request) -> list[Document]:
 def number(request: Request, name: str) -> int | None:
     text = request.query_params.get(name)
     if text is not None and not re.fullmatch(r"[0-9]{1,9}", text):
-        raise Refusal(400, f"'{name}' is not a whole number")
+        raise HttpError(400, f"'{name}' is not a whole number")
     return int(text) if text else None

@@ -3,17 +3,25 @@
 from typing import TYPE_CHECKING, Any
 
 from formup._heat.evaluation import Evaluation
-from formup._heat.language import forms, versions
+from formup._heat.language import signatures, versions
 from formup._heat.language.functions import DISGUISING, FUNCTIONS, REARRANGING
-from formup._heat.language.syntax import Call, Constant, Listed, Node, brief, children, items_of
+from formup._heat.language.syntax import (
+    Constant,
+    Expression,
+    FunctionCall,
+    ListExpression,
+    brief,
+    items_of,
+    subexpressions,
+)
 from formup._heat.language.unknown import known
-from formup._heat.resources.base import pick
+from formup._heat.resources.base import follow_path
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 from formup._model.values import NotYetKnown
 
 if TYPE_CHECKING:
-    from formup._heat.stack import Stack
+    from formup._heat.stack import HeatStack
 
 
 class _Omitted:
@@ -21,17 +29,17 @@ class _Omitted:
 
 
 class Evaluator:
-    def __init__(self, stack: "Stack", evaluation: Evaluation) -> None:
+    def __init__(self, stack: "HeatStack", evaluation: Evaluation) -> None:
         self._stack = stack
         self._evaluation = evaluation
         self._version = stack.template.version
 
-    def value(self, node: Node) -> Any:
+    def value(self, node: Expression) -> Any:
         """Raises InputError. What is not known yet stands in the result."""
         data = self._value(node)
         return None if data is _Omitted else data
 
-    def holds(self, condition: Node, place: Place) -> bool:
+    def holds(self, condition: Expression, place: Place) -> bool:
         """Raises NotYetKnown."""
         try:
             return self._verdict(known(self.value(condition)))
@@ -40,7 +48,7 @@ class Evaluator:
                 raise
             raise InputError(str(error), error.remedy, place) from None
 
-    def references(self, node: Node, *, strict: bool = True) -> dict[str, Place]:
+    def references(self, node: Expression, *, strict: bool = True) -> dict[str, Place]:
         """Check the calls that count, and give the resources that they name.
 
         Unless it is `strict`, it passes over what is not known yet, and in a nested template over
@@ -50,17 +58,21 @@ class Evaluator:
         pending, is_lazy = [node], self._stack.parent and not strict
         while pending:
             node = pending.pop()
-            if isinstance(node, Call) and node.name == "get_resource" and is_lazy:
+            if isinstance(node, FunctionCall) and node.name == "get_resource" and is_lazy:
                 continue
             try:
-                pending += self._visit(node, found) if isinstance(node, Call) else children(node)
+                pending += (
+                    self._visit(node, found)
+                    if isinstance(node, FunctionCall)
+                    else subexpressions(node)
+                )
             except NotYetKnown:
                 if strict:
                     raise
         return found
 
-    def _visit(self, call: Call, found: dict[str, Place]) -> list[Node]:
-        forms.check(call, self._version)
+    def _visit(self, call: FunctionCall, found: dict[str, Place]) -> list[Expression]:
+        signatures.check(call, self._version)
         if call.name == "if":
             return self._branch(call)
         items = items_of(call.arguments) or []
@@ -80,35 +92,35 @@ class Evaluator:
             found[name] = call.place
         return [call.arguments]
 
-    def _value(self, node: Node) -> Any:
+    def _value(self, node: Expression) -> Any:
         if isinstance(node, Constant):
             return node.data
-        if isinstance(node, Listed):
+        if isinstance(node, ListExpression):
             return [data for item in node.items if (data := self._value(item)) is not _Omitted]
-        if not isinstance(node, Call):
+        if not isinstance(node, FunctionCall):
             pairs = node.pairs.items()
             return {key: data for key, item in pairs if (data := self._value(item)) is not _Omitted}
-        forms.check(node, self._version)
+        signatures.check(node, self._version)
         try:
             return self._call(node)
         except NotYetKnown as unknown:
-            self._evaluation.volatile += 1
+            self._evaluation.volatile_reads += 1
             return unknown.with_traceback(None)
         except InputError as error:
             raise node.placed(error) from None
 
-    def _call(self, call: Call) -> Any:
+    def _call(self, call: FunctionCall) -> Any:
         name, evaluation = call.name, self._evaluation
         if name == "if":
             branch = self._branch(call)
             return self._value(branch[0]) if branch else _Omitted
-        before = evaluation.volatile
+        before = evaluation.volatile_reads
         arguments = self._arguments(call)
-        if evaluation.volatile != before and name not in REARRANGING:
+        if evaluation.volatile_reads != before and name not in REARRANGING:
             known(arguments)
         if name not in FUNCTIONS:
             return self._look_up(call, arguments)
-        secrets = evaluation.world.secrets
+        secrets = evaluation.context.secrets
         try:
             result = FUNCTIONS[name](arguments, self._version)
         except InputError as error:
@@ -120,16 +132,21 @@ class Evaluator:
             secrets.follow(lambda data: FUNCTIONS[name](data, self._version), arguments, result)
         return result
 
-    def _arguments(self, call: Call) -> Any:
+    def _arguments(self, call: FunctionCall) -> Any:
         """An argument whose place has a meaning is not dropped by a short `if`. It is null."""
         node = call.arguments
-        if isinstance(node, Listed) and call.name in ("contains", "equals", "filter", "list_join"):
+        if isinstance(node, ListExpression) and call.name in (
+            "contains",
+            "equals",
+            "filter",
+            "list_join",
+        ):
             return [self.value(item) for item in node.items]
         if call.name.startswith(("str_replace", "repeat", "yaql")) and hasattr(node, "pairs"):
             return {key: self.value(item) for key, item in node.pairs.items()}
         return self.value(node)
 
-    def _look_up(self, call: Call, arguments: Any) -> Any:
+    def _look_up(self, call: FunctionCall, arguments: Any) -> Any:
         name, stack, evaluation = call.name, self._stack, self._evaluation
         if name == "get_resource" or self._is_reference(call):
             return stack.resource(evaluation, arguments).reference(evaluation)
@@ -139,14 +156,14 @@ class Evaluator:
             )
             if not isinstance(parameter, str):
                 raise InputError(f"{brief(parameter)} names no parameter", "write [NAME, KEY, ...]")
-            return pick(stack.parameter(evaluation, parameter), path, "", lenient=True)
+            return follow_path(stack.parameter(evaluation, parameter), path, "", lenient=True)
         if name == "get_attr":
             return self._attribute(*arguments)
         if name == "get_file":
             return self._file(call, arguments)
-        if name in forms.FACADES:
+        if name in signatures.FACADES:
             return self._facade(
-                forms.FACADES["resource_facade"][forms.FACADES[name].index(arguments)]
+                signatures.FACADES["resource_facade"][signatures.FACADES[name].index(arguments)]
             )
         if name == "not":
             return not self._verdict(arguments)
@@ -160,13 +177,13 @@ class Evaluator:
             return {each: resource.attribute(evaluation, each, []) for each in names}
         attribute, *rest = path
         if self._version < versions.JUNO:
-            return pick(resource.attribute(evaluation, str(attribute), []), rest)
+            return follow_path(resource.attribute(evaluation, str(attribute), []), rest)
         return resource.attribute(evaluation, str(attribute), rest)
 
-    def _file(self, call: Call, name: Any) -> str:
+    def _file(self, call: FunctionCall, name: Any) -> str:
         if not (isinstance(call.arguments, Constant) and isinstance(name, str)):
             raise InputError("a file must be named outright", "write its path")
-        library = self._stack.world.library
+        library = self._stack.context.library
         return library.content(
             library.locate(name, self._stack.template.path, call.place), call.place
         )
@@ -177,7 +194,7 @@ class Evaluator:
         data = self._stack.parent.definition.section(self._evaluation, section)
         return data or ("Delete" if section == "deletion_policy" else {})
 
-    def _branch(self, call: Call) -> list[Node]:
+    def _branch(self, call: FunctionCall) -> list[Expression]:
         condition, *values = items_of(call.arguments) or []
         return values[:1] if self.holds(condition, call.place) else values[1:]
 
@@ -190,7 +207,7 @@ class Evaluator:
             )
         return self._stack.condition(self._evaluation, condition)
 
-    def _is_reference(self, call: Call) -> bool:
+    def _is_reference(self, call: FunctionCall) -> bool:
         given = call.arguments.data if isinstance(call.arguments, Constant) else None
         return (
             call.name == "Ref"

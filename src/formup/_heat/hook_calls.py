@@ -36,10 +36,10 @@ _RUN_KEYS = (
     "volumes_from",
 )
 
-Call = dict[str, Any]  # `hook` and its `args`, with an `env` if need be
+HookCall = dict[str, Any]  # `hook` and its `args`, with an `env` if need be
 
 
-class Document(Struct, frozen=True):
+class AgentDocument(Struct, frozen=True):
     """What Heat would serve to its agent: a config, with the values of its inputs."""
 
     id: str
@@ -64,7 +64,7 @@ class Document(Struct, frozen=True):
         return self.config or {}
 
 
-def calls(document: Document, owner: str, place: Place) -> list[Call]:
+def calls(document: AgentDocument, owner: str, place: Place) -> list[HookCall]:
     """Raises InputError, with or without a place."""
     if document.group in _METADATA:
         args = {"owner": owner, "name": document.name, "config": document.config}
@@ -80,14 +80,14 @@ def calls(document: Document, owner: str, place: Place) -> list[Call]:
     return _GROUPS.get(document.group, _foreign)(document)
 
 
-def leftovers(group: str, owner: str) -> list[Call]:
+def leftovers(group: str, owner: str) -> list[HookCall]:
     """What Heat's agent clears away by itself, once a deployment is no longer served."""
     if group in _CONTAINERS:
         return [{"hook": "containers", "args": {"owner": owner, "containers": []}}]
     return [{"hook": "metadata", "args": {"owner": owner}}] if group in _METADATA else []
 
 
-def _script(document: Document) -> list[Call]:
+def _script(document: AgentDocument) -> list[HookCall]:
     env = {
         name: json.dumps(value)
         if isinstance(value, dict | list)
@@ -113,7 +113,7 @@ def _script(document: Document) -> list[Call]:
     return [{"hook": "script", "args": {"script": script}, "env": env}]
 
 
-def _files(contents: dict[str, str], mode: int) -> Call:
+def _files(contents: dict[str, str], mode: int) -> HookCall:
     common = {"kind": "file", "new_mode": mode, "parent_mode": 0o700}
     files = [common | {"path": path, "text": text} for path, text in contents.items()]
     return {"hook": "files", "args": {"files": files}}
@@ -123,11 +123,11 @@ def _json(data: Any) -> str:
     return json.dumps(data, indent=4, sort_keys=True)
 
 
-def _json_files(document: Document) -> list[Call]:
+def _json_files(document: AgentDocument) -> list[HookCall]:
     return [_files({path: _json(data) for path, data in document.mapping().items()}, 0o644)]
 
 
-def _hiera(document: Document) -> list[Call]:
+def _hiera(document: AgentDocument) -> list[HookCall]:
     config = document.mapping()
     datafiles, levels = config.get("datafiles") or {}, config.get("hierarchy") or []
     if not (isinstance(datafiles, dict) and isinstance(levels, list)):
@@ -142,7 +142,7 @@ def _hiera(document: Document) -> list[Call]:
     return [_files(contents, 0o600)]
 
 
-def _flags(document: Document, flags: dict[str, str]) -> list[str]:
+def _flags(document: AgentDocument, flags: dict[str, str]) -> list[str]:
     given = {
         flag: container_descriptions.items(document.options.get(key) or None)
         for key, flag in flags.items()
@@ -150,7 +150,7 @@ def _flags(document: Document, flags: dict[str, str]) -> list[str]:
     return [f"{flag}={','.join(items)}" for flag, items in given.items() if items]
 
 
-def _puppet(document: Document) -> list[Call]:
+def _puppet(document: AgentDocument) -> list[HookCall]:
     options, values = document.options, document.values
     words = _flags(document, {"tags": "--tags", "modulepath": "--modulepath"})
     words += [f"--{word}" for word in ("debug", "verbose") if options.get(f"enable_{word}")]
@@ -163,7 +163,7 @@ def _puppet(document: Document) -> list[Call]:
     return [*before, {"hook": "puppet", "args": args}]
 
 
-def _ansible(document: Document) -> list[Call]:
+def _ansible(document: AgentDocument) -> list[HookCall]:
     options = document.options
     words = _flags(
         document, {"tags": "--tags", "skip_tags": "--skip-tags", "modulepath": "--module-path"}
@@ -178,21 +178,23 @@ def _ansible(document: Document) -> list[Call]:
     return [{"hook": "ansible", "args": args, "env": {"ANSIBLE_CALLBACK_PLUGINS": plugins}}]
 
 
-def _salt(document: Document) -> list[Call]:
+def _salt(document: AgentDocument) -> list[HookCall]:
     config, values = document.config, document.values
     text = config if isinstance(config, str) else yaml.safe_dump(config)
     args = {"text": text, "states": ["deployment"], "config": values, "pillar": values}
     return [{"hook": "salt", "args": args}]
 
 
-def _foreign(document: Document) -> list[Call]:
+def _foreign(document: AgentDocument) -> list[HookCall]:
     values = document.values
     inputs = [given | {"value": values[given["name"]]} for given in document.inputs]
     fields = {name: getattr(document, name) for name in document.__struct_fields__}
     return [{"hook": "agent", "args": {"document": fields | {"inputs": inputs}}}]
 
 
-def _commands(document: Document, place: Place) -> tuple[list[Described], dict[str, list[str]]]:
+def _commands(
+    document: AgentDocument, place: Place
+) -> tuple[list[Described], dict[str, list[str]]]:
     described = []
     for name, given in document.mapping().items():
         if not isinstance(given, dict):
@@ -221,7 +223,9 @@ def _commands(document: Document, place: Place) -> tuple[list[Described], dict[s
     return described, {}
 
 
-def _composed(document: Document, place: Place) -> tuple[list[Described], dict[str, list[str]]]:
+def _composed(
+    document: AgentDocument, place: Place
+) -> tuple[list[Described], dict[str, list[str]]]:
     config = document.config or {}
     tree = (
         parse(Source("the config", config), Diagnostics())
@@ -248,7 +252,7 @@ def _composed(document: Document, place: Place) -> tuple[list[Described], dict[s
     return Compose(tree, document.name, env_file).translate({})
 
 
-_GROUPS: dict[str, Callable[[Document], list[Call]]] = {
+_GROUPS: dict[str, Callable[[AgentDocument], list[HookCall]]] = {
     "ansible": _ansible,
     "hiera": _hiera,
     "json-file": _json_files,

@@ -10,7 +10,7 @@ from formup._state.database import Statement
 from formup._state.outlines import OUTLINE
 
 
-def pruning(
+def prune_statements(
     stack: str, snapshot: Snapshot, kept_runs: int, text_digest: Callable[[str, bool], str]
 ) -> Iterator[Statement]:
     """Keep the latest runs that did something, and whatever a unit still stands on.

@@ -13,7 +13,7 @@ from typing import Any
 
 from formup._model.diagnostics import suggest
 from formup._model.errors import FormupError, InputError, NodeError
-from formup._rehearsal import addresses, keeper, machine
+from formup._rehearsal import addresses, stand_in, supervisor
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "http_proxy", "https_proxy", "no_proxy")
@@ -22,7 +22,7 @@ _REQUIREMENTS = (
 )
 
 
-class Stage:
+class StandIns:
     def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
         self._folder = folder
         self._path = ":".join(dict.fromkeys([*env.get("PATH", "").split(":"), *_SYSTEM_PATH]))
@@ -41,12 +41,12 @@ class Stage:
             raise _impossible("this is not Linux")
         self._program("nsenter", "util-linux")
         self._program("ip", "iproute2")
-        (self._folder / keeper.SOCKET).unlink(missing_ok=True)
+        (self._folder / supervisor.SOCKET).unlink(missing_ok=True)
         with open(os.devnull, "r+b") as nothing:
             started = subprocess.run(
-                [sys.executable, "-P", "-m", keeper.__name__, str(os.getpid())],
+                [sys.executable, "-P", "-m", supervisor.__name__, str(os.getpid())],
                 cwd=self._folder,
-                env={"PATH": self._path, "PYTHONPATH": str(Path(keeper.__file__).parents[2])},
+                env={"PATH": self._path, "PYTHONPATH": str(Path(supervisor.__file__).parents[2])},
                 stdin=nothing,
                 capture_output=True,
                 start_new_session=True,
@@ -59,12 +59,12 @@ class Stage:
         """The stand-ins end with this process, however that ends, or else with that folder."""
         self._ask("hold", *([None, str(kept_for)] if kept_for else [os.getpid()]))
 
-    def cast(
+    def assign(
         self, nodes: Mapping[str, str], wanted: Sequence[str], *, online: bool
     ) -> dict[str, list[str]]:
         """Takes each node's address, and gives those that the stand-ins have."""
         try:
-            return self._ask("cast", dict(nodes), wanted, online)  # type: ignore[no-any-return]
+            return self._ask("assign", dict(nodes), wanted, online)  # type: ignore[no-any-return]
         except NodeError as error:
             raise _impossible(str(error)) from None
 
@@ -104,7 +104,7 @@ class Stage:
                 os.close(ready)
                 os.close(lifeline)
 
-    def entrance(self, node: str) -> tuple[list[str], dict[str, str]]:
+    def entry_command(self, node: str) -> tuple[list[str], dict[str, str]]:
         """The words that go before a command to have it run there, and its environment."""
         if not (pid := self._ask("enter", node)):
             remedy = suggest(node, self.nodes())
@@ -117,12 +117,12 @@ class Stage:
         words += ["--user", "--mount", "--uts", "--ipc", "--net", "--pid", "--"]
         wanted = {*_PASSED_ON, *map(str.upper, _PASSED_ON)}
         env = {name: text for name, text in self._env.items() if name in wanted}
-        own = {"HOME": machine.HOME, "USER": "root", "LOGNAME": "root"}
-        return words, env | own | {"PATH": f"{machine.PROGRAMS}:{self._path}"}
+        own = {"HOME": stand_in.HOME, "USER": "root", "LOGNAME": "root"}
+        return words, env | own | {"PATH": f"{stand_in.PROGRAMS}:{self._path}"}
 
     def python(self, node: str) -> tuple[list[str], dict[str, str]]:
-        words, env = self.entrance(node)
-        return [*words, machine.python()], env
+        words, env = self.entry_command(node)
+        return [*words, stand_in.python()], env
 
     def changes(self) -> dict[str, dict[str, str]]:
         """For each node, what has become of each path since the last cast."""
@@ -148,7 +148,7 @@ class Stage:
         """By way of a descriptor, since the path of a socket has to be short."""
         folder, link = os.open(self._folder, os.O_RDONLY), socket.socket(socket.AF_UNIX)
         try:
-            link.connect(f"/proc/self/fd/{folder}/{keeper.SOCKET}")
+            link.connect(f"/proc/self/fd/{folder}/{supervisor.SOCKET}")
         except OSError:
             link.close()
             raise

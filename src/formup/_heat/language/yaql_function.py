@@ -7,7 +7,7 @@ from typing import Any
 import yaql
 from yaql.language import exceptions, specs, yaqltypes
 
-from formup._heat.language import budget
+from formup._heat.language import cpu_limit
 from formup._model.errors import InputError
 from formup._source.yaml11 import key_of
 
@@ -55,7 +55,7 @@ def query(arguments: dict[str, Any], version: str) -> Any:
     statement = parsed(arguments["expression"])
     try:
         data = {"data": arguments.get("data", {})}
-        with budget.bounded():
+        with cpu_limit.bounded():
             return _plain(statement.evaluate(data, _engine()[1].create_child_context()))
     except Exception as error:
         why = str(error).partition("\n")[0] or type(error).__name__

@@ -10,18 +10,18 @@ from typing import Any
 
 from msgspec import Struct
 
-from formup._heat.bindings import Bindings, Claimed, Host, Maker
-from formup._heat.compiler import Compiler, Waits
+from formup._heat.bindings import BindingConflict, Host, HostFactory, ServerBindings
+from formup._heat.compiler import GraphBuilder, Prerequisites
 from formup._heat.environment import Environment, Setting, merged
-from formup._heat.evaluation import Evaluation, World
-from formup._heat.files.library import Library, normal
+from formup._heat.evaluation import CompileContext, Evaluation
+from formup._heat.files.library import FileLibrary, normal
 from formup._heat.files.tree import JinjaTree
 from formup._heat.language.unknown import known
 from formup._heat.outline import outline
-from formup._heat.resources.base import Owner
-from formup._heat.resources.catalogue import make
+from formup._heat.resources.base import OwnerStack
+from formup._heat.resources.catalogue import make_resource
 from formup._heat.resources.deployments import REPLY
-from formup._heat.stack import Stack
+from formup._heat.stack import HeatStack
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
@@ -36,7 +36,7 @@ from formup._source.folder import Folder
 _FRAMES = 50_000
 
 
-class Request(Struct, frozen=True):
+class HeatInputs(Struct, frozen=True):
     template: Path
     environments: Sequence[Path]
     assignments: Mapping[str, Any]
@@ -46,11 +46,11 @@ class Request(Struct, frozen=True):
 
 
 class HeatTemplate:
-    def __init__(self, request: Request, folder: Folder, diagnostics: Diagnostics) -> None:
+    def __init__(self, request: HeatInputs, folder: Folder, diagnostics: Diagnostics) -> None:
         """Raises InputError if there is nothing to go on with."""
         sys.setrecursionlimit(max(_FRAMES, sys.getrecursionlimit()))
         self._diagnostics = diagnostics
-        self._library = Library(
+        self._library = FileLibrary(
             folder, request.tree, diagnostics, is_submitted=request.is_submitted
         )
         self._template = self._library.template(normal(request.template), None)
@@ -110,84 +110,90 @@ class HeatTemplate:
         hosts: Mapping[str, Host],
         snapshot: Snapshot,
         digest: Callable[[bytes, bool], str],
-        maker: Maker | None,
+        maker: HostFactory | None,
     ) -> Blueprint:
         """Despite mistakes there is a blueprint, so that planning it can find the rest of them."""
-        bindings = Bindings(hosts, snapshot.marks, maker)
+        bindings = ServerBindings(hosts, snapshot.marks, maker)
         while True:
             found = Diagnostics()
-            world = World(name, self._library, self._environment, bindings, snapshot, digest, found)
-            with contextlib.suppress(Claimed):
-                blueprint = self._compile(world)
+            context = CompileContext(
+                name, self._library, self._environment, bindings, snapshot, digest, found
+            )
+            with contextlib.suppress(BindingConflict):
+                blueprint = self._compile(context)
                 break
             bindings.restart()
         bindings.is_final = True
         self._diagnostics.add(*found.sorted())
-        world.diagnostics = Diagnostics()
+        context.diagnostics = Diagnostics()
         self._secrets = blueprint.secrets
         return blueprint
 
-    def _compile(self, world: World) -> Blueprint:
-        template, offline = self._template, world.offline
-        owner = Owner("", world.name, world.identifier(), self._environment.registry, template.path)
-        stack = Stack(template, owner, world, self._setting, None, make)
-        compiler = Compiler(world, offline)
+    def _compile(self, context: CompileContext) -> Blueprint:
+        template, offline = self._template, context.offline
+        owner = OwnerStack(
+            "", context.name, context.identifier(), self._environment.registry, template.path
+        )
+        stack = HeatStack(template, owner, context, self._setting, None, make_resource)
+        compiler = GraphBuilder(context, offline)
         stack.validate(offline)
         outputs = {}
         try:
-            compiler.add_family(stack.family(offline), "", Waits())
+            compiler.add_children(stack.children(offline), "", Prerequisites())
             self._hold_immutables(stack)
             outputs = {name: functools.partial(_output, stack, name) for name in template.outputs}
         except NotYetKnown as unknown:
-            if not (world.diagnostics.errors or self._diagnostics.errors):
+            if not (context.diagnostics.errors or self._diagnostics.errors):
                 message = f"the name of a resource depends on {unknown.reason}"
-                world.diagnostics.error(message, None, "name it outright, or by a parameter")
+                context.diagnostics.error(message, None, "name it outright, or by a parameter")
         except InputError as error:
-            world.diagnostics.add(*error.diagnostics)
+            context.diagnostics.add(*error.diagnostics)
         graph = compiler.graph()
-        if not (world.diagnostics.errors or self._diagnostics.errors):
-            self._check_random_strings(world)
+        if not (context.diagnostics.errors or self._diagnostics.errors):
+            self._check_random_strings(context)
         return Blueprint(
             graph,
-            {name: host.node for name, host in world.bindings.hosts.items()},
+            {name: host.node for name, host in context.bindings.hosts.items()},
             graph.tasks,
-            generated=world.randoms.generated,
-            made_from=world.randoms.origins(),
+            generated=context.randoms.generated,
+            made_from=context.randoms.origins(),
             outputs=outputs,
-            secrets=frozenset(world.secrets.texts),
+            secrets=frozenset(context.secrets.texts),
             marks=graph.marks,
             removes_last=True,
             outline=functools.partial(outline, stack, tuple(graph.tasks)),
-            family=world.family,
+            family=context.path_pattern,
             absence=lambda task, node: "it is for another server",
             replaces_tasks=True,
             assumed_outputs=lambda given: {REPLY: json.dumps(given)},
         )
 
-    def _check_random_strings(self, world: World) -> None:
-        found = world.randoms.is_given
+    def _check_random_strings(self, context: CompileContext) -> None:
+        found = context.randoms.is_given
         for name, text in self._environment.random_strings.items():
             if name not in found:
                 message = f"'{name}' is neither a parameter nor the value of a RandomString"
-                world.diagnostics.error(message, None, suggest(name, found, "leave it out"))
+                context.diagnostics.error(message, None, suggest(name, found, "leave it out"))
             elif not (text and found[name]):
                 why = "its properties wait for a deployment" if text else "this value is empty"
-                world.diagnostics.error(f"'{name}' cannot be given: {why}", None, "leave it out")
+                context.diagnostics.error(f"'{name}' cannot be given: {why}", None, "leave it out")
 
     def _setting(self, evaluation: Evaluation, name: str) -> Setting | None:
         return merged(self._template.parameters[name], self._environment.parameters.get(name, ()))
 
-    def _hold_immutables(self, stack: Stack) -> None:
-        world = stack.world
+    def _hold_immutables(self, stack: HeatStack) -> None:
+        context = stack.context
         for name, parameter in self._template.parameters.items():
-            if parameter.immutable and not world.snapshot.lacks_key:
-                mark = world.digest(stack.parameter(world.offline, name), keyed=parameter.hidden)
-                world.marks[f"parameter {name}"] = mark
-                if world.snapshot.marks.get(f"parameter {name}", mark) != mark:
+            if parameter.immutable and not context.snapshot.lacks_key:
+                mark = context.digest(
+                    stack.parameter(context.offline, name), keyed=parameter.hidden
+                )
+                context.marks[f"parameter {name}"] = mark
+                if context.snapshot.marks.get(f"parameter {name}", mark) != mark:
                     message = f"parameter '{name}' is immutable, and has changed"
-                    world.diagnostics.error(message, parameter.place, "give it its earlier value")
+                    context.diagnostics.error(message, parameter.place, "give it its earlier value")
 
 
-def _output(stack: Stack, name: str, results: Results) -> Value:
-    world = stack.world
-    return world.secrets.value(known(stack.output(world.evaluation(results), name)))
+def _output(stack: HeatStack, name: str, results: Results) -> Value:
+    context = stack.context
+    return context.secrets.value(known(stack.output(context.evaluation(results), name)))

@@ -21,7 +21,7 @@ from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError, LockedError
 from formup._model.moves import Labels
 from formup._server.app import App, token_digest
-from formup._server.site import opened
+from formup._server.state import open_state
 from formup._source.folder import Folder
 from formup._source.text import read_bytes
 from formup._stack.fronts import refuse_local_nodes
@@ -32,7 +32,7 @@ _BACKLOG = 4096
 _IDLE_SECONDS = 75  # longer than an agent waits between two requests
 
 
-class Listening(Struct, frozen=True):
+class ListenOptions(Struct, frozen=True):
     listen: str
     url: str | None
     tls_cert: Path | None
@@ -55,7 +55,9 @@ class _Uvicorn(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(options: Options, how: Listening, on_ready: Callable[[str, str | None], object]) -> None:
+def serve(
+    options: Options, how: ListenOptions, on_ready: Callable[[str, str | None], object]
+) -> None:
     """`on_ready` gets the URL, and the operators' token if that has just been generated."""
     token = options.env.get("FORMUP_TOKEN")
     if token is not None and len(token) < _SHORTEST_TOKEN:
@@ -66,9 +68,9 @@ def serve(options: Options, how: Listening, on_ready: Callable[[str, str | None]
     authority = _check_tls(how)
     _raise_file_limit()
     with contextlib.ExitStack() as stack:
-        site = stack.enter_context(opened(options, create=True))
+        state = stack.enter_context(open_state(options, create=True))
         # No stack can have this name.
-        lock = site.store.lock("(server)")
+        lock = state.store.lock("(server)")
         if holder := lock.holder():
             raise LockedError(
                 f"the state has a server already: {holder}", "use that one, or end it"
@@ -77,13 +79,13 @@ def serve(options: Options, how: Listening, on_ready: Callable[[str, str | None]
         listener = stack.enter_context(_bound(how))
         url = _url(how, listener)
         relay = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='formup'))}/relay"
-        _clear_away(site.access.setting("relay"))
-        stored = site.access.setting("token")
+        _clear_away(state.access.setting("relay"))
+        stored = state.access.setting("token")
         generated = None if token or stored else secrets.token_urlsafe(32)
         digest = token_digest(given) if (given := token or generated) else stored
         # A token from the environment retires the generated one.
-        site.access.configure(url=url, relay=relay, ca=authority, token="" if token else digest)
-        app = App(site, digest)
+        state.access.configure(url=url, relay=relay, ca=authority, token="" if token else digest)
+        app = App(state, digest)
         config = uvicorn.Config(
             app,
             lifespan="off",
@@ -127,7 +129,7 @@ def _check_nodes(options: Options) -> None:
         refuse_local_nodes(inventory)
 
 
-def _check_tls(how: Listening) -> str:
+def _check_tls(how: ListenOptions) -> str:
     """Return the certificates that agents are to trust, if not their system's."""
     if bool(how.tls_cert) != bool(how.tls_key) or (how.tls_ca and not how.tls_cert):
         raise InputError("TLS needs both a certificate and a key", "give --tls-cert and --tls-key")
@@ -146,7 +148,7 @@ def _check_tls(how: Listening) -> str:
     return found
 
 
-def _bound(how: Listening) -> socket.socket:
+def _bound(how: ListenOptions) -> socket.socket:
     host, _, port = how.listen.rpartition(":")
     if not (host and re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 1 << 16):
         raise InputError(
@@ -174,7 +176,7 @@ def _bound(how: Listening) -> socket.socket:
     return listener
 
 
-def _url(how: Listening, listener: socket.socket) -> str:
+def _url(how: ListenOptions, listener: socket.socket) -> str:
     host = how.listen.rpartition(":")[0]
     url = how.url or f"http{'s' * bool(how.tls_cert)}://{host}:{listener.getsockname()[1]}"
     if (

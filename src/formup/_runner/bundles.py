@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     Entry = List[Any]
 
 
-class Parcels:
+class BundleStore:
     def __init__(self, root: bytes, progress: "Callable[[], None]" = lambda: None) -> None:
         self._root = root
         self._progress = progress

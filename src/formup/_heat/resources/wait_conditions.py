@@ -6,7 +6,7 @@ from typing import Any
 from formup._heat.evaluation import Evaluation
 from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
-from formup._heat.resources.base import Resource
+from formup._heat.resources.base import HeatResource
 from formup._heat.resources.deployments import TRANSPORTS
 from formup._model.signals import HANDLE_MARK, SIGNALS, handle_attributes, handle_token_subject
 from formup._model.values import NotYetKnown, Value
@@ -15,12 +15,12 @@ from formup._model.work import Fingerprint, Job, Teardown, Work
 _TOKEN = "TOKEN_SIGNAL"
 
 
-class WaitConditionHandle(Resource):
+class WaitConditionHandle(HeatResource):
     PROPERTIES = {"signal_transport": Property("string", _TOKEN, choices=(_TOKEN, *TRANSPORTS))}
     ATTRIBUTES = ("token", "endpoint", "curl_cli", "signal")
 
     def validate(self, evaluation: Evaluation) -> None:
-        if not self.world.snapshot.server_url and self.world.snapshot.id:
+        if not self.context.snapshot.server_url and self.context.snapshot.id:
             message = "no server has run on this state, so no signal can come"
             self.warn(message, "start one with 'formup serve'")
         self.reference(evaluation)
@@ -30,7 +30,7 @@ class WaitConditionHandle(Resource):
         has_token = known(self.properties(evaluation)["signal_transport"]) == _TOKEN
         handle, told = self._access()
         reference = handle if has_token else f"{told['endpoint']}/{told['token']}"
-        self.world.handles[reference] = self.world.marks[HANDLE_MARK + self.path] = handle
+        self.context.handles[reference] = self.context.marks[HANDLE_MARK + self.path] = handle
         return reference
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
@@ -38,16 +38,16 @@ class WaitConditionHandle(Resource):
 
     def _access(self) -> tuple[str, dict[str, str]]:
         """The seed goes with the stack, so one that is made again has none of the old signals."""
-        world = self.world
-        handle = hashlib.sha256(f"handle {world.randoms.seed()} {self.path}".encode()).hexdigest()[
-            :32
-        ]
-        token = world.digest(handle_token_subject(handle), keyed=True)
-        world.secrets.add(token)
-        return handle, handle_attributes(world.snapshot.server_url, handle, token)
+        context = self.context
+        handle = hashlib.sha256(
+            f"handle {context.randoms.seed()} {self.path}".encode()
+        ).hexdigest()[:32]
+        token = context.digest(handle_token_subject(handle), keyed=True)
+        context.secrets.add(token)
+        return handle, handle_attributes(context.snapshot.server_url, handle, token)
 
 
-class WaitCondition(Resource):
+class WaitCondition(HeatResource):
     PROPERTIES = {
         "handle": Property("string", required=True),
         "timeout": Property("number", required=True, least=1, most=43200),
@@ -61,12 +61,12 @@ class WaitCondition(Resource):
             given = known(self.properties(evaluation))
         except NotYetKnown as unknown:
             return Work(Job("wait", {}), dict.fromkeys(("handle", "count"), unknown), unknown)
-        if given["handle"] not in self.world.handles:
+        if given["handle"] not in self.context.handles:
             remedy = "give the get_resource of an OS::Heat::WaitConditionHandle"
-            raise self.refusal("'handle' is not a handle", remedy, "handle")
-        args = given | {"handle": self.world.handles[given["handle"]]}
+            raise self.error("'handle' is not a handle", remedy, "handle")
+        args = given | {"handle": self.context.handles[given["handle"]]}
         parts: dict[str, Fingerprint | NotYetKnown] = {
-            name: self.world.part(Value.public(args[name])) for name in ("handle", "count")
+            name: self.context.fingerprint(Value.public(args[name])) for name in ("handle", "count")
         }
         clearing = Teardown(Job("wait", {"handle": args["handle"]}))
         return Work(Job("wait", args, outputs=("data",)), parts, teardown=clearing, idempotent=True)

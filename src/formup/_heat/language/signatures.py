@@ -2,7 +2,7 @@
 
 from formup._heat.language import versions
 from formup._heat.language.functions import URL_PARTS
-from formup._heat.language.syntax import Call, Constant, Node, items_of, pairs_of
+from formup._heat.language.syntax import Constant, Expression, FunctionCall, items_of, pairs_of
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 
@@ -43,7 +43,7 @@ _MAPS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 
 
-def check(call: Call, version: str) -> None:
+def check(call: FunctionCall, version: str) -> None:
     """Raises InputError."""
     try:
         _check(call, version)
@@ -51,7 +51,7 @@ def check(call: Call, version: str) -> None:
         raise call.placed(error) from None
 
 
-def _check(call: Call, version: str) -> None:
+def _check(call: FunctionCall, version: str) -> None:
     name = call.name
     removed, successor = versions.REMOVED.get(name, ("", ""))
     if removed and removed <= version:
@@ -73,7 +73,7 @@ def _check(call: Call, version: str) -> None:
         raise InputError("it takes a list", "write [delimiter, text]")
 
 
-def _check_list(call: Call, version: str) -> None:
+def _check_list(call: FunctionCall, version: str) -> None:
     fewest, most, example = _LISTS[call.name]
     items, hint = items_of(call.arguments), ""
     until, *earlier = _EARLIER_LISTS.get(call.name, ("", 0, 0))
@@ -86,7 +86,7 @@ def _check_list(call: Call, version: str) -> None:
         raise InputError(message, f"write {example}{hint}")
 
 
-def _check_map(call: Call, version: str) -> None:
+def _check_map(call: FunctionCall, version: str) -> None:
     name, pairs = call.name, pairs_of(call.arguments)
     needed, allowed = _MAPS[name]
     if pairs is None or not pairs.keys() >= set(needed):
@@ -95,16 +95,16 @@ def _check_map(call: Call, version: str) -> None:
     for key in pairs.keys() - allowed if allowed else ():
         raise InputError(f"it has no argument '{key}'", suggest(key, allowed))
     for key in pairs.keys() & {"params", "for_each"} & set(needed):
-        if pairs_of(pairs[key]) is None and not isinstance(pairs[key], Call):
+        if pairs_of(pairs[key]) is None and not isinstance(pairs[key], FunctionCall):
             raise InputError(f"'{key}' is not a map", "write one")
     flag = pairs.get("permutations", Constant(True))
     if name == "repeat" and version >= versions.PIKE and not _is(flag, bool):
         raise InputError("'permutations' is not a boolean", "write true or false")
     if name == "yaql" and isinstance(expression := pairs["expression"], Constant):
-        from formup._heat.language.queries import parsed
+        from formup._heat.language.yaql_function import parsed
 
         parsed(expression.data)
 
 
-def _is(node: Node, kind: type) -> bool:
+def _is(node: Expression, kind: type) -> bool:
     return isinstance(node, Constant) and isinstance(node.data, kind)

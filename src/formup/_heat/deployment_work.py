@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import structs
 
-from formup._heat import tools
+from formup._heat import hook_calls
 from formup._heat.bindings import Host
 from formup._heat.evaluation import Evaluation
-from formup._heat.language.unknown import first_unknown, known, outlined
-from formup._heat.resources.configs import Config
+from formup._heat.language.unknown import first_unknown, known, shallow_known
+from formup._heat.resources.configs import ResolvedConfig
 from formup._heat.resources.deployments import REPLY, SoftwareDeployment
 from formup._model.errors import InputError
 from formup._model.records import Spec
@@ -18,7 +18,7 @@ from formup._model.values import NotYetKnown, Value, with_replaced
 from formup._model.work import Fingerprint, Job, Teardown, Work
 
 
-class Deriver:
+class DeploymentWorkBuilder:
     def __init__(
         self, deployment: SoftwareDeployment, host: Host, pause: float, evaluation: Evaluation
     ) -> None:
@@ -26,10 +26,10 @@ class Deriver:
         self._host = host
         self._pause = pause
         self._evaluation = evaluation
-        self._world = deployment.world
-        self._label = self._world.labels.of(deployment.path)
+        self._context = deployment.context
+        self._label = self._context.labels.of(deployment.path)
         self._given = deployment.properties(evaluation)
-        self._record = self._world.snapshot.units.get((deployment.path, host.node.name))
+        self._record = self._context.snapshot.units.get((deployment.path, host.node.name))
         self._parts: dict[str, Fingerprint | NotYetKnown] = {}
         self._secrets: set[str] = set()
 
@@ -50,7 +50,7 @@ class Deriver:
             return Work(Job("heat", {}, user=self._host.user), before | self._parts, unknown)
         return self._whole(config, inputs)
 
-    def _whole(self, config: Config, inputs: list[dict[str, Any]]) -> Work:
+    def _whole(self, config: ResolvedConfig, inputs: list[dict[str, Any]]) -> Work:
         record = self._record
         replaced = self._is_replaced(inputs)
         action = "UPDATE" if record and not replaced else "CREATE"
@@ -61,7 +61,7 @@ class Deriver:
         # One that is only for CREATE can still be forced.
         steps = steps or self._steps(config, inputs, "CREATE")
         deletion = self._steps(config, inputs, "DELETE")
-        leftovers = tools.leftovers(config.group, self._label)
+        leftovers = hook_calls.leftovers(config.group, self._label)
         last = [{"calls": leftovers}] if leftovers else deletion
         # What a config of another group has left would have no teardown any more.
         before = record.spec.teardown.job.args["steps"] if record and record.spec.teardown else []
@@ -99,24 +99,24 @@ class Deriver:
         if unknown := first_unknown(data):
             self._parts[name] = unknown
         elif data is not None:
-            value = self._world.secrets.value(data)
+            value = self._context.secrets.value(data)
             self._secrets |= value.secrets
             self._parts[name] = self._as_before(name, value)
 
     def _as_before(self, name: str, value: Value) -> Fingerprint:
         """The same text is no change if the server moves."""
-        world, spec = self._world, self._record.spec if self._record else Spec({})
-        server, data = world.snapshot.server_url, value.data
-        if server and world.handles:
+        context, spec = self._context, self._record.spec if self._record else Spec({})
+        server, data = context.snapshot.server_url, value.data
+        if server and context.handles:
             data = with_replaced(data, handles_url(server), handles_url("(server)"))
-        part = world.part(structs.replace(value, data=data))
+        part = context.fingerprint(structs.replace(value, data=data))
         # The server's address counts until the stack has a handle.
-        if data == value.data or not spec.has(name, world.part(value)):
+        if data == value.data or not spec.has(name, context.fingerprint(value)):
             return part
         self._secrets.update(() if value.secrets else spec.secrets)
         return Fingerprint(spec.parts[name], part.shown, spec.may_be_keyed(name))
 
-    def _add_config(self, config: Config) -> None:
+    def _add_config(self, config: ResolvedConfig) -> None:
         """Between them, these parts change whenever Heat would have replaced the config."""
         text = config.config
         self._add(
@@ -127,8 +127,8 @@ class Deriver:
         }
         self._add("settings of the config", json.dumps(settings, indent=1, sort_keys=True))
 
-    def _inputs(self, config: Config) -> list[dict[str, Any]]:
-        values = outlined(self._given["input_values"]) or {}
+    def _inputs(self, config: ResolvedConfig) -> list[dict[str, Any]]:
+        values = shallow_known(self._given["input_values"]) or {}
         declared = {given["name"] for given in config.inputs}
         inputs = [i | {"value": values.get(i["name"], i["default"])} for i in config.inputs]
         inputs += [_input(name, value) for name, value in values.items() if name not in declared]
@@ -148,18 +148,18 @@ class Deriver:
 
         return self._record.status != "done" or any(map(has_changed, ("signal_transport", *names)))
 
-    def _earlier(self, config: Config) -> dict[str, Any]:
+    def _earlier(self, config: ResolvedConfig) -> dict[str, Any]:
         """An output that an update leaves out keeps its value."""
         reply = self._record and self._record.outputs.get(REPLY)
         if not (reply and reply.data):
             return {}
         values = json.loads(reply.data)
         kept = {o["name"]: values[o["name"]] for o in config.outputs if o["name"] in values}
-        self._secrets |= self._world.secrets.value(kept).secrets
+        self._secrets |= self._context.secrets.value(kept).secrets
         return kept
 
     def _steps(
-        self, config: Config, inputs: list[dict[str, Any]], action: str
+        self, config: ResolvedConfig, inputs: list[dict[str, Any]], action: str
     ) -> list[dict[str, Any]]:
         """One, or none if the deployment is not for this action."""
         deployment, given = self._deployment, self._given
@@ -177,8 +177,8 @@ class Deriver:
             self._evaluation, content, {i["name"]: i["value"] for i in inputs}
         )
         digests = [part.digest for part in self._parts.values() if isinstance(part, Fingerprint)]
-        document = tools.Document(
-            self._world.identifier(deployment.path, action, *sorted(digests)),
+        document = hook_calls.AgentDocument(
+            self._context.identifier(deployment.path, action, *sorted(digests)),
             given["name"] or config.name,
             group,
             content or ({} if "input_key" in given else ""),
@@ -187,9 +187,9 @@ class Deriver:
             config.outputs,
         )
         try:
-            calls = tools.calls(document, self._label, deployment.definition.place("config"))
+            calls = hook_calls.calls(document, self._label, deployment.definition.place("config"))
         except InputError as error:
-            raise deployment.refusal(str(error), error.remedy, "config") from None
+            raise deployment.error(str(error), error.remedy, "config") from None
         step = {"action": action, "calls": calls, "outputs": config.outputs}
         # Only as it runs does it show whether the node has formup's agent or Heat's.
         is_pulled = self._host.node.transport == "pull"
