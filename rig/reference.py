@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from formup._clusterfile import schema
 from formup._clusterfile.schema import TASK, actions, tasks
+from formup._inventory import schema as inventory
 from formup._providers.aws import schema as aws
 from formup._source.shapes import Key, Record
 
@@ -48,16 +49,16 @@ TABLES = {
         rows(schema.ROLE, "nodes")
         + rows(schema.MADE, under="nodes.")
         + rows(schema.ROLE, "services")
-        + rows(schema.USE, under="services[].")
+        + rows(inventory.USE, under="services[].")
         + rows(schema.ROLE, "primary data")
-        + rows(schema.NODE, "address facts")
+        + rows(inventory.NODE, "address facts")
         + rows(schema.ROLE, "ssh sudo transport site bootstrap was"),
         on=(
             ("top", schema.CLUSTER),
             ("role", schema.ROLE),
             ("role", schema.MADE),
-            ("role", schema.USE),
-            ("node", schema.NODE),
+            ("role", inventory.USE),
+            ("node", inventory.NODE),
         ),
     ),
     "where": Table(rows(TASK, "role target on_empty primary when")),
@@ -74,7 +75,7 @@ TABLES = {
     "teardown": Table(rows(tasks.TEARDOWN)),
     "service": Table(rows(schema.SERVICE, but="description")),
     "primaries": Table(rows(TASK, "only once"), "Key on a task"),
-    "probe": Table(rows(tasks.PROBE)),
+    "probe": Table(rows(inventory.PROBE)),
     "rollout": Table(rows(tasks.ROLLOUT)),
     "tools": Table(rows(actions.ANSIBLE, "drift"), "Key under `ansible`, `puppet` or `salt`"),
     "ansible": Table(rows(actions.ANSIBLE, but="drift")),
@@ -114,7 +115,7 @@ TABLES = {
         "Key of a group or a builder",
     ),
     "aws-image": Table(rows(aws.IMAGE, but=" ".join(aws.MACHINE)), "Key under `images.KEY`"),
-    "ssh": Table(rows(schema.SSH), "Key under `ssh`"),
+    "ssh": Table(rows(inventory.SSH), "Key under `ssh`"),
 }
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 REBOOT_TIMEOUT = 600.0
 
 
-class Builder(Protocol):
+class WorkBuilder(Protocol):
     """Collects the work of one unit."""
 
     @property
@@ -71,7 +71,7 @@ class TaskAction:
     idempotent = True
     gives_outputs = False
 
-    def arguments(self, builder: Builder) -> dict[str, Any]:
+    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         """What the hook gets."""
         return {}
 
@@ -92,7 +92,7 @@ class ScriptAction(TaskAction):
         self.hook = hook
         self._script = Value.public(text)
 
-    def arguments(self, builder: Builder) -> dict[str, Any]:
+    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         builder.add_part(self.hook, self._script)
         return {"script": self._script.data}
 
@@ -106,7 +106,7 @@ class ToolAction(TaskAction):
         return arguments | {"compare": True} if self.has_dry_run else None
 
 
-class Reading(Struct, frozen=True):
+class ActionContext(Struct, frozen=True):
     """What it takes to read a task's action."""
 
     label: str  # the name under which nodes keep the task's things
@@ -116,7 +116,7 @@ class Reading(Struct, frozen=True):
     diagnostics: Diagnostics
 
 
-def plain_inputs(builder: Builder) -> dict[str, Any]:
+def plain_inputs(builder: WorkBuilder) -> dict[str, Any]:
     return {name: value.data for name, value in builder.inputs().items()}
 
 

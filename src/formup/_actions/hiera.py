@@ -5,8 +5,8 @@ from typing import Any
 from urllib.parse import quote
 
 from formup._actions import spelled_out
-from formup._actions.base import Builder, Reading, texts
-from formup._actions.files import FilesAction
+from formup._actions.base import ActionContext, WorkBuilder, texts
+from formup._actions.files.action import FilesAction
 from formup._expressions.expression import Expression
 from formup._model.errors import InputError
 from formup._source import yaml11
@@ -18,7 +18,7 @@ _BACKENDS = ("data_hash", "lookup_key", "data_dig", "hiera3_backend")
 _FORMATS = {".yaml": "yaml_data", ".yml": "yaml_data", ".json": "json_data"}
 
 
-def read(given: Scalar | Fields, reading: Reading) -> "HieraAction":
+def read(given: Scalar | Fields, reading: ActionContext) -> "HieraAction":
     return HieraAction(spelled_out(given, "config", reading), reading)
 
 
@@ -40,7 +40,7 @@ class HieraAction(FilesAction):
     hook = "hiera"
     gives_outputs = True
 
-    def __init__(self, fields: Fields, reading: Reading) -> None:
+    def __init__(self, fields: Fields, reading: ActionContext) -> None:
         if not fields.keys() & {"config", "source", "data"}:
             raise InputError("this has no data", "give 'data', 'source' or 'config'")
         self._directory = directory_of(reading.label)
@@ -55,7 +55,7 @@ class HieraAction(FilesAction):
         self._add("hiera.yaml", json=Expression(reading.place, lambda _: config))
         super().__init__(self._entries, reading.expressions, reading.diagnostics)
 
-    def arguments(self, builder: Builder) -> dict[str, Any]:
+    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         return super().arguments(builder) | {"directory": self._directory}
 
     def removal(self) -> dict[str, Any]:

@@ -1,20 +1,21 @@
 """An action that another package has added."""
 
 import ast
+from importlib.util import find_spec
 from typing import Any
 
-from formup._actions.base import Builder, Reading, ToolAction, plain_inputs
+from formup._actions.base import ActionContext, ToolAction, WorkBuilder, plain_inputs
 from formup._model.errors import InputError
-from formup._source.plugins import hook_source
+from formup._source.plugins import HOOKS, installed
 from formup._source.tree import Tree
 
 
 class PluginAction(ToolAction):
     hook = "plugin"
 
-    def __init__(self, name: str, given: Tree, reading: Reading) -> None:
+    def __init__(self, name: str, given: Tree, reading: ActionContext) -> None:
         self._name = name
-        self._source = hook_source(name)
+        self._source = _hook_source(name)
         self.expressions = [reading.expressions.value(given)]
         try:
             body = ast.parse(self._source).body
@@ -25,7 +26,7 @@ class PluginAction(ToolAction):
             raise InputError(f"the hook '{name}' has no function 'apply'", "define it")
         self.has_dry_run = "drift" in functions
 
-    def arguments(self, builder: Builder) -> dict[str, Any]:
+    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         if value := builder.value(self.expressions[0], self._name):
             builder.add_part(self._name, value)
         return {
@@ -34,3 +35,17 @@ class PluginAction(ToolAction):
             "value": value and value.data,
             "inputs": plain_inputs(builder),
         }
+
+
+def _hook_source(name: str) -> str:
+    """Return the text of a plug-in's module. It is only read here, and runs on nodes."""
+    module = installed(HOOKS)[name]
+    try:
+        spec = find_spec(module)
+        source: str | None = spec.loader.get_source(module)  # type: ignore[union-attr]
+    except (ImportError, AttributeError, ValueError):
+        source = None
+    if source is None:
+        message = f"the hook '{name}' is installed, but the text of its module {module} is not"
+        raise InputError(message, "install its package again")
+    return source

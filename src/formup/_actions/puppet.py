@@ -4,7 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from formup._actions import one_of, spelled_out
-from formup._actions.base import Builder, Reading, ToolAction, plain_inputs, tag_options, texts
+from formup._actions.base import (
+    ActionContext,
+    ToolAction,
+    WorkBuilder,
+    plain_inputs,
+    tag_options,
+    texts,
+)
 from formup._actions.hiera import directory_of, literal
 from formup._model.errors import InputError
 from formup._model.values import Value
@@ -14,14 +21,14 @@ from formup._source.shapes import Fields
 from formup._source.tree import Scalar
 
 
-def read(given: Scalar | Fields, reading: Reading) -> "PuppetAction":
+def read(given: Scalar | Fields, reading: ActionContext) -> "PuppetAction":
     return PuppetAction(spelled_out(given, "manifest", reading), reading)
 
 
 class PuppetAction(ToolAction):
     hook = "puppet"
 
-    def __init__(self, fields: Fields, reading: Reading) -> None:
+    def __init__(self, fields: Fields, reading: ActionContext) -> None:
         expressions, folder = reading.expressions, reading.expressions.folder
         self.has_dry_run = fields.get("drift", True)
         self._place = reading.place
@@ -51,7 +58,7 @@ class PuppetAction(ToolAction):
         self._settings["modulepath"] = texts(fields.get("modulepath", ())) or stock
         self._summary = Value.public(self._settings | {"inputs_as_hiera": self._as_hiera})
 
-    def arguments(self, builder: Builder) -> dict[str, Any]:
+    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         for name, parcel in self._parcels.items():
             builder.add_parcel(name, parcel)
         builder.add_part("puppet", self._summary)

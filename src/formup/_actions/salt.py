@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from formup._actions import spelled_out
-from formup._actions.base import Builder, Reading, ToolAction, plain_inputs, texts
+from formup._actions.base import ActionContext, ToolAction, WorkBuilder, plain_inputs, texts
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.values import Value, merged
@@ -17,14 +17,14 @@ from formup._source.shapes import Fields
 from formup._source.tree import Scalar, plain
 
 
-def read(given: list[Scalar] | Fields, reading: Reading) -> "SaltAction":
+def read(given: list[Scalar] | Fields, reading: ActionContext) -> "SaltAction":
     return SaltAction(spelled_out(given, "states", reading), reading)
 
 
 class SaltAction(ToolAction):
     hook = "salt"
 
-    def __init__(self, fields: Fields, reading: Reading) -> None:
+    def __init__(self, fields: Fields, reading: ActionContext) -> None:
         def packed(paths: list[Scalar], noun: str) -> dict[str, FileBundle]:
             locate, folder = reading.expressions.locate, reading.expressions.folder
             return {
@@ -52,7 +52,7 @@ class SaltAction(ToolAction):
             }
         )
 
-    def arguments(self, builder: Builder) -> dict[str, Any]:
+    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         for name, parcel in (self._trees | self._pillars).items():
             builder.add_parcel(name, parcel)
         member = builder.member
@@ -81,7 +81,7 @@ def _paths(tree: FileBundle) -> Iterator[str]:
 
 
 def _check_names(
-    states: list[Scalar], excluded: list[Scalar | Fields], files: list[str], reading: Reading
+    states: list[Scalar], excluded: list[Scalar | Fields], files: list[str], reading: ActionContext
 ) -> None:
     """Salt passes over an excluded name that it does not know, and so applies what was meant."""
     known = {

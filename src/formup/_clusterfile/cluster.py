@@ -8,20 +8,20 @@ from typing import Any
 from msgspec import Struct
 
 from formup._clusterfile import schema
-from formup._clusterfile.formers import checked
-from formup._clusterfile.params import Given, Params, read_params
+from formup._clusterfile.params import ParamInputs, Params, read_params
 from formup._clusterfile.services import Service, read_services
 from formup._clusterfile.tasks import TaskReader, TaskSpec
 from formup._expressions import verbatim
 from formup._expressions.expression import Expression, Expressions
 from formup._expressions.verbatim import Verbatim
-from formup._inventory.nodes import Inventory, Provided, provided_roles, read_inventory
+from formup._inventory.nodes import Inventory, Provenance, Provided, provided_roles, read_inventory
 from formup._inventory.nodes_file import read_nodes
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.moves import Labels
 from formup._source.document import parse
 from formup._source.folder import Folder
+from formup._source.former_names import check_former_names
 from formup._source.shapes import Fields
 from formup._source.tree import Pairs, Scalar, Tree, is_null, overlaid
 
@@ -61,6 +61,15 @@ def top_key(document: Pairs, key: str, diagnostics: Diagnostics) -> Any:
     return schema.CLUSTER.read(part, "the cluster file", diagnostics).get(key)
 
 
+def read_node_list(
+    path: Path, folder: Folder, salt: str, labels: Labels, diagnostics: Diagnostics
+) -> Inventory:
+    """Read a nodes file by itself, for a stack that has no cluster file."""
+    tree, provenance = read_nodes(path, schema.INVENTORY.keys, folder, diagnostics)
+    fields = schema.CLUSTER.read(tree, "a nodes file", diagnostics)
+    return read_inventory(fields, {}, provenance, salt, labels, diagnostics)
+
+
 class ClusterFile:
     """A cluster file with its nodes file and its services. Raises InputError."""
 
@@ -76,8 +85,11 @@ class ClusterFile:
         self._base = base
         self._folder = folder
         self._diagnostics = diagnostics
-        listed, self._provenance = read_nodes(nodes, folder, diagnostics) if nodes else (None, {})
-        tree = overlaid(document, listed) if listed else document
+        tree: Tree = document
+        self._provenance: dict[str, Provenance] = {}
+        if nodes:
+            listed, self._provenance = read_nodes(nodes, schema.INVENTORY.keys, folder, diagnostics)
+            tree = overlaid(document, listed)
         # The braces in an Ansible inventory are Ansible's own.
         self._own = document if self._provenance else tree
         self.fields: Fields = schema.CLUSTER.read(tree, "the cluster file", diagnostics)
@@ -94,11 +106,12 @@ class ClusterFile:
     def inventory(
         self, salt: str, labels: Labels, machines: Mapping[str, Sequence[Provided]] | None = None
     ) -> Inventory:
+        services = {name: service.fields for name, service in self._services.items()}
         return read_inventory(
-            self.fields, self._services, self._provenance, salt, labels, self._diagnostics, machines
+            self.fields, services, self._provenance, salt, labels, self._diagnostics, machines
         )
 
-    def params(self, given: Given, diagnostics: Diagnostics) -> Params:
+    def params(self, given: ParamInputs, diagnostics: Diagnostics) -> Params:
         entries = self.fields.get("params", [])
         return read_params(entries, self._services, given, self._base, diagnostics)
 
@@ -120,7 +133,7 @@ class ClusterFile:
             if seen.setdefault(task.name, task) is not task:
                 message = f"the task at {seen[task.name].place} is named '{task.name}' too"
                 raise InputError(message, "rename one of the two", task.place)
-        checked(
+        check_former_names(
             "task",
             {name: _spelled_out(task, seen) for name, task in seen.items()},
             seen,

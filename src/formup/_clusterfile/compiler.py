@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from formup._actions.file_sources import plain_secret_parts
+from formup._actions.files.sources import plain_secret_parts
 from formup._clusterfile import lint
 from formup._clusterfile.cluster import ClusterSpec
+from formup._clusterfile.format3 import Format3Resolver
 from formup._clusterfile.groups import tie_members
 from formup._clusterfile.order import order_tasks
 from formup._clusterfile.placement import Placement, Placer
-from formup._clusterfile.resolver import NOTHING_YET, Resolver, Surroundings
+from formup._clusterfile.resolver import NOTHING_YET, Resolver, ResolverContext
 from formup._clusterfile.rollouts import RolloutBuilder
+from formup._clusterfile.scope import ClusterScope
 from formup._clusterfile.tasks import TaskSpec
-from formup._clusterfile.upgrading import Upgrading
-from formup._clusterfile.waits import WaitFinder, Waits
+from formup._clusterfile.waits import TaskWaits, WaitFinder
 from formup._expressions.expression import Expression
-from formup._expressions.references import Read, Reference
-from formup._expressions.scope import Scope
-from formup._inventory.primaries import Memory
+from formup._expressions.references import OutputRead, VariableUse
+from formup._inventory.primaries import StoredState
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
@@ -63,13 +63,17 @@ class _Compiler:
         self._diagnostics = diagnostics
         self._params, self._generated = cluster.params.with_generated(snapshot.generated)
         self._snapshot = snapshot
-        memory = Memory(snapshot.primaries, snapshot.leaders, snapshot.veterans, snapshot.facts)
+        memory = StoredState(
+            snapshot.primaries, snapshot.leaders, snapshot.veterans, snapshot.facts
+        )
         self._placer = Placer(cluster.inventory, memory, diagnostics)
         self._primaries = self._placer.primaries
         self._placements = self._place(snapshot)
-        self._scope = Scope(cluster, self._params, self._placer, self._placements, snapshot.facts)
+        self._scope = ClusterScope(
+            cluster, self._params, self._placer, self._placements, snapshot.facts
+        )
         self._nodes = {name: member.node for name, member in cluster.inventory.members.items()}
-        self._surroundings = Surroundings(
+        self._surroundings = ResolverContext(
             self._scope,
             self._primaries.members,
             self._tasks,
@@ -106,7 +110,7 @@ class _Compiler:
         edges = {name: wait.edges for name, wait in self._waits.items()}
         order = order_tasks(self._tasks, edges, members, self._diagnostics)
         if order is None:
-            order, self._waits = list(self._tasks), {name: Waits() for name in self._tasks}
+            order, self._waits = list(self._tasks), {name: TaskWaits() for name in self._tasks}
         tasks = (self._tasks[name] for name in order)
         for head, block in itertools.groupby(tasks, lambda t: t.rollout[0] if t.rollout else t):
             self._add_block(head, list(block))
@@ -187,7 +191,9 @@ class _Compiler:
     def _resolving(self, resolver: Resolver) -> Callable[[str, Results], Work | None]:
         if resolver.task.name not in self._of_format_3:
             return resolver
-        return Upgrading(resolver, lambda: self._resolver(resolver.task, renders_formerly=True))
+        return Format3Resolver(
+            resolver, lambda: self._resolver(resolver.task, renders_formerly=True)
+        )
 
     def _add_block(self, head: TaskSpec, block: list[TaskSpec]) -> None:
         """A task, or all the tasks of a rollout. A node waits for others only before its first."""
@@ -268,7 +274,7 @@ class _Compiler:
             elif read.task not in inside:
                 yield self._sequence.whole(read.task)
 
-    def _source(self, read: Read, resolver: Resolver, node: str) -> str | None:
+    def _source(self, read: OutputRead, resolver: Resolver, node: str) -> str | None:
         """The one node whose unit is read, if there is just one."""
         theirs = self._placements[read.task]
         if theirs.founder or read.selector in ("here", "primary"):
@@ -316,7 +322,7 @@ class _Compiler:
         return LeaderCheck(scope, first) if (host == rollout.primary) == first else None
 
     def _probes(self) -> dict[str, Probe]:
-        def is_for_good(reference: Reference) -> bool:
+        def is_for_good(reference: VariableUse) -> bool:
             """What has run once has its outputs where it ran, whoever leads."""
             reads = self._finder.reads([reference], None) if reference.root == "tasks" else []
             return bool(reads) and all(self._tasks[read.task].once for read in reads)
@@ -371,10 +377,10 @@ class _Compiler:
         def evaluate(results: Results) -> Value:
             tasks = self._scope.tasks(results, None, lambda name: self._finder.find_task(name, ""))
             variables = self._scope.shared(None) | self._scope.provided(results)
-            return self._scope.evaluate(expression, variables | {"tasks": tasks})
+            return self._scope.evaluator.evaluate(expression, variables | {"tasks": tasks})
 
         return evaluate
 
 
-def _may_name_primary(reference: Reference) -> bool:
+def _may_name_primary(reference: VariableUse) -> bool:
     return reference.root == "nodes" or not {"primary", "role"}.isdisjoint(reference.path)

@@ -55,7 +55,7 @@ def _task() -> _Schema:
         for name, module in sorted(installed(HOOKS).items())
         if name not in TASK.keys
     }
-    return _map(Record(TASK.keys | added))
+    return _map(Record({**TASK.keys, **added}))
 
 
 def _value(shape: Shape) -> _Schema:

@@ -7,7 +7,7 @@ from formup._actions.base import REBOOT
 from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.tasks import TaskSpec
-from formup._clusterfile.waits import Waits
+from formup._clusterfile.waits import TaskWaits
 from formup._expressions import verbatim
 from formup._expressions.expression import is_jinja
 from formup._expressions.views import NODE_FIELDS
@@ -18,7 +18,7 @@ from formup._model.names import fold
 def check(
     cluster: ClusterSpec,
     placements: Mapping[str, Placement],
-    waits: Mapping[str, Waits],
+    waits: Mapping[str, TaskWaits],
     diagnostics: Diagnostics,
 ) -> None:
     slips = Diagnostics()
@@ -37,7 +37,7 @@ def _check_watch(
     task: TaskSpec,
     cluster: ClusterSpec,
     placements: Mapping[str, Placement],
-    wait: Waits,
+    wait: TaskWaits,
     diagnostics: Diagnostics,
 ) -> None:
     mine = placements[task.name]
@@ -63,7 +63,7 @@ def _check_watch(
 def _check_holdings(
     cluster: ClusterSpec,
     placements: Mapping[str, Placement],
-    waits: Mapping[str, Waits],
+    waits: Mapping[str, TaskWaits],
     diagnostics: Diagnostics,
 ) -> None:
     """Refuse two tasks that set one thing, which would be left as the last edited one has it."""
@@ -93,7 +93,7 @@ def _check_holdings(
             others.append(task)
 
 
-def _has_a_winner(first: TaskSpec, second: TaskSpec, waits: Mapping[str, Waits]) -> bool:
+def _has_a_winner(first: TaskSpec, second: TaskSpec, waits: Mapping[str, TaskWaits]) -> bool:
     """Return whether one of two tasks runs again whenever the other has."""
     watches = first.name in waits[second.name].watch or second.name in waits[first.name].watch
     return watches or second.always or second.around

@@ -2,21 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from msgspec import Struct
-
 from formup._clusterfile.tasks import TaskSpec
-from formup._model.diagnostics import Diagnostic, Diagnostics, Place
-from formup._model.graph import shortest_cycles
-
-
-class Edge(Struct, frozen=True):
-    """Why a task waits for another."""
-
-    verb: str
-    place: Place
-
-
-Edges = Mapping[str, Mapping[str, Edge]]
+from formup._model.diagnostics import Diagnostics
+from formup._source.cycles import Edge, Edges, describe_cycles
 
 
 def order_tasks(
@@ -103,16 +91,7 @@ def _report_cycles(tasks: Mapping[str, TaskSpec], edges: Edges, diagnostics: Dia
             if other.step < task.step:
                 verb = f"is in step {task.step}, so it waits for step {other.step}, which has"
                 graph[name].setdefault(other.name, Edge(verb, task.place))
-    cycles = shortest_cycles(graph)
-    for cycle in cycles:
-        pairs = list(zip(cycle, [*cycle[1:], cycle[0]], strict=True))
-        notes = [f"{graph[a][b].place}: {a} {graph[a][b].verb} {b}" for a, b in pairs]
-        diagnostics.add(
-            Diagnostic(
-                f"tasks wait for each other in a cycle: {' -> '.join([*cycle, cycle[0]])}",
-                graph[pairs[0][0]][pairs[0][1]].place,
-                "remove one of these waits, or split a task in two",
-                tuple(notes),
-            )
-        )
-    return bool(cycles)
+    remedy = "remove one of these waits, or split a task in two"
+    found = [each for _, each in describe_cycles(graph, "tasks wait for each other", remedy)]
+    diagnostics.add(*found)
+    return bool(found)

@@ -11,7 +11,6 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._clusterfile.formers import checked, task_formers
 from formup._clusterfile.services import Service
 from formup._model.diagnostics import Command, Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
@@ -24,8 +23,9 @@ from formup._model.secrecy import (
     names_a_secret,
     secret,
 )
-from formup._model.values import Value, as_boolean, as_text, is_unicode
+from formup._model.values import NotYetKnown, Value, as_boolean, as_text, is_unicode
 from formup._source.document import parse
+from formup._source.former_names import check_former_names, former_task_names
 from formup._source.shapes import Fields
 from formup._source.text import decode, read_bytes, unreadable
 from formup._source.tree import Items, Pairs, Scalar, Tree, is_null, plain, tree_of, typed
@@ -40,7 +40,7 @@ _EXAMPLES: dict[str | None, str] = {
 _UNFIT = object()
 
 
-class Given(Struct, frozen=True):
+class ParamInputs(Struct, frozen=True):
     """Values from outside the cluster file."""
 
     assignments: Mapping[str, Any] = {}  # text from -P, or a program's data
@@ -84,6 +84,19 @@ class Params(Struct):
         own = {n.removeprefix(prefix): n for n in names if service and n.startswith(prefix)}
         return names | own
 
+    def offline_value(self, name: str, wanted_at: Place) -> Value:
+        """Return a parameter's value, or raise InputError if only the state has it."""
+        source = self.aliases.get(name, name)
+        if source in self.to_generate:
+            message = f"parameter '{name}' is generated, which is too late for this"
+            raise InputError(message, "give it a value", wanted_at)
+        if source not in self.values:
+            raise NotYetKnown.mistake()
+        if self.values[source] is UNSEEN:
+            message = f"parameter '{name}' may be kept in the state, which takes the key to read"
+            raise InputError(message, "give its value, or the key in FORMUP_KEY", wanted_at)
+        return self.values[source]
+
     def stored_name(self, name: str, stored: Mapping[str, str]) -> str | None:
         """The name under which the state has a generated parameter's value."""
         # A name that comes back by a renaming does not bring its value of long ago.
@@ -108,7 +121,7 @@ class Params(Struct):
 def read_params(
     entries: list[tuple[Scalar, Any]],
     services: Mapping[str, Service],
-    given: Given,
+    given: ParamInputs,
     base: Path,
     diagnostics: Diagnostics,
 ) -> Params:
@@ -170,14 +183,16 @@ def _formers(
         prefix = name.removesuffix(key.text)
         service = prefix.removesuffix(".")
         outer = [old.text for old in services[service].was] if service else []
-        olds = task_formers(key.text, was, service, outer)
+        olds = former_task_names(key.text, was, service, outer)
         formers[name] += [old for old in olds if old not in formers]
         spelled.setdefault(name, []).extend(Scalar(prefix + old.text, old.place) for old in was)
-    checked("parameter", spelled, formers, diagnostics)
+    check_former_names("parameter", spelled, formers, diagnostics)
     return formers
 
 
-def _supplied(given: Given, declared: set[str], diagnostics: Diagnostics) -> dict[str, list[Offer]]:
+def _supplied(
+    given: ParamInputs, declared: set[str], diagnostics: Diagnostics
+) -> dict[str, list[Offer]]:
     """By parameter, what `-P` and the files give. The one that wins comes first."""
     found: list[tuple[str, Place | None, Offer]] = []
     for source, path in given.files:
@@ -232,7 +247,7 @@ class _Param:
         params.values[self._name] = judged(self._name, data, self.declared)
 
     def settle(
-        self, params: Params, given: list[Offer], keeper: Keeper, outside: Given, base: Path
+        self, params: Params, given: list[Offer], keeper: Keeper, outside: ParamInputs, base: Path
     ) -> None:
         fields, name = self._fields, self._name
         if "generate" in fields and (self._default or self._type != "string"):

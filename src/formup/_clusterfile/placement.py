@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from formup._clusterfile.tasks import TaskSpec
 from formup._inventory.nodes import Inventory
-from formup._inventory.primaries import Memory, Primaries
+from formup._inventory.primaries import Primaries, StoredState
 from formup._inventory.targets import syntax
 from formup._inventory.targets.selector import Selection, Selector
 from formup._model.diagnostics import Diagnostic, Diagnostics, Place, suggest
@@ -22,7 +22,7 @@ class Placement(Struct, frozen=True):
 
 
 class Placer:
-    def __init__(self, inventory: Inventory, memory: Memory, diagnostics: Diagnostics) -> None:
+    def __init__(self, inventory: Inventory, memory: StoredState, diagnostics: Diagnostics) -> None:
         self._inventory = inventory
         self._diagnostics = diagnostics
         self.primaries = Primaries(inventory, memory, diagnostics)

@@ -8,12 +8,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from formup._clusterfile.per_node import PerNodeAnalysis
 from formup._clusterfile.placement import Placement
-from formup._clusterfile.sharing import Sharing
+from formup._clusterfile.scope import ClusterScope
 from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.variables import TOO_LARGE_REMEDY, variable_mistakes
-from formup._expressions.expression import AS_FORMERLY, Expression
-from formup._expressions.scope import Scope
+from formup._expressions.expression import AS_FORMAT_3, Expression
 from formup._expressions.views import View
 from formup._inventory.nodes import Member
 from formup._model.diagnostics import Diagnostic, Place
@@ -26,10 +26,10 @@ from formup._model.work import Digest, FileBundle, Fingerprint, Job, Payload, Te
 from formup._source.bundles import listing
 
 
-class Surroundings(Struct, frozen=True):
+class ResolverContext(Struct, frozen=True):
     """What resolving needs beyond the task."""
 
-    scope: Scope
+    scope: ClusterScope
     members: Mapping[str, Member]
     tasks: Mapping[str, TaskSpec]
     placements: Mapping[str, Placement]
@@ -59,7 +59,7 @@ class Resolver:
         placement: Placement,
         watch: tuple[str, ...],
         find_task: Callable[[str], str | None],
-        surroundings: Surroundings,
+        surroundings: ResolverContext,
         *,
         renders_formerly: bool = False,
     ) -> None:
@@ -74,7 +74,7 @@ class Resolver:
         self._reads_outputs = "tasks" in roots or not roots.isdisjoint(surroundings.scope.providers)
         self._reads_outputs |= task.action.is_tool and bool(watch)  # whether those were skipped
         self.reads_inputs = "inputs" in roots
-        self.differs = Sharing(task.inputs, find_task).differs
+        self.differs = PerNodeAnalysis(task.inputs, find_task).differs
         self._stamp: tuple[Results | None, int] = (None, 0)
         self._variables: dict[str, Any] = {}
         # What is the same on all nodes is worked out once, be it a value or the want of one.
@@ -85,7 +85,7 @@ class Resolver:
         variables = (*task.inputs.items(), *task.env.items())
         self.literals = {given: name for name, given in variables if not given.references}
         scripts = [task.teardown, task.check and task.check.script]
-        self.secrets = evident_secrets(scripts) - surroundings.scope.waived
+        self.secrets = evident_secrets(scripts) - surroundings.scope.evaluator.waived
         self.listings: dict[str, Fingerprint] = {}  # by the parcel's digest
         # Work is resolved for the plan and again for the apply.
         self._works: dict[str, Work] = {}
@@ -160,7 +160,7 @@ class Resolver:
     def part(self, name: str, value: Value) -> tuple[Fingerprint, frozenset[str]]:
         """Return it with its secrets. A value that all nodes share is fingerprinted once."""
         if name not in self._parts or self._parts[name][0] is not value:
-            whole = with_evident_secrets(value, self.surroundings.scope.waived)
+            whole = with_evident_secrets(value, self.surroundings.scope.evaluator.waived)
             self._parts[name] = (
                 value,
                 Fingerprint.of(whole, self.surroundings.digest),
@@ -170,7 +170,7 @@ class Resolver:
 
     def judged(self, text: str) -> Value:
         if text not in self._texts:
-            waived = self.surroundings.scope.waived
+            waived = self.surroundings.scope.evaluator.waived
             self._texts[text] = with_evident_secrets(Value.public(text), waived)
         return self._texts[text]
 
@@ -196,7 +196,7 @@ class Resolver:
         }
         self._variables = scope.shared(self.task.service) | scope.provided(results)
         if self._renders_formerly:
-            self._variables[AS_FORMERLY] = True
+            self._variables[AS_FORMAT_3] = True
         if self.placement.primary:
             self._variables["primary"] = scope.node(self.placement.primary)
 
@@ -404,7 +404,7 @@ class UnitBuilder:
         self._errors.append(Diagnostic(message, place, remedy))
 
     def _input(self, name: str) -> Any:
-        return self._scope.read(lambda: self.evaluate(self._task.inputs[name]))
+        return self._scope.evaluator.read(lambda: self.evaluate(self._task.inputs[name]))
 
     def evaluate(self, expression: Expression) -> Value:
         value = self._resolver.shared.get(expression) or self._values.get(expression)
@@ -416,7 +416,7 @@ class UnitBuilder:
             raise InputError("this input depends on itself", "break the loop", expression.place)
         self._values[expression] = None
         try:
-            value = self._scope.evaluate(expression, self._names)
+            value = self._scope.evaluator.evaluate(expression, self._names)
         except (NotYetKnown, InputError) as want:
             # A want of facts is dropped when more are gathered.
             lasts = self._results.is_forecast or (isinstance(want, NotYetKnown) and want.facts_of)

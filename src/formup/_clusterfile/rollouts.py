@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.resolver import NOTHING_YET, Resolver
 from formup._clusterfile.tasks import TaskSpec
-from formup._clusterfile.waits import Waits
+from formup._clusterfile.waits import TaskWaits
 from formup._model.diagnostics import Diagnostic, Diagnostics
 from formup._model.errors import InputError
 from formup._model.names import fold
@@ -24,7 +24,7 @@ class RolloutBuilder:
         self._tasks = list(head.runnable())
         self.facts_wanted: set[str] = set()
 
-    def refuse_waits_inside(self, waits: Mapping[str, Waits]) -> None:
+    def refuse_waits_inside(self, waits: Mapping[str, TaskWaits]) -> None:
         """A node that holds a place must not wait for one that has yet to get one."""
         inside = {task.name for task in self._tasks}
         primary_is_ahead = self._fields.get("primary") == "first"

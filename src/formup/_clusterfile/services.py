@@ -2,18 +2,18 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
 from formup._clusterfile import schema
-from formup._clusterfile.formers import still_there
+from formup._inventory.nodes import listed_services
 from formup._model.definition import StoredFile
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._source.document import parse
 from formup._source.folder import Folder
+from formup._source.former_names import still_there
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar
 
@@ -26,15 +26,6 @@ class Service(Struct, frozen=True):
     fields: Fields | None
     bases: tuple[Path, ...]  # where its relative paths are looked for
     was: tuple[Scalar, ...] = ()
-
-
-def uses(role: Fields | None) -> Iterator[tuple[Scalar, list[Scalar]]]:
-    """The services that a role lists, each with its earlier names."""
-    for entry in role.get("services", ()) if role else ():
-        if isinstance(entry, Scalar):
-            yield entry, []
-        elif "use" in entry:
-            yield entry["use"], entry.get("was", [])
 
 
 def read_services(
@@ -50,7 +41,7 @@ def read_services(
     }
     bases = (directory, base)
     services: dict[str, Service] = {}
-    listed = [use for _, role in cluster.get("roles", ()) for use in uses(role)]
+    listed = [use for _, role in cluster.get("roles", ()) for use in listed_services(role)]
     for _, role in cluster.get("roles", ()):
         for entry in (role or {}).get("services", ()):
             if isinstance(entry, Fields) and "use" not in entry and not entry.flawed:

@@ -8,19 +8,19 @@ from msgspec import Struct
 
 from formup import _actions
 from formup._actions import base
-from formup._actions.base import Reading, ScriptAction, TaskAction
-from formup._actions.files import FilesAction
+from formup._actions.base import ActionContext, ScriptAction, TaskAction
+from formup._actions.files.action import FilesAction
 from formup._clusterfile import schema, variables
-from formup._clusterfile.formers import task_formers
 from formup._expressions import verbatim
 from formup._expressions.expression import Expression, Expressions
-from formup._expressions.references import Reference
+from formup._expressions.references import VariableUse
 from formup._expressions.verbatim import Verbatim
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.moves import Labels
 from formup._model.values import as_boolean
 from formup._model.work import Check
+from formup._source.former_names import former_task_names
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar
 
@@ -82,7 +82,7 @@ class TaskSpec(Struct, kw_only=True, eq=False):
     per: Expression | None = None
     members: list["TaskSpec"] = []
 
-    def references(self) -> Iterator[Reference]:
+    def references(self) -> Iterator[VariableUse]:
         expressions = (*self.inputs.values(), *self.env.values(), *self.action.expressions)
         for expression in (*self.when, *expressions):
             yield from expression.references
@@ -153,7 +153,9 @@ class TaskReader:
             self._diagnostics.error(message, env[name].place, "keep one: inputs are variables too")
         name = f"{within}.{key.text}" if within else key.text
         was = fields.get("was", [])
-        formers = task_formers(key.text, was, within, group.formers if group else self._formers)
+        formers = former_task_names(
+            key.text, was, within, group.formers if group else self._formers
+        )
         label = self._labels.of(name, formers)
         action = self._action(label, key, fields, inputs)
         puppet = fields["puppet"] if isinstance(fields.get("puppet"), Fields) else {}
@@ -270,7 +272,7 @@ class TaskReader:
         if "reboot" in fields:
             return self._reboot(fields["reboot"])
         if given and given[0] in (*_actions.NAMES, *plugins):
-            reading = Reading(
+            reading = ActionContext(
                 label, fields.place(given[0]), inputs, self._expressions, self._diagnostics
             )
             return _actions.read(given[0], fields[given[0]], reading)

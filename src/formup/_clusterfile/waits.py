@@ -5,19 +5,19 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from formup._clusterfile.cluster import ClusterSpec
-from formup._clusterfile.order import Edge
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.tasks import Mention, TaskSpec
 from formup._expressions import references
-from formup._expressions.references import Names, Read, Reference
+from formup._expressions.references import KnownKeys, OutputRead, VariableUse
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.facts import GATHERED
+from formup._source.cycles import Edge
 
 
-class Waits(Struct):
+class TaskWaits(Struct):
     needs: list[str] = []
     watch: list[str] = []
-    reads: list[Read] = []
+    reads: list[OutputRead] = []
     edges: dict[str, Edge] = {}
 
 
@@ -45,7 +45,7 @@ class WaitFinder:
         self._named |= {t.name: [m.name for m in t.runnable()] for t in cluster.all_tasks()}
         declared = {key for member in cluster.inventory.members.values() for key in member.facts}
         facts = references.flat("fact", GATHERED | declared)
-        self._node = Names("node field", {**references.NODE.below, "facts": facts})
+        self._node = KnownKeys("node field", {**references.NODE.below, "facts": facts})
 
     def find_task(self, name: str, within: str) -> str | None:
         """The task whose outputs a name refers to."""
@@ -53,8 +53,8 @@ class WaitFinder:
         task = self._cluster.tasks.get(full or "")
         return task.name if task and not task.members else None
 
-    def of(self, task: TaskSpec) -> Waits:
-        waits = Waits()
+    def of(self, task: TaskSpec) -> TaskWaits:
+        waits = TaskWaits()
         waits.needs = self._mentioned(task.needs, "needs", waits)
         waits.watch = self._mentioned(task.watch, "watches", waits)
         waits.reads = self.reads(list(task.references()), task)
@@ -68,21 +68,21 @@ class WaitFinder:
             waits.edges.setdefault(member, Edge("comes after its member", task.place))
         return waits
 
-    def reads(self, found: list[Reference], task: TaskSpec | None) -> list[Read]:
+    def reads(self, found: list[VariableUse], task: TaskSpec | None) -> list[OutputRead]:
         cluster = self._cluster
-        group = Names("field", {"nodes": None, "primary": self._node, "params": None})
+        group = KnownKeys("field", {"nodes": None, "primary": self._node, "params": None})
         # `when` may be there to skip the task where a role does not exist.
         guarded = bool(task and task.when)
-        variables: dict[str, Names | None] = {
+        variables: dict[str, KnownKeys | None] = {
             "params": references.flat(
                 "parameter", cluster.params.visible(task.service if task else None)
             ),
             "roles": None
             if guarded
-            else Names("role", dict.fromkeys(cluster.inventory.roles, group)),
+            else KnownKeys("role", dict.fromkeys(cluster.inventory.roles, group)),
             "services": None
             if guarded
-            else Names("service", dict.fromkeys(cluster.services, group)),
+            else KnownKeys("service", dict.fromkeys(cluster.services, group)),
             "nodes": None,
             "tasks": None,
             **{name: references.nested(name, its) for name, its in cluster.provided.items()},
@@ -90,7 +90,7 @@ class WaitFinder:
         if task:
             inputs = None if task.flawed else references.flat("input", task.inputs)
             variables |= {"node": self._node, "primary": self._node, "inputs": inputs}
-        references.check_names(found, Names("variable", variables), self._diagnostics)
+        references.check_names(found, KnownKeys("variable", variables), self._diagnostics)
         wanted = [r for r in found if not (r.path and self._is_absent(str(r.path[0])))]
         within = task.within if task else ""
         return list(
@@ -110,7 +110,7 @@ class WaitFinder:
         service = self._cluster.services.get(name.partition(".")[0])
         return service is not None and service.fields is None and not self._named.get(name)
 
-    def _mentioned(self, mentions: list[Mention], verb: str, waits: Waits) -> list[str]:
+    def _mentioned(self, mentions: list[Mention], verb: str, waits: TaskWaits) -> list[str]:
         found: list[str] = []
         for mention in mentions:
             name, place = mention.name.text, mention.name.place

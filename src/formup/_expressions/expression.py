@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from formup._expressions.references import Reference
+from formup._expressions.references import VariableUse
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.values import NotYetKnown, as_boolean, spelled_truth
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from formup._expressions.templates import Templates
 
 # Where the variables have this key, templates are rendered as format 3 had them.
-AS_FORMERLY = "(as formerly)"
+AS_FORMAT_3 = "(as formerly)"
 Compute = Callable[[Mapping[str, Any]], Any]
 
 
@@ -24,7 +24,7 @@ class Expression:
         self,
         place: Place,
         compute: Compute,
-        references: Sequence[Reference] = (),
+        references: Sequence[VariableUse] = (),
         *,
         per_node: bool = False,
     ) -> None:
@@ -114,7 +114,7 @@ class Expressions:
         )
 
     def _compiled(
-        self, place: Place, build: Callable[["Templates"], tuple[Compute, list[Reference]]]
+        self, place: Place, build: Callable[["Templates"], tuple[Compute, list[VariableUse]]]
     ) -> Expression:
         try:
             render, references = build(self._templates(not self._diagnostics.allows_slips))
@@ -123,7 +123,7 @@ class Expressions:
             return Expression(place, _faulty)
 
         def compute(variables: Mapping[str, Any]) -> Any:
-            return (build(self._templates(False))[0] if AS_FORMERLY in variables else render)(
+            return (build(self._templates(False))[0] if AS_FORMAT_3 in variables else render)(
                 variables
             )
 

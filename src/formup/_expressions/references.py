@@ -14,14 +14,14 @@ Step: TypeAlias = str | Callable[[Mapping[str, Any]], Any] | None
 SELECTORS = ("primary", "here", "nodes")
 
 
-class Reference(Struct, frozen=True):
+class VariableUse(Struct, frozen=True):
     root: str
     path: tuple[Step, ...]
     place: Place
     checked: bool  # false where the template guards against its absence, or binds the name itself
 
 
-class Read(Struct, frozen=True):
+class OutputRead(Struct, frozen=True):
     """Outputs of a task. Without a selector, or `nodes` without a `node`, all units are read."""
 
     task: str
@@ -30,28 +30,30 @@ class Read(Struct, frozen=True):
     node: Step = None
 
 
-class Names(Struct, frozen=True):
+class KnownKeys(Struct, frozen=True):
     """The keys that are known to exist at one level of the variables."""
 
     noun: str
-    below: Mapping[str, "Names | None"]
+    below: Mapping[str, "KnownKeys | None"]
 
 
-NODE = Names("node field", dict.fromkeys(NODE_FIELDS))
+NODE = KnownKeys("node field", dict.fromkeys(NODE_FIELDS))
 
 
-def flat(noun: str, names: Iterable[str]) -> Names:
-    return Names(noun, dict.fromkeys(names))
+def flat(noun: str, names: Iterable[str]) -> KnownKeys:
+    return KnownKeys(noun, dict.fromkeys(names))
 
 
-def nested(path: str, value: object) -> Names | None:
+def nested(path: str, value: object) -> KnownKeys | None:
     if not isinstance(value, dict):
         return None
     below = {key: nested(f"{path}.{key}", item) for key, item in value.items()}
-    return Names(f"key of {path} named", below)
+    return KnownKeys(f"key of {path} named", below)
 
 
-def check_names(references: Iterable[Reference], names: Names, diagnostics: Diagnostics) -> None:
+def check_names(
+    references: Iterable[VariableUse], names: KnownKeys, diagnostics: Diagnostics
+) -> None:
     """Find misspellings, also in branches that no node takes today."""
     for reference in references:
         if reference.checked:
@@ -59,7 +61,7 @@ def check_names(references: Iterable[Reference], names: Names, diagnostics: Diag
 
 
 def _check(
-    path: Iterable[Step], names: Names | None, place: Place, diagnostics: Diagnostics
+    path: Iterable[Step], names: KnownKeys | None, place: Place, diagnostics: Diagnostics
 ) -> None:
     for step in path:
         if names is None or not isinstance(step, str):
@@ -73,11 +75,11 @@ def _check(
 
 
 def find_reads(
-    references: Iterable[Reference],
+    references: Iterable[VariableUse],
     find_task: Callable[[str], str | None],
     outputs: Mapping[str, Collection[str] | None],
     diagnostics: Diagnostics,
-) -> Iterator[Read]:
+) -> Iterator[OutputRead]:
     """`outputs` has the declared outputs of every task, or None where that task is faulty."""
     for reference in references:
         if reference.root != "tasks":
@@ -96,9 +98,11 @@ def find_reads(
             if selector == "nodes":
                 _check(rest[2:], names, reference.place, diagnostics)
             else:
-                fields = Names("part of a task named", dict.fromkeys(SELECTORS, names))
+                fields = KnownKeys("part of a task named", dict.fromkeys(SELECTORS, names))
                 _check(rest, fields, reference.place, diagnostics)
-        yield Read(task, reference.place, selector if isinstance(selector, str) else None, node)
+        yield OutputRead(
+            task, reference.place, selector if isinstance(selector, str) else None, node
+        )
 
 
 def split_task(
@@ -116,7 +120,7 @@ def split_task(
 
 
 def _report_unknown_task(
-    reference: Reference, tasks: Collection[str], diagnostics: Diagnostics
+    reference: VariableUse, tasks: Collection[str], diagnostics: Diagnostics
 ) -> None:
     words: list[str] = []
     for step in reference.path:

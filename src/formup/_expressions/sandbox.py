@@ -14,9 +14,9 @@ from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from formup._expressions import limits, parsing, truth
+from formup._expressions import limits, parser, truth
 from formup._expressions.limits import MAX_SIZE, too_large
-from formup._expressions.views import MAP_METHODS, Absent, NodeView, Pending, View
+from formup._expressions.views import MAP_METHODS, Absent, NodeVariable, Pending, QuotingError, View
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.values import as_text
@@ -32,19 +32,19 @@ class _Missing(jinja2.StrictUndefined):
     def __init__(self, hint: str | None = None, obj: Any = None, name: Any = None, **rest: Any):
         def fail(message: str) -> Exception:
             if isinstance(obj, Absent):
-                return InputError(obj.message, obj.remedy)
+                return QuotingError(obj.message, obj.remedy)
             if isinstance(obj, Mapping):
                 remedy = suggest(
                     str(name),
                     list(map(str, obj)),
                     "define it, or put '| default(...)' right after it",
                 )
-                return InputError(f"there is no key '{name}' here", remedy)
+                return QuotingError(f"there is no key '{name}' here", remedy)
             if obj is None and not hint:
                 return InputError(
                     f"'{name}' is not defined", "add '| default(...)' if it may be so"
                 )
-            return InputError(message, "correct the expression")
+            return QuotingError(message, "correct the expression")
 
         shown = {} if obj is None else {"obj": obj}
         super().__init__(hint, name=name, exc=fail, **shown)  # type: ignore[arg-type]
@@ -85,7 +85,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def _parse(self, source: str, name: str | None, filename: str | None) -> nodes.Template:
         if self._is_guarded:
-            return parsing.parse(self, source, name)
+            return parser.parse(self, source, name)
         return super()._parse(source, name, filename)
 
     def _generate(self, source: nodes.Template, *args: Any, **kwargs: Any) -> str:
@@ -180,7 +180,7 @@ def _printed(value: Any) -> str:
         return str(value)
     if isinstance(value, Pending):
         return ""
-    return str(value) if isinstance(value, str | NodeView) else as_text(to_plain(value))
+    return str(value) if isinstance(value, str | NodeVariable) else as_text(to_plain(value))
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:

@@ -10,9 +10,10 @@ from jinja2 import nodes
 
 from formup._expressions.analysis import bound_names, chains, guarded_paths
 from formup._expressions.limits import OverLimit, joined
-from formup._expressions.parsing import BadHeader
-from formup._expressions.references import Reference
+from formup._expressions.parser import BadHeader
+from formup._expressions.references import VariableUse
 from formup._expressions.sandbox import Sandbox, to_plain
+from formup._expressions.views import QuotingError
 from formup._model.diagnostics import Place, Source, suggest
 from formup._model.errors import InputError
 from formup._model.values import NotYetKnown
@@ -35,7 +36,7 @@ class Templates(jinja2.BaseLoader):
         self._sandbox = Sandbox(self, is_guarded=is_guarded)
         self._sandbox.join_path = self._join  # type: ignore[method-assign]
         self._sources: dict[str, Source] = {}
-        self._files: dict[Path, tuple[Render, list[Reference]]] = {}
+        self._files: dict[Path, tuple[Render, list[VariableUse]]] = {}
         self._programs: dict[
             tuple[str, str, bool], tuple[nodes.Template, jinja2.Template, bool]
         ] = {}
@@ -45,7 +46,7 @@ class Templates(jinja2.BaseLoader):
             raise jinja2.TemplateNotFound(template)
         return self._sources[template].text, template, None
 
-    def file(self, path: Path, wanted_at: Place) -> tuple[Render, list[Reference]]:
+    def file(self, path: Path, wanted_at: Place) -> tuple[Render, list[VariableUse]]:
         if path not in self._files:
             source = self._read(str(path), wanted_at)
             self._files[path] = self._compile(
@@ -53,7 +54,7 @@ class Templates(jinja2.BaseLoader):
             )
         return self._files[path]
 
-    def inline(self, text: str, locate: Locate, *, typed: bool) -> tuple[Render, list[Reference]]:
+    def inline(self, text: str, locate: Locate, *, typed: bool) -> tuple[Render, list[VariableUse]]:
         """With `typed`, a text that is one whole expression keeps that expression's type."""
         return self._compile(text, _INLINE, locate, typed)
 
@@ -68,7 +69,7 @@ class Templates(jinja2.BaseLoader):
 
     def _compile(
         self, text: str, name: str, locate: Locate, typed: bool
-    ) -> tuple[Render, list[Reference]]:
+    ) -> tuple[Render, list[VariableUse]]:
         tree, template, whole = self._program(text, name, locate, typed)
         trees = {name: (tree, locate)}
         self._add_included(name, trees)
@@ -161,11 +162,11 @@ class Templates(jinja2.BaseLoader):
             elif name == _INLINE:
                 place = locate(line)
         if isinstance(error, InputError):
-            return InputError(str(error), error.remedy, place)
+            return type(error)(str(error), error.remedy, place, commands=error.commands)
         message = f"the expression failed: {str(error) or type(error).__name__}"
-        return InputError(message, "correct it, or the values that it is given", place)
+        return QuotingError(message, "correct it, or the values that it is given", place)
 
-    def _references(self, trees: dict[str, tuple[nodes.Template, Locate]]) -> Iterator[Reference]:
+    def _references(self, trees: dict[str, tuple[nodes.Template, Locate]]) -> Iterator[VariableUse]:
         local = _IMPLICIT | set(self._sandbox.globals)
         guarded: set[tuple[object, ...]] = set()
         for tree, _ in trees.values():
@@ -178,7 +179,7 @@ class Templates(jinja2.BaseLoader):
                 checked = root.name not in local and not any(
                     full[:size] in guarded for size in range(1, len(full) + 1)
                 )
-                yield Reference(root.name, path, locate(root.lineno), checked)
+                yield VariableUse(root.name, path, locate(root.lineno), checked)
 
     def _step(self, step: str | nodes.Expr, local: set[str], locate: Locate) -> str | Render | None:
         """A subscript that needs no output and no local variable can be worked out beforehand."""

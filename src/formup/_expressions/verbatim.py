@@ -20,7 +20,7 @@ _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? *['"\\]?([A-Za-z_]\w*)""")
 _FIRST_WORD = re.compile(r"(\w+)(\.?)")
 
 
-class Kind(Struct, frozen=True):
+class TextKind(Struct, frozen=True):
     """A sort of text that is not templated. In its remedy, `NAME` stands for what is read."""
 
     noun: str
@@ -31,13 +31,15 @@ class Kind(Struct, frozen=True):
 _AS_INPUT = "'inputs: {x: \"{{ NAME }}\"}'"
 _IF_MEANT = "; braces that are meant go in an input too, inside {% raw %}...{% endraw %}"
 _WHERE_USED = f"build the value where it is used, as in {_AS_INPUT}{_IF_MEANT}"
-SCRIPT = Kind("a script", f'pass it as {_AS_INPUT} and write "$x" in the script{_IF_MEANT}')
-PUPPET = Kind("Puppet code", f"pass it as {_AS_INPUT} and write $facts['x']{_IF_MEANT}")
-PROBE = Kind("a probe", "write the value out, or read it from a file that a 'files' task writes")
-_BOOTSTRAP = Kind("'bootstrap'", "write the value out: it runs before any task, with no inputs")
-_DEFAULT = Kind("a parameter's default", _WHERE_USED, is_code=False)
-DATA = Kind("'data'", _WHERE_USED, is_code=False)
-_SETTING = Kind(
+SCRIPT = TextKind("a script", f'pass it as {_AS_INPUT} and write "$x" in the script{_IF_MEANT}')
+PUPPET = TextKind("Puppet code", f"pass it as {_AS_INPUT} and write $facts['x']{_IF_MEANT}")
+PROBE = TextKind(
+    "a probe", "write the value out, or read it from a file that a 'files' task writes"
+)
+_BOOTSTRAP = TextKind("'bootstrap'", "write the value out: it runs before any task, with no inputs")
+_DEFAULT = TextKind("a parameter's default", _WHERE_USED, is_code=False)
+DATA = TextKind("'data'", _WHERE_USED, is_code=False)
+_SETTING = TextKind(
     "a node's setting", "write the value out, or give it in a file with --nodes", is_code=False
 )
 
@@ -60,12 +62,12 @@ _PATHS = {
 class Verbatim(Struct, frozen=True):
     """Text that has braces and is not templated. `locate` gives the place of one of its lines."""
 
-    kind: Kind
+    kind: TextKind
     text: str
     locate: Callable[[int], Place]
 
 
-def of_text(kind: Kind, text: str, locate: Callable[[int], Place]) -> list[Verbatim]:
+def of_text(kind: TextKind, text: str, locate: Callable[[int], Place]) -> list[Verbatim]:
     return [Verbatim(kind, text, locate)] if "{{" in text or "{%" in text else []
 
 
@@ -78,7 +80,7 @@ def of_document(document: Tree) -> Iterator[Verbatim]:
         yield from of_tree(_DEFAULT, param.get("default") if isinstance(param, Pairs) else param)
 
 
-def of_tree(kind: Kind, tree: Tree | None) -> Iterator[Verbatim]:
+def of_tree(kind: TextKind, tree: Tree | None) -> Iterator[Verbatim]:
     if isinstance(tree, Scalar):
         yield from of_text(kind, tree.text, tree.line)
     elif isinstance(tree, Items):
@@ -140,7 +142,7 @@ def _unread_input(code: str, script: str, inputs: Collection[str]) -> str | None
     return None
 
 
-def _comes_close(code: str, kind: Kind, names: Mapping[str, Collection[str]]) -> bool:
+def _comes_close(code: str, kind: TextKind, names: Mapping[str, Collection[str]]) -> bool:
     """Return whether it is a misspelt name, or a bare word that may be a placeholder for `sed`."""
     if not (word := _FIRST_WORD.match(code)):
         return False

@@ -11,6 +11,10 @@ from formup._model.names import natural
 MAP_METHODS = ("items", "keys", "values", "get")
 
 
+class QuotingError(InputError):
+    """An expression's failure whose message may quote a value, and so a secret in any disguise."""
+
+
 class Absent(KeyError):
     """A missing key, with a better explanation than its name."""
 
@@ -55,7 +59,7 @@ class View(Mapping[str, Any]):
         return str(dict(self))
 
 
-class GroupView(View):
+class GroupVariable(View):
     """A role or a service. Taken for a list of nodes, it would quietly give wrong answers."""
 
     def __iter__(self) -> Iterator[str]:
@@ -71,7 +75,7 @@ class GroupView(View):
 NODE_FIELDS = ("name", "address", "roles", "data", "facts")
 
 
-class NodeView(View):
+class NodeVariable(View):
     """As text, and in a comparison, a node is its name."""
 
     def __init__(self, name: str, fetch: Callable[[str], Any]) -> None:
@@ -92,7 +96,7 @@ class NodeView(View):
         return repr(self._name)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, str | NodeView) and str(other) == self._name
+        return isinstance(other, str | NodeVariable) and str(other) == self._name
 
     def __lt__(self, other: object) -> bool:
         return natural(self._name) < natural(str(other))

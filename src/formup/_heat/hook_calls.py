@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 from msgspec import Struct
 
-from formup._actions import container_descriptions
-from formup._actions.compose import Compose
-from formup._actions.compose_variables import read_env
-from formup._actions.container_descriptions import Described
+from formup._actions.containers import descriptions
+from formup._actions.containers.compose import Compose
+from formup._actions.containers.compose_variables import read_env
+from formup._actions.containers.descriptions import ContainerSpec
 from formup._heat.resources.configs import UNGROUPED
 from formup._model.diagnostics import Diagnostics, Place, Source
 from formup._model.errors import InputError
@@ -72,9 +72,7 @@ def calls(document: AgentDocument, owner: str, place: Place) -> list[HookCall]:
     if document.group in _CONTAINERS:
         listed = _commands if document.group == "docker-cmd" else _composed
         described, networks = listed(document, place)
-        specs = container_descriptions.in_order(
-            [container_descriptions.for_hook(each) for each in described]
-        )
+        specs = descriptions.in_order([descriptions.for_hook(each) for each in described])
         args = {"owner": owner, "containers": specs, "networks": networks, "as_heat": True}
         return [{"hook": "containers", "args": args}]
     return _GROUPS.get(document.group, _foreign)(document)
@@ -144,8 +142,7 @@ def _hiera(document: AgentDocument) -> list[HookCall]:
 
 def _flags(document: AgentDocument, flags: dict[str, str]) -> list[str]:
     given = {
-        flag: container_descriptions.items(document.options.get(key) or None)
-        for key, flag in flags.items()
+        flag: descriptions.items(document.options.get(key) or None) for key, flag in flags.items()
     }
     return [f"{flag}={','.join(items)}" for flag, items in given.items() if items]
 
@@ -194,15 +191,13 @@ def _foreign(document: AgentDocument) -> list[HookCall]:
 
 def _commands(
     document: AgentDocument, place: Place
-) -> tuple[list[Described], dict[str, list[str]]]:
+) -> tuple[list[ContainerSpec], dict[str, list[str]]]:
     described = []
     for name, given in document.mapping().items():
         if not isinstance(given, dict):
             raise InputError(f"container '{name}' is not a map", "give it an 'image'")
         command = given.get("command") or []
-        command = (
-            command.split() if isinstance(command, str) else container_descriptions.items(command)
-        )
+        command = command.split() if isinstance(command, str) else descriptions.items(command)
         spec = {key: given.get(key) for key in ("start_order", "exit_codes")}
         if given.get("action") == "exec":
             spec.update(exec=next(iter(command), ""), command=command[1:], user=given.get("user"))
@@ -211,21 +206,18 @@ def _commands(
             spec.update({key: given.get(key) for key in _RUN_KEYS}, command=command)
             spec.update(network=given.get("net"), one_shot=not given.get("detach", True))
             spec.update(
-                options=[
-                    f"--env-file={path}"
-                    for path in container_descriptions.items(given.get("env_file"))
-                ]
+                options=[f"--env-file={path}" for path in descriptions.items(given.get("env_file"))]
             )
             spec["environment"] = [
-                item for item in container_descriptions.items(spec["environment"]) if "=" in item
+                item for item in descriptions.items(spec["environment"]) if "=" in item
             ]
-        described.append(Described(name, spec, lambda _: place))
+        described.append(ContainerSpec(name, spec, lambda _: place))
     return described, {}
 
 
 def _composed(
     document: AgentDocument, place: Place
-) -> tuple[list[Described], dict[str, list[str]]]:
+) -> tuple[list[ContainerSpec], dict[str, list[str]]]:
     config = document.config or {}
     tree = (
         parse(Source("the config", config), Diagnostics())

@@ -6,13 +6,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._clusterfile import formers
-from formup._clusterfile.services import Service, uses
 from formup._inventory.secret_data import declared_secrecy
 from formup._inventory.targets import syntax
 from formup._inventory.targets.syntax import Target
@@ -23,11 +21,18 @@ from formup._model.moves import Formers, Labels
 from formup._model.secrecy import judged_map
 from formup._model.values import Value, merged
 from formup._model.work import Node, Origin, Ssh
+from formup._source import former_names
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar, plain
 
-if TYPE_CHECKING:
-    from formup._inventory.ansible.model import Provenance
+
+class Provenance(Struct, frozen=True):
+    """What Ansible needs to treat a host's variables as it would have in their inventory."""
+
+    unsafe: frozenset[str] = frozenset()
+    # For each variable that is a group's, that group, and whether it came from group_vars.
+    groups: dict[str, tuple[str, bool]] = {}
+    vaults: dict[str, str] = {}  # by their paths beside an inventory
 
 
 class Member(Struct, frozen=True):
@@ -36,7 +41,7 @@ class Member(Struct, frozen=True):
     data: dict[str, Any]
     facts: dict[str, Any]  # declared, not gathered
     sudo: str | None = None  # whom its tasks become, unless they say otherwise
-    provenance: "Provenance | None" = None  # if it comes from an Ansible inventory
+    provenance: Provenance | None = None  # if it comes from an Ansible inventory
     secrecy: Mapping[str, bool] = {}  # what `secret_data` declares
 
     def judged_data(self) -> Value:
@@ -101,6 +106,17 @@ def provided_roles(fields: Fields) -> Iterator[tuple[Scalar, Fields, str]]:
             yield from ((key, role, name) for name in nodes if name != "local")
 
 
+def listed_services(role: Fields | None) -> Iterator[tuple[Scalar, list[Scalar]]]:
+    """Yield the services that a role lists, each with its earlier names."""
+    if role is None:
+        return
+    for entry in role.get("services", ()):
+        if isinstance(entry, Scalar):
+            yield entry, []
+        elif "use" in entry:
+            yield entry["use"], entry.get("was", [])
+
+
 def lone_member(machine: Provided, service: str, fields: Fields, user: str | None) -> Inventory:
     """A machine that is reached by the file's own `ssh`, and has one service."""
     draft = _Draft(ssh=_ssh(fields) | ({"user": user} if user else {}), provided=machine)
@@ -110,8 +126,8 @@ def lone_member(machine: Provided, service: str, fields: Fields, user: str | Non
 
 def read_inventory(
     fields: Fields,
-    services: Mapping[str, Service],
-    provenance: "Mapping[str, Provenance]",
+    services: Mapping[str, Fields | None],
+    provenance: Mapping[str, Provenance],
     salt: str,
     labels: Labels,
     diagnostics: Diagnostics,
@@ -128,7 +144,7 @@ class _Reader:
     def __init__(
         self,
         fields: Fields,
-        services: Mapping[str, Service],
+        services: Mapping[str, Fields | None],
         machines: Mapping[str, Sequence[Provided]],
         diagnostics: Diagnostics,
     ) -> None:
@@ -155,8 +171,10 @@ class _Reader:
         self._add_services()
         was = {name: draft.was for name, draft in self._drafts.items() if draft.was}
         inventory.formers = Formers(
-            nodes=formers.checked("node", was, self._drafts, self._diagnostics),
-            roles=formers.checked("role", self._role_formers, inventory.roles, self._diagnostics),
+            nodes=former_names.check_former_names("node", was, self._drafts, self._diagnostics),
+            roles=former_names.check_former_names(
+                "role", self._role_formers, inventory.roles, self._diagnostics
+            ),
         )
         taken: set[str] = set()
         data = (draft.data for draft in self._drafts.values())
@@ -169,7 +187,7 @@ class _Reader:
                 message = f"a site's workers reach nodes over SSH, and not '{draft.transport}' ones"
                 self._diagnostics.error(message, draft.site.place, "remove 'site'")
         named = inventory.services | inventory.roles
-        inventory.groups = {name: syntax.Names(nodes) for name, nodes in named.items()}
+        inventory.groups = {name: syntax.NamesTerm(nodes) for name, nodes in named.items()}
         self._refuse_twins()
         for key, words in self._fields.get("groups", ()):
             self._group(key, words)
@@ -181,9 +199,9 @@ class _Reader:
         for name, service in reversed(list(self._services.items())):
             nodes = tuple(node for node in ordered if name in self._drafts[node].services)
             self._inventory.services[name] = nodes
-            if service.fields:
-                self._inventory.service_primaries[name] = service.fields.get("primary")
-                data = self._data(service.fields, "data")
+            if service:
+                self._inventory.service_primaries[name] = service.get("primary")
+                data = self._data(service, "data")
                 for node in nodes:
                     self._drafts[node].data = merged(data, self._drafts[node].data)
 
@@ -217,7 +235,7 @@ class _Reader:
         for name in listed:
             draft = self._draft(name)
             draft.roles.append(key.text)
-            draft.services.update(service.text for service, _ in uses(role))
+            draft.services.update(service.text for service, _ in listed_services(role))
             draft.data = merged(draft.data, data)
             draft.ssh = merged(draft.ssh, ssh)
             draft.bootstrap = role.text("bootstrap") or draft.bootstrap
@@ -255,7 +273,9 @@ class _Reader:
         if details is None:
             return
         was = details.get("was", ()) if listed else ()
-        for name, olds in formers.node_formers(key, listed, was, self._diagnostics).items():
+        for name, olds in former_names.former_node_names(
+            key, listed, was, self._diagnostics
+        ).items():
             self._drafts[name].was += olds
         if len(listed) > 1 and "address" in details:
             message = f"{len(listed)} nodes cannot share one address"
@@ -310,7 +330,7 @@ class _Reader:
             message = f"'{key.text}' is the name of both a group and a role or service"
             self._diagnostics.error(message, key.place, "rename one: N@ stands for either")
             return
-        self._inventory.groups[key.text] = syntax.Names(())
+        self._inventory.groups[key.text] = syntax.NamesTerm(())
         self._inventory.flawed |= not words
         try:
             if words is not None:

@@ -1,24 +1,19 @@
 """Reads what `--nodes` names as `roles`, `nodes` and `groups`, whichever format it has."""
 
+from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from formup._clusterfile import schema
-from formup._inventory.nodes import Inventory, read_inventory
+from formup._inventory.nodes import Provenance
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
-from formup._model.moves import Labels
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.tree import Pairs, Scalar, Tree, is_null
 
-if TYPE_CHECKING:
-    from formup._inventory.ansible.model import Provenance
-
 
 def read_nodes(
-    path: Path, folder: Folder, diagnostics: Diagnostics
-) -> tuple[Pairs, "dict[str, Provenance]"]:
+    path: Path, keys: Collection[str], folder: Folder, diagnostics: Diagnostics
+) -> tuple[Pairs, dict[str, Provenance]]:
     from formup._inventory.ansible import translation
 
     if translation.is_inventory(path, folder):
@@ -30,18 +25,9 @@ def read_nodes(
         raise InputError(f"{source.name} lists no nodes", remedy, tree.place)
     known: dict[str, tuple[Scalar, Tree]] = {}
     for name, (key, value) in tree.pairs.items():
-        if name not in schema.INVENTORY.keys:
-            remedy = suggest(name, schema.INVENTORY.keys)
+        if name not in keys:
+            remedy = suggest(name, keys)
             diagnostics.error(f"unknown key '{name}' in a nodes file", key.place, remedy)
         elif not is_null(value):
             known[name] = (key, value)
     return Pairs(known, tree.place), {}
-
-
-def read_node_list(
-    path: Path, folder: Folder, salt: str, labels: Labels, diagnostics: Diagnostics
-) -> Inventory:
-    """For a stack that has no cluster file."""
-    tree, provenance = read_nodes(path, folder, diagnostics)
-    fields = schema.CLUSTER.read(tree, "a nodes file", diagnostics)
-    return read_inventory(fields, {}, provenance, salt, labels, diagnostics)

@@ -20,7 +20,7 @@ from formup._source.tree import Scalar
 _PROBE_TIMEOUT = 30.0
 
 
-class Memory(Struct, frozen=True):
+class StoredState(Struct, frozen=True):
     """What the state contributes."""
 
     primaries: dict[str, str]
@@ -32,7 +32,7 @@ class Memory(Struct, frozen=True):
 class Primaries:
     """A scope is a set of nodes with one primary, under a name that the state keeps."""
 
-    def __init__(self, inventory: Inventory, memory: Memory, diagnostics: Diagnostics) -> None:
+    def __init__(self, inventory: Inventory, memory: StoredState, diagnostics: Diagnostics) -> None:
         self._memory = memory
         self._diagnostics = diagnostics
         self._inventory = inventory

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from formup._expressions.settings import ParamExpander
 from formup._inventory.nodes import Provided
 from formup._model.blueprint import Shrink
 from formup._model.providing import PROVIDER_MARK, key_of
 from formup._model.records import Snapshot, Spec
 from formup._model.work import Job, Origin, Teardown, Work
-from formup._providers.params import ParamExpander
 from formup._providers.plan import Digest, ProviderPlan, Resource, expected, parts_of
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar, Tree, plain

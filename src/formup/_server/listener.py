@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import uvicorn
 from msgspec import Struct
 
-from formup._inventory.nodes_file import read_node_list
+from formup._clusterfile.cluster import read_node_list
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError, LockedError
 from formup._model.moves import Labels

@@ -11,11 +11,11 @@ from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 from formup._model.work import FileBundle, FileEntry, Fingerprint
 from formup._source.folder import Folder
-from formup._source.scanning import scan_tree
+from formup._source.scan import scan_tree
 from formup._source.text import shown_path
 
 
-class Packer:
+class BundlePacker:
     """Files keep their places relative to each other, under the nearest directory of them all."""
 
     def __init__(self, folder: Folder, wanted_at: Place, base: Path) -> None:
@@ -49,7 +49,7 @@ class Packer:
             entries[relative] = replace(entry, relative=relative)
             while (relative := relative.rpartition("/")[0]) not in entries:
                 entries[relative] = FileEntry(relative, "directory")
-        return parcel_of(entries[name] for name in sorted(entries))
+        return bundle_of(entries[name] for name in sorted(entries))
 
     def _widen(self, directory: str) -> None:
         self._root = os.path.commonpath([self._root, directory])
@@ -58,17 +58,17 @@ class Packer:
 def pack_directory(path: Path, wanted_at: Place, folder: Folder) -> FileBundle:
     if path.is_file():
         raise InputError(f"{shown_path(path)} is a file", "name a directory", wanted_at)
-    return parcel_of(scan_tree(path, wanted_at, folder, self_contained=True))
+    return bundle_of(scan_tree(path, wanted_at, folder, self_contained=True))
 
 
 def pack_path(path: Path, wanted_at: Place, folder: Folder) -> tuple[FileBundle, str]:
     """A file or a directory, and where it is in the parcel."""
-    packer = Packer(folder, wanted_at, path if path.is_dir() else path.parent)
+    packer = BundlePacker(folder, wanted_at, path if path.is_dir() else path.parent)
     packer.add(path)
     return packer.pack(), packer.relative(path)
 
 
-def parcel_of(entries: Iterable[FileEntry]) -> FileBundle:
+def bundle_of(entries: Iterable[FileEntry]) -> FileBundle:
     listed = tuple(entries)
     summary = repr([(e.relative, e.kind, e.content, e.executable) for e in listed])
     return FileBundle(hashlib.sha256(summary.encode()).hexdigest()[:32], listed)

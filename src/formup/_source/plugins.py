@@ -1,31 +1,55 @@
-"""Finds what other packages have added. A hook is only read here, and runs on nodes."""
+"""Finds the actions and providers that other packages add through entry points."""
 
 import functools
+import glob
+import os
+import sys
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from formup._model.errors import InputError
+from formup._model.diagnostics import Diagnostic, Place
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 HOOKS = "formup.hooks"
 PROVIDERS = "formup.providers"
 
 
-@functools.cache
 def installed(group: str) -> dict[str, str]:
-    """The module of each. Looking takes a while, so only an unknown key makes it happen."""
+    """Return the module of each plug-in in a group, by the plug-in's name."""
+    return {point.name: point.module for point in _entry_points(group)}
+
+
+def name_clashes(group: str, key: str, place: Place, *, is_built_in: bool) -> Iterator[Diagnostic]:
+    """Yield an error if a key that a file uses has two meanings, because of a plug-in's name."""
+    if is_built_in and not _is_declared(group):
+        return
+    points = [point for point in _entry_points(group) if point.name == key]
+    owners = sorted(f"the package '{point.dist and point.dist.name}'" for point in points)
+    if is_built_in:
+        owners.insert(0, "formup")
+    if len(owners) > 1:
+        package = "that package" if is_built_in and len(points) == 1 else "one of these packages"
+        remedy = f"uninstall {package}, or give its entry point in '{group}' another name"
+        yield Diagnostic(f"'{key}' is defined by both {' and '.join(owners)}", place, remedy)
+
+
+@functools.cache
+def _entry_points(group: str) -> Collection["EntryPoint"]:
     from importlib.metadata import entry_points
 
-    return {point.name: point.module for point in entry_points(group=group)}
+    return entry_points(group=group)
 
 
-def hook_source(name: str) -> str:
-    from importlib.util import find_spec
+@functools.cache
+def _is_declared(group: str) -> bool:
+    """Return whether any package names the group.
 
-    module = installed(HOOKS)[name]
-    try:
-        spec = find_spec(module)
-        source: str | None = spec.loader.get_source(module)  # type: ignore[union-attr]
-    except (ImportError, AttributeError, ValueError):
-        source = None
-    if source is None:
-        message = f"the hook '{name}' is installed, but the text of its module {module} is not"
-        raise InputError(message, "install its package again")
-    return source
+    Every file uses built-in keys, and to import `importlib.metadata` for them would add a tenth to
+    the time of each command.
+    """
+    patterns = (Path(glob.escape(entry), "*-info", "entry_points.txt") for entry in sys.path)
+    files = (Path(name) for pattern in patterns for name in glob.glob(str(pattern)))
+    return any(group.encode() in file.read_bytes() for file in files if os.access(file, os.R_OK))

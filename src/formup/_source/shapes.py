@@ -230,8 +230,17 @@ class Record(_MapShape):
         hints: Mapping[str, str] | None = None,
         more: Callable[[str], Shape | None] = lambda _: None,
     ) -> None:
+        self.define(keys, hints, more)
+
+    def define(
+        self,
+        keys: Mapping[str, Key],
+        hints: Mapping[str, str] | None,
+        more: Callable[[str], Shape | None],
+    ) -> None:
+        """Give its keys to a record that had to be declared before they were known."""
         self._more = more
-        self.keys = dict(keys)
+        self.keys = keys
         self._hints = hints or {}
         self.expected = f"a map with keys such as {', '.join(list(keys)[:3])}"
 

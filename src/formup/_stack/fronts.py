@@ -11,13 +11,18 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._clusterfile.cluster import ClusterFile, ClusterSpec, read_document, top_key
+from formup._clusterfile.cluster import (
+    ClusterFile,
+    ClusterSpec,
+    read_document,
+    read_node_list,
+    top_key,
+)
 from formup._clusterfile.compiler import compile_cluster
 from formup._clusterfile.generated import possible_renamings
-from formup._clusterfile.params import Given, Params
+from formup._clusterfile.params import ParamInputs, Params
 from formup._clusterfile.tasks import TaskSpec
 from formup._inventory.nodes import Inventory, Provided
-from formup._inventory.nodes_file import read_node_list
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
@@ -160,11 +165,11 @@ class _ClusterFile:
         nodes, base = self._inputs.files.one(NODES), self._options.file.parent
         return ClusterFile(self._document, base, nodes, self._folder, self._diagnostics)
 
-    def _given(self) -> Given:
+    def _given(self) -> ParamInputs:
         options, inputs = self._options, self._inputs
         files = [(inputs.files.source(path), path) for path in options.param_files]
         outside = (options.params, files, options.env, inputs.settled)
-        return Given(*outside, inputs.kept(), options.reset, inputs.lacks_key())
+        return ParamInputs(*outside, inputs.kept(), options.reset, inputs.lacks_key())
 
     def inventory(self, salt: str, marks: Mapping[str, Any], labels: Labels) -> Inventory:
         machines = msgspec.convert(marked(marks, MACHINES_MARK), dict[str, list[Provided]])
@@ -177,7 +182,7 @@ class _ClusterFile:
         return {text for value in params.values.values() for text in value.secrets}
 
     def defaults(self, stack: str) -> Mapping[str, Offer]:
-        return self._file.params(Given(), Diagnostics()).defaults
+        return self._file.params(ParamInputs(), Diagnostics()).defaults
 
     def load(self, stack: str, salt: str) -> None:
         file, self._salt = self._file, salt

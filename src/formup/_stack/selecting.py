@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from formup._engine.decide import Intent
 from formup._engine.endings import Consent
 from formup._inventory.nodes import Member
-from formup._inventory.primaries import Memory, Primaries
+from formup._inventory.primaries import Primaries, StoredState
 from formup._inventory.targets import syntax
 from formup._inventory.targets.selector import Selection, Selector
 from formup._model.blueprint import Blueprint
@@ -93,7 +93,7 @@ def select(
     """
     views = stack.views()
     inventory = stack.inventory(views.entries("marks") if marks is None else marks)
-    memory = Memory(
+    memory = StoredState(
         views.entries("primaries"), views.entries("leaders"), views.entries("veterans"), facts
     )
     members = {**(also or {}), **Primaries(inventory, memory, Diagnostics()).members}

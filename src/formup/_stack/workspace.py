@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from formup._clusterfile.cluster import read_node_list
 from formup._clusterfile.params import Params
 from formup._clusterfile.tasks import TaskSpec
 from formup._engine.decide import Intent
 from formup._engine.plan import Plan, make_plan
 from formup._engine.renames import move_back, with_moves
 from formup._inventory.nodes import Inventory
-from formup._inventory.nodes_file import read_node_list
 from formup._model.blueprint import Blueprint
 from formup._model.definition import Definition
 from formup._model.diagnostics import Diagnostic, Diagnostics, Source

@@ -10,12 +10,12 @@ from formup._clusterfile.cluster import ClusterFile, ClusterSpec
 from formup._clusterfile.compiler import compile_cluster
 from formup._clusterfile.providers.assembly import Machines, assemble, rehearsed
 from formup._clusterfile.providers.preparation import Preparation
+from formup._expressions.settings import ParamExpander
 from formup._inventory.nodes import provided_roles
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.records import Snapshot
-from formup._providers.params import ParamExpander
 from formup._providers.plan import Digest, ProviderCompiler
 from formup._providers.plugin_compiler import PluginSupplier
 from formup._source.shapes import Fields

@@ -3,19 +3,18 @@
 Validation, the JSON Schema and the docs' tables of keys are all made from these.
 """
 
+from formup._clusterfile.schema import tasks
 from formup._clusterfile.schema.actions import ACTIONS
-from formup._clusterfile.schema.scalars import (
+from formup._inventory.schema import PRIMARY, inventory_record, role_record
+from formup._providers.aws import schema
+from formup._source.common_shapes import (
     DESCRIPTION,
     NAME,
     NAME_PATTERN,
     PATH,
-    SCRIPT,
-    SUDO,
-    TARGET,
-    USER_PATTERN,
+    TASK,
+    TASKS,
 )
-from formup._clusterfile.schema.tasks import PRIMARY, TASK, TASKS
-from formup._providers.aws import schema
 from formup._source.plugins import PROVIDERS, installed
 from formup._source.shapes import (
     FLAG,
@@ -32,25 +31,7 @@ from formup._source.shapes import (
     whole,
 )
 
-__all__ = ["ACTIONS", "CLUSTER", "INVENTORY", "NAME", "NAME_PATTERN", "SERVICE", "TASK"]
-
-_HOST = Text("a host name or an IP address", r"[\w:][\w.:-]{0,252}")
-_JUMP = Text("[user@]host[:port], or several with commas", r"(?!.*[,@]-)[\w\[][\w.@:,\[\]-]*")
-
-SSH = Record(
-    {
-        "host": Key(_HOST, "The destination, in place of the node's name"),
-        "user": Key(Text("a user name", USER_PATTERN), "The login user, as `ssh -l`"),
-        "port": Key(whole(1, 65535), "The port, as `ssh -p`"),
-        "key": Key(PATH, "A private key's file, as `ssh -i`"),
-        "jump": Key(_JUMP, "Jump hosts, as `ssh -J`"),
-        "python": Key(
-            Text("the name or path of a Python interpreter", r"[\w/][\w./+-]*"),
-            "The interpreter. By default `python3`, else `/usr/libexec/platform-python`.",
-        ),
-    },
-    {"password": "formup asks for it; better, use a key", "identity_file": "write 'key'"},
-)
+__all__ = ["ACTIONS", "CLUSTER", "INVENTORY", "NAME", "NAME_PATTERN", "SERVICE", "TASK", "tasks"]
 
 PARAM = Record(
     {
@@ -87,73 +68,12 @@ PARAM = Record(
     }
 )
 
-_SSH = Key(SSH, f"Settings for [SSH](ssh.md): {', '.join(f'`{key}`' for key in SSH.keys)}")
-_DATA = Key(
-    Map(),
-    "Your own values. Maps merge: services', then roles' in order, then the node's. It is"
-    " [not templated](#where-expressions-do-not-work).",
-)
-_WAS = Key(ListOf(Text("a name")), "Its [earlier name](renaming.md), or a list of them")
-_SUDO = Key(SUDO, "The `sudo` of its tasks, unless they have their own")
-_SITE = Key(NAME, "The [site](teams.md#sites) whose workers reach it")
-_TRANSPORT = Key(
-    Choice("ssh", "local", "pull"),
-    "`ssh` (default), `local`, or [`pull`](server.md#nodes-that-pull)",
-)
-
 MADE = Record(
     {
         "local": Key(whole(0, 1000), "This many local nodes, named after the role"),
         "aws": Key(Templated(schema.GROUP), "The instances of a [node group](aws.md#node-groups)"),
     },
     more=lambda name: Anything() if name in installed(PROVIDERS) else None,
-)
-
-USE = Record(
-    {
-        "use": Key(NAME, "The service's name"),
-        "was": Key(ListOf(NAME), "The service's [earlier name](renaming.md), or a list of them"),
-    }
-)
-
-ROLE = Record(
-    {
-        "nodes": Key(
-            Either(ListOf(Text("a node name")), MADE), "Names as ssh knows them, or a provider"
-        ),
-        "services": Key(
-            ListOf(Either(NAME, USE)),
-            "[Services](cluster-file.md#services) that run on its nodes",
-        ),
-        "was": _WAS,
-        "primary": PRIMARY,
-        "data": _DATA,
-        "ssh": _SSH,
-        "sudo": _SUDO,
-        "bootstrap": Key(
-            SCRIPT, "A shell script that installs Python, run only where none is found"
-        ),
-        "transport": _TRANSPORT,
-        "site": _SITE,
-    },
-    {"hosts": "write 'nodes'", "vars": "write 'data'"},
-)
-
-NODE = Record(
-    {
-        "was": _WAS,
-        "address": Key(_HOST, "Where other nodes reach it. By default `ssh.host`, else its name."),
-        "data": _DATA,
-        "facts": Key(Map(), "Facts that you declare. They win over gathered ones."),
-        "ssh": _SSH,
-        "sudo": _SUDO,
-        "transport": _TRANSPORT,
-        "site": _SITE,
-    },
-    {
-        **dict.fromkeys(("role", "roles"), "list the node under the role, in 'roles'"),
-        **dict.fromkeys(SSH.keys, "put it under 'ssh'"),
-    },
 )
 
 _PARAMS = MapOf("parameter", NAME, Either(PARAM, Anything()))
@@ -179,22 +99,8 @@ SERVICE = Record(
     }
 )
 
-INVENTORY = Record(
-    {
-        "ssh": _SSH,
-        "roles": Key(
-            MapOf("role", NAME, ROLE), "Roles and their [nodes](cluster-file.md#nodes), by name"
-        ),
-        "nodes": Key(
-            MapOf("node", Text("a node name"), NODE), "Settings of single nodes, by name or range"
-        ),
-        "groups": Key(MapOf("group", NAME, ListOf(TARGET)), "[Targets](targets.md), by name"),
-        "secret_data": Key(
-            MapOf("datum", Text("a path such as db.password"), FLAG),
-            "Whether a datum is a [secret](state.md#secrets), whatever its name and form, by path",
-        ),
-    }
-)
+ROLE = role_record(MADE)
+INVENTORY = inventory_record(ROLE)
 
 STACK = Record(
     {

@@ -1,7 +1,7 @@
 """The actions that a task can have, and the keys of each."""
 
-from formup._actions import container_descriptions
-from formup._clusterfile.schema.scalars import EXPRESSION, PATH, SCRIPT, TASK_NAME
+from formup._actions.containers import descriptions
+from formup._source.common_shapes import EXPRESSION, PATH, SCRIPT, TASK_NAME
 from formup._source.shapes import (
     FLAG,
     Anything,
@@ -227,7 +227,7 @@ ACTIONS = {
     "hiera": Key(Either(PATH, HIERA), _TOOL),
     "salt": Key(Either(ListOf(_STATE), SALT), _TOOL),
     "containers": Key(
-        Either(PATH, MapOf("container", Text("a name", container_descriptions.NAME), CONTAINER)),
+        Either(PATH, MapOf("container", Text("a name", descriptions.NAME), CONTAINER)),
         "[Containers](containers.md), listed or from a Compose file",
     ),
 }

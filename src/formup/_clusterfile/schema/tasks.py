@@ -1,14 +1,17 @@
 """The keys of a task, beside its action."""
 
 from formup._clusterfile.schema.actions import ACTIONS
-from formup._clusterfile.schema.scalars import (
+from formup._inventory.schema import PRIMARY
+from formup._source.common_shapes import (
     DESCRIPTION,
     EXPRESSION,
     NAME,
     SCRIPT,
     SUDO,
     TARGET,
+    TASK,
     TASK_NAME,
+    TASKS,
 )
 from formup._source.plugins import HOOKS, installed
 from formup._source.shapes import (
@@ -45,22 +48,6 @@ _WINDOW = Parsed(
     f"[1-9][0-9]{{0,8}}|{_PERCENTAGE}|quorum",
     _window,
     Numbers(1, 999_999_999, whole=True),
-)
-
-PROBE = Record(
-    {
-        "probe": Key(
-            SCRIPT,
-            "A script that finds the leader. It runs in the work directory, with `FORMUP_NODE` and"
-            " `FORMUP_ADDRESS`.",
-        ),
-        "timeout": Key(DURATION, "How long the probe may take; by default 30 s"),
-        "sudo": Key(SUDO, "As for a task"),
-    }
-)
-PRIMARY = Key(
-    Either(TARGET, PROBE),
-    "How its [primary](rollouts.md#primaries) is chosen: by a target, or a probe",
 )
 
 CHECK = Record(
@@ -116,7 +103,7 @@ ROLLOUT = Record(
 )
 OUTPUT = Record({"secret": Key(FLAG, "The output is a [secret](state.md#secrets)")})
 
-TASK = Record(
+TASK.define(
     {
         **ACTIONS,
         "description": DESCRIPTION,
@@ -207,6 +194,7 @@ TASK = Record(
         ),
         "delay": Key(PAUSE, "The pause before each of the `retries`"),
         "sudo": Key(SUDO, "`true` for root, or a user's name"),
+        "tasks": Key(TASKS, "A [group](cluster-file.md#groups) of tasks"),
     },
     {
         **dict.fromkeys(("shell", "command", "cmd"), "write 'run'"),
@@ -221,6 +209,3 @@ TASK = Record(
     },
     lambda name: Anything() if name in installed(HOOKS) else None,
 )
-
-TASKS = MapOf("task", TASK_NAME, TASK)
-TASK.keys["tasks"] = Key(TASKS, "A [group](cluster-file.md#groups) of tasks")

@@ -7,7 +7,7 @@ import shlex
 import warnings
 from typing import Any
 
-from formup._inventory.ansible.model import Inventory, Variable
+from formup._inventory.ansible.model import AnsibleInventory, Variable
 from formup._model.diagnostics import Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
 
@@ -16,7 +16,7 @@ _CHILD = re.compile(r"([^:\]\s]+)\s*(?:#.*)?")
 _KINDS = ("hosts", "children", "vars")
 
 
-def read_ini(source: Source, inventory: Inventory, diagnostics: Diagnostics) -> None:
+def read_ini(source: Source, inventory: AnsibleInventory, diagnostics: Diagnostics) -> None:
     group, kind = "ungrouped", "hosts"
     declared = set(inventory.groups)
     mentioned: dict[str, Place] = {}
@@ -52,7 +52,7 @@ def _child(line: str, place: Place) -> str:
     raise InputError("this is not the name of a group", "write one name on a line", place)
 
 
-def _host(line: str, group: str, inventory: Inventory, place: Place) -> None:
+def _host(line: str, group: str, inventory: AnsibleInventory, place: Place) -> None:
     try:
         pattern, *words = shlex.split(line, comments=True)
     except ValueError:

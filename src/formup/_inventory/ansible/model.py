@@ -6,10 +6,13 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from formup._inventory.nodes import Provenance
 from formup._model import names
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 
+# The YAML tags that Ansible adds.
+TAGS = ("!unsafe", "!vault", "!vault-encrypted")
 _PORT = re.compile(r"\[(.+:.*:.*[^\]])\]:([0-9]+)|((?:[^:\[]|\[[^\]]*\])+):([0-9]+)")
 
 
@@ -32,16 +35,7 @@ class Entity(Struct):
     vaults: list[str] = []  # the texts of those files that are encrypted whole
 
 
-class Provenance(Struct, frozen=True):
-    """What Ansible needs to treat a host's variables as it would have in their inventory."""
-
-    unsafe: frozenset[str] = frozenset()
-    # For each variable that is a group's, that group, and whether it came from group_vars.
-    groups: dict[str, tuple[str, bool]] = {}
-    vaults: dict[str, str] = {}  # by their paths beside an inventory
-
-
-class Inventory:
+class AnsibleInventory:
     def __init__(self) -> None:
         self.hosts: dict[str, Entity] = {}
         self.groups = {"all": Entity(None), "ungrouped": Entity(None, {"all"})}

@@ -4,8 +4,15 @@ import os
 import re
 from pathlib import Path
 
-from formup._inventory.ansible.model import Provenance, Variables
-from formup._inventory.ansible.reading import GROUP_KEYS, VAULT, YAML_SUFFIXES, Reader, as_tree
+from formup._inventory.ansible.model import Variables
+from formup._inventory.ansible.reader import (
+    GROUP_KEYS,
+    VAULT,
+    YAML_SUFFIXES,
+    InventoryReader,
+    as_tree,
+)
+from formup._inventory.nodes import Provenance
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.values import as_boolean, as_text
@@ -47,7 +54,7 @@ def is_inventory(path: Path, folder: Folder) -> bool:
 def read_inventory(
     path: Path, folder: Folder, diagnostics: Diagnostics
 ) -> tuple[Pairs, dict[str, Provenance]]:
-    inventory = Reader(folder, diagnostics).read(path)
+    inventory = InventoryReader(folder, diagnostics).read(path)
     base = Path(folder.original(path if path.is_dir() else path.parent))
     members: dict[str, list[Tree]] = {name: [] for name in inventory.groups}
     nodes: dict[str, tuple[Scalar, Tree]] = {}

@@ -20,7 +20,7 @@ def compile_regex(text: str, flags: int = 0) -> re.Pattern[str]:
         ) from None
 
 
-class Lookup:
+class DataLookup:
     """A path and a pattern. Where one ends is open, since a value may hold the delimiter."""
 
     def __init__(self, text: str, delimiter: str, *, regex: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from formup._inventory.targets import syntax
-from formup._inventory.targets.lookup import Lookup
+from formup._inventory.targets.lookup import DataLookup
 from formup._inventory.targets.syntax import Target
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
@@ -66,17 +66,17 @@ class Selector:
     def select(self, target: Target) -> Selection:
         """Every term is evaluated, so that a faulty one is refused wherever it stands."""
         match target:
-            case syntax.Pattern(_, regex):
+            case syntax.PatternTerm(_, regex):
                 return Selection.exactly(frozenset(filter(regex.match, self._nodes)))
-            case syntax.Names(names):
+            case syntax.NamesTerm(names):
                 return Selection.exactly(self._everyone.intersection(names))
-            case syntax.Group(name):
+            case syntax.GroupTerm(name):
                 return self._group(name)
-            case syntax.Network():
+            case syntax.NetworkTerm():
                 return self._each(lambda name: self._in_network(name, target))
-            case syntax.Property("data", lookup):
+            case syntax.PropertyTerm("data", lookup):
                 return self._each(lambda name: lookup.matches(self._nodes[name].data))
-            case syntax.Property(_, lookup):
+            case syntax.PropertyTerm(_, lookup):
                 return self._each(lambda name: self._has_fact(name, lookup))
             case syntax.Not(term):
                 inner = self.select(term)
@@ -94,13 +94,13 @@ class Selector:
     def _check_excluded(self, target: Target, group: str = "") -> None:
         """Refuse a name under `not` that no node has: the node that was meant would be selected."""
         match target:
-            case syntax.Pattern(word, _) if _is_plain(word) and word not in self._nodes:
+            case syntax.PatternTerm(word, _) if _is_plain(word) and word not in self._nodes:
                 raise self._excludes_nothing(word, group)
-            case syntax.Names(_, written):
+            case syntax.NamesTerm(_, written):
                 for word in written:
                     if self._everyone.isdisjoint(expand(word)):
                         raise self._excludes_nothing(word, group)
-            case syntax.Group(name) if name not in self._checked_groups:
+            case syntax.GroupTerm(name) if name not in self._checked_groups:
                 self._check_excluded(self._groups[name], name)
                 self._checked_groups.add(name)
             case syntax.All(terms) | syntax.AnyOf(terms):
@@ -121,15 +121,15 @@ class Selector:
     def doubts(self, target: Target, *, nested: bool = False) -> Iterator[tuple[str, str]]:
         """Yield a message and a remedy for each name or glob that looks like a typo."""
         match target:
-            case syntax.Names(names):
+            case syntax.NamesTerm(names):
                 for name in [name for name in names if name not in self._nodes][:3]:
                     yield f"no node is named '{name}'", self._remedy(name)
-            case syntax.Pattern(word, _) if word.startswith("E@") and word.endswith("$"):
+            case syntax.PatternTerm(word, _) if word.startswith("E@") and word.endswith("$"):
                 pass  # This is how a node that may be absent is written.
-            case syntax.Pattern(word, _) if nested or is_host(word) or "," in word:
+            case syntax.PatternTerm(word, _) if nested or is_host(word) or "," in word:
                 if not self.select(target).certain:
                     yield f"'{word}' matches no node", self._remedy(word)
-            case syntax.Property(of, lookup) if nested and lookup.segments[0] != "*":
+            case syntax.PropertyTerm(of, lookup) if nested and lookup.segments[0] != "*":
                 known = {key for node in self._nodes.values() for key in getattr(node, of)}
                 known |= GATHERED if of == "facts" else set()
                 # An absent service is a usual thing to ask for, so only a near miss is doubted.
@@ -178,7 +178,7 @@ class Selector:
             self._selected_groups[name] = selection
         return selection
 
-    def _has_fact(self, name: str, lookup: Lookup) -> bool | None:
+    def _has_fact(self, name: str, lookup: DataLookup) -> bool | None:
         declared = self._nodes[name].facts
         if name in self._gathered:
             return lookup.matches({**self._gathered[name], **declared})
@@ -187,7 +187,7 @@ class Selector:
         key = lookup.segments[0]
         return None if key == "*" or (key in GATHERED and key not in declared) else False
 
-    def _in_network(self, name: str, target: syntax.Network) -> bool | None:
+    def _in_network(self, name: str, target: syntax.NetworkTerm) -> bool | None:
         node, key = self._nodes[name], f"ipv{target.network.version}"
         addresses = node.facts.get(key, [])
         # A node whose address is given is never asked, so gathering cannot change its answer.

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from formup._inventory.targets.lookup import Lookup, compile_regex
+from formup._inventory.targets.lookup import DataLookup, compile_regex
 from formup._model import names
 from formup._model.errors import InputError
 
@@ -17,27 +17,27 @@ _PREFIXED = re.compile(r"(?:([LESNR])|([GPIJ])(.)?)@(.*)")
 _PREFIXES = "use G@, P@, I@, J@, L@, E@, S@ or N@, in capitals"
 
 
-class Pattern(Struct, frozen=True):
+class PatternTerm(Struct, frozen=True):
     word: str
     regex: re.Pattern[str]
 
 
-class Names(Struct, frozen=True):
+class NamesTerm(Struct, frozen=True):
     names: tuple[str, ...]
     written: tuple[str, ...] = ()  # the names and ranges that they come from; a role has none
 
 
-class Network(Struct, frozen=True):
+class NetworkTerm(Struct, frozen=True):
     network: ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
-class Group(Struct, frozen=True):
+class GroupTerm(Struct, frozen=True):
     name: str
 
 
-class Property(Struct, frozen=True):
+class PropertyTerm(Struct, frozen=True):
     of: Literal["data", "facts"]
-    lookup: Lookup
+    lookup: DataLookup
 
 
 class Not(Struct, frozen=True):
@@ -52,7 +52,9 @@ class AnyOf(Struct, frozen=True):
     terms: tuple["Target", ...]
 
 
-Target: TypeAlias = Pattern | Names | Network | Group | Property | Not | All | AnyOf
+Target: TypeAlias = (
+    PatternTerm | NamesTerm | NetworkTerm | GroupTerm | PropertyTerm | Not | All | AnyOf
+)
 
 
 def parse(text: str) -> Target:
@@ -146,20 +148,20 @@ def _term(word: str) -> Target:
         raise InputError(f"nothing follows '{word}'", "write the pattern right after the @")
     if engine == "L":
         items = tuple(filter(None, text.split(",")))
-        return Names(tuple(name for item in items for name in names.expand(item)), items)
+        return NamesTerm(tuple(name for item in items for name in names.expand(item)), items)
     if engine == "E":
-        return Pattern(word, compile_regex(text))
+        return PatternTerm(word, compile_regex(text))
     if engine == "N":
-        return Group(text)
+        return GroupTerm(text)
     if engine == "S":
         try:
-            return Network(ipaddress.ip_network(text))
+            return NetworkTerm(ipaddress.ip_network(text))
         except ValueError as error:
             raise InputError(
                 f"'{word}' is no address or network: {error}", "write it like S@192.0.2.0/24"
             ) from None
-    lookup = Lookup(text, delimiter, regex=engine in "JP")
-    return Property("data" if engine in "IJ" else "facts", lookup)
+    lookup = DataLookup(text, delimiter, regex=engine in "JP")
+    return PropertyTerm("data" if engine in "IJ" else "facts", lookup)
 
 
 def _bare(word: str) -> Target:
@@ -173,5 +175,5 @@ def _bare(word: str) -> Target:
     # As a glob, db[1:3] would pass over db2, which nobody means.
     globs = names.expand(word) if names.has_range(word) else [word]
     if len(globs) > 1 and all(map(names.is_host, globs)):
-        return Names(tuple(globs), (word,))
-    return Pattern(word, re.compile("|".join(map(fnmatch.translate, globs))))
+        return NamesTerm(tuple(globs), (word,))
+    return PatternTerm(word, re.compile("|".join(map(fnmatch.translate, globs))))

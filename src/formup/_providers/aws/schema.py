@@ -5,8 +5,7 @@ botocore checks almost no limit before it sends, so the patterns and ranges here
 
 import ipaddress
 
-from formup._clusterfile.schema.scalars import NAME, NAME_PATTERN
-from formup._clusterfile.schema.tasks import TASKS
+from formup._source.common_shapes import NAME, NAME_PATTERN, TASKS
 from formup._source.shapes import (
     DURATION,
     FLAG,

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from formup._expressions.settings import ParamExpander
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.providing import PROVIDER_MARK, host_of
@@ -17,7 +18,6 @@ from formup._providers.aws.compiling.machines import PROVIDER
 from formup._providers.aws.compiling.section import Section
 from formup._providers.aws.compiling.surroundings import Surroundings
 from formup._providers.aws.compiling.works import ResourceWorkBuilder
-from formup._providers.params import ParamExpander
 from formup._providers.plan import Digest, ProviderPlan, attributes, stored
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar, Tree

@@ -3,12 +3,12 @@
 import base64
 from collections.abc import Iterator, Mapping
 
+from formup._expressions.settings import Path
 from formup._model.errors import InputError
 from formup._providers.aws import schema as schema
 from formup._providers.aws import values
 from formup._providers.aws.compiling.section import Declared, Section
 from formup._providers.aws.values import CLUSTER_GROUP, hyphened, resource_name
-from formup._providers.params import Path
 from formup._source.shapes import Fields, Text
 from formup._source.tree import Scalar, plain
 

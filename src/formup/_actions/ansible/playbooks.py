@@ -9,14 +9,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from formup._inventory.ansible.model import TAGS
 from formup._model.diagnostics import Diagnostics, Place, suggest
 from formup._model.errors import InputError
-from formup._source.bundles import Packer
+from formup._source.bundles import BundlePacker
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.tree import Items, Pairs, Scalar, Tree
-
-TAGS = ("!unsafe", "!vault", "!vault-encrypted")
 
 _BESIDE = ("group_vars", "host_vars", "library", "module_utils", "collections", "*_plugins")
 # For each module, the subdirectory that Ansible tries, and the arguments that name a file.
@@ -60,7 +59,7 @@ class PlaybookScanner:
         self._config = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=";")
         self._config_directory: Path | None = None
         self._role_homes: dict[Path, None] = {}  # those that Ansible has to be told of
-        self.packer = Packer(folder, place, bases[0])
+        self.packer = BundlePacker(folder, place, bases[0])
 
     def read(self, path: Path, wanted_at: Place) -> Tree:
         return parse(self._folder.read(path, wanted_at), self._diagnostics, TAGS)

@@ -28,7 +28,7 @@ _OF_EXEC = ("exec", "command", "environment", "user", "working_dir", "privileged
 _OF_ALL = ("start_order", "exit_codes")
 
 
-class Described(Struct, frozen=True):
+class ContainerSpec(Struct, frozen=True):
     name: str
     spec: Mapping[str, Any]  # plain data, under the keys that the cluster file gives a container
     place: Callable[[str], Place | None]  # of a key
@@ -38,7 +38,7 @@ class Described(Struct, frozen=True):
         return InputError(f"container '{self.name}': {problem}", remedy, self.place(key))
 
 
-def for_hook(described: Described) -> dict[str, Any]:
+def for_hook(described: ContainerSpec) -> dict[str, Any]:
     """Raises InputError."""
     spec = {key: value for key, value in described.spec.items() if value is not None}
     kind = "exec" if "exec" in spec else "once" if _flag(described, "one_shot") else "service"
@@ -76,7 +76,7 @@ def for_hook(described: Described) -> dict[str, Any]:
     }
 
 
-def refuse_secret_arguments(described: Described, public: Described) -> None:
+def refuse_secret_arguments(described: ContainerSpec, public: ContainerSpec) -> None:
     """Raise InputError if it differs from `public`, which is the same with its secrets masked."""
     for key, value in described.spec.items():
         if key != "environment" and public.spec.get(key) != value:
@@ -110,21 +110,21 @@ def read_only(rest: str) -> str:
     return f"{target}:{','.join([*(o for o in options.split(',') if o not in ('', 'rw')), 'ro'])}"
 
 
-def _flag(described: Described, key: str) -> bool:
+def _flag(described: ContainerSpec, key: str) -> bool:
     flag = as_boolean(as_text(described.spec.get(key)) or "false")
     if flag is None:
         raise described.refusal(key, f"'{key}' is not a boolean", "write true or false")
     return flag
 
 
-def _numbers(described: Described, key: str) -> list[int]:
+def _numbers(described: ContainerSpec, key: str) -> list[int]:
     words = items(described.spec.get(key)) or ["0"]
     if not all(re.fullmatch(r"-?[0-9]{1,9}", word) for word in words):
         raise described.refusal(key, f"'{key}' is not a whole number", "write one")
     return list(map(int, words))
 
 
-def _words(described: Described, key: str) -> list[str]:
+def _words(described: ContainerSpec, key: str) -> list[str]:
     given = described.spec.get(key)
     if isinstance(given, list):
         return items(given)
@@ -135,7 +135,7 @@ def _words(described: Described, key: str) -> list[str]:
         raise described.refusal(key, problem, "close it, or write a list of words") from None
 
 
-def _environment(described: Described) -> dict[str, str]:
+def _environment(described: ContainerSpec) -> dict[str, str]:
     pairs = [item.partition("=") for item in items(described.spec.get("environment"))]
     if not all(equals and re.fullmatch(r"[^\s#]\S*", name) for name, equals, _ in pairs):
         raise described.refusal("environment", "a variable has no name", "write 'NAME: VALUE'")

@@ -6,9 +6,9 @@ import json
 import posixpath
 from typing import Any
 
-from formup._actions import file_paths
-from formup._actions.base import Builder, TaskAction
-from formup._actions.file_sources import FileSource
+from formup._actions.base import TaskAction, WorkBuilder
+from formup._actions.files import paths
+from formup._actions.files.sources import FileSource
 from formup._expressions.expression import Expression, Expressions
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
@@ -16,7 +16,7 @@ from formup._model.masking import NOT_SHOWN
 from formup._model.secrecy import holds_private_key, judged_map, may_hold_secret
 from formup._model.values import Value
 from formup._runner.hooks.pem import private_keys
-from formup._source.scanning import scan_tree
+from formup._source.scan import scan_tree
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar
 
@@ -45,7 +45,7 @@ class FilesAction(TaskAction):
         self.expressions = [expression for file in self._files for expression in file.expressions]
         self.holdings = [("writes this path", p) for file in self._files for p in file.paths()]
 
-    def arguments(self, builder: Builder) -> dict[str, Any]:
+    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         entries = [entry for file in self._files for entry in file.entries(builder)]
         return {"files": entries, **self._terms}
 
@@ -79,7 +79,7 @@ class _File:
         self._is_judged = self._kind == "json" and "secret" not in fields
         self._is_literal: bool = fields.get("literal", False)
         self._diagnostics = diagnostics
-        self._marked_path = file_paths.marked(key, expressions)
+        self._marked_path = paths.marked(key, expressions)
         self._settings = {"path": expressions.text(key)}
         self._settings |= {
             k: expressions.text(fields[k]) for k in ("owner", "group") if k in fields
@@ -106,7 +106,7 @@ class _File:
         relatives = self._source.relatives() if self._source else [""]
         return [Scalar(self._key.text + relative, self._key.place) for relative in relatives]
 
-    def entries(self, builder: Builder) -> list[dict[str, Any]]:
+    def entries(self, builder: WorkBuilder) -> list[dict[str, Any]]:
         """What the hook gets for this file, which is nothing while a value is missing."""
         if self._source:
             self._source.add_parts(builder)
@@ -136,7 +136,7 @@ class _File:
             self._latest = (content, (shown, content.data.encode()))
         return self._latest[1]
 
-    def _entry(self, builder: Builder) -> dict[str, Any] | None:
+    def _entry(self, builder: WorkBuilder) -> dict[str, Any] | None:
         name = f"settings of {self._key.text}"
         values = {
             key: builder.value(expression, name) for key, expression in self._settings.items()
@@ -158,7 +158,7 @@ class _File:
             builder.add_part(name, Value(data, shown, secrets))
         return entry if is_safe else None
 
-    def _names_a_file(self, path: Value, builder: Builder) -> bool:
+    def _names_a_file(self, path: Value, builder: WorkBuilder) -> bool:
         """An expression that came out empty must not turn `/srv/{{ x }}` into all of /srv."""
         if path.data and "\0" not in path.data:
             is_tree = self._source is not None and self._source.is_directory
@@ -172,17 +172,17 @@ class _File:
         )
         return False
 
-    def _is_safe(self, path: Value, part: str, builder: Builder) -> bool:
+    def _is_safe(self, path: Value, part: str, builder: WorkBuilder) -> bool:
         """Refuse a slip in the path. In a stored definition it stands, unless it would remove."""
         place, is_absent = self._key.place, self._kind == "absent"
         marked = self._marked_path and builder.value(self._marked_path, part)
         slip = stray = (
-            file_paths.stray_segment(marked.data, path.shown, place, is_absent=is_absent)
+            paths.stray_segment(marked.data, path.shown, place, is_absent=is_absent)
             if marked
             else None
         )
         if not (slip or self._is_literal):
-            slip = file_paths.shell_syntax(path.data, path.shown, place, is_absent=is_absent)
+            slip = paths.shell_syntax(path.data, path.shown, place, is_absent=is_absent)
         if slip and not self._diagnostics.allows_slips:
             builder.refuse(slip.message, place, slip.remedy)
             return False

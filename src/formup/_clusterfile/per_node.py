@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 
 from formup._expressions.expression import Expression
-from formup._expressions.references import Reference, split_task
+from formup._expressions.references import VariableUse, split_task
 
 
-class Sharing:
+class PerNodeAnalysis:
     """When in doubt, an expression differs."""
 
     def __init__(
@@ -24,7 +24,7 @@ class Sharing:
             self._differs[expression] = any(map(self._reads_its_own, expression.references))
         return self._differs[expression]
 
-    def _reads_its_own(self, reference: Reference) -> bool:
+    def _reads_its_own(self, reference: VariableUse) -> bool:
         if reference.root == "tasks":
             task, rest = split_task(reference.path, self._find_task)
             return not (task and rest and rest[0] in ("primary", "nodes"))

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from formup._actions.playbooks import TAGS
 from formup._inventory.ansible.ini import read_ini
-from formup._inventory.ansible.model import Entity, Inventory, Variable, Variables
+from formup._inventory.ansible.model import TAGS, AnsibleInventory, Entity, Variable, Variables
 from formup._model.diagnostics import Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
 from formup._model.secrecy import may_hold_secret
@@ -36,13 +35,13 @@ def as_tree(path: Path, source: Source) -> Pairs | None:
     return tree if isinstance(tree, Pairs) else None
 
 
-class Reader:
+class InventoryReader:
     def __init__(self, folder: Folder, diagnostics: Diagnostics) -> None:
         self._folder = folder
         self._diagnostics = diagnostics
-        self._inventory = Inventory()
+        self._inventory = AnsibleInventory()
 
-    def read(self, path: Path) -> Inventory:
+    def read(self, path: Path) -> AnsibleInventory:
         inventory = self._inventory
         for file in _files(path):
             self._file(file)

@@ -13,7 +13,9 @@ def still_there(noun: str, old: Scalar) -> Diagnostic:
     return Diagnostic(message, old.place, f"remove 'was', or rename that {noun} too")
 
 
-def task_formers(key: str, was: Sequence[Scalar], within: str, outer: Sequence[str]) -> list[str]:
+def former_task_names(
+    key: str, was: Sequence[Scalar], within: str, outer: Sequence[str]
+) -> list[str]:
     """A task's earlier full names. `outer` has those of the group or service that it is `within`.
 
     An old name may be written in full, or as it was known inside that group.
@@ -25,7 +27,7 @@ def task_formers(key: str, was: Sequence[Scalar], within: str, outer: Sequence[s
     return [old for old in dict.fromkeys(found) if old != name]
 
 
-def node_formers(
+def former_node_names(
     key: Scalar, listed: Sequence[str], was: Sequence[Scalar], diagnostics: Diagnostics
 ) -> dict[str, list[Scalar]]:
     """Under a range, each old name is a range of the same length, and they pair up in order."""
@@ -47,7 +49,7 @@ def node_formers(
     return formers
 
 
-def checked(
+def check_former_names(
     noun: str,
     formers: Mapping[str, Sequence[Scalar]],
     present: Collection[str],

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from formup._actions import container_descriptions
-from formup._actions.base import Builder, Reading, ToolAction
-from formup._actions.compose import Compose
-from formup._actions.compose_variables import read_env
-from formup._actions.container_descriptions import Described
+from formup._actions.base import ActionContext, ToolAction, WorkBuilder
+from formup._actions.containers import descriptions
+from formup._actions.containers.compose import Compose
+from formup._actions.containers.compose_variables import read_env
+from formup._actions.containers.descriptions import ContainerSpec
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 from formup._model.secrecy import judged_map
@@ -26,14 +26,14 @@ from formup._source.tree import Items, Scalar
 _PLACEHOLDER = re.compile(r"\.(git)?(keep|ignore)|\.placeholder|\.DS_Store")
 
 
-def read(given: Scalar | list[tuple[Scalar, Fields | None]], reading: Reading) -> ToolAction:
+def read(given: Scalar | list[tuple[Scalar, Fields | None]], reading: ActionContext) -> ToolAction:
     return _Composed(given, reading) if isinstance(given, Scalar) else _Listed(given, reading)
 
 
 class ContainersAction(ToolAction):
     hook = "containers"
 
-    def __init__(self, reading: Reading, bases: tuple[Path, ...]) -> None:
+    def __init__(self, reading: ActionContext, bases: tuple[Path, ...]) -> None:
         self._reading = reading
         self._bases = bases
         self._shipped = functools.cache(self._ship)
@@ -42,7 +42,11 @@ class ContainersAction(ToolAction):
         return {"owner": self._reading.label, "containers": []}
 
     def _arguments(
-        self, builder: Builder, real: list[Described], shown: list[Described], secrets: set[str]
+        self,
+        builder: WorkBuilder,
+        real: list[ContainerSpec],
+        shown: list[ContainerSpec],
+        secrets: set[str],
     ) -> dict[str, Any]:
         """`shown` is `real` as it would be without the secrets."""
         specs = []
@@ -55,8 +59,8 @@ class ContainersAction(ToolAction):
                 # What runs already shows no more for being left, and a rollback cannot be edited.
                 is_mirrored = self._reading.expressions.folder.is_mirrored
                 if not (is_mirrored or builder.is_as_applied(name)):
-                    container_descriptions.refuse_secret_arguments(described, public)
-                spec = container_descriptions.for_hook(described)
+                    descriptions.refuse_secret_arguments(described, public)
+                spec = descriptions.for_hook(described)
             except InputError as error:
                 for each in error.diagnostics:
                     builder.refuse(each.message, each.place, each.remedy)
@@ -64,12 +68,12 @@ class ContainersAction(ToolAction):
             for volume in spec["volumes"]:
                 if shipped := self._shipped(volume["source"]):
                     builder.add_parcel(f"files in {volume['source']}", shipped[0])
-                    if container_descriptions.read_only(volume["rest"]) != volume["rest"]:
+                    if descriptions.read_only(volume["rest"]) != volume["rest"]:
                         volume["instead_of"] = volume["source"]
                     volume.update(parcel=shipped[0].digest, source=shipped[1])
-                    volume["rest"] = container_descriptions.read_only(volume["rest"])
+                    volume["rest"] = descriptions.read_only(volume["rest"])
             specs.append(spec)
-        return {"owner": self._reading.label, "containers": container_descriptions.in_order(specs)}
+        return {"owner": self._reading.label, "containers": descriptions.in_order(specs)}
 
     def _ship(self, source: str) -> tuple[FileBundle, str] | None:
         """A relative path that holds something here is the project's. Any other is the node's."""
@@ -87,7 +91,7 @@ class ContainersAction(ToolAction):
     def _note(self, volume: str, place: Place | None) -> None:
         """Files are taken stock of as the task is read, so that a saved plan covers them."""
         source, _, rest = volume.partition(":")
-        if self._shipped(source) and container_descriptions.read_only(rest) != rest:
+        if self._shipped(source) and descriptions.read_only(rest) != rest:
             self._reading.diagnostics.warn(
                 f"{source} comes from the project, so it is mounted read-only",
                 place,
@@ -96,7 +100,7 @@ class ContainersAction(ToolAction):
 
 
 class _Listed(ContainersAction):
-    def __init__(self, entries: list[tuple[Scalar, Fields | None]], reading: Reading) -> None:
+    def __init__(self, entries: list[tuple[Scalar, Fields | None]], reading: ActionContext) -> None:
         super().__init__(reading, tuple(reading.expressions.bases))
         self._entries = [(key, f) for key, f in entries if f is not None and not f.flawed]
         self.expressions = [reading.expressions.value(f.tree) for _, f in self._entries]
@@ -111,20 +115,20 @@ class _Listed(ContainersAction):
                 if isinstance(volume, Scalar):
                     self._note(volume.text, volume.place)
 
-    def arguments(self, builder: Builder) -> dict[str, Any]:
+    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         real, shown, secrets = [], [], set[str]()
         for (key, fields), expression in zip(self._entries, self.expressions, strict=True):
             if value := builder.value(expression, f"container {key.text}"):
                 # Where the secrets cannot be told from the rest, it all has to count as one.
                 public = value.shown if isinstance(value.shown, dict) else {}
-                real.append(Described(key.text, value.data, fields.place))
-                shown.append(Described(key.text, public, fields.place))
+                real.append(ContainerSpec(key.text, value.data, fields.place))
+                shown.append(ContainerSpec(key.text, public, fields.place))
                 secrets |= value.secrets
         return self._arguments(builder, real, shown, secrets)
 
 
 class _Composed(ContainersAction):
-    def __init__(self, given: Scalar, reading: Reading) -> None:
+    def __init__(self, given: Scalar, reading: ActionContext) -> None:
         folder, path = reading.expressions.folder, reading.expressions.locate(given)
         super().__init__(reading, (path.parent,))
 
@@ -151,7 +155,7 @@ class _Composed(ContainersAction):
                 for volume in described.spec.get("volumes", ()):
                     self._note(volume, described.place("volumes"))
 
-    def arguments(self, builder: Builder) -> dict[str, Any]:
+    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         inputs = builder.inputs()
         if not builder.knows_all:
             return {}
@@ -169,7 +173,9 @@ class _Composed(ContainersAction):
             secrets |= defaults.secrets
         return self._arguments(builder, real, shown, secrets) | {"networks": networks}
 
-    def _translate(self, inputs: Mapping[str, Any]) -> tuple[list[Described], dict[str, list[str]]]:
+    def _translate(
+        self, inputs: Mapping[str, Any]
+    ) -> tuple[list[ContainerSpec], dict[str, list[str]]]:
         variables = {name: as_text(data) for name, data in inputs.items() if data is not None}
         return self._compose.translate(self._defaults | variables)
 
@@ -177,15 +183,11 @@ class _Composed(ContainersAction):
 def _judged(spec: Mapping[str, Any], declared: Mapping[str, bool]) -> Value:
     """The variables of a container go by their names, as those of a `.env` do."""
     given = spec.get("environment")
-    pairs = (item.partition("=") for item in container_descriptions.items(given))
+    pairs = (item.partition("=") for item in descriptions.items(given))
     variables = judged_map({name: text for name, _, text in pairs}, declared)
     if not variables.secrets:
         return Value.public(spec)
-    shown = (
-        variables.shown
-        if isinstance(given, dict)
-        else container_descriptions.items(variables.shown)
-    )
+    shown = variables.shown if isinstance(given, dict) else descriptions.items(variables.shown)
     return Value(spec, {**spec, "environment": shown}, variables.secrets)
 
 

@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from formup._actions.compose_variables import interpolate
-from formup._actions.container_descriptions import NAME, Described, items
+from formup._actions.containers.compose_variables import interpolate
+from formup._actions.containers.descriptions import NAME, ContainerSpec, items
 from formup._model.diagnostics import Diagnostic, Place, suggest
 from formup._model.errors import InputError
 from formup._model.values import as_boolean, as_text
@@ -81,7 +81,7 @@ class Compose:
 
     def translate(
         self, variables: Mapping[str, str], *, strict: bool = True
-    ) -> tuple[list[Described], dict[str, list[str]]]:
+    ) -> tuple[list[ContainerSpec], dict[str, list[str]]]:
         """Give the containers, and the options of each network that has to exist."""
 
         def value(tree: Tree) -> Any:
@@ -139,7 +139,7 @@ class _Project:
         }
         self.networks: dict[str, list[str]] = {}
 
-    def containers(self) -> list[Described]:
+    def containers(self) -> list[ContainerSpec]:
         needs, conditions = {}, set()
         current = ""
         try:
@@ -180,7 +180,7 @@ class _Project:
             raise InputError(message, "use letters, digits, '_', '.' and '-'", self._place(name))
         return text
 
-    def _container(self, name: str, conditions: set[tuple[str, str | None]]) -> Described:
+    def _container(self, name: str, conditions: set[tuple[str, str | None]]) -> ContainerSpec:
         service = self._services[name]
         if "build" in service and "image" not in service:
             remedy = "build and push it beforehand, and name it under 'image'"
@@ -196,7 +196,9 @@ class _Project:
             one_shot=(name, "service_completed_successfully") in conditions,
         )
         extras = {"await_health": (name, "service_healthy") in conditions, "networks": joins}
-        return Described(self._container_name(name), spec, lambda k: self._place(name, k), extras)
+        return ContainerSpec(
+            self._container_name(name), spec, lambda k: self._place(name, k), extras
+        )
 
     def _environment(self, name: str, service: dict[str, Any]) -> dict[str, str]:
         env: dict[str, str] = {}

@@ -16,7 +16,7 @@ from formup._model.values import NotYetKnown
 from formup._model.work import Work
 
 
-class Upgrading:
+class Format3Resolver:
     """Resolves a task's units. `former` makes a resolver that renders as format 3 did."""
 
     def __init__(self, resolver: Resolver, former: Callable[[], Resolver]) -> None:

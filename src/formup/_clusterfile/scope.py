@@ -6,43 +6,29 @@ from typing import Any
 
 from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.placement import Placement, Placer
-from formup._expressions.expression import Expression
+from formup._expressions.evaluator import Evaluator
 from formup._expressions.references import SELECTORS
-from formup._expressions.views import Absent, GroupView, NodeView, Pending, View
-from formup._model.diagnostics import Place, suggest
+from formup._expressions.views import (
+    Absent,
+    GroupVariable,
+    NodeVariable,
+    QuotingError,
+    View,
+)
+from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.facts import GATHERED
 from formup._model.graph import Results
-from formup._model.masking import MASK, is_maskable
 from formup._model.secrecy import (
-    NO_KEY,
-    UNSEEN_TEXT,
-    derived_secrets,
     evident_secrets,
     judged_map,
-    with_evident_secrets,
 )
-from formup._model.values import NotYetKnown, Value, as_text
+from formup._model.values import NotYetKnown, Value
 
 _UNMADE = NotYetKnown("a machine that has yet to be made")
 
 
-class _Trace:
-    """What one evaluation has touched. With `redact`, it sees no secret."""
-
-    def __init__(self, place: Place, *, redact: bool) -> None:
-        self.place = place
-        self.redact = redact
-        self.secrets: set[str] = set()
-        self.nearby: set[str] = set()  # those in a value of which it may have used only the rest
-        self.pending: list[tuple[Pending, NotYetKnown]] = []
-
-    def unknown(self) -> NotYetKnown:
-        facts_of = frozenset().union(*(unknown.facts_of for _, unknown in self.pending))
-        return NotYetKnown(self.pending[0][1].reason, facts_of)
-
-
-class Scope:
+class ClusterScope:
     """The variables that all tasks of a cluster share."""
 
     def __init__(
@@ -59,14 +45,11 @@ class Scope:
         self._placements = placements
         self.gathered = gathered
         self.providers = cluster.provided.keys()
-        self._traces: list[_Trace] = []
         self.node = functools.cache(self._node)
         self.shared = functools.cache(self._shared)
-        self._selected: dict[str, list[NodeView]] = {}
-        # Passwords and keys in values that are declared to be no secret.
-        self.waived = cluster.params.waived().union(
-            *(evident_secrets(value.shown) for value in cluster.inventory.judged_data())
-        )
+        self._selected: dict[str, list[NodeVariable]] = {}
+        public_data = (evident_secrets(value.shown) for value in cluster.inventory.judged_data())
+        self.evaluator = Evaluator(waived=cluster.params.waived().union(*public_data))
 
     def _shared(self, service: str | None) -> dict[str, Any]:
         inventory, primaries = self._cluster.inventory, self._placer.primaries
@@ -87,77 +70,10 @@ class Scope:
             "nodes": self._nodes,
         }
 
-    def evaluate(self, expression: Expression, variables: Mapping[str, Any]) -> Value:
-        """Raises NotYetKnown or InputError.
-
-        What is shown for a value that touched a secret is a second evaluation without it. So no
-        filter, however it mangles a secret, brings it into a plan or the state.
-        """
-        trace = _Trace(expression.place, redact=False)
-        try:
-            data = self._compute(expression, variables, trace)
-        except InputError as error:
-            if UNSEEN_TEXT in trace.secrets:
-                raise NotYetKnown(NO_KEY.reason) from None
-            if trace.nearby and not trace.secrets:
-                # If it fails without the secrets too, that error can be told in full.
-                self._compute(expression, variables, _Trace(expression.place, redact=True))
-            is_tainted = trace.secrets or trace.nearby
-            raise (
-                self._without_values(error, expression, variables) if is_tainted else error
-            ) from None
-        value = Value.public(data)
-        if trace.secrets or trace.nearby:
-            try:
-                shown = self._compute(expression, variables, _Trace(expression.place, redact=True))
-            except (InputError, NotYetKnown):
-                shown = MASK
-            if trace.secrets or shown != data:
-                known = trace.secrets | trace.nearby
-                made = filter(is_maskable, derived_secrets(data, shown, known))
-                value = Value(data, shown, frozenset(known.union(made)))
-        return with_evident_secrets(value, self.waived)
-
-    def _without_values(
-        self, error: InputError, expression: Expression, variables: Mapping[str, Any]
-    ) -> InputError:
-        """Some messages quote values, and a secret may be among them in any disguise."""
-        first = error.diagnostics[0]
-        if not first.message.startswith(("the expression failed", "there is no key")):
-            return error
-        try:
-            self._compute(expression, variables, _Trace(expression.place, redact=True))
-        except (InputError, NotYetKnown) as masked:
-            if str(masked) == first.message:
-                return error
-        remedy = "correct it, or the values that it is given"
-        return InputError("the expression failed on a secret value", remedy, first.place)
-
     def named(self, name: str, value: Value) -> Value:
         """Judge a value that the file spells out by its name, as a datum is."""
         whole = judged_map({name: value.data}, self._cluster.inventory.secrecy)
         return Value(value.data, whole.shown[name], whole.secrets)
-
-    def read(self, fetch: Callable[[], Value]) -> Any:
-        """Hand a value to the evaluation under way."""
-        try:
-            value = fetch()
-        except NotYetKnown as unknown:
-            return self._pending(unknown)
-        trace = self._traces[-1]
-        trace.secrets |= value.secrets
-        return value.shown if trace.redact else value.data
-
-    def _offer(self, value: Value) -> Any:
-        """Hand over a value that may be secret only in part, such as a node's data.
-
-        Its secrets count only if the result would be another without them.
-        """
-        if value.shown == MASK:
-            return self.read(lambda: value)
-        trace = self._traces[-1]
-        trace.nearby |= value.secrets
-        return value.shown if trace.redact else value.data
 
     def tasks(self, results: Results, node: str | None, find: Callable[[str], str | None]) -> View:
         return _Tasks("", self._cluster.tasks, find, lambda task: self._task(task, results, node))
@@ -166,40 +82,18 @@ class Scope:
         def view(value: Any, path: str) -> Any:
             if isinstance(value, dict):
                 return View(f"key of {path} named", value, lambda k: view(value[k], f"{path}.{k}"))
-            return self.read(lambda: Value.public(value(results))) if callable(value) else value
+            return (
+                self.evaluator.read(lambda: Value.public(value(results)))
+                if callable(value)
+                else value
+            )
 
         return {name: view(value, name) for name, value in self._cluster.provided.items()}
 
-    def _compute(self, expression: Expression, variables: Mapping[str, Any], trace: _Trace) -> Any:
-        self._traces.append(trace)
-        try:
-            data = expression.compute(variables)
-            if b'{"__ansible_vault": ' in as_text(data).encode():
-                message = "this reads a vault-encrypted variable of the inventory"
-                raise InputError(message, "give it as a secret parameter", expression.place)
-        except NotYetKnown as unknown:
-            self._pending(unknown)
-        except UnicodeEncodeError:
-            raise InputError(
-                "the result is not valid Unicode", "correct it", expression.place
-            ) from None
-        except InputError:
-            if all(pending.printed for pending, _ in trace.pending):
-                raise
-        finally:
-            self._traces.pop()
-        if trace.pending:
-            raise trace.unknown()
-        return data
-
-    def _pending(self, unknown: NotYetKnown) -> Pending:
-        self._traces[-1].pending.append((Pending(), unknown))
-        return self._traces[-1].pending[-1][0]
-
     def _param(self, name: str) -> Any:
         if name not in self._params:
-            return self._pending(NotYetKnown.mistake())
-        return self._offer(self._params[name])
+            return self.evaluator.pending(NotYetKnown.mistake())
+        return self.evaluator.offer(self._params[name])
 
     def _param_view(self, service: str | None) -> View:
         names = self._cluster.params.visible(service)
@@ -214,29 +108,32 @@ class Scope:
             if primary := self._placer.primaries.chosen.get(scope):
                 return self.node(primary)
             if self._cluster.inventory.flawed:
-                return self._pending(NotYetKnown.mistake())
+                return self.evaluator.pending(NotYetKnown.mistake())
             raise Absent(f"{label} has no nodes, so no primary", "add one, or use 'when'")
 
-        return GroupView("field", ("nodes", "primary", *["params"] * bool(service)), fetch)
+        return GroupVariable("field", ("nodes", "primary", *["params"] * bool(service)), fetch)
 
-    def _nodes(self, target: object) -> list[NodeView]:
+    def _nodes(self, target: object) -> list[NodeVariable]:
         if (text := str(target)) not in self._selected:
-            selection = self._placer.select(text, self._traces[-1].place)
+            try:
+                selection = self._placer.select(text, self.evaluator.place)
+            except InputError as error:
+                raise QuotingError.of(error.diagnostics) from None
             if selection.undecided:
                 raise NotYetKnown.facts(*selection.undecided)
             self._selected[text] = [self.node(n) for n in self._placer.in_order(selection.certain)]
         return self._selected[text]
 
-    def _node(self, name: str) -> NodeView:
+    def _node(self, name: str) -> NodeVariable:
         member = self._placer.primaries.members[name]
 
         def fact(key: str) -> Any:
             if key in member.facts:
                 return member.facts[key]
             if not member.address:
-                return self._pending(_UNMADE)
+                return self.evaluator.pending(_UNMADE)
             if name not in self.gathered:
-                return self._pending(NotYetKnown.facts(name))
+                return self.evaluator.pending(NotYetKnown.facts(name))
             return self.gathered[name].get(key)
 
         fields = {
@@ -250,10 +147,14 @@ class Scope:
 
         def field(key: str) -> Any:
             if key == "data":
-                return self._offer(data())
-            return self._pending(_UNMADE) if key == "address" and not fields[key] else fields[key]
+                return self.evaluator.offer(data())
+            return (
+                self.evaluator.pending(_UNMADE)
+                if key == "address" and not fields[key]
+                else fields[key]
+            )
 
-        return NodeView(name, field)
+        return NodeVariable(name, field)
 
     def _task(self, task: str, results: Results, here: str | None) -> View:
         placement = self._placements[task]
@@ -273,12 +174,16 @@ class Scope:
                 return values[name]
 
             return View(
-                f"output of {task} named", declared, lambda name: self.read(lambda: stored(name))
+                f"output of {task} named",
+                declared,
+                lambda name: self.evaluator.read(lambda: stored(name)),
             )
 
         def fetch(selector: str) -> Any:
             if placement.flawed or placement.undecided:
-                return self._pending(NotYetKnown(f"the outputs of {task}", placement.undecided))
+                return self.evaluator.pending(
+                    NotYetKnown(f"the outputs of {task}", placement.undecided)
+                )
             if selector == "nodes":
                 return _Units(task, placement, results, outputs)
             if selector == "here" and here is None:

@@ -1,7 +1,7 @@
-"""The names, paths and other single values that keys in several places take."""
+"""The shapes that several schemas share: names, paths, scripts and a map of tasks."""
 
 from formup._model.values import as_boolean
-from formup._source.shapes import Key, Numbers, Parsed, Text
+from formup._source.shapes import Key, MapOf, Numbers, Parsed, Record, Text
 
 NAME_PATTERN = r"\w[\w.-]{0,99}"
 USER_PATTERN = r"\w[\w.@\\$-]*"
@@ -16,9 +16,14 @@ TARGET = Text("a target, such as 'web* and not web1'")
 EXPRESSION = Text("an expression")
 DESCRIPTION = Key(Text(), "A remark on the file, a parameter, a task or a service")
 
+# A forward declaration, for the shapes that hold tasks: a group, and a provider's settings.
+# `_clusterfile.schema.tasks` defines its keys.
+TASK = Record({})
+TASKS = MapOf("task", TASK_NAME, TASK)
+
 
 def _sudo(text: str) -> str:
-    """The user to become, or nothing."""
+    """Return the user to become, or an empty text for no sudo."""
     flag = as_boolean(text)
     return text if flag is None else "root" if flag else ""
 

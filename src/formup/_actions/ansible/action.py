@@ -9,15 +9,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from formup._actions import one_of, spelled_out
-from formup._actions.base import Builder, Reading, ToolAction, plain_inputs, tag_options
-from formup._actions.playbooks import PlaybookScanner, is_playbook
-from formup._inventory.ansible.model import Provenance
-from formup._inventory.nodes import Member
+from formup._actions.ansible.playbooks import PlaybookScanner, is_playbook
+from formup._actions.base import ActionContext, ToolAction, WorkBuilder, plain_inputs, tag_options
+from formup._inventory.nodes import Member, Provenance
 from formup._model.errors import InputError
 from formup._model.secrecy import secret
 from formup._model.values import Value, as_text
 from formup._model.work import FileBundle, FileEntry
-from formup._source.bundles import parcel_of
+from formup._source.bundles import bundle_of
 from formup._source.settings import ShippedSecrets
 from formup._source.shapes import Fields
 from formup._source.tree import Items, Pairs, Scalar, Tree
@@ -29,14 +28,14 @@ _GROUPS = re.compile(rb"\bgroups *[\[.|}]|\bin groups\b|inventory_hostnames")
 _OWN_VARS = re.compile(r"/(group|host)_vars/([^/]+?)(?:\.ya?ml|\.json)?(?:/|$)")
 
 
-def read(given: Scalar | Items | Fields, reading: Reading) -> "AnsibleAction":
+def read(given: Scalar | Items | Fields, reading: ActionContext) -> "AnsibleAction":
     return AnsibleAction(spelled_out(given, "tasks", reading), reading)
 
 
 class AnsibleAction(ToolAction):
     hook = "ansible"
 
-    def __init__(self, fields: Fields, reading: Reading) -> None:
+    def __init__(self, fields: Fields, reading: ActionContext) -> None:
         expressions = reading.expressions
         self.has_dry_run = fields.get("drift", True)
         password = fields.get("vault_password")
@@ -57,7 +56,7 @@ class AnsibleAction(ToolAction):
         self._reads_hostvars = any(map(_HOSTVARS.search, texts))
         self._reads_groups = any(map(_GROUPS.search, texts))
 
-    def arguments(self, builder: Builder) -> dict[str, Any]:
+    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         """Other nodes are left out unless they are read, or each new one would be a change."""
         member = builder.member
         data = as_text(member.data).encode()
@@ -86,10 +85,10 @@ class AnsibleAction(ToolAction):
             match = _OWN_VARS.search(entry.relative)
             return not match or match[2] in own[match[1]]
 
-        return parcel_of(filter(is_own, self._parcel.entries))
+        return bundle_of(filter(is_own, self._parcel.entries))
 
 
-def _playbook(fields: Fields, survey: PlaybookScanner, reading: Reading) -> Path:
+def _playbook(fields: Fields, survey: PlaybookScanner, reading: ActionContext) -> Path:
     kind = one_of(fields, ("tasks", "playbook", "role"), reading)
     given: Tree = fields[kind]
     base = reading.expressions.bases[0]

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from formup._actions.base import Builder
+from formup._actions.base import WorkBuilder
 from formup._model.masking import NOT_SHOWN
 from formup._model.records import Snapshot
 from formup._model.secrecy import holds_private_key
@@ -47,7 +47,7 @@ class FileSource:
         """Return the relative paths of its files and links."""
         return [shipped.relative for shipped in self._stock if shipped.kind != "directory"]
 
-    def add_parts(self, builder: Builder) -> None:
+    def add_parts(self, builder: WorkBuilder) -> None:
         """A secret's digest is keyed, since a plain one would let a guess be confirmed.
 
         A plain one that an earlier formup has stored serves until the content changes, so that the
@@ -64,7 +64,7 @@ class FileSource:
                 keyed = digest(plain.encode(), True)
                 builder.add_parts({name: _FilePart(keyed, NOT_SHOWN, is_keyed=True, plain=plain)})
 
-    def entries(self, settings: dict[str, Any], builder: Builder) -> list[dict[str, Any]]:
+    def entries(self, settings: dict[str, Any], builder: WorkBuilder) -> list[dict[str, Any]]:
         """Return what the hook gets, given the path, owner, group and mode of the whole."""
         if self.is_directory:
             settings = settings | {"root": settings["path"].rstrip("/") or "/"}
@@ -84,7 +84,7 @@ class FileSource:
         return _FilePart(digest, summary, digester=digester, plain=digest)
 
     def _entry(
-        self, settings: dict[str, Any], shipped: FileEntry, builder: Builder
+        self, settings: dict[str, Any], shipped: FileEntry, builder: WorkBuilder
     ) -> dict[str, Any]:
         path = (settings["path"].rstrip("/") + shipped.relative) or "/"
         entry: dict[str, Any] = settings | {"path": path, "kind": shipped.kind}

@@ -1,0 +1,1 @@
+"""The `files` action, which writes, mirrors and removes files on a node."""
