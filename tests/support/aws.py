@@ -117,6 +117,7 @@ class Aws:
         self._server = make_server("127.0.0.1", 0, Request.application(self._serve), threaded=True)
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
         url = f"http://127.0.0.1:{self._server.port}"
+        project.in_process = False  # moto is in this process, and patches botocore.
         project.env |= {**ENV, "AWS_ENDPOINT_URL": url}
         hosts.configure_ssh(
             f"Host i-*\n Port {PORT}\n User root\n IdentityFile {hosts.path}/key\n"

@@ -7,8 +7,11 @@ import shlex
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
+
+from tests.support.in_process import run_in_process
 
 ROOT = Path(__file__).parents[2]
 FORMUP = [sys.executable, "-m", "formup"]
@@ -32,6 +35,13 @@ def is_running(pid):
         return False
 
 
+def _checked(result, status):
+    assert "\nTraceback" not in f"\n{result.stderr}", result.stderr
+    expected = status if isinstance(status, tuple) else (status,)
+    assert result.returncode in expected, result.stdout + result.stderr
+    return result
+
+
 class Project:
     """In a cluster file, RECORD stands for a file that scripts append to, and GATE for a command
     that waits until the test calls `open_gate`."""
@@ -41,6 +51,7 @@ class Project:
         path.mkdir(parents=True)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("FORMUP_", "SSH_"))}
         self.command = FORMUP
+        self.in_process = True
         self.names_its_stack = False
         self._stack = path.name
         self._started = []
@@ -79,7 +90,24 @@ class Project:
         return lines
 
     def run(self, *args, status=0, **options):
-        return self._execute([*self.command, *self._named(args)], status, **options)
+        """Run the command to its end, and check its exit status.
+
+        It runs in this process, unless the test needs a real one: it has cleared `in_process`,
+        changed `command`, set one of Python's own variables, given options for `subprocess.run`,
+        or is in another thread.
+        """
+        words = self._named(args)
+        if options or self._needs_process():
+            return self._execute([*self.command, *words], status, **options)
+        return _checked(run_in_process(words, self.path, self.env), status)
+
+    def _needs_process(self):
+        return (
+            not self.in_process
+            or self.command != FORMUP
+            or threading.current_thread() is not threading.main_thread()
+            or any(k.startswith("PYTHON") and v != os.environ.get(k) for k, v in self.env.items())
+        )
 
     def _execute(self, argv, status, **options):
         result = subprocess.run(
@@ -92,10 +120,7 @@ class Project:
             check=False,
             **options,
         )
-        assert "\nTraceback" not in f"\n{result.stderr}", result.stderr
-        expected = status if isinstance(status, tuple) else (status,)
-        assert result.returncode in expected, result.stdout + result.stderr
-        return result
+        return _checked(result, status)
 
     def _named(self, args):
         """A shared state takes no name from a folder or a missing file, so it is given."""
