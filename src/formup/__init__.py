@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from formup._clusterfile.json_schema import schema
     from formup._engine.adoption import AdoptedUnit
     from formup._engine.drift import Drift, Finding
-    from formup._engine.endings import Ending
+    from formup._engine.removal.endings import Ending
     from formup._heat.render import render
     from formup._model.diagnostics import Command, Diagnostic
     from formup._model.errors import FormupError, InputError, LockedError, RefusedError, StateError
@@ -117,7 +117,7 @@ _HOMES = {
     "_api.worker": "Worker",
     "_engine.drift": "Drift Finding",
     "_engine.adoption": "AdoptedUnit",
-    "_engine.endings": "Ending",
+    "_engine.removal.endings": "Ending",
     "_model.diagnostics": "Command Diagnostic",
     "_model.errors": "FormupError InputError LockedError RefusedError StateError",
     "_model.events": (

@@ -1,6 +1,6 @@
 """What a group promises beyond its members: `around`, and a teardown that is never lost."""
 
-from formup._engine.endings import Consent
+from formup._engine.removal.endings import Consent
 
 AROUND = {"around": True}
 

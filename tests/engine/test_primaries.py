@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from formup._engine.endings import Consent
+from formup._engine.removal.endings import Consent
 from formup._model.errors import FormupError
 
 PROBED = {"r": {"nodes": ["n[1:3]"], "primary": {"probe": "leads"}}}

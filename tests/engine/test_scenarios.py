@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from formup._engine.endings import Consent
+from formup._engine.removal.endings import Consent
 from formup._model.blueprint import Blueprint
 from formup._model.graph import Expansion, Graph, Unit
 from formup._model.work import Fingerprint, Job, Node, Teardown, Work
@@ -114,7 +114,7 @@ def expanding(members):
     def unit(task, after=(), outputs=()):
         job = Job("script", {"script": task}, outputs=outputs)
         parts = {"script": Fingerprint(str(members) if outputs else "", "")}
-        work = Work(job, parts, teardown=Teardown(job))
+        work = Work(job=job, fingerprints=parts, teardown=Teardown(job))
         return Unit((task, "n1"), after, lambda node, results: work, "n1")
 
     def expand(results):
@@ -126,7 +126,7 @@ def expanding(members):
         Expansion("group", (("count", "n1"),), expand),
         unit("last", after=("group",)),
     )
-    return Blueprint(Graph(vertices), {"n1": Node("n1", "n1")})
+    return Blueprint(graph=Graph(vertices), nodes={"n1": Node("n1", "n1")})
 
 
 def test_a_subgraph_expands_at_run_time_and_owns_its_units(world):

@@ -4,9 +4,9 @@ from unittest import mock
 
 import pytest
 
-from formup._engine.gate import Gate
-from formup._engine.gatekeeper import Gatekeeper
-from formup._engine.health import Health
+from formup._engine.rollout.gate import Gate
+from formup._engine.rollout.gatekeeper import Gatekeeper
+from formup._engine.rollout.health import Health
 from tests.histories.__main__ import lived
 
 

@@ -18,7 +18,7 @@ def record(out):
     decide, found = plan.decide, {}
 
     def noting(unit, work, *rest):
-        digests = {name: getattr(part, "digest", None) for name, part in work.parts.items()}
+        digests = {name: getattr(part, "digest", None) for name, part in work.fingerprints.items()}
         found[" on ".join(unit.key)] = digests
         out.write_text(yaml.safe_dump(found, width=200))
         return decide(unit, work, *rest)

@@ -7,11 +7,11 @@ import selectors
 from dataclasses import dataclass
 
 import formup
-from formup._engine.attempts import Attempts
 from formup._engine.decide import Intent
+from formup._engine.dispatch.attempts import Attempts
 from formup._engine.plan import make_plan
 from formup._engine.run import Approval, Run
-from formup._engine.tally import RunState
+from formup._engine.run_state import RunState
 from formup._model.contact import Contact
 from formup._model.errors import NodeError
 from formup._model.work import Machine, Outcome

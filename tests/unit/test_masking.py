@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from formup._engine.output import MaskedLog
+from formup._engine.dispatch.masked_log import MaskedLog
 from formup._model.masking import Masker
 
 

@@ -14,7 +14,7 @@ from formup._api.arguments import PathName, called, listed, scope_of, seconds
 from formup._api.asking import Asking
 from formup._api.drafts import plain
 from formup._api.results import Result, RunError
-from formup._engine.endings import Ending
+from formup._engine.removal.endings import Ending
 from formup._model import events
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError

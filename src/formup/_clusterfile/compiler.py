@@ -22,12 +22,12 @@ from formup._clusterfile.waits import TaskWaits, WaitFinder
 from formup._expressions.expression import Expression
 from formup._expressions.references import OutputRead, VariableUse
 from formup._inventory.primaries import StoredState
-from formup._model.blueprint import Blueprint
+from formup._model.blueprint import Blueprint, Conventions
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
-from formup._model.graph import Graph, Key, Results, Unit, UnitKey
+from formup._model.graph import Graph, Key, Results, TaskRecord, Unit, UnitKey
 from formup._model.names import fold
-from formup._model.records import Snapshot, TaskRecord
+from formup._model.records import Snapshot
 from formup._model.rollout import LeaderCheck, Probe, Rollout
 from formup._model.sequence import Sequence
 from formup._model.values import NotYetKnown, Value
@@ -64,7 +64,7 @@ class _Compiler:
         self._params, self._generated = cluster.params.with_generated(snapshot.generated)
         self._snapshot = snapshot
         memory = StoredState(
-            snapshot.primaries, snapshot.leaders, snapshot.veterans, snapshot.facts
+            snapshot.primaries, snapshot.leaders, snapshot.established_nodes, snapshot.facts
         )
         self._placer = Placer(cluster.inventory, memory, diagnostics)
         self._primaries = self._placer.primaries
@@ -118,20 +118,19 @@ class _Compiler:
         tie_members(self._cluster.all_tasks(), self._units, ranks)
         inventory = self._cluster.inventory
         return Blueprint(
-            Graph(
+            graph=Graph(
                 (*self._units.values(), *self._sequence.barriers.values()),
                 frozenset(self._idle - self._units.keys()),
             ),
-            self._nodes,
-            self._records,
-            self._primaries.chosen,
-            self._probes(),
-            frozenset(self._primaries.facts_wanted),
-            self._generated,
-            {name: self._output(value) for name, value in self._cluster.outputs.items()},
-            inventory.secrets().union(*(value.secrets for value in self._params.values())),
+            nodes=self._nodes,
+            tasks=self._records,
+            primaries=self._primaries.chosen,
+            probes=self._probes(),
+            facts_wanted=frozenset(self._primaries.facts_wanted),
+            generated=self._generated,
+            outputs={name: self._output(value) for name, value in self._cluster.outputs.items()},
+            secrets=inventory.secrets().union(*(value.secrets for value in self._params.values())),
             expected=frozenset(name for name, node in self._nodes.items() if not node.address),
-            absence=self._absence,
             roles=inventory.roles,
             rollouts=self._rollouts,
             audits=self._audits,
@@ -140,7 +139,9 @@ class _Compiler:
             formers=replace(
                 inventory.formers, tasks={n: t.formers for n, t in self._tasks.items() if t.formers}
             ),
-            unlabelled=lambda part: _HIERA_DIRECTORY.sub("", part),
+            conventions=Conventions(
+                absence=self._absence, unlabelled=lambda part: _HIERA_DIRECTORY.sub("", part)
+            ),
         )
 
     def _absence(self, name: str, node: str) -> str:
@@ -354,7 +355,7 @@ class _Compiler:
         window = min(rollout.windows.values(), default=None) if rollout else None
         if rollout and rollout.quorum:
             window = 1
-        elif rollout and old and not rollout.passages:
+        elif rollout and old and not rollout.tasks_by_node:
             window = old.window  # It is skipped everywhere, and may yet be torn down.
         # A node that has left is torn down within the pool that it had.
         pools = {n: p for n, p in (old.pools if old else {}).items() if n in self._snapshot.nodes}

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from formup._clusterfile.services import Service
 from formup._model.diagnostics import Command, Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
-from formup._model.kept import ASSIGNED, OF_THE_FILE, Keeper, Kept, Offer, predecessor
+from formup._model.kept import ASSIGNED, OF_THE_FILE, Kept, KeptResolver, Offer, predecessor
 from formup._model.secrecy import (
     UNSEEN,
     UNSEEN_TEXT,
@@ -136,7 +136,7 @@ def read_params(
     params = Params(set(formers), formers=formers, places=places, retired=given.kept.retired)
     known = params.declared | {key.text for _, key, _ in declarations}
     supplied = _supplied(given, known, diagnostics)
-    keeper = Keeper(given.kept, given.reset, [source for source, _ in given.files])
+    keeper = KeptResolver(given.kept, given.reset, [source for source, _ in given.files])
     keeper.declared = params.formers
     for name, key, entry in declarations:
         of_service = name != key.text
@@ -247,7 +247,12 @@ class _Param:
         params.values[self._name] = judged(self._name, data, self.declared)
 
     def settle(
-        self, params: Params, given: list[Offer], keeper: Keeper, outside: ParamInputs, base: Path
+        self,
+        params: Params,
+        given: list[Offer],
+        keeper: KeptResolver,
+        outside: ParamInputs,
+        base: Path,
     ) -> None:
         fields, name = self._fields, self._name
         if "generate" in fields and (self._default or self._type != "string"):

@@ -310,17 +310,17 @@ class UnitBuilder:
             owner=task.label if action.is_tool else "",
         )
         return Work(
-            job,
-            self._parts,
-            self._unknown,
-            self._teardown(bare, job.owner),
-            frozenset(self._secrets),
-            frozenset(name for name, secret in task.outputs.items() if secret),
-            self._resolver.watch,
-            self._audit(job),
-            task.always,
-            task.once,
-            task.idempotent,
+            job=job,
+            fingerprints=self._parts,
+            unknown=self._unknown,
+            teardown=self._teardown(bare, job.owner),
+            secrets=frozenset(self._secrets),
+            secret_outputs=frozenset(name for name, secret in task.outputs.items() if secret),
+            watch=self._resolver.watch,
+            audit=self._audit(job),
+            always=task.always,
+            once=task.once,
+            idempotent=task.idempotent,
             always_changes=action.is_script,
         )
 

@@ -6,17 +6,18 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._engine.asking import ask, impatient
-from formup._engine.attempts import Attempts
+from formup._engine.concurrency import together
 from formup._engine.decide import Intent, decide
-from formup._engine.meeting import together
+from formup._engine.dispatch.attempts import Attempts
+from formup._engine.dispatch.queries import ask, impatient
 from formup._engine.plan import Plan
 from formup._engine.results import StoredResults
 from formup._engine.walk import Walk
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.graph import Expansion, Unit, UnitKey
-from formup._model.records import GONE, Spec, UnitRecord
+from formup._model.hosts import departed
+from formup._model.records import Spec, UnitRecord
 from formup._model.values import NotYetKnown
 from formup._model.work import Fingerprint, Outcome, Work
 
@@ -30,7 +31,7 @@ class AdoptedUnit(Struct, frozen=True):
     reason: str
 
 
-class Terms(Struct, frozen=True):
+class Assumptions(Struct, frozen=True):
     """What the operator vouches for."""
 
     assumed: frozenset[str] = frozenset()  # tasks
@@ -43,7 +44,7 @@ class Examination:
     def __init__(
         self,
         plan: Plan,
-        terms: Terms,
+        terms: Assumptions,
         attempts: Attempts,
         void: Collection[str],
         stale: Collection[str],
@@ -103,7 +104,7 @@ class Examination:
             spec, old = Spec.of(work), ledger.snapshot.units.get(unit.key)
             parts = [
                 Fingerprint(p.digest, masked(p.shown))
-                for p in work.parts.values()
+                for p in work.fingerprints.values()
                 if isinstance(p, Fingerprint)
             ]
             attempt = ledger.begin(unit.key, unit.host, "", "create", work.job, spec, parts, [])
@@ -127,7 +128,7 @@ class Examination:
         try:
             walk.expand(vertex, vertex.expand(self._results).vertices)
         except NotYetKnown as unknown:
-            self._leave((vertex.key, ""), f"it depends on {unknown.reason}")
+            self._leave(vertex.placeholder, f"it depends on {unknown.reason}")
             return False
         return True
 
@@ -136,7 +137,7 @@ class Examination:
         record = self._snapshot.units.get(key)
         self._seen.add(key)
         # What is vouched for may be a teardown, also one for the machine that the node was before.
-        records = filter(None, [record, self._snapshot.units.get((key[0], key[1] + GONE))])
+        records = filter(None, [record, self._snapshot.units.get((key[0], departed(key[1])))])
         if not self._plan.intent.covers(unit.host) or any(map(self._is_settled_teardown, records)):
             return
         if unit.host in self._plan.blueprint.expected:
@@ -202,7 +203,9 @@ class Examination:
         stored = old.outputs if old and old.status != "unknown" else {}
         known = {name: value.data for name, value in stored.items()}
         given = dict(self._terms.outputs.get(key[0], {}))
-        given = self._plan.blueprint.assumed_outputs(given) if given or not known else {}
+        given = (
+            self._plan.blueprint.conventions.assumed_outputs(given) if given or not known else {}
+        )
         outputs = {**known, **given, **reported}
         if lacking := [name for name in work.job.outputs if name not in outputs]:
             problem = f"nothing tells its outputs: give --output {key[0]}.{lacking[0]}=VALUE"

@@ -7,18 +7,11 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from formup._engine.endings import Consent
-from formup._engine.shipments import withdrawn_parts
+from formup._engine.dispatch.known_files import withdrawn_parts
+from formup._engine.removal.endings import Consent
 from formup._model.graph import Unit, UnitKey
-from formup._model.records import (
-    GONE,
-    Attempt,
-    RolloutSlot,
-    Snapshot,
-    Spec,
-    UnitRecord,
-    UnreadOutputs,
-)
+from formup._model.hosts import original_name
+from formup._model.records import Attempt, RolloutSlot, Snapshot, Spec, UnitRecord, UnreadOutputs
 from formup._model.secrecy import NO_KEY
 from formup._model.values import NotYetKnown
 from formup._model.work import Action, Fingerprint, Work
@@ -51,11 +44,16 @@ class Intent(Struct, frozen=True):
     def is_partial(self) -> bool:
         return self.limit is not None or bool(self.without or self.tasks)
 
+    @property
+    def prunes(self) -> bool:
+        """Whether the run tears down what has left the file. One with `--task` does not."""
+        return not self.tasks
+
     def covers(self, node: str) -> bool:
         return (self.limit is None or node in self.limit) and node not in self.without
 
     def forces(self, key: UnitKey) -> bool:
-        return key[0] in self.forced or (key[0], key[1].removesuffix(GONE)) in self.forced
+        return key[0] in self.forced or (key[0], original_name(key[1])) in self.forced
 
     def collects(self, attempt: Attempt) -> bool:
         """Whether the run waits for an earlier run's attempt. A survivor's counts as its node's."""
@@ -96,9 +94,9 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     key = unit.key
     record = snapshot.units.get(key)
     if record is None or record.status == "unstarted":
-        return Decision("create", work.due) if work.due and not work.parts else _NEW
+        return Decision("create", work.due) if work.due and not work.fingerprints else _NEW
     action: Action = "update" if record.succeeded and not work.anew else "create"
-    changes = () if work.is_unedited else _changes(record.spec, work.parts)
+    changes = () if work.is_unedited else _changes(record.spec, work.fingerprints)
     doubts = _doubts(record.spec, changes) if snapshot.lacks_key else ()
     is_changed = len(changes) > len(doubts)
     if changes and (withdrawn := withdrawn_parts(record.spec, work)):
@@ -127,7 +125,7 @@ def _maybe(record: UnitRecord, work: Work, doubts: tuple[Change, ...]) -> Decisi
     """Nothing is known to have changed. Return why the unit may run all the same."""
     if doubts or record.spec.is_unread:
         return Decision("maybe", f"may run: it depends on {NO_KEY.reason}", doubts)
-    for name, part in work.parts.items():
+    for name, part in work.fingerprints.items():
         if isinstance(part, NotYetKnown):
             return Decision("maybe", f"may run: {name} depends on {part.reason}")
     return None
@@ -163,11 +161,11 @@ def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: boo
     for key in unit.around.earlier if unit.around else ():
         if key in snapshot.units and snapshot.units[key].attempt > record.succeeded:
             return f"it runs around {key[0]}"
-    if record.spec.lapsed and not (record.spec.lapsed == "teardown" and intent.tasks):
+    if record.spec.lapsed and not (record.spec.lapsed == "teardown" and not intent.prunes):
         return _LAPSES[record.spec.lapsed]
     if unit.key in intent.repairs and unit.key not in intent.finished:
         return f"drift: {intent.repairs[unit.key]}"
-    passage = unit.rollout and snapshot.passages.get(RolloutSlot.key(unit.rollout.name, unit.host))
+    passage = unit.rollout and snapshot.slots.get(RolloutSlot.key(unit.rollout.name, unit.host))
     if passage and record.task in passage.owed and record.succeeded <= passage.since:
         return "its node was left half done"
     if work.always and not fresh:
@@ -193,7 +191,7 @@ def _lost(record: UnitRecord) -> Decision:
 
 def settling(key: UnitKey, spec: Spec | None) -> str:
     """The remedy for a result that is unknown. Either way touches that unit and no other."""
-    task, node = key[0], key[1].removesuffix(GONE)
+    task, node = key[0], original_name(key[1])
     # What runs once has one unit, on whichever node is the primary by then.
     is_once = spec is not None and spec.once
     assume = shlex.quote(task) + ("" if is_once else f" --limit {node}")

@@ -6,17 +6,18 @@ from collections.abc import Callable, Collection
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._engine.asking import ask, impatient
-from formup._engine.identity import Identity
-from formup._engine.shipments import briefed
-from formup._engine.standing import REFUSED
+from formup._engine.dispatch.known_files import with_known_files
+from formup._engine.dispatch.queries import ask, impatient
+from formup._engine.identity.machines import Identity
+from formup._engine.identity.status import REFUSED
 from formup._model.contact import Contact
 from formup._model.errors import NodeError
 from formup._model.graph import UnitKey
+from formup._model.hosts import is_departed
 from formup._model.masking import Masker
 from formup._model.names import natural
 from formup._model.ports import Transport
-from formup._model.records import GONE, Snapshot, UnitRecord
+from formup._model.records import Snapshot, UnitRecord
 from formup._model.work import Job, Node
 
 _STRANGE = {
@@ -61,7 +62,7 @@ async def find_drift(
             result.drift.append(Finding(*key, "its members have not all run"))
         elif wanted(key) and record.status != "done":
             result.drift.append(Finding(*key, f"its last result is '{record.status}'"))
-        elif wanted(key) and not (record.spec.once or record.node.endswith(GONE)):
+        elif wanted(key) and not (record.spec.once or is_departed(record.node)):
             by_node.setdefault(record.node, []).append(record)
 
     async def inspect(name: str, records: list[UnitRecord]) -> None:
@@ -71,14 +72,14 @@ async def find_drift(
             if known:
                 contact = await identity.greet(node_of(name))
                 missing = await _missing(node_of(name), contact, records, identity)
-                if identity.standing(name, contact) in REFUSED:
+                if identity.status_of(name, contact) in REFUSED:
                     result.disputed.append(name)
             result.drift += missing
             result.checked += len(missing)
             lost = {finding.task for finding in missing}
             records = [r for r in records if r.spec.audit and r.task not in lost]
             for record, audit in zip(records, _audits(records), strict=True):
-                job = impatient(briefed(audit, (record.task, name), snapshot))
+                job = impatient(with_known_files(audit, (record.task, name), snapshot))
                 outcome, output = await ask(transport, masker, node_of(name), job)
                 result.checked += 1
                 if outcome.status != "done":
@@ -96,7 +97,7 @@ async def _missing(
     node: Node, contact: Contact, records: list[UnitRecord], identity: Identity
 ) -> list[Finding]:
     """The units that the machine which answers cannot have, whatever a comparison would say."""
-    if problem := _STRANGE.get(identity.standing(node.name, contact)):
+    if problem := _STRANGE.get(identity.status_of(node.name, contact)):
         return [Finding(record.task, node.name, problem) for record in records]
     reached = await identity.reached(node, contact)
     problem = "the machine was put back to a time before it ran"

@@ -9,30 +9,30 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from formup._engine.around import called
-from formup._engine.attempts import Attempts, Order
 from formup._engine.causes import Causes
+from formup._engine.concurrency import together
 from formup._engine.decide import Decision, decide, decide_removal
-from formup._engine.endings import Endings
-from formup._engine.facts import LateFacts
-from formup._engine.foresight import Foresight
-from formup._engine.gatekeeper import Gatekeeper
-from formup._engine.health import Health, as_applied
+from formup._engine.dispatch.attempts import AttemptRequest, Attempts
+from formup._engine.dispatch.facts import LateFacts
+from formup._engine.dispatch.known_files import with_known_files
+from formup._engine.groups import called
 from formup._engine.lapses import Lapses
-from formup._engine.leaders import Leaders
-from formup._engine.meeting import together
+from formup._engine.lookahead import Lookahead
 from formup._engine.plan import Plan
-from formup._engine.quorum import Condition
-from formup._engine.removals import with_removals
+from formup._engine.removal.endings import Endings
+from formup._engine.removal.order import with_removals
+from formup._engine.removal.teardown import is_owed, store_ahead, teardown_host, teardown_job
 from formup._engine.results import StoredResults
-from formup._engine.shipments import briefed
-from formup._engine.tally import RunState
-from formup._engine.teardown import is_owed, store_ahead, teardown_host, teardown_job
+from formup._engine.rollout.gatekeeper import Gatekeeper
+from formup._engine.rollout.health import Health, as_applied
+from formup._engine.rollout.leaders import Leaders
+from formup._engine.rollout.quorum import Condition
+from formup._engine.run_state import RunState
 from formup._engine.walk import Walk
 from formup._model.errors import FormupError, InputError, NodeError
 from formup._model.events import Notice, Stopped, UnitFinished
-from formup._model.graph import Expansion, Removal, Unit, UnitKey
-from formup._model.providing import provider_at
+from formup._model.graph import Expansion, Removal, Unit, UnitKey, plan_key
+from formup._model.hosts import HostKind
 from formup._model.records import Spec, UnitRecord, Waited
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Fingerprint, Job, Node, Work
@@ -59,7 +59,7 @@ class Execution:
         # A rollout looks ahead, and must not take an output that is about to change for final.
         self.results.pending.update(plan.units)
         self.walk = Walk(with_removals(plan.blueprint.graph, plan.blueprint, self._snapshot))
-        self._causes = Causes(self.walk, plan.blueprint.family)
+        self._causes = Causes(self.walk, plan.blueprint.conventions.family)
         self._gates = Gatekeeper(
             plan, self._ledger, attempts.listener, self._condition, self._spawn
         )
@@ -70,7 +70,7 @@ class Execution:
         # An attempt that this run has not collected may have its node down at any moment.
         running = {attempt.host for attempt in self._snapshot.open_attempts.values()}
         self._out_of_sight = plan.intent.without | running
-        self._foresight = Foresight(plan, self.walk, self.results, self._snapshot)
+        self._foresight = Lookahead(plan, self.walk, self.results, self._snapshot)
         self._lapses = Lapses(self._ledger, plan.blueprint)
         self._counted: set[str] = set()  # the unreachable nodes that the gates have been told of
 
@@ -121,7 +121,7 @@ class Execution:
         self._running.add(task)
 
     def _visit(self, vertex: Unit | Removal | Expansion) -> None:
-        key = (vertex.key, "") if isinstance(vertex, Expansion) else vertex.key
+        key = plan_key(vertex)
         try:
             if isinstance(vertex, Expansion):
                 if key not in self._plan.left_out:
@@ -155,22 +155,22 @@ class Execution:
         self.results.skipped |= graph.idle
         tasks, marks = (
             {**self.blueprint.tasks, **graph.tasks},
-            {**self.blueprint.marks, **graph.marks},
+            {**self.blueprint.metadata, **graph.metadata},
         )
-        self.blueprint = replace(self.blueprint, tasks=tasks, marks=marks)
+        self.blueprint = replace(self.blueprint, tasks=tasks, metadata=marks)
         vertices = with_removals(graph, self.blueprint, self._snapshot, vertex.key)
         # The plan could not look in here, so nobody has been asked about what ends.
         intent = self._plan.intent
         endings = Endings(self.blueprint, self._snapshot, intent.consent, intent.covers)
         removals = [vertex.key for vertex in vertices if isinstance(vertex, Removal)]
-        if intent.tasks:
+        if not intent.prunes:
             self._plan.left_out.update(key for key in removals if key in self._snapshot.units)
             self._plan.waived.update(removals)
-        for ending in () if intent.tasks else endings.of_removals(removals):
+        for ending in endings.of_removals(removals) if intent.prunes else ():
             raise InputError(ending.message, "apply again, and the plan will tell how to agree")
         self._ledger.remember(self.blueprint)
         self.walk.expand(vertex, vertices)
-        self.walk.done((vertex.key, ""))
+        self.walk.done(vertex.placeholder)
 
     async def _gather_for(
         self, vertex: Unit | Removal | Expansion, key: UnitKey, unknown: NotYetKnown
@@ -196,13 +196,13 @@ class Execution:
         )
         spec = Spec.of(work)
         is_overtaking = vertex.key in self._plan.overtaking and not (record and record.succeeded)
-        if is_overtaking or (intent.tasks and record and record.spec.lapsed == "teardown"):
+        if is_overtaking or (not intent.prunes and record and record.spec.lapsed == "teardown"):
             spec = replace(spec, lapsed="teardown")
         if decision is None:
             if work.passive:
                 self._note(vertex.key, spec, work.job.outputs)
             self._refresh(vertex.key, spec, work)
-            self._tally.unchanged += not (self._tally.has(vertex.key) or work.is_errand)
+            self._tally.unchanged += not (self._tally.has(vertex.key) or work.is_transient)
             self._done(vertex)
             return
         job = work.job
@@ -213,7 +213,7 @@ class Execution:
             job = Job(
                 "idle", {}, job.env, lacking, job.check, None, job.retries, job.delay, job.user
             )
-        parts = [part for part in work.parts.values() if isinstance(part, Fingerprint)]
+        parts = [part for part in work.fingerprints.values() if isinstance(part, Fingerprint)]
         self._launch(vertex, vertex.host, decision, job, spec, parts)
 
     def _refresh(self, key: UnitKey, spec: Spec, work: Work) -> None:
@@ -221,8 +221,8 @@ class Execution:
         record = self._snapshot.units[key]
         if record.spec != spec:
             self._attempts.masker.add(spec.secrets)
-            parts = (part for part in work.parts.values() if isinstance(part, Fingerprint))
-            self._ledger.put_parts(self._attempts.unstored(parts))
+            parts = (part for part in work.fingerprints.values() if isinstance(part, Fingerprint))
+            self._ledger.put_fingerprints(self._attempts.unstored(parts))
             texts = {name: value.data for name, value in record.outputs.items()}
             outputs = self._attempts.classify(texts, spec)
             self._attempts.masker.add(s for value in outputs.values() for s in value.secrets)
@@ -242,7 +242,7 @@ class Execution:
             return
         if not is_owed(record, self.blueprint, self._snapshot):
             self._ledger.drop_unit(vertex.key)
-            self._tally.forgotten += not provider_at(record.node)
+            self._tally.forgotten += not HostKind.of(record.node).holds_resources
             self._done(vertex)
             return
         decision = decide_removal(record, vertex.reason, self._plan.intent)
@@ -266,7 +266,7 @@ class Execution:
         if host in self._tally.unreachable:
             self._failed(vertex)
             return
-        order = Order(
+        order = AttemptRequest(
             vertex.key, self._node(host), decision.action, decision.reason, job, spec, parts
         )
         self._causes.ready(vertex.key)
@@ -280,8 +280,10 @@ class Execution:
         else:
             self._spawn(self._run(vertex, order, False))
 
-    async def _run(self, vertex: Unit | Removal, order: Order, entering: bool) -> None:
-        async with self._turns[order.host.name] if order.host.is_machine else asyncio.Lock():
+    async def _run(self, vertex: Unit | Removal, order: AttemptRequest, entering: bool) -> None:
+        async with (
+            asyncio.Lock() if order.host.kind.runs_side_by_side else self._turns[order.host.name]
+        ):
             if not self._tally.may_start():
                 return
             if order.host.name in self._tally.unreachable:
@@ -294,7 +296,9 @@ class Execution:
                 if order.action == "create":
                     self._lapses.of_predecessors(vertex.host)
                 wanted = functools.partial(self._foresight.job_to_come, vertex.host)
-                order = replace(order, job=briefed(order.job, vertex.key, self._snapshot, wanted))
+                order = replace(
+                    order, job=with_known_files(order.job, vertex.key, self._snapshot, wanted)
+                )
             if vertex.rollout and entering:
                 self._gates.entering(vertex.rollout, vertex.host, self._foresight.is_due)
             self._gates.starting(vertex.host)
@@ -322,9 +326,9 @@ class Execution:
                     store_ahead(self._ledger, group.key, Spec.of(work))
 
     async def _attempt(
-        self, vertex: Unit | Removal, order: Order, waited: list[Waited]
+        self, vertex: Unit | Removal, order: AttemptRequest, waited: list[Waited]
     ) -> UnitFinished | None:
-        if order.action == "delete" and provider_at(order.host.name):
+        if order.action == "delete" and order.host.kind.holds_resources:
             # Once the provider has them back, they may be gone or somebody else's.
             identity = self._attempts.identity
             leavers = (node for node in identity.lent() if node.name not in self.blueprint.nodes)
@@ -345,7 +349,9 @@ class Execution:
         return result
 
     async def _premises_hold(self, vertex: Unit, entering: bool) -> bool:
-        for premise in filter(None, (vertex.premise, vertex.entry_premise if entering else None)):
+        for premise in filter(
+            None, (vertex.leader_check, vertex.entry_leader_check if entering else None)
+        ):
             try:
                 if await self._leaders.holds(premise, vertex.host, self.blueprint):
                     continue

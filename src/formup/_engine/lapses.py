@@ -17,7 +17,7 @@ class Lapses:
         self._ledger = ledger
         self._blueprint = blueprint
         self._left: dict[str, list[UnitKey]] = {}  # by node, the units whose tasks have left
-        for task, node in () if blueprint.replaces_tasks else ledger.snapshot.units:
+        for task, node in () if blueprint.conventions.has_derived_tasks else ledger.snapshot.units:
             if task not in blueprint.tasks and node in blueprint.nodes:
                 self._left.setdefault(node, []).append((task, node))
 

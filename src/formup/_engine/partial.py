@@ -6,7 +6,7 @@ A run is partial with `--limit`, `--without` or `--task`.
 from collections.abc import Collection, Iterable, Iterator
 
 from formup._engine.walk import Walk
-from formup._model.graph import Expansion, Key, Removal, Unit, UnitKey, Vertex
+from formup._model.graph import Expansion, Key, Removal, Unit, UnitKey, Vertex, with_ancestors
 from formup._model.rollout import Rollout
 
 
@@ -22,17 +22,16 @@ def chosen_by(
         if isinstance(unit, Unit) and unit.around:
             for member in (*unit.around.earlier, *unit.around.enclosed):
                 companions.setdefault(member, []).append(unit.key)
-    queue = [key for key in covered if (key if isinstance(key, str) else key[0]) in tasks]
-    chosen = set(queue)
-    for key in queue:
+
+    def needed_by(key: Key) -> list[Key]:
         vertex = graph[key]
         keys = [*vertex.after, *companions.get(key, ())]
         if isinstance(vertex, Unit) and vertex.rollout:
             keys += companions.pop(vertex.rollout, ())
-        unseen = set(keys) - chosen
-        chosen |= unseen
-        queue += unseen
-    return chosen
+        return keys
+
+    named = (key for key in covered if (key if isinstance(key, str) else key[0]) in tasks)
+    return with_ancestors(named, needed_by)
 
 
 class Reach:
@@ -80,11 +79,11 @@ class Reach:
 
 def _ahead_in_rollout(vertex: Unit | Removal, outside: Collection[UnitKey]) -> Iterator[UnitKey]:
     rollout = vertex.rollout
-    if rollout and rollout.primary and rollout.primary in rollout.passages and rollout.order:
+    if rollout and rollout.primary and rollout.primary in rollout.tasks_by_node and rollout.order:
         ahead: Iterable[str] = ()
         if rollout.order == "first" and vertex.host != rollout.primary:
             ahead = [rollout.primary]
         elif rollout.order == "last" and vertex.host == rollout.primary:
-            ahead = rollout.passages
-        keys = ((task, node) for node in ahead for task in rollout.passages[node])
+            ahead = rollout.tasks_by_node
+        keys = ((task, node) for node in ahead for task in rollout.tasks_by_node[node])
         yield from (key for key in keys if key in outside)

@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._engine.around import forecast
 from formup._engine.decide import Decision, Intent, decide, decide_removal
-from formup._engine.endings import Ending, Endings
-from formup._engine.once import is_mark, takes_whole_stack
+from formup._engine.groups import forecast
 from formup._engine.partial import Reach, chosen_by
-from formup._engine.removals import with_removals
-from formup._engine.replacements import successor
+from formup._engine.removal.endings import Ending, Endings
+from formup._engine.removal.once import is_mark, takes_whole_stack
+from formup._engine.removal.order import with_removals
+from formup._engine.removal.replacements import successor
+from formup._engine.removal.teardown import is_owed, teardown_host
 from formup._engine.results import StoredResults
-from formup._engine.teardown import is_owed, teardown_host
 from formup._engine.walk import Walk
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command, Diagnostic, suggest
@@ -23,15 +23,16 @@ from formup._model.graph import (
     Expansion,
     Key,
     Removal,
+    TaskRecord,
     Unit,
     UnitKey,
     Vertex,
     is_within,
     tasks_named,
 )
+from formup._model.hosts import HostKind, is_departed, original_name
 from formup._model.names import fold
-from formup._model.providing import provider_at
-from formup._model.records import GONE, Snapshot, TaskRecord
+from formup._model.records import Snapshot
 from formup._model.rollout import Rollout
 from formup._model.values import NotYetKnown
 from formup._model.work import Node, Work
@@ -40,7 +41,7 @@ from formup._model.work import Node, Work
 class Plan(Struct):
     blueprint: Blueprint
     intent: Intent
-    units: dict[UnitKey, Decision] = {}  # an expansion that has to wait has the node ""
+    units: dict[UnitKey, Decision] = {}  # an expansion that has to wait is under its placeholder
     unchanged: int = 0
     tasks: dict[str, TaskRecord] = {}  # of the expansions that could be looked into
     hosts: dict[str, set[str]] = {}  # the nodes to reach, and whom to become there
@@ -57,14 +58,14 @@ class Plan(Struct):
     skipped: set[UnitKey] = set()
 
     def shown_as(self, task: str, action: str) -> str:
-        return self.blueprint.family(task) + " (teardown)" * (action == "delete")
+        return self.blueprint.conventions.family(task) + " (teardown)" * (action == "delete")
 
     def node(self, name: str, snapshot: Snapshot) -> Node:
         """As the file has it or, once it has left, as the state remembers it."""
         return self.blueprint.nodes.get(name) or snapshot.node(name)
 
     def keys_in(self, rollout: Rollout, node: str) -> list[UnitKey]:
-        return [(task, node) for task in rollout.passages[node]]
+        return [(task, node) for task in rollout.tasks_by_node[node]]
 
     def leaves_out(self, rollout: Rollout, node: str) -> bool:
         """Whether the node does not get through the rollout in this run, whatever happens."""
@@ -153,12 +154,12 @@ class _Planner:
             self._walk.done(vertex.key)
         self._plan.vertices, self._plan.skipped = self._vertices, self._results.skipped
         self._find_rerouted()
-        covers = (lambda node: False) if self._intent.tasks else self._intent.covers
+        covers = self._intent.covers if self._intent.prunes else lambda node: False
         endings = Endings(self._blueprint, self._snapshot, self._intent.consent, covers)
         self._plan.endings = endings.of_removals(self._removed)
         for key, attempt in self._snapshot.open_attempts.items():
             reason = "started by an earlier run; its result is collected first"
-            if provider_at(attempt.host):
+            if not HostKind.of(attempt.host).has_journal:
                 reason = "an earlier run was cut short in it"
             is_collected = self._intent.collects(attempt)
             self._plan.units.pop(key, None)
@@ -202,7 +203,7 @@ class _Planner:
         option = (
             "--limit" if intent.limit is not None else "--without" if intent.without else "--task"
         )
-        if self._blueprint.prelude:
+        if self._blueprint.provision_stage:
             message = (
                 f"{option}: which nodes there are depends on machines that have yet to be made"
             )
@@ -220,7 +221,7 @@ class _Planner:
         for task, other, nodes in reach.unmet(plan.units, outside):
             message = f"{task} waits for {other} on {fold(nodes)}, which has yet to run"
             if any((other, node) in outside for node in nodes):
-                listed = ",".join(sorted(node.removesuffix(GONE) for node in nodes))
+                listed = ",".join(sorted(original_name(node) for node in nodes))
                 waive = Command("to go on without that", ("--without", f"L@{listed}"))
                 remedy = "widen the limit, or apply that part first"
                 self._refuse([Diagnostic(f"--limit: {message}", None, remedy, commands=(waive,))])
@@ -236,7 +237,7 @@ class _Planner:
             return True
         is_sole, host = isinstance(vertex, Unit) and vertex.is_sole, vertex.host
         if isinstance(vertex, Removal):
-            if intent.tasks or host in intent.without or self._is_spared(vertex):
+            if not intent.prunes or host in intent.without or self._is_spared(vertex):
                 self._plan.waived.add(vertex.key)
                 return False
             record = self._snapshot.units.get(vertex.key)
@@ -262,9 +263,11 @@ class _Planner:
             graph = vertex.expand(self._results)
         except NotYetKnown as unknown:
             is_taken = self._chosen is None or vertex.key in self._chosen
-            (self._plan.units if is_taken else self.left_out)[vertex.key, ""] = _undecided(unknown)
+            (self._plan.units if is_taken else self.left_out)[vertex.placeholder] = _undecided(
+                unknown
+            )
             self._want(unknown.facts_of if is_taken else frozenset())
-            self._results.pending.add((vertex.key, ""))
+            self._results.pending.add(vertex.placeholder)
         except InputError as error:
             self._refuse(error.diagnostics)
         else:
@@ -291,7 +294,7 @@ class _Planner:
             if live in self._plan.units and self._plan.units[live].action == "create":
                 self._add(vertex, Decision("delete", vertex.reason), is_taken=is_taken)
             return
-        if provider_at(record.node) and not record.spec.teardown:
+        if HostKind.of(record.node).holds_resources and not record.spec.teardown:
             return  # Nothing is deleted, so the plan must not say so.
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         self._add(vertex, decision, is_taken=is_taken)
@@ -333,7 +336,7 @@ class _Planner:
         elif key in self._snapshot.open_attempts:
             self._results.pending.update([] if is_waived else [key])
         else:
-            self._plan.unchanged += is_taken and not work.is_errand
+            self._plan.unchanged += is_taken and not work.is_transient
             if key not in self._snapshot.units:
                 self._results.skipped.add(key)
 
@@ -349,13 +352,13 @@ class _Planner:
 
     def _overtake(self, unit: Unit, teardown: Removal) -> None:
         """A unit is to run ahead of a teardown for its node, which a partial run leaves out."""
-        if teardown.host.endswith(GONE):
+        if is_departed(teardown.host):
             # It would take the new machine for the old, and remove a live member.
             message = f"{teardown.key[0]} has yet to be torn down for the old {unit.host}"
             message += ", which must come before anything runs on the new one"
             remedy = "apply without --task, and with that task's primary"
             self._refuse([Diagnostic(message, None, remedy)])
-        elif self._intent.tasks:
+        elif not self._intent.prunes:
             self._plan.overtaking.add(unit.key)
 
     def _decide(self, unit: Unit, work: Work) -> Decision | None:

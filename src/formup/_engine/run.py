@@ -5,18 +5,19 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from formup._engine.attempts import Attempts
+from formup._engine.concurrency import together
 from formup._engine.decide import Intent
+from formup._engine.dispatch.attempts import Attempts
 from formup._engine.drift import find_drift
-from formup._engine.endings import Ending, Endings
 from formup._engine.execution import Execution
-from formup._engine.health import Health
-from formup._engine.leaders import Leaders
-from formup._engine.meeting import Meeting, together
-from formup._engine.once import takes_whole_stack
+from formup._engine.identity.verifier import NodeVerifier
 from formup._engine.plan import Plan, make_plan
+from formup._engine.removal.endings import Ending, Endings
+from formup._engine.removal.once import takes_whole_stack
 from formup._engine.results import StoredResults
-from formup._engine.tally import RunState
+from formup._engine.rollout.health import Health
+from formup._engine.rollout.leaders import Leaders
+from formup._engine.run_state import RunState
 from formup._model.errors import FormupError, InputError, NodeError, SiteError
 from formup._model.graph import Removal, Unit
 from formup._model.names import natural
@@ -66,7 +67,7 @@ class Run:
         self._ledger = attempts.ledger
         self._snapshot = attempts.ledger.snapshot
         self._tally = tally
-        self._meeting = Meeting(
+        self._meeting = NodeVerifier(
             self._ledger, attempts.identity, attempts.listener, self._may_replace
         )
         self._leaders = Leaders(attempts, self._node, self._meeting.silent, plan.intent.without)
@@ -127,7 +128,9 @@ class Run:
         """One that arrives while another leaves may be the same machine, also outside a limit."""
         nodes = self.plan.blueprint.nodes
         if any(map(self.plan.intent.covers, self._meeting.leavers(nodes))):
-            worked = {node for _, node in self._snapshot.units} | self._snapshot.veterans.keys()
+            worked = {
+                node for _, node in self._snapshot.units
+            } | self._snapshot.established_nodes.keys()
             arrivals = [
                 name
                 for name, node in nodes.items()
@@ -172,7 +175,7 @@ class Run:
             known.node
             for name, known in snapshot.nodes.items()
             if name not in plan.blueprint.nodes and known.machine and plan.intent.covers(name)
-            if known.node.is_machine and not known.node.origin and name not in owing
+            if known.node.kind.is_machine and not known.node.origin and name not in owing
         ]
         await together(map(self._attempts.identity.let_go, leavers))
 
@@ -190,7 +193,7 @@ class Run:
             self._approval.begin(
                 is_ssh_config_proven=self._attempts.identity.is_ssh_config_proven()
             )
-            if prelude := self.plan.blueprint.prelude:
+            if prelude := self.plan.blueprint.provision_stage:
                 if (preludes := preludes + 1) > _MOST_PRELUDES:
                     raise FormupError("the machines keep changing", "apply again once they do not")
                 await self._carry_out(make_plan(prelude, self._snapshot, self.plan.intent))
@@ -311,7 +314,7 @@ class Run:
         """One that has moved may have no work, and still its new name must lead to its folder."""
         moved = self._meeting.accepted.intersection(self._snapshot.move.nodes.values())
         nodes = map(self._node, dict.fromkeys([*self.plan.hosts, *moved]))
-        await self._on_each((n for n in nodes if n.is_machine), self._attempts.identity.claim)
+        await self._on_each((n for n in nodes if n.kind.is_machine), self._attempts.identity.claim)
 
     async def _probe(self) -> bool:
         """Ask for the leaders that matter to the plan. Return whether that has changed it."""
@@ -389,7 +392,7 @@ class Run:
         listed = self.plan.blueprint.nodes
         for name in sorted(errors, key=natural):
             error, remedies = errors[name], [errors[name].remedy]
-            if self._node(name).is_machine and not isinstance(error, SiteError):
+            if self._node(name).kind.is_machine and not isinstance(error, SiteError):
                 if listed and name not in listed:
                     remedies = [f"if it is gone for good: formup forget {name}"]
                 elif self._is_applying:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-from formup._model.graph import Barrier, Expansion, Key, Removal, Unit, Vertex
+from formup._model.graph import Barrier, Expansion, Key, Removal, Unit, Vertex, with_ancestors
 from formup._model.records import Waited
 
 
@@ -59,12 +59,12 @@ class Walk:
 
     def awaited(self, keys: Iterable[Key]) -> set[Key]:
         """All that these still wait for, directly or not."""
-        found: set[Key] = set()
-        for key in (queue := [key for key in keys if key in self._vertices]):
-            unseen = {k for k in self._vertices[key].after if k not in self._done} - found
-            found |= unseen
-            queue += unseen & self._vertices.keys()
-        return found
+
+        def missing(key: Key) -> Iterable[Key]:
+            after = self._vertices[key].after if key in self._vertices else ()
+            return (other for other in after if other not in self._done)
+
+        return with_ancestors((other for key in keys for other in missing(key)), missing)
 
     def expand(self, expansion: Expansion, vertices: tuple[Vertex, ...]) -> None:
         """From here on the expansion is a barrier behind its subgraph."""

@@ -15,9 +15,18 @@ from formup._heat.resources.groups import ResourceGroup
 from formup._heat.resources.wait_conditions import WaitCondition
 from formup._model.blueprint import Listed
 from formup._model.errors import InputError
-from formup._model.graph import Barrier, Expansion, Graph, Key, Results, Unit, UnitKey, Vertex
-from formup._model.records import TaskRecord
-from formup._model.signals import SIGNALS
+from formup._model.graph import (
+    Barrier,
+    Expansion,
+    Graph,
+    Key,
+    Results,
+    TaskRecord,
+    Unit,
+    UnitKey,
+    Vertex,
+)
+from formup._model.hosts import SIGNALS_HOST
 from formup._model.values import NotYetKnown
 from formup._model.work import Work
 
@@ -47,7 +56,7 @@ class GraphBuilder:
         return Graph(
             tuple(vertex for _, vertex in sorted(self._vertices, key=lambda pair: pair[0])),
             tasks={path: self._record(path, rank) for rank, path in enumerate(ranked)},
-            marks=dict(self._context.marks),
+            metadata=dict(self._context.metadata),
         )
 
     def _record(self, path: str, rank: int) -> TaskRecord:
@@ -130,8 +139,8 @@ class GraphBuilder:
         def resolve(node: str, results: Results) -> Work:
             return condition.work(self._context.evaluation(results))
 
-        key = (condition.path, SIGNALS.name)
-        unit = Unit(key, tuple(filter(None, [start.key])), resolve, SIGNALS.name)
+        key = (condition.path, SIGNALS_HOST)
+        unit = Unit(key, tuple(filter(None, [start.key])), resolve, SIGNALS_HOST)
         self._vertices.append((condition.path, unit))
         self._depths[condition.path] = start.depth
         return Prerequisites(key, start.depth + 1, start.silent)

@@ -47,7 +47,11 @@ class DeploymentWorkBuilder:
         except NotYetKnown as unknown:
             # What cannot be told yet must not pass for having been removed.
             before = dict.fromkeys(self._record.spec.parts if self._record else (), unknown)
-            return Work(Job("heat", {}, user=self._host.user), before | self._parts, unknown)
+            return Work(
+                job=Job("heat", {}, user=self._host.user),
+                fingerprints=before | self._parts,
+                unknown=unknown,
+            )
         return self._whole(config, inputs)
 
     def _whole(self, config: ResolvedConfig, inputs: list[dict[str, Any]]) -> Work:
@@ -72,8 +76,8 @@ class DeploymentWorkBuilder:
             return Teardown(self._job(steps, (), 0)) if steps and not is_retained else None
 
         return Work(
-            self._job(cleaning + steps, (REPLY,), self._pause),
-            self._parts,
+            job=self._job(cleaning + steps, (REPLY,), self._pause),
+            fingerprints=self._parts,
             teardown=teardown(last),
             when_replaced=None if leftovers else teardown(deletion),
             secrets=frozenset(self._secrets),

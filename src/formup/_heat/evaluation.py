@@ -47,7 +47,7 @@ class CompileContext:
         self.listed: dict[str, Listed] = {}  # by path
         self.groups: set[str] = set()  # the paths of the resources that have members
         self.labels = snapshot.task_labels()
-        self.marks: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
         self.randoms = RandomValues(environment.random_strings, snapshot.generated)
         self.resource_count = 0
         self.constants: dict[Hashable, Any] = {}  # the values that no deployment has a part in

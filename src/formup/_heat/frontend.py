@@ -22,11 +22,11 @@ from formup._heat.resources.base import OwnerStack
 from formup._heat.resources.catalogue import make_resource
 from formup._heat.resources.deployments import REPLY
 from formup._heat.stack import HeatStack
-from formup._model.blueprint import Blueprint
+from formup._model.blueprint import Blueprint, Conventions, Pruning
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._model.graph import Results
-from formup._model.kept import ASSIGNED, OF_THE_FILE, Keeper, Offer
+from formup._model.kept import ASSIGNED, OF_THE_FILE, KeptResolver, Offer
 from formup._model.records import Snapshot
 from formup._model.secrecy import UNSEEN, UNSEEN_TEXT, judged, secret
 from formup._model.values import NotYetKnown, Value, as_text
@@ -42,7 +42,7 @@ class HeatInputs(Struct, frozen=True):
     assignments: Mapping[str, Any]
     tree: JinjaTree | None
     is_submitted: bool
-    keeper: Keeper
+    keeper: KeptResolver
 
 
 class HeatTemplate:
@@ -76,7 +76,7 @@ class HeatTemplate:
         ]
         return Offer(OF_THE_FILE, values[0] if len(values) == 1 else values)
 
-    def _with_kept(self, assignments: Mapping[str, Any], keeper: Keeper) -> dict[str, Any]:
+    def _with_kept(self, assignments: Mapping[str, Any], keeper: KeptResolver) -> dict[str, Any]:
         values, keeper.declared = dict(assignments), dict.fromkeys(self.defaults, ())
         for name, default in self.defaults.items():
             offers = [Offer(ASSIGNED, values[name]), default] if name in values else [default]
@@ -113,7 +113,7 @@ class HeatTemplate:
         maker: HostFactory | None,
     ) -> Blueprint:
         """Despite mistakes there is a blueprint, so that planning it can find the rest of them."""
-        bindings = ServerBindings(hosts, snapshot.marks, maker)
+        bindings = ServerBindings(hosts, snapshot.metadata, maker)
         while True:
             found = Diagnostics()
             context = CompileContext(
@@ -152,20 +152,22 @@ class HeatTemplate:
         if not (context.diagnostics.errors or self._diagnostics.errors):
             self._check_random_strings(context)
         return Blueprint(
-            graph,
-            {name: host.node for name, host in context.bindings.hosts.items()},
-            graph.tasks,
+            graph=graph,
+            nodes={name: host.node for name, host in context.bindings.hosts.items()},
+            tasks=graph.tasks,
             generated=context.randoms.generated,
-            made_from=context.randoms.origins(),
             outputs=outputs,
             secrets=frozenset(context.secrets.texts),
-            marks=graph.marks,
-            removes_last=True,
+            metadata=graph.metadata,
+            pruning=Pruning(comes_last=True),
             outline=functools.partial(outline, stack, tuple(graph.tasks)),
-            family=context.path_pattern,
-            absence=lambda task, node: "it is for another server",
-            replaces_tasks=True,
-            assumed_outputs=lambda given: {REPLY: json.dumps(given)},
+            conventions=Conventions(
+                made_from=context.randoms.origins(),
+                family=context.path_pattern,
+                absence=lambda task, node: "it is for another server",
+                has_derived_tasks=True,
+                assumed_outputs=lambda given: {REPLY: json.dumps(given)},
+            ),
         )
 
     def _check_random_strings(self, context: CompileContext) -> None:
@@ -188,8 +190,8 @@ class HeatTemplate:
                 mark = context.digest(
                     stack.parameter(context.offline, name), keyed=parameter.hidden
                 )
-                context.marks[f"parameter {name}"] = mark
-                if context.snapshot.marks.get(f"parameter {name}", mark) != mark:
+                context.metadata[f"parameter {name}"] = mark
+                if context.snapshot.metadata.get(f"parameter {name}", mark) != mark:
                     message = f"parameter '{name}' is immutable, and has changed"
                     context.diagnostics.error(message, parameter.place, "give it its earlier value")
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from formup._model.graph import Graph, Results, UnitKey
+from formup._model.graph import Graph, Results, TaskRecord, UnitKey
 from formup._model.moves import Formers
-from formup._model.records import TaskRecord
 from formup._model.rollout import Probe, Rollout
 from formup._model.values import Value
 from formup._model.work import Job, Node
@@ -45,43 +44,72 @@ class Outline(Struct, frozen=True):
     tasks: tuple[str, ...] = ()
 
 
-class Blueprint(Struct, frozen=True):
-    """A stack as it should be. The empty one stands for `destroy`."""
+class Pruning(Struct, frozen=True, kw_only=True):
+    """What a run does about the stored units that its graph lacks. By default it tears all down."""
 
-    graph: Graph = Graph()
-    nodes: Mapping[str, Node] = {}
-    tasks: Mapping[str, TaskRecord] = {}
-    primaries: Mapping[str, str] = {}
-    probes: Mapping[str, Probe] = {}  # by scope
-    facts_wanted: frozenset[str] = frozenset()  # without them, this is a guess
-    generated: Mapping[str, str] = {}
-    outputs: Mapping[str, Callable[[Results], Value]] = {}
-    secrets: frozenset[str] = frozenset()
-    keeps_once: bool = False  # a rollback, which tears down nothing that has run once
-    marks: Mapping[str, Any] = {}
-    removes_last: bool = False  # teardowns come after all else, also on nodes that stay
-    expected: frozenset[str] = frozenset()  # nodes that stand for machines that have yet to be made
-    # What runs in place of all this, which is a forecast. Then a new survey and plan are made.
-    prelude: "Blueprint | None" = None
-    outline: Callable[[], Outline] = Outline
-    family: Callable[[str], str] = str  # the name under which a task is shown with its like
+    only_on: frozenset[str] | None = None  # if set, those of any other host are left alone
+    spares_once: bool = False  # what has run once is not torn down, even if it has a teardown
+    keeps_protection: bool = False  # a protected task stays so, though the blueprint lacks that
+    comes_last: bool = False  # teardowns come after all else, also on nodes that stay
+
+    def covers(self, host: str) -> bool:
+        """Return whether the run tears down what the graph lacks on a host."""
+        return self.only_on is None or host in self.only_on
+
+
+class Conventions(Struct, frozen=True, kw_only=True):
+    """How a front end names and treats its tasks. The defaults suit tasks that a file lists."""
+
+    # The tasks are derived from resources. Giving one another node is the way to replace it, and
+    # one that the blueprint lacks need not have left, since they come in as expansions run.
+    has_derived_tasks: bool = False
+    family: Callable[[str], str] = str  # gives the name under which a task is shown with its like
     absence: Callable[[str, str], str] = lambda task, node: "it is not for this node"
-    roles: Mapping[str, tuple[str, ...]] = {}
-    shrinks: Mapping[str, Shrink] = {}  # by role
-    rollouts: Mapping[str, Rollout] = {}  # by name, also those whose units are all skipped
-    # For the tasks whose check tells a quorum's health: that check on a node, skipped or not.
-    audits: Mapping[str, Callable[[str, Results], Job | None]] = {}
-    once: tuple[str, ...] = ()  # the tasks that run once
-    # Done for the primary or for the others, on nodes that are on the other side now.
-    displaced: frozenset[UnitKey] = frozenset()
-    formers: Formers = Formers()
-    replaces_tasks: bool = False  # giving a task another node is the way to replace it
-    unlabelled: Callable[[str], str] = str  # a part's name, without any task's label in it
-    # The outputs of a unit that is taken as done, from those that the operator has given for it.
+    unlabelled: Callable[[str], str] = str  # takes any task's label out of a fingerprint's name
+    # Gives the outputs of a unit that is taken as done, from those that the operator has given.
     assumed_outputs: Callable[[dict[str, str]], dict[str, str]] = dict
     # For a generated value that users do not know by its name: the values that are made from it.
     made_from: Mapping[str, Sequence[str]] = {}
 
+
+class Blueprint(Struct, frozen=True, kw_only=True):
+    """A stack as it should be. The empty one stands for `destroy`."""
+
+    # What there is to run, and where.
+    graph: Graph = Graph()
+    nodes: Mapping[str, Node] = {}
+    tasks: Mapping[str, TaskRecord] = {}
+    roles: Mapping[str, tuple[str, ...]] = {}
+    once: tuple[str, ...] = ()  # the tasks that run once
+    formers: Formers = Formers()
+    pruning: Pruning = Pruning()
+
+    # Who leads, and who may be taken out of service.
+    primaries: Mapping[str, str] = {}  # by scope
+    probes: Mapping[str, Probe] = {}  # by scope
+    # Units that were done for the primary or for the others, on nodes that have changed sides.
+    displaced: frozenset[UnitKey] = frozenset()
+    rollouts: Mapping[str, Rollout] = {}  # by name, also those whose units are all skipped
+    # For the tasks whose check tells a quorum's health: that check on a node, skipped or not.
+    audits: Mapping[str, Callable[[str, Results], Job | None]] = {}
+
+    # What the state is to keep besides the units.
+    outputs: Mapping[str, Callable[[Results], Value]] = {}
+    generated: Mapping[str, str] = {}  # the values of parameters that formup has made up
+    metadata: Mapping[str, Any] = {}  # as in `Snapshot.metadata`. A value may be `Tentative`.
+    secrets: frozenset[str] = frozenset()  # all that the front end has met
+
+    # What is not settled yet.
+    facts_wanted: frozenset[str] = frozenset()  # nodes, without whose facts all this is a guess
+    expected: frozenset[str] = frozenset()  # nodes that stand for machines that have yet to be made
+    shrinks: Mapping[str, Shrink] = {}  # by role
+    # If set, only this runs, and the rest is a forecast. Then the run discovers and plans anew.
+    provision_stage: "Blueprint | None" = None
+
+    conventions: Conventions = Conventions()
+    outline: Callable[[], Outline] = Outline
+
     @property
     def is_empty(self) -> bool:
-        return not (self.nodes or self.outputs or self.generated or self.marks)
+        """Whether nothing of the stack is to remain."""
+        return not (self.nodes or self.outputs or self.generated or self.metadata)

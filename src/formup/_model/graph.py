@@ -1,18 +1,16 @@
 """The graph that every front end compiles to. It knows no file format."""
 
+import enum
 import fnmatch
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from formup._model.rollout import LeaderCheck, Rollout
 from formup._model.values import Value
 from formup._model.work import Work
-
-if TYPE_CHECKING:
-    from formup._model.records import TaskRecord
 
 UnitKey: TypeAlias = tuple[str, str]  # task, node
 Key: TypeAlias = UnitKey | str
@@ -26,6 +24,42 @@ class Results(Protocol):
 
     def outputs(self, task: str, node: str) -> Mapping[str, Value] | None:
         """None if the unit was skipped. Raises NotYetKnown if it has yet to run."""
+
+
+class Phase(enum.Enum):
+    """The part of a run that a unit belongs to. They come in this order.
+
+    Teardowns go through them in reverse, from the state alone. The state has one number for a
+    task's place, `TaskRecord.step`, so each phase has a range of steps that starts at its value.
+    """
+
+    PROVISION = -(10**9)  # makes machines, and what they need
+    CONFIGURE = 0  # the tasks on nodes
+    PUBLISH = 10**9  # puts configured machines into service
+    RETIRE = 2 * 10**9  # deletes the machines that those have replaced
+
+    @property
+    def follows_teardowns(self) -> bool:
+        """Whether its units also wait for the teardowns on nodes. Nothing waits for such a unit."""
+        return self is Phase.RETIRE
+
+    def stored_step(self, step: int) -> int:
+        """Return the `TaskRecord.step` for a step within this phase."""
+        return self.value + step
+
+
+class TaskRecord(Struct, frozen=True, omit_defaults=True):
+    """A task's place in the order, kept so that teardown can reverse it without the file."""
+
+    step: int
+    rank: int
+    after: tuple[str, ...] = ()  # tasks that it waits for on other nodes
+    scope: str = ""  # whose primary is its own
+    rollout: str = ""  # the one that it is part of
+    window: int | None = None  # that rollout's narrowest
+    pools: dict[str, str] = {}  # by node, if it has several
+    label: str = ""  # the name that nodes keep its things under, if not its own
+    protect: bool = False
 
 
 class Barrier(Struct, frozen=True):
@@ -56,9 +90,9 @@ class Unit(Struct, frozen=True):
     resolve: Callable[[str, Results], Work | None]
     host: str  # where it runs: the key's node, unless it ran once on an earlier primary
     rollout: Rollout | None = None
-    premise: LeaderCheck | None = None
-    entry_premise: LeaderCheck | None = None  # checked only if the unit takes its node's place
-    last: bool = False  # it also waits for the teardowns on nodes, and nothing waits for it
+    leader_check: LeaderCheck | None = None
+    entry_leader_check: LeaderCheck | None = None  # checked only if the unit takes its node's place
+    phase: Phase = Phase.CONFIGURE
     is_sole: bool = False  # it does its work for all nodes, so no other unit can stand in for it
     around: Around | None = None
     undone_by: tuple[UnitKey, ...] = ()  # the units of its groups that have a teardown
@@ -89,6 +123,17 @@ class Expansion(Struct, frozen=True):
     after: tuple[Key, ...]
     expand: Callable[[Results], "Graph"]
 
+    @property
+    def placeholder(self) -> UnitKey:
+        """The key under which plans and events show it, while its nodes are not known."""
+        return (self.key, "")
+
+
+def vertex_key(key: UnitKey) -> Key:
+    """Return the key in the graph for one in a plan, which may be an expansion's placeholder."""
+    task, node = key
+    return key if node else task
+
 
 def is_within(task: str, expansion: str) -> bool:
     return task == expansion or task.startswith(f"{expansion}/")
@@ -113,8 +158,24 @@ class Graph(Struct, frozen=True):
     vertices: tuple[Vertex, ...] = ()
     idle: frozenset[UnitKey] = frozenset()
     # What an expansion adds to the blueprint's own.
-    tasks: Mapping[str, "TaskRecord"] = {}
-    marks: Mapping[str, Any] = {}
+    tasks: Mapping[str, TaskRecord] = {}
+    metadata: Mapping[str, Any] = {}
+
+
+def plan_key(vertex: Unit | Removal | Expansion) -> UnitKey:
+    """Return the key under which a plan has a vertex. `vertex_key` leads back."""
+    return vertex.placeholder if isinstance(vertex, Expansion) else vertex.key
+
+
+def with_ancestors(start: Iterable[_T], parents: Callable[[_T], Iterable[_T]]) -> set[_T]:
+    """Return these keys, and all that `parents` leads to from them. It is asked once for each."""
+    queue = list(dict.fromkeys(start))
+    found = set(queue)
+    for key in queue:
+        unseen = set(parents(key)) - found
+        found |= unseen
+        queue += unseen
+    return found
 
 
 def shortest_cycles(edges: Mapping[_T, Iterable[_T]]) -> list[list[_T]]:

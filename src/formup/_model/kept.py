@@ -70,7 +70,7 @@ def predecessor(
     return next((old for old in names if old in stored), None)
 
 
-class Keeper:
+class KeptResolver:
     """Decides for each parameter whether its kept value holds, and collects those to keep next."""
 
     def __init__(self, earlier: Kept, reset: Collection[str], files: Sequence[str] = ()) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from formup._model.signals import SIGNALS
+from formup._model.hosts import provider_host
 from formup._model.work import Job, Node
 
 # A stack's mark of this name and a provider's holds what that provider is asked in a survey.
@@ -20,18 +20,9 @@ MACHINES_MARK = "machines "
 ATTRIBUTES = "attributes"
 
 
-def host_of(provider: str) -> Node:
-    """No real node can have such a name."""
-    return Node(f"({provider})", "", "provider")
-
-
 def key_of(provider: str, resource: str) -> tuple[str, str]:
     """That of the resource's unit."""
-    return (resource, host_of(provider).name)
-
-
-def provider_at(host: str) -> str | None:
-    return host[1:-1] if host.startswith("(") and host != SIGNALS.name else None
+    return (resource, provider_host(provider))
 
 
 def questions_in(marks: Mapping[str, Any]) -> dict[str, Any]:

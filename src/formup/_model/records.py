@@ -4,12 +4,12 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from formup._model.graph import UnitKey
+from formup._model.graph import TaskRecord, UnitKey
+from formup._model.hosts import HostKind
 from formup._model.masking import NOT_SHOWN
 from formup._model.moves import Labels, Move, past_names
-from formup._model.providing import Discovery, host_of, provider_at
+from formup._model.providing import Discovery
 from formup._model.secrecy import UNSEEN
-from formup._model.signals import SIGNALS
 from formup._model.values import Value
 from formup._model.work import Action, Fingerprint, Job, Machine, Node, Teardown, Work
 
@@ -21,19 +21,15 @@ EntryKind: TypeAlias = Literal[
     "roles",
     "primaries",
     "leaders",
-    "passages",
+    "slots",
     "generated",
-    "veterans",
-    "marks",
+    "established_nodes",
+    "metadata",
     "moves",
     "unproven",
     "healthy",
     "probed",
 ]
-
-# No node can have this in its name, so what is kept under it belongs to one that has left.
-GONE = "~old"
-
 
 # What may have undone a unit's work, or is yet to: another node's being the primary, a teardown
 # that it has run ahead of, the teardown of its group, or a task that has taken its place.
@@ -59,7 +55,9 @@ class Spec(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
-        parts = {name: part for name, part in work.parts.items() if isinstance(part, Fingerprint)}
+        parts = {
+            name: part for name, part in work.fingerprints.items() if isinstance(part, Fingerprint)
+        }
         keyed = (name for name, part in parts.items() if part.is_keyed or part.shown == NOT_SHOWN)
         return cls(
             {name: part.digest for name, part in parts.items()},
@@ -80,7 +78,9 @@ class Spec(Struct, frozen=True, omit_defaults=True):
         return stored == part.digest or stored in part.digests(keyed=self.may_be_keyed(name))
 
     def has_parts_of(self, work: Work) -> bool:
-        parts = {name: part for name, part in work.parts.items() if isinstance(part, Fingerprint)}
+        parts = {
+            name: part for name, part in work.fingerprints.items() if isinstance(part, Fingerprint)
+        }
         return parts.keys() == self.parts.keys() and all(map(self.has, parts, parts.values()))
 
     def may_be_keyed(self, name: str) -> bool:
@@ -178,20 +178,6 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
         return bool(self.machine) and self.node.transport == "ssh" and not self.node.origin
 
 
-class TaskRecord(Struct, frozen=True, omit_defaults=True):
-    """A task's place in the order, kept so that teardown can reverse it without the file."""
-
-    step: int
-    rank: int
-    after: tuple[str, ...] = ()  # tasks that it waits for on other nodes
-    scope: str = ""  # whose primary is its own
-    rollout: str = ""  # the one that it is part of
-    window: int | None = None  # that rollout's narrowest
-    pools: dict[str, str] = {}  # by node, if it has several
-    label: str = ""  # the name that nodes keep its things under, if not its own
-    protect: bool = False
-
-
 class RolloutSlot(Struct, frozen=True):
     """A node's place in a rollout, from its first unit there until its last is done."""
 
@@ -217,7 +203,7 @@ class Snapshot(Struct):
     lacks_key: bool = False  # and this command does without: it can plan, and no more
     server_url: str = ""  # where nodes reach `formup serve`, once that has run on this state
     server_ca: str = ""  # and what they trust there
-    surveys: dict[str, Discovery] = {}  # by provider
+    discoveries: dict[str, Discovery] = {}  # by provider
     units: dict[UnitKey, UnitRecord] = {}
     open_attempts: dict[UnitKey, Attempt] = {}
     nodes: dict[str, NodeRecord] = {}
@@ -226,10 +212,10 @@ class Snapshot(Struct):
     roles: dict[str, tuple[str, ...]] = {}  # with the nodes that have yet to finish leaving
     primaries: dict[str, str] = {}  # scope to node
     leaders: dict[str, str] = {}  # scope to the node that a probe found last
-    passages: dict[str, RolloutSlot] = {}
+    slots: dict[str, RolloutSlot] = {}
     generated: dict[str, str] = {}
-    veterans: dict[str, bool] = {}  # nodes that were there when an apply ended well
-    marks: dict[str, Any] = {}  # what a front end has to remember, under names of its own
+    established_nodes: dict[str, bool] = {}  # nodes that were there when an apply ended well
+    metadata: dict[str, Any] = {}  # what a front end has to remember, under names of its own
     moves: dict[str, Move] = {}  # by the number of the run that made each
     unproven: dict[str, str] = {}  # `once` tasks that may have run or not, with the reason
     healthy: dict[str, bool] = {}  # by `health_key`: the check has passed before the unit ever ran
@@ -259,11 +245,9 @@ class Snapshot(Struct):
 
     def is_lent(self, node: Node) -> bool:
         """Whether it is a provider's machine that may live on once it is given back."""
-        survey = self.surveys.get(node.origin.provider) if node.origin else None
+        survey = self.discoveries.get(node.origin.provider) if node.origin else None
         return bool(survey and survey.lends)
 
     def node(self, name: str) -> Node:
         """As it is remembered. A host that is no machine needs no record."""
-        if provider := provider_at(name):
-            return host_of(provider)
-        return SIGNALS if name == SIGNALS.name else self.nodes[name].node
+        return self.nodes[name].node if HostKind.of(name).is_machine else Node.virtual(name)

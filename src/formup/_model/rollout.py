@@ -19,7 +19,7 @@ class Rollout(Struct, frozen=True, eq=False):
     """
 
     name: str
-    passages: Mapping[str, tuple[str, ...]]  # the tasks of each node, in order
+    tasks_by_node: Mapping[str, tuple[str, ...]]  # the tasks of each node, in order
     pools: Mapping[str, str]  # of every member, also of those that have no passage
     windows: Mapping[str, int] = {}  # by pool; one that is missing is unbounded
     quorum: str | None = None  # the task whose check tells whether a member is healthy

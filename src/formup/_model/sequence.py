@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from formup._model.graph import Barrier, Key, UnitKey
-from formup._model.records import TaskRecord
+from formup._model.graph import Barrier, Key, TaskRecord, UnitKey
 
 
 class Sequence:

@@ -5,10 +5,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from formup._model.work import Node
-
-# Where the units run that only wait for signals. No real node can have this name.
-SIGNALS = Node("(signals)", "", "signals")
 # A stack's mark of this name and a handle's path holds that handle.
 HANDLE_MARK = "handle "
 # A signal is to outlast a restart of the server.

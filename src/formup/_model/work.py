@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from formup._model.hosts import HostKind
 from formup._model.values import NotYetKnown, Value, as_text
 
 # Linux refuses to start a program that has a longer variable.
@@ -49,6 +50,11 @@ class Node(Struct, frozen=True, omit_defaults=True):
     site: str | None = None  # whose workers reach it
     folder: str | None = None  # the name that it keeps the stack's files under, if not its own
 
+    @classmethod
+    def virtual(cls, name: str) -> "Node":
+        """Return the entry of a host that is no machine. It has no address, and is never stored."""
+        return cls(name, "", "provider" if HostKind.of(name) is HostKind.PROVIDER else "signals")
+
     @property
     def label(self) -> str:
         return self.folder or self.name
@@ -62,9 +68,9 @@ class Node(Struct, frozen=True, omit_defaults=True):
         return {"FORMUP_NODE": self.name, "FORMUP_ADDRESS": self.address}
 
     @property
-    def is_machine(self) -> bool:
-        """If not, it is only a name under which units run side by side."""
-        return self.transport not in ("signals", "provider")
+    def kind(self) -> HostKind:
+        """Which kind of host it is."""
+        return HostKind.of(self.name)
 
     @property
     def route(self) -> tuple[object, ...]:
@@ -192,11 +198,11 @@ class Fingerprint(Struct, frozen=True):
             yield self.digester(self.text.encode(errors="replace"), not self.is_keyed)
 
 
-class Work(Struct, frozen=True):
+class Work(Struct, frozen=True, kw_only=True):
     """A unit with its expressions resolved. While planning, some may not be known yet."""
 
     job: Job
-    parts: dict[str, Fingerprint | NotYetKnown]
+    fingerprints: dict[str, Fingerprint | NotYetKnown]
     unknown: NotYetKnown | None = None  # if set, `job` has gaps and must not run
     teardown: Teardown | None = None
     secrets: frozenset[str] = frozenset()
@@ -214,9 +220,9 @@ class Work(Struct, frozen=True):
     due: str = ""  # why it has to run, whatever the state says
 
     @property
-    def is_errand(self) -> bool:
+    def is_transient(self) -> bool:
         """It keeps nothing in place, and only runs when it is due."""
-        return self.passive and not self.parts
+        return self.passive and not self.fingerprints
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

@@ -1,14 +1,14 @@
 """What a provider adds to a cluster, given the latest survey."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
 
 from formup._inventory.nodes import Provided
 from formup._model.blueprint import Blueprint, Shrink
-from formup._model.graph import Results
+from formup._model.graph import Phase, Results
 from formup._model.providing import ATTRIBUTES, key_of
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown, Value
@@ -18,13 +18,13 @@ Digest = Callable[[bytes, bool], str]
 
 
 class Resource(Struct, frozen=True):
-    """`before` the nodes' tasks, `after` them, or `last`: after their teardowns too."""
+    """Something that a provider makes, as a unit of one phase of the run."""
 
     name: str
     work: Work
     after: tuple[str, ...] = ()  # other resources
     layer: int = 0  # a higher one is deleted earlier
-    when: Literal["before", "after", "last"] = "before"
+    phase: Phase = Phase.PROVISION
     waits: bool = False  # it can run only once another survey has been taken
     preparation: Blueprint | None = None  # tasks on a machine of its own, which come first
 

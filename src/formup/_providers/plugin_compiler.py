@@ -30,21 +30,21 @@ class PluginSupplier:
 
     def question(self, snapshot: Snapshot) -> Any:
         """A role that has left the file has machines until they are torn down."""
-        earlier = snapshot.marks.get(PROVIDER_MARK + self._name, {}).get("roles", {})
+        earlier = snapshot.metadata.get(PROVIDER_MARK + self._name, {}).get("roles", {})
         made = {role: value for role, value in earlier.items() if self._key(role) in snapshot.units}
         return {"stack": self._stack, "roles": made | self._values}
 
     def supply(self, snapshot: Snapshot, digest: Digest) -> ProviderPlan:
         supply = ProviderPlan(self.question(snapshot))
-        survey = snapshot.surveys.get(self._name)
+        survey = snapshot.discoveries.get(self._name)
         for role, value in self._values.items():
             arguments = {"stack": self._stack, "role": role, "value": value}
             found = survey.details[role] if survey else []
             count = value.get("count") if isinstance(value, dict) else None
             lacking = max(0, count - len(found)) if type(count) is int else 0
             work = Work(
-                Job("apply", arguments),
-                {**parts_of({self._name: value}, digest)},
+                job=Job("apply", arguments),
+                fingerprints={**parts_of({self._name: value}, digest)},
                 teardown=Teardown(Job("delete", arguments)),
                 idempotent=True,
                 due=f"it has {len(found)} of {count} nodes" if lacking else "",

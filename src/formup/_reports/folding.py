@@ -36,7 +36,7 @@ class Box(Struct):
 
 def unit_key(vertex: Vertex) -> Key:
     """As a plan has it."""
-    return (vertex.key, "") if isinstance(vertex, Expansion) else vertex.key
+    return vertex.placeholder if isinstance(vertex, Expansion) else vertex.key
 
 
 def folded(plan: Plan, wanted: Container[Key] | None = None) -> dict[str, Box]:

@@ -6,12 +6,12 @@ from typing import Literal
 from msgspec import Struct
 
 from formup._engine.decide import Decision
-from formup._engine.endings import Ending
 from formup._engine.plan import Plan
+from formup._engine.removal.endings import Ending
 from formup._model.graph import Unit, UnitKey
+from formup._model.hosts import provider_at
 from formup._model.masking import Masker
 from formup._model.names import natural
-from formup._model.providing import provider_at
 from formup._model.records import Snapshot, UnitRecord
 from formup._model.secrecy import with_evident_secrets
 from formup._model.values import Value
@@ -116,14 +116,20 @@ def report(
     }
     met = {task: index for index, task in enumerate(dict.fromkeys(unit.task for unit in units))}
     places = {node: natural(node) for node in {unit.node for unit in units}}
-    last = {vertex.key for vertex in plan.vertices if isinstance(vertex, Unit) and vertex.last}
+    last = {
+        vertex.key
+        for vertex in plan.vertices
+        if isinstance(vertex, Unit) and vertex.phase.follows_teardowns
+    }
 
     def position(unit: PlannedUnit) -> tuple[object, ...]:
         if unit.action == "move":
             return (-1, ranks.get(unit.task, len(ranks)), places[unit.node])
         if unit.action == "delete" or (unit.task, unit.node) in last:
             return (
-                0 if unit.node in plan.blueprint.nodes and not plan.blueprint.removes_last else 2,
+                0
+                if unit.node in plan.blueprint.nodes and not plan.blueprint.pruning.comes_last
+                else 2,
                 met[unit.task],
                 places[unit.node],
             )

@@ -10,9 +10,9 @@ from formup._engine.plan import Plan
 from formup._engine.run import Run
 from formup._engine.walk import Walk
 from formup._model.events import Event, UnitFinished, UnitStarted
-from formup._model.graph import Barrier, Expansion, Key, UnitKey
+from formup._model.graph import Barrier, Expansion, Key, TaskRecord, UnitKey, vertex_key
 from formup._model.logs import last_line
-from formup._model.records import Snapshot, TaskRecord
+from formup._model.records import Snapshot
 from formup._reports.estimate import Left, seconds_left
 from formup._reports.folding import Box, folded
 
@@ -149,7 +149,7 @@ class ProgressTracker:
     def _obstacle(self, walk: Walk | None, key: UnitKey) -> str:
         if walk is None:
             return "the nodes to answer"
-        vertex = walk.vertex(key if key[1] else key[0])
+        vertex = walk.vertex(vertex_key(key))
         if vertex is None:
             return "its machines to be made"
         blocker, is_own = walk.blocker(vertex.key), True
@@ -159,10 +159,13 @@ class ProgressTracker:
         while blocker:
             if isinstance(blocker, Barrier) and blocker.label:
                 return blocker.label
-            its = (blocker.key, "") if isinstance(blocker, Expansion) else blocker.key
+            its = blocker.placeholder if isinstance(blocker, Expansion) else blocker.key
             is_own &= isinstance(its, tuple) and its[1] == key[1]
             if its in self._row_of:
-                return self._run.plan.blueprint.family(its[0]) + " on the same node" * is_own
+                return (
+                    self._run.plan.blueprint.conventions.family(its[0])
+                    + " on the same node" * is_own
+                )
             blocker = walk.blocker(blocker.key)
         return "the node to be free"
 

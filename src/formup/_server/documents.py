@@ -62,7 +62,7 @@ class StackDocuments:
 
     def attributes(self, path: str) -> dict[str, str]:
         """Only a handle's are told."""
-        return self._access.handles(self._views.entries("marks")).get(path, {})
+        return self._access.handles(self._views.entries("metadata")).get(path, {})
 
     def resources(self) -> list[Document]:
         """Each is named by its path. Its status is that of the deployments in it."""

@@ -5,25 +5,26 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._engine.abandon import abandon, start_over
-from formup._engine.adoption import AdoptedUnit, Examination, Terms
-from formup._engine.attempts import Attempts
-from formup._engine.endings import Endings
-from formup._engine.leaders import Leaders
-from formup._engine.meeting import refuse_doubts, together, unverified
-from formup._engine.once import takes_whole_stack
-from formup._engine.recognition import Recognised, recognise
+from formup._engine.adoption import AdoptedUnit, Assumptions, Examination
+from formup._engine.concurrency import together
+from formup._engine.dispatch.attempts import Attempts
+from formup._engine.identity.abandon import abandon, start_over
+from formup._engine.identity.recognition import Recognised, recognise
+from formup._engine.identity.verifier import refuse_doubts, unverified
+from formup._engine.removal.endings import Endings
+from formup._engine.removal.once import takes_whole_stack
 from formup._engine.results import StoredResults
-from formup._engine.tally import RunState
+from formup._engine.rollout.leaders import Leaders
+from formup._engine.run_state import RunState
 from formup._model.blueprint import Blueprint
 from formup._model.contact import Contact
 from formup._model.diagnostics import Command, Diagnostic, Diagnostics, suggest
 from formup._model.errors import FormupError, InputError, NodeError, RefusedError
 from formup._model.events import RunStatus
 from formup._model.graph import Expansion, Unit, UnitKey, is_within
+from formup._model.hosts import provider_at
 from formup._model.moves import Kind, past_names
 from formup._model.names import fold, natural
-from formup._model.providing import provider_at
 from formup._model.records import NodeRecord, Spec
 from formup._model.values import as_text
 from formup._model.work import Job, Outcome
@@ -127,7 +128,7 @@ class _Adopter:
         contacts = await self._greet(attempts)
         if self._find_folders(contacts):
             contacts = await self._greet(attempts)
-        standings = {n: attempts.identity.standing(n, c) for n, c in contacts.items()}
+        standings = {n: attempts.identity.status_of(n, c) for n, c in contacts.items()}
         void = self._void(attempts, contacts, standings)
         examination, dropped = None, []
         if self._wishes.fresh:
@@ -282,7 +283,7 @@ class _Adopter:
         for name, node in blueprint.nodes.items():
             # They serve already, so it takes consent to end most of them.
             if node.origin and any(name in members for members in blueprint.roles.values()):
-                ledger.put("veterans", name, True)
+                ledger.put("established_nodes", name, True)
         ledger.keep_options(self._stack.to_keep())
         params = self._stack.params()
         for name in params.generable & params.values.keys():
@@ -335,7 +336,7 @@ class _Adopter:
         renamed = (new for old, new in past_names(self._snapshot.moves, kind) if old == name)
         return name if name in known else next(renamed, name)
 
-    def _read_terms(self) -> Terms:
+    def _read_terms(self) -> Assumptions:
         found = Diagnostics()
         known = {
             *self._plan.blueprint.tasks,
@@ -354,7 +355,7 @@ class _Adopter:
         assumed = tasks_of("--assume", names, known, found)
         if found.errors:
             raise InputError.of(found.sorted())
-        return Terms(assumed, outputs)
+        return Assumptions(assumed, outputs)
 
     def _refuse_new_values(self) -> None:
         """What runs has a password already, and a new one would lock its users out."""
@@ -362,7 +363,7 @@ class _Adopter:
         generated = {
             name: text
             for key, text in blueprint.generated.items()
-            for name in blueprint.made_from.get(key, [key])
+            for name in blueprint.conventions.made_from.get(key, [key])
         }
         for name in self._wishes.generate:
             if name not in generated:

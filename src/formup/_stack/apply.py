@@ -7,20 +7,21 @@ from collections.abc import AsyncIterator, Collection, Mapping
 
 from msgspec.structs import replace
 
-from formup._engine.abandon import abandon
-from formup._engine.attempts import Attempts
 from formup._engine.decide import Intent
-from formup._engine.endings import Ending
+from formup._engine.dispatch.attempts import Attempts
+from formup._engine.identity.abandon import abandon
 from formup._engine.plan import Plan
+from formup._engine.removal.endings import Ending
 from formup._engine.run import Approval, Run
-from formup._engine.tally import RunState
+from formup._engine.run_state import RunState
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic, suggest
 from formup._model.errors import InputError
 from formup._model.events import Listener, Notice, RunFinished
+from formup._model.hosts import is_departed
 from formup._model.kept import Kept
 from formup._model.providing import questions_in
-from formup._model.records import GONE, UnitRecord
+from formup._model.records import UnitRecord
 from formup._model.work import Node
 from formup._reports.plan import PlannedUnit, beyond
 from formup._stack import refusals
@@ -134,7 +135,7 @@ class _Approval(Approval):
         self._refuse_unless_askable(plan.endings, tears_down=True)
         self._watcher.planned(plan)
         if not self._forecast or beyond(plan, self._forecast):
-            self._forecast.extend(report.units if plan.blueprint.prelude else ())
+            self._forecast.extend(report.units if plan.blueprint.provision_stage else ())
             if not conduct.approve(report):
                 return False
         return self._is_confirmed(plan.endings)
@@ -172,7 +173,7 @@ class _Approval(Approval):
 def forget(stack: Workspace, node: str, conduct: RunOptions) -> list[str]:
     """Return the tasks whose teardown is still owed, on a survivor."""
     with locked(stack, "forget", conduct) as ledger:
-        if node not in ledger.snapshot.nodes or node.endswith(GONE):
+        if node not in ledger.snapshot.nodes or is_departed(node):
             remedy = suggest(node, ledger.snapshot.nodes, "'formup status' shows what it has")
             raise InputError(f"the state has no node '{node}'", remedy)
         ledger.open_run(f"forget {node}")
@@ -211,12 +212,14 @@ async def _tidying(
         yield
     except asyncio.CancelledError:
         is_cut_off = True
-        for name in (n for survey in ledger.snapshot.surveys.values() for n in survey.temporary):
+        for name in (
+            n for survey in ledger.snapshot.discoveries.values() for n in survey.temporary
+        ):
             tell(Notice(name, "this builder runs on, until the next apply or destroy"))
         raise
     finally:
-        if ledger.snapshot.surveys and approval.is_given and not is_cut_off:
-            await stack.providers.tidy(questions_in(ledger.snapshot.marks), tell)
+        if ledger.snapshot.discoveries and approval.is_given and not is_cut_off:
+            await stack.providers.tidy(questions_in(ledger.snapshot.metadata), tell)
 
 
 def _with_earlier_ssh_config(stack: Workspace, kept: Kept) -> Kept:

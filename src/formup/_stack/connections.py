@@ -12,9 +12,8 @@ from msgspec.structs import replace
 from formup._model.contact import ClaimRequest, Contact
 from formup._model.errors import NodeError
 from formup._model.events import Listener
+from formup._model.hosts import HostKind, provider_at
 from formup._model.ports import LogSink, Transport
-from formup._model.providing import provider_at
-from formup._model.signals import SIGNALS
 from formup._model.values import with_replaced
 from formup._model.work import Job, Machine, Node, Outcome
 from formup._stack.workspace import Workspace
@@ -141,7 +140,7 @@ class _Router:
             return await self._way(node).run(node, journal, token, job, log, may_start)
         from formup._stack import signalled
 
-        if node == SIGNALS:
+        if node.kind is HostKind.SIGNALS:
             return await signalled.wait(self._post, job, may_start)
         if not is_posted:
             return Outcome("unknown", message="the node's agent has changed", changed=True)
@@ -162,11 +161,11 @@ class _Router:
         return self._sites
 
     async def _has_runner(self, node: Node) -> bool:
-        if node.transport == "provider":
+        if node.kind is HostKind.PROVIDER:
             return False
         if node.origin:
             await self._meet(node)
-        if self._stack.stage and node == SIGNALS:
+        if self._stack.stage and node.kind is HostKind.SIGNALS:
             raise NodeError(
                 "a rehearsal has no server to take signals", "rehearse without the wait"
             )
@@ -175,7 +174,7 @@ class _Router:
         if not self._url:
             raise NodeError("no server has run on this state", "start one with 'formup serve'")
         self._access.require_key()
-        if node == SIGNALS:
+        if node.kind is HostKind.SIGNALS:
             return False
         if not (kind := self._access.kind(node.name)):
             raise NodeError("it is not enrolled", f"see 'formup enroll {node.name}'")

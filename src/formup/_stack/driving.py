@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
-from formup._engine.asking import is_abandoned
-from formup._engine.attempts import Attempts
-from formup._engine.endings import Ending
-from formup._engine.identity import Caller
-from formup._engine.moving import carry_out
-from formup._engine.tally import RunState
+from formup._engine.dispatch.attempts import Attempts
+from formup._engine.dispatch.queries import is_abandoned
+from formup._engine.identity.machines import Operator
+from formup._engine.identity.moves import apply_move
+from formup._engine.removal.endings import Ending
+from formup._engine.run_state import RunState
 from formup._model.errors import RefusedError, StateError
 from formup._model.events import Listener, Notice, RunFinished, UnitOutput
 from formup._reports.plan import PlanReport
@@ -88,7 +88,7 @@ class Recording:
         self._ledger.drop_draft()
         # Collecting an earlier run's results stores the moves that came before it.
         if snapshot.move and not self._is_approved():
-            carry_out(self._ledger, snapshot.move.reversed())
+            apply_move(self._ledger, snapshot.move.reversed())
         summary = self._tally.summary(len(snapshot.open_attempts), time.monotonic() - self._began)
         self._ledger.close_run(summary)
         return summary
@@ -104,7 +104,7 @@ def drive(
 ) -> None:
     """Carry the work out in an event loop, with links to the nodes, until it ends or is stopped."""
     way = os.path.relpath(ssh_config, stack.project) if ssh_config else ""
-    caller = Caller(f"{who()}, with the state {stack.store.name}", way)
+    caller = Operator(f"{who()}, with the state {stack.store.name}", way)
 
     def is_stale(token: str) -> bool:
         return ledger.was_collected(token) or is_abandoned(token)

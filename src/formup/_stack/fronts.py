@@ -23,10 +23,10 @@ from formup._clusterfile.generated import possible_renamings
 from formup._clusterfile.params import ParamInputs, Params
 from formup._clusterfile.tasks import TaskSpec
 from formup._inventory.nodes import Inventory, Provided
-from formup._model.blueprint import Blueprint
+from formup._model.blueprint import Blueprint, Pruning
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
-from formup._model.kept import Keeper, Kept, Offer
+from formup._model.kept import Kept, KeptResolver, Offer
 from formup._model.moves import Labels
 from formup._model.providing import MACHINES_MARK, marked
 from formup._model.records import Snapshot
@@ -207,7 +207,10 @@ class _ClusterFile:
             blueprint = self._suppliers.blueprint(self._cluster, snapshot, digest, stand_in)
         else:
             blueprint = compile_cluster(self._cluster, snapshot, digest, self._diagnostics)
-        return replace(blueprint, keeps_once=self._inputs.settled is not None)
+        if self._inputs.settled is None:
+            return blueprint
+        # To roll back is not to decide that what has run once, or a protection, should go.
+        return replace(blueprint, pruning=Pruning(spares_once=True, keeps_protection=True))
 
     def _relabel(self, nodes: Labels, tasks: Labels) -> None:
         """Nodes and tasks are read again only if the state has other labels for them."""
@@ -267,7 +270,7 @@ class _Heat:
         options, folder, inputs = self._options, self._folder, self._inputs
         data = (inputs.files.one(ROLES), inputs.files.one(NETWORKS), folder, self._diagnostics)
         tree = None if options.is_submitted else jinja_tree(options.file.parent, *data)
-        self._keeper = Keeper(inputs.kept(), options.reset)
+        self._keeper = KeptResolver(inputs.kept(), options.reset)
         assignments = options.params if inputs.settled is None else inputs.settled
         environments = inputs.files.environments()
         request = HeatInputs(

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from formup._engine.asking import ask, is_abandoned
+from formup._engine.dispatch.queries import ask, is_abandoned
 from formup._engine.drift import Drift, find_drift
-from formup._engine.identity import Caller, Identity
-from formup._engine.standing import rival
+from formup._engine.identity.machines import Identity, Operator
+from formup._engine.identity.status import rival
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError, LockedError, NodeError
 from formup._model.events import Listener, Notice
@@ -66,7 +66,7 @@ def drift(stack: Workspace, limit: str | None, listener: Listener) -> Drift:
 
     async def compare() -> Drift:
         async with connected(stack, ssh_config, listener, is_abandoned) as transport:
-            identity = Identity(ledger, transport, listener, Caller())
+            identity = Identity(ledger, transport, listener, Operator())
             return await find_drift(snapshot, transport, identity, stack.masker, node_of, wanted)
 
     return asyncio.run(compare())

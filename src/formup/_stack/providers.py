@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from formup._engine.abandon import abandon
-from formup._engine.standing import taken
+from formup._engine.identity.abandon import abandon
+from formup._engine.identity.status import claimed_elsewhere
 from formup._model.errors import FormupError, InputError, RefusedError
 from formup._model.events import Listener, Notice
+from formup._model.hosts import is_departed, provider_host
 from formup._model.ports import Ledger, LogSink
-from formup._model.providing import ATTRIBUTES, Dismissed, Provider, ProviderContext, host_of
-from formup._model.records import GONE
+from formup._model.providing import ATTRIBUTES, Dismissed, Provider, ProviderContext
 from formup._model.work import Job, Outcome
 
 _T = TypeVar("_T")
@@ -45,17 +45,19 @@ class Providers:
             survey = self[name].survey(question, replace(_QUIET, state=snapshot.id))
             keys = (*snapshot.units, *snapshot.open_attempts)
             # What has no tag is this state's only if it remembers making something there.
-            own = {snapshot.id, ""} if host_of(name).name in {n for _, n in keys} else {snapshot.id}
+            own = (
+                {snapshot.id, ""} if provider_host(name) in {n for _, n in keys} else {snapshot.id}
+            )
             if not (takes_over or survey.claims <= own):
-                raise RefusedError.of([taken(host_of(name).name, [])])
-            snapshot.surveys[name] = survey
+                raise RefusedError.of([claimed_elsewhere(provider_host(name), [])])
+            snapshot.discoveries[name] = survey
         gone = [
             name
             for name, record in snapshot.nodes.items()
             if (origin := record.node.origin)
             and origin.provider in questions
-            and name not in snapshot.surveys[origin.provider].alive
-            and not name.endswith(GONE)
+            and name not in snapshot.discoveries[origin.provider].alive
+            and not is_departed(name)
         ]
         for name in gone:
             abandon(ledger, name)

@@ -149,7 +149,7 @@ def outputs(stack: Workspace, names: Sequence[str], *, show_secrets: bool) -> di
 def handle(stack: Workspace, resource: str) -> dict[str, str]:
     database = stack.database()
     access = Access(database, stack.options.server_vault(database))
-    handles = access.handles(stack.views().entries("marks"))
+    handles = access.handles(stack.views().entries("metadata"))
     if resource not in handles:
         remedy = suggest(resource, handles, "a handle is there once an apply has begun")
         raise InputError(f"the stack has no handle '{resource}'", remedy)

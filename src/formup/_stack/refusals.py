@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from formup._engine.endings import Ending
 from formup._engine.plan import Plan
+from formup._engine.removal.endings import Ending
 from formup._model.diagnostics import Command, Diagnostic
 from formup._model.errors import InputError, RefusedError
+from formup._model.hosts import is_departed
 from formup._model.masking import Masker
 from formup._model.names import fold
-from formup._model.records import GONE, Snapshot
+from formup._model.records import Snapshot
 from formup._model.work import Node
 from formup._reports.plan import teardown_text
 from formup._stack.files import NODES
@@ -79,7 +80,7 @@ def refuse_other_nodes(stack: Workspace, snapshot: Snapshot) -> None:
     stored = {
         name: known.node
         for name, known in snapshot.nodes.items()
-        if not (name.endswith(GONE) or known.node.origin)
+        if not (is_departed(name) or known.node.origin)
     }
     if not ((given := stack.options.given_nodes) and stored):
         return

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from formup._engine.abandon import abandon
+from formup._engine.identity.abandon import abandon
 from formup._engine.plan import Plan
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command, Diagnostic

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from formup._engine.decide import Intent
-from formup._engine.endings import Consent
+from formup._engine.removal.endings import Consent
 from formup._inventory.nodes import Member
 from formup._inventory.primaries import Primaries, StoredState
 from formup._inventory.targets import syntax
@@ -13,8 +13,9 @@ from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic, Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._model.graph import UnitKey, stands_for
+from formup._model.hosts import departed, is_departed, original_name
 from formup._model.names import fold
-from formup._model.records import GONE, Snapshot
+from formup._model.records import Snapshot
 from formup._stack.options import PlanScope
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def intent_of(
 ) -> Intent:
     """What a command's options mean for this blueprint."""
     known = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
-    marks = {**snapshot.marks, **blueprint.marks}
+    marks = {**snapshot.metadata, **blueprint.metadata}
     limit = None
     if scope.limit is not None and not diagnostics.errors:
         limit = limited(stack, scope.limit, snapshot, marks)
@@ -42,7 +43,7 @@ def intent_of(
     protected = frozenset(task.name for task in stack.tasks() if task.protect)
     is_total = scope.destroy or stack.options.is_submitted
     consent = Consent(list(scope.remove), list(scope.remove_node), is_total, protected)
-    nodes = blueprint.nodes.keys() | {node.removesuffix(GONE) for _, node in snapshot.units}
+    nodes = blueprint.nodes.keys() | {original_name(node) for _, node in snapshot.units}
     return Intent(
         frozenset(_forced(scope.forced, known, nodes, diagnostics)),
         limit=limit,
@@ -57,8 +58,8 @@ def _refuse_other_names(
     names: Collection[str], listed: Collection[str], snapshot: Snapshot
 ) -> None:
     """`destroy` goes by the state's names, so a node that the file has renamed is not spared."""
-    new = [name for name in names if not name.endswith(GONE)]
-    old = [name for name in snapshot.nodes if name not in listed and not name.endswith(GONE)]
+    new = [name for name in names if not is_departed(name)]
+    old = [name for name in snapshot.nodes if name not in listed and not is_departed(name)]
     if new and old:
         message = f"--without: the state has no {fold(new)}, and the file has no {fold(old)}"
         raise InputError(message, "give the names that 'formup status' shows")
@@ -92,9 +93,12 @@ def select(
     If it `is_exact`, a name that matches nothing is an error, and not only doubted.
     """
     views = stack.views()
-    inventory = stack.inventory(views.entries("marks") if marks is None else marks)
+    inventory = stack.inventory(views.entries("metadata") if marks is None else marks)
     memory = StoredState(
-        views.entries("primaries"), views.entries("leaders"), views.entries("veterans"), facts
+        views.entries("primaries"),
+        views.entries("leaders"),
+        views.entries("established_nodes"),
+        facts,
     )
     members = {**(also or {}), **Primaries(inventory, memory, Diagnostics()).members}
     selector = Selector(members, inventory.groups, facts)
@@ -127,7 +131,7 @@ def limited(
         raise InputError(message, "gather them with 'formup nodes --refresh'")
     if not selection.certain:
         raise InputError(f"{option} '{target}' selects no node", "'formup nodes' lists them all")
-    return selection.certain | {name + GONE for name in selection.certain}
+    return selection.certain | {departed(name) for name in selection.certain}
 
 
 def tasks_of(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from formup._engine.attempts import Attempts
+from formup._engine.dispatch.attempts import Attempts
 from formup._engine.plan import Plan
 from formup._engine.run import Run
 from formup._model.events import (

@@ -8,7 +8,7 @@ from msgspec import Struct
 from formup._engine.plan import Plan
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
-from formup._model.graph import Key, Removal, Unit, UnitKey, tasks_named
+from formup._model.graph import Key, Removal, Unit, UnitKey, tasks_named, vertex_key, with_ancestors
 from formup._model.names import natural
 from formup._model.rollout import Rollout
 from formup._reports.folding import GraphTask, folded, unit_key
@@ -91,16 +91,12 @@ def _absent(plan: Plan, key: UnitKey) -> str:
     if key in plan.left_out:
         return "it has work, which this partial run leaves out"
     is_known = key[0] in plan.blueprint.tasks or key[0] in plan.tasks
-    return plan.blueprint.absence(*key) if is_known else "the task has left the file"
+    return plan.blueprint.conventions.absence(*key) if is_known else "the task has left the file"
 
 
 def _ancestors(plan: Plan, keys: Iterable[UnitKey]) -> set[Key]:
     vertices = {vertex.key: vertex for vertex in plan.vertices}
-    found: set[Key] = {key if key[1] else key[0] for key in keys} & vertices.keys()
-    for key in (queue := list(found)):
-        unseen = set(vertices[key].after) - found
-        found |= unseen
-        queue += unseen
+    found = with_ancestors(vertices.keys() & map(vertex_key, keys), lambda key: vertices[key].after)
     return {unit_key(vertices[key]) for key in found}
 
 

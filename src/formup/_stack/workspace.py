@@ -13,8 +13,8 @@ from formup._clusterfile.cluster import read_node_list
 from formup._clusterfile.params import Params
 from formup._clusterfile.tasks import TaskSpec
 from formup._engine.decide import Intent
+from formup._engine.identity.renames import move_back, with_moves
 from formup._engine.plan import Plan, make_plan
-from formup._engine.renames import move_back, with_moves
 from formup._inventory.nodes import Inventory
 from formup._model.blueprint import Blueprint
 from formup._model.definition import Definition
@@ -248,7 +248,7 @@ class Workspace:
                 self.check()  # A mistake in the file is told first: it may be the cause.
             raise
         # What was chosen once holds for the whole run.
-        for name, survey in (surveys := ledger.snapshot.surveys).items():
+        for name, survey in (surveys := ledger.snapshot.discoveries).items():
             self._choices[name] = survey.choices | self._choices.get(name, {})
             surveys[name] = replace(survey, choices=self._choices[name])
 
@@ -263,7 +263,7 @@ class Workspace:
         if self.options.is_rehearsal or (not scope.destroy and self.has_mistakes()):
             return {}
         given = self._front.questions(snapshot) if not scope.destroy and self._front else {}
-        return questions_in(snapshot.marks) | given
+        return questions_in(snapshot.metadata) | given
 
     def make_plan(self, ledger: SqlLedger, scope: PlanScope, intent: Intent | None = None) -> Plan:
         """Move what has been renamed, and plan the rest. Raises InputError with every mistake.

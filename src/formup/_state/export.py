@@ -32,7 +32,7 @@ def copy(stack: str, source: Database, target: Database, origin: str) -> None:
 def _statements(stack: str, source: Database, origin: str, theirs: str) -> Iterator[Statement]:
     """`theirs` identifies the key of the target's server."""
     views = Views(source, stack, live=False)
-    marks = views.entries("marks")
+    marks = views.entries("metadata")
     handles = list(marked(marks, HANDLE_MARK).values())
     pulling = [name for name, its in views.entries("nodes").items() if its.node.transport == "pull"]
     # What the server has sealed or signed needs the server's key wherever it goes.

@@ -29,7 +29,7 @@ from formup._state.kept import keep_statements
 from formup._state.lock import who
 from formup._state.prune import prune_statements
 from formup._state.scrubber import Scrubber
-from formup._state.snapshot import load_snapshot
+from formup._state.snapshot import load_snapshot, stored_kind
 from formup._state.vault import Vault
 
 KEPT_RUNS = 50
@@ -143,7 +143,7 @@ class SqlLedger:
         job = replace(job, args={}, payloads=(), parcels=(), env=env)
         attempt = Attempt(number, token, *key, host, journal, action, spec, job)
         self.snapshot.open_attempts[key] = attempt
-        self.put_parts(parts)
+        self.put_fingerprints(parts)
         self._write(
             "INSERT INTO attempts (stack, attempt, run, token, task, node, host, journal, action,"
             " spec, job, started, waited) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -154,7 +154,7 @@ class SqlLedger:
         )
         return attempt
 
-    def put_parts(self, parts: Iterable[Fingerprint]) -> None:
+    def put_fingerprints(self, parts: Iterable[Fingerprint]) -> None:
         for part in parts:
             self._put_blob(part.digest, part.shown.encode(), secret=False)
 
@@ -197,7 +197,8 @@ class SqlLedger:
             return
         if value is None:
             del entries[name]
-            self._write("DELETE FROM entries WHERE stack = ? AND kind = ? AND name = ?", kind, name)
+            statement = "DELETE FROM entries WHERE stack = ? AND kind = ? AND name = ?"
+            self._write(statement, stored_kind(kind), name)
         else:
             entries[name] = value
             self._put_entry(kind, name, value, secret=kind == "generated")
@@ -249,26 +250,26 @@ class SqlLedger:
             members = dict.fromkeys([*self.snapshot.roles.get(role, ()), *nodes])
             self.put("roles", role, tuple(members))
         # A template's tasks come in part by part, so one that it lacks need not have left.
-        stored = {} if blueprint.replaces_tasks else self.snapshot.tasks
+        stored = {} if blueprint.conventions.has_derived_tasks else self.snapshot.tasks
         # A rollback or an adoption is not the decision to go without a protection.
-        may_lift = is_applied and not blueprint.keeps_once
+        may_lift = is_applied and not blueprint.pruning.keeps_protection
         for name, task in in_one_order(stored, blueprint.tasks).items():
             stays = not may_lift and self.snapshot.tasks.get(name, task).protect
             self.put("tasks", name, replace(task, protect=True) if stays else task)
-        for kind in ("primaries", "generated", "marks"):
+        for kind in ("primaries", "generated", "metadata"):
             for name, value in getattr(blueprint, kind).items():
                 self.put(kind, name, value.meanwhile if isinstance(value, Tentative) else value)
 
     def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
-        for name, mark in blueprint.marks.items():
+        for name, mark in blueprint.metadata.items():
             if isinstance(mark, Tentative):
-                self.put("marks", name, mark.final)
+                self.put("metadata", name, mark.final)
         # A generated value outlives its parameter: data on the nodes may still depend on it.
         generated = {} if blueprint.is_empty else self.snapshot.generated
         kept: dict[EntryKind, Mapping[str, object]] = {
             "nodes": blueprint.nodes,
             "facts": blueprint.nodes,
-            "veterans": blueprint.nodes,
+            "established_nodes": blueprint.nodes,
             "tasks": blueprint.tasks,
             "roles": blueprint.roles,
             "moves": {} if blueprint.is_empty else self.snapshot.moves,
@@ -276,13 +277,13 @@ class SqlLedger:
             "primaries": blueprint.primaries,
             "leaders": blueprint.probes,
             "probed": blueprint.probes,
-            "passages": {},
+            "slots": {},
             "healthy": {},
             "generated": generated,
-            "marks": blueprint.marks,
+            "metadata": blueprint.metadata,
         }
         for name in blueprint.nodes:
-            self.put("veterans", name, True)
+            self.put("established_nodes", name, True)
         for role, nodes in blueprint.roles.items():
             self.put("roles", role, nodes)
         for kind, names in kept.items():
@@ -346,7 +347,7 @@ class SqlLedger:
 
     def _put_entry(self, kind: str, name: str, value: object, *, secret: bool) -> None:
         stored = self.vault.seal(_encode(value), secret)
-        self._write(_PUT_ENTRY, kind, name, stored)
+        self._write(_PUT_ENTRY, stored_kind(kind), name, stored)
 
     def _put_spec(self, spec: Spec) -> str:
         def put_text(text: str) -> str:

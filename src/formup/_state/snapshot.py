@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from formup._model.errors import InputError
+from formup._model.graph import TaskRecord
 from formup._model.moves import Move
 from formup._model.records import (
     Attempt,
@@ -13,7 +14,6 @@ from formup._model.records import (
     RolloutSlot,
     Snapshot,
     Spec,
-    TaskRecord,
     UnitRecord,
     UnreadOutputs,
 )
@@ -40,17 +40,25 @@ ENTRY_TYPES: dict[str, Any] = {
     "probed": int,
     "primaries": str,
     "leaders": str,
-    "passages": RolloutSlot,
+    "slots": RolloutSlot,
     "generated": str,
-    "veterans": bool,
-    "marks": Any,
+    "established_nodes": bool,
+    "metadata": Any,
 }
+# The kinds whose rows have another name than their field.
+_STORED_KINDS = {"slots": "passages", "established_nodes": "veterans", "metadata": "marks"}
+_FIELDS = {stored: field for field, stored in _STORED_KINDS.items()}
 _SPECS = (
     "SELECT digest, value FROM blobs WHERE stack = ? AND substr(digest, 1, 5) IN ('spec ', 'text ')"
 )
 _OUTLINES = (
     f"SELECT digest, value FROM blobs WHERE stack = ? AND substr(digest, 1, 8) = '{OUTLINE}'"
 )
+
+
+def stored_kind(kind: str) -> str:
+    """Return what the rows of a kind of entry have in their column `kind`."""
+    return _STORED_KINDS.get(kind, kind)
 
 
 class _Decoder:
@@ -97,8 +105,8 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
         ):
             if kind == "generated":
                 snapshot.generated[name] = decode(value, str, UNSEEN_TEXT)
-            elif kind in ENTRY_TYPES:
-                getattr(snapshot, kind)[name] = decode(value, ENTRY_TYPES[kind])
+            elif (field := _FIELDS.get(kind, kind)) in ENTRY_TYPES:
+                getattr(snapshot, field)[name] = decode(value, ENTRY_TYPES[field])
         for task, node, status, action, digest, outputs, *numbers in database.rows(
             "SELECT task, node, status, action, spec, outputs, attempt, succeeded, changed"
             " FROM units WHERE stack = ?",

@@ -4,7 +4,7 @@ import json
 
 from msgspec import Struct
 
-from formup._model.records import GONE
+from formup._model.hosts import is_departed
 from formup._state.database import Database, Store
 from formup._state.export import stacks_in
 from formup._state.views import RunView, Views
@@ -25,7 +25,7 @@ def list_stacks(database: Database, store: Store) -> list[StackView]:
     found = []
     for name in stacks_in(database):
         views = Views(database, name, live=store.lock(name).holder() is not None)
-        nodes = sum(not node.endswith(GONE) for node in views.entries("nodes"))
+        nodes = sum(not is_departed(node) for node in views.entries("nodes"))
         found.append(StackView(name, nodes, units.get(name, 0), next(iter(views.runs()), None)))
     return found
 

@@ -14,7 +14,7 @@ from formup._model.moves import moved_since
 from formup._model.names import natural
 from formup._model.records import RunNotes, Waited
 from formup._state.database import Database
-from formup._state.snapshot import ENTRY_TYPES
+from formup._state.snapshot import ENTRY_TYPES, stored_kind
 from formup._state.vault import Vault
 
 _ATTEMPT = (
@@ -62,7 +62,7 @@ class Views:
             name: msgspec.json.decode(
                 vault.open(value) if vault else value, type=ENTRY_TYPES.get(kind, Any)
             )
-            for name, value in self._database.rows(query, self._stack, kind)
+            for name, value in self._database.rows(query, self._stack, stored_kind(kind))
         }
 
     def state_id(self) -> str:

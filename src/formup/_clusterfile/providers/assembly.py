@@ -6,11 +6,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from formup._inventory.nodes import Provided
-from formup._model.blueprint import Blueprint
+from formup._model.blueprint import Blueprint, Pruning
 from formup._model.errors import InputError
-from formup._model.graph import Barrier, Graph, Key, Results, Unit, UnitKey, Vertex
+from formup._model.graph import (
+    Barrier,
+    Graph,
+    Key,
+    Phase,
+    Results,
+    TaskRecord,
+    Unit,
+    Vertex,
+)
+from formup._model.hosts import departed
 from formup._model.providing import MACHINES_MARK, PROVIDER_MARK, key_of
-from formup._model.records import GONE, Snapshot, TaskRecord
+from formup._model.records import Snapshot
 from formup._model.work import Work
 from formup._providers.plan import ProviderPlan, Resource, stored
 
@@ -20,8 +30,6 @@ Compile = Callable[[Machines, Mapping[str, Any]], Blueprint]
 
 _MADE = "the providers' resources"
 _CONFIGURED = "the nodes' tasks"
-# Beyond any step of a task's, so that a plan lists resources in their order.
-_STEPS = {"before": -(10**9), "after": 10**9, "last": 2 * 10**9}
 
 
 def assemble(
@@ -37,18 +45,22 @@ def assemble(
     if clearings := {name: each.clearing for name, each in supplies.items() if each.clearing}:
         machines |= {r: its for each in clearings.values() for r, its in each.machines.items()}
         real = {role: [m for m in its if m.address] for role, its in machines.items()}
-        leaving = {n + old for c in clearings.values() for n in c.nodes for old in ("", GONE)}
+        leaving = {x for c in clearings.values() for n in c.nodes for x in (n, departed(n))}
         units = [_unit(name, r) for name, c in clearings.items() for r in c.resources]
-        prelude = _partial(whole, units, [k for k in snapshot.units if k[1] not in leaving])
+        prelude = _partial(whole, units, leaving)
         # A teardown at the primary needs one that exists.
         meanwhile = compile(real, variables)
         prelude = replace(prelude, nodes=meanwhile.nodes, primaries=meanwhile.primaries)
-        prelude = replace(prelude, marks=marks | _marks(real))
-        return replace(whole, marks=prelude.marks, prelude=prelude)
+        prelude = replace(prelude, metadata=marks | _marks(real))
+        return replace(whole, metadata=prelude.metadata, provision_stage=prelude)
     if any(each.is_staged for each in supplies.values()):
-        prelude = _partial(whole, _ready(resources), snapshot.units)
-        return replace(whole, marks=marks | _marks(machines), prelude=replace(prelude, marks=marks))
-    return replace(whole, marks=marks | _marks(machines))
+        prelude = _partial(whole, _ready(resources), ())
+        return replace(
+            whole,
+            metadata=marks | _marks(machines),
+            provision_stage=replace(prelude, metadata=marks),
+        )
+    return replace(whole, metadata=marks | _marks(machines))
 
 
 def rehearsed(
@@ -72,7 +84,7 @@ def rehearsed(
         return value if not callable(value) else [text] if path[0].endswith("s") else text
 
     variables = {name: made_up(each.variables, ("invalid",)) for name, each in supplies.items()}
-    return replace(compile(machines, variables), marks=_marks(machines))
+    return replace(compile(machines, variables), metadata=_marks(machines))
 
 
 def _marks(machines: Machines) -> dict[str, Any]:
@@ -84,7 +96,7 @@ def _marks(machines: Machines) -> dict[str, Any]:
 
 def _whole(tasks: Blueprint, resources: list[tuple[str, Resource]]) -> Blueprint:
     made = Barrier(
-        _MADE, tuple(key_of(n, r.name) for n, r in resources if r.when == "before"), _MADE
+        _MADE, tuple(key_of(n, r.name) for n, r in resources if r.phase is Phase.PROVISION), _MADE
     )
     configured = Barrier(_CONFIGURED, (made.key, *(v.key for v in tasks.graph.vertices)))
     vertices: list[Vertex] = [made, configured, *_behind(tasks.graph.vertices, [made.key])]
@@ -100,8 +112,8 @@ def _whole(tasks: Blueprint, resources: list[tuple[str, Resource]]) -> Blueprint
         for name in names:
             if name in records:
                 raise InputError(f"'{name}' is both a task and a resource", "rename the task")
-            records[name] = TaskRecord(_STEPS[resource.when] + resource.layer, len(records))
-        waits: list[Key] = [] if resource.when == "before" else [configured.key]
+            records[name] = TaskRecord(resource.phase.stored_step(resource.layer), len(records))
+        waits: list[Key] = [] if resource.phase is Phase.PROVISION else [configured.key]
         vertices += _vertices(provider, resource, waits)
     graph = Graph(tuple(vertices), frozenset(idle))
     return replace(tasks, graph=graph, nodes=nodes, tasks=records, expected=frozenset(expected))
@@ -109,20 +121,21 @@ def _whole(tasks: Blueprint, resources: list[tuple[str, Resource]]) -> Blueprint
 
 def _ready(resources: list[tuple[str, Resource]]) -> Iterator[Vertex]:
     for provider, resource in resources:
-        if resource.when == "before" and not resource.waits:
+        if resource.phase is Phase.PROVISION and not resource.waits:
             yield from _vertices(provider, resource, [])
 
 
-def _partial(whole: Blueprint, vertices: Iterable[Vertex], kept: Iterable[UnitKey]) -> Blueprint:
-    """It runs these, and tears down what is stored and not `kept`."""
+def _partial(whole: Blueprint, vertices: Iterable[Vertex], leaving: Iterable[str]) -> Blueprint:
+    """Return a blueprint that runs these, and tears down only what the `leaving` nodes have."""
     vertices = tuple(vertices)
-    idle = frozenset(whole.graph.idle.union(kept) - {vertex.key for vertex in vertices})
+    idle = whole.graph.idle - {vertex.key for vertex in vertices}
     return Blueprint(
-        Graph(vertices, idle),
-        {name: node for name, node in whole.nodes.items() if name not in whole.expected},
-        whole.tasks,
+        graph=Graph(vertices, idle),
+        nodes={name: node for name, node in whole.nodes.items() if name not in whole.expected},
+        tasks=whole.tasks,
         generated=whole.generated,
         secrets=whole.secrets,
+        pruning=Pruning(only_on=frozenset(leaving)),
     )
 
 
@@ -137,7 +150,7 @@ def _unit(provider: str, resource: Resource, after: Iterable[Key] = ()) -> Unit:
         return resource.work
 
     key = key_of(provider, resource.name)
-    return Unit(key, tuple(after), resolve, key[1], last=resource.when == "last")
+    return Unit(key, tuple(after), resolve, key[1], phase=resource.phase)
 
 
 def _behind(vertices: Iterable[Vertex], waits: list[Key]) -> list[Vertex]:

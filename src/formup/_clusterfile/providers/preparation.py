@@ -109,7 +109,7 @@ class Preparation:
             parts: Mapping[str, object] = {"": None}
             with contextlib.suppress(NotYetKnown, InputError):
                 work = unit.resolve(unit.host, NOTHING_YET)
-                parts = work.parts if work else {}
+                parts = work.fingerprints if work else {}
             found |= {
                 f"{name}: {n}": part for n, part in parts.items() if isinstance(part, Fingerprint)
             }

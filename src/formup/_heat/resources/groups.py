@@ -92,7 +92,9 @@ class GroupResource(ParentResource):
         begun = any(task.startswith(prefix) for task, _ in snapshot.units)
         # A first apply that is resumed is still a creation.
         policy = policies["rolling_update"] if begun else None
-        policy = policy if begun and snapshot.veterans else policies["batch_create"] or policy
+        policy = (
+            policy if begun and snapshot.established_nodes else policies["batch_create"] or policy
+        )
         return (policy["max_batch_size"], policy["pause_time"]) if policy else (None, 0.0)
 
 
@@ -160,16 +162,16 @@ class ResourceGroup(GroupResource):
             references[name] = _fingerprint(reference.data) if is_plain else ""
         final = {"members": references, "removed": self._removed(evaluation)}
         # Until an apply has ended well, a member may be wanted back.
-        before = self.context.snapshot.marks.get(f"group {self.path}", final)
+        before = self.context.snapshot.metadata.get(f"group {self.path}", final)
         meanwhile = before | {"members": before["members"] | references}
-        self.context.marks[f"group {self.path}"] = Tentative(meanwhile, final)
+        self.context.metadata[f"group {self.path}"] = Tentative(meanwhile, final)
 
     def _removed(self, evaluation: Evaluation) -> dict[str, str]:
         """The names that are not used again, each with the entry of the policy that removed it."""
         given = self.properties(evaluation)
         policies = known(given["removal_policies"])
         entries = [str(entry) for policy in policies for entry in policy["resource_list"]]
-        before = self.context.snapshot.marks.get(f"group {self.path}")
+        before = self.context.snapshot.metadata.get(f"group {self.path}")
         if before is None:
             return {entry: entry for entry in entries}
         appends = known(given["removal_policies_mode"]) == "append"

@@ -45,7 +45,7 @@ class DeployedServer(HeatResource):
                 self._node = self.context.bindings.bind(self.path, name)
             except InputError as error:
                 raise InputError(str(error), error.remedy, self.definition.place("")) from None
-            self.context.marks[MARK + self.path] = self._node
+            self.context.metadata[MARK + self.path] = self._node
         return self._node
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:

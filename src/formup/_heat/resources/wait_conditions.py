@@ -8,7 +8,8 @@ from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
 from formup._heat.resources.base import HeatResource
 from formup._heat.resources.deployments import TRANSPORTS
-from formup._model.signals import HANDLE_MARK, SIGNALS, handle_attributes, handle_token_subject
+from formup._model.hosts import SIGNALS_HOST
+from formup._model.signals import HANDLE_MARK, handle_attributes, handle_token_subject
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Fingerprint, Job, Teardown, Work
 
@@ -30,7 +31,7 @@ class WaitConditionHandle(HeatResource):
         has_token = known(self.properties(evaluation)["signal_transport"]) == _TOKEN
         handle, told = self._access()
         reference = handle if has_token else f"{told['endpoint']}/{told['token']}"
-        self.context.handles[reference] = self.context.marks[HANDLE_MARK + self.path] = handle
+        self.context.handles[reference] = self.context.metadata[HANDLE_MARK + self.path] = handle
         return reference
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
@@ -60,7 +61,11 @@ class WaitCondition(HeatResource):
         try:
             given = known(self.properties(evaluation))
         except NotYetKnown as unknown:
-            return Work(Job("wait", {}), dict.fromkeys(("handle", "count"), unknown), unknown)
+            return Work(
+                job=Job("wait", {}),
+                fingerprints=dict.fromkeys(("handle", "count"), unknown),
+                unknown=unknown,
+            )
         if given["handle"] not in self.context.handles:
             remedy = "give the get_resource of an OS::Heat::WaitConditionHandle"
             raise self.error("'handle' is not a handle", remedy, "handle")
@@ -69,7 +74,12 @@ class WaitCondition(HeatResource):
             name: self.context.fingerprint(Value.public(args[name])) for name in ("handle", "count")
         }
         clearing = Teardown(Job("wait", {"handle": args["handle"]}))
-        return Work(Job("wait", args, outputs=("data",)), parts, teardown=clearing, idempotent=True)
+        return Work(
+            job=Job("wait", args, outputs=("data",)),
+            fingerprints=parts,
+            teardown=clearing,
+            idempotent=True,
+        )
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
-        return evaluation.output(self.path, SIGNALS.name, "data")
+        return evaluation.output(self.path, SIGNALS_HOST, "data")

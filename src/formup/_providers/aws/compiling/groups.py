@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from formup._inventory.nodes import Provided
+from formup._model.graph import Phase
 from formup._model.names import fold
 from formup._model.records import Snapshot
 from formup._providers.aws import values
@@ -84,7 +85,9 @@ class NodeGroup:
         found = findings.generations.get(self._name, []) if findings else []
         known = {name for name, record in snapshot.nodes.items() if record.machine}
         ahead = course(
-            wish, found, Standing(known, snapshot.veterans, set(snapshot.primaries.values()))
+            wish,
+            found,
+            Standing(known, snapshot.established_nodes, set(snapshot.primaries.values())),
         )
         if not works.has_run(self._name):
             self._refuse_strangers(ahead)
@@ -208,7 +211,7 @@ class NodeGroup:
             due = f"generation {ahead.serial} takes over"
         declared = Declared("cutover", self._role.text, spec, self._role.place)
         cutover = works.resource(declared, {}, due=due)
-        return [replace(cutover, when="after"), self._retire(ahead, works)]
+        return [replace(cutover, phase=Phase.PUBLISH), self._retire(ahead, works)]
 
     def _retire(self, ahead: GroupPlan, works: ResourceWorkBuilder) -> Resource:
         serials = tuple(each.serial for each in ahead.older)
@@ -219,4 +222,4 @@ class NodeGroup:
         due = f"it deletes {' and '.join(going)}, once drained" if going else ""
         if not due and (ahead.is_shrinking or works.is_unfinished(declared.name)):
             due = "it was left half done"
-        return replace(works.resource(declared, {}, due=due), when="last")
+        return replace(works.resource(declared, {}, due=due), phase=Phase.RETIRE)

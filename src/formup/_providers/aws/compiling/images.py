@@ -75,7 +75,7 @@ class Images:
         self, findings: values.Findings | None, works: ResourceWorkBuilder, snapshot: Snapshot
     ) -> tuple[dict[str, str], list[Resource]]:
         """The id of each image that exists, and the resources."""
-        ids = dict(snapshot.surveys[PROVIDER].choices if findings else {})
+        ids = dict(snapshot.discoveries[PROVIDER].choices if findings else {})
         for key in sorted(self.lookups.keys() - ids.keys()) if findings else ():
             message = f"no image in {self._section.region} matches '{key}'"
             remedy = "correct its 'owner', 'name' or 'tags'"

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from formup._expressions.settings import ParamExpander
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
-from formup._model.providing import PROVIDER_MARK, host_of
+from formup._model.hosts import provider_host
+from formup._model.providing import PROVIDER_MARK
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
 from formup._providers.aws import schema as schema
@@ -86,8 +87,8 @@ class AwsSupplier:
 
     def question(self, snapshot: Snapshot) -> Any:
         """While something is stored of a stack, it stays in its account and its region."""
-        mark = snapshot.marks.get(PROVIDER_MARK + PROVIDER)
-        if not mark or all(node != host_of(PROVIDER).name for _, node in _begun(snapshot)):
+        mark = snapshot.metadata.get(PROVIDER_MARK + PROVIDER)
+        if not mark or all(node != provider_host(PROVIDER) for _, node in _begun(snapshot)):
             return stored(self._question)
         given = self._question
         for key, now, then in (
@@ -109,7 +110,7 @@ class AwsSupplier:
         return stored(replace(given, account_id=mark["account_id"], resources=resources))
 
     def supply(self, snapshot: Snapshot, digest: Digest) -> ProviderPlan:
-        survey = snapshot.surveys.get(PROVIDER)
+        survey = snapshot.discoveries.get(PROVIDER)
         findings: values.Findings | None = survey.details if survey else None
         account = findings.account_id if findings else ""
         # A destroy has no use for the images.

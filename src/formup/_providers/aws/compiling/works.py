@@ -83,11 +83,13 @@ class ResourceWorkBuilder:
         ensure = replace(request, dropped_tags=tuple(sorted(dropped)), resumed=resumed)
         is_errand = kind in _ERRANDS
         work = Work(
-            Job(kind, stored(ensure), outputs=() if is_errand else (ATTRIBUTES,)),
-            {**parts_of(values, self.digest)},
-            None,
-            Teardown(Job(kind, stored(replace(at_rest, mode="delete")))) if is_made else None,
-            declared.secrets,
+            job=Job(kind, stored(ensure), outputs=() if is_errand else (ATTRIBUTES,)),
+            fingerprints={**parts_of(values, self.digest)},
+            unknown=None,
+            teardown=Teardown(Job(kind, stored(replace(at_rest, mode="delete"))))
+            if is_made
+            else None,
+            secrets=declared.secrets,
             audit=None if is_errand else Job(kind, stored(replace(at_rest, mode="compare"))),
             idempotent=True,
             passive=is_errand and not due,

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from formup._engine.asking import ask, verdict
-from formup._engine.attempts import Attempts
+from formup._engine.dispatch.attempts import Attempts
+from formup._engine.dispatch.queries import ask, verdict
 from formup._model.blueprint import Blueprint
 from formup._model.errors import FormupError, NodeError, NoSuchUser
 from formup._model.events import Notice

@@ -1,28 +1,25 @@
 """Meets nodes before a run changes anything: who they are, and whether the plan still holds."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping
 
-from formup._engine.abandon import abandon
-from formup._engine.identity import Identity
-from formup._engine.moving import carry_out
-from formup._engine.recognition import Recognised, recognise, suspects
-from formup._engine.standing import REFUSED, refusal
+from formup._engine.concurrency import together
+from formup._engine.identity.abandon import abandon
+from formup._engine.identity.machines import Identity
+from formup._engine.identity.moves import apply_move
+from formup._engine.identity.recognition import Recognised, recognise, suspects
+from formup._engine.identity.status import REFUSED, refusal
 from formup._model.contact import Contact
 from formup._model.diagnostics import Command, Diagnostic
 from formup._model.errors import NodeError, RefusedError
 from formup._model.events import Listener, Notice
+from formup._model.hosts import is_departed
 from formup._model.moves import Move
 from formup._model.names import fold
 from formup._model.ports import Ledger
-from formup._model.records import GONE
 from formup._model.work import Node
 
-_T = TypeVar("_T")
 
-
-class Meeting:
+class NodeVerifier:
     def __init__(
         self,
         ledger: Ledger,
@@ -47,7 +44,7 @@ class Meeting:
         return {
             name
             for name, known in self._snapshot.nodes.items()
-            if name not in listed and known.machine and not name.endswith(GONE)
+            if name not in listed and known.machine and not is_departed(name)
             if known.node.transport in ("ssh", "pull") and not known.node.origin
         }
 
@@ -78,7 +75,7 @@ class Meeting:
         rebuilt = {
             name
             for name, contact in (contacts | {n: met[n] for n in heirs & met.keys()}).items()
-            if self._identity.standing(name, contact) == "rebuilt" and name not in found.moves
+            if self._identity.status_of(name, contact) == "rebuilt" and name not in found.moves
         }
         nodes = {name: self._node(name, listed) for name in {*contacts, *rebuilt}}
         replaced = {name for name in rebuilt if self._identity.is_rerouted(nodes[name])}
@@ -110,7 +107,7 @@ class Meeting:
         for name in self.silent.keys() - silent:
             del self.silent[name]  # It may be restarting, which only its attempt can wait for.
         return [
-            n for n, contact in contacts.items() if self._identity.standing(n, contact) != "own"
+            n for n, contact in contacts.items() if self._identity.status_of(n, contact) != "own"
         ]
 
     def _drop_aliases(self, aliases: Mapping[str, str]) -> bool:
@@ -134,7 +131,7 @@ class Meeting:
             self._listener(Notice(name, f"this is the machine that was {old}"))
             self.silent.pop(old, None)
         if found.moves:
-            carry_out(self._ledger, Move(nodes=found.moves))
+            apply_move(self._ledger, Move(nodes=found.moves))
         if rebuilt or found.moves:
             self._identity.recount()
 
@@ -150,11 +147,11 @@ class Meeting:
                 self.silent[node.name] = error
 
         nodes = (self._node(name, listed) for name in wanted if name not in self.silent)
-        await together(greet(node) for node in nodes if node.transport != "provider")
+        await together(greet(node) for node in nodes if node.kind.has_journal)
         return contacts
 
     def _refuse_any(self, contacts: Mapping[str, Contact]) -> None:
-        standings = {name: self._identity.standing(name, c) for name, c in contacts.items()}
+        standings = {name: self._identity.status_of(name, c) for name, c in contacts.items()}
         refusals = [
             refusal(
                 kind, {n: c for n, c in contacts.items() if standings[n] == kind}, self._snapshot
@@ -171,7 +168,7 @@ class Meeting:
             name
             for name, contact in contacts.items()
             if name in listed
-            if name not in worked or self._identity.standing(name, contact) in ("new", "rebuilt")
+            if name not in worked or self._identity.status_of(name, contact) in ("new", "rebuilt")
         }
 
     def _node(self, name: str, listed: Mapping[str, Node]) -> Node:
@@ -186,7 +183,7 @@ def unverified(
         name
         for name, node in listed.items()
         if identity.is_rerouted(node)
-        if name not in contacts or identity.standing(name, contacts[name]) == "rebuilt"
+        if name not in contacts or identity.status_of(name, contacts[name]) == "rebuilt"
     }
 
 
@@ -209,13 +206,3 @@ def refuse_doubts(found: Recognised, listed: Collection[str]) -> None:
         refusals.append(Diagnostic(message, None, remedy, commands=(forget,)))
     if refusals:
         raise RefusedError.of(refusals)
-
-
-async def together(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
-    """Wait for all. If one raises, cancel the rest and raise that very exception."""
-    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()

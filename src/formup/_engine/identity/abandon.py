@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from formup._model.graph import UnitKey
+from formup._model.hosts import departed, is_departed
 from formup._model.ports import Ledger
-from formup._model.records import GONE, NodeRecord, UnitRecord, health_key
+from formup._model.records import NodeRecord, UnitRecord, health_key
 from formup._model.work import Outcome
 
 
@@ -24,7 +25,7 @@ def abandon(ledger: Ledger, name: str) -> list[str]:
         ledger.put("primaries", scope, None)
     for scope in [scope for scope, leader in snapshot.leaders.items() if leader == name]:
         # The cluster has had a leader all the same.
-        ledger.put("leaders", scope, name + GONE)
+        ledger.put("leaders", scope, departed(name))
     _make_newcomer(ledger, name)
     return owed
 
@@ -39,9 +40,9 @@ def start_over(ledger: Ledger, keys: Iterable[UnitKey], nodes: Collection[str]) 
 
 def _make_newcomer(ledger: Ledger, name: str) -> None:
     snapshot = ledger.snapshot
-    ledger.put("veterans", name, None)
-    for key in [key for key, passage in snapshot.passages.items() if passage.node == name]:
-        ledger.put("passages", key, None)
+    ledger.put("established_nodes", name, None)
+    for key in [key for key, passage in snapshot.slots.items() if passage.node == name]:
+        ledger.put("slots", key, None)
     for key in [key for key in snapshot.healthy if key.startswith(health_key(("", name)))]:
         ledger.put("healthy", key, None)
 
@@ -49,15 +50,15 @@ def _make_newcomer(ledger: Ledger, name: str) -> None:
 def give_up(ledger: Ledger, name: str, records: list[UnitRecord]) -> list[str]:
     """Drop these units of a node. Return the tasks whose teardown a survivor still owes."""
     snapshot = ledger.snapshot
-    elsewhere = {task for task, node in snapshot.units if node != name and not node.endswith(GONE)}
+    elsewhere = {task for task, node in snapshot.units if node != name and not is_departed(node)}
     owed = []
     for record in records:
         ledger.drop_unit((record.task, name))
         teardown = record.spec.teardown
         if teardown and teardown.at == "primary" and record.task in elsewhere:
-            ledger.put_unit(replace(record, node=name + GONE))
+            ledger.put_unit(replace(record, node=departed(name)))
             owed.append(record.task)
     if owed:
-        node = replace(snapshot.nodes[name].node, name=name + GONE, folder=None)
-        ledger.put("nodes", name + GONE, NodeRecord(node))
+        node = replace(snapshot.nodes[name].node, name=departed(name), folder=None)
+        ledger.put("nodes", departed(name), NodeRecord(node))
     return owed

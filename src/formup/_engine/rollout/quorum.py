@@ -125,7 +125,7 @@ class Quorum:
         if self._rollout.removing:
             # A teardown may come before all else, so the repair has to do without it.
             return f"{remedy} --task {self._rollout.names[0]}"
-        if any(node not in self._rollout.passages for node in failing):
+        if any(node not in self._rollout.tasks_by_node for node in failing):
             return f"{remedy}; a skipped node is a member too, unless 'target' leaves it out"
         return remedy
 

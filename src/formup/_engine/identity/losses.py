@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from formup._engine.abandon import give_up
+from formup._engine.identity.abandon import give_up
 from formup._model.ports import Ledger
 from formup._model.records import Snapshot, UnitRecord
 

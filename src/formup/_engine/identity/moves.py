@@ -6,13 +6,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from formup._model.blueprint import Blueprint
+from formup._model.graph import TaskRecord
 from formup._model.moves import Move, role_scope
 from formup._model.ports import Ledger
-from formup._model.records import EntryKind, NodeRecord, RolloutSlot, TaskRecord, health_key
+from formup._model.records import EntryKind, NodeRecord, RolloutSlot, health_key
 from formup._model.rollout import OF_A_TEARDOWN
 
 
-def carry_out(ledger: Ledger, move: Move) -> None:
+def apply_move(ledger: Ledger, move: Move) -> None:
     """All of it goes into one commit, so a kill leaves either the old names or the new."""
     snapshot = ledger.snapshot
     records = [r for r in snapshot.units.values() if r.task in move.tasks or r.node in move.nodes]
@@ -39,17 +40,17 @@ def carry_out(ledger: Ledger, move: Move) -> None:
     rename("unproven", move.tasks)
     rename("nodes", move.nodes, lambda name, known: _node(known, move.node(name)))
     rename("facts", move.nodes)
-    rename("veterans", move.nodes)
+    rename("established_nodes", move.nodes)
     rename("roles", move.roles, lambda _, nodes: tuple(map(move.node, nodes)))
     rename("primaries", scopes, lambda _, node: move.node(node))
     rename("leaders", scopes, lambda _, node: move.node(node))
     # A mark that is a node's name binds something to that node.
-    rename("marks", {}, lambda _, mark: move.node(mark) if isinstance(mark, str) else mark)
+    rename("metadata", {}, lambda _, mark: move.node(mark) if isinstance(mark, str) else mark)
     places = {
         key: RolloutSlot.key(key.partition(" ")[2], move.node(passage.node))
-        for key, passage in snapshot.passages.items()
+        for key, passage in snapshot.slots.items()
     }
-    rename("passages", places, lambda _, passage: _passage(passage, move))
+    rename("slots", places, lambda _, passage: _passage(passage, move))
     members = {key: key.partition(" ") for key in snapshot.healthy}
     rename(
         "healthy",
@@ -58,7 +59,7 @@ def carry_out(ledger: Ledger, move: Move) -> None:
     ledger.put("moves", str(snapshot.run), snapshot.move.then(move) or None)
 
 
-def follow(ledger: Ledger, blueprint: Blueprint) -> bool:
+def follow_renamed_scopes(ledger: Ledger, blueprint: Blueprint) -> bool:
     """Let primaries and places in rollouts follow tasks whose scope or rollout has a new name.
 
     Return whether a primary has, which the blueprint should have known.
@@ -82,10 +83,10 @@ def follow(ledger: Ledger, blueprint: Blueprint) -> bool:
 
 
 def _move_passages(ledger: Ledger, old: str, new: str) -> None:
-    for key, passage in list(ledger.snapshot.passages.items()):
+    for key, passage in list(ledger.snapshot.slots.items()):
         if key == RolloutSlot.key(old, passage.node):
-            ledger.put("passages", key, None)
-            ledger.put("passages", RolloutSlot.key(new, passage.node), passage)
+            ledger.put("slots", key, None)
+            ledger.put("slots", RolloutSlot.key(new, passage.node), passage)
 
 
 def _task(old: str, task: TaskRecord, move: Move, scopes: Mapping[str, str]) -> TaskRecord:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-from formup._model.records import GONE, Snapshot, UnitRecord
+from formup._model.hosts import is_departed
+from formup._model.records import Snapshot, UnitRecord
 
 
 def takes_whole_stack(snapshot: Snapshot, covers: Callable[[str], bool]) -> bool:
     """Whether a command acts on every node that the stack is still set up on."""
     machines = (name for name, known in snapshot.nodes.items() if known.machine)
     worked = (node for _, node in (*snapshot.units, *snapshot.open_attempts))
-    return all(covers(name) for name in (*machines, *worked) if not name.endswith(GONE))
+    return all(covers(name) for name in (*machines, *worked) if not is_departed(name))
 
 
 def is_mark(record: UnitRecord) -> bool:

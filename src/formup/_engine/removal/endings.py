@@ -7,14 +7,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from formup._engine.hints import node_hint, task_hint, was_hint
-from formup._engine.replacements import successor
+from formup._engine.removal.hints import node_hint, task_hint, was_hint
+from formup._engine.removal.replacements import successor
 from formup._model.blueprint import Blueprint
-from formup._model.graph import UnitKey, stands_for
+from formup._model.graph import TaskRecord, UnitKey, stands_for
+from formup._model.hosts import HostKind, is_departed, provider_at
 from formup._model.moves import role_scope
 from formup._model.names import expand, fold, natural
-from formup._model.providing import provider_at
-from formup._model.records import GONE, Snapshot, TaskRecord
+from formup._model.records import Snapshot
 
 
 class Ending(Struct, frozen=True):
@@ -115,11 +115,11 @@ class Endings:
 
     def _counts(self, key: UnitKey) -> bool:
         """What is left of a node that was given up, or of a replaced unit, has ended already."""
-        return key in self._snapshot.units and not (key[1].endswith(GONE) or successor(key))
+        return key in self._snapshot.units and not (is_departed(key[1]) or successor(key))
 
     def _bare_machines(self, keys: list[UnitKey]) -> list[UnitKey]:
         """A key for each machine that a provider would end, and that no unit stands for."""
-        leaving = self._snapshot.veterans.keys() - self._blueprint.nodes.keys()
+        leaving = self._snapshot.established_nodes.keys() - self._blueprint.nodes.keys()
         bare = leaving - {node for _, node in keys}
         return [(_NO_TASK, node) for node in sorted(bare) if self._is_made(node)]
 
@@ -133,7 +133,7 @@ class Endings:
         return [] if self._consent.covers(inside) else inside
 
     def _of_tasks(self, keys: list[UnitKey]) -> Iterator[Ending]:
-        units, family = self._snapshot.units, self._blueprint.family
+        units, family = self._snapshot.units, self._blueprint.conventions.family
         groups: dict[str, list[UnitKey]] = {}
         for key in filter(self._is_torn_down, keys):
             groups.setdefault(family(key[0]), []).append(key)
@@ -144,7 +144,7 @@ class Endings:
         for name, group in groups.items():
             if 2 * len(group) > totals[name] and (ended := self._unagreed(group)):
                 nodes = fold({node for _, node in ended})
-                if provider_at(ended[0][1]):
+                if HostKind.of(ended[0][1]).holds_resources:
                     message = f"{name} would be deleted"
                 else:
                     share = f"{len(group)} of the {totals[name]} that have it"
@@ -158,21 +158,23 @@ class Endings:
         (task, node), blueprint = key, self._blueprint
         teardown = self._snapshot.units[key].spec.teardown
         if teardown and (provider := provider_at(node)):
-            survey = self._snapshot.surveys.get(provider)
+            survey = self._snapshot.discoveries.get(provider)
             return survey is None or teardown.job.hook in survey.precious
         # What has run once is undone on the primary, wherever it has run.
         if node in blueprint.nodes or self._snapshot.units[key].spec.once:
-            return bool(teardown) and not (blueprint.replaces_tasks and task in blueprint.tasks)
+            return bool(teardown) and not (
+                blueprint.conventions.has_derived_tasks and task in blueprint.tasks
+            )
         return bool(teardown) and self._is_listed_by_hand(node)
 
     def _is_listed_by_hand(self, node: str) -> bool:
         known = self._snapshot.nodes.get(node)
-        return bool(known and known.node.is_machine and not known.node.origin)
+        return bool(known and known.node.kind.is_machine and not known.node.origin)
 
     def _of_roles(self, keys: list[UnitKey], replaced: Collection[str]) -> Iterator[Ending]:
         touched = {node for _, node in keys}
         worked = {node for _, node in self._snapshot.units} if touched else set()
-        worked.update(filter(self._is_made, self._snapshot.veterans) if touched else ())
+        worked.update(filter(self._is_made, self._snapshot.established_nodes) if touched else ())
         whole = [node for node in worked if self._counts_as_member(node)]
         told: set[str] = set()
         for role, members in [*self._stored_roles().items(), ("", whole)] if touched else ():
@@ -219,8 +221,8 @@ class Endings:
 
     def _counts_as_member(self, node: str) -> bool:
         """A generation that has never taken over is not what a role stands on."""
-        is_listed = self._is_listed_by_hand(node) and not node.endswith(GONE)
-        return node in self._snapshot.veterans if self._is_made(node) else is_listed
+        is_listed = self._is_listed_by_hand(node) and not is_departed(node)
+        return node in self._snapshot.established_nodes if self._is_made(node) else is_listed
 
     def _stored_roles(self) -> dict[str, Collection[str]]:
         """A state that has no roles yet still shows them in whose primary each task has."""
@@ -263,7 +265,10 @@ class Endings:
         if not (self._covers(primary) and self._is_made(primary)):
             return False
         roles = (members for members in self._stored_roles().values() if primary in members)
-        had = {primary, *(node for members in roles for node in members)} & snapshot.veterans.keys()
+        had = {
+            primary,
+            *(node for members in roles for node in members),
+        } & snapshot.established_nodes.keys()
         return bool(had) and had.isdisjoint(self._blueprint.nodes)
 
     def _protected(self, removed: Iterable[UnitKey]) -> Iterator[Ending]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from formup._engine.quorum import Condition, Lenders, Quorum
+from formup._engine.rollout.quorum import Condition, Lenders, Quorum
 from formup._model.names import fold, target_of
 from formup._model.rollout import Rollout
 
 
-class Pool:
+class NodePool:
     """The nodes that share one window, and under `window: quorum` one majority."""
 
     def __init__(self, window: int | None, quorum: Quorum | None) -> None:
@@ -38,19 +38,21 @@ class Gate:
         self.holders: set[str] = set()
         self.closed = False
         self._absent = absent
-        self._coming = {node for node in rollout.passages if node not in absent}
+        self._coming = {node for node in rollout.tasks_by_node if node not in absent}
         self._waiting: set[str] = set()
         self._failed: set[str] = set()
         self._proven = 0  # nodes that have really changed, and have passed
         self._half_done = set(half_done)
         self._through = through
         self._resumed: set[str] = set()
-        self._touched: dict[Pool, None] = {}  # those that may let somebody in by now
+        self._touched: dict[NodePool, None] = {}  # those that may let somebody in by now
         members: dict[str, list[str]] = {}
         for node, name in rollout.pools.items():
             members.setdefault(name, []).append(node)
         self._pools = {
-            name: Pool(rollout.windows.get(name), Quorum(rollout, its) if rollout.quorum else None)
+            name: NodePool(
+                rollout.windows.get(name), Quorum(rollout, its) if rollout.quorum else None
+            )
             for name, its in members.items()
         }
         for node in self._half_done:
@@ -89,12 +91,12 @@ class Gate:
         if node in self.rollout.pools:
             self._touched[self._pool(node)] = None
 
-    def take_touched(self) -> list[Pool]:
+    def take_touched(self) -> list[NodePool]:
         touched, self._touched = self._touched, {}
         return [pool for pool in touched if pool.waiting]
 
     def admit(
-        self, pools: Iterable[Pool], conditions: Mapping[str, Condition], lenders: Lenders
+        self, pools: Iterable[NodePool], conditions: Mapping[str, Condition], lenders: Lenders
     ) -> list[str]:
         """Let in whoever may go now. A member that is not in `conditions` is not counted on."""
         admitted: list[str] = []
@@ -144,7 +146,7 @@ class Gate:
             f"let this run finish {nodes} first, or add --without {target_of(self._half_done)}",
         )
 
-    def _admit_failing(self, pool: Pool, conditions: Mapping[str, Condition]) -> list[str]:
+    def _admit_failing(self, pool: NodePool, conditions: Mapping[str, Condition]) -> list[str]:
         """Members that fail their check go first, since they hold no majority up."""
         if pool.quorum is None:
             return []
@@ -152,7 +154,7 @@ class Gate:
         nodes = pool.quorum.take_failing(pool.waiting, pool.holders, pool.half_done)
         return [self._hold(node) for node in nodes]
 
-    def _admit_half_done(self, pool: Pool) -> list[str]:
+    def _admit_half_done(self, pool: NodePool) -> list[str]:
         """Half-done nodes are next, whatever the order: they are out of service as it is."""
         admitted = []
         for node in [n for n in pool.waiting if n in pool.half_done] if pool.half_done else ():
@@ -162,7 +164,7 @@ class Gate:
                 admitted.append(self._hold(node))
         return admitted
 
-    def _admit_in_turn(self, pool: Pool) -> list[str]:
+    def _admit_in_turn(self, pool: NodePool) -> list[str]:
         """The others go as they have come, once no half-done node is expected."""
         admitted: list[str] = []
         # A resumed node may have been the last canary, with the others passed already.
@@ -176,7 +178,7 @@ class Gate:
             admitted.append(self._hold(node))
         return admitted
 
-    def _admit_lender(self, pool: Pool, lenders: Lenders) -> list[str]:
+    def _admit_lender(self, pool: NodePool, lenders: Lenders) -> list[str]:
         """An overdue node lends its place to one that it cannot come back without."""
         for node in [n for n in pool.waiting if n in lenders] if lenders else ():
             has_room = self._has_room(pool, len(pool.half_done - {node, *lenders[node]}))
@@ -184,7 +186,7 @@ class Gate:
                 return [self._hold(node)]
         return []
 
-    def _next_in_order(self, pool: Pool) -> Iterable[str]:
+    def _next_in_order(self, pool: NodePool) -> Iterable[str]:
         """The waiting nodes that `primary: first` or `last` does not hold back."""
         primary = self._special
         if self.rollout.order == "first" and (primary in self._coming or primary in self._failed):
@@ -208,17 +210,17 @@ class Gate:
         """The node that goes alone."""
         return self.rollout.primary if self.rollout.order else None
 
-    def _pool(self, node: str) -> Pool:
+    def _pool(self, node: str) -> NodePool:
         return self._pools[self.rollout.pools[node]]
 
-    def _is_spare(self, pool: Pool, node: str, excused: Collection[str] = ()) -> bool:
+    def _is_spare(self, pool: NodePool, node: str, excused: Collection[str] = ()) -> bool:
         """Whether the quorum can do without the node. The `excused` need not go before it."""
         if pool.quorum is None:
             return True
         is_due = not pool.quorum.urgent(self._coming).difference(excused)
         return is_due and pool.quorum.can_spare(node, pool.holders)
 
-    def _has_room(self, pool: Pool, reserved: int) -> bool:
+    def _has_room(self, pool: NodePool, reserved: int) -> bool:
         if 0 < self._canaries <= len(self.holders) or self._special in self.holders:
             return False
         return pool.window is None or len(pool.holders) + reserved < pool.window

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._engine.losses import forget_since, forget_work_files, latest_attempts
-from formup._engine.standing import Standing, refusal, standing
+from formup._engine.identity.losses import forget_since, forget_work_files, latest_attempts
+from formup._engine.identity.status import MachineStatus, machine_status, refusal
 from formup._model.contact import ClaimRequest, Contact
 from formup._model.errors import NodeError, NoSuchUser, RebuiltError, RefusedError
 from formup._model.events import Listener, Notice
@@ -16,7 +16,7 @@ from formup._model.records import NodeRecord
 from formup._model.work import Node
 
 
-class Caller(Struct, frozen=True):
+class Operator(Struct, frozen=True):
     """Who is running, as far as the nodes and their records are concerned."""
 
     by: str = ""  # for the claims
@@ -27,7 +27,7 @@ class Identity:
     """Before anything runs on a node it is greeted, judged, accepted and claimed, in order."""
 
     def __init__(
-        self, ledger: Ledger, transport: Transport, listener: Listener, caller: Caller
+        self, ledger: Ledger, transport: Transport, listener: Listener, caller: Operator
     ) -> None:
         self._ledger = ledger
         self._snapshot = ledger.snapshot
@@ -58,9 +58,11 @@ class Identity:
             contact = replace(contact, machine=replace(contact.machine, id=known.id))
         return contact
 
-    def standing(self, name: str, contact: Contact) -> Standing:
+    def status_of(self, name: str, contact: Contact) -> MachineStatus:
         latest = self._expected(name)
-        return standing(name, contact, self._snapshot, latest, max(latest, self._furthest(name)))
+        return machine_status(
+            name, contact, self._snapshot, latest, max(latest, self._furthest(name))
+        )
 
     def is_rerouted(self, node: Node) -> bool:
         """Whether formup may look for it in another place than where it last saw its machine."""
@@ -138,7 +140,7 @@ class Identity:
         is_settled = known.is_claimed and own and own.is_written and own.state == self._snapshot.id
         if contact.folder and (takes_over or not (is_settled and contact.is_tidy)):
             # A machine that is there only for this run becomes an image, which nobody may claim.
-            ends = any(node.name in each.temporary for each in self._snapshot.surveys.values())
+            ends = any(node.name in each.temporary for each in self._snapshot.discoveries.values())
             attempt = 0 if is_settled and not takes_over else self._expected(node.name)
             request = ClaimRequest(self._snapshot.id, self._caller.by, attempt, takes_over, ends)
             contact = await self._transport.claim(node, request)
@@ -152,7 +154,7 @@ class Identity:
         """End this state's claim on a node that has left. One that cannot be reached keeps it."""
         try:
             contact = await self.greet(node)
-            if contact.folder and self.standing(node.name, contact) == "own":
+            if contact.folder and self.status_of(node.name, contact) == "own":
                 request = ClaimRequest(self._snapshot.id, self._caller.by, ends=True)
                 await self._transport.claim(node, request)
         except NodeError as error:
@@ -178,9 +180,9 @@ class Identity:
 
         Raises NodeError, since the plan is being carried out and can no longer change.
         """
-        if node.transport != "provider":
+        if node.kind.has_journal:
             contact = await self.greet(node)
-            found = self.standing(node.name, contact)
+            found = self.status_of(node.name, contact)
             if found == "foreign":
                 raise NodeError("another state has claimed it", "apply again to see the ways on")
             is_new = node.name not in self._claimed

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from formup._model.blueprint import Blueprint
 from formup._model.graph import UnitKey
+from formup._model.hosts import HostKind
 from formup._model.names import natural
-from formup._model.providing import provider_at
 from formup._model.records import Snapshot
 
 _OTHER_STACK = "If these are another environment's nodes, give its stack with --name."
@@ -17,17 +17,17 @@ def was_hint(old: str, arriving: Collection[str]) -> str:
 
 def task_hint(ended: list[UnitKey], blueprint: Blueprint, snapshot: Snapshot) -> str:
     task, nodes = ended[0][0], {node for _, node in ended}
-    if task in blueprint.tasks or blueprint.replaces_tasks:
+    if task in blueprint.tasks or blueprint.conventions.has_derived_tasks:
         return ""
     known = {task for task, _ in snapshot.units}
     keys = (v.key for v in blueprint.graph.vertices if isinstance(v.key, tuple))
     new = {key[0]: None for key in keys if key[0] not in known and key[1] in nodes}
-    return "" if provider_at(ended[0][1]) or not new else was_hint(task, new)
+    return "" if HostKind.of(ended[0][1]).holds_resources or not new else was_hint(task, new)
 
 
 def node_hint(role: str, gone: Collection[str], blueprint: Blueprint, snapshot: Snapshot) -> str:
     """The hint for nodes of a role that have left the file, while others arrive."""
-    new = [node for node in blueprint.nodes if node not in snapshot.veterans]
+    new = [node for node in blueprint.nodes if node not in snapshot.established_nodes]
     if not (new and gone):
         return ""
     old = min(gone, key=natural)

@@ -8,7 +8,7 @@ from formup._model.diagnostics import Command, Diagnostic
 from formup._model.names import fold
 from formup._model.records import Snapshot
 
-Standing: TypeAlias = Literal[
+MachineStatus: TypeAlias = Literal[
     "own",
     "new",  # the state knows no machine under this name
     "rebuilt",  # it knows another
@@ -17,11 +17,13 @@ Standing: TypeAlias = Literal[
     "returned",  # the stack was set up there, and the state has since taken another for the node
     "doubtful",  # it has a new machine id, and may have been rebuilt around its home or not
 ]
-REFUSED: tuple[Standing, ...] = ("foreign", "ahead", "returned", "doubtful")
+REFUSED: tuple[MachineStatus, ...] = ("foreign", "ahead", "returned", "doubtful")
 _ADOPT = Command("to take over what runs there", (), "adopt")
 
 
-def standing(name: str, contact: Contact, snapshot: Snapshot, latest: int, known: int) -> Standing:
+def machine_status(
+    name: str, contact: Contact, snapshot: Snapshot, latest: int, known: int
+) -> MachineStatus:
     """Tell how the machine behind a contact stands to the node of that name.
 
     The node's journal should have got to the attempt `latest`, and not beyond `known`.
@@ -67,13 +69,15 @@ def rival(name: str, contact: Contact, snapshot: Snapshot) -> Claim | None:
     return next((claim for claim in claims if claim.state not in ("", snapshot.id)), None)
 
 
-def refusal(kind: Standing, contacts: Mapping[str, Contact], snapshot: Snapshot) -> Diagnostic:
+def refusal(kind: MachineStatus, contacts: Mapping[str, Contact], snapshot: Snapshot) -> Diagnostic:
     """Why nothing may run on these nodes, which all have that standing."""
     nodes = fold(contacts)
     forget = tuple(Command(f"to set {name} up anew", (name,), "forget") for name in contacts)
     if kind == "foreign":
         claims = (rival(name, contact, snapshot) for name, contact in contacts.items())
-        return taken(nodes, sorted({claim.by for claim in claims if claim and claim.by}))
+        return claimed_elsewhere(
+            nodes, sorted({claim.by for claim in claims if claim and claim.by})
+        )
     if kind == "ahead":
         message = f"this is an old copy of the state: it lacks work that has run on {nodes}"
         remedy = "find the latest state, and name it with --state"
@@ -87,7 +91,7 @@ def refusal(kind: Standing, contacts: Mapping[str, Contact], snapshot: Snapshot)
     return Diagnostic(message, None, remedy, commands=(_ADOPT, *forget))
 
 
-def taken(where: str, makers: list[str]) -> Diagnostic:
+def claimed_elsewhere(where: str, makers: list[str]) -> Diagnostic:
     """The refusal of what another state has claimed."""
     return Diagnostic(
         f"another state has set up a stack of this name on {where}",

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any
 
-from formup._engine.gate import Gate, Pool
 from formup._engine.plan import Plan
-from formup._engine.quorum import Condition, Lenders
+from formup._engine.rollout.gate import Gate, NodePool
+from formup._engine.rollout.quorum import Condition, Lenders
 from formup._engine.walk import Walk
 from formup._model.events import Listener, Notice, Stopped
 from formup._model.graph import UnitKey
@@ -88,9 +88,9 @@ class Gatekeeper:
 
     def entering(self, rollout: Rollout, node: str, due: Callable[[UnitKey], bool]) -> None:
         """The place is stored along with the first attempt, and so is what the node has to do."""
-        owed = tuple(task for task in rollout.passages[node] if due((task, node)))
+        owed = tuple(task for task in rollout.tasks_by_node[node] if due((task, node)))
         passage = RolloutSlot(node, self._ledger.snapshot.last_attempt, owed)
-        self._ledger.put("passages", RolloutSlot.key(rollout.name, node), passage)
+        self._ledger.put("slots", RolloutSlot.key(rollout.name, node), passage)
 
     def ended(self, rollout: Rollout | None, node: str, *, changed: bool) -> None:
         self._busy.discard(node)
@@ -102,17 +102,17 @@ class Gatekeeper:
     def needs_login(self, rollout: Rollout, key: UnitKey) -> bool:
         """Whether the unit ends a passage that counts only once a new login has worked."""
         task, node = key
-        return task == rollout.passages[node][-1] and self._gate(rollout).needs_login(
+        return task == rollout.tasks_by_node[node][-1] and self._gate(rollout).needs_login(
             node, changed=(rollout, node) in self._changed
         )
 
     def passed(self, rollout: Rollout, key: UnitKey) -> None:
         """A unit is done, or had nothing to do."""
         (task, node), gate = key, self._gate(rollout)
-        if task == rollout.passages[node][-1] and gate.is_coming(node):
+        if task == rollout.tasks_by_node[node][-1] and gate.is_coming(node):
             gate.leave(node, changed=(rollout, node) in self._changed)
             for name in rollout.names:
-                self._ledger.put("passages", RolloutSlot.key(name, node), None)
+                self._ledger.put("slots", RolloutSlot.key(name, node), None)
             self._stir(node, gate)
 
     def bears_failure(self, rollout: Rollout, node: str, *, is_out_of_reach: bool) -> bool:
@@ -144,14 +144,16 @@ class Gatekeeper:
 
     def _gate(self, rollout: Rollout) -> Gate:
         if rollout not in self._gates:
-            stored, intent = self._ledger.snapshot.passages, self._plan.intent
+            stored, intent = self._ledger.snapshot.slots, self._plan.intent
             half_done = [
                 node
-                for node in rollout.passages
+                for node in rollout.tasks_by_node
                 if any(RolloutSlot.key(name, node) in stored for name in rollout.names)
                 if node not in intent.without
             ]
-            absent = {node for node in rollout.passages if self._plan.leaves_out(rollout, node)}
+            absent = {
+                node for node in rollout.tasks_by_node if self._plan.leaves_out(rollout, node)
+            }
             through = {node for node in half_done if self._is_through(rollout, node)}
             self._gates[rollout] = Gate(rollout, half_done, through, absent)
         return self._gates[rollout]
@@ -162,7 +164,7 @@ class Gatekeeper:
         latest = max(record.attempt if record else 0 for record in records)
         return bool(records[-1] and records[-1].succeeded == latest) and not rollout.removing
 
-    async def _survey(self, gate: Gate, pools: list[Pool], task: str, lenders: Lenders) -> None:
+    async def _survey(self, gate: Gate, pools: list[NodePool], task: str, lenders: Lenders) -> None:
         """A member that is in the middle of anything, in any rollout, is not counted on."""
         members = (node for pool in pools if pool.quorum for node in pool.quorum.members)
         nodes = [n for n in members if n not in gate.holders and n not in self._surveys[gate]]
@@ -175,7 +177,11 @@ class Gatekeeper:
         )
 
     def _admit(
-        self, gate: Gate, pools: list[Pool], conditions: Mapping[str, Condition], lenders: Lenders
+        self,
+        gate: Gate,
+        pools: list[NodePool],
+        conditions: Mapping[str, Condition],
+        lenders: Lenders,
     ) -> None:
         rollout, units = gate.rollout, self._ledger.snapshot.units
         admitted = gate.admit(pools, conditions, lenders)

@@ -14,7 +14,7 @@ from formup._model.values import NotYetKnown
 from formup._model.work import Job
 
 
-class Foresight:
+class Lookahead:
     """The plan, with what the run has learnt since."""
 
     def __init__(self, plan: Plan, walk: Walk, results: StoredResults, snapshot: Snapshot) -> None:

@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._engine.commits import Commits
 from formup._engine.decide import settling
-from formup._engine.identity import Caller, Identity
+from formup._engine.dispatch.commits import Commits
+from formup._engine.dispatch.masked_log import MaskedLog
+from formup._engine.identity.machines import Identity, Operator
 from formup._engine.lapses import undo_members
-from formup._engine.output import MaskedLog
-from formup._engine.replacements import retire
+from formup._engine.removal.replacements import retire
 from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey
@@ -30,7 +30,7 @@ from formup._model.values import Value
 from formup._model.work import Action, Fingerprint, Job, Machine, Node, Outcome
 
 
-class Order(Struct, frozen=True):
+class AttemptRequest(Struct, frozen=True):
     """A unit or a teardown that is to run."""
 
     key: UnitKey
@@ -49,13 +49,13 @@ class Attempts:
         transport: Transport,
         masker: Masker,
         listener: Listener,
-        caller: Caller | None = None,
+        caller: Operator | None = None,
     ) -> None:
         self.ledger = ledger
         self.transport = transport
         self.masker = masker
         self.listener = listener
-        self.identity = Identity(ledger, transport, listener, caller or Caller())
+        self.identity = Identity(ledger, transport, listener, caller or Operator())
         self.commits = Commits(ledger)
         self.taps: list[Callable[[UnitKey, bytes], None]] = []  # they get all output, masked
         self._stored: set[str] = set()  # the digests of parts
@@ -64,7 +64,7 @@ class Attempts:
         self.ledger.put("facts", node.name, await self.transport.facts(node))
 
     async def start(
-        self, order: Order, waited: list[Waited], may_start: Callable[[], bool]
+        self, order: AttemptRequest, waited: list[Waited], may_start: Callable[[], bool]
     ) -> UnitFinished | None:
         """Return None if it did not start after all. Raises NodeError if the host is not there."""
         host, job, spec = order.host, order.job, order.spec
@@ -91,7 +91,7 @@ class Attempts:
     async def collect(self, attempt: Attempt, host: Node) -> UnitFinished | None:
         """Wait for an attempt of an earlier run. Return None if it never started."""
         self.masker.add(attempt.spec.secrets)
-        if host.transport == "provider":
+        if not host.kind.has_journal:
             # It has ended with its controller, and the provider finds what it has left.
             self._record(attempt, Outcome("unknown", message="it was cut short", changed=True))
             return None
@@ -105,7 +105,7 @@ class Attempts:
                 contact = await self.identity.greet(host)
                 _refuse_another_login(contact.machine, known.machine)
                 # Collecting writes to the journal, which would hide that it has been put back.
-                if self.identity.standing(host.name, contact) == "own":
+                if self.identity.status_of(host.name, contact) == "own":
                     await self.identity.audit(host, contact)
             except NodeError as error:
                 return self._detached(attempt, error)

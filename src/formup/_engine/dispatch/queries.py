@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from formup._engine.output import MaskedLog
+from formup._engine.dispatch.masked_log import MaskedLog
 from formup._model.masking import Masker
 from formup._model.ports import Transport
 from formup._model.work import Job, Node, Outcome

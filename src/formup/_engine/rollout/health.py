@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from formup._engine.asking import PATIENCE, ask, impatient, verdict
-from formup._engine.attempts import Attempts
-from formup._engine.quorum import Condition
+from formup._engine.dispatch.attempts import Attempts
+from formup._engine.dispatch.queries import PATIENCE, ask, impatient, verdict
+from formup._engine.rollout.quorum import Condition
 from formup._model.errors import NodeError, NoSuchUser
 from formup._model.events import Notice
 from formup._model.graph import UnitKey
-from formup._model.records import GONE, health_key
+from formup._model.hosts import is_departed
+from formup._model.records import health_key
 from formup._model.work import Job, Node
 
 
@@ -40,7 +41,7 @@ class Health:
         is_first, is_new = key not in self._asked, self._has_never_passed(key)
         self._asked.add(key)
         passes: bool | None = False
-        if audit and audit.check and not key[1].endswith(GONE):
+        if audit and audit.check and not is_departed(key[1]):
             job = impatient(replace(audit, hook="idle", args={}))
             if is_first and is_new and job.check:
                 # On a bare machine it cannot pass, and the first run should not wait for that.
@@ -55,7 +56,7 @@ class Health:
             return "healthy" if passes else "unknown"
         if key in self._may_serve:
             return "broken"
-        return "cold" if is_new or self.is_repairing or key[1].endswith(GONE) else "down"
+        return "cold" if is_new or self.is_repairing or is_departed(key[1]) else "down"
 
     def has_passed(self, key: UnitKey) -> None:
         """The member's own unit has run, and so its check has passed."""

@@ -6,16 +6,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 
 from msgspec.structs import replace
 
-from formup._engine.moving import carry_out, follow
-from formup._engine.replacements import successor
+from formup._engine.identity.moves import apply_move, follow_renamed_scopes
+from formup._engine.removal.replacements import successor
 from formup._engine.results import StoredResults
 from formup._model.blueprint import Blueprint
 from formup._model.errors import InputError
 from formup._model.graph import Expansion, Unit, is_within
+from formup._model.hosts import HostKind, is_departed
 from formup._model.moves import KINDS, Move, moved_since, past_names
 from formup._model.ports import Ledger
-from formup._model.providing import provider_at
-from formup._model.records import GONE, Snapshot, Spec
+from formup._model.records import Snapshot, Spec
 from formup._model.values import NotYetKnown
 from formup._model.work import Fingerprint, Work
 
@@ -34,8 +34,8 @@ def with_moves(
             return blueprint
         names = _Names(blueprint, ledger.snapshot)
         if move := names.declared() or names.plain():
-            carry_out(ledger, move)
-        elif not follow(ledger, blueprint):
+            apply_move(ledger, move)
+        elif not follow_renamed_scopes(ledger, blueprint):
             return blueprint
 
 
@@ -55,7 +55,7 @@ def move_back(ledger: Ledger, run: int) -> None:
                 message = f"{name} was called {old} then, and something else has that name now"
                 raise InputError(message, f"rename or remove today's {old}, and apply that first")
     if move:
-        carry_out(ledger, move)
+        apply_move(ledger, move)
 
 
 class _Names:
@@ -73,7 +73,7 @@ class _Names:
             self._leaving_tasks -= {
                 key[0]
                 for key in keys
-                if provider_at(key[1])
+                if HostKind.of(key[1]).holds_resources
                 or successor(key)
                 or any(is_within(key[0], e) for e in hidden)
             }
@@ -139,11 +139,11 @@ class _Names:
         """Yield old and new names, and whether both have the very same nodes."""
         if not (self._leaving_tasks and self._arriving_tasks):
             return
-        snapshot, family = self._snapshot, self._blueprint.family
+        snapshot, family = self._snapshot, self._blueprint.conventions.family
         idle = self._blueprint.graph.idle
         specs: dict[str, dict[str, Spec]] = {task: {} for task in self._leaving_tasks}
         for begun in (snapshot.units, snapshot.open_attempts):
-            for task, node in (k for k in begun if k[0] in specs and not k[1].endswith(GONE)):
+            for task, node in (k for k in begun if k[0] in specs and not is_departed(k[1])):
                 specs[task][node] = begun[task, node].spec
         for new, works in self._arriving_works().items():
             for old, stored in specs.items():
@@ -188,7 +188,10 @@ class _Names:
 
     def _essence(self, spec: Spec) -> object:
         """A group's own unit has no parts, so its check and teardown are all that it is."""
-        parts = {self._blueprint.unlabelled(name): digest for name, digest in spec.parts.items()}
+        parts = {
+            self._blueprint.conventions.unlabelled(name): digest
+            for name, digest in spec.parts.items()
+        }
         if spec.audit and spec.audit.hook == "idle" and "script" not in parts:
             return parts, spec.once, spec.audit.check
         if "script" not in parts and spec.teardown and spec.teardown.job.hook == "script":
@@ -201,7 +204,7 @@ def _like(stored: Spec, work: Work) -> Spec:
     known, is_keyed = set(stored.parts.values()), bool(stored.secrets)
     parts = {
         name: next((each for each in part.digests(keyed=is_keyed) if each in known), part.digest)
-        for name, part in work.parts.items()
+        for name, part in work.fingerprints.items()
         if isinstance(part, Fingerprint)
     }
     return replace(Spec.of(work), parts=parts)

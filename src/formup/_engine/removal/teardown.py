@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from formup._model.blueprint import Blueprint
 from formup._model.graph import UnitKey
+from formup._model.hosts import is_departed, original_name
 from formup._model.names import is_host
 from formup._model.ports import Ledger
-from formup._model.records import GONE, Snapshot, Spec, UnitRecord
+from formup._model.records import Snapshot, Spec, UnitRecord
 from formup._model.work import Job, Node
 
 
@@ -36,7 +37,9 @@ def teardown_host(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) 
             return primary.name
         others = (node for task, node in snapshot.units if task == record.task)
         known = filter(None, map(snapshot.nodes.get, (record.node, *others, *snapshot.nodes)))
-        return next((k.node.name for k in known if k.machine and k.node.is_machine), record.node)
+        return next(
+            (k.node.name for k in known if k.machine and k.node.kind.is_machine), record.node
+        )
     return record.node
 
 
@@ -46,7 +49,7 @@ def is_owed(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> boo
         return False
     host = teardown_host(record, blueprint, snapshot)
     is_known = host in blueprint.nodes or host in snapshot.nodes or not is_host(host)
-    return is_known and not host.endswith(GONE)
+    return is_known and not is_departed(host)
 
 
 def teardown_job(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> Job:
@@ -55,7 +58,7 @@ def teardown_job(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -
     job = record.spec.teardown.job
     env = dict(job.env)
     if known := snapshot.nodes.get(record.node):
-        env = replace(known.node, name=record.node.removesuffix(GONE)).variables | env
+        env = replace(known.node, name=original_name(record.node)).variables | env
     if primary := _primary(record, blueprint, snapshot):
         env |= {"FORMUP_PRIMARY": primary.name, "FORMUP_PRIMARY_ADDRESS": primary.address}
     return replace(job, env=env)

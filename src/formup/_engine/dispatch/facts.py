@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from formup._engine.attempts import Attempts
-from formup._engine.tally import RunState
+from formup._engine.dispatch.attempts import Attempts
+from formup._engine.run_state import RunState
 from formup._model.errors import NodeError
 from formup._model.work import Node
 

@@ -19,7 +19,7 @@ Entry: TypeAlias = dict[str, Any]
 _TOLD = ("path", "kind", "root", "target", "size", "sha256", "executable")
 
 
-def briefed(
+def with_known_files(
     job: Job, key: UnitKey, snapshot: Snapshot, wanted: Callable[[str], Job | None] | None = None
 ) -> Job:
     """Return a job or an audit with what its hook needs of the state.
@@ -52,7 +52,7 @@ def briefed(
 
 def withdrawn_parts(spec: Spec, work: Work) -> set[str]:
     """Return the names of the stored parts whose files have left a source directory."""
-    gone = spec.parts.keys() - work.parts.keys()
+    gone = spec.parts.keys() - work.fingerprints.keys()
     if not gone or work.job.hook != "files":
         return set()
     paths = {entry["path"] for entry in _entries(work.job)}
@@ -65,7 +65,7 @@ def withdrawn_parts(spec: Spec, work: Work) -> set[str]:
         name
         for name in gone
         for cut in range(len(name))
-        if name[cut] == "/" and name[cut:] in relatives and name[:cut] in work.parts
+        if name[cut] == "/" and name[cut:] in relatives and name[:cut] in work.fingerprints
     }
 
 

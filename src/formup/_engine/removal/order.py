@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from formup._engine.once import is_mark
-from formup._engine.replacements import as_if_replaced, successor
-from formup._engine.teardown import teardown_host
+from formup._engine.removal.once import is_mark
+from formup._engine.removal.replacements import as_if_replaced, successor
+from formup._engine.removal.teardown import teardown_host
 from formup._model.blueprint import Blueprint
 from formup._model.graph import (
     Barrier,
@@ -15,17 +15,18 @@ from formup._model.graph import (
     Graph,
     Key,
     Removal,
+    TaskRecord,
     Unit,
     UnitKey,
     Vertex,
     is_within,
+    with_ancestors,
 )
+from formup._model.hosts import HostKind, is_departed, original_name
 from formup._model.names import natural
-from formup._model.providing import provider_at
-from formup._model.records import GONE, Snapshot, TaskRecord, UnitRecord
+from formup._model.records import Snapshot, UnitRecord
 from formup._model.rollout import OF_A_TEARDOWN, Rollout
 from formup._model.sequence import Sequence
-from formup._model.signals import SIGNALS
 from formup._model.work import Node
 
 _UNRANKED = TaskRecord(0, 0)
@@ -43,26 +44,33 @@ def with_removals(
     orphans = [
         key
         for key in _orphans(graph, snapshot, owner)
-        if not _lives_on(snapshot.units[key], blueprint)
+        if blueprint.pruning.covers(key[1]) and not _lives_on(snapshot.units[key], blueprint)
     ]
     if not orphans:
         return graph.vertices
-    resources = [key for key in orphans if provider_at(key[1])]
+    resources = [key for key in orphans if HostKind.of(key[1]).holds_resources]
     marks = {key for key in orphans if _is_bare_mark(snapshot.units[key])}
-    orphans = [key for key in orphans if not (provider_at(key[1]) or key in marks)]
+    orphans = [key for key in orphans if not (HostKind.of(key[1]).holds_resources or key in marks)]
     draining = {key for key in orphans if _is_drained(key[1], blueprint, snapshot)}
     others = [key for key in orphans if key not in draining]
     removals = _in_reverse(others, blueprint, snapshot, f"{owner} teardown")
     blocked = (
-        {} if blueprint.removes_last else _blocked_nodes(removals.values(), blueprint, snapshot)
+        {}
+        if blueprint.pruning.comes_last
+        else _blocked_nodes(removals.values(), blueprint, snapshot)
     )
-    early = _with_ancestors([key for keys in blocked.values() for key in keys], removals)
+    blocking = itertools.chain.from_iterable(blocked.values())
+    early = with_ancestors(blocking, lambda key: _needed_by(removals[key]))
     if draining:
         # The reverse order must not pull them in front of the machines that take their place.
         late = [key for key in orphans if key not in early]
         removals = {key: vertex for key, vertex in removals.items() if key in early}
         removals |= _in_reverse(late, blueprint, snapshot, f"{owner} drain")
-    last = {vertex.key for vertex in graph.vertices if isinstance(vertex, Unit) and vertex.last}
+    last = {
+        vertex.key
+        for vertex in graph.vertices
+        if isinstance(vertex, Unit) and vertex.phase.follows_teardowns
+    }
     staying = tuple(vertex.key for vertex in graph.vertices if vertex.key not in last)
     rest = Barrier(f"{owner} all that stays", staying)
     gone = Barrier(f"{owner} all that leaves", (rest.key, *removals))
@@ -87,13 +95,19 @@ def with_removals(
 
 
 def _is_bare_mark(record: UnitRecord) -> bool:
-    return is_mark(record) and record.spec.teardown is None and not provider_at(record.node)
+    return (
+        is_mark(record)
+        and record.spec.teardown is None
+        and not HostKind.of(record.node).holds_resources
+    )
 
 
 def _is_drained(name: str, blueprint: Blueprint, snapshot: Snapshot) -> bool:
     """Whether it is a provider's machine that still serves, and is to go."""
     known = snapshot.nodes.get(name)
-    return bool(known and known.node.origin) and name not in blueprint.nodes and GONE not in name
+    return (
+        bool(known and known.node.origin) and name not in blueprint.nodes and not is_departed(name)
+    )
 
 
 def _in_layers(
@@ -126,7 +140,7 @@ def _orphans(graph: Graph, snapshot: Snapshot, owner: str) -> list[UnitKey]:
 
 def _lives_on(record: UnitRecord, blueprint: Blueprint) -> bool:
     """What has run once is remembered without its task, unless a teardown undoes it."""
-    undone = record.spec.teardown is not None and not blueprint.keeps_once
+    undone = record.spec.teardown is not None and not blueprint.pruning.spares_once
     return record.spec.once and bool(record.succeeded and blueprint.nodes) and not undone
 
 
@@ -188,7 +202,7 @@ def _rollout(
     current = blueprint.rollouts.get(record.rollout)
     quorum = current.quorum if current and not passages.keys() & current.pools.keys() else None
     members = [*(current.pools if current and quorum else ()), *passages]
-    pools = {node: record.pools.get(node.removesuffix(GONE), "") for node in members}
+    pools = {node: record.pools.get(original_name(node), "") for node in members}
     windows = dict.fromkeys(pools.values(), record.window)
     return Rollout(record.rollout + OF_A_TEARDOWN, passages, pools, windows, quorum, removing=True)
 
@@ -198,9 +212,9 @@ def _reason(key: UnitKey, blueprint: Blueprint) -> str:
         return "the stack is destroyed"
     if successor(key):
         return "it is replaced"
-    if provider_at(key[1]):
+    if HostKind.of(key[1]).holds_resources:
         return "it has left the file"
-    if key[1] not in blueprint.nodes and key[1] != SIGNALS.name:
+    if key[1] not in blueprint.nodes and HostKind.of(key[1]).is_machine:
         return "the node has left"
     return "no longer selected" if key[0] in blueprint.tasks else "the task has left"
 
@@ -227,15 +241,11 @@ def _endpoint(node: Node) -> object:
     return (node.address, node.ssh.port, node.site)
 
 
-def _with_ancestors(keys: list[Key], vertices: dict[Key, Vertex]) -> set[Key]:
-    """A node that holds a place must not wait for anything, so its passage is taken whole."""
-    found = set(keys)
-    for key in keys:
-        vertex = vertices[key]
-        along = list(vertex.after)
-        if isinstance(vertex, Removal) and vertex.rollout:
-            along += ((task, vertex.host) for task in vertex.rollout.passages[vertex.host])
-        unseen = [other for other in along if other not in found]
-        found.update(unseen)
-        keys += unseen
-    return found
+def _needed_by(vertex: Vertex) -> Iterator[Key]:
+    """Yield what has to run early if this vertex does.
+
+    A node that holds a slot must not wait for anything, so all its units in the rollout go along.
+    """
+    yield from vertex.after
+    if isinstance(vertex, Removal) and vertex.rollout:
+        yield from ((task, vertex.host) for task in vertex.rollout.tasks_by_node[vertex.host])
