@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from formup._heat.bindings import Host
 from formup._heat.deployment_work import DeploymentWorkBuilder
+from formup._heat.description import ListedResource
 from formup._heat.evaluation import CompileContext, Evaluation
 from formup._heat.resources.base import Children, HeatResource
 from formup._heat.resources.deployments import SoftwareDeployment
 from formup._heat.resources.groups import ResourceGroup
 from formup._heat.resources.wait_conditions import WaitCondition
-from formup._model.blueprint import Listed
 from formup._model.errors import InputError
 from formup._model.graph import (
     Barrier,
@@ -70,7 +70,7 @@ class GraphBuilder:
             begin = replace(start, pause=children.pause) if first else start
             done: dict[str, Prerequisites] = {}
             for name, resource in members[first : first + size]:
-                self._context.listed[resource.path] = Listed(
+                self._context.listed[resource.path] = ListedResource(
                     resource.definition.type,
                     self._context.identifier(resource.path),
                     tuple(children.needs.get(name, ())),

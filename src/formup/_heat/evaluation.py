@@ -5,10 +5,10 @@ import uuid
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
+from formup._heat.description import ListedResource
 from formup._heat.language.unknown import first_unknown
 from formup._heat.randoms import RandomValues
 from formup._heat.secrets import SecretTracker
-from formup._model.blueprint import Listed
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.graph import Results, is_within
@@ -44,7 +44,7 @@ class CompileContext:
         self.secrets = SecretTracker()
         self.configs: dict[str, ResolvedConfig] = {}  # by id
         self.handles: dict[str, str] = {}  # by what get_resource gives
-        self.listed: dict[str, Listed] = {}  # by path
+        self.listed: dict[str, ListedResource] = {}  # by path
         self.groups: set[str] = set()  # the paths of the resources that have members
         self.labels = snapshot.task_labels()
         self.metadata: dict[str, Any] = {}

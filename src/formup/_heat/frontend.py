@@ -160,12 +160,12 @@ class HeatTemplate:
             secrets=frozenset(context.secrets.texts),
             metadata=graph.metadata,
             pruning=Pruning(comes_last=True),
-            outline=functools.partial(outline, stack, tuple(graph.tasks)),
             conventions=Conventions(
                 made_from=context.randoms.origins(),
                 family=context.path_pattern,
                 absence=lambda task, node: "it is for another server",
                 has_derived_tasks=True,
+                describe=functools.partial(outline, stack, tuple(graph.tasks)),
                 assumed_outputs=lambda given: {REPLY: json.dumps(given)},
             ),
         )

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from formup._heat.description import Outline
 from formup._heat.language.template import ParsedTemplate
 from formup._heat.stack import HeatStack
-from formup._model.blueprint import Outline
 from formup._model.values import as_text
 
 _HIDDEN = "******"

@@ -26,24 +26,6 @@ class Shrink(Struct, frozen=True):
     size: int
 
 
-class Listed(Struct, frozen=True):
-    """A resource of a template."""
-
-    type: str
-    id: str
-    needs: tuple[str, ...]  # by name, beside it
-
-
-class Outline(Struct, frozen=True):
-    """What Heat's API tells of a stack. It is stored, and free of secrets."""
-
-    description: str = ""
-    parameters: dict[str, dict[str, Any]] = {}  # each one's declaration, or else its value
-    outputs: dict[str, str] = {}  # their descriptions
-    resources: dict[str, Listed] = {}  # by path
-    tasks: tuple[str, ...] = ()
-
-
 class Pruning(Struct, frozen=True, kw_only=True):
     """What a run does about the stored units that its graph lacks. By default it tears all down."""
 
@@ -68,6 +50,7 @@ class Conventions(Struct, frozen=True, kw_only=True):
     unlabelled: Callable[[str], str] = str  # takes any task's label out of a fingerprint's name
     # Gives the outputs of a unit that is taken as done, from those that the operator has given.
     assumed_outputs: Callable[[dict[str, str]], dict[str, str]] = dict
+    describe: Callable[[], Any] = dict  # gives the front end's own account of the stack
     # For a generated value that users do not know by its name: the values that are made from it.
     made_from: Mapping[str, Sequence[str]] = {}
 
@@ -107,7 +90,6 @@ class Blueprint(Struct, frozen=True, kw_only=True):
     provision_stage: "Blueprint | None" = None
 
     conventions: Conventions = Conventions()
-    outline: Callable[[], Outline] = Outline
 
     @property
     def is_empty(self) -> bool:

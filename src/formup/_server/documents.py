@@ -3,7 +3,8 @@
 import time
 from typing import Any
 
-from formup._model.blueprint import Listed
+from formup._heat.description import ListedResource, Outline
+from formup._heat.handles import handle_attributes
 from formup._model.graph import is_within
 from formup._model.values import as_text
 from formup._server.state import ServerState
@@ -37,7 +38,7 @@ class StackDocuments:
         }
 
     def stack(self) -> Document:
-        outline = self._submissions.outline(self._name)
+        outline = self._submissions.outline(self._name, Outline)
         values = {name: as_text(each["Value"]) for name, each in outline.parameters.items()}
         return self.summary() | {
             "description": outline.description or "No description",
@@ -54,7 +55,7 @@ class StackDocuments:
                 "output_value": values.get(name),
                 "description": description or "No description given",
             }
-            for name, description in self._submissions.outline(self._name).outputs.items()
+            for name, description in self._submissions.outline(self._name, Outline).outputs.items()
         ]
 
     def tasks(self) -> list[str]:
@@ -62,15 +63,17 @@ class StackDocuments:
 
     def attributes(self, path: str) -> dict[str, str]:
         """Only a handle's are told."""
-        return self._access.handles(self._views.entries("metadata")).get(path, {})
+        handles = self._access.handles(self._views.entries("metadata"))
+        return handle_attributes(*handles[path]) if path in handles else {}
 
     def resources(self) -> list[Document]:
         """Each is named by its path. Its status is that of the deployments in it."""
-        outline, action = self._submissions.outline(self._name), self.submission.action
+        outline, action = self._submissions.outline(self._name, Outline), self.submission.action
         units = {unit.task: unit for unit in self._views.units()}
         # What an expansion has added during the run is known only by its unit.
         listed = (
-            dict.fromkeys(units, Listed("OS::Heat::SoftwareDeployment", "", ())) | outline.resources
+            dict.fromkeys(units, ListedResource("OS::Heat::SoftwareDeployment", "", ()))
+            | outline.resources
         )
         inside: dict[str, list[str]] = {}
         for task in {*outline.tasks, *units}:
@@ -114,7 +117,7 @@ class StackDocuments:
         return documents
 
     def events(self, resource: str | None = None) -> list[Document]:
-        listed = self._submissions.outline(self._name).resources
+        listed = self._submissions.outline(self._name, Outline).resources
         documents = []
         for event in self._submissions.events(self._name):
             name, identity = (

@@ -15,10 +15,10 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from formup._heat.description import Outline
 from formup._heat.files.library import FileLibrary, submitted
 from formup._heat.language import cpu_limit
 from formup._heat.outline import declared
-from formup._model.blueprint import Outline
 from formup._model.diagnostics import Diagnostics, Source
 from formup._model.errors import FormupError, InputError
 from formup._model.events import Event, UnitFinished, UnitStarted, failure_in
@@ -86,7 +86,8 @@ def _validate(stack: Workspace) -> Outline:
 
 
 def _check(stack: Workspace) -> Outline:
-    return stack.current_plan(PlanScope()).blueprint.outline()
+    outline: Outline = stack.current_plan(PlanScope()).blueprint.conventions.describe()
+    return outline
 
 
 def _run(stack: Workspace, state: ServerState) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from formup._model.blueprint import Outline
+from formup._heat.description import Outline
 from formup._server import worker
 from formup._server.http import HttpError
 from formup._server.state import ServerState

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from formup._heat.handles import handle_attributes
 from formup._inventory.nodes import Member
 from formup._inventory.targets.selector import Selection
 from formup._model.diagnostics import Diagnostic, suggest
@@ -153,7 +154,7 @@ def handle(stack: Workspace, resource: str) -> dict[str, str]:
     if resource not in handles:
         remedy = suggest(resource, handles, "a handle is there once an apply has begun")
         raise InputError(f"the stack has no handle '{resource}'", remedy)
-    return handles[resource]
+    return handle_attributes(*handles[resource])
 
 
 def select(stack: Workspace, target: str) -> tuple[dict[str, Member], Selection]:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from formup._model.providing import marked
-from formup._model.signals import HANDLE_MARK, handle_attributes, handle_token_subject
+from formup._model.signals import HANDLE_MARK, handle_token_subject
 from formup._state.database import Database, upsert
 from formup._state.vault import Vault
 
@@ -99,12 +99,10 @@ class Access:
     def opens_handle(self, handle: str, token: str) -> bool:
         return is_same(token, self._mac(handle_token_subject(handle)))
 
-    def handles(self, marks: Mapping[str, Any]) -> dict[str, dict[str, str]]:
-        """The attributes of each handle among a stack's marks, by its path."""
+    def handles(self, marks: Mapping[str, Any]) -> dict[str, tuple[str, str, str]]:
+        """Return the server's URL, the id and the token of each of a stack's handles, by path."""
         return {
-            path: handle_attributes(
-                self.setting("url"), handle, self._mac(handle_token_subject(handle))
-            )
+            path: (self.setting("url"), handle, self._mac(handle_token_subject(handle)))
             for path, handle in marked(marks, HANDLE_MARK).items()
         }
 

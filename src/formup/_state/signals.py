@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from formup._model.signals import Signal
 from formup._state.database import Database
 from formup._state.vault import Vault
 
@@ -20,6 +19,15 @@ _IS_CURRENT = """(
     OR d.lasts = 1 AND EXISTS (SELECT 1 FROM units u
                            WHERE (u.stack, u.task, u.node) = (d.stack, d.task, d.node))
 )"""
+
+
+class Signal(Struct, frozen=True):
+    """What somebody has sent to a wait condition's handle."""
+
+    id: str
+    status: str
+    reason: str
+    data: Any
 
 
 class ReplyRules(Struct, frozen=True):

@@ -1,14 +1,15 @@
 """The stacks that have come through Heat's API, and their events."""
 
 import time
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from formup._model.blueprint import Outline
 from formup._state.database import Database, Statement
 from formup._state.vault import Vault
+
+_T = TypeVar("_T")
 
 UNHEALTHY = "CHECK_FAILED"
 _KEPT_EVENTS = 10_000  # of one stack
@@ -64,14 +65,14 @@ class Submissions:
             self._database.rows(f"SELECT 1 FROM {t} WHERE stack = ? LIMIT 1", stack) for t in tables
         )
 
-    def outline(self, stack: str) -> Outline:
-        return msgspec.json.decode(self._sealed("outline", stack), type=Outline)
+    def outline(self, stack: str, kind: type[_T]) -> _T:
+        return msgspec.json.decode(self._sealed("outline", stack), type=kind)
 
     def request(self, stack: str) -> StackRequest:
         return msgspec.json.decode(self._sealed("request", stack), type=StackRequest)
 
     def begin(
-        self, stack: str, identity: str, action: str, outline: Outline, request: StackRequest
+        self, stack: str, identity: str, action: str, outline: Struct, request: StackRequest
     ) -> None:
         sealed = [self._vault.seal(msgspec.json.encode(each), True) for each in (outline, request)]
         statement = (

@@ -4,12 +4,13 @@ import hashlib
 from typing import Any
 
 from formup._heat.evaluation import Evaluation
+from formup._heat.handles import handle_attributes
 from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
 from formup._heat.resources.base import HeatResource
 from formup._heat.resources.deployments import TRANSPORTS
 from formup._model.hosts import SIGNALS_HOST
-from formup._model.signals import HANDLE_MARK, handle_attributes, handle_token_subject
+from formup._model.signals import HANDLE_MARK, handle_token_subject
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Fingerprint, Job, Teardown, Work
 
