@@ -39,7 +39,7 @@ def test_a_journal_forgets_only_what_was_released_long_ago(tmp_path, monkeypatch
     (tmp_path / "journal").write_bytes(b"\ntorn end {'status': 'do")
     book = journal.Journal(os.fsencode(tmp_path))
     for name in ("open", "recent", *(f"old{n}" for n in range(3000))):
-        book.take(name)
+        book.lock(name)
         book.append("end", {"status": "done", "message": "é" * 20})
     book.release(f"old{n}" for n in range(3000))
     later = time.time() + journal.MEMORY + 5
@@ -47,7 +47,7 @@ def test_a_journal_forgets_only_what_was_released_long_ago(tmp_path, monkeypatch
     book.release(["recent"])
     book.compact()
     assert (tmp_path / "journal").stat().st_size < 300
-    assert [list(book.take(name)) for name in ("open", "recent", "old1", "torn")] == [
+    assert [list(book.lock(name)) for name in ("open", "recent", "old1", "torn")] == [
         *(["end"], ["released"], [], [])
     ]
 

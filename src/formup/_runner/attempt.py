@@ -1,4 +1,15 @@
-"""Brings an attempt to its result: runs it, waits for it, or finds that the result is lost."""
+"""Brings an attempt to its result: runs it, waits for it, or finds that the result is lost.
+
+The controller sends the same `run` request whether an attempt is new or its link was lost. The
+worker that gets the request takes the attempt's lock, and so waits for any worker that is still
+running it. The attempt's records in the journal then decide:
+
+    none             run the job; if the request is collect-only, record it as void instead
+    end              return the stored result
+    note, no end     the node has restarted on purpose, so the hook resumes
+    start, no end    the worker died, so wait for its script, and report an unknown result
+    released         the controller has had the result, and the attempt's files are gone
+"""
 
 import os
 import sys
@@ -21,34 +32,40 @@ MAX_OUTPUT = 1 << 20
 MAX_OUTPUTS = 8 << 20
 
 
-def _lost(why: str) -> "Result":
+def _unknown_result(why: str) -> "Result":
     return {"status": "unknown", "message": why, "changed": True}
 
 
 class AttemptRunner:
-    def __init__(self, place: "Spool", token: str, job: "Dict[str, Any]") -> None:
-        self._place = place
-        self._journal = place.journal
+    """Runs or collects one attempt, inside a worker."""
+
+    def __init__(self, spool: "Spool", token: str, job: "Dict[str, Any]") -> None:
+        self._spool = spool
+        self._journal = spool.journal
         self._token = token
         self._job = job
-        self._unwritten: "Optional[Result]" = None
+        self._unwritten: "Optional[Result]" = None  # an `end` that a full disk has refused
         self._unsynced = False
-        self._is_spent = False  # its action runs only once, and has succeeded
+        self._has_acted = False  # the job is `once`, and its action has succeeded
 
-    def settle(self, may_start: bool) -> "Result":
-        """Safe to call any number of times, from any process: the job runs at most once."""
-        self._place.enter_work()
-        records = self._journal.take(self._token)
+    def run_or_collect(self, may_start: bool) -> "Result":
+        """Return the attempt's result, and run the job first if it is new and `may_start`.
+
+        It is safe to call any number of times, from any process: the job runs at most once. If a
+        full disk refuses the result, the lock is kept, so that nobody takes the attempt for lost.
+        """
+        self._spool.enter_work()
+        records = self._journal.lock(self._token)
         if records:
             result = self._recover(records)
         else:
             result = self._run() if may_start else self._end({"status": "void"})
         if not self._unwritten:
-            self._journal.let_go()
+            self._journal.unlock()
         return result
 
-    def secure(self) -> bool:
-        """Get the result onto the disk. Return whether that worked."""
+    def make_durable(self) -> bool:
+        """Get the result onto the disk. Return False if the disk is full, so a retry may help."""
         try:
             if self._unwritten:
                 self._journal.append("end", self._unwritten)
@@ -61,24 +78,25 @@ class AttemptRunner:
         return True
 
     def _file(self, kind: str) -> bytes:
-        return self._place.file(self._token, kind)
+        return self._spool.file(self._token, kind)
 
     def _run(self) -> "Result":
+        """Run the job with its retries. Nothing runs until the `start` record is on the disk."""
         try:
             self._journal.append("start", int(time.time()))
             self._journal.sync()
         except OSError as error:
             message = "cannot write the journal: " + disk.describe(error)
             return {"status": "void", "message": message}
-        context, id_before = Context(self._place, self._token, self._job), machine_id()
+        context, id_before = Context(self._spool, self._token, self._job), machine_id()
 
         def act() -> None:
-            if self._is_spent:
+            if self._has_acted:
                 return
-            context.allow(self._job.get("timeout"))
-            self._claim(False)
+            context.set_timeout(self._job.get("timeout"))
+            self._claim_bundles(drop_earlier=False)
             self._hook().run(context, self._job["args"])
-            self._claim(True)
+            self._claim_bundles(drop_earlier=True)
 
         try:
             result = self._try(context, act)
@@ -89,7 +107,7 @@ class AttemptRunner:
                 remark = "formup: %s; try %d of %d\n" % (result["message"], number, tries)
                 context.log(remark.encode())
                 time.sleep(self._job.get("delay", 0))
-                if os.path.isdir(self._file("outputs")) and not self._is_spent:
+                if os.path.isdir(self._file("outputs")) and not self._has_acted:
                     os.rename(self._file("outputs"), self._file("outputs-%d" % number))
                 result = self._try(context, act)
         finally:
@@ -100,36 +118,37 @@ class AttemptRunner:
         return dict(result, outputs=self._written_outputs(), unlogged=unlogged)
 
     def _recover(self, records: "Dict[str, Any]") -> "Result":
+        """Return the result of an attempt that the journal knows, without running it again."""
         if "released" in records:
-            return _lost("its result was collected before")
+            return _unknown_result("its result was collected before")
         if "end" in records:
             return dict(records["end"], outputs=self._written_outputs())
         spent = time.time() - records.get("start", 0)
         if "note" in records:
-            context = Context(self._place, self._token, self._job)
+            context = Context(self._spool, self._token, self._job)
             context.changed = True
-            context.allow(self._job.get("timeout"), spent)
+            context.set_timeout(self._job.get("timeout"), spent)
             try:
                 result = self._try(context, lambda: self._hook().resume(context, records["note"]))
             finally:
                 context.close()
             return self._end(dict(result, machine_id=machine_id()))
         if "process" in records:
-            self._outwait(records["process"], spent)
-        result = _lost("the node went down, or its runner was killed, while this ran")
+            self._await_orphan(records["process"], spent)
+        result = _unknown_result("the node went down, or its runner was killed, while this ran")
         return dict(result, outputs=self._written_outputs())
 
-    def _claim(self, alone: bool) -> None:
+    def _claim_bundles(self, drop_earlier: bool) -> None:
         if self._job.get("owner"):
-            self._place.parcels().claim(self._job["owner"], self._job["parcels"], alone)
+            self._spool.bundles().claim(self._job["owner"], self._job["parcels"], drop_earlier)
 
     def _hook(self) -> "Any":
         name = "formup._runner.hooks." + self._job["hook"]
         __import__(name)
         return sys.modules[name]
 
-    def _outwait(self, process: "List[Any]", spent: float) -> None:
-        """A script may outlive its supervisor. Nothing else may start until it has ended."""
+    def _await_orphan(self, process: "List[Any]", spent: float) -> None:
+        """Wait for a script that has outlived its worker. Nothing else may start meanwhile."""
         timeout = self._job.get("timeout") or float("inf")
         deadline = time.monotonic() + timeout - spent
         group = process[0]
@@ -139,10 +158,11 @@ class AttemptRunner:
             time.sleep(0.1)
 
     def _try(self, context: Context, act: "Callable[[], None]") -> "Result":
+        """Make one try: the action, then the check, then reading the outputs."""
         result: "Result" = {"status": "done", "exit_code": 0}
         try:
             act()
-            self._is_spent = bool(self._job.get("once"))
+            self._has_acted = bool(self._job.get("once"))
             if self._job.get("check"):
                 Checker(context, self._job["check"]).run()
             result["outputs"] = self._outputs()
@@ -154,21 +174,25 @@ class AttemptRunner:
                 "exit_code": getattr(error, "exit_code", None),
                 "message": disk.describe(error) if isinstance(error, OSError) else str(error),
             }
-            if self._is_spent:
+            if self._has_acted:
                 result["has_acted"] = True
         result["changed"] = context.changed
         return result
 
     def _outputs(self) -> "Dict[str, str]":
+        """Read the declared outputs. Raises Failure if one is missing or too large."""
         outputs = {name: self._output(name) for name in self._job.get("outputs", ())}
         if sum(len(text.encode()) for text in outputs.values()) > MAX_OUTPUTS:
             raise Failure("the outputs exceed the limit of %d MiB" % (MAX_OUTPUTS >> 20))
         return outputs
 
     def _written_outputs(self) -> "Dict[str, str]":
-        """Those of failed tries are there as NAME/TRY, so that secret ones get masked."""
+        """Read whichever outputs exist, for a job that may have failed.
+
+        Those of earlier tries are there as NAME/TRY, so that secret ones get masked in the log.
+        """
         names = self._job.get("outputs", ())
-        tries = range(2, 2 + self._job.get("retries", 0)) if names else ()
+        tries = range(2, 2 + self._job.get("retries", 0))
         outputs, room = {}, MAX_OUTPUTS
         for kind, suffix in [("outputs", "")] + [("outputs-%d" % n, "/%d" % n) for n in tries]:
             for name in names:
@@ -197,6 +221,7 @@ class AttemptRunner:
             raise Failure("the output '%s' is not UTF-8; encode it with base64" % name) from None
 
     def _end(self, result: "Result") -> "Result":
+        """Append the result to the journal, without syncing it, and return it."""
         self._unsynced = True
         self._unwritten = {key: value for key, value in result.items() if key != "outputs"}
         try:
@@ -205,9 +230,9 @@ class AttemptRunner:
                 for name in result["outputs"]:
                     disk.sync_path(self._file("outputs") + b"/" + name.encode())
                 disk.sync_path(self._file("outputs"))
-                disk.sync_path(self._place.live)
+                disk.sync_path(self._spool.live)
             self._journal.append("end", self._unwritten)
             self._unwritten = None
         except OSError:
-            pass  # The lock is kept until `secure` finds room.
+            pass  # The lock is kept until `make_durable` finds room.
         return result

@@ -1,10 +1,10 @@
-"""Trees of files that tools work from, kept by the digest of their content.
+"""File bundles: the trees of files that tools work from, kept by the digest of their content.
 
     DIGEST/           the files
     DIGEST.list       what they should be: [path, kind, SHA-256 or link target, size, executable]
     OWNER.claim       the digests that a task needs. Whatever nobody claims is removed.
 
-Nothing is synced or renamed into place. A parcel is compared with its list before each use, which
+Nothing is synced or renamed into place. A bundle is compared with its list before each use, which
 also undoes what a crash or a tool has done to it.
 """
 
@@ -23,20 +23,27 @@ if TYPE_CHECKING:
 
 
 class BundleStore:
+    """The bundles of one spool. `progress` is called during long work, to keep the link alive."""
+
     def __init__(self, root: bytes, progress: "Callable[[], None]" = lambda: None) -> None:
         self._root = root
         self._progress = progress
         os.makedirs(root, 0o700, exist_ok=True)
 
     def path(self, digest: str, relative: str = "") -> bytes:
+        """Return the path of a bundle, or of a file in it."""
         return os.path.normpath(b"/".join([self._root, digest.encode(), relative.encode()]))
 
-    def is_whole(self, digest: str) -> bool:
+    def is_complete(self, digest: str) -> bool:
+        """Return whether the node has the bundle, exactly as its list says."""
         entries = self._entries(digest)
         return bool(entries) and all(self._is_right(digest, entry) for entry in entries)
 
-    def lay(self, digest: str, entries: "List[Entry]") -> "List[int]":
-        """Make all that can be had on this node. Return the positions of the files that cannot."""
+    def prepare(self, digest: str, entries: "List[Entry]") -> "List[int]":
+        """Store a bundle's list, and make all of it that can be had from other bundles.
+
+        Return the positions in the list of the files that the controller still has to send.
+        """
         donors = {
             entry[2]: self.path(other, entry[0])
             for other in self._named(".list")
@@ -51,18 +58,25 @@ class BundleStore:
         return lacking
 
     def fill(self, digest: str, pieces: "Iterable[List[Any]]") -> None:
+        """Write pieces of a prepared bundle's files, each a path, an offset and data."""
         for relative, offset, data in pieces:
             with open(self.path(digest, relative), "r+b") as file:
                 file.seek(offset)
                 file.write(data)
 
-    def claim(self, owner: str, digests: "List[str]", alone: bool) -> None:
-        """With `alone`, the owner's earlier parcels go. Until then a container may be using one."""
+    def claim(self, owner: str, digests: "List[str]", drop_earlier: bool) -> None:
+        """Record that a task needs these bundles.
+
+        With `drop_earlier`, it needs no others, and all unclaimed bundles are removed. That waits
+        for the task's success, since until then a container may be using an earlier one.
+        """
         path = self.path(hashlib.sha256(owner.encode()).hexdigest()[:24] + ".claim")
-        with os.fdopen(disk.create(path, os.O_TRUNC if alone else os.O_APPEND), "wb") as file:
+        with os.fdopen(
+            disk.create(path, os.O_TRUNC if drop_earlier else os.O_APPEND), "wb"
+        ) as file:
             file.write("".join(digest + "\n" for digest in digests).encode())
         disk.sync_path(path)
-        if alone:
+        if drop_earlier:
             claims = [disk.read(self.path(name + ".claim")) for name in self._named(".claim")]
             for digest in set(self._named(".list")) - set(" ".join(claims).split()):
                 if os.path.lexists(self.path(digest)):
@@ -90,6 +104,7 @@ class BundleStore:
         return bool(kind == "directory" and os.path.isdir(path))
 
     def _make(self, digest: str, entry: "Entry", donors: "Dict[str, bytes]") -> bool:
+        """Make one entry, copying a file from another bundle if possible. Return if it is whole."""
         relative, kind, content, size, executable = entry
         path = self.path(digest, relative)
         if os.path.lexists(path):

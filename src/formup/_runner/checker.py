@@ -11,25 +11,28 @@ if TYPE_CHECKING:
     from formup._runner.context import Context
 
 _TAIL = 1 << 14
-# What a try that runs out of its own time counts as. It is the status that timeout(1) gives.
+# The exit code for a try that exceeds `try_timeout`. It is the one that timeout(1) gives.
 _TRY_TIMED_OUT = 124
 # A check that has to stay good is tried at least this often in that time.
 _SAMPLES = 4
 
 
 class Checker:
-    """Of many tries, only the output of the last failed one that had any goes to the log."""
+    """Runs a unit's check. Only the output of the last failed try that had any goes to the log."""
 
     def __init__(self, context: "Context", check: "Dict[str, Any]") -> None:
         self._context = context
         self._check = check
         self._output = bytearray()
         self._last_output = b""
-        self._code: "Optional[int]" = None  # of the latest try that failed with one
+        self._code: "Optional[int]" = None  # the exit code of the latest failed try that had one
         self._how = ""  # what that try's failure said
 
     def run(self) -> None:
-        """Raises Failure, which has no exit code if no try has come to an end."""
+        """Return once the check has passed.
+
+        Raises Failure, which has no exit code if no try has come to an end.
+        """
         check, began = self._check, time.monotonic()
         deadline = began + check["timeout"]
         last_try_at = began + (check["patience"] or float("inf"))
@@ -53,7 +56,10 @@ class Checker:
         raise Failure("the check " + verdict + how, self._code)
 
     def _keeps_passing(self, seconds: float) -> bool:
-        """The last try begins when the time is over: a slow one may look only as it begins."""
+        """Return whether the check goes on passing for so long.
+
+        The last try begins when the time is over, since a slow check may look only as it begins.
+        """
         tried_at = time.monotonic()
         end = tried_at + seconds
         pause = min(self._check["interval"], seconds / _SAMPLES)
@@ -66,7 +72,7 @@ class Checker:
 
     def _passes(self, time_left: float) -> bool:
         bound = self._check.get("try_timeout") or float("inf")
-        self._context.allow(min(bound, time_left))
+        self._context.set_timeout(min(bound, time_left))
         self._output.clear()
         try:
             self._context.script(self._check["script"], self._keep)

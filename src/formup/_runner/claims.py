@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     Record = Tuple[int, str, str]
 
-# The first that can be written is used. Some systems clear old files out of the second.
+# Public copies go in the first that is writable. Some systems clear old files out of the second.
 _PUBLIC = (b"/var/lib", b"/var/tmp")
 _PREFIX = b"formup-claims-"
 _ENDED = "-"
@@ -32,40 +32,43 @@ _LONGEST = 512
 
 
 class Claims:
+    """Reads and writes the claims on one node's folder."""
+
     def __init__(self, spool: "Spool", is_alone: bool) -> None:
-        """With `is_alone`, nothing outside the node's own folder has to do with it."""
+        """With `is_alone`, other folders and other users' records are not looked at."""
         self._spool = spool
         self._is_alone = is_alone
-        self._public = () if is_alone or _has_a_home_apart() else _PUBLIC
+        self._public = () if is_alone or _has_custom_home() else _PUBLIC
         self._stack = os.path.dirname(spool.path)
         self._folder = spool.folder.encode()
         self._own = _PREFIX + b"%d" % os.geteuid()
 
-    def look(self) -> "Dict[str, Any]":
-        """The fields of a greeting that tell of claims."""
-        shelves = self._shelves()
-        record = self._latest(self._folder, shelves)
+    def describe(self) -> "Dict[str, Any]":
+        """Return the fields of a greeting that tell of claims."""
+        public_dirs = self._public_dirs()
+        record = self._latest(self._folder, public_dirs)
         is_live = record is not None and record[1] != _ENDED
-        names = [] if self._is_alone else [n for at in (self._stack, *shelves) for n in _names(at)]
+        directories = [] if self._is_alone else [self._stack, *public_dirs]
+        names = {name for directory in directories for name in _names(directory)}
         neighbours = {
-            name.decode("ascii", "replace"): {} if is_live else self._neighbour(name, shelves)
-            for name in set(names) - {self._folder}
+            name.decode("ascii", "replace"): {} if is_live else self._neighbour(name, public_dirs)
+            for name in names - {self._folder}
             if not os.path.islink(self._stack + b"/" + name)
         }
         return {
             "claim": self._claim(self._folder, record),
             "neighbours": neighbours,
             "reached": latest_attempts(self._spool.path),
-            "is_tidy": all(_read(path) == record for path in self._places())
+            "is_tidy": all(_read(path) == record for path in self._record_paths())
             and self._spool.is_name_settled(),
         }
 
-    def stake(self, request: "Dict[str, Any]") -> None:
-        """Write the claim, unless another state has a written one and is not taken over."""
+    def write_claim(self, request: "Dict[str, Any]") -> None:
+        """Write the claim, unless another state has a written one and is not being taken over."""
         lock = os.open(self._spool.path + b"/token", os.O_RDWR)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            then, holder, _ = self._latest(self._folder, self._shelves()) or (0, _ENDED, "")
+            then, holder, _ = self._latest(self._folder, self._public_dirs()) or (0, _ENDED, "")
             if holder in (_ENDED, request["state"]) or request["takes_over"]:
                 self._write(max(int(time.time()), then + 1), request)
         finally:
@@ -74,30 +77,30 @@ class Claims:
     def _write(self, moment: int, request: "Dict[str, Any]") -> None:
         state = _ENDED if request["ends"] else request["state"]
         data = ("%d %s %s" % (moment, state, request["by"])).encode()[:_LONGEST]
-        # Otherwise the first attempt's line, which is synced, implies the same claim.
-        must_last = bool(request["attempt"] or request["takes_over"] or request["ends"])
-        own, *copies = self._places()
-        _replace(own, data, must_last)
+        # Any other claim needs no sync: the first attempt's line, which is synced, implies it.
+        durable = bool(request["attempt"] or request["takes_over"] or request["ends"])
+        own, *copies = self._record_paths()
+        _replace(own, data, durable)
         if request["attempt"]:
             self._spool.journal.release(["%s-%d-claim" % (request["state"], request["attempt"])])
             self._spool.journal.sync()
         for copy in copies:
             try:
-                _make_shelf(os.path.dirname(copy))
-                _replace(copy, data, must_last)
+                _make_public_dir(os.path.dirname(copy))
+                _replace(copy, data, durable)
             except OSError:
                 pass  # Other login users will not see it, and this one does.
         self._spool.link_name()
 
-    def _places(self) -> "List[bytes]":
-        """Where this user's record goes."""
+    def _record_paths(self) -> "List[bytes]":
+        """Return where this user's record goes: its own folder, and then any public copy."""
         usable = [base for base in self._public if os.access(base, os.W_OK)]
         stack = self._spool.stack.encode()
         copies = [b"/".join([base, self._own, stack, self._folder]) for base in usable[:1]]
         return [self._spool.path + b"/claim", *copies]
 
-    def _shelves(self) -> "List[bytes]":
-        """The directories with other users' records for the stack."""
+    def _public_dirs(self) -> "List[bytes]":
+        """Return the directories with other users' records for the stack."""
         return [
             b"/".join([base, name, self._spool.stack.encode()])
             for base in self._public
@@ -105,8 +108,9 @@ class Claims:
             if name.startswith(_PREFIX) and name != self._own
         ]
 
-    def _latest(self, folder: bytes, shelves: "List[bytes]") -> "Optional[Record]":
-        paths = [b"%s/%s/claim" % (self._stack, folder), *(at + b"/" + folder for at in shelves)]
+    def _latest(self, folder: bytes, public_dirs: "List[bytes]") -> "Optional[Record]":
+        paths = [directory + b"/" + folder for directory in public_dirs]
+        paths.append(b"%s/%s/claim" % (self._stack, folder))
         return max(filter(None, map(_read, paths)), default=None)
 
     def _claim(self, folder: bytes, record: "Optional[Record]") -> "Optional[Dict[str, Any]]":
@@ -115,15 +119,15 @@ class Claims:
         states = list(latest_attempts(self._stack + b"/" + folder))
         return {"state": states[-1], "is_written": False} if states else None
 
-    def _neighbour(self, folder: bytes, shelves: "List[bytes]") -> "Dict[str, Any]":
+    def _neighbour(self, folder: bytes, public_dirs: "List[bytes]") -> "Dict[str, Any]":
         return {
             "token": disk.read(b"%s/%s/token" % (self._stack, folder)),
-            "claim": self._claim(folder, self._latest(folder, shelves)),
+            "claim": self._claim(folder, self._latest(folder, public_dirs)),
         }
 
 
-def _has_a_home_apart() -> bool:
-    """Whether `$HOME` was set on purpose, as for each of several agents on one machine."""
+def _has_custom_home() -> bool:
+    """Return whether `$HOME` was set on purpose, as for each of several agents on one machine."""
     try:
         usual = pwd.getpwuid(os.geteuid()).pw_dir
     except KeyError:
@@ -139,7 +143,10 @@ def _names(directory: bytes) -> "List[bytes]":
 
 
 def _read(path: bytes) -> "Optional[Record]":
-    """Any user may have put anything there, so it is opened with care."""
+    """Read a record, or return None.
+
+    Any user may have put anything there, so no link is followed.
+    """
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
@@ -151,7 +158,7 @@ def _read(path: bytes) -> "Optional[Record]":
         return None
 
 
-def _make_shelf(path: bytes) -> None:
+def _make_public_dir(path: bytes) -> None:
     for directory in (os.path.dirname(path), path):
         try:
             os.mkdir(directory)
@@ -161,17 +168,17 @@ def _make_shelf(path: bytes) -> None:
                 raise
 
 
-def _replace(path: bytes, data: bytes, must_last: bool) -> None:
+def _replace(path: bytes, data: bytes, durable: bool) -> None:
     directory, name = os.path.split(path)
     draft = b"%s/.%s" % (directory, name)
     fd = disk.create(draft)
     try:
         os.fchmod(fd, 0o644)
         os.write(fd, data)
-        if must_last:
+        if durable:
             os.fsync(fd)
     finally:
         os.close(fd)
     os.rename(draft, path)
-    if must_last:
+    if durable:
         disk.sync_path(directory)

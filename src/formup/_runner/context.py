@@ -13,16 +13,18 @@ if TYPE_CHECKING:
 
     from formup._runner.spool import Spool
 
-    Sink = Callable[[bytes, bool], None]  # the flag tells that it came as an error
+    Sink = Callable[[bytes, bool], None]  # takes output, and whether it is from standard error
 
 _TICK = 0.05
-# After a script has ended, the last words of its children are waited for this long.
+# After a script has ended, the last output of its children is waited for this long.
 _LINGER = 0.1
 _BASE_ENV = dict(os.environb.items())
 _LONGEST_VARIABLE = 100_000
 
 
 class Failure(Exception):
+    """A job has failed. The message is for the user, and the exit code is the script's, if any."""
+
     def __init__(self, message: str, exit_code: "Optional[int]" = None) -> None:
         super().__init__(message)
         self.exit_code = exit_code
@@ -49,14 +51,16 @@ def _failure_text(code: int, line: str, cannot_tell: bool) -> str:
 
 
 class Context:
+    """What a hook is given to do its work with, for the length of one attempt."""
+
     def __init__(self, spool: "Spool", token: str, job: "Dict[str, Any]") -> None:
         self.spool = spool
         self.changed = False
-        self.dry = bool(job["args"].get("compare"))  # it is to look for drift, and change nothing
-        self.wanted: "List[str]" = job.get("outputs", [])
+        self.dry = bool(job["args"].get("compare"))  # look for drift, and change nothing
+        self.wanted: "List[str]" = job.get("outputs", [])  # the outputs to report
         self.tap: "Optional[Sink]" = None  # gets a copy of all that is shown
         self.env: "Dict[str, str]" = dict(job.get("env", {}))
-        self.remark = ""  # for the user, on a unit that is done
+        self.remark = ""  # a message for the user, if the unit succeeds
         self.plain_sh = False  # its scripts are another tool's, and get no more than `sh -e`
         self._token = token
         self._journal = spool.journal
@@ -67,42 +71,45 @@ class Context:
         self._deadline = float("inf")
 
     def file(self, kind: str) -> bytes:
-        """The path of one of the attempt's own files."""
+        """Return the path of one of the attempt's own files."""
         return self.spool.file(self._token, kind)
 
     def close(self) -> bytes:
-        """Return the end of the output, if a full disk has kept it out of the log."""
+        """Close the log, and return any output that a full disk has kept out of it."""
         return self._log.close()
 
-    def allow(self, seconds: "Optional[float]", spent: float = 0) -> None:
-        """Set the deadline for what follows."""
+    def set_timeout(self, seconds: "Optional[float]", spent: float = 0) -> None:
+        """Set the deadline for what follows, of which `spent` seconds are gone. None sets none."""
         self._limit = seconds
         self._deadline = time.monotonic() + seconds - spent if seconds else float("inf")
 
     @property
     def time_left(self) -> float:
+        """The seconds until the deadline."""
         return self._deadline - time.monotonic()
 
-    def heed_deadline(self) -> None:
+    def check_deadline(self) -> None:
+        """Raise Failure if the deadline has passed."""
         if self.time_left <= 0:
             raise Failure("timed out after %gs" % (self._limit or 0))
 
     def note(self, value: "Any") -> None:
-        """Keep a value for the hook's `resume`."""
+        """Store a value durably, to be passed to the hook's `resume` after a restart."""
         self._journal.append("note", value)
         self._journal.sync()
 
     def log(self, data: bytes) -> None:
+        """Write to the attempt's log."""
         self._log.write(data)
 
     def show(self, data: bytes, is_error: bool) -> None:
-        """Pass on what a program has printed."""
+        """Write a program's output to the log, and to `tap` if there is one."""
         self._log.write(data)
         if self.tap:
             self.tap(data, is_error)
 
     def variable(self, name: str) -> str:
-        """From the environment that a program would get."""
+        """Return a variable of the environment that a program would get, or ""."""
         inherited = _BASE_ENV.get(name.encode(), b"").decode("utf-8", "replace")
         return self.env.get(name, inherited)
 
@@ -115,7 +122,8 @@ class Context:
     def script(self, text: str, sink: "Optional[Sink]" = None) -> None:
         """Run a script to its end, or raise Failure. Its output goes to the log, or to `sink`."""
         source, path, env = text.encode(), b"", {}
-        shebang = source[2:].partition(b"\n")[0].strip().split(None, 1) if text[:2] == "#!" else []
+        first_line = source.partition(b"\n")[0]
+        shebang = first_line[2:].strip().split(None, 1) if text.startswith("#!") else []
         shell = shells.PLAIN if shebang or self.plain_sh else _shell_for(source)
         setup = shell.setup + (
             failed_line.trap(source, self.file("lines")) if shell.is_bash else []
@@ -125,7 +133,8 @@ class Context:
             env[b"FORMUP_SETUP"] = b"; ".join([b"unset FORMUP_SCRIPT FORMUP_SETUP", *setup])
             start = b'eval "$FORMUP_SETUP"; '
         if not shebang and len(source) < _LONGEST_VARIABLE and b"$0" not in source:
-            # A file would cost as much as the shell. On the command line, `pkill -f` would find it.
+            # The script goes in a variable. Writing a file takes as long as starting the shell,
+            # and on the command line the script's own `pkill -f` would match it.
             env[b"FORMUP_SCRIPT"] = start + source
             argv = [*shell.argv, b"-ec", b'eval "$FORMUP_SCRIPT"', b"sh"]
         else:
@@ -146,7 +155,7 @@ class Context:
             raise Failure(_failure_text(code, line, not (shebang or shell.is_bash)), code)
 
     def _script_file(self, text: str) -> bytes:
-        """No file is written twice, since a daemon that its script started may be reading it."""
+        """Return a file with this script, written only once: a daemon may still be reading it."""
         if text not in self._scripts:
             path = self.file("script-" + os.urandom(4).hex())
             with os.fdopen(disk.create(path), "wb") as file:
@@ -161,7 +170,11 @@ class Context:
         sink: "Optional[Sink]" = None,
         apart: bool = False,
     ) -> int:
-        """Return a program's exit code. Its streams keep their order unless they are `apart`."""
+        """Run a program until it ends or the deadline passes, and return its exit code.
+
+        Its two output streams keep their order, unless they are `apart`. Raises Failure if it
+        cannot start, times out or is killed.
+        """
         env = dict(_BASE_ENV)
         for name, value in self.env.items():
             env[name.encode()] = value.encode()
@@ -190,7 +203,10 @@ class Context:
         return code
 
     def outputs_directory(self) -> bytes:
-        """Without declared outputs, one directory does for all attempts, and is emptied later."""
+        """Return the directory in which a script writes its outputs.
+
+        Attempts without declared outputs share one, which is emptied when any attempt is released.
+        """
         path = self.file("outputs")
         if not self._job.get("outputs"):
             return os.path.dirname(path) + b"/.outputs"
@@ -226,8 +242,9 @@ class Context:
             code = processes.wait(group, 0 if is_open else self.time_left)
         if code is None:
             processes.end_group(group, lambda: copy(_TICK) or select.select([], [], [], _TICK))
-        for fd in unended if is_open and copy(_LINGER) else ():
-            processes.drain(fd)
+        if is_open and copy(_LINGER):
+            for fd in unended:
+                processes.drain(fd)
         if code is None:
-            self.heed_deadline()
+            self.check_deadline()
         return code or 0

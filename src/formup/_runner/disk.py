@@ -7,6 +7,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def describe(error: OSError) -> str:
+    """Return an OSError as a message for the user, with a remedy if the disk is full."""
     name = error.filename2 or error.filename
     name = name.decode("utf-8", "replace") if isinstance(name, bytes) else name
     remedy = "; free some space on the node" if error.errno in NO_ROOM else ""
@@ -14,7 +15,7 @@ def describe(error: OSError) -> str:
 
 
 def read(path: bytes) -> str:
-    """The stripped text of a small file, or nothing."""
+    """Return the stripped text of a small file, or "" if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read().decode("utf-8", "replace").strip()
@@ -23,10 +24,12 @@ def read(path: bytes) -> str:
 
 
 def create(path: bytes, flags: int = os.O_TRUNC) -> int:
+    """Open a file that only this user can read, making it if need be, and return the descriptor."""
     return os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o600)
 
 
 def sync_path(path: bytes) -> None:
+    """Flush a file or a directory to the disk."""
     fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)

@@ -26,6 +26,7 @@ _FAMILIES = {
 
 
 def gather() -> "Dict[str, Any]":
+    """Return the facts, under the names of Salt's grains."""
     uname = os.uname()
     release = _os_release()
     system = release.get("ID", "")
@@ -66,7 +67,7 @@ def _ipv4() -> "List[str]":
 
 
 def _ipv6() -> "List[str]":
-    """Addresses of global scope."""
+    """Return the IPv6 addresses of global scope."""
     from _socket import AF_INET6, inet_ntop
 
     rows = (line.split() for line in read(b"/proc/net/if_inet6").splitlines())

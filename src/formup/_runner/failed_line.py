@@ -22,7 +22,7 @@ _LONGEST = 400
 
 
 def trap(source: bytes, records: bytes) -> "List[bytes]":
-    """The commands that set the trap, or none where the script would notice it."""
+    """Return the commands that set the trap, or none where the script would notice it."""
     for line in source.split(b"\n"):
         words = line.replace(b";", b" ").split()
         is_verbose = any(w == b"verbose" or (w[:1] == b"-" and b"v" in w) for w in words)
@@ -34,7 +34,10 @@ def trap(source: bytes, records: bytes) -> "List[bytes]":
 
 
 def failed(text: str, code: int, records: bytes, path: bytes) -> str:
-    """Such as "line 3: make", or empty if that is not known. `path` is the script's, if any."""
+    """Return the failed line, such as "line 3: make", or "" if that is not known.
+
+    `records` is the trap's file, which is removed. `path` is the script's file, if it has one.
+    """
     lines = text.split("\n")
     found = _recorded(lines, code, _take(records), os.fsdecode(path)) or _only_statement(lines)
     if not found:
@@ -56,7 +59,10 @@ def _take(path: bytes) -> "List[List[str]]":
 def _recorded(
     lines: "List[str]", code: int, records: "List[List[str]]", path: str
 ) -> "Optional[Tuple[int, str]]":
-    """bash miscounts in an `eval` or a trap, so a line counts only if it has the failed command."""
+    """Return the number and text of the line that the trap has recorded, if it can be believed.
+
+    bash miscounts in an `eval` or a trap, so a line counts only if it has the failed command.
+    """
     for depth, record in enumerate(reversed(records)):
         status, subshell, number, word, source, function, caller, first = record
         if (status, subshell) != (str(code), str(depth)):
@@ -66,7 +72,8 @@ def _recorded(
             number, words = caller, [function or "source", ". "]
         else:
             words = ["" if word == "return" else word]
-        index = int(number) - (0 if first == "0" and not path else 1) if number.isdecimal() else -1
+        first_number = 0 if first == "0" and not path else 1
+        index = int(number) - first_number if number.isdecimal() else -1
         if 0 <= index < len(lines):
             found = _statement(lines, index)
             if any(each in found[1] for each in words):
@@ -75,14 +82,14 @@ def _recorded(
 
 
 def _only_statement(lines: "List[str]") -> "Optional[Tuple[int, str]]":
-    """No shell has to tell the line of a script that has just one."""
+    """Return the statement of a script that has just one, which needs no help from the shell."""
     indexes = [index for index, line in enumerate(lines) if line.strip()[:1] not in ("", "#")]
     first = _statement(lines, indexes[0]) if indexes else None
     return first if first and first == _statement(lines, indexes[-1]) else None
 
 
 def _statement(lines: "List[str]", index: int) -> "Tuple[int, str]":
-    """The number and the text of a line, joined with those that it continues or is continued by."""
+    """Return the number and text of a line, joined with its continuations before and after."""
 
     def goes_on(line: str) -> bool:
         return line.rstrip().endswith(("\\", "|", "&&")) and not line.lstrip().startswith("#")

@@ -12,8 +12,9 @@ _FILES = (b"/etc/group", b"/etc/passwd", b"/etc/nsswitch.conf")
 
 
 class GroupWatcher:
-    """Compares the user database with itself as it was at the start, and not only with the process.
+    """Tells whether a new login would give the runner's user other groups.
 
+    It compares the user database with itself as it was at the start, and not only with the process:
     sshd or PAM may give other groups than the database does, and no new login would change that.
     """
 
@@ -22,7 +23,7 @@ class GroupWatcher:
         self._at_start = self._listed = _listed()
 
     def take_missing(self) -> None:
-        """Root needs no login for that, which a local node or an agent could not give it."""
+        """As root, join the missing groups at once: a local node or an agent has no new login."""
         if not os.geteuid() and self.missing():
             try:
                 os.setgroups(sorted({*os.getgroups(), *self.missing()}))
@@ -30,14 +31,15 @@ class GroupWatcher:
                 pass  # A user namespace may forbid it.
 
     def missing(self) -> "List[int]":
+        """Return the groups that the database gives the user, and that the process lacks."""
         return sorted((self._listed or set()) - _held())
 
     def differ(self) -> bool:
-        """Whether the process has other groups than the database gives its user."""
+        """Return whether the process has other groups than the database gives its user."""
         return self._listed is not None and self._listed != _held()
 
     def are_outdated(self) -> bool:
-        """Whether the database has changed since the start, so that a new login would gain."""
+        """Return whether the database has changed since the start, so a new login would help."""
         stamps = _stamps()
         if stamps != self._stamps:
             self._stamps, self._listed = stamps, _listed()
@@ -56,7 +58,7 @@ def _stamps() -> "List[Tuple[int, int, int]]":
 
 
 def _listed() -> "Optional[Set[int]]":
-    """None for a user that the database does not have, as is common in containers."""
+    """Return the user's groups by the database, or None if it lacks the user, as containers may."""
     try:
         user = pwd.getpwuid(os.geteuid())
         return set(os.getgrouplist(user.pw_name, user.pw_gid))

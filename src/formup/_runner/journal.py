@@ -9,7 +9,7 @@ attempt is named `STATE-NUMBER-RANDOM`, and one that only looks `run-TIME-RANDOM
     end       the result, without its outputs, which may be secret
     released  the time; the controller has stored the result
 
-Whoever carries an attempt holds its lock, so one that is unlocked and has no `end` is lost.
+Whoever runs an attempt holds its lock, so one that is unlocked and has no `end` is lost.
 """
 
 import fcntl
@@ -22,19 +22,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, Iterable
 
-# A start that was held up on a dead link must find the attempt here. TCP gives up far sooner.
+# Released attempts are remembered this long, so that a request that was held up on a dead link
+# cannot start one again. TCP gives up far sooner.
 MEMORY = 24 * 3600
 _COMPACT_ABOVE = 1 << 18
 _sync = getattr(os, "fdatasync", os.fsync)
 
 
 def _line(attempt: str, kind: str, value: "Any") -> bytes:
-    """The newline in front ends a line that a crash or a full disk has torn."""
+    """Encode one record. The newline in front ends a line that a crash or a full disk has torn."""
     return ("\n%s %s %a\n" % (attempt, kind, value)).encode()
 
 
 def latest_attempts(directory: bytes) -> "Dict[str, int]":
-    """The number of each state's latest attempt in a journal. The last to have one comes last."""
+    """Return the number of each state's latest attempt. The state that acted last comes last."""
     numbers: "Dict[str, int]" = {}
     for line in disk.read(directory + b"/journal").split("\n"):
         words = line.partition(" ")[0].split("-")
@@ -44,48 +45,58 @@ def latest_attempts(directory: bytes) -> "Dict[str, int]":
 
 
 class Journal:
-    """Locks belong to a process. A forked worker shares the descriptors, and holds no lock."""
+    """A spool's journal, and the locks on its attempts.
+
+    Locks belong to a process, and end with it. A forked worker shares the descriptors, and holds
+    none of its parent's locks.
+    """
 
     def __init__(self, directory: bytes) -> None:
         self._path = directory + b"/journal"
         self._locks = disk.create(directory + b"/locks", 0)
         self._fd = -1
         self._attempt = ""
-        self._known = bytearray()
+        self._known = bytearray()  # the journal, as far as it has been read
 
-    def take(self, attempt: str) -> "Dict[str, Any]":
-        """Wait for whoever else has the attempt. Return its last record of each kind."""
+    def lock(self, attempt: str) -> "Dict[str, Any]":
+        """Lock an attempt, waiting for whoever runs it. Return its last record of each kind."""
         self._attempt = attempt
         fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, _lock_of(attempt))
         self._catch_up()
         return self._records(attempt)
 
-    def let_go(self) -> None:
+    def unlock(self) -> None:
+        """Give up all the locks that this process holds."""
         fcntl.lockf(self._locks, fcntl.LOCK_UN)
 
     def append(self, kind: str, value: "Any") -> None:
+        """Add a record to the attempt that is locked. It is durable only after `sync`."""
         self._write(_line(self._attempt, kind, value))
 
     def sync(self) -> None:
+        """Flush the journal to the disk."""
         _sync(self._fd)
 
     def release(self, attempts: "Iterable[str]") -> None:
+        """Record that the controller has stored the results of these attempts."""
         fcntl.lockf(self._locks, fcntl.LOCK_SH, 1, 0)
         try:
             self._open()
             self._write(b"".join(_line(name, "released", int(time.time())) for name in attempts))
         finally:
-            self.let_go()
+            self.unlock()
 
-    def is_taken(self, attempt: str) -> bool:
+    def is_locked(self, attempt: str) -> bool:
+        """Return whether another process is running the attempt."""
         try:
             fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _lock_of(attempt))
         except OSError:
             return True
-        self.let_go()
+        self.unlock()
         return False
 
     def knows(self, attempt: str) -> bool:
+        """Return whether the attempt has any record, and so can no longer start."""
         self._catch_up()
         return ("\n%s " % attempt).encode() in self._known
 
@@ -100,7 +111,7 @@ class Journal:
             lines = [line for line in lines if len(line) == 3]
             released = {name: value for name, kind, value in lines if kind == b"released"}
             oldest = b"%d" % (time.time() - MEMORY)
-            # How far each state has come tells a node that was put back to a snapshot.
+            # Each state's latest attempt stays. It gives away a node put back to a snapshot.
             latest = latest_attempts(os.path.dirname(self._path)).items()
             lasting = tuple(("%s-%d-" % pair).encode() for pair in latest)
             kept = [
@@ -109,16 +120,12 @@ class Journal:
                 if name not in released
                 or (kind == b"released" and (value >= oldest or name.startswith(lasting)))
             ]
-            with os.fdopen(disk.create(self._path + b".new"), "wb") as draft:
-                draft.writelines(kept)
-            disk.sync_path(self._path + b".new")
-            os.rename(self._path + b".new", self._path)
-            disk.sync_path(os.path.dirname(self._path))
+            disk.replace(self._path, b"".join(kept))
         finally:
-            self.let_go()
+            self.unlock()
 
     def _open(self) -> int:
-        """Return the size. Opening anew finds a compacted journal, and is cheap."""
+        """Open the journal anew, which finds a compacted one and is cheap. Return its size."""
         before = os.fstat(self._fd).st_ino if self._fd >= 0 else None
         fd = os.open(self._path, os.O_RDWR | os.O_APPEND)
         status = os.fstat(fd)
@@ -153,5 +160,5 @@ class Journal:
 
 
 def _lock_of(attempt: str) -> int:
-    """A byte of the lock file. Two attempts that share one merely take turns."""
+    """Return the attempt's byte of the lock file. Two attempts that share one merely take turns."""
     return 1 + int.from_bytes(attempt.encode(), "big") % 2_147_483_629

@@ -40,7 +40,10 @@ def pieces(path: bytes, offset: int) -> "Iterator[Tuple[int, bytes]]":
 
 
 class Log:
-    """Never raises. What a full disk refuses waits in memory, as far as a tail's worth."""
+    """Writes an attempt's log, and never raises.
+
+    What a full disk refuses waits in memory, as far as a tail's worth.
+    """
 
     def __init__(self, path: bytes) -> None:
         self._path = path
@@ -51,6 +54,7 @@ class Log:
         self._unsaved_since = 0.0
 
     def write(self, data: bytes) -> None:
+        """Add output to the head or, once that is full, to the tail in memory."""
         self._waiting += data
         try:
             if self._fd < 0:
@@ -75,6 +79,7 @@ class Log:
             self._unsaved_since = self._unsaved_since or time.monotonic()
 
     def save_tail(self, patience: float = _TAIL_EVERY) -> None:
+        """Write the tail to its file, if it has had unsaved output for `patience` seconds."""
         if not self._unsaved_since or time.monotonic() - self._unsaved_since < patience:
             return
         self._unsaved_since = 0
@@ -86,6 +91,7 @@ class Log:
             pass
 
     def close(self) -> bytes:
+        """Save what can be saved, and return the output that the disk has refused."""
         if self._waiting:
             self.write(b"")
         self.save_tail(0)

@@ -51,7 +51,10 @@ def spawn(argv: "List[bytes]", env: "Dict[bytes, bytes]", stdio: "Sequence[int]"
 
 
 def wait(pid: int, seconds: float = float("inf")) -> "Optional[int]":
-    """The exit code, the negated number of a fatal signal, or None if the time is up."""
+    """Wait for a child, and return its exit code, or the negated number of a fatal signal.
+
+    Return None if it still runs when the time is up.
+    """
     deadline, pause = time.monotonic() + seconds, 0.0002
     while True:
         ended, status = os.waitpid(pid, 0 if seconds == float("inf") else os.WNOHANG)
@@ -74,11 +77,12 @@ def drain(pipe: int) -> None:
 
 
 def boot_id() -> str:
+    """Return the kernel's id for this boot, or "" if it has none."""
     return disk.read(b"/proc/sys/kernel/random/boot_id")
 
 
 def identity(pid: int) -> "List[Any]":
-    """What `is_alive` needs to tell a process that has just started from a later one."""
+    """Return what `is_alive` needs to tell a process that has just started from a later one."""
     if not _this_boot:
         _this_boot.append(boot_id())
     ticks = time.clock_gettime(_CLOCK_BOOTTIME) * _TICKS_PER_SECOND if _this_boot[0] else 0
@@ -86,6 +90,7 @@ def identity(pid: int) -> "List[Any]":
 
 
 def is_alive(pid: int, boot: str, started_by: int) -> bool:
+    """Return whether the process with this `identity` still runs."""
     fields = disk.read(b"/proc/%d/stat" % pid).rpartition(")")[2].split()
     return bool(fields) and fields[0] != "Z" and boot == boot_id() and int(fields[19]) <= started_by
 

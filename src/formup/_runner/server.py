@@ -11,35 +11,37 @@ import select
 import sys
 import time
 
-from formup._runner import disk, logs, machine, spool, wire
+from formup._runner import disk, logs, machine, wire
 from formup._runner.claims import Claims
 from formup._runner.groups import GroupWatcher
+from formup._runner.spool import Spool
 from formup._runner.worker import AttemptWorker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, List
 
-    from formup._runner.modules import CodeImporter
     from formup._runner.tunnel import Tunnel
     from formup._runner.uploads import Upload
+    from formup._runner.worker import LoadCode
 
     Request = Dict[str, Any]
 
 LOG_POLL = 0.2
-_PENDING = object()
+_PENDING = object()  # returned by an operation whose reply is sent later
 
 
-def serve(modules: "CodeImporter", settings: "Dict[str, Any]") -> None:
+def serve(home: bytes, load_code: "LoadCode", settings: "Dict[str, Any]") -> None:
+    """Greet the controller and answer it until the link ends. Workers run on after that."""
     try:
         names = (settings[key] for key in ("stack", "node", "folder", "work"))
-        place = spool.Spool(modules.home, *names)
+        spool = Spool(home, *names)
     except OSError as error:
         sys.exit("cannot keep a journal: " + disk.describe(error))
     groups = GroupWatcher()
     if not settings["is_login"]:
         groups.take_missing()
-    server = _Server(place, modules, groups, settings["heartbeat"], settings["is_alone"])
+    server = _Server(spool, load_code, groups, settings)
     try:
         server.greet()
         server.loop()
@@ -49,27 +51,25 @@ def serve(modules: "CodeImporter", settings: "Dict[str, Any]") -> None:
 
 
 class _Server:
+    """The runner's event loop. The request with the op NAME goes to the method `_op_NAME`."""
+
     def __init__(
-        self,
-        place: spool.Spool,
-        modules: "CodeImporter",
-        groups: GroupWatcher,
-        heartbeat: float,
-        is_alone: bool,
+        self, spool: Spool, load_code: "LoadCode", groups: GroupWatcher, settings: "Request"
     ) -> None:
-        self._spool = place
+        self._spool = spool
         self._groups = groups
-        self._is_alone = is_alone
-        self._modules = modules
+        self._is_alone = settings["is_alone"]
+        self._load_code = load_code
         self._controller = wire.PipeReader(0)
         self._workers: "List[AttemptWorker]" = []
         self._tunnels: "Dict[int, Tunnel]" = {}
         self._uploads: "Dict[bytes, Upload]" = {}
         self._hooks: "Dict[str, Any]" = {}
-        self._heartbeat = heartbeat
+        self._heartbeat = settings["heartbeat"]
         self._last_sent = self._last_poll = time.monotonic()
 
     def greet(self) -> None:
+        """Send the first frame: who this machine is, and which attempts have left files."""
         try:
             self._spool.prune()
         except OSError:
@@ -88,17 +88,18 @@ class _Server:
         return {
             "machine": {
                 "id": machine.machine_id(),
-                "home": self._modules.home.decode("utf-8", "replace"),
+                "home": self._spool.home.decode("utf-8", "replace"),
                 "token": self._spool.token,
                 "hostname": machine.hostname(),
             },
             "folder": self._spool.folder,
             "system": "" if self._is_alone else machine.system(),
             "uid": os.geteuid(),
-            **Claims(self._spool, self._is_alone).look(),
+            **Claims(self._spool, self._is_alone).describe(),
         }
 
     def loop(self) -> None:
+        """Serve requests, workers and tunnels. Raises EOFError or ConnectionError at the end."""
         while True:
             busy = [worker for worker in self._workers if worker.request]
             readers = [0, *(worker.results.fd for worker in busy)]
@@ -109,9 +110,9 @@ class _Server:
             readable = select.select(readers, writers, [], pause)[0]
             for worker in busy:
                 if worker.results.fd in readable:
-                    self._hear_worker(worker)
+                    self._read_worker(worker)
             for number, tunnel in list(self._tunnels.items()):
-                self._hear_tunnel(number, tunnel, readable)
+                self._read_tunnel(number, tunnel, readable)
             if 0 in readable:
                 for body in self._controller.read():
                     self._answer(marshal.loads(body))
@@ -119,6 +120,7 @@ class _Server:
             self._beat()
 
     def leave(self) -> None:
+        """Remove unfinished uploads, and pass any last input on to the tunnels."""
         for upload in self._uploads.values():
             upload.close()
         for tunnel in self._tunnels.values():
@@ -135,7 +137,7 @@ class _Server:
     def _answer(self, request: "Request") -> None:
         try:
             if request.get("hook"):
-                # It is sent only once, so it is kept even if this request is turned down.
+                # A hook's code is sent only once, so it is kept even if this request is turned down.
                 self._hooks[request["job"]["hook"]] = request["hook"]
             if self._needs_new_login(request):
                 kind, value = "outdated", None
@@ -147,7 +149,11 @@ class _Server:
             self._send(kind, request["id"], value)
 
     def _needs_new_login(self, request: "Request") -> bool:
-        """sudo goes by its caller's groups too. An attempt that has started is only followed."""
+        """Return whether the request would start something with outdated groups.
+
+        A tunnel counts, since sudo goes by its caller's groups too. An attempt that has started
+        does not, since it is only followed.
+        """
         if request["op"] == "run" and request["start"]:
             return self._groups.are_outdated() and not self._spool.journal.knows(request["attempt"])
         return request["op"] == "tunnel" and self._groups.are_outdated()
@@ -158,17 +164,18 @@ class _Server:
         return gather()
 
     def _op_claim(self, request: "Request") -> "Any":
-        Claims(self._spool, self._is_alone).stake(request["claim"])
+        Claims(self._spool, self._is_alone).write_claim(request["claim"])
         return self._contact()
 
     def _op_run(self, request: "Request") -> "Any":
+        """Hand an attempt to an idle worker, or a new one. `_read_worker` sends the reply."""
         name = request["job"]["hook"]
         request["hook"] = self._hooks[name]
         worker = next((worker for worker in self._workers if not worker.request), None)
         if not worker:
             fds = [fd for other in self._workers for fd in (other.requests, other.results.fd)]
             fds += [fd for tunnel in self._tunnels.values() for fd in tunnel.fds()]
-            worker = AttemptWorker(self._spool, self._modules, fds)
+            worker = AttemptWorker(self._spool, self._load_code, fds)
             self._workers.append(worker)
         if name in worker.hooks:
             request["hook"] = None
@@ -176,13 +183,14 @@ class _Server:
         try:
             worker.take(request)
         except BrokenPipeError:
-            pass  # It died while idle, which its other pipe is about to show.
+            pass  # The worker died while idle, which its pipe of results is about to show.
         return _PENDING
 
     def _op_release(self, request: "Request") -> None:
         self._spool.release(request["attempts"])
 
     def _op_lacks(self, request: "Request") -> "List[str]":
+        """Return the digests of the large files that must be uploaded before an attempt."""
         from formup._runner.uploads import holds
 
         attempt = request["attempt"]
@@ -196,7 +204,10 @@ class _Server:
         ]
 
     def _op_upload(self, request: "Request") -> bool:
-        """An empty piece ends the file, and is answered with whether it arrived whole."""
+        """Store a piece of a file.
+
+        An empty one ends it, and is answered with whether it is whole.
+        """
         from formup._runner.uploads import Upload
 
         path = self._spool.file(request["attempt"], request["sha256"])
@@ -212,17 +223,17 @@ class _Server:
         return True
 
     def _op_parcels(self, request: "Request") -> "List[str]":
-        """Which of them are not there whole. An attempt that has started is left in peace."""
+        """Return the bundles that are incomplete here. An attempt that has started needs none."""
         if self._spool.journal.knows(request["attempt"]):
             return []
-        parcels = self._spool.parcels(self._beat)
-        return [digest for digest in request["digests"] if not parcels.is_whole(digest)]
+        bundles = self._spool.bundles(self._beat)
+        return [digest for digest in request["digests"] if not bundles.is_complete(digest)]
 
     def _op_lay(self, request: "Request") -> "List[int]":
-        return self._spool.parcels(self._beat).lay(request["digest"], request["entries"])
+        return self._spool.bundles(self._beat).prepare(request["digest"], request["entries"])
 
     def _op_fill(self, request: "Request") -> None:
-        self._spool.parcels().fill(request["digest"], request["pieces"])
+        self._spool.bundles().fill(request["digest"], request["pieces"])
 
     def _op_tunnel(self, request: "Request") -> "Any":
         from formup._runner.tunnel import Tunnel
@@ -231,14 +242,14 @@ class _Server:
         return _PENDING
 
     def _op_feed(self, request: "Request") -> None:
-        """An empty piece ends the tunnel's input."""
+        """Pass input to a tunnel. An empty piece ends its input."""
         tunnel = self._tunnels.get(request["tunnel"])
         if tunnel and not tunnel.ending:
             tunnel.unsent += request["data"]
             tunnel.ending = not request["data"]
             tunnel.flush()
 
-    def _hear_tunnel(self, number: int, tunnel: "Tunnel", readable: "List[int]") -> None:
+    def _read_tunnel(self, number: int, tunnel: "Tunnel", readable: "List[int]") -> None:
         tunnel.flush()
         if tunnel.errors in readable:
             tunnel.read_errors()
@@ -252,7 +263,8 @@ class _Server:
             self._tunnels.pop(number).close()
             self._send("reply", number, [code, tunnel.complaints])
 
-    def _hear_worker(self, worker: AttemptWorker) -> None:
+    def _read_worker(self, worker: AttemptWorker) -> None:
+        """Send the controller a worker's result, after the rest of the attempt's log."""
         request = worker.request
         assert request
         try:
@@ -282,6 +294,7 @@ class _Server:
             self._last_poll = time.monotonic()
 
     def _send_log(self, request: "Request") -> None:
+        """Send the log from the request's offset on, so that a new link repeats none of it."""
         path = self._spool.file(request["attempt"], "log")
         for at, data in logs.pieces(path, request["offset"]):
             self._send("data", request["id"], [at, data])

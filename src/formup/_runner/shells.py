@@ -26,9 +26,9 @@ NO_PIPEFAIL = (
     "the script has a '|', but a failure in a pipe would go unseen: the node's sh has no pipefail,"
     " and there is no bash; install bash, or accept that with the first line '#!/bin/sh -e'"
 )
-_QUESTIONS = b'echo "\\t,${BASH_VERSION:+bash}"; set -o pipefail'
+_PROBE = b'echo "\\t,${BASH_VERSION:+bash}"; set -o pipefail'
 
-_answers: "Dict[Tuple[int, ...], Tuple[bool, bytes]]" = {}  # by the file that /bin/sh is
+_probed: "Dict[Tuple[int, ...], Tuple[bool, bytes]]" = {}  # by the inode of /bin/sh
 
 
 class Shell:
@@ -44,12 +44,15 @@ PLAIN = Shell([SH], [], False)
 
 
 def with_pipefail() -> "Optional[Shell]":
-    """The node's sh if it has pipefail, else bash. A task may install or upgrade either."""
+    """Return the node's sh if it has pipefail, or else bash, or else None.
+
+    The choice is made for each script, since a task may install or upgrade either.
+    """
     status = os.stat(SH)
     key = (status.st_dev, status.st_ino, status.st_ctime_ns)
-    if key not in _answers:
-        _answers[key] = _ask_sh()
-    has_pipefail, printed = _answers[key]
+    if key not in _probed:
+        _probed[key] = _probe_sh()
+    has_pipefail, printed = _probed[key]
     if has_pipefail:
         return Shell([SH, b"-o", b"pipefail"], [], b",bash" in printed)
     bash = _find_bash()
@@ -60,16 +63,16 @@ def with_pipefail() -> "Optional[Shell]":
 
 
 def may_have_pipe(source: bytes) -> bool:
-    """It errs on the safe side: a `|` in quotes may yet be evaluated."""
+    """Return whether a script may have a pipe. A `|` in quotes counts, as it may be evaluated."""
     return b"|" in source.replace(b"||", b"")
 
 
-def _ask_sh() -> "Tuple[bool, bytes]":
-    """Whether sh has pipefail, and what it has printed for the other questions."""
+def _probe_sh() -> "Tuple[bool, bytes]":
+    """Return whether sh has pipefail, and output that shows its `echo` and if it is bash."""
     reader, writer = os.pipe()
     with open(reader, "rb") as output:
         try:
-            pid = processes.spawn([SH, b"-c", _QUESTIONS], {}, (0, writer, writer))
+            pid = processes.spawn([SH, b"-c", _PROBE], {}, (0, writer, writer))
         finally:
             os.close(writer)
         printed = output.read()

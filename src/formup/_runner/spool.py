@@ -4,10 +4,10 @@
         work/             where scripts run
         token             tells this machine from a rebuilt one
         claim             which state has set the stack up here
-        journal, locks    which attempts have started and ended, and who is carrying one
+        journal, locks    which attempts have started and ended, and which are running
         live/ATTEMPT.*    an attempt's log, script, outputs and uploads, until it is released
         live/.outputs/    where outputs go that nobody has declared
-        parcels/          the trees of files that tools work from
+        parcels/          file bundles: the trees of files that tools work from
         kept/             what hooks remember from one attempt to the next
 
 The folder has the node's first name, because nodes may share a home directory. Each later name is a
@@ -32,26 +32,28 @@ _CACHE_LIFE = 30 * 24 * 3600
 
 
 class Spool:
+    """A node's folder for one stack. Making this object creates the folder if need be."""
+
     def __init__(
         self, home: bytes, stack: str, node: str, folder: str, shared_work: "Optional[bytes]"
     ) -> None:
-        """A runner under sudo works in the login user's directory, if it may."""
+        """`shared_work` is the login user's work directory, which a runner under sudo prefers."""
         self.stack = stack
         self.node = node
-        self._home = home
+        self.home = home
         parent = b"/".join([home, b"stacks", stack.encode(), b""])
-        self.folder = _behind_link(parent, folder.encode()).decode()
+        self.folder = _follow_name(parent, folder.encode()).decode()
         self.path = parent + self.folder.encode()
         self._link = parent + node.encode()
         usable = shared_work and os.access(shared_work, os.R_OK | os.W_OK | os.X_OK)
         self.work = shared_work if shared_work and usable else self.path + b"/work"
         self.live = self.path + b"/live"
-        self.token = disk.read(self.path + b"/token") or self._found()
+        self.token = disk.read(self.path + b"/token") or self._create()
         self.journal = Journal(self.path)
         self.enter_work()
 
     def enter_work(self) -> None:
-        """An earlier script may have removed or replaced the directory."""
+        """Change to the work directory, which an earlier script may have removed or replaced."""
         try:
             os.chdir(self.work)
         except FileNotFoundError:
@@ -59,7 +61,7 @@ class Spool:
             os.chdir(self.work)
 
     def is_name_settled(self) -> bool:
-        """Whether the node's name leads to its folder, or else to one that is another node's."""
+        """Return whether the node's name leads to its folder, or to one that is another node's."""
         link = self._link
         return link == self.path or (os.path.lexists(link) and not _is_unused(link))
 
@@ -74,29 +76,31 @@ class Spool:
                 pass  # The link is a convenience, and formup itself goes by the folder.
 
     def file(self, attempt: str, kind: str) -> bytes:
+        """Return the path of one of an attempt's files, such as its "log"."""
         return b"%s/%s.%s" % (self.live, attempt.encode(), kind.encode())
 
-    def parcels(self, progress: "Callable[[], None]" = lambda: None) -> "BundleStore":
+    def bundles(self, progress: "Callable[[], None]" = lambda: None) -> "BundleStore":
+        """Return the store of file bundles."""
         from formup._runner.bundles import BundleStore
 
         return BundleStore(self.path + b"/parcels", progress)
 
-    def keepsake(self, name: str) -> bytes:
-        """The path of a file that outlasts the attempt."""
+    def kept_file(self, name: str) -> bytes:
+        """Return the path of a file in which a hook can keep something beyond the attempt."""
         import hashlib
 
         os.makedirs(self.path + b"/kept", 0o700, exist_ok=True)
         return self.path + b"/kept/" + hashlib.sha256(name.encode()).hexdigest()[:24].encode()
 
     def attempts(self) -> "List[str]":
-        """Those that have left files."""
+        """Return the attempts that have left files, and so have yet to be released."""
         return sorted(
             {os.fsdecode(name).partition(".")[0] for name in os.listdir(self.live)} - {""}
         )
 
     def release(self, attempts: "List[str]") -> None:
-        """Leave no file of these attempts, unless they are still running."""
-        ended = [attempt for attempt in attempts if not self.journal.is_taken(attempt)]
+        """Mark these attempts as released and remove their files, unless they are still running."""
+        ended = [attempt for attempt in attempts if not self.journal.is_locked(attempt)]
         try:
             self.journal.release(ended)
         except OSError:
@@ -119,21 +123,19 @@ class Spool:
         if os.stat(token).st_mtime < now - _PRUNE_EVERY:
             os.utime(token)
             self.journal.compact()
-            cache = self._home + b"/cache/"
+            cache = self.home + b"/cache/"
             for name in os.listdir(cache):
                 if os.stat(cache + name).st_mtime < now - _CACHE_LIFE:
                     os.unlink(cache + name)
 
-    def _found(self) -> str:
-        """The token comes last, so a spool that has one is whole."""
+    def _create(self) -> str:
+        """Make the folder and return its token.
+
+        That comes last, so a spool that has one is whole.
+        """
         stack = os.path.dirname(self.path)
-        for path in (
-            os.path.dirname(stack),
-            stack,
-            self.path,
-            self.live,
-            self.file("", "outputs"),
-        ):
+        unread = self.file("", "outputs")
+        for path in (os.path.dirname(stack), stack, self.path, self.live, unread):
             os.makedirs(path, 0o700, exist_ok=True)
         os.close(disk.create(self.path + b"/journal", 0))
         fd = disk.create(self.path + b"/token", os.O_APPEND)
@@ -148,14 +150,17 @@ class Spool:
         return disk.read(self.path + b"/token")
 
 
-def _behind_link(parent: bytes, name: bytes) -> bytes:
-    """A link that leads anywhere but to a neighbour is the operator's, and only moves the data."""
+def _follow_name(parent: bytes, name: bytes) -> bytes:
+    """Return the folder that a node's name links to, or else the name itself.
+
+    A link that leads anywhere but to a neighbour is the operator's, and only moves the data.
+    """
     target = os.readlink(parent + name) if os.path.islink(parent + name) else name
     return name if b"/" in target else target
 
 
 def _is_unused(path: bytes) -> bool:
-    """Whether it is a folder that a login has made, before the node was known under another."""
+    """Return whether a login has made this folder, and nothing has used it since."""
     if os.path.islink(path) or not os.path.isdir(path):
         return False
     has_files = os.path.isdir(path + b"/work") and os.listdir(path + b"/work")

@@ -12,10 +12,12 @@ _KEPT_ERRORS = 2000
 
 
 class Tunnel:
+    """A child process with pipes that the runner's loop serves without blocking."""
+
     def __init__(self, argv: "List[bytes]") -> None:
-        (stdin, self.input), (self.output, stdout), (self.errors, stderr) = (
-            os.pipe() for _ in range(3)
-        )
+        stdin, self.input = os.pipe()
+        self.output, stdout = os.pipe()
+        self.errors, stderr = os.pipe()
         try:
             self._pid = processes.spawn(argv, dict(os.environb), (stdin, stdout, stderr))
         except OSError:
@@ -32,9 +34,11 @@ class Tunnel:
         self.complaints = b""
 
     def fds(self) -> "List[int]":
+        """Return the descriptors that are still open."""
         return [fd for fd in (self.input, self.output, self.errors) if fd >= 0]
 
     def flush(self) -> None:
+        """Write as much of `unsent` as the child takes, and then close its input if `ending`."""
         try:
             if self.unsent:
                 del self.unsent[: os.write(self.input, self.unsent)]
@@ -47,6 +51,7 @@ class Tunnel:
             self.input = -1
 
     def read_errors(self) -> None:
+        """Read from the child's standard error, and keep the end of it in `complaints`."""
         try:
             data = os.read(self.errors, 1 << 16)
         except OSError:
@@ -57,8 +62,10 @@ class Tunnel:
             self.errors = -1
 
     def wait(self) -> int:
+        """Wait for the child, and return its exit code."""
         return processes.wait(self._pid) or 0
 
     def close(self) -> None:
+        """Close the pipes."""
         for fd in self.fds():
             os.close(fd)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def holds(path: bytes, size: int, sha256: str, progress: "Callable[[], None]") -> bool:
-    """Whether a file has just this content."""
+    """Return whether a file has exactly this content. `progress` is called for each block."""
     try:
         if not os.path.isfile(path) or os.stat(path).st_size != size:
             return False
@@ -26,7 +26,10 @@ def holds(path: bytes, size: int, sha256: str, progress: "Callable[[], None]") -
 
 
 class Upload:
-    """Gets its final name only once it is whole, so that no other connection sees a part."""
+    """A file that is being received.
+
+    It gets its final name only once it is whole, so that no other link sees a part of it.
+    """
 
     def __init__(self, path: bytes) -> None:
         self._path = path
@@ -35,10 +38,12 @@ class Upload:
         self._digest = hashlib.sha256()
 
     def write(self, data: bytes) -> None:
+        """Append a piece."""
         wire.write_all(self._fd, data)
         self._digest.update(data)
 
     def finish(self, sha256: str) -> bool:
+        """Put the file in place if it has this digest, and return whether it has."""
         whole = self._digest.hexdigest() == sha256
         if whole:
             os.rename(self._draft, self._path)
@@ -46,6 +51,7 @@ class Upload:
         return whole
 
     def close(self) -> None:
+        """Close the file, and remove it if it is unfinished."""
         os.close(self._fd)
         if os.path.exists(self._draft):
             os.unlink(self._draft)

@@ -15,11 +15,12 @@ MAGIC = b"\0\xffformup"
 
 
 def pack(value: "Any") -> bytes:
+    """Encode a value as MessagePack."""
     if isinstance(value, str):
         data = value.encode("utf-8", "replace")
         return b"\xdb" + len(data).to_bytes(4, "big") + data
     if value is None or isinstance(value, bool):
-        return b"\xc0" if value is None else b"\xc3" if value else b"\xc2"
+        return {None: b"\xc0", False: b"\xc2", True: b"\xc3"}[value]
     if isinstance(value, int):
         return b"\xd3" + value.to_bytes(8, "big", signed=True)
     size = len(value).to_bytes(4, "big")
@@ -31,10 +32,12 @@ def pack(value: "Any") -> bytes:
 
 
 def sized(body: bytes) -> bytes:
+    """Return a body with its length in front, as `PipeReader` expects."""
     return len(body).to_bytes(4, "big") + body
 
 
 def write_all(fd: int, data: bytes) -> None:
+    """Write all the data, however many calls that takes."""
     written = os.write(fd, data)
     while written < len(data):
         written += os.write(fd, memoryview(data)[written:])
@@ -48,7 +51,7 @@ class PipeReader:
         self._buffer = bytearray()
 
     def read(self) -> "Iterator[bytes]":
-        """Read once. Raises EOFError when the other side is gone."""
+        """Read once, and yield the bodies that are now whole. Raises EOFError at the end."""
         data = os.read(self.fd, 1 << 16)
         if not data:
             raise EOFError

@@ -16,6 +16,7 @@ _DIRECTORIES = ("/usr/libexec/heat-config/hooks", "/var/lib/heat-config/hooks")
 
 
 def run(context: Context, args: "Dict[str, Any]") -> "Dict[str, Any]":
+    """Run the hook for the document's group, and return its reply."""
     document = dict(
         args["document"], creation_time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     )
@@ -30,7 +31,8 @@ def run(context: Context, args: "Dict[str, Any]") -> "Dict[str, Any]":
     printed = bytearray()
 
     def sink(data: bytes, is_error: bool) -> None:
-        context.log(data) if is_error else printed.extend(data)
+        write = context.log if is_error else printed.extend
+        write(data)
 
     argv = [b"/bin/sh", b"-c", b'exec "$0" < "$1"', hook.encode(), context.file("document")]
     code = context.execute(argv, {}, sink, apart=True)

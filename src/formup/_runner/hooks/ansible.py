@@ -57,6 +57,7 @@ class CallbackModule(CallbackBase):
 
 
 def run(context: Context, args: "Map") -> None:
+    """Run the playbook, and report its changes and outputs. Raises Failure if a task fails."""
     with tool.Tool(context, "ansible-playbook", "ansible-core") as ansible:
         code = ansible.run(_arguments(context, ansible, args), _environment(context, ansible, args))
         text = ansible.read("plugins/report")
@@ -67,10 +68,9 @@ def run(context: Context, args: "Map") -> None:
             raise Failure("Ansible failed with exit code %d" % code, code)
         if code:
             # The one before the last may be the cause, which a rescue has only passed on.
-            last = [
-                "'%s' failed: %s" % (n, tool.one_line(why or "")) for n, why in report["failed"]
-            ]
-            raise Failure("Ansible task " + "; before it, ".join(last[:-3:-1]), code)
+            failed = report["failed"][-2:]
+            last = ["'%s' failed: %s" % (name, tool.one_line(why or "")) for name, why in failed]
+            raise Failure("Ansible task " + "; before it, ".join(reversed(last)), code)
         if "hosts" in args and report["plays"] and report["plays"] == report["unmatched"]:
             message = "no play is for this node; give a play 'hosts' that are among: %s"
             raise Failure(message % ", ".join(["all", context.spool.node, *_groups(context, args)]))
@@ -100,16 +100,20 @@ def _arguments(context: Context, ansible: tool.Tool, args: "Map") -> "List[str]"
         words += ["--limit", context.spool.node + ",localhost"]
     if args.get("vault_password"):
         words += ["--vault-password-file", ansible.write("vault", args["vault_password"])]
-    words += ["--check"] * context.dry + args.get("options", [])
+    if context.dry:
+        words.append("--check")
+    words += args.get("options", [])
     if "text" in args:
         return [*words, ansible.write("playbook.yml", args["text"])]
-    return [*words, tool.shipped(context, args["parcel"], args["playbook"])]
+    return [*words, tool.bundled_path(context, args["parcel"], args["playbook"])]
 
 
 def _inventory(node: str, args: "Map") -> "Map":
     hosts = dict(args["hosts"])
     hosts[node] = dict(hosts[node], ansible_connection="local")
-    groups: "Map" = {name: {"hosts": dict.fromkeys(its)} for name, its in args["groups"].items()}
+    groups: "Map" = {
+        name: {"hosts": dict.fromkeys(nodes)} for name, nodes in args["groups"].items()
+    }
     groups["all"] = {"hosts": hosts, "vars": {}}
     # A play for localhost is about this node too. Other hosts must not inherit its data, though.
     if len(hosts) == 1:
@@ -121,7 +125,9 @@ def _inventory(node: str, args: "Map") -> "Map":
 
 def _environment(context: Context, ansible: tool.Tool, args: "Map") -> "Dict[str, str]":
     plugins = [os.path.dirname(ansible.write("plugins/formup.py", _CALLBACK))]
-    plugins += [tool.shipped(context, args["parcel"], path) for path in args.get("plugins", ())]
+    plugins += [
+        tool.bundled_path(context, args["parcel"], path) for path in args.get("plugins", ())
+    ]
     plugins += filter(None, [context.variable("ANSIBLE_CALLBACK_PLUGINS")])
     defaults = {
         "ANSIBLE_PYTHON_INTERPRETER": "auto_silent",
@@ -129,13 +135,17 @@ def _environment(context: Context, ansible: tool.Tool, args: "Map") -> "Dict[str
         "ANSIBLE_RETRY_FILES_ENABLED": "false",
     }
     if "config" in args:
-        defaults["ANSIBLE_CONFIG"] = tool.shipped(context, args["parcel"], args["config"])
+        defaults["ANSIBLE_CONFIG"] = tool.bundled_path(context, args["parcel"], args["config"])
     env = {name: context.variable(name) or value for name, value in defaults.items()}
     return dict(env, ANSIBLE_CALLBACK_PLUGINS=":".join(plugins))
 
 
 def _yaml(value: "Any", final: bool) -> str:
-    """JSON cannot say that a text is `final`: that Ansible is not to take it for a template."""
+    """Write a value as YAML.
+
+    If it is `final`, its texts are tagged so that Ansible takes none for a template, which JSON
+    cannot say.
+    """
     if isinstance(value, str):
         text = '"%s"' % value.encode("unicode_escape").decode().replace('"', '\\"')
         return "!unsafe " + text if final and ("{" in value or "#jinja2" in value) else text

@@ -16,8 +16,14 @@ _HEALTH_PATIENCE = 300
 
 
 class ContainerEngine:
+    """The node's Docker or Podman."""
+
     def __init__(self, context: Context, remembered: "Optional[str]") -> None:
-        """A daemon that is down must not make the other engine start everything a second time."""
+        """Choose the engine.
+
+        The `remembered` one is kept even if its daemon is down, or the other would start everything
+        a second time.
+        """
         self._context = context
         named = context.variable("CONTAINER_ENGINE") or remembered
         names = [named] if named else ["docker", "podman"]
@@ -27,22 +33,24 @@ class ContainerEngine:
             raise tool.missing(context, " or ".join(names), named or "docker or podman")
         for name, program in installed:
             self.name, self._program = name, program
-            if len(installed) == 1 or not self.attempt("ps")[0]:
+            if len(installed) == 1 or not self.try_command("ps")[0]:
                 break
 
-    def attempt(self, *words: str, env: "Optional[Dict[str, str]]" = None) -> "Tuple[int, str]":
-        """Give the exit code with the output or, after a failure, with the complaint."""
+    def try_command(self, *words: str, env: "Optional[Dict[str, str]]" = None) -> "Tuple[int, str]":
+        """Run a command. Return its exit code, with its output or, if it fails, its errors."""
         streams = {False: bytearray(), True: bytearray()}
         code = self.run(words, env, lambda data, is_error: streams[is_error].extend(data))
         return code, streams[bool(code)].decode("utf-8", "replace")
 
     def run(self, words: "Iterable[str]", env: "Optional[Dict[str, str]]", sink: "Any") -> int:
+        """Run a command with its output going to `sink`, and return its exit code."""
         argv = [self._program] + [word.encode() for word in words]
         more = {name.encode(): value.encode() for name, value in (env or {}).items()}
         return self._context.execute(argv, more, sink, apart=True)
 
-    def ask(self, purpose: str, *words: str, env: "Optional[Dict[str, str]]" = None) -> str:
-        code, text = self.attempt(*words, env=env)
+    def command(self, purpose: str, *words: str, env: "Optional[Dict[str, str]]" = None) -> str:
+        """Run a command and return its output. Raises Failure, which names the `purpose`."""
+        code, text = self.try_command(*words, env=env)
         if code:
             self._context.show(text.encode(), True)
             last = [line for line in text.strip().splitlines() if "--help'" not in line][-1:]
@@ -51,39 +59,44 @@ class ContainerEngine:
         return text
 
     def containers(self, labels: "Map", names: "List[str]") -> "Dict[str, Map]":
-        """By name, those that have all these labels or one of these names."""
+        """Return, by name, the containers that have all these labels or one of these names."""
         listing = ("ps", "--all", "--no-trunc", "--format", "{{.ID}} {{.Names}}")
-        ids = set(self.ask("list containers", *listing, *filters(labels)).split()[::2])
-        for line in self.ask("list containers", *listing).splitlines():
-            identity, _, its = line.partition(" ")
-            if set(its.split(",")) & set(names):
+        ids = set(self.command("list containers", *listing, *filters(labels)).split()[::2])
+        for line in self.command("list containers", *listing).splitlines():
+            identity, _, aliases = line.partition(" ")
+            if set(aliases.split(",")) & set(names):
                 ids.add(identity)
         return {found["Name"].lstrip("/"): found for found in self.inspect(*sorted(ids))}
 
     def inspect(self, *containers: str) -> "List[Map]":
+        """Return the engine's description of each container."""
         if not containers:
             return []
-        return list(json.loads(self.ask("inspect", "container", "inspect", *containers)))
+        return list(json.loads(self.command("inspect", "container", "inspect", *containers)))
 
     def image(self, name: str, pull: bool) -> str:
-        """Its id, or nothing if it is not on the node."""
+        """Return an image's id, or "" if the node lacks it and is not to `pull` it."""
         words = ("image", "inspect", "--format", "{{.Id}}", name)
-        code, text = self.attempt(*words)
+        code, text = self.try_command(*words)
         if code and pull:
-            self.ask("pull " + name, "pull", name)
-            code, text = 0, self.ask("inspect " + name, *words)
+            self.command("pull " + name, "pull", name)
+            code, text = 0, self.command("inspect " + name, *words)
         return "" if code else text.strip().rpartition(":")[2]
 
     def remove(self, container: "Map") -> None:
+        """Stop a container and remove it."""
         purpose = "remove " + container["Name"].lstrip("/")
-        self.attempt("stop", container["Id"])
-        self.ask(purpose, "rm", "--force", container["Id"])
+        self.try_command("stop", container["Id"])
+        self.command(purpose, "rm", "--force", container["Id"])
 
     def await_health(self, name: str) -> None:
+        """Wait until a container is healthy. Raises Failure if it cannot be, or is not in time."""
         deadline = time.monotonic() + _HEALTH_PATIENCE
         while True:
             if self.name == "podman":
-                self.attempt("healthcheck", "run", name)  # Without systemd, nobody else does.
+                self.try_command(
+                    "healthcheck", "run", name
+                )  # Without systemd, nothing else runs it.
             state = self.inspect(name)[0]["State"]
             health = (state.get("Health") or state.get("Healthcheck") or {}).get("Status")
             if health == "healthy":
@@ -94,4 +107,5 @@ class ContainerEngine:
 
 
 def filters(labels: "Map") -> "List[str]":
+    """Return the options that select whatever has all these labels."""
     return ["--filter=label=%s=%s" % pair for pair in sorted(labels.items())]

@@ -27,21 +27,24 @@ _SETTLE = 0.5
 
 
 def run(context: Context, args: "Map") -> None:
+    """Make the task's containers as `args` describes them. An empty list removes them all."""
     if args.get("script"):
         context.script(args["script"])
-    path = context.spool.keepsake("containers " + args["owner"])
+    path = context.spool.kept_file("containers " + args["owner"])
     memory = json.loads(disk.read(path) or "{}")
     if args["containers"] or memory:
-        _Task(context, args, path, memory).converge()
+        _Converger(context, args, path, memory).converge()
     if not args["containers"] and memory and not context.dry:
         os.unlink(path)
 
 
-class _Task:
+class _Converger:
+    """Converges one task's containers. A spec's kind names its method: service, once or exec."""
+
     def __init__(self, context: Context, args: "Map", path: bytes, memory: "Map") -> None:
         self._context = context
         self._args = args
-        # There, every run is a new one, and a container may end or be a source of volumes.
+        # Under Heat, one-shots run every time, and a container may end or be a source of volumes.
         self._as_heat = args.get("as_heat", False)
         self._path = path
         self._memory = memory
@@ -51,9 +54,10 @@ class _Task:
         self._changes: "List[str]" = []
         self._started: "List[str]" = []
         self._found: "Map" = {}
-        self._marks: "Dict[str, str]" = {}
+        self._fingerprints: "Dict[str, str]" = {}
 
     def converge(self) -> None:
+        """Remove the containers that are no longer wanted, then make the others in order."""
         specs, engine = self._args["containers"], self._engine
         names = [spec["name"] for spec in specs if spec["kind"] != "exec"]
         found = engine.containers(self._labels, names)
@@ -69,11 +73,10 @@ class _Task:
             engine=engine.name,
             done={spec["name"]: done[spec["name"]] for spec in specs if spec["name"] in done},
         )
-        self._remember()
-        for name in sorted(
-            set(found) - set(names), key=lambda n: found[n]["Created"], reverse=True
-        ):
-            if self._may("remove", name):
+        self._save_memory()
+        unwanted = set(found) - set(names)
+        for name in sorted(unwanted, key=lambda name: found[name]["Created"], reverse=True):
+            if self._announce("remove", name):
                 engine.remove(found[name])
         self._add_networks()
         self._found = found
@@ -84,31 +87,31 @@ class _Task:
         if not self._as_heat:
             self._verify()
 
-    def _may(self, verb: str, name: str) -> bool:
+    def _announce(self, verb: str, name: str) -> bool:
+        """Note a change, and return whether to make it, which a dry run does not."""
         self._changes.append("%s (%s)" % (name, verb))
         if not self._context.dry:
             self._context.changed = True
             self._context.log(("%s %s\n" % (verb, name)).encode())
         return not self._context.dry
 
-    def _remember(self) -> None:
+    def _save_memory(self) -> None:
         if not self._context.dry:
-            with os.fdopen(disk.create(self._path + b".new"), "w") as file:
-                json.dump(self._memory, file)
-            disk.sync_path(self._path + b".new")
-            os.rename(self._path + b".new", self._path)
+            disk.replace(self._path, json.dumps(self._memory).encode())
 
     def _service(self, spec: "Map", old: "Any", images: "Map") -> None:
-        name, mark = spec["name"], self._fingerprint(spec, images[spec["image"]])
-        same = old and _has(old, dict(self._labels, **{"formup.spec": mark}))
+        name, fingerprint = spec["name"], self._fingerprint(spec, images[spec["image"]])
+        same = old and _has(old, dict(self._labels, **{"formup.spec": fingerprint}))
         status = old["State"]["Status"] if same else None
         if status != "running":
-            verb = "start" if status in ("exited", "stopped") else "replace" if old else "create"
-            if not self._may(verb, name):
+            verb = "replace" if old else "create"
+            if status in ("exited", "stopped"):
+                verb = "start"
+            if not self._announce(verb, name):
                 return
             if verb != "start":
-                self._create(spec, old, mark)
-            self._engine.ask("start " + name, "start", name)
+                self._create(spec, old, fingerprint)
+            self._engine.command("start " + name, "start", name)
             self._started.append(name)
         if spec.get("await_health") and not self._context.dry:
             self._engine.await_health(name)
@@ -116,33 +119,36 @@ class _Task:
             self._context.output(name, self._engine.inspect(name)[0]["Id"])
 
     def _once(self, spec: "Map", old: "Any", images: "Map") -> None:
-        name, mark = spec["name"], self._fingerprint(spec, images[spec["image"]])
-        if self._is_due(name, mark) and self._may("run", name):
-            self._create(spec, old, mark)
+        name, fingerprint = spec["name"], self._fingerprint(spec, images[spec["image"]])
+        if self._is_due(name, fingerprint) and self._announce("run", name):
+            self._create(spec, old, fingerprint)
             try:
-                self._to_end(spec, mark, ["start", "--attach", name], {})
+                self._run_to_end(spec, fingerprint, ["start", "--attach", name], {})
             finally:
-                self._context.allow(max(self._context.time_left, 30))
+                self._context.set_timeout(max(self._context.time_left, 30))
                 if not self._as_heat:
-                    self._engine.attempt("rm", "--force", name)
-        elif old and self._may("remove", name):
+                    self._engine.try_command("rm", "--force", name)
+        elif old and self._announce("remove", name):
             self._engine.remove(old)
 
     def _exec(self, spec: "Map", old: "Any", images: "Map") -> None:
         words = ("container", "inspect", "--format", "{{.Id}}", spec["target"])
-        mark = self._fingerprint(spec, self._engine.attempt(*words)[1])
-        if self._is_due(spec["name"], mark) and self._may("run", spec["name"]):
+        fingerprint = self._fingerprint(spec, self._engine.try_command(*words)[1])
+        if self._is_due(spec["name"], fingerprint) and self._announce("run", spec["name"]):
             options, env = self._options(spec)
-            self._to_end(spec, mark, ["exec", *options, spec["target"], *spec["command"]], env)
+            self._run_to_end(
+                spec, fingerprint, ["exec", *options, spec["target"], *spec["command"]], env
+            )
 
-    def _is_due(self, name: str, mark: str) -> bool:
+    def _is_due(self, name: str, fingerprint: str) -> bool:
+        """Return whether a one-shot or an exec has to run. If not, report its last output again."""
         before, output = self._memory["done"].get(name, (None, ""))
-        if before != mark or self._as_heat:
+        if before != fingerprint or self._as_heat:
             return True
         self._context.output(name, output)
         return False
 
-    def _to_end(self, spec: "Map", mark: str, words: "List[str]", env: "Map") -> None:
+    def _run_to_end(self, spec: "Map", fingerprint: str, words: "List[str]", env: "Map") -> None:
         name, output = spec["name"], bytearray()
 
         def sink(data: bytes, is_error: bool) -> None:
@@ -150,33 +156,33 @@ class _Task:
             output.extend(b"" if is_error else data[: _KEPT_OUTPUT - len(output)])
 
         self._memory["done"].pop(name, None)
-        self._remember()
+        self._save_memory()
         code = self._engine.run(words, env, sink)
         if code not in spec["exit_codes"]:
             raise Failure("container '%s' ended with exit code %d" % (name, code), code or None)
         text = output.decode("utf-8", "replace")
         text = text[:-1] if text.endswith("\n") else text
         self._context.output(name, text)
-        self._memory["done"][name] = [mark, text]
-        self._remember()
+        self._memory["done"][name] = [fingerprint, text]
+        self._save_memory()
 
-    def _create(self, spec: "Map", old: "Any", mark: str) -> None:
+    def _create(self, spec: "Map", old: "Any", fingerprint: str) -> None:
         name = spec["name"]
         options, env = self._options(spec)
-        labels = dict(self._labels, **{"formup.spec": mark})
+        labels = dict(self._labels, **{"formup.spec": fingerprint})
         options += ["--label=%s=%s" % pair for pair in sorted(labels.items())]
         for volume, (source, rest) in zip(spec["volumes"], self._mounts(spec)):
             self._prepare(name, volume, source)
             options.append("--volume=" + ":".join(filter(None, [source, rest])))
         # The old one serves on until the engine has accepted the new.
-        draft = name + "-formup-new" * bool(old)
+        draft = name + "-formup-new" if old else name
         words = ["create", "--name=" + draft, *options, spec["image"], *spec["command"]]
-        self._engine.ask("create " + name, *words, env=env)
+        self._engine.command("create " + name, *words, env=env)
         if old:
             self._take_down(name)
-            self._engine.ask("name " + name, "rename", draft, name)
+            self._engine.command("name " + name, "rename", draft, name)
         for more in spec.get("networks", ()):
-            self._engine.ask("connect " + name, "network", "connect", *more, name)
+            self._engine.command("connect " + name, "network", "connect", *more, name)
 
     def _prepare(self, name: str, volume: "Map", source: str) -> None:
         hidden = volume.get("instead_of", "").encode()
@@ -196,7 +202,11 @@ class _Task:
         self._engine.remove(self._found.pop(name))
 
     def _options(self, spec: "Map") -> "Tuple[List[str], Map]":
-        """Values go by file. One that has lines goes by the client's own environment."""
+        """Return a container's options, and the variables to add to the client's environment.
+
+        Values go by a file, to stay off the command line. One with several lines cannot, and goes
+        by the client's own environment.
+        """
         env = {k: v for k, v in spec["environment"].items() if "\n" in v or "\r" in v}
         options = spec["options"] + ["--env=" + name for name in sorted(env)]
         lines = ["%s=%s\n" % pair for pair in spec["environment"].items() if pair[0] not in env]
@@ -212,42 +222,46 @@ class _Task:
         for volume in spec.get("volumes", ()):
             source = volume["source"]
             if "parcel" in volume:
-                source = tool.shipped(self._context, volume["parcel"], source)
+                source = tool.bundled_path(self._context, volume["parcel"], source)
             elif source.startswith((".", "~")):
                 source = os.path.abspath(os.path.expanduser(source.encode())).decode()
             mounts.append((source, volume["rest"]))
         return mounts
 
     def _fingerprint(self, spec: "Map", basis: str) -> str:
-        """A file that is mounted alone counts too: once replaced, the container has the old one."""
+        """Return a digest of all that a container is made from.
+
+        A file that is mounted alone counts too: once it is replaced, the container still has the
+        old one.
+        """
         material = {key: value for key, value in spec.items() if key != "await_health"}
-        hosts = [self._marks.get(name) for name in _hosts_of(spec)]
+        hosts = [self._fingerprints.get(name) for name in _hosts_of(spec)]
         digest = hashlib.sha256(json.dumps([material, basis, hosts], sort_keys=True).encode())
         for source, rest in self._mounts(spec):
             if _is_read_only(rest) and os.path.isfile(source.encode()):
                 digest.update(disk.read(source.encode()).encode())
-        return self._marks.setdefault(spec["name"], digest.hexdigest()[:32])
+        return self._fingerprints.setdefault(spec["name"], digest.hexdigest()[:32])
 
     def _networks(self, *conditions: str) -> "List[str]":
         words = ("network", "ls", "--format", "{{.Name}}", *conditions)
-        return self._engine.ask("list networks", *words).split()
+        return self._engine.command("list networks", *words).split()
 
     def _add_networks(self) -> None:
         wanted = self._args.get("networks", {})
         labels = ["--label=%s=%s" % pair for pair in sorted(self._labels.items())]
         for name in sorted(set(wanted) - set(self._networks() if wanted else ())):
-            if self._may("create network", name):
+            if self._announce("create network", name):
                 self._memory["networks"] = True
-                self._remember()
+                self._save_memory()
                 words = ("network", "create", *labels, *wanted[name], name)
-                self._engine.ask("create the network " + name, *words)
+                self._engine.command("create the network " + name, *words)
 
     def _drop_networks(self) -> None:
         own = self._networks(*filters(self._labels)) if self._memory.get("networks") else ()
         for name in sorted(set(own) - set(self._args.get("networks", ()))):
             # It stays for as long as somebody else's container uses it.
-            if not self._context.dry and not self._engine.attempt("network", "rm", name)[0]:
-                self._may("remove network", name)
+            if not self._context.dry and not self._engine.try_command("network", "rm", name)[0]:
+                self._announce("remove network", name)
 
     def _verify(self) -> None:
         time.sleep(_SETTLE if self._started else 0)
@@ -260,7 +274,7 @@ class _Task:
 
 
 def _hosts_of(spec: "Map") -> "List[str]":
-    """The containers whose network, processes or volumes it shares, and that it goes down with."""
+    """Return the containers whose network, processes or volumes this one shares, and falls with."""
     matches = (re.match(r"--(?:\w+=container:|volumes-from=)([^:]+)", w) for w in spec["options"])
     return [match.group(1) for match in matches if match]
 
@@ -270,5 +284,5 @@ def _is_read_only(rest: str) -> bool:
 
 
 def _has(container: "Map", labels: "Map") -> bool:
-    its = container["Config"].get("Labels") or {}
-    return all(its.get(name) == value for name, value in labels.items())
+    present = container["Config"].get("Labels") or {}
+    return all(present.get(name) == value for name, value in labels.items())

@@ -49,7 +49,7 @@ def restore(fd: int, attributes: "Dict[str, bytes]", shown_path: str) -> None:
 
 
 def _closed(acl: bytes) -> bytes:
-    """Empty the two entries that `chmod` fills from the bits for the group and for others."""
+    """Return an ACL without the rights that `chmod` sets for the group and for others."""
     return acl[:_ACL_HEADER] + b"".join(
         struct.pack(_ACL_ENTRY, tag, 0 if tag in (_ACL_MASK, _ACL_OTHER) else permissions, who)
         for tag, permissions, who in struct.iter_unpack(_ACL_ENTRY, acl[_ACL_HEADER:])

@@ -18,13 +18,13 @@ KEPT = "%s has left the source, but is kept since it was changed by hand; remove
 
 
 def compare(context: Context, entries: "List[Tuple[bytes, Entry]]", manifest: Manifest) -> None:
-    """Raises Failure if anything differs."""
+    """Raise Failure if any of the task's files differs on the node."""
     problems = []
     for path, entry in entries:
         problem = not entry.get("is_overruled") and _difference(context, path, entry, manifest)
         if problem:
             problems.append("%s %s" % (entry["path"], problem))
-    for path in reversed(manifest.leavers()):
+    for path in reversed(manifest.orphans()):
         if manifest.is_changed_by_hand(path):
             problems.append(KEPT % shown(path))
         elif manifest.is_intact(path) and not stat.S_ISDIR(os.lstat(path).st_mode):
@@ -57,7 +57,10 @@ def _difference(
 
 
 def _holds_secret(path: bytes, status: os.stat_result, entry: "Entry") -> bool:
-    """An entry that an earlier formup has stored does not say, but its mode or content tells."""
+    """Return whether a file holds a secret.
+
+    An entry that an earlier formup has stored does not say, but its mode or content tells.
+    """
     if "secret" in entry:
         return bool(entry["secret"])
     if not entry["new_mode"] & READ_BY_OTHERS:

@@ -29,6 +29,7 @@ def locate(path: str) -> bytes:
 
 
 def shown(path: bytes) -> str:
+    """Return a path as text for a message."""
     return path.decode("utf-8", "replace")
 
 
@@ -39,6 +40,7 @@ def parents(path: bytes) -> "List[bytes]":
 
 
 def is_within(path: bytes, places: "Container[bytes]") -> bool:
+    """Return whether a path is one of these places, or below one."""
     return bool(places) and any(each in places for each in (path, *parents(path)))
 
 
@@ -66,13 +68,14 @@ def has_fingerprint(context: Context, path: bytes, expected: "Tuple[Any, ...]") 
     if os.path.islink(path):
         return expected == ("link", os.readlink(path))
     if expected[0] == "file":
-        return holds(path, expected[1], expected[2], context.heed_deadline)
+        return holds(path, expected[1], expected[2], context.check_deadline)
     return expected[0] == "directory" and os.path.isdir(path)
 
 
 def has_content(context: Context, path: bytes, old: os.stat_result, entry: "Entry") -> bool:
+    """Return whether a file, whose status is `old`, has the entry's content."""
     if "data" not in entry:
-        return holds(path, entry["size"], entry["sha256"], context.heed_deadline)
+        return holds(path, entry["size"], entry["sha256"], context.check_deadline)
     if old.st_size != len(entry["data"]):
         return False
     with open(path, "rb") as file:
@@ -80,9 +83,12 @@ def has_content(context: Context, path: bytes, old: os.stat_result, entry: "Entr
 
 
 def mode_of(entry: "Entry", old: "Optional[os.stat_result]") -> int:
-    """Without a given mode a file keeps its own, but it becomes a program when its source does."""
+    """Return the mode that a path is to have.
+
+    Without a given mode a file keeps its own, but it becomes a program when its source does.
+    """
     if "mode" in entry or not old:
-        return int(entry["mode" if "mode" in entry else "new_mode"])
+        return int(entry["mode"] if "mode" in entry else entry["new_mode"])
     mode = stat.S_IMODE(old.st_mode)
     if entry.get("executable"):
         return mode if mode & 0o111 else mode | (mode & 0o444) >> 2

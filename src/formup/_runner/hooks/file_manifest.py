@@ -42,7 +42,7 @@ class Manifest:
     def __init__(self, context: Context, args: "Dict[str, Any]") -> None:
         self._context = context
         self._task = args.get("task")
-        self._path = context.spool.keepsake("files") if self._task else None
+        self._path = context.spool.kept_file("files") if self._task else None
         self._stored = _read(self._path) if self._path else {}
         self._items: "Dict[bytes, ManifestItem]" = {}
         for path, fields in self._stored.items():
@@ -53,7 +53,7 @@ class Manifest:
         entries = [entry for entry in args["files"] if entry["kind"] != "absent"]
         self._wanted = {locate(entry["path"]) for entry in entries}
 
-    def leavers(self) -> "List[bytes]":
+    def orphans(self) -> "List[bytes]":
         """Return what has left the task's source directories, each before its parent."""
         return sorted(
             (
@@ -84,13 +84,14 @@ class Manifest:
         return is_known and os.path.lexists(path) and not self.is_intact(path)
 
     def is_shipped_link(self, path: bytes) -> bool:
-        """A link that formup has shipped stays its own, wherever it has been pointed since."""
+        """Return whether formup has made this link, wherever it has been pointed since."""
         item = self._items.get(path)
         if not (item and any(each[0] == "link" for each in item.fingerprints)):
             return False
         return os.path.islink(path) and (item.is_written or self.is_intact(path))
 
     def was_executable(self, path: bytes) -> bool:
+        """Return whether the source of the file at this path has been a program."""
         return path in self._items and self._items[path].is_executable
 
     def expect(self, path: bytes, entry: "Entry") -> None:
@@ -99,27 +100,33 @@ class Manifest:
         item.task, item.root = self._task, locate(entry["root"]) if "root" in entry else None
 
     def confirm(self, path: bytes, entry: "Entry") -> None:
+        """Record that an entry has been written, so that no earlier content counts as formup's."""
         item = self._item(path)
         item.fingerprints, item.is_written = [fingerprint(entry)], True
         item.is_executable = bool(entry.get("executable"))
 
     def forget(self, path: bytes) -> None:
+        """Take a path off the list."""
         self._items.pop(path, None)
 
     def forget_missing(self) -> None:
-        """Keep the list from growing with every release that a script has cleared away."""
+        """Forget this task's paths that are gone, such as releases that a script has removed."""
         for path in [path for path in self._items if path not in self._wanted]:
             if self._items[path].task == self._task and not os.path.lexists(path):
                 self.forget(path)
 
     def save(self) -> None:
+        """Write the manifest durably, if it has changed."""
         fields = {path: dict(vars(item)) for path, item in self._items.items()}
         if self._path and fields != self._stored:
             disk.replace(self._path, marshal.dumps(fields, _MARSHAL_VERSION))
             self._stored = fields
 
     def _recall(self, entry: "Entry") -> None:
-        """The state also knows what was shipped as another user, or before there was a manifest."""
+        """Add an entry that the state remembers.
+
+        The state also knows what was shipped as another user, or before there was a manifest.
+        """
         path = locate(entry["path"])
         is_new = path not in self._items
         if entry["is_own"]:
@@ -140,7 +147,7 @@ class Manifest:
 
 
 def _read(path: bytes) -> "Dict[bytes, Dict[str, Any]]":
-    """A manifest that is lost or damaged claims nothing, and so removes nothing."""
+    """Read a manifest. One that is lost or damaged claims nothing, and so removes nothing."""
     try:
         with open(path, "rb") as file:
             return dict(marshal.loads(file.read()))

@@ -30,14 +30,14 @@ class ObstacleFinder:
         self._manifest = manifest
         self._is_lenient = is_lenient
         self._directories: "Set[bytes]" = set()  # found to be no obstacle
-        self._links: "Set[bytes]" = set()  # that earlier entries make
+        self._links: "Set[bytes]" = set()  # the links that earlier entries make
         self._inodes: "Dict[Tuple[int, int], Entry]" = {}
-        self.gone = set(leaving)  # whatever is there now will not be by an entry's turn
+        self.gone = set(leaving)  # what is there now, but will be gone by an entry's turn
         # By the path that changes its type: all that has to go for that, each before its parent.
         self.to_clear: "Dict[bytes, List[bytes]]" = {}
 
     def judge(self, path: bytes, entry: "Entry") -> None:
-        """Raises Obstacle."""
+        """Raise Obstacle if the entry cannot be written, given the entries before it."""
         kind = entry["kind"]
         _refuse_links(parent for parent in parents(path) if parent in self._links)
         if kind == "link":

@@ -42,10 +42,10 @@ def make_directory(path: bytes, mode: int, entry: "Entry") -> None:
     finally:
         os.umask(umask)
     if "owner" in entry:
-        _give_to_resident(path, entry)
+        _chown_if_in_home(path, entry)
 
 
-def _give_to_resident(path: bytes, entry: "Entry") -> None:
+def _chown_if_in_home(path: bytes, entry: "Entry") -> None:
     import pwd
 
     uid, gid = owner_of(entry, None)
@@ -61,6 +61,7 @@ def _give_to_resident(path: bytes, entry: "Entry") -> None:
 
 
 def make_link(context: Context, path: bytes, entry: "Entry") -> None:
+    """Make a symbolic link, atomically and in place of any file or link that is there."""
     owner, draft = owner_of(entry, None), clear_draft(context, path)
     os.symlink(entry["target"].encode(), draft)
     try:
@@ -98,6 +99,7 @@ def write_file(
 def _replace(
     context: Context, path: bytes, old: "Optional[os.stat_result]", entry: "Entry"
 ) -> None:
+    """Write a draft beside the file, with its final owner and mode, and rename it into place."""
     uid, gid = owner_of(entry, old)
     draft = clear_draft(context, path)
     fd = disk.create(draft, os.O_EXCL)
@@ -121,6 +123,7 @@ def _replace(
 
 
 def _overwrite(context: Context, path: bytes, old: os.stat_result, entry: "Entry") -> None:
+    """Write a file in place, for one that has hard links or is a mount point."""
     owner, mode = owner_of(entry, old), mode_of(entry, old)
     size = len(entry["data"]) if "data" in entry else entry["size"]
     attributes = file_attributes.read(path)
@@ -169,14 +172,15 @@ def _fill(context: Context, fd: int, entry: "Entry") -> None:
 
 
 def copy(context: Context, source: bytes, fd: int) -> None:
+    """Copy a file's content to a descriptor, within the attempt's deadline."""
     with open(source, "rb") as file:
         for block in iter(lambda: file.read(1 << 20), b""):
             wire.write_all(fd, block)
-            context.heed_deadline()
+            context.check_deadline()
 
 
 def _is_mount_point(path: bytes) -> bool:
-    """`os.path.ismount` goes by the device, and so misses a bind mount from the same disk."""
+    """Return whether a path is a mount point. `os.path.ismount` misses same-disk bind mounts."""
     name = os.path.realpath(path)
     for character in b"\\ \t\n":
         name = name.replace(bytes([character]), b"\\%03o" % character)

@@ -29,15 +29,16 @@ _IN_USE = (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY)
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
+    """Put the task's files in place or, in a dry run, compare them."""
     entries, manifest = _located(args["files"]), Manifest(context, args)
     if context.dry:
         file_drift.compare(context, entries, manifest)
         return
     # The state is about to forget the former entries, even if this attempt goes no further.
     manifest.save()
-    leavers = manifest.leavers()
-    _remove_drafts(context, manifest.unconfirmed() + leavers)
-    intact = set(filter(manifest.is_intact, leavers))
+    orphans = manifest.orphans()
+    _remove_drafts(context, manifest.unconfirmed() + orphans)
+    intact = set(filter(manifest.is_intact, orphans))
     obstacles = ObstacleFinder(
         context, manifest, set(filter(_is_no_directory, intact)), bool(args.get("is_lenient"))
     )
@@ -48,7 +49,7 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
             manifest.expect(path, entry)
     manifest.save()
     try:
-        _remove_leavers(context, manifest, leavers, intact)
+        _remove_orphans(context, manifest, orphans, intact)
         _Placer(context, manifest, obstacles.to_clear).place(entries)
         manifest.forget_missing()
     finally:
@@ -56,7 +57,10 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
 
 
 def _located(entries: "List[Entry]") -> "Located":
-    """Of two entries for one path the later counts, so that one file of a tree can be its own."""
+    """Pair each entry with its path.
+
+    Of two entries for one path the later counts, so that a task can override one file of a tree.
+    """
     for entry in entries:
         # A teardown is stored as JSON, which cannot hold bytes.
         if "text" in entry:
@@ -73,7 +77,7 @@ def _is_no_directory(path: bytes) -> bool:
 @contextlib.contextmanager
 def _changing(context: Context, name: str) -> "Iterator[None]":
     """Word any error by the path that the user knows, and not by that of a draft."""
-    context.heed_deadline()
+    context.check_deadline()
     try:
         yield
     except OSError as error:
@@ -88,7 +92,8 @@ def _tell(context: Context, verb: str, name: str) -> None:
 
 def _remove_drafts(context: Context, paths: "List[bytes]") -> None:
     for path in paths:
-        for written in (path, os.path.realpath(path)) if os.path.islink(path) else (path,):
+        targets = [path, os.path.realpath(path)] if os.path.islink(path) else [path]
+        for written in targets:
             with contextlib.suppress(OSError):
                 file_writer.clear_draft(context, written)
 
@@ -108,7 +113,10 @@ def _refuse_obstacles(context: Context, entries: "Located", obstacles: ObstacleF
 
 
 def _set_contents_aside(context: Context, entries: "Located", gone: "Set[bytes]") -> None:
-    """A large file is not sent if its path leads to its content, even by a way that is to go."""
+    """Copy large files that are about to be removed, and whose content is still needed.
+
+    The controller has not sent them, because their paths led to the right content.
+    """
     for path, entry in entries:
         upload = context.file(entry["sha256"]) if "sha256" in entry else None
         if upload and is_within(path, gone) and not os.path.exists(upload):
@@ -120,11 +128,11 @@ def _set_contents_aside(context: Context, entries: "Located", gone: "Set[bytes]"
                     os.rename(upload + b".part", upload)
 
 
-def _remove_leavers(
-    context: Context, manifest: Manifest, leavers: "List[bytes]", intact: "Set[bytes]"
+def _remove_orphans(
+    context: Context, manifest: Manifest, orphans: "List[bytes]", intact: "Set[bytes]"
 ) -> None:
     kept = []
-    for path in leavers:
+    for path in orphans:
         with _changing(context, shown(path)):
             if path in intact:
                 try:
@@ -144,7 +152,8 @@ def _remove_leavers(
 def _remove_one(context: Context, manifest: Manifest, path: bytes) -> None:
     """A directory goes only if it is empty, so nothing that has just been put there is lost."""
     if os.path.lexists(path):
-        (os.unlink if _is_no_directory(path) else os.rmdir)(path)
+        remove = os.unlink if _is_no_directory(path) else os.rmdir
+        remove(path)
         _tell(context, "removed", shown(path))
     manifest.forget(path)
 

@@ -27,6 +27,7 @@ _ROOM = (1 << 20) - 1  # for the reply, which is an output
 
 
 def run(context: Context, args: "Map") -> None:
+    """Run the deployment's steps, and report the last one's reply as the output `reply`."""
     time.sleep(args["pause"])
     context.changed = context.plain_sh = True
     reply: "Map" = {}
@@ -43,6 +44,7 @@ def run(context: Context, args: "Map") -> None:
 
 
 def _step(context: Context, step: "Map") -> "Map":
+    """Run the hooks of one step, and return the reply: its outputs, and both streams."""
     streams = {False: bytearray(), True: bytearray()}
 
     def tap(data: bytes, is_error: bool) -> None:
@@ -64,8 +66,8 @@ def _step(context: Context, step: "Map") -> "Map":
                 context.env.pop(name, None)
     given = {name: answer[name] for name in declared if name in answer}
     for name in declared:
-        given.update(_written(name, "%s.%s" % (prefix, name), 0))
-        given.update(_written(name, "%s/%s" % (context.outputs_directory().decode(), name), 1))
+        given.update(_written(name, "%s.%s" % (prefix, name), chomp=False))
+        given.update(_written(name, context.outputs_directory().decode() + "/" + name, chomp=True))
     for name in given:
         if declared[name]["error_output"]:
             raise Failure("it reported %s: %s" % (name, str(given[name]).strip()))
@@ -75,16 +77,20 @@ def _step(context: Context, step: "Map") -> "Map":
     return reply
 
 
-def _written(name: str, path: str, newlines: int) -> "Dict[str, str]":
+def _written(name: str, path: str, chomp: bool) -> "Dict[str, str]":
+    """Return {name: text} if that file exists. With `chomp`, a final newline is dropped."""
     if not os.path.isfile(path.encode()):
         return {}
     with open(path.encode(), "rb") as file:
         text = file.read(_ROOM).decode("utf-8", "replace")
-    return {name: text[: len(text) - newlines * text.endswith("\n")]}
+    return {name: text[:-1] if chomp and text.endswith("\n") else text}
 
 
 def _fitted(reply: "Map") -> str:
-    """Long logs lose their first lines. Whole lines go, so that no secret is cut in two."""
+    """Return the reply as JSON that fits in an output.
+
+    Long logs lose their first lines. Whole lines go, so that no secret is cut in two.
+    """
     while True:
         text = json.dumps(reply, ensure_ascii=False)
         name = max(("deploy_stdout", "deploy_stderr"), key=lambda name: len(reply.get(name, "")))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
+    """Write the data, remove all else in its directory, and report the path of its hiera.yaml."""
     if args.get("script"):
         context.script(args["script"])
     directory = args["directory"].encode()
@@ -28,7 +29,8 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
 
 def _strays(directory: bytes, wanted: "Dict[bytes, str]") -> "Iterator[bytes]":
     """Yield each file or link that is not wanted, and whatever is wanted as another kind."""
-    for found in list(os.scandir(directory)) if os.path.isdir(directory) else ():
+    entries = list(os.scandir(directory)) if os.path.isdir(directory) else []
+    for found in entries:
         kind = "link" if found.is_symlink() else "directory" if found.is_dir() else "file"
         if wanted.get(found.path, "directory") != kind:
             yield found.path

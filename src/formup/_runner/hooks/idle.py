@@ -2,4 +2,4 @@
 
 
 def run(context: object, args: object) -> None:
-    pass
+    """Do nothing."""

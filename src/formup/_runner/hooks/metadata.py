@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
-    """Without a `name`, the owner's config is taken out."""
-    kept = context.spool.keepsake("metadata")
+    """Store the owner's config, or take it out if `args` has no `name`, and merge all anew."""
+    kept = context.spool.kept_file("metadata")
     configs = json.loads(disk.read(kept) or "{}")
     configs.pop(args["owner"], None)
     if "name" in args and isinstance(args["config"], dict):

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 class HookUnit:
-    """Public: docs/extending.md describes it."""
+    """The `unit` that a plug-in's hook is given. It is public: docs/extending.md describes it."""
 
     def __init__(self, context: Context, inputs: "Dict[str, Any]") -> None:
         self._context = context
@@ -16,9 +16,11 @@ class HookUnit:
         self.inputs = inputs
 
     def log(self, text: str) -> None:
+        """Write a line to the unit's log."""
         self._context.log((text + "\n").encode("utf-8", "replace"))
 
     def run(self, argv: "List[str]", env: "Optional[Dict[str, str]]" = None) -> str:
+        """Run a program and return its standard output. The unit fails if the program does."""
         output = bytearray()
 
         def sink(data: bytes, is_error: bool) -> None:
@@ -32,21 +34,23 @@ class HookUnit:
         return output.decode("utf-8", "replace")
 
     def output(self, name: str, text: str) -> None:
+        """Report one of the task's outputs."""
         self._context.output(name, text)
 
     def fail(self, message: str) -> "NoReturn":
+        """End the unit as failed, with this message."""
         raise Failure(message)
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
+    """Load the plug-in's hook, and call its `apply` or, in a dry run, its `drift`."""
     before = context.changed
     context.changed = not context.dry
     module: "Dict[str, Any]" = {"__name__": args["name"]}
     try:
         exec(compile(args["source"], args["name"], "exec"), module)
-        answer = module["drift" if context.dry else "apply"](
-            HookUnit(context, args["inputs"]), args["value"]
-        )
+        function = module["drift" if context.dry else "apply"]
+        answer = function(HookUnit(context, args["inputs"]), args["value"])
     except Failure:
         raise
     except (Exception, SystemExit) as error:

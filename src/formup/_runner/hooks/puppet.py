@@ -40,6 +40,7 @@ class _Console:
 
 
 def run(context: Context, args: "Map") -> None:
+    """Apply the manifest, and report whether it has changed anything."""
     with tool.Tool(context, "puppet", "puppet-agent") as puppet:
         console = _Console(context)
         code = puppet.run(_arguments(context, puppet, args), {}, console)
@@ -56,11 +57,13 @@ def run(context: Context, args: "Map") -> None:
 
 
 def _arguments(context: Context, puppet: tool.Tool, args: "Map") -> "List[str]":
-    words = ["apply", "--detailed-exitcodes", "--color=false"] + ["--noop"] * context.dry
+    words = ["apply", "--detailed-exitcodes", "--color=false"]
+    if context.dry:
+        words.append("--noop")
     # Facts from a file keep their types, and have no limit of size.
     facts = puppet.write("facts/formup.json", json.dumps(dict(args["facts"], **puppet.variables())))
     words += ["--pluginfactdest", os.path.dirname(facts)]
-    modules = [tool.shipped(context, digest) for digest in args.get("modules", ())]
+    modules = [tool.bundled_path(context, digest) for digest in args.get("modules", ())]
     if modules or args.get("modulepath"):
         words += ["--modulepath", ":".join(modules + args["modulepath"])]
     levels = _levels(puppet, args)
@@ -69,7 +72,7 @@ def _arguments(context: Context, puppet: tool.Tool, args: "Map") -> "List[str]":
     words += args.get("options", [])
     if "text" in args:
         return [*words, puppet.write("manifest.pp", args["text"])]
-    return [*words, tool.shipped(context, args["parcel"], args["manifest"])]
+    return [*words, tool.bundled_path(context, args["parcel"], args["manifest"])]
 
 
 def _levels(puppet: tool.Tool, args: "Map") -> "List[Map]":

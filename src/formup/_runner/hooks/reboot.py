@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
+    """Run the script that restarts the node, and wait to be ended by the restart."""
     before = boot_id()
     if not before:
         raise Failure("this system has no boot id, so a restart could not be told")
@@ -33,6 +34,7 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
 
 
 def resume(context: Context, before: str) -> None:
+    """Return once the boot id is another than `before`. Raises Failure at the deadline."""
     while boot_id() in (before, ""):
         if context.time_left <= 0:
             raise Failure("the node did not restart in time: its boot id is the same")

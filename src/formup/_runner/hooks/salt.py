@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 
 
 def run(context: Context, args: "Map") -> None:
+    """Apply the states, and report their changes and outputs. Raises Failure if one fails."""
     with tool.Tool(context, "salt-call", "salt-minion") as salt:
         # Salt counts on its cache, its backups and its grains from one run to the next.
-        home = context.spool.keepsake("salt")
+        home = context.spool.kept_file("salt")
         os.makedirs(home, 0o700, exist_ok=True)
         _forget(home)
         config = salt.write("minion", _config(context, salt, args, home.decode()))
@@ -46,7 +47,7 @@ def run(context: Context, args: "Map") -> None:
 
 
 def _forget(home: bytes) -> None:
-    """Remove what has the inputs in it."""
+    """Remove Salt's config and the caches that hold the inputs, which may be secret."""
     cached = (b"highstate.cache.p", b"highstate.p", b"sls.p")
     for name in (b"minion", *(b"var/cache/salt/minion/" + name for name in cached)):
         if os.path.lexists(home + b"/" + name):
@@ -54,15 +55,14 @@ def _forget(home: bytes) -> None:
 
 
 def _config(context: Context, salt: tool.Tool, args: "Map", home: str) -> "Map":
-    roots = [tool.shipped(context, digest) for digest in args.get("trees", ())]
+    roots = [tool.bundled_path(context, digest) for digest in args.get("trees", ())]
     if "text" in args:
         roots.append(os.path.dirname(salt.write("states/%s.sls" % args["states"][0], args["text"])))
     # The shebang keeps Jinja away from the values. A later environment wins over an earlier one.
-    salt.write(
-        "pillar/formup.sls", "#!json\n" + json.dumps(dict(args["pillar"], **salt.variables()))
-    )
+    pillar = dict(args["pillar"], **salt.variables())
+    salt.write("pillar/formup.sls", "#!json\n" + json.dumps(pillar))
     salt.write("pillar/top.sls", {"formup": {"*": ["formup"]}})
-    pillars = {"base": [tool.shipped(context, digest) for digest in args.get("pillars", ())]}
+    pillars = {"base": [tool.bundled_path(context, digest) for digest in args.get("pillars", ())]}
     config: "Map" = {
         "id": context.spool.node,
         "master": "127.0.0.1",
@@ -84,14 +84,19 @@ def _config(context: Context, salt: tool.Tool, args: "Map", home: str) -> "Map":
 def _call(context: Context, args: "Map") -> "List[str]":
     words = ["state.apply"]
     if args["states"]:
-        words += [json.dumps(args["states"])] + ["sync_mods=all"] * args.get("sync", False)
+        words.append(json.dumps(args["states"]))
+        if args.get("sync"):
+            words.append("sync_mods=all")
     if args.get("exclude"):
         words.append("exclude=" + json.dumps(args["exclude"]))
-    return words + ["test=True"] * context.dry
+    return [*words, "test=True"] if context.dry else words
 
 
 def _states(text: str, code: int) -> "List[Tuple[str, Map]]":
-    """Salt answers a failure to render or compile with text, a list of texts or `false`."""
+    """Return the results of the states in the order in which they ran, or raise Failure.
+
+    Salt answers a failure to render or compile with text, a list of texts or `false`.
+    """
     try:
         reply = json.loads(text)["local"]
     except (ValueError, KeyError, TypeError):
@@ -112,12 +117,14 @@ def _label(key: str, state: "Map") -> str:
 
 def _show(context: Context, label: str, state: "Map") -> None:
     failed = state["result"] is False
-    verdict = "failed" if failed else "changed" if state.get("changes") else "ok"
-    verdict = "would change" if state["result"] is None else verdict
-    lines = ["%s: %s: %s" % (verdict, label, state.get("comment"))]
     changes = state.get("changes")
-    for name, value in sorted(changes.items()) if isinstance(changes, dict) else ():
-        lines += ["    %s: %s" % (name, line) for line in str(value).splitlines()]
+    verdict = "changed" if changes else "ok"
+    if failed or state["result"] is None:
+        verdict = "failed" if failed else "would change"
+    lines = ["%s: %s: %s" % (verdict, label, state.get("comment"))]
+    if isinstance(changes, dict):
+        for name, value in sorted(changes.items()):
+            lines += ["    %s: %s" % (name, line) for line in str(value).splitlines()]
     context.show("".join(line + "\n" for line in lines).encode("utf-8", "replace"), failed)
 
 

@@ -8,5 +8,6 @@ if TYPE_CHECKING:
 
 
 def run(context: "Context", args: "Dict[str, Any]") -> None:
+    """Run the script. It always counts as a change."""
     context.changed = True
     context.script(args["script"])

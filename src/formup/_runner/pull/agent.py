@@ -46,7 +46,7 @@ WantedBy=multi-user.target
 
 
 class ServerConnection:
-    """One connection, which is kept."""
+    """One HTTP connection to the server, which is kept open between requests."""
 
     def __init__(self, config: "Dict[str, str]") -> None:
         url = urlsplit(config["url"])
@@ -62,25 +62,33 @@ class ServerConnection:
             )
 
     def ask(self, path: str, body: "Optional[bytes]" = None) -> "Tuple[int, bytes]":
-        method = "GET" if body is None else "POST"
+        """Send a GET, or a POST if there is a body. Return the answer's status and body."""
         # The first try may find that the connection has been closed for being idle.
-        for is_last in (False, True):
-            try:
-                self._connection.request(method, self._prefix + path, body, self._headers)
-                answer = self._connection.getresponse()
-                return answer.status, answer.read()
-            except _BROKEN:
-                self.close()
-                if is_last:
-                    raise
-        raise AssertionError
+        try:
+            return self._ask_once(path, body)
+        except _BROKEN:
+            return self._ask_once(path, body)
+
+    def _ask_once(self, path: str, body: "Optional[bytes]") -> "Tuple[int, bytes]":
+        method = "GET" if body is None else "POST"
+        try:
+            self._connection.request(method, self._prefix + path, body, self._headers)
+            answer = self._connection.getresponse()
+            return answer.status, answer.read()
+        except _BROKEN:
+            self.close()
+            raise
 
     def close(self) -> None:
+        """Close the connection. The next request opens another."""
         self._connection.close()
 
 
 def _downwards(server: ServerConnection, link: str, stream: socket.socket) -> None:
-    """Each request says how far the stream has got. If any is lost, the server ends the link."""
+    """Copy the controller's bytes from the server to the runner, until the link ends.
+
+    Each request says how far the stream has got. If any part is lost, the server ends the link.
+    """
     position, status = 0, 200
     try:
         while status in (200, 204):
@@ -123,6 +131,7 @@ def _with_new_groups(argv: "List[str]") -> "List[str]":
 
 
 def _carry(config: "Dict[str, str]", link: str, size: int) -> None:
+    """Start a Python for one link, and copy its output to the server until the link ends."""
     stream, theirs = socket.socketpair()
     with theirs:
         program = "import sys;exec(sys.stdin.buffer.read(%d))" % size
@@ -154,6 +163,7 @@ def _carry(config: "Dict[str, str]", link: str, size: int) -> None:
 
 
 def poll(home: str) -> None:
+    """Ask the server for links for ever, and carry each in a thread of its own."""
     pause, complaint, config, server = 0.0, "", None, None
     while True:
         time.sleep(pause * random.uniform(0.5, 1))
@@ -174,7 +184,8 @@ def poll(home: str) -> None:
         if problem != complaint:
             sys.stderr.write("%s %s\n" % (time.strftime("%F %T"), problem or "polling again"))
             sys.stderr.flush()
-        pause, complaint = min(2 * pause + 0.1, _LONGEST_PAUSE) if problem else 0.0, problem
+        pause = min(2 * pause + 0.1, _LONGEST_PAUSE) if problem else 0.0
+        complaint = problem
 
 
 def _write(path: str, data: bytes, mode: int) -> None:
@@ -186,7 +197,7 @@ def _write(path: str, data: bytes, mode: int) -> None:
 
 
 def install(source: bytes, config: "Dict[str, str]") -> None:
-    """The command that `formup enroll` prints ends here."""
+    """Store the agent and its config, and start it. The command from `formup enroll` ends here."""
     node = config["credential"].rpartition("~")[0]
     home = os.path.expanduser("~/.formup/agent/" + node)
     os.makedirs(os.path.expanduser("~/.formup"), 0o700, exist_ok=True)
@@ -215,6 +226,7 @@ def install(source: bytes, config: "Dict[str, str]") -> None:
 
 
 def main() -> None:
+    """Poll, unless an agent for this node is running already."""
     home = os.path.dirname(os.path.abspath(__file__))
     os.environ["HOME"] = os.path.expanduser("~")
     lock = os.open(os.path.join(home, "pid"), os.O_RDWR | os.O_CREAT, 0o600)
