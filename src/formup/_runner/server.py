@@ -137,7 +137,7 @@ class _Server:
     def _answer(self, request: "Request") -> None:
         try:
             if request.get("hook"):
-                # A hook's code is sent only once, so it is kept even if this request is turned down.
+                # A hook's code is sent only once, so it is kept even if the request is refused.
                 self._hooks[request["job"]["hook"]] = request["hook"]
             if self._needs_new_login(request):
                 kind, value = "outdated", None
@@ -151,8 +151,8 @@ class _Server:
     def _needs_new_login(self, request: "Request") -> bool:
         """Return whether the request would start something with outdated groups.
 
-        A tunnel counts, since sudo goes by its caller's groups too. An attempt that has started
-        does not, since it is only followed.
+        A tunnel counts, since sudo goes by its caller's groups too. An attempt that has started is
+        only followed, and so does not count.
         """
         if request["op"] == "run" and request["start"]:
             return self._groups.are_outdated() and not self._spool.journal.knows(request["attempt"])

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import glob
 import os
+import pwd
 import re
 import shlex
 import socket
@@ -30,6 +31,8 @@ _LINGER = 10
 
 
 class Bastion:
+    """One jump host, and the ControlMaster socket through which its nodes share a login."""
+
     def __init__(self, settings: Settings, hops: list[str], control_path: Path) -> None:
         self._base = ssh.base_command(settings)
         self._hops = hops
@@ -38,7 +41,7 @@ class Bastion:
         self._first: asyncio.Future[NodeError | None] | None = None
 
     def options(self) -> list[str]:
-        """What ssh makes of ProxyJump by itself, and a control socket."""
+        """Return ssh's options for a node behind it: a ProxyCommand with a control socket."""
         shared = {
             "ControlMaster": "auto",
             "ControlPath": f'"{self._path}"',
@@ -51,17 +54,23 @@ class Bastion:
         return ["-o", f"ProxyCommand={shlex.join(argv)}"]
 
     async def through(self, login: Callable[[], Awaitable[_T]]) -> _T:
-        """While there is no shared login, one node goes ahead and makes it."""
+        """Call `login` once the shared login is up.
+
+        While there is none, one node goes ahead and makes it. If that fails at the jump host, the
+        nodes that have waited get the same error.
+        """
         while not self._is_up():
             if self._first is None:
                 return await self._lead(login)
             first = self._first
             await asyncio.wait([first], timeout=0.05)
-            if first.done() and (error := first.result()):
+            error = first.result() if first.done() else None
+            if error:
                 raise error
         return await login()
 
     def close(self) -> None:
+        """End the shared login."""
         if self._path.exists():
             argv = [*self._base, "-S", str(self._path), "-O", "exit", "--", "bastion"]
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
@@ -92,18 +101,18 @@ class Bastion:
 
 
 class Bastions:
+    """The jump hosts of a run, each found when its first node is dialled."""
+
     def __init__(self, settings: Settings, directory: Callable[[], Path]) -> None:
         self._settings = settings
         self._directory = directory
         self._known: dict[str, Bastion | None] = {}
 
     async def of(self, node: Node) -> Bastion | None:
+        """Return the node's jump host, or None if it has none or formup is not to share it."""
         jump = node.ssh.jump
         if not jump and self._config_mentions_jumps:
-            arguments = [*ssh.node_options(node), *ssh.destination(node)]
-            jump = (await asyncio.to_thread(ssh.effective, self._settings, arguments)).get(
-                "proxyjump"
-            )
+            jump = (await ssh.effective_for(self._settings, node)).get("proxyjump")
         if not jump or jump == "none":
             return None
         if jump not in self._known:
@@ -112,9 +121,11 @@ class Bastions:
 
     @property
     def in_use(self) -> bool:
+        """Whether any node has been reached through a shared login."""
         return any(self._known.values())
 
     def close(self) -> None:
+        """End all shared logins."""
         for bastion in filter(None, self._known.values()):
             bastion.close()
 
@@ -132,9 +143,12 @@ class Bastions:
 
     @functools.cached_property
     def _config_mentions_jumps(self) -> bool:
-        """Spares a process for each node. A wrong answer costs time, and changes no route."""
+        """Whether the SSH config has any ProxyJump. If not, no `ssh -G` is run for each node.
+
+        A wrong answer costs time, and changes no route.
+        """
         # ssh finds the home directory in the user database, whatever $HOME says.
-        home = Path(os.path.expanduser(f"~{_login_name()}")) / ".ssh"
+        home = _home() / ".ssh"
         if self._settings.ssh_config:
             return _mentions_jumps(self._settings.ssh_config, home, 0)
         system = Path("/etc/ssh")
@@ -143,13 +157,11 @@ class Bastions:
         )
 
 
-def _login_name() -> str:
-    import pwd
-
+def _home() -> Path:
     try:
-        return pwd.getpwuid(os.getuid()).pw_name
+        return Path(pwd.getpwuid(os.getuid()).pw_dir)
     except KeyError:
-        return ""
+        return Path(os.path.expanduser("~"))
 
 
 def _mentions_jumps(config: Path, base: Path, depth: int) -> bool:

@@ -22,7 +22,7 @@ fi
 
 
 def with_pipefail(script: str) -> str:
-    """A program for any `sh -e`, which runs the script under the shell that a task would get."""
+    """Return a program for any `sh -e` that runs the script under the shell that a task gets."""
     if script.startswith("#!"):
         return script
     refusal = f"echo {shlex.quote(shells.NO_PIPEFAIL)} >&2; exit 127"
@@ -35,13 +35,16 @@ def with_pipefail(script: str) -> str:
 
 
 async def run(script: str, ssh: list[str], env: Mapping[str, str]) -> None:
-    """The script goes by standard input, so no login shell gets to parse it."""
+    """Run the script with this ssh command line. Raises NodeError if it fails.
+
+    It goes by standard input, so no login shell gets to parse it.
+    """
     process = Process([*ssh, "exec sh -e"], env, lambda _: None)
     process.write(f"{{\n{with_pipefail(script)}\n}} </dev/null >&2\n".encode())
     process.end_input()
     try:
         await asyncio.wait([process.closed], timeout=_SECONDS)
-        status, errors = await process.verdict()
+        status, errors = await process.exit_report()
     finally:
         process.kill()
     if status:

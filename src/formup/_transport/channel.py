@@ -31,11 +31,11 @@ _RELEASE_DELAY = 5.0
 
 
 class LinkLost(NodeError):
-    """The link ended. Another may succeed, and finds the node's work going on."""
+    """The link has ended. Another may succeed, and will find the node's work going on."""
 
 
 class GarbledMessage(LinkLost):
-    """Another link may well bring the same."""
+    """The node has sent something that cannot be decoded. Another link may bring the same."""
 
 
 class OutdatedGroups(LinkLost):
@@ -50,15 +50,19 @@ class RunnerRefused(NodeError):
 
 
 class Greeting(Struct):
+    """A runner's first frame, which tells about the node and the runner itself."""
+
     contact: Contact
-    python: bytes
-    work: bytes
-    attempts: list[str]
-    has_other_groups: bool = False  # than the node's database gives its user
-    lacks_groups: bool = False  # some of those
+    python: bytes  # the path of its interpreter
+    work: bytes  # the directory in which scripts run
+    attempts: list[str]  # those that have left files, and have yet to be released
+    has_other_groups: bool = False  # the runner's groups differ from those in the node's database
+    lacks_groups: bool = False  # it lacks some of the database's
 
 
 class _Request(Struct):
+    """An open request: the future of its reply, that reply's type, and where its data goes."""
+
     future: asyncio.Future[Any]
     kind: Any
     on_data: Callable[[int, bytes], None] | None
@@ -66,7 +70,10 @@ class _Request(Struct):
 
 
 def loader(settings: Settings, node: Node, login: Greeting | None = None) -> bytes:
-    """The program that starts a runner. With the `login` user's greeting, it is one under sudo."""
+    """Return the program that starts a runner.
+
+    Given the `login` user's greeting, it is for sudo.
+    """
     is_local = node.transport == "local" and not settings.stand_in
     home = os.fsencode(settings.made_local_home()) if is_local and not login else b""
     return runner_code.loader(
@@ -85,7 +92,13 @@ def loader(settings: Settings, node: Node, login: Greeting | None = None) -> byt
 
 
 class Channel:
-    greeting: Greeting  # once it has booted
+    """Numbered requests to one runner, and their replies.
+
+    It does no I/O itself: it sends by calling `write`, and its owner passes in what arrives with
+    `receive`, and the end of the stream with `fail`.
+    """
+
+    greeting: Greeting  # set once the runner has booted
 
     def __init__(self, write: Callable[[bytes], None]) -> None:
         self._write = write
@@ -94,21 +107,26 @@ class Channel:
         self._requests: dict[int, _Request] = {}
         self._error: NodeError | None = None
         self._releases: list[str] = []
-        self.hooks: set[str] = set()  # those that the runner has
+        self.hooks: set[str] = set()  # those whose code the runner has been sent
         self.held_secrets = False
         self.heard = False  # set by every frame; noise does not count
 
     async def boot(self, program: bytes) -> None:
+        """Send the loader, and wait for the runner's greeting."""
         greeting = self._expect(0, Greeting)
         self._write(program)
         self.greeting = await greeting
 
     @property
     def is_idle(self) -> bool:
+        """Whether no request is waiting for its reply."""
         return not self._requests
 
     def release(self, token: str, *, urgent: bool) -> None:
-        """Releases are sent in batches, unless there is a secret to be rid of."""
+        """Have the runner remove an attempt's files.
+
+        Releases are sent in batches, unless one is `urgent` because the files hold a secret.
+        """
         self._releases.append(token)
         self.held_secrets |= urgent
         if urgent:
@@ -117,14 +135,17 @@ class Channel:
             asyncio.get_running_loop().call_later(_RELEASE_DELAY, self.send_releases)
 
     def send_releases(self) -> None:
+        """Send the releases that are waiting."""
         if self._releases:
             self.tell("release", attempts=self._releases)
             self._releases = []
 
     def tell(self, op: str, **fields: object) -> None:
+        """Send a request that gets no reply."""
         self._send(0, op, fields)
 
     def ask(self, op: str, kind: type[_T], **fields: object) -> asyncio.Future[_T]:
+        """Send a request, and return the future of its reply, which is decoded as `kind`."""
         return self.stream(op, kind, fields)[1]
 
     def stream(
@@ -135,13 +156,20 @@ class Channel:
         on_data: Callable[[int, bytes], None] | None = None,
         on_outputs: Callable[[dict[str, str]], None] | None = None,
     ) -> tuple[int, asyncio.Future[_T]]:
+        """Send a request that gets data before its reply.
+
+        Return its number, and the reply's future.
+        """
         number = next(self._numbers)
         future = self._expect(number, kind, on_data, on_outputs)
         self._send(number, op, fields)
         return number, future
 
     def receive(self, data: bytes) -> None:
-        """Raises LinkLost if the stream makes no sense."""
+        """Take bytes from the runner. Raises LinkLost if they make no sense.
+
+        Anything between frames, such as what a login shell prints, is passed over.
+        """
         buffer = self._buffer
         buffer += data
         while (start := buffer.find(MAGIC)) >= 0:
@@ -163,6 +191,7 @@ class Channel:
         del buffer[: -len(MAGIC)]
 
     def fail(self, error: NodeError) -> None:
+        """Fail every open request with this error, and every later one too."""
         self._error = self._error or error
         requests, self._requests = self._requests, {}
         for request in requests.values():

@@ -1,4 +1,4 @@
-"""Makes a link to a node, once."""
+"""Makes a link to a node, in one try. Trying again is the business of `runners`."""
 
 import asyncio
 import functools
@@ -29,17 +29,22 @@ MAX_HANDSHAKES = 32
 
 
 class Dialer:
+    """Makes links, and owns what they share: jump hosts, prompts and a scratch directory."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._handshakes = asyncio.Semaphore(MAX_HANDSHAKES)
         self._bastions = Bastions(settings, self._directory)
         self._scratch: TemporaryDirectory[str] | None = None
         self._prompts: Prompts | None = None
-        self._by_address: set[str] = set()
-        self._unusual: set[str] = set()  # where plain `python3` did not work
+        self._by_address: set[str] = set()  # the nodes whose names do not resolve
+        self._search_python: set[str] = set()  # the nodes on which plain `python3` did not work
 
     async def dial(self, node: Node, *, unshared: bool = False) -> Link:
-        """With `unshared`, it is a login of its own even if the SSH config has a ControlMaster."""
+        """Return a new link whose runner has greeted, or raise NodeError.
+
+        With `unshared`, it is a login of its own even if the SSH config has a ControlMaster.
+        """
         async with self._handshakes:
             if self._settings.stand_in:
                 return await self._local(node, *self._settings.stand_in(node.name))
@@ -56,17 +61,18 @@ class Dialer:
                 return await self._remote(node, unshared)
 
     async def may_share(self, node: Node) -> bool:
-        """Whether the SSH config lets a link to the node be a session of an earlier login."""
+        """Return whether the SSH config lets a link be a session of an earlier login."""
         if node.transport != "ssh" or self._settings.stand_in:
             return False
-        asked = [*ssh.node_options(node), *ssh.destination(node)]
-        return "controlpath" in await asyncio.to_thread(ssh.effective, self._settings, asked)
+        return "controlpath" in await ssh.effective_for(self._settings, node)
 
     @property
     def shares_logins(self) -> bool:
+        """Whether some links go through a shared login on a jump host."""
         return self._bastions.in_use
 
     def close(self) -> None:
+        """End the shared logins, and remove the scratch directory."""
         self._bastions.close()
         if self._prompts:
             self._prompts.close()
@@ -95,6 +101,7 @@ class Dialer:
         return link
 
     async def _remote(self, node: Node, unshared: bool) -> Link:
+        """Log in with ssh. If the node has no Python, run its bootstrap script and log in again."""
         bastion = await self._bastions.of(node)
         argv = [*ssh.base_command(self._settings), *ssh.SESSION_OPTIONS]
         if unshared:
@@ -104,8 +111,7 @@ class Dialer:
         if node.name in self._by_address:
             argv += ["-o", f"HostName={node.address}"]
         if node.origin:
-            asked = [*ssh.node_options(node), *ssh.destination(node)]
-            effective = await asyncio.to_thread(ssh.effective, self._settings, asked)
+            effective = await ssh.effective_for(self._settings, node)
             argv += instances.options(node, effective, self._settings.pins)
         argv += ssh.node_options(
             replace(node, ssh=replace(node.ssh, jump=None)) if bastion else node
@@ -121,22 +127,21 @@ class Dialer:
         return await login()
 
     async def _login(self, node: Node, argv: list[str], unshared: bool) -> Link:
+        """Start the runner with `python3` or, if that fails, with a search for another Python."""
         program = loader(self._settings, node)
         arguments = runner_code.python_arguments(program)
         while True:
-            search = node.name in self._unusual
+            search = node.name in self._search_python
             command = ssh.remote_python(node, arguments, search=search)
-            link = Link(
-                node, self._settings, functools.partial(Process, [*argv, command], self._env())
-            )
+            connect = functools.partial(Process, [*argv, command], self._env())
+            link = Link(node, self._settings, connect)
             try:
                 await link.open(program)
             except LoginFailed as failure:
                 if search or not ssh.shell_failed(failure.status):
-                    raise ssh.explain(
-                        node, failure.status, failure.errors, unshared=unshared
-                    ) from None
-                self._unusual.add(node.name)
+                    error = ssh.explain(node, failure.status, failure.errors, unshared=unshared)
+                    raise error from None
+                self._search_python.add(node.name)
             else:
                 return link
 
@@ -150,7 +155,7 @@ class Dialer:
         return {**self._settings.env, **self._prompts.env()}
 
     def _directory(self) -> Path:
-        """Private, and with a path short enough for a socket."""
+        """Return a private directory whose path is short enough for a socket."""
         if self._scratch is None:
             from tempfile import TemporaryDirectory
 

@@ -12,7 +12,10 @@ from formup._transport.pins import PinnedHostKeys
 
 
 def options(node: Node, effective: Mapping[str, str], pins: PinnedHostKeys) -> list[str]:
-    """`effective` is what ssh would do without these. They only ever make its checks stricter."""
+    """Return ssh's options for such a machine. They only ever make its checks stricter.
+
+    `effective` has the settings that ssh would use without them.
+    """
     assert node.origin
     given = {"HostKeyAlias": node.name, "CheckHostIP": "no"}
     if (
@@ -22,11 +25,11 @@ def options(node: Node, effective: Mapping[str, str], pins: PinnedHostKeys) -> l
         is_inside = "proxyjump" in effective or node.site
         given["HostName"] = node.origin.inner if is_inside else node.origin.outer
     if pins.keys(node.name):
-        # In place of the user's: under this name, no other key is to be taken.
+        # This file replaces the user's, so that no other key is accepted under this name.
         quoted = str(pins.path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
         given |= {"UserKnownHostsFile": f'"{quoted}"', "StrictHostKeyChecking": "yes"}
         given["UpdateHostKeys"] = "no"
     elif effective.get("stricthostkeychecking") == "ask" and time.time() < node.origin.boots_until:
-        # Its keys are about to show, and then nobody has to be asked.
+        # The provider is about to publish its keys, and then the user need not be asked.
         given["StrictHostKeyChecking"] = "yes"
     return [word for key, value in given.items() for word in ("-o", f"{key}={value}")]

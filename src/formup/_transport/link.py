@@ -10,7 +10,7 @@ from formup._transport.channel import Channel, LinkLost
 from formup._transport.settings import Settings
 from formup._transport.stream import Stream
 
-_TICKS = 8
+_TICKS = 8  # in one link timeout
 _CLOSE_PATIENCE = 3.0
 
 
@@ -24,10 +24,17 @@ class LoginFailed(NodeError):
 
 
 class LinkSilent(LinkLost):
-    pass
+    """The node has sent nothing, not even a heartbeat, for the whole link timeout."""
 
 
 class Link:
+    """A connection to a node, with a channel to the login user's runner and to each under sudo.
+
+    It ends when its stream closes, or when no frame comes for the link timeout. An idle runner
+    sends heartbeats, so silence means that the connection is dead. Then `error` is set, and all
+    open requests fail with it. A link is never revived: the pool makes another.
+    """
+
     def __init__(
         self, node: Node, settings: Settings, connect: Callable[[Callable[[bytes], None]], Stream]
     ) -> None:
@@ -44,11 +51,12 @@ class Link:
         self._up = False
 
     async def open(self, loader: bytes) -> None:
+        """Start the runner. Raises LoginFailed if the stream ends first, or else LinkLost."""
         try:
             await self.channel.boot(loader)
         except LinkLost as error:
             if not isinstance(error, LinkSilent) and self._stream.closed.done():
-                raise LoginFailed(*await self._stream.verdict()) from None
+                raise LoginFailed(*await self._stream.exit_report()) from None
             raise
         finally:
             self._up = True
@@ -57,7 +65,10 @@ class Link:
         self._stream.stop_listening_for_errors()
 
     async def end_sudo(self, unless: Collection[str | None]) -> None:
-        """A runner that lingers would keep a later task from removing its user."""
+        """End the idle runners under sudo, but for those of these users.
+
+        One that lingers would keep a later task from removing its user.
+        """
         ending = [user for user, c in self.sudo.items() if user not in unless and c.is_idle]
         for user in ending:
             self.sudo.pop(user).send_releases()
@@ -66,17 +77,19 @@ class Link:
             await asyncio.wait([self.tunnels[user][1] for user in ending], timeout=_CLOSE_PATIENCE)
 
     def drop(self, error: NodeError) -> None:
+        """End the link at once, and fail its open requests with this error."""
         self._fail(error)
         self._stream.kill()
 
     async def close(self, *, wait: bool) -> None:
-        """Without `wait`, ssh is left to deliver the last releases and to end by itself.
+        """Send the last releases, and end the link in good order.
 
-        A link that has carried a secret is always waited for, so that none remains on the node.
+        Without `wait`, ssh is left to deliver them and to end by itself. A link that has carried a
+        secret is always waited for, so that none remains on the node.
         """
         for channel in (self.channel, *self.sudo.values()):
             channel.send_releases()
-        if not (wait or self.sudo or self.channel.held_secrets) and self._stream.let_go():
+        if not (wait or self.sudo or self.channel.held_secrets) and self._stream.abandon():
             self._fail(LinkLost("the link was closed"))
             return
         try:
@@ -96,7 +109,7 @@ class Link:
 
     def _closed(self, _: object) -> None:
         self._fail(LinkLost("the connection was lost"))
-        if self._up and not self._stream.is_let_go:
+        if self._up and not self._stream.is_abandoned:
             self._stream.kill()
 
     def _fail(self, error: NodeError) -> None:
@@ -111,15 +124,14 @@ class Link:
         )
 
     def _tick(self) -> None:
-        """Counts ticks, not seconds, so that time spent at a prompt or asleep is no silence."""
+        """Drop the link if it has been silent for too long.
+
+        This counts ticks, not seconds, so that time spent at a prompt or asleep is no silence.
+        """
         self._quiet_ticks = 0 if self.channel.heard else self._quiet_ticks + 1
         self.channel.heard = False
         if self._quiet_ticks < _TICKS:
             self._timer = self._next_tick()
         else:
-            self.drop(
-                LinkSilent(
-                    f"no answer for {self._settings.link_timeout:g}s",
-                    "check that the node is up; --link-timeout waits longer",
-                )
-            )
+            message = f"no answer for {self._settings.link_timeout:g}s"
+            self.drop(LinkSilent(message, "check that the node is up; --link-timeout waits longer"))

@@ -10,13 +10,17 @@ from formup._model.errors import StateError
 
 
 class PinnedHostKeys:
+    """Reads and adds to the known_hosts file at `path`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def keys(self, node: str) -> list[str]:
+        """Return the keys that are pinned for a node, if any."""
         return self._known.get(node, [])
 
     def add(self, node: str, keys: Collection[str]) -> None:
+        """Pin a node's keys, durably. Raises StateError."""
         if not keys:
             return
         try:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import resource
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 from formup._model.errors import NodeError, NoSuchUser
 from formup._model.events import Listener, Notice
@@ -34,11 +34,19 @@ def _link_limit() -> int:
 
 
 def _serves(link: Link, node: Node) -> bool:
-    """A run may learn that a node's files are in another folder, or are another user's."""
+    """Return whether a link is up, and still fits the node.
+
+    A run may learn that a node's files are in another folder, or are another user's.
+    """
     return not link.error and (link.node.label, link.node.login) == (node.label, node.login)
 
 
 class LinkPool:
+    """The links of a run, by node.
+
+    At the limit of open files, idle ones are closed for new ones.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -50,7 +58,7 @@ class LinkPool:
         self._sudo = sudo
         self._on_greeting = on_greeting
         self._listener = listener
-        self._renewed: set[str] = set()  # nodes whose ControlMaster would have outdated groups
+        self._renewed: set[str] = set()  # the nodes whose ControlMaster has outdated groups
         self._limit = _link_limit()
         self._room = asyncio.Semaphore(self._limit)
         self._trials = asyncio.Semaphore(_MAX_TRIALS)
@@ -60,6 +68,10 @@ class LinkPool:
 
     @contextlib.asynccontextmanager
     async def use(self, node: Node, user: str | None) -> AsyncIterator[tuple[Link, Channel]]:
+        """Give a live link to the node, and the channel to this user's runner on it.
+
+        A link that has been lost is replaced here. Raises NodeError if the new one cannot be made.
+        """
         async with self._room:
             self._users[node.name] += 1
             try:
@@ -88,21 +100,21 @@ class LinkPool:
                 await link.close(wait=True)
 
     def peek(self, node: Node, user: str | None) -> tuple[Link, Channel] | None:
-        """The link and channel, if they are up already."""
+        """Return the link and the channel if they are up already, without dialling."""
         link = self._links.get(node.name)
         channel = link and _serves(link, node) and self._channel(link, user)
         return (link, channel) if link and channel else None
 
     async def close(self) -> None:
-        # Seeing hundreds of sessions out takes a tenth of a short run, and a few take no time.
+        """Close all links."""
+        # Waiting for hundreds of sessions to end takes a tenth of a short run. A few take no time.
         wait = len(self._links) <= _FEW_LINKS or self._dialer.shares_logins
+
+        def close(link: Link) -> Awaitable[None]:
+            return link.close(wait=wait or link.node.transport == "local")
+
         try:
-            await asyncio.gather(
-                *(
-                    link.close(wait=wait or link.node.transport == "local")
-                    for link in self._links.values()
-                )
-            )
+            await asyncio.gather(*map(close, self._links.values()))
         finally:
             self._dialer.close()
 
@@ -134,12 +146,16 @@ class LinkPool:
         await link.close(wait=True)
 
     def _channel(self, link: Link, user: str | None) -> Channel | None:
-        """Root needs no sudo to be root, and may well have none installed."""
+        """Return the link's channel to this user's runner, if there is one.
+
+        Root needs no sudo to be root, and may well have none installed.
+        """
         if user is None or (user == "root" and link.channel.greeting.contact.uid == 0):
             return link.channel
         return link.sudo.get(user)
 
     async def _link(self, node: Node) -> Link:
+        """Return the node's link, and dial a new one if it has none that serves."""
         link = self._links.get(node.name)
         if link and _serves(link, node):
             return link
@@ -156,6 +172,7 @@ class LinkPool:
         return link
 
     async def _dial(self, node: Node) -> Link:
+        """Make a link, with a login of its own if a shared one may have outdated groups."""
         is_renewed = node.name in self._renewed
         link = await self._dialer.dial(node, unshared=is_renewed)
         greeting = link.channel.greeting

@@ -20,6 +20,8 @@ _EXIT_PATIENCE = 1.0
 
 
 class Process(Stream):
+    """A child process whose standard input and output are the stream."""
+
     def __init__(
         self, argv: Sequence[str], env: Mapping[str, str], on_data: Callable[[bytes], None]
     ) -> None:
@@ -50,7 +52,7 @@ class Process(Stream):
             self._loop.remove_reader(self._stderr)
             self._stderr.close()
 
-    async def verdict(self) -> tuple[int, str]:
+    async def exit_report(self) -> tuple[int, str]:
         deadline = self._loop.time() + _EXIT_PATIENCE
         while self._child.poll() is None and self._loop.time() < deadline:
             await asyncio.sleep(_EXIT_POLL)

@@ -42,7 +42,7 @@ class Prompts:
         asyncio.get_running_loop().add_reader(self._socket, self._serve)
 
     def env(self) -> dict[str, str]:
-        """The variables for one ssh process. Before OpenSSH 8.4, askpass needs a DISPLAY."""
+        """Return the variables for one ssh process. Before OpenSSH 8.4, askpass needs a DISPLAY."""
         return {
             "SSH_ASKPASS": str(self._helper),
             "SSH_ASKPASS_REQUIRE": "force",
@@ -51,6 +51,7 @@ class Prompts:
         }
 
     def close(self) -> None:
+        """Stop taking questions."""
         asyncio.get_running_loop().remove_reader(self._socket)
         self._socket.close()
 

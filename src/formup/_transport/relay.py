@@ -3,13 +3,17 @@
 import asyncio
 import socket
 
+from formup._model.diagnostics import Command
 from formup._model.work import Node
 from formup._transport.channel import LinkLost
 from formup._transport.settings import Settings
 
 
 async def connect(node: Node, settings: Settings, size: int) -> socket.socket:
-    """Give a stream to a new Python on the node, which waits for a program of this size."""
+    """Return a socket to a new Python on the node, which waits for a program of this size.
+
+    Raises LinkLost if the server or the node's agent is not there.
+    """
     loop, stream = asyncio.get_running_loop(), socket.socket(socket.AF_UNIX)
     stream.setblocking(False)
     try:
@@ -24,6 +28,7 @@ async def connect(node: Node, settings: Settings, size: int) -> socket.socket:
             message = f"its agent has not polled for {settings.link_timeout:g}s"
             raise LinkLost(message, "see that it runs; --link-timeout waits longer") from None
         if isinstance(error, OSError):
-            raise LinkLost("the server is not running", "start it with 'formup serve'") from None
+            serve = Command("to start it", verb="serve")
+            raise LinkLost("the server is not running", commands=[serve]) from None
         raise
     return stream

@@ -1,4 +1,21 @@
-"""The transport that the engine uses: runners at the end of links, through any loss of them."""
+"""The transport that the engine uses: runners at the end of links, through any loss of them.
+
+An attempt survives a lost link like this:
+
+1. The engine stores the attempt, with a token of its own, before it calls `run`.
+2. `run` sends a request with that token. On the node, a detached worker (`_runner.worker`) locks
+   the token, writes `start` to the journal, and runs the job, with its output going to a file.
+3. The link closes or falls silent (`link`), so every open request on it fails with LinkLost. The
+   runner ends. Its worker does not, and will write the result to the journal.
+4. `_retry_across_links` gets a new link from the pool, and `run` sends the same request again,
+   with the offset that the log has reached.
+5. The new worker waits for the token's lock, and then finds the result in the journal in place of
+   running the job (`_runner.attempt`). Meanwhile the runner sends the rest of the log.
+6. The engine stores the result, and only then calls `release`, which removes the node's files.
+
+If the node stays away for longer than the reconnect timeout, the attempt stays open in the state.
+A later apply sends the same request, marked collect-only.
+"""
 
 import asyncio
 import random
@@ -34,12 +51,14 @@ from formup._transport.uploads import send_bundles, send_payloads
 _T = TypeVar("_T")
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 4.0
-# A node that finds its groups outdated more often than this for one request counts as losing links.
+# So many new logins for outdated groups are made at once. Any more count as lost links.
 _RENEWALS = 3
 Facts = dict[str, str | int | float | bool | list[str] | None]
 
 
 class RunnerTransport:
+    """The `Transport` for the nodes that this process reaches itself: ssh, local and pull."""
+
     def __init__(
         self,
         settings: Settings,
@@ -52,18 +71,22 @@ class RunnerTransport:
         self._listener = listener
         self._is_stale = is_stale
         self._released: set[str] = set()
-        self._reached: set[str] = set()
+        self._reached: set[str] = set()  # the nodes that have answered in this run
         self._sudo_users: defaultdict[str, set[str]] = defaultdict(set)  # by node
-        # Attempts of an earlier machine. A line in its successor's journal would pass for work.
-        self._elsewhere: set[str] = set()
+        # Attempts on a machine that has been rebuilt since. They are not released, since that line
+        # in the new machine's journal would pass for work done there.
+        self._of_replaced_machines: set[str] = set()
         sudo = Sudo(settings, lambda text: masker.add([text]))
-        self._pool = LinkPool(settings, sudo, self._sweep, listener)
+        self._pool = LinkPool(settings, sudo, self._release_leftovers, listener)
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
         return (await self.greeting(node, user)).contact
 
     async def log_in(self, node: Node, users: Iterable[str] = ()) -> None:
-        """`users` are those that the run has become there by way of another worker."""
+        """Prove that a new login works, with sudo to each user that the run has become there.
+
+        `users` adds those that it has become by way of another site worker.
+        """
         if node.transport != "ssh":
             return
         wanted = sorted(self._sudo_users[node.name].union(users))
@@ -74,7 +97,7 @@ class RunnerTransport:
                 await self._pool.try_login(node, wanted)
                 return
             except NodeError as error:
-                if not _may_pass(error, known=True) or loop.time() >= give_up_at:
+                if not _is_transient(error, known=True) or loop.time() >= give_up_at:
                     raise
                 if pause == _FIRST_PAUSE:
                     self._listener(Notice(node.name, f"a new login fails: {error}; trying again"))
@@ -82,21 +105,26 @@ class RunnerTransport:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
-        async def stake(link: Link, channel: Channel) -> Contact:
+        async def write_claim(link: Link, channel: Channel) -> Contact:
             channel.greeting.contact = await channel.ask("claim", Contact, claim=request)
             return channel.greeting.contact
 
-        return await self._persist(node, None, stake)
+        return await self._retry_across_links(node, None, write_claim)
 
     async def greeting(self, node: Node, user: str | None) -> Greeting:
+        """Return the greeting of this user's runner on the node, and connect if need be."""
+
         async def identify(link: Link, channel: Channel) -> Greeting:
             return channel.greeting
 
-        up = self._pool.peek(node, user)
-        return up[1].greeting if up else await self._persist(node, user, identify)
+        if connection := self._pool.peek(node, user):
+            return await identify(*connection)
+        return await self._retry_across_links(node, user, identify)
 
     async def facts(self, node: Node) -> dict[str, Any]:
-        return await self._persist(node, None, lambda _, channel: channel.ask("facts", Facts))
+        return await self._retry_across_links(
+            node, None, lambda _, channel: channel.ask("facts", Facts)
+        )
 
     async def run(
         self,
@@ -107,9 +135,15 @@ class RunnerTransport:
         log: LogSink,
         may_start: Callable[[], bool],
     ) -> Outcome:
-        async def settle(link: Link, channel: Channel) -> Outcome:
+        """Start, follow or collect an attempt, as the node's journal decides.
+
+        `journal` is the token of the journal that the attempt was stored for. Another journal would
+        not know the attempt, and could run it a second time, so then the outcome is unknown.
+        """
+
+        async def send(link: Link, channel: Channel) -> Outcome:
             if channel.greeting.contact.machine.token != journal:
-                self._elsewhere.add(token)
+                self._of_replaced_machines.add(token)
                 message = "the node's journal is gone: it was rebuilt, or ~/.formup was removed"
                 return Outcome("unknown", message=message, changed=True)
             await link.end_sudo(unless=(job.user, "root"))
@@ -124,47 +158,52 @@ class RunnerTransport:
                 "attempt": token,
                 "job": _for_node(job),
                 "hook": None if job.hook in channel.hooks else runner_code.hook(job.hook),
-                "start": not problem and may_start(),
+                "start": not problem and may_start(),  # otherwise it is collect-only
                 "offset": log.offset,
                 "hold_log": log.hold,
             }
             channel.hooks.add(job.hook)
             outcome = await channel.stream("run", Outcome, fields, log.write, log.learn)[1]
-            return (
-                Outcome("void", message=problem)
-                if problem and outcome.status == "void"
-                else outcome
-            )
+            if problem and outcome.status == "void":
+                return Outcome("void", message=problem)
+            return outcome
 
-        return await self._persist(
-            node, job.user, settle, job.timeout if job.outlives_boot else None
-        )
+        downtime = job.timeout if job.outlives_boot else None
+        return await self._retry_across_links(node, job.user, send, downtime)
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
+        """Let the node remove an attempt's files, now or else when it next has a link."""
         self._released.add(token)
-        if token not in self._elsewhere and (up := self._pool.peek(node, job.user)):
-            link, channel = up
+        connection = self._pool.peek(node, job.user)
+        if connection and token not in self._of_replaced_machines:
+            link, channel = connection
             channel.release(token, urgent=secret or bool(job.payloads))
             if channel is not link.channel:
                 # So the login user's journal alone shows how far the node has come.
                 link.channel.release(token, urgent=False)
 
     async def close(self) -> None:
+        """Close all links. What has started on the nodes runs on."""
         await self._pool.close()
 
-    def _sweep(self, channel: Channel) -> None:
+    def _release_leftovers(self, channel: Channel) -> None:
+        """Release the attempts that a new runner has files of, if their results are stored."""
         for token in channel.greeting.attempts:
             if token in self._released or self._is_stale(token):
                 channel.release(token, urgent=True)
 
-    async def _persist(
+    async def _retry_across_links(
         self,
         node: Node,
         user: str | None,
         act: Callable[[Link, Channel], Awaitable[_T]],
         downtime: float | None = None,
     ) -> _T:
-        """Repeat `act`, which must be safe to repeat, until a link lasts for all of it."""
+        """Repeat `act`, which must be safe to repeat, until one link lasts for all of it.
+
+        A node that has answered before gets the reconnect timeout, or its expected `downtime` if
+        that is longer. Any other gets only the link timeout. Then the last error is raised.
+        """
         loop = asyncio.get_running_loop()
         patience = max(downtime or 0, self._settings.reconnect_timeout)
         give_up_at, pause, renewals = None, _FIRST_PAUSE, 0
@@ -184,14 +223,11 @@ class RunnerTransport:
                     renewals += 1
                     continue
                 known = node.name in self._reached or downtime is not None
-                if not _may_pass(error, known):
+                if not _is_transient(error, known):
                     raise
                 # A link that ends as soon as it is made must not renew the patience for ever.
-                if give_up_at is None or (
-                    connected_at
-                    and loop.time() - connected_at > pause
-                    and not isinstance(error, GarbledMessage)
-                ):
+                has_lasted = connected_at and loop.time() - connected_at > pause
+                if give_up_at is None or (has_lasted and not isinstance(error, GarbledMessage)):
                     give_up_at = loop.time() + (patience if known else self._settings.link_timeout)
                     pause = _FIRST_PAUSE
                     if known:
@@ -203,14 +239,19 @@ class RunnerTransport:
 
 
 def _for_node(job: Job) -> object:
+    """Return a job as the runner takes it, with only the digests of its file bundles."""
     if not job.owner:
         return job
     fields = msgspec.to_builtins(replace(job, parcels=()), builtin_types=[bytes])
-    return fields | {"parcels": [parcel.digest for parcel in job.parcels]}
+    return fields | {"parcels": [bundle.digest for bundle in job.parcels]}
 
 
-def _may_pass(error: NodeError, known: bool) -> bool:
-    """A node that was there may be restarting. One that never was gets no such benefit."""
+def _is_transient(error: NodeError, known: bool) -> bool:
+    """Return whether trying again can help.
+
+    A `known` node has answered before, and may be restarting. One that never has gets no such
+    benefit.
+    """
     if isinstance(error, HostKeyError | SudoError | RunnerRefused):
         return False
     return known or (isinstance(error, LinkLost) and not isinstance(error, LinkSilent))

@@ -3,6 +3,7 @@
 Nothing here touches host-key checking, algorithms or authentication: those stay the user's.
 """
 
+import asyncio
 import base64
 import hashlib
 import os
@@ -26,22 +27,23 @@ _OFFENDING = re.compile(r"Offending \S+ key in (.+):(\d+)")
 
 
 class HostKeyError(NodeError):
-    """Never retried."""
+    """The node's host key was not accepted. This is never retried."""
 
 
 class UnknownHostKey(HostKeyError):
-    pass
+    """No key is known for the node yet."""
 
 
 class UnresolvedHost(NodeError):
-    pass
+    """The node's name does not resolve."""
 
 
 class NoPython(NodeError):
-    pass
+    """The login has worked, but the node has no Python that can run the runner."""
 
 
 def base_command(settings: Settings) -> list[str]:
+    """Return the start of every ssh command line. Where nobody can answer, it never prompts."""
     argv = ["ssh", "-F", str(settings.ssh_config)] if settings.ssh_config else ["ssh"]
     if not settings.ask and "SSH_ASKPASS" not in settings.env:
         argv += ["-o", "BatchMode=yes"]
@@ -49,7 +51,10 @@ def base_command(settings: Settings) -> list[str]:
 
 
 def effective(settings: Settings, arguments: list[str]) -> dict[str, str]:
-    """Ask ssh what it would do. If it cannot say, the login itself will tell why."""
+    """Return the settings that ssh would use with these arguments, by their lower-case names.
+
+    If ssh cannot say, there are none, and the login itself will tell why.
+    """
     try:
         result = subprocess.run(
             [*base_command(settings), "-G", *arguments],
@@ -64,12 +69,19 @@ def effective(settings: Settings, arguments: list[str]) -> dict[str, str]:
     return {key: value for key, _, value in lines}
 
 
+async def effective_for(settings: Settings, node: Node) -> dict[str, str]:
+    """Return the settings that ssh would use for a node, without blocking the event loop."""
+    return await asyncio.to_thread(effective, settings, [*node_options(node), *destination(node)])
+
+
 def node_options(node: Node) -> list[str]:
+    """Return ssh's options for what the node's own entry says."""
     given = {"-l": node.ssh.user, "-p": node.ssh.port, "-i": node.ssh.key, "-J": node.ssh.jump}
     return [word for flag, value in given.items() if value for word in (flag, str(value))]
 
 
 def destination(node: Node) -> list[str]:
+    """Return the arguments that name the node to ssh."""
     return ["--", node.ssh.host or node.name]
 
 
@@ -87,12 +99,15 @@ UNSHARED = ["-S", "none"]
 
 
 def shell_failed(status: int) -> bool:
-    """Whether ssh logged in, and what failed was the command."""
+    """Return whether an exit status means that ssh logged in, and the command failed."""
     return 0 <= status < _SSH_FAILED
 
 
 def remote_python(node: Node, arguments: list[str], *, search: bool) -> str:
-    """A command that sh, csh and fish all read alike: no backslash, no `!`, one level of quotes."""
+    """Return the command that starts Python on the node or, with `search`, looks for one.
+
+    sh, csh and fish all read it alike: it has no backslash, no `!`, and one level of quotes.
+    """
     if not search:
         return f"exec {node.ssh.python or 'python3'} {shlex.join(arguments)}"
     words = " ".join(f'"{word}"' for word in arguments)
@@ -135,9 +150,8 @@ def explain(node: Node, status: int, errors: str, *, unshared: bool = False) -> 
 def _try_by_hand(node: Node, unshared: bool) -> str:
     alias = ["-o", f"HostKeyAlias={node.name}"] if node.origin else []
     host = node.origin.outer if node.origin else node.ssh.host or node.name
-    command = shlex.join(
-        ["ssh", *(UNSHARED if unshared else []), *node_options(node), *alias, host]
-    )
+    options = UNSHARED if unshared else []
+    command = shlex.join(["ssh", *options, *node_options(node), *alias, host])
     return f"see whether '{command}' works, with the same SSH config"
 
 

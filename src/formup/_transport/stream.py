@@ -6,17 +6,20 @@ from collections.abc import Callable
 
 
 class Stream:
+    """A connected socket that passes what it reads to `on_data`. `closed` is done at its end."""
+
     def __init__(self, connected: socket.socket, on_data: Callable[[bytes], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._socket = connected
         self._on_data = on_data
         self._unsent = bytearray()
-        self._ending = self.is_let_go = False
+        self._ending = self.is_abandoned = False
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._socket.setblocking(False)
         self._loop.add_reader(self._socket, self._read)
 
     def write(self, data: bytes) -> None:
+        """Send data without blocking. After the end, it is dropped."""
         if not self.closed.done() and not self._ending:
             idle = not self._unsent
             self._unsent += data
@@ -26,25 +29,30 @@ class Stream:
                     self._loop.add_writer(self._socket, self._drain)
 
     def end_input(self) -> None:
+        """Let the other side see the end of its input, once all that is unsent has gone."""
         self._ending = True
         if not self.closed.done() and not self._unsent:
             self._flush()
 
-    def let_go(self) -> bool:
-        """Close the stream and leave the other side to end, unless some input is still unsent."""
-        self.is_let_go = not self._unsent
-        if self.is_let_go:
+    def abandon(self) -> bool:
+        """Close the stream and leave the other side to end.
+
+        If some input is still unsent, do nothing and return False.
+        """
+        self.is_abandoned = not self._unsent
+        if self.is_abandoned:
             self._close()
-        return self.is_let_go
+        return self.is_abandoned
 
     def stop_listening_for_errors(self) -> None:
-        pass
+        """Give up the other side's error output, if it has any, which frees a descriptor."""
 
-    async def verdict(self) -> tuple[int, str]:
-        """The exit status and error output of the other side, once the stream has closed."""
+    async def exit_report(self) -> tuple[int, str]:
+        """Return the other side's exit status and error output, once the stream has closed."""
         return -1, ""
 
     def kill(self) -> None:
+        """Close the stream, and end the other side if it is a process."""
         self._close()
 
     def _close(self) -> None:

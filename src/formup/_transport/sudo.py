@@ -5,6 +5,7 @@ password is needed, and a password is proved on a closed input before a runner d
 """
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable
 
@@ -18,7 +19,13 @@ _WITH_PASSWORD = [b"-S", b"-k", b"-p", b""]
 _PATIENCE = 120
 
 
+class _PasswordNeeded(SudoError):
+    """sudo has refused because it wants a password."""
+
+
 class Sudo:
+    """Starts the runners under sudo for all nodes, and asks for the password at most once."""
+
     def __init__(self, settings: Settings, on_secret: Callable[[str], None]) -> None:
         self._settings = settings
         self._ask = settings.ask
@@ -29,30 +36,32 @@ class Sudo:
         self._refusal: NodeError | None = None
 
     async def become(self, link: Link, user: str) -> Channel:
+        """Start a runner as this user, and return its channel. Raises SudoError."""
         try:
-            try:
+            with contextlib.suppress(_PasswordNeeded):
                 return await self._start(link, user, [b"-n"], b"")
-            except SudoError as refusal:
-                if "password" not in str(refusal) and "authenticat" not in str(refusal):
-                    raise
             return await self._start(link, user, _WITH_PASSWORD, await self._prove(link, user))
         except TimeoutError:
             raise SudoError(f"sudo gave no answer for {_PATIENCE}s") from None
 
     async def _prove(self, link: Link, user: str) -> bytes:
-        """The first node tries alone, so that a typo cannot lock a shared account."""
+        """Return the password, as a line of input, once sudo on this node has accepted it.
+
+        The first node tries alone, so that a typo cannot lock a shared account.
+        """
         async with self._first_try:
             if not self._proved:
                 self._refusal = self._refusal or self._obtain() or await self._try(link, user)
                 if self._refusal:
                     raise self._refusal
                 self._proved = True
-                return self._line()
+                return self._password_line()
         if refusal := await self._try(link, user):
             raise refusal
-        return self._line()
+        return self._password_line()
 
     def _obtain(self) -> NodeError | None:
+        """Get the password if none was given. Return the error if there is none to be had."""
         if self._password is None and self._ask:
             self._password = self._ask("sudo password for the nodes: ", True)
         if self._password is None:
@@ -62,20 +71,15 @@ class Sudo:
         self._on_secret(self._password)
         return None
 
-    def _line(self) -> bytes:
+    def _password_line(self) -> bytes:
         return os.fsencode(f"{self._password}\n")
 
     async def _try(self, link: Link, user: str) -> NodeError | None:
-        argv = [
-            *_command(_WITH_PASSWORD, user),
-            link.channel.greeting.python,
-            b"-I",
-            b"-S",
-            b"-c",
-            b"",
-        ]
+        """Run an empty program under sudo with the password. Return the error if that fails."""
+        python = [link.channel.greeting.python, b"-I", b"-S", b"-c", b""]
+        argv = [*_command(_WITH_PASSWORD, user), *python]
         number, ended = link.channel.stream("tunnel", tuple[int, bytes], {"argv": argv})
-        for data in (self._line(), b""):
+        for data in (self._password_line(), b""):
             link.channel.tell("feed", tunnel=number, data=data)
         status, errors = await asyncio.wait_for(ended, _PATIENCE)
         if not status:
@@ -86,6 +90,8 @@ class Sudo:
         )
 
     async def _start(self, link: Link, user: str, options: list[bytes], password: bytes) -> Channel:
+        """Start a runner in a tunnel of the link's first runner, and wait for its greeting."""
+
         def on_end(future: asyncio.Future[tuple[int, bytes]]) -> None:
             error = None if future.cancelled() else future.exception()
             if link.sudo.get(user) is channel:
@@ -121,7 +127,9 @@ def _refusal(user: str, errors: bytes) -> SudoError:
     if b"unknown user" in errors or b"not found" in errors.partition(b"user '")[2]:
         return NoSuchUser(f"there is no user '{user}'", "create it in an earlier task")
     remedy = "install sudo, and let the login user run Python with it"
-    return SudoError(f"cannot become {user}: {_last_line(errors)}", remedy)
+    why = _last_line(errors)
+    kind = _PasswordNeeded if "password" in why or "authenticat" in why else SudoError
+    return kind(f"cannot become {user}: {why}", remedy)
 
 
 def _last_line(errors: bytes) -> str:

@@ -13,7 +13,10 @@ _IN_FLIGHT = 4
 
 
 async def send_payloads(channel: Channel, token: str, payloads: tuple[Payload, ...]) -> None:
-    """Raises Refused if a file cannot be read here or stored there."""
+    """Upload the large files that the node lacks for an attempt.
+
+    Raises RunnerRefused if a file cannot be read here or stored there.
+    """
     listing = [(payload.destination, payload.size, payload.sha256) for payload in payloads]
     lacking = set(await channel.ask("lacks", list[str], attempt=token, payloads=listing))
     unanswered: deque[asyncio.Future[bool]] = deque()
@@ -32,17 +35,20 @@ async def send_payloads(channel: Channel, token: str, payloads: tuple[Payload, .
             raise RunnerRefused(f"{payload.source} has changed since the plan was made")
 
 
-async def send_bundles(channel: Channel, token: str, parcels: tuple[FileBundle, ...]) -> None:
-    """Only the files that the node has in no parcel yet. Raises Refused, as above."""
-    digests = [parcel.digest for parcel in parcels]
+async def send_bundles(channel: Channel, token: str, bundles: tuple[FileBundle, ...]) -> None:
+    """Complete an attempt's file bundles on the node, sending only files that it has in none.
+
+    Raises RunnerRefused if a file cannot be read here or stored there.
+    """
+    digests = [bundle.digest for bundle in bundles]
     lacking = await channel.ask("parcels", list[str], attempt=token, digests=digests)
-    for parcel in {p.digest: p for p in parcels if p.digest in lacking}.values():
-        entries = [(e.relative, e.kind, e.content, e.size, e.executable) for e in parcel.entries]
-        wanted = set(await channel.ask("lay", list[int], digest=parcel.digest, entries=entries))
-        files = (entry for position, entry in enumerate(parcel.entries) if position in wanted)
+    for bundle in {p.digest: p for p in bundles if p.digest in lacking}.values():
+        entries = [(e.relative, e.kind, e.content, e.size, e.executable) for e in bundle.entries]
+        wanted = set(await channel.ask("lay", list[int], digest=bundle.digest, entries=entries))
+        files = (entry for position, entry in enumerate(bundle.entries) if position in wanted)
         unanswered: deque[asyncio.Future[object]] = deque()
         for pieces in _batches(files):
-            unanswered.append(channel.ask("fill", object, digest=parcel.digest, pieces=pieces))
+            unanswered.append(channel.ask("fill", object, digest=bundle.digest, pieces=pieces))
             if len(unanswered) >= _IN_FLIGHT:
                 await unanswered.popleft()
         for answer in unanswered:
@@ -58,13 +64,15 @@ def _batches(files: Iterable[FileEntry]) -> Iterator[list[tuple[str, int, bytes]
         for data in pieces_of(file.path) if file.data is None else [file.data]:
             batch.append((file.relative, offset, data))
             offset += len(data)
-            if (size := size + len(data) + len(file.relative)) >= _PIECE:
+            size += len(data) + len(file.relative)
+            if size >= _PIECE:
                 yield batch
                 batch, size = [], 0
     yield batch
 
 
 def pieces_of(path: str) -> Iterator[bytes]:
+    """Yield a local file's content in pieces. Raises RunnerRefused if it cannot be read."""
     try:
         with open(path, "rb") as file:
             yield from iter(lambda: file.read(_PIECE), b"")

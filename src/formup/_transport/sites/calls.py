@@ -31,7 +31,10 @@ _KEY = "FORMUP_SITE_KEY"
 
 
 class SiteCall(Struct, frozen=True):
-    """Each is safe to repeat: `position` tells how much of the stream came before."""
+    """One call from a run to a worker.
+
+    Each is safe to repeat: `position` tells how much of the line's stream came before.
+    """
 
     kind: Literal["hello", "push", "pull", "end"]
     time: float
@@ -42,6 +45,8 @@ class SiteCall(Struct, frozen=True):
 
 
 class SiteReply(Struct, frozen=True):
+    """A worker's answer to a call."""
+
     queue: str = ""  # the worker's own
     data: bytes = b""
     is_ended: bool = False  # the worker has no such line
@@ -49,11 +54,12 @@ class SiteReply(Struct, frozen=True):
 
 
 def queue_of(site: str) -> str:
+    """Return the name of the task queue that all the workers of a site poll."""
     return f"formup-site-{site}"
 
 
 class Seal:
-    """Raises InputError if the environment has no key for the site."""
+    """Encrypts and authenticates a site's calls. Raises InputError if the site has no key."""
 
     def __init__(self, site: str, env: Mapping[str, str]) -> None:
         own = f"{_KEY}_{re.sub('[^A-Z0-9]', '_', site.upper())}"
@@ -66,13 +72,14 @@ class Seal:
         self._cipher = AESGCM(hmac.digest(os.fsencode(key), f"site {site}".encode(), "sha256"))
 
     def close(self, message: SiteCall | SiteReply, answers: bytes = b"") -> bytes:
-        """A reply opens only for the sealed call that it `answers`."""
+        """Seal a message. A reply opens only together with the sealed call that it `answers`."""
         nonce = os.urandom(_NONCE)
         return nonce + self._cipher.encrypt(
             nonce, msgspec.msgpack.encode(message), answers[:_NONCE]
         )
 
     def open(self, sealed: bytes, kind: type[_T], answers: bytes = b"") -> _T | None:
+        """Return the message in a sealed one, or None if it has another key or is damaged."""
         try:
             data = self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], answers[:_NONCE])
             return msgspec.msgpack.decode(data, type=kind)
@@ -81,7 +88,7 @@ class Seal:
 
 
 async def connect() -> Client:
-    """As Temporal's own tools do: by TEMPORAL_ADDRESS and its like, or by a profile."""
+    """Connect to Temporal as its own tools do: by TEMPORAL_ADDRESS and its like, or a profile."""
     address = ""
     try:
         config = ClientConfig.load_client_connect_config()
@@ -89,12 +96,12 @@ async def connect() -> Client:
         return await Client.connect(**config, runtime=_quiet_runtime())
     except (RuntimeError, ValueError, OSError) as error:
         cause = re.findall(r'message: "([^"]+)"', str(error))[-1:] or [str(error)]
-        where = f" at {address}" * bool(address)
+        where = f" at {address}" if address else ""
         message = f"Temporal cannot be reached{where}: {cause[0][:300]}"
         raise SiteError(message, "check TEMPORAL_ADDRESS, and its other settings") from None
 
 
 @functools.cache
 def _quiet_runtime() -> Runtime:
-    """The usual one writes each retry to the terminal."""
+    """Return a runtime that logs nothing. The usual one writes each retry to the terminal."""
     return Runtime(telemetry=TelemetryConfig(logging=None))

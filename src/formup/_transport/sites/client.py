@@ -14,6 +14,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
+from formup._model.diagnostics import Command
 from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, Notice
 from formup._transport.sites import frames
@@ -28,10 +29,12 @@ _MOST_PICKS = 32
 _GRACE = 3.0
 _HELLOS = 10  # within one link timeout
 _PAUSE = 0.25
-_LASTING = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
+_PERMANENT = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 
 
 class SiteClient:
+    """Spreads a site's nodes over lines to its workers, and replaces the lines that are lost."""
+
     def __init__(
         self,
         name: str,
@@ -48,20 +51,22 @@ class SiteClient:
         self._opening = opening
         self._listener = listener
         self._lines: dict[str, Line] = {}  # by the worker's own queue
-        self._line_of: dict[str, Line] = {}
+        self._line_of: dict[str, Line] = {}  # by node
         self._picks: list[Line] = []
         self._placed = 0
         self._picking = asyncio.Lock()
         self._failure: NodeError | None = None
 
     async def close(self) -> None:
+        """Close all lines."""
         await asyncio.gather(*(line.close() for line in self._lines.values()))
 
     def peek(self, node: str) -> Line | None:
+        """Return the line that serves a node, if it has one that is up."""
         line = self._line_of.get(node)
         return line if line and not line.error else None
 
-    async def persist(self, node: str, act: Callable[[Line], Awaitable[_T]]) -> _T:
+    async def retry_across_lines(self, node: str, act: Callable[[Line], Awaitable[_T]]) -> _T:
         """Repeat `act`, which must be safe to repeat, until a line lasts for all of it."""
         loop, opening = asyncio.get_running_loop(), self._opening
         give_up_at = None
@@ -78,6 +83,7 @@ class SiteClient:
                     raise
 
     async def _place(self, node: str) -> Line:
+        """Give a node a line, and ask Temporal for another worker after every few nodes."""
         async with self._picking:
             if self._failure:
                 raise self._failure
@@ -86,7 +92,8 @@ class SiteClient:
                 self._picks, self._placed = [], 0
             if line := self.peek(node):
                 return line
-            if (turn := self._placed // _NODES_A_PICK) == len(self._picks) < _MOST_PICKS:
+            turn = self._placed // _NODES_A_PICK
+            if turn == len(self._picks) and turn < _MOST_PICKS:
                 try:
                     self._picks.append(await self._pick())
                 except NodeError as error:
@@ -97,6 +104,10 @@ class SiteClient:
             return line
 
     async def _pick(self) -> Line:
+        """Return a line to whichever worker answers first.
+
+        Raises SiteError if none does in time.
+        """
         loop = asyncio.get_running_loop()
         give_up_at = loop.time() + (self._opening.reconnect_timeout if self._lines else _GRACE)
         while True:
@@ -108,7 +119,8 @@ class SiteClient:
             except LineLost as error:
                 problem = f"site '{self._name}' has no worker that answers: {error}"
             if loop.time() > give_up_at:
-                raise SiteError(problem, f"start one there: formup worker --site {self._name}")
+                start = Command("to start one, run there", ("--site", self._name), "worker")
+                raise SiteError(problem, commands=[start])
             await asyncio.sleep(_PAUSE)
         if queue not in self._lines or self._lines[queue].error:
             call = functools.partial(self._call, queue)
@@ -116,14 +128,17 @@ class SiteClient:
         return self._lines[queue]
 
     async def _hello(self) -> str:
-        """A worker that has fallen silent swallows the calls that it had polled for."""
+        """Return the private queue of a worker that answers.
+
+        The call is repeated meanwhile, since a worker that has fallen silent swallows those that it
+        had polled for.
+        """
         calls: list[asyncio.Future[SiteReply]] = []
         ended: set[asyncio.Future[SiteReply]] = set()
         try:
             while not ended:
-                calls.append(
-                    asyncio.ensure_future(self._call(queue_of(self._name), "hello", "", 0))
-                )
+                hello = self._call(queue_of(self._name), "hello", "", 0)
+                calls.append(asyncio.ensure_future(hello))
                 ended, _ = await asyncio.wait(
                     calls,
                     timeout=self._opening.link_timeout / _HELLOS,
@@ -142,6 +157,7 @@ class SiteClient:
         position: int,
         data: bytes = b"",
     ) -> SiteReply:
+        """Make one sealed call, as a workflow of its own. Raises LineLost or another SiteError."""
         sealed = self._seal.close(SiteCall(kind, time.time(), self._version, line, position, data))
         patience = self._opening.link_timeout
         limit = patience + (0 if kind == "hello" else patience + HOLD)
@@ -160,7 +176,7 @@ class SiteClient:
         except (WorkflowFailureError, TimeoutError):
             raise LineLost(f"its worker has been silent for {patience:g}s") from None
         except RPCError as error:
-            raise _of_temporal(error) from None
+            raise _as_node_error(error) from None
         if (reply := self._seal.open(answer, SiteReply, sealed)) is None:
             message = f"a worker of site '{self._name}' has another key"
             raise SiteError(message, f"give it the one that is in {self._seal.variable} here")
@@ -170,7 +186,7 @@ class SiteClient:
 
 
 async def has_pollers(client: Client, site: str) -> bool:
-    """Temporal lists a dead one for some minutes more."""
+    """Return whether a site has any worker. Temporal lists a dead one for some minutes more."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
         task_queue=TaskQueue(name=queue_of(site)),
@@ -179,12 +195,12 @@ async def has_pollers(client: Client, site: str) -> bool:
     try:
         found = await client.workflow_service.describe_task_queue(request, retry=True)
     except RPCError as error:
-        raise _of_temporal(error) from None
+        raise _as_node_error(error) from None
     return bool(found.pollers)
 
 
-def _of_temporal(error: RPCError) -> NodeError:
+def _as_node_error(error: RPCError) -> NodeError:
     is_unknown = error.status == RPCStatusCode.NOT_FOUND and "namespace" in error.message.lower()
-    if error.status in _LASTING or is_unknown:
+    if error.status in _PERMANENT or is_unknown:
         return SiteError(f"Temporal refuses: {error.message}", "check TEMPORAL_NAMESPACE")
     return LineLost(f"Temporal fails: {error.message}")

@@ -11,7 +11,7 @@ _PREFIX = "formup-line-"
 
 
 class Scratch:
-    """It is locked for as long as it is in use."""
+    """A temporary folder, which is locked for as long as it is in use."""
 
     def __init__(self) -> None:
         draft = Path(tempfile.mkdtemp())
@@ -20,11 +20,13 @@ class Scratch:
         self.path = draft.rename(draft.with_name(_PREFIX + os.urandom(6).hex()))
 
     def remove(self) -> None:
+        """Remove the folder, with all that is in it."""
         shutil.rmtree(self.path, ignore_errors=True)
         os.close(self._lock)
 
 
 def sweep() -> None:
+    """Remove this user's scratch folders that nobody has locked."""
     for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

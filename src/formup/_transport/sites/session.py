@@ -25,11 +25,13 @@ from formup._transport.sites.scratch import Scratch
 
 # With more than this unsent, logs lose their middle, as they would in the state.
 _CONGESTED = 8 * PIECE
-# News waits this long for more.
-_COMPANY = 0.005
+# A reply waits this long for more frames to go with it.
+_BATCH_DELAY = 0.005
 
 
 class Session:
+    """Serves one line in a worker, with links of its own to the site's nodes."""
+
     _runners: RunnerTransport  # from the first frame on
 
     def __init__(
@@ -50,18 +52,24 @@ class Session:
         self._taken = 0
         self._news = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._halted: set[int] = set()
-        self._parcel = functools.lru_cache(16)(self._read_parcel)
+        self._may_not_start: set[int] = set()
+        self._bundle = functools.lru_cache(16)(self._read_bundle)
 
     def push(self, position: int, data: bytes) -> bool:
-        """Return whether it fits the stream."""
+        """Act on the run's bytes from this position on.
+
+        Return False if some before it are missing.
+        """
         if position == self._reader.position:
             for frame in self._reader.feed(data):
                 self._take(frame)
         return position + len(data) <= self._reader.position
 
     async def pull(self, position: int) -> bytes | None:
-        """What comes after that position, which is thereby known to have arrived."""
+        """Return the bytes for the run after this position, waiting a while if there are none.
+
+        Asking shows that all before it have arrived. None means that the line cannot go on.
+        """
         if not self._taken <= position <= self._taken + len(self._unsent):
             return None
         del self._unsent[: position - self._taken]
@@ -70,13 +78,12 @@ class Session:
             self._news.clear()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), HOLD)
-                await asyncio.sleep(_COMPANY)
-        return (
-            bytes(self._unsent[:PIECE]) if self._taken == position and not self.is_ended else None
-        )
+                await asyncio.sleep(_BATCH_DELAY)
+        is_current = self._taken == position and not self.is_ended
+        return bytes(self._unsent[:PIECE]) if is_current else None
 
     async def close(self) -> None:
-        """What has started runs on, on its node."""
+        """End the line and its links. What has started on the nodes runs on."""
         self.is_ended = True
         self._news.set()
         for task in self._tasks:
@@ -90,9 +97,11 @@ class Session:
 
     @property
     def is_congested(self) -> bool:
+        """Whether the run takes frames so slowly that logs have to be cut."""
         return len(self._unsent) > _CONGESTED
 
     def tell(self, frame: frames.FromWorker) -> None:
+        """Queue a frame for the run."""
         self._unsent += frames.encoded(frame)
         self._news.set()
 
@@ -106,7 +115,7 @@ class Session:
             case frames.PinKeys() if not self._pins.keys(frame.node):
                 self._pins.add(frame.node, frame.keys)
             case frames.CancelStart():
-                self._halted.add(frame.id)
+                self._may_not_start.add(frame.id)
             case frames.Release():
                 job = Job("", {}, user=frame.user)
                 self._runners.release(frame.node, frame.token, job, secret=frame.is_urgent)
@@ -121,7 +130,7 @@ class Session:
             case frames.GatherFacts():
                 self._answer(frame.id, frame.node, lambda: self._runners.facts(frame.node))
             case frames.RunAttempt():
-                self._answer(frame.id, frame.node, lambda: self._carry(frame))
+                self._answer(frame.id, frame.node, lambda: self._run_attempt(frame))
 
     def _open(self, frame: frames.Open) -> None:
         def relay(event: Event) -> None:
@@ -145,6 +154,8 @@ class Session:
         self._on_open(frame)
 
     def _answer(self, number: int, node: Node, work: Callable[[], Awaitable[object]]) -> None:
+        """Do the work of a request in a task of its own, and send its result or its error."""
+
         async def answer() -> None:
             try:
                 if node.transport != "ssh":
@@ -158,25 +169,27 @@ class Session:
             else:
                 self.tell(frames.Succeeded(number, result))
 
-        self._tasks.add(task := asyncio.create_task(answer()))
+        task = asyncio.create_task(answer())
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def _greet(self, frame: frames.Greet) -> frames.GreetResult:
         greeting = await self._runners.greeting(frame.node, frame.user)
         return frames.GreetResult(greeting.contact, greeting.attempts)
 
-    async def _carry(self, frame: frames.RunAttempt) -> Outcome:
+    async def _run_attempt(self, frame: frames.RunAttempt) -> Outcome:
         def may_start() -> bool:
-            return frame.may_start and frame.id not in self._halted
+            return frame.may_start and frame.id not in self._may_not_start
 
-        given, log = frame.job, _Log(self, frame)
+        given, log = frame.job, _ForwardedLog(self, frame)
+        args = given.args
+        if frame.args:
+            args = msgspec.msgpack.decode(self._file(frame.args).read_bytes())
         job = replace(
             given,
-            args=msgspec.msgpack.decode(self._file(frame.args).read_bytes())
-            if frame.args
-            else given.args,
+            args=args,
             payloads=tuple(replace(p, source=str(self._file(p.sha256))) for p in given.payloads),
-            parcels=tuple(map(self._parcel, frame.parcels)),
+            parcels=tuple(map(self._bundle, frame.parcels)),
         )
         try:
             outcome = await self._runners.run(
@@ -188,17 +201,19 @@ class Session:
             outcome = replace(outcome, message=outcome.message.replace(mine.source, theirs.source))
         return outcome
 
-    def _read_parcel(self, digest: str) -> FileBundle:
-        parcel = msgspec.msgpack.decode(self._file(digest).read_bytes(), type=FileBundle)
-        entries = (replace(each, path=str(self._file(each.sha256))) for each in parcel.entries)
-        return replace(parcel, entries=tuple(entries))
+    def _read_bundle(self, digest: str) -> FileBundle:
+        bundle = msgspec.msgpack.decode(self._file(digest).read_bytes(), type=FileBundle)
+        entries = (replace(each, path=str(self._file(each.sha256))) for each in bundle.entries)
+        return replace(bundle, entries=tuple(entries))
 
     def _file(self, name: str) -> Path:
-        """Whatever the name, it is in the session's folder."""
+        """Return the path, always in the session's folder, for a file that the run has named."""
         return self._folder.path / hashlib.sha256(name.encode()).hexdigest()
 
 
-class _Log:
+class _ForwardedLog:
+    """The `LogSink` of an attempt in a worker. On a congested line it drops the log's middle."""
+
     def __init__(self, session: Session, frame: frames.RunAttempt) -> None:
         self.offset = frame.offset
         self.hold = frame.hold
@@ -207,9 +222,11 @@ class _Log:
         self._held: deque[frames.LogData] = deque()
 
     def learn(self, outputs: Mapping[str, str]) -> None:
+        """Pass the outputs on to the run."""
         self._session.tell(frames.OutputsData(self._id, dict(outputs)))
 
     def write(self, at: int, data: bytes) -> None:
+        """Pass a piece of the log on, or hold it while the line is congested."""
         self.offset = at + len(data)
         self._held.append(frames.LogData(self._id, at, data))
         if at < HEAD or not self._session.is_congested:
@@ -218,5 +235,6 @@ class _Log:
             self._held.popleft()
 
     def flush(self) -> None:
+        """Send the pieces that are held."""
         while self._held:
             self._session.tell(self._held.popleft())

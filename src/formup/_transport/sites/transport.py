@@ -29,6 +29,8 @@ _INLINE = 16 << 10
 
 
 class SiteTransport:
+    """Passes each call for a node to a worker in its site, and repeats it if a line ends."""
+
     def __init__(
         self,
         opening: frames.Open,
@@ -52,31 +54,36 @@ class SiteTransport:
         self._sudo_users: defaultdict[str, set[str]] = defaultdict(set)
 
     async def close(self) -> None:
+        """Close the lines into all sites."""
         await asyncio.gather(*(site.close() for site in self._sites.values()))
 
     async def log_in(self, node: Node) -> None:
         users = sorted(self._sudo_users[node.name])
 
         async def log_in(line: Line) -> None:
-            await self._on(line, node).ask(lambda n: frames.LogIn(n, node, users), type(None))
+            await self._with_pins(line, node).ask(
+                lambda n: frames.LogIn(n, node, users), type(None)
+            )
 
-        await (await self._site(node)).persist(node.name, log_in)
+        await (await self._site(node)).retry_across_lines(node.name, log_in)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
-        async def stake(line: Line) -> Contact:
-            return await self._on(line, node).ask(
+        async def write_claim(line: Line) -> Contact:
+            return await self._with_pins(line, node).ask(
                 lambda n: frames.WriteClaim(n, node, request), Contact
             )
 
-        contact = await (await self._site(node)).persist(node.name, stake)
+        contact = await (await self._site(node)).retry_across_lines(node.name, write_claim)
         self._contacts.setdefault(node.name, {})[node, None] = contact
         return contact
 
     async def facts(self, node: Node) -> dict[str, Any]:
         async def gather(line: Line) -> dict[str, Any]:
-            return await self._on(line, node).ask(lambda n: frames.GatherFacts(n, node), Facts)
+            return await self._with_pins(line, node).ask(
+                lambda n: frames.GatherFacts(n, node), Facts
+            )
 
-        return await (await self._site(node)).persist(node.name, gather)
+        return await (await self._site(node)).retry_across_lines(node.name, gather)
 
     async def run(
         self,
@@ -87,41 +94,44 @@ class SiteTransport:
         log: LogSink,
         may_start: Callable[[], bool],
     ) -> Outcome:
-        async def carry(line: Line) -> Outcome:
-            # Without leave to start, a node takes nothing from the job but what to wait for.
+        async def send(line: Line) -> Outcome:
+            # For a collect-only request, a node takes nothing from the job but what to wait for.
             rest, args, problem = replace(job, args={}, payloads=(), parcels=()), "", ""
-            parcels: list[str] = []
+            digests: list[str] = []
             if starts := may_start():
                 try:
-                    rest, args, parcels = await _ship(line, job)
+                    rest, args, digests = await _ship(line, job)
                 except RunnerRefused as error:
                     problem = f"cannot send a file: {error}"
                 starts = not problem and may_start()
             where, how = (node, journal, token), (log.offset, log.hold, starts)
-            outcome = await self._on(line, node).ask(
-                lambda number: frames.RunAttempt(number, *where, rest, args, parcels, *how),
+            outcome = await self._with_pins(line, node).ask(
+                lambda number: frames.RunAttempt(number, *where, rest, args, digests, *how),
                 Outcome,
                 log,
                 may_start if starts else None,
             )
-            return (
-                replace(outcome, message=problem)
-                if problem and outcome.status == "void"
-                else outcome
-            )
+            if problem and outcome.status == "void":
+                return replace(outcome, message=problem)
+            return outcome
 
-        return await (await self._site(node)).persist(node.name, carry)
+        return await (await self._site(node)).retry_across_lines(node.name, send)
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         self._released.add(token)
-        if (site := self._sites.get(node.site or "")) and (line := site.peek(node.name)):
+        site = self._sites.get(node.site or "")
+        line = site.peek(node.name) if site else None
+        if line:
             line.tell(frames.Release(node, token, job.user, secret or bool(job.payloads)))
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
-        """Each unit asks, so the answer is kept until the node's link is heard of again."""
+        """Connect to a node as this user, and return what is there.
+
+        Every unit asks, so the answer is kept until there is a notice about the node's link.
+        """
 
         async def greet(line: Line) -> Contact:
-            greeted = await self._on(line, node).ask(
+            greeted = await self._with_pins(line, node).ask(
                 lambda number: frames.Greet(number, node, user), frames.GreetResult
             )
             for token in greeted.attempts:
@@ -134,17 +144,20 @@ class SiteTransport:
             known.clear()
         # Any other user may be removed and made again by a task.
         if (node, user) not in known or user not in (None, "root"):
-            known[node, user] = await site.persist(node.name, greet)
+            known[node, user] = await site.retry_across_lines(node.name, greet)
         if user:
             self._sudo_users[node.name].add(user)
         return known[node, user]
 
-    def _on(self, line: Line, node: Node) -> Line:
-        if keys := self._pins.keys(node.name) if node.origin else None:
+    def _with_pins(self, line: Line, node: Node) -> Line:
+        """Send the worker any pinned host keys of the node, and return the line."""
+        keys = self._pins.keys(node.name) if node.origin else []
+        if keys:
             line.tell(frames.PinKeys(node.name, keys))
         return line
 
-    def _hear(self, event: Event) -> None:
+    def _forward(self, event: Event) -> None:
+        """Pass a worker's event on. A notice may mean a new link, so the node is greeted anew."""
         if isinstance(event, Notice) and event.node:
             self._contacts.pop(event.node, None)
         self._listener(event)
@@ -158,7 +171,7 @@ class SiteTransport:
                 raise NodeError.of(error.diagnostics) from None
             self._connecting = self._connecting or asyncio.create_task(connect())
             client = await asyncio.shield(self._connecting)
-            made = SiteClient(name, client, seal, self._version, self._opening, self._hear)
+            made = SiteClient(name, client, seal, self._version, self._opening, self._forward)
             self._sites.setdefault(name, made)
         return self._sites[name]
 
@@ -167,21 +180,22 @@ async def _ship(line: Line, job: Job) -> tuple[Job, str, list[str]]:
     """Send what is large. Return the rest of the job, and the names of what was sent."""
     for payload in job.payloads:
         await line.ship(payload.sha256, functools.partial(pieces_of, payload.source))
-    for parcel in job.parcels:
-        if not line.has(parcel.digest):
-            for entry in parcel.entries:
+    for bundle in job.parcels:
+        if not line.has(bundle.digest):
+            for entry in bundle.entries:
                 if entry.kind == "file" and entry.data is None:
                     await line.ship(entry.sha256, functools.partial(pieces_of, entry.path))
-            await line.ship(parcel.digest, functools.partial(_encoded, parcel))
+            await line.ship(bundle.digest, functools.partial(_encoded, bundle))
     args, name = msgspec.msgpack.encode(job.args), ""
     if len(args) > _INLINE:
-        await line.ship(name := hashlib.sha256(args).hexdigest(), lambda: _cut(args))
+        name = hashlib.sha256(args).hexdigest()
+        await line.ship(name, lambda: _cut(args))
     rest = replace(job, args={} if name else job.args, parcels=())
-    return rest, name, [parcel.digest for parcel in job.parcels]
+    return rest, name, [bundle.digest for bundle in job.parcels]
 
 
-def _encoded(parcel: FileBundle) -> Iterator[bytes]:
-    return _cut(msgspec.msgpack.encode(parcel))
+def _encoded(bundle: FileBundle) -> Iterator[bytes]:
+    return _cut(msgspec.msgpack.encode(bundle))
 
 
 def _cut(data: bytes) -> Iterator[bytes]:

@@ -24,6 +24,8 @@ _IDLE = 60.0
 
 
 class SiteWorker:
+    """Polls its site's task queue and one of its own, and keeps a session for each line."""
+
     def __init__(
         self,
         site: str,
@@ -44,15 +46,18 @@ class SiteWorker:
     async def serve(
         self, signals: Iterable[signal.Signals], on_ready: Callable[[], object]
     ) -> None:
+        """Take calls until one of these signals comes."""
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         for number in signals:
             loop.add_signal_handler(number, stop.set)
-        # A call that has timed out is no news: the run has seen to it.
-        logging.getLogger("temporalio").setLevel(logging.ERROR)
         sweep()
         client = await connect()
         await has_pollers(client, self._site)  # It tells of a wrong namespace in plain words.
+        logger = logging.getLogger("temporalio")
+        usual_level = logger.level
         try:
+            # It would warn of each call that has timed out, which the run has seen to.
+            logger.setLevel(logging.ERROR)
             # Without a cache, no workflow sticks to a worker that may die.
             shared = Worker(
                 client,
@@ -66,12 +71,13 @@ class SiteWorker:
                 stopping = [asyncio.ensure_future(stop.wait())]
                 while not (await asyncio.wait(stopping, timeout=_IDLE / 4))[0]:
                     since = loop.time() - _IDLE
-                    await self._end(n for n, its in self._sessions.items() if its.heard < since)
+                    await self._end(n for n, s in self._sessions.items() if s.heard < since)
                 self._is_stopping = True
                 await self._end(self._sessions)
         except RuntimeError as error:
             raise FormupError(f"Temporal has failed: {error}", "check TEMPORAL_NAMESPACE") from None
         finally:
+            logger.setLevel(usual_level)
             await self._end(self._sessions)
 
     async def _end(self, lines: Iterable[str]) -> None:
@@ -95,7 +101,8 @@ class SiteWorker:
         is_first = (call.kind, call.position) == ("push", 0)
         if is_first and call.line not in self._sessions and not self._is_stopping:
             self._sessions[call.line] = self._new_session()
-        if session := self._sessions.get(call.line):
+        session = self._sessions.get(call.line)
+        if session:
             session.heard = asyncio.get_running_loop().time()
             try:
                 if call.kind == "push" and session.push(call.position, call.data):
@@ -103,7 +110,8 @@ class SiteWorker:
             except OSError as error:
                 await self._end([call.line])
                 return SiteReply(refusal=f"it cannot keep a file: {error.strerror}")
-            if call.kind == "pull" and (data := await session.pull(call.position)) is not None:
+            data = await session.pull(call.position) if call.kind == "pull" else None
+            if data is not None:
                 return SiteReply(data=data)
         await self._end([call.line])
         return SiteReply(is_ended=True)

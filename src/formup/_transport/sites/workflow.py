@@ -10,9 +10,14 @@ from formup._transport.sites.calls import ACTIVITY, HOLD, WORKFLOW
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class CallWorkflow:
+    """The workflow that carries one call."""
+
     @workflow.run
     async def run(self, queue: str, sealed: bytes, patience: float) -> bytes:
-        """No other worker could take a call for a line, so it is tried once."""
+        """Run the call as an activity on this queue.
+
+        No other worker could take it, so it is tried once.
+        """
         reply: bytes = await workflow.execute_activity(
             ACTIVITY,
             sealed,
