@@ -1,5 +1,6 @@
 """Shows status, history, logs and nodes as text."""
 
+import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 from formup import AttemptView, NodeView, RunView, Status, UnitView
 from formup._cli.advice import advised, is_rehearsal
 from formup._cli.render.progress import tallied
-from formup._cli.terminal import Segment, Style, count, duration, err, out
+from formup._cli.terminal import Line, Segment, Style, count, duration, err, out
 from formup._model.names import fold
 from formup._model.values import as_text
 
@@ -17,16 +18,11 @@ if TYPE_CHECKING:
 _STYLES: dict[str, Style] = {"done": "green", "running": "cyan", "detached": "yellow"}
 
 
-def _table(heading: Sequence[str], rows: Sequence[Sequence[Segment]]) -> None:
-    cells: list[Sequence[Segment]] = [[(word, "bold") for word in heading], *rows]
-    texts = [[cell if isinstance(cell, str) else cell[0] for cell in row] for row in cells]
-    widths = [max(map(len, column)) + 2 for column in zip(*texts, strict=True)]
-    for row, words in zip(cells, texts, strict=True):
-        last = max(index for index, word in enumerate(words) if word)
-        line: list[Segment] = []
-        for index in range(last):
-            line += [row[index], " " * (widths[index] - len(words[index]))]
-        out(*line, row[last])
+def _table(heading: Sequence[str], rows: Sequence[Line]) -> None:
+    from formup._cli.render.layout import table
+
+    for line in table([[(word, "bold") for word in heading], *rows], sys.stdout):
+        out(*line)
 
 
 def _state(status: str) -> Segment:
@@ -68,7 +64,7 @@ def show_status(status: Status) -> None:
 
 
 def show_stacks(stacks: "Sequence[StackView]") -> None:
-    rows: list[Sequence[Segment]] = []
+    rows: list[Line] = []
     for stack in stacks:
         run = stack.last_run
         last = (f"{run.command} at {_when(run.started)}", _state(run.status)) if run else ("", "")
@@ -77,7 +73,7 @@ def show_stacks(stacks: "Sequence[StackView]") -> None:
 
 
 def show_runs(runs: Sequence[RunView]) -> None:
-    rows: list[Sequence[Segment]] = [
+    rows: list[Line] = [
         (
             *(str(run.run), _when(run.started), run.command, run.who, _state(run.status)),
             _took(run.started, run.ended) if run.status != "killed" else "",

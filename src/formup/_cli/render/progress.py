@@ -86,14 +86,17 @@ class Narrator:
         _print_json(event) if self._as_json else show_output(event, _line)
 
     def progress(self, progress: "Progress") -> None:
-        from formup._cli.render.live import frame
+        """Draw the live view. Where units get no lines, each task that has ended gets one."""
+        from formup._cli.render import live
 
-        for task in () if self._tells_units else progress.tasks:
-            if task.done and not (task.running or task.waiting or task.task in self._told_tasks):
-                self._told_tasks.add(task.task)
-                failed: Segment = (f", {task.failed:,} failed" * bool(task.failed), "red")
-                _line(f"{task.task}: ", (f"{task.done:,} done", "green"), failed)
-        terminal.pin(frame(progress, *terminal.size()) if progress.tasks else ())
+        if not self._tells_units:
+            for task in progress.tasks:
+                has_ended = task.done and not (task.running or task.waiting)
+                if has_ended and task.task not in self._told_tasks:
+                    self._told_tasks.add(task.task)
+                    done: Segment = (f"{task.done:,} done", "green")
+                    _line(f"{task.task}: ", done, live.failures(task.failed))
+        live.draw(progress)
 
     def _unit_ended(self, event: UnitFinished) -> None:
         started = self._running.pop((event.task, event.node), None)
