@@ -10,11 +10,15 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from formup._actions import hiera, puppet, salt
+from formup._actions.ansible.action import ANSIBLE
+from formup._actions.containers.action import CONTAINER
+from formup._actions.registry import BUILT_IN
 from formup._clusterfile import schema
-from formup._clusterfile.schema import TASK, actions, tasks
+from formup._clusterfile.schema import TASK, tasks
 from formup._inventory import schema as inventory
 from formup._providers.aws import schema as aws
-from formup._source.shapes import Key, Record
+from formup._source.shapes import Either, Key, ListOf, MapOf, Record, Shape, Templated
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARKED = re.compile(r"(<!-- keys: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -38,7 +42,29 @@ def rows(record: Record, names: str = "", *, but: str = "", under: str = "") -> 
     return [Row(name, record.keys[name], under) for name in chosen]
 
 
+def records(shape: Shape, seen: list[Record]) -> list[Record]:
+    """Add the records in a shape to `seen`, at any depth, and return that."""
+    if isinstance(shape, Record) and shape not in seen:
+        seen.append(shape)
+        for key in shape.keys.values():
+            records(key.shape, seen)
+    elif isinstance(shape, Either):
+        for each in shape.shapes:
+            records(each, seen)
+    elif isinstance(shape, Templated):
+        records(shape.shape, seen)
+    elif isinstance(shape, ListOf | MapOf):
+        records(shape.item if isinstance(shape, ListOf) else shape.value, seen)
+    return seen
+
+
 TABLES = {
+    # An action that has keys of its own gets a table under its name. Those below replace some.
+    **{
+        name: Table([row for record in found for row in rows(record)])
+        for name in BUILT_IN
+        if (found := records(TASK.keys[name].shape, []))
+    },
     "cluster": Table(
         rows(schema.CLUSTER, "name description stacks params aws")
         + rows(schema.CLUSTER, "roles nodes groups ssh secret_data tasks outputs")
@@ -62,7 +88,7 @@ TABLES = {
         ),
     ),
     "where": Table(rows(TASK, "role target on_empty primary when")),
-    "actions": Table(rows(TASK, " ".join([*schema.ACTIONS, "tasks"])), "Action"),
+    "actions": Table(rows(TASK, " ".join([*BUILT_IN, "tasks"])), "Action"),
     "work": Table(
         rows(TASK, "inputs env outputs")
         + rows(tasks.OUTPUT, under="outputs.NAME.")
@@ -70,26 +96,25 @@ TABLES = {
         + rows(tasks.CHECK, under="check.")
         + rows(TASK, "teardown timeout retries delay sudo idempotent protect was")
     ),
-    "files": Table(rows(actions.FILE)),
     "when": Table(rows(TASK, "needs step rollout watch always around")),
     "teardown": Table(rows(tasks.TEARDOWN)),
     "service": Table(rows(schema.SERVICE, but="description")),
     "primaries": Table(rows(TASK, "only once"), "Key on a task"),
     "probe": Table(rows(inventory.PROBE)),
     "rollout": Table(rows(tasks.ROLLOUT)),
-    "tools": Table(rows(actions.ANSIBLE, "drift"), "Key under `ansible`, `puppet` or `salt`"),
-    "ansible": Table(rows(actions.ANSIBLE, but="drift")),
-    "puppet": Table(rows(actions.PUPPET, but="drift")),
-    "hiera": Table(rows(actions.HIERA, "data source hierarchy config secret")),
+    "tools": Table(rows(ANSIBLE, "drift"), "Key under `ansible`, `puppet` or `salt`"),
+    "ansible": Table(rows(ANSIBLE, but="drift")),
+    "puppet": Table(rows(puppet.PUPPET, but="drift")),
+    "hiera": Table(rows(hiera.HIERA, "data source hierarchy config secret")),
     "salt": Table(
-        rows(actions.SALT, "states tree exclude")
-        + rows(actions.EXCLUDED, under="exclude[].")
-        + rows(actions.SALT, "pillar config")
+        rows(salt.SALT, "states tree exclude")
+        + rows(salt.EXCLUDED, under="exclude[].")
+        + rows(salt.SALT, "pillar config")
     ),
-    "container": Table(
-        rows(actions.CONTAINER, "image command entrypoint environment")
-        + rows(actions.CONTAINER, but="image command entrypoint environment exec exit_codes")
-        + rows(actions.CONTAINER, "exec exit_codes")
+    "containers": Table(
+        rows(CONTAINER, "image command entrypoint environment")
+        + rows(CONTAINER, but="image command entrypoint environment exec exit_codes")
+        + rows(CONTAINER, "exec exit_codes")
     ),
     "aws": Table(rows(aws.AWS), "Key under `aws`"),
     "aws-network": Table(

@@ -13,7 +13,6 @@ from formup import schema
 from formup._clusterfile import schema as definitions
 from formup._model.diagnostics import Diagnostics, Source
 from formup._source.document import parse
-from formup._source.shapes import Either, ListOf, MapOf, Record, Templated
 from rig import reference
 from tests.support.project import ROOT
 
@@ -71,21 +70,6 @@ def task(keys):
     return "roles: {app: {nodes: {local: 3}}}\ntasks: {first: {run: x}, a: {" + keys + "}}"
 
 
-def records(shape, seen):
-    if isinstance(shape, Record) and shape not in seen:
-        seen.append(shape)
-        for key in shape.keys.values():
-            records(key.shape, seen)
-    elif isinstance(shape, Either):
-        for each in shape.shapes:
-            records(each, seen)
-    elif isinstance(shape, Templated):
-        records(shape.shape, seen)
-    elif isinstance(shape, ListOf | MapOf):
-        records(shape.item if isinstance(shape, ListOf) else shape.value, seen)
-    return seen
-
-
 def test_the_docs_tables_are_in_step():
     pages = sorted(reference.DOCS.glob("*.md"))
     stale = [page.name for page in pages if reference.renewed(page) != page.read_text()]
@@ -97,7 +81,7 @@ def test_the_docs_tables_are_in_step():
 def test_every_key_has_a_meaning_and_is_in_a_table():
     found = []
     for root in FILES.values():
-        records(root, found)
+        reference.records(root, found)
     keys = [pair for record in found for pair in record.keys.items()]
     assert len(keys) > 100
     assert [name for name, key in keys if not re.fullmatch(r"\S.*", key.meaning)] == []

@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from formup._clusterfile.schema import ACTIONS
+from formup._actions.registry import BUILT_IN
 from formup._heat.hook_calls import _CONTAINERS, _GROUPS, _METADATA
 from formup._providers.aws.compiling.works import _LAYERS
 from tests.support import stored
@@ -56,7 +56,7 @@ def test_every_action_is_pinned():
     for case in set(PINNED) & set(stored.having("formup.yaml")):
         tasks = read(stored.CASES / case / "formup.yaml")["tasks"]
         keys.update(*(tasks[name] for name in tasks.keys() & pinned_tasks(case)))
-    assert ACTIONS.keys() - keys == set(), HOW
+    assert BUILT_IN.keys() - keys == set(), HOW
 
 
 def test_every_kind_of_aws_resource_is_pinned():

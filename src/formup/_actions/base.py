@@ -1,133 +1,207 @@
-"""What a task does: the actions that are scripts, and what all actions have in common."""
+"""The base class of actions, and the two objects through which an action meets the compiler.
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+An action is made once for each task, with an `ActionContext`. It is then asked for its hook's
+arguments for each unit, with a `WorkBuilder`.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from msgspec import Struct
 
 from formup._expressions.expression import Expression, Expressions
-from formup._model.diagnostics import Diagnostics, Place
+from formup._expressions.verbatim import Verbatim
+from formup._inventory.nodes import Member
+from formup._model.diagnostics import Diagnostic, Diagnostics, Place
+from formup._model.errors import InputError
+from formup._model.records import Snapshot
 from formup._model.values import Value
-from formup._model.work import Digest, FileBundle, Fingerprint, Payload
-from formup._source.shapes import Fields
+from formup._model.work import Digest, FileBundle, Fingerprint, Node, Payload
+from formup._source.shapes import Fields, Key
 from formup._source.tree import Scalar
 
-if TYPE_CHECKING:
-    from formup._clusterfile.tasks import TaskSpec
-    from formup._inventory.nodes import Member
+_T = TypeVar("_T")
 
-REBOOT_TIMEOUT = 600.0
+
+class ActionContext(Struct, frozen=True, kw_only=True):
+    """Tells an action that is being read about its task, and collects what it adds to the task."""
+
+    name: str  # the action's key
+    place: Place  # of that key
+    label: str  # the name under which nodes keep the task's things
+    inputs: Collection[str]  # the names of the task's inputs
+    expressions: Expressions
+    diagnostics: Diagnostics
+    verbatim: list[Verbatim]  # add text that is not templated, to have stray braces in it found
+    watch: list[Scalar] = []  # add the names of tasks that this one is to watch
+
+    def long_form(self, given: Any, key: str) -> Fields:
+        """Return the fields of an action whose short form gives just the value of `key`."""
+        return given if isinstance(given, Fields) else Fields.of(self.place, **{key: given})
+
+    def one_of(self, fields: Fields, keys: tuple[str, ...]) -> str:
+        """Return the one of `keys` that is given, or raise InputError."""
+        present = [key for key in keys if key in fields]
+        if len(present) != 1:
+            message = f"this has {' and '.join(present) or 'nothing to run'}"
+            raise InputError(message, f"give exactly one of: {', '.join(keys)}", self.place)
+        return present[0]
+
+
+class Holding(Struct, frozen=True):
+    """Something that only one task should manage on a node, such as a path or a container."""
+
+    claim: str  # how a message says so, as in "writes this path"
+    place: Place
+    path: str = ""  # tells the holdings with one claim apart. It may hold an expression.
+    can_overwrite: bool = False  # two tasks may have it, if one always runs after the other
+
+
+class WatchedTask(Struct, frozen=True):
+    """A task that a unit watches, as it is on the unit's node."""
+
+    name: str
+    label: str
+    action: "TaskAction"
+    user: str | None  # whom it becomes through sudo
 
 
 class WorkBuilder(Protocol):
-    """Collects the work of one unit."""
+    """Evaluates expressions for one unit, and collects all of its work but the hook's arguments.
+
+    A unit runs again when one of its fingerprints differs from the stored one. So whatever decides
+    what the hook does must be fingerprinted, under a name that never changes.
+    """
 
     @property
-    def member(self) -> "Member": ...
-    @property
-    def members(self) -> Mapping[str, "Member"]: ...
+    def member(self) -> Member:
+        """The unit's node. Only an action that `varies_by_node` may read it."""
 
     @property
-    def digest(self) -> Digest: ...
+    def members(self) -> Mapping[str, Member]:
+        """All nodes, by name. Only an action that `varies_by_node` may read them."""
+
+    @property
+    def user(self) -> str | None:
+        """The user whom the unit becomes through sudo."""
+
+    @property
+    def digest(self) -> Digest:
+        """The function that fingerprints are made with."""
 
     @property
     def knows_all(self) -> bool:
-        """Whether every value so far could be had."""
+        """Whether every value so far was known and free of mistakes."""
 
-    def watched(self) -> Iterable["TaskSpec"]:
-        """Those that are on this node and not skipped, in the order of the files."""
-
-    def user_of(self, task: "TaskSpec | None" = None) -> str | None:
-        """Whom a task, or else this one, becomes on this node."""
+    def watched(self) -> Iterable[WatchedTask]:
+        """Yield the watched tasks that are on this node and not skipped, in the files' order."""
 
     def inputs(self) -> dict[str, Value]:
-        """Those that are known."""
+        """Return those of the task's inputs that are known."""
 
-    def value(self, expression: Expression, part: str) -> Value | None:
-        """None if the value is faulty or not yet known, which is then noted under `part`."""
+    def value(self, expression: Expression, name: str) -> Value | None:
+        """Evaluate an expression for the fingerprint `name`, which the caller then adds.
 
-    def is_stored_plain(self, name: str, digest: str) -> bool:
-        """Whether the state has this part of a secret source, with a digest that has no key."""
+        Return None if the value is faulty or not yet known. The work is then never run.
+        """
+
+    def tracked_value(self, expression: Expression, name: str) -> Value | None:
+        """Evaluate an expression as `value` does, and add the result as the fingerprint `name`."""
+
+    def from_state(self, query: Callable[[Snapshot], _T]) -> _T:
+        """Return what a function makes of the stored state. It is called once for all units."""
 
     def is_as_applied(self, name: str) -> bool:
-        """Whether a part that has been added is what the node has."""
+        """Return whether a fingerprint that has been added is, as far as can be told, as stored."""
 
-    def add_part(self, name: str, value: Value) -> None: ...
-    def add_parts(self, parts: dict[str, Fingerprint]) -> None: ...
-    def add_secrets(self, secrets: Collection[str]) -> None: ...
-    def add_payloads(self, payloads: Sequence[Payload]) -> None: ...
-    def add_parcel(self, name: str, parcel: FileBundle) -> None: ...
-    def refuse(self, message: str, place: Place | None, remedy: str) -> None: ...
+    def add_fingerprint(self, name: str, value: Value) -> None:
+        """Have the unit run again when this value changes. Plans show it, with secrets masked."""
+
+    def add_fingerprints(self, fingerprints: Mapping[str, Fingerprint]) -> None:
+        """Add fingerprints whose digests are already made, by name."""
+
+    def add_secrets(self, secrets: Collection[str]) -> None:
+        """Have these texts masked in the unit's log."""
+
+    def add_payload(self, payload: Payload) -> None:
+        """Have a large file streamed to the node before the hook runs."""
+
+    def add_bundle(self, name: str, bundle: FileBundle) -> None:
+        """Ship a directory for the hook to work from, and add its listing as a fingerprint."""
+
+    def refuse(self, *mistakes: Diagnostic) -> None:
+        """Report mistakes that only show once the values are known."""
 
 
 class TaskAction:
-    """As it stands, it does nothing."""
+    """What a task does: the base class of all actions.
 
-    hook = "idle"
-    expressions: Sequence[Expression] = ()
-    holdings: Sequence[tuple[str, Scalar]] = ()  # what no two tasks should do on one node
-    is_script = False  # it takes its inputs as variables, and always counts as a change
-    is_tool = False  # it takes its inputs in its own way, and the node keeps files for it
-    idempotent = True
+    A subclass gives its `key` and its `hook`, compiles its expressions in `__init__`, and returns
+    the hook's arguments from `arguments`. The rest of formup knows it only by the traits below,
+    whose defaults suit an action that brings a node to a declared state.
+    """
+
+    key: ClassVar[Key]  # its shape in a task, and its meaning for the docs and for editors
+    hook = "idle"  # its module in `_runner/hooks`, which the state stores by name
+    expressions: Sequence[Expression] = ()  # all that it evaluates; they tell what it waits for
+    holdings: Sequence[Holding] = ()
+
+    idempotent = True  # the default of the task's key of that name
+    default_timeout: float | None = None
+    always_changes = False  # its hook cannot find that there is nothing to do
+    has_dry_run = False  # its hook only looks for drift if it gets `compare: true`
     gives_outputs = False
+    runs_programs = True  # it gets the task's `env` and formup's own variables
+    inputs_are_variables = False  # it gets the task's inputs in its environment too
+    varies_by_node = False  # `arguments` reads the node, other nodes or the watched tasks
+    ships_bundles = False  # it calls `add_bundle`, and the node keeps those for the task
+    outlives_boot = False  # its hook carries on after the node has restarted
+    # What only its stored `removal` knows of, so that the task cannot change its action or its
+    # user while it has them. The class is found by that job's hook, which must be named as its key.
+    leftovers = ""
+    # A task that `consumes` a kind of data watches each task on its nodes that `provides` it.
+    provides = ""
+    consumes = ""
+
+    def __init__(self, given: Any, context: ActionContext) -> None:
+        """Take what the shape of `key` has read. Raise InputError, or report to the context."""
+
+    @classmethod
+    def read(cls, given: Any, context: ActionContext) -> "TaskAction":
+        """Make the action, unless a mistake among its own keys has been reported."""
+        return FaultyAction() if isinstance(given, Fields) and given.flawed else cls(given, context)
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
-        """What the hook gets."""
+        """Return what the hook gets on one node, and add the fingerprints of that."""
         return {}
 
     def comparison(self, arguments: dict[str, Any]) -> dict[str, Any] | None:
-        """The arguments that make the hook look for drift, if it can."""
-        return None
-
-    def removal(self) -> dict[str, Any] | None:
-        """The arguments that make the hook undo its work, if it can."""
-        return None
-
-
-class ScriptAction(TaskAction):
-    is_script = gives_outputs = True
-    idempotent = False
-
-    def __init__(self, hook: str, text: str) -> None:
-        self.hook = hook
-        self._script = Value.public(text)
-
-    def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
-        builder.add_part(self.hook, self._script)
-        return {"script": self._script.data}
-
-
-class ToolAction(TaskAction):
-    is_tool = gives_outputs = True
-    idempotent = False
-    has_dry_run = True
-
-    def comparison(self, arguments: dict[str, Any]) -> dict[str, Any] | None:
+        """Return the arguments that make the hook look for drift, or None if it cannot."""
         return arguments | {"compare": True} if self.has_dry_run else None
 
+    def removal(self) -> dict[str, Any] | None:
+        """Return the arguments that make the hook undo its work, if it has a built-in teardown."""
+        return None
 
-class ActionContext(Struct, frozen=True):
-    """What it takes to read a task's action."""
+    def check_nodes(self, nodes: Iterable[Node], place: Place, diagnostics: Diagnostics) -> None:
+        """Report, at the task's `place`, if it must not run on one of the nodes that it has."""
 
-    label: str  # the name under which nodes keep the task's things
-    place: Place
-    inputs: Collection[str]
-    expressions: Expressions
-    diagnostics: Diagnostics
-
-
-def plain_inputs(builder: WorkBuilder) -> dict[str, Any]:
-    return {name: value.data for name, value in builder.inputs().items()}
+    @staticmethod
+    def unlabelled(name: str) -> str:
+        """Return a fingerprint's name without the task's label, to recognise a renamed task by."""
+        return name
 
 
-def texts(scalars: Iterable[Scalar]) -> list[str]:
-    return [scalar.text for scalar in scalars]
+class NoAction(TaskAction):
+    """The action of a group, whose own units only run its check and its teardown."""
+
+    runs_programs = False
+
+    def __init__(self) -> None:
+        """Take nothing, since no key stands for it."""
 
 
-def tag_options(fields: Fields, skip_flag: str) -> list[str]:
-    flags = {"tags": "--tags", "skip_tags": skip_flag}
-    return [f"{flag}={','.join(texts(fields[k]))}" for k, flag in flags.items() if fields.get(k)]
+class FaultyAction(NoAction):
+    """Stands for an action whose mistake has been reported, and gives rise to no further one."""
 
-
-IDLE = TaskAction()
-REBOOT = ScriptAction("reboot", 'PATH="$PATH:/sbin:/usr/sbin"; exec reboot')
+    gives_outputs = True

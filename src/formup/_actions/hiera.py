@@ -1,29 +1,62 @@
 """The `hiera` action: a directory of data files, with a hiera.yaml for them."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from formup._actions import spelled_out
-from formup._actions.base import ActionContext, WorkBuilder, texts
+from formup._actions.base import ActionContext, WorkBuilder
 from formup._actions.files.action import FilesAction
+from formup._actions.tool import (
+    TOOL_MEANING,
+)
 from formup._expressions.expression import Expression
 from formup._model.errors import InputError
 from formup._source import yaml11
+from formup._source.common_shapes import PATH
 from formup._source.document import parse
-from formup._source.shapes import Fields
-from formup._source.tree import Scalar, Tree
+from formup._source.shapes import (
+    FLAG,
+    Anything,
+    Either,
+    Fields,
+    Key,
+    ListOf,
+    MapOf,
+    Record,
+    Text,
+)
+from formup._source.tree import Scalar, Tree, texts
 
 _BACKENDS = ("data_hash", "lookup_key", "data_dig", "hiera3_backend")
 _FORMATS = {".yaml": "yaml_data", ".yml": "yaml_data", ".json": "json_data"}
 
+HIERA_DATA = "Hiera data"
+_DIRECTORY = re.compile(r"hiera/[^/]+\.d/")
 
-def read(given: Scalar | Fields, reading: ActionContext) -> "HieraAction":
-    return HieraAction(spelled_out(given, "config", reading), reading)
+_LEVEL = Text("a name such as 'common' or 'nodes/db1'", r"\w[\w.:-]*(/\w[\w.:-]*)*")
+HIERA = Record(
+    {
+        "config": Key(PATH, "A `hiera.yaml` of yours. Its levels come after those of `hierarchy`."),
+        "source": Key(PATH, "A directory of YAML or JSON data files"),
+        "data": Key(
+            MapOf("data file", _LEVEL, Anything()),
+            "Data files by name. A text with an expression in it is final; any other is Hiera's to"
+            " interpolate.",
+        ),
+        "hierarchy": Key(
+            ListOf(Text("a level, such as 'nodes/%{facts.formup_node}'")),
+            'The order of the data files, without suffixes, as in `["nodes/%{facts.formup_node}",'
+            " common]`. By default those of `data`, then `common`.",
+        ),
+        "secret": Key(FLAG, "Keep all the files' content out of plans"),
+    },
+    {"datafiles": "write 'data'", "datadir": "write 'source'"},
+)
 
 
 def directory_of(task: str) -> str:
-    """Relative to the work directory."""
+    """Return where a node keeps a task's data, relative to the work directory."""
     return f"hiera/{quote(task, safe='')}.d"
 
 
@@ -37,23 +70,30 @@ def literal(data: Any) -> Any:
 
 
 class HieraAction(FilesAction):
+    """Writes a directory of data files and a hiera.yaml, for the node's Puppet tasks to read."""
+
+    key = Key(Either(PATH, HIERA), TOOL_MEANING)
     hook = "hiera"
+    provides = HIERA_DATA
     gives_outputs = True
 
-    def __init__(self, fields: Fields, reading: ActionContext) -> None:
+    def __init__(self, given: Scalar | Fields, context: ActionContext) -> None:
+        fields = context.long_form(given, "config")
         if not fields.keys() & {"config", "source", "data"}:
             raise InputError("this has no data", "give 'data', 'source' or 'config'")
-        self._directory = directory_of(reading.label)
-        self._fields, self._reading = fields, reading
+        self._directory = directory_of(context.label)
+        self._fields, self._context = fields, context
         self._entries: list[tuple[Scalar, Fields | None]] = []
         for key, tree in fields.get("data", ()):
             self._add(f"data/{key.text}.json", json=self._data(tree))
         if "source" in fields:
             self._add("source", source=fields["source"])
-        levels = [*self._levels(), *(self._config(fields["config"]) if "config" in fields else ())]
+        levels = list(self._levels())
+        if "config" in fields:
+            levels += self._config(fields["config"])
         config = {"version": 5, "hierarchy": levels}
-        self._add("hiera.yaml", json=Expression(reading.place, lambda _: config))
-        super().__init__(self._entries, reading.expressions, reading.diagnostics)
+        self._add("hiera.yaml", json=Expression(context.place, lambda _: config))
+        super().__init__(self._entries, context)
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         return super().arguments(builder) | {"directory": self._directory}
@@ -61,31 +101,40 @@ class HieraAction(FilesAction):
     def removal(self) -> dict[str, Any]:
         return {"directory": self._directory, "files": []}
 
+    @staticmethod
+    def unlabelled(name: str) -> str:
+        return _DIRECTORY.sub("", name)
+
     def _add(self, name: str, **content: object) -> None:
-        place, secret = self._reading.place, self._fields.get("secret", False)
+        """Add an entry, as the `files` action has them, inside the task's directory."""
+        place, secret = self._context.place, self._fields.get("secret", False)
         fields = Fields.of(place, mode=0o600, secret=secret and name != "hiera.yaml", **content)
         self._entries.append((Scalar(f"{self._directory}/{name}", place), fields))
 
     def _data(self, tree: Tree) -> Expression:
+        """Compile the content of an inline data file."""
+
         def checked(data: Any) -> Any:
             if not isinstance(data, dict | None):
                 raise InputError("a data file is a map", "write 'KEY: VALUE' lines", tree.place)
             return data or {}
 
-        return self._reading.expressions.value(tree, literal).then(checked)
+        return self._context.expressions.value(tree, literal).then(checked)
 
     def _levels(self) -> Iterator[dict[str, Any]]:
+        """Yield the hierarchy's levels for the keys `data` and `source`."""
         fields = self._fields
         inline = [key.text for key, _ in fields.get("data", ())]
-        names = texts(fields.get("hierarchy", ())) or [*inline, *["common"] * ("source" in fields)]
+        default = [*inline, "common"] if "source" in fields else inline
+        names = texts(fields.get("hierarchy", ())) or default
         if not any("%{" in name for name in names):
             for key, _ in fields.get("data", ()):
                 if key.text not in names:
                     message = f"'{key.text}' is not in the hierarchy, so it is never read"
-                    self._reading.diagnostics.error(message, key.place, "add it there")
-        places = [("data", ".json")] * bool(inline)
+                    self._context.diagnostics.error(message, key.place, "add it there")
+        places = [("data", ".json")] if inline else []
         if "source" in fields:
-            source = self._reading.expressions.locate(fields["source"])
+            source = self._context.expressions.locate(fields["source"])
             suffixes = {path.suffix for path in source.rglob("*")}
             places += [("source", suffix) for suffix in _FORMATS if suffix in suffixes]
         for name in dict.fromkeys(names):
@@ -95,9 +144,10 @@ class HieraAction(FilesAction):
                 yield {"name": f"{datadir}/{stem}{suffix}", **level}
 
     def _config(self, given: Scalar) -> Iterator[dict[str, Any]]:
-        expressions = self._reading.expressions
+        """Yield the levels of the user's own hiera.yaml, and ship their directories."""
+        expressions = self._context.expressions
         path = expressions.locate(given)
-        tree = parse(expressions.folder.read(path, given.place), self._reading.diagnostics, ())
+        tree = parse(expressions.folder.read(path, given.place), self._context.diagnostics, ())
         config = yaml11.value(tree)
         if not (isinstance(config, dict) and config.get("version") == 5):
             remedy = "convert it, or give its data directory as 'source' and its 'hierarchy'"

@@ -1,22 +1,28 @@
-"""An action that another package has added."""
+"""The actions that other packages add."""
 
 import ast
 from importlib.util import find_spec
 from typing import Any
 
-from formup._actions.base import ActionContext, ToolAction, WorkBuilder, plain_inputs
+from formup._actions.base import ActionContext, WorkBuilder
+from formup._actions.tool import (
+    ToolAction,
+    plain_inputs,
+)
 from formup._model.errors import InputError
 from formup._source.plugins import HOOKS, installed
 from formup._source.tree import Tree
 
 
 class PluginAction(ToolAction):
+    """Sends a plug-in's module to the node, where the `plugin` hook calls its functions."""
+
     hook = "plugin"
 
-    def __init__(self, name: str, given: Tree, reading: ActionContext) -> None:
-        self._name = name
+    def __init__(self, given: Tree, context: ActionContext) -> None:
+        self._name = name = context.name
         self._source = _hook_source(name)
-        self.expressions = [reading.expressions.value(given)]
+        self.expressions = [context.expressions.value(given)]
         try:
             body = ast.parse(self._source).body
         except SyntaxError as error:
@@ -27,8 +33,7 @@ class PluginAction(ToolAction):
         self.has_dry_run = "drift" in functions
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
-        if value := builder.value(self.expressions[0], self._name):
-            builder.add_part(self._name, value)
+        value = builder.tracked_value(self.expressions[0], self._name)
         return {
             "name": self._name,
             "source": self._source,

@@ -3,80 +3,131 @@
 from pathlib import Path
 from typing import Any
 
-from formup._actions import one_of, spelled_out
-from formup._actions.base import (
-    ActionContext,
+from formup._actions.base import ActionContext, TaskAction, WorkBuilder
+from formup._actions.hiera import HIERA_DATA, directory_of, literal
+from formup._actions.tool import (
+    DRIFT,
+    TAG_LIST,
+    TOOL_MEANING,
     ToolAction,
-    WorkBuilder,
     plain_inputs,
     tag_options,
-    texts,
 )
-from formup._actions.hiera import directory_of, literal
+from formup._expressions import verbatim
+from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
 from formup._model.values import Value
 from formup._model.work import FileBundle
 from formup._source.bundles import pack_directory, pack_path
-from formup._source.shapes import Fields
-from formup._source.tree import Scalar
+from formup._source.common_shapes import PATH, TASK_NAME
+from formup._source.shapes import (
+    Choice,
+    Either,
+    Fields,
+    Key,
+    ListOf,
+    Record,
+    Text,
+)
+from formup._source.tree import Scalar, texts
 
-
-def read(given: Scalar | Fields, reading: ActionContext) -> "PuppetAction":
-    return PuppetAction(spelled_out(given, "manifest", reading), reading)
+PUPPET = Record(
+    {
+        "manifest": Key(PATH, "A file or a directory"),
+        "code": Key(
+            Text("Puppet code"), "Puppet code, in place of `manifest`. formup does not template it."
+        ),
+        "modules": Key(
+            ListOf(PATH),
+            "Directories of modules to ship. By default the `modules` beside the manifest, beside"
+            " its `manifests` directory, or beside the cluster file.",
+        ),
+        "modulepath": Key(
+            ListOf(PATH),
+            "Directories on the node, after those of `modules`. By default Puppet's"
+            " `$basemodulepath`.",
+        ),
+        **dict.fromkeys(("tags", "skip_tags"), Key(TAG_LIST, "As in Puppet")),
+        "inputs_as": Key(
+            Choice("facts", "hiera"),
+            "`facts` (default; Facter puts their names in lower case), or `hiera`, above all other"
+            " data",
+        ),
+        "hiera": Key(
+            ListOf(TASK_NAME),
+            "The `hiera` tasks that it reads. By default, all that are on its node.",
+        ),
+        "drift": DRIFT,
+    }
+)
 
 
 class PuppetAction(ToolAction):
+    """Runs `puppet apply` on a shipped manifest or inline code, with its node's Hiera data."""
+
+    key = Key(Either(PATH, PUPPET), TOOL_MEANING)
     hook = "puppet"
 
-    def __init__(self, fields: Fields, reading: ActionContext) -> None:
-        expressions, folder = reading.expressions, reading.expressions.folder
+    @classmethod
+    def read(cls, given: Scalar | Fields, context: ActionContext) -> TaskAction:
+        """Hand on the Hiera tasks and the code, which are checked even beside a faulty key."""
+        fields = context.long_form(given, "manifest")
+        context.watch.extend(fields.get("hiera", ()))
+        context.verbatim.extend(verbatim.of_tree(verbatim.PUPPET, fields.get("code")))
+        return super().read(fields, context)
+
+    def __init__(self, fields: Fields, context: ActionContext) -> None:
+        expressions, folder = context.expressions, context.expressions.folder
         self.has_dry_run = fields.get("drift", True)
-        self._place = reading.place
+        self.consumes = "" if "hiera" in fields else HIERA_DATA
+        self._place = context.place
         self._as_hiera = fields.get("inputs_as") == "hiera"
-        self._parcels: dict[str, FileBundle] = {}
+        self._bundles: dict[str, FileBundle] = {}
         self._code = Value.public(fields.text("code"))
         self._settings: dict[str, Any] = {"options": tag_options(fields, "--skip_tags")}
         near = list(expressions.bases)
-        if one_of(fields, ("manifest", "code"), reading) == "manifest":
+        if context.one_of(fields, ("manifest", "code")) == "manifest":
             given = fields["manifest"]
             if "\n" in given.text or "{" in given.text:
                 remedy = "for Puppet code, write 'puppet: {code: ...}'"
                 raise InputError("this names no manifest", remedy, given.place)
             path = expressions.locate(given)
-            self._parcels["manifest"], self._settings["manifest"] = pack_path(
+            self._bundles["manifest"], self._settings["manifest"] = pack_path(
                 path, given.place, folder
             )
-            near[:0] = [path.parent, *[path.parent.parent] * (path.parent.name == "manifests")]
+            near.insert(0, path.parent)
+            if path.parent.name == "manifests":
+                near.insert(1, path.parent.parent)
         listed = [(expressions.locate(given), given) for given in fields.get("modules", ())]
         usual = [base / "modules" for base in near if Path(base, "modules").is_dir()]
         if "modules" not in fields and usual:
-            listed = [(usual[0], Scalar("modules", reading.place))]
+            listed = [(usual[0], Scalar("modules", context.place))]
         modules = {f"modules in {g.text}": pack_directory(p, g.place, folder) for p, g in listed}
-        self._parcels |= modules
-        self._modules = [parcel.digest for parcel in modules.values()]
-        stock = ["$basemodulepath"] if modules else []
-        self._settings["modulepath"] = texts(fields.get("modulepath", ())) or stock
+        self._bundles |= modules
+        self._modules = [bundle.digest for bundle in modules.values()]
+        default = ["$basemodulepath"] if modules else []
+        self._settings["modulepath"] = texts(fields.get("modulepath", ())) or default
         self._summary = Value.public(self._settings | {"inputs_as_hiera": self._as_hiera})
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
-        for name, parcel in self._parcels.items():
-            builder.add_parcel(name, parcel)
-        builder.add_part("puppet", self._summary)
-        sources = [task for task in builder.watched() if task.action.hook == "hiera"]
+        for name, bundle in self._bundles.items():
+            builder.add_bundle(name, bundle)
+        builder.add_fingerprint("puppet", self._summary)
+        sources = [task for task in builder.watched() if task.action.provides == HIERA_DATA]
         for task in sources:
-            users = (builder.user_of(task), builder.user_of())
+            users = (task.user, builder.user)
             if users[0] != users[1] and users not in ((None, "root"), ("root", None)):
                 message = (
                     f"Puppet could not find the data of '{task.name}', which is another user's"
                 )
-                builder.refuse(message, self._place, "give both tasks the same 'sudo'")
+                builder.refuse(Diagnostic(message, self._place, "give both tasks the same 'sudo'"))
         hiera = [directory_of(task.label) for task in reversed(sources)]
         if hiera:
-            builder.add_part("hiera", Value.public(hiera))
+            builder.add_fingerprint("hiera", Value.public(hiera))
         inputs = plain_inputs(builder)
         arguments = self._settings | {"modules": self._modules, "hiera": hiera}
         arguments |= {"facts": {}, "data": literal(inputs)} if self._as_hiera else {"facts": inputs}
-        if "manifest" in self._parcels:
-            return arguments | {"parcel": self._parcels["manifest"].digest}
-        builder.add_part("code", self._code)
+        if "manifest" in self._bundles:
+            return arguments | {"parcel": self._bundles["manifest"].digest}
+        builder.add_fingerprint("code", self._code)
         return arguments | {"text": self._code.data}

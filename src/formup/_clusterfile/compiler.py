@@ -1,23 +1,21 @@
 """Compiles a cluster, given what the state remembers, to a blueprint."""
 
-import functools
 import itertools
-import re
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from formup._actions.files.sources import plain_secret_parts
 from formup._clusterfile import lint
 from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.format3 import Format3Resolver
 from formup._clusterfile.groups import tie_members
 from formup._clusterfile.order import order_tasks
 from formup._clusterfile.placement import Placement, Placer
-from formup._clusterfile.resolver import NOTHING_YET, Resolver, ResolverContext
+from formup._clusterfile.resolver import NOTHING_YET, Resolver
 from formup._clusterfile.rollouts import RolloutBuilder
 from formup._clusterfile.scope import ClusterScope
 from formup._clusterfile.tasks import TaskSpec
+from formup._clusterfile.unit_builder import ResolverContext
 from formup._clusterfile.waits import TaskWaits, WaitFinder
 from formup._expressions.expression import Expression
 from formup._expressions.references import OutputRead, VariableUse
@@ -34,7 +32,6 @@ from formup._model.values import NotYetKnown, Value
 from formup._model.work import Job, Work
 
 MAX_UNITS = 2_000_000
-_HIERA_DIRECTORY = re.compile(r"hiera/[^/]+\.d/")  # it has its task's label in its name
 
 
 def compile_cluster(
@@ -60,6 +57,7 @@ class _Compiler:
     ) -> None:
         self._cluster = cluster
         self._tasks = cluster.tasks
+        self._action_classes = {type(task.action) for task in cluster.tasks.values()}
         self._diagnostics = diagnostics
         self._params, self._generated = cluster.params.with_generated(snapshot.generated)
         self._snapshot = snapshot
@@ -73,20 +71,14 @@ class _Compiler:
             cluster, self._params, self._placer, self._placements, snapshot.facts
         )
         self._nodes = {name: member.node for name, member in cluster.inventory.members.items()}
-        self._surroundings = ResolverContext(
-            self._scope,
-            self._primaries.members,
-            self._tasks,
-            self._placements,
-            snapshot.units,
-            digest,
-            frozenset(
-                record.task
-                for record in snapshot.units.values()
-                if record.spec.teardown and record.spec.teardown.job.hook == "containers"
-            ),
-            diagnostics.allows_slips,
-            functools.cache(lambda: plain_secret_parts(snapshot)),
+        self._context = ResolverContext(
+            scope=self._scope,
+            members=self._primaries.members,
+            tasks=self._tasks,
+            placements=self._placements,
+            snapshot=snapshot,
+            digest=digest,
+            allows_slips=diagnostics.allows_slips,
         )
         self._finder = WaitFinder(cluster, self._placements, diagnostics)
         self._waits = {task.name: self._finder.of(task) for task in self._tasks.values()}
@@ -139,10 +131,14 @@ class _Compiler:
             formers=replace(
                 inventory.formers, tasks={n: t.formers for n, t in self._tasks.items() if t.formers}
             ),
-            conventions=Conventions(
-                absence=self._absence, unlabelled=lambda part: _HIERA_DIRECTORY.sub("", part)
-            ),
+            conventions=Conventions(absence=self._absence, unlabelled=self._unlabelled),
         )
+
+    def _unlabelled(self, name: str) -> str:
+        """Return a fingerprint's name without the label of whichever task it belongs to."""
+        for action in self._action_classes:
+            name = action.unlabelled(name)
+        return name
 
     def _absence(self, name: str, node: str) -> str:
         if name not in self._tasks:
@@ -178,23 +174,20 @@ class _Compiler:
                 raise InputError(message, "split it into several stacks", task.place)
         return placements
 
-    def _resolver(self, task: TaskSpec, *, renders_formerly: bool = False) -> Resolver:
+    def _resolver(self, task: TaskSpec, *, as_format_3: bool = False) -> Resolver:
         watch = tuple(self._waits[task.name].watch) if task.name in self._waits else ()
         return Resolver(
             task,
-            self._placements[task.name],
             watch,
             lambda name: self._finder.find_task(name, task.within),
-            self._surroundings,
-            renders_formerly=renders_formerly,
+            self._context,
+            as_format_3=as_format_3,
         )
 
     def _resolving(self, resolver: Resolver) -> Callable[[str, Results], Work | None]:
         if resolver.task.name not in self._of_format_3:
             return resolver
-        return Format3Resolver(
-            resolver, lambda: self._resolver(resolver.task, renders_formerly=True)
-        )
+        return Format3Resolver(resolver, lambda: self._resolver(resolver.task, as_format_3=True))
 
     def _add_block(self, head: TaskSpec, block: list[TaskSpec]) -> None:
         """A task, or all the tasks of a rollout. A node waits for others only before its first."""

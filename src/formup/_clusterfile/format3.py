@@ -25,7 +25,7 @@ class Format3Resolver:
 
     def __call__(self, node: str, results: Results) -> Work | None:
         work = self._resolver(node, results)
-        record = self._resolver.surroundings.units.get((self._resolver.task.name, node))
+        record = self._resolver.context.snapshot.units.get((self._resolver.task.name, node))
         if work and record and not (record.spec.is_exact or record.spec.has_parts_of(work)):
             with contextlib.suppress(NotYetKnown, InputError):
                 if (then := self._former()(node, results)) and record.spec.has_parts_of(then):

@@ -7,10 +7,11 @@ So the schema takes every value that good text can turn into, even where bad tex
 import re
 from typing import Any, Literal, TypeAlias
 
+from formup._actions.registry import plugin_keys
 from formup._clusterfile.schema import CLUSTER, INVENTORY, MADE, SERVICE, TASK
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
-from formup._source.plugins import HOOKS, PROVIDERS, installed
+from formup._source.plugins import PROVIDERS, installed
 from formup._source.shapes import (
     Anything,
     Choice,
@@ -50,11 +51,7 @@ def schema(kind: Literal["cluster", "service", "nodes"] = "cluster") -> dict[str
 
 
 def _task() -> _Schema:
-    added = {
-        name: Key(Anything(), f"An action that the module `{module}` adds")
-        for name, module in sorted(installed(HOOKS).items())
-        if name not in TASK.keys
-    }
+    added = {name: key for name, key in plugin_keys().items() if name not in TASK.keys}
     return _map(Record({**TASK.keys, **added}))
 
 

@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Collection, Mapping
 
-from formup._actions.base import REBOOT
 from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.tasks import TaskSpec
@@ -25,9 +24,7 @@ def check(
     for task in cluster.tasks.values():
         _check_watch(task, cluster, placements, waits[task.name], slips)
         nodes = (cluster.inventory.members[name].node for name in placements[task.name].nodes)
-        if task.action is REBOOT and any(node.transport == "local" for node in nodes):
-            message = "rebooting a local node would reboot this machine"
-            diagnostics.error(message, task.place, "keep the task off local nodes")
+        task.action.check_nodes(nodes, task.place, diagnostics)
     _check_holdings(cluster, placements, waits, slips)
     _check_braces(cluster, slips)
     diagnostics.add_slips(*slips.sorted())
@@ -69,27 +66,29 @@ def _check_holdings(
     """Refuse two tasks that set one thing, which would be left as the last edited one has it."""
     holders: dict[tuple[str, str], list[TaskSpec]] = {}
     for task in cluster.tasks.values():
+        if task.when or task.only:
+            continue
         mine = placements[task.name]
         compared: set[tuple[str, Place]] = set()  # the files of a directory share their place
-        for deed, name in () if task.when or task.only else task.action.holdings:
-            others = holders.setdefault((deed, posixpath.normpath(name.text)), [])
+        for holding in task.action.holdings:
+            others = holders.setdefault((holding.claim, posixpath.normpath(holding.path)), [])
             for other in others:
-                if other is task or (other.name, name.place) in compared:
+                if other is task or (other.name, holding.place) in compared:
                     continue
-                compared.add((other.name, name.place))
+                compared.add((other.name, holding.place))
                 theirs = placements[other.name]
                 if not (both := mine.members & theirs.members):
                     continue
-                message = f"task '{other.name}' {deed} too, on {fold(both)}"
-                if task.action.is_tool:
-                    diagnostics.error(message, name.place, "let one task have it")
+                message = f"task '{other.name}' {holding.claim} too, on {fold(both)}"
+                if not holding.can_overwrite:
+                    diagnostics.error(message, holding.place, "let one task have it")
                 elif not _has_a_winner(other, task, waits):
                     # An expression, or facts that are yet to be gathered, may keep the two apart.
                     decided = both - mine.undecided - theirs.undecided
-                    is_certain = decided and not is_jinja(name.text)
+                    is_certain = decided and not is_jinja(holding.path)
                     report = diagnostics.error if is_certain else diagnostics.warn
                     way = f"give this one 'watch: {other.name}' so that it always comes last"
-                    report(message, name.place, f"let one task have it, or {way}")
+                    report(message, holding.place, f"let one task have it, or {way}")
             others.append(task)
 
 

@@ -1,26 +1,23 @@
 """Reads the tasks of a cluster file or a service. Groups become their members."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from formup import _actions
-from formup._actions import base
-from formup._actions.base import ActionContext, ScriptAction, TaskAction
-from formup._actions.files.action import FilesAction
+from formup._actions import registry
+from formup._actions.base import ActionContext, FaultyAction, NoAction, TaskAction
 from formup._clusterfile import schema, variables
 from formup._expressions import verbatim
 from formup._expressions.expression import Expression, Expressions
 from formup._expressions.references import VariableUse
 from formup._expressions.verbatim import Verbatim
 from formup._model.diagnostics import Diagnostics, Place
-from formup._model.errors import InputError
 from formup._model.moves import Labels
-from formup._model.values import as_boolean
 from formup._model.work import Check
 from formup._source.former_names import former_task_names
+from formup._source.plugins import HOOKS, name_clashes
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar
 
@@ -50,6 +47,7 @@ class TaskSpec(Struct, kw_only=True, eq=False):
     place: Place
     within: str  # the group or service, whose other tasks it may name briefly
     service: str | None
+    is_group: bool
     flawed: bool  # a mistake in it has been reported, so it may lack something
     roles: list[Scalar] | None
     target: Scalar | None
@@ -71,7 +69,6 @@ class TaskSpec(Struct, kw_only=True, eq=False):
     retries: int
     delay: float
     user: str | None  # empty for no sudo, and None for the node's own setting
-    reads_all_hiera: bool
     always: bool
     around: bool
     idempotent: bool
@@ -82,9 +79,13 @@ class TaskSpec(Struct, kw_only=True, eq=False):
     per: Expression | None = None
     members: list["TaskSpec"] = []
 
+    def expressions(self) -> list[Expression]:
+        """Return the expressions that its work is made from."""
+        return [*self.inputs.values(), *self.env.values(), *self.action.expressions]
+
     def references(self) -> Iterator[VariableUse]:
-        expressions = (*self.inputs.values(), *self.env.values(), *self.action.expressions)
-        for expression in (*self.when, *expressions):
+        """Yield what its conditions and its work read."""
+        for expression in (*self.when, *self.expressions()):
             yield from expression.references
 
     def with_members(self) -> Iterator["TaskSpec"]:
@@ -97,7 +98,7 @@ class TaskSpec(Struct, kw_only=True, eq=False):
         """Those that have units, in their order."""
         for member in self.members:
             yield from member.runnable()
-        if self.action is not base.IDLE or self.check or self.teardown:
+        if not self.is_group or self.check or self.teardown:
             yield self
 
 
@@ -147,7 +148,10 @@ class TaskReader:
         inputs = (group.inputs if group else {}) | self._values(fields, "inputs")
         env = (group.env if group else {}) | self._values(fields, "env")
         self._check_search_paths(fields)
-        self._verbatim = list(_settings_with_braces(fields))
+        self._check_plugin_names(fields)
+        self._verbatim = []
+        if isinstance(fields.get("primary"), Fields):
+            self._verbatim += verbatim.of_tree(verbatim.PROBE, fields["primary"].get("probe"))
         for name in sorted(inputs.keys() & env.keys()):
             message = f"'{name}' is both an input and an environment variable"
             self._diagnostics.error(message, env[name].place, "keep one: inputs are variables too")
@@ -157,8 +161,8 @@ class TaskReader:
             key.text, was, within, group.formers if group else self._formers
         )
         label = self._labels.of(name, formers)
-        action = self._action(label, key, fields, inputs)
-        puppet = fields["puppet"] if isinstance(fields.get("puppet"), Fields) else {}
+        action, watched = self._action(label, key, fields, inputs)
+        watch = _mentions([*fields.get("watch", ()), *watched], within)
         once: bool = settings.get("once", False)
         if once and (settings.get("only") == "others" or settings.get("always")):
             message = "'once' goes neither with 'only: others' nor with 'always'"
@@ -179,6 +183,7 @@ class TaskReader:
             place=key.place,
             within=within,
             service=self._service,
+            is_group="tasks" in fields,
             flawed=fields.flawed and "tasks" not in fields,
             roles=settings.get("role"),
             target=settings.get("target"),
@@ -187,10 +192,8 @@ class TaskReader:
             only="primary" if once else settings.get("only"),
             once=once,
             step=self._step,
-            needs=(group.needs if group else []) + _mentions(fields, "needs", within),
-            watch=(group.watch if group else [])
-            + _mentions(fields, "watch", within)
-            + _mentions(puppet, "hiera", within),
+            needs=(group.needs if group else []) + _mentions(fields.get("needs", ()), within),
+            watch=(group.watch if group else []) + watch,
             action=action,
             inputs=inputs,
             env=env,
@@ -198,11 +201,10 @@ class TaskReader:
             check=self._check(fields),
             teardown=self._script_of(fields, "teardown"),
             teardown_at="primary" if once else at,
-            timeout=settings.get("timeout", base.REBOOT_TIMEOUT if "reboot" in fields else None),
+            timeout=settings.get("timeout", action.default_timeout),
             retries=settings.get("retries", 0),
             delay=settings.get("delay", 0.0),
             user=settings.get("sudo"),
-            reads_all_hiera=action.hook == "puppet" and "hiera" not in puppet,
             always=settings.get("always", False),
             around=self._is_around(fields, group, once),
             idempotent=settings.get("idempotent", action.idempotent),
@@ -256,47 +258,37 @@ class TaskReader:
 
     def _action(
         self, label: str, key: Scalar, fields: Fields, inputs: Collection[str]
-    ) -> TaskAction:
+    ) -> tuple[TaskAction, list[Scalar]]:
+        """Return a task's action, and the names of the tasks that the action has it watch."""
         plugins = [word for word in fields if word not in schema.TASK.keys]
-        given = [word for word in (*schema.ACTIONS, *plugins, "tasks") if word in fields]
+        given = [word for word in (*registry.BUILT_IN, *plugins, "tasks") if word in fields]
         if len(given) > 1:
             message = f"task '{key.text}' has both '{given[0]}' and '{given[1]}'"
             self._diagnostics.error(message, fields.place(given[1]), "make two tasks of it")
         elif not given and not fields.flawed:
-            remedy = f"give it one of: {', '.join(schema.ACTIONS)}, tasks"
+            remedy = f"give it one of: {', '.join(registry.BUILT_IN)}, tasks"
             self._diagnostics.error(f"task '{key.text}' has no action", key.place, remedy)
         if "tasks" in fields:
-            return base.IDLE
-        if "files" in fields:
-            return FilesAction(fields["files"], self._expressions, self._diagnostics)
-        if "reboot" in fields:
-            return self._reboot(fields["reboot"])
-        if given and given[0] in (*_actions.NAMES, *plugins):
-            reading = ActionContext(
-                label, fields.place(given[0]), inputs, self._expressions, self._diagnostics
-            )
-            return _actions.read(given[0], fields[given[0]], reading)
-        if "script" in fields:
-            return ScriptAction("script", self._script_file(fields["script"]))
-        return ScriptAction("script", self._script_of(fields, "run") or "")
+            return NoAction(), []
+        if not given:
+            return FaultyAction(), []
+        context = ActionContext(
+            name=given[0],
+            place=fields.place(given[0]),
+            label=label,
+            inputs=inputs,
+            expressions=self._expressions,
+            diagnostics=self._diagnostics,
+            verbatim=self._verbatim,
+        )
+        return registry.read_action(fields[given[0]], context), context.watch
 
-    def _reboot(self, given: Scalar) -> TaskAction:
-        flag = as_boolean(given.text)
-        if flag is False:
-            remedy = "remove the task, or skip it with 'when'"
-            self._diagnostics.error("'reboot' cannot be false", given.place, remedy)
-        return base.REBOOT if flag else ScriptAction("reboot", given.text)
-
-    def _script_file(self, given: Scalar) -> str:
-        try:
-            if "\n" in given.text:
-                raise InputError("'script' names a file", "for the text, write 'run'", given.place)
-            source = self._expressions.folder.read(self._expressions.locate(given), given.place)
-        except InputError as error:
-            self._diagnostics.add(*error.diagnostics)
-            return ""
-        self._verbatim += verbatim.of_text(verbatim.SCRIPT, source.text, source.place)
-        return source.text
+    def _check_plugin_names(self, fields: Fields) -> None:
+        """Refuse a key that a plug-in has taken too, since either could be meant."""
+        for word in fields.tree.pairs:
+            is_built_in = word in schema.TASK.keys
+            clashes = name_clashes(HOOKS, word, fields.place(word), is_built_in=is_built_in)
+            self._diagnostics.add_slips(*clashes)
 
     def _script_of(self, fields: Fields, key: str) -> str | None:
         """The script of a key that is either one, or a map with one under `run`."""
@@ -327,15 +319,5 @@ class TaskReader:
         return {name.text: bool(options and options.get("secret")) for name, options in pairs}
 
 
-def _settings_with_braces(fields: Fields) -> Iterator[Verbatim]:
-    yield from verbatim.of_tree(verbatim.SCRIPT, fields.get("reboot"))
-    for key, inner, kind in (
-        ("primary", "probe", verbatim.PROBE),
-        ("puppet", "code", verbatim.PUPPET),
-    ):
-        if isinstance(given := fields.get(key), Fields):
-            yield from verbatim.of_tree(kind, given.get(inner))
-
-
-def _mentions(fields: Mapping[str, Any], key: str, within: str) -> list[Mention]:
-    return [Mention(name, within) for name in fields.get(key, ())]
+def _mentions(names: Iterable[Scalar], within: str) -> list[Mention]:
+    return [Mention(name, within) for name in names]

@@ -60,9 +60,11 @@ class WaitFinder:
         waits.reads = self.reads(list(task.references()), task)
         for read in waits.reads:
             waits.edges.setdefault(read.task, Edge("reads the outputs of", read.place))
-        for other in self._hiera_of(task):
+        for other in self._providers_of(task):
             waits.watch.append(other.name)
-            waits.edges.setdefault(other.name, Edge("reads the Hiera data of", task.place))
+            waits.edges.setdefault(
+                other.name, Edge(f"reads the {task.action.consumes} of", task.place)
+            )
         for member in self._named[task.name][:-1] if task.members else ():
             waits.watch.append(member)
             waits.edges.setdefault(member, Edge("comes after its member", task.place))
@@ -99,11 +101,13 @@ class WaitFinder:
             )
         )
 
-    def _hiera_of(self, task: TaskSpec) -> Iterable[TaskSpec]:
-        mine = self._placements[task.name].members
-        for other in self._cluster.tasks.values() if task.reads_all_hiera else ():
-            if other.action.hook == "hiera" and mine & self._placements[other.name].members:
-                yield other
+    def _providers_of(self, task: TaskSpec) -> Iterable[TaskSpec]:
+        """Yield the tasks on a task's nodes that provide the data that its action consumes."""
+        wanted, mine = task.action.consumes, self._placements[task.name].members
+        if wanted:
+            for other in self._cluster.tasks.values():
+                if other.action.provides == wanted and mine & self._placements[other.name].members:
+                    yield other
 
     def _is_absent(self, name: str) -> bool:
         """Whether it belongs to a service that no role lists."""

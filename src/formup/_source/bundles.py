@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
-from formup._model.work import FileBundle, FileEntry, Fingerprint
+from formup._model.work import FileBundle, FileEntry
 from formup._source.folder import Folder
 from formup._source.scan import scan_tree
 from formup._source.text import shown_path
@@ -72,13 +72,3 @@ def bundle_of(entries: Iterable[FileEntry]) -> FileBundle:
     listed = tuple(entries)
     summary = repr([(e.relative, e.kind, e.content, e.executable) for e in listed])
     return FileBundle(hashlib.sha256(summary.encode()).hexdigest()[:32], listed)
-
-
-def listing(parcel: FileBundle) -> Fingerprint:
-    """A line for each file, so that a plan shows which have changed, and nothing of their text."""
-    lines = (
-        f"{entry.relative[1:]}{'*' * entry.executable} {entry.content[:12]}\n"
-        for entry in parcel.entries
-        if entry.kind != "directory"
-    )
-    return Fingerprint(parcel.digest, "".join(lines))

@@ -1,6 +1,7 @@
 """A document as a tree whose every element knows its place."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -59,6 +60,11 @@ def typed(text: str) -> Any:
         if repr(number) == text:
             return number
     return text
+
+
+def texts(scalars: Iterable[Scalar]) -> list[str]:
+    """Return the text of each scalar."""
+    return [scalar.text for scalar in scalars]
 
 
 def is_null(tree: Tree) -> bool:

@@ -8,38 +8,99 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from formup._actions.base import ActionContext, ToolAction, WorkBuilder
+from formup._actions.base import ActionContext, Holding, TaskAction, WorkBuilder
 from formup._actions.containers import descriptions
 from formup._actions.containers.compose import Compose
 from formup._actions.containers.compose_variables import read_env
 from formup._actions.containers.descriptions import ContainerSpec
+from formup._actions.tool import (
+    ToolAction,
+)
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 from formup._model.secrecy import judged_map
 from formup._model.values import Value, as_text
 from formup._model.work import FileBundle
 from formup._source.bundles import pack_path
+from formup._source.common_shapes import PATH
 from formup._source.document import parse
-from formup._source.shapes import Fields
+from formup._source.shapes import (
+    Anything,
+    Either,
+    Fields,
+    Key,
+    MapOf,
+    Record,
+    Text,
+)
 from formup._source.tree import Items, Scalar
 
 _PLACEHOLDER = re.compile(r"\.(git)?(keep|ignore)|\.placeholder|\.DS_Store")
 
 
-def read(given: Scalar | list[tuple[Scalar, Fields | None]], reading: ActionContext) -> ToolAction:
-    return _Composed(given, reading) if isinstance(given, Scalar) else _Listed(given, reading)
+# Any of these values may be an expression, so `descriptions.for_hook` checks them once evaluated.
+_WORDS = Key(Anything(), "A list of words, or text that is split as a shell would")
+CONTAINER = Record(
+    {
+        "exec": Key(Anything(), "The name of a running container, in which `command` is run"),
+        "command": _WORDS,
+        "environment": Key(
+            Anything(),
+            "A map, or a list of `NAME=VALUE`. Only this key may hold a secret: the others go on a"
+            " command line.",
+        ),
+        "image": Key(Anything(), "Pulled if the node lacks it, before anything is taken down"),
+        "entrypoint": _WORDS,
+        "volumes": Key(
+            Anything(), "[Volumes](containers.md#volumes), each as `SOURCE:TARGET[:OPTIONS]`"
+        ),
+        **dict.fromkeys(
+            (
+                *("ports", "network", "user", "restart", "working_dir", "hostname", "pid"),
+                *("privileged", "labels", "volumes_from"),
+            ),
+            Key(Anything(), "As for `docker run`"),
+        ),
+        "options": Key(Anything(), "More arguments for `docker run`, such as `--memory=1g`"),
+        "start_order": Key(
+            Anything(), "Lower numbers go first, and equal ones as written. 0 by default."
+        ),
+        "one_shot": Key(Anything(), "Run it to its end, and remove it"),
+        "exit_codes": Key(
+            Anything(), "Those that count as success for `one_shot` and `exec`. `[0]` by default."
+        ),
+    },
+    {
+        "env": "write 'environment'",
+        **dict.fromkeys(("net", "network_mode"), "write 'network'"),
+        "depends_on": "write 'start_order'",
+        "detach": "write 'one_shot: true'",
+    },
+)
 
 
 class ContainersAction(ToolAction):
-    hook = "containers"
+    """Keeps containers running with Podman or Docker, and removes them when the task leaves."""
 
-    def __init__(self, reading: ActionContext, bases: tuple[Path, ...]) -> None:
-        self._reading = reading
+    key = Key(
+        Either(PATH, MapOf("container", Text("a name", descriptions.NAME), CONTAINER)),
+        "[Containers](containers.md), listed or from a Compose file",
+    )
+    hook = "containers"
+    leftovers = "containers"
+
+    @classmethod
+    def read(cls, given: Any, context: ActionContext) -> TaskAction:
+        """Choose the subclass: a path names a Compose file, and a map lists the containers."""
+        return _Composed(given, context) if isinstance(given, Scalar) else _Listed(given, context)
+
+    def __init__(self, context: ActionContext, bases: tuple[Path, ...]) -> None:
+        self._context = context
         self._bases = bases
         self._shipped = functools.cache(self._ship)
 
     def removal(self) -> dict[str, Any]:
-        return {"owner": self._reading.label, "containers": []}
+        return {"owner": self._context.label, "containers": []}
 
     def _arguments(
         self,
@@ -48,51 +109,52 @@ class ContainersAction(ToolAction):
         shown: list[ContainerSpec],
         secrets: set[str],
     ) -> dict[str, Any]:
-        """`shown` is `real` as it would be without the secrets."""
+        """Return the hook's arguments for the containers. `shown` is `real` without the secrets."""
         specs = []
         for described, public in zip(real, shown, strict=True):
             name = f"container {described.name}"
             guarded = _judged(public.spec, builder.member.secrecy)
             found = guarded.secrets | secrets
-            builder.add_part(name, Value(_text(described.spec), _text(guarded.shown), found))
+            builder.add_fingerprint(name, Value(_text(described.spec), _text(guarded.shown), found))
             try:
                 # What runs already shows no more for being left, and a rollback cannot be edited.
-                is_mirrored = self._reading.expressions.folder.is_mirrored
+                is_mirrored = self._context.expressions.folder.is_mirrored
                 if not (is_mirrored or builder.is_as_applied(name)):
                     descriptions.refuse_secret_arguments(described, public)
                 spec = descriptions.for_hook(described)
             except InputError as error:
-                for each in error.diagnostics:
-                    builder.refuse(each.message, each.place, each.remedy)
+                builder.refuse(*error.diagnostics)
                 continue
             for volume in spec["volumes"]:
                 if shipped := self._shipped(volume["source"]):
-                    builder.add_parcel(f"files in {volume['source']}", shipped[0])
+                    builder.add_bundle(f"files in {volume['source']}", shipped[0])
                     if descriptions.read_only(volume["rest"]) != volume["rest"]:
                         volume["instead_of"] = volume["source"]
                     volume.update(parcel=shipped[0].digest, source=shipped[1])
                     volume["rest"] = descriptions.read_only(volume["rest"])
             specs.append(spec)
-        return {"owner": self._reading.label, "containers": descriptions.in_order(specs)}
+        return {"owner": self._context.label, "containers": descriptions.in_order(specs)}
 
     def _ship(self, source: str) -> tuple[FileBundle, str] | None:
-        """A relative path that holds something here is the project's. Any other is the node's."""
-        folder = self._reading.expressions.folder
+        """Return the bundle for a volume's source and the path in it, if it is to be shipped.
+
+        A relative path that holds something here is the project's. Any other is the node's.
+        """
+        folder = self._context.expressions.folder
         path = folder.locate(source, *self._bases)
         if not source.startswith(".") or not path.exists():
             return None
-        holds = (
-            any(not _PLACEHOLDER.fullmatch(p.name) for p in path.iterdir())
-            if path.is_dir()
-            else path.stat().st_size
-        )
-        return pack_path(path, self._reading.place, folder) if holds else None
+        if path.is_dir():
+            is_empty = all(_PLACEHOLDER.fullmatch(child.name) for child in path.iterdir())
+        else:
+            is_empty = path.stat().st_size == 0
+        return None if is_empty else pack_path(path, self._context.place, folder)
 
     def _note(self, volume: str, place: Place | None) -> None:
-        """Files are taken stock of as the task is read, so that a saved plan covers them."""
+        """Scan a volume's files as the task is read, so that a saved plan covers them."""
         source, _, rest = volume.partition(":")
         if self._shipped(source) and descriptions.read_only(rest) != rest:
-            self._reading.diagnostics.warn(
+            self._context.diagnostics.warn(
                 f"{source} comes from the project, so it is mounted read-only",
                 place,
                 "add ':ro'; for data that the container writes, give a volume or an absolute path",
@@ -100,12 +162,14 @@ class ContainersAction(ToolAction):
 
 
 class _Listed(ContainersAction):
-    def __init__(self, entries: list[tuple[Scalar, Fields | None]], reading: ActionContext) -> None:
-        super().__init__(reading, tuple(reading.expressions.bases))
+    """Takes its containers from a map in the task, whose values may be expressions."""
+
+    def __init__(self, entries: list[tuple[Scalar, Fields | None]], context: ActionContext) -> None:
+        super().__init__(context, tuple(context.expressions.bases))
         self._entries = [(key, f) for key, f in entries if f is not None and not f.flawed]
-        self.expressions = [reading.expressions.value(f.tree) for _, f in self._entries]
+        self.expressions = [context.expressions.value(f.tree) for _, f in self._entries]
         self.holdings = [
-            (f"has the container {key.text}", Scalar("", key.place))
+            Holding(f"has the container {key.text}", key.place)
             for key, f in self._entries
             if "exec" not in f
         ]
@@ -128,28 +192,30 @@ class _Listed(ContainersAction):
 
 
 class _Composed(ContainersAction):
-    def __init__(self, given: Scalar, reading: ActionContext) -> None:
-        folder, path = reading.expressions.folder, reading.expressions.locate(given)
-        super().__init__(reading, (path.parent,))
+    """Takes its containers from a Compose file, whose variables are the task's inputs."""
+
+    def __init__(self, given: Scalar, context: ActionContext) -> None:
+        folder, path = context.expressions.folder, context.expressions.locate(given)
+        super().__init__(context, (path.parent,))
 
         def env_file(name: str, place: Place | None) -> dict[str, str]:
             folder.has_secrets = True
             return read_env(folder.read(folder.locate(name, path.parent), place).text)
 
-        tree = parse(folder.read(path, given.place), reading.diagnostics)
+        tree = parse(folder.read(path, given.place), context.diagnostics)
         project = Path(folder.original(path)).parent.name
         self._compose = Compose(tree, project, functools.cache(env_file))
         self._defaults = env_file(".env", None) if (path.parent / ".env").is_file() else {}
         for override in path.parent.glob(f"{glob.escape(path.stem)}.override.y*ml"):
             message = f"{override.name} is not read"
-            reading.diagnostics.warn(
+            context.diagnostics.warn(
                 message, given.place, "merge the two with 'docker compose config'"
             )
         with contextlib.suppress(InputError):
             found = self._compose.translate(self._defaults, strict=False)[0]
-            if "COMPOSE_PROJECT_NAME" not in reading.inputs:
+            if "COMPOSE_PROJECT_NAME" not in context.inputs:
                 self.holdings = [
-                    (f"has the container {each.name}", Scalar("", given.place)) for each in found
+                    Holding(f"has the container {each.name}", given.place) for each in found
                 ]
             for described in found:
                 for volume in described.spec.get("volumes", ()):
@@ -164,10 +230,9 @@ class _Composed(ContainersAction):
             real, networks = self._translate(defaults.data | {n: v.data for n, v in inputs.items()})
             shown, _ = self._translate(defaults.shown | {n: v.shown for n, v in inputs.items()})
         except InputError as error:
-            for found in error.diagnostics:
-                builder.refuse(found.message, found.place, found.remedy)
+            builder.refuse(*error.diagnostics)
             return {}
-        builder.add_part("networks", Value.public(networks))
+        builder.add_fingerprint("networks", Value.public(networks))
         secrets = {text for value in inputs.values() for text in value.secrets}
         if [each.spec for each in real] != [each.spec for each in shown]:
             secrets |= defaults.secrets
@@ -181,7 +246,7 @@ class _Composed(ContainersAction):
 
 
 def _judged(spec: Mapping[str, Any], declared: Mapping[str, bool]) -> Value:
-    """The variables of a container go by their names, as those of a `.env` do."""
+    """Find the secrets in a container's variables by their names, as for those of a `.env`."""
     given = spec.get("environment")
     pairs = (item.partition("=") for item in descriptions.items(given))
     variables = judged_map({name: text for name, _, text in pairs}, declared)

@@ -6,51 +6,105 @@ import json
 import posixpath
 from typing import Any
 
-from formup._actions.base import TaskAction, WorkBuilder
+from formup._actions.base import ActionContext, Holding, TaskAction, WorkBuilder
 from formup._actions.files import paths
 from formup._actions.files.sources import FileSource
 from formup._expressions.expression import Expression, Expressions
-from formup._model.diagnostics import Diagnostics
+from formup._model.diagnostics import Diagnostic, Diagnostics
 from formup._model.errors import InputError
 from formup._model.masking import NOT_SHOWN
 from formup._model.secrecy import holds_private_key, judged_map, may_hold_secret
 from formup._model.values import Value
 from formup._runner.hooks.pem import private_keys
+from formup._source.common_shapes import PATH
 from formup._source.scan import scan_tree
-from formup._source.shapes import Fields
+from formup._source.shapes import (
+    FLAG,
+    Anything,
+    Fields,
+    Key,
+    MapOf,
+    Numbers,
+    Parsed,
+    Record,
+    Text,
+)
 from formup._source.tree import Scalar
 
 _KINDS = ("template", "content", "source", "json", "absent")
 
+# YAML 1.1 reads 0644 as 420, and YAML 1.2 as 644.
+_MODE = Parsed(
+    'an octal mode, such as "0644"',
+    r"(?:0o|0)?[0-7]{3,4}",
+    lambda text: int(text, 8),
+    Numbers(0, 7777, whole=True),
+)
+_OWNERSHIP = "A name or a number. Without it, a file keeps its own."
+
+FILE = Record(
+    {
+        "template": Key(
+            PATH,
+            "A Jinja file. It may include others, which are looked for beside it and then beside"
+            " the cluster file.",
+        ),
+        "content": Key(Text(empty=True), "Text, with expressions"),
+        "source": Key(
+            PATH,
+            "A file or directory, byte for byte. Links inside it stay links; `.git` and `.formup`"
+            " are left out. A directory is [mirrored](cluster-file.md#mirroring).",
+        ),
+        "json": Key(Anything(), "A value, written as JSON"),
+        "absent": Key(FLAG, "`true` removes the file or tree"),
+        "mode": Key(
+            _MODE,
+            "Octal. In a directory, subdirectories and programs get `x` wherever it has `r`."
+            " Without it, a file keeps its mode; a new one gets 0644, 0755 if its source is"
+            " executable, or 0600 if it holds a secret.",
+        ),
+        "owner": Key(Text("a user name or number"), _OWNERSHIP),
+        "group": Key(Text("a group name or number"), _OWNERSHIP),
+        "secret": Key(
+            FLAG,
+            "The content is a secret: keep it out of plans and the state, and from other users."
+            " With `false`, [passwords that it spells out](#files-with-secrets) are none.",
+        ),
+        "literal": Key(FLAG, "`true` takes `*`, `[`, `$HOME` and the like as part of the name"),
+    },
+    {"src": "write 'source', or 'template' to have it rendered"},
+)
+
 
 class FilesAction(TaskAction):
-    hook = "files"
+    """Writes and removes files, from templates, text, data or the project's own files."""
 
-    def __init__(
-        self,
-        entries: list[tuple[Scalar, Fields | None]],
-        expressions: Expressions,
-        diagnostics: Diagnostics,
-    ) -> None:
+    key = Key(MapOf("file", PATH, FILE), "[Files](cluster-file.md#files) to write or remove")
+    hook = "files"
+    runs_programs = False
+
+    def __init__(self, given: list[tuple[Scalar, Fields | None]], context: ActionContext) -> None:
+        expressions, diagnostics = context.expressions, context.diagnostics
         self._files: list[_File] = []
         # A stored definition cannot be given a `mode`, and must still be one to go back to.
-        self._terms = {"is_lenient": True} if diagnostics.allows_slips else {}
-        for key, fields in entries:
+        self._leniency = {"is_lenient": True} if diagnostics.allows_slips else {}
+        for key, fields in given:
+            if fields is None:
+                continue
             try:
-                if fields is not None:
-                    self._files.append(_File(key, fields, expressions, diagnostics))
+                self._files.append(_File(key, fields, expressions, diagnostics))
             except InputError as error:
-                if not (fields is not None and fields.flawed):
+                if not fields.flawed:
                     diagnostics.add(*error.diagnostics)
         self.expressions = [expression for file in self._files for expression in file.expressions]
-        self.holdings = [("writes this path", p) for file in self._files for p in file.paths()]
+        self.holdings = [holding for file in self._files for holding in file.holdings()]
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         entries = [entry for file in self._files for entry in file.entries(builder)]
-        return {"files": entries, **self._terms}
+        return {"files": entries, **self._leniency}
 
     def comparison(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """With digests in place of contents."""
+        """Return the arguments for finding drift, with digests in place of contents."""
         entries = [dict(entry) for entry in arguments["files"]]
         for entry in entries:
             if (data := entry.pop("data", None)) is not None:
@@ -89,8 +143,8 @@ class _File:
         self._source: FileSource | None = None
         given = fields[self._kind]
         if self._kind == "source":
-            stock = scan_tree(expressions.locate(given), given.place, expressions.folder)
-            self._source = FileSource(self._name, stock, declared=fields.get("secret"))
+            scanned = scan_tree(expressions.locate(given), given.place, expressions.folder)
+            self._source = FileSource(self._name, scanned, declared=fields.get("secret"))
         elif self._kind == "template":
             self._content = expressions.file(expressions.locate(given), given.place)
         elif self._kind == "content":
@@ -101,20 +155,25 @@ class _File:
         expressions.folder.has_secrets |= self._secret
         self.expressions = [*self._settings.values(), *filter(None, [self._content])]
 
-    def paths(self) -> list[Scalar]:
+    def holdings(self) -> list[Holding]:
         """Return the paths that it sets. A directory is not one, since tasks can share it."""
         relatives = self._source.relatives() if self._source else [""]
-        return [Scalar(self._key.text + relative, self._key.place) for relative in relatives]
+        return [
+            Holding(
+                "writes this path", self._key.place, self._key.text + relative, can_overwrite=True
+            )
+            for relative in relatives
+        ]
 
     def entries(self, builder: WorkBuilder) -> list[dict[str, Any]]:
-        """What the hook gets for this file, which is nothing while a value is missing."""
+        """Return what the hook gets for this file, which is nothing while a value is missing."""
         if self._source:
-            self._source.add_parts(builder)
+            self._source.add_fingerprints(builder)
         content = self._content and builder.value(self._content, self._name)
         if content:
-            builder.add_part(self._name, self._prepared(content)[0])
+            builder.add_fingerprint(self._name, self._prepared(content)[0])
         elif self._kind == "absent":
-            builder.add_part(self._name, Value.public("(absent)"))
+            builder.add_fingerprint(self._name, Value.public("(absent)"))
         entry = self._entry(builder)
         if entry is None or (self._content and not content):
             return []
@@ -128,7 +187,10 @@ class _File:
         return [entry | {"kind": "file", "data": data, "new_mode": mode, "secret": secret}]
 
     def _prepared(self, content: Value) -> tuple[Value, bytes]:
-        """As it may be shown, and as it is written. One that all nodes share is prepared once."""
+        """Return the content as it may be shown, and as it is written.
+
+        One that all nodes share is prepared once.
+        """
         if self._latest is None or self._latest[0] is not content:
             shown = _judged_by_keys(content) if self._is_judged else content
             if self._secret or holds_private_key(content.shown.encode(errors="replace")):
@@ -137,6 +199,7 @@ class _File:
         return self._latest[1]
 
     def _entry(self, builder: WorkBuilder) -> dict[str, Any] | None:
+        """Return the path, owner, group and mode, or None if one is unknown or refused."""
         name = f"settings of {self._key.text}"
         values = {
             key: builder.value(expression, name) for key, expression in self._settings.items()
@@ -155,36 +218,34 @@ class _File:
             data = "\n".join(f"{key}: {value.data}" for key, value in known.items())
             shown = "\n".join(f"{key}: {value.shown}" for key, value in known.items())
             secrets = frozenset().union(*(value.secrets for value in known.values()))
-            builder.add_part(name, Value(data, shown, secrets))
+            builder.add_fingerprint(name, Value(data, shown, secrets))
         return entry if is_safe else None
 
     def _names_a_file(self, path: Value, builder: WorkBuilder) -> bool:
-        """An expression that came out empty must not turn `/srv/{{ x }}` into all of /srv."""
+        """Refuse a path that ends in no name.
+
+        An expression that came out empty must not turn `/srv/{{ x }}` into all of /srv.
+        """
         if path.data and "\0" not in path.data:
             is_tree = self._source is not None and self._source.is_directory
             last = posixpath.basename(path.data)
             if is_tree or (last not in ("", ".", "..") and path.data != "~"):
                 return True
-        builder.refuse(
-            f"'{path.shown}' does not name a file",
-            self._key.place,
-            "end the path with the name of the file or directory itself, without a slash",
-        )
+        remedy = "end the path with the name of the file or directory itself, without a slash"
+        builder.refuse(Diagnostic(f"'{path.shown}' does not name a file", self._key.place, remedy))
         return False
 
-    def _is_safe(self, path: Value, part: str, builder: WorkBuilder) -> bool:
+    def _is_safe(self, path: Value, name: str, builder: WorkBuilder) -> bool:
         """Refuse a slip in the path. In a stored definition it stands, unless it would remove."""
         place, is_absent = self._key.place, self._kind == "absent"
-        marked = self._marked_path and builder.value(self._marked_path, part)
-        slip = stray = (
-            paths.stray_segment(marked.data, path.shown, place, is_absent=is_absent)
-            if marked
-            else None
-        )
+        marked = self._marked_path and builder.value(self._marked_path, name)
+        slip = stray = None
+        if marked:
+            slip = stray = paths.stray_segment(marked.data, path.shown, place, is_absent=is_absent)
         if not (slip or self._is_literal):
             slip = paths.shell_syntax(path.data, path.shown, place, is_absent=is_absent)
         if slip and not self._diagnostics.allows_slips:
-            builder.refuse(slip.message, place, slip.remedy)
+            builder.refuse(slip)
             return False
         if stray and is_absent:
             message = f"{stray.message}, so nothing is removed there"

@@ -12,8 +12,11 @@ from formup._model.secrecy import holds_private_key
 from formup._model.work import Digest, FileEntry, Fingerprint, Payload
 
 
-class _FilePart(Fingerprint, frozen=True):
-    """A shipped file. Its plain digest is its SHA-256, and its keyed one is made from that."""
+class _FileFingerprint(Fingerprint, frozen=True):
+    """The fingerprint of a shipped file.
+
+    Its plain digest is its SHA-256, and its keyed one is made from that.
+    """
 
     plain: str = ""
 
@@ -24,53 +27,57 @@ class _FilePart(Fingerprint, frozen=True):
 
 
 class FileSource:
-    """Gives a part and an entry for each file, link and directory of a source."""
+    """Gives a fingerprint and a hook's entry for each file, link and directory of a source."""
 
-    def __init__(self, name: str, stock: list[FileEntry], *, declared: bool | None) -> None:
+    def __init__(self, name: str, files: list[FileEntry], *, declared: bool | None) -> None:
         """`declared` is the entry's `secret`. With false, only private keys count as secret."""
-        self._stock = (
-            [replace(each, passwords=()) for each in stock] if declared is False else stock
-        )
+        if declared is False:
+            files = [replace(each, passwords=()) for each in files]
+        self._files = files
         self._is_secret = is_secret = bool(declared)
-        self.is_directory = stock[0].kind == "directory"
+        self.is_directory = files[0].kind == "directory"
         self._name = name
         self._latest: tuple[Digest, dict[str, Fingerprint]] | None = None
-        self._secrets = {text for shipped in self._stock for text in shipped.secrets}
+        self._secrets = {text for shipped in self._files for text in shipped.secrets}
         self._hidden = {
             name + shipped.relative: shipped
-            for shipped in stock
+            for shipped in files
             if is_secret and shipped.kind == "file" and shipped.size
         }
         self._secrets.update(map(_secret, self._hidden.values()))
 
     def relatives(self) -> list[str]:
         """Return the relative paths of its files and links."""
-        return [shipped.relative for shipped in self._stock if shipped.kind != "directory"]
+        return [shipped.relative for shipped in self._files if shipped.kind != "directory"]
 
-    def add_parts(self, builder: WorkBuilder) -> None:
-        """A secret's digest is keyed, since a plain one would let a guess be confirmed.
+    def add_fingerprints(self, builder: WorkBuilder) -> None:
+        """Add a fingerprint for each entry, and the source's secrets.
 
-        A plain one that an earlier formup has stored serves until the content changes, so that the
-        unit does not run again.
+        A secret's digest is keyed, since a plain one would let a guess be confirmed. A plain one
+        that an earlier formup has stored serves until the content changes, so that the unit does
+        not run again.
         """
         digest = builder.digest
         if self._latest is None or self._latest[0] is not digest:
-            parts = {self._name + each.relative: self._part(each, digest) for each in self._stock}
-            self._latest = (digest, parts)
-        builder.add_parts(self._latest[1])
+            made = {self._name + e.relative: self._fingerprint(e, digest) for e in self._files}
+            self._latest = (digest, made)
+        builder.add_fingerprints(self._latest[1])
         builder.add_secrets(self._secrets)
         for name, shipped in self._hidden.items():
-            if not builder.is_stored_plain(name, plain := _digest(shipped)):
+            plain = _digest(shipped)
+            if (name, plain) not in builder.from_state(_plain_secret_digests):
                 keyed = digest(plain.encode(), True)
-                builder.add_parts({name: _FilePart(keyed, NOT_SHOWN, is_keyed=True, plain=plain)})
+                hidden = _FileFingerprint(keyed, NOT_SHOWN, is_keyed=True, plain=plain)
+                builder.add_fingerprints({name: hidden})
 
     def entries(self, settings: dict[str, Any], builder: WorkBuilder) -> list[dict[str, Any]]:
         """Return what the hook gets, given the path, owner, group and mode of the whole."""
         if self.is_directory:
             settings = settings | {"root": settings["path"].rstrip("/") or "/"}
-        return [self._entry(settings, shipped, builder) for shipped in self._stock]
+        return [self._entry(settings, shipped, builder) for shipped in self._files]
 
-    def _part(self, shipped: FileEntry, digester: Digest) -> Fingerprint:
+    def _fingerprint(self, shipped: FileEntry, digester: Digest) -> Fingerprint:
+        """Return an entry's fingerprint, which shows the text of a small, public file."""
         summary = f"({shipped.kind})"
         if shipped.kind == "link":
             summary = f"(link to {shipped.content})"
@@ -81,7 +88,7 @@ class FileSource:
             summary = NOT_SHOWN
         elif shipped.kind == "file" and shipped.data is not None and b"\0" not in shipped.data:
             summary = shipped.data.decode(errors="replace")
-        return _FilePart(digest, summary, digester=digester, plain=digest)
+        return _FileFingerprint(digest, summary, digester=digester, plain=digest)
 
     def _entry(
         self, settings: dict[str, Any], shipped: FileEntry, builder: WorkBuilder
@@ -101,19 +108,19 @@ class FileSource:
         entry |= {"new_mode": mode, "executable": shipped.executable, "secret": secret}
         if shipped.data is not None:
             return entry | {"data": shipped.data}
-        builder.add_payloads([Payload(shipped.path, shipped.sha256, shipped.size, path)])
+        builder.add_payload(Payload(shipped.path, shipped.sha256, shipped.size, path))
         return entry | {"sha256": shipped.sha256, "size": shipped.size}
 
 
-def plain_secret_parts(snapshot: Snapshot) -> set[tuple[str, str]]:
-    """Return the stored parts, by name and digest, that have a secret file's plain SHA-256."""
+def _plain_secret_digests(snapshot: Snapshot) -> set[tuple[str, str]]:
+    """Return the stored names and digests that are a secret file's plain SHA-256."""
     specs = [record.spec for record in snapshot.units.values()]
     specs += [attempt.spec for attempt in snapshot.open_attempts.values()]
     found: set[tuple[str, str]] = set()
     for spec in {id(spec): spec for spec in specs}.values():
         entries = spec.audit.args.get("files", ()) if spec.audit else ()
         closed = {entry["sha256"] for entry in entries if entry.get("new_mode") in (0o600, 0o700)}
-        found.update(part for part in spec.parts.items() if part[1].removesuffix("x") in closed)
+        found.update(pair for pair in spec.parts.items() if pair[1].removesuffix("x") in closed)
     return found
 
 

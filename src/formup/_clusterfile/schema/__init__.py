@@ -4,7 +4,6 @@ Validation, the JSON Schema and the docs' tables of keys are all made from these
 """
 
 from formup._clusterfile.schema import tasks
-from formup._clusterfile.schema.actions import ACTIONS
 from formup._inventory.schema import PRIMARY, inventory_record, role_record
 from formup._providers.aws import schema
 from formup._source.common_shapes import (
@@ -31,7 +30,7 @@ from formup._source.shapes import (
     whole,
 )
 
-__all__ = ["ACTIONS", "CLUSTER", "INVENTORY", "NAME", "NAME_PATTERN", "SERVICE", "TASK", "tasks"]
+__all__ = ["CLUSTER", "INVENTORY", "NAME", "NAME_PATTERN", "SERVICE", "TASK", "tasks"]
 
 PARAM = Record(
     {

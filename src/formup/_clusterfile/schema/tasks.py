@@ -1,6 +1,8 @@
 """The keys of a task, beside its action."""
 
-from formup._clusterfile.schema.actions import ACTIONS
+from collections import ChainMap
+
+from formup._actions.registry import BuiltInKeys, plugin_keys
 from formup._inventory.schema import PRIMARY
 from formup._source.common_shapes import (
     DESCRIPTION,
@@ -13,7 +15,6 @@ from formup._source.common_shapes import (
     TASK_NAME,
     TASKS,
 )
-from formup._source.plugins import HOOKS, installed
 from formup._source.shapes import (
     DURATION,
     FLAG,
@@ -27,6 +28,7 @@ from formup._source.shapes import (
     Numbers,
     Parsed,
     Record,
+    Shape,
     Text,
     whole,
 )
@@ -103,109 +105,112 @@ ROLLOUT = Record(
 )
 OUTPUT = Record({"secret": Key(FLAG, "The output is a [secret](state.md#secrets)")})
 
-TASK.define(
-    {
-        **ACTIONS,
-        "description": DESCRIPTION,
-        "was": Key(ListOf(TASK_NAME), "Its [earlier name](renaming.md), or a list of them"),
-        "protect": Key(FLAG, "`true` lets [nothing end it](removing.md#protecting-a-task)"),
-        "role": Key(ListOf(NAME), "A role, or a list of them. An empty role just has no units."),
-        "target": Key(
-            TARGET,
-            "A [compound target](targets.md). With `role`, the nodes that are in both. With"
-            " neither, every node.",
-        ),
-        "when": Key(
-            EXPRESSION,
-            "One expression, with or without braces. Where it is false, or"
-            " [text that spells false](#true-and-false), the unit is skipped."
-            " Skipping tears nothing down.",
-        ),
-        "on_empty": Key(
-            Choice("fail", "skip"),
-            "`fail` (default) or `skip`, when `target` selects nobody and no `when` is false",
-        ),
-        "only": Key(
-            Choice("primary", "others"),
-            "Run it on the `primary`, or on the `others`. When the primary changes, it runs on each"
-            " node that has changed sides, also on one that had it before; nothing is torn down.",
-        ),
-        "once": Key(
-            FLAG,
-            "Run it on the primary, once in the life of the stack, even if it is edited, or leaves"
-            " the file without a teardown and comes back. Its outputs outlive that node, and any"
-            " node can read them. Once its script has succeeded, only `--force` repeats that.",
-        ),
-        "primary": PRIMARY,
-        "rollout": Key(ROLLOUT, "Wait for a turn in a [rollout](rollouts.md#rollouts)"),
-        "needs": Key(ListOf(TASK_NAME), "Wait for these tasks, on all of their nodes"),
-        "step": Key(
-            whole(-1_000_000, 1_000_000),
-            "Wait for every unit of a lower step, on all nodes. A task without it has the step of"
-            " the task above, at first 0.",
-        ),
-        "watch": Key(
-            ListOf(TASK_NAME),
-            "Run when one of these tasks has changed something on that node since the unit's own"
-            " last success. A script that ran counts as a change. That is remembered across"
-            " failures and crashes.",
-        ),
-        "around": Key(
-            FLAG,
-            "On a member of a [group](cluster-file.md#groups): it runs whenever another member is"
-            " due on that node, as draining and enabling must",
-        ),
-        "always": Key(FLAG, "`true` runs it in every apply"),
-        "idempotent": Key(
-            FLAG,
-            "It may run again when [its result is unknown](failures.md). True by default for"
-            " `files` and `hiera`.",
-        ),
-        "inputs": Key(
-            MapOf("input", _VARIABLE, Anything()),
-            "Values for the task. Scripts get them as environment variables (lists and maps as"
-            " JSON), and expressions as `inputs.NAME`.",
-        ),
-        "env": Key(
-            MapOf("variable", _VARIABLE, Anything()),
-            "More environment variables. No shell reads them, so `$PATH` in `PATH` is an error.",
-        ),
-        "outputs": Key(
-            Either(ListOf(NAME), MapOf("output", NAME, OUTPUT)),
-            "A list of names, or a map by name. A script reports `x` by writing text to"
-            " `$FORMUP_OUTPUTS/x`; one final newline is dropped. A missing one fails the unit.",
-        ),
-        "check": Key(
-            Either(SCRIPT, CHECK),
-            "A script, or a map. It is repeated after the action, and the unit is done only once"
-            " it passes.",
-        ),
-        "teardown": Key(
-            Either(SCRIPT, TEARDOWN),
-            "A script, or `{run, at}`, that [undoes the task](cluster-file.md#teardown)",
-        ),
-        "timeout": Key(
-            DURATION,
-            "Ends the script's whole process group: SIGTERM, then SIGKILL after 3 s. It counts for"
-            " each try. There is none by default.",
-        ),
-        "retries": Key(
-            whole(0, 10_000), "Further tries after a failure of the action or its check"
-        ),
-        "delay": Key(PAUSE, "The pause before each of the `retries`"),
-        "sudo": Key(SUDO, "`true` for root, or a user's name"),
-        "tasks": Key(TASKS, "A [group](cluster-file.md#groups) of tasks"),
-    },
-    {
-        **dict.fromkeys(("shell", "command", "cmd"), "write 'run'"),
-        **dict.fromkeys(("depends_on", "after", "requires"), "write 'needs'"),
-        **dict.fromkeys(("hosts", "nodes", "node"), "write 'role' or 'target'"),
-        "serial": "write 'rollout: {window: N}'",
-        "run_once": "write 'once', or 'only: primary'",
-        "become": "write 'sudo'",
-        "vars": "write 'inputs'",
-        "name": "a task's name is its key; 'description' takes a remark",
-        "notify": "put 'watch' on the task that should follow",
-    },
-    lambda name: Anything() if name in installed(HOOKS) else None,
-)
+_OWN_KEYS = {
+    "description": DESCRIPTION,
+    "was": Key(ListOf(TASK_NAME), "Its [earlier name](renaming.md), or a list of them"),
+    "protect": Key(FLAG, "`true` lets [nothing end it](removing.md#protecting-a-task)"),
+    "role": Key(ListOf(NAME), "A role, or a list of them. An empty role just has no units."),
+    "target": Key(
+        TARGET,
+        "A [compound target](targets.md). With `role`, the nodes that are in both. With"
+        " neither, every node.",
+    ),
+    "when": Key(
+        EXPRESSION,
+        "One expression, with or without braces. Where it is false, or"
+        " [text that spells false](#true-and-false), the unit is skipped."
+        " Skipping tears nothing down.",
+    ),
+    "on_empty": Key(
+        Choice("fail", "skip"),
+        "`fail` (default) or `skip`, when `target` selects nobody and no `when` is false",
+    ),
+    "only": Key(
+        Choice("primary", "others"),
+        "Run it on the `primary`, or on the `others`. When the primary changes, it runs on each"
+        " node that has changed sides, also on one that had it before; nothing is torn down.",
+    ),
+    "once": Key(
+        FLAG,
+        "Run it on the primary, once in the life of the stack, even if it is edited, or leaves"
+        " the file without a teardown and comes back. Its outputs outlive that node, and any"
+        " node can read them. Once its script has succeeded, only `--force` repeats that.",
+    ),
+    "primary": PRIMARY,
+    "rollout": Key(ROLLOUT, "Wait for a turn in a [rollout](rollouts.md#rollouts)"),
+    "needs": Key(ListOf(TASK_NAME), "Wait for these tasks, on all of their nodes"),
+    "step": Key(
+        whole(-1_000_000, 1_000_000),
+        "Wait for every unit of a lower step, on all nodes. A task without it has the step of"
+        " the task above, at first 0.",
+    ),
+    "watch": Key(
+        ListOf(TASK_NAME),
+        "Run when one of these tasks has changed something on that node since the unit's own"
+        " last success. A script that ran counts as a change. That is remembered across"
+        " failures and crashes.",
+    ),
+    "around": Key(
+        FLAG,
+        "On a member of a [group](cluster-file.md#groups): it runs whenever another member is"
+        " due on that node, as draining and enabling must",
+    ),
+    "always": Key(FLAG, "`true` runs it in every apply"),
+    "idempotent": Key(
+        FLAG,
+        "It may run again when [its result is unknown](failures.md). True by default for"
+        " `files` and `hiera`.",
+    ),
+    "inputs": Key(
+        MapOf("input", _VARIABLE, Anything()),
+        "Values for the task. Scripts get them as environment variables (lists and maps as"
+        " JSON), and expressions as `inputs.NAME`.",
+    ),
+    "env": Key(
+        MapOf("variable", _VARIABLE, Anything()),
+        "More environment variables. No shell reads them, so `$PATH` in `PATH` is an error.",
+    ),
+    "outputs": Key(
+        Either(ListOf(NAME), MapOf("output", NAME, OUTPUT)),
+        "A list of names, or a map by name. A script reports `x` by writing text to"
+        " `$FORMUP_OUTPUTS/x`; one final newline is dropped. A missing one fails the unit.",
+    ),
+    "check": Key(
+        Either(SCRIPT, CHECK),
+        "A script, or a map. It is repeated after the action, and the unit is done only once"
+        " it passes.",
+    ),
+    "teardown": Key(
+        Either(SCRIPT, TEARDOWN),
+        "A script, or `{run, at}`, that [undoes the task](cluster-file.md#teardown)",
+    ),
+    "timeout": Key(
+        DURATION,
+        "Ends the script's whole process group: SIGTERM, then SIGKILL after 3 s. It counts for"
+        " each try. There is none by default.",
+    ),
+    "retries": Key(whole(0, 10_000), "Further tries after a failure of the action or its check"),
+    "delay": Key(PAUSE, "The pause before each of the `retries`"),
+    "sudo": Key(SUDO, "`true` for root, or a user's name"),
+    "tasks": Key(TASKS, "A [group](cluster-file.md#groups) of tasks"),
+}
+_HINTS = {
+    **dict.fromkeys(("shell", "command", "cmd"), "write 'run'"),
+    **dict.fromkeys(("depends_on", "after", "requires"), "write 'needs'"),
+    **dict.fromkeys(("hosts", "nodes", "node"), "write 'role' or 'target'"),
+    "serial": "write 'rollout: {window: N}'",
+    "run_once": "write 'once', or 'only: primary'",
+    "become": "write 'sudo'",
+    "vars": "write 'inputs'",
+    "name": "a task's name is its key; 'description' takes a remark",
+    "notify": "put 'watch' on the task that should follow",
+}
+
+
+def _plugin_shape(name: str) -> Shape | None:
+    key = plugin_keys().get(name)
+    return key.shape if key else None
+
+
+# A ChainMap lists its last map's keys first, and leaves the actions' modules unloaded.
+TASK.define(ChainMap(_OWN_KEYS, BuiltInKeys()), _HINTS, _plugin_shape)  # type: ignore[arg-type]

@@ -1,0 +1,65 @@
+"""Finds the class of an action by its key, be it built in or a plug-in's."""
+
+import importlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from formup._actions.base import ActionContext, FaultyAction, TaskAction
+from formup._model.errors import InputError
+from formup._source.plugins import HOOKS, installed
+from formup._source.shapes import Anything, Key
+
+# Each class is named by its module in this package. The docs list the actions in this order.
+BUILT_IN = {
+    "run": "script:RunAction",
+    "script": "script:ScriptFileAction",
+    "files": "files.action:FilesAction",
+    "reboot": "reboot:RebootAction",
+    "ansible": "ansible.action:AnsibleAction",
+    "puppet": "puppet:PuppetAction",
+    "hiera": "hiera:HieraAction",
+    "salt": "salt:SaltAction",
+    "containers": "containers.action:ContainersAction",
+}
+
+
+def action_class(name: str) -> type[TaskAction]:
+    """Import and return the class of an action. Any name that is not built in is a plug-in's."""
+    module, _, attribute = BUILT_IN.get(name, "plugin:PluginAction").partition(":")
+    found: type[TaskAction] = getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
+    return found
+
+
+def plugin_keys() -> dict[str, Key]:
+    """Return the schema of each installed plug-in. Looking for them takes a while."""
+    return {
+        name: Key(Anything(), f"An action that the module `{module}` adds")
+        for name, module in sorted(installed(HOOKS).items())
+    }
+
+
+class BuiltInKeys(Mapping[str, Key]):
+    """The schema of each built-in action, whose module is imported when its key is looked up."""
+
+    def __getitem__(self, name: str) -> Key:
+        if name not in BUILT_IN:
+            raise KeyError(name)
+        return action_class(name).key
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(BUILT_IN)
+
+    def __len__(self) -> int:
+        return len(BUILT_IN)
+
+
+def read_action(given: Any, context: ActionContext) -> TaskAction:
+    """Make a task's action from what its key holds. A faulty one is reported, and does nothing."""
+    try:
+        return action_class(context.name).read(given, context)
+    except InputError as error:
+        located = (replace(each, place=each.place or context.place) for each in error.diagnostics)
+        context.diagnostics.add(*located)
+        return FaultyAction()

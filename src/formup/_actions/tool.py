@@ -1,0 +1,33 @@
+"""What the actions that hand their work to another tool, such as Ansible, have in common."""
+
+from typing import Any
+
+from formup._actions.base import TaskAction, WorkBuilder
+from formup._source.shapes import FLAG, Fields, Key, ListOf, Text
+from formup._source.tree import texts
+
+TOOL_MEANING = "[Your own tool](tools.md) does the work"
+TAG_LIST = ListOf(Text("a tag"))
+DRIFT = Key(
+    FLAG,
+    "`false` leaves out the tool's dry run in `formup drift`. Set it where that always finds"
+    " something, as with a command that has no guard.",
+)
+
+
+class ToolAction(TaskAction):
+    """Runs a tool, which takes the task's inputs in its own way and works from shipped files."""
+
+    idempotent = False
+    has_dry_run = gives_outputs = varies_by_node = ships_bundles = True
+
+
+def plain_inputs(builder: WorkBuilder) -> dict[str, Any]:
+    """Return the data of the task's inputs, for the hook."""
+    return {name: value.data for name, value in builder.inputs().items()}
+
+
+def tag_options(fields: Fields, skip_flag: str) -> list[str]:
+    """Return the tool's command-line options for the keys `tags` and `skip_tags`."""
+    flags = {"tags": "--tags", "skip_tags": skip_flag}
+    return [f"{flag}={','.join(texts(fields[k]))}" for k, flag in flags.items() if fields.get(k)]

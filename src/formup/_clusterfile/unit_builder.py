@@ -1,0 +1,403 @@
+"""Builds the work of one unit: its job, its fingerprints, its teardown and its audit."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._actions import registry
+from formup._actions.base import WatchedTask, WorkBuilder
+from formup._clusterfile.per_node import PerNodeAnalysis
+from formup._clusterfile.placement import Placement
+from formup._clusterfile.scope import ClusterScope
+from formup._clusterfile.tasks import TaskSpec
+from formup._clusterfile.variables import TOO_LARGE_REMEDY, variable_mistakes
+from formup._expressions.expression import Expression
+from formup._expressions.views import View
+from formup._inventory.nodes import Member
+from formup._model.diagnostics import Diagnostic
+from formup._model.errors import InputError
+from formup._model.graph import Results
+from formup._model.records import Snapshot, UnitRecord
+from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, evident_secrets, with_evident_secrets
+from formup._model.values import MAX_ENVIRONMENT_BYTES, NotYetKnown, Value, fits_a_process
+from formup._model.work import Digest, FileBundle, Fingerprint, Job, Payload, Teardown, Work
+
+_T = TypeVar("_T")
+
+
+class ResolverContext(Struct, frozen=True, kw_only=True):
+    """Holds what the resolvers of all tasks share: the cluster, and the stored state."""
+
+    scope: ClusterScope
+    members: Mapping[str, Member]
+    tasks: Mapping[str, TaskSpec]
+    placements: Mapping[str, Placement]
+    snapshot: Snapshot
+    digest: Digest
+    allows_slips: bool
+    _answers: dict[Callable[[Snapshot], Any], Any] = {}
+
+    def from_state(self, query: Callable[[Snapshot], _T]) -> _T:
+        """Return what a function makes of the snapshot, calling it only once."""
+        if query not in self._answers:
+            self._answers[query] = query(self.snapshot)
+        answer: _T = self._answers[query]
+        return answer
+
+
+def _leftovers(record: UnitRecord) -> str:
+    """Return what only a unit's stored teardown knows of, such as containers, or nothing."""
+    hook = record.spec.teardown.job.hook if record.spec.teardown else None
+    return registry.action_class(hook).leftovers if hook in registry.BUILT_IN else ""
+
+
+def tasks_with_leftovers(snapshot: Snapshot) -> set[str]:
+    """Return the tasks that have such things on any node."""
+    return {record.task for record in snapshot.units.values() if _leftovers(record)}
+
+
+class TaskCache:
+    """Keeps what the units of one task have in common, so that it is worked out only once."""
+
+    def __init__(
+        self,
+        task: TaskSpec,
+        watch: tuple[str, ...],
+        find_task: Callable[[str], str | None],
+        context: ResolverContext,
+    ) -> None:
+        self.task = task
+        self.watch = watch
+        self.context = context
+        uses = (*task.references(), *(task.per.references if task.per else ()))
+        self.roots = {use.root for use in uses}  # the variables that the task reads
+        self.differs = PerNodeAnalysis(task.inputs, find_task).differs
+        # For an expression that is the same on all nodes: its value, or why there is none.
+        self.values: dict[Expression, Value | NotYetKnown | InputError] = {}
+        variables = (*task.inputs.items(), *task.env.items())
+        self.literals = {given: name for name, given in variables if not given.references}
+        self._waived = context.scope.evaluator.waived
+        scripts = [task.teardown, task.check and task.check.script]
+        self.secrets = evident_secrets(scripts) - self._waived
+        self.listings: dict[str, Fingerprint] = {}  # by the bundle's digest
+        self._fingerprints: dict[str, tuple[Value, Fingerprint, frozenset[str]]] = {}
+        self._texts: dict[str, Value] = {}
+
+    def fingerprint(self, name: str, value: Value) -> tuple[Fingerprint, frozenset[str]]:
+        """Return a value's fingerprint and its secrets."""
+        if name not in self._fingerprints or self._fingerprints[name][0] is not value:
+            whole = with_evident_secrets(value, self._waived)
+            fingerprint = Fingerprint.of(whole, self.context.digest)
+            self._fingerprints[name] = (value, fingerprint, whole.secrets)
+        return self._fingerprints[name][1:]
+
+    def judged(self, text: str) -> Value:
+        """Return a text as a value that knows the private keys and passwords in it."""
+        if text not in self._texts:
+            self._texts[text] = with_evident_secrets(Value.public(text), self._waived)
+        return self._texts[text]
+
+
+class UnitBuilder(WorkBuilder):
+    """Evaluates a task's expressions for one node, and collects the results as its work."""
+
+    def __init__(
+        self, cache: TaskCache, node: str, variables: dict[str, Any], results: Results
+    ) -> None:
+        self._results = results
+        self._cache = cache
+        self._task = cache.task
+        self._context = cache.context
+        self._scope = cache.context.scope
+        self._node = node
+        self._variables = variables
+        if "inputs" in cache.roots:  # The view makes a cycle, which costs a garbage collection.
+            variables["inputs"] = View("input", self._task.inputs, self._input)
+        self._values: dict[Expression, Value | None] = {}
+        self._fingerprints: dict[str, Fingerprint | NotYetKnown] = {}
+        self._payloads: list[Payload] = []
+        self._bundles: list[FileBundle] = []
+        self._secrets = set(cache.secrets)
+        self._unknown: NotYetKnown | None = None
+        self._errors: list[Diagnostic] = []
+        self._has_guessed = False  # it has used a stand-in for an encrypted value
+
+    def is_wanted(self) -> bool:
+        """Return whether the task's `when` and those of its groups hold."""
+        return all(map(self.holds, self._task.when))
+
+    def holds(self, condition: Expression) -> bool:
+        """Return whether a condition is true. Raise NotYetKnown if that takes the state's key."""
+        value = self.evaluate(condition)
+        if UNSEEN_TEXT in value.secrets:
+            raise NotYetKnown(NO_KEY.reason)
+        return bool(value.data)
+
+    def is_as_applied(self, name: str) -> bool:
+        record, fingerprint = self._record(), self._fingerprints[name]
+        if record is None or not isinstance(fingerprint, Fingerprint):
+            return False
+        return record.spec.has(name, fingerprint) or UNSEEN_TEXT in record.spec.secrets
+
+    @property
+    def member(self) -> Member:
+        return self.members[self._node]
+
+    @property
+    def members(self) -> Mapping[str, Member]:
+        return self._context.members
+
+    @property
+    def digest(self) -> Digest:
+        return self._context.digest
+
+    @property
+    def knows_all(self) -> bool:
+        return not (self._unknown or self._errors)
+
+    @property
+    def user(self) -> str | None:
+        return self._user_of(self._task)
+
+    def watched(self) -> Iterator[WatchedTask]:
+        for name, task in self._context.tasks.items():
+            if name in self._cache.watch and self._node in self._context.placements[name].members:
+                with contextlib.suppress(NotYetKnown):
+                    if self._results.outputs(name, self._node) is None:
+                        continue
+                yield WatchedTask(name, task.label, task.action, self._user_of(task))
+
+    def _user_of(self, task: TaskSpec) -> str | None:
+        return (self.member.sudo if task.user is None else task.user) or None
+
+    def _record(self) -> UnitRecord | None:
+        return self._context.snapshot.units.get((self._task.name, self._node))
+
+    def inputs(self) -> dict[str, Value]:
+        values = {n: self.value(given, f"input {n}") for n, given in self._task.inputs.items()}
+        return {name: value for name, value in values.items() if value}
+
+    def work(self) -> Work:
+        """Return the unit's work. Raise InputError with all of its mistakes, if it has any."""
+        task, action, user = self._task, self._task.action, self.user
+        arguments = action.arguments(self)
+        env = self._environment()
+        if user:
+            self.add_fingerprint("sudo", Value.public(user))
+        self._refuse_leftovers()
+        if self._errors and self._has_guessed:
+            raise NotYetKnown(NO_KEY.reason)  # The fault may be that of the stand-in.
+        if self._errors:
+            raise InputError.of(self._errors)
+        bare = Job(
+            hook="idle",
+            args={},
+            env=env,
+            timeout=task.timeout,
+            retries=task.retries,
+            delay=task.delay,
+            user=user,
+        )
+        job = replace(
+            bare,
+            hook=action.hook,
+            args=arguments,
+            outputs=tuple(task.outputs),
+            check=task.check,
+            payloads=tuple(self._payloads),
+            outlives_boot=action.outlives_boot,
+            parcels=tuple(self._bundles),
+            owner=task.label if action.ships_bundles else "",
+        )
+        return Work(
+            job=job,
+            fingerprints=self._fingerprints,
+            unknown=self._unknown,
+            teardown=self._teardown(bare, job.owner),
+            secrets=frozenset(self._secrets),
+            secret_outputs=frozenset(name for name, secret in task.outputs.items() if secret),
+            watch=self._cache.watch,
+            audit=self._audit(job),
+            always=task.always,
+            once=task.once,
+            idempotent=task.idempotent,
+            always_changes=action.always_changes,
+        )
+
+    def _environment(self) -> dict[str, str]:
+        """Fingerprint the inputs and `env`, and return those that the unit's programs get."""
+        task, action = self._task, self._task.action
+        has_scripts = action.inputs_are_variables or bool(task.check or task.teardown)
+        has_programs = has_scripts or action.runs_programs
+        env = self._exported("input", task.inputs, is_exported=has_scripts)
+        env |= self._exported("env", task.env, is_exported=has_programs)
+        if not self._errors and not fits_a_process(env):
+            largest = max(env, key=lambda name: len(env[name]))
+            message = (
+                f"the inputs and 'env' of '{task.name}' pass {MAX_ENVIRONMENT_BYTES >> 10:,} KiB,"
+                " which is all that a process can be given"
+            )
+            place = (task.inputs | task.env)[largest].place
+            self.refuse(
+                Diagnostic(message, place, f"the largest is '{largest}': {TOO_LARGE_REMEDY}")
+            )
+        return env | self._own_variables() if has_programs else env
+
+    def _refuse_leftovers(self) -> None:
+        """Refuse to replace a stored teardown that alone knows of something on the node."""
+        record = self._record()
+        if not (record and record.spec.teardown and _leftovers(record)):
+            return
+        job = record.spec.teardown.job
+        if (job.hook, job.user) != (self._task.action.hook, self.user):
+            what = _leftovers(record)
+            message = f"this task has {what}, which another action or 'sudo' would leave behind"
+            remedy = "give it a new name and no 'was', so that the old one is torn down"
+            self.refuse(Diagnostic(message, self._task.place, remedy))
+
+    def _teardown(self, bare: Job, owner: str) -> Teardown | None:
+        """Return the action's built-in teardown, the task's script, or one job for both."""
+        task, action = self._task, self._task.action
+        script = {"script": task.teardown} if task.teardown else {}
+        if removal := action.removal():
+            return Teardown(replace(bare, hook=action.hook, args=removal | script, owner=owner))
+        if script:
+            return Teardown(replace(bare, hook="script", args=script), task.teardown_at)
+        return None
+
+    def _audit(self, job: Job) -> Job | None:
+        """Return the job that looks for drift: the action's dry run, the task's check, or both."""
+        action = self._task.action
+        comparison = action.comparison(job.args)
+        if not (comparison or job.check):
+            return None
+        runs_programs = bool(comparison) and action.runs_programs
+        return Job(
+            hook=job.hook if comparison else "idle",
+            args=comparison or {},
+            env=job.env if job.check or runs_programs else {},
+            check=job.check,
+            timeout=job.timeout if runs_programs else None,
+            user=job.user,
+        )
+
+    def value(self, expression: Expression, name: str) -> Value | None:
+        try:
+            value = self.evaluate(expression)
+        except NotYetKnown as unknown:
+            self._fingerprints[name] = unknown.with_traceback(None)
+            self._unknown = unknown.along_with(self._unknown)
+        except InputError as error:
+            self._errors += [d for d in error.diagnostics if d not in self._errors]
+        else:
+            self._has_guessed |= UNSEEN_TEXT in value.secrets
+            return value
+        return None
+
+    def tracked_value(self, expression: Expression, name: str) -> Value | None:
+        if value := self.value(expression, name):
+            self.add_fingerprint(name, value)
+        return value
+
+    def from_state(self, query: Callable[[Snapshot], _T]) -> _T:
+        return self._context.from_state(query)
+
+    def add_fingerprint(self, name: str, value: Value) -> None:
+        self._fingerprints[name], secrets = self._cache.fingerprint(name, value)
+        self._secrets |= secrets
+
+    def add_fingerprints(self, fingerprints: Mapping[str, Fingerprint]) -> None:
+        for name, fingerprint in fingerprints.items():
+            value = self._cache.judged(fingerprint.shown)
+            self._secrets |= value.secrets
+            if value.secrets:
+                fingerprint = replace(fingerprint, shown=value.shown, text=value.data)
+            self._fingerprints[name] = fingerprint
+
+    def add_secrets(self, secrets: Collection[str]) -> None:
+        self._secrets.update(secrets)
+
+    def add_payload(self, payload: Payload) -> None:
+        self._payloads.append(payload)
+
+    def add_bundle(self, name: str, bundle: FileBundle) -> None:
+        listings = self._cache.listings
+        if bundle.digest not in listings:
+            listings[bundle.digest] = _listing(bundle)
+        self._fingerprints[name] = listings[bundle.digest]
+        self._bundles.append(bundle)
+
+    def refuse(self, *mistakes: Diagnostic) -> None:
+        self._errors += mistakes
+
+    def _input(self, name: str) -> Any:
+        return self._scope.evaluator.read(lambda: self.evaluate(self._task.inputs[name]))
+
+    def evaluate(self, expression: Expression) -> Value:
+        """Return an expression's value, from a cache if it can. Raise NotYetKnown or InputError."""
+        value = self._cache.values.get(expression) or self._values.get(expression)
+        if isinstance(value, Exception):
+            raise value.with_traceback(None)
+        if value:
+            return value
+        if expression in self._values:
+            raise InputError("this input depends on itself", "break the loop", expression.place)
+        self._values[expression] = None
+        try:
+            value = self._scope.evaluator.evaluate(expression, self._variables)
+        except (NotYetKnown, InputError) as failure:
+            # A lack of facts may be cached, since that is dropped when more are gathered.
+            lasts = self._results.is_forecast or (
+                isinstance(failure, NotYetKnown) and failure.facts_of
+            )
+            if lasts and not self._cache.differs(expression):
+                self._cache.values[expression] = failure
+            raise
+        finally:
+            del self._values[expression]
+        if expression in self._cache.literals:
+            value = self._scope.named(self._cache.literals[expression], value)
+        if self._cache.differs(expression):
+            self._values[expression] = value
+        else:
+            self._cache.values[expression] = value
+        return value
+
+    def _exported(
+        self, noun: str, expressions: Mapping[str, Expression], *, is_exported: bool
+    ) -> dict[str, str]:
+        """Fingerprint some values, and return them as environment variables if they are such."""
+        env, allows_slips = {}, self._context.allows_slips
+        for name, expression in expressions.items():
+            value = self.tracked_value(expression, f"{noun} {name}")
+            if value and is_exported:
+                # The fingerprint's text is shared by all nodes, and a list of members can be long.
+                fingerprint, _ = self._cache.fingerprint(f"{noun} {name}", value)
+                env[name] = text = fingerprint.text or ""
+                place = expression.place
+                self._errors += variable_mistakes(name, text, place, allows_slips=allows_slips)
+        return env
+
+    def _own_variables(self) -> dict[str, str]:
+        """Return the variables that formup sets.
+
+        The engine adds those of the node, so that all nodes can share one job.
+        """
+        nodes = self.members
+        primary = self._context.placements[self._task.name].primary or self._node
+        own = {"FORMUP_PRIMARY": primary, "FORMUP_PRIMARY_ADDRESS": nodes[primary].address}
+        # What has run once is torn down long after its node may have been forgotten.
+        return own | nodes[self._node].node.variables if self._task.once else own
+
+
+def _listing(bundle: FileBundle) -> Fingerprint:
+    """Return a line for each file, so that a plan shows which have changed, and not their text."""
+    lines = (
+        f"{entry.relative[1:]}{'*' if entry.executable else ''} {entry.content[:12]}\n"
+        for entry in bundle.entries
+        if entry.kind != "directory"
+    )
+    return Fingerprint(bundle.digest, "".join(lines))
