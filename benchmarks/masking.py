@@ -35,7 +35,7 @@ def simulate() -> None:
     from formup.__main__ import main
     from formup._model.contact import Contact
     from formup._model.work import Machine, Outcome
-    from formup._stack import driving
+    from formup._stack import session
 
     class Nodes:
         async def greet(self, node, user=None):
@@ -49,7 +49,7 @@ def simulate() -> None:
         def release(self, node, token, job, *, secret):
             pass
 
-    driving.connected = lambda *_: contextlib.nullcontext(Nodes())
+    session.connected = lambda *_: contextlib.nullcontext(Nodes())
     sys.argv[1:] = ["apply", "--yes"]
     main()
 

@@ -10,13 +10,6 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from formup._api.cluster import Cluster, Task
-    from formup._api.operation import Operation
-    from formup._api.results import Checked, Event, Result, RunError
-    from formup._api.server import Server
-    from formup._api.stack import Stack
-    from formup._api.template import Config, Instance, Reference, Template
-    from formup._api.worker import Worker
     from formup._clusterfile.json_schema import schema
     from formup._engine.adoption import AdoptedUnit
     from formup._engine.drift import Drift, Finding
@@ -39,9 +32,16 @@ if TYPE_CHECKING:
     from formup._reports.plan import PlannedUnit, PlanReport
     from formup._reports.progress import Progress, RunningUnit, TaskProgress
     from formup._reports.timeline import Span, Stall, Timeline, Wait
+    from formup._server.server import Server
+    from formup._stack.adhoc import CommandResult
     from formup._stack.adopt import Adoption
-    from formup._stack.inspection import CommandResult
+    from formup._stack.builders.cluster import Cluster, Task
+    from formup._stack.builders.template import Config, Instance, Reference, Template
+    from formup._stack.operation import Operation
     from formup._stack.queries import NodeView, Status, UnitView
+    from formup._stack.results import Checked, Event, Result, RunError
+    from formup._stack.site_worker import Worker
+    from formup._stack.stack import Stack
     from formup._stack.why import Explanation, Unplanned
     from formup._state.stacks import StackView
     from formup._state.views import AttemptView, RunView
@@ -108,13 +108,13 @@ __all__ = [
 
 # Every start of the command pays for what is imported here, so a name is loaded when it is used.
 _HOMES = {
-    "_api.cluster": "Cluster Task",
-    "_api.operation": "Operation",
-    "_api.results": "Checked Event Result RunError",
-    "_api.server": "Server",
-    "_api.stack": "Stack",
-    "_api.template": "Config Instance Reference Template",
-    "_api.worker": "Worker",
+    "_stack.builders.cluster": "Cluster Task",
+    "_stack.operation": "Operation",
+    "_stack.results": "Checked Event Result RunError",
+    "_server.server": "Server",
+    "_stack.stack": "Stack",
+    "_stack.builders.template": "Config Instance Reference Template",
+    "_stack.site_worker": "Worker",
     "_engine.drift": "Drift Finding",
     "_engine.adoption": "AdoptedUnit",
     "_engine.removal.endings": "Ending",
@@ -125,7 +125,7 @@ _HOMES = {
     ),
     "_stack.adopt": "Adoption",
     "_state.stacks": "StackView",
-    "_stack.inspection": "CommandResult",
+    "_stack.adhoc": "CommandResult",
     "_reports.differences": "Difference",
     "_reports.plan": "PlannedUnit PlanReport",
     "_stack.queries": "NodeView Status UnitView",

@@ -4,12 +4,10 @@ import sqlite3
 import time
 
 import pytest
-from msgspec.structs import replace
 
+import formup
 from formup._runner import journal
-from formup._stack import apply
-from formup._stack.options import Options, PlanScope, state_of
-from formup._stack.workspace import Workspace
+from formup._stack.options import Options, state_fields
 from formup._state import ledger
 from tests.support.simulation import World
 
@@ -20,12 +18,10 @@ def test_the_state_keeps_the_latest_runs_and_what_units_stand_on(project, monkey
         "old: {run: echo old}\nnew: {inputs: {v: '{{ params.v }}'}, run: echo $v}",
         "params: {v: x}\nroles: {app: {nodes: {local: 1}}}",
     )
-    state = state_of(project.env.get("FORMUP_STATE", ""))
-    options = Options(file=project.path / "formup.yaml", name="project", **state)
+    given = project.env.get("FORMUP_STATE", "")
+    options = Options(file=project.path / "formup.yaml", name="project", **state_fields(given))
     for number in range(8):
-        stack = Workspace(replace(options, params={"v": f"v{number}"}), print)
-        apply.change(stack, "apply", PlanScope(), apply.Conduct(listener=lambda event: None))
-        stack.close()
+        formup.Stack(options.file, name="project", state=given, params={"v": f"v{number}"}).apply()
     assert [run["run"] for run in project.json("history")] == [8, 7, 6, 1]
     database = options.store().open(create=False)
     assert [row[0] for row in database.rows("SELECT data FROM logs ORDER BY attempt")] == [

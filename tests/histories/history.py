@@ -202,7 +202,7 @@ class History:
 
         with (
             mock.patch(
-                "formup._stack.driving.connected", return_value=contextlib.nullcontext(fleet)
+                "formup._stack.session.connected", return_value=contextlib.nullcontext(fleet)
             ),
             mock.patch.object(asyncio.events, "new_event_loop", partial(_QuietLoop, fleet.now)),
             mock.patch.object(SqlLedger, "commit", commit_while_alive),

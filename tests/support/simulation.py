@@ -15,7 +15,10 @@ from formup._engine.run_state import RunState
 from formup._model.contact import Contact
 from formup._model.errors import NodeError
 from formup._model.work import Machine, Outcome
-from formup._stack.options import Options, PlanScope
+from formup._stack import planner
+from formup._stack.options import Options
+from formup._stack.project import Project
+from formup._stack.request import RunRequest
 from formup._stack.workspace import Workspace
 from formup._state.ledger import SqlLedger
 
@@ -142,11 +145,12 @@ class World:
             database, vault = stack.database(create=True), stack.vault()
             database.rows("PRAGMA synchronous = OFF")
             ledger = SqlLedger(database, "sim", "", vault)
+            project, request = Project(stack), RunRequest("destroy" if destroy else "apply")
 
             def replan(intent, blueprint):
                 if blueprint:
                     return make_plan(blueprint, ledger.snapshot, intent)
-                return stack.make_plan(ledger, PlanScope(destroy=destroy), intent)
+                return planner.make_plan(project, ledger, request, intent)
 
             yield Attempts(ledger, self, stack.masker, self.events.append), replan
 

@@ -6,7 +6,7 @@ import pytest
 
 from formup._model.errors import SudoError
 from formup._model.work import Node, Ssh
-from formup._stack.sites import _version
+from formup._stack.executors.sites import version
 from formup._transport.pins import PinnedHostKeys
 from formup._transport.sites.frames import Open
 from formup._transport.sites.transport import SiteTransport
@@ -29,9 +29,12 @@ def test_a_worker_logs_in_anew_for_new_groups_and_for_proof(project, site, monke
 
     async def main():
         node = Node("east1", "east1", ssh=Ssh(user="deploy"), site="east")
-        opening, pins = Open("test", "me", 30, 30), PinnedHostKeys(project.path / "known_hosts")
+        opening, pins = (
+            Open("test", "me", {"link_timeout": 30, "reconnect_timeout": 30}),
+            PinnedHostKeys(project.path / "known_hosts"),
+        )
         sites = SiteTransport(
-            opening, _version(), project.env, pins, lambda _: None, lambda _: False
+            opening, version(), project.env, pins, lambda _: None, lambda _: False
         )
         try:
             await sites.greet(node, "root")

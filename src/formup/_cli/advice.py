@@ -9,14 +9,16 @@ from click.core import ParameterSource
 
 from formup._cli.terminal import is_interactive
 from formup._model.diagnostics import Command
+from formup._model.options import DestroyOptions, LinkOptions, RunOptions, declared
 from formup._model.text import without_password
 
 # What another command on the same stack takes over from this one.
 _OF_THE_STACK = (
     *("file", "params", "param_files", "nodes", "roles", "networks", "name", "state", "reset"),
-    *("rehearse", "ssh_config", "link_timeout", "reconnect_timeout", "yes"),
+    *("rehearse", "ssh_config", "yes"),
+    *declared(LinkOptions),
 )
-_NOT_OF_DESTROY = ("task", "remove", "remove_node", "refresh", "repair")
+_NOT_OF_DESTROY = declared(RunOptions).keys() - declared(DestroyOptions).keys()
 
 
 def is_rehearsal() -> bool:
@@ -46,7 +48,7 @@ def spelled_out(
         if context.get_parameter_source(name) == ParameterSource.COMMANDLINE
     }
     if "saved_plan" in given and (command.verb or not _is_consent(command)):
-        from formup._api.saved import saved_command
+        from formup._stack.saved_command import saved_command
 
         saved = saved_command(context.params["saved_plan"])
         given = _with_saved(given, saved.options)

@@ -1,10 +1,10 @@
-"""The options that every command takes, and the handling of errors that they all share."""
+"""The options that several commands take, and the Stack that the common ones describe."""
 
 import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -14,12 +14,16 @@ from formup._cli.errors import reporting
 from formup._cli.render import diagnostics
 from formup._cli.render.progress import Narrator
 from formup._model.errors import InputError
+from formup._model.options import Flag, LinkOptions, Option, Repeatable, Seconds, declared
 from formup._model.values import as_seconds
 
 _PATH = click.Path(path_type=Path, readable=False)
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A time in seconds, which may be written like 90s or 5m."""
+
     name = "duration"
 
     def convert(
@@ -29,11 +33,13 @@ class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 
 class RunNumber(click.IntRange):
+    """The number of a run in the history."""
+
     def __init__(self) -> None:
         super().__init__(1, 1 << 62)
 
     def _describe_range(self) -> str:
-        """The bound is the database's, and no help to anybody."""
+        """Leave the upper bound out: it is the database's, and no help to anybody."""
         return "1 or more"
 
 
@@ -41,46 +47,7 @@ JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 VERBOSE = click.option(
     "-v", "--verbose", is_flag=True, help="Show every detail, and in a run all output."
 )
-FORCE = click.option(
-    "--force",
-    multiple=True,
-    metavar="TASK",
-    shell_complete=completion.tasks,
-    help="Run this task, whatever the state says.",
-)
-REMOVE = click.option(
-    "--remove",
-    multiple=True,
-    metavar="TASK",
-    shell_complete=completion.tasks,
-    help="Agree to end this task, or those that a glob matches.",
-)
-REMOVE_NODE = click.option(
-    "--remove-node",
-    multiple=True,
-    metavar="NODE",
-    shell_complete=completion.nodes,
-    help="Agree to lose this node, or those that a glob matches.",
-)
 YES = click.option("-y", "--yes", is_flag=True, help="Do not ask. Required without a terminal.")
-WAIT = click.option("--wait", is_flag=True, help="If the stack is locked, wait for it.")
-LIMIT = click.option(
-    "--limit", metavar="TARGET", shell_complete=completion.nodes, help="Act only on these nodes."
-)
-WITHOUT = click.option(
-    "--without",
-    multiple=True,
-    metavar="TARGET",
-    shell_complete=completion.nodes,
-    help="Go on without these nodes. Their work stays owed.",
-)
-TASK = click.option(
-    "--task",
-    multiple=True,
-    metavar="TASK",
-    shell_complete=completion.tasks,
-    help="Run only this task, or those that a glob matches, and what they wait for.",
-)
 RUN = click.option("--run", type=RunNumber(), metavar="N", help="Of this run.")
 ROLES = click.option("--roles", type=_PATH, help="TripleO's roles, for a Jinja tree.")
 NETWORKS = click.option("--networks", type=_PATH, help="TripleO's networks, for a Jinja tree.")
@@ -93,22 +60,37 @@ STATE = click.option(
 SSH_CONFIG = click.option(
     "--ssh-config", type=_PATH, help="Pass this config to ssh. By default FORMUP_SSH_CONFIG."
 )
-LINK_TIMEOUT = click.option(
-    "--link-timeout",
-    type=Duration(),
-    default="20s",
-    show_default=True,
-    envvar="FORMUP_LINK_TIMEOUT",
-    help="How long a login or a link may be silent.",
-)
-RECONNECT_TIMEOUT = click.option(
-    "--reconnect-timeout",
-    type=Duration(),
-    default="60s",
-    show_default=True,
-    envvar="FORMUP_RECONNECT_TIMEOUT",
-    help="How long to try a lost node again.",
-)
+
+
+def shared(options: type, *only: str) -> Callable[[_Command], _Command]:
+    """Give a command the options that a class of `_model.options` declares, or `only` some."""
+
+    def decorate(command: _Command) -> _Command:
+        for name, (kind, option) in reversed(declared(options).items()):
+            if name in only or not only:
+                click.option(f"--{name.replace('_', '-')}", **_settings(name, kind, option))(
+                    command
+                )
+        return command
+
+    return decorate
+
+
+def _settings(name: str, kind: object, option: Option) -> dict[str, Any]:
+    """Return how click is to parse an option of this type."""
+    settings: dict[str, Any] = {"help": option.help, "metavar": option.names}
+    if option.names:
+        settings["shell_complete"] = (
+            completion.tasks if option.names == "TASK" else completion.nodes
+        )
+    if kind is Flag:
+        return settings | {"is_flag": True}
+    if kind is Seconds:
+        settings |= {"type": Duration(), "envvar": f"FORMUP_{name.upper()}"}
+        return settings | {"default": f"{option.default:g}s", "show_default": True}
+    return settings | {"multiple": kind == Repeatable}
+
+
 _COMMON = (
     click.option(
         "-f",
@@ -147,8 +129,7 @@ _COMMON = (
         "--rehearse", is_flag=True, help="Use throw-away stand-ins, and not the nodes or the state."
     ),
     SSH_CONFIG,
-    LINK_TIMEOUT,
-    RECONNECT_TIMEOUT,
+    shared(LinkOptions),
     JSON,
 )
 _OWN = (
@@ -161,8 +142,7 @@ _OWN = (
     "name",
     "reset",
     "ssh_config",
-    "link_timeout",
-    "reconnect_timeout",
+    *declared(LinkOptions),
 )
 
 
@@ -192,6 +172,7 @@ def with_stack(command: Callable[..., int | None], **fixed: Any) -> Callable[...
 
 
 def assignments(option: str, words: tuple[str, ...], example: str) -> dict[str, str]:
+    """Return the KEY=VALUE words of an option as a dict. Raises InputError."""
     pairs = [word.partition("=") for word in words]
     for number, (key, equals, _) in enumerate(pairs, 1):
         if not (key and equals):

@@ -24,7 +24,7 @@ from formup._server.app import App, token_digest
 from formup._server.state import open_state
 from formup._source.folder import Folder
 from formup._source.text import read_bytes
-from formup._stack.fronts import refuse_local_nodes
+from formup._stack.front_ends.heat import refuse_local_nodes
 from formup._stack.options import Options
 
 _SHORTEST_TOKEN = 16

@@ -25,5 +25,5 @@ class ServerState:
 def open_state(options: Options, *, create: bool = False) -> Iterator[ServerState]:
     store = options.store()
     with contextlib.closing(store.open(create=create)) as database:
-        options.refuse_a_rehearsals_state(lambda: database)
+        options.refuse_rehearsal_state(lambda: database)
         yield ServerState(options, store, database)

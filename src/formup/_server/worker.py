@@ -22,11 +22,15 @@ from formup._heat.outline import declared
 from formup._model.diagnostics import Diagnostics, Source
 from formup._model.errors import FormupError, InputError
 from formup._model.events import Event, UnitFinished, UnitStarted, failure_in
+from formup._model.options import LinkOptions
 from formup._server.state import ServerState, open_state
-from formup._stack import apply
+from formup._stack import planner
+from formup._stack.apply import apply
+from formup._stack.callbacks import Callbacks
 from formup._stack.cancel import CancelToken
-from formup._stack.driving import RunOptions
-from formup._stack.options import Options, PlanScope
+from formup._stack.options import Options
+from formup._stack.project import Project
+from formup._stack.request import RunRequest
 from formup._stack.workspace import Workspace
 from formup._state.submissions import StackRequest
 
@@ -43,8 +47,7 @@ class WorkerRequest(Struct, frozen=True):
     state: str
     nodes: str | None
     ssh_config: str | None
-    link_timeout: float
-    reconnect_timeout: float
+    links: LinkOptions
     state_url: str | None
 
 
@@ -69,8 +72,7 @@ def _options(order: WorkerRequest) -> Options:
         state=Path(order.state),
         state_url=order.state_url,
         ssh_config=Path(order.ssh_config) if order.ssh_config else None,
-        link_timeout=order.link_timeout,
-        reconnect_timeout=order.reconnect_timeout,
+        links=order.links,
         documents={_TEMPLATE: Source("template", request.template), **environments, **files},
         is_submitted=True,
     )
@@ -79,27 +81,30 @@ def _options(order: WorkerRequest) -> Options:
 def _validate(stack: Workspace) -> Outline:
     """Parameters need no value for it."""
     found = Diagnostics()
-    template = FileLibrary(stack.folder, None, found, is_submitted=True).template(_TEMPLATE, None)
+    template = FileLibrary(stack.main_file.folder, None, found, is_submitted=True).template(
+        _TEMPLATE, None
+    )
     if found.errors:
         raise InputError.of(found.sorted())
     return declared(template)
 
 
 def _check(stack: Workspace) -> Outline:
-    outline: Outline = stack.current_plan(PlanScope()).blueprint.conventions.describe()
+    plan, _ = planner.dry_run(Project(stack), RunRequest())
+    outline: Outline = plan.blueprint.conventions.describe()
     return outline
 
 
 def _run(stack: Workspace, state: ServerState) -> None:
     submission = state.submissions.find(stack.name)
     assert submission
-    brake, action = CancelToken(), submission.action
+    cancel, action = CancelToken(), submission.action
     actions: dict[tuple[str, str], str] = {}
     failures: list[str] = []
 
     def watch_server() -> None:
         os.read(sys.stdin.fileno(), 1)
-        brake.pull(hard=True)
+        cancel.cancel(at_once=True)
 
     def listen(event: Event) -> None:
         if failure := failure_in(event):
@@ -118,12 +123,12 @@ def _run(stack: Workspace, state: ServerState) -> None:
 
     threading.Thread(target=watch_server, daemon=True).start()
     is_deleted = action == "DELETE"
-    conduct = RunOptions(listener=listen, brake=brake, wait=True)
     try:
-        command = "destroy" if is_deleted else "apply"
+        request = RunRequest("destroy" if is_deleted else "apply")
         stored = {unit.task for unit in stack.views().units()}
-        forced = frozenset(state.submissions.unhealthy(stack.name).keys() & stored)
-        status = apply.change(stack, command, PlanScope(forced, destroy=is_deleted), conduct).status
+        forced = state.submissions.unhealthy(stack.name).keys() & stored
+        request = request.with_options({"force": forced, "wait": True})
+        status = apply(Project(stack), request, Callbacks(listener=listen, cancel=cancel)).status
     except FormupError as error:
         status = "failed"
         failures.append(_worded(stack, error))
@@ -131,7 +136,7 @@ def _run(stack: Workspace, state: ServerState) -> None:
         state.submissions.set_status(
             stack.name, action, "COMPLETE", f"Stack {action} completed successfully"
         )
-    elif status != "done" and not brake.is_pulled:
+    elif status != "done" and not cancel.is_cancelled:
         state.submissions.set_status(
             stack.name, action, "FAILED", "\n".join(failures[:5]) or status
         )

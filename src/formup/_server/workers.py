@@ -73,7 +73,6 @@ class StackWorkers:
         nodes, ssh_config = (
             str(path) if path else None for path in (options.nodes, options.ssh_config)
         )
-        timeouts = options.link_timeout, options.reconnect_timeout
         order = worker.WorkerRequest(
             task,
             stack,
@@ -81,7 +80,7 @@ class StackWorkers:
             str(options.state_path),
             nodes,
             ssh_config,
-            *timeouts,
+            options.links,
             options.state_url,
         )
         process = await asyncio.create_subprocess_exec(

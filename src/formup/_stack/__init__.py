@@ -1,1 +1,1 @@
-"""Everything that can be done with a stack. The command line only prints what this gives."""
+"""All that can be done with a stack. `stack.py` is the way in, and `apply.py` tells a whole run."""

@@ -15,7 +15,6 @@ from formup._engine.removal.endings import Endings
 from formup._engine.removal.once import takes_whole_stack
 from formup._engine.results import StoredResults
 from formup._engine.rollout.leaders import Leaders
-from formup._engine.run_state import RunState
 from formup._model.blueprint import Blueprint
 from formup._model.contact import Contact
 from formup._model.diagnostics import Command, Diagnostic, Diagnostics, suggest
@@ -28,15 +27,16 @@ from formup._model.names import fold, natural
 from formup._model.records import NodeRecord, Spec
 from formup._model.values import as_text
 from formup._model.work import Job, Outcome
-from formup._stack.driving import Recording, RunOptions, drive, locked
-from formup._stack.options import PlanScope
+from formup._stack import planner
+from formup._stack.callbacks import Callbacks
+from formup._stack.project import Project
 from formup._stack.refusals import of_endings, of_other_machines
-from formup._stack.selecting import tasks_of
-from formup._stack.workspace import Workspace
-from formup._state.ledger import SqlLedger
+from formup._stack.request import RunRequest
+from formup._stack.selection import tasks_of
+from formup._stack.session import Session, locked
 
 
-class Wishes(Struct, frozen=True):
+class AdoptOptions(Struct, frozen=True):
     """The options of `adopt`."""
 
     assume: Sequence[str] = ()
@@ -44,6 +44,7 @@ class Wishes(Struct, frozen=True):
     generate: Sequence[str] = ()
     fresh: bool = False
     limit: str | None = None
+    wait: bool = False
 
 
 class Adoption(Struct, frozen=True):
@@ -56,109 +57,105 @@ class Adoption(Struct, frozen=True):
 
 
 def adopt(
-    stack: Workspace, wishes: Wishes, approve: Callable[[Adoption], bool], conduct: RunOptions
+    project: Project,
+    options: AdoptOptions,
+    approve: Callable[[Adoption], bool],
+    callbacks: Callbacks,
 ) -> Adoption:
-    if wishes.fresh and (wishes.assume or wishes.outputs):
-        raise InputError("--fresh marks nothing as done", "leave out --assume and --output")
-    if stack.has_mistakes():
-        stack.check()
-    ssh_config = stack.ssh_config()
-    with locked(stack, "adopt", conduct) as ledger:
-        if running := ledger.snapshot.open_attempts:
-            message = (
-                f"units of an earlier run may still be running on {fold({n for _, n in running})}"
-            )
+    """Look at the nodes, and once `approve` agrees, store the findings and claim the nodes."""
+    if options.fresh and (options.assume or options.outputs):
+        raise InputError("--fresh metadata nothing as done", "leave out --assume and --output")
+    planner.refuse_mistakes(project)
+    ssh_config = project.ssh_config()
+    with locked(project, "adopt", callbacks, wait=options.wait) as ledger:
+        if busy := {node for _, node in ledger.snapshot.open_attempts}:
+            message = f"units of an earlier run may still be running on {fold(busy)}"
             raise InputError(message, "apply first, which collects their results")
         ledger.open_run("adopt")
         ledger.open_draft()
-        tally = RunState(conduct.listener, keep_going=False)
-        adopter = _Adopter(stack, ledger, wishes, approve, tally)
-        recording = Recording(ledger, tally, lambda: adopter.is_approved)
-        with recording.running():
-            drive(stack, ssh_config, ledger, tally, conduct, adopter.work)
-        status = recording.close().status
-    if tally.interrupted and not conduct.brake.is_pulled:
-        raise KeyboardInterrupt
+        session = Session(project, ledger, callbacks, ssh_config)
+        adopter = _Adopter(session, options, approve)
+        status = session.record(adopter.work).status
+    session.raise_if_interrupted()
     return replace(adopter.found, status=status)
 
 
 def _without_expected(blueprint: Blueprint) -> Blueprint:
-    """The names that stand for machines yet to be made are never stored."""
-    nodes = {name: its for name, its in blueprint.nodes.items() if name not in blueprint.expected}
+    """Leave out the names that stand for machines yet to be made, which are never stored."""
+    nodes = {n: node for n, node in blueprint.nodes.items() if n not in blueprint.expected}
     return replace(
         blueprint,
         nodes=nodes,
         roles={
-            role: tuple(filter(nodes.__contains__, its)) for role, its in blueprint.roles.items()
+            role: tuple(name for name in members if name in nodes)
+            for role, members in blueprint.roles.items()
         },
         primaries={scope: name for scope, name in blueprint.primaries.items() if name in nodes},
     )
 
 
 class _Adopter:
+    """The steps of one adoption, and what it has `found`."""
+
     def __init__(
-        self,
-        stack: Workspace,
-        ledger: SqlLedger,
-        wishes: Wishes,
-        approve: Callable[[Adoption], bool],
-        tally: RunState,
+        self, session: Session, options: AdoptOptions, approve: Callable[[Adoption], bool]
     ) -> None:
-        """Raises InputError before any node is contacted, if the wishes do not fit the file."""
-        self._stack = stack
-        self._ledger = ledger
+        """Plan. Raises InputError before any node is contacted, if the options do not fit."""
+        self._session = session
+        self._project = project = session.project
+        self._ledger = ledger = session.ledger
         self._snapshot = ledger.snapshot
-        self._wishes = wishes
+        self._options = options
         self._approve = approve
-        self._tally = tally
-        self._scope = PlanScope(is_adoption=True)
-        stack.survey(ledger, self._scope, takes_over=True)
-        self._plan = stack.make_plan(ledger, self._scope)
-        if wishes.limit is not None:
-            limit = self._as_called_now(wishes.limit, "nodes", self._snapshot.nodes)
-            self._scope = replace(self._scope, limit=limit)
-            self._plan = stack.make_plan(ledger, self._scope)
+        self._request = RunRequest("adopt")
+        planner.discover(project, ledger, self._request)
+        self._plan = planner.make_plan(project, ledger, self._request)
+        if options.limit is not None:
+            limit = self._as_called_now(options.limit, "nodes", self._snapshot.nodes)
+            self._request = self._request.with_options({"limit": limit})
+            self._plan = planner.make_plan(project, ledger, self._request)
         self._is_whole = takes_whole_stack(self._snapshot, self._plan.intent.covers)
-        self._terms = self._read_terms()
+        self._assumptions = self._read_assumptions()
         self._refuse_new_values()
         self.found = Adoption([], [], [])
-        self.is_approved = False
 
     async def work(self, attempts: Attempts) -> None:
+        """Log in, examine each unit, ask for approval, and take the nodes over."""
         contacts = await self._greet(attempts)
-        if self._find_folders(contacts):
+        if not self._options.fresh and self._find_folders(contacts):
             contacts = await self._greet(attempts)
         standings = {n: attempts.identity.status_of(n, c) for n, c in contacts.items()}
-        void = self._void(attempts, contacts, standings)
+        void = self._with_void_records(attempts, contacts, standings)
         examination, dropped = None, []
-        if self._wishes.fresh:
+        if self._options.fresh:
             dropped = self._started_over(contacts)
         else:
             own = (name for name, standing in standings.items() if standing == "own")
             nodes = self._plan.blueprint.nodes
             await together(attempts.identity.audit(nodes[name], contacts[name]) for name in own)
-            await self._learn(attempts, contacts)
+            await self._gather_facts_and_leaders(attempts, contacts)
             stale = {n for n, standing in standings.items() if standing in ("ahead", "foreign")}
-            examination = Examination(self._plan, self._terms, attempts, void, stale)
+            examination = Examination(self._plan, self._assumptions, attempts, void, stale)
             await examination.run()
         is_takeover = any(standing != "own" for standing in standings.values())
         self.found = self._findings(contacts, examination, is_takeover=is_takeover)
         if not self._approve(self.found):
-            self._tally.declined = True
+            self._session.run_state.declined = True
             return
-        self.is_approved = True
+        self._session.is_approved = True
         self._ledger.keep_draft()
-        if self._wishes.fresh:
+        if self._options.fresh:
             start_over(self._ledger, dropped, contacts)
         for name in void:
             abandon(self._ledger, name)
-        if self._wishes.fresh and self._is_whole:
+        if self._options.fresh and self._is_whole:
             for scope in list(self._snapshot.leaders):
                 self._ledger.put("leaders", scope, None)
         attempts.identity.recount()
-        await self._take(attempts, contacts, examination)
+        await self._store_and_claim(attempts, contacts, examination)
 
     async def _greet(self, attempts: Attempts) -> dict[str, Contact]:
+        """Log in to all nodes that are to be adopted. Raises FormupError if one does not answer."""
         blueprint, contacts, silent = self._plan.blueprint, {}, []
 
         async def greet(name: str) -> None:
@@ -187,7 +184,7 @@ class _Adopter:
             for node in (*nodes.values(), *(k.node for k in self._snapshot.nodes.values()))
         }
         found: dict[str, str] = {}
-        for name, contact in contacts.items() if not self._wishes.fresh else ():
+        for name, contact in contacts.items():
             claimed = (
                 f for f, n in contact.neighbours.items() if n.token and n.claim and n.claim.state
             )
@@ -199,17 +196,18 @@ class _Adopter:
                 raise InputError(
                     message, f"say which node it was: 'nodes: {{{name}: {{was: NAME}}}}'"
                 )
-            found.update(dict.fromkeys([name], folders[0]) if folders else {})
+            if folders:
+                found[name] = folders[0]
         for name, folder in found.items():
             self._ledger.put("nodes", name, NodeRecord(nodes[name].labelled(folder)))
         if found:
             self._plan_again()
         return bool(found)
 
-    def _void(
+    def _with_void_records(
         self, attempts: Attempts, contacts: Mapping[str, Contact], standings: Mapping[str, str]
     ) -> set[str]:
-        """The nodes whose records do not tell of the machines that have answered."""
+        """Return the nodes whose records do not tell of the machines that have answered."""
         blueprint, snapshot = self._plan.blueprint, self._snapshot
         rebuilt = [name for name, standing in standings.items() if standing == "rebuilt"]
         rerouted = {n for n in rebuilt if attempts.identity.is_rerouted(blueprint.nodes[n])}
@@ -224,7 +222,7 @@ class _Adopter:
         }
 
     def _started_over(self, contacts: Mapping[str, Contact]) -> list[UnitKey]:
-        """The units that `--fresh` drops. Raises RefusedError if that ends what is protected.
+        """Return the units that `--fresh` drops. Raises RefusedError if one is protected.
 
         What the file no longer has stays, for an apply to tear down with the consent that it needs.
         """
@@ -238,15 +236,19 @@ class _Adopter:
             if key in wanted or any(is_within(key[0], each) for each in deeper)
         ]
         if endings := self._endings().of_starting_over(dropped):
-            raise of_endings(endings, self._snapshot, self._stack.masker, tears_down=False)
+            raise of_endings(
+                endings, self._snapshot, self._project.workspace.masker, tears_down=False
+            )
         return dropped
 
     def _endings(self) -> Endings:
         intent = self._plan.intent
         return Endings(self._plan.blueprint, self._snapshot, intent.consent, intent.covers)
 
-    async def _learn(self, attempts: Attempts, contacts: Mapping[str, Contact]) -> None:
-        """Facts and leaders decide which units there are."""
+    async def _gather_facts_and_leaders(
+        self, attempts: Attempts, contacts: Mapping[str, Contact]
+    ) -> None:
+        """Ask for facts and leaders, and plan again, since they decide which units there are."""
         nodes = self._plan.blueprint.nodes
         await together(attempts.gather_facts(nodes[name]) for name in contacts)
         self._plan_again()
@@ -271,10 +273,10 @@ class _Adopter:
         unproven = doubted - {unit.task for unit in units if unit.status == "done"}
         return Adoption(list(contacts), units, sorted(unproven))
 
-    async def _take(
+    async def _store_and_claim(
         self, attempts: Attempts, contacts: Mapping[str, Contact], examination: Examination | None
     ) -> None:
-        """The state is stored before the claims, so a kill between them is mended by repeating."""
+        """Store the findings, then claim the nodes. A kill in between is mended by repeating."""
         ledger, blueprint, identity = self._ledger, self._plan.blueprint, attempts.identity
         for name, contact in contacts.items():
             await identity.accept(blueprint.nodes[name], contact)
@@ -284,8 +286,8 @@ class _Adopter:
             # They serve already, so it takes consent to end most of them.
             if node.origin and any(name in members for members in blueprint.roles.values()):
                 ledger.put("established_nodes", name, True)
-        ledger.keep_options(self._stack.to_keep())
-        params = self._stack.params()
+        ledger.keep_options(self._project.options_to_keep())
+        params = self._project.params()
         for name in params.generable & params.values.keys():
             ledger.put("generated", name, as_text(params.values[name].data))
         self._catch_up(
@@ -298,12 +300,12 @@ class _Adopter:
         if examination:
             examination.store()
         self._note_resources()
-        self._tally.forgotten += sum(unit.status == "done" for unit in self.found.units)
+        self._session.run_state.forgotten += sum(unit.status == "done" for unit in self.found.units)
         attempts.commits.now()
         identity.recount()
         await together(identity.claim(blueprint.nodes[n], takes_over=True) for n in contacts)
-        if questions := self._stack.questions(self._snapshot, self._scope):
-            self._stack.providers.claim(questions)
+        if queries := planner.provider_queries(self._project, self._snapshot, self._request):
+            self._project.providers.claim(queries)
 
     def _note_resources(self) -> None:
         """Record the providers' resources that are not proved, so that `destroy` deletes them."""
@@ -322,21 +324,24 @@ class _Adopter:
                 self._ledger.put_unit(attempt.record(None, "unknown", changed=False))
 
     def _catch_up(self, attempt: int) -> None:
-        """An old copy of the state goes on counting from where the nodes have got to."""
+        """Have an old copy of the state number its attempts on from where the nodes are."""
         if attempt > self._snapshot.last_attempt:
             self._snapshot.last_attempt = attempt - 1
             stub = self._ledger.begin(("", ""), "", "", "create", Job("idle", {}), Spec({}), [], [])
             self._ledger.finish(stub, Outcome("void"))
 
     def _plan_again(self) -> None:
-        self._plan = self._stack.make_plan(self._ledger, self._scope, self._plan.intent)
+        self._plan = planner.make_plan(
+            self._project, self._ledger, self._request, self._plan.intent
+        )
 
     def _as_called_now(self, name: str, kind: Kind, known: Collection[str]) -> str:
-        """A rollback's advice has the names of its own definition."""
+        """Return today's name for a task or node, since a rollback's advice has its own names."""
         renamed = (new for old, new in past_names(self._snapshot.moves, kind) if old == name)
         return name if name in known else next(renamed, name)
 
-    def _read_terms(self) -> Assumptions:
+    def _read_assumptions(self) -> Assumptions:
+        """Turn `--assume` and `--output` into tasks. Raises InputError for a wrong name."""
         found = Diagnostics()
         known = {
             *self._plan.blueprint.tasks,
@@ -344,28 +349,28 @@ class _Adopter:
             *(t for t, _ in self._snapshot.units),
         }
         outputs: dict[str, dict[str, str]] = {}
-        for word, text in self._wishes.outputs.items():
+        for word, text in self._options.outputs.items():
             # The names of tasks and of outputs may both have dots.
             if task := max((t for t in known if word.startswith(f"{t}.")), key=len, default=None):
                 outputs.setdefault(task, {})[word.removeprefix(f"{task}.")] = text
             else:
                 remedy = suggest(word.rpartition(".")[0], known, "write TASK.NAME=VALUE")
                 found.error(f"--output: '{word}' is not an output of a task", None, remedy)
-        names = (self._as_called_now(name, "tasks", known) for name in self._wishes.assume)
+        names = (self._as_called_now(name, "tasks", known) for name in self._options.assume)
         assumed = tasks_of("--assume", names, known, found)
         if found.errors:
             raise InputError.of(found.sorted())
         return Assumptions(assumed, outputs)
 
     def _refuse_new_values(self) -> None:
-        """What runs has a password already, and a new one would lock its users out."""
+        """Refuse to generate a value unasked: a new password would lock out what already runs."""
         blueprint, stored = self._plan.blueprint, set(self._snapshot.generated.values())
         generated = {
             name: text
             for key, text in blueprint.generated.items()
             for name in blueprint.conventions.made_from.get(key, [key])
         }
-        for name in self._wishes.generate:
+        for name in self._options.generate:
             if name not in generated:
                 remedy = suggest(
                     name, generated, "leave it out, or take away the value it is given"
@@ -374,12 +379,12 @@ class _Adopter:
         new = [
             n
             for n, text in generated.items()
-            if text not in stored and n not in self._wishes.generate
+            if text not in stored and n not in self._options.generate
         ]
-        if new and not self._wishes.fresh:
+        if new and not self._options.fresh:
             message = (
                 f"the state has no value for {', '.join(new)}, and what runs may depend on one"
             )
             command = Command("to make one up all the same", Command.each("--generate", new))
             remedy = "give the value that the nodes have, with -P or -e"
-            raise RefusedError.of([Diagnostic(message, None, remedy, commands=(command,))])
+            raise RefusedError(message, remedy, commands=[command])

@@ -11,56 +11,59 @@ from formup._state.stalls import given_up_when
 
 
 class CancelToken:
-    """Pulled softly, it lets running units finish. Pulled hard, it leaves them to run on."""
+    """Lets any thread stop a run, also one that has yet to begin or that waits for the lock."""
 
     def __init__(self) -> None:
+        self.is_cancelled = False
         self._lock = threading.Lock()
-        self._act: Callable[[bool], object] | None = None
-        self.is_pulled = False
+        self._stop: Callable[[bool], object] | None = None
         self._has_signal = False
 
-    def pull(self, *, hard: bool) -> None:
+    def cancel(self, *, at_once: bool) -> None:
+        """Stop the run once its running units have ended, or `at_once`, leaving them to run on."""
         with self._lock:
-            self.is_pulled = True
-            if self._act:
-                self._act(hard)
+            self.is_cancelled = True
+            if self._stop:
+                self._stop(at_once)
 
     def note_signal(self, *_: object) -> None:
-        """A signal's handler, which also runs while a call to the state blocks the event loop."""
+        """Handle a signal, which works even while a call to the state blocks the event loop."""
         self._has_signal = True
 
-    def heeded_by_state(self) -> contextlib.AbstractContextManager[None]:
-        """Inside, a stalled database is given up once the brake is pulled or a signal has come."""
+    def ending_stalls(self) -> contextlib.AbstractContextManager[None]:
+        """Inside, give a stalled database up once the run is cancelled or a signal has come."""
         self._has_signal = False
-        return given_up_when(lambda: self.is_pulled or self._has_signal)
+        return given_up_when(lambda: self.is_cancelled or self._has_signal)
 
-    def patience(self, wait: bool, listener: Listener) -> Callable[[str], bool]:
-        """Whether to go on waiting for a lock. Each holder is told of once."""
-        tell = functools.cache(lambda message: listener(Notice(None, f"{message}; waiting")))
+    def lock_waiter(self, wait: bool, listener: Listener) -> Callable[[str], bool]:
+        """Return the function that tells a lock whether to go on waiting for its holder."""
+        tell_once = functools.cache(lambda holder: listener(Notice(None, f"{holder}; waiting")))
 
-        def keep_waiting(message: str) -> bool:
-            if waits := wait and not self.is_pulled:
-                tell(message)
-            return waits
+        def keep_waiting(holder: str) -> bool:
+            if not wait or self.is_cancelled:
+                return False
+            tell_once(holder)
+            return True
 
         return keep_waiting
 
     @contextlib.contextmanager
-    def acting(self, act: Callable[[bool], object]) -> Iterator[None]:
+    def calling(self, stop: Callable[[bool], object]) -> Iterator[None]:
+        """Inside, have `cancel` call `stop`. If it has been called already, stop at once."""
         with self._lock:
-            self._act = act
-            if self.is_pulled:
-                act(True)
+            self._stop = stop
+            if self.is_cancelled:
+                stop(True)
         try:
             yield
         finally:
             with self._lock:
-                self._act = None
+                self._stop = None
 
 
 @contextlib.contextmanager
 def borrowed_signals() -> Iterator[list[signal.Signals]]:
-    """Those that a run may handle: a program that has a handler of its own keeps it."""
+    """Give the signals that a run may handle. A program that has its own handler keeps it."""
     usual = (signal.SIG_DFL, signal.SIG_IGN, signal.default_int_handler)
     is_main = threading.current_thread() is threading.main_thread()
     handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}

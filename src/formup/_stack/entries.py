@@ -10,27 +10,29 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from formup._clusterfile import schema
-from formup._clusterfile.cluster import read_document, top_key
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import FormupError, InputError
 from formup._model.names import name_after
 from formup._source.folder import Folder
 from formup._source.shapes import Fields
-from formup._source.tree import Pairs
-from formup._stack.duplicates import is_from_the_file
-from formup._stack.naming import nameless
-from formup._stack.options import Entry, Options, state_of, with_environment
+from formup._stack.duplicates import is_from_file
+from formup._stack.main_file import MainFile
+from formup._stack.options import Entry, Options, state_fields, with_variables
+from formup._stack.workspace import NAME_REQUIRED
 from formup._state.export import stacks_in
 from formup._state.stacks import applied_stacks
 
 
-def with_entry(options: Options, *, needs_one: bool = True) -> Options:
-    """The options, filled in from the entry of `stacks` that their name picks, if there are any."""
-    document = _document_with_stacks(options)
-    if document is None or not (options.name or needs_one):
+def with_entry(options: Options, file: MainFile, *, needs_entry: bool) -> Options:
+    """Return the options, filled in from the entry of `stacks` that their name picks.
+
+    A file without entries changes nothing. Unless the command `needs_entry`, it may pick none.
+    """
+    document = file.document
+    if not (document and "stacks" in document.pairs and (options.name or needs_entry)):
         return options
     found = Diagnostics()
-    listed, stated = top_key(document, "stacks", found), top_key(document, "name", found)
+    listed, stated = file.top_key("stacks", found), file.top_key("name", found)
     if found.errors:
         raise InputError.of(found.sorted())
     entries: dict[str, Fields] = {key.text: entry for key, entry in listed}
@@ -43,33 +45,24 @@ def with_entry(options: Options, *, needs_one: bool = True) -> Options:
         raise InputError("this file serves several stacks, and none is picked", remedy, place)
 
     key_of = functools.partial(_key_of, prefix, entries)
-    if (picked := _picked(word, prefix, entries)) is None:
+    picked = _picked(word, prefix, entries)
+    if picked is None:
         if word in _stacks_of(options):
             return replace(options, entry=Entry(None, place, key_of))
         raise InputError(f"no entry of 'stacks' matches '{word}'", suggest(word, entries), place)
-    name, fields = picked[0], entries[picked[1]]
+    name, key = picked
+    fields = entries[key]
     filled = _filled(replace(options, name=name), fields)
     if filled.state_url and not (stated or "name" in fields):
-        raise InputError(str(nameless()), "add a 'name' key", place)
-    name, key = (word, None) if key_of(word) is None and _hides(filled, word) else picked
+        raise InputError(NAME_REQUIRED, "add a 'name' key", place)
     files = (_path(options, fields, "nodes"), _path(options, fields, "ssh_config"))
-    return replace(filled, name=name, entry=Entry(key, place, key_of, *files))
-
-
-def _document_with_stacks(options: Options) -> Pairs | None:
-    """A file that cannot be read is left to whoever needs the rest of it."""
-    folder = Folder(documents=options.documents)
-    with contextlib.suppress(InputError):
-        # Most files are spared being parsed twice.
-        if "stacks" in folder.read(options.file).text:
-            document = read_document(options.file, folder, Diagnostics())
-            is_template = "heat_template_version" in document.pairs
-            return document if "stacks" in document.pairs and not is_template else None
-    return None
+    if key_of(word) is None and _was_applied_without_entries(filled, word):
+        return replace(filled, name=word, entry=Entry(None, place, key_of, *files))
+    return replace(filled, entry=Entry(key, place, key_of, *files))
 
 
 def _picked(word: str, prefix: str, entries: Mapping[str, Fields]) -> tuple[str, str] | None:
-    """The stack's name and its entry's key. `word` is a key, or a name as the state has it."""
+    """Return the stack's name and its entry's key. `word` is a key, or a name in the state."""
 
     def by_key(word: str) -> tuple[str, str] | None:
         globs = (glob for glob in entries if fnmatch.fnmatchcase(word, glob))
@@ -87,31 +80,31 @@ def _picked(word: str, prefix: str, entries: Mapping[str, Fields]) -> tuple[str,
 
 
 def _key_of(prefix: str, entries: Mapping[str, Fields], name: str) -> str | None:
-    """The key of the entry that gives a stack this name."""
+    """Return the key of the entry that gives a stack this name."""
     words = (name, name.removeprefix(f"{prefix}-"), *entries)
     picks = filter(None, (_picked(word, prefix, entries) for word in words))
     return next((key for given, key in picks if given == name), None)
 
 
 def _stacks_of(options: Options) -> list[str]:
-    """Whoever needs a state that cannot be read will say so."""
+    """Return the names in the state. Whoever needs one that cannot be read will say so."""
     with (
         contextlib.suppress(FormupError),
-        contextlib.closing(with_environment(options).store().open(create=False)) as database,
+        contextlib.closing(with_variables(options).store().open(create=False)) as database,
     ):
         return stacks_in(database)
     return []
 
 
-def _hides(options: Options, word: str) -> bool:
-    """Whether the entry was never applied, and `word` is what this file's stack was called."""
-    options = with_environment(options)
+def _was_applied_without_entries(options: Options, word: str) -> bool:
+    """Return whether this file's stack is called just `word`, and its entry was never applied."""
+    options = with_variables(options)
     with (
         contextlib.suppress(FormupError),
         contextlib.closing(options.store().open(create=False)) as database,
     ):
         is_only = options.name not in stacks_in(database) and word in applied_stacks(database)
-        return is_only and bool(is_from_the_file(options, database, word))
+        return is_only and bool(is_from_file(options, database, word))
     return False
 
 
@@ -120,7 +113,7 @@ def _path(options: Options, entry: Fields, key: str) -> Path | None:
 
 
 def _filled(options: Options, entry: Fields) -> Options:
-    """What the command gives wins over the entry. Its `-e` files come after the entry's."""
+    """Add an entry's files and state. The command's own win, and its `-e` files come last."""
     folder, base = Folder(), options.file.parent
     given = {path.resolve() for path in options.param_files}
     files = [folder.locate(each.text, base) for each in entry.get("params_file", ())]
@@ -136,7 +129,7 @@ def _filled(options: Options, entry: Fields) -> Options:
     if "state" not in entry or options.state or options.state_url:
         return options
     try:
-        where = state_of(entry["state"].text)
+        where = state_fields(entry["state"].text)
     except InputError as error:
         raise InputError(str(error), error.remedy, entry["state"].place) from None
     if where.get("state"):

@@ -1,9 +1,9 @@
-"""What the user says about a stack, beside its file."""
+"""What a command says about a stack, beside its file: where its inputs, state and key are."""
 
 import contextlib
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from formup._model.diagnostics import Place, Source
 from formup._model.errors import FormupError, InputError
+from formup._model.options import LinkOptions, defaults
 from formup._model.text import without_password
 from formup._state.access import setting
 from formup._state.database import Database, Store
@@ -20,32 +21,24 @@ from formup._state.vault import Vault
 from formup._transport.settings import Ask
 
 REHEARSALS = "formup-rehearsals-"  # how the folder of their states begins
-OF_A_REHEARSAL = "rehearsal"  # the setting that marks such a state, and so any copy of it
+OF_A_REHEARSAL = "rehearsal"  # the setting that metadata such a state, and so any copy of it
 
 # formup's own secrets, which neither ssh nor a local node is to inherit.
 _PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD", "FORMUP_TOKEN", "TEMPORAL_API_KEY")
-_OF_SITES = "FORMUP_SITE_KEY"
+_SITE_KEY_PREFIX = "FORMUP_SITE_KEY"
 
 
-class PlanScope(Struct, frozen=True):
-    """What a plan is to cover."""
+class StandInOptions(Struct, frozen=True):
+    """What a rehearsal supplies in place of the real nodes."""
 
-    forced: frozenset[str] = frozenset()
-    limit: str | None = None
-    destroy: bool = False
-    remove: tuple[str, ...] = ()  # consent to end these tasks
-    remove_node: tuple[str, ...] = ()
-    without: tuple[str, ...] = ()  # targets
-    tasks: tuple[str, ...] = ()  # names and globs
-    is_adoption: bool = False
-
-    @property
-    def is_partial(self) -> bool:
-        return self.limit is not None or bool(self.without or self.tasks)
+    real: "Options"  # those of the stack that is rehearsed
+    make_address: Callable[[str, Collection[str]], str]  # for a name, avoiding those that are taken
+    python: Callable[[str], tuple[list[str], dict[str, str]]]  # the command that reaches a stand-in
+    addresses: Callable[[], Mapping[str, str]]  # of those that are up
 
 
 class Entry(Struct, frozen=True):
-    """What the `stacks` of a file say about the stack that a command has picked."""
+    """What the `stacks` of a cluster file say about the stack that a command has picked."""
 
     key: str | None  # None for a stack of the state that no entry names
     place: Place
@@ -55,6 +48,8 @@ class Entry(Struct, frozen=True):
 
 
 class Options(Struct, frozen=True, kw_only=True):
+    """The options that all commands have in common, and the environment that they run in."""
+
     file: Path = Path("formup.yaml")
     name: str | None = None
     is_name_stated: bool = False  # by a cluster that is built in code, as a file's `name` is
@@ -68,18 +63,16 @@ class Options(Struct, frozen=True, kw_only=True):
     state: Path | None = None
     state_url: str | None = None  # then `state_path` only tells where this machine's files go
     ssh_config: Path | None = None
-    link_timeout: float = 20.0
-    reconnect_timeout: float = 60.0
+    links: LinkOptions = field(default_factory=lambda: defaults(LinkOptions))
     env: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     ask: Ask | None = None
     documents: Mapping[Path, Source] = {}  # built in code, each in place of a file
     is_submitted: bool = False  # a stranger's template, which may read nothing but `documents`
-    is_rehearsal: bool = False  # every node is a stand-in
-    project: Path | None = None  # in a rehearsal: the folder without which nobody could find it
-    real: "Options | None" = None  # in a rehearsal: those of the stack that it stands in for
+    stand_ins: StandInOptions | None = None  # in a rehearsal
 
     @property
     def state_path(self) -> Path:
+        """The SQLite file. For a shared state, the path that this machine's own files go beside."""
         path = self.state or self.file.parent / ".formup"
         return (path / "state.db" if path.is_dir() or not self.state else path).resolve()
 
@@ -89,11 +82,13 @@ class Options(Struct, frozen=True, kw_only=True):
         return None if self.entry and _is_same(self.nodes, self.entry.nodes) else self.nodes
 
     @property
-    def lacks_its_entrys_ssh_config(self) -> bool:
+    def is_entry_ssh_config_missing(self) -> bool:
+        """Whether the SSH config is the one that the entry of `stacks` names, and is not there."""
         path = self.entry.ssh_config if self.entry else None
         return path is not None and _is_same(self.ssh_config, path) and not path.exists()
 
     def store(self) -> Store:
+        """Return the place of the state, without opening it."""
         if not self.state_url:
             return FileStore(self.state_path)
         try:
@@ -104,11 +99,15 @@ class Options(Struct, frozen=True, kw_only=True):
 
     @property
     def key_path(self) -> Path:
+        """The file that holds the key, unless FORMUP_KEY does."""
         given = self.env.get("FORMUP_KEY_FILE")
         return Path(given) if given else self.state_path.with_suffix(".key")
 
-    def refuse_a_rehearsals_state(self, database: Callable[[], Database]) -> None:
-        """It has the real nodes' addresses, and none of what was really done on them."""
+    def refuse_rehearsal_state(self, database: Callable[[], Database]) -> None:
+        """Raise InputError if the state is a rehearsal's, or a copy of one.
+
+        Such a state has the real nodes' addresses, and none of what was really done on them.
+        """
         if self.state_url:
             return
         path = self.state_path
@@ -123,25 +122,29 @@ class Options(Struct, frozen=True, kw_only=True):
             )
 
     def require_ssh_config(self) -> None:
-        if self.ssh_config and not (self.is_rehearsal or self.ssh_config.exists()):
+        """Raise InputError if an SSH config is given and is not there."""
+        if self.ssh_config and not self.ssh_config.exists():
             message = f"--ssh-config: there is no file {self.ssh_config}"
             raise InputError(message, "correct the path")
 
     def vault(self, key_id: str | None, *, is_for_plan: bool = False) -> Vault:
+        """Return the vault of a stack that has used the key `key_id`, or none so far."""
         may_make = not self.state_url or bool(self.env.get("FORMUP_KEY_FILE"))
         key = self.env.get("FORMUP_KEY")
         return Vault(self.key_path, key, key_id, may_make=may_make, is_for_plan=is_for_plan)
 
     def server_vault(self, database: Database) -> Vault:
+        """Return the vault that seals the server's credentials and signals."""
         return self.vault(setting(database, "key") or None)
 
     @property
     def inherited_env(self) -> dict[str, str]:
+        """The environment for ssh and for local nodes, without formup's own secrets."""
         hidden = ("FORMUP_STATE", "PGPASSWORD") if self.state_url else ()
         return {
             name: value
             for name, value in self.env.items()
-            if name not in (*_PRIVATE, *hidden) and not name.startswith(_OF_SITES)
+            if name not in (*_PRIVATE, *hidden) and not name.startswith(_SITE_KEY_PREFIX)
         }
 
 
@@ -149,17 +152,20 @@ def _is_same(one: Path | None, other: Path | None) -> bool:
     return bool(one and other and one.resolve() == other.resolve())
 
 
-def with_environment(options: Options) -> Options:
-    """The variables come last: an argument wins over them, and so does an entry of `stacks`."""
+def with_variables(options: Options) -> Options:
+    """Fill the options in from FORMUP_STATE and FORMUP_SSH_CONFIG.
+
+    The variables come last: an argument wins over them, and so does an entry of `stacks`.
+    """
     if not options.ssh_config and (path := options.env.get("FORMUP_SSH_CONFIG")):
         options = replace(options, ssh_config=Path(path))
     if options.state or options.state_url:
         return options
-    return replace(options, **state_of(options.env.get("FORMUP_STATE", "")))
+    return replace(options, **state_fields(options.env.get("FORMUP_STATE", "")))
 
 
-def state_of(given: str) -> dict[str, Any]:
-    """The fields of the options for what `--state` says."""
+def state_fields(given: str) -> dict[str, Any]:
+    """Return the fields of `Options` that a `--state` stands for. Raises InputError."""
     if given.startswith(("postgresql://", "postgres://")):
         # libpq would take a part of such a password for the host or the port, and quote it.
         if re.match(r"\w+://([^?]*[/@][^?]*@|[^/@]*\?[^/=]*@)", given):
@@ -176,4 +182,6 @@ def state_of(given: str) -> dict[str, Any]:
     if "://" in given:
         message = f"--state: {given.partition(':')[0]} is no kind of state"
         raise InputError(message, "give a path, or a URL that starts with postgresql://")
-    return {"state": Path(given, "state.db" if given.endswith("/") else "") if given else None}
+    if given.endswith("/"):
+        return {"state": Path(given, "state.db")}
+    return {"state": Path(given) if given else None}

@@ -9,32 +9,36 @@ from typing import Any
 from msgspec import Struct, structs
 
 from formup._heat.handles import handle_attributes
-from formup._inventory.nodes import Member
-from formup._inventory.targets.selector import Selection
-from formup._model.diagnostics import Diagnostic, suggest
+from formup._model.diagnostics import Command, suggest
 from formup._model.errors import InputError
 from formup._model.events import UnitOutput
 from formup._model.graph import tasks_named
 from formup._model.logs import Lines, join_pieces
-from formup._model.names import fold, is_host
-from formup._model.work import Node
-from formup._stack import selecting
+from formup._model.names import fold
+from formup._stack.project import Project
+from formup._stack.selection import GATHER_FACTS, select_listed
 from formup._stack.workspace import Workspace
 from formup._state.access import Access
+from formup._state.stacks import applied_stacks
 from formup._state.views import AttemptView, RunView
 
-_POLL = 0.1
+_POLL_SECONDS = 0.1
 
 
 class UnitView(AttemptView, frozen=True):
+    """A unit's last attempt, with its output or the end of that."""
+
     output: str = ""
 
     @classmethod
     def of(cls, attempt: AttemptView, output: str) -> "UnitView":
+        """Return the view of an attempt, with this output."""
         return cls(**structs.asdict(attempt), output=output)
 
 
 class Status(Struct, frozen=True):
+    """How a stack stands: who has its lock, its last run, and each unit."""
+
     stack: str
     locked_by: str | None
     last_run: RunView | None
@@ -42,6 +46,8 @@ class Status(Struct, frozen=True):
 
 
 class NodeView(Struct, frozen=True):
+    """A node as the files and the state describe it. Secrets in its data are masked."""
+
     name: str
     address: str
     transport: str
@@ -50,60 +56,69 @@ class NodeView(Struct, frozen=True):
     facts: dict[str, Any]
 
 
-def status(stack: Workspace) -> Status:
-    views = stack.views()
+def status(workspace: Workspace) -> Status:
+    """Return how the stack stands. If the state has only other stacks, warn of that."""
+    views = workspace.views()
     latest = next(iter(views.runs()), None)
-    if latest is None and (others := stack.applied_stacks().keys() - {stack.name}):
-        message = f"the state has no stack '{stack.name}'"
-        stack.warn(Diagnostic(message, None, suggest(stack.name, others), severity="warning"))
+    if latest is None and (
+        others := applied_stacks(workspace.database()).keys() - {workspace.name}
+    ):
+        message = f"the state has no stack '{workspace.name}'"
+        workspace.warn(message, suggest(workspace.name, others))
     units = [
         UnitView.of(unit, "" if unit.status == "done" else views.last_line(unit.attempt))
         for unit in views.units()
     ]
-    return Status(stack.name, stack.lock.holder(), latest, units)
+    return Status(workspace.name, workspace.lock.holder(), latest, units)
 
 
-def history(stack: Workspace) -> list[RunView]:
-    return stack.views().runs()
-
-
-def attempts(stack: Workspace, run: int | None) -> list[AttemptView]:
-    views = stack.views()
+def attempts(workspace: Workspace, run: int | None) -> list[AttemptView]:
+    """Return each unit's last attempt: in one run, or else in all."""
+    views = workspace.views()
     if run is not None and run not in (known.run for known in views.runs()):
-        raise InputError(f"there is no run {run}", "'formup history' lists the runs that are kept")
+        history = Command("to list the runs that are kept", verb="history")
+        raise InputError(f"there is no run {run}", commands=[history])
     return views.latest(run)
 
 
 def logs(
-    stack: Workspace, task: str | None, node: str | None, run: int | None
+    workspace: Workspace, task: str | None, node: str | None, run: int | None
 ) -> Iterator[UnitView]:
-    """`task` and `node` may be globs, and a group stands for its members."""
-    found = attempts(stack, run)
-    for noun, pattern in (("task", task), ("node", node)):
-        if pattern is not None:
-            names = {getattr(attempt, noun) for attempt in found}
-            kept = tasks_named(pattern, names) if noun == "task" else fnmatch.filter(names, pattern)
-            if not kept:
-                remedy = suggest(pattern, names, "'formup status' shows what has run")
-                if noun == "task" and any(attempt.node == pattern for attempt in found):
-                    remedy = f"that is a node: formup logs '*' {pattern}"
-                raise InputError(f"there is no log for {noun} '{pattern}'", remedy)
-            names = set(kept)
-            found = [attempt for attempt in found if getattr(attempt, noun) in names]
-    views = stack.views()
+    """Return units with their output. `task` and `node` may be globs, and `task` a group."""
+    found = attempts(workspace, run)
+    if task is not None:
+        tasks = {attempt.task for attempt in found}
+        if not (named := set(tasks_named(task, tasks))):
+            if any(attempt.node == task for attempt in found):
+                of_node = Command("that is a node; for its logs", ("*", task), "logs")
+                raise InputError(f"there is no log for task '{task}'", commands=[of_node])
+            raise _no_log("task", task, tasks)
+        found = [attempt for attempt in found if attempt.task in named]
+    if node is not None:
+        nodes = {attempt.node for attempt in found}
+        found = [attempt for attempt in found if fnmatch.fnmatchcase(attempt.node, node)]
+        if not found:
+            raise _no_log("node", node, nodes)
+    views = workspace.views()
     return (UnitView.of(unit, views.log(unit.attempt)) for unit in found)
 
 
-def follow(stack: Workspace, task: str | None, node: str | None) -> Iterator[UnitOutput]:
-    """What the run that is under way prints, from its start to its end. With none, the latest."""
-    if not stack.lock.holder():
-        units = logs(stack, task, node, None)
+def _no_log(noun: str, pattern: str, names: set[str]) -> InputError:
+    status = Command("to see what has run", verb="status")
+    remedy = suggest(pattern, names, "check the name")
+    return InputError(f"there is no log for {noun} '{pattern}'", remedy, commands=[status])
+
+
+def follow(workspace: Workspace, task: str | None, node: str | None) -> Iterator[UnitOutput]:
+    """Yield what the run under way prints, from its start to its end. With none, the last logs."""
+    if not workspace.lock.holder():
+        units = logs(workspace, task, node, None)
         yield from (UnitOutput(unit.task, unit.node, unit.output) for unit in units if unit.output)
         return
-    while stack.lock.holder() and not stack.store.exists():
-        time.sleep(_POLL)
-    stack.close()
-    views, lines = stack.views(), Lines()
+    while workspace.lock.holder() and not workspace.store.exists():
+        time.sleep(_POLL_SECONDS)
+    workspace.close()
+    views, lines = workspace.views(), Lines()
     current = next((run.run for run in views.runs() if run.status == "running"), None)
     earlier = [each for each in views.latest() if each.run != current]
     seen = max((each.attempt for each in earlier), default=0)
@@ -115,7 +130,7 @@ def follow(stack: Workspace, task: str | None, node: str | None) -> Iterator[Uni
         return task is None or name in tasks_named(task, known)
 
     while True:
-        is_live = stack.lock.holder() is not None
+        is_live = workspace.lock.holder() is not None
         for each in views.since(seen, offsets):
             seen, offset = max(seen, each.attempt), offsets.pop(each.attempt, 0)
             if is_asked(each.run, each.task) and fnmatch.fnmatchcase(each.node, node or "*"):
@@ -129,14 +144,16 @@ def follow(stack: Workspace, task: str | None, node: str | None) -> Iterator[Uni
                     yield UnitOutput(each.task, each.node, text)
         if not is_live:
             return
-        time.sleep(_POLL)
+        time.sleep(_POLL_SECONDS)
 
 
-def outputs(stack: Workspace, names: Sequence[str], *, show_secrets: bool) -> dict[str, Any]:
-    """As of the last apply that ended well. No name means all."""
-    views = stack.views()
+def outputs(workspace: Workspace, names: Sequence[str], *, show_secrets: bool) -> dict[str, Any]:
+    """Return the outputs of the last apply that ended well. No name means all."""
+    views = workspace.views()
     values = (
-        views.entries("outputs", stack.vault()) if show_secrets else views.entries("shown outputs")
+        views.entries("outputs", workspace.vault())
+        if show_secrets
+        else views.entries("shown outputs")
     )
     for name in names:
         if name not in values:
@@ -147,36 +164,24 @@ def outputs(stack: Workspace, names: Sequence[str], *, show_secrets: bool) -> di
     return {name: values[name] for name in names or values}
 
 
-def handle(stack: Workspace, resource: str) -> dict[str, str]:
-    database = stack.database()
-    access = Access(database, stack.options.server_vault(database))
-    handles = access.handles(stack.views().entries("metadata"))
+def handle(workspace: Workspace, resource: str) -> dict[str, str]:
+    """Return the attributes of a WaitConditionHandle."""
+    database = workspace.database()
+    access = Access(database, workspace.options.server_vault(database))
+    handles = access.handles(workspace.views().entries("metadata"))
     if resource not in handles:
         remedy = suggest(resource, handles, "a handle is there once an apply has begun")
         raise InputError(f"the stack has no handle '{resource}'", remedy)
     return handle_attributes(*handles[resource])
 
 
-def select(stack: Workspace, target: str) -> tuple[dict[str, Member], Selection]:
-    """A node that has left, and has yet to be torn down, is still known by its very name."""
-    views = stack.views()
-    stored = views.entries("nodes").get(target) if is_host(target) else None
-    also = stand_ins(stack) | ({target: Member(stored.node, (), {}, {})} if stored else {})
-    return selecting.select(stack, target, views.entries("facts"), also)
-
-
-def stand_ins(stack: Workspace) -> dict[str, Member]:
-    """Those that are up. No file lists the ones that were made for a template's servers."""
-    nodes = stack.stage.nodes() if stack.stage and stack.stage.is_up() else {}
-    return {name: Member(Node(name, address), (), {}, {}) for name, address in nodes.items()}
-
-
-def nodes(stack: Workspace, target: str) -> list[NodeView]:
-    members, selection = select(stack, target)
+def nodes(project: Project, target: str) -> list[NodeView]:
+    """Return the nodes that a target is certain to select."""
+    members, selection = select_listed(project, target)
     if selection.undecided:
         message = f"left out for want of facts: {fold(selection.undecided)}"
-        stack.warn(Diagnostic(message, None, "gather them with --refresh", severity="warning"))
-    gathered = stack.views().entries("facts")
+        project.workspace.warn(message, "", GATHER_FACTS)
+    gathered = project.workspace.views().entries("facts")
     return [
         NodeView(
             name,

@@ -1,19 +1,25 @@
-"""Words for why a run does not begin, each with its ways forward."""
+"""The reasons for which a run does not begin, each with its ways forward."""
 
 from collections.abc import Iterator, Sequence
 
+from formup._clusterfile.cluster import read_node_list
 from formup._engine.plan import Plan
 from formup._engine.removal.endings import Ending
-from formup._model.diagnostics import Command, Diagnostic
+from formup._model.diagnostics import Command, Diagnostics
 from formup._model.errors import InputError, RefusedError
 from formup._model.hosts import is_departed
 from formup._model.masking import Masker
+from formup._model.moves import Labels
 from formup._model.names import fold
 from formup._model.records import Snapshot
 from formup._model.work import Node
 from formup._reports.plan import teardown_text
-from formup._stack.files import NODES
-from formup._stack.workspace import Workspace
+from formup._stack.option_files import NODES
+from formup._stack.project import Project
+from formup._stack.request import RunRequest
+from formup._state.ledger import SqlLedger
+from formup._state.stacks import applied_stacks
+from formup._state.submissions import Submissions
 
 _MOST_LINES = 12  # of one script, or of one list
 
@@ -21,7 +27,7 @@ _MOST_LINES = 12  # of one script, or of one list
 def of_endings(
     endings: Sequence[Ending], snapshot: Snapshot, masker: Masker, *, tears_down: bool = True
 ) -> RefusedError:
-    """One error lists them all, so that one command can agree to them all."""
+    """Return the refusal of endings without consent. One command in it agrees to them all."""
     protected = [ending for ending in endings if ending.option is None]
     notes = []
     for ending in protected or endings:
@@ -29,16 +35,14 @@ def of_endings(
         notes += [ending.message, *scripts, *filter(None, [ending.hint])]
     if protected:
         remedy = "if that is meant, take 'protect' off, and apply that before anything else changes"
-        return RefusedError.of(
-            [Diagnostic("this would end what is protected", None, remedy, (*notes,))]
-        )
+        return RefusedError("this would end what is protected", remedy, notes=notes)
     command = Command("if that is meant", consent_words(endings))
     message = "this would end something for good, and a yes is not enough for that"
-    return RefusedError.of([Diagnostic(message, None, "", (*notes,), commands=(command,))])
+    return RefusedError(message, notes=notes, commands=[command])
 
 
 def consent_words(endings: Sequence[Ending]) -> tuple[str, ...]:
-    """The options that agree to these."""
+    """Return the options that agree to these endings."""
     pairs = {
         (ending.option, name): None
         for ending in endings
@@ -49,16 +53,16 @@ def consent_words(endings: Sequence[Ending]) -> tuple[str, ...]:
 
 
 def of_other_machines(endings: Sequence[Ending]) -> RefusedError:
-    """For a command that takes no consent."""
+    """Return the refusal of machines that are not the stack's, for a command without consent."""
     nodes = dict.fromkeys(node for ending in endings for node in ending.nodes)
     commands = tuple(Command(f"if the old {node} is gone", (node,), "forget") for node in nodes)
     message = f"{fold(nodes)}: other machines answer than those that the stack was set up on"
     remedy = "see that --nodes and --ssh-config are this stack's"
-    return RefusedError.of([Diagnostic(message, None, remedy, commands=commands)])
+    return RefusedError(message, remedy, commands=commands)
 
 
 def refuse_unproven(plan: Plan, snapshot: Snapshot) -> None:
-    """What runs once must not be left to chance, either way."""
+    """Raise RefusedError if a `once` task is due, and nobody knows whether it has run."""
     tasks = {
         task: None
         for (task, node), decision in plan.units.items()
@@ -72,19 +76,40 @@ def refuse_unproven(plan: Plan, snapshot: Snapshot) -> None:
             Command("to run it now", Command.each("--force", tasks)),
         )
         message = f"it is not known whether {', '.join(tasks)} has run, and it runs only once"
-        raise RefusedError.of([Diagnostic(message, None, "", notes, commands=commands)])
+        raise RefusedError(message, notes=notes, commands=commands)
 
 
-def refuse_other_nodes(stack: Workspace, snapshot: Snapshot) -> None:
-    """`destroy` works from the state, so a nodes file can only show that another stack is meant."""
+def refuse_wrong_stack(project: Project, request: RunRequest, ledger: SqlLedger) -> None:
+    """Raise InputError if the command is meant for another stack than the one that it names."""
+    workspace, name = project.workspace, project.workspace.name
+    submissions = Submissions(workspace.database(), ledger.vault)
+    if request.is_destroy:
+        stacks = applied_stacks(workspace.database())
+        if name not in stacks:
+            remedy = f"name one of {', '.join(stacks)} with --name" if stacks else ""
+            workspace.warn(f"the state has no stack '{name}'", remedy)
+        _refuse_other_nodes(project, ledger.snapshot)
+    elif submissions.has(name) and not workspace.options.is_submitted:
+        message = f"stack '{name}' came through Heat's API"
+        raise InputError(message, "update it there, or give this one another --name")
+
+
+def _refuse_other_nodes(project: Project, snapshot: Snapshot) -> None:
+    """Refuse a destroy whose `--nodes` are not the stack's: it shows that another is meant."""
     stored = {
         name: known.node
         for name, known in snapshot.nodes.items()
         if not (is_departed(name) or known.node.origin)
     }
-    if not ((given := stack.options.given_nodes) and stored):
+    given = project.workspace.options.given_nodes
+    if not (given and stored):
         return
-    listed, is_whole = stack.listed_nodes()
+    is_whole = not project.has_mistakes()  # Only then are the cluster file's own nodes among them.
+    if is_whole:
+        inventory = project.inventory({})
+    else:
+        inventory = read_node_list(given, project.folder, "", Labels(), Diagnostics())
+    listed = {name: member.node for name, member in inventory.members.items()}
     notes = [
         f"{name} has {difference}"
         for name, node in listed.items()
@@ -95,19 +120,19 @@ def refuse_other_nodes(stack: Workspace, snapshot: Snapshot) -> None:
         notes[_MOST_LINES:] = [f"({len(notes) - _MOST_LINES} more differences)"]
     if strange := listed.keys() - stored.keys():
         notes.append(f"it lists {fold(strange)}, which the stack does not have")
-    is_usual = stack.keeping.files.is_kept(NODES, given)
+    is_usual = project.kept.files.is_kept(NODES, given)
     if is_whole and not is_usual and (lacking := stored.keys() - listed.keys()):
         notes.append(f"it lacks {fold(lacking)}, which the stack has")
     if notes:
-        message = f"--nodes does not have the nodes of stack '{stack.name}'"
+        message = f"--nodes does not have the nodes of stack '{project.workspace.name}'"
         remedy = (
             "if another stack is meant, give its --name; to destroy this one, leave --nodes out"
         )
-        raise InputError.of([Diagnostic(message, None, remedy, (*notes,))])
+        raise InputError(message, remedy, notes=notes)
 
 
 def _differences(node: Node, stored: Node) -> Iterator[str]:
-    """Only what the entry spells out is compared, since the cluster file may not be there."""
+    """Yield how a listed node differs from the stored one, in what its entry spells out."""
     has_address = node.address != node.name and node.transport != "local"
     for what, given, known in (
         ("address", node.address if has_address else None, stored.address),
@@ -119,11 +144,11 @@ def _differences(node: Node, stored: Node) -> Iterator[str]:
 
 
 def _scripts(ending: Ending, snapshot: Snapshot, masker: Masker) -> Iterator[str]:
+    """Yield the first lines of each teardown that an ending would run."""
     for task in ending.tasks:
         records = (snapshot.units.get((task, node)) for node in ending.nodes)
-        if lines := next(
-            filter(None, (teardown_text(r, masker) for r in records)), ""
-        ).splitlines():
+        texts = (teardown_text(record, masker) for record in records)
+        if lines := next(filter(None, texts), "").splitlines():
             yield f"  the teardown of {task}:"
             yield from (f"  | {line}" for line in lines[:_MOST_LINES])
             if len(lines) > _MOST_LINES:

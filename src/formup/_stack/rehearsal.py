@@ -8,6 +8,7 @@ import stat
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -16,25 +17,125 @@ from formup._engine.plan import Plan
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command, Diagnostic
 from formup._model.errors import InputError, LockedError, NodeError
-from formup._model.events import FilesChanged
+from formup._model.events import FilesChanged, NodeFailed, Stopped, UnitFinished
 from formup._model.names import fold
 from formup._model.work import Outcome
 from formup._rehearsal import addresses
 from formup._rehearsal.client import StandIns
 from formup._rehearsal.stand_in import HOME
 from formup._rehearsal.supervisor import MAX_STAND_INS
-from formup._stack.options import OF_A_REHEARSAL, REHEARSALS, Options, PlanScope
+from formup._stack import planner
+from formup._stack.callbacks import Callbacks
+from formup._stack.options import OF_A_REHEARSAL, REHEARSALS, Options, StandInOptions
+from formup._stack.project import Project
+from formup._stack.request import RunRequest
+from formup._stack.venue import Venue
 from formup._stack.workspace import Workspace
 from formup._state.access import put_setting
 from formup._state.ledger import SqlLedger
 from formup._state.sqlite import FileLock, as_state_error
 
-_ADVICE = re.compile(r"\bformup (apply|destroy|forget|history|nodes|status)\b(?! --rehearse)")
+_T = TypeVar("_T")
+_KEEP_THEM = Command("to leave them up", verb="apply")
+_PURPOSES = {"destroy": "to destroy", "rollback": "to roll back", "forget": "to forget"}
 
 
-def options_for(real: Workspace) -> Options:
-    """Each stack of each state has one rehearsal, in a folder that only its user can enter."""
-    options = real.options
+class Rehearsal(Venue):
+    """Stand-ins in place of the nodes, and a state of their own in place of the stack's."""
+
+    def project_for(self, given: Project) -> Project:
+        with contextlib.closing(given.workspace) as real:
+            return Project(real.derived(_options_for(real), real.main_file))
+
+    def check_state(self, workspace: Workspace) -> None:
+        """Forget the nodes of a rehearsal that was killed, since their stand-ins are gone."""
+
+        def is_stale() -> bool:
+            return (
+                bool(workspace.views().entries("nodes"))
+                and not _stand_ins(workspace.options).is_up()
+            )
+
+        if workspace.options.state_path.exists() and not _lock(workspace).holder() and is_stale():
+            with contextlib.suppress(LockedError), _held(workspace, lambda _: False):
+                if is_stale():
+                    _forget_nodes(workspace)
+
+    def advising(self, news: _T) -> _T:
+        if isinstance(news, Diagnostic | NodeFailed | Stopped | UnitFinished):
+            return replace(news, commands=tuple(map(_for_stand_ins, news.commands)))
+        return news
+
+    def require_real(self, message: str) -> None:
+        raise InputError(message, "leave out --rehearse")
+
+    def require_nodes(self, project: Project, purpose: str) -> None:
+        workspace = project.workspace
+        if not _stand_ins(workspace.options).is_up():
+            message = f"stack '{workspace.name}' has no stand-ins {purpose}: none are kept"
+            raise InputError(message, commands=[_KEEP_THEM])
+
+    @contextlib.contextmanager
+    def turn(
+        self, project: Project, command: str, callbacks: Callbacks, *, wait: bool
+    ) -> Iterator[None]:
+        """Be the stack's one rehearsal. Any command but `apply` takes stand-ins that were kept."""
+        with _held(project.workspace, callbacks.cancel.lock_waiter(wait, callbacks.listener)):
+            if command in _PURPOSES:
+                self.require_nodes(project, _PURPOSES[command])
+            yield
+
+    @contextlib.contextmanager
+    def nodes_up(
+        self, project: Project, request: RunRequest
+    ) -> Iterator[Callable[[], list[FilesChanged]]]:
+        workspace, keep, online = (
+            project.workspace,
+            request.options["keep"],
+            request.options["online"],
+        )
+        stand_ins = _stand_ins(workspace.options)
+        was_up = stand_ins.is_up()
+        if not was_up:
+            _clear(workspace)
+        plan, _ = planner.dry_run(project, request)
+        wanted = _wanted(plan, set(stand_ins.made() if was_up else ()))
+        if not was_up:
+            stand_ins.start()
+        stays_up = was_up
+        try:
+            put_setting(workspace.database(create=True), OF_A_REHEARSAL, "yes")
+            given = {name: node.address for name, node in plan.blueprint.nodes.items()}
+            # The way out opens only once the real nodes' addresses are fenced off.
+            _warn_of_strays(workspace, given, stand_ins.assign(given, wanted, online=online))
+            with stand_ins.online() if online else contextlib.nullcontext():
+                stand_ins.hold(kept_for=_project_folder(workspace.options) if keep else None)
+                stays_up = keep
+                yield lambda: list(_changed(workspace.name, stand_ins))
+        finally:
+            if not stays_up:
+                stand_ins.end()
+                _forget_nodes(workspace)
+
+    def shell(self, project: Project, node: str, command: Sequence[str]) -> int:
+        self.require_nodes(project, "to enter")
+        try:
+            words, env = _stand_ins(project.workspace.options).entry_command(node)
+        except NodeError as error:
+            raise InputError.of(error.diagnostics) from None
+        script = 'cd "$1" 2> /dev/null || cd; shift; test $# = 0 || exec "$@"; '
+        script += 'exec "$(command -v bash || command -v sh)"'
+        argv = [*words, "sh", "-c", script, "sh", _work(project.workspace.name, node), *command]
+        with subprocess.Popen(argv, env=env) as process:
+            while process.returncode is None:
+                with contextlib.suppress(KeyboardInterrupt):  # It was meant for the shell.
+                    process.wait()
+        return process.returncode if process.returncode >= 0 else 128 - process.returncode
+
+
+def _options_for(real: Workspace) -> Options:
+    """Return a rehearsal's options. Each stack has one, in a folder of its user's alone."""
+    options = replace(real.options, name=real.name)
     parent = next(filter(os.path.isdir, (options.env.get("XDG_RUNTIME_DIR", ""), "/tmp")))
     home = Path(parent, f"{REHEARSALS}{os.geteuid()}")
     with as_state_error(home):
@@ -43,20 +144,19 @@ def options_for(real: Workspace) -> Options:
     if (status.st_uid, status.st_mode) != (os.geteuid(), stat.S_IFDIR | 0o700):
         raise InputError(f"{home} is not yours alone", "remove it, or set XDG_RUNTIME_DIR")
     digest = hashlib.sha256(os.fsencode(f"{options.state_path} {real.name}")).hexdigest()
-    near = (options.state_path.parent if options.state else options.file.parent).resolve()
+    env = {name: text for name, text in options.env.items() if "FORMUP_KEY" not in name}
+    own = replace(options, state=home / digest[:16] / "state.db", state_url=None, env=env)
+    stand_ins = _stand_ins(own)
+
+    def addresses_up() -> dict[str, str]:
+        return stand_ins.nodes() if stand_ins.is_up() else {}
+
     return replace(
-        options,
-        name=real.name,
-        state=home / digest[:16] / "state.db",
-        env={name: text for name, text in options.env.items() if "FORMUP_KEY" not in name},
-        state_url=None,
-        is_rehearsal=True,
-        real=replace(options, name=real.name),
-        project=next(filter(os.path.isdir, (near, *near.parents))),
+        own, stand_ins=StandInOptions(options, addresses.made_up, stand_ins.python, addresses_up)
     )
 
 
-def for_stand_ins(command: Command) -> Command:
+def _for_stand_ins(command: Command) -> Command:
     """Return an advised command as it is to be given in a rehearsal, never for the real nodes."""
     if not command.verb:  # It is the rehearsal's own command again.
         return command
@@ -65,116 +165,55 @@ def for_stand_ins(command: Command) -> Command:
     return replace(command, words=(*added, *command.words))
 
 
-def reworded(remedy: str) -> str:
-    """A command that is advised in a rehearsal must not be one for the real nodes."""
-    return _ADVICE.sub(lambda m: f"{m[0]} --rehearse{' --keep' * (m[1] == 'apply')}", remedy)
+def _project_folder(options: Options) -> Path:
+    """Return the folder without which nobody could find kept stand-ins, and with which they end."""
+    assert options.stand_ins
+    real = options.stand_ins.real
+    near = (real.state_path.parent if real.state else real.file.parent).resolve()
+    return next(filter(os.path.isdir, (near, *near.parents)))
+
+
+def _stand_ins(options: Options) -> StandIns:
+    return StandIns(options.state_path.parent, options.inherited_env)
+
+
+def _lock(workspace: Workspace) -> FileLock:
+    """Return the rehearsal's lock. It is another than the stack's own, which the run takes."""
+    return FileLock(workspace.options.state_path.with_name("stage"), workspace.name)
 
 
 @contextlib.contextmanager
-def turn(stack: Workspace, keep_waiting: Callable[[str], bool]) -> Iterator[None]:
-    """One rehearsal of a stack at a time, from before its state is cleared until it has ended."""
-    with _lock(stack).held("a rehearsal", keep_waiting):
-        stack.close()  # Another may have put a new state in its place.
+def _held(workspace: Workspace, keep_waiting: Callable[[str], bool]) -> Iterator[None]:
+    with _lock(workspace).held("a rehearsal", keep_waiting):
+        workspace.close()  # Another rehearsal may have put a new state in its place.
         yield
 
 
-def tidy(stack: Workspace) -> None:
-    """A rehearsal that was killed has left a state that tells of stand-ins that are gone."""
-
-    def is_stale() -> bool:
-        return bool(stack.views().entries("nodes")) and not _stage(stack).is_up()
-
-    if stack.options.state_path.exists() and not _lock(stack).holder() and is_stale():
-        with contextlib.suppress(LockedError), turn(stack, lambda _: False):
-            if is_stale():
-                _forget_nodes(stack)
-
-
-def require_kept(stack: Workspace, purpose: str) -> None:
-    if not _stage(stack).is_up():
-        raise InputError(
-            f"stack '{stack.name}' has no stand-ins {purpose}: none are kept",
-            "leave them up with 'formup apply --rehearse --keep'",
-        )
-
-
-@contextlib.contextmanager
-def staged(
-    stack: Workspace, scope: PlanScope, *, keep: bool, online: bool
-) -> Iterator[Callable[[], list[FilesChanged]]]:
-    """In its turn, have the stand-ins up. What it gives tells which files they have changed."""
-    stage = _stage(stack)
-    if not (was_up := stage.is_up()):
-        _clear(stack)
-    plan = stack.current_plan(scope)
-    wanted = _wanted(plan, set(stage.made() if was_up else ()))
-    if not was_up:
-        stage.start()
-    is_cast = False
-    try:
-        put_setting(stack.database(create=True), OF_A_REHEARSAL, "yes")
-        given = {name: node.address for name, node in plan.blueprint.nodes.items()}
-        # The way out opens only once the cast has fenced the real nodes off.
-        _warn_of_strays(stack, given, stage.assign(given, wanted, online=online))
-        with stage.online() if online else contextlib.nullcontext():
-            stage.hold(kept_for=stack.options.project if keep else None)
-            is_cast = True
-            yield lambda: list(_changed(stack.name, stage))
-    finally:
-        if not (keep if is_cast else was_up):
-            stage.end()
-            _forget_nodes(stack)
-
-
-def shell(stack: Workspace, node: str, command: Sequence[str]) -> int:
-    require_kept(stack, "to enter")
-    try:
-        words, env = _stage(stack).entry_command(node)
-    except NodeError as error:
-        raise InputError.of(error.diagnostics) from None
-    script = 'cd "$1" 2> /dev/null || cd; shift; test $# = 0 || exec "$@"; '
-    script += 'exec "$(command -v bash || command -v sh)"'
-    argv = [*words, "sh", "-c", script, "sh", _work(stack.name, node), *command]
-    with subprocess.Popen(argv, env=env) as process:
-        while process.returncode is None:
-            with contextlib.suppress(KeyboardInterrupt):  # It was meant for the shell.
-                process.wait()
-    return process.returncode if process.returncode >= 0 else 128 - process.returncode
-
-
-def _stage(stack: Workspace) -> StandIns:
-    assert stack.stage
-    return stack.stage
-
-
-def _lock(stack: Workspace) -> FileLock:
-    """Another than the stack's own, which the run takes."""
-    return FileLock(stack.options.state_path.with_name("stage"), stack.name)
-
-
 def _wanted(plan: Plan, kept: set[str]) -> list[str]:
-    """Those that the plan needs and, where there is room, the idle ones inside its limit."""
+    """Return the nodes to give stand-ins: those with work and, if there is room, the idle ones."""
     nodes = plan.blueprint.nodes
     needed = [name for name in nodes if name in plan.hosts or name in plan.facts_wanted]
     if (number := len(kept.union(needed))) > MAX_STAND_INS:
         message = f"a rehearsal has at most {MAX_STAND_INS} stand-ins, and this needs {number:,}"
-        remedy = "choose some nodes with --limit"
-        raise InputError(
-            message, remedy + ", or end the kept ones with 'formup destroy'" * bool(kept)
-        )
+        ending = [Command("or, to end the kept ones", verb="destroy")] if kept else []
+        raise InputError(message, "choose some nodes with --limit", commands=ending)
     ample = list(dict.fromkeys([*filter(plan.intent.covers, nodes), *needed]))
     return ample if len(kept.union(ample)) <= MAX_STAND_INS else needed
 
 
 def _work(stack: str, node: str) -> str:
+    """Return a node's work directory."""
     return f"{HOME}/.formup/stacks/{stack}/{node}/work"
 
 
-def _changed(stack: str, stage: StandIns) -> Iterator[FilesChanged]:
-    """Paths in the work directory are relative, and the runners' own are left out."""
+def _changed(stack: str, stand_ins: StandIns) -> Iterator[FilesChanged]:
+    """Yield each stand-in's changes. Paths in the work directory are relative.
+
+    The runners' own files are left out.
+    """
     home, name = r"(.*/\.formup|/var/tmp/formup-\d+)", re.escape(stack)
     of_runners = re.compile(rf"{home}/(cache|stacks/{name}(?!/[^/]+/work/))(/|$)")
-    for node, changes in stage.changes().items():
+    for node, changes in stand_ins.changes().items():
         paths: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
         for path, how in changes.items():
             shown = path.removeprefix(f"{_work(stack, node)}/")
@@ -183,7 +222,8 @@ def _changed(stack: str, stage: StandIns) -> Iterator[FilesChanged]:
         yield FilesChanged(node, **paths)
 
 
-def _warn_of_strays(stack: Workspace, given: dict[str, str], got: dict[str, list[str]]) -> None:
+def _warn_of_strays(workspace: Workspace, given: dict[str, str], got: dict[str, list[str]]) -> None:
+    """Warn of the stand-ins that could not be given their node's address."""
     strays = [
         name
         for name, address in given.items()
@@ -192,20 +232,21 @@ def _warn_of_strays(stack: Workspace, given: dict[str, str], got: dict[str, list
     if strays:
         message = f"the stand-ins of {fold(strays)} are reached by name, and not at their addresses"
         remedy = "give each node an 'address' of its own"
-        stack.warn(Diagnostic(message, None, remedy, severity="warning"))
+        workspace.warn(message, remedy)
 
 
-def _clear(stack: Workspace) -> None:
-    stack.close()
-    state = stack.options.state_path
+def _clear(workspace: Workspace) -> None:
+    """Delete the state of an earlier rehearsal."""
+    workspace.close()
+    state = workspace.options.state_path
     with as_state_error(state):
-        for path in (stack.options.key_path, *state.parent.glob(f"{state.name}-*"), state):
+        for path in (workspace.options.key_path, *state.parent.glob(f"{state.name}-*"), state):
             path.unlink(missing_ok=True)
 
 
-def _forget_nodes(stack: Workspace) -> None:
-    """Its history and logs stay until the next rehearsal."""
-    ledger = SqlLedger(stack.database(create=True), stack.name, "", stack.vault())
+def _forget_nodes(workspace: Workspace) -> None:
+    """Take all nodes and units out of the state. History and logs stay until the next rehearsal."""
+    ledger = SqlLedger(workspace.database(create=True), workspace.name, "", workspace.vault())
     for attempt in list(ledger.snapshot.open_attempts.values()):
         ledger.finish(attempt, Outcome("unknown", message="it ended with its stand-in"))
     for name in list(ledger.snapshot.nodes):

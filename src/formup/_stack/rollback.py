@@ -1,53 +1,58 @@
-"""Rebuilds a stack's files as they were at a good run."""
+"""Finds the definition that a rollback goes back to."""
 
 import contextlib
-import hashlib
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from formup._model.definition import Definition, StoredFile
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
+from formup._model.events import Listener, Notice
+from formup._stack.project import Project
 from formup._stack.workspace import Workspace
 from formup._state.definitions import Definitions
 
 
 @contextlib.contextmanager
-def restored(stack: Workspace, run: int | None) -> Iterator[tuple[Workspace, str]]:
-    """Give the stack of the last good run, or of `run`, and words that say which it is."""
-    definitions = Definitions(stack.database(), stack.name, stack.vault())
-    runs, history = definitions.runs(), stack.views().runs()
-    if not runs:
-        message = f"stack '{stack.name}' has never been applied with success"
-        if any((view.command, view.status) == ("destroy", "done") for view in history):
-            message = (
-                f"stack '{stack.name}' has not been applied with success since it was destroyed"
-            )
-        raise InputError(message, "there is nothing to go back to: mend the file, and apply")
-    # A run that applied the same definition as the one before it has no copy of its own.
-    good = {view.run for view in history if view.status == "done"}
-    if run in good and stack.views().notes(run).is_partial:
-        good.remove(run)
-    chosen = next(
-        (kept for kept in runs if run is None or kept == run or (kept < run and run in good)), None
-    )
-    if chosen is None:
-        remedy = f"choose from runs {', '.join(map(str, runs))}"
-        raise InputError(f"run {run} has left no good definition", remedy)
-    told = f"going back to the definition of run {chosen}"
-    is_current = history[0].status == "done" and not stack.views().notes(history[0].run).is_partial
+def restored(project: Project, run: int | None, listener: Listener) -> Iterator[Project]:
+    """Give the project as it was after `run`, or else at the last good run, and say which it is."""
+    workspace = project.workspace
+    definitions = Definitions(workspace.database(), workspace.name, workspace.vault())
+    runs, views = definitions.runs(), workspace.views()
+    chosen = _chosen(workspace, runs, run)
+    message = f"going back to the definition of run {chosen}"
+    latest = views.runs()[0]
+    is_current = latest.status == "done" and not views.notes(latest.run).is_partial
     if run is None and len(runs) > 1 and is_current:
-        told += f", the last that ended well; to undo that one, add --to {runs[1]}"
-    with mirrored(stack, definitions.get(chosen)) as earlier:
-        earlier.restored_run = chosen
+        message += f", the last that ended well; to undo that one, add --to {runs[1]}"
+    with project.as_stored(definitions.get(chosen), chosen) as earlier:
+        listener(Notice(None, message))
         try:
-            yield earlier, told
+            yield earlier
         except InputError as error:
             error.diagnostics = [_as_stored(each, chosen) for each in error.diagnostics]
             raise
+
+
+def _chosen(workspace: Workspace, stored: list[int], wanted: int | None) -> int:
+    """Return the run, among those with a `stored` definition, whose definition is wanted."""
+    views = workspace.views()
+    history = views.runs()
+    if not stored:
+        message = f"stack '{workspace.name}' has never been applied with success"
+        if any((view.command, view.status) == ("destroy", "done") for view in history):
+            message = f"stack '{workspace.name}' has not been applied with success"
+            message += " since it was destroyed"
+        raise InputError(message, "there is nothing to go back to: mend the file, and apply")
+    if wanted is None or wanted in stored:
+        return wanted or stored[0]
+    # A run that applied the same definition as the one before it has no copy of its own.
+    is_done = any((view.run, view.status) == (wanted, "done") for view in history)
+    earlier = [run for run in stored if run < wanted]
+    if is_done and earlier and not views.notes(wanted).is_partial:
+        return earlier[0]
+    remedy = f"choose from runs {', '.join(map(str, stored))}"
+    raise InputError(f"run {wanted} has left no good definition", remedy)
 
 
 def _as_stored(mistake: Diagnostic, run: int) -> Diagnostic:
@@ -59,52 +64,3 @@ def _as_stored(mistake: Diagnostic, run: int) -> Diagnostic:
         " put that version back, mend it, and apply"
     )
     return replace(mistake, notes=(*mistake.notes, note))
-
-
-@contextlib.contextmanager
-def mirrored(
-    stack: Workspace, definition: Definition, *, is_whole: bool = True
-) -> Iterator[Workspace]:
-    """The stack, read from a copy of a definition's files, or of those that the state has."""
-    definitions = Definitions(stack.database(), stack.name, stack.vault())
-    with tempfile.TemporaryDirectory(prefix="formup") as directory:
-        mirror = Path(directory).resolve()
-        for name, file in definition.files.items():
-            path = mirror / name.lstrip("/")
-            if not _restore(path, file, definitions) and is_whole:
-                _copy_if_unchanged(Path(name), path, file)
-        with contextlib.closing(stack.as_of(definition, mirror)) as earlier:
-            yield earlier
-
-
-def _restore(path: Path, file: StoredFile, definitions: Definitions) -> bool:
-    """Return whether the state has it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if file.kind == "directory":
-        path.mkdir(exist_ok=True)
-    elif file.kind == "link":
-        path.symlink_to(file.content)
-    elif (data := definitions.content(file.content)) is not None:
-        path.write_bytes(data)
-        path.chmod(0o700 if file.executable else 0o600)
-    else:
-        return False
-    return True
-
-
-def _copy_if_unchanged(original: Path, path: Path, file: StoredFile) -> None:
-    digest = hashlib.sha256()
-    with (
-        contextlib.suppress(FileNotFoundError),
-        original.open("rb") as source,
-        path.open("wb") as copy,
-    ):
-        while block := source.read(1 << 20):
-            digest.update(block)
-            copy.write(block)
-    if digest.hexdigest() != file.content:
-        raise InputError(
-            f"{original} was too large to keep in the state, and has changed since",
-            f"put back the version with SHA-256 {file.content}",
-        )
-    path.chmod(0o700 if file.executable else 0o600)

@@ -13,21 +13,21 @@ from msgspec.structs import replace
 from formup._engine.plan import Plan
 from formup._model.errors import InputError
 from formup._model.graph import UnitKey
-from formup._model.records import Snapshot
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT
 from formup._model.text import without_password
 from formup._reports.plan import PlannedUnit, PlanReport, beyond
 from formup._source.text import unreadable
-from formup._stack.options import Options, PlanScope, with_environment
-from formup._stack.workspace import Workspace
-from formup._state.vault import Vault
+from formup._stack.options import Options, with_variables
+from formup._stack.project import Project
+from formup._stack.request import RunRequest
+from formup._state.ledger import SqlLedger
 
 FORMAT = 2
-_WITH_KEY = 1  # Such a plan is safe with an earlier formup too.
+_FORMAT_WITH_KEY = 1  # Such a plan is safe with an earlier formup too.
 
 
 class SavedPlan(Struct, frozen=True, kw_only=True):
-    """What was asked, what it was asked of, and what came of it. It holds no secret."""
+    """A plan with the options that it was made with, and digests of its inputs, but no secret."""
 
     formup_plan: int
     stack: str
@@ -56,12 +56,15 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     unseen_params: list[str] = []  # for want of the key, it does not know their values
 
     def options(self, given: Options, folder: Path) -> Options:
-        """Its paths are relative to its own `folder`. What is `given` wins over them."""
+        """Return the options to apply it with.
+
+        Its paths start at `folder`, and the `given` ones win.
+        """
         if missing := [name for name in self.secret_params if name not in given.params]:
             message = f"the plan was made with the secret parameter '{missing[0]}'"
             raise InputError(message, "give it again with -P")
         is_default = given.file == Options().file
-        found = with_environment(given)
+        found = with_variables(given)
         ssh_config = folder / self.ssh_config if self.ssh_config else None
         # On another machine than the plan's, the variable may be the only way to the nodes.
         if ssh_config and not ssh_config.exists() and found.ssh_config:
@@ -83,20 +86,32 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     def _state(self, folder: Path) -> dict[str, Any]:
         return {"state": folder / self.state if self.state else None, "state_url": self.state_url}
 
-    def scope(self, given: PlanScope) -> PlanScope:
-        """Consent may be added to it, and nothing else."""
-        consent = (*self.remove, *given.remove), (*self.remove_node, *given.remove_node)
-        part = tuple(self.without), tuple(self.tasks)
-        return PlanScope(frozenset(self.forced), self.limit, self.destroy, *consent, *part)
+    def request(self, given: RunRequest) -> RunRequest:
+        """Return the request that it was made for. The `given` one may add consent, and no work."""
+        options = given.options
+        if options["force"] or given.is_partial or options["repair"]:
+            remedy = "leave out --force, --limit, --without, --task and --repair"
+            raise InputError("a saved plan is applied as it is", remedy)
+        return RunRequest("destroy" if self.destroy else "apply", options).with_options(
+            {
+                "force": self.forced,
+                "limit": self.limit,
+                "without": self.without,
+                "task": self.tasks,
+                "remove": (*self.remove, *options["remove"]),
+                "remove_node": (*self.remove_node, *options["remove_node"]),
+            }
+        )
 
-    def refuse_if_stale(self, stack: Workspace, snapshot: Snapshot, vault: Vault) -> None:
-        now = _fingerprints(stack, snapshot, vault, self.unseen_params, destroy=self.destroy)
+    def refuse_if_stale(self, project: Project, ledger: SqlLedger) -> None:
+        """Raise InputError if the state, the files or the parameters have changed since."""
+        now = _fingerprints(project, ledger, self.unseen_params, destroy=self.destroy)
         for what, then in self.fingerprints.items():
             if now.get(what) != then:
                 raise _stale(f"its {what} changed")
 
     def refuse_if_beyond(self, plan: Plan) -> None:
-        """Facts, a new leader or a rebuilt machine may bring work that nobody has approved."""
+        """Raise InputError for unapproved work, as new facts, leaders or machines may bring."""
         if unit := beyond(plan, self.units):
             raise _stale(f"it does not list {unit[0]} on {unit[1]}")
         if self.lacked_key and (unit := _unseen_work(plan, self.units)):
@@ -108,7 +123,7 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
 
 
 def _unseen_work(plan: Plan, approved: list[PlannedUnit]) -> UnitKey | None:
-    """A `maybe` for want of the key approves only the changes that it has shown."""
+    """Return a unit whose changes were not shown for want of the key, and so are not approved."""
     listed = {(unit.task, unit.node): unit for unit in approved if unit.action != "move"}
     for key, decision in plan.units.items():
         if unit := listed.get(key):
@@ -123,22 +138,22 @@ def _stale(why: str) -> InputError:
     return InputError(f"the saved plan is stale: {why}", "plan again")
 
 
-def save(stack: Workspace, scope: PlanScope, path: Path) -> PlanReport:
-    stack.only_plans = True
-    ledger, options = stack.dry_ledger(scope), stack.options
-    snapshot, vault = ledger.snapshot, ledger.vault
-    report = stack.report(stack.make_plan(ledger, scope), snapshot)
-    plain = stack.plain_params()
+def save(
+    project: Project, request: RunRequest, report: PlanReport, ledger: SqlLedger, path: Path
+) -> None:
+    """Write a plan to a file, with all that is needed to apply just that later."""
+    options, asked, snapshot = project.workspace.options, request.options, ledger.snapshot
+    plain = project.public_params()
     public = {name: value for name, value in options.params.items() if name in plain}
-    values = {} if scope.destroy else stack.params().values
+    values = {} if request.is_destroy else project.params().values
     unseen = sorted(name for name, value in values.items() if UNSEEN_TEXT in value.secrets)
 
     def relative(other: Path) -> str:
         return os.path.relpath(other.resolve(), path.resolve().parent)
 
     saved = SavedPlan(
-        formup_plan=FORMAT if snapshot.lacks_key else _WITH_KEY,
-        stack=stack.name,
+        formup_plan=FORMAT if snapshot.lacks_key else _FORMAT_WITH_KEY,
+        stack=project.workspace.name,
         file=relative(options.file),
         nodes=relative(options.nodes) if options.nodes else None,
         state=relative(options.state) if options.state else None,
@@ -146,19 +161,19 @@ def save(stack: Workspace, scope: PlanScope, path: Path) -> PlanReport:
         params=public,
         secret_params=sorted(options.params.keys() - public.keys()),
         param_files=list(map(relative, options.param_files)),
-        forced=sorted(scope.forced),
-        limit=scope.limit,
-        destroy=scope.destroy,
-        fingerprints=_fingerprints(stack, snapshot, vault, unseen, destroy=scope.destroy),
+        forced=sorted(set(asked["force"])),
+        limit=asked["limit"],
+        destroy=request.is_destroy,
+        fingerprints=_fingerprints(project, ledger, unseen, destroy=request.is_destroy),
         units=report.units,
         unchanged=report.unchanged,
         roles=relative(options.roles) if options.roles else None,
         networks=relative(options.networks) if options.networks else None,
-        remove=list(scope.remove),
-        remove_node=list(scope.remove_node),
-        reset=list(map(stack.keeping.files.portable, options.reset)),
-        without=list(scope.without),
-        tasks=list(scope.tasks),
+        remove=list(asked["remove"]),
+        remove_node=list(asked["remove_node"]),
+        reset=list(map(project.kept.files.portable, options.reset)),
+        without=list(asked["without"]),
+        tasks=list(asked["task"]),
         ssh_config=relative(options.ssh_config) if options.ssh_config else None,
         lacked_key=snapshot.lacks_key,
         unseen_params=unseen,
@@ -167,10 +182,10 @@ def save(stack: Workspace, scope: PlanScope, path: Path) -> PlanReport:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}", "name another path") from None
-    return report
 
 
 def load(path: Path) -> SavedPlan:
+    """Read a saved plan. Raises InputError."""
     try:
         data = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
         version = data.get("formup_plan")
@@ -184,17 +199,20 @@ def load(path: Path) -> SavedPlan:
 
 
 def _fingerprints(
-    stack: Workspace, snapshot: Snapshot, vault: Vault, unseen: Collection[str], *, destroy: bool
+    project: Project, ledger: SqlLedger, unseen: Collection[str], *, destroy: bool
 ) -> dict[str, str]:
+    """Return a digest of each thing that a plan follows from."""
+
     def digest(value: object) -> str:
         return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
+    snapshot, vault = ledger.snapshot, ledger.vault
     units = sorted((*key, record.attempt) for key, record in snapshot.units.items())
-    state = (stack.name, snapshot.id if units else "", snapshot.last_attempt, units)
+    state = (project.workspace.name, snapshot.id if units else "", snapshot.last_attempt, units)
     if destroy:
         return {"state": digest(state)}
-    definition = stack.definition()
-    secret = {name for name, value in stack.params().values.items() if value.secrets}
+    definition = project.definition()
+    secret = {name for name, value in project.params().values.items() if value.secrets}
     base = os.path.dirname(definition.file)
     files = {os.path.relpath(name, base): file for name, file in definition.files.items()}
     fingerprints = {

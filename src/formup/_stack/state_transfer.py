@@ -1,40 +1,46 @@
 """Takes a stack out of its state as a file, and puts such a file into a state."""
 
 import contextlib
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from msgspec.structs import replace
 
 from formup._model.diagnostics import suggest
 from formup._model.errors import FormupError, InputError
+from formup._stack.arguments import PathName
 from formup._stack.workspace import Workspace
 from formup._state import export
 from formup._state.database import VersionError
 from formup._state.sqlite import SqliteDatabase, as_state_error
 
 
-def export_stack(stack: Workspace, out: BinaryIO) -> None:
-    """Under the lock, so that no run goes on in the old place while it moves."""
-    if stack.name not in (known := export.stacks_in(stack.database())):
-        remedy = suggest(stack.name, known, "see that --state and --name are right")
-        raise InputError(f"{stack.store.name} has no stack '{stack.name}'", remedy)
-    with stack.lock.held("state export", lambda _: False), _scratch() as path:
+def export_stack(workspace: Workspace, out: PathName | BinaryIO) -> None:
+    """Write a stack out, under its lock, so that no run goes on in the old place meanwhile."""
+    if workspace.name not in (known := export.stacks_in(workspace.database())):
+        remedy = suggest(workspace.name, known, "see that --state and --name are right")
+        raise InputError(f"{workspace.store.name} has no stack '{workspace.name}'", remedy)
+    with (
+        _binary(out, "xb") as target,
+        workspace.lock.held("state export", lambda _: False),
+        _scratch() as path,
+    ):
         with contextlib.closing(SqliteDatabase(path, create=True)) as database:
-            export.copy(stack.name, stack.database(), database, "")
+            export.copy(workspace.name, workspace.database(), database, "")
         with path.open("rb") as file:
-            shutil.copyfileobj(file, out)
+            shutil.copyfileobj(file, target)
 
 
-def import_export(stack: Workspace, given: BinaryIO, *, overwrite: bool) -> str:
-    """Return the stack's name, which is in the nodes' paths and so cannot change."""
+def import_stack(workspace: Workspace, given: PathName | BinaryIO, *, overwrite: bool) -> str:
+    """Add an exported stack to the state. Return its name, which the nodes' paths fix."""
     with _scratch() as path:
         # An export of an earlier formup is upgraded, and that must not change the user's file.
-        with as_state_error(path), path.open("wb") as file:
-            shutil.copyfileobj(given, file)
+        with _binary(given, "rb") as stream, as_state_error(path), path.open("wb") as file:
+            shutil.copyfileobj(stream, file)
         try:
             source = SqliteDatabase(path, create=False)
         except FormupError as error:
@@ -43,18 +49,19 @@ def import_export(stack: Workspace, given: BinaryIO, *, overwrite: bool) -> str:
                 raise InputError(message, error.remedy) from None
             raise _no_export() from None
         with contextlib.closing(source):
-            name = _chosen(export.stacks_in(source), stack.options.name)
-            named = stack.with_options(replace(stack.options, name=name))
+            name = _chosen(export.stacks_in(source), workspace.options.name)
+            named = workspace.derived(replace(workspace.options, name=name))
             with contextlib.closing(named), named.lock.held("state import", lambda _: False):
                 target = named.database(create=True)
                 if name in export.stacks_in(target) and not overwrite:
                     message = f"{named.store.name} has a stack '{name}' already"
                     raise InputError(message, "if that copy is out of date, add --replace")
-                export.copy(name, source, target, stack.origin)
+                export.copy(name, source, target, workspace.origin)
     return name
 
 
 def _chosen(names: list[str], wanted: str | None) -> str:
+    """Return the stack to import, among the `names` that the export has."""
     if not names:
         raise _no_export()
     if wanted in names or (wanted is None and len(names) == 1):
@@ -63,10 +70,30 @@ def _chosen(names: list[str], wanted: str | None) -> str:
 
 
 def _no_export() -> InputError:
-    return InputError("this is no export, or it is cut short", "see 'formup state export'")
+    return InputError(
+        "this is no export, or it is cut short", "export the stack again, and copy the whole file"
+    )
 
 
 @contextlib.contextmanager
 def _scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="formup") as folder:
         yield Path(folder, "export")
+
+
+@contextlib.contextmanager
+def _binary(given: PathName | BinaryIO, mode: Literal["rb", "xb"]) -> Iterator[BinaryIO]:
+    """Open a path, or take a stream as it is. A new file is private, and stays only if whole."""
+    if not isinstance(given, str | os.PathLike):
+        yield given
+        return
+    try:
+        with contextlib.ExitStack() as undo:
+            with open(given, mode, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                if mode == "xb":
+                    undo.callback(os.unlink, given)
+                yield file
+            undo.pop_all()
+    except OSError as error:
+        verb = "read" if mode == "rb" else "write"
+        raise InputError(f"cannot {verb} {given}: {error.strerror}", "name another file") from None

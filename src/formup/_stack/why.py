@@ -1,4 +1,4 @@
-"""The order of a stack's tasks, and why a unit will run or will not."""
+"""`formup why` and `formup graph`: the order of the tasks, and why a unit runs or does not."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -13,32 +13,40 @@ from formup._model.names import natural
 from formup._model.rollout import Rollout
 from formup._reports.folding import GraphTask, folded, unit_key
 from formup._reports.plan import PlannedUnit
-from formup._stack.options import PlanScope
-from formup._stack.workspace import Workspace
+from formup._stack import planner
+from formup._stack.project import Project
+from formup._stack.request import RunRequest
 from formup._state.views import AttemptView
 
 
 class Unplanned(Struct, frozen=True):
+    """A unit that will not run, and why."""
+
     task: str
     node: str
     reason: str
 
 
 class Explanation(Struct, frozen=True):
+    """Why the units of a task will run or will not, and what they wait for."""
+
     planned: list[PlannedUnit]
     unplanned: list[Unplanned]
     chain: list[GraphTask]  # the planned ones and all that they wait for, the last to run first
 
 
-def graph(stack: Workspace, *, destroy: bool) -> list[GraphTask]:
-    stack.only_plans = True
-    return _tasks(stack.current_plan(PlanScope(destroy=destroy)), None, stack.views().units())
+def graph(project: Project, request: RunRequest) -> list[GraphTask]:
+    """Return the plan's graph, folded by task."""
+    project.workspace.may_lack_key = True
+    plan, _ = planner.dry_run(project, request)
+    return _tasks(plan, None, project.workspace.views().units())
 
 
-def why(stack: Workspace, task: str, node: str | None, scope: PlanScope) -> Explanation:
-    stack.only_plans = True
-    ledger, attempts = stack.dry_ledger(scope), stack.views().units()
-    plan = stack.make_plan(ledger, scope)
+def why(project: Project, task: str, node: str | None, request: RunRequest) -> Explanation:
+    """Explain a task, or a group's tasks, on all nodes or on one."""
+    project.workspace.may_lack_key = True
+    attempts = project.workspace.views().units()
+    plan, ledger = planner.dry_run(project, request)
     move = ledger.snapshot.move
     latest = {(move.task(a.task), move.node(a.node)): a for a in attempts}
     keys = _asked(plan, task, node)
@@ -47,7 +55,7 @@ def why(stack: Workspace, task: str, node: str | None, scope: PlanScope) -> Expl
         PlannedUnit(unit.task, unit.node, unit.action, "it is running now")
         if (unit.task, unit.node) in running
         else unit
-        for unit in stack.report(plan, ledger.snapshot).units
+        for unit in planner.describe(project, plan, ledger.snapshot).units
         if (unit.task, unit.node) in keys
     ]
     claimed = {unit_key(vertex) for vertex in plan.vertices} - plan.skipped - plan.left_out
@@ -61,30 +69,30 @@ def why(stack: Workspace, task: str, node: str | None, scope: PlanScope) -> Expl
 
 
 def _asked(plan: Plan, name: str, node: str | None) -> dict[UnitKey, None]:
+    """Return the units that a question is about, in order. Raises InputError for a wrong name."""
     units = [key for key in map(unit_key, plan.vertices) if isinstance(key, tuple)]
     units += plan.skipped - set(units)
     known = dict.fromkeys([*plan.blueprint.tasks, *(task for task, _ in units)])
     tasks = tasks_named(name, known)
     if not tasks:
         raise InputError(f"there is no task '{name}'", suggest(name, known))
-    nodes = {*plan.blueprint.nodes, *(its for _, its in units)}
+    nodes = {*plan.blueprint.nodes, *(host for _, host in units)}
     if node is not None and node not in nodes:
         raise InputError(f"there is no node '{node}'", suggest(node, nodes))
     found: dict[str, list[str]] = {task: [] for task in tasks}
-    for task, its in units:
-        if task in found and (node in (None, its) or not its):
-            found[task].append(its)
+    for task, host in units:
+        if task in found and (node in (None, host) or not host):
+            found[task].append(host)
     # Of a group, the members that have nothing to do with the node are of no interest.
-    shown = {task: its for task, its in found.items() if its} or {t: [node or ""] for t in tasks}
-    return {(task, n): None for task, its in shown.items() for n in sorted(its, key=natural)}
+    shown = {task: hosts for task, hosts in found.items() if hosts}
+    shown = shown or {task: [node or ""] for task in tasks}
+    return {(t, host): None for t, hosts in shown.items() for host in sorted(hosts, key=natural)}
 
 
 def _unchanged(attempt: AttemptView | None) -> str:
-    return (
-        f"it is done since run {attempt.run}, and has no reason to run again"
-        if attempt
-        else ("it has nothing to do")
-    )
+    if attempt:
+        return f"it is done since run {attempt.run}, and has no reason to run again"
+    return "it has nothing to do"
 
 
 def _absent(plan: Plan, key: UnitKey) -> str:
@@ -101,6 +109,7 @@ def _ancestors(plan: Plan, keys: Iterable[UnitKey]) -> set[Key]:
 
 
 def _tasks(plan: Plan, wanted: set[UnitKey] | None, attempts: list[AttemptView]) -> list[GraphTask]:
+    """Fold the `wanted` units, or all, into the tasks that a person is shown."""
     running = {(a.task, a.node) for a in attempts if a.status == "running"}
     rollouts = {
         vertex.rollout.name: vertex.rollout
@@ -112,11 +121,12 @@ def _tasks(plan: Plan, wanted: set[UnitKey] | None, attempts: list[AttemptView])
         # The end of a step matters only if something comes after it.
         needed: set[str] = set()
         for name, box in reversed(boxes.items()):
-            needed.update([name, *box.after] if box.units or name in needed else ())
+            if box.units or name in needed:
+                needed.update([name, *box.after])
         boxes = {name: box for name, box in boxes.items() if name in needed}
 
     def after(name: str, kind: Literal["node", "all"]) -> list[str]:
-        return [other for other, its in boxes[name].after.items() if its == kind]
+        return [other for other, wait in boxes[name].after.items() if wait == kind]
 
     return [
         GraphTask(
@@ -133,6 +143,7 @@ def _tasks(plan: Plan, wanted: set[UnitKey] | None, attempts: list[AttemptView])
 
 
 def _terms(rollout: Rollout) -> str:
+    """Return a rollout's terms, in words."""
     widths = " or ".join(map(str, sorted(set(rollout.windows.values()))))
     terms = [
         f"canary {rollout.canary}" if rollout.canary else "",

@@ -37,7 +37,7 @@ class Bastion:
         self._base = ssh.base_command(settings)
         self._hops = hops
         self._path = control_path
-        self._timeout = settings.link_timeout
+        self._timeout = settings.links["link_timeout"]
         self._first: asyncio.Future[NodeError | None] | None = None
 
     def options(self) -> list[str]:

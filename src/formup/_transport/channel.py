@@ -83,7 +83,7 @@ def loader(settings: Settings, node: Node, login: Greeting | None = None) -> byt
             "stack": settings.stack,
             "node": node.name,
             "folder": login.contact.folder if login else node.label,
-            "heartbeat": settings.link_timeout / 5,
+            "heartbeat": settings.links["link_timeout"] / 5,
             "work": login.work if login else None,
             "is_login": node.transport == "ssh" and not settings.stand_in,
             "is_alone": bool(is_local or settings.stand_in or login),

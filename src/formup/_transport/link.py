@@ -120,7 +120,7 @@ class Link:
 
     def _next_tick(self) -> asyncio.TimerHandle:
         return asyncio.get_running_loop().call_later(
-            self._settings.link_timeout / _TICKS, self._tick
+            self._settings.links["link_timeout"] / _TICKS, self._tick
         )
 
     def _tick(self) -> None:
@@ -133,5 +133,5 @@ class Link:
         if self._quiet_ticks < _TICKS:
             self._timer = self._next_tick()
         else:
-            message = f"no answer for {self._settings.link_timeout:g}s"
+            message = f"no answer for {self._settings.links['link_timeout']:g}s"
             self.drop(LinkSilent(message, "check that the node is up; --link-timeout waits longer"))

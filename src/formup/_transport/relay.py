@@ -17,7 +17,7 @@ async def connect(node: Node, settings: Settings, size: int) -> socket.socket:
     loop, stream = asyncio.get_running_loop(), socket.socket(socket.AF_UNIX)
     stream.setblocking(False)
     try:
-        async with asyncio.timeout(settings.link_timeout):
+        async with asyncio.timeout(settings.links["link_timeout"]):
             await loop.sock_connect(stream, settings.relay())
             await loop.sock_sendall(stream, f"{size} {node.name}\n".encode())
             if not await loop.sock_recv(stream, 1):
@@ -25,7 +25,7 @@ async def connect(node: Node, settings: Settings, size: int) -> socket.socket:
     except BaseException as error:
         stream.close()
         if isinstance(error, TimeoutError):
-            message = f"its agent has not polled for {settings.link_timeout:g}s"
+            message = f"its agent has not polled for {settings.links['link_timeout']:g}s"
             raise LinkLost(message, "see that it runs; --link-timeout waits longer") from None
         if isinstance(error, OSError):
             serve = Command("to start it", verb="serve")

@@ -91,7 +91,7 @@ class RunnerTransport:
             return
         wanted = sorted(self._sudo_users[node.name].union(users))
         loop = asyncio.get_running_loop()
-        give_up_at, pause = loop.time() + self._settings.reconnect_timeout, _FIRST_PAUSE
+        give_up_at, pause = loop.time() + self._settings.links["reconnect_timeout"], _FIRST_PAUSE
         while True:
             try:
                 await self._pool.try_login(node, wanted)
@@ -205,7 +205,7 @@ class RunnerTransport:
         that is longer. Any other gets only the link timeout. Then the last error is raised.
         """
         loop = asyncio.get_running_loop()
-        patience = max(downtime or 0, self._settings.reconnect_timeout)
+        patience = max(downtime or 0, self._settings.links["reconnect_timeout"])
         give_up_at, pause, renewals = None, _FIRST_PAUSE, 0
         while True:
             connected_at = None
@@ -228,7 +228,9 @@ class RunnerTransport:
                 # A link that ends as soon as it is made must not renew the patience for ever.
                 has_lasted = connected_at and loop.time() - connected_at > pause
                 if give_up_at is None or (has_lasted and not isinstance(error, GarbledMessage)):
-                    give_up_at = loop.time() + (patience if known else self._settings.link_timeout)
+                    give_up_at = loop.time() + (
+                        patience if known else self._settings.links["link_timeout"]
+                    )
                     pause = _FIRST_PAUSE
                     if known:
                         self._listener(Notice(node.name, f"{error}; reconnecting"))

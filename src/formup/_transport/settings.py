@@ -7,19 +7,19 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from formup._model.options import LinkOptions
 from formup._transport.pins import PinnedHostKeys
 
 # Puts a question to the user, hiding the answer if told to. None means that there is no answer.
 Ask: TypeAlias = Callable[[str, bool], str | None]
 
 
-class Settings(Struct, frozen=True):
+class Settings(Struct, frozen=True, kw_only=True):
     stack: str
     local_home: Path  # local nodes live here
     env: Mapping[str, str]
     ssh_config: Path | None
-    link_timeout: float  # for a login, and for silence afterwards
-    reconnect_timeout: float
+    links: LinkOptions
     sudo_password: str | None
     ask: Ask | None
     relay: Callable[[], str]  # the path of the server's socket, which a restart changes

@@ -7,9 +7,12 @@ import click
 
 from formup import InputError, Stack
 from formup._cli import completion
-from formup._cli.options import LIMIT, WAIT, YES, assignments, with_stack
+from formup._cli.options import YES, assignments, shared, with_stack
 from formup._cli.terminal import confirm, count, err, is_interactive, out, out_json
 from formup._model.names import fold
+from formup._model.options import (
+    RunOptions,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -38,8 +41,7 @@ if TYPE_CHECKING:
     "--generate", multiple=True, metavar="PARAM", help="Make this generated parameter up anew."
 )
 @click.option("--fresh", is_flag=True, help="Take the nodes and mark nothing, to start over.")
-@LIMIT
-@WAIT
+@shared(RunOptions, "limit", "wait")
 def adopt(
     stack: Stack,
     as_json: bool,

@@ -9,60 +9,38 @@ from formup import Ending, InputError, PlanReport, RunError, Stack
 from formup._cli.advice import is_rehearsal, to_resume
 from formup._cli.errors import INTERRUPTED
 from formup._cli.options import (
-    FORCE,
-    LIMIT,
-    REMOVE,
-    REMOVE_NODE,
-    TASK,
     VERBOSE,
-    WAIT,
-    WITHOUT,
     YES,
     RunNumber,
+    shared,
     with_stack,
 )
 from formup._cli.render import listings
 from formup._cli.render.plans import show_plan
 from formup._cli.render.progress import Narrator
 from formup._cli.terminal import ask, confirm, err, is_interactive, out, pin
+from formup._model.options import (
+    DestroyOptions,
+    RollbackOptions,
+    RunOptions,
+)
 
 if TYPE_CHECKING:
     pass
 
-_KEEP_GOING = click.option(
-    "--keep-going", is_flag=True, help="After a failure, go on with what does not depend on it."
-)
-_REPAIR = click.option("--repair", is_flag=True, help="Look for drift first, and mend it.")
 _QUIET = click.option("-q", "--quiet", is_flag=True, help="Show only trouble, and how it ended.")
-_KEEP = click.option("--keep", is_flag=True, help="Leave the stand-ins of a rehearsal up.")
-_ONLINE = click.option("--online", is_flag=True, help="Let the stand-ins out, to fetch packages.")
 
 
 @click.command()
 @with_stack
 @YES
-@FORCE
-@LIMIT
-@WITHOUT
-@TASK
-@REMOVE
-@REMOVE_NODE
-@_KEEP_GOING
-@click.option(
-    "--refresh",
-    is_flag=True,
-    help="Contact every node first, for facts, leaders and rebuilt machines.",
-)
-@_REPAIR
+@shared(RunOptions)
 @click.option(
     "--plan",
     "saved_plan",
     type=click.Path(path_type=Path),
     help="Apply a saved plan, unless it is stale.",
 )
-@WAIT
-@_KEEP
-@_ONLINE
 @_QUIET
 @VERBOSE
 def apply(stack: Stack, saved_plan: Path | None, yes: bool, **options: Any) -> int:
@@ -77,13 +55,7 @@ def apply(stack: Stack, saved_plan: Path | None, yes: bool, **options: Any) -> i
 @click.command()
 @with_stack
 @YES
-@FORCE
-@LIMIT
-@WITHOUT
-@_KEEP_GOING
-@WAIT
-@_KEEP
-@_ONLINE
+@shared(DestroyOptions)
 @_QUIET
 @VERBOSE
 def destroy(stack: Stack, **options: Any) -> int:
@@ -103,17 +75,7 @@ def destroy(stack: Stack, **options: Any) -> int:
     help="Go back to what held after this run.",
 )
 @YES
-@FORCE
-@LIMIT
-@WITHOUT
-@TASK
-@REMOVE
-@REMOVE_NODE
-@_KEEP_GOING
-@_REPAIR
-@WAIT
-@_KEEP
-@_ONLINE
+@shared(RollbackOptions)
 @_QUIET
 @VERBOSE
 def rollback(stack: Stack, **options: Any) -> int:

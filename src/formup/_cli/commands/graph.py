@@ -8,11 +8,14 @@ import click
 
 from formup import InputError, PlanReport, Stack
 from formup._cli import completion
-from formup._cli.options import FORCE, LIMIT, RUN, VERBOSE, with_stack
+from formup._cli.options import RUN, VERBOSE, shared, with_stack
 from formup._cli.render.explanations import show_explanation
 from formup._cli.render.plans import as_markdown
 from formup._cli.terminal import out_json
 from formup._cli.writing import deliver
+from formup._model.options import (
+    WhyOptions,
+)
 
 if TYPE_CHECKING:
     pass
@@ -36,23 +39,16 @@ def _formats(suffixes: Mapping[str, str]) -> Callable[[Callable[..., None]], Cal
 @with_stack
 @click.argument("task", shell_complete=completion.tasks)
 @click.argument("node", required=False, shell_complete=completion.nodes)
-@FORCE
-@LIMIT
+@shared(WhyOptions)
 @VERBOSE
 def why(
-    stack: Stack,
-    as_json: bool,
-    task: str,
-    node: str | None,
-    force: tuple[str, ...],
-    limit: str | None,
-    verbose: bool,
+    stack: Stack, as_json: bool, task: str, node: str | None, verbose: bool, **options: Any
 ) -> None:
     """Tell why a task will run or will not, and what it waits for.
 
     It contacts no node, and works during a run too. TASK may be a group or a glob.
     """
-    found = stack.why(task, node, force=force, limit=limit)
+    found = stack.why(task, node, **options)
     out_json(found) if as_json else show_explanation(found, verbose)
 
 

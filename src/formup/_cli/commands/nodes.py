@@ -4,9 +4,12 @@ import click
 
 from formup import Stack
 from formup._cli import completion
-from formup._cli.options import WAIT, with_stack
+from formup._cli.options import shared, with_stack
 from formup._cli.render import listings
 from formup._cli.terminal import confirm, is_interactive, out, out_json
+from formup._model.options import (
+    RunOptions,
+)
 
 
 @click.command(name="nodes")
@@ -27,7 +30,7 @@ def list_nodes(stack: Stack, as_json: bool, target: str, refresh: bool) -> int:
 @with_stack
 @click.argument("node", shell_complete=completion.nodes)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-@WAIT
+@shared(RunOptions, "wait")
 def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int:
     """Give up a dead node, without contacting it.
 

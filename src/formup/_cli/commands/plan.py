@@ -1,25 +1,24 @@
 """`plan` and `check`, which look at the file without contacting a node."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from formup import Stack
 from formup._cli.errors import DIFFERENT
 from formup._cli.options import (
-    FORCE,
-    LIMIT,
-    REMOVE,
-    REMOVE_NODE,
-    TASK,
     VERBOSE,
-    WITHOUT,
+    shared,
     with_stack,
 )
 from formup._cli.render import diagnostics
 from formup._cli.render.plans import as_markdown, show_plan
 from formup._cli.terminal import count, out, out_document, out_json
 from formup._cli.writing import refuse_to_replace
+from formup._model.options import (
+    PlanOptions,
+)
 
 
 @click.command()
@@ -38,12 +37,7 @@ def check(stack: Stack, as_json: bool) -> None:
 
 @click.command()
 @with_stack
-@FORCE
-@LIMIT
-@WITHOUT
-@TASK
-@REMOVE
-@REMOVE_NODE
+@shared(PlanOptions)
 @click.option("--destroy", is_flag=True, help="Show what 'destroy' would do.")
 @click.option(
     "--out", "saved_to", type=click.Path(path_type=Path), help="Save the plan, for 'apply --plan'."
@@ -54,17 +48,12 @@ def check(stack: Stack, as_json: bool) -> None:
 def plan(
     stack: Stack,
     as_json: bool,
-    force: tuple[str, ...],
-    limit: str | None,
-    without: tuple[str, ...],
-    task: tuple[str, ...],
-    remove: tuple[str, ...],
-    remove_node: tuple[str, ...],
     destroy: bool,
     saved_to: Path | None,
     exit_code: bool,
     markdown: bool,
     verbose: bool,
+    **options: Any,
 ) -> int:
     """Show what would run, where and why.
 
@@ -73,16 +62,7 @@ def plan(
     """
     if saved_to:
         refuse_to_replace(saved_to)
-    report = stack.plan(
-        force=force,
-        limit=limit,
-        without=without,
-        task=task,
-        remove=remove,
-        remove_node=remove_node,
-        destroy=destroy,
-        out=saved_to,
-    )
+    report = stack.plan(destroy=destroy, out=saved_to, **options)
     if as_json:
         out_json(report)
     elif markdown:

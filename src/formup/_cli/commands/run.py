@@ -8,9 +8,12 @@ import click
 from formup import InputError, Stack
 from formup._cli import completion
 from formup._cli.errors import DIFFERENT
-from formup._cli.options import LIMIT, Duration, with_stack
+from formup._cli.options import Duration, shared, with_stack
 from formup._cli.render import listings
 from formup._cli.terminal import err, out, out_json
+from formup._model.options import (
+    RunOptions,
+)
 
 if TYPE_CHECKING:
     from formup import CommandResult
@@ -68,7 +71,7 @@ def shell(stack: Stack, as_json: bool, node: str, words: tuple[str, ...]) -> int
 
 @click.command()
 @with_stack
-@LIMIT
+@shared(RunOptions, "limit")
 def drift(stack: Stack, as_json: bool, limit: str | None) -> int:
     """Compare managed files with the state, do the tools' dry runs, and run the checks.
 

@@ -9,14 +9,17 @@ import formup
 from formup._cli.errors import reporting
 from formup._cli.options import (
     JSON,
-    LINK_TIMEOUT,
-    RECONNECT_TIMEOUT,
     SSH_CONFIG,
     STATE,
+    shared,
     with_stack,
 )
 from formup._cli.render.progress import Narrator
 from formup._cli.terminal import err, out, out_json
+from formup._model.options import (
+    LinkOptions,
+    declared,
+)
 
 _FILE = click.Path(path_type=Path, readable=False)
 
@@ -37,8 +40,7 @@ _FILE = click.Path(path_type=Path, readable=False)
 @click.option("--nodes", type=_FILE, help="The nodes for stacks that come through Heat's API.")
 @STATE
 @SSH_CONFIG
-@LINK_TIMEOUT
-@RECONNECT_TIMEOUT
+@shared(LinkOptions)
 @JSON
 def serve(as_json: bool, **options: Any) -> None:
     """Serve nodes that pull, signals, and Heat's API.
@@ -54,7 +56,7 @@ def serve(as_json: bool, **options: Any) -> None:
         err(f"Serving at {url}")
         err("A browser shows the dashboard there. Its password is the operators' token.")
 
-    own = ("state", "nodes", "ssh_config", "link_timeout", "reconnect_timeout")
+    own = ("state", "nodes", "ssh_config", *declared(LinkOptions))
     with reporting(as_json):
         server = formup.Server(**{name: options.pop(name) for name in own})
         server.serve(on_ready=on_ready, **options)

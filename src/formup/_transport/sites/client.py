@@ -77,8 +77,10 @@ class SiteClient:
                 return await act(line)
             except LineLost:
                 # A line that ends as soon as it is made must not renew the patience for ever.
-                if give_up_at is None or loop.time() - began > 2 * (opening.link_timeout + HOLD):
-                    give_up_at = loop.time() + opening.reconnect_timeout
+                if give_up_at is None or loop.time() - began > 2 * (
+                    opening.links["link_timeout"] + HOLD
+                ):
+                    give_up_at = loop.time() + opening.links["reconnect_timeout"]
                 elif loop.time() > give_up_at:
                     raise
 
@@ -109,7 +111,9 @@ class SiteClient:
         Raises SiteError if none does in time.
         """
         loop = asyncio.get_running_loop()
-        give_up_at = loop.time() + (self._opening.reconnect_timeout if self._lines else _GRACE)
+        give_up_at = loop.time() + (
+            self._opening.links["reconnect_timeout"] if self._lines else _GRACE
+        )
         while True:
             try:
                 if self._lines or await has_pollers(self._client, self._name):
@@ -141,7 +145,7 @@ class SiteClient:
                 calls.append(asyncio.ensure_future(hello))
                 ended, _ = await asyncio.wait(
                     calls,
-                    timeout=self._opening.link_timeout / _HELLOS,
+                    timeout=self._opening.links["link_timeout"] / _HELLOS,
                     return_when=asyncio.FIRST_COMPLETED,
                 )
             return min(ended, key=lambda call: call.exception() is not None).result().queue
@@ -159,7 +163,7 @@ class SiteClient:
     ) -> SiteReply:
         """Make one sealed call, as a workflow of its own. Raises LineLost or another SiteError."""
         sealed = self._seal.close(SiteCall(kind, time.time(), self._version, line, position, data))
-        patience = self._opening.link_timeout
+        patience = self._opening.links["link_timeout"]
         limit = patience + (0 if kind == "hello" else patience + HOLD)
         try:
             async with asyncio.timeout(limit + HOLD):

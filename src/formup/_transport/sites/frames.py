@@ -9,6 +9,7 @@ from msgspec import Struct
 from formup._model.contact import ClaimRequest, Contact
 from formup._model.diagnostics import Command
 from formup._model.errors import NodeError, NoSuchUser, SudoError
+from formup._model.options import LinkOptions
 from formup._model.work import Job, Node
 from formup._transport.ssh import HostKeyError, NoPython, UnknownHostKey
 
@@ -26,8 +27,7 @@ class Open(_Frame, frozen=True):
 
     stack: str
     who: str
-    link_timeout: float
-    reconnect_timeout: float
+    links: LinkOptions
 
 
 class Greet(_Frame, frozen=True):

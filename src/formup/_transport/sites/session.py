@@ -138,17 +138,16 @@ class Session:
                 self.tell(frames.NoticeText(event.node, event.message))
 
         ssh_config, env, password = self._own
-        timeouts = frame.link_timeout, frame.reconnect_timeout
         settings = Settings(
-            frame.stack,
-            self._folder.path,
-            env,
-            ssh_config,
-            *timeouts,
-            password,
-            None,
-            str,
-            self._pins,
+            stack=frame.stack,
+            local_home=self._folder.path,
+            env=env,
+            ssh_config=ssh_config,
+            links=frame.links,
+            sudo_password=password,
+            ask=None,
+            relay=str,
+            pins=self._pins,
         )
         self._runners = RunnerTransport(settings, Masker(), relay, lambda _: False)
         self._on_open(frame)

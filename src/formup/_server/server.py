@@ -1,0 +1,71 @@
+"""The server as a program sees it."""
+
+import importlib.util
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Unpack
+
+from formup._model.diagnostics import suggest
+from formup._model.errors import InputError
+from formup._model.options import LinkOptions
+from formup._server import enrolment
+from formup._server.state import open_state
+from formup._stack.arguments import PathName, checked_callback, checked_options
+from formup._stack.options import Options, state_fields, with_variables
+
+
+class Server:
+    """`formup serve` on a state, and the nodes that may pull from it.
+
+    `nodes` and the arguments after it are for the stacks that come through Heat's API.
+    """
+
+    def __init__(
+        self,
+        state: PathName | None = None,
+        *,
+        nodes: PathName | None = None,
+        ssh_config: PathName | None = None,
+        **links: Unpack[LinkOptions],
+    ) -> None:
+        options = Options(
+            nodes=Path(nodes) if nodes else None,
+            ssh_config=Path(ssh_config) if ssh_config else None,
+            links=checked_options(LinkOptions, links),
+            **state_fields(os.fspath(state or "")),
+        )
+        self._options = with_variables(options)
+
+    def serve(
+        self,
+        listen: str = "127.0.0.1:8004",
+        *,
+        url: str | None = None,
+        tls_cert: PathName | None = None,
+        tls_key: PathName | None = None,
+        tls_ca: PathName | None = None,
+        allow_plain_http: bool = False,
+        on_ready: Callable[[str, str | None], object],
+    ) -> None:
+        """Serve until a signal comes. `on_ready` gets the URL, and the token if it is a new one."""
+        if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
+            raise InputError("the server is not installed", "pip install 'formup[server]'")
+        from formup._server.listener import ListenOptions, serve
+
+        cert, key, ca = (Path(path) if path else None for path in (tls_cert, tls_key, tls_ca))
+        how = ListenOptions(listen, url, cert, key, ca, allow_plain_http)
+        serve(self._options, how, checked_callback("on_ready", on_ready))
+
+    def enroll(self, node: str, *, collector: bool = False, service: bool = True) -> str:
+        """Give a node a new credential, in a command or in a config for os-collect-config."""
+        with open_state(self._options) as site:
+            return enrolment.enroll(site, node, collector=collector, service=service)
+
+    def revoke(self, node: str) -> None:
+        """Make a node's credential void, at once."""
+        with open_state(self._options) as site:
+            if not site.access.kind(node):
+                remedy = suggest(node, site.access.enrolled(), "see that --state is the server's")
+                raise InputError(f"'{node}' is not enrolled", remedy)
+            site.access.revoke(node)

@@ -1,0 +1,1 @@
+"""Builds clusters and Heat templates in code, as documents that are then read like any file."""

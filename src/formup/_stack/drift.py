@@ -1,0 +1,59 @@
+"""`formup drift`: compares the nodes with the state, without the lock and without a trace."""
+
+import asyncio
+import contextlib
+
+from formup._engine.dispatch.queries import is_abandoned
+from formup._engine.drift import Drift, find_drift
+from formup._engine.identity.machines import Identity, Operator
+from formup._model.errors import InputError, LockedError
+from formup._model.events import Listener
+from formup._model.graph import UnitKey
+from formup._model.work import Node
+from formup._stack import planner
+from formup._stack.executors.table import connected
+from formup._stack.project import Project
+from formup._stack.request import RunRequest
+from formup._stack.selection import nodes_of_target
+
+
+def drift(project: Project, limit: str | None, listener: Listener) -> Drift:
+    """Return how the nodes differ from what the state counts as done."""
+    workspace = project.workspace
+    if holder := workspace.lock.holder():
+        raise LockedError(
+            f"stack '{workspace.name}' is being changed: {holder}", "ask again afterwards"
+        )
+    ssh_config = project.ssh_config()
+    # A destroy is planned from the state alone, as this must be if the files are faulty.
+    ledger = planner.dry_ledger(
+        project, RunRequest("destroy" if project.has_mistakes() else "apply")
+    )
+    snapshot = ledger.snapshot
+    if not snapshot.units:
+        raise InputError(f"stack '{workspace.name}' has nothing applied", "apply it first")
+    workspace.masker.add(snapshot.secrets())
+    # What the file skips today is no longer kept as it was. A faulty file skips nothing.
+    idle: frozenset[UnitKey] = frozenset()
+    renamed: dict[str, Node] = {}
+    with contextlib.suppress(InputError):
+        blueprint = planner.make_plan(project, ledger, RunRequest()).blueprint
+        idle = blueprint.graph.idle
+        renamed = {name: blueprint.nodes[name] for name in snapshot.move.nodes.values()}
+    covered = None if limit is None else nodes_of_target(project, limit, snapshot)
+
+    def node_of(name: str) -> Node:
+        """Return a node as it is reached today, since its old name may lead nowhere by now."""
+        return renamed.get(name) or snapshot.node(name)
+
+    def wanted(key: UnitKey) -> bool:
+        return key not in idle and (covered is None or key[1] in covered)
+
+    async def compare() -> Drift:
+        async with connected(project, ssh_config, listener, is_abandoned) as transport:
+            identity = Identity(ledger, transport, listener, Operator())
+            return await find_drift(
+                snapshot, transport, identity, workspace.masker, node_of, wanted
+            )
+
+    return asyncio.run(compare())

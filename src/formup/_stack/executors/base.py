@@ -1,0 +1,74 @@
+"""What the executors of hosts without a runner have in common."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from formup._model.contact import ClaimRequest, Contact
+from formup._model.diagnostics import Command
+from formup._model.errors import NodeError
+from formup._model.work import Job, Machine, Node
+from formup._stack.workspace import Workspace
+from formup._state.access import Access, setting
+from formup._state.vault import Vault
+
+if TYPE_CHECKING:
+    from formup._state.signals import SignalStore
+
+# Nothing tells one such host from the next. The token is stored with their attempts.
+NO_RUNNER = Machine("", "", "signals")
+
+
+class RunnerlessExecutor:
+    """The base of a Transport to hosts that nobody logs in to, and that have no runner."""
+
+    async def greet(self, node: Node, user: str | None = None) -> Contact:
+        return Contact(NO_RUNNER)
+
+    async def log_in(self, node: Node) -> None:
+        pass
+
+    async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        return Contact(NO_RUNNER)
+
+    async def facts(self, node: Node) -> dict[str, Any]:
+        return {}
+
+    def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
+        pass
+
+
+class ServerRecords:
+    """What a run shares with `formup serve` through the state. It is opened only when needed."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self.url = setting(workspace.database(), "url")
+
+    @functools.cached_property
+    def access(self) -> Access:
+        """The nodes' credentials."""
+        return Access(self._workspace.database(), self._vault)
+
+    @functools.cached_property
+    def signals(self) -> "SignalStore":
+        """The configs that wait for collectors, and the signals that have come."""
+        from formup._state.signals import SignalStore
+
+        return SignalStore(self._workspace.database(), self._vault)
+
+    def require(self) -> None:
+        """Raise NodeError unless a server has run on this state, and its key is at hand."""
+        if not self.url:
+            serve = Command("to start one", verb="serve")
+            raise NodeError("no server has run on this state", commands=[serve])
+        self.access.require_key()
+
+    @functools.cached_property
+    def _vault(self) -> Vault:
+        return self._workspace.options.server_vault(self._workspace.database())
+
+
+def not_enrolled(node: Node, remedy: str = "") -> NodeError:
+    """Return the error for a node that is to pull, and has no credential."""
+    enroll = Command("to give it a credential", (node.name,), "enroll")
+    return NodeError("it is not enrolled", remedy, commands=[enroll])

@@ -1,0 +1,61 @@
+"""The executor of nodes that pull their work from the server."""
+
+from collections.abc import Callable
+from typing import Any
+
+from formup._model.contact import ClaimRequest, Contact
+from formup._model.ports import LogSink, Transport
+from formup._model.work import Job, Node, Outcome
+from formup._stack.executors.base import (
+    NO_RUNNER,
+    RunnerlessExecutor,
+    ServerRecords,
+    not_enrolled,
+)
+
+
+class PullExecutor(RunnerlessExecutor):
+    """Reaches the runner behind formup's agent, or leaves a config for os-collect-config."""
+
+    def __init__(self, stack: str, server: ServerRecords, runners: Transport) -> None:
+        self._stack = stack
+        self._server = server
+        self._runners = runners
+
+    async def greet(self, node: Node, user: str | None = None) -> Contact:
+        if self._has_agent(node):
+            return await self._runners.greet(node, user)
+        return await super().greet(node)
+
+    async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        return await self._runners.claim(node, request)
+
+    async def facts(self, node: Node) -> dict[str, Any]:
+        return await self._runners.facts(node) if self._has_agent(node) else {}
+
+    async def run(
+        self,
+        node: Node,
+        journal: str,
+        token: str,
+        job: Job,
+        log: LogSink,
+        may_start: Callable[[], bool],
+    ) -> Outcome:
+        if journal == NO_RUNNER.token:
+            from formup._stack.executors.collector import deploy
+
+            return await deploy(self._server.signals, self._stack, token, job, log, may_start)
+        if self._has_agent(node):
+            return await self._runners.run(node, journal, token, job, log, may_start)
+        return Outcome("unknown", message="the node's agent has changed", changed=True)
+
+    def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
+        self._runners.release(node, token, job, secret=secret)
+
+    def _has_agent(self, node: Node) -> bool:
+        """Return whether it runs formup's agent. Raises NodeError if it is not enrolled at all."""
+        self._server.require()
+        if not (kind := self._server.access.kind(node.name)):
+            raise not_enrolled(node)
+        return kind == "agent"

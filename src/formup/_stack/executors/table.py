@@ -1,0 +1,145 @@
+"""The Transport of a run, which hands each call to the executor for that kind of host."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from formup._model.contact import ClaimRequest, Contact
+from formup._model.events import Listener
+from formup._model.hosts import HostKind
+from formup._model.masking import Masker
+from formup._model.ports import LogSink, Transport
+from formup._model.values import with_replaced
+from formup._model.work import Job, Node, Outcome
+from formup._stack.executors.base import NO_RUNNER, ServerRecords
+from formup._stack.executors.first_contact import FirstContact
+from formup._stack.executors.pull import PullExecutor
+from formup._stack.executors.resources import ResourceExecutor
+from formup._stack.executors.sites import open_sites
+from formup._stack.executors.waits import WaitExecutor
+from formup._stack.project import Project
+from formup._state.access import setting
+from formup._state.stalls import given_up_when
+from formup._transport.pins import PinnedHostKeys
+from formup._transport.runners import RunnerTransport
+from formup._transport.settings import Settings
+
+
+@contextlib.asynccontextmanager
+async def connected(
+    project: Project, ssh_config: Path | None, listener: Listener, is_stale: Callable[[str], bool]
+) -> AsyncIterator[Transport]:
+    """Give the Transport to all of a stack's hosts. Links are made as they are needed."""
+    workspace, options = project.workspace, project.workspace.options
+    settings = Settings(
+        stack=workspace.name,
+        local_home=options.state_path.parent / "local",
+        env=options.inherited_env,
+        ssh_config=ssh_config,
+        links=options.links,
+        sudo_password=options.env.get("FORMUP_SUDO_PASSWORD"),
+        ask=options.ask,
+        relay=lambda: setting(workspace.database(), "relay"),
+        pins=PinnedHostKeys(options.state_path.parent / "known_hosts"),
+        stand_in=options.stand_ins.python if options.stand_ins else None,
+    )
+    task = asyncio.current_task()
+    assert task
+    # All that Ctrl-C does under `asyncio.run` is to cancel this task.
+    with given_up_when(lambda: task.cancelling() > 0):
+        async with contextlib.AsyncExitStack() as opened:
+            runners = RunnerTransport(settings, workspace.masker, listener, is_stale)
+            opened.push_async_callback(runners.close)
+            server = ServerRecords(workspace)
+            # A machine's executor goes by its `transport`. Any other host's goes by its kind.
+            executors: dict[str | HostKind, Callable[[], Transport]] = {
+                "ssh": lambda: runners,
+                "local": lambda: runners,
+                "pull": lambda: PullExecutor(workspace.name, server, runners),
+                "site": lambda: open_sites(options, settings, listener, is_stale, opened),
+                HostKind.PROVIDER: lambda: ResourceExecutor(project, listener),
+                HostKind.SIGNALS: lambda: WaitExecutor(server),
+            }
+            if settings.stand_in:  # The runners' dialer reaches every stand-in, and no server.
+                executors["pull"] = executors["site"] = executors["ssh"]
+                executors[HostKind.SIGNALS] = lambda: WaitExecutor(None)
+            first_contact = FirstContact(project, settings.pins, server, listener)
+            try:
+                yield ExecutorTable(executors, first_contact, server, workspace.masker)
+            finally:
+                await first_contact.close()
+
+
+class ExecutorTable(Transport):
+    """Picks the executor for each call. An executor is made when its first host comes up."""
+
+    def __init__(
+        self,
+        executors: Mapping[str | HostKind, Callable[[], Transport]],
+        first_contact: FirstContact,
+        server: ServerRecords,
+        masker: Masker,
+    ) -> None:
+        self._executors = {kind: functools.cache(make) for kind, make in executors.items()}
+        self._first_contact = first_contact
+        self._server = server
+        self._masker = masker
+
+    async def greet(self, node: Node, user: str | None = None) -> Contact:
+        return await (await self._once_booted(node)).greet(node, user)
+
+    async def log_in(self, node: Node) -> None:
+        if node.transport == "ssh":
+            await (await self._once_booted(node)).log_in(node)
+
+    async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        return await self._executor(node).claim(node, request)
+
+    async def facts(self, node: Node) -> dict[str, Any]:
+        return await (await self._once_booted(node)).facts(node)
+
+    async def run(
+        self,
+        node: Node,
+        journal: str,
+        token: str,
+        job: Job,
+        log: LogSink,
+        may_start: Callable[[], bool],
+    ) -> Outcome:
+        """Run an attempt, with its own signal URL where the job asks for one."""
+        url = ""
+        if job.signal:
+            url = self._server.access.signal_url(node.name, token) if self._server.url else ""
+            job = replace(job, args=with_replaced(job.args, job.signal, url))
+        credential = url.rpartition("~")[2]
+        self._masker.add([credential])
+        try:
+            # What went to a collector comes back from there, however the node is reached today.
+            if journal == NO_RUNNER.token and node.kind.is_machine:
+                executor = self._executors["pull"]()
+            else:
+                executor = await self._once_booted(node)
+            return await executor.run(node, journal, token, job, log, may_start)
+        finally:
+            self._masker.drop(credential)
+
+    def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
+        self._executor(node).release(node, token, job, secret=secret)
+
+    def _executor(self, node: Node) -> Transport:
+        if not node.kind.is_machine:
+            return self._executors[node.kind]()
+        return self._executors["site" if node.site else node.transport]()
+
+    async def _once_booted(self, node: Node) -> Transport:
+        """Return a node's executor, after waiting for a machine that a provider has just made."""
+        executor = self._executor(node)
+        if node.origin:
+            await self._first_contact.wait_for(node, executor)
+        return executor

@@ -1,0 +1,127 @@
+"""The front end for cluster files."""
+
+import functools
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from formup._clusterfile.cluster import ClusterFile, ClusterSpec
+from formup._clusterfile.compiler import compile_cluster
+from formup._clusterfile.generated import possible_renamings
+from formup._clusterfile.params import ParamInputs, Params
+from formup._clusterfile.tasks import TaskSpec
+from formup._inventory.nodes import Inventory, Provided
+from formup._model.blueprint import Blueprint, Pruning
+from formup._model.diagnostics import Diagnostics
+from formup._model.errors import InputError
+from formup._model.kept import Offer
+from formup._model.moves import Labels
+from formup._model.providing import MACHINES_MARK, marked
+from formup._model.records import Snapshot
+from formup._model.work import Digest
+from formup._source.tree import Pairs
+from formup._stack.front_ends.base import FrontEnd, FrontEndInputs
+from formup._stack.option_files import NODES
+
+if TYPE_CHECKING:
+    from formup._clusterfile.providers.compilers import Suppliers
+
+
+class ClusterFileFrontEnd(FrontEnd):
+    """Reads a cluster file with its services, its nodes file and its parameters."""
+
+    kept_options = (NODES,)
+    _cluster: ClusterSpec  # from `load` on
+
+    def __init__(self, document: Pairs, inputs: FrontEndInputs) -> None:
+        if inputs.options.roles or inputs.options.networks:
+            raise InputError("--roles and --networks are for Heat templates", "leave them out")
+        self._document = document
+        self._inputs = inputs
+        self._options = inputs.options
+        self._diagnostics = inputs.diagnostics
+        self._suppliers: Suppliers | None = None
+        self._salt = ""
+
+    def inventory(self, salt: str, metadata: Mapping[str, Any], labels: Labels) -> Inventory:
+        machines = msgspec.convert(marked(metadata, MACHINES_MARK), dict[str, list[Provided]])
+        inventory = self._file.inventory(salt, labels, machines)
+        self._inputs.learn_secrets(inventory.secrets())
+        return inventory
+
+    def given_secrets(self) -> set[str]:
+        return _secrets_in(self._file.params(self._given(), Diagnostics()))
+
+    def defaults(self, stack: str) -> Mapping[str, Offer]:
+        return self._file.params(ParamInputs(), Diagnostics()).defaults
+
+    def load(self, stack: str, salt: str) -> None:
+        file, self._salt = self._file, salt
+        params = file.params(self._given(), self._diagnostics)
+        self._inputs.learn_secrets(_secrets_in(params))
+        self._cluster = file.cluster(params, self.inventory(salt, {}, Labels()), Labels())
+        if file.has_providers:
+            from formup._clusterfile.providers.compilers import Suppliers
+
+            self._suppliers = Suppliers(file, self._cluster, stack, salt, self._diagnostics)
+
+    def provider_queries(self, snapshot: Snapshot) -> dict[str, Any]:
+        return self._suppliers.questions(snapshot) if self._suppliers else {}
+
+    def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        self._relabel(snapshot.node_labels(), snapshot.task_labels())
+        is_stored = self._inputs.stored_params is not None
+        if not is_stored:
+            params, reset = self._cluster.params, self._options.reset
+            self._diagnostics.add(*possible_renamings(params, snapshot.generated, reset))
+        if self._suppliers:
+            stand_ins = self._options.stand_ins
+            make_address = stand_ins.make_address if stand_ins else None
+            blueprint = self._suppliers.blueprint(self._cluster, snapshot, digest, make_address)
+        else:
+            blueprint = compile_cluster(self._cluster, snapshot, digest, self._diagnostics)
+        if not is_stored:
+            return blueprint
+        # To roll back is not to decide that what has run once, or a protection, should go.
+        return replace(blueprint, pruning=Pruning(spares_once=True, keeps_protection=True))
+
+    def params(self) -> Params:
+        return self._cluster.params
+
+    def tasks(self) -> Collection[TaskSpec]:
+        return self._cluster.tasks.values()
+
+    def definition_fields(self) -> dict[str, Any]:
+        return {}
+
+    @functools.cached_property
+    def _file(self) -> ClusterFile:
+        nodes, base = self._inputs.files.file(NODES), self._options.file.parent
+        return ClusterFile(self._document, base, nodes, self._inputs.folder, self._diagnostics)
+
+    def _given(self) -> ParamInputs:
+        options, inputs = self._options, self._inputs
+        return ParamInputs(
+            assignments=options.params,
+            files=[(inputs.files.as_source(path), path) for path in options.param_files],
+            env=options.env,
+            settled=inputs.stored_params,
+            kept=inputs.kept_values(),
+            reset=options.reset,
+            lacks_key=inputs.lacks_key(),
+        )
+
+    def _relabel(self, nodes: Labels, tasks: Labels) -> None:
+        """Read the nodes and the tasks again, but only if the state has other labels for them."""
+        cluster, formers = self._cluster, self._cluster.inventory.formers.nodes
+        members = cluster.inventory.members.items()
+        if any(m.node.label != nodes.of(name, formers.get(name, ())) for name, m in members):
+            self._cluster = replace(cluster, inventory=self._file.inventory(self._salt, nodes))
+        if any(task.label != tasks.of(task.name, task.formers) for task in cluster.tasks.values()):
+            self._cluster = self._file.cluster(cluster.params, self._cluster.inventory, tasks)
+
+
+def _secrets_in(params: Params) -> set[str]:
+    return {text for value in params.values.values() for text in value.secrets}

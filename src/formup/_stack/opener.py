@@ -1,0 +1,128 @@
+"""Turns what a Stack was given into an open project, anew for each of its calls."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from formup._model.diagnostics import Diagnostic
+from formup._model.errors import FormupError, InputError
+from formup._model.options import LinkOptions
+from formup._stack.arguments import PathName
+from formup._stack.builders.documents import BuiltDocument, plain
+from formup._stack.entries import with_entry
+from formup._stack.main_file import MainFile
+from formup._stack.options import Options, state_fields, with_variables
+from formup._stack.project import Project
+from formup._stack.venue import Venue
+from formup._stack.workspace import Workspace
+from formup._transport.settings import Ask
+
+if TYPE_CHECKING:
+    from formup._stack.saved_plan import SavedPlan
+
+
+class StackArguments(Struct, frozen=True, kw_only=True):
+    """The arguments of `Stack` that say where its files and its state are."""
+
+    source: PathName | BuiltDocument
+    name: str | None
+    params: Mapping[str, Any]
+    param_files: Sequence[PathName]
+    nodes: PathName | BuiltDocument | None
+    roles: PathName | None
+    networks: PathName | None
+    reset: Sequence[PathName]
+    state: PathName | None
+    ssh_config: PathName | None
+    links: LinkOptions
+    ask: Ask | None
+
+    def options(self) -> Options:
+        """Return them as options. What is built in code stands for a file, as it is just now."""
+        source, nodes, name = self.source, self.nodes, self.name
+        documents, is_name_stated = {}, False
+        if isinstance(source, BuiltDocument):
+            documents[source._path] = source._map.source()
+            has_stacks = "stacks" in source._map.entries
+            is_name_stated = not (name or has_stacks) and "name" in source._map.entries
+            name = name or (os.environ.get("FORMUP_STACK") if has_stacks else source.name)
+            nodes = nodes or source._default_nodes()
+            source = source._path
+        elif name is None:
+            name = os.environ.get("FORMUP_STACK") or None
+        if isinstance(nodes, BuiltDocument):
+            path = nodes._path.with_suffix(".nodes")
+            documents[path], nodes = nodes._map.source(), path
+        return Options(
+            file=Path(source),
+            name=name,
+            is_name_stated=is_name_stated,
+            nodes=Path(nodes) if nodes else None,
+            params={
+                key: plain(data, None) for key, data in self.params.items() if data is not None
+            },
+            param_files=list(map(Path, self.param_files)),
+            roles=Path(self.roles) if self.roles else None,
+            networks=Path(self.networks) if self.networks else None,
+            reset=[os.fspath(word) for word in self.reset],
+            ssh_config=Path(self.ssh_config) if self.ssh_config else None,
+            links=self.links,
+            ask=self.ask,
+            documents=documents,
+            **state_fields(os.fspath(self.state or "")),
+        )
+
+
+class Opener:
+    """Opens the project of a Stack, by its arguments, its saved plan and its entry of `stacks`."""
+
+    def __init__(
+        self, arguments: StackArguments, saved_plan: PathName | None, *, rehearse: bool
+    ) -> None:
+        self._arguments = arguments
+        source = arguments.source
+        # A program that has taken a task out of its document has named it, which is consent.
+        self.removed_tasks = source._removed if isinstance(source, BuiltDocument) else []
+        self.venue = Venue()
+        self.saved_plan: SavedPlan | None = None
+        if rehearse and saved_plan is not None:
+            raise InputError("a saved plan is for the real nodes", "rehearse without it")
+        if rehearse:
+            from formup._stack.rehearsal import Rehearsal
+
+            self.venue = Rehearsal()
+        if saved_plan is not None:
+            from formup._stack.saved_plan import load
+
+            self.saved_plan = load(Path(saved_plan))
+            self._saved_folder = Path(saved_plan).resolve().parent
+
+    @contextlib.contextmanager
+    def opened(
+        self, on_warning: Callable[[Diagnostic], None], *, needs_entry: bool = True
+    ) -> Iterator[Project]:
+        """Give the project for one call. No error leaves it with a secret."""
+        options = self._arguments.options()
+        if self.saved_plan:
+            options = self.saved_plan.options(options, self._saved_folder)
+        file = MainFile(options)
+        options = with_variables(with_entry(options, file, needs_entry=needs_entry))
+        project = Project(Workspace(options, on_warning, file))
+        try:
+            project = self.venue.project_for(project)
+            self.venue.check_state(project.workspace)
+            yield project
+        except FormupError as error:
+            masked = map(project.workspace.masked, error.diagnostics)
+            error.diagnostics = list(map(self.venue.advising, masked))
+            error.args = ("\n".join(map(str, error.diagnostics)),)
+            if any(diagnostic.commands for diagnostic in error.diagnostics):
+                with contextlib.suppress(FormupError):  # It may be the state that cannot be read.
+                    error.repeatable = project.public_params()
+            raise error from None
+        finally:
+            project.workspace.close()

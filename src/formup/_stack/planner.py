@@ -1,0 +1,164 @@
+"""Makes a plan from a project and its state. Nothing here contacts a node or commits anything."""
+
+import contextlib
+import functools
+from typing import Any
+
+from msgspec.structs import replace
+
+from formup._engine import plan as engine
+from formup._engine.decide import Intent
+from formup._engine.identity.renames import move_back, with_moves
+from formup._engine.plan import Plan
+from formup._model.blueprint import Blueprint
+from formup._model.diagnostics import Diagnostics
+from formup._model.errors import FormupError, InputError
+from formup._model.names import fold
+from formup._model.ports import Ledger
+from formup._model.providing import questions_in
+from formup._model.records import Snapshot
+from formup._reports.plan import PlanReport, report
+from formup._stack.duplicates import refuse_duplicate, refuse_if_unlisted
+from formup._stack.project import Project
+from formup._stack.request import RunRequest
+from formup._stack.selection import intent_of
+from formup._state.ledger import SqlLedger
+from formup._state.vault import Vault
+from formup._state.views import Views
+
+
+def check(project: Project) -> Plan:
+    """Plan against an empty state, and so raise InputError with every mistake in the files."""
+    return _plan(project, _compile_without_state(project), Snapshot(), RunRequest(), None)
+
+
+def refuse_mistakes(project: Project) -> None:
+    """Raise InputError with every mistake, if loading the files has shown one."""
+    if project.has_mistakes():
+        check(project)
+
+
+def task_names(project: Project) -> list[str]:
+    """Return the names of the tasks, or none if the files cannot be compiled."""
+    with contextlib.suppress(InputError):
+        return list(_compile_without_state(project).tasks)
+    return []
+
+
+def dry_run(project: Project, request: RunRequest) -> tuple[Plan, SqlLedger]:
+    """Return the plan that a run would begin with, and its ledger, which must not be committed."""
+    ledger = dry_ledger(project, request)
+    return make_plan(project, ledger, request), ledger
+
+
+def dry_ledger(project: Project, request: RunRequest) -> SqlLedger:
+    """Return the state as a run would find it. It must never be committed."""
+    workspace = project.workspace
+    ledger = SqlLedger(workspace.database(), workspace.name, "", workspace.vault())
+    discover(project, ledger, request)
+    return ledger
+
+
+def discover(project: Project, ledger: Ledger, request: RunRequest) -> None:
+    """Ask the providers what exists, and put that in the snapshot.
+
+    Raises RefusedError if it belongs to another state, unless the request is to adopt it.
+    """
+    try:
+        if queries := provider_queries(project, ledger.snapshot, request):
+            project.providers.survey(ledger, queries, takes_over=request.command == "adopt")
+    except FormupError:
+        if not request.is_destroy:
+            check(project)  # A mistake in the file is told first: it may be the cause.
+        raise
+    discoveries = ledger.snapshot.discoveries
+    for name, discovery in discoveries.items():
+        project.choices[name] = discovery.choices | project.choices.get(name, {})
+        discoveries[name] = replace(discovery, choices=project.choices[name])
+
+
+def provider_queries(project: Project, snapshot: Snapshot, request: RunRequest) -> dict[str, Any]:
+    """Return what to ask each provider, also one that has left the file and still has resources."""
+    if project.workspace.options.stand_ins:
+        return {}
+    if request.is_destroy:
+        return questions_in(snapshot.metadata)
+    if not project.front_end or project.has_mistakes():
+        return {}
+    return questions_in(snapshot.metadata) | project.front_end.provider_queries(snapshot)
+
+
+def make_plan(
+    project: Project, ledger: SqlLedger, request: RunRequest, intent: Intent | None = None
+) -> Plan:
+    """Move what has been renamed, and plan the rest. Raises InputError with every mistake.
+
+    A run that plans again passes the `intent` of its earlier plan.
+    """
+    workspace, snapshot, stored = project.workspace, ledger.snapshot, project.stored
+    workspace.masker.add(snapshot.secrets())
+    if snapshot.lacks_key:
+        _warn_of_missing_key(project, request)
+    if request.is_destroy:
+        return _plan(project, Blueprint(), snapshot, request, intent)
+    refuse_if_unlisted(workspace.options)
+    if stored and stored.run is not None and intent is None:
+        move_back(ledger, stored.run)
+    blueprint = with_moves(
+        ledger,
+        lambda: project.compile(snapshot, ledger.vault),
+        lambda: not project.diagnostics.errors,
+    )
+    if not (stored or project.diagnostics.errors):
+        refuse_duplicate(project, blueprint, snapshot)
+    return _plan(project, blueprint, snapshot, request, intent)
+
+
+def describe(project: Project, plan: Plan, snapshot: Snapshot) -> PlanReport:
+    """Return a plan as users see it, with the options that hold only because they are kept."""
+    workspace = project.workspace
+    views = Views(workspace.database(), workspace.name, live=False)
+    is_applied = project.front_end and not plan.blueprint.is_empty
+    with contextlib.suppress(InputError):
+        project.ssh_config()  # It counts among what is kept, though a plan does not use it.
+    kept = project.kept.in_force(project.params()) if is_applied else []
+    return report(plan, snapshot, functools.cache(views.shown), workspace.masker, kept)
+
+
+def _compile_without_state(project: Project) -> Blueprint:
+    """Compile against no records. The kept options still count, if the state can be read."""
+    options = project.workspace.options
+    refuse_if_unlisted(options)
+    project.kept.is_optional = True
+    return project.compile(Snapshot(), Vault(options.key_path, "unused", None))
+
+
+def _plan(
+    project: Project,
+    blueprint: Blueprint,
+    snapshot: Snapshot,
+    request: RunRequest,
+    intent: Intent | None,
+) -> Plan:
+    diagnostics = Diagnostics() if request.is_destroy else project.diagnostics
+    project.workspace.masker.add(blueprint.secrets)
+    intent = intent or intent_of(project, request, blueprint, snapshot, diagnostics)
+    plan = engine.make_plan(blueprint, snapshot, intent)
+    # A misspelling is found in the text, and again when it is evaluated.
+    placed = {str(found.place) for found in diagnostics.sorted() if found.severity == "error"}
+    diagnostics.add(*(error for error in plan.errors if str(error.place) not in placed))
+    if rerouted := set(plan.rerouted) - set(snapshot.move.nodes.values()):
+        message = f"{fold(rerouted)} will be reached in another way than before"
+        remedy = "on another machine all runs anew, and the old one is not torn down"
+        diagnostics.warn(message, None, remedy)
+    project.report_mistakes(diagnostics)
+    return plan
+
+
+def _warn_of_missing_key(project: Project, request: RunRequest) -> None:
+    message = "this plan has no key, so what is encrypted counts as 'maybe'"
+    remedy = "for an exact plan, give the key in FORMUP_KEY"
+    if not request.is_destroy and project.front_end and project.kept.is_unread:
+        message += ", and it cannot tell which options the stack has kept"
+        remedy = "give -P, -e and --nodes as the last apply had them, or the key in FORMUP_KEY"
+    project.workspace.warn(message, remedy)

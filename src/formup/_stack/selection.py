@@ -1,0 +1,171 @@
+"""Turns the targets and the names of tasks that a command is given into nodes and tasks."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from formup._engine.decide import Intent
+from formup._engine.removal.endings import Consent
+from formup._inventory.nodes import Member
+from formup._inventory.primaries import Primaries, StoredState
+from formup._inventory.targets import syntax
+from formup._inventory.targets.selector import Selection, Selector
+from formup._model.blueprint import Blueprint
+from formup._model.diagnostics import Command, Diagnostics, suggest
+from formup._model.errors import InputError
+from formup._model.graph import UnitKey, stands_for
+from formup._model.hosts import departed, is_departed, original_name
+from formup._model.names import fold, is_host
+from formup._model.records import Snapshot
+from formup._model.work import Node
+from formup._stack.project import Project
+from formup._stack.request import RunRequest
+
+GATHER_FACTS = Command("to gather them", ("--refresh",), "nodes")
+
+
+def intent_of(
+    project: Project,
+    request: RunRequest,
+    blueprint: Blueprint,
+    snapshot: Snapshot,
+    diagnostics: Diagnostics,
+) -> Intent:
+    """Return what a command's options mean for this blueprint, as nodes and tasks."""
+    options, metadata = request.options, {**snapshot.metadata, **blueprint.metadata}
+    limit, without = None, frozenset[str]()
+    if not diagnostics.errors:
+        if options["limit"] is not None:
+            limit = nodes_of_target(project, options["limit"], snapshot, metadata)
+        for target in options["without"]:
+            without |= nodes_of_target(project, target, snapshot, metadata, "--without")
+    if request.is_destroy and (strangers := without - snapshot.nodes.keys()):
+        _refuse_other_names(strangers, project.inventory(metadata).members, snapshot)
+    # A protection in the file holds against `destroy` before any apply has stored it.
+    protected = frozenset(task.name for task in project.tasks() if task.protect)
+    is_total = request.is_destroy or project.workspace.options.is_submitted
+    tasks = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
+    nodes = blueprint.nodes.keys() | {original_name(node) for _, node in snapshot.units}
+    return Intent(
+        frozenset(_forced(options["force"], tasks, nodes, diagnostics)),
+        limit=limit,
+        without=without,
+        tasks=tuple(options["task"]),
+        consent=Consent(list(options["remove"]), list(options["remove_node"]), is_total, protected),
+        is_adoption=request.command == "adopt",
+    )
+
+
+def _refuse_other_names(
+    names: Collection[str], listed: Collection[str], snapshot: Snapshot
+) -> None:
+    """Refuse a `--without` by a node's new name, since `destroy` goes by the state's names."""
+    new = [name for name in names if not is_departed(name)]
+    old = [name for name in snapshot.nodes if name not in listed and not is_departed(name)]
+    if new and old:
+        message = f"--without: the state has no {fold(new)}, and the file has no {fold(old)}"
+        status = Command("to see them", verb="status")
+        raise InputError(message, "give the names that the state has", commands=[status])
+
+
+def _forced(
+    words: Iterable[str], tasks: Collection[str], nodes: Collection[str], diagnostics: Diagnostics
+) -> Iterator[str | UnitKey]:
+    """Yield what the words of `--force` name. Each is a task, or `TASK@NODE` for one unit."""
+    for word in sorted(words):
+        name, _, node = word.rpartition("@")
+        if not name or any(stands_for(word, task) for task in tasks):
+            yield from tasks_of("--force", [word], tasks, diagnostics)
+        elif node in nodes:
+            yield from ((task, node) for task in tasks_of("--force", [name], tasks, diagnostics))
+        else:
+            diagnostics.error(f"--force: there is no node '{node}'", None, suggest(node, nodes))
+
+
+def select(
+    project: Project,
+    target: str,
+    facts: Mapping[str, Any],
+    also: Mapping[str, Member] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    *,
+    is_exact: bool = False,
+) -> tuple[dict[str, Member], Selection]:
+    """Return all nodes, and those of a target. It needs no parameter, template, key or provider.
+
+    `also` adds nodes that the files do not list. If it `is_exact`, a name that matches nothing is
+    an error, and not only a warning.
+    """
+    views = project.workspace.views()
+    inventory = project.inventory(views.entries("metadata") if metadata is None else metadata)
+    memory = StoredState(
+        views.entries("primaries"),
+        views.entries("leaders"),
+        views.entries("established_nodes"),
+        facts,
+    )
+    members = {**(also or {}), **Primaries(inventory, memory, Diagnostics()).members}
+    selector = Selector(members, inventory.groups, facts)
+    try:
+        parsed = syntax.parse(target)
+        selection = selector.select(parsed)
+    except InputError as error:
+        raise InputError(f"bad target '{target}': {error}", error.remedy) from None
+    for message, remedy in selector.doubts(parsed):
+        if is_exact:
+            raise InputError(f"bad target '{target}': {message}", remedy)
+        project.workspace.warn(message, remedy)
+    return members, selection
+
+
+def nodes_of_target(
+    project: Project,
+    target: str,
+    snapshot: Snapshot,
+    metadata: Mapping[str, Any] | None = None,
+    option: str = "--limit",
+) -> frozenset[str]:
+    """Return the nodes of an option's target, also those that have left the file."""
+    known = {name: Member(record.node, (), {}, {}) for name, record in snapshot.nodes.items()}
+    # A misspelt name would spare nothing.
+    is_exact = option == "--without"
+    selection = select(project, target, snapshot.facts, known, metadata, is_exact=is_exact)[1]
+    require_certain(selection, option, target)
+    return selection.certain | {departed(name) for name in selection.certain}
+
+
+def select_listed(project: Project, target: str) -> tuple[dict[str, Member], Selection]:
+    """Select by the stored facts. A node that has left is still known by its very name."""
+    views, also = project.workspace.views(), stand_in_members(project)
+    if is_host(target) and (stored := views.entries("nodes").get(target)):
+        also[target] = Member(stored.node, (), {}, {})
+    return select(project, target, views.entries("facts"), also)
+
+
+def stand_in_members(project: Project) -> dict[str, Member]:
+    """Return the stand-ins that are up. No file lists those made for a template's servers."""
+    stand_ins = project.workspace.options.stand_ins
+    addresses = stand_ins.addresses() if stand_ins else {}
+    return {name: Member(Node(name, address), (), {}, {}) for name, address in addresses.items()}
+
+
+def require_certain(selection: Selection, subject: str, target: str) -> None:
+    """Raise InputError if a target selects no node, or if that hangs on facts that are missing."""
+    if selection.undecided:
+        message = f"{subject} needs facts of {fold(selection.undecided)}"
+        raise InputError(message, commands=[GATHER_FACTS])
+    if not selection.certain:
+        nodes = Command("to list them all", verb="nodes")
+        raise InputError(f"{subject} '{target}' selects no node", commands=[nodes])
+
+
+def tasks_of(
+    option: str, names: Iterable[str], known: Collection[str], diagnostics: Diagnostics
+) -> frozenset[str]:
+    """Return the tasks that an option names. A group or a service stands for its members."""
+    found = set()
+    for name in sorted(names):
+        members = {task for task in known if stands_for(name, task)}
+        found |= members
+        if not members:
+            diagnostics.error(f"{option}: there is no task '{name}'", None, suggest(name, known))
+    return frozenset(found)
