@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := -f examples/demo/formup.yaml
+# Many tests wait for hosts and timeouts, so there are more workers than a small machine has cores.
+MAIN_TESTS := --numprocesses 4 --dist worksteal \
+	--ignore tests/tools --ignore tests/aws --ignore tests/teams
 STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/engine/test_pruning.py \
 	tests/server/test_signals.py tests/server/test_submitted.py tests/ssh/test_secrets.py \
 	tests/seeing/test_timeline.py
@@ -8,7 +11,7 @@ STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/eng
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tools test-aws test-teams lint docs chaos bench bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
+.PHONY: demo test test-slow coverage test-tools test-aws test-teams lint docs chaos bench bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -21,7 +24,15 @@ demo: .venv/.installed
 	echo; echo "Taking it down:"
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 4 --ignore tests/tools --ignore tests/aws --ignore tests/teams
+	$(BIN)/pytest $(MAIN_TESTS) -m 'not slow'
+
+# The same tests. Only what runs in pytest's own processes counts, so the figures are lower bounds.
+coverage: .venv/.dev
+	@echo "Lines of src/formup that 'make test' reaches in process, without _runner, which runs on nodes:"
+	$(BIN)/pytest $(MAIN_TESTS) -m 'not slow' --cov
+
+test-slow: .venv/.dev
+	$(BIN)/pytest $(MAIN_TESTS) -m slow
 
 test-tools: .venv/.dev .venv/heat/bin/heat-engine
 	$(BIN)/pytest --numprocesses 3 tests/tools

@@ -14,7 +14,7 @@ restart:
   inputs: {v: "{{ params.v }}"}
   rollout: {canary: 1}
   run: echo $FORMUP_NODE $v $(cat conf tree/*) >> RECORD; touch up; test $v != bad
-  check: test -e up
+  check: {run: test -e up, stable: 0}
 """
 
 

@@ -15,6 +15,7 @@ from tests.support.terminal import Terminal
 
 
 @pytest.mark.parametrize("project", ["own", "nobody"], indirect=True)
+@pytest.mark.slow
 def test_the_etcd_example_rehearses_and_then_its_upgrade(project):
     need_programs("etcd", "etcdctl")
     shutil.copytree(ROOT / "examples/etcd", project.path, dirs_exist_ok=True)

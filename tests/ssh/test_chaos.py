@@ -1,10 +1,13 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.hosts import PORT, need_fleet
 from tests.support.project import ROOT
 
 
+@pytest.mark.slow
 def test_a_short_chaos_run():
     need_fleet()
     command = [sys.executable, "-m", "rig.chaos", "--faults", "40", "--port", str(PORT)]

@@ -165,6 +165,7 @@ def test_every_node_is_reached_before_the_first_change(project, hosts):
     assert project.plan() == {("b", "node2"): "create"}
 
 
+@pytest.mark.slow
 def test_200_nodes_behind_a_stock_sshd_take_one_login_there(project, hosts):
     fleet = hosts(6)
     fleet.configure_sshd("node1", "MaxStartups 100\n", "")

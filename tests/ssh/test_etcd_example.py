@@ -16,6 +16,8 @@ from tests.support.project import ROOT, until
 
 EXAMPLE = ROOT / "examples/etcd/formup.yaml"
 
+pytestmark = pytest.mark.slow
+
 
 class Etcd:
     def __init__(self, project, fleet):

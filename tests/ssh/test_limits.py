@@ -22,6 +22,7 @@ def peak_megabytes(project):
     return peak / 1024
 
 
+@pytest.mark.slow
 def test_gigabytes_of_noise_keep_their_head_and_tail_in_flat_memory(project, hosts):
     flood = "echo first; head -c 8M /dev/urandom; head -c 2G /dev/zero; du -sm ../live; echo last"
     project.tasks(f"a: {{run: {flood}}}", hosts(1).head)
@@ -34,6 +35,7 @@ def test_gigabytes_of_noise_keep_their_head_and_tail_in_flat_memory(project, hos
     assert (project.path / ".formup/state.db").stat().st_size < 16 << 20
 
 
+@pytest.mark.slow
 def test_a_gigabyte_file_streams(project, hosts):
     fleet = hosts(1)
     with (project.path / "large").open("wb") as file:

@@ -53,7 +53,7 @@ def test_a_renamed_node_is_recognised_when_its_old_name_leads_nowhere(project, h
     dead_end = "Host node1\n  ProxyCommand false\n"
     fleet.ssh_config.write_text(dead_end + plain.replace("Host node1", "Host db"))
     project.edit("node[1:1]", "db")
-    project.apply()
+    project.apply("--link-timeout", "5")
     assert (project.record(), list(project.status())) == (["create node1"], [("data", "db")])
 
 

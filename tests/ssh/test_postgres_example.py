@@ -1,8 +1,12 @@
 import threading
 import urllib.request
 
+import pytest
+
 from tests.support.needs import need_programs
 from tests.support.project import ROOT, until
+
+pytestmark = pytest.mark.slow
 
 
 class Load(threading.Thread):

@@ -36,7 +36,7 @@ def fleet(project, hosts):
 
 def test_another_ssh_config_is_verified_before_it_is_kept(project, fleet):
     project.write("ProxyCommand false\n", "dead")
-    project.apply("--ssh-config", "dead", "--keep-going", status=1)
+    project.apply("--ssh-config", "dead", "--keep-going", "--link-timeout", "1", status=1)
     refused = project.apply("--ssh-config", "other", status=2)
     assert "their names lead to other machines" in refused.stderr
     assert project.json("plan")["kept"][0].endswith("/ssh_config")

@@ -21,7 +21,9 @@ def having(file):
 def restore(project, name):
     """Make the project a copy of a case, and return the arguments that it was applied with."""
     shutil.copytree(CASES / name, project.path, symlinks=True, dirs_exist_ok=True)
-    project.env |= {"FORMUP_KEY": "fixture", "PYTHONPATH": str(project.path / "site")}
+    project.env["FORMUP_KEY"] = "fixture"
+    if (project.path / "site").exists():
+        project.env["PYTHONPATH"] = str(project.path / "site")
     if (dump := project.path / "state.sql").exists():
         (project.path / ".formup").mkdir()
         with contextlib.closing(sqlite3.connect(project.path / ".formup/state.db")) as database:
