@@ -6,6 +6,7 @@ and the clock are simulated.
 
 import asyncio
 import contextlib
+import itertools
 import json
 import random
 import re
@@ -28,12 +29,8 @@ from tests.histories.rules import (
 from tests.support.simulation import SimulatedLoop
 
 _MOST_REMEDIES = 40
-_SETTLE = re.compile(r"adopt --assume (\S+?)(?: --limit (\S+))?;")
 _BY_HAND = re.compile(r"bring (.*) (?:(up)|back first,) by hand")
 _OUTPUT = re.compile(r"give --output (\S+)=VALUE")
-_TASK = re.compile(r"--repair --task (\S+)")
-_WITHOUT = re.compile(r"(?:without it|meanwhile), add --without ([\w-]+)")
-_FORCE = re.compile(r"to run it again: add --force (\S+)")
 
 
 class History:
@@ -228,7 +225,9 @@ class History:
                 return Command("adopt", {"assume": [name]})
             return command.adding(force=[*command.options.get("force", ()), name])
         remedies = "\n".join(diagnostic.remedy for diagnostic in error.diagnostics)
-        for name, node in _SETTLE.findall(remedies):
+        advised = [each for diagnostic in error.diagnostics for each in diagnostic.commands]
+        for settle in (each for each in advised if each.verb == "adopt"):
+            (name,), node = _values("--assume", [settle]), "".join(_values("--limit", [settle]))
             if self._is_done(name, node):
                 return Command("adopt", {"assume": [name]} | ({"limit": node} if node else {}))
         if output := _OUTPUT.search(str(error)):
@@ -238,11 +237,12 @@ class History:
             # Nor can --repair mend what a task that is skipped has put there.
             if is_only_way or task.is_skipped:
                 self._bring_up(task.work, names)
-        advice = {"force": _FORCE.findall(remedies)}
-        if "--repair" in remedies and command.verb != "destroy":
-            advice |= {"repair": True} | _given("task", _TASK.findall(remedies))
+        again = [each for each in advised if not each.verb]
+        advice = {"force": _values("--force", again)}
+        if any("--repair" in each.words for each in again) and command.verb != "destroy":
+            advice |= {"repair": True} | _given("task", _values("--task", again))
         if command.verb != "adopt" and "without" not in command.options:
-            advice |= _given("without", _WITHOUT.findall(remedies))
+            advice |= _given("without", _values("--without", again))
         return (
             command.adding(**advice) if command.verb != "adopt" and any(advice.values()) else None
         )
@@ -279,6 +279,11 @@ class History:
 class _QuietLoop(SimulatedLoop):
     def call_exception_handler(self, context):
         """A killed controller's tasks end in errors that nobody is left to read."""
+
+
+def _values(option, commands):
+    pairs = (pair for each in commands for pair in itertools.pairwise(each.words))
+    return [value for word, value in pairs if word == option]
 
 
 def _given(option, values):

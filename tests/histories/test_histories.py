@@ -38,8 +38,12 @@ WITHOUT_A_FIX = {
         "login: ",
         97,
     ),
-    "there are no canaries": (mock.patch.object(Gate, "_canaries", 0), "canary: ", 66),
-    "the primary goes at any time": (mock.patch.object(Gate, "_special", None), "primary: ", 121),
+    "there are no canaries": (mock.patch.object(Gate, "_canaries_left", 0), "canary: ", 66),
+    "the primary goes at any time": (
+        mock.patch.object(Gate, "_lone_primary", None),
+        "primary: ",
+        121,
+    ),
 }
 
 

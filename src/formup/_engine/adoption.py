@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from formup._engine.concurrency import together
 from formup._engine.decide import Intent, decide
 from formup._engine.dispatch.attempts import Attempts
-from formup._engine.dispatch.queries import ask, impatient
+from formup._engine.dispatch.queries import impatient
 from formup._engine.plan import Plan
 from formup._engine.results import StoredResults
 from formup._engine.walk import Walk
@@ -32,19 +32,22 @@ class AdoptedUnit(Struct, frozen=True):
 
 
 class Assumptions(Struct, frozen=True):
-    """What the operator vouches for."""
+    """What the operator vouches for, with `--assume` and `--output`."""
 
     assumed: frozenset[str] = frozenset()  # tasks
     outputs: Mapping[str, Mapping[str, str]] = {}  # by task
 
 
 class Examination:
-    """Goes through the graph in order, since a unit's work may hold an earlier one's outputs."""
+    """Finds out which units of a plan are done already. Nothing is stored before `store`.
+
+    It goes through the graph in order, since a unit's work may hold an earlier one's outputs.
+    """
 
     def __init__(
         self,
         plan: Plan,
-        terms: Assumptions,
+        assumptions: Assumptions,
         attempts: Attempts,
         void: Collection[str],
         stale: Collection[str],
@@ -54,7 +57,7 @@ class Examination:
         The first tell of other machines, and the second lack what another state has done there.
         """
         self._plan = plan
-        self._terms = terms
+        self._assumptions = assumptions
         self._attempts = attempts
         stored = attempts.ledger.snapshot
         units = {k: r for k, r in stored.units.items() if k[1] not in void or r.spec.once}
@@ -78,7 +81,10 @@ class Examination:
         self.units: list[AdoptedUnit] = []
 
     async def run(self) -> None:
-        """Raises NodeError, and InputError for what is assumed and cannot be recorded."""
+        """Examine every unit, and list the verdicts in `units`.
+
+        Raises NodeError, and InputError for what is assumed and cannot be recorded.
+        """
         walk = Walk(self._plan.blueprint.graph.vertices)
         while ready := list(iter(walk.take, None)):
             await together(self._examine(v) for v in ready if isinstance(v, Unit))
@@ -92,7 +98,10 @@ class Examination:
                 self.units.append(AdoptedUnit(*key, "done", "its last attempt is assumed done"))
 
     def store(self) -> None:
-        """Each gets an attempt that has no log, so that `status` and `history` show it."""
+        """Record the verdicts in the ledger.
+
+        Each adopted unit gets an attempt without a log, so that `status` and `history` show it.
+        """
         ledger, masked = self._attempts.ledger, self._attempts.masker.text
         for key in ((unit.task, unit.node) for unit in self.units if unit.status == "left"):
             # It keeps its record, and so its teardown, until it has run again.
@@ -102,12 +111,10 @@ class Examination:
             ledger.put_unit(record)
         for unit, work, outputs, reason in self._found:
             spec, old = Spec.of(work), ledger.snapshot.units.get(unit.key)
-            parts = [
-                Fingerprint(p.digest, masked(p.shown))
-                for p in work.fingerprints.values()
-                if isinstance(p, Fingerprint)
+            shown = [
+                Fingerprint(f.digest, masked(f.shown)) for f in work.known_fingerprints.values()
             ]
-            attempt = ledger.begin(unit.key, unit.host, "", "create", work.job, spec, parts, [])
+            attempt = ledger.begin(unit.key, unit.host, "", "create", work.job, spec, shown, [])
             ledger.finish(attempt, Outcome("done", message=f"adopted: {reason}"))
             record = attempt.record(old, "done", changed=False)
             ledger.put_unit(replace(record, outputs=self._attempts.classify(outputs, spec)))
@@ -116,15 +123,18 @@ class Examination:
             ledger.drop_unit(key)
 
     def _is_named(self, record: UnitRecord) -> bool:
-        return record.task in self._terms.assumed and self._plan.intent.covers(record.node)
+        """Return whether `--assume` names a record's task, and the limit covers its node."""
+        return record.task in self._assumptions.assumed and self._plan.intent.covers(record.node)
 
     def _is_settled_teardown(self, record: UnitRecord) -> bool:
-        is_wanted = (record.task, record.node) in self._seen
+        """Return whether a record is that of a teardown which is assumed to have run."""
+        is_wanted = record.key in self._seen
         is_in_doubt = record.status == "unknown" and not record.spec.once
         is_open = record.action == "delete" and (is_in_doubt or not is_wanted)
         return is_open and self._is_named(record)
 
     def _expand(self, vertex: Expansion, walk: Walk) -> bool:
+        """Add an expansion's subgraph to the walk, and return whether that was possible."""
         try:
             walk.expand(vertex, vertex.expand(self._results).vertices)
         except NotYetKnown as unknown:
@@ -133,7 +143,8 @@ class Examination:
         return True
 
     async def _examine(self, unit: Unit) -> None:
-        key, is_assumed = unit.key, unit.key[0] in self._terms.assumed
+        """Resolve a unit's work, and judge it unless it is skipped or left out of the command."""
+        key, is_assumed = unit.key, unit.key[0] in self._assumptions.assumed
         record = self._snapshot.units.get(key)
         self._seen.add(key)
         # What is vouched for may be a teardown, also one for the machine that the node was before.
@@ -161,8 +172,9 @@ class Examination:
         await self._judge(unit, work)
 
     async def _judge(self, unit: Unit, work: Work) -> None:
-        key, is_assumed = unit.key, unit.key[0] in self._terms.assumed
-        record, given = self._snapshot.units.get(key), self._terms.outputs.get(key[0], {})
+        """Take a unit as done if it is assumed, or try to prove it if it has no record."""
+        key, is_assumed = unit.key, unit.key[0] in self._assumptions.assumed
+        record, given = self._snapshot.units.get(key), self._assumptions.outputs.get(key[0], {})
         decision = decide(unit, work, self._snapshot, Intent())
         if decision is None and not (is_assumed and given):
             return
@@ -175,6 +187,7 @@ class Examination:
             await self._prove(unit, work)
 
     async def _prove(self, unit: Unit, work: Work) -> None:
+        """Run a unit's audit, and take the unit as done if that passes."""
         if work.audit is None:
             self._leave(unit.key, "it has no check, so nothing shows whether it has run")
             return
@@ -183,33 +196,34 @@ class Examination:
             job = replace(job, parcels=work.job.parcels, owner=work.job.owner)
         node = self._plan.node(unit.host, self._snapshot)
         attempts.masker.add(work.secrets)
-        outcome, _ = await ask(attempts.transport, attempts.masker, node, job)
+        outcome = await attempts.ask(node, job)
         if outcome.status != "done":
             self._leave(unit.key, outcome.message)
             return
-        reported, given = dict(outcome.outputs), self._terms.outputs.get(unit.key[0], {})
+        reported, given = dict(outcome.outputs), self._assumptions.outputs.get(unit.key[0], {})
         # A missing output fails a whole job, so the check is asked for each by itself.
         for name in (name for name in work.job.outputs if job.check and name not in given):
-            question = replace(job, hook="idle", args={}, parcels=(), outputs=(name,))
-            answer, _ = await ask(attempts.transport, attempts.masker, node, question)
+            query = replace(job, hook="idle", args={}, parcels=(), outputs=(name,))
+            answer = await attempts.ask(node, query)
             if answer.status == "done":
                 reported |= answer.outputs
         proof = "its check passes" if job.hook == "idle" else "it is as the file says"
         self._take(unit, work, reported, proof)
 
     def _take(self, unit: Unit, work: Work, reported: Mapping[str, str], reason: str) -> None:
+        """Take a unit as done, provided that all of its outputs are reported, given or stored."""
         key, old = unit.key, self._snapshot.units.get(unit.key)
         # An attempt whose result was lost may have reported others than the one before it.
         stored = old.outputs if old and old.status != "unknown" else {}
         known = {name: value.data for name, value in stored.items()}
-        given = dict(self._terms.outputs.get(key[0], {}))
+        given = dict(self._assumptions.outputs.get(key[0], {}))
         given = (
             self._plan.blueprint.conventions.assumed_outputs(given) if given or not known else {}
         )
         outputs = {**known, **given, **reported}
         if lacking := [name for name in work.job.outputs if name not in outputs]:
             problem = f"nothing tells its outputs: give --output {key[0]}.{lacking[0]}=VALUE"
-            self._leave(key, problem, is_assumed=key[0] in self._terms.assumed)
+            self._leave(key, problem, is_assumed=key[0] in self._assumptions.assumed)
             return
         if unknown := given.keys() - set(work.job.outputs):
             message = f"--output: {key[0]} has no output '{min(unknown)}'"
@@ -223,6 +237,7 @@ class Examination:
         self.units.append(AdoptedUnit(*key, "done", reason))
 
     def _leave(self, key: UnitKey, reason: str, *, is_assumed: bool = False) -> None:
+        """Leave a unit for an apply. That is an error if the operator has assumed it."""
         if is_assumed:
             remedy = "a unit is recorded with its outputs, and with those that it reads"
             raise InputError(f"--assume: {key[0]} on {key[1]}: {reason}", remedy)

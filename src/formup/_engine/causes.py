@@ -9,6 +9,11 @@ from formup._model.rollout import Rollout
 
 
 class Causes:
+    """Adds waits for a slot to the waits that the graph shows.
+
+    Time is counted in units that have ended.
+    """
+
     def __init__(self, walk: Walk, family: Callable[[str], str]) -> None:
         self._walk = walk
         self._family = family
@@ -17,16 +22,20 @@ class Causes:
         self._latest: dict[Rollout, tuple[int, UnitKey]] = {}
 
     def ready(self, key: UnitKey) -> None:
-        """The graph lets it go. It may still wait for a place in a rollout."""
+        """Note that the graph lets a unit go. It may still wait for a slot in a rollout."""
         self._ready_at[key] = self._ends
 
     def ended(self, vertex: Unit | Removal) -> None:
+        """Note that a unit has ended, which may have freed a slot for another."""
         self._ends += 1
         if vertex.rollout:
             self._latest[vertex.rollout] = (self._ends, vertex.key)
 
     def of(self, vertex: Unit | Removal, *, entering: bool) -> list[Waited]:
-        """In the order in which these ended. Its own node goes without saying."""
+        """Return what a starting unit has waited for, in the order in which those ended.
+
+        The earlier units of its own node go without saying.
+        """
         found = [
             Waited(w.task, w.node, w.barrier or self._family(w.task))
             for w in self._walk.waited(vertex.key)

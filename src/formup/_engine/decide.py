@@ -1,13 +1,12 @@
 """Whether a unit runs, and why. Planning and applying both ask here, so they cannot disagree."""
 
-import shlex
 from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from formup._engine.dispatch.known_files import withdrawn_parts
+from formup._engine.dispatch.known_files import withdrawn_fingerprints
 from formup._engine.removal.endings import Consent
 from formup._model.graph import Unit, UnitKey
 from formup._model.hosts import original_name
@@ -19,6 +18,7 @@ from formup._model.work import Action, Fingerprint, Work
 _MOST_NAMED = 4
 _FORCED = "forced"
 _WITHDRAWN = Fingerprint("", "(removed, unless it was changed by hand)")
+_NOT_YET_KNOWN = Fingerprint("", "(not yet known)")
 _LAPSES = {
     "primary": "the primary has changed since it ran",
     "teardown": "it ran ahead of a teardown, which may undo it",
@@ -28,20 +28,21 @@ _LAPSES = {
 
 
 class Intent(Struct, frozen=True):
-    """What this run knows beyond the file and the state."""
+    """What a run knows beyond the file and the state: its options, and what it has learnt."""
 
-    forced: frozenset[str | UnitKey] = frozenset()  # tasks, and single units
+    forced: frozenset[str | UnitKey] = frozenset()  # tasks, and single units, by --force
     collected: frozenset[UnitKey] = frozenset()  # started by an earlier run, and just ended
     finished: frozenset[UnitKey] = frozenset()  # ran in this run, before it was planned anew
     repairs: Mapping[UnitKey, str] = {}  # with what is wrong
-    limit: frozenset[str] | None = None  # nodes
-    without: frozenset[str] = frozenset()  # nodes
+    limit: frozenset[str] | None = None  # if set, the only nodes to act on
+    without: frozenset[str] = frozenset()  # nodes that are neither dialled nor waited for
     tasks: tuple[str, ...] = ()  # if any, the names and globs of the only ones to run
     consent: Consent = field(default_factory=Consent)
     is_adoption: bool = False  # nothing runs, so nothing can wait in vain
 
     @property
     def is_partial(self) -> bool:
+        """Whether the run has `--limit`, `--without` or `--task`."""
         return self.limit is not None or bool(self.without or self.tasks)
 
     @property
@@ -50,25 +51,36 @@ class Intent(Struct, frozen=True):
         return not self.tasks
 
     def covers(self, node: str) -> bool:
+        """Return whether the run acts on a node."""
         return (self.limit is None or node in self.limit) and node not in self.without
 
     def forces(self, key: UnitKey) -> bool:
+        """Return whether `--force` names a unit, or its task."""
         return key[0] in self.forced or (key[0], original_name(key[1])) in self.forced
 
     def collects(self, attempt: Attempt) -> bool:
-        """Whether the run waits for an earlier run's attempt. A survivor's counts as its node's."""
+        """Return whether the run waits for an earlier run's attempt.
+
+        A teardown that a survivor runs counts as that of the node which it is for.
+        """
         is_for_covered = attempt.action == "delete" and self.covers(attempt.node)
         return self.covers(attempt.host) or (is_for_covered and attempt.host not in self.without)
 
 
 class Change(Struct, frozen=True):
+    """A fingerprint that differs from the stored one."""
+
     name: str
-    old: str | None  # a digest
-    new: Fingerprint | None
+    old: str | None  # the stored digest, or None if it is new
+    new: Fingerprint | None  # None if it has gone
 
 
 class Decision(Struct, frozen=True):
-    """A `held` unit is neither done nor allowed to run: it counts as failed."""
+    """What is to happen to a unit, with the reason that a plan shows.
+
+    `maybe` occurs only in plans, while something that the unit reads is not known. A `held` unit is
+    neither done nor allowed to run: it counts as failed.
+    """
 
     action: Action | Literal["maybe", "held"]
     reason: str
@@ -77,10 +89,13 @@ class Decision(Struct, frozen=True):
 
 
 _NEW = Decision("create", "new")
+_HELD_AS_UNKNOWN = Decision(
+    "held", "its last result is unknown, so it runs again only with --force"
+)
 
 
 def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
-    """Return None if there is nothing to do on the node."""
+    """Return why a unit runs or is held, or None if there is nothing to do on its node."""
     task = unit.key[0]
     if task in snapshot.unproven and not intent.forces(unit.key):
         return Decision("held", f"it runs once, and {snapshot.unproven[task]}")
@@ -91,6 +106,7 @@ def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decisi
 
 
 def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:
+    """Compare a unit's work with its record. The first rule that applies decides."""
     key = unit.key
     record = snapshot.units.get(key)
     if record is None or record.status == "unstarted":
@@ -99,51 +115,53 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     changes = () if work.is_unedited else _changes(record.spec, work.fingerprints)
     doubts = _doubts(record.spec, changes) if snapshot.lacks_key else ()
     is_changed = len(changes) > len(doubts)
-    if changes and (withdrawn := withdrawn_parts(record.spec, work)):
+    if changes:
+        withdrawn = withdrawn_fingerprints(record.spec, work)
         changes = tuple(replace(c, new=_WITHDRAWN) if c.name in withdrawn else c for c in changes)
     if intent.forces(key) and key not in intent.finished:
         return Decision(action, _FORCED, changes)
     if record.status == "unknown":
         return _after_unknown(record, work, Decision(action, "", changes))
-    fresh = (key in intent.collected or key in intent.finished) and record.action != "delete"
+    has_just_run = (key in intent.collected or key in intent.finished) and record.action != "delete"
     if work.once and record.succeeded and record.status != "lost":
-        return _after_once(record, work, fresh)
+        return _after_once(record, work, has_just_run)
     due = "its node no longer has it" if record.status == "lost" else work.due
     if is_changed or due:
         certain = tuple(change for change in changes if change not in doubts)
         return Decision(action, _named(certain) if certain else due, changes)
     if record.status == "failed":
-        if fresh and not work.unknown:
+        if has_just_run and not work.unknown:
             return Decision("held", "it has just failed")
-        return Decision("maybe" if fresh else action, "failed last time")
-    if reason := _owed(unit, work, snapshot, intent, fresh):
+        return Decision("maybe" if has_just_run else action, "failed last time")
+    if reason := _owed(unit, work, snapshot, intent, has_just_run):
         return Decision("update", reason, doubts)
     return _maybe(record, work, doubts)
 
 
 def _maybe(record: UnitRecord, work: Work, doubts: tuple[Change, ...]) -> Decision | None:
-    """Nothing is known to have changed. Return why the unit may run all the same."""
+    """Return why a unit may run, though nothing is known to have changed."""
     if doubts or record.spec.is_unread:
         return Decision("maybe", f"may run: it depends on {NO_KEY.reason}", doubts)
-    for name, part in work.fingerprints.items():
-        if isinstance(part, NotYetKnown):
-            return Decision("maybe", f"may run: {name} depends on {part.reason}")
+    for name, fingerprint in work.fingerprints.items():
+        if isinstance(fingerprint, NotYetKnown):
+            return Decision("maybe", f"may run: {name} depends on {fingerprint.reason}")
     return None
 
 
 def _after_unknown(record: UnitRecord, work: Work, again: Decision) -> Decision:
+    """Return `again` if it is safe to repeat a unit whose result is unknown, or else hold it."""
     if record.action == "delete" and not work.once:
         return replace(again, reason="its teardown may have run")
     if work.idempotent:
         return replace(again, reason="its last result is unknown, and it is idempotent")
-    return _lost(record)
+    return _HELD_AS_UNKNOWN
 
 
-def _after_once(record: UnitRecord, work: Work, fresh: bool) -> Decision | None:
-    """Its script has succeeded, and whatever has failed since is no reason to run that again."""
+def _after_once(record: UnitRecord, work: Work, has_just_run: bool) -> Decision | None:
+    """Decide for a `once` unit whose script has succeeded, and so must not run again."""
     if record.status == "done":
         return None
-    if fresh:
+    if has_just_run:
         return Decision("held", "it has just failed")
     if work.job.check and record.action != "delete":
         reason = "its script has succeeded before, so only its check runs"
@@ -151,8 +169,10 @@ def _after_once(record: UnitRecord, work: Work, fresh: bool) -> Decision | None:
     return Decision("held", "it failed after it had run once, so it runs again only with --force")
 
 
-def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: bool) -> str | None:
-    """Why a unit that is done, and the same as it was, runs all the same."""
+def _owed(
+    unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, has_just_run: bool
+) -> str | None:
+    """Return why a unit that is done, and the same as it was, runs all the same."""
     record = snapshot.units[unit.key]
     for task in work.watch:
         watched = snapshot.units.get((task, record.node))
@@ -165,10 +185,10 @@ def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: boo
         return _LAPSES[record.spec.lapsed]
     if unit.key in intent.repairs and unit.key not in intent.finished:
         return f"drift: {intent.repairs[unit.key]}"
-    passage = unit.rollout and snapshot.slots.get(RolloutSlot.key(unit.rollout.name, unit.host))
-    if passage and record.task in passage.owed and record.succeeded <= passage.since:
+    slot = unit.rollout and snapshot.slots.get(RolloutSlot.key(unit.rollout.name, unit.host))
+    if slot and record.task in slot.owed and record.succeeded <= slot.since:
         return "its node was left half done"
-    if work.always and not fresh:
+    if work.always and not has_just_run:
         return "always runs"
     if isinstance(record.outputs, UnreadOutputs):
         return None
@@ -176,51 +196,32 @@ def _owed(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, fresh: boo
 
 
 def decide_removal(record: UnitRecord, reason: str, intent: Intent) -> Decision:
-    key = (record.task, record.node)
+    """Return whether a stored unit is torn down, or held after a teardown that went wrong."""
+    key = record.key
     if record.action == "delete" and record.spec.teardown and not intent.forces(key):
         if record.status == "unknown" and not record.spec.idempotent:
-            return _lost(record)
+            return _HELD_AS_UNKNOWN
         if record.status == "failed" and key in intent.collected | intent.finished:
             return Decision("held", "its teardown has just failed")
     return Decision("delete", reason if record.spec.teardown else f"{reason}; it has no teardown")
 
 
-def _lost(record: UnitRecord) -> Decision:
-    return Decision("held", "its last result is unknown, so it runs again only with --force")
-
-
-def settling(key: UnitKey, spec: Spec | None) -> str:
-    """The remedy for a result that is unknown. Either way touches that unit and no other."""
-    task, node = key[0], original_name(key[1])
-    # What runs once has one unit, on whichever node is the primary by then.
-    is_once = spec is not None and spec.once
-    assume = shlex.quote(task) + ("" if is_once else f" --limit {node}")
-    force = shlex.quote(task if is_once else f"{task}@{node}")
-    return (
-        f"look at the node; if it is done there: adopt --assume {assume};"
-        f" to run it again: add --force {force}"
-    )
-
-
 def _changes(spec: Spec, new: Mapping[str, Fingerprint | NotYetKnown]) -> tuple[Change, ...]:
+    """Return the fingerprints that are new, different or gone."""
     if spec.is_unread:
         return ()
     old = spec.parts
     changes = [
-        Change(
-            name,
-            old.get(name),
-            part if isinstance(part, Fingerprint) else Fingerprint("", "(not yet known)"),
-        )
-        for name, part in new.items()
-        if name not in old or (isinstance(part, Fingerprint) and not spec.has(name, part))
+        Change(name, old.get(name), each if isinstance(each, Fingerprint) else _NOT_YET_KNOWN)
+        for name, each in new.items()
+        if name not in old or (isinstance(each, Fingerprint) and not spec.has(name, each))
     ]
     changes += [Change(name, digest, None) for name, digest in old.items() if name not in new]
     return tuple(changes)
 
 
 def _doubts(spec: Spec, changes: tuple[Change, ...]) -> tuple[Change, ...]:
-    """Those that may be no changes at all, since only the key could compare their two sides."""
+    """Return the changes that may be none, since only the key could compare their two sides."""
     return tuple(
         change
         for change in changes

@@ -1,12 +1,11 @@
 """Compares nodes with what the state says of them."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from formup._engine.dispatch.known_files import with_known_files
+from formup._engine.dispatch.known_files import with_known_files, with_overruled_files
 from formup._engine.dispatch.queries import ask, impatient
 from formup._engine.identity.machines import Identity
 from formup._engine.identity.status import REFUSED
@@ -18,9 +17,9 @@ from formup._model.masking import Masker
 from formup._model.names import natural
 from formup._model.ports import Transport
 from formup._model.records import Snapshot, UnitRecord
-from formup._model.work import Job, Node
+from formup._model.work import Node
 
-_STRANGE = {
+_PROBLEMS = {
     "rebuilt": "the machine was rebuilt",
     "returned": "another machine answers, which has had the stack before",
     "doubtful": "the machine has another id",
@@ -30,6 +29,8 @@ _STRANGE = {
 
 
 class Finding(Struct, frozen=True):
+    """A unit that is not as the state says, with what is wrong and what its check has printed."""
+
     task: str
     node: str
     problem: str
@@ -37,6 +38,8 @@ class Finding(Struct, frozen=True):
 
 
 class Drift(Struct):
+    """What a comparison has found, how many units it has checked, and which nodes it could not."""
+
     drift: list[Finding] = []
     checked: int = 0
     unreachable: dict[str, str] = {}
@@ -51,25 +54,26 @@ async def find_drift(
     node_of: Callable[[str], Node],
     wanted: Callable[[UnitKey], bool],
 ) -> Drift:
-    """Every machine is asked who it is, also one that has nothing to compare."""
+    """Run the stored audits of the `wanted` units, all nodes at once. It changes nothing.
+
+    Every machine is asked who it is, also one that has nothing to compare.
+    """
     result = Drift()
     ranks = {name: (task.step, task.rank) for name, task in snapshot.tasks.items()}
     by_node: dict[str, list[UnitRecord]] = {}
-    for key, record in sorted(
-        snapshot.units.items(), key=lambda item: ranks.get(item[0][0], (0, 0))
-    ):
-        if wanted(key) and record.status == "unstarted":
+    for key in sorted(filter(wanted, snapshot.units), key=lambda key: ranks.get(key[0], (0, 0))):
+        record = snapshot.units[key]
+        if record.status == "unstarted":
             result.drift.append(Finding(*key, "its members have not all run"))
-        elif wanted(key) and record.status != "done":
+        elif record.status != "done":
             result.drift.append(Finding(*key, f"its last result is '{record.status}'"))
-        elif wanted(key) and not (record.spec.once or is_departed(record.node)):
+        elif not (record.spec.once or is_departed(record.node)):
             by_node.setdefault(record.node, []).append(record)
 
     async def inspect(name: str, records: list[UnitRecord]) -> None:
         try:
-            known = snapshot.nodes.get(name)
             missing = []
-            if known:
+            if name in snapshot.nodes:
                 contact = await identity.greet(node_of(name))
                 missing = await _missing(node_of(name), contact, records, identity)
                 if identity.status_of(name, contact) in REFUSED:
@@ -78,7 +82,8 @@ async def find_drift(
             result.checked += len(missing)
             lost = {finding.task for finding in missing}
             records = [r for r in records if r.spec.audit and r.task not in lost]
-            for record, audit in zip(records, _audits(records), strict=True):
+            audits = with_overruled_files([r.spec.audit for r in records if r.spec.audit])
+            for record, audit in zip(records, audits, strict=True):
                 job = impatient(with_known_files(audit, (record.task, name), snapshot))
                 outcome, output = await ask(transport, masker, node_of(name), job)
                 result.checked += 1
@@ -96,22 +101,10 @@ async def find_drift(
 async def _missing(
     node: Node, contact: Contact, records: list[UnitRecord], identity: Identity
 ) -> list[Finding]:
-    """The units that the machine which answers cannot have, whatever a comparison would say."""
-    if problem := _STRANGE.get(identity.status_of(node.name, contact)):
+    """Return the units that the machine which answers cannot have, whatever an audit would say."""
+    if problem := _PROBLEMS.get(identity.status_of(node.name, contact)):
         return [Finding(record.task, node.name, problem) for record in records]
     reached = await identity.reached(node, contact)
     problem = "the machine was put back to a time before it ran"
     lost = () if reached is None else (r for r in records if r.attempt > reached)
     return [Finding(record.task, node.name, problem) for record in lost]
-
-
-def _audits(records: Collection[UnitRecord]) -> list[Job]:
-    """A path that several tasks write is judged by the last of them."""
-    audits = [record.spec.audit for record in records if record.spec.audit]
-    last = {entry["path"]: audit for audit in audits for entry in audit.args.get("files", ())}
-
-    def judged(audit: Job) -> Job:
-        files = [e | {"is_overruled": last[e["path"]] is not audit} for e in audit.args["files"]]
-        return replace(audit, args=audit.args | {"files": files})
-
-    return [judged(audit) if audit.args.get("files") else audit for audit in audits]

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Coroutine, Sequence
+from collections.abc import Collection, Coroutine, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from formup._engine.decide import Decision, decide, decide_removal
 from formup._engine.dispatch.attempts import AttemptRequest, Attempts
 from formup._engine.dispatch.facts import LateFacts
 from formup._engine.dispatch.known_files import with_known_files
-from formup._engine.groups import called
+from formup._engine.groups import runs_around
 from formup._engine.lapses import Lapses
 from formup._engine.lookahead import Lookahead
 from formup._engine.plan import Plan
@@ -29,6 +29,7 @@ from formup._engine.rollout.leaders import Leaders
 from formup._engine.rollout.quorum import Condition
 from formup._engine.run_state import RunState
 from formup._engine.walk import Walk
+from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError, NodeError
 from formup._model.events import Notice, Stopped, UnitFinished
 from formup._model.graph import Expansion, Removal, Unit, UnitKey, plan_key
@@ -42,8 +43,15 @@ _STABLE_SECONDS = 1.0
 
 
 class Execution:
+    """One walk through a plan's graph, which carries its units and teardowns out.
+
+    Each vertex that is ready goes through `_visit`, which decides anew, now that the outputs are
+    real. One that has to run goes on to `_launch`, waits for its slot if it is in a rollout, and is
+    attempted in `_run`. It ends in `_done`, which lets its dependants go, or in `_failed`.
+    """
+
     def __init__(
-        self, plan: Plan, attempts: Attempts, leaders: Leaders, health: Health, tally: RunState
+        self, plan: Plan, attempts: Attempts, leaders: Leaders, health: Health, state: RunState
     ) -> None:
         self._plan = plan
         self.blueprint = plan.blueprint  # it grows by what expansions add
@@ -52,7 +60,7 @@ class Execution:
         self._snapshot = attempts.ledger.snapshot
         self._leaders = leaders
         self._health = health
-        self._tally = tally
+        self._state = state
         self.results = StoredResults(
             self._snapshot, plan.blueprint.graph.idle, plan.intent.without, is_forecast=False
         )
@@ -63,64 +71,67 @@ class Execution:
         self._gates = Gatekeeper(
             plan, self._ledger, attempts.listener, self._condition, self._spawn
         )
-        self._facts = LateFacts(attempts, tally, self._node)
+        self._facts = LateFacts(attempts, state, self._node)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
         # An attempt that this run has not collected may have its node down at any moment.
         running = {attempt.host for attempt in self._snapshot.open_attempts.values()}
         self._out_of_sight = plan.intent.without | running
-        self._foresight = Lookahead(plan, self.walk, self.results, self._snapshot)
+        self._lookahead = Lookahead(plan, self.walk, self.results, self._snapshot)
         self._lapses = Lapses(self._ledger, plan.blueprint)
         self._counted: set[str] = set()  # the unreachable nodes that the gates have been told of
 
     async def run(self) -> None:
+        """Go on until nothing is under way and nothing more may start."""
         try:
             self._lapses.of_primaries()
-            await self._take_health()
+            await self._ask_quorums()
             while True:
                 self._count_losses()
-                while self._tally.may_start() and (vertex := self.walk.take()):
+                while self._state.may_start() and (vertex := self.walk.take()):
                     self._visit(vertex)
-                if self._tally.may_start():
+                if self._state.may_start():
                     self._gates.open_gates()
                 if self._running:
                     task = await self._ended.get()
                     self._running.remove(task)
                     task.result()
-                elif not (self._tally.complete and self._gates.untangle(self.walk)):
+                elif not (self._state.complete and self._gates.untangle(self.walk)):
                     break
-            for obstacle in list(self._gates.obstacles()) if self._tally.may_start() else ():
-                self._tally.stop(obstacle)
+            if self._state.may_start():
+                for obstacle in list(self._gates.obstacles()):
+                    self._state.stop(obstacle)
         finally:
             for task in self._running:
                 task.cancel()
             await asyncio.gather(*self._running, *self._facts.cancel(), return_exceptions=True)
             planned = self._plan.units.keys() - self._snapshot.open_attempts.keys()
-            left = (key for key in planned if not self.walk.is_done(key))
-            self._tally.not_started = sum(not self._tally.has(key) for key in left)
-        if self._tally.complete and self._tally.not_started:
+            self._state.leave_unstarted(key for key in planned if not self.walk.is_done(key))
+        if self._state.complete and self._state.not_started:
             # Whatever left them waiting, the run must not pass for done.
-            message = f"{self._tally.not_started} units wait for something that never comes"
-            self._tally.stop(Stopped(message))
+            message = f"{self._state.not_started} units wait for something that never comes"
+            self._state.stop(Stopped(message))
 
-    async def _take_health(self) -> None:
+    async def _ask_quorums(self) -> None:
         """Ask every quorum's members before anything changes, which may break their checks."""
         keys = {(r.quorum, node): None for r in self._plan.rollouts if r.quorum for node in r.pools}
         await together(self._condition(key) for key in keys if not self._health.has_asked(key))
 
     def _count_losses(self) -> None:
-        """A node that is out of reach has failed in its rollouts, even before its turn."""
-        for node in sorted(self._tally.unreachable - self._counted):
+        """Tell the gates of the nodes that are out of reach, which fail even before their turn."""
+        for node in sorted(self._state.unreachable - self._counted):
             self._counted.add(node)
-            self._tally.fail(borne=self._gates.bears_loss(node))
+            self._state.fail(borne=self._gates.bears_loss(node))
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """Run a coroutine beside the others. `run` looks for more to do when it has ended."""
         task = asyncio.create_task(coroutine)
         task.add_done_callback(self._ended.put_nowait)
         self._running.add(task)
 
     def _visit(self, vertex: Unit | Removal | Expansion) -> None:
+        """Deal with a vertex whose dependencies are done."""
         key = plan_key(vertex)
         try:
             if isinstance(vertex, Expansion):
@@ -138,50 +149,49 @@ class Execution:
             else:
                 self._apply(vertex)
         except NotYetKnown as unknown:
-            self._spawn(self._gather_for(vertex, key, unknown))
+            self._spawn(self._gather_for(vertex, unknown))
         except InputError as error:
-            first = error.diagnostics[0]
-            message = f"{first.place}: {first.message}" if first.place else first.message
-            self._refuse(vertex, key, message, first.remedy)
+            self._refuse(vertex, error.diagnostics[0])
 
     def _pass_over(self, vertex: Unit | Removal) -> None:
-        """It is on a node that the run does not act on, and the plan has found no work for it."""
+        """Count as done a vertex without work, on a node that the run does not act on."""
         if vertex.key in self._plan.skipped:
             self.results.skipped.add(vertex.key)
         self.walk.done(vertex.key)
 
     def _expand(self, vertex: Expansion) -> None:
+        """Add an expansion's subgraph to the walk, with the removals that belong to it."""
         graph = vertex.expand(self.results)
         self.results.skipped |= graph.idle
-        tasks, marks = (
-            {**self.blueprint.tasks, **graph.tasks},
-            {**self.blueprint.metadata, **graph.metadata},
-        )
-        self.blueprint = replace(self.blueprint, tasks=tasks, metadata=marks)
+        tasks = {**self.blueprint.tasks, **graph.tasks}
+        metadata = {**self.blueprint.metadata, **graph.metadata}
+        self.blueprint = replace(self.blueprint, tasks=tasks, metadata=metadata)
         vertices = with_removals(graph, self.blueprint, self._snapshot, vertex.key)
-        # The plan could not look in here, so nobody has been asked about what ends.
-        intent = self._plan.intent
-        endings = Endings(self.blueprint, self._snapshot, intent.consent, intent.covers)
         removals = [vertex.key for vertex in vertices if isinstance(vertex, Removal)]
+        intent = self._plan.intent
+        # The plan could not look in here, so nobody has been asked about what ends.
+        endings = Endings(self.blueprint, self._snapshot, intent.consent, intent.covers)
         if not intent.prunes:
             self._plan.left_out.update(key for key in removals if key in self._snapshot.units)
             self._plan.waived.update(removals)
-        for ending in endings.of_removals(removals) if intent.prunes else ():
-            raise InputError(ending.message, "apply again, and the plan will tell how to agree")
+        elif found := endings.of_removals(removals):
+            raise InputError(found[0].message, "apply again, and the plan will tell how to agree")
         self._ledger.remember(self.blueprint)
         self.walk.expand(vertex, vertices)
         self.walk.done(vertex.placeholder)
 
-    async def _gather_for(
-        self, vertex: Unit | Removal | Expansion, key: UnitKey, unknown: NotYetKnown
-    ) -> None:
-        """The plan could not see these facts being read, since an output stood in the way."""
+    async def _gather_for(self, vertex: Unit | Removal | Expansion, unknown: NotYetKnown) -> None:
+        """Gather the facts that a vertex lacks, and visit it again.
+
+        The plan could not see these facts being read, since an output stood in the way.
+        """
         if unknown.facts_of and await self._facts.gathered(unknown.facts_of):
             self._visit(vertex)
         else:
-            self._refuse(vertex, key, f"it depends on {unknown.reason}", "")
+            self._refuse(vertex, Diagnostic(f"it depends on {unknown.reason}"))
 
     def _apply(self, vertex: Unit) -> None:
+        """Resolve a unit's work, and launch it if it has to run."""
         work = vertex.resolve(vertex.host, self.results)
         if work is None:
             self.results.skipped.add(vertex.key)
@@ -191,64 +201,61 @@ class Execution:
             raise work.unknown
         intent, record = self._plan.intent, self._snapshot.units.get(vertex.key)
         decision = decide(vertex, work, self._snapshot, intent)
-        decision = decision or called(
-            vertex, self._snapshot, intent, self._foresight.within(vertex)
-        )
+        if decision is None:
+            decision = runs_around(vertex, self._snapshot, intent, self._lookahead.within(vertex))
         spec = Spec.of(work)
         is_overtaking = vertex.key in self._plan.overtaking and not (record and record.succeeded)
         if is_overtaking or (not intent.prunes and record and record.spec.lapsed == "teardown"):
             spec = replace(spec, lapsed="teardown")
         if decision is None:
             if work.passive:
-                self._note(vertex.key, spec, work.job.outputs)
-            self._refresh(vertex.key, spec, work)
-            self._tally.unchanged += not (self._tally.has(vertex.key) or work.is_transient)
+                self._record_as_done(vertex.key, spec, work.job.outputs)
+            self._update_record(vertex.key, spec, work)
+            if not (self._state.has(vertex.key) or work.is_transient):
+                self._state.unchanged += 1
             self._done(vertex)
             return
         job = work.job
         if vertex.rollout and job.check and job.check.stable is None:
             job = replace(job, check=replace(job.check, stable=_STABLE_SECONDS))
         if decision.only_checks and record:
-            lacking = tuple(name for name in job.outputs if name not in record.outputs)
-            job = Job(
-                "idle", {}, job.env, lacking, job.check, None, job.retries, job.delay, job.user
-            )
-        parts = [part for part in work.fingerprints.values() if isinstance(part, Fingerprint)]
-        self._launch(vertex, vertex.host, decision, job, spec, parts)
+            job = _check_alone(job, record)
+        self._launch(vertex, vertex.host, decision, job, spec, work.known_fingerprints.values())
 
-    def _refresh(self, key: UnitKey, spec: Spec, work: Work) -> None:
-        """A new teardown or check, or a value that became secret, is stored without a run."""
+    def _update_record(self, key: UnitKey, spec: Spec, work: Work) -> None:
+        """Store what has changed without a run: a teardown, a check, or that a value is secret."""
         record = self._snapshot.units[key]
         if record.spec != spec:
             self._attempts.masker.add(spec.secrets)
-            parts = (part for part in work.fingerprints.values() if isinstance(part, Fingerprint))
-            self._ledger.put_fingerprints(self._attempts.unstored(parts))
+            self._ledger.put_fingerprints(self._attempts.unstored(work.known_fingerprints.values()))
             texts = {name: value.data for name, value in record.outputs.items()}
             outputs = self._attempts.classify(texts, spec)
             self._attempts.masker.add(s for value in outputs.values() for s in value.secrets)
             self._ledger.put_unit(replace(record, spec=spec, outputs=outputs))
 
-    def _note(self, key: UnitKey, spec: Spec, outputs: tuple[str, ...]) -> None:
-        """It counts as done without an attempt, and its outputs are empty."""
+    def _record_as_done(self, key: UnitKey, spec: Spec, outputs: tuple[str, ...]) -> None:
+        """Store a passive unit as done without an attempt, and with empty outputs."""
         old = self._snapshot.units.get(key)
         if not old or old.status != "done":
             empty = dict.fromkeys(outputs, Value.public(""))
             self._ledger.put_unit(UnitRecord(*key, "done", "create", spec, empty, 0, 1))
 
     def _remove(self, vertex: Removal) -> None:
+        """Launch a unit's teardown, or just drop its record if none is owed."""
         record = self._snapshot.units.get(vertex.key)
         if record is None:
             self._done(vertex)  # Its unit has not been replaced.
             return
         if not is_owed(record, self.blueprint, self._snapshot):
             self._ledger.drop_unit(vertex.key)
-            self._tally.forgotten += not HostKind.of(record.node).holds_resources
+            if not HostKind.of(record.node).holds_resources:
+                self._state.forgotten += 1
             self._done(vertex)
             return
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         host = teardown_host(record, self.blueprint, self._snapshot)
         job = teardown_job(record, self.blueprint, self._snapshot)
-        self._launch(vertex, host, decision, job, record.spec, [])
+        self._launch(vertex, host, decision, job, record.spec, ())
 
     def _launch(
         self,
@@ -257,53 +264,54 @@ class Execution:
         decision: Decision,
         job: Job,
         spec: Spec,
-        parts: list[Fingerprint],
+        fingerprints: Collection[Fingerprint],
     ) -> None:
+        """Start the work on `host`, or park it until its node gets a slot in its rollout."""
         if decision.action == "held" or decision.action == "maybe":
-            self._tally.hold(vertex.key, decision.reason, self._snapshot.units.get(vertex.key))
+            self._state.hold(vertex.key, decision.reason, self._snapshot.units.get(vertex.key))
             self._failed(vertex)
             return
-        if host in self._tally.unreachable:
+        if host in self._state.unreachable:
             self._failed(vertex)
             return
-        order = AttemptRequest(
-            vertex.key, self._node(host), decision.action, decision.reason, job, spec, parts
+        action, reason = decision.action, decision.reason
+        request = AttemptRequest(
+            vertex.key, self._node(host), action, reason, job, spec, fingerprints
         )
         self._causes.ready(vertex.key)
-        if vertex.rollout and not self._gates.holds_place(vertex.rollout, vertex.host):
-            self._gates.park(
-                vertex.rollout,
-                vertex.host,
-                vertex.key,
-                lambda: self._spawn(self._run(vertex, order, True)),
-            )
+        if vertex.rollout and not self._gates.holds_slot(vertex.rollout, vertex.host):
+            self._gates.park(vertex, lambda: self._spawn(self._run(vertex, request, entering=True)))
         else:
-            self._spawn(self._run(vertex, order, False))
+            self._spawn(self._run(vertex, request, entering=False))
 
-    async def _run(self, vertex: Unit | Removal, order: AttemptRequest, entering: bool) -> None:
+    async def _run(
+        self, vertex: Unit | Removal, request: AttemptRequest, *, entering: bool
+    ) -> None:
+        """Wait for the host's turn, and make the attempt. `entering` takes the node's slot."""
+        host = request.host
         async with (
-            asyncio.Lock() if order.host.kind.runs_side_by_side else self._turns[order.host.name]
+            contextlib.nullcontext() if host.kind.runs_side_by_side else self._turns[host.name]
         ):
-            if not self._tally.may_start():
+            if not self._state.may_start():
                 return
-            if order.host.name in self._tally.unreachable:
+            if host.name in self._state.unreachable:
                 self._failed(vertex)
                 return
             if isinstance(vertex, Unit):
-                if not await self._premises_hold(vertex, entering):
+                if not await self._leader_checks_hold(vertex, entering=entering):
                     return
                 self._store_teardowns_of_groups(vertex)
-                if order.action == "create":
+                if request.action == "create":
                     self._lapses.of_predecessors(vertex.host)
-                wanted = functools.partial(self._foresight.job_to_come, vertex.host)
-                order = replace(
-                    order, job=with_known_files(order.job, vertex.key, self._snapshot, wanted)
-                )
+                wanted = functools.partial(self._lookahead.job_to_come, vertex.host)
+                job = with_known_files(request.job, vertex.key, self._snapshot, wanted)
+                request = replace(request, job=job)
             if vertex.rollout and entering:
-                self._gates.entering(vertex.rollout, vertex.host, self._foresight.is_due)
+                self._gates.entering(vertex.rollout, vertex.host, self._lookahead.is_due)
             self._gates.starting(vertex.host)
-            waited = self._causes.of(vertex, entering=entering)
-            result = await self._attempt(vertex, order, waited)
+            result = await self._attempt(
+                vertex, request, self._causes.of(vertex, entering=entering)
+            )
             self._causes.ended(vertex)
             # Draining and enabling say nothing of the change that a canary is to try out.
             is_around = isinstance(vertex, Unit) and vertex.around is not None
@@ -313,65 +321,75 @@ class Execution:
             if vertex.rollout and vertex.rollout.quorum == vertex.key[0]:
                 self._health.has_passed(vertex.key)
             self._done(vertex, [Waited(*vertex.key)])
-        elif result or order.host.name in self._tally.unreachable:
+        elif result or host.name in self._state.unreachable:
             self._failed(vertex)
 
     def _store_teardowns_of_groups(self, vertex: Unit) -> None:
-        """They go into the commit that stores the member's attempt."""
+        """Put the teardowns of a member's groups into the commit that stores its attempt."""
         for group in map(self.walk.vertex, vertex.undone_by):
             assert isinstance(group, Unit)
-            with contextlib.suppress(NotYetKnown, InputError):
-                if (work := group.resolve(group.host, self.results)) and not work.unknown:
-                    self._attempts.masker.add(work.secrets)
-                    store_ahead(self._ledger, group.key, Spec.of(work))
+            if work := group.known_work(self.results):
+                self._attempts.masker.add(work.secrets)
+                store_ahead(self._ledger, group.key, Spec.of(work))
 
     async def _attempt(
-        self, vertex: Unit | Removal, order: AttemptRequest, waited: list[Waited]
+        self, vertex: Unit | Removal, request: AttemptRequest, waited: list[Waited]
     ) -> UnitFinished | None:
-        if order.action == "delete" and order.host.kind.holds_resources:
-            # Once the provider has them back, they may be gone or somebody else's.
+        """Make an attempt, and a second one if an idempotent unit's result is unknown.
+
+        Return None if nothing has started, or if the second may not.
+        """
+        if request.action == "delete" and request.host.kind.holds_resources:
+            # Once lent machines are given back, they may be gone or somebody else's.
             identity = self._attempts.identity
             leavers = (node for node in identity.lent() if node.name not in self.blueprint.nodes)
             await together(map(identity.let_go, leavers))
-        for is_last in (not order.spec.idempotent, True):
+        tries = 2 if request.spec.idempotent else 1
+        for number in range(1, tries + 1):
             try:
-                result = await self._attempts.start(order, waited, self._tally.may_start)
+                result = await self._attempts.start(request, waited, self._state.may_start)
             except NodeError as error:
-                self._tally.lose(order.host.name, error)
+                self._state.lose(request.host.name, error)
                 return None
             if result:
-                self._tally.record(result, order.host.name)
-            if is_last or not result or result.status != "unknown":
+                self._state.record(result, request.host.name)
+            if number == tries or not result or result.status != "unknown":
                 break
-            if isinstance(vertex, Unit) and not await self._premises_hold(vertex, entering=False):
+            if isinstance(vertex, Unit) and not await self._leader_checks_hold(vertex):
                 return None
-            order = replace(order, reason="its result is unknown, and it is idempotent")
+            request = replace(request, reason="its result is unknown, and it is idempotent")
         return result
 
-    async def _premises_hold(self, vertex: Unit, entering: bool) -> bool:
-        for premise in filter(
-            None, (vertex.leader_check, vertex.entry_leader_check if entering else None)
-        ):
+    async def _leader_checks_hold(self, vertex: Unit, *, entering: bool = False) -> bool:
+        """Return whether the node still leads, or does not, as the unit assumes.
+
+        If the leader has moved, the plan is out of date. If that cannot be told, the unit fails.
+        """
+        checks = [vertex.leader_check, vertex.entry_leader_check if entering else None]
+        for check in filter(None, checks):
             try:
-                if await self._leaders.holds(premise, vertex.host, self.blueprint):
+                if await self._leaders.holds(check, vertex.host, self.blueprint):
                     continue
             except NodeError as error:
-                self._tally.lose(vertex.host, error)
+                self._state.lose(vertex.host, error)
                 self._failed(vertex)
                 return False
             except FormupError as error:
-                self._refuse(vertex, vertex.key, str(error), error.remedy)
+                self._refuse(vertex, error.diagnostics[0])
                 return False
-            message = f"the leader of {premise.scope} has changed, so the rest is planned anew"
+            message = f"the leader of {check.scope} has changed, so the rest is planned anew"
             self._attempts.listener(Notice(None, message))
-            self._tally.outdated = True
+            self._state.outdated = True
             return False
         return True
 
     async def _condition(self, key: UnitKey) -> Condition:
-        """By the check of what runs there now. The new one may well fail until the node's turn."""
+        """Ask a quorum's member how it is, by the check of what runs there now.
+
+        The new check may well fail until the node's turn.
+        """
         node, record = key[1], self._snapshot.units.get(key)
-        if node in self._tally.unreachable or node in self._out_of_sight:
+        if node in self._state.unreachable or node in self._out_of_sight:
             return "unknown"
         stored, current = record.spec.audit if record else None, None
         if node in self.blueprint.nodes and (audit_of := self.blueprint.audits.get(key[0])):
@@ -380,47 +398,61 @@ class Execution:
         audit = as_applied(stored, current)
         condition = await self._health.condition(key, audit)
         if node in self._health.unreachable and node in self._plan.hosts:
-            self._tally.lose(node, self._health.unreachable[node])
+            self._state.lose(node, self._health.unreachable[node])
         return condition
 
     def _done(self, vertex: Unit | Removal, causes: Sequence[Waited] = ()) -> None:
-        if vertex.rollout and self._gates.needs_login(vertex.rollout, (vertex.key[0], vertex.host)):
+        """Let a vertex pass, after a new login if its rollout wants one."""
+        if vertex.rollout and self._gates.needs_login(vertex.rollout, vertex.key[0], vertex.host):
             self._spawn(self._pass_after_login(vertex, causes))
         else:
             self._pass(vertex, causes)
 
     async def _pass_after_login(self, vertex: Unit | Removal, causes: Sequence[Waited]) -> None:
-        """The open link would outlive a change that locks everybody out."""
+        """Let a vertex pass only if a new login works.
+
+        The open link would outlive a change that locks everybody out.
+        """
         try:
             await self._attempts.transport.log_in(self._node(vertex.host))
         except NodeError as error:
             problem = f"a new login fails, now that {vertex.key[0]} has run: {error}"
             remedy = "mend that on the node, and in the task before it reaches the others"
-            self._tally.lose(vertex.host, NodeError(problem, remedy))
+            self._state.lose(vertex.host, NodeError(problem, remedy))
             self._failed(vertex)
         else:
             self._pass(vertex, causes)
 
     def _pass(self, vertex: Unit | Removal, causes: Sequence[Waited]) -> None:
+        """Let the vertex's dependants go, and free its slot after its node's last unit."""
         self.results.pending.discard(vertex.key)
         self.walk.done(vertex.key, causes)
         if vertex.rollout:
-            self._gates.passed(vertex.rollout, (vertex.key[0], vertex.host))
+            self._gates.passed(vertex.rollout, vertex.key[0], vertex.host)
 
     def _failed(self, vertex: Unit | Removal | Expansion) -> None:
+        """Count a failure, which stops the run unless the vertex's rollout bears it."""
         borne = False
         if not isinstance(vertex, Expansion) and vertex.rollout:
-            is_lost = vertex.host in self._tally.unreachable
+            is_lost = vertex.host in self._state.unreachable
             borne = self._gates.bears_failure(vertex.rollout, vertex.host, is_out_of_reach=is_lost)
-        self._tally.fail(borne=borne)
+        self._state.fail(borne=borne)
 
-    def _refuse(
-        self, vertex: Unit | Removal | Expansion, key: UnitKey, message: str, remedy: str
-    ) -> None:
-        masked = self._attempts.masker.text
-        result = UnitFinished(*key, "failed", message=masked(message), remedy=masked(remedy))
-        self._tally.record(result, key[1])
+    def _refuse(self, vertex: Unit | Removal | Expansion, problem: Diagnostic) -> None:
+        """Report a vertex as failed without an attempt."""
+        key, masked = plan_key(vertex), self._attempts.masker.text
+        message = f"{problem.place}: {problem.message}" if problem.place else problem.message
+        result = UnitFinished(
+            *key, "failed", message=masked(message), remedy=masked(problem.remedy)
+        )
+        self._state.record(replace(result, commands=problem.commands), key[1])
         self._failed(vertex)
 
     def _node(self, name: str) -> Node:
         return self._plan.node(name, self._snapshot)
+
+
+def _check_alone(job: Job, record: UnitRecord) -> Job:
+    """Return a job that only runs the check, and reports the outputs that the record lacks."""
+    lacking = tuple(name for name in job.outputs if name not in record.outputs)
+    return Job("idle", {}, job.env, lacking, job.check, None, job.retries, job.delay, job.user)

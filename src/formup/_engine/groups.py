@@ -7,45 +7,50 @@ from formup._model.graph import Unit, UnitKey, Vertex
 from formup._model.records import Snapshot
 
 
-def called(
+def runs_around(
     unit: Unit, snapshot: Snapshot, intent: Intent, is_due: Callable[[UnitKey], bool]
 ) -> Decision | None:
-    """Why a unit runs for a later member. One that follows a member is owed its run anyway."""
+    """Return why a unit has to run for the sake of a later member, or None if it need not.
+
+    For an earlier member that has run, `decide` finds the reason by itself.
+    """
     if unit.around is None or _still_holds(unit, snapshot, intent):
         return None
     due = next(filter(is_due, unit.around.enclosed), None)
     return Decision("update", f"it runs around {due[0]}") if due else None
 
 
-def forecast(
+def forecast_around(
     vertices: Iterable[Vertex],
     planned: Mapping[UnitKey, Decision],
     snapshot: Snapshot,
     intent: Intent,
 ) -> dict[UnitKey, Decision]:
-    """The units that the `planned` ones call for, on either side of them."""
+    """Return the units that will or may run around the `planned` ones, on either side of them."""
 
     def is_sure(key: UnitKey) -> bool:
         return key in planned and planned[key].action in ("create", "update")
+
+    def reason_for(unit: Unit, is_due: Callable[[UnitKey], bool]) -> str | None:
+        assert unit.around
+        if decision := runs_around(unit, snapshot, intent, is_due):
+            return decision.reason
+        earlier = next(filter(is_due, reversed(unit.around.earlier)), None)
+        return f"it runs around {earlier[0]}" if earlier else None
 
     found = {}
     for unit in vertices:
         if not (isinstance(unit, Unit) and unit.around):
             continue
-        for is_due in (planned.__contains__, is_sure):
-            earlier = next(filter(is_due, reversed(unit.around.earlier)), None)
-            decision = called(unit, snapshot, intent, is_due)
-            if decision or earlier:
-                reason = decision.reason if decision else f"it runs around {earlier and earlier[0]}"
-                sure = Decision("update", reason)
-                found[unit.key] = (
-                    sure if is_due is is_sure else Decision("maybe", f"may run: {reason}")
-                )
+        if reason := reason_for(unit, is_sure):
+            found[unit.key] = Decision("update", reason)
+        elif reason := reason_for(unit, planned.__contains__):
+            found[unit.key] = Decision("maybe", f"may run: {reason}")
     return found
 
 
 def _still_holds(unit: Unit, snapshot: Snapshot, intent: Intent) -> bool:
-    """Whether it has run for this very change, in a run that was then cut short."""
+    """Return whether the unit has run for this very change, in a run that was then cut short."""
     assert unit.around
     units = snapshot.units
     record = units.get(unit.key)

@@ -11,13 +11,15 @@ from formup._model.records import Lapse
 
 
 class Lapses:
-    """Those that carrying a blueprint out brings about."""
+    """Marks the units that lapse while one blueprint is carried out. `Lapse` lists the causes."""
 
     def __init__(self, ledger: Ledger, blueprint: Blueprint) -> None:
         self._ledger = ledger
         self._blueprint = blueprint
         self._left: dict[str, list[UnitKey]] = {}  # by node, the units whose tasks have left
-        for task, node in () if blueprint.conventions.has_derived_tasks else ledger.snapshot.units:
+        if blueprint.conventions.has_derived_tasks:
+            return
+        for task, node in ledger.snapshot.units:
             if task not in blueprint.tasks and node in blueprint.nodes:
                 self._left.setdefault(node, []).append((task, node))
 

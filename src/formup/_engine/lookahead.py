@@ -15,7 +15,7 @@ from formup._model.work import Job
 
 
 class Lookahead:
-    """The plan, with what the run has learnt since."""
+    """Answers from the plan, corrected by what the run has learnt since."""
 
     def __init__(self, plan: Plan, walk: Walk, results: StoredResults, snapshot: Snapshot) -> None:
         self._plan = plan
@@ -24,7 +24,7 @@ class Lookahead:
         self._snapshot = snapshot
 
     def within(self, vertex: Unit) -> Callable[[UnitKey], bool]:
-        """Tells of the units that one encloses, in turn, whether they run even if it does not."""
+        """Return a test of whether an enclosed unit runs, even if this one does not."""
         resting = [vertex.key, *vertex.around.enclosed] if vertex.around else []
 
         def is_due(key: UnitKey) -> bool:
@@ -34,7 +34,7 @@ class Lookahead:
         return is_due
 
     def is_due(self, key: UnitKey) -> bool:
-        """Whether a later unit of a node that is entering a rollout is sure to run again."""
+        """Return whether a later unit of a node that is entering a rollout is sure to run again."""
         planned = self._foresee(key, self._results)
         return planned is not None and planned.action == "update"
 
@@ -43,13 +43,12 @@ class Lookahead:
         unit, record = self._walk.vertex((task, node)), self._snapshot.units.get((task, node))
         if not isinstance(unit, Unit):
             return None
-        with contextlib.suppress(NotYetKnown, InputError):
-            if (work := unit.resolve(node, self._results)) and not work.unknown:
-                return work.job
+        if work := unit.known_work(self._results):
+            return work.job
         return record.spec.audit if record else None
 
     def _foresee(self, key: UnitKey, results: StoredResults) -> Decision | None:
-        """What the plan says of a later unit, with a "maybe" settled where it can be by now."""
+        """Return what the plan says of a later unit, with a "maybe" settled where it can be."""
         planned, unit = self._plan.units.get(key), self._walk.vertex(key)
         if planned and planned.action == "maybe" and isinstance(unit, Unit):
             with contextlib.suppress(NotYetKnown, InputError):

@@ -13,7 +13,10 @@ from formup._model.rollout import Rollout
 def chosen_by(
     tasks: Collection[str], vertices: Iterable[Vertex], covered: Collection[Key]
 ) -> set[Key]:
-    """The `covered` vertices of these tasks, and all that must run along with them."""
+    """Return the `covered` vertices of these tasks, and all that must run along with them.
+
+    That is what they wait for, the rest of their rollouts, and the members that run around them.
+    """
     graph = {vertex.key: vertex for vertex in vertices}
     companions: dict[Key | Rollout, list[Key]] = {}
     for unit in (graph[key] for key in covered):
@@ -34,8 +37,8 @@ def chosen_by(
     return with_ancestors(named, needed_by)
 
 
-class Reach:
-    """How far a run gets if the `blocking` units never run."""
+class Reachability:
+    """Tells how far a run gets if the `blocking` units never run."""
 
     def __init__(self, vertices: tuple[Vertex, ...], blocking: Collection[UnitKey]) -> None:
         self._vertices = vertices
@@ -46,7 +49,7 @@ class Reach:
                 self._walk.done(vertex.key)
 
     def cut_off(self) -> set[Key]:
-        """The blocking units, and all that waits for them."""
+        """Return the blocking units, and all that waits for them."""
         return {vertex.key for vertex in self._vertices if not self._walk.is_done(vertex.key)}
 
     def unmet(
@@ -78,6 +81,7 @@ class Reach:
 
 
 def _ahead_in_rollout(vertex: Unit | Removal, outside: Collection[UnitKey]) -> Iterator[UnitKey]:
+    """Yield the units `outside` a limit that `primary: first` or `last` puts before a vertex."""
     rollout = vertex.rollout
     if rollout and rollout.primary and rollout.primary in rollout.tasks_by_node and rollout.order:
         ahead: Iterable[str] = ()

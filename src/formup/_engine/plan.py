@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from formup._engine import remedies
 from formup._engine.decide import Decision, Intent, decide, decide_removal
-from formup._engine.groups import forecast
-from formup._engine.partial import Reach, chosen_by
+from formup._engine.groups import forecast_around
+from formup._engine.partial import Reachability, chosen_by
 from formup._engine.removal.endings import Ending, Endings
-from formup._engine.removal.once import is_mark, takes_whole_stack
+from formup._engine.removal.once import guards_once, takes_whole_stack
 from formup._engine.removal.order import with_removals
 from formup._engine.removal.replacements import successor
 from formup._engine.removal.teardown import is_owed, teardown_host
@@ -33,19 +34,21 @@ from formup._model.graph import (
 from formup._model.hosts import HostKind, is_departed, original_name
 from formup._model.names import fold
 from formup._model.records import Snapshot
-from formup._model.rollout import Rollout
+from formup._model.rollout import OF_A_TEARDOWN, Rollout
 from formup._model.values import NotYetKnown
 from formup._model.work import Node, Work
 
 
 class Plan(Struct):
+    """What a run would do. `units` has a decision for each unit that would or might run."""
+
     blueprint: Blueprint
     intent: Intent
     units: dict[UnitKey, Decision] = {}  # an expansion that has to wait is under its placeholder
     unchanged: int = 0
     tasks: dict[str, TaskRecord] = {}  # of the expansions that could be looked into
     hosts: dict[str, set[str]] = {}  # the nodes to reach, and whom to become there
-    facts_wanted: set[str] = set()
+    facts_wanted: set[str] = set()  # the nodes whose facts it reads
     rollouts: dict[Rollout, set[str]] = {}  # the nodes that have work in each
     left_out: set[UnitKey] = set()  # they have work, which a partial run does not do
     waived: set[UnitKey] = set()  # those of them that nobody waits for
@@ -58,37 +61,44 @@ class Plan(Struct):
     skipped: set[UnitKey] = set()
 
     def shown_as(self, task: str, action: str) -> str:
-        return self.blueprint.conventions.family(task) + " (teardown)" * (action == "delete")
+        """Return the name under which a task's units, or their teardowns, are shown together."""
+        family = self.blueprint.conventions.family(task)
+        return family + OF_A_TEARDOWN if action == "delete" else family
 
     def node(self, name: str, snapshot: Snapshot) -> Node:
-        """As the file has it or, once it has left, as the state remembers it."""
+        """Return a host as the file has it or, once it has left, as the state remembers it."""
         return self.blueprint.nodes.get(name) or snapshot.node(name)
 
     def keys_in(self, rollout: Rollout, node: str) -> list[UnitKey]:
+        """Return a node's units in a rollout, in order."""
         return [(task, node) for task in rollout.tasks_by_node[node]]
 
     def leaves_out(self, rollout: Rollout, node: str) -> bool:
-        """Whether the node does not get through the rollout in this run, whatever happens."""
+        """Return whether the node does not get through the rollout in this run, come what may."""
         keys = self.keys_in(rollout, node)
         is_waived = not self.waived.isdisjoint(keys)
         return is_waived or not (self.intent.covers(node) and self.cut_off.isdisjoint(keys))
 
 
 def make_plan(blueprint: Blueprint, snapshot: Snapshot, intent: Intent) -> Plan:
-    """Some of what a walk through the graph needs shows only at its end, so it may take several."""
-    called: dict[UnitKey, Decision] = {}
+    """Return what applying a blueprint to a snapshot would do. It changes nothing.
+
+    Which units run around others, and which ones `--task` takes, shows only at the end of a walk
+    through the graph. So it may take several.
+    """
+    around: dict[UnitKey, Decision] = {}
     chosen: set[Key] | None = None
     while True:
-        planner = _Planner(blueprint, snapshot, intent, called, chosen)
+        planner = _Planner(blueprint, snapshot, intent, around, chosen)
         plan = planner.plan()
         due = {**planner.left_out, **plan.units}
         more = {
             key: decision
-            for key, decision in forecast(plan.vertices, due, snapshot, intent).items()
-            if key not in called or (called[key].action, decision.action) == ("maybe", "update")
+            for key, decision in forecast_around(plan.vertices, due, snapshot, intent).items()
+            if key not in around or (around[key].action, decision.action) == ("maybe", "update")
         }
         if more:
-            called |= more
+            around |= more
         elif intent.tasks and chosen is None:
             chosen, unknown = _choose(plan)
             if unknown:
@@ -98,7 +108,7 @@ def make_plan(blueprint: Blueprint, snapshot: Snapshot, intent: Intent) -> Plan:
 
 
 def _choose(plan: Plan) -> tuple[set[Key], list[Diagnostic]]:
-    """The vertices that `--task` takes, and an error for each name that matches nothing."""
+    """Return the vertices that `--task` takes, and an error for each name that matches nothing."""
     known = dict.fromkeys([*plan.blueprint.tasks, *plan.tasks])
     known |= dict.fromkeys(v.key for v in plan.vertices if isinstance(v, Expansion))
     named = {pattern: tasks_named(pattern, known) for pattern in plan.intent.tasks}
@@ -113,22 +123,24 @@ def _choose(plan: Plan) -> tuple[set[Key], list[Diagnostic]]:
         if isinstance(vertex, Expansion)
         or (isinstance(vertex, Unit) and plan.intent.covers(vertex.host))
     ]
-    tasks = {task for its in named.values() for task in its}
+    tasks = {task for found in named.values() for task in found}
     return chosen_by(tasks, plan.vertices, covered), unknown
 
 
 class _Planner:
+    """One walk through the graph, which decides for each unit and runs nothing."""
+
     def __init__(
         self,
         blueprint: Blueprint,
         snapshot: Snapshot,
         intent: Intent,
-        called: Mapping[UnitKey, Decision],
+        around: Mapping[UnitKey, Decision],
         chosen: Collection[Key] | None,
     ) -> None:
-        """`called` has the units that run around others, and `chosen` all that `--task` takes."""
+        """`around` has the units that run around others, and `chosen` all that `--task` takes."""
         self.left_out: dict[UnitKey, Decision] = {}
-        self._called = called
+        self._around = around
         self._chosen = chosen
         self._intent = intent
         self._blueprint = blueprint
@@ -143,6 +155,8 @@ class _Planner:
         self._errors: dict[Diagnostic, list[str]] = {}
 
     def plan(self) -> Plan:
+        """Walk the graph once, and return what would happen. Mistakes are in the plan's errors."""
+        plan, intent = self._plan, self._intent
         while vertex := self._walk.take():
             if isinstance(vertex, Expansion):
                 self._expand(vertex)
@@ -152,43 +166,48 @@ class _Planner:
             else:
                 self._visit(vertex)
             self._walk.done(vertex.key)
-        self._plan.vertices, self._plan.skipped = self._vertices, self._results.skipped
+        plan.vertices, plan.skipped = self._vertices, self._results.skipped
         self._find_rerouted()
-        covers = self._intent.covers if self._intent.prunes else lambda node: False
-        endings = Endings(self._blueprint, self._snapshot, self._intent.consent, covers)
-        self._plan.endings = endings.of_removals(self._removed)
+        covers = intent.covers if intent.prunes else lambda node: False
+        endings = Endings(self._blueprint, self._snapshot, intent.consent, covers)
+        plan.endings = endings.of_removals(self._removed)
+        self._add_open_attempts()
+        if intent.is_partial and not intent.is_adoption:
+            self._refuse_vain_waits()
+        if not self.left_out:  # A run that leaves something out stores no outputs.
+            self._try_outputs()
+        if unasked := intent.without & (plan.facts_wanted - self._snapshot.facts.keys()):
+            message = f"--without: this needs facts of {fold(unasked)}, which were never gathered"
+            self._refuse([Diagnostic(message, None, "declare them under that node's 'facts'")])
+        plan.facts_wanted -= self._blueprint.expected
+        plan.errors = [
+            replace(error, message=f"{error.message} (on {fold(set(nodes))})") if nodes else error
+            for error, nodes in self._errors.items()
+        ]
+        return plan
+
+    def _add_open_attempts(self) -> None:
+        """Show what an earlier run has left open, in place of any decision for those units."""
         for key, attempt in self._snapshot.open_attempts.items():
             reason = "started by an earlier run; its result is collected first"
             if not HostKind.of(attempt.host).has_journal:
                 reason = "an earlier run was cut short in it"
-            is_collected = self._intent.collects(attempt)
             self._plan.units.pop(key, None)
-            (self._plan.units if is_collected else self.left_out)[key] = Decision(
-                attempt.action, reason
-            )
-        if self._intent.is_partial and not self._intent.is_adoption:
-            self._see_to_what_is_left_out()
-        # A run that leaves something out stores no outputs.
-        for output in () if self.left_out else self._blueprint.outputs.values():
+            units = self._plan.units if self._intent.collects(attempt) else self.left_out
+            units[key] = Decision(attempt.action, reason)
+
+    def _try_outputs(self) -> None:
+        """Find the mistakes in the stack's outputs, and the facts that they read."""
+        for output in self._blueprint.outputs.values():
             try:
                 output(self._results)
             except NotYetKnown as unknown:
                 self._plan.facts_wanted |= unknown.facts_of
             except InputError as error:
                 self._refuse(error.diagnostics)
-        if unasked := self._intent.without & (
-            self._plan.facts_wanted - self._snapshot.facts.keys()
-        ):
-            message = f"--without: this needs facts of {fold(unasked)}, which were never gathered"
-            self._refuse([Diagnostic(message, None, "declare them under that node's 'facts'")])
-        self._plan.facts_wanted -= self._blueprint.expected
-        self._plan.errors = [
-            replace(error, message=f"{error.message} (on {fold(set(nodes))})") if nodes else error
-            for error, nodes in self._errors.items()
-        ]
-        return self._plan
 
     def _find_rerouted(self) -> None:
+        """Note the known machines that have a new login or a new name, and so must be reached."""
         renamed = set(self._snapshot.move.nodes.values())
         for name, node in self._blueprint.nodes.items():
             known = self._snapshot.nodes.get(name)
@@ -197,25 +216,23 @@ class _Planner:
                 self._plan.rerouted.append(name)
                 self._need(name, None)
 
-    def _see_to_what_is_left_out(self) -> None:
+    def _refuse_vain_waits(self) -> None:
         """Refuse a partial run in which a unit would wait in vain."""
         plan, intent = self._plan, self._intent
-        option = (
-            "--limit" if intent.limit is not None else "--without" if intent.without else "--task"
-        )
+        option = "--without" if intent.without else "--task"
+        if intent.limit is not None:
+            option = "--limit"
         if self._blueprint.provision_stage:
-            message = (
-                f"{option}: which nodes there are depends on machines that have yet to be made"
-            )
-            self._refuse([Diagnostic(message, None, f"apply without {option}")])
+            message = "which nodes there are depends on machines that have yet to be made"
+            self._refuse([Diagnostic(f"{option}: {message}", None, f"apply without {option}")])
             return
-        for vertex in self._vertices if option != "--task" else ():
-            if isinstance(vertex, Expansion):
+        for vertex in self._vertices:
+            if isinstance(vertex, Expansion) and option != "--task":
                 message = f"{option}: where {vertex.key} runs depends on what has yet to run"
                 self._refuse([Diagnostic(message, None, f"apply without {option}")])
         plan.left_out = set(self.left_out)
         plan.waived &= plan.left_out
-        reach = Reach(self._vertices, plan.left_out - plan.waived)
+        reach = Reachability(self._vertices, plan.left_out - plan.waived)
         plan.cut_off = reach.cut_off()
         outside = {k for k in plan.left_out if not (intent.covers(k[1]) or k[1] in intent.without)}
         for task, other, nodes in reach.unmet(plan.units, outside):
@@ -227,11 +244,11 @@ class _Planner:
                 self._refuse([Diagnostic(f"--limit: {message}", None, remedy, commands=(waive,))])
             else:
                 message = f"--without: {message}, and no other node does that for it"
-                remedy = "apply once that node is back, or give it up with 'formup forget'"
-                self._refuse([Diagnostic(message, None, remedy)])
+                remedy, forget = "apply once that node is back", remedies.forget(nodes)
+                self._refuse([Diagnostic(message, None, remedy, commands=forget)])
 
     def _takes(self, vertex: Unit | Removal) -> bool:
-        """Whether the run does a vertex's work. If not, note whether anybody waits for it."""
+        """Return whether the run does a vertex's work. If nobody waits for it, waive it."""
         intent = self._intent
         if not intent.is_partial:
             return True
@@ -248,24 +265,25 @@ class _Planner:
         return intent.covers(host) and (self._chosen is None or vertex.key in self._chosen)
 
     def _is_spared(self, vertex: Removal) -> bool:
-        """Whether it is the mark of a `once` task, and only a part of the stack is destroyed."""
+        """Return whether it is the record of a `once` task, and only a part is destroyed."""
         record = self._snapshot.units.get(vertex.key)
-        is_at_stake = self._blueprint.is_empty and record is not None and is_mark(record)
+        is_at_stake = self._blueprint.is_empty and record is not None and guards_once(record)
         return is_at_stake and not takes_whole_stack(self._snapshot, self._intent.covers)
 
     def _add(self, vertex: Unit | Removal, decision: Decision, *, is_taken: bool) -> None:
+        """Note a decision, in the plan or among what the run leaves out."""
         (self._plan.units if is_taken else self.left_out)[vertex.key] = decision
         if is_taken and vertex.rollout:
             self._plan.rollouts.setdefault(vertex.rollout, set()).add(vertex.host)
 
     def _expand(self, vertex: Expansion) -> None:
+        """Walk into an expansion, or plan its placeholder if it cannot be expanded yet."""
         try:
             graph = vertex.expand(self._results)
         except NotYetKnown as unknown:
             is_taken = self._chosen is None or vertex.key in self._chosen
-            (self._plan.units if is_taken else self.left_out)[vertex.placeholder] = _undecided(
-                unknown
-            )
+            units = self._plan.units if is_taken else self.left_out
+            units[vertex.placeholder] = _undecided(unknown)
             self._want(unknown.facts_of if is_taken else frozenset())
             self._results.pending.add(vertex.placeholder)
         except InputError as error:
@@ -283,11 +301,13 @@ class _Planner:
         self._walk.done(vertex.key)
 
     def _flatten(self, expansion: Expansion, subgraph: tuple[Vertex, ...]) -> None:
+        """Put an expansion's subgraph in its place among the plan's vertices."""
         inner = [replace(vertex, after=(*vertex.after, *expansion.after)) for vertex in subgraph]
         end = Barrier(expansion.key, (*expansion.after, *(vertex.key for vertex in inner)))
         self._vertices = (*(v for v in self._vertices if v.key != expansion.key), *inner, end)
 
     def _remove(self, vertex: Removal) -> None:
+        """Plan a teardown. One without a record is for a unit that may be created anew."""
         record, is_taken = self._snapshot.units.get(vertex.key), self._takes(vertex)
         if record is None:
             live = successor(vertex.key)
@@ -298,17 +318,15 @@ class _Planner:
             return  # Nothing is deleted, so the plan must not say so.
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         self._add(vertex, decision, is_taken=is_taken)
-        self._removed += [] if self._is_spared(vertex) else [vertex.key]
-        if (
-            record.spec.teardown
-            and is_owed(record, self._blueprint, self._snapshot)
-            and decision.action == "delete"
-            and is_taken
-        ):
+        if not self._is_spared(vertex):
+            self._removed.append(vertex.key)
+        runs = is_taken and decision.action == "delete"
+        if runs and record.spec.teardown and is_owed(record, self._blueprint, self._snapshot):
             host = teardown_host(record, self._blueprint, self._snapshot)
             self._need(host, record.spec.teardown.job.user)
 
     def _visit(self, vertex: Unit) -> None:
+        """Resolve a unit's work as far as that is known, and decide whether it runs."""
         key, node, is_taken = vertex.key, vertex.host, self._takes(vertex)
         is_waived = key in self._plan.waived
         try:
@@ -334,13 +352,16 @@ class _Planner:
             if decision.action in ("create", "update") and work.always_changes and not is_waived:
                 self._sure_to_change.add(key)
         elif key in self._snapshot.open_attempts:
-            self._results.pending.update([] if is_waived else [key])
+            if not is_waived:
+                self._results.pending.add(key)
         else:
-            self._plan.unchanged += is_taken and not work.is_transient
+            if is_taken and not work.is_transient:
+                self._plan.unchanged += 1
             if key not in self._snapshot.units:
                 self._results.skipped.add(key)
 
     def _expect(self, unit: Unit, decision: Decision, user: str | None, *, is_taken: bool) -> None:
+        """Note that a unit will or may run: its outputs are pending, and its host is needed."""
         self._add(unit, decision, is_taken=is_taken)
         if unit.key not in self._plan.waived:
             self._results.pending.add(unit.key)
@@ -351,7 +372,7 @@ class _Planner:
                     self._overtake(unit, teardown)
 
     def _overtake(self, unit: Unit, teardown: Removal) -> None:
-        """A unit is to run ahead of a teardown for its node, which a partial run leaves out."""
+        """Deal with a unit that would run ahead of a teardown which a partial run leaves out."""
         if is_departed(teardown.host):
             # It would take the new machine for the old, and remove a live member.
             message = f"{teardown.key[0]} has yet to be torn down for the old {unit.host}"
@@ -362,7 +383,7 @@ class _Planner:
             self._plan.overtaking.add(unit.key)
 
     def _decide(self, unit: Unit, work: Work) -> Decision | None:
-        """Add what only the plan can know: that another unit is about to run."""
+        """Ask `decide`, and add what only the plan can know: that another unit is about to run."""
         key = unit.key
         decision = decide(unit, work, self._snapshot, self._plan.intent)
         if not work.once and (decision is None or decision.action == "maybe"):
@@ -371,17 +392,19 @@ class _Planner:
                     return Decision("update", f"it watches {task}, which runs")
                 if (task, key[1]) in self._results.pending:
                     decision = Decision("maybe", f"may run: if {task} changes something")
-            if (call := self._called.get(key)) and (decision is None or call.action == "update"):
-                return call
+            around = self._around.get(key)
+            if around and (decision is None or around.action == "update"):
+                return around
         return decision
 
     def _want(self, facts_of: frozenset[str]) -> None:
-        """Many units may want the facts of all nodes."""
+        """Note that the plan needs these nodes' facts. Many units may name the same large set."""
         if facts_of not in self._wanted:
             self._wanted.add(facts_of)
             self._plan.facts_wanted |= facts_of
 
     def _need(self, node: str, user: str | None) -> None:
+        """Note that the run has to reach a node, and to become that user there."""
         if node in self._blueprint.expected:
             return
         users = self._plan.hosts.setdefault(node, set())
@@ -389,6 +412,7 @@ class _Planner:
             users.add(user)
 
     def _refuse(self, diagnostics: Iterable[Diagnostic], node: str = "") -> None:
+        """Collect errors. One that many nodes share is reported once, with their names."""
         for diagnostic in diagnostics:
             self._errors.setdefault(diagnostic, []).extend([node] if node else [])
 

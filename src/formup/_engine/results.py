@@ -29,12 +29,13 @@ class StoredResults:
         self._resting: Collection[UnitKey] = ()
 
     def supposing(self, resting: Collection[UnitKey]) -> "StoredResults":
-        """The outputs as they would be if these pending units did not run."""
+        """Return the outputs as they would be if these pending units did not run."""
         supposed = copy.copy(self)
         supposed._resting = resting
         return supposed
 
     def is_pending(self, key: UnitKey) -> bool:
+        """Return whether a unit is yet to run, so that its stored outputs may change."""
         return key in self.pending and key not in self._resting
 
     def outputs(self, task: str, node: str) -> Mapping[str, Value] | None:
@@ -49,6 +50,8 @@ class StoredResults:
 
 
 class _LastOutputs(dict[str, Value]):
+    """The stored outputs of a unit on a node in `--without`, where no more are to come."""
+
     def __init__(self, key: UnitKey, outputs: Mapping[str, Value]) -> None:
         super().__init__(outputs)
         self._key = key

@@ -8,7 +8,10 @@ from formup._model.records import Waited
 
 
 class Walk:
-    """A vertex that is never reported as done holds back all that depends on it."""
+    """A traversal of a graph: `take` a vertex, deal with it, and report it as `done`.
+
+    A vertex that is never reported as done holds back all that depends on it.
+    """
 
     def __init__(self, vertices: Iterable[Vertex]) -> None:
         self.passed: list[Key] = []  # in the order in which they were done
@@ -21,6 +24,7 @@ class Walk:
         self._add(vertices)
 
     def take(self) -> Unit | Removal | Expansion | None:
+        """Return a vertex that is ready, or None if there is none for now. Barriers pass unseen."""
         while self._ready:
             vertex = self._ready.popleft()
             if not isinstance(vertex, Barrier):
@@ -30,7 +34,10 @@ class Walk:
         return None
 
     def done(self, key: Key, causes: Sequence[Waited] = ()) -> None:
-        """Without `causes` it took no time, and hands on what it waited for itself."""
+        """Let a vertex's dependants go, and note the `causes` as what those have waited for.
+
+        Without `causes` it took no time, and hands on what it waited for itself.
+        """
         self._done.add(key)
         self.passed.append(key)
         inherited = self._waited.pop(key, ())
@@ -43,22 +50,24 @@ class Walk:
                 self._ready.append(vertex)
 
     def vertex(self, key: Key) -> Vertex | None:
+        """Return the vertex with this key, if the graph has one."""
         return self._vertices.get(key)
 
     def is_done(self, key: Key) -> bool:
+        """Return whether a vertex has been reported as done."""
         return key in self._done
 
     def waited(self, key: Key) -> Sequence[Waited]:
-        """In the order in which these ended."""
+        """Return the units that a vertex has waited for, in the order in which they ended."""
         return self._waited.get(key, ())
 
     def blocker(self, key: Key) -> Vertex | None:
-        """One that it still waits for."""
+        """Return one of the vertices that this one still waits for."""
         after = self._vertices[key].after if self._missing.get(key) else ()
         return next((self._vertices.get(k) for k in after if k not in self._done), None)
 
     def awaited(self, keys: Iterable[Key]) -> set[Key]:
-        """All that these still wait for, directly or not."""
+        """Return all that these vertices still wait for, directly or not."""
 
         def missing(key: Key) -> Iterable[Key]:
             after = self._vertices[key].after if key in self._vertices else ()
@@ -67,10 +76,10 @@ class Walk:
         return with_ancestors((other for key in keys for other in missing(key)), missing)
 
     def expand(self, expansion: Expansion, vertices: tuple[Vertex, ...]) -> None:
-        """From here on the expansion is a barrier behind its subgraph."""
+        """Add an expansion's subgraph. From here on, the expansion is a barrier behind that."""
         self._add([*vertices, Barrier(expansion.key, tuple(vertex.key for vertex in vertices))])
-        for vertex in vertices if expansion.key in self._waited else ():
-            self._waited[vertex.key] = list(self._waited[expansion.key])
+        if waited := self._waited.get(expansion.key):
+            self._waited.update((vertex.key, list(waited)) for vertex in vertices)
 
     def _add(self, vertices: Iterable[Vertex]) -> None:
         for vertex in vertices:

@@ -13,7 +13,11 @@ from formup._model.work import Job, Node
 
 
 class Tentative(Struct, frozen=True):
-    """A mark that is `final` only once the whole stack is as the blueprint says."""
+    """A value in a blueprint's metadata that changes once the run has ended well.
+
+    The state has `meanwhile` from the start of the run, and `final` when the whole stack is as the
+    blueprint says.
+    """
 
     meanwhile: Any
     final: Any

@@ -21,12 +21,14 @@ class Neighbour(Struct, frozen=True):
 
 
 class Contact(Struct, frozen=True):
-    """A runner's account of where it runs. A node without a runner has only its `machine`."""
+    """A runner's account of where it runs. A node without a runner has only its `machine`.
+
+    Two logins have the same `system` exactly when they are on one running machine. It is empty for
+    local nodes and stand-ins, which are different machines by definition.
+    """
 
     machine: Machine
     folder: str = ""  # the name under which the node keeps the stack's files
-    # Two logins have the same `system` exactly when they are on one running machine. It is empty
-    # for local nodes and stand-ins, which are different machines by definition.
     system: str = ""
     uid: int = 0
     claim: Claim | None = None
@@ -37,7 +39,7 @@ class Contact(Struct, frozen=True):
 
 
 class ClaimRequest(Struct, frozen=True):
-    """Asks a node to remember a claim, or with `ends` to let it go."""
+    """A request that a node remember a claim, or with `ends` that it drop the claim."""
 
     state: str
     by: str

@@ -8,19 +8,24 @@ from formup._model.kept import Kept
 
 
 class StoredFile(Struct, frozen=True, omit_defaults=True):
+    """A file, directory or link that was among a stack's inputs."""
+
     kind: Literal["file", "directory", "link"] = "file"
     content: str = ""  # a file's SHA-256, or a link's target
     executable: bool = False
 
 
 class Definition(Struct, frozen=True):
-    """Paths are absolute, as they were on the controller."""
+    """The files and parameters of one apply, from which a rollback repeats it.
+
+    Paths are absolute, as they were on the controller.
+    """
 
     file: str
     nodes: str | None
     params: dict[str, Any]  # but for the generated ones
     files: dict[str, StoredFile]
-    # Of a Heat template.
+    # The further input files that a front end may take.
     environments: list[str] = []
     roles: str | None = None
     networks: str | None = None

@@ -23,10 +23,11 @@ class Source:
         self._lines: list[str] | None = None
 
     def place(self, line: int, column: int = 0) -> "Place":
-        """Where the user has written what stands there."""
+        """Return the place in the user's own file of what stands at this position of the text."""
         return Place(self, line, column)
 
     def line(self, number: int) -> str | None:
+        """Return a line for quoting, or None if there is no such line or it may hold a secret."""
         if self._lines is None:
             self._lines = self.text.split("\n")
         if self.quotable and 1 <= number <= len(self._lines):
@@ -46,7 +47,10 @@ class Place(Struct, frozen=True, gc=False):
 
 
 class Command(Struct, frozen=True):
-    """A way forward. Whoever knows how the refused command was given spells it out in full."""
+    """A command that a remedy advises, as data.
+
+    Whoever knows how the refused command was given spells it out in full.
+    """
 
     purpose: str
     words: tuple[str, ...] = ()  # to add
@@ -54,7 +58,7 @@ class Command(Struct, frozen=True):
 
     @staticmethod
     def each(option: str, values: Iterable[str]) -> tuple[str, ...]:
-        """The words that give an option once for each value."""
+        """Return the words that give an option once for each value."""
         return tuple(word for value in values for word in (option, value))
 
     def __str__(self) -> str:
@@ -63,6 +67,8 @@ class Command(Struct, frozen=True):
 
 
 class Diagnostic(Struct, frozen=True):
+    """One error or warning: what is wrong, where, and what to do about it."""
+
     message: str
     place: Place | None = None
     remedy: str = ""
@@ -72,52 +78,66 @@ class Diagnostic(Struct, frozen=True):
 
     @property
     def file(self) -> str | None:
+        """The name of the file that it is about, if it has a place."""
         return self.place.source.name if self.place else None
 
     @property
     def line(self) -> int | None:
+        """Its line, counted from 1, if it has a place."""
         return self.place.line if self.place else None
 
     @property
     def column(self) -> int | None:
+        """Its column, counted from 1, unless it is about a whole line or has no place."""
         return (self.place.column or None) if self.place else None
 
     def __str__(self) -> str:
-        lines = [f"{self.place}: " * bool(self.place) + f"{self.severity}: {self.message}"]
+        where = f"{self.place}: " if self.place else ""
+        lines = [f"{where}{self.severity}: {self.message}", *self.notes]
         remedies = filter(None, [self.remedy, *map(str, self.commands)])
-        return "\n  ".join([*lines, *self.notes, *(f"remedy: {each}" for each in remedies)])
+        return "\n  ".join([*lines, *(f"remedy: {each}" for each in remedies)])
 
 
 class Diagnostics:
     """Collects diagnostics, so that one pass reports every mistake, and each only once."""
 
     def __init__(self, *, allows_slips: bool = False) -> None:
-        """A slip is text that has a meaning, though hardly the one that its author had in mind."""
+        """With `allows_slips`, what `add_slips` is given counts only as a warning."""
         self.allows_slips = allows_slips
         self._found: dict[Diagnostic, None] = {}
         self.errors = 0
 
     def add(self, *diagnostics: Diagnostic) -> None:
+        """Collect these. Beyond `MAX_DIAGNOSTICS`, errors are still counted but not kept."""
         for diagnostic in diagnostics:
-            self.errors += diagnostic.severity == "error"
+            if diagnostic.severity == "error":
+                self.errors += 1
             if not self.full:
                 self._found[diagnostic] = None
 
     def add_slips(self, *slips: Diagnostic) -> None:
-        """They are errors, but only warnings where slips are allowed."""
+        """Collect slips: text that has a meaning, though hardly the one that its author intended.
+
+        They are errors, but only warnings where slips are allowed.
+        """
         self.add(*(replace(s, severity="warning") if self.allows_slips else s for s in slips))
 
     def error(self, message: str, place: Place | None, remedy: str) -> None:
+        """Collect an error."""
         self.add(Diagnostic(message, place, remedy))
 
     def warn(self, message: str, place: Place | None, remedy: str) -> None:
+        """Collect a warning."""
         self.add(Diagnostic(message, place, remedy, severity="warning"))
 
     @property
     def full(self) -> bool:
+        """Whether no more are kept, so that looking for more is pointless."""
         return len(self._found) >= MAX_DIAGNOSTICS
 
     def sorted(self) -> list[Diagnostic]:
+        """Return all that were collected, in the order of their places."""
+
         def position(diagnostic: Diagnostic) -> tuple[str, int, int]:
             place = diagnostic.place
             return (place.source.name, place.line, place.column) if place else ("", 0, 0)

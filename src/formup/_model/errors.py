@@ -7,7 +7,7 @@ from formup._model.diagnostics import Command, Diagnostic, Place
 
 
 class FormupError(Exception):
-    """Something went wrong while acting."""
+    """Something went wrong while acting. It is the base of all errors that formup reports."""
 
     exit_status = 1
     repeatable: frozenset[str] = frozenset()  # the given parameters that a command may spell out
@@ -28,6 +28,7 @@ class FormupError(Exception):
 
     @classmethod
     def of(cls, diagnostics: Sequence[Diagnostic]) -> Self:
+        """Return an error that reports all these diagnostics. At least one must be an error."""
         error = cls(next(d.message for d in diagnostics if d.severity == "error"))
         error.diagnostics = diagnostics
         return error
@@ -54,6 +55,8 @@ class RefusedError(InputError):
 
 
 class LockedError(FormupError):
+    """Another run holds the stack's lock."""
+
     exit_status = 4
 
 
@@ -70,11 +73,11 @@ class SudoError(NodeError):
 
 
 class NoSuchUser(SudoError):
-    """An earlier task may be about to create that user."""
+    """The user to become does not exist. An earlier task may be about to create it."""
 
 
 class SiteError(NodeError):
-    """The way into its site has failed, which says nothing about the node."""
+    """The way into a node's site has failed, which says nothing about the node."""
 
 
 class RebuiltError(NodeError):

@@ -13,10 +13,12 @@ RunStatus: TypeAlias = Literal["done", "failed", "interrupted", "declined"]
 
 
 class _Event(Struct, frozen=True, tag_field="event"):
-    pass
+    """The base of all events. In JSON, the field `event` tells which one it is."""
 
 
 class UnitStarted(_Event, frozen=True, tag="unit_started"):
+    """A unit is about to run, or an earlier run's attempt is being collected."""
+
     task: str
     node: str
     action: Action
@@ -24,7 +26,10 @@ class UnitStarted(_Event, frozen=True, tag="unit_started"):
 
 
 class UnitFinished(_Event, frozen=True, tag="unit_finished"):
-    """`detached` means that the node was lost from sight, and the unit may still be running."""
+    """A unit has ended, or was not allowed to start.
+
+    `detached` means that the node was lost from sight, and the unit may still be running.
+    """
 
     task: str
     node: str
@@ -39,7 +44,10 @@ class UnitFinished(_Event, frozen=True, tag="unit_finished"):
 
 
 class UnitOutput(_Event, frozen=True, tag="unit_output"):
-    """Whole lines, but for the last of a unit. It goes only to those who ask for output."""
+    """Some of what a unit has printed. It goes only to those who ask for output.
+
+    The text is whole lines, but for the last of a unit.
+    """
 
     task: str
     node: str
@@ -47,6 +55,8 @@ class UnitOutput(_Event, frozen=True, tag="unit_output"):
 
 
 class NodeFailed(_Event, frozen=True, tag="node_failed"):
+    """A node cannot be reached or used, so nothing more starts on it in this run."""
+
     node: str
     message: str
     remedy: str
@@ -62,12 +72,14 @@ class Stopped(_Event, frozen=True, tag="stopped"):
 
 
 class Notice(_Event, frozen=True, tag="notice"):
+    """Something that the operator should know, about one node or about the run."""
+
     node: str | None
     message: str
 
 
 class FilesChanged(_Event, frozen=True, tag="files_changed"):
-    """On a stand-in, by a rehearsal."""
+    """The files that a rehearsal has added, changed and removed on one stand-in."""
 
     node: str
     added: list[str]
@@ -76,6 +88,8 @@ class FilesChanged(_Event, frozen=True, tag="files_changed"):
 
 
 class RunFinished(_Event, frozen=True, tag="run_finished"):
+    """The run has ended. It counts the units by what became of them."""
+
     status: RunStatus
     done: int
     failed: int
@@ -92,6 +106,7 @@ Listener: TypeAlias = Callable[[Event], None]
 
 
 def failure_in(event: Event) -> Diagnostic | None:
+    """Return the failure that an event reports as a diagnostic, or None if it reports none."""
     match event:
         case UnitFinished() if event.status != "done":
             message = f"{event.task} on {event.node}: {event.status}: {event.message}"

@@ -8,8 +8,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from formup._model.errors import InputError
 from formup._model.rollout import LeaderCheck, Rollout
-from formup._model.values import Value
+from formup._model.values import NotYetKnown, Value
 from formup._model.work import Work
 
 UnitKey: TypeAlias = tuple[str, str]  # task, node
@@ -18,12 +19,15 @@ _T = TypeVar("_T", bound=Hashable)
 
 
 class Results(Protocol):
-    """What a vertex may read from those that it waited for."""
+    """The outputs that a vertex may read from the units that it waited for."""
 
-    is_forecast: bool  # Then what is not known now never will be.
+    is_forecast: bool  # nothing runs, so what is not known now will stay unknown
 
     def outputs(self, task: str, node: str) -> Mapping[str, Value] | None:
-        """None if the unit was skipped. Raises NotYetKnown if it has yet to run."""
+        """Return a unit's outputs, or None if it was skipped.
+
+        Raises NotYetKnown if the unit has yet to run.
+        """
 
 
 class Phase(enum.Enum):
@@ -49,7 +53,11 @@ class Phase(enum.Enum):
 
 
 class TaskRecord(Struct, frozen=True, omit_defaults=True):
-    """A task's place in the order, kept so that teardown can reverse it without the file."""
+    """A task's place in the order, kept so that teardown can reverse it without the file.
+
+    Tasks are ordered by `step`, which includes their `Phase`, and then by `rank`. It is stored: add
+    fields with defaults, and rename none.
+    """
 
     step: int
     rank: int
@@ -63,7 +71,7 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class Barrier(Struct, frozen=True):
-    """Joins N vertices to M others with N + M edges."""
+    """A vertex without work, which joins N vertices to M others with N + M edges."""
 
     key: str
     after: tuple[Key, ...]
@@ -71,7 +79,10 @@ class Barrier(Struct, frozen=True):
 
 
 class Around(Struct, frozen=True):
-    """The other members of a unit's group on its node, for whose sake it runs."""
+    """The other members of a group on one node, as seen from a unit that runs around them.
+
+    Such a unit, like one that drains its node, runs whenever an enclosed member does.
+    """
 
     earlier: tuple[UnitKey, ...]
     enclosed: tuple[UnitKey, ...]  # the later ones that do the group's work
@@ -91,15 +102,26 @@ class Unit(Struct, frozen=True):
     host: str  # where it runs: the key's node, unless it ran once on an earlier primary
     rollout: Rollout | None = None
     leader_check: LeaderCheck | None = None
-    entry_leader_check: LeaderCheck | None = None  # checked only if the unit takes its node's place
+    entry_leader_check: LeaderCheck | None = None  # only if the unit takes its node's slot
     phase: Phase = Phase.CONFIGURE
     is_sole: bool = False  # it does its work for all nodes, so no other unit can stand in for it
     around: Around | None = None
     undone_by: tuple[UnitKey, ...] = ()  # the units of its groups that have a teardown
 
+    def known_work(self, results: Results) -> Work | None:
+        """Return its work as far as it can be told ahead of its turn, or else None.
+
+        A mistake in it is passed over here, and reported when the unit itself is visited.
+        """
+        try:
+            work = self.resolve(self.host, results)
+        except (NotYetKnown, InputError):
+            return None
+        return None if work is None or work.unknown else work
+
 
 class Removal(Struct, frozen=True):
-    """Tears down a unit that the state has and the graph no longer claims."""
+    """A vertex that tears down a unit which the state has and the graph no longer claims."""
 
     key: UnitKey
     after: tuple[Key, ...]
@@ -113,10 +135,10 @@ class Removal(Struct, frozen=True):
 
 
 class Expansion(Struct, frozen=True):
-    """Becomes a subgraph once its dependencies are done, and is done when that is.
+    """A vertex that becomes a subgraph once its dependencies are done, and is done when that is.
 
-    Every task of the subgraph is named `KEY` or `KEY/...`. That tells which stored units belong
-    to it before it has expanded. `expand` raises NotYetKnown while it lacks a value.
+    Every task of the subgraph is named `KEY` or `KEY/...`. That tells which stored units belong to
+    it before it has expanded. `expand` raises NotYetKnown while it lacks a value.
     """
 
     key: str
@@ -136,16 +158,20 @@ def vertex_key(key: UnitKey) -> Key:
 
 
 def is_within(task: str, expansion: str) -> bool:
+    """Return whether a task belongs to the expansion with that key."""
     return task == expansion or task.startswith(f"{expansion}/")
 
 
 def stands_for(name: str, task: str) -> bool:
-    """A group, a service or a nested stack stands for its tasks."""
+    """Return whether a name is the task's, or that of a group, service or expansion around it."""
     return is_within(task, name) or task.startswith(f"{name}.")
 
 
 def tasks_named(pattern: str, known: Collection[str]) -> list[str]:
-    """The tasks that a name or a glob stands for. It is a glob only if nothing has that name."""
+    """Return the tasks that a name or a glob stands for.
+
+    It is taken as a glob only if nothing has that name.
+    """
     return [task for task in known if stands_for(pattern, task)] or fnmatch.filter(known, pattern)
 
 
@@ -153,11 +179,14 @@ Vertex: TypeAlias = Barrier | Unit | Removal | Expansion
 
 
 class Graph(Struct, frozen=True):
-    """Vertices without a cycle. `idle` units are left out of the run, yet not torn down."""
+    """Vertices without a cycle.
+
+    `idle` units are those that the file skips: they do not run, yet are not torn down. `tasks` and
+    `metadata` are what an expansion's subgraph adds to the blueprint's own.
+    """
 
     vertices: tuple[Vertex, ...] = ()
     idle: frozenset[UnitKey] = frozenset()
-    # What an expansion adds to the blueprint's own.
     tasks: Mapping[str, TaskRecord] = {}
     metadata: Mapping[str, Any] = {}
 
@@ -192,6 +221,7 @@ def shortest_cycles(edges: Mapping[_T, Iterable[_T]]) -> list[list[_T]]:
 
 
 def _without_dead_ends(edges: Mapping[_T, Iterable[_T]]) -> dict[_T, Iterable[_T]]:
+    """Return the graph without the vertices from which no loop can be reached."""
     sources: dict[_T, list[_T]] = {vertex: [] for vertex in edges}
     exits = dict.fromkeys(edges, 0)
     for vertex, targets in edges.items():
@@ -209,6 +239,7 @@ def _without_dead_ends(edges: Mapping[_T, Iterable[_T]]) -> dict[_T, Iterable[_T
 
 
 def _loop_through(start: _T, edges: Mapping[_T, Iterable[_T]], longest: int) -> list[_T]:
+    """Return the shortest loop through `start`, or nothing if none is at most `longest`."""
     came_from: dict[_T, _T] = {}
     queue = deque([(start, 1)])
     while queue and queue[0][1] <= longest:

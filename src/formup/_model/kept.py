@@ -45,13 +45,14 @@ class Kept(Struct, frozen=True, omit_defaults=True):
 
 
 class Offer(Struct, frozen=True):
-    """What one source has for a parameter."""
+    """The value that one source, such as `-P` or a file, has for a parameter."""
 
     source: str
     data: Any
 
     @property
     def digest(self) -> str:
+        """A short hash of the value, by which a later change in that source is noticed."""
         text = self.data if isinstance(self.data, str) else json.dumps(self.data, sort_keys=True)
         return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
 
@@ -59,9 +60,10 @@ class Offer(Struct, frozen=True):
 def predecessor(
     name: str, stored: Mapping[str, object], declared: Mapping[str, Sequence[str]]
 ) -> str | None:
-    """The stored parameter that this one continues, also after a move into or out of a service.
+    """Return the stored parameter that this one continues, if there is one.
 
-    `declared` has today's parameters, each with its earlier names.
+    It may have been renamed, or moved into or out of a service. `declared` has today's parameters,
+    each with its earlier names.
     """
     last = name.rpartition(".")[2]
     alike = [old for old in stored if old not in declared and old.rpartition(".")[2] == last]
@@ -88,10 +90,10 @@ class KeptResolver:
     def kept(
         self, name: str, offers: Sequence[Offer], place: Place | None, secret: bool | None
     ) -> KeptValue | None:
-        """The kept value, if that wins over the offers, which end with that of the file.
+        """Return a parameter's kept value if that wins over the offers, or else None.
 
-        `secret` is what the file declares today. Raises InputError if it cannot be told which of
-        the two is meant.
+        The offers come strongest first, and end with the file's default. `secret` is what the file
+        declares today. Raises InputError if it cannot be told which of the two is meant.
         """
         if self._earlier.is_unread and len(offers) == 1 and name not in self._reset:
             return KeptValue(None, UNKNOWN, {}, is_unread=True)
@@ -123,7 +125,7 @@ class KeptResolver:
         return kept
 
     def keep(self, name: str, data: Any, offers: Sequence[Offer]) -> None:
-        """Note the value that the first of the offers has given, unless that is the file's."""
+        """Keep the value that the first of the offers has given, unless that is the default."""
         if len(offers) == 1:
             return
         source, files = offers[0].source, self._files
@@ -132,18 +134,19 @@ class KeptResolver:
         if old := self._superseded.get(name):
             beneath = dict(old.beneath) if old.source == source else {}
             earlier = old.beneath | {old.source: Offer("", old.data).digest}
-            beneath |= {s: its for s, its in earlier.items() if _strength(s) < _strength(source)}
+            beneath |= {s: d for s, d in earlier.items() if _strength(s) < _strength(source)}
         if source in files:
-            beneath = {s: its for s, its in beneath.items() if s not in files}
+            beneath = {other: digest for other, digest in beneath.items() if other not in files}
             beneath |= dict.fromkeys(files[: files.index(source)], _NOTHING)
         beneath |= {offer.source: offer.digest for offer in offers[1:]}
         self.values[name] = KeptValue(data, source, beneath)
 
     def exempt(self, name: str) -> None:
+        """Note that a parameter is never kept, so that its old value is not taken for another's."""
         self._unclaimed.discard(name)
 
     def refuse_renamed(self) -> None:
-        """Raises InputError if a kept value's parameter seems to be there under a new name."""
+        """Raise InputError if a kept value's parameter seems to be there under a new name."""
         for old in sorted(self._unclaimed - {*self.declared, *self._reset}):
             kept = _judged(old, self._earlier.values[old], None)
             for name, offer in self._fresh.items():
@@ -153,12 +156,13 @@ class KeptResolver:
                     raise _undecided(message, name, old, kept, None, remedy)
 
     def result(self, secret: Collection[str]) -> Kept:
+        """Return all that is to be kept next. `secret` names the parameters to encrypt."""
         values = {name: replace(v, is_secret=name in secret) for name, v in self.values.items()}
         return Kept(values, declared=tuple(sorted(self.declared)) if values else ())
 
 
 def kept_as_given(values: Mapping[str, Any], defaults: Mapping[str, Offer]) -> dict[str, KeptValue]:
-    """The values that were not their defaults, and so must have been given."""
+    """Return as kept the values that were not their defaults, and so must have been given."""
     return {
         name: KeptValue(data, UNKNOWN, {OF_THE_FILE: defaults[name].digest})
         for name, data in values.items()
@@ -167,7 +171,7 @@ def kept_as_given(values: Mapping[str, Any], defaults: Mapping[str, Offer]) -> d
 
 
 def _judged(name: str, kept: KeptValue, secret: bool | None) -> KeptValue:
-    """It may have become a secret since it was kept."""
+    """Return a kept value, marked as secret if it has become one since it was kept."""
     return replace(kept, is_secret=kept.is_secret or bool(judged(name, kept.data, secret).secrets))
 
 
@@ -176,7 +180,7 @@ def _strength(source: str) -> int:
 
 
 def _change(offer: Offer, kept: KeptValue) -> str:
-    """Words for what has happened beneath a kept value."""
+    """Say in words what has changed in a source that the kept value had won over."""
     if offer.source == OF_THE_FILE:
         return "its default has changed since"
     if kept.beneath.get(offer.source):
@@ -196,6 +200,7 @@ def _undecided(
     place: Place | None,
     remedy: str = "give it again, or reset it",
 ) -> InputError:
+    """Return the refusal to choose between a kept value and another, with both ways on."""
     again = Command("to go on with the kept value", ("-P", f"{name}={as_text(kept.data)}"))
     reset = Command("to forget the kept value", ("--reset", stored))
     commands = (reset,) if kept.is_secret else (again, reset)

@@ -18,7 +18,7 @@ def join_pieces(pieces: Iterable[tuple[int, int, bytes]], position: int = 0) -> 
 
 
 def last_line(data: bytes) -> str:
-    """As a terminal would show it, after a progress bar has written over itself."""
+    """Return the last line as a terminal would show it, with a progress bar at its latest."""
     line = data.rstrip().rpartition(b"\n")[2].rpartition(b"\r")[2]
     return line[-200:].decode(errors="replace")
 
@@ -30,10 +30,12 @@ class Lines:
         self._rests: dict[Hashable, bytes] = {}
 
     def feed(self, unit: Hashable, data: bytes) -> str:
+        """Take more of a unit's output, and return the lines that are whole by now."""
         data = self._rests.pop(unit, b"") + data
         end = len(data) if len(data) > _LONGEST_LINE else data.rfind(b"\n") + 1
         self._rests[unit] = data[end:]
         return data[:end].decode(errors="replace")
 
     def close(self, unit: Hashable) -> str:
+        """Return what is left of a unit's output, which has no line end."""
         return self._rests.pop(unit, b"").decode(errors="replace")

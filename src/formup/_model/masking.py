@@ -25,6 +25,7 @@ def is_maskable(text: str) -> bool:
 
 
 def _in_base64(raw: bytes) -> Iterator[str]:
+    """Yield the ways in which these bytes may appear in base64."""
     for whole in (raw, raw + b"\n"):
         encoded = base64.b64encode(whole).decode().rstrip("=")
         yield encoded
@@ -37,6 +38,7 @@ def _in_base64(raw: bytes) -> Iterator[str]:
 
 
 def _spellings(text: str) -> set[bytes]:
+    """Return the forms in which a secret may be printed: plain, quoted, escaped or encoded."""
     raw = text.encode(errors="replace")
     others = {
         *(line.strip() for line in text.splitlines()),
@@ -53,7 +55,7 @@ def _spellings(text: str) -> set[bytes]:
 
 
 class Masker:
-    """Knows a growing set of secrets, and their common encodings.
+    """Hides a growing set of secrets, and their common encodings, in text.
 
     The cost of masking follows the length of the text, and not the number of secrets.
     """
@@ -71,6 +73,7 @@ class Masker:
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
+        """Learn these secrets."""
         for text in filter(None, secrets):
             if not (self._masks_all or is_maskable(text)):
                 self._short.add(text)
@@ -80,6 +83,7 @@ class Masker:
                     self._index(spelling).add(text)
 
     def _index(self, spelling: bytes) -> set[str]:
+        """Make a spelling findable, and return the set of the secrets that it stands for."""
         if spelling not in self._spellings:
             self._spellings[spelling] = set()
             bisect.insort(self._sorted, spelling)
@@ -101,9 +105,11 @@ class Masker:
 
     @property
     def knows_any(self) -> bool:
+        """Whether it knows any secret, even one that is too short to be masked."""
         return bool(self._secrets or self._short)
 
     def text(self, text: str) -> str:
+        """Return a text with every secret in it masked."""
         if not self._spellings:
             return text
         return self.binary(text.encode(errors="replace")).decode(errors="replace")
@@ -120,7 +126,7 @@ class Masker:
         )
 
     def unfinished(self, data: bytes) -> int:
-        """The length of the end of `data` that must wait, since a secret may continue from it."""
+        """Return how many bytes at the end of `data` must wait, since a secret may start there."""
         starts = range(max(0, len(data) - self._longest + 1), len(data))
         cut = next((start for start in starts if self._may_continue(data, start)), len(data))
         if cut < len(data):
@@ -128,6 +134,7 @@ class Masker:
         return len(data) - cut
 
     def _may_continue(self, data: bytes, start: int) -> bool:
+        """Return whether the data from `start` on is the beginning of a longer spelling."""
         if start + _HEAD <= len(data) and data[start : start + _HEAD] not in self._lengths:
             return False
         # Whatever continues a text comes right after that text in the order.
@@ -146,6 +153,7 @@ class Masker:
         return MASK.encode() + data[longest:] if longest else data
 
     def _matches(self, data: bytes) -> Iterator[tuple[int, int]]:
+        """Yield the start and the end of every spelling in the data, in no order."""
         is_few = len(self._spellings) <= _FEW_SPELLINGS
         for spelling in self._spellings if is_few else self._headless:
             start = -1
@@ -160,7 +168,7 @@ class Masker:
                     yield start, start + length
 
     def _spans(self, data: bytes) -> list[tuple[int, int]]:
-        """Where secrets stand. Those that overlap are joined, so that neither shows in part."""
+        """Return where secrets stand. Those that overlap are joined, so neither shows in part."""
         spans: list[tuple[int, int]] = []
         for start, end in sorted(self._matches(data)):
             if spans and start < spans[-1][1]:
@@ -170,6 +178,7 @@ class Masker:
         return spans
 
     def binary(self, data: bytes) -> bytes:
+        """Return bytes with every secret in them masked."""
         pieces, position = [], 0
         for start, end in self._spans(data):
             pieces.append(data[position:start])

@@ -1,4 +1,4 @@
-"""Renamings, and the first names under which nodes go on keeping things after one."""
+"""Renamings of tasks, nodes and roles, and the labels that stay the same through them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
@@ -10,7 +10,10 @@ KINDS: tuple[Kind, ...] = ("tasks", "nodes", "roles")
 
 
 class Move(Struct, frozen=True, omit_defaults=True):
-    """Old names with their new ones. All change at once, so two may swap. It is stored."""
+    """A renaming: old names with their new ones. All change at once, so two may swap.
+
+    It is stored.
+    """
 
     tasks: dict[str, str] = {}
     nodes: dict[str, str] = {}
@@ -20,20 +23,24 @@ class Move(Struct, frozen=True, omit_defaults=True):
         return bool(self.tasks or self.nodes or self.roles)
 
     def of(self, kind: Kind) -> dict[str, str]:
+        """Return the new name for each old one, of the tasks, the nodes or the roles."""
         names: dict[str, str] = getattr(self, kind)
         return names
 
     def task(self, name: str) -> str:
+        """Return a task's name after this move."""
         return self.tasks.get(name, name)
 
     def node(self, name: str) -> str:
+        """Return a node's name after this move."""
         return self.nodes.get(name, name)
 
     def reversed(self) -> "Move":
+        """Return the move that undoes this one."""
         return Move(*({new: old for old, new in self.of(kind).items()} for kind in KINDS))
 
     def then(self, later: "Move") -> "Move":
-        """The one move that does both."""
+        """Return the one move that does this one and then the `later`."""
 
         def joined(first: dict[str, str], second: dict[str, str]) -> dict[str, str]:
             passed = set(first.values())
@@ -45,7 +52,7 @@ class Move(Struct, frozen=True, omit_defaults=True):
 
 
 def moved_since(history: Mapping[str, Move], run: int) -> Move:
-    """All that was renamed after a run. `history` has each run's move under that run's number."""
+    """Return all that was renamed after a run. `history` has each run's move under its number."""
     total = Move()
     for number in sorted(history, key=int):
         if int(number) > run:
@@ -83,10 +90,12 @@ class Labels(Struct, frozen=True):
 
     @classmethod
     def known(cls, stored: Mapping[str, str], also_taken: Iterable[str] = ()) -> "Labels":
+        """Return the labels that a state has. `also_taken` are others that no newcomer may get."""
         foreign = (label for name, label in stored.items() if label != name)
         return cls(stored, frozenset([*foreign, *also_taken]))
 
     def of(self, name: str, formers: Sequence[str] = ()) -> str:
+        """Return the label for a name: its stored one, that of a former name, or a free one."""
         for known in (name, *formers):
             if known in self.stored:
                 return self.stored[known]
@@ -100,5 +109,5 @@ class Labels(Struct, frozen=True):
 
 
 def role_scope(role: str) -> str:
-    """The name under which the state keeps a role's primary."""
+    """Return the name under which the state keeps a role's primary."""
     return f"role {role}"

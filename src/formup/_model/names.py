@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 import re
-import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,16 +21,18 @@ _LAST_NUMBER = re.compile(r"(.*?)([0-9]+)([^0-9]*)")
 
 
 def is_host(name: str) -> bool:
+    """Return whether a node may have this name."""
     return _HOST.fullmatch(name) is not None
 
 
 def natural(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts db2 before db10, whatever their case."""
+    """Return a sort key that puts db2 before db10, whatever their case."""
     pieces = _DIGITS.split(name.lower())
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
 
 
 def has_range(pattern: str) -> bool:
+    """Return whether a pattern has a range, such as `[1:3]`."""
     return _RANGE.search(pattern) is not None
 
 
@@ -61,9 +62,9 @@ def _span(first: str, last: str, stride: str = "1") -> range:
 
 
 def target_of(names: Iterable[str]) -> str:
-    """A target that selects just these nodes, as one word of a command line."""
+    """Return a target that selects just these nodes."""
     listed = sorted(names, key=natural)
-    return shlex.quote(listed[0] if len(listed) == 1 else f"L@{','.join(listed)}")
+    return listed[0] if len(listed) == 1 else f"L@{','.join(listed)}"
 
 
 def fold(names: Iterable[str], most: int = 8) -> str:
@@ -91,12 +92,13 @@ def _folded(names: tuple[str, ...], most: int) -> str:
 
 
 def _successor(name: str) -> str | None:
+    """Return the name with its last number raised by one, or None if it has no number."""
     match = _LAST_NUMBER.fullmatch(name)
     return match and f"{match[1]}{str(int(match[2]) + 1).zfill(len(match[2]))}{match[3]}"
 
 
 def name_after(file: Path) -> str:
-    """The name of a stack whose file gives none."""
+    """Return the name for a stack whose file gives none: that of the file, or of its folder."""
     file = file.absolute()
     word = file.parent.name if file.stem == "formup" else file.stem.removesuffix(".j2")
     return re.sub(r"[^\w.-]+", "-", word, flags=re.ASCII).strip("-.")[:100] or "stack"

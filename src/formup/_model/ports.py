@@ -13,17 +13,23 @@ from formup._model.work import Action, Fingerprint, Job, Node, Outcome
 
 
 class LogSink(Protocol):
-    """Takes an attempt's output."""
+    """Takes an attempt's output as it arrives from the node."""
 
     offset: int  # how far it has got, in the node's bytes
     hold: bool  # the log must wait until the outputs are known
 
-    def learn(self, outputs: Mapping[str, str]) -> None: ...
-    def write(self, at: int, data: bytes) -> None: ...
+    def learn(self, outputs: Mapping[str, str]) -> None:
+        """Take the attempt's outputs, so that the secret ones are masked in the log."""
+
+    def write(self, at: int, data: bytes) -> None:
+        """Take the bytes that start at position `at` of the node's log. There may be a gap."""
 
 
 class Transport(Protocol):
-    """Every call raises NodeError once the node has been given up on."""
+    """Reaches hosts and runs jobs on them.
+
+    It reconnects by itself. Every call raises NodeError once the node has been given up on.
+    """
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
         """Connect, become that user, and tell what is there. Raises NoSuchUser among others."""
@@ -36,9 +42,13 @@ class Transport(Protocol):
         """
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
-        """Return what is there afterwards, which is another state's claim if that has stood."""
+        """Ask a node to remember a claim, or to drop it.
 
-    async def facts(self, node: Node) -> dict[str, Any]: ...
+        Return what is there afterwards, which is another state's claim if that has stood.
+        """
+
+    async def facts(self, node: Node) -> dict[str, Any]:
+        """Gather a node's facts."""
 
     async def run(
         self,
@@ -51,8 +61,12 @@ class Transport(Protocol):
     ) -> Outcome:
         """Bring an attempt to its end, through any number of lost links.
 
-        An attempt that has not started is made void, unless `may_start` says otherwise at the
-        last moment. If the node's journal is no longer `journal`, the result is unknown.
+        The node's journal knows the attempt by its `token`. So one and the same request starts the
+        job, follows it while it runs, or fetches its result, and after a lost link it is simply
+        sent again.
+
+        An attempt that has not started is made void, unless `may_start` says otherwise at the last
+        moment. If the node's journal is no longer `journal`, the result is unknown.
         """
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
@@ -74,12 +88,26 @@ class Ledger(Protocol):
         spec: Spec,
         parts: Iterable[Fingerprint],
         waited: list[Waited],
-    ) -> Attempt: ...
-    def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None: ...
-    def finish(self, attempt: Attempt, outcome: Outcome) -> None: ...
-    def put_fingerprints(self, parts: Iterable[Fingerprint]) -> None: ...
-    def put_unit(self, record: UnitRecord) -> None: ...
-    def drop_unit(self, key: UnitKey) -> None: ...
+    ) -> Attempt:
+        """Record a new attempt with a fresh token, and return it.
+
+        It is in `snapshot.open_attempts` until `finish`. Commit before its host hears of it.
+        """
+
+    def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
+        """Store a piece of an attempt's output, with its positions in the node's log."""
+
+    def finish(self, attempt: Attempt, outcome: Outcome) -> None:
+        """Record how an attempt has ended. The unit's own record is left to `put_unit`."""
+
+    def put_fingerprints(self, parts: Iterable[Fingerprint]) -> None:
+        """Store what each digest stands for, so that a later plan can show the difference."""
+
+    def put_unit(self, record: UnitRecord) -> None:
+        """Store a unit's record, in place of any earlier one."""
+
+    def drop_unit(self, key: UnitKey) -> None:
+        """Remove a unit's record."""
 
     def put(self, kind: EntryKind, name: str, value: object) -> None:
         """Set an entry of the snapshot, or remove it with None."""
@@ -88,14 +116,14 @@ class Ledger(Protocol):
         """Give the attempts, and so their logs, the new names of their tasks and nodes."""
 
     def created_after(self, node: str, attempt: int) -> set[str]:
-        """The tasks whose creation on the node is a later attempt than that one."""
+        """Return the tasks whose creation on the node is a later attempt than that one."""
 
     def last_attempt_on(self, host: str) -> int:
-        """The number of the last attempt there that is still in the history, or 0."""
+        """Return the number of the last attempt on a host that is still in the history, or 0."""
 
     @property
     def last_pruned_attempt(self) -> int:
-        """The highest number that the history no longer has, or 0."""
+        """The highest number of an attempt that the history no longer has, or 0."""
 
     def open_draft(self) -> None:
         """Let changes show in the snapshot only. They are lost unless `keep_draft` follows."""
@@ -110,6 +138,10 @@ class Ledger(Protocol):
         """
 
     def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
-        """The stack now is the blueprint: store its outputs, and forget all else."""
+        """Record that the stack is all that the blueprint says.
 
-    def commit(self) -> None: ...
+        Its outputs are stored, and the entries that the blueprint lacks are forgotten.
+        """
+
+    def commit(self) -> None:
+        """Make all changes so far durable, in one transaction. An open draft is left out."""

@@ -13,7 +13,7 @@ from formup._model.secrecy import UNSEEN
 from formup._model.values import Value
 from formup._model.work import Action, Fingerprint, Job, Machine, Node, Teardown, Work
 
-# The maps of a snapshot that `Ledger.put` sets.
+# The maps of a snapshot that `Ledger.put` sets. The state has older names for some.
 EntryKind: TypeAlias = Literal[
     "nodes",
     "facts",
@@ -39,7 +39,7 @@ Lapse: TypeAlias = Literal["", "primary", "teardown", "group", "successor"]
 class Spec(Struct, frozen=True, omit_defaults=True):
     """As much of a unit's work as is needed to compare, collect and tear it down."""
 
-    parts: dict[str, str]  # name to digest
+    parts: dict[str, str]  # the digest of each fingerprint, by its name
     teardown: Teardown | None = None
     secrets: tuple[str, ...] = ()
     secret_outputs: tuple[str, ...] = ()
@@ -48,16 +48,15 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     audit: Job | None = None
     when_replaced: Teardown | None = None
     lapsed: Lapse = ""
-    # With secrets: the parts that only the key can compare. None if any of them may be.
+    # With secrets: the fingerprints that only the key can compare. None if any of them may be.
     keyed: tuple[str, ...] | None = None
     is_exact: bool = False  # its templates were rendered with their line ends and headers
     is_unread: bool = False  # it stands for one that is encrypted, of which nothing is known
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
-        parts = {
-            name: part for name, part in work.fingerprints.items() if isinstance(part, Fingerprint)
-        }
+        """Return what is to be stored of a unit's work."""
+        parts = work.known_fingerprints
         keyed = (name for name, part in parts.items() if part.is_keyed or part.shown == NOT_SHOWN)
         return cls(
             {name: part.digest for name, part in parts.items()},
@@ -73,17 +72,17 @@ class Spec(Struct, frozen=True, omit_defaults=True):
         )
 
     def has(self, name: str, part: Fingerprint) -> bool:
-        """Return whether it has this very part, be it secret now, then, or neither."""
+        """Return whether it has this very fingerprint, be it secret now, then, or neither."""
         stored = self.parts.get(name, "")
         return stored == part.digest or stored in part.digests(keyed=self.may_be_keyed(name))
 
     def has_parts_of(self, work: Work) -> bool:
-        parts = {
-            name: part for name, part in work.fingerprints.items() if isinstance(part, Fingerprint)
-        }
+        """Return whether it has exactly the fingerprints of this work."""
+        parts = work.known_fingerprints
         return parts.keys() == self.parts.keys() and all(map(self.has, parts, parts.values()))
 
     def may_be_keyed(self, name: str) -> bool:
+        """Return whether the stored digest of a fingerprint may have been made with the key."""
         return bool(self.secrets) and (self.keyed is None or name in self.keyed)
 
 
@@ -115,6 +114,11 @@ class UnitRecord(Struct, frozen=True, gc=False):
     succeeded: int = 0
     changed: int = 0
 
+    @property
+    def key(self) -> UnitKey:
+        """Its task and its node."""
+        return (self.task, self.node)
+
 
 class Attempt(Struct, frozen=True):
     """One start of a unit. It is in the state before the node hears of it."""
@@ -131,21 +135,23 @@ class Attempt(Struct, frozen=True):
 
     @property
     def key(self) -> UnitKey:
+        """The task and the node of its unit."""
         return (self.task, self.node)
 
     def record(
         self, old: UnitRecord | None, status: Literal["done", "failed", "unknown"], *, changed: bool
     ) -> UnitRecord:
-        """What becomes of the unit's record, its outputs aside."""
+        """Return the unit's record once this attempt has ended so. It keeps the `old` outputs."""
+        old = old or UnitRecord(*self.key, status, self.action, self.spec, {}, 0)
         return UnitRecord(
             *self.key,
             status=status,
             action=self.action,
             spec=self.spec,
-            outputs=old.outputs if old else {},
+            outputs=old.outputs,
             attempt=self.number,
-            succeeded=self.number if status == "done" else old.succeeded if old else 0,
-            changed=self.number if changed else old.changed if old else 0,
+            succeeded=self.number if status == "done" else old.succeeded,
+            changed=self.number if changed else old.changed,
         )
 
 
@@ -158,12 +164,16 @@ class Waited(Struct, frozen=True, gc=False, array_like=True):
 
 
 class RunNotes(Struct, frozen=True):
+    """What the history keeps of a run besides its attempts."""
+
     planned: dict[str, int] = {}  # the units of each task
     problems: list[str] = []  # those that are no unit's
     is_partial: bool = False
 
 
 class NodeRecord(Struct, frozen=True, omit_defaults=True):
+    """A node as the state remembers it: how it was reached, and which machine answered."""
+
     node: Node
     machine: Machine | None = None
     is_claimed: bool = False  # and so its journal has reached every attempt that the state has
@@ -179,7 +189,11 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class RolloutSlot(Struct, frozen=True):
-    """A node's place in a rollout, from its first unit there until its last is done."""
+    """A node's slot in a rollout, which it holds from its first unit there through its last.
+
+    Users know it as the node's place. One that is still stored when a run begins marks a half-done
+    node.
+    """
 
     node: str
     since: int  # the last attempt before it
@@ -187,10 +201,12 @@ class RolloutSlot(Struct, frozen=True):
 
     @staticmethod
     def key(rollout: str, node: str) -> str:
+        """Return the name of a node's slot in `Snapshot.slots`."""
         return f"{node} {rollout}"
 
 
 def health_key(unit: UnitKey) -> str:
+    """Return the name of a unit's entry in `Snapshot.healthy`."""
     return f"{unit[1]} {unit[0]}"
 
 
@@ -212,9 +228,9 @@ class Snapshot(Struct):
     roles: dict[str, tuple[str, ...]] = {}  # with the nodes that have yet to finish leaving
     primaries: dict[str, str] = {}  # scope to node
     leaders: dict[str, str] = {}  # scope to the node that a probe found last
-    slots: dict[str, RolloutSlot] = {}
-    generated: dict[str, str] = {}
-    established_nodes: dict[str, bool] = {}  # nodes that were there when an apply ended well
+    slots: dict[str, RolloutSlot] = {}  # by `RolloutSlot.key`: those that are held
+    generated: dict[str, str] = {}  # the values of parameters that formup has made up
+    established_nodes: dict[str, bool] = {}  # those that have been through a whole apply
     metadata: dict[str, Any] = {}  # what a front end has to remember, under names of its own
     moves: dict[str, Move] = {}  # by the number of the run that made each
     unproven: dict[str, str] = {}  # `once` tasks that may have run or not, with the reason
@@ -229,25 +245,33 @@ class Snapshot(Struct):
         return self.moves.get(str(self.run), Move())
 
     def secrets(self) -> set[str]:
-        """Return those of all units, and of their outputs."""
+        """Return the secrets of all stored units, and of their outputs."""
         specs = {id(record.spec): record.spec for record in self.units.values()}.values()
         outputs = (value for record in self.units.values() for value in record.outputs.values())
         found = {text for spec in specs for text in spec.secrets}
         return found.union(*(value.secrets for value in outputs))
 
+    def nodes_with_units(self) -> set[str]:
+        """Return the hosts for which the state has any unit."""
+        return {node for _, node in self.units}
+
     def task_labels(self) -> Labels:
+        """Return the names under which nodes keep the things of each task."""
         return Labels.known({name: task.label or name for name, task in self.tasks.items()})
 
     def node_labels(self) -> Labels:
-        """A name that a node has had still leads to its folder, so no other node can have that."""
+        """Return the names of the nodes' folders.
+
+        A name that a node has had still leads to its folder, so no other node can have that.
+        """
         past = (old for old, new in past_names(self.moves, "nodes") if new in self.nodes)
         return Labels.known({name: known.node.label for name, known in self.nodes.items()}, past)
 
     def is_lent(self, node: Node) -> bool:
-        """Whether it is a provider's machine that may live on once it is given back."""
-        survey = self.discoveries.get(node.origin.provider) if node.origin else None
-        return bool(survey and survey.lends)
+        """Return whether a node is a provider's machine that may live on once it is given back."""
+        discovery = self.discoveries.get(node.origin.provider) if node.origin else None
+        return bool(discovery and discovery.lends)
 
     def node(self, name: str) -> Node:
-        """As it is remembered. A host that is no machine needs no record."""
+        """Return a host as it is remembered. One that is no machine needs no record."""
         return self.nodes[name].node if HostKind.of(name).is_machine else Node.virtual(name)

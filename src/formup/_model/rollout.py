@@ -11,16 +11,17 @@ OF_A_TEARDOWN = " (teardown)"  # ends the name of a rollout that removes
 
 
 class Rollout(Struct, frozen=True, eq=False):
-    """A node holds a place from its first unit here that really runs, through its last.
+    """The terms on which nodes may go through some tasks: how many at once, and in what order.
 
-    The front end sees to it that a holder waits for no other node, and that no unit is in two
-    rollouts. So within a run, nothing is held while another place is awaited. A node that an
-    earlier run has left half done may wait for others, and then lends them its place.
+    A node holds a slot from its first unit here that really runs, through its last. The front end
+    sees to it that a holder waits for no other node, and that no unit is in two rollouts. So within
+    a run, nothing is held while another slot is awaited. A node that an earlier run has left half
+    done may wait for others, and then lends them its slot.
     """
 
     name: str
-    tasks_by_node: Mapping[str, tuple[str, ...]]  # the tasks of each node, in order
-    pools: Mapping[str, str]  # of every member, also of those that have no passage
+    tasks_by_node: Mapping[str, tuple[str, ...]]  # in the order in which they run
+    pools: Mapping[str, str]  # of every member, also of those that have no task here
     windows: Mapping[str, int] = {}  # by pool; one that is missing is unbounded
     quorum: str | None = None  # the task whose check tells whether a member is healthy
     canary: int = 0
@@ -31,13 +32,13 @@ class Rollout(Struct, frozen=True, eq=False):
 
     @property
     def names(self) -> tuple[str, str]:
-        """Its own and its teardown's. A node that is half done in one is out of service in both."""
+        """Its own name and its teardown's. A node that is half done in one is out in both."""
         own = self.name.removesuffix(OF_A_TEARDOWN)
         return own, own + OF_A_TEARDOWN
 
 
 class Probe(Struct, frozen=True):
-    """Finds the live leader of a scope: the one node on which `job` exits with 0."""
+    """A job that finds the live leader of a scope: the one node on which it exits with 0."""
 
     nodes: tuple[str, ...]
     job: Job
@@ -46,7 +47,7 @@ class Probe(Struct, frozen=True):
 
 
 class LeaderCheck(Struct, frozen=True):
-    """What a unit takes for granted about its node, and has checked just before it starts."""
+    """A unit's assumption that its node leads, or does not. It is checked as the unit starts."""
 
     scope: str
     leads: bool

@@ -95,7 +95,7 @@ def derived_secrets(data: Any, shown: Any, known: Collection[str]) -> Iterator[s
 
 
 def _alike(first: str, second: str) -> int:
-    """The number of characters with which both begin."""
+    """Return the number of characters with which both texts begin."""
     return len(os.path.commonprefix([first, second]))  # noqa: RUF071
 
 
@@ -116,6 +116,7 @@ def may_hold_secret(text: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def names_a_secret(name: str) -> bool:
+    """Return whether a name, such as `db_password`, says that its value is secret."""
     return bool(_NAME.search(name))
 
 
@@ -127,10 +128,12 @@ class _Judge:
         self._secrets: set[str] = set()
 
     def value(self, data: Any, name: str) -> Value:
+        """Return the data as a value that knows its secrets."""
         shown = self._shown(data, name, "")
         return Value(data, shown, frozenset(self._secrets)) if self._secrets else Value.public(data)
 
     def _shown(self, data: Any, name: str, path: str) -> Any:
+        """Return the data with its secrets masked, and collect those."""
         declared = self._declared.get(path)
         if declared is False:
             return data
@@ -151,7 +154,10 @@ class _Judge:
 
 
 def _is_named_secret(name: str, data: Any) -> bool:
-    """A switch is no secret, as in `server_tokens: off`, and nor is a count: `num_tokens: 256`."""
+    """Return whether a value is secret by its name.
+
+    A switch is not, as in `server_tokens: off`, and nor is a count: `num_tokens: 256`.
+    """
     if not names_a_secret(name):
         return False
     if isinstance(data, str):
@@ -164,7 +170,10 @@ def _is_plural(name: str) -> bool:
 
 
 def _heir(name: str, key: str) -> str:
-    """The name that a map's entry goes by. All in `passwords` is secret, but not `token.ttl`."""
+    """Return the name by which a map's entry is judged.
+
+    All in `passwords` is secret, but `token.ttl` is not.
+    """
     if not names_a_secret(name) or names_a_secret(key):
         return key
     return name if _is_plural(name) or key == "value" or key.startswith("__") else key
@@ -201,6 +210,7 @@ def _without_evident(data: Any) -> Any:
 
 
 def _texts(data: Any) -> Iterator[str]:
+    """Yield the data as text, and every text and collection inside it."""
     yield as_text(data)
     if isinstance(data, dict | list):
         for item in data.values() if isinstance(data, dict) else data:

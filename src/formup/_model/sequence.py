@@ -9,7 +9,11 @@ from formup._model.graph import Barrier, Key, TaskRecord, UnitKey
 
 
 class Sequence:
-    """Takes units in one order that holds for all nodes, so its edges cannot form a cycle."""
+    """Works out what each unit comes after, from its step and its node's earlier units.
+
+    It takes units in one order that holds for all nodes, so its edges cannot form a cycle. The
+    `barriers` that it makes have to be added to the graph.
+    """
 
     def __init__(self, name: str) -> None:
         self.barriers: dict[str, Barrier] = {}
@@ -52,7 +56,7 @@ class Sequence:
         return latest
 
     def whole(self, task: str) -> Key:
-        """A barrier after every unit of a task that has been placed or skipped."""
+        """Return a barrier after every unit of a task that has been placed or skipped."""
         units = itertools.chain(self._units.get(task, ()), self._passed_over.get(task, ()))
         return self._barrier(f"task {task}", units)
 

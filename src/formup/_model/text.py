@@ -10,11 +10,13 @@ _CONTROL = re.compile(
 
 
 def harmless(text: str) -> str:
+    """Return a text without anything that could control a terminal."""
     if text.isprintable():
         return text
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], _SEQUENCE.sub("", text))
 
 
 def without_password(url: str) -> str:
+    """Return a database's URL without its password."""
     url = re.sub(r"(?<=[?&])(ssl)?password=[^&]*&?", "", url).rstrip("?&")
     return re.sub(r"^(\w+://[^:/@]*):[^?]*@", r"\1@", url)

@@ -29,6 +29,7 @@ class Value(Struct, frozen=True):
 
     @classmethod
     def public(cls, data: Any) -> "Value":
+        """Return a value that holds no secret."""
         return cls(data, data)
 
 
@@ -41,7 +42,11 @@ class NotYetKnown(Exception):
         self.facts_of = facts_of
 
     def along_with(self, other: "NotYetKnown | None") -> "NotYetKnown":
-        """A set of all nodes is not copied for each of them."""
+        """Return this one, wanting the facts that the other wants too.
+
+        A set that contains the other is reused, so that one of all nodes is not copied for each of
+        them.
+        """
         if other is None or other.facts_of <= self.facts_of:
             return self
         is_within = self.facts_of <= other.facts_of
@@ -51,27 +56,29 @@ class NotYetKnown(Exception):
 
     @classmethod
     def mistake(cls) -> "NotYetKnown":
-        """Stands for a value whose fault has been reported, so that it raises no echo."""
+        """Return one for a value whose fault has been reported, so that it raises no echo."""
         return cls("a mistake in the file")
 
     @classmethod
     def facts(cls, *nodes: str) -> "NotYetKnown":
+        """Return one for a value that needs the facts of these nodes."""
         return cls("facts that are not gathered yet", frozenset(nodes))
 
 
 def as_text(data: Any) -> str:
-    """The one way in which a value becomes text, in a variable and in a template alike."""
+    """Return a value as text, in the one way that variables and templates share."""
     if isinstance(data, str):
         return data
     return "" if data is None else json.dumps(data, ensure_ascii=False)
 
 
 def is_unicode(text: str) -> bool:
-    """False for an argument or variable whose bytes were not UTF-8."""
+    """Return False for an argument or a variable whose bytes were not UTF-8."""
     return not any("\ud800" <= character <= "\udfff" for character in text)
 
 
 def as_boolean(text: str) -> bool | None:
+    """Return the boolean that a word such as `yes` or `off` stands for, or None."""
     return BOOLEANS.get(text.lower())
 
 
@@ -90,6 +97,7 @@ def fits_a_process(variables: Mapping[str, str]) -> bool:
 
 
 def as_seconds(text: str) -> float | None:
+    """Return a duration such as `90`, `2m` or `500ms` in seconds, or None if it is none."""
     match = SECONDS.fullmatch(text)
     return float(match[1]) * _UNITS[match[2]] if match else None
 
@@ -104,7 +112,7 @@ def merged(base: Any, over: Any) -> Any:
 
 
 def with_replaced(data: Any, old: str, new: str) -> Any:
-    """In every text of the data, but not in its keys."""
+    """Return the data with `old` replaced in every text, but not in its keys."""
     if isinstance(data, dict):
         return {key: with_replaced(item, old, new) for key, item in data.items()}
     if isinstance(data, list):

@@ -31,7 +31,7 @@ class Ssh(Struct, frozen=True, omit_defaults=True):
 
 
 class Origin(Struct, frozen=True):
-    """Of a machine that a provider has made."""
+    """Where a machine comes from that a provider has made, and how it is reached."""
 
     provider: str
     region: str
@@ -41,6 +41,8 @@ class Origin(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True, omit_defaults=True):
+    """A host that units run on, and the way to reach it."""
+
     name: str
     address: str
     transport: Literal["ssh", "local", "pull", "signals", "provider"] = "ssh"
@@ -57,14 +59,16 @@ class Node(Struct, frozen=True, omit_defaults=True):
 
     @property
     def label(self) -> str:
+        """The name of its folder on the machine, which no renaming changes."""
         return self.folder or self.name
 
     def labelled(self, label: str) -> "Node":
+        """Return this node with that name for its folder."""
         return replace(self, folder=None if label == self.name else label)
 
     @property
     def variables(self) -> dict[str, str]:
-        """What a job has for granted."""
+        """The environment variables that every job on it gets."""
         return {"FORMUP_NODE": self.name, "FORMUP_ADDRESS": self.address}
 
     @property
@@ -87,7 +91,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
 
 
 class Machine(Struct, frozen=True):
-    """Tells a machine from its successor under the same name."""
+    """The marks by which a machine is told from its successor under the same name."""
 
     id: str  # /etc/machine-id, or empty
     home: str  # where the login user keeps the journal
@@ -95,12 +99,15 @@ class Machine(Struct, frozen=True):
     hostname: str = ""
 
     def replaces(self, old: "Machine") -> bool:
+        """Return whether this is another machine than the `old`, and not just another login."""
         if self.id and old.id and self.id != old.id:
             return True
         return self.home == old.home and self.token != old.token
 
 
 class Check(Struct, frozen=True):
+    """A script that has to pass after a job's action, and is tried again until it does."""
+
     script: str
     timeout: float = 60.0
     interval: float = 1.0
@@ -133,6 +140,7 @@ class FileEntry(Struct, frozen=True):
 
     @property
     def secrets(self) -> tuple[str, ...]:
+        """All the secrets that the file holds."""
         return (*self.private_keys, *self.passwords)
 
     @property
@@ -169,6 +177,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
 
 
 class Teardown(Struct, frozen=True, omit_defaults=True):
+    """The job that undoes a unit, and where it runs: on the unit's node, or on the primary."""
+
     job: Job
     at: Literal["node", "primary"] = "node"
 
@@ -187,19 +197,25 @@ class Fingerprint(Struct, frozen=True):
 
     @classmethod
     def of(cls, value: Value, digest: Digest) -> "Fingerprint":
+        """Return the fingerprint of a value, keyed if that holds a secret."""
         text, is_keyed = as_text(value.data), bool(value.secrets)
         shown = as_text(value.shown) if is_keyed else text
         return cls(digest(text.encode(errors="replace"), is_keyed), shown, is_keyed, text, digest)
 
     def digests(self, *, keyed: bool) -> Iterator[str]:
-        """Yield all that it may be stored as. Without `keyed`, it asks for no key."""
+        """Yield every digest that it may be stored as. Without `keyed`, it asks for no key."""
         yield self.digest
         if self.digester and self.text is not None and (self.is_keyed or keyed):
             yield self.digester(self.text.encode(errors="replace"), not self.is_keyed)
 
 
 class Work(Struct, frozen=True, kw_only=True):
-    """A unit with its expressions resolved. While planning, some may not be known yet."""
+    """What a unit is to do, with its expressions resolved.
+
+    `job` goes to the node. `fingerprints` tell whether it has changed since it last ran, and while
+    planning some may not be known yet. The fields from `watch` on are further terms for when it
+    runs, which `decide` reads.
+    """
 
     job: Job
     fingerprints: dict[str, Fingerprint | NotYetKnown]
@@ -207,21 +223,26 @@ class Work(Struct, frozen=True, kw_only=True):
     teardown: Teardown | None = None
     secrets: frozenset[str] = frozenset()
     secret_outputs: frozenset[str] = frozenset()
-    watch: tuple[str, ...] = ()
+    watch: tuple[str, ...] = ()  # tasks whose change on this node makes it run
     audit: Job | None = None  # succeeds as long as the node is as the job left it
-    always: bool = False
+    always: bool = False  # it runs in every apply
     once: bool = False
-    idempotent: bool = False
+    idempotent: bool = False  # it is safe to repeat after an unknown result
     always_changes: bool = True  # false where the hook may find nothing to do
     anew: bool = False  # if it runs, that counts as a creation
     passive: bool = False  # unless it is forced, it is only recorded and its node is left alone
     when_replaced: Teardown | None = None  # runs after all else, once it has been created anew
-    is_unedited: bool = False  # its parts differ from the stored ones only by an upgrade of formup
+    is_unedited: bool = False  # its fingerprints have changed only by an upgrade of formup
     due: str = ""  # why it has to run, whatever the state says
 
     @property
+    def known_fingerprints(self) -> dict[str, Fingerprint]:
+        """Those of its fingerprints that wait for nothing, by name."""
+        return {n: each for n, each in self.fingerprints.items() if isinstance(each, Fingerprint)}
+
+    @property
     def is_transient(self) -> bool:
-        """It keeps nothing in place, and only runs when it is due."""
+        """Whether it keeps nothing in place, and only runs when it is due."""
         return self.passive and not self.fingerprints
 
 

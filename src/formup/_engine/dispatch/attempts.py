@@ -1,23 +1,40 @@
 """Carries attempts between the state and the nodes, in the order that makes them safe.
 
-An attempt is stored before its node hears of it, and released there only after its result is
-stored. Wherever the controller dies, one of the two still knows.
+An attempt is one start of a unit. It starts at most once, and its result is the real one or is
+called unknown, whatever becomes of the controller, the link or the node. The order is:
+
+1. `start` commits the attempt to the state, with a fresh token, before its node hears of it.
+2. `Transport.run` sends the token and the job. The node writes the token in its journal and runs
+   the job in a detached process, which needs neither the link nor the controller.
+3. `_carry` stores the result. Only once that is committed may the node drop its copy.
+
+So at every moment the state or the node knows of the attempt, and usually both.
+
+If the link is lost, the transport reconnects and sends the same request again. The node finds the
+token in its journal, and follows the job or answers with its result in place of starting it. If
+the link stays down, or the controller dies, the attempt stays open in the state. The next run's
+`collect` sends the same request once more, marked collect-only. A node that has never seen the
+token then records it as void, so that a request still stuck in a dead link cannot start it later.
+A node whose journal has a start without an end, and no live process for it, answers "unknown".
+
+The node's side is in `_runner/attempt.py` and `_runner/journal.py`.
 """
 
 import asyncio
 import functools
-import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._engine.decide import settling
+from formup._engine import remedies
 from formup._engine.dispatch.commits import Commits
 from formup._engine.dispatch.masked_log import MaskedLog
+from formup._engine.dispatch.queries import ask
 from formup._engine.identity.machines import Identity, Operator
 from formup._engine.lapses import undo_members
 from formup._engine.removal.replacements import retire
+from formup._model.diagnostics import Command
 from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey
@@ -39,60 +56,80 @@ class AttemptRequest(Struct, frozen=True):
     reason: str
     job: Job
     spec: Spec
-    parts: list[Fingerprint]
+    fingerprints: Collection[Fingerprint]
 
 
 class Attempts:
+    """Starts and collects attempts, and records what comes of them.
+
+    It also holds what the rest of a run shares: the ledger, the transport, the masker and the
+    listener.
+    """
+
     def __init__(
         self,
         ledger: Ledger,
         transport: Transport,
         masker: Masker,
         listener: Listener,
-        caller: Operator | None = None,
+        operator: Operator | None = None,
     ) -> None:
         self.ledger = ledger
         self.transport = transport
         self.masker = masker
         self.listener = listener
-        self.identity = Identity(ledger, transport, listener, caller or Operator())
+        self.identity = Identity(ledger, transport, listener, operator or Operator())
         self.commits = Commits(ledger)
         self.taps: list[Callable[[UnitKey, bytes], None]] = []  # they get all output, masked
-        self._stored: set[str] = set()  # the digests of parts
+        self._stored: set[str] = set()  # the digests of the fingerprints that this run has stored
 
     async def gather_facts(self, node: Node) -> None:
+        """Ask a node for its facts, and store them. Raises NodeError."""
         self.ledger.put("facts", node.name, await self.transport.facts(node))
 
+    async def ask(self, node: Node, job: Job) -> Outcome:
+        """Run a job that only looks, without recording an attempt. Raises NodeError."""
+        outcome, _ = await ask(self.transport, self.masker, node, job)
+        return outcome
+
     async def start(
-        self, order: AttemptRequest, waited: list[Waited], may_start: Callable[[], bool]
+        self, request: AttemptRequest, waited: list[Waited], may_start: Callable[[], bool]
     ) -> UnitFinished | None:
-        """Return None if it did not start after all. Raises NodeError if the host is not there."""
-        host, job, spec = order.host, order.job, order.spec
+        """Store a new attempt, run it, and return its result.
+
+        Return None if it did not start after all. Raises NodeError if the host is not there before
+        the attempt is stored; from then on, a lost host makes the result `detached`.
+        """
+        host, job, spec = request.host, request.job, request.spec
         journal = await self.identity.admit(host, job.user)
         if not may_start():
             return None
         self.masker.add(spec.secrets)
-        env = host.variables | job.env | {"FORMUP_ACTION": order.action}
-        job = replace(job, env=env, once=spec.once and order.action != "delete")
-        shown = self.unstored(order.parts)
+        env = host.variables | job.env | {"FORMUP_ACTION": request.action}
+        job = replace(job, env=env, once=spec.once and request.action != "delete")
+        shown = self.unstored(request.fingerprints)
         attempt = self.ledger.begin(
-            order.key, host.name, journal, order.action, job, spec, shown, waited
+            request.key, host.name, journal, request.action, job, spec, shown, waited
         )
-        await self.commits.soon()
-        self.listener(UnitStarted(*order.key, order.action, order.reason))
+        await self.commits.soon()  # From here on, any later run knows of the attempt.
+        self.listener(UnitStarted(*request.key, request.action, request.reason))
         return await self._carry(attempt, host, job, may_start)
 
-    def unstored(self, parts: Iterable[Fingerprint]) -> list[Fingerprint]:
-        """Return those that this run has yet to store, masked."""
-        new = [part for part in parts if part.digest not in self._stored]
-        self._stored.update(part.digest for part in new)
-        return [Fingerprint(part.digest, self.masker.text(part.shown)) for part in new]
+    def unstored(self, fingerprints: Iterable[Fingerprint]) -> list[Fingerprint]:
+        """Return those of the fingerprints that this run has yet to store, masked."""
+        new = [each for each in fingerprints if each.digest not in self._stored]
+        self._stored.update(each.digest for each in new)
+        return [Fingerprint(each.digest, self.masker.text(each.shown)) for each in new]
 
     async def collect(self, attempt: Attempt, host: Node) -> UnitFinished | None:
-        """Wait for an attempt of an earlier run. Return None if it never started."""
+        """Wait for an open attempt of an earlier run, which this can never start.
+
+        Return its result, or None if there is none to report: it never started, or its host has no
+        journal.
+        """
         self.masker.add(attempt.spec.secrets)
         if not host.kind.has_journal:
-            # It has ended with its controller, and the provider finds what it has left.
+            # It has ended with its controller. Such a unit is safe to repeat.
             self._record(attempt, Outcome("unknown", message="it was cut short", changed=True))
             return None
         self.listener(UnitStarted(*attempt.key, attempt.action, "started by an earlier run"))
@@ -109,11 +146,16 @@ class Attempts:
                     await self.identity.audit(host, contact)
             except NodeError as error:
                 return self._detached(attempt, error)
-        return await self._carry(attempt, host, attempt.job, lambda: False)
+        return await self._carry(attempt, host, attempt.job, may_start=lambda: False)
 
     async def _carry(
         self, attempt: Attempt, host: Node, job: Job, may_start: Callable[[], bool]
     ) -> UnitFinished | None:
+        """Follow a stored attempt to its end, record the outcome, and have the node drop it.
+
+        Lost links never show here, since `Transport.run` outlasts them. It raises NodeError only
+        when it has given the node up, and then the attempt stays open.
+        """
         loop = asyncio.get_running_loop()
         began = loop.time()
         keep = functools.partial(self._keep_log, attempt)
@@ -130,12 +172,14 @@ class Attempts:
         if outcome.status == "done" and not set(job.outputs) <= set(outcome.outputs):
             outcome = replace(outcome, status="failed", message="the node left out an output")
         self._record(attempt, outcome)
+        # Until the result is committed, the node has the only copy that would survive a crash.
         secret_seen = self.masker.knows_any
         self.commits.lazily(
             lambda: self.transport.release(host, attempt.token, job, secret=secret_seen)
         )
         if outcome.status == "void" and not outcome.message:
             return None
+        remedy, commands = _remedy(attempt, outcome)
         return UnitFinished(
             *attempt.key,
             status="failed" if outcome.status == "void" else outcome.status,
@@ -143,19 +187,23 @@ class Attempts:
             exit_code=outcome.exit_code,
             seconds=round(loop.time() - began, 3),
             message=outcome.message,
-            remedy=_remedy(attempt, outcome),
+            remedy=remedy,
+            commands=commands,
             output="" if outcome.status == "done" else tail,
         )
 
     def _detached(self, attempt: Attempt, error: NodeError) -> UnitFinished:
-        remedy = "the next apply collects it"
+        """Return the result for an attempt that is out of sight, and may still be running."""
+        commands = error.commands
         if not isinstance(error, SiteError):
-            remedy += f"; to go on meanwhile, add --without {attempt.host}"
-            remedy += f"; if the node is dead: formup forget {attempt.host}"
-        message = self.masker.text(str(error))
-        return UnitFinished(*attempt.key, "detached", message=message, remedy=remedy)
+            commands += (remedies.go_without([attempt.host]), *remedies.forget([attempt.host]))
+        message, remedy = self.masker.text(str(error)), "the next apply collects it"
+        return UnitFinished(
+            *attempt.key, "detached", message=message, remedy=remedy, commands=commands
+        )
 
     def _keep_log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
+        """Store a masked piece of an attempt's output, and hand it to the taps."""
         # While the state cannot be written, a flood of output must not pile up in memory.
         if not self.commits.error or start < HEAD:
             self.ledger.log(attempt, start, end, data)
@@ -164,6 +212,7 @@ class Attempts:
             tap(attempt.key, data)
 
     def _record(self, attempt: Attempt, outcome: Outcome) -> None:
+        """Close an attempt in the ledger, and bring its unit's record up to date."""
         self.ledger.finish(attempt, outcome)
         if outcome.status == "void":
             return
@@ -187,7 +236,7 @@ class Attempts:
         self.ledger.put_unit(record)
 
     def classify(self, outputs: dict[str, str], spec: Spec) -> dict[str, Value]:
-        """An output is secret if it is declared so, or if it holds a known secret."""
+        """Return outputs as values. One is secret if it is declared so, or holds a known secret."""
         values = {}
         for name, text in outputs.items():
             if name in spec.secret_outputs:
@@ -199,18 +248,21 @@ class Attempts:
         return values
 
 
-def _remedy(attempt: Attempt, outcome: Outcome) -> str:
+def _remedy(attempt: Attempt, outcome: Outcome) -> tuple[str, tuple[Command, ...]]:
+    """Return the remedy and its commands, if the next apply would not simply run the unit again."""
     if outcome.has_acted and attempt.job.check:
-        return (
-            "its script has succeeded, so the next apply repeats only the check;"
-            f" to run the script again: add --force {shlex.quote(attempt.task)}"
-        )
-    is_held = outcome.has_acted or (outcome.status == "unknown" and not attempt.spec.idempotent)
-    return settling(attempt.key, attempt.spec) if is_held else ""
+        again = Command("to run the script again", ("--force", attempt.task))
+        return "its script has succeeded, so the next apply repeats only the check", (again,)
+    if outcome.has_acted or (outcome.status == "unknown" and not attempt.spec.idempotent):
+        return remedies.LOOK_AT_THE_NODE, remedies.settle(attempt.key, attempt.spec)
+    return "", ()
 
 
 def _refuse_another_login(found: Machine, known: Machine) -> None:
-    """A colleague's SSH configuration may name another user. The result is not lost for that."""
+    """Raise NodeError if this login leads to another home, and so to another journal.
+
+    A colleague's SSH configuration may name another user. The result is not lost for that.
+    """
     if found.home != known.home and not found.replaces(known):
         raise NodeError(
             f"its result is under {known.home}, and you log in to {found.home}: log in as that user"

@@ -10,26 +10,29 @@ from formup._model.work import Node
 
 
 class LateFacts:
-    def __init__(self, attempts: Attempts, tally: RunState, node: Callable[[str], Node]) -> None:
+    """Gathers the facts that the plan could not foresee."""
+
+    def __init__(self, attempts: Attempts, state: RunState, node: Callable[[str], Node]) -> None:
         self._attempts = attempts
         self._known = attempts.ledger.snapshot.facts
-        self._tally = tally
+        self._state = state
         self._node = node
         self._sets: dict[frozenset[str], asyncio.Task[bool]] = {}
         self._nodes: dict[str, asyncio.Task[None]] = {}
 
     async def gathered(self, names: frozenset[str]) -> bool:
-        """Return whether those of all these nodes are known now."""
+        """Gather the facts of these nodes, and return whether all of them are known now."""
         if names not in self._sets:
             self._sets[names] = asyncio.create_task(self._all(names))
         return await asyncio.shield(self._sets[names])
 
     def cancel(self) -> list[asyncio.Task[object]]:
+        """Stop gathering, and return the tasks that have yet to be awaited."""
         tasks: list[asyncio.Task[object]] = [*self._sets.values(), *self._nodes.values()]
         return [task for task in tasks if task.cancel()]
 
     async def _all(self, names: frozenset[str]) -> bool:
-        missing = [n for n in names if n not in self._known and n not in self._tally.unreachable]
+        missing = [n for n in names if n not in self._known and n not in self._state.unreachable]
         for name in missing:
             if name not in self._nodes:
                 self._nodes[name] = asyncio.create_task(self._one(name))
@@ -40,4 +43,4 @@ class LateFacts:
         try:
             await self._attempts.gather_facts(self._node(name))
         except NodeError as error:
-            self._tally.lose(name, error)
+            self._state.lose(name, error)

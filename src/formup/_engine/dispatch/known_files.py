@@ -1,7 +1,8 @@
-"""Tells a `files` job what the state knows of the files on its node, so that it can mirror.
+"""What the state knows of the files on a node. It is all that the engine knows of any action.
 
-The node keeps a manifest of its own. That lacks what an earlier formup or another user has shipped,
-and cannot know which paths the other tasks still want.
+A `files` job is told of them, so that it can mirror. The node keeps a manifest of its own, but that
+lacks what an earlier formup or another user has shipped, and cannot know which paths the other
+tasks still want.
 """
 
 import posixpath
@@ -50,8 +51,8 @@ def with_known_files(
     return replace(job, args=job.args | told)
 
 
-def withdrawn_parts(spec: Spec, work: Work) -> set[str]:
-    """Return the names of the stored parts whose files have left a source directory."""
+def withdrawn_fingerprints(spec: Spec, work: Work) -> set[str]:
+    """Return the names of the stored fingerprints whose files have left a source directory."""
     gone = spec.parts.keys() - work.fingerprints.keys()
     if not gone or work.job.hook != "files":
         return set()
@@ -69,6 +70,24 @@ def withdrawn_parts(spec: Spec, work: Work) -> set[str]:
     }
 
 
+def with_overruled_files(audits: list[Job]) -> list[Job]:
+    """Return one node's audits, told that a path which several tasks write is the last one's."""
+    last = {entry["path"]: audit for audit in audits for entry in audit.args.get("files", ())}
+
+    def told(audit: Job) -> Job:
+        files = [e | {"is_overruled": last[e["path"]] is not audit} for e in audit.args["files"]]
+        return replace(audit, args=audit.args | {"files": files})
+
+    return [told(audit) if audit.args.get("files") else audit for audit in audits]
+
+
+def has_work_files(record: UnitRecord) -> bool:
+    """Return whether a unit has put files in the login user's work directory or home."""
+    audit = record.spec.audit
+    entries = audit.args.get("files", ()) if audit and record.status == "done" else ()
+    return any(not entry["path"].startswith("/") for entry in entries)
+
+
 class _Paths:
     """The paths that one job sets, and how others lie to them."""
 
@@ -77,6 +96,7 @@ class _Paths:
         self._parents = {parent for path in self._kinds for parent in _parents(path)}
 
     def has(self, entry: Entry) -> bool:
+        """Return whether the job sets an entry's path, as the same kind of thing."""
         return bool(self._kinds.get(posixpath.normpath(entry["path"])) == entry["kind"])
 
     def is_near(self, path: str) -> bool:
@@ -85,6 +105,7 @@ class _Paths:
         return path in self._parents or any(p in self._kinds for p in (path, *_parents(path)))
 
     def is_obstructed_by(self, entry: Entry) -> bool:
+        """Return whether an entry is in the way: it is of another kind, or below a file or link."""
         path = posixpath.normpath(entry["path"])
         kind = self._kinds.get(path, "directory" if path in self._parents else entry["kind"])
         above = (self._kinds.get(parent) for parent in _parents(path))
@@ -93,15 +114,18 @@ class _Paths:
 
 def _parents(path: str) -> Iterator[str]:
     while (parent := posixpath.dirname(path) or ".") != path:
-        yield (path := parent)
+        yield parent
+        path = parent
 
 
 def _entries(job: Job | None) -> list[Entry]:
+    """Return the files, directories and links that a job puts in place."""
     entries = job.args["files"] if job and job.hook == "files" else ()
     return [entry for entry in entries if entry["kind"] != "absent"]
 
 
 def _former(record: UnitRecord | None, job: Job, *, is_own: bool) -> Iterator[Entry]:
+    """Yield what a stored unit has shipped, in the form in which the hook is told of it."""
     if not (record and record.spec.audit):
         return
     notes = {"is_own": is_own, "is_done": record.status == "done"}
@@ -114,8 +138,8 @@ def _former(record: UnitRecord | None, job: Job, *, is_own: bool) -> Iterator[En
 def _shipped(spec: Spec) -> Iterator[Entry]:
     """Yield the entries of a stored unit, each with its `root` if it is from a source directory.
 
-    An earlier formup has stored no roots. But a directory's entries follow it, and each has a part
-    whose name is that of the directory's part with the entry's relative path added.
+    An earlier formup has stored no roots. But a directory's entries follow it, and each has a
+    fingerprint whose name is that of the directory's, with the entry's relative path added.
     """
     entries = _entries(spec.audit)
     if any("root" in entry for entry in entries):

@@ -7,12 +7,17 @@ from formup._model.masking import MASK, Masker
 
 _TAIL_BYTES = 1 << 14
 _TAIL_LINES = 20
+_LONGEST_SEQUENCE = 44
 _SEQUENCE = re.compile(rb"\x1b\[[0-?]{0,40}[ -/]?[@-~]")
 _UNFINISHED = re.compile(rb"\x1b(\[[0-?]{0,40}[ -/]?)?\Z")
 
 
 class MaskedLog:
-    """Passes on (start, end, data) with the node's own positions, so that gaps stay visible."""
+    """A `LogSink` that masks secrets, also those that arrive in two pieces.
+
+    It calls `keep` with (start, end, data). The positions are the node's own, so that gaps stay
+    visible.
+    """
 
     def __init__(
         self,
@@ -47,17 +52,14 @@ class MaskedLog:
         if self._masker.knows_any:
             # Colours in a secret, as from grep, would hide it from the mask but not from the eye.
             data = _SEQUENCE.sub(b"", data)
-            whole = (
-                match.start()
-                if (match := _UNFINISHED.search(data, max(0, len(data) - 44)))
-                else len(data)
-            )
+            unfinished = _UNFINISHED.search(data, max(0, len(data) - _LONGEST_SEQUENCE))
+            whole = unfinished.start() if unfinished else len(data)
         cut = whole - self._masker.unfinished(data[:whole])
         self._waiting = data[cut:]
         self._pass(self._masker.binary(data[:cut]), self.offset - len(self._waiting))
 
     def close(self) -> str:
-        """Return the last lines."""
+        """Pass on what was held back, and return the last lines."""
         self._pass(self._masker.binary(self._waiting), self.offset)
         self._waiting = b""
         return "\n".join(self._tail.decode(errors="replace").rstrip().split("\n")[-_TAIL_LINES:])

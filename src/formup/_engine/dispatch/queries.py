@@ -27,7 +27,7 @@ async def ask(
     job: Job,
     keep: Callable[[int, int, bytes], None] = lambda *_: None,
 ) -> tuple[Outcome, str]:
-    """Return the outcome and the last lines of output. Raises NodeError."""
+    """Run a job that only looks. Return its outcome and its last lines. Raises NodeError."""
     journal = (await transport.greet(node, job.user)).machine.token
     token = f"{_PREFIX}{int(time.time())}-{os.urandom(6).hex()}"
     env = node.variables | job.env
@@ -38,12 +38,12 @@ async def ask(
 
 
 def impatient(audit: Job) -> Job:
-    """An audit asks how things are, and does not wait for them to get better."""
+    """Return an audit that asks how things are, and does not wait for them to get better."""
     return replace(audit, check=audit.check and replace(audit.check, patience=PATIENCE, stable=0))
 
 
 def verdict(outcome: Outcome) -> bool | None:
-    """A script's yes or no. One that was lost, ran out of time or was killed has given neither."""
+    """Return a script's yes or no, or None if it was lost, ran out of time or was killed."""
     if outcome.status == "done":
         return True
     has_ended = outcome.exit_code is not None and outcome.exit_code not in _OF_SIGNALS
@@ -51,6 +51,7 @@ def verdict(outcome: Outcome) -> bool | None:
 
 
 def is_abandoned(token: str) -> bool:
+    """Return whether a token in a node's journal is a query's, and old enough to be removed."""
     started = token.removeprefix(_PREFIX).partition("-")[0][:12]
     is_ours = token.startswith(_PREFIX) and started.isdecimal()
     return is_ours and int(started) < time.time() - _ABANDONED_SECONDS

@@ -39,9 +39,10 @@ def start_over(ledger: Ledger, keys: Iterable[UnitKey], nodes: Collection[str]) 
 
 
 def _make_newcomer(ledger: Ledger, name: str) -> None:
+    """Forget that a node has been through an apply, has held a slot, or has been healthy."""
     snapshot = ledger.snapshot
     ledger.put("established_nodes", name, None)
-    for key in [key for key, passage in snapshot.slots.items() if passage.node == name]:
+    for key in [key for key, slot in snapshot.slots.items() if slot.node == name]:
         ledger.put("slots", key, None)
     for key in [key for key in snapshot.healthy if key.startswith(health_key(("", name)))]:
         ledger.put("healthy", key, None)

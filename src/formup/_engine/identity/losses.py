@@ -1,31 +1,25 @@
 """Takes back what the state counts as done on a node that no longer has it."""
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
+from formup._engine.dispatch.known_files import has_work_files
 from formup._engine.identity.abandon import give_up
 from formup._model.ports import Ledger
 from formup._model.records import Snapshot, UnitRecord
 
 
 def latest_attempts(snapshot: Snapshot) -> dict[str, int]:
-    """By node: the last of its attempts that a unit stands on."""
+    """Return, for each node, the last of its attempts that a unit's record rests on."""
     latest: dict[str, int] = {}
     for record in filter(_has_run_on_its_node, snapshot.units.values()):
         latest[record.node] = max(latest.get(record.node, 0), record.attempt)
     return latest
 
 
-def lost_since(snapshot: Snapshot, node: str, attempt: int) -> Iterator[UnitRecord]:
-    for record in snapshot.units.values():
-        if record.node == node and record.attempt > attempt and _has_run_on_its_node(record):
-            yield record
-
-
 def forget_since(ledger: Ledger, node: str, attempt: int) -> list[str]:
-    """The node is as it was after that attempt. Return the tasks that it has lost."""
-    lost = sorted(lost_since(ledger.snapshot, node, attempt), key=lambda record: record.attempt)
+    """Take back what ran on a node after that attempt. Return the tasks that it has lost."""
+    later = (r for r in ledger.snapshot.units.values() if r.node == node and r.attempt > attempt)
+    lost = sorted(filter(_has_run_on_its_node, later), key=lambda record: record.attempt)
     created = ledger.created_after(node, attempt)
     for record in lost:
         if record.spec.once:
@@ -38,8 +32,8 @@ def forget_since(ledger: Ledger, node: str, attempt: int) -> list[str]:
 
 
 def forget_work_files(ledger: Ledger, node: str) -> list[str]:
-    """The node has another work directory. Return the tasks that had files in the old one."""
-    lost = [r for r in ledger.snapshot.units.values() if r.node == node and _has_work_files(r)]
+    """Mark as lost what had files in a node's old work directory. Return those tasks."""
+    lost = [r for r in ledger.snapshot.units.values() if r.node == node and has_work_files(r)]
     for record in lost:
         ledger.put_unit(replace(record, status="lost"))
     return [record.task for record in lost]
@@ -47,10 +41,3 @@ def forget_work_files(ledger: Ledger, node: str) -> list[str]:
 
 def _has_run_on_its_node(record: UnitRecord) -> bool:
     return record.status in ("done", "failed") and record.action != "delete"
-
-
-def _has_work_files(record: UnitRecord) -> bool:
-    """Its paths that start in the work directory or the home are the login user's."""
-    audit = record.spec.audit
-    entries = audit.args.get("files", ()) if audit and record.status == "done" else ()
-    return any(not entry["path"].startswith("/") for entry in entries)

@@ -19,21 +19,25 @@ from formup._model.work import Node
 class Operator(Struct, frozen=True):
     """Who is running, as far as the nodes and their records are concerned."""
 
-    by: str = ""  # for the claims
+    by: str = ""  # who they are, and where their state is: it goes into the claims
     ssh_config: str = ""
 
 
 class Identity:
-    """Before anything runs on a node it is greeted, judged, accepted and claimed, in order."""
+    """Makes sure that a name leads to the machine that the state knows, and claims that machine.
+
+    Before anything runs on a node, it goes through `greet`, `status_of`, `accept` and `claim`, in
+    that order.
+    """
 
     def __init__(
-        self, ledger: Ledger, transport: Transport, listener: Listener, caller: Operator
+        self, ledger: Ledger, transport: Transport, listener: Listener, operator: Operator
     ) -> None:
         self._ledger = ledger
         self._snapshot = ledger.snapshot
         self._transport = transport
         self._listener = listener
-        self._caller = caller
+        self._operator = operator
         self._latest: dict[str, int] | None = None
         self._audited: set[str] = set()  # their journals have been held against the state
         self._claimed: set[str] = set()
@@ -59,21 +63,25 @@ class Identity:
         return contact
 
     def status_of(self, name: str, contact: Contact) -> MachineStatus:
+        """Return how the machine that has answered relates to the one that the state knows."""
         latest = self._expected(name)
         return machine_status(
             name, contact, self._snapshot, latest, max(latest, self._furthest(name))
         )
 
     def is_rerouted(self, node: Node) -> bool:
-        """Whether formup may look for it in another place than where it last saw its machine."""
+        """Return whether a node may be sought elsewhere than where its machine was last seen."""
         known = self._snapshot.nodes.get(node.name)
         if not (known and known.machine):
             return False
-        is_by_config = known.goes_by_ssh_config and known.ssh_config != self._caller.ssh_config
+        is_by_config = known.goes_by_ssh_config and known.ssh_config != self._operator.ssh_config
         return known.node.route != node.route or is_by_config
 
     def has_new_route(self, node: Node) -> bool:
-        """Whether it is rerouted for certain. An older state does not tell which config it used."""
+        """Return whether a node is rerouted for certain.
+
+        An older state does not tell which SSH config it used.
+        """
         if not self.is_rerouted(node):
             return False
         known = self._snapshot.nodes[node.name]
@@ -81,12 +89,15 @@ class Identity:
         return tells_config or known.node.route != node.route
 
     def is_ssh_config_proven(self) -> bool:
-        """Whether it has led to one of the stack's machines, if there are any for it to lead to."""
+        """Return whether this SSH config has led to a machine of the stack, if any needs one."""
         used = {k.ssh_config for k in self._snapshot.nodes.values() if k.goes_by_ssh_config}
-        return not used or self._caller.ssh_config in used
+        return not used or self._operator.ssh_config in used
 
     async def reached(self, node: Node, contact: Contact) -> int | None:
-        """The last attempt that the node knows, if it has lost later ones. Raises NodeError."""
+        """Return the last attempt that a node knows if it has lost later ones, or else None.
+
+        Raises NodeError.
+        """
         known, state = self._snapshot.nodes.get(node.name), self._snapshot.id
         if not (known and known.machine and known.is_claimed) or node.name in self._audited:
             return None
@@ -110,7 +121,8 @@ class Identity:
         elif known and known.machine and known.machine.home != contact.machine.home:
             lost = forget_work_files(self._ledger, node.name)
             news = "another user logs in now, with another work directory"
-            news += f", which lacks the files of {', '.join(lost)}" if lost else ""
+            if lost:
+                news += f", which lacks the files of {', '.join(lost)}"
         self._audited.add(node.name)
         if known and news:
             self._listener(Notice(node.name, news))
@@ -128,7 +140,7 @@ class Identity:
             reached=known.reached if is_told else reached,
             node=node.labelled(contact.folder or node.label),
             machine=contact.machine,
-            ssh_config=self._caller.ssh_config,
+            ssh_config=self._operator.ssh_config,
         )
         self._ledger.put("nodes", node.name, record)
         return has_lost
@@ -142,7 +154,7 @@ class Identity:
             # A machine that is there only for this run becomes an image, which nobody may claim.
             ends = any(node.name in each.temporary for each in self._snapshot.discoveries.values())
             attempt = 0 if is_settled and not takes_over else self._expected(node.name)
-            request = ClaimRequest(self._snapshot.id, self._caller.by, attempt, takes_over, ends)
+            request = ClaimRequest(self._snapshot.id, self._operator.by, attempt, takes_over, ends)
             contact = await self._transport.claim(node, request)
             if contact.claim and contact.claim.state not in ("", self._snapshot.id):
                 raise RefusedError.of([refusal("foreign", {node.name: contact}, self._snapshot)])
@@ -155,7 +167,7 @@ class Identity:
         try:
             contact = await self.greet(node)
             if contact.folder and self.status_of(node.name, contact) == "own":
-                request = ClaimRequest(self._snapshot.id, self._caller.by, ends=True)
+                request = ClaimRequest(self._snapshot.id, self._operator.by, ends=True)
                 await self._transport.claim(node, request)
         except NodeError as error:
             self._listener(Notice(node.name, f"it still counts itself as this stack's: {error}"))
@@ -163,7 +175,7 @@ class Identity:
         self._ledger.put("nodes", node.name, NodeRecord(known.node))
 
     def lent(self) -> list[Node]:
-        """The machines that providers have lent, and that this state has been in touch with."""
+        """Return the machines that providers have lent, and that this state has logged in to."""
         known = self._snapshot.nodes.values()
         return [k.node for k in known if k.machine and self._snapshot.is_lent(k.node)]
 
@@ -172,7 +184,7 @@ class Identity:
         with contextlib.suppress(NodeError):
             claim = (await self._transport.greet(node)).claim
             if claim and claim.state == self._snapshot.id:
-                request = ClaimRequest(self._snapshot.id, self._caller.by, ends=True)
+                request = ClaimRequest(self._snapshot.id, self._operator.by, ends=True)
                 await self._transport.claim(node, request)
 
     async def admit(self, node: Node, user: str | None) -> str:
@@ -191,12 +203,13 @@ class Identity:
                 raise RebuiltError("this is not the machine as formup knew it", remedy)
             if is_new:
                 await self.claim(node)
-            if user and user not in (known := self._snapshot.nodes[node.name]).users:
+            if user and user not in self._snapshot.nodes[node.name].users:
+                known = self._snapshot.nodes[node.name]
                 self._ledger.put("nodes", node.name, replace(known, users=(*known.users, user)))
         return (await self._transport.greet(node, user)).machine.token
 
     def renewed(self, name: str, machine_id: str) -> None:
-        """An attempt has given the node a new machine id, and it is the same machine."""
+        """Note that an attempt has given a node a new machine id, and it is the same machine."""
         known = self._snapshot.nodes.get(name)
         if known and known.machine and known.machine.id != machine_id:
             self._outdated_ids.setdefault(name, set()).add(known.machine.id)
@@ -204,17 +217,18 @@ class Identity:
             self._ledger.put("nodes", name, replace(known, machine=machine))
 
     def recount(self) -> None:
-        """Call it when units have moved, or have been marked as done without running."""
+        """Forget each node's cached attempts. Call it when units have moved or were adopted."""
         self._latest = None
 
     def _furthest(self, name: str) -> int:
-        """The last attempt that this state may have written in the node's journal."""
+        """Return the last attempt that this state may have written in the node's journal."""
         known = self._snapshot.nodes.get(name)
         seen = known.reached if known else None
         untold = self._ledger.last_pruned_attempt if seen is None else seen
         return max(untold, self._ledger.last_attempt_on(name))
 
     def _expected(self, name: str) -> int:
+        """Return the last attempt that the node's journal must have, if it has lost nothing."""
         if self._latest is None:
             self._latest = latest_attempts(self._snapshot)
         return self._latest.get(name, 0)

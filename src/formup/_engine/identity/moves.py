@@ -14,11 +14,14 @@ from formup._model.rollout import OF_A_TEARDOWN
 
 
 def apply_move(ledger: Ledger, move: Move) -> None:
-    """All of it goes into one commit, so a kill leaves either the old names or the new."""
+    """Rename tasks, nodes and roles wherever the state has them.
+
+    All of it goes into one commit, so a kill leaves either the old names or the new.
+    """
     snapshot = ledger.snapshot
     records = [r for r in snapshot.units.values() if r.task in move.tasks or r.node in move.nodes]
     for record in records:
-        ledger.drop_unit((record.task, record.node))
+        ledger.drop_unit(record.key)
     for record in records:
         ledger.put_unit(replace(record, task=move.task(record.task), node=move.node(record.node)))
     ledger.rename_attempts(move)
@@ -44,23 +47,23 @@ def apply_move(ledger: Ledger, move: Move) -> None:
     rename("roles", move.roles, lambda _, nodes: tuple(map(move.node, nodes)))
     rename("primaries", scopes, lambda _, node: move.node(node))
     rename("leaders", scopes, lambda _, node: move.node(node))
-    # A mark that is a node's name binds something to that node.
-    rename("metadata", {}, lambda _, mark: move.node(mark) if isinstance(mark, str) else mark)
-    places = {
-        key: RolloutSlot.key(key.partition(" ")[2], move.node(passage.node))
-        for key, passage in snapshot.slots.items()
+    # A value that is a node's name binds something to that node.
+    rename("metadata", {}, lambda _, data: move.node(data) if isinstance(data, str) else data)
+    slots = {
+        key: RolloutSlot.key(key.partition(" ")[2], move.node(slot.node))
+        for key, slot in snapshot.slots.items()
     }
-    rename("slots", places, lambda _, passage: _passage(passage, move))
-    members = {key: key.partition(" ") for key in snapshot.healthy}
-    rename(
-        "healthy",
-        {key: health_key((move.task(t), move.node(n))) for key, (n, _, t) in members.items()},
-    )
+    rename("slots", slots, lambda _, slot: _slot(slot, move))
+    healthy = {}
+    for key in snapshot.healthy:
+        node, _, task = key.partition(" ")
+        healthy[key] = health_key((move.task(task), move.node(node)))
+    rename("healthy", healthy)
     ledger.put("moves", str(snapshot.run), snapshot.move.then(move) or None)
 
 
 def follow_renamed_scopes(ledger: Ledger, blueprint: Blueprint) -> bool:
-    """Let primaries and places in rollouts follow tasks whose scope or rollout has a new name.
+    """Let primaries and slots in rollouts follow tasks whose scope or rollout has a new name.
 
     Return whether a primary has, which the blueprint should have known.
     """
@@ -76,20 +79,21 @@ def follow_renamed_scopes(ledger: Ledger, blueprint: Blueprint) -> bool:
             ledger.put("leaders", task.scope, snapshot.leaders.get(old.scope))
             has_followed = True
         if old.rollout and task.rollout and old.rollout not in rollouts:
-            _move_passages(ledger, old.rollout, task.rollout)
-            _move_passages(ledger, old.rollout + OF_A_TEARDOWN, task.rollout + OF_A_TEARDOWN)
+            _move_slots(ledger, old.rollout, task.rollout)
+            _move_slots(ledger, old.rollout + OF_A_TEARDOWN, task.rollout + OF_A_TEARDOWN)
             ledger.put("tasks", name, replace(old, rollout=task.rollout))
     return has_followed
 
 
-def _move_passages(ledger: Ledger, old: str, new: str) -> None:
-    for key, passage in list(ledger.snapshot.slots.items()):
-        if key == RolloutSlot.key(old, passage.node):
+def _move_slots(ledger: Ledger, old: str, new: str) -> None:
+    for key, slot in list(ledger.snapshot.slots.items()):
+        if key == RolloutSlot.key(old, slot.node):
             ledger.put("slots", key, None)
-            ledger.put("slots", RolloutSlot.key(new, passage.node), passage)
+            ledger.put("slots", RolloutSlot.key(new, slot.node), slot)
 
 
 def _task(old: str, task: TaskRecord, move: Move, scopes: Mapping[str, str]) -> TaskRecord:
+    """Return a task's record after a move. Its label stays what it was."""
     label = task.label or old
     return replace(
         task,
@@ -101,7 +105,10 @@ def _task(old: str, task: TaskRecord, move: Move, scopes: Mapping[str, str]) -> 
 
 
 def _node(known: NodeRecord, name: str) -> NodeRecord:
-    """It is still dialled as before, until its new name has been seen to lead to it."""
+    """Return a node's record under a new name.
+
+    It is still dialled as before, until its new name has been seen to lead to it.
+    """
     old = known.node
     if name == old.name:
         return known
@@ -110,5 +117,5 @@ def _node(known: NodeRecord, name: str) -> NodeRecord:
     return replace(known, node=node.labelled(old.label))
 
 
-def _passage(passage: RolloutSlot, move: Move) -> RolloutSlot:
-    return RolloutSlot(move.node(passage.node), passage.since, tuple(map(move.task, passage.owed)))
+def _slot(slot: RolloutSlot, move: Move) -> RolloutSlot:
+    return RolloutSlot(move.node(slot.node), slot.since, tuple(map(move.task, slot.owed)))

@@ -16,6 +16,8 @@ from formup._model.work import Machine
 
 
 class Recognised(Struct):
+    """The pairs of names that lead, or may lead, to one machine."""
+
     moves: dict[str, str] = {}  # the old name of a known machine, with its new one
     twins: dict[str, list[str]] = {}  # a node of the file, with the others on its machine and user
     aliases: dict[str, str] = {}  # has left the file, and its machine stays under that other name
@@ -25,7 +27,7 @@ class Recognised(Struct):
 def suspects(
     contacts: Mapping[str, Contact], asked: Collection[str], snapshot: Snapshot
 ) -> set[str]:
-    """The known nodes that may be the same machine as one of the `asked`."""
+    """Return the known nodes that may be the same machine as one of the `asked`."""
     owners = {known.node.label: name for name, known in snapshot.nodes.items()}
     found = set()
     for name in asked:
@@ -43,7 +45,11 @@ def recognise(
     listed: Collection[str],
     snapshot: Snapshot,
 ) -> Recognised:
-    """`strangers` are nodes of the file on whose machine nothing is known under their name."""
+    """Compare contacts with each other and with the state, to find machines under other names.
+
+    `listed` are the nodes of the file, and `strangers` those of them on whose machine nothing is
+    known under their name.
+    """
     found = Recognised()
     machines = {name: known.machine for name, known in snapshot.nodes.items() if known.machine}
     present = {n for n in contacts.keys() & machines if _is_at(contacts[n], machines[n])}
@@ -78,7 +84,7 @@ def recognise(
 def _absent_owner(
     name: str, contact: Contact, absent: Mapping[str, str], machines: Mapping[str, Machine]
 ) -> str | None:
-    """The node whose token is here, and which does not answer as itself anywhere else."""
+    """Return the node whose token is here, and which does not answer as itself anywhere else."""
     tokens = (contact.machine.token, *(each.token for each in contact.neighbours.values()))
     for old in filter(None, map(absent.get, tokens)):
         if old != name and _is_same(machines[old], contact.machine) is not False:
@@ -91,7 +97,7 @@ def _login(contact: Contact) -> tuple[str, int, str]:
 
 
 def _are_kept_apart(first: Contact, second: Contact) -> bool:
-    """One user has two homes only by design, as when two agents run on one machine."""
+    """Return whether one user has two homes, which is by design: say, for two agents."""
     return first.uid == second.uid and first.machine.home != second.machine.home
 
 
@@ -100,7 +106,7 @@ def _is_at(contact: Contact, known: Machine) -> bool:
 
 
 def _is_same(known: Machine, seen: Machine) -> bool | None:
-    """As far as ids and host names tell. None means that they do not."""
+    """Return whether two are one machine, or None if their ids and host names do not tell."""
     if known.id and seen.id and known.id != seen.id:
         return False
     if known.hostname:

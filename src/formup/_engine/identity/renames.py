@@ -17,7 +17,7 @@ from formup._model.moves import KINDS, Move, moved_since, past_names
 from formup._model.ports import Ledger
 from formup._model.records import Snapshot, Spec
 from formup._model.values import NotYetKnown
-from formup._model.work import Fingerprint, Work
+from formup._model.work import Work
 
 
 def with_moves(
@@ -33,7 +33,7 @@ def with_moves(
         if not is_sound():
             return blueprint
         names = _Names(blueprint, ledger.snapshot)
-        if move := names.declared() or names.plain():
+        if move := names.declared() or names.evident():
             apply_move(ledger, move)
         elif not follow_renamed_scopes(ledger, blueprint):
             return blueprint
@@ -45,7 +45,7 @@ def move_back(ledger: Ledger, run: int) -> None:
     back = moved_since(snapshot.moves, run).reversed()
     present = {
         "tasks": {task for task, _ in snapshot.units} | snapshot.unproven.keys(),
-        "nodes": {node for _, node in snapshot.units},
+        "nodes": snapshot.nodes_with_units(),
         "roles": set(snapshot.roles),
     }
     move = Move(*({n: o for n, o in back.of(k).items() if n in present[k]} for k in KINDS))
@@ -59,7 +59,7 @@ def move_back(ledger: Ledger, run: int) -> None:
 
 
 class _Names:
-    """The names that only the state has, and those that only the file has."""
+    """Matches the names that only the state has with those that only the file has."""
 
     def __init__(self, blueprint: Blueprint, snapshot: Snapshot) -> None:
         self._blueprint = blueprint
@@ -89,29 +89,20 @@ class _Names:
         self._arriving_roles = [role for role in blueprint.roles if role not in snapshot.roles]
 
     def declared(self) -> Move:
-        """By `was`, or because the file has gone back to a name that the state remembers."""
+        """Return what `was` renames, and what has gone back to a name that the state remembers."""
         formers, history = self._blueprint.formers, self._snapshot.moves
         # Any other node's old name may be a new machine's, which only a login can tell.
         local = {n for n in self._leaving_nodes if self._snapshot.node(n).transport == "local"}
         back = ((old, new) for old, new in past_names(history, "nodes") if new in local)
+        tasks, roles = past_names(history, "tasks"), past_names(history, "roles")
         return Move(
-            _paired(
-                self._arriving_tasks,
-                self._leaving_tasks,
-                formers.tasks,
-                past_names(history, "tasks"),
-            ),
+            _paired(self._arriving_tasks, self._leaving_tasks, formers.tasks, tasks),
             _paired(self._arriving_nodes, self._leaving_nodes, formers.nodes, back),
-            _paired(
-                self._arriving_roles,
-                self._leaving_roles,
-                formers.roles,
-                past_names(history, "roles"),
-            ),
+            _paired(self._arriving_roles, self._leaving_roles, formers.roles, roles),
         )
 
-    def plain(self) -> Move:
-        """Tasks that are the same work on the same nodes, and roles with the same nodes.
+    def evident(self) -> Move:
+        """Return the tasks with the same work on the same nodes, and roles with the same nodes.
 
         Nodes that join or leave are no obstacle, but a match on all nodes goes before such a one.
         """
@@ -131,7 +122,10 @@ class _Names:
         return Move(tasks=tasks, roles=_sole(exact) or _sole(near))
 
     def _namesakes(self) -> dict[str, str]:
-        """A `once` task without proof has no work to compare. Moving its doubt runs nothing."""
+        """Match `once` tasks without proof by the last part of their names.
+
+        They have no work to compare, and moving their doubt runs nothing.
+        """
         arriving = [task for task in self._arriving_tasks if task in self._blueprint.once]
         return _sole([(o, n) for o in self._unrecorded for n in arriving if _are_namesakes(o, n)])
 
@@ -153,7 +147,7 @@ class _Names:
                     yield old, new, active == works.keys()
 
     def _arriving_works(self) -> dict[str, dict[str, Work | None]]:
-        """By task and node, as it would be with the outputs that are stored now."""
+        """Return the work of new tasks by node, with today's outputs. It is None where unknown."""
         graph = self._blueprint.graph
         results = StoredResults(self._snapshot, graph.idle)
         works: dict[str, dict[str, Work | None]] = {task: {} for task in self._arriving_tasks}
@@ -165,11 +159,13 @@ class _Names:
                         works[unit.key[0]][unit.host] = None if work.unknown else work
                     else:
                         del works[unit.key[0]][unit.host]
-        return {task: its for task, its in works.items() if its}
+        return {task: by_node for task, by_node in works.items() if by_node}
 
     def _is_same(
         self, old: str, stored: Mapping[str, Spec], new: str, works: Mapping[str, Work | None]
     ) -> bool:
+        """Return whether a stored task and a new one do the same work."""
+
         def is_alike(spec: Spec | None, work: Work | None) -> bool:
             return bool(spec and work and self._essence(spec) == self._essence(_like(spec, work)))
 
@@ -187,7 +183,10 @@ class _Names:
         return is_for_one and is_alike(stored[min(stored)], first)
 
     def _essence(self, spec: Spec) -> object:
-        """A group's own unit has no parts, so its check and teardown are all that it is."""
+        """Return what has to be equal for two units to be the same work.
+
+        A group's own unit has no fingerprints, so its check and teardown are all that it is.
+        """
         parts = {
             self._blueprint.conventions.unlabelled(name): digest
             for name, digest in spec.parts.items()
@@ -200,12 +199,11 @@ class _Names:
 
 
 def _like(stored: Spec, work: Work) -> Spec:
-    """The work's spec, with the stored digest for each part that is secret on one side only."""
+    """Return the work's spec, with the stored digest for what is secret on one side only."""
     known, is_keyed = set(stored.parts.values()), bool(stored.secrets)
     parts = {
-        name: next((each for each in part.digests(keyed=is_keyed) if each in known), part.digest)
-        for name, part in work.fingerprints.items()
-        if isinstance(part, Fingerprint)
+        name: next((d for d in each.digests(keyed=is_keyed) if d in known), each.digest)
+        for name, each in work.known_fingerprints.items()
     }
     return replace(Spec.of(work), parts=parts)
 
@@ -220,12 +218,15 @@ def _paired(
     formers: Mapping[str, Sequence[str]],
     past: Iterable[tuple[str, str]],
 ) -> dict[str, str]:
-    """`past` has earlier names with the ones that took their place."""
+    """Return old names with their new ones, by `formers` or else by the `past`.
+
+    `past` has earlier names with the ones that took their place.
+    """
     later: dict[str, list[str]] = {}
     for old, new in past:
         later.setdefault(old, []).append(new)
     pairs: dict[str, str] = {}
-    for name in arriving if leaving else ():
+    for name in arriving:
         names = (*formers.get(name, ()), *later.get(name, ()))
         if found := [old for old in names if old in leaving and old not in pairs]:
             pairs[found[0]] = name
@@ -233,6 +234,6 @@ def _paired(
 
 
 def _sole(matches: list[tuple[str, str]]) -> dict[str, str]:
-    """The matches in which neither side has another."""
+    """Return the matches in which neither side has another."""
     olds, news = Counter(old for old, _ in matches), Counter(new for _, new in matches)
     return {old: new for old, new in matches if olds[old] == news[new] == 1}

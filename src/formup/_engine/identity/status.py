@@ -1,4 +1,4 @@
-"""How the machine that answers stands to the one that the state knows. It is pure."""
+"""How the machine that answers relates to the one that the state knows. It is pure."""
 
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
@@ -24,7 +24,7 @@ _ADOPT = Command("to take over what runs there", (), "adopt")
 def machine_status(
     name: str, contact: Contact, snapshot: Snapshot, latest: int, known: int
 ) -> MachineStatus:
-    """Tell how the machine behind a contact stands to the node of that name.
+    """Return how the machine behind a contact relates to the node of that name.
 
     The node's journal should have got to the attempt `latest`, and not beyond `known`.
     """
@@ -51,7 +51,7 @@ def machine_status(
 
 
 def _is_its_journal(name: str, contact: Contact, snapshot: Snapshot) -> bool:
-    """Whether the attempts in the journal that has answered were made under the node's name."""
+    """Return whether the attempts in the journal that has answered were made under this name."""
     record = snapshot.nodes.get(name)
     if record and record.machine:
         return not contact.machine.replaces(record.machine)
@@ -59,7 +59,7 @@ def _is_its_journal(name: str, contact: Contact, snapshot: Snapshot) -> bool:
 
 
 def rival(name: str, contact: Contact, snapshot: Snapshot) -> Claim | None:
-    """The claim of another state on a stack of this name, on the machine that has answered."""
+    """Return another state's claim on a stack of this name, on the machine that has answered."""
     record, own = snapshot.nodes.get(name), contact.claim
     is_known = bool(record and record.machine and record.machine.token == contact.machine.token)
     if own and own.state:
@@ -70,7 +70,7 @@ def rival(name: str, contact: Contact, snapshot: Snapshot) -> Claim | None:
 
 
 def refusal(kind: MachineStatus, contacts: Mapping[str, Contact], snapshot: Snapshot) -> Diagnostic:
-    """Why nothing may run on these nodes, which all have that standing."""
+    """Return why nothing may run on these nodes, which all have that status."""
     nodes = fold(contacts)
     forget = tuple(Command(f"to set {name} up anew", (name,), "forget") for name in contacts)
     if kind == "foreign":
@@ -92,7 +92,7 @@ def refusal(kind: MachineStatus, contacts: Mapping[str, Contact], snapshot: Snap
 
 
 def claimed_elsewhere(where: str, makers: list[str]) -> Diagnostic:
-    """The refusal of what another state has claimed."""
+    """Return the refusal to touch what another state has claimed. `makers` tell whose that is."""
     return Diagnostic(
         f"another state has set up a stack of this name on {where}",
         None,

@@ -1,8 +1,9 @@
-"""Meets nodes before a run changes anything: who they are, and whether the plan still holds."""
+"""Logs in to nodes before a run changes anything, to see that its plan still holds."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from formup._engine.concurrency import together
+from formup._engine.dispatch.attempts import Attempts
 from formup._engine.identity.abandon import abandon
 from formup._engine.identity.machines import Identity
 from formup._engine.identity.moves import apply_move
@@ -11,36 +12,33 @@ from formup._engine.identity.status import REFUSED, refusal
 from formup._model.contact import Contact
 from formup._model.diagnostics import Command, Diagnostic
 from formup._model.errors import NodeError, RefusedError
-from formup._model.events import Listener, Notice
+from formup._model.events import Notice
 from formup._model.hosts import is_departed
 from formup._model.moves import Move
 from formup._model.names import fold
-from formup._model.ports import Ledger
 from formup._model.work import Node
 
 
 class NodeVerifier:
+    """Finds the machines that were rebuilt, renamed or put back, and corrects the state."""
+
     def __init__(
-        self,
-        ledger: Ledger,
-        identity: Identity,
-        listener: Listener,
-        may_replace: Callable[[set[str], set[str]], bool],
+        self, attempts: Attempts, may_replace: Callable[[set[str], set[str]], bool]
     ) -> None:
         """`may_replace` is asked before the state lets go of machines that may well live on.
 
         It gets the nodes that have proved to be other machines, and those that may be.
         """
-        self._ledger = ledger
-        self._snapshot = ledger.snapshot
-        self._identity = identity
-        self._listener = listener
+        self._ledger = attempts.ledger
+        self._snapshot = attempts.ledger.snapshot
+        self._identity = attempts.identity
+        self._listener = attempts.listener
         self._may_replace = may_replace
         self.silent: dict[str, NodeError] = {}  # they are not dialled a second time
         self.accepted: set[str] = set()
 
     def leavers(self, listed: Collection[str]) -> set[str]:
-        """The nodes that have left the file, and whose machines could have another name in it."""
+        """Return the nodes that have left the file, and whose machines could be in it renamed."""
         return {
             name
             for name, known in self._snapshot.nodes.items()
@@ -48,10 +46,11 @@ class NodeVerifier:
             if known.node.transport in ("ssh", "pull") and not known.node.origin
         }
 
-    async def meet(self, wanted: Mapping[str, Iterable[str]], listed: Mapping[str, Node]) -> bool:
-        """Greet the `wanted`, and their sudo users. Return whether the plan is out of date.
+    async def verify(self, wanted: Mapping[str, Iterable[str]], listed: Mapping[str, Node]) -> bool:
+        """Log in to the `wanted` nodes, as their sudo users too. Return whether to plan again.
 
-        Those that do not answer are in `silent`. Raises RefusedError.
+        `listed` has the nodes of the file. Those that do not answer end up in `silent`, and those
+        that are as the state now says in `accepted`. Raises RefusedError.
         """
         contacts = await self._greet(wanted, listed)
         self._refuse_any(contacts)
@@ -61,9 +60,10 @@ class NodeVerifier:
         others |= self.leavers(listed) if strangers else set()
         met: dict[str, Contact] = {}
         # Where names have shifted, each one that is asked leads to the machine of the next.
-        while more := await self._greet(
-            dict.fromkeys(others - contacts.keys() - met.keys(), ()), listed
-        ):
+        while True:
+            unmet = others - contacts.keys() - met.keys()
+            if not (more := await self._greet(dict.fromkeys(unmet, ()), listed)):
+                break
             met |= more
             shifted = self._strangers(more, listed)
             strangers |= shifted
@@ -106,12 +106,13 @@ class NodeVerifier:
         contacts = await self._greet(dict.fromkeys(rerouted, ()), listed)
         for name in self.silent.keys() - silent:
             del self.silent[name]  # It may be restarting, which only its attempt can wait for.
-        return [
-            n for n, contact in contacts.items() if self._identity.status_of(n, contact) != "own"
-        ]
+        return [n for n in contacts if self._identity.status_of(n, contacts[n]) != "own"]
 
     def _drop_aliases(self, aliases: Mapping[str, str]) -> bool:
-        """A teardown under the name that leaves would undo the work of the name that stays."""
+        """Drop the units of names that leave while their machine stays. Return whether any had.
+
+        A teardown under the name that leaves would undo the work of the name that stays.
+        """
         units = self._snapshot.units
         keys = [key for key in units if key[1] in aliases and not units[key].spec.once]
         for old in sorted({node for _, node in keys}):
@@ -138,6 +139,7 @@ class NodeVerifier:
     async def _greet(
         self, wanted: Mapping[str, Iterable[str]], listed: Mapping[str, Node]
     ) -> dict[str, Contact]:
+        """Log in to these nodes at once, and return the contacts of those that answer."""
         contacts = {}
 
         async def greet(node: Node) -> None:
@@ -151,18 +153,17 @@ class NodeVerifier:
         return contacts
 
     def _refuse_any(self, contacts: Mapping[str, Contact]) -> None:
-        standings = {name: self._identity.status_of(name, c) for name, c in contacts.items()}
-        refusals = [
-            refusal(
-                kind, {n: c for n, c in contacts.items() if standings[n] == kind}, self._snapshot
-            )
-            for kind in REFUSED
-            if kind in standings.values()
-        ]
+        """Raise RefusedError if nothing may run on some of these machines."""
+        statuses = {name: self._identity.status_of(name, c) for name, c in contacts.items()}
+        refusals = []
+        for status in REFUSED:
+            if refused := {n: contact for n, contact in contacts.items() if statuses[n] == status}:
+                refusals.append(refusal(status, refused, self._snapshot))
         if refusals:
             raise RefusedError.of(refusals)
 
     def _strangers(self, contacts: Mapping[str, Contact], listed: Collection[str]) -> set[str]:
+        """Return the nodes of the file on whose machine nothing is known under their name."""
         worked = {node for _, node in (*self._snapshot.units, *self._snapshot.open_attempts)}
         return {
             name
@@ -178,7 +179,7 @@ class NodeVerifier:
 def unverified(
     identity: Identity, listed: Mapping[str, Node], contacts: Mapping[str, Contact]
 ) -> set[str]:
-    """The nodes that have a new route, and that no contact has shown to be the same machine."""
+    """Return the nodes that have a new route, and are not shown to be the same machine."""
     return {
         name
         for name, node in listed.items()
@@ -188,6 +189,7 @@ def unverified(
 
 
 def refuse_doubts(found: Recognised, listed: Collection[str]) -> None:
+    """Raise RefusedError if two nodes are one machine, or if one may be another renamed."""
     refusals = [
         Diagnostic(
             f"{first} and {fold(others)} are one machine and one login user",

@@ -16,6 +16,9 @@ from formup._model.moves import role_scope
 from formup._model.names import expand, fold, natural
 from formup._model.records import Snapshot
 
+_UNKNOWN = TaskRecord(0, 0)
+_NO_TASK = ""  # in the key that stands for a machine without units
+
 
 class Ending(Struct, frozen=True):
     """Something that a plan would end, and that needs more than a yes.
@@ -41,12 +44,14 @@ class Consent(Struct):
     protected: frozenset[str] = frozenset()  # beside the tasks that the state has as such
 
     def covers(self, keys: Collection[UnitKey]) -> bool:
+        """Return whether there is consent for each of these units, by its task or by its node."""
         patterns = [name for pattern in self.nodes for name in expand(pattern)]
         tasks = {t for t in {task for task, _ in keys} if self._names(t)}
         nodes = {node for task, node in keys if task not in tasks} - set(patterns)
         return all(any(fnmatch.fnmatchcase(node, each) for each in patterns) for node in nodes)
 
     def grant(self, ending: Ending) -> None:
+        """Add the consent that an ending asks for."""
         if ending.option == "--remove":
             self.tasks += ending.tasks
         else:
@@ -57,7 +62,7 @@ class Consent(Struct):
 
 
 class Endings:
-    """Judges a set of units that would lose their records."""
+    """Judges a set of units that would lose their records, and finds what ends without consent."""
 
     def __init__(
         self,
@@ -73,7 +78,10 @@ class Endings:
         self._covers = covers
 
     def of_removals(self, removed: Iterable[UnitKey]) -> list[Ending]:
-        """Whether something ends is told by the whole file, so a limit cannot slice it away."""
+        """Judge the units that a plan would remove.
+
+        Whether something ends is told by the whole file, so a limit cannot slice it away.
+        """
         keys = [key for key in removed if self._counts(key)]
         protected = list(self._protected([key for key in keys if self._covers(key[1])]))
         if self._consent.is_total:
@@ -92,54 +100,56 @@ class Endings:
         units, lost = self._snapshot.units, {*replaced, *doubted} if replaced else set()
         keys = [key for key in units if key[1] in lost and not units[key].spec.once]
         bare = (lost & {node for _, node in units}) - {node for _, node in keys}
-        marks = [k for k, r in units.items() if r.spec.once and self._peers(k[1]) <= lost]
-        # A probe or a shift of names may reach a node outside the limit.
-        judge = Endings(
-            self._blueprint,
-            self._snapshot,
-            self._consent,
-            lambda node: node in replaced or self._covers(node),
-        )
+        once = [k for k, r in units.items() if r.spec.once and self._peers(k[1]) <= lost]
+
+        def covers(node: str) -> bool:
+            # A probe or a shift of names may reach a node outside the limit.
+            return node in replaced or self._covers(node)
+
+        judge = Endings(self._blueprint, self._snapshot, self._consent, covers)
         roles = judge._of_roles([*keys, *((_NO_TASK, node) for node in sorted(bare))], lost)
-        return [*self._protected({*keys, *marks}), *roles]
+        return [*self._protected({*keys, *once}), *roles]
 
     def of_starting_over(self, dropped: Collection[UnitKey]) -> list[Ending]:
         """Judge units that are to run as new, over what is there. Only a protection forbids it."""
         return list(self._protected(dropped))
 
     def _peers(self, node: str) -> set[str]:
-        """The nodes that may hold what has run once on this one: its roles', or else all."""
+        """Return the nodes that may hold what has run once on this one: its roles', or all."""
         roles = [members for members in self._stored_roles().values() if node in members]
         peers = {peer for members in roles for peer in members}
         return peers or {other for _, other in self._snapshot.units}
 
     def _counts(self, key: UnitKey) -> bool:
-        """What is left of a node that was given up, or of a replaced unit, has ended already."""
+        """Return whether a unit can still end. That of a departed node or a replaced one has."""
         return key in self._snapshot.units and not (is_departed(key[1]) or successor(key))
 
     def _bare_machines(self, keys: list[UnitKey]) -> list[UnitKey]:
-        """A key for each machine that a provider would end, and that no unit stands for."""
+        """Return a key for each machine that a provider would end, and that has no unit."""
         leaving = self._snapshot.established_nodes.keys() - self._blueprint.nodes.keys()
         bare = leaving - {node for _, node in keys}
         return [(_NO_TASK, node) for node in sorted(bare) if self._is_made(node)]
 
     def _is_made(self, node: str) -> bool:
+        """Return whether a node's machine comes from a provider."""
         known = self._snapshot.nodes.get(node)
         return bool(known and known.node.origin)
 
     def _unagreed(self, keys: Iterable[UnitKey]) -> list[UnitKey]:
-        """Those inside the limit, unless there is consent for all of them."""
+        """Return those of the units inside the limit, unless there is consent for all of them."""
         inside = [key for key in keys if self._covers(key[1])]
         return [] if self._consent.covers(inside) else inside
 
     def _of_tasks(self, keys: list[UnitKey]) -> Iterator[Ending]:
+        """Yield the tasks that would be torn down on more than half of their nodes."""
         units, family = self._snapshot.units, self._blueprint.conventions.family
         groups: dict[str, list[UnitKey]] = {}
         for key in filter(self._is_torn_down, keys):
             groups.setdefault(family(key[0]), []).append(key)
-        tasks = Counter(key[0] for key in units if self._counts(key)) if groups else {}
+        if not groups:
+            return
         totals = Counter[str]()
-        for task, number in tasks.items():
+        for task, number in Counter(key[0] for key in units if self._counts(key)).items():
             totals[family(task)] += number
         for name, group in groups.items():
             if 2 * len(group) > totals[name] and (ended := self._unagreed(group)):
@@ -154,12 +164,12 @@ class Endings:
                 yield _ending(name, message, ended, "--remove", hint)
 
     def _is_torn_down(self, key: UnitKey) -> bool:
-        """Whether its teardown runs, and is not part of replacing it by design."""
+        """Return whether a unit's teardown runs, and is not part of replacing it by design."""
         (task, node), blueprint = key, self._blueprint
         teardown = self._snapshot.units[key].spec.teardown
         if teardown and (provider := provider_at(node)):
-            survey = self._snapshot.discoveries.get(provider)
-            return survey is None or teardown.job.hook in survey.precious
+            discovery = self._snapshot.discoveries.get(provider)
+            return discovery is None or teardown.job.hook in discovery.precious
         # What has run once is undone on the primary, wherever it has run.
         if node in blueprint.nodes or self._snapshot.units[key].spec.once:
             return bool(teardown) and not (
@@ -172,12 +182,15 @@ class Endings:
         return bool(known and known.node.kind.is_machine and not known.node.origin)
 
     def _of_roles(self, keys: list[UnitKey], replaced: Collection[str]) -> Iterator[Ending]:
+        """Yield the roles that would lose more than half of their nodes, and then the stack."""
         touched = {node for _, node in keys}
-        worked = {node for _, node in self._snapshot.units} if touched else set()
-        worked.update(filter(self._is_made, self._snapshot.established_nodes) if touched else ())
+        if not touched:
+            return
+        worked = self._snapshot.nodes_with_units()
+        worked.update(filter(self._is_made, self._snapshot.established_nodes))
         whole = [node for node in worked if self._counts_as_member(node)]
         told: set[str] = set()
-        for role, members in [*self._stored_roles().items(), ("", whole)] if touched else ():
+        for role, members in [*self._stored_roles().items(), ("", whole)]:
             had = [node for node in members if node in worked and self._counts_as_member(node)]
             now = set(self._blueprint.roles.get(role, ()) if role else self._blueprint.nodes)
             lost = {n for n in had if n in replaced or (n in touched and n not in now)}
@@ -199,13 +212,13 @@ class Endings:
                 yield _ending(role or "all", message, ended, "--remove-node", hint)
 
     def _of_shrinks(self) -> Iterator[Ending]:
-        """Nobody knows yet which nodes go, so any of them may."""
+        """Yield what may end where a provider picks the nodes that go: any of them may."""
         for role, shrink in self._blueprint.shrinks.items():
             members, resource = self._blueprint.roles[role], shrink.resource[0]
             choice = f"and {provider_at(shrink.resource[1])} picks which"
             for task in sorted(self._protected_tasks()):
-                done = [k for k, r in self._snapshot.units.items() if k[0] == task]
-                done = [k for k in done if self._snapshot.units[k].status == "done"]
+                records = self._snapshot.units.values()
+                done = [r.key for r in records if r.task == task and r.status == "done"]
                 is_exposed = all(node in members for _, node in done)
                 if done and is_exposed and len(done) <= len(members) - shrink.size:
                     message = f"{task} is protected, and could be left on no node:"
@@ -214,18 +227,19 @@ class Endings:
             had = [node for node in members if self._counts_as_member(node)]
             keys = [(resource, node) for node in had]
             if 2 * shrink.size < len(had) and not self._consent.covers(keys):
-                lost = f"{len(had) - shrink.size} of its {len(had)} nodes"
-                yield _ending(
-                    role, f"role {role} would lose {lost}, {choice}", keys, "--remove", ""
-                )
+                message = f"role {role} would lose {len(had) - shrink.size} of its {len(had)} nodes"
+                yield _ending(role, f"{message}, {choice}", keys, "--remove", "")
 
     def _counts_as_member(self, node: str) -> bool:
-        """A generation that has never taken over is not what a role stands on."""
+        """Return whether a role rests on a node. It does not on one that never took over."""
         is_listed = self._is_listed_by_hand(node) and not is_departed(node)
         return node in self._snapshot.established_nodes if self._is_made(node) else is_listed
 
     def _stored_roles(self) -> dict[str, Collection[str]]:
-        """A state that has no roles yet still shows them in whose primary each task has."""
+        """Return the nodes of each role, as of the last apply.
+
+        A state that has no roles yet still shows them in whose primary each task has.
+        """
         if self._snapshot.roles:
             return dict(self._snapshot.roles)
         prefix, roles = role_scope(""), dict[str, set[str]]()
@@ -235,21 +249,25 @@ class Endings:
         return dict(roles)
 
     def _of_once(self, removed: list[UnitKey]) -> Iterator[Ending]:
-        """One that has run and leaves is no removal, so the new one would just found again."""
+        """Yield the `once` tasks that leave while a new one arrives.
+
+        One that has run and leaves is no removal, so the new one would just found the cluster
+        again.
+        """
         snapshot, tasks = self._snapshot, self._blueprint.tasks
         left = snapshot.tasks.keys() - tasks.keys()
-        dropped = [key for key in snapshot.units if key[0] in left] if left else []
-        dropped = [key for key in dropped if snapshot.units[key].spec.once]
+        if not left:
+            return
+        dropped = [key for key, r in snapshot.units.items() if key[0] in left and r.spec.once]
         # One that has no proof may have run just as well.
         doubted = (left & snapshot.unproven.keys()) - {task for task, _ in dropped}
-        dropped += [
-            (t, snapshot.primaries.get(snapshot.tasks[t].scope, "")) for t in sorted(doubted)
-        ]
-        known = {task for task, _ in snapshot.units} if dropped else set()
+        for task in sorted(doubted):
+            dropped.append((task, snapshot.primaries.get(snapshot.tasks[task].scope, "")))
+        known = {task for task, _ in snapshot.units}
         new = [n for n in self._blueprint.once if n not in known and n not in snapshot.unproven]
-        for key in dropped if new else ():
+        for key in dropped:
             is_told = key in removed and self._is_torn_down(key)
-            if not (is_told or self._consent.covers([key])):
+            if new and not (is_told or self._consent.covers([key])):
                 has = "may have" if key[0] in snapshot.unproven else "has"
                 message = f"{key[0]} {has} run once and leaves, while {', '.join(new)} would run"
                 yield _ending(key[0], message, [key], "--remove", was_hint(key[0], new))
@@ -259,7 +277,7 @@ class Endings:
         return {name for name, task in records if task.protect} | self._consent.protected
 
     def _loses_its_machines(self, task: str) -> bool:
-        """Whether a provider would end all machines of the role in which a task has run once."""
+        """Return whether a provider would end all machines of the role where a task ran once."""
         snapshot = self._snapshot
         primary = snapshot.primaries.get(snapshot.tasks.get(task, _UNKNOWN).scope, "")
         if not (self._covers(primary) and self._is_made(primary)):
@@ -272,10 +290,13 @@ class Endings:
         return bool(had) and had.isdisjoint(self._blueprint.nodes)
 
     def _protected(self, removed: Iterable[UnitKey]) -> Iterator[Ending]:
+        """Yield the protected tasks that would be left on no node."""
         snapshot, blueprint, protected = self._snapshot, self._blueprint, self._protected_tasks()
+        if not protected:
+            return
         going = set(removed)
         units: dict[str, list[UnitKey]] = {}
-        for key in snapshot.units if protected else ():
+        for key in snapshot.units:
             if key[0] in protected and self._counts(key):
                 units.setdefault(key[0], []).append(key)
         for task, keys in units.items():
@@ -288,10 +309,6 @@ class Endings:
                 message = f"{task} is protected, and would be left on no node"
                 hint = task_hint(keys, blueprint, snapshot) if has_left else ""
                 yield _ending(task, message, keys, None, hint)
-
-
-_UNKNOWN = TaskRecord(0, 0)
-_NO_TASK = ""
 
 
 def _ending(

@@ -12,10 +12,12 @@ _OTHER_STACK = "If these are another environment's nodes, give its stack with --
 
 
 def was_hint(old: str, arriving: Collection[str]) -> str:
+    """Return the hint that the most similar of the arriving tasks may be the `old` one."""
     return f"If {_closest(old, arriving)} is {old} renamed, give it 'was: {old}'."
 
 
 def task_hint(ended: list[UnitKey], blueprint: Blueprint, snapshot: Snapshot) -> str:
+    """Return the hint for a task that ends while new ones arrive on its nodes, if any do."""
     task, nodes = ended[0][0], {node for _, node in ended}
     if task in blueprint.tasks or blueprint.conventions.has_derived_tasks:
         return ""
@@ -26,7 +28,7 @@ def task_hint(ended: list[UnitKey], blueprint: Blueprint, snapshot: Snapshot) ->
 
 
 def node_hint(role: str, gone: Collection[str], blueprint: Blueprint, snapshot: Snapshot) -> str:
-    """The hint for nodes of a role that have left the file, while others arrive."""
+    """Return the hint for nodes of a role that have left the file, if others arrive."""
     new = [node for node in blueprint.nodes if node not in snapshot.established_nodes]
     if not (new and gone):
         return ""
@@ -50,7 +52,7 @@ def node_hint(role: str, gone: Collection[str], blueprint: Blueprint, snapshot: 
 
 
 def _is_numbered(node: str, role: str, transport: str) -> bool:
-    """Whether it is named as the nodes of a role with `{local: N}` are."""
+    """Return whether a node is named as those of a role with `{local: N}` are."""
     return transport == "local" and node.startswith(role) and node.removeprefix(role).isdecimal()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from formup._engine.removal.once import is_mark
+from formup._engine.removal.once import guards_once
 from formup._engine.removal.replacements import as_if_replaced, successor
 from formup._engine.removal.teardown import teardown_host
 from formup._model.blueprint import Blueprint
@@ -37,73 +37,66 @@ def with_removals(
 ) -> tuple[Vertex, ...]:
     """Return the graph's vertices and its removals. `owner` is the expansion that made it.
 
-    A machine that stays is cleaned up before anything new runs on it, or the teardown of a renamed
-    task would undo its successor. A machine that leaves goes last, once its replacement is up.
+    They come in this order:
+
+    1. Teardowns on the machines that stay, each before anything new runs there. Or else the
+       teardown of a renamed task would undo its successor.
+    2. The graph's own units.
+    3. All other teardowns on nodes. A machine that leaves goes once its replacement is up.
+    4. The units whose phase follows the teardowns.
+    5. Resources, which nothing can be using by now.
+    6. The records of `once` tasks.
     """
     snapshot = as_if_replaced(graph, snapshot)
-    orphans = [
-        key
-        for key in _orphans(graph, snapshot, owner)
-        if blueprint.pruning.covers(key[1]) and not _lives_on(snapshot.units[key], blueprint)
-    ]
+    orphans = _orphans(graph, blueprint, snapshot, owner)
     if not orphans:
         return graph.vertices
     resources = [key for key in orphans if HostKind.of(key[1]).holds_resources]
-    marks = {key for key in orphans if _is_bare_mark(snapshot.units[key])}
-    orphans = [key for key in orphans if not (HostKind.of(key[1]).holds_resources or key in marks)]
-    draining = {key for key in orphans if _is_drained(key[1], blueprint, snapshot)}
-    others = [key for key in orphans if key not in draining]
+    on_nodes = [key for key in orphans if not HostKind.of(key[1]).holds_resources]
+    once = {key for key in on_nodes if _only_guards_once(snapshot.units[key])}
+    on_nodes = [key for key in on_nodes if key not in once]
+
+    # A provider's machines serve until their successors are up, so none of theirs is early.
+    draining = {key for key in on_nodes if _is_drained(key[1], blueprint, snapshot)}
+    others = [key for key in on_nodes if key not in draining]
     removals = _in_reverse(others, blueprint, snapshot, f"{owner} teardown")
-    blocked = (
-        {}
-        if blueprint.pruning.comes_last
-        else _blocked_nodes(removals.values(), blueprint, snapshot)
-    )
+    blocked = _blocked_nodes(removals.values(), blueprint, snapshot)
     blocking = itertools.chain.from_iterable(blocked.values())
     early = with_ancestors(blocking, lambda key: _needed_by(removals[key]))
     if draining:
-        # The reverse order must not pull them in front of the machines that take their place.
-        late = [key for key in orphans if key not in early]
+        late = [key for key in on_nodes if key not in early]
         removals = {key: vertex for key, vertex in removals.items() if key in early}
         removals |= _in_reverse(late, blueprint, snapshot, f"{owner} drain")
-    last = {
-        vertex.key
-        for vertex in graph.vertices
-        if isinstance(vertex, Unit) and vertex.phase.follows_teardowns
-    }
+
+    last = {v.key for v in graph.vertices if isinstance(v, Unit) and v.phase.follows_teardowns}
     staying = tuple(vertex.key for vertex in graph.vertices if vertex.key not in last)
     rest = Barrier(f"{owner} all that stays", staying)
     gone = Barrier(f"{owner} all that leaves", (rest.key, *removals))
     vertices: list[Vertex] = [rest, gone] if last or resources else [rest]
     for vertex in graph.vertices:
-        waits = blocked.get(vertex.host) if isinstance(vertex, Unit) else None
-        waits = [gone.key] if vertex.key in last else waits
-        vertices.append(replace(vertex, after=(*vertex.after, *waits)) if waits else vertex)
-    for key, vertex in removals.items():
-        vertices.append(
-            vertex if key in early else replace(vertex, after=(*vertex.after, rest.key))
-        )
+        waits = blocked.get(vertex.host, []) if isinstance(vertex, Unit) else []
+        vertices.append(_behind(vertex, [gone.key] if vertex.key in last else waits))
+    vertices += (v if v.key in early else _behind(v, [rest.key]) for v in removals.values())
     vertices += _in_layers(resources, (gone.key, *last), blueprint, snapshot)
-    if marks:
+    if once:
         # A destroy that fails halfway leaves a cluster which must not be founded again.
         end = Barrier(f"{owner} all teardowns", (rest.key, *removals, *resources))
-        vertices += [
-            end,
-            *(Removal(key, (end.key,), _reason(key, blueprint)) for key in sorted(marks)),
-        ]
+        vertices.append(end)
+        vertices += (Removal(key, (end.key,), _reason(key, blueprint)) for key in sorted(once))
     return tuple(vertices)
 
 
-def _is_bare_mark(record: UnitRecord) -> bool:
-    return (
-        is_mark(record)
-        and record.spec.teardown is None
-        and not HostKind.of(record.node).holds_resources
-    )
+def _behind(vertex: Vertex, waits: list[Key]) -> Vertex:
+    return replace(vertex, after=(*vertex.after, *waits)) if waits else vertex
+
+
+def _only_guards_once(record: UnitRecord) -> bool:
+    """Return whether a record has no teardown, and only keeps a `once` task from running again."""
+    return guards_once(record) and record.spec.teardown is None
 
 
 def _is_drained(name: str, blueprint: Blueprint, snapshot: Snapshot) -> bool:
-    """Whether it is a provider's machine that still serves, and is to go."""
+    """Return whether a node is a provider's machine that still serves, and is to go."""
     known = snapshot.nodes.get(name)
     return (
         bool(known and known.node.origin) and name not in blueprint.nodes and not is_departed(name)
@@ -113,33 +106,38 @@ def _is_drained(name: str, blueprint: Blueprint, snapshot: Snapshot) -> bool:
 def _in_layers(
     resources: list[UnitKey], after: tuple[Key, ...], blueprint: Blueprint, snapshot: Snapshot
 ) -> Iterator[Vertex]:
-    """A resource goes once nothing can be using it, together with the others of its step."""
+    """Yield the removals of resources, highest step first. Those of one step go together."""
 
     def step(key: UnitKey) -> int:
         return snapshot.tasks.get(key[0], _UNRANKED).step
 
     for number, layer in itertools.groupby(sorted(resources, key=step, reverse=True), step):
-        yield (gate := Barrier(f"resources above {number}", after))
+        gate = Barrier(f"resources above {number}", after)
+        yield gate
         keys = sorted(layer)
         yield from (Removal(key, (gate.key,), _reason(key, blueprint)) for key in keys)
         after = tuple(keys)
 
 
-def _orphans(graph: Graph, snapshot: Snapshot, owner: str) -> list[UnitKey]:
+def _orphans(graph: Graph, blueprint: Blueprint, snapshot: Snapshot, owner: str) -> list[UnitKey]:
+    """Return the stored units that this graph is to remove.
+
+    Those within an expansion are left to that expansion's own graph.
+    """
     claimed = {vertex.key for vertex in graph.vertices}
     deeper = [vertex.key for vertex in graph.vertices if isinstance(vertex, Expansion)]
     return [
         key
-        for key in snapshot.units
-        if key not in claimed
-        and key not in graph.idle
-        and (not owner or is_within(key[0], owner))
-        and not any(is_within(key[0], expansion) for expansion in deeper)
+        for key, record in snapshot.units.items()
+        if key not in claimed and key not in graph.idle
+        if not owner or is_within(key[0], owner)
+        if not any(is_within(key[0], expansion) for expansion in deeper)
+        if blueprint.pruning.covers(key[1]) and not _lives_on(record, blueprint)
     ]
 
 
 def _lives_on(record: UnitRecord, blueprint: Blueprint) -> bool:
-    """What has run once is remembered without its task, unless a teardown undoes it."""
+    """Return whether a record outlasts its task: it has run once, and no teardown undoes that."""
     undone = record.spec.teardown is not None and not blueprint.pruning.spares_once
     return record.spec.once and bool(record.succeeded and blueprint.nodes) and not undone
 
@@ -147,6 +145,11 @@ def _lives_on(record: UnitRecord, blueprint: Blueprint) -> bool:
 def _in_reverse(
     orphans: list[UnitKey], blueprint: Blueprint, snapshot: Snapshot, name: str
 ) -> dict[Key, Vertex]:
+    """Return the removals of these units and their barriers, in the reverse of the stored order.
+
+    The tasks of one rollout form a block, which each node goes through as a whole. `name` sets the
+    barriers apart from any others.
+    """
     nodes: dict[str, list[str]] = {}
     for task, node in orphans:
         nodes.setdefault(task, []).append(node)
@@ -160,21 +163,21 @@ def _in_reverse(
     for _, group in itertools.groupby(tasks, lambda task: order[task].rollout or task):
         block = list(group)
         waits = [sequence.whole(later) for task in block for later in waiting.get(task, ())]
-        passages: dict[str, tuple[str, ...]] = {}
+        tasks_by_node: dict[str, tuple[str, ...]] = {}
         for task in block:
             for node in nodes[task]:
-                passages[node] = (*passages.get(node, ()), task)
+                tasks_by_node[node] = (*tasks_by_node.get(node, ()), task)
                 host = teardown_host(snapshot.units[task, node], blueprint, snapshot)
                 if host != node:
                     duties.setdefault(host, []).append((task, node))
-        rollout = _rollout(block[0], passages, blueprint, snapshot)
-        for node in sorted(sorted(passages, key=natural, reverse=True), key=duties.__contains__):
+        rollout = _rollout(block[0], tasks_by_node, blueprint, snapshot)
+        last_first = sorted(tasks_by_node, key=natural, reverse=True)
+        for node in sorted(last_first, key=duties.__contains__):
             entry = [*waits, *(key for key in duties.pop(node, ()) if key in vertices)]
-            for task in passages[node]:
+            for task in tasks_by_node[node]:
                 after = sequence.place((task, node), node, order[task].step, entry)
-                vertices[task, node] = Removal(
-                    (task, node), after, _reason((task, node), blueprint), rollout
-                )
+                reason = _reason((task, node), blueprint)
+                vertices[task, node] = Removal((task, node), after, reason, rollout)
                 entry = []
         for task in block:
             for earlier in _awaited(task, nodes, snapshot):
@@ -184,7 +187,7 @@ def _in_reverse(
 
 
 def _awaited(task: str, going: Collection[str], snapshot: Snapshot) -> list[str]:
-    """The tasks that it came after, also by way of tasks that are skipped or that stay."""
+    """Return the tasks that one came after, also by way of tasks that are skipped or that stay."""
     found = list(snapshot.tasks.get(task, _UNRANKED).after)
     for other in found:
         if other not in going:
@@ -193,21 +196,28 @@ def _awaited(task: str, going: Collection[str], snapshot: Snapshot) -> list[str]
 
 
 def _rollout(
-    task: str, passages: dict[str, tuple[str, ...]], blueprint: Blueprint, snapshot: Snapshot
+    task: str, tasks_by_node: dict[str, tuple[str, ...]], blueprint: Blueprint, snapshot: Snapshot
 ) -> Rollout | None:
-    """Teardowns keep to the task's window. While members stay, so does their quorum."""
+    """Return the rollout for a task's teardowns, if it had a window.
+
+    Teardowns keep to that window. While members stay, they keep to their quorum too.
+    """
     record = blueprint.tasks.get(task) or snapshot.tasks.get(task, _UNRANKED)
     if record.window is None:
         return None
     current = blueprint.rollouts.get(record.rollout)
-    quorum = current.quorum if current and not passages.keys() & current.pools.keys() else None
-    members = [*(current.pools if current and quorum else ()), *passages]
+    if current and current.quorum and current.pools.keys().isdisjoint(tasks_by_node):
+        quorum, members = current.quorum, [*current.pools, *tasks_by_node]
+    else:
+        quorum, members = None, list(tasks_by_node)
     pools = {node: record.pools.get(original_name(node), "") for node in members}
     windows = dict.fromkeys(pools.values(), record.window)
-    return Rollout(record.rollout + OF_A_TEARDOWN, passages, pools, windows, quorum, removing=True)
+    name = record.rollout + OF_A_TEARDOWN
+    return Rollout(name, tasks_by_node, pools, windows, quorum, removing=True)
 
 
 def _reason(key: UnitKey, blueprint: Blueprint) -> str:
+    """Return why a unit is removed, in the words of a plan."""
     if not blueprint.nodes and not blueprint.tasks:
         return "the stack is destroyed"
     if successor(key):
@@ -222,7 +232,12 @@ def _reason(key: UnitKey, blueprint: Blueprint) -> str:
 def _blocked_nodes(
     removals: Iterable[Vertex], blueprint: Blueprint, snapshot: Snapshot
 ) -> dict[str, list[Key]]:
-    """Map each node that stays to the teardowns that concern it, or its address."""
+    """Return, for each node that stays, the teardowns that must come before its units.
+
+    Those are its own, and those of a node that had its address.
+    """
+    if blueprint.pruning.comes_last:
+        return {}
     heirs: dict[object, list[str]] = {}
     for node in (node for node in blueprint.nodes.values() if node.address):
         heirs.setdefault(_endpoint(node), []).append(node.name)

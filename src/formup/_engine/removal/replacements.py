@@ -13,12 +13,13 @@ _MARK = "/replaced-"
 
 
 def successor(key: UnitKey) -> UnitKey | None:
-    """The unit that has taken this one's place, or is about to."""
+    """Return the unit that takes a replaced one's place, or None if the key is no such unit's."""
     task, mark, number = key[0].rpartition(_MARK)
     return (task, key[1]) if mark and number.isdecimal() else None
 
 
 def _retired(record: UnitRecord | None) -> UnitRecord | None:
+    """Return the record to keep if this unit is created anew, or None if it needs no teardown."""
     if not (record and record.spec.when_replaced) or record.action == "delete":
         return None
     spec = Spec(record.spec.parts, record.spec.when_replaced, record.spec.secrets)
@@ -26,9 +27,12 @@ def _retired(record: UnitRecord | None) -> UnitRecord | None:
 
 
 def as_if_replaced(graph: Graph, snapshot: Snapshot) -> Snapshot:
-    """Which units are created anew shows only as they run, so each needs its removal at hand."""
+    """Return the snapshot as it would be if every unit of the graph had been created anew.
+
+    Which ones are shows only as they run, so each needs its removal at hand.
+    """
     stored = (snapshot.units.get(v.key) for v in graph.vertices if isinstance(v.key, tuple))
-    retired = {(r.task, r.node): r for r in map(_retired, stored) if r}
+    retired = {r.key: r for r in map(_retired, stored) if r}
     if not retired:
         return snapshot
     ranks = {
@@ -40,7 +44,10 @@ def as_if_replaced(graph: Graph, snapshot: Snapshot) -> Snapshot:
 
 
 def retire(ledger: Ledger, attempt: Attempt) -> None:
-    """Call it in the transaction that stores the attempt's result, and before that."""
+    """Keep the record that an attempt has replaced, if that is to be torn down.
+
+    Call it in the transaction that stores the attempt's result, and before that.
+    """
     units = ledger.snapshot.units
     old = _retired(units.get(attempt.key)) if attempt.action == "create" else None
     if old is None:

@@ -22,7 +22,7 @@ def store_ahead(ledger: Ledger, key: UnitKey, spec: Spec) -> None:
 
 
 def _primary(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> Node | None:
-    """Today's, or where nobody stays, the last one."""
+    """Return the primary of a unit's task: today's, or the last one where nobody stays."""
     task = blueprint.tasks.get(record.task) or snapshot.tasks.get(record.task)
     scope = task.scope if task else ""
     if scope in blueprint.primaries:
@@ -32,6 +32,10 @@ def _primary(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> No
 
 
 def teardown_host(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> str:
+    """Return where a unit's teardown runs.
+
+    One that is for the primary falls back to any known machine, best one that had the task.
+    """
     if record.spec.teardown and record.spec.teardown.at == "primary":
         if primary := _primary(record, blueprint, snapshot):
             return primary.name
@@ -44,7 +48,7 @@ def teardown_host(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) 
 
 
 def is_owed(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> bool:
-    """Whether it has a teardown, and a node is left that could run it."""
+    """Return whether a unit has a teardown, and a host is left that could run it."""
     if record.spec.teardown is None:
         return False
     host = teardown_host(record, blueprint, snapshot)
@@ -53,7 +57,7 @@ def is_owed(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> boo
 
 
 def teardown_job(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> Job:
-    """The stored job, told of its node and of today's primary."""
+    """Return a unit's stored teardown, with the variables for its node and today's primary."""
     assert record.spec.teardown
     job = record.spec.teardown.job
     env = dict(job.env)

@@ -1,15 +1,17 @@
-"""Works the gates of a run: parks units, surveys health, and keeps the places in the state."""
+"""Works the gates of a run: parks units, asks for health, and keeps the slots in the state."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any
+
+from msgspec.structs import replace
 
 from formup._engine.plan import Plan
 from formup._engine.rollout.gate import Gate, NodePool
 from formup._engine.rollout.quorum import Condition, Lenders
 from formup._engine.walk import Walk
 from formup._model.events import Listener, Notice, Stopped
-from formup._model.graph import UnitKey
+from formup._model.graph import Removal, Unit, UnitKey
 from formup._model.names import fold
 from formup._model.ports import Ledger
 from formup._model.records import RolloutSlot
@@ -17,6 +19,8 @@ from formup._model.rollout import Rollout
 
 
 class Gatekeeper:
+    """Connects the pure `Gate` of each rollout to an execution, the nodes and the ledger."""
+
     def __init__(
         self,
         plan: Plan,
@@ -25,6 +29,7 @@ class Gatekeeper:
         condition: Callable[[UnitKey], Awaitable[Condition]],
         spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
+        """`condition` asks a quorum's member how it is. `spawn` starts a task of the execution."""
         self._plan = plan
         self._ledger = ledger
         self._listener = listener
@@ -32,30 +37,34 @@ class Gatekeeper:
         self._spawn = spawn
         self._gates: dict[Rollout, Gate] = {}
         self._parked: dict[tuple[Rollout, str], tuple[UnitKey, Callable[[], None]]] = {}
-        self._changed: set[tuple[Rollout, str]] = set()
-        self._stirred: dict[Gate, Lenders] = {}
+        self._changed: set[tuple[Rollout, str]] = set()  # the nodes that each has really changed
+        self._to_judge: dict[Gate, Lenders] = {}
         self._stalled: set[Gate] = set()  # nothing has run since they were last found stuck
         self._tangled: dict[Gate, Lenders] = {}  # as they were then
-        # For each survey under way, the nodes on which something has run since it began.
-        self._surveys: dict[Gate, set[str]] = {}
-        self._busy: set[str] = set()
+        # For each poll of a quorum under way, the nodes on which something has run since it began.
+        self._polls: dict[Gate, set[str]] = {}
+        self._busy: set[str] = set()  # the nodes on which something is running
 
-    def holds_place(self, rollout: Rollout, node: str) -> bool:
+    def holds_slot(self, rollout: Rollout, node: str) -> bool:
+        """Return whether a node is in the middle of a rollout, and so need not ask again."""
         return node in self._gate(rollout).holders
 
-    def park(self, rollout: Rollout, node: str, key: UnitKey, go: Callable[[], None]) -> None:
-        self._gate(rollout).ask(node)
-        self._parked[rollout, node] = key, go
-        self._stir(node, self._gate(rollout))
+    def park(self, vertex: Unit | Removal, go: Callable[[], None]) -> None:
+        """Ask for a slot for the vertex's node. `go` is called once it has one."""
+        assert vertex.rollout
+        gate = self._gate(vertex.rollout)
+        gate.ask(vertex.host)
+        self._parked[vertex.rollout, vertex.host] = vertex.key, go
+        self._judge_again(vertex.host, gate)
 
     def open_gates(self) -> None:
         """Let go whoever may, now that no more vertices are ready."""
-        for gate in [gate for gate in self._stirred if gate not in self._surveys]:
-            lenders = self._stirred.pop(gate)
+        for gate in [gate for gate in self._to_judge if gate not in self._polls]:
+            lenders = self._to_judge.pop(gate)
             pools = gate.take_touched() if gate.has_waiters else []
             if pools and gate.rollout.quorum:
-                self._surveys[gate] = set(self._busy)
-                self._spawn(self._survey(gate, pools, gate.rollout.quorum, lenders))
+                self._polls[gate] = set(self._busy)
+                self._spawn(self._poll(gate, pools, gate.rollout.quorum, lenders))
             elif pools:
                 self._admit(gate, pools, {}, lenders)
 
@@ -77,50 +86,51 @@ class Gatekeeper:
                 if lenders:
                     for node in lenders:
                         gate.touch(node)
-                    self._stirred[gate] = lenders
+                    self._to_judge[gate] = lenders
                     return True
         return False
 
     def starting(self, node: str) -> None:
+        """Note that something starts on a node, so that no quorum counts on it."""
         self._busy.add(node)
-        for disturbed in self._surveys.values():
+        for disturbed in self._polls.values():
             disturbed.add(node)
 
     def entering(self, rollout: Rollout, node: str, due: Callable[[UnitKey], bool]) -> None:
-        """The place is stored along with the first attempt, and so is what the node has to do."""
+        """Store a node's slot and the tasks that are `due` in it, along with its first attempt."""
         owed = tuple(task for task in rollout.tasks_by_node[node] if due((task, node)))
-        passage = RolloutSlot(node, self._ledger.snapshot.last_attempt, owed)
-        self._ledger.put("slots", RolloutSlot.key(rollout.name, node), passage)
+        slot = RolloutSlot(node, self._ledger.snapshot.last_attempt, owed)
+        self._ledger.put("slots", RolloutSlot.key(rollout.name, node), slot)
 
     def ended(self, rollout: Rollout | None, node: str, *, changed: bool) -> None:
+        """Note that what was running on a node has ended, well or not."""
         self._busy.discard(node)
         self._stalled.clear()
-        self._stir(node)
+        self._judge_again(node)
         if rollout and changed:
             self._changed.add((rollout, node))
 
-    def needs_login(self, rollout: Rollout, key: UnitKey) -> bool:
-        """Whether the unit ends a passage that counts only once a new login has worked."""
-        task, node = key
-        return task == rollout.tasks_by_node[node][-1] and self._gate(rollout).needs_login(
-            node, changed=(rollout, node) in self._changed
-        )
+    def needs_login(self, rollout: Rollout, task: str, node: str) -> bool:
+        """Return whether the task is the node's last here, and passes only after a new login."""
+        is_last, changed = task == rollout.tasks_by_node[node][-1], (rollout, node) in self._changed
+        return is_last and self._gate(rollout).needs_login(node, changed=changed)
 
-    def passed(self, rollout: Rollout, key: UnitKey) -> None:
-        """A unit is done, or had nothing to do."""
-        (task, node), gate = key, self._gate(rollout)
+    def passed(self, rollout: Rollout, task: str, node: str) -> None:
+        """Note that a unit is done or had nothing to do. A node's last one frees its slot."""
+        gate = self._gate(rollout)
         if task == rollout.tasks_by_node[node][-1] and gate.is_coming(node):
             gate.leave(node, changed=(rollout, node) in self._changed)
             for name in rollout.names:
                 self._ledger.put("slots", RolloutSlot.key(name, node), None)
-            self._stir(node, gate)
+            self._judge_again(node, gate)
 
     def bears_failure(self, rollout: Rollout, node: str, *, is_out_of_reach: bool) -> bool:
-        self._stir(node, self._gate(rollout))
+        """Count a node as failed in a rollout, and return whether the rollout goes on."""
+        self._judge_again(node, self._gate(rollout))
         return self._gate(rollout).fail(node, is_out_of_reach=is_out_of_reach)
 
     def bears_loss(self, node: str) -> bool:
-        """Count a node that is out of reach as failed in each rollout that has work for it."""
+        """Count a lost node as failed in each of its rollouts. Return whether all of them go on."""
         answers = [
             self.bears_failure(rollout, node, is_out_of_reach=True)
             for rollout, nodes in self._plan.rollouts.items()
@@ -129,20 +139,21 @@ class Gatekeeper:
         return all(answers)
 
     def obstacles(self) -> Iterator[Stopped]:
-        """Tell of each rollout that is stuck who waits, and why."""
+        """Yield, for each rollout that is stuck, who waits and why."""
         for rollout, gate in self._gates.items():
             if gate.has_waiters and (found := gate.obstacle(self._tangled.get(gate, {}))):
                 stop = f"the rollout of {rollout.name} stops before {fold(gate.waiting)}"
-                yield Stopped(f"{stop}: {found[0]}", found[1])
+                yield replace(found, message=f"{stop}: {found.message}")
 
-    def _stir(self, node: str, own: Gate | None = None) -> None:
+    def _judge_again(self, node: str, own: Gate | None = None) -> None:
         """Have the node's gate look again, and every quorum that the node is a member of."""
         for gate in self._gates.values():
             if gate is own or (gate.rollout.quorum and node in gate.rollout.pools):
                 gate.touch(node)
-                self._stirred[gate] = {}
+                self._to_judge[gate] = {}
 
     def _gate(self, rollout: Rollout) -> Gate:
+        """Return a rollout's gate. It is made on first use, from the slots that are stored."""
         if rollout not in self._gates:
             stored, intent = self._ledger.snapshot.slots, self._plan.intent
             half_done = [
@@ -159,22 +170,24 @@ class Gatekeeper:
         return self._gates[rollout]
 
     def _is_through(self, rollout: Rollout, node: str) -> bool:
-        """Whether the last unit of the node's passage has succeeded since any other has run."""
+        """Return whether the node's last unit here has succeeded since any other has run."""
         records = [self._ledger.snapshot.units.get(k) for k in self._plan.keys_in(rollout, node)]
         latest = max(record.attempt if record else 0 for record in records)
         return bool(records[-1] and records[-1].succeeded == latest) and not rollout.removing
 
-    async def _survey(self, gate: Gate, pools: list[NodePool], task: str, lenders: Lenders) -> None:
-        """A member that is in the middle of anything, in any rollout, is not counted on."""
+    async def _poll(self, gate: Gate, pools: list[NodePool], task: str, lenders: Lenders) -> None:
+        """Ask the members of these pools how they are, and then let in whoever may go.
+
+        A member that is in the middle of anything, in any rollout, is not counted on.
+        """
         members = (node for pool in pools if pool.quorum for node in pool.quorum.members)
-        nodes = [n for n in members if n not in gate.holders and n not in self._surveys[gate]]
+        nodes = [n for n in members if n not in gate.holders and n not in self._polls[gate]]
         answers = await asyncio.gather(*(self._condition((task, node)) for node in nodes))
-        unsure = self._surveys.pop(gate)
+        unsure = self._polls.pop(gate)
         unsure.update(n for n in nodes if any(n in other.holders for other in self._gates.values()))
         found = zip(nodes, answers, strict=True)
-        self._admit(
-            gate, pools, {node: each for node, each in found if node not in unsure}, lenders
-        )
+        conditions = {node: condition for node, condition in found if node not in unsure}
+        self._admit(gate, pools, conditions, lenders)
 
     def _admit(
         self,
@@ -183,6 +196,7 @@ class Gatekeeper:
         conditions: Mapping[str, Condition],
         lenders: Lenders,
     ) -> None:
+        """Start the parked units that the gate lets in, and explain any unusual order."""
         rollout, units = gate.rollout, self._ledger.snapshot.units
         admitted = gate.admit(pools, conditions, lenders)
         failing = [node for node in admitted if conditions.get(node) in ("down", "cold")]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from formup._engine.dispatch.attempts import Attempts
-from formup._engine.dispatch.queries import PATIENCE, ask, impatient, verdict
+from formup._engine.dispatch.queries import PATIENCE, impatient, verdict
 from formup._engine.rollout.quorum import Condition
 from formup._model.errors import NodeError, NoSuchUser
 from formup._model.events import Notice
@@ -16,6 +16,11 @@ from formup._model.work import Job, Node
 
 
 class Health:
+    """Turns each member's answer into a `Condition`, by how the member was before the run.
+
+    A member is the unit of a quorum's task on one node.
+    """
+
     def __init__(
         self, attempts: Attempts, node: Callable[[str], Node], silent: Mapping[str, NodeError]
     ) -> None:
@@ -31,12 +36,14 @@ class Health:
         self._told: set[UnitKey] = set()
 
     def has_asked(self, key: UnitKey) -> bool:
+        """Return whether a member has been asked in this run."""
         return key in self._asked
 
     async def condition(self, key: UnitKey, audit: Job | None) -> Condition:
-        """Run the check of `audit`. A member that has none, or was given up, has nothing to lose.
+        """Run the check of `audit` on a member, and return its condition.
 
-        The first answer of each member must come before the run has changed anything.
+        One that has no check, or was given up, has nothing to lose. The first answer of each member
+        must come before the run has changed anything.
         """
         is_first, is_new = key not in self._asked, self._has_never_passed(key)
         self._asked.add(key)
@@ -59,7 +66,7 @@ class Health:
         return "cold" if is_new or self.is_repairing or is_departed(key[1]) else "down"
 
     def has_passed(self, key: UnitKey) -> None:
-        """The member's own unit has run, and so its check has passed."""
+        """Note that a member's own unit has run, and so that its check has passed."""
         self._may_serve.add(key)
 
     def _has_never_passed(self, key: UnitKey) -> bool:
@@ -67,12 +74,12 @@ class Health:
         return not (record and record.succeeded) and health_key(key) not in self._snapshot.healthy
 
     async def _passes(self, key: UnitKey, job: Job, is_new: bool) -> bool | None:
-        """Return None if that cannot be told."""
+        """Return whether the check passes, or None if that cannot be told."""
         name, attempts = key[1], self._attempts
         try:
             if error := self.unreachable.get(name) or self._silent.get(name):
                 raise error
-            outcome, _ = await ask(attempts.transport, attempts.masker, self._node(name), job)
+            outcome = await attempts.ask(self._node(name), job)
         except NodeError as error:
             if isinstance(error, NoSuchUser) and is_new:
                 return False
@@ -92,7 +99,7 @@ class Health:
 
 
 def as_applied(stored: Job | None, current: Job | None) -> Job | None:
-    """The check of what runs on a member now, with the time limits that the file has for it."""
+    """Return the check of what runs on a member now, with the file's time limits for it."""
     if not (stored and stored.check):
         return current
     if not (current and current.check):

@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping
 
+from formup._engine import remedies
 from formup._engine.dispatch.attempts import Attempts
-from formup._engine.dispatch.queries import ask, verdict
+from formup._engine.dispatch.queries import verdict
 from formup._model.blueprint import Blueprint
+from formup._model.diagnostics import Command
 from formup._model.errors import FormupError, NodeError, NoSuchUser
 from formup._model.events import Notice
-from formup._model.names import fold, target_of
+from formup._model.names import fold
 from formup._model.rollout import LeaderCheck, Probe
 from formup._model.work import Node
 
@@ -18,6 +20,8 @@ _PAUSE = 1.0
 
 
 class Leaders:
+    """Runs the probes of a run, and remembers what they have found."""
+
     def __init__(
         self,
         attempts: Attempts,
@@ -36,7 +40,11 @@ class Leaders:
         self.found: dict[str, str | None] = {}  # by scope, in this run
 
     async def settle(self, scope: str, probe: Probe, *, may_be_down: bool) -> bool:
-        """Return whether the leader is another than the state knew. Raises if it is in doubt."""
+        """Find a scope's leader and store it. Return whether it is another than the state knew.
+
+        Raises FormupError if that is in doubt. With `may_be_down`, a cluster that has had a leader
+        may have none.
+        """
         known = self._snapshot.leaders.get(scope)
         # The leader may be a node that is on its way out.
         leaving = {
@@ -71,46 +79,47 @@ class Leaders:
             self._attempts.ledger.put("probed", scope, self._snapshot.last_attempt)
         return bool(leaders) and leaders[0] != known
 
-    async def holds(self, premise: LeaderCheck, node: str, blueprint: Blueprint) -> bool:
-        """Ask again, just before a unit starts.
+    async def holds(self, check: LeaderCheck, node: str, blueprint: Blueprint) -> bool:
+        """Ask again, just before a unit starts, and return whether its assumption holds.
 
         Raises NodeError if its own node cannot say, and FormupError if nobody can.
         """
-        probe = blueprint.probes[premise.scope]
-        leader = self.found.get(premise.scope)
-        if leader is not None and leader not in probe.nodes and premise.leads:
+        probe = blueprint.probes[check.scope]
+        leader = self.found.get(check.scope)
+        if leader is not None and leader not in probe.nodes and check.leads:
             return True
         # Whoever is to act as the leader must be the only one.
-        leaders = await self._ask(probe, probe.nodes if premise.leads else [node])
+        leaders = await self._ask(probe, probe.nodes if check.leads else [node])
         if node in self._unreachable:
             raise self._unreachable[node]
-        if premise.leads and not self._hung.keys().isdisjoint(probe.nodes):
+        if check.leads and not self._hung.keys().isdisjoint(probe.nodes):
             return False
-        if leader is None and premise.leads:
+        if leader is None and check.leads:
             spared = set(self._without).intersection(probe.nodes)
-            has_led = premise.scope in self._snapshot.leaders
-            if not leaders and ((unasked := self._unasked(probe)) or (spared and has_led)):
-                raise _doubt(premise.scope, [], None, unasked, spared)
+            has_led = check.scope in self._snapshot.leaders
+            unasked = set() if leaders else self._unasked(probe)
+            if unasked or (spared and has_led and not leaders):
+                raise _doubt(check.scope, [], None, unasked, spared)
             # There was none when the run began. Unless one has come up since, this node founds it.
             return leaders in ([], [node])
-        expected = [node] if premise.leads else []
+        expected = [node] if check.leads else []
         return leaders == expected and (leader is None or node not in self._hung)
 
     def _unasked(self, probe: Probe) -> set[str]:
-        """The members that have been set up and are out of reach. Any of them may lead."""
+        """Return the members that have been set up and are out of reach. Any of them may lead."""
         unreachable = self._unreachable.keys() & probe.nodes
         return {node for _, node in self._snapshot.units if node in unreachable}
 
     async def _ask(self, probe: Probe, nodes: Iterable[str]) -> list[str]:
+        """Run the probe on these nodes at once, and return those that say that they lead."""
+
         async def leads(name: str) -> bool:
             attempts = self._attempts
             self._hung.pop(name, None)
             try:
                 if name in self._silent:
                     raise self._silent[name]
-                outcome, _ = await ask(
-                    attempts.transport, attempts.masker, self._node(name), probe.job
-                )
+                outcome = await attempts.ask(self._node(name), probe.job)
             except NoSuchUser:
                 return False  # The service that it would ask has yet to be installed.
             except NodeError as error:
@@ -133,22 +142,20 @@ def _doubt(
     unasked: set[str],
     spared: Collection[str] = (),
 ) -> FormupError:
+    """Return the error for a probe that has found several leaders, or none where one may be."""
     if leaders:
         return FormupError(
             f"the probe of {scope} finds {len(leaders)} leaders: {fold(leaders)}",
             "the cluster may be split, or the probe wrong; mend that first",
         )
+    message = f"the probe of {scope} finds no leader"
     if unasked:
-        return FormupError(
-            f"the probe of {scope} finds no leader, and cannot ask {fold(unasked)}",
-            f"run it again once that is back, or add --without {target_of(unasked)}",
-        )
+        message += f", and cannot ask {fold(unasked)}"
+        remedy = "run it again once that is back"
+        return FormupError(message, remedy, commands=[remedies.go_without(unasked)])
     if spared:
-        return FormupError(
-            f"the probe of {scope} finds no leader, and {fold(spared)}, left out, may be the one",
-            "run it again without --without; if that node is dead, give it up with 'formup forget'",
-        )
-    return FormupError(
-        f"the probe of {scope} finds no leader, where {known} was one",
-        "if the cluster is down, 'formup apply --repair' brings it up",
-    )
+        message += f", and {fold(spared)}, left out, may be the one"
+        remedy = "run it again without --without"
+        return FormupError(message, remedy, commands=remedies.forget(spared))
+    repair = Command("if the cluster is down, to bring it up", ("--repair",))
+    return FormupError(f"{message}, where {known} was one", commands=[repair])

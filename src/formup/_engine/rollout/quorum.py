@@ -3,7 +3,10 @@
 from collections.abc import Collection, Mapping
 from typing import Literal, TypeAlias
 
-from formup._model.names import fold, target_of
+from formup._engine import remedies
+from formup._model.diagnostics import Command
+from formup._model.events import Stopped
+from formup._model.names import fold
 from formup._model.rollout import Rollout
 
 Condition: TypeAlias = Literal[
@@ -24,24 +27,26 @@ class Quorum:
 
     def __init__(self, rollout: Rollout, members: list[str]) -> None:
         self.members = members
-        # Of the latest survey. A member that is in the middle of anything has none.
+        # As the members have last answered. A member that is in the middle of anything has none.
         self.conditions: Mapping[str, Condition] = {}
         self._rollout = rollout
         self._taken: dict[str, Condition] = {}  # those that failed their check as they were let in
         self._has_lost = False  # one was let in, now or earlier, and has not passed
 
     def learn(self, conditions: Mapping[str, Condition]) -> None:
+        """Take the members' latest answers, in place of all earlier ones."""
         self.conditions = {node: conditions[node] for node in self.members if node in conditions}
 
     def remove(self, node: str) -> None:
-        """The node has left the cluster."""
+        """Note that a node has left the cluster."""
         self.members.remove(node)
 
     def lose_one(self) -> None:
+        """Note that a member has failed after it was let in, so no other that is down may go."""
         self._has_lost = True
 
     def urgent(self, coming: Collection[str]) -> set[str]:
-        """Those that fail their check, and go before any member that may still serve."""
+        """Return those still to come that fail their check, and so go before any that may serve."""
         failing = self._having(self.conditions, "down", "cold")
         return {node for node in (*failing, *self._taken) if node in coming}
 
@@ -56,7 +61,9 @@ class Quorum:
         is_removing = self._rollout.removing
         if is_removing and holders:
             return []
-        cold = self._having(waiting, "cold")[: 1 if is_removing else None]
+        cold = self._having(waiting, "cold")
+        if is_removing:
+            cold = cold[:1]
         self._taken.update(dict.fromkeys(cold, "cold"))
         starting = {node for node in holders if self._taken.get(node) == "cold"}
         is_quiet = all(node in self.conditions or node in starting for node in self.members)
@@ -70,14 +77,14 @@ class Quorum:
         return cold + down[:1]
 
     def can_spare(self, node: str, holders: Collection[str]) -> bool:
-        """Whether a member that may be serving can be taken now."""
+        """Return whether a member that may be serving can be taken now."""
         is_known = self.conditions.get(node) in ("healthy", "broken")
         return is_known and self._has_majority({node, *holders})
 
     def obstacle(
         self, waiting: Collection[str], lenders: Lenders, absent: Collection[str]
-    ) -> tuple[str, str] | None:
-        """Why nobody can be taken, and the remedy. It is None if the quorum would let one go."""
+    ) -> Stopped | None:
+        """Return why nobody can be taken, or None if the quorum would let one go."""
         members = self.members
         unknown, broken = self._having(members, "unknown"), self._having(members, "broken")
         failing = self._having(members, "down", "cold", "broken")
@@ -86,52 +93,53 @@ class Quorum:
         if serving and not is_urgent and all(self._has_majority({n}) for n in serving):
             return None
         if self._having(waiting, "broken"):
-            return (
+            return Stopped(
                 f"the check fails on {fold(broken)}, where it has passed earlier in this run",
                 "if those still serve, and the run has only changed what the check reads, run it"
                 " again: they then go one at a time",
             )
         if left_out := [node for node in unknown if node in absent]:
-            return (
-                f"this run leaves {fold(left_out)} out, and cannot count on it as healthy",
-                f"take {fold(left_out)} into the run, or give it up with 'formup forget'",
-            )
+            message = f"this run leaves {fold(left_out)} out, and cannot count on it as healthy"
+            remedy = f"take {fold(left_out)} into the run"
+            return Stopped(message, remedy, remedies.forget(left_out))
         if unknown:
-            other_way = f", or add --without {target_of(unknown)}"
-            return (
+            return Stopped(
                 f"{fold(unknown)} cannot be asked, and so is neither taken nor counted as healthy",
-                "run it again once that is mended"
-                + (other_way if set(unknown) & set(waiting) else ""),
+                "run it again once that is mended",
+                (remedies.go_without(unknown),) if set(unknown) & set(waiting) else (),
             )
         healthy = f"{len(members) - len(failing)} of {len(members)} members are healthy"
         if behind := {node for nodes in lenders.values() for node in nodes}.intersection(failing):
-            return (
+            return Stopped(
                 f"{healthy}, and {fold(behind)} can only be brought up after {fold(lenders)}",
                 f"bring {fold(behind)} up by hand, or apply the change without that member in the"
                 " file; 'window: 1' would go on at the cost of the quorum",
             )
         if failing:
-            return f"{healthy} (down: {fold(failing)}), so no other can be taken", self._mend(
-                failing
-            )
-        return (
+            return self._until_mended(failing, healthy)
+        return Stopped(
             f"{healthy}, so a majority would not stay up without one of them",
             "a cluster of one or two cannot keep its quorum: write 'window: 1'",
         )
 
-    def _mend(self, failing: list[str]) -> str:
-        """The remedy for members that fail their check, and have no work in this run."""
-        remedy = f"bring {fold(failing)} back first, by hand or with --repair"
+    def _until_mended(self, failing: list[str], healthy: str) -> Stopped:
+        """Return the stop for members that fail their check, and have no work in this run."""
+        message = f"{healthy} (down: {fold(failing)}), so no other can be taken"
+        remedy, repair = f"bring {fold(failing)} back first, by hand or with a repair", ["--repair"]
         if self._rollout.removing:
             # A teardown may come before all else, so the repair has to do without it.
-            return f"{remedy} --task {self._rollout.names[0]}"
-        if any(node not in self._rollout.tasks_by_node for node in failing):
-            return f"{remedy}; a skipped node is a member too, unless 'target' leaves it out"
-        return remedy
+            repair += ["--task", self._rollout.names[0]]
+        elif any(node not in self._rollout.tasks_by_node for node in failing):
+            remedy += "; a skipped node is a member too, unless 'target' leaves it out"
+        return Stopped(message, remedy, (Command("to repair it", tuple(repair)),))
 
     def _having(self, nodes: Collection[str], *conditions: Condition) -> list[str]:
+        """Return those of the nodes that are in one of these conditions."""
         return [node for node in nodes if self.conditions.get(node, "unknown") in conditions]
 
     def _has_majority(self, away: Collection[str]) -> bool:
+        """Return whether most members are healthy, not counting those that are `away`."""
         healthy = sum(node not in away for node in self._having(self.members, "healthy"))
-        return healthy > (len(self.members) - self._rollout.removing) // 2
+        # After a teardown, the majority is that of a cluster with one member less.
+        size = len(self.members) - 1 if self._rollout.removing else len(self.members)
+        return healthy > size // 2
