@@ -16,6 +16,7 @@ from formup._reports.timeline import timeline
 from formup._server.http import HttpError, json_response
 from formup._stack.options import Options
 from formup._stack.workspace import Workspace
+from formup._state.stacks import stacks_with_runs
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -51,9 +52,9 @@ class Dashboard:
 
     def _stacks(self, request: Request) -> Response:
         with self._opened(None) as stack:
-            rows = stack.database().rows("SELECT DISTINCT stack FROM runs ORDER BY stack")
+            names = stacks_with_runs(stack.database())
         found = []
-        for (name,) in rows:
+        for name in names:
             with self._opened(name) as stack:
                 views = stack.views()
                 found.append(

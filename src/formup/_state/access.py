@@ -21,6 +21,7 @@ _PUT_SETTING = upsert("settings", "name", "value")
 
 
 def setting(database: Database, name: str) -> str:
+    """Return a setting of the whole state, or "" if it has none of that name."""
     rows = database.rows("SELECT value FROM settings WHERE name = ?", name)
     return str(rows[0][0]) if rows else ""
 
@@ -31,24 +32,28 @@ def put_setting(database: Database, name: str, value: str) -> None:
 
 
 def is_same(given: str, expected: str) -> bool:
-    """In constant time, whatever their lengths."""
+    """Compare two secrets in constant time, whatever their lengths."""
     digests = (hashlib.sha256(text.encode(errors="replace")).digest() for text in (given, expected))
     return hmac.compare_digest(*digests)
 
 
 class Access:
+    """Issues and checks the credentials of nodes, signals and wait condition handles."""
+
     def __init__(self, database: Database, vault: Vault) -> None:
         self._database = database
         self._vault = vault
 
     def setting(self, name: str) -> str:
+        """Return one of the server's settings, such as "url", or "" if no server has run."""
         return setting(self._database, name)
 
     def require_key(self) -> None:
-        """Raises InputError if it is not the server's."""
+        """Raise InputError unless the server's key is at hand."""
         self._mac("")
 
     def configure(self, **values: str) -> None:
+        """Store the server's settings, together with the id of its key."""
         # From here on, credentials and sealed values depend on the key.
         self.require_key()
         values["key"] = self._vault.save() or ""
@@ -61,49 +66,61 @@ class Access:
         return self._signed("node", node, node)
 
     def invite(self, node: str, digest: str) -> None:
-        """Whoever has the secret with this SHA-256 may fetch the node's credential."""
+        """Let whoever has the secret with this SHA-256 fetch the node's credential."""
         self._database.write([("INSERT INTO enrolments VALUES (?, 'agent', ?)", (node, digest))])
 
     def invited(self, secret: str) -> str | None:
-        """The credential. No other nonce is as long as a digest."""
+        """Return the credential of the node that was invited with this secret, or None.
+
+        The digest is stored as the node's nonce. No other nonce is as long, so none is taken for
+        one.
+        """
         digest = hashlib.sha256(secret.encode(errors="replace")).hexdigest()
         rows = self._database.rows("SELECT node FROM enrolments WHERE nonce = ?", digest)
         return self._signed("node", rows[0][0], rows[0][0]) if len(rows) == 1 else None
 
     def revoke(self, node: str) -> None:
+        """Make a node's credential void, along with the signal URLs that it has been given."""
         self._database.write([("DELETE FROM enrolments WHERE node = ?", [node])])
 
     def enrolled(self) -> list[str]:
+        """Return the names of the nodes that have a credential."""
         return [node for (node,) in self._database.rows("SELECT node FROM enrolments")]
 
     def kind(self, node: str) -> Kind | None:
+        """Return what a node pulls with, or None if it is not enrolled."""
         rows = self._database.rows("SELECT kind FROM enrolments WHERE node = ?", node)
         return rows[0][0] if rows else None
 
     def node_of(self, credential: str, kind: Kind) -> str | None:
+        """Return the node whose credential this is, or None unless it is valid for this kind."""
         node = credential.rpartition("~")[0]
         is_valid = is_same(credential, self._signed("node", node, node))
         return node if is_valid and self.kind(node) == kind else None
 
     def signal_credential(self, node: str, attempt: str) -> str:
+        """Return the credential with which a node may signal the result of one attempt."""
         return self._signed("signal", node, f"{node}~{attempt}")
 
     def signal_url(self, node: str, attempt: str) -> str:
+        """Return the URL to which a node signals the result of an attempt."""
         credential = quote(self.signal_credential(node, attempt), safe="")
         return f"{self.setting('url')}/signals/{credential}"
 
     def attempt_of(self, credential: str) -> str | None:
+        """Return the token of the attempt that a signal's credential is for, or None."""
         node, _, attempt = credential.rpartition("~")[0].rpartition("~")
         return attempt if is_same(credential, self.signal_credential(node, attempt)) else None
 
     def opens_handle(self, handle: str, token: str) -> bool:
+        """Return whether this is the token of that wait condition handle."""
         return is_same(token, self._mac(handle_token_subject(handle)))
 
-    def handles(self, marks: Mapping[str, Any]) -> dict[str, tuple[str, str, str]]:
+    def handles(self, metadata: Mapping[str, Any]) -> dict[str, tuple[str, str, str]]:
         """Return the server's URL, the id and the token of each of a stack's handles, by path."""
         return {
             path: (self.setting("url"), handle, self._mac(handle_token_subject(handle)))
-            for path, handle in marked(marks, HANDLE_MARK).items()
+            for path, handle in marked(metadata, HANDLE_MARK).items()
         }
 
     def _signed(self, purpose: str, node: str, text: str) -> str:

@@ -19,38 +19,53 @@ class VersionError(InputError):
 
 
 class Database(Protocol):
-    """Its failures are StateErrors."""
+    """An open connection to a state. Its methods raise StateError if they fail."""
 
-    def rows(self, query: str, *values: object) -> list[Any]: ...
+    def rows(self, query: str, *values: object) -> list[Any]:
+        """Run a query, and return all its rows."""
 
     def write(self, statements: Iterable[Statement]) -> None:
         """Run statements as one durable transaction."""
 
     def consistent(self) -> contextlib.AbstractContextManager[None]:
-        """Reads inside see one moment, whatever a running apply commits meanwhile."""
+        """Let the reads inside see one moment, whatever a running apply commits meanwhile."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the connection."""
 
 
 class Store(Protocol):
+    """The place where a state is kept: a SQLite file or a PostgreSQL database."""
+
     @property
     def name(self) -> str:
-        """For messages. It has no password."""
+        """The store's path or URL, for messages. It has no password."""
 
-    def exists(self) -> bool: ...
+    def exists(self) -> bool:
+        """Return whether a state has been made there."""
 
     def open(self, *, create: bool) -> Database:
-        """Without `create`, a state that does not exist reads as empty, and is not made."""
+        """Connect, and bring the schema up to date.
 
-    def lock(self, stack: str) -> Lock: ...
+        Without `create`, a state that does not exist reads as empty, and is not made.
+        """
+
+    def lock(self, stack: str) -> Lock:
+        """Return a stack's lock, without taking it."""
 
 
 def upsert(table: str, key: str, rest: str) -> str:
-    """`key` and `rest` name the table's columns, in its order."""
+    """Return a statement that inserts a row, or updates the one with the same key.
+
+    `key` and `rest` name the table's columns, in its order, with spaces between.
+    """
     places = ", ".join("?" * len(f"{key} {rest}".split()))
     changes = ", ".join(f"{column} = excluded.{column}" for column in rest.split())
     conflict = f"ON CONFLICT ({', '.join(key.split())}) DO UPDATE SET {changes}"
     return f"INSERT INTO {table} VALUES ({places}) {conflict}"
+
+
+PUT_ENTRY = upsert("entries", "stack kind name", "value")
 
 
 def refuse_unknown_version(version: int, name: object) -> None:
@@ -71,4 +86,5 @@ def refuse_unknown_version(version: int, name: object) -> None:
 
 
 def not_a_state(name: object) -> InputError:
+    """Return the error for a file or a schema that is somebody else's."""
     return InputError(f"{name} is not a formup state", "choose another with --state")

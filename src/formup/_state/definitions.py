@@ -12,28 +12,32 @@ from formup._state.database import Database, Statement
 from formup._state.vault import Vault
 
 KEPT = 10
-# A file beyond this much for one definition is not copied, and has to be found in its old place.
+# The most that is stored of one definition's files. A rollback needs any others in their old place.
 MAX_BYTES = 64 << 20
 _PLAIN = 64  # the length of a SHA-256, which a keyed digest does not have
 
 
 class Definitions:
+    """A stack's latest applied definitions, and the content of the files that they name."""
+
     def __init__(self, database: Database, stack: str, vault: Vault) -> None:
         self._database = database
         self._stack = stack
         self._vault = vault
 
     def runs(self) -> list[int]:
-        """Newest first."""
+        """Return the numbers of the runs whose definitions are kept, newest first."""
         query = "SELECT run FROM definitions WHERE stack = ? ORDER BY run DESC"
         return [run for (run,) in self._database.rows(query, self._stack)]
 
     def get(self, run: int) -> Definition:
+        """Return the definition that a run applied. It has to be among `runs`."""
         query = "SELECT value FROM definitions WHERE stack = ? AND run = ?"
         stored = self._database.rows(query, self._stack, run)[0][0]
         return msgspec.json.decode(self._vault.open(stored), type=Definition)
 
     def content(self, sha256: str) -> bytes | None:
+        """Return the content of the file with this digest, or None if it was not stored."""
         query = "SELECT value FROM files WHERE stack = ? AND sha256 = ?"
         rows = self._database.rows(query, self._stack, sha256)
         if not rows and self._is_keyed:
@@ -41,7 +45,7 @@ class Definitions:
         return self._vault.open(rows[0][0])[1:] if rows else None
 
     def read_ahead(self, contents: Mapping[str, bytes | Path]) -> dict[str, bytes]:
-        """Read what `keep` would have to, since a build may replace a file while the run lasts."""
+        """Read now what `keep` would have to, since a build may replace a file during the run."""
         stored = self._names()
         name = self._keyed if self._is_keyed else str
         return dict(_within_limit({s: c for s, c in contents.items() if name(s) not in stored}))
@@ -54,13 +58,17 @@ class Definitions:
         *,
         secret: bool,
     ) -> Iterator[Statement]:
-        """Yield what stores it, unless it is the latest already."""
+        """Yield the statements that store a run's definition, and drop what is no longer needed.
+
+        A definition that equals the latest is not stored again.
+        """
         stack, seal, stored = self._stack, self._vault.seal, self._names()
         name = self._keyed if secret or self._is_keyed else str
         for plain in [each for each in stored if len(each) == _PLAIN and name(each) != each]:
             statement = "UPDATE files SET sha256 = ?2 WHERE stack = ?1 AND sha256 = ?3"
             yield statement, (stack, name(plain), plain)
-            stored ^= {plain, name(plain)}
+            stored.remove(plain)
+            stored.add(name(plain))
         earlier = self.runs()[: KEPT - 1]
         if earlier and self.get(earlier[0]) == definition:
             return
@@ -71,10 +79,8 @@ class Definitions:
             # The mark in front keeps a plain file from being taken for a sealed one.
             value = seal(b"=" + data, secret)
             yield "INSERT INTO files VALUES (?, ?, ?)", (stack, name(sha256), value)
-        yield (
-            "DELETE FROM definitions WHERE stack = ? AND run < ?",
-            (stack, min(earlier, default=run)),
-        )
+        oldest = min(earlier, default=run)
+        yield "DELETE FROM definitions WHERE stack = ? AND run < ?", (stack, oldest)
         kept = (definition, *map(self.get, earlier))
         needed = {file.content for each in kept for file in each.files.values()}
         for unused in stored - set(map(name, needed)):
@@ -90,11 +96,12 @@ class Definitions:
         return {name for (name,) in self._database.rows(query, self._stack)}
 
     def _keyed(self, sha256: str) -> str:
-        """A stack with secrets names all files so, since a plain digest would confirm a guess."""
+        """Return a file's name in a stack with secrets, where a plain digest confirms a guess."""
         return self._vault.digest(sha256.encode(), True)
 
 
 def _within_limit(contents: Mapping[str, bytes | Path]) -> Iterator[tuple[str, bytes]]:
+    """Yield each digest with its content, leaving out files that are too large or have changed."""
     room = MAX_BYTES - sum(len(each) for each in contents.values() if isinstance(each, bytes))
     for sha256, content in contents.items():
         if isinstance(content, bytes):

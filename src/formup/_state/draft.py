@@ -16,7 +16,7 @@ class LedgerDraft:
         self._snapshot = snapshot
         self._before = {name: dict(getattr(snapshot, name)) for name in _MAPS}
         self.statements: list[Statement] = []
-        self.move = Move()  # of the attempts
+        self.move = Move()  # the renamings that the stored attempts have yet to get
 
     def undo(self) -> None:
         """Put the snapshot back. Others hold its maps, so those are changed in place."""

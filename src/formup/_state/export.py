@@ -19,22 +19,29 @@ _ROW_BYTES = 200
 
 
 def stacks_in(database: Database) -> list[str]:
+    """Return the names of all the stacks in a state, in order."""
     query = "SELECT stack FROM stacks UNION SELECT stack FROM submissions ORDER BY 1"
     return [name for (name,) in database.rows(query)]
 
 
 def copy(stack: str, source: Database, target: Database, origin: str) -> None:
-    """In one transaction, and in place of all that the target has of it."""
+    """Copy a stack in one transaction, in place of all that the target has of it.
+
+    `origin` is recorded as the file that has given the stack its name.
+    """
     with source.consistent():
         target.write(_statements(stack, source, origin, setting(target, "key")))
 
 
-def _statements(stack: str, source: Database, origin: str, theirs: str) -> Iterator[Statement]:
-    """`theirs` identifies the key of the target's server."""
+def _statements(
+    stack: str, source: Database, origin: str, target_key_id: str
+) -> Iterator[Statement]:
+    """Yield the statements that copy a stack. `target_key_id` is that of the target's server."""
     views = Views(source, stack, live=False)
-    marks = views.entries("metadata")
-    handles = list(marked(marks, HANDLE_MARK).values())
-    pulling = [name for name, its in views.entries("nodes").items() if its.node.transport == "pull"]
+    metadata = views.entries("metadata")
+    handles = list(marked(metadata, HANDLE_MARK).values())
+    nodes = views.entries("nodes")
+    pulling = [name for name, record in nodes.items() if record.node.transport == "pull"]
     # What the server has sealed or signed needs the server's key wherever it goes.
     of_server = ("deliveries", "submissions", "signals", "enrolments")
     key, is_served = setting(source, "key"), False
@@ -53,36 +60,38 @@ def _statements(stack: str, source: Database, origin: str, theirs: str) -> Itera
             is_served |= table in of_server
             yield insert, row
     yield "UPDATE stacks SET file = ? WHERE stack = ?", (origin, stack)
-    if is_served and theirs not in ("", key):
+    if is_served and target_key_id not in ("", key):
         message = f"stack '{stack}' was served with another key than this state's server has"
         raise InputError(message, "move it to a state of its own")
-    if is_served and not theirs:
+    if is_served and not target_key_id:
         yield "INSERT INTO settings VALUES ('key', ?)", [key]
 
 
 def _rows(
     source: Database, table: str, columns: list[str], where: str, value: str
 ) -> Iterator[tuple[object, ...]]:
-    """Logs and files come by their keys, a few at a time, since they may not fit in memory."""
+    """Yield a table's rows. Logs and files come a few at a time, as they may not fit in memory."""
     select = f"SELECT {', '.join(columns)} FROM {table} WHERE {where}"
-    if not (part := {"logs": "attempt", "files": "sha256"}.get(table)):
+    if table not in ("logs", "files"):
         yield from source.rows(f"{select} ORDER BY {_ORDERS.get(table, 1)}", value)
         return
-    size = "sum(length(data))" if table == "logs" else "sum(length(value))"
-    keys = source.rows(
-        f"SELECT {part}, {size} FROM {table} WHERE {where} GROUP BY 1 ORDER BY 1", value
-    )
+    key, content = ("attempt", "data") if table == "logs" else ("sha256", "value")
+    query = f"SELECT {key}, sum(length({content})) FROM {table} WHERE {where} GROUP BY 1 ORDER BY 1"
+    sizes = source.rows(query, value)
+    batch = f"{select} AND {key} BETWEEN ?2 AND ?3"
     first, held = 0, 0
-    for index, (last, its) in enumerate(keys):
-        if (held := held + its + _ROW_BYTES) > _BYTES_AT_ONCE or index == len(keys) - 1:
-            yield from source.rows(
-                f"{select} AND {part} BETWEEN ?2 AND ?3", value, keys[first][0], last
-            )
+    for index, (last, size) in enumerate(sizes):
+        held += size + _ROW_BYTES
+        if held > _BYTES_AT_ONCE or index == len(sizes) - 1:
+            yield from source.rows(batch, value, sizes[first][0], last)
             first, held = index + 1, 0
 
 
 def _tables() -> dict[str, list[str]]:
-    """From the schema itself, so that no table is forgotten. Events are numbered anew."""
+    """Return each table's columns, from the schema itself, so that no table is forgotten.
+
+    The numbers of events are left out, since the target gives them anew.
+    """
     empty = SqliteDatabase(None, create=False)
     query = (
         "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c"

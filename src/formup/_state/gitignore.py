@@ -35,18 +35,18 @@ def keep_out_of_git(key_file: Path) -> None:
 
 
 def refuse_if_tracked(key_file: Path) -> None:
-    """No rule keeps git from a path that it has had before. Raises InputError."""
+    """Raise InputError if git tracks the path, since then no rule would make git ignore it."""
     import subprocess
 
     if is_in_repository(key_file):
         with contextlib.suppress(FileNotFoundError):  # Without git, nobody adds it here.
             command = ["git", "--literal-pathspecs", "ls-files", "--", key_file.name]
-            if subprocess.run(
-                command, cwd=key_file.parent, capture_output=True, check=False
-            ).stdout:
+            listed = subprocess.run(command, cwd=key_file.parent, capture_output=True, check=False)
+            if listed.stdout:
                 message = f"git tracks {key_file}, and would take up a new key there"
                 raise InputError(message, f"'git rm --cached' it, or {_ELSEWHERE}")
 
 
 def is_in_repository(path: Path) -> bool:
+    """Return whether a path is inside a git work tree."""
     return any((folder / ".git").exists() for folder in path.absolute().parents)

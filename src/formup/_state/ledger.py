@@ -22,7 +22,7 @@ from formup._model.sequence import in_one_order
 from formup._model.values import Value
 from formup._model.work import Action, Fingerprint, Job, Outcome
 from formup._state import outlines, specs
-from formup._state.database import Database, Statement, upsert
+from formup._state.database import PUT_ENTRY, Database, Statement, upsert
 from formup._state.definitions import Definitions
 from formup._state.draft import LedgerDraft
 from formup._state.kept import keep_statements
@@ -36,14 +36,19 @@ KEPT_RUNS = 50
 
 _encode = msgspec.json.encode
 _PUT_LOG = upsert("logs", "stack attempt start", "stop data")
-_PUT_ENTRY = upsert("entries", "stack kind name", "value")
 _PUT_UNIT = upsert(
     "units", "stack task node", "status action spec outputs attempt succeeded changed"
 )
 
 
 class SqlLedger:
+    """The `Ledger` of a stack in a database.
+
+    Each change is made in the snapshot at once, and queued as a statement that `commit` writes.
+    """
+
     def __init__(self, database: Database, stack: str, file: str, vault: Vault) -> None:
+        """Load the snapshot. `file` is what has given the stack its name, or "" to keep that."""
         self.snapshot = load_snapshot(database, stack, vault)
         self.snapshot.id = self.snapshot.id or os.urandom(4).hex()
         self._database = database
@@ -51,14 +56,17 @@ class SqlLedger:
         self.vault = vault
         self._pending: list[Statement] = []
         self._draft: LedgerDraft | None = None
-        self._last_on: dict[str, int] | None = None  # by host
-        self._blobs: set[str] = set()
+        self._last_on: dict[str, int] | None = None  # the last attempt's number, by host
+        self._blobs: set[str] = set()  # the digests of those that need not be written again
         self._text_digest = functools.lru_cache(256)(
             lambda text, secret: "text " + vault.digest(text.encode(), secret)
         )
         self._key_id: str | None = None
-        self._loaded: frozenset[str] | None = None  # the secrets of the blueprint that is applied
+        self._applied_secrets: frozenset[str] | None = (
+            None  # the secrets of the blueprint that is applied
+        )
         self._renamed = Move()  # in the snapshot's attempts, and not yet in the stored ones
+        # The tokens of the attempts that earlier runs have left open.
         self._inherited = {attempt.token for attempt in self.snapshot.open_attempts.values()}
         self._write(
             "INSERT INTO stacks VALUES (?1, ?2, ?3, NULL)"
@@ -72,23 +80,22 @@ class SqlLedger:
         return self.snapshot.run
 
     def was_collected(self, token: str) -> bool:
-        """Whether an earlier run stored this attempt's result, and only failed to release it."""
+        """Return whether an earlier run stored an attempt's result, and only did not release it."""
         identity, _, rest = token.partition("-")
         number = rest.partition("-")[0]
         ours = identity == self.snapshot.id and number.isdecimal() and len(number) < 19
-        return (
-            ours
-            and int(number) <= self.snapshot.last_earlier_attempt
-            and token not in self._inherited
-        )
+        is_earlier = ours and int(number) <= self.snapshot.last_earlier_attempt
+        return is_earlier and token not in self._inherited
 
     def open_run(self, command: str) -> None:
+        """Begin a run of this command in the history, under the next number."""
         query = "SELECT coalesce(max(run), 0) + 1 FROM runs WHERE stack = ?"
         self.snapshot.run = self._database.rows(query, self._stack)[0][0]
         values = (self._run, command, who(), time.time())
         self._write("INSERT INTO runs VALUES (?, ?, ?, ?, ?, NULL, NULL, NULL)", *values)
 
     def note_run(self, notes: RunNotes) -> None:
+        """Store the run's notes. They are no part of any draft."""
         statement = "UPDATE runs SET notes = ?2 WHERE stack = ?1 AND run = ?3"
         self._pending.append((statement, (self._stack, _encode(notes), self._run)))
 
@@ -108,6 +115,7 @@ class SqlLedger:
             self._blobs.clear()
 
     def close_run(self, summary: RunFinished) -> None:
+        """Drop any draft, store the run's summary, prune and scrub the history, and commit."""
         self.drop_draft()
         self._write(
             "UPDATE runs SET ended = ?2, summary = ?3 WHERE stack = ?1 AND run = ?4",
@@ -118,9 +126,9 @@ class SqlLedger:
         self._pending += prune_statements(self._stack, self.snapshot, KEPT_RUNS, self._text_digest)
         self._blobs.clear()
         self.commit()
-        if self._loaded is not None:
+        if self._applied_secrets is not None:
             scrubber = Scrubber(self._database, self._stack, self.vault)
-            secrets = self._loaded | self.snapshot.secrets()
+            secrets = self._applied_secrets | self.snapshot.secrets()
             self._pending += scrubber.scrub(secrets, self.snapshot.last_earlier_attempt)
             self.commit()
 
@@ -132,18 +140,19 @@ class SqlLedger:
         action: Action,
         job: Job,
         spec: Spec,
-        parts: Iterable[Fingerprint],
+        fingerprints: Iterable[Fingerprint],
         waited: list[Waited],
     ) -> Attempt:
         self.snapshot.last_attempt = number = self.snapshot.last_attempt + 1
         self._last_by_host()[host] = number
         token = f"{self.snapshot.id}-{number}-{os.urandom(4).hex()}"
-        # Collecting needs to know what to wait for, but never how to start it.
+        # The stored job is only for collecting, which needs to know what to wait for, but never
+        # how to start it.
         env = job.env if job.outlives_boot else {}
         job = replace(job, args={}, payloads=(), parcels=(), env=env)
         attempt = Attempt(number, token, *key, host, journal, action, spec, job)
         self.snapshot.open_attempts[key] = attempt
-        self.put_fingerprints(parts)
+        self.put_fingerprints(fingerprints)
         self._write(
             "INSERT INTO attempts (stack, attempt, run, token, task, node, host, journal, action,"
             " spec, job, started, waited) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -154,9 +163,9 @@ class SqlLedger:
         )
         return attempt
 
-    def put_fingerprints(self, parts: Iterable[Fingerprint]) -> None:
-        for part in parts:
-            self._put_blob(part.digest, part.shown.encode(), secret=False)
+    def put_fingerprints(self, fingerprints: Iterable[Fingerprint]) -> None:
+        for fingerprint in fingerprints:
+            self._put_blob(fingerprint.digest, fingerprint.shown.encode(), secret=False)
 
     def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
         mine = "DELETE FROM logs WHERE stack = ? AND attempt = ?"
@@ -235,10 +244,11 @@ class SqlLedger:
         return int(self._database.rows(query, self._stack)[0][0])
 
     def keep_options(self, kept: Kept | None) -> None:
+        """Store the stack's kept options, or remove them with None."""
         self._pending += keep_statements(self._stack, kept, self.vault)
 
     def remember(self, blueprint: Blueprint, *, is_applied: bool = True) -> None:
-        self._loaded = blueprint.secrets
+        self._applied_secrets = blueprint.secrets
         for name, node in blueprint.nodes.items():
             known = self.snapshot.nodes.get(name) or NodeRecord(node)
             # Another login is stored once it has been seen to lead to the same machine.
@@ -261,9 +271,9 @@ class SqlLedger:
                 self.put(kind, name, value.meanwhile if isinstance(value, Tentative) else value)
 
     def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
-        for name, mark in blueprint.metadata.items():
-            if isinstance(mark, Tentative):
-                self.put("metadata", name, mark.final)
+        for name, value in blueprint.metadata.items():
+            if isinstance(value, Tentative):
+                self.put("metadata", name, value.final)
         # A generated value outlives its parameter: data on the nodes may still depend on it.
         generated = {} if blueprint.is_empty else self.snapshot.generated
         kept: dict[EntryKind, Mapping[str, object]] = {
@@ -302,6 +312,10 @@ class SqlLedger:
     def keep_definition(
         self, definition: Definition, contents: Mapping[str, bytes | Path], *, secret: bool
     ) -> None:
+        """Store the definition that this run has applied, for a rollback.
+
+        If the stack has any secret, it is sealed, and so are the earlier ones.
+        """
         definitions = Definitions(self._database, self._stack, self.vault)
         secret = secret or any(record.spec.secrets for record in self.snapshot.units.values())
         if secret:
@@ -319,7 +333,7 @@ class SqlLedger:
 
     @property
     def _unstored_move(self) -> Move:
-        """What leads from the names in the stored attempts to those in the snapshot."""
+        """The move that leads from the names in the stored attempts to those in the snapshot."""
         return self._renamed.then(self._draft.move) if self._draft else self._renamed
 
     def _last_by_host(self) -> dict[str, int]:
@@ -330,11 +344,16 @@ class SqlLedger:
         return self._last_on
 
     def _renamings(self) -> Iterator[Statement]:
-        """The stored rows have the names of the last commit, so these come first in the next."""
+        """Yield the statements that rename stored attempts.
+
+        The stored rows have the names of the last commit, so these come first in the next.
+        """
         move = self._renamed
+        if not move:
+            return
         query = "SELECT attempt, task, node, host FROM attempts WHERE stack = ?"
         where = "WHERE stack = ? AND attempt = ?"
-        for number, task, node, host in self._database.rows(query, self._stack) if move else ():
+        for number, task, node, host in self._database.rows(query, self._stack):
             names = (move.task(task), move.node(node), move.node(host))
             if names != (task, node, host):
                 key = (self._stack, number)
@@ -342,14 +361,17 @@ class SqlLedger:
                 yield f"UPDATE deliveries SET task = ?, node = ? {where}", (*names[:2], *key)
 
     def _write(self, statement: str, *values: object) -> None:
+        """Queue a statement, in the draft if one is open. Its first parameter is the stack."""
         statements = self._draft.statements if self._draft else self._pending
         statements.append((statement, (self._stack, *values)))
 
     def _put_entry(self, kind: str, name: str, value: object, *, secret: bool) -> None:
         stored = self.vault.seal(_encode(value), secret)
-        self._write(_PUT_ENTRY, stored_kind(kind), name, stored)
+        self._write(PUT_ENTRY, stored_kind(kind), name, stored)
 
     def _put_spec(self, spec: Spec) -> str:
+        """Store a spec once for all the units that share it, and return its digest."""
+
         def put_text(text: str) -> str:
             if (digest := self._text_digest(text, secret)) not in self._blobs:
                 self._put_blob(digest, _encode(text), secret=secret)

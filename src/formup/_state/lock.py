@@ -6,6 +6,7 @@ import pwd
 import time
 from collections.abc import Callable, Iterator
 
+from formup._model.diagnostics import Command
 from formup._model.errors import LockedError
 
 _POLL = 0.05
@@ -14,6 +15,7 @@ _PATIENCE = 0.2
 
 
 def who() -> str:
+    """Return USER@HOST for this process, as runs, locks and claims name it."""
     try:
         user = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
@@ -22,33 +24,41 @@ def who() -> str:
 
 
 class Lock:
-    can_be_lost = False  # while its holder lives
+    """The lock of one stack. Each store has its own subclass."""
+
+    can_be_lost = False  # whether it can end while its holder lives
 
     def __init__(self, stack: str) -> None:
         self.stack = stack
 
     def holder(self) -> str | None:
+        """Return a description of whoever holds the lock, or None if it is free."""
         raise NotImplementedError
 
     def confirm(self) -> None:
-        """Raises StateError if it is no longer held."""
+        """Raise StateError if the lock, which was taken, has been lost."""
 
     @contextlib.contextmanager
     def held(self, command: str, keep_waiting: Callable[[str], bool]) -> Iterator[None]:
-        """Raises LockedError once `keep_waiting`, which is told who holds the lock, says no."""
-        with self._at_hand() as take:
+        """Hold the lock for this command.
+
+        While another has it, `keep_waiting` is told who, again and again. Once that returns False,
+        this raises LockedError.
+        """
+        with self._taker() as take:
             deadline = time.monotonic() + _PATIENCE
             while not take(f"{command} by {who()}, pid {os.getpid()}, since {_now()}"):
-                if time.monotonic() > deadline and (holder := self.holder()):
+                holder = self.holder() if time.monotonic() > deadline else None
+                if holder:
                     message = f"stack '{self.stack}' is locked: {holder}"
                     if not keep_waiting(message):
-                        remedy = "wait for it with --wait; the lock ends with its holder"
-                        raise LockedError(message, remedy)
+                        wait = Command("to wait for it", ("--wait",))
+                        raise LockedError(message, "the lock ends with its holder", commands=[wait])
                 time.sleep(_POLL)
             yield
 
-    def _at_hand(self) -> contextlib.AbstractContextManager[Callable[[str], bool]]:
-        """Give what tries to take it for the holder so described. Leaving lets it go."""
+    def _taker(self) -> contextlib.AbstractContextManager[Callable[[str], bool]]:
+        """Give a function that tries once to take the lock for a holder. Leaving lets it go."""
         raise NotImplementedError
 
 

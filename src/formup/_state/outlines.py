@@ -8,7 +8,7 @@ from formup._model.records import Spec
 from formup._model.secrecy import UNSEEN_TEXT
 from formup._model.work import Job, Teardown
 
-OUTLINE = "outline "  # in front of the name of what it outlines
+OUTLINE = "outline "  # An outline has the name of what it outlines, with this in front.
 _SHA256 = 64  # characters
 # For a spec that was stored without an outline. To take it for one with a teardown errs safely.
 UNREAD_SPEC = Spec(
@@ -17,7 +17,7 @@ UNREAD_SPEC = Spec(
 
 
 def of_spec(spec: Spec) -> Spec:
-    """Keep the digests, and of each teardown as much as a plan shows."""
+    """Return a spec's outline: its digests, and of each teardown as much as a plan shows."""
 
     def outlined(teardown: Teardown | None) -> Teardown | None:
         if teardown is None:
@@ -39,7 +39,7 @@ def of_spec(spec: Spec) -> Spec:
 
 
 def of_kept(kept: Kept) -> Kept:
-    """Keep the values that are no secrets, and of the others where they came from."""
+    """Return the outline of kept options: the plain values, and where each secret came from."""
 
     def outlined(value: KeptValue) -> KeptValue:
         sources = dict.fromkeys(value.beneath, "")

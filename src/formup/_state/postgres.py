@@ -66,12 +66,14 @@ _HOLDERS = (
 _COLLECT = "try again: what has started runs on, and the next apply collects it"
 _ROWS_AT_ONCE = 2000
 _TICK = 0.1
-# Without a handler, Python would print the echoes of an error that is reported anyway.
-logging.getLogger("psycopg").addHandler(logging.NullHandler())
+_LOGGER = logging.getLogger("psycopg")
 
 
 class PostgresStore:
-    """All that is opened from it shares one session, which lasts for as long as any of that."""
+    """The `Store` for a PostgreSQL database.
+
+    All that is opened from it shares one session, which lasts until the last of that is closed.
+    """
 
     def __init__(self, url: str, name: str) -> None:
         self.name = name
@@ -84,7 +86,8 @@ class PostgresStore:
 
     def open(self, *, create: bool) -> Database:
         with contextlib.closing(self.session()) as session:
-            if not (version := session.version()) and not create:
+            version = session.version()
+            if not version and not create:
                 return SqliteDatabase(None, create=False)
             if version < migrations.latest_version():
                 session.migrate()
@@ -94,6 +97,7 @@ class PostgresStore:
         return _AdvisoryLock(self, stack)
 
     def session(self) -> "_Session":
+        """Return the shared session, and connect if need be. The caller has to close it."""
         if self._session is None or not self._session.users:
             self._session = _Session(self._url, self.name)
         self._session.users += 1
@@ -106,6 +110,7 @@ class _Connection(psycopg.Connection[Any]):
     is_given_up = False
 
     def wait(self, gen: PQGen[_T], *_: Any, **__: Any) -> _T:
+        """Wait for the server as psycopg does, but give a silent one up once formup is to stop."""
         try:
             return waiting.wait(self._watched(gen), self.pgconn.socket, interval=_TICK)
         except KeyboardInterrupt:
@@ -131,6 +136,8 @@ class _Connection(psycopg.Connection[Any]):
 
 
 class _Session:
+    """The `Database` on one connection, which is closed with its last user."""
+
     def __init__(self, url: str, name: str) -> None:
         self.users = 0
         self._name = name
@@ -146,7 +153,7 @@ class _Session:
             )
         except psycopg.Error as error:
             remedy = "check the URL; a password may also be in PGPASSWORD or ~/.pgpass"
-            raise StateError(f"cannot use the state {name}: {_told(error)}", remedy) from None
+            raise StateError(f"cannot use the state {name}: {_first_line(error)}", remedy) from None
         if self.rows(_SESSION)[0][0]:
             self._connection.close()
             raise StateError(
@@ -154,45 +161,59 @@ class _Session:
                 " so a lock would keep nobody out",
                 "connect directly, or through a pooler in session mode",
             )
+        # Without a handler, Python would print the echoes of an error that is reported anyway.
+        self._quiet = logging.NullHandler()
+        _LOGGER.addHandler(self._quiet)
 
     def close(self) -> None:
+        """Give up one use of the session."""
         self.users -= 1
         if not self.users:
             self._connection.close()
+            _LOGGER.removeHandler(self._quiet)
 
     def rows(self, query: str, *values: object) -> list[Any]:
+        """Run a query in SQLite's dialect, and return all its rows."""
         text, order = _translated(query)
-        with self._worded():
-            return self._connection.execute(text, _picked(values, order), binary=True).fetchall()
+        with self._as_state_error():
+            return self._connection.execute(
+                text, _parameters(values, order), binary=True
+            ).fetchall()
 
     def write(self, statements: Iterable[Statement]) -> None:
+        """Run statements as one transaction, pipelined so that the server may be far away."""
         connection = self._connection
-        with self._worded(), connection.pipeline(), connection.transaction():
+        with self._as_state_error(), connection.pipeline(), connection.transaction():
             for statement, alike in itertools.groupby(statements, lambda each: each[0]):
                 text, order = _translated(statement)
-                rows = (_picked(values, order) for _, values in alike)
+                rows = (_parameters(values, order) for _, values in alike)
                 while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
                     connection.cursor().executemany(text, some)
 
     @contextlib.contextmanager
     def consistent(self) -> Iterator[None]:
-        with self._worded(), self._connection.transaction():
+        """Let the reads inside see one moment."""
+        with self._as_state_error(), self._connection.transaction():
             self._connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield
 
     def version(self) -> int:
-        tables = [
-            t for (t,) in self.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'formup'")
-        ]
-        if tables and not {"version", "holders"} <= set(tables):
+        """Return the schema's version, or 0 if there is none.
+
+        Raises InputError for a foreign one.
+        """
+        query = "SELECT tablename FROM pg_tables WHERE schemaname = 'formup'"
+        tables = {name for (name,) in self.rows(query)}
+        if tables and not {"version", "holders"} <= tables:
             raise not_a_state(f"the schema 'formup' in {self._name}")
         version: int = self.rows("SELECT version FROM version")[0][0] if tables else 0
         refuse_unknown_version(version, self._name)
         return version
 
     def migrate(self) -> None:
+        """Create the schema or bring it up to date, one client at a time."""
         run = self._connection.execute
-        with self._worded(), self._connection.transaction():
+        with self._as_state_error(), self._connection.transaction():
             self.rows("SELECT 1 FROM pg_advisory_xact_lock(?)", _key(""))
             # Even with IF NOT EXISTS, this would take the right to create one.
             if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'formup'"):
@@ -206,7 +227,7 @@ class _Session:
             run(f"UPDATE version SET version = {migrations.latest_version()}")
 
     @contextlib.contextmanager
-    def _worded(self) -> Iterator[None]:
+    def _as_state_error(self) -> Iterator[None]:
         try:
             yield
         except psycopg.Error as error:
@@ -214,14 +235,18 @@ class _Session:
                 message = f"the state {self._name} gives no answer, so formup stops without it"
                 raise StateError(message, _COLLECT) from None
             if self._connection.broken or self._connection.closed:
-                raise _lost(self._name) from None
+                raise _session_lost(self._name) from None
             remedy = "see the server's log; the nodes keep their results until they are stored"
             if isinstance(error, psycopg.errors.InsufficientPrivilege):
                 remedy = "connect as the role that owns the schema 'formup', or that may create it"
-            raise StateError(f"cannot use the state {self._name}: {_told(error)}", remedy) from None
+            raise StateError(
+                f"cannot use the state {self._name}: {_first_line(error)}", remedy
+            ) from None
 
 
 class _AdvisoryLock(Lock):
+    """A stack's lock as an advisory lock of the store's session."""
+
     can_be_lost = True
 
     def __init__(self, store: PostgresStore, stack: str) -> None:
@@ -237,18 +262,22 @@ class _AdvisoryLock(Lock):
         return None
 
     def confirm(self) -> None:
-        """Behind a pooler, the session may change with no error."""
+        """Raise StateError if the lock is lost.
+
+        Behind a pooler, a session may change with no error.
+        """
         with contextlib.closing(self._store.session()) as session:
             if not session.rows(f"{_HOLDERS} AND pid = pg_backend_pid()", self._key):
-                raise _lost(self._store.name)
+                raise _session_lost(self._store.name)
 
     @contextlib.contextmanager
-    def _at_hand(self) -> Iterator[Callable[[str], bool]]:
+    def _taker(self) -> Iterator[Callable[[str], bool]]:
         is_taken = False
 
         def take(holder: str) -> bool:
             nonlocal is_taken
-            if is_taken := session.rows("SELECT pg_try_advisory_lock(?)", self._key)[0][0]:
+            is_taken = bool(session.rows("SELECT pg_try_advisory_lock(?)", self._key)[0][0])
+            if is_taken:
                 statement = (
                     "INSERT INTO holders VALUES (?1, pg_backend_pid(), ?2)"
                     " ON CONFLICT (stack) DO UPDATE SET pid = excluded.pid, holder = ?2"
@@ -266,23 +295,26 @@ class _AdvisoryLock(Lock):
 
 
 def _key(stack: str) -> int:
+    """Return the number of a stack's advisory lock."""
     return int.from_bytes(hashlib.sha256(f"formup {stack}".encode()).digest()[:8]) >> 1
 
 
-def _lost(name: str) -> StateError:
+def _session_lost(name: str) -> StateError:
     return StateError(
-        f"the session with the state {name} has ended, and any lock with it",
-        _COLLECT,
+        f"the session with the state {name} has ended, and any lock with it", _COLLECT
     )
 
 
-def _told(error: psycopg.Error) -> str:
+def _first_line(error: psycopg.Error) -> str:
     return (error.diag.message_primary or str(error)).strip().partition("\n")[0]
 
 
 @functools.lru_cache(maxsize=512)
 def _translated(statement: str) -> tuple[str, tuple[int, ...]]:
-    """Each use of a value is a parameter of its own, so that each gets its type from its place."""
+    """Return a statement in PostgreSQL's dialect, and which value each parameter takes.
+
+    Each use of a value is a parameter of its own, so that each gets its type from its place.
+    """
     order: list[int] = []
 
     def number(match: re.Match[str]) -> str:
@@ -293,13 +325,13 @@ def _translated(statement: str) -> tuple[str, tuple[int, ...]]:
     return re.sub(r"\?(\d*)", number, statement), tuple(order)
 
 
-def _picked(values: Sequence[object], order: tuple[int, ...]) -> list[object]:
-    """As SQLite takes them, but for NUL, which no text here can hold."""
-    return [
-        value.replace("\0", "\ufffd")
-        if isinstance(value, str)
-        else int(value)
-        if isinstance(value, bool)
-        else value
-        for value in map(values.__getitem__, order)
-    ]
+def _parameters(values: Sequence[object], order: tuple[int, ...]) -> list[object]:
+    """Return a statement's values in the order of its translated parameters."""
+    return [_adapted(values[index]) for index in order]
+
+
+def _adapted(value: object) -> object:
+    """Return a value as SQLite would store it, but without NUL, which no text here can hold."""
+    if isinstance(value, str):
+        return value.replace("\0", "\ufffd")
+    return int(value) if isinstance(value, bool) else value

@@ -13,9 +13,10 @@ from formup._state.outlines import OUTLINE
 def prune_statements(
     stack: str, snapshot: Snapshot, kept_runs: int, text_digest: Callable[[str, bool], str]
 ) -> Iterator[Statement]:
-    """Keep the latest runs that did something, and whatever a unit still stands on.
+    """Yield the statements that delete old runs, with their attempts, logs and blobs.
 
-    Each node's last attempt stays too, since its journal is held against that.
+    The latest runs that did something stay, and whatever a unit still refers to. Each node's last
+    attempt stays too, since the node's journal is compared with that.
     """
     statement = (
         "DELETE FROM attempts WHERE stack = ?1 AND attempt IN ("

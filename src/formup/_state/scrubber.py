@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from formup._model.masking import Masker
-from formup._state.database import Database, Statement, upsert
+from formup._state.database import PUT_ENTRY, Database, Statement
 from formup._state.vault import SEALED, Vault
 
 # The entry with the digests of the secrets that the state is known to be free of.
@@ -15,7 +15,7 @@ _ATTEMPTS_AT_ONCE = 500
 
 
 class Scrubber:
-    """Its methods yield the statements that do the work. It looks for each secret only once."""
+    """Yields the statements that mask or seal old copies of secrets. It seeks each only once."""
 
     def __init__(self, database: Database, stack: str, vault: Vault) -> None:
         self._database = database
@@ -23,7 +23,10 @@ class Scrubber:
         self._vault = vault
 
     def scrub(self, secrets: Collection[str], last_attempt: int) -> Iterator[Statement]:
-        """`secrets` are all that the stack has. Later attempts were masked as they ran."""
+        """Yield the statements that clear the state of any of these secrets that are new.
+
+        `secrets` are all that the stack has. Attempts after `last_attempt` were masked as they ran.
+        """
         where = "stack = ? AND kind = ? AND name = ?"
         rows = self._database.rows(f"SELECT value FROM entries WHERE {where}", self._stack, *_ENTRY)
         before = set(msgspec.json.decode(rows[0][0])) if rows else set()
@@ -33,9 +36,9 @@ class Scrubber:
         if not now:
             yield f"DELETE FROM entries WHERE {where}", (self._stack, *_ENTRY)
             return
-        put = upsert("entries", "stack kind name", "value")
-        yield put, (self._stack, *_ENTRY, msgspec.json.encode(sorted(now)))
-        if last_attempt and (new := [now[digest] for digest in now.keys() - before]):
+        yield PUT_ENTRY, (self._stack, *_ENTRY, msgspec.json.encode(sorted(now)))
+        new = [now[digest] for digest in now.keys() - before]
+        if last_attempt and new:
             masker = Masker(new)
             yield from self._blobs(masker)
             yield from self._logs(masker, last_attempt)
@@ -43,7 +46,10 @@ class Scrubber:
             yield from self.seal_definitions()
 
     def seal_definitions(self) -> Iterator[Statement]:
-        """A rollback needs them whole, so they are encrypted and not masked."""
+        """Yield the statements that seal plain definitions.
+
+        A rollback needs them whole, not masked.
+        """
         for table, column in (("definitions", "run"), ("files", "sha256")):
             query = f"SELECT {column}, value FROM {table} WHERE stack = ? AND {_IS_PLAIN}"
             for key, value in self._database.rows(query, self._stack, SEALED):
@@ -51,7 +57,7 @@ class Scrubber:
                 yield update, (self._vault.seal(value, True), self._stack, key)
 
     def _blobs(self, masker: Masker) -> Iterator[Statement]:
-        """A part's text is only there to be shown. A teardown still needs its own."""
+        """Mask the texts of fingerprints, which are only shown, and seal the specs."""
         query = f"SELECT digest, value FROM blobs WHERE stack = ? AND {_IS_PLAIN}"
         for digest, value in self._database.rows(query, self._stack, SEALED):
             if (masked := masker.binary(value)) != value:
@@ -80,14 +86,10 @@ class Scrubber:
                 update = "UPDATE attempts SET message = ? WHERE stack = ? AND attempt = ?"
                 yield update, (text, stack, attempt)
         # All logs together may not fit in memory.
+        query = "SELECT attempt, start, data FROM logs WHERE stack = ? AND attempt BETWEEN ? AND ?"
+        update = "UPDATE logs SET data = ? WHERE stack = ? AND attempt = ? AND start = ?"
         for at in range(0, len(attempts), _ATTEMPTS_AT_ONCE):
             some = attempts[at : at + _ATTEMPTS_AT_ONCE]
-            query = (
-                "SELECT attempt, start, data FROM logs WHERE stack = ? AND attempt BETWEEN ? AND ?"
-            )
             for attempt, start, data in rows(query, stack, some[0][0], some[-1][0]):
                 if (masked := masker.binary(data)) != data:
-                    update = (
-                        "UPDATE logs SET data = ? WHERE stack = ? AND attempt = ? AND start = ?"
-                    )
                     yield update, (masked, stack, attempt, start)

@@ -89,11 +89,13 @@ class _Decoder:
 
 
 def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
+    """Read all that a plan needs to know of a stack, as of one moment."""
     snapshot = Snapshot(has_key=vault.is_in_use, lacks_key=vault.lacks_key)
     with database.consistent():
         # In one query, since the database may be far away.
         blobs = dict(database.rows(_SPECS, stack))
-        blobs.update(database.rows(_OUTLINES, stack) if vault.lacks_key else ())
+        if vault.lacks_key:
+            blobs.update(database.rows(_OUTLINES, stack))
         decoder = _Decoder(blobs, vault)
         decode, spec = decoder.value, decoder.spec
         snapshot.server_url = setting(database, "url")
@@ -103,9 +105,10 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
         for kind, name, value in database.rows(
             "SELECT kind, name, value FROM entries WHERE stack = ?", stack
         ):
-            if kind == "generated":
+            field = _FIELDS.get(kind, kind)
+            if field == "generated":
                 snapshot.generated[name] = decode(value, str, UNSEEN_TEXT)
-            elif (field := _FIELDS.get(kind, kind)) in ENTRY_TYPES:
+            elif field in ENTRY_TYPES:
                 getattr(snapshot, field)[name] = decode(value, ENTRY_TYPES[field])
         for task, node, status, action, digest, outputs, *numbers in database.rows(
             "SELECT task, node, status, action, spec, outputs, attempt, succeeded, changed"

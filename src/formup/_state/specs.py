@@ -13,16 +13,18 @@ _REFERENCE = "\0"
 
 
 def long_texts(spec: Spec) -> Iterator[str]:
+    """Yield the values of a spec's variables that are stored apart from it."""
     for job in _jobs(spec):
         yield from filter(_is_apart, job.env.values())
 
 
 def packed(spec: Spec, store: Callable[[str], str]) -> Spec:
-    """`store` returns the digest of a text."""
+    """Return the spec with references for its long values. `store` gives the digest of a text."""
     return _with(spec, {text: _REFERENCE + store(text) for text in long_texts(spec)})
 
 
 def unpacked(spec: Spec, fetch: Callable[[str], str]) -> Spec:
+    """Return a stored spec with its long values put back. `fetch` gives the text of a digest."""
     references = (text for text in long_texts(spec) if text.startswith(_REFERENCE))
     return _with(spec, {text: fetch(text[1:]) for text in references})
 

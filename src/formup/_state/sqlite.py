@@ -30,6 +30,7 @@ def make_directory(path: Path) -> None:
 
 @contextlib.contextmanager
 def as_state_error(path: Path) -> Iterator[None]:
+    """Turn an error of SQLite or of the file system into one for the user, with a remedy."""
     try:
         yield
     except (sqlite3.Error, OSError) as error:
@@ -47,6 +48,8 @@ def as_state_error(path: Path) -> Iterator[None]:
 
 
 class FileStore:
+    """The `Store` for a SQLite file."""
+
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._path = path
@@ -62,7 +65,7 @@ class FileStore:
 
 
 class SqliteDatabase:
-    """Without a path, it is empty."""
+    """The `Database` in a SQLite file. Without a path it is an empty one in memory."""
 
     def __init__(self, path: Path | None, *, create: bool) -> None:
         self.path = path or Path(":memory:")
@@ -130,7 +133,7 @@ class SqliteDatabase:
             self._connection.execute(f"PRAGMA user_version = {migrations.latest_version()}")
 
     def _enable_wal(self) -> None:
-        """SQLite does not wait for other processes here by itself."""
+        """Switch to write-ahead logging. For this, SQLite does not wait for others by itself."""
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
@@ -143,6 +146,8 @@ class SqliteDatabase:
 
 
 class FileLock(Lock):
+    """A stack's lock as a `flock` on a file beside the state, which describes its holder."""
+
     def __init__(self, state: Path, stack: str) -> None:
         super().__init__(stack)
         self._path = state.with_name(f"{state.name}.{stack}.lock")
@@ -155,7 +160,7 @@ class FileLock(Lock):
             return None
 
     @contextlib.contextmanager
-    def _at_hand(self) -> Iterator[Callable[[str], bool]]:
+    def _taker(self) -> Iterator[Callable[[str], bool]]:
         def take(holder: str) -> bool:
             with as_state_error(self._path):
                 if not _flock(fd, fcntl.LOCK_EX):

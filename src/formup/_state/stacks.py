@@ -20,6 +20,7 @@ class StackView(Struct, frozen=True):
 
 
 def list_stacks(database: Database, store: Store) -> list[StackView]:
+    """Return a summary of each stack in a state."""
     query = "SELECT stack, count(*) FROM units GROUP BY stack"
     units = dict(database.rows(query))
     found = []
@@ -30,20 +31,25 @@ def list_stacks(database: Database, store: Store) -> list[StackView]:
     return found
 
 
+def stacks_with_runs(database: Database) -> list[str]:
+    """Return the names of the stacks that have any history, in order."""
+    return [name for (name,) in database.rows("SELECT DISTINCT stack FROM runs ORDER BY stack")]
+
+
 def applied_stacks(database: Database) -> dict[str, str]:
-    """The stacks that are not destroyed, each with the file that has given it its name, if any."""
+    """Return the stacks that are not destroyed, each with the file that has named it, if any."""
     query = "SELECT stack, file FROM stacks WHERE stack IN (SELECT stack FROM entries)"
     return dict(database.rows(query))
 
 
 def key_id(database: Database, stack: str) -> str | None:
-    """What identifies the key of a stack's secrets."""
+    """Return the id of the key that a stack's secrets are sealed with, if it has used one."""
     rows = database.rows("SELECT key_id FROM stacks WHERE stack = ?", stack)
     return rows[0][0] if rows else None
 
 
 def units_of_other_stacks(database: Database, stack: str, nodes: list[str]) -> list[list[str]]:
-    """Those on these nodes, each as its stack, its task and its node."""
+    """Return the stack, task and node of each unit that another stack has on these nodes."""
     query = (
         "SELECT stack, task, node FROM units WHERE stack != ?1"
         " AND node IN (SELECT value FROM json_each(?2)) ORDER BY 1, 2, 3"

@@ -18,7 +18,7 @@ _conditions: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("conditions
 
 @contextlib.contextmanager
 def given_up_when(is_stopping: Callable[[], bool]) -> Iterator[None]:
-    """It holds for the code inside, and for the tasks that this starts."""
+    """Have a silent database given up once this is true, in the code inside and in its tasks."""
     token = _conditions.set((*_conditions.get(), is_stopping))
     try:
         yield
@@ -27,6 +27,6 @@ def given_up_when(is_stopping: Callable[[], bool]) -> Iterator[None]:
 
 
 def is_stopping() -> bool:
-    """Whether somebody has asked for an end. That includes the clearing up after a Ctrl-C."""
+    """Return whether formup has been asked to stop, or is clearing up after a Ctrl-C."""
     is_interrupted = isinstance(sys.exception(), KeyboardInterrupt)
     return is_interrupted or any(condition() for condition in _conditions.get())

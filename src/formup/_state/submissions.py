@@ -16,7 +16,10 @@ _KEPT_EVENTS = 10_000  # of one stack
 
 
 class StackRequest(Struct, frozen=True):
-    """It is stored: add fields with defaults, and rename none."""
+    """All that a client has sent for a stack.
+
+    It is stored: add fields with defaults, rename none.
+    """
 
     template: str
     environments: list[tuple[str, str]]  # each a name and a text
@@ -26,6 +29,8 @@ class StackRequest(Struct, frozen=True):
 
 
 class Submission(Struct, frozen=True):
+    """A submitted stack, and the status of its latest action."""
+
     stack: str
     id: str
     action: Literal["CREATE", "UPDATE", "DELETE"]
@@ -36,6 +41,8 @@ class Submission(Struct, frozen=True):
 
 
 class StackEvent(Struct, frozen=True):
+    """A change in the status of a submitted stack, or of one of its resources."""
+
     number: int
     time: float
     resource: str  # empty for the stack itself
@@ -44,36 +51,43 @@ class StackEvent(Struct, frozen=True):
 
 
 class Submissions:
+    """The submitted stacks of a state. Their requests and outlines are sealed."""
+
     def __init__(self, database: Database, vault: Vault) -> None:
         self._database = database
         self._vault = vault
 
     def all(self) -> list[Submission]:
+        """Return all submitted stacks, newest first."""
         return self._select("ORDER BY created DESC")
 
     def find(self, word: str) -> Submission | None:
-        """By its id, or else by its name."""
+        """Return the stack with this id, or else with this name, or None."""
         return next(iter(self._select("WHERE ?1 IN (id, stack) ORDER BY id != ?1", word)), None)
 
     def has(self, stack: str) -> bool:
+        """Return whether the stack of this name came through the API."""
         return bool(self._select("WHERE stack = ?", stack))
 
     def is_taken(self, stack: str) -> bool:
-        """Also by a stack that was applied from a file."""
+        """Return whether a stack has this name, even one that was applied from a file."""
         tables = ("submissions", "entries", "units")
         return any(
             self._database.rows(f"SELECT 1 FROM {t} WHERE stack = ? LIMIT 1", stack) for t in tables
         )
 
     def outline(self, stack: str, kind: type[_T]) -> _T:
+        """Return a stack's outline, decoded as `kind`."""
         return msgspec.json.decode(self._sealed("outline", stack), type=kind)
 
     def request(self, stack: str) -> StackRequest:
+        """Return the request of a stack's latest creation or update."""
         return msgspec.json.decode(self._sealed("request", stack), type=StackRequest)
 
     def begin(
         self, stack: str, identity: str, action: str, outline: Struct, request: StackRequest
     ) -> None:
+        """Store a stack's new request, and mark its action as in progress."""
         sealed = [self._vault.seal(msgspec.json.encode(each), True) for each in (outline, request)]
         statement = (
             "INSERT INTO submissions VALUES (?1, ?2, ?3, '', '', ?4, NULL, ?5, ?6) ON CONFLICT"
@@ -92,23 +106,27 @@ class Submissions:
         )
 
     def set_status(self, stack: str, action: str, status: str, reason: str) -> None:
+        """Change a stack's status, and add the event for that."""
         self._database.write(_status_change(stack, action, status, reason))
 
     def remove(self, stack: str) -> None:
+        """Remove a stack's submission, with its events and deliveries."""
         tables = ("submissions", "events", "deliveries")
         self._database.write((f"DELETE FROM {t} WHERE stack = ?", [stack]) for t in tables)
 
     def add_event(self, stack: str, resource: str, status: str, reason: str) -> None:
+        """Add an event for one of a stack's resources."""
         self._database.write([_event(stack, resource, status, reason)])
 
     def events(self, stack: str) -> list[StackEvent]:
+        """Return a stack's events, oldest first."""
         query = (
             "SELECT event, time, resource, status, reason FROM events WHERE stack = ? ORDER BY 1"
         )
         return [StackEvent(*row) for row in self._database.rows(query, stack)]
 
     def unhealthy(self, stack: str) -> dict[str, str]:
-        """The tasks that are marked so and have not started since, with the reasons."""
+        """Return the tasks that are marked unhealthy and have not started since, with reasons."""
         latest = {event.resource: event for event in self.events(stack)}
         return {name: each.reason for name, each in latest.items() if each.status == UNHEALTHY}
 

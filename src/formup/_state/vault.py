@@ -19,11 +19,15 @@ if TYPE_CHECKING:
 # A plain value is JSON, which never starts with this.
 SEALED = b"\x01"
 _NONCE_BYTES = 12
-_MADE = re.compile(rb"[0-9a-f]{64}")  # A key of any other form is in a file of the user's own.
+# The form of a key that formup has made. One of any other form is in a file of the user's own.
+_MADE = re.compile(rb"[0-9a-f]{64}")
 
 
 class Vault:
-    """Looks for the key only when a secret turns up, so a stack without any needs none."""
+    """The key of a stack or of the server, and what is done with it.
+
+    It looks for the key only when a secret turns up, so a stack without any needs none.
+    """
 
     def __init__(
         self,
@@ -34,7 +38,11 @@ class Vault:
         may_make: bool = True,
         is_for_plan: bool = False,
     ) -> None:
-        """One that `is_for_plan` does without a key that is not there, and saves nothing."""
+        """Use the given `key`, or else the one in `key_file`, or else make one if it `may_make`.
+
+        `expected_id` is that of the key which the state has used. A vault that `is_for_plan` does
+        without a key that is not there, and saves nothing.
+        """
         self._may_make = may_make
         self._is_for_plan = is_for_plan
         self._is_out_of_git = False
@@ -47,7 +55,7 @@ class Vault:
 
     @property
     def has_key(self) -> bool:
-        """Whether there is one that a later run will have too."""
+        """Whether there is a key that a later run will have too."""
         return bool(self._given or self._file.exists())
 
     @property
@@ -62,41 +70,44 @@ class Vault:
 
     @property
     def can_seal(self) -> bool:
+        """Whether there is a key, or one can be made."""
         return self.has_key or (self._may_make and not self.is_in_use)
 
     def can_open(self, stored: bytes) -> bool:
+        """Return whether a stored value can be read: only a plan without the key cannot."""
         return not (self.lacks_key and stored.startswith(SEALED))
 
     def require_key(self) -> None:
-        """Raises InputError if there is none, and none can be made."""
+        """Raise InputError if there is no key, and none can be made."""
         self._id()
 
     def digest(self, data: bytes, secret: bool) -> str:
+        """Return a digest of the data. That of a `secret` is keyed, so it confirms no guess."""
         if secret:
             return hmac.digest(self._derived(b"digest"), data, "sha256").hex()[:40]
         return hashlib.sha256(data).hexdigest()[:40]
 
     def seal(self, data: bytes, secret: bool) -> bytes:
+        """Return the data as it is to be stored: encrypted if it is `secret`, and else as it is."""
         if not secret:
             return data
         nonce = os.urandom(_NONCE_BYTES)
         return SEALED + nonce + self._aes().encrypt(nonce, data, None)
 
     def open(self, stored: bytes) -> bytes:
+        """Return the data of a stored value. Raises InputError without the key that sealed it."""
         if not stored.startswith(SEALED):
             return stored
         if self.lacks_key:
             raise self._missing()
         from cryptography.exceptions import InvalidTag
 
+        nonce, data = stored[1 : 1 + _NONCE_BYTES], stored[1 + _NONCE_BYTES :]
         try:
-            return self._aes().decrypt(
-                stored[1 : 1 + _NONCE_BYTES], stored[1 + _NONCE_BYTES :], None
-            )
+            return self._aes().decrypt(nonce, data, None)
         except InvalidTag:
-            raise StateError(
-                "a secret in the state is damaged", "restore the state from a backup"
-            ) from None
+            remedy = "restore the state from a backup"
+            raise StateError("a secret in the state is damaged", remedy) from None
 
     def save(self) -> str | None:
         """Make the key durable, if one is in use, and return what identifies it."""
@@ -116,7 +127,7 @@ class Vault:
         return self._id()
 
     def _write(self, key: bytes) -> None:
-        """The file appears whole or not at all, and never replaces another stack's key."""
+        """Write the key file, whole or not at all, and never in place of another stack's key."""
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         refuse_if_tracked(self._file)
         keep_out_of_git(self._file)
@@ -148,6 +159,7 @@ class Vault:
         return self._cipher
 
     def _derived(self, purpose: bytes) -> bytes:
+        """Return the subkey for one purpose. The first call finds the key, and checks its id."""
         if self._key is None:
             self._key = self._find()
             if self._expected_id and not self.lacks_key and self._id() != self._expected_id:

@@ -25,6 +25,8 @@ _HAS_BEGUN = "(coalesce(status, '') != 'void' OR message != '')"
 
 
 class AttemptView(Struct, frozen=True):
+    """One attempt to run a task on a node, as the history has it."""
+
     attempt: int
     run: int
     task: str
@@ -39,6 +41,8 @@ class AttemptView(Struct, frozen=True):
 
 
 class RunView(Struct, frozen=True):
+    """One run of a command on a stack, with its summary if it has ended."""
+
     run: int
     command: str
     who: str
@@ -49,7 +53,10 @@ class RunView(Struct, frozen=True):
 
 
 class Views:
-    """`live` tells whether a controller holds the lock, which is what an open attempt means."""
+    """The read-only queries on one stack.
+
+    `live` tells whether a run holds the lock. An open attempt is then running, and else detached.
+    """
 
     def __init__(self, database: Database, stack: str, *, live: bool) -> None:
         self._database = database
@@ -57,6 +64,7 @@ class Views:
         self._live = live
 
     def entries(self, kind: str, vault: Vault | None = None) -> dict[str, Any]:
+        """Return the stack's entries of one kind, by name. Sealed ones need the `vault`."""
         query = "SELECT name, value FROM entries WHERE stack = ? AND kind = ? ORDER BY rowid"
         return {
             name: msgspec.json.decode(
@@ -66,16 +74,17 @@ class Views:
         }
 
     def state_id(self) -> str:
-        """What the stack's claims say. It is empty until a run has begun."""
+        """Return the id by which claims on nodes name this state. It is empty until a first run."""
         rows = self._database.rows("SELECT id FROM stacks WHERE stack = ?", self._stack)
         return str(rows[0][0]) if rows else ""
 
     def shown(self, digest: str) -> str:
+        """Return the text that is shown for a fingerprint, or "" if it is no longer kept."""
         query = "SELECT value FROM blobs WHERE stack = ? AND digest = ?"
         return b"".join(row[0] for row in self._database.rows(query, self._stack, digest)).decode()
 
     def units(self) -> list[AttemptView]:
-        """The latest attempt of every unit that the stack has."""
+        """Return the latest attempt of every unit that the stack has."""
         with self._database.consistent():
             found = self._attempts("JOIN units u USING (stack, attempt) WHERE stack = ?1")
             query = "SELECT attempt FROM units WHERE stack = ? AND status = 'lost'"
@@ -85,12 +94,12 @@ class Views:
         return self._in_order(found)
 
     def latest(self, run: int | None = None) -> list[AttemptView]:
-        """The latest attempt of every unit that ever started, or of those in one run."""
+        """Return the latest attempt of every unit that ever started, or of those in one run."""
         condition = f"WHERE stack = ?1 AND {_HAS_BEGUN}"
         return self._in_order(self._attempts(f"{condition} AND run = coalesce(?3, run)", run))
 
     def runs(self) -> list[RunView]:
-        """Newest first."""
+        """Return the stack's runs, newest first."""
         runs: list[RunView] = []
         for run, command, who, started, ended, stored in self._database.rows(
             "SELECT run, command, who, started, ended, summary FROM runs WHERE stack = ?"
@@ -104,21 +113,25 @@ class Views:
         return runs
 
     def log(self, attempt: int) -> str:
+        """Return an attempt's log."""
         return b"".join(join_pieces(self.pieces(attempt))).decode(errors="replace")
 
     def pieces(self, attempt: int, start: int = 0) -> list[tuple[int, int, bytes]]:
+        """Return the start, end and data of each piece of an attempt's log, from an offset on."""
         query = "SELECT start, stop, data FROM logs WHERE stack = ? AND attempt = ? AND start >= ?"
         return self._database.rows(f"{query} ORDER BY start", self._stack, attempt, start)
 
     def last_line(self, attempt: int) -> str:
+        """Return the last line of an attempt's log."""
         query = "SELECT data FROM logs WHERE stack = ? AND attempt = ? ORDER BY start DESC LIMIT 3"
         data = b"".join(row[0] for row in self._database.rows(query, self._stack, attempt)[::-1])
         return last_line(data)
 
     def durations(self) -> dict[tuple[str, bool], float]:
-        """By task, and by whether it is the teardown: the mean in the last run that had any.
+        """Return how long units take, by task and by whether it is the teardown.
 
-        It looks only at the latest attempts, and at those that units stand on.
+        Each is the mean in the last run that had any. Only the latest attempts count, and those
+        that units refer to.
         """
         query = (
             "SELECT task, action = 'delete', avg(a.ended - a.started) FROM attempts a"
@@ -133,7 +146,7 @@ class Views:
     def during(
         self, run: int, since: float, until: float
     ) -> list[tuple[AttemptView, str, list[Waited]]]:
-        """A run's attempts, also those that it collected, with their hosts and their waits."""
+        """Return a run's attempts, also those it collected, each with its host and its waits."""
         condition = f"WHERE stack = ?1 AND {_HAS_BEGUN} AND (run = ?3 OR ended BETWEEN ?4 AND ?5)"
         with self._database.consistent():
             found = self._attempts(f"{condition} ORDER BY attempt", run, since, until)
@@ -148,6 +161,7 @@ class Views:
         return [(a, host, waits(waited)) for a, (host, waited) in zip(found, more, strict=True)]
 
     def notes(self, run: int) -> RunNotes:
+        """Return a run's notes, with the names that its tasks have now."""
         query = "SELECT coalesce(notes, '{}') FROM runs WHERE stack = ? AND run = ?"
         stored = self._database.rows(query, self._stack, run)[0][0]
         notes = msgspec.json.decode(stored, type=RunNotes)
@@ -155,13 +169,13 @@ class Views:
         return replace(notes, planned={move.task(task): n for task, n in notes.planned.items()})
 
     def last_busy_run(self) -> int | None:
-        """The latest in which anything ran or went wrong, or else the latest."""
+        """Return the latest run in which anything ran or went wrong, or else the latest."""
         runs = self.runs()
         busy = (r for r in runs if not r.summary or r.summary.done or r.status == "failed")
         return next((run.run for run in (*busy, *runs)), None)
 
     def since(self, attempt: int, also: Iterable[int]) -> list[AttemptView]:
-        """The attempts after that one, and these."""
+        """Return the attempts after that number, and `also` those with these numbers."""
         among = "SELECT CAST(value AS BIGINT) FROM json_each(?4)"
         condition = f"WHERE stack = ?1 AND (attempt > ?3 OR attempt IN ({among}))"
         return self._attempts(f"{condition} ORDER BY attempt", attempt, json.dumps(list(also)))
@@ -176,6 +190,7 @@ class Views:
         )
 
     def _in_order(self, attempts: list[AttemptView]) -> list[AttemptView]:
+        """Return each unit's latest of these attempts, in the order of tasks and then of nodes."""
         latest = {(a.task, a.node): a for a in sorted(attempts, key=lambda a: a.attempt)}
         ranks = {name: (task.step, task.rank) for name, task in self.entries("tasks").items()}
         first = {task: index for index, task in enumerate(dict.fromkeys(t for t, _ in latest))}
