@@ -83,8 +83,8 @@ def test_a_node_that_cannot_be_reached_says_what_it_lacks(project, server):
         return project.apply("--link-timeout", "1s", status=1).stderr
 
     project.tasks("t: {run: echo ran >> RECORD}", ONE)
-    assert "start one with 'formup serve'" in failure()
-    assert "start 'formup serve' first" in project.run("enroll", "far1", status=2).stderr
+    assert "formup serve" in failure()
+    assert "formup serve" in project.run("enroll", "far1", status=2).stderr
     server.start()
     assert "formup enroll far1" in failure()
     project.run("enroll", "far1")

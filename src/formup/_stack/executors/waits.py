@@ -39,9 +39,10 @@ class WaitExecutor(RunnerlessExecutor):
     ) -> Outcome:
         """Wait for the signals. That changes nothing, so it is void once the run is to end."""
         assert self._server
-        store, handle, count = self._server.signals, job.args["handle"], job.args.get("count")
+        # An earlier run's attempt is only collected, and its stored job has no arguments.
         if not may_start():
             return Outcome("void")
+        store, handle, count = self._server.signals, job.args["handle"], job.args.get("count")
         if count is None:
             store.drop_signals(handle)
             return Outcome("done")
