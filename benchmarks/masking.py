@@ -41,10 +41,11 @@ def simulate() -> None:
         async def greet(self, node, user=None):
             return Contact(Machine("", "/root", node.name))
 
-        async def run(self, node, journal, token, job, log, may_start):
+        async def run(self, node, dispatch):
             await asyncio.sleep(0)
-            log.write(0, LOG)
-            return Outcome("done", 0, "", True, dict.fromkeys(job.outputs, os.urandom(16).hex()))
+            dispatch.log.write(0, LOG)
+            outputs = dict.fromkeys(dispatch.job.outputs, os.urandom(16).hex())
+            return Outcome("done", 0, "", True, outputs)
 
         def release(self, node, token, job, *, secret):
             pass

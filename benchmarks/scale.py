@@ -78,10 +78,10 @@ def simulate() -> None:
         async def greet(self, node, user=None):
             return Contact(Machine("", "/root", node.name))
 
-        async def run(self, node, journal, token, job, log, may_start):
+        async def run(self, node, dispatch):
             await asyncio.sleep(0)
-            log.write(0, b"a line of output\n")
-            return Outcome("done", 0, "", True, dict.fromkeys(job.outputs, "7"))
+            dispatch.log.write(0, b"a line of output\n")
+            return Outcome("done", 0, "", True, dict.fromkeys(dispatch.job.outputs, "7"))
 
         def release(self, node, token, job, *, secret):
             pass

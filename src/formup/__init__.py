@@ -7,104 +7,69 @@ an underscore change freely.
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from formup._model.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from formup._clusterfile.json_schema import schema
-    from formup._engine.adoption import AdoptedUnit
-    from formup._engine.drift import Drift, Finding
-    from formup._engine.removal.endings import Ending
-    from formup._heat.render import render
-    from formup._model.diagnostics import Command, Diagnostic
-    from formup._model.errors import FormupError, InputError, LockedError, RefusedError, StateError
-    from formup._model.events import (
-        FilesChanged,
-        NodeFailed,
-        Notice,
-        RunFinished,
-        Stopped,
-        UnitFinished,
-        UnitOutput,
-        UnitStarted,
+    from formup._clusterfile.json_schema import schema as schema
+    from formup._engine.adoption import AdoptedUnit as AdoptedUnit
+    from formup._engine.drift import Drift as Drift, Finding as Finding
+    from formup._engine.removal.endings import Ending as Ending
+    from formup._heat.render import render as render
+    from formup._model.diagnostics import Command as Command, Diagnostic as Diagnostic
+    from formup._model.errors import (
+        FormupError as FormupError,
+        InputError as InputError,
+        LockedError as LockedError,
+        RefusedError as RefusedError,
+        StateError as StateError,
     )
-    from formup._reports.differences import Difference
-    from formup._reports.folding import GraphTask
-    from formup._reports.plan import PlannedUnit, PlanReport
-    from formup._reports.progress import Progress, RunningUnit, TaskProgress
-    from formup._reports.timeline import Span, Stall, Timeline, Wait
-    from formup._server.server import Server
-    from formup._stack.adhoc import CommandResult
-    from formup._stack.adopt import Adoption
-    from formup._stack.builders.cluster import Cluster, Task
-    from formup._stack.builders.template import Config, Instance, Reference, Template
-    from formup._stack.operation import Operation
-    from formup._stack.queries import NodeView, Status, UnitView
-    from formup._stack.results import Checked, Event, Result, RunError
-    from formup._stack.site_worker import Worker
-    from formup._stack.stack import Stack
-    from formup._stack.why import Explanation, Unplanned
-    from formup._state.stacks import StackView
-    from formup._state.views import AttemptView, RunView
-
-__all__ = [
-    "AdoptedUnit",
-    "Adoption",
-    "AttemptView",
-    "Checked",
-    "Cluster",
-    "Command",
-    "CommandResult",
-    "Config",
-    "Diagnostic",
-    "Difference",
-    "Drift",
-    "Ending",
-    "Event",
-    "Explanation",
-    "FilesChanged",
-    "Finding",
-    "FormupError",
-    "GraphTask",
-    "InputError",
-    "Instance",
-    "LockedError",
-    "NodeFailed",
-    "NodeView",
-    "Notice",
-    "Operation",
-    "PlanReport",
-    "PlannedUnit",
-    "Progress",
-    "Reference",
-    "RefusedError",
-    "Result",
-    "RunError",
-    "RunFinished",
-    "RunView",
-    "RunningUnit",
-    "Server",
-    "Span",
-    "Stack",
-    "StackView",
-    "Stall",
-    "StateError",
-    "Status",
-    "Stopped",
-    "Task",
-    "TaskProgress",
-    "Template",
-    "Timeline",
-    "UnitFinished",
-    "UnitOutput",
-    "UnitStarted",
-    "UnitView",
-    "Unplanned",
-    "Wait",
-    "Worker",
-    "__version__",
-    "render",
-    "schema",
-]
+    from formup._model.events import (
+        FilesChanged as FilesChanged,
+        NodeFailed as NodeFailed,
+        Notice as Notice,
+        RunFinished as RunFinished,
+        Stopped as Stopped,
+        UnitFinished as UnitFinished,
+        UnitOutput as UnitOutput,
+        UnitStarted as UnitStarted,
+    )
+    from formup._reports.differences import Difference as Difference
+    from formup._reports.folding import GraphTask as GraphTask
+    from formup._reports.plan import PlannedUnit as PlannedUnit, PlanReport as PlanReport
+    from formup._reports.progress import (
+        Progress as Progress,
+        RunningUnit as RunningUnit,
+        TaskProgress as TaskProgress,
+    )
+    from formup._reports.timeline import (
+        Span as Span,
+        Stall as Stall,
+        Timeline as Timeline,
+        Wait as Wait,
+    )
+    from formup._server.server import Server as Server
+    from formup._stack.adhoc import CommandResult as CommandResult
+    from formup._stack.adopt import Adoption as Adoption
+    from formup._stack.builders.cluster import Cluster as Cluster, Task as Task
+    from formup._stack.builders.template import (
+        Config as Config,
+        Instance as Instance,
+        Reference as Reference,
+        Template as Template,
+    )
+    from formup._stack.operation import Operation as Operation
+    from formup._stack.queries import NodeView as NodeView, Status as Status, UnitView as UnitView
+    from formup._stack.results import (
+        Checked as Checked,
+        Event as Event,
+        Result as Result,
+        RunError as RunError,
+    )
+    from formup._stack.site_worker import Worker as Worker
+    from formup._stack.stack import Stack as Stack
+    from formup._stack.why import Explanation as Explanation, Unplanned as Unplanned
+    from formup._state.stacks import StackView as StackView
+    from formup._state.views import AttemptView as AttemptView, RunView as RunView
 
 # Every start of the command pays for what is imported here, so a name is loaded when it is used.
 _HOMES = {
@@ -139,6 +104,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
+    __all__ = sorted(["__version__", *" ".join(_HOMES.values()).split()])
 
     def __getattr__(name: str) -> object:
         for module, names in _HOMES.items():

@@ -156,7 +156,8 @@ class Fleet:
         if (await self._call(node)).locked_by:
             raise NodeError("Permission denied")
 
-    async def run(self, node, journal, token, job, log, may_start):
+    async def run(self, node, dispatch):
+        token, job = dispatch.token, dispatch.job
         host = await self._call(node)
         if token.startswith("run-"):
             work, part = _script(job)
@@ -169,7 +170,7 @@ class Fleet:
                 host.services[work].is_new = False
             return Outcome("done", 0) if is_so else Outcome("failed", 1)
         if token not in host.journal:
-            host.journal[token] = self._start(node.address, job) if may_start() else None
+            host.journal[token] = self._start(node.address, job) if dispatch.may_start() else None
             await self._call(node)
         if (attempt := host.journal[token]) is None:
             return Outcome("void")

@@ -164,7 +164,8 @@ class World:
         await self.greet(node)
         return {"os": "Debian", "host": node.name}
 
-    async def run(self, node, journal, token, job, log, may_start):
+    async def run(self, node, dispatch):
+        token, job = dispatch.token, dispatch.job
         await self.greet(node)
         script = job.args.get("script") or (job.check and job.check.script)
         if token.startswith("run-"):
@@ -173,7 +174,7 @@ class World:
         now = asyncio.get_running_loop().time()
         if token not in self._journal:
             self._journal[token] = None
-            if may_start():
+            if dispatch.may_start():
                 task, name = script, node.name
                 end = now + self.duration(task, name)
                 action = job.env["FORMUP_ACTION"]

@@ -76,6 +76,7 @@ class Notice(_Event, frozen=True, tag="notice"):
 
     node: str | None
     message: str
+    commands: tuple[Command, ...] = ()
 
 
 class FilesChanged(_Event, frozen=True, tag="files_changed"):

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from formup._model.blueprint import Blueprint
 from formup._model.contact import ClaimRequest, Contact
 from formup._model.graph import UnitKey
@@ -23,6 +25,16 @@ class LogSink(Protocol):
 
     def write(self, at: int, data: bytes) -> None:
         """Take the bytes that start at position `at` of the node's log. There may be a gap."""
+
+
+class Dispatch(Struct, frozen=True):
+    """An attempt as it is handed to a transport, to be started, followed or collected."""
+
+    journal: str  # the token of the node's journal that the attempt was stored for
+    token: str  # the attempt's name in that journal
+    job: Job
+    log: LogSink
+    may_start: Callable[[], bool]  # It is asked at the last moment. A no means collect-only.
 
 
 class Transport(Protocol):
@@ -50,23 +62,15 @@ class Transport(Protocol):
     async def facts(self, node: Node) -> dict[str, Any]:
         """Gather a node's facts."""
 
-    async def run(
-        self,
-        node: Node,
-        journal: str,
-        token: str,
-        job: Job,
-        log: LogSink,
-        may_start: Callable[[], bool],
-    ) -> Outcome:
+    async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
         """Bring an attempt to its end, through any number of lost links.
 
         The node's journal knows the attempt by its `token`. So one and the same request starts the
         job, follows it while it runs, or fetches its result, and after a lost link it is simply
         sent again.
 
-        An attempt that has not started is made void, unless `may_start` says otherwise at the last
-        moment. If the node's journal is no longer `journal`, the result is unknown.
+        An attempt that has not started, and may not, is made void. If the node has another journal
+        by now, the result is unknown.
         """
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from formup._engine.dispatch.queries import ask, is_abandoned
 from formup._engine.identity.status import rival
+from formup._model.diagnostics import Command
 from formup._model.errors import InputError, NodeError
 from formup._model.events import Listener, Notice
 from formup._model.logs import HEAD, TAIL, join_pieces
@@ -59,9 +60,10 @@ def run_command(
         try:
             contact, record = await transport.greet(node), known.nodes.get(node.name)
             if rival(node.name, contact, known):
-                raise NodeError("another state has claimed its work directory; 'apply' tells more")
+                raise NodeError("another state has claimed its work directory")
             if record and record.machine and contact.machine.replaces(record.machine):
-                listener(Notice(node.name, "this machine was rebuilt: run 'apply --refresh'"))
+                refresh = Command("to set it up again", ("--refresh",), "apply")
+                listener(Notice(node.name, "this machine was rebuilt", (refresh,)))
             outcome, _ = await ask(transport, workspace.masker, node, job, keep)
         except NodeError as error:
             result = CommandResult(node.name, "unreachable", None, "", str(error))

@@ -64,7 +64,7 @@ def adopt(
 ) -> Adoption:
     """Look at the nodes, and once `approve` agrees, store the findings and claim the nodes."""
     if options.fresh and (options.assume or options.outputs):
-        raise InputError("--fresh metadata nothing as done", "leave out --assume and --output")
+        raise InputError("--fresh marks nothing as done", "leave out --assume and --output")
     planner.refuse_mistakes(project)
     ssh_config = project.ssh_config()
     with locked(project, "adopt", callbacks, wait=options.wait) as ledger:

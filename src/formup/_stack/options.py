@@ -21,7 +21,7 @@ from formup._state.vault import Vault
 from formup._transport.settings import Ask
 
 REHEARSALS = "formup-rehearsals-"  # how the folder of their states begins
-OF_A_REHEARSAL = "rehearsal"  # the setting that metadata such a state, and so any copy of it
+OF_A_REHEARSAL = "rehearsal"  # the setting that marks such a state, and so any copy of it
 
 # formup's own secrets, which neither ssh nor a local node is to inherit.
 _PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD", "FORMUP_TOKEN", "TEMPORAL_API_KEY")

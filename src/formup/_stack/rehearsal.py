@@ -17,7 +17,7 @@ from formup._engine.plan import Plan
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command, Diagnostic
 from formup._model.errors import InputError, LockedError, NodeError
-from formup._model.events import FilesChanged, NodeFailed, Stopped, UnitFinished
+from formup._model.events import FilesChanged, NodeFailed, Notice, Stopped, UnitFinished
 from formup._model.names import fold
 from formup._model.work import Outcome
 from formup._rehearsal import addresses
@@ -62,7 +62,7 @@ class Rehearsal(Venue):
                     _forget_nodes(workspace)
 
     def advising(self, news: _T) -> _T:
-        if isinstance(news, Diagnostic | NodeFailed | Stopped | UnitFinished):
+        if isinstance(news, Diagnostic | NodeFailed | Notice | Stopped | UnitFinished):
             return replace(news, commands=tuple(map(_for_stand_ins, news.commands)))
         return news
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from formup._model.diagnostics import Diagnostic
+from formup._model.diagnostics import Command, Diagnostic
 from formup._model.errors import InputError
 from formup._model.events import Listener, Notice
 from formup._stack.project import Project
@@ -21,12 +21,13 @@ def restored(project: Project, run: int | None, listener: Listener) -> Iterator[
     runs, views = definitions.runs(), workspace.views()
     chosen = _chosen(workspace, runs, run)
     message = f"going back to the definition of run {chosen}"
-    latest = views.runs()[0]
+    latest, further = views.runs()[0], []
     is_current = latest.status == "done" and not views.notes(latest.run).is_partial
     if run is None and len(runs) > 1 and is_current:
-        message += f", the last that ended well; to undo that one, add --to {runs[1]}"
+        message += ", the last that ended well"
+        further = [Command("to undo that one", ("--to", str(runs[1])))]
     with project.as_stored(definitions.get(chosen), chosen) as earlier:
-        listener(Notice(None, message))
+        listener(Notice(None, message, tuple(further)))
         try:
             yield earlier
         except InputError as error:

@@ -10,7 +10,7 @@ from typing import BinaryIO, Literal
 
 from msgspec.structs import replace
 
-from formup._model.diagnostics import suggest
+from formup._model.diagnostics import Command, suggest
 from formup._model.errors import FormupError, InputError
 from formup._stack.arguments import PathName
 from formup._stack.workspace import Workspace
@@ -55,7 +55,8 @@ def import_stack(workspace: Workspace, given: PathName | BinaryIO, *, overwrite:
                 target = named.database(create=True)
                 if name in export.stacks_in(target) and not overwrite:
                     message = f"{named.store.name} has a stack '{name}' already"
-                    raise InputError(message, "if that copy is out of date, add --replace")
+                    anyway = Command("if that copy is out of date", ("--replace",))
+                    raise InputError(message, commands=[anyway])
                 export.copy(name, source, target, workspace.origin)
     return name
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from formup._model.diagnostics import Command
 from formup._model.errors import InputError
 from formup._model.events import FilesChanged
 from formup._stack.callbacks import Callbacks
@@ -46,7 +47,8 @@ class Venue:
     ) -> contextlib.AbstractContextManager[Callable[[], list[FilesChanged]]]:
         """Have the nodes up for a run. What it gives tells which files they have changed."""
         if request.options["keep"] or request.options["online"]:
-            raise InputError("--keep and --online are for rehearsals", "add --rehearse")
+            rehearse = Command("to rehearse", ("--rehearse",))
+            raise InputError("--keep and --online are for rehearsals", commands=[rehearse])
         return contextlib.nullcontext(list)
 
     def shell(self, project: Project, node: str, command: Sequence[str]) -> int:

@@ -30,7 +30,7 @@ from formup._model.contact import ClaimRequest, Contact
 from formup._model.errors import NodeError, SudoError
 from formup._model.events import Listener, Notice
 from formup._model.masking import Masker
-from formup._model.ports import LogSink
+from formup._model.ports import Dispatch
 from formup._model.work import Job, Node, Outcome
 from formup._transport import runner_code
 from formup._transport.channel import (
@@ -126,29 +126,22 @@ class RunnerTransport:
             node, None, lambda _, channel: channel.ask("facts", Facts)
         )
 
-    async def run(
-        self,
-        node: Node,
-        journal: str,
-        token: str,
-        job: Job,
-        log: LogSink,
-        may_start: Callable[[], bool],
-    ) -> Outcome:
+    async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
         """Start, follow or collect an attempt, as the node's journal decides.
 
-        `journal` is the token of the journal that the attempt was stored for. Another journal would
-        not know the attempt, and could run it a second time, so then the outcome is unknown.
+        Another journal than the one that the attempt was stored for would not know it, and could
+        run it a second time. So then the outcome is unknown.
         """
+        token, job, log = dispatch.token, dispatch.job, dispatch.log
 
         async def send(link: Link, channel: Channel) -> Outcome:
-            if channel.greeting.contact.machine.token != journal:
+            if channel.greeting.contact.machine.token != dispatch.journal:
                 self._of_replaced_machines.add(token)
                 message = "the node's journal is gone: it was rebuilt, or ~/.formup was removed"
                 return Outcome("unknown", message=message, changed=True)
             await link.end_sudo(unless=(job.user, "root"))
             problem = ""
-            if (job.payloads or job.parcels) and may_start():
+            if (job.payloads or job.parcels) and dispatch.may_start():
                 try:
                     await send_payloads(channel, token, job.payloads)
                     await send_bundles(channel, token, job.parcels)
@@ -158,7 +151,7 @@ class RunnerTransport:
                 "attempt": token,
                 "job": _for_node(job),
                 "hook": None if job.hook in channel.hooks else runner_code.hook(job.hook),
-                "start": not problem and may_start(),  # otherwise it is collect-only
+                "start": not problem and dispatch.may_start(),  # otherwise it is collect-only
                 "offset": log.offset,
                 "hold_log": log.hold,
             }

@@ -40,7 +40,7 @@ from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey
 from formup._model.logs import HEAD
 from formup._model.masking import MASK, Masker
-from formup._model.ports import Ledger, Transport
+from formup._model.ports import Dispatch, Ledger, Transport
 from formup._model.records import Attempt, Spec, Waited
 from formup._model.secrecy import secret
 from formup._model.values import Value
@@ -161,9 +161,8 @@ class Attempts:
         keep = functools.partial(self._keep_log, attempt)
         log = MaskedLog(self.masker, attempt.spec.secret_outputs, keep)
         try:
-            outcome = await self.transport.run(
-                host, attempt.journal, attempt.token, job, log, may_start
-            )
+            dispatch = Dispatch(attempt.journal, attempt.token, job, log, may_start)
+            outcome = await self.transport.run(host, dispatch)
         except NodeError as error:
             return self._detached(attempt, error)
         log.learn(outcome.outputs)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from formup._engine.dispatch.masked_log import MaskedLog
 from formup._model.masking import Masker
-from formup._model.ports import Transport
+from formup._model.ports import Dispatch, Transport
 from formup._model.work import Job, Node, Outcome
 
 _PREFIX = "run-"
@@ -30,9 +30,8 @@ async def ask(
     """Run a job that only looks. Return its outcome and its last lines. Raises NodeError."""
     journal = (await transport.greet(node, job.user)).machine.token
     token = f"{_PREFIX}{int(time.time())}-{os.urandom(6).hex()}"
-    env = node.variables | job.env
-    log = MaskedLog(masker, (), keep)
-    outcome = await transport.run(node, journal, token, replace(job, env=env), log, lambda: True)
+    job, log = replace(job, env=node.variables | job.env), MaskedLog(masker, (), keep)
+    outcome = await transport.run(node, Dispatch(journal, token, job, log, lambda: True))
     transport.release(node, token, job, secret=masker.knows_any)
     return replace(outcome, message=masker.text(outcome.message)), log.close()
 

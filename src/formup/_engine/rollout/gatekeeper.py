@@ -10,6 +10,7 @@ from formup._engine.plan import Plan
 from formup._engine.rollout.gate import Gate, NodePool
 from formup._engine.rollout.quorum import Condition, Lenders
 from formup._engine.walk import Walk
+from formup._model.diagnostics import Command
 from formup._model.events import Listener, Notice, Stopped
 from formup._model.graph import Removal, Unit, UnitKey
 from formup._model.names import fold
@@ -202,9 +203,9 @@ class Gatekeeper:
         failing = [node for node in admitted if conditions.get(node) in ("down", "cold")]
         if any((rollout.quorum, node) in units for node in failing):
             message = f"{rollout.name}: taking {fold(failing)} first, since the check fails there"
-            if sum(condition == "down" for condition in conditions.values()) > 1:
-                message += "; if members can come up only together, add --repair"
-            self._listener(Notice(None, message))
+            repair = Command("if members can come up only together", ("--repair",))
+            down = [node for node, condition in conditions.items() if condition == "down"]
+            self._listener(Notice(None, message, (repair,) if len(down) > 1 else ()))
         for node in admitted:
             if node in lenders:
                 message = f"{rollout.name}: taking {node} before {fold(lenders[node])} is back,"

@@ -4,11 +4,10 @@ import asyncio
 import json
 import time
 import uuid
-from collections.abc import Callable
 from typing import Any
 
-from formup._model.ports import LogSink
-from formup._model.work import Job, Outcome
+from formup._model.ports import Dispatch
+from formup._model.work import Outcome
 from formup._state.signals import ReplyRules, SignalStore
 
 _POLL_SECONDS = 0.1
@@ -17,18 +16,10 @@ _NOTHING_TO_TELL = Outcome("done", changed=True, outputs={"reply": "{}"})
 _STREAMS = ("deploy_stdout", "deploy_stderr")
 
 
-async def deploy(
-    store: SignalStore,
-    stack: str,
-    token: str,
-    job: Job,
-    log: LogSink,
-    may_start: Callable[[], bool],
-) -> Outcome:
+async def deploy(store: SignalStore, stack: str, dispatch: Dispatch) -> Outcome:
     """Leave a config in the state for the node to fetch, and wait there for its signal."""
-    if not store.delivery(token) and (
-        outcome := await _deliver(store, stack, token, job, may_start)
-    ):
+    token = dispatch.token
+    if not store.delivery(token) and (outcome := await _deliver(store, stack, dispatch)):
         return outcome
     delivery = store.delivery(token)
     assert delivery
@@ -40,19 +31,22 @@ async def deploy(
         is_over = is_late or not status.can_reply
         if status.is_fetched and is_over:
             return Outcome("unknown", message=f"the node sent no signal {why}", changed=True)
-        if not status.is_fetched and (is_over or not may_start()) and store.withdraw(token):
+        if (
+            not status.is_fetched
+            and (is_over or not dispatch.may_start())
+            and store.withdraw(token)
+        ):
             return Outcome("void", message=f"the node did not fetch it {why}" if is_over else "")
         await asyncio.sleep(_POLL_SECONDS)
-    log.write(0, "".join(str(reply.get(name) or "") for name in _STREAMS).encode())
+    dispatch.log.write(0, "".join(str(reply.get(name) or "") for name in _STREAMS).encode())
     return _outcome_of(reply, delivery.rules)
 
 
-async def _deliver(
-    store: SignalStore, stack: str, token: str, job: Job, may_start: Callable[[], bool]
-) -> Outcome | None:
+async def _deliver(store: SignalStore, stack: str, dispatch: Dispatch) -> Outcome | None:
     """Leave the config for the node. If there is nothing to leave, return how the attempt ends."""
+    token, job = dispatch.token, dispatch.job
     await asyncio.sleep(job.args.get("pause", 0))
-    if not may_start():
+    if not dispatch.may_start():
         return Outcome("void")
     if job.hook != "heat":
         return Outcome("void", message="os-collect-config runs nothing but Heat's deployments")

@@ -1,10 +1,9 @@
 """The executor of nodes that pull their work from the server."""
 
-from collections.abc import Callable
 from typing import Any
 
 from formup._model.contact import ClaimRequest, Contact
-from formup._model.ports import LogSink, Transport
+from formup._model.ports import Dispatch, Transport
 from formup._model.work import Job, Node, Outcome
 from formup._stack.executors.base import (
     NO_RUNNER,
@@ -33,21 +32,13 @@ class PullExecutor(RunnerlessExecutor):
     async def facts(self, node: Node) -> dict[str, Any]:
         return await self._runners.facts(node) if self._has_agent(node) else {}
 
-    async def run(
-        self,
-        node: Node,
-        journal: str,
-        token: str,
-        job: Job,
-        log: LogSink,
-        may_start: Callable[[], bool],
-    ) -> Outcome:
-        if journal == NO_RUNNER.token:
+    async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
+        if dispatch.journal == NO_RUNNER.token:
             from formup._stack.executors.collector import deploy
 
-            return await deploy(self._server.signals, self._stack, token, job, log, may_start)
+            return await deploy(self._server.signals, self._stack, dispatch)
         if self._has_agent(node):
-            return await self._runners.run(node, journal, token, job, log, may_start)
+            return await self._runners.run(node, dispatch)
         return Outcome("unknown", message="the node's agent has changed", changed=True)
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:

@@ -1,11 +1,9 @@
 """The executor of providers' resources."""
 
-from collections.abc import Callable
-
 from formup._model.events import Listener
 from formup._model.hosts import provider_at
-from formup._model.ports import LogSink
-from formup._model.work import Job, Node, Outcome
+from formup._model.ports import Dispatch
+from formup._model.work import Node, Outcome
 from formup._stack.executors.base import RunnerlessExecutor
 from formup._stack.project import Project
 
@@ -17,15 +15,8 @@ class ResourceExecutor(RunnerlessExecutor):
         self._providers = project.providers
         self._listener = listener
 
-    async def run(
-        self,
-        node: Node,
-        journal: str,
-        token: str,
-        job: Job,
-        log: LogSink,
-        may_start: Callable[[], bool],
-    ) -> Outcome:
-        if not may_start():
+    async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
+        if not dispatch.may_start():
             return Outcome("void")
-        return await self._providers.act(provider_at(node.name) or "", job, log, self._listener)
+        provider = provider_at(node.name) or ""
+        return await self._providers.act(provider, dispatch.job, dispatch.log, self._listener)

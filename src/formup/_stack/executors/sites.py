@@ -4,10 +4,10 @@ import contextlib
 import importlib.util
 from collections.abc import Callable
 
-from formup import __version__
 from formup._model.errors import FormupError, NodeError
 from formup._model.events import Listener
 from formup._model.ports import Transport
+from formup._model.version import __version__
 from formup._stack.options import Options
 from formup._state.lock import who
 from formup._transport.settings import Settings

@@ -13,7 +13,7 @@ from formup._model.contact import ClaimRequest, Contact
 from formup._model.events import Listener
 from formup._model.hosts import HostKind
 from formup._model.masking import Masker
-from formup._model.ports import LogSink, Transport
+from formup._model.ports import Dispatch, Transport
 from formup._model.values import with_replaced
 from formup._model.work import Job, Node, Outcome
 from formup._stack.executors.base import NO_RUNNER, ServerRecords
@@ -94,8 +94,7 @@ class ExecutorTable(Transport):
         return await (await self._once_booted(node)).greet(node, user)
 
     async def log_in(self, node: Node) -> None:
-        if node.transport == "ssh":
-            await (await self._once_booted(node)).log_in(node)
+        await (await self._once_booted(node)).log_in(node)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
         return await self._executor(node).claim(node, request)
@@ -103,29 +102,25 @@ class ExecutorTable(Transport):
     async def facts(self, node: Node) -> dict[str, Any]:
         return await (await self._once_booted(node)).facts(node)
 
-    async def run(
-        self,
-        node: Node,
-        journal: str,
-        token: str,
-        job: Job,
-        log: LogSink,
-        may_start: Callable[[], bool],
-    ) -> Outcome:
+    async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
         """Run an attempt, with its own signal URL where the job asks for one."""
-        url = ""
+        url, job = "", dispatch.job
         if job.signal:
-            url = self._server.access.signal_url(node.name, token) if self._server.url else ""
+            url = (
+                self._server.access.signal_url(node.name, dispatch.token)
+                if self._server.url
+                else ""
+            )
             job = replace(job, args=with_replaced(job.args, job.signal, url))
         credential = url.rpartition("~")[2]
         self._masker.add([credential])
         try:
             # What went to a collector comes back from there, however the node is reached today.
-            if journal == NO_RUNNER.token and node.kind.is_machine:
+            if dispatch.journal == NO_RUNNER.token and node.kind.is_machine:
                 executor = self._executors["pull"]()
             else:
                 executor = await self._once_booted(node)
-            return await executor.run(node, journal, token, job, log, may_start)
+            return await executor.run(node, replace(dispatch, job=job))
         finally:
             self._masker.drop(credential)
 

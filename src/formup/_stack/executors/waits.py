@@ -3,12 +3,11 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable
 
 from formup._model.contact import Contact
 from formup._model.errors import NodeError
-from formup._model.ports import LogSink
-from formup._model.work import Job, Node, Outcome
+from formup._model.ports import Dispatch
+from formup._model.work import Node, Outcome
 from formup._stack.executors.base import RunnerlessExecutor, ServerRecords
 
 _POLL_SECONDS = 0.1
@@ -28,27 +27,20 @@ class WaitExecutor(RunnerlessExecutor):
         self._server.require()
         return await super().greet(node)
 
-    async def run(
-        self,
-        node: Node,
-        journal: str,
-        token: str,
-        job: Job,
-        log: LogSink,
-        may_start: Callable[[], bool],
-    ) -> Outcome:
+    async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
         """Wait for the signals. That changes nothing, so it is void once the run is to end."""
         assert self._server
         # An earlier run's attempt is only collected, and its stored job has no arguments.
-        if not may_start():
+        if not dispatch.may_start():
             return Outcome("void")
-        store, handle, count = self._server.signals, job.args["handle"], job.args.get("count")
+        store, job = self._server.signals, dispatch.job
+        handle, count = job.args["handle"], job.args.get("count")
         if count is None:
             store.drop_signals(handle)
             return Outcome("done")
         deadline = time.monotonic() + job.args["timeout"]
         while "FAILURE" not in (statuses := store.statuses(handle)) and len(statuses) < count:
-            if not may_start():
+            if not dispatch.may_start():
                 return Outcome("void")
             if time.monotonic() > deadline:
                 message = f"{len(statuses)} of {count} signals came in {job.args['timeout']:g}s"

@@ -15,6 +15,7 @@ from formup._model.errors import NodeError
 from formup._model.events import Event, Notice
 from formup._model.logs import HEAD, TAIL
 from formup._model.masking import Masker
+from formup._model.ports import Dispatch
 from formup._model.work import FileBundle, Job, Node, Outcome
 from formup._transport.pins import PinnedHostKeys
 from formup._transport.runners import RunnerTransport
@@ -191,9 +192,8 @@ class Session:
             parcels=tuple(map(self._bundle, frame.parcels)),
         )
         try:
-            outcome = await self._runners.run(
-                frame.node, frame.journal, frame.token, job, log, may_start
-            )
+            dispatch = Dispatch(frame.journal, frame.token, job, log, may_start)
+            outcome = await self._runners.run(frame.node, dispatch)
         finally:
             log.flush()
         for mine, theirs in zip(job.payloads, given.payloads, strict=True):

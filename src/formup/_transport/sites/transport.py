@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from formup._model.contact import ClaimRequest, Contact
 from formup._model.errors import InputError, NodeError
 from formup._model.events import Event, Listener, Notice
-from formup._model.ports import LogSink
+from formup._model.ports import Dispatch
 from formup._model.work import FileBundle, Job, Node, Outcome
 from formup._transport.channel import RunnerRefused
 from formup._transport.pins import PinnedHostKeys
@@ -85,15 +85,10 @@ class SiteTransport:
 
         return await (await self._site(node)).retry_across_lines(node.name, gather)
 
-    async def run(
-        self,
-        node: Node,
-        journal: str,
-        token: str,
-        job: Job,
-        log: LogSink,
-        may_start: Callable[[], bool],
-    ) -> Outcome:
+    async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
+        """Send the worker what is large, and then have it carry the attempt through."""
+        job, log, may_start = dispatch.job, dispatch.log, dispatch.may_start
+
         async def send(line: Line) -> Outcome:
             # For a collect-only request, a node takes nothing from the job but what to wait for.
             rest, args, problem = replace(job, args={}, payloads=(), parcels=()), "", ""
@@ -104,7 +99,7 @@ class SiteTransport:
                 except RunnerRefused as error:
                     problem = f"cannot send a file: {error}"
                 starts = not problem and may_start()
-            where, how = (node, journal, token), (log.offset, log.hold, starts)
+            where, how = (node, dispatch.journal, dispatch.token), (log.offset, log.hold, starts)
             outcome = await self._with_pins(line, node).ask(
                 lambda number: frames.RunAttempt(number, *where, rest, args, digests, *how),
                 Outcome,

@@ -12,8 +12,7 @@ from formup._model.providing import key_of
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
 from formup._model.work import Fingerprint
-from formup._providers.aws import schema as schema
-from formup._providers.aws import values
+from formup._providers.aws import schema as schema, values
 from formup._providers.aws.compiling.machines import PROVIDER, is_image_id, read_machine
 from formup._providers.aws.compiling.section import Declared, Section
 from formup._providers.aws.compiling.surroundings import Surroundings

@@ -11,8 +11,7 @@ from formup._model.hosts import provider_host
 from formup._model.providing import PROVIDER_MARK
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
-from formup._providers.aws import schema as schema
-from formup._providers.aws import values
+from formup._providers.aws import schema as schema, values
 from formup._providers.aws.compiling.groups import NodeGroup
 from formup._providers.aws.compiling.images import Images, Prepare, is_baked
 from formup._providers.aws.compiling.machines import PROVIDER

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from formup._expressions.settings import Path
 from formup._model.errors import InputError
-from formup._providers.aws import schema as schema
-from formup._providers.aws import values
+from formup._providers.aws import schema as schema, values
 from formup._providers.aws.compiling.section import Declared, Section
 from formup._providers.aws.values import CLUSTER_GROUP, hyphened, resource_name
 from formup._source.shapes import Fields, Text
