@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import traceback
+from pathlib import Path
 
 import pytest
 
@@ -21,7 +22,8 @@ SLOW = """
 
 def test_every_public_name_loads_and_is_in_the_docs():
     names = set(formup.__all__) - {"__version__"}
-    assert names == {name for listed in formup._HOMES.values() for name in listed.split()}
+    for_type_checkers = re.findall(r"\b([A-Za-z]+) as \1\b", Path(formup.__file__).read_text())
+    assert names == set(for_type_checkers)
     for name in sorted(names):
         members = [name, *dir(getattr(formup, name))] if name in ("Stack", "Cluster") else [name]
         assert [m for m in members if m[0] != "_" and not re.search(rf"\b{m}\b", DOCS)] == []

@@ -39,6 +39,7 @@ class StoredResults:
         return key in self.pending and key not in self._resting
 
     def outputs(self, task: str, node: str) -> Mapping[str, Value] | None:
+        """Return a unit's stored outputs, or None if it is skipped. Raises NotYetKnown."""
         key = (task, node)
         if key in self.skipped and not (key in self._units and self._units[key].spec.once):
             return None

@@ -25,6 +25,7 @@ class NoConsent(Approval):
     """The approval of a command that has no plan to show, and takes no consent."""
 
     def of_machines(self, endings: list[Ending]) -> bool:
+        """Raise RefusedError if letting go of the machines would end something."""
         if endings:
             raise refusals.of_other_machines(endings)
         return True
@@ -51,6 +52,10 @@ class OperatorApproval(Approval):
         self._forecast: list[PlannedUnit] = []  # approved while machines had yet to be made
 
     def of_plan(self, plan: Plan) -> bool:
+        """Show the plan and ask for a yes, and then for consent to each of its endings.
+
+        A plan that only carries out an approved forecast is not shown again.
+        """
         ledger = self._session.ledger
         report = planner.describe(self._project, plan, ledger.snapshot)
         if self._saved:
@@ -71,6 +76,7 @@ class OperatorApproval(Approval):
         return self._is_confirmed(plan.endings)
 
     def of_machines(self, endings: list[Ending]) -> bool:
+        """Ask for consent to what would end with machines that others have replaced."""
         if self._project.workspace.options.is_submitted:
             return True
         if self._request.is_destroy:

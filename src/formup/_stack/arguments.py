@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from formup._model.diagnostics import suggest
@@ -17,6 +18,11 @@ _T = TypeVar("_T")
 def listed(given: Iterable[_T]) -> list[_T]:
     """Return an argument as a list. A lone name is one item, and not a list of letters."""
     return [given] if isinstance(given, str | os.PathLike) else list(given)  # type: ignore[list-item]
+
+
+def as_path(given: PathName | None) -> Path | None:
+    """Return an optional argument as a path. Empty text is none."""
+    return Path(given) if given else None
 
 
 def checked_callback(name: str, callback: Callable[..., _T]) -> Callable[..., _T]:

@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeAlias
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError
-from formup._model.options import LinkOptions
-from formup._stack.arguments import PathName
+from formup._stack.arguments import PathName, as_path
 from formup._stack.builders.documents import BuiltDocument, plain
 from formup._stack.entries import with_entry
 from formup._stack.main_file import MainFile
@@ -19,72 +18,28 @@ from formup._stack.options import Options, state_fields, with_variables
 from formup._stack.project import Project
 from formup._stack.venue import Venue
 from formup._stack.workspace import Workspace
-from formup._transport.settings import Ask
 
 if TYPE_CHECKING:
     from formup._stack.saved_plan import SavedPlan
 
-
-class StackArguments(Struct, frozen=True, kw_only=True):
-    """The arguments of `Stack` that say where its files and its state are."""
-
-    source: PathName | BuiltDocument
-    name: str | None
-    params: Mapping[str, Any]
-    param_files: Sequence[PathName]
-    nodes: PathName | BuiltDocument | None
-    roles: PathName | None
-    networks: PathName | None
-    reset: Sequence[PathName]
-    state: PathName | None
-    ssh_config: PathName | None
-    links: LinkOptions
-    ask: Ask | None
-
-    def options(self) -> Options:
-        """Return them as options. What is built in code stands for a file, as it is just now."""
-        source, nodes, name = self.source, self.nodes, self.name
-        documents, is_name_stated = {}, False
-        if isinstance(source, BuiltDocument):
-            documents[source._path] = source._map.source()
-            has_stacks = "stacks" in source._map.entries
-            is_name_stated = not (name or has_stacks) and "name" in source._map.entries
-            name = name or (os.environ.get("FORMUP_STACK") if has_stacks else source.name)
-            nodes = nodes or source._default_nodes()
-            source = source._path
-        elif name is None:
-            name = os.environ.get("FORMUP_STACK") or None
-        if isinstance(nodes, BuiltDocument):
-            path = nodes._path.with_suffix(".nodes")
-            documents[path], nodes = nodes._map.source(), path
-        return Options(
-            file=Path(source),
-            name=name,
-            is_name_stated=is_name_stated,
-            nodes=Path(nodes) if nodes else None,
-            params={
-                key: plain(data, None) for key, data in self.params.items() if data is not None
-            },
-            param_files=list(map(Path, self.param_files)),
-            roles=Path(self.roles) if self.roles else None,
-            networks=Path(self.networks) if self.networks else None,
-            reset=[os.fspath(word) for word in self.reset],
-            ssh_config=Path(self.ssh_config) if self.ssh_config else None,
-            links=self.links,
-            ask=self.ask,
-            documents=documents,
-            **state_fields(os.fspath(self.state or "")),
-        )
+Given: TypeAlias = PathName | BuiltDocument
 
 
 class Opener:
     """Opens the project of a Stack, by its arguments, its saved plan and its entry of `stacks`."""
 
     def __init__(
-        self, arguments: StackArguments, saved_plan: PathName | None, *, rehearse: bool
+        self,
+        source: Given,
+        nodes: Given | None,
+        state: PathName | None,
+        options: Options,
+        saved_plan: PathName | None,
+        *,
+        rehearse: bool,
     ) -> None:
-        self._arguments = arguments
-        source = arguments.source
+        """`options` has the Stack's other arguments, which need no reading."""
+        self._source, self._nodes, self._state, self._given = source, nodes, state, options
         # A program that has taken a task out of its document has named it, which is consent.
         self.removed_tasks = source._removed if isinstance(source, BuiltDocument) else []
         self.venue = Venue()
@@ -106,7 +61,10 @@ class Opener:
         self, on_warning: Callable[[Diagnostic], None], *, needs_entry: bool = True
     ) -> Iterator[Project]:
         """Give the project for one call. No error leaves it with a secret."""
-        options = self._arguments.options()
+        params = {key: plain(data, None) for key, data in self._given.params.items()}
+        state = state_fields(os.fspath(self._state or ""))
+        options = replace(self._given, params=params, env=dict(os.environ), **state)
+        options = _with_documents(options, self._source, self._nodes)
         if self.saved_plan:
             options = self.saved_plan.options(options, self._saved_folder)
         file = MainFile(options)
@@ -114,7 +72,6 @@ class Opener:
         project = Project(Workspace(options, on_warning, file))
         try:
             project = self.venue.project_for(project)
-            self.venue.check_state(project.workspace)
             yield project
         except FormupError as error:
             masked = map(project.workspace.masked, error.diagnostics)
@@ -126,3 +83,28 @@ class Opener:
             raise error from None
         finally:
             project.workspace.close()
+
+
+def _with_documents(options: Options, source: Given, nodes: Given | None) -> Options:
+    """Fill in the files and the name. What is built in code stands for a file, as it is now."""
+    name, documents, is_name_stated = options.name, {}, False
+    if isinstance(source, BuiltDocument):
+        documents[source._path] = source._map.source()
+        has_stacks = "stacks" in source._map.entries
+        is_name_stated = not (name or has_stacks) and "name" in source._map.entries
+        name = name or (options.env.get("FORMUP_STACK") if has_stacks else source.name)
+        nodes = nodes or source._default_nodes()
+        source = source._path
+    elif name is None:
+        name = options.env.get("FORMUP_STACK") or None
+    if isinstance(nodes, BuiltDocument):
+        path = nodes._path.with_suffix(".nodes")
+        documents[path], nodes = nodes._map.source(), path
+    return replace(
+        options,
+        file=Path(source),
+        name=name,
+        is_name_stated=is_name_stated,
+        nodes=as_path(nodes),
+        documents=documents,
+    )

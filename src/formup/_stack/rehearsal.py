@@ -44,32 +44,28 @@ class Rehearsal(Venue):
     """Stand-ins in place of the nodes, and a state of their own in place of the stack's."""
 
     def project_for(self, given: Project) -> Project:
+        """Return the same files with the rehearsal's state, rid of stand-ins that are gone."""
         with contextlib.closing(given.workspace) as real:
-            return Project(real.derived(_options_for(real), real.main_file))
-
-    def check_state(self, workspace: Workspace) -> None:
-        """Forget the nodes of a rehearsal that was killed, since their stand-ins are gone."""
-
-        def is_stale() -> bool:
-            return (
-                bool(workspace.views().entries("nodes"))
-                and not _stand_ins(workspace.options).is_up()
-            )
-
-        if workspace.options.state_path.exists() and not _lock(workspace).holder() and is_stale():
-            with contextlib.suppress(LockedError), _held(workspace, lambda _: False):
-                if is_stale():
-                    _forget_nodes(workspace)
+            workspace = real.derived(_options_for(real), real.main_file)
+        with contextlib.closing(workspace):
+            if not _lock(workspace).holder() and _was_killed(workspace):
+                with contextlib.suppress(LockedError), _held(workspace, lambda _: False):
+                    if _was_killed(workspace):
+                        _forget_nodes(workspace)
+        return Project(workspace)
 
     def advising(self, news: _T) -> _T:
+        """Return an event or a diagnostic whose commands all have `--rehearse`."""
         if isinstance(news, Diagnostic | NodeFailed | Notice | Stopped | UnitFinished):
             return replace(news, commands=tuple(map(_for_stand_ins, news.commands)))
         return news
 
     def require_real(self, message: str) -> None:
+        """Refuse the call, which makes no sense on stand-ins."""
         raise InputError(message, "leave out --rehearse")
 
     def require_nodes(self, project: Project, purpose: str) -> None:
+        """Refuse the call unless an earlier rehearsal has kept its stand-ins."""
         workspace = project.workspace
         if not _stand_ins(workspace.options).is_up():
             message = f"stack '{workspace.name}' has no stand-ins {purpose}: none are kept"
@@ -89,11 +85,9 @@ class Rehearsal(Venue):
     def nodes_up(
         self, project: Project, request: RunRequest
     ) -> Iterator[Callable[[], list[FilesChanged]]]:
-        workspace, keep, online = (
-            project.workspace,
-            request.options["keep"],
-            request.options["online"],
-        )
+        """Start the stand-ins that the plan needs, and end them afterwards unless they are kept."""
+        workspace = project.workspace
+        keep, online = request.options["keep"], request.options["online"]
         stand_ins = _stand_ins(workspace.options)
         was_up = stand_ins.is_up()
         if not was_up:
@@ -118,6 +112,7 @@ class Rehearsal(Venue):
                 _forget_nodes(workspace)
 
     def shell(self, project: Project, node: str, command: Sequence[str]) -> int:
+        """Enter a kept stand-in, in its work directory."""
         self.require_nodes(project, "to enter")
         try:
             words, env = _stand_ins(project.workspace.options).entry_command(node)
@@ -154,6 +149,12 @@ def _options_for(real: Workspace) -> Options:
     return replace(
         own, stand_ins=StandInOptions(options, addresses.made_up, stand_ins.python, addresses_up)
     )
+
+
+def _was_killed(workspace: Workspace) -> bool:
+    """Return whether the rehearsal's state has nodes, though no stand-in is up."""
+    has_nodes = workspace.options.state_path.exists() and workspace.views().entries("nodes")
+    return bool(has_nodes) and not _stand_ins(workspace.options).is_up()
 
 
 def _for_stand_ins(command: Command) -> Command:

@@ -4,12 +4,11 @@ import asyncio
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 from formup._clusterfile.schema import NAME
 from formup._model.errors import InputError
 from formup._model.events import Notice
-from formup._stack.arguments import PathName, checked_callback
+from formup._stack.arguments import PathName, as_path, checked_callback
 from formup._stack.cancel import borrowed_signals
 from formup._stack.executors.sites import require_temporal, version
 from formup._stack.options import Options
@@ -23,7 +22,7 @@ class Worker:
             raise InputError(f"--site: '{site}' is not a site's name", f"write {NAME.expected}")
         self._site = site
         ssh_config = ssh_config or os.environ.get("FORMUP_SSH_CONFIG")
-        self._options = Options(ssh_config=Path(ssh_config) if ssh_config else None)
+        self._options = Options(ssh_config=as_path(ssh_config))
 
     def serve(
         self,

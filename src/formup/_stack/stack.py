@@ -29,6 +29,7 @@ from formup._reports.plan import PlanReport
 from formup._stack import planner, queries
 from formup._stack.arguments import (
     PathName,
+    as_path,
     checked_callback,
     checked_options,
     chosen,
@@ -38,7 +39,8 @@ from formup._stack.arguments import (
 from formup._stack.builders.documents import plain
 from formup._stack.callbacks import Callbacks
 from formup._stack.cancel import CancelToken
-from formup._stack.opener import Opener, StackArguments
+from formup._stack.opener import Opener
+from formup._stack.options import Options
 from formup._stack.queries import NodeView, Status, UnitView
 from formup._stack.request import RunRequest
 from formup._stack.results import Checked, Event, Result, ResultCollector
@@ -113,21 +115,18 @@ class Stack:
         self.on_warning = on_warning
         self.on_output = on_output
         self.on_progress = on_progress
-        arguments = StackArguments(
-            source=source,
+        given = Options(
             name=name,
-            params=dict(params or {}),
-            param_files=listed(param_files),
-            nodes=nodes,
-            roles=roles,
-            networks=networks,
-            reset=listed(reset),
-            state=state,
-            ssh_config=ssh_config,
+            params={key: data for key, data in (params or {}).items() if data is not None},
+            param_files=list(map(Path, listed(param_files))),
+            roles=as_path(roles),
+            networks=as_path(networks),
+            reset=[os.fspath(word) for word in listed(reset)],
+            ssh_config=as_path(ssh_config),
             links=checked_options(LinkOptions, links),
             ask=ask and checked_callback("ask", ask),
         )
-        self._opener = Opener(arguments, saved_plan, rehearse=rehearse)
+        self._opener = Opener(source, nodes, state, given, saved_plan, rehearse=rehearse)
         self._venue = self._opener.venue
         self._cancel = CancelToken()
         self._warned: set[str] = set()

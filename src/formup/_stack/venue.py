@@ -10,7 +10,6 @@ from formup._model.events import FilesChanged
 from formup._stack.callbacks import Callbacks
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
-from formup._stack.workspace import Workspace
 
 _T = TypeVar("_T")
 
@@ -19,12 +18,9 @@ class Venue:
     """The real nodes and the real state. `Rehearsal` overrides this, so nobody asks which it is."""
 
     def project_for(self, given: Project) -> Project:
-        """Return the project to work on, in place of the one that the arguments describe."""
+        """Return the project to work on, after making sure that its state fits this venue."""
+        given.workspace.options.refuse_rehearsal_state(given.workspace.database)
         return given
-
-    def check_state(self, workspace: Workspace) -> None:
-        """Make sure that the state fits this venue, before a call uses it."""
-        workspace.options.refuse_rehearsal_state(workspace.database)
 
     def advising(self, news: _T) -> _T:
         """Return an event or a diagnostic with the commands that it advises made fit for here."""

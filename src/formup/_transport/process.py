@@ -48,11 +48,13 @@ class Process(Stream):
         self._loop.add_reader(self._stderr, self._read_errors)
 
     def stop_listening_for_errors(self) -> None:
+        """Close the child's standard error."""
         if not self._stderr.closed:
             self._loop.remove_reader(self._stderr)
             self._stderr.close()
 
     async def exit_report(self) -> tuple[int, str]:
+        """Give the child a second to exit, and return its status and the end of its errors."""
         deadline = self._loop.time() + _EXIT_PATIENCE
         while self._child.poll() is None and self._loop.time() < deadline:
             await asyncio.sleep(_EXIT_POLL)
@@ -60,6 +62,7 @@ class Process(Stream):
         return self._child.returncode, self._errors.decode(errors="replace")
 
     def kill(self) -> None:
+        """End the child with its whole process group, and close the stream."""
         if self._child.poll() is None:
             with contextlib.suppress(OSError):
                 os.killpg(self._child.pid, signal.SIGKILL)

@@ -80,6 +80,7 @@ class RunnerTransport:
         self._pool = LinkPool(settings, sudo, self._release_leftovers, listener)
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
+        """Return what the runner of this user has found on the node as it started."""
         return (await self.greeting(node, user)).contact
 
     async def log_in(self, node: Node, users: Iterable[str] = ()) -> None:
@@ -105,6 +106,8 @@ class RunnerTransport:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        """Have the login user's runner write a claim, and keep its answer for later greetings."""
+
         async def write_claim(link: Link, channel: Channel) -> Contact:
             channel.greeting.contact = await channel.ask("claim", Contact, claim=request)
             return channel.greeting.contact
@@ -122,6 +125,7 @@ class RunnerTransport:
         return await self._retry_across_links(node, user, identify)
 
     async def facts(self, node: Node) -> dict[str, Any]:
+        """Have the login user's runner gather the facts."""
         return await self._retry_across_links(
             node, None, lambda _, channel: channel.ask("facts", Facts)
         )

@@ -15,6 +15,8 @@ Ask: TypeAlias = Callable[[str, bool], str | None]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """All that a transport needs to reach any node of one stack."""
+
     stack: str
     local_home: Path  # local nodes live here
     env: Mapping[str, str]
@@ -28,7 +30,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     stand_in: Callable[[str], tuple[list[str], dict[str, str]]] | None = None
 
     def made_local_home(self) -> Path:
-        """It keeps itself out of git, since a local node's files may hold secrets."""
+        """Make the folder of the local nodes, and return it.
+
+        It keeps itself out of git, since a local node's files may hold secrets.
+        """
         with contextlib.suppress(OSError):
             self.local_home.mkdir(0o700)
             (self.local_home / ".gitignore").write_text("*\n")

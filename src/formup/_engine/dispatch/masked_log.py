@@ -35,11 +35,13 @@ class MaskedLog:
         self._tail = b""
 
     def learn(self, outputs: Mapping[str, str]) -> None:
+        """Add the secret ones among the attempt's outputs to the masker."""
         self._masker.add(
             text for name, text in outputs.items() if name.partition("/")[0] in self._secret_outputs
         )
 
     def write(self, at: int, data: bytes) -> None:
+        """Mask a piece of the log. An end that may begin a secret is held back for the next."""
         size = len(data)
         if at != self.offset:
             # A secret may have been cut in two on either side of the gap.

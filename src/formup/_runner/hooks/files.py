@@ -169,6 +169,7 @@ class _Placer:
         self._to_clear = to_clear
 
     def place(self, entries: "Located") -> None:
+        """Put each entry in place or remove it, note that in the manifest, and log each change."""
         kinds = {"directory": self._directory, "link": self._link, "file": self._file}
         for path, entry in entries:
             with _changing(self._context, entry["path"]):

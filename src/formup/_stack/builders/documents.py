@@ -108,6 +108,7 @@ class _TracedSource(Source):
         self._origins = origins
 
     def place(self, line: int, column: int = 0) -> Place:
+        """Return the place of the call that has made this line."""
         return self._origins[min(line, len(self._origins)) - 1]
 
 

@@ -22,19 +22,22 @@ class RunnerlessExecutor:
     """The base of a Transport to hosts that nobody logs in to, and that have no runner."""
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
+        """Return the one contact that all such hosts have."""
         return Contact(NO_RUNNER)
 
     async def log_in(self, node: Node) -> None:
-        pass
+        """Pass at once, since there is no login to prove."""
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        """Claim nothing, since the host could not remember it."""
         return Contact(NO_RUNNER)
 
     async def facts(self, node: Node) -> dict[str, Any]:
+        """Return no facts."""
         return {}
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
-        pass
+        """Do nothing, since the host keeps no files."""
 
 
 class ServerRecords:

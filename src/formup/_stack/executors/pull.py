@@ -22,17 +22,21 @@ class PullExecutor(RunnerlessExecutor):
         self._runners = runners
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
+        """Connect through the node's agent. A collector is only checked to be enrolled."""
         if self._has_agent(node):
             return await self._runners.greet(node, user)
         return await super().greet(node)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        """Have the agent's runner remember a claim, or drop it."""
         return await self._runners.claim(node, request)
 
     async def facts(self, node: Node) -> dict[str, Any]:
+        """Gather the facts of a node that has an agent. A collector has none."""
         return await self._runners.facts(node) if self._has_agent(node) else {}
 
     async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
+        """Carry an attempt through by the way that it was stored for: the agent or a collector."""
         if dispatch.journal == NO_RUNNER.token:
             from formup._stack.executors.collector import deploy
 
@@ -42,6 +46,7 @@ class PullExecutor(RunnerlessExecutor):
         return Outcome("unknown", message="the node's agent has changed", changed=True)
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
+        """Let the agent's runner drop an attempt, if there is a link to it."""
         self._runners.release(node, token, job, secret=secret)
 
     def _has_agent(self, node: Node) -> bool:

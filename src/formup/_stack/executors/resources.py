@@ -16,6 +16,7 @@ class ResourceExecutor(RunnerlessExecutor):
         self._listener = listener
 
     async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
+        """Have the provider make, update or delete the resource."""
         if not dispatch.may_start():
             return Outcome("void")
         provider = provider_at(node.name) or ""

@@ -91,15 +91,19 @@ class ExecutorTable(Transport):
         self._masker = masker
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
+        """Greet a host, once it has booted."""
         return await (await self._once_booted(node)).greet(node, user)
 
     async def log_in(self, node: Node) -> None:
+        """Prove a new login to a host, once it has booted."""
         await (await self._once_booted(node)).log_in(node)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        """Pass a claim on. Its host has been greeted by now."""
         return await self._executor(node).claim(node, request)
 
     async def facts(self, node: Node) -> dict[str, Any]:
+        """Gather a host's facts, once it has booted."""
         return await (await self._once_booted(node)).facts(node)
 
     async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
@@ -125,6 +129,7 @@ class ExecutorTable(Transport):
             self._masker.drop(credential)
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
+        """Pass the release of an attempt on."""
         self._executor(node).release(node, token, job, secret=secret)
 
     def _executor(self, node: Node) -> Transport:

@@ -20,6 +20,7 @@ class WaitExecutor(RunnerlessExecutor):
         self._server = server
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
+        """Raise NodeError unless a server has run that can take signals."""
         if not self._server:
             raise NodeError(
                 "a rehearsal has no server to take signals", "rehearse without the wait"

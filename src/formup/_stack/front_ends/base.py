@@ -45,6 +45,7 @@ class FrontEnd(Protocol):
 
     def given_secrets(self) -> set[str]:
         """Return the secrets among the parameters that can be had without `load`."""
+        return set()
 
     def defaults(self, stack: str) -> Mapping[str, Offer]:
         """Return what each parameter would be if nothing were given."""
@@ -54,6 +55,7 @@ class FrontEnd(Protocol):
 
     def provider_queries(self, snapshot: Snapshot) -> dict[str, Any]:
         """Return what each provider is to be asked before `compile`."""
+        return {}
 
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
         """Return the stack as it should be, given what the state remembers."""
@@ -63,6 +65,8 @@ class FrontEnd(Protocol):
 
     def tasks(self) -> Collection[TaskSpec]:
         """Return the tasks whose teardown and protection can be read without compiling."""
+        return ()
 
     def definition_fields(self) -> dict[str, Any]:
         """Return the fields of a `Definition` that name further files."""
+        return {}

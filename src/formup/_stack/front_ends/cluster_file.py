@@ -46,18 +46,22 @@ class ClusterFileFrontEnd(FrontEnd):
         self._salt = ""
 
     def inventory(self, salt: str, metadata: Mapping[str, Any], labels: Labels) -> Inventory:
+        """Return the listed nodes, and the providers' machines that the metadata remembers."""
         machines = msgspec.convert(marked(metadata, MACHINES_MARK), dict[str, list[Provided]])
         inventory = self._file.inventory(salt, labels, machines)
         self._inputs.learn_secrets(inventory.secrets())
         return inventory
 
     def given_secrets(self) -> set[str]:
+        """Return the secrets among the parameters, whatever mistakes those have."""
         return _secrets_in(self._file.params(self._given(), Diagnostics()))
 
     def defaults(self, stack: str) -> Mapping[str, Offer]:
+        """Return the defaults that the file and its services declare."""
         return self._file.params(ParamInputs(), Diagnostics()).defaults
 
     def load(self, stack: str, salt: str) -> None:
+        """Read the parameters, then the nodes, the tasks and the providers' sections."""
         file, self._salt = self._file, salt
         params = file.params(self._given(), self._diagnostics)
         self._inputs.learn_secrets(_secrets_in(params))
@@ -68,9 +72,11 @@ class ClusterFileFrontEnd(FrontEnd):
             self._suppliers = Suppliers(file, self._cluster, stack, salt, self._diagnostics)
 
     def provider_queries(self, snapshot: Snapshot) -> dict[str, Any]:
+        """Return a query for each provider that the file uses."""
         return self._suppliers.questions(snapshot) if self._suppliers else {}
 
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        """Place the tasks on their nodes, between the stages of any providers."""
         self._relabel(snapshot.node_labels(), snapshot.task_labels())
         is_stored = self._inputs.stored_params is not None
         if not is_stored:
@@ -88,13 +94,12 @@ class ClusterFileFrontEnd(FrontEnd):
         return replace(blueprint, pruning=Pruning(spares_once=True, keeps_protection=True))
 
     def params(self) -> Params:
+        """Return the parameters of the file and of its services."""
         return self._cluster.params
 
     def tasks(self) -> Collection[TaskSpec]:
+        """Return all tasks, with groups and services taken apart."""
         return self._cluster.tasks.values()
-
-    def definition_fields(self) -> dict[str, Any]:
-        return {}
 
     @functools.cached_property
     def _file(self) -> ClusterFile:

@@ -1,13 +1,12 @@
 """The front end for Heat templates."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from formup._clusterfile.cluster import read_node_list
 from formup._clusterfile.params import Params
-from formup._clusterfile.tasks import TaskSpec
 from formup._heat.bindings import Host
 from formup._heat.files.library import normal
 from formup._heat.files.tree import JinjaTree, find_roles
@@ -34,19 +33,19 @@ class HeatFrontEnd(FrontEnd):
         self._salt = ""
 
     def inventory(self, salt: str, metadata: Mapping[str, Any], labels: Labels) -> Inventory:
+        """Return the nodes that `--nodes` lists. A template itself has none."""
         inputs = self._inputs
         if nodes := inputs.files.file(NODES):
             return read_node_list(nodes, inputs.folder, salt, labels, inputs.diagnostics)
         return Inventory()
 
-    def given_secrets(self) -> set[str]:
-        return set()
-
     def defaults(self, stack: str) -> Mapping[str, Offer]:
+        """Return the defaults of the top template's parameters, which takes loading it."""
         self.load(stack, "")
         return self._template.defaults
 
     def load(self, stack: str, salt: str) -> None:
+        """Read the template, all that it refers to, its environments and the nodes."""
         options, inputs = self._options, self._inputs
         tree = None if options.is_submitted else self._jinja_tree()
         self._keeper = KeptResolver(inputs.kept_values(), options.reset)
@@ -60,10 +59,8 @@ class HeatFrontEnd(FrontEnd):
         if options.is_submitted:
             refuse_local_nodes(self._listed)
 
-    def provider_queries(self, snapshot: Snapshot) -> dict[str, Any]:
-        return {}
-
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        """Bind the servers to the listed nodes, and turn the deployments into units."""
         labels, listed = snapshot.node_labels(), self._listed
         if labels.taken or listed.formers.nodes:
             listed = self.inventory(self._salt, {}, labels)
@@ -78,14 +75,13 @@ class HeatFrontEnd(FrontEnd):
         return replace(blueprint, roles=listed.roles, formers=listed.formers)
 
     def params(self) -> Params:
+        """Return the values that `-P` has given or the stack has kept."""
         values = self._template.assigned()
         kept = self._keeper.result([name for name, value in values.items() if value.secrets])
         return Params(set(self._template.defaults), values, kept=kept, held=self._keeper.held)
 
-    def tasks(self) -> Collection[TaskSpec]:
-        return ()
-
     def definition_fields(self) -> dict[str, Any]:
+        """Return the paths of the environments, the roles and the networks."""
         files, original = self._inputs.files, self._inputs.folder.original
         roles, networks = files.file(ROLES), files.file(NETWORKS)
         return {

@@ -58,6 +58,7 @@ class SiteTransport:
         await asyncio.gather(*(site.close() for site in self._sites.values()))
 
     async def log_in(self, node: Node) -> None:
+        """Have a worker prove a new login, with sudo to each user that the run has become."""
         users = sorted(self._sudo_users[node.name])
 
         async def log_in(line: Line) -> None:
@@ -68,6 +69,8 @@ class SiteTransport:
         await (await self._site(node)).retry_across_lines(node.name, log_in)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
+        """Have a worker write a claim, and keep the answer for later greetings."""
+
         async def write_claim(line: Line) -> Contact:
             return await self._with_pins(line, node).ask(
                 lambda n: frames.WriteClaim(n, node, request), Contact
@@ -78,6 +81,8 @@ class SiteTransport:
         return contact
 
     async def facts(self, node: Node) -> dict[str, Any]:
+        """Have a worker gather a node's facts."""
+
         async def gather(line: Line) -> dict[str, Any]:
             return await self._with_pins(line, node).ask(
                 lambda n: frames.GatherFacts(n, node), Facts
@@ -113,6 +118,7 @@ class SiteTransport:
         return await (await self._site(node)).retry_across_lines(node.name, send)
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
+        """Let the node drop an attempt: now if a line is open, or else at its next greeting."""
         self._released.add(token)
         site = self._sites.get(node.site or "")
         line = site.peek(node.name) if site else None
