@@ -68,9 +68,8 @@ class Execution:
         self.results.pending.update(plan.units)
         self.walk = Walk(with_removals(plan.blueprint.graph, plan.blueprint, self._snapshot))
         self._causes = Causes(self.walk, plan.blueprint.conventions.family)
-        self._gates = Gatekeeper(
-            plan, self._ledger, attempts.listener, self._condition, self._spawn
-        )
+        listener = attempts.listener
+        self._gates = Gatekeeper(plan, self._ledger, listener, self._condition, self._spawn)
         self._facts = LateFacts(attempts, state, self._node)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running: set[asyncio.Task[None]] = set()
@@ -274,10 +273,8 @@ class Execution:
         if host in self._state.unreachable:
             self._failed(vertex)
             return
-        action, reason = decision.action, decision.reason
-        request = AttemptRequest(
-            vertex.key, self._node(host), action, reason, job, spec, fingerprints
-        )
+        node, action, reason = self._node(host), decision.action, decision.reason
+        request = AttemptRequest(vertex.key, node, action, reason, job, spec, fingerprints)
         self._causes.ready(vertex.key)
         if vertex.rollout and not self._gates.holds_slot(vertex.rollout, vertex.host):
             self._gates.park(vertex, lambda: self._spawn(self._run(vertex, request, entering=True)))
@@ -289,9 +286,8 @@ class Execution:
     ) -> None:
         """Wait for the host's turn, and make the attempt. `entering` takes the node's slot."""
         host = request.host
-        async with (
-            contextlib.nullcontext() if host.kind.runs_side_by_side else self._turns[host.name]
-        ):
+        turn = contextlib.nullcontext() if host.kind.runs_side_by_side else self._turns[host.name]
+        async with turn:
             if not self._state.may_start():
                 return
             if host.name in self._state.unreachable:
@@ -442,10 +438,9 @@ class Execution:
         """Report a vertex as failed without an attempt."""
         key, masked = plan_key(vertex), self._attempts.masker.text
         message = f"{problem.place}: {problem.message}" if problem.place else problem.message
-        result = UnitFinished(
-            *key, "failed", message=masked(message), remedy=masked(problem.remedy)
-        )
-        self._state.record(replace(result, commands=problem.commands), key[1])
+        message, remedy, commands = masked(message), masked(problem.remedy), problem.commands
+        result = UnitFinished(*key, "failed", message=message, remedy=remedy, commands=commands)
+        self._state.record(result, key[1])
         self._failed(vertex)
 
     def _node(self, name: str) -> Node:
@@ -455,4 +450,5 @@ class Execution:
 def _check_alone(job: Job, record: UnitRecord) -> Job:
     """Return a job that only runs the check, and reports the outputs that the record lacks."""
     lacking = tuple(name for name in job.outputs if name not in record.outputs)
-    return Job("idle", {}, job.env, lacking, job.check, None, job.retries, job.delay, job.user)
+    idle = Job("idle", {}, env=job.env, outputs=lacking, check=job.check, user=job.user)
+    return replace(idle, retries=job.retries, delay=job.delay)

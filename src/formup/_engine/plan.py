@@ -295,9 +295,8 @@ class _Planner:
             self._plan.tasks |= graph.tasks
             self._flatten(vertex, subgraph)
             return
-        self._results.pending.update(
-            key for key in self._snapshot.units if is_within(key[0], vertex.key)
-        )
+        inside = (key for key in self._snapshot.units if is_within(key[0], vertex.key))
+        self._results.pending.update(inside)
         self._walk.done(vertex.key)
 
     def _flatten(self, expansion: Expansion, subgraph: tuple[Vertex, ...]) -> None:
@@ -414,7 +413,9 @@ class _Planner:
     def _refuse(self, diagnostics: Iterable[Diagnostic], node: str = "") -> None:
         """Collect errors. One that many nodes share is reported once, with their names."""
         for diagnostic in diagnostics:
-            self._errors.setdefault(diagnostic, []).extend([node] if node else [])
+            nodes = self._errors.setdefault(diagnostic, [])
+            if node:
+                nodes.append(node)
 
 
 def _undecided(unknown: NotYetKnown) -> Decision:

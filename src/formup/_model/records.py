@@ -60,13 +60,13 @@ class Spec(Struct, frozen=True, omit_defaults=True):
         keyed = (name for name, part in parts.items() if part.is_keyed or part.shown == NOT_SHOWN)
         return cls(
             {name: part.digest for name, part in parts.items()},
-            work.teardown,
-            tuple(sorted(work.secrets)),
-            tuple(sorted(work.secret_outputs)),
-            work.idempotent,
-            work.once,
-            work.audit,
-            work.when_replaced,
+            teardown=work.teardown,
+            secrets=tuple(sorted(work.secrets)),
+            secret_outputs=tuple(sorted(work.secret_outputs)),
+            idempotent=work.idempotent,
+            once=work.once,
+            audit=work.audit,
+            when_replaced=work.when_replaced,
             keyed=tuple(keyed) if work.secrets else None,
             is_exact=True,
         )

@@ -83,15 +83,9 @@ def adopt(
 def _without_expected(blueprint: Blueprint) -> Blueprint:
     """Leave out the names that stand for machines yet to be made, which are never stored."""
     nodes = {n: node for n, node in blueprint.nodes.items() if n not in blueprint.expected}
-    return replace(
-        blueprint,
-        nodes=nodes,
-        roles={
-            role: tuple(name for name in members if name in nodes)
-            for role, members in blueprint.roles.items()
-        },
-        primaries={scope: name for scope, name in blueprint.primaries.items() if name in nodes},
-    )
+    roles = {role: tuple(n for n in names if n in nodes) for role, names in blueprint.roles.items()}
+    primaries = {scope: name for scope, name in blueprint.primaries.items() if name in nodes}
+    return replace(blueprint, nodes=nodes, roles=roles, primaries=primaries)
 
 
 class _Adopter:
@@ -179,23 +173,21 @@ class _Adopter:
     def _find_folders(self, contacts: Mapping[str, Contact]) -> bool:
         """Find the work of nodes that had another name. Return whether there are any."""
         nodes = self._plan.blueprint.nodes
-        taken = {
-            node.label
-            for node in (*nodes.values(), *(k.node for k in self._snapshot.nodes.values()))
-        }
+        taken = {node.label for node in nodes.values()}
+        taken.update(known.node.label for known in self._snapshot.nodes.values())
         found: dict[str, str] = {}
         for name, contact in contacts.items():
-            claimed = (
-                f for f, n in contact.neighbours.items() if n.token and n.claim and n.claim.state
-            )
-            folders = [folder for folder in claimed if folder not in taken]
             if contact.claim and contact.claim.state:
                 continue
+            folders = [
+                folder
+                for folder, other in contact.neighbours.items()
+                if folder not in taken and other.token and other.claim and other.claim.state
+            ]
             if len(folders) > 1 or (folders and folders[0] in found.values()):
                 message = f"{name} has the stack's files under the names {fold(folders)}"
-                raise InputError(
-                    message, f"say which node it was: 'nodes: {{{name}: {{was: NAME}}}}'"
-                )
+                remedy = f"say which node it was: 'nodes: {{{name}: {{was: NAME}}}}'"
+                raise InputError(message, remedy)
             if folders:
                 found[name] = folders[0]
         for name, folder in found.items():
@@ -236,9 +228,8 @@ class _Adopter:
             if key in wanted or any(is_within(key[0], each) for each in deeper)
         ]
         if endings := self._endings().of_starting_over(dropped):
-            raise of_endings(
-                endings, self._snapshot, self._project.workspace.masker, tears_down=False
-            )
+            masker = self._project.workspace.masker
+            raise of_endings(endings, self._snapshot, masker, tears_down=False)
         return dropped
 
     def _endings(self) -> Endings:
@@ -290,9 +281,8 @@ class _Adopter:
         params = self._project.params()
         for name in params.generable & params.values.keys():
             ledger.put("generated", name, as_text(params.values[name].data))
-        self._catch_up(
-            max((c.reached.get(self._snapshot.id, 0) for c in contacts.values()), default=0)
-        )
+        reached = (contact.reached.get(self._snapshot.id, 0) for contact in contacts.values())
+        self._catch_up(max(reached, default=0))
         for task in {*self.found.unproven, *self._snapshot.unproven}:
             reason = self._snapshot.unproven.get(task, "'adopt' has found no proof that it has run")
             is_open = examination or not self._is_whole or task not in blueprint.tasks
@@ -331,9 +321,8 @@ class _Adopter:
             self._ledger.finish(stub, Outcome("void"))
 
     def _plan_again(self) -> None:
-        self._plan = planner.make_plan(
-            self._project, self._ledger, self._request, self._plan.intent
-        )
+        intent = self._plan.intent
+        self._plan = planner.make_plan(self._project, self._ledger, self._request, intent)
 
     def _as_called_now(self, name: str, kind: Kind, known: Collection[str]) -> str:
         """Return today's name for a task or node, since a rollback's advice has its own names."""
@@ -343,11 +332,8 @@ class _Adopter:
     def _read_assumptions(self) -> Assumptions:
         """Turn `--assume` and `--output` into tasks. Raises InputError for a wrong name."""
         found = Diagnostics()
-        known = {
-            *self._plan.blueprint.tasks,
-            *self._plan.tasks,
-            *(t for t, _ in self._snapshot.units),
-        }
+        stored = {task for task, _ in self._snapshot.units}
+        known = stored.union(self._plan.blueprint.tasks, self._plan.tasks)
         outputs: dict[str, dict[str, str]] = {}
         for word, text in self._options.outputs.items():
             # The names of tasks and of outputs may both have dots.
@@ -370,21 +356,16 @@ class _Adopter:
             for key, text in blueprint.generated.items()
             for name in blueprint.conventions.made_from.get(key, [key])
         }
-        for name in self._options.generate:
+        asked = self._options.generate
+        for name in asked:
             if name not in generated:
-                remedy = suggest(
-                    name, generated, "leave it out, or take away the value it is given"
-                )
-                raise InputError(f"--generate: '{name}' is not to be generated", remedy)
-        new = [
-            n
-            for n, text in generated.items()
-            if text not in stored and n not in self._options.generate
-        ]
+                usual = "leave it out, or take away the value it is given"
+                message = f"--generate: '{name}' is not to be generated"
+                raise InputError(message, suggest(name, generated, usual))
+        new = [name for name, text in generated.items() if text not in stored and name not in asked]
         if new and not self._options.fresh:
-            message = (
-                f"the state has no value for {', '.join(new)}, and what runs may depend on one"
-            )
+            names = ", ".join(new)
+            message = f"the state has no value for {names}, and what runs may depend on one"
             command = Command("to make one up all the same", Command.each("--generate", new))
             remedy = "give the value that the nodes have, with -P or -e"
             raise RefusedError(message, remedy, commands=[command])

@@ -21,14 +21,12 @@ def drift(project: Project, limit: str | None, listener: Listener) -> Drift:
     """Return how the nodes differ from what the state counts as done."""
     workspace = project.workspace
     if holder := workspace.lock.holder():
-        raise LockedError(
-            f"stack '{workspace.name}' is being changed: {holder}", "ask again afterwards"
-        )
+        message = f"stack '{workspace.name}' is being changed: {holder}"
+        raise LockedError(message, "ask again afterwards")
     ssh_config = project.ssh_config()
     # A destroy is planned from the state alone, as this must be if the files are faulty.
-    ledger = planner.dry_ledger(
-        project, RunRequest("destroy" if project.has_mistakes() else "apply")
-    )
+    request = RunRequest("destroy" if project.has_mistakes() else "apply")
+    ledger = planner.dry_ledger(project, request)
     snapshot = ledger.snapshot
     if not snapshot.units:
         raise InputError(f"stack '{workspace.name}' has nothing applied", "apply it first")

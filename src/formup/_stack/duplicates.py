@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command
 from formup._model.errors import FormupError, InputError, RefusedError
+from formup._model.kept import Kept
 from formup._model.names import name_after
 from formup._model.records import Snapshot
 from formup._stack.option_files import NODES
@@ -79,21 +80,19 @@ def is_from_file(options: Options, database: Database, stack: str) -> bool | Non
 def _refuse_another_name(workspace: Workspace, blueprint: Blueprint) -> None:
     """Refuse a new name for a file without `stacks`. One that the command gives is meant."""
     options, database = workspace.options, workspace.database()
+    origins = applied_stacks(database)
     is_given = options.name and not options.is_name_stated
     # While the file had `stacks`, the given name stood for this one.
     stated = workspace.main_file.stated_name
     of_an_entry = f"{stated.text if stated else name_after(options.file)}-{workspace.name}"
-    if is_given and of_an_entry not in applied_stacks(database):
+    if is_given and of_an_entry not in origins:
         return
     for rival in _rivals(database, workspace.name, blueprint, list(blueprint.nodes)):
         if is_given:
-            is_slip = rival.name == of_an_entry and _is_from_same_file(
-                options, database, rival, blueprint
-            )
+            is_its_entry = rival.name == of_an_entry
+            is_slip = is_its_entry and _is_from_same_file(options, database, rival, blueprint)
         else:
-            is_renamed = (
-                workspace.origin and applied_stacks(database).get(rival.name) == workspace.origin
-            )
+            is_renamed = workspace.origin and origins.get(rival.name) == workspace.origin
             is_slip = bool(is_renamed) or not rival.is_local
         if is_slip:
             commands = [Command("if that one is meant", ("--name", rival.name))]
@@ -109,9 +108,8 @@ def _refuse_renamed_entry(workspace: Workspace, entry: Entry, blueprint: Bluepri
     """Refuse a new stack whose entry of `stacks` seems to have had another key."""
     for options, database in _states(workspace):
         for rival in _rivals(database, workspace.name, blueprint, list(blueprint.nodes)):
-            if entry.key_of(rival.name) is None and _is_from_same_file(
-                options, database, rival, blueprint
-            ):
+            is_unlisted = entry.key_of(rival.name) is None
+            if is_unlisted and _is_from_same_file(options, database, rival, blueprint):
                 raise RefusedError(
                     f"'{workspace.name}' is a new stack, and {rival}, and no entry names that one",
                     f"if it is the same, write 'name: {rival.name}' in the entry '{entry.key}';"
@@ -133,10 +131,8 @@ def _refuse_other_stacks_nodes(
         if entry.key_of(rival.name) == entry.key:
             continue  # The stacks of one glob are meant to be alike.
         if rival.is_local:
-            kept = kept_files(database, rival.name)
-            are_its_nodes = bool(
-                kept and project.kept.files.is_among(given, kept.files.get(NODES, ()))
-            )
+            kept = kept_files(database, rival.name) or Kept()
+            are_its_nodes = project.kept.files.is_among(given, kept.files.get(NODES, ()))
         else:
             are_its_nodes = rival.has_same_route
         if are_its_nodes:
@@ -159,16 +155,11 @@ def _rivals(database: Database, stack: str, blueprint: Blueprint, nodes: list[st
     rivals = []
     for other, tasks in shared.items():
         known = Views(database, other, live=False).entries("nodes")
-        found = (
-            _Rival(
-                other,
-                task,
-                node,
-                blueprint.nodes[node].transport == "local",
-                node in known and known[node].node.route == blueprint.nodes[node].route,
-            )
-            for node, task in tasks.items()
-        )
+        found = []
+        for name, task in tasks.items():
+            ours = blueprint.nodes[name]
+            has_same_route = name in known and known[name].node.route == ours.route
+            found.append(_Rival(other, task, name, ours.transport == "local", has_same_route))
         # The node that is most surely the same machine speaks for all.
         rivals.append(min(found, key=lambda rival: (rival.is_local, not rival.has_same_route)))
     return rivals

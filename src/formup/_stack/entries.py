@@ -117,14 +117,12 @@ def _filled(options: Options, entry: Fields) -> Options:
     folder, base = Folder(), options.file.parent
     given = {path.resolve() for path in options.param_files}
     files = [folder.locate(each.text, base) for each in entry.get("params_file", ())]
+    files = [file for file in files if file.resolve() not in given]
     options = replace(
         options,
         nodes=options.nodes or _path(options, entry, "nodes"),
         ssh_config=options.ssh_config or _path(options, entry, "ssh_config"),
-        param_files=[
-            *(file for file in files if file.resolve() not in given),
-            *options.param_files,
-        ],
+        param_files=[*files, *options.param_files],
     )
     if "state" not in entry or options.state or options.state_url:
         return options

@@ -81,25 +81,19 @@ class KeptOptions:
 
     def in_force(self, params: Params) -> list[str]:
         """Return what holds only because it is kept, each in the way that it was given."""
-        values = (
-            self._spelled(name, kept)
-            for name, kept in params.kept.values.items()
-            if name in params.held
-        )
-        files = (
-            f"{option} {path}" for option, paths in self.files.in_force.items() for path in paths
-        )
-        return [*values, *files]
+        values = params.kept.values
+        spelled = [self._spelled(name, values[name]) for name in values if name in params.held]
+        for option, paths in self.files.in_force.items():
+            spelled += (f"{option} {path}" for path in paths)
+        return spelled
 
     def _spelled(self, name: str, kept: KeptValue) -> str:
         text = f"{name}={MASK if kept.is_secret else _brief(as_text(kept.data))}"
         if kept.source == ASSIGNED:
             return f"{ASSIGNED} {text}"
-        return (
-            text
-            if kept.source == UNKNOWN
-            else f"{text} from {self.files.shown_source(kept.source)}"
-        )
+        if kept.source == UNKNOWN:
+            return text
+        return f"{text} from {self.files.shown_source(kept.source)}"
 
     def check_resets(self, params: Params, diagnostics: Diagnostics) -> None:
         """Report each `--reset` that names neither a parameter nor a kept file."""
@@ -158,9 +152,8 @@ class KeptOptions:
             ):
                 kept = self._stored(real, with_values=with_values) or Kept()
                 # The real nodes' secrets have no business on stand-ins.
-                kept = replace(
-                    kept, values={n: v for n, v in kept.values.items() if not v.is_secret}
-                )
+                public = {name: each for name, each in kept.values.items() if not each.is_secret}
+                kept = replace(kept, values=public)
         return kept or Kept()
 
     def _stored(self, workspace: Workspace, *, with_values: bool) -> Kept | None:

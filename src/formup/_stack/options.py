@@ -26,6 +26,7 @@ OF_A_REHEARSAL = "rehearsal"  # the setting that marks such a state, and so any 
 # formup's own secrets, which neither ssh nor a local node is to inherit.
 _PRIVATE = ("FORMUP_KEY", "FORMUP_SUDO_PASSWORD", "FORMUP_TOKEN", "TEMPORAL_API_KEY")
 _SITE_KEY_PREFIX = "FORMUP_SITE_KEY"
+_LIKE_A_CONNECTION = r"(?i)\s*(postgres(ql)?:|(host|hostaddr|port|dbname|user|password|service) *=)"
 
 
 class StandInOptions(Struct, frozen=True):
@@ -173,12 +174,9 @@ def state_fields(given: str) -> dict[str, Any]:
             raise InputError(message, "write them as %2F, %40 and %3F, or use PGPASSWORD")
         return {"state_url": given}
     # As the name of a file, it would be a new state, and all would run again.
-    if re.match(
-        r"(?i)\s*(postgres(ql)?:|(host|hostaddr|port|dbname|user|password|service) *=)", given
-    ):
-        raise InputError(
-            "--state: this is neither a path nor a URL", "write postgresql://USER@HOST/DATABASE"
-        )
+    if re.match(_LIKE_A_CONNECTION, given):
+        message = "--state: this is neither a path nor a URL"
+        raise InputError(message, "write postgresql://USER@HOST/DATABASE")
     if "://" in given:
         message = f"--state: {given.partition(':')[0]} is no kind of state"
         raise InputError(message, "give a path, or a URL that starts with postgresql://")

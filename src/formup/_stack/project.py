@@ -63,9 +63,8 @@ class Project:
         is_off = bool(stored) or self.workspace.options.is_submitted
         self.kept = KeptOptions(self.workspace, self._defaults_in, is_off=is_off)
         # What was accepted then cannot be edited now, so it keeps the meaning that it had.
-        self.diagnostics = Diagnostics(
-            allows_slips=bool(stored and not stored.definition.is_strict)
-        )
+        is_strict = stored is None or stored.definition.is_strict
+        self.diagnostics = Diagnostics(allows_slips=not is_strict)
         for name in ("_opened", "front_end"):
             vars(self).pop(name, None)
 

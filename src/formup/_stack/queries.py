@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from formup._heat.handles import handle_attributes
+from formup._inventory.nodes import Member
 from formup._model.diagnostics import Command, suggest
 from formup._model.errors import InputError
 from formup._model.events import UnitOutput
@@ -60,9 +61,8 @@ def status(workspace: Workspace) -> Status:
     """Return how the stack stands. If the state has only other stacks, warn of that."""
     views = workspace.views()
     latest = next(iter(views.runs()), None)
-    if latest is None and (
-        others := applied_stacks(workspace.database()).keys() - {workspace.name}
-    ):
+    others = applied_stacks(workspace.database()).keys() - {workspace.name}
+    if latest is None and others:
         message = f"the state has no stack '{workspace.name}'"
         workspace.warn(message, suggest(workspace.name, others))
     units = [
@@ -150,17 +150,14 @@ def follow(workspace: Workspace, task: str | None, node: str | None) -> Iterator
 def outputs(workspace: Workspace, names: Sequence[str], *, show_secrets: bool) -> dict[str, Any]:
     """Return the outputs of the last apply that ended well. No name means all."""
     views = workspace.views()
-    values = (
-        views.entries("outputs", workspace.vault())
-        if show_secrets
-        else views.entries("shown outputs")
-    )
+    if show_secrets:
+        values = views.entries("outputs", workspace.vault())
+    else:
+        values = views.entries("shown outputs")
     for name in names:
         if name not in values:
-            remedy = suggest(
-                name, values, "" if values else "outputs are stored when an apply ends well"
-            )
-            raise InputError(f"there is no output '{name}'", remedy)
+            usual = "" if values else "outputs are stored when an apply ends well"
+            raise InputError(f"there is no output '{name}'", suggest(name, values, usual))
     return {name: values[name] for name in names or values}
 
 
@@ -182,15 +179,9 @@ def nodes(project: Project, target: str) -> list[NodeView]:
         message = f"left out for want of facts: {fold(selection.undecided)}"
         project.workspace.warn(message, "", GATHER_FACTS)
     gathered = project.workspace.views().entries("facts")
-    return [
-        NodeView(
-            name,
-            m.address,
-            m.node.transport,
-            m.roles,
-            m.judged_data().shown,
-            gathered.get(name, {}) | m.facts,
-        )
-        for name, m in members.items()
-        if name in selection.certain
-    ]
+
+    def view(name: str, member: Member) -> NodeView:
+        data, facts = member.judged_data().shown, gathered.get(name, {}) | member.facts
+        return NodeView(name, member.address, member.node.transport, member.roles, data, facts)
+
+    return [view(name, member) for name, member in members.items() if name in selection.certain]

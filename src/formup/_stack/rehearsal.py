@@ -146,9 +146,8 @@ def _options_for(real: Workspace) -> Options:
     def addresses_up() -> dict[str, str]:
         return stand_ins.nodes() if stand_ins.is_up() else {}
 
-    return replace(
-        own, stand_ins=StandInOptions(options, addresses.made_up, stand_ins.python, addresses_up)
-    )
+    supplied = StandInOptions(options, addresses.made_up, stand_ins.python, addresses_up)
+    return replace(own, stand_ins=supplied)
 
 
 def _was_killed(workspace: Workspace) -> bool:

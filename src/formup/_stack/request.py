@@ -1,17 +1,19 @@
 """What a command asks to be planned or carried out."""
 
-from typing import Literal, Self
+from typing import Literal, Self, TypeAlias
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from formup._model.options import RunOptions, defaults
 
+Verb: TypeAlias = Literal["apply", "destroy", "rollback", "adopt"]
+
 
 class RunRequest(Struct, frozen=True):
     """A command with its options. Those that it does not take have their defaults."""
 
-    command: Literal["apply", "destroy", "rollback", "adopt"] = "apply"
+    command: Verb = "apply"
     options: RunOptions = field(default_factory=lambda: defaults(RunOptions))
 
     @property

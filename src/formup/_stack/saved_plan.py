@@ -215,17 +215,12 @@ def _fingerprints(
     secret = {name for name, value in project.params().values.items() if value.secrets}
     base = os.path.dirname(definition.file)
     files = {os.path.relpath(name, base): file for name, file in definition.files.items()}
-    fingerprints = {
-        "state": digest(state),
-        "files": digest(files),
-        "parameters": digest(
-            {k: v for k, v in definition.params.items() if k not in {*secret, *unseen}}
-        ),
-    }
+    hidden = secret.union(unseen)
+    public = {name: data for name, data in definition.params.items() if name not in hidden}
+    fingerprints = {"state": digest(state), "files": digest(files), "parameters": digest(public)}
     # Without a key, a fingerprint would let anybody who has the plan guess at the secrets.
     if secret and vault.has_key:
-        values = msgspec.json.encode(
-            {name: definition.params[name] for name in secret}, order="sorted"
-        )
+        secrets = {name: definition.params[name] for name in secret}
+        values = msgspec.json.encode(secrets, order="sorted")
         fingerprints["secret parameters"] = vault.digest(values, True)
     return fingerprints

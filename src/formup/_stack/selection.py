@@ -97,12 +97,8 @@ def select(
     """
     views = project.workspace.views()
     inventory = project.inventory(views.entries("metadata") if metadata is None else metadata)
-    memory = StoredState(
-        views.entries("primaries"),
-        views.entries("leaders"),
-        views.entries("established_nodes"),
-        facts,
-    )
+    primaries, leaders = views.entries("primaries"), views.entries("leaders")
+    memory = StoredState(primaries, leaders, views.entries("established_nodes"), facts)
     members = {**(also or {}), **Primaries(inventory, memory, Diagnostics()).members}
     selector = Selector(members, inventory.groups, facts)
     try:

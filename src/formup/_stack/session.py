@@ -95,17 +95,14 @@ class Session:
         loop, workspace = asyncio.get_running_loop(), self.project.workspace
         listener, cancel = self.callbacks.listener, self.callbacks.cancel
         async with connected(self.project, self._ssh_config, listener, self._is_stale) as transport:
-            attempts = Attempts(
-                self.ledger, transport, workspace.masker, listener, self._operator()
-            )
+            operator = self._operator()
+            attempts = Attempts(self.ledger, transport, workspace.masker, listener, operator)
             task = asyncio.ensure_future(work(attempts))
             for number in signals:
                 loop.add_signal_handler(number, self._on_signal, task, number)
                 # The loop hears of signals by a descriptor, so its own handler can be replaced.
                 signal.signal(number, cancel.note_signal)
-            with cancel.calling(
-                lambda at_once: loop.call_soon_threadsafe(self._stop, task, at_once)
-            ):
+            with cancel.calling(lambda now: loop.call_soon_threadsafe(self._stop, task, now)):
                 await _wait_while_locked(workspace.lock, task)
             try:
                 if not task.cancelled():

@@ -42,7 +42,7 @@ from formup._stack.cancel import CancelToken
 from formup._stack.opener import Opener
 from formup._stack.options import Options
 from formup._stack.queries import NodeView, Status, UnitView
-from formup._stack.request import RunRequest
+from formup._stack.request import RunRequest, Verb
 from formup._stack.results import Checked, Event, Result, ResultCollector
 from formup._state.views import AttemptView, RunView
 
@@ -219,9 +219,8 @@ class Stack:
         What it would end needs `remove` or `remove_node`, or else a yes from `confirm`.
         """
         request, saved = self._request("apply", RunOptions, options), self._opener.saved_plan
-        return self._change(
-            saved.request(request) if saved else request, approve, confirm, saved=saved
-        )
+        request = saved.request(request) if saved else request
+        return self._change(request, approve, confirm, saved=saved)
 
     @_connecting
     def destroy(
@@ -423,11 +422,9 @@ class Stack:
             return approve is None or checked_callback("approve", approve)(report)
 
         with self._opened() as project, contextlib.ExitStack() as held:
-            wait = request.options["wait"]
-            held.enter_context(
-                self._venue.turn(project, request.command, self._callbacks(), wait=wait)
-            )
-            if request.command == "rollback":
+            command, wait = request.command, request.options["wait"]
+            held.enter_context(self._venue.turn(project, command, self._callbacks(), wait=wait))
+            if command == "rollback":
                 project = held.enter_context(restored(project, to, self._emit))
             changed_files = held.enter_context(self._venue.nodes_up(project, request))
             collector = ResultCollector(self._emit, changed_files)
@@ -440,14 +437,10 @@ class Stack:
                 cancel=self._cancel,
             )
             finished = apply(project, request, callbacks, saved)
-            return collector.result(finished, request.command, project.workspace)
+            return collector.result(finished, command, project.workspace)
 
-    def _request(
-        self,
-        command: Literal["apply", "destroy", "rollback"],
-        taken: type,
-        given: Mapping[str, Any],
-    ) -> RunRequest:
+    def _request(self, command: Verb, taken: type, given: Mapping[str, Any]) -> RunRequest:
+        """Return a command with the `given` options, which must be of the class `taken`."""
         request = RunRequest(command).with_options(checked_options(taken, given))
         options = request.options
         if request.is_destroy and options["task"]:

@@ -71,9 +71,8 @@ def _chosen(names: list[str], wanted: str | None) -> str:
 
 
 def _no_export() -> InputError:
-    return InputError(
-        "this is no export, or it is cut short", "export the stack again, and copy the whole file"
-    )
+    remedy = "export the stack again, and copy the whole file"
+    return InputError("this is no export, or it is cut short", remedy)
 
 
 @contextlib.contextmanager

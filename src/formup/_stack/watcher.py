@@ -12,14 +12,7 @@ from msgspec.structs import replace
 from formup._engine.dispatch.attempts import Attempts
 from formup._engine.plan import Plan
 from formup._engine.run import Run
-from formup._model.events import (
-    Event,
-    NodeFailed,
-    Stopped,
-    UnitFinished,
-    UnitOutput,
-    failure_in,
-)
+from formup._model.events import Event, NodeFailed, Stopped, UnitFinished, UnitOutput, failure_in
 from formup._model.graph import UnitKey
 from formup._model.logs import Lines
 from formup._model.records import RunNotes
@@ -55,11 +48,9 @@ class Watcher:
         if self._on_output and isinstance(event, UnitFinished):
             key = (event.task, event.node)
             self._send_output(key, self._lines.close(key))
-        elif isinstance(event, NodeFailed | Stopped) and len(self._notes.problems) < _MOST_PROBLEMS:
-            failure = failure_in(event)
-            self._notes.problems.append(
-                self._workspace.masker.text(failure.message if failure else "")
-            )
+        failure = failure_in(event) if isinstance(event, NodeFailed | Stopped) else None
+        if failure and len(self._notes.problems) < _MOST_PROBLEMS:
+            self._notes.problems.append(self._workspace.masker.text(failure.message))
             self._ledger.note_run(self._notes)
         self._listener(event)
 

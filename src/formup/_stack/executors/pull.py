@@ -5,12 +5,7 @@ from typing import Any
 from formup._model.contact import ClaimRequest, Contact
 from formup._model.ports import Dispatch, Transport
 from formup._model.work import Job, Node, Outcome
-from formup._stack.executors.base import (
-    NO_RUNNER,
-    RunnerlessExecutor,
-    ServerRecords,
-    not_enrolled,
-)
+from formup._stack.executors.base import NO_RUNNER, RunnerlessExecutor, ServerRecords, not_enrolled
 
 
 class PullExecutor(RunnerlessExecutor):

@@ -22,9 +22,8 @@ class WaitExecutor(RunnerlessExecutor):
     async def greet(self, node: Node, user: str | None = None) -> Contact:
         """Raise NodeError unless a server has run that can take signals."""
         if not self._server:
-            raise NodeError(
-                "a rehearsal has no server to take signals", "rehearse without the wait"
-            )
+            message = "a rehearsal has no server to take signals"
+            raise NodeError(message, "rehearse without the wait")
         self._server.require()
         return await super().greet(node)
 
