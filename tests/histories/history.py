@@ -238,7 +238,8 @@ class History:
             if is_only_way or task.is_skipped:
                 self._bring_up(task.work, names)
         again = [each for each in advised if not each.verb]
-        advice = {"force": _values("--force", again)}
+        # To repeat a script that has succeeded is an offer, and no way on.
+        advice = {"force": _values("--force", [c for c in again if c.purpose == "to run it again"])}
         if any("--repair" in each.words for each in again) and command.verb != "destroy":
             advice |= {"repair": True} | _given("task", _values("--task", again))
         if command.verb != "adopt" and "without" not in command.options:
