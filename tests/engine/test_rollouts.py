@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import formup
 from formup._model.errors import FormupError, InputError
 from formup._model.events import Stopped
 
@@ -376,6 +377,27 @@ def test_on_destroy_the_primary_outlasts_the_teardowns_that_it_runs(world):
     world.apply(destroy=True)
     on_primary = [(s.task, s.env["FORMUP_NODE"]) for s in world.take() if s.node == "n1"]
     assert on_primary == [("leave", "n3"), ("leave", "n2"), ("leave", "n1"), ("stop", "n1")]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("target", ["*", "n3"])
+def test_a_node_is_forgotten_while_a_survivor_runs_its_teardown(world, target, fails):
+    join = {"run": "x", "role": "r", "teardown": {"run": "leave", "at": "primary"}}
+    tasks = {"base": {"run": "x"}, "join": join | {"when": f"'{target}' in ['*', node.name]"}}
+    world.write({"roles": {"r": {"nodes": ["n[1:3]"]}}, "tasks": tasks})
+    world.apply()
+    world.take()
+    world.write({"roles": {"r": {"nodes": ["n[1:2]"]}}, "tasks": tasks})
+    world.fails = lambda task, node: fails
+    assert world.apply(kill_after=0.5) is None
+    stack = formup.Stack(world.folder / "formup.yaml", name="sim")
+    assert stack.forget("n3") == ["join"]
+    world.fails = lambda task, node: False
+    assert world.apply().status == ("failed" if fails else "done")
+    assert world.apply().status == "done"
+    leaves = [(span.node, span.env["FORMUP_NODE"]) for span in world.take()]
+    assert leaves == [("n1", "n3")] * (2 if fails else 1)
+    assert {unit.node for unit in stack.status().units} == {"n1", "n2"}
 
 
 def test_a_member_of_a_rollout_reads_what_an_earlier_one_has_just_reported(world):

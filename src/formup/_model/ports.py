@@ -104,6 +104,9 @@ class Ledger(Protocol):
     def finish(self, attempt: Attempt, outcome: Outcome) -> None:
         """Record how an attempt has ended. The unit's own record is left to `put_unit`."""
 
+    def reassign(self, attempt: Attempt, node: str) -> None:
+        """Make an open attempt that of its task's unit on another node. Its host stays."""
+
     def put_fingerprints(self, parts: Iterable[Fingerprint]) -> None:
         """Store what each digest stands for, so that a later plan can show the difference."""
 

@@ -184,6 +184,14 @@ class SqlLedger:
             attempt.number,
         )
 
+    def reassign(self, attempt: Attempt, node: str) -> None:
+        """Change the node in an open attempt's row, and so its key in the snapshot."""
+        del self.snapshot.open_attempts[attempt.key]
+        self.snapshot.open_attempts[attempt.task, node] = replace(attempt, node=node)
+        self._write(
+            "UPDATE attempts SET node = ?2 WHERE stack = ?1 AND attempt = ?3", node, attempt.number
+        )
+
     def put_unit(self, record: UnitRecord) -> None:
         self.snapshot.units[record.task, record.node] = record
         values = record.outputs.values()

@@ -56,7 +56,12 @@ def give_up(ledger: Ledger, name: str, records: list[UnitRecord]) -> list[str]:
     for record in records:
         ledger.drop_unit((record.task, name))
         teardown = record.spec.teardown
-        if teardown and teardown.at == "primary" and record.task in elsewhere:
+        # A survivor may be running the teardown just now. Its result has to find the record.
+        attempt = snapshot.open_attempts.get(record.key)
+        is_under_way = attempt is not None and attempt.host != name
+        if attempt and is_under_way:
+            ledger.reassign(attempt, departed(name))
+        if is_under_way or (teardown and teardown.at == "primary" and record.task in elsewhere):
             ledger.put_unit(replace(record, node=departed(name)))
             owed.append(record.task)
     if owed:
