@@ -10,9 +10,16 @@ from formup._transport.settings import Settings
 
 @contextlib.asynccontextmanager
 async def runners(project, fleet, listener=lambda _: None, patience=0.2):
-    pins = PinnedHostKeys(project.path / "known_hosts")
     settings = Settings(
-        "test", project.path, project.env, fleet.ssh_config, 30, patience, None, None, str, pins
+        stack="test",
+        local_home=project.path,
+        env=project.env,
+        ssh_config=fleet.ssh_config,
+        links={"link_timeout": 30, "reconnect_timeout": patience},
+        sudo_password=None,
+        ask=None,
+        relay=str,
+        pins=PinnedHostKeys(project.path / "known_hosts"),
     )
     made = RunnerTransport(settings, Masker(), listener, lambda _: False)
     try:
