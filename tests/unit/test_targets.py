@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from formup import Stack
 from formup._inventory.targets.selector import Selector
 from formup._inventory.targets.syntax import parse, parse_group
 from formup._model.errors import InputError
@@ -67,9 +68,18 @@ def test_a_range_means_what_it_does_in_a_role():
         assert db.select(parse(target)).certain == {"db1", "db2", "db3"}
 
 
-def test_groups_in_a_cycle_are_refused():
-    with pytest.raises(InputError, match="a -> b -> a"):
-        selector({}, {"a": "N@b", "b": "x or N@a"}).select(parse("N@a"))
+def test_groups_in_a_cycle_are_refused_once_with_each_reference(tmp_path):
+    file = tmp_path / "formup.yaml"
+    groups = "groups:\n  a: N@b\n  b: x or N@a\n  c: N@a\n"
+    file.write_text(groups + "nodes: {x: }\ntasks: {t: {run: ls, target: N@c}}")
+    with pytest.raises(InputError) as error:
+        Stack(file).check()
+    (found,) = error.value.diagnostics
+    assert found.message == "groups refer to each other in a cycle: a -> b -> a"
+    assert [note.rpartition(".yaml:")[2] for note in found.notes] == [
+        "2: a refers to b",
+        "3: b refers to a",
+    ]
 
 
 def test_only_facts_that_matter_are_left_undecided():

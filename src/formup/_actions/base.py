@@ -73,21 +73,16 @@ class WorkBuilder(Protocol):
     what the hook does must be fingerprinted, under a name that never changes.
     """
 
+    members: Mapping[str, Member]  # all nodes; only an action that `varies_by_node` may read them
+    digest: Digest  # the function that fingerprints are made with
+
     @property
     def member(self) -> Member:
         """The unit's node. Only an action that `varies_by_node` may read it."""
 
     @property
-    def members(self) -> Mapping[str, Member]:
-        """All nodes, by name. Only an action that `varies_by_node` may read them."""
-
-    @property
     def user(self) -> str | None:
         """The user whom the unit becomes through sudo."""
-
-    @property
-    def digest(self) -> Digest:
-        """The function that fingerprints are made with."""
 
     @property
     def knows_all(self) -> bool:

@@ -7,25 +7,13 @@ from urllib.parse import quote
 
 from formup._actions.base import ActionContext, WorkBuilder
 from formup._actions.files.action import FilesAction
-from formup._actions.tool import (
-    TOOL_MEANING,
-)
+from formup._actions.tool import TOOL_MEANING
 from formup._expressions.expression import Expression
 from formup._model.errors import InputError
 from formup._source import yaml11
 from formup._source.common_shapes import PATH
 from formup._source.document import parse
-from formup._source.shapes import (
-    FLAG,
-    Anything,
-    Either,
-    Fields,
-    Key,
-    ListOf,
-    MapOf,
-    Record,
-    Text,
-)
+from formup._source.shapes import FLAG, Anything, Either, Fields, Key, ListOf, MapOf, Record, Text
 from formup._source.tree import Scalar, Tree, texts
 
 _BACKENDS = ("data_hash", "lookup_key", "data_dig", "hiera3_backend")

@@ -5,10 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from formup._actions.base import ActionContext, WorkBuilder
-from formup._actions.tool import (
-    ToolAction,
-    plain_inputs,
-)
+from formup._actions.tool import ToolAction, plain_inputs
 from formup._model.errors import InputError
 from formup._source.plugins import HOOKS, installed
 from formup._source.tree import Tree

@@ -20,15 +20,7 @@ from formup._model.values import Value
 from formup._model.work import FileBundle
 from formup._source.bundles import pack_directory, pack_path
 from formup._source.common_shapes import PATH, TASK_NAME
-from formup._source.shapes import (
-    Choice,
-    Either,
-    Fields,
-    Key,
-    ListOf,
-    Record,
-    Text,
-)
+from formup._source.shapes import Choice, Either, Fields, Key, ListOf, Record, Text
 from formup._source.tree import Scalar, texts
 
 PUPPET = Record(
@@ -92,9 +84,8 @@ class PuppetAction(ToolAction):
                 remedy = "for Puppet code, write 'puppet: {code: ...}'"
                 raise InputError("this names no manifest", remedy, given.place)
             path = expressions.locate(given)
-            self._bundles["manifest"], self._settings["manifest"] = pack_path(
-                path, given.place, folder
-            )
+            bundle, inside = pack_path(path, given.place, folder)
+            self._bundles["manifest"], self._settings["manifest"] = bundle, inside
             near.insert(0, path.parent)
             if path.parent.name == "manifests":
                 near.insert(1, path.parent.parent)

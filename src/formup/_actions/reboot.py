@@ -8,10 +8,7 @@ from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.values import as_boolean
 from formup._model.work import Node
-from formup._source.shapes import (
-    Key,
-    Text,
-)
+from formup._source.shapes import Key, Text
 from formup._source.tree import Scalar
 
 _REBOOT = 'PATH="$PATH:/sbin:/usr/sbin"; exec reboot'

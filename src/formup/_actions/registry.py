@@ -1,13 +1,12 @@
 """Finds the class of an action by its key, be it built in or a plug-in's."""
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from msgspec.structs import replace
-
 from formup._actions.base import ActionContext, FaultyAction, TaskAction
-from formup._model.errors import InputError
+from formup._expressions.views import View
+from formup._source.collecting import collecting
 from formup._source.plugins import HOOKS, installed
 from formup._source.shapes import Anything, Key
 
@@ -32,6 +31,11 @@ def action_class(name: str) -> type[TaskAction]:
     return found
 
 
+def built_in_keys() -> Mapping[str, Key]:
+    """Return the schema of each built-in action. Its module is imported when that is looked up."""
+    return View("action", BUILT_IN, lambda name: action_class(name).key)
+
+
 def plugin_keys() -> dict[str, Key]:
     """Return the schema of each installed plug-in. Looking for them takes a while."""
     return {
@@ -40,26 +44,8 @@ def plugin_keys() -> dict[str, Key]:
     }
 
 
-class BuiltInKeys(Mapping[str, Key]):
-    """The schema of each built-in action, whose module is imported when its key is looked up."""
-
-    def __getitem__(self, name: str) -> Key:
-        if name not in BUILT_IN:
-            raise KeyError(name)
-        return action_class(name).key
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(BUILT_IN)
-
-    def __len__(self) -> int:
-        return len(BUILT_IN)
-
-
 def read_action(given: Any, context: ActionContext) -> TaskAction:
     """Make a task's action from what its key holds. A faulty one is reported, and does nothing."""
-    try:
+    with collecting(context.diagnostics, context.place):
         return action_class(context.name).read(given, context)
-    except InputError as error:
-        located = (replace(each, place=each.place or context.place) for each in error.diagnostics)
-        context.diagnostics.add(*located)
-        return FaultyAction()
+    return FaultyAction()

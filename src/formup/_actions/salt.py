@@ -6,12 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from formup._actions.base import ActionContext, WorkBuilder
-from formup._actions.tool import (
-    DRIFT,
-    TOOL_MEANING,
-    ToolAction,
-    plain_inputs,
-)
+from formup._actions.tool import DRIFT, TOOL_MEANING, ToolAction, plain_inputs
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.values import Value, merged
@@ -19,15 +14,7 @@ from formup._model.work import FileBundle
 from formup._source.bundles import pack_directory
 from formup._source.common_shapes import PATH
 from formup._source.settings import ShippedSecrets
-from formup._source.shapes import (
-    Either,
-    Fields,
-    Key,
-    ListOf,
-    Map,
-    Record,
-    Text,
-)
+from formup._source.shapes import Either, Fields, Key, ListOf, Map, Record, Text
 from formup._source.tree import Scalar, plain, texts
 
 _STATE = Text("a state's name, such as 'nginx.config'", r"[\w*?\[][^ \t-\r,]*")

@@ -7,9 +7,7 @@ from formup._expressions import verbatim
 from formup._model.errors import InputError
 from formup._model.values import Value
 from formup._source.common_shapes import PATH, SCRIPT
-from formup._source.shapes import (
-    Key,
-)
+from formup._source.shapes import Key
 from formup._source.tree import Scalar
 
 

@@ -14,9 +14,9 @@ from formup._clusterfile.tasks import TaskReader, TaskSpec
 from formup._expressions import verbatim
 from formup._expressions.expression import Expression, Expressions
 from formup._expressions.verbatim import Verbatim
-from formup._inventory.nodes import Inventory, Provenance, Provided, provided_roles, read_inventory
+from formup._inventory.nodes import Inventory, InventoryReader, Provenance, Provided, provided_roles
 from formup._inventory.nodes_file import read_nodes
-from formup._model.diagnostics import Diagnostics
+from formup._model.diagnostics import Command, Diagnostics
 from formup._model.errors import InputError
 from formup._model.moves import Labels
 from formup._source.document import parse
@@ -47,11 +47,13 @@ def read_document(file: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs
     source = folder.read(file)
     tree = parse(source, diagnostics)
     if is_null(tree):
-        remedy = "write 'roles' and 'tasks'; to remove everything, use 'formup destroy'"
-        raise InputError(f"{source.name} is empty", remedy, tree.place)
+        destroy = Command("or, to remove everything", verb="destroy")
+        message, remedy = f"{source.name} is empty", "write 'roles' and 'tasks'"
+        raise InputError(message, remedy, tree.place, commands=[destroy])
     if not isinstance(tree, Pairs):
-        remedy = "write a map with 'roles' and 'tasks'; 'formup init' makes an example"
-        raise InputError(f"{source.name} is not a cluster file", remedy, tree.place)
+        example = Command("for an example", ("example",), "init")
+        message, remedy = f"{source.name} is not a cluster file", "write 'roles' and 'tasks'"
+        raise InputError(message, remedy, tree.place, commands=[example])
     return tree
 
 
@@ -67,7 +69,7 @@ def read_node_list(
     """Read a nodes file by itself, for a stack that has no cluster file."""
     tree, provenance = read_nodes(path, schema.INVENTORY.keys, folder, diagnostics)
     fields = schema.CLUSTER.read(tree, "a nodes file", diagnostics)
-    return read_inventory(fields, {}, provenance, salt, labels, diagnostics)
+    return InventoryReader(fields, {}, {}, diagnostics).read(salt, labels, provenance)
 
 
 class ClusterFile:
@@ -93,23 +95,19 @@ class ClusterFile:
         # The braces in an Ansible inventory are Ansible's own.
         self._own = document if self._provenance else tree
         self.fields: Fields = schema.CLUSTER.read(tree, "the cluster file", diagnostics)
-        self._services = read_services(self.fields, self._base, folder, diagnostics)
+        self._services = read_services(self.fields, base, folder, diagnostics)
+        self.expressions = Expressions(folder, (base,), diagnostics)
 
     @property
     def has_providers(self) -> bool:
         return "aws" in self.fields or any(provided_roles(self.fields))
 
-    @functools.cached_property
-    def expressions(self) -> Expressions:
-        return Expressions(self._folder, (self._base,), self._diagnostics)
-
     def inventory(
         self, salt: str, labels: Labels, machines: Mapping[str, Sequence[Provided]] | None = None
     ) -> Inventory:
         services = {name: service.fields for name, service in self._services.items()}
-        return read_inventory(
-            self.fields, services, self._provenance, salt, labels, self._diagnostics, machines
-        )
+        reader = InventoryReader(self.fields, services, machines or {}, self._diagnostics)
+        return reader.read(salt, labels, self._provenance)
 
     def params(self, given: ParamInputs, diagnostics: Diagnostics) -> Params:
         entries = self.fields.get("params", [])
@@ -133,19 +131,16 @@ class ClusterFile:
             if seen.setdefault(task.name, task) is not task:
                 message = f"the task at {seen[task.name].place} is named '{task.name}' too"
                 raise InputError(message, "rename one of the two", task.place)
-        check_former_names(
-            "task",
-            {name: _spelled_out(task, seen) for name, task in seen.items()},
-            seen,
-            diagnostics,
-        )
+        was = {name: _spelled_out(task, seen) for name, task in seen.items()}
+        check_former_names("task", was, seen, diagnostics)
+        outputs = self.fields.get("outputs", ())
         return ClusterSpec(
-            params,
-            inventory,
-            self._services,
-            roots,
-            {task.name: task for root in roots for task in root.runnable()},
-            {key.text: expressions.value(tree) for key, tree in self.fields.get("outputs", ())},
+            params=params,
+            inventory=inventory,
+            services=self._services,
+            roots=roots,
+            tasks={task.name: task for root in roots for task in root.runnable()},
+            outputs={key.text: expressions.value(tree) for key, tree in outputs},
             verbatim=self._verbatim,
         )
 

@@ -7,19 +7,16 @@ from msgspec.structs import replace
 
 from formup._clusterfile import lint
 from formup._clusterfile.cluster import ClusterSpec
+from formup._clusterfile.context import CompileContext
 from formup._clusterfile.format3 import Format3Resolver
 from formup._clusterfile.groups import tie_members
 from formup._clusterfile.order import order_tasks
-from formup._clusterfile.placement import Placement, Placer
 from formup._clusterfile.resolver import NOTHING_YET, Resolver
 from formup._clusterfile.rollouts import RolloutBuilder
-from formup._clusterfile.scope import ClusterScope
 from formup._clusterfile.tasks import TaskSpec
-from formup._clusterfile.unit_builder import ResolverContext
-from formup._clusterfile.waits import TaskWaits, WaitFinder
+from formup._clusterfile.waits import TaskWaits
 from formup._expressions.expression import Expression
 from formup._expressions.references import OutputRead, VariableUse
-from formup._inventory.primaries import StoredState
 from formup._model.blueprint import Blueprint, Conventions
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
@@ -29,59 +26,30 @@ from formup._model.records import Snapshot
 from formup._model.rollout import LeaderCheck, Probe, Rollout
 from formup._model.sequence import Sequence
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import Job, Work
-
-MAX_UNITS = 2_000_000
+from formup._model.work import Digest, Job
 
 
 def compile_cluster(
     cluster: ClusterSpec,
     snapshot: Snapshot,
-    digest: Callable[[bytes, bool], str],
+    digest: Digest,
     diagnostics: Diagnostics,
     *,
     name: str = "apply",
 ) -> Blueprint:
     """Despite mistakes there is a blueprint, so that planning it can find the rest of them."""
-    return _Compiler(cluster, snapshot, digest, diagnostics, name).blueprint()
+    return _Compiler(CompileContext(cluster, snapshot, digest, diagnostics), name).blueprint()
 
 
 class _Compiler:
-    def __init__(
-        self,
-        cluster: ClusterSpec,
-        snapshot: Snapshot,
-        digest: Callable[[bytes, bool], str],
-        diagnostics: Diagnostics,
-        name: str,
-    ) -> None:
-        self._cluster = cluster
-        self._tasks = cluster.tasks
-        self._action_classes = {type(task.action) for task in cluster.tasks.values()}
-        self._diagnostics = diagnostics
-        self._params, self._generated = cluster.params.with_generated(snapshot.generated)
-        self._snapshot = snapshot
-        memory = StoredState(
-            snapshot.primaries, snapshot.leaders, snapshot.established_nodes, snapshot.facts
-        )
-        self._placer = Placer(cluster.inventory, memory, diagnostics)
-        self._primaries = self._placer.primaries
-        self._placements = self._place(snapshot)
-        self._scope = ClusterScope(
-            cluster, self._params, self._placer, self._placements, snapshot.facts
-        )
-        self._nodes = {name: member.node for name, member in cluster.inventory.members.items()}
-        self._context = ResolverContext(
-            scope=self._scope,
-            members=self._primaries.members,
-            tasks=self._tasks,
-            placements=self._placements,
-            snapshot=snapshot,
-            digest=digest,
-            allows_slips=diagnostics.allows_slips,
-        )
-        self._finder = WaitFinder(cluster, self._placements, diagnostics)
-        self._waits = {task.name: self._finder.of(task) for task in self._tasks.values()}
+    def __init__(self, context: CompileContext, name: str) -> None:
+        self._context = context
+        self._tasks = context.cluster.tasks
+        self._placements = context.placements
+        self._primaries = context.placer.primaries
+        self._waits = context.waits
+        self._snapshot = snapshot = context.snapshot
+        self._action_classes = {type(task.action) for task in self._tasks.values()}
         self._needed = {other for wait in self._waits.values() for other in wait.edges}
         self._sequence = Sequence(name)
         self._units: dict[UnitKey, Unit] = {}
@@ -94,43 +62,46 @@ class _Compiler:
         self._audits: dict[str, Callable[[str, Results], Job | None]] = {}
 
     def blueprint(self) -> Blueprint:
-        lint.check(self._cluster, self._placements, self._waits, self._diagnostics)
-        for task in self._cluster.all_tasks():
-            if task.name in self._placer.empty and not self._resolver(task).is_never_wanted(None):
-                self._diagnostics.add(self._placer.empty[task.name])
-        members = {name: placement.members for name, placement in self._placements.items()}
-        edges = {name: wait.edges for name, wait in self._waits.items()}
-        order = order_tasks(self._tasks, edges, members, self._diagnostics)
+        context, cluster = self._context, self._context.cluster
+        lint.check(context)
+        for task in cluster.all_tasks():
+            mistake = context.placer.empty_targets.get(task.name)
+            if mistake and not Resolver(task, context).is_never_wanted(None):
+                context.diagnostics.add(mistake)
+        order = order_tasks(context)
         if order is None:
-            order, self._waits = list(self._tasks), {name: TaskWaits() for name in self._tasks}
+            # Without any waits there is no cycle, and planning can look for further mistakes.
+            order = list(self._tasks)
+            self._waits.update({name: TaskWaits() for name in order})
         tasks = (self._tasks[name] for name in order)
         for head, block in itertools.groupby(tasks, lambda t: t.rollout[0] if t.rollout else t):
             self._add_block(head, list(block))
         ranks = {name: rank for rank, name in enumerate(order)}
-        tie_members(self._cluster.all_tasks(), self._units, ranks)
-        inventory = self._cluster.inventory
+        tie_members(cluster.all_tasks(), self._units, ranks)
+        inventory = cluster.inventory
+        nodes = {name: member.node for name, member in inventory.members.items()}
+        param_secrets = (value.secrets for value in context.scope.params.values())
+        task_formers = {name: task.formers for name, task in self._tasks.items() if task.formers}
         return Blueprint(
             graph=Graph(
                 (*self._units.values(), *self._sequence.barriers.values()),
                 frozenset(self._idle - self._units.keys()),
             ),
-            nodes=self._nodes,
+            nodes=nodes,
             tasks=self._records,
             primaries=self._primaries.chosen,
             probes=self._probes(),
             facts_wanted=frozenset(self._primaries.facts_wanted),
-            generated=self._generated,
-            outputs={name: self._output(value) for name, value in self._cluster.outputs.items()},
-            secrets=inventory.secrets().union(*(value.secrets for value in self._params.values())),
-            expected=frozenset(name for name, node in self._nodes.items() if not node.address),
+            generated=context.scope.generated,
+            outputs={name: self._output(value) for name, value in cluster.outputs.items()},
+            secrets=inventory.secrets().union(*param_secrets),
+            expected=frozenset(name for name, node in nodes.items() if not node.address),
             roles=inventory.roles,
             rollouts=self._rollouts,
             audits=self._audits,
             once=tuple(name for name, task in self._tasks.items() if task.once),
             displaced=frozenset(self._displaced),
-            formers=replace(
-                inventory.formers, tasks={n: t.formers for n, t in self._tasks.items() if t.formers}
-            ),
+            formers=replace(inventory.formers, tasks=task_formers),
             conventions=Conventions(absence=self._absence, unlabelled=self._unlabelled),
         )
 
@@ -148,9 +119,8 @@ class _Compiler:
             given = [f"role {', '.join(role.text for role in task.roles)}"] if task.roles else []
             given += [f"service {task.service}"] if task.service else []
             given += [f"target '{task.target.text}'"] if task.target else []
-            return f"it is for {' and '.join(given) or 'all nodes'}, which selects " + (
-                fold(placement.nodes) or "no node"
-            )
+            selected = fold(placement.nodes) or "no node"
+            return f"it is for {' and '.join(given) or 'all nodes'}, which selects {selected}"
         if task.only == ("others" if node == placement.primary else "primary"):
             whom = "the primary" if task.only == "primary" else "all but the primary"
             return f"it is only for {whom}, which is {placement.primary}"
@@ -158,82 +128,56 @@ class _Compiler:
             return f"it runs once, and that was on {placement.founder}"
         return f"its 'when' is false, at {' or '.join(str(each.place) for each in task.when)}"
 
-    def _place(self, snapshot: Snapshot) -> dict[str, Placement]:
-        latest = sorted(
-            snapshot.units.values(), key=lambda record: (record.spec.once, record.attempt)
-        )
-        founders = {record.task: record.node for record in latest}
-        placements, units = {}, 0
-        for task in self._cluster.all_tasks():
-            placement = self._placer.place(task)
-            if task.once:
-                placement = replace(placement, founder=founders.get(task.name, placement.primary))
-            placements[task.name] = placement
-            if (units := units + len(placement.nodes)) > MAX_UNITS:
-                message = f"the stack has more units than the limit of {MAX_UNITS:,}"
-                raise InputError(message, "split it into several stacks", task.place)
-        return placements
-
-    def _resolver(self, task: TaskSpec, *, as_format_3: bool = False) -> Resolver:
-        watch = tuple(self._waits[task.name].watch) if task.name in self._waits else ()
-        return Resolver(
-            task,
-            watch,
-            lambda name: self._finder.find_task(name, task.within),
-            self._context,
-            as_format_3=as_format_3,
-        )
-
-    def _resolving(self, resolver: Resolver) -> Callable[[str, Results], Work | None]:
-        if resolver.task.name not in self._of_format_3:
-            return resolver
-        return Format3Resolver(resolver, lambda: self._resolver(resolver.task, as_format_3=True))
-
     def _add_block(self, head: TaskSpec, block: list[TaskSpec]) -> None:
         """A task, or all the tasks of a rollout. A node waits for others only before its first."""
-        resolvers = {task.name: self._resolver(task) for task in block}
-        resolving = {name: self._resolving(resolver) for name, resolver in resolvers.items()}
-        passages: dict[str, list[UnitKey]] = {}
+        resolvers: dict[str, Resolver] = {}
+        for task in block:
+            kind = Format3Resolver if task.name in self._of_format_3 else Resolver
+            resolvers[task.name] = kind(task, self._context)
+        keys_by_host: dict[str, list[UnitKey]] = {}
         for resolver in resolvers.values():
             for host, key in self._active(resolver):
-                passages.setdefault(host, []).append(key)
-        rollout = self._rollout(head, passages)
+                keys_by_host.setdefault(host, []).append(key)
+        rollout = self._rollout(head, keys_by_host)
         if rollout and rollout.quorum in resolvers:
             self._audits[rollout.quorum] = resolvers[rollout.quorum].audit
-        keys = {key for passage in passages.values() for key in passage}
-        for host, passage in passages.items():
-            waits = [
-                wait
-                for task, _ in passage
-                for wait in self._across(resolvers[task], host)
-                if isinstance(wait, str)
-                or wait in self._units
-                or (wait in keys and wait not in passage)
-            ]
-            for key in passage:
+        keys = {key for own in keys_by_host.values() for key in own}
+        for host, own in keys_by_host.items():
+            wanted = (wait for task, _ in own for wait in self._across(resolvers[task], host))
+            # Within the block, a node's own units are in order anyway.
+            waits = [w for w in wanted if self._exists(w) or (w in keys and w not in own)]
+            for key in own:
                 resolver = resolvers[key[0]]
                 after = self._sequence.place(key, host, resolver.task.step, waits)
-                premises = self._premise(resolver), self._entry_premise(head, rollout, host)
-                is_sole = resolver.task.only == "primary"
                 self._units[key] = Unit(
-                    key, after, resolving[key[0]], host, rollout, *premises, is_sole=is_sole
+                    key=key,
+                    after=after,
+                    resolve=resolver,
+                    host=host,
+                    rollout=rollout,
+                    leader_check=self._leader_check(resolver),
+                    entry_leader_check=self._entry_leader_check(head, rollout, host),
+                    is_sole=resolver.task.only == "primary",
                 )
                 waits = []
         for task in block:
             self._records[task.name] = self._record(task, rollout, self._skip(resolvers[task.name]))
 
+    def _exists(self, key: Key) -> bool:
+        """Return whether a key is a barrier's, or that of a unit that has been added."""
+        return isinstance(key, str) or key in self._units
+
     def _skip(self, resolver: Resolver) -> set[str]:
         """Hand the waits of a task's skipped units on. Return the tasks that they would follow."""
-        name, followed = resolver.task.name, set()
+        name = resolver.task.name
         if name not in self._needed:
             return set()
         if len(resolver.placement.nodes) <= (1 if resolver.task.only == "others" else 0):
             awaited = self._waits[name].needs
             self._sequence.skip(name, None, map(self._sequence.whole, awaited))
+        followed = set()
         for node in self._skipped.get(name, ()):
-            waits = (
-                w for w in self._across(resolver, node) if isinstance(w, str) or w in self._units
-            )
+            waits = filter(self._exists, self._across(resolver, node))
             if latest := self._sequence.skip(name, node, waits):
                 followed.add(latest[0])
         return followed - {name}
@@ -275,62 +219,58 @@ class _Compiler:
             return theirs.founder or (node if read.selector == "here" else theirs.primary or "")
         if not callable(read.node):
             return read.node
+        subscript = Expression(read.place, read.node, per_node=True)
         try:
-            data = (
-                resolver.unit(node, NOTHING_YET)
-                .evaluate(Expression(read.place, read.node, per_node=True))
-                .data
-            )
+            data = resolver.unit(node, NOTHING_YET).evaluate(subscript).data
             return str(data["name"] if isinstance(data, dict) else data)
         except (InputError, NotYetKnown, KeyError):
             return None
 
-    def _rollout(self, head: TaskSpec, passages: dict[str, list[UnitKey]]) -> Rollout | None:
+    def _rollout(self, head: TaskSpec, keys_by_host: dict[str, list[UnitKey]]) -> Rollout | None:
         if not head.rollout:
             return None
-        builder = RolloutBuilder(head, head.rollout[1], self._diagnostics)
-        builder.refuse_waits_inside(self._waits)
-        builder.refuse_other_nodes(self._placements)
-        tasks = {host: tuple(task for task, _ in keys) for host, keys in passages.items()}
-        rollout = builder.build(tasks, self._placements[head.name], self._resolver(head))
-        self._primaries.facts_wanted |= builder.facts_wanted
+        tasks_by_node = {
+            host: tuple(task for task, _ in keys) for host, keys in keys_by_host.items()
+        }
+        rollout = RolloutBuilder(head, head.rollout[1], self._context).build(tasks_by_node)
         self._rollouts[rollout.name] = rollout
         return rollout
 
-    def _premise(self, resolver: Resolver) -> LeaderCheck | None:
+    def _leader_check(self, resolver: Resolver) -> LeaderCheck | None:
         scope, only = resolver.placement.scope, resolver.task.only
-        return (
-            LeaderCheck(scope, only == "primary")
-            if only and scope in self._primaries.probes
-            else None
-        )
+        if not (only and scope in self._primaries.probes):
+            return None
+        return LeaderCheck(scope, leads=only == "primary")
 
-    def _entry_premise(
+    def _entry_leader_check(
         self, head: TaskSpec, rollout: Rollout | None, host: str
     ) -> LeaderCheck | None:
         """Once a leader has been restarted, another leads, and that is as it should be."""
         scope = self._placements[head.name].scope
         if not (rollout and rollout.order and scope in self._primaries.probes):
             return None
-        first = rollout.order == "first"
-        return LeaderCheck(scope, first) if (host == rollout.primary) == first else None
+        if rollout.order == "first":
+            return LeaderCheck(scope, leads=True) if host == rollout.primary else None
+        return LeaderCheck(scope, leads=False) if host != rollout.primary else None
 
     def _probes(self) -> dict[str, Probe]:
-        def is_for_good(reference: VariableUse) -> bool:
-            """What has run once has its outputs where it ran, whoever leads."""
-            reads = self._finder.reads([reference], None) if reference.root == "tasks" else []
-            return bool(reads) and all(self._tasks[read.task].once for read in reads)
-
         probes = self._primaries.probes
-        references = (r for value in self._cluster.outputs.values() for r in value.references)
-        is_shown = bool(probes) and any(
-            _may_name_primary(r) and not is_for_good(r) for r in references
-        )
+        uses = (use for value in self._context.cluster.outputs.values() for use in value.references)
+        is_shown = bool(probes) and any(map(self._follows_leader, uses))
         return {
-            scope: Probe(*its, self._concerned(scope), is_shown) for scope, its in probes.items()
+            scope: Probe(nodes, job, tasks=self._tasks_concerned(scope), is_shown=is_shown)
+            for scope, (nodes, job) in probes.items()
         }
 
-    def _concerned(self, scope: str) -> frozenset[str]:
+    def _follows_leader(self, use: VariableUse) -> bool:
+        """Return whether what an output of the stack reads may depend on who leads."""
+        if not _may_name_primary(use):
+            return False
+        reads = self._context.finder.reads([use], None) if use.root == "tasks" else []
+        # What has run once has its outputs where it ran, whoever leads.
+        return not (reads and all(self._tasks[read.task].once for read in reads))
+
+    def _tasks_concerned(self, scope: str) -> frozenset[str]:
         def mentions_primary(task: TaskSpec) -> bool:
             in_target = task.target is not None and "role" in task.target.text
             return in_target or any(map(_may_name_primary, task.references()))
@@ -354,24 +294,25 @@ class _Compiler:
         pools = {n: p for n, p in (old.pools if old else {}).items() if n in self._snapshot.nodes}
         pools |= rollout.pools if rollout else {}
         return TaskRecord(
-            task.step,
-            len(self._records),
-            tuple(sorted(after | followed)),
-            self._placements[task.name].scope,
-            rollout.name if rollout else "",
-            window,
-            {node: pool for node, pool in pools.items() if pool},
-            "" if task.label == task.name else task.label,
-            task.protect,
+            step=task.step,
+            rank=len(self._records),
+            after=tuple(sorted(after | followed)),
+            scope=self._placements[task.name].scope,
+            rollout=rollout.name if rollout else "",
+            window=window,
+            pools={node: pool for node, pool in pools.items() if pool},
+            label="" if task.label == task.name else task.label,
+            protect=task.protect,
         )
 
     def _output(self, expression: Expression) -> Callable[[Results], Value]:
-        self._finder.reads(list(expression.references), None)
+        scope, finder = self._context.scope, self._context.finder
+        finder.reads(expression.references, None)
 
         def evaluate(results: Results) -> Value:
-            tasks = self._scope.tasks(results, None, lambda name: self._finder.find_task(name, ""))
-            variables = self._scope.shared(None) | self._scope.provided(results)
-            return self._scope.evaluator.evaluate(expression, variables | {"tasks": tasks})
+            tasks = scope.tasks(results, None, finder.task_finder(""))
+            variables = scope.shared(None) | scope.provided(results) | {"tasks": tasks}
+            return scope.evaluator.evaluate(expression, variables)
 
         return evaluate
 

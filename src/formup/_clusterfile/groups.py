@@ -18,12 +18,12 @@ def tie_members(
         by_host.setdefault(unit.key[0], {})[unit.host] = unit.key
     for group in groups:
         names = sorted((t.name for t in group.runnable() if t is not group), key=ranks.__getitem__)
-        passages: dict[str, list[UnitKey]] = {}
+        keys_by_host: dict[str, list[UnitKey]] = {}
         for name in names:
             for host, key in by_host.get(name, {}).items():
-                passages.setdefault(host, []).append(key)
+                keys_by_host.setdefault(host, []).append(key)
         around = {t.name for member in group.members if member.around for t in member.runnable()}
-        for host, keys in passages.items():
+        for host, keys in keys_by_host.items():
             own = by_host.get(group.name, {}).get(host) if group.teardown else None
             for index, key in enumerate(keys):
                 if own:

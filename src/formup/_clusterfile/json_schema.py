@@ -11,21 +11,9 @@ from formup._actions.registry import plugin_keys
 from formup._clusterfile.schema import CLUSTER, INVENTORY, MADE, SERVICE, TASK
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
+from formup._source import shapes
 from formup._source.plugins import PROVIDERS, installed
-from formup._source.shapes import (
-    Anything,
-    Choice,
-    Either,
-    Key,
-    ListOf,
-    MapOf,
-    Numbers,
-    Parsed,
-    Record,
-    Shape,
-    Templated,
-    Text,
-)
+from formup._source.shapes import Key, Numbers, Record, Shape
 from formup._source.tree import Items, Pairs, Scalar
 
 _Schema: TypeAlias = dict[str, Any]
@@ -62,12 +50,12 @@ def _value(shape: Shape) -> _Schema:
     """
     if shape is TASK:
         return {"$ref": "#/definitions/task"}
-    if isinstance(shape, Anything):
+    if isinstance(shape, shapes.Anything):
         return {}
-    if isinstance(shape, Templated):
+    if isinstance(shape, shapes.Templated):
         return _or_expressions(_value(shape.shape))
     parts = [part for kind in (Scalar, Items, Pairs) if (part := _of_kind(shape, kind))]
-    if isinstance(shape, Record | MapOf):
+    if isinstance(shape, Record | shapes.MapOf):
         parts.append({"type": ["null"]})
     if len(parts) > 1 and any("enum" in part for part in parts):
         return {"anyOf": parts}
@@ -90,7 +78,7 @@ def _or_expressions(schema: _Schema) -> _Schema:
 
 
 def _of_kind(shape: Shape, kind: type) -> _Schema | None:
-    if isinstance(shape, Either):
+    if isinstance(shape, shapes.Either):
         first = next((each for each in shape.shapes if kind in each.kinds), None)
         return _of_kind(first, kind) if first else None
     if kind not in shape.kinds:
@@ -98,27 +86,26 @@ def _of_kind(shape: Shape, kind: type) -> _Schema | None:
     if kind is Pairs:
         return _map(shape)
     if kind is Items:
-        return {"type": ["array"]} | (
-            {"items": _value(shape.item)} if isinstance(shape, ListOf) else {}
-        )
+        items = {"items": _value(shape.item)} if isinstance(shape, shapes.ListOf) else {}
+        return {"type": ["array"], **items}
     return _scalar(shape)
 
 
 def _scalar(shape: Shape) -> _Schema:
-    if isinstance(shape, ListOf):
+    if isinstance(shape, shapes.ListOf):
         lone = _of_kind(shape.item, Scalar) or {"type": []}
         lone["type"] = list(dict.fromkeys([*lone["type"], "null"]))
         return lone | ({"enum": [*lone["enum"], None]} if "enum" in lone else {})
-    if isinstance(shape, Choice):
+    if isinstance(shape, shapes.Choice):
         return {"type": ["string"], "enum": list(shape.words)}
-    if isinstance(shape, Parsed):
+    if isinstance(shape, shapes.Parsed):
         return _spelled(shape, shape.numbers)
-    if isinstance(shape, Text):
+    if isinstance(shape, shapes.Text):
         return _spelled(shape, Numbers()) | ({} if shape.empty else {"minLength": 1})
     return {"type": ["string", "number", "boolean", "null"]}
 
 
-def _spelled(shape: Text | Parsed, numbers: Numbers | None) -> _Schema:
+def _spelled(shape: shapes.Text | shapes.Parsed, numbers: Numbers | None) -> _Schema:
     types = ["string"]
     limits = {}
     if numbers:
@@ -149,7 +136,7 @@ def _map(shape: Shape) -> _Schema:
         for name in sorted(installed(PROVIDERS)) if shape is MADE else ():
             described["properties"].setdefault(name, {})
         described["additionalProperties"] = False
-    elif isinstance(shape, MapOf):
+    elif isinstance(shape, shapes.MapOf):
         described["additionalProperties"] = _value(shape.value)
         if shape.key.pattern:
             described["propertyNames"] = _pattern(f"<<|{shape.key.pattern}", shape.key.expected)

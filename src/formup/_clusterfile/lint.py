@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Collection, Mapping
 
 from formup._clusterfile.cluster import ClusterSpec
-from formup._clusterfile.placement import Placement
+from formup._clusterfile.context import CompileContext
 from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.waits import TaskWaits
 from formup._expressions import verbatim
@@ -14,31 +14,23 @@ from formup._model.diagnostics import Diagnostics, Place
 from formup._model.names import fold
 
 
-def check(
-    cluster: ClusterSpec,
-    placements: Mapping[str, Placement],
-    waits: Mapping[str, TaskWaits],
-    diagnostics: Diagnostics,
-) -> None:
-    slips = Diagnostics()
+def check(context: CompileContext) -> None:
+    """Report nodes that an action refuses, and slips in `watch`, in holdings and with braces."""
+    cluster, slips = context.cluster, Diagnostics()
     for task in cluster.tasks.values():
-        _check_watch(task, cluster, placements, waits[task.name], slips)
-        nodes = (cluster.inventory.members[name].node for name in placements[task.name].nodes)
-        task.action.check_nodes(nodes, task.place, diagnostics)
-    _check_holdings(cluster, placements, waits, slips)
+        _check_watch(task, context, slips)
+        members = (cluster.inventory.members[name] for name in context.placements[task.name].nodes)
+        task.action.check_nodes((each.node for each in members), task.place, context.diagnostics)
+    _check_holdings(context, slips)
     _check_braces(cluster, slips)
-    diagnostics.add_slips(*slips.sorted())
+    context.diagnostics.add_slips(*slips.sorted())
 
 
-def _check_watch(
-    task: TaskSpec,
-    cluster: ClusterSpec,
-    placements: Mapping[str, Placement],
-    wait: TaskWaits,
-    diagnostics: Diagnostics,
-) -> None:
+def _check_watch(task: TaskSpec, context: CompileContext, diagnostics: Diagnostics) -> None:
+    """Report a task that shares no node with any task that it watches."""
+    placements, watched = context.placements, context.waits[task.name].watch
     mine = placements[task.name]
-    theirs = [placements[name].members for name in wait.watch]
+    theirs = [placements[name].members for name in watched]
     if not (task.watch and mine.nodes and any(theirs)):
         return
     if not all(map(mine.members.isdisjoint, theirs)):
@@ -47,7 +39,7 @@ def _check_watch(
     # may be meant for its other members. So only tasks that name their roles are refused.
     is_certain = task.watch[-1].within == task.within and all(
         each.roles and not (each.target or each.service or placements[each.name].flawed)
-        for each in (task, *(cluster.tasks[name] for name in wait.watch))
+        for each in (task, *(context.cluster.tasks[name] for name in watched))
     )
     report = diagnostics.error if is_certain else diagnostics.warn
     report(
@@ -57,18 +49,13 @@ def _check_watch(
     )
 
 
-def _check_holdings(
-    cluster: ClusterSpec,
-    placements: Mapping[str, Placement],
-    waits: Mapping[str, TaskWaits],
-    diagnostics: Diagnostics,
-) -> None:
+def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
     """Refuse two tasks that set one thing, which would be left as the last edited one has it."""
     holders: dict[tuple[str, str], list[TaskSpec]] = {}
-    for task in cluster.tasks.values():
+    for task in context.cluster.tasks.values():
         if task.when or task.only:
             continue
-        mine = placements[task.name]
+        mine = context.placements[task.name]
         compared: set[tuple[str, Place]] = set()  # the files of a directory share their place
         for holding in task.action.holdings:
             others = holders.setdefault((holding.claim, posixpath.normpath(holding.path)), [])
@@ -76,13 +63,13 @@ def _check_holdings(
                 if other is task or (other.name, holding.place) in compared:
                     continue
                 compared.add((other.name, holding.place))
-                theirs = placements[other.name]
+                theirs = context.placements[other.name]
                 if not (both := mine.members & theirs.members):
                     continue
                 message = f"task '{other.name}' {holding.claim} too, on {fold(both)}"
                 if not holding.can_overwrite:
                     diagnostics.error(message, holding.place, "let one task have it")
-                elif not _has_a_winner(other, task, waits):
+                elif not _has_a_winner(other, task, context.waits):
                     # An expression, or facts that are yet to be gathered, may keep the two apart.
                     decided = both - mine.undecided - theirs.undecided
                     is_certain = decided and not is_jinja(holding.path)
@@ -111,7 +98,7 @@ def _check_braces(cluster: ClusterSpec, diagnostics: Diagnostics) -> None:
     for service, found in cluster.verbatim:
         names = by_service[service]
         if found.kind is verbatim.DATA:
-            names = {root: its for root, its in names.items() if root not in keys}
+            names = {root: known for root, known in names.items() if root not in keys}
         verbatim.check(found, names, diagnostics)
 
 

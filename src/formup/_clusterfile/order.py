@@ -1,29 +1,28 @@
 """Puts the tasks in one order that every node follows."""
 
+import itertools
 from collections.abc import Collection, Mapping
 
+from formup._clusterfile.context import CompileContext
 from formup._clusterfile.tasks import TaskSpec
 from formup._model.diagnostics import Diagnostics
 from formup._source.cycles import Edge, Edges, describe_cycles
 
 
-def order_tasks(
-    tasks: Mapping[str, TaskSpec],
-    edges: Edges,
-    nodes: Mapping[str, Collection[str]],
-    diagnostics: Diagnostics,
-) -> list[str] | None:
+def order_tasks(context: CompileContext) -> list[str] | None:
     """By step, then as in the file, moved only where a dependency demands. None on a cycle.
 
     The tasks of a rollout stay together, and wait as one.
     """
+    tasks, diagnostics = context.cluster.tasks, context.diagnostics
+    nodes = {name: placement.members for name, placement in context.placements.items()}
     heads = {name: task.rollout[0] if task.rollout else task for name, task in tasks.items()}
     blocks: dict[str, dict[str, TaskSpec]] = {}
     outer: dict[str, dict[str, Edge]] = {head.name: {} for head in heads.values()}
     inner: dict[str, dict[str, Edge]] = {name: {} for name in tasks}
     for name, head in heads.items():
         blocks.setdefault(head.name, {})[name] = tasks[name]
-        for other, edge in edges[name].items():
+        for other, edge in context.waits[name].edges.items():
             if heads[other] is head:
                 inner[name][other] = edge
             else:
@@ -51,10 +50,8 @@ def _order(
         return names
     if _report_cycles(tasks, edges, diagnostics):
         return None
-    steps: dict[int, list[str]] = {}
-    for name in names:
-        steps.setdefault(tasks[name].step, []).append(name)
-    return [name for step in steps.values() for name in _within_step(step, edges, nodes)]
+    steps = itertools.groupby(names, lambda name: tasks[name].step)
+    return [name for _, step in steps for name in _within_step(list(step), edges, nodes)]
 
 
 def _within_step(names: list[str], edges: Edges, nodes: Mapping[str, Collection[str]]) -> list[str]:
@@ -63,10 +60,14 @@ def _within_step(names: list[str], edges: Edges, nodes: Mapping[str, Collection[
     members = [frozenset(nodes[name]) for name in names]
     before = [0] * len(names)  # for each task, a bit for every task that precedes it
 
+    def precedes(first: int, second: int) -> bool:
+        return bool(before[second] & (1 << first))
+
     def link(first: int, second: int) -> None:
-        gained = before[first] | 1 << first
+        """Put `first`, and all before it, before `second` and all after it."""
+        gained = before[first] | (1 << first)
         for other, bits in enumerate(before):
-            if other == second or bits >> second & 1:
+            if other == second or bits & (1 << second):
                 before[other] = bits | gained
 
     for name in names:
@@ -75,8 +76,8 @@ def _within_step(names: list[str], edges: Edges, nodes: Mapping[str, Collection[
                 link(index[other], index[name])
     for second in range(len(names)):
         for first in reversed(range(second)):
-            settled = before[second] >> first & 1 or before[first] >> second & 1
-            if not settled and not members[first].isdisjoint(members[second]):
+            is_ordered = precedes(first, second) or precedes(second, first)
+            if not is_ordered and not members[first].isdisjoint(members[second]):
                 link(first, second)
     return sorted(names, key=lambda name: before[index[name]].bit_count())
 

@@ -4,7 +4,7 @@ import errno
 import os
 import random
 import string
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._clusterfile.services import Service
-from formup._model.diagnostics import Command, Diagnostics, Place, Source, suggest
+from formup._model.diagnostics import Command, Diagnostic, Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
 from formup._model.kept import ASSIGNED, OF_THE_FILE, Kept, KeptResolver, Offer, predecessor
 from formup._model.secrecy import (
@@ -24,6 +24,7 @@ from formup._model.secrecy import (
     secret,
 )
 from formup._model.values import NotYetKnown, Value, as_boolean, as_text, is_unicode
+from formup._source.collecting import collecting
 from formup._source.document import parse
 from formup._source.former_names import check_former_names, former_task_names
 from formup._source.shapes import Fields
@@ -68,10 +69,6 @@ class Params(Struct):
     held: list[str] = []  # they have their value only because it is kept
     defaults: dict[str, Offer] = {}  # what each would be, if nothing were given
 
-    def hide(self, name: str) -> None:
-        if name in self.values and self.values[name] is not UNSEEN:
-            self.values[name] = secret(self.values[name].data)
-
     def waived(self) -> frozenset[str]:
         """What would be secret by its form, in the values that are declared to be none."""
         public = (name for name in self.values if self.secrecy.get(name) is False)
@@ -104,15 +101,36 @@ class Params(Struct):
         renamed = next((old for old in formers if old in stored), None)
         return renamed or predecessor(name, stored, self.formers)
 
+    def possible_renamings(
+        self, stored: Mapping[str, str], reset: Collection[str]
+    ) -> Iterator[Diagnostic]:
+        """Yield a refusal for each value that would be made up while a stored one has lost its
+        name.
+
+        So a renaming does not replace a generated value, such as a password that the nodes have.
+        """
+        olds = {name: self.stored_name(name, stored) for name in self.declared}
+        # A value stays stored under its earlier names too, for a rollback.
+        in_use = {stored[old] for old in olds.values() if old}
+        settled = {*self.retired, *reset}
+        left = [old for old, text in stored.items() if text not in in_use and old not in settled]
+        for name in self.to_generate if left else ():
+            if olds[name] is None:
+                yield Diagnostic(
+                    f"parameter '{name}' would be generated anew, while the generated"
+                    f" {', '.join(map(repr, left))} has left the file",
+                    self.places[name],
+                    f"if it is renamed, give it 'was: {left[-1]}', which keeps the value",
+                    commands=(Command("if it is another", Command.each("--reset", left)),),
+                )
+
     def with_generated(self, stored: Mapping[str, str]) -> tuple[dict[str, Value], dict[str, str]]:
         """All values, and those of them that have to be remembered."""
         values, generated = dict(self.values), {}
         for name, (length, hidden) in self.to_generate.items():
             old = self.stored_name(name, stored)
-            text = (
-                stored[old] if old else "".join(random.SystemRandom().choices(_ALPHABET, k=length))
-            )
-            generated[name] = text
+            made_up = "".join(random.SystemRandom().choices(_ALPHABET, k=length))
+            generated[name] = text = stored[old] if old else made_up
             values[name] = UNSEEN if text == UNSEEN_TEXT else judged(name, text, hidden)
         values |= {name: values[other] for name, other in self.aliases.items() if other in values}
         return values, generated
@@ -143,28 +161,26 @@ def read_params(
         if of_service and name in own:
             continue
         fields = entry if isinstance(entry, Fields) else Fields.of(key.place, default=entry)
-        param = _Param(name, key, fields, diagnostics)
+        param = _Param(name, key.place, fields, base)
+        param.warn_of_text_default(diagnostics)
         if param.declared is not None:
             params.secrecy[name] = param.declared
         is_kept = any(each in given.kept.values for each in (name, *formers[name]))
         is_own = name in supplied or (is_kept and name not in given.reset)
         if given.settled is not None and name in given.settled:
-            param.keep(params, given.settled[name])
+            params.values[name] = param.judged(given.settled[name])
         elif of_service and key.text in own and not is_own:
             params.aliases[name] = key.text
-            if param.declared:
-                params.hide(key.text)
+            if param.declared and params.values.get(key.text, UNSEEN) is not UNSEEN:
+                params.values[key.text] = secret(params.values[key.text].data)
         else:
             offers = [*supplied.get(name, ()), *(supplied.get(key.text, ()) if of_service else ())]
-            try:
-                param.settle(params, offers, keeper, given, base)
-            except InputError as error:
-                if not fields.flawed:
-                    diagnostics.add(*error.diagnostics)
-    try:
+            # What follows from a mistake in the declaration is not reported.
+            with collecting(Diagnostics() if fields.flawed else diagnostics):
+                if value := param.resolve(params, offers, keeper, given):
+                    params.values[name] = value
+    with collecting(diagnostics):
         keeper.refuse_renamed()
-    except InputError as error:
-        diagnostics.add(*error.diagnostics)
     hidden = [name for name, value in params.values.items() if value.secrets]
     params.kept, params.held = keeper.result(hidden), keeper.held
     return params
@@ -196,17 +212,16 @@ def _supplied(
     """By parameter, what `-P` and the files give. The one that wins comes first."""
     found: list[tuple[str, Place | None, Offer]] = []
     for source, path in given.files:
-        try:
+        with collecting(diagnostics):
             pairs = _values(path, declared, diagnostics)
             found += [(key.text, key.place, Offer(source, value)) for key, value in pairs]
-        except InputError as error:
-            diagnostics.add(*error.diagnostics)
     found += [(name, None, Offer(ASSIGNED, text)) for name, text in given.assignments.items()]
     offers: dict[str, list[Offer]] = {}
     for name, place, offer in found:
         if name not in declared:
             remedy = suggest(name, declared, "declare it under 'params', or leave it out")
-            diagnostics.error(f"{'' if place else '-P: '}unknown parameter '{name}'", place, remedy)
+            message = f"unknown parameter '{name}'"
+            diagnostics.error(message if place else f"-P: {message}", place, remedy)
         # A key with nothing after it gives nothing. Above all, it gives no empty password.
         if not is_null(offer.data):
             offers.setdefault(name, []).insert(0, offer)
@@ -227,9 +242,9 @@ def _values(path: Path, declared: set[str], diagnostics: Diagnostics) -> list[tu
 
 
 class _Param:
-    def __init__(self, name: str, key: Scalar, fields: Fields, diagnostics: Diagnostics) -> None:
+    def __init__(self, name: str, place: Place, fields: Fields, base: Path) -> None:
         self._name = name
-        self._place = key.place
+        self._place = place
         self._fields = fields
         self.declared: bool | None = fields.get("secret", "generate" in fields or None)
         # As far as can be told without its value.
@@ -237,23 +252,19 @@ class _Param:
         self._default: Tree | None = fields.get("default")
         inferred = _INFERRED.get(type(plain(self._default))) if self._default else "string"
         self._type: str | None = fields.get("type", inferred)
-        default = self._default
-        is_word = isinstance(default, Scalar) and default.plain and inferred == "string"
-        if default and is_word and "type" not in fields and as_boolean(plain(default)) is not None:
+        self._file = base / os.path.expanduser(fields["file"].text) if "file" in fields else None
+
+    def warn_of_text_default(self, diagnostics: Diagnostics) -> None:
+        """Warn of a default such as `yes`, which other tools take for a boolean."""
+        default, is_text = self._default, self._type == "string" and "type" not in self._fields
+        is_word = isinstance(default, Scalar) and default.plain and is_text
+        if default and is_word and as_boolean(plain(default)) is not None:
             message = f"this is the text '{plain(default)}', and not a boolean"
             diagnostics.warn(message, default.place, "write true or false, or put it in quotes")
 
-    def keep(self, params: Params, data: Any) -> None:
-        params.values[self._name] = judged(self._name, data, self.declared)
-
-    def settle(
-        self,
-        params: Params,
-        given: list[Offer],
-        keeper: KeptResolver,
-        outside: ParamInputs,
-        base: Path,
-    ) -> None:
+    def resolve(
+        self, params: Params, given: list[Offer], keeper: KeptResolver, outside: ParamInputs
+    ) -> Value | None:
         fields, name = self._fields, self._name
         if "generate" in fields and (self._default or self._type != "string"):
             raise InputError(
@@ -262,55 +273,57 @@ class _Param:
                 self._place,
             )
         # CI systems set a missing secret to nothing, which must not become the password.
-        if text := outside.env.get(variable := fields.text("env") or ""):
+        variable = fields.text("env")
+        if variable and (text := outside.env.get(variable)):
             given = [*given, Offer(f"${variable}", text)]
-        params.generable.update([name] if "generate" in fields else [])
-        own = self._of_the_file(base)
+        if "generate" in fields:
+            params.generable.add(name)
+        own = self._of_the_file()
         params.defaults[name] = Offer(OF_THE_FILE, self._comparable(own))
-        offers = [
-            *(Offer(o.source, self._comparable(o.data)) for o in given),
-            params.defaults[name],
-        ]
+        offers = [Offer(offer.source, self._comparable(offer.data)) for offer in given]
+        offers.append(params.defaults[name])
         if not fields.get("keep", True):
             keeper.exempt(name)
         elif kept := keeper.kept(name, offers, self._place, self.declared):
-            if kept.is_unread:
-                params.values[name] = UNSEEN
-            else:
-                self.keep(params, self._checked_again(kept.data))
-            return
-
+            return UNSEEN if kept.is_unread else self.judged(self._checked_again(kept.data))
         supplied = given[0].data if given else own
-        if supplied is None and "generate" in fields:
-            params.to_generate[name] = (fields["generate"], self._is_secret)
-        elif supplied is None and outside.lacks_key and self._is_secret:
-            params.values[name] = UNSEEN
-        elif supplied is None:
-            raise self._lacking(base)
-        elif isinstance(supplied, Scalar) and is_null(supplied):
-            params.values[name] = Value.public(None)
-        else:
-            self.keep(params, data := self._checked(self._as_tree(supplied)))
-            if fields.get("keep", True):
-                keeper.keep(name, data, offers)
+        if supplied is None:
+            if "generate" in fields:
+                params.to_generate[name] = (fields["generate"], self._is_secret)
+                return None
+            if outside.lacks_key and self._is_secret:
+                return UNSEEN
+            raise self._lacking()
+        if isinstance(supplied, Scalar) and is_null(supplied):
+            return Value.public(None)
+        data = self._checked(self._as_tree(supplied))
+        if fields.get("keep", True):
+            keeper.keep(name, data, offers)
+        return self.judged(data)
 
-    def _of_the_file(self, base: Path) -> Tree | str | None:
-        """What it is when nothing is given: the text of its `file`, or else its default."""
-        name = self._fields.text("file")
-        if name and (path := base / os.path.expanduser(name)).exists():
-            source = decode(read_bytes(path, self._fields.place("file")), path, quotable=False)
-            return source.text.removesuffix("\n")
+    def judged(self, data: Any) -> Value:
+        """Return data as this parameter's value, which knows its secrets."""
+        return judged(self._name, data, self.declared)
+
+    def _of_the_file(self) -> Tree | str | None:
+        """Return what it is when nothing is given: the text of its `file`, or else its default."""
+        if self._file and self._file.exists():
+            raw = read_bytes(self._file, self._fields.place("file"))
+            return decode(raw, self._file, quotable=False).text.removesuffix("\n")
         return self._default
 
-    def _lacking(self, base: Path) -> InputError:
-        if name := self._fields.text("file"):
-            path = base / os.path.expanduser(name)
+    def _lacking(self) -> InputError:
+        if self._file:
             missing = FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-            return unreadable(path, missing, self._fields.place("file"))
-        ways = [f"-P {self._name}=VALUE", "-e FILE"]
-        ways += [f"${self._fields.text('env')}"] if "env" in self._fields else []
-        remedy = f"give it with {' or '.join(ways)}, or add a default"
-        return InputError(f"parameter '{self._name}' has no value", remedy, self._place)
+            return unreadable(self._file, missing, self._fields.place("file"))
+        variable = self._fields.text("env")
+        remedy = f"set ${variable}, or add a default" if variable else "give it, or add a default"
+        ways = [
+            Command("to give it", ("-P", f"{self._name}=VALUE")),
+            Command("or, to read it from a file of values", ("-e", "FILE")),
+        ]
+        message = f"parameter '{self._name}' has no value"
+        return InputError(message, remedy, self._place, commands=ways)
 
     def _as_tree(self, supplied: Any) -> Tree | str:
         return supplied if isinstance(supplied, str | Tree) else tree_of(supplied, self._place)
@@ -334,7 +347,7 @@ class _Param:
         place = self._place if isinstance(supplied, str) else supplied.place
         data = self._convert(supplied)
         text = supplied if isinstance(supplied, str) else as_text(plain(supplied))
-        is_secret = self._is_secret or judged(self._name, _plain(supplied), self.declared).secrets
+        is_secret = self._is_secret or self.judged(_plain(supplied)).secrets
         shown = "this value" if is_secret else f"'{text[:60]}'"
         if data is _UNFIT or not is_unicode(text):
             raise InputError(

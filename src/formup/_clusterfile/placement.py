@@ -1,14 +1,21 @@
 """Which nodes each task runs on, and which of them is its primary."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.tasks import TaskSpec
-from formup._inventory.nodes import Inventory
-from formup._inventory.primaries import Primaries, StoredState
+from formup._inventory.primaries import Primaries
 from formup._inventory.targets import syntax
-from formup._inventory.targets.selector import Selection, Selector
-from formup._model.diagnostics import Diagnostic, Diagnostics, Place, suggest
+from formup._inventory.targets.selector import Selection
+from formup._model.diagnostics import Command, Diagnostic, Diagnostics, Place, suggest
 from formup._model.errors import InputError
+from formup._model.moves import role_scope
+from formup._model.records import Snapshot
+from formup._source.collecting import collecting
+from formup._source.tree import Scalar
+
+MAX_UNITS = 2_000_000
 
 
 class Placement(Struct, frozen=True):
@@ -22,35 +29,52 @@ class Placement(Struct, frozen=True):
 
 
 class Placer:
-    def __init__(self, inventory: Inventory, memory: StoredState, diagnostics: Diagnostics) -> None:
-        self._inventory = inventory
+    def __init__(self, cluster: ClusterSpec, snapshot: Snapshot, diagnostics: Diagnostics) -> None:
+        self._inventory = inventory = cluster.inventory
         self._diagnostics = diagnostics
-        self.primaries = Primaries(inventory, memory, diagnostics)
-        # A mistake that has been reported may have cost nodes.
-        is_strict = not (inventory.flawed or diagnostics.allows_slips)
-        self._selector = Selector(
-            self.primaries.members, inventory.groups, memory.facts, checks_exclusions=is_strict
-        )
+        self.primaries = Primaries(inventory, snapshot, diagnostics)
+        self._selector = self.primaries.selector()
         self._rank = {name: index for index, name in enumerate(inventory.members)}
         self._bad_groups = False
-        self.empty: dict[str, Diagnostic] = {}  # mistakes, unless the task's guard is false
+        self.empty_targets: dict[str, Diagnostic] = {}  # mistakes, unless `when` is false
         for name, place in inventory.group_places.items():
-            selection = self._checked(inventory.groups[name], f"group '{name}'", place, always=True)
-            self._bad_groups |= selection is None
+            try:
+                self._selector.select(inventory.groups[name])
+                self._warn_of_typos(inventory.groups[name], place)
+            except InputError as error:
+                diagnostics.error(f"group '{name}': {error}", place, error.remedy)
+                self._bad_groups = True
+        self.placements = self._place_all(cluster, snapshot)
 
     def select(self, text: str, place: Place) -> Selection:
         """For `nodes()`, where selecting nobody is an answer."""
         target = syntax.parse(text)
         selection = self._selector.select(target)
-        self._doubt(target, place)
+        self._warn_of_typos(target, place)
         return selection
 
     def in_order(self, nodes: frozenset[str]) -> tuple[str, ...]:
         return tuple(sorted(nodes, key=self._rank.__getitem__))
 
-    def place(self, task: TaskSpec) -> Placement:
+    def _place_all(self, cluster: ClusterSpec, snapshot: Snapshot) -> dict[str, Placement]:
+        # A task's last record here counts: one that has run as `once` if there is any.
+        records = sorted(snapshot.units.values(), key=lambda each: (each.spec.once, each.attempt))
+        ran_on = {record.task: record.node for record in records}
+        placements, units = {}, 0
+        for task in cluster.all_tasks():
+            placement = self._place(task)
+            if task.once:
+                placement = replace(placement, founder=ran_on.get(task.name, placement.primary))
+            placements[task.name] = placement
+            units += len(placement.nodes)
+            if units > MAX_UNITS:
+                message = f"the stack has more units than the limit of {MAX_UNITS:,}"
+                raise InputError(message, "split it into several stacks", task.place)
+        return placements
+
+    def _place(self, task: TaskSpec) -> Placement:
         pool = self._pool(task)
-        matches = self._target(task) if task.target else pool
+        matches = self._target(task.target) if task.target else pool
         if pool is None or matches is None:
             return Placement(flawed=True)
         selection = pool & matches
@@ -63,7 +87,14 @@ class Placer:
         if misses and task.on_empty == "fail" and scope not in self.primaries.probes and not flawed:
             message = f"task '{task.name}' is for the primary, {primary}, which it does not select"
             self._diagnostics.error(message, task.place, "widen it, or add 'on_empty: skip'")
-        return Placement(nodes, selection.possible, selection.undecided, scope, primary, flawed)
+        return Placement(
+            nodes=nodes,
+            members=selection.possible,
+            undecided=selection.undecided,
+            scope=scope,
+            primary=primary,
+            flawed=flawed,
+        )
 
     def _scope(self, task: TaskSpec, nodes: tuple[str, ...], members: frozenset[str]) -> str:
         primaries = self.primaries
@@ -77,7 +108,7 @@ class Placer:
         if task.service:
             scopes = [primaries.service_scopes[task.service]]
         elif len(roles) == 1:
-            scopes = [primaries.role_scopes[roles[0]]]
+            scopes = [role_scope(roles[0])]
         else:
             scopes = self._scopes_holding(members)
         for scope in scopes:
@@ -93,15 +124,11 @@ class Placer:
 
     def _scopes_holding(self, members: frozenset[str]) -> list[str]:
         """Those of the roles and services that have all of these nodes, the smallest first."""
-        primaries, inventory = self.primaries, self._inventory
-        known = [(nodes, primaries.role_scopes[name]) for name, nodes in inventory.roles.items()]
-        known += [
-            (nodes, primaries.service_scopes[name]) for name, nodes in inventory.services.items()
-        ]
-        holding = [
-            (len(nodes), scope) for nodes, scope in known if members and members <= set(nodes)
-        ]
-        return [scope for _, scope in sorted(holding, key=lambda pair: pair[0])]
+        roles, services = self._inventory.roles, self._inventory.services
+        scopes = [(nodes, role_scope(name)) for name, nodes in roles.items()]
+        scopes += [(nodes, self.primaries.service_scopes[name]) for name, nodes in services.items()]
+        scopes.sort(key=lambda pair: len(pair[0]))
+        return [scope for nodes, scope in scopes if members and members <= set(nodes)]
 
     def _pool(self, task: TaskSpec) -> Selection | None:
         roles = self._inventory.roles
@@ -116,41 +143,27 @@ class Placer:
             self._diagnostics.error(f"there is no role '{role.text}'", role.place, remedy)
         if not task.roles and not task.flawed:
             self._diagnostics.error("'role' is empty", task.place, "name a role, or remove the key")
-        if unknown:
-            return None
-        return Selection.exactly(
-            pool.intersection(n for role in task.roles for n in roles[role.text])
-        )
+        listed = (node for role in task.roles for node in roles[role.text])
+        return None if unknown else Selection.exactly(pool.intersection(listed))
 
-    def _target(self, task: TaskSpec) -> Selection | None:
-        assert task.target
-        try:
-            if "{{" in task.target.text:
+    def _target(self, given: Scalar) -> Selection | None:
+        with collecting(self._diagnostics, given.place, "bad target: "):
+            if "{{" in given.text:
                 remedy = "write the condition in 'when', where nodes('TARGET') is at hand"
                 raise InputError("it is not templated", remedy)
-            target = syntax.parse(task.target.text)
-        except InputError as error:
-            self._diagnostics.error(f"bad target: {error}", task.target.place, error.remedy)
-            return None
-        if self._bad_groups and "N@" in task.target.text:
-            return None
-        return self._checked(target, "bad target", task.target.place, always=False)
-
-    def _checked(
-        self, target: syntax.Target, label: str, place: Place, *, always: bool
-    ) -> Selection | None:
-        try:
+            target = syntax.parse(given.text)
+            if self._bad_groups and "N@" in given.text:
+                return None
             selection = self._selector.select(target)
-        except InputError as error:
-            self._diagnostics.error(f"{label}: {error}", place, error.remedy)
-            return None
-        if always or selection.possible:
-            self._doubt(target, place)
-        return selection
+            if selection.possible:
+                self._warn_of_typos(target, given.place)
+            return selection
+        return None
 
-    def _doubt(self, target: syntax.Target, place: Place) -> None:
-        for message, remedy in () if self._inventory.flawed else self._selector.doubts(target):
-            self._diagnostics.warn(message, place, remedy)
+    def _warn_of_typos(self, target: syntax.Target, place: Place) -> None:
+        if not self._inventory.flawed:
+            for message, remedy in self._selector.doubts(target):
+                self._diagnostics.warn(message, place, remedy)
 
     def _check_not_empty(self, task: TaskSpec, pool: Selection, selection: Selection) -> None:
         if selection.possible or task.on_empty == "skip" or self._inventory.flawed:
@@ -160,10 +173,11 @@ class Placer:
             remedy = "correct it, or add 'on_empty: skip' if that may happen"
             if word in self._inventory.groups:
                 remedy = f"a bare word matches node names: write 'N@{word}'"
-            self.empty[task.name] = Diagnostic(
-                "this target selects no node", task.target.place, remedy
-            )
+            message = "this target selects no node"
+            self.empty_targets[task.name] = Diagnostic(message, task.target.place, remedy)
         elif not (task.roles or task.service):
             message = f"task '{task.name}' has no node to run on"
-            remedy = "list nodes under 'roles' or 'nodes', or give them with --nodes"
-            self._diagnostics.warn(message, task.place, remedy)
+            remedy = "list nodes under 'roles' or 'nodes'"
+            given = Command("or, if they are in a file of their own", ("--nodes", "FILE"))
+            warning = Diagnostic(message, task.place, remedy, severity="warning", commands=(given,))
+            self._diagnostics.add(warning)

@@ -1,19 +1,14 @@
 """Turns a task into the work of each of its nodes, sharing what is the same between them."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
+from formup._clusterfile.context import CompileContext
 from formup._clusterfile.tasks import TaskSpec
-from formup._clusterfile.unit_builder import (
-    ResolverContext,
-    TaskCache,
-    UnitBuilder,
-    tasks_with_leftovers,
-)
-from formup._expressions.expression import AS_FORMAT_3, Expression
+from formup._clusterfile.unit_builder import TaskCache, UnitBuilder, tasks_with_leftovers
+from formup._expressions.expression import Expression
 from formup._model.errors import InputError
 from formup._model.graph import Results
 from formup._model.values import NotYetKnown, Value
@@ -41,25 +36,17 @@ class Resolver:
     It returns None where the task is skipped. Work that is the same on many nodes is made once.
     """
 
-    def __init__(
-        self,
-        task: TaskSpec,
-        watch: tuple[str, ...],
-        find_task: Callable[[str], str | None],
-        context: ResolverContext,
-        *,
-        as_format_3: bool = False,
-    ) -> None:
+    _flags: ClassVar[dict[str, bool]] = {}  # go among the variables, and tell how to render
+
+    def __init__(self, task: TaskSpec, context: CompileContext) -> None:
         self.task = task
         self.placement = context.placements[task.name]
         self.context = context
-        self._as_format_3 = as_format_3
-        self._find_task = find_task
-        self._cache = TaskCache(task, watch, find_task, context)
+        self._cache = TaskCache(task, context)
         roots = self._cache.roots
         self._reads_outputs = "tasks" in roots or not roots.isdisjoint(context.scope.providers)
         # Only their outputs tell whether the watched tasks were skipped.
-        self._reads_outputs |= task.action.varies_by_node and bool(watch)
+        self._reads_outputs |= task.action.varies_by_node and bool(self._cache.watch)
         self._stamp: tuple[Results | None, int] = (None, 0)
         self._variables: dict[str, Any] = {}
         self._uniform_works: dict[str | None, Work] = {}  # by the node's `sudo`
@@ -82,7 +69,9 @@ class Resolver:
             return self._closing(node, results)
         if self._is_uniform:
             self._refresh(results)
-            if (sudo := self.context.members[node].sudo) not in self._uniform_works:
+            if (
+                sudo := self.context.cluster.inventory.members[node].sudo
+            ) not in self._uniform_works:
                 work = self.unit(node, results).work()
                 if work.unknown and not results.is_forecast:
                     return work
@@ -118,7 +107,7 @@ class Resolver:
             return None
         units = self.context.snapshot.units
         own = units.get((self.task.name, node))
-        for task in self.context.tasks.values():
+        for task in self.context.cluster.tasks.values():
             if task is self.task:
                 break
             record = units.get((task.name, node))
@@ -147,7 +136,7 @@ class Resolver:
         self._refresh(results)
         scope, variables = self.context.scope, dict(self._variables)
         if self._reads_outputs:
-            variables["tasks"] = scope.tasks(results, node, self._find_task)
+            variables["tasks"] = scope.tasks(results, node, self._cache.find_task)
         if node:
             variables["node"] = scope.node(node)
         return UnitBuilder(self._cache, node or "", variables, results)
@@ -165,8 +154,6 @@ class Resolver:
         self._uniform_works = {
             k: work for k, work in self._uniform_works.items() if is_lasting and not work.unknown
         }
-        self._variables = scope.shared(self.task.service) | scope.provided(results)
-        if self._as_format_3:
-            self._variables[AS_FORMAT_3] = True
+        self._variables = scope.shared(self.task.service) | scope.provided(results) | self._flags
         if self.placement.primary:
             self._variables["primary"] = scope.node(self.placement.primary)

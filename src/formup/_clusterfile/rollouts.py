@@ -1,13 +1,11 @@
 """Turns a task's `rollout` into the engine's, and refuses one that could not keep its order."""
 
 from collections import Counter
-from collections.abc import Mapping
 
-from formup._clusterfile.placement import Placement
+from formup._clusterfile.context import CompileContext
 from formup._clusterfile.resolver import NOTHING_YET, Resolver
 from formup._clusterfile.tasks import TaskSpec
-from formup._clusterfile.waits import TaskWaits
-from formup._model.diagnostics import Diagnostic, Diagnostics
+from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
 from formup._model.names import fold
 from formup._model.rollout import Rollout
@@ -16,25 +14,23 @@ from formup._source.shapes import Fields
 
 
 class RolloutBuilder:
-    def __init__(self, head: TaskSpec, fields: Fields, diagnostics: Diagnostics) -> None:
+    def __init__(self, head: TaskSpec, fields: Fields, context: CompileContext) -> None:
         """`head` is the task or group that has the rollout."""
         self._head = head
         self._fields = fields
-        self._diagnostics = diagnostics
+        self._context = context
+        self._diagnostics = context.diagnostics
         self._tasks = list(head.runnable())
-        self.facts_wanted: set[str] = set()
 
-    def refuse_waits_inside(self, waits: Mapping[str, TaskWaits]) -> None:
+    def _refuse_waits_inside(self) -> None:
         """A node that holds a place must not wait for one that has yet to get one."""
         inside = {task.name for task in self._tasks}
-        primary_is_ahead = self._fields.get("primary") == "first"
+        harmless = ("here", "primary") if self._fields.get("primary") == "first" else ("here",)
         for task in self._tasks:
-            wait = waits[task.name]
+            wait = self._context.waits[task.name]
             across = {name: wait.edges[name] for name in wait.needs}
             for read in wait.reads:
-                if read.selector != "here" and not (
-                    read.selector == "primary" and primary_is_ahead
-                ):
+                if read.selector not in harmless:
                     across.setdefault(read.task, wait.edges[read.task])
             for name in across.keys() & inside:
                 self._diagnostics.error(
@@ -45,16 +41,17 @@ class RolloutBuilder:
                     " 'primary: first'; else move that task in front of the group",
                 )
 
-    def refuse_other_nodes(self, placements: Mapping[str, Placement]) -> None:
+    def _refuse_other_nodes(self) -> None:
         """Members run in order on each node, and in no order across nodes."""
+        placements = self._context.placements
         members = [t for t in self._tasks if not t.members and placements[t.name].nodes]
         if any(placements[task.name].flawed for task in members):
             return
         for task in members:
-            first, its = placements[members[0].name], placements[task.name]
-            if its.members != first.members:
+            first, own = placements[members[0].name], placements[task.name]
+            if own.members != first.members:
                 slip = Diagnostic(
-                    f"{task.name} is for {fold(its.nodes)} and {members[0].name} for"
+                    f"{task.name} is for {fold(own.nodes)} and {members[0].name} for"
                     f" {fold(first.nodes)}, and a rollout keeps its members in order only on each"
                     " node by itself",
                     task.place,
@@ -64,13 +61,15 @@ class RolloutBuilder:
                 self._diagnostics.add_slips(slip)
                 return
 
-    def build(
-        self, passages: dict[str, tuple[str, ...]], placement: Placement, resolver: Resolver
-    ) -> Rollout:
-        fields = self._fields
+    def build(self, tasks_by_node: dict[str, tuple[str, ...]]) -> Rollout:
+        """Return the rollout for the tasks that may run on each node, and report its mistakes."""
+        self._refuse_waits_inside()
+        self._refuse_other_nodes()
+        fields, resolver = self._fields, Resolver(self._head, self._context)
+        placement = resolver.placement
         window = fields.get("window")
         # A member that this run skips still counts towards a quorum.
-        members = [*placement.nodes, *passages] if window == "quorum" else passages
+        members = [*placement.nodes, *tasks_by_node] if window == "quorum" else tasks_by_node
         pools = {node: self._pool(node, resolver) for node in members}
         windows: dict[str, int] = {}
         for pool, size in Counter(pools.values()).items():
@@ -79,15 +78,15 @@ class RolloutBuilder:
             elif isinstance(window, float):
                 windows[pool] = max(1, int(size * window // 100))
         return Rollout(
-            self._head.name,
-            passages,
-            pools,
-            windows,
-            self._health_task() if window == "quorum" else None,
-            fields.get("canary", 0),
-            fields.get("max_failures", 0),
-            fields.get("primary"),
-            placement.primary,
+            name=self._head.name,
+            tasks_by_node=tasks_by_node,
+            pools=pools,
+            windows=windows,
+            quorum=self._health_task() if window == "quorum" else None,
+            canary=fields.get("canary", 0),
+            max_failures=fields.get("max_failures", 0),
+            order=fields.get("primary"),
+            primary=placement.primary,
         )
 
     def _health_task(self) -> str | None:
@@ -102,7 +101,7 @@ class RolloutBuilder:
         try:
             return as_text(resolver.unit(node, NOTHING_YET).evaluate(per).data) if per else ""
         except NotYetKnown as unknown:
-            self.facts_wanted |= unknown.facts_of
+            self._context.placer.primaries.facts_wanted |= unknown.facts_of
             if per and any(reference.root in ("tasks", "inputs") for reference in per.references):
                 message = "'per' cannot depend on a task's outputs"
                 self._diagnostics.error(message, per.place, "use the node's data or facts")

@@ -1,28 +1,21 @@
 """Evaluates expressions, keeping track of the secrets and the unknown values that they touch."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.placement import Placement, Placer
 from formup._expressions.evaluator import Evaluator
-from formup._expressions.references import SELECTORS
-from formup._expressions.views import (
-    Absent,
-    GroupVariable,
-    NodeVariable,
-    QuotingError,
-    View,
-)
+from formup._expressions.references import SELECTORS, FindTask
+from formup._expressions.views import Absent, GroupVariable, NodeVariable, QuotingError, View
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._model.facts import GATHERED
 from formup._model.graph import Results
-from formup._model.secrecy import (
-    evident_secrets,
-    judged_map,
-)
+from formup._model.moves import role_scope
+from formup._model.records import Snapshot
+from formup._model.secrecy import evident_secrets, judged_map
 from formup._model.values import NotYetKnown, Value
 
 _UNMADE = NotYetKnown("a machine that has yet to be made")
@@ -31,19 +24,11 @@ _UNMADE = NotYetKnown("a machine that has yet to be made")
 class ClusterScope:
     """The variables that all tasks of a cluster share."""
 
-    def __init__(
-        self,
-        cluster: ClusterSpec,
-        params: Mapping[str, Value],
-        placer: Placer,
-        placements: Mapping[str, Placement],
-        gathered: Mapping[str, Mapping[str, Any]],
-    ) -> None:
+    def __init__(self, cluster: ClusterSpec, placer: Placer, snapshot: Snapshot) -> None:
         self._cluster = cluster
-        self._params = params
+        self.params, self.generated = cluster.params.with_generated(snapshot.generated)
         self._placer = placer
-        self._placements = placements
-        self.gathered = gathered
+        self.gathered = snapshot.facts
         self.providers = cluster.provided.keys()
         self.node = functools.cache(self._node)
         self.shared = functools.cache(self._shared)
@@ -55,9 +40,7 @@ class ClusterScope:
         inventory, primaries = self._cluster.inventory, self._placer.primaries
 
         def role(name: str) -> View:
-            return self._group(
-                f"role '{name}'", inventory.roles[name], primaries.role_scopes[name], None
-            )
+            return self._group(f"role '{name}'", inventory.roles[name], role_scope(name), None)
 
         def of_service(name: str) -> View:
             scope = primaries.service_scopes[name]
@@ -75,25 +58,23 @@ class ClusterScope:
         whole = judged_map({name: value.data}, self._cluster.inventory.secrecy)
         return Value(value.data, whole.shown[name], whole.secrets)
 
-    def tasks(self, results: Results, node: str | None, find: Callable[[str], str | None]) -> View:
+    def tasks(self, results: Results, node: str | None, find: FindTask) -> View:
         return _Tasks("", self._cluster.tasks, find, lambda task: self._task(task, results, node))
 
     def provided(self, results: Results) -> dict[str, Any]:
         def view(value: Any, path: str) -> Any:
             if isinstance(value, dict):
                 return View(f"key of {path} named", value, lambda k: view(value[k], f"{path}.{k}"))
-            return (
-                self.evaluator.read(lambda: Value.public(value(results)))
-                if callable(value)
-                else value
-            )
+            if callable(value):
+                return self.evaluator.read(lambda: Value.public(value(results)))
+            return value
 
         return {name: view(value, name) for name, value in self._cluster.provided.items()}
 
     def _param(self, name: str) -> Any:
-        if name not in self._params:
+        if name not in self.params:
             return self.evaluator.pending(NotYetKnown.mistake())
-        return self.evaluator.offer(self._params[name])
+        return self.evaluator.offer(self.params[name])
 
     def _param_view(self, service: str | None) -> View:
         names = self._cluster.params.visible(service)
@@ -111,7 +92,8 @@ class ClusterScope:
                 return self.evaluator.pending(NotYetKnown.mistake())
             raise Absent(f"{label} has no nodes, so no primary", "add one, or use 'when'")
 
-        return GroupVariable("field", ("nodes", "primary", *["params"] * bool(service)), fetch)
+        fields = ("nodes", "primary", "params") if service else ("nodes", "primary")
+        return GroupVariable("field", fields, fetch)
 
     def _nodes(self, target: object) -> list[NodeVariable]:
         if (text := str(target)) not in self._selected:
@@ -148,16 +130,14 @@ class ClusterScope:
         def field(key: str) -> Any:
             if key == "data":
                 return self.evaluator.offer(data())
-            return (
-                self.evaluator.pending(_UNMADE)
-                if key == "address" and not fields[key]
-                else fields[key]
-            )
+            if key == "address" and not member.address:
+                return self.evaluator.pending(_UNMADE)
+            return fields[key]
 
         return NodeVariable(name, field)
 
     def _task(self, task: str, results: Results, here: str | None) -> View:
-        placement = self._placements[task]
+        placement = self._placer.placements[task]
         declared = self._cluster.tasks[task].outputs
 
         def outputs(node: str | None) -> View:
@@ -173,17 +153,13 @@ class ClusterScope:
                     raise Absent(f"task '{task}' is skipped on {node}", remedy)
                 return values[name]
 
-            return View(
-                f"output of {task} named",
-                declared,
-                lambda name: self.evaluator.read(lambda: stored(name)),
-            )
+            read = self.evaluator.read
+            return View(f"output of {task} named", declared, lambda n: read(lambda: stored(n)))
 
         def fetch(selector: str) -> Any:
             if placement.flawed or placement.undecided:
-                return self.evaluator.pending(
-                    NotYetKnown(f"the outputs of {task}", placement.undecided)
-                )
+                unknown = NotYetKnown(f"the outputs of {task}", placement.undecided)
+                return self.evaluator.pending(unknown)
             if selector == "nodes":
                 return _Units(task, placement, results, outputs)
             if selector == "here" and here is None:
@@ -197,24 +173,19 @@ class _Tasks(View):
     """Lets `tasks.a.b` reach the task named `a.b`."""
 
     def __init__(
-        self,
-        prefix: str,
-        names: Mapping[str, object],
-        find: Callable[[str], str | None],
-        fetch: Callable[[str], View],
+        self, prefix: str, names: Collection[str], find: FindTask, fetch: Callable[[str], View]
     ) -> None:
         super().__init__("task", names, fetch)
         self._prefix = prefix
-        self._all = names
         self._find = find
 
     def __getitem__(self, name: str) -> Any:
         name = f"{self._prefix}{name}"
         if task := self._find(name):
             return self._fetch(task)
-        if any(f".{name}." in f".{task}" for task in self._all):
-            return _Tasks(f"{name}.", self._all, self._find, self._fetch)
-        raise Absent(f"there is no task '{name}'", suggest(name, self._all))
+        if any(f".{name}." in f".{task}" for task in self._names):
+            return _Tasks(f"{name}.", self._names, self._find, self._fetch)
+        raise Absent(f"there is no task '{name}'", suggest(name, self._names))
 
 
 class _Units(View):

@@ -10,7 +10,7 @@ from formup._clusterfile import schema
 from formup._inventory.nodes import listed_services
 from formup._model.definition import StoredFile
 from formup._model.diagnostics import Diagnostics, suggest
-from formup._model.errors import InputError
+from formup._source.collecting import collecting
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.former_names import still_there
@@ -54,11 +54,8 @@ def read_services(
             remedy = suggest(name.text, paths, f"write services/{name.text}.yaml")
             diagnostics.error(f"there is no service '{name.text}'", name.place, remedy)
             continue
-        try:
+        with collecting(diagnostics):
             tree = parse(folder.read(paths[name.text], name.place), diagnostics)
-        except InputError as error:
-            diagnostics.add(*error.diagnostics)
-        else:
             fields = schema.SERVICE.read(tree, f"service '{name.text}'", diagnostics)
             was = {old.text: old for each, olds in listed if each.text == name.text for old in olds}
             services[name.text] = Service(fields, bases, tuple(was.values()))

@@ -1,7 +1,7 @@
 """Reads the tasks of a cluster file or a service. Groups become their members."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from formup._expressions import verbatim
 from formup._expressions.expression import Expression, Expressions
 from formup._expressions.references import VariableUse
 from formup._expressions.verbatim import Verbatim
+from formup._inventory.nodes import PrimaryRule
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.moves import Labels
 from formup._model.work import Check
@@ -74,7 +75,7 @@ class TaskSpec(Struct, kw_only=True, eq=False):
     idempotent: bool
     verbatim: list[Verbatim]  # those of its scripts that have braces in them
     # Each with the task or group that it was written on.
-    primary: "tuple[TaskSpec, Scalar | Fields] | None" = None
+    primary: "tuple[TaskSpec, PrimaryRule] | None" = None
     rollout: "tuple[TaskSpec, Fields] | None" = None
     per: Expression | None = None
     members: list["TaskSpec"] = []
@@ -134,10 +135,13 @@ class TaskReader:
             self._step = fields.get("step", self._step)
             settings = {**(defaults or {}), **{k: fields[k] for k in _DEFAULTS if k in fields}}
             task = self._task(key, fields, settings, group)
-            self._adopt(task, fields, group)
+            self._set_primary_and_rollout(task, fields, group)
             if "tasks" in fields:
                 task.members = self.read(fields["tasks"], task, settings)
-                self._close_group(task, fields)
+                task.step = max(each.step for each in task.with_members())
+                if not task.members and not fields.flawed:
+                    message = f"group '{task.name}' is empty"
+                    self._diagnostics.error(message, task.place, "give it tasks")
             tasks.append(task)
         return tasks
 
@@ -157,12 +161,12 @@ class TaskReader:
             self._diagnostics.error(message, env[name].place, "keep one: inputs are variables too")
         name = f"{within}.{key.text}" if within else key.text
         was = fields.get("was", [])
-        formers = former_task_names(
-            key.text, was, within, group.formers if group else self._formers
-        )
+        outer_formers = group.formers if group else self._formers
+        formers = former_task_names(key.text, was, within, outer_formers)
         label = self._labels.of(name, formers)
         action, watched = self._action(label, key, fields, inputs)
-        watch = _mentions([*fields.get("watch", ()), *watched], within)
+        needs = [Mention(other, within) for other in fields.get("needs", ())]
+        watch = [Mention(other, within) for other in (*fields.get("watch", ()), *watched)]
         once: bool = settings.get("once", False)
         if once and (settings.get("only") == "others" or settings.get("always")):
             message = "'once' goes neither with 'only: others' nor with 'always'"
@@ -192,7 +196,7 @@ class TaskReader:
             only="primary" if once else settings.get("only"),
             once=once,
             step=self._step,
-            needs=(group.needs if group else []) + _mentions(fields.get("needs", ()), within),
+            needs=(group.needs if group else []) + needs,
             watch=(group.watch if group else []) + watch,
             action=action,
             inputs=inputs,
@@ -229,11 +233,13 @@ class TaskReader:
             self._diagnostics.error(message, fields.place("around"), "remove one of them")
         return is_around
 
-    def _adopt(self, task: TaskSpec, fields: Fields, group: TaskSpec | None) -> None:
-        task.primary = (
-            (task, fields["primary"]) if "primary" in fields else group.primary if group else None
-        )
-        task.rollout = group.rollout if group else None
+    def _set_primary_and_rollout(
+        self, task: TaskSpec, fields: Fields, group: TaskSpec | None
+    ) -> None:
+        if group:
+            task.primary, task.rollout = group.primary, group.rollout
+        if "primary" in fields:
+            task.primary = (task, fields["primary"])
         if task.rollout and "rollout" in fields:
             self._diagnostics.error(
                 f"a rollout inside that of '{task.rollout[0].name}' could deadlock with it",
@@ -247,11 +253,6 @@ class TaskReader:
             task.rollout = (task, fields["rollout"])
             if "per" in fields["rollout"]:
                 task.per = self._expressions.whole(fields["rollout"]["per"])
-
-    def _close_group(self, group: TaskSpec, fields: Fields) -> None:
-        if not group.members and not fields.flawed:
-            self._diagnostics.error(f"group '{group.name}' is empty", group.place, "give it tasks")
-        group.step = max((task.step for task in group.with_members()), default=group.step)
 
     def _values(self, fields: Fields, key: str) -> dict[str, Expression]:
         return {name.text: self._expressions.value(tree) for name, tree in fields.get(key, ())}
@@ -317,7 +318,3 @@ class TaskReader:
             )
         pairs = [(entry, None) if isinstance(entry, Scalar) else entry for entry in entries]
         return {name.text: bool(options and options.get("secret")) for name, options in pairs}
-
-
-def _mentions(names: Iterable[Scalar], within: str) -> list[Mention]:
-    return [Mention(name, within) for name in names]

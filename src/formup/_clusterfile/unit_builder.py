@@ -1,20 +1,19 @@
 """Builds the work of one unit: its job, its fingerprints, its teardown and its audit."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._actions import registry
 from formup._actions.base import WatchedTask, WorkBuilder
-from formup._clusterfile.per_node import PerNodeAnalysis
-from formup._clusterfile.placement import Placement
-from formup._clusterfile.scope import ClusterScope
+from formup._clusterfile.context import CompileContext
 from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.variables import TOO_LARGE_REMEDY, variable_mistakes
 from formup._expressions.expression import Expression
+from formup._expressions.references import VariableUse, split_task
 from formup._expressions.views import View
 from formup._inventory.nodes import Member
 from formup._model.diagnostics import Diagnostic
@@ -23,29 +22,9 @@ from formup._model.graph import Results
 from formup._model.records import Snapshot, UnitRecord
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, evident_secrets, with_evident_secrets
 from formup._model.values import MAX_ENVIRONMENT_BYTES, NotYetKnown, Value, fits_a_process
-from formup._model.work import Digest, FileBundle, Fingerprint, Job, Payload, Teardown, Work
+from formup._model.work import FileBundle, Fingerprint, Job, Payload, Teardown, Work
 
 _T = TypeVar("_T")
-
-
-class ResolverContext(Struct, frozen=True, kw_only=True):
-    """Holds what the resolvers of all tasks share: the cluster, and the stored state."""
-
-    scope: ClusterScope
-    members: Mapping[str, Member]
-    tasks: Mapping[str, TaskSpec]
-    placements: Mapping[str, Placement]
-    snapshot: Snapshot
-    digest: Digest
-    allows_slips: bool
-    _answers: dict[Callable[[Snapshot], Any], Any] = {}
-
-    def from_state(self, query: Callable[[Snapshot], _T]) -> _T:
-        """Return what a function makes of the snapshot, calling it only once."""
-        if query not in self._answers:
-            self._answers[query] = query(self.snapshot)
-        answer: _T = self._answers[query]
-        return answer
 
 
 def _leftovers(record: UnitRecord) -> str:
@@ -62,29 +41,45 @@ def tasks_with_leftovers(snapshot: Snapshot) -> set[str]:
 class TaskCache:
     """Keeps what the units of one task have in common, so that it is worked out only once."""
 
-    def __init__(
-        self,
-        task: TaskSpec,
-        watch: tuple[str, ...],
-        find_task: Callable[[str], str | None],
-        context: ResolverContext,
-    ) -> None:
+    def __init__(self, task: TaskSpec, context: CompileContext) -> None:
         self.task = task
-        self.watch = watch
+        # A group that has no units of its own waits for nothing.
+        self.watch = tuple(context.waits[task.name].watch) if task.name in context.waits else ()
+        self.find_task = context.finder.task_finder(task.within)
         self.context = context
         uses = (*task.references(), *(task.per.references if task.per else ()))
         self.roots = {use.root for use in uses}  # the variables that the task reads
-        self.differs = PerNodeAnalysis(task.inputs, find_task).differs
+        self._differs: dict[Expression, bool] = {}
         # For an expression that is the same on all nodes: its value, or why there is none.
         self.values: dict[Expression, Value | NotYetKnown | InputError] = {}
         variables = (*task.inputs.items(), *task.env.items())
         self.literals = {given: name for name, given in variables if not given.references}
-        self._waived = context.scope.evaluator.waived
+        self._waived = waived = context.scope.evaluator.waived
         scripts = [task.teardown, task.check and task.check.script]
         self.secrets = evident_secrets(scripts) - self._waived
         self.listings: dict[str, Fingerprint] = {}  # by the bundle's digest
         self._fingerprints: dict[str, tuple[Value, Fingerprint, frozenset[str]]] = {}
-        self._texts: dict[str, Value] = {}
+        # Returns a text as a value that knows the private keys and passwords in it.
+        self.judged = functools.cache(lambda text: with_evident_secrets(Value.public(text), waived))
+
+    def differs(self, expression: Expression) -> bool:
+        """Return whether an expression may give another value on each node. In doubt, it does."""
+        if expression.per_node:
+            return True
+        if expression not in self._differs:
+            self._differs[expression] = True  # as an input that reads itself does
+            self._differs[expression] = any(map(self._is_of_the_node, expression.references))
+        return self._differs[expression]
+
+    def _is_of_the_node(self, use: VariableUse) -> bool:
+        if use.root == "tasks":
+            task, rest = split_task(use.path, self.find_task)
+            return not (task and rest and rest[0] in ("primary", "nodes"))
+        if use.root == "inputs":
+            name = use.path[0] if use.path else None
+            given = self.task.inputs.get(name) if isinstance(name, str) else None
+            return given is None or self.differs(given)
+        return use.root == "node"
 
     def fingerprint(self, name: str, value: Value) -> tuple[Fingerprint, frozenset[str]]:
         """Return a value's fingerprint and its secrets."""
@@ -93,12 +88,6 @@ class TaskCache:
             fingerprint = Fingerprint.of(whole, self.context.digest)
             self._fingerprints[name] = (value, fingerprint, whole.secrets)
         return self._fingerprints[name][1:]
-
-    def judged(self, text: str) -> Value:
-        """Return a text as a value that knows the private keys and passwords in it."""
-        if text not in self._texts:
-            self._texts[text] = with_evident_secrets(Value.public(text), self._waived)
-        return self._texts[text]
 
 
 class UnitBuilder(WorkBuilder):
@@ -113,6 +102,8 @@ class UnitBuilder(WorkBuilder):
         self._context = cache.context
         self._scope = cache.context.scope
         self._node = node
+        self.members = cache.context.placer.primaries.members
+        self.digest = cache.context.digest
         self._variables = variables
         if "inputs" in cache.roots:  # The view makes a cycle, which costs a garbage collection.
             variables["inputs"] = View("input", self._task.inputs, self._input)
@@ -147,14 +138,6 @@ class UnitBuilder(WorkBuilder):
         return self.members[self._node]
 
     @property
-    def members(self) -> Mapping[str, Member]:
-        return self._context.members
-
-    @property
-    def digest(self) -> Digest:
-        return self._context.digest
-
-    @property
     def knows_all(self) -> bool:
         return not (self._unknown or self._errors)
 
@@ -163,7 +146,7 @@ class UnitBuilder(WorkBuilder):
         return self._user_of(self._task)
 
     def watched(self) -> Iterator[WatchedTask]:
-        for name, task in self._context.tasks.items():
+        for name, task in self._context.cluster.tasks.items():
             if name in self._cache.watch and self._node in self._context.placements[name].members:
                 with contextlib.suppress(NotYetKnown):
                     if self._results.outputs(name, self._node) is None:
@@ -241,9 +224,8 @@ class UnitBuilder(WorkBuilder):
                 " which is all that a process can be given"
             )
             place = (task.inputs | task.env)[largest].place
-            self.refuse(
-                Diagnostic(message, place, f"the largest is '{largest}': {TOO_LARGE_REMEDY}")
-            )
+            remedy = f"the largest is '{largest}': {TOO_LARGE_REMEDY}"
+            self.refuse(Diagnostic(message, place, remedy))
         return env | self._own_variables() if has_programs else env
 
     def _refuse_leftovers(self) -> None:
@@ -303,7 +285,7 @@ class UnitBuilder(WorkBuilder):
         return value
 
     def from_state(self, query: Callable[[Snapshot], _T]) -> _T:
-        return self._context.from_state(query)
+        return cast(_T, self._context.from_state(query))
 
     def add_fingerprint(self, name: str, value: Value) -> None:
         self._fingerprints[name], secrets = self._cache.fingerprint(name, value)
@@ -350,10 +332,8 @@ class UnitBuilder(WorkBuilder):
             value = self._scope.evaluator.evaluate(expression, self._variables)
         except (NotYetKnown, InputError) as failure:
             # A lack of facts may be cached, since that is dropped when more are gathered.
-            lasts = self._results.is_forecast or (
-                isinstance(failure, NotYetKnown) and failure.facts_of
-            )
-            if lasts and not self._cache.differs(expression):
+            lacks_facts = isinstance(failure, NotYetKnown) and failure.facts_of
+            if (self._results.is_forecast or lacks_facts) and not self._cache.differs(expression):
                 self._cache.values[expression] = failure
             raise
         finally:
@@ -370,7 +350,7 @@ class UnitBuilder(WorkBuilder):
         self, noun: str, expressions: Mapping[str, Expression], *, is_exported: bool
     ) -> dict[str, str]:
         """Fingerprint some values, and return them as environment variables if they are such."""
-        env, allows_slips = {}, self._context.allows_slips
+        env, allows_slips = {}, self._context.diagnostics.allows_slips
         for name, expression in expressions.items():
             value = self.tracked_value(expression, f"{noun} {name}")
             if value and is_exported:

@@ -1,6 +1,6 @@
 """Finds what each task waits for, by the names that it mentions and the outputs that it reads."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -8,7 +8,7 @@ from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.placement import Placement
 from formup._clusterfile.tasks import Mention, TaskSpec
 from formup._expressions import references
-from formup._expressions.references import KnownKeys, OutputRead, VariableUse
+from formup._expressions.references import FindTask, KnownKeys, OutputRead, VariableUse
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.facts import GATHERED
 from formup._source.cycles import Edge
@@ -19,14 +19,6 @@ class TaskWaits(Struct):
     watch: list[str] = []
     reads: list[OutputRead] = []
     edges: dict[str, Edge] = {}
-
-
-def outward(name: str, within: str) -> Iterable[str]:
-    """The full names that a name may stand for, the nearest first."""
-    while within:
-        yield f"{within}.{name}"
-        within = within.rpartition(".")[0]
-    yield name
 
 
 class WaitFinder:
@@ -47,11 +39,22 @@ class WaitFinder:
         facts = references.flat("fact", GATHERED | declared)
         self._node = KnownKeys("node field", {**references.NODE.below, "facts": facts})
 
-    def find_task(self, name: str, within: str) -> str | None:
-        """The task whose outputs a name refers to."""
-        full = next((full for full in outward(name, within) if full in self._named), None)
-        task = self._cluster.tasks.get(full or "")
-        return task.name if task and not task.members else None
+    def task_finder(self, within: str) -> FindTask:
+        """Return the function that tells whose outputs a name refers to, in a group or service."""
+
+        def find(name: str) -> str | None:
+            task = self._cluster.tasks.get(self._full_name(name, within) or "")
+            return task.name if task and not task.members else None
+
+        return find
+
+    def _full_name(self, name: str, within: str) -> str | None:
+        """Return what a name stands for, looking in the innermost group first."""
+        while within:
+            if f"{within}.{name}" in self._named:
+                return f"{within}.{name}"
+            within = within.rpartition(".")[0]
+        return name if name in self._named else None
 
     def of(self, task: TaskSpec) -> TaskWaits:
         waits = TaskWaits()
@@ -60,54 +63,42 @@ class WaitFinder:
         waits.reads = self.reads(list(task.references()), task)
         for read in waits.reads:
             waits.edges.setdefault(read.task, Edge("reads the outputs of", read.place))
-        for other in self._providers_of(task):
-            waits.watch.append(other.name)
-            waits.edges.setdefault(
-                other.name, Edge(f"reads the {task.action.consumes} of", task.place)
-            )
+        consumed, nodes = task.action.consumes, self._placements[task.name].members
+        for name, other in self._cluster.tasks.items() if consumed else ():
+            if other.action.provides == consumed and nodes & self._placements[name].members:
+                waits.watch.append(name)
+                waits.edges.setdefault(name, Edge(f"reads the {consumed} of", task.place))
         for member in self._named[task.name][:-1] if task.members else ():
             waits.watch.append(member)
             waits.edges.setdefault(member, Edge("comes after its member", task.place))
         return waits
 
-    def reads(self, found: list[VariableUse], task: TaskSpec | None) -> list[OutputRead]:
+    def reads(self, uses: Sequence[VariableUse], task: TaskSpec | None) -> list[OutputRead]:
+        """Check the names that expressions use, and return the outputs that they read.
+
+        Without a `task`, the expressions are outputs of the stack.
+        """
+        references.check_names(uses, self._variables(task), self._diagnostics)
+        wanted = [use for use in uses if not (use.path and self._is_absent(str(use.path[0])))]
+        find_task = self.task_finder(task.within if task else "")
+        return list(references.find_reads(wanted, find_task, self._outputs, self._diagnostics))
+
+    def _variables(self, task: TaskSpec | None) -> KnownKeys:
+        """Return the variables that a task sees. Below a None, nothing is checked."""
         cluster = self._cluster
-        group = KnownKeys("field", {"nodes": None, "primary": self._node, "params": None})
+        params = cluster.params.visible(task.service if task else None)
+        variables: dict[str, KnownKeys | None] = {"params": references.flat("parameter", params)}
+        variables |= dict.fromkeys(("roles", "services", "nodes", "tasks"))
         # `when` may be there to skip the task where a role does not exist.
-        guarded = bool(task and task.when)
-        variables: dict[str, KnownKeys | None] = {
-            "params": references.flat(
-                "parameter", cluster.params.visible(task.service if task else None)
-            ),
-            "roles": None
-            if guarded
-            else KnownKeys("role", dict.fromkeys(cluster.inventory.roles, group)),
-            "services": None
-            if guarded
-            else KnownKeys("service", dict.fromkeys(cluster.services, group)),
-            "nodes": None,
-            "tasks": None,
-            **{name: references.nested(name, its) for name, its in cluster.provided.items()},
-        }
+        if not (task and task.when):
+            group = KnownKeys("field", {"nodes": None, "primary": self._node, "params": None})
+            variables["roles"] = KnownKeys("role", dict.fromkeys(cluster.inventory.roles, group))
+            variables["services"] = KnownKeys("service", dict.fromkeys(cluster.services, group))
+        variables |= {name: references.nested(name, own) for name, own in cluster.provided.items()}
         if task:
             inputs = None if task.flawed else references.flat("input", task.inputs)
             variables |= {"node": self._node, "primary": self._node, "inputs": inputs}
-        references.check_names(found, KnownKeys("variable", variables), self._diagnostics)
-        wanted = [r for r in found if not (r.path and self._is_absent(str(r.path[0])))]
-        within = task.within if task else ""
-        return list(
-            references.find_reads(
-                wanted, lambda name: self.find_task(name, within), self._outputs, self._diagnostics
-            )
-        )
-
-    def _providers_of(self, task: TaskSpec) -> Iterable[TaskSpec]:
-        """Yield the tasks on a task's nodes that provide the data that its action consumes."""
-        wanted, mine = task.action.consumes, self._placements[task.name].members
-        if wanted:
-            for other in self._cluster.tasks.values():
-                if other.action.provides == wanted and mine & self._placements[other.name].members:
-                    yield other
+        return KnownKeys("variable", variables)
 
     def _is_absent(self, name: str) -> bool:
         """Whether it belongs to a service that no role lists."""
@@ -118,7 +109,7 @@ class WaitFinder:
         found: list[str] = []
         for mention in mentions:
             name, place = mention.name.text, mention.name.place
-            full = next((f for f in outward(name, mention.within) if f in self._named), None)
+            full = self._full_name(name, mention.within)
             if full is None and not self._is_absent(name):
                 brief = {known.removeprefix(f"{mention.within}.") for known in self._named}
                 nested = [known for known in brief if known.endswith(f".{name}")]

@@ -15,6 +15,11 @@ def _chain(node: nodes.Node) -> tuple[nodes.Node, list[str | nodes.Expr]]:
     return node, steps[::-1]
 
 
+def filtered(value: nodes.Expr, name: str, *arguments: nodes.Expr) -> nodes.Filter:
+    """Return the node for `value | name(arguments)`."""
+    return nodes.Filter(value, name, list(arguments), [], None, None, lineno=value.lineno)
+
+
 def dotted_name(node: nodes.Node) -> str | None:
     """Return `a.b.c` for an expression that is no more than that."""
     root, steps = _chain(node)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from msgspec import Struct
+
 from formup._expressions.expression import Expression
 from formup._expressions.views import Pending, QuotingError
 from formup._model.diagnostics import Place
@@ -12,15 +14,14 @@ from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, derived_secrets, with_evi
 from formup._model.values import NotYetKnown, Value, as_text
 
 
-class _Trace:
+class _Trace(Struct):
     """Records what one evaluation has touched. With `redact`, that evaluation sees no secret."""
 
-    def __init__(self, place: Place, *, redact: bool) -> None:
-        self.place = place
-        self.redact = redact
-        self.secrets: set[str] = set()
-        self.nearby: set[str] = set()  # those in a value of which it may have used only the rest
-        self.pending: list[tuple[Pending, NotYetKnown]] = []
+    place: Place
+    redact: bool
+    secrets: set[str] = set()
+    nearby: set[str] = set()  # those in a value of which it may have used only the rest
+    pending: list[tuple[Pending, NotYetKnown]] = []
 
     def unknown(self) -> NotYetKnown:
         """Return one exception for all the unknown values that the evaluation has read."""

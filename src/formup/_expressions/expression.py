@@ -1,13 +1,17 @@
 """Turns the values of a file into expressions. Jinja is loaded only if one of them needs it."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from formup._expressions.references import VariableUse
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.values import NotYetKnown, as_boolean, spelled_truth
+from formup._source.collecting import collecting
 from formup._source.folder import Folder
 from formup._source.tree import Items, Scalar, Tree
 
@@ -19,19 +23,11 @@ AS_FORMAT_3 = "(as formerly)"
 Compute = Callable[[Mapping[str, Any]], Any]
 
 
-class Expression:
-    def __init__(
-        self,
-        place: Place,
-        compute: Compute,
-        references: Sequence[VariableUse] = (),
-        *,
-        per_node: bool = False,
-    ) -> None:
-        self.place = place
-        self.compute = compute
-        self.references = references
-        self.per_node = per_node  # whatever its references say
+class Expression(Struct, frozen=True, eq=False):
+    place: Place
+    compute: Compute
+    references: Sequence[VariableUse] = ()
+    per_node: bool = False  # it differs between nodes, whatever its references say
 
     def then(self, convert: Callable[[Any], Any]) -> "Expression":
         return Expression(self.place, lambda names: convert(self.compute(names)), self.references)
@@ -48,7 +44,7 @@ class Expressions:
         self.folder = folder
         self.bases = bases
         self._diagnostics = diagnostics
-        self._compilers: dict[bool, Templates] = {}
+        self._templates = functools.cache(self._new_templates)
 
     def locate(self, path: Scalar) -> Path:
         return self.folder.locate(path.text, *self.bases)
@@ -58,12 +54,14 @@ class Expressions:
         if isinstance(tree, Scalar):
             expression = self._inline(tree, tree.text, tree.value, typed=True)
             return expression.then(finish) if finish and is_jinja(tree.text) else expression
-        if isinstance(tree, Items):
-            parts = [self.value(item, finish) for item in tree.items]
-            return _joined(tree.place, parts, list)
-        parts = [self.value(item, finish) for _, item in tree.pairs.values()]
-        names = list(tree.pairs)
-        return _joined(tree.place, parts, lambda values: dict(zip(names, values, strict=True)))
+        items = tree.items if isinstance(tree, Items) else [item for _, item in tree.pairs.values()]
+        parts = [self.value(item, finish) for item in items]
+
+        def compute(variables: Mapping[str, Any]) -> Any:
+            values = [part.compute(variables) for part in parts]
+            return values if isinstance(tree, Items) else dict(zip(tree.pairs, values, strict=True))
+
+        return Expression(tree.place, compute, [use for part in parts for use in part.references])
 
     def text(self, scalar: Scalar) -> Expression:
         return self._inline(scalar, scalar.text, scalar.text, typed=False)
@@ -71,9 +69,8 @@ class Expressions:
     def whole(self, scalar: Scalar) -> Expression:
         """The braces may be left out."""
         text = scalar.text.strip()
-        return self._inline(
-            scalar, text if is_jinja(text) else f"{{{{ {text} }}}}", None, typed=True
-        )
+        braced = text if is_jinja(text) else "{{ " + text + " }}"
+        return self._inline(scalar, braced, None, typed=True)
 
     def condition(self, scalar: Scalar) -> Expression:
         """Gives a boolean. Text around an expression would make it true, whatever that gave."""
@@ -116,34 +113,23 @@ class Expressions:
     def _compiled(
         self, place: Place, build: Callable[["Templates"], tuple[Compute, list[VariableUse]]]
     ) -> Expression:
-        try:
+        with collecting(self._diagnostics):
             render, references = build(self._templates(not self._diagnostics.allows_slips))
-        except InputError as error:
-            self._diagnostics.add(*error.diagnostics)
-            return Expression(place, _faulty)
 
-        def compute(variables: Mapping[str, Any]) -> Any:
-            return (build(self._templates(False))[0] if AS_FORMAT_3 in variables else render)(
-                variables
-            )
+            def compute(variables: Mapping[str, Any]) -> Any:
+                if AS_FORMAT_3 in variables:
+                    unguarded, _ = build(self._templates(False))
+                    return unguarded(variables)
+                return render(variables)
 
-        return Expression(place, compute, references)
+            return Expression(place, compute, references)
+        return Expression(place, _faulty)
 
-    def _templates(self, is_guarded: bool) -> "Templates":
+    def _new_templates(self, is_guarded: bool) -> "Templates":
         from formup._expressions.templates import Templates
 
-        if is_guarded not in self._compilers:
-            self._compilers[is_guarded] = Templates(self.folder, self.bases, is_guarded=is_guarded)
-        return self._compilers[is_guarded]
+        return Templates(self.folder, self.bases, is_guarded=is_guarded)
 
 
 def is_jinja(text: str) -> bool:
     return "{{" in text or "{%" in text
-
-
-def _joined(place: Place, parts: list[Expression], build: Callable[[list[Any]], Any]) -> Expression:
-    return Expression(
-        place,
-        lambda variables: build([part.compute(variables) for part in parts]),
-        [reference for part in parts for reference in part.references],
-    )

@@ -19,6 +19,7 @@ from jinja2 import nodes
 from jinja2.sandbox import MAX_RANGE
 from jinja2.visitor import NodeTransformer
 
+from formup._expressions.analysis import filtered
 from formup._model.errors import InputError
 
 MAX_SIZE = 8 << 20  # characters of a result, and values in it
@@ -27,7 +28,7 @@ MAX_MEMORY = 512 << 20
 METER = "(meter)"  # a filter that no template can name
 
 _MAX_BITS = 4096
-_LOOK_EVERY = 0.01
+_CHECK_EVERY = 0.01
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _PERCENT_WIDTHS = re.compile(r"%(?:\([^)]*\))?[-#0 +]*(\d+|\*)?(?:\.(\d+|\*))?")
 _T = TypeVar("_T")
@@ -48,25 +49,25 @@ class Meter:
     """Measures one evaluation, with all that it evaluates in turn."""
 
     def __init__(self) -> None:
-        self._next_look = float("inf")
+        self._next_check = float("inf")
         self._start: tuple[float, int] | None = None
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        outer = self._next_look
+        outer = self._next_check
         if outer == float("inf"):
-            self._next_look, self._start = time.monotonic() + _LOOK_EVERY, None
+            self._next_check, self._start = time.monotonic() + _CHECK_EVERY, None
         try:
             yield
         finally:
-            self._next_look = max(outer, self._next_look)
+            self._next_check = max(outer, self._next_check)
 
     def passed(self, value: _T) -> _T:
         """Give a step's result back, unless the expression has gone past a limit."""
         if type(value) in (str, list, tuple, bytes) and len(value) > MAX_SIZE:  # type: ignore[arg-type]
             raise too_large()
-        if time.monotonic() > self._next_look:
-            self._look()
+        if time.monotonic() > self._next_check:
+            self._check()
         return value
 
     def around(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,12 +84,12 @@ class Meter:
 
         return bounded
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         """Most expressions end before the first look, and so cost no system call."""
         seconds = time.thread_time()
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
         self._start = self._start or (seconds, memory)
-        self._next_look = time.monotonic() + _LOOK_EVERY
+        self._next_check = time.monotonic() + _CHECK_EVERY
         remedy = "look for a loop or a value that runs away, or move the work to a script"
         if seconds - self._start[0] > MAX_SECONDS:
             raise OverLimit(
@@ -104,23 +105,21 @@ class Metering(NodeTransformer):
 
     def visit_For(self, node: nodes.For) -> nodes.For:
         self.generic_visit(node)
-        node.body.insert(0, nodes.ExprStmt(_metered(nodes.Const(None), node), lineno=node.lineno))
+        report = filtered(nodes.Const(None, lineno=node.lineno), METER)
+        node.body.insert(0, nodes.ExprStmt(report, lineno=node.lineno))
         return node
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Expr:
         self.generic_visit(node)
-        return _metered(node, node)
-
-
-def _metered(value: nodes.Expr, at: nodes.Node) -> nodes.Expr:
-    return nodes.Filter(value, METER, [], [], None, None, lineno=at.lineno)
+        return filtered(node, METER)
 
 
 def joined(pieces: Iterable[str], separator: str = "") -> str:
     kept, size = [], -len(separator)
     for piece in pieces:
         kept.append(piece)
-        if (size := size + len(separator) + len(piece)) > MAX_SIZE:
+        size += len(separator) + len(piece)
+        if size > MAX_SIZE:
             raise too_large()
     return separator.join(kept)
 
@@ -173,7 +172,9 @@ def _brace_formatted(text: str, given: list[Any]) -> int:
 
 
 _FORECASTS: dict[str, Callable[[str, list[Any]], int]] = {
-    **dict.fromkeys(("center", "ljust", "rjust", "zfill", "to_bytes"), lambda _, its: _widest(its)),
+    **dict.fromkeys(
+        ("center", "ljust", "rjust", "zfill", "to_bytes"), lambda _, args: _widest(args)
+    ),
     # Each of these makes that many lists, items or digits, and may make as many as `range`.
     **dict.fromkeys(
         ("slice", "batch", "round"), lambda _, given: _widest(given[:1]) * (MAX_SIZE // MAX_RANGE)

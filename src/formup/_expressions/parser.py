@@ -8,6 +8,7 @@ from jinja2 import nodes
 from jinja2.parser import Parser
 
 from formup._model.diagnostics import suggest
+from formup._model.errors import InputError
 
 HEADER = "#jinja2:"
 _OPTIONS: dict[str, type] = {
@@ -23,17 +24,12 @@ _OPTIONS: dict[str, type] = {
 _STAND_INS = "\x1c\x1d\x1e\x1f"
 
 
-class BadHeader(jinja2.TemplateSyntaxError):
-    def __init__(self, message: str, remedy: str) -> None:
-        super().__init__(message, 1)
-        self.remedy = remedy
-
-
 def parse(environment: jinja2.Environment, text: str, name: str | None) -> nodes.Template:
     stand_in = next((each for each in _STAND_INS if "\r" in text and each not in text), "\r")
-    text, skipped = text.replace("\r", stand_in), 0
-    if text.startswith(HEADER):
-        (header, _, text), skipped = text.partition("\n"), 1
+    text = text.replace("\r", stand_in)
+    skipped = 1 if text.startswith(HEADER) else 0  # lines
+    if skipped:
+        header, _, text = text.partition("\n")
         environment = _overlaid(environment, header.removeprefix(HEADER))
     try:
         tree = Parser(environment, text, name, name).parse()
@@ -56,14 +52,14 @@ def _overlaid(environment: jinja2.Environment, header: str) -> jinja2.Environmen
     for pair in header.split(","):
         key, _, text = map(str.strip, pair.partition(":"))
         if key not in _OPTIONS:
-            raise BadHeader(f"the header has no option '{key}'", suggest(key, _OPTIONS, example))
+            raise InputError(f"the header has no option '{key}'", suggest(key, _OPTIONS, example))
         try:
             options[key] = ast.literal_eval(text)
         except (ValueError, SyntaxError):
             options[key] = {"true": True, "false": False}.get(text)
         if type(options[key]) is not _OPTIONS[key] or options[key] == "":
-            raise BadHeader(f"the header's '{key}' cannot be {text or 'empty'}", example)
+            raise InputError(f"the header's '{key}' cannot be {text or 'empty'}", example)
     try:
         return environment.overlay(**options)
     except AssertionError as error:
-        raise BadHeader(f"the header is of no use: {error}", example) from None
+        raise InputError(f"the header is of no use: {error}", example) from None

@@ -11,6 +11,8 @@ from formup._model.diagnostics import Diagnostics, Place, suggest
 # A key, a function that works it out from the variables, or None if only running can tell.
 Step: TypeAlias = str | Callable[[Mapping[str, Any]], Any] | None
 
+# Gives the full name of the task that a name stands for where it is written, if there is one.
+FindTask: TypeAlias = Callable[[str], str | None]
 SELECTORS = ("primary", "here", "nodes")
 
 
@@ -76,7 +78,7 @@ def _check(
 
 def find_reads(
     references: Iterable[VariableUse],
-    find_task: Callable[[str], str | None],
+    find_task: FindTask,
     outputs: Mapping[str, Collection[str] | None],
     diagnostics: Diagnostics,
 ) -> Iterator[OutputRead]:
@@ -89,7 +91,7 @@ def find_reads(
             if reference.checked:
                 _report_unknown_task(reference, outputs, diagnostics)
             continue
-        selector = rest[0] if rest and rest[0] in SELECTORS else None
+        selector = str(rest[0]) if rest and rest[0] in SELECTORS else None
         node = rest[1] if selector == "nodes" and len(rest) > 1 else None
         node = None if node in MAP_METHODS else node
         declared = outputs[task]
@@ -100,14 +102,10 @@ def find_reads(
             else:
                 fields = KnownKeys("part of a task named", dict.fromkeys(SELECTORS, names))
                 _check(rest, fields, reference.place, diagnostics)
-        yield OutputRead(
-            task, reference.place, selector if isinstance(selector, str) else None, node
-        )
+        yield OutputRead(task, reference.place, selector, node)
 
 
-def split_task(
-    path: tuple[Step, ...], find_task: Callable[[str], str | None]
-) -> tuple[str | None, tuple[Step, ...]]:
+def split_task(path: tuple[Step, ...], find_task: FindTask) -> tuple[str | None, tuple[Step, ...]]:
     """A task's name may hold dots, and so span several steps."""
     words: list[str] = []
     for step in path:

@@ -80,7 +80,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if is_guarded:
             truth.install(self)
         self.meter = limits.Meter()
-        self.filters = {name: self.meter.around(name, its) for name, its in self.filters.items()}
+        self.filters = {name: self.meter.around(name, raw) for name, raw in self.filters.items()}
         self.filters[limits.METER] = self.meter.passed
 
     def _parse(self, source: str, name: str | None, filename: str | None) -> nodes.Template:

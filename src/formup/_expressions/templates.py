@@ -2,15 +2,15 @@
 
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from jinja2 import nodes
 
-from formup._expressions.analysis import bound_names, chains, guarded_paths
+from formup._expressions.analysis import bound_names, chains, filtered, guarded_paths
 from formup._expressions.limits import OverLimit, joined
-from formup._expressions.parser import BadHeader
 from formup._expressions.references import VariableUse
 from formup._expressions.sandbox import Sandbox, to_plain
 from formup._expressions.views import QuotingError
@@ -21,6 +21,10 @@ from formup._source.folder import Folder
 
 Locate = Callable[[int], Place]
 Render = Callable[[Mapping[str, Any]], Any]
+
+Compiled = tuple[Render, list[VariableUse]]
+# A syntax tree, its code, and whether that is one expression which keeps its type.
+_Program = tuple[nodes.Template, jinja2.Template, bool]
 
 _INLINE = "<expression>"
 _IMPLICIT = {"loop", "caller", "varargs", "kwargs", "self", "super"}
@@ -36,81 +40,73 @@ class Templates(jinja2.BaseLoader):
         self._sandbox = Sandbox(self, is_guarded=is_guarded)
         self._sandbox.join_path = self._join  # type: ignore[method-assign]
         self._sources: dict[str, Source] = {}
-        self._files: dict[Path, tuple[Render, list[VariableUse]]] = {}
-        self._programs: dict[
-            tuple[str, str, bool], tuple[nodes.Template, jinja2.Template, bool]
-        ] = {}
+        self._files: dict[Path, Compiled] = {}
+        self._programs: dict[tuple[str, str, bool], _Program] = {}
 
     def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, None]:
         if template not in self._sources:
             raise jinja2.TemplateNotFound(template)
         return self._sources[template].text, template, None
 
-    def file(self, path: Path, wanted_at: Place) -> tuple[Render, list[VariableUse]]:
+    def file(self, path: Path, wanted_at: Place) -> Compiled:
         if path not in self._files:
             source = self._read(str(path), wanted_at)
-            self._files[path] = self._compile(
-                source.text, str(path), lambda n: Place(source, n), False
-            )
+            self._files[path] = self._compile(source.text, str(path), partial(Place, source))
         return self._files[path]
 
-    def inline(self, text: str, locate: Locate, *, typed: bool) -> tuple[Render, list[VariableUse]]:
+    def inline(self, text: str, locate: Locate, *, typed: bool) -> Compiled:
         """With `typed`, a text that is one whole expression keeps that expression's type."""
         return self._compile(text, _INLINE, locate, typed)
 
     def _read(self, name: str, wanted_at: Place) -> Source:
-        if name not in self._sources:
-            self._sources[name] = self._folder.read(Path(name), wanted_at)
+        self._sources[name] = self._folder.read(Path(name), wanted_at)
         return self._sources[name]
 
     def _join(self, template: str, parent: str) -> str:
         beside = [] if parent == _INLINE else [Path(parent).parent]
         return str(self._folder.locate(template, *beside, *self._bases))
 
-    def _compile(
-        self, text: str, name: str, locate: Locate, typed: bool
-    ) -> tuple[Render, list[VariableUse]]:
-        tree, template, whole = self._program(text, name, locate, typed)
+    def _compile(self, text: str, name: str, locate: Locate, typed: bool = False) -> Compiled:
+        tree, template, is_whole = self._program(text, name, locate, typed)
         trees = {name: (tree, locate)}
         self._add_included(name, trees)
-        return self._renderer(template, whole, locate), list(self._references(trees))
+        return self._renderer(template, is_whole, locate), list(self._references(trees))
 
-    def _program(
-        self, text: str, name: str, locate: Locate, typed: bool
-    ) -> tuple[nodes.Template, jinja2.Template, bool]:
+    def _program(self, text: str, name: str, locate: Locate, typed: bool = False) -> _Program:
+        """Parse and compile a text, once however often it occurs."""
         if (text, name, typed) not in self._programs:
+            tree = nodes.Template([])
             try:
                 tree = self._sandbox.parse(text)
                 expression = _whole_expression(tree) if typed else None
-                program = self._build(_assignment(expression) if expression else tree, name)
-            except BadHeader as error:
-                raise InputError(str(error.message), error.remedy, locate(1)) from None
+                template = self._build(_assignment(expression) if expression else tree, name)
+            except InputError as error:  # in the header
+                raise InputError(str(error), error.remedy, locate(1)) from None
             except jinja2.TemplateSyntaxError as error:
-                remedy = self._syntax_remedy(error.message or "")
                 message = f"bad expression: {(error.message or '').rstrip('.')}"
+                remedy = self._syntax_remedy(tree, error.lineno)
                 raise InputError(message, remedy, locate(error.lineno)) from None
             except (RecursionError, SyntaxError, MemoryError, ValueError):
-                raise InputError(
-                    "this expression is too complex", "simplify it", locate(1)
-                ) from None
-            self._programs[text, name, typed] = (tree, program, expression is not None)
+                message = "this expression is too complex"
+                raise InputError(message, "simplify it", locate(1)) from None
+            self._programs[text, name, typed] = (tree, template, expression is not None)
         return self._programs[text, name, typed]
 
     def _build(self, tree: nodes.Template, name: str) -> jinja2.Template:
         sandbox = self._sandbox
         # `~` would use Python's spelling of booleans, null and lists.
         for concat in list(tree.find_all(nodes.Concat)):
-            concat.nodes = [
-                nodes.Filter(n, "string", [], [], None, None, lineno=n.lineno) for n in concat.nodes
-            ]
+            concat.nodes = [filtered(part, "string") for part in concat.nodes]
         tree.set_environment(sandbox)
         code = sandbox.compile(tree, name, name)
         return jinja2.Template.from_code(sandbox, code, dict(sandbox.globals))
 
-    def _syntax_remedy(self, message: str) -> str:
-        if message.startswith("No filter named"):
-            names = [name for name in self._sandbox.filters if name.isidentifier()]
-            return suggest(message.split("'")[1], names, "see the docs for filters")
+    def _syntax_remedy(self, tree: nodes.Template, line: int) -> str:
+        """Return the remedy for a line that Jinja refuses. `tree` is empty if it did not parse."""
+        known = [name for name in self._sandbox.filters if name.isidentifier()]
+        for used in tree.find_all(nodes.Filter):
+            if used.lineno == line and used.name not in known:
+                return suggest(used.name, known, "see the docs for filters")
         return "correct it; text that only looks like Jinja goes inside {% raw %}...{% endraw %}"
 
     def _add_included(self, name: str, trees: dict[str, tuple[nodes.Template, Locate]]) -> None:
@@ -123,14 +119,11 @@ class Templates(jinja2.BaseLoader):
             optional = isinstance(statement, nodes.Include) and statement.ignore_missing
             if path not in trees and (not optional or Path(path).exists()):
                 source = self._read(path, place)
-
-                def inner(line: int, source: Source = source) -> Place:
-                    return Place(source, line)
-
-                trees[path] = (self._program(source.text, path, inner, False)[0], inner)
+                inner = partial(Place, source)
+                trees[path] = (self._program(source.text, path, inner)[0], inner)
                 self._add_included(path, trees)
 
-    def _renderer(self, template: jinja2.Template, whole: bool, locate: Locate) -> Render:
+    def _renderer(self, template: jinja2.Template, is_whole: bool, locate: Locate) -> Render:
         overruns: list[InputError] = []  # One is enough: it would take as long on every node.
 
         def render(variables: Mapping[str, Any]) -> Any:
@@ -138,24 +131,24 @@ class Templates(jinja2.BaseLoader):
                 raise overruns[0]
             try:
                 with self._sandbox.meter.running():
-                    if whole:
+                    if is_whole:
                         return to_plain(vars(template.make_module(dict(variables)))["result"])
                     return joined(template.generate(variables))
             except NotYetKnown:
                 raise
             except Exception as error:
-                located = self._located(error, locate, whole)
+                located = self._located(error, locate, is_whole)
                 if isinstance(error, OverLimit):
                     overruns.append(located)
                 raise located from None
 
         return render
 
-    def _located(self, error: Exception, locate: Locate, whole: bool) -> InputError:
+    def _located(self, error: Exception, locate: Locate, is_whole: bool) -> InputError:
         if isinstance(error, InputError) and error.diagnostics[0].place:
             return error
         place = locate(1)
-        for frame, line in () if whole else traceback.walk_tb(error.__traceback__):
+        for frame, line in () if is_whole else traceback.walk_tb(error.__traceback__):
             # Jinja rewrites the frames of templates so that they carry the template's own lines.
             if (name := frame.f_code.co_filename) in self._sources:
                 place = Place(self._sources[name], line)
@@ -176,28 +169,19 @@ class Templates(jinja2.BaseLoader):
             for root, steps in chains(tree):
                 path = tuple(self._step(step, local, locate) for step in steps)
                 full = (root.name, *path)
-                checked = root.name not in local and not any(
-                    full[:size] in guarded for size in range(1, len(full) + 1)
-                )
+                is_guarded = any(full[:size] in guarded for size in range(1, len(full) + 1))
+                checked = not (is_guarded or root.name in local)
                 yield VariableUse(root.name, path, locate(root.lineno), checked)
 
     def _step(self, step: str | nodes.Expr, local: set[str], locate: Locate) -> str | Render | None:
         """A subscript that needs no output and no local variable can be worked out beforehand."""
         if isinstance(step, str):
             return step
-        names = {
-            name.name for name in (step, *step.find_all(nodes.Name)) if isinstance(name, nodes.Name)
-        }
+        names = {root.name for root, _ in chains(step)}
         if isinstance(step, nodes.Slice) or names & (local | {"tasks", "inputs"}):
             return None
-        return lambda variables: self._renderer(self._subscript(step), True, locate)(variables)
-
-    def _subscript(self, step: nodes.Expr) -> jinja2.Template:
-        key = (repr(step), "", True)
-        if key not in self._programs:
-            tree = _assignment(step)
-            self._programs[key] = (tree, self._build(tree, _INLINE), True)
-        return self._programs[key][1]
+        compiled = cache(lambda: self._build(_assignment(step), _INLINE))  # Few are ever needed.
+        return lambda variables: self._renderer(compiled(), True, locate)(variables)
 
 
 def _whole_expression(tree: nodes.Template) -> nodes.Expr | None:
@@ -208,6 +192,5 @@ def _whole_expression(tree: nodes.Template) -> nodes.Expr | None:
 
 
 def _assignment(expression: nodes.Expr) -> nodes.Template:
-    return nodes.Template(
-        [nodes.Assign(nodes.Name("result", "store"), expression, lineno=1)], lineno=1
-    )
+    assignment = nodes.Assign(nodes.Name("result", "store"), expression, lineno=1)
+    return nodes.Template([assignment], lineno=1)

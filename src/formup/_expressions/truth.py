@@ -11,7 +11,7 @@ import jinja2
 from jinja2 import nodes
 from jinja2.runtime import Context
 
-from formup._expressions.analysis import dotted_name
+from formup._expressions.analysis import dotted_name, filtered
 from formup._expressions.views import Pending
 from formup._model.errors import InputError
 from formup._model.values import spelled_truth
@@ -79,7 +79,7 @@ def guarded(tree: Any) -> Any:
                 keyword.value = _guard(keyword.value) if keyword.key in flags else keyword.value
         case nodes.Compare(expr=left, ops=[operand]) if operand.op in _COMPARISONS:
             if _may_be_a_flag(left) and _may_be_a_flag(operand.expr):
-                return _filtered(left, _COMPARED, nodes.Const(operand.op), operand.expr)
+                return filtered(left, _COMPARED, nodes.Const(operand.op), operand.expr)
     return node
 
 
@@ -88,11 +88,7 @@ def _guard(test: Any) -> Any:
         return test
     # What an `and` or an `or` hands on unguarded is its right side.
     name = dotted_name(test.right if isinstance(test, nodes.And | nodes.Or) else test)
-    return _filtered(test, _TESTED, nodes.Const(name))
-
-
-def _filtered(value: nodes.Expr, name: str, *arguments: nodes.Expr) -> nodes.Filter:
-    return nodes.Filter(value, name, list(arguments), [], None, None, lineno=value.lineno)
+    return filtered(test, _TESTED, nodes.Const(name))
 
 
 def _may_be_a_flag(node: nodes.Expr) -> bool:

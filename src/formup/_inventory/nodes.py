@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,9 +21,16 @@ from formup._model.moves import Formers, Labels
 from formup._model.secrecy import judged_map
 from formup._model.values import Value, merged
 from formup._model.work import Node, Origin, Ssh
-from formup._source import former_names
+from formup._source.collecting import collecting
+from formup._source.cycles import Edge, describe_cycles
+from formup._source.former_names import check_former_names, former_node_names
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar, plain
+
+PrimaryRule: TypeAlias = Scalar | Fields  # the value of `primary`: a target, or a probe
+
+_MAX_LISTED = 5 * names.MAX_NODES
+_NOBODY = syntax.NamesTerm(())
 
 
 class Provenance(Struct, frozen=True):
@@ -67,8 +74,8 @@ class Inventory(Struct):
     members: dict[str, Member] = {}
     roles: dict[str, tuple[str, ...]] = {}
     services: dict[str, tuple[str, ...]] = {}
-    role_primaries: dict[str, Scalar | Fields | None] = {}
-    service_primaries: dict[str, Scalar | Fields | None] = {}
+    role_primaries: dict[str, PrimaryRule | None] = {}
+    service_primaries: dict[str, PrimaryRule | None] = {}
     groups: dict[str, Target] = {}  # roles and services are among them
     group_places: dict[str, Place] = {}
     formers: Formers = Formers()
@@ -98,6 +105,14 @@ class _Draft(Struct):
     provided: Provided | None = None
     was: list[Scalar] = []
 
+    def overlay(self, fields: Fields, data: dict[str, Any], ssh: dict[str, Any]) -> None:
+        """Take on the settings that a role and a node's own entry can both give."""
+        self.data = merged(self.data, data)
+        self.ssh = merged(self.ssh, ssh)
+        self.transport = fields.get("transport", self.transport)
+        self.sudo = fields.get("sudo", self.sudo)
+        self.site = fields.get("site", self.site)
+
 
 def provided_roles(fields: Fields) -> Iterator[tuple[Scalar, Fields, str]]:
     """Each with the name of its provider."""
@@ -124,23 +139,12 @@ def lone_member(machine: Provided, service: str, fields: Fields, user: str | Non
     return Inventory(members, services={service: (machine.name,)})
 
 
-def read_inventory(
-    fields: Fields,
-    services: Mapping[str, Fields | None],
-    provenance: Mapping[str, Provenance],
-    salt: str,
-    labels: Labels,
-    diagnostics: Diagnostics,
-    machines: Mapping[str, Sequence[Provided]] | None = None,
-) -> Inventory:
-    """`salt` keeps the addresses of local nodes apart from those of other stacks."""
-    inventory = _Reader(fields, services, machines or {}, diagnostics).read(salt, labels)
-    for name in provenance.keys() & inventory.members.keys():
-        inventory.members[name] = replace(inventory.members[name], provenance=provenance[name])
-    return inventory
+class InventoryReader:
+    """Builds the inventory from the keys `roles`, `nodes`, `groups`, `ssh` and `secret_data`.
 
+    `services` has the fields of each service's file, and `machines` those of each provided role.
+    """
 
-class _Reader:
     def __init__(
         self,
         fields: Fields,
@@ -158,7 +162,11 @@ class _Reader:
         self._role_formers: dict[str, list[Scalar]] = {}
         self._inventory = Inventory()
 
-    def read(self, salt: str, labels: Labels) -> Inventory:
+    def read(self, salt: str, labels: Labels, provenance: Mapping[str, Provenance]) -> Inventory:
+        """Return the inventory, and report its mistakes.
+
+        `salt` keeps the addresses of local nodes apart from those of other stacks.
+        """
         inventory = self._inventory
         errors = self._diagnostics.errors
         for key, role in self._fields.get("roles", ()):
@@ -169,28 +177,28 @@ class _Reader:
             self._details(key, details)
         inventory.flawed |= self._diagnostics.errors > errors
         self._add_services()
-        was = {name: draft.was for name, draft in self._drafts.items() if draft.was}
+        diagnostics, drafts = self._diagnostics, self._drafts
+        was = {name: draft.was for name, draft in drafts.items() if draft.was}
         inventory.formers = Formers(
-            nodes=former_names.check_former_names("node", was, self._drafts, self._diagnostics),
-            roles=former_names.check_former_names(
-                "role", self._role_formers, inventory.roles, self._diagnostics
-            ),
+            nodes=check_former_names("node", was, drafts, diagnostics),
+            roles=check_former_names("role", self._role_formers, inventory.roles, diagnostics),
         )
+        data = (draft.data for draft in drafts.values())
+        inventory.secrecy = declared_secrecy(self._fields, data, diagnostics)
         taken: set[str] = set()
-        data = (draft.data for draft in self._drafts.values())
-        inventory.secrecy = secrecy = declared_secrecy(self._fields, data, self._diagnostics)
-        for name in sorted(self._drafts, key=names.natural):
-            label = labels.of(name, inventory.formers.nodes.get(name, ()))
-            member = _member(name, label, draft := self._drafts[name], salt, taken)
-            inventory.members[name] = replace(member, secrecy=secrecy) if secrecy else member
+        for name in sorted(drafts, key=names.natural):
+            draft, label = drafts[name], labels.of(name, inventory.formers.nodes.get(name, ()))
+            member = _member(name, label, draft, salt, taken)
+            inventory.members[name] = replace(
+                member, secrecy=inventory.secrecy, provenance=provenance.get(name)
+            )
             if draft.site and draft.transport != "ssh":
                 message = f"a site's workers reach nodes over SSH, and not '{draft.transport}' ones"
                 self._diagnostics.error(message, draft.site.place, "remove 'site'")
         named = inventory.services | inventory.roles
         inventory.groups = {name: syntax.NamesTerm(nodes) for name, nodes in named.items()}
         self._refuse_twins()
-        for key, words in self._fields.get("groups", ()):
-            self._group(key, words)
+        self._add_groups()
         return inventory
 
     def _add_services(self) -> None:
@@ -201,7 +209,7 @@ class _Reader:
             self._inventory.services[name] = nodes
             if service:
                 self._inventory.service_primaries[name] = service.get("primary")
-                data = self._data(service, "data")
+                data = _data(service, "data")
                 for node in nodes:
                     self._drafts[node].data = merged(data, self._drafts[node].data)
 
@@ -229,22 +237,20 @@ class _Reader:
             message = f"the nodes of '{key.text}' come from both {' and '.join(list(nodes)[:2])}"
             self._diagnostics.error(message, role.place("nodes"), "make two roles of it")
         self._note_formers(key, role, listed if local else [])
-        data, ssh = self._data(role, "data"), _ssh(role)
+        data, ssh = _data(role, "data"), _ssh(role)
         listed = sorted(set(listed), key=names.natural)
         self._inventory.role_primaries[key.text] = role.get("primary")
         for name in listed:
             draft = self._draft(name)
             draft.roles.append(key.text)
             draft.services.update(service.text for service, _ in listed_services(role))
-            draft.data = merged(draft.data, data)
-            draft.ssh = merged(draft.ssh, ssh)
             draft.bootstrap = role.text("bootstrap") or draft.bootstrap
-            draft.transport = role.get("transport", "local" if local else draft.transport)
-            draft.sudo = role.get("sudo", draft.sudo)
+            if local:
+                draft.transport = "local"
             if "site" in role and draft.site and draft.site.text != role.text("site"):
                 message = f"another role has put this one's nodes in site '{draft.site.text}'"
                 self._diagnostics.error(message, role.place("site"), "a node has one site")
-            draft.site = role.get("site", draft.site)
+            draft.overlay(role, data, ssh)
         return tuple(listed)
 
     def _note_formers(self, key: Scalar, role: Fields, local: list[str]) -> None:
@@ -273,26 +279,19 @@ class _Reader:
         if details is None:
             return
         was = details.get("was", ()) if listed else ()
-        for name, olds in former_names.former_node_names(
-            key, listed, was, self._diagnostics
-        ).items():
+        for name, olds in former_node_names(key, listed, was, self._diagnostics).items():
             self._drafts[name].was += olds
         if len(listed) > 1 and "address" in details:
             message = f"{len(listed)} nodes cannot share one address"
             self._diagnostics.error(message, details.place("address"), "give each its own entry")
-        data, facts, ssh = self._data(details, "data"), self._data(details, "facts"), _ssh(details)
+        data, facts, ssh = _data(details, "data"), _data(details, "facts"), _ssh(details)
         for draft in drafts:
-            draft.transport = details.get("transport", draft.transport)
+            draft.overlay(details, data, ssh)
+            draft.address = details.text("address") or draft.address
+            draft.facts = merged(draft.facts, facts)
         if "host" in ssh and any(draft.transport == "local" for draft in drafts):
             message = f"'{key.text}' is a local node, so it would run on this machine"
             self._diagnostics.error(message, details.place("ssh"), "list it by name in its role")
-        for draft in drafts:
-            draft.address = details.text("address") or draft.address
-            draft.data = merged(draft.data, data)
-            draft.facts = merged(draft.facts, facts)
-            draft.sudo = details.get("sudo", draft.sudo)
-            draft.site = details.get("site", draft.site)
-            draft.ssh = merged(draft.ssh, ssh)
 
     def _draft(self, name: str) -> _Draft:
         if name not in self._drafts:
@@ -301,45 +300,49 @@ class _Reader:
 
     def _names(self, pattern: Scalar) -> list[str]:
         # Counting repeats too keeps many large ranges from being expanded one after another.
-        if len(self._drafts) > names.MAX_NODES or self._listed > 5 * names.MAX_NODES:
+        if len(self._drafts) > names.MAX_NODES or self._listed > _MAX_LISTED:
             return []
-        try:
+        with collecting(self._diagnostics, pattern.place):
             listed = names.expand(pattern.text)
-        except InputError as error:
-            self._diagnostics.error(str(error), pattern.place, error.remedy)
-            return []
-        if not names.is_host(listed[-1]):
-            message = f"'{pattern.text}' is not a valid node name"
-            self._diagnostics.error(message, pattern.place, _name_remedy(pattern.text))
-            return []
-        self._listed += len(listed)
-        total = len(self._drafts) + sum(name not in self._drafts for name in listed)
-        if total > names.MAX_NODES or self._listed > 5 * names.MAX_NODES:
-            self._listed = 5 * names.MAX_NODES + 1
-            message = f"the cluster has more nodes than the limit of {names.MAX_NODES:,}"
-            self._diagnostics.error(message, pattern.place, "split it into several stacks")
-            return []
-        return listed
+            if not names.is_host(listed[-1]):
+                message = f"'{pattern.text}' is not a valid node name"
+                raise InputError(message, _name_remedy(pattern.text))
+            self._listed += len(listed)
+            total = len(self._drafts) + sum(name not in self._drafts for name in listed)
+            if total > names.MAX_NODES or self._listed > _MAX_LISTED:
+                self._listed = _MAX_LISTED + 1
+                message = f"the cluster has more nodes than the limit of {names.MAX_NODES:,}"
+                raise InputError(message, "split it into several stacks")
+            return listed
+        return []
 
-    def _data(self, fields: Fields, key: str) -> dict[str, Any]:
-        data: dict[str, Any] = plain(fields[key]) if key in fields else {}
-        return data
+    def _add_groups(self) -> None:
+        """Parse the named targets. A faulty one is reported, and then selects nobody."""
+        inventory, diagnostics = self._inventory, self._diagnostics
+        edges: dict[str, dict[str, Edge]] = {}
+        for key, items in self._fields.get("groups", ()):
+            name = key.text
+            if name in inventory.roles or inventory.services.get(name):
+                message = f"'{name}' is the name of both a group and a role or service"
+                diagnostics.error(message, key.place, "rename one: N@ stands for either")
+                continue
+            inventory.groups[name] = _NOBODY
+            if items is not None:
+                words = [word for item in items for word in item.text.split()]
+                with collecting(diagnostics, key.place, f"group '{name}': "):
+                    inventory.groups[name] = syntax.parse_group(words)
+                    inventory.group_places[name] = key.place
+                others = (word.removeprefix("N@") for word in words if word.startswith("N@"))
+                edges[name] = dict.fromkeys(others, Edge("refers to", key.place))
+            inventory.flawed |= name not in inventory.group_places
+        for cycle, found in describe_cycles(edges, "groups refer to each other", "break the loop"):
+            diagnostics.add(found)
+            inventory.groups.update(dict.fromkeys(cycle, _NOBODY))
+            inventory.flawed = True
 
-    def _group(self, key: Scalar, words: list[Scalar] | None) -> None:
-        if key.text in self._inventory.roles or self._inventory.services.get(key.text):
-            message = f"'{key.text}' is the name of both a group and a role or service"
-            self._diagnostics.error(message, key.place, "rename one: N@ stands for either")
-            return
-        self._inventory.groups[key.text] = syntax.NamesTerm(())
-        self._inventory.flawed |= not words
-        try:
-            if words is not None:
-                target = syntax.parse_group([word for item in words for word in item.text.split()])
-                self._inventory.groups[key.text] = target
-                self._inventory.group_places[key.text] = key.place
-        except InputError as error:
-            self._inventory.flawed = True
-            self._diagnostics.error(f"group '{key.text}': {error}", key.place, error.remedy)
+
+def _data(fields: Fields, key: str) -> dict[str, Any]:
+    return plain(fields[key]) if key in fields else {}
 
 
 def _ssh(fields: Fields) -> dict[str, Any]:
@@ -355,7 +358,7 @@ def _ssh(fields: Fields) -> dict[str, Any]:
 def _member(name: str, label: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
     if made := draft.provided:
         ssh = Ssh(**draft.ssh | {"host": None})
-        node = Node(name, made.address, draft.transport, ssh, draft.bootstrap, made.origin)
+        node = Node(name, made.address, draft.transport, ssh, draft.bootstrap, origin=made.origin)
         draft.data = merged(made.data, draft.data)
     elif draft.transport == "local":
         node = Node(name, draft.address or _loopback(f"{salt} {label}", taken), "local")
@@ -364,7 +367,8 @@ def _member(name: str, label: str, draft: _Draft, salt: str, taken: set[str]) ->
         node = Node(name, address, draft.transport, Ssh(**draft.ssh), draft.bootstrap)
     if draft.site:
         node = replace(node, site=draft.site.text)
-    return Member(node.labelled(label), tuple(draft.roles), draft.data, draft.facts, draft.sudo)
+    roles = tuple(draft.roles)
+    return Member(node.labelled(label), roles, data=draft.data, facts=draft.facts, sudo=draft.sudo)
 
 
 def _loopback(seed: str, taken: set[str]) -> str:

@@ -16,7 +16,7 @@ def declared_secrecy(
     """
     entries = [(key, flag) for key, flag in fields.get("secret_data", ()) if flag is not None]
     declared = {key.text: flag for key, flag in entries}
-    paths = {path for its in data for path in _paths(its, "")} if declared else set()
+    paths = {path for each in data for path in _paths(each, "")} if declared else set()
     for key, _ in entries:
         if key.text not in paths and (meant := _meant(key.text, paths - declared.keys())):
             remedy = f"did you mean '{meant}'? If not, list that too"

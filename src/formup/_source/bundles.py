@@ -35,7 +35,7 @@ class BundlePacker:
         """A file that the project does not have, or not so."""
         name, data = os.path.abspath(path), text.encode()
         sha256 = hashlib.sha256(data).hexdigest()
-        self._entries[name] = FileEntry("", "file", "", sha256, len(data), data=data)
+        self._entries[name] = FileEntry("", "file", sha256=sha256, size=len(data), data=data)
         self._widen(os.path.dirname(name))
 
     def relative(self, path: Path) -> str:

@@ -25,7 +25,9 @@ TASKS = MapOf("task", TASK_NAME, TASK)
 def _sudo(text: str) -> str:
     """Return the user to become, or an empty text for no sudo."""
     flag = as_boolean(text)
-    return text if flag is None else "root" if flag else ""
+    if flag is None:
+        return text
+    return "root" if flag else ""
 
 
 SUDO = Parsed("true, false or a user name", USER_PATTERN, _sudo, Numbers())

@@ -1,11 +1,13 @@
 """Reports the loops among the things that a document declares, such as tasks or resources."""
 
+import graphlib
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 from msgspec import Struct
 
 from formup._model.diagnostics import Diagnostic, Place
+from formup._model.errors import InputError
 from formup._model.graph import shortest_cycles
 
 
@@ -13,7 +15,7 @@ class Edge(Struct, frozen=True):
     """Tells why one thing waits for another: a verb for the message, and where that is written."""
 
     verb: str
-    place: Place
+    place: Place | None  # None if no file says so. Every loop has an edge with a place.
 
 
 Edges = Mapping[str, Mapping[str, Edge]]
@@ -25,6 +27,15 @@ def describe_cycles(
     """Yield each loop, with a diagnostic that starts with `problem` and notes each edge."""
     for cycle in shortest_cycles(edges):
         closed = [*cycle, cycle[0]]
-        notes = (f"{edges[a][b].place}: {a} {edges[a][b].verb} {b}" for a, b in pairwise(closed))
+        written = [(a, edges[a][b], b) for a, b in pairwise(closed) if edges[a][b].place]
+        notes = tuple(f"{edge.place}: {a} {edge.verb} {b}" for a, edge, b in written)
         message = f"{problem} in a cycle: {' -> '.join(closed)}"
-        yield cycle, Diagnostic(message, edges[closed[0]][closed[1]].place, remedy, tuple(notes))
+        yield cycle, Diagnostic(message, written[0][1].place, remedy, notes)
+
+
+def dependency_order(edges: Edges, problem: str, remedy: str) -> list[str]:
+    """Return the things, each after those that it waits for, or raise InputError for the loops."""
+    try:
+        return list(graphlib.TopologicalSorter(edges).static_order())
+    except graphlib.CycleError:
+        raise InputError.of([each for _, each in describe_cycles(edges, problem, remedy)]) from None

@@ -21,6 +21,7 @@ _TAGS = {_CORE_TAG + name for name in ("str", "int", "float", "bool", "null", "m
 # JSON writes an emoji as two escapes, which YAML refuses. Any other escape is passed over.
 _ESCAPE = re.compile(r"\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*\{\s*"')
+_DUPLICATE = "remove or rename one of the two"
 _UNQUOTED_EXPRESSION = 'put quotes around a value that starts with {{, as in "{{ params.x }}"'
 
 
@@ -130,7 +131,8 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             self._count(1, len(event.value), depth, place)
             bare = not event.style and event.tag != _CORE_TAG + "str"
-            tree = Scalar(event.value, place, bare, event.style in ("|", ">"), event.tag or "")
+            is_block = event.style in ("|", ">")
+            tree = Scalar(event.value, place, plain=bare, block=is_block, tag=event.tag or "")
         else:
             self._count(1, 0, depth, place)
             children = []
@@ -185,20 +187,14 @@ class _Builder:
                         self._diagnostics.error(
                             "only maps can be merged with '<<'", key.place, "refer to a map"
                         )
-            elif key.text in pairs and self._foreign is not None:
-                self._diagnostics.warn(
-                    f"duplicate key '{key.text}' overrides the one at {pairs[key.text][0].place}",
-                    key.place,
-                    "remove or rename one of the two",
-                )
-                overridden[key.text] = pairs[key.text][0].place
+            elif key.text not in pairs:
                 pairs[key.text] = (key, value)
-            elif key.text in pairs:
-                self._diagnostics.error(
-                    f"duplicate key '{key.text}', first given at {pairs[key.text][0].place}",
-                    key.place,
-                    "remove or rename one of the two",
-                )
+            elif self._foreign is None:
+                message = f"duplicate key '{key.text}', first given at {pairs[key.text][0].place}"
+                self._diagnostics.error(message, key.place, _DUPLICATE)
             else:
+                overridden[key.text] = earlier = pairs[key.text][0].place
+                message = f"duplicate key '{key.text}' overrides the one at {earlier}"
+                self._diagnostics.warn(message, key.place, _DUPLICATE)
                 pairs[key.text] = (key, value)
         return Pairs(inherited | pairs if inherited else pairs, place, overridden)

@@ -27,7 +27,7 @@ class Folder:
         self.manifest: dict[str, StoredFile] = {}
         self.contents: dict[str, bytes | Path] = {}  # by SHA-256; a large file is not held
         self.has_secrets = False
-        self.stocks: dict[tuple[Path, bool], list[FileEntry]] = {}  # many tasks may ship one tree
+        self.scans: dict[tuple[Path, bool], list[FileEntry]] = {}  # many tasks may ship one tree
 
     @property
     def is_mirrored(self) -> bool:

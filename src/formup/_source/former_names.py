@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from formup._model import names
 from formup._model.diagnostics import Diagnostic, Diagnostics
 from formup._model.errors import InputError
+from formup._source.collecting import collecting
 from formup._source.tree import Scalar
 
 
@@ -33,19 +34,14 @@ def former_node_names(
     """Under a range, each old name is a range of the same length, and they pair up in order."""
     formers: dict[str, list[Scalar]] = {}
     for old in was:
-        try:
+        with collecting(diagnostics, old.place):
             olds = names.expand(old.text)
-        except InputError as error:
-            diagnostics.error(str(error), old.place, error.remedy)
-            continue
-        if len(olds) != len(listed) or not all(map(names.is_host, olds)):
-            message = (
-                f"'was' must name one earlier node for each of the {len(listed)} in '{key.text}'"
-            )
-            diagnostics.error(message, old.place, "write a name, or a range of the same length")
-            continue
-        for name, text in zip(listed, olds, strict=True):
-            formers.setdefault(name, []).append(Scalar(text, old.place))
+            if len(olds) != len(listed) or not all(map(names.is_host, olds)):
+                each = f"each of the {len(listed)} in '{key.text}'"
+                remedy = "write a name, or a range of the same length"
+                raise InputError(f"'was' must name one earlier node for {each}", remedy)
+            for name, text in zip(listed, olds, strict=True):
+                formers.setdefault(name, []).append(Scalar(text, old.place))
     return formers
 
 

@@ -25,13 +25,13 @@ def scan_tree(
     source: Path, wanted_at: Place, folder: Folder, *, self_contained: bool = False
 ) -> list[FileEntry]:
     """In a `self_contained` one, a link that leads outside is replaced by what it leads to."""
-    if (source, self_contained) not in folder.stocks:
+    if (source, self_contained) not in folder.scans:
         inside = source.resolve() if self_contained else None
-        folder.stocks[source, self_contained] = _stock(source, wanted_at, folder, inside)
-    return folder.stocks[source, self_contained]
+        folder.scans[source, self_contained] = _scan(source, wanted_at, folder, inside)
+    return folder.scans[source, self_contained]
 
 
-def _stock(source: Path, wanted_at: Place, folder: Folder, inside: Path | None) -> list[FileEntry]:
+def _scan(source: Path, wanted_at: Place, folder: Folder, inside: Path | None) -> list[FileEntry]:
     found: list[FileEntry] = []
     room = _INLINE_TOTAL
     try:
@@ -63,7 +63,7 @@ def _stock(source: Path, wanted_at: Place, folder: Folder, inside: Path | None) 
 def _walk(
     path: Path, relative: str, status: os.stat_result, inside: Path | None
 ) -> Iterator[tuple[str, Path, os.stat_result]]:
-    str(path).encode()
+    str(path).encode()  # Raises for a name that is not UTF-8.
     yield relative, path, status
     if stat.S_ISDIR(status.st_mode):
         for child in sorted(path.iterdir()):
@@ -84,12 +84,18 @@ def _leads_out(link: Path, inside: Path) -> bool:
 
 
 def _file(relative: str, path: Path, status: os.stat_result, room: int) -> FileEntry:
-    executable = bool(status.st_mode & stat.S_IXUSR)
     with path.open("rb") as file:
         data = file.read() if status.st_size <= LARGEST_KEY_FILE else None
         digest = hashlib.file_digest(file, "sha256") if data is None else hashlib.sha256(data)
         size = file.tell()
-    keys, inline = tuple(private_keys(data or b"")), data if size <= room else None
-    passwords = passwords_in(path.name, data or b"", is_named=not relative)
-    origin, sha256 = str(path.absolute()), digest.hexdigest()
-    return FileEntry(relative, "file", origin, sha256, size, executable, inline, keys, passwords)
+    return FileEntry(
+        relative=relative,
+        kind="file",
+        path=str(path.absolute()),
+        sha256=digest.hexdigest(),
+        size=size,
+        executable=bool(status.st_mode & stat.S_IXUSR),
+        data=data if size <= room else None,
+        private_keys=tuple(private_keys(data or b"")),
+        passwords=passwords_in(path.name, data or b"", is_named=not relative),
+    )

@@ -100,12 +100,8 @@ def _sets_secret(line: str) -> bool:
         value = rest.lstrip("\"'")
         # A declaration shows a secret only by its default.
         is_value = not value.startswith(("true", "false", "{")) or "default" in line
-        if (
-            secrecy.names_a_secret(name)
-            and value
-            and is_value
-            and not value.startswith(_REFERENCES)
-        ):
+        is_spelled_out = value and not value.startswith(_REFERENCES)
+        if secrecy.names_a_secret(name) and is_value and is_spelled_out:
             return True
     return False
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from formup._model.diagnostics import Diagnostics, Place, suggest
 from formup._model.values import BOOLEANS, SECONDS, as_boolean, as_seconds
-from formup._source.tree import Items, Pairs, Scalar, Tree, is_null
+from formup._source.tree import Items, Pairs, Scalar, Tree, is_null, listed
 
 _KINDS = {Items: "a list", Pairs: "a map"}
 
@@ -150,8 +150,7 @@ class ListOf(Shape):
         self.item = item
 
     def convert(self, tree: Scalar | Items, label: str, diagnostics: Diagnostics) -> list[Any]:
-        items = tree.items if isinstance(tree, Items) else [] if is_null(tree) else [tree]
-        values = (self.item.read(item, f"an item of {label}", diagnostics) for item in items)
+        values = (self.item.read(each, f"an item of {label}", diagnostics) for each in listed(tree))
         return [value for value in values if value is not None]
 
 

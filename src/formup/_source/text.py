@@ -1,10 +1,11 @@
 """Turns a file into text, however an editor saved it."""
 
 import codecs
+import glob
 import os
 from pathlib import Path
 
-from formup._model.diagnostics import Place, Source, suggest
+from formup._model.diagnostics import Command, Place, Source, suggest
 from formup._model.errors import InputError
 
 MAX_FILE_BYTES = 8 << 20
@@ -16,19 +17,20 @@ def shown_path(path: Path) -> str:
 
 
 def unreadable(path: Path, error: OSError, place: Place | None) -> InputError:
-    remedy = "check the path and its permissions"
+    remedy, commands = "check the path and its permissions", []
     if "{{" in str(path):
         remedy = "a path on the controller is not templated: choose among tasks with 'when'"
     elif isinstance(error, FileNotFoundError):
-        try:
-            names = [name for name in os.listdir(path.parent) if name != ".formup"]
-        except OSError:
-            names = []
-        remedy = "create it, or correct the path"
+        names = set(glob.glob("*", root_dir=path.parent, include_hidden=True)) - {".formup"}
+        remedy = suggest(path.name, names, "create it, or correct the path")
         if path.name == "formup.yaml":
-            remedy = "name a file with -f or a stack with --name, or start with 'formup init'"
-        remedy = suggest(path.name, names, remedy)
-    return InputError(f"cannot read {shown_path(path)}: {error.strerror}", remedy, place)
+            commands = [
+                Command("for another file", ("-f", "FILE")),
+                Command("for a stack that exists", ("--name", "NAME")),
+                Command("to start from an example", verb="init"),
+            ]
+    message = f"cannot read {shown_path(path)}: {error.strerror}"
+    return InputError(message, remedy, place, commands=commands)
 
 
 def read_bytes(path: Path, wanted_at: Place | None) -> bytes:

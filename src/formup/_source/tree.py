@@ -1,7 +1,8 @@
 """A document as a tree whose every element knows its place."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -71,12 +72,19 @@ def is_null(tree: Tree) -> bool:
     return isinstance(tree, Scalar) and tree.value is None
 
 
-def plain(tree: Tree) -> Any:
-    if isinstance(tree, Scalar):
-        return tree.value
+def listed(tree: Tree | None) -> list[Tree]:
+    """Return the items of a list. A lone value counts as a list of one, and null as none."""
     if isinstance(tree, Items):
-        return [plain(item) for item in tree.items]
-    return {name: plain(value) for name, (_, value) in tree.pairs.items()}
+        return tree.items
+    return [] if tree is None or is_null(tree) else [tree]
+
+
+def plain(tree: Tree, convert: Callable[[Scalar], Any] = attrgetter("value")) -> Any:
+    if isinstance(tree, Scalar):
+        return convert(tree)
+    if isinstance(tree, Items):
+        return [plain(item, convert) for item in tree.items]
+    return {name: plain(value, convert) for name, (_, value) in tree.pairs.items()}
 
 
 def tree_of(data: Any, place: Place) -> Tree:

@@ -6,7 +6,7 @@ from typing import Any
 from formup._engine.decide import Intent
 from formup._engine.removal.endings import Consent
 from formup._inventory.nodes import Member
-from formup._inventory.primaries import Primaries, StoredState
+from formup._inventory.primaries import Primaries
 from formup._inventory.targets import syntax
 from formup._inventory.targets.selector import Selection, Selector
 from formup._model.blueprint import Blueprint
@@ -97,9 +97,13 @@ def select(
     """
     views = project.workspace.views()
     inventory = project.inventory(views.entries("metadata") if metadata is None else metadata)
-    primaries, leaders = views.entries("primaries"), views.entries("leaders")
-    memory = StoredState(primaries, leaders, views.entries("established_nodes"), facts)
-    members = {**(also or {}), **Primaries(inventory, memory, Diagnostics()).members}
+    stored = Snapshot(
+        primaries=views.entries("primaries"),
+        leaders=views.entries("leaders"),
+        established_nodes=views.entries("established_nodes"),
+        facts=dict(facts),
+    )
+    members = {**(also or {}), **Primaries(inventory, stored, Diagnostics()).members}
     selector = Selector(members, inventory.groups, facts)
     try:
         parsed = syntax.parse(target)

@@ -26,16 +26,7 @@ from formup._model.work import FileBundle, FileEntry
 from formup._source.bundles import bundle_of
 from formup._source.common_shapes import EXPRESSION, PATH
 from formup._source.settings import ShippedSecrets
-from formup._source.shapes import (
-    FLAG,
-    Either,
-    Fields,
-    Key,
-    List,
-    ListOf,
-    Record,
-    Text,
-)
+from formup._source.shapes import FLAG, Either, Fields, Key, List, ListOf, Record, Text
 from formup._source.tree import Items, Pairs, Scalar, Tree
 from formup._source.yaml11 import as_yaml
 
@@ -78,9 +69,7 @@ class AnsibleAction(ToolAction):
         self.has_dry_run = fields.get("drift", True)
         password = fields.get("vault_password")
         self.expressions = [expressions.text(password)] if password else []
-        scanner = PlaybookScanner(
-            expressions.folder, expressions.bases, context.place, context.diagnostics
-        )
+        scanner = PlaybookScanner(context)
         playbook = _playbook(fields, scanner, context)
         for path in fields.get("ship", ()):
             scanner.packer.add(expressions.locate(path))

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from formup._actions.base import ActionContext
 from formup._inventory.ansible.model import TAGS
 from formup._model.diagnostics import Diagnostics, Place, suggest
 from formup._model.errors import InputError
@@ -48,18 +49,16 @@ def is_playbook(tree: Tree) -> bool:
 class PlaybookScanner:
     """What is named through a variable cannot be told, so all that it might name is taken."""
 
-    def __init__(
-        self, folder: Folder, bases: Sequence[Path], place: Place, diagnostics: Diagnostics
-    ) -> None:
-        self._folder = folder
-        self._bases = bases
-        self._place = place
-        self._diagnostics = diagnostics
+    def __init__(self, context: ActionContext) -> None:
+        self._folder = context.expressions.folder
+        self._bases = context.expressions.bases
+        self._place = context.place
+        self._diagnostics = context.diagnostics
         self._seen: set[str] = set()
         self._config = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=";")
         self._config_directory: Path | None = None
         self._role_homes: dict[Path, None] = {}  # those that Ansible has to be told of
-        self.packer = BundlePacker(folder, place, bases[0])
+        self.packer = BundlePacker(self._folder, self._place, self._bases[0])
 
     def read(self, path: Path, wanted_at: Place) -> Tree:
         return parse(self._folder.read(path, wanted_at), self._diagnostics, TAGS)
@@ -69,7 +68,10 @@ class PlaybookScanner:
         if not self._seen:
             self._read_config([path.parent, *self._bases])
         self._seen.add(os.path.abspath(path))
-        self.packer.add(path) if text is None else self.packer.put(path, text)
+        if text is None:
+            self.packer.add(path)
+        else:
+            self.packer.put(path, text)
         for beside in (found for pattern in _BESIDE for found in sorted(path.parent.glob(pattern))):
             self.packer.add(beside)
             if beside.name.endswith("_vars"):
@@ -205,17 +207,12 @@ class PlaybookScanner:
             return found[:1]
         if pattern.startswith("*"):
             # Beside the playbook, such a name could stand for the whole project.
-            beside = (
-                sorted(near[0].glob(re.sub(r"\*+", "*", pattern)))
-                if directory == "tasks" and pattern != "*"
-                else []
-            )
             found = [place for place in places if directory and place.is_dir()]
-            return found + [path for path in beside if _is_task_list(path)]
-        matches = (glob.glob(pattern, root_dir=base) for base in (*places, *near))
-        return [
-            b / m for b, found in zip((*places, *near), matches, strict=True) for m in sorted(found)
-        ]
+            if directory == "tasks" and pattern != "*":
+                found += filter(_is_task_list, sorted(near[0].glob(re.sub(r"\*+", "*", pattern))))
+            return found
+        bases = (*places, *near)
+        return [base / each for base in bases for each in sorted(glob.glob(pattern, root_dir=base))]
 
     def _scan(self, path: Path, near: list[Path], *, is_template: bool) -> None:
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
@@ -294,7 +291,8 @@ def _argument(value: Tree | None, keys: tuple[str, ...], *, bare: bool) -> Scala
         return None
     words = re.findall(r"""(?:\{\{.*?\}\}|"[^"]*"|'[^']*'|\S)+""", value.text)
     named = [word.partition("=")[2] for word in words if word.partition("=")[0] in keys]
-    word = next(iter(named + words[:1] * bare), "").strip("'\"")
+    candidates = named + words if bare else named
+    word = candidates[0].strip("'\"") if candidates else ""
     return Scalar(word, value.place) if word else None
 
 

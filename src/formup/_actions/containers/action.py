@@ -4,18 +4,18 @@ import contextlib
 import functools
 import glob
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from formup._actions.base import ActionContext, Holding, TaskAction, WorkBuilder
 from formup._actions.containers import descriptions
 from formup._actions.containers.compose import Compose
 from formup._actions.containers.compose_variables import read_env
 from formup._actions.containers.descriptions import ContainerSpec
-from formup._actions.tool import (
-    ToolAction,
-)
+from formup._actions.tool import ToolAction
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 from formup._model.secrecy import judged_map
@@ -24,16 +24,10 @@ from formup._model.work import FileBundle
 from formup._source.bundles import pack_path
 from formup._source.common_shapes import PATH
 from formup._source.document import parse
-from formup._source.shapes import (
-    Anything,
-    Either,
-    Fields,
-    Key,
-    MapOf,
-    Record,
-    Text,
-)
-from formup._source.tree import Items, Scalar
+from formup._source.shapes import Anything, Either, Fields, Key, MapOf, Record, Text
+from formup._source.tree import Scalar, listed
+
+_WithPublic = tuple[ContainerSpec, ContainerSpec]  # a container, and the same without secrets
 
 _PLACEHOLDER = re.compile(r"\.(git)?(keep|ignore)|\.placeholder|\.DS_Store")
 
@@ -103,15 +97,11 @@ class ContainersAction(ToolAction):
         return {"owner": self._context.label, "containers": []}
 
     def _arguments(
-        self,
-        builder: WorkBuilder,
-        real: list[ContainerSpec],
-        shown: list[ContainerSpec],
-        secrets: set[str],
+        self, builder: WorkBuilder, containers: Iterable[_WithPublic], secrets: set[str]
     ) -> dict[str, Any]:
-        """Return the hook's arguments for the containers. `shown` is `real` without the secrets."""
+        """Return the hook's arguments for the containers, and add a fingerprint for each."""
         specs = []
-        for described, public in zip(real, shown, strict=True):
+        for described, public in containers:
             name = f"container {described.name}"
             guarded = _judged(public.spec, builder.member.secrecy)
             found = guarded.secrets | secrets
@@ -150,7 +140,7 @@ class ContainersAction(ToolAction):
             is_empty = path.stat().st_size == 0
         return None if is_empty else pack_path(path, self._context.place, folder)
 
-    def _note(self, volume: str, place: Place | None) -> None:
+    def _scan_volume(self, volume: str, place: Place | None) -> None:
         """Scan a volume's files as the task is read, so that a saved plan covers them."""
         source, _, rest = volume.partition(":")
         if self._shipped(source) and descriptions.read_only(rest) != rest:
@@ -174,21 +164,20 @@ class _Listed(ContainersAction):
             if "exec" not in f
         ]
         for _, fields in self._entries:
-            volumes = fields.get("volumes")
-            for volume in volumes.items if isinstance(volumes, Items) else [volumes]:
+            for volume in listed(fields.get("volumes")):
                 if isinstance(volume, Scalar):
-                    self._note(volume.text, volume.place)
+                    self._scan_volume(volume.text, volume.place)
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
-        real, shown, secrets = [], [], set[str]()
+        containers, secrets = [], set[str]()
         for (key, fields), expression in zip(self._entries, self.expressions, strict=True):
             if value := builder.value(expression, f"container {key.text}"):
                 # Where the secrets cannot be told from the rest, it all has to count as one.
                 public = value.shown if isinstance(value.shown, dict) else {}
-                real.append(ContainerSpec(key.text, value.data, fields.place))
-                shown.append(ContainerSpec(key.text, public, fields.place))
+                real = ContainerSpec(key.text, value.data, fields.place)
+                containers.append((real, replace(real, spec=public)))
                 secrets |= value.secrets
-        return self._arguments(builder, real, shown, secrets)
+        return self._arguments(builder, containers, secrets)
 
 
 class _Composed(ContainersAction):
@@ -219,7 +208,7 @@ class _Composed(ContainersAction):
                 ]
             for described in found:
                 for volume in described.spec.get("volumes", ()):
-                    self._note(volume, described.place("volumes"))
+                    self._scan_volume(volume, described.place("volumes"))
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         inputs = builder.inputs()
@@ -236,7 +225,8 @@ class _Composed(ContainersAction):
         secrets = {text for value in inputs.values() for text in value.secrets}
         if [each.spec for each in real] != [each.spec for each in shown]:
             secrets |= defaults.secrets
-        return self._arguments(builder, real, shown, secrets) | {"networks": networks}
+        containers = zip(real, shown, strict=True)
+        return self._arguments(builder, containers, secrets) | {"networks": networks}
 
     def _translate(
         self, inputs: Mapping[str, Any]

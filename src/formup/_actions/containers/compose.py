@@ -1,17 +1,18 @@
 """Reads a Compose file as descriptions of containers, so that a node needs no Compose."""
 
-import graphlib
+import contextlib
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from formup._actions.containers.compose_variables import interpolate
-from formup._actions.containers.descriptions import NAME, ContainerSpec, items
+from formup._actions.containers.descriptions import NAME, ContainerSpec, flags_for, items
 from formup._model.diagnostics import Diagnostic, Place, suggest
 from formup._model.errors import InputError
 from formup._model.values import as_boolean, as_text
-from formup._source.tree import Items, Pairs, Tree
+from formup._source.cycles import Edge, dependency_order
+from formup._source.tree import Items, Pairs, Scalar, Tree, plain
 
 _SAME = (
     *("image", "command", "entrypoint", "user", "working_dir", "hostname", "pid", "labels"),
@@ -31,6 +32,7 @@ _OPTIONS = {
 }
 _LEAF: "Keys" = {}
 _ANY = "*"
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
 
 
 def _keys(names: str, **nested: "Keys") -> "Keys":
@@ -84,17 +86,14 @@ class Compose:
     ) -> tuple[list[ContainerSpec], dict[str, list[str]]]:
         """Give the containers, and the options of each network that has to exist."""
 
-        def value(tree: Tree) -> Any:
-            if isinstance(tree, Items):
-                return [value(item) for item in tree.items]
-            if isinstance(tree, Pairs):
-                return {name: value(item) for name, (_, item) in tree.pairs.items()}
-            place = tree.place if strict else None
-            return interpolate(tree.text, variables, place) if "$" in tree.text else tree.value
+        def value(scalar: Scalar) -> Any:
+            place = scalar.place if strict else None
+            return (
+                interpolate(scalar.text, variables, place) if "$" in scalar.text else scalar.value
+            )
 
-        sections = {
-            name: value(self.tree.pairs[name][1]) for name in self.tree.pairs.keys() & _FILE
-        }
+        pairs = self.tree.pairs
+        sections = {name: plain(pairs[name][1], value) for name in pairs.keys() & _FILE}
         project = _Project(self, sections, variables)
         return project.containers(), project.networks
 
@@ -140,33 +139,44 @@ class _Project:
         self.networks: dict[str, list[str]] = {}
 
     def containers(self) -> list[ContainerSpec]:
-        needs, conditions = {}, set()
-        current = ""
-        try:
-            for current, service in self._services.items():
-                needs[current] = _as_map(service.get("depends_on"))
-                if (mode := as_text(service.get("network_mode"))).startswith("service:"):
-                    needs[current].setdefault(mode.removeprefix("service:"), {})
-                for other in items(service.get("volumes_from")):
-                    if not other.startswith("container:"):
-                        needs[current].setdefault(other.partition(":")[0], {})
-                for other, how in needs[current].items():
-                    conditions.add((other, how.get("condition")))
-                    if other not in self._services:
-                        message = f"there is no service '{other}'"
-                        place = self._place(current, "depends_on")
-                        raise InputError(message, suggest(other, self._services), place)
-            found = []
-            for current in graphlib.TopologicalSorter(needs).static_order():
-                found.append(self._container(current, conditions))
-        except graphlib.CycleError as error:
-            message = f"services depend on each other: {' -> '.join(error.args[1])}"
-            raise InputError(message, "break the loop", self._place(error.args[1][0])) from None
-        except (AttributeError, KeyError, TypeError):
-            message = f"a key of service '{current}' lacks a part, or has the wrong form"
-            remedy = "'docker compose config' tells which"
-            raise InputError(message, remedy, self._place(current)) from None
+        """Return the services' containers, each after those that it depends on."""
+        edges: dict[str, dict[str, Edge]] = {}
+        conditions: set[tuple[str, str | None]] = set()
+        for name in self._services:
+            with self._reading(name):
+                needs = self._needs(name)
+                conditions.update((other, how.get("condition")) for other, how in needs.items())
+            edges[name] = dict.fromkeys(needs, Edge("depends on", self._place(name, "depends_on")))
+        found = []
+        for name in dependency_order(edges, "services depend on each other", "break the loop"):
+            with self._reading(name):
+                found.append(self._container(name, conditions))
         return found
+
+    def _needs(self, name: str) -> dict[str, dict[str, Any]]:
+        """Return the services that one has to start after, each with its `depends_on` settings."""
+        service = self._services[name]
+        needs = _as_map(service.get("depends_on"))
+        if (mode := as_text(service.get("network_mode"))).startswith("service:"):
+            needs.setdefault(mode.removeprefix("service:"), {})
+        for other in items(service.get("volumes_from")):
+            if not other.startswith("container:"):
+                needs.setdefault(other.partition(":")[0], {})
+        for other in needs:
+            if other not in self._services:
+                message, place = f"there is no service '{other}'", self._place(name, "depends_on")
+                raise InputError(message, suggest(other, self._services), place)
+        return needs
+
+    @contextlib.contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        """Blame a service for the errors that a value of the wrong form causes in the block."""
+        try:
+            yield
+        except (AttributeError, KeyError, TypeError):
+            message = f"a key of service '{name}' lacks a part, or has the wrong form"
+            remedy = "'docker compose config' tells which"
+            raise InputError(message, remedy, self._place(name)) from None
 
     def _place(self, name: str, key: str = "") -> Place:
         head, service = self._compose.services.pairs[name]
@@ -219,7 +229,7 @@ class _Project:
                 env[key] = self._variables[key] if value is None else as_text(value)
         return env
 
-    def _own(self, section: str, name: str) -> tuple[str, dict[str, Any]]:
+    def _engine_name(self, section: str, name: str) -> tuple[str, dict[str, Any]]:
         """The engine's name for a network or a volume, and its settings."""
         declared = _as_map(self._sections.get(section))
         if name not in declared and (section, name) != ("networks", "default"):
@@ -240,7 +250,7 @@ class _Project:
             return [f"--network={mode}"], []
         joins = []
         for short, own in (_as_map(service.get("networks")) or {"default": {}}).items():
-            full, settings = self._own("networks", short)
+            full, settings = self._engine_name("networks", short)
             if not settings.get("external"):
                 self.networks[full] = _network_options(settings)
             words = [f"--alias={alias}" for alias in (name, *own.get("aliases", ()))]
@@ -253,15 +263,15 @@ class _Project:
         if isinstance(given, dict):
             if given.get("type") not in ("bind", "volume", None):
                 raise TypeError
-            parts = [given.get("source"), given["target"], "ro" * _is_on(given.get("read_only"))]
-            given = ":".join(filter(None, parts))
+            options = "ro" if _is_on(given.get("read_only")) else ""
+            given = ":".join(filter(None, [given.get("source"), given["target"], options]))
         source, colon, rest = given.partition(":")
         is_named = colon and not source.startswith(("/", ".", "~"))
-        if is_named and self._own("volumes", source)[1].get("driver", "local") != "local":
+        if is_named and self._engine_name("volumes", source)[1].get("driver", "local") != "local":
             remedy = "create it beforehand, and mark it 'external'"
             place = self._compose.tree.pairs["volumes"][0].place
             raise InputError(f"volume '{source}' has a driver", remedy, place)
-        return f"{self._own('volumes', source)[0] if is_named else source}{colon}{rest}"
+        return f"{self._engine_name('volumes', source)[0] if is_named else source}{colon}{rest}"
 
     def _source_of_volumes(self, given: str) -> str:
         name, colon, rest = given.partition(":")
@@ -278,12 +288,11 @@ class _Project:
 
 
 def _network_options(settings: dict[str, Any]) -> list[str]:
-    words = [f"--driver={driver}" for driver in items(settings.get("driver"))]
-    words += [f"--opt={option}" for option in items(settings.get("driver_opts"))]
+    words = flags_for(settings, {"driver": "--driver", "driver_opts": "--opt"})
     for pool in (settings.get("ipam") or {}).get("config") or ():
         words += [f"--{key.replace('_', '-')}={value}" for key, value in pool.items()]
-    words += ["--ipv6"] * _is_on(settings.get("enable_ipv6"))
-    return words + ["--internal"] * _is_on(settings.get("internal"))
+    flags = {"enable_ipv6": "--ipv6", "internal": "--internal"}
+    return words + [flag for key, flag in flags.items() if _is_on(settings.get(key))]
 
 
 def _port(given: Any) -> str:
@@ -295,20 +304,16 @@ def _port(given: Any) -> str:
 
 def _options(service: dict[str, Any]) -> Iterator[str]:
     yield from (flag for key, flag in _FLAGS.items() if _is_on(service.get(key)))
-    yield from (
-        f"{flag}={item}" for key, flag in _OPTIONS.items() for item in items(service.get(key))
-    )
-    yield from (
-        f"--add-host={host.replace('=', ':')}" for host in items(service.get("extra_hosts"))
-    )
+    yield from flags_for(service, _OPTIONS)
+    for host in items(service.get("extra_hosts")):
+        yield f"--add-host={host.replace('=', ':')}"
     for name, limit in (service.get("ulimits") or {}).items():
         both = f"{limit['soft']}:{limit['hard']}" if isinstance(limit, dict) else limit
         yield f"--ulimit={name}={both}"
     logging = service.get("logging") or {}
-    yield from (f"--log-driver={driver}" for driver in items(logging.get("driver")))
-    yield from (f"--log-opt={option}" for option in items(logging.get("options")))
+    yield from flags_for(logging, {"driver": "--log-driver", "options": "--log-opt"})
     if spans := re.findall(r"(\d+)([hms])(?!s)", as_text(service.get("stop_grace_period"))):
-        yield f"--stop-timeout={sum(int(n) * 60 ** 'smh'.index(unit) for n, unit in spans)}"
+        yield f"--stop-timeout={sum(int(count) * _SECONDS[unit] for count, unit in spans)}"
     yield from _health(service.get("healthcheck") or {})
 
 

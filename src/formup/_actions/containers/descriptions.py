@@ -24,6 +24,7 @@ _OPTIONS = {
     "volumes_from": "--volumes-from",
     "labels": "--label",
 }
+_RESTART_POLICY = r"|no|false|always|unless-stopped|on-failure(:\d+)?"
 _OF_EXEC = ("exec", "command", "environment", "user", "working_dir", "privileged", "options")
 _OF_ALL = ("start_order", "exit_codes")
 
@@ -49,18 +50,18 @@ def for_hook(described: ContainerSpec) -> dict[str, Any]:
     subject = "exec" if kind == "exec" else "image"
     if not re.fullmatch(r"\w[\w.:/@-]*", as_text(spec.get(subject)), re.ASCII):
         raise described.refusal(subject, f"'{subject}' is missing or not a name", "give one")
-    if not re.fullmatch(
-        r"|no|false|always|unless-stopped|on-failure(:\d+)?", as_text(spec.get("restart"))
-    ):
+    if not re.fullmatch(_RESTART_POLICY, as_text(spec.get("restart"))):
         remedy = "write no, always, unless-stopped or on-failure"
         raise described.refusal("restart", "there is no such policy for 'restart'", remedy)
     spec["restart"] = "no" if spec.get("restart") is False else spec.get("restart")
     entrypoint, command = _words(described, "entrypoint"), _words(described, "command")
     if kind == "exec" and not command:
         raise described.refusal("exec", "there is nothing to run", "give it a 'command'")
-    options = [f"{flag}={item}" for key, flag in _OPTIONS.items() for item in items(spec.get(key))]
-    options += ["--privileged"] * _flag(described, "privileged")
-    options += [f"--entrypoint={''.join(entrypoint[:1])}"] * ("entrypoint" in spec)
+    options = flags_for(spec, _OPTIONS)
+    if _flag(described, "privileged"):
+        options.append("--privileged")
+    if "entrypoint" in spec:
+        options.append(f"--entrypoint={entrypoint[0] if entrypoint else ''}")
     volumes = (volume.partition(":") for volume in items(spec.get("volumes")))
     return {
         "name": described.name,
@@ -102,12 +103,18 @@ def items(given: Any) -> list[str]:
     return [as_text(item) for item in listed if item is not None]
 
 
+def flags_for(settings: Mapping[str, Any], flags: Mapping[str, str]) -> list[str]:
+    """Return `--flag=item` for each item of each setting that has one of the `flags`."""
+    return [f"{flag}={item}" for key, flag in flags.items() for item in items(settings.get(key))]
+
+
 def read_only(rest: str) -> str:
     """`rest` is what follows a volume's source."""
     target, _, options = rest.partition(":")
     if "ro" in options.split(","):
         return rest
-    return f"{target}:{','.join([*(o for o in options.split(',') if o not in ('', 'rw')), 'ro'])}"
+    others = [option for option in options.split(",") if option not in ("", "rw")]
+    return f"{target}:{','.join([*others, 'ro'])}"
 
 
 def _flag(described: ContainerSpec, key: str) -> bool:

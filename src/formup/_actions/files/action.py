@@ -9,26 +9,17 @@ from typing import Any
 from formup._actions.base import ActionContext, Holding, TaskAction, WorkBuilder
 from formup._actions.files import paths
 from formup._actions.files.sources import FileSource
-from formup._expressions.expression import Expression, Expressions
+from formup._expressions.expression import Expression
 from formup._model.diagnostics import Diagnostic, Diagnostics
 from formup._model.errors import InputError
 from formup._model.masking import NOT_SHOWN
 from formup._model.secrecy import holds_private_key, judged_map, may_hold_secret
 from formup._model.values import Value
 from formup._runner.hooks.pem import private_keys
+from formup._source.collecting import collecting
 from formup._source.common_shapes import PATH
 from formup._source.scan import scan_tree
-from formup._source.shapes import (
-    FLAG,
-    Anything,
-    Fields,
-    Key,
-    MapOf,
-    Numbers,
-    Parsed,
-    Record,
-    Text,
-)
+from formup._source.shapes import FLAG, Anything, Fields, Key, MapOf, Numbers, Parsed, Record, Text
 from formup._source.tree import Scalar
 
 _KINDS = ("template", "content", "source", "json", "absent")
@@ -84,18 +75,15 @@ class FilesAction(TaskAction):
     runs_programs = False
 
     def __init__(self, given: list[tuple[Scalar, Fields | None]], context: ActionContext) -> None:
-        expressions, diagnostics = context.expressions, context.diagnostics
+        diagnostics = context.diagnostics
         self._files: list[_File] = []
         # A stored definition cannot be given a `mode`, and must still be one to go back to.
         self._leniency = {"is_lenient": True} if diagnostics.allows_slips else {}
         for key, fields in given:
-            if fields is None:
-                continue
-            try:
-                self._files.append(_File(key, fields, expressions, diagnostics))
-            except InputError as error:
-                if not fields.flawed:
-                    diagnostics.add(*error.diagnostics)
+            if fields is not None:
+                # What follows from a mistake among its keys is not reported.
+                with collecting(Diagnostics() if fields.flawed else diagnostics):
+                    self._files.append(_File(key, fields, context))
         self.expressions = [expression for file in self._files for expression in file.expressions]
         self.holdings = [holding for file in self._files for holding in file.holdings()]
 
@@ -115,9 +103,8 @@ class FilesAction(TaskAction):
 class _File:
     """One key of the action: a path, and what is to be there."""
 
-    def __init__(
-        self, key: Scalar, fields: Fields, expressions: Expressions, diagnostics: Diagnostics
-    ) -> None:
+    def __init__(self, key: Scalar, fields: Fields, context: ActionContext) -> None:
+        expressions = context.expressions
         kinds = [kind for kind in _KINDS if fields.get(kind) not in (None, False)]
         if len(kinds) != 1:
             raise InputError(
@@ -132,7 +119,7 @@ class _File:
         self._secret: bool = fields.get("secret", False)
         self._is_judged = self._kind == "json" and "secret" not in fields
         self._is_literal: bool = fields.get("literal", False)
-        self._diagnostics = diagnostics
+        self._diagnostics = context.diagnostics
         self._marked_path = paths.marked(key, expressions)
         self._settings = {"path": expressions.text(key)}
         self._settings |= {
@@ -158,12 +145,8 @@ class _File:
     def holdings(self) -> list[Holding]:
         """Return the paths that it sets. A directory is not one, since tasks can share it."""
         relatives = self._source.relatives() if self._source else [""]
-        return [
-            Holding(
-                "writes this path", self._key.place, self._key.text + relative, can_overwrite=True
-            )
-            for relative in relatives
-        ]
+        place, held = self._key.place, (self._key.text + relative for relative in relatives)
+        return [Holding("writes this path", place, path, can_overwrite=True) for path in held]
 
     def entries(self, builder: WorkBuilder) -> list[dict[str, Any]]:
         """Return what the hook gets for this file, which is nothing while a value is missing."""

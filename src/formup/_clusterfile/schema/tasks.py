@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 
-from formup._actions.registry import BuiltInKeys, plugin_keys
+from formup._actions.registry import built_in_keys, plugin_keys
 from formup._inventory.schema import PRIMARY
 from formup._source.common_shapes import (
     DESCRIPTION,
@@ -41,7 +41,9 @@ _VARIABLE = Text(
 
 def _window(text: str) -> int | float | str:
     """A count is an int, and a percentage a float."""
-    return text if text == "quorum" else float(text[:-1]) if text.endswith("%") else int(text)
+    if text == "quorum":
+        return text
+    return float(text[:-1]) if text.endswith("%") else int(text)
 
 
 _PERCENTAGE = r"(?=.*[1-9])(?:0?[0-9]{1,2}(?:\.[0-9]{1,6})?|100(?:\.0{1,6})?)%"
@@ -213,4 +215,4 @@ def _plugin_shape(name: str) -> Shape | None:
 
 
 # A ChainMap lists its last map's keys first, and leaves the actions' modules unloaded.
-TASK.define(ChainMap(_OWN_KEYS, BuiltInKeys()), _HINTS, _plugin_shape)  # type: ignore[arg-type]
+TASK.define(ChainMap(_OWN_KEYS, built_in_keys()), _HINTS, _plugin_shape)  # type: ignore[arg-type]

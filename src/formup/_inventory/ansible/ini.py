@@ -10,6 +10,7 @@ from typing import Any
 from formup._inventory.ansible.model import AnsibleInventory, Variable
 from formup._model.diagnostics import Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
+from formup._source.collecting import collecting
 
 _SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?")
 _CHILD = re.compile(r"([^:\]\s]+)\s*(?:#.*)?")
@@ -22,46 +23,42 @@ def read_ini(source: Source, inventory: AnsibleInventory, diagnostics: Diagnosti
     mentioned: dict[str, Place] = {}
     for number, line in enumerate(map(str.strip, source.text.split("\n")), 1):
         place = Place(source, number)
-        try:
-            if not line or line[0] in "#;":
-                continue
+        if not line or line[0] in "#;":
+            continue
+        with collecting(diagnostics, place):
             if section := _SECTION.fullmatch(line):
                 group, kind = section[1], section[2] or "hosts"
                 if kind not in _KINDS:
-                    raise InputError(f"a section cannot be ':{kind}'", suggest(kind, _KINDS), place)
+                    raise InputError(f"a section cannot be ':{kind}'", suggest(kind, _KINDS))
                 inventory.group(group, place)
-                mentioned.setdefault(group, place) if kind == "vars" else declared.add(group)
+                if kind == "vars":
+                    mentioned.setdefault(group, place)
+                else:
+                    declared.add(group)
             elif kind == "hosts":
                 _host(line, group, inventory, place)
             elif kind == "vars":
                 inventory.groups[group].inline |= _assignments([line], place)
-            elif kind == "children":
-                child = _child(line, place)
-                inventory.group(child, place, group)
-                mentioned.setdefault(child, place)
-        except InputError as error:
-            diagnostics.add(*error.diagnostics)
+            elif child := _CHILD.fullmatch(line):
+                inventory.group(child[1], place, group)
+                mentioned.setdefault(child[1], place)
+            else:
+                raise InputError("this is not the name of a group", "write one name on a line")
     for name in mentioned.keys() - declared:
         remedy = suggest(name, declared, f"add a section [{name}]")
         diagnostics.error(f"there is no group '{name}'", mentioned[name], remedy)
-
-
-def _child(line: str, place: Place) -> str:
-    if match := _CHILD.fullmatch(line):
-        return match[1]
-    raise InputError("this is not the name of a group", "write one name on a line", place)
 
 
 def _host(line: str, group: str, inventory: AnsibleInventory, place: Place) -> None:
     try:
         pattern, *words = shlex.split(line, comments=True)
     except ValueError:
-        raise InputError("a quote on this line is not closed", "close it", place) from None
+        raise InputError("a quote on this line is not closed", "close it") from None
     if re.fullmatch(r"\[[^:]*\]?.*\]?", line) and not re.match(r"\[[^\]]*:[^\]]*\]", line):
-        raise InputError("this is not a section's heading", "write [NAME], without spaces", place)
+        raise InputError("this is not a section's heading", "write [NAME], without spaces")
     if pattern.endswith(":") or pattern == "---":
         remedy = "if this file is YAML, give it the suffix .yml to see what is wrong with it"
-        raise InputError("this is not a host", remedy, place)
+        raise InputError("this is not a host", remedy)
     inventory.add_hosts(pattern, group, _assignments(words, place), place)
 
 
@@ -69,7 +66,7 @@ def _assignments(words: list[str], place: Place) -> dict[str, Variable]:
     pairs = [word.partition("=") for word in words]
     if not all(name and equals for name, equals, _ in pairs):
         remedy = "write NAME=VALUE; on a host's line, put quotes around a value with spaces"
-        raise InputError("a variable on this line has no name or no value", remedy, place)
+        raise InputError("a variable on this line has no name or no value", remedy)
     return {name.strip(): Variable(_literal(text.strip()), place) for name, _, text in pairs}
 
 

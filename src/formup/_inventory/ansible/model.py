@@ -1,6 +1,5 @@
 """Hosts, groups and their variables, and which variable wins."""
 
-import graphlib
 import re
 from typing import Any, TypeAlias
 
@@ -10,6 +9,8 @@ from formup._inventory.nodes import Provenance
 from formup._model import names
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
+from formup._model.graph import with_ancestors
+from formup._source.cycles import Edge, dependency_order
 
 # The YAML tags that Ansible adds.
 TAGS = ("!unsafe", "!vault", "!vault-encrypted")
@@ -29,7 +30,7 @@ class Entity(Struct):
     """A host or a group."""
 
     place: Place | None
-    parents: set[str] = set()
+    parents: dict[str, Place | None] = {}  # its groups, each with where it is put into that
     inline: Variables = {}
     filed: Variables = {}  # from host_vars or group_vars
     vaults: list[str] = []  # the texts of those files that are encrypted whole
@@ -38,11 +39,12 @@ class Entity(Struct):
 class AnsibleInventory:
     def __init__(self) -> None:
         self.hosts: dict[str, Entity] = {}
-        self.groups = {"all": Entity(None), "ungrouped": Entity(None, {"all"})}
+        self.groups = {"all": Entity(None), "ungrouped": Entity(None, {"all": None})}
 
     def group(self, name: str, place: Place, parent: str | None = None) -> Entity:
-        group = self.groups.setdefault(name, Entity(place, {"all"}))
-        group.parents.update(filter(None, [parent]))
+        group = self.groups.setdefault(name, Entity(place, {"all": None}))
+        if parent:
+            group.parents[parent] = place
         return group
 
     def add_hosts(self, pattern: str, group: str, variables: Variables, place: Place) -> None:
@@ -55,7 +57,8 @@ class AnsibleInventory:
             raise InputError(str(error), error.remedy, place) from None
         for name in listed:
             host = self.hosts.setdefault(name, Entity(place))
-            host.parents.update({group} - {"all", "ungrouped"})
+            if group not in ("all", "ungrouped"):
+                host.parents[group] = place
             host.inline |= variables
         if len(self.hosts) > names.MAX_NODES:
             message = f"the inventory has more hosts than the limit of {names.MAX_NODES:,}"
@@ -63,7 +66,7 @@ class AnsibleInventory:
 
     def flattened(self) -> dict[str, tuple[list[str], Variables]]:
         """For each host, all the groups that it is in, and its variables."""
-        depths, ancestors = self._lineage()
+        depths = self._depths()
 
         def rank(name: str) -> tuple[int, int, str]:
             given = self.groups[name].inline.get("ansible_group_priority")
@@ -72,47 +75,40 @@ class AnsibleInventory:
 
         found = {}
         for name, host in self.hosts.items():
-            parents = host.parents or {"ungrouped"}
-            groups = sorted(parents.union(*(ancestors[p] for p in parents)), key=rank)
+            own = host.parents or ["ungrouped"]
+            groups = sorted(with_ancestors(own, lambda group: self.groups[group].parents), key=rank)
             layers = [self.groups[group].inline for group in groups]
             layers += [self.groups[group].filed for group in groups]
-            variables = {
-                k: v for layer in (*layers, host.inline, host.filed) for k, v in layer.items()
-            }
+            layers += [host.inline, host.filed]
+            variables = {key: variable for layer in layers for key, variable in layer.items()}
             variables.pop("ansible_group_priority", None)
             found[name] = (groups, variables)
         return found
 
     def provenance(self, name: str, groups: list[str], variables: Variables) -> Provenance:
-        homes = {
-            key: (group, is_filed)
-            for group in groups
-            for is_filed, layer in enumerate((self.groups[group].inline, self.groups[group].filed))
-            for key, variable in layer.items()
-            if variables.get(key) is variable
-        }
+        homes: dict[str, tuple[str, bool]] = {}
+        for group in groups:
+            entity = self.groups[group]
+            for layer in (entity.inline, entity.filed):
+                winners = (key for key, variable in layer.items() if variables.get(key) is variable)
+                homes |= dict.fromkeys(winners, (group, layer is entity.filed))
         entities = {f"group_vars/{group}": self.groups[group] for group in groups}
-        return Provenance(
-            frozenset(key for key, variable in variables.items() if variable.is_unsafe),
-            {key: (group, bool(is_filed)) for key, (group, is_filed) in homes.items()},
-            {
-                f"{path}/vault{number}.yml": text
-                for path, entity in (entities | {f"host_vars/{name}": self.hosts[name]}).items()
-                for number, text in enumerate(entity.vaults)
-            },
-        )
+        entities[f"host_vars/{name}"] = self.hosts[name]
+        vaults = {
+            f"{path}/vault{number}.yml": text
+            for path, entity in entities.items()
+            for number, text in enumerate(entity.vaults)
+        }
+        unsafe = frozenset(key for key, variable in variables.items() if variable.is_unsafe)
+        return Provenance(unsafe=unsafe, groups=homes, vaults=vaults)
 
-    def _lineage(self) -> tuple[dict[str, int], dict[str, set[str]]]:
+    def _depths(self) -> dict[str, int]:
+        """Return the length of each group's longest way up to `all`."""
+        edges = {
+            name: {parent: Edge("is a child of", place) for parent, place in group.parents.items()}
+            for name, group in self.groups.items()
+        }
         depths: dict[str, int] = {}
-        ancestors: dict[str, set[str]] = {}
-        graph = {name: group.parents for name, group in self.groups.items()}
-        try:
-            for name in graphlib.TopologicalSorter(graph).static_order():
-                depths[name] = max((depths[parent] + 1 for parent in graph[name]), default=0)
-                ancestors[name] = graph[name].union(*(ancestors[parent] for parent in graph[name]))
-        except graphlib.CycleError as error:
-            loop = error.args[1]
-            place = next(filter(None, (self.groups[name].place for name in loop)), None)
-            message = f"groups contain each other: {' -> '.join(loop)}"
-            raise InputError(message, "remove one of these children", place) from None
-        return depths, ancestors
+        for name in dependency_order(edges, "groups contain each other", "remove one of these"):
+            depths[name] = max((depths[parent] + 1 for parent in edges[name]), default=0)
+        return depths

@@ -13,7 +13,7 @@ from formup._model.secrecy import may_hold_secret
 from formup._source import yaml11
 from formup._source.document import parse
 from formup._source.folder import Folder
-from formup._source.tree import Items, Pairs, Scalar, Tree, is_null, map_of
+from formup._source.tree import Items, Pairs, Scalar, Tree, is_null, listed, map_of
 
 GROUP_KEYS = ("hosts", "children", "vars")
 YAML_SUFFIXES = (".yml", ".yaml", ".json")
@@ -35,7 +35,7 @@ def as_tree(path: Path, source: Source) -> Pairs | None:
     return tree if isinstance(tree, Pairs) else None
 
 
-class InventoryReader:
+class AnsibleReader:
     def __init__(self, folder: Folder, diagnostics: Diagnostics) -> None:
         self._folder = folder
         self._diagnostics = diagnostics
@@ -77,8 +77,11 @@ class InventoryReader:
             if key.text != "_meta":
                 self._group(key, body, None)
         meta = tree.get("_meta")
-        for key, its in self._entries(meta.get("hostvars") if isinstance(meta, Pairs) else None):
-            self._inventory.add_hosts(key.text, "all", self._variables(its), key.place)
+        self._hosts(meta.get("hostvars") if isinstance(meta, Pairs) else None, "all")
+
+    def _hosts(self, tree: Tree | None, group: str) -> None:
+        for host, variables in self._entries(tree):
+            self._inventory.add_hosts(host.text, group, self._variables(variables), host.place)
 
     def _group(self, name: Scalar, body: Tree | None, parent: str | None) -> None:
         group = self._inventory.group(name.text, name.place, parent)
@@ -88,13 +91,10 @@ class InventoryReader:
             if key.text == "vars":
                 group.inline |= self._variables(value)
             elif key.text == "children":
-                for child, its in self._entries(value):
-                    self._group(child, its, name.text)
+                for child, contents in self._entries(value):
+                    self._group(child, contents, name.text)
             elif key.text == "hosts":
-                for host, its in self._entries(value):
-                    self._inventory.add_hosts(
-                        host.text, name.text, self._variables(its), host.place
-                    )
+                self._hosts(value, name.text)
             else:
                 message = f"unknown key '{key.text}' in group '{name.text}'"
                 self._diagnostics.error(message, key.place, suggest(key.text, GROUP_KEYS))
@@ -103,13 +103,10 @@ class InventoryReader:
         """Of a map, or of names alone."""
         if isinstance(tree, Pairs):
             return list(tree.pairs.values())
-        listed = (
-            tree.items if isinstance(tree, Items) else [tree] * bool(tree and not is_null(tree))
-        )
-        for item in listed:
-            if item and not isinstance(item, Scalar):
+        for item in listed(tree):
+            if not isinstance(item, Scalar):
                 self._diagnostics.error("this is not a name", item.place, "write a map of names")
-        return [(item, None) for item in listed if isinstance(item, Scalar)]
+        return [(item, None) for item in listed(tree) if isinstance(item, Scalar)]
 
     def _variables_file(self, path: Path, entity: Entity) -> None:
         source = self._source(path)
@@ -135,9 +132,9 @@ class InventoryReader:
             return {}
         found = {}
         for name, (key, given) in tree.pairs.items():
-            marks: set[str] = set()
-            found[name] = Variable(_value(given, marks), key.place, "unsafe" in marks)
-            if "vault" in marks:
+            tags_met: set[str] = set()
+            found[name] = Variable(_value(given, tags_met), key.place, "unsafe" in tags_met)
+            if "vault" in tags_met:
                 self._warn_of_vault(f"'{name}'", key.place)
         return found
 
@@ -151,18 +148,21 @@ def _files(path: Path) -> Iterator[Path]:
             yield from _files(child)
 
 
-def _value(tree: Tree, marks: set[str]) -> Any:
+def _value(tree: Tree, tags_met: set[str]) -> Any:
     if isinstance(tree, Items):
-        return [_value(item, marks) for item in tree.items]
+        return [_value(item, tags_met) for item in tree.items]
     tag = tree.tag if isinstance(tree, Scalar) else ""
     if isinstance(tree, Pairs):
         inner = tree.get(VAULT) or tree.get("__ansible_unsafe")
         if not isinstance(inner, Scalar):
-            return {yaml11.key_text(key): _value(item, marks) for key, item in tree.pairs.values()}
+            return {
+                yaml11.key_text(key): _value(item, tags_met) for key, item in tree.pairs.values()
+            }
         tag = "!vault" if VAULT in tree.pairs else "!unsafe"
         tree = inner
     if tag.startswith("!vault"):
-        marks.add("vault")
+        tags_met.add("vault")
         return {VAULT: tree.text}
-    marks.update(["unsafe"] * (tag == "!unsafe"))
+    if tag == "!unsafe":
+        tags_met.add("unsafe")
     return yaml11.scalar_value(tree)

@@ -4,12 +4,14 @@ import os
 import re
 from pathlib import Path
 
+from msgspec import Struct
+
 from formup._inventory.ansible.model import Variables
 from formup._inventory.ansible.reader import (
     GROUP_KEYS,
     VAULT,
     YAML_SUFFIXES,
-    InventoryReader,
+    AnsibleReader,
     as_tree,
 )
 from formup._inventory.nodes import Provenance
@@ -54,7 +56,7 @@ def is_inventory(path: Path, folder: Folder) -> bool:
 def read_inventory(
     path: Path, folder: Folder, diagnostics: Diagnostics
 ) -> tuple[Pairs, dict[str, Provenance]]:
-    inventory = InventoryReader(folder, diagnostics).read(path)
+    inventory = AnsibleReader(folder, diagnostics).read(path)
     base = Path(folder.original(path if path.is_dir() else path.parent))
     members: dict[str, list[Tree]] = {name: [] for name in inventory.groups}
     nodes: dict[str, tuple[Scalar, Tree]] = {}
@@ -68,14 +70,10 @@ def read_inventory(
             provenance[name] = inventory.provenance(name, groups, variables)
             for group in groups:
                 members[group].append(key)
-    roles: dict[str, tuple[Scalar, Tree]] = {
-        name: (
-            Scalar(name, group.place),
-            map_of(group.place, nodes=Items(members[name], group.place)),
-        )
-        for name, group in inventory.groups.items()
-        if group.place
-    }
+    roles: dict[str, tuple[Scalar, Tree]] = {}
+    for name, entity in inventory.groups.items():
+        if place := entity.place:  # `all` and `ungrouped` have none, and become no role.
+            roles[name] = (Scalar(name, place), map_of(place, nodes=Items(members[name], place)))
     if not nodes:
         if not diagnostics.errors:
             diagnostics.error(f"{shown_path(path)} lists no nodes", None, "add hosts to it")
@@ -84,22 +82,19 @@ def read_inventory(
     return map_of(top, roles=Pairs(roles, top), nodes=Pairs(nodes, top)), provenance
 
 
-class _Host:
-    def __init__(
-        self, name: Scalar, variables: Variables, base: Path, diagnostics: Diagnostics
-    ) -> None:
-        self._name = name
-        self._variables = variables
-        self._base = base
-        self._diagnostics = diagnostics
+class _Host(Struct):
+    name: Scalar
+    variables: Variables
+    base: Path  # the inventory's folder
+    diagnostics: Diagnostics
 
     def details(self) -> Pairs | None:
-        place = self._name.place
+        place = self.name.place
         connection = self._setting("ansible_connection")
         kind = connection.text.rpartition(".")[2] if connection else "ssh"
         if connection and kind not in (*_OVER_SSH, "local"):
             message = f"hosts with the connection '{kind}' are left out"
-            self._diagnostics.warn(message, connection.place, "formup reaches nodes over SSH")
+            self.diagnostics.warn(message, connection.place, "formup reaches nodes over SSH")
             return None
         details: dict[str, Tree] = {"data": self._data()}
         if kind == "local":
@@ -112,27 +107,25 @@ class _Host:
             details["sudo"] = self._setting("ansible_become_user") or Scalar("root", place)
             if (method := self._setting("ansible_become_method")) and method.text != "sudo":
                 message = f"formup becomes another user through sudo, not '{method.text}'"
-                self._diagnostics.warn(message, method.place, "allow sudo on those hosts")
+                self.diagnostics.warn(message, method.place, "allow sudo on those hosts")
         return map_of(place, **details)
 
     def _data(self) -> Pairs:
         pairs = {}
-        for name, variable in self._variables.items():
+        for name, variable in self.variables.items():
             if _PASSWORD.fullmatch(name):
                 remedy = "formup asks for passwords, and takes sudo's from FORMUP_SUDO_PASSWORD"
-                self._diagnostics.warn(f"'{name}' is not used", variable.place, remedy)
+                self.diagnostics.warn(f"'{name}' is not used", variable.place, remedy)
             else:
-                pairs[name] = (
-                    Scalar(name, variable.place),
-                    tree_of(variable.value, variable.place),
-                )
-        return Pairs(pairs, self._name.place)
+                place = variable.place
+                pairs[name] = (Scalar(name, place), tree_of(variable.value, place))
+        return Pairs(pairs, self.name.place)
 
     def _ssh(self) -> dict[str, Tree]:
         found = {key: given for key, names in _SSH.items() if (given := self._setting(*names))}
         if (key := found.get("key")) and not key.text.startswith("~"):
             # Ansible looks from where it is started, which is mostly the inventory's folder.
-            path = self._base / key.text
+            path = self.base / key.text
             path = Path(key.text) if os.path.exists(key.text) and not path.exists() else path
             found["key"] = Scalar(os.path.abspath(path), key.place)
         python = self._setting("ansible_python_interpreter", needed=False)
@@ -145,27 +138,29 @@ class _Host:
                 found["jump"] = Scalar(jump[1], words.place)
             if re.search(r"\w\w", _JUMP.sub("", words.text)):
                 message = f"of '{name}', only a jump host is used"
-                self._diagnostics.warn(message, words.place, "put the rest in your SSH config")
+                self.diagnostics.warn(message, words.place, "put the rest in your SSH config")
         return dict(found)
 
     def _setting(self, *names: str, needed: bool = True) -> Scalar | None:
         """Its text, with plain references to other variables filled in."""
-        name = next((name for name in reversed(names) if name in self._variables), None)
-        if name is None or self._variables[name].value in (None, ""):
+        name = next((name for name in reversed(names) if name in self.variables), None)
+        if name is None or self.variables[name].value in (None, ""):
             return None
-        variable = self._variables[name]
+        variable = self.variables[name]
         text = as_text(variable.value)
         for _ in range(4):
             text = _NAMED.sub(self._filled, text)[:4096]
-        problem = "is vault-encrypted" if VAULT in text else "is an expression" * ("{{" in text)
-        if problem and needed:
-            message = f"'{name}' {problem}, and formup needs it to connect"
-            self._diagnostics.error(message, variable.place, "write the value itself")
-        return None if problem else Scalar(text, variable.place)
+        if VAULT not in text and "{{" not in text:
+            return Scalar(text, variable.place)
+        if needed:
+            problem = "vault-encrypted" if VAULT in text else "an expression"
+            message = f"'{name}' is {problem}, and formup needs it to connect"
+            self.diagnostics.error(message, variable.place, "write the value itself")
+        return None
 
     def _filled(self, match: re.Match[str]) -> str:
-        if match[1] in self._variables:
-            return as_text(self._variables[match[1]].value)
-        host = self._name.text
+        if match[1] in self.variables:
+            return as_text(self.variables[match[1]].value)
+        host = self.name.text
         own = {"inventory_hostname": host, "inventory_hostname_short": host.partition(".")[0]}
         return own.get(match[1], match[0])

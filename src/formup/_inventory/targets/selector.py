@@ -3,10 +3,11 @@
 import ipaddress
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import Struct
 
+from formup._inventory.nodes import Member
 from formup._inventory.targets import syntax
 from formup._inventory.targets.lookup import DataLookup
 from formup._inventory.targets.syntax import Target
@@ -15,15 +16,7 @@ from formup._model.errors import InputError
 from formup._model.facts import GATHERED
 from formup._model.names import expand, is_host
 
-
-class Candidate(Protocol):
-    @property
-    def address(self) -> str: ...
-    @property
-    def data(self) -> Mapping[str, Any]: ...
-    @property
-    def facts(self) -> Mapping[str, Any]:
-        """Those that the user declared. They win over gathered ones."""
+_NO_MATCH = "check its spelling"
 
 
 class Selection(Struct, frozen=True):
@@ -47,7 +40,7 @@ class Selection(Struct, frozen=True):
 class Selector:
     def __init__(
         self,
-        nodes: Mapping[str, Candidate],
+        nodes: Mapping[str, Member],
         groups: Mapping[str, Target],
         gathered: Mapping[str, Mapping[str, Any]],
         *,
@@ -61,7 +54,7 @@ class Selector:
         self._groups = groups
         self._gathered = gathered
         self._selected_groups: dict[str, Selection] = {}
-        self._entered: list[str] = []
+        self._depth = 0  # of the group that is being selected
 
     def select(self, target: Target) -> Selection:
         """Every term is evaluated, so that a faulty one is refused wherever it stands."""
@@ -133,9 +126,8 @@ class Selector:
                 known = {key for node in self._nodes.values() for key in getattr(node, of)}
                 known |= GATHERED if of == "facts" else set()
                 # An absent service is a usual thing to ask for, so only a near miss is doubted.
-                if (key := lookup.segments[0]) not in known and "mean" in (
-                    remedy := suggest(key, known)
-                ):
+                key = lookup.segments[0]
+                if key not in known and (remedy := suggest(key, known, _NO_MATCH)) != _NO_MATCH:
                     yield f"no node has '{key}' in its {of}", remedy
             case syntax.Not(term):
                 yield from self.doubts(term, nested=True)
@@ -148,7 +140,7 @@ class Selector:
             return f"a bare word matches node names: write 'N@{word}'"
         if "," in word:
             return f"write a list as 'L@{word}'"
-        return suggest(word, self._nodes, "check its spelling")
+        return suggest(word, self._nodes, _NO_MATCH)
 
     def _each(self, test: Callable[[str], bool | None]) -> Selection:
         answers = {name: test(name) for name in self._nodes}
@@ -162,18 +154,14 @@ class Selector:
             return self._selected_groups[name]
         if name not in self._groups:
             raise InputError(f"there is no group or role '{name}'", suggest(name, self._groups))
-        if name in self._entered:
-            loop = " -> ".join([*self._entered[self._entered.index(name) :], name])
-            raise InputError(f"groups refer to each other in a cycle: {loop}", "break the loop")
-        if len(self._entered) >= syntax.MAX_NESTING:
-            raise InputError(
-                f"groups nest deeper than the limit of {syntax.MAX_NESTING}", "flatten them"
-            )
-        self._entered.append(name)
+        if self._depth >= syntax.MAX_NESTING:
+            message = f"groups nest deeper than the limit of {syntax.MAX_NESTING}"
+            raise InputError(message, "flatten them")
+        self._depth += 1
         try:
             selection = self.select(self._groups[name])
         finally:
-            self._entered.pop()
+            self._depth -= 1
         if not selection.undecided:
             self._selected_groups[name] = selection
         return selection

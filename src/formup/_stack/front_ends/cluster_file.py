@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from formup._clusterfile.cluster import ClusterFile, ClusterSpec
 from formup._clusterfile.compiler import compile_cluster
-from formup._clusterfile.generated import possible_renamings
 from formup._clusterfile.params import ParamInputs, Params
 from formup._clusterfile.tasks import TaskSpec
 from formup._inventory.nodes import Inventory, Provided
@@ -81,7 +80,7 @@ class ClusterFileFrontEnd(FrontEnd):
         is_stored = self._inputs.stored_params is not None
         if not is_stored:
             params, reset = self._cluster.params, self._options.reset
-            self._diagnostics.add(*possible_renamings(params, snapshot.generated, reset))
+            self._diagnostics.add(*params.possible_renamings(snapshot.generated, reset))
         if self._suppliers:
             stand_ins = self._options.stand_ins
             make_address = stand_ins.make_address if stand_ins else None
