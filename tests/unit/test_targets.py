@@ -99,7 +99,7 @@ def test_a_network_is_matched_by_the_address_or_else_by_facts():
 
 
 def test_a_misspelt_name_raises_a_doubt():
-    assert list(LAB.doubts(parse("dbs* or ctl01.lba"))) == [
+    assert list(LAB.likely_typos(parse("dbs* or ctl01.lba"))) == [
         ("'ctl01.lba' matches no node", "did you mean 'ctl01.lab'?")
     ]
 
@@ -122,7 +122,7 @@ def test_a_name_under_not_must_match_and_the_regex_in_the_remedy_need_not(target
         DB.select(parse(target))
     regex = error.value.remedy.split("'")[-2]
     mended = parse(f"not {regex}")
-    assert (len(DB.select(mended).certain), list(DB.doubts(mended))) == (3, [])
+    assert (len(DB.select(mended).certain), list(DB.likely_typos(mended))) == (3, [])
     present = {each: node() for each in expand(name)}
     assert selector(present | {"db90": node()}).select(mended).certain == {"db90"}
 

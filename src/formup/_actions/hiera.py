@@ -84,13 +84,16 @@ class HieraAction(FilesAction):
         super().__init__(self._entries, context)
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
+        """Return the files, and the directory that holds them."""
         return super().arguments(builder) | {"directory": self._directory}
 
     def removal(self) -> dict[str, Any]:
+        """Return the same directory with no files in it."""
         return {"directory": self._directory, "files": []}
 
     @staticmethod
     def unlabelled(name: str) -> str:
+        """Return a file's fingerprint name without the directory, which has the label in it."""
         return _DIRECTORY.sub("", name)
 
     def _add(self, name: str, **content: object) -> None:

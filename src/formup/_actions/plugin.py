@@ -30,6 +30,7 @@ class PluginAction(ToolAction):
         self.has_dry_run = "drift" in functions
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
+        """Return the plug-in's source, with the evaluated value of its key and the inputs."""
         value = builder.tracked_value(self.expressions[0], self._name)
         return {
             "name": self._name,

@@ -101,6 +101,7 @@ class PuppetAction(ToolAction):
         self._summary = Value.public(self._settings | {"inputs_as_hiera": self._as_hiera})
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
+        """Ship the manifest and modules, and return them with the inputs and Hiera directories."""
         for name, bundle in self._bundles.items():
             builder.add_bundle(name, bundle)
         builder.add_fingerprint("puppet", self._summary)

@@ -27,6 +27,7 @@ class RebootAction(RunAction):
     outlives_boot = True
 
     def check_nodes(self, nodes: Iterable[Node], place: Place, diagnostics: Diagnostics) -> None:
+        """Refuse the default command on a local node, which is the controller itself."""
         if self._script.data == _REBOOT and any(node.transport == "local" for node in nodes):
             message = "rebooting a local node would reboot this machine"
             diagnostics.error(message, place, "keep the task off local nodes")

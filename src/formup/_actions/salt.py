@@ -80,6 +80,7 @@ class SaltAction(ToolAction):
         )
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
+        """Ship the trees, and return the settings with a pillar of the node's data and inputs."""
         for name, bundle in (self._trees | self._pillars).items():
             builder.add_bundle(name, bundle)
         member = builder.member

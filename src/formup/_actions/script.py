@@ -28,6 +28,7 @@ class RunAction(TaskAction):
         self._script = Value.public(self._text(given, context))
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
+        """Return the script, whose fingerprint is named after the hook."""
         builder.add_fingerprint(self.hook, self._script)
         return {"script": self._script.data}
 

@@ -27,6 +27,8 @@ from formup._source.tree import Pairs, Scalar, Tree, is_null, overlaid
 
 
 class ClusterSpec(Struct, frozen=True):
+    """A cluster as its files declare it, before its tasks are placed on nodes."""
+
     params: Params
     inventory: Inventory
     services: dict[str, Service]
@@ -39,11 +41,12 @@ class ClusterSpec(Struct, frozen=True):
     verbatim: Sequence[tuple[str | None, Verbatim]] = ()
 
     def all_tasks(self) -> Iterator[TaskSpec]:
+        """Yield every task and group, each group before its members."""
         return (task for root in self.roots for task in root.with_members())
 
 
 def read_document(file: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs:
-    """A cluster file as it is parsed. Raises InputError if there is nothing to go on with."""
+    """Parse a cluster file. Raise InputError if there is nothing to go on with."""
     source = folder.read(file)
     tree = parse(source, diagnostics)
     if is_null(tree):
@@ -58,7 +61,7 @@ def read_document(file: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs
 
 
 def top_key(document: Pairs, key: str, diagnostics: Diagnostics) -> Any:
-    """The value of one key at the top, for those that are needed before the rest can be read."""
+    """Return the value of one key at the top, which is needed before the rest can be read."""
     part = Pairs({k: pair for k, pair in document.pairs.items() if k == key}, document.place)
     return schema.CLUSTER.read(part, "the cluster file", diagnostics).get(key)
 
@@ -73,7 +76,10 @@ def read_node_list(
 
 
 class ClusterFile:
-    """A cluster file with its nodes file and its services. Raises InputError."""
+    """A cluster file with its nodes file and its services, checked against the schema.
+
+    It is read in stages, since a command may need only the inventory or the parameters.
+    """
 
     def __init__(
         self,
@@ -83,7 +89,7 @@ class ClusterFile:
         folder: Folder,
         diagnostics: Diagnostics,
     ) -> None:
-        """Its paths start at `base`."""
+        """Read the files, or raise InputError. Relative paths start at `base`."""
         self._base = base
         self._folder = folder
         self._diagnostics = diagnostics
@@ -100,21 +106,24 @@ class ClusterFile:
 
     @property
     def has_providers(self) -> bool:
+        """Whether anything in the file is for a provider to make."""
         return "aws" in self.fields or any(provided_roles(self.fields))
 
     def inventory(
         self, salt: str, labels: Labels, machines: Mapping[str, Sequence[Provided]] | None = None
     ) -> Inventory:
+        """Return the nodes, roles and groups. `machines` has those of each provider's role."""
         services = {name: service.fields for name, service in self._services.items()}
         reader = InventoryReader(self.fields, services, machines or {}, self._diagnostics)
         return reader.read(salt, labels, self._provenance)
 
     def params(self, given: ParamInputs, diagnostics: Diagnostics) -> Params:
+        """Return the parameters of the file and its services, with these values from outside."""
         entries = self.fields.get("params", [])
         return read_params(entries, self._services, given, self._base, diagnostics)
 
     def cluster(self, params: Params, inventory: Inventory, labels: Labels) -> ClusterSpec:
-        """`labels` are those of the tasks."""
+        """Read the tasks and outputs, and return the whole cluster. `labels` are the tasks'."""
         diagnostics = self._diagnostics
         roots: list[TaskSpec] = []
         for name, service in self._services.items():
@@ -152,7 +161,7 @@ class ClusterFile:
 
 
 def _spelled_out(task: TaskSpec, tasks: Collection[str]) -> list[Scalar]:
-    """Its `was` in full. A short name is that of a neighbour, unless another task has it."""
+    """Return a task's `was` as full names. A short one is a neighbour's, unless a task has it."""
 
     def full(old: str) -> str:
         near = f"{task.within}.{old}"

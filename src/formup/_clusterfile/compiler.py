@@ -37,11 +37,16 @@ def compile_cluster(
     *,
     name: str = "apply",
 ) -> Blueprint:
-    """Despite mistakes there is a blueprint, so that planning it can find the rest of them."""
+    """Return the blueprint of a cluster, and report its mistakes.
+
+    Despite mistakes there is a blueprint, so that planning it can find the rest of them.
+    """
     return _Compiler(CompileContext(cluster, snapshot, digest, diagnostics), name).blueprint()
 
 
 class _Compiler:
+    """Turns the placed tasks of a cluster into units, with the edges between them."""
+
     def __init__(self, context: CompileContext, name: str) -> None:
         self._context = context
         self._tasks = context.cluster.tasks
@@ -62,6 +67,7 @@ class _Compiler:
         self._audits: dict[str, Callable[[str, Results], Job | None]] = {}
 
     def blueprint(self) -> Blueprint:
+        """Add the tasks in their order, and return the result. Call it only once."""
         context, cluster = self._context, self._context.cluster
         lint.check(context)
         for task in cluster.all_tasks():
@@ -102,7 +108,7 @@ class _Compiler:
             once=tuple(name for name, task in self._tasks.items() if task.once),
             displaced=frozenset(self._displaced),
             formers=replace(inventory.formers, tasks=task_formers),
-            conventions=Conventions(absence=self._absence, unlabelled=self._unlabelled),
+            conventions=Conventions(absence=self._explain_absence, unlabelled=self._unlabelled),
         )
 
     def _unlabelled(self, name: str) -> str:
@@ -111,7 +117,8 @@ class _Compiler:
             name = action.unlabelled(name)
         return name
 
-    def _absence(self, name: str, node: str) -> str:
+    def _explain_absence(self, name: str, node: str) -> str:
+        """Say why a task has no unit on a node."""
         if name not in self._tasks:
             return "it is a provider's, and has nothing to do there"
         task, placement = self._tasks[name], self._placements[name]
@@ -124,12 +131,15 @@ class _Compiler:
         if task.only == ("others" if node == placement.primary else "primary"):
             whom = "the primary" if task.only == "primary" else "all but the primary"
             return f"it is only for {whom}, which is {placement.primary}"
-        if task.once and placement.founder != node:
-            return f"it runs once, and that was on {placement.founder}"
+        if task.once and placement.once_node != node:
+            return f"it runs once, and that was on {placement.once_node}"
         return f"its 'when' is false, at {' or '.join(str(each.place) for each in task.when)}"
 
     def _add_block(self, head: TaskSpec, block: list[TaskSpec]) -> None:
-        """A task, or all the tasks of a rollout. A node waits for others only before its first."""
+        """Add the units of a task, or of all the tasks of a rollout.
+
+        A node waits for others only before its first unit of the block.
+        """
         resolvers: dict[str, Resolver] = {}
         for task in block:
             kind = Format3Resolver if task.name in self._of_format_3 else Resolver
@@ -143,7 +153,7 @@ class _Compiler:
             self._audits[rollout.quorum] = resolvers[rollout.quorum].audit
         keys = {key for own in keys_by_host.values() for key in own}
         for host, own in keys_by_host.items():
-            wanted = (wait for task, _ in own for wait in self._across(resolvers[task], host))
+            wanted = (wait for task, _ in own for wait in self._waits_across(resolvers[task], host))
             # Within the block, a node's own units are in order anyway.
             waits = [w for w in wanted if self._exists(w) or (w in keys and w not in own)]
             for key in own:
@@ -161,13 +171,15 @@ class _Compiler:
                 )
                 waits = []
         for task in block:
-            self._records[task.name] = self._record(task, rollout, self._skip(resolvers[task.name]))
+            self._records[task.name] = self._record(
+                task, rollout, self._pass_on_waits(resolvers[task.name])
+            )
 
     def _exists(self, key: Key) -> bool:
         """Return whether a key is a barrier's, or that of a unit that has been added."""
         return isinstance(key, str) or key in self._units
 
-    def _skip(self, resolver: Resolver) -> set[str]:
+    def _pass_on_waits(self, resolver: Resolver) -> set[str]:
         """Hand the waits of a task's skipped units on. Return the tasks that they would follow."""
         name = resolver.task.name
         if name not in self._needed:
@@ -177,7 +189,7 @@ class _Compiler:
             self._sequence.skip(name, None, map(self._sequence.whole, awaited))
         followed = set()
         for node in self._skipped.get(name, ()):
-            waits = filter(self._exists, self._across(resolver, node))
+            waits = filter(self._exists, self._waits_across(resolver, node))
             if latest := self._sequence.skip(name, node, waits):
                 followed.add(latest[0])
         return followed - {name}
@@ -187,7 +199,7 @@ class _Compiler:
         task, placement = resolver.task, resolver.placement
         for node in placement.nodes:
             is_primary = node == placement.primary
-            key = (task.name, placement.founder if placement.founder and is_primary else node)
+            key = (task.name, placement.once_node if placement.once_node and is_primary else node)
             if task.only not in (None, "primary" if is_primary else "others"):
                 self._idle.add(key)
                 if key in self._snapshot.units and not task.once:
@@ -197,26 +209,27 @@ class _Compiler:
                 self._skipped.setdefault(task.name, []).append(node)
             else:
                 yield node, key
-        if task.once and placement.founder:
+        if task.once and placement.once_node:
             # It stays done for as long as the task is in the file.
-            self._idle.add((task.name, placement.founder))
+            self._idle.add((task.name, placement.once_node))
 
-    def _across(self, resolver: Resolver, node: str) -> Iterator[Key]:
+    def _waits_across(self, resolver: Resolver, node: str) -> Iterator[Key]:
+        """Yield the keys that a unit waits for by `needs` and by the outputs that it reads."""
         wait, task = self._waits[resolver.task.name], resolver.task
         inside = {t.name for t in task.rollout[0].runnable()} if task.rollout and wait.edges else ()
         yield from (self._sequence.whole(other) for other in wait.needs if other not in inside)
         for read in wait.reads:
-            source = self._source(read, resolver, node)
+            source = self._node_read(read, resolver, node)
             if source is not None and (read.task not in inside or read.selector == "primary"):
                 yield (read.task, source)
             elif read.task not in inside:
                 yield self._sequence.whole(read.task)
 
-    def _source(self, read: OutputRead, resolver: Resolver, node: str) -> str | None:
-        """The one node whose unit is read, if there is just one."""
+    def _node_read(self, read: OutputRead, resolver: Resolver, node: str) -> str | None:
+        """Return the node whose outputs are read, if there is just one and it is known now."""
         theirs = self._placements[read.task]
-        if theirs.founder or read.selector in ("here", "primary"):
-            return theirs.founder or (node if read.selector == "here" else theirs.primary or "")
+        if theirs.once_node or read.selector in ("here", "primary"):
+            return theirs.once_node or (node if read.selector == "here" else theirs.primary or "")
         if not callable(read.node):
             return read.node
         subscript = Expression(read.place, read.node, per_node=True)
@@ -237,6 +250,7 @@ class _Compiler:
         return rollout
 
     def _leader_check(self, resolver: Resolver) -> LeaderCheck | None:
+        """Return what a unit with `only` takes for granted, if a probe finds the primary."""
         scope, only = resolver.placement.scope, resolver.task.only
         if not (only and scope in self._primaries.probes):
             return None
@@ -245,7 +259,11 @@ class _Compiler:
     def _entry_leader_check(
         self, head: TaskSpec, rollout: Rollout | None, host: str
     ) -> LeaderCheck | None:
-        """Once a leader has been restarted, another leads, and that is as it should be."""
+        """Return what a node takes for granted as it enters a rollout that is ordered by the
+        leader.
+
+        Once the leader has had its turn another may lead, so the nodes after it check nothing.
+        """
         scope = self._placements[head.name].scope
         if not (rollout and rollout.order and scope in self._primaries.probes):
             return None
@@ -271,6 +289,8 @@ class _Compiler:
         return not (reads and all(self._tasks[read.task].once for read in reads))
 
     def _tasks_concerned(self, scope: str) -> frozenset[str]:
+        """Return the tasks that may depend on who leads a scope."""
+
         def mentions_primary(task: TaskSpec) -> bool:
             in_target = task.target is not None and "role" in task.target.text
             return in_target or any(map(_may_name_primary, task.references()))

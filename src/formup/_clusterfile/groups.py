@@ -33,13 +33,11 @@ def tie_members(
 
 
 def _enclosing(unit: Unit, earlier: list[UnitKey], later: list[UnitKey], around: set[str]) -> Unit:
-    """A unit of a nested group may run around the members of that group, and of the outer one."""
+    """Return a unit that also runs around these other members on its node.
+
+    One of a nested group may run around the members of that group, and of the outer one.
+    """
     outer = unit.around or Around((), (), ())
-    return replace(
-        unit,
-        around=Around(
-            (*outer.earlier, *earlier),
-            (*outer.enclosed, *(key for key in later if key[0] not in around)),
-            (*outer.closing, *(key for key in later if key[0] in around)),
-        ),
-    )
+    enclosed = (*outer.enclosed, *(key for key in later if key[0] not in around))
+    closing = (*outer.closing, *(key for key in later if key[0] in around))
+    return replace(unit, around=Around((*outer.earlier, *earlier), enclosed, closing))

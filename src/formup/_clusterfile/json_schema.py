@@ -23,7 +23,7 @@ _LINK = re.compile(r"\[([^\[\]]+)\]\([^()]+\)")
 
 
 def schema(kind: Literal["cluster", "service", "nodes"] = "cluster") -> dict[str, Any]:
-    """The JSON Schema (draft-07) of a kind of file, with the actions that are installed here."""
+    """Return the JSON Schema (draft-07) of a kind of file, with the actions installed here."""
     if not isinstance(kind, str) or kind not in _FILES:
         raise InputError(f"there is no schema for {kind!r}", suggest(str(kind), _FILES))
     root = _FILES[kind]
@@ -44,7 +44,7 @@ def _task() -> _Schema:
 
 
 def _value(shape: Shape) -> _Schema:
-    """One flat schema, since for an `anyOf` an editor has to guess which mistake to report.
+    """Return a shape as one flat schema, since in an `anyOf` an editor has to guess the mistake.
 
     That works because each keyword bears on one type, but for `enum`.
     """
@@ -64,7 +64,7 @@ def _value(shape: Shape) -> _Schema:
 
 
 def _or_expressions(schema: _Schema) -> _Schema:
-    """Every value in it may also be text with an expression."""
+    """Return a schema in which every value may also be text with an expression."""
     if "$ref" in schema or not schema:
         return schema
     inner = dict(schema)

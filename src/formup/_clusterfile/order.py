@@ -10,9 +10,9 @@ from formup._source.cycles import Edge, Edges, describe_cycles
 
 
 def order_tasks(context: CompileContext) -> list[str] | None:
-    """By step, then as in the file, moved only where a dependency demands. None on a cycle.
+    """Return the tasks by step, then as in the file, moved only where a dependency demands.
 
-    The tasks of a rollout stay together, and wait as one.
+    The tasks of a rollout stay together, and wait as one. Return None after reporting a cycle.
     """
     tasks, diagnostics = context.cluster.tasks, context.diagnostics
     nodes = {name: placement.members for name, placement in context.placements.items()}
@@ -55,7 +55,7 @@ def _order(
 
 
 def _within_step(names: list[str], edges: Edges, nodes: Mapping[str, Collection[str]]) -> list[str]:
-    """Two tasks that share a node keep their order, unless that would close a loop."""
+    """Order the tasks of a step. Two that share a node keep their order, unless that is a loop."""
     index = {name: number for number, name in enumerate(names)}
     members = [frozenset(nodes[name]) for name in names]
     before = [0] * len(names)  # for each task, a bit for every task that precedes it

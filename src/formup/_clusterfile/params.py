@@ -42,7 +42,7 @@ _UNFIT = object()
 
 
 class ParamInputs(Struct, frozen=True):
-    """Values from outside the cluster file."""
+    """The values for parameters that come from outside the cluster file."""
 
     assignments: Mapping[str, Any] = {}  # text from -P, or a program's data
     files: Sequence[tuple[str, Path]] = ()  # -e, each with its name as a source
@@ -54,7 +54,11 @@ class ParamInputs(Struct, frozen=True):
 
 
 class Params(Struct):
-    """A parameter that is declared but in neither map has had its mistake reported."""
+    """The parameters of a cluster and its services, with the values known without the state.
+
+    One that is declared, but is not in `values`, `to_generate` or `aliases`, has had its mistake
+    reported.
+    """
 
     declared: set[str] = set()
     values: dict[str, Value] = {}
@@ -70,12 +74,12 @@ class Params(Struct):
     defaults: dict[str, Offer] = {}  # what each would be, if nothing were given
 
     def waived(self) -> frozenset[str]:
-        """What would be secret by its form, in the values that are declared to be none."""
+        """Return what would be secret by its form, in the values that are declared to be none."""
         public = (name for name in self.values if self.secrecy.get(name) is False)
         return evident_secrets([self.values[name].data for name in public])
 
     def visible(self, service: str | None) -> dict[str, str]:
-        """The names that a task sees, and the parameter that each stands for."""
+        """Return the names that a service's tasks see, and the parameter that each stands for."""
         names = {name: name for name in sorted(self.declared)}
         prefix = f"{service}."
         own = {n.removeprefix(prefix): n for n in names if service and n.startswith(prefix)}
@@ -95,7 +99,7 @@ class Params(Struct):
         return self.values[source]
 
     def stored_name(self, name: str, stored: Mapping[str, str]) -> str | None:
-        """The name under which the state has a generated parameter's value."""
+        """Return the name under which the state has a generated parameter's value, if any."""
         # A name that comes back by a renaming does not bring its value of long ago.
         formers = self.formers[name] if name in self.retired else ()
         renamed = next((old for old in formers if old in stored), None)
@@ -125,7 +129,7 @@ class Params(Struct):
                 )
 
     def with_generated(self, stored: Mapping[str, str]) -> tuple[dict[str, Value], dict[str, str]]:
-        """All values, and those of them that have to be remembered."""
+        """Return all values, and the generated ones to store. Any not `stored` is made up."""
         values, generated = dict(self.values), {}
         for name, (length, hidden) in self.to_generate.items():
             old = self.stored_name(name, stored)
@@ -143,7 +147,10 @@ def read_params(
     base: Path,
     diagnostics: Diagnostics,
 ) -> Params:
-    """A service's parameter `x` is `SERVICE.x`. Where that is not set, a plain `x` sets it."""
+    """Give each parameter its value, and report those that have none or a bad one.
+
+    A service's parameter `x` is `SERVICE.x`. Where that is not set, a plain `x` sets it.
+    """
     own = {key.text for key, _ in entries}
     declarations = [(key.text, key, entry) for key, entry in entries]
     for prefix, service in services.items():
@@ -154,8 +161,8 @@ def read_params(
     params = Params(set(formers), formers=formers, places=places, retired=given.kept.retired)
     known = params.declared | {key.text for _, key, _ in declarations}
     supplied = _supplied(given, known, diagnostics)
-    keeper = KeptResolver(given.kept, given.reset, [source for source, _ in given.files])
-    keeper.declared = params.formers
+    kept_values = KeptResolver(given.kept, given.reset, [source for source, _ in given.files])
+    kept_values.declared = params.formers
     for name, key, entry in declarations:
         of_service = name != key.text
         if of_service and name in own:
@@ -177,12 +184,12 @@ def read_params(
             offers = [*supplied.get(name, ()), *(supplied.get(key.text, ()) if of_service else ())]
             # What follows from a mistake in the declaration is not reported.
             with collecting(Diagnostics() if fields.flawed else diagnostics):
-                if value := param.resolve(params, offers, keeper, given):
+                if value := param.resolve(params, offers, kept_values, given):
                     params.values[name] = value
     with collecting(diagnostics):
-        keeper.refuse_renamed()
+        kept_values.refuse_renamed()
     hidden = [name for name, value in params.values.items() if value.secrets]
-    params.kept, params.held = keeper.result(hidden), keeper.held
+    params.kept, params.held = kept_values.result(hidden), kept_values.held
     return params
 
 
@@ -191,7 +198,7 @@ def _formers(
     services: Mapping[str, Service],
     diagnostics: Diagnostics,
 ) -> dict[str, list[str]]:
-    """Every parameter, with the full names that it may have had."""
+    """Return every parameter, with the full names that it may have had."""
     formers: dict[str, list[str]] = {name: [] for name, _, _ in declarations}
     spelled: dict[str, list[Scalar]] = {}
     for name, key, entry in declarations:
@@ -209,7 +216,7 @@ def _formers(
 def _supplied(
     given: ParamInputs, declared: set[str], diagnostics: Diagnostics
 ) -> dict[str, list[Offer]]:
-    """By parameter, what `-P` and the files give. The one that wins comes first."""
+    """Return what `-P` and the files offer for each parameter. The one that wins comes first."""
     found: list[tuple[str, Place | None, Offer]] = []
     for source, path in given.files:
         with collecting(diagnostics):
@@ -242,6 +249,8 @@ def _values(path: Path, declared: set[str], diagnostics: Diagnostics) -> list[tu
 
 
 class _Param:
+    """One parameter's declaration, which converts and checks the values offered for it."""
+
     def __init__(self, name: str, place: Place, fields: Fields, base: Path) -> None:
         self._name = name
         self._place = place
@@ -263,8 +272,12 @@ class _Param:
             diagnostics.warn(message, default.place, "write true or false, or put it in quotes")
 
     def resolve(
-        self, params: Params, given: list[Offer], keeper: KeptResolver, outside: ParamInputs
+        self, params: Params, given: list[Offer], kept_values: KeptResolver, outside: ParamInputs
     ) -> Value | None:
+        """Return the value: a kept one, the first that is `given`, or the declaration's own.
+
+        Return None if it is to be generated, and raise InputError if it has none or a bad one.
+        """
         fields, name = self._fields, self._name
         if "generate" in fields and (self._default or self._type != "string"):
             raise InputError(
@@ -278,13 +291,13 @@ class _Param:
             given = [*given, Offer(f"${variable}", text)]
         if "generate" in fields:
             params.generable.add(name)
-        own = self._of_the_file()
+        own = self._own_value()
         params.defaults[name] = Offer(OF_THE_FILE, self._comparable(own))
         offers = [Offer(offer.source, self._comparable(offer.data)) for offer in given]
         offers.append(params.defaults[name])
         if not fields.get("keep", True):
-            keeper.exempt(name)
-        elif kept := keeper.kept(name, offers, self._place, self.declared):
+            kept_values.exempt(name)
+        elif kept := kept_values.kept(name, offers, self._place, self.declared):
             return UNSEEN if kept.is_unread else self.judged(self._checked_again(kept.data))
         supplied = given[0].data if given else own
         if supplied is None:
@@ -298,14 +311,14 @@ class _Param:
             return Value.public(None)
         data = self._checked(self._as_tree(supplied))
         if fields.get("keep", True):
-            keeper.keep(name, data, offers)
+            kept_values.keep(name, data, offers)
         return self.judged(data)
 
     def judged(self, data: Any) -> Value:
         """Return data as this parameter's value, which knows its secrets."""
         return judged(self._name, data, self.declared)
 
-    def _of_the_file(self) -> Tree | str | None:
+    def _own_value(self) -> Tree | str | None:
         """Return what it is when nothing is given: the text of its `file`, or else its default."""
         if self._file and self._file.exists():
             raw = read_bytes(self._file, self._fields.place("file"))
@@ -329,14 +342,14 @@ class _Param:
         return supplied if isinstance(supplied, str | Tree) else tree_of(supplied, self._place)
 
     def _comparable(self, supplied: Any) -> Any:
-        """The value that it would give, or if it is unfit its text."""
+        """Return the value that an offer would give, or if it is unfit its text."""
         if supplied is None or is_null(supplied):
             return None
         data = self._convert(self._as_tree(supplied))
         return _plain(self._as_tree(supplied)) if data is _UNFIT else data
 
     def _checked_again(self, data: Any) -> Any:
-        """Its type or its choices may have changed since the value was kept."""
+        """Check a kept value, since the type or the choices may have changed meanwhile."""
         try:
             return self._checked(tree_of(data, self._place))
         except InputError as error:
@@ -349,17 +362,15 @@ class _Param:
         text = supplied if isinstance(supplied, str) else as_text(plain(supplied))
         is_secret = self._is_secret or self.judged(_plain(supplied)).secrets
         shown = "this value" if is_secret else f"'{text[:60]}'"
+        message = f"parameter '{self._name}' cannot be {shown}"
         if data is _UNFIT or not is_unicode(text):
-            raise InputError(
-                f"parameter '{self._name}' cannot be {shown}",
-                f"give a value of type {self._type or 'string'}{_EXAMPLES.get(self._type, '')}",
-                place,
-            )
+            remedy = f"give a value of type {self._type or 'string'}{_EXAMPLES.get(self._type, '')}"
+            raise InputError(message, remedy, place)
         choices = [self._convert(choice) for choice in self._fields.get("choices", ())]
         if choices and data not in choices:
             words = [as_text(choice) for choice in choices if choice is not _UNFIT]
             remedy = "choose one of its 'choices'" if is_secret else suggest(text, words)
-            raise InputError(f"parameter '{self._name}' cannot be {shown}", remedy, place)
+            raise InputError(message, remedy, place)
         return data
 
     def _convert(self, supplied: Tree | str) -> Any:

@@ -19,16 +19,20 @@ MAX_UNITS = 2_000_000
 
 
 class Placement(Struct, frozen=True):
+    """The nodes that one task is for, and its primary."""
+
     nodes: tuple[str, ...] = ()  # in natural order
     members: frozenset[str] = frozenset()  # the same, for looking up
     undecided: frozenset[str] = frozenset()  # those of `nodes` whose facts have to tell
     scope: str = ""
     primary: str | None = None
     flawed: bool = False
-    founder: str | None = None  # of a `once` task: where its one unit is kept
+    once_node: str | None = None  # of a `once` task: where its one unit is kept
 
 
 class Placer:
+    """Places all tasks of a cluster on its nodes, and elects the primaries that they need."""
+
     def __init__(self, cluster: ClusterSpec, snapshot: Snapshot, diagnostics: Diagnostics) -> None:
         self._inventory = inventory = cluster.inventory
         self._diagnostics = diagnostics
@@ -47,13 +51,14 @@ class Placer:
         self.placements = self._place_all(cluster, snapshot)
 
     def select(self, text: str, place: Place) -> Selection:
-        """For `nodes()`, where selecting nobody is an answer."""
+        """Return the nodes for `nodes(TARGET)` in an expression, where nobody is an answer too."""
         target = syntax.parse(text)
         selection = self._selector.select(target)
         self._warn_of_typos(target, place)
         return selection
 
     def in_order(self, nodes: frozenset[str]) -> tuple[str, ...]:
+        """Return nodes in natural order."""
         return tuple(sorted(nodes, key=self._rank.__getitem__))
 
     def _place_all(self, cluster: ClusterSpec, snapshot: Snapshot) -> dict[str, Placement]:
@@ -64,7 +69,7 @@ class Placer:
         for task in cluster.all_tasks():
             placement = self._place(task)
             if task.once:
-                placement = replace(placement, founder=ran_on.get(task.name, placement.primary))
+                placement = replace(placement, once_node=ran_on.get(task.name, placement.primary))
             placements[task.name] = placement
             units += len(placement.nodes)
             if units > MAX_UNITS:
@@ -97,6 +102,7 @@ class Placer:
         )
 
     def _scope(self, task: TaskSpec, nodes: tuple[str, ...], members: frozenset[str]) -> str:
+        """Return the scope whose primary is the task's, and elect one if the scope is new."""
         primaries = self.primaries
         if task.primary:
             owner, rule = task.primary
@@ -123,7 +129,7 @@ class Placer:
         return scope
 
     def _scopes_holding(self, members: frozenset[str]) -> list[str]:
-        """Those of the roles and services that have all of these nodes, the smallest first."""
+        """Return the scopes of the roles and services with all these nodes, the smallest first."""
         roles, services = self._inventory.roles, self._inventory.services
         scopes = [(nodes, role_scope(name)) for name, nodes in roles.items()]
         scopes += [(nodes, self.primaries.service_scopes[name]) for name, nodes in services.items()]
@@ -131,6 +137,7 @@ class Placer:
         return [scope for nodes, scope in scopes if members and members <= set(nodes)]
 
     def _pool(self, task: TaskSpec) -> Selection | None:
+        """Return the nodes of a task's roles and service, or None after a mistake."""
         roles = self._inventory.roles
         pool = frozenset(self._inventory.services[task.service] if task.service else self._rank)
         if task.roles is None:
@@ -162,7 +169,7 @@ class Placer:
 
     def _warn_of_typos(self, target: syntax.Target, place: Place) -> None:
         if not self._inventory.flawed:
-            for message, remedy in self._selector.doubts(target):
+            for message, remedy in self._selector.likely_typos(target):
                 self._diagnostics.warn(message, place, remedy)
 
     def _check_not_empty(self, task: TaskSpec, pool: Selection, selection: Selection) -> None:

@@ -14,6 +14,8 @@ from formup._source.shapes import Fields
 
 
 class RolloutBuilder:
+    """Makes the engine's `Rollout` from the `rollout` key of one task or group."""
+
     def __init__(self, head: TaskSpec, fields: Fields, context: CompileContext) -> None:
         """`head` is the task or group that has the rollout."""
         self._head = head
@@ -23,7 +25,7 @@ class RolloutBuilder:
         self._tasks = list(head.runnable())
 
     def _refuse_waits_inside(self) -> None:
-        """A node that holds a place must not wait for one that has yet to get one."""
+        """Report waits by which a node that holds a place would wait for one that has none yet."""
         inside = {task.name for task in self._tasks}
         harmless = ("here", "primary") if self._fields.get("primary") == "first" else ("here",)
         for task in self._tasks:
@@ -42,7 +44,7 @@ class RolloutBuilder:
                 )
 
     def _refuse_other_nodes(self) -> None:
-        """Members run in order on each node, and in no order across nodes."""
+        """Report members that are for different nodes, since they keep their order only on each."""
         placements = self._context.placements
         members = [t for t in self._tasks if not t.members and placements[t.name].nodes]
         if any(placements[task.name].flawed for task in members):

@@ -1,4 +1,4 @@
-"""Evaluates expressions, keeping track of the secrets and the unknown values that they touch."""
+"""The variables that the expressions of a cluster see, such as `params`, `roles` and `tasks`."""
 
 import functools
 from collections.abc import Callable, Collection, Iterator
@@ -22,7 +22,7 @@ _UNMADE = NotYetKnown("a machine that has yet to be made")
 
 
 class ClusterScope:
-    """The variables that all tasks of a cluster share."""
+    """Makes the variables that all tasks share, as lazy views, and holds their evaluator."""
 
     def __init__(self, cluster: ClusterSpec, placer: Placer, snapshot: Snapshot) -> None:
         self._cluster = cluster
@@ -59,9 +59,12 @@ class ClusterScope:
         return Value(value.data, whole.shown[name], whole.secrets)
 
     def tasks(self, results: Results, node: str | None, find: FindTask) -> View:
+        """Return the variable `tasks`, in which `here` stands for `node`."""
         return _Tasks("", self._cluster.tasks, find, lambda task: self._task(task, results, node))
 
     def provided(self, results: Results) -> dict[str, Any]:
+        """Return the variables that providers add, by the provider's name."""
+
         def view(value: Any, path: str) -> Any:
             if isinstance(value, dict):
                 return View(f"key of {path} named", value, lambda k: view(value[k], f"{path}.{k}"))
@@ -141,8 +144,8 @@ class ClusterScope:
         declared = self._cluster.tasks[task].outputs
 
         def outputs(node: str | None) -> View:
-            node = placement.founder or node
-            if node is None or not (placement.founder or node in placement.members):
+            node = placement.once_node or node
+            if node is None or not (placement.once_node or node in placement.members):
                 where = f"on {node}" if node else "on any node"
                 raise Absent(f"task '{task}' does not run {where}", "read a node that it runs on")
 
@@ -170,7 +173,7 @@ class ClusterScope:
 
 
 class _Tasks(View):
-    """Lets `tasks.a.b` reach the task named `a.b`."""
+    """The variable `tasks`, in which `tasks.a.b` reaches the task named `a.b`."""
 
     def __init__(
         self, prefix: str, names: Collection[str], find: FindTask, fetch: Callable[[str], View]
@@ -189,13 +192,13 @@ class _Tasks(View):
 
 
 class _Units(View):
-    """Outputs by node. Only listing them needs to know which units were skipped."""
+    """A task's outputs by node. Only listing them needs to know which units were skipped."""
 
     def __init__(
         self, task: str, placement: Placement, results: Results, fetch: Callable[[str], View]
     ) -> None:
-        self._nodes = (placement.founder,) if placement.founder else placement.nodes
-        names = self._nodes if placement.founder else placement.members
+        self._nodes = (placement.once_node,) if placement.once_node else placement.nodes
+        names = self._nodes if placement.once_node else placement.members
         super().__init__(f"unit of {task} on", names, fetch)
         self._task = task
         self._results = results

@@ -21,7 +21,10 @@ _EMPTY = StoredFile("file", hashlib.sha256().hexdigest())
 
 
 class Service(Struct, frozen=True):
-    """One that no role lists has no fields. It can still be named, and has no nodes."""
+    """A file under `services/`.
+
+    One that no role lists has no fields. It can still be named, and has no nodes.
+    """
 
     fields: Fields | None
     bases: tuple[Path, ...]  # where its relative paths are looked for
@@ -31,7 +34,7 @@ class Service(Struct, frozen=True):
 def read_services(
     cluster: Fields, base: Path, folder: Folder, diagnostics: Diagnostics
 ) -> dict[str, Service]:
-    """In the order in which roles first list them."""
+    """Return the services in the order in which roles first list them, and then the unlisted."""
     directory = base / "services"
     paths = {
         path.stem: path

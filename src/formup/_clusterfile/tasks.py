@@ -1,4 +1,4 @@
-"""Reads the tasks of a cluster file or a service. Groups become their members."""
+"""Reads the tasks of a cluster file or a service, and hands each group's settings on."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -22,11 +22,10 @@ from formup._source.plugins import HOOKS, name_clashes
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar
 
+# The keys that become the fields of `TaskSpec` with the same names.
+_AS_GIVEN = ("target", "on_empty", "always", "protect", "retries", "delay")
 # What a group's members have unless they say otherwise.
-_DEFAULTS = (
-    *("role", "target", "on_empty", "only", "once", "always", "idempotent", "protect"),
-    *("timeout", "retries", "delay", "sudo"),
-)
+_INHERITED = (*_AS_GIVEN, "role", "only", "once", "idempotent", "timeout", "sudo")
 _EXPRESSION = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}")
 
 
@@ -38,21 +37,24 @@ class Mention(Struct, frozen=True):
 
 
 class TaskSpec(Struct, kw_only=True, eq=False):
-    """A group is one too. It has units only for a check or a teardown, behind its members."""
+    """A task as the file declares it, with its expressions compiled and its groups' defaults.
+
+    A group is one too. It has units only for a check or a teardown, behind its members.
+    """
 
     name: str
     label: str  # the name under which nodes keep its things
     was: list[Scalar]
     formers: list[str]  # its earlier names in full, also by its group's or service's `was`
-    protect: bool
+    protect: bool = False
     place: Place
     within: str  # the group or service, whose other tasks it may name briefly
     service: str | None
     is_group: bool
     flawed: bool  # a mistake in it has been reported, so it may lack something
     roles: list[Scalar] | None
-    target: Scalar | None
-    on_empty: Literal["fail", "skip"]
+    target: Scalar | None = None
+    on_empty: Literal["fail", "skip"] = "fail"
     when: list[Expression]  # its groups' and its own
     only: Literal["primary", "others"] | None
     once: bool
@@ -67,10 +69,10 @@ class TaskSpec(Struct, kw_only=True, eq=False):
     teardown: str | None
     teardown_at: Literal["node", "primary"]
     timeout: float | None
-    retries: int
-    delay: float
+    retries: int = 0
+    delay: float = 0.0
     user: str | None  # empty for no sudo, and None for the node's own setting
-    always: bool
+    always: bool = False
     around: bool
     idempotent: bool
     verbatim: list[Verbatim]  # those of its scripts that have braces in them
@@ -90,13 +92,13 @@ class TaskSpec(Struct, kw_only=True, eq=False):
             yield from expression.references
 
     def with_members(self) -> Iterator["TaskSpec"]:
-        """Groups before their members."""
+        """Yield this task and all below it, each group before its members."""
         yield self
         for member in self.members:
             yield from member.with_members()
 
     def runnable(self) -> Iterator["TaskSpec"]:
-        """Those that have units, in their order."""
+        """Yield those of this task and its members that have units, in their order."""
         for member in self.members:
             yield from member.runnable()
         if not self.is_group or self.check or self.teardown:
@@ -104,6 +106,8 @@ class TaskSpec(Struct, kw_only=True, eq=False):
 
 
 class TaskReader:
+    """Reads the `tasks` of the cluster file or of one service, and reports their mistakes."""
+
     def __init__(
         self,
         service: str | None,
@@ -127,13 +131,14 @@ class TaskReader:
         group: TaskSpec | None = None,
         defaults: Mapping[str, Any] | None = None,
     ) -> list[TaskSpec]:
+        """Return the tasks of a map. Those of a `group` inherit its settings, the `defaults`."""
         tasks = []
         for key, fields in entries:
             if fields is None:
                 fields = Fields.of(key.place)
                 fields.flawed = True
             self._step = fields.get("step", self._step)
-            settings = {**(defaults or {}), **{k: fields[k] for k in _DEFAULTS if k in fields}}
+            settings = {**(defaults or {}), **{k: fields[k] for k in _INHERITED if k in fields}}
             task = self._task(key, fields, settings, group)
             self._set_primary_and_rollout(task, fields, group)
             if "tasks" in fields:
@@ -183,15 +188,12 @@ class TaskReader:
             label=label,
             was=was,
             formers=formers,
-            protect=settings.get("protect", False),
             place=key.place,
             within=within,
             service=self._service,
             is_group="tasks" in fields,
             flawed=fields.flawed and "tasks" not in fields,
             roles=settings.get("role"),
-            target=settings.get("target"),
-            on_empty=settings.get("on_empty", "fail"),
             when=(group.when if group else []) + when,
             only="primary" if once else settings.get("only"),
             once=once,
@@ -206,17 +208,15 @@ class TaskReader:
             teardown=self._script_of(fields, "teardown"),
             teardown_at="primary" if once else at,
             timeout=settings.get("timeout", action.default_timeout),
-            retries=settings.get("retries", 0),
-            delay=settings.get("delay", 0.0),
             user=settings.get("sudo"),
-            always=settings.get("always", False),
             around=self._is_around(fields, group, once),
             idempotent=settings.get("idempotent", action.idempotent),
             verbatim=self._verbatim,
+            **{key: settings[key] for key in _AS_GIVEN if key in settings},
         )
 
     def _check_search_paths(self, fields: Fields) -> None:
-        """Values are checked again once they are known, which may be only during a run."""
+        """Report `$PATH` in `env` early. Whole values are checked once known, perhaps in a run."""
         for name, tree in fields.get("env", ()):
             if isinstance(tree, Scalar):
                 text = _EXPRESSION.sub(" ", tree.text)
@@ -292,7 +292,7 @@ class TaskReader:
             self._diagnostics.add_slips(*clashes)
 
     def _script_of(self, fields: Fields, key: str) -> str | None:
-        """The script of a key that is either one, or a map with one under `run`."""
+        """Return the script of a key that is either one, or a map with one under `run`."""
         given: Scalar | Fields | None = fields.get(key)
         if isinstance(given, Fields):
             if "run" not in given and not given.flawed:

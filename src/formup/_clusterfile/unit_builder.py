@@ -68,10 +68,10 @@ class TaskCache:
             return True
         if expression not in self._differs:
             self._differs[expression] = True  # as an input that reads itself does
-            self._differs[expression] = any(map(self._is_of_the_node, expression.references))
+            self._differs[expression] = any(map(self._depends_on_node, expression.references))
         return self._differs[expression]
 
-    def _is_of_the_node(self, use: VariableUse) -> bool:
+    def _depends_on_node(self, use: VariableUse) -> bool:
         if use.root == "tasks":
             task, rest = split_task(use.path, self.find_task)
             return not (task and rest and rest[0] in ("primary", "nodes"))
@@ -128,6 +128,7 @@ class UnitBuilder(WorkBuilder):
         return bool(value.data)
 
     def is_as_applied(self, name: str) -> bool:
+        """Compare with the unit's record. One that is unreadable without the key is equal."""
         record, fingerprint = self._record(), self._fingerprints[name]
         if record is None or not isinstance(fingerprint, Fingerprint):
             return False
@@ -135,17 +136,21 @@ class UnitBuilder(WorkBuilder):
 
     @property
     def member(self) -> Member:
+        """The unit's node, whose data include its role in each of its services."""
         return self.members[self._node]
 
     @property
     def knows_all(self) -> bool:
+        """Whether no value so far has been unknown or faulty."""
         return not (self._unknown or self._errors)
 
     @property
     def user(self) -> str | None:
+        """The user of the task's `sudo`, or else of the node's."""
         return self._user_of(self._task)
 
     def watched(self) -> Iterator[WatchedTask]:
+        """Yield the watched tasks on this node. One that may yet turn out skipped is among them."""
         for name, task in self._context.cluster.tasks.items():
             if name in self._cache.watch and self._node in self._context.placements[name].members:
                 with contextlib.suppress(NotYetKnown):
@@ -160,6 +165,7 @@ class UnitBuilder(WorkBuilder):
         return self._context.snapshot.units.get((self._task.name, self._node))
 
     def inputs(self) -> dict[str, Value]:
+        """Return the inputs that are known. `work` adds their fingerprints."""
         values = {n: self.value(given, f"input {n}") for n, given in self._task.inputs.items()}
         return {name: value for name, value in values.items() if value}
 
@@ -267,6 +273,7 @@ class UnitBuilder(WorkBuilder):
         )
 
     def value(self, expression: Expression, name: str) -> Value | None:
+        """Evaluate an expression, and keep the reason for `work` if it is unknown or faulty."""
         try:
             value = self.evaluate(expression)
         except NotYetKnown as unknown:
@@ -280,18 +287,22 @@ class UnitBuilder(WorkBuilder):
         return None
 
     def tracked_value(self, expression: Expression, name: str) -> Value | None:
+        """Evaluate an expression, and add its fingerprint if it is known."""
         if value := self.value(expression, name):
             self.add_fingerprint(name, value)
         return value
 
     def from_state(self, query: Callable[[Snapshot], _T]) -> _T:
+        """Return a query's answer, which all tasks of the cluster share."""
         return cast(_T, self._context.from_state(query))
 
     def add_fingerprint(self, name: str, value: Value) -> None:
+        """Add a value's fingerprint, and have its secrets masked in the log."""
         self._fingerprints[name], secrets = self._cache.fingerprint(name, value)
         self._secrets |= secrets
 
     def add_fingerprints(self, fingerprints: Mapping[str, Fingerprint]) -> None:
+        """Add ready fingerprints, and mask the keys and passwords in the text that they show."""
         for name, fingerprint in fingerprints.items():
             value = self._cache.judged(fingerprint.shown)
             self._secrets |= value.secrets
@@ -300,12 +311,15 @@ class UnitBuilder(WorkBuilder):
             self._fingerprints[name] = fingerprint
 
     def add_secrets(self, secrets: Collection[str]) -> None:
+        """Add to the secrets of the work."""
         self._secrets.update(secrets)
 
     def add_payload(self, payload: Payload) -> None:
+        """Add a file to those that are streamed before the job."""
         self._payloads.append(payload)
 
     def add_bundle(self, name: str, bundle: FileBundle) -> None:
+        """Add a bundle to the job, with a listing of its files that all nodes share."""
         listings = self._cache.listings
         if bundle.digest not in listings:
             listings[bundle.digest] = _listing(bundle)
@@ -313,6 +327,7 @@ class UnitBuilder(WorkBuilder):
         self._bundles.append(bundle)
 
     def refuse(self, *mistakes: Diagnostic) -> None:
+        """Keep mistakes for `work` to raise, so that all of them are found in one go."""
         self._errors += mistakes
 
     def _input(self, name: str) -> Any:

@@ -13,6 +13,7 @@ TOO_LARGE_REMEDY = "write it to the node with 'files', and read it there"
 def variable_mistakes(
     name: str, text: str, place: Place, *, allows_slips: bool
 ) -> list[Diagnostic]:
+    """Return the reasons why a text cannot be the value of an environment variable."""
     if not _fits(name, text):
         message = f"'{name}' holds a NUL or more than 128 KiB, which no variable can"
         return [Diagnostic(message, place, TOO_LARGE_REMEDY)]
@@ -26,13 +27,9 @@ def unexpanded(name: str, text: str, place: Place) -> list[Diagnostic]:
         return []
     # Any other name is part of the value, which may be a secret.
     what = f"${name}" if name in used else "a shell variable"
-    return [
-        Diagnostic(
-            f"{what} in '{name}' would stay as it is, since no shell reads this value",
-            place,
-            f'list every directory in full, or start the script with: export {name}="DIR:${name}"',
-        )
-    ]
+    message = f"{what} in '{name}' would stay as it is, since no shell reads this value"
+    remedy = f'list every directory in full, or start the script with: export {name}="DIR:${name}"'
+    return [Diagnostic(message, place, remedy)]
 
 
 @functools.lru_cache(maxsize=64)

@@ -9,12 +9,15 @@ from formup._clusterfile.placement import Placement
 from formup._clusterfile.tasks import Mention, TaskSpec
 from formup._expressions import references
 from formup._expressions.references import FindTask, KnownKeys, OutputRead, VariableUse
+from formup._expressions.views import NODE_FIELDS
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.facts import GATHERED
 from formup._source.cycles import Edge
 
 
 class TaskWaits(Struct):
+    """What one task waits for, by full names. `edges` has the reason for each of those tasks."""
+
     needs: list[str] = []
     watch: list[str] = []
     reads: list[OutputRead] = []
@@ -22,6 +25,8 @@ class TaskWaits(Struct):
 
 
 class WaitFinder:
+    """Looks up the tasks and variables that tasks name, and reports those that do not exist."""
+
     def __init__(
         self, cluster: ClusterSpec, placements: Mapping[str, Placement], diagnostics: Diagnostics
     ) -> None:
@@ -37,7 +42,7 @@ class WaitFinder:
         self._named |= {t.name: [m.name for m in t.runnable()] for t in cluster.all_tasks()}
         declared = {key for member in cluster.inventory.members.values() for key in member.facts}
         facts = references.flat("fact", GATHERED | declared)
-        self._node = KnownKeys("node field", {**references.NODE.below, "facts": facts})
+        self._node = KnownKeys("node field", dict.fromkeys(NODE_FIELDS) | {"facts": facts})
 
     def task_finder(self, within: str) -> FindTask:
         """Return the function that tells whose outputs a name refers to, in a group or service."""
@@ -57,6 +62,7 @@ class WaitFinder:
         return name if name in self._named else None
 
     def of(self, task: TaskSpec) -> TaskWaits:
+        """Return what a task waits for, by its keys, expressions, action and members."""
         waits = TaskWaits()
         waits.needs = self._mentioned(task.needs, "needs", waits)
         waits.watch = self._mentioned(task.watch, "watches", waits)
@@ -101,7 +107,7 @@ class WaitFinder:
         return KnownKeys("variable", variables)
 
     def _is_absent(self, name: str) -> bool:
-        """Whether it belongs to a service that no role lists."""
+        """Return whether a name belongs to a service that no role lists."""
         service = self._cluster.services.get(name.partition(".")[0])
         return service is not None and service.fields is None and not self._named.get(name)
 

@@ -29,6 +29,7 @@ def dotted_name(node: nodes.Node) -> str | None:
 
 
 def chains(node: nodes.Node) -> Iterator[tuple[nodes.Name, list[str | nodes.Expr]]]:
+    """Yield each variable that is read, with the attributes and subscripts that follow it."""
     root, steps = _chain(node)
     if isinstance(root, nodes.Name) and root.ctx == "load":
         yield root, steps
@@ -38,7 +39,7 @@ def chains(node: nodes.Node) -> Iterator[tuple[nodes.Name, list[str | nodes.Expr
 
 
 def guarded_paths(tree: nodes.Template) -> Iterator[tuple[object, ...]]:
-    """What the template itself allows to be missing."""
+    """Yield the paths that the template itself allows to be missing, as by `default`."""
     for node in tree.find_all((nodes.Filter, nodes.Test, nodes.Compare)):
         subjects: list[tuple[nodes.Node, list[str]]] = []
         if isinstance(node, nodes.Compare):
@@ -57,6 +58,7 @@ def guarded_paths(tree: nodes.Template) -> Iterator[tuple[object, ...]]:
 
 
 def bound_names(tree: nodes.Template) -> Iterator[str]:
+    """Yield the names that a template defines: by `set`, in loops, as macros and by imports."""
     for node in tree.find_all((nodes.Name, nodes.Macro, nodes.Import, nodes.FromImport)):
         if isinstance(node, nodes.Macro) or (isinstance(node, nodes.Name) and node.ctx != "load"):
             yield node.name

@@ -13,7 +13,7 @@ from formup._model.errors import InputError
 from formup._model.values import NotYetKnown, as_boolean, spelled_truth
 from formup._source.collecting import collecting
 from formup._source.folder import Folder
-from formup._source.tree import Items, Scalar, Tree
+from formup._source.tree import Items, Scalar, Tree, children
 
 if TYPE_CHECKING:
     from formup._expressions.templates import Templates
@@ -24,12 +24,18 @@ Compute = Callable[[Mapping[str, Any]], Any]
 
 
 class Expression(Struct, frozen=True, eq=False):
+    """A value of the file, compiled: a function of the variables, and the names that it reads.
+
+    Hand it to an `Evaluator`, since `compute` alone keeps no track of secrets.
+    """
+
     place: Place
     compute: Compute
     references: Sequence[VariableUse] = ()
     per_node: bool = False  # it differs between nodes, whatever its references say
 
     def then(self, convert: Callable[[Any], Any]) -> "Expression":
+        """Return an expression whose result is this one's, passed through `convert`."""
         return Expression(self.place, lambda names: convert(self.compute(names)), self.references)
 
 
@@ -38,7 +44,10 @@ def _faulty(variables: object) -> Any:
 
 
 class Expressions:
-    """A faulty expression is reported, and then stands for a value that is never known."""
+    """Compiles the values of one file, whose relative paths start at one of `bases`.
+
+    A faulty expression is reported, and then stands for a value that is never known.
+    """
 
     def __init__(self, folder: Folder, bases: Sequence[Path], diagnostics: Diagnostics) -> None:
         self.folder = folder
@@ -47,15 +56,18 @@ class Expressions:
         self._templates = functools.cache(self._new_templates)
 
     def locate(self, path: Scalar) -> Path:
+        """Return the file on the controller that a path in this file names."""
         return self.folder.locate(path.text, *self.bases)
 
     def value(self, tree: Tree, finish: Callable[[Any], Any] | None = None) -> Expression:
-        """`finish` is applied to the result of each text that has an expression in it."""
+        """Compile any value. A text that is a single expression keeps that expression's type.
+
+        `finish` is applied to the result of each text that has an expression in it.
+        """
         if isinstance(tree, Scalar):
             expression = self._inline(tree, tree.text, tree.value, typed=True)
             return expression.then(finish) if finish and is_jinja(tree.text) else expression
-        items = tree.items if isinstance(tree, Items) else [item for _, item in tree.pairs.values()]
-        parts = [self.value(item, finish) for item in items]
+        parts = [self.value(child, finish) for child in children(tree)]
 
         def compute(variables: Mapping[str, Any]) -> Any:
             values = [part.compute(variables) for part in parts]
@@ -64,16 +76,20 @@ class Expressions:
         return Expression(tree.place, compute, [use for part in parts for use in part.references])
 
     def text(self, scalar: Scalar) -> Expression:
+        """Compile a scalar whose result is always text."""
         return self._inline(scalar, scalar.text, scalar.text, typed=False)
 
     def whole(self, scalar: Scalar) -> Expression:
-        """The braces may be left out."""
+        """Compile a scalar that is one expression, whose braces may be left out."""
         text = scalar.text.strip()
         braced = text if is_jinja(text) else "{{ " + text + " }}"
         return self._inline(scalar, braced, None, typed=True)
 
     def condition(self, scalar: Scalar) -> Expression:
-        """Gives a boolean. Text around an expression would make it true, whatever that gave."""
+        """Compile a `when`, whose result is a boolean.
+
+        Text around an expression is refused, since it would make that true whatever it gave.
+        """
         text = scalar.text.strip()
         if (flag := as_boolean(text)) is not None:
             return Expression(scalar.place, lambda _: flag)
@@ -101,13 +117,14 @@ class Expressions:
         return Expression(scalar.place, compute, expression.references)
 
     def file(self, path: Path, wanted_at: Place) -> Expression:
+        """Compile a template file, with those that it includes."""
         return self._compiled(wanted_at, lambda templates: templates.file(path, wanted_at))
 
     def _inline(self, scalar: Scalar, text: str, constant: Any, *, typed: bool) -> Expression:
         if not is_jinja(text):
             return Expression(scalar.place, lambda _: constant)
         return self._compiled(
-            scalar.place, lambda templates: templates.inline(text, scalar.line, typed=typed)
+            scalar.place, lambda templates: templates.compile(text, scalar.line, typed=typed)
         )
 
     def _compiled(
@@ -132,4 +149,5 @@ class Expressions:
 
 
 def is_jinja(text: str) -> bool:
+    """Return whether a text has an expression or a statement in it."""
     return "{{" in text or "{%" in text

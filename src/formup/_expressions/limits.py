@@ -39,6 +39,7 @@ class OverLimit(InputError):
 
 
 def too_large() -> InputError:
+    """Return the error for a result, or a step towards it, that is above `MAX_SIZE`."""
     return InputError(
         f"the result is larger than the limit of {MAX_SIZE >> 20} MiB",
         "ship bulk data with 'source'",
@@ -54,6 +55,7 @@ class Meter:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
+        """Measure the block. Inside another such block, it counts towards that one's limits."""
         outer = self._next_check
         if outer == float("inf"):
             self._next_check, self._start = time.monotonic() + _CHECK_EVERY, None
@@ -71,7 +73,7 @@ class Meter:
         return value
 
     def around(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The same filter, but bounded."""
+        """Return a filter that does the same as `function`, within the limits."""
         skipped = 1 if hasattr(function, "jinja_pass_arg") else 0
 
         @functools.wraps(function)
@@ -85,36 +87,41 @@ class Meter:
         return bounded
 
     def _check(self) -> None:
-        """Most expressions end before the first look, and so cost no system call."""
+        """Raise OverLimit if the time or the memory is used up.
+
+        Most expressions end before the first check, and so cost no system call.
+        """
         seconds = time.thread_time()
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
         self._start = self._start or (seconds, memory)
         self._next_check = time.monotonic() + _CHECK_EVERY
         remedy = "look for a loop or a value that runs away, or move the work to a script"
         if seconds - self._start[0] > MAX_SECONDS:
-            raise OverLimit(
-                f"the expression takes longer than the limit of {MAX_SECONDS} s", remedy
-            )
+            message = f"the expression takes longer than the limit of {MAX_SECONDS} s"
+            raise OverLimit(message, remedy)
         if memory - self._start[1] > MAX_MEMORY:
-            limit = f"{MAX_MEMORY >> 20} MiB"
-            raise OverLimit(f"the expression takes more memory than the limit of {limit}", remedy)
+            message = f"the expression takes more memory than the limit of {MAX_MEMORY >> 20} MiB"
+            raise OverLimit(message, remedy)
 
 
 class Metering(NodeTransformer):
     """Has loops and `~` report to the meter. Jinja's sandbox has no hook for them."""
 
     def visit_For(self, node: nodes.For) -> nodes.For:
+        """Start each round of a loop with a report."""
         self.generic_visit(node)
         report = filtered(nodes.Const(None, lineno=node.lineno), METER)
         node.body.insert(0, nodes.ExprStmt(report, lineno=node.lineno))
         return node
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Expr:
+        """Pass the result of `~` through the meter."""
         self.generic_visit(node)
         return filtered(node, METER)
 
 
 def joined(pieces: Iterable[str], separator: str = "") -> str:
+    """Join texts as `str.join` does, but raise InputError as soon as there is too much of them."""
     kept, size = [], -len(separator)
     for piece in pieces:
         kept.append(piece)
@@ -125,6 +132,7 @@ def joined(pieces: Iterable[str], separator: str = "") -> str:
 
 
 def refuse_large_operation(operator: str, left: Any, right: Any) -> None:
+    """Raise InputError if `%`, `*` or `**` could make too much of these operands."""
     if operator == "%" and isinstance(left, str):
         refuse_if_large("format", left, right if isinstance(right, tuple) else [right], {})
     elif operator in ("*", "**") and isinstance(left, int) and isinstance(right, int):
@@ -146,7 +154,7 @@ def refuse_if_large(name: str, value: Any, args: Iterable[Any], kwargs: Mapping[
 
 
 def _widest(given: list[Any]) -> int:
-    """The largest of the arguments that are a width, or text to fill with."""
+    """Return the largest of the arguments that are a width, or text to fill with."""
     sizes = (len(each) if isinstance(each, str) else each for each in given)
     return max((abs(size) for size in sizes if isinstance(size, int)), default=0)
 
@@ -157,7 +165,7 @@ def _replaced(text: str, given: list[Any]) -> int:
 
 
 def _padded(widths: Iterable[str], given: list[Any]) -> int:
-    """A width that is not spelled out comes from an argument."""
+    """Return the sum of a format's widths. One that is not spelled out comes from an argument."""
     return sum(int(width[:12]) if width.isdigit() else _widest(given) for width in widths if width)
 
 

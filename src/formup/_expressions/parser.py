@@ -25,6 +25,7 @@ _STAND_INS = "\x1c\x1d\x1e\x1f"
 
 
 def parse(environment: jinja2.Environment, text: str, name: str | None) -> nodes.Template:
+    """Return a template's syntax tree. Raise InputError for a bad header, or Jinja's own error."""
     stand_in = next((each for each in _STAND_INS if "\r" in text and each not in text), "\r")
     text = text.replace("\r", stand_in)
     skipped = 1 if text.startswith(HEADER) else 0  # lines
@@ -46,7 +47,10 @@ def parse(environment: jinja2.Environment, text: str, name: str | None) -> nodes
 
 
 def _overlaid(environment: jinja2.Environment, header: str) -> jinja2.Environment:
-    """The header is Ansible's, and there `trim_blocks` holds unless it says otherwise."""
+    """Return an environment with a header's options.
+
+    The header is Ansible's, and there `trim_blocks` holds unless it says otherwise.
+    """
     options: dict[str, Any] = {"trim_blocks": True}
     example = "write it as in: #jinja2: lstrip_blocks: True, variable_start_string: '[%'"
     for pair in header.split(","):

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from formup._expressions.views import MAP_METHODS, NODE_FIELDS
+from formup._expressions.views import MAP_METHODS
 from formup._model.diagnostics import Diagnostics, Place, suggest
 
 # A key, a function that works it out from the variables, or None if only running can tell.
@@ -17,6 +17,8 @@ SELECTORS = ("primary", "here", "nodes")
 
 
 class VariableUse(Struct, frozen=True):
+    """One mention of a variable in an expression, such as `roles.db.primary`."""
+
     root: str
     path: tuple[Step, ...]
     place: Place
@@ -24,7 +26,10 @@ class VariableUse(Struct, frozen=True):
 
 
 class OutputRead(Struct, frozen=True):
-    """Outputs of a task. Without a selector, or `nodes` without a `node`, all units are read."""
+    """A mention of a task's outputs.
+
+    Without a selector, or with `nodes` and no `node`, all of the task's units are read.
+    """
 
     task: str
     place: Place
@@ -39,14 +44,13 @@ class KnownKeys(Struct, frozen=True):
     below: Mapping[str, "KnownKeys | None"]
 
 
-NODE = KnownKeys("node field", dict.fromkeys(NODE_FIELDS))
-
-
 def flat(noun: str, names: Iterable[str]) -> KnownKeys:
+    """Return the known keys of a level below which nothing is checked."""
     return KnownKeys(noun, dict.fromkeys(names))
 
 
 def nested(path: str, value: object) -> KnownKeys | None:
+    """Return the known keys of nested maps that stand at `path`, or None for any other value."""
     if not isinstance(value, dict):
         return None
     below = {key: nested(f"{path}.{key}", item) for key, item in value.items()}
@@ -82,7 +86,10 @@ def find_reads(
     outputs: Mapping[str, Collection[str] | None],
     diagnostics: Diagnostics,
 ) -> Iterator[OutputRead]:
-    """`outputs` has the declared outputs of every task, or None where that task is faulty."""
+    """Yield the outputs that are read, and report unknown tasks and outputs.
+
+    `outputs` has the declared outputs of every task, or None where that task is faulty.
+    """
     for reference in references:
         if reference.root != "tasks":
             continue
@@ -106,7 +113,10 @@ def find_reads(
 
 
 def split_task(path: tuple[Step, ...], find_task: FindTask) -> tuple[str | None, tuple[Step, ...]]:
-    """A task's name may hold dots, and so span several steps."""
+    """Split the steps after `tasks` into a task's full name, or None, and the rest.
+
+    A task's name may hold dots, and so span several steps.
+    """
     words: list[str] = []
     for step in path:
         if not isinstance(step, str):

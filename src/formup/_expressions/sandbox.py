@@ -25,7 +25,10 @@ _MAPS = (dict, View)
 
 
 class _Missing(jinja2.StrictUndefined):
-    """Fails with a remedy. Jinja passes `obj` for an attribute, and nothing for a variable."""
+    """An undefined value, which fails with a remedy when it is used.
+
+    Jinja passes `obj` for an attribute, and nothing for a variable.
+    """
 
     __slots__ = ()
 
@@ -34,11 +37,8 @@ class _Missing(jinja2.StrictUndefined):
             if isinstance(obj, Absent):
                 return QuotingError(obj.message, obj.remedy)
             if isinstance(obj, Mapping):
-                remedy = suggest(
-                    str(name),
-                    list(map(str, obj)),
-                    "define it, or put '| default(...)' right after it",
-                )
+                otherwise = "define it, or put '| default(...)' right after it"
+                remedy = suggest(str(name), list(map(str, obj)), otherwise)
                 return QuotingError(f"there is no key '{name}' here", remedy)
             if obj is None and not hint:
                 return InputError(
@@ -51,6 +51,8 @@ class _Missing(jinja2.StrictUndefined):
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
+    """The Jinja environment of all expressions, with formup's filters and limits."""
+
     intercepted_binops = frozenset({"+", "%", "*", "**"})
     concat = staticmethod(limits.joined)
 
@@ -98,11 +100,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return limits.joined((_printed(pick(item)) for item in items), _printed(d))
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> jinja2.Undefined:
+        """Return what an expression gets for an attribute that the sandbox forbids."""
         remedy = "values cannot be changed in place; collect in a loop with namespace()"
         return _Missing(obj=Absent(f"'{attribute}' is unsafe in an expression", remedy))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """A key goes before a method, so that `data.items` can be the user's own."""
+        """Look up `obj.attribute`. A key goes before a method, as for a datum named `items`."""
         if attribute in MAP_METHODS and isinstance(obj, _MAPS) and attribute not in obj:
             return getattr(obj, attribute)
         if isinstance(obj, (*_MAPS, Pending)):
@@ -110,6 +113,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
+        """Look up `obj[argument]`. In a map that finds only keys, and never an attribute."""
         if isinstance(obj, Pending):
             return obj
         if not isinstance(obj, _MAPS):
@@ -124,10 +128,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return _Missing(obj=obj, name=key)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        """Apply an operator, unless its result would be too large."""
         limits.refuse_large_operation(operator, left, right)
         return self.meter.passed(super().call_binop(context, operator, left, right))
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function or a method, unless its result would be too large."""
         # The sandbox wraps the method `format`. Its fields are those of `format_map`.
         method = inspect.unwrap(function) if inspect.isfunction(function) else function
         if inspect.isbuiltin(method) and isinstance(text := method.__self__, str | int):
@@ -184,7 +190,7 @@ def _printed(value: Any) -> str:
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:
-    """Jinja's own filter escapes for HTML and sorts keys, which a config file does not want."""
+    """Write JSON for a config file. Jinja's own filter escapes for HTML, and sorts the keys."""
     if indent is None:
         return json.dumps(to_plain(value), ensure_ascii=False)
     limits.refuse_if_large("indent", "", [indent], {})

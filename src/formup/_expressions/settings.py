@@ -3,16 +3,18 @@
 So the settings are checked offline, as strictly as if they had been written out.
 """
 
+import contextlib
 from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
-from formup._expressions import references
 from formup._expressions.evaluator import Evaluator
 from formup._expressions.expression import Expressions, is_jinja
+from formup._expressions.references import KnownKeys, check_names, flat
 from formup._expressions.views import View
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.values import NotYetKnown, Value
+from formup._source.collecting import collecting
 from formup._source.tree import Items, Pairs, Scalar, Tree, tree_of
 
 Path = tuple[str, ...]
@@ -59,10 +61,9 @@ class ParamExpander:
         An expression that gives null leaves its key out. What `is_raw` stays as it is written, and
         a secret parameter is refused except where it `may_be_secret`.
         """
-        flawed = False
+        faulty: list[Path] = []
 
         def walk(tree: Tree, path: Path) -> Tree | None:
-            nonlocal flawed
             if is_raw(path):
                 return tree
             if isinstance(tree, Items):
@@ -71,27 +72,21 @@ class ParamExpander:
             if isinstance(tree, Pairs):
                 pairs = {n: (k, walk(v, (*path, n))) for n, (k, v) in tree.pairs.items()}
                 return Pairs({n: (k, v) for n, (k, v) in pairs.items() if v}, tree.place)
-            try:
+            with collecting(self._diagnostics), contextlib.suppress(NotYetKnown):
                 return self._scalar(tree, path, may_be_secret(path))
-            except InputError as error:
-                self._diagnostics.add(*error.diagnostics)
-            except NotYetKnown:
-                pass
-            flawed = True
+            faulty.append(path)
             return None
 
         result = walk(tree, ())
-        return None if flawed else result or Pairs({}, tree.place)
+        return None if faulty else result or Pairs({}, tree.place)
 
     def _scalar(self, scalar: Scalar, path: Path, may_be_secret: bool) -> Tree | None:
         if not is_jinja(scalar.text):
             return scalar
         expression, errors = self._expressions.value(scalar), self._diagnostics.errors
         names = sorted(self._params.declared)
-        known = references.KnownKeys(
-            "variable here", {"params": references.flat("parameter", names)}
-        )
-        references.check_names(expression.references, known, self._diagnostics)
+        known = KnownKeys("variable here", {"params": flat("parameter", names)})
+        check_names(expression.references, known, self._diagnostics)
         if self._diagnostics.errors > errors:
             raise NotYetKnown.mistake()
 

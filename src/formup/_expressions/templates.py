@@ -32,7 +32,10 @@ _INCLUDES = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)
 
 
 class Templates(jinja2.BaseLoader):
-    """An included file is looked for beside the file that includes it, then in the project."""
+    """Compiles templates, and is the loader from which Jinja gets those that they include.
+
+    An included file is looked for beside the file that includes it, then in the project.
+    """
 
     def __init__(self, folder: Folder, bases: Sequence[Path], *, is_guarded: bool) -> None:
         self._folder = folder
@@ -44,19 +47,17 @@ class Templates(jinja2.BaseLoader):
         self._programs: dict[tuple[str, str, bool], _Program] = {}
 
     def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, None]:
+        """Give Jinja an included file, which was read when its includer was compiled."""
         if template not in self._sources:
             raise jinja2.TemplateNotFound(template)
         return self._sources[template].text, template, None
 
     def file(self, path: Path, wanted_at: Place) -> Compiled:
+        """Compile a file, once however many tasks name it."""
         if path not in self._files:
             source = self._read(str(path), wanted_at)
-            self._files[path] = self._compile(source.text, str(path), partial(Place, source))
+            self._files[path] = self.compile(source.text, partial(Place, source), str(path))
         return self._files[path]
-
-    def inline(self, text: str, locate: Locate, *, typed: bool) -> Compiled:
-        """With `typed`, a text that is one whole expression keeps that expression's type."""
-        return self._compile(text, _INLINE, locate, typed)
 
     def _read(self, name: str, wanted_at: Place) -> Source:
         self._sources[name] = self._folder.read(Path(name), wanted_at)
@@ -66,7 +67,10 @@ class Templates(jinja2.BaseLoader):
         beside = [] if parent == _INLINE else [Path(parent).parent]
         return str(self._folder.locate(template, *beside, *self._bases))
 
-    def _compile(self, text: str, name: str, locate: Locate, typed: bool = False) -> Compiled:
+    def compile(
+        self, text: str, locate: Locate, name: str = _INLINE, typed: bool = False
+    ) -> Compiled:
+        """Compile a text. With `typed`, one that is a single expression keeps that one's type."""
         tree, template, is_whole = self._program(text, name, locate, typed)
         trees = {name: (tree, locate)}
         self._add_included(name, trees)
@@ -174,7 +178,10 @@ class Templates(jinja2.BaseLoader):
                 yield VariableUse(root.name, path, locate(root.lineno), checked)
 
     def _step(self, step: str | nodes.Expr, local: set[str], locate: Locate) -> str | Render | None:
-        """A subscript that needs no output and no local variable can be worked out beforehand."""
+        """Return a step after a variable as a key, as a function that gives it, or as None.
+
+        Only a subscript that needs no output and no local variable can be worked out beforehand.
+        """
         if isinstance(step, str):
             return step
         names = {root.name for root, _ in chains(step)}

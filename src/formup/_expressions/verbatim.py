@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from msgspec import Struct
 
 from formup._model.diagnostics import Diagnostics, Place
-from formup._source.tree import Items, Pairs, Scalar, Tree
+from formup._source.tree import Pairs, Scalar, Tree, children
 
 _BRACES = re.compile(r"\{(?:\{[-+]?|%[-+]?\s*(?:if|elif|for|set)\b)\s*([^{}]{0,400})")
 # Quoted text is matched only to pass over it. Go's templates put `.` or `$` before their names.
@@ -68,6 +68,7 @@ class Verbatim(Struct, frozen=True):
 
 
 def of_text(kind: TextKind, text: str, locate: Callable[[int], Place]) -> list[Verbatim]:
+    """Return a text for `check`, in a list that is empty if it has no braces."""
     return [Verbatim(kind, text, locate)] if "{{" in text or "{%" in text else []
 
 
@@ -81,14 +82,12 @@ def of_document(document: Tree) -> Iterator[Verbatim]:
 
 
 def of_tree(kind: TextKind, tree: Tree | None) -> Iterator[Verbatim]:
+    """Yield each text in a tree that has braces, for `check`."""
     if isinstance(tree, Scalar):
         yield from of_text(kind, tree.text, tree.line)
-    elif isinstance(tree, Items):
-        for item in tree.items:
-            yield from of_tree(kind, item)
-    elif isinstance(tree, Pairs):
-        for _, value in tree.pairs.values():
-            yield from of_tree(kind, value)
+    elif tree:
+        for child in children(tree):
+            yield from of_tree(kind, child)
 
 
 def _at(tree: Tree, path: list[str]) -> Iterator[Tree]:
@@ -135,7 +134,10 @@ def _real_name(code: str, names: Mapping[str, Collection[str]]) -> str | None:
 
 
 def _unread_input(code: str, script: str, inputs: Collection[str]) -> str | None:
-    """Where the script reads the input too, the braces may be a placeholder that it fills in."""
+    """Return the input that braces name, unless the script reads it as a variable too.
+
+    The braces may then be a placeholder that the script fills in.
+    """
     word = _FIRST_WORD.match(code)
     if word and word[1] in inputs and not re.search(rf"\$\{{?{word[1]}\b", script):
         return f"inputs.{word[1]}"
@@ -151,7 +153,10 @@ def _comes_close(code: str, kind: TextKind, names: Mapping[str, Collection[str]]
 
 
 def _is_in_comment(text: str, position: int) -> bool:
-    """In a here-document it is a comment of the file that is written, and not of the script."""
+    """Return whether a position is in a comment of a script.
+
+    In a here-document, a comment is one of the file that is written, and does not count.
+    """
     for opening in _HERE_DOCUMENT.finditer(text, 0, position):
         if not re.search(rf"(?m)^\t*{opening[1]}$", text[opening.end() : position]):
             return False

@@ -60,7 +60,10 @@ class View(Mapping[str, Any]):
 
 
 class GroupVariable(View):
-    """A role or a service. Taken for a list of nodes, it would quietly give wrong answers."""
+    """A role or a service, as an expression sees it.
+
+    It refuses to be taken for a list of nodes, which would quietly give wrong answers.
+    """
 
     def __iter__(self) -> Iterator[str]:
         raise InputError("a role or service is not a list", "add .nodes for its nodes")
@@ -76,14 +79,14 @@ NODE_FIELDS = ("name", "address", "roles", "data", "facts")
 
 
 class NodeVariable(View):
-    """As text, and in a comparison, a node is its name."""
+    """A node, as an expression sees it. As text, and in a comparison, it is its name."""
 
     def __init__(self, name: str, fetch: Callable[[str], Any]) -> None:
         super().__init__("node field", NODE_FIELDS, fetch)
         self._name = name
 
     def __iter__(self) -> Iterator[str]:
-        """Passing a whole node on must not cause its facts to be gathered."""
+        """Leave out `facts`, so that passing a whole node on does not have them gathered."""
         return iter(NODE_FIELDS[:-1])
 
     def __len__(self) -> int:

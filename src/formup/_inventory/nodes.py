@@ -43,6 +43,8 @@ class Provenance(Struct, frozen=True):
 
 
 class Member(Struct, frozen=True):
+    """A node of the cluster, with the roles, data and facts that the files give it."""
+
     node: Node
     roles: tuple[str, ...]
     data: dict[str, Any]
@@ -52,10 +54,12 @@ class Member(Struct, frozen=True):
     secrecy: Mapping[str, bool] = {}  # what `secret_data` declares
 
     def judged_data(self) -> Value:
+        """Return its data as a value that knows the secrets in them."""
         return judged_map(self.data, self.secrecy)
 
     @property
     def address(self) -> str:
+        """Where other nodes reach it. It is empty for a machine that has yet to be made."""
         return self.node.address
 
 
@@ -69,7 +73,10 @@ class Provided(Struct, frozen=True):
 
 
 class Inventory(Struct):
-    """Everything is in natural order, so the order of a list in the file changes nothing."""
+    """All nodes of a cluster, and the roles, services and groups that they form.
+
+    Nodes are in natural order, so the order of a list in the file changes nothing.
+    """
 
     members: dict[str, Member] = {}
     roles: dict[str, tuple[str, ...]] = {}
@@ -88,10 +95,13 @@ class Inventory(Struct):
         return (member.judged_data() for member in distinct.values())
 
     def secrets(self) -> frozenset[str]:
+        """Return the secrets in the data of all nodes."""
         return frozenset().union(*(value.secrets for value in self.judged_data()))
 
 
-class _Draft(Struct):
+class _NodeDraft(Struct):
+    """A node's settings so far, while its roles and then its own entry are laid over them."""
+
     roles: list[str] = []
     services: set[str] = set()
     data: dict[str, Any] = {}
@@ -115,7 +125,7 @@ class _Draft(Struct):
 
 
 def provided_roles(fields: Fields) -> Iterator[tuple[Scalar, Fields, str]]:
-    """Each with the name of its provider."""
+    """Yield each role whose nodes a provider makes: its key, its fields and the provider's name."""
     for key, role in fields.get("roles", ()):
         if role is not None and isinstance(nodes := role.get("nodes"), Fields):
             yield from ((key, role, name) for name in nodes if name != "local")
@@ -133,8 +143,8 @@ def listed_services(role: Fields | None) -> Iterator[tuple[Scalar, list[Scalar]]
 
 
 def lone_member(machine: Provided, service: str, fields: Fields, user: str | None) -> Inventory:
-    """A machine that is reached by the file's own `ssh`, and has one service."""
-    draft = _Draft(ssh=_ssh(fields) | ({"user": user} if user else {}), provided=machine)
+    """Return an inventory of one machine, which has one service and the file's own `ssh`."""
+    draft = _NodeDraft(ssh=_ssh(fields) | ({"user": user} if user else {}), provided=machine)
     members = {machine.name: _member(machine.name, machine.name, draft, "", set())}
     return Inventory(members, services={service: (machine.name,)})
 
@@ -157,7 +167,7 @@ class InventoryReader:
         self._fields = fields
         self._diagnostics = diagnostics
         self._ssh = _ssh(fields)
-        self._drafts: dict[str, _Draft] = {}
+        self._drafts: dict[str, _NodeDraft] = {}
         self._listed = 0
         self._role_formers: dict[str, list[Scalar]] = {}
         self._inventory = Inventory()
@@ -202,7 +212,7 @@ class InventoryReader:
         return inventory
 
     def _add_services(self) -> None:
-        """A service's data are defaults, under those of roles and nodes."""
+        """Note each service's nodes, and lay its data under those of roles and nodes."""
         ordered = sorted(self._drafts, key=names.natural) if self._services else []
         for name, service in reversed(list(self._services.items())):
             nodes = tuple(node for node in ordered if name in self._drafts[node].services)
@@ -214,7 +224,7 @@ class InventoryReader:
                     self._drafts[node].data = merged(data, self._drafts[node].data)
 
     def _refuse_twins(self) -> None:
-        """Those that the file alone shows. A login finds the rest."""
+        """Report two names for one machine, if the file alone shows it. A login finds the rest."""
         seen: dict[tuple[Ssh, str | None], str] = {}
         for name, member in self._inventory.members.items():
             way = (member.node.ssh, member.node.site)
@@ -254,7 +264,7 @@ class InventoryReader:
         return tuple(listed)
 
     def _note_formers(self, key: Scalar, role: Fields, local: list[str]) -> None:
-        """Local nodes are named after their role, and so are renamed with it."""
+        """Note a role's earlier names, and those of the local nodes that are named after it."""
         self._role_formers[key.text] = was = role.get("was", [])
         nodes = role.get("nodes")
         if was and isinstance(nodes, Fields) and "local" not in nodes:
@@ -293,9 +303,9 @@ class InventoryReader:
             message = f"'{key.text}' is a local node, so it would run on this machine"
             self._diagnostics.error(message, details.place("ssh"), "list it by name in its role")
 
-    def _draft(self, name: str) -> _Draft:
+    def _draft(self, name: str) -> _NodeDraft:
         if name not in self._drafts:
-            self._drafts[name] = _Draft(ssh=self._ssh)
+            self._drafts[name] = _NodeDraft(ssh=self._ssh)
         return self._drafts[name]
 
     def _names(self, pattern: Scalar) -> list[str]:
@@ -355,7 +365,7 @@ def _ssh(fields: Fields) -> dict[str, Any]:
     return ssh
 
 
-def _member(name: str, label: str, draft: _Draft, salt: str, taken: set[str]) -> Member:
+def _member(name: str, label: str, draft: _NodeDraft, salt: str, taken: set[str]) -> Member:
     if made := draft.provided:
         ssh = Ssh(**draft.ssh | {"host": None})
         node = Node(name, made.address, draft.transport, ssh, draft.bootstrap, origin=made.origin)
@@ -372,7 +382,7 @@ def _member(name: str, label: str, draft: _Draft, salt: str, taken: set[str]) ->
 
 
 def _loopback(seed: str, taken: set[str]) -> str:
-    """An address that stays the same when other nodes come and go."""
+    """Return a local node's address, which stays the same when other nodes come and go."""
     while True:
         digest = hashlib.sha256(seed.encode(errors="replace")).digest()
         address = str(ipaddress.IPv4Address(b"\x7f" + digest[:3]))

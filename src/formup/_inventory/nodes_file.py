@@ -14,6 +14,10 @@ from formup._source.tree import Pairs, Scalar, Tree, is_null
 def read_nodes(
     path: Path, keys: Collection[str], folder: Folder, diagnostics: Diagnostics
 ) -> tuple[Pairs, dict[str, Provenance]]:
+    """Return a nodes file as a tree, and the provenance of its hosts if it is Ansible's.
+
+    `keys` are those that one in formup's own format may have.
+    """
     from formup._inventory.ansible import translation
 
     if translation.is_inventory(path, folder):

@@ -21,7 +21,10 @@ _PROBE_TIMEOUT = 30.0
 
 
 class Primaries:
-    """A scope is a set of nodes with one primary, under a name that the state keeps."""
+    """Holds the primary of each scope: a set of nodes, under a name that the state keeps.
+
+    Making one elects those of all roles and services. Tasks add scopes of their own.
+    """
 
     def __init__(self, inventory: Inventory, snapshot: Snapshot, diagnostics: Diagnostics) -> None:
         self._snapshot = snapshot
@@ -50,6 +53,11 @@ class Primaries:
     def elect(
         self, scope: str, nodes: Sequence[str], rule: PrimaryRule | None, *, optional: bool = False
     ) -> None:
+        """Choose a scope's primary among `nodes`, unless it has one.
+
+        A `rule` is a target that selects it, or a probe that finds it during the run. If it is
+        `optional`, the target may select nobody.
+        """
         if not nodes or scope in self.chosen:
             return
         if rule is not None:

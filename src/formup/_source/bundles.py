@@ -16,7 +16,10 @@ from formup._source.text import shown_path
 
 
 class BundlePacker:
-    """Files keep their places relative to each other, under the nearest directory of them all."""
+    """Collects files from several places of a project into one bundle.
+
+    They keep their places relative to each other, under the nearest directory of them all.
+    """
 
     def __init__(self, folder: Folder, wanted_at: Place, base: Path) -> None:
         self._folder = folder
@@ -25,6 +28,7 @@ class BundlePacker:
         self._entries: dict[str, FileEntry] = {}
 
     def add(self, path: Path) -> None:
+        """Add a file, or a directory with all that is in it."""
         name = os.path.abspath(path)
         if name not in self._entries:
             for entry in scan_tree(path, self._wanted_at, self._folder, self_contained=True):
@@ -32,17 +36,18 @@ class BundlePacker:
             self._widen(name if path.is_dir() else os.path.dirname(name))
 
     def put(self, path: Path, text: str) -> None:
-        """A file that the project does not have, or not so."""
+        """Add a file with this text, in place of whatever the project has at that path."""
         name, data = os.path.abspath(path), text.encode()
         sha256 = hashlib.sha256(data).hexdigest()
         self._entries[name] = FileEntry("", "file", sha256=sha256, size=len(data), data=data)
         self._widen(os.path.dirname(name))
 
     def relative(self, path: Path) -> str:
-        """Holds once everything has been added."""
+        """Return where a file is in the bundle. That holds only once everything has been added."""
         return os.path.relpath(path, self._root)
 
     def pack(self) -> FileBundle:
+        """Return the bundle, with an entry for every directory that leads to a file."""
         entries = {"": FileEntry("", "directory")}
         for name, entry in self._entries.items():
             relative = name.removeprefix(self._root.rstrip("/"))
@@ -56,19 +61,21 @@ class BundlePacker:
 
 
 def pack_directory(path: Path, wanted_at: Place, folder: Folder) -> FileBundle:
+    """Return a bundle of a directory's content. Raise InputError if the path is a file's."""
     if path.is_file():
         raise InputError(f"{shown_path(path)} is a file", "name a directory", wanted_at)
     return bundle_of(scan_tree(path, wanted_at, folder, self_contained=True))
 
 
 def pack_path(path: Path, wanted_at: Place, folder: Folder) -> tuple[FileBundle, str]:
-    """A file or a directory, and where it is in the parcel."""
+    """Return a bundle of a file or a directory, and where that is in the bundle."""
     packer = BundlePacker(folder, wanted_at, path if path.is_dir() else path.parent)
     packer.add(path)
     return packer.pack(), packer.relative(path)
 
 
 def bundle_of(entries: Iterable[FileEntry]) -> FileBundle:
+    """Return a bundle of these entries, whose digest covers their names, kinds and contents."""
     listed = tuple(entries)
     summary = repr([(e.relative, e.kind, e.content, e.executable) for e in listed])
     return FileBundle(hashlib.sha256(summary.encode()).hexdigest()[:32], listed)

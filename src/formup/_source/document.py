@@ -16,8 +16,8 @@ MAX_VALUES = 500_000
 MAX_CHARACTERS = 32 << 20
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_CORE_TAG = "tag:yaml.org,2002:"
-_TAGS = {_CORE_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
+CORE_TAG = "tag:yaml.org,2002:"
+_TAGS = {CORE_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 # JSON writes an emoji as two escapes, which YAML refuses. Any other escape is passed over.
 _ESCAPE = re.compile(r"\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*\{\s*"')
@@ -26,9 +26,11 @@ _UNQUOTED_EXPRESSION = 'put quotes around a value that starts with {{, as in "{{
 
 
 def parse(source: Source, diagnostics: Diagnostics, foreign: Collection[str] | None = None) -> Tree:
-    """Raises InputError where the rest of the file cannot be understood.
+    """Return the tree of a YAML or JSON text.
 
-    A file that was written for another tool may have these `foreign` tags, and duplicate keys.
+    A mistake is reported if the rest of the file can still be understood, and else raised as
+    InputError. A file that was written for another tool may have these `foreign` tags, and
+    duplicate keys.
     """
     text = source.text
     if _JSON_START.match(text):
@@ -56,6 +58,10 @@ def _too_deep(place: Place) -> InputError:
 
 
 def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
+    """Return PyYAML's complaint with a remedy, guessed from the line and from its words.
+
+    PyYAML has one type for all of them. A wrong guess costs only a less helpful remedy.
+    """
     mark, context = error.problem_mark, error.context_mark
     lines = source.text.rstrip("\n").split("\n")
     number = min(mark.line if mark else 0, len(lines) - 1)
@@ -88,7 +94,7 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
 
 
 class _Builder:
-    """Builds from the parser's events, because its own composer has no limits."""
+    """Builds the tree from PyYAML's events, because PyYAML's own composer has no limits."""
 
     def __init__(
         self, source: Source, diagnostics: Diagnostics, parser: Any, foreign: Collection[str] | None
@@ -102,6 +108,7 @@ class _Builder:
         self._values = self._characters = self._deepest = 0
 
     def document(self) -> Tree:
+        """Return the file's one document. Empty ones beside it are passed over."""
         root: Tree = Scalar("", Place(self._source, 1))
         self._next()
         while isinstance(self._next(), yaml.DocumentStartEvent):
@@ -130,7 +137,7 @@ class _Builder:
         tree: Tree
         if isinstance(event, yaml.ScalarEvent):
             self._count(1, len(event.value), depth, place)
-            bare = not event.style and event.tag != _CORE_TAG + "str"
+            bare = not event.style and event.tag != CORE_TAG + "str"
             is_block = event.style in ("|", ">")
             tree = Scalar(event.value, place, plain=bare, block=is_block, tag=event.tag or "")
         else:

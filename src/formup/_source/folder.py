@@ -13,9 +13,11 @@ from formup._source.text import decode, read_bytes
 
 
 class Folder:
-    """With a `mirror`, all files are read from a copy of the file system under that path.
+    """The gateway to a project's files, which notes each one that is read or shipped.
 
-    `documents` stand in for the files at their paths.
+    Its `manifest` and `contents` become the stored definition. With a `mirror`, all files are read
+    from a copy of the file system under that path, as for a rollback. `documents` stand in for the
+    files at their paths.
     """
 
     def __init__(
@@ -31,13 +33,15 @@ class Folder:
 
     @property
     def is_mirrored(self) -> bool:
+        """Whether the files are those of a stored definition, which the user cannot edit."""
         return self._mirror is not None
 
     def has_document(self, path: Path) -> bool:
+        """Return whether a text that was handed over stands in for the file at a path."""
         return path in self._documents
 
     def locate(self, text: str, *bases: Path) -> Path:
-        """The path under the first of `bases` that has it, or else under the last."""
+        """Return the path under the first of `bases` that has it, or else under the last."""
         given = Path(os.path.expanduser(text))
         if self._mirror:
             paths = [self._mirror / self.original(base / given).lstrip("/") for base in bases]
@@ -46,21 +50,24 @@ class Folder:
         return next((path for path in paths if os.path.lexists(path)), paths[-1])
 
     def original(self, path: Path) -> str:
+        """Return the absolute path that a file has, or had before it was mirrored."""
         return os.path.abspath(path).removeprefix(str(self._mirror or ""))
 
     def read(self, path: Path, wanted_at: Place | None = None) -> Source:
-        if path not in self._sources:
-            self._sources[path] = self._read(path, wanted_at)
+        """Return a file's text, reading it only once. Raise InputError, at `wanted_at`, if it
+        fails.
+        """
+        if path in self._sources:
+            return self._sources[path]
+        document, original = self._documents.get(path), self.original(path)
+        raw = document.text.encode() if document else read_bytes(path, wanted_at)
+        if original not in self.manifest:
+            self.note(path, StoredFile("file", hashlib.sha256(raw).hexdigest()), raw)
+        self._sources[path] = document or decode(raw, Path(original) if self._mirror else path)
         return self._sources[path]
 
-    def _read(self, path: Path, wanted_at: Place | None) -> Source:
-        document = self._documents.get(path)
-        raw = document.text.encode() if document else read_bytes(path, wanted_at)
-        if self.original(path) not in self.manifest:
-            self.note(path, StoredFile("file", hashlib.sha256(raw).hexdigest()), raw)
-        return document or decode(raw, Path(self.original(path)) if self._mirror else path)
-
     def note(self, path: Path, entry: StoredFile, data: bytes | None = None) -> None:
+        """Add a file to the manifest. Without `data`, its content is read when it is stored."""
         self.manifest[self.original(path)] = entry
         if entry.kind == "file":
             self.contents[entry.content] = path if data is None else data

@@ -10,6 +10,7 @@ from formup._source.tree import Scalar
 
 
 def still_there(noun: str, old: Scalar) -> Diagnostic:
+    """Return the mistake of a `was` that names something which the file still has."""
     message = f"'was' names the {noun} '{old.text}', which is still there"
     return Diagnostic(message, old.place, f"remove 'was', or rename that {noun} too")
 
@@ -17,9 +18,10 @@ def still_there(noun: str, old: Scalar) -> Diagnostic:
 def former_task_names(
     key: str, was: Sequence[Scalar], within: str, outer: Sequence[str]
 ) -> list[str]:
-    """A task's earlier full names. `outer` has those of the group or service that it is `within`.
+    """Return a task's earlier full names.
 
-    An old name may be written in full, or as it was known inside that group.
+    `outer` has those of the group or service that it is `within`. An old name may be written in
+    full, or as it was known inside that group.
     """
     name = _joined(within, key)
     olds = [old.text for old in was]
@@ -31,7 +33,10 @@ def former_task_names(
 def former_node_names(
     key: Scalar, listed: Sequence[str], was: Sequence[Scalar], diagnostics: Diagnostics
 ) -> dict[str, list[Scalar]]:
-    """Under a range, each old name is a range of the same length, and they pair up in order."""
+    """Return the earlier names of each of the nodes that are `listed` by one key.
+
+    Under a range, each old name is a range of the same length, and they pair up in order.
+    """
     formers: dict[str, list[Scalar]] = {}
     for old in was:
         with collecting(diagnostics, old.place):

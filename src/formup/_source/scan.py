@@ -1,4 +1,4 @@
-"""Takes stock of a file or directory that is shipped as it is."""
+"""Lists a file or directory that is shipped as it is, with the digest of each file."""
 
 import hashlib
 import os
@@ -24,7 +24,10 @@ MAX_FILES = 20_000
 def scan_tree(
     source: Path, wanted_at: Place, folder: Folder, *, self_contained: bool = False
 ) -> list[FileEntry]:
-    """In a `self_contained` one, a link that leads outside is replaced by what it leads to."""
+    """Return an entry for a path and for all that is below it, directories before their content.
+
+    In a `self_contained` tree, a link that leads outside is replaced by what it leads to.
+    """
     if (source, self_contained) not in folder.scans:
         inside = source.resolve() if self_contained else None
         folder.scans[source, self_contained] = _scan(source, wanted_at, folder, inside)
@@ -77,7 +80,7 @@ def _walk(
 
 
 def _leads_out(link: Path, inside: Path) -> bool:
-    """One that leads to a directory above it would never end."""
+    """Return whether a link leaves a tree and can be followed. One to above it would never end."""
     if not link.exists() or link.parent.resolve().is_relative_to(link.resolve()):
         return False
     return link.readlink().is_absolute() or not link.resolve().is_relative_to(inside)

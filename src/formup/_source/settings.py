@@ -20,16 +20,18 @@ _DECLARED = re.compile(r"\b(secret|hidden): *[Tt]rue")
 
 
 class ShippedSecrets:
-    """The secrets in a tool's own YAML files, such as a pillar."""
+    """Finds the secrets in a tool's own YAML files, such as a pillar, to mask them in logs."""
 
     def __init__(self, entries: Iterable[FileEntry]) -> None:
-        texts = (entry.data.decode(errors="replace") for entry in entries if entry.data)
-        self._texts = list(texts)
+        self._texts = [entry.data.decode(errors="replace") for entry in entries if entry.data]
         self._found: frozenset[str] | None = None
         self.are_likely = any(map(secrecy.may_hold_secret, self._texts))
 
     def under(self, declared: Mapping[str, bool]) -> frozenset[str]:
-        """Return them. What is `declared` is the same for all nodes, so they are judged once."""
+        """Return the secrets, given what `secret_data` declares.
+
+        That is the same for all nodes, so they are searched for only once.
+        """
         if self._found is None:
             likely = (t for t in self._texts if declared or secrecy.may_hold_secret(t))
             values = (secrecy.judged_map(each, declared) for t in likely for each in _readings(t))
@@ -39,9 +41,10 @@ class ShippedSecrets:
 
 
 def passwords_in(name: str, content: bytes, *, is_named: bool) -> tuple[str, ...]:
-    """Return the passwords of a file that is shipped as it is, alone if it `is_named`.
+    """Return the passwords in a file that is shipped as it is.
 
-    In a tree only files of settings are read, since programs and manuals are full of examples.
+    A file that `is_named` by itself is always read. In a tree only files of settings are, since
+    programs and manuals are full of examples.
     """
     is_env = bool(_ENV_FILE.fullmatch(name))
     if not (is_named or is_env or _SETTINGS_FILE.fullmatch(name)) or b"\0" in content:
@@ -54,7 +57,7 @@ def passwords_in(name: str, content: bytes, *, is_named: bool) -> tuple[str, ...
 
 
 def _readings(text: str) -> Iterator[dict[str, object]]:
-    """A file that is a template is often no YAML, and is then read line by line."""
+    """Yield a file's settings as maps. A template is often no YAML, and is read line by line."""
     with contextlib.suppress(InputError):
         diagnostics = Diagnostics()
         data = plain(parse(Source("", text), diagnostics))
@@ -87,7 +90,7 @@ def may_show_secret(place: Place) -> bool:
 
 
 def _neighbours(place: Place, indent: int) -> Iterator[str]:
-    """The line itself, and those of the same map."""
+    """Yield a line, and the other lines of the map that it is in."""
     lines = place.source.text.split("\n")
     yield lines[place.line - 1]
     if "{" not in lines[place.line - 1].partition("default")[0]:

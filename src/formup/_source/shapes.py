@@ -18,20 +18,27 @@ _KINDS = {Items: "a list", Pairs: "a map"}
 
 
 class Shape:
+    """What one element of a document may be: the base class of all shapes.
+
+    `kinds` are the kinds of tree that it takes, and `expected` describes it in a remedy.
+    """
+
     kinds: ClassVar[tuple[type, ...]] = (Scalar, Items, Pairs)
     expected = "a value"
 
     def read(self, tree: Tree, label: str, diagnostics: Diagnostics) -> Any:
-        """Return the value, or None after reporting why there is none."""
+        """Return the value, or None after reporting why there is none, under the name `label`."""
         if isinstance(tree, self.kinds):
             return self.convert(tree, label, diagnostics)
         self.refuse(tree, label, diagnostics)
         return None
 
     def convert(self, tree: Any, label: str, diagnostics: Diagnostics) -> Any:
+        """Do the work of `read`, for a tree that is known to be of one of the `kinds`."""
         return tree
 
     def refuse(self, tree: Tree, label: str, diagnostics: Diagnostics, remedy: str = "") -> None:
+        """Report that an element does not have this shape."""
         if not isinstance(tree, Scalar):
             found = _KINDS[type(tree)]
         else:
@@ -42,25 +49,25 @@ class Shape:
 
 
 class Anything(Shape):
-    """Reads as the tree itself."""
+    """Takes any element, and reads as the tree itself."""
 
 
 class Map(Shape):
-    """A map of anything. Reads as the tree itself."""
+    """Takes a map of anything, and reads as the tree itself."""
 
     kinds = (Pairs,)
     expected = "a map of names to values"
 
 
 class List(Shape):
-    """A list of anything. Reads as the tree itself."""
+    """Takes a list of anything, and reads as the tree itself."""
 
     kinds = (Items,)
     expected = "a list"
 
 
 class Text(Shape):
-    """Reads as the Scalar, so that later stages can point at it."""
+    """Takes text that fits a pattern, and reads as the Scalar, which later errors point at."""
 
     kinds = (Scalar,)
 
@@ -70,6 +77,7 @@ class Text(Shape):
         self.empty = empty
 
     def convert(self, tree: Scalar, label: str, diagnostics: Diagnostics) -> Scalar | None:
+        """Return the scalar if it fits, has no NUL, and is not blank unless it may be `empty`."""
         fits = not self.pattern or re.fullmatch(self.pattern, tree.text, re.ASCII)
         if fits and (self.empty or tree.text.strip()) and "\0" not in tree.text:
             return tree
@@ -78,7 +86,10 @@ class Text(Shape):
 
 
 class Numbers(Struct, frozen=True):
-    """Those that a YAML 1.1 or 1.2 parser can make of good text. formup itself reads the text."""
+    """The numbers that a YAML 1.1 or 1.2 parser can make of a shape's valid texts.
+
+    Only the JSON Schema needs them, since formup itself reads the text.
+    """
 
     least: int | None = None
     most: int | None = None
@@ -87,7 +98,7 @@ class Numbers(Struct, frozen=True):
 
 
 class Parsed(Shape):
-    """Reads as whatever `parse` makes of text that fits the pattern, unless that is None."""
+    """Takes text that fits a pattern, and reads as whatever `parse` makes of it."""
 
     kinds = (Scalar,)
 
@@ -100,6 +111,7 @@ class Parsed(Shape):
         self._parse = parse
 
     def convert(self, tree: Scalar, label: str, diagnostics: Diagnostics) -> Any:
+        """Return the parsed value. Text for which `parse` gives None is refused too."""
         value = self._parse(tree.text) if re.fullmatch(self.pattern, tree.text, re.ASCII) else None
         if value is None:
             self.refuse(tree, label, diagnostics)
@@ -107,6 +119,8 @@ class Parsed(Shape):
 
 
 class Choice(Shape):
+    """Takes one of some words, and reads as that word."""
+
     kinds = (Scalar,)
 
     def __init__(self, *words: str) -> None:
@@ -114,6 +128,7 @@ class Choice(Shape):
         self.words = words
 
     def convert(self, tree: Scalar, label: str, diagnostics: Diagnostics) -> str | None:
+        """Return the word, or suggest the one that may have been meant."""
         if tree.text in self.words:
             return tree.text
         self.refuse(tree, label, diagnostics, suggest(tree.text, self.words))
@@ -121,6 +136,8 @@ class Choice(Shape):
 
 
 def whole(least: int, most: int) -> Parsed:
+    """Return the shape of a whole number in a range, both ends included."""
+
     def parse(text: str) -> int | None:
         return int(text) if least <= int(text) <= most else None
 
@@ -141,7 +158,7 @@ DURATION = Parsed(
 
 
 class ListOf(Shape):
-    """A list. A lone item needs no brackets."""
+    """Takes a list whose items have one shape. A lone item needs no brackets."""
 
     kinds = (Scalar, Items)
 
@@ -150,24 +167,23 @@ class ListOf(Shape):
         self.item = item
 
     def convert(self, tree: Scalar | Items, label: str, diagnostics: Diagnostics) -> list[Any]:
+        """Return the values of the good items."""
         values = (self.item.read(each, f"an item of {label}", diagnostics) for each in listed(tree))
         return [value for value in values if value is not None]
 
 
 class _MapShape(Shape):
-    """A key with nothing under it counts as an empty map."""
+    """The base of the shapes of maps."""
 
     kinds = (Pairs,)
 
     def read(self, tree: Tree, label: str, diagnostics: Diagnostics) -> Any:
+        """Read a map. A key with nothing under it counts as an empty one."""
         return super().read(Pairs({}, tree.place) if is_null(tree) else tree, label, diagnostics)
 
 
 class MapOf(_MapShape):
-    """A map whose keys the user chooses. Reads as a list of (key, value).
-
-    A bad value is None there, so that a reference to its key is no second mistake.
-    """
+    """Takes a map whose keys the user chooses, and reads as a list of (key, value)."""
 
     def __init__(self, noun: str, key: Text, value: Shape) -> None:
         self.expected = f"a map with an entry for each {noun}, as in 'NAME: ...'"
@@ -176,6 +192,10 @@ class MapOf(_MapShape):
         self.value = value
 
     def convert(self, tree: Pairs, label: str, diagnostics: Diagnostics) -> list[Any]:
+        """Return the entries whose keys are good.
+
+        A bad value is None there, so that a reference to its key is no second mistake.
+        """
         entries = []
         for name, (key, value) in tree.pairs.items():
             if self.key.read(key, f"the name of this {self._noun}", diagnostics):
@@ -184,7 +204,7 @@ class MapOf(_MapShape):
 
 
 class Fields(dict[str, Any]):
-    """The good values of a Record. `flawed` tells that something else was left out."""
+    """What a Record reads as: its good values by key. `flawed` tells that one was left out."""
 
     def __init__(self, tree: Pairs) -> None:
         super().__init__()
@@ -193,24 +213,27 @@ class Fields(dict[str, Any]):
 
     @classmethod
     def of(cls, place: Place, **values: Any) -> "Fields":
-        """Those that a short form stands for."""
+        """Return fields that are not written as a map, such as those of a short form."""
         fields = cls(Pairs({}, place))
         fields.update(values)
         return fields
 
     def place(self, key: str) -> Place:
+        """Return where a key is written, or where the map is if it lacks the key."""
         pair = self.tree.pairs.get(key)
         return pair[0].place if pair else self.tree.place
 
     def text(self, key: str) -> str | None:
+        """Return the text under a key whose shape is a Text, or None if it is not given."""
         scalar: Scalar | None = self.get(key)
         return scalar.text if scalar else None
 
 
 class Key(Struct, frozen=True):
-    """`meaning` is one line of Markdown, for a table in docs/ and for an editor's hover.
+    """One key of a Record: the shape of its value, and what it means.
 
-    An editor shows it alone, and of a link only the text.
+    `meaning` is one line of Markdown, for a table in docs/ and for an editor's hover. An editor
+    shows it alone, and of a link only the text.
     """
 
     shape: Shape
@@ -218,9 +241,10 @@ class Key(Struct, frozen=True):
 
 
 class Record(_MapShape):
-    """A map with known keys. `hints` holds remedies for keys that people bring from elsewhere.
+    """Takes a map with known keys, and reads as Fields.
 
-    `more` may give the shape of a key that is not listed.
+    `hints` holds remedies for keys that people bring from other tools. `more` may give the shape of
+    a key that is not listed.
     """
 
     def __init__(
@@ -244,6 +268,7 @@ class Record(_MapShape):
         self.expected = f"a map with keys such as {', '.join(list(keys)[:3])}"
 
     def convert(self, tree: Pairs, label: str, diagnostics: Diagnostics) -> Fields:
+        """Read each value by its key's shape, and report the keys that are unknown."""
         fields = Fields(tree)
         errors = diagnostics.errors
         for name, (key, value) in tree.pairs.items():
@@ -260,13 +285,14 @@ class Record(_MapShape):
 
 
 class Either(Shape):
-    """The first of some shapes that takes the tree's kind."""
+    """Takes what any of some shapes takes. They must differ in their kinds of tree."""
 
     def __init__(self, *shapes: Shape) -> None:
         self.expected = ", or ".join(shape.expected for shape in shapes)
         self.shapes = shapes
 
     def convert(self, tree: Tree, label: str, diagnostics: Diagnostics) -> Any:
+        """Read a tree by the first shape that takes its kind."""
         for shape in self.shapes:
             if isinstance(tree, shape.kinds):
                 return shape.read(tree, label, diagnostics)
@@ -275,7 +301,7 @@ class Either(Shape):
 
 
 class Templated(Shape):
-    """A shape in which any value may be an expression. Reads as the tree itself.
+    """Stands for a shape in which any value may be an expression, and reads as the tree itself.
 
     Whoever has evaluated those reads the result by `shape`.
     """

@@ -12,11 +12,13 @@ MAX_FILE_BYTES = 8 << 20
 
 
 def shown_path(path: Path) -> str:
+    """Return a path for a message: relative to the current directory, if it is below that."""
     relative = os.path.relpath(path)
     return str(path) if relative.startswith("..") and path.is_absolute() else relative
 
 
 def unreadable(path: Path, error: OSError, place: Place | None) -> InputError:
+    """Return the error for a file that cannot be read. `place` is where the file is named."""
     remedy, commands = "check the path and its permissions", []
     if "{{" in str(path):
         remedy = "a path on the controller is not templated: choose among tasks with 'when'"
@@ -34,6 +36,7 @@ def unreadable(path: Path, error: OSError, place: Place | None) -> InputError:
 
 
 def read_bytes(path: Path, wanted_at: Place | None) -> bytes:
+    """Return a file's content. Raise InputError, at `wanted_at`, if it is unreadable or huge."""
     name = shown_path(path)
     try:
         with path.open("rb") as file:
@@ -50,7 +53,7 @@ def read_bytes(path: Path, wanted_at: Place | None) -> bytes:
 
 
 def decode(raw: bytes, path: Path, *, quotable: bool = True) -> Source:
-    """Read UTF-8, or UTF-16 with a byte order mark. Line ends become LF."""
+    """Return the text of UTF-8, or of UTF-16 with a byte order mark. Line ends become LF."""
     name = shown_path(path)
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding = "utf-16" if utf16 else "utf-8-sig"
@@ -66,5 +69,6 @@ def decode(raw: bytes, path: Path, *, quotable: bool = True) -> Source:
 
 
 def place_at(source: Source, offset: int) -> Place:
+    """Return the line and column of the character at an offset."""
     line = source.text.count("\n", 0, offset) + 1
     return source.place(line, offset - source.text.rfind("\n", 0, offset))

@@ -19,6 +19,8 @@ _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
 
 
 class Scalar(Struct, frozen=True):
+    """A single value as it is written. It stays text until a reader asks for its `value`."""
+
     text: str
     place: Place
     plain: bool = True  # not quoted, so it may stand for a number, a boolean or null
@@ -27,24 +29,30 @@ class Scalar(Struct, frozen=True):
 
     @property
     def value(self) -> Any:
+        """The text, or the number, boolean or null that it stands for if it is not quoted."""
         return typed(self.text) if self.plain else self.text
 
     def line(self, number: int) -> Place:
-        """The place of a line of the text, counting from 1."""
+        """Return the place of a line of the text, counting from 1."""
         return Place(self.place.source, self.place.line + number) if self.block else self.place
 
 
 class Items(Struct, frozen=True):
+    """A list in a document."""
+
     items: list["Tree"]
     place: Place
 
 
 class Pairs(Struct, frozen=True):
+    """A map in a document. `pairs` has each key's scalar and value, by the key's text."""
+
     pairs: dict[str, tuple[Scalar, "Tree"]]
     place: Place
     overridden: dict[str, Place] = {}  # of a duplicate key, where it stood before
 
     def get(self, key: str) -> "Tree | None":
+        """Return the value under a key, or None if there is no such key."""
         pair = self.pairs.get(key)
         return pair[1] if pair else None
 
@@ -69,6 +77,7 @@ def texts(scalars: Iterable[Scalar]) -> list[str]:
 
 
 def is_null(tree: Tree) -> bool:
+    """Return whether an element is left empty, or is written as `null` or `~`."""
     return isinstance(tree, Scalar) and tree.value is None
 
 
@@ -79,7 +88,13 @@ def listed(tree: Tree | None) -> list[Tree]:
     return [] if tree is None or is_null(tree) else [tree]
 
 
+def children(tree: Items | Pairs) -> list[Tree]:
+    """Return a list's items, or a map's values."""
+    return tree.items if isinstance(tree, Items) else [value for _, value in tree.pairs.values()]
+
+
 def plain(tree: Tree, convert: Callable[[Scalar], Any] = attrgetter("value")) -> Any:
+    """Return a tree as lists, dicts and what `convert` makes of each scalar, without places."""
     if isinstance(tree, Scalar):
         return convert(tree)
     if isinstance(tree, Items):
@@ -88,6 +103,7 @@ def plain(tree: Tree, convert: Callable[[Scalar], Any] = attrgetter("value")) ->
 
 
 def tree_of(data: Any, place: Place) -> Tree:
+    """Return plain data as a tree, all of which stands at one place."""
     if isinstance(data, dict):
         return Pairs({k: (Scalar(k, place), tree_of(v, place)) for k, v in data.items()}, place)
     if isinstance(data, list):
@@ -96,6 +112,7 @@ def tree_of(data: Any, place: Place) -> Tree:
 
 
 def map_of(place: Place, **values: Tree) -> Pairs:
+    """Return a map of these trees, whose keys stand at one place."""
     return Pairs({name: (Scalar(name, place), value) for name, value in values.items()}, place)
 
 

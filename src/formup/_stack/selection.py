@@ -110,7 +110,7 @@ def select(
         selection = selector.select(parsed)
     except InputError as error:
         raise InputError(f"bad target '{target}': {error}", error.remedy) from None
-    for message, remedy in selector.doubts(parsed):
+    for message, remedy in selector.likely_typos(parsed):
         if is_exact:
             raise InputError(f"bad target '{target}': {message}", remedy)
         project.workspace.warn(message, remedy)

@@ -198,13 +198,13 @@ def _layered(member: Member, hosts: dict[str, Any]) -> dict[str, Any]:
     inline: dict[str, Any] = {}
     beside: dict[str, Any] = dict(provenance.vaults)
     for name, value in _variables(member, with_data=True).items():
-        group, is_filed = provenance.groups.get(name, ("", False))
+        group, is_from_file = provenance.groups.get(name, ("", False))
         # A task that is delegated to another host must not be led back to this one.
         if not group or name in ("ansible_host", "ansible_connection"):
             own[name] = value
         else:
-            home = f"group_vars/{group}/formup.yml" if is_filed else group
-            (beside if is_filed else inline).setdefault(home, {})[name] = value
+            home = f"group_vars/{group}/formup.yml" if is_from_file else group
+            (beside if is_from_file else inline).setdefault(home, {})[name] = value
     return {"hosts": hosts | {member.node.name: own}, "group_vars": inline, "beside": beside}
 
 

@@ -42,12 +42,16 @@ _NODE_ROLES = "~/.ansible/roles:/usr/share/ansible/roles:/etc/ansible/roles"
 
 
 def is_playbook(tree: Tree) -> bool:
+    """Return whether a list holds plays, as opposed to tasks."""
     keys = [item.pairs for item in getattr(tree, "items", ()) if isinstance(item, Pairs)]
     return any(key.rpartition(".")[2] in ("hosts", "import_playbook") for k in keys for key in k)
 
 
 class PlaybookScanner:
-    """What is named through a variable cannot be told, so all that it might name is taken."""
+    """Follows a playbook to its roles, includes and templates, and adds them to its `packer`.
+
+    What is named through a variable cannot be told, so all that it might name is taken.
+    """
 
     def __init__(self, context: ActionContext) -> None:
         self._folder = context.expressions.folder
@@ -61,10 +65,13 @@ class PlaybookScanner:
         self.packer = BundlePacker(self._folder, self._place, self._bases[0])
 
     def read(self, path: Path, wanted_at: Place) -> Tree:
+        """Parse one of Ansible's YAML files, which may have Ansible's tags."""
         return parse(self._folder.read(path, wanted_at), self._diagnostics, TAGS)
 
     def add_playbook(self, path: Path, tree: Tree, text: str | None = None) -> None:
-        """With `text`, the project has no such file."""
+        """Add a playbook and all that it refers to. Give its `text` if it is no file of the
+        project.
+        """
         if not self._seen:
             self._read_config([path.parent, *self._bases])
         self._seen.add(os.path.abspath(path))
@@ -79,7 +86,10 @@ class PlaybookScanner:
         self._walk(tree, [path.parent])
 
     def finish(self, playbook: Path) -> dict[str, Any]:
-        """Give the hook's arguments. Paths are relative to the parcel, which may grow until now."""
+        """Add an ansible.cfg if one is needed, and return the paths that the hook gets.
+
+        They are relative to the bundle, so nothing may be added afterwards.
+        """
         config = (self._config_directory or playbook.parent) / "ansible.cfg"
         if not (self._config_directory or self._role_homes):
             return {"playbook": self.packer.relative(playbook)}
@@ -115,14 +125,14 @@ class PlaybookScanner:
                 self.packer.add(path)
 
     def _configured(self, key: str) -> list[Path]:
-        """The directories of a setting that are in the project."""
+        """Return those directories of a setting in ansible.cfg that are in the project."""
         base = self._config_directory
         words = self._config.get("defaults", key, fallback="").split(":")
         paths = (base / w for w in words if base and w and not w.startswith(("/", "~", "$")))
         return [path for path in paths if path.is_dir()]
 
     def _walk(self, tree: Tree, near: list[Path]) -> None:
-        """`near` are the directories to look in. The last is the playbook's."""
+        """Add what a tree refers to. `near` are the directories to look in, the playbook's last."""
         if isinstance(tree, Scalar):
             self._lookups(tree.text, tree.place, near)
         elif isinstance(tree, Items):
@@ -168,7 +178,10 @@ class PlaybookScanner:
                 self._take(Scalar(name, place), near, directory, certain=False)
 
     def _password(self, given: Scalar, near: list[Path]) -> None:
-        """Ansible makes up one that it does not find, and would keep it where it does not last."""
+        """Add the file of a `password` lookup, and report one that is missing.
+
+        Ansible would make a password up, and keep it where it does not last.
+        """
         if given.text.startswith(("/", "~")):
             return
         found = self._find(given, near[-1:], "", certain=False)
@@ -194,6 +207,7 @@ class PlaybookScanner:
     def _find(
         self, given: Scalar, near: list[Path], directory: str, *, certain: bool
     ) -> list[Path]:
+        """Return the files that a name may stand for. Warn if a `certain` one is missing."""
         name = _HERE.sub("", given.text)
         pattern = "*".join(map(glob.escape, _EXPRESSION.split(name))).replace("[*]", "*")
         if name.startswith(("/", "~")) or "\0" in name:
@@ -260,7 +274,7 @@ class PlaybookScanner:
 
 
 def _looped(given: Scalar, task: Pairs) -> Iterator[Scalar]:
-    """A name as it stands, and as it is for each item of a loop that is written out."""
+    """Yield a name as it stands, and as it is for each item of a loop that is written out."""
     yield given
     loop = task.get("loop") or task.get("with_items")
     for item in loop.items if isinstance(loop, Items) else ():
@@ -282,7 +296,7 @@ def _is_task_list(path: Path) -> bool:
 
 
 def _argument(value: Tree | None, keys: tuple[str, ...], *, bare: bool) -> Scalar | None:
-    """From a map, from `key=value` words or, if it may stand `bare`, from the first word."""
+    """Return an argument from a map, from `key=value` words or, if `bare`, from the first word."""
     if isinstance(value, Pairs):
         value = next(filter(None, map(value.get, keys)), None)
         if isinstance(value, Scalar) and keys != ("cmd",):

@@ -94,6 +94,7 @@ class ContainersAction(ToolAction):
         self._shipped = functools.cache(self._ship)
 
     def removal(self) -> dict[str, Any]:
+        """Return an empty list of containers, so that the hook removes all that the task has."""
         return {"owner": self._context.label, "containers": []}
 
     def _arguments(
@@ -169,6 +170,7 @@ class _Listed(ContainersAction):
                     self._scan_volume(volume.text, volume.place)
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
+        """Evaluate each container's description for this node."""
         containers, secrets = [], set[str]()
         for (key, fields), expression in zip(self._entries, self.expressions, strict=True):
             if value := builder.value(expression, f"container {key.text}"):
@@ -211,6 +213,7 @@ class _Composed(ContainersAction):
                     self._scan_volume(volume, described.place("volumes"))
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
+        """Translate the file with this node's inputs, which must all be known for that."""
         inputs = builder.inputs()
         if not builder.knows_all:
             return {}

@@ -72,8 +72,10 @@ EnvFile = Callable[[str, Place | None], dict[str, str]]
 
 
 class Compose:
+    """A Compose file whose keys have been checked, and whose variables are yet to be filled in."""
+
     def __init__(self, tree: Tree, project: str, env_file: EnvFile) -> None:
-        """Raises InputError for a key that would have to be ignored."""
+        """Raise InputError for a key that would have to be ignored."""
         services = tree.get("services") if isinstance(tree, Pairs) else None
         if not (isinstance(tree, Pairs) and isinstance(services, Pairs)):
             raise InputError("this is not a Compose file", "give it 'services'", tree.place)
@@ -84,17 +86,12 @@ class Compose:
     def translate(
         self, variables: Mapping[str, str], *, strict: bool = True
     ) -> tuple[list[ContainerSpec], dict[str, list[str]]]:
-        """Give the containers, and the options of each network that has to exist."""
+        """Return the containers, and the options of each network that has to exist.
 
-        def value(scalar: Scalar) -> Any:
-            place = scalar.place if strict else None
-            return (
-                interpolate(scalar.text, variables, place) if "$" in scalar.text else scalar.value
-            )
+        Unless it is `strict`, a variable that is not set stays as it is.
+        """
 
-        pairs = self.tree.pairs
-        sections = {name: plain(pairs[name][1], value) for name in pairs.keys() & _FILE}
-        project = _Project(self, sections, variables)
+        project = _Project(self, variables, strict=strict)
         return project.containers(), project.networks
 
 
@@ -110,7 +107,7 @@ def _unknown_keys(tree: Tree, known: Keys) -> Iterator[Diagnostic]:
 
 
 def _as_map(given: Any) -> dict[str, dict[str, Any]]:
-    """Compose takes a list of names wherever it takes a map of names to settings."""
+    """Return settings by name. Compose takes a list of names wherever it takes such a map."""
     pairs = given.items() if isinstance(given, dict) else ((name, None) for name in given or ())
     return {name: settings or {} for name, settings in pairs}
 
@@ -120,11 +117,17 @@ def _is_on(given: Any) -> bool:
 
 
 class _Project:
-    def __init__(
-        self, compose: Compose, sections: dict[str, Any], variables: Mapping[str, str]
-    ) -> None:
+    """Translates a Compose file's services, for one set of values of its variables."""
+
+    def __init__(self, compose: Compose, variables: Mapping[str, str], *, strict: bool) -> None:
+        def filled_in(scalar: Scalar) -> Any:
+            if "$" not in scalar.text:
+                return scalar.value
+            return interpolate(scalar.text, variables, scalar.place if strict else None)
+
+        pairs = compose.tree.pairs
         self._compose = compose
-        self._sections = sections
+        self._sections = sections = {n: plain(pairs[n][1], filled_in) for n in pairs.keys() & _FILE}
         self._variables = variables
         name = variables.get("COMPOSE_PROJECT_NAME") or sections.get("name") or compose.project
         self._name = re.sub(r"[^a-z0-9_-]", "", as_text(name).lower()).lstrip("_-") or "default"
@@ -230,7 +233,7 @@ class _Project:
         return env
 
     def _engine_name(self, section: str, name: str) -> tuple[str, dict[str, Any]]:
-        """The engine's name for a network or a volume, and its settings."""
+        """Return the container engine's name for a network or a volume, and its settings."""
         declared = _as_map(self._sections.get(section))
         if name not in declared and (section, name) != ("networks", "default"):
             remedy = suggest(name, declared, f"list it under '{section}' at the top")
@@ -243,7 +246,7 @@ class _Project:
         return given or (name if external else f"{self._name}_{name}"), settings
 
     def _networks(self, name: str, service: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
-        """The options for the first network, and the arguments that join each of the others."""
+        """Return the options for the first network, and the arguments that join each other one."""
         if mode := service.get("network_mode"):
             kind, _, other = mode.partition(":")
             mode = f"container:{self._container_name(other)}" if kind == "service" else mode

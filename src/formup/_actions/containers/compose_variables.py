@@ -16,7 +16,10 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def interpolate(text: str, variables: Mapping[str, str], place: Place | None) -> str:
-    """Without a `place` to report it at, a variable that is not set stays as it is."""
+    """Fill variables into a text as Compose does.
+
+    One that is not set raises InputError at `place`. Without a place, it stays as it is.
+    """
 
     def substitute(match: re.Match[str]) -> str:
         dollar, bare, braced, colon, operator, word = match.groups()
@@ -35,6 +38,7 @@ def interpolate(text: str, variables: Mapping[str, str], place: Place | None) ->
 
 
 def read_env(text: str) -> dict[str, str]:
+    """Return the variables of a `.env` file, in Compose's dialect."""
     found: dict[str, str] = {}
     for name, single, double, bare in (match.groups() for match in _SETTING.finditer(text)):
         if double is not None:

@@ -30,17 +30,20 @@ _OF_ALL = ("start_order", "exit_codes")
 
 
 class ContainerSpec(Struct, frozen=True):
+    """One container as a task, a Compose file or a Heat template describes it."""
+
     name: str
     spec: Mapping[str, Any]  # plain data, under the keys that the cluster file gives a container
     place: Callable[[str], Place | None]  # of a key
     extras: Mapping[str, Any] = {}  # for the hook, as they are
 
     def refusal(self, key: str, problem: str, remedy: str) -> InputError:
+        """Return the error for a problem with one of its keys."""
         return InputError(f"container '{self.name}': {problem}", remedy, self.place(key))
 
 
 def for_hook(described: ContainerSpec) -> dict[str, Any]:
-    """Raises InputError."""
+    """Return a container in the form that the hook takes, or raise InputError for a bad value."""
     spec = {key: value for key, value in described.spec.items() if value is not None}
     kind = "exec" if "exec" in spec else "once" if _flag(described, "one_shot") else "service"
     if "\0" in as_text(spec).replace("\\\\", "").replace("\\u0000", "\0"):
@@ -90,13 +93,13 @@ def refuse_secret_arguments(described: ContainerSpec, public: ContainerSpec) -> 
 
 
 def in_order(specs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The number is left out, so that a new one replaces no container."""
+    """Sort containers by `start_order`, and drop that, so that a new number replaces none."""
     ordered = sorted(specs, key=lambda spec: spec["start_order"])
     return [{k: v for k, v in spec.items() if k != "start_order"} for spec in ordered]
 
 
 def items(given: Any) -> list[str]:
-    """Of a list, of a map as KEY=VALUE, or of a lone value."""
+    """Return as texts the items of a list, the `KEY=VALUE` pairs of a map, or a lone value."""
     if isinstance(given, dict):
         return [f"{key}={as_text(value)}" for key, value in given.items()]
     listed = given if isinstance(given, list) else [given]
@@ -109,7 +112,7 @@ def flags_for(settings: Mapping[str, Any], flags: Mapping[str, str]) -> list[str
 
 
 def read_only(rest: str) -> str:
-    """`rest` is what follows a volume's source."""
+    """Return the `TARGET[:OPTIONS]` of a volume with `ro` among its options."""
     target, _, options = rest.partition(":")
     if "ro" in options.split(","):
         return rest

@@ -88,6 +88,7 @@ class FilesAction(TaskAction):
         self.holdings = [holding for file in self._files for holding in file.holdings()]
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
+        """Return an entry for each file, link and directory that is written or removed."""
         entries = [entry for file in self._files for entry in file.entries(builder)]
         return {"files": entries, **self._leniency}
 

@@ -47,11 +47,8 @@ def stray_segment(
         remedy = "give it a value that is not empty and has no slash at its end or doubled"
         if name:
             remedy = f"give it a value without '{name}', or write that in the path itself"
-        return Diagnostic(
-            f"an expression gives {what} in the path '{shown}'",
-            place,
-            f"{remedy}; to skip the task instead, use 'when'",
-        )
+        message = f"an expression gives {what} in the path '{shown}'"
+        return Diagnostic(message, place, f"{remedy}; to skip the task instead, use 'when'")
     return None
 
 
@@ -71,7 +68,8 @@ def _stray_segments(marked_path: str, is_absent: bool) -> Iterator[str]:
                 yield name
         elif (is_inside or marks) and name in ("", ".", "..") and not is_harmless:
             yield name
-        is_inside ^= marks % 2 == 1
+        if marks % 2:  # An expression's value starts or ends in this segment.
+            is_inside = not is_inside
 
 
 def shell_syntax(path: str, shown: str, place: Place, *, is_absent: bool) -> Diagnostic | None:
@@ -87,9 +85,7 @@ def shell_syntax(path: str, shown: str, place: Place, *, is_absent: bool) -> Dia
         return Diagnostic(message, place, f"start the path with '~/'; {_AS_IT_STANDS}")
     if is_absent and _GLOB.search(path):
         pattern = "PATTERN" if re.search(r"[^\w~/.*?\[\]-]", shown) else shown
-        return Diagnostic(
-            f"'{shown}' is a pattern, and 'absent' removes only the one path that it names",
-            place,
-            f"list each path, or use a task with 'run: rm -rf -- {pattern}'; {_AS_IT_STANDS}",
-        )
+        message = f"'{shown}' is a pattern, and 'absent' removes only the one path that it names"
+        way = f"list each path, or use a task with 'run: rm -rf -- {pattern}'"
+        return Diagnostic(message, place, f"{way}; {_AS_IT_STANDS}")
     return None

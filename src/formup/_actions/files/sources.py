@@ -21,6 +21,7 @@ class _FileFingerprint(Fingerprint, frozen=True):
     plain: str = ""
 
     def digests(self, *, keyed: bool) -> Iterator[str]:
+        """Yield the digests that the state may have for this content, as a secret or as none."""
         yield from (self.digest, self.plain)
         if keyed and self.digester:
             yield self.digester(self.plain.encode(), True)

@@ -40,7 +40,7 @@ _VARIABLE = Text(
 
 
 def _window(text: str) -> int | float | str:
-    """A count is an int, and a percentage a float."""
+    """Return a count as an int, a percentage as a float, and `quorum` as it is."""
     if text == "quorum":
         return text
     return float(text[:-1]) if text.endswith("%") else int(text)

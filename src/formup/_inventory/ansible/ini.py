@@ -1,4 +1,4 @@
-"""The INI format."""
+"""Reads an Ansible inventory in the INI format."""
 
 import ast
 import json
@@ -18,6 +18,7 @@ _KINDS = ("hosts", "children", "vars")
 
 
 def read_ini(source: Source, inventory: AnsibleInventory, diagnostics: Diagnostics) -> None:
+    """Add a file's hosts, groups and variables to an inventory. A bad line is reported."""
     group, kind = "ungrouped", "hosts"
     declared = set(inventory.groups)
     mentioned: dict[str, Place] = {}
@@ -71,7 +72,7 @@ def _assignments(words: list[str], place: Place) -> dict[str, Variable]:
 
 
 def _literal(text: str) -> Any:
-    """What Python reads as a value is one, so `True` is a boolean, and `true` is text."""
+    """Return a value as Python reads it, so `True` is a boolean, and `true` is text."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return json.loads(json.dumps(ast.literal_eval(text), allow_nan=False))

@@ -18,6 +18,8 @@ _PORT = re.compile(r"\[(.+:.*:.*[^\]])\]:([0-9]+)|((?:[^:\[]|\[[^\]]*\])+):([0-9
 
 
 class Variable(Struct, frozen=True):
+    """The value of one of Ansible's variables, and where it is set."""
+
     value: Any  # an encrypted one is {"__ansible_vault": TEXT}
     place: Place
     is_unsafe: bool = False  # Ansible's word: it is never to be templated
@@ -27,27 +29,31 @@ Variables: TypeAlias = dict[str, Variable]
 
 
 class Entity(Struct):
-    """A host or a group."""
+    """A host or a group, with the variables that are set on it directly."""
 
     place: Place | None
     parents: dict[str, Place | None] = {}  # its groups, each with where it is put into that
     inline: Variables = {}
-    filed: Variables = {}  # from host_vars or group_vars
+    from_files: Variables = {}  # from host_vars or group_vars
     vaults: list[str] = []  # the texts of those files that are encrypted whole
 
 
 class AnsibleInventory:
+    """The hosts and groups of an Ansible inventory, which its readers fill in."""
+
     def __init__(self) -> None:
         self.hosts: dict[str, Entity] = {}
         self.groups = {"all": Entity(None), "ungrouped": Entity(None, {"all": None})}
 
     def group(self, name: str, place: Place, parent: str | None = None) -> Entity:
+        """Return a group, adding it if it is new, and make it a child of `parent`."""
         group = self.groups.setdefault(name, Entity(place, {"all": None}))
         if parent:
             group.parents[parent] = place
         return group
 
     def add_hosts(self, pattern: str, group: str, variables: Variables, place: Place) -> None:
+        """Put the hosts of a pattern, which may have a range and a port, into a group."""
         if port := _PORT.fullmatch(pattern):
             pattern = port[1] or port[3]
             variables = {"ansible_port": Variable(int(port[2] or port[4]), place)} | variables
@@ -65,7 +71,7 @@ class AnsibleInventory:
             raise InputError(message, "split it", place)
 
     def flattened(self) -> dict[str, tuple[list[str], Variables]]:
-        """For each host, all the groups that it is in, and its variables."""
+        """Return for each host all of its groups, the weakest first, and the variables that win."""
         depths = self._depths()
 
         def rank(name: str) -> tuple[int, int, str]:
@@ -78,20 +84,21 @@ class AnsibleInventory:
             own = host.parents or ["ungrouped"]
             groups = sorted(with_ancestors(own, lambda group: self.groups[group].parents), key=rank)
             layers = [self.groups[group].inline for group in groups]
-            layers += [self.groups[group].filed for group in groups]
-            layers += [host.inline, host.filed]
+            layers += [self.groups[group].from_files for group in groups]
+            layers += [host.inline, host.from_files]
             variables = {key: variable for layer in layers for key, variable in layer.items()}
             variables.pop("ansible_group_priority", None)
             found[name] = (groups, variables)
         return found
 
     def provenance(self, name: str, groups: list[str], variables: Variables) -> Provenance:
+        """Return where a host's variables come from, given what `flattened` has for it."""
         homes: dict[str, tuple[str, bool]] = {}
         for group in groups:
             entity = self.groups[group]
-            for layer in (entity.inline, entity.filed):
+            for layer in (entity.inline, entity.from_files):
                 winners = (key for key, variable in layer.items() if variables.get(key) is variable)
-                homes |= dict.fromkeys(winners, (group, layer is entity.filed))
+                homes |= dict.fromkeys(winners, (group, layer is entity.from_files))
         entities = {f"group_vars/{group}": self.groups[group] for group in groups}
         entities[f"host_vars/{name}"] = self.hosts[name]
         vaults = {

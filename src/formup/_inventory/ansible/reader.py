@@ -25,7 +25,7 @@ _SAVE = "save its hosts with 'ansible-inventory -i FILE --list > hosts.json', an
 
 
 def as_tree(path: Path, source: Source) -> Pairs | None:
-    """A quiet first look. None if it is not a map, and so may be INI."""
+    """Parse a file without reporting anything. Return None if it is no map, and so may be INI."""
     try:
         tree = parse(source, Diagnostics(), TAGS)
     except InputError:
@@ -36,12 +36,15 @@ def as_tree(path: Path, source: Source) -> Pairs | None:
 
 
 class AnsibleReader:
+    """Reads the files of one Ansible inventory."""
+
     def __init__(self, folder: Folder, diagnostics: Diagnostics) -> None:
         self._folder = folder
         self._diagnostics = diagnostics
         self._inventory = AnsibleInventory()
 
     def read(self, path: Path) -> AnsibleInventory:
+        """Read an inventory's file or directory, and the `group_vars` and `host_vars` beside it."""
         inventory = self._inventory
         for file in _files(path):
             self._file(file)
@@ -100,7 +103,7 @@ class AnsibleReader:
                 self._diagnostics.error(message, key.place, suggest(key.text, GROUP_KEYS))
 
     def _entries(self, tree: Tree | None) -> list[tuple[Scalar, Tree | None]]:
-        """Of a map, or of names alone."""
+        """Return the keys and values of a map. Names alone count as keys without values."""
         if isinstance(tree, Pairs):
             return list(tree.pairs.values())
         for item in listed(tree):
@@ -114,7 +117,7 @@ class AnsibleReader:
             entity.vaults.append(source.text)
             self._warn_of_vault(source.name, Place(source, 1))
         else:
-            entity.filed |= self._variables(parse(source, self._diagnostics, TAGS))
+            entity.from_files |= self._variables(parse(source, self._diagnostics, TAGS))
 
     def _warn_of_vault(self, subject: str, place: Place) -> None:
         self._diagnostics.warn(

@@ -39,7 +39,10 @@ _OVER_SSH = ("ssh", "smart", "paramiko", "paramiko_ssh")
 
 
 def is_inventory(path: Path, folder: Folder) -> bool:
-    """A group may well be called `nodes`, so the keys at the top do not tell."""
+    """Return whether a nodes file is in one of Ansible's formats.
+
+    A group may well be called `nodes`, so the keys at the top alone do not tell.
+    """
     if path.is_dir():
         return True
     tree = as_tree(path, folder.read(path))
@@ -56,6 +59,7 @@ def is_inventory(path: Path, folder: Folder) -> bool:
 def read_inventory(
     path: Path, folder: Folder, diagnostics: Diagnostics
 ) -> tuple[Pairs, dict[str, Provenance]]:
+    """Return an Ansible inventory as `roles` and `nodes`, and the provenance of each host."""
     inventory = AnsibleReader(folder, diagnostics).read(path)
     base = Path(folder.original(path if path.is_dir() else path.parent))
     members: dict[str, list[Tree]] = {name: [] for name in inventory.groups}
@@ -65,7 +69,7 @@ def read_inventory(
         place = inventory.hosts[name].place
         assert place
         key = Scalar(name, place)
-        if details := _Host(key, variables, base, diagnostics).details():
+        if details := _HostTranslator(key, variables, base, diagnostics).details():
             nodes[name] = (key, details)
             provenance[name] = inventory.provenance(name, groups, variables)
             for group in groups:
@@ -82,13 +86,16 @@ def read_inventory(
     return map_of(top, roles=Pairs(roles, top), nodes=Pairs(nodes, top)), provenance
 
 
-class _Host(Struct):
+class _HostTranslator(Struct):
+    """Turns one host's `ansible_*` variables into the settings of a node."""
+
     name: Scalar
     variables: Variables
     base: Path  # the inventory's folder
     diagnostics: Diagnostics
 
     def details(self) -> Pairs | None:
+        """Return the host's entry under `nodes`, or None if formup cannot connect to it."""
         place = self.name.place
         connection = self._setting("ansible_connection")
         kind = connection.text.rpartition(".")[2] if connection else "ssh"
@@ -142,7 +149,10 @@ class _Host(Struct):
         return dict(found)
 
     def _setting(self, *names: str, needed: bool = True) -> Scalar | None:
-        """Its text, with plain references to other variables filled in."""
+        """Return the last of these variables that is set, with plain references filled in.
+
+        One that only Ansible could work out gives None, and is reported if it is `needed`.
+        """
         name = next((name for name in reversed(names) if name in self.variables), None)
         if name is None or self.variables[name].value in (None, ""):
             return None

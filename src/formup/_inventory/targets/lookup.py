@@ -12,6 +12,7 @@ _MISSING = object()
 
 
 def compile_regex(text: str, flags: int = 0) -> re.Pattern[str]:
+    """Compile a user's regex, or raise InputError."""
     try:
         return re.compile(text, flags)
     except (re.error, OverflowError, RecursionError) as error:
@@ -21,7 +22,10 @@ def compile_regex(text: str, flags: int = 0) -> re.Pattern[str]:
 
 
 class DataLookup:
-    """A path and a pattern. Where one ends is open, since a value may hold the delimiter."""
+    """A path into nested data and a pattern for its value, such as `galera:role:master`.
+
+    Where the path ends is open, since a value may hold the delimiter.
+    """
 
     def __init__(self, text: str, delimiter: str, *, regex: bool) -> None:
         self.segments = tuple(text.split(delimiter))
@@ -41,6 +45,7 @@ class DataLookup:
             compile_regex(cuts[0])
 
     def matches(self, data: Mapping[str, Any]) -> bool:
+        """Return whether the data match, however the text is cut into a path and a pattern."""
         return self._any_cut(data, self.segments)
 
     def _any_cut(self, data: Mapping[str, Any], segments: tuple[str, ...]) -> bool:

@@ -20,17 +20,22 @@ _NO_MATCH = "check its spelling"
 
 
 class Selection(Struct, frozen=True):
-    """`possible` holds `certain`, and the nodes that cannot be told without gathering facts."""
+    """The nodes that a target selects.
+
+    `possible` holds `certain`, and the nodes that cannot be told without gathering facts.
+    """
 
     certain: frozenset[str]
     possible: frozenset[str]
 
     @classmethod
     def exactly(cls, nodes: frozenset[str]) -> "Selection":
+        """Return a selection of these nodes that depends on no facts."""
         return cls(nodes, nodes)
 
     @property
     def undecided(self) -> frozenset[str]:
+        """The nodes whose facts have to be gathered to tell whether they are selected."""
         return self.possible - self.certain
 
     def __and__(self, other: "Selection") -> "Selection":
@@ -38,6 +43,8 @@ class Selection(Struct, frozen=True):
 
 
 class Selector:
+    """Evaluates targets over some nodes, their groups and the facts that are `gathered` so far."""
+
     def __init__(
         self,
         nodes: Mapping[str, Member],
@@ -57,7 +64,10 @@ class Selector:
         self._depth = 0  # of the group that is being selected
 
     def select(self, target: Target) -> Selection:
-        """Every term is evaluated, so that a faulty one is refused wherever it stands."""
+        """Return the nodes of a target, or raise InputError.
+
+        Every term is evaluated, so that a faulty one is refused wherever it stands.
+        """
         match target:
             case syntax.PatternTerm(_, regex):
                 return Selection.exactly(frozenset(filter(regex.match, self._nodes)))
@@ -111,7 +121,7 @@ class Selector:
         subject = f"'{word}' in group '{group}'" if group else f"'{word}'"
         return InputError(f"{subject} matches no node, so 'not' does not leave it out", remedy)
 
-    def doubts(self, target: Target, *, nested: bool = False) -> Iterator[tuple[str, str]]:
+    def likely_typos(self, target: Target, *, nested: bool = False) -> Iterator[tuple[str, str]]:
         """Yield a message and a remedy for each name or glob that looks like a typo."""
         match target:
             case syntax.NamesTerm(names):
@@ -130,10 +140,10 @@ class Selector:
                 if key not in known and (remedy := suggest(key, known, _NO_MATCH)) != _NO_MATCH:
                     yield f"no node has '{key}' in its {of}", remedy
             case syntax.Not(term):
-                yield from self.doubts(term, nested=True)
+                yield from self.likely_typos(term, nested=True)
             case syntax.All(terms) | syntax.AnyOf(terms):
                 for term in terms:
-                    yield from self.doubts(term, nested=True)
+                    yield from self.likely_typos(term, nested=True)
 
     def _remedy(self, word: str) -> str:
         if word in self._groups:

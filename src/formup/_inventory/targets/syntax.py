@@ -18,37 +18,53 @@ _PREFIXES = "use G@, P@, I@, J@, L@, E@, S@ or N@, in capitals"
 
 
 class PatternTerm(Struct, frozen=True):
+    """A glob, or a regex after `E@`, for the names of nodes."""
+
     word: str
     regex: re.Pattern[str]
 
 
 class NamesTerm(Struct, frozen=True):
+    """Nodes by their very names: a list after `L@`, a range, or the nodes of a role."""
+
     names: tuple[str, ...]
     written: tuple[str, ...] = ()  # the names and ranges that they come from; a role has none
 
 
 class NetworkTerm(Struct, frozen=True):
+    """The nodes that have an address in a network, after `S@`."""
+
     network: ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 class GroupTerm(Struct, frozen=True):
+    """The nodes of a group, a role or a service, after `N@`."""
+
     name: str
 
 
 class PropertyTerm(Struct, frozen=True):
+    """The nodes whose data (`I@`, `J@`) or facts (`G@`, `P@`) match a pattern."""
+
     of: Literal["data", "facts"]
     lookup: DataLookup
 
 
 class Not(Struct, frozen=True):
+    """The nodes that a term does not select."""
+
     term: "Target"
 
 
 class All(Struct, frozen=True):
+    """Terms that are joined by `and`."""
+
     terms: tuple["Target", ...]
 
 
 class AnyOf(Struct, frozen=True):
+    """Terms that are joined by `or`."""
+
     terms: tuple["Target", ...]
 
 
@@ -58,11 +74,15 @@ Target: TypeAlias = (
 
 
 def parse(text: str) -> Target:
+    """Return the tree of a target, or raise InputError."""
     return _Parser(text.split()).target()
 
 
 def parse_group(words: list[str]) -> Target:
-    """A group may also be plain names or a regex, without the prefix that a target would need."""
+    """Return the target of a group, or raise InputError.
+
+    A group may also be plain names or a regex, without the prefix that a target would need.
+    """
     if not words or any(word in _OPERATORS or "*" in word or "@" in word for word in words):
         return _Parser(words).target()
     terms: list[Target] = []
@@ -75,11 +95,14 @@ def parse_group(words: list[str]) -> Target:
 
 
 class _Parser:
+    """Parses words by recursive descent. `not` binds tightest, then `and`, then `or`."""
+
     def __init__(self, words: list[str]) -> None:
         self._words = words[::-1]
         self._previous = ""
 
     def target(self) -> Target:
+        """Return the target that all of the words form."""
         if not self._words:
             raise InputError("the target is empty", "write '*' for every node")
         target = self._any(0)
