@@ -6,11 +6,14 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from formup._model.diagnostics import Command
 from formup._model.errors import InputError
 from formup._model.names import is_host, natural
 from formup._model.work import Node
 
-MARK = "server "
+SERVER_MARK = "server "  # in the stack's metadata, before the path of a server
+LIST_NODES = Command("to name the file that lists the nodes", ("--nodes", "FILE"))
+_REHEARSE = Command("to have stand-ins for them", ("--rehearse",))
 
 
 class Host(Struct, frozen=True):
@@ -29,14 +32,14 @@ class BindingConflict(Exception):
 
 class ServerBindings:
     def __init__(
-        self, hosts: Mapping[str, Host], marks: Mapping[str, object], make: HostFactory | None
+        self, hosts: Mapping[str, Host], metadata: Mapping[str, object], make: HostFactory | None
     ) -> None:
         self._listed = hosts
-        self._make = make
+        self._make_host = make
         self._earlier = {
-            name.removeprefix(MARK): node
-            for name, node in marks.items()
-            if name.startswith(MARK) and isinstance(node, str) and node in hosts
+            name.removeprefix(SERVER_MARK): node
+            for name, node in metadata.items()
+            if name.startswith(SERVER_MARK) and isinstance(node, str) and node in hosts
         }
         self._reserved: dict[str, str] = {}  # node to server; it outlasts `restart`
         self.restart()
@@ -59,16 +62,14 @@ class ServerBindings:
                 return self._take(node, path)
             if not self.is_final:
                 raise BindingConflict
-        free = [
-            node for node in self._free if node not in self._taken and node not in self._reserved
-        ]
+        free = [n for n in self._free if n not in self._taken and n not in self._reserved]
         if not free:
             for wanted in (name or "", re.sub(r"[\W_]+", "-", path, flags=re.ASCII).strip("-")):
                 if wanted not in self.hosts and self.provide(wanted):
                     return self._take(wanted, path)
             message = f"no node is left for the server {path}"
-            otherwise = "" if self._make else ", or have stand-ins for them with --rehearse"
-            raise InputError(message, f"list one for each server with --nodes{otherwise}")
+            commands = [LIST_NODES] if self._make_host else [LIST_NODES, _REHEARSE]
+            raise InputError(message, "list a node for each server", commands=commands)
         # A role that has the name of the server's group is surely meant for it.
         words = set(path.lower().split("/"))
         fitting = (node for node in free if words & set(map(str.lower, self.hosts[node].roles)))
@@ -76,8 +77,8 @@ class ServerBindings:
 
     def provide(self, name: str) -> bool:
         """Return whether there is such a host, or now is."""
-        if name not in self.hosts and self._make and is_host(name) and not self.is_final:
-            self.hosts[name] = self._make(name, self.hosts)
+        if name not in self.hosts and self._make_host and is_host(name) and not self.is_final:
+            self.hosts[name] = self._make_host(name, self.hosts)
         return name in self.hosts
 
     def _take(self, node: str, path: str) -> str:

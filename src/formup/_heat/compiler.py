@@ -1,7 +1,7 @@
 """Turns the resources of a stack into the vertices of a graph."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from formup._heat.bindings import Host
 from formup._heat.deployment_work import DeploymentWorkBuilder
 from formup._heat.description import ListedResource
 from formup._heat.evaluation import CompileContext, Evaluation
+from formup._heat.recursion import deep_recursion
 from formup._heat.resources.base import Children, HeatResource
 from formup._heat.resources.deployments import SoftwareDeployment
 from formup._heat.resources.groups import ResourceGroup
@@ -31,7 +32,7 @@ from formup._model.values import NotYetKnown
 from formup._model.work import Work
 
 # What follows an expansion must rank behind whatever that turns out to hold.
-_ROOM = 10_000
+_EXPANSION_DEPTH = 10_000
 
 
 class Prerequisites(Struct, frozen=True):
@@ -41,6 +42,11 @@ class Prerequisites(Struct, frozen=True):
     depth: int = 0  # the longest run of deployments that leads here
     silent: frozenset[UnitKey] = frozenset()  # not waited for, but on their own nodes
     pause: float = 0.0  # for the first deployments of a batch
+
+    @property
+    def after(self) -> tuple[Key, ...]:
+        """The keys that a vertex has to come after: one, or none."""
+        return (self.key,) if self.key else ()
 
 
 class GraphBuilder:
@@ -70,14 +76,12 @@ class GraphBuilder:
             begin = replace(start, pause=children.pause) if first else start
             done: dict[str, Prerequisites] = {}
             for name, resource in members[first : first + size]:
-                self._context.listed[resource.path] = ListedResource(
-                    resource.definition.type,
-                    self._context.identifier(resource.path),
-                    tuple(children.needs.get(name, ())),
-                )
+                needs = tuple(children.needs.get(name, ()))
+                listed = ListedResource(resource.definition.type, resource.id, needs)
+                self._context.listed[resource.path] = listed
                 if resource.definition.group:
                     self._context.groups.add(path)
-                needed = [done[other] for other in children.needs.get(name, ())] or [begin]
+                needed = [done[other] for other in needs] or [begin]
                 done[name] = self._add(resource, self._join(f"{resource.path} is due", needed))
             start = self._join(f"{path} has done {first}", done.values())
         return start
@@ -117,31 +121,31 @@ class GraphBuilder:
     def _add_unit(
         self, deployment: SoftwareDeployment, host: Host, start: Prerequisites
     ) -> Prerequisites:
+        @deep_recursion()
         def resolve(node: str, results: Results) -> Work:
-            return DeploymentWorkBuilder(
-                deployment, host, start.pause, self._context.evaluation(results)
-            ).work()
+            evaluation = self._context.evaluation(results)
+            return DeploymentWorkBuilder(deployment, host, start.pause, evaluation).work()
 
         key = (deployment.path, host.node.name)
-        after = (*filter(None, [start.key]), *sorted(k for k in start.silent if k[1] == key[1]))
+        after = (*start.after, *sorted(unit for unit in start.silent if unit[1] == host.node.name))
         name = deployment.properties(self._evaluation)["name"]
         if not (name and isinstance(name, str)):
             name = deployment.path
             with contextlib.suppress(NotYetKnown, InputError):
                 name = deployment.config(self._evaluation).name
-        self._vertices.append((name, Unit(key, after, resolve, key[1])))
+        self._vertices.append((name, Unit(key, after, resolve, host.node.name)))
         self._depths[deployment.path] = start.depth
         if deployment.is_silent(self._evaluation):
             return Prerequisites(start.key, start.depth + 1, start.silent | {key})
         return Prerequisites(key, start.depth + 1, start.silent - set(after))
 
     def _add_wait(self, condition: WaitCondition, start: Prerequisites) -> Prerequisites:
+        @deep_recursion()
         def resolve(node: str, results: Results) -> Work:
             return condition.work(self._context.evaluation(results))
 
         key = (condition.path, SIGNALS_HOST)
-        unit = Unit(key, tuple(filter(None, [start.key])), resolve, SIGNALS_HOST)
-        self._vertices.append((condition.path, unit))
+        self._vertices.append((condition.path, Unit(key, start.after, resolve, SIGNALS_HOST)))
         self._depths[condition.path] = start.depth
         return Prerequisites(key, start.depth + 1, start.silent)
 
@@ -149,19 +153,22 @@ class GraphBuilder:
         """What it holds, or where it runs, depends on a deployment."""
         context = self._context
 
+        @deep_recursion()
         def expand(results: Results) -> Graph:
-            compiler = GraphBuilder(context, Evaluation(context, results, resource.path))
-            with _raising(context):
-                with contextlib.suppress(NotYetKnown):
-                    resource.validate(compiler._evaluation)
-                compiler._add_known(resource, replace(start, key=None))
-            return compiler.graph()
+            builder = GraphBuilder(context, Evaluation(context, results, resource.path))
+            found, errors_before = context.diagnostics, context.diagnostics.errors
+            with contextlib.suppress(NotYetKnown):
+                resource.validate(builder._evaluation)
+            builder._add_known(resource, replace(start, key=None))
+            # Once the first graph is out, nobody looks at the diagnostics any more.
+            if found.errors > errors_before:
+                raise InputError.of([each for each in found.sorted() if each.severity == "error"])
+            return builder.graph()
 
         context.randoms.declare(f"{resource.path}/*")  # for any RandomString that it will hold
-        expansion = Expansion(resource.path, tuple(filter(None, [start.key])), expand)
-        self._vertices.append((resource.path, expansion))
+        self._vertices.append((resource.path, Expansion(resource.path, start.after, expand)))
         self._depths[resource.path] = start.depth
-        return Prerequisites(resource.path, start.depth + _ROOM, start.silent)
+        return Prerequisites(resource.path, start.depth + _EXPANSION_DEPTH, start.silent)
 
     def _join(self, name: str, all_waits: Iterable[Prerequisites]) -> Prerequisites:
         listed = list(all_waits)
@@ -175,12 +182,3 @@ class GraphBuilder:
             frozenset().union(*(waits.silent for waits in listed)),
             min(waits.pause for waits in listed),
         )
-
-
-@contextlib.contextmanager
-def _raising(context: CompileContext) -> Iterator[None]:
-    """Once the graph is out, nobody looks at the diagnostics any more."""
-    errors = context.diagnostics.errors
-    yield
-    if context.diagnostics.errors > errors:
-        raise InputError.of([d for d in context.diagnostics.sorted() if d.severity == "error"])

@@ -22,7 +22,7 @@ def declared(template: ParsedTemplate) -> Outline:
         }
         if parameter.default is not None:
             parameters[name]["Default"] = _HIDDEN if parameter.hidden else parameter.default
-    return replace(_described(template), parameters=parameters)
+    return _outline(template, parameters)
 
 
 def outline(stack: HeatStack, tasks: tuple[str, ...]) -> Outline:
@@ -30,11 +30,9 @@ def outline(stack: HeatStack, tasks: tuple[str, ...]) -> Outline:
     for name, parameter in stack.template.parameters.items():
         shown = context.secrets.value(stack.parameter(context.offline, name)).shown
         values[name] = {"Value": _HIDDEN if parameter.hidden else shown}
-    return replace(
-        _described(stack.template), parameters=values, resources=context.listed, tasks=tasks
-    )
+    return replace(_outline(stack.template, values), resources=context.listed, tasks=tasks)
 
 
-def _described(template: ParsedTemplate) -> Outline:
+def _outline(template: ParsedTemplate, parameters: dict[str, dict[str, Any]]) -> Outline:
     outputs = {name: template.description("outputs", name) for name in template.outputs}
-    return Outline(template.description(), outputs=outputs)
+    return Outline(template.description(), parameters, outputs)

@@ -1,11 +1,12 @@
 """Where the values of a stack's RandomStrings come from: one stored seed, or the operator."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+import secrets
+from collections.abc import Mapping
 
 SEED = "heat seed"
 # `-P PATH.value=TEXT` gives the value of the RandomString at that path.
-ENDING = ".value"
+VALUE_SUFFIX = ".value"
 
 
 class RandomValues:
@@ -18,15 +19,15 @@ class RandomValues:
     def declare(self, path: str) -> None:
         """The seed is made at once, so that it is stored also for a string that appears later."""
         self.seed()
-        self.is_given.setdefault(path + ENDING, False)
+        self.is_given.setdefault(path + VALUE_SUFFIX, False)
 
-    def value(self, path: str, subject: str, derive: Callable[[str], str]) -> str:
+    def given(self, path: str, subject: str) -> str | None:
         """A value that was given holds for as long as `subject`, which has the properties."""
-        name = path + ENDING
+        name = path + VALUE_SUFFIX
         key = f"{name} {hashlib.sha256(subject.encode()).hexdigest()[:16]}"
         if text := self._given.get(name) or self._stored.get(key):
             self.generated[key], self.is_given[name] = text, True
-        return text or derive(self.seed())
+        return text
 
     def origins(self) -> dict[str, list[str]]:
         """For each value that is remembered, the RandomStrings that are made up from it."""
@@ -35,6 +36,4 @@ class RandomValues:
 
     def seed(self) -> str:
         """The stack's one secret, from which the URLs of its handles are derived too."""
-        import secrets
-
         return self.generated.setdefault(SEED, self._stored.get(SEED) or secrets.token_hex(32))

@@ -39,9 +39,8 @@ def is_own(address: str) -> bool:
     if not is_ip(address) or address == GATEWAY:
         return False
     ip = ipaddress.ip_address(address)
-    is_local = ip.is_loopback and (
-        ip.version == 6 or ip in ipaddress.ip_interface(LOOPBACK).network
-    )
+    loopback = ipaddress.ip_interface(LOOPBACK).network
+    is_local = ip.is_loopback and (ip.version == 6 or ip in loopback)
     return not (is_local or ip.is_unspecified or ip.is_multicast or ip.is_link_local)
 
 

@@ -11,15 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from formup._model.diagnostics import suggest
+from formup._model.diagnostics import Command, suggest
 from formup._model.errors import FormupError, InputError, NodeError
 from formup._rehearsal import addresses, stand_in, supervisor
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "http_proxy", "https_proxy", "no_proxy")
-_REQUIREMENTS = (
-    "it needs Linux 5.12 or later, with user namespaces allowed: see the docs on rehearsals"
-)
 
 
 class StandIns:
@@ -42,22 +39,21 @@ class StandIns:
         self._program("nsenter", "util-linux")
         self._program("ip", "iproute2")
         (self._folder / supervisor.SOCKET).unlink(missing_ok=True)
-        with open(os.devnull, "r+b") as nothing:
-            started = subprocess.run(
-                [sys.executable, "-P", "-m", supervisor.__name__, str(os.getpid())],
-                cwd=self._folder,
-                env={"PATH": self._path, "PYTHONPATH": str(Path(supervisor.__file__).parents[2])},
-                stdin=nothing,
-                capture_output=True,
-                start_new_session=True,
-                check=False,
-            )
+        started = subprocess.run(
+            [sys.executable, "-P", "-m", supervisor.__name__, str(os.getpid())],
+            cwd=self._folder,
+            env={"PATH": self._path, "PYTHONPATH": str(Path(supervisor.__file__).parents[2])},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            start_new_session=True,
+            check=False,
+        )
         if problem := started.stderr.decode(errors="replace").strip():
             raise _impossible(problem)
 
     def hold(self, *, kept_for: Path | None) -> None:
         """The stand-ins end with this process, however that ends, or else with that folder."""
-        self._ask("hold", *([None, str(kept_for)] if kept_for else [os.getpid()]))
+        self._ask("hold", None if kept_for else os.getpid(), str(kept_for or "/"))
 
     def assign(
         self, nodes: Mapping[str, str], wanted: Sequence[str], *, online: bool
@@ -98,7 +94,7 @@ class StandIns:
             try:
                 if not os.read(ready, 1):
                     problem = process.communicate()[1].decode(errors="replace").strip()
-                    raise InputError(f"slirp4netns has failed: {problem}", "leave out --online")
+                    raise InputError(f"slirp4netns has failed: {problem}", "rehearse offline")
                 yield
             finally:
                 os.close(ready)
@@ -107,13 +103,9 @@ class StandIns:
     def entry_command(self, node: str) -> tuple[list[str], dict[str, str]]:
         """The words that go before a command to have it run there, and its environment."""
         if not (pid := self._ask("enter", node)):
-            remedy = suggest(node, self.nodes())
-            raise NodeError(f"the rehearsal has no node '{node}'", remedy)
-        words = [
-            self._program("nsenter", "util-linux"),
-            f"--target={pid}",
-            "--preserve-credentials",
-        ]
+            raise NodeError(f"the rehearsal has no node '{node}'", suggest(node, self.nodes()))
+        nsenter = self._program("nsenter", "util-linux")
+        words = [nsenter, f"--target={pid}", "--preserve-credentials"]
         words += ["--user", "--mount", "--uts", "--ipc", "--net", "--pid", "--"]
         wanted = {*_PASSED_ON, *map(str.upper, _PASSED_ON)}
         env = {name: text for name, text in self._env.items() if name in wanted}
@@ -138,8 +130,8 @@ class StandIns:
                 link.sendall(json.dumps(request).encode() + b"\n")
                 answer = json.loads(stream.readline())
         except (OSError, ValueError):
-            remedy = "leave them up with 'formup apply --rehearse --keep'"
-            raise NodeError("the rehearsal's stand-ins are not up", remedy) from None
+            keep = Command("to leave them up", ("--rehearse", "--keep"), "apply")
+            raise NodeError("the rehearsal's stand-ins are not up", commands=[keep]) from None
         if "error" in answer:
             raise NodeError(answer["error"])
         return answer["value"]
@@ -163,4 +155,5 @@ class StandIns:
 
 
 def _impossible(why: str) -> InputError:
-    return InputError(f"there can be no rehearsal here, and nothing has run: {why}", _REQUIREMENTS)
+    needs = "it needs Linux 5.12 or later, with user namespaces allowed: see the docs on rehearsals"
+    return InputError(f"there can be no rehearsal here, and nothing has run: {why}", needs)

@@ -21,16 +21,16 @@ class _FileState(NamedTuple):
 class OverlayDisk:
     """It lives in `folder`, and outlasts a reboot."""
 
-    def __init__(self, base: BaseLayer, laid: str, folder: str) -> None:
+    def __init__(self, base: BaseLayer, base_dir: str, folder: str) -> None:
         self.root = f"{folder}/root"
         self._base = base
-        self._laid = laid
+        self._base_dir = base_dir
         self._layers = {path: f"{folder}/{n}" for n, path in enumerate(["/", *base.overlaid])}
         os.makedirs(self.root)
         for path, layer in self._layers.items():
             os.makedirs(f"{layer}/work")
             os.mkdir(f"{layer}/upper")
-            base.dress(path, f"{layer}/upper")
+            base.copy_attributes(path, f"{layer}/upper")
         self._before: dict[str, _FileState | None] = {}
 
     def mount(self) -> None:
@@ -75,10 +75,10 @@ class OverlayDisk:
 
     def _overlay(self, path: str, layer: str) -> None:
         """Directories go by descriptor, since a path may hold the options' own separators."""
-        folders = [f"{layer}/upper", f"{layer}/work", self._laid + path, *[path] * (path != "/")]
+        below = [self._base_dir + path] if path == "/" else [self._base_dir + path, path]
         with contextlib.ExitStack() as opened:
             names = []
-            for folder in folders:
+            for folder in (f"{layer}/upper", f"{layer}/work", *below):
                 opened.callback(os.close, fd := os.open(folder, os.O_PATH))
                 names.append(f"/proc/self/fd/{fd}")
             upper, work, *lower = names
@@ -106,16 +106,16 @@ class OverlayDisk:
             for entry in entries:
                 path = os.path.join(folder, entry.name)
                 with contextlib.suppress(FileNotFoundError):
-                    its = entry.stat(follow_symlinks=False)
-                    version = (its.st_uid, its.st_gid)
-                    if stat.S_ISCHR(its.st_mode):
+                    status = entry.stat(follow_symlinks=False)
+                    version = (status.st_uid, status.st_gid)
+                    if stat.S_ISCHR(status.st_mode):
                         yield path, None
-                    elif stat.S_ISDIR(its.st_mode):
-                        yield path, _FileState(entry.path, its.st_mode, version)
+                    elif stat.S_ISDIR(status.st_mode):
+                        yield path, _FileState(entry.path, status.st_mode, version)
                         yield from self._walk(entry.path, path, is_anew=is_anew)
                     else:
-                        content = (its.st_size, its.st_mtime_ns)
-                        yield path, _FileState(entry.path, its.st_mode, (*version, *content))
+                        content = (status.st_size, status.st_mtime_ns)
+                        yield path, _FileState(entry.path, status.st_mode, (*version, *content))
 
     def _showed_through(self, path: str) -> bool:
         """Whether the stand-in had this machine's file at the mark."""
@@ -129,14 +129,14 @@ class OverlayDisk:
         return self._original(path) is not None and _has_no_link(folder)
 
     def _original(self, path: str) -> str | None:
-        return next(filter(os.path.lexists, (self._laid + path, path)), None)
+        return next(filter(os.path.lexists, (self._base_dir + path, path)), None)
 
     def _is_original(self, path: str, mark: _FileState) -> bool:
         """The overlay also copies what is only opened for writing, and every parent."""
         with contextlib.suppress(OSError):
             original = self._original(path) or ""
-            its = os.lstat(original)
-            if (its.st_mode, its.st_uid, its.st_gid) == (mark.mode, *mark.version[:2]):
+            status = os.lstat(original)
+            if (status.st_mode, status.st_uid, status.st_gid) == (mark.mode, *mark.version[:2]):
                 if stat.S_ISLNK(mark.mode):
                     return os.readlink(original) == os.readlink(mark.upper)
                 return stat.S_ISDIR(mark.mode) or filecmp.cmp(original, mark.upper, shallow=False)

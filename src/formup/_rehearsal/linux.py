@@ -17,14 +17,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _call(function: str, what: str, *args: str | bytes | int | None) -> int:
-    words = [
-        os.fsencode(arg)
-        if isinstance(arg, str)
-        else ctypes.c_long(arg)
-        if type(arg) is int
-        else arg
-        for arg in args
-    ]
+    encoded = (os.fsencode(arg) if isinstance(arg, str) else arg for arg in args)
+    words = [ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in encoded]
     if (result := int(getattr(_libc, function)(*words))) < 0:
         raise OSError(ctypes.get_errno(), f"cannot {what}: {os.strerror(ctypes.get_errno())}")
     return result

@@ -38,16 +38,12 @@ def plug(cable: str, pid: int, addresses: list[str]) -> None:
 def configure(addresses: list[str], proc: str) -> None:
     """At the stand-in's end."""
     _set("ipv4/conf/all/route_localnet", proc=proc)
-    lines = [
-        *("link set lo up", "address del 127.0.0.1/8 dev lo", f"address add {LOOPBACK} dev lo"),
-        "link set eth0 up",
-    ]
+    lines = ["link set lo up", "address del 127.0.0.1/8 dev lo", f"address add {LOOPBACK} dev lo"]
+    lines.append("link set eth0 up")
     for address in addresses:
-        is_six = ":" in address
-        lines += [
-            f"address add {address} dev eth0 scope global{' nodad' * is_six}",
-            f"route add default via {_GATEWAY6 if is_six else GATEWAY} dev eth0 onlink",
-        ]
+        gateway, flags = (_GATEWAY6, " nodad") if ":" in address else (GATEWAY, "")
+        lines.append(f"address add {address} dev eth0 scope global{flags}")
+        lines.append(f"route add default via {gateway} dev eth0 onlink")
     _ip(*lines)
 
 

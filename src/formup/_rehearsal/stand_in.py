@@ -70,7 +70,7 @@ class StandIn:
         if self._holder:
             self.disk.catch_up(f"/proc/{self._pid}/root")
 
-    def introduce(self, hosts: dict[str, list[str]], resolver: str) -> None:
+    def set_name_resolution(self, hosts: dict[str, list[str]], resolver: str) -> None:
         """`hosts` has the names of each address."""
         names = {name for listed in hosts.values() for name in listed}
         ours = [f"{address} {' '.join(listed)} {_OURS}" for address, listed in hosts.items()]

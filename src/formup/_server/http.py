@@ -2,6 +2,7 @@
 
 import base64
 import http
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,8 +20,8 @@ class HttpError(Exception):
         self.kind = kind
 
 
-def json_response(data: Any, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(data), status, media_type="application/json")
+def json_response(data: Any, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
+    return Response(msgspec.json.encode(data), status, headers, "application/json")
 
 
 def error_response(refusal: HttpError) -> Response:

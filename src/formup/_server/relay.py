@@ -67,13 +67,13 @@ class Relay:
             if node in self.polls:
                 self.polls[node].set()
             try:
-                await self._outlast(link, offers)
+                await self._wait_for_end(link, offers)
             finally:
                 del self.links[link.id]
                 if link in offers:
                     offers.remove(link)
 
-    async def _outlast(self, link: _RelayedLink, offers: list[_RelayedLink]) -> None:
+    async def _wait_for_end(self, link: _RelayedLink, offers: list[_RelayedLink]) -> None:
         while not self._is_closed:
             link.is_heard = False
             with contextlib.suppress(TimeoutError):
@@ -150,9 +150,7 @@ class Relay:
             raise HttpError(410, "the run has no more to say")
         self._node(request)
         link.positions["GET"] += len(data)
-        return Response(
-            data, media_type="application/octet-stream", headers={"Cache-Control": "no-store"}
-        )
+        return Response(data, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
 
     async def _up(self, request: Request, link: _RelayedLink) -> Response:
         """An empty body is the end of the stream."""

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -16,15 +17,23 @@ from formup._model.graph import UnitKey
 from formup._model.kept import Kept
 from formup._model.logs import HEAD, TAIL
 from formup._model.moves import Move
-from formup._model.records import Attempt, EntryKind, NodeRecord, RunNotes, Spec, UnitRecord, Waited
+from formup._model.records import (
+    Attempt,
+    EntryKind,
+    NodeRecord,
+    RunNotes,
+    Snapshot,
+    Spec,
+    UnitRecord,
+    Waited,
+)
 from formup._model.secrecy import evident_secrets
 from formup._model.sequence import in_one_order
 from formup._model.values import Value
 from formup._model.work import Action, Fingerprint, Job, Outcome
-from formup._state import outlines, specs
+from formup._state import specs
 from formup._state.database import PUT_ENTRY, Database, Statement, upsert
 from formup._state.definitions import Definitions
-from formup._state.draft import LedgerDraft
 from formup._state.kept import keep_statements
 from formup._state.lock import who
 from formup._state.prune import prune_statements
@@ -35,10 +44,32 @@ from formup._state.vault import Vault
 KEPT_RUNS = 50
 
 _encode = msgspec.json.encode
+_PUT_STACK = (
+    "INSERT INTO stacks VALUES (?1, ?2, ?3, NULL)"
+    " ON CONFLICT (stack) DO UPDATE SET file = ?3 WHERE ?3 != ''"
+)
 _PUT_LOG = upsert("logs", "stack attempt start", "stop data")
 _PUT_UNIT = upsert(
     "units", "stack task node", "status action spec outputs attempt succeeded changed"
 )
+
+
+class _Draft:
+    """The statements that are held back, and the snapshot as it was before them."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        maps = ("units", "open_attempts", *get_args(EntryKind))
+        self._before = {name: dict(getattr(snapshot, name)) for name in maps}
+        self.statements: list[Statement] = []
+        self.move = Move()  # the renamings that the stored attempts have yet to get
+
+    def undo(self) -> None:
+        """Put the snapshot back. Others hold its maps, so those are changed in place."""
+        for name, before in self._before.items():
+            entries = getattr(self._snapshot, name)
+            entries.clear()
+            entries.update(before)
 
 
 class SqlLedger:
@@ -55,29 +86,18 @@ class SqlLedger:
         self._stack = stack
         self.vault = vault
         self._pending: list[Statement] = []
-        self._draft: LedgerDraft | None = None
+        self._draft: _Draft | None = None
         self._last_on: dict[str, int] | None = None  # the last attempt's number, by host
         self._blobs: set[str] = set()  # the digests of those that need not be written again
         self._text_digest = functools.lru_cache(256)(
             lambda text, secret: "text " + vault.digest(text.encode(), secret)
         )
         self._key_id: str | None = None
-        self._applied_secrets: frozenset[str] | None = (
-            None  # the secrets of the blueprint that is applied
-        )
+        self._applied_secrets: frozenset[str] | None = None  # once a blueprint is remembered
         self._renamed = Move()  # in the snapshot's attempts, and not yet in the stored ones
         # The tokens of the attempts that earlier runs have left open.
         self._inherited = {attempt.token for attempt in self.snapshot.open_attempts.values()}
-        self._write(
-            "INSERT INTO stacks VALUES (?1, ?2, ?3, NULL)"
-            " ON CONFLICT (stack) DO UPDATE SET file = ?3 WHERE ?3 != ''",
-            self.snapshot.id,
-            file,
-        )
-
-    @property
-    def _run(self) -> int:
-        return self.snapshot.run
+        self._write(_PUT_STACK, self.snapshot.id, file)
 
     def was_collected(self, token: str) -> bool:
         """Return whether an earlier run stored an attempt's result, and only did not release it."""
@@ -91,16 +111,16 @@ class SqlLedger:
         """Begin a run of this command in the history, under the next number."""
         query = "SELECT coalesce(max(run), 0) + 1 FROM runs WHERE stack = ?"
         self.snapshot.run = self._database.rows(query, self._stack)[0][0]
-        values = (self._run, command, who(), time.time())
+        values = (self.snapshot.run, command, who(), time.time())
         self._write("INSERT INTO runs VALUES (?, ?, ?, ?, ?, NULL, NULL, NULL)", *values)
 
     def note_run(self, notes: RunNotes) -> None:
         """Store the run's notes. They are no part of any draft."""
         statement = "UPDATE runs SET notes = ?2 WHERE stack = ?1 AND run = ?3"
-        self._pending.append((statement, (self._stack, _encode(notes), self._run)))
+        self._pending.append((statement, (self._stack, _encode(notes), self.snapshot.run)))
 
     def open_draft(self) -> None:
-        self._draft = self._draft or LedgerDraft(self.snapshot)
+        self._draft = self._draft or _Draft(self.snapshot)
 
     def keep_draft(self) -> None:
         if self._draft:
@@ -117,12 +137,8 @@ class SqlLedger:
     def close_run(self, summary: RunFinished) -> None:
         """Drop any draft, store the run's summary, prune and scrub the history, and commit."""
         self.drop_draft()
-        self._write(
-            "UPDATE runs SET ended = ?2, summary = ?3 WHERE stack = ?1 AND run = ?4",
-            time.time(),
-            _encode(summary),
-            self._run,
-        )
+        statement = "UPDATE runs SET ended = ?2, summary = ?3 WHERE stack = ?1 AND run = ?4"
+        self._write(statement, time.time(), _encode(summary), self.snapshot.run)
         self._pending += prune_statements(self._stack, self.snapshot, KEPT_RUNS, self._text_digest)
         self._blobs.clear()
         self.commit()
@@ -156,7 +172,7 @@ class SqlLedger:
         self._write(
             "INSERT INTO attempts (stack, attempt, run, token, task, node, host, journal, action,"
             " spec, job, started, waited) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(number, self._run, token, *key, host, journal, action, self._put_spec(spec)),
+            *(number, self.snapshot.run, token, *key, host, journal, action, self._put_spec(spec)),
             self.vault.seal(_encode(job), bool(spec.secrets)),
             time.time(),
             _encode(waited) if waited else None,
@@ -328,7 +344,7 @@ class SqlLedger:
         secret = secret or any(record.spec.secrets for record in self.snapshot.units.values())
         if secret:
             self._pending += Scrubber(self._database, self._stack, self.vault).seal_definitions()
-        self._pending += definitions.keep(self._run, definition, contents, secret=secret)
+        self._pending += definitions.keep(self.snapshot.run, definition, contents, secret=secret)
 
     def commit(self) -> None:
         if (key_id := self.vault.save()) != self._key_id:
@@ -389,8 +405,8 @@ class SqlLedger:
         data = _encode(specs.packed(spec, put_text))
         digest = "spec " + self.vault.digest(data, secret)
         if secret and digest not in self._blobs:
-            outline = _encode(outlines.of_spec(spec))
-            self._put_blob(outlines.OUTLINE + digest, outline, secret=False)
+            outline = _encode(specs.outline(spec))
+            self._put_blob(specs.OUTLINE + digest, outline, secret=False)
         self._put_blob(digest, data, secret=secret)
         return digest
 

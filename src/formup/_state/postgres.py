@@ -153,7 +153,7 @@ class _Session:
             )
         except psycopg.Error as error:
             remedy = "check the URL; a password may also be in PGPASSWORD or ~/.pgpass"
-            raise StateError(f"cannot use the state {name}: {_first_line(error)}", remedy) from None
+            raise _unusable(name, error, remedy) from None
         if self.rows(_SESSION)[0][0]:
             self._connection.close()
             raise StateError(
@@ -176,9 +176,8 @@ class _Session:
         """Run a query in SQLite's dialect, and return all its rows."""
         text, order = _translated(query)
         with self._as_state_error():
-            return self._connection.execute(
-                text, _parameters(values, order), binary=True
-            ).fetchall()
+            cursor = self._connection.execute(text, _parameters(values, order), binary=True)
+            return cursor.fetchall()
 
     def write(self, statements: Iterable[Statement]) -> None:
         """Run statements as one transaction, pipelined so that the server may be far away."""
@@ -239,9 +238,7 @@ class _Session:
             remedy = "see the server's log; the nodes keep their results until they are stored"
             if isinstance(error, psycopg.errors.InsufficientPrivilege):
                 remedy = "connect as the role that owns the schema 'formup', or that may create it"
-            raise StateError(
-                f"cannot use the state {self._name}: {_first_line(error)}", remedy
-            ) from None
+            raise _unusable(self._name, error, remedy) from None
 
 
 class _AdvisoryLock(Lock):
@@ -300,13 +297,13 @@ def _key(stack: str) -> int:
 
 
 def _session_lost(name: str) -> StateError:
-    return StateError(
-        f"the session with the state {name} has ended, and any lock with it", _COLLECT
-    )
+    message = f"the session with the state {name} has ended, and any lock with it"
+    return StateError(message, _COLLECT)
 
 
-def _first_line(error: psycopg.Error) -> str:
-    return (error.diag.message_primary or str(error)).strip().partition("\n")[0]
+def _unusable(name: str, error: psycopg.Error, remedy: str) -> StateError:
+    first_line = (error.diag.message_primary or str(error)).strip().partition("\n")[0]
+    return StateError(f"cannot use the state {name}: {first_line}", remedy)
 
 
 @functools.lru_cache(maxsize=512)

@@ -23,7 +23,7 @@ from formup._model.work import Job
 from formup._state import specs
 from formup._state.access import setting
 from formup._state.database import Database
-from formup._state.outlines import OUTLINE, UNREAD_SPEC
+from formup._state.specs import OUTLINE, UNREAD_SPEC
 from formup._state.vault import Vault
 
 _T = TypeVar("_T")
@@ -48,12 +48,9 @@ ENTRY_TYPES: dict[str, Any] = {
 # The kinds whose rows have another name than their field.
 _STORED_KINDS = {"slots": "passages", "established_nodes": "veterans", "metadata": "marks"}
 _FIELDS = {stored: field for field, stored in _STORED_KINDS.items()}
-_SPECS = (
-    "SELECT digest, value FROM blobs WHERE stack = ? AND substr(digest, 1, 5) IN ('spec ', 'text ')"
-)
-_OUTLINES = (
-    f"SELECT digest, value FROM blobs WHERE stack = ? AND substr(digest, 1, 8) = '{OUTLINE}'"
-)
+_BLOBS = "SELECT digest, value FROM blobs WHERE stack = ?"
+_SPECS = f"{_BLOBS} AND substr(digest, 1, 5) IN ('spec ', 'text ')"
+_OUTLINES = f"{_BLOBS} AND substr(digest, 1, 8) = '{OUTLINE}'"
 
 
 def stored_kind(kind: str) -> str:
@@ -102,9 +99,8 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
         snapshot.server_ca = setting(database, "ca")
         for (identity,) in database.rows("SELECT id FROM stacks WHERE stack = ?", stack):
             snapshot.id = identity
-        for kind, name, value in database.rows(
-            "SELECT kind, name, value FROM entries WHERE stack = ?", stack
-        ):
+        query = "SELECT kind, name, value FROM entries WHERE stack = ?"
+        for kind, name, value in database.rows(query, stack):
             field = _FIELDS.get(kind, kind)
             if field == "generated":
                 snapshot.generated[name] = decode(value, str, UNSEEN_TEXT)

@@ -1,6 +1,7 @@
 """The state in a SQLite file, with locks that the kernel holds."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import sqlite3
@@ -38,12 +39,13 @@ def as_state_error(path: Path) -> Iterator[None]:
         if code == sqlite3.SQLITE_NOTADB:
             raise not_a_state(path) from None
         text = error.strerror if isinstance(error, OSError) else str(error)
+        is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         if code == sqlite3.SQLITE_CORRUPT:
             remedy = "restore it from a backup"
-        elif code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or "space" in str(text):
+        elif code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or is_full:
             remedy = f"if the disk is full, {_FULL}"
         else:
-            remedy = "check the path and its permissions, or choose another with --state"
+            remedy = "check the path and its permissions, or choose another place"
         raise StateError(f"cannot use the state {path}: {text}", remedy) from None
 
 

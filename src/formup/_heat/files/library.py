@@ -11,8 +11,9 @@ from urllib.parse import unquote
 
 from formup._heat.files.tree import ROLES, SUFFIX, JinjaTree, Recipe
 from formup._heat.language.template import ParsedTemplate
+from formup._heat.mistakes import reporting
 from formup._model.definition import StoredFile
-from formup._model.diagnostics import Diagnostic, Diagnostics, Place, Source
+from formup._model.diagnostics import Command, Diagnostic, Diagnostics, Place, Source
 from formup._model.errors import InputError
 from formup._source.document import parse
 from formup._source.folder import Folder
@@ -26,12 +27,7 @@ class FileLibrary:
     """Paths are absolute and normal here, so that each file is read once."""
 
     def __init__(
-        self,
-        folder: Folder,
-        tree: JinjaTree | None,
-        diagnostics: Diagnostics,
-        *,
-        is_submitted: bool,
+        self, folder: Folder, tree: JinjaTree | None, diagnostics: Diagnostics, is_submitted: bool
     ) -> None:
         """For a submitted template, every path is that of a document, so the disk is never read."""
         self.is_submitted = is_submitted
@@ -70,12 +66,9 @@ class FileLibrary:
 
     def require(self, path: Path, wanted_at: Place) -> None:
         """A rollback has only the files that were read, and needs no others."""
-        if not (
-            self.is_submitted
-            or self._folder.is_mirrored
-            or path.is_file()
-            or self._recipe(path, wanted_at)
-        ):
+        if self.is_submitted or self._folder.is_mirrored:
+            return
+        if not (path.is_file() or self._recipe(path, wanted_at)):
             raise unreadable(path, FileNotFoundError(2, os.strerror(2)), wanted_at)
 
     def _read(self, path: Path, wanted_at: Place | None) -> ParsedTemplate | InputError:
@@ -98,10 +91,8 @@ class FileLibrary:
         """As Heat's client does, take all that is named outright, whether it is used or not."""
         for key, name in _references(tree):
             take = self.content if key == "get_file" else self._read
-            try:
+            with reporting(self._diagnostics):
                 take(self.locate(name.text, path, name.place), name.place)
-            except InputError as error:
-                self._diagnostics.add(*error.diagnostics)
 
     def _content(self, path: Path, wanted_at: Place) -> str:
         """Byte for byte, or as base64 if it is not UTF-8."""
@@ -128,7 +119,8 @@ class FileLibrary:
         source = path.with_name(name.removesuffix(".yaml") + SUFFIX)
         if source.is_file() and (path == source or not path.exists()):
             message = f"{shown_path(source)} is a Jinja template, and there is no {ROLES} above it"
-            raise InputError(message, "name the list of roles with --roles", wanted_at)
+            roles = Command("to name the list of roles", ("--roles", "FILE"))
+            raise InputError(message, "", wanted_at, commands=[roles])
         return None
 
 

@@ -42,20 +42,14 @@ def find_roles(start: Path) -> Path | None:
 
 class JinjaTree:
     def __init__(
-        self,
-        root: Path,
-        roles: Path,
-        networks: Path | None,
-        folder: Folder,
-        diagnostics: Diagnostics,
+        self, root: Path, roles: Path, networks: Path | None, folder: Folder, found: Diagnostics
     ) -> None:
         self.root = root
         self._folder = folder
-        self._diagnostics = diagnostics
+        self._diagnostics = found
         self._roles_path = roles
-        self._networks_path = networks or next(
-            (root / name for name in _NETWORKS if (root / name).is_file()), None
-        )
+        usual = (root / name for name in _NETWORKS if (root / name).is_file())
+        self._networks_path = networks or next(usual, None)
         self.recipes = functools.cache(self._recipes)
 
     def text(self, recipe: Recipe) -> str:
@@ -91,11 +85,8 @@ class JinjaTree:
                 older = self._has("deprecated_nic") and role.get("deprecated_nic_config_name")
                 name = os.path.basename(older or f"{role['name'].lower()}.yaml")
             variables = {"role": role if takes_map else role["name"], "networks": self._networks}
-            if (
-                not takes_map
-                and role.get("disable_constraints")
-                and self._has("disable_constraints")
-            ):
+            is_unconstrained = not takes_map and role.get("disable_constraints")
+            if is_unconstrained and self._has("disable_constraints"):
                 variables["disable_constraints"] = True
             yield name, variables
 
@@ -143,23 +134,23 @@ class JinjaTree:
     @functools.cached_property
     def _excluded(self) -> list[str]:
         path = self.root / "j2_excludes.yaml"
-        data = (
-            yaml11.value(parse(self._folder.read(path), Diagnostics(), ()))
-            if path.is_file()
-            else None
-        )
+        if not path.is_file():
+            return []
+        data = yaml11.value(parse(self._folder.read(path), Diagnostics(), ()))
         return list(data.get("name") or ()) if isinstance(data, dict) else []
 
     def _named(self, path: Path, noun: str) -> list[dict[str, Any]]:
         tree = parse(self._folder.read(path), self._diagnostics, ())
         data = yaml11.value(tree) or []
-        is_list = isinstance(data, list) and all(isinstance(item, dict) for item in data)
-        names = [item.get(key, "") for item in data if is_list for key in ("name", "name_lower")]
-        if (
-            not is_list
-            or not all(names[::2])
-            or any(not isinstance(n, str | None) or "/" in (n or "") for n in names)
-        ):
+        if not (isinstance(data, list) and all(map(_is_named, data))):
             remedy = "write a list of maps, each with a 'name' that has no slash"
             raise InputError(f"this is not a list of {noun}s", remedy, tree.place)
-        return list(data)
+        return data
+
+
+def _is_named(item: Any) -> bool:
+    """Return whether a role or a network has a name, and its names can be part of a file's."""
+    if not (isinstance(item, dict) and item.get("name")):
+        return False
+    names = [item[key] for key in ("name", "name_lower") if item.get(key) is not None]
+    return all(isinstance(name, str) and "/" not in name for name in names)

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlunsplit
 
 from formup._heat.language import versions
+from formup._heat.language.properties import EMPTY_HINT
 from formup._heat.language.syntax import brief
 from formup._heat.language.unknown import shallow_known
 from formup._model.errors import InputError
@@ -21,12 +22,15 @@ MAX_TEXT = 64 << 20
 _NOUNS: dict[type, str] = {str: "text", list: "a list", dict: "a map"}
 
 
+def wrong_form(example: str) -> InputError:
+    """Return the error for a call whose arguments do not have the form of this example."""
+    return InputError("its arguments have the wrong form", f"write {example}")
+
+
 def _expect(data: Any, kind: type, what: str) -> Any:
     if not isinstance(shallow_known(data), kind):
-        remedy = f"give {_NOUNS[kind]}"
-        if data == "":
-            remedy += "; a path in get_param that leads nowhere gives ''"
-        raise InputError(f"{what} cannot be {brief(data)}", remedy)
+        hint = EMPTY_HINT if data == "" else ""
+        raise InputError(f"{what} cannot be {brief(data)}", f"give {_NOUNS[kind]}{hint}")
     return data
 
 
@@ -84,7 +88,7 @@ def _replacement(key: str, value: Any, version: str, *, may_be_empty: bool) -> s
 
 def str_split(arguments: Any, version: str) -> Any:
     if not isinstance(arguments, list) or len(arguments) < 2:
-        raise InputError("its arguments have the wrong form", "write [delimiter, text]")
+        raise wrong_form("[delimiter, text]")
     delimiter, text, *index = arguments
     if text is None:
         return None
@@ -100,16 +104,15 @@ def str_split(arguments: Any, version: str) -> Any:
 
 def digest(arguments: Any, version: str) -> str:
     if not isinstance(arguments, list) or len(arguments) != 2:
-        raise InputError("its arguments have the wrong form", "write [algorithm, text]")
+        raise wrong_form("[algorithm, text]")
     algorithm, text = (_expect(argument, str, "an argument") for argument in arguments)
     try:
         return str(hashlib.new(algorithm.lower(), text.encode("latin-1")).hexdigest())
     except UnicodeEncodeError:
         raise InputError("the text is not Latin-1", "Heat takes no other; replace it") from None
     except (ValueError, TypeError):
-        raise InputError(
-            f"there is no algorithm '{algorithm}'", "write one such as sha256"
-        ) from None
+        message = f"there is no algorithm '{algorithm}'"
+        raise InputError(message, "write one such as sha256") from None
 
 
 def map_merge(arguments: Any, version: str) -> dict[str, Any]:
@@ -119,9 +122,7 @@ def map_merge(arguments: Any, version: str) -> dict[str, Any]:
 
 def map_replace(arguments: Any, version: str) -> dict[str, Any]:
     if not isinstance(arguments, list) or len(arguments) != 2:
-        raise InputError(
-            "its arguments have the wrong form", "write [map, {keys: ..., values: ...}]"
-        )
+        raise wrong_form("[map, {keys: ..., values: ...}]")
     given, changes = (_or_empty(argument, dict, "an argument") for argument in arguments)
     for key in changes.keys() - {"keys", "values"}:
         raise InputError(f"there is no section '{key}'", "write 'keys' or 'values'")
@@ -149,7 +150,8 @@ def list_concat_unique(arguments: Any, version: str) -> list[Any]:
     for item in list_concat(arguments, version):
         if item not in (texts if isinstance(item, str) else result):
             result.append(item)
-            texts.update([item] * isinstance(item, str))
+            if isinstance(item, str):
+                texts.add(item)
     return result
 
 
@@ -174,12 +176,10 @@ def repeat(arguments: dict[str, Any], version: str) -> list[Any]:
         raise InputError("'for_each' is empty", "give it a placeholder and a list")
     crossed = version < versions.PIKE or arguments.get("permutations", True)
     takes_maps = crossed and version >= versions.NEWTON
-    lists = [
-        list(items)
-        if takes_maps and isinstance(items, dict)
-        else _or_empty(items, list, f"'{key}'")
-        for key, items in each.items()
-    ]
+    lists = []
+    for key, items in each.items():
+        is_map = takes_maps and isinstance(items, dict)
+        lists.append(list(items) if is_map else _or_empty(items, list, f"'{key}'"))
     if not crossed and len({len(items) for items in each.values() if items is not None}) > 1:
         raise InputError("the lists differ in length", "even them out, or allow permutations")
     if crossed and math.prod(map(len, lists)) > MAX_REPEATS:
@@ -209,12 +209,14 @@ def make_url(arguments: dict[str, Any], version: str) -> str:
     if "port" in arguments and not (re.fullmatch(r"\d{1,5}", str(port)) and 0 < int(port) < 65536):  # type: ignore[arg-type]
         raise InputError(f"the port cannot be {brief(port)}", "give one from 1 to 65535")
     host = quote(host[1:-1] if host[:1] + host[-1:] == "[]" else host, safe=":")
-    login = ":".join([quote(user, safe=""), *[quote(password, safe="")] * bool(password)])
-    location = f"{login}@" * bool(login) + (f"[{host}]" if ":" in host else host)
+    location = f"[{host}]" if ":" in host else host
+    if port:
+        location += f":{port}"
+    if user or password:
+        login = (user, password) if password else (user,)
+        location = ":".join(quote(part, safe="") for part in login) + f"@{location}"
     query = urlencode(_expect(arguments.get("query", {}), dict, "'query'"), safe="/")
-    return urlunsplit(
-        (scheme, location + f":{port}" * bool(port), quote(path), query, quote(fragment))
-    )
+    return urlunsplit((scheme, location, quote(path), query, quote(fragment)))
 
 
 def select(arguments: list[Any], version: str) -> Any:

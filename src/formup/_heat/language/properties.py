@@ -12,7 +12,8 @@ from formup._model.errors import InputError
 from formup._model.values import NotYetKnown
 
 Kind = Literal["string", "integer", "number", "boolean", "map", "list", "any"]
-_EMPTY: dict[str, Any] = {"string": "", "integer": 0, "number": 0, "boolean": False}
+EMPTY_HINT = "; a path in get_param that leads nowhere gives ''"
+_EMPTY = {"string": str, "integer": int, "number": int, "boolean": bool, "map": dict, "list": list}
 
 
 class Property(Struct, frozen=True):
@@ -79,12 +80,12 @@ def _read(wanted: Property, data: Any, path: str) -> Any:
 
 def converted(kind: Kind, data: Any, path: str) -> Any:
     if data is None:
-        return {} if kind == "map" else [] if kind == "list" else _EMPTY.get(kind)
+        return _EMPTY[kind]() if kind in _EMPTY else None
     try:
         return _CONVERTERS[kind](data)
-    except (ValueError, TypeError, OverflowError):
+    except (ValueError, TypeError, KeyError, OverflowError):
         remedy = f"give {'an' if kind == 'integer' else 'a'} {kind}"
-        remedy += "; a path in get_param that leads nowhere gives ''" * (data == "")
+        remedy += EMPTY_HINT if data == "" else ""
         raise _unfit(path, data, remedy) from None
 
 
@@ -112,7 +113,7 @@ def _only(*kinds: type) -> Callable[[Any], Any]:
 
 
 def _boolean(data: Any) -> bool:
-    return bool(("false", "true").index(str(_only(bool, str)(data)).lower()))
+    return {"true": True, "false": False}[str(_only(bool, str)(data)).lower()]
 
 
 _CONVERTERS: dict[Kind, Callable[[Any], Any]] = {

@@ -1,12 +1,13 @@
 """Tells the calls in a template's values from their data."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from formup._heat.language import versions
+from formup._heat.mistakes import placed
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 from formup._source import yaml11
@@ -37,7 +38,7 @@ class FunctionCall(Struct, frozen=True):
     def placed(self, error: InputError) -> InputError:
         if error.diagnostics[0].place:
             return error
-        return InputError(f"{self.subject}: {self.name}: {error}", error.remedy, self.place)
+        return placed(error, self.place, f"{self.subject}: {self.name}: ")
 
 
 Expression: TypeAlias = Constant | ListExpression | MapExpression | FunctionCall
@@ -67,9 +68,8 @@ class ExpressionReader:
 
     def _arguments(self, name: str, tree: Tree, in_condition: bool) -> Expression:
         if name == "if" and isinstance(tree, Items):
-            return ListExpression(
-                [self.read(item, in_condition=not n) for n, item in enumerate(tree.items)]
-            )
+            items = [self.read(item, in_condition=n == 0) for n, item in enumerate(tree.items)]
+            return ListExpression(items)
         return self.read(tree, in_condition=in_condition)
 
 
@@ -92,11 +92,10 @@ def pairs_of(node: Expression) -> dict[str, Expression] | None:
     return node.pairs if isinstance(node, MapExpression) else None
 
 
-def subexpressions(node: Expression) -> Iterator[Expression]:
-    if isinstance(node, ListExpression | MapExpression):
-        yield from node.items if isinstance(node, ListExpression) else node.pairs.values()
-    elif isinstance(node, FunctionCall):
-        yield node.arguments
+def subexpressions(node: Constant | ListExpression | MapExpression) -> Iterable[Expression]:
+    if isinstance(node, Constant):
+        return ()
+    return node.items if isinstance(node, ListExpression) else node.pairs.values()
 
 
 def brief(data: Any) -> str:

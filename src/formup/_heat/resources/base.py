@@ -10,7 +10,7 @@ from formup._heat.evaluation import CompileContext, Evaluation
 from formup._heat.language.properties import BadProperties, Property, read_all
 from formup._heat.language.unknown import shallow_known
 from formup._heat.registry import ResourceRegistry
-from formup._model.diagnostics import Place, suggest
+from formup._model.diagnostics import Command, Diagnostic, Place, suggest
 from formup._model.errors import InputError
 
 
@@ -22,14 +22,15 @@ class OwnerStack(Struct, frozen=True):
     id: str
     registry: ResourceRegistry
     file: Path  # what paths are relative to
-    parent: "HeatResource | None" = None
+    make_resource: Callable[["ResourceDefinition", CompileContext], "HeatResource"]
+    parent: "HeatResource | None" = None  # the resource that holds this stack
 
 
 class ResourceDefinition(Struct, frozen=True):
     name: str
     type: str
     place: Callable[[str], Place]  # of a property, or else of the resource
-    section: Callable[[Evaluation, str], Any]  # such as "properties"; None if it has none
+    evaluate: Callable[[Evaluation, str], Any]  # a section such as "properties", or None
     owner: OwnerStack
     group: str = ""  # that it is a member of
 
@@ -52,14 +53,19 @@ class HeatResource:
         self.definition = definition
         self.context = context
         self.path = definition.owner.path + definition.name
+        self.id = context.identifier(self.path)
         # For messages. The path would repeat one mistake for every use of a template.
-        self.label = (
-            f"{definition.type} in {definition.group}" if definition.group else definition.name
-        )
+        group = definition.group
+        self.label = f"{definition.type} in {group}" if group else definition.name
+
+    def section(self, evaluation: Evaluation, name: str) -> Any:
+        """Return the value of a section such as "metadata", or None if the resource has none."""
+        evaluate = self.definition.evaluate
+        return evaluation.memoized((self, "section", name), lambda: evaluate(evaluation, name))
 
     def given(self, evaluation: Evaluation, section: str = "properties") -> dict[str, Any]:
         """Raises NotYetKnown if not even the keys are known."""
-        data = shallow_known(self.definition.section(evaluation, section))
+        data = shallow_known(self.section(evaluation, section))
         if not isinstance(data, dict | None):
             raise self.error(f"its {section} are not a map", "give one")
         return data or {}
@@ -74,17 +80,18 @@ class HeatResource:
         try:
             return read_all(schema, given)
         except BadProperties as error:
-            found = (
-                self.error(why, remedy, path.partition(".")[0])
-                for path, why, remedy in error.problems
-            )
-            raise InputError.of([each.diagnostics[0] for each in found]) from None
+            found: list[Diagnostic] = []
+            for path, problem, remedy in error.problems:
+                found += self.error(problem, remedy, path.partition(".")[0]).diagnostics
+            raise InputError.of(found) from None
 
-    def error(self, problem: str, remedy: str, key: str = "") -> InputError:
-        return InputError(f"{self.label}: {problem}", remedy, self.definition.place(key))
+    def error(self, problem: str, remedy: str, key: str = "", *commands: Command) -> InputError:
+        place = self.definition.place(key)
+        return InputError(f"{self.label}: {problem}", remedy, place, commands=commands)
 
-    def warn(self, problem: str, remedy: str, key: str = "") -> None:
-        self.context.diagnostics.warn(problem, self.definition.place(key), remedy)
+    def warn(self, problem: str, remedy: str, key: str = "", *commands: Command) -> None:
+        place = self.definition.place(key)
+        self.context.diagnostics.add(Diagnostic(problem, place, remedy, (), "warning", commands))
 
     def validate(self, evaluation: Evaluation) -> None:
         """Raises InputError, or NotYetKnown where it has to stop looking."""
@@ -92,18 +99,19 @@ class HeatResource:
 
     def validate_sections(self, evaluation: Evaluation) -> None:
         """Likewise, for all but the properties."""
-        self.definition.section(evaluation, "metadata")
-        if self.definition.section(evaluation, "deletion_policy") == "Snapshot":
+        self.section(evaluation, "metadata")
+        if self.section(evaluation, "deletion_policy") == "Snapshot":
             problem = "formup takes no snapshots"
             raise self.error(problem, "use Delete or Retain", "deletion_policy")
         unknown = self.given(evaluation, "update_policy").keys() - self.UPDATE_POLICIES
-        for name in sorted(unknown):
+        if unknown:
+            name = min(unknown)
             remedy = suggest(name, self.UPDATE_POLICIES) if self.UPDATE_POLICIES else "remove it"
             raise self.error(f"it has no update_policy '{name}'", remedy, "update_policy")
 
     def is_retained(self, evaluation: Evaluation) -> bool:
         parent = self.definition.owner.parent
-        is_kept = self.definition.section(evaluation, "deletion_policy") == "Retain"
+        is_kept = self.section(evaluation, "deletion_policy") == "Retain"
         return is_kept or bool(parent and parent.is_retained(evaluation))
 
     def children(self, evaluation: Evaluation) -> Children | None:
@@ -112,7 +120,7 @@ class HeatResource:
 
     def reference(self, evaluation: Evaluation) -> Any:
         """What get_resource gives."""
-        return self.context.identifier(self.path)
+        return self.id
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
         return self.ATTRIBUTES or ()

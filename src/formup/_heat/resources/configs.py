@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Collection
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import yaml
-from msgspec import Struct
 
-from formup._heat.evaluation import Evaluation
+from formup._heat.evaluation import Evaluation, ResolvedConfig
 from formup._heat.language.properties import Kind, Property
 from formup._heat.language.unknown import known
 from formup._heat.resources.base import HeatResource, follow_path
@@ -52,16 +51,6 @@ _PART = {
 }
 
 
-class ResolvedConfig(Struct, frozen=True):
-    path: str
-    name: str
-    group: str
-    config: Any
-    options: dict[str, Any]
-    inputs: list[dict[str, Any]]
-    outputs: list[dict[str, Any]]
-
-
 class SoftwareConfig(HeatResource):
     PROPERTIES = {**_GROUP, "config": Property("string"), **_COMMON}
     ATTRIBUTES: ClassVar[tuple[str, ...]] = ("config",)
@@ -82,7 +71,7 @@ class SoftwareConfig(HeatResource):
         identity = context.identifier(self.path, context.digest(given, keyed=is_keyed))
         context.configs[identity] = ResolvedConfig(
             self.path,
-            f"{self.definition.owner.name}-{self.definition.name}-{context.identifier(self.path)[:8]}",
+            f"{self.definition.owner.name}-{self.definition.name}-{self.id[:8]}",
             *self._content(given),
             given.get("options") or {},
             [self._with_typed_default(each) for each in given.get("inputs") or ()],
@@ -148,6 +137,7 @@ class MultipartMime(SoftwareConfig):
 
     def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
         from email import message_from_string
+        from email.message import Message
         from email.mime.multipart import MIMEMultipart
         from email.mime.text import MIMEText
 
@@ -158,12 +148,12 @@ class MultipartMime(SoftwareConfig):
             if part["type"] == "text":
                 pieces.append((text, part["subtype"], part["filename"]))
             elif (inner := message_from_string(text)).is_multipart():
-                parts: Any = inner.get_payload()
-                pieces += [
-                    (p.get_payload(), p.get_content_subtype(), p.get_filename()) for p in parts
-                ]
+                for sub in cast(list[Message], inner.get_payload()):
+                    pieces.append(
+                        (sub.get_payload(), sub.get_content_subtype(), sub.get_filename())
+                    )
         # A random boundary would make it differ at every run.
-        number = int(self.context.identifier(self.path).replace("-", ""), 16) % 10**19
+        number = int(self.id.replace("-", ""), 16) % 10**19
         message = MIMEMultipart(boundary=f"{'=' * 15}{number:019}==")
         for text, subtype, filename in pieces:
             kind = subtype or (filename and os.path.splitext(filename)[0]) or "plain"

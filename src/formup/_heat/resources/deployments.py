@@ -4,12 +4,12 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from formup._heat.bindings import Host
-from formup._heat.evaluation import Evaluation
+from formup._heat.bindings import LIST_NODES, Host
+from formup._heat.evaluation import Evaluation, ResolvedConfig
 from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known, shallow_known
 from formup._heat.resources.base import HeatResource, follow_path
-from formup._heat.resources.configs import ACTIONS, UNGROUPED, ResolvedConfig
+from formup._heat.resources.configs import ACTIONS, UNGROUPED
 from formup._model.diagnostics import suggest
 
 REPLY = "reply"  # the one output of a deployment's unit: what Heat's agent would have signalled
@@ -37,10 +37,11 @@ class SoftwareDeployment(HeatResource):
         if self.is_silent(evaluation) or self.context.bindings.provide(server):
             if server not in hosts:
                 message = f"the server '{server}' is not a node, so its config is held and not run"
-                self.warn(message, "list it with --nodes to have it run", "server")
+                self.warn(message, "list it as one to have it run", "server", LIST_NODES)
             return hosts.get(server)
-        remedy = suggest(server, hosts, "list it with --nodes; formup dials no other")
-        raise self.error(f"the server '{server}' is not a node", remedy, "server")
+        remedy = suggest(server, hosts, "list it as one; formup dials no other")
+        commands = () if hosts else (LIST_NODES,)
+        raise self.error(f"the server '{server}' is not a node", remedy, "server", *commands)
 
     def config(self, evaluation: Evaluation) -> ResolvedConfig:
         """Raises NotYetKnown."""
@@ -78,9 +79,8 @@ class SoftwareDeployment(HeatResource):
         config = self.config(evaluation)
         inputs = shallow_known(self.properties(evaluation)["input_values"]) or {}
         declared = dict.fromkeys(given["name"] for given in config.inputs)
-        self.filled(
-            evaluation, config.config, declared | inputs | self.own_inputs(evaluation, "CREATE")
-        )
+        own = self.own_inputs(evaluation, "CREATE")
+        self.filled(evaluation, config.config, declared | inputs | own)
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
         return _STANDARD
@@ -89,9 +89,8 @@ class SoftwareDeployment(HeatResource):
         if name not in (*_STANDARD, "show"):
             declared = [output["name"] for output in self.config(evaluation).outputs]
             self.require(name, [*_STANDARD, *declared])
-        return follow_path(
-            evaluation.memoized((self, REPLY), lambda: self._reply(evaluation)), [name, *path]
-        )
+        reply = evaluation.memoized((self, REPLY), lambda: self._reply(evaluation))
+        return follow_path(reply, [name, *path])
 
     def _reply(self, evaluation: Evaluation) -> dict[str, Any]:
         host = None if self.is_silent(evaluation) else self.host(evaluation)

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from formup._heat.environment import Setting
 from formup._heat.evaluation import CompileContext, Evaluation
 from formup._heat.language.properties import Property
-from formup._heat.registry import RegistryMatch
+from formup._heat.registry import EntryPath
 from formup._heat.resources.base import Children, ResourceDefinition
 from formup._heat.resources.parent import ParentResource
-from formup._heat.stack import HeatStack, ResourceFactory
+from formup._heat.stack import HeatStack
 from formup._model.errors import InputError
 
 _ID = "OS::stack_id"
@@ -20,17 +20,13 @@ _ID = "OS::stack_id"
 
 class NestedStack(ParentResource):
     def __init__(
-        self,
-        definition: ResourceDefinition,
-        context: CompileContext,
-        match: RegistryMatch,
-        make: ResourceFactory,
+        self, definition: ResourceDefinition, context: CompileContext, file: Path, entry: EntryPath
     ) -> None:
+        """`entry` is where the registry names the file, if it does."""
         super().__init__(definition, context)
-        assert isinstance(match.target, Path)
-        self._template = context.library.template(match.target, definition.place("type"))
-        self._owner = replace(self.as_owner(match), file=match.target)
-        self._stack = HeatStack(self._template, self._owner, context, self._setting, self, make)
+        self._template = context.library.template(file, definition.place("type"))
+        self._owner = replace(self.as_owner(entry), file=file)
+        self._stack = HeatStack(self._template, self._owner, context, self._setting)
 
     def validate(self, evaluation: Evaluation) -> None:
         defaults = self.context.environment.defaults
@@ -55,7 +51,7 @@ class NestedStack(ParentResource):
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
         if name.startswith("resource."):
-            return self.of_member(evaluation, name, path)
+            return self.member_attribute(evaluation, name, path)
         self._stack.refuse_if_flawed()
         return super().attribute(evaluation, name, path)
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from formup._heat.bindings import MARK
+from formup._heat.bindings import SERVER_MARK
 from formup._heat.evaluation import Evaluation
 from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
+from formup._heat.mistakes import placed
 from formup._heat.resources.base import HeatResource
 from formup._model.errors import InputError
 
@@ -38,14 +39,14 @@ class DeployedServer(HeatResource):
     def reference(self, evaluation: Evaluation) -> str:
         """The node's name. If the server's own is not known beforehand, it gets a free node."""
         if self._node is None:
-            given = self.definition.section(evaluation, "properties")
+            given = self.section(evaluation, "properties")
             name = given.get("name") if isinstance(given, dict) else None
             name = name if isinstance(name, str) and name else self.definition.name
             try:
                 self._node = self.context.bindings.bind(self.path, name)
             except InputError as error:
-                raise InputError(str(error), error.remedy, self.definition.place("")) from None
-            self.context.metadata[MARK + self.path] = self._node
+                raise placed(error, self.definition.place("")) from None
+            self.context.metadata[SERVER_MARK + self.path] = self._node
         return self._node
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
@@ -58,8 +59,8 @@ class DeployedServer(HeatResource):
             return {network: [entry] for network in self._networks(evaluation)}
         return {
             "first_address": address,
-            "accessIPv4": address * (version == 4),
-            "accessIPv6": address * (version == 6),
+            "accessIPv4": address if version == 4 else "",
+            "accessIPv6": address if version == 6 else "",
             "instance_name": node.name,
             "tags": self.properties(evaluation).get("tags") or [],
         }.get(name, {})

@@ -36,7 +36,7 @@ class NoneResource(HeatResource):
         pass
 
     def validate_sections(self, evaluation: Evaluation) -> None:
-        self.definition.section(evaluation, "deletion_policy")
+        self.section(evaluation, "deletion_policy")
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
         return None
@@ -106,9 +106,9 @@ class RandomString(HeatResource):
             problem = "the minimums of its characters do not fit its length"
             raise self.error(problem, "give it a class, and room for all minimums", "length")
         subject = json.dumps([self.path, pools, given["length"], given["salt"]])
-        text = self.context.randoms.value(
-            self.path, subject, lambda seed: _drawn(pools, given["length"], _numbers(seed, subject))
-        )
+        randoms = self.context.randoms
+        text = randoms.given(self.path, subject)
+        text = text or _drawn(pools, given["length"], _numbers(randoms.seed(), subject))
         self.context.secrets.add(text)
         return text
 

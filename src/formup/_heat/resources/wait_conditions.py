@@ -9,12 +9,14 @@ from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
 from formup._heat.resources.base import HeatResource
 from formup._heat.resources.deployments import TRANSPORTS
+from formup._model.diagnostics import Command
 from formup._model.hosts import SIGNALS_HOST
 from formup._model.signals import HANDLE_MARK, handle_token_subject
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import Fingerprint, Job, Teardown, Work
+from formup._model.work import Job, Teardown, Work
 
 _TOKEN = "TOKEN_SIGNAL"
+_COMPARED = ("handle", "count")  # A wait begins anew when one of these changes.
 
 
 class WaitConditionHandle(HeatResource):
@@ -24,14 +26,14 @@ class WaitConditionHandle(HeatResource):
     def validate(self, evaluation: Evaluation) -> None:
         if not self.context.snapshot.server_url and self.context.snapshot.id:
             message = "no server has run on this state, so no signal can come"
-            self.warn(message, "start one with 'formup serve'")
+            self.warn(message, "", "", Command("to start one", verb="serve"))
         self.reference(evaluation)
 
     def reference(self, evaluation: Evaluation) -> str:
         """Under any transport but the default it is a URL, which then has the token in it."""
         has_token = known(self.properties(evaluation)["signal_transport"]) == _TOKEN
-        handle, told = self._access()
-        reference = handle if has_token else f"{told['endpoint']}/{told['token']}"
+        handle, attributes = self._access()
+        reference = handle if has_token else f"{attributes['endpoint']}/{attributes['token']}"
         self.context.handles[reference] = self.context.metadata[HANDLE_MARK + self.path] = handle
         return reference
 
@@ -41,9 +43,8 @@ class WaitConditionHandle(HeatResource):
     def _access(self) -> tuple[str, dict[str, str]]:
         """The seed goes with the stack, so one that is made again has none of the old signals."""
         context = self.context
-        handle = hashlib.sha256(
-            f"handle {context.randoms.seed()} {self.path}".encode()
-        ).hexdigest()[:32]
+        subject = f"handle {context.randoms.seed()} {self.path}"
+        handle = hashlib.sha256(subject.encode()).hexdigest()[:32]
         token = context.digest(handle_token_subject(handle), keyed=True)
         context.secrets.add(token)
         return handle, handle_attributes(context.snapshot.server_url, handle, token)
@@ -62,23 +63,16 @@ class WaitCondition(HeatResource):
         try:
             given = known(self.properties(evaluation))
         except NotYetKnown as unknown:
-            return Work(
-                job=Job("wait", {}),
-                fingerprints=dict.fromkeys(("handle", "count"), unknown),
-                unknown=unknown,
-            )
+            job = Job("wait", {})
+            return Work(job=job, fingerprints=dict.fromkeys(_COMPARED, unknown), unknown=unknown)
         if given["handle"] not in self.context.handles:
             remedy = "give the get_resource of an OS::Heat::WaitConditionHandle"
             raise self.error("'handle' is not a handle", remedy, "handle")
         args = given | {"handle": self.context.handles[given["handle"]]}
-        parts: dict[str, Fingerprint | NotYetKnown] = {
-            name: self.context.fingerprint(Value.public(args[name])) for name in ("handle", "count")
-        }
-        clearing = Teardown(Job("wait", {"handle": args["handle"]}))
         return Work(
             job=Job("wait", args, outputs=("data",)),
-            fingerprints=parts,
-            teardown=clearing,
+            fingerprints={n: self.context.fingerprint(Value.public(args[n])) for n in _COMPARED},
+            teardown=Teardown(Job("wait", {"handle": args["handle"]})),
             idempotent=True,
         )
 
