@@ -1,4 +1,4 @@
-"""Which node each server resource stands for."""
+"""Decides which node each server resource stands for."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -17,6 +17,8 @@ _REHEARSE = Command("to have stand-ins for them", ("--rehearse",))
 
 
 class Host(Struct, frozen=True):
+    """A node as the Heat front end sees it: with its roles, and the user of its deployments."""
+
     node: Node
     roles: tuple[str, ...]
     user: str | None  # whom deployments become
@@ -31,6 +33,13 @@ class BindingConflict(Exception):
 
 
 class ServerBindings:
+    """Gives each server resource of a stack its node.
+
+    A server keeps the node that the stack's metadata has for it, or else takes the node with its
+    name, or else a free one. With `make_host`, a host is made up once none is left. When `is_final`
+    is set, the graph is out: no host is made, and no conflict is raised.
+    """
+
     def __init__(
         self, hosts: Mapping[str, Host], metadata: Mapping[str, object], make: HostFactory | None
     ) -> None:
@@ -45,6 +54,7 @@ class ServerBindings:
         self.restart()
 
     def restart(self) -> None:
+        """Forget the bindings for another compilation, but not which nodes are a server's own."""
         self.is_final = False
         self.hosts = dict(self._listed)
         self._taken: set[str] = set()
@@ -52,7 +62,10 @@ class ServerBindings:
         self._free = sorted(self.hosts, key=lambda n: (n in self._earlier.values(), natural(n)))
 
     def bind(self, path: str, name: str | None) -> str:
-        """Raises Claimed if the servers have to be bound anew, with what has been learnt."""
+        """Return the node of the server at this path, and choose one if it has none yet.
+
+        Raises InputError if no node is left. After a BindingConflict, `restart` and compile again.
+        """
         if path in self._bound:
             return self._bound[path]
         for node in filter(None, (self._earlier.get(path), name)):
@@ -76,7 +89,7 @@ class ServerBindings:
         return self._take(next(fitting, free[0]), path)
 
     def provide(self, name: str) -> bool:
-        """Return whether there is such a host, or now is."""
+        """Return whether there is a host of this name, after making one up if that is allowed."""
         if name not in self.hosts and self._make_host and is_host(name) and not self.is_final:
             self.hosts[name] = self._make_host(name, self.hosts)
         return name in self.hosts

@@ -50,6 +50,12 @@ class Prerequisites(Struct, frozen=True):
 
 
 class GraphBuilder:
+    """Walks a stack's resources, and collects a vertex for each that has work to do.
+
+    A deployment or a wait condition becomes a unit. A resource whose shape depends on a
+    deployment's output becomes an expansion. Mistakes go to the context's diagnostics.
+    """
+
     def __init__(self, context: CompileContext, evaluation: Evaluation) -> None:
         self._context = context
         self._evaluation = evaluation
@@ -57,7 +63,7 @@ class GraphBuilder:
         self._depths: dict[str, int] = {}
 
     def graph(self) -> Graph:
-        """Of the deployments that are ready together, a node takes the first by name."""
+        """Return the graph so far, sorted so that a node takes ready deployments by name."""
         ranked = sorted(self._depths, key=self._depths.__getitem__)
         return Graph(
             tuple(vertex for _, vertex in sorted(self._vertices, key=lambda pair: pair[0])),
@@ -70,6 +76,7 @@ class GraphBuilder:
         return TaskRecord(self._depths[path], rank, label="" if label == path else label)
 
     def add_children(self, children: Children, path: str, start: Prerequisites) -> Prerequisites:
+        """Add the resources of a stack or a group, and return what completes them all."""
         members = list(children.members.items())
         size = children.batch or len(members) or 1
         for first in range(0, len(members), size):
@@ -87,6 +94,7 @@ class GraphBuilder:
         return start
 
     def _add(self, resource: HeatResource, start: Prerequisites) -> Prerequisites:
+        """Check and add one resource, and return what its dependents have to wait for."""
         try:
             with contextlib.suppress(NotYetKnown):
                 resource.validate(self._evaluation)
@@ -102,6 +110,7 @@ class GraphBuilder:
             return start
 
     def _add_known(self, resource: HeatResource, start: Prerequisites) -> Prerequisites:
+        """Add a resource that is checked. Raises NotYetKnown if it has to be deferred."""
         if isinstance(resource, SoftwareDeployment):
             host = resource.host(self._evaluation)
             if host:
@@ -150,7 +159,7 @@ class GraphBuilder:
         return Prerequisites(key, start.depth + 1, start.silent)
 
     def _defer(self, resource: HeatResource, start: Prerequisites) -> Prerequisites:
-        """What it holds, or where it runs, depends on a deployment."""
+        """Add an expansion for a resource whose members or server depend on a deployment."""
         context = self._context
 
         @deep_recursion()
@@ -171,6 +180,7 @@ class GraphBuilder:
         return Prerequisites(resource.path, start.depth + _EXPANSION_DEPTH, start.silent)
 
     def _join(self, name: str, all_waits: Iterable[Prerequisites]) -> Prerequisites:
+        """Return several prerequisites as one, and add a barrier if that takes one."""
         listed = list(all_waits)
         keys = tuple(dict.fromkeys(waits.key for waits in listed if waits.key))
         if len(keys) > 1:

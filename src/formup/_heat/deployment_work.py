@@ -20,6 +20,12 @@ _CONFIG_SETTINGS = ("path", "group", "options", "inputs", "outputs")
 
 
 class DeploymentWorkBuilder:
+    """Makes the work of one deployment from its properties, its config and its stored unit.
+
+    The fingerprints change whenever Heat would have updated the deployment. The action is UPDATE if
+    the unit has succeeded before and is not replaced, and otherwise CREATE.
+    """
+
     def __init__(
         self, deployment: SoftwareDeployment, host: Host, pause: float, evaluation: Evaluation
     ) -> None:
@@ -35,7 +41,7 @@ class DeploymentWorkBuilder:
         self._secrets: set[str] = set()
 
     def work(self) -> Work:
-        """Raises InputError."""
+        """Return the work, with `unknown` set if it waits for an output. Raises InputError."""
         for name in self._properties.keys() - {"config", "server", "input_values"}:
             self._add(name, self._properties[name])
         if metadata := self._deployment.section(self._evaluation, "metadata"):
@@ -92,6 +98,7 @@ class DeploymentWorkBuilder:
         return Job("heat", args, env, outputs, user=self._host.user, signal=signal)
 
     def _add(self, name: str, data: Any) -> None:
+        """Add the fingerprint of a value, unless that is None."""
         if unknown := first_unknown(data):
             self._fingerprints[name] = unknown
         elif data is not None:
@@ -100,7 +107,7 @@ class DeploymentWorkBuilder:
             self._fingerprints[name] = self._fingerprint(name, value)
 
     def _fingerprint(self, name: str, value: Value) -> Fingerprint:
-        """The same text is no change if the server moves."""
+        """Return a value's fingerprint, which stays the same if only the server's URL changes."""
         context, spec = self._context, self._record.spec if self._record else Spec({})
         server, data = context.snapshot.server_url, value.data
         if server and context.handles:
@@ -113,13 +120,14 @@ class DeploymentWorkBuilder:
         return Fingerprint(spec.parts[name], part.shown, spec.may_be_keyed(name))
 
     def _add_config(self, config: ResolvedConfig) -> None:
-        """Between them, these parts change whenever Heat would have replaced the config."""
+        """Add the fingerprints that change whenever Heat would have replaced the config."""
         settings = {key: getattr(config, key) for key in _CONFIG_SETTINGS}
         for name, data in (("config", config.config), ("settings of the config", settings)):
             text = data if isinstance(data, str) else json.dumps(data, indent=1, sort_keys=True)
             self._add(name, text)
 
     def _inputs(self, config: ResolvedConfig) -> list[dict[str, Any]]:
+        """Return the declared and the given inputs with values, and add their fingerprints."""
         values = shallow_known(self._properties["input_values"]) or {}
         declared = {given["name"] for given in config.inputs}
         inputs = [i | {"value": values.get(i["name"], i["default"])} for i in config.inputs]
@@ -129,6 +137,7 @@ class DeploymentWorkBuilder:
         return inputs
 
     def _is_replaced(self, inputs: list[dict[str, Any]]) -> bool:
+        """Return whether Heat would delete the stored deployment and create it anew."""
         if not self._record:
             return False
         names = [f"input {given['name']}" for given in inputs if given.get("replace_on_change")]
@@ -141,7 +150,7 @@ class DeploymentWorkBuilder:
         return self._record.status != "done" or any(map(has_changed, ("signal_transport", *names)))
 
     def _earlier_outputs(self, config: ResolvedConfig) -> dict[str, Any]:
-        """An output that an update leaves out keeps its value."""
+        """Return the stored values of the outputs. One that an update leaves out keeps that."""
         reply = self._record and self._record.outputs.get(REPLY)
         if not (reply and reply.data):
             return {}
@@ -153,7 +162,7 @@ class DeploymentWorkBuilder:
     def _steps(
         self, config: ResolvedConfig, inputs: list[dict[str, Any]], action: str
     ) -> list[dict[str, Any]]:
-        """One, or none if the deployment is not for this action."""
+        """Return the hook's step for an action in a list, which is empty if there is none."""
         deployment, given = self._deployment, self._properties
         group, content = config.group, config.config
         if group == "component":
@@ -192,7 +201,7 @@ def _input(name: str, value: Any) -> dict[str, Any]:
 
 
 def _ordered(data: Any) -> Any:
-    """To Heat, the order of a map's keys is no change."""
+    """Return the data with its maps sorted. To Heat, the order of keys is no change."""
     if isinstance(data, dict):
         return {key: _ordered(data[key]) for key in sorted(data)}
     return [_ordered(item) for item in data] if isinstance(data, list) else data

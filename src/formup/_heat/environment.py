@@ -24,12 +24,19 @@ _SECTIONS = (*_MAPS, "encrypted_param_names", "event_sinks")
 
 
 class Setting(Struct, frozen=True):
+    """A value that is given for a parameter, with how it merges with the one before."""
+
     value: Any
     place: Place | None  # None for -P
     strategy: str = "overwrite"
 
 
 class Environment:
+    """What a stack's environment files say: values, defaults and the resource registry.
+
+    The files are read in order, and their mistakes go to the diagnostics.
+    """
+
     def __init__(
         self, paths: Sequence[Path], library: FileLibrary, diagnostics: Diagnostics
     ) -> None:
@@ -49,7 +56,7 @@ class Environment:
         self.registry = ResourceRegistry(self._entries, by_resource)
 
     def assign(self, assignments: Mapping[str, Any]) -> None:
-        """These win over the files."""
+        """Set the parameters that were given with -P, in place of what the files give them."""
         self.parameters |= {name: [Setting(text, None)] for name, text in assignments.items()}
 
     def take_random_strings(self, declared: Collection[str]) -> None:
@@ -124,6 +131,7 @@ class Environment:
 
 
 def merged(parameter: Parameter, settings: Sequence[Setting]) -> Setting | None:
+    """Return a parameter's settings merged into one, or None if it has none. Raises InputError."""
     if len(settings) < 2 or settings[-1].strategy == "overwrite":
         return settings[-1] if settings else None
     value = settings[0].value

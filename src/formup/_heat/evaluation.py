@@ -24,6 +24,8 @@ from formup._model.work import Digest, Fingerprint
 
 
 class ResolvedConfig(Struct, frozen=True):
+    """A software config with all its properties evaluated, as a deployment finds it by its id."""
+
     path: str
     name: str
     group: str
@@ -34,6 +36,12 @@ class ResolvedConfig(Struct, frozen=True):
 
 
 class CompileContext:
+    """What a template and all the stacks nested in it share during one compilation.
+
+    Resources read their surroundings here, and leave what others look up: configs, handles, secrets
+    and the metadata to be stored. `offline` is the evaluation in which no deployment has run.
+    """
+
     def __init__(
         self,
         name: str,
@@ -65,26 +73,29 @@ class CompileContext:
         self._latest = self.offline
 
     def evaluation(self, results: Results) -> "Evaluation":
+        """Return the evaluation under these results. The latest is used again, with its values."""
         if self._latest.results is not results:
             self._latest = Evaluation(self, results)
         return self._latest
 
     def identifier(self, *words: str) -> str:
-        """Stays the same for as long as its words do."""
+        """Return a UUID that stays the same for as long as the stack and these words do."""
         digest = hashlib.sha256("\0".join((self.snapshot.id, *words)).encode()).digest()
         return str(uuid.UUID(bytes=digest[:16], version=4))
 
     def path_pattern(self, path: str) -> str:
-        """The path, with a star for each member of a group."""
+        """Return a resource's path, with a star in place of each name of a group's member."""
         parent, _, name = path.rpartition("/")
         if not parent:
             return path
         return f"{self.path_pattern(parent)}/{'*' if parent in self.groups else name}"
 
     def digest(self, data: Any, *, keyed: bool) -> str:
+        """Return a digest of the data's text. A `keyed` one confirms no guess at a secret."""
         return self._digest(as_text(data).encode(errors="replace"), keyed)
 
     def fingerprint(self, value: Value) -> Fingerprint:
+        """Return the fingerprint by which a later plan tells whether a value has changed."""
         return Fingerprint.of(value, self._digest)
 
 
@@ -105,7 +116,10 @@ class Evaluation:
         self._memo: dict[Hashable, Any] = {}
 
     def output(self, path: str, node: str, name: str) -> Any:
-        """Of a unit, or None if it has none. Raises NotYetKnown."""
+        """Return an output of a unit, or None if it has none of that name.
+
+        Raises NotYetKnown if the unit has yet to run, or its outputs cannot be read.
+        """
         self.volatile_reads += 1
         if self.results is None or (self._ahead and is_within(path, self._ahead)):
             raise NotYetKnown(f"the outputs of {path}")

@@ -40,18 +40,26 @@ class _Omitted:
 
 
 class Evaluator:
+    """Works out expressions, with the parameters, conditions and resources of one stack."""
+
     def __init__(self, stack: Scope, evaluation: Evaluation) -> None:
         self._stack = stack
         self._evaluation = evaluation
         self._version = stack.template.version
 
     def value(self, node: Expression) -> Any:
-        """Raises InputError. What is not known yet stands in the result."""
+        """Return an expression's value. Raises InputError.
+
+        Any part that is not known yet stands in the result as its NotYetKnown.
+        """
         data = self._value(node)
         return None if data is _Omitted else data
 
     def holds(self, condition: Expression, place: Place) -> bool:
-        """Raises NotYetKnown."""
+        """Return whether a condition is true.
+
+        Raises NotYetKnown, or InputError, which is at `place` unless it has a place of its own.
+        """
         try:
             return self._truth(known(self.value(condition)))
         except InputError as error:
@@ -60,10 +68,11 @@ class Evaluator:
             raise placed(error, place) from None
 
     def references(self, node: Expression, *, strict: bool = True) -> dict[str, Place]:
-        """Check the calls that count, and give the resources that they name.
+        """Check the calls in an expression, and return the resources that they name, with places.
 
-        Unless it is `strict`, it passes over what is not known yet, and in a nested template over
-        what `get_resource` names: Heat looks at that only if the value is read.
+        Of an `if`, only the branch that is taken counts. Unless it is `strict`, it passes over what
+        is not known yet, and in a nested template over `get_resource`: Heat looks at that only if
+        the value is read.
         """
         found: dict[str, Place] = {}
         pending, is_lazy = [node], self._stack.parent and not strict
@@ -83,6 +92,7 @@ class Evaluator:
         return found
 
     def _visit(self, call: FunctionCall, found: dict[str, Place]) -> list[Expression]:
+        """Check one call, add any resource that it names, and return what to look at next."""
         signatures.check(call, self._version)
         if call.name == "if":
             return self._branch(call)
@@ -137,7 +147,7 @@ class Evaluator:
         return result
 
     def _arguments(self, call: FunctionCall) -> Any:
-        """An argument whose place has a meaning is not dropped by a short `if`. It is null."""
+        """Return a call's arguments. Where positions or keys count, a short `if` gives null."""
         node = call.arguments
         if isinstance(node, ListExpression) and call.name in _POSITIONAL:
             return [self.value(item) for item in node.items]
@@ -146,6 +156,7 @@ class Evaluator:
         return self.value(node)
 
     def _look_up(self, call: FunctionCall, arguments: Any) -> Any:
+        """Return the value of a function that needs more than its arguments."""
         name, stack, evaluation = call.name, self._stack, self._evaluation
         if name == "get_resource" or self._is_reference(call):
             return stack.resource(evaluation, arguments).reference(evaluation)
@@ -190,6 +201,7 @@ class Evaluator:
         return data or ("Delete" if section == "deletion_policy" else {})
 
     def _branch(self, call: FunctionCall) -> list[Expression]:
+        """Return the branch that an `if` takes in a list, which is empty if it has no such one."""
         condition, *values = syntax.items_of(call.arguments) or []
         return values[:1] if self.holds(condition, call.place) else values[1:]
 
@@ -202,6 +214,7 @@ class Evaluator:
         return self._stack.condition(self._evaluation, condition)
 
     def _is_reference(self, call: FunctionCall) -> bool:
+        """Return whether a call is a `Ref` to a resource, rather than to a parameter."""
         given = call.arguments.data if isinstance(call.arguments, Constant) else None
         resources = self._stack.template.resources
         return call.name == "Ref" and isinstance(given, str) and given in resources

@@ -36,6 +36,8 @@ from formup._source.folder import Folder
 
 
 class HeatInputs(Struct, frozen=True):
+    """What the user has given for a stack that is made from a template."""
+
     template: Path
     environments: Sequence[Path]
     assignments: Mapping[str, Any]
@@ -45,9 +47,11 @@ class HeatInputs(Struct, frozen=True):
 
 
 class HeatTemplate:
+    """A stack's top template with its environments and parameters, read and ready to compile."""
+
     @deep_recursion()
     def __init__(self, inputs: HeatInputs, folder: Folder, diagnostics: Diagnostics) -> None:
-        """Raises InputError if there is nothing to go on with."""
+        """Read the files, and report their mistakes. Raises InputError if it cannot go on."""
         self._diagnostics = diagnostics
         tree, is_submitted = inputs.tree, inputs.is_submitted
         self._library = FileLibrary(folder, tree, diagnostics, is_submitted=is_submitted)
@@ -67,7 +71,7 @@ class HeatTemplate:
                 diagnostics.error(f"the template has no parameter '{name}'", place, remedy)
 
     def _default(self, name: str) -> Offer:
-        """What a parameter is without -P, by the environments or else by the template."""
+        """Return what a parameter is without -P, by the environments or else by the template."""
         settings = self._environment.parameters.get(name) or self._environment.defaults.get(name)
         if not settings:
             return Offer(OF_THE_FILE, self._template.parameters[name].default)
@@ -75,6 +79,7 @@ class HeatTemplate:
         return Offer(OF_THE_FILE, values[0] if len(values) == 1 else values)
 
     def _with_kept(self, assignments: Mapping[str, Any], resolver: KeptResolver) -> dict[str, Any]:
+        """Return the values given with -P, together with those kept from an earlier apply."""
         values, resolver.declared = dict(assignments), dict.fromkeys(self.defaults, ())
         for name, default in self.defaults.items():
             offers = [Offer(ASSIGNED, values[name]), default] if name in values else [default]
@@ -88,7 +93,7 @@ class HeatTemplate:
         return values
 
     def assigned(self) -> dict[str, Value]:
-        """What was given with -P, now or in an earlier apply."""
+        """Return what was given with -P, now or in an earlier apply, with its secrets marked."""
         declared = {name: each.declared for name, each in self._template.parameters.items()}
         declared |= dict.fromkeys(self._environment.random_strings, True)
 
@@ -109,7 +114,11 @@ class HeatTemplate:
         digest: Digest,
         make_host: HostFactory | None,
     ) -> Blueprint:
-        """Despite mistakes there is a blueprint, so that planning it can find the rest of them."""
+        """Compile the template against a stack's snapshot, with its servers on these hosts.
+
+        Mistakes go to the diagnostics. There is a blueprint all the same, so that planning it can
+        find the rest of them.
+        """
         bindings = ServerBindings(hosts, snapshot.metadata, make_host)
         while True:
             found = Diagnostics()
@@ -180,6 +189,7 @@ class HeatTemplate:
         return merged(self._template.parameters[name], self._environment.parameters.get(name, ()))
 
     def _check_immutables(self, stack: HeatStack) -> None:
+        """Report an immutable parameter that has changed, and have each one's digest stored."""
         context = stack.context
         for name, parameter in self._template.parameters.items():
             if parameter.immutable and not context.snapshot.lacks_key:

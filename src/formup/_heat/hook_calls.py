@@ -45,12 +45,13 @@ class AgentDocument(Struct, frozen=True):
 
     @property
     def values(self) -> dict[str, Any]:
-        """The agent passes whatever is declared as a String through Python's str()."""
+        """The inputs by name. As in Heat's agent, one of the type String goes through str()."""
         return {
             i["name"]: str(i["value"]) if i["type"] == "String" else i["value"] for i in self.inputs
         }
 
     def mapping(self) -> dict[str, Any]:
+        """Return the config of a group that takes a map. Raises InputError if it is text."""
         if self.config and not isinstance(self.config, dict):
             message = f"the config of the group {self.group} is text, and not a map"
             raise InputError(message, "make it an OS::Heat::StructuredConfig")
@@ -58,7 +59,10 @@ class AgentDocument(Struct, frozen=True):
 
 
 def calls(document: AgentDocument, owner: str, place: Place) -> list[HookCall]:
-    """Raises InputError, with or without a place."""
+    """Return the calls of hooks that carry out a document on a node.
+
+    `owner` marks what they leave there as one deployment's. Raises InputError.
+    """
     if document.group in _METADATA:
         args = {"owner": owner, "name": document.name, "config": document.config}
         return [{"hook": "metadata", "args": args | {"applies": document.group == "apply-config"}}]
@@ -72,7 +76,7 @@ def calls(document: AgentDocument, owner: str, place: Place) -> list[HookCall]:
 
 
 def leftovers(group: str, owner: str) -> list[HookCall]:
-    """What Heat's agent clears away by itself, once a deployment is no longer served."""
+    """Return the calls that clear away what Heat's agent would, once a deployment is gone."""
     if group in _CONTAINERS:
         return [{"hook": "containers", "args": {"owner": owner, "containers": []}}]
     return [{"hook": "metadata", "args": {"owner": owner}}] if group in _METADATA else []
@@ -170,12 +174,14 @@ def _salt(document: AgentDocument) -> list[HookCall]:
 
 
 def _foreign(document: AgentDocument) -> list[HookCall]:
+    """Return the call for any other group, which goes to a hook of Heat's agent on the node."""
     values = document.values
     inputs = [given | {"value": values[given["name"]]} for given in document.inputs]
     return [{"hook": "agent", "args": {"document": asdict(document) | {"inputs": inputs}}}]
 
 
 def _commands(document: AgentDocument, place: Place) -> _ContainersAndNetworks:
+    """Return the containers of a docker-cmd config. It has no networks."""
     described = []
     for name, given in document.mapping().items():
         if not isinstance(given, dict):
@@ -198,6 +204,7 @@ def _commands(document: AgentDocument, place: Place) -> _ContainersAndNetworks:
 
 
 def _composed(document: AgentDocument, place: Place) -> _ContainersAndNetworks:
+    """Return the containers and networks of a docker-compose config."""
     config = document.config or {}
     if isinstance(config, str):
         tree = parse(Source("the config", config), Diagnostics())

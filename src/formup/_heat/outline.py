@@ -13,6 +13,7 @@ _HIDDEN = "******"
 
 
 def declared(template: ParsedTemplate) -> Outline:
+    """Return a template's outline for `validate`, with the declaration of each parameter."""
     parameters: dict[str, dict[str, Any]] = {}
     for name, parameter in template.parameters.items():
         parameters[name] = {
@@ -26,6 +27,7 @@ def declared(template: ParsedTemplate) -> Outline:
 
 
 def outline(stack: HeatStack, tasks: tuple[str, ...]) -> Outline:
+    """Return a compiled stack's outline, with its resources and its parameters' masked values."""
     context, values = stack.context, {}
     for name, parameter in stack.template.parameters.items():
         shown = context.secrets.value(stack.parameter(context.offline, name)).shown

@@ -10,6 +10,8 @@ VALUE_SUFFIX = ".value"
 
 
 class RandomValues:
+    """The stack's seed, and the values that the operator has given for its RandomStrings."""
+
     def __init__(self, given: Mapping[str, str], stored: Mapping[str, str]) -> None:
         self._given = given
         self._stored = stored
@@ -17,12 +19,15 @@ class RandomValues:
         self.is_given: dict[str, bool] = {}  # for each RandomString: now, or in an earlier run
 
     def declare(self, path: str) -> None:
-        """The seed is made at once, so that it is stored also for a string that appears later."""
+        """Note a RandomString, and make the seed now, so that it is stored before any use."""
         self.seed()
         self.is_given.setdefault(path + VALUE_SUFFIX, False)
 
     def given(self, path: str, subject: str) -> str | None:
-        """A value that was given holds for as long as `subject`, which has the properties."""
+        """Return the operator's value for a RandomString, from this run or an earlier one.
+
+        `subject` stands for its properties. A stored value holds until they change.
+        """
         name = path + VALUE_SUFFIX
         key = f"{name} {hashlib.sha256(subject.encode()).hexdigest()[:16]}"
         if text := self._given.get(name) or self._stored.get(key):
@@ -30,10 +35,10 @@ class RandomValues:
         return text
 
     def origins(self) -> dict[str, list[str]]:
-        """For each value that is remembered, the RandomStrings that are made up from it."""
+        """Return, for each value that is stored, the RandomStrings that are made up from it."""
         derived = [name for name, is_given in self.is_given.items() if not is_given]
         return {key: derived if key == SEED else [] for key in self.generated}
 
     def seed(self) -> str:
-        """The stack's one secret, from which the URLs of its handles are derived too."""
+        """Return the stack's one secret, from which the URLs of its handles are derived too."""
         return self.generated.setdefault(SEED, self._stored.get(SEED) or secrets.token_hex(32))

@@ -15,16 +15,23 @@ EntryPath: TypeAlias = tuple[str, ...]  # a type's name, or a resource's and the
 
 
 class RegistryMatch(Struct, frozen=True):
+    """What a type's name stands for: a built-in type's name, or the path of a template."""
+
     target: str | Path
     entry: EntryPath = ()  # where the registry names that template
 
 
 class ResourceRegistry(Struct, frozen=True):
+    """The mappings of types that hold in one stack: for all resources, and for those of a name."""
+
     types: Entries = {}
     resources: Entries = {}
 
     def find(self, name: str, resource: str, built_in: Collection[str]) -> RegistryMatch | None:
-        """An entry that leads nowhere is passed over, and so is one that leads back."""
+        """Return what a resource's type stands for, or None if it leads to nothing.
+
+        An entry that leads nowhere is passed over, and so is one that leads back.
+        """
 
         def follow(name: str, seen: tuple[str, ...]) -> RegistryMatch | None:
             for entry, target in (
@@ -39,7 +46,10 @@ class ResourceRegistry(Struct, frozen=True):
         return follow(name, ())
 
     def inside(self, resource: str, entry: EntryPath) -> "ResourceRegistry":
-        """For a resource's own stack. A template may use the type that it stands in for."""
+        """Return the registry for the stack that is nested in a resource.
+
+        It lacks the `entry` that has led there, so a template may use the type it stands in for.
+        """
         types = self.types
         nested: Entries = {}
         if len(entry) == 1:

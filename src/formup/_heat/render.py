@@ -1,4 +1,4 @@
-"""Writes a Jinja tree out."""
+"""Writes a whole TripleO tree out, with its Jinja sources rendered."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ def render(
     roles: str | os.PathLike[str] | None = None,
     networks: str | os.PathLike[str] | None = None,
 ) -> list[Path]:
-    """Copy a TripleO tree, rendered. Return the files that were, relative to `out`."""
+    """Copy a TripleO tree to `out`, rendered. Return the rendered files, relative to `out`."""
     root = Path(tree)
     if not root.is_dir():
         raise InputError(f"{root} is not a directory", "name the root of the tree")

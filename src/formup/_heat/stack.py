@@ -27,6 +27,11 @@ _POLICIES = ("Delete", "Retain", "Snapshot")
 
 
 class HeatStack:
+    """A template with the values of its parameters: the top stack, or one that is nested.
+
+    Everything in it is worked out when it is first read, under the evaluation that is passed.
+    """
+
     def __init__(
         self,
         template: ParsedTemplate,
@@ -62,10 +67,12 @@ class HeatStack:
                     evaluator.references(output.value, strict=False)
 
     def refuse_if_flawed(self) -> None:
+        """Raise NotYetKnown if the template has reported mistakes, so that they raise no echo."""
         if self.template.flawed:
             raise NotYetKnown.mistake()
 
     def parameter(self, evaluation: Evaluation, name: str) -> Any:
+        """Return a parameter's value, which may be a NotYetKnown. Raises InputError."""
         if name in self.template.parameters:
             key = (self, "parameter", name)
             return evaluation.memoized(key, lambda: self._parameter_value(evaluation, name))
@@ -99,7 +106,7 @@ class HeatStack:
         return value
 
     def condition(self, evaluation: Evaluation, name: str) -> bool:
-        """Raises NotYetKnown."""
+        """Return whether a named condition holds. Raises InputError or NotYetKnown."""
         if name not in self.template.conditions:
             remedy = suggest(name, self.template.conditions)
             raise InputError(f"there is no condition '{name}'", remedy)
@@ -121,6 +128,7 @@ class HeatStack:
         return bool(shallow_known(evaluation.memoized((self, "condition", name), decide)))
 
     def output(self, evaluation: Evaluation, name: str) -> Any:
+        """Return an output's value, or None if its condition is false. Raises InputError."""
         output = self.template.outputs[name]
 
         def compute() -> Any:
@@ -131,11 +139,13 @@ class HeatStack:
         return evaluation.memoized((self, "output", name), compute)
 
     def is_enabled(self, evaluation: Evaluation, name: str) -> bool:
+        """Return whether a resource's condition holds, as it does if it has none."""
         declared = self.template.resources[name]
         node = declared.values.get("condition", Constant(None))
         return Evaluator(self, evaluation).holds(node, declared.place_of("condition"))
 
     def resource(self, evaluation: Evaluation, name: Any) -> HeatResource:
+        """Return the resource of this name. Raises InputError if it is missing or left out."""
         if not isinstance(name, str) or name not in self.template.resources:
             self.refuse_if_flawed()
             remedy = suggest(str(name), self.template.resources)
@@ -148,7 +158,10 @@ class HeatStack:
         return self._resources[name]
 
     def children(self, evaluation: Evaluation) -> Children:
-        """Raises NotYetKnown."""
+        """Return the resources whose conditions hold, each after those that it depends on.
+
+        Raises InputError for a cycle, and NotYetKnown if the order cannot be told yet.
+        """
         self.refuse_if_flawed()
         declared = self.template.resources
         enabled = [name for name in declared if self.is_enabled(evaluation, name)]
@@ -205,10 +218,12 @@ class HeatStack:
 
 
 class _FaultyResource(NoneResource):
-    """Its mistake has been reported, and what reads it is not to raise an echo."""
+    """Stands in for a resource whose mistake is reported, so that its readers raise no echo."""
 
     def reference(self, evaluation: Evaluation) -> Any:
+        """Raise NotYetKnown, for a mistake that has been reported."""
         raise NotYetKnown.mistake()
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Raise NotYetKnown, whatever the attribute."""
         raise NotYetKnown.mistake()

@@ -29,7 +29,10 @@ _DEPTH = 4  # as of /usr/lib/systemd/system
 
 
 class BaseLayer:
-    """It is made outside the user namespace, where owners can still be told apart."""
+    """The layer that all stand-ins share, and which of this machine's directories get overlays.
+
+    It is planned outside the user namespace, where owners can still be told apart.
+    """
 
     def __init__(self) -> None:
         self.overlaid: list[str] = []
@@ -43,6 +46,7 @@ class BaseLayer:
         self._scan("/")
 
     def write(self, folder: str) -> None:
+        """Write the layer into a folder. What cannot be read is there, but empty."""
         for path, status in self._entries.items():
             target = folder + path
             with contextlib.suppress(FileNotFoundError):
@@ -60,7 +64,7 @@ class BaseLayer:
                     os.setxattr(target, OPAQUE, b"y")
 
     def copy_attributes(self, path: str, target: str) -> None:
-        """Give it the owner, mode and times of this machine's. An unknown owner becomes root."""
+        """Give `target` the owner, mode and times of `path`. An unknown owner becomes root."""
         status = self._entries[path]
         owners = (status.st_uid, status.st_gid)
         if any(inside := [0 if a == b else a for a, b in zip(owners, self._own, strict=True)]):
@@ -71,6 +75,7 @@ class BaseLayer:
             os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
     def _scan(self, folder: str) -> None:
+        """Add the entries of a directory that has mounts below it, and pick those to overlay."""
         for path, status in self._listed(folder):
             if not stat.S_ISDIR(status.st_mode):
                 self._add(path, status)
@@ -85,6 +90,7 @@ class BaseLayer:
                 self._adopt(path, status)
 
     def _adopt(self, folder: str, status: os.stat_result) -> None:
+        """Add other users' system directories, and the files of /etc, to make them writable."""
         top = "/" + folder.split("/")[1]
         is_deep = folder.count("/") >= (1 if top == "/home" else _DEPTH) and top != "/etc"
         if self._own[0] in (0, status.st_uid) or top not in _SYSTEM or is_deep:
@@ -97,7 +103,7 @@ class BaseLayer:
                 self._add(path, child)
 
     def _add(self, path: str, status: os.stat_result) -> bool:
-        """Return whether it can be read. One that cannot is there, but empty."""
+        """Add a path to the layer, and return whether it can be read."""
         self._entries[path] = status
         needed = os.R_OK | os.X_OK if stat.S_ISDIR(status.st_mode) else os.R_OK
         if not stat.S_ISLNK(status.st_mode) and not os.access(path, needed):
@@ -105,7 +111,7 @@ class BaseLayer:
         return path not in self._unreadable
 
     def _listed(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
-        """Directories, files and links. What goes away meanwhile is left out."""
+        """Yield a folder's directories, files and links. What goes away meanwhile is left out."""
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 if entry.path in _EMPTY or self._mounts.get(entry.path) not in _NOT_ENTERED:
@@ -116,7 +122,7 @@ class BaseLayer:
 
 
 def _mounts() -> Iterator[tuple[str, str]]:
-    """Each one's path and type."""
+    """Yield the path and the type of each mount."""
     for line in Path("/proc/self/mounts").read_bytes().splitlines():
         _, path, kind, *_ = line.split(b" ")
         path = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), path)

@@ -25,6 +25,12 @@ _LOOK_SECONDS = 1
 
 
 class Supervisor:
+    """Makes stand-ins when they are asked for, and ends with its holder, which is a process.
+
+    Creating it moves this process into its namespaces. Its public methods after `serve` are the
+    requests that a client can send.
+    """
+
     def __init__(self, holder: int) -> None:
         self._holder = [os.pidfd_open(holder)]
         self._has_sudo = os.geteuid() == 0 and shutil.which("sudo") is not None
@@ -52,6 +58,7 @@ class Supervisor:
         self._listener.listen(socket.SOMAXCONN)
 
     def serve(self) -> None:
+        """Answer requests until it is told to end, or its holder or its project is gone."""
         own = self._listener.fileno()
         while True:
             ready = select.select([own, *self._holder], [], [], _LOOK_SECONDS)[0]
@@ -71,6 +78,7 @@ class Supervisor:
                     return
 
     def pid(self) -> int:
+        """Return the id of this process, whose network namespace is the router."""
         return os.getpid()
 
     def hold(self, pid: int | None, project: str) -> None:
@@ -85,8 +93,8 @@ class Supervisor:
     ) -> dict[str, list[str]]:
         """Take each node's address, and return those of its stand-in.
 
-        The wanted ones are made now, and others when they are asked for. Those of an earlier cast
-        stay, for their teardowns, unless another takes their address.
+        The wanted ones are made now, and others when they are asked for. Those of an earlier
+        rehearsal stay, for their teardowns, unless another takes their address.
         """
         claimed = set(nodes.values())
         network.fence(filter(addresses.is_routed, claimed))
@@ -106,14 +114,15 @@ class Supervisor:
         return self._addresses
 
     def nodes(self) -> dict[str, str]:
-        """The names and addresses of the latest cast that had any."""
+        """Return the names and addresses of the latest `assign` that had any."""
         return self._latest
 
     def made(self) -> list[str]:
+        """Return the nodes whose stand-ins have been made."""
         return list(self._stand_ins)
 
     def enter(self, name: str) -> int | None:
-        """The stand-in's process 1."""
+        """Return the process 1 of a node's stand-in, made if need be, or None for no such node."""
         if name not in self._given:
             return None
         stand_in = self._stand_in(name)
@@ -121,9 +130,11 @@ class Supervisor:
         return stand_in.pid()
 
     def changes(self) -> dict[str, dict[str, str]]:
+        """Return, for each stand-in, what has become of each path since the last `assign`."""
         return {name: stand_in.disk.changes() for name, stand_in in self._stand_ins.items()}
 
     def end(self) -> None:
+        """Stop listening, and halt all stand-ins."""
         self._listener.close()
         for stand_in in self._stand_ins.values():
             stand_in.halt()
@@ -157,7 +168,10 @@ class Supervisor:
         return self._stand_ins[name]
 
     def _publish_names(self, resolver: str) -> None:
-        """Also the nodes that have no stand-in, whose names DNS would lead to the real ones."""
+        """Tell every stand-in the names of all nodes, and which resolver to use.
+
+        That includes nodes without a stand-in, whose names DNS would lead to the real ones.
+        """
         hosts = {}
         for name, own in self._addresses.items():
             names = dict.fromkeys((name, self._given[name]))
@@ -170,6 +184,7 @@ class Supervisor:
 
 
 def main(holder: int) -> None:
+    """Go into the background, and serve. The output is closed once the supervisor is ready."""
     if os.fork():
         os._exit(0)
     try:

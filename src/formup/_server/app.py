@@ -32,7 +32,10 @@ def _is_among(routes: list[Route], scope: Scope) -> bool:
 
 
 class App:
-    """A node's route checks its own credential. Every other request needs the operators' token."""
+    """The server's ASGI application.
+
+    A route for nodes checks its own credential. Every other request needs the operators' token.
+    """
 
     def __init__(self, state: ServerState, expected_digest: str) -> None:
         self._state = state

@@ -28,12 +28,16 @@ _LARGEST_NUMBER = 1 << 62
 
 
 class Dashboard:
-    """Its handlers run on threads, each with its own connection, so no relay waits for them."""
+    """The routes of the dashboard.
+
+    Their handlers run on threads, each with its own connection, so that no relay waits for them.
+    """
 
     def __init__(self, options: Options) -> None:
         self._options = Options(state=options.state_path, state_url=options.state_url)
 
     def routes(self) -> list[Route]:
+        """Return the routes of the page and of its data. None of them changes anything."""
         readers: dict[str, Callable[..., object]] = {
             "timeline": lambda stack: timeline(stack.name, stack.views(), None),
             "runs/{number:int}": lambda stack, number: timeline(stack.name, stack.views(), number),
@@ -60,6 +64,8 @@ class Dashboard:
         return json_response(found, headers=_HEADERS)
 
     def _handler(self, read: Callable[..., object]) -> Callable[[Request], Response]:
+        """Return a handler that opens the stack in the path, and answers with what is `read`."""
+
         def handle(request: Request) -> Response:
             given = dict(request.path_params)
             if given.get("number", 0) > _LARGEST_NUMBER:

@@ -18,6 +18,8 @@ _STACK = ListedResource("OS::Heat::Stack", "", ())
 
 
 class StackDocuments:
+    """Makes the API's documents for one submitted stack, from the state. It lasts for a request."""
+
     def __init__(self, state: ServerState, submission: Submission, base: str) -> None:
         """`base` is the URL of the tenant."""
         self._submissions = state.submissions
@@ -28,6 +30,7 @@ class StackDocuments:
         self.url = f"{base}/stacks/{self._name}/{submission.id}"
 
     def summary(self) -> Document:
+        """Return the stack as a list of stacks shows it."""
         submission = self.submission
         return {
             "id": submission.id,
@@ -41,6 +44,7 @@ class StackDocuments:
         }
 
     def stack(self) -> Document:
+        """Return the stack in full, with its parameters and outputs."""
         values = {name: as_text(each["Value"]) for name, each in self._outline.parameters.items()}
         return self.summary() | {
             "description": self._outline.description or "No description",
@@ -50,6 +54,7 @@ class StackDocuments:
         }
 
     def outputs(self) -> list[Document]:
+        """Return the declared outputs, with the masked values of the last successful run."""
         values = self._views.entries("shown outputs")
         return [
             {
@@ -61,14 +66,16 @@ class StackDocuments:
         ]
 
     def tasks(self) -> list[str]:
+        """Return the paths of the resources that have a unit."""
         return list(dict.fromkeys(unit.task for unit in self._views.units()))
 
     def attributes(self, path: str) -> dict[str, str]:
-        """Only a handle's are told."""
+        """Return the attributes of a wait condition's handle. Any other resource shows none."""
         handles = self._access.handles(self._views.entries("metadata"))
         return handle_attributes(*handles[path]) if path in handles else {}
 
     def resources(self) -> list[Document]:
+        """Return all resources, each under its path, with the status of the deployments in it."""
         units = {unit.task: unit for unit in self._views.units()}
         # What an expansion has added during the run is known only by its unit.
         deployment = ListedResource("OS::Heat::SoftwareDeployment", "", ())
@@ -92,6 +99,7 @@ class StackDocuments:
         return documents
 
     def events(self, resource: str | None = None) -> list[Document]:
+        """Return the stack's events, oldest first, or only those within one resource."""
         documents = []
         for event in self._submissions.events(self._name):
             name = event.resource or self._name

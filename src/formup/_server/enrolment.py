@@ -28,6 +28,10 @@ metadata_url = {url}"""
 
 
 def enroll(state: ServerState, node: str, *, collector: bool, service: bool) -> str:
+    """Give a node a new credential, and return the text that hands it over.
+
+    That is a config for os-collect-config, or else a command that installs formup's agent.
+    """
     if not is_host(node):
         raise InputError(f"'{node}' is not a node's name", "give the name that it has in the stack")
     if not (url := state.access.setting("url")):

@@ -36,6 +36,8 @@ _TLS = Command("to serve with TLS", ("--tls-cert", "FILE", "--tls-key", "FILE"))
 
 
 class ListenOptions(Struct, frozen=True):
+    """Where the server listens, under which URL nodes reach it, and with which certificates."""
+
     listen: str
     url: str | None
     tls_cert: Path | None
@@ -45,14 +47,16 @@ class ListenOptions(Struct, frozen=True):
 
 
 class _Uvicorn(uvicorn.Server):
+    """The HTTP server, which stops in an orderly way, together with the application."""
+
     app: App
 
     def handle_exit(self, sig: int, frame: object) -> None:
-        """Left alone, it would raise the signal again, and nothing would be cleared away."""
+        """Stop on a signal. uvicorn would raise it again, and nothing would be cleared away."""
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Long polls would hold it up."""
+        """Stop the workers and end the long polls, which would hold it up, and then shut down."""
         await self.app.workers.close()
         self.app.relay.close()
         await super().shutdown(sockets)
@@ -61,7 +65,10 @@ class _Uvicorn(uvicorn.Server):
 def serve(
     options: Options, how: ListenOptions, on_ready: Callable[[str, str | None], object]
 ) -> None:
-    """`on_ready` gets the URL, and the operators' token if that has just been generated."""
+    """Take the state's lock for a server, resume the stacks in progress, and serve until a signal.
+
+    `on_ready` gets the URL, and the operators' token if that has just been generated.
+    """
     token = options.env.get("FORMUP_TOKEN")
     if token is not None and len(token) < _SHORTEST_TOKEN:
         remedy = f"give it {_SHORTEST_TOKEN} characters or more"
@@ -114,7 +121,7 @@ def serve(
 
 
 def _remove_stale_socket(relay: str) -> None:
-    """The socket of a server that was killed."""
+    """Remove the relay's socket that a server has left when it was killed."""
     with contextlib.suppress(OSError):
         if Path(relay).is_socket():
             Path(relay).unlink()
@@ -131,7 +138,7 @@ def _check_nodes(options: Options) -> None:
 
 
 def _check_tls(how: ListenOptions) -> str:
-    """Return the certificates that agents are to trust, if not their system's."""
+    """Check the files for TLS, and return the certificates that agents are to trust, if any."""
     if bool(how.tls_cert) != bool(how.tls_key) or (how.tls_ca and not how.tls_cert):
         raise InputError("TLS needs both a certificate and a key", commands=[_TLS])
     try:
@@ -149,6 +156,7 @@ def _check_tls(how: ListenOptions) -> str:
 
 
 def _listen(how: ListenOptions) -> socket.socket:
+    """Return a listening socket. Raises InputError for an address that is unsafe or unusable."""
     host, _, port = how.listen.rpartition(":")
     if not (host and re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 1 << 16):
         message = f"--listen: '{how.listen}' is not HOST:PORT"
@@ -183,7 +191,7 @@ def _url(how: ListenOptions, listener: socket.socket) -> str:
 
 
 def _raise_file_limit() -> None:
-    """A node in a run holds four sockets."""
+    """Allow as many open files as the system does, since a node in a run holds four sockets."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

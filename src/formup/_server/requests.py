@@ -15,6 +15,8 @@ from formup._state.submissions import StackRequest
 
 
 class StackBody(Struct, frozen=True):
+    """The body of a request to create, update or validate a stack, under Heat's names."""
+
     stack_name: str = ""
     template: dict[str, Any] | str | None = None
     template_url: str | None = None
@@ -31,7 +33,10 @@ class StackBody(Struct, frozen=True):
 def request_of(
     sent: StackBody, earlier: StackRequest | None = None, declared: Container[str] | None = None
 ) -> StackRequest:
-    """What is not sent is taken from the `earlier` one, but for parameters not `declared`."""
+    """Return the whole request that a body stands for. Raises HttpError.
+
+    What is not sent is taken from the `earlier` one, but for parameters that are not `declared`.
+    """
     for name in ("files_container", "adopt_stack_data", "template_url"):
         if getattr(sent, name) and not (name == "template_url" and sent.template):
             raise HttpError(400, f"'{name}' is not supported: send the template and its files")
@@ -60,7 +65,7 @@ def request_of(
 
 
 def _with_only(environment: str, stays: Callable[[str], bool]) -> str:
-    """Takes an environment that has passed a check."""
+    """Return an environment, which has passed a check, with only the parameters that stay."""
     data = yaml11.value(parse(Source("environment", environment), Diagnostics(), ())) or {}
     given = data.get("parameters") or {}
     kept = {name: value for name, value in given.items() if stays(name)}
@@ -68,7 +73,7 @@ def _with_only(environment: str, stays: Callable[[str], bool]) -> str:
 
 
 def _set_by(environments: list[tuple[str, str]]) -> list[str]:
-    """The parameters for which a new environment outranks what was given outright before."""
+    """Return the parameters for which a new environment outranks what was given outright."""
     names: list[str] = []
     for _, text in environments:
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):

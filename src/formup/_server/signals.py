@@ -1,5 +1,7 @@
-"""The routes for os-collect-config and for signals. Their callers can send no header of ours, so
-the credential is in the path."""
+"""The routes for os-collect-config and for signals.
+
+Their callers can send no header of ours, so the credential is in the path.
+"""
 
 from typing import Any
 
@@ -17,11 +19,14 @@ _SIGNAL_KEYS = {"status", "reason", "data", "id"}
 
 
 class SignalRoutes:
+    """Serves deliveries to collectors, and stores their replies and the signals to handles."""
+
     def __init__(self, state: ServerState) -> None:
         self._state = state
         self.received = 0
 
     def routes(self) -> list[Route]:
+        """Return the routes. Each checks its own credential."""
         sending = ["POST", "PUT"]
         return [
             Route("/collect/{credential}", self._collect),
@@ -71,6 +76,9 @@ class SignalRoutes:
 
 
 def _with_signal(document: dict[str, Any], url: str) -> Any:
-    """The one that is stored is void, if the node has been enrolled again or the server moved."""
+    """Return a document with the current URL for its signal.
+
+    The stored one is void if the node has been enrolled again, or the server has moved.
+    """
     stored = [given["value"] for given in document["inputs"] if given["name"] == "deploy_signal_id"]
     return with_replaced(document, stored[-1], url) if stored else document

@@ -27,11 +27,18 @@ _ANY = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
 class _MarkBody(Struct, frozen=True):
+    """The body of a request to mark a resource as unhealthy, or as healthy again."""
+
     mark_unhealthy: bool
     resource_status_reason: str | None = None
 
 
 class StackRoutes:
+    """Answers Heat's clients from the state, and leaves checking and running to the workers.
+
+    The requests that change one stack take turns.
+    """
+
     def __init__(self, state: ServerState, workers: StackWorkers) -> None:
         self._state = state
         self._submissions = state.submissions
@@ -39,6 +46,7 @@ class StackRoutes:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def routes(self) -> list[Route]:
+        """Return the routes. A stack is named as `NAME`, as `ID` or as `NAME/ID`."""
         routes = [
             Route("/v1/{tenant}/validate", self._validate, methods=["POST"]),
             Route("/v1/{tenant}/stacks", self._list),
@@ -111,7 +119,7 @@ class StackRoutes:
         return Response(status_code=204)
 
     async def _mark(self, request: Request) -> Response:
-        """As `--force` for the next update."""
+        """Mark the deployments in a resource. The next update forces the unhealthy ones."""
         sent, path = await decoded(request, _MarkBody, MIB), request.path_params["path"]
         name = self._find_idle(request).stack
         _one(self._documents(request).resources(), "resource_name", path)

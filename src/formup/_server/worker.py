@@ -47,6 +47,8 @@ Task = Literal["validate", "check", "run"]
 
 
 class CheckResult(Struct, frozen=True):
+    """What a worker answers to a check: the stack's outline, or else its mistakes."""
+
     outline: Outline | None = None
     problem: str = ""
 
@@ -72,7 +74,7 @@ def stack_options(server: Options, stack: str, request: StackRequest) -> Options
 
 
 def _validate(workspace: Workspace) -> Outline:
-    """Parameters need no value for it."""
+    """Return what a template declares. Its parameters need no value for that."""
     found = Diagnostics()
     library = FileLibrary(workspace.main_file.folder, None, found, is_submitted=True)
     template = library.template(_TEMPLATE, None)
@@ -82,12 +84,14 @@ def _validate(workspace: Workspace) -> Outline:
 
 
 def _check(workspace: Workspace) -> Outline:
+    """Plan the stack without changing anything, and return its outline."""
     plan, _ = planner.dry_run(Project(workspace), RunRequest())
     outline: Outline = plan.blueprint.conventions.describe()
     return outline
 
 
 def _run(workspace: Workspace, state: ServerState) -> None:
+    """Apply or destroy the stack, as its submission says, and store its events and its status."""
     submission = state.submissions.find(workspace.name)
     assert submission
     cancel, action = CancelToken(), submission.action
@@ -136,6 +140,7 @@ def _error_text(workspace: Workspace, error: FormupError) -> str:
 
 
 def main() -> None:
+    """Set the process's limits, and carry out the task. A check writes its result as JSON."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError):  # The server itself has less.
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))

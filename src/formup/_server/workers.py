@@ -17,13 +17,15 @@ _CHECKS_AT_ONCE = 2
 
 
 class StackWorkers:
+    """The server's worker processes: a few for checks, and one for each stack in progress."""
+
     def __init__(self, state: ServerState) -> None:
         self._state = state
         self._check_slots = asyncio.Semaphore(_CHECKS_AT_ONCE)
         self._running: dict[str, tuple[Process, asyncio.Task[None]]] = {}
 
     async def check(self, task: worker.Task, stack: str, request: StackRequest) -> Outline:
-        """Raises Refusal."""
+        """Have a request validated or checked, and return its outline. Raises HttpError."""
         async with self._check_slots:
             process = await self._start(task, stack, request)
             output, _ = await process.communicate()
@@ -42,7 +44,7 @@ class StackWorkers:
         self._running[stack] = process, asyncio.create_task(self._watch(stack, process))
 
     async def stop(self, stack: str) -> None:
-        """Its units run on, and it stays in progress."""
+        """End a stack's worker, and wait for that. Its units run on, and it stays in progress."""
         if stack in self._running:
             process, ended = self._running.pop(stack)
             assert process.stdin
@@ -50,14 +52,17 @@ class StackWorkers:
             await ended
 
     async def resume(self) -> None:
+        """Start a worker for each stack that an earlier server has left in progress."""
         for submission in self._state.submissions.all():
             if submission.status == "IN_PROGRESS":
                 await self.run(submission.stack)
 
     async def close(self) -> None:
+        """Stop all workers that run a stack."""
         await asyncio.gather(*map(self.stop, list(self._running)))
 
     async def _watch(self, stack: str, process: Process) -> None:
+        """Wait for a worker, and fail its stack if it has ended by itself without a result."""
         status = await process.wait()
         submission = self._state.submissions.find(stack)
         if self._running.pop(stack, None) and submission and submission.status == "IN_PROGRESS":

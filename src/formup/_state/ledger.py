@@ -120,9 +120,11 @@ class SqlLedger:
         self._pending.append((statement, (self._stack, _encode(notes), self.snapshot.run)))
 
     def open_draft(self) -> None:
+        """Hold back the changes from now on, until `keep_draft` or `drop_draft`."""
         self._draft = self._draft or _Draft(self.snapshot)
 
     def keep_draft(self) -> None:
+        """Queue the changes that a draft has held back, for the next commit."""
         if self._draft:
             self._pending += self._draft.statements
             self._renamed, self._draft = self._unstored_move, None
@@ -159,6 +161,7 @@ class SqlLedger:
         fingerprints: Iterable[Fingerprint],
         waited: list[Waited],
     ) -> Attempt:
+        """Open an attempt under the next number, with a token that no other attempt has."""
         self.snapshot.last_attempt = number = self.snapshot.last_attempt + 1
         self._last_by_host()[host] = number
         token = f"{self.snapshot.id}-{number}-{os.urandom(4).hex()}"
@@ -180,10 +183,12 @@ class SqlLedger:
         return attempt
 
     def put_fingerprints(self, fingerprints: Iterable[Fingerprint]) -> None:
+        """Store the shown text of each fingerprint under its digest, for later diffs."""
         for fingerprint in fingerprints:
             self._put_blob(fingerprint.digest, fingerprint.shown.encode(), secret=False)
 
     def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
+        """Store a piece of an attempt's log. Of a long log, only the head and the tail stay."""
         mine = "DELETE FROM logs WHERE stack = ? AND attempt = ?"
         if start == 0 and attempt.token in self._inherited:
             self._write(mine, attempt.number)
@@ -192,6 +197,7 @@ class SqlLedger:
         self._write(_PUT_LOG, attempt.number, start, end, data)
 
     def finish(self, attempt: Attempt, outcome: Outcome) -> None:
+        """Close an attempt with its outcome, and drop its stored job."""
         del self.snapshot.open_attempts[attempt.key]
         self._write(
             "UPDATE attempts SET job = NULL, ended = ?2, status = ?3, changed = ?4, exit_code = ?5,"
@@ -209,6 +215,7 @@ class SqlLedger:
         )
 
     def put_unit(self, record: UnitRecord) -> None:
+        """Store a unit's record. Its outputs are sealed if they hold a secret."""
         self.snapshot.units[record.task, record.node] = record
         values = record.outputs.values()
         # A secret that nobody has declared must not end a run for want of a key.
@@ -221,10 +228,12 @@ class SqlLedger:
         )
 
     def drop_unit(self, key: UnitKey) -> None:
+        """Remove a unit's record. Its attempts stay in the history."""
         del self.snapshot.units[key]
         self._write("DELETE FROM units WHERE stack = ? AND task = ? AND node = ?", *key)
 
     def put(self, kind: EntryKind, name: str, value: object) -> None:
+        """Set an entry of the snapshot, or remove it with None. Generated values are sealed."""
         entries = getattr(self.snapshot, kind)
         if entries.get(name) == value:
             return
@@ -237,6 +246,7 @@ class SqlLedger:
             self._put_entry(kind, name, value, secret=kind == "generated")
 
     def rename_attempts(self, move: Move) -> None:
+        """Give all attempts the names that a move leads to. The stored ones follow at `commit`."""
         if self._draft:
             self._draft.move = self._draft.move.then(move)
         else:
@@ -250,6 +260,7 @@ class SqlLedger:
         self.snapshot.open_attempts.update((attempt.key, attempt) for attempt in attempts)
 
     def created_after(self, node: str, attempt: int) -> set[str]:
+        """Return the tasks that have begun to be created on a node since that attempt."""
         query = "SELECT task FROM attempts WHERE stack = ? AND node = ? AND attempt > ?"
         query += " AND action = 'create' AND status != 'void'"
         stored = self._unstored_move.reversed().node(node)
@@ -257,10 +268,12 @@ class SqlLedger:
         return {self._unstored_move.task(task) for (task,) in rows}
 
     def last_attempt_on(self, host: str) -> int:
+        """Return the number of the latest attempt on a host, or 0 if it has had none."""
         return self._last_by_host().get(host, 0)
 
     @functools.cached_property
     def last_pruned_attempt(self) -> int:
+        """The highest number among the attempts that the history no longer has, or 0."""
         query = (
             "SELECT coalesce(max(attempt), 1) - 1 FROM attempts a WHERE stack = ?1 AND NOT EXISTS ("
             " SELECT 1 FROM attempts b WHERE b.stack = ?1 AND b.attempt = a.attempt - 1)"
@@ -272,6 +285,7 @@ class SqlLedger:
         self._pending += keep_statements(self._stack, kept, self.vault)
 
     def remember(self, blueprint: Blueprint, *, is_applied: bool = True) -> None:
+        """Add a blueprint's nodes, roles, tasks and values to the state, before its run starts."""
         self._applied_secrets = blueprint.secrets
         for name, node in blueprint.nodes.items():
             known = self.snapshot.nodes.get(name) or NodeRecord(node)
@@ -295,6 +309,7 @@ class SqlLedger:
                 self.put(kind, name, value.meanwhile if isinstance(value, Tentative) else value)
 
     def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
+        """Store the outputs once a blueprint is reached, and drop the entries that it lacks."""
         for name, value in blueprint.metadata.items():
             if isinstance(value, Tentative):
                 self.put("metadata", name, value.final)
@@ -347,6 +362,7 @@ class SqlLedger:
         self._pending += definitions.keep(self.snapshot.run, definition, contents, secret=secret)
 
     def commit(self) -> None:
+        """Save the key if it is new, and write all queued statements as one transaction."""
         if (key_id := self.vault.save()) != self._key_id:
             statement = "UPDATE stacks SET key_id = ?2 WHERE stack = ?1"
             self._pending.insert(1, (statement, (self._stack, key_id)))

@@ -81,10 +81,12 @@ class PostgresStore:
         self._session: _Session | None = None
 
     def exists(self) -> bool:
+        """Return whether the database has formup's schema."""
         with contextlib.closing(self.session()) as session:
             return session.version() > 0
 
     def open(self, *, create: bool) -> Database:
+        """Return the shared session, with the schema up to date, or an empty state in memory."""
         with contextlib.closing(self.session()) as session:
             version = session.version()
             if not version and not create:
@@ -94,6 +96,7 @@ class PostgresStore:
             return self.session()
 
     def lock(self, stack: str) -> Lock:
+        """Return a stack's advisory lock, without taking it."""
         return _AdvisoryLock(self, stack)
 
     def session(self) -> "_Session":
@@ -252,6 +255,7 @@ class _AdvisoryLock(Lock):
         self._key = _key(stack)
 
     def holder(self) -> str | None:
+        """Return how the session that has the lock has described itself, or None if it is free."""
         with contextlib.closing(self._store.session()) as session:
             for (pid,) in session.rows(_HOLDERS, self._key):
                 query = "SELECT holder FROM holders WHERE stack = ? AND pid = ?"

@@ -68,11 +68,13 @@ class _Decoder:
         self._text = functools.cache(lambda digest: self.value(blobs[digest], str))
 
     def value(self, stored: bytes, kind: type[_T], stand_in: _T | None = None) -> _T:
+        """Decode a stored value. If it cannot be opened, return the `stand_in`, if there is one."""
         if stand_in is None or self._vault.can_open(stored):
             return msgspec.json.decode(self._vault.open(stored), type=kind)
         return stand_in
 
     def outputs(self, stored: bytes | None) -> dict[str, Value]:
+        """Decode a unit's outputs. Without the key, sealed ones are `UnreadOutputs`."""
         return self.value(stored, dict[str, Value], UnreadOutputs()) if stored else {}
 
     def _spec(self, digest: str) -> Spec:

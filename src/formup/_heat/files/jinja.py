@@ -19,6 +19,8 @@ from formup._source.text import MAX_FILE_BYTES
 
 
 class JinjaRenderer:
+    """Renders the Jinja sources under one root, and compiles each of them only once."""
+
     def __init__(self, root: Path, folder: Folder) -> None:
         self._root = root
         self._folder = folder
@@ -26,9 +28,11 @@ class JinjaRenderer:
         self._code: dict[tuple[str, bool], Any] = {}
 
     def text(self, path: Path, variables: dict[str, Any]) -> str:
+        """Return a source, rendered. Raises InputError, at the line of the source that failed."""
         return self._render(path, variables, marked=False)
 
     def traced(self, path: Path, variables: dict[str, Any], name: str) -> Source:
+        """Return a rendered source whose places lead back to the lines that they came from."""
         text = self.text(path, variables)
         try:
             marked = self._render(path, variables, marked=True)

@@ -24,7 +24,11 @@ TEMPLATE_SUFFIXES = (".yaml", ".template")
 
 
 class FileLibrary:
-    """Paths are absolute and normal here, so that each file is read once."""
+    """The templates, environments and other files of one stack.
+
+    Paths are absolute and normal here, so that each file is read once. `content` gives what
+    `get_file` does.
+    """
 
     def __init__(
         self, folder: Folder, tree: JinjaTree | None, diagnostics: Diagnostics, is_submitted: bool
@@ -39,6 +43,7 @@ class FileLibrary:
         self.content = functools.cache(self._content)
 
     def locate(self, reference: str, beside: Path, place: Place | None) -> Path:
+        """Return the path that a reference in the file `beside` names. Raises InputError."""
         if self.is_submitted:
             if not self._folder.has_document(submitted(reference)):
                 remedy = "send it along: the server reads nothing else"
@@ -51,13 +56,17 @@ class FileLibrary:
         return normal(self._folder.locate(reference, beside.parent))
 
     def environment(self, path: Path) -> Tree:
+        """Return an environment file, parsed. No message will quote its lines."""
         source = self._source(path, None)
         # Whether a value is for a hidden parameter may show only later, or never.
         source.quotable, self._folder.has_secrets = False, True
         return parse(source, self._diagnostics, ())
 
     def template(self, path: Path, wanted_at: Place | None) -> ParsedTemplate:
-        """One that is used. Its mistakes count only now."""
+        """Return a template that a stack uses, and report its mistakes, which count only now.
+
+        Raises InputError if it cannot be read at all.
+        """
         found = self._read(path, wanted_at)
         self._diagnostics.add(*self._unreported.pop(path, ()))
         if isinstance(found, InputError):
@@ -65,14 +74,17 @@ class FileLibrary:
         return found
 
     def require(self, path: Path, wanted_at: Place) -> None:
-        """A rollback has only the files that were read, and needs no others."""
+        """Raise InputError if a file that the registry names is missing.
+
+        A rollback has only the files that were read, and needs no others.
+        """
         if self.is_submitted or self._folder.is_mirrored:
             return
         if not (path.is_file() or self._recipe(path, wanted_at)):
             raise unreadable(path, FileNotFoundError(2, os.strerror(2)), wanted_at)
 
     def _read(self, path: Path, wanted_at: Place | None) -> ParsedTemplate | InputError:
-        """Raises InputError if the file cannot be had."""
+        """Return a template, or why it cannot be parsed. Raises InputError if it cannot be had."""
         if path not in self._templates:
             source, found = copy.copy(self._source(path, wanted_at)), Diagnostics()
             # Heat's client does so, and a block of text at the very end loses its last newline.
@@ -88,14 +100,14 @@ class FileLibrary:
         return self._templates[path]
 
     def _follow(self, tree: Tree, path: Path) -> None:
-        """As Heat's client does, take all that is named outright, whether it is used or not."""
+        """Read all the files that a template names outright, used or not, as Heat's client does."""
         for key, name in _references(tree):
             take = self.content if key == "get_file" else self._read
             with reporting(self._diagnostics):
                 take(self.locate(name.text, path, name.place), name.place)
 
     def _content(self, path: Path, wanted_at: Place) -> str:
-        """Byte for byte, or as base64 if it is not UTF-8."""
+        """Return a file's text byte for byte, or as base64 if it is not UTF-8."""
         if self.is_submitted or self._recipe(path, wanted_at):
             return self._source(path, wanted_at).text
         raw = read_bytes(path, wanted_at)
@@ -111,6 +123,7 @@ class FileLibrary:
         return self._folder.read(path, wanted_at)
 
     def _recipe(self, path: Path, wanted_at: Place | None) -> Recipe | None:
+        """Return how a file is rendered, or None if it is a plain file."""
         if self.is_submitted:
             return None
         name = path.name.replace(SUFFIX, ".yaml")
@@ -125,11 +138,12 @@ class FileLibrary:
 
 
 def submitted(key: str) -> Path:
-    """What stands for an entry of a request's `files`."""
+    """Return the path that stands for an entry of a request's `files`."""
     return Path("/submitted", hashlib.sha256(key.encode(errors="replace")).hexdigest())
 
 
 def normal(path: Path) -> Path:
+    """Return a path as an absolute one without `..`, and without following links."""
     return Path(os.path.abspath(path))
 
 

@@ -30,17 +30,21 @@ _TAGS = {
 
 
 class Recipe(Struct, frozen=True):
+    """How one file is rendered: from which source, and with which variables."""
+
     source: Path
     variables: dict[str, Any]
 
 
 def find_roles(start: Path) -> Path | None:
-    """The roles of the tree that a directory is in."""
+    """Return the file of roles in a directory or the nearest above it, or None."""
     directory = Path(os.path.abspath(start))
     return next((d / ROLES for d in (directory, *directory.parents) if (d / ROLES).is_file()), None)
 
 
 class JinjaTree:
+    """A folder of Jinja sources with its roles and networks. `recipes` lists what they give."""
+
     def __init__(
         self, root: Path, roles: Path, networks: Path | None, folder: Folder, found: Diagnostics
     ) -> None:
@@ -53,14 +57,16 @@ class JinjaTree:
         self.recipes = functools.cache(self._recipes)
 
     def text(self, recipe: Recipe) -> str:
+        """Return the file that a recipe gives. Raises InputError."""
         return self._renderer.text(recipe.source, recipe.variables)
 
     def traced(self, recipe: Recipe, path: Path) -> Source:
+        """Return the file that a recipe gives at this path, with places in its sources."""
         name = f"{shown_path(Path(self._folder.original(path)))} (rendered)"
         return self._renderer.traced(recipe.source, recipe.variables, name)
 
     def _recipes(self, directory: Path) -> dict[str, Recipe]:
-        """By the name of the result."""
+        """Return the recipes of a directory's sources, by the name of the file that each gives."""
         found: dict[str, Recipe] = {}
         for source in sorted(directory.glob(f"[!.]*{SUFFIX}")):
             if source.name.endswith(f".role{SUFFIX}"):
@@ -98,7 +104,7 @@ class JinjaTree:
                 yield stem.replace(word, network["name_lower"]), {"network": network}
 
     def _has(self, rule: str) -> bool:
-        """Releases differ in a few rules, and a tree's own tool tells which it has."""
+        """Return whether the tree's own tool has a rule, in which TripleO's releases differ."""
         return self._tool is None or rule in self._tool
 
     @functools.cached_property
@@ -140,6 +146,7 @@ class JinjaTree:
         return list(data.get("name") or ()) if isinstance(data, dict) else []
 
     def _named(self, path: Path, noun: str) -> list[dict[str, Any]]:
+        """Return the roles or networks that a file lists. Raises InputError."""
         tree = parse(self._folder.read(path), self._diagnostics, ())
         data = yaml11.value(tree) or []
         if not (isinstance(data, list) and all(map(_is_named, data))):

@@ -23,6 +23,8 @@ _MAC = r"(?i)(\w\w?[:-]){5}\w\w?|(\w{1,4}[:.-]){2}\w{1,4}|\w{5,6}[:-]\w{5,6}|\w{
 
 
 class Constraint(Struct, frozen=True):
+    """A test that a parameter's value has to pass, with the words for one that fails."""
+
     holds: Callable[[Any], bool]
     rule: str  # completes "give ..."
     description: str
@@ -32,7 +34,10 @@ class Constraint(Struct, frozen=True):
 def read_constraint(
     given: Any, kind: str, version: str, convert: Callable[[Any], Any]
 ) -> Constraint:
-    """`convert` gives a value the parameter's type. Raises InputError."""
+    """Return the constraint that an entry of `constraints` stands for. Raises InputError.
+
+    `kind` is the parameter's type, and `convert` gives a value that type.
+    """
     if not isinstance(given, dict):
         raise InputError("a constraint is not a map", "write one such as 'range: {min: 1}'")
     for key in given.keys() - {"description", *_KINDS}:
@@ -100,7 +105,7 @@ def _allowed(rule: Any, convert: Callable[[Any], Any]) -> Rule:
 
 
 def _pattern(rule: Any) -> Rule:
-    """The first alternative that matches has to cover it all: Heat tries no other."""
+    """Read a pattern. The first alternative that matches has to cover all: Heat tries no other."""
     pattern = re.compile(rule)
 
     def holds(data: str) -> bool:
@@ -111,7 +116,7 @@ def _pattern(rule: Any) -> Rule:
 
 
 def _custom(rule: Any) -> Rule:
-    """One with a dot names something in a cloud, where formup cannot look."""
+    """Read a custom constraint. One with a dot names something in a cloud, and always holds."""
     if "." not in rule and rule not in _CUSTOM:
         raise KeyError
     test = _CUSTOM.get(rule, lambda _: True)

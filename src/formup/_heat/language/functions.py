@@ -44,6 +44,7 @@ def _within_limit(size: int) -> None:
 
 
 def list_join(arguments: list[Any], version: str) -> str:
+    """Join the items of lists with a delimiter. From Liberty on, maps and lists go in as JSON."""
     delimiter, *lists = arguments
     takes_json = version >= versions.LIBERTY
     given = [items for items in lists if items or not takes_json]
@@ -57,7 +58,11 @@ def list_join(arguments: list[Any], version: str) -> str:
 
 
 def str_replace(arguments: dict[str, Any], version: str, strictness: int = 0) -> str:
-    """Longer keys go first, and what has been put in is not looked at again."""
+    """Replace each key of `params` in `template`.
+
+    Longer keys go first, and what has been put in is not looked at again. With a `strictness` of 1
+    every key has to be used, and with 2 no value may be empty either.
+    """
     replacements = _expect(arguments["params"], dict, "'params'")
     pieces: list[tuple[str, bool]] = [(_expect(arguments["template"], str, "'template'"), False)]
     for key in sorted(replacements, key=lambda key: (-len(key), key)):
@@ -87,6 +92,7 @@ def _replacement(key: str, value: Any, version: str, *, may_be_empty: bool) -> s
 
 
 def str_split(arguments: Any, version: str) -> Any:
+    """Split a text at a delimiter, and return the pieces, or the one at an index."""
     if not isinstance(arguments, list) or len(arguments) < 2:
         raise wrong_form("[delimiter, text]")
     delimiter, text, *index = arguments
@@ -103,6 +109,7 @@ def str_split(arguments: Any, version: str) -> Any:
 
 
 def digest(arguments: Any, version: str) -> str:
+    """Return a text's digest in hexadecimal. As in Heat, the text has to be Latin-1."""
     if not isinstance(arguments, list) or len(arguments) != 2:
         raise wrong_form("[algorithm, text]")
     algorithm, text = (_expect(argument, str, "an argument") for argument in arguments)
@@ -116,11 +123,13 @@ def digest(arguments: Any, version: str) -> str:
 
 
 def map_merge(arguments: Any, version: str) -> dict[str, Any]:
+    """Merge maps at their top level. A later key wins."""
     maps = [] if arguments == "" else _expect(arguments, list, "its argument")
     return {k: v for item in maps for k, v in _or_empty(item, dict, "an item to merge").items()}
 
 
 def map_replace(arguments: Any, version: str) -> dict[str, Any]:
+    """Return a map with some of its keys and values replaced."""
     if not isinstance(arguments, list) or len(arguments) != 2:
         raise wrong_form("[map, {keys: ..., values: ...}]")
     given, changes = (_or_empty(argument, dict, "an argument") for argument in arguments)
@@ -138,6 +147,7 @@ def map_replace(arguments: Any, version: str) -> dict[str, Any]:
 
 
 def list_concat(arguments: Any, version: str) -> list[Any]:
+    """Join lists into one. A null counts as an empty list."""
     lists = _expect(arguments, list, "its argument")
     result = [item for items in lists for item in _or_empty(items, list, "an item")]
     _within_limit(8 * len(result))
@@ -145,6 +155,7 @@ def list_concat(arguments: Any, version: str) -> list[Any]:
 
 
 def list_concat_unique(arguments: Any, version: str) -> list[Any]:
+    """Join lists into one, with only the first of any equal items."""
     result: list[Any] = []
     texts: set[str] = set()
     for item in list_concat(arguments, version):
@@ -156,6 +167,7 @@ def list_concat_unique(arguments: Any, version: str) -> list[Any]:
 
 
 def filter_out(arguments: list[Any], version: str) -> Any:
+    """Return a list without the unwanted values. This is HOT's `filter`."""
     unwanted, items = arguments
     if not items or not _expect(items, list, "what is filtered") or not unwanted:
         return items
@@ -164,6 +176,7 @@ def filter_out(arguments: list[Any], version: str) -> Any:
 
 
 def contains(arguments: list[Any], version: str) -> bool:
+    """Return whether a value is in a list, or a text is in another."""
     value, within = arguments
     if isinstance(within, str):
         return _expect(value, str, "what is looked for in a text") in within
@@ -171,6 +184,7 @@ def contains(arguments: list[Any], version: str) -> bool:
 
 
 def repeat(arguments: dict[str, Any], version: str) -> list[Any]:
+    """Fill in `template` for each combination of `for_each`, or each row without permutations."""
     each = _expect(arguments["for_each"], dict, "'for_each'")
     if not each:
         raise InputError("'for_each' is empty", "give it a placeholder and a list")
@@ -199,6 +213,7 @@ def _filled(template: Any, replacements: list[tuple[str, Any]]) -> Any:
 
 
 def make_url(arguments: dict[str, Any], version: str) -> str:
+    """Put a URL together from its parts, each quoted as its position needs."""
     names = [name for name in URL_PARTS if name not in ("port", "query")]
     scheme, user, password, host, path, fragment = (
         _expect(arguments.get(name, ""), str, f"'{name}'") for name in names
@@ -220,6 +235,7 @@ def make_url(arguments: dict[str, Any], version: str) -> str:
 
 
 def select(arguments: list[Any], version: str) -> Any:
+    """Return an item of a list or a map, which may be JSON, or "". This is `Fn::Select`."""
     index, among = arguments
     if among in ("", None):
         return ""
@@ -235,6 +251,7 @@ def select(arguments: list[Any], version: str) -> Any:
 
 
 def member_list_to_map(arguments: list[Any], version: str) -> dict[str, Any]:
+    """Return the map that texts such as `.member.0.Name=key` and `.member.0.Value=v` stand for."""
     key_name, value_name, members = arguments
     texts = [_expect(member, str, "a member") for member in _expect(members, list, "the members")]
     pairs = dict(text.partition("=")[::2] for text in texts)

@@ -31,8 +31,10 @@ _FLAGS = {
 
 
 class Parameter:
+    """A parameter as a template declares it: its type, its default and its constraints."""
+
     def __init__(self, name: str, given: Any, place: Place, version: str) -> None:
-        """Raises InputError."""
+        """Read a declaration. Raises InputError."""
         self.name = name
         self.place = place
         try:
@@ -62,11 +64,14 @@ class Parameter:
 
     @property
     def is_secret(self) -> bool:
-        """As far as can be told without its value."""
+        """Whether it is secret, as far as its declaration and its name can tell."""
         return names_a_secret(self.name) if self.declared is None else self.declared
 
     def value(self, given: Any, place: Place | None) -> Any:
-        """Raises InputError, at `place` or else at the declaration."""
+        """Return a given value in the parameter's type, or its NotYetKnown.
+
+        Raises InputError if it does not fit, at `place` or else at the declaration.
+        """
         if unknown := first_unknown(given):
             return given if self.type == "json" else unknown
         try:
@@ -75,7 +80,7 @@ class Parameter:
             raise placed(error, place or self.place, f"parameter '{self.name}': ") from None
 
     def from_property(self, given: Any) -> Any:
-        """What a nested template gets for a property. A list travels as text, with commas."""
+        """Return what a nested template gets for a property. A list travels as text with commas."""
         is_json = self.type == "json" and isinstance(given, str | list)
         if is_json or isinstance(given, NotYetKnown):
             return given

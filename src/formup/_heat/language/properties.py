@@ -17,6 +17,8 @@ _EMPTY = {"string": str, "integer": int, "number": int, "boolean": bool, "map": 
 
 
 class Property(Struct, frozen=True):
+    """The schema of one property: its kind, its default, and the values that it may have."""
+
     kind: Kind
     default: Any = None
     required: bool = False
@@ -28,7 +30,7 @@ class Property(Struct, frozen=True):
 
 
 class BadProperties(InputError):
-    """`problems` has the path, the message and the remedy of each."""
+    """Some properties do not fit their schema. `problems` has each path, message and remedy."""
 
     def __init__(self, *problems: tuple[str, str, str]) -> None:
         super().__init__(*problems[0][1:])
@@ -38,7 +40,11 @@ class BadProperties(InputError):
 def read_all(
     schema: Mapping[str, Property], given: dict[str, Any], path: str = ""
 ) -> dict[str, Any]:
-    """One that is left out gets its default or None. One given as null gets an empty value."""
+    """Return a value for each property of a schema. Raises BadProperties.
+
+    One that is left out gets its default or None. One that is given as null gets its default or an
+    empty value.
+    """
     problems = [
         (path + name, f"unknown property '{path}{name}'", suggest(name, schema))
         for name in given
@@ -79,6 +85,7 @@ def _read(wanted: Property, data: Any, path: str) -> Any:
 
 
 def converted(kind: Kind, data: Any, path: str) -> Any:
+    """Return the data as Heat converts it to a kind. Raises BadProperties."""
     if data is None:
         return _EMPTY[kind]() if kind in _EMPTY else None
     try:
@@ -94,6 +101,7 @@ def _unfit(path: str, data: Any, remedy: str) -> BadProperties:
 
 
 def number(data: Any) -> int | float:
+    """Return a number, or the one that a text spells. Raises ValueError or TypeError."""
     if isinstance(data, int | float):
         return data
     try:

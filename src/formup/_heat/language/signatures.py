@@ -46,6 +46,7 @@ _MAPS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 
 def check(call: FunctionCall, version: str) -> None:
+    """Raise InputError, without a place, unless this version has the function in this form."""
     name = call.name
     removed, successor = versions.REMOVED.get(name, ("", ""))
     if removed and removed <= version:

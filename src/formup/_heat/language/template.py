@@ -22,7 +22,7 @@ _FROM_NEWTON = ("conditions", "condition", "external_id")
 
 
 class ResourceDeclaration(Struct, frozen=True):
-    """Of a resource."""
+    """A resource as the template declares it, before any function is evaluated."""
 
     name: str
     type: Scalar
@@ -43,14 +43,21 @@ class ResourceDeclaration(Struct, frozen=True):
 
 
 class OutputDeclaration(Struct, frozen=True):
+    """An output as the template declares it. Without a condition, that is a constant null."""
+
     value: Expression
     condition: Expression
     place: Place
 
 
 class ParsedTemplate:
+    """A template's parameters, conditions, resources and outputs, none of them evaluated.
+
+    `flawed` tells that it has mistakes, so that some of those may be missing.
+    """
+
     def __init__(self, path: Path, tree: Tree, diagnostics: Diagnostics) -> None:
-        """Reports what is wrong. `flawed` tells that something was left out for that."""
+        """Read a template, and report its mistakes. Raises InputError for a bad version."""
         version = tree.get(_VERSION) if isinstance(tree, Pairs) else None
         if not (isinstance(tree, Pairs) and isinstance(version, Scalar)):
             remedy = "start it with a line such as 'heat_template_version: 2021-04-16'"
@@ -79,7 +86,7 @@ class ParsedTemplate:
         self.flawed = diagnostics.errors > errors
 
     def description(self, *path: str) -> str:
-        """Of the template, or of what the keys lead to."""
+        """Return the template's description, or that of what these keys lead to, or ""."""
         tree: Tree | None = self._tree
         for key in (*path, "description"):
             tree = tree.get(key) if isinstance(tree, Pairs) else None

@@ -40,7 +40,7 @@ _TYPES: dict[str, type[HeatResource]] = {
 
 
 def make_resource(definition: ResourceDefinition, context: CompileContext) -> HeatResource:
-    """Raises InputError."""
+    """Return the resource for a definition, by its stack's registry. Raises InputError."""
     name, place, owner = definition.type, definition.place("type"), definition.owner
     context.resource_count += 1
     if context.resource_count > MAX_RESOURCES:
@@ -58,6 +58,7 @@ def make_resource(definition: ResourceDefinition, context: CompileContext) -> He
 
 
 def _remedy(definition: ResourceDefinition) -> str:
+    """Return what to do about a type that is not supported."""
     name, entries = definition.type, definition.owner.registry.types
     if name.endswith((".yml", ".json")):
         return f"a template's name must end with {' or '.join(TEMPLATE_SUFFIXES)}"

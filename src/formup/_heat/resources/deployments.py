@@ -18,6 +18,8 @@ TRANSPORTS = ("CFN_SIGNAL", "TEMP_URL_SIGNAL", "HEAT_SIGNAL", "NO_SIGNAL", "ZAQA
 
 
 class SoftwareDeployment(HeatResource):
+    """`OS::Heat::SoftwareDeployment`: a config with input values, to be run on one server."""
+
     PROPERTIES = {
         "config": Property("string"),
         "server": Property("string", required=True),
@@ -29,10 +31,11 @@ class SoftwareDeployment(HeatResource):
     ATTRIBUTES = None
 
     def is_silent(self, evaluation: Evaluation) -> bool:
+        """Return whether it sends no signal. Then it has no outputs, and no other node waits."""
         return bool(known(self.properties(evaluation)["signal_transport"]) == "NO_SIGNAL")
 
     def host(self, evaluation: Evaluation) -> Host | None:
-        """None if its config is only held. Raises NotYetKnown."""
+        """Return the host to run it on, or None for a silent one whose server is not a node."""
         server, hosts = known(self.properties(evaluation)["server"]), self.context.bindings.hosts
         if self.is_silent(evaluation) or self.context.bindings.provide(server):
             if server not in hosts:
@@ -44,7 +47,7 @@ class SoftwareDeployment(HeatResource):
         raise self.error(f"the server '{server}' is not a node", remedy, "server", *commands)
 
     def config(self, evaluation: Evaluation) -> ResolvedConfig:
-        """Raises NotYetKnown."""
+        """Return the config that it names, or an empty one if it names none."""
         identity = known(self.properties(evaluation)["config"])
         if not identity:
             return ResolvedConfig("", self.definition.name, UNGROUPED, "", {}, [], [])
@@ -54,6 +57,7 @@ class SoftwareDeployment(HeatResource):
         return self.context.configs[identity]
 
     def own_inputs(self, evaluation: Evaluation, action: str) -> dict[str, Any]:
+        """Return the `deploy_` inputs that Heat adds to those of every deployment."""
         given, owner = self.properties(evaluation), self.definition.owner
         signal = {"deploy_signal_id": self.signal_placeholder, "deploy_signal_verb": "POST"}
         return {
@@ -67,15 +71,15 @@ class SoftwareDeployment(HeatResource):
 
     @property
     def signal_placeholder(self) -> str:
-        """Each attempt has a URL of its own, which is put in as it leaves."""
+        """What stands for the signal's URL. Each attempt has its own, put in as it leaves."""
         return self.context.identifier(self.path, "signal")
 
     def filled(self, evaluation: Evaluation, content: Any, inputs: dict[str, Any]) -> Any:
-        """A config's content, as the node gets it."""
+        """Return a config's content as the node gets it. A plain deployment changes nothing."""
         return content
 
     def check_held(self, evaluation: Evaluation) -> None:
-        """Find the mistakes that running it would. Raises NotYetKnown."""
+        """Find the mistakes that running it would, for a deployment that has no host."""
         config = self.config(evaluation)
         inputs = shallow_known(self.properties(evaluation)["input_values"]) or {}
         declared = dict.fromkeys(given["name"] for given in config.inputs)
@@ -83,9 +87,11 @@ class SoftwareDeployment(HeatResource):
         self.filled(evaluation, config.config, declared | inputs | own)
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        """Return the attributes that every deployment has, without its config's outputs."""
         return _STANDARD
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Return a value from the reply of its unit: a standard one, or an output of its config."""
         if name not in (*_STANDARD, "show"):
             declared = [output["name"] for output in self.config(evaluation).outputs]
             self.require(name, [*_STANDARD, *declared])
@@ -99,6 +105,8 @@ class SoftwareDeployment(HeatResource):
 
 
 class StructuredDeployment(SoftwareDeployment):
+    """`OS::Heat::StructuredDeployment`: a deployment that puts its inputs into its config."""
+
     PROPERTIES = {
         **SoftwareDeployment.PROPERTIES,
         "input_key": Property("string", "get_input"),
@@ -106,6 +114,7 @@ class StructuredDeployment(SoftwareDeployment):
     }
 
     def filled(self, evaluation: Evaluation, content: Any, inputs: dict[str, Any]) -> Any:
+        """Return a config's content with each `{get_input: NAME}` replaced by that input."""
         if isinstance(content, list):
             return [self.filled(evaluation, item, inputs) for item in content]
         if not isinstance(content, dict):

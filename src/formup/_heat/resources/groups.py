@@ -35,12 +35,16 @@ _PLURALS = ("deploy_stdouts", "deploy_stderrs", "deploy_status_codes")
 
 
 class GroupResource(ParentResource):
+    """The base of the resources that make their members from their own properties."""
+
     UPDATE_POLICIES = _POLICIES
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        """Return `refs`. Any other name is read from the members."""
         return ("refs",)
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Return the members' references or attributes, as a list or by name, or one member's."""
         if name == "show":
             self.require(name, self.attribute_names(evaluation))
         if name.startswith("resource."):
@@ -86,6 +90,8 @@ class GroupResource(ParentResource):
 
 
 class ResourceChain(GroupResource):
+    """`OS::Heat::ResourceChain`: a member of each listed type, all with the same properties."""
+
     PROPERTIES = {
         "resources": Property("list", required=True, item=Property("string")),
         "concurrent": Property("boolean", False),
@@ -93,11 +99,13 @@ class ResourceChain(GroupResource):
     }
 
     def member_section(self, member: str, evaluation: Evaluation, section: str) -> Any:
+        """Return the shared properties. A member has no other section."""
         if section != "properties":
             return None
         return self.properties(evaluation)["resource_properties"]
 
     def build_children(self, evaluation: Evaluation) -> Children:
+        """Return the members, which go one at a time unless the chain is concurrent."""
         given = self.properties(evaluation)
         types = {str(index): kind for index, kind in enumerate(known(given["resources"]))}
         members = self._members(types, "resource_properties")
@@ -106,6 +114,8 @@ class ResourceChain(GroupResource):
 
 
 class ResourceGroup(GroupResource):
+    """`OS::Heat::ResourceGroup`: a number of like members, each named by its index."""
+
     PROPERTIES = {
         "count": Property("integer", 1, least=0, most=MAX_NODES),
         "index_var": Property("string", "%index%", least=3),
@@ -117,14 +127,17 @@ class ResourceGroup(GroupResource):
     }
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        """Return the attributes that are the group's own, and not read from each member."""
         return ("refs", "refs_map", "removed_rsrc_list")
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Return the names of the removed members, or else what any group gives."""
         if name == "removed_rsrc_list":
             return sorted(self._removed(evaluation))
         return super().attribute(evaluation, name, path)
 
     def member_section(self, member: str, evaluation: Evaluation, section: str) -> Any:
+        """Return a section of `resource_def`, with the member's index put into the properties."""
         given = self.properties(evaluation)
         data = shallow_known(shallow_known(given["resource_def"]).get(section))
         if section != "properties" or not data:
@@ -133,6 +146,7 @@ class ResourceGroup(GroupResource):
         return with_replaced(stated, known(given["index_var"]), member)
 
     def build_children(self, evaluation: Evaluation) -> Children:
+        """Return `count` members, under the lowest indexes that have not been removed."""
         given, removed = self.properties(evaluation), self._removed(evaluation)
         names = (name for name in map(str, itertools.count()) if name not in removed)
         kind = known(shallow_known(given["resource_def"])["type"])
@@ -140,7 +154,7 @@ class ResourceGroup(GroupResource):
         return self._in_batches(evaluation, self._members(types, "resource_def"))
 
     def remember(self, evaluation: Evaluation) -> None:
-        """A later removal policy may name a member by its reference."""
+        """Have the members stored, since a later removal policy may name one by its reference."""
         secrets, references = self.context.secrets, {}
         for name, member in self.children(evaluation).members.items():
             reference = secrets.value(attribute_or_reference(member, evaluation, []))
@@ -153,7 +167,7 @@ class ResourceGroup(GroupResource):
         self.context.metadata[f"group {self.path}"] = Tentative(meanwhile, final)
 
     def _removed(self, evaluation: Evaluation) -> dict[str, str]:
-        """The names that are not used again, each with the entry of the policy that removed it."""
+        """Return the names that are not used again, each with the entry that has removed it."""
         given = self.properties(evaluation)
         policies = known(given["removal_policies"])
         entries = [str(entry) for policy in policies for entry in policy["resource_list"]]
@@ -178,23 +192,29 @@ def _for_servers(schema: Mapping[str, Property]) -> dict[str, Property]:
 
 
 class DeploymentGroup(GroupResource):
+    """`OS::Heat::SoftwareDeploymentGroup`: the same deployment on each server of a map."""
+
     MEMBER = "OS::Heat::SoftwareDeployment"
     PROPERTIES = _for_servers(SoftwareDeployment.PROPERTIES)
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        """Return the plurals of a deployment's standard attributes."""
         return _PLURALS
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Return an attribute of each deployment, by its server's key."""
         inner = name.removesuffix("s") if name in _PLURALS else name
         return follow_path(super().attribute(evaluation, "attributes", [inner]), path)
 
     def member_section(self, member: str, evaluation: Evaluation, section: str) -> Any:
+        """Return the group's properties with one server. A member has no other section."""
         given = dict(self.properties(evaluation))
         given["server"] = shallow_known(given.pop("servers"))[member]
         stated = {key: value for key, value in given.items() if value is not None}
         return stated if section == "properties" else None
 
     def build_children(self, evaluation: Evaluation) -> Children:
+        """Return a deployment for each key of `servers`, named after that key."""
         servers = shallow_known(self.properties(evaluation)["servers"])
         for key in servers:
             if "/" in key or not key.isprintable():
@@ -203,6 +223,8 @@ class DeploymentGroup(GroupResource):
 
 
 class StructuredDeploymentGroup(DeploymentGroup):
+    """`OS::Heat::StructuredDeploymentGroup`: a group of structured deployments."""
+
     MEMBER = "OS::Heat::StructuredDeployment"
     PROPERTIES = _for_servers(StructuredDeployment.PROPERTIES)
 

@@ -19,6 +19,8 @@ _ID = "OS::stack_id"
 
 
 class NestedStack(ParentResource):
+    """A resource that holds a stack. Its properties are parameters, and its attributes outputs."""
+
     def __init__(
         self, definition: ResourceDefinition, context: CompileContext, file: Path, entry: EntryPath
     ) -> None:
@@ -29,6 +31,7 @@ class NestedStack(ParentResource):
         self._stack = HeatStack(self._template, self._owner, context, self._setting)
 
     def validate(self, evaluation: Evaluation) -> None:
+        """Check the properties against the template's parameters, and then the stack itself."""
         defaults = self.context.environment.defaults
         schema = {
             name: Property("any", required=parameter.default is None and not defaults.get(name))
@@ -39,23 +42,28 @@ class NestedStack(ParentResource):
         self._stack.validate(evaluation)
 
     def build_children(self, evaluation: Evaluation) -> Children:
+        """Return the template's resources."""
         return self._stack.children(evaluation)
 
     def reference(self, evaluation: Evaluation) -> Any:
+        """Return the output `OS::stack_id` if the template has it, and else an ARN."""
         if _ID in self._template.outputs:
             return self._stack.output(evaluation, _ID)
         return f"arn:openstack:heat::formup:stacks/{self._owner.name}/{self._owner.id}"
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        """Return the names of the template's outputs."""
         return self._template.outputs
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Return an output or, for `resource.NAME`, what a resource inside gives."""
         if name.startswith("resource."):
             return self.member_attribute(evaluation, name, path)
         self._stack.refuse_if_flawed()
         return super().attribute(evaluation, name, path)
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        """Return the output of this name."""
         return self._stack.output(evaluation, name)
 
     def _setting(self, evaluation: Evaluation, name: str) -> Setting | None:

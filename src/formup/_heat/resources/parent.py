@@ -17,10 +17,12 @@ MAX_DEPTH = 50
 
 
 class ParentResource(HeatResource):
+    """The base of the resources that have others inside: nested stacks and groups."""
+
     ATTRIBUTES = None
 
     def children(self, evaluation: Evaluation) -> Children:
-        """One that can be told beforehand is the same under all results."""
+        """Return its members. If they can be told offline, they are the same under all results."""
         for each in (self.context.offline, evaluation):
             found = each.memoized((self, "children"), functools.partial(self.build_children, each))
             if not isinstance(found, NotYetKnown):
@@ -28,9 +30,11 @@ class ParentResource(HeatResource):
         return shallow_known(found)  # type: ignore[no-any-return]
 
     def build_children(self, evaluation: Evaluation) -> Children:
+        """Make the members. Raises NotYetKnown if they depend on a deployment yet to run."""
         raise NotImplementedError
 
     def as_owner(self, entry: EntryPath = ()) -> OwnerStack:
+        """Return the stack that its members are in. `entry` is as for `ResourceRegistry.inside`."""
         outer, name = self.definition.owner, self.definition.name
         if self.path.count("/") >= MAX_DEPTH:
             problem = f"stacks are nested deeper than the limit of {MAX_DEPTH} levels"
@@ -42,7 +46,7 @@ class ParentResource(HeatResource):
         )
 
     def member_attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
-        """`name` is resource.MEMBER, or resource.MEMBER.ATTRIBUTE."""
+        """Return the attribute `resource.MEMBER` or `resource.MEMBER.ATTRIBUTE`."""
         _, member, *rest = name.split(".", 2)
         members = self.children(evaluation).members
         if member not in members:
@@ -52,7 +56,7 @@ class ParentResource(HeatResource):
 
 
 def attribute_or_reference(resource: HeatResource, evaluation: Evaluation, path: list[Any]) -> Any:
-    """An attribute or, for an empty path, the reference. If it is not known yet, it says so."""
+    """Return an attribute or, for an empty path, the reference. It may be a NotYetKnown."""
     try:
         if path:
             return resource.attribute(evaluation, str(path[0]), path[1:])

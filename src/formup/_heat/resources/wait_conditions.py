@@ -20,17 +20,20 @@ _COMPARED = ("handle", "count")  # A wait begins anew when one of these changes.
 
 
 class WaitConditionHandle(HeatResource):
+    """`OS::Heat::WaitConditionHandle`: a URL on the server, with a token, that takes signals."""
+
     PROPERTIES = {"signal_transport": Property("string", _TOKEN, choices=(_TOKEN, *TRANSPORTS))}
     ATTRIBUTES = ("token", "endpoint", "curl_cli", "signal")
 
     def validate(self, evaluation: Evaluation) -> None:
+        """Register the handle, and warn if no server has run on the state."""
         if not self.context.snapshot.server_url and self.context.snapshot.id:
             message = "no server has run on this state, so no signal can come"
             self.warn(message, "", "", Command("to start one", verb="serve"))
         self.reference(evaluation)
 
     def reference(self, evaluation: Evaluation) -> str:
-        """Under any transport but the default it is a URL, which then has the token in it."""
+        """Return its id or, under any transport but the default, its URL with the token."""
         has_token = known(self.properties(evaluation)["signal_transport"]) == _TOKEN
         handle, attributes = self._access()
         reference = handle if has_token else f"{attributes['endpoint']}/{attributes['token']}"
@@ -38,10 +41,14 @@ class WaitConditionHandle(HeatResource):
         return reference
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        """Return one of the forms in which a sender is told where to signal."""
         return self._access()[1][name]
 
     def _access(self) -> tuple[str, dict[str, str]]:
-        """The seed goes with the stack, so one that is made again has none of the old signals."""
+        """Return the handle's id and its attributes.
+
+        The seed goes with the stack, so a stack that is made again has none of the old signals.
+        """
         context = self.context
         subject = f"handle {context.randoms.seed()} {self.path}"
         handle = hashlib.sha256(subject.encode()).hexdigest()[:32]
@@ -51,6 +58,8 @@ class WaitConditionHandle(HeatResource):
 
 
 class WaitCondition(HeatResource):
+    """`OS::Heat::WaitCondition`: a unit that is done once its handle has enough signals."""
+
     PROPERTIES = {
         "handle": Property("string", required=True),
         "timeout": Property("number", required=True, least=1, most=43200),
@@ -59,7 +68,7 @@ class WaitCondition(HeatResource):
     ATTRIBUTES = ("data",)
 
     def work(self, evaluation: Evaluation) -> Work:
-        """Raises InputError."""
+        """Return the work of waiting. Its teardown drops the signals. Raises InputError."""
         try:
             given = known(self.properties(evaluation))
         except NotYetKnown as unknown:
@@ -77,4 +86,5 @@ class WaitCondition(HeatResource):
         )
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        """Return the data of the signals by their ids, as JSON."""
         return evaluation.output(self.path, SIGNALS_HOST, "data")
