@@ -247,3 +247,10 @@ def test_nothing_about_a_node_can_become_an_ssh_option(project, node):
 def test_bad_arguments(project, args, words):
     project.write("params: {size: {type: integer, choices: [1, 2]}}")
     assert words in project.run("plan", *args, status=2).stderr
+
+
+def test_a_cluster_file_with_heats_word_for_params_is_still_a_cluster_file(project):
+    project.write(f"{LOCAL}parameters: {{size: 1}}\n")
+    [problem] = problems(project)
+    assert "'parameters'" in problem["message"]
+    assert "'params'" in problem["remedy"]

@@ -126,7 +126,7 @@ def test_rollback_leaves_a_migration_done(app):
 
 
 def test_a_limit_leaves_the_rest_as_it_is(app):
-    app.edit("check: test -e up", "teardown: echo gone >> RECORD")
+    app.edit("check: {run: test -e up, stable: 0}", "teardown: echo gone >> RECORD")
     app.apply("-P", "v=two", "--limit", "app2")
     assert app.take_record() == ["app2 two t1s1"]
     assert app.plan("-P", "v=two") == {("restart", "app1"): "update"}
@@ -201,7 +201,7 @@ def test_a_rollback_after_a_success_says_how_to_go_further_back(project):
     for word in ("old", "new"):
         project.tasks(f"a: {{run: echo {word}}}")
         project.apply()
-    assert "add --to 1" in project.run("rollback", "--yes").stderr
+    assert "formup rollback --yes --to 1\n" in project.run("rollback", "--yes").stderr
     assert "L@a,b" in project.run("plan", "--limit", "a,b", status=2).stderr
     project.run("destroy", "--yes")
     assert "since it was destroyed" in project.run("rollback", "--yes", status=2).stderr

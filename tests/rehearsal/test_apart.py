@@ -1,5 +1,6 @@
 """A rehearsal is never taken for the real thing, and leaves nothing that cannot be ended."""
 
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -12,7 +13,9 @@ from tests.support.rehearsal import HEAD, printed, rehearse, running, shell
 
 
 def start_waiting(project, *flags):
-    project.tasks("t: {run: 'echo began; until test -e go; do sleep 0.02; done'}", HEAD)
+    # After a failed test, the fixture's destroy would wait for these units without the timeout.
+    script = "echo began; until test -e go; do sleep 0.02; done"
+    project.tasks(f"t: {{run: '{script}', timeout: 90s}}", HEAD)
     process = project.start("apply", "--rehearse", "-v", *flags)
     until(lambda: process.output().count("| began") == 2)
     return process
@@ -54,14 +57,14 @@ def test_a_command_for_kept_stand_ins_says_that_there_are_none(project, command)
     rehearse(project)
     said = project.run(*command.split(), "--rehearse", status=2).stderr
     assert "none are kept" in said
-    assert "'formup apply --rehearse --keep'" in said
+    assert "formup apply --rehearse --keep\n" in said
     assert printed(project, "t")["far1"] == ["said"]
 
 
 def test_reports_and_advice_say_that_it_is_a_rehearsal(project):
     project.tasks("t: {run: 'true'}", HEAD)
     rehearse(project)
-    assert "add --rehearse" in project.run("report", status=2).stderr
+    assert "formup report --rehearse\n" in project.run("report", status=2).stderr
     assert project.json("report", "--rehearse")["rehearsal"] is True
     root = ElementTree.fromstring(project.run("report", "--rehearse", "--format=junit").stdout)
     assert root.get("name") == "test (rehearsal)"
@@ -70,7 +73,25 @@ def test_reports_and_advice_say_that_it_is_a_rehearsal(project):
         assert "`test` (rehearsal)" in project.run(*words, "--rehearse").stdout
         assert "rehearsal" not in project.run(*words).stdout
     advice = project.run("logs", "--rehearse", "--run=9", status=2).stderr
-    assert "'formup history --rehearse'" in advice
+    assert "formup history --rehearse\n" in advice
+
+
+def test_all_that_a_rehearsal_advises_is_for_the_stand_ins(project):
+    project.tasks("t: {run: 'true', check: {run: 'false', timeout: 0.1}, once: true}", HEAD)
+    lines = [
+        "report",
+        "logs --run 9",
+        "drift",
+        "apply",
+        "apply --keep",
+        "forget ghost",
+        "logs far1",
+    ]
+    for line in lines:
+        said = project.run(*line.split(), "--rehearse", status=(1, 2)).stderr
+        advised = re.findall(r"\bformup .*", said)
+        assert advised, said
+        assert all(command.count("--rehearse") == 1 for command in advised), said
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -89,7 +110,7 @@ def test_what_runs_on_kept_stand_ins_is_collected_by_a_rehearsal(project):
     process.terminate()
     process.wait()
     assert "may still be running" in process.output()
-    assert "'formup apply --rehearse --keep' collects" in project.run("status", "--rehearse").stdout
+    assert "formup apply --rehearse --keep\n" in project.run("status", "--rehearse").stdout
     for node in ("far1", "far2"):
         shell(project, node, "touch go")
     rehearse(project)

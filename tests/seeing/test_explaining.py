@@ -106,16 +106,41 @@ def test_an_exact_name_is_not_a_glob(project):
         *("report --format=html", "report --format=junit", "report --format=markdown"),
     ],
 )
-def test_out_replaces_what_it_has_written_and_nothing_else(project, command):
+def test_out_replaces_any_file_but_the_stacks_own(project, command):
     project.tasks("t: {run: 'true'}")
     project.apply()
     mine = (project.path / "formup.yaml").read_text()
     refused = project.run(*command.split(), "--out", "formup.yaml", status=2)
     assert "would replace formup.yaml" in refused.stderr
     assert (project.path / "formup.yaml").read_text() == mine
-    (project.path / "made").touch()
-    for _ in range(2):
-        project.run(*command.split(), "--out", "made")
+    project.write("notes", "made")
+    project.run(*command.split(), "--out", "made")
+    assert (project.path / "made").read_text() != "notes"
+
+
+@pytest.mark.state_file
+def test_out_spares_every_input_and_the_state_under_any_name(project):
+    inputs = {
+        "nodes.yaml": "roles: {app: {nodes: {local: 1}}}",
+        "values.yaml": "size: 2",
+        "token.txt": "made-up-token",
+        "site/index.html": "hello",
+    }
+    for name, text in inputs.items():
+        project.write(text, name)
+    project.tasks(
+        "t: {files: {www: {source: site}}}", "params: {size: 1, token: {file: token.txt}}"
+    )
+    project.apply("--nodes", "nodes.yaml")
+    (project.path / "link").symlink_to("nodes.yaml")
+    for name in (*inputs, "link", ".formup/state.db", ".formup/state.db-wal", ".formup/state.key"):
+        for command in ("plan", "report --format=html", "plan --destroy"):
+            refused = project.run(*command.split(), "-e", "values.yaml", "--out", name, status=2)
+            assert f"would replace {name}" in refused.stderr
+    assert {name: (project.path / name).read_text() for name in inputs} == inputs
+    project.write("tasks: [")
+    project.write("old", "run.html")
+    project.run("report", "--out", "run.html")
 
 
 def test_the_graph_has_each_task_once_and_no_wait_that_others_imply(stack):

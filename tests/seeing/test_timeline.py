@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import pytest
 
 import formup
-from formup._reports.estimate import Left, seconds_left
-from formup._reports.folding import Box
+from formup._reports.estimate import RemainingWork, seconds_left
+from formup._reports.folding import FoldedTask
 from formup._state import ledger
 from tests.support.project import until
 from tests.support.simulation import World
@@ -80,8 +80,16 @@ def test_the_critical_path_has_no_gap_and_every_idle_second_has_a_cause(timeline
 
 
 def test_the_estimate_is_the_longest_path_with_its_windows():
-    boxes = {"a": Box(), "b": Box(after={"a": "all"}), "c": Box(after={"a": "all"})}
-    left = {"a": Left(10, 0, [4, 30], None), "b": Left(5, 7, [], 3), "c": Left(9, 50, [], None)}
+    boxes = {
+        "a": FoldedTask(),
+        "b": FoldedTask(after={"a": "all"}),
+        "c": FoldedTask(after={"a": "all"}),
+    }
+    left = {
+        "a": RemainingWork(10, 0, [4, 30], None),
+        "b": RemainingWork(5, 7, [], 3),
+        "c": RemainingWork(9, 50, [], None),
+    }
     assert seconds_left(boxes, left) == 6 + 3 * 5
 
 

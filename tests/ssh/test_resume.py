@@ -231,7 +231,7 @@ def test_the_second_interrupt_detaches(project, fleet):
     until(lambda: "starting nothing new" in controller.output())
     os.killpg(controller.pid, signal.SIGINT)
     assert (controller.wait(), is_running(ssh)) == (130, False)
-    assert "run 'formup apply' again" in controller.output()
+    assert "To resume from here:\n    formup apply" in controller.output()
     project.open_gate()
     project.apply()
     assert project.record() == ALL

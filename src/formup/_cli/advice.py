@@ -1,49 +1,71 @@
-"""Words for the next command, which depend on how this one was given."""
+"""Spells out the commands that formup advises, which depend on how the running one was given."""
 
+import inspect
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import click
 from click.core import ParameterSource
 
+from formup import Stack
 from formup._cli.terminal import is_interactive
 from formup._model.diagnostics import Command
-from formup._model.options import DestroyOptions, LinkOptions, RunOptions, declared
+from formup._model.names import fold
+from formup._model.options import LinkOptions, declared
 from formup._model.text import without_password
 
-# What another command on the same stack takes over from this one.
-_OF_THE_STACK = (
-    *("file", "params", "param_files", "nodes", "roles", "networks", "name", "state", "reset"),
-    *("rehearse", "ssh_config", "yes"),
-    *declared(LinkOptions),
-)
-_NOT_OF_DESTROY = declared(RunOptions).keys() - declared(DestroyOptions).keys()
+# An option with the name of an argument of `Stack` is passed to it, and tells which stack is meant.
+STACK_ARGUMENTS = {*inspect.signature(Stack).parameters, *declared(LinkOptions)}
+# These commands go by the state, so parameters would only make the advice longer.
+_NEED_NO_PARAMS = {"destroy", "forget", "history", "logs", "outputs", "shell", "status"}
+
+Given = dict[str, Sequence[object]]  # the values on a command line, by click's parameter name
 
 
 def is_rehearsal() -> bool:
-    return bool(click.get_current_context().params.get("rehearse"))
+    """Return whether the running command is about stand-ins, and not about the real nodes."""
+    context = click.get_current_context()
+    return bool(context.params.get("rehearse")) or context.command.name == "shell"
 
 
-def advised(command: str) -> str:
-    """In quotes. What is advised in a rehearsal must not be for the real nodes."""
-    flags = " --rehearse" + " --keep" * (
-        command.partition(" ")[0] in ("apply", "rollback", "destroy")
-    )
-    return f"'formup {command}{flags * is_rehearsal()}'"
+def offered(
+    *commands: Command, repeatable: Collection[str] = (), omitted: Collection[str] = ()
+) -> str:
+    """Return each command's purpose and, below it, the line to paste into a shell.
+
+    Of commands that differ only in their one argument, such as a `forget` for each of many nodes,
+    the first stands for all.
+    """
+    alike: dict[Command | str, list[Command]] = {}
+    for command in dict.fromkeys(commands):
+        has_one_argument = len(command.words) == 1 and not command.words[0].startswith("-")
+        alike.setdefault(command.verb if has_one_argument else command, []).append(command)
+    lines = []
+    for first, *others in alike.values():
+        lines.append(f"{first.purpose}:\n    {spelled_out(first, repeatable, omitted)}")
+        if others:
+            lines.append(f"and likewise for {fold(other.words[0] for other in others)}")
+    return "\n  ".join(lines)
 
 
 def spelled_out(
-    command: Command, repeatable: Collection[str], omitted: Collection[str] = ()
+    command: Command, repeatable: Collection[str] = (), omitted: Collection[str] = ()
 ) -> str:
-    """The whole command line, with the options that this one was given, or its saved plan.
+    """Return the whole command line, with options from the running command or its saved plan.
 
-    Only the `repeatable` parameters are shown. The shell is to take any other from a variable.
+    A command without a verb is the running one again, and takes over all its options but the
+    `omitted`. Another takes over those that tell which stack is meant, as far as it has them. In a
+    rehearsal it gets `--rehearse`, so that no advice is ever for the real nodes, and an `apply`
+    gets `--keep`, so that it does not end the stand-ins that it is advised for.
+
+    The value of a `-P` is shown only if its name is among the `repeatable`. Any other may be a
+    secret, and the shell is to take it from a variable.
     """
     context = click.get_current_context()
-    verb = [command.verb] if command.verb else context.command_path.split()[-_depth(context) :]
-    given = {
-        name: _each(value)
+    verb = command.verb or context.command_path.removeprefix(context.find_root().command_path + " ")
+    given: Given = {
+        name: value if isinstance(value, tuple) else [value]
         for name, value in context.params.items()
         if context.get_parameter_source(name) == ParameterSource.COMMANDLINE
     }
@@ -51,44 +73,61 @@ def spelled_out(
         from formup._stack.saved_command import saved_command
 
         saved = saved_command(context.params["saved_plan"])
-        given = _with_saved(given, saved.options)
-        public = (word.partition("=")[0] for word in saved.options.get("params", ()))
-        own = (word.partition("=")[0] for word in context.params["params"])
-        repeatable = {*repeatable, *(set(public) - set(own))}
-        if not command.verb and saved.verb == "destroy":
-            verb, omitted = [saved.verb], (*omitted, *_NOT_OF_DESTROY)
-    if "--rehearse" in command.words:
-        omitted = (*omitted, "rehearse")
+        # A plan saves only those parameters that are no secret.
+        public = _keys(saved.options.get("params", ())) - _keys(context.params["params"])
+        repeatable = public.union(repeatable)
+        given, verb = _with_saved(given, saved.options), command.verb or saved.verb
+    target = _command_named(verb, context)
+    if command.verb:
+        given = _taken_over(given, verb, target)
+    if is_rehearsal() or "--rehearse" in command.words:
+        given["rehearse"] = [True]
     options: list[str] = []
     arguments: list[str] = []
-    for param in context.command.params:
-        name = param.name or ""
-        if name in given and name not in omitted and (name in _OF_THE_STACK or not command.verb):
-            if isinstance(param, click.Option):
-                options += _option(param, given[name], repeatable)
-            else:
-                arguments += map(_quoted, given[name])
+    for param in target.params:
+        values = given.get(param.name or "", ()) if param.name not in omitted else ()
+        if isinstance(param, click.Argument):
+            arguments += map(_quoted, values)
+        else:
+            options += (_option(param, value, repeatable) for value in values)
+    # --rehearse is among the options by now, if the command has it at all.
+    words = [shlex.quote(word) for word in command.words if word != "--rehearse"]
+    if command.verb == "apply" and is_rehearsal() and "--keep" not in words:
+        options.append("--keep")
     ending = ["--", *arguments] if arguments else []
-    return " ".join(["formup", *verb, *options, *map(shlex.quote, command.words), *ending])
+    return " ".join(["formup", verb, *options, *words, *ending])
 
 
-def to_resume(command: str) -> str:
-    """What to do after a run that has failed or was interrupted."""
-    if click.get_current_context().params.get("saved_plan"):
-        again = spelled_out(Command("", ()), (), omitted=("force",))
-        return f"The saved plan is used up. To resume from here:\n    {again}"
-    return f"To resume from here, run {advised(command)} again{_same_options()}."
+def _command_named(verb: str, context: click.Context) -> click.Command:
+    command = context.find_root().command
+    for word in verb.split():
+        assert isinstance(command, click.Group)
+        command = command.commands[word]
+    return command
+
+
+def _taken_over(given: Given, verb: str, target: click.Command) -> Given:
+    """Return those of the given options that lead another command to the same stack."""
+    if not any(param.name == "file" for param in target.params):
+        # It is about a whole state, and an option of the same name may mean something else there.
+        return {"state": given["state"]} if "state" in given else {}
+    unneeded = {"params", "reset"} if verb in _NEED_NO_PARAMS else set()
+    return {
+        name: given[name] for name in given.keys() & {"file", "yes", *STACK_ARGUMENTS} - unneeded
+    }
+
+
+def _keys(assignments: Iterable[str]) -> frozenset[str]:
+    return frozenset(word.partition("=")[0] for word in assignments)
 
 
 def _is_consent(command: Command) -> bool:
-    """Consent is all that can be added to a saved plan."""
+    """Return whether the command only adds consent, which is all that a saved plan can be given."""
     return bool(command.words) and set(command.words[::2]) <= {"--remove", "--remove-node"}
 
 
-def _with_saved(
-    given: Mapping[str, Sequence[object]], saved: Mapping[str, Sequence[object]]
-) -> dict[str, Sequence[object]]:
-    """The options of a command that does without the saved plan."""
+def _with_saved(given: Given, saved: Mapping[str, Sequence[object]]) -> Given:
+    """Return the options of a command that does without the saved plan."""
     merged = {**saved, **given}
     for name in ("params", "reset", "remove", "remove_node"):
         merged[name] = (*saved.get(name, ()), *given.get(name, ()))
@@ -97,42 +136,17 @@ def _with_saved(
     return merged if is_interactive() else merged | {"yes": (True,)}
 
 
-def _depth(context: click.Context) -> int:
-    return 1 + _depth(context.parent) if context.parent else 0
-
-
-def _each(value: object) -> Sequence[object]:
-    return value if isinstance(value, tuple) else [value]
-
-
 def _quoted(value: object) -> str:
     return shlex.quote(f"{value:g}" if isinstance(value, float) else str(value))
 
 
-def _option(
-    param: click.Option, values: Sequence[object], repeatable: Collection[str]
-) -> Iterator[str]:
-    flag = param.opts[-1] if param.is_flag else param.opts[0]
-    if param.is_flag:
-        yield flag
-        return
-    for each in values:
-        key, _, text = str(each).partition("=")
-        is_output = param.name == "outputs" and not text.startswith("@")
-        if is_output or (param.name == "params" and key not in repeatable):
-            variable = re.sub(r"\W|^(?=\d)", "_", key.upper(), flags=re.ASCII)
-            yield f'{flag} {shlex.quote(key)}="${{GIVEN_{variable}:?give it again}}"'
-        else:
-            shown = without_password(str(each)) if param.name == "state" else each
-            yield f"{flag} {_quoted(shown)}"
-
-
-def _same_options() -> str:
-    """Their values are not repeated, since one may be a secret."""
-    context = click.get_current_context()
-    given = (
-        name
-        for name in context.params.keys() - {"yes", "quiet", "verbose", "force", "keep", "rehearse"}
-        if context.get_parameter_source(name) == ParameterSource.COMMANDLINE
-    )
-    return ", with the same options" * any(given)
+def _option(param: click.Parameter, value: object, repeatable: Collection[str]) -> str:
+    """Return an option with one value, or with a variable in place of what may be a secret."""
+    if value is True:
+        return param.opts[-1]
+    flag, (key, _, text) = param.opts[0], str(value).partition("=")
+    is_output = param.name == "outputs" and not text.startswith("@")
+    if is_output or (param.name == "params" and key not in repeatable):
+        variable = re.sub(r"\W|^(?=\d)", "_", key.upper(), flags=re.ASCII)
+        return f'{flag} {shlex.quote(key)}="${{GIVEN_{variable}:?give it again}}"'
+    return f"{flag} {_quoted(without_password(str(value)) if param.name == 'state' else value)}"

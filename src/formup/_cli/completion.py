@@ -1,4 +1,7 @@
-"""Completion for shells. It reads the file and the state, and never connects or complains."""
+"""Completes tasks, nodes and outputs for shells.
+
+It reads the file and the state, and never connects or complains.
+"""
 
 import contextlib
 import os
@@ -10,15 +13,19 @@ import click
 
 from formup import FormupError, Stack
 
-VARIABLE = "_FORMUP_COMPLETE"
+VARIABLE = "_FORMUP_COMPLETE"  # by which a shell asks click for completions
 _ABOUT_THE_STACK = ("name", "nodes", "roles", "networks", "state")
 
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
 def _completer(*sources: Callable[[Stack], Iterable[str]]) -> Completer:
+    """Return a `shell_complete` function for the names that these functions find in the stack."""
+
     def complete(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
-        given, names = context.params, set[str]()
+        """Return the names that start with what has been typed."""
+        given = context.params
+        names: set[str] = set()
         about: dict[str, Any] = {key: given.get(key) for key in _ABOUT_THE_STACK}
         for source in sources:
             with contextlib.suppress(FormupError):
@@ -32,8 +39,9 @@ def _completer(*sources: Callable[[Stack], Iterable[str]]) -> Completer:
                 names.update(source(stack))
         fitting = sorted(name for name in names if name.startswith(begun) and name.isprintable())
         # Only bash puts a word on the line as it gets it, and its script eats one backslash.
-        is_bash = os.environ.get(VARIABLE, "").startswith("bash")
-        return [re.sub(r"[^\w./:@%+,=-]", r"\\\\\g<0>", n) for n in fitting] if is_bash else fitting
+        if os.environ.get(VARIABLE, "").startswith("bash"):
+            return [re.sub(r"[^\w./:@%+,=-]", r"\\\\\g<0>", name) for name in fitting]
+        return fitting
 
     return complete
 
@@ -44,3 +52,4 @@ nodes = _completer(
     lambda stack: (unit.node for unit in stack.status().units),
 )
 outputs = _completer(Stack.outputs)
+BY_METAVAR: dict[str | None, Completer] = {"TASK": tasks, "NODE": nodes, "TARGET": nodes}

@@ -1,23 +1,21 @@
 """The options that several commands take, and the Stack that the common ones describe."""
 
 import functools
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
-from formup import Stack
+from formup import Command, InputError, Stack
 from formup._cli import completion, terminal
-from formup._cli.errors import reporting
+from formup._cli.advice import STACK_ARGUMENTS
 from formup._cli.render import diagnostics
 from formup._cli.render.progress import Narrator
-from formup._model.errors import InputError
 from formup._model.options import Flag, LinkOptions, Option, Repeatable, Seconds, declared
 from formup._model.values import as_seconds
 
-_PATH = click.Path(path_type=Path, readable=False)
+PATH = click.Path(path_type=Path, readable=False)
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
@@ -29,6 +27,7 @@ class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
+        """Return the seconds, or fail as a misused option."""
         return as_seconds(str(value)) or self.fail("write it like 30, 90s or 5m", param, ctx)
 
 
@@ -49,8 +48,8 @@ VERBOSE = click.option(
 )
 YES = click.option("-y", "--yes", is_flag=True, help="Do not ask. Required without a terminal.")
 RUN = click.option("--run", type=RunNumber(), metavar="N", help="Of this run.")
-ROLES = click.option("--roles", type=_PATH, help="TripleO's roles, for a Jinja tree.")
-NETWORKS = click.option("--networks", type=_PATH, help="TripleO's networks, for a Jinja tree.")
+ROLES = click.option("--roles", type=PATH, help="TripleO's roles, for a Jinja tree.")
+NETWORKS = click.option("--networks", type=PATH, help="TripleO's networks, for a Jinja tree.")
 STATE = click.option(
     "--state",
     metavar="PATH|URL",
@@ -58,7 +57,7 @@ STATE = click.option(
     " beside the file.",
 )
 SSH_CONFIG = click.option(
-    "--ssh-config", type=_PATH, help="Pass this config to ssh. By default FORMUP_SSH_CONFIG."
+    "--ssh-config", type=PATH, help="Pass this config to ssh. By default FORMUP_SSH_CONFIG."
 )
 
 
@@ -66,11 +65,11 @@ def shared(options: type, *only: str) -> Callable[[_Command], _Command]:
     """Give a command the options that a class of `_model.options` declares, or `only` some."""
 
     def decorate(command: _Command) -> _Command:
+        """Add them from the last to the first, as stacked decorators would."""
         for name, (kind, option) in reversed(declared(options).items()):
             if name in only or not only:
-                click.option(f"--{name.replace('_', '-')}", **_settings(name, kind, option))(
-                    command
-                )
+                flag = f"--{name.replace('_', '-')}"
+                click.option(flag, **_settings(name, kind, option))(command)
         return command
 
     return decorate
@@ -78,24 +77,24 @@ def shared(options: type, *only: str) -> Callable[[_Command], _Command]:
 
 def _settings(name: str, kind: object, option: Option) -> dict[str, Any]:
     """Return how click is to parse an option of this type."""
-    settings: dict[str, Any] = {"help": option.help, "metavar": option.names}
-    if option.names:
-        settings["shell_complete"] = (
-            completion.tasks if option.names == "TASK" else completion.nodes
-        )
+    settings = {"help": option.help, "metavar": option.names, "default": option.default}
+    settings["shell_complete"] = completion.BY_METAVAR.get(option.names)
     if kind is Flag:
         return settings | {"is_flag": True}
     if kind is Seconds:
         settings |= {"type": Duration(), "envvar": f"FORMUP_{name.upper()}"}
         return settings | {"default": f"{option.default:g}s", "show_default": True}
-    return settings | {"multiple": kind == Repeatable}
+    # Of `int | None` or `Iterable[str]`, the first member is the type of one value.
+    members = get_args(kind) or (kind,)
+    value_type = click.Choice(members) if get_origin(kind) is Literal else members[0]
+    return settings | {"type": value_type, "multiple": kind == Repeatable}
 
 
 _COMMON = (
     click.option(
         "-f",
         "--file",
-        type=_PATH,
+        type=PATH,
         default="formup.yaml",
         show_default=True,
         help="The cluster file, or a Heat template.",
@@ -107,13 +106,11 @@ _COMMON = (
         "-e",
         "--params-file",
         "param_files",
-        type=_PATH,
+        type=PATH,
         multiple=True,
         help="Read parameters from a file, or a Heat environment.",
     ),
-    click.option(
-        "--nodes", type=_PATH, help="Read the nodes from this file, or Ansible inventory."
-    ),
+    click.option("--nodes", type=PATH, help="Read the nodes from this file, or Ansible inventory."),
     ROLES,
     NETWORKS,
     click.option(
@@ -132,36 +129,26 @@ _COMMON = (
     shared(LinkOptions),
     JSON,
 )
-_OWN = (
-    "state",
-    "rehearse",
-    "param_files",
-    "nodes",
-    "roles",
-    "networks",
-    "name",
-    "reset",
-    "ssh_config",
-    *declared(LinkOptions),
-)
 
 
-def with_stack(command: Callable[..., int | None], **fixed: Any) -> Callable[..., None]:
-    """Give a command the common options, and the stack that they describe."""
+def with_stack(command: Callable[..., int | None], **fixed: Any) -> Callable[..., int | None]:
+    """Give a command the common options, and call it with the Stack that they describe.
+
+    `fixed` holds arguments of `Stack` that no option can change.
+    """
 
     @functools.wraps(command)
-    def wrapper(file: Path, params: tuple[str, ...], as_json: bool, **given: Any) -> None:
-        with reporting(as_json):
-            stack = Stack(
-                file,
-                params=assignments("-P", params, "version=1.5"),
-                saved_plan=given.get("saved_plan"),
-                ask=terminal.ask if terminal.is_interactive() else None,
-                on_event=Narrator(),
-                on_warning=diagnostics.show,
-                **{name: given.pop(name) for name in _OWN} | fixed,
-            )
-            sys.exit(command(stack, as_json=as_json, **given))
+    def wrapper(file: Path, params: tuple[str, ...], **given: Any) -> int | None:
+        """Pass each option either to the Stack or to the command."""
+        stack = Stack(
+            file,
+            params=assignments("-P", params, "version=1.5"),
+            ask=terminal.ask if terminal.is_interactive() else None,
+            on_event=Narrator(),
+            on_warning=diagnostics.show,
+            **{name: given.pop(name) for name in STACK_ARGUMENTS & given.keys()} | fixed,
+        )
+        return command(stack, **given)
 
     # Click lists options in the reverse of this list, and a command's own should come first.
     own = wrapper.__dict__.pop("__click_params__", [])
@@ -169,6 +156,13 @@ def with_stack(command: Callable[..., int | None], **fixed: Any) -> Callable[...
         option(wrapper)
     wrapper.__dict__["__click_params__"] += own
     return wrapper
+
+
+def require_terminal(what: str) -> None:
+    """Raise InputError unless somebody can be asked to confirm `what`."""
+    if not terminal.is_interactive():
+        command = Command("to go ahead without being asked", ("--yes",))
+        raise InputError(f"there is no terminal to confirm the {what}", commands=[command])
 
 
 def assignments(option: str, words: tuple[str, ...], example: str) -> dict[str, str]:

@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, TextIO, TypeAlias
+from typing import Literal, TextIO, TypeAlias, TypeVar
 
 import msgspec
 
@@ -20,6 +20,7 @@ Segment: TypeAlias = str | tuple[str, Style]
 Line: TypeAlias = Sequence[Segment]
 Printer: TypeAlias = Callable[..., None]  # `out`, `err`, or another that takes a line's segments
 
+_T = TypeVar("_T")
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 # The pinned lines, as they are sent. It mirrors the screen, of which a process has only one.
 _pinned = ""
@@ -43,6 +44,14 @@ def text_of(segment: Segment) -> str:
 def out_json(value: object, *, indent: int | None = 2) -> None:
     """Print a value as JSON, on standard output. Without `indent` it takes one line."""
     out(json.dumps(msgspec.to_builtins(value), indent=indent))
+
+
+def out_result(result: _T, as_json: bool, show: Callable[[_T], None]) -> None:
+    """Print a command's result as JSON, or else have `show` print it as text."""
+    if as_json:
+        out_json(result)
+    else:
+        show(result)
 
 
 def out_document(text: str) -> None:

@@ -12,10 +12,7 @@ from formup._model.values import Value
 
 
 class SecretTracker:
-    """The secrets that a compilation has met.
-
-    Heat's functions carry nothing along with a value, so even a short secret is traced by its text.
-    """
+    """Heat's functions carry nothing along, so even a short secret is traced by its text."""
 
     def __init__(self) -> None:
         self.texts: set[str] = set()
@@ -36,16 +33,14 @@ class SecretTracker:
         self.learn(texts)
 
     def learn(self, texts: frozenset[str]) -> None:
-        """Learn texts that are known to be secret, such as those in a deployment's outputs."""
         self.texts |= texts
         self._masker.add(texts)
 
     def is_declared(self, value: Value) -> bool:
-        """Return whether a value has a declared secret. Only those have a part in any id."""
+        """Whether it has a secret of the template's own. Only those have a part in any id."""
         return not value.secrets <= self._undeclared
 
     def value(self, data: Any) -> Value:
-        """Return the data as a value, with the secrets found in it and its masked form."""
         found = self._masker.found_in(_text(data)) if self.texts else frozenset()
         if not found:
             return Value.public(data)
@@ -53,10 +48,7 @@ class SecretTracker:
         return Value(data, _masked(data, functools.cache(masker.text)), found)
 
     def follow(self, function: Callable[[Any], Any], arguments: Any, result: Any) -> None:
-        """Learn the secrets that a function has made out of others, in whatever disguise.
-
-        It calls the function again with masked arguments. A text that then is missing is secret.
-        """
+        """A text that comes out otherwise without the secrets is one too, in whatever disguise."""
         new = _strings(result) - _strings(arguments) if self.texts else set()
         new = {text for text in new if not self._masker.found_in(text)}
         if not (new and (given := self.value(arguments)).secrets):

@@ -1,4 +1,4 @@
-"""The stand-ins' network. The supervisor's namespace is a router, with only a cable to each."""
+"""The stand-ins' network. The keeper's namespace is a router, with a cable to each and no other."""
 
 import contextlib
 import os
@@ -13,7 +13,6 @@ _LAST_RESORT = 1 << 20  # a metric above that of any cable
 
 
 def make_router() -> None:
-    """Set up this process's new network namespace to pass packets between the stand-ins."""
     _ip("link set lo up", "address flush dev lo", f"address add {GATEWAY}/32 dev lo")
     _set("ipv4/ip_forward", "ipv4/conf/all/route_localnet")
     # slirp4netns takes every address for a neighbour's.
@@ -24,12 +23,12 @@ def make_router() -> None:
 
 
 def fence(addresses: Iterable[str]) -> None:
-    """Make nodes' addresses unreachable without a cable, or they would lead out to the nodes."""
+    """Without this, an address that has no cable just now would follow the way out, to its node."""
     _ip(*(f"route replace unreachable {address} metric {_LAST_RESORT}" for address in addresses))
 
 
 def plug(cable: str, pid: int, addresses: list[str]) -> None:
-    """Lay a cable from the router to a process's namespace, and route these addresses to it."""
+    """At the router's end."""
     lines = [f"link add name {cable} up type veth peer name eth0 netns {pid}"]
     if any(":" in address for address in addresses):
         lines.append(f"address add {_GATEWAY6}/64 dev {cable} nodad")
@@ -37,14 +36,18 @@ def plug(cable: str, pid: int, addresses: list[str]) -> None:
 
 
 def configure(addresses: list[str], proc: str) -> None:
-    """Set up a stand-in's end of its cable, from inside. `proc` is where its /proc is mounted."""
+    """At the stand-in's end."""
     _set("ipv4/conf/all/route_localnet", proc=proc)
-    lines = ["link set lo up", "address del 127.0.0.1/8 dev lo", f"address add {LOOPBACK} dev lo"]
-    lines.append("link set eth0 up")
+    lines = [
+        *("link set lo up", "address del 127.0.0.1/8 dev lo", f"address add {LOOPBACK} dev lo"),
+        "link set eth0 up",
+    ]
     for address in addresses:
-        gateway, flags = (_GATEWAY6, " nodad") if ":" in address else (GATEWAY, "")
-        lines.append(f"address add {address} dev eth0 scope global{flags}")
-        lines.append(f"route add default via {gateway} dev eth0 onlink")
+        is_six = ":" in address
+        lines += [
+            f"address add {address} dev eth0 scope global{' nodad' * is_six}",
+            f"route add default via {_GATEWAY6 if is_six else GATEWAY} dev eth0 onlink",
+        ]
     _ip(*lines)
 
 

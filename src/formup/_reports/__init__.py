@@ -1,1 +1,3 @@
-"""Turns runs and graphs into documents: pages, pictures and JUnit XML."""
+"""What formup tells about plans and runs: the plan, the graph, live progress and timelines, as
+values and as documents.
+"""

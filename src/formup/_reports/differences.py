@@ -1,4 +1,4 @@
-"""What a plan may show of a part that has changed."""
+"""Decides what a plan may show of an input that has changed, without giving a secret away."""
 
 from msgspec import Struct
 
@@ -10,7 +10,10 @@ from formup._model.values import Value
 
 
 class Difference(Struct, frozen=True):
-    """Either side is None where the part does not exist. Secrets are masked on both."""
+    """The old and the new text of something that has changed, with secrets masked in both.
+
+    A side is None where the thing does not exist.
+    """
 
     name: str
     old: str | None
@@ -49,6 +52,8 @@ def difference(change: Change, stored: str | None, spec: Spec, masker: Masker) -
 
 
 def _masked(old: str, masker: Masker, new: str = "") -> str:
-    """A password that has left a text may be known to nothing else by now."""
+    """Mask an old text, also where it evidently has a password that is known to nothing else by
+    now.
+    """
     value = with_evident_secrets(Value.public(masker.text(old)), evident_secrets(new))
     return str(value.shown)

@@ -1,32 +1,36 @@
-"""How long the rest of a run may take, going by earlier ones."""
+"""Estimates how long the rest of a run will take, going by earlier runs."""
 
 import math
 from collections.abc import Mapping
 
 from msgspec import Struct
 
-from formup._reports.folding import Box
+from formup._reports.folding import FoldedTask
 
 
-class Left(Struct, frozen=True):
+class RemainingWork(Struct, frozen=True):
     """What there is still to do of a task."""
 
     usual: float  # the seconds of one unit
     waiting: int
-    ages: list[float]  # of those that run
-    width: int | None  # how many may run at once
+    ages: list[float]  # the seconds that each running unit has taken so far
+    width: int | None  # how many units may run at once
 
 
-def seconds_left(boxes: Mapping[str, Box], left: Mapping[str, Left]) -> float:
-    """The longest path through the tasks."""
+def seconds_left(tasks: Mapping[str, FoldedTask], left: Mapping[str, RemainingWork]) -> float:
+    """Return the length of the longest path through the work that is left. `tasks` must be in
+    order, each after those that it waits for.
+    """
     ends: dict[str, float] = {}
-    for name, box in boxes.items():
-        ends[name] = max((ends[other] for other in box.after), default=0)
-        if not (its := left.get(name)):
+    for name, task in tasks.items():
+        ends[name] = max((ends[other] for other in task.after), default=0)
+        if not (work := left.get(name)):
             continue
-        rests = [max(0, its.usual - age) for age in its.ages]
-        if its.width is None or its.width >= its.waiting + len(rests):
-            ends[name] = max([ends[name] + its.usual * bool(its.waiting), *rests])
+        running = [max(0, work.usual - age) for age in work.ages]
+        if work.width is None or work.width >= work.waiting + len(running):
+            ends[name] = max([ends[name] + (work.usual if work.waiting else 0), *running])
         else:
-            ends[name] += math.ceil(its.waiting / its.width) * its.usual + max(rests, default=0)
+            ends[name] += math.ceil(work.waiting / work.width) * work.usual + max(
+                running, default=0
+            )
     return max(ends.values(), default=0)

@@ -14,7 +14,10 @@ _ALL = "\n"  # in place of one node
 
 
 class GraphTask(Struct, frozen=True):
-    """One without nodes is the end of a step, or has yet to learn them."""
+    """A task in the graph that `graph` and `why` show.
+
+    One without nodes is the end of a step, or has yet to learn its nodes.
+    """
 
     name: str
     nodes: list[str]
@@ -25,28 +28,31 @@ class GraphTask(Struct, frozen=True):
     running: list[str]  # on these nodes
 
 
-class Box(Struct):
-    """A task, or with no units the end of a step."""
+class FoldedTask(Struct):
+    """All units of one task with all that they wait for, or with no units the end of a step."""
 
     units: list[UnitKey] = []
-    # `node`: each node waits only for its own unit of that one.
+    # The tasks that it waits for. With `node`, each node waits only for its own unit of that task.
     after: dict[str, Literal["node", "all"]] = {}
     rollout: str = ""
 
 
 def unit_key(vertex: Vertex) -> Key:
-    """As a plan has it."""
+    """Return the key under which a plan lists a vertex. An expansion has its placeholder's."""
     return vertex.placeholder if isinstance(vertex, Expansion) else vertex.key
 
 
-def folded(plan: Plan, wanted: Container[Key] | None = None) -> dict[str, Box]:
-    """Each comes after those that it waits for. What is not `wanted` only hands waits on."""
+def folded(plan: Plan, wanted: Container[Key] | None = None) -> dict[str, FoldedTask]:
+    """Return a plan's tasks by name, each after those that it waits for.
+
+    A unit that is not `wanted` is left out, and whoever waits for it takes over its waits.
+    """
     walk = Walk(plan.vertices)
     while taken := walk.take():
         walk.done(taken.key)
-    boxes: dict[str, Box] = {}
+    tasks: dict[str, FoldedTask] = {}
     names: dict[Key, str] = {}
-    sources: dict[Key, dict[str, str]] = {}  # the nearest boxes behind each, and on which node
+    sources: dict[Key, dict[str, str]] = {}  # the nearest tasks behind each, and on which node
     for vertex in filter(None, map(walk.vertex, walk.passed)):
         behind: dict[str, str] = {}
         for key in vertex.after:
@@ -55,43 +61,48 @@ def folded(plan: Plan, wanted: Container[Key] | None = None) -> dict[str, Box]:
         key = unit_key(vertex)
         is_wanted = wanted is None or key in wanted
         if isinstance(vertex, Barrier):
-            name, host = vertex.label if behind else "", ""
+            name, host = (vertex.label if behind else ""), ""
         else:
             action = "delete" if isinstance(vertex, Removal) else ""
-            name, host = plan.shown_as(key[0], action) if is_wanted else "", key[1]
+            name, host = (plan.shown_as(key[0], action) if is_wanted else ""), key[1]
         sources[vertex.key] = {name: host or _ALL} if name else behind
         if name:
             names[vertex.key] = name
-            box = boxes.get(name) or boxes.setdefault(name, Box())
-            _add(box, vertex, host, behind)
-    return _reduced(_in_order(boxes, [names[v.key] for v in plan.vertices if v.key in names]))
+            task = tasks.get(name) or tasks.setdefault(name, FoldedTask())
+            _add(task, vertex, host, behind)
+    return _reduced(_in_order(tasks, [names[v.key] for v in plan.vertices if v.key in names]))
 
 
-def _add(box: Box, vertex: Vertex, host: str, behind: dict[str, str]) -> None:
+def _add(task: FoldedTask, vertex: Vertex, host: str, behind: dict[str, str]) -> None:
+    """Fold one vertex into its task. `behind` maps the tasks that it waits for to their nodes."""
     if isinstance(key := unit_key(vertex), tuple):
-        box.units.append(key)
+        task.units.append(key)
     if not isinstance(vertex, Barrier | Expansion) and vertex.rollout:
-        box.rollout = vertex.rollout.name
+        task.rollout = vertex.rollout.name
     for name, node in behind.items():
-        box.after[name] = "all" if node != host else box.after.get(name, "node")
+        task.after[name] = "all" if node != host else task.after.get(name, "node")
 
 
-def _in_order(boxes: dict[str, Box], preferred: list[str]) -> dict[str, Box]:
-    """Units have no cycle, but tasks may, as in a rollout. The file's order then decides."""
+def _in_order(tasks: dict[str, FoldedTask], preferred: list[str]) -> dict[str, FoldedTask]:
+    """Sort the tasks so that each comes after those that it waits for.
+
+    Units have no cycle, but tasks may, as in a rollout. The `preferred` order then decides, and the
+    waits against it are dropped.
+    """
     ranks = {name: rank for rank, name in enumerate(dict.fromkeys(preferred))}
-    missing = {name: set(box.after) - {name} for name, box in boxes.items()}
-    followers: dict[str, list[str]] = {name: [] for name in boxes}
+    missing = {name: set(task.after) - {name} for name, task in tasks.items()}
+    followers: dict[str, list[str]] = {name: [] for name in tasks}
     for name, earlier in missing.items():
         for other in earlier:
             followers[other].append(name)
     queue = [(bool(missing[name]), rank, name) for name, rank in ranks.items()]
     heapq.heapify(queue)
-    ordered: dict[str, Box] = {}
+    ordered: dict[str, FoldedTask] = {}
     while queue:
         if (name := heapq.heappop(queue)[2]) not in ordered:
-            box = boxes[name]
-            box.after = {other: kind for other, kind in box.after.items() if other in ordered}
-            ordered[name] = box
+            task = tasks[name]
+            task.after = {other: kind for other, kind in task.after.items() if other in ordered}
+            ordered[name] = task
             for follower in followers[name]:
                 missing[follower].discard(name)
                 if not missing[follower]:
@@ -99,18 +110,18 @@ def _in_order(boxes: dict[str, Box], preferred: list[str]) -> dict[str, Box]:
     return ordered
 
 
-def _reduced(boxes: dict[str, Box]) -> dict[str, Box]:
-    """Leave out a wait that others imply. One for all nodes is implied only by its like."""
-    bits = {name: 1 << index for index, name in enumerate(boxes)}
+def _reduced(tasks: dict[str, FoldedTask]) -> dict[str, FoldedTask]:
+    """Leave out each wait that others imply. A wait for all nodes is implied only by its like."""
+    bits = {name: 1 << index for index, name in enumerate(tasks)}
     reach: dict[str, dict[str, int]] = {}
-    for name, box in boxes.items():
+    for name, task in tasks.items():
         implied = {"node": 0, "all": 0}
-        for other, kind in box.after.items():
+        for other, kind in task.after.items():
             implied["node"] |= reach[other]["node"]
             implied["all"] |= reach[other]["node" if kind == "all" else "all"]
-        box.after = {o: kind for o, kind in box.after.items() if not implied[kind] & bits[o]}
-        for other, kind in box.after.items():
+        task.after = {o: kind for o, kind in task.after.items() if not implied[kind] & bits[o]}
+        for other, kind in task.after.items():
             implied["node"] |= bits[other]
-            implied["all"] |= bits[other] * (kind == "all")
+            implied["all"] |= bits[other] if kind == "all" else 0
         reach[name] = implied
-    return boxes
+    return tasks

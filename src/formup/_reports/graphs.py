@@ -2,8 +2,9 @@
 
 import html
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
 
 from formup._model.names import fold
 from formup._model.text import harmless
@@ -22,19 +23,23 @@ path { fill: none; stroke-width: 1.6 } .follows { stroke-dasharray: 4 3 }
 
 
 def as_dot(tasks: Sequence[GraphTask]) -> str:
+    """Return the graph in Graphviz's language."""
+
     def quoted(lines: list[str]) -> str:
+        """Return lines as one string of that language."""
         escaped = (re.sub(r'["\\]', r"\\\g<0>", line).replace("&", "&amp;") for line in lines)
         return '"' + "\\n".join(escaped) + '"'
 
     lines = ["digraph formup {", '  node [shape=box, style=rounded, fontname="sans-serif"];']
     for index, task in enumerate(tasks):
-        shape = ", shape=hexagon, style=solid" * (not task.nodes)
+        shape = "" if task.nodes else ", shape=hexagon, style=solid"
         lines.append(f"  t{index} [label={quoted(_label(task))}{shape}];")
-    lines += [f"  t{a} -> t{b}{' [style=dashed]' * own};" for a, b, own in _edges(tasks)]
+    lines += [f"  t{a} -> t{b}{' [style=dashed]' if own else ''};" for a, b, own in _edges(tasks)]
     return "\n".join([*lines, "}\n"])
 
 
 def as_mermaid(tasks: Sequence[GraphTask]) -> str:
+    """Return the graph as a Mermaid flowchart."""
     lines = ["flowchart TD"]
     for index, task in enumerate(tasks):
         escaped = (re.sub(r"[^\w ./,-]|_", lambda m: f"#{ord(m[0])};", x) for x in _label(task))
@@ -45,16 +50,21 @@ def as_mermaid(tasks: Sequence[GraphTask]) -> str:
 
 
 def as_svg(tasks: Sequence[GraphTask]) -> str:
-    """A row for each task and a lane for its waiters, so it grows down and not across."""
+    """Return the graph as a picture, with a row for each task and a lane for those that wait for
+    it.
+
+    So a large graph grows downwards, and not across.
+    """
     edges = list(_edges(tasks))
     lanes = _lanes(len(tasks), edges)
     labels = [_label(task) for task in tasks]
     left = _MARGIN + _LANE * (max(lanes, default=0) + 1)
-    notes = left + _LETTER * (max((_columns(label[0]) for label in labels), default=0) + 3)
-    longest = max((_columns(" · ".join(label[1:])) for label in labels), default=0)
+    notes = left + _LETTER * (max((cell_len(label[0]) for label in labels), default=0) + 3)
+    longest = max((cell_len(" · ".join(label[1:])) for label in labels), default=0)
     width, height = round(notes + _LETTER * longest + _MARGIN), _ROW * len(tasks) + 2 * _MARGIN
 
     def at(row: int) -> tuple[int, int]:
+        """Return the centre of a task's dot."""
         return _MARGIN + _LANE * lanes[row], _MARGIN + _ROW * row + _ROW // 2
 
     parts = [
@@ -88,7 +98,10 @@ def as_svg(tasks: Sequence[GraphTask]) -> str:
 
 
 def _lanes(count: int, edges: list[tuple[int, int, bool]]) -> list[int]:
-    """A task keeps its lane down to the last one that waits for it, which may take it over."""
+    """Return each task's lane.
+
+    A task keeps its lane down to the last one that waits for it, which may take it over.
+    """
     last = list(range(count))
     for source, target, _ in edges:
         last[source] = max(last[source], target)
@@ -106,16 +119,13 @@ def _colour(lane: int) -> str:
     return _COLOURS[lane % len(_COLOURS)]
 
 
-def _columns(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
-
-
 def _label(task: GraphTask) -> list[str]:
     lines = (task.name, fold(task.nodes, 3), task.rollout)
     return [harmless(line).replace("\n", " ") for line in lines if line]
 
 
 def _edges(tasks: Sequence[GraphTask]) -> Iterator[tuple[int, int, bool]]:
+    """Yield each arrow: its two tasks' indexes, and whether a node waits only for itself."""
     rows = {task.name: index for index, task in enumerate(tasks)}
     for index, task in enumerate(tasks):
         yield from ((rows[other], index, False) for other in task.needs)

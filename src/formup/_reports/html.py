@@ -1,4 +1,4 @@
-"""Makes a page that needs no other file. Data is JSON, and reaches the page only as text nodes."""
+"""Makes an HTML page that needs no other file, for a run's report and for the dashboard."""
 
 import base64
 import hashlib
@@ -10,12 +10,17 @@ _ASSETS = Path(__file__).parent / "assets"
 
 
 def page(script: str, data: object = None, *, may_fetch: bool = False) -> str:
+    """Return a page that runs `assets/SCRIPT.js` on the data.
+
+    The data is embedded as JSON, and reaches the page only as text nodes. The page may load
+    nothing, but with `may_fetch` it may ask its own server.
+    """
     style = (_ASSETS / "page.css").read_text("utf-8")
     code = "".join((_ASSETS / f"{n}.js").read_text("utf-8") for n in ("parts", "timeline", script))
-    policy = (
-        f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(code)}"
-    )
-    policy += "; base-uri 'none'" + "; connect-src 'self'" * may_fetch
+    policy = f"default-src 'none'; img-src data:; style-src {_hash(style)}"
+    policy += f"; script-src {_hash(code)}; base-uri 'none'"
+    if may_fetch:
+        policy += "; connect-src 'self'"
     packed = msgspec.json.encode(data).decode().replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en">
@@ -33,4 +38,5 @@ def page(script: str, data: object = None, *, may_fetch: bool = False) -> str:
 
 
 def _hash(text: str) -> str:
+    """Return the word by which a content security policy allows just this script or style."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,4 +1,4 @@
-"""A plan as users see it."""
+"""Describes a plan for users: its units in order, each with its reason and its masked changes."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import Literal
@@ -20,7 +20,10 @@ from formup._reports.differences import Difference, difference
 
 
 class PlannedUnit(Struct, frozen=True, omit_defaults=True):
-    """A unit that is renamed and also has work is there twice: as a `move`, and with that work."""
+    """One task on one node that a plan would act on, and why.
+
+    A unit that is renamed and also has work is listed twice: as a `move`, and with that work.
+    """
 
     task: str
     node: str
@@ -31,14 +34,20 @@ class PlannedUnit(Struct, frozen=True, omit_defaults=True):
 
 
 class PlanReport(Struct, frozen=True, omit_defaults=True):
+    """A plan as users see it: the units that would run, in order, and a count of the others."""
+
     units: list[PlannedUnit]
     unchanged: int
     kept: list[str] = []  # the options that were left out, and hold all the same
     endings: list[Ending] = []  # those that have no consent
 
 
-def beyond(plan: Plan, approved: Collection[PlannedUnit]) -> UnitKey | None:
-    """A unit that is not among the approved. A provider's node stands in for any of their nodes."""
+def unapproved_unit(plan: Plan, approved: Collection[PlannedUnit]) -> UnitKey | None:
+    """Return a unit of the plan that is not among the approved, or None.
+
+    A node that a provider makes could not be named beforehand, so any approved unit of the same
+    task covers it.
+    """
     listed = {(unit.task, unit.node) for unit in approved}
     forecast = {unit.task for unit in approved if unit.action != "delete"}
     for key, decision in plan.units.items():
@@ -52,7 +61,7 @@ def beyond(plan: Plan, approved: Collection[PlannedUnit]) -> UnitKey | None:
 
 
 def teardown_text(record: UnitRecord | None, masker: Masker) -> str:
-    """What a unit's teardown runs, or words for what its action undoes by itself."""
+    """Return what a unit's teardown runs, or words for what its action undoes by itself."""
     if not (record and record.spec.teardown) or provider_at(record.node):
         return ""
     job = record.spec.teardown.job
@@ -67,10 +76,12 @@ def teardown_text(record: UnitRecord | None, masker: Masker) -> str:
 
 
 def _moves(snapshot: Snapshot) -> list[PlannedUnit]:
+    """Return a `move` for each unit whose task or node has been renamed."""
     back = snapshot.move.reversed()
     keys = (*snapshot.units, *(snapshot.open_attempts.keys() - snapshot.units.keys()))
 
     def reason(task: str, node: str) -> str:
+        """Tell the old names."""
         words = [f"was {back.task(task)}"] if task in back.tasks else []
         words += [f"its node was {back.node(node)}"] if node in back.nodes else []
         return ", and ".join(words)
@@ -82,9 +93,10 @@ def _moves(snapshot: Snapshot) -> list[PlannedUnit]:
 def report(
     plan: Plan, snapshot: Snapshot, stored: Callable[[str], str], masker: Masker, kept: list[str]
 ) -> PlanReport:
-    """`stored` gives the text that the state keeps for a digest."""
+    """Return a plan as users see it. `stored` gives the text that the state keeps for a digest."""
 
     def differences(key: UnitKey, decision: Decision) -> Iterator[Difference]:
+        """Yield what may be shown of a unit's changes."""
         for change in decision.changes:
             old = None if change.old is None else stored(change.old)
             found = difference(change, old, snapshot.units[key].spec, masker)
@@ -108,12 +120,8 @@ def report(
     ]
     # Tasks stand in the order of the run: the file's, with teardowns where they are met.
     tasks = {**plan.blueprint.tasks, **plan.tasks}
-    ranks = {
-        name: rank
-        for rank, name in enumerate(
-            sorted(tasks, key=lambda name: (tasks[name].step, tasks[name].rank))
-        )
-    }
+    in_order = sorted(tasks, key=lambda name: (tasks[name].step, tasks[name].rank))
+    ranks = {name: rank for rank, name in enumerate(in_order)}
     met = {task: index for index, task in enumerate(dict.fromkeys(unit.task for unit in units))}
     places = {node: natural(node) for node in {unit.node for unit in units}}
     last = {
@@ -123,18 +131,14 @@ def report(
     }
 
     def position(unit: PlannedUnit) -> tuple[object, ...]:
+        """Return a unit's sort key: moves, early teardowns, the tasks, and late teardowns."""
         if unit.action == "move":
             return (-1, ranks.get(unit.task, len(ranks)), places[unit.node])
         if unit.action == "delete" or (unit.task, unit.node) in last:
-            return (
-                0
-                if unit.node in plan.blueprint.nodes and not plan.blueprint.pruning.comes_last
-                else 2,
-                met[unit.task],
-                places[unit.node],
-            )
+            is_early = unit.node in plan.blueprint.nodes and not plan.blueprint.pruning.comes_last
+            return (0 if is_early else 2, met[unit.task], places[unit.node])
         return (1, ranks.get(unit.task, len(ranks) + met[unit.task]), places[unit.node])
 
-    resting = sum((unit.task, unit.node) not in plan.units for unit in moves)
-    unchanged = max(0, plan.unchanged - resting)
+    only_moved = sum((unit.task, unit.node) not in plan.units for unit in moves)
+    unchanged = max(0, plan.unchanged - only_moved)
     return PlanReport(sorted(units, key=position), unchanged, kept, plan.endings)

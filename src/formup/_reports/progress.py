@@ -1,4 +1,4 @@
-"""Where a run stands just now. Asking costs by its tasks and running units, not by all units."""
+"""Tracks where a run stands, for the live view and for `on_progress`."""
 
 import asyncio
 import functools
@@ -10,46 +10,59 @@ from formup._engine.plan import Plan
 from formup._engine.run import Run
 from formup._engine.walk import Walk
 from formup._model.events import Event, UnitFinished, UnitStarted
-from formup._model.graph import Barrier, Expansion, Key, TaskRecord, UnitKey, vertex_key
+from formup._model.graph import Barrier, Key, TaskRecord, UnitKey, vertex_key
 from formup._model.logs import last_line
 from formup._model.records import Snapshot
-from formup._reports.estimate import Left, seconds_left
-from formup._reports.folding import Box, folded
+from formup._reports.estimate import RemainingWork, seconds_left
+from formup._reports.folding import FoldedTask, folded, unit_key
 
 _KEPT_BYTES = 1024
 
 
 class RunningUnit(Struct, frozen=True):
+    """A unit that runs just now, and for how long it has."""
+
     node: str
     seconds: float
     output: str  # its last line
 
 
 class TaskProgress(Struct, frozen=True):
+    """How far the units of one task have got."""
+
     task: str
     done: int
     failed: int
     running: list[RunningUnit]  # the oldest first
     waiting: int
-    waits_for: str  # in the case of the last that waits
+    waits_for: str  # what the last of the waiting units waits for
 
 
 class Progress(Struct, frozen=True):
+    """Where a run stands. `seconds_left` is None while some task has no time to go by."""
+
     tasks: list[TaskProgress]
     seconds: float
     seconds_left: float | None
 
 
 class _Row(Struct):
-    task: str  # one of those that it stands for
+    """The running count of one line of the view: a task, its teardown, or a family of tasks."""
+
+    task: str  # one of the tasks that it stands for
     done: int = 0
     failed: int = 0
     waiting: dict[UnitKey, None] = {}
     running: dict[UnitKey, float] = {}
-    took: float = 0.0  # those that are done, together
+    took: float = 0.0  # the seconds of the units that are done, together
 
 
 class ProgressTracker:
+    """Follows a run's events and output, and tells its progress on request.
+
+    A request costs by the number of tasks and of running units, and not by that of all units.
+    """
+
     def __init__(
         self,
         run: Run,
@@ -67,10 +80,11 @@ class ProgressTracker:
         self._tails: dict[UnitKey, bytes] = {}
         self._started: set[UnitKey] = set()
         self._plan: Plan | None = None
-        self._boxes: dict[str, Box] | None = None
+        self._folded_tasks: dict[str, FoldedTask] | None = None
         self._passed: tuple[Walk | None, int] = (None, 0)
 
     def see(self, event: Event) -> None:
+        """Count a unit that has started or ended. Other events are ignored."""
         if not isinstance(event, UnitStarted | UnitFinished):
             return
         self._follow_plan()
@@ -90,9 +104,11 @@ class ProgressTracker:
             row.failed += 1
 
     def hear(self, key: UnitKey, data: bytes) -> None:
+        """Keep the end of a running unit's output."""
         self._tails[key] = (self._tails.get(key, b"") + data[-_KEPT_BYTES:])[-_KEPT_BYTES:]
 
     def progress(self) -> Progress:
+        """Return where the run stands now."""
         self._follow_plan()
         walk, now = self._follow_walk(), self._now()
         self._drop_void(walk)
@@ -113,13 +129,15 @@ class ProgressTracker:
         return Progress(tasks, now - self._began, self._estimate(now))
 
     def _row(self, key: UnitKey, action: str) -> _Row:
+        """Return the row that a unit belongs in, and remember that it does."""
         name = self._run.plan.shown_as(key[0], action)
         self._row_of[key] = row = self._rows.get(name) or self._rows.setdefault(name, _Row(key[0]))
         return row
 
     def _follow_plan(self) -> None:
+        """List the waiting units anew if the run has planned again."""
         if self._plan is not self._run.plan:
-            self._plan, self._boxes = self._run.plan, None
+            self._plan, self._folded_tasks = self._run.plan, None
             for row in self._rows.values():
                 row.waiting.clear()
             for key, decision in self._plan.units.items():
@@ -127,7 +145,10 @@ class ProgressTracker:
                     self._row(key, decision.action).waiting[key] = None
 
     def _follow_walk(self) -> Walk | None:
-        """A unit that turns out to have nothing to do gives no event."""
+        """Return the run's walk, and drop the units that it has passed from those that wait.
+
+        A unit that turns out to have nothing to do gives no event.
+        """
         walk = self._run.execution.walk if self._run.execution else None
         if walk:
             for key in walk.passed[self._passed[1] if self._passed[0] is walk else 0 :]:
@@ -137,7 +158,7 @@ class ProgressTracker:
         return walk
 
     def _drop_void(self, walk: Walk | None) -> None:
-        """An attempt that turns out never to have started gives no event for its end."""
+        """Let a unit wait again if its attempt has never started, which gives no event."""
         for row in self._rows.values():
             for key in [key for key in row.running if key not in self._snapshot.open_attempts]:
                 del row.running[key]
@@ -147,6 +168,7 @@ class ProgressTracker:
                     self._row(key, self._run.plan.units[key].action).waiting[key] = None
 
     def _obstacle(self, walk: Walk | None, key: UnitKey) -> str:
+        """Return what a unit waits for, as the words that follow `waits for`."""
         if walk is None:
             return "the nodes to answer"
         vertex = walk.vertex(vertex_key(key))
@@ -159,29 +181,29 @@ class ProgressTracker:
         while blocker:
             if isinstance(blocker, Barrier) and blocker.label:
                 return blocker.label
-            its = blocker.placeholder if isinstance(blocker, Expansion) else blocker.key
-            is_own &= isinstance(its, tuple) and its[1] == key[1]
-            if its in self._row_of:
-                return (
-                    self._run.plan.blueprint.conventions.family(its[0])
-                    + " on the same node" * is_own
-                )
+            other = unit_key(blocker)
+            is_own &= isinstance(other, tuple) and other[1] == key[1]
+            if other in self._row_of:
+                family = self._run.plan.blueprint.conventions.family(other[0])
+                return f"{family} on the same node" if is_own else family
             blocker = walk.blocker(blocker.key)
         return "the node to be free"
 
     def _estimate(self, now: float) -> float | None:
+        """Return the seconds that are left, or None if some task has no time to go by."""
         plan, left = self._run.plan, {}
         for name, row in self._rows.items():
             if not (row.waiting or row.running):
                 continue
             is_teardown = name == plan.shown_as(row.task, "delete")
-            usual = self._durations().get((row.task, is_teardown), row.done and row.took / row.done)
+            so_far = row.took / row.done if row.done else 0
+            usual = self._durations().get((row.task, is_teardown), so_far)
             if not usual:
                 return None
             record = plan.blueprint.tasks.get(row.task) or TaskRecord(0, 0)
             width = record.window and record.window * (len(set(record.pools.values())) or 1)
             ages = [now - since for since in row.running.values()]
-            left[name] = Left(usual, len(row.waiting), ages, width)
-        if self._boxes is None:
-            self._boxes = folded(plan, plan.units)
-        return seconds_left(self._boxes, left)
+            left[name] = RemainingWork(usual, len(row.waiting), ages, width)
+        if self._folded_tasks is None:
+            self._folded_tasks = folded(plan, plan.units)
+        return seconds_left(self._folded_tasks, left)

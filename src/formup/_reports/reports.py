@@ -1,9 +1,10 @@
-"""A run's report, for people and for CI servers."""
+"""Writes a run's report: as HTML for people, and as JUnit XML for CI servers."""
 
 import time
 from collections.abc import Callable, Mapping
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from formup._model.diagnostics import Command
 from formup._model.text import harmless
 from formup._reports.html import page
 from formup._reports.timeline import Timeline
@@ -13,16 +14,18 @@ _LEAST_LOG, _MOST_LOG = 1 << 10, 1 << 20
 
 
 def as_html(timeline: Timeline, read: Callable[[int], str]) -> str:
+    """Return a page with the run's timeline and logs. `read` gives an attempt's log."""
     return page("report", {"timeline": timeline, "logs": _logs(timeline, read)})
 
 
 def as_junit(timeline: Timeline, read: Callable[[int], str]) -> str:
-    """A suite for each task, and a case for each unit."""
+    """Return JUnit XML with a suite for each task, and a case for each unit."""
     root, logs, run = Element("testsuites"), _logs(timeline, read), timeline.run
     suites: dict[str, Element] = {}
-    stack = timeline.stack + " (rehearsal)" * timeline.rehearsal
+    stack = f"{timeline.stack} (rehearsal)" if timeline.rehearsal else timeline.stack
 
     def case(task: str, name: str, seconds: float) -> Element:
+        """Add a case to a task's suite, which is made when it is first needed."""
         if task not in suites:
             began = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(run.started))
             suites[task] = _add(root, "testsuite", name=task, timestamp=began)
@@ -30,7 +33,7 @@ def as_junit(timeline: Timeline, read: Callable[[int], str]) -> str:
         return _add(suites[task], "testcase", classname=group, name=name, time=f"{seconds:.3f}")
 
     for span in timeline.spans:
-        name = span.node + " (teardown)" * (span.action == "delete")
+        name = f"{span.node} (teardown)" if span.action == "delete" else span.node
         unit = case(span.task, name, span.end - span.start)
         if span.status != "done":
             kind = "failure" if span.status == "failed" else "error"
@@ -53,7 +56,7 @@ def as_junit(timeline: Timeline, read: Callable[[int], str]) -> str:
 
 
 def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:
-    """XML can hold no control character, not even as an escape."""
+    """Add an element. Its text is made harmless, since XML can hold no control character."""
     child = SubElement(parent, tag, {name: harmless(value) for name, value in attributes.items()})
     child.text = harmless(text) or None
     return child
@@ -67,15 +70,16 @@ def _totals(suite: Element) -> Mapping[str, str]:
 
 
 def _logs(timeline: Timeline, read: Callable[[int], str]) -> dict[int, str]:
-    """By attempt. A long one keeps its end, and those of failures are cut least."""
+    """Return the logs by attempt. A long one keeps its end, and those of failures are cut least."""
     failures = sum(span.status != "done" for span in timeline.spans)
     logs = {}
     for span in timeline.spans:
         sharers = len(timeline.spans) if span.status == "done" else failures
         room, text = max(_LEAST_LOG, min(_MOST_LOG, _ALL_LOGS // sharers)), read(span.attempt)
         if len(text) > room:
-            command = f"formup logs{' --rehearse' * timeline.rehearsal} --run {span.run}"
-            note = f"{len(text) - room:,} characters left out; see '{command}'"
+            flags = ("--rehearse",) if timeline.rehearsal else ()
+            command = Command("to see them", (*flags, "--run", str(span.run)), "logs")
+            note = f"{len(text) - room:,} characters left out; {command}"
             text = f"[formup: {note}]\n{text[-room:]}"
         if text:
             logs[span.attempt] = text

@@ -4,6 +4,7 @@ import time
 
 from msgspec import Struct, structs
 
+from formup._model.diagnostics import Command
 from formup._model.errors import InputError
 from formup._model.graph import UnitKey
 from formup._model.names import natural
@@ -12,7 +13,7 @@ from formup._state.views import AttemptView, RunView, Views
 
 
 class Wait(Struct, frozen=True):
-    """A time in which a node stood idle."""
+    """A time in which a node stood idle at a barrier, until an attempt on another node ended."""
 
     barrier: str
     start: float
@@ -21,7 +22,9 @@ class Wait(Struct, frozen=True):
 
 
 class Span(AttemptView, frozen=True):
-    """An attempt. `start` and `end` count from the run's beginning, and lie within the run."""
+    """An attempt on the timeline. `start` and `end` count from the run's beginning, and lie within
+    it.
+    """
 
     host: str
     start: float
@@ -30,6 +33,8 @@ class Span(AttemptView, frozen=True):
 
 
 class Stall(Struct, frozen=True):
+    """All the waits at one barrier, added up."""
+
     barrier: str
     nodes: int
     seconds: float  # of all these nodes together
@@ -38,6 +43,10 @@ class Stall(Struct, frozen=True):
 
 
 class Timeline(Struct, frozen=True):
+    """One run against time: its attempts, the chain of them that decided its length, and its
+    stalls.
+    """
+
     stack: str
     run: RunView
     seconds: float
@@ -51,17 +60,23 @@ class Timeline(Struct, frozen=True):
 
 
 def timeline(stack: str, views: Views, number: int | None, *, rehearsal: bool = False) -> Timeline:
+    """Return the timeline of run `number`, or else of the latest in which anything happened.
+
+    Raises InputError if there is no such run.
+    """
     runs = {run.run: run for run in views.runs()}
     number = number or views.last_busy_run()
     if number is None and rehearsal:
-        raise InputError(f"stack '{stack}' has not been rehearsed", "run 'formup apply --rehearse'")
+        rehearse = Command("to rehearse it", verb="apply")
+        raise InputError(f"stack '{stack}' has not been rehearsed", commands=[rehearse])
     if number is None:
-        remedy = "apply it first, or add --rehearse for the report of a rehearsal"
-        raise InputError(f"stack '{stack}' has not been applied", remedy)
-    if number not in runs:
+        other = Command("or, for the report of a rehearsal", ("--rehearse",))
         raise InputError(
-            f"there is no run {number}", "'formup history' lists the runs that are kept"
+            f"stack '{stack}' has not been applied", "apply it first", commands=[other]
         )
+    if number not in runs:
+        history = Command("to list the runs that are kept", verb="history")
+        raise InputError(f"there is no run {number}", commands=[history])
     run = runs[number]
     later = (other.started for other in runs.values() if other.run > number)
     until = run.ended or min(later, default=time.time())
@@ -90,9 +105,10 @@ def timeline(stack: str, views: Views, number: int | None, *, rehearsal: bool = 
 def _spans(
     rows: list[tuple[AttemptView, str, list[Waited]]], since: float, until: float
 ) -> tuple[list[Span], dict[int, Span]]:
-    """With the span that each attempt came after."""
+    """Return the attempts as spans and, by attempt, the span whose end let it start."""
 
     def within(moment: float | None) -> float:
+        """Return a moment as seconds into the run, held within the run. None stands for its end."""
         return round(min(max(moment or until, since), until) - since, 3)
 
     spans: list[Span] = []
@@ -118,6 +134,7 @@ def _spans(
 
 
 def _critical_path(spans: list[Span], causes: dict[int, Span]) -> list[int]:
+    """Return the chain of attempts that leads to the one that ended last."""
     path = []
     span = max(spans, key=lambda span: (span.end, span.attempt), default=None)
     while span:
@@ -127,18 +144,15 @@ def _critical_path(spans: list[Span], causes: dict[int, Span]) -> list[int]:
 
 
 def _stalls(spans: list[Span]) -> list[Stall]:
-    held: dict[str, list[tuple[float, int, str]]] = {}
+    """Add the waits up by barrier, the costliest first."""
+    by_barrier: dict[str, list[tuple[float, int, str]]] = {}
     for span in spans:
         for wait in span.waits:
             idle = round(wait.end - wait.start, 3)
-            held.setdefault(wait.barrier, []).append((idle, wait.released_by, span.host))
-    stalls = [
-        Stall(
-            barrier,
-            len({host for *_, host in its}),
-            round(sum(w[0] for w in its), 3),
-            *max(its)[:2],
-        )
-        for barrier, its in held.items()
-    ]
+            by_barrier.setdefault(wait.barrier, []).append((idle, wait.released_by, span.host))
+    stalls = []
+    for barrier, waits in by_barrier.items():
+        seconds, _, hosts = zip(*waits, strict=True)
+        longest, released_by, _ = max(waits)
+        stalls.append(Stall(barrier, len(set(hosts)), round(sum(seconds), 3), longest, released_by))
     return sorted(stalls, key=lambda stall: -stall.seconds)

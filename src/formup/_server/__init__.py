@@ -1,1 +1,1 @@
-"""The server behind `formup serve`: a relay for nodes that pull, signals, and Heat's API."""
+"""`formup serve`: nodes that pull, signals, and the API of Heat."""

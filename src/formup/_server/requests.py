@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Container
-from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -15,8 +14,6 @@ from formup._state.submissions import StackRequest
 
 
 class StackBody(Struct, frozen=True):
-    """The body of a request to create, update or validate a stack, under Heat's names."""
-
     stack_name: str = ""
     template: dict[str, Any] | str | None = None
     template_url: str | None = None
@@ -33,12 +30,9 @@ class StackBody(Struct, frozen=True):
 def request_of(
     sent: StackBody, earlier: StackRequest | None = None, declared: Container[str] | None = None
 ) -> StackRequest:
-    """Return the whole request that a body stands for. Raises HttpError.
-
-    What is not sent is taken from the `earlier` one, but for parameters that are not `declared`.
-    """
-    for name in ("files_container", "adopt_stack_data", "template_url"):
-        if getattr(sent, name) and not (name == "template_url" and sent.template):
+    """What is not sent is taken from the `earlier` one, but for parameters not `declared`."""
+    for name in ("files_container", "adopt_stack_data", *["template_url"] * (not sent.template)):
+        if getattr(sent, name):
             raise HttpError(400, f"'{name}' is not supported: send the template and its files")
     earlier = earlier or StackRequest("", [], {}, {}, None)
     if not (template := _text(sent.template) if sent.template else earlier.template):
@@ -58,14 +52,19 @@ def request_of(
     outranked = _set_by(added)
     kept = {n: value for n, value in earlier.parameters.items() if stays(n) and n not in outranked}
     tags = sent.tags.split(",") if isinstance(sent.tags, str) else sent.tags
-    tags = earlier.tags if tags is None else list(filter(None, tags))
-    given = {name: value for name, value in (sent.parameters or {}).items() if value is not None}
-    old = [(n, _with_only(text, stays)) for n, text in earlier.environments if n not in renewed]
-    return StackRequest(template, old + added, files, kept | given, tags)
+    return StackRequest(
+        template,
+        [(key, _with_only(text, stays)) for key, text in earlier.environments if key not in renewed]
+        + added,
+        files,
+        kept
+        | {name: value for name, value in (sent.parameters or {}).items() if value is not None},
+        earlier.tags if tags is None else list(filter(None, tags)),
+    )
 
 
 def _with_only(environment: str, stays: Callable[[str], bool]) -> str:
-    """Return an environment, which has passed a check, with only the parameters that stay."""
+    """Takes an environment that has passed a check."""
     data = yaml11.value(parse(Source("environment", environment), Diagnostics(), ())) or {}
     given = data.get("parameters") or {}
     kept = {name: value for name, value in given.items() if stays(name)}
@@ -73,11 +72,13 @@ def _with_only(environment: str, stays: Callable[[str], bool]) -> str:
 
 
 def _set_by(environments: list[tuple[str, str]]) -> list[str]:
-    """Return the parameters for which a new environment outranks what was given outright."""
+    """The parameters for which a new environment outranks what was given outright before."""
     names: list[str] = []
     for _, text in environments:
-        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        try:
             names += json.loads(text)["parameters"].keys()
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            continue
     return names
 
 

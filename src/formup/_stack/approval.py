@@ -9,7 +9,7 @@ from formup._engine.removal.endings import Ending
 from formup._engine.run import Approval
 from formup._model.errors import InputError
 from formup._model.kept import Kept
-from formup._reports.plan import PlannedUnit, beyond
+from formup._reports.plan import PlannedUnit, unapproved_unit
 from formup._stack import planner, refusals
 from formup._stack.option_files import SSH_CONFIG
 from formup._stack.request import RunRequest
@@ -68,7 +68,7 @@ class OperatorApproval(Approval):
         refusals.refuse_unproven(plan, ledger.snapshot)
         self._refuse_unless_askable(plan.endings, tears_down=True)
         self._watcher.note_plan(plan)
-        if not self._forecast or beyond(plan, self._forecast):
+        if not self._forecast or unapproved_unit(plan, self._forecast):
             if plan.blueprint.provision_stage:
                 self._forecast += report.units
             if not self._callbacks.approve(report):

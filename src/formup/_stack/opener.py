@@ -16,6 +16,7 @@ from formup._stack.entries import with_entry
 from formup._stack.main_file import MainFile
 from formup._stack.options import Options, state_fields, with_variables
 from formup._stack.project import Project
+from formup._stack.results import RunError
 from formup._stack.venue import Venue
 from formup._stack.workspace import Workspace
 
@@ -77,7 +78,9 @@ class Opener:
             masked = map(project.workspace.masked, error.diagnostics)
             error.diagnostics = list(map(self.venue.advising, masked))
             error.args = ("\n".join(map(str, error.diagnostics)),)
-            if any(diagnostic.commands for diagnostic in error.diagnostics):
+            # A run that has failed is resumed by the same command again.
+            leads_on = isinstance(error, RunError) or any(d.commands for d in error.diagnostics)
+            if leads_on and options.params:
                 with contextlib.suppress(FormupError):  # It may be the state that cannot be read.
                     error.repeatable = project.public_params()
             raise error from None

@@ -15,9 +15,10 @@ from formup._model.errors import InputError
 from formup._model.graph import UnitKey
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT
 from formup._model.text import without_password
-from formup._reports.plan import PlannedUnit, PlanReport, beyond
+from formup._reports.plan import PlannedUnit, PlanReport, unapproved_unit
 from formup._source.text import unreadable
 from formup._stack.options import Options, with_variables
+from formup._stack.own_files import refuse_to_replace
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._state.ledger import SqlLedger
@@ -112,7 +113,7 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
 
     def refuse_if_beyond(self, plan: Plan) -> None:
         """Raise InputError for unapproved work, as new facts, leaders or machines may bring."""
-        if unit := beyond(plan, self.units):
+        if unit := unapproved_unit(plan, self.units):
             raise _stale(f"it does not list {unit[0]} on {unit[1]}")
         if self.lacked_key and (unit := _unseen_work(plan, self.units)):
             raise InputError(
@@ -142,6 +143,7 @@ def save(
     project: Project, request: RunRequest, report: PlanReport, ledger: SqlLedger, path: Path
 ) -> None:
     """Write a plan to a file, with all that is needed to apply just that later."""
+    refuse_to_replace(project, path)
     options, asked, snapshot = project.workspace.options, request.options, ledger.snapshot
     plain = project.public_params()
     public = {name: value for name, value in options.params.items() if name in plain}

@@ -81,12 +81,10 @@ class PostgresStore:
         self._session: _Session | None = None
 
     def exists(self) -> bool:
-        """Return whether the database has formup's schema."""
         with contextlib.closing(self.session()) as session:
             return session.version() > 0
 
     def open(self, *, create: bool) -> Database:
-        """Return the shared session, with the schema up to date, or an empty state in memory."""
         with contextlib.closing(self.session()) as session:
             version = session.version()
             if not version and not create:
@@ -96,7 +94,6 @@ class PostgresStore:
             return self.session()
 
     def lock(self, stack: str) -> Lock:
-        """Return a stack's advisory lock, without taking it."""
         return _AdvisoryLock(self, stack)
 
     def session(self) -> "_Session":
@@ -156,7 +153,7 @@ class _Session:
             )
         except psycopg.Error as error:
             remedy = "check the URL; a password may also be in PGPASSWORD or ~/.pgpass"
-            raise _unusable(name, error, remedy) from None
+            raise StateError(f"cannot use the state {name}: {_first_line(error)}", remedy) from None
         if self.rows(_SESSION)[0][0]:
             self._connection.close()
             raise StateError(
@@ -179,8 +176,9 @@ class _Session:
         """Run a query in SQLite's dialect, and return all its rows."""
         text, order = _translated(query)
         with self._as_state_error():
-            cursor = self._connection.execute(text, _parameters(values, order), binary=True)
-            return cursor.fetchall()
+            return self._connection.execute(
+                text, _parameters(values, order), binary=True
+            ).fetchall()
 
     def write(self, statements: Iterable[Statement]) -> None:
         """Run statements as one transaction, pipelined so that the server may be far away."""
@@ -241,7 +239,9 @@ class _Session:
             remedy = "see the server's log; the nodes keep their results until they are stored"
             if isinstance(error, psycopg.errors.InsufficientPrivilege):
                 remedy = "connect as the role that owns the schema 'formup', or that may create it"
-            raise _unusable(self._name, error, remedy) from None
+            raise StateError(
+                f"cannot use the state {self._name}: {_first_line(error)}", remedy
+            ) from None
 
 
 class _AdvisoryLock(Lock):
@@ -255,7 +255,6 @@ class _AdvisoryLock(Lock):
         self._key = _key(stack)
 
     def holder(self) -> str | None:
-        """Return how the session that has the lock has described itself, or None if it is free."""
         with contextlib.closing(self._store.session()) as session:
             for (pid,) in session.rows(_HOLDERS, self._key):
                 query = "SELECT holder FROM holders WHERE stack = ? AND pid = ?"
@@ -301,13 +300,13 @@ def _key(stack: str) -> int:
 
 
 def _session_lost(name: str) -> StateError:
-    message = f"the session with the state {name} has ended, and any lock with it"
-    return StateError(message, _COLLECT)
+    return StateError(
+        f"the session with the state {name} has ended, and any lock with it", _COLLECT
+    )
 
 
-def _unusable(name: str, error: psycopg.Error, remedy: str) -> StateError:
-    first_line = (error.diag.message_primary or str(error)).strip().partition("\n")[0]
-    return StateError(f"cannot use the state {name}: {first_line}", remedy)
+def _first_line(error: psycopg.Error) -> str:
+    return (error.diag.message_primary or str(error)).strip().partition("\n")[0]
 
 
 @functools.lru_cache(maxsize=512)

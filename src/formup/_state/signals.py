@@ -142,8 +142,12 @@ class SignalStore:
         if len(taken) >= MAX_SIGNALS and identity not in taken:
             return False
         row = (handle, identity, status, self._seal([reason, data]))
-        delete = ("DELETE FROM signals WHERE handle = ? AND id = ?", (handle, identity))
-        self._database.write([delete, ("INSERT INTO signals VALUES (?, ?, ?, ?)", row)])
+        self._database.write(
+            [
+                ("DELETE FROM signals WHERE handle = ? AND id = ?", row[:2]),
+                ("INSERT INTO signals VALUES (?, ?, ?, ?)", row),
+            ]
+        )
         return True
 
     def statuses(self, handle: str) -> list[str]:

@@ -1,58 +1,39 @@
-"""The commands that connect to nodes or change the state. They import asyncio only when run."""
+"""`apply`, `destroy` and `rollback`, which change the nodes."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from formup import Ending, InputError, PlanReport, RunError, Stack
-from formup._cli.advice import is_rehearsal, to_resume
-from formup._cli.errors import INTERRUPTED
-from formup._cli.options import (
-    VERBOSE,
-    YES,
-    RunNumber,
-    shared,
-    with_stack,
-)
+from formup import Command, Ending, PlanReport, RunError, Stack
+from formup._cli.advice import is_rehearsal, offered
+from formup._cli.group import INTERRUPTED, cli
+from formup._cli.options import PATH, VERBOSE, YES, RunNumber, require_terminal, shared, with_stack
 from formup._cli.render import listings
 from formup._cli.render.plans import show_plan
 from formup._cli.render.progress import Narrator
 from formup._cli.terminal import ask, confirm, err, is_interactive, out, pin
-from formup._model.options import (
-    DestroyOptions,
-    RollbackOptions,
-    RunOptions,
-)
-
-if TYPE_CHECKING:
-    pass
+from formup._model.options import DestroyOptions, RollbackOptions, RunOptions
 
 _QUIET = click.option("-q", "--quiet", is_flag=True, help="Show only trouble, and how it ended.")
 
 
-@click.command()
+@cli.command()
 @with_stack
 @YES
 @shared(RunOptions)
-@click.option(
-    "--plan",
-    "saved_plan",
-    type=click.Path(path_type=Path),
-    help="Apply a saved plan, unless it is stale.",
-)
+@click.option("--plan", "saved_plan", type=PATH, help="Apply a saved plan, unless it is stale.")
 @_QUIET
 @VERBOSE
-def apply(stack: Stack, saved_plan: Path | None, yes: bool, **options: Any) -> int:
+def apply(stack: Stack, **options: Any) -> int:
     """Show the plan, ask, and carry it out.
 
     After a failure or an interrupt, apply again: what is done stays done, and what was still
     running is picked up. The first Ctrl-C starts nothing new and waits; the second detaches.
     """
-    return _change(stack, "apply", yes=yes or saved_plan is not None, **options)
+    return _change(stack, "apply", **options)
 
 
-@click.command()
+@cli.command()
 @with_stack
 @YES
 @shared(DestroyOptions)
@@ -66,14 +47,9 @@ def destroy(stack: Stack, **options: Any) -> int:
     return _change(stack, "destroy", **options)
 
 
-@click.command()
+@cli.command()
 @with_stack
-@click.option(
-    "--to",
-    type=RunNumber(),
-    metavar="RUN",
-    help="Go back to what held after this run.",
-)
+@click.option("--to", type=RunNumber(), metavar="RUN", help="Go back to what held after this run.")
 @YES
 @shared(RollbackOptions)
 @_QUIET
@@ -90,13 +66,16 @@ def rollback(stack: Stack, **options: Any) -> int:
 def _change(
     stack: Stack, command: str, as_json: bool, yes: bool, quiet: bool, verbose: bool, **options: Any
 ) -> int:
-    yes, nodes_end = yes or is_rehearsal(), is_rehearsal() and not options["keep"]
+    """Run the `Stack` method named `command`, narrate it, and return the exit status."""
+    yes = yes or is_rehearsal() or _has_saved_plan()
+    nodes_end = is_rehearsal() and not options["keep"]
     if not yes and not is_interactive():
         if command == "apply":
-            stack.check()
-        raise InputError(f"there is no terminal to confirm the {command}", "add --yes")
+            stack.check()  # A mistake in the file is worth more to hear of.
+        require_terminal(command)
 
     def approve(report: PlanReport) -> bool:
+        """Show the plan, and ask whether to carry it out."""
         if not (yes and (as_json or quiet)):
             # A question must come with its plan, wherever standard output goes.
             show_plan(report, out if yes else err, verbose=verbose)
@@ -111,24 +90,42 @@ def _change(
     try:
         result = getattr(stack, command)(approve=approve, **options)
     except RunError as error:
-        if nodes_end:
-            err("The stand-ins are gone, with all that ran on them.")
-            err("See 'formup logs --rehearse', or add --keep.")
-        else:
-            err(to_resume(error.result.command))
+        _advise_after_failure(error, nodes_end)
         return INTERRUPTED if error.result.status == "interrupted" else 1
     finally:
         pin(())
     if not (as_json or quiet):
         listings.show_outputs(result.outputs, longest=2000)
         if options["keep"]:
-            err("The stand-ins are up: see 'formup shell', and 'formup destroy --rehearse'.")
+            err("The stand-ins are up.")
+            err(offered(Command("To look around on one", ("NODE",), "shell")))
+            err(offered(Command("To end them", verb="destroy")))
         elif nodes_end:
             err("That was a rehearsal: the nodes and the state are as they were.")
-            err("For its timeline and logs: formup report --rehearse --out run.html")
-    return int(result.status != "done")
+            err(offered(Command("For its timeline and logs", ("--out", "run.html"), "report")))
+    return 0 if result.status == "done" else 1
+
+
+def _advise_after_failure(error: RunError, nodes_end: bool) -> None:
+    """Tell how to go on from a run that has failed or was interrupted."""
+    if nodes_end:
+        err("The stand-ins are gone, with all that ran on them.")
+        err(offered(Command("To see what they printed", verb="logs")))
+        err(
+            offered(Command("To leave them up next time", ("--keep",)), repeatable=error.repeatable)
+        )
+        return
+    if _has_saved_plan():
+        err("The saved plan is used up.")
+    # What was forced and has not run stays owed, and what has run must not run again.
+    err(offered(Command("To resume from here"), repeatable=error.repeatable, omitted=("force",)))
+
+
+def _has_saved_plan() -> bool:
+    return click.get_current_context().params.get("saved_plan") is not None
 
 
 def _confirm_by_name(ending: Ending) -> bool:
+    """Ask for consent to an ending, which is given by typing its name."""
     err((f"{ending.message}.", "red"))
     return (ask(f"To agree to that, type '{ending.name}':", False) or "").strip() == ending.name

@@ -1,41 +1,33 @@
-"""The commands that explain a run, before it and after."""
+"""`why`, `graph` and `report`, which explain a run before it and after."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from formup import InputError, PlanReport, Stack
+from formup import InputError, Stack
 from formup._cli import completion
-from formup._cli.options import RUN, VERBOSE, shared, with_stack
+from formup._cli.group import cli
+from formup._cli.options import PATH, RUN, VERBOSE, shared, with_stack
 from formup._cli.render.explanations import show_explanation
 from formup._cli.render.plans import as_markdown
-from formup._cli.terminal import out_json
+from formup._cli.terminal import out_json, out_result
 from formup._cli.writing import deliver
-from formup._model.options import (
-    WhyOptions,
-)
+from formup._model.options import WhyOptions
 
-if TYPE_CHECKING:
-    pass
-
-_OUT = click.option(
-    "--out",
-    "path",
-    type=click.Path(path_type=Path),
-    help="Write it here. Its suffix is the format.",
-)
+_OUT = click.option("--out", "path", type=PATH, help="Write it here. Its suffix is the format.")
 _GRAPHS = {".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid", ".svg": "svg"}
 _REPORTS = {".html": "html", ".htm": "html", ".xml": "junit", ".md": "markdown"}
 
 
 def _formats(suffixes: Mapping[str, str]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Return a `--format` option for these suffixes' formats, of which the first is the default."""
     names = list(dict.fromkeys(suffixes.values()))
     return click.option("--format", "kind", type=click.Choice(names), help=f"[default: {names[0]}]")
 
 
-@click.command()
+@cli.command()
 @with_stack
 @click.argument("task", shell_complete=completion.tasks)
 @click.argument("node", required=False, shell_complete=completion.nodes)
@@ -49,10 +41,10 @@ def why(
     It contacts no node, and works during a run too. TASK may be a group or a glob.
     """
     found = stack.why(task, node, **options)
-    out_json(found) if as_json else show_explanation(found, verbose)
+    out_result(found, as_json, lambda _: show_explanation(found, verbose))
 
 
-@click.command()
+@cli.command()
 @with_stack
 @_formats(_GRAPHS)
 @_OUT
@@ -65,10 +57,10 @@ def graph(stack: Stack, as_json: bool, kind: Any, path: Path | None, destroy: bo
     if as_json and not path:
         out_json(stack.graph(destroy=destroy))
     else:
-        deliver(stack.draw(kind or _kind(path, _GRAPHS), destroy=destroy), path, as_json)
+        deliver(stack.draw(kind or _kind(path, _GRAPHS), destroy=destroy), path, stack, as_json)
 
 
-@click.command()
+@cli.command()
 @with_stack
 @RUN
 @_formats(_REPORTS)
@@ -79,21 +71,18 @@ def report(stack: Stack, as_json: bool, run: int | None, kind: Any, path: Path |
     By default it is the latest run in which anything happened. As Markdown it is the plan.
     """
     kind = kind or _kind(path, _REPORTS)
-    if kind == "markdown":
-        if run:
-            raise InputError("Markdown is for the plan, not for a past run", "leave out --run")
-        plan: PlanReport = stack.plan()
-        if as_json and not path:
-            out_json(plan)
-        else:
-            deliver(as_markdown(stack.name, plan, verbose=False), path, as_json)
-    elif as_json and not path:
-        out_json(stack.timeline(run))
+    if kind == "markdown" and run:
+        raise InputError("Markdown is for the plan, not for a past run", "leave out --run")
+    if as_json and not path:
+        out_json(stack.plan() if kind == "markdown" else stack.timeline(run))
+    elif kind == "markdown":
+        deliver(as_markdown(stack.name, stack.plan(), verbose=False), path, stack, as_json)
     else:
-        deliver(stack.report(run, format=kind), path, as_json)
+        deliver(stack.report(run, format=kind), path, stack, as_json)
 
 
 def _kind(path: Path | None, suffixes: Mapping[str, str]) -> Any:
+    """Return the format that the path's suffix stands for, or without a path the default."""
     if path and path.suffix.lower() not in suffixes:
         remedy = f"end it in one of {', '.join(suffixes)}, or give --format"
         raise InputError(f"--out: the name {path} tells no format", remedy)

@@ -4,15 +4,14 @@ import click
 
 from formup import Stack
 from formup._cli import completion
+from formup._cli.group import cli
 from formup._cli.options import shared, with_stack
 from formup._cli.render import listings
-from formup._cli.terminal import confirm, is_interactive, out, out_json
-from formup._model.options import (
-    RunOptions,
-)
+from formup._cli.terminal import confirm, is_interactive, out, out_json, out_result
+from formup._model.options import RunOptions
 
 
-@click.command(name="nodes")
+@cli.command(name="nodes")
 @with_stack
 @click.argument("target", default="*", shell_complete=completion.nodes)
 @click.option("--refresh", is_flag=True, help="Connect, and gather facts anew.")
@@ -22,11 +21,11 @@ def list_nodes(stack: Stack, as_json: bool, target: str, refresh: bool) -> int:
     TARGET is a compound target, such as 'N@web and not G@os:Debian'.
     """
     answered = not refresh or stack.refresh(target)
-    (out_json if as_json else listings.show_nodes)(stack.nodes(target))
+    out_result(stack.nodes(target), as_json, listings.show_nodes)
     return 0 if answered else 1
 
 
-@click.command()
+@cli.command()
 @with_stack
 @click.argument("node", shell_complete=completion.nodes)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")

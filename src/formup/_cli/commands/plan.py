@@ -6,42 +6,35 @@ from typing import Any
 import click
 
 from formup import Stack
-from formup._cli.errors import DIFFERENT
-from formup._cli.options import (
-    VERBOSE,
-    shared,
-    with_stack,
-)
+from formup._cli.group import DIFFERENT, cli
+from formup._cli.options import PATH, VERBOSE, shared, with_stack
 from formup._cli.render import diagnostics
 from formup._cli.render.plans import as_markdown, show_plan
 from formup._cli.terminal import count, out, out_document, out_json
-from formup._cli.writing import refuse_to_replace
-from formup._model.options import (
-    PlanOptions,
-)
+from formup._model.options import PlanOptions
 
 
-@click.command()
+@cli.command()
 @with_stack
 def check(stack: Stack, as_json: bool) -> None:
     """Find every mistake in the file, offline."""
     checked = stack.check()
-    sizes = {"nodes": checked.nodes, "tasks": checked.tasks, "units": checked.units}
     if as_json:
+        sizes = {"nodes": checked.nodes, "tasks": checked.tasks, "units": checked.units}
         warnings = [diagnostics.as_json(warning) for warning in checked.warnings]
         out_json({"ok": True, "diagnostics": warnings, **sizes})
     else:
-        words = ", ".join(count(number, noun[:-1]) for noun, number in sizes.items())
+        words = ", ".join(
+            map(count, (checked.nodes, checked.tasks, checked.units), ("node", "task", "unit"))
+        )
         out(f"{click.get_current_context().params['file']} is valid: {words}.")
 
 
-@click.command()
+@cli.command()
 @with_stack
 @shared(PlanOptions)
 @click.option("--destroy", is_flag=True, help="Show what 'destroy' would do.")
-@click.option(
-    "--out", "saved_to", type=click.Path(path_type=Path), help="Save the plan, for 'apply --plan'."
-)
+@click.option("--out", "saved_to", type=PATH, help="Save the plan, for 'apply --plan'.")
 @click.option("--exit-code", is_flag=True, help="Exit with 3 if anything would run.")
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
 @VERBOSE
@@ -60,8 +53,6 @@ def plan(
     It changes nothing and contacts no node. A unit is marked + (create), ~ (update), - (delete),
     > (move: it has another name) or ? (maybe: it depends on something that is not known yet).
     """
-    if saved_to:
-        refuse_to_replace(saved_to)
     report = stack.plan(destroy=destroy, out=saved_to, **options)
     if as_json:
         out_json(report)

@@ -5,21 +5,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from formup import InputError, Stack
+from formup import Command, InputError, Stack
 from formup._cli import completion
-from formup._cli.errors import DIFFERENT
+from formup._cli.group import DIFFERENT, cli
 from formup._cli.options import Duration, shared, with_stack
 from formup._cli.render import listings
-from formup._cli.terminal import err, out, out_json
-from formup._model.options import (
-    RunOptions,
-)
+from formup._cli.terminal import err, out, out_json, out_result
+from formup._model.options import RunOptions
 
 if TYPE_CHECKING:
     from formup import CommandResult
 
 
-@click.command()
+@cli.command()
 @with_stack
 @click.argument("target", shell_complete=completion.nodes)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
@@ -42,8 +40,9 @@ def run(
     """
 
     def show(result: "CommandResult") -> None:
-        if not as_json:
-            for line in result.output.removesuffix("\n").split("\n") if result.output else ():
+        """Print one node's output, as soon as its command has ended."""
+        if result.output and not as_json:
+            for line in result.output.removesuffix("\n").split("\n"):
                 out((f"{result.node} | ", "dim"), line)
         if result.status != "done":
             err((f"{result.node}: {result.status}: {result.message}", "red"))
@@ -52,10 +51,10 @@ def run(
     results = stack.run(target, command, sudo=sudo, timeout=timeout, on_result=show)
     if as_json:
         out_json(results)
-    return int(any(result.status != "done" for result in results))
+    return 0 if all(result.status == "done" for result in results) else 1
 
 
-@click.command()
+@cli.command()
 @functools.partial(with_stack, rehearse=True)
 @click.argument("node", shell_complete=completion.nodes)
 @click.argument("words", metavar="[-- COMMAND...]", nargs=-1)
@@ -65,11 +64,14 @@ def shell(stack: Stack, as_json: bool, node: str, words: tuple[str, ...]) -> int
     After --, several words are a program and its arguments; one word is a shell script.
     """
     if as_json:
-        raise InputError("a shell prints no JSON", "use 'formup run --rehearse --json'")
+        instead = Command(
+            "to run a command there", ("--json", node, "--", *(words or ["true"])), "run"
+        )
+        raise InputError("a shell prints no JSON", commands=[instead])
     return stack.shell(node, words[0] if len(words) == 1 else words)
 
 
-@click.command()
+@cli.command()
 @with_stack
 @shared(RunOptions, "limit")
 def drift(stack: Stack, as_json: bool, limit: str | None) -> int:
@@ -78,5 +80,7 @@ def drift(stack: Stack, as_json: bool, limit: str | None) -> int:
     It changes nothing, and exits with 3 if it finds a difference. 'apply --repair' mends them.
     """
     found = stack.drift(limit=limit)
-    (out_json if as_json else listings.show_drift)(found)
-    return 1 if found.unreachable else DIFFERENT if found.drift else 0
+    out_result(found, as_json, listings.show_drift)
+    if found.unreachable:
+        return 1
+    return DIFFERENT if found.drift else 0

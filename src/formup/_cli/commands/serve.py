@@ -1,4 +1,4 @@
-"""The commands of the server, and of a site's worker."""
+"""`serve`, the commands for its nodes and signals, and a site's `worker`."""
 
 from pathlib import Path
 from typing import Any
@@ -6,25 +6,14 @@ from typing import Any
 import click
 
 import formup
-from formup._cli.errors import reporting
-from formup._cli.options import (
-    JSON,
-    SSH_CONFIG,
-    STATE,
-    shared,
-    with_stack,
-)
+from formup._cli.group import cli
+from formup._cli.options import JSON, PATH, SSH_CONFIG, STATE, shared, with_stack
 from formup._cli.render.progress import Narrator
-from formup._cli.terminal import err, out, out_json
-from formup._model.options import (
-    LinkOptions,
-    declared,
-)
-
-_FILE = click.Path(path_type=Path, readable=False)
+from formup._cli.terminal import err, out, out_json, out_result
+from formup._model.options import LinkOptions, declared
 
 
-@click.command()
+@cli.command()
 @click.option(
     "--listen",
     metavar="HOST:PORT",
@@ -33,11 +22,11 @@ _FILE = click.Path(path_type=Path, readable=False)
     help="Where to listen.",
 )
 @click.option("--url", metavar="URL", help="Where nodes reach it, if not at that address.")
-@click.option("--tls-cert", type=_FILE, help="The server's certificate, with its chain.")
-@click.option("--tls-key", type=_FILE, help="That certificate's key.")
-@click.option("--tls-ca", type=_FILE, help="What agents are to trust, in place of their system's.")
+@click.option("--tls-cert", type=PATH, help="The server's certificate, with its chain.")
+@click.option("--tls-key", type=PATH, help="That certificate's key.")
+@click.option("--tls-ca", type=PATH, help="What agents are to trust, in place of their system's.")
 @click.option("--allow-plain-http", is_flag=True, help="Do without TLS, even beyond loopback.")
-@click.option("--nodes", type=_FILE, help="The nodes for stacks that come through Heat's API.")
+@click.option("--nodes", type=PATH, help="The nodes for stacks that come through Heat's API.")
 @STATE
 @SSH_CONFIG
 @shared(LinkOptions)
@@ -49,6 +38,7 @@ def serve(as_json: bool, **options: Any) -> None:
     """
 
     def on_ready(url: str, token: str | None) -> None:
+        """Tell where the server listens, and its token if that is new."""
         if as_json:
             out_json({"url": url, "token": token}, indent=None)
         elif token:
@@ -57,12 +47,11 @@ def serve(as_json: bool, **options: Any) -> None:
         err("A browser shows the dashboard there. Its password is the operators' token.")
 
     own = ("state", "nodes", "ssh_config", *declared(LinkOptions))
-    with reporting(as_json):
-        server = formup.Server(**{name: options.pop(name) for name in own})
-        server.serve(on_ready=on_ready, **options)
+    server = formup.Server(**{name: options.pop(name) for name in own})
+    server.serve(on_ready=on_ready, **options)
 
 
-@click.command()
+@cli.command()
 @click.argument("node")
 @click.option("--collector", is_flag=True, help="Print a config for os-collect-config instead.")
 @click.option(
@@ -75,12 +64,11 @@ def enroll(node: str, collector: bool, no_service: bool, state: str | None, as_j
 
     It holds the node's credential, and any earlier one is void.
     """
-    with reporting(as_json):
-        text = formup.Server(state).enroll(node, collector=collector, service=not no_service)
-    out_json({"node": node, "text": text}) if as_json else out(text)
+    text = formup.Server(state).enroll(node, collector=collector, service=not no_service)
+    out_result({"node": node, "text": text}, as_json, lambda _: out(text))
 
 
-@click.command()
+@cli.command()
 @with_stack
 @click.argument("resource")
 def handle(stack: formup.Stack, as_json: bool, resource: str) -> None:
@@ -89,21 +77,20 @@ def handle(stack: formup.Stack, as_json: bool, resource: str) -> None:
     It holds the handle's token, and is there while its condition still waits.
     """
     attributes = stack.handle(resource)
-    out_json(attributes) if as_json else out(attributes["curl_cli"])
+    out_result(attributes, as_json, lambda _: out(attributes["curl_cli"]))
 
 
-@click.command()
+@cli.command()
 @click.argument("node")
 @STATE
 @JSON
 def revoke(node: str, state: str | None, as_json: bool) -> None:
     """Make a node's credential void, at once."""
-    with reporting(as_json):
-        formup.Server(state).revoke(node)
-    out_json({"node": node}) if as_json else out(f"Revoked {node}.")
+    formup.Server(state).revoke(node)
+    out_result({"node": node}, as_json, lambda _: out(f"Revoked {node}."))
 
 
-@click.command()
+@cli.command()
 @click.option("--site", metavar="NAME", required=True, help="As the nodes' 'site' names it.")
 @SSH_CONFIG
 @JSON
@@ -114,10 +101,10 @@ def worker(site: str, ssh_config: Path | None, as_json: bool) -> None:
     """
 
     def on_ready() -> None:
+        """Tell that the worker takes calls."""
         if as_json:
             out_json({"site": site}, indent=None)
         err(f"Working for site {site}.")
 
-    with reporting(as_json):
-        narrator = Narrator(as_json=as_json)
-        formup.Worker(site, ssh_config=ssh_config).serve(on_ready=on_ready, on_event=narrator)
+    narrator = Narrator(as_json=as_json)
+    formup.Worker(site, ssh_config=ssh_config).serve(on_ready=on_ready, on_event=narrator)

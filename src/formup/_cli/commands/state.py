@@ -1,4 +1,4 @@
-"""The commands that move a stack from one state to another."""
+"""`state export` and `state import`, which move a stack from one state to another."""
 
 import sys
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from formup import InputError, Stack
+from formup._cli.group import cli
 from formup._cli.options import with_stack
 from formup._cli.terminal import err, out_json
 from formup._cli.writing import tell_written
@@ -13,7 +14,7 @@ from formup._cli.writing import tell_written
 _FILE = click.Path(path_type=Path, readable=False, allow_dash=True)
 
 
-@click.group()
+@cli.group()
 def state() -> None:
     """Move a stack between states.
 

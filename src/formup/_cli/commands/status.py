@@ -4,29 +4,30 @@ import click
 
 from formup import InputError, Stack
 from formup._cli import completion
+from formup._cli.group import cli
 from formup._cli.options import RUN, RunNumber, with_stack
 from formup._cli.render import listings
 from formup._cli.render.progress import show_output
-from formup._cli.terminal import err, out, out_json
+from formup._cli.terminal import err, out, out_json, out_result
 from formup._model.masking import MASK
 from formup._model.values import as_text
 
 
-@click.command()
+@cli.command()
 @with_stack
 def status(stack: Stack, as_json: bool) -> None:
     """Show where every unit stands, also during a run."""
-    (out_json if as_json else listings.show_status)(stack.status())
+    out_result(stack.status(), as_json, listings.show_status)
 
 
-@click.command()
+@cli.command()
 @with_stack
 def stacks(stack: Stack, as_json: bool) -> None:
     """List the stacks of a state."""
-    (out_json if as_json else listings.show_stacks)(stack.stacks())
+    out_result(stack.stacks(), as_json, listings.show_stacks)
 
 
-@click.command()
+@cli.command()
 @with_stack
 @click.argument("task", required=False, shell_complete=completion.tasks)
 @click.argument("node", required=False, shell_complete=completion.nodes)
@@ -43,25 +44,28 @@ def logs(
         raise InputError("--follow is for the run that is under way", "leave out --run")
     if follow:
         for piece in stack.follow(task, node):
-            out_json(piece, indent=None) if as_json else show_output(piece, out)
+            if as_json:
+                out_json(piece, indent=None)
+            else:
+                show_output(piece, out)
     elif as_json:
         out_json(list(stack.logs(task, node, run=run)))
     else:
         listings.show_logs(stack.logs(task, node, run=run))
 
 
-@click.command()
+@cli.command()
 @with_stack
 @click.argument("run", type=RunNumber(), required=False)
 def history(stack: Stack, as_json: bool, run: int | None) -> None:
     """List the runs, newest first, or the units of one RUN."""
     if run is None:
-        (out_json if as_json else listings.show_runs)(stack.history())
+        out_result(stack.history(), as_json, listings.show_runs)
     else:
-        (out_json if as_json else listings.show_attempts)(stack.attempts(run))
+        out_result(stack.attempts(run), as_json, listings.show_attempts)
 
 
-@click.command()
+@cli.command()
 @with_stack
 @click.argument("output", metavar="[NAME]", required=False, shell_complete=completion.outputs)
 @click.option("--show-secrets", is_flag=True, help="Show secrets instead of masking them.")
@@ -70,7 +74,8 @@ def outputs(stack: Stack, as_json: bool, output: str | None, show_secrets: bool)
 
     With NAME, print just that value.
     """
-    values = stack.outputs(*[] if output is None else [output], show_secrets=show_secrets)
+    names = [] if output is None else [output]
+    values = stack.outputs(*names, show_secrets=show_secrets)
     if as_json:
         out_json(values)
     elif output is None:

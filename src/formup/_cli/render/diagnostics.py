@@ -1,22 +1,17 @@
 """Shows errors and warnings."""
 
-from collections.abc import Collection, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Iterable, Sequence
 
-from msgspec.structs import replace
-
-from formup import NodeFailed, Stopped, UnitFinished
-from formup._cli.advice import spelled_out
+from formup._cli.advice import offered
 from formup._cli.terminal import Style, count, err
-from formup._model.diagnostics import MAX_DIAGNOSTICS, Diagnostic, Place
+from formup._model.diagnostics import MAX_DIAGNOSTICS, Command, Diagnostic, Place
 from formup._model.text import harmless
 
 _WIDTH = 120
-_Advised = TypeVar("_Advised", bound=Diagnostic | NodeFailed | Stopped | UnitFinished)
 
 
-def show(diagnostic: Diagnostic) -> None:
-    diagnostic = with_commands(diagnostic, ())
+def show(diagnostic: Diagnostic, repeatable: Collection[str] = ()) -> None:
+    """Print an error or a warning: its place and message, the line in question, and the remedy."""
     style: Style = "red" if diagnostic.severity == "error" else "yellow"
     where = f"{diagnostic.place}: " if diagnostic.place else ""
     err((where, "bold"), (f"{diagnostic.severity}: ", style), diagnostic.message[:2000])
@@ -24,21 +19,19 @@ def show(diagnostic: Diagnostic) -> None:
         _quote(diagnostic.place, style)
     for note in diagnostic.notes:
         err(f"    {note}")
-    if diagnostic.remedy:
-        err(("  remedy: ", "cyan"), diagnostic.remedy)
+    if remedy := remedy_of(diagnostic.remedy, diagnostic.commands, repeatable):
+        err(("  remedy: ", "cyan"), remedy)
 
 
-def with_commands(diagnostic: _Advised, repeatable: Collection[str]) -> _Advised:
-    """Each way forward becomes a line of the remedy that can be pasted into a shell."""
-    lines = [diagnostic.remedy] if diagnostic.remedy else []
-    for command in diagnostic.commands:
-        lines.append(f"{command.purpose}:\n    {spelled_out(command, repeatable)}")
-    return replace(diagnostic, remedy="\n  ".join(lines), commands=())
+def remedy_of(remedy: str, commands: Iterable[Command], repeatable: Collection[str] = ()) -> str:
+    """Return a remedy, followed by each of its commands in a form to paste into a shell."""
+    return "\n  ".join(filter(None, [remedy, offered(*commands, repeatable=repeatable)]))
 
 
-def show_all(diagnostics: Sequence[Diagnostic]) -> None:
+def show_all(diagnostics: Sequence[Diagnostic], repeatable: Collection[str]) -> None:
+    """Print the diagnostics of an error and, if there are several, how many are errors."""
     for diagnostic in diagnostics:
-        show(diagnostic)
+        show(diagnostic, repeatable)
         if len(diagnostics) > 1:
             err("")
     if len(diagnostics) > 1:
@@ -48,6 +41,7 @@ def show_all(diagnostics: Sequence[Diagnostic]) -> None:
 
 
 def _quote(place: Place, style: Style) -> None:
+    """Print the source line, or the part of a long one around the column, with a caret below."""
     line = place.source.line(place.line)
     if not line:
         return
@@ -60,6 +54,8 @@ def _quote(place: Place, style: Style) -> None:
         err((f"{'| ':>{len(number)}}", "dim"), " " * indent, ("^", style))
 
 
-def as_json(diagnostic: Diagnostic) -> dict[str, object]:
-    fields = ("severity", "file", "line", "column", "message", "notes", "remedy")
-    return {name: getattr(diagnostic, name) for name in fields}
+def as_json(diagnostic: Diagnostic, repeatable: Collection[str] = ()) -> dict[str, object]:
+    """Return the fields that `--json` prints of a diagnostic. Its commands are in the remedy."""
+    fields = ("severity", "file", "line", "column", "message", "notes")
+    remedy = remedy_of(diagnostic.remedy, diagnostic.commands, repeatable)
+    return {name: getattr(diagnostic, name) for name in fields} | {"remedy": remedy}

@@ -14,6 +14,7 @@ _MOST_LINKS = 12
 
 
 def show_explanation(found: "Explanation", verbose: bool) -> None:
+    """Print the units that would run and those that would not, and then their chain of waits."""
     show_units(found.planned, out, verbose=verbose)
     groups: dict[tuple[str, str], list[str]] = {}
     for unit in found.unplanned:
@@ -26,8 +27,8 @@ def show_explanation(found: "Explanation", verbose: bool) -> None:
         return
     out("")
     for link in found.chain[: None if verbose else _MOST_LINKS]:
-        where = f" on {fold(link.nodes, 4)}" * bool(link.nodes)
-        now = f"  running on {fold(link.running, 4)}" * bool(link.running)
+        where = f" on {fold(link.nodes, 4)}" if link.nodes else ""
+        now = f"  running on {fold(link.running, 4)}" if link.running else ""
         out((link.name, "bold"), where, (now, "cyan"))
         for other in link.needs:
             out(("    waits for ", "dim"), other)

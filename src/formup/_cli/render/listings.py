@@ -1,13 +1,13 @@
-"""Shows status, history, logs and nodes as text."""
+"""Shows what the state tells as text: status, stacks, history, logs, nodes, outputs, drift."""
 
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from formup import AttemptView, NodeView, RunView, Status, UnitView
-from formup._cli.advice import advised, is_rehearsal
-from formup._cli.render.progress import tallied
+from formup import AttemptView, Command, NodeView, RunView, Status, UnitView
+from formup._cli.advice import is_rehearsal, offered, spelled_out
+from formup._cli.render.progress import unit_counts
 from formup._cli.terminal import Line, Segment, Style, count, duration, err, out
 from formup._model.names import fold
 from formup._model.values import as_text
@@ -38,19 +38,23 @@ def _took(started: float, ended: float | None) -> str:
 
 
 def show_status(status: Status) -> None:
+    """Print the last run, the lock's holder, and the units, with equal ones in one row."""
     run = status.last_run
     if run is None:
         out(f"Stack {status.stack} has not been {'rehearsed' if is_rehearsal() else 'applied'}.")
         return
-    outcome = f": {tallied(run.summary)}" if run.summary else ""
-    out(("Stack ", "bold"), (status.stack, "bold"), " (rehearsal)" * is_rehearsal())
+    outcome = f": {unit_counts(run.summary)}" if run.summary else ""
+    out(("Stack ", "bold"), (status.stack, "bold"), " (rehearsal)" if is_rehearsal() else "")
     out(f"Run {run.run}, {run.command} at {_when(run.started)}, ", _state(run.status), outcome)
     if status.locked_by:
         out(f"Locked: {status.locked_by}")
     groups: dict[tuple[str, str, str], list[str]] = {}
     for unit in status.units:
-        details = [unit.message] if unit.ended else [f"for {_took(unit.started, None)}"]
-        details = ["teardown"] * (unit.action == "delete") + details + [unit.output]
+        details = [
+            "teardown" if unit.action == "delete" else "",
+            unit.message if unit.ended else f"for {_took(unit.started, None)}",
+            unit.output,
+        ]
         key = (unit.task, unit.status, ": ".join(filter(None, details)))
         groups.setdefault(key, []).append(unit.node)
     if groups:
@@ -60,10 +64,12 @@ def show_status(status: Status) -> None:
         ]
         _table(("TASK", "NODES", "STATUS", ""), rows)
     if any(unit.status == "detached" for unit in status.units):
-        out(f"\nNobody is watching the detached units; {advised('apply')} collects their results.")
+        out("\nNobody is watching the detached units.")
+        out(offered(Command("To collect their results", verb="apply")))
 
 
 def show_stacks(stacks: "Sequence[StackView]") -> None:
+    """Print a table of stacks, each with its size and its last run."""
     rows: list[Line] = []
     for stack in stacks:
         run = stack.last_run
@@ -73,11 +79,12 @@ def show_stacks(stacks: "Sequence[StackView]") -> None:
 
 
 def show_runs(runs: Sequence[RunView]) -> None:
+    """Print a table of runs."""
     rows: list[Line] = [
         (
             *(str(run.run), _when(run.started), run.command, run.who, _state(run.status)),
             _took(run.started, run.ended) if run.status != "killed" else "",
-            tallied(run.summary) if run.summary else "",
+            unit_counts(run.summary) if run.summary else "",
         )
         for run in runs
     ]
@@ -85,6 +92,7 @@ def show_runs(runs: Sequence[RunView]) -> None:
 
 
 def show_attempts(attempts: Sequence[AttemptView]) -> None:
+    """Print a table of one run's attempts."""
     rows = [
         (a.task, a.node, a.action, _state(a.status), _took(a.started, a.ended), a.message)
         for a in attempts
@@ -93,15 +101,21 @@ def show_attempts(attempts: Sequence[AttemptView]) -> None:
 
 
 def show_logs(units: Iterable[UnitView]) -> None:
+    """Print each unit's output, under a heading that tells how it ended."""
     for unit in units:
-        what = f"{'teardown of ' * (unit.action == 'delete')}{unit.task} on {unit.node}"
+        task = f"teardown of {unit.task}" if unit.action == "delete" else unit.task
         detail = f", {unit.message}" if unit.message else ""
-        out((f"== {what}: ", "bold"), _state(unit.status), f"{detail} (run {unit.run})")
+        out(
+            (f"== {task} on {unit.node}: ", "bold"),
+            _state(unit.status),
+            f"{detail} (run {unit.run})",
+        )
         if unit.output:
             out(unit.output.removesuffix("\n"))
 
 
 def show_nodes(nodes: Sequence[NodeView]) -> None:
+    """Print a table of nodes, with their operating systems if facts tell them."""
     rows = [
         (
             *(node.name, node.address, ",".join(node.roles)),
@@ -109,25 +123,29 @@ def show_nodes(nodes: Sequence[NodeView]) -> None:
         )
         for node in nodes
     ]
-    _table(("NAME", "ADDRESS", "ROLES", "OS" * any(row[3] for row in rows)), rows)
+    _table(("NAME", "ADDRESS", "ROLES", "OS" if any(row[3] for row in rows) else ""), rows)
 
 
 def show_outputs(values: Mapping[str, object], longest: int | None = None) -> None:
+    """Print each output. One with more than `longest` characters is only pointed to."""
     for name, value in values.items():
         text = as_text(value)
         if longest and len(text) > longest:
-            text = f"({len(text):,} characters; {advised(f'outputs {name}')} shows them)"
+            command = spelled_out(Command("to see it", (name,), "outputs"))
+            text = f"({len(text):,} characters; '{command}' shows them)"
         out((name, "bold"), f" = {text}")
 
 
 def show_drift(found: "Drift") -> None:
+    """Print the findings, with equal ones folded over their nodes, and what to do about them."""
     groups: dict[tuple[str, str, str], list[str]] = {}
     for finding in found.drift:
         groups.setdefault((finding.task, finding.problem, finding.output), []).append(finding.node)
     for (task, problem, output), nodes in groups.items():
         out((f"! {task}", "yellow"), f"  {fold(nodes)}  {problem}")
-        for line in output.split("\n") if output else ():
-            out(("    | ", "dim"), line)
+        if output:
+            for line in output.split("\n"):
+                out(("    | ", "dim"), line)
     for node, problem in found.unreachable.items():
         err((f"{node}: cannot be used: {problem}", "red"))
     checked = count(found.checked, "unit")
@@ -136,9 +154,10 @@ def show_drift(found: "Drift") -> None:
         if found.disputed:
             out(f"This state does not fit {fold(found.disputed)}, so a repair would be refused.")
             out("See that --state, --nodes and --ssh-config are this stack's.")
-            out(f"If they are, {advised('adopt')} takes over what runs there.")
+            out(offered(Command("If they are, to take over what runs there", verb="adopt")))
         else:
-            out(f"{advised('apply --repair')} mends that, unless a line gives another remedy.")
+            purpose = "To mend that, unless a line gives another remedy"
+            out(offered(Command(purpose, ("--repair",), "apply")))
     elif found.checked:
         out((f"No drift in the {checked} that can be checked.", "bold"))
     else:

@@ -1,15 +1,19 @@
-"""Shows a plan, with equal lines folded over their nodes."""
+"""Shows a plan or an adoption, with equal lines folded over their nodes."""
 
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from formup import Difference, PlannedUnit, PlanReport
-from formup._cli.advice import is_rehearsal
-from formup._cli.terminal import Segment, Style
+from formup import Command, Difference, PlannedUnit, PlanReport
+from formup._cli.advice import is_rehearsal, offered
+from formup._cli.terminal import Printer, Segment, Style, count, text_of
 from formup._model.names import fold
 from formup._model.text import harmless
+
+if TYPE_CHECKING:
+    from formup import Adoption
 
 _MARKS: dict[str, tuple[str, Style]] = {
     "create": ("+", "green"),
@@ -18,20 +22,21 @@ _MARKS: dict[str, tuple[str, Style]] = {
     "maybe": ("?", "cyan"),
     "move": (">", "cyan"),
 }
-_MOST_VARIANTS = 3
+_MOST_VARIANTS = 3  # of one change, where nodes differ
 _MOST_LINES = 40
-_ONE_LINE = 70
+_ONE_LINE = 70  # Old and new values up to this length are shown side by side.
 # Comparing is quadratic at worst.
 _MOST_COMPARED = 5000
 _LONGEST_COMMENT = 60_000  # GitHub takes 65,536 characters
 
 
-def show_plan(plan: PlanReport, say: Callable[..., None], *, verbose: bool) -> None:
+def show_plan(plan: PlanReport, say: Printer, *, verbose: bool) -> None:
+    """Print a plan's units, its kept options, what it would end, and a summary."""
     _show_body(plan, say, verbose=verbose)
     say((_summary(plan), "bold"))
 
 
-def _show_body(plan: PlanReport, say: Callable[..., None], *, verbose: bool) -> None:
+def _show_body(plan: PlanReport, say: Printer, *, verbose: bool) -> None:
     show_units(plan.units, say, verbose=verbose)
     if plan.kept:
         say(("Kept from earlier: ", "cyan"), ", ".join(plan.kept))
@@ -44,43 +49,76 @@ def _show_body(plan: PlanReport, say: Callable[..., None], *, verbose: bool) -> 
 
 
 def as_markdown(stack: str, plan: PlanReport, *, verbose: bool) -> str:
-    """All that comes from the user's files stands in a code block, which nothing in it can end."""
+    """Return the plan as Markdown, for a pull request.
+
+    All that comes from the user's files stands in a code block, which nothing in it can end.
+    """
     lines: list[str] = []
 
-    def say(*segments: Segment) -> None:
-        line = harmless("".join(each if isinstance(each, str) else each[0] for each in segments))
+    def collect(*segments: Segment) -> None:
+        """Keep a line for the code block, in place of printing it."""
+        line = harmless("".join(map(text_of, segments)))
         # A diff is coloured by the first character of each line.
         lines.append(re.sub(r"^( {6})([-+])", r"\2\1", re.sub(r"^~", "!", line)))
 
-    _show_body(plan, say, verbose=verbose)
+    _show_body(plan, collect, verbose=verbose)
     body = "\n".join(lines)
     if len(body) > _LONGEST_COMMENT and not verbose:
         body = body[:_LONGEST_COMMENT].rpartition("\n")[0] + "\n(cut short; -v shows all)"
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-    block = f"\n{fence}diff\n{body}\n{fence}\n" * bool(lines)
-    return (
-        f"### formup: `{stack}`{' (rehearsal)' * is_rehearsal()}\n\n**{_summary(plan)}**\n{block}"
-    )
+    block = f"\n{fence}diff\n{body}\n{fence}\n" if lines else ""
+    remark = " (rehearsal)" if is_rehearsal() else ""
+    return f"### formup: `{stack}`{remark}\n\n**{_summary(plan)}**\n{block}"
 
 
-def show_units(planned: list[PlannedUnit], say: Callable[..., None], *, verbose: bool) -> None:
+def show_units(planned: list[PlannedUnit], say: Printer, *, verbose: bool) -> None:
+    """Print a line for the units that share a task, action and reason, with their changes."""
     groups: dict[tuple[str, str, str], list[PlannedUnit]] = {}
     for unit in planned:
         groups.setdefault((unit.task, unit.action, unit.reason), []).append(unit)
     most = len(planned) if verbose else 8
-    nodes = {key: fold((unit.node for unit in units), most) for key, units in groups.items()}
-    task_width = min(32, max((len(task) for task, _, _ in groups), default=0))
-    node_width = min(32, max(map(len, nodes.values()), default=0))
-    for key, units in groups.items():
-        task, action, reason = key
+    rows = [(task, fold((u.node for u in units), most)) for (task, _, _), units in groups.items()]
+    for (task, nodes), ((_, action, reason), units) in zip(
+        _aligned(rows), groups.items(), strict=True
+    ):
         mark, style = _MARKS[action]
-        say(
-            (f"{mark} {task:{task_width}}", style),
-            f"  {nodes[key]:{node_width}}  ",
-            (reason, "dim"),
-        )
+        say((f"{mark} {task}", style), f"  {nodes}  ", (reason, "dim"))
         for line in (*_changes(units, verbose), *_teardowns(units, verbose)):
             say("    ", line)
+
+
+def show_adoption(found: "Adoption", say: Printer) -> None:
+    """Print which units an adoption has found done, and which it leaves for the next apply."""
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for unit in found.units:
+        groups.setdefault((unit.task, unit.status, unit.reason), []).append(unit.node)
+    rows = [(task, fold(nodes)) for (task, _, _), nodes in groups.items()]
+    for (task, nodes), (_, status, reason) in zip(_aligned(rows), groups, strict=True):
+        heading = (f"= {task}", "green") if status == "done" else (f"+ {task}", "yellow")
+        say(heading, f"  {nodes}  ", (f"{status}: {reason}", "dim"))
+    done = sum(unit.status == "done" for unit in found.units)
+    left = len(found.units) - done
+    summary = f"{count(done, 'unit')} found done, {left:,} left for the next apply"
+    say((f"{count(len(found.nodes), 'node')} to claim; {summary}.", "bold"))
+    if found.unproven:
+        say(f"An apply will refuse {', '.join(found.unproven)}, since nothing tells if it has run.")
+        say(offered(Command("If it has", Command.each("--assume", found.unproven))))
+        say(offered(Command("To run it", Command.each("--force", found.unproven), "apply")))
+
+
+def _aligned(rows: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Pad the tasks to one width, and the nodes. A very long one does not widen all others."""
+    task_width = min(32, max((len(task) for task, _ in rows), default=0))
+    node_width = min(32, max((len(nodes) for _, nodes in rows), default=0))
+    return [(task.ljust(task_width), nodes.ljust(node_width)) for task, nodes in rows]
+
+
+def _shortened(lines: list[Segment], verbose: bool) -> list[Segment]:
+    """Return the first lines and a count of the rest, or with `verbose` all of them."""
+    if verbose or len(lines) <= _MOST_LINES:
+        return lines
+    rest = len(lines) - _MOST_LINES
+    return [*lines[:_MOST_LINES], (f"  ({rest} more lines; -v shows them)", "dim")]
 
 
 def _summary(plan: PlanReport) -> str:
@@ -93,19 +131,18 @@ def _summary(plan: PlanReport) -> str:
 
 
 def _teardowns(units: list[PlannedUnit], verbose: bool) -> Iterator[Segment]:
+    """Yield each distinct teardown script of these units, under the nodes that run it."""
     scripts: dict[str, list[str]] = {}
-    for unit in (unit for unit in units if unit.teardown):
-        scripts.setdefault(unit.teardown, []).append(unit.node)
+    for unit in units:
+        if unit.teardown:
+            scripts.setdefault(unit.teardown, []).append(unit.node)
     for script, nodes in scripts.items():
         yield "teardown:" if len(nodes) == len(units) else f"teardown on {fold(nodes)}:"
-        lines = script.splitlines()
-        for line in lines[: None if verbose else _MOST_LINES]:
-            yield (f"  | {line}", "red")
-        if not verbose and len(lines) > _MOST_LINES:
-            yield (f"  ({len(lines) - _MOST_LINES} more lines; -v shows them)", "dim")
+        yield from _shortened([(f"  | {line}", "red") for line in script.splitlines()], verbose)
 
 
 def _changes(units: list[PlannedUnit], verbose: bool) -> Iterator[Segment]:
+    """Yield each change of these units, with a diff for each way in which it comes out."""
     variants: dict[str, dict[tuple[str, ...], list[str]]] = {}
     for unit in units:
         for change in unit.changes:
@@ -118,10 +155,9 @@ def _changes(units: list[PlannedUnit], verbose: bool) -> Iterator[Segment]:
                 yield f"{heading}:{lines[0]}"
                 continue
             yield f"{heading}:"
-            for line in lines[: None if verbose else _MOST_LINES]:
-                yield (f"  {line}", "green" if line[0] == "+" else "red")
-            if not verbose and len(lines) > _MOST_LINES:
-                yield (f"  ({len(lines) - _MOST_LINES} more lines; -v shows them)", "dim")
+            yield from _shortened(
+                [(f"  {line}", "green" if line[0] == "+" else "red") for line in lines], verbose
+            )
         if hidden := len(diffs) - len(shown):
             yield (f"({name} changes in {hidden} more ways; -v shows them)", "dim")
     if not verbose and len(variants) > _MOST_LINES:
@@ -130,7 +166,11 @@ def _changes(units: list[PlannedUnit], verbose: bool) -> Iterator[Segment]:
 
 @functools.lru_cache(maxsize=256)
 def _diff(change: Difference) -> tuple[str, ...]:
-    """Only the lines that differ, so that nodes whose files differ elsewhere still fold."""
+    """Return the lines that differ, marked `-` and `+`, or else one remark that starts with a
+    space.
+
+    There are no lines of context, so that nodes whose files differ elsewhere still fold.
+    """
     import difflib
 
     old, new = change.old, change.new
@@ -144,7 +184,9 @@ def _diff(change: Difference) -> tuple[str, ...]:
     if max(len(before), len(after)) > _MOST_COMPARED:
         return (f" {len(before):,} lines -> {len(after):,} lines, too long to compare",)
     lines: list[str] = []
-    for tag, i, j, k, m in difflib.SequenceMatcher(None, before, after).get_opcodes():
+    matcher = difflib.SequenceMatcher(None, before, after)
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         if tag != "equal":
-            lines += [f"-{line}" for line in before[i:j]] + [f"+{line}" for line in after[k:m]]
+            lines += [f"-{line}" for line in before[old_start:old_end]]
+            lines += [f"+{line}" for line in after[new_start:new_end]]
     return tuple(lines) or (" only its line ends differ",)

@@ -1,13 +1,14 @@
-"""Shows a run as it goes."""
+"""Narrates a run's events as they come."""
 
+import re
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from formup import (
+    Command,
     Event,
     FilesChanged,
     NodeFailed,
@@ -20,9 +21,9 @@ from formup import (
     UnitStarted,
 )
 from formup._cli import terminal
-from formup._cli.render.diagnostics import with_commands
+from formup._cli.render.diagnostics import remedy_of
 from formup._cli.render.files import show_files
-from formup._cli.terminal import Segment, count, duration, err
+from formup._cli.terminal import Printer, Segment, count, duration, err
 from formup._model.names import fold
 
 if TYPE_CHECKING:
@@ -33,7 +34,12 @@ _MOST_TOLD = 60  # With more units, a terminal gets a line for each task.
 
 
 class Narrator:
-    """A failure is shown in full when it happens. Equal ones on other nodes get a line each."""
+    """Prints a run's events: as lines for people, and with `as_json` as JSON too.
+
+    A failure is shown in full when it happens. Equal ones on other nodes get a line each, without
+    the output and the advice. `is_live` tells whether the terminal has a live view, for which
+    `progress` is to be called.
+    """
 
     def __init__(
         self,
@@ -43,7 +49,7 @@ class Narrator:
         verbose: bool = False,
         nodes_end: bool = False,
     ) -> None:
-        """With `nodes_end`, they are stand-ins that end with the run."""
+        """`nodes_end` says that the nodes are stand-ins, which end with the run."""
         self._nodes_end = nodes_end
         self._as_json = as_json
         self._quiet = quiet
@@ -51,15 +57,14 @@ class Narrator:
         self.is_live = terminal.can_pin() and not (as_json or quiet)
         self._tells_units = not (as_json or quiet)
         self._told_tasks: set[str] = set()
-        self._seen: dict[tuple[str, ...], str] = {}
+        self._first_node: dict[tuple[str, str, str], str] = {}  # of each way a task has failed
+        self._advised: set[str] = set()  # remedies and commands, without their node's name
         self._unreached: list[str] = []
         self._running: dict[tuple[str, str], UnitStarted] = {}
         self._unannounced: deque[tuple[float, UnitStarted]] = deque()
         self._files: list[FilesChanged] = []
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, NodeFailed | Stopped | UnitFinished):
-            event = with_commands(event, ())
         if self._as_json:
             _print_json(event)
         match event:
@@ -73,17 +78,21 @@ class Narrator:
                 self._node_failed(event)
             case Stopped():
                 _line((event.message, "red"))
-                if event.remedy:
-                    err(("    remedy: ", "cyan"), event.remedy)
+                _show_remedy(remedy_of(event.remedy, event.commands))
             case Notice():
                 _line((f"{event.node}: {event.message}" if event.node else event.message, "yellow"))
+                _show_remedy(remedy_of("", event.commands))
             case FilesChanged() if not (self._as_json or self._quiet):
                 self._files.append(event)
             case RunFinished():
                 self._finished(event)
 
     def output(self, event: UnitOutput) -> None:
-        _print_json(event) if self._as_json else show_output(event, _line)
+        """Print a piece of a unit's output."""
+        if self._as_json:
+            _print_json(event)
+        else:
+            show_output(event, _line)
 
     def progress(self, progress: "Progress") -> None:
         """Draw the live view. Where units get no lines, each task that has ended gets one."""
@@ -110,7 +119,7 @@ class Narrator:
             _line(f"{event.task} on {event.node}: ", (result, "green"), seconds, remark)
 
     def _started(self, event: UnitStarted) -> None:
-        """Only a unit that takes a while gets a line for its start."""
+        """Note that a unit runs. Without a live view, it is announced if it takes a while."""
         self._running[event.task, event.node] = event
         if not self.is_live:
             self._unannounced.append((time.monotonic() + _NOTICEABLE_SECONDS, event))
@@ -118,7 +127,7 @@ class Narrator:
                 self._announce()
 
     def _announce(self) -> None:
-        """One timer serves all units."""
+        """Print a line for each unit that is due and still runs. One timer serves all units."""
         import asyncio
 
         now = time.monotonic()
@@ -133,23 +142,29 @@ class Narrator:
     def _unit_failed(self, event: UnitFinished) -> None:
         words = {"failed": "FAILED", "unknown": "result UNKNOWN", "detached": "LOST from sight"}
         _line((f"{event.task} on {event.node}: {words[event.status]}: {event.message}", "red"))
-        first = self._seen.setdefault((event.task, event.message, event.output), event.node)
-        if first != event.node:
-            if event.output:
-                err((f"    (the same output as on {first})", "dim"))
-            return
-        for line in event.output.split("\n") if event.output else ():
-            # What a progress bar left on the line is what a terminal would show.
-            err(("    | ", "dim"), line.rstrip("\r").rpartition("\r")[2][-1000:])
-        if event.remedy:
-            err(("    remedy: ", "cyan"), event.remedy)
+        first = self._first_node.setdefault((event.task, event.message, event.output), event.node)
+        if first == event.node:
+            for line in _visible_lines(event.output):
+                err(("    | ", "dim"), line[-1000:])
+            _show_remedy(remedy_of(event.remedy, self._new_commands(event)))
+        elif event.output:
+            err((f"    (the same output as on {first})", "dim"))
 
     def _node_failed(self, event: NodeFailed) -> None:
         self._unreached.append(event.node)
         _line((f"{event.node}: cannot be used: {event.message}", "red"))
-        kind = (event.remedy.replace(event.node, ""),)
-        if event.remedy and self._seen.setdefault(kind, event.node) == event.node:
-            err(("    remedy: ", "cyan"), event.remedy)
+        remedy = event.remedy if self._is_new(event.remedy, event.node) else ""
+        _show_remedy(remedy_of(remedy, self._new_commands(event)))
+
+    def _new_commands(self, event: NodeFailed | UnitFinished) -> list[Command]:
+        return [command for command in event.commands if self._is_new(str(command), event.node)]
+
+    def _is_new(self, advice: str, node: str) -> bool:
+        """Note a piece of advice, and return whether no other node has been given its like."""
+        general = re.sub(rf"(?<![\w-]){re.escape(node)}(?![\w-])", "", advice)
+        is_new = general not in self._advised
+        self._advised.add(general)
+        return is_new
 
     def _finished(self, event: RunFinished) -> None:
         terminal.pin(())
@@ -158,7 +173,7 @@ class Narrator:
             return
         show_files(self._files, verbose=self._verbose)
         heading = {"done": "Done", "failed": "Failed", "interrupted": "Interrupted"}[event.status]
-        text = f"{heading} in {duration(event.seconds)}: {tallied(event)}."
+        text = f"{heading} in {duration(event.seconds)}: {unit_counts(event)}."
         err((text, "green" if event.status == "done" else "red"))
         if self._unreached:
             err(f"Out of reach: {fold(self._unreached)}.")
@@ -166,20 +181,35 @@ class Narrator:
             err(f"{count(event.detached, 'unit')} may still be running, and will not start twice.")
 
 
-def show_output(event: UnitOutput, say: Callable[..., None]) -> None:
-    for line in event.text.removesuffix("\n").split("\n"):
-        say((f"{event.task} on {event.node} | ", "dim"), line.rstrip("\r").rpartition("\r")[2])
+def show_output(event: UnitOutput, say: Printer) -> None:
+    """Print each line of a piece of output, behind the name of its unit."""
+    for line in _visible_lines(event.text.removesuffix("\n")) or [""]:
+        say((f"{event.task} on {event.node} | ", "dim"), line)
+
+
+def _visible_lines(output: str) -> list[str]:
+    """Split output into lines. Of a progress bar's, only what a terminal would show is left."""
+    lines = output.split("\n") if output else []
+    return [line.rstrip("\r").rpartition("\r")[2] for line in lines]
+
+
+def _show_remedy(remedy: str) -> None:
+    if remedy:
+        err(("    remedy: ", "cyan"), remedy)
 
 
 def _print_json(event: Event | UnitOutput) -> None:
     kind = {"event": "plan"} if isinstance(event, PlanReport) else {}
     now = {"time": round(time.time(), 3)}
     fields = msgspec.to_builtins(event)
-    fields.pop("commands", None)  # They are spelled out in the remedy.
+    if isinstance(event, NodeFailed | Notice | Stopped | UnitFinished):
+        fields["remedy"] = remedy_of(fields.get("remedy", ""), event.commands)
+        del fields["commands"]
     terminal.out_json(kind | fields | now, indent=None)
 
 
-def tallied(summary: RunFinished) -> str:
+def unit_counts(summary: RunFinished) -> str:
+    """Return how a run's units have ended, as in `3 done, 1 failed`."""
     counts = {
         "done": summary.done,
         "failed": summary.failed,
@@ -191,4 +221,5 @@ def tallied(summary: RunFinished) -> str:
 
 
 def _line(*segments: Segment) -> None:
+    """Print a line behind the time of day."""
     err((time.strftime("%H:%M:%S "), "dim"), *segments)

@@ -1,0 +1,53 @@
+"""The `formup` group, which turns what a command returns or raises into an exit status."""
+
+import sys
+
+import click
+
+from formup import FormupError, __version__
+from formup._cli import terminal
+from formup._cli.render import diagnostics
+
+# The exit statuses that no error carries.
+DIFFERENT = 3
+INTERRUPTED = 130
+
+
+class _Command(click.Command):
+    """A command whose function returns its exit status, or None for 0, or raises FormupError."""
+
+    def invoke(self, ctx: click.Context) -> None:
+        """Call the function and exit. An error is printed, and with `--json` also as JSON."""
+        try:
+            sys.exit(super().invoke(ctx))
+        except FormupError as error:
+            diagnostics.show_all(error.diagnostics, error.repeatable)
+            if ctx.params.get("as_json"):
+                found = [diagnostics.as_json(each, error.repeatable) for each in error.diagnostics]
+                terminal.out_json({"ok": False, "diagnostics": found}, indent=None)
+            sys.exit(error.exit_status)
+        except KeyboardInterrupt:
+            terminal.err("Interrupted.")
+            sys.exit(INTERRUPTED)
+
+
+class _Group(click.Group):
+    """A group whose commands, and those of its subgroups, are of that kind."""
+
+    command_class = _Command
+    group_class = type
+
+
+@click.group(
+    cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, message="formup %(version)s")
+def cli() -> None:
+    """Bring a cluster up in the right order over plain SSH, and resume after anything.
+
+    Start with 'formup init', then 'formup apply'.
+
+    \b
+    Exit status: 0 done, 1 something failed, 2 bad input (nothing touched),
+                 3 differences found, 4 the stack is locked, 130 interrupted.
+    """
