@@ -17,7 +17,12 @@ from formup._actions.registry import BUILT_IN
 from formup._clusterfile import schema
 from formup._clusterfile.schema import TASK, tasks
 from formup._inventory import schema as inventory
-from formup._providers.aws import schema as aws
+from formup._providers import registry as providers
+from formup._providers.aws.compiler import AWS
+from formup._providers.aws.machines import MACHINE, VOLUME
+from formup._providers.aws.resources import image, load_balancer, security_group, vpc
+from formup._providers.aws.resources.registry import KINDS
+from formup._providers.aws.roles import GROUP
 from formup._source.shapes import Either, Key, ListOf, MapOf, Record, Shape, Templated
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -66,7 +71,7 @@ TABLES = {
         if (found := records(TASK.keys[name].shape, []))
     },
     "cluster": Table(
-        rows(schema.CLUSTER, "name description stacks params aws")
+        rows(schema.CLUSTER, " ".join(["name description stacks params", *providers.BUILT_IN]))
         + rows(schema.CLUSTER, "roles nodes groups ssh secret_data tasks outputs")
     ),
     "stacks": Table(rows(schema.STACK), "Key of an entry"),
@@ -116,30 +121,33 @@ TABLES = {
         + rows(CONTAINER, but="image command entrypoint environment exec exit_codes")
         + rows(CONTAINER, "exec exit_codes")
     ),
-    "aws": Table(rows(aws.AWS), "Key under `aws`"),
+    "aws": Table(rows(AWS), "Key under `aws`"),
     "aws-network": Table(
-        rows(aws.VPC, under="vpc.")
-        + rows(aws.SECURITY_GROUP, under="security_groups.KEY.")
-        + rows(aws.RULE, under="ingress[].")
+        rows(vpc.VPC, under="vpc.")
+        + rows(security_group.SECURITY_GROUP, under="security_groups.KEY.")
+        + rows(security_group.RULE, under="ingress[].")
     ),
+    # Every kind that has no table of its own.
     "aws-things": Table(
-        rows(aws.KEY_PAIR, under="key_pairs.KEY.")
-        + rows(aws.IAM_ROLE, under="iam_roles.KEY.")
-        + rows(aws.BUCKET, under="buckets.KEY.")
-        + rows(aws.CERTIFICATE, under="certificates.KEY.")
+        [
+            row
+            for name, kind in KINDS.items()
+            if kind.schema and kind not in (load_balancer.LoadBalancer, image.Image)
+            for row in rows(kind.schema, under=f"{name}.KEY.")
+        ]
     ),
     "aws-balancer": Table(
-        rows(aws.BALANCER, but="health_check")
-        + rows(aws.LISTENER, under="listeners[].")
-        + rows(aws.BALANCER, "health_check")
-        + rows(aws.HEALTH_CHECK, under="health_check.")
+        rows(load_balancer.BALANCER, but="health_check")
+        + rows(load_balancer.LISTENER, under="listeners[].")
+        + rows(load_balancer.BALANCER, "health_check")
+        + rows(load_balancer.HEALTH_CHECK, under="health_check.")
     ),
-    "aws-group": Table(rows(aws.GROUP, but=" ".join(aws.MACHINE)), "Key under `nodes.aws`"),
+    "aws-group": Table(rows(GROUP, but=" ".join(MACHINE)), "Key under `nodes.aws`"),
     "aws-machine": Table(
-        rows(aws.GROUP, " ".join(aws.MACHINE)) + rows(aws.VOLUME, under="VOLUME."),
+        rows(GROUP, " ".join(MACHINE)) + rows(VOLUME, under="VOLUME."),
         "Key of a group or a builder",
     ),
-    "aws-image": Table(rows(aws.IMAGE, but=" ".join(aws.MACHINE)), "Key under `images.KEY`"),
+    "aws-image": Table(rows(image.IMAGE, but=" ".join(MACHINE)), "Key under `images.KEY`"),
     "ssh": Table(rows(inventory.SSH), "Key under `ssh`"),
 }
 

@@ -113,7 +113,9 @@ def test_the_policy_in_the_docs_allows_every_call(monkeypatch):
 
     for name, value in ENV.items():
         monkeypatch.setenv(name, value)
-    source = "".join(path.read_text() for path in (ROOT / "src/formup/_providers/aws").glob("*.py"))
+    source = "".join(
+        path.read_text() for path in (ROOT / "src/formup/_providers/aws").rglob("*.py")
+    )
     operations = set(re.findall(r'"((?:ec2|elbv2|autoscaling|iam|s3|acm|sts)\.[\w{}]+)"', source))
     kinds = {"ec2": "internet_gateways", "elbv2": "listener"}
     cloud = Cloud(Clients(), "us-east-1", None)

@@ -10,7 +10,7 @@ import yaml
 
 from formup._actions.registry import BUILT_IN
 from formup._heat.hook_calls import _CONTAINERS, _GROUPS, _METADATA
-from formup._providers.aws.compiling.works import _LAYERS
+from formup._providers.aws.resources.registry import KINDS
 from tests.support import stored
 from tests.support.project import ROOT
 
@@ -62,7 +62,7 @@ def test_every_action_is_pinned():
 def test_every_kind_of_aws_resource_is_pinned():
     tasks = set().union(*map(pinned_tasks, PINNED))
     kinds = {task.split(".")[1] for task in tasks if task.startswith("aws.")}
-    assert _LAYERS.keys() - kinds == set(), HOW
+    assert KINDS.keys() - kinds == set(), HOW
 
 
 def test_every_heat_config_group_is_pinned():

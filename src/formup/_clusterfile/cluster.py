@@ -14,14 +14,16 @@ from formup._clusterfile.tasks import TaskReader, TaskSpec
 from formup._expressions import verbatim
 from formup._expressions.expression import Expression, Expressions
 from formup._expressions.verbatim import Verbatim
-from formup._inventory.nodes import Inventory, InventoryReader, Provenance, Provided, provided_roles
+from formup._inventory.nodes import Inventory, InventoryReader, Provenance, Provided
 from formup._inventory.nodes_file import read_nodes
 from formup._model.diagnostics import Command, Diagnostics
 from formup._model.errors import InputError
 from formup._model.moves import Labels
+from formup._providers.registry import BUILT_IN
 from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.former_names import check_former_names
+from formup._source.plugins import PROVIDERS, name_clashes
 from formup._source.shapes import Fields
 from formup._source.tree import Pairs, Scalar, Tree, is_null, overlaid
 
@@ -104,10 +106,23 @@ class ClusterFile:
         self._services = read_services(self.fields, base, folder, diagnostics)
         self.expressions = Expressions(folder, (base,), diagnostics)
 
-    @property
-    def has_providers(self) -> bool:
-        """Whether anything in the file is for a provider to make."""
-        return "aws" in self.fields or any(provided_roles(self.fields))
+    def providers(self) -> dict[str, list[tuple[Scalar, Fields]]]:
+        """Return the providers that the file uses, each with the roles whose nodes it makes.
+
+        Plug-ins come first. A key that a plug-in has given a second meaning is reported.
+        """
+        places = {name: self.fields.place(name) for name in BUILT_IN if name in self.fields}
+        roles: dict[str, list[tuple[Scalar, Fields]]] = {name: [] for name in places}
+        for key, role in self.fields.get("roles", ()):
+            if role is not None and isinstance(nodes := role.get("nodes"), Fields):
+                for name in nodes:
+                    places.setdefault(name, nodes.place(name))
+                    roles.setdefault(name, []).append((key, role))
+        for name, place in places.items():
+            clashes = name_clashes(PROVIDERS, name, place, is_built_in=name in schema.MADE.keys)
+            self._diagnostics.add_slips(*clashes)
+        roles.pop("local", None)
+        return {name: roles[name] for name in sorted(roles, key=lambda name: name in BUILT_IN)}
 
     def inventory(
         self, salt: str, labels: Labels, machines: Mapping[str, Sequence[Provided]] | None = None

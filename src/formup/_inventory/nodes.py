@@ -124,13 +124,6 @@ class _NodeDraft(Struct):
         self.site = fields.get("site", self.site)
 
 
-def provided_roles(fields: Fields) -> Iterator[tuple[Scalar, Fields, str]]:
-    """Yield each role whose nodes a provider makes: its key, its fields and the provider's name."""
-    for key, role in fields.get("roles", ()):
-        if role is not None and isinstance(nodes := role.get("nodes"), Fields):
-            yield from ((key, role, name) for name in nodes if name != "local")
-
-
 def listed_services(role: Fields | None) -> Iterator[tuple[Scalar, list[Scalar]]]:
     """Yield the services that a role lists, each with its earlier names."""
     if role is None:

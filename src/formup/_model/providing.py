@@ -5,41 +5,40 @@ machine: they run on the controller, and every one of them is safe to repeat.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import Struct
 
 from formup._model.hosts import provider_host
-from formup._model.work import Job, Node
 
-# A stack's mark of this name and a provider's holds what that provider is asked in a survey.
-PROVIDER_MARK = "provider "
-# One of this name and a role's lists the machines that the role had at the last apply.
-MACHINES_MARK = "machines "
-# A resource's one output: JSON.
+# In a stack's metadata, this and a provider's name is the key of that provider's latest query.
+QUERY_PREFIX = "provider "
+# This and a role's name is the key of the machines that the role had at the last apply.
+MACHINES_PREFIX = "machines "
+# The name of a resource's one output, which is JSON.
 ATTRIBUTES = "attributes"
 
 
 def key_of(provider: str, resource: str) -> tuple[str, str]:
-    """That of the resource's unit."""
+    """Return the key of a resource's unit."""
     return (resource, provider_host(provider))
 
 
-def questions_in(marks: Mapping[str, Any]) -> dict[str, Any]:
-    return marked(marks, PROVIDER_MARK)
+def queries_in(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the queries that the last apply has stored, by the provider's name."""
+    return marked(metadata, QUERY_PREFIX)
 
 
-def marked(marks: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    return {
-        name.removeprefix(prefix): its for name, its in marks.items() if name.startswith(prefix)
-    }
+def marked(metadata: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Return the entries of a stack's metadata whose keys have a prefix, by the rest of the key."""
+    return {key.removeprefix(prefix): metadata[key] for key in metadata if key.startswith(prefix)}
 
 
 class Discovery(Struct, frozen=True):
-    """What exists just now. It is taken for each plan, and never stored."""
+    """What a provider has found to exist just now. It is made for each plan, and never stored."""
 
     alive: frozenset[str]  # the names of machines, whether or not a role still has them
-    details: Any
+    details: Any  # for the provider's own compiler
     # What it has picked for the file, such as the newest image. A rollback has the earlier ones.
     choices: dict[str, str] = {}
     temporary: tuple[str, ...] = ()  # machines that are there only for a run
@@ -51,32 +50,16 @@ class Discovery(Struct, frozen=True):
 
 
 class ProviderContext(Struct, frozen=True):
-    """How a provider speaks, and waits. Each raises Dismissed once nobody wants its result."""
+    """The means by which a provider's blocking call reports and waits.
 
-    log: Callable[[str], None]
+    `pause` raises Dismissed once nobody wants the call's result.
+    """
+
+    log: Callable[[str], None]  # adds a line to the unit's log
     tell: Callable[[str], None]  # for what the operator must not miss
     pause: Callable[[float], None]
     state: str = ""  # the stack's id in its state, which marks what is made as that state's
 
 
 class Dismissed(BaseException):
-    pass
-
-
-class Provider(Protocol):
-    """Its methods block, and raise FormupError."""
-
-    def survey(self, question: Any, errand: ProviderContext) -> Discovery:
-        """It changes nothing."""
-
-    def act(self, job: Job, errand: ProviderContext) -> tuple[bool, Any]:
-        """Return whether it has changed something, and the resource's attributes."""
-
-    def claim(self, question: Any, errand: ProviderContext) -> None:
-        """Mark all that exists under the stack's name as `errand.state`'s, and change no more."""
-
-    def tidy(self, question: Any, errand: ProviderContext) -> None:
-        """Remove the machines that were only for the run that is ending."""
-
-    def console(self, node: Node, errand: ProviderContext) -> str:
-        """What the machine has printed as it booted."""
+    """Ends a provider's call that has been cancelled. No `except Exception` can swallow it."""

@@ -12,7 +12,7 @@ from formup._engine.dispatch.attempts import Attempts
 from formup._engine.plan import Plan
 from formup._engine.run import Run
 from formup._model.events import Notice, RunFinished
-from formup._model.providing import questions_in
+from formup._model.providing import queries_in
 from formup._model.records import UnitRecord
 from formup._stack import planner, refusals
 from formup._stack.approval import OperatorApproval
@@ -115,7 +115,7 @@ async def _removing_builders(session: Session) -> AsyncIterator[None]:
         raise
     finally:
         if snapshot.discoveries and session.is_approved and not is_cut_off:
-            await session.project.providers.tidy(questions_in(snapshot.metadata), listener)
+            await session.project.providers.tidy(queries_in(snapshot.metadata), listener)
 
 
 def _revoke_departed(session: Session, provided: list[str]) -> None:

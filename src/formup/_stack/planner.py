@@ -15,7 +15,7 @@ from formup._model.diagnostics import Diagnostics
 from formup._model.errors import FormupError, InputError
 from formup._model.names import fold
 from formup._model.ports import Ledger
-from formup._model.providing import questions_in
+from formup._model.providing import queries_in
 from formup._model.records import Snapshot
 from formup._reports.plan import PlanReport, report
 from formup._stack.duplicates import refuse_duplicate, refuse_if_unlisted
@@ -66,7 +66,7 @@ def discover(project: Project, ledger: Ledger, request: RunRequest) -> None:
     """
     try:
         if queries := provider_queries(project, ledger.snapshot, request):
-            project.providers.survey(ledger, queries, takes_over=request.command == "adopt")
+            project.providers.discover(ledger, queries, takes_over=request.command == "adopt")
     except FormupError:
         if not request.is_destroy:
             check(project)  # A mistake in the file is told first: it may be the cause.
@@ -82,10 +82,10 @@ def provider_queries(project: Project, snapshot: Snapshot, request: RunRequest) 
     if project.workspace.options.stand_ins:
         return {}
     if request.is_destroy:
-        return questions_in(snapshot.metadata)
+        return queries_in(snapshot.metadata)
     if not project.front_end or project.has_mistakes():
         return {}
-    return questions_in(snapshot.metadata) | project.front_end.provider_queries(snapshot)
+    return queries_in(snapshot.metadata) | project.front_end.provider_queries(snapshot)
 
 
 def make_plan(

@@ -1,4 +1,4 @@
-"""Finds providers, asks them what exists, and runs their blocking calls beside the event loop."""
+"""Asks providers what exists, and runs their blocking calls beside the event loop."""
 
 import asyncio
 import contextlib
@@ -13,49 +13,55 @@ from msgspec.structs import replace
 
 from formup._engine.identity.abandon import abandon
 from formup._engine.identity.status import claimed_elsewhere
-from formup._model.errors import FormupError, InputError, RefusedError
+from formup._model.errors import FormupError, RefusedError
 from formup._model.events import Listener, Notice
 from formup._model.hosts import is_departed, provider_host
 from formup._model.ports import Ledger, LogSink
-from formup._model.providing import ATTRIBUTES, Dismissed, Provider, ProviderContext
+from formup._model.providing import ATTRIBUTES, Dismissed, ProviderContext
 from formup._model.work import Job, Outcome
+from formup._providers.base import Provider
+from formup._providers.registry import provider_class
 
 _T = TypeVar("_T")
 _QUIET = ProviderContext(lambda _: None, lambda _: None, time.sleep)
 
 
 class Providers:
+    """The providers that one command uses, by name. Each is made once, to keep its clients."""
+
     def __init__(self) -> None:
-        self._state = ""  # the id that the latest survey was taken for
+        self._state = ""  # the id that the latest discovery was made for
         self._made: dict[str, Provider] = {}
 
     def __getitem__(self, name: str) -> Provider:
         if name not in self._made:
-            self._made[name] = _load(name)
+            self._made[name] = provider_class(name)(name)
         return self._made[name]
 
-    def survey(self, ledger: Ledger, questions: Mapping[str, Any], *, takes_over: bool) -> None:
+    def discover(self, ledger: Ledger, queries: Mapping[str, Any], *, takes_over: bool) -> None:
         """Put what exists in the snapshot, and give up the machines that are gone.
 
         Raises RefusedError if it is another state's, unless this one `takes_over`.
         """
         snapshot = ledger.snapshot
         self._state = snapshot.id
-        for name, question in questions.items():
-            survey = self[name].survey(question, replace(_QUIET, state=snapshot.id))
-            keys = (*snapshot.units, *snapshot.open_attempts)
+        for name, query in queries.items():
+            discovery = self[name].discover(query, replace(_QUIET, state=snapshot.id))
+            own = {snapshot.id}
             # What has no tag is this state's only if it remembers making something there.
-            own = (
-                {snapshot.id, ""} if provider_host(name) in {n for _, n in keys} else {snapshot.id}
-            )
-            if not (takes_over or survey.claims <= own):
+            if any(
+                host == provider_host(name)
+                for _, host in (*snapshot.units, *snapshot.open_attempts)
+            ):
+                own.add("")
+            if not (takes_over or discovery.claims <= own):
                 raise RefusedError.of([claimed_elsewhere(provider_host(name), [])])
-            snapshot.discoveries[name] = survey
+            snapshot.discoveries[name] = discovery
         gone = [
             name
             for name, record in snapshot.nodes.items()
             if (origin := record.node.origin)
-            and origin.provider in questions
+            and origin.provider in queries
             and name not in snapshot.discoveries[origin.provider].alive
             and not is_departed(name)
         ]
@@ -63,21 +69,28 @@ class Providers:
             abandon(ledger, name)
             ledger.put("nodes", name, None)
 
-    def claim(self, questions: Mapping[str, Any]) -> None:
-        for name, question in questions.items():
-            self[name].claim(question, replace(_QUIET, state=self._state))
+    def claim(self, queries: Mapping[str, Any]) -> None:
+        """Mark all that exists under the stack's name as belonging to the state last discovered
+        for.
+        """
+        for name, query in queries.items():
+            self[name].claim(query, replace(_QUIET, state=self._state))
 
-    async def tidy(self, questions: Mapping[str, Any], listener: Listener) -> None:
+    async def tidy(self, queries: Mapping[str, Any], listener: Listener) -> None:
+        """Remove the machines that were only for this run. A failure is told, and not raised."""
+
         def tell(message: str) -> None:
             listener(Notice(None, message))
 
-        for name, question in questions.items():
+        for name, query in queries.items():
             try:
-                await aside(functools.partial(self[name].tidy, question), tell=tell)
+                await in_thread(functools.partial(self[name].tidy, query), tell=tell)
             except FormupError as error:
                 tell(f"a builder may be left running: {error}")
 
     async def act(self, name: str, job: Job, log: LogSink, listener: Listener) -> Outcome:
+        """Carry out the job of a provider's resource. An error becomes a failed outcome."""
+
         def write(line: str) -> None:
             log.write(log.offset, f"{line}\n".encode(errors="replace"))
 
@@ -86,23 +99,25 @@ class Providers:
             listener(Notice(None, message))
 
         try:
-            provider = self[name]
-            changed, found = await aside(
-                lambda errand: provider.act(job, replace(errand, state=self._state)), write, tell
-            )
+            act = functools.partial(self[name].act, job)
+            changed, found = await in_thread(act, write, tell, self._state)
         except FormupError as error:
-            message = "; ".join(filter(None, [str(error), error.remedy]))
+            message = "; ".join(filter(None, [str(error), error.remedy, *map(str, error.commands)]))
             return Outcome("failed", message=message, changed=True)
         outputs = {ATTRIBUTES: msgspec.json.encode(found).decode()}
         return Outcome("done", changed=changed, outputs=outputs)
 
 
-async def aside(
+async def in_thread(
     call: Callable[[ProviderContext], _T],
     log: Callable[[str], None] = lambda _: None,
     tell: Callable[[str], None] = lambda _: None,
+    state: str = "",
 ) -> _T:
-    """In a thread that nothing waits for: once this is cancelled, it ends at its next pause."""
+    """Run a provider's blocking call in a thread, and return its result.
+
+    Nothing waits for the thread: once this is cancelled, the call ends at its next pause.
+    """
     loop = asyncio.get_running_loop()
     result: asyncio.Future[_T] = loop.create_future()
     dismissed = threading.Event()
@@ -116,9 +131,9 @@ async def aside(
             loop.call_soon_threadsafe(lambda: result.done() or function(value))
 
     def work() -> None:
-        errand = ProviderContext(lambda t: hand_over(log, t), lambda t: hand_over(tell, t), pause)
+        to_log, to_tell = functools.partial(hand_over, log), functools.partial(hand_over, tell)
         try:
-            hand_over(result.set_result, call(errand))
+            hand_over(result.set_result, call(ProviderContext(to_log, to_tell, pause, state)))
         except Exception as error:
             hand_over(result.set_exception, error)
         except Dismissed:
@@ -129,15 +144,3 @@ async def aside(
         return await result
     finally:
         dismissed.set()
-
-
-def _load(name: str) -> Provider:
-    if name != "aws":
-        from formup._providers.plugin import Plugged
-
-        return Plugged(name)
-    try:
-        from formup._providers.aws.provider import Aws
-    except ModuleNotFoundError:
-        raise InputError("this stack needs boto3", "pip install 'formup[aws]'") from None
-    return Aws()

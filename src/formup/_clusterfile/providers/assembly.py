@@ -1,77 +1,67 @@
 """Puts the resources of providers and the tasks of a cluster into one blueprint."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from formup._inventory.nodes import Provided
 from formup._model.blueprint import Blueprint, Pruning
 from formup._model.errors import InputError
-from formup._model.graph import (
-    Barrier,
-    Graph,
-    Key,
-    Phase,
-    Results,
-    TaskRecord,
-    Unit,
-    Vertex,
-)
+from formup._model.graph import Barrier, Graph, Key, Phase, TaskRecord, Unit, Vertex
 from formup._model.hosts import departed
-from formup._model.providing import MACHINES_MARK, PROVIDER_MARK, key_of
-from formup._model.records import Snapshot
-from formup._model.work import Work
-from formup._providers.plan import ProviderPlan, Resource, stored
+from formup._model.providing import MACHINES_PREFIX, QUERY_PREFIX, key_of
+from formup._providers.base import ProviderPlan, ResourceUnit, stored
 
+_T = TypeVar("_T")
 Machines = Mapping[str, list[Provided]]
-# The tasks of the file, for these machines and variables.
+# Compiles the tasks of the file, for these machines and variables.
 Compile = Callable[[Machines, Mapping[str, Any]], Blueprint]
 
 _MADE = "the providers' resources"
 _CONFIGURED = "the nodes' tasks"
 
 
-def assemble(
-    supplies: Mapping[str, ProviderPlan], compile: Compile, snapshot: Snapshot
-) -> Blueprint:
-    machines = {role: its for each in supplies.values() for role, its in each.machines.items()}
-    variables = {name: each.variables for name, each in supplies.items() if each.variables}
-    tasks = compile(machines, variables)
-    resources = [(name, r) for name, each in supplies.items() for r in each.resources]
-    shrinks = {role: its for each in supplies.values() for role, its in each.shrinks.items()}
-    whole = replace(_whole(tasks, resources), shrinks=shrinks)
-    marks = {PROVIDER_MARK + name: each.question for name, each in supplies.items()}
-    if clearings := {name: each.clearing for name, each in supplies.items() if each.clearing}:
-        machines |= {r: its for each in clearings.values() for r, its in each.machines.items()}
-        real = {role: [m for m in its if m.address] for role, its in machines.items()}
-        leaving = {x for c in clearings.values() for n in c.nodes for x in (n, departed(n))}
-        units = [_unit(name, r) for name, c in clearings.items() for r in c.resources]
-        prelude = _partial(whole, units, leaving)
+def assemble(plans: Mapping[str, ProviderPlan], compile: Compile) -> Blueprint:
+    """Return the blueprint of a real run.
+
+    If nodes have to go first, or machines have yet to be made, it has a provision stage. The run
+    then carries only that out, discovers what exists, and plans again.
+    """
+    machines = _merged(plan.machines for plan in plans.values())
+    variables = {name: plan.variables for name, plan in plans.items() if plan.variables}
+    resources = [(name, each) for name, plan in plans.items() for each in plan.resources]
+    whole = _whole(compile(machines, variables), resources)
+    queries = {QUERY_PREFIX + name: plan.query for name, plan in plans.items()}
+    cleanups = {name: plan.cleanup_stage for name, plan in plans.items()}
+    stage = None
+    if units := [_unit(name, each) for name in plans for each in cleanups[name].resources]:
+        machines = _existing(machines | _merged(each.machines for each in cleanups.values()))
+        leaving = {node for each in cleanups.values() for node in each.nodes}
+        stage = _stage(whole, units, {*leaving, *map(departed, leaving)})
         # A teardown at the primary needs one that exists.
-        meanwhile = compile(real, variables)
-        prelude = replace(prelude, nodes=meanwhile.nodes, primaries=meanwhile.primaries)
-        prelude = replace(prelude, metadata=marks | _marks(real))
-        return replace(whole, metadata=prelude.metadata, provision_stage=prelude)
-    if any(each.is_staged for each in supplies.values()):
-        prelude = _partial(whole, _ready(resources), ())
-        return replace(
-            whole,
-            metadata=marks | _marks(machines),
-            provision_stage=replace(prelude, metadata=marks),
-        )
-    return replace(whole, metadata=marks | _marks(machines))
+        meanwhile = compile(machines, variables)
+        stage = replace(stage, nodes=meanwhile.nodes, primaries=meanwhile.primaries)
+        stage = replace(stage, metadata=queries | _metadata(machines))
+    elif any(plan.is_staged for plan in plans.values()):
+        stage = replace(_stage(whole, _ready(resources), ()), metadata=queries)
+    shrinks = _merged(plan.shrinks for plan in plans.values())
+    metadata = queries | _metadata(machines)
+    return replace(whole, shrinks=shrinks, metadata=metadata, provision_stage=stage)
 
 
 def rehearsed(
-    supplies: Mapping[str, ProviderPlan],
+    plans: Mapping[str, ProviderPlan],
     compile: Compile,
     address: Callable[[str, Collection[str]], str],
 ) -> Blueprint:
-    """No resource is made. Each machine gets a stand-in, and each attribute is made up."""
+    """Return the blueprint of a rehearsal, which makes no resource.
+
+    Each machine gets a stand-in at an `address`, and each attribute of a resource is made up.
+    """
     machines: dict[str, list[Provided]] = {}
     taken: set[str] = set()
-    for role, coming in (pair for each in supplies.values() for pair in each.machines.items()):
+    for role, coming in _merged(plan.machines for plan in plans.values()).items():
         machines[role] = []
         for machine in coming:
             taken.add(given := address(machine.name, taken))
@@ -80,24 +70,36 @@ def rehearsed(
     def made_up(value: Any, path: tuple[str, ...]) -> Any:
         if isinstance(value, dict):
             return {key: made_up(item, (key, *path)) for key, item in value.items()}
+        if not callable(value):
+            return value
         text = ".".join(path).replace("_", "-")
-        return value if not callable(value) else [text] if path[0].endswith("s") else text
+        # An attribute whose name is a plural, such as `subnets`, is a list.
+        return [text] if path[0].endswith("s") else text
 
-    variables = {name: made_up(each.variables, ("invalid",)) for name, each in supplies.items()}
-    return replace(compile(machines, variables), metadata=_marks(machines))
-
-
-def _marks(machines: Machines) -> dict[str, Any]:
-    return {
-        MACHINES_MARK + role: stored([machine for machine in its if machine.address])
-        for role, its in machines.items()
-    }
+    variables = {name: made_up(each.variables, ("invalid",)) for name, each in plans.items()}
+    return replace(compile(machines, variables), metadata=_metadata(machines))
 
 
-def _whole(tasks: Blueprint, resources: list[tuple[str, Resource]]) -> Blueprint:
-    made = Barrier(
-        _MADE, tuple(key_of(n, r.name) for n, r in resources if r.phase is Phase.PROVISION), _MADE
-    )
+def _merged(maps: Iterable[Mapping[str, _T]]) -> dict[str, _T]:
+    return {key: value for each in maps for key, value in each.items()}
+
+
+def _existing(machines: Machines) -> dict[str, list[Provided]]:
+    """Return the machines without the placeholders for those that have yet to be made."""
+    return {role: [each for each in listed if each.address] for role, listed in machines.items()}
+
+
+def _metadata(machines: Machines) -> dict[str, Any]:
+    """Return the entries by which commands that ask no provider know each role's machines."""
+    return {MACHINES_PREFIX + role: stored(listed) for role, listed in _existing(machines).items()}
+
+
+def _whole(tasks: Blueprint, resources: list[tuple[str, ResourceUnit]]) -> Blueprint:
+    """Return the tasks with the resources around them: those that provision come before all tasks,
+    and the rest after.
+    """
+    early = (key_of(name, each.name) for name, each in resources if each.phase is Phase.PROVISION)
+    made = Barrier(_MADE, tuple(early), _MADE)
     configured = Barrier(_CONFIGURED, (made.key, *(v.key for v in tasks.graph.vertices)))
     vertices: list[Vertex] = [made, configured, *_behind(tasks.graph.vertices, [made.key])]
     records, nodes, expected = dict(tasks.tasks), dict(tasks.nodes), set(tasks.expected)
@@ -119,13 +121,14 @@ def _whole(tasks: Blueprint, resources: list[tuple[str, Resource]]) -> Blueprint
     return replace(tasks, graph=graph, nodes=nodes, tasks=records, expected=frozenset(expected))
 
 
-def _ready(resources: list[tuple[str, Resource]]) -> Iterator[Vertex]:
+def _ready(resources: list[tuple[str, ResourceUnit]]) -> Iterator[Vertex]:
+    """Yield the vertices of the resources that can be provisioned without another discovery."""
     for provider, resource in resources:
         if resource.phase is Phase.PROVISION and not resource.waits:
             yield from _vertices(provider, resource, [])
 
 
-def _partial(whole: Blueprint, vertices: Iterable[Vertex], leaving: Iterable[str]) -> Blueprint:
+def _stage(whole: Blueprint, vertices: Iterable[Vertex], leaving: Iterable[str]) -> Blueprint:
     """Return a blueprint that runs these, and tears down only what the `leaving` nodes have."""
     vertices = tuple(vertices)
     idle = whole.graph.idle - {vertex.key for vertex in vertices}
@@ -139,22 +142,20 @@ def _partial(whole: Blueprint, vertices: Iterable[Vertex], leaving: Iterable[str
     )
 
 
-def _vertices(provider: str, resource: Resource, waits: list[Key]) -> list[Vertex]:
+def _vertices(provider: str, resource: ResourceUnit, waits: list[Key]) -> list[Vertex]:
+    """Return a resource's unit, behind the tasks that prepare it. All of them wait for `waits`."""
     waits = [*waits, *(key_of(provider, name) for name in resource.after)]
     own = _behind(resource.preparation.graph.vertices, waits) if resource.preparation else []
     return [*own, _unit(provider, resource, [*waits, *(vertex.key for vertex in own)])]
 
 
-def _unit(provider: str, resource: Resource, after: Iterable[Key] = ()) -> Unit:
-    def resolve(host: str, results: Results) -> Work:
-        return resource.work
-
+def _unit(provider: str, resource: ResourceUnit, after: Iterable[Key] = ()) -> Unit:
     key = key_of(provider, resource.name)
-    return Unit(key, tuple(after), resolve, key[1], phase=resource.phase)
+    return Unit(key, tuple(after), lambda *_: resource.work, key[1], phase=resource.phase)
 
 
 def _behind(vertices: Iterable[Vertex], waits: list[Key]) -> list[Vertex]:
-    """A unit that follows another is behind them already."""
+    """Make units wait for these too. A unit that follows another is behind them already."""
     return [
         replace(vertex, after=(*vertex.after, *waits))
         if isinstance(vertex, Unit) and all(isinstance(key, str) for key in vertex.after)

@@ -5,7 +5,7 @@ Validation, the JSON Schema and the docs' tables of keys are all made from these
 
 from formup._clusterfile.schema import tasks
 from formup._inventory.schema import PRIMARY, inventory_record, role_record
-from formup._providers.aws import schema
+from formup._providers.registry import plugin_shape, with_provider_keys
 from formup._source.common_shapes import (
     DESCRIPTION,
     NAME,
@@ -14,7 +14,6 @@ from formup._source.common_shapes import (
     TASK,
     TASKS,
 )
-from formup._source.plugins import PROVIDERS, installed
 from formup._source.shapes import (
     FLAG,
     Anything,
@@ -25,7 +24,6 @@ from formup._source.shapes import (
     Map,
     MapOf,
     Record,
-    Templated,
     Text,
     whole,
 )
@@ -67,13 +65,8 @@ PARAM = Record(
     }
 )
 
-MADE = Record(
-    {
-        "local": Key(whole(0, 1000), "This many local nodes, named after the role"),
-        "aws": Key(Templated(schema.GROUP), "The instances of a [node group](aws.md#node-groups)"),
-    },
-    more=lambda name: Anything() if name in installed(PROVIDERS) else None,
-)
+_LOCAL = {"local": Key(whole(0, 1000), "This many local nodes, named after the role")}
+MADE = Record(with_provider_keys(_LOCAL, lambda each: each.nodes_key), more=plugin_shape)
 
 _PARAMS = MapOf("parameter", NAME, Either(PARAM, Anything()))
 
@@ -112,25 +105,22 @@ STACK = Record(
     {"params": "put them in a file, and name that under 'params_file'"},
 )
 
-CLUSTER = Record(
-    {
-        "name": Key(
-            NAME,
-            "The stack's name. Without it: the folder's name, or the file's if that is not"
-            " `formup`.",
-        ),
-        "description": DESCRIPTION,
-        "stacks": Key(
-            MapOf("stack", Text("a name, or a glob such as pr-*", r"[\w*?][\w.*?-]{0,99}"), STACK),
-            "The [environments](stacks.md) that this file serves, by name or glob",
-        ),
-        "params": Key(_PARAMS, "[Parameters](cluster-file.md#parameters), by name"),
-        "aws": Key(Templated(schema.AWS), "The region, and what is to be made [in AWS](aws.md)"),
-        **INVENTORY.keys,
-        "tasks": Key(TASKS, "[Tasks](cluster-file.md#tasks), by name"),
-        "outputs": Key(
-            MapOf("output", NAME, Anything()),
-            "Values for `formup outputs`, by name. They may hold expressions.",
-        ),
-    }
-)
+_OWN_KEYS = {
+    "name": Key(
+        NAME,
+        "The stack's name. Without it: the folder's name, or the file's if that is not `formup`.",
+    ),
+    "description": DESCRIPTION,
+    "stacks": Key(
+        MapOf("stack", Text("a name, or a glob such as pr-*", r"[\w*?][\w.*?-]{0,99}"), STACK),
+        "The [environments](stacks.md) that this file serves, by name or glob",
+    ),
+    "params": Key(_PARAMS, "[Parameters](cluster-file.md#parameters), by name"),
+    **INVENTORY.keys,
+    "tasks": Key(TASKS, "[Tasks](cluster-file.md#tasks), by name"),
+    "outputs": Key(
+        MapOf("output", NAME, Anything()),
+        "Values for `formup outputs`, by name. They may hold expressions.",
+    ),
+}
+CLUSTER = Record(with_provider_keys(_OWN_KEYS, lambda each: each.section_key))

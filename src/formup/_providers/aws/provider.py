@@ -1,4 +1,4 @@
-"""Hands each job to its kind of resource."""
+"""The provider for AWS, which hands each job to its kind of resource."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,101 +8,92 @@ from msgspec.structs import replace
 
 from formup._model.providing import Discovery, ProviderContext
 from formup._model.work import Job, Node
-from formup._providers.aws import images, surveying, tags
-from formup._providers.aws.balancers import LoadBalancer
-from formup._providers.aws.buckets import Store
-from formup._providers.aws.claims import Holdings
+from formup._providers.aws import claims, discovery, tags
 from formup._providers.aws.cloud import Clients, Cloud, Uncertain
-from formup._providers.aws.credentials import Imported, Key
-from formup._providers.aws.firewall import Firewall, Rules
-from formup._providers.aws.groups import NodeGroup
-from formup._providers.aws.iam import Role
-from formup._providers.aws.network import Vpc
-from formup._providers.aws.resource import Resource
-from formup._providers.aws.retiring import Cutover, Retire
-from formup._providers.aws.values import Question, Request
+from formup._providers.aws.compiler import AWS, AwsCompiler
+from formup._providers.aws.resources import image
+from formup._providers.aws.resources.registry import KINDS
+from formup._providers.aws.roles import GROUP
+from formup._providers.aws.values import Query, Request
+from formup._providers.base import Provider, ProviderInputs
+from formup._source.shapes import Key, Templated
 
 _T = TypeVar("_T")
-# By the name of the hook, which is stored with teardowns.
-_KINDS: dict[str, type[Resource[Any]]] = {
-    "vpc": Vpc,
-    "security_groups": Firewall,
-    "ingress": Rules,
-    "key_pairs": Key,
-    "iam_roles": Role,
-    "buckets": Store,
-    "certificates": Imported,
-    "load_balancers": LoadBalancer,
-    "builders": images.Builder,
-    "images": images.Image,
-    "groups": NodeGroup,
-    "cutover": Cutover,
-    "retire": Retire,
-}
 _MOST_LOST_ANSWERS = 5
 
 
-class Aws:
-    def __init__(self) -> None:
+class AwsProvider(Provider):
+    """Makes node groups in AWS, with their images and the resources around them."""
+
+    section_key = Key(Templated(AWS), "The region, and what is to be made [in AWS](aws.md)")
+    nodes_key = Key(Templated(GROUP), "The instances of a [node group](aws.md#node-groups)")
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
         self._clients = Clients()
 
-    def survey(self, question: Any, errand: ProviderContext) -> Discovery:
-        asked = msgspec.convert(question, Question)
-        cloud = Cloud(self._clients, asked.region, errand)
-        surveying.refuse_another_account(cloud, asked)
-        fleet = surveying.fleet(cloud, asked.stack)
-        claims = Holdings(cloud, asked, fleet).claims()
-        return replace(surveying.survey(cloud, asked, fleet), claims=claims)
+    def compiler(self, inputs: ProviderInputs) -> AwsCompiler:
+        """Read the `aws` keys, at the top of the file and in its roles."""
+        return AwsCompiler(inputs)
 
-    def act(self, job: Job, errand: ProviderContext) -> tuple[bool, Any]:
+    def discover(self, query: Any, context: ProviderContext) -> Discovery:
+        """Find the stack's groups, instances and images, and which state has claimed it."""
+        cloud, asked = self._open(query, context)
+        discovery.refuse_another_account(cloud, asked)
+        fleet = discovery.Fleet(cloud, asked.stack)
+        states = claims.claimants(cloud, asked, fleet)
+        precious = frozenset(name for name, kind in KINDS.items() if kind.is_precious)
+        return replace(discovery.discover(cloud, asked, fleet), claims=states, precious=precious)
+
+    def act(self, job: Job, context: ProviderContext) -> tuple[bool, Any]:
+        """Ensure, compare or delete a resource. A comparison fails at the first write it needs."""
         request = msgspec.convert(job.args, Request)
-        cloud = Cloud(self._clients, request.account.region, errand, dry=request.mode == "compare")
+        cloud = Cloud(self._clients, request.account.region, context, dry=request.mode == "compare")
 
         def attempt(is_repeat: bool) -> dict[str, Any]:
             resumed = request.resumed or is_repeat
-            resource = _KINDS[job.hook](cloud, replace(request, resumed=resumed))
+            resource = KINDS[job.hook](cloud, replace(request, resumed=resumed))
             if request.mode != "delete":
                 return resource.ensure()
             resource.delete()
             return {}
 
-        attributes = _until_answered(attempt, errand)
+        attributes = _until_answered(attempt, context)
         return cloud.has_written, attributes
 
-    def claim(self, question: Any, errand: ProviderContext) -> None:
-        asked = msgspec.convert(question, Question)
-        cloud = Cloud(self._clients, asked.region, errand)
+    def claim(self, query: Any, context: ProviderContext) -> None:
+        """Tag all that the stack has with the id of this state."""
+        cloud, asked = self._open(query, context)
+        _until_answered(lambda _: claims.claim(cloud, asked, context.state), context)
 
-        def attempt(is_repeat: bool) -> None:
-            Holdings(cloud, asked, surveying.fleet(cloud, asked.stack)).claim(errand.state)
+    def tidy(self, query: Any, context: ProviderContext) -> None:
+        """Terminate the stack's builders."""
+        cloud, asked = self._open(query, context)
+        for name in image.builders(cloud, {tags.STACK: asked.stack}):
+            image.terminate(cloud, [name])
+            context.tell(f"the builder {name} is removed")
 
-        _until_answered(attempt, errand)
-
-    def tidy(self, question: Any, errand: ProviderContext) -> None:
-        asked = msgspec.convert(question, Question)
-        cloud = Cloud(self._clients, asked.region, errand)
-        for name in images.builders(cloud, {tags.STACK: asked.stack}):
-            images.terminate(cloud, [name])
-            errand.tell(f"the builder {name} is removed")
-
-    def console(self, node: Node, errand: ProviderContext) -> str:
+    def console(self, node: Node, context: ProviderContext) -> str:
+        """Return the output of an instance's serial console."""
         assert node.origin
-        cloud = Cloud(self._clients, node.origin.region, errand)
+        cloud = Cloud(self._clients, node.origin.region, context)
         # Only Nitro instances tell the latest. The rest post what they print now and then.
         answer = cloud.read(
             "ec2.get_console_output", ["UnsupportedOperation"], InstanceId=node.name, Latest=True
         ) or cloud.read("ec2.get_console_output", InstanceId=node.name)
         return str(answer.get("Output", ""))
 
+    def _open(self, query: Any, context: ProviderContext) -> tuple[Cloud, Query]:
+        asked = msgspec.convert(query, Query)
+        return Cloud(self._clients, asked.region, context), asked
 
-def _until_answered(attempt: Callable[[bool], _T], errand: ProviderContext) -> _T:
+
+def _until_answered(attempt: Callable[[bool], _T], context: ProviderContext) -> _T:
     """Repeat an attempt whose change may or may not have been made, telling it that it repeats."""
-    lost = 0
-    while True:
+    for lost in range(_MOST_LOST_ANSWERS):
         try:
             return attempt(lost > 0)
         except Uncertain as error:
-            if (lost := lost + 1) > _MOST_LOST_ANSWERS:
-                raise
-            errand.log(f"{error}; looking at what there is")
-            errand.pause(lost)
+            context.log(f"{error}; looking at what there is")
+            context.pause(lost + 1)
+    return attempt(True)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from formup._providers.aws.cloud import Answer, Cloud
+
 STACK = "formup:stack"
 RESOURCE = "formup:resource"
 # The stack's id in the state that has claimed it. Nothing is found or compared by this one.
@@ -18,19 +20,80 @@ READY = "formup:ready"
 RECIPE = "formup:recipe"
 
 
+class TagSet(dict[str, str]):
+    """The tags that something had when it was described, and the calls that change them in AWS.
+
+    `add` and `remove` name those operations, and `target` is what both take to name the thing.
+    """
+
+    def __init__(
+        self, cloud: Cloud, found: Mapping[str, str], add: str = "", remove: str = "", **target: Any
+    ) -> None:
+        super().__init__(found)
+        self.cloud = cloud
+        self.target = target
+        self._add, self._remove = add, remove
+
+    def add(self, new: Mapping[str, str]) -> None:
+        """Set these tags in AWS, and leave the others as they are."""
+        self.cloud.write(self._add, **self.target, Tags=listed(new))
+
+    def remove(self, keys: list[str]) -> None:
+        """Remove these tags in AWS."""
+        if self._remove.startswith(("iam.", "elbv2.")):
+            self.cloud.write(self._remove, **self.target, TagKeys=keys)
+        else:
+            self.cloud.write(self._remove, **self.target, Tags=[{"Key": key} for key in keys])
+
+
+class GroupTagSet(TagSet):
+    """The tags of an Auto Scaling group, which hands most of them on to what it launches."""
+
+    def __init__(self, cloud: Cloud, name: str, found: Mapping[str, str]) -> None:
+        super().__init__(cloud, found, ResourceId=name, ResourceType="auto-scaling-group")
+
+    def listed(self, given: Mapping[str, str]) -> list[Answer]:
+        """Return tags in the form that Auto Scaling takes for this group."""
+        own = (LAUNCH, COUNT, SIZE, READY)
+        return [self.target | t | {"PropagateAtLaunch": t["Key"] not in own} for t in listed(given)]
+
+    def add(self, new: Mapping[str, str]) -> None:
+        """Set these tags on the group. Instances that are running do not get them."""
+        self.cloud.write("autoscaling.create_or_update_tags", Tags=self.listed(new))
+
+    def remove(self, keys: list[str]) -> None:
+        """Remove these tags from the group."""
+        self.cloud.write("autoscaling.delete_tags", Tags=[self.target | {"Key": k} for k in keys])
+
+
+def in_ec2(cloud: Cloud, described: Answer, id_key: str) -> TagSet:
+    """Return the tags of anything that EC2 has described, which has its id under `id_key`."""
+    ids = [described[id_key]]
+    return TagSet(cloud, of(described), "ec2.create_tags", "ec2.delete_tags", Resources=ids)
+
+
+def of_group(cloud: Cloud, group: Answer) -> TagSet:
+    """Return the tags of an Auto Scaling group that has been described."""
+    return GroupTagSet(cloud, group["AutoScalingGroupName"], of(group))
+
+
 def of(described: Mapping[str, Any], key: str = "Tags") -> dict[str, str]:
+    """Return as a map the list of keys and values that an answer has under `key`."""
     return {tag["Key"]: tag.get("Value", "") for tag in described.get(key) or ()}
 
 
 def listed(tags: Mapping[str, str]) -> list[dict[str, str]]:
+    """Return tags as the list of keys and values that AWS takes."""
     return [{"Key": key, "Value": value} for key, value in tags.items()]
 
 
-def at_creation(tags: Mapping[str, str], *kinds: str) -> list[dict[str, Any]]:
-    return [{"ResourceType": kind, "Tags": listed(tags)} for kind in kinds]
+def at_creation(tags: Mapping[str, str], kind: str) -> list[Answer]:
+    """Return the `TagSpecifications` with which EC2 tags something as it makes it."""
+    return [{"ResourceType": kind, "Tags": listed(tags)}]
 
 
-def filters(tags: Mapping[str, str], **more: str | Iterable[str]) -> list[dict[str, Any]]:
+def filters(tags: Mapping[str, str], **more: str | Iterable[str]) -> list[Answer]:
+    """Return the `Filters` of a listing for these tags, and for more, such as `vpc_id`."""
     given = {f"tag:{key}": value for key, value in tags.items()}
     return [
         {"Name": name, "Values": [values] if isinstance(values, str) else list(values)}

@@ -95,13 +95,13 @@ class FirstContact:
         self._server.access.invite(node.name, printed[1])
 
     async def _console(self, node: Node) -> str:
-        from formup._stack.providers import aside
+        from formup._stack.providers import in_thread
 
         assert node.origin
         try:
             provider = self._project.providers[node.origin.provider]
             async with self._consoles:
-                return await aside(lambda context: provider.console(node, context))
+                return await in_thread(lambda context: provider.console(node, context))
         except FormupError as error:
             # Going on without it would let in any key that ssh is set to accept.
             raise HostKeyError(f"its console cannot be read: {error}", error.remedy) from None

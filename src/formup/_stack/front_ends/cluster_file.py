@@ -17,7 +17,7 @@ from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.kept import Offer
 from formup._model.moves import Labels
-from formup._model.providing import MACHINES_MARK, marked
+from formup._model.providing import MACHINES_PREFIX, marked
 from formup._model.records import Snapshot
 from formup._model.work import Digest
 from formup._source.tree import Pairs
@@ -25,7 +25,7 @@ from formup._stack.front_ends.base import FrontEnd, FrontEndInputs
 from formup._stack.option_files import NODES
 
 if TYPE_CHECKING:
-    from formup._clusterfile.providers.compilers import Suppliers
+    from formup._clusterfile.providers.compiler import ProvidedCluster
 
 
 class ClusterFileFrontEnd(FrontEnd):
@@ -41,12 +41,12 @@ class ClusterFileFrontEnd(FrontEnd):
         self._inputs = inputs
         self._options = inputs.options
         self._diagnostics = inputs.diagnostics
-        self._suppliers: Suppliers | None = None
+        self._provided: ProvidedCluster | None = None
         self._salt = ""
 
     def inventory(self, salt: str, metadata: Mapping[str, Any], labels: Labels) -> Inventory:
         """Return the listed nodes, and the providers' machines that the metadata remembers."""
-        machines = msgspec.convert(marked(metadata, MACHINES_MARK), dict[str, list[Provided]])
+        machines = msgspec.convert(marked(metadata, MACHINES_PREFIX), dict[str, list[Provided]])
         inventory = self._file.inventory(salt, labels, machines)
         self._inputs.learn_secrets(inventory.secrets())
         return inventory
@@ -65,14 +65,14 @@ class ClusterFileFrontEnd(FrontEnd):
         params = file.params(self._given(), self._diagnostics)
         self._inputs.learn_secrets(_secrets_in(params))
         self._cluster = file.cluster(params, self.inventory(salt, {}, Labels()), Labels())
-        if file.has_providers:
-            from formup._clusterfile.providers.compilers import Suppliers
+        if file.providers():
+            from formup._clusterfile.providers.compiler import ProvidedCluster
 
-            self._suppliers = Suppliers(file, self._cluster, stack, salt, self._diagnostics)
+            self._provided = ProvidedCluster(file, self._cluster, stack, salt, self._diagnostics)
 
     def provider_queries(self, snapshot: Snapshot) -> dict[str, Any]:
         """Return a query for each provider that the file uses."""
-        return self._suppliers.questions(snapshot) if self._suppliers else {}
+        return self._provided.queries(snapshot) if self._provided else {}
 
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
         """Place the tasks on their nodes, between the stages of any providers."""
@@ -81,10 +81,10 @@ class ClusterFileFrontEnd(FrontEnd):
         if not is_stored:
             params, reset = self._cluster.params, self._options.reset
             self._diagnostics.add(*params.possible_renamings(snapshot.generated, reset))
-        if self._suppliers:
+        if self._provided:
             stand_ins = self._options.stand_ins
             make_address = stand_ins.make_address if stand_ins else None
-            blueprint = self._suppliers.blueprint(self._cluster, snapshot, digest, make_address)
+            blueprint = self._provided.blueprint(self._cluster, snapshot, digest, make_address)
         else:
             blueprint = compile_cluster(self._cluster, snapshot, digest, self._diagnostics)
         if not is_stored:

@@ -2,26 +2,39 @@
 
 from typing import Any
 
+from msgspec import Struct
+
 from formup._model.errors import FormupError
 from formup._model.names import fold
-from formup._providers.aws import surveying, tags
-from formup._providers.aws.balancers import detach
-from formup._providers.aws.cloud import Answer
-from formup._providers.aws.groups import delete_groups, put_tags, remove_tags, tell_of_kept_volumes
-from formup._providers.aws.resource import Resource, first
-from formup._providers.aws.values import Retirement
+from formup._providers.aws import discovery, tags, target_groups
+from formup._providers.aws.cloud import Answer, first
+from formup._providers.aws.resources.base import Resource
+from formup._providers.aws.resources.node_group import delete_groups, tell_of_kept_volumes
 
 # The longest delay that a target group can have, and some more.
 _DEREGISTERED_WITHIN = 3900
 
 
-class _Generations(Resource[Retirement]):
-    Spec = Retirement
+class RetirementSpec(Struct, frozen=True, omit_defaults=True):
+    """The generation that stays, and what goes once it is drained. Nothing else does."""
+
+    group: str  # the resource's name
+    keep: int  # a serial
+    most: int | None = None
+    serials: tuple[int, ...] = ()
+    instances: tuple[str, ...] = ()
+    timeout: float = 600.0
+
+
+class _Generations(Resource[RetirementSpec]):
+    """A step that works on all the generations of one role."""
+
+    Spec, layer, is_step = RetirementSpec, 5, True
 
     def _groups(self) -> tuple[Answer, list[Answer]]:
-        """The one that stays, and the others."""
-        groups = surveying.scaling_groups(self.cloud, self.identity(self.spec.group))
-        kept = first([group for group in groups if surveying.serial(group) == self.spec.keep])
+        """Return the group that stays, and the others. Raises FormupError if the first is gone."""
+        groups = discovery.scaling_groups(self.cloud, self.identity(self.spec.group))
+        kept = first([group for group in groups if discovery.serial(group) == self.spec.keep])
         if kept is None or kept.get("Status"):
             message = f"generation {self.spec.keep} is gone, so the other has to stay"
             raise FormupError(message, "apply again")
@@ -31,19 +44,21 @@ class _Generations(Resource[Retirement]):
 class Cutover(_Generations):
     """The last gate before draining. Its tag tells a later run which generation serves."""
 
+    kind = "cutover"
+
     def ensure(self) -> dict[str, Any]:
+        """Wait until the balancers find the staying instances healthy, and then move the tag."""
         kept, others = self._groups()
-        going = {i["InstanceId"] for group in others for i in group["Instances"]}
-        going.update(self.spec.instances)
+        going = discovery.member_ids(others).union(self.spec.instances)
         for arn in kept["TargetGroupARNs"]:
             # A balancer that sends to nobody today has nothing to lose.
             if going & self._healthy(arn):
                 self._await_health(arn, going)
         if tags.READY not in tags.of(kept):
-            put_tags(self.cloud, kept["AutoScalingGroupName"], {tags.READY: "true"})
+            tags.of_group(self.cloud, kept).add({tags.READY: "true"})
         for group in others:
             if tags.READY in tags.of(group) and not group.get("Status"):
-                remove_tags(self, group["AutoScalingGroupName"], [tags.READY])
+                tags.of_group(self.cloud, group).remove([tags.READY])
         return {}
 
     def _healthy(self, arn: str) -> set[str]:
@@ -63,38 +78,41 @@ class Cutover(_Generations):
 
 
 class Retire(_Generations):
+    """The step that removes older generations and leaving instances, after their teardowns."""
+
+    kind = "retire"
+
     def ensure(self) -> dict[str, Any]:
+        """Delete the drained groups, and end the drained instances of the one that stays."""
         kept, others = self._groups()
-        drained = [group for group in others if surveying.serial(group) in self.spec.serials]
+        drained = [group for group in others if discovery.serial(group) in self.spec.serials]
         for group in drained:
             self._let_connections_end(group)
-        delete_groups(self, self.identity(self.spec.group), drained)
+        delete_groups(self.cloud, self.identity(self.spec.group), drained)
         if self.spec.most is not None:
             self._shrink(kept, self.spec.most)
         return {}
 
     def _let_connections_end(self, group: Answer) -> None:
-        """Deleting a group by force would cut them."""
+        """Take a group out of its balancers and wait, since deleting it would cut connections."""
         name = group["AutoScalingGroupName"]
 
         def is_detached() -> bool:
-            states = self.cloud.every(
-                "autoscaling.describe_load_balancer_target_groups",
-                "LoadBalancerTargetGroups",
-                AutoScalingGroupName=name,
-            )
+            listing = "autoscaling.describe_load_balancer_target_groups"
+            states = self.cloud.every(listing, AutoScalingGroupName=name)
             return all(each["State"] == "Removed" for each in states)
 
         if not group.get("Status"):
-            detach(self, name, set(group["TargetGroupARNs"]))
+            target_groups.detach(self.cloud, group, set(group["TargetGroupARNs"]))
             self.cloud.until(is_detached, f"{name} to leave its balancers", _DEREGISTERED_WITHIN)
 
     def _shrink(self, group: Answer, most: int) -> None:
+        """End the instances that leave, and put the group's limit back to `most`."""
         name = group["AutoScalingGroupName"]
-        machines = surveying.instances(self.cloud, self.identity(self.spec.group))
-        listed = {each.id for each in surveying.generation(group, {}).instances}
+        machines = discovery.instances(self.cloud, self.identity(self.spec.group))
+        listed = {each.id for each in discovery.generation(group, {}).instances}
         leaving = sorted(listed.intersection(self.spec.instances))
-        tell_of_kept_volumes(self, (machines[each] for each in leaving if each in machines))
+        tell_of_kept_volumes(self.cloud, (machines[each] for each in leaving if each in machines))
         for each in leaving:
             self.cloud.write(
                 "autoscaling.terminate_instance_in_auto_scaling_group",
@@ -108,4 +126,4 @@ class Retire(_Generations):
                 "autoscaling.update_auto_scaling_group", AutoScalingGroupName=name, MaxSize=limit
             )
         if tags.SIZE in tags.of(group):
-            remove_tags(self, name, [tags.SIZE])
+            tags.of_group(self.cloud, group).remove([tags.SIZE])

@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from formup._clusterfile.cluster import ClusterSpec
+from formup._clusterfile.cluster import ClusterFile, ClusterSpec
 from formup._clusterfile.compiler import compile_cluster
 from formup._clusterfile.params import Params
 from formup._clusterfile.resolver import NOTHING_YET
 from formup._clusterfile.services import Service
 from formup._clusterfile.tasks import TaskReader
-from formup._expressions.expression import Expressions
 from formup._inventory.nodes import Provided, lone_member
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
@@ -21,8 +20,7 @@ from formup._model.errors import InputError
 from formup._model.graph import Unit
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import Fingerprint
-from formup._providers.plan import Digest
+from formup._model.work import Digest, Fingerprint
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar, Tree, plain
 
@@ -30,17 +28,19 @@ _MOST_COMBINATIONS = 1 << 14
 
 
 class _Sources(Fingerprint, frozen=True):
-    """One part for several, each of which may have been stored as a secret or as none."""
+    """One fingerprint for several, each of which may have been stored as a secret or as none."""
 
     sources: tuple[Fingerprint, ...] = ()
 
     @classmethod
     def joining(cls, sources: tuple[Fingerprint, ...], digest: Digest) -> Fingerprint:
+        """Return the fingerprint of all these sources, in whatever order they come."""
         own = _joined((source.digest for source in sources), digest)
         is_keyed = any(source.is_keyed for source in sources)
         return cls(own, "", is_keyed, digester=digest, sources=sources)
 
     def digests(self, *, keyed: bool) -> Iterator[str]:
+        """Yield the digests that it may have been stored under, the likeliest first."""
         assert self.digester
         forms = {source.digest: list(source.digests(keyed=keyed)) for source in self.sources}
         # Secrets come first, since what is one now is the likeliest to have been none.
@@ -57,50 +57,55 @@ def _joined(digests: Iterable[str], digest: Digest) -> str:
     return digest(" ".join(sorted(digests)).encode(), False)
 
 
-class Preparation:
-    """They are a service of that one machine, so they are named `NAME.TASK`."""
+class LoneMachineTasks:
+    """Reads and compiles the tasks that a provider runs on a machine of its own.
+
+    They are a service of that one machine, so they are named `NAME.TASK`. `entries` are the tasks
+    as the schema has read them, and `written` is their text.
+    """
 
     def __init__(
         self,
+        file: ClusterFile,
+        params: Params,
+        diagnostics: Diagnostics,
         name: str,
         entries: list[tuple[Scalar, Fields | None]],
         written: Tree,
         user: str | None,
-        file: Fields,
-        params: Params,
-        expressions: Expressions,
-        diagnostics: Diagnostics,
     ) -> None:
         self._name = name
         self._written = written
         self._user = user
-        self._file = file
-        self._params = params
+        self._file = file.fields
+        # A generated value would be another in each stack, and in each plan before the first.
+        given = params.declared - params.to_generate.keys()
+        self._params = replace(params, declared=given, to_generate={})
         self._diagnostics = diagnostics
-        self._roots = TaskReader(name, expressions, diagnostics).read(entries)
+        self._roots = TaskReader(name, file.expressions, diagnostics).read(entries)
+        self._tasks = {task.name: task for root in self._roots for task in root.runnable()}
         for task in (task for root in self._roots for task in root.with_members()):
             if task.once or task.teardown:
                 message = "a builder is thrown away, so 'once' and 'teardown' mean nothing on it"
                 diagnostics.error(message, task.place, "remove that")
 
     def blueprint(self, machine: Provided, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        """Compile the tasks as a cluster of this one machine."""
         cluster = ClusterSpec(
-            # A generated value would be another in each stack, and in each plan before the first.
-            replace(
-                self._params,
-                declared=self._params.declared - self._params.to_generate.keys(),
-                to_generate={},
-            ),
+            self._params,
             lone_member(machine, self._name, self._file, self._user),
             {self._name: Service(Fields.of(self._written.place), ())},
             self._roots,
-            {task.name: task for root in self._roots for task in root.runnable()},
+            self._tasks,
             {},
         )
         return compile_cluster(cluster, snapshot, digest, self._diagnostics, name=self._name)
 
-    def ingredients(self, digest: Digest, *, but: str) -> dict[str, Fingerprint]:
-        """All that decides what the tasks do on any machine. Images are known by these."""
+    def fingerprints(self, digest: Digest, *, but: str) -> dict[str, Fingerprint]:
+        """Return all that decides what the tasks do on any machine, `but` for one task.
+
+        Baked images are known by these, so their names and digests must not change.
+        """
         text = json.dumps(plain(self._written), indent=1)
         found = {"tasks": Fingerprint(digest(text.encode(), False), text)}
         for unit in self.blueprint(Provided("builder"), Snapshot(), digest).graph.vertices:
@@ -110,17 +115,16 @@ class Preparation:
             with contextlib.suppress(NotYetKnown, InputError):
                 work = unit.resolve(unit.host, NOTHING_YET)
                 parts = work.fingerprints if work else {}
-            found |= {
-                f"{name}: {n}": part for n, part in parts.items() if isinstance(part, Fingerprint)
-            }
-            if not all(isinstance(part, Fingerprint) for part in parts.values()):
+            known = {key: part for key, part in parts.items() if isinstance(part, Fingerprint)}
+            found |= {f"{name}: {key}": part for key, part in known.items()}
+            if len(known) < len(parts):
                 sources = tuple(self._sources(unit.key[0], digest))
                 found[f"{name}: templates and parameters"] = _Sources.joining(sources, digest)
         return found
 
     def _sources(self, name: str, digest: Digest) -> Iterator[Fingerprint]:
-        """What hangs on facts or outputs is told by its templates and its parameters."""
-        task = next(t for root in self._roots for t in root.runnable() if t.name == name)
+        """Yield a task's templates and parameters, in place of what hangs on facts or outputs."""
+        task = self._tasks[name]
         for reference in task.references():
             if reference.place.source is not task.place.source:
                 yield Fingerprint(digest(reference.place.source.text.encode(), False), "")

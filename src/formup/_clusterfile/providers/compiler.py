@@ -1,0 +1,76 @@
+"""Compiles a cluster file that uses providers."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from formup._clusterfile.cluster import ClusterFile, ClusterSpec
+from formup._clusterfile.compiler import compile_cluster
+from formup._clusterfile.providers.assembly import Machines, assemble, rehearsed
+from formup._clusterfile.providers.machine_tasks import LoneMachineTasks
+from formup._expressions.settings import ParamExpander
+from formup._model.blueprint import Blueprint
+from formup._model.diagnostics import Diagnostics
+from formup._model.records import Snapshot
+from formup._model.work import Digest
+from formup._providers.base import ProviderCompiler, ProviderInputs
+from formup._providers.registry import BUILT_IN, provider_class
+
+
+class ProvidedCluster:
+    """A cluster file together with the compiler of each provider that it uses."""
+
+    def __init__(
+        self,
+        file: ClusterFile,
+        cluster: ClusterSpec,
+        stack: str,
+        salt: str,
+        diagnostics: Diagnostics,
+    ) -> None:
+        self._file = file
+        self._salt = salt
+        self._diagnostics = diagnostics
+        self._compilers: dict[str, ProviderCompiler] = {}
+        errors = diagnostics.errors
+        for name, roles in file.providers().items():
+            inputs = ProviderInputs(
+                stack=stack,
+                section=file.fields.get(name) if name in BUILT_IN else None,
+                roles=roles,
+                expander=ParamExpander(cluster.params, file.expressions, diagnostics),
+                diagnostics=diagnostics,
+                read_tasks=functools.partial(LoneMachineTasks, file, cluster.params, diagnostics),
+                needs_records=any(
+                    t.teardown or t.protect or t.once for t in cluster.tasks.values()
+                ),
+            )
+            self._compilers[name] = provider_class(name)(name).compiler(inputs)
+        self._is_flawed = diagnostics.errors > errors
+
+    def queries(self, snapshot: Snapshot) -> dict[str, Any]:
+        """Return what each provider is to be asked before a plan."""
+        return {name: each.query(snapshot) for name, each in self._compilers.items()}
+
+    def blueprint(
+        self,
+        cluster: ClusterSpec,
+        snapshot: Snapshot,
+        digest: Digest,
+        stand_in: Callable[[str, Collection[str]], str] | None,
+    ) -> Blueprint:
+        """Return the providers' resources, and the tasks for the machines that these make.
+
+        In a rehearsal, `stand_in` gives each machine an address, and no resource is made.
+        """
+
+        def compile(machines: Machines, variables: Mapping[str, Any]) -> Blueprint:
+            inventory = self._file.inventory(self._salt, snapshot.node_labels(), machines)
+            inventory.flawed |= self._is_flawed
+            provided = replace(cluster, inventory=inventory, provided=variables)
+            return compile_cluster(provided, snapshot, digest, self._diagnostics)
+
+        plans = {name: each.plan(snapshot, digest) for name, each in self._compilers.items()}
+        return rehearsed(plans, compile, stand_in) if stand_in else assemble(plans, compile)

@@ -1,0 +1,173 @@
+"""Finds a stack's node groups, instances and images. It changes nothing."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from formup._model.errors import InputError
+from formup._model.providing import Discovery
+from formup._providers.aws import tags
+from formup._providers.aws.cloud import Answer, Cloud
+from formup._providers.aws.generations import Generation, Instance
+from formup._providers.aws.values import Lookup, Query, resource_name
+
+_LIVING = ("pending", "running", "stopping", "stopped")
+
+
+class Findings(Struct, frozen=True):
+    """What exists of a stack, as the compiler needs it."""
+
+    account_id: str = ""
+    generations: dict[str, list[Generation]] = {}  # by the resource's name, the oldest first
+    images: dict[tuple[str, str], str] = {}  # ids, by the resource's name and the recipe
+    builders: dict[tuple[str, str], Instance] = {}  # likewise
+
+
+class Fleet:
+    """A stack's node groups, instances and images, as AWS describes them just now."""
+
+    def __init__(self, cloud: Cloud, stack: str) -> None:
+        own = {tags.STACK: stack}
+        self.groups = scaling_groups(cloud, own)
+        self.machines = instances(cloud, own)
+        self.images = images(cloud, own)
+
+
+def refuse_another_account(cloud: Cloud, query: Query) -> None:
+    """Raise InputError if the credentials are not those of the account that the stack is in."""
+    account = cloud.caller["Account"]
+    if query.account_id not in ("", account):
+        # In another account, every node would seem to be gone.
+        message = f"the stack is in AWS account {query.account_id}, and you are in {account}"
+        raise InputError(message, "use that account's credentials")
+
+
+def discover(cloud: Cloud, query: Query, fleet: Fleet) -> Discovery:
+    """Return what the fleet means for a plan, with the newest image for each lookup."""
+    groups, machines = fleet.groups, fleet.machines
+    found: dict[str, list[Generation]] = {}
+    for group in groups:
+        found.setdefault(tags.of(group)[tags.RESOURCE], []).append(generation(group, machines))
+    images = (each for each in fleet.images if each["State"] == "available")
+    running = (each for each in machines.values() if each["State"]["Name"] == "running")
+    baked = {recipe: each["ImageId"] for each in images if (recipe := _recipe(each))}
+    baking = {recipe: instance(each) for each in running if (recipe := _recipe(each))}
+    findings = Findings(cloud.caller["Account"], found, baked, baking)
+    chosen = {key: got for key, each in query.lookups.items() if (got := _newest(cloud, each))}
+    # Either listing may lag behind the other.
+    listed = (each.id for group in groups for each in generation(group, {}).instances)
+    builders = tuple(each.id for each in baking.values())
+    spent = {each.id for key, each in baking.items() if key in baked}
+    return Discovery(frozenset({*machines, *listed} - spent), findings, chosen, builders)
+
+
+def scaling_groups(cloud: Cloud, having: Mapping[str, str]) -> list[Answer]:
+    """List the generations that have these tags, the oldest first."""
+    found = cloud.every("autoscaling.describe_auto_scaling_groups", Filters=tags.filters(having))
+    return sorted(filter(_is_generation, found), key=serial)
+
+
+def _is_generation(group: Answer) -> bool:
+    """Return whether a group is named as formup names one. Somebody's copy has its tags too."""
+    tagged = tags.of(group)
+    role = tagged.get(tags.RESOURCE, "").removeprefix(resource_name("groups") + ".")
+    prefix, _, number = group["AutoScalingGroupName"].rpartition("-")
+    return (
+        prefix == f"{tagged[tags.STACK]}-{role}" and re.fullmatch("[1-9][0-9]*", number) is not None
+    )
+
+
+def serial(group: Answer) -> int:
+    """Return a generation's number. It is taken from the name, which nobody can edit."""
+    return int(group["AutoScalingGroupName"].rpartition("-")[2])
+
+
+def instances(cloud: Cloud, having: Mapping[str, str], *also: str) -> dict[str, Answer]:
+    """List by id the instances that have these tags.
+
+    Those on their way out are left out, unless they are in one of the states `also`.
+    """
+    wanted = tags.filters(having, instance_state_name=(*_LIVING, *also))
+    reservations = cloud.every("ec2.describe_instances", Filters=wanted)
+    return {each["InstanceId"]: each for found in reservations for each in found["Instances"]}
+
+
+def images(cloud: Cloud, having: Mapping[str, str], **more: str) -> list[Answer]:
+    """List the account's own images that have these tags, and pass `more` filters."""
+    wanted = tags.filters(having, **more)
+    found = cloud.every("ec2.describe_images", Owners=["self"], Filters=wanted)
+    return [image for image in found if image["State"] != "deregistered"]
+
+
+def member_ids(groups: Iterable[Answer]) -> set[str]:
+    """Return the ids of all instances that these groups list, whatever their state."""
+    return {each["InstanceId"] for group in groups for each in group["Instances"]}
+
+
+def snapshots(image: Answer) -> list[str]:
+    """Return the ids of the snapshots that an image is made of."""
+    disks = (each.get("Ebs", {}) for each in image.get("BlockDeviceMappings", ()))
+    return [disk["SnapshotId"] for disk in disks if disk.get("SnapshotId")]
+
+
+def generation(group: Answer, machines: Mapping[str, Answer]) -> Generation:
+    """Read a group. `machines` are EC2's descriptions of instances, which have the addresses."""
+    tagged = tags.of(group)
+
+    def number(key: str) -> int | None:
+        return int(tagged[key]) if tagged.get(key, "").isdecimal() else None
+
+    def member(listed: Answer) -> Instance:
+        if not (machine := machines.get(listed["InstanceId"])):
+            return Instance(listed["InstanceId"])
+        found = instance(machine)
+        is_well = (listed["LifecycleState"], listed["HealthStatus"]) == ("InService", "Healthy")
+        return replace(found, serving=found.serving and is_well)
+
+    count = number(tags.COUNT)
+    return Generation(
+        group["AutoScalingGroupName"],
+        serial(group),
+        tagged.get(tags.LAUNCH, ""),
+        group["DesiredCapacity"] if count is None else count,
+        group["DesiredCapacity"],
+        tuple(
+            member(listed)
+            for listed in group["Instances"]
+            if not listed["LifecycleState"].startswith(("Terminat", "Detach"))
+        ),
+        number(tags.SIZE),
+        tags.READY in tagged,
+        bool(group.get("Status")),
+        tagged.get("ami", ""),
+    )
+
+
+def instance(machine: Answer) -> Instance:
+    """Read EC2's description of an instance."""
+    address = machine.get("PrivateIpAddress", "")
+    return Instance(
+        machine["InstanceId"],
+        machine["State"]["Name"] == "running" and bool(address),
+        address,
+        machine.get("PublicIpAddress", ""),
+        machine.get("PrivateDnsName", ""),
+        machine["Placement"]["AvailabilityZone"],
+        machine["LaunchTime"].timestamp(),
+    )
+
+
+def _recipe(described: Answer) -> tuple[str, str] | None:
+    """Return the resource and the recipe that a baked image or a builder is tagged with."""
+    tagged = tags.of(described)
+    return (tagged[tags.RESOURCE], tagged[tags.RECIPE]) if tags.RECIPE in tagged else None
+
+
+def _newest(cloud: Cloud, lookup: Lookup) -> str | None:
+    """Return the id of the newest available image that a lookup matches."""
+    wanted = tags.filters(lookup.tags, name=lookup.name, state="available")
+    found = cloud.every("ec2.describe_images", Owners=[lookup.owner], Filters=wanted)
+    ranked = [(image["CreationDate"], image["Name"], image["ImageId"]) for image in found]
+    return max(ranked)[2] if ranked else None

@@ -1,0 +1,414 @@
+"""Network load balancers, with a target group for each listener."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from formup._model.errors import FormupError
+from formup._providers.aws import discovery, tags, target_groups
+from formup._providers.aws.cloud import Answer, Cloud, first
+from formup._providers.aws.resources.base import Declared, Resource
+from formup._providers.aws.resources.certificate import certificate_arn
+from formup._providers.aws.resources.security_group import (
+    SOURCES,
+    Rule,
+    declare_group,
+    group_ids,
+    read_source,
+)
+from formup._providers.aws.resources.vpc import subnets_of, vpc_of
+from formup._providers.aws.section import Section
+from formup._providers.aws.values import CLUSTER_GROUP, Query, hyphened, resource_name
+from formup._source.common_shapes import NAME_PATTERN
+from formup._source.shapes import (
+    DURATION,
+    FLAG,
+    Choice,
+    Either,
+    Fields,
+    Key,
+    ListOf,
+    Record,
+    Text,
+    whole,
+)
+from formup._source.tree import Scalar
+
+_TLS_POLICY = "ELBSecurityPolicy-TLS13-1-2-2021-06"
+_ACTIVE_WITHIN = 900
+_PORT = whole(1, 65535)
+LISTENER = Record(
+    {
+        "port": Key(_PORT, "Where it listens, for TCP. A number alone stands for this."),
+        "target_port": Key(_PORT, "The nodes' port. By default the same."),
+        "certificate": Key(
+            Text("a certificate's key or ARN", rf"arn:\S+|{NAME_PATTERN}"),
+            "End TLS here, with one of the stack's certificates or an ARN",
+        ),
+        "target_tls": Key(FLAG, "With a certificate: speak TLS to the nodes too"),
+        "proxy_protocol": Key(FLAG, "Send the nodes a PROXY header of version 2"),
+    }
+)
+
+HEALTH_CHECK = Record(
+    {
+        "protocol": Key(Choice("tcp", "http", "https"), "`tcp` (default), `http` or `https`"),
+        "port": Key(_PORT, "By default each listener's `target_port`"),
+        "path": Key(
+            Text("a path that starts with '/'", r"/\S{0,1023}"), "For HTTP. By default `/`."
+        ),
+        "interval": Key(DURATION, "From 5 to 300 s, by default 30"),
+        "timeout": Key(DURATION, "From 2 to 120 s, by default 5"),
+        "healthy": Key(whole(2, 10), "How many checks in a row change its mind. By default 2."),
+        "unhealthy": Key(whole(2, 10), "How many checks in a row change its mind. By default 2."),
+    }
+)
+
+BALANCER_NAME = Text(
+    "up to 32 letters, digits and inner hyphens, not starting with 'internal-'",
+    r"(?!internal-)[A-Za-z0-9]([A-Za-z0-9-]{0,30}[A-Za-z0-9])?",
+)
+BALANCER = Record(
+    {
+        "name": Key(BALANCER_NAME, "By default `STACK-KEY`"),
+        "scheme": Key(
+            Choice("internal", "internet-facing"), "`internal` (default) or `internet-facing`"
+        ),
+        "from": Key(
+            SOURCES,
+            "Who may reach its listeners, as in a rule. An internal one has `vpc` by default.",
+        ),
+        "listeners": Key(ListOf(Either(_PORT, LISTENER)), "At least one"),
+        "health_check": Key(HEALTH_CHECK, "How it tells which nodes to send to"),
+        "idle_timeout": Key(
+            DURATION, "Of listeners without TLS: from 60 to 6,000 s, by default 350"
+        ),
+        "cross_zone": Key(FLAG, "Send to nodes in every zone. By default true."),
+    }
+)
+
+
+class Listener(Struct, frozen=True, omit_defaults=True):
+    """A port that a balancer listens on, and how it passes connections on to the nodes."""
+
+    port: int
+    target_port: int
+    certificate: str = ""  # an ARN, or the key of one of the stack's
+    target_tls: bool = False
+    proxy_protocol: bool = False
+
+
+class HealthCheck(Struct, frozen=True, omit_defaults=True):
+    """How a balancer tells which nodes to send to. Its times are in seconds."""
+
+    port: int | None = None
+    protocol: Literal["tcp", "http", "https"] = "tcp"
+    path: str = "/"
+    interval: int = 30
+    timeout: int = 5
+    healthy: int = 2
+    unhealthy: int = 2
+
+
+class BalancerSpec(Struct, frozen=True, omit_defaults=True):
+    """A balancer as it is to be."""
+
+    name: str
+    scheme: Literal["internal", "internet-facing"]
+    listeners: tuple[Listener, ...]
+    security_groups: tuple[str, ...]
+    # These two have no default, since states have their fingerprints whatever their values.
+    health_check: HealthCheck
+    idle_timeout: int
+    cross_zone: bool = True
+
+
+class LoadBalancer(Resource[BalancerSpec]):
+    """A network load balancer, with its listeners and their target groups."""
+
+    kind, noun, schema, Spec = "load_balancers", "load balancer", BALANCER, BalancerSpec
+    layer = 2
+    attributes = ("name", "arn", "dns_name", "zone_id")
+    fixed = ("name", "scheme")
+    needs_network = spans_subnets = True
+
+    @classmethod
+    def declare(cls, section: Section) -> Iterator[Declared]:
+        """Read `load_balancers`. Each brings a security group of its own, which opens its
+        listeners.
+        """
+        for key, fields in section.entries(cls.kind):
+            scheme, listeners = (
+                fields.get("scheme", "internal"),
+                _read_listeners(section, key, fields),
+            )
+            if scheme != "internal" and "from" not in fields.tree.pairs:
+                message = f"nothing says who may reach '{key.text}'"
+                section.error(message, key.place, "add 'from'; the whole world is 0.0.0.0/0")
+            sources = (
+                [read_source(s, section) for s in fields["from"]] if "from" in fields else ["vpc"]
+            )
+            own, ports = f"{key.text}-balancer", [each.port for each in listeners]
+            section.rules[own] = [Rule("tcp", port, port, s) for port in ports for s in sources]
+            yield declare_group(section, Scalar(own, key.place))
+            spec = BalancerSpec(
+                section.named(key, fields, hyphened(f"{section.stack}-{key.text}"), BALANCER_NAME),
+                scheme,
+                listeners,
+                # The nodes let in what comes from their own group.
+                (CLUSTER_GROUP, own),
+                _read_health_check(section, fields.get("health_check")),
+                _seconds(section, fields, "idle_timeout", 60, 6000) or 350,
+                fields.get("cross_zone", True),
+            )
+            certificates = {each.certificate for each in listeners} & section.keys["certificates"]
+            after = [resource_name("certificates", each) for each in sorted(certificates)]
+            after += [resource_name("security_groups", each) for each in spec.security_groups]
+            yield Declared(cls, key.text, spec, key.place, tuple(after))
+
+    @classmethod
+    def holdings(cls, cloud: Cloud, query: Query) -> Iterator[tags.TagSet]:
+        """Find the tags of the region's balancers, and of the stack's target groups."""
+        arns = [each["LoadBalancerArn"] for each in cloud.every("elbv2.describe_load_balancers")]
+        yield from target_groups.tag_sets(cloud, arns).values()
+        yield from (each["TagSet"] for each in target_groups.of_stack(cloud, query.stack).values())
+
+    def ensure(self) -> dict[str, Any]:
+        """Make the balancer, turn each listener to its target group, and delete those no longer
+        used.
+        """
+        balancer = self._balancer()
+        arn = balancer["LoadBalancerArn"]
+        listed = self.cloud.every("elbv2.describe_listeners", LoadBalancerArn=arn)
+        listeners = {listener["Port"]: listener for listener in listed}
+        targets = {listener: self._targets(listener) for listener in self.spec.listeners}
+        earlier = self._own_targets().keys() - targets.values()
+        self._hand_over(set(targets.values()))
+        for listener, target in targets.items():
+            self._listen(arn, listener, target, listeners.pop(listener.port, None))
+        for stale in listeners.values():
+            self.cloud.write("elbv2.delete_listener", ListenerArn=stale["ListenerArn"])
+        self._delete_targets(set(earlier))
+        if not self.cloud.is_dry:
+            self.cloud.until(self._is_active, "the balancer to be active", _ACTIVE_WITHIN)
+        return {
+            "name": self.spec.name,
+            "arn": arn,
+            "dns_name": balancer["DNSName"],
+            "zone_id": balancer["CanonicalHostedZoneId"],
+        }
+
+    def delete(self) -> None:
+        """Delete the balancer, unless it is somebody else's, and then its target groups."""
+        if (found := self._find()) and self.is_own(self._tags(found)):
+            self.cloud.write("elbv2.delete_load_balancer", LoadBalancerArn=found["LoadBalancerArn"])
+            self.cloud.until(lambda: not self._find(), "the balancer to go", _ACTIVE_WITHIN)
+        self._delete_targets(set(self._own_targets()))
+
+    def _find(self) -> Answer | None:
+        absent = ["LoadBalancerNotFound"]
+        return self.cloud.one("elbv2.describe_load_balancers", absent, Names=[self.spec.name])
+
+    def _is_active(self) -> bool:
+        state = (self._find() or {}).get("State", {})
+        if state.get("Code") == "failed":
+            message = f"the balancer has failed: {state.get('Reason', '')}"
+            raise FormupError(message, "delete it in AWS, and apply again")
+        return state.get("Code") in ("active", "active_impaired")
+
+    def _tags(self, balancer: Answer) -> tags.TagSet:
+        arn = balancer["LoadBalancerArn"]
+        return target_groups.tag_sets(self.cloud, [arn])[arn]
+
+    def _balancer(self) -> Answer:
+        """Ensure the balancer itself, without its listeners, and return its description."""
+        spec, write = self.spec, self.cloud.write
+        subnets = [subnet["SubnetId"] for subnet in subnets_of(self)]
+        groups = group_ids(self, spec.security_groups)
+        found = self.find_or_make(
+            "the balancer",
+            self._find,
+            lambda: write(
+                "elbv2.create_load_balancer",
+                Name=spec.name,
+                Type="network",
+                Scheme=spec.scheme,
+                Subnets=subnets,
+                SecurityGroups=groups,
+                Tags=tags.listed(self.tagged()),
+            ),
+        )
+        named: Answer = {"LoadBalancerArn": found["LoadBalancerArn"]}
+        self.require_own(f"the balancer {spec.name}", tagged := self._tags(found))
+        if found["Scheme"] != spec.scheme:
+            message = f"the balancer {spec.name} is {found['Scheme']}, and cannot change that"
+            raise FormupError(message, "add another under a new key")
+        self.retag(tagged, self.tagged())
+        if {zone["SubnetId"] for zone in found["AvailabilityZones"]} != set(subnets):
+            write("elbv2.set_subnets", Subnets=subnets, **named)
+        if set(found.get("SecurityGroups", ())) != set(groups):
+            write("elbv2.set_security_groups", SecurityGroups=groups, **named)
+        self._set("load_balancer", named, {"load_balancing.cross_zone.enabled": spec.cross_zone})
+        return found
+
+    def _set(self, kind: str, named: Answer, attributes: dict[str, bool | int]) -> None:
+        """Set those attributes of a balancer, a target group or a listener that differ."""
+        found = tags.of(self.cloud.read(f"elbv2.describe_{kind}_attributes", **named), "Attributes")
+        texts = {key: str(value).lower() for key, value in attributes.items()}
+        if new := {key: text for key, text in texts.items() if found.get(key) != text}:
+            self.cloud.write(
+                f"elbv2.modify_{kind}_attributes", Attributes=tags.listed(new), **named
+            )
+
+    def _own_targets(self) -> dict[str, Answer]:
+        found = target_groups.of_stack(self.cloud, self.account.stack)
+        return {arn: g for arn, g in found.items() if self.is_own(g["TagSet"])}
+
+    def _target_named(self, name: str) -> Answer | None:
+        return first([g for g in self._own_targets().values() if g["TargetGroupName"] == name])
+
+    def _targets(self, listener: Listener) -> str:
+        """Ensure the target group of a listener, and return its ARN."""
+        protocol = "TLS" if listener.target_tls else "TCP"
+        fixed = f"{self.request.resource} {protocol} {listener.target_port}"
+        name = target_groups.name_for(self.account.stack, listener.port, fixed)
+        check = self._health_check()
+        found = self.find_or_make(
+            f"the target group for port {listener.port}",
+            functools.partial(self._target_named, name),
+            lambda: self.cloud.write(
+                "elbv2.create_target_group",
+                Name=name,
+                Protocol=protocol,
+                Port=listener.target_port,
+                VpcId=vpc_of(self)["VpcId"],
+                TargetType="instance",
+                Tags=tags.listed(self.tagged()),
+                **check,
+            ),
+        )
+        arn: str = found["TargetGroupArn"]
+        self.retag(found["TagSet"], self.tagged())
+        if any(found.get(key) != value for key, value in check.items()):
+            self.cloud.write("elbv2.modify_target_group", TargetGroupArn=arn, **check)
+        attributes: dict[str, bool | int] = {
+            "proxy_protocol_v2.enabled": listener.proxy_protocol,
+            # With the client's address kept, a node could not reach itself through the balancer.
+            "preserve_client_ip.enabled": self.spec.scheme != "internal",
+        }
+        self._set("target_group", {"TargetGroupArn": arn}, attributes)
+        return arn
+
+    def _health_check(self) -> Answer:
+        check = self.spec.health_check
+        return {
+            "HealthCheckProtocol": check.protocol.upper(),
+            "HealthCheckPort": str(check.port or "traffic-port"),
+            **({} if check.protocol == "tcp" else {"HealthCheckPath": check.path}),
+            "HealthCheckIntervalSeconds": check.interval,
+            "HealthCheckTimeoutSeconds": check.timeout,
+            "HealthyThresholdCount": check.healthy,
+            "UnhealthyThresholdCount": check.unhealthy,
+        }
+
+    def _hand_over(self, targets: set[str]) -> None:
+        """Join the nodes behind this balancer to new target groups, before a listener turns to
+        them.
+        """
+        own = self._own_targets().keys()
+        for group in discovery.scaling_groups(self.cloud, {tags.STACK: self.account.stack}):
+            if own & set(group["TargetGroupARNs"]) and not group.get("Status"):
+                target_groups.attach(self.cloud, group, targets)
+
+    def _listen(self, arn: str, listener: Listener, target: str, found: Answer | None) -> None:
+        """Make a listener that sends to `target`, or change the one that is `found` on its port."""
+        wanted: Answer = {"Protocol": "TCP", "DefaultActions": _forwards([target])}
+        if listener.certificate:
+            certificates = [{"CertificateArn": certificate_arn(self, listener.certificate)}]
+            wanted |= {"Protocol": "TLS", "Certificates": certificates, "SslPolicy": _TLS_POLICY}
+        if found is None:
+            found = self.cloud.write(
+                "elbv2.create_listener", LoadBalancerArn=arn, Port=listener.port, **wanted
+            )["Listeners"][0]
+        else:
+            # AWS describes these two with more keys than it is given.
+            targets = [each.get("TargetGroupArn") for each in found["DefaultActions"]]
+            served = [
+                {"CertificateArn": c["CertificateArn"]} for c in found.get("Certificates") or ()
+            ]
+            has = found | {"DefaultActions": _forwards(targets), "Certificates": served}
+            if new := {key: value for key, value in wanted.items() if has.get(key) != value}:
+                self.cloud.write("elbv2.modify_listener", ListenerArn=found["ListenerArn"], **new)
+        if not listener.certificate:
+            idle: dict[str, bool | int] = {"tcp.idle_timeout.seconds": self.spec.idle_timeout}
+            self._set("listener", {"ListenerArn": found["ListenerArn"]}, idle)
+
+    def _delete_targets(self, arns: set[str]) -> None:
+        """Detach target groups and delete them. A group with a deleted one launches nothing."""
+        for group in (
+            discovery.scaling_groups(self.cloud, {tags.STACK: self.account.stack}) if arns else ()
+        ):
+            target_groups.detach(self.cloud, group, arns)
+        for arn in sorted(arns):
+            self.cloud.write("elbv2.delete_target_group", TargetGroupArn=arn)
+
+
+def _forwards(targets: Iterable[str]) -> list[Answer]:
+    return [{"Type": "forward", "TargetGroupArn": target} for target in targets]
+
+
+def _read_listeners(section: Section, key: Scalar, balancer: Fields) -> tuple[Listener, ...]:
+    listeners: dict[int, Listener] = {}
+    place = balancer.place("listeners")
+    for given in balancer.get("listeners", ()):
+        fields = given if isinstance(given, Fields) else Fields.of(place, port=given)
+        if not section.require(fields, "this listener", "port"):
+            continue
+        if fields.get("target_tls"):
+            section.require(fields, "a listener with 'target_tls'", "certificate")
+        certificate = fields.text("certificate") or ""
+        if certificate and not certificate.startswith("arn:"):
+            section.refer("certificates", fields["certificate"], ", or give an ARN")
+        if (port := fields["port"]) in listeners:
+            section.error(f"two listeners have port {port}", fields.place("port"), "remove one")
+        listeners[port] = Listener(
+            port,
+            fields.get("target_port", port),
+            certificate,
+            fields.get("target_tls", False),
+            fields.get("proxy_protocol", False),
+        )
+    if not (balancer.get("listeners") or balancer.flawed):
+        section.error(f"'{key.text}' has no listener", key.place, "add 'listeners: [443]'")
+    return tuple(listeners[port] for port in sorted(listeners))
+
+
+def _read_health_check(section: Section, fields: Fields | None) -> HealthCheck:
+    if fields is None:
+        return HealthCheck()
+    if fields.get("protocol") == "tcp":
+        section.exclude(fields, "protocol", "path")
+    check = HealthCheck(
+        fields.get("port"),
+        fields.get("protocol", "http" if "path" in fields else "tcp"),
+        fields.text("path") or "/",
+        _seconds(section, fields, "interval", 5, 300) or 30,
+        _seconds(section, fields, "timeout", 2, 120) or 5,
+        fields.get("healthy", 2),
+        fields.get("unhealthy", 2),
+    )
+    if check.timeout > check.interval:
+        message = "a check cannot take longer than its 'interval'"
+        section.error(message, fields.place("timeout"), "lower 'timeout'")
+    return check
+
+
+def _seconds(section: Section, fields: Fields, key: str, least: int, most: int) -> int | None:
+    """Return a duration as whole seconds, or None if it is not given or is out of range."""
+    if key in fields and (fields[key] % 1 or not least <= fields[key] <= most):
+        remedy = f"write whole seconds from {least} to {most:,}"
+        section.error(f"'{key}' cannot be {fields[key]:g}s", fields.place(key), remedy)
+        return None
+    return int(fields[key]) if key in fields else None

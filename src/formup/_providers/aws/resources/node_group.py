@@ -1,0 +1,257 @@
+"""A role's nodes: an Auto Scaling group for each generation, with a launch template of its own.
+
+A role compiles to this and to the two steps in `retirement`, so `roles` has the schema of all
+three, and declares them.
+"""
+
+import base64
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from formup._model.errors import FormupError
+from formup._providers.aws import discovery, machines, tags, target_groups
+from formup._providers.aws.cloud import Answer, Cloud, first
+from formup._providers.aws.resources.base import Resource, ec2_holdings
+from formup._providers.aws.resources.vpc import subnets_of
+from formup._providers.aws.values import Query, resource_name
+
+_GRACE = 60
+_REBALANCING = "AZRebalance"
+_GONE_WITHIN = 1800
+
+
+class GroupSpec(Struct, frozen=True, omit_defaults=True):
+    """One generation of a role's nodes, as it is to be."""
+
+    prefix: str  # of the names of all generations
+    serial: int
+    launch: machines.Launch
+    digest: str  # of `launch`
+    count: int
+    least: int
+    most: int
+    size: int | None = None  # how many are to stay. None leaves it to the autoscaler.
+    leaving: tuple[str, ...] = ()
+    load_balancers: tuple[str, ...] = ()
+    termination_policy: tuple[str, ...] = ("Default",)
+    timeout: float = 600.0
+
+
+class NodeGroup(Resource[GroupSpec]):
+    """The generation that a role is to have. Its teardown deletes every generation of the role."""
+
+    kind, Spec, layer = "groups", GroupSpec, 5
+    attributes = ("name", "serial")
+    spans_subnets = is_precious = True
+
+    @classmethod
+    def holdings(cls, cloud: Cloud, query: Query) -> list[tags.TagSet]:
+        """Find the stack's launch templates. The groups are among what every discovery reads."""
+        return ec2_holdings(cloud, query, "ec2.describe_launch_templates", "LaunchTemplateId")
+
+    def ensure(self) -> dict[str, Any]:
+        """Make the group, set its size, tags and target groups, and wait for its instances."""
+        self._name = f"{self.spec.prefix}-{self.spec.serial}"
+        self._subnets = ",".join(subnet["SubnetId"] for subnet in subnets_of(self))
+        self._targets = target_groups.of_stack(self.cloud, self.account.stack)
+        group = self.find_or_make(f"the group {self._name}", self._find, self._create)
+        self.require_own(f"the group {self._name}", tagged := tags.of(group))
+        if tagged.get(tags.LAUNCH) != self.spec.digest or group.get("Status"):
+            raise FormupError(f"the group {self._name} has changed since the plan", "apply again")
+        if _REBALANCING not in (each["ProcessName"] for each in group["SuspendedProcesses"]):
+            # To even the zones out, it would end nodes that nobody has drained.
+            self.cloud.write(
+                "autoscaling.suspend_processes",
+                AutoScalingGroupName=self._name,
+                ScalingProcesses=[_REBALANCING],
+            )
+        self._resize(group)
+        self._retag(group)
+        wanted = self._wanted_targets()
+        target_groups.attach(self.cloud, group, wanted)
+        target_groups.detach(self.cloud, group, self._targets.keys() - wanted)
+        if not self.cloud.is_dry:
+            self._await_capacity()
+        return {"name": self._name, "serial": self.spec.serial}
+
+    def delete(self) -> None:
+        """Delete all the role's groups, with their instances and templates."""
+        delete_groups(
+            self.cloud, self.identity(), discovery.scaling_groups(self.cloud, self.identity())
+        )
+
+    def _find(self) -> Answer | None:
+        """Find the group by name, since making one under somebody else's must never be tried."""
+        return self.cloud.one(
+            "autoscaling.describe_auto_scaling_groups", AutoScalingGroupNames=[self._name]
+        )
+
+    def _instance_tags(self) -> dict[str, str]:
+        cluster = self.account.cluster_id
+        return {
+            f"kubernetes.io/cluster/{cluster}": cluster,
+            **self.tagged(self.spec.prefix),
+            tags.SERIAL: str(self.spec.serial),
+            "ami": self.spec.launch.image,
+        }
+
+    def _group_tags(self) -> dict[str, str]:
+        own = {tags.LAUNCH: self.spec.digest, tags.COUNT: str(self.spec.count)}
+        return self._instance_tags() | own
+
+    def _wanted_targets(self) -> set[str]:
+        balancers = {resource_name("load_balancers", key) for key in self.spec.load_balancers}
+        return {arn for arn, g in self._targets.items() if g["TagSet"][tags.RESOURCE] in balancers}
+
+    def _create(self) -> None:
+        spec = self.spec
+        if len(others := discovery.scaling_groups(self.cloud, self.identity())) > 1:
+            names = " and ".join(group["AutoScalingGroupName"] for group in others)
+            raise FormupError(f"{names} exist, and there is never a third", "apply again")
+        self.cloud.write(
+            "autoscaling.create_auto_scaling_group",
+            AutoScalingGroupName=self._name,
+            LaunchTemplate={"LaunchTemplateId": self._template(), "Version": "1"},
+            MinSize=spec.least,
+            MaxSize=spec.most,
+            DesiredCapacity=spec.count if spec.size is None else spec.size,
+            VPCZoneIdentifier=self._subnets,
+            TargetGroupARNs=sorted(self._wanted_targets()),
+            TerminationPolicies=list(spec.termination_policy),
+            # By the balancer's check, it would end instances before their tasks have run.
+            HealthCheckType="EC2",
+            HealthCheckGracePeriod=_GRACE,
+            Tags=tags.GroupTagSet(self.cloud, self._name, {}).listed(self._group_tags()),
+        )
+
+    def _find_template(self) -> Answer | None:
+        absent, named = ["InvalidLaunchTemplateName.NotFoundException"], [self._name]
+        return self.cloud.one("ec2.describe_launch_templates", absent, LaunchTemplateNames=named)
+
+    def _template(self) -> str:
+        """Ensure the generation's launch template, and return its id."""
+        if found := self._find_template():
+            self.require_own(f"the launch template {self._name}", tags.of(found))
+            if tags.of(found).get(tags.LAUNCH) != self.spec.digest:
+                self.cloud.write("ec2.delete_launch_template", LaunchTemplateName=self._name)
+                self.cloud.until(lambda: not self._find_template(), "an unused template to go")
+        made = self.find_or_make("the launch template", self._find_template, self._create_template)
+        return str(made["LaunchTemplateId"])
+
+    def _create_template(self) -> None:
+        data = machines.settings(self, self.spec.launch)
+        if text := machines.user_data(self.spec.launch):
+            data["UserData"] = base64.b64encode(text.encode()).decode()
+        self.cloud.write(
+            "ec2.create_launch_template",
+            LaunchTemplateName=self._name,
+            LaunchTemplateData=data,
+            TagSpecifications=tags.at_creation(
+                self.tagged() | {tags.LAUNCH: self.spec.digest}, "launch-template"
+            ),
+        )
+
+    def _resize(self, group: Answer) -> None:
+        """Set the group's size, limits, subnets and termination policy.
+
+        Those that leave count on top of the size until they are drained, so that AWS ends nobody.
+        """
+        spec, tagged = self.spec, tags.of_group(self.cloud, group)
+        wanted: Answer = {"MinSize": spec.least, "MaxSize": spec.most}
+        if spec.size is not None:
+            listed = {each.id for each in discovery.generation(group, {}).instances}
+            leaving = sorted(listed.intersection(spec.leaving))
+            # The size first: without it, a later run could not tell how many were to stay.
+            if (leaving or tags.SIZE in tagged) and tagged.get(tags.SIZE) != str(spec.size):
+                tagged.add({tags.SIZE: str(spec.size)})
+            desired = spec.size + len(leaving)
+            wanted |= {"DesiredCapacity": desired, "MaxSize": max(spec.most, desired)}
+        else:
+            wanted["MaxSize"] = max(spec.most, group["DesiredCapacity"])
+        wanted["TerminationPolicies"] = list(spec.termination_policy)
+        moved = set(group["VPCZoneIdentifier"].split(",")) != set(self._subnets.split(","))
+        if moved or any(group[key] != value for key, value in wanted.items()):
+            self.cloud.write(
+                "autoscaling.update_auto_scaling_group",
+                AutoScalingGroupName=self._name,
+                VPCZoneIdentifier=self._subnets,
+                **wanted,
+            )
+
+    def _retag(self, group: Answer) -> None:
+        """Tag the group and its instances, since a group hands its tags on only at launch."""
+        self.retag(tags.of_group(self.cloud, group), self._group_tags())
+        found = discovery.instances(self.cloud, self.identity())
+        for each in found.keys() & discovery.member_ids([group]):
+            self.retag(tags.in_ec2(self.cloud, found[each], "InstanceId"), self._instance_tags())
+
+    def _await_capacity(self) -> None:
+        progress = ""
+
+        def is_full() -> bool:
+            nonlocal progress
+            if not (group := self._find()):
+                return False
+            now = discovery.generation(group, discovery.instances(self.cloud, self.identity()))
+            staying = [i for i in now.instances if i.id not in self.spec.leaving]
+            serving = sum(each.serving for each in staying)
+            wanted = now.desired - (len(now.instances) - len(staying))
+            if self.spec.size is not None:
+                wanted = self.spec.size
+            if (line := f"{serving} of {wanted} instances are in service") != progress:
+                progress = line
+                self.cloud.context.log(progress)
+            return serving >= wanted
+
+        if not self.cloud.within(self.spec.timeout, is_full, "capacity"):
+            message = f"{progress} in {self._name} after {self.spec.timeout:g}s"
+            raise FormupError(f"{message}: {self._reason()}", "mend that, or raise 'timeout'")
+
+    def _reason(self) -> str:
+        """Return why instances are lacking. The first page of activities has the latest."""
+        activities = self.cloud.read(
+            "autoscaling.describe_scaling_activities", AutoScalingGroupName=self._name
+        )["Activities"]
+        failed = [each for each in activities if each["StatusCode"] in ("Failed", "Cancelled")]
+        if latest := first(failed or activities):
+            return str(latest.get("StatusMessage") or latest["Description"]).rstrip(".")
+        return "AWS lists no scaling activity"
+
+
+def tell_of_kept_volumes(cloud: Cloud, described: Iterable[Answer]) -> None:
+    """Tell the operator which volumes will be left behind when these instances end."""
+    kept = [
+        disk["Ebs"]["VolumeId"]
+        for machine in described
+        for disk in machine.get("BlockDeviceMappings", ())
+        if not disk["Ebs"]["DeleteOnTermination"]
+    ]
+    if kept:
+        cloud.context.tell(f"these volumes outlive their instances: {', '.join(sorted(kept))}")
+
+
+def delete_groups(cloud: Cloud, identity: dict[str, str], groups: list[Answer]) -> None:
+    """Delete groups with their instances, and then every template of the role that no group has."""
+    names = {group["AutoScalingGroupName"] for group in groups}
+    ids = discovery.member_ids(groups)
+    described = discovery.instances(cloud, identity)
+    tell_of_kept_volumes(cloud, (described[each] for each in ids & described.keys()))
+    for group in groups:
+        if not group.get("Status"):
+            named: Answer = {"AutoScalingGroupName": group["AutoScalingGroupName"]}
+            cloud.write("autoscaling.delete_auto_scaling_group", **named, ForceDelete=True)
+
+    def left() -> set[str]:
+        return {g["AutoScalingGroupName"] for g in discovery.scaling_groups(cloud, identity)}
+
+    def are_gone() -> bool:
+        living = discovery.instances(cloud, identity, "shutting-down")
+        return names.isdisjoint(left()) and ids.isdisjoint(living)
+
+    cloud.until(are_gone, f"{' and '.join(sorted(names))} to go", _GONE_WITHIN)
+    staying = left()
+    for template in cloud.every("ec2.describe_launch_templates", Filters=tags.filters(identity)):
+        if template["LaunchTemplateName"] not in staying:
+            cloud.write("ec2.delete_launch_template", LaunchTemplateId=template["LaunchTemplateId"])
