@@ -240,7 +240,7 @@ def test_a_heat_template_gets_a_stand_in_for_each_server(project):
     assert project.plan("--rehearse") == {}
     assert {node["name"] for node in project.json("nodes", "--rehearse")} == files.keys()
     assert project.run("run", "--rehearse", "data*", "hostname").stdout == "database | database\n"
-    assert "with --rehearse" in project.run("graph", status=2).stderr
+    assert "formup graph --rehearse" in project.run("graph", status=2).stderr
 
 
 def test_without_namespaces_it_says_so_and_runs_nothing(project):

@@ -229,7 +229,7 @@ def test_a_stack_moves_there_and_back_whole_in_the_middle_of_a_run(project, post
     assert json.loads(project.run("state", "import", "one", "--state", url, "--json").stdout) == {
         "stack": "test"
     }
-    assert "add --replace" in project.run("state", "import", "one", "--state", url, status=2).stderr
+    assert " --replace " in project.run("state", "import", "one", "--state", url, status=2).stderr
     project.run("state", "export", "--state", url, "--out", "two")
     assert contents(project.path / "one") == contents(project.path / "two")
     assert {row[0] for rows in contents(project.path / "two").values() for row in rows} == {"test"}

@@ -186,10 +186,8 @@ def test_what_is_amiss_with_a_site_is_told_and_nothing_runs(project, site, tempo
     east = site("east", 2)
     project.tasks("a: {run: echo ran >> RECORD}", EAST)
     told = project.apply(status=1).stderr
-    assert ("site 'east' has no worker" in told, "formup worker --site east" in told) == (
-        True,
-        True,
-    )
+    assert "site 'east' has no worker" in told
+    assert "formup worker --site east" in told
     worker = east.worker(FORMUP_SITE_KEY="another key, of some length")
     assert "has another key" in project.apply(status=1).stderr
     project.env["FORMUP_SITE_KEY_EAST"] = "another key, of some length"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from formup._expressions.expression import Expressions
+from formup._expressions.expression import AS_FORMAT_3, Expressions
 from formup._model.diagnostics import Diagnostics, Place, Source
 from formup._model.errors import InputError
 from formup._source.folder import Folder
@@ -105,3 +105,12 @@ def test_the_error_is_at_its_line_in_an_included_file(tmp_path):
         template.compute({"x": {"wipe": "no"}})
     assert str(error.value.diagnostics[0].place).endswith("inner:3")
     assert "'x.wipe | bool'" in error.value.remedy
+
+
+def test_booleans_are_spelled_alike_in_an_included_file(tmp_path):
+    (tmp_path / "inner.j2").write_text("{{ 'b' ~ true }}")
+    text = Scalar("{{ 'a' ~ true }} {% include 'inner.j2' %}", PLACE)
+    expression = Expressions(Folder(), [tmp_path], Diagnostics()).text(text)
+    assert expression.compute({}) == "atrue btrue"
+    # This is how a unit that format 3 has stored is known to be unedited.
+    assert expression.compute({AS_FORMAT_3: True}) == "atrue bTrue"

@@ -144,7 +144,7 @@ class TaskAction:
     idempotent = True  # the default of the task's key of that name
     default_timeout: float | None = None
     always_changes = False  # its hook cannot find that there is nothing to do
-    has_dry_run = False  # its hook only looks for drift if it gets `compare: true`
+    has_dry_run = False  # given `compare: true`, its hook changes nothing, and fails on drift
     gives_outputs = False
     runs_programs = True  # it gets the task's `env` and formup's own variables
     inputs_are_variables = False  # it gets the task's inputs in its environment too

@@ -17,7 +17,7 @@ class RolloutBuilder:
     """Makes the engine's `Rollout` from the `rollout` key of one task or group."""
 
     def __init__(self, head: TaskSpec, fields: Fields, context: CompileContext) -> None:
-        """`head` is the task or group that has the rollout."""
+        """Take the task or group that has the rollout, and the fields of that key."""
         self._head = head
         self._fields = fields
         self._context = context

@@ -116,7 +116,7 @@ class TaskReader:
         labels: Labels | None = None,
         formers: Sequence[str] = (),
     ) -> None:
-        """`formers` are the service's earlier names."""
+        """Prepare for the tasks of a `service`, whose earlier names are `formers`, or of none."""
         self._labels = labels or Labels()
         self._formers = formers
         self._service = service

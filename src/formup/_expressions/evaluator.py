@@ -37,7 +37,7 @@ class Evaluator:
     """
 
     def __init__(self, *, waived: frozenset[str]) -> None:
-        """`waived` has the passwords and keys in values that are declared to be no secret."""
+        """Take the passwords and keys that are `waived`: in values declared to be no secret."""
         self.waived = waived
         self._traces: list[_Trace] = []
 

@@ -15,6 +15,7 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from formup._expressions import limits, parser, truth
+from formup._expressions.analysis import filtered
 from formup._expressions.limits import MAX_SIZE, too_large
 from formup._expressions.views import MAP_METHODS, Absent, NodeVariable, Pending, QuotingError, View
 from formup._model.diagnostics import suggest
@@ -57,7 +58,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     concat = staticmethod(limits.joined)
 
     def __init__(self, loader: jinja2.BaseLoader, *, is_guarded: bool) -> None:
-        """Unless it `is_guarded`, truth, line ends and a header are as in plain Jinja."""
+        """Set Jinja up. Unless it `is_guarded`, truth, line ends and headers are plain Jinja's."""
         super().__init__(
             loader=loader,
             undefined=_Missing,
@@ -86,9 +87,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters[limits.METER] = self.meter.passed
 
     def _parse(self, source: str, name: str | None, filename: str | None) -> nodes.Template:
-        if self._is_guarded:
-            return parser.parse(self, source, name)
-        return super()._parse(source, name, filename)
+        guarded = self._is_guarded
+        tree = parser.parse(self, source, name) if guarded else super()._parse(source, name, name)
+        # `~` would use Python's spelling of booleans, null and lists. In format 3 it did so in
+        # included files, which are the only ones that have a name here.
+        if guarded or name is None:
+            for concat in list(tree.find_all(nodes.Concat)):
+                concat.nodes = [filtered(part, "string") for part in concat.nodes]
+        return tree
 
     def _generate(self, source: nodes.Template, *args: Any, **kwargs: Any) -> str:
         """Guard truth tests and meter loops. Included templates pass this hook too."""

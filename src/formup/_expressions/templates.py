@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 
-from formup._expressions.analysis import bound_names, chains, filtered, guarded_paths
+from formup._expressions.analysis import bound_names, chains, guarded_paths
 from formup._expressions.limits import OverLimit, joined
 from formup._expressions.references import VariableUse
 from formup._expressions.sandbox import Sandbox, to_plain
@@ -97,13 +97,9 @@ class Templates(jinja2.BaseLoader):
         return self._programs[text, name, typed]
 
     def _build(self, tree: nodes.Template, name: str) -> jinja2.Template:
-        sandbox = self._sandbox
-        # `~` would use Python's spelling of booleans, null and lists.
-        for concat in list(tree.find_all(nodes.Concat)):
-            concat.nodes = [filtered(part, "string") for part in concat.nodes]
-        tree.set_environment(sandbox)
-        code = sandbox.compile(tree, name, name)
-        return jinja2.Template.from_code(sandbox, code, dict(sandbox.globals))
+        tree.set_environment(self._sandbox)
+        code = self._sandbox.compile(tree, name, name)
+        return jinja2.Template.from_code(self._sandbox, code, dict(self._sandbox.globals))
 
     def _syntax_remedy(self, tree: nodes.Template, line: int) -> str:
         """Return the remedy for a line that Jinja refuses. `tree` is empty if it did not parse."""

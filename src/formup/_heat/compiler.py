@@ -1,7 +1,7 @@
 """Turns the resources of a stack into the vertices of a graph."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from formup._heat.bindings import Host
 from formup._heat.deployment_work import DeploymentWorkBuilder
 from formup._heat.description import ListedResource
 from formup._heat.evaluation import CompileContext, Evaluation
+from formup._heat.recursion import deep_recursion
 from formup._heat.resources.base import Children, HeatResource
 from formup._heat.resources.deployments import SoftwareDeployment
 from formup._heat.resources.groups import ResourceGroup
@@ -31,7 +32,7 @@ from formup._model.values import NotYetKnown
 from formup._model.work import Work
 
 # What follows an expansion must rank behind whatever that turns out to hold.
-_ROOM = 10_000
+_EXPANSION_DEPTH = 10_000
 
 
 class Prerequisites(Struct, frozen=True):
@@ -42,8 +43,19 @@ class Prerequisites(Struct, frozen=True):
     silent: frozenset[UnitKey] = frozenset()  # not waited for, but on their own nodes
     pause: float = 0.0  # for the first deployments of a batch
 
+    @property
+    def after(self) -> tuple[Key, ...]:
+        """The keys that a vertex has to come after: one, or none."""
+        return (self.key,) if self.key else ()
+
 
 class GraphBuilder:
+    """Walks a stack's resources, and collects a vertex for each that has work to do.
+
+    A deployment or a wait condition becomes a unit. A resource whose shape depends on a
+    deployment's output becomes an expansion. Mistakes go to the context's diagnostics.
+    """
+
     def __init__(self, context: CompileContext, evaluation: Evaluation) -> None:
         self._context = context
         self._evaluation = evaluation
@@ -51,7 +63,7 @@ class GraphBuilder:
         self._depths: dict[str, int] = {}
 
     def graph(self) -> Graph:
-        """Of the deployments that are ready together, a node takes the first by name."""
+        """Return the graph so far, sorted so that a node takes ready deployments by name."""
         ranked = sorted(self._depths, key=self._depths.__getitem__)
         return Graph(
             tuple(vertex for _, vertex in sorted(self._vertices, key=lambda pair: pair[0])),
@@ -64,25 +76,25 @@ class GraphBuilder:
         return TaskRecord(self._depths[path], rank, label="" if label == path else label)
 
     def add_children(self, children: Children, path: str, start: Prerequisites) -> Prerequisites:
+        """Add the resources of a stack or a group, and return what completes them all."""
         members = list(children.members.items())
         size = children.batch or len(members) or 1
         for first in range(0, len(members), size):
             begin = replace(start, pause=children.pause) if first else start
             done: dict[str, Prerequisites] = {}
             for name, resource in members[first : first + size]:
-                self._context.listed[resource.path] = ListedResource(
-                    resource.definition.type,
-                    self._context.identifier(resource.path),
-                    tuple(children.needs.get(name, ())),
-                )
+                needs = tuple(children.needs.get(name, ()))
+                listed = ListedResource(resource.definition.type, resource.id, needs)
+                self._context.listed[resource.path] = listed
                 if resource.definition.group:
                     self._context.groups.add(path)
-                needed = [done[other] for other in children.needs.get(name, ())] or [begin]
+                needed = [done[other] for other in needs] or [begin]
                 done[name] = self._add(resource, self._join(f"{resource.path} is due", needed))
             start = self._join(f"{path} has done {first}", done.values())
         return start
 
     def _add(self, resource: HeatResource, start: Prerequisites) -> Prerequisites:
+        """Check and add one resource, and return what its dependents have to wait for."""
         try:
             with contextlib.suppress(NotYetKnown):
                 resource.validate(self._evaluation)
@@ -98,6 +110,7 @@ class GraphBuilder:
             return start
 
     def _add_known(self, resource: HeatResource, start: Prerequisites) -> Prerequisites:
+        """Add a resource that is checked. Raises NotYetKnown if it has to be deferred."""
         if isinstance(resource, SoftwareDeployment):
             host = resource.host(self._evaluation)
             if host:
@@ -117,53 +130,57 @@ class GraphBuilder:
     def _add_unit(
         self, deployment: SoftwareDeployment, host: Host, start: Prerequisites
     ) -> Prerequisites:
+        @deep_recursion()
         def resolve(node: str, results: Results) -> Work:
-            return DeploymentWorkBuilder(
-                deployment, host, start.pause, self._context.evaluation(results)
-            ).work()
+            evaluation = self._context.evaluation(results)
+            return DeploymentWorkBuilder(deployment, host, start.pause, evaluation).work()
 
         key = (deployment.path, host.node.name)
-        after = (*filter(None, [start.key]), *sorted(k for k in start.silent if k[1] == key[1]))
+        after = (*start.after, *sorted(unit for unit in start.silent if unit[1] == host.node.name))
         name = deployment.properties(self._evaluation)["name"]
         if not (name and isinstance(name, str)):
             name = deployment.path
             with contextlib.suppress(NotYetKnown, InputError):
                 name = deployment.config(self._evaluation).name
-        self._vertices.append((name, Unit(key, after, resolve, key[1])))
+        self._vertices.append((name, Unit(key, after, resolve, host.node.name)))
         self._depths[deployment.path] = start.depth
         if deployment.is_silent(self._evaluation):
             return Prerequisites(start.key, start.depth + 1, start.silent | {key})
         return Prerequisites(key, start.depth + 1, start.silent - set(after))
 
     def _add_wait(self, condition: WaitCondition, start: Prerequisites) -> Prerequisites:
+        @deep_recursion()
         def resolve(node: str, results: Results) -> Work:
             return condition.work(self._context.evaluation(results))
 
         key = (condition.path, SIGNALS_HOST)
-        unit = Unit(key, tuple(filter(None, [start.key])), resolve, SIGNALS_HOST)
-        self._vertices.append((condition.path, unit))
+        self._vertices.append((condition.path, Unit(key, start.after, resolve, SIGNALS_HOST)))
         self._depths[condition.path] = start.depth
         return Prerequisites(key, start.depth + 1, start.silent)
 
     def _defer(self, resource: HeatResource, start: Prerequisites) -> Prerequisites:
-        """What it holds, or where it runs, depends on a deployment."""
+        """Add an expansion for a resource whose members or server depend on a deployment."""
         context = self._context
 
+        @deep_recursion()
         def expand(results: Results) -> Graph:
-            compiler = GraphBuilder(context, Evaluation(context, results, resource.path))
-            with _raising(context):
-                with contextlib.suppress(NotYetKnown):
-                    resource.validate(compiler._evaluation)
-                compiler._add_known(resource, replace(start, key=None))
-            return compiler.graph()
+            builder = GraphBuilder(context, Evaluation(context, results, resource.path))
+            found, errors_before = context.diagnostics, context.diagnostics.errors
+            with contextlib.suppress(NotYetKnown):
+                resource.validate(builder._evaluation)
+            builder._add_known(resource, replace(start, key=None))
+            # Once the first graph is out, nobody looks at the diagnostics any more.
+            if found.errors > errors_before:
+                raise InputError.of([each for each in found.sorted() if each.severity == "error"])
+            return builder.graph()
 
         context.randoms.declare(f"{resource.path}/*")  # for any RandomString that it will hold
-        expansion = Expansion(resource.path, tuple(filter(None, [start.key])), expand)
-        self._vertices.append((resource.path, expansion))
+        self._vertices.append((resource.path, Expansion(resource.path, start.after, expand)))
         self._depths[resource.path] = start.depth
-        return Prerequisites(resource.path, start.depth + _ROOM, start.silent)
+        return Prerequisites(resource.path, start.depth + _EXPANSION_DEPTH, start.silent)
 
     def _join(self, name: str, all_waits: Iterable[Prerequisites]) -> Prerequisites:
+        """Return several prerequisites as one, and add a barrier if that takes one."""
         listed = list(all_waits)
         keys = tuple(dict.fromkeys(waits.key for waits in listed if waits.key))
         if len(keys) > 1:
@@ -175,12 +192,3 @@ class GraphBuilder:
             frozenset().union(*(waits.silent for waits in listed)),
             min(waits.pause for waits in listed),
         )
-
-
-@contextlib.contextmanager
-def _raising(context: CompileContext) -> Iterator[None]:
-    """Once the graph is out, nobody looks at the diagnostics any more."""
-    errors = context.diagnostics.errors
-    yield
-    if context.diagnostics.errors > errors:
-        raise InputError.of([d for d in context.diagnostics.sorted() if d.severity == "error"])

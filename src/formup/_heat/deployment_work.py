@@ -7,9 +7,8 @@ from msgspec import structs
 
 from formup._heat import hook_calls
 from formup._heat.bindings import Host
-from formup._heat.evaluation import Evaluation
+from formup._heat.evaluation import Evaluation, ResolvedConfig
 from formup._heat.language.unknown import first_unknown, known, shallow_known
-from formup._heat.resources.configs import ResolvedConfig
 from formup._heat.resources.deployments import REPLY, SoftwareDeployment
 from formup._model.errors import InputError
 from formup._model.records import Spec
@@ -17,8 +16,16 @@ from formup._model.signals import handles_url
 from formup._model.values import NotYetKnown, Value, with_replaced
 from formup._model.work import Fingerprint, Job, Teardown, Work
 
+_CONFIG_SETTINGS = ("path", "group", "options", "inputs", "outputs")
+
 
 class DeploymentWorkBuilder:
+    """Makes the work of one deployment from its properties, its config and its stored unit.
+
+    The fingerprints change whenever Heat would have updated the deployment. The action is UPDATE if
+    the unit has succeeded before and is not replaced, and otherwise CREATE.
+    """
+
     def __init__(
         self, deployment: SoftwareDeployment, host: Host, pause: float, evaluation: Evaluation
     ) -> None:
@@ -28,40 +35,37 @@ class DeploymentWorkBuilder:
         self._evaluation = evaluation
         self._context = deployment.context
         self._label = self._context.labels.of(deployment.path)
-        self._given = deployment.properties(evaluation)
+        self._properties = deployment.properties(evaluation)
         self._record = self._context.snapshot.units.get((deployment.path, host.node.name))
-        self._parts: dict[str, Fingerprint | NotYetKnown] = {}
+        self._fingerprints: dict[str, Fingerprint | NotYetKnown] = {}
         self._secrets: set[str] = set()
 
     def work(self) -> Work:
-        """Raises InputError."""
-        for name in self._given.keys() - {"config", "server", "input_values"}:
-            self._add(name, self._given[name])
-        if metadata := self._deployment.definition.section(self._evaluation, "metadata"):
+        """Return the work, with `unknown` set if it waits for an output. Raises InputError."""
+        for name in self._properties.keys() - {"config", "server", "input_values"}:
+            self._add(name, self._properties[name])
+        if metadata := self._deployment.section(self._evaluation, "metadata"):
             self._add("metadata", metadata)
         try:
             config = self._deployment.config(self._evaluation)
             self._add_config(config)
             inputs = self._inputs(config)
-            known(list(self._parts.values()))
+            known(list(self._fingerprints.values()))
         except NotYetKnown as unknown:
             # What cannot be told yet must not pass for having been removed.
             before = dict.fromkeys(self._record.spec.parts if self._record else (), unknown)
-            return Work(
-                job=Job("heat", {}, user=self._host.user),
-                fingerprints=before | self._parts,
-                unknown=unknown,
-            )
-        return self._whole(config, inputs)
+            job = Job("heat", {}, user=self._host.user)
+            return Work(job=job, fingerprints=before | self._fingerprints, unknown=unknown)
+        return self._known_work(config, inputs)
 
-    def _whole(self, config: ResolvedConfig, inputs: list[dict[str, Any]]) -> Work:
+    def _known_work(self, config: ResolvedConfig, inputs: list[dict[str, Any]]) -> Work:
         record = self._record
         replaced = self._is_replaced(inputs)
         action = "UPDATE" if record and not replaced else "CREATE"
         steps = self._steps(config, inputs, action)
         is_due = bool(steps)
         if steps and action == "UPDATE":
-            steps[0]["earlier"] = self._earlier(config)
+            steps[0]["earlier"] = self._earlier_outputs(config)
         # One that is only for CREATE can still be forced.
         steps = steps or self._steps(config, inputs, "CREATE")
         deletion = self._steps(config, inputs, "DELETE")
@@ -77,7 +81,7 @@ class DeploymentWorkBuilder:
 
         return Work(
             job=self._job(cleaning + steps, (REPLY,), self._pause),
-            fingerprints=self._parts,
+            fingerprints=self._fingerprints,
             teardown=teardown(last),
             when_replaced=None if leftovers else teardown(deletion),
             secrets=frozenset(self._secrets),
@@ -90,25 +94,20 @@ class DeploymentWorkBuilder:
         node = self._host.node
         env = {"FORMUP_NODE": node.name, "FORMUP_ADDRESS": node.address}
         args = {"steps": steps, "silent": silent, "pause": pause}
-        return Job(
-            "heat",
-            args,
-            env,
-            outputs,
-            user=self._host.user,
-            signal=self._deployment.signal_placeholder,
-        )
+        signal = self._deployment.signal_placeholder
+        return Job("heat", args, env, outputs, user=self._host.user, signal=signal)
 
     def _add(self, name: str, data: Any) -> None:
+        """Add the fingerprint of a value, unless that is None."""
         if unknown := first_unknown(data):
-            self._parts[name] = unknown
+            self._fingerprints[name] = unknown
         elif data is not None:
             value = self._context.secrets.value(data)
             self._secrets |= value.secrets
-            self._parts[name] = self._as_before(name, value)
+            self._fingerprints[name] = self._fingerprint(name, value)
 
-    def _as_before(self, name: str, value: Value) -> Fingerprint:
-        """The same text is no change if the server moves."""
+    def _fingerprint(self, name: str, value: Value) -> Fingerprint:
+        """Return a value's fingerprint, which stays the same if only the server's URL changes."""
         context, spec = self._context, self._record.spec if self._record else Spec({})
         server, data = context.snapshot.server_url, value.data
         if server and context.handles:
@@ -121,18 +120,15 @@ class DeploymentWorkBuilder:
         return Fingerprint(spec.parts[name], part.shown, spec.may_be_keyed(name))
 
     def _add_config(self, config: ResolvedConfig) -> None:
-        """Between them, these parts change whenever Heat would have replaced the config."""
-        text = config.config
-        self._add(
-            "config", text if isinstance(text, str) else json.dumps(text, indent=1, sort_keys=True)
-        )
-        settings = {
-            key: getattr(config, key) for key in ("path", "group", "options", "inputs", "outputs")
-        }
-        self._add("settings of the config", json.dumps(settings, indent=1, sort_keys=True))
+        """Add the fingerprints that change whenever Heat would have replaced the config."""
+        settings = {key: getattr(config, key) for key in _CONFIG_SETTINGS}
+        for name, data in (("config", config.config), ("settings of the config", settings)):
+            text = data if isinstance(data, str) else json.dumps(data, indent=1, sort_keys=True)
+            self._add(name, text)
 
     def _inputs(self, config: ResolvedConfig) -> list[dict[str, Any]]:
-        values = shallow_known(self._given["input_values"]) or {}
+        """Return the declared and the given inputs with values, and add their fingerprints."""
+        values = shallow_known(self._properties["input_values"]) or {}
         declared = {given["name"] for given in config.inputs}
         inputs = [i | {"value": values.get(i["name"], i["default"])} for i in config.inputs]
         inputs += [_input(name, value) for name, value in values.items() if name not in declared]
@@ -141,19 +137,20 @@ class DeploymentWorkBuilder:
         return inputs
 
     def _is_replaced(self, inputs: list[dict[str, Any]]) -> bool:
+        """Return whether Heat would delete the stored deployment and create it anew."""
         if not self._record:
             return False
         names = [f"input {given['name']}" for given in inputs if given.get("replace_on_change")]
         spec = self._record.spec
 
         def has_changed(name: str) -> bool:
-            part = self._parts.get(name)
+            part = self._fingerprints.get(name)
             return not spec.has(name, part) if isinstance(part, Fingerprint) else name in spec.parts
 
         return self._record.status != "done" or any(map(has_changed, ("signal_transport", *names)))
 
-    def _earlier(self, config: ResolvedConfig) -> dict[str, Any]:
-        """An output that an update leaves out keeps its value."""
+    def _earlier_outputs(self, config: ResolvedConfig) -> dict[str, Any]:
+        """Return the stored values of the outputs. One that an update leaves out keeps that."""
         reply = self._record and self._record.outputs.get(REPLY)
         if not (reply and reply.data):
             return {}
@@ -165,8 +162,8 @@ class DeploymentWorkBuilder:
     def _steps(
         self, config: ResolvedConfig, inputs: list[dict[str, Any]], action: str
     ) -> list[dict[str, Any]]:
-        """One, or none if the deployment is not for this action."""
-        deployment, given = self._deployment, self._given
+        """Return the hook's step for an action in a list, which is empty if there is none."""
+        deployment, given = self._deployment, self._properties
         group, content = config.group, config.config
         if group == "component":
             entry = next((e for e in content["configs"] if action in e["actions"]), None)
@@ -177,10 +174,9 @@ class DeploymentWorkBuilder:
             return []
         own = deployment.own_inputs(self._evaluation, action)
         inputs = [*inputs, *(_input(name, value) for name, value in own.items())]
-        content = deployment.filled(
-            self._evaluation, content, {i["name"]: i["value"] for i in inputs}
-        )
-        digests = [part.digest for part in self._parts.values() if isinstance(part, Fingerprint)]
+        values = {each["name"]: each["value"] for each in inputs}
+        content = deployment.filled(self._evaluation, content, values)
+        digests = [f.digest for f in self._fingerprints.values() if isinstance(f, Fingerprint)]
         document = hook_calls.AgentDocument(
             self._context.identifier(deployment.path, action, *sorted(digests)),
             given["name"] or config.name,
@@ -205,7 +201,7 @@ def _input(name: str, value: Any) -> dict[str, Any]:
 
 
 def _ordered(data: Any) -> Any:
-    """To Heat, the order of a map's keys is no change."""
+    """Return the data with its maps sorted. To Heat, the order of keys is no change."""
     if isinstance(data, dict):
         return {key: _ordered(data[key]) for key in sorted(data)}
     return [_ordered(item) for item in data] if isinstance(data, list) else data

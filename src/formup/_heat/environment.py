@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from formup._heat.files.library import TEMPLATE_SUFFIXES, FileLibrary, normal
 from formup._heat.language.parameters import LIST, Parameter
-from formup._heat.randoms import ENDING
+from formup._heat.mistakes import reporting
+from formup._heat.randoms import VALUE_SUFFIX
 from formup._heat.registry import Entries, ResourceRegistry
-from formup._model.diagnostics import Diagnostics, Place, suggest
+from formup._model.diagnostics import Command, Diagnostic, Diagnostics, Place, suggest
 from formup._model.errors import InputError
 from formup._model.values import as_text
 from formup._source import yaml11
@@ -23,12 +24,19 @@ _SECTIONS = (*_MAPS, "encrypted_param_names", "event_sinks")
 
 
 class Setting(Struct, frozen=True):
+    """A value that is given for a parameter, with how it merges with the one before."""
+
     value: Any
     place: Place | None  # None for -P
     strategy: str = "overwrite"
 
 
 class Environment:
+    """What a stack's environment files say: values, defaults and the resource registry.
+
+    The files are read in order, and their mistakes go to the diagnostics.
+    """
+
     def __init__(
         self, paths: Sequence[Path], library: FileLibrary, diagnostics: Diagnostics
     ) -> None:
@@ -41,22 +49,19 @@ class Environment:
         self._strategies: dict[str, str] = {}
         self._entries: Entries = {}
         for path in map(normal, paths):
-            try:
+            with reporting(diagnostics):
                 self._read(path, library.environment(path))
-            except InputError as error:
-                diagnostics.add(*error.diagnostics)
         resources = self._entries.pop("resources", {})
-        self.registry = ResourceRegistry(
-            self._entries, resources if isinstance(resources, dict) else {}
-        )
+        by_resource = resources if isinstance(resources, dict) else {}
+        self.registry = ResourceRegistry(self._entries, by_resource)
 
     def assign(self, assignments: Mapping[str, Any]) -> None:
-        """These win over the files."""
+        """Set the parameters that were given with -P, in place of what the files give them."""
         self.parameters |= {name: [Setting(text, None)] for name, text in assignments.items()}
 
     def take_random_strings(self, declared: Collection[str]) -> None:
         """Set apart the values that are for a RandomString, and so for no `declared` parameter."""
-        for name in [n for n in self.parameters if n.endswith(ENDING) and n not in declared]:
+        for name in [n for n in self.parameters if n.endswith(VALUE_SUFFIX) and n not in declared]:
             if settings := self.parameters.pop(name):
                 self.random_strings[name] = as_text(settings[-1].value)
 
@@ -68,20 +73,17 @@ class Environment:
         sections: dict[str, Pairs] = {}
         for name, (key, body) in tree.pairs.items():
             if name not in _SECTIONS:
+                message = f"an environment has no section '{name}'"
                 remedy = suggest(name, _SECTIONS, "put values under 'parameter_defaults'")
-                self._diagnostics.error(
-                    f"an environment has no section '{name}'", key.place, remedy
-                )
+                self._diagnostics.error(message, key.place, remedy)
             elif isinstance(body, Pairs):
                 sections[name] = body
             elif name in _MAPS and (is_null(body) or yaml11.value(body)):
                 self._diagnostics.error(f"'{name}' is not a map", key.place, "write one, or {}")
         given = sections.get("parameter_merge_strategies")
         strategies = yaml11.value(given) if given else {}
-        for name, settings in (
-            ("parameters", self.parameters),
-            ("parameter_defaults", self.defaults),
-        ):
+        targets = {"parameters": self.parameters, "parameter_defaults": self.defaults}
+        for name, settings in targets.items():
             for key, value in sections[name].pairs.values() if name in sections else ():
                 self._set(settings, key, yaml11.value(value), strategies)
         if "resource_registry" in sections:
@@ -109,7 +111,8 @@ class Environment:
         for name, (key, value) in tree.pairs.items():
             if name in ("hooks", "restricted_actions"):
                 message = f"'{name}' is not supported, and would not hold anything back"
-                self._diagnostics.error(message, key.place, "remove it, and review with 'plan'")
+                plan = Command("then, to review changes before they are made", verb="plan")
+                self._diagnostics.add(Diagnostic(message, key.place, "remove it", commands=(plan,)))
             elif isinstance(value, Pairs):
                 entries[name] = self._registry(value, path)
             elif not isinstance(value, Scalar):
@@ -122,14 +125,13 @@ class Environment:
         if "::" in given.text:
             return given.text
         target = self._library.locate(given.text, path, given.place)
-        try:
+        with reporting(self._diagnostics):
             self._library.require(target, given.place)
-        except InputError as error:
-            self._diagnostics.add(*error.diagnostics)
         return target if given.text.endswith(TEMPLATE_SUFFIXES) else given.text
 
 
 def merged(parameter: Parameter, settings: Sequence[Setting]) -> Setting | None:
+    """Return a parameter's settings merged into one, or None if it has none. Raises InputError."""
     if len(settings) < 2 or settings[-1].strategy == "overwrite":
         return settings[-1] if settings else None
     value = settings[0].value

@@ -3,9 +3,14 @@
 import hashlib
 import uuid
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from msgspec import Struct
+
+from formup._heat.bindings import ServerBindings
 from formup._heat.description import ListedResource
+from formup._heat.environment import Environment
+from formup._heat.files.library import FileLibrary
 from formup._heat.language.unknown import first_unknown
 from formup._heat.randoms import RandomValues
 from formup._heat.secrets import SecretTracker
@@ -15,24 +20,36 @@ from formup._model.graph import Results, is_within
 from formup._model.records import Snapshot, UnreadOutputs
 from formup._model.secrecy import NO_KEY
 from formup._model.values import NotYetKnown, Value, as_text
-from formup._model.work import Fingerprint
+from formup._model.work import Digest, Fingerprint
 
-if TYPE_CHECKING:
-    from formup._heat.bindings import ServerBindings
-    from formup._heat.environment import Environment
-    from formup._heat.files.library import FileLibrary
-    from formup._heat.resources.configs import ResolvedConfig
+
+class ResolvedConfig(Struct, frozen=True):
+    """A software config with all its properties evaluated, as a deployment finds it by its id."""
+
+    path: str
+    name: str
+    group: str
+    config: Any
+    options: dict[str, Any]
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
 
 
 class CompileContext:
+    """What a template and all the stacks nested in it share during one compilation.
+
+    Resources read their surroundings here, and leave what others look up: configs, handles, secrets
+    and the metadata to be stored. `offline` is the evaluation in which no deployment has run.
+    """
+
     def __init__(
         self,
         name: str,
-        library: "FileLibrary",
-        environment: "Environment",
-        bindings: "ServerBindings",
+        library: FileLibrary,
+        environment: Environment,
+        bindings: ServerBindings,
         snapshot: Snapshot,
-        digest: Callable[[bytes, bool], str],
+        digest: Digest,
         diagnostics: Diagnostics,
     ) -> None:
         self.name = name
@@ -56,28 +73,29 @@ class CompileContext:
         self._latest = self.offline
 
     def evaluation(self, results: Results) -> "Evaluation":
+        """Return the evaluation under these results. The latest is used again, with its values."""
         if self._latest.results is not results:
             self._latest = Evaluation(self, results)
         return self._latest
 
     def identifier(self, *words: str) -> str:
-        """Stays the same for as long as its words do."""
+        """Return a UUID that stays the same for as long as the stack and these words do."""
         digest = hashlib.sha256("\0".join((self.snapshot.id, *words)).encode()).digest()
         return str(uuid.UUID(bytes=digest[:16], version=4))
 
     def path_pattern(self, path: str) -> str:
-        """The path, with a star for each member of a group."""
+        """Return a resource's path, with a star in place of each name of a group's member."""
         parent, _, name = path.rpartition("/")
-        return (
-            f"{self.path_pattern(parent)}/{'*' if parent in self.groups else name}"
-            if parent
-            else path
-        )
+        if not parent:
+            return path
+        return f"{self.path_pattern(parent)}/{'*' if parent in self.groups else name}"
 
     def digest(self, data: Any, *, keyed: bool) -> str:
+        """Return a digest of the data's text. A `keyed` one confirms no guess at a secret."""
         return self._digest(as_text(data).encode(errors="replace"), keyed)
 
     def fingerprint(self, value: Value) -> Fingerprint:
+        """Return the fingerprint by which a later plan tells whether a value has changed."""
         return Fingerprint.of(value, self._digest)
 
 
@@ -98,7 +116,10 @@ class Evaluation:
         self._memo: dict[Hashable, Any] = {}
 
     def output(self, path: str, node: str, name: str) -> Any:
-        """Of a unit, or None if it has none. Raises NotYetKnown."""
+        """Return an output of a unit, or None if it has none of that name.
+
+        Raises NotYetKnown if the unit has yet to run, or its outputs cannot be read.
+        """
         self.volatile_reads += 1
         if self.results is None or (self._ahead and is_within(path, self._ahead)):
             raise NotYetKnown(f"the outputs of {path}")
@@ -110,6 +131,11 @@ class Evaluation:
             self.context.secrets.learn(value.secrets - {value.data})
         return value.data if value else None
 
+    def postponed(self, unknown: NotYetKnown) -> NotYetKnown:
+        """Return what stands in the data for a value that cannot be had under these results."""
+        self.volatile_reads += 1
+        return unknown.with_traceback(None)
+
     def memoized(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """Compute a value once. One that cannot be had yet is returned as its NotYetKnown."""
         constants = self.context.constants
@@ -120,11 +146,12 @@ class Evaluation:
             try:
                 data = compute()
             except NotYetKnown as unknown:
-                data, self.volatile_reads = unknown.with_traceback(None), self.volatile_reads + 1
+                data = self.postponed(unknown)
             except InputError as error:
-                data, self.volatile_reads = error, self.volatile_reads + 1
-            is_whole = not (self.results or isinstance(data, InputError))
-            if self.volatile_reads == before or (is_whole and not first_unknown(data)):
+                data = error
+                self.volatile_reads += 1
+            is_offline_value = not (self.results or isinstance(data, InputError))
+            if self.volatile_reads == before or (is_offline_value and not first_unknown(data)):
                 constants[key], self.volatile_reads = data, before
                 return data
             self._memo[key] = data

@@ -1,27 +1,38 @@
 """Evaluates a template's values in one stack."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from formup._heat.evaluation import Evaluation
-from formup._heat.language import signatures, versions
+from formup._heat.language import signatures, syntax, versions
 from formup._heat.language.functions import DISGUISING, FUNCTIONS, REARRANGING
-from formup._heat.language.syntax import (
-    Constant,
-    Expression,
-    FunctionCall,
-    ListExpression,
-    brief,
-    items_of,
-    subexpressions,
-)
+from formup._heat.language.syntax import Constant, Expression, FunctionCall, ListExpression, brief
+from formup._heat.language.template import ParsedTemplate
 from formup._heat.language.unknown import known
-from formup._heat.resources.base import follow_path
+from formup._heat.mistakes import placed
+from formup._heat.resources.base import HeatResource, follow_path
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 from formup._model.values import NotYetKnown
 
-if TYPE_CHECKING:
-    from formup._heat.stack import HeatStack
+# In the arguments of these, each position or key has a meaning of its own.
+_POSITIONAL = ("contains", "equals", "filter", "list_join")
+_KEYED = ("repeat", "str_replace", "str_replace_strict", "str_replace_vstrict", "yaql")
+
+
+class Scope(Protocol):
+    """What the functions of a template can see of the stack that they are evaluated in."""
+
+    template: ParsedTemplate
+    parent: HeatResource | None
+
+    def parameter(self, evaluation: Evaluation, name: str) -> Any:
+        """Return a parameter's value."""
+
+    def condition(self, evaluation: Evaluation, name: str) -> bool:
+        """Return whether a named condition holds."""
+
+    def resource(self, evaluation: Evaluation, name: Any) -> HeatResource:
+        """Return the resource of this name."""
 
 
 class _Omitted:
@@ -29,66 +40,70 @@ class _Omitted:
 
 
 class Evaluator:
-    def __init__(self, stack: "HeatStack", evaluation: Evaluation) -> None:
+    """Works out expressions, with the parameters, conditions and resources of one stack."""
+
+    def __init__(self, stack: Scope, evaluation: Evaluation) -> None:
         self._stack = stack
         self._evaluation = evaluation
         self._version = stack.template.version
 
     def value(self, node: Expression) -> Any:
-        """Raises InputError. What is not known yet stands in the result."""
+        """Return an expression's value. Raises InputError.
+
+        Any part that is not known yet stands in the result as its NotYetKnown.
+        """
         data = self._value(node)
         return None if data is _Omitted else data
 
     def holds(self, condition: Expression, place: Place) -> bool:
-        """Raises NotYetKnown."""
+        """Return whether a condition is true.
+
+        Raises NotYetKnown, or InputError, which is at `place` unless it has a place of its own.
+        """
         try:
-            return self._verdict(known(self.value(condition)))
+            return self._truth(known(self.value(condition)))
         except InputError as error:
             if error.diagnostics[0].place:
                 raise
-            raise InputError(str(error), error.remedy, place) from None
+            raise placed(error, place) from None
 
     def references(self, node: Expression, *, strict: bool = True) -> dict[str, Place]:
-        """Check the calls that count, and give the resources that they name.
+        """Check the calls in an expression, and return the resources that they name, with places.
 
-        Unless it is `strict`, it passes over what is not known yet, and in a nested template over
-        what `get_resource` names: Heat looks at that only if the value is read.
+        Of an `if`, only the branch that is taken counts. Unless it is `strict`, it passes over what
+        is not known yet, and in a nested template over `get_resource`: Heat looks at that only if
+        the value is read.
         """
         found: dict[str, Place] = {}
         pending, is_lazy = [node], self._stack.parent and not strict
         while pending:
             node = pending.pop()
-            if isinstance(node, FunctionCall) and node.name == "get_resource" and is_lazy:
+            if not isinstance(node, FunctionCall):
+                pending += syntax.subexpressions(node)
                 continue
             try:
-                pending += (
-                    self._visit(node, found)
-                    if isinstance(node, FunctionCall)
-                    else subexpressions(node)
-                )
+                if not (is_lazy and node.name == "get_resource"):
+                    pending += self._visit(node, found)
+            except InputError as error:
+                raise node.placed(error) from None
             except NotYetKnown:
                 if strict:
                     raise
         return found
 
     def _visit(self, call: FunctionCall, found: dict[str, Place]) -> list[Expression]:
+        """Check one call, add any resource that it names, and return what to look at next."""
         signatures.check(call, self._version)
         if call.name == "if":
             return self._branch(call)
-        items = items_of(call.arguments) or []
+        items = syntax.items_of(call.arguments) or []
         subject = items[0] if call.name == "get_attr" else call.arguments
         if call.name in ("get_attr", "get_resource") or self._is_reference(call):
-            try:
-                name = known(self.value(subject))
-                resource = self._stack.resource(self._evaluation, name)
-                if (
-                    len(items) > 1
-                    and isinstance(items[1], Constant)
-                    and resource.ATTRIBUTES is not None
-                ):
-                    resource.require(str(items[1].data), [*resource.ATTRIBUTES, "show"])
-            except InputError as error:
-                raise call.placed(error) from None
+            name = known(self.value(subject))
+            resource = self._stack.resource(self._evaluation, name)
+            attribute = items[1] if len(items) > 1 else None
+            if isinstance(attribute, Constant) and resource.ATTRIBUTES is not None:
+                resource.require(str(attribute.data), [*resource.ATTRIBUTES, "show"])
             found[name] = call.place
         return [call.arguments]
 
@@ -100,12 +115,11 @@ class Evaluator:
         if not isinstance(node, FunctionCall):
             pairs = node.pairs.items()
             return {key: data for key, item in pairs if (data := self._value(item)) is not _Omitted}
-        signatures.check(node, self._version)
         try:
+            signatures.check(node, self._version)
             return self._call(node)
         except NotYetKnown as unknown:
-            self._evaluation.volatile_reads += 1
-            return unknown.with_traceback(None)
+            return self._evaluation.postponed(unknown)
         except InputError as error:
             raise node.placed(error) from None
 
@@ -133,27 +147,22 @@ class Evaluator:
         return result
 
     def _arguments(self, call: FunctionCall) -> Any:
-        """An argument whose place has a meaning is not dropped by a short `if`. It is null."""
+        """Return a call's arguments. Where positions or keys count, a short `if` gives null."""
         node = call.arguments
-        if isinstance(node, ListExpression) and call.name in (
-            "contains",
-            "equals",
-            "filter",
-            "list_join",
-        ):
+        if isinstance(node, ListExpression) and call.name in _POSITIONAL:
             return [self.value(item) for item in node.items]
-        if call.name.startswith(("str_replace", "repeat", "yaql")) and hasattr(node, "pairs"):
+        if isinstance(node, syntax.MapExpression) and call.name in _KEYED:
             return {key: self.value(item) for key, item in node.pairs.items()}
         return self.value(node)
 
     def _look_up(self, call: FunctionCall, arguments: Any) -> Any:
+        """Return the value of a function that needs more than its arguments."""
         name, stack, evaluation = call.name, self._stack, self._evaluation
         if name == "get_resource" or self._is_reference(call):
             return stack.resource(evaluation, arguments).reference(evaluation)
         if name in ("get_param", "Ref"):
-            parameter, *path = (
-                arguments if isinstance(arguments, list) and arguments else [arguments]
-            )
+            is_path = isinstance(arguments, list) and arguments
+            parameter, *path = arguments if is_path else [arguments]
             if not isinstance(parameter, str):
                 raise InputError(f"{brief(parameter)} names no parameter", "write [NAME, KEY, ...]")
             return follow_path(stack.parameter(evaluation, parameter), path, "", lenient=True)
@@ -162,12 +171,10 @@ class Evaluator:
         if name == "get_file":
             return self._file(call, arguments)
         if name in signatures.FACADES:
-            return self._facade(
-                signatures.FACADES["resource_facade"][signatures.FACADES[name].index(arguments)]
-            )
+            return self._facade(signatures.FACADES[name][arguments])
         if name == "not":
-            return not self._verdict(arguments)
-        return (all if name == "and" else any)(self._verdict(item) for item in arguments)
+            return not self._truth(arguments)
+        return (all if name == "and" else any)(self._truth(item) for item in arguments)
 
     def _attribute(self, name: Any = None, *path: Any) -> Any:
         evaluation = self._evaluation
@@ -183,34 +190,31 @@ class Evaluator:
     def _file(self, call: FunctionCall, name: Any) -> str:
         if not (isinstance(call.arguments, Constant) and isinstance(name, str)):
             raise InputError("a file must be named outright", "write its path")
-        library = self._stack.context.library
-        return library.content(
-            library.locate(name, self._stack.template.path, call.place), call.place
-        )
+        library = self._evaluation.context.library
+        path = library.locate(name, self._stack.template.path, call.place)
+        return library.content(path, call.place)
 
     def _facade(self, section: str) -> Any:
         if self._stack.parent is None:
             raise InputError("only a nested template has a parent", "use a parameter")
-        data = self._stack.parent.definition.section(self._evaluation, section)
+        data = self._stack.parent.section(self._evaluation, section)
         return data or ("Delete" if section == "deletion_policy" else {})
 
     def _branch(self, call: FunctionCall) -> list[Expression]:
-        condition, *values = items_of(call.arguments) or []
+        """Return the branch that an `if` takes in a list, which is empty if it has no such one."""
+        condition, *values = syntax.items_of(call.arguments) or []
         return values[:1] if self.holds(condition, call.place) else values[1:]
 
-    def _verdict(self, condition: Any) -> bool:
+    def _truth(self, condition: Any) -> bool:
         if condition is None or isinstance(condition, bool):
             return condition is not False
         if not isinstance(condition, str):
-            raise InputError(
-                f"{brief(condition)} is not a condition", "name one, or give a boolean"
-            )
+            message = f"{brief(condition)} is not a condition"
+            raise InputError(message, "name one, or give a boolean")
         return self._stack.condition(self._evaluation, condition)
 
     def _is_reference(self, call: FunctionCall) -> bool:
+        """Return whether a call is a `Ref` to a resource, rather than to a parameter."""
         given = call.arguments.data if isinstance(call.arguments, Constant) else None
-        return (
-            call.name == "Ref"
-            and isinstance(given, str)
-            and given in self._stack.template.resources
-        )
+        resources = self._stack.template.resources
+        return call.name == "Ref" and isinstance(given, str) and given in resources

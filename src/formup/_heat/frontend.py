@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import json
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,9 @@ from formup._heat.evaluation import CompileContext, Evaluation
 from formup._heat.files.library import FileLibrary, normal
 from formup._heat.files.tree import JinjaTree
 from formup._heat.language.unknown import known
+from formup._heat.mistakes import reporting
 from formup._heat.outline import outline
+from formup._heat.recursion import deep_recursion
 from formup._heat.resources.base import OwnerStack
 from formup._heat.resources.catalogue import make_resource
 from formup._heat.resources.deployments import REPLY
@@ -30,37 +31,38 @@ from formup._model.kept import ASSIGNED, OF_THE_FILE, KeptResolver, Offer
 from formup._model.records import Snapshot
 from formup._model.secrecy import UNSEEN, UNSEEN_TEXT, judged, secret
 from formup._model.values import NotYetKnown, Value, as_text
+from formup._model.work import Digest
 from formup._source.folder import Folder
-
-# A value is worked out by recursion through all the resources that it depends on.
-_FRAMES = 50_000
 
 
 class HeatInputs(Struct, frozen=True):
+    """What the user has given for a stack that is made from a template."""
+
     template: Path
     environments: Sequence[Path]
     assignments: Mapping[str, Any]
     tree: JinjaTree | None
     is_submitted: bool
-    keeper: KeptResolver
+    resolver: KeptResolver
 
 
 class HeatTemplate:
-    def __init__(self, request: HeatInputs, folder: Folder, diagnostics: Diagnostics) -> None:
-        """Raises InputError if there is nothing to go on with."""
-        sys.setrecursionlimit(max(_FRAMES, sys.getrecursionlimit()))
+    """A stack's top template with its environments and parameters, read and ready to compile."""
+
+    @deep_recursion()
+    def __init__(self, inputs: HeatInputs, folder: Folder, diagnostics: Diagnostics) -> None:
+        """Read the files, and report their mistakes. Raises InputError if it cannot go on."""
         self._diagnostics = diagnostics
-        self._library = FileLibrary(
-            folder, request.tree, diagnostics, is_submitted=request.is_submitted
-        )
-        self._template = self._library.template(normal(request.template), None)
-        self._environment = Environment(request.environments, self._library, diagnostics)
+        tree, is_submitted = inputs.tree, inputs.is_submitted
+        self._library = FileLibrary(folder, tree, diagnostics, is_submitted=is_submitted)
+        self._template = self._library.template(normal(inputs.template), None)
+        self._environment = Environment(inputs.environments, self._library, diagnostics)
         self.defaults = {name: self._default(name) for name in self._template.parameters}
-        self._assignments = self._with_kept(request.assignments, request.keeper)
+        self._assignments = self._with_kept(inputs.assignments, inputs.resolver)
         self._environment.assign(self._assignments)
         self._secrets: frozenset[str] = frozenset()
         declared = self._template.parameters
-        if not request.is_submitted:
+        if not is_submitted:
             self._environment.take_random_strings(declared)
         for name, settings in self._environment.parameters.items():
             if name not in declared and not self._template.flawed:
@@ -69,30 +71,29 @@ class HeatTemplate:
                 diagnostics.error(f"the template has no parameter '{name}'", place, remedy)
 
     def _default(self, name: str) -> Offer:
-        """What a parameter is without -P, by the environments or else by the template."""
+        """Return what a parameter is without -P, by the environments or else by the template."""
         settings = self._environment.parameters.get(name) or self._environment.defaults.get(name)
-        values = [each.value for each in settings or ()] or [
-            self._template.parameters[name].default
-        ]
+        if not settings:
+            return Offer(OF_THE_FILE, self._template.parameters[name].default)
+        values = [each.value for each in settings]
         return Offer(OF_THE_FILE, values[0] if len(values) == 1 else values)
 
-    def _with_kept(self, assignments: Mapping[str, Any], keeper: KeptResolver) -> dict[str, Any]:
-        values, keeper.declared = dict(assignments), dict.fromkeys(self.defaults, ())
+    def _with_kept(self, assignments: Mapping[str, Any], resolver: KeptResolver) -> dict[str, Any]:
+        """Return the values given with -P, together with those kept from an earlier apply."""
+        values, resolver.declared = dict(assignments), dict.fromkeys(self.defaults, ())
         for name, default in self.defaults.items():
             offers = [Offer(ASSIGNED, values[name]), default] if name in values else [default]
             parameter = self._template.parameters[name]
-            try:
-                if kept := keeper.kept(name, offers, parameter.place, parameter.declared):
+            with reporting(self._diagnostics):
+                if kept := resolver.kept(name, offers, parameter.place, parameter.declared):
                     values[name] = UNSEEN_TEXT if kept.is_unread else kept.data
                 else:
-                    keeper.keep(name, values.get(name), offers)
-            except InputError as error:
-                self._diagnostics.add(*error.diagnostics)
-        keeper.refuse_renamed()
+                    resolver.keep(name, values.get(name), offers)
+        resolver.refuse_renamed()
         return values
 
     def assigned(self) -> dict[str, Value]:
-        """What was given with -P, now or in an earlier apply."""
+        """Return what was given with -P, now or in an earlier apply, with its secrets marked."""
         declared = {name: each.declared for name, each in self._template.parameters.items()}
         declared |= dict.fromkeys(self._environment.random_strings, True)
 
@@ -104,16 +105,21 @@ class HeatTemplate:
 
         return {name: value(name, data) for name, data in self._assignments.items()}
 
+    @deep_recursion()
     def blueprint(
         self,
         name: str,
         hosts: Mapping[str, Host],
         snapshot: Snapshot,
-        digest: Callable[[bytes, bool], str],
-        maker: HostFactory | None,
+        digest: Digest,
+        make_host: HostFactory | None,
     ) -> Blueprint:
-        """Despite mistakes there is a blueprint, so that planning it can find the rest of them."""
-        bindings = ServerBindings(hosts, snapshot.metadata, maker)
+        """Compile the template against a stack's snapshot, with its servers on these hosts.
+
+        Mistakes go to the diagnostics. There is a blueprint all the same, so that planning it can
+        find the rest of them.
+        """
+        bindings = ServerBindings(hosts, snapshot.metadata, make_host)
         while True:
             found = Diagnostics()
             context = CompileContext(
@@ -131,16 +137,15 @@ class HeatTemplate:
 
     def _compile(self, context: CompileContext) -> Blueprint:
         template, offline = self._template, context.offline
-        owner = OwnerStack(
-            "", context.name, context.identifier(), self._environment.registry, template.path
-        )
-        stack = HeatStack(template, owner, context, self._setting, None, make_resource)
-        compiler = GraphBuilder(context, offline)
+        identity, registry = context.identifier(), self._environment.registry
+        owner = OwnerStack("", context.name, identity, registry, template.path, make_resource)
+        stack = HeatStack(template, owner, context, self._setting)
+        builder = GraphBuilder(context, offline)
         stack.validate(offline)
         outputs = {}
         try:
-            compiler.add_children(stack.children(offline), "", Prerequisites())
-            self._hold_immutables(stack)
+            builder.add_children(stack.children(offline), "", Prerequisites())
+            self._check_immutables(stack)
             outputs = {name: functools.partial(_output, stack, name) for name in template.outputs}
         except NotYetKnown as unknown:
             if not (context.diagnostics.errors or self._diagnostics.errors):
@@ -148,7 +153,7 @@ class HeatTemplate:
                 context.diagnostics.error(message, None, "name it outright, or by a parameter")
         except InputError as error:
             context.diagnostics.add(*error.diagnostics)
-        graph = compiler.graph()
+        graph = builder.graph()
         if not (context.diagnostics.errors or self._diagnostics.errors):
             self._check_random_strings(context)
         return Blueprint(
@@ -183,19 +188,19 @@ class HeatTemplate:
     def _setting(self, evaluation: Evaluation, name: str) -> Setting | None:
         return merged(self._template.parameters[name], self._environment.parameters.get(name, ()))
 
-    def _hold_immutables(self, stack: HeatStack) -> None:
+    def _check_immutables(self, stack: HeatStack) -> None:
+        """Report an immutable parameter that has changed, and have each one's digest stored."""
         context = stack.context
         for name, parameter in self._template.parameters.items():
             if parameter.immutable and not context.snapshot.lacks_key:
-                mark = context.digest(
-                    stack.parameter(context.offline, name), keyed=parameter.hidden
-                )
-                context.metadata[f"parameter {name}"] = mark
-                if context.snapshot.metadata.get(f"parameter {name}", mark) != mark:
+                key, value = f"parameter {name}", stack.parameter(context.offline, name)
+                context.metadata[key] = digest = context.digest(value, keyed=parameter.hidden)
+                if context.snapshot.metadata.get(key, digest) != digest:
                     message = f"parameter '{name}' is immutable, and has changed"
                     context.diagnostics.error(message, parameter.place, "give it its earlier value")
 
 
+@deep_recursion()
 def _output(stack: HeatStack, name: str, results: Results) -> Value:
     context = stack.context
     return context.secrets.value(known(stack.output(context.evaluation(results), name)))

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from formup._actions.containers import descriptions
 from formup._actions.containers.compose import Compose
@@ -25,18 +26,10 @@ _HIERA = "/etc/puppet/hiera.yaml"
 _HIERA_DATA = "/etc/puppet/hieradata"
 _METADATA = ("os-apply-config", "apply-config", UNGROUPED)
 _CONTAINERS = ("docker-cmd", "docker-compose")
-_RUN_KEYS = (
-    "image",
-    "environment",
-    "pid",
-    "privileged",
-    "restart",
-    "user",
-    "volumes",
-    "volumes_from",
-)
+_RUN_KEYS = ("image", "pid", "privileged", "restart", "user", "volumes", "volumes_from")
 
 HookCall = dict[str, Any]  # `hook` and its `args`, with an `env` if need be
+_ContainersAndNetworks = tuple[list[ContainerSpec], dict[str, list[str]]]
 
 
 class AgentDocument(Struct, frozen=True):
@@ -52,12 +45,13 @@ class AgentDocument(Struct, frozen=True):
 
     @property
     def values(self) -> dict[str, Any]:
-        """The agent passes whatever is declared as a String through Python's str()."""
+        """The inputs by name. As in Heat's agent, one of the type String goes through str()."""
         return {
             i["name"]: str(i["value"]) if i["type"] == "String" else i["value"] for i in self.inputs
         }
 
     def mapping(self) -> dict[str, Any]:
+        """Return the config of a group that takes a map. Raises InputError if it is text."""
         if self.config and not isinstance(self.config, dict):
             message = f"the config of the group {self.group} is text, and not a map"
             raise InputError(message, "make it an OS::Heat::StructuredConfig")
@@ -65,7 +59,10 @@ class AgentDocument(Struct, frozen=True):
 
 
 def calls(document: AgentDocument, owner: str, place: Place) -> list[HookCall]:
-    """Raises InputError, with or without a place."""
+    """Return the calls of hooks that carry out a document on a node.
+
+    `owner` marks what they leave there as one deployment's. Raises InputError.
+    """
     if document.group in _METADATA:
         args = {"owner": owner, "name": document.name, "config": document.config}
         return [{"hook": "metadata", "args": args | {"applies": document.group == "apply-config"}}]
@@ -79,32 +76,30 @@ def calls(document: AgentDocument, owner: str, place: Place) -> list[HookCall]:
 
 
 def leftovers(group: str, owner: str) -> list[HookCall]:
-    """What Heat's agent clears away by itself, once a deployment is no longer served."""
+    """Return the calls that clear away what Heat's agent would, once a deployment is gone."""
     if group in _CONTAINERS:
         return [{"hook": "containers", "args": {"owner": owner, "containers": []}}]
     return [{"hook": "metadata", "args": {"owner": owner}}] if group in _METADATA else []
 
 
+def _variable(value: Any) -> str:
+    """Return an input's value as Heat's agent puts it in a script's environment."""
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    return "" if value is None else str(value)
+
+
 def _script(document: AgentDocument) -> list[HookCall]:
-    env = {
-        name: json.dumps(value)
-        if isinstance(value, dict | list)
-        else ""
-        if value is None
-        else str(value)
-        for name, value in document.values.items()
-    }
+    env = {name: _variable(value) for name, value in document.values.items()}
     for name, text in env.items():
         variable = f"{name}={text}".encode(errors="replace")
         if "=" in name or not name or b"\0" in variable or len(variable) > MAX_VARIABLE_BYTES:
             message = f"the input '{name}' has a bad name, a NUL or more than 128 KiB"
             raise InputError(message, "write it to the node with the group json-file")
     if not fits_a_process(env):
-        raise InputError(
-            f"the inputs pass {MAX_ENVIRONMENT_BYTES >> 10:,} KiB,"
-            " which is all that a script can be given",
-            "write the largest to the node with the group json-file",
-        )
+        limit = f"{MAX_ENVIRONMENT_BYTES >> 10:,} KiB"
+        message = f"the inputs pass {limit}, which is all that a script can be given"
+        raise InputError(message, "write the largest to the node with the group json-file")
     script = as_text(document.config).removeprefix("\N{BYTE ORDER MARK}")
     if script.partition("\n")[0].endswith("\r"):
         script = script.replace("\r\n", "\n")
@@ -129,9 +124,8 @@ def _hiera(document: AgentDocument) -> list[HookCall]:
     config = document.mapping()
     datafiles, levels = config.get("datafiles") or {}, config.get("hierarchy") or []
     if not (isinstance(datafiles, dict) and isinstance(levels, list)):
-        raise InputError(
-            "this is no config for hiera", "give a list 'hierarchy' and a map 'datafiles'"
-        )
+        remedy = "give a list 'hierarchy' and a map 'datafiles'"
+        raise InputError("this is no config for hiera", remedy)
     contents = {f"{_HIERA_DATA}/{name}.json": _json(data) for name, data in datafiles.items()}
     if "hierarchy" in config:
         # Templates rely on the items being pasted as they are, and bring their own quotes.
@@ -140,16 +134,15 @@ def _hiera(document: AgentDocument) -> list[HookCall]:
     return [_files(contents, 0o600)]
 
 
-def _flags(document: AgentDocument, flags: dict[str, str]) -> list[str]:
-    given = {
-        flag: descriptions.items(document.options.get(key) or None) for key, flag in flags.items()
-    }
+def _flags(options: dict[str, Any], **flags: str) -> list[str]:
+    """Return a tool's flags for a config's options. `flags` has the flag for each option."""
+    given = {flag: descriptions.items(options.get(key) or None) for key, flag in flags.items()}
     return [f"{flag}={','.join(items)}" for flag, items in given.items() if items]
 
 
 def _puppet(document: AgentDocument) -> list[HookCall]:
     options, values = document.options, document.values
-    words = _flags(document, {"tags": "--tags", "modulepath": "--modulepath"})
+    words = _flags(options, tags="--tags", modulepath="--modulepath")
     words += [f"--{word}" for word in ("debug", "verbose") if options.get(f"enable_{word}")]
     facts = {n: as_text(v) for n, v in values.items()} if options.get("enable_facter", True) else {}
     before = []
@@ -162,14 +155,12 @@ def _puppet(document: AgentDocument) -> list[HookCall]:
 
 def _ansible(document: AgentDocument) -> list[HookCall]:
     options = document.options
-    words = _flags(
-        document, {"tags": "--tags", "skip_tags": "--skip-tags", "modulepath": "--module-path"}
-    )
+    words = _flags(options, tags="--tags", skip_tags="--skip-tags", modulepath="--module-path")
     args = {
         "text": as_text(document.config),
         "variables": document.values | {"heat_config_id": document.id},
         "inventory": as_text(options.get("inventory")) or "localhost,",
-        "options": words + ["--connection=local"] * (not options.get("inventory")),
+        "options": words if options.get("inventory") else [*words, "--connection=local"],
     }
     plugins = as_text(options.get("callback_plugins"))
     return [{"hook": "ansible", "args": args, "env": {"ANSIBLE_CALLBACK_PLUGINS": plugins}}]
@@ -183,15 +174,14 @@ def _salt(document: AgentDocument) -> list[HookCall]:
 
 
 def _foreign(document: AgentDocument) -> list[HookCall]:
+    """Return the call for any other group, which goes to a hook of Heat's agent on the node."""
     values = document.values
     inputs = [given | {"value": values[given["name"]]} for given in document.inputs]
-    fields = {name: getattr(document, name) for name in document.__struct_fields__}
-    return [{"hook": "agent", "args": {"document": fields | {"inputs": inputs}}}]
+    return [{"hook": "agent", "args": {"document": asdict(document) | {"inputs": inputs}}}]
 
 
-def _commands(
-    document: AgentDocument, place: Place
-) -> tuple[list[ContainerSpec], dict[str, list[str]]]:
+def _commands(document: AgentDocument, place: Place) -> _ContainersAndNetworks:
+    """Return the containers of a docker-cmd config. It has no networks."""
     described = []
     for name, given in document.mapping().items():
         if not isinstance(given, dict):
@@ -205,25 +195,21 @@ def _commands(
         else:
             spec.update({key: given.get(key) for key in _RUN_KEYS}, command=command)
             spec.update(network=given.get("net"), one_shot=not given.get("detach", True))
-            spec.update(
-                options=[f"--env-file={path}" for path in descriptions.items(given.get("env_file"))]
-            )
-            spec["environment"] = [
-                item for item in descriptions.items(spec["environment"]) if "=" in item
-            ]
+            env_files = descriptions.items(given.get("env_file"))
+            spec["options"] = [f"--env-file={path}" for path in env_files]
+            variables = descriptions.items(given.get("environment"))
+            spec["environment"] = [item for item in variables if "=" in item]
         described.append(ContainerSpec(name, spec, lambda _: place))
     return described, {}
 
 
-def _composed(
-    document: AgentDocument, place: Place
-) -> tuple[list[ContainerSpec], dict[str, list[str]]]:
+def _composed(document: AgentDocument, place: Place) -> _ContainersAndNetworks:
+    """Return the containers and networks of a docker-compose config."""
     config = document.config or {}
-    tree = (
-        parse(Source("the config", config), Diagnostics())
-        if isinstance(config, str)
-        else tree_of(config, place)
-    )
+    if isinstance(config, str):
+        tree = parse(Source("the config", config), Diagnostics())
+    else:
+        tree = tree_of(config, place)
     if isinstance(tree, Pairs) and "services" not in tree.pairs:
         tree = map_of(place, services=tree)  # Compose's first format
     given = document.values.get("env_files") or []
@@ -236,9 +222,8 @@ def _composed(
 
     def env_file(name: str, place: Place | None) -> dict[str, str]:
         if posixpath.normpath(name) not in files:
-            raise InputError(
-                f"there is no env_file '{name}'", "give it in the input env_files", place
-            )
+            remedy = "give it in the input env_files"
+            raise InputError(f"there is no env_file '{name}'", remedy, place)
         return read_env(as_text(files[posixpath.normpath(name)]))
 
     return Compose(tree, document.name, env_file).translate({})

@@ -13,6 +13,7 @@ _HIDDEN = "******"
 
 
 def declared(template: ParsedTemplate) -> Outline:
+    """Return a template's outline for `validate`, with the declaration of each parameter."""
     parameters: dict[str, dict[str, Any]] = {}
     for name, parameter in template.parameters.items():
         parameters[name] = {
@@ -22,19 +23,18 @@ def declared(template: ParsedTemplate) -> Outline:
         }
         if parameter.default is not None:
             parameters[name]["Default"] = _HIDDEN if parameter.hidden else parameter.default
-    return replace(_described(template), parameters=parameters)
+    return _outline(template, parameters)
 
 
 def outline(stack: HeatStack, tasks: tuple[str, ...]) -> Outline:
+    """Return a compiled stack's outline, with its resources and its parameters' masked values."""
     context, values = stack.context, {}
     for name, parameter in stack.template.parameters.items():
         shown = context.secrets.value(stack.parameter(context.offline, name)).shown
         values[name] = {"Value": _HIDDEN if parameter.hidden else shown}
-    return replace(
-        _described(stack.template), parameters=values, resources=context.listed, tasks=tasks
-    )
+    return replace(_outline(stack.template, values), resources=context.listed, tasks=tasks)
 
 
-def _described(template: ParsedTemplate) -> Outline:
+def _outline(template: ParsedTemplate, parameters: dict[str, dict[str, Any]]) -> Outline:
     outputs = {name: template.description("outputs", name) for name in template.outputs}
-    return Outline(template.description(), outputs=outputs)
+    return Outline(template.description(), parameters, outputs)

@@ -12,7 +12,10 @@ from formup._model.values import Value
 
 
 class SecretTracker:
-    """Heat's functions carry nothing along, so even a short secret is traced by its text."""
+    """The secrets that a compilation has met.
+
+    Heat's functions carry nothing along with a value, so even a short secret is traced by its text.
+    """
 
     def __init__(self) -> None:
         self.texts: set[str] = set()
@@ -33,14 +36,16 @@ class SecretTracker:
         self.learn(texts)
 
     def learn(self, texts: frozenset[str]) -> None:
+        """Learn texts that are known to be secret, such as those in a deployment's outputs."""
         self.texts |= texts
         self._masker.add(texts)
 
     def is_declared(self, value: Value) -> bool:
-        """Whether it has a secret of the template's own. Only those have a part in any id."""
+        """Return whether a value has a declared secret. Only those have a part in any id."""
         return not value.secrets <= self._undeclared
 
     def value(self, data: Any) -> Value:
+        """Return the data as a value, with the secrets found in it and its masked form."""
         found = self._masker.found_in(_text(data)) if self.texts else frozenset()
         if not found:
             return Value.public(data)
@@ -48,7 +53,10 @@ class SecretTracker:
         return Value(data, _masked(data, functools.cache(masker.text)), found)
 
     def follow(self, function: Callable[[Any], Any], arguments: Any, result: Any) -> None:
-        """A text that comes out otherwise without the secrets is one too, in whatever disguise."""
+        """Learn the secrets that a function has made out of others, in whatever disguise.
+
+        It calls the function again with masked arguments. A text that then is missing is secret.
+        """
         new = _strings(result) - _strings(arguments) if self.texts else set()
         new = {text for text in new if not self._masker.found_in(text)}
         if not (new and (given := self.value(arguments)).secrets):

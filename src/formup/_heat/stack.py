@@ -1,8 +1,9 @@
 """One use of a template: its parameters, conditions, resources and outputs."""
 
 import contextlib
+import functools
 import graphlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container
 from typing import Any
 
 from formup._heat.cycles import report_cycles
@@ -14,72 +15,73 @@ from formup._heat.language.parameters import PSEUDO
 from formup._heat.language.syntax import Constant, FunctionCall, brief
 from formup._heat.language.template import ParsedTemplate, ResourceDeclaration
 from formup._heat.language.unknown import first_unknown, known, shallow_known
+from formup._heat.mistakes import reporting
 from formup._heat.resources.base import Children, HeatResource, OwnerStack, ResourceDefinition
 from formup._heat.resources.simple import NoneResource
-from formup._model.diagnostics import Place, suggest
+from formup._model.diagnostics import Command, Place, suggest
 from formup._model.errors import InputError
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, judged
 from formup._model.values import NotYetKnown
-from formup._source.tree import Pairs
 
-ResourceFactory = Callable[[ResourceDefinition, CompileContext], HeatResource]
 _POLICIES = ("Delete", "Retain", "Snapshot")
 
 
 class HeatStack:
+    """A template with the values of its parameters: the top stack, or one that is nested.
+
+    Everything in it is worked out when it is first read, under the evaluation that is passed.
+    """
+
     def __init__(
         self,
         template: ParsedTemplate,
         owner: OwnerStack,
         context: CompileContext,
         setting: Callable[[Evaluation, str], Setting | None],
-        parent: HeatResource | None,
-        make: ResourceFactory,
     ) -> None:
         """`setting` gives what the parent, or at the top the user, has given for a parameter."""
         self.template = template
         self.context = context
-        self.parent = parent
+        self.parent = owner.parent
         self._owner = owner
         self._setting = setting
-        self._make = make
         self._resources: dict[str, HeatResource] = {}
         self._deciding: set[str] = set()
 
     def validate(self, evaluation: Evaluation) -> None:
         """Report the mistakes in all but the resources."""
-        evaluator = Evaluator(self, evaluation)
+        evaluator, diagnostics = Evaluator(self, evaluation), self.context.diagnostics
         for name in self.template.parameters:
-            with self._reporting():
+            with reporting(diagnostics), contextlib.suppress(NotYetKnown):
                 self.parameter(evaluation, name)
         for name, (node, place) in self.template.conditions.items():
-            with self._reporting():
-                if not (
-                    isinstance(node, FunctionCall) or node in (Constant(True), Constant(False))
-                ):
+            with reporting(diagnostics), contextlib.suppress(NotYetKnown):
+                is_boolean = node in (Constant(True), Constant(False))
+                if not (is_boolean or isinstance(node, FunctionCall)):
                     remedy = "write true, false or a function such as equals"
                     raise InputError(f"'{name}' is not a condition", remedy, place)
                 evaluator.references(node)
         for output in self.template.outputs.values():
-            with self._reporting():
+            with reporting(diagnostics), contextlib.suppress(NotYetKnown):
                 if evaluator.holds(output.condition, output.place):
                     evaluator.references(output.value, strict=False)
 
     def refuse_if_flawed(self) -> None:
+        """Raise NotYetKnown if the template has reported mistakes, so that they raise no echo."""
         if self.template.flawed:
             raise NotYetKnown.mistake()
 
     def parameter(self, evaluation: Evaluation, name: str) -> Any:
+        """Return a parameter's value, which may be a NotYetKnown. Raises InputError."""
         if name in self.template.parameters:
-            return evaluation.memoized(
-                (self, "parameter", name), lambda: self._settle(evaluation, name)
-            )
+            key = (self, "parameter", name)
+            return evaluation.memoized(key, lambda: self._parameter_value(evaluation, name))
         if name in PSEUDO:
             return (self._owner.name, self._owner.id, "formup")[PSEUDO.index(name)]
         self.refuse_if_flawed()
         raise InputError(f"there is no parameter '{name}'", suggest(name, self.template.parameters))
 
-    def _settle(self, evaluation: Evaluation, name: str) -> Any:
+    def _parameter_value(self, evaluation: Evaluation, name: str) -> Any:
         parameter = self.template.parameters[name]
         setting = self._setting(evaluation, name)
         setting = setting or merged(parameter, self.context.environment.defaults.get(name, ()))
@@ -90,11 +92,12 @@ class HeatStack:
         if is_lacking:
             if self.parent:
                 raise NotYetKnown.mistake()  # The parent reports the property as missing.
-            remedy = f"give it with -P {name}=VALUE or -e FILE, or add a default"
-            raise InputError(f"parameter '{name}' has no value", remedy, parameter.place)
-        value = parameter.value(
-            *((setting.value, setting.place) if setting else (parameter.default, None))
-        )
+            message = f"parameter '{name}' has no value"
+            remedy = "set it in an environment, or add a default"
+            give = Command("to give it one", ("-P", f"{name}=VALUE"))
+            raise InputError(message, remedy, parameter.place, commands=[give])
+        setting = setting or Setting(parameter.default, None)
+        value = parameter.value(setting.value, setting.place)
         if parameter.hidden and not first_unknown(value) and not isinstance(value, bool):
             self.context.secrets.add(value if value not in ({}, []) else "")
         elif not (self.context.library.is_submitted or first_unknown(value)):
@@ -103,7 +106,7 @@ class HeatStack:
         return value
 
     def condition(self, evaluation: Evaluation, name: str) -> bool:
-        """Raises NotYetKnown."""
+        """Return whether a named condition holds. Raises InputError or NotYetKnown."""
         if name not in self.template.conditions:
             remedy = suggest(name, self.template.conditions)
             raise InputError(f"there is no condition '{name}'", remedy)
@@ -125,6 +128,7 @@ class HeatStack:
         return bool(shallow_known(evaluation.memoized((self, "condition", name), decide)))
 
     def output(self, evaluation: Evaluation, name: str) -> Any:
+        """Return an output's value, or None if its condition is false. Raises InputError."""
         output = self.template.outputs[name]
 
         def compute() -> Any:
@@ -135,11 +139,13 @@ class HeatStack:
         return evaluation.memoized((self, "output", name), compute)
 
     def is_enabled(self, evaluation: Evaluation, name: str) -> bool:
+        """Return whether a resource's condition holds, as it does if it has none."""
         declared = self.template.resources[name]
         node = declared.values.get("condition", Constant(None))
-        return Evaluator(self, evaluation).holds(node, _place_of(declared, "condition"))
+        return Evaluator(self, evaluation).holds(node, declared.place_of("condition"))
 
     def resource(self, evaluation: Evaluation, name: Any) -> HeatResource:
+        """Return the resource of this name. Raises InputError if it is missing or left out."""
         if not isinstance(name, str) or name not in self.template.resources:
             self.refuse_if_flawed()
             remedy = suggest(str(name), self.template.resources)
@@ -152,7 +158,10 @@ class HeatStack:
         return self._resources[name]
 
     def children(self, evaluation: Evaluation) -> Children:
-        """Raises NotYetKnown."""
+        """Return the resources whose conditions hold, each after those that it depends on.
+
+        Raises InputError for a cycle, and NotYetKnown if the order cannot be told yet.
+        """
         self.refuse_if_flawed()
         declared = self.template.resources
         enabled = [name for name in declared if self.is_enabled(evaluation, name)]
@@ -165,86 +174,56 @@ class HeatStack:
         return Children({name: members[name] for name in order}, needs)
 
     def _needs(
-        self,
-        evaluation: Evaluation,
-        declared: ResourceDeclaration,
-        members: dict[str, HeatResource],
+        self, evaluation: Evaluation, declared: ResourceDeclaration, members: Container[str]
     ) -> dict[str, Place]:
+        """Return the resources that one depends on or refers to, each with where it says so."""
+        diagnostics = self.context.diagnostics
         needs: dict[str, Place] = {}
         for other in declared.depends_on:
             if other.text in members:
                 needs.setdefault(other.text, other.place)
             elif other.text not in self.template.resources:
                 remedy = suggest(other.text, self.template.resources)
-                self.context.diagnostics.error(
-                    f"there is no resource '{other.text}'", other.place, remedy
-                )
+                diagnostics.error(f"there is no resource '{other.text}'", other.place, remedy)
         for key, node in declared.values.items():
-            try:
+            with reporting(diagnostics):
                 if key != "condition":
                     needs = Evaluator(self, evaluation).references(node) | needs
-            except InputError as error:
-                self.context.diagnostics.add(*error.diagnostics)
         return needs
 
+    def _section(self, declared: ResourceDeclaration, evaluation: Evaluation, key: str) -> Any:
+        if key not in declared.values:
+            return None
+        value = Evaluator(self, evaluation).value(declared.values[key])
+        return self._policy(value, declared) if key == "deletion_policy" else value
+
     def _create(self, declared: ResourceDeclaration) -> HeatResource:
-        def section(evaluation: Evaluation, key: str) -> Any:
-            def compute() -> Any:
-                value = Evaluator(self, evaluation).value(declared.values[key])
-                return self._policy(value, declared) if key == "deletion_policy" else value
-
-            is_there = key in declared.values
-            return evaluation.memoized((self, key, declared.name), compute) if is_there else None
-
-        def place(key: str) -> Place:
-            return _place_of(declared, key)
-
-        definition = ResourceDefinition(
-            declared.name, declared.type.text, place, section, self._owner
-        )
-        try:
+        name, kind, place = declared.name, declared.type.text, declared.place_of
+        evaluate = functools.partial(self._section, declared)
+        definition = ResourceDefinition(name, kind, place, evaluate, self._owner)
+        with reporting(self.context.diagnostics):
             if "external_id" in declared.values:
                 message = "formup manages no cloud, so it cannot adopt a resource"
                 raise InputError(message, "give the id as a parameter", place("external_id"))
-            return self._make(definition, self.context)
-        except InputError as error:
-            self.context.diagnostics.add(*error.diagnostics)
-            return _FaultyResource(definition, self.context)
+            return self._owner.make_resource(definition, self.context)
+        return _FaultyResource(definition, self.context)
 
     def _policy(self, given: Any, declared: ResourceDeclaration) -> str:
         known(given)
         is_lower = self.template.version >= versions.NEWTON and given in map(str.lower, _POLICIES)
         if given not in (*_POLICIES, None) and not is_lower:
             message = f"there is no deletion_policy {brief(given)}"
-            raise InputError(
-                message, suggest("", _POLICIES), _place_of(declared, "deletion_policy")
-            )
+            raise InputError(message, suggest("", _POLICIES), declared.place_of("deletion_policy"))
         return str(given or "Delete").capitalize()
-
-    @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except NotYetKnown:
-            pass
-        except InputError as error:
-            self.context.diagnostics.add(*error.diagnostics)
 
 
 class _FaultyResource(NoneResource):
-    """Its mistake has been reported, and what reads it is not to raise an echo."""
+    """Stands in for a resource whose mistake is reported, so that its readers raise no echo."""
 
     def reference(self, evaluation: Evaluation) -> Any:
+        """Raise NotYetKnown, for a mistake that has been reported."""
         raise NotYetKnown.mistake()
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Raise NotYetKnown, whatever the attribute."""
         raise NotYetKnown.mistake()
-
-
-def _place_of(declared: ResourceDeclaration, key: str) -> Place:
-    if key == "type":
-        return declared.type.place
-    properties = declared.tree.get("properties")
-    trees = [properties] if isinstance(properties, Pairs) else []
-    pair = next((tree.pairs[key] for tree in (*trees, declared.tree) if key in tree.pairs), None)
-    return pair[0].place if pair else declared.place

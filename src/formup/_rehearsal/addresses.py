@@ -12,7 +12,7 @@ LOOPBACK = "127.0.0.1/16"
 
 
 def made_up(name: str, taken: Container[str]) -> str:
-    """One that stays the same when other nodes come and go."""
+    """Return a free address for a name. It stays the same when other nodes come and go."""
     while True:
         third, fourth = hashlib.sha256(name.encode()).digest()[:2]
         address = f"10.213.{third}.{fourth}"
@@ -22,11 +22,12 @@ def made_up(name: str, taken: Container[str]) -> str:
 
 
 def as_ipv6(address: str) -> str:
-    """For speaking to the nodes that have an IPv6 address."""
+    """Return the IPv6 address from which a stand-in speaks to nodes that have only such a one."""
     return f"fd00:213::{address}"
 
 
 def is_ip(address: str) -> bool:
+    """Return whether an address is an IP address, rather than a host's name."""
     try:
         ipaddress.ip_address(address)
     except ValueError:
@@ -35,16 +36,15 @@ def is_ip(address: str) -> bool:
 
 
 def is_own(address: str) -> bool:
-    """Whether a stand-in can have it, so that its peers reach it there."""
+    """Return whether a stand-in can have its node's address, so that its peers reach it there."""
     if not is_ip(address) or address == GATEWAY:
         return False
     ip = ipaddress.ip_address(address)
-    is_local = ip.is_loopback and (
-        ip.version == 6 or ip in ipaddress.ip_interface(LOOPBACK).network
-    )
+    loopback = ipaddress.ip_interface(LOOPBACK).network
+    is_local = ip.is_loopback and (ip.version == 6 or ip in loopback)
     return not (is_local or ip.is_unspecified or ip.is_multicast or ip.is_link_local)
 
 
 def is_routed(address: str) -> bool:
-    """Whether the router could pass on what is sent to it."""
+    """Return whether the router could pass on what is sent to an address."""
     return is_own(address) or (is_ip(address) and address.startswith("169.254."))

@@ -22,26 +22,31 @@ _EMPTY = {
     *("/var/lib/docker", "/var/lib/containers", "/var/lib/kubelet"),
 }
 _NOT_ENTERED = ("autofs", "nsfs", "proc", "sysfs", "devtmpfs", "devpts")
+_FILE_TYPES = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 _LARGEST_COPY = 1 << 20
 _SYSTEM = ("/etc", "/opt", "/srv", "/usr", "/var", "/home", "/mnt", "/media")
 _DEPTH = 4  # as of /usr/lib/systemd/system
 
 
 class BaseLayer:
-    """It is made outside the user namespace, where owners can still be told apart."""
+    """The layer that all stand-ins share, and which of this machine's directories get overlays.
+
+    It is planned outside the user namespace, where owners can still be told apart.
+    """
 
     def __init__(self) -> None:
         self.overlaid: list[str] = []
         self.bound: list[str] = []  # files too large to copy
         self._entries: dict[str, os.stat_result] = {}
-        self._closed: set[str] = set()
+        self._unreadable: set[str] = set()
         self._own = os.geteuid(), os.getegid()
         self._mounts = dict(_mounts())
         self._split = {str(above) for path in self._mounts for above in Path(path).parents}
         self._entries["/"] = os.stat("/")
-        self._survey("/")
+        self._scan("/")
 
-    def lay(self, folder: str) -> None:
+    def write(self, folder: str) -> None:
+        """Write the layer into a folder. What cannot be read is there, but empty."""
         for path, status in self._entries.items():
             target = folder + path
             with contextlib.suppress(FileNotFoundError):
@@ -49,17 +54,17 @@ class BaseLayer:
                     os.makedirs(target, exist_ok=True)
                 elif stat.S_ISLNK(status.st_mode):
                     os.symlink(os.readlink(path), target)
-                elif path in self._closed or path in self.bound:
+                elif path in self._unreadable or path in self.bound:
                     Path(target).touch()
                 else:
                     shutil.copyfile(path, target)
-                self.dress(path, target)
-            if path in self._closed and stat.S_ISDIR(status.st_mode):
+                self.copy_attributes(path, target)
+            if path in self._unreadable and stat.S_ISDIR(status.st_mode):
                 with contextlib.suppress(OSError):
                     os.setxattr(target, OPAQUE, b"y")
 
-    def dress(self, path: str, target: str) -> None:
-        """Give it the owner, mode and times of this machine's. An unknown owner becomes root."""
+    def copy_attributes(self, path: str, target: str) -> None:
+        """Give `target` the owner, mode and times of `path`. An unknown owner becomes root."""
         status = self._entries[path]
         owners = (status.st_uid, status.st_gid)
         if any(inside := [0 if a == b else a for a, b in zip(owners, self._own, strict=True)]):
@@ -69,57 +74,55 @@ class BaseLayer:
             os.chmod(target, stat.S_IMODE(status.st_mode))
             os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
-    def _survey(self, folder: str) -> None:
+    def _scan(self, folder: str) -> None:
+        """Add the entries of a directory that has mounts below it, and pick those to overlay."""
         for path, status in self._listed(folder):
             if not stat.S_ISDIR(status.st_mode):
                 self._add(path, status)
-                if path not in self._closed and status.st_size > _LARGEST_COPY:
+                if path not in self._unreadable and status.st_size > _LARGEST_COPY:
                     self.bound.append(path)
             elif not self._add(path, status) or path in _EMPTY:
                 continue
             elif path in self._split:
-                self._survey(path)
+                self._scan(path)
             else:
                 self.overlaid.append(path)
                 self._adopt(path, status)
 
     def _adopt(self, folder: str, status: os.stat_result) -> None:
+        """Add other users' system directories, and the files of /etc, to make them writable."""
         top = "/" + folder.split("/")[1]
         is_deep = folder.count("/") >= (1 if top == "/home" else _DEPTH) and top != "/etc"
         if self._own[0] in (0, status.st_uid) or top not in _SYSTEM or is_deep:
             return
-        for path, its in self._listed(folder):
-            if stat.S_ISDIR(its.st_mode):
-                if self._add(path, its):
-                    self._adopt(path, its)
-            elif top == "/etc" and stat.S_ISREG(its.st_mode) and its.st_size <= _LARGEST_COPY:
-                self._add(path, its)
+        for path, child in self._listed(folder):
+            if stat.S_ISDIR(child.st_mode):
+                if self._add(path, child):
+                    self._adopt(path, child)
+            elif top == "/etc" and stat.S_ISREG(child.st_mode) and child.st_size <= _LARGEST_COPY:
+                self._add(path, child)
 
     def _add(self, path: str, status: os.stat_result) -> bool:
-        """Return whether it can be read. One that cannot is there, but empty."""
+        """Add a path to the layer, and return whether it can be read."""
         self._entries[path] = status
         needed = os.R_OK | os.X_OK if stat.S_ISDIR(status.st_mode) else os.R_OK
         if not stat.S_ISLNK(status.st_mode) and not os.access(path, needed):
-            self._closed.add(path)
-        return path not in self._closed
+            self._unreadable.add(path)
+        return path not in self._unreadable
 
     def _listed(self, folder: str) -> Iterator[tuple[str, os.stat_result]]:
-        """Directories, files and links. What goes away meanwhile is left out."""
+        """Yield a folder's directories, files and links. What goes away meanwhile is left out."""
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 if entry.path in _EMPTY or self._mounts.get(entry.path) not in _NOT_ENTERED:
                     with contextlib.suppress(OSError):
                         status = entry.stat(follow_symlinks=False)
-                        if stat.S_IFMT(status.st_mode) in (
-                            stat.S_IFDIR,
-                            stat.S_IFREG,
-                            stat.S_IFLNK,
-                        ):
+                        if stat.S_IFMT(status.st_mode) in _FILE_TYPES:
                             yield entry.path, status
 
 
 def _mounts() -> Iterator[tuple[str, str]]:
-    """Each one's path and type."""
+    """Yield the path and the type of each mount."""
     for line in Path("/proc/self/mounts").read_bytes().splitlines():
         _, path, kind, *_ = line.split(b" ")
         path = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), path)

@@ -1,4 +1,4 @@
-"""Starts a keeper, and asks it for stand-ins."""
+"""Starts a supervisor, and asks it for stand-ins."""
 
 import contextlib
 import json
@@ -11,24 +11,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from formup._model.diagnostics import suggest
+from formup._model.diagnostics import Command, suggest
 from formup._model.errors import FormupError, InputError, NodeError
 from formup._rehearsal import addresses, stand_in, supervisor
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "http_proxy", "https_proxy", "no_proxy")
-_REQUIREMENTS = (
-    "it needs Linux 5.12 or later, with user namespaces allowed: see the docs on rehearsals"
-)
 
 
 class StandIns:
+    """The stand-ins of one rehearsal, reached through the supervisor's socket in its folder.
+
+    A request raises NodeError if no supervisor is up.
+    """
+
     def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
         self._folder = folder
         self._path = ":".join(dict.fromkeys([*env.get("PATH", "").split(":"), *_SYSTEM_PATH]))
         self._env = env
 
     def is_up(self) -> bool:
+        """Return whether a supervisor is listening."""
         try:
             self._connect().close()
         except OSError:
@@ -36,49 +39,51 @@ class StandIns:
         return True
 
     def start(self) -> None:
-        """Raises InputError if this machine has no namespaces to give."""
+        """Start a supervisor. Raises InputError if this machine has no namespaces to give."""
         if sys.platform != "linux":
             raise _impossible("this is not Linux")
         self._program("nsenter", "util-linux")
         self._program("ip", "iproute2")
         (self._folder / supervisor.SOCKET).unlink(missing_ok=True)
-        with open(os.devnull, "r+b") as nothing:
-            started = subprocess.run(
-                [sys.executable, "-P", "-m", supervisor.__name__, str(os.getpid())],
-                cwd=self._folder,
-                env={"PATH": self._path, "PYTHONPATH": str(Path(supervisor.__file__).parents[2])},
-                stdin=nothing,
-                capture_output=True,
-                start_new_session=True,
-                check=False,
-            )
+        started = subprocess.run(
+            [sys.executable, "-P", "-m", supervisor.__name__, str(os.getpid())],
+            cwd=self._folder,
+            env={"PATH": self._path, "PYTHONPATH": str(Path(supervisor.__file__).parents[2])},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            start_new_session=True,
+            check=False,
+        )
         if problem := started.stderr.decode(errors="replace").strip():
             raise _impossible(problem)
 
     def hold(self, *, kept_for: Path | None) -> None:
-        """The stand-ins end with this process, however that ends, or else with that folder."""
-        self._ask("hold", *([None, str(kept_for)] if kept_for else [os.getpid()]))
+        """Have the stand-ins last as long as that folder, or else as long as this process."""
+        self._ask("hold", None if kept_for else os.getpid(), str(kept_for or "/"))
 
     def assign(
         self, nodes: Mapping[str, str], wanted: Sequence[str], *, online: bool
     ) -> dict[str, list[str]]:
-        """Takes each node's address, and gives those that the stand-ins have."""
+        """Take each node's address, and return the addresses of its stand-in.
+
+        The `wanted` ones are made now. This also starts a new count of `changes`.
+        """
         try:
             return self._ask("assign", dict(nodes), wanted, online)  # type: ignore[no-any-return]
         except NodeError as error:
             raise _impossible(str(error)) from None
 
     def made(self) -> list[str]:
-        """The nodes that have a stand-in."""
+        """Return the nodes whose stand-ins have been made."""
         return self._ask("made")  # type: ignore[no-any-return]
 
     def nodes(self) -> dict[str, str]:
-        """Each one's address, as the latest rehearsal had it."""
+        """Return each node's own address, as the latest rehearsal had it."""
         return self._ask("nodes")  # type: ignore[no-any-return]
 
     @contextlib.contextmanager
     def online(self) -> Iterator[None]:
-        """The way out lasts no longer than this, nor than this process."""
+        """Give the stand-ins a way out, which ends with the block or with this process."""
         program = self._program("slirp4netns", "slirp4netns")
         (ready, tell), (watched, lifeline) = os.pipe(), os.pipe()
         command = [
@@ -98,22 +103,18 @@ class StandIns:
             try:
                 if not os.read(ready, 1):
                     problem = process.communicate()[1].decode(errors="replace").strip()
-                    raise InputError(f"slirp4netns has failed: {problem}", "leave out --online")
+                    raise InputError(f"slirp4netns has failed: {problem}", "rehearse offline")
                 yield
             finally:
                 os.close(ready)
                 os.close(lifeline)
 
     def entry_command(self, node: str) -> tuple[list[str], dict[str, str]]:
-        """The words that go before a command to have it run there, and its environment."""
+        """Return the words before a command that run it on a stand-in, and its environment."""
         if not (pid := self._ask("enter", node)):
-            remedy = suggest(node, self.nodes())
-            raise NodeError(f"the rehearsal has no node '{node}'", remedy)
-        words = [
-            self._program("nsenter", "util-linux"),
-            f"--target={pid}",
-            "--preserve-credentials",
-        ]
+            raise NodeError(f"the rehearsal has no node '{node}'", suggest(node, self.nodes()))
+        nsenter = self._program("nsenter", "util-linux")
+        words = [nsenter, f"--target={pid}", "--preserve-credentials"]
         words += ["--user", "--mount", "--uts", "--ipc", "--net", "--pid", "--"]
         wanted = {*_PASSED_ON, *map(str.upper, _PASSED_ON)}
         env = {name: text for name, text in self._env.items() if name in wanted}
@@ -121,31 +122,34 @@ class StandIns:
         return words, env | own | {"PATH": f"{stand_in.PROGRAMS}:{self._path}"}
 
     def python(self, node: str) -> tuple[list[str], dict[str, str]]:
+        """Return the command that starts Python on a stand-in, and its environment."""
         words, env = self.entry_command(node)
         return [*words, stand_in.python()], env
 
     def changes(self) -> dict[str, dict[str, str]]:
-        """For each node, what has become of each path since the last cast."""
+        """Return, for each node, what has become of each path since the last `assign`."""
         return self._ask("changes")  # type: ignore[no-any-return]
 
     def end(self) -> None:
+        """End the supervisor with all its stand-ins, if it is up."""
         with contextlib.suppress(FormupError):
             self._ask("end")
 
     def _ask(self, *request: object) -> Any:
+        """Call a method of the supervisor, by its name and arguments, and return its result."""
         try:
             with self._connect() as link, link.makefile("rb") as stream:
                 link.sendall(json.dumps(request).encode() + b"\n")
                 answer = json.loads(stream.readline())
         except (OSError, ValueError):
-            remedy = "leave them up with 'formup apply --rehearse --keep'"
-            raise NodeError("the rehearsal's stand-ins are not up", remedy) from None
+            keep = Command("to leave them up", ("--rehearse", "--keep"), "apply")
+            raise NodeError("the rehearsal's stand-ins are not up", commands=[keep]) from None
         if "error" in answer:
             raise NodeError(answer["error"])
         return answer["value"]
 
     def _connect(self) -> socket.socket:
-        """By way of a descriptor, since the path of a socket has to be short."""
+        """Connect by way of the folder's descriptor, since a socket's path has to be short."""
         folder, link = os.open(self._folder, os.O_RDONLY), socket.socket(socket.AF_UNIX)
         try:
             link.connect(f"/proc/self/fd/{folder}/{supervisor.SOCKET}")
@@ -163,4 +167,5 @@ class StandIns:
 
 
 def _impossible(why: str) -> InputError:
-    return InputError(f"there can be no rehearsal here, and nothing has run: {why}", _REQUIREMENTS)
+    needs = "it needs Linux 5.12 or later, with user namespaces allowed: see the docs on rehearsals"
+    return InputError(f"there can be no rehearsal here, and nothing has run: {why}", needs)

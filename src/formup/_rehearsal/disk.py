@@ -13,28 +13,30 @@ from formup._rehearsal.base import OPAQUE, BaseLayer
 
 
 class _FileState(NamedTuple):
+    """A file in an overlay's upper layer: where it is, and enough to tell that it has changed."""
+
     upper: str
     mode: int
     version: tuple[int, ...]
 
 
 class OverlayDisk:
-    """It lives in `folder`, and outlasts a reboot."""
+    """The file system of one stand-in. What is written goes to `folder`, and outlasts a reboot."""
 
-    def __init__(self, base: BaseLayer, laid: str, folder: str) -> None:
+    def __init__(self, base: BaseLayer, base_dir: str, folder: str) -> None:
         self.root = f"{folder}/root"
         self._base = base
-        self._laid = laid
+        self._base_dir = base_dir
         self._layers = {path: f"{folder}/{n}" for n, path in enumerate(["/", *base.overlaid])}
         os.makedirs(self.root)
         for path, layer in self._layers.items():
             os.makedirs(f"{layer}/work")
             os.mkdir(f"{layer}/upper")
-            base.dress(path, f"{layer}/upper")
+            base.copy_attributes(path, f"{layer}/upper")
         self._before: dict[str, _FileState | None] = {}
 
     def mount(self) -> None:
-        """A directory that is gone, or whose file system bears no overlay, stays empty."""
+        """Mount it at `root`. A directory that is gone, or that bears no overlay, stays empty."""
         for path, layer in self._layers.items():
             try:
                 self._overlay(path, layer)
@@ -46,16 +48,20 @@ class OverlayDisk:
                 linux.bind(path, self.root + path)
 
     def catch_up(self, root: str) -> None:
-        """An overlay takes what is below it for unchanging, and this machine's files are not."""
+        """Show this machine's files as they are now. An overlay takes them for unchanging."""
         for path in self._layers:
             with contextlib.suppress(OSError):
                 linux.drop_lookups(root + path)
 
     def mark(self) -> None:
+        """Note the files as they are now, for `changes` to compare with."""
         self._before = self._written()
 
     def changes(self) -> dict[str, str]:
-        """Since the mark, by path. A directory stands for itself only if nothing is in it."""
+        """Return whether each path was added, changed or removed since the mark.
+
+        An added directory is listed only if nothing is in it.
+        """
         before, after = self._before, self._written()
         found: dict[str, str] = {}
         gone: set[str] = set()
@@ -74,11 +80,11 @@ class OverlayDisk:
         return {path: how for path, how in found.items() if how != "added" or path not in filled}
 
     def _overlay(self, path: str, layer: str) -> None:
-        """Directories go by descriptor, since a path may hold the options' own separators."""
-        folders = [f"{layer}/upper", f"{layer}/work", self._laid + path, *[path] * (path != "/")]
+        """Mount one overlay. Its layers go by descriptor, as a path may hold commas or colons."""
+        below = [self._base_dir + path] if path == "/" else [self._base_dir + path, path]
         with contextlib.ExitStack() as opened:
             names = []
-            for folder in folders:
+            for folder in (f"{layer}/upper", f"{layer}/work", *below):
                 opened.callback(os.close, fd := os.open(folder, os.O_PATH))
                 names.append(f"/proc/self/fd/{fd}")
             upper, work, *lower = names
@@ -86,7 +92,7 @@ class OverlayDisk:
             linux.mount("overlay", self.root + path, options)
 
     def _written(self) -> dict[str, _FileState | None]:
-        """None stands for what has been removed."""
+        """Return all that the upper layers have, by path. None stands for what has been removed."""
         return {
             path: mark
             for top, layer in self._layers.items()
@@ -96,7 +102,7 @@ class OverlayDisk:
     def _walk(
         self, upper: str, folder: str, *, is_anew: bool
     ) -> Iterator[tuple[str, _FileState | None]]:
-        """Of a tree that was removed and made anew, the overlay marks only the top."""
+        """Yield an upper directory's entries. Of a tree made anew, only the top is marked."""
         with contextlib.suppress(OSError):
             is_anew = is_anew or os.getxattr(upper, OPAQUE) == b"y"
         with contextlib.suppress(OSError):
@@ -106,19 +112,19 @@ class OverlayDisk:
             for entry in entries:
                 path = os.path.join(folder, entry.name)
                 with contextlib.suppress(FileNotFoundError):
-                    its = entry.stat(follow_symlinks=False)
-                    version = (its.st_uid, its.st_gid)
-                    if stat.S_ISCHR(its.st_mode):
+                    status = entry.stat(follow_symlinks=False)
+                    version = (status.st_uid, status.st_gid)
+                    if stat.S_ISCHR(status.st_mode):
                         yield path, None
-                    elif stat.S_ISDIR(its.st_mode):
-                        yield path, _FileState(entry.path, its.st_mode, version)
+                    elif stat.S_ISDIR(status.st_mode):
+                        yield path, _FileState(entry.path, status.st_mode, version)
                         yield from self._walk(entry.path, path, is_anew=is_anew)
                     else:
-                        content = (its.st_size, its.st_mtime_ns)
-                        yield path, _FileState(entry.path, its.st_mode, (*version, *content))
+                        content = (status.st_size, status.st_mtime_ns)
+                        yield path, _FileState(entry.path, status.st_mode, (*version, *content))
 
     def _showed_through(self, path: str) -> bool:
-        """Whether the stand-in had this machine's file at the mark."""
+        """Return whether the stand-in had this machine's file at the mark."""
         above = folder = os.path.dirname(path)
         while above != "/" and above not in self._before:
             above = os.path.dirname(above)
@@ -129,14 +135,14 @@ class OverlayDisk:
         return self._original(path) is not None and _has_no_link(folder)
 
     def _original(self, path: str) -> str | None:
-        return next(filter(os.path.lexists, (self._laid + path, path)), None)
+        return next(filter(os.path.lexists, (self._base_dir + path, path)), None)
 
     def _is_original(self, path: str, mark: _FileState) -> bool:
-        """The overlay also copies what is only opened for writing, and every parent."""
+        """Return whether a copy is unchanged. Opening to write makes one, of parents too."""
         with contextlib.suppress(OSError):
             original = self._original(path) or ""
-            its = os.lstat(original)
-            if (its.st_mode, its.st_uid, its.st_gid) == (mark.mode, *mark.version[:2]):
+            status = os.lstat(original)
+            if (status.st_mode, status.st_uid, status.st_gid) == (mark.mode, *mark.version[:2]):
                 if stat.S_ISLNK(mark.mode):
                     return os.readlink(original) == os.readlink(mark.upper)
                 return stat.S_ISDIR(mark.mode) or filecmp.cmp(original, mark.upper, shallow=False)

@@ -17,44 +17,43 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _call(function: str, what: str, *args: str | bytes | int | None) -> int:
-    words = [
-        os.fsencode(arg)
-        if isinstance(arg, str)
-        else ctypes.c_long(arg)
-        if type(arg) is int
-        else arg
-        for arg in args
-    ]
+    """Call a function of libc. If it fails, raise an OSError that says it cannot do `what`."""
+    encoded = (os.fsencode(arg) if isinstance(arg, str) else arg for arg in args)
+    words = [ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in encoded]
     if (result := int(getattr(_libc, function)(*words))) < 0:
         raise OSError(ctypes.get_errno(), f"cannot {what}: {os.strerror(ctypes.get_errno())}")
     return result
 
 
 def unshare(kinds: int) -> None:
+    """Move this process into new namespaces, given as `NEW_` flags."""
     _call("unshare", "make a namespace", kinds)
 
 
 def mount(kind: str, target: str, options: str = "", flags: int = 0) -> None:
+    """Mount a file system that needs no device, such as tmpfs or an overlay."""
     _call("mount", f"mount {kind}", kind, target, kind, flags, options)
 
 
 def bind(source: str, target: str) -> None:
+    """Show a file or directory at another path too, without the mounts below it."""
     _call("mount", f"bind {source}", source, target, None, BIND, None)
 
 
 def make_private(target: str) -> None:
+    """Keep mounts at and below a path from spreading to other namespaces, or from them."""
     _call("mount", "set mounts apart", None, target, None, RECURSIVE | PRIVATE, None)
 
 
 def make_read_only(target: str) -> None:
-    """With all that is mounted below it."""
+    """Make a mount read-only, with all that is mounted below it."""
     wanted = struct.pack("4Q", READ_ONLY, 0, 0, 0)
     arguments = (_AT_CWD, target, _AT_RECURSIVE, wanted, len(wanted))
     _call("syscall", "make mounts read-only", _MOUNT_SETATTR, *arguments)
 
 
 def drop_lookups(target: str) -> None:
-    """A remount that changes nothing still has the kernel forget the names that are not in use."""
+    """Have the kernel forget a mount's names that are not in use, by a remount with no change."""
     fd = _call("syscall", "open a mount", _FSPICK, _AT_CWD, target, _CLOSE_ON_EXEC | _NO_FOLLOW)
     try:
         _call("syscall", "remount", _FSCONFIG, fd, _RECONFIGURE, None, None, 0)
@@ -63,7 +62,7 @@ def drop_lookups(target: str) -> None:
 
 
 def change_root(target: str) -> None:
-    """Nothing of the old root stays in reach."""
+    """Make a mount the root, so that nothing of the old root stays in reach."""
     os.chdir(target)
     _call("pivot_root", "change the root", ".", ".")
     _call("umount2", "drop the old root", ".", _DETACH)
@@ -71,6 +70,7 @@ def change_root(target: str) -> None:
 
 
 def die_with_parent() -> None:
+    """Have the kernel kill this process when its parent ends."""
     _call("prctl", "follow the parent", _SET_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
 
 
@@ -97,17 +97,19 @@ class Child:
             os._exit(0)
 
     def hear(self) -> str:
-        """Raises OSError with what the child has raised."""
+        """Return the child's next line. Raises OSError with what the child has raised."""
         line = self._said.readline() or "!it has died"
         if line.startswith("!"):
             raise OSError(line[1:].strip())
         return line.strip()
 
     def wait(self) -> None:
+        """Stop listening to the child, and wait for its end."""
         self._said.close()
         os.waitpid(self.pid, 0)
 
     def finish(self) -> None:
+        """Wait for a child that says nothing. Raises OSError if its work has failed."""
         try:
             self.hear()
         finally:
@@ -115,6 +117,7 @@ class Child:
 
 
 def reason(error: BaseException) -> str:
+    """Return an error's cause in words, without Python's number for it."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) or type(error).__name__

@@ -1,4 +1,4 @@
-"""The stand-ins' network. The keeper's namespace is a router, with a cable to each and no other."""
+"""The stand-ins' network. The supervisor's namespace is a router, with only a cable to each."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ _LAST_RESORT = 1 << 20  # a metric above that of any cable
 
 
 def make_router() -> None:
+    """Set up this process's new network namespace to pass packets between the stand-ins."""
     _ip("link set lo up", "address flush dev lo", f"address add {GATEWAY}/32 dev lo")
     _set("ipv4/ip_forward", "ipv4/conf/all/route_localnet")
     # slirp4netns takes every address for a neighbour's.
@@ -23,12 +24,12 @@ def make_router() -> None:
 
 
 def fence(addresses: Iterable[str]) -> None:
-    """Without this, an address that has no cable just now would follow the way out, to its node."""
+    """Make nodes' addresses unreachable without a cable, or they would lead out to the nodes."""
     _ip(*(f"route replace unreachable {address} metric {_LAST_RESORT}" for address in addresses))
 
 
 def plug(cable: str, pid: int, addresses: list[str]) -> None:
-    """At the router's end."""
+    """Lay a cable from the router to a process's namespace, and route these addresses to it."""
     lines = [f"link add name {cable} up type veth peer name eth0 netns {pid}"]
     if any(":" in address for address in addresses):
         lines.append(f"address add {_GATEWAY6}/64 dev {cable} nodad")
@@ -36,18 +37,14 @@ def plug(cable: str, pid: int, addresses: list[str]) -> None:
 
 
 def configure(addresses: list[str], proc: str) -> None:
-    """At the stand-in's end."""
+    """Set up a stand-in's end of its cable, from inside. `proc` is where its /proc is mounted."""
     _set("ipv4/conf/all/route_localnet", proc=proc)
-    lines = [
-        *("link set lo up", "address del 127.0.0.1/8 dev lo", f"address add {LOOPBACK} dev lo"),
-        "link set eth0 up",
-    ]
+    lines = ["link set lo up", "address del 127.0.0.1/8 dev lo", f"address add {LOOPBACK} dev lo"]
+    lines.append("link set eth0 up")
     for address in addresses:
-        is_six = ":" in address
-        lines += [
-            f"address add {address} dev eth0 scope global{' nodad' * is_six}",
-            f"route add default via {_GATEWAY6 if is_six else GATEWAY} dev eth0 onlink",
-        ]
+        gateway, flags = (_GATEWAY6, " nodad") if ":" in address else (GATEWAY, "")
+        lines.append(f"address add {address} dev eth0 scope global{flags}")
+        lines.append(f"route add default via {gateway} dev eth0 onlink")
     _ip(*lines)
 
 

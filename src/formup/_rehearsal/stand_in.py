@@ -32,11 +32,13 @@ _cables = (f"cable{number}" for number in itertools.count())
 
 
 def python() -> str:
-    """The system's, since other users may be unable to read formup's own."""
+    """Return the Python for stand-ins: the system's, as other users may not read formup's own."""
     return shutil.which("python3", path="/usr/bin:/bin:/usr/local/bin") or sys.executable
 
 
 class StandIn:
+    """A machine made of namespaces, with its own name, addresses and disk. It boots when made."""
+
     def __init__(
         self, name: str, addresses: list[str], disk: OverlayDisk, *, has_sudo: bool
     ) -> None:
@@ -49,7 +51,7 @@ class StandIn:
         self._inside(self._make_own)
 
     def pid(self) -> int:
-        """Of its process 1. One that has ended, as on a reboot, is started again."""
+        """Return the id of its process 1. One that has ended, as on a reboot, is started again."""
         unreaped = os.WEXITED | os.WNOHANG | os.WNOWAIT
         if self._holder and os.waitid(os.P_PID, self._holder.pid, unreaped):
             self._holder.wait()
@@ -59,7 +61,7 @@ class StandIn:
         return self._pid
 
     def halt(self) -> None:
-        """When it returns, every process of the stand-in has ended."""
+        """End every process of the stand-in, and wait for that."""
         if self._holder:
             os.kill(self._holder.pid, signal.SIGTERM)
             self._holder.wait()
@@ -70,8 +72,8 @@ class StandIn:
         if self._holder:
             self.disk.catch_up(f"/proc/{self._pid}/root")
 
-    def introduce(self, hosts: dict[str, list[str]], resolver: str) -> None:
-        """`hosts` has the names of each address."""
+    def set_name_resolution(self, hosts: dict[str, list[str]], resolver: str) -> None:
+        """Write its /etc/hosts and /etc/resolv.conf. `hosts` has the names of each address."""
         names = {name for listed in hosts.values() for name in listed}
         ours = [f"{address} {' '.join(listed)} {_OURS}" for address, listed in hosts.items()]
 
@@ -86,13 +88,14 @@ class StandIn:
         self._inside(write)
 
     def _make_own(self) -> None:
+        """Give this machine's files a new name and id, and none of root's journals."""
         _replace("/etc/hostname", self.name)
         _replace("/etc/machine-id", uuid.uuid4().hex)
         os.makedirs(HOME, 0o700, exist_ok=True)
         shutil.rmtree(f"{HOME}/.formup", ignore_errors=True)
 
     def _inside(self, work: Callable[[], None]) -> None:
-        """Under its root, so that no link that a script has made leads out."""
+        """Do some work under the stand-in's root, so that no link of a script's leads out."""
         root = f"/proc/{self.pid()}/root"
 
         def enter(_: object) -> None:
@@ -117,7 +120,7 @@ class StandIn:
             os.close(opener)
 
     def _hold(self, gate: int, opener: int, say: Callable[[str], None]) -> None:
-        """The parent of process 1, which cannot be in the new namespace of processes itself."""
+        """Be the parent of process 1. Whoever makes a namespace of processes stays outside it."""
         linux.die_with_parent()
         os.close(opener)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGCHLD])
@@ -132,6 +135,7 @@ class StandIn:
             init.wait()
 
     def _init(self, gate: int, say: Callable[[str], None]) -> None:
+        """Be process 1: mount all, set up the network once the cable is there, and reap orphans."""
         linux.die_with_parent()
         socket.sethostname(self.name[:64])
         self.disk.mount()
@@ -173,7 +177,7 @@ def _mount_devices(dev: str) -> None:
 
 
 def _mount_kernel(root: str) -> None:
-    """All is read-only, but for the settings of the stand-in's own network."""
+    """Mount /proc and /sys, with the kernel's settings read-only but for the stand-in's network."""
     proc = f"{root}/proc"
     linux.mount("proc", proc, flags=linux.HARMLESS)
     os.mkdir(own := f"{root}/run/formup/net")

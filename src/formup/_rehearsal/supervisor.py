@@ -25,11 +25,17 @@ _LOOK_SECONDS = 1
 
 
 class Supervisor:
+    """Makes stand-ins when they are asked for, and ends with its holder, which is a process.
+
+    Creating it moves this process into its namespaces. Its public methods after `serve` are the
+    requests that a client can send.
+    """
+
     def __init__(self, holder: int) -> None:
         self._holder = [os.pidfd_open(holder)]
         self._has_sudo = os.geteuid() == 0 and shutil.which("sudo") is not None
         self._base = BaseLayer()
-        self._machines: dict[str, StandIn] = {}
+        self._stand_ins: dict[str, StandIn] = {}
         self._given: dict[str, str] = {}  # each node's address, as the stack has it
         self._addresses: dict[str, list[str]] = {}  # and those of its stand-in, made or not
         self._latest: dict[str, str] = {}
@@ -48,10 +54,11 @@ class Supervisor:
         linux.make_read_only("/")
         linux.mount("tmpfs", self._scratch, "mode=755")
         os.umask(0o022)
-        self._base.lay(f"{self._scratch}/base")
+        self._base.write(f"{self._scratch}/base")
         self._listener.listen(socket.SOMAXCONN)
 
     def serve(self) -> None:
+        """Answer requests until it is told to end, or its holder or its project is gone."""
         own = self._listener.fileno()
         while True:
             ready = select.select([own, *self._holder], [], [], _LOOK_SECONDS)[0]
@@ -71,9 +78,10 @@ class Supervisor:
                     return
 
     def pid(self) -> int:
+        """Return the id of this process, whose network namespace is the router."""
         return os.getpid()
 
-    def hold(self, pid: int | None, project: str = "/") -> None:
+    def hold(self, pid: int | None, project: str) -> None:
         """End with that process, or when the project's folder is gone, or when told to."""
         for fd in self._holder:
             os.close(fd)
@@ -85,48 +93,51 @@ class Supervisor:
     ) -> dict[str, list[str]]:
         """Take each node's address, and return those of its stand-in.
 
-        The wanted ones are made now, and others when they are asked for. Those of an earlier cast
-        stay, for their teardowns, unless another takes their address.
+        The wanted ones are made now, and others when they are asked for. Those of an earlier
+        rehearsal stay, for their teardowns, unless another takes their address.
         """
         claimed = set(nodes.values())
         network.fence(filter(addresses.is_routed, claimed))
         for name, address in list(self._given.items()):
             if nodes.get(name) != address and (name in nodes or address in claimed):
                 del self._given[name], self._addresses[name]
-                if machine := self._machines.pop(name, None):
-                    machine.halt()
+                if stand_in := self._stand_ins.pop(name, None):
+                    stand_in.halt()
         self._latest = nodes or self._latest
         self._give_addresses(nodes)
-        self._introduce(addresses.RESOLVER if is_online else "127.0.0.1")
-        for machine in self._machines.values():
-            machine.catch_up()
-            machine.disk.mark()
+        self._publish_names(addresses.RESOLVER if is_online else "127.0.0.1")
+        for stand_in in self._stand_ins.values():
+            stand_in.catch_up()
+            stand_in.disk.mark()
         for name in wanted:
-            self._machine(name)
+            self._stand_in(name)
         return self._addresses
 
     def nodes(self) -> dict[str, str]:
-        """The names and addresses of the latest cast that had any."""
+        """Return the names and addresses of the latest `assign` that had any."""
         return self._latest
 
     def made(self) -> list[str]:
-        return list(self._machines)
+        """Return the nodes whose stand-ins have been made."""
+        return list(self._stand_ins)
 
     def enter(self, name: str) -> int | None:
-        """The stand-in's process 1."""
+        """Return the process 1 of a node's stand-in, made if need be, or None for no such node."""
         if name not in self._given:
             return None
-        machine = self._machine(name)
-        machine.catch_up()
-        return machine.pid()
+        stand_in = self._stand_in(name)
+        stand_in.catch_up()
+        return stand_in.pid()
 
     def changes(self) -> dict[str, dict[str, str]]:
-        return {name: machine.disk.changes() for name, machine in self._machines.items()}
+        """Return, for each stand-in, what has become of each path since the last `assign`."""
+        return {name: stand_in.disk.changes() for name, stand_in in self._stand_ins.items()}
 
     def end(self) -> None:
+        """Stop listening, and halt all stand-ins."""
         self._listener.close()
-        for machine in self._machines.values():
-            machine.halt()
+        for stand_in in self._stand_ins.values():
+            stand_in.halt()
 
     def _give_addresses(self, nodes: dict[str, str]) -> None:
         taken = {each for own in self._addresses.values() for each in own}
@@ -144,43 +155,46 @@ class Supervisor:
             taken.update(own)
             avoided.update(own)
 
-    def _machine(self, name: str) -> StandIn:
-        if name not in self._machines:
-            if len(self._machines) >= MAX_STAND_INS:
+    def _stand_in(self, name: str) -> StandIn:
+        if name not in self._stand_ins:
+            if len(self._stand_ins) >= MAX_STAND_INS:
                 raise OSError(f"a rehearsal has at most {MAX_STAND_INS} stand-ins, and all are up")
             folder = f"{self._scratch}/{next(self._numbers)}"
             disk = OverlayDisk(self._base, f"{self._scratch}/base", folder)
-            machine = StandIn(name, self._addresses[name], disk, has_sudo=self._has_sudo)
-            self._machines[name] = machine
-            machine.introduce(self._hosts, self._resolver)
+            stand_in = StandIn(name, self._addresses[name], disk, has_sudo=self._has_sudo)
+            self._stand_ins[name] = stand_in
+            stand_in.set_name_resolution(self._hosts, self._resolver)
             disk.mark()
-        return self._machines[name]
+        return self._stand_ins[name]
 
-    def _introduce(self, resolver: str) -> None:
-        """Also the nodes that have no stand-in, whose names DNS would lead to the real ones."""
+    def _publish_names(self, resolver: str) -> None:
+        """Tell every stand-in the names of all nodes, and which resolver to use.
+
+        That includes nodes without a stand-in, whose names DNS would lead to the real ones.
+        """
         hosts = {}
         for name, own in self._addresses.items():
             names = dict.fromkeys((name, self._given[name]))
-            hosts[own[0]] = [
-                each for each in names if each != "localhost" and not addresses.is_ip(each)
-            ]
-        hosts = {address: names for address, names in hosts.items() if names}
+            if listed := [n for n in names if n != "localhost" and not addresses.is_ip(n)]:
+                hosts[own[0]] = listed
         if (hosts, resolver) != (self._hosts, self._resolver):
-            for machine in self._machines.values():
-                machine.introduce(hosts, resolver)
+            for stand_in in self._stand_ins.values():
+                stand_in.set_name_resolution(hosts, resolver)
             self._hosts, self._resolver = hosts, resolver
 
 
 def main(holder: int) -> None:
+    """Go into the background, and serve. The output is closed once the supervisor is ready."""
     if os.fork():
         os._exit(0)
     try:
-        keeper = Supervisor(holder)
+        supervisor = Supervisor(holder)
     except OSError as error:
         sys.exit(linux.reason(error))
+    # The client reads these to their end. The input is /dev/null, open for writing too.
     for fd in (1, 2):
         os.dup2(0, fd)
-    keeper.serve()
+    supervisor.serve()
 
 
 if __name__ == "__main__":

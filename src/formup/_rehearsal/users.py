@@ -12,7 +12,10 @@ _SUBORDINATES = 65536
 
 
 def enter() -> None:
-    """Root needs one too: what it may do to the kernel and to devices is to stay outside."""
+    """Move this process into a new user namespace, as its root.
+
+    Root needs one too: what it may do to the kernel and to devices is to stay outside.
+    """
     pid, (gate, opener) = os.getpid(), os.pipe()
 
     def write_maps(_: object) -> None:
@@ -43,7 +46,7 @@ def _map(pid: int, kind: str, own: int) -> None:
 
 
 def _map_subordinates(pid: int, kind: str, own: int) -> bool:
-    """Without them, root is the only user."""
+    """Return whether the user's subordinate ids could be mapped. Else root is the only user."""
     with contextlib.suppress(OSError, KeyError, ValueError):
         names = (pwd.getpwuid(os.geteuid()).pw_name, str(os.geteuid()))
         for line in Path(f"/etc/sub{kind}").read_text().split():

@@ -1,1 +1,1 @@
-"""`formup serve`: nodes that pull, signals, and the API of Heat."""
+"""The server behind `formup serve`: a relay for nodes that pull, signals, and Heat's API."""

@@ -1,6 +1,5 @@
 """Puts the routes together, behind their credentials."""
 
-import hashlib
 from collections import Counter
 
 from starlette.applications import Starlette
@@ -25,11 +24,7 @@ from formup._server.signals import SignalRoutes
 from formup._server.stacks import StackRoutes
 from formup._server.state import ServerState
 from formup._server.workers import StackWorkers
-from formup._state.access import is_same
-
-
-def token_digest(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+from formup._state.access import is_same, token_digest
 
 
 def _is_among(routes: list[Route], scope: Scope) -> bool:
@@ -37,38 +32,37 @@ def _is_among(routes: list[Route], scope: Scope) -> bool:
 
 
 class App:
-    """A node's route checks its own credential. Every other request needs the operators' token."""
+    """The server's ASGI application.
+
+    A route for nodes checks its own credential. Every other request needs the operators' token.
+    """
 
     def __init__(self, state: ServerState, expected_digest: str) -> None:
         self._state = state
-        self._expected_digest = expected_digest
+        self._token_digest = expected_digest
         self.relay, self.workers = Relay(state.access), StackWorkers(state)
         self._signals = SignalRoutes(state)
-        self._of_nodes = [*self.relay.routes(), *self._signals.routes()]
-        self._of_browsers = Dashboard(state.options).routes()
+        self._node_routes = [*self.relay.routes(), *self._signals.routes()]
+        self._browser_routes = Dashboard(state.options).routes()
         self._refused = 0
         own = [Route("/healthz", self._health), Route("/metrics", self._metrics)]
         errors = (HttpError, HTTPException, RecursionError, FormupError, ClientDisconnect)
+        heat = StackRoutes(state, self.workers).routes()
         self._routes = Starlette(
-            routes=[
-                *self._of_nodes,
-                *self._of_browsers,
-                *own,
-                *StackRoutes(state, self.workers).routes(),
-            ],
+            routes=[*self._node_routes, *self._browser_routes, *own, *heat],
             exception_handlers=dict.fromkeys(errors, self._on_error),
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         # A browser sends a password with any site's request, so it opens only what changes nothing.
-        is_of_browser = _is_among(self._of_browsers, scope)
-        token = (is_of_browser and password_of(request)) or token_of(request)
-        if _is_among(self._of_nodes, scope) or is_same(token_digest(token), self._expected_digest):
+        is_for_browser = _is_among(self._browser_routes, scope)
+        token = (is_for_browser and password_of(request)) or token_of(request)
+        if _is_among(self._node_routes, scope) or is_same(token_digest(token), self._token_digest):
             await self._routes(scope, receive, send)
             return
         refusal = await self._on_error(request, unauthorized())
-        if is_of_browser:
+        if is_for_browser:
             refusal.headers["WWW-Authenticate"] = 'Basic realm="formup", charset="UTF-8"'
         await refusal(scope, receive, send)
 
@@ -79,7 +73,8 @@ class App:
             error = HttpError(400, "the body is nested too deeply")
         elif not isinstance(error, HttpError):
             error = HttpError(503, "the state cannot be used just now")
-        self._refused += error.status == 401
+        if error.status == 401:
+            self._refused += 1
         return error_response(error)
 
     async def _health(self, request: Request) -> Response:
@@ -98,8 +93,7 @@ class App:
         }
         lines = []
         for name, samples in metrics.items():
-            lines.append(
-                f"# TYPE formup_{name} {'counter' if name.endswith('_total') else 'gauge'}\n"
-            )
+            kind = "counter" if name.endswith("_total") else "gauge"
+            lines.append(f"# TYPE formup_{name} {kind}\n")
             lines += [f"formup_{name}{labels} {value}\n" for labels, value in samples.items()]
         return PlainTextResponse("".join(lines), media_type="text/plain; version=0.0.4")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
@@ -27,12 +28,16 @@ _LARGEST_NUMBER = 1 << 62
 
 
 class Dashboard:
-    """Its handlers run on threads, each with its own connection, so no relay waits for them."""
+    """The routes of the dashboard.
+
+    Their handlers run on threads, each with its own connection, so that no relay waits for them.
+    """
 
     def __init__(self, options: Options) -> None:
-        self._options = options
+        self._options = Options(state=options.state_path, state_url=options.state_url)
 
     def routes(self) -> list[Route]:
+        """Return the routes of the page and of its data. None of them changes anything."""
         readers: dict[str, Callable[..., object]] = {
             "timeline": lambda stack: timeline(stack.name, stack.views(), None),
             "runs/{number:int}": lambda stack, number: timeline(stack.name, stack.views(), number),
@@ -44,10 +49,7 @@ class Dashboard:
         return [
             Route("/", lambda _: HTMLResponse(page("dashboard", may_fetch=True), headers=_HEADERS)),
             Route("/dashboard/", self._stacks),
-            *(
-                Route(f"/dashboard/{{name}}/{p}", self._reading(read))
-                for p, read in readers.items()
-            ),
+            *(Route(f"/dashboard/{{name}}/{end}", self._handler(f)) for end, f in readers.items()),
         ]
 
     def _stacks(self, request: Request) -> Response:
@@ -57,35 +59,28 @@ class Dashboard:
         for name in names:
             with self._opened(name) as stack:
                 views = stack.views()
-                found.append(
-                    {"name": name, "nodes": len(views.entries("nodes")), "run": views.runs()[0]}
-                )
-        return _answer(found)
+                nodes = len(views.entries("nodes"))
+                found.append({"name": name, "nodes": nodes, "run": views.runs()[0]})
+        return json_response(found, headers=_HEADERS)
 
-    def _reading(self, read: Callable[..., object]) -> Callable[[Request], Response]:
+    def _handler(self, read: Callable[..., object]) -> Callable[[Request], Response]:
+        """Return a handler that opens the stack in the path, and answers with what is `read`."""
+
         def handle(request: Request) -> Response:
             given = dict(request.path_params)
             if given.get("number", 0) > _LARGEST_NUMBER:
                 raise HttpError(404, "there is nothing of that number")
             with self._opened(given.pop("name")) as stack:
                 try:
-                    return _answer(read(stack, **given))
+                    return json_response(read(stack, **given), headers=_HEADERS)
                 except InputError as error:
                     raise HttpError(404, str(error)) from None
 
         return handle
 
     def _opened(self, name: str | None) -> contextlib.closing[Workspace]:
-        options = Options(
-            name=name, state=self._options.state_path, state_url=self._options.state_url
-        )
+        options = replace(self._options, name=name)
         return contextlib.closing(Workspace(options, lambda warning: None))
-
-
-def _answer(data: object) -> Response:
-    response = json_response(data)
-    response.headers.update(_HEADERS)
-    return response
 
 
 def _nodes(stack: Workspace) -> list[dict[str, Any]]:

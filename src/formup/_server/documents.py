@@ -1,6 +1,8 @@
 """A stack, its resources and its events, as Heat's API shows them."""
 
+import functools
 import time
+from collections import defaultdict
 from typing import Any
 
 from formup._heat.description import ListedResource, Outline
@@ -9,12 +11,15 @@ from formup._model.graph import is_within
 from formup._model.values import as_text
 from formup._server.state import ServerState
 from formup._state.submissions import UNHEALTHY, Submission
-from formup._state.views import Views
+from formup._state.views import AttemptView, Views
 
 Document = dict[str, Any]
+_STACK = ListedResource("OS::Heat::Stack", "", ())
 
 
 class StackDocuments:
+    """Makes the API's documents for one submitted stack, from the state. It lasts for a request."""
+
     def __init__(self, state: ServerState, submission: Submission, base: str) -> None:
         """`base` is the URL of the tenant."""
         self._submissions = state.submissions
@@ -25,29 +30,31 @@ class StackDocuments:
         self.url = f"{base}/stacks/{self._name}/{submission.id}"
 
     def summary(self) -> Document:
+        """Return the stack as a list of stacks shows it."""
         submission = self.submission
         return {
             "id": submission.id,
             "stack_name": self._name,
             "stack_status": f"{submission.action}_{submission.status}",
             "stack_status_reason": submission.reason,
-            "creation_time": _moment(submission.created),
-            "updated_time": submission.updated and _moment(submission.updated),
+            "creation_time": _timestamp(submission.created),
+            "updated_time": submission.updated and _timestamp(submission.updated),
             "tags": self._submissions.request(self._name).tags,
             "links": [{"rel": "self", "href": self.url}],
         }
 
     def stack(self) -> Document:
-        outline = self._submissions.outline(self._name, Outline)
-        values = {name: as_text(each["Value"]) for name, each in outline.parameters.items()}
+        """Return the stack in full, with its parameters and outputs."""
+        values = {name: as_text(each["Value"]) for name, each in self._outline.parameters.items()}
         return self.summary() | {
-            "description": outline.description or "No description",
+            "description": self._outline.description or "No description",
             "parameters": values | {"OS::stack_name": self._name},
             "outputs": self.outputs(),
             "disable_rollback": True,
         }
 
     def outputs(self) -> list[Document]:
+        """Return the declared outputs, with the masked values of the last successful run."""
         values = self._views.entries("shown outputs")
         return [
             {
@@ -55,85 +62,80 @@ class StackDocuments:
                 "output_value": values.get(name),
                 "description": description or "No description given",
             }
-            for name, description in self._submissions.outline(self._name, Outline).outputs.items()
+            for name, description in self._outline.outputs.items()
         ]
 
     def tasks(self) -> list[str]:
+        """Return the paths of the resources that have a unit."""
         return list(dict.fromkeys(unit.task for unit in self._views.units()))
 
     def attributes(self, path: str) -> dict[str, str]:
-        """Only a handle's are told."""
+        """Return the attributes of a wait condition's handle. Any other resource shows none."""
         handles = self._access.handles(self._views.entries("metadata"))
         return handle_attributes(*handles[path]) if path in handles else {}
 
     def resources(self) -> list[Document]:
-        """Each is named by its path. Its status is that of the deployments in it."""
-        outline, action = self._submissions.outline(self._name, Outline), self.submission.action
+        """Return all resources, each under its path, with the status of the deployments in it."""
         units = {unit.task: unit for unit in self._views.units()}
         # What an expansion has added during the run is known only by its unit.
-        listed = (
-            dict.fromkeys(units, ListedResource("OS::Heat::SoftwareDeployment", "", ()))
-            | outline.resources
-        )
-        inside: dict[str, list[str]] = {}
-        for task in {*outline.tasks, *units}:
+        deployment = ListedResource("OS::Heat::SoftwareDeployment", "", ())
+        listed = dict.fromkeys(units, deployment) | self._outline.resources
+        inside: defaultdict[str, list[AttemptView | None]] = defaultdict(list)
+        for task in {*self._outline.tasks, *units}:
             path = task
             while path:
-                inside.setdefault(path, []).append(task)
+                inside[path].append(units.get(task))
                 path = path.rpartition("/")[0]
-        required: dict[str, list[str]] = {}
+        required_by = defaultdict(list)
         for path, resource in listed.items():
             for name in resource.needs:
-                required.setdefault(path[: path.rfind("/") + 1] + name, []).append(path)
-        unhealthy = self._submissions.unhealthy(self._name)
+                required_by[path[: path.rfind("/") + 1] + name].append(path)
         documents = []
         for path, resource in listed.items():
-            its = [units[task] for task in inside.get(path, ()) if task in units]
-            failed = [unit for unit in its if unit.status in ("failed", "unknown", "detached")]
-            is_whole = len(its) == len(inside.get(path, ())) or self.submission.status == "COMPLETE"
-            latest = max(its, key=lambda unit: unit.attempt, default=None)
-            marked = [unhealthy[unit.task] for unit in its if unit.task in unhealthy]
-            reason = next(iter([*marked, *(unit.message for unit in failed)]), "")
-            if marked or failed:
-                status = UNHEALTHY if marked else f"{failed[0].action.upper()}_FAILED"
-            elif any(unit.status == "running" for unit in its):
-                status = f"{action}_IN_PROGRESS"
-            else:
-                status = (
-                    f"{latest.action.upper() if latest else 'CREATE'}_COMPLETE"
-                    if is_whole
-                    else "INIT_COMPLETE"
-                )
-            documents.append(
-                self._about(path, resource.id, status, reason)
-                | {
-                    "resource_type": resource.type,
-                    "required_by": required.get(path, []),
-                    "updated_time": _moment(
-                        latest.ended or latest.started if latest else self.submission.created
-                    ),
-                }
-            )
+            status, reason, moment = self._status(inside[path])
+            own = {"resource_type": resource.type, "required_by": required_by[path]}
+            own["updated_time"] = _timestamp(moment)
+            documents.append(self._about(path, resource.id, status, reason) | own)
         return documents
 
     def events(self, resource: str | None = None) -> list[Document]:
-        listed = self._submissions.outline(self._name, Outline).resources
+        """Return the stack's events, oldest first, or only those within one resource."""
         documents = []
         for event in self._submissions.events(self._name):
-            name, identity = (
-                event.resource,
-                listed[event.resource].id if event.resource in listed else "",
-            )
-            if not name:
-                name, identity = self._name, self.submission.id
+            name = event.resource or self._name
+            listed = self._outline.resources.get(event.resource, _STACK)
+            identity = listed.id if event.resource else self.submission.id
             if resource is None or is_within(name, resource):
-                own = {
-                    "id": str(event.number),
-                    "event_time": _moment(event.time),
-                    "resource_type": listed[name].type if name in listed else "OS::Heat::Stack",
-                }
+                own = {"id": str(event.number), "resource_type": listed.type}
+                own["event_time"] = _timestamp(event.time)
                 documents.append(self._about(name, identity, event.status, event.reason) | own)
         return documents
+
+    @functools.cached_property
+    def _outline(self) -> Outline:
+        return self._submissions.outline(self._name, Outline)
+
+    @functools.cached_property
+    def _unhealthy(self) -> dict[str, str]:
+        return self._submissions.unhealthy(self._name)
+
+    def _status(self, deployments: list[AttemptView | None]) -> tuple[str, str, float]:
+        """Return a resource's status, the reason for it, and the time of its last change.
+
+        `deployments` has the latest attempt of each one inside it, or None for one yet to start.
+        """
+        started = [unit for unit in deployments if unit]
+        latest = max(started, key=lambda unit: unit.attempt, default=None)
+        moment = (latest.ended or latest.started) if latest else self.submission.created
+        if marked := [unit for unit in started if unit.task in self._unhealthy]:
+            return UNHEALTHY, self._unhealthy[marked[0].task], moment
+        if failed := [unit for unit in started if unit.status in ("failed", "unknown", "detached")]:
+            return f"{failed[0].action.upper()}_FAILED", failed[0].message, moment
+        if any(unit.status == "running" for unit in started):
+            return f"{self.submission.action}_IN_PROGRESS", "", moment
+        if None in deployments and self.submission.status != "COMPLETE":
+            return "INIT_COMPLETE", "", moment
+        return f"{latest.action.upper() if latest else 'CREATE'}_COMPLETE", "", moment
 
     def _about(self, name: str, identity: str, status: str, reason: str) -> Document:
         return {
@@ -146,5 +148,5 @@ class StackDocuments:
         }
 
 
-def _moment(seconds: float) -> str:
+def _timestamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -3,8 +3,8 @@
 import base64
 import json
 import shlex
-from urllib.parse import quote
 
+from formup._model.diagnostics import Command
 from formup._model.errors import InputError
 from formup._model.names import is_host
 from formup._server.state import ServerState
@@ -28,13 +28,19 @@ metadata_url = {url}"""
 
 
 def enroll(state: ServerState, node: str, *, collector: bool, service: bool) -> str:
+    """Give a node a new credential, and return the text that hands it over.
+
+    That is a config for os-collect-config, or else a command that installs formup's agent.
+    """
     if not is_host(node):
         raise InputError(f"'{node}' is not a node's name", "give the name that it has in the stack")
     if not (url := state.access.setting("url")):
         message = f"no server has run on the state {state.store.name}"
-        raise InputError(message, "start 'formup serve' first, with the same --state")
+        raise InputError(message, commands=[Command("to start one", verb="serve")])
     if collector:
-        return _COLLECTOR.format(url=collector_url(url, state.access.enroll(node, "collector")))
+        return _COLLECTOR.format(
+            url=state.access.collector_url(state.access.enroll(node, "collector"))
+        )
     config = {
         "url": url,
         "credential": state.access.enroll(node, "agent"),
@@ -44,7 +50,3 @@ def enroll(state: ServerState, node: str, *, collector: bool, service: bool) -> 
     # Unlike its arguments, the environment of a process is hidden from other users.
     packed = base64.b64encode(json.dumps(config).encode()).decode()
     return f"FORMUP_AGENT={packed} python3 -I -c {shlex.quote(_FETCH)}"
-
-
-def collector_url(url: str, credential: str) -> str:
-    return f"{url}/collect/{quote(credential, safe='~')}"

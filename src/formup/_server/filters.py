@@ -22,7 +22,10 @@ _TAG_RULES: dict[str, Callable[[set[str], set[str]], bool]] = {
 
 
 def filtered(documents: list[Document], request: Request, noun: str) -> list[Document]:
-    """A filter is named after a field, with or without the noun before it."""
+    """Return the documents that pass the filters in a request's query. Raises HttpError.
+
+    A filter is named after a field, with or without the noun before it.
+    """
     for word in request.query_params.keys() - _NO_FILTERS:
         wanted = set(request.query_params.getlist(word))
         documents = [each for each in documents if _fits(each, noun, word, wanted)]
@@ -43,6 +46,7 @@ def _fits(document: Document, noun: str, word: str, wanted: set[str]) -> bool:
 
 
 def page(documents: list[Document], request: Request) -> list[Document]:
+    """Return the documents after the request's `marker`, up to its `limit`."""
     identities = [document["id"] for document in documents]
     marker = request.query_params.get("marker")
     start = identities.index(marker) + 1 if marker in identities else 0
@@ -50,6 +54,7 @@ def page(documents: list[Document], request: Request) -> list[Document]:
 
 
 def number(request: Request, name: str) -> int | None:
+    """Return a whole number from the query, or None if it has none. Raises HttpError."""
     text = request.query_params.get(name)
     if text is not None and not re.fullmatch(r"[0-9]{1,9}", text):
         raise HttpError(400, f"'{name}' is not a whole number")

@@ -2,6 +2,7 @@
 
 import base64
 import http
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,17 +14,21 @@ MIB = 1 << 20
 
 
 class HttpError(Exception):
+    """A request is refused with this status. `kind` is the type by which Heat's client knows it."""
+
     def __init__(self, status: int, message: str, kind: str = "") -> None:
         super().__init__(message)
         self.status = status
         self.kind = kind
 
 
-def json_response(data: Any, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(data), status, media_type="application/json")
+def json_response(data: Any, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
+    """Return a response with the data as JSON. It may hold structs."""
+    return Response(msgspec.json.encode(data), status, headers, "application/json")
 
 
 def error_response(refusal: HttpError) -> Response:
+    """Return a refusal in the form that Heat's client reads."""
     title = http.HTTPStatus(refusal.status).phrase
     message = str(refusal).encode(errors="replace").decode()
     error = {"type": refusal.kind or title.replace(" ", ""), "message": message, "traceback": None}
@@ -32,16 +37,18 @@ def error_response(refusal: HttpError) -> Response:
 
 
 def unauthorized() -> HttpError:
+    """Return the error for a missing or wrong credential, which does not say which it was."""
     return HttpError(401, "this needs a valid credential")
 
 
 def token_of(request: Request) -> str:
+    """Return a request's `X-Auth-Token`, or else its bearer token, or ""."""
     bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
     return request.headers.get("x-auth-token", bearer)
 
 
 def password_of(request: Request) -> str:
-    """That of HTTP's Basic scheme, under any user name."""
+    """Return a request's password by HTTP's Basic scheme, under any user name, or ""."""
     scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
     try:
         return base64.b64decode(encoded).decode().partition(":")[2] if scheme == "Basic" else ""
@@ -50,6 +57,7 @@ def password_of(request: Request) -> str:
 
 
 async def body(request: Request, limit: int) -> bytes:
+    """Read a request's body. Raises HttpError as soon as it is larger than the limit."""
     too_large = HttpError(413, f"the body is larger than the limit of {limit:,} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -62,7 +70,7 @@ async def body(request: Request, limit: int) -> bytes:
 
 
 async def decoded(request: Request, kind: type[_T], limit: int) -> _T:
-    """An empty body counts as an empty object."""
+    """Read a body as JSON of this type. An empty one counts as an empty object."""
     data = (await body(request, limit)).strip()
     try:
         return msgspec.json.decode(b"{}" if data in (b"", b"null") else data, type=kind)

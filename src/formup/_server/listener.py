@@ -17,22 +17,27 @@ import uvicorn
 from msgspec import Struct
 
 from formup._clusterfile.cluster import read_node_list
-from formup._model.diagnostics import Diagnostics
+from formup._model.diagnostics import Command, Diagnostics
 from formup._model.errors import InputError, LockedError
 from formup._model.moves import Labels
-from formup._server.app import App, token_digest
+from formup._server.app import App
 from formup._server.state import open_state
 from formup._source.folder import Folder
 from formup._source.text import read_bytes
 from formup._stack.front_ends.heat import refuse_local_nodes
 from formup._stack.options import Options
+from formup._state.access import token_digest
 
 _SHORTEST_TOKEN = 16
 _BACKLOG = 4096
 _IDLE_SECONDS = 75  # longer than an agent waits between two requests
+_PLAIN_URL = r"https?://[\w.:\[\]-]+(/[\w./~-]*)?"
+_TLS = Command("to serve with TLS", ("--tls-cert", "FILE", "--tls-key", "FILE"))
 
 
 class ListenOptions(Struct, frozen=True):
+    """Where the server listens, under which URL nodes reach it, and with which certificates."""
+
     listen: str
     url: str | None
     tls_cert: Path | None
@@ -42,14 +47,16 @@ class ListenOptions(Struct, frozen=True):
 
 
 class _Uvicorn(uvicorn.Server):
+    """The HTTP server, which stops in an orderly way, together with the application."""
+
     app: App
 
     def handle_exit(self, sig: int, frame: object) -> None:
-        """Left alone, it would raise the signal again, and nothing would be cleared away."""
+        """Stop on a signal. uvicorn would raise it again, and nothing would be cleared away."""
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Long polls would hold it up."""
+        """Stop the workers and end the long polls, which would hold it up, and then shut down."""
         await self.app.workers.close()
         self.app.relay.close()
         await super().shutdown(sockets)
@@ -58,28 +65,29 @@ class _Uvicorn(uvicorn.Server):
 def serve(
     options: Options, how: ListenOptions, on_ready: Callable[[str, str | None], object]
 ) -> None:
-    """`on_ready` gets the URL, and the operators' token if that has just been generated."""
+    """Take the state's lock for a server, resume the stacks in progress, and serve until a signal.
+
+    `on_ready` gets the URL, and the operators' token if that has just been generated.
+    """
     token = options.env.get("FORMUP_TOKEN")
     if token is not None and len(token) < _SHORTEST_TOKEN:
-        raise InputError(
-            "FORMUP_TOKEN is too short", f"give it {_SHORTEST_TOKEN} characters or more"
-        )
+        remedy = f"give it {_SHORTEST_TOKEN} characters or more"
+        raise InputError("FORMUP_TOKEN is too short", remedy)
     _check_nodes(options)
     authority = _check_tls(how)
     _raise_file_limit()
-    with contextlib.ExitStack() as stack:
-        state = stack.enter_context(open_state(options, create=True))
+    with contextlib.ExitStack() as resources:
+        state = resources.enter_context(open_state(options, create=True))
         # No stack can have this name.
         lock = state.store.lock("(server)")
         if holder := lock.holder():
-            raise LockedError(
-                f"the state has a server already: {holder}", "use that one, or end it"
-            )
-        stack.enter_context(lock.held("serve", lambda _: False))
-        listener = stack.enter_context(_bound(how))
+            message = f"the state has a server already: {holder}"
+            raise LockedError(message, "use that one, or end it")
+        resources.enter_context(lock.held("serve", lambda _: False))
+        listener = resources.enter_context(_listen(how))
         url = _url(how, listener)
-        relay = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='formup'))}/relay"
-        _clear_away(state.access.setting("relay"))
+        relay = resources.enter_context(tempfile.TemporaryDirectory(prefix="formup")) + "/relay"
+        _remove_stale_socket(state.access.setting("relay"))
         stored = state.access.setting("token")
         generated = None if token or stored else secrets.token_urlsafe(32)
         digest = token_digest(given) if (given := token or generated) else stored
@@ -112,8 +120,8 @@ def serve(
         asyncio.run(run())
 
 
-def _clear_away(relay: str) -> None:
-    """The socket of a server that was killed."""
+def _remove_stale_socket(relay: str) -> None:
+    """Remove the relay's socket that a server has left when it was killed."""
     with contextlib.suppress(OSError):
         if Path(relay).is_socket():
             Path(relay).unlink()
@@ -130,9 +138,9 @@ def _check_nodes(options: Options) -> None:
 
 
 def _check_tls(how: ListenOptions) -> str:
-    """Return the certificates that agents are to trust, if not their system's."""
+    """Check the files for TLS, and return the certificates that agents are to trust, if any."""
     if bool(how.tls_cert) != bool(how.tls_key) or (how.tls_ca and not how.tls_cert):
-        raise InputError("TLS needs both a certificate and a key", "give --tls-cert and --tls-key")
+        raise InputError("TLS needs both a certificate and a key", commands=[_TLS])
     try:
         if how.tls_cert:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(how.tls_cert, how.tls_key, "")
@@ -142,35 +150,31 @@ def _check_tls(how: ListenOptions) -> str:
         if how.tls_ca:
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=found)
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"cannot use the files for TLS: {error}", "give PEM files, with no passphrase"
-        ) from None
+        message = f"cannot use the files for TLS: {error}"
+        raise InputError(message, "give PEM files, with no passphrase") from None
     return found
 
 
-def _bound(how: ListenOptions) -> socket.socket:
+def _listen(how: ListenOptions) -> socket.socket:
+    """Return a listening socket. Raises InputError for an address that is unsafe or unusable."""
     host, _, port = how.listen.rpartition(":")
     if not (host and re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 1 << 16):
-        raise InputError(
-            f"--listen: '{how.listen}' is not HOST:PORT", "write it like 127.0.0.1:8004"
-        )
+        message = f"--listen: '{how.listen}' is not HOST:PORT"
+        raise InputError(message, "write it like 127.0.0.1:8004")
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        is_loopback = ipaddress.ip_address(address[0]).is_loopback
-        if not (is_loopback or how.tls_cert or how.allow_plain_http):
-            raise InputError(
-                f"on {host} and without TLS, secrets would cross the network in the clear",
-                "give --tls-cert and --tls-key, or --allow-plain-http",
-            )
-        if ipaddress.ip_address(address[0]).is_unspecified and not how.url:
-            raise InputError(
-                f"no node can reach the server at {host}", "give its address with --url"
-            )
+        ip = ipaddress.ip_address(address[0])
+        if not (ip.is_loopback or how.tls_cert or how.allow_plain_http):
+            message = f"on {host} and without TLS, secrets would cross the network in the clear"
+            plain = Command("if the network is trusted", ("--allow-plain-http",))
+            raise InputError(message, commands=[_TLS, plain])
+        if ip.is_unspecified and not how.url:
+            give_url = Command("to say where nodes reach it", ("--url", "URL"))
+            raise InputError(f"no node can reach the server at {host}", commands=[give_url])
         listener = socket.create_server(address, family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
-        raise InputError(
-            f"cannot listen on {how.listen}: {error}", "choose another with --listen"
-        ) from None
+        message = f"cannot listen on {how.listen}: {error}"
+        raise InputError(message, "choose another address or port") from None
     # Connections inherit it. A head and a body are two writes, and the second must not wait.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
@@ -178,19 +182,16 @@ def _bound(how: ListenOptions) -> socket.socket:
 
 def _url(how: ListenOptions, listener: socket.socket) -> str:
     host = how.listen.rpartition(":")[0]
-    url = how.url or f"http{'s' * bool(how.tls_cert)}://{host}:{listener.getsockname()[1]}"
-    if (
-        not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~-]*)?", url, re.ASCII)
-        or not urlsplit(url).hostname
-    ):
-        raise InputError(
-            f"--url: '{url}' is not a plain URL", "write it like https://formup.example:8004"
-        )
+    scheme = "https" if how.tls_cert else "http"
+    url = how.url or f"{scheme}://{host}:{listener.getsockname()[1]}"
+    if not (re.fullmatch(_PLAIN_URL, url, re.ASCII) and urlsplit(url).hostname):
+        message = f"--url: '{url}' is not a plain URL"
+        raise InputError(message, "write it like https://formup.example:8004")
     return url.rstrip("/")
 
 
 def _raise_file_limit() -> None:
-    """A node in a run holds four sockets."""
+    """Allow as many open files as the system does, since a node in a run holds four sockets."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -21,6 +21,8 @@ _POLL_SECONDS = 20.0
 
 
 class _RelayedLink:
+    """A run's connection for one node, and how far the agent has read and written it."""
+
     def __init__(
         self, node: str, size: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
@@ -36,6 +38,12 @@ class _RelayedLink:
 
 
 class Relay:
+    """Offers each link that a run opens to the node's agent, and then carries its bytes.
+
+    Runs connect on a Unix socket. An agent finds a link by a long poll, reads it with GET, and
+    writes it with POST.
+    """
+
     def __init__(self, access: Access) -> None:
         self._access = access
         self.links: dict[str, _RelayedLink] = {}
@@ -44,6 +52,7 @@ class Relay:
         self._is_closed = False
 
     def routes(self) -> list[Route]:
+        """Return the routes for agents. Each checks the node's credential itself."""
         return [
             Route("/agent/program", self._program),
             Route("/agent/join", self._join),
@@ -52,12 +61,16 @@ class Relay:
         ]
 
     def close(self) -> None:
+        """End all polls and links, and refuse new polls."""
         self._is_closed = True
         for event in (*self.polls.values(), *(link.ended for link in self.links.values())):
             event.set()
 
     async def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """A run names a node, and gets one byte once that node's agent has taken the link."""
+        """Serve a run's connection until its link ends.
+
+        The run names a node, and gets one byte once that node's agent has taken the link.
+        """
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
             size, node = (await reader.readline()).decode().split()
             link = _RelayedLink(node, int(size), reader, writer)
@@ -67,13 +80,14 @@ class Relay:
             if node in self.polls:
                 self.polls[node].set()
             try:
-                await self._outlast(link, offers)
+                await self._wait_for_end(link, offers)
             finally:
                 del self.links[link.id]
                 if link in offers:
                     offers.remove(link)
 
-    async def _outlast(self, link: _RelayedLink, offers: list[_RelayedLink]) -> None:
+    async def _wait_for_end(self, link: _RelayedLink, offers: list[_RelayedLink]) -> None:
+        """Wait until a link is ended, its agent falls silent, or its run gives up the offer."""
         while not self._is_closed:
             link.is_heard = False
             with contextlib.suppress(TimeoutError):
@@ -142,6 +156,7 @@ class Relay:
             link.busy.remove(method)
 
     async def _down(self, request: Request, link: _RelayedLink) -> Response:
+        """Answer an agent with the next bytes from the run, if any come in time."""
         try:
             data = await asyncio.wait_for(link.reader.read(MIB), _POLL_SECONDS)
         except TimeoutError:
@@ -150,12 +165,10 @@ class Relay:
             raise HttpError(410, "the run has no more to say")
         self._node(request)
         link.positions["GET"] += len(data)
-        return Response(
-            data, media_type="application/octet-stream", headers={"Cache-Control": "no-store"}
-        )
+        return Response(data, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
 
     async def _up(self, request: Request, link: _RelayedLink) -> Response:
-        """An empty body is the end of the stream."""
+        """Pass an agent's bytes on to the run. An empty body is the end of the stream."""
         if data := await body(request, MIB):
             link.positions["POST"] += len(data)
             link.writer.write(data)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Container
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -14,6 +15,8 @@ from formup._state.submissions import StackRequest
 
 
 class StackBody(Struct, frozen=True):
+    """The body of a request to create, update or validate a stack, under Heat's names."""
+
     stack_name: str = ""
     template: dict[str, Any] | str | None = None
     template_url: str | None = None
@@ -30,9 +33,12 @@ class StackBody(Struct, frozen=True):
 def request_of(
     sent: StackBody, earlier: StackRequest | None = None, declared: Container[str] | None = None
 ) -> StackRequest:
-    """What is not sent is taken from the `earlier` one, but for parameters not `declared`."""
-    for name in ("files_container", "adopt_stack_data", *["template_url"] * (not sent.template)):
-        if getattr(sent, name):
+    """Return the whole request that a body stands for. Raises HttpError.
+
+    What is not sent is taken from the `earlier` one, but for parameters that are not `declared`.
+    """
+    for name in ("files_container", "adopt_stack_data", "template_url"):
+        if getattr(sent, name) and not (name == "template_url" and sent.template):
             raise HttpError(400, f"'{name}' is not supported: send the template and its files")
     earlier = earlier or StackRequest("", [], {}, {}, None)
     if not (template := _text(sent.template) if sent.template else earlier.template):
@@ -52,19 +58,14 @@ def request_of(
     outranked = _set_by(added)
     kept = {n: value for n, value in earlier.parameters.items() if stays(n) and n not in outranked}
     tags = sent.tags.split(",") if isinstance(sent.tags, str) else sent.tags
-    return StackRequest(
-        template,
-        [(key, _with_only(text, stays)) for key, text in earlier.environments if key not in renewed]
-        + added,
-        files,
-        kept
-        | {name: value for name, value in (sent.parameters or {}).items() if value is not None},
-        earlier.tags if tags is None else list(filter(None, tags)),
-    )
+    tags = earlier.tags if tags is None else list(filter(None, tags))
+    given = {name: value for name, value in (sent.parameters or {}).items() if value is not None}
+    old = [(n, _with_only(text, stays)) for n, text in earlier.environments if n not in renewed]
+    return StackRequest(template, old + added, files, kept | given, tags)
 
 
 def _with_only(environment: str, stays: Callable[[str], bool]) -> str:
-    """Takes an environment that has passed a check."""
+    """Return an environment, which has passed a check, with only the parameters that stay."""
     data = yaml11.value(parse(Source("environment", environment), Diagnostics(), ())) or {}
     given = data.get("parameters") or {}
     kept = {name: value for name, value in given.items() if stays(name)}
@@ -72,13 +73,11 @@ def _with_only(environment: str, stays: Callable[[str], bool]) -> str:
 
 
 def _set_by(environments: list[tuple[str, str]]) -> list[str]:
-    """The parameters for which a new environment outranks what was given outright before."""
+    """Return the parameters for which a new environment outranks what was given outright."""
     names: list[str] = []
     for _, text in environments:
-        try:
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             names += json.loads(text)["parameters"].keys()
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            continue
     return names
 
 

@@ -59,13 +59,15 @@ class Server:
 
     def enroll(self, node: str, *, collector: bool = False, service: bool = True) -> str:
         """Give a node a new credential, in a command or in a config for os-collect-config."""
-        with open_state(self._options) as site:
-            return enrolment.enroll(site, node, collector=collector, service=service)
+        with open_state(self._options) as state:
+            return enrolment.enroll(state, node, collector=collector, service=service)
 
     def revoke(self, node: str) -> None:
         """Make a node's credential void, at once."""
-        with open_state(self._options) as site:
-            if not site.access.kind(node):
-                remedy = suggest(node, site.access.enrolled(), "see that --state is the server's")
+        with open_state(self._options) as state:
+            if not state.access.kind(node):
+                remedy = suggest(
+                    node, state.access.enrolled(), "see that this is the server's state"
+                )
                 raise InputError(f"'{node}' is not enrolled", remedy)
-            site.access.revoke(node)
+            state.access.revoke(node)

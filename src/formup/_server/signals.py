@@ -1,28 +1,32 @@
-"""The routes for os-collect-config and for signals. Their callers can send no header of ours, so
-the credential is in the path."""
+"""The routes for os-collect-config and for signals.
 
-import json
+Their callers can send no header of ours, so the credential is in the path.
+"""
+
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from formup._model.values import with_replaced
-from formup._server.enrolment import collector_url
+from formup._model.values import as_text, with_replaced
 from formup._server.http import MIB, HttpError, decoded, json_response, token_of, unauthorized
 from formup._server.state import ServerState
 from formup._state.signals import MAX_SIGNALS
 
 _MAX_TO_HANDLE = 64 << 10
+_SIGNAL_KEYS = {"status", "reason", "data", "id"}
 
 
 class SignalRoutes:
+    """Serves deliveries to collectors, and stores their replies and the signals to handles."""
+
     def __init__(self, state: ServerState) -> None:
         self._state = state
         self.received = 0
 
     def routes(self) -> list[Route]:
+        """Return the routes. Each checks its own credential."""
         sending = ["POST", "PUT"]
         return [
             Route("/collect/{credential}", self._collect),
@@ -36,7 +40,7 @@ class SignalRoutes:
         if not (node := access.node_of(credential, "collector")):
             raise unauthorized()
         # The stock templates write the collector's own settings from this.
-        url = collector_url(access.setting("url"), credential)
+        url = access.collector_url(credential)
         own = {"collectors": ["request"], "request": {"metadata_url": url}}
         documents = [
             _with_signal(document, access.signal_url(node, attempt))
@@ -60,16 +64,11 @@ class SignalRoutes:
         # CloudFormation's spellings too.
         given = {key.lower().removeprefix("unique"): value for key, value in sent.items()}
         status = given.get("status") or "SUCCESS"
-        if status not in ("SUCCESS", "FAILURE") or given.keys() - {
-            "status",
-            "reason",
-            "data",
-            "id",
-        }:
+        if status not in ("SUCCESS", "FAILURE") or given.keys() - _SIGNAL_KEYS:
             message = "a signal may have an id, data, a reason, and the status SUCCESS or FAILURE"
             raise HttpError(400, message)
-        identity = None if given.get("id") is None else _text(given["id"])
-        reason = _text(given.get("reason") or "no reason was given")
+        identity = None if given.get("id") is None else as_text(given["id"])
+        reason = as_text(given.get("reason") or "no reason was given")
         if not self._state.signals.signal(handle, identity, status, reason, given.get("data")):
             raise HttpError(409, f"the handle has reached the limit of {MAX_SIGNALS:,} signals")
         self.received += 1
@@ -77,10 +76,9 @@ class SignalRoutes:
 
 
 def _with_signal(document: dict[str, Any], url: str) -> Any:
-    """The one that is stored is void, if the node has been enrolled again or the server moved."""
+    """Return a document with the current URL for its signal.
+
+    The stored one is void if the node has been enrolled again, or the server has moved.
+    """
     stored = [given["value"] for given in document["inputs"] if given["name"] == "deploy_signal_id"]
     return with_replaced(document, stored[-1], url) if stored else document
-
-
-def _text(data: Any) -> str:
-    return data if isinstance(data, str) else json.dumps(data)

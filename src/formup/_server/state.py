@@ -11,6 +11,8 @@ from formup._state.submissions import Submissions
 
 
 class ServerState:
+    """An open state with the server's key: its credentials, signals and submitted stacks."""
+
     def __init__(self, options: Options, store: Store, database: Database) -> None:
         self.store = store
         self.options = options
@@ -23,6 +25,7 @@ class ServerState:
 
 @contextlib.contextmanager
 def open_state(options: Options, *, create: bool = False) -> Iterator[ServerState]:
+    """Open the state for a block. Raises InputError if it is a rehearsal's."""
     store = options.store()
     with contextlib.closing(store.open(create=create)) as database:
         options.refuse_rehearsal_state(lambda: database)

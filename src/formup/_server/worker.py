@@ -1,11 +1,14 @@
 """The process that checks or runs one submitted stack.
 
 A stranger's template may spend any amount of time and memory, so it never does so in the server.
-The order comes as the first line of the input. The end of the input means that the server has gone.
+The server sends its task and the stack's options as one pickle on the standard input. The end of
+that input means that the server has gone, or wants the run to stop.
 """
 
 import contextlib
+import functools
 import os
+import pickle
 import resource
 import sys
 import threading
@@ -14,6 +17,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from formup._heat.description import Outline
 from formup._heat.files.library import FileLibrary, submitted
@@ -22,7 +26,6 @@ from formup._heat.outline import declared
 from formup._model.diagnostics import Diagnostics, Source
 from formup._model.errors import FormupError, InputError
 from formup._model.events import Event, UnitFinished, UnitStarted, failure_in
-from formup._model.options import LinkOptions
 from formup._server.state import ServerState, open_state
 from formup._stack import planner
 from formup._stack.apply import apply
@@ -40,65 +43,60 @@ _YAQL_SECONDS = 2.0
 _TEMPLATE = Path("/submitted/template")
 
 
-class WorkerRequest(Struct, frozen=True):
-    task: Literal["validate", "check", "run"]
-    stack: str
-    request: StackRequest
-    state: str
-    nodes: str | None
-    ssh_config: str | None
-    links: LinkOptions
-    state_url: str | None
+Task = Literal["validate", "check", "run"]
 
 
 class CheckResult(Struct, frozen=True):
+    """What a worker answers to a check: the stack's outline, or else its mistakes."""
+
     outline: Outline | None = None
     problem: str = ""
 
 
-def _options(order: WorkerRequest) -> Options:
-    request = order.request
+def stack_options(server: Options, stack: str, request: StackRequest) -> Options:
+    """Return the options of a submitted stack: the server's own, with the request as its files."""
     environments = {
         Path(f"/submitted/environment{index}"): Source(name, text, quotable=False)
         for index, (name, text) in enumerate(request.environments)
     }
     files = {submitted(key): Source(key, text) for key, text in request.files.items()}
-    return Options(
+    return replace(
+        server,
         file=_TEMPLATE,
-        name=order.stack,
-        nodes=Path(order.nodes) if order.nodes else None,
+        name=stack,
         params=request.parameters,
         param_files=list(environments),
-        state=Path(order.state),
-        state_url=order.state_url,
-        ssh_config=Path(order.ssh_config) if order.ssh_config else None,
-        links=order.links,
+        state=server.state_path,
+        env={name: text for name, text in server.env.items() if name != "FORMUP_TOKEN"},
         documents={_TEMPLATE: Source("template", request.template), **environments, **files},
         is_submitted=True,
     )
 
 
-def _validate(stack: Workspace) -> Outline:
-    """Parameters need no value for it."""
+def _validate(workspace: Workspace) -> Outline:
+    """Return what a template declares. Its parameters need no value for that."""
     found = Diagnostics()
-    template = FileLibrary(stack.main_file.folder, None, found, is_submitted=True).template(
-        _TEMPLATE, None
-    )
+    library = FileLibrary(workspace.main_file.folder, None, found, is_submitted=True)
+    template = library.template(_TEMPLATE, None)
     if found.errors:
         raise InputError.of(found.sorted())
     return declared(template)
 
 
-def _check(stack: Workspace) -> Outline:
-    plan, _ = planner.dry_run(Project(stack), RunRequest())
+def _check(workspace: Workspace) -> Outline:
+    """Plan the stack without changing anything, and return its outline."""
+    plan, _ = planner.dry_run(Project(workspace), RunRequest())
     outline: Outline = plan.blueprint.conventions.describe()
     return outline
 
 
-def _run(stack: Workspace, state: ServerState) -> None:
-    submission = state.submissions.find(stack.name)
+def _run(workspace: Workspace, state: ServerState) -> None:
+    """Apply or destroy the stack, as its submission says, and store its events and its status."""
+    submission = state.submissions.find(workspace.name)
     assert submission
     cancel, action = CancelToken(), submission.action
+    add_event = functools.partial(state.submissions.add_event, workspace.name)
+    set_status = functools.partial(state.submissions.set_status, workspace.name, action)
     actions: dict[tuple[str, str], str] = {}
     failures: list[str] = []
 
@@ -111,61 +109,56 @@ def _run(stack: Workspace, state: ServerState) -> None:
             failures.append(str(failure).removeprefix("error: "))
         if isinstance(event, UnitStarted):
             actions[event.task, event.node] = event.action.upper()
-            state.submissions.add_event(
-                stack.name, event.task, f"{event.action.upper()}_IN_PROGRESS", event.reason
-            )
+            add_event(event.task, f"{event.action.upper()}_IN_PROGRESS", event.reason)
         elif isinstance(event, UnitFinished):
             status = "COMPLETE" if event.status == "done" else "FAILED"
-            its = actions.get((event.task, event.node), action)
-            state.submissions.add_event(
-                stack.name, event.task, f"{its}_{status}", event.message or "done"
-            )
+            unit_action = actions.get((event.task, event.node), action)
+            add_event(event.task, f"{unit_action}_{status}", event.message or "done")
 
     threading.Thread(target=watch_server, daemon=True).start()
     is_deleted = action == "DELETE"
     try:
         request = RunRequest("destroy" if is_deleted else "apply")
-        stored = {unit.task for unit in stack.views().units()}
-        forced = state.submissions.unhealthy(stack.name).keys() & stored
+        stored = {unit.task for unit in workspace.views().units()}
+        forced = state.submissions.unhealthy(workspace.name).keys() & stored
         request = request.with_options({"force": forced, "wait": True})
-        status = apply(Project(stack), request, Callbacks(listener=listen, cancel=cancel)).status
+        status = apply(
+            Project(workspace), request, Callbacks(listener=listen, cancel=cancel)
+        ).status
     except FormupError as error:
         status = "failed"
-        failures.append(_worded(stack, error))
+        failures.append(_error_text(workspace, error))
     if status == "done" and not is_deleted:
-        state.submissions.set_status(
-            stack.name, action, "COMPLETE", f"Stack {action} completed successfully"
-        )
+        set_status("COMPLETE", f"Stack {action} completed successfully")
     elif status != "done" and not cancel.is_cancelled:
-        state.submissions.set_status(
-            stack.name, action, "FAILED", "\n".join(failures[:5]) or status
-        )
+        set_status("FAILED", "\n".join(failures[:5]) or status)
 
 
-def _worded(stack: Workspace, error: FormupError) -> str:
+def _error_text(workspace: Workspace, error: FormupError) -> str:
     errors = [each for each in error.diagnostics if each.severity == "error"]
-    return "\n".join(str(stack.masked(each)) for each in errors[:50])
+    return "\n".join(str(workspace.masked(each)) for each in errors[:50])
 
 
 def main() -> None:
+    """Set the process's limits, and carry out the task. A check writes its result as JSON."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError):  # The server itself has less.
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     cpu_limit.limit(_YAQL_SECONDS)
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=WorkerRequest)
-    with contextlib.closing(Workspace(_options(order), lambda warning: None)) as stack:
-        if order.task == "run":
-            with open_state(stack.options) as state:
-                _run(stack, state)
+    task, options = pickle.load(sys.stdin.buffer)
+    with contextlib.closing(Workspace(options, lambda warning: None)) as workspace:
+        if task == "run":
+            with open_state(options) as state:
+                _run(workspace, state)
             return
         resource.setrlimit(resource.RLIMIT_CPU, (CHECK_SECONDS, CHECK_SECONDS))
         try:
-            verdict = CheckResult((_check if order.task == "check" else _validate)(stack))
+            result = CheckResult((_check if task == "check" else _validate)(workspace))
         except FormupError as error:
-            verdict = CheckResult(problem=_worded(stack, error))
+            result = CheckResult(problem=_error_text(workspace, error))
         except (MemoryError, RecursionError):
             sys.exit(1)
-        sys.stdout.buffer.write(msgspec.json.encode(verdict))
+        sys.stdout.buffer.write(msgspec.json.encode(result))
 
 
 if __name__ == "__main__":

@@ -19,8 +19,7 @@ from formup._stack.duplicates import is_from_file
 from formup._stack.main_file import MainFile
 from formup._stack.options import Entry, Options, state_fields, with_variables
 from formup._stack.workspace import NAME_REQUIRED
-from formup._state.export import stacks_in
-from formup._state.stacks import applied_stacks
+from formup._state.stacks import applied_stacks, stacks_in
 
 
 def with_entry(options: Options, file: MainFile, *, needs_entry: bool) -> Options:

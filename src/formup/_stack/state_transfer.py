@@ -17,11 +17,12 @@ from formup._stack.workspace import Workspace
 from formup._state import export
 from formup._state.database import VersionError
 from formup._state.sqlite import SqliteDatabase, as_state_error
+from formup._state.stacks import stacks_in
 
 
 def export_stack(workspace: Workspace, out: PathName | BinaryIO) -> None:
     """Write a stack out, under its lock, so that no run goes on in the old place meanwhile."""
-    if workspace.name not in (known := export.stacks_in(workspace.database())):
+    if workspace.name not in (known := stacks_in(workspace.database())):
         remedy = suggest(workspace.name, known, "see that --state and --name are right")
         raise InputError(f"{workspace.store.name} has no stack '{workspace.name}'", remedy)
     with (
@@ -49,11 +50,11 @@ def import_stack(workspace: Workspace, given: PathName | BinaryIO, *, overwrite:
                 raise InputError(message, error.remedy) from None
             raise _no_export() from None
         with contextlib.closing(source):
-            name = _chosen(export.stacks_in(source), workspace.options.name)
+            name = _chosen(stacks_in(source), workspace.options.name)
             named = workspace.derived(replace(workspace.options, name=name))
             with contextlib.closing(named), named.lock.held("state import", lambda _: False):
                 target = named.database(create=True)
-                if name in export.stacks_in(target) and not overwrite:
+                if name in stacks_in(target) and not overwrite:
                     message = f"{named.store.name} has a stack '{name}' already"
                     anyway = Command("if that copy is out of date", ("--replace",))
                     raise InputError(message, commands=[anyway])

@@ -31,10 +31,14 @@ def put_setting(database: Database, name: str, value: str) -> None:
     database.write([(_PUT_SETTING, (name, value))])
 
 
+def token_digest(token: str) -> str:
+    """Return the SHA-256 of a secret, which is stored in its place."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
 def is_same(given: str, expected: str) -> bool:
     """Compare two secrets in constant time, whatever their lengths."""
-    digests = (hashlib.sha256(text.encode(errors="replace")).digest() for text in (given, expected))
-    return hmac.compare_digest(*digests)
+    return hmac.compare_digest(token_digest(given), token_digest(expected))
 
 
 class Access:
@@ -50,7 +54,7 @@ class Access:
 
     def require_key(self) -> None:
         """Raise InputError unless the server's key is at hand."""
-        self._mac("")
+        self._vault.require_key()
 
     def configure(self, **values: str) -> None:
         """Store the server's settings, together with the id of its key."""
@@ -75,8 +79,9 @@ class Access:
         The digest is stored as the node's nonce. No other nonce is as long, so none is taken for
         one.
         """
-        digest = hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-        rows = self._database.rows("SELECT node FROM enrolments WHERE nonce = ?", digest)
+        rows = self._database.rows(
+            "SELECT node FROM enrolments WHERE nonce = ?", token_digest(secret)
+        )
         return self._signed("node", rows[0][0], rows[0][0]) if len(rows) == 1 else None
 
     def revoke(self, node: str) -> None:
@@ -97,6 +102,10 @@ class Access:
         node = credential.rpartition("~")[0]
         is_valid = is_same(credential, self._signed("node", node, node))
         return node if is_valid and self.kind(node) == kind else None
+
+    def collector_url(self, credential: str) -> str:
+        """Return the URL from which a node's os-collect-config fetches its configs."""
+        return f"{self.setting('url')}/collect/{quote(credential, safe='~')}"
 
     def signal_credential(self, node: str, attempt: str) -> str:
         """Return the credential with which a node may signal the result of one attempt."""

@@ -80,11 +80,10 @@ def refuse_unknown_version(version: int, name: object) -> None:
         raise VersionError(
             f"the state {name} is from before formup's first release: its schema version is"
             f" {version}, and this one reads {migrations.BASE_VERSION} and later",
-            "go on with the formup that made it, or choose another state with --state;"
-            " the state was not touched",
+            "go on with the formup that made it, or use another state; this one was not touched",
         )
 
 
 def not_a_state(name: object) -> InputError:
     """Return the error for a file or a schema that is somebody else's."""
-    return InputError(f"{name} is not a formup state", "choose another with --state")
+    return InputError(f"{name} is not a formup state", "choose another place for the state")

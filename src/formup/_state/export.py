@@ -18,12 +18,6 @@ _BYTES_AT_ONCE = 16 << 20
 _ROW_BYTES = 200
 
 
-def stacks_in(database: Database) -> list[str]:
-    """Return the names of all the stacks in a state, in order."""
-    query = "SELECT stack FROM stacks UNION SELECT stack FROM submissions ORDER BY 1"
-    return [name for (name,) in database.rows(query)]
-
-
 def copy(stack: str, source: Database, target: Database, origin: str) -> None:
     """Copy a stack in one transaction, in place of all that the target has of it.
 
@@ -33,10 +27,8 @@ def copy(stack: str, source: Database, target: Database, origin: str) -> None:
         target.write(_statements(stack, source, origin, setting(target, "key")))
 
 
-def _statements(
-    stack: str, source: Database, origin: str, target_key_id: str
-) -> Iterator[Statement]:
-    """Yield the statements that copy a stack. `target_key_id` is that of the target's server."""
+def _statements(stack: str, source: Database, origin: str, key_id: str) -> Iterator[Statement]:
+    """Yield the statements that copy a stack. `key_id` is that of the target's server."""
     views = Views(source, stack, live=False)
     metadata = views.entries("metadata")
     handles = list(marked(metadata, HANDLE_MARK).values())
@@ -44,7 +36,7 @@ def _statements(
     pulling = [name for name, record in nodes.items() if record.node.transport == "pull"]
     # What the server has sealed or signed needs the server's key wherever it goes.
     of_server = ("deliveries", "submissions", "signals", "enrolments")
-    key, is_served = setting(source, "key"), False
+    source_key_id, is_served = setting(source, "key"), False
     for table, columns in _tables().items():
         where, value = "stack = ?1", stack
         if table == "signals":
@@ -60,11 +52,11 @@ def _statements(
             is_served |= table in of_server
             yield insert, row
     yield "UPDATE stacks SET file = ? WHERE stack = ?", (origin, stack)
-    if is_served and target_key_id not in ("", key):
+    if is_served and key_id not in ("", source_key_id):
         message = f"stack '{stack}' was served with another key than this state's server has"
         raise InputError(message, "move it to a state of its own")
-    if is_served and not target_key_id:
-        yield "INSERT INTO settings VALUES ('key', ?)", [key]
+    if is_served and not key_id:
+        yield "INSERT INTO settings VALUES ('key', ?)", [source_key_id]
 
 
 def _rows(

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from formup._model.kept import Kept
-from formup._state import outlines
+from formup._model.kept import Kept, KeptValue
 from formup._state.database import PUT_ENTRY, Database, Statement
+from formup._state.specs import OUTLINE
 from formup._state.vault import Vault
 
 _KIND = "kept"
@@ -27,7 +27,7 @@ def kept_options(database: Database, stack: str, vault: Vault) -> Kept | None:
     if files is None or not rows:
         return files
     if not vault.can_open(rows[0][0]):
-        rows = database.rows(_QUERY, stack, f"{outlines.OUTLINE}values")
+        rows = database.rows(_QUERY, stack, f"{OUTLINE}values")
         if not rows:
             return replace(files, is_unread=True)
     values = msgspec.json.decode(vault.open(rows[0][0]), type=Kept)
@@ -53,5 +53,14 @@ def keep_statements(stack: str, kept: Kept | None, vault: Vault) -> Iterator[Sta
         sealed = vault.seal(msgspec.json.encode(values), is_secret)
         yield PUT_ENTRY, (stack, _KIND, "values", sealed)
         if is_secret:
-            outline = msgspec.json.encode(outlines.of_kept(values))
-            yield PUT_ENTRY, (stack, _KIND, f"{outlines.OUTLINE}values", outline)
+            outlines = {name: _outline(value) for name, value in kept.values.items()}
+            outline = msgspec.json.encode(replace(values, values=outlines))
+            yield PUT_ENTRY, (stack, _KIND, f"{OUTLINE}values", outline)
+
+
+def _outline(value: KeptValue) -> KeptValue:
+    """Return what a plan without the key sees of a value: of a secret, only where it came from."""
+    if not value.is_secret:
+        return value
+    sources = dict.fromkeys(value.beneath, "")
+    return KeptValue(None, value.source, sources, is_secret=True, is_unread=True)

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -16,15 +17,23 @@ from formup._model.graph import UnitKey
 from formup._model.kept import Kept
 from formup._model.logs import HEAD, TAIL
 from formup._model.moves import Move
-from formup._model.records import Attempt, EntryKind, NodeRecord, RunNotes, Spec, UnitRecord, Waited
+from formup._model.records import (
+    Attempt,
+    EntryKind,
+    NodeRecord,
+    RunNotes,
+    Snapshot,
+    Spec,
+    UnitRecord,
+    Waited,
+)
 from formup._model.secrecy import evident_secrets
 from formup._model.sequence import in_one_order
 from formup._model.values import Value
 from formup._model.work import Action, Fingerprint, Job, Outcome
-from formup._state import outlines, specs
+from formup._state import specs
 from formup._state.database import PUT_ENTRY, Database, Statement, upsert
 from formup._state.definitions import Definitions
-from formup._state.draft import LedgerDraft
 from formup._state.kept import keep_statements
 from formup._state.lock import who
 from formup._state.prune import prune_statements
@@ -35,10 +44,32 @@ from formup._state.vault import Vault
 KEPT_RUNS = 50
 
 _encode = msgspec.json.encode
+_PUT_STACK = (
+    "INSERT INTO stacks VALUES (?1, ?2, ?3, NULL)"
+    " ON CONFLICT (stack) DO UPDATE SET file = ?3 WHERE ?3 != ''"
+)
 _PUT_LOG = upsert("logs", "stack attempt start", "stop data")
 _PUT_UNIT = upsert(
     "units", "stack task node", "status action spec outputs attempt succeeded changed"
 )
+
+
+class _Draft:
+    """The statements that are held back, and the snapshot as it was before them."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        maps = ("units", "open_attempts", *get_args(EntryKind))
+        self._before = {name: dict(getattr(snapshot, name)) for name in maps}
+        self.statements: list[Statement] = []
+        self.move = Move()  # the renamings that the stored attempts have yet to get
+
+    def undo(self) -> None:
+        """Put the snapshot back. Others hold its maps, so those are changed in place."""
+        for name, before in self._before.items():
+            entries = getattr(self._snapshot, name)
+            entries.clear()
+            entries.update(before)
 
 
 class SqlLedger:
@@ -55,29 +86,18 @@ class SqlLedger:
         self._stack = stack
         self.vault = vault
         self._pending: list[Statement] = []
-        self._draft: LedgerDraft | None = None
+        self._draft: _Draft | None = None
         self._last_on: dict[str, int] | None = None  # the last attempt's number, by host
         self._blobs: set[str] = set()  # the digests of those that need not be written again
         self._text_digest = functools.lru_cache(256)(
             lambda text, secret: "text " + vault.digest(text.encode(), secret)
         )
         self._key_id: str | None = None
-        self._applied_secrets: frozenset[str] | None = (
-            None  # the secrets of the blueprint that is applied
-        )
+        self._applied_secrets: frozenset[str] | None = None  # once a blueprint is remembered
         self._renamed = Move()  # in the snapshot's attempts, and not yet in the stored ones
         # The tokens of the attempts that earlier runs have left open.
         self._inherited = {attempt.token for attempt in self.snapshot.open_attempts.values()}
-        self._write(
-            "INSERT INTO stacks VALUES (?1, ?2, ?3, NULL)"
-            " ON CONFLICT (stack) DO UPDATE SET file = ?3 WHERE ?3 != ''",
-            self.snapshot.id,
-            file,
-        )
-
-    @property
-    def _run(self) -> int:
-        return self.snapshot.run
+        self._write(_PUT_STACK, self.snapshot.id, file)
 
     def was_collected(self, token: str) -> bool:
         """Return whether an earlier run stored an attempt's result, and only did not release it."""
@@ -91,18 +111,20 @@ class SqlLedger:
         """Begin a run of this command in the history, under the next number."""
         query = "SELECT coalesce(max(run), 0) + 1 FROM runs WHERE stack = ?"
         self.snapshot.run = self._database.rows(query, self._stack)[0][0]
-        values = (self._run, command, who(), time.time())
+        values = (self.snapshot.run, command, who(), time.time())
         self._write("INSERT INTO runs VALUES (?, ?, ?, ?, ?, NULL, NULL, NULL)", *values)
 
     def note_run(self, notes: RunNotes) -> None:
         """Store the run's notes. They are no part of any draft."""
         statement = "UPDATE runs SET notes = ?2 WHERE stack = ?1 AND run = ?3"
-        self._pending.append((statement, (self._stack, _encode(notes), self._run)))
+        self._pending.append((statement, (self._stack, _encode(notes), self.snapshot.run)))
 
     def open_draft(self) -> None:
-        self._draft = self._draft or LedgerDraft(self.snapshot)
+        """Hold back the changes from now on, until `keep_draft` or `drop_draft`."""
+        self._draft = self._draft or _Draft(self.snapshot)
 
     def keep_draft(self) -> None:
+        """Queue the changes that a draft has held back, for the next commit."""
         if self._draft:
             self._pending += self._draft.statements
             self._renamed, self._draft = self._unstored_move, None
@@ -117,12 +139,8 @@ class SqlLedger:
     def close_run(self, summary: RunFinished) -> None:
         """Drop any draft, store the run's summary, prune and scrub the history, and commit."""
         self.drop_draft()
-        self._write(
-            "UPDATE runs SET ended = ?2, summary = ?3 WHERE stack = ?1 AND run = ?4",
-            time.time(),
-            _encode(summary),
-            self._run,
-        )
+        statement = "UPDATE runs SET ended = ?2, summary = ?3 WHERE stack = ?1 AND run = ?4"
+        self._write(statement, time.time(), _encode(summary), self.snapshot.run)
         self._pending += prune_statements(self._stack, self.snapshot, KEPT_RUNS, self._text_digest)
         self._blobs.clear()
         self.commit()
@@ -143,6 +161,7 @@ class SqlLedger:
         fingerprints: Iterable[Fingerprint],
         waited: list[Waited],
     ) -> Attempt:
+        """Open an attempt under the next number, with a token that no other attempt has."""
         self.snapshot.last_attempt = number = self.snapshot.last_attempt + 1
         self._last_by_host()[host] = number
         token = f"{self.snapshot.id}-{number}-{os.urandom(4).hex()}"
@@ -156,7 +175,7 @@ class SqlLedger:
         self._write(
             "INSERT INTO attempts (stack, attempt, run, token, task, node, host, journal, action,"
             " spec, job, started, waited) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(number, self._run, token, *key, host, journal, action, self._put_spec(spec)),
+            *(number, self.snapshot.run, token, *key, host, journal, action, self._put_spec(spec)),
             self.vault.seal(_encode(job), bool(spec.secrets)),
             time.time(),
             _encode(waited) if waited else None,
@@ -164,10 +183,12 @@ class SqlLedger:
         return attempt
 
     def put_fingerprints(self, fingerprints: Iterable[Fingerprint]) -> None:
+        """Store the shown text of each fingerprint under its digest, for later diffs."""
         for fingerprint in fingerprints:
             self._put_blob(fingerprint.digest, fingerprint.shown.encode(), secret=False)
 
     def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
+        """Store a piece of an attempt's log. Of a long log, only the head and the tail stay."""
         mine = "DELETE FROM logs WHERE stack = ? AND attempt = ?"
         if start == 0 and attempt.token in self._inherited:
             self._write(mine, attempt.number)
@@ -176,6 +197,7 @@ class SqlLedger:
         self._write(_PUT_LOG, attempt.number, start, end, data)
 
     def finish(self, attempt: Attempt, outcome: Outcome) -> None:
+        """Close an attempt with its outcome, and drop its stored job."""
         del self.snapshot.open_attempts[attempt.key]
         self._write(
             "UPDATE attempts SET job = NULL, ended = ?2, status = ?3, changed = ?4, exit_code = ?5,"
@@ -193,6 +215,7 @@ class SqlLedger:
         )
 
     def put_unit(self, record: UnitRecord) -> None:
+        """Store a unit's record. Its outputs are sealed if they hold a secret."""
         self.snapshot.units[record.task, record.node] = record
         values = record.outputs.values()
         # A secret that nobody has declared must not end a run for want of a key.
@@ -205,10 +228,12 @@ class SqlLedger:
         )
 
     def drop_unit(self, key: UnitKey) -> None:
+        """Remove a unit's record. Its attempts stay in the history."""
         del self.snapshot.units[key]
         self._write("DELETE FROM units WHERE stack = ? AND task = ? AND node = ?", *key)
 
     def put(self, kind: EntryKind, name: str, value: object) -> None:
+        """Set an entry of the snapshot, or remove it with None. Generated values are sealed."""
         entries = getattr(self.snapshot, kind)
         if entries.get(name) == value:
             return
@@ -221,6 +246,7 @@ class SqlLedger:
             self._put_entry(kind, name, value, secret=kind == "generated")
 
     def rename_attempts(self, move: Move) -> None:
+        """Give all attempts the names that a move leads to. The stored ones follow at `commit`."""
         if self._draft:
             self._draft.move = self._draft.move.then(move)
         else:
@@ -234,6 +260,7 @@ class SqlLedger:
         self.snapshot.open_attempts.update((attempt.key, attempt) for attempt in attempts)
 
     def created_after(self, node: str, attempt: int) -> set[str]:
+        """Return the tasks that have begun to be created on a node since that attempt."""
         query = "SELECT task FROM attempts WHERE stack = ? AND node = ? AND attempt > ?"
         query += " AND action = 'create' AND status != 'void'"
         stored = self._unstored_move.reversed().node(node)
@@ -241,10 +268,12 @@ class SqlLedger:
         return {self._unstored_move.task(task) for (task,) in rows}
 
     def last_attempt_on(self, host: str) -> int:
+        """Return the number of the latest attempt on a host, or 0 if it has had none."""
         return self._last_by_host().get(host, 0)
 
     @functools.cached_property
     def last_pruned_attempt(self) -> int:
+        """The highest number among the attempts that the history no longer has, or 0."""
         query = (
             "SELECT coalesce(max(attempt), 1) - 1 FROM attempts a WHERE stack = ?1 AND NOT EXISTS ("
             " SELECT 1 FROM attempts b WHERE b.stack = ?1 AND b.attempt = a.attempt - 1)"
@@ -256,6 +285,7 @@ class SqlLedger:
         self._pending += keep_statements(self._stack, kept, self.vault)
 
     def remember(self, blueprint: Blueprint, *, is_applied: bool = True) -> None:
+        """Add a blueprint's nodes, roles, tasks and values to the state, before its run starts."""
         self._applied_secrets = blueprint.secrets
         for name, node in blueprint.nodes.items():
             known = self.snapshot.nodes.get(name) or NodeRecord(node)
@@ -279,6 +309,7 @@ class SqlLedger:
                 self.put(kind, name, value.meanwhile if isinstance(value, Tentative) else value)
 
     def conclude(self, blueprint: Blueprint, outputs: Mapping[str, Value]) -> None:
+        """Store the outputs once a blueprint is reached, and drop the entries that it lacks."""
         for name, value in blueprint.metadata.items():
             if isinstance(value, Tentative):
                 self.put("metadata", name, value.final)
@@ -328,9 +359,10 @@ class SqlLedger:
         secret = secret or any(record.spec.secrets for record in self.snapshot.units.values())
         if secret:
             self._pending += Scrubber(self._database, self._stack, self.vault).seal_definitions()
-        self._pending += definitions.keep(self._run, definition, contents, secret=secret)
+        self._pending += definitions.keep(self.snapshot.run, definition, contents, secret=secret)
 
     def commit(self) -> None:
+        """Save the key if it is new, and write all queued statements as one transaction."""
         if (key_id := self.vault.save()) != self._key_id:
             statement = "UPDATE stacks SET key_id = ?2 WHERE stack = ?1"
             self._pending.insert(1, (statement, (self._stack, key_id)))
@@ -389,8 +421,8 @@ class SqlLedger:
         data = _encode(specs.packed(spec, put_text))
         digest = "spec " + self.vault.digest(data, secret)
         if secret and digest not in self._blobs:
-            outline = _encode(outlines.of_spec(spec))
-            self._put_blob(outlines.OUTLINE + digest, outline, secret=False)
+            outline = _encode(specs.outline(spec))
+            self._put_blob(specs.OUTLINE + digest, outline, secret=False)
         self._put_blob(digest, data, secret=secret)
         return digest
 

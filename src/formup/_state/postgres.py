@@ -81,10 +81,12 @@ class PostgresStore:
         self._session: _Session | None = None
 
     def exists(self) -> bool:
+        """Return whether the database has formup's schema."""
         with contextlib.closing(self.session()) as session:
             return session.version() > 0
 
     def open(self, *, create: bool) -> Database:
+        """Return the shared session, with the schema up to date, or an empty state in memory."""
         with contextlib.closing(self.session()) as session:
             version = session.version()
             if not version and not create:
@@ -94,6 +96,7 @@ class PostgresStore:
             return self.session()
 
     def lock(self, stack: str) -> Lock:
+        """Return a stack's advisory lock, without taking it."""
         return _AdvisoryLock(self, stack)
 
     def session(self) -> "_Session":
@@ -153,7 +156,7 @@ class _Session:
             )
         except psycopg.Error as error:
             remedy = "check the URL; a password may also be in PGPASSWORD or ~/.pgpass"
-            raise StateError(f"cannot use the state {name}: {_first_line(error)}", remedy) from None
+            raise _unusable(name, error, remedy) from None
         if self.rows(_SESSION)[0][0]:
             self._connection.close()
             raise StateError(
@@ -176,9 +179,8 @@ class _Session:
         """Run a query in SQLite's dialect, and return all its rows."""
         text, order = _translated(query)
         with self._as_state_error():
-            return self._connection.execute(
-                text, _parameters(values, order), binary=True
-            ).fetchall()
+            cursor = self._connection.execute(text, _parameters(values, order), binary=True)
+            return cursor.fetchall()
 
     def write(self, statements: Iterable[Statement]) -> None:
         """Run statements as one transaction, pipelined so that the server may be far away."""
@@ -239,9 +241,7 @@ class _Session:
             remedy = "see the server's log; the nodes keep their results until they are stored"
             if isinstance(error, psycopg.errors.InsufficientPrivilege):
                 remedy = "connect as the role that owns the schema 'formup', or that may create it"
-            raise StateError(
-                f"cannot use the state {self._name}: {_first_line(error)}", remedy
-            ) from None
+            raise _unusable(self._name, error, remedy) from None
 
 
 class _AdvisoryLock(Lock):
@@ -255,6 +255,7 @@ class _AdvisoryLock(Lock):
         self._key = _key(stack)
 
     def holder(self) -> str | None:
+        """Return how the session that has the lock has described itself, or None if it is free."""
         with contextlib.closing(self._store.session()) as session:
             for (pid,) in session.rows(_HOLDERS, self._key):
                 query = "SELECT holder FROM holders WHERE stack = ? AND pid = ?"
@@ -300,13 +301,13 @@ def _key(stack: str) -> int:
 
 
 def _session_lost(name: str) -> StateError:
-    return StateError(
-        f"the session with the state {name} has ended, and any lock with it", _COLLECT
-    )
+    message = f"the session with the state {name} has ended, and any lock with it"
+    return StateError(message, _COLLECT)
 
 
-def _first_line(error: psycopg.Error) -> str:
-    return (error.diag.message_primary or str(error)).strip().partition("\n")[0]
+def _unusable(name: str, error: psycopg.Error, remedy: str) -> StateError:
+    first_line = (error.diag.message_primary or str(error)).strip().partition("\n")[0]
+    return StateError(f"cannot use the state {name}: {first_line}", remedy)
 
 
 @functools.lru_cache(maxsize=512)

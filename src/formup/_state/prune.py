@@ -7,7 +7,6 @@ import msgspec
 from formup._model.records import Snapshot
 from formup._state import specs
 from formup._state.database import Statement
-from formup._state.outlines import OUTLINE
 
 
 def prune_statements(
@@ -49,7 +48,7 @@ def prune_statements(
         " SELECT digest FROM blobs WHERE stack = ?1"
         " EXCEPT SELECT value FROM json_each(?2)"
         " EXCEPT SELECT spec FROM units WHERE stack = ?1"
-        f" EXCEPT SELECT '{OUTLINE}' || spec FROM units WHERE stack = ?1"
+        f" EXCEPT SELECT '{specs.OUTLINE}' || spec FROM units WHERE stack = ?1"
         " EXCEPT SELECT spec FROM attempts WHERE stack = ?1 AND status IS NULL)"
     )
     yield statement, (stack, msgspec.json.encode(digests).decode())

@@ -142,12 +142,8 @@ class SignalStore:
         if len(taken) >= MAX_SIGNALS and identity not in taken:
             return False
         row = (handle, identity, status, self._seal([reason, data]))
-        self._database.write(
-            [
-                ("DELETE FROM signals WHERE handle = ? AND id = ?", row[:2]),
-                ("INSERT INTO signals VALUES (?, ?, ?, ?)", row),
-            ]
-        )
+        delete = ("DELETE FROM signals WHERE handle = ? AND id = ?", (handle, identity))
+        self._database.write([delete, ("INSERT INTO signals VALUES (?, ?, ?, ?)", row)])
         return True
 
     def statuses(self, handle: str) -> list[str]:

@@ -23,7 +23,7 @@ from formup._model.work import Job
 from formup._state import specs
 from formup._state.access import setting
 from formup._state.database import Database
-from formup._state.outlines import OUTLINE, UNREAD_SPEC
+from formup._state.specs import OUTLINE, UNREAD_SPEC
 from formup._state.vault import Vault
 
 _T = TypeVar("_T")
@@ -48,12 +48,9 @@ ENTRY_TYPES: dict[str, Any] = {
 # The kinds whose rows have another name than their field.
 _STORED_KINDS = {"slots": "passages", "established_nodes": "veterans", "metadata": "marks"}
 _FIELDS = {stored: field for field, stored in _STORED_KINDS.items()}
-_SPECS = (
-    "SELECT digest, value FROM blobs WHERE stack = ? AND substr(digest, 1, 5) IN ('spec ', 'text ')"
-)
-_OUTLINES = (
-    f"SELECT digest, value FROM blobs WHERE stack = ? AND substr(digest, 1, 8) = '{OUTLINE}'"
-)
+_BLOBS = "SELECT digest, value FROM blobs WHERE stack = ?"
+_SPECS = f"{_BLOBS} AND substr(digest, 1, 5) IN ('spec ', 'text ')"
+_OUTLINES = f"{_BLOBS} AND substr(digest, 1, 8) = '{OUTLINE}'"
 
 
 def stored_kind(kind: str) -> str:
@@ -71,11 +68,13 @@ class _Decoder:
         self._text = functools.cache(lambda digest: self.value(blobs[digest], str))
 
     def value(self, stored: bytes, kind: type[_T], stand_in: _T | None = None) -> _T:
+        """Decode a stored value. If it cannot be opened, return the `stand_in`, if there is one."""
         if stand_in is None or self._vault.can_open(stored):
             return msgspec.json.decode(self._vault.open(stored), type=kind)
         return stand_in
 
     def outputs(self, stored: bytes | None) -> dict[str, Value]:
+        """Decode a unit's outputs. Without the key, sealed ones are `UnreadOutputs`."""
         return self.value(stored, dict[str, Value], UnreadOutputs()) if stored else {}
 
     def _spec(self, digest: str) -> Spec:
@@ -102,9 +101,8 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
         snapshot.server_ca = setting(database, "ca")
         for (identity,) in database.rows("SELECT id FROM stacks WHERE stack = ?", stack):
             snapshot.id = identity
-        for kind, name, value in database.rows(
-            "SELECT kind, name, value FROM entries WHERE stack = ?", stack
-        ):
+        query = "SELECT kind, name, value FROM entries WHERE stack = ?"
+        for kind, name, value in database.rows(query, stack):
             field = _FIELDS.get(kind, kind)
             if field == "generated":
                 snapshot.generated[name] = decode(value, str, UNSEEN_TEXT)

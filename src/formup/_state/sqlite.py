@@ -1,6 +1,7 @@
 """The state in a SQLite file, with locks that the kernel holds."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import sqlite3
@@ -38,12 +39,13 @@ def as_state_error(path: Path) -> Iterator[None]:
         if code == sqlite3.SQLITE_NOTADB:
             raise not_a_state(path) from None
         text = error.strerror if isinstance(error, OSError) else str(error)
+        is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         if code == sqlite3.SQLITE_CORRUPT:
             remedy = "restore it from a backup"
-        elif code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or "space" in str(text):
+        elif code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or is_full:
             remedy = f"if the disk is full, {_FULL}"
         else:
-            remedy = "check the path and its permissions, or choose another with --state"
+            remedy = "check the path and its permissions, or choose another place"
         raise StateError(f"cannot use the state {path}: {text}", remedy) from None
 
 
@@ -55,12 +57,15 @@ class FileStore:
         self._path = path
 
     def exists(self) -> bool:
+        """Return whether the file is there."""
         return self._path.exists()
 
     def open(self, *, create: bool) -> Database:
+        """Open the file, with its schema up to date, or else an empty state in memory."""
         return SqliteDatabase(self._path, create=create)
 
     def lock(self, stack: str) -> Lock:
+        """Return a stack's lock on a file beside the state, without taking it."""
         return FileLock(self._path, stack)
 
 
@@ -91,19 +96,23 @@ class SqliteDatabase:
                 raise
 
     def close(self) -> None:
+        """Close the connection. A state in memory is then gone."""
         self._connection.close()
 
     def rows(self, query: str, *values: object) -> list[Any]:
+        """Run a query, and return all its rows."""
         with as_state_error(self.path):
             return self._connection.execute(query, values).fetchall()
 
     def write(self, statements: Iterable[Statement]) -> None:
+        """Run statements as one transaction, which waits for any other writer first."""
         with as_state_error(self.path), self._transaction("IMMEDIATE"):
             for statement, values in statements:
                 self._connection.execute(statement, values)
 
     @contextlib.contextmanager
     def consistent(self) -> Iterator[None]:
+        """Let the reads inside see one moment, without holding up a writer."""
         with as_state_error(self.path), self._transaction("DEFERRED"):
             yield
 
@@ -153,6 +162,7 @@ class FileLock(Lock):
         self._path = state.with_name(f"{state.name}.{stack}.lock")
 
     def holder(self) -> str | None:
+        """Return what the holder has written into the file, or None if the lock is free."""
         try:
             with self._path.open() as file:
                 return None if _flock(file.fileno(), fcntl.LOCK_SH) else file.read() or "starting"

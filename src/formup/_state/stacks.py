@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from formup._model.hosts import is_departed
 from formup._state.database import Database, Store
-from formup._state.export import stacks_in
 from formup._state.views import RunView, Views
 
 
@@ -21,14 +20,19 @@ class StackView(Struct, frozen=True):
 
 def list_stacks(database: Database, store: Store) -> list[StackView]:
     """Return a summary of each stack in a state."""
-    query = "SELECT stack, count(*) FROM units GROUP BY stack"
-    units = dict(database.rows(query))
+    units = dict(database.rows("SELECT stack, count(*) FROM units GROUP BY stack"))
     found = []
     for name in stacks_in(database):
         views = Views(database, name, live=store.lock(name).holder() is not None)
         nodes = sum(not is_departed(node) for node in views.entries("nodes"))
         found.append(StackView(name, nodes, units.get(name, 0), next(iter(views.runs()), None)))
     return found
+
+
+def stacks_in(database: Database) -> list[str]:
+    """Return the names of all the stacks in a state, in order."""
+    query = "SELECT stack FROM stacks UNION SELECT stack FROM submissions ORDER BY 1"
+    return [name for (name,) in database.rows(query)]
 
 
 def stacks_with_runs(database: Database) -> list[str]:

@@ -13,6 +13,10 @@ _T = TypeVar("_T")
 
 UNHEALTHY = "CHECK_FAILED"
 _KEPT_EVENTS = 10_000  # of one stack
+_PRUNE_EVENTS = (
+    "DELETE FROM events WHERE stack = ?1 AND event <="
+    " (SELECT event FROM events WHERE stack = ?1 ORDER BY event DESC LIMIT 1 OFFSET ?2)"
+)
 
 
 class StackRequest(Struct, frozen=True):
@@ -71,10 +75,9 @@ class Submissions:
 
     def is_taken(self, stack: str) -> bool:
         """Return whether a stack has this name, even one that was applied from a file."""
+        query = "SELECT 1 FROM {} WHERE stack = ? LIMIT 1"
         tables = ("submissions", "entries", "units")
-        return any(
-            self._database.rows(f"SELECT 1 FROM {t} WHERE stack = ? LIMIT 1", stack) for t in tables
-        )
+        return any(self._database.rows(query.format(table), stack) for table in tables)
 
     def outline(self, stack: str, kind: type[_T]) -> _T:
         """Return a stack's outline, decoded as `kind`."""
@@ -93,17 +96,9 @@ class Submissions:
             "INSERT INTO submissions VALUES (?1, ?2, ?3, '', '', ?4, NULL, ?5, ?6) ON CONFLICT"
             " (stack) DO UPDATE SET action = ?3, updated = ?4, outline = ?5, request = ?6"
         )
-        self._database.write(
-            [
-                (statement, (stack, identity, action, time.time(), *sealed)),
-                (
-                    "DELETE FROM events WHERE stack = ?1 AND event <= (SELECT event FROM events"
-                    " WHERE stack = ?1 ORDER BY event DESC LIMIT 1 OFFSET ?2)",
-                    (stack, _KEPT_EVENTS),
-                ),
-                *_status_change(stack, action, "IN_PROGRESS", f"Stack {action} started"),
-            ]
-        )
+        store = (statement, (stack, identity, action, time.time(), *sealed))
+        start = _status_change(stack, action, "IN_PROGRESS", f"Stack {action} started")
+        self._database.write([store, (_PRUNE_EVENTS, (stack, _KEPT_EVENTS)), *start])
 
     def set_status(self, stack: str, action: str, status: str, reason: str) -> None:
         """Change a stack's status, and add the event for that."""
@@ -120,10 +115,8 @@ class Submissions:
 
     def events(self, stack: str) -> list[StackEvent]:
         """Return a stack's events, oldest first."""
-        query = (
-            "SELECT event, time, resource, status, reason FROM events WHERE stack = ? ORDER BY 1"
-        )
-        return [StackEvent(*row) for row in self._database.rows(query, stack)]
+        query = "SELECT event, time, resource, status, reason FROM events WHERE stack = ?"
+        return [StackEvent(*row) for row in self._database.rows(f"{query} ORDER BY event", stack)]
 
     def unhealthy(self, stack: str) -> dict[str, str]:
         """Return the tasks that are marked unhealthy and have not started since, with reasons."""
@@ -141,14 +134,10 @@ class Submissions:
 
 def _status_change(stack: str, action: str, status: str, reason: str) -> list[Statement]:
     statement = "UPDATE submissions SET action = ?, status = ?, reason = ? WHERE stack = ?"
-    return [
-        (statement, (action, status, reason, stack)),
-        _event(stack, "", f"{action}_{status}", reason),
-    ]
+    event = _event(stack, "", f"{action}_{status}", reason)
+    return [(statement, (action, status, reason, stack)), event]
 
 
 def _event(stack: str, resource: str, status: str, reason: str) -> Statement:
-    return (
-        "INSERT INTO events (stack, time, resource, status, reason) VALUES (?, ?, ?, ?, ?)",
-        (stack, time.time(), resource, status, reason),
-    )
+    statement = "INSERT INTO events (stack, time, resource, status, reason) VALUES (?, ?, ?, ?, ?)"
+    return statement, (stack, time.time(), resource, status, reason)

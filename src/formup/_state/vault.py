@@ -51,7 +51,6 @@ class Vault:
         self._expected_id = expected_id
         self._key: bytes | None = None
         self._unsaved = False
-        self._cipher: AESGCM | None = None
 
     @property
     def has_key(self) -> bool:
@@ -92,7 +91,7 @@ class Vault:
         if not secret:
             return data
         nonce = os.urandom(_NONCE_BYTES)
-        return SEALED + nonce + self._aes().encrypt(nonce, data, None)
+        return SEALED + nonce + self._cipher.encrypt(nonce, data, None)
 
     def open(self, stored: bytes) -> bytes:
         """Return the data of a stored value. Raises InputError without the key that sealed it."""
@@ -104,7 +103,7 @@ class Vault:
 
         nonce, data = stored[1 : 1 + _NONCE_BYTES], stored[1 + _NONCE_BYTES :]
         try:
-            return self._aes().decrypt(nonce, data, None)
+            return self._cipher.decrypt(nonce, data, None)
         except InvalidTag:
             remedy = "restore the state from a backup"
             raise StateError("a secret in the state is damaged", remedy) from None
@@ -151,12 +150,11 @@ class Vault:
     def _id(self) -> str:
         return self._derived(b"id").hex()[:16]
 
-    def _aes(self) -> "AESGCM":
-        if self._cipher is None:
-            from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+    @functools.cached_property
+    def _cipher(self) -> "AESGCM":
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-            self._cipher = AESGCM(self._derived(b"seal"))
-        return self._cipher
+        return AESGCM(self._derived(b"seal"))
 
     def _derived(self, purpose: bytes) -> bytes:
         """Return the subkey for one purpose. The first call finds the key, and checks its id."""
@@ -177,9 +175,8 @@ class Vault:
         with as_state_error(self._file):
             if self._file.exists():
                 if self._file.stat().st_mode & 0o077:
-                    raise InputError(
-                        f"others can read the key file {self._file}", f"chmod 600 {self._file}"
-                    )
+                    message = f"others can read the key file {self._file}"
+                    raise InputError(message, f"chmod 600 {self._file}")
                 if key := self._file.read_bytes().strip():
                     return key
                 raise InputError(f"the key file {self._file} is empty", "restore it")

@@ -66,12 +66,9 @@ class Views:
     def entries(self, kind: str, vault: Vault | None = None) -> dict[str, Any]:
         """Return the stack's entries of one kind, by name. Sealed ones need the `vault`."""
         query = "SELECT name, value FROM entries WHERE stack = ? AND kind = ? ORDER BY rowid"
-        return {
-            name: msgspec.json.decode(
-                vault.open(value) if vault else value, type=ENTRY_TYPES.get(kind, Any)
-            )
-            for name, value in self._database.rows(query, self._stack, stored_kind(kind))
-        }
+        rows = self._database.rows(query, self._stack, stored_kind(kind))
+        decode = msgspec.json.Decoder(ENTRY_TYPES.get(kind, Any)).decode
+        return {name: decode(vault.open(value) if vault else value) for name, value in rows}
 
     def state_id(self) -> str:
         """Return the id by which claims on nodes name this state. It is empty until a first run."""
@@ -183,11 +180,8 @@ class Views:
     def _attempts(self, rest: str, *values: object) -> list[AttemptView]:
         open_status = "running" if self._live else "detached"
         rows = self._database.rows(f"{_ATTEMPT} {rest}", self._stack, open_status, *values)
-        return msgspec.convert(
-            [dict(zip(AttemptView.__struct_fields__, row, strict=True)) for row in rows],
-            list[AttemptView],
-            strict=False,
-        )
+        named = [dict(zip(AttemptView.__struct_fields__, row, strict=True)) for row in rows]
+        return msgspec.convert(named, list[AttemptView], strict=False)
 
     def _in_order(self, attempts: list[AttemptView]) -> list[AttemptView]:
         """Return each unit's latest of these attempts, in the order of tasks and then of nodes."""

@@ -31,7 +31,7 @@ class FileSource:
     """Gives a fingerprint and a hook's entry for each file, link and directory of a source."""
 
     def __init__(self, name: str, files: list[FileEntry], *, declared: bool | None) -> None:
-        """`declared` is the entry's `secret`. With false, only private keys count as secret."""
+        """Take the scanned files. If `secret` is `declared` false, only private keys are secret."""
         if declared is False:
             files = [replace(each, passwords=()) for each in files]
         self._files = files

@@ -1,9 +1,10 @@
 """Renders one file of a tree as TripleO does: with Jinja's stock settings, but in its sandbox."""
 
 import copy
+import functools
 import os
 import traceback
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from formup._source.text import MAX_FILE_BYTES
 
 
 class JinjaRenderer:
+    """Renders the Jinja sources under one root, and compiles each of them only once."""
+
     def __init__(self, root: Path, folder: Folder) -> None:
         self._root = root
         self._folder = folder
@@ -25,9 +28,11 @@ class JinjaRenderer:
         self._code: dict[tuple[str, bool], Any] = {}
 
     def text(self, path: Path, variables: dict[str, Any]) -> str:
+        """Return a source, rendered. Raises InputError, at the line of the source that failed."""
         return self._render(path, variables, marked=False)
 
     def traced(self, path: Path, variables: dict[str, Any], name: str) -> Source:
+        """Return a rendered source whose places lead back to the lines that they came from."""
         text = self.text(path, variables)
         try:
             marked = self._render(path, variables, marked=True)
@@ -36,18 +41,12 @@ class JinjaRenderer:
         return origins.RenderedSource(name, text, marked, list(self._sources.values()))
 
     def _render(self, path: Path, variables: dict[str, Any], *, marked: bool) -> str:
-        def find(environment: jinja2.Environment, name: str) -> jinja2.Template:
-            paths = (path.parent / name.lstrip("/"), self._root / name.lstrip("/"))
-            found = next(filter(os.path.isfile, paths), None)
-            if found is None:
-                raise jinja2.TemplateNotFound(name, f"there is no file '{name}' to include")
-            return self._load(environment, found, marked)
-
-        environment = SandboxedEnvironment(loader=_Loader(find))
+        load = functools.partial(self._load, marked=marked)
+        environment = SandboxedEnvironment(loader=_Includes([path.parent, self._root], load))
         pieces, size = [], 0
         try:
             # Templates do change their variables.
-            for piece in self._load(environment, path, marked).generate(copy.deepcopy(variables)):
+            for piece in load(environment, path).generate(copy.deepcopy(variables)):
                 pieces.append(piece)
                 if (size := size + len(piece)) > 4 * MAX_FILE_BYTES:
                     raise OverflowError("the result is too large")
@@ -79,14 +78,16 @@ class JinjaRenderer:
         return place
 
 
-class _Loader(jinja2.BaseLoader):
-    def __init__(self, find: Callable[[jinja2.Environment, str], jinja2.Template]) -> None:
-        self._find = find
+class _Includes(jinja2.BaseLoader):
+    """Finds an included file in the first of some folders that has it."""
 
-    def load(
-        self,
-        environment: jinja2.Environment,
-        name: str,
-        globals: MutableMapping[str, Any] | None = None,
-    ) -> jinja2.Template:
-        return self._find(environment, name)
+    def __init__(self, folders: list[Path], load: Callable[..., jinja2.Template]) -> None:
+        self._folders = folders
+        self._load = load
+
+    def load(self, environment: jinja2.Environment, name: str, *_: Any, **__: Any) -> Any:
+        """Return the template that an `include` or an `import` names."""
+        for path in (folder / name.lstrip("/") for folder in self._folders):
+            if os.path.isfile(path):
+                return self._load(environment, path)
+        raise jinja2.TemplateNotFound(name, f"there is no file '{name}' to include")

@@ -11,8 +11,9 @@ from urllib.parse import unquote
 
 from formup._heat.files.tree import ROLES, SUFFIX, JinjaTree, Recipe
 from formup._heat.language.template import ParsedTemplate
+from formup._heat.mistakes import reporting
 from formup._model.definition import StoredFile
-from formup._model.diagnostics import Diagnostic, Diagnostics, Place, Source
+from formup._model.diagnostics import Command, Diagnostic, Diagnostics, Place, Source
 from formup._model.errors import InputError
 from formup._source.document import parse
 from formup._source.folder import Folder
@@ -23,15 +24,14 @@ TEMPLATE_SUFFIXES = (".yaml", ".template")
 
 
 class FileLibrary:
-    """Paths are absolute and normal here, so that each file is read once."""
+    """The templates, environments and other files of one stack.
+
+    Paths are absolute and normal here, so that each file is read once. `content` gives what
+    `get_file` does.
+    """
 
     def __init__(
-        self,
-        folder: Folder,
-        tree: JinjaTree | None,
-        diagnostics: Diagnostics,
-        *,
-        is_submitted: bool,
+        self, folder: Folder, tree: JinjaTree | None, diagnostics: Diagnostics, is_submitted: bool
     ) -> None:
         """For a submitted template, every path is that of a document, so the disk is never read."""
         self.is_submitted = is_submitted
@@ -43,6 +43,7 @@ class FileLibrary:
         self.content = functools.cache(self._content)
 
     def locate(self, reference: str, beside: Path, place: Place | None) -> Path:
+        """Return the path that a reference in the file `beside` names. Raises InputError."""
         if self.is_submitted:
             if not self._folder.has_document(submitted(reference)):
                 remedy = "send it along: the server reads nothing else"
@@ -55,13 +56,17 @@ class FileLibrary:
         return normal(self._folder.locate(reference, beside.parent))
 
     def environment(self, path: Path) -> Tree:
+        """Return an environment file, parsed. No message will quote its lines."""
         source = self._source(path, None)
         # Whether a value is for a hidden parameter may show only later, or never.
         source.quotable, self._folder.has_secrets = False, True
         return parse(source, self._diagnostics, ())
 
     def template(self, path: Path, wanted_at: Place | None) -> ParsedTemplate:
-        """One that is used. Its mistakes count only now."""
+        """Return a template that a stack uses, and report its mistakes, which count only now.
+
+        Raises InputError if it cannot be read at all.
+        """
         found = self._read(path, wanted_at)
         self._diagnostics.add(*self._unreported.pop(path, ()))
         if isinstance(found, InputError):
@@ -69,17 +74,17 @@ class FileLibrary:
         return found
 
     def require(self, path: Path, wanted_at: Place) -> None:
-        """A rollback has only the files that were read, and needs no others."""
-        if not (
-            self.is_submitted
-            or self._folder.is_mirrored
-            or path.is_file()
-            or self._recipe(path, wanted_at)
-        ):
+        """Raise InputError if a file that the registry names is missing.
+
+        A rollback has only the files that were read, and needs no others.
+        """
+        if self.is_submitted or self._folder.is_mirrored:
+            return
+        if not (path.is_file() or self._recipe(path, wanted_at)):
             raise unreadable(path, FileNotFoundError(2, os.strerror(2)), wanted_at)
 
     def _read(self, path: Path, wanted_at: Place | None) -> ParsedTemplate | InputError:
-        """Raises InputError if the file cannot be had."""
+        """Return a template, or why it cannot be parsed. Raises InputError if it cannot be had."""
         if path not in self._templates:
             source, found = copy.copy(self._source(path, wanted_at)), Diagnostics()
             # Heat's client does so, and a block of text at the very end loses its last newline.
@@ -95,16 +100,14 @@ class FileLibrary:
         return self._templates[path]
 
     def _follow(self, tree: Tree, path: Path) -> None:
-        """As Heat's client does, take all that is named outright, whether it is used or not."""
+        """Read all the files that a template names outright, used or not, as Heat's client does."""
         for key, name in _references(tree):
             take = self.content if key == "get_file" else self._read
-            try:
+            with reporting(self._diagnostics):
                 take(self.locate(name.text, path, name.place), name.place)
-            except InputError as error:
-                self._diagnostics.add(*error.diagnostics)
 
     def _content(self, path: Path, wanted_at: Place) -> str:
-        """Byte for byte, or as base64 if it is not UTF-8."""
+        """Return a file's text byte for byte, or as base64 if it is not UTF-8."""
         if self.is_submitted or self._recipe(path, wanted_at):
             return self._source(path, wanted_at).text
         raw = read_bytes(path, wanted_at)
@@ -120,6 +123,7 @@ class FileLibrary:
         return self._folder.read(path, wanted_at)
 
     def _recipe(self, path: Path, wanted_at: Place | None) -> Recipe | None:
+        """Return how a file is rendered, or None if it is a plain file."""
         if self.is_submitted:
             return None
         name = path.name.replace(SUFFIX, ".yaml")
@@ -128,16 +132,18 @@ class FileLibrary:
         source = path.with_name(name.removesuffix(".yaml") + SUFFIX)
         if source.is_file() and (path == source or not path.exists()):
             message = f"{shown_path(source)} is a Jinja template, and there is no {ROLES} above it"
-            raise InputError(message, "name the list of roles with --roles", wanted_at)
+            roles = Command("to name the list of roles", ("--roles", "FILE"))
+            raise InputError(message, "", wanted_at, commands=[roles])
         return None
 
 
 def submitted(key: str) -> Path:
-    """What stands for an entry of a request's `files`."""
+    """Return the path that stands for an entry of a request's `files`."""
     return Path("/submitted", hashlib.sha256(key.encode(errors="replace")).hexdigest())
 
 
 def normal(path: Path) -> Path:
+    """Return a path as an absolute one without `..`, and without following links."""
     return Path(os.path.abspath(path))
 
 

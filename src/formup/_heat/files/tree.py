@@ -30,43 +30,43 @@ _TAGS = {
 
 
 class Recipe(Struct, frozen=True):
+    """How one file is rendered: from which source, and with which variables."""
+
     source: Path
     variables: dict[str, Any]
 
 
 def find_roles(start: Path) -> Path | None:
-    """The roles of the tree that a directory is in."""
+    """Return the file of roles in a directory or the nearest above it, or None."""
     directory = Path(os.path.abspath(start))
     return next((d / ROLES for d in (directory, *directory.parents) if (d / ROLES).is_file()), None)
 
 
 class JinjaTree:
+    """A folder of Jinja sources with its roles and networks. `recipes` lists what they give."""
+
     def __init__(
-        self,
-        root: Path,
-        roles: Path,
-        networks: Path | None,
-        folder: Folder,
-        diagnostics: Diagnostics,
+        self, root: Path, roles: Path, networks: Path | None, folder: Folder, found: Diagnostics
     ) -> None:
         self.root = root
         self._folder = folder
-        self._diagnostics = diagnostics
+        self._diagnostics = found
         self._roles_path = roles
-        self._networks_path = networks or next(
-            (root / name for name in _NETWORKS if (root / name).is_file()), None
-        )
+        usual = (root / name for name in _NETWORKS if (root / name).is_file())
+        self._networks_path = networks or next(usual, None)
         self.recipes = functools.cache(self._recipes)
 
     def text(self, recipe: Recipe) -> str:
+        """Return the file that a recipe gives. Raises InputError."""
         return self._renderer.text(recipe.source, recipe.variables)
 
     def traced(self, recipe: Recipe, path: Path) -> Source:
+        """Return the file that a recipe gives at this path, with places in its sources."""
         name = f"{shown_path(Path(self._folder.original(path)))} (rendered)"
         return self._renderer.traced(recipe.source, recipe.variables, name)
 
     def _recipes(self, directory: Path) -> dict[str, Recipe]:
-        """By the name of the result."""
+        """Return the recipes of a directory's sources, by the name of the file that each gives."""
         found: dict[str, Recipe] = {}
         for source in sorted(directory.glob(f"[!.]*{SUFFIX}")):
             if source.name.endswith(f".role{SUFFIX}"):
@@ -91,11 +91,8 @@ class JinjaTree:
                 older = self._has("deprecated_nic") and role.get("deprecated_nic_config_name")
                 name = os.path.basename(older or f"{role['name'].lower()}.yaml")
             variables = {"role": role if takes_map else role["name"], "networks": self._networks}
-            if (
-                not takes_map
-                and role.get("disable_constraints")
-                and self._has("disable_constraints")
-            ):
+            is_unconstrained = not takes_map and role.get("disable_constraints")
+            if is_unconstrained and self._has("disable_constraints"):
                 variables["disable_constraints"] = True
             yield name, variables
 
@@ -107,7 +104,7 @@ class JinjaTree:
                 yield stem.replace(word, network["name_lower"]), {"network": network}
 
     def _has(self, rule: str) -> bool:
-        """Releases differ in a few rules, and a tree's own tool tells which it has."""
+        """Return whether the tree's own tool has a rule, in which TripleO's releases differ."""
         return self._tool is None or rule in self._tool
 
     @functools.cached_property
@@ -143,23 +140,24 @@ class JinjaTree:
     @functools.cached_property
     def _excluded(self) -> list[str]:
         path = self.root / "j2_excludes.yaml"
-        data = (
-            yaml11.value(parse(self._folder.read(path), Diagnostics(), ()))
-            if path.is_file()
-            else None
-        )
+        if not path.is_file():
+            return []
+        data = yaml11.value(parse(self._folder.read(path), Diagnostics(), ()))
         return list(data.get("name") or ()) if isinstance(data, dict) else []
 
     def _named(self, path: Path, noun: str) -> list[dict[str, Any]]:
+        """Return the roles or networks that a file lists. Raises InputError."""
         tree = parse(self._folder.read(path), self._diagnostics, ())
         data = yaml11.value(tree) or []
-        is_list = isinstance(data, list) and all(isinstance(item, dict) for item in data)
-        names = [item.get(key, "") for item in data if is_list for key in ("name", "name_lower")]
-        if (
-            not is_list
-            or not all(names[::2])
-            or any(not isinstance(n, str | None) or "/" in (n or "") for n in names)
-        ):
+        if not (isinstance(data, list) and all(map(_is_named, data))):
             remedy = "write a list of maps, each with a 'name' that has no slash"
             raise InputError(f"this is not a list of {noun}s", remedy, tree.place)
-        return list(data)
+        return data
+
+
+def _is_named(item: Any) -> bool:
+    """Return whether a role or a network has a name, and its names can be part of a file's."""
+    if not (isinstance(item, dict) and item.get("name")):
+        return False
+    names = [item[key] for key in ("name", "name_lower") if item.get(key) is not None]
+    return all(isinstance(name, str) and "/" not in name for name in names)

@@ -15,20 +15,16 @@ from formup._heat.language.properties import number
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 
-# The types that each can be on. Of several in one entry, the first counts.
-_TYPES = {
-    "modulo": ("number",),
-    "range": ("number",),
-    "length": ("string", "comma_delimited_list", "json"),
-    "allowed_values": ("string", "number", "boolean", "comma_delimited_list"),
-    "allowed_pattern": ("string",),
-    "custom_constraint": ("string", "number", "boolean", "comma_delimited_list"),
-}
+_ALL_BUT_JSON = ("string", "number", "boolean", "comma_delimited_list")
+_SIZED = ("string", "comma_delimited_list", "json")
+_MODULO_FORM = "give whole numbers for 'step' and a smaller 'offset' of the same sign"
 _LABEL = r"(?!-)[a-z0-9-]{1,63}(?<!-)"
 _MAC = r"(?i)(\w\w?[:-]){5}\w\w?|(\w{1,4}[:.-]){2}\w{1,4}|\w{5,6}[:-]\w{5,6}|\w{11,12}"
 
 
 class Constraint(Struct, frozen=True):
+    """A test that a parameter's value has to pass, with the words for one that fails."""
+
     holds: Callable[[Any], bool]
     rule: str  # completes "give ..."
     description: str
@@ -38,27 +34,28 @@ class Constraint(Struct, frozen=True):
 def read_constraint(
     given: Any, kind: str, version: str, convert: Callable[[Any], Any]
 ) -> Constraint:
-    """`convert` gives a value the parameter's type. Raises InputError."""
+    """Return the constraint that an entry of `constraints` stands for. Raises InputError.
+
+    `kind` is the parameter's type, and `convert` gives a value that type.
+    """
     if not isinstance(given, dict):
         raise InputError("a constraint is not a map", "write one such as 'range: {min: 1}'")
-    for key in given.keys() - {"description", *_TYPES}:
-        raise InputError(f"there is no constraint '{key}'", suggest(key, _TYPES))
-    names = [n for n in _TYPES if n in given and (n != "modulo" or version >= versions.OCATA)]
+    for key in given.keys() - {"description", *_KINDS}:
+        raise InputError(f"there is no constraint '{key}'", suggest(key, _KINDS))
+    names = [n for n in _KINDS if n in given and (n != "modulo" or version >= versions.OCATA)]
     if not names:
         remedy = f"use version {versions.OCATA} or later" if "modulo" in given else "give it one"
         raise InputError("a constraint has no rule that this version knows", remedy)
     name, rule = names[0], given[names[0]]
-    if kind not in _TYPES[name]:
+    types, read_rule, form = _KINDS[name]
+    if kind not in types:
         raise InputError(f"a {kind} cannot have the constraint '{name}'", "remove it")
     try:
-        holds, words = (
-            _allowed(rule, convert) if name == "allowed_values" else _BUILDERS[name](rule)
-        )
+        holds, words = _allowed(rule, convert) if read_rule is _allowed else read_rule(rule)
     except (ValueError, TypeError, KeyError, re.error):
-        raise InputError(f"the constraint '{name}' has the wrong form", _FORMS[name]) from None
-    return Constraint(
-        holds, words, str(given.get("description") or ""), name == "custom_constraint"
-    )
+        raise InputError(f"the constraint '{name}' has the wrong form", form) from None
+    description = str(given.get("description") or "")
+    return Constraint(holds, words, description, is_custom=name == "custom_constraint")
 
 
 Rule = tuple[Callable[[Any], bool], str]
@@ -72,15 +69,20 @@ def _bounds(rule: Any, *keys: str) -> list[Any]:
 
 def _range(rule: Any, noun: str = "a number", measure: Callable[[Any], Any] = number) -> Rule:
     least, most = _bounds(rule, "min", "max")
-    if least is most is None or (measure is len and float in (type(least), type(most))):
+    if (least, most) == (None, None) or (measure is len and float in (type(least), type(most))):
         raise ValueError
-    ends = [f"at least {least}"] * (least is not None) + [f"at most {most}"] * (most is not None)
+    bounds = {"at least": least, "at most": most}
+    ends = [f"{words} {bound}" for words, bound in bounds.items() if bound is not None]
 
     def holds(data: Any) -> bool:
         size = measure(data)
         return (least is None or size >= least) and (most is None or size <= most)
 
     return holds, f"{noun} of {' and '.join(ends)}"
+
+
+def _length(rule: Any) -> Rule:
+    return _range(rule, "a length", len)
 
 
 def _modulo(rule: Any) -> Rule:
@@ -103,7 +105,7 @@ def _allowed(rule: Any, convert: Callable[[Any], Any]) -> Rule:
 
 
 def _pattern(rule: Any) -> Rule:
-    """The first alternative that matches has to cover it all: Heat tries no other."""
+    """Read a pattern. The first alternative that matches has to cover all: Heat tries no other."""
     pattern = re.compile(rule)
 
     def holds(data: str) -> bool:
@@ -114,7 +116,7 @@ def _pattern(rule: Any) -> Rule:
 
 
 def _custom(rule: Any) -> Rule:
-    """One with a dot names something in a cloud, where formup cannot look."""
+    """Read a custom constraint. One with a dot names something in a cloud, and always holds."""
     if "." not in rule and rule not in _CUSTOM:
         raise KeyError
     test = _CUSTOM.get(rule, lambda _: True)
@@ -132,6 +134,12 @@ def _is_dns_name(text: str) -> bool:
     is_numeric = text.endswith(".") and re.search(r"\.\d+$", name)
     fits = len(name) <= 255 and re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name)
     return not text or bool(fits and not is_numeric)
+
+
+def _is_cron(text: str) -> bool:
+    from croniter import croniter
+
+    return not text or bool(croniter.is_valid(text))
 
 
 def _is_zone(name: str) -> bool:
@@ -154,7 +162,7 @@ def _is_network(text: str) -> bool:
 
 
 _CUSTOM: dict[str, Callable[[Any], object]] = {
-    "cron_expression": lambda t: not t or re.fullmatch(r"@\w+|[\w*/,#?-]+( +[\w*/,#?-]+){4,6}", t),
+    "cron_expression": _is_cron,
     "dns_domain": lambda text: not text or (text.endswith(".") and _is_dns_name(text)),
     "dns_name": _is_dns_name,
     "expiration": lambda text: not text or _moment(text) > datetime.datetime.now(datetime.UTC),
@@ -167,18 +175,17 @@ _CUSTOM: dict[str, Callable[[Any], object]] = {
     "rel_dns_name": lambda text: not text.endswith(".") and len(text) < 253 and _is_dns_name(text),
     "timezone": _is_zone,
 }
-_BUILDERS: dict[str, Callable[[Any], Rule]] = {
-    "modulo": _modulo,
-    "range": _range,
-    "length": lambda rule: _range(rule, "a length", len),
-    "allowed_pattern": _pattern,
-    "custom_constraint": _custom,
-}
-_FORMS = {
-    "modulo": "give whole numbers for 'step' and a smaller 'offset' of the same sign",
-    "range": "give 'min', 'max' or both",
-    "length": "give whole numbers for 'min', 'max' or both",
-    "allowed_values": "give a list",
-    "allowed_pattern": "give a regular expression",
-    "custom_constraint": suggest("", _CUSTOM),
+# For each kind of constraint: the types that it can be on, what reads its rule, and the remedy for
+# a rule of the wrong form. Of several in one entry, the first counts.
+_KINDS: dict[str, tuple[tuple[str, ...], Callable[..., Rule], str]] = {
+    "modulo": (
+        ("number",),
+        _modulo,
+        _MODULO_FORM,
+    ),
+    "range": (("number",), _range, "give 'min', 'max' or both"),
+    "length": (_SIZED, _length, "give whole numbers for 'min', 'max' or both"),
+    "allowed_values": (_ALL_BUT_JSON, _allowed, "give a list"),
+    "allowed_pattern": (("string",), _pattern, "give a regular expression"),
+    "custom_constraint": (_ALL_BUT_JSON, _custom, suggest("", _CUSTOM)),
 }

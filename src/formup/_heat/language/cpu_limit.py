@@ -8,7 +8,7 @@ _seconds = 0.0
 
 
 def limit(seconds: float) -> None:
-    """From now on. Expressions must then be evaluated in the main thread."""
+    """Set the limit for the rest of the process. Expressions must then run in the main thread."""
     global _seconds
     _seconds = seconds
 
@@ -20,6 +20,7 @@ def limit(seconds: float) -> None:
 
 @contextlib.contextmanager
 def bounded() -> Iterator[None]:
+    """Raise TimeoutError in the block once it has used up the limit, if one is set."""
     if not _seconds:
         yield
         return

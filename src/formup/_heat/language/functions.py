@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlunsplit
 
 from formup._heat.language import versions
+from formup._heat.language.properties import EMPTY_HINT
 from formup._heat.language.syntax import brief
 from formup._heat.language.unknown import shallow_known
 from formup._model.errors import InputError
@@ -21,12 +22,15 @@ MAX_TEXT = 64 << 20
 _NOUNS: dict[type, str] = {str: "text", list: "a list", dict: "a map"}
 
 
+def wrong_form(example: str) -> InputError:
+    """Return the error for a call whose arguments do not have the form of this example."""
+    return InputError("its arguments have the wrong form", f"write {example}")
+
+
 def _expect(data: Any, kind: type, what: str) -> Any:
     if not isinstance(shallow_known(data), kind):
-        remedy = f"give {_NOUNS[kind]}"
-        if data == "":
-            remedy += "; a path in get_param that leads nowhere gives ''"
-        raise InputError(f"{what} cannot be {brief(data)}", remedy)
+        hint = EMPTY_HINT if data == "" else ""
+        raise InputError(f"{what} cannot be {brief(data)}", f"give {_NOUNS[kind]}{hint}")
     return data
 
 
@@ -40,6 +44,7 @@ def _within_limit(size: int) -> None:
 
 
 def list_join(arguments: list[Any], version: str) -> str:
+    """Join the items of lists with a delimiter. From Liberty on, maps and lists go in as JSON."""
     delimiter, *lists = arguments
     takes_json = version >= versions.LIBERTY
     given = [items for items in lists if items or not takes_json]
@@ -53,7 +58,11 @@ def list_join(arguments: list[Any], version: str) -> str:
 
 
 def str_replace(arguments: dict[str, Any], version: str, strictness: int = 0) -> str:
-    """Longer keys go first, and what has been put in is not looked at again."""
+    """Replace each key of `params` in `template`.
+
+    Longer keys go first, and what has been put in is not looked at again. With a `strictness` of 1
+    every key has to be used, and with 2 no value may be empty either.
+    """
     replacements = _expect(arguments["params"], dict, "'params'")
     pieces: list[tuple[str, bool]] = [(_expect(arguments["template"], str, "'template'"), False)]
     for key in sorted(replacements, key=lambda key: (-len(key), key)):
@@ -83,8 +92,9 @@ def _replacement(key: str, value: Any, version: str, *, may_be_empty: bool) -> s
 
 
 def str_split(arguments: Any, version: str) -> Any:
+    """Split a text at a delimiter, and return the pieces, or the one at an index."""
     if not isinstance(arguments, list) or len(arguments) < 2:
-        raise InputError("its arguments have the wrong form", "write [delimiter, text]")
+        raise wrong_form("[delimiter, text]")
     delimiter, text, *index = arguments
     if text is None:
         return None
@@ -99,29 +109,29 @@ def str_split(arguments: Any, version: str) -> Any:
 
 
 def digest(arguments: Any, version: str) -> str:
+    """Return a text's digest in hexadecimal. As in Heat, the text has to be Latin-1."""
     if not isinstance(arguments, list) or len(arguments) != 2:
-        raise InputError("its arguments have the wrong form", "write [algorithm, text]")
+        raise wrong_form("[algorithm, text]")
     algorithm, text = (_expect(argument, str, "an argument") for argument in arguments)
     try:
         return str(hashlib.new(algorithm.lower(), text.encode("latin-1")).hexdigest())
     except UnicodeEncodeError:
         raise InputError("the text is not Latin-1", "Heat takes no other; replace it") from None
     except (ValueError, TypeError):
-        raise InputError(
-            f"there is no algorithm '{algorithm}'", "write one such as sha256"
-        ) from None
+        message = f"there is no algorithm '{algorithm}'"
+        raise InputError(message, "write one such as sha256") from None
 
 
 def map_merge(arguments: Any, version: str) -> dict[str, Any]:
+    """Merge maps at their top level. A later key wins."""
     maps = [] if arguments == "" else _expect(arguments, list, "its argument")
     return {k: v for item in maps for k, v in _or_empty(item, dict, "an item to merge").items()}
 
 
 def map_replace(arguments: Any, version: str) -> dict[str, Any]:
+    """Return a map with some of its keys and values replaced."""
     if not isinstance(arguments, list) or len(arguments) != 2:
-        raise InputError(
-            "its arguments have the wrong form", "write [map, {keys: ..., values: ...}]"
-        )
+        raise wrong_form("[map, {keys: ..., values: ...}]")
     given, changes = (_or_empty(argument, dict, "an argument") for argument in arguments)
     for key in changes.keys() - {"keys", "values"}:
         raise InputError(f"there is no section '{key}'", "write 'keys' or 'values'")
@@ -137,6 +147,7 @@ def map_replace(arguments: Any, version: str) -> dict[str, Any]:
 
 
 def list_concat(arguments: Any, version: str) -> list[Any]:
+    """Join lists into one. A null counts as an empty list."""
     lists = _expect(arguments, list, "its argument")
     result = [item for items in lists for item in _or_empty(items, list, "an item")]
     _within_limit(8 * len(result))
@@ -144,16 +155,19 @@ def list_concat(arguments: Any, version: str) -> list[Any]:
 
 
 def list_concat_unique(arguments: Any, version: str) -> list[Any]:
+    """Join lists into one, with only the first of any equal items."""
     result: list[Any] = []
     texts: set[str] = set()
     for item in list_concat(arguments, version):
         if item not in (texts if isinstance(item, str) else result):
             result.append(item)
-            texts.update([item] * isinstance(item, str))
+            if isinstance(item, str):
+                texts.add(item)
     return result
 
 
 def filter_out(arguments: list[Any], version: str) -> Any:
+    """Return a list without the unwanted values. This is HOT's `filter`."""
     unwanted, items = arguments
     if not items or not _expect(items, list, "what is filtered") or not unwanted:
         return items
@@ -162,6 +176,7 @@ def filter_out(arguments: list[Any], version: str) -> Any:
 
 
 def contains(arguments: list[Any], version: str) -> bool:
+    """Return whether a value is in a list, or a text is in another."""
     value, within = arguments
     if isinstance(within, str):
         return _expect(value, str, "what is looked for in a text") in within
@@ -169,17 +184,16 @@ def contains(arguments: list[Any], version: str) -> bool:
 
 
 def repeat(arguments: dict[str, Any], version: str) -> list[Any]:
+    """Fill in `template` for each combination of `for_each`, or each row without permutations."""
     each = _expect(arguments["for_each"], dict, "'for_each'")
     if not each:
         raise InputError("'for_each' is empty", "give it a placeholder and a list")
     crossed = version < versions.PIKE or arguments.get("permutations", True)
     takes_maps = crossed and version >= versions.NEWTON
-    lists = [
-        list(items)
-        if takes_maps and isinstance(items, dict)
-        else _or_empty(items, list, f"'{key}'")
-        for key, items in each.items()
-    ]
+    lists = []
+    for key, items in each.items():
+        is_map = takes_maps and isinstance(items, dict)
+        lists.append(list(items) if is_map else _or_empty(items, list, f"'{key}'"))
     if not crossed and len({len(items) for items in each.values() if items is not None}) > 1:
         raise InputError("the lists differ in length", "even them out, or allow permutations")
     if crossed and math.prod(map(len, lists)) > MAX_REPEATS:
@@ -199,6 +213,7 @@ def _filled(template: Any, replacements: list[tuple[str, Any]]) -> Any:
 
 
 def make_url(arguments: dict[str, Any], version: str) -> str:
+    """Put a URL together from its parts, each quoted as its position needs."""
     names = [name for name in URL_PARTS if name not in ("port", "query")]
     scheme, user, password, host, path, fragment = (
         _expect(arguments.get(name, ""), str, f"'{name}'") for name in names
@@ -209,15 +224,18 @@ def make_url(arguments: dict[str, Any], version: str) -> str:
     if "port" in arguments and not (re.fullmatch(r"\d{1,5}", str(port)) and 0 < int(port) < 65536):  # type: ignore[arg-type]
         raise InputError(f"the port cannot be {brief(port)}", "give one from 1 to 65535")
     host = quote(host[1:-1] if host[:1] + host[-1:] == "[]" else host, safe=":")
-    login = ":".join([quote(user, safe=""), *[quote(password, safe="")] * bool(password)])
-    location = f"{login}@" * bool(login) + (f"[{host}]" if ":" in host else host)
+    location = f"[{host}]" if ":" in host else host
+    if port:
+        location += f":{port}"
+    if user or password:
+        login = (user, password) if password else (user,)
+        location = ":".join(quote(part, safe="") for part in login) + f"@{location}"
     query = urlencode(_expect(arguments.get("query", {}), dict, "'query'"), safe="/")
-    return urlunsplit(
-        (scheme, location + f":{port}" * bool(port), quote(path), query, quote(fragment))
-    )
+    return urlunsplit((scheme, location, quote(path), query, quote(fragment)))
 
 
 def select(arguments: list[Any], version: str) -> Any:
+    """Return an item of a list or a map, which may be JSON, or "". This is `Fn::Select`."""
     index, among = arguments
     if among in ("", None):
         return ""
@@ -233,6 +251,7 @@ def select(arguments: list[Any], version: str) -> Any:
 
 
 def member_list_to_map(arguments: list[Any], version: str) -> dict[str, Any]:
+    """Return the map that texts such as `.member.0.Name=key` and `.member.0.Value=v` stand for."""
     key_name, value_name, members = arguments
     texts = [_expect(member, str, "a member") for member in _expect(members, list, "the members")]
     pairs = dict(text.partition("=")[::2] for text in texts)

@@ -8,6 +8,7 @@ from formup._heat.language.constraints import read_constraint
 from formup._heat.language.properties import Kind, converted, number
 from formup._heat.language.syntax import brief
 from formup._heat.language.unknown import first_unknown
+from formup._heat.mistakes import placed
 from formup._model.diagnostics import Place, suggest
 from formup._model.errors import InputError
 from formup._model.secrecy import judged, names_a_secret
@@ -30,19 +31,21 @@ _FLAGS = {
 
 
 class Parameter:
+    """A parameter as a template declares it: its type, its default and its constraints."""
+
     def __init__(self, name: str, given: Any, place: Place, version: str) -> None:
-        """Raises InputError."""
+        """Read a declaration. Raises InputError."""
         self.name = name
         self.place = place
         try:
             self._read(given, version)
         except InputError as error:
-            raise InputError(f"parameter '{name}': {error}", error.remedy, place) from None
+            raise placed(error, place, f"parameter '{name}': ") from None
 
     def _read(self, given: Any, version: str) -> None:
         if not isinstance(given, dict) or "type" not in given:
             raise InputError("it has no type", "give it one, as in 'type: string'")
-        keys = (*_KEYS, *["tags"] * (version >= versions.QUEENS))
+        keys = (*_KEYS, "tags") if version >= versions.QUEENS else _KEYS
         for key in given.keys() - keys:
             raise InputError(f"unknown key '{key}'", suggest(key, keys))
         self.type = str(given["type"])
@@ -61,24 +64,25 @@ class Parameter:
 
     @property
     def is_secret(self) -> bool:
-        """As far as can be told without its value."""
+        """Whether it is secret, as far as its declaration and its name can tell."""
         return names_a_secret(self.name) if self.declared is None else self.declared
 
     def value(self, given: Any, place: Place | None) -> Any:
-        """Raises InputError, at `place` or else at the declaration."""
-        if isinstance(given, NotYetKnown) or (unknown := first_unknown(given)):
-            return given if isinstance(given, NotYetKnown) or self.type == "json" else unknown
+        """Return a given value in the parameter's type, or its NotYetKnown.
+
+        Raises InputError if it does not fit, at `place` or else at the declaration.
+        """
+        if unknown := first_unknown(given):
+            return given if self.type == "json" else unknown
         try:
             return self._checked(given, "it", custom=True)
         except InputError as error:
-            message = f"parameter '{self.name}': {error}"
-            raise InputError(message, error.remedy, place or self.place) from None
+            raise placed(error, place or self.place, f"parameter '{self.name}': ") from None
 
     def from_property(self, given: Any) -> Any:
-        """What a nested template gets for a property. A list travels as text, with commas."""
-        if isinstance(given, NotYetKnown):
-            return given
-        if self.type == "json" and isinstance(given, str | list):
+        """Return what a nested template gets for a property. A list travels as text with commas."""
+        is_json = self.type == "json" and isinstance(given, str | list)
+        if is_json or isinstance(given, NotYetKnown):
             return given
         if self.type != LIST:
             return converted(KINDS[self.type], given, self.name)
@@ -108,7 +112,7 @@ class Parameter:
             except (ValueError, TypeError, KeyError):
                 holds = False
             if not holds:
-                why = f" ({constraint.description.strip()})" * bool(constraint.description)
+                why = f" ({constraint.description.strip()})" if constraint.description else ""
                 raise InputError(f"{subject} cannot be {shown}{why}", f"give {constraint.rule}")
         return value
 

@@ -12,10 +12,13 @@ from formup._model.errors import InputError
 from formup._model.values import NotYetKnown
 
 Kind = Literal["string", "integer", "number", "boolean", "map", "list", "any"]
-_EMPTY: dict[str, Any] = {"string": "", "integer": 0, "number": 0, "boolean": False}
+EMPTY_HINT = "; a path in get_param that leads nowhere gives ''"
+_EMPTY = {"string": str, "integer": int, "number": int, "boolean": bool, "map": dict, "list": list}
 
 
 class Property(Struct, frozen=True):
+    """The schema of one property: its kind, its default, and the values that it may have."""
+
     kind: Kind
     default: Any = None
     required: bool = False
@@ -27,7 +30,7 @@ class Property(Struct, frozen=True):
 
 
 class BadProperties(InputError):
-    """`problems` has the path, the message and the remedy of each."""
+    """Some properties do not fit their schema. `problems` has each path, message and remedy."""
 
     def __init__(self, *problems: tuple[str, str, str]) -> None:
         super().__init__(*problems[0][1:])
@@ -37,7 +40,11 @@ class BadProperties(InputError):
 def read_all(
     schema: Mapping[str, Property], given: dict[str, Any], path: str = ""
 ) -> dict[str, Any]:
-    """One that is left out gets its default or None. One given as null gets an empty value."""
+    """Return a value for each property of a schema. Raises BadProperties.
+
+    One that is left out gets its default or None. One that is given as null gets its default or an
+    empty value.
+    """
     problems = [
         (path + name, f"unknown property '{path}{name}'", suggest(name, schema))
         for name in given
@@ -78,13 +85,14 @@ def _read(wanted: Property, data: Any, path: str) -> Any:
 
 
 def converted(kind: Kind, data: Any, path: str) -> Any:
+    """Return the data as Heat converts it to a kind. Raises BadProperties."""
     if data is None:
-        return {} if kind == "map" else [] if kind == "list" else _EMPTY.get(kind)
+        return _EMPTY[kind]() if kind in _EMPTY else None
     try:
         return _CONVERTERS[kind](data)
-    except (ValueError, TypeError, OverflowError):
+    except (ValueError, TypeError, KeyError, OverflowError):
         remedy = f"give {'an' if kind == 'integer' else 'a'} {kind}"
-        remedy += "; a path in get_param that leads nowhere gives ''" * (data == "")
+        remedy += EMPTY_HINT if data == "" else ""
         raise _unfit(path, data, remedy) from None
 
 
@@ -93,6 +101,7 @@ def _unfit(path: str, data: Any, remedy: str) -> BadProperties:
 
 
 def number(data: Any) -> int | float:
+    """Return a number, or the one that a text spells. Raises ValueError or TypeError."""
     if isinstance(data, int | float):
         return data
     try:
@@ -112,7 +121,7 @@ def _only(*kinds: type) -> Callable[[Any], Any]:
 
 
 def _boolean(data: Any) -> bool:
-    return bool(("false", "true").index(str(_only(bool, str)(data)).lower()))
+    return {"true": True, "false": False}[str(_only(bool, str)(data)).lower()]
 
 
 _CONVERTERS: dict[Kind, Callable[[Any], Any]] = {

@@ -1,15 +1,17 @@
 """How each function has to be written. Heat checks this even where it never needs the value."""
 
 from formup._heat.language import versions
-from formup._heat.language.functions import URL_PARTS
+from formup._heat.language.functions import URL_PARTS, wrong_form
 from formup._heat.language.syntax import Constant, Expression, FunctionCall, items_of, pairs_of
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 
 _MANY = 1 << 30
+_SECTIONS = ("metadata", "deletion_policy", "update_policy")
+# For the functions that read the parent resource: the section that each argument stands for.
 FACADES = {
-    "resource_facade": ("metadata", "deletion_policy", "update_policy"),
-    "Fn::ResourceFacade": ("Metadata", "DeletionPolicy", "UpdatePolicy"),
+    "resource_facade": {name: name for name in _SECTIONS},
+    "Fn::ResourceFacade": {name.title().replace("_", ""): name for name in _SECTIONS},
 }
 # The fewest and the most items, and an example.
 _LISTS = {
@@ -34,9 +36,9 @@ _EARLIER_LISTS = {
 }
 # The keys that are needed, and those that are allowed, if that is limited.
 _MAPS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    **dict.fromkeys(
-        ("str_replace", "str_replace_strict", "str_replace_vstrict"), (("template", "params"), ())
-    ),
+    "str_replace": (("template", "params"), ()),
+    "str_replace_strict": (("template", "params"), ()),
+    "str_replace_vstrict": (("template", "params"), ()),
     "make_url": ((), URL_PARTS),
     "repeat": (("for_each", "template"), ()),
     "yaql": (("expression",), ("expression", "data")),
@@ -44,19 +46,11 @@ _MAPS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 
 def check(call: FunctionCall, version: str) -> None:
-    """Raises InputError."""
-    try:
-        _check(call, version)
-    except InputError as error:
-        raise call.placed(error) from None
-
-
-def _check(call: FunctionCall, version: str) -> None:
+    """Raise InputError, without a place, unless this version has the function in this form."""
     name = call.name
     removed, successor = versions.REMOVED.get(name, ("", ""))
     if removed and removed <= version:
-        message = f"it was removed in version {removed}"
-        raise InputError(message, f"write {successor}")
+        raise InputError(f"it was removed in version {removed}", f"write {successor}")
     if call.in_condition and versions.IN_CONDITIONS.get(name, "never") > version:
         usable = [word for word, since in versions.IN_CONDITIONS.items() if since <= version]
         message = "a condition cannot use it"
@@ -78,20 +72,18 @@ def _check_list(call: FunctionCall, version: str) -> None:
     items, hint = items_of(call.arguments), ""
     until, *earlier = _EARLIER_LISTS.get(call.name, ("", 0, 0))
     if version < until:
-        is_later_form = items is not None and fewest <= len(items) <= most
-        hint = f", or use version {until} or later" * is_later_form
+        if items is not None and fewest <= len(items) <= most:
+            hint = f", or use version {until} or later"
         fewest, most = earlier
     if items is None or not fewest <= len(items) <= most:
-        message = "its arguments have the wrong form"
-        raise InputError(message, f"write {example}{hint}")
+        raise wrong_form(example + hint)
 
 
 def _check_map(call: FunctionCall, version: str) -> None:
     name, pairs = call.name, pairs_of(call.arguments)
     needed, allowed = _MAPS[name]
     if pairs is None or not pairs.keys() >= set(needed):
-        remedy = f"write a map with {', '.join(needed or allowed)}"
-        raise InputError("its arguments have the wrong form", remedy)
+        raise wrong_form(f"a map with {', '.join(needed or allowed)}")
     for key in pairs.keys() - allowed if allowed else ():
         raise InputError(f"it has no argument '{key}'", suggest(key, allowed))
     for key in pairs.keys() & {"params", "for_each"} & set(needed):

@@ -1,12 +1,13 @@
 """Tells the calls in a template's values from their data."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from formup._heat.language import versions
+from formup._heat.mistakes import placed
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 from formup._source import yaml11
@@ -20,14 +21,20 @@ class Constant(Struct, frozen=True):
 
 
 class ListExpression(Struct, frozen=True):
+    """A list whose items have to be evaluated."""
+
     items: list["Expression"]
 
 
 class MapExpression(Struct, frozen=True):
+    """A map whose values have to be evaluated."""
+
     pairs: dict[str, "Expression"]
 
 
 class FunctionCall(Struct, frozen=True):
+    """A call of one of HOT's functions, written as a map with one key."""
+
     name: str
     arguments: "Expression"
     place: Place
@@ -35,21 +42,27 @@ class FunctionCall(Struct, frozen=True):
     subject: str  # the resource, output or condition that it is in
 
     def placed(self, error: InputError) -> InputError:
+        """Return an error as this call's, unless it has a place already."""
         if error.diagnostics[0].place:
             return error
-        return InputError(f"{self.subject}: {self.name}: {error}", error.remedy, self.place)
+        return placed(error, self.place, f"{self.subject}: {self.name}: ")
 
 
 Expression: TypeAlias = Constant | ListExpression | MapExpression | FunctionCall
 
 
 class ExpressionReader:
+    """Reads the values of one resource, output or condition, by a version's functions."""
+
     def __init__(self, version: str, subject: str) -> None:
         self._version = version
         self._subject = subject
 
     def read(self, tree: Tree, *, in_condition: bool = False) -> Expression:
-        """A map with one key is a call if the version knows that name, even to refuse it."""
+        """Return the expression that a tree stands for.
+
+        A map with one key is a call if the version knows that name, even if only to refuse it.
+        """
         if isinstance(tree, Scalar):
             return Constant(yaml11.scalar_value(tree))
         if isinstance(tree, Items):
@@ -67,9 +80,8 @@ class ExpressionReader:
 
     def _arguments(self, name: str, tree: Tree, in_condition: bool) -> Expression:
         if name == "if" and isinstance(tree, Items):
-            return ListExpression(
-                [self.read(item, in_condition=not n) for n, item in enumerate(tree.items)]
-            )
+            items = [self.read(item, in_condition=n == 0) for n, item in enumerate(tree.items)]
+            return ListExpression(items)
         return self.read(tree, in_condition=in_condition)
 
 
@@ -79,28 +91,31 @@ def _listed(items: list[Expression]) -> Expression:
 
 
 def items_of(node: Expression) -> list[Expression] | None:
-    """None unless it is written as a list."""
+    """Return an expression's items, or None unless it is written as a list."""
     if isinstance(node, Constant) and isinstance(node.data, list):
         return [Constant(item) for item in node.data]
     return node.items if isinstance(node, ListExpression) else None
 
 
 def pairs_of(node: Expression) -> dict[str, Expression] | None:
-    """None unless it is written as a map."""
+    """Return an expression's values by key, or None unless it is written as a map."""
     if isinstance(node, Constant) and isinstance(node.data, dict):
         return {name: Constant(item) for name, item in node.data.items()}
     return node.pairs if isinstance(node, MapExpression) else None
 
 
-def subexpressions(node: Expression) -> Iterator[Expression]:
-    if isinstance(node, ListExpression | MapExpression):
-        yield from node.items if isinstance(node, ListExpression) else node.pairs.values()
-    elif isinstance(node, FunctionCall):
-        yield node.arguments
+def subexpressions(node: Constant | ListExpression | MapExpression) -> Iterable[Expression]:
+    """Return the parts of a list or a map in which there may be calls."""
+    if isinstance(node, Constant):
+        return ()
+    return node.items if isinstance(node, ListExpression) else node.pairs.values()
 
 
 def brief(data: Any) -> str:
-    """For a message. A long text is left out whole, since half a secret would escape the mask."""
+    """Return a few words for a value in a message.
+
+    A long text is left out whole, since half a secret would escape the mask.
+    """
     if isinstance(data, dict | list):
         return "a map" if isinstance(data, dict) else "a list"
     text = f"'{data}'" if isinstance(data, str) else json.dumps(data, default=str)

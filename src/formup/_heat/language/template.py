@@ -8,6 +8,7 @@ from msgspec import Struct
 from formup._heat.language import syntax, versions
 from formup._heat.language.parameters import Parameter
 from formup._heat.language.syntax import Constant, Expression, FunctionCall
+from formup._heat.mistakes import reporting
 from formup._model.diagnostics import Diagnostics, Place, suggest
 from formup._model.errors import InputError
 from formup._source import yaml11
@@ -21,7 +22,7 @@ _FROM_NEWTON = ("conditions", "condition", "external_id")
 
 
 class ResourceDeclaration(Struct, frozen=True):
-    """Of a resource."""
+    """A resource as the template declares it, before any function is evaluated."""
 
     name: str
     type: Scalar
@@ -31,16 +32,32 @@ class ResourceDeclaration(Struct, frozen=True):
     depends_on: list[Scalar]
     values: dict[str, Expression]  # by key
 
+    def place_of(self, key: str) -> Place:
+        """Return where a property or a section is written, or else where the resource is."""
+        if key == "type":
+            return self.type.place
+        for tree in (self.tree.get("properties"), self.tree):
+            if isinstance(tree, Pairs) and key in tree.pairs:
+                return tree.pairs[key][0].place
+        return self.place
+
 
 class OutputDeclaration(Struct, frozen=True):
+    """An output as the template declares it. Without a condition, that is a constant null."""
+
     value: Expression
     condition: Expression
     place: Place
 
 
 class ParsedTemplate:
+    """A template's parameters, conditions, resources and outputs, none of them evaluated.
+
+    `flawed` tells that it has mistakes, so that some of those may be missing.
+    """
+
     def __init__(self, path: Path, tree: Tree, diagnostics: Diagnostics) -> None:
-        """Reports what is wrong. `flawed` tells that something was left out for that."""
+        """Read a template, and report its mistakes. Raises InputError for a bad version."""
         version = tree.get(_VERSION) if isinstance(tree, Pairs) else None
         if not (isinstance(tree, Pairs) and isinstance(version, Scalar)):
             remedy = "start it with a line such as 'heat_template_version: 2021-04-16'"
@@ -57,7 +74,7 @@ class ParsedTemplate:
         if (conditions := tree.get("conditions")) and not isinstance(conditions, Pairs | Items):
             diagnostics.error("'conditions' is not a map", conditions.place, "write 'NAME: ...'")
         self.conditions = {
-            name: (self._node(value, name, in_condition=True), key.place)
+            name: (self._expression(value, name, in_condition=True), key.place)
             for name, key, value in self._entries("conditions")
         }
         self.resources = {resource.name: resource for resource in self._resources()}
@@ -69,13 +86,13 @@ class ParsedTemplate:
         self.flawed = diagnostics.errors > errors
 
     def description(self, *path: str) -> str:
-        """Of the template, or of what the keys lead to."""
+        """Return the template's description, or that of what these keys lead to, or ""."""
         tree: Tree | None = self._tree
         for key in (*path, "description"):
             tree = tree.get(key) if isinstance(tree, Pairs) else None
         return tree.text if isinstance(tree, Scalar) else ""
 
-    def _node(self, tree: Tree, subject: str, *, in_condition: bool = False) -> Expression:
+    def _expression(self, tree: Tree, subject: str, *, in_condition: bool = False) -> Expression:
         return syntax.ExpressionReader(self.version, subject).read(tree, in_condition=in_condition)
 
     def _check_keys(self, tree: Pairs, known: Collection[str], noun: str) -> None:
@@ -95,10 +112,8 @@ class ParsedTemplate:
 
     def _parameters(self) -> Iterator[tuple[str, Parameter]]:
         for name, key, tree in self._entries("parameters"):
-            try:
+            with reporting(self._diagnostics):
                 yield name, Parameter(name, yaml11.value(tree), key.place, self.version)
-            except InputError as error:
-                self._diagnostics.add(*error.diagnostics)
 
     def _resources(self) -> Iterator[ResourceDeclaration]:
         section = self._tree.get("resources")
@@ -114,21 +129,16 @@ class ParsedTemplate:
             self._check_keys(tree, keys, "key of a resource")
             assert isinstance(section, Pairs)
             earlier = section.overridden.get(key.text)
-            yield ResourceDeclaration(
-                name,
-                kind,
-                tree,
-                key.place,
-                earlier,
-                self._depends_on(tree),
-                self._values(name, tree),
-            )
+            depends_on, values = self._depends_on(tree), self._values(name, tree)
+            yield ResourceDeclaration(name, kind, tree, key.place, earlier, depends_on, values)
 
     def _values(self, subject: str, resource: Pairs) -> dict[str, Expression]:
         values = {}
         for name, (key, tree) in resource.pairs.items():
             if name not in _OF_RESOURCE:
-                node = values[name] = self._node(tree, subject, in_condition=name == "condition")
+                node = values[name] = self._expression(
+                    tree, subject, in_condition=name == "condition"
+                )
                 is_map = isinstance(node, FunctionCall) or syntax.pairs_of(node) is not None
                 if name in ("properties", "metadata", "update_policy") and not is_map:
                     self._diagnostics.error(f"'{name}' is not a map", key.place, "write one, or {}")
@@ -150,8 +160,10 @@ class ParsedTemplate:
                 self._diagnostics.error(f"output '{name}' has no 'value'", key.place, "give it one")
                 continue
             given = tree.get("condition") if self.version >= versions.NEWTON else None
-            condition = self._node(given, name, in_condition=True) if given else Constant(None)
-            yield name, OutputDeclaration(self._node(value, name), condition, key.place)
+            condition = (
+                self._expression(given, name, in_condition=True) if given else Constant(None)
+            )
+            yield name, OutputDeclaration(self._expression(value, name), condition, key.place)
 
     def _check_groups(self) -> None:
         tree = self._tree.get("parameter_groups")

@@ -9,7 +9,7 @@ _T = TypeVar("_T")
 
 
 def leaves(data: Any) -> Iterator[Any]:
-    """Keys too."""
+    """Yield all the scalars in the data, and the keys of its maps too."""
     pending = [data]
     while pending:
         item = pending.pop()
@@ -23,18 +23,19 @@ def leaves(data: Any) -> Iterator[Any]:
 
 
 def first_unknown(data: Any) -> NotYetKnown | None:
+    """Return a part of the data that is not known yet, or None if all of it is known."""
     return next((leaf for leaf in leaves(data) if isinstance(leaf, NotYetKnown)), None)
 
 
 def known(data: _T) -> _T:
-    """Raises NotYetKnown if any part of it is."""
+    """Return the data if all of it is known, and otherwise raise NotYetKnown."""
     if unknown := first_unknown(data):
         raise NotYetKnown(unknown.reason)
     return data
 
 
 def shallow_known(data: _T) -> _T:
-    """Raises NotYetKnown only if not even its kind is known."""
+    """Return the data, whose parts may be unknown. Raises NotYetKnown if it is so as a whole."""
     if isinstance(data, NotYetKnown):
         raise NotYetKnown(data.reason)
     return data

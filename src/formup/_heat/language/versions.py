@@ -48,6 +48,7 @@ IN_CONDITIONS = {
 
 
 def version_of(text: str, place: Place) -> str:
+    """Return the date for a version, which may be a release's name. Raises InputError."""
     if text not in _ALL:
         raise InputError(f"there is no heat_template_version '{text}'", suggest("", _ALL), place)
     return _ALL[text]

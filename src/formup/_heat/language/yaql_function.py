@@ -1,6 +1,7 @@
 """The `yaql` function. The library takes long to load, so only a template that has one pays."""
 
 import functools
+import string
 import warnings
 from typing import Any
 
@@ -19,8 +20,10 @@ _LIMITS = {"yaql.limitIterators": 1_000_000, "yaql.memoryQuota": 256 << 20}
 @specs.name("format")  # type: ignore[untyped-decorator]
 @specs.extension_method  # type: ignore[untyped-decorator]
 def _format(text: str, *arguments: Any, **named: Any) -> str:
-    """yaql 3 dropped it, since fields such as {0.__class__} reach into Python. TripleO needs it."""
-    import string
+    """Format a text as yaql 2 did, but only by position and by name. TripleO needs it.
+
+    yaql 3 dropped the function, since fields such as {0.__class__} reach into Python.
+    """
 
     class Plain(string.Formatter):
         def get_field(self, name: str, args: Any, kwargs: Any) -> Any:
@@ -43,6 +46,7 @@ def _statement(expression: str) -> Any:
 
 
 def parsed(expression: Any) -> Any:
+    """Return an expression's statement, which is parsed only once. Raises InputError."""
     if not isinstance(expression, str):
         raise InputError("the expression is not text", "put it in quotes")
     try:
@@ -52,6 +56,7 @@ def parsed(expression: Any) -> Any:
 
 
 def query(arguments: dict[str, Any], version: str) -> Any:
+    """Return the result of a `yaql` call as plain data. Raises InputError."""
     statement = parsed(arguments["expression"])
     try:
         data = {"data": arguments.get("data", {})}
@@ -64,18 +69,16 @@ def query(arguments: dict[str, Any], version: str) -> Any:
         raise InputError(f"the expression failed: {why}", "correct it, or its data") from None
 
 
+def _sort_key(item: Any) -> tuple[str, Any]:
+    return str(type(item)), item if isinstance(item, int | float) else str(item)
+
+
 def _plain(data: Any) -> Any:
     if isinstance(data, dict):
         return {key_of(key): _plain(item) for key, item in data.items()}
     if isinstance(data, set | frozenset):
         # The order of a set differs from one process to the next, which would be a change.
-        return sorted(
-            map(_plain, data),
-            key=lambda item: (
-                str(type(item)),
-                item if isinstance(item, int | float) else str(item),
-            ),
-        )
+        return sorted(map(_plain, data), key=_sort_key)
     if isinstance(data, list | tuple):
         return [_plain(item) for item in data]
     if data is None or isinstance(data, str | int | float):

@@ -40,7 +40,7 @@ _TYPES: dict[str, type[HeatResource]] = {
 
 
 def make_resource(definition: ResourceDefinition, context: CompileContext) -> HeatResource:
-    """Raises InputError."""
+    """Return the resource for a definition, by its stack's registry. Raises InputError."""
     name, place, owner = definition.type, definition.place("type"), definition.owner
     context.resource_count += 1
     if context.resource_count > MAX_RESOURCES:
@@ -53,27 +53,20 @@ def make_resource(definition: ResourceDefinition, context: CompileContext) -> He
     if match is None:
         raise InputError(f"the type {name} is not supported", _remedy(definition), place)
     if not isinstance(match.target, str):
-        return NestedStack(definition, context, match, make_resource)
-    kind = _TYPES[match.target]
-    if issubclass(kind, groups.GroupResource):
-        return kind(definition, context, make_resource)
-    return kind(definition, context)
+        return NestedStack(definition, context, match.target, match.entry)
+    return _TYPES[match.target](definition, context)
 
 
 def _remedy(definition: ResourceDefinition) -> str:
+    """Return what to do about a type that is not supported."""
     name, entries = definition.type, definition.owner.registry.types
     if name.endswith((".yml", ".json")):
         return f"a template's name must end with {' or '.join(TEMPLATE_SUFFIXES)}"
     if name in entries:
         return f"the registry maps it to {entries[name]}: map that too, or map this to another"
-    line = (
-        f"to map it away, give an environment with: resource_registry: {{{name}: OS::Heat::None}}"
-    )
+    mapping = f"resource_registry: {{{name}: OS::Heat::None}}"
+    map_away = f"to map it away, give an environment with: {mapping}"
     namespace, _, word = name.rpartition("::")
-    kin = [
-        other.rpartition("::")[2]
-        for other in (*_TYPES, *entries)
-        if other.startswith(f"{namespace}::")
-    ]
-    close = suggest(word, kin, line)
-    return line if close == line else f"{close} Or, {line}"
+    related = [other for other in (*_TYPES, *entries) if other.startswith(f"{namespace}::")]
+    remedy = suggest(word, [other.rpartition("::")[2] for other in related], map_away)
+    return remedy if remedy == map_away else f"{remedy} Or, {map_away}"

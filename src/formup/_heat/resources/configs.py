@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Collection
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import yaml
-from msgspec import Struct
 
-from formup._heat.evaluation import Evaluation
+from formup._heat.evaluation import Evaluation, ResolvedConfig
 from formup._heat.language.properties import Kind, Property
 from formup._heat.language.unknown import known
 from formup._heat.resources.base import HeatResource, follow_path
@@ -52,37 +51,32 @@ _PART = {
 }
 
 
-class ResolvedConfig(Struct, frozen=True):
-    path: str
-    name: str
-    group: str
-    config: Any
-    options: dict[str, Any]
-    inputs: list[dict[str, Any]]
-    outputs: list[dict[str, Any]]
-
-
 class SoftwareConfig(HeatResource):
+    """`OS::Heat::SoftwareConfig`: a script or other text, with its group, inputs and outputs."""
+
     PROPERTIES = {**_GROUP, "config": Property("string"), **_COMMON}
     ATTRIBUTES: ClassVar[tuple[str, ...]] = ("config",)
 
     def validate(self, evaluation: Evaluation) -> None:
+        """Check the config by resolving it."""
         self.reference(evaluation)
 
     def reference(self, evaluation: Evaluation) -> Any:
+        """Return the config's id, under which deployments find it in the context."""
         return evaluation.memoized((self, "id"), lambda: self._register(evaluation))
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        """Return the config's content, which is its only attribute."""
         return self._content(self.properties(evaluation))[1]
 
     def _register(self, evaluation: Evaluation) -> str:
-        """Any edit gives it a new id, as if it had been replaced."""
+        """Resolve the config, and return its id. Any edit gives a new one, as in Heat."""
         context, given = self.context, known(self.properties(evaluation))
         is_keyed = context.secrets.is_declared(context.secrets.value(given))
         identity = context.identifier(self.path, context.digest(given, keyed=is_keyed))
         context.configs[identity] = ResolvedConfig(
             self.path,
-            f"{self.definition.owner.name}-{self.definition.name}-{context.identifier(self.path)[:8]}",
+            f"{self.definition.owner.name}-{self.definition.name}-{self.id[:8]}",
             *self._content(given),
             given.get("options") or {},
             [self._with_typed_default(each) for each in given.get("inputs") or ()],
@@ -91,6 +85,7 @@ class SoftwareConfig(HeatResource):
         return identity
 
     def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
+        """Return the config's group and its content, from its properties."""
         return given["group"], given["config"]
 
     def _with_typed_default(self, given: dict[str, Any]) -> dict[str, Any]:
@@ -104,10 +99,14 @@ class SoftwareConfig(HeatResource):
 
 
 class StructuredConfig(SoftwareConfig):
+    """`OS::Heat::StructuredConfig`: a config whose content is a map."""
+
     PROPERTIES = {**SoftwareConfig.PROPERTIES, "config": Property("map")}
 
 
 class SoftwareComponent(SoftwareConfig):
+    """`OS::Heat::SoftwareComponent`: a config and a tool for each action of a deployment."""
+
     PROPERTIES = {
         "configs": Property("list", required=True, least=1, item=Property("map", fields=_ENTRY)),
         **_COMMON,
@@ -115,10 +114,11 @@ class SoftwareComponent(SoftwareConfig):
     ATTRIBUTES = ("config", "configs")
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
-        """Heat lists only this one, which is null."""
+        """Return only `config`, as Heat does, although that is null."""
         return ("config",)
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Return the property of this name: the list `configs`, or else null."""
         self.require(name, (*self.ATTRIBUTES, "show"))
         return follow_path(self.properties(evaluation), [name, *path])
 
@@ -131,6 +131,8 @@ class SoftwareComponent(SoftwareConfig):
 
 
 class CloudConfig(SoftwareConfig):
+    """`OS::Heat::CloudConfig`: a map, written out as cloud-init's YAML."""
+
     PROPERTIES = {"cloud_config": Property("map")}
 
     def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
@@ -144,10 +146,13 @@ class CloudConfig(SoftwareConfig):
 
 
 class MultipartMime(SoftwareConfig):
+    """`OS::Heat::MultipartMime`: texts and other configs, joined into one MIME message."""
+
     PROPERTIES = {**_GROUP, "parts": Property("list", [], item=Property("map", fields=_PART))}
 
     def _content(self, given: dict[str, Any]) -> tuple[str, Any]:
         from email import message_from_string
+        from email.message import Message
         from email.mime.multipart import MIMEMultipart
         from email.mime.text import MIMEText
 
@@ -158,12 +163,12 @@ class MultipartMime(SoftwareConfig):
             if part["type"] == "text":
                 pieces.append((text, part["subtype"], part["filename"]))
             elif (inner := message_from_string(text)).is_multipart():
-                parts: Any = inner.get_payload()
-                pieces += [
-                    (p.get_payload(), p.get_content_subtype(), p.get_filename()) for p in parts
-                ]
+                for sub in cast(list[Message], inner.get_payload()):
+                    pieces.append(
+                        (sub.get_payload(), sub.get_content_subtype(), sub.get_filename())
+                    )
         # A random boundary would make it differ at every run.
-        number = int(self.context.identifier(self.path).replace("-", ""), 16) % 10**19
+        number = int(self.id.replace("-", ""), 16) % 10**19
         message = MIMEMultipart(boundary=f"{'=' * 15}{number:019}==")
         for text, subtype, filename in pieces:
             kind = subtype or (filename and os.path.splitext(filename)[0]) or "plain"

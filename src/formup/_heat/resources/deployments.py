@@ -4,12 +4,12 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from formup._heat.bindings import Host
-from formup._heat.evaluation import Evaluation
+from formup._heat.bindings import LIST_NODES, Host
+from formup._heat.evaluation import Evaluation, ResolvedConfig
 from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known, shallow_known
 from formup._heat.resources.base import HeatResource, follow_path
-from formup._heat.resources.configs import ACTIONS, UNGROUPED, ResolvedConfig
+from formup._heat.resources.configs import ACTIONS, UNGROUPED
 from formup._model.diagnostics import suggest
 
 REPLY = "reply"  # the one output of a deployment's unit: what Heat's agent would have signalled
@@ -18,6 +18,8 @@ TRANSPORTS = ("CFN_SIGNAL", "TEMP_URL_SIGNAL", "HEAT_SIGNAL", "NO_SIGNAL", "ZAQA
 
 
 class SoftwareDeployment(HeatResource):
+    """`OS::Heat::SoftwareDeployment`: a config with input values, to be run on one server."""
+
     PROPERTIES = {
         "config": Property("string"),
         "server": Property("string", required=True),
@@ -29,21 +31,23 @@ class SoftwareDeployment(HeatResource):
     ATTRIBUTES = None
 
     def is_silent(self, evaluation: Evaluation) -> bool:
+        """Return whether it sends no signal. Then it has no outputs, and no other node waits."""
         return bool(known(self.properties(evaluation)["signal_transport"]) == "NO_SIGNAL")
 
     def host(self, evaluation: Evaluation) -> Host | None:
-        """None if its config is only held. Raises NotYetKnown."""
+        """Return the host to run it on, or None for a silent one whose server is not a node."""
         server, hosts = known(self.properties(evaluation)["server"]), self.context.bindings.hosts
         if self.is_silent(evaluation) or self.context.bindings.provide(server):
             if server not in hosts:
                 message = f"the server '{server}' is not a node, so its config is held and not run"
-                self.warn(message, "list it with --nodes to have it run", "server")
+                self.warn(message, "list it as one to have it run", "server", LIST_NODES)
             return hosts.get(server)
-        remedy = suggest(server, hosts, "list it with --nodes; formup dials no other")
-        raise self.error(f"the server '{server}' is not a node", remedy, "server")
+        remedy = suggest(server, hosts, "list it as one; formup dials no other")
+        commands = () if hosts else (LIST_NODES,)
+        raise self.error(f"the server '{server}' is not a node", remedy, "server", *commands)
 
     def config(self, evaluation: Evaluation) -> ResolvedConfig:
-        """Raises NotYetKnown."""
+        """Return the config that it names, or an empty one if it names none."""
         identity = known(self.properties(evaluation)["config"])
         if not identity:
             return ResolvedConfig("", self.definition.name, UNGROUPED, "", {}, [], [])
@@ -53,6 +57,7 @@ class SoftwareDeployment(HeatResource):
         return self.context.configs[identity]
 
     def own_inputs(self, evaluation: Evaluation, action: str) -> dict[str, Any]:
+        """Return the `deploy_` inputs that Heat adds to those of every deployment."""
         given, owner = self.properties(evaluation), self.definition.owner
         signal = {"deploy_signal_id": self.signal_placeholder, "deploy_signal_verb": "POST"}
         return {
@@ -66,32 +71,32 @@ class SoftwareDeployment(HeatResource):
 
     @property
     def signal_placeholder(self) -> str:
-        """Each attempt has a URL of its own, which is put in as it leaves."""
+        """What stands for the signal's URL. Each attempt has its own, put in as it leaves."""
         return self.context.identifier(self.path, "signal")
 
     def filled(self, evaluation: Evaluation, content: Any, inputs: dict[str, Any]) -> Any:
-        """A config's content, as the node gets it."""
+        """Return a config's content as the node gets it. A plain deployment changes nothing."""
         return content
 
     def check_held(self, evaluation: Evaluation) -> None:
-        """Find the mistakes that running it would. Raises NotYetKnown."""
+        """Find the mistakes that running it would, for a deployment that has no host."""
         config = self.config(evaluation)
         inputs = shallow_known(self.properties(evaluation)["input_values"]) or {}
         declared = dict.fromkeys(given["name"] for given in config.inputs)
-        self.filled(
-            evaluation, config.config, declared | inputs | self.own_inputs(evaluation, "CREATE")
-        )
+        own = self.own_inputs(evaluation, "CREATE")
+        self.filled(evaluation, config.config, declared | inputs | own)
 
     def attribute_names(self, evaluation: Evaluation) -> Collection[str]:
+        """Return the attributes that every deployment has, without its config's outputs."""
         return _STANDARD
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Return a value from the reply of its unit: a standard one, or an output of its config."""
         if name not in (*_STANDARD, "show"):
             declared = [output["name"] for output in self.config(evaluation).outputs]
             self.require(name, [*_STANDARD, *declared])
-        return follow_path(
-            evaluation.memoized((self, REPLY), lambda: self._reply(evaluation)), [name, *path]
-        )
+        reply = evaluation.memoized((self, REPLY), lambda: self._reply(evaluation))
+        return follow_path(reply, [name, *path])
 
     def _reply(self, evaluation: Evaluation) -> dict[str, Any]:
         host = None if self.is_silent(evaluation) else self.host(evaluation)
@@ -100,6 +105,8 @@ class SoftwareDeployment(HeatResource):
 
 
 class StructuredDeployment(SoftwareDeployment):
+    """`OS::Heat::StructuredDeployment`: a deployment that puts its inputs into its config."""
+
     PROPERTIES = {
         **SoftwareDeployment.PROPERTIES,
         "input_key": Property("string", "get_input"),
@@ -107,6 +114,7 @@ class StructuredDeployment(SoftwareDeployment):
     }
 
     def filled(self, evaluation: Evaluation, content: Any, inputs: dict[str, Any]) -> Any:
+        """Return a config's content with each `{get_input: NAME}` replaced by that input."""
         if isinstance(content, list):
             return [self.filled(evaluation, item, inputs) for item in content]
         if not isinstance(content, dict):

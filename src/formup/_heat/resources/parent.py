@@ -1,10 +1,13 @@
 """What nested stacks and groups have in common: resources inside a resource."""
 
+import functools
 from typing import Any
+
+from msgspec.structs import replace
 
 from formup._heat.evaluation import Evaluation
 from formup._heat.language.unknown import shallow_known
-from formup._heat.registry import RegistryMatch
+from formup._heat.registry import EntryPath
 from formup._heat.resources.base import Children, HeatResource, OwnerStack
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
@@ -14,50 +17,49 @@ MAX_DEPTH = 50
 
 
 class ParentResource(HeatResource):
+    """The base of the resources that have others inside: nested stacks and groups."""
+
     ATTRIBUTES = None
 
     def children(self, evaluation: Evaluation) -> Children:
-        """One that can be told beforehand is the same under all results."""
+        """Return its members. If they can be told offline, they are the same under all results."""
         for each in (self.context.offline, evaluation):
-            found = each.memoized((self, "family"), lambda each=each: self.build_children(each))  # type: ignore[misc]
+            found = each.memoized((self, "children"), functools.partial(self.build_children, each))
             if not isinstance(found, NotYetKnown):
                 break
         return shallow_known(found)  # type: ignore[no-any-return]
 
     def build_children(self, evaluation: Evaluation) -> Children:
+        """Make the members. Raises NotYetKnown if they depend on a deployment yet to run."""
         raise NotImplementedError
 
-    def as_owner(self, match: RegistryMatch | None = None) -> OwnerStack:
+    def as_owner(self, entry: EntryPath = ()) -> OwnerStack:
+        """Return the stack that its members are in. `entry` is as for `ResourceRegistry.inside`."""
         outer, name = self.definition.owner, self.definition.name
         if self.path.count("/") >= MAX_DEPTH:
             problem = f"stacks are nested deeper than the limit of {MAX_DEPTH} levels"
             raise self.error(problem, "see whether a template contains itself")
-        identity = self.context.identifier(self.path)
-        return OwnerStack(
-            f"{self.path}/",
-            f"{outer.name}-{name}-{identity[-12:]}",
-            identity,
-            outer.registry.inside(name, match.entry if match else ()),
-            outer.file,
-            self,
+        own_name = f"{outer.name}-{name}-{self.id[-12:]}"
+        registry = outer.registry.inside(name, entry)
+        return replace(
+            outer, path=f"{self.path}/", name=own_name, id=self.id, registry=registry, parent=self
         )
 
-    def of_member(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
-        """`name` is resource.MEMBER, or resource.MEMBER.ATTRIBUTE."""
+    def member_attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Return the attribute `resource.MEMBER` or `resource.MEMBER.ATTRIBUTE`."""
         _, member, *rest = name.split(".", 2)
         members = self.children(evaluation).members
         if member not in members:
             message = f"{self.definition.name} has no resource '{member}'"
             raise InputError(message, suggest(member, members))
-        return read(members[member], evaluation, [*rest, *path])
+        return attribute_or_reference(members[member], evaluation, [*rest, *path])
 
 
-def read(resource: HeatResource, evaluation: Evaluation, path: list[Any]) -> Any:
-    """An attribute or, for an empty path, the reference. If it is not known yet, it says so."""
+def attribute_or_reference(resource: HeatResource, evaluation: Evaluation, path: list[Any]) -> Any:
+    """Return an attribute or, for an empty path, the reference. It may be a NotYetKnown."""
     try:
         if path:
             return resource.attribute(evaluation, str(path[0]), path[1:])
         return resource.reference(evaluation)
     except NotYetKnown as unknown:
-        evaluation.volatile_reads += 1
-        return unknown.with_traceback(None)
+        return evaluation.postponed(unknown)

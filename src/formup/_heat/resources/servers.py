@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from formup._heat.bindings import MARK
+from formup._heat.bindings import SERVER_MARK
 from formup._heat.evaluation import Evaluation
 from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
+from formup._heat.mistakes import placed
 from formup._heat.resources.base import HeatResource
 from formup._model.errors import InputError
 
@@ -19,6 +20,8 @@ _OF_NOVA = (
 
 
 class DeployedServer(HeatResource):
+    """`OS::Heat::DeployedServer`: a machine that exists already, and is bound to a node."""
+
     PROPERTIES = {
         "name": Property("string"),
         "metadata": Property("map"),
@@ -32,23 +35,25 @@ class DeployedServer(HeatResource):
     _node: str | None = None
 
     def validate(self, evaluation: Evaluation) -> None:
+        """Bind the server to a node, and check its properties."""
         self.reference(evaluation)
         super().validate(evaluation)
 
     def reference(self, evaluation: Evaluation) -> str:
-        """The node's name. If the server's own is not known beforehand, it gets a free node."""
+        """Return its node's name. If its own is not known beforehand, it gets a free node."""
         if self._node is None:
-            given = self.definition.section(evaluation, "properties")
+            given = self.section(evaluation, "properties")
             name = given.get("name") if isinstance(given, dict) else None
             name = name if isinstance(name, str) and name else self.definition.name
             try:
                 self._node = self.context.bindings.bind(self.path, name)
             except InputError as error:
-                raise InputError(str(error), error.remedy, self.definition.place("")) from None
-            self.context.metadata[MARK + self.path] = self._node
+                raise placed(error, self.definition.place("")) from None
+            self.context.metadata[SERVER_MARK + self.path] = self._node
         return self._node
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        """Return a name or an address, from its node. What only a cloud would know is empty."""
         node = self.context.bindings.hosts[self.reference(evaluation)].node
         address, version = node.address, 6 if ":" in node.address else 4
         if name == "name":
@@ -58,20 +63,22 @@ class DeployedServer(HeatResource):
             return {network: [entry] for network in self._networks(evaluation)}
         return {
             "first_address": address,
-            "accessIPv4": address * (version == 4),
-            "accessIPv6": address * (version == 6),
+            "accessIPv4": address if version == 4 else "",
+            "accessIPv6": address if version == 6 else "",
             "instance_name": node.name,
             "tags": self.properties(evaluation).get("tags") or [],
         }.get(name, {})
 
     def _networks(self, evaluation: Evaluation) -> list[str]:
-        """The node has one address, and it is on every network."""
+        """Return the names of its networks. The node's one address is on all of them."""
         listed = known(self.properties(evaluation).get("networks")) or ()
         names = [entry.get("network") or entry.get("uuid") for entry in listed]
         return [name for name in names if isinstance(name, str) and name] or ["private"]
 
 
 class NovaServer(DeployedServer):
+    """`OS::Nova::Server`: a deployed server that accepts Nova's properties. It boots nothing."""
+
     PROPERTIES = {
         **DeployedServer.PROPERTIES,
         **dict.fromkeys(_OF_NOVA, Property("any")),
@@ -79,6 +86,7 @@ class NovaServer(DeployedServer):
     }
 
     def validate(self, evaluation: Evaluation) -> None:
+        """Check it as a deployed server, and warn of user data, which is not run."""
         super().validate(evaluation)
         if self.properties(evaluation)["user_data"]:
             message = "'user_data' is not run, since the node is up already"

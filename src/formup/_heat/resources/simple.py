@@ -28,38 +28,45 @@ _SEQUENCE = {"sequence": Property("string", required=True, least=1), "min": _MIN
 
 
 class NoneResource(HeatResource):
-    """It takes any properties, and does not even evaluate them."""
+    """`OS::Heat::None`: a resource that does nothing, to which other types are mapped away."""
 
     ATTRIBUTES = None
 
     def validate(self, evaluation: Evaluation) -> None:
-        pass
+        """Accept any properties, without even evaluating them."""
 
     def validate_sections(self, evaluation: Evaluation) -> None:
-        self.definition.section(evaluation, "deletion_policy")
+        """Check only the deletion policy."""
+        self.section(evaluation, "deletion_policy")
 
     def attribute(self, evaluation: Evaluation, name: str, path: list[Any]) -> Any:
+        """Return None, whatever the attribute."""
         return None
 
 
 class UnenforcedResource(HeatResource):
-    """A security group or a key pair."""
+    """A security group or a key pair, which formup accepts and does nothing about."""
 
     ATTRIBUTES = ("public_key", "private_key")
 
     def validate(self, evaluation: Evaluation) -> None:
+        """Warn that it is not enforced."""
         message = f"{self.definition.type} is not enforced: formup leaves this to the nodes"
         self.warn(message, "see to it by other means, and map the type to OS::Heat::None")
 
     def reference(self, evaluation: Evaluation) -> Any:
+        """Return a key pair's name, as Nova does, or else an id."""
         is_key = self.definition.type.endswith("KeyPair")
         return (is_key and self.given(evaluation).get("name")) or super().reference(evaluation)
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        """Return a key as the properties have it, or empty text. None is generated."""
         return self.given(evaluation).get(name, "")
 
 
 class ValueResource(HeatResource):
+    """`OS::Heat::Value`: a value under a name, for others to read."""
+
     PROPERTIES = {
         "value": Property("any", required=True),
         "type": Property("string", choices=tuple(KINDS)),
@@ -67,13 +74,15 @@ class ValueResource(HeatResource):
     ATTRIBUTES = ("value",)
 
     def validate(self, evaluation: Evaluation) -> None:
-        """The value has to fit its type, and yet stays as it was given."""
+        """Check that the value fits its type. It stays as it was given all the same."""
         given = self.properties(evaluation)
         if known(given["type"]):
             self.checked({"value": Property(KINDS[given["type"]])}, {"value": given["value"]})
 
 
 class RandomString(HeatResource):
+    """`OS::Heat::RandomString`: a secret, made from the stack's seed, its path and properties."""
+
     PROPERTIES = {
         "length": Property("integer", 32, least=1, most=512),
         "sequence": Property("string", choices=tuple(_CLASSES)),
@@ -84,17 +93,20 @@ class RandomString(HeatResource):
     ATTRIBUTES = ("value",)
 
     def validate(self, evaluation: Evaluation) -> None:
+        """Check the properties by generating the value."""
         self.context.randoms.declare(self.path)
         known(self.reference(evaluation))
 
     def reference(self, evaluation: Evaluation) -> Any:
+        """Return the value, which Heat also gives as the reference."""
         return evaluation.memoized((self, "value"), lambda: self._generate(evaluation))
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:
+        """Return the value."""
         return self.reference(evaluation)
 
     def _generate(self, evaluation: Evaluation) -> str:
-        """Users' passwords depend on every detail here. A change would replace them all."""
+        """Return the value. Users' passwords depend on every detail: a change replaces them all."""
         given = known(self.properties(evaluation))
         classes = given["character_classes"]
         if given["sequence"]:
@@ -106,15 +118,15 @@ class RandomString(HeatResource):
             problem = "the minimums of its characters do not fit its length"
             raise self.error(problem, "give it a class, and room for all minimums", "length")
         subject = json.dumps([self.path, pools, given["length"], given["salt"]])
-        text = self.context.randoms.value(
-            self.path, subject, lambda seed: _drawn(pools, given["length"], _numbers(seed, subject))
-        )
+        randoms = self.context.randoms
+        text = randoms.given(self.path, subject)
+        text = text or _drawn(pools, given["length"], _numbers(randoms.seed(), subject))
         self.context.secrets.add(text)
         return text
 
 
 def _drawn(pools: list[tuple[str, int]], length: int, chance: Iterator[int]) -> str:
-    """Each pool gives at least its number of characters. Stored passwords depend on the order."""
+    """Return a text with each pool's minimum of characters. Passwords depend on this order."""
 
     def draw(pool: Collection[str]) -> str:
         return sorted(set(pool))[next(chance) % len(set(pool))]

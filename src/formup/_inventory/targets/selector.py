@@ -53,7 +53,7 @@ class Selector:
         *,
         checks_exclusions: bool = True,
     ) -> None:
-        """With `checks_exclusions`, a name under `not` that no node has is refused."""
+        """Take the nodes. With `checks_exclusions`, an unknown name under `not` is refused."""
         self._checks_exclusions = checks_exclusions and bool(nodes)
         self._checked_groups: set[str] = set()
         self._nodes = nodes

@@ -1,4 +1,4 @@
-"""Ends process 1, and with it all others. The keeper starts the stand-in again."""
+"""Ends process 1, and with it all others. The supervisor starts the stand-in again."""
 
 import os
 import signal

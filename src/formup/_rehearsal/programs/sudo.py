@@ -7,6 +7,7 @@ import sys
 
 
 def main() -> None:
+    """Become the user that sudo's options name, and run the command in place of this process."""
     long = ["user=", "login", "preserve-env", "set-home", "non-interactive", "shell"]
     long += ["prompt=", "reset-timestamp", "stdin"]
     # All variables stay in any case, and getopt knows no value that may be left out.
