@@ -7,14 +7,15 @@ import pytest
 
 import formup
 from formup._heat.recursion import deep_recursion
+from tests.support.heat import deployment
 
 HEAD = "heat_template_version: wallaby\n"
 
 
-def chain(length):
-    """Return resources v1 to vN, of which each has the value of the one before, back to v0."""
-    link = "v{}: {{type: OS::Heat::Value, properties: {{value: {{get_attr: [v{}, value]}}}}}}\n"
-    return "".join(link.format(number + 1, number) for number in range(length))
+def chain(length, form="%s"):
+    """Return resources v1 to vN. Each has the value of the one before, put into `form`."""
+    link = "v%d: {type: OS::Heat::Value, properties: {value: " + form + "}}\n"
+    return "".join(link % (n + 1, f"{{get_attr: [v{n}, value]}}") for n in range(length))
 
 
 @pytest.mark.parametrize("body", ["outputs: {one: {value: 1}}", "outputs: {one: {}}", "outputs: ["])
@@ -64,6 +65,19 @@ def test_an_output_reaches_its_readers_through_a_long_chain_of_resources(project
     project.apply()
     assert project.record() == ["CREATE first app1", "CREATE reader app10"]
     assert sys.getrecursionlimit() == limit
+
+
+@pytest.mark.parametrize("reader", ["output", "deployment"])
+@pytest.mark.parametrize(("levels", "status"), [(190, 0), (1200, 2)])
+def test_a_value_too_deep_to_be_stored_is_refused(project, heat, reader, levels, status):
+    end = f"{{get_attr: [v{levels}, value]}}"
+    values = "v0: {type: OS::Heat::Value, properties: {value: 1}}\n" + chain(levels, "[%s]")
+    if reader == "output":
+        heat(values, f"outputs: {{end: {{value: {end}}}}}")
+    else:
+        heat(values + deployment("d", f"input_values: {{v: {end}}}"))
+    told = project.apply(status=status).stderr
+    assert ("nested deeper than the limit of 200 levels" in told) == bool(status)
 
 
 @pytest.mark.parametrize(

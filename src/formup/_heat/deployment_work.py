@@ -9,6 +9,7 @@ from formup._heat import hook_calls
 from formup._heat.bindings import Host
 from formup._heat.evaluation import Evaluation, ResolvedConfig
 from formup._heat.language.unknown import first_unknown, known, shallow_known
+from formup._heat.recursion import refuse_if_too_deep
 from formup._heat.resources.deployments import REPLY, SoftwareDeployment
 from formup._model.errors import InputError
 from formup._model.records import Spec
@@ -56,6 +57,8 @@ class DeploymentWorkBuilder:
             before = dict.fromkeys(self._record.spec.parts if self._record else (), unknown)
             job = Job("heat", {}, user=self._host.user)
             return Work(job=job, fingerprints=before | self._fingerprints, unknown=unknown)
+        subject, place = f"a value of {self._label}", self._deployment.definition.place("")
+        refuse_if_too_deep([config.config, config.options, inputs], subject, place)
         return self._known_work(config, inputs)
 
     def _known_work(self, config: ResolvedConfig, inputs: list[dict[str, Any]]) -> Work:

@@ -18,7 +18,7 @@ from formup._heat.files.tree import JinjaTree
 from formup._heat.language.unknown import known
 from formup._heat.mistakes import reporting
 from formup._heat.outline import outline
-from formup._heat.recursion import deep_recursion
+from formup._heat.recursion import deep_recursion, refuse_if_too_deep
 from formup._heat.resources.base import OwnerStack
 from formup._heat.resources.catalogue import make_resource
 from formup._heat.resources.deployments import REPLY
@@ -203,4 +203,6 @@ class HeatTemplate:
 @deep_recursion()
 def _output(stack: HeatStack, name: str, results: Results) -> Value:
     context = stack.context
-    return context.secrets.value(known(stack.output(context.evaluation(results), name)))
+    data = known(stack.output(context.evaluation(results), name))
+    refuse_if_too_deep(data, f"output '{name}'", stack.template.outputs[name].place)
+    return context.secrets.value(data)

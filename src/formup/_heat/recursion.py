@@ -8,8 +8,13 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator
+from typing import Any
+
+from formup._model.diagnostics import Place
+from formup._model.errors import InputError
 
 _FRAMES = 50_000
+_MAX_LEVELS = 200
 _lock = threading.Lock()
 _earlier_limits: list[int] = []  # one for each block that is open; the first is the caller's own
 
@@ -25,3 +30,15 @@ def deep_recursion() -> Iterator[None]:
     finally:
         with _lock:
             sys.setrecursionlimit(_earlier_limits.pop())
+
+
+def refuse_if_too_deep(data: Any, subject: str, place: Place) -> None:
+    """Raise InputError for a value that could not be stored or sent under the usual limit."""
+    level: list[Any] = [[data]]
+    for _ in range(_MAX_LEVELS + 1):
+        parts = (item.values() if isinstance(item, dict) else item for item in level)
+        inner = (each for part in parts for each in part)
+        if not (level := [each for each in inner if isinstance(each, dict | list)]):
+            return
+    message = f"{subject} is nested deeper than the limit of {_MAX_LEVELS} levels"
+    raise InputError(message, "make it flatter", place)
