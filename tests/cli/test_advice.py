@@ -18,15 +18,7 @@ SPELLED = re.compile(rf"(?<![\w/.-])(?<!a )formup ({_ANY_VERB})\b|'({_ANY_VERB})
 # Help and the schema's descriptions are documentation, and advise nobody in particular.
 DOCUMENTING = {"Key", "Option", "option"}
 # These files have such messages still. The set may only shrink.
-UNCONVERTED = {
-    "_engine/identity/status.py",
-    "_heat/resources/wait_conditions.py",
-    "_providers/aws/compiling/groups.py",
-    "_providers/aws/resource.py",
-    "_rehearsal/client.py",
-    "_server/enrolment.py",
-    "_stack/saved_plan.py",
-}
+UNCONVERTED = {"_engine/identity/status.py", "_stack/saved_plan.py"}
 
 
 def command_named(verb):
@@ -59,7 +51,8 @@ def test_no_message_spells_a_command_out():
     found = {
         str(path.relative_to(SOURCE))
         for path in SOURCE.rglob("*.py")
-        for text in texts(ast.parse(path.read_text()))
+        if SPELLED.search(code := path.read_text())
+        for text in texts(ast.parse(code))
         if SPELLED.search(text.value)
     }
     assert found - UNCONVERTED == set()

@@ -210,7 +210,9 @@ MERGES = "a0: &a0 {k: v}\n" + "".join(
         "a: " + "[" * 1_000_000,
         "roles: {r: {nodes: ['n[1:99999999999]']}}",
         "roles: {r: {nodes: ['n[1:999][1:999]']}}",
-        "roles: {r: {nodes: [" + "'n[1:99999]'," * 5000 + "]}}",
+        pytest.param(
+            "roles: {r: {nodes: [" + "'n[1:99999]'," * 5000 + "]}}", marks=pytest.mark.slow
+        ),
         "# " + "x" * (9 << 20),
         "outputs: {x: \"{{ 'a' * 10 ** 12 }}\"}",
     ],

@@ -255,7 +255,7 @@ def test_without_namespaces_it_says_so_and_runs_nothing(project):
 @pytest.mark.parametrize("flag", ["--keep", "--online"])
 def test_a_rehearsals_flag_alone_touches_no_real_node(project, flag):
     project.tasks("t: {run: echo ran >> RECORD}")
-    assert "add --rehearse" in project.apply(flag, status=2).stderr
+    assert f"{flag} --rehearse\n" in project.apply(flag, status=2).stderr
     assert project.record() == []
 
 
