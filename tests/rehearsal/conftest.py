@@ -1,3 +1,5 @@
+"""The fixture that gives a rehearsal's tests a project, for one of three kinds of user."""
+
 import shutil
 import subprocess
 import sys
@@ -37,6 +39,7 @@ def project(request):
 
 
 def become_nobody(project, folder, has_ids):
+    """Have the project's commands run as nobody, who may have subordinate ids."""
     need_root()
     need_programs("setpriv", "newuidmap", "python{}.{}".format(*sys.version_info))
     for name in ("source", "packages"):

@@ -55,7 +55,10 @@ def _neither_file_nor_folder(folder, names):
 
 
 class Call:
-    """`name` is like `ec2:CreateVpc`, or for S3 like `s3:PUT`."""
+    """One request to AWS, as a fault sees it. `forward()` gives moto's answer to it.
+
+    Its `name` is like `ec2:CreateVpc`, or for S3 like `s3:PUT`.
+    """
 
     def __init__(self, request, forward):
         self.service = request.headers["Authorization"].split("/")[3]
@@ -68,6 +71,7 @@ class Call:
         self.forward = lambda: forward(self)
 
     def refusal(self, code, message="injected", status=400):
+        """Return an error response, in the form that this service uses."""
         from werkzeug import Response
 
         error = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
@@ -79,6 +83,7 @@ class Call:
         return Response(body, status)
 
     def answer(self, xml):
+        """Return a successful response with this XML inside."""
         from werkzeug import Response
 
         inner = (
@@ -87,12 +92,15 @@ class Call:
         return Response(f"<{self.action}Response>{inner}</{self.action}Response>")
 
     def edited(self, edit):
+        """Return moto's response, with its text passed through `edit`."""
         response = self.forward()
         response.set_data(edit(response.get_data(as_text=True)))
         return response
 
 
 class Aws:
+    """A fake AWS account, to which the project's commands are pointed."""
+
     def __init__(self, project, hosts):
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             project.env.pop(name, None)
@@ -128,33 +136,42 @@ class Aws:
         self.image = self.add_image("debian-12-amd64-20260101")
 
     def close(self):
+        """Stop serving."""
         self._server.shutdown()
         self._server.server_close()
 
     def add_image(self, name):
+        """Register a machine image, and return its id."""
         return self.ec2.register_image(Name=name)["ImageId"]
 
     def fault(self, name, handle, times=None):
-        """`handle` gets each such call of formup's, and returns the answer or None."""
+        """Have `handle` see formup's calls of that name, and return a function that ends this.
+
+        `handle` returns the answer, or None to let the call through. `times` limits its calls.
+        """
         self._faults.append(fault := [name, handle, times])
         return lambda: self._faults.remove(fault)
 
     def refuse(self, name, code, message="injected", status=400, times=None):
+        """Have formup's calls of that name fail. Return a function that ends this."""
         return self.fault(name, lambda call: call.refusal(code, message, status), times)
 
     def take_writes(self):
+        """Return the names of the calls that write, and forget all calls so far."""
         writes, self.calls = [call.name for call in self.calls if call.is_write], []
         return writes
 
     def groups(self):
+        """Return the Auto Scaling groups by name."""
         found = self.scaling.describe_auto_scaling_groups()["AutoScalingGroups"]
         return {group["AutoScalingGroupName"]: group for group in found}
 
     def members(self, group):
+        """Return the ids of a group's instances."""
         return sorted(each["InstanceId"] for each in self.groups()[group]["Instances"])
 
     def leftovers(self):
-        """All that has a tag of formup's or, where moto lists no tags, exists at all."""
+        """Count, by kind, all that has a tag of formup's or, where moto lists no tags, exists."""
         ec2, own = self.ec2, {"Filters": [{"Name": "tag-key", "Values": ["formup:stack"]}]}
         elb, iam = self.client("elbv2"), self.client("iam")
         found = {
@@ -177,7 +194,7 @@ class Aws:
         return {kind: len(items) for kind, items in found.items() if items}
 
     def claims(self):
-        """The states that the stack's resources name, with an empty one for those that do not."""
+        """Return the states that the stack's resources name. One that names none gives ""."""
         ec2, s3, elb, iam, acm = map(self.client, ("ec2", "s3", "elbv2", "iam", "acm"))
         arns = [each["LoadBalancerArn"] for each in elb.describe_load_balancers()["LoadBalancers"]]
         arns += [each["TargetGroupArn"] for each in elb.describe_target_groups()["TargetGroups"]]
@@ -209,6 +226,7 @@ class Aws:
         return {each.get("formup:state", "") for each in tags if "formup:stack" in each}
 
     def boot(self, instance):
+        """Start the host behind an instance."""
         self.hosts.boot(self.on[instance])
 
     def _serve(self, request):
@@ -288,7 +306,7 @@ class Aws:
 
 
 def group(keys="", count=2, role="", top=""):
-    """The head of a cluster file with one node group."""
+    """Return the head of a cluster file with one node group."""
     return (
         f"name: test\naws: {{region: {REGION}, {top}}}\nroles:\n  app:\n    {role}\n    nodes:\n"
         f"      aws: {{count: {count}, instance_type: m5.large, image: ami-12345678, {keys}}}\n"

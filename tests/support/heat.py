@@ -6,6 +6,7 @@ MARK = 'echo "$deploy_action $deploy_resource_name $deploy_server_id$v" >> RECOR
 
 
 def deployment(name, more="", server="app1", config="mark", beside=""):
+    """Return a SoftwareDeployment. `more` adds properties, and `beside` keys of the resource."""
     return (
         f"{name}: {{type: OS::Heat::SoftwareDeployment, {beside} properties:"
         f" {{config: {{get_resource: {config}}}, server: {server}, {more}}}}}\n"
@@ -13,6 +14,7 @@ def deployment(name, more="", server="app1", config="mark", beside=""):
 
 
 def config(name, script, more="", group="script"):
+    """Return a SoftwareConfig with this script. `more` adds properties."""
     return (
         f"{name}:\n  type: OS::Heat::SoftwareConfig\n  properties:\n    group: {group}\n"
         f"    config: |\n{textwrap.indent(script, ' ' * 6)}\n    {more}\n"
@@ -20,6 +22,7 @@ def config(name, script, more="", group="script"):
 
 
 def applied(project, *args, **options):
+    """Apply, and take the lines that the scripts have recorded."""
     project.apply(*args, **options)
     return project.take_record()
 

@@ -15,6 +15,7 @@ from formup._engine import plan
 
 
 def record(out):
+    """Patch the planner so that it writes the digests of each unit that it decides on to `out`."""
     decide, found = plan.decide, {}
 
     def noting(unit, work, *rest):

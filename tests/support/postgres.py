@@ -11,6 +11,8 @@ from tests.support.needs import need
 
 
 class Postgres:
+    """A running server in a temporary folder."""
+
     def __init__(self):
         programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         need(programs, "Debian's package postgresql")
@@ -27,18 +29,21 @@ class Postgres:
         self.control("start")
 
     def control(self, verb):
+        """Run `pg_ctl` with a verb such as `stop`, which does not wait for clients."""
         options = f"-k {self.path} -c listen_addresses="
         self._run("pg_ctl", verb, "--log", self.path / "log", "-m", "immediate", "-o", options)
 
     def database(self):
-        """The URL of a new one."""
+        """Make a new database, and return its URL."""
         self.sql(self.url("postgres"), f"CREATE DATABASE {(name := f'db{next(self._numbers)}')}")
         return self.url(name)
 
     def url(self, database, user="postgres"):
+        """Return the URL by which a user reaches a database."""
         return f"postgresql://{user}@/{database}?host={self.path}"
 
     def sql(self, url, statement):
+        """Run a statement in formup's schema, and return its rows if it has any."""
         import psycopg
 
         with psycopg.connect(url, autocommit=True, options="-c search_path=formup") as connection:
@@ -46,6 +51,7 @@ class Postgres:
             return cursor.fetchall() if cursor.description else None
 
     def close(self):
+        """Stop the server, and remove its data."""
         self.control("stop")
         shutil.rmtree(self.path)
 

@@ -29,6 +29,7 @@ def until(condition, seconds=60):
 
 
 def is_running(pid):
+    """Return whether a process exists and is no zombie."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
@@ -43,8 +44,11 @@ def _checked(result, status):
 
 
 class Project:
-    """In a cluster file, RECORD stands for a file that scripts append to, and GATE for a command
-    that waits until the test calls `open_gate`."""
+    """A folder in which a test writes a cluster file and runs formup.
+
+    In a cluster file, RECORD stands for a file that scripts append to, and GATE for a command that
+    waits until the test calls `open_gate`.
+    """
 
     def __init__(self, path):
         self.path = path
@@ -58,33 +62,40 @@ class Project:
         self.use_record(path.parent / "record")
 
     def use_record(self, path):
+        """Put the record, and the gate beside it, where the nodes can reach them."""
         self.record_file = path
         path.touch()
         path.chmod(0o666)
         self._gate = path.with_name("gate")
 
     def write(self, text, name="formup.yaml"):
+        """Write a file of the project, dedented, with RECORD and GATE filled in."""
         text = textwrap.dedent(text).lstrip("\n").replace("RECORD", str(self.record_file))
         text = text.replace("GATE", f"until test -e {self._gate}; do sleep 0.02; done")
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text(text)
 
     def tasks(self, text, head=LOCAL):
+        """Write a cluster file with these tasks below `head`, by default two local nodes."""
         body = textwrap.indent(textwrap.dedent(text).strip("\n"), "  ")
         self.write(f"{textwrap.dedent(head)}\ntasks:\n{body}\n".replace("\n\ntasks", "\ntasks"))
 
     def edit(self, old, new, name="formup.yaml"):
+        """Replace a text in a file, which must have it."""
         text = (self.path / name).read_text()
         assert old in text
         self.write(text.replace(old, new), name)
 
     def open_gate(self):
+        """Let the scripts go on that wait at GATE."""
         self._gate.touch()
 
     def record(self):
+        """Return the lines that scripts have appended to RECORD."""
         return self.record_file.read_text().splitlines()
 
     def take_record(self):
+        """Return those lines, and empty the record."""
         lines = self.record()
         self.record_file.write_text("")
         return lines
@@ -123,7 +134,7 @@ class Project:
         return _checked(result, status)
 
     def _named(self, args):
-        """A shared state takes no name from a folder or a missing file, so it is given."""
+        """Add `--name` for a shared state, which takes none from a folder or a missing file."""
         words, file = list(map(str, args)), self.path / "formup.yaml"
         if not self.names_its_stack or "--name" in words or words[0] in _STACKLESS:
             return words
@@ -139,15 +150,19 @@ class Project:
         return self._execute(["sh", "-c", f"{shlex.join(self.command)} {offer[1]}"], status)
 
     def json(self, *args, status=0):
+        """Run a command with `--json`, and return what it has printed, parsed."""
         return json.loads(self.run(args[0], "--json", *args[1:], status=status).stdout)
 
     def apply(self, *args, **options):
+        """Run `apply --yes`."""
         return self.run("apply", "--yes", *args, **options)
 
     def plan(self, *args):
+        """Return the planned action of each unit, by task and node."""
         return {(u["task"], u["node"]): u["action"] for u in self.json("plan", *args)["units"]}
 
     def status(self):
+        """Return what `status` tells of each unit, by task and node."""
         return {(unit["task"], unit["node"]): unit for unit in self.json("status")["units"]}
 
     def changed(self, *args):
@@ -156,6 +171,7 @@ class Project:
         return {e["task"]: e["changed"] for e in events if e.get("event") == "unit_finished"}
 
     def drift(self):
+        """Return the problem of each task that has drifted."""
         found = json.loads(self.run("drift", "--json", status=(0, 3)).stdout)["drift"]
         return {finding["task"]: finding["problem"] for finding in found}
 
@@ -177,7 +193,7 @@ class Project:
         return process
 
     def stored(self):
-        """The state's file or, from PostgreSQL, an export."""
+        """Return the bytes of the state's file or, from PostgreSQL, of an export."""
         if not self.names_its_stack:
             return (self.path / ".formup/state.db").read_bytes()
         argv = [*self.command, "state", "export", *self._named(["plan"])[1:]]
@@ -189,9 +205,11 @@ class Project:
             path.unlink()
 
     def work(self, node, stack="test"):
+        """Return the work directory of a local node."""
         return self.path / ".formup/local/stacks" / stack / node / "work"
 
     def close(self):
+        """Open the gate, and end the commands that `start` has begun."""
         if self._gate.parent.exists():
             self.open_gate()
         for process in self._started:

@@ -22,7 +22,7 @@ for host in sys.argv[1:]:
 
 
 def rehearse(project, *args, status=0):
-    """Give the files that have changed on each node."""
+    """Rehearse an apply, and return by node how each file has changed."""
     lines = project.run("apply", "--rehearse", "--json", *args, status=status).stdout.splitlines()
     return {
         event["node"]: {path: how for how in ("added", "changed", "removed") for path in event[how]}
@@ -32,13 +32,16 @@ def rehearse(project, *args, status=0):
 
 
 def printed(project, task):
+    """Return the words that a task has printed on each stand-in."""
     return {log["node"]: log["output"].split() for log in project.json("logs", "--rehearse", task)}
 
 
 def shell(project, node, script, status=0):
+    """Run a script on a kept stand-in, and return its output."""
     return project.run("shell", node, "--", "sh", "-ec", script, status=status).stdout
 
 
 def running(word):
+    """Return the ids of the processes that have this word in their command line."""
     found = subprocess.run(["pgrep", "-f", word], capture_output=True, check=False)
     return found.stdout.split()

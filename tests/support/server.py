@@ -17,6 +17,8 @@ TOKEN = "the-operators-own-token"
 
 
 class Server:
+    """A project's `formup serve`, with the agents that have enrolled."""
+
     def __init__(self, project):
         self._project = project
         self._agents = project.path.parent / "agents"
@@ -24,7 +26,7 @@ class Server:
         project.env["FORMUP_TOKEN"] = TOKEN
 
     def start(self, *args):
-        """A second start has the port of the first."""
+        """Start serving, and wait until it listens. A second start has the port of the first."""
         if self.address is None:
             with socket.create_server(("127.0.0.1", 0)) as free:
                 self.address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -34,11 +36,12 @@ class Server:
         return self
 
     def kill(self):
+        """End the server at once, as a crash would."""
         self.process.kill()
         self.process.wait()
 
     def ask(self, method, path, body=None, token=TOKEN):
-        """Give the status, and the answer as JSON if it is."""
+        """Send a request, and return the status and the answer, which is parsed if it is JSON."""
         with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:
             data = body if isinstance(body, bytes | None) else json.dumps(body)
             headers = {"X-Auth-Token": token} if token else {}
@@ -65,19 +68,22 @@ class Server:
         return command
 
     def home(self, node):
+        """Return the home directory of a node's agent."""
         return self._agents / node
 
     def agent(self, node):
-        """Its process id."""
+        """Return the process id of a node's agent, or None if it does not run."""
         path = self.home(node) / f".formup/agent/{node}/pid"
         pid = int(path.read_text() or 0) if path.exists() else 0
         return pid if is_running(pid) else None
 
     def credential(self, node):
+        """Return the credential that a node's agent has stored."""
         path = self.home(node) / f".formup/agent/{node}/config.json"
         return json.loads(path.read_text())["credential"]
 
     def close(self):
+        """End the agents and the server, and check that the server ended cleanly."""
         for home in self._agents.glob("*"):
             if pid := self.agent(home.name):
                 os.kill(pid, signal.SIGKILL)

@@ -24,26 +24,34 @@ from formup._state.ledger import SqlLedger
 
 
 class _Jumping(selectors.DefaultSelector):
+    """A selector that moves a clock on in place of waiting."""
+
     now = 0.0
 
     def select(self, timeout=None):
+        """Let the whole timeout pass at once."""
         assert timeout is not None, "deadlock: everything waits, and nothing is under way"
         self.now += timeout
         return []
 
 
 class SimulatedLoop(asyncio.SelectorEventLoop):
+    """An event loop on which sleeping takes no real time."""
+
     def __init__(self, now):
         self._clock = _Jumping()
         self._clock.now = now
         super().__init__(self._clock)
 
     def time(self):
+        """Return the simulated time."""
         return self._clock.now
 
 
 @dataclass
 class Span:
+    """One run of a script on a simulated node."""
+
     task: str
     node: str
     action: str
@@ -54,7 +62,10 @@ class Span:
 
 
 class World:
-    """Scripts are the name of their task. Like a real journal, the world outlives a controller."""
+    """Simulated nodes, and the transport that reaches them. Tests set how the nodes behave.
+
+    A script is the name of its task. Like a real journal, the world outlives a controller.
+    """
 
     def __init__(self, folder):
         self.folder = folder
@@ -72,6 +83,7 @@ class World:
         self._journal = {}
 
     def write(self, cluster):
+        """Write the cluster file, from a dict."""
         (self.folder / "formup.yaml").write_text(json.dumps({"name": "sim", **cluster}))
 
     def batches(self):
@@ -85,17 +97,21 @@ class World:
         return [f"{span.task} {span.node}" for span in self.take()]
 
     def told(self, kind):
+        """Return the events of one class that runs have reported."""
         return [event for event in self.events if isinstance(event, kind)]
 
     def take(self):
+        """Return the spans so far, and forget them."""
         spans, self.spans = self.spans, []
         return spans
 
     def plan(self, blueprint=None, **intent):
+        """Return the engine's plan for the file or for a blueprint."""
         with self._stack() as (_, replan):
             return replan(Intent(**intent), blueprint)
 
     def outputs(self):
+        """Return the stack's stored outputs."""
         return formup.Stack(self.folder / "formup.yaml", name="sim").outputs()
 
     def apply(
@@ -108,7 +124,7 @@ class World:
         repair=False,
         **intent,
     ):
-        """Return the summary, or None if the controller was killed."""
+        """Run the engine, and return its summary, or None if it was killed after `kill_after`."""
         tally = RunState(self.events.append, keep_going=keep_going)
         with self._stack(destroy) as (attempts, replan):
 
@@ -155,16 +171,19 @@ class World:
             yield Attempts(ledger, self, stack.masker, self.events.append), replan
 
     async def greet(self, node, user=None):
+        """Answer as a node's first contact does, unless the node is dead."""
         self.contacted.add(node.name)
         if node.name in self.dead:
             raise NodeError("no route")
         return Contact(Machine("", "home", node.name))
 
     async def facts(self, node):
+        """Return a node's made-up facts."""
         await self.greet(node)
         return {"os": "Debian", "host": node.name}
 
     async def run(self, node, dispatch):
+        """Carry a dispatch out. As on a real node, a token that is sent again starts nothing."""
         token, job = dispatch.token, dispatch.job
         await self.greet(node)
         script = job.args.get("script") or (job.check and job.check.script)
@@ -190,9 +209,10 @@ class World:
         return Outcome("done", 0, "", self.changes(span.task, span.node), outputs)
 
     def release(self, node, token, job, *, secret):
-        pass
+        """Do nothing, since the simulated journal keeps every attempt."""
 
     async def log_in(self, node):
+        """Try a new login, which fails where `lets_in` says no."""
         await self.greet(node)
         if not self.lets_in(node.name):
             raise NodeError("Permission denied")

@@ -15,6 +15,8 @@ KEY = "0123456789abcdef0123456789abcdef"
 
 
 class Temporal:
+    """A running development server on loopback, which keeps nothing on disk."""
+
     def __init__(self, folder):
         self.program = shutil.which(os.environ.get("FORMUP_TEST_TEMPORAL", "temporal"))
         need(self.program, "the program temporal")
@@ -25,6 +27,7 @@ class Temporal:
         self.start()
 
     def start(self):
+        """Start it, always on the same port, and wait until it serves."""
         argv = [self.program, "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
@@ -33,12 +36,13 @@ class Temporal:
         until(lambda: "Server:" in self._log.read_text())
 
     def close(self):
+        """End it at once, as a crash would."""
         self._process.kill()
         self._process.wait()
 
 
 class Site:
-    """Its hosts are NAME1 and so on. The one way out of its network leads to Temporal."""
+    """Hosts named NAME1 and so on, in a network whose one way out leads to Temporal."""
 
     def __init__(self, name, count, project, temporal):
         self.name = name
@@ -52,6 +56,7 @@ class Site:
         threading.Thread(target=self._admit, args=[temporal.port], daemon=True).start()
 
     def worker(self, **env):
+        """Start a worker inside the site, with these variables, and wait until it works."""
         project = self._project
         usual = project.command, project.env
         project.command = ["nsenter", f"--net={self.hosts.path}/network", *project.command]
@@ -67,6 +72,7 @@ class Site:
         return worker
 
     def close(self):
+        """Close the way out, and remove the hosts."""
         self._door.shutdown(socket.SHUT_RDWR)
         self._door.close()
         self.hosts.close()

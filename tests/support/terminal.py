@@ -14,6 +14,8 @@ from tests.support.project import FORMUP, until
 
 
 class Terminal:
+    """A formup command on a pseudo-terminal. `screen` has all that has been read from it."""
+
     def __init__(self, project, *args):
         self._fd, child = pty.openpty()
         self._process = subprocess.Popen(
@@ -47,18 +49,22 @@ class Terminal:
         return self.screen
 
     def expect(self, pattern):
+        """Wait for new output that matches a pattern, and return the match."""
         match = until(lambda: re.compile(pattern).search(self._read(), self._seen))
         self._seen = match.end()
         return match[0]
 
     def answer(self, prompt, text):
+        """Wait for a prompt, and type a line or Ctrl-C."""
         self.expect(re.escape(prompt))
         self.type(text if text == "\x03" else f"{text}\n")
 
     def type(self, text):
+        """Send keys, with no line end added."""
         os.write(self._fd, text.encode())
 
     def wait(self):
+        """Wait for the command to end, and return its exit status."""
         until(lambda: (self._read(), self._process.poll())[1] is not None)
         self._read()
         return self._process.returncode
@@ -89,14 +95,17 @@ class Screen:
         ).stdout
 
     def text(self, *options):
-        """With all that has scrolled away."""
+        """Return the screen's text, with all that has scrolled away."""
         return self._ask("capture-pane", "-p", "-S", "-", *options).rstrip()
 
     def shows(self, pattern):
+        """Wait until the text matches a pattern, and return the text."""
         return until(lambda: re.search(pattern, text := self.text(), re.DOTALL) and text)
 
     def resize(self, columns):
+        """Give the window another width."""
         self._ask("resize-window", "-x", str(columns))
 
     def press(self, *keys):
+        """Send keys, by tmux's names for them."""
         self._ask("send-keys", "--", *keys)

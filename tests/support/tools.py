@@ -40,6 +40,7 @@ tar -C /srv/image -c . | podman import --quiet --change 'ENV PATH=/bin' - {IMAGE
 
 
 def program(venv, name):
+    """Return the path of a program in one of CI's virtual environments, or skip the test."""
     path = TOOLS / venv / "bin" / name
     need(path.exists(), f"{path}, which .ci/run installs")
     return path
@@ -50,6 +51,7 @@ def _link(path):
 
 
 def equip(fleet, *tools):
+    """Set these tools up on every host."""
     script = ""
     if "ansible" in tools:
         script += _link(program("ansible", "ansible-playbook"))
@@ -77,7 +79,7 @@ def spy_on(fleet, node, path):
 
 
 def remove_containers(fleet):
-    """Control groups are the machine's own, and outlast a host."""
+    """Remove the hosts' containers, whose control groups would outlast the hosts."""
     for name in fleet.hosts:
         if fleet.file(name, "srv/containers").exists():
             with contextlib.suppress(AssertionError, IndexError):

@@ -10,6 +10,7 @@ from formup._transport.settings import Settings
 
 @contextlib.asynccontextmanager
 async def runners(project, fleet, listener=lambda _: None, patience=0.2):
+    """Give a transport to these hosts, which tries a lost one again for `patience` seconds."""
     settings = Settings(
         stack="test",
         local_home=project.path,

@@ -14,14 +14,14 @@ CACHE = ROOT / ".venv/upstream"
 
 
 def of_heat(program):
-    """One of Heat, its clients or its agents."""
+    """Return the path of a program of Heat, its clients or its agents, or skip the test."""
     path = ROOT / ".venv/heat/bin" / program
     need(path.exists(), f"{path}, which 'make test-tools' installs")
     return path
 
 
 def release(name, version):
-    """The unpacked source distribution. Tests share it, so copy it before changing anything."""
+    """Return an unpacked source distribution. Tests share it, so copy it before any change."""
     CACHE.mkdir(parents=True, exist_ok=True)
     folder = CACHE / f"{name}-{version}"
     with (CACHE / "lock").open("w") as lock:

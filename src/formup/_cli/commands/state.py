@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from formup import InputError, Stack
+from formup import Command, InputError, Stack
 from formup._cli.group import cli
 from formup._cli.options import with_stack
 from formup._cli.terminal import err, out_json
@@ -33,7 +33,8 @@ def export(stack: Stack, as_json: bool, out: Path | None) -> None:
         stack.export_state(out)
         tell_written(out, as_json)
     elif as_json or sys.stdout.isatty():
-        raise InputError("an export is not text", "name a file with --out")
+        to_file = Command("to write it to a file", ("--out", f"{stack.name}.state"))
+        raise InputError("an export is not text", commands=[to_file])
     else:
         stack.export_state(sys.stdout.buffer)
 
