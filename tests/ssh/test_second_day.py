@@ -69,7 +69,7 @@ def test_a_wiped_founder_leaves_and_joins_and_nothing_is_founded_again(project, 
 def test_a_dead_node_is_given_up_and_leaves_through_a_survivor(project, founded):
     founded.stop("node1")
     project.edit("node[1:3]", "node[2:3]")
-    assert "formup forget node1" in project.apply(status=1).stderr
+    assert "formup forget --yes node1" in project.apply(status=1).stderr
     project.run("forget", "node1")
     project.apply()
     assert (project.take_record(), project.plan()) == (["leave node1 on node2"], {})
