@@ -13,6 +13,7 @@ def _give_up(*_: object) -> None:
 
 
 def main() -> None:
+    """Run the command line, and end the process with its exit status."""
     if (usual := signal.getsignal(signal.SIGINT)) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _give_up)
     # Collecting garbage among the imports, and taking them apart at the end, would cost a tenth of

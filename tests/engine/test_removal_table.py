@@ -102,3 +102,13 @@ def test_removals(world, before, after, runs, consents):
     ]
     assert batches == runs
     assert not world.plan().units
+
+
+def test_a_was_that_comes_after_the_new_name_has_run_is_said_to_move_nothing(world):
+    world.write(file("n1", a=UNDONE))
+    world.apply()
+    world.write(file("n1 n2", b=UNDONE))
+    world.apply(limit=frozenset(["n2"]))
+    world.write(file("n1 n2", b=UNDONE | {"was": "a"}))
+    (ending,) = world.plan().endings
+    assert ending.hint == "b has run under its own name already, so its 'was' moves nothing."

@@ -242,7 +242,11 @@ class History:
         advice = {"force": _values("--force", [c for c in again if c.purpose == "to run it again"])}
         if any("--repair" in each.words for each in again) and command.verb != "destroy":
             advice |= {"repair": True} | _given("task", _values("--task", again))
-        if command.verb != "adopt" and "without" not in command.options:
+        # Once a limited run has used a new name that lacks `was`, that is simply a second task.
+        may_split = "limit" in command.options and not all(
+            t.says_was for t in self._definition.tasks
+        )
+        if command.verb != "adopt" and "without" not in command.options and not may_split:
             advice |= _given("without", _values("--without", again))
         return (
             command.adding(**advice) if command.verb != "adopt" and any(advice.values()) else None

@@ -13,6 +13,7 @@ from formup._source.cycles import Edge, describe_cycles
 def report_cycles(
     needs: Mapping[str, Mapping[str, Place]], declared: Mapping[str, ResourceDeclaration]
 ) -> InputError:
+    """Return an error with each loop, placed at a duplicate declaration if one is part of it."""
     edges = {
         name: {other: Edge("depends on", place) for other, place in needed.items()}
         for name, needed in needs.items()

@@ -17,11 +17,14 @@ def was_hint(old: str, arriving: Collection[str]) -> str:
 
 
 def task_hint(ended: list[UnitKey], blueprint: Blueprint, snapshot: Snapshot) -> str:
-    """Return the hint for a task that ends while new ones arrive on its nodes, if any do."""
+    """Return the hint for a task that ends while another seems to take its place."""
     task, nodes = ended[0][0], {node for _, node in ended}
     if task in blueprint.tasks or blueprint.conventions.has_derived_tasks:
         return ""
     known = {task for task, _ in snapshot.units}
+    for name, formers in blueprint.formers.tasks.items():
+        if task in formers and name in known:
+            return f"{name} has run under its own name already, so its 'was' moves nothing."
     keys = (v.key for v in blueprint.graph.vertices if isinstance(v.key, tuple))
     new = {key[0]: None for key in keys if key[0] not in known and key[1] in nodes}
     return "" if HostKind.of(ended[0][1]).holds_resources or not new else was_hint(task, new)
