@@ -17,8 +17,6 @@ _ANY_VERB = "|".join(formup.commands)
 SPELLED = re.compile(rf"(?<![\w/.-])(?<!a )formup ({_ANY_VERB})\b|'({_ANY_VERB}) --")
 # Help and the schema's descriptions are documentation, and advise nobody in particular.
 DOCUMENTING = {"Key", "Option", "option"}
-# These files have such messages still. The set may only shrink.
-UNCONVERTED = {"_engine/identity/status.py", "_stack/saved_plan.py"}
 
 
 def command_named(verb):
@@ -55,7 +53,7 @@ def test_no_message_spells_a_command_out():
         for text in texts(ast.parse(code))
         if SPELLED.search(text.value)
     }
-    assert found - UNCONVERTED == set()
+    assert found == set()
 
 
 @pytest.mark.parametrize(

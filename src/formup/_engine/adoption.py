@@ -217,9 +217,8 @@ class Examination:
         stored = old.outputs if old and old.status != "unknown" else {}
         known = {name: value.data for name, value in stored.items()}
         given = dict(self._assumptions.outputs.get(key[0], {}))
-        given = (
-            self._plan.blueprint.conventions.assumed_outputs(given) if given or not known else {}
-        )
+        if given or not known:
+            given = self._plan.blueprint.conventions.assumed_outputs(given)
         outputs = {**known, **given, **reported}
         if lacking := [name for name in work.job.outputs if name not in outputs]:
             problem = f"nothing tells its outputs: give --output {key[0]}.{lacking[0]}=VALUE"

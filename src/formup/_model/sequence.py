@@ -31,9 +31,8 @@ class Sequence:
         """Return what the unit comes after: `waits`, earlier steps, and its node's last unit."""
         if step != self._step and self._in_step:
             earlier = (*self._gate, *self._in_step.values())
-            self._gate = (
-                self._barrier(f"step {self._step}", earlier, f"the end of step {self._step}"),
-            )
+            end = self._barrier(f"step {self._step}", earlier, f"the end of step {self._step}")
+            self._gate = (end,)
             self._in_step = {}
         self._step = step
         after = list(waits)

@@ -50,9 +50,8 @@ class NotYetKnown(Exception):
         if other is None or other.facts_of <= self.facts_of:
             return self
         is_within = self.facts_of <= other.facts_of
-        return NotYetKnown(
-            self.reason, other.facts_of if is_within else other.facts_of | self.facts_of
-        )
+        facts_of = other.facts_of if is_within else other.facts_of | self.facts_of
+        return NotYetKnown(self.reason, facts_of)
 
     @classmethod
     def mistake(cls) -> "NotYetKnown":

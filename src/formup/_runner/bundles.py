@@ -71,9 +71,8 @@ class BundleStore:
         for the task's success, since until then a container may be using an earlier one.
         """
         path = self.path(hashlib.sha256(owner.encode()).hexdigest()[:24] + ".claim")
-        with os.fdopen(
-            disk.create(path, os.O_TRUNC if drop_earlier else os.O_APPEND), "wb"
-        ) as file:
+        descriptor = disk.create(path, os.O_TRUNC if drop_earlier else os.O_APPEND)
+        with os.fdopen(descriptor, "wb") as file:
             file.write("".join(digest + "\n" for digest in digests).encode())
         disk.sync_path(path)
         if drop_earlier:

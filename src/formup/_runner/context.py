@@ -125,9 +125,8 @@ class Context:
         first_line = source.partition(b"\n")[0]
         shebang = first_line[2:].strip().split(None, 1) if text.startswith("#!") else []
         shell = shells.PLAIN if shebang or self.plain_sh else _shell_for(source)
-        setup = shell.setup + (
-            failed_line.trap(source, self.file("lines")) if shell.is_bash else []
-        )
+        trap = failed_line.trap(source, self.file("lines")) if shell.is_bash else []
+        setup = shell.setup + trap
         start = b"unset FORMUP_SCRIPT; "
         if setup:
             env[b"FORMUP_SETUP"] = b"; ".join([b"unset FORMUP_SCRIPT FORMUP_SETUP", *setup])

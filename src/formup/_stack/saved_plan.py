@@ -197,7 +197,8 @@ def load(path: Path) -> SavedPlan:
     except OSError as error:
         raise unreadable(path, error, None) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        raise InputError(f"{path} is not a saved plan", "write one with 'plan --out'") from None
+        remedy = "name a file that a plan was saved to"
+        raise InputError(f"{path} is not a saved plan", remedy) from None
 
 
 def _fingerprints(

@@ -152,9 +152,8 @@ class Bastions:
         if self._settings.ssh_config:
             return _mentions_jumps(self._settings.ssh_config, home, 0)
         system = Path("/etc/ssh")
-        return _mentions_jumps(home / "config", home, 0) or _mentions_jumps(
-            system / "ssh_config", system, 0
-        )
+        configs = (home / "config", system / "ssh_config")
+        return any(_mentions_jumps(config, config.parent, 0) for config in configs)
 
 
 def _home() -> Path:

@@ -113,9 +113,8 @@ class Dialer:
         if node.origin:
             effective = await ssh.effective_for(self._settings, node)
             argv += instances.options(node, effective, self._settings.pins)
-        argv += ssh.node_options(
-            replace(node, ssh=replace(node.ssh, jump=None)) if bastion else node
-        )
+        dialled = replace(node, ssh=replace(node.ssh, jump=None)) if bastion else node
+        argv += ssh.node_options(dialled)
         argv += ssh.destination(node)
         login = functools.partial(self._login, node, argv, unshared)
         try:

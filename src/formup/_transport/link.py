@@ -119,9 +119,8 @@ class Link:
             channel.fail(self.error)
 
     def _next_tick(self) -> asyncio.TimerHandle:
-        return asyncio.get_running_loop().call_later(
-            self._settings.links["link_timeout"] / _TICKS, self._tick
-        )
+        interval = self._settings.links["link_timeout"] / _TICKS
+        return asyncio.get_running_loop().call_later(interval, self._tick)
 
     def _tick(self) -> None:
         """Drop the link if it has been silent for too long.

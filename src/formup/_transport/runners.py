@@ -225,10 +225,8 @@ class RunnerTransport:
                 # A link that ends as soon as it is made must not renew the patience for ever.
                 has_lasted = connected_at and loop.time() - connected_at > pause
                 if give_up_at is None or (has_lasted and not isinstance(error, GarbledMessage)):
-                    give_up_at = loop.time() + (
-                        patience if known else self._settings.links["link_timeout"]
-                    )
-                    pause = _FIRST_PAUSE
+                    allowed = patience if known else self._settings.links["link_timeout"]
+                    give_up_at, pause = loop.time() + allowed, _FIRST_PAUSE
                     if known:
                         self._listener(Notice(node.name, f"{error}; reconnecting"))
                 if loop.time() >= give_up_at:

@@ -6,14 +6,7 @@ Validation, the JSON Schema and the docs' tables of keys are all made from these
 from formup._clusterfile.schema import tasks
 from formup._inventory.schema import PRIMARY, inventory_record, role_record
 from formup._providers.registry import plugin_shape, with_provider_keys
-from formup._source.common_shapes import (
-    DESCRIPTION,
-    NAME,
-    NAME_PATTERN,
-    PATH,
-    TASK,
-    TASKS,
-)
+from formup._source.common_shapes import DESCRIPTION, NAME, NAME_PATTERN, PATH, TASK, TASKS
 from formup._source.shapes import (
     FLAG,
     Anything,

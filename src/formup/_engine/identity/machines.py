@@ -65,9 +65,8 @@ class Identity:
     def status_of(self, name: str, contact: Contact) -> MachineStatus:
         """Return how the machine that has answered relates to the one that the state knows."""
         latest = self._expected(name)
-        return machine_status(
-            name, contact, self._snapshot, latest, max(latest, self._furthest(name))
-        )
+        furthest = max(latest, self._furthest(name))
+        return machine_status(name, contact, self._snapshot, latest, furthest)
 
     def is_rerouted(self, node: Node) -> bool:
         """Return whether a node may be sought elsewhere than where its machine was last seen."""

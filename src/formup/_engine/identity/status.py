@@ -96,10 +96,11 @@ def claimed_elsewhere(where: str, makers: list[str]) -> Diagnostic:
     return Diagnostic(
         f"another state has set up a stack of this name on {where}",
         None,
-        "if it is this stack, find its state and name it with --state, or bring an export with"
-        " 'formup state import'; if it is another, give this one another 'name' or --name",
+        "if it is this stack, find its state and name it with --state; if it is another, give this"
+        " one another 'name' or --name",
         tuple(f"claimed by {maker}" for maker in makers),
         commands=(
+            Command("if you have an export of that state", ("FILE",), "state import"),
             Command("if that state is lost, to take over what runs there", (), "adopt"),
             Command("to start over there, and run every task anew", ("--fresh",), "adopt"),
         ),

@@ -172,9 +172,8 @@ class Endings:
             return discovery is None or teardown.job.hook in discovery.precious
         # What has run once is undone on the primary, wherever it has run.
         if node in blueprint.nodes or self._snapshot.units[key].spec.once:
-            return bool(teardown) and not (
-                blueprint.conventions.has_derived_tasks and task in blueprint.tasks
-            )
+            changes_node = blueprint.conventions.has_derived_tasks and task in blueprint.tasks
+            return bool(teardown) and not changes_node
         return bool(teardown) and self._is_listed_by_hand(node)
 
     def _is_listed_by_hand(self, node: str) -> bool:

@@ -98,9 +98,8 @@ def _only_guards_once(record: UnitRecord) -> bool:
 def _is_drained(name: str, blueprint: Blueprint, snapshot: Snapshot) -> bool:
     """Return whether a node is a provider's machine that still serves, and is to go."""
     known = snapshot.nodes.get(name)
-    return (
-        bool(known and known.node.origin) and name not in blueprint.nodes and not is_departed(name)
-    )
+    is_made = bool(known and known.node.origin)
+    return is_made and name not in blueprint.nodes and not is_departed(name)
 
 
 def _in_layers(

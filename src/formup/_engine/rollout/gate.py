@@ -59,12 +59,10 @@ class Gate:
         members: dict[str, list[str]] = {}
         for node, name in rollout.pools.items():
             members.setdefault(name, []).append(node)
-        self._pools = {
-            name: NodePool(
-                rollout.windows.get(name), Quorum(rollout, nodes) if rollout.quorum else None
-            )
-            for name, nodes in members.items()
-        }
+        self._pools: dict[str, NodePool] = {}
+        for name, nodes in members.items():
+            quorum = Quorum(rollout, nodes) if rollout.quorum else None
+            self._pools[name] = NodePool(rollout.windows.get(name), quorum)
         for node in self._half_done:
             self._pool(node).half_done.add(node)
 
@@ -272,12 +270,8 @@ class Gate:
         pool = self._pool(node)
         # These are the nodes that keep those of other pools waiting too.
         is_early = self._canaries_left > 0 and node in self.holders
-        if (
-            is_early
-            or node == self._lone_primary
-            or node in self._half_done
-            or node in self._resumed
-        ):
+        was_half_done = node in self._half_done or node in self._resumed
+        if is_early or was_half_done or node == self._lone_primary:
             self._touch_all()
         pool.waiting.pop(node, None)
         for nodes in (self._coming, self._waiting, self._half_done, self._resumed, self.holders):

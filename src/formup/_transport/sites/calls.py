@@ -74,9 +74,8 @@ class Seal:
     def close(self, message: SiteCall | SiteReply, answers: bytes = b"") -> bytes:
         """Seal a message. A reply opens only together with the sealed call that it `answers`."""
         nonce = os.urandom(_NONCE)
-        return nonce + self._cipher.encrypt(
-            nonce, msgspec.msgpack.encode(message), answers[:_NONCE]
-        )
+        plain = msgspec.msgpack.encode(message)
+        return nonce + self._cipher.encrypt(nonce, plain, answers[:_NONCE])
 
     def open(self, sealed: bytes, kind: type[_T], answers: bytes = b"") -> _T | None:
         """Return the message in a sealed one, or None if it has another key or is damaged."""

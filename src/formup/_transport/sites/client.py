@@ -77,9 +77,8 @@ class SiteClient:
                 return await act(line)
             except LineLost:
                 # A line that ends as soon as it is made must not renew the patience for ever.
-                if give_up_at is None or loop.time() - began > 2 * (
-                    opening.links["link_timeout"] + HOLD
-                ):
+                has_lasted = loop.time() - began > 2 * (opening.links["link_timeout"] + HOLD)
+                if give_up_at is None or has_lasted:
                     give_up_at = loop.time() + opening.links["reconnect_timeout"]
                 elif loop.time() > give_up_at:
                     raise
@@ -111,9 +110,8 @@ class SiteClient:
         Raises SiteError if none does in time.
         """
         loop = asyncio.get_running_loop()
-        give_up_at = loop.time() + (
-            self._opening.links["reconnect_timeout"] if self._lines else _GRACE
-        )
+        patience = self._opening.links["reconnect_timeout"] if self._lines else _GRACE
+        give_up_at = loop.time() + patience
         while True:
             try:
                 if self._lines or await has_pollers(self._client, self._name):

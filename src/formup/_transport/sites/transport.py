@@ -5,7 +5,7 @@ import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ from formup._transport.sites.client import SiteClient
 from formup._transport.sites.line import Line
 from formup._transport.uploads import pieces_of
 
+_T = TypeVar("_T")
 # Arguments that are larger go as a file, once for all nodes that have the same.
 _INLINE = 16 << 10
 
@@ -60,35 +61,17 @@ class SiteTransport:
     async def log_in(self, node: Node) -> None:
         """Have a worker prove a new login, with sudo to each user that the run has become."""
         users = sorted(self._sudo_users[node.name])
-
-        async def log_in(line: Line) -> None:
-            await self._with_pins(line, node).ask(
-                lambda n: frames.LogIn(n, node, users), type(None)
-            )
-
-        await (await self._site(node)).retry_across_lines(node.name, log_in)
+        await self._ask(node, lambda number: frames.LogIn(number, node, users), type(None))
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
         """Have a worker write a claim, and keep the answer for later greetings."""
-
-        async def write_claim(line: Line) -> Contact:
-            return await self._with_pins(line, node).ask(
-                lambda n: frames.WriteClaim(n, node, request), Contact
-            )
-
-        contact = await (await self._site(node)).retry_across_lines(node.name, write_claim)
+        contact = await self._ask(node, lambda n: frames.WriteClaim(n, node, request), Contact)
         self._contacts.setdefault(node.name, {})[node, None] = contact
         return contact
 
     async def facts(self, node: Node) -> dict[str, Any]:
         """Have a worker gather a node's facts."""
-
-        async def gather(line: Line) -> dict[str, Any]:
-            return await self._with_pins(line, node).ask(
-                lambda n: frames.GatherFacts(n, node), Facts
-            )
-
-        return await (await self._site(node)).retry_across_lines(node.name, gather)
+        return await self._ask(node, lambda number: frames.GatherFacts(number, node), Facts)
 
     async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
         """Send the worker what is large, and then have it carry the attempt through."""
@@ -149,6 +132,13 @@ class SiteTransport:
         if user:
             self._sudo_users[node.name].add(user)
         return known[node, user]
+
+    async def _ask(self, node: Node, frame: Callable[[int], frames.ToWorker], kind: type[_T]) -> _T:
+        """Send a request about a node, on as many lines as it takes, and return its result."""
+        site = await self._site(node)
+        return await site.retry_across_lines(
+            node.name, lambda line: self._with_pins(line, node).ask(frame, kind)
+        )
 
     def _with_pins(self, line: Line, node: Node) -> Line:
         """Send the worker any pinned host keys of the node, and return the line."""
