@@ -300,6 +300,27 @@ def test_every_listing_is_read_past_an_empty_page(project, aws):
     }
 
 
+def test_a_throttled_page_is_asked_for_again_alone(project, aws):
+    project.write(group())
+    asked = []
+
+    def two_pages(call):
+        asked.append(call.params.get("NextToken", "page1"))
+        if asked == ["page1"]:
+            return call.answer("<nextToken>page2</nextToken>")
+        return call.refusal("RequestLimitExceeded") if len(asked) == 2 else call.answer("")
+
+    aws.fault("ec2:DescribeInstances", two_pages)
+    project.run("plan")
+    assert asked == ["page1", "page2", "page2"]
+
+
+def test_a_listing_that_never_ends_is_an_error(project, aws):
+    project.write(group())
+    aws.fault("ec2:DescribeInstances", lambda call: call.answer("<nextToken>again</nextToken>"))
+    assert "DescribeInstances failed: The same next token" in project.run("plan", status=1).stderr
+
+
 def test_resources_are_deleted_in_the_order_that_aws_demands(project, aws):
     role = group("load_balancers: outer, iam_role: app, key_pair: ops, security_groups: web")
     project.write(AROUND + "".join(role.partition("roles:")[1:]))

@@ -89,9 +89,8 @@ class _PluginCompiler:
     def __init__(self, name: str, inputs: base.ProviderInputs) -> None:
         self._name = name
         self._stack = inputs.stack
-        trees = {
-            key.text: inputs.expander.settled(role["nodes"][name]) for key, role in inputs.roles
-        }
+        expand = inputs.expander.settled
+        trees = {key.text: expand(role["nodes"][name]) for key, role in inputs.roles}
         self._values = {role: plain(tree) for role, tree in trees.items() if tree}
 
     def query(self, snapshot: Snapshot) -> Any:

@@ -47,13 +47,9 @@ class Providers:
         self._state = snapshot.id
         for name, query in queries.items():
             discovery = self[name].discover(query, replace(_QUIET, state=snapshot.id))
-            own = {snapshot.id}
+            hosts = {host for _, host in (*snapshot.units, *snapshot.open_attempts)}
             # What has no tag is this state's only if it remembers making something there.
-            if any(
-                host == provider_host(name)
-                for _, host in (*snapshot.units, *snapshot.open_attempts)
-            ):
-                own.add("")
+            own = {snapshot.id, ""} if provider_host(name) in hosts else {snapshot.id}
             if not (takes_over or discovery.claims <= own):
                 raise RefusedError.of([claimed_elsewhere(provider_host(name), [])])
             snapshot.discoveries[name] = discovery
@@ -70,9 +66,7 @@ class Providers:
             ledger.put("nodes", name, None)
 
     def claim(self, queries: Mapping[str, Any]) -> None:
-        """Mark all that exists under the stack's name as belonging to the state last discovered
-        for.
-        """
+        """Mark all that exists under the stack's name as this state's. `discover` comes first."""
         for name, query in queries.items():
             self[name].claim(query, replace(_QUIET, state=self._state))
 

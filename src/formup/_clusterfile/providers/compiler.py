@@ -34,6 +34,7 @@ class ProvidedCluster:
         self._salt = salt
         self._diagnostics = diagnostics
         self._compilers: dict[str, ProviderCompiler] = {}
+        needs_records = any(t.teardown or t.protect or t.once for t in cluster.tasks.values())
         errors = diagnostics.errors
         for name, roles in file.providers().items():
             inputs = ProviderInputs(
@@ -43,9 +44,7 @@ class ProvidedCluster:
                 expander=ParamExpander(cluster.params, file.expressions, diagnostics),
                 diagnostics=diagnostics,
                 read_tasks=functools.partial(LoneMachineTasks, file, cluster.params, diagnostics),
-                needs_records=any(
-                    t.teardown or t.protect or t.once for t in cluster.tasks.values()
-                ),
+                needs_records=needs_records,
             )
             self._compilers[name] = provider_class(name)(name).compiler(inputs)
         self._is_flawed = diagnostics.errors > errors

@@ -39,7 +39,7 @@ def claim(cloud: Cloud, query: Query, state: str) -> None:
             each.add({tags.STATE: state})
     # From here on, the groups hand the new tag to what they launch.
     now = discovery.Fleet(cloud, query.stack)
-    members = discovery.member_ids(now.groups) & now.machines.keys()
+    members = {name for group in now.groups for name in group.instances if name in now.machines}
     ids = sorted(name for name in members if tags.of(now.machines[name]).get(tags.STATE) != state)
     ids += [each for image in _of_images(fleet.images) for each in discovery.snapshots(image)]
     for some in batches(ids, _IDS_AT_ONCE):
@@ -48,7 +48,7 @@ def claim(cloud: Cloud, query: Query, state: str) -> None:
 
 def _in_fleet(cloud: Cloud, fleet: discovery.Fleet) -> Iterator[tags.TagSet]:
     """Yield the tags of the groups, images and builders, which every discovery reads anyway."""
-    yield from (tags.of_group(cloud, group) for group in fleet.groups if not group.get("Status"))
+    yield from (group.tags for group in fleet.groups if not group.is_deleting)
     yield from (tags.in_ec2(cloud, image, "ImageId") for image in _of_images(fleet.images))
     yield from (tags.in_ec2(cloud, m, "InstanceId") for m in _of_images(fleet.machines.values()))
 

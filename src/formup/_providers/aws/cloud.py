@@ -111,10 +111,8 @@ class Cloud:
 
     def every(self, operation: str, bear: Collection[str] = (), **arguments: Any) -> list[Any]:
         """Return the items on all pages of a listing."""
-        model, action = (
-            self._client(operation).meta.service_model,
-            self._action(operation).partition(":")[2],
-        )
+        model = self._client(operation).meta.service_model
+        action = self._action(operation).partition(":")[2]
         from botocore import exceptions, paginate
 
         paging = self._clients.paging(model.service_name, action)
@@ -124,10 +122,9 @@ class Cloud:
             arguments[paging["limit_key"]] = _PAGE
         # A client's own paginator would have to start again when one page is throttled.
         read = functools.partial(self.read, operation, bear)
-        pages = paginate.Paginator(read, paging, model.operation_model(action)).paginate(
-            **arguments
-        )
+        paginator = paginate.Paginator(read, paging, model.operation_model(action))
         try:
+            pages = paginator.paginate(**arguments)
             return [item for page in pages for item in page.get(paging["result_key"], [])]
         except exceptions.PaginationError as error:
             raise FormupError(f"{action} failed: {error}", "try again later") from None
@@ -137,10 +134,10 @@ class Cloud:
         return first(self.every(operation, bear, **arguments))
 
     def write(self, operation: str, bear: Collection[str] = (), **arguments: Any) -> Answer:
-        """Call an operation that changes something, and log it. To undo what is not there is no
-        error.
+        """Call an operation that changes something, and log it.
 
-        Raises Uncertain if the answer is lost, and Differs in a dry run.
+        To undo what is not there is no error. Raises Uncertain if the answer is lost, and Differs
+        in a dry run.
         """
         action = self._action(operation)
         if self.is_dry:
@@ -156,8 +153,7 @@ class Cloud:
         raise FormupError(f"gave up waiting for {what} after {seconds:g}s", "apply again")
 
     def within(self, seconds: float, probe: Callable[[], _T | None], what: str) -> _T | None:
-        """Call `probe` until it returns something true or the time runs out, and return its last
-        result.
+        """Call `probe` until its result is true or the time runs out, and return its last result.
 
         `what` ends the sentence "waiting for". A dry run raises Differs where it would wait.
         """

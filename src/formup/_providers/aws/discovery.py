@@ -1,7 +1,6 @@
 """Finds a stack's node groups, instances and images. It changes nothing."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +10,8 @@ from formup._model.providing import Discovery
 from formup._providers.aws import tags
 from formup._providers.aws.cloud import Answer, Cloud
 from formup._providers.aws.generations import Generation, Instance
-from formup._providers.aws.values import Lookup, Query, resource_name
+from formup._providers.aws.scaling_groups import ScalingGroup, scaling_groups
+from formup._providers.aws.values import Lookup, Query
 
 _LIVING = ("pending", "running", "stopping", "stopped")
 
@@ -46,10 +46,10 @@ def refuse_another_account(cloud: Cloud, query: Query) -> None:
 
 def discover(cloud: Cloud, query: Query, fleet: Fleet) -> Discovery:
     """Return what the fleet means for a plan, with the newest image for each lookup."""
-    groups, machines = fleet.groups, fleet.machines
+    machines = fleet.machines
     found: dict[str, list[Generation]] = {}
-    for group in groups:
-        found.setdefault(tags.of(group)[tags.RESOURCE], []).append(generation(group, machines))
+    for group in fleet.groups:
+        found.setdefault(group.tags[tags.RESOURCE], []).append(generation(group, machines))
     images = (each for each in fleet.images if each["State"] == "available")
     running = (each for each in machines.values() if each["State"]["Name"] == "running")
     baked = {recipe: each["ImageId"] for each in images if (recipe := _recipe(each))}
@@ -57,31 +57,10 @@ def discover(cloud: Cloud, query: Query, fleet: Fleet) -> Discovery:
     findings = Findings(cloud.caller["Account"], found, baked, baking)
     chosen = {key: got for key, each in query.lookups.items() if (got := _newest(cloud, each))}
     # Either listing may lag behind the other.
-    listed = (each.id for group in groups for each in generation(group, {}).instances)
+    listed = (name for group in fleet.groups for name in group.members)
     builders = tuple(each.id for each in baking.values())
     spent = {each.id for key, each in baking.items() if key in baked}
     return Discovery(frozenset({*machines, *listed} - spent), findings, chosen, builders)
-
-
-def scaling_groups(cloud: Cloud, having: Mapping[str, str]) -> list[Answer]:
-    """List the generations that have these tags, the oldest first."""
-    found = cloud.every("autoscaling.describe_auto_scaling_groups", Filters=tags.filters(having))
-    return sorted(filter(_is_generation, found), key=serial)
-
-
-def _is_generation(group: Answer) -> bool:
-    """Return whether a group is named as formup names one. Somebody's copy has its tags too."""
-    tagged = tags.of(group)
-    role = tagged.get(tags.RESOURCE, "").removeprefix(resource_name("groups") + ".")
-    prefix, _, number = group["AutoScalingGroupName"].rpartition("-")
-    return (
-        prefix == f"{tagged[tags.STACK]}-{role}" and re.fullmatch("[1-9][0-9]*", number) is not None
-    )
-
-
-def serial(group: Answer) -> int:
-    """Return a generation's number. It is taken from the name, which nobody can edit."""
-    return int(group["AutoScalingGroupName"].rpartition("-")[2])
 
 
 def instances(cloud: Cloud, having: Mapping[str, str], *also: str) -> dict[str, Answer]:
@@ -101,23 +80,17 @@ def images(cloud: Cloud, having: Mapping[str, str], **more: str) -> list[Answer]
     return [image for image in found if image["State"] != "deregistered"]
 
 
-def member_ids(groups: Iterable[Answer]) -> set[str]:
-    """Return the ids of all instances that these groups list, whatever their state."""
-    return {each["InstanceId"] for group in groups for each in group["Instances"]}
-
-
 def snapshots(image: Answer) -> list[str]:
     """Return the ids of the snapshots that an image is made of."""
     disks = (each.get("Ebs", {}) for each in image.get("BlockDeviceMappings", ()))
     return [disk["SnapshotId"] for disk in disks if disk.get("SnapshotId")]
 
 
-def generation(group: Answer, machines: Mapping[str, Answer]) -> Generation:
+def generation(group: ScalingGroup, machines: Mapping[str, Answer]) -> Generation:
     """Read a group. `machines` are EC2's descriptions of instances, which have the addresses."""
-    tagged = tags.of(group)
 
     def number(key: str) -> int | None:
-        return int(tagged[key]) if tagged.get(key, "").isdecimal() else None
+        return int(group.tags[key]) if group.tags.get(key, "").isdecimal() else None
 
     def member(listed: Answer) -> Instance:
         if not (machine := machines.get(listed["InstanceId"])):
@@ -126,22 +99,18 @@ def generation(group: Answer, machines: Mapping[str, Answer]) -> Generation:
         is_well = (listed["LifecycleState"], listed["HealthStatus"]) == ("InService", "Healthy")
         return replace(found, serving=found.serving and is_well)
 
-    count = number(tags.COUNT)
+    count, desired = number(tags.COUNT), group.described["DesiredCapacity"]
     return Generation(
-        group["AutoScalingGroupName"],
-        serial(group),
-        tagged.get(tags.LAUNCH, ""),
-        group["DesiredCapacity"] if count is None else count,
-        group["DesiredCapacity"],
-        tuple(
-            member(listed)
-            for listed in group["Instances"]
-            if not listed["LifecycleState"].startswith(("Terminat", "Detach"))
-        ),
-        number(tags.SIZE),
-        tags.READY in tagged,
-        bool(group.get("Status")),
-        tagged.get("ami", ""),
+        name=group.name,
+        serial=group.serial,
+        digest=group.tags.get(tags.LAUNCH, ""),
+        count=desired if count is None else count,
+        desired=desired,
+        instances=tuple(member(group.instances[name]) for name in group.members),
+        size=number(tags.SIZE),
+        is_ready=tags.READY in group.tags,
+        is_deleting=group.is_deleting,
+        image=group.tags.get("ami", ""),
     )
 
 

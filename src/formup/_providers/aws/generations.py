@@ -89,10 +89,9 @@ def plan_group(desired: DesiredGroup, found: Sequence[Generation], nodes: KnownN
     live = [each for each in found if not each.is_deleting]
     keeper = next((g for g in reversed(live) if g.is_ready), live[0] if live else None)
     size = _size(desired, keeper) if keeper else desired.count
-    current = next(
-        (g for g in reversed(live) if desired.digest and g.digest == desired.digest), None
-    )
-    if current:
+    matching = [each for each in live if desired.digest and each.digest == desired.digest]
+    if matching:
+        current = matching[-1]
         # The autoscaler may have grown the one that serves since this one was made.
         size = max(size, _size(desired, current))
         older = tuple(each for each in found if each is not current)
@@ -111,9 +110,8 @@ def _size(desired: DesiredGroup, group: Generation) -> int:
     """Return the size to have. The autoscaler's choice holds until the file has another count."""
     if group.count != desired.count:
         return desired.count
-    return min(
-        max(group.desired if group.size is None else group.size, desired.least), desired.most
-    )
+    size = group.desired if group.size is None else group.size
+    return min(max(size, desired.least), desired.most)
 
 
 def _kept(

@@ -18,19 +18,9 @@ from formup._providers.aws.resources.base import Resource
 from formup._providers.aws.resources.security_group import group_ids, read_group
 from formup._providers.aws.section import TAG_KEY, Section
 from formup._providers.aws.values import CLUSTER_GROUP, PROVIDER, resource_name
+from formup._source import shapes
 from formup._source.common_shapes import NAME, NAME_PATTERN
-from formup._source.shapes import (
-    FLAG,
-    PAUSE,
-    Choice,
-    Fields,
-    Key,
-    ListOf,
-    MapOf,
-    Record,
-    Text,
-    whole,
-)
+from formup._source.shapes import FLAG, PAUSE, Fields, Key, ListOf, MapOf, Record, Text
 from formup._source.tree import Scalar
 
 _MOST_USER_DATA = 16384
@@ -49,42 +39,36 @@ _BOUNDARY = "formup-user-data"
 
 VOLUME = Record(
     {
-        "size": Key(whole(1, 65536), "In GiB"),
+        "size": Key(shapes.whole(1, 65536), "In GiB"),
         "type": Key(
-            Choice("gp3", "gp2", "io1", "io2", "st1", "sc1", "standard"),
+            shapes.Choice("gp3", "gp2", "io1", "io2", "st1", "sc1", "standard"),
             "`gp3` (default), `gp2`, `io1`, `io2`, `st1`, `sc1` or `standard`",
         ),
-        "iops": Key(whole(100, 256000), "For `gp3`, and needed for `io1` and `io2`"),
+        "iops": Key(shapes.whole(100, 256000), "For `gp3`, and needed for `io1` and `io2`"),
         "delete_on_termination": Key(FLAG, "By default true"),
         "encrypted": Key(FLAG, "By default true"),
     }
 )
 
 IMAGE_NAME = Text("an image's id, or the key of one under 'aws.images'", NAME_PATTERN)
+_INSTANCE_TYPE = Text("an instance type, such as m5.large", r"[a-z][a-z0-9-]*\.[a-z0-9-]+")
+_PROFILE = Text("an instance profile's name", r"[\w+=,.@-]{1,128}")
+_DEVICE = Text("a device, such as /dev/sdb", r"/dev/(sd|xvd)[b-z][a-z]?")
 _TAG_VALUE = Text("up to 256 characters", r".{0,256}", empty=True)
 MACHINE = {
-    "instance_type": Key(
-        Text("an instance type, such as m5.large", r"[a-z][a-z0-9-]*\.[a-z0-9-]+"),
-        "Such as `m5.large`",
-    ),
+    "instance_type": Key(_INSTANCE_TYPE, "Such as `m5.large`"),
     "key_pair": Key(NAME, "One of the stack's key pairs"),
     "key_name": Key(Text("a key pair's name", r".{1,255}"), "Or the name of one that exists"),
     "iam_role": Key(NAME, "One of the stack's IAM roles"),
-    "instance_profile": Key(
-        Text("an instance profile's name", r"[\w+=,.@-]{1,128}"),
-        "Or the name of a profile that exists",
-    ),
+    "instance_profile": Key(_PROFILE, "Or the name of a profile that exists"),
     "security_groups": Key(ListOf(NAME), "The stack's, or ids. All have `cluster` besides."),
     "root_volume": Key(VOLUME, "By default as the image has it"),
-    "volumes": Key(
-        MapOf("volume", Text("a device, such as /dev/sdb", r"/dev/(sd|xvd)[b-z][a-z]?"), VOLUME),
-        "Further volumes, by device",
-    ),
+    "volumes": Key(MapOf("volume", _DEVICE, VOLUME), "Further volumes, by device"),
     "public_ip": Key(FLAG, "By default as the subnet says: true in a VPC that formup has made"),
     "user_data": Key(Text("text for cloud-init"), "At most 16 KB, and no secret"),
     "revision": Key(Text(), "Any text. Changing it makes everything anew."),
     "connect": Key(
-        Choice("public", "private"),
+        shapes.Choice("public", "private"),
         "Which address SSH dials. By default `public` if there is one and no jump host.",
     ),
     "boot_timeout": Key(
@@ -158,9 +142,7 @@ def _is_image_id(text: str) -> bool:
     return re.fullmatch("ami-[0-9a-f]{8,17}", text) is not None
 
 
-def read_machine(
-    fields: Fields, image: Scalar, section: Section, *, pulls: bool = False
-) -> Machine:
+def read_machine(fields: Fields, image: Scalar, section: Section, *, pulls: bool) -> Machine:
     """Read the keys of `MACHINE`. If the node `pulls`, its user data needs room to enrol it."""
     section.exclude(fields, "key_pair", "key_name")
     section.exclude(fields, "iam_role", "instance_profile")
@@ -169,18 +151,15 @@ def read_machine(
     after = [resource_name("ingress")]
 
     def referred(kind: str, key: str) -> Any:
-        spec = (
-            section.specs.get((kind, section.refer(kind, fields[key]))) if key in fields else None
-        )
-        if spec:
-            after.append(resource_name(kind, fields[key].text))
-        return spec
+        """Return the spec of the stack's resource that a key names, and wait for that."""
+        if key not in fields or (kind, section.refer(kind, fields[key])) not in section.specs:
+            return None
+        after.append(resource_name(kind, fields[key].text))
+        return section.specs[kind, fields[key].text]
 
     pair, role = referred("key_pairs", "key_pair"), referred("iam_roles", "iam_role")
-    user_data, most = (
-        fields.text("user_data") or "",
-        _MOST_USER_DATA - (_OF_JOINING if pulls else 0),
-    )
+    user_data = fields.text("user_data") or ""
+    most = _MOST_USER_DATA - (_OF_JOINING if pulls else 0)
     if (size := len(user_data.encode())) > most:
         message = f"'user_data' has {size:,} bytes, and there is room for {most:,}"
         section.error(message, fields.place("user_data"), "make tasks of it")
@@ -202,10 +181,8 @@ def read_machine(
     if launch.root_volume and launch.root_volume.type in ("st1", "sc1"):
         message = f"an instance cannot boot from {launch.root_volume.type}"
         section.error(message, fields.place("root_volume"), "choose gp3")
-    boot_timeout = fields.get("boot_timeout", _BOOT_TIMEOUT)
-    return Machine(
-        launch, image, tuple(after), section.tags(fields), fields.get("connect"), boot_timeout
-    )
+    connect, boot_timeout = fields.get("connect"), fields.get("boot_timeout", _BOOT_TIMEOUT)
+    return Machine(launch, image, tuple(after), section.tags(fields), connect, boot_timeout)
 
 
 def _read_volume(fields: Fields | None, section: Section) -> Volume | None:
@@ -295,6 +272,5 @@ def _root_device(resource: Resource[Any], image: str) -> str:
     absent = ["InvalidAMIID.NotFound", "InvalidAMIID.Unavailable"]
     if found := resource.cloud.one("ec2.describe_images", absent, ImageIds=[image]):
         return str(found["RootDeviceName"])
-    raise FormupError(
-        f"{resource.account.region} has no image {image}", "each region has its own ids"
-    )
+    message = f"{resource.account.region} has no image {image}"
+    raise FormupError(message, "each region has its own ids")

@@ -11,14 +11,8 @@ from formup._model.diagnostics import Command, Diagnostic
 from formup._model.graph import Phase
 from formup._model.names import fold
 from formup._model.records import Snapshot
-from formup._providers.aws.generations import (
-    DesiredGroup,
-    GroupPlan,
-    Instance,
-    KnownNodes,
-    members_of,
-    plan_group,
-)
+from formup._providers.aws import generations
+from formup._providers.aws.generations import DesiredGroup, GroupPlan, Instance, KnownNodes
 from formup._providers.aws.machines import IMAGE_NAME, MACHINE, MACHINE_HINTS, Launch, read_machine
 from formup._providers.aws.resources.base import Declared
 from formup._providers.aws.resources.node_group import GroupSpec, NodeGroup
@@ -33,6 +27,11 @@ from formup._source.tree import Scalar
 
 _PREFIX = Text("up to 120 characters here", ".{1,120}")
 _TIMEOUT = 600.0
+_INSTANCE = Text("an instance's id", f"i-{HEX_ID}")
+_POLICY = Choice(
+    *("Default", "AllocationStrategy", "ClosestToNextInstanceHour"),
+    *("NewestInstance", "OldestInstance", "OldestLaunchTemplate"),
+)
 GROUP = Record(
     {
         "count": Key(whole(0, 5000), "The desired capacity. It is set again only when it changes."),
@@ -41,18 +40,10 @@ GROUP = Record(
         "image": Key(IMAGE_NAME, "An id, or one of `aws.images`"),
         "load_balancers": Key(ListOf(NAME), "Those of the stack that send to these nodes"),
         "termination_policy": Key(
-            ListOf(
-                Choice(
-                    *("Default", "AllocationStrategy", "ClosestToNextInstanceHour"),
-                    *("NewestInstance", "OldestInstance", "OldestLaunchTemplate"),
-                )
-            ),
+            ListOf(_POLICY),
             "Whom the autoscaler ends first, in Auto Scaling's words. By default `Default`.",
         ),
-        "replace": Key(
-            ListOf(Text("an instance's id", f"i-{HEX_ID}")),
-            "Instances to [replace](aws.md#replacing)",
-        ),
+        "replace": Key(ListOf(_INSTANCE), "Instances to [replace](aws.md#replacing)"),
         "timeout": Key(DURATION, "How long to wait for capacity. By default 10m."),
         **MACHINE,
     },
@@ -71,14 +62,13 @@ class RoleCompiler:
         self._role = role
         self._fields = fields
         self._section = section
+        self._diagnostics = section.inputs.diagnostics
         self._pulls = pulls
         self._name = resource_name(NodeGroup.kind, role.text)
         self._prefix = section.derived(f"{section.stack}-{role.text}", _PREFIX, role, "shorten it")
         self._machine = read_machine(fields, fields["image"], section, pulls=pulls)
-        count, replaced = (
-            fields["count"],
-            frozenset(each.text for each in fields.get("replace", ())),
-        )
+        count = fields["count"]
+        replaced = frozenset(each.text for each in fields.get("replace", ()))
         least, most = fields.get("min", count), fields.get("max", count)
         self._desired = DesiredGroup("", count, least, most, replaced)
         if not least <= count <= most:
@@ -98,14 +88,14 @@ class RoleCompiler:
         found = units.findings.generations.get(self._name, []) if units.findings else []
         known = {name for name, record in snapshot.nodes.items() if record.machine}
         nodes = KnownNodes(known, snapshot.established_nodes, set(snapshot.primaries.values()))
-        group = plan_group(desired, found, nodes)
+        group = generations.plan_group(desired, found, nodes)
         if not (units.record(self._name) or units.is_unfinished(self._name)):
             self._refuse_strangers(group)
         strays = desired.replace - {each.id for old in found for each in old.instances}
         if strays and units.findings:
             message = f"role '{role}' has no instance {fold(strays)}"
             remedy = "once an instance is replaced, take it off this list"
-            self._section.inputs.diagnostics.warn(message, self._fields.place("replace"), remedy)
+            self._diagnostics.warn(message, self._fields.place("replace"), remedy)
         coming = expected_machines(role, group.lacking, _data(Instance(""), group.serial))
         plan.machines[role] = [*self._nodes(group.members, group.serial, snapshot), *coming]
         plan.resources.append(self._group(desired, launch, group, units))
@@ -115,9 +105,8 @@ class RoleCompiler:
         if keeper := group.keeper:
             stage, others = plan.cleanup_stage, tuple(each for each in found if each is not keeper)
             stage.nodes.update(each.id for other in others for each in other.instances)
-            stage.machines[role] = [
-                *self._nodes(members_of(keeper, known), keeper.serial, snapshot)
-            ]
+            kept = generations.members_of(keeper, known)
+            stage.machines[role] = list(self._nodes(kept, keeper.serial, snapshot))
             stage.resources.append(self._retire(GroupPlan(keeper.serial, older=others), units))
 
     def _launch(self, images: Mapping[str, str], units: ResourceWorkBuilder) -> Launch:
@@ -128,9 +117,7 @@ class RoleCompiler:
         if units.findings and not units.snapshot.server_url:
             message = "these nodes pull, and no server has run on this state"
             serve = (Command("to start one", verb="serve"),)
-            self._section.inputs.diagnostics.add(
-                Diagnostic(message, self._role.place, commands=serve)
-            )
+            self._diagnostics.add(Diagnostic(message, self._role.place, commands=serve))
         return replace(launch, join=(units.snapshot.server_url, units.snapshot.server_ca))
 
     def _refuse_strangers(self, group: GroupPlan) -> None:
@@ -190,9 +177,7 @@ class RoleCompiler:
         }
         role, machine = self._role, self._machine
         after = (*machine.after, *(resource_name("load_balancers", k) for k in self._balancers))
-        declared = Declared(
-            NodeGroup, role.text, spec, role.place, after, machine.tags, shown=shown
-        )
+        declared = Declared(NodeGroup, role.text, spec, role.place, after, machine.tags, shown)
         unit = units.unit(declared, group.due, settled=replace(spec, size=None, leaving=()))
         return replace(unit, waits=not launch.image)
 
@@ -210,9 +195,8 @@ class RoleCompiler:
         most = self._desired.most if group.is_shrinking else None
         spec = RetirementSpec(self._name, group.serial, most, serials, group.leaving)
         step = Declared(Retire, self._role.text, spec, self._role.place, shown={}, is_made=False)
-        going = [each.name for each in group.older] + (
-            [fold(group.leaving)] if group.leaving else []
-        )
+        going = [each.name for each in group.older]
+        going += [fold(group.leaving)] if group.leaving else []
         due = f"it deletes {' and '.join(going)}, once drained" if going else ""
         if not due and (group.is_shrinking or units.is_unfinished(step.name)):
             due = "it was left half done"
@@ -221,5 +205,5 @@ class RoleCompiler:
 
 def _data(instance: Instance, serial: int) -> dict[str, Any]:
     """Return what tasks see of an instance, as its node's data."""
-    told = {key: getattr(instance, key) for key in ("zone", "public_address", "private_dns")}
-    return {PROVIDER: told | {"serial": serial}}
+    names = {"public_address": instance.public_address, "private_dns": instance.private_dns}
+    return {PROVIDER: {"zone": instance.zone, **names, "serial": serial}}

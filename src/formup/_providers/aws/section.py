@@ -19,11 +19,8 @@ TAG_KEY = Text(
     r"(?![Aa][Ww][Ss]:|formup:)[\w .:/=+@-]{1,127}",
 )
 # These go on every kind of resource, and some services take fewer characters than EC2 does.
-SHARED_TAGS = MapOf(
-    "tag",
-    TAG_KEY,
-    Text("up to 256 letters, digits, spaces and _.:/=+-@", r"[\w .:/=+@-]{0,256}", empty=True),
-)
+_SHARED = Text("up to 256 letters, digits, spaces and _.:/=+-@", r"[\w .:/=+@-]{0,256}", empty=True)
+SHARED_TAGS = MapOf("tag", TAG_KEY, _SHARED)
 # AWS takes 50, and formup has some of its own.
 _MOST_TAGS = 38
 
@@ -101,7 +98,6 @@ class Section:
         tags = {key.text: value.text for key, value in fields.get("tags", ()) if value}
         shared = {} if fields is self.fields else self.account.tags
         if tags and len(shared | tags) > _MOST_TAGS:
-            self.error(
-                f"there are more than {_MOST_TAGS} tags", fields.place("tags"), "leave some out"
-            )
+            message = f"there are more than {_MOST_TAGS} tags"
+            self.error(message, fields.place("tags"), "leave some out")
         return tags

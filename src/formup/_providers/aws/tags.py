@@ -46,35 +46,10 @@ class TagSet(dict[str, str]):
             self.cloud.write(self._remove, **self.target, Tags=[{"Key": key} for key in keys])
 
 
-class GroupTagSet(TagSet):
-    """The tags of an Auto Scaling group, which hands most of them on to what it launches."""
-
-    def __init__(self, cloud: Cloud, name: str, found: Mapping[str, str]) -> None:
-        super().__init__(cloud, found, ResourceId=name, ResourceType="auto-scaling-group")
-
-    def listed(self, given: Mapping[str, str]) -> list[Answer]:
-        """Return tags in the form that Auto Scaling takes for this group."""
-        own = (LAUNCH, COUNT, SIZE, READY)
-        return [self.target | t | {"PropagateAtLaunch": t["Key"] not in own} for t in listed(given)]
-
-    def add(self, new: Mapping[str, str]) -> None:
-        """Set these tags on the group. Instances that are running do not get them."""
-        self.cloud.write("autoscaling.create_or_update_tags", Tags=self.listed(new))
-
-    def remove(self, keys: list[str]) -> None:
-        """Remove these tags from the group."""
-        self.cloud.write("autoscaling.delete_tags", Tags=[self.target | {"Key": k} for k in keys])
-
-
 def in_ec2(cloud: Cloud, described: Answer, id_key: str) -> TagSet:
     """Return the tags of anything that EC2 has described, which has its id under `id_key`."""
     ids = [described[id_key]]
     return TagSet(cloud, of(described), "ec2.create_tags", "ec2.delete_tags", Resources=ids)
-
-
-def of_group(cloud: Cloud, group: Answer) -> TagSet:
-    """Return the tags of an Auto Scaling group that has been described."""
-    return GroupTagSet(cloud, group["AutoScalingGroupName"], of(group))
 
 
 def of(described: Mapping[str, Any], key: str = "Tags") -> dict[str, str]:
@@ -94,8 +69,6 @@ def at_creation(tags: Mapping[str, str], kind: str) -> list[Answer]:
 
 def filters(tags: Mapping[str, str], **more: str | Iterable[str]) -> list[Answer]:
     """Return the `Filters` of a listing for these tags, and for more, such as `vpc_id`."""
-    given = {f"tag:{key}": value for key, value in tags.items()}
-    return [
-        {"Name": name, "Values": [values] if isinstance(values, str) else list(values)}
-        for name, values in {**given, **{k.replace("_", "-"): v for k, v in more.items()}}.items()
-    ]
+    given: dict[str, str | Iterable[str]] = {f"tag:{key}": value for key, value in tags.items()}
+    given |= {key.replace("_", "-"): value for key, value in more.items()}
+    return [{"Name": k, "Values": [v] if isinstance(v, str) else list(v)} for k, v in given.items()]

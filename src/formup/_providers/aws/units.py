@@ -50,9 +50,8 @@ class ResourceWorkBuilder:
             changes = kind.forbidden_changes(audit.args["spec"], spec) if record.succeeded else {}
             for key, then in changes.items():
                 was = f"the '{key}' of {declared.name} was {as_text(then)}"
-                self._section.error(
-                    f"{was}, and cannot change like this", declared.place, kind.fixed_remedy
-                )
+                message = f"{was}, and cannot change like this"
+                self._section.error(message, declared.place, kind.fixed_remedy)
         # What `adopt` could not prove is unknown too, but no try of this state's has touched it.
         is_in_doubt = bool(record and record.status == "unknown" and record.changed)
         resumed = is_in_doubt or self._is_open(declared.name)

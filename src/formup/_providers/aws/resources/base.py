@@ -30,9 +30,9 @@ class Declared(Struct, frozen=True):
     place: Place
     after: tuple[str, ...] = ()  # the names of the resources that have to exist first
     tags: dict[str, str] = {}  # beside those of all resources
-    secrets: frozenset[str] = frozenset()
     # A plan shows these values, and a change in one makes the unit run. By default, the spec's.
     shown: Mapping[str, Any] | None = None
+    secrets: frozenset[str] = frozenset()
     is_made: bool = True  # it is the stack's to tag and to delete
 
     @property
@@ -127,10 +127,8 @@ class Resource(Generic[_Spec]):
         # The discovery has missed it if two states began at once.
         ours = ("", tags.RELEASED, self.cloud.context.state)
         if found.get(tags.STATE, "") not in ours and not self.cloud.is_dry:
-            adopt = Command("or, to take the stack over", verb="adopt")
-            raise FormupError(
-                f"another state has claimed {what}", "use that state", commands=[adopt]
-            )
+            adopt = [Command("or, to take the stack over", verb="adopt")]
+            raise FormupError(f"another state has claimed {what}", "use that state", commands=adopt)
 
     def find_or_make(self, what: str, find: Callable[[], _T | None], make: Callable[[], Any]) -> _T:
         """Return what `find` finds, after calling `make` if that is nothing.
@@ -141,6 +139,14 @@ class Resource(Generic[_Spec]):
             return found
         make()
         return self.cloud.until(find, f"{what} to show")
+
+    def create(self, operation: str, wanted: Mapping[str, str], /, **arguments: Any) -> None:
+        """Make something in EC2 and tag it in the same call, so that no crash leaves it unfound.
+
+        The operation's name tells what it makes: `ec2.import_key_pair` tags a `key-pair`.
+        """
+        tagged = tags.at_creation(wanted, operation.partition("_")[2].replace("_", "-"))
+        self.cloud.write(operation, **arguments, TagSpecifications=tagged)
 
     def retag(self, found: tags.TagSet, wanted: Mapping[str, str]) -> None:
         """Set the wanted tags, and remove those that the file has dropped. Others' tags stay."""

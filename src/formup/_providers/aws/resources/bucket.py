@@ -49,9 +49,8 @@ class _BucketTags(tags.TagSet):
 
     def put(self, wanted: Mapping[str, str]) -> None:
         """Give the bucket these tags, in place of all that it has."""
-        self.cloud.write(
-            "s3.put_bucket_tagging", **self.target, Tagging={"TagSet": tags.listed(wanted)}
-        )
+        tagging = {"TagSet": tags.listed(wanted)}
+        self.cloud.write("s3.put_bucket_tagging", **self.target, Tagging=tagging)
 
 
 class Bucket(Resource[BucketSpec]):
@@ -64,17 +63,13 @@ class Bucket(Resource[BucketSpec]):
 
     @classmethod
     def declare(cls, section: Section) -> Iterator[Declared]:
-        """Read `buckets`. Names are shared by all accounts, so the default one has the account's
-        number.
-        """
+        """Read `buckets`. All accounts share S3's names, so the default one has the account."""
         for key, fields in section.entries(cls.kind):
             usual = hyphened(f"{section.stack}-{key.text}-{{account}}-{section.region}").lower()
-            name = section.named(
-                key, fields, usual, BUCKET_NAME, usual.replace("{account}", "0" * 12)
-            )
-            yield Declared(
-                cls, key.text, BucketSpec(name, fields.get("versioning", False)), key.place
-            )
+            sample = usual.replace("{account}", "0" * 12)
+            name = section.named(key, fields, usual, BUCKET_NAME, sample)
+            spec = BucketSpec(name, fields.get("versioning", False))
+            yield Declared(cls, key.text, spec, key.place)
 
     @classmethod
     def holdings(cls, cloud: Cloud, query: Query) -> Iterator[tags.TagSet]:
@@ -121,10 +116,8 @@ class Bucket(Resource[BucketSpec]):
         name = _full_name(self.cloud, self.spec.name)
         if not (self._exists(name) and self.is_own(found := _BucketTags(self.cloud, name))):
             return
-        if not (
-            self._is_empty(name)
-            and self.cloud.write("s3.delete_bucket", ["BucketNotEmpty"], Bucket=name)
-        ):
+        is_empty = self._is_empty(name)
+        if not (is_empty and self.cloud.write("s3.delete_bucket", ["BucketNotEmpty"], Bucket=name)):
             found.put(found | {tags.STATE: tags.RELEASED})
             self.cloud.context.tell(f"the bucket {name} is kept, since it is not empty")
 
@@ -132,12 +125,8 @@ class Bucket(Resource[BucketSpec]):
         region = self.account.region
         where = {} if region == "us-east-1" else {"LocationConstraint": region}
         configuration = where | {"Tags": tags.listed(self.tagged())}
-        if not self.cloud.write(
-            "s3.create_bucket",
-            ["BucketAlreadyExists"],
-            Bucket=name,
-            CreateBucketConfiguration=configuration,
-        ):
+        bucket: Answer = {"Bucket": name, "CreateBucketConfiguration": configuration}
+        if not self.cloud.write("s3.create_bucket", ["BucketAlreadyExists"], **bucket):
             raise FormupError(f"another account has the bucket {name}", "choose another 'name'")
 
     def _exists(self, name: str) -> bool:

@@ -94,9 +94,8 @@ def certificate_arn(resource: Resource[Any], certificate: str) -> str:
     if certificate.startswith("arn:"):
         return certificate
     identity = resource.identity(resource_name(Certificate.kind, certificate))
-    return resource.cloud.until(
-        lambda: first(_having(resource.cloud, identity)), f"certificate '{certificate}'"
-    )
+    what = f"certificate '{certificate}'"
+    return resource.cloud.until(lambda: first(_having(resource.cloud, identity)), what)
 
 
 def _having(cloud: Cloud, wanted: dict[str, str]) -> dict[str, tags.TagSet]:

@@ -1,7 +1,9 @@
 """IAM roles that instances can take."""
 
 import contextlib
+import functools
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -66,9 +68,7 @@ class IamRole(Resource[IamRoleSpec]):
 
     @classmethod
     def declare(cls, section: Section) -> Iterator[Declared]:
-        """Read `iam_roles`. IAM has one set of names for all regions, so the default has the
-        region.
-        """
+        """Read `iam_roles`. All regions share IAM's names, so the default one has the region."""
         for key, fields in section.entries(cls.kind):
             for statement in fields.get("statements", ()):
                 unknown = [word for word in statement.pairs if word not in _STATEMENT_KEYS]
@@ -78,10 +78,9 @@ class IamRole(Resource[IamRoleSpec]):
                     section.error(f"this statement has {problem}", statement.place, remedy)
             keys = [section.refer("buckets", each) for each in fields.get("buckets", ())]
             buckets = (section.specs.get(("buckets", each)) for each in keys)
+            usual = f"{section.stack}-{key.text}-{section.region}"
             spec = IamRoleSpec(
-                section.named(
-                    key, fields, f"{section.stack}-{key.text}-{section.region}", IAM_NAME
-                ),
+                section.named(key, fields, usual, IAM_NAME),
                 tuple(map(plain, fields.get("statements", ()))),
                 tuple(sorted(each.text for each in fields.get("managed_policies", ()))),
                 tuple(each.name for each in buckets if each),
@@ -105,59 +104,45 @@ class IamRole(Resource[IamRoleSpec]):
         with contextlib.suppress(FormupError):
             names = {each["RoleName"] for each in cloud.every("iam.list_roles")}
             names |= {p["InstanceProfileName"] for p in cloud.every("iam.list_instance_profiles")}
-            start, end = f"{query.stack}-", f"-{query.region}"
-            yield from having(
-                n
-                for n in sorted(names.difference(named))
-                if n.startswith(start) and n.endswith(end)
-            )
+            usual = re.compile(f"{re.escape(query.stack)}-(.*-)?{query.region}")
+            yield from having(filter(usual.fullmatch, sorted(names.difference(named))))
 
     def ensure(self) -> dict[str, Any]:
         """Make the role with its policies, and then its profile."""
-        name, write, wanted = self.spec.name, self.cloud.write, self.tagged()
-        role = self.find_or_make(
-            "the role",
-            lambda: _role(self.cloud, name),
-            lambda: write(
-                "iam.create_role",
-                RoleName=name,
-                AssumeRolePolicyDocument=json.dumps({"Version": _VERSION, "Statement": [_TRUST]}),
-                Tags=tags.listed(wanted),
-            ),
-        )
+        cloud, name = self.cloud, self.spec.name
+        role = self.find_or_make("the role", lambda: _role(cloud, name), self._create_role)
         self.require_own(f"the role {name}", tags.of(role))
-        self.retag(role["TagSet"], wanted)
+        self.retag(role["TagSet"], self.tagged())
         self._set_policies(self._statements(), set(self.spec.managed_policies))
-        profile = self.find_or_make(
-            "the instance profile",
-            lambda: _profile(self.cloud, name),
-            lambda: write(
-                "iam.create_instance_profile",
-                InstanceProfileName=name,
-                Tags=tags.listed(self.identity() | self.claimed()),
-            ),
-        )
+        find = functools.partial(_profile, cloud, name)
+        profile = self.find_or_make("the instance profile", find, self._create_profile)
         self.require_own(f"the instance profile {name}", tags.of(profile))
         if not self.claimed().items() <= tags.of(profile).items():
             profile["TagSet"].add(self.claimed())
         if not profile["Roles"]:
-            write("iam.add_role_to_instance_profile", InstanceProfileName=name, RoleName=name)
+            cloud.write("iam.add_role_to_instance_profile", InstanceProfileName=name, RoleName=name)
         return {"name": name, "arn": role["Arn"], "instance_profile": name}
 
     def delete(self) -> None:
         """Delete the profile and then the role, each unless it is somebody else's."""
         name, write = self.spec.name, self.cloud.write
         if (profile := _profile(self.cloud, name)) and self.is_own(tags.of(profile)):
+            named: Answer = {"InstanceProfileName": name}
             for role in profile["Roles"]:
-                write(
-                    "iam.remove_role_from_instance_profile",
-                    InstanceProfileName=name,
-                    RoleName=role["RoleName"],
-                )
-            write("iam.delete_instance_profile", InstanceProfileName=name)
+                write("iam.remove_role_from_instance_profile", **named, RoleName=role["RoleName"])
+            write("iam.delete_instance_profile", **named)
         if (role := _role(self.cloud, name)) and self.is_own(tags.of(role)):
             self._set_policies([], set())
             write("iam.delete_role", RoleName=name)
+
+    def _create_role(self) -> None:
+        trust = json.dumps({"Version": _VERSION, "Statement": [_TRUST]})
+        role: Answer = {"RoleName": self.spec.name, "AssumeRolePolicyDocument": trust}
+        self.cloud.write("iam.create_role", **role, Tags=tags.listed(self.tagged()))
+
+    def _create_profile(self) -> None:
+        name, own = self.spec.name, tags.listed(self.identity() | self.claimed())
+        self.cloud.write("iam.create_instance_profile", InstanceProfileName=name, Tags=own)
 
     def _statements(self) -> list[Answer]:
         statements = list(self.spec.statements)

@@ -45,23 +45,18 @@ rm -rf /var/lib/cloud/instance /var/lib/cloud/instances /var/lib/cloud/data /var
 : > /etc/machine-id
 sync
 """
+_OWNER = Text("an account's 12 digits, 'self' or 'amazon'", r"\d{12}|self|amazon|aws-marketplace")
+_USER = Text("a user name", r"\w[\w.-]*")
 IMAGE = Record(
     {
-        "owner": Key(
-            Text(
-                "an account's 12 digits, 'self' or 'amazon'", r"\d{12}|self|amazon|aws-marketplace"
-            ),
-            "Choose the newest image of this account, `self` or `amazon`",
-        ),
+        "owner": Key(_OWNER, "Choose the newest image of this account, `self` or `amazon`"),
         "name": Key(Text("a name, with * and ?"), "Whose name matches this, with `*` and `?`"),
         "base": Key(machines.IMAGE_NAME, "Bake one from this id, or from an image that is chosen"),
         "tasks": Key(TASKS, "What runs on the builder"),
         "seal": Key(FLAG, "[Seal](aws.md#images) the builder after its tasks. By default true."),
         "encrypt": Key(FLAG, "Keep an encrypted copy in place of the image"),
         "kms_key": Key(Text("a KMS key's id, alias or ARN", r"\S+"), "The key for that copy"),
-        "ssh_user": Key(
-            Text("a user name", r"\w[\w.-]*"), "The builder's login user, in place of `ssh.user`"
-        ),
+        "ssh_user": Key(_USER, "The builder's login user, in place of `ssh.user`"),
         "timeout": Key(DURATION, "How long AWS may take over the image. By default 1h."),
         **machines.MACHINE,
     },
@@ -87,10 +82,10 @@ class ImageCompiler:
     def __init__(self, section: Section) -> None:
         self._section = section
         self.lookups: dict[str, Lookup] = {}
-        self.places = {key.text: key.place for key, _ in section.entries("images")}
         self._baked: list[_Baked] = []
         entries = list(section.entries("images"))
-        chosen = {key.text for key, fields in entries if not is_baked(fields)}
+        self.places = {key.text: key.place for key, _ in entries}
+        baked = {key.text for key, fields in entries if is_baked(fields)}
         for key, fields in entries:
             what = f"image '{key.text}'"
             if not is_baked(fields):
@@ -101,7 +96,7 @@ class ImageCompiler:
                     self.lookups[key.text] = Lookup(owner, name, section.tags(fields))
             elif section.require(fields, what, "base", "instance_type"):
                 section.exclude(fields, "base", "owner", "name")
-                if fields["base"].text in self.places.keys() - chosen:
+                if fields["base"].text in baked:
                     message = "a baked image cannot be the base of another"
                     remedy = "give both the same base, and share tasks with a YAML anchor"
                     section.error(message, fields.place("base"), remedy)
@@ -124,9 +119,7 @@ def is_baked(fields: Fields) -> bool:
 
 
 class _Baked:
-    """An image that the file has baked. It is known by its recipe, a digest of all that goes into
-    it.
-    """
+    """An image that is to be baked. It is known by its recipe, a digest of all its inputs."""
 
     def __init__(self, key: Scalar, fields: Fields, section: Section) -> None:
         self._key = key
@@ -134,7 +127,7 @@ class _Baked:
         self._region = section.region
         self._resource = resource_name("images", key.text)
         self._name = section.derived(f"{section.stack}-{key.text}", _NAME, key, "shorten its key")
-        self._machine = machines.read_machine(fields, fields["base"], section)
+        self._machine = machines.read_machine(fields, fields["base"], section, pulls=False)
         launch = self._machine.launch
         volumes = [launch.root_volume, *launch.volumes.values()]
         if any(each and not each.delete_on_termination for each in volumes):
@@ -150,9 +143,8 @@ class _Baked:
             tasks=fields.tree.get("tasks") or tree_of({}, key.place),
             seal=tree_of(fields.get("seal", True), key.place),
         )
-        self._tasks = section.inputs.read_tasks(
-            self._resource, tasks, written, fields.text("ssh_user")
-        )
+        user = fields.text("ssh_user")
+        self._tasks = section.inputs.read_tasks(self._resource, tasks, written, user)
 
     def add_to(self, plan: ProviderPlan, ids: dict[str, str], units: ResourceWorkBuilder) -> None:
         """Add the builder and the image to a plan, and the image's id to `ids` if it exists."""
@@ -184,9 +176,8 @@ class _Baked:
             plan.resources += [units.unit(step), units.unit(image)]
             return
         running = findings.builders.get((self._resource, recipe))
-        node = (
-            machine.node(running, self._region, {}) if running else Provided(f"{key.text}-builder")
-        )
+        coming = Provided(f"{key.text}-builder")
+        node = machine.node(running, self._region, {}) if running else coming
         tasks = self._tasks.blueprint(node, units.snapshot, units.digest)
         capture = units.unit(image, "there is no image of these inputs")
         plan.resources.append(units.unit(step, "" if running else "the image has to be baked"))
@@ -324,26 +315,15 @@ class Image(_Baking):
         if not (builder := self._builder()):
             raise FormupError("the builder is gone", "apply again")
         # It restarts the builder, so that the disks are whole.
-        self.cloud.write(
-            "ec2.create_image",
-            InstanceId=builder["InstanceId"],
-            Name=name,
-            TagSpecifications=tags.at_creation(wanted, "image"),
-        )
+        self.create("ec2.create_image", wanted, InstanceId=builder["InstanceId"], Name=name)
 
     def _copy(self, source: str, name: str, wanted: dict[str, str]) -> None:
-        self.cloud.write(
-            "ec2.copy_image",
-            Name=name,
-            SourceImageId=source,
-            SourceRegion=self.account.region,
-            Encrypted=True,
-            TagSpecifications=tags.at_creation(wanted, "image"),
-            **({"KmsKeyId": self.spec.kms_key} if self.spec.kms_key else {}),
-        )
+        origin = {"SourceImageId": source, "SourceRegion": self.account.region}
+        key = {"KmsKeyId": self.spec.kms_key} if self.spec.kms_key else {}
+        self.create("ec2.copy_image", wanted, Name=name, Encrypted=True, **origin, **key)
 
     def _remove(self, image: Answer) -> None:
-        """Remove an image and its snapshots, in one call where AWS can: only the image leads to
+        """Remove an image and its snapshots, in one call where AWS can, since only it leads to
         them.
         """
         self.cloud.write(

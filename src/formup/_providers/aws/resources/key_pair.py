@@ -47,9 +47,8 @@ class KeyPair(Resource[KeyPairSpec]):
     @classmethod
     def holdings(cls, cloud: Cloud, query: Query) -> list[tags.TagSet]:
         """Find the stack's key pairs by their tag."""
-        found = cloud.read(
-            "ec2.describe_key_pairs", Filters=tags.filters({tags.STACK: query.stack})
-        )
+        own = tags.filters({tags.STACK: query.stack})
+        found = cloud.read("ec2.describe_key_pairs", Filters=own)
         return [tags.in_ec2(cloud, each, "KeyPairId") for each in found["KeyPairs"]]
 
     def ensure(self) -> dict[str, Any]:
@@ -69,19 +68,13 @@ class KeyPair(Resource[KeyPairSpec]):
             self.cloud.write("ec2.delete_key_pair", KeyName=self.spec.name)
 
     def _find(self) -> Answer | None:
-        absent, named = ["InvalidKeyPair.NotFound"], [self.spec.name]
-        found = self.cloud.read(
-            "ec2.describe_key_pairs", absent, KeyNames=named, IncludePublicKey=True
-        )
+        named: Answer = {"KeyNames": [self.spec.name], "IncludePublicKey": True}
+        found = self.cloud.read("ec2.describe_key_pairs", ["InvalidKeyPair.NotFound"], **named)
         return first(found.get("KeyPairs", ()))
 
     def _import(self) -> None:
-        self.cloud.write(
-            "ec2.import_key_pair",
-            KeyName=self.spec.name,
-            PublicKeyMaterial=self.spec.public_key.encode(),
-            TagSpecifications=tags.at_creation(self.tagged(), "key-pair"),
-        )
+        name, key = self.spec.name, self.spec.public_key.encode()
+        self.create("ec2.import_key_pair", self.tagged(), KeyName=name, PublicKeyMaterial=key)
 
 
 def _is_public_key(words: list[str]) -> bool:

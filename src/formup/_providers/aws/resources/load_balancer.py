@@ -1,39 +1,25 @@
 """Network load balancers, with a target group for each listener."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from formup._model.errors import FormupError
-from formup._providers.aws import discovery, tags, target_groups
+from formup._providers.aws import tags, target_groups
 from formup._providers.aws.cloud import Answer, Cloud, first
+from formup._providers.aws.resources import security_group
 from formup._providers.aws.resources.base import Declared, Resource
 from formup._providers.aws.resources.certificate import certificate_arn
-from formup._providers.aws.resources.security_group import (
-    SOURCES,
-    Rule,
-    declare_group,
-    group_ids,
-    read_source,
-)
+from formup._providers.aws.resources.security_group import SOURCES, Rule, group_ids, read_source
 from formup._providers.aws.resources.vpc import subnets_of, vpc_of
+from formup._providers.aws.scaling_groups import scaling_groups
 from formup._providers.aws.section import Section
 from formup._providers.aws.values import CLUSTER_GROUP, Query, hyphened, resource_name
+from formup._source import shapes
 from formup._source.common_shapes import NAME_PATTERN
-from formup._source.shapes import (
-    DURATION,
-    FLAG,
-    Choice,
-    Either,
-    Fields,
-    Key,
-    ListOf,
-    Record,
-    Text,
-    whole,
-)
+from formup._source.shapes import DURATION, FLAG, Fields, Key, ListOf, Record, Text, whole
 from formup._source.tree import Scalar
 
 _TLS_POLICY = "ELBSecurityPolicy-TLS13-1-2-2021-06"
@@ -54,7 +40,9 @@ LISTENER = Record(
 
 HEALTH_CHECK = Record(
     {
-        "protocol": Key(Choice("tcp", "http", "https"), "`tcp` (default), `http` or `https`"),
+        "protocol": Key(
+            shapes.Choice("tcp", "http", "https"), "`tcp` (default), `http` or `https`"
+        ),
         "port": Key(_PORT, "By default each listener's `target_port`"),
         "path": Key(
             Text("a path that starts with '/'", r"/\S{0,1023}"), "For HTTP. By default `/`."
@@ -74,13 +62,14 @@ BALANCER = Record(
     {
         "name": Key(BALANCER_NAME, "By default `STACK-KEY`"),
         "scheme": Key(
-            Choice("internal", "internet-facing"), "`internal` (default) or `internet-facing`"
+            shapes.Choice("internal", "internet-facing"),
+            "`internal` (default) or `internet-facing`",
         ),
         "from": Key(
             SOURCES,
             "Who may reach its listeners, as in a rule. An internal one has `vpc` by default.",
         ),
-        "listeners": Key(ListOf(Either(_PORT, LISTENER)), "At least one"),
+        "listeners": Key(ListOf(shapes.Either(_PORT, LISTENER)), "At least one"),
         "health_check": Key(HEALTH_CHECK, "How it tells which nodes to send to"),
         "idle_timeout": Key(
             DURATION, "Of listeners without TLS: from 60 to 6,000 s, by default 350"
@@ -136,23 +125,18 @@ class LoadBalancer(Resource[BalancerSpec]):
 
     @classmethod
     def declare(cls, section: Section) -> Iterator[Declared]:
-        """Read `load_balancers`. Each brings a security group of its own, which opens its
-        listeners.
-        """
+        """Read `load_balancers`. Each brings a security group, which opens its listeners."""
         for key, fields in section.entries(cls.kind):
-            scheme, listeners = (
-                fields.get("scheme", "internal"),
-                _read_listeners(section, key, fields),
-            )
+            scheme = fields.get("scheme", "internal")
+            listeners = _read_listeners(section, key, fields)
             if scheme != "internal" and "from" not in fields.tree.pairs:
                 message = f"nothing says who may reach '{key.text}'"
                 section.error(message, key.place, "add 'from'; the whole world is 0.0.0.0/0")
-            sources = (
-                [read_source(s, section) for s in fields["from"]] if "from" in fields else ["vpc"]
-            )
+            vpc = Scalar("vpc", key.place)
+            sources = [read_source(each, section) for each in fields.get("from", [vpc])]
             own, ports = f"{key.text}-balancer", [each.port for each in listeners]
             section.rules[own] = [Rule("tcp", port, port, s) for port in ports for s in sources]
-            yield declare_group(section, Scalar(own, key.place))
+            yield security_group.declare_group(section, Scalar(own, key.place))
             spec = BalancerSpec(
                 section.named(key, fields, hyphened(f"{section.stack}-{key.text}"), BALANCER_NAME),
                 scheme,
@@ -176,9 +160,7 @@ class LoadBalancer(Resource[BalancerSpec]):
         yield from (each["TagSet"] for each in target_groups.of_stack(cloud, query.stack).values())
 
     def ensure(self) -> dict[str, Any]:
-        """Make the balancer, turn each listener to its target group, and delete those no longer
-        used.
-        """
+        """Make the balancer, turn each listener to its target group, and delete what is unused."""
         balancer = self._balancer()
         arn = balancer["LoadBalancerArn"]
         listed = self.cloud.every("elbv2.describe_listeners", LoadBalancerArn=arn)
@@ -253,14 +235,13 @@ class LoadBalancer(Resource[BalancerSpec]):
         self._set("load_balancer", named, {"load_balancing.cross_zone.enabled": spec.cross_zone})
         return found
 
-    def _set(self, kind: str, named: Answer, attributes: dict[str, bool | int]) -> None:
+    def _set(self, kind: str, named: Answer, attributes: Mapping[str, int]) -> None:
         """Set those attributes of a balancer, a target group or a listener that differ."""
         found = tags.of(self.cloud.read(f"elbv2.describe_{kind}_attributes", **named), "Attributes")
         texts = {key: str(value).lower() for key, value in attributes.items()}
         if new := {key: text for key, text in texts.items() if found.get(key) != text}:
-            self.cloud.write(
-                f"elbv2.modify_{kind}_attributes", Attributes=tags.listed(new), **named
-            )
+            operation = f"elbv2.modify_{kind}_attributes"
+            self.cloud.write(operation, Attributes=tags.listed(new), **named)
 
     def _own_targets(self) -> dict[str, Answer]:
         found = target_groups.of_stack(self.cloud, self.account.stack)
@@ -293,7 +274,7 @@ class LoadBalancer(Resource[BalancerSpec]):
         self.retag(found["TagSet"], self.tagged())
         if any(found.get(key) != value for key, value in check.items()):
             self.cloud.write("elbv2.modify_target_group", TargetGroupArn=arn, **check)
-        attributes: dict[str, bool | int] = {
+        attributes = {
             "proxy_protocol_v2.enabled": listener.proxy_protocol,
             # With the client's address kept, a node could not reach itself through the balancer.
             "preserve_client_ip.enabled": self.spec.scheme != "internal",
@@ -314,13 +295,11 @@ class LoadBalancer(Resource[BalancerSpec]):
         }
 
     def _hand_over(self, targets: set[str]) -> None:
-        """Join the nodes behind this balancer to new target groups, before a listener turns to
-        them.
-        """
+        """Join this balancer's nodes to new target groups, before a listener turns to those."""
         own = self._own_targets().keys()
-        for group in discovery.scaling_groups(self.cloud, {tags.STACK: self.account.stack}):
-            if own & set(group["TargetGroupARNs"]) and not group.get("Status"):
-                target_groups.attach(self.cloud, group, targets)
+        for group in scaling_groups(self.cloud, {tags.STACK: self.account.stack}):
+            if own & group.target_groups and not group.is_deleting:
+                group.attach(targets)
 
     def _listen(self, arn: str, listener: Listener, target: str, found: Answer | None) -> None:
         """Make a listener that sends to `target`, or change the one that is `found` on its port."""
@@ -335,22 +314,19 @@ class LoadBalancer(Resource[BalancerSpec]):
         else:
             # AWS describes these two with more keys than it is given.
             targets = [each.get("TargetGroupArn") for each in found["DefaultActions"]]
-            served = [
-                {"CertificateArn": c["CertificateArn"]} for c in found.get("Certificates") or ()
-            ]
+            listed = found.get("Certificates") or ()
+            served = [{"CertificateArn": each["CertificateArn"]} for each in listed]
             has = found | {"DefaultActions": _forwards(targets), "Certificates": served}
             if new := {key: value for key, value in wanted.items() if has.get(key) != value}:
                 self.cloud.write("elbv2.modify_listener", ListenerArn=found["ListenerArn"], **new)
         if not listener.certificate:
-            idle: dict[str, bool | int] = {"tcp.idle_timeout.seconds": self.spec.idle_timeout}
+            idle = {"tcp.idle_timeout.seconds": self.spec.idle_timeout}
             self._set("listener", {"ListenerArn": found["ListenerArn"]}, idle)
 
     def _delete_targets(self, arns: set[str]) -> None:
         """Detach target groups and delete them. A group with a deleted one launches nothing."""
-        for group in (
-            discovery.scaling_groups(self.cloud, {tags.STACK: self.account.stack}) if arns else ()
-        ):
-            target_groups.detach(self.cloud, group, arns)
+        for group in scaling_groups(self.cloud, {tags.STACK: self.account.stack}) if arns else ():
+            group.detach(arns)
         for arn in sorted(arns):
             self.cloud.write("elbv2.delete_target_group", TargetGroupArn=arn)
 
@@ -373,13 +349,7 @@ def _read_listeners(section: Section, key: Scalar, balancer: Fields) -> tuple[Li
             section.refer("certificates", fields["certificate"], ", or give an ARN")
         if (port := fields["port"]) in listeners:
             section.error(f"two listeners have port {port}", fields.place("port"), "remove one")
-        listeners[port] = Listener(
-            port,
-            fields.get("target_port", port),
-            certificate,
-            fields.get("target_tls", False),
-            fields.get("proxy_protocol", False),
-        )
+        listeners[port] = Listener(**{"target_port": port, **fields, "certificate": certificate})
     if not (balancer.get("listeners") or balancer.flawed):
         section.error(f"'{key.text}' has no listener", key.place, "add 'listeners: [443]'")
     return tuple(listeners[port] for port in sorted(listeners))
@@ -390,15 +360,12 @@ def _read_health_check(section: Section, fields: Fields | None) -> HealthCheck:
         return HealthCheck()
     if fields.get("protocol") == "tcp":
         section.exclude(fields, "protocol", "path")
-    check = HealthCheck(
-        fields.get("port"),
-        fields.get("protocol", "http" if "path" in fields else "tcp"),
-        fields.text("path") or "/",
-        _seconds(section, fields, "interval", 5, 300) or 30,
-        _seconds(section, fields, "timeout", 2, 120) or 5,
-        fields.get("healthy", 2),
-        fields.get("unhealthy", 2),
-    )
+    given = dict(fields)
+    if "path" in fields:
+        given |= {"path": fields["path"].text, "protocol": fields.get("protocol", "http")}
+    interval = _seconds(section, fields, "interval", 5, 300) or 30
+    timeout = _seconds(section, fields, "timeout", 2, 120) or 5
+    check = HealthCheck(**{**given, "interval": interval, "timeout": timeout})
     if check.timeout > check.interval:
         message = "a check cannot take longer than its 'interval'"
         section.error(message, fields.place("timeout"), "lower 'timeout'")

@@ -15,6 +15,7 @@ from formup._providers.aws import discovery, machines, tags, target_groups
 from formup._providers.aws.cloud import Answer, Cloud, first
 from formup._providers.aws.resources.base import Resource, ec2_holdings
 from formup._providers.aws.resources.vpc import subnets_of
+from formup._providers.aws.scaling_groups import GroupTags, ScalingGroup, scaling_groups
 from formup._providers.aws.values import Query, resource_name
 
 _GRACE = 60
@@ -57,36 +58,30 @@ class NodeGroup(Resource[GroupSpec]):
         self._subnets = ",".join(subnet["SubnetId"] for subnet in subnets_of(self))
         self._targets = target_groups.of_stack(self.cloud, self.account.stack)
         group = self.find_or_make(f"the group {self._name}", self._find, self._create)
-        self.require_own(f"the group {self._name}", tagged := tags.of(group))
-        if tagged.get(tags.LAUNCH) != self.spec.digest or group.get("Status"):
+        self.require_own(f"the group {self._name}", group.tags)
+        if group.tags.get(tags.LAUNCH) != self.spec.digest or group.is_deleting:
             raise FormupError(f"the group {self._name} has changed since the plan", "apply again")
-        if _REBALANCING not in (each["ProcessName"] for each in group["SuspendedProcesses"]):
+        if _REBALANCING not in (p["ProcessName"] for p in group.described["SuspendedProcesses"]):
             # To even the zones out, it would end nodes that nobody has drained.
-            self.cloud.write(
-                "autoscaling.suspend_processes",
-                AutoScalingGroupName=self._name,
-                ScalingProcesses=[_REBALANCING],
-            )
+            group.write("autoscaling.suspend_processes", ScalingProcesses=[_REBALANCING])
         self._resize(group)
         self._retag(group)
         wanted = self._wanted_targets()
-        target_groups.attach(self.cloud, group, wanted)
-        target_groups.detach(self.cloud, group, self._targets.keys() - wanted)
+        group.attach(wanted)
+        group.detach(self._targets.keys() - wanted)
         if not self.cloud.is_dry:
             self._await_capacity()
         return {"name": self._name, "serial": self.spec.serial}
 
     def delete(self) -> None:
         """Delete all the role's groups, with their instances and templates."""
-        delete_groups(
-            self.cloud, self.identity(), discovery.scaling_groups(self.cloud, self.identity())
-        )
+        delete_groups(self.cloud, self.identity(), scaling_groups(self.cloud, self.identity()))
 
-    def _find(self) -> Answer | None:
+    def _find(self) -> ScalingGroup | None:
         """Find the group by name, since making one under somebody else's must never be tried."""
-        return self.cloud.one(
-            "autoscaling.describe_auto_scaling_groups", AutoScalingGroupNames=[self._name]
-        )
+        listing = "autoscaling.describe_auto_scaling_groups"
+        found = self.cloud.one(listing, AutoScalingGroupNames=[self._name])
+        return ScalingGroup(self.cloud, found) if found else None
 
     def _instance_tags(self) -> dict[str, str]:
         cluster = self.account.cluster_id
@@ -107,8 +102,8 @@ class NodeGroup(Resource[GroupSpec]):
 
     def _create(self) -> None:
         spec = self.spec
-        if len(others := discovery.scaling_groups(self.cloud, self.identity())) > 1:
-            names = " and ".join(group["AutoScalingGroupName"] for group in others)
+        if len(others := scaling_groups(self.cloud, self.identity())) > 1:
+            names = " and ".join(group.name for group in others)
             raise FormupError(f"{names} exist, and there is never a third", "apply again")
         self.cloud.write(
             "autoscaling.create_auto_scaling_group",
@@ -123,7 +118,7 @@ class NodeGroup(Resource[GroupSpec]):
             # By the balancer's check, it would end instances before their tasks have run.
             HealthCheckType="EC2",
             HealthCheckGracePeriod=_GRACE,
-            Tags=tags.GroupTagSet(self.cloud, self._name, {}).listed(self._group_tags()),
+            Tags=GroupTags(self.cloud, self._name, {}).listed(self._group_tags()),
         )
 
     def _find_template(self) -> Answer | None:
@@ -144,47 +139,41 @@ class NodeGroup(Resource[GroupSpec]):
         data = machines.settings(self, self.spec.launch)
         if text := machines.user_data(self.spec.launch):
             data["UserData"] = base64.b64encode(text.encode()).decode()
-        self.cloud.write(
+        wanted = self.tagged() | {tags.LAUNCH: self.spec.digest}
+        self.create(
             "ec2.create_launch_template",
+            wanted,
             LaunchTemplateName=self._name,
             LaunchTemplateData=data,
-            TagSpecifications=tags.at_creation(
-                self.tagged() | {tags.LAUNCH: self.spec.digest}, "launch-template"
-            ),
         )
 
-    def _resize(self, group: Answer) -> None:
+    def _resize(self, group: ScalingGroup) -> None:
         """Set the group's size, limits, subnets and termination policy.
 
         Those that leave count on top of the size until they are drained, so that AWS ends nobody.
         """
-        spec, tagged = self.spec, tags.of_group(self.cloud, group)
+        spec, tagged, has = self.spec, group.tags, group.described
         wanted: Answer = {"MinSize": spec.least, "MaxSize": spec.most}
         if spec.size is not None:
-            listed = {each.id for each in discovery.generation(group, {}).instances}
-            leaving = sorted(listed.intersection(spec.leaving))
+            leaving = set(group.members).intersection(spec.leaving)
             # The size first: without it, a later run could not tell how many were to stay.
             if (leaving or tags.SIZE in tagged) and tagged.get(tags.SIZE) != str(spec.size):
                 tagged.add({tags.SIZE: str(spec.size)})
             desired = spec.size + len(leaving)
             wanted |= {"DesiredCapacity": desired, "MaxSize": max(spec.most, desired)}
         else:
-            wanted["MaxSize"] = max(spec.most, group["DesiredCapacity"])
+            wanted["MaxSize"] = max(spec.most, has["DesiredCapacity"])
         wanted["TerminationPolicies"] = list(spec.termination_policy)
-        moved = set(group["VPCZoneIdentifier"].split(",")) != set(self._subnets.split(","))
-        if moved or any(group[key] != value for key, value in wanted.items()):
-            self.cloud.write(
-                "autoscaling.update_auto_scaling_group",
-                AutoScalingGroupName=self._name,
-                VPCZoneIdentifier=self._subnets,
-                **wanted,
-            )
+        moved = set(has["VPCZoneIdentifier"].split(",")) != set(self._subnets.split(","))
+        if moved or any(has[key] != value for key, value in wanted.items()):
+            wanted["VPCZoneIdentifier"] = self._subnets
+            group.write("autoscaling.update_auto_scaling_group", **wanted)
 
-    def _retag(self, group: Answer) -> None:
+    def _retag(self, group: ScalingGroup) -> None:
         """Tag the group and its instances, since a group hands its tags on only at launch."""
-        self.retag(tags.of_group(self.cloud, group), self._group_tags())
+        self.retag(group.tags, self._group_tags())
         found = discovery.instances(self.cloud, self.identity())
-        for each in found.keys() & discovery.member_ids([group]):
+        for each in found.keys() & group.instances.keys():
             self.retag(tags.in_ec2(self.cloud, found[each], "InstanceId"), self._instance_tags())
 
     def _await_capacity(self) -> None:
@@ -232,19 +221,18 @@ def tell_of_kept_volumes(cloud: Cloud, described: Iterable[Answer]) -> None:
         cloud.context.tell(f"these volumes outlive their instances: {', '.join(sorted(kept))}")
 
 
-def delete_groups(cloud: Cloud, identity: dict[str, str], groups: list[Answer]) -> None:
+def delete_groups(cloud: Cloud, identity: dict[str, str], groups: list[ScalingGroup]) -> None:
     """Delete groups with their instances, and then every template of the role that no group has."""
-    names = {group["AutoScalingGroupName"] for group in groups}
-    ids = discovery.member_ids(groups)
+    names = {group.name for group in groups}
+    ids = {name for group in groups for name in group.instances}
     described = discovery.instances(cloud, identity)
     tell_of_kept_volumes(cloud, (described[each] for each in ids & described.keys()))
     for group in groups:
-        if not group.get("Status"):
-            named: Answer = {"AutoScalingGroupName": group["AutoScalingGroupName"]}
-            cloud.write("autoscaling.delete_auto_scaling_group", **named, ForceDelete=True)
+        if not group.is_deleting:
+            group.write("autoscaling.delete_auto_scaling_group", ForceDelete=True)
 
     def left() -> set[str]:
-        return {g["AutoScalingGroupName"] for g in discovery.scaling_groups(cloud, identity)}
+        return {g.name for g in scaling_groups(cloud, identity)}
 
     def are_gone() -> bool:
         living = discovery.instances(cloud, identity, "shutting-down")

@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from formup._model.errors import FormupError
 from formup._model.names import fold
-from formup._providers.aws import discovery, tags, target_groups
-from formup._providers.aws.cloud import Answer, first
+from formup._providers.aws import discovery, tags
+from formup._providers.aws.cloud import first
 from formup._providers.aws.resources.base import Resource
 from formup._providers.aws.resources.node_group import delete_groups, tell_of_kept_volumes
+from formup._providers.aws.scaling_groups import ScalingGroup, scaling_groups
 
 # The longest delay that a target group can have, and some more.
 _DEREGISTERED_WITHIN = 3900
@@ -31,11 +32,11 @@ class _Generations(Resource[RetirementSpec]):
 
     Spec, layer, is_step = RetirementSpec, 5, True
 
-    def _groups(self) -> tuple[Answer, list[Answer]]:
+    def _groups(self) -> tuple[ScalingGroup, list[ScalingGroup]]:
         """Return the group that stays, and the others. Raises FormupError if the first is gone."""
-        groups = discovery.scaling_groups(self.cloud, self.identity(self.spec.group))
-        kept = first([group for group in groups if discovery.serial(group) == self.spec.keep])
-        if kept is None or kept.get("Status"):
+        groups = scaling_groups(self.cloud, self.identity(self.spec.group))
+        kept = first([group for group in groups if group.serial == self.spec.keep])
+        if kept is None or kept.is_deleting:
             message = f"generation {self.spec.keep} is gone, so the other has to stay"
             raise FormupError(message, "apply again")
         return kept, [group for group in groups if group is not kept]
@@ -49,16 +50,16 @@ class Cutover(_Generations):
     def ensure(self) -> dict[str, Any]:
         """Wait until the balancers find the staying instances healthy, and then move the tag."""
         kept, others = self._groups()
-        going = discovery.member_ids(others).union(self.spec.instances)
-        for arn in kept["TargetGroupARNs"]:
+        going = {*self.spec.instances, *(name for group in others for name in group.instances)}
+        for arn in sorted(kept.target_groups):
             # A balancer that sends to nobody today has nothing to lose.
             if going & self._healthy(arn):
                 self._await_health(arn, going)
-        if tags.READY not in tags.of(kept):
-            tags.of_group(self.cloud, kept).add({tags.READY: "true"})
+        if tags.READY not in kept.tags:
+            kept.tags.add({tags.READY: "true"})
         for group in others:
-            if tags.READY in tags.of(group) and not group.get("Status"):
-                tags.of_group(self.cloud, group).remove([tags.READY])
+            if tags.READY in group.tags and not group.is_deleting:
+                group.tags.remove([tags.READY])
         return {}
 
     def _healthy(self, arn: str) -> set[str]:
@@ -68,7 +69,7 @@ class Cutover(_Generations):
 
     def _await_health(self, arn: str, going: set[str]) -> None:
         def sick() -> set[str]:
-            listed = self._groups()[0]["Instances"]
+            listed = self._groups()[0].instances.values()
             staying = {i["InstanceId"] for i in listed if i["LifecycleState"] == "InService"}
             return staying - going - self._healthy(arn)
 
@@ -85,7 +86,7 @@ class Retire(_Generations):
     def ensure(self) -> dict[str, Any]:
         """Delete the drained groups, and end the drained instances of the one that stays."""
         kept, others = self._groups()
-        drained = [group for group in others if discovery.serial(group) in self.spec.serials]
+        drained = [group for group in others if group.serial in self.spec.serials]
         for group in drained:
             self._let_connections_end(group)
         delete_groups(self.cloud, self.identity(self.spec.group), drained)
@@ -93,25 +94,23 @@ class Retire(_Generations):
             self._shrink(kept, self.spec.most)
         return {}
 
-    def _let_connections_end(self, group: Answer) -> None:
+    def _let_connections_end(self, group: ScalingGroup) -> None:
         """Take a group out of its balancers and wait, since deleting it would cut connections."""
-        name = group["AutoScalingGroupName"]
+        name = group.name
 
         def is_detached() -> bool:
             listing = "autoscaling.describe_load_balancer_target_groups"
             states = self.cloud.every(listing, AutoScalingGroupName=name)
             return all(each["State"] == "Removed" for each in states)
 
-        if not group.get("Status"):
-            target_groups.detach(self.cloud, group, set(group["TargetGroupARNs"]))
+        if not group.is_deleting:
+            group.detach(group.target_groups)
             self.cloud.until(is_detached, f"{name} to leave its balancers", _DEREGISTERED_WITHIN)
 
-    def _shrink(self, group: Answer, most: int) -> None:
+    def _shrink(self, group: ScalingGroup, most: int) -> None:
         """End the instances that leave, and put the group's limit back to `most`."""
-        name = group["AutoScalingGroupName"]
         machines = discovery.instances(self.cloud, self.identity(self.spec.group))
-        listed = {each.id for each in discovery.generation(group, {}).instances}
-        leaving = sorted(listed.intersection(self.spec.instances))
+        leaving = sorted(set(group.members).intersection(self.spec.instances))
         tell_of_kept_volumes(self.cloud, (machines[each] for each in leaving if each in machines))
         for each in leaving:
             self.cloud.write(
@@ -120,10 +119,8 @@ class Retire(_Generations):
                 ShouldDecrementDesiredCapacity=True,
             )
         # A lower limit would make AWS end an instance that nobody has drained.
-        limit = max(most, group["DesiredCapacity"] - len(leaving))
-        if group["MaxSize"] != limit:
-            self.cloud.write(
-                "autoscaling.update_auto_scaling_group", AutoScalingGroupName=name, MaxSize=limit
-            )
-        if tags.SIZE in tags.of(group):
-            tags.of_group(self.cloud, group).remove([tags.SIZE])
+        limit = max(most, group.described["DesiredCapacity"] - len(leaving))
+        if group.described["MaxSize"] != limit:
+            group.write("autoscaling.update_auto_scaling_group", MaxSize=limit)
+        if tags.SIZE in group.tags:
+            group.tags.remove([tags.SIZE])

@@ -17,19 +17,9 @@ from formup._providers.aws.resources.base import Declared, Resource, ec2_holding
 from formup._providers.aws.resources.vpc import vpc_of
 from formup._providers.aws.section import Section
 from formup._providers.aws.values import CLUSTER_GROUP, Query, resource_name
+from formup._source import shapes
 from formup._source.common_shapes import NAME_PATTERN
-from formup._source.shapes import (
-    FLAG,
-    Choice,
-    Fields,
-    Key,
-    ListOf,
-    MapOf,
-    Numbers,
-    Parsed,
-    Record,
-    Text,
-)
+from formup._source.shapes import FLAG, Fields, Key, ListOf, MapOf, Record, Text
 from formup._source.tree import Scalar
 
 _VPC = resource_name("vpc")
@@ -55,11 +45,11 @@ _GROUP_KEY = Text(
     "a name that is not 'vpc' and does not look like an id", rf"(?!sg-|pl-|vpc$){NAME_PATTERN}"
 )
 
-_PORTS = Parsed(
+_PORTS = shapes.Parsed(
     "a port, or a range such as 30000-32767",
     r"\d{1,5}(-\d{1,5})?",
     _ports,
-    Numbers(0, 65535, whole=True),
+    shapes.Numbers(0, 65535, whole=True),
 )
 RULE = Record(
     {
@@ -69,7 +59,7 @@ RULE = Record(
         ),
         "ports": Key(ListOf(_PORTS), "Ports, and ranges such as `30000-32767`"),
         "protocol": Key(
-            Choice("tcp", "udp", "icmp", "all"),
+            shapes.Choice("tcp", "udp", "icmp", "all"),
             "`tcp` (default) or `udp`, which need `ports`; `icmp` or `all`, which take none",
         ),
     },
@@ -123,9 +113,7 @@ class SecurityGroup(Resource[SecurityGroupSpec]):
 
     @classmethod
     def keys(cls) -> dict[str, Key]:
-        """Return `security_groups`, and `ssh_from`, which adds rules to the group that all nodes
-        have.
-        """
+        """Return `security_groups`, and `ssh_from`, which adds rules to the group `cluster`."""
         return {
             "ssh_from": Key(SOURCES, "Who may reach port 22 of the nodes, as in a rule"),
             cls.kind: Key(MapOf(cls.noun, _GROUP_KEY, SECURITY_GROUP), "By key"),
@@ -161,34 +149,30 @@ class SecurityGroup(Resource[SecurityGroupSpec]):
 
     def ensure(self) -> dict[str, Any]:
         """Make the group and tag it. Its rules are left as they are."""
-        wanted = self.tagged(self.spec.name)
-        group = self.find_or_make(
-            "the security group",
-            lambda: first(_having(self, self.identity())),
-            lambda: self.cloud.write(
-                "ec2.create_security_group",
-                GroupName=self.spec.name,
-                Description="Made by formup",
-                VpcId=vpc_of(self)["VpcId"],
-                TagSpecifications=tags.at_creation(wanted, "security-group"),
-            ),
-        )
+        group = self.find_or_make("the security group", self._find, self._create)
         self.require_own(f"the security group {self.spec.name}", tags.of(group))
-        self.retag(tags.in_ec2(self.cloud, group, "GroupId"), wanted)
+        self.retag(tags.in_ec2(self.cloud, group, "GroupId"), self.tagged(self.spec.name))
         return {"id": group["GroupId"], "name": group["GroupName"]}
 
     def delete(self) -> None:
         """Delete the group, after the rules in the stack's other groups that name it."""
         for group in _having(self, self.identity()):
             for other in _having(self, {tags.STACK: self.account.stack}):
-                _revoke(self, other, (r for r in _rules_in(other) if r.source == group["GroupId"]))
+                naming = (rule for rule in _rules_in(other) if rule.source == group["GroupId"])
+                _change(self.cloud, "ec2.revoke_security_group_ingress", other, naming)
             self.cloud.write("ec2.delete_security_group", GroupId=group["GroupId"])
+
+    def _find(self) -> Answer | None:
+        return first(_having(self, self.identity()))
+
+    def _create(self) -> None:
+        named = {"GroupName": self.spec.name, "Description": "Made by formup"}
+        vpc = vpc_of(self)["VpcId"]
+        self.create("ec2.create_security_group", self.tagged(self.spec.name), **named, VpcId=vpc)
 
 
 class Ingress(Resource[IngressSpec]):
-    """The rules of all the stack's security groups. They go with their groups, so it has no
-    teardown.
-    """
+    """The rules of all the stack's security groups. They go with their groups, and not before."""
 
     kind, Spec, layer = "ingress", IngressSpec, 2
 
@@ -197,9 +181,8 @@ class Ingress(Resource[IngressSpec]):
         """Gather the rules that the kinds before this one have left in the section."""
         if section.has_network:
             rules = {key: tuple(sorted(set(given))) for key, given in section.rules.items()}
-            after = tuple(
-                resource_name(*each) for each in section.specs if each[0] == SecurityGroup.kind
-            )
+            groups = [key for kind, key in section.specs if kind == SecurityGroup.kind]
+            after = tuple(resource_name(SecurityGroup.kind, key) for key in groups)
             shown = {key: "".join(f"{rule}\n" for rule in given) for key, given in rules.items()}
             place = section.fields.place(SecurityGroup.kind)
             yield Declared(cls, "", IngressSpec(rules), place, after, shown=shown, is_made=False)
@@ -212,13 +195,8 @@ class Ingress(Resource[IngressSpec]):
             wanted = {replace(rule, source=source(rule.source)) for rule in rules}
             found = set(_rules_in(group))
             # What is to pass before and after must pass in between too.
-            if permissions := _permissions(wanted - found):
-                self.cloud.write(
-                    "ec2.authorize_security_group_ingress",
-                    GroupId=group["GroupId"],
-                    IpPermissions=permissions,
-                )
-            _revoke(self, group, found - wanted)
+            _change(self.cloud, "ec2.authorize_security_group_ingress", group, wanted - found)
+            _change(self.cloud, "ec2.revoke_security_group_ingress", group, found - wanted)
         return {}
 
     def _source(self, source: str) -> str:
@@ -271,16 +249,13 @@ def _read_rules(rule: Fields, section: Section) -> Iterator[Rule]:
 
 def group_ids(resource: Resource[Any], groups: Iterable[str]) -> list[str]:
     """Return the ids of security groups. Each is an id, or the key of one of the stack's."""
-    return [
-        each if each.startswith("sg-") else _awaited(resource, each)["GroupId"] for each in groups
-    ]
+    return [g if g.startswith("sg-") else _awaited(resource, g)["GroupId"] for g in groups]
 
 
 def _awaited(resource: Resource[Any], key: str) -> Answer:
     identity = resource.identity(resource_name("security_groups", key))
-    return resource.cloud.until(
-        lambda: first(_having(resource, identity)), f"security group '{key}'"
-    )
+    what = f"security group '{key}'"
+    return resource.cloud.until(lambda: first(_having(resource, identity)), what)
 
 
 def _having(resource: Resource[Any], wanted: dict[str, str]) -> list[Answer]:
@@ -314,8 +289,7 @@ def _permissions(rules: Iterable[Rule]) -> list[Answer]:
     ]
 
 
-def _revoke(resource: Resource[Any], group: Answer, rules: Iterable[Rule]) -> None:
+def _change(cloud: Cloud, operation: str, group: Answer, rules: Iterable[Rule]) -> None:
+    """Authorize or revoke rules of a group, if there are any."""
     if permissions := _permissions(rules):
-        resource.cloud.write(
-            "ec2.revoke_security_group_ingress", GroupId=group["GroupId"], IpPermissions=permissions
-        )
+        cloud.write(operation, GroupId=group["GroupId"], IpPermissions=permissions)

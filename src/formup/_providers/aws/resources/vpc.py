@@ -16,10 +16,11 @@ from formup._providers.aws.resources.base import Declared, Resource, ec2_holding
 from formup._providers.aws.section import HEX_ID, Section
 from formup._providers.aws.values import Network, Query, resource_name
 from formup._providers.base import stored
-from formup._source.shapes import Either, Fields, Key, ListOf, Parsed, Record, Text, whole
+from formup._source.shapes import Either, Key, ListOf, Parsed, Record, Text, whole
 
 _ANYWHERE = "0.0.0.0/0"
 _SUBNET_BITS = 4
+_ON = {"Value": True}
 
 
 def _block(text: str) -> str | None:
@@ -66,9 +67,7 @@ class Vpc(Resource[Network]):
     def declare(cls, section: Section) -> Iterator[Declared]:
         """Read `vpc` into the section's account, since every job has to find the network."""
         if cls.kind in section.fields:
-            section.account = replace(
-                section.account, network=_read(section.fields["vpc"], section)
-            )
+            section.account = replace(section.account, network=_read(section))
         if section.has_network or cls.kind in section.fields:
             network, place = section.account.network, section.fields.place("vpc")
             yield Declared(cls, "", network, place, is_made=bool(network.cidr))
@@ -121,27 +120,18 @@ class Vpc(Resource[Network]):
 
     def _vpc(self) -> str:
         cloud, wanted = self.cloud, self.tagged(self.account.stack)
-        vpc = self.find_or_make(
-            "the VPC",
-            lambda: first(_own(self, "vpcs")),
-            lambda: cloud.write(
-                "ec2.create_vpc",
-                CidrBlock=self.spec.cidr,
-                TagSpecifications=tags.at_creation(wanted, "vpc"),
-            ),
-        )
+        make = functools.partial(self.create, "ec2.create_vpc", wanted, CidrBlock=self.spec.cidr)
+        vpc = self.find_or_make("the VPC", lambda: first(_own(self, "vpcs")), make)
         identifier: str = vpc["VpcId"]
         self.require_own(f"the VPC {identifier}", tags.of(vpc))
         if vpc["CidrBlock"] != self.spec.cidr:
             message = f"the stack's VPC {identifier} has the block {vpc['CidrBlock']}"
             raise FormupError(message, "a VPC cannot change it: write that one")
         self.retag(tags.in_ec2(cloud, vpc, "VpcId"), wanted)
-        names = cloud.read(
-            "ec2.describe_vpc_attribute", VpcId=identifier, Attribute="enableDnsHostnames"
-        )
+        named: Answer = {"VpcId": identifier}
+        names = cloud.read("ec2.describe_vpc_attribute", **named, Attribute="enableDnsHostnames")
         if not names["EnableDnsHostnames"]["Value"]:
-            on = {"Value": True}
-            cloud.write("ec2.modify_vpc_attribute", VpcId=identifier, EnableDnsHostnames=on)
+            cloud.write("ec2.modify_vpc_attribute", **named, EnableDnsHostnames=_ON)
         return identifier
 
     def _gateway(self, vpc: str) -> str:
@@ -149,39 +139,26 @@ class Vpc(Resource[Network]):
         gateway = self.find_or_make(
             "the gateway",
             lambda: first(_own(self, "internet_gateways")),
-            lambda: self.cloud.write(
-                "ec2.create_internet_gateway",
-                TagSpecifications=tags.at_creation(wanted, "internet-gateway"),
-            ),
+            lambda: self.create("ec2.create_internet_gateway", wanted),
         )
         identifier: str = gateway["InternetGatewayId"]
         self.retag(tags.in_ec2(self.cloud, gateway, "InternetGatewayId"), wanted)
         if not gateway["Attachments"]:
-            self.cloud.write(
-                "ec2.attach_internet_gateway",
-                ["Resource.AlreadyAssociated"],
-                InternetGatewayId=identifier,
-                VpcId=vpc,
-            )
+            both: Answer = {"InternetGatewayId": identifier, "VpcId": vpc}
+            self.cloud.write("ec2.attach_internet_gateway", ["Resource.AlreadyAssociated"], **both)
         return identifier
 
     def _route(self, vpc: str, gateway: str) -> None:
         """Route to the gateway in the main table, which comes and goes with the VPC."""
-        wanted = [*tags.filters({}, vpc_id=vpc), {"Name": "association.main", "Values": ["true"]}]
-        table = self.cloud.until(
-            lambda: self.cloud.one("ec2.describe_route_tables", Filters=wanted),
-            "the route table to show",
-        )
-        route = {
-            "RouteTableId": table["RouteTableId"],
-            "DestinationCidrBlock": _ANYWHERE,
-            "GatewayId": gateway,
-        }
+        wanted = tags.filters({}, vpc_id=vpc, **{"association.main": "true"})
+        find = functools.partial(self.cloud.one, "ec2.describe_route_tables", Filters=wanted)
+        table = self.cloud.until(find, "the route table to show")
+        route = {"RouteTableId": table["RouteTableId"], "DestinationCidrBlock": _ANYWHERE}
         found = first([r for r in table["Routes"] if r.get("DestinationCidrBlock") == _ANYWHERE])
         if not found:
-            self.cloud.write("ec2.create_route", ["RouteAlreadyExists"], **route)
+            self.cloud.write("ec2.create_route", ["RouteAlreadyExists"], **route, GatewayId=gateway)
         elif found.get("GatewayId") != gateway:
-            self.cloud.write("ec2.replace_route", **route)
+            self.cloud.write("ec2.replace_route", **route, GatewayId=gateway)
 
     def _subnets(self, vpc: str) -> None:
         for zone in self._zones():
@@ -193,11 +170,8 @@ class Vpc(Resource[Network]):
             )
             self.retag(tags.in_ec2(self.cloud, subnet, "SubnetId"), wanted)
             if not subnet["MapPublicIpOnLaunch"]:
-                self.cloud.write(
-                    "ec2.modify_subnet_attribute",
-                    SubnetId=subnet["SubnetId"],
-                    MapPublicIpOnLaunch={"Value": True},
-                )
+                named: Answer = {"SubnetId": subnet["SubnetId"]}
+                self.cloud.write("ec2.modify_subnet_attribute", **named, MapPublicIpOnLaunch=_ON)
 
     def _subnet_in(self, zone: str) -> Answer | None:
         return first([s for s in _own(self, "subnets") if s["AvailabilityZone"] == zone])
@@ -207,20 +181,13 @@ class Vpc(Resource[Network]):
         taken = [ipaddress.IPv4Network(subnet["CidrBlock"]) for subnet in there]
         for block in ipaddress.IPv4Network(self.spec.cidr).subnets(_SUBNET_BITS):
             if not any(map(block.overlaps, taken)):
-                self.cloud.write(
-                    "ec2.create_subnet",
-                    VpcId=vpc,
-                    AvailabilityZone=zone,
-                    CidrBlock=str(block),
-                    TagSpecifications=tags.at_creation(wanted, "subnet"),
-                )
+                where = {"VpcId": vpc, "AvailabilityZone": zone, "CidrBlock": str(block)}
+                self.create("ec2.create_subnet", wanted, **where)
                 return
         raise FormupError(f"{vpc} has no room for a subnet in {zone}", "leave that zone out")
 
     def _zones(self) -> list[str]:
-        """Return the zones to have a subnet in. Those that have one keep it, whichever AWS opens
-        later.
-        """
+        """Return the zones to have a subnet in. Those with one keep it, whatever AWS opens."""
         if not isinstance(self.spec.zones, int):
             return list(self.spec.zones)
         offered = self.cloud.read("ec2.describe_availability_zones")["AvailabilityZones"]
@@ -246,9 +213,8 @@ def vpc_of(resource: Resource[Any]) -> Answer:
     vpcs = cloud.every("ec2.describe_vpcs", Filters=wanted)
     if found := first([vpc for vpc in vpcs if network.id or vpc["IsDefault"]]):
         return dict(found)
-    message = (
-        f"{resource.account.region} has no {f'VPC {network.id}' if network.id else 'default VPC'}"
-    )
+    what = f"VPC {network.id}" if network.id else "default VPC"
+    message = f"{resource.account.region} has no {what}"
     raise FormupError(message, "name another, or have one made with 'vpc: {cidr: 10.0.0.0/16}'")
 
 
@@ -278,7 +244,8 @@ def _own(resource: Resource[Any], kind: str) -> list[Answer]:
     return resource.cloud.every(f"ec2.describe_{kind}", Filters=wanted)
 
 
-def _read(vpc: Fields, section: Section) -> Network:
+def _read(section: Section) -> Network:
+    vpc = section.fields["vpc"]
     section.exclude(vpc, "cidr", "id", "subnets")
     if "zones" in vpc:
         section.require(vpc, "a 'vpc' with 'zones'", "cidr")
