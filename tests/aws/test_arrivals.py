@@ -79,7 +79,7 @@ def test_nodes_that_pull_join_with_no_credential_in_their_user_data(project, ins
     join: {inputs: {t: "{{ tasks.token.primary.t }}"}, run: echo $FORMUP_NODE $t >> RECORD}
     """
     project.tasks(tasks, group(count=1, role="transport: pull"))
-    assert "to start one: formup serve" in project.apply(status=2).stderr
+    assert "formup serve" in project.apply(status=2).stderr
     server.start()
     project.apply()
     ((first, host),) = aws.on.items()

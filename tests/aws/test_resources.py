@@ -318,7 +318,7 @@ def test_a_throttled_page_is_asked_for_again_alone(project, aws):
 def test_a_listing_that_never_ends_is_an_error(project, aws):
     project.write(group())
     aws.fault("ec2:DescribeInstances", lambda call: call.answer("<nextToken>again</nextToken>"))
-    assert "DescribeInstances failed: The same next token" in project.run("plan", status=1).stderr
+    assert "same next token was received twice" in project.run("plan", status=1).stderr
 
 
 def test_resources_are_deleted_in_the_order_that_aws_demands(project, aws):

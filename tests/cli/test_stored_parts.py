@@ -47,6 +47,17 @@ def of_providers(units):
     }
 
 
+def test_a_balancer_has_the_released_parts_where_its_settings_are_the_defaults(project):
+    project.write("name: test\naws: {region: us-east-1, load_balancers: {b: {listeners: 80}}}")
+    out = project.path / "parts-now.yaml"
+    project.command = [sys.executable, "-P", ROOT / "tests/support/parts.py", out]
+    project.run("check")
+    assert sorted(read(out)["aws.load_balancers.b on (aws)"]) == [
+        *("health_check", "idle_timeout", "listeners", "name", "scheme", "security_groups"),
+        "tag clusterid",
+    ]
+
+
 def pinned_tasks(case):
     return {unit.partition(" on ")[0] for unit in read(stored.CASES / case / "parts.yaml")}
 

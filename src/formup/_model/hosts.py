@@ -1,7 +1,8 @@
 """What a host's name tells: which kind of host it is, and whether its node has departed.
 
 A unit runs on a host. Most hosts are machines. The others have names that no node can have, such
-as `(aws)`. The state stores these spellings, so they never change, and only this module knows them.
+as a provider's in parentheses. The state stores these spellings, so they never change, and only
+this module knows them.
 """
 
 import enum

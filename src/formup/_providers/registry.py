@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from formup._providers.base import Provider
 
 # Each class is named by its module in this package, which is imported only once a file uses it.
-BUILT_IN = {"aws": "aws.provider:AwsProvider"}
+BUILT_IN = {
+    "aws": "aws.provider:AwsProvider",
+}
 
 
 def provider_class(name: str) -> "type[Provider]":

@@ -24,7 +24,7 @@ def installed(group: str) -> dict[str, str]:
 
 def name_clashes(group: str, key: str, place: Place, *, is_built_in: bool) -> Iterator[Diagnostic]:
     """Yield an error if a key that a file uses has two meanings, because of a plug-in's name."""
-    if is_built_in and not _is_declared(group):
+    if is_built_in and group.encode() not in _declarations():
         return
     points = [point for point in _entry_points(group) if point.name == key]
     owners = sorted(f"the package '{point.dist and point.dist.name}'" for point in points)
@@ -44,12 +44,12 @@ def _entry_points(group: str) -> Collection["EntryPoint"]:
 
 
 @functools.cache
-def _is_declared(group: str) -> bool:
-    """Return whether any package names the group.
+def _declarations() -> bytes:
+    """Return the entry points of all packages, unparsed, to tell whether any names a group.
 
     Every file uses built-in keys, and to import `importlib.metadata` for them would add a tenth to
     the time of each command.
     """
     patterns = (Path(glob.escape(entry), "*-info", "entry_points.txt") for entry in sys.path)
     files = (Path(name) for pattern in patterns for name in glob.glob(str(pattern)))
-    return any(group.encode() in file.read_bytes() for file in files if os.access(file, os.R_OK))
+    return b"\n".join(file.read_bytes() for file in files if os.access(file, os.R_OK))
