@@ -338,7 +338,7 @@ def test_a_limit_works_on_instances_and_is_refused_while_they_change(project, se
     project.apply("--limit", one)
     assert project.record() == [f"again {one}"]
     project.edit("count: 2", "count: 3")
-    assert "apply without a limit" in project.apply("--limit", one, status=2).stderr
+    assert "apply without --limit" in project.apply("--limit", one, status=2).stderr
     assert serving.take_writes() == []
 
 
