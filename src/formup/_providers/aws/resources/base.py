@@ -44,8 +44,8 @@ class Declared(Struct, frozen=True):
 class Resource(Generic[_Spec]):
     """A kind of resource. The class tells how a file declares one, and an instance does one job.
 
-    The class methods but `holdings` work offline. A `Spec` is what the resource is to be. It is
-    stored with the teardown, so add fields with defaults, and rename none.
+    Of the class methods, only `holdings` calls AWS. `Spec` is a struct that says what the resource
+    is to be. It is stored with the teardown, so add fields with defaults, and rename none.
     """
 
     kind: ClassVar[str]  # its key under `aws`, and the stored name of its jobs' hook

@@ -323,8 +323,9 @@ class Image(_Baking):
         self.create("ec2.copy_image", wanted, Name=name, Encrypted=True, **origin, **key)
 
     def _remove(self, image: Answer) -> None:
-        """Remove an image and its snapshots, in one call where AWS can, since only it leads to
-        them.
+        """Remove an image and its snapshots.
+
+        That is one call where AWS can, since once the image is gone nothing leads to its snapshots.
         """
         self.cloud.write(
             "ec2.deregister_image",

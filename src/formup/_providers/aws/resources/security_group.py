@@ -1,5 +1,6 @@
-"""Security groups, and as one resource apart from them all their rules, since groups may name each
-other.
+"""Security groups, and their rules.
+
+The rules are a resource of their own, made after all the groups, since groups may name each other.
 """
 
 import functools
@@ -172,7 +173,10 @@ class SecurityGroup(Resource[SecurityGroupSpec]):
 
 
 class Ingress(Resource[IngressSpec]):
-    """The rules of all the stack's security groups. They go with their groups, and not before."""
+    """The rules of all the stack's security groups.
+
+    It has no teardown, since a rule is deleted along with its group.
+    """
 
     kind, Spec, layer = "ingress", IngressSpec, 2
 
