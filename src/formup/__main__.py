@@ -7,7 +7,10 @@ import sys
 
 
 def _give_up(*_: object) -> None:
-    """An exception among the imports could be wrapped in another, or be swallowed."""
+    """End the process at once on Ctrl-C.
+
+    Among the imports, an exception could be wrapped in another, or be swallowed.
+    """
     os.write(2, b"Interrupted.\n")
     os._exit(130)
 
@@ -19,11 +22,11 @@ def main() -> None:
     # Collecting garbage among the imports, and taking them apart at the end, would cost a tenth of
     # a short run. Every command has closed its files and flushed its output by then.
     gc.set_threshold(500_000)
-    from formup._cli.main import formup
+    from formup._cli.group import cli
 
     try:
         signal.signal(signal.SIGINT, usual)
-        formup(prog_name="formup")
+        cli(prog_name="formup")
     except KeyboardInterrupt:
         _give_up()
     except SystemExit as end:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import formup
+from formup._model.options import LinkOptions, RunOptions, declared
 from tests.support.project import LOCAL, ROOT, until
 
 DOCS = (ROOT / "docs/python.md").read_text()
@@ -28,6 +29,11 @@ def test_every_public_name_loads_and_is_in_the_docs():
         members = [name, *dir(getattr(formup, name))] if name in ("Stack", "Cluster") else [name]
         assert [m for m in members if m[0] != "_" and not re.search(rf"\b{m}\b", DOCS)] == []
         assert getattr(formup, name)
+
+
+def test_every_option_is_in_the_docs():
+    options = declared(RunOptions) | declared(LinkOptions)
+    assert [name for name in options if not re.search(rf"\b{name}[=`]", DOCS)] == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The registry of actions: what it loads, and what it makes of plug-ins' names."""
 
+import re
+import shutil
 import subprocess
 import sys
 
@@ -50,6 +52,26 @@ def test_a_file_loads_only_the_actions_that_it_uses(project):
     actions = {name.split(".")[2] for name in loaded if name.startswith("formup._actions.")}
     assert actions == {"base", "registry", "script"}
     assert loaded.isdisjoint({"jinja2", "importlib.metadata"})
+
+
+def test_the_action_in_the_architecture_page_works(project, tmp_path):
+    page = (ROOT / "docs/architecture.md").read_text()
+    action, hook = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    package = shutil.copytree(ROOT / "src/formup", tmp_path / "src/formup")
+    (package / "_actions/symlink.py").write_text(action)
+    (package / "_runner/hooks/symlink.py").write_text(hook)
+    registry, (line,) = package / "_actions/registry.py", re.findall(r'`("symlink": .*?)`', page)
+    registry.write_text(registry.read_text().replace("BUILT_IN = {", f"BUILT_IN = {{{line},"))
+    project.env["PYTHONPATH"] = str(package.parent)
+
+    project.write(ONE + "tasks: {a: {symlink: {path: current}}}")
+    assert "'symlink' has no 'to'" in project.run("check", status=2).stderr
+    project.edit("current", "current, to: '{{ node.name }}'")
+    project.apply()
+    link = project.work("app1", "project") / "current"
+    assert str(link.readlink()) == "app1"
+    link.unlink()
+    assert "current does not point to app1" in project.run("drift", status=3).stdout
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -8,12 +8,13 @@ import pytest
 
 from formup import Command
 from formup._cli.advice import offered, spelled_out
-from formup._cli.main import formup
+from formup._cli.group import cli as formup
 from tests.support.project import ROOT
 
 SOURCE = ROOT / "src/formup"
-VERBS = [*sorted(formup.commands.keys() - {"state"}), "state export", "state import"]
-_ANY_VERB = "|".join(formup.commands)
+COMMANDS = formup.list_commands(None)
+VERBS = [*sorted(set(COMMANDS) - {"state"}), "state export", "state import"]
+_ANY_VERB = "|".join(COMMANDS)
 SPELLED = re.compile(rf"(?<![\w/.-])(?<!a )formup ({_ANY_VERB})\b|'({_ANY_VERB}) --")
 # Help and the schema's descriptions are documentation, and advise nobody in particular.
 DOCUMENTING = {"Key", "Option", "option"}

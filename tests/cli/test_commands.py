@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from formup._cli.main import formup
+from formup._cli.group import cli as formup
 from formup._state import migrations
 from formup._state.sqlite import SqliteDatabase
 from tests.support.project import LOCAL, ROOT
@@ -223,7 +223,8 @@ class TestState:
 
 def test_the_docs_name_every_command_and_option():
     commands = (ROOT / "docs/commands.md").read_text()
-    for name, command in formup.commands.items():
+    for name in formup.list_commands(None):
+        command = formup.commands[name]
         flags = [flag for param in command.params for flag in param.opts if flag.startswith("--")]
         assert [word for word in (f"`{name}", *flags) if word not in commands] == []
 

@@ -75,7 +75,8 @@ def test_the_docs_tables_are_in_step():
     stale = [page.name for page in pages if reference.renewed(page) != page.read_text()]
     assert stale == [], "run 'python -m rig.reference'"
     shown = [match[2] for page in pages for match in reference.MARKED.finditer(page.read_text())]
-    assert sorted(shown) == sorted(reference.TABLES)
+    how = "put <!-- keys: NAME --> and <!-- end --> where each table belongs"
+    assert sorted(shown) == sorted(reference.TABLES), how
 
 
 def test_every_key_has_a_meaning_and_is_in_a_table():

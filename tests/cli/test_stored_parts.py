@@ -65,7 +65,7 @@ def pinned_tasks(case):
 def test_every_action_is_pinned():
     keys = set()
     for case in set(PINNED) & set(stored.having("formup.yaml")):
-        tasks = read(stored.CASES / case / "formup.yaml")["tasks"]
+        tasks = read(stored.CASES / case / "formup.yaml").get("tasks", {})
         keys.update(*(tasks[name] for name in tasks.keys() & pinned_tasks(case)))
     assert BUILT_IN.keys() - keys == set(), HOW
 

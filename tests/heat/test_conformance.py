@@ -5,7 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from formup._cli.main import formup
+from formup._cli.group import cli as formup
 from tests.support.project import ROOT
 
 CASES = sorted(path.parent for path in (ROOT / "tests/cases/hot").glob("*/case.json"))

@@ -62,7 +62,7 @@ def test_without_a_terminal_only_a_table_imports_rich(project, command, needs_ri
     project.tasks("t: {run: 'true'}")
     script = """
 import sys
-from formup._cli.main import formup
+from formup._cli.group import cli as formup
 try:
     formup()
 finally:

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from unittest import mock
 
-from formup._cli.main import formup
+from formup._cli.group import cli as formup
 
 
 def run_in_process(args, cwd, env):

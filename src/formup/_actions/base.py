@@ -16,7 +16,7 @@ from formup._model.diagnostics import Diagnostic, Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.records import Snapshot
 from formup._model.values import Value
-from formup._model.work import Digest, FileBundle, Fingerprint, Node, Payload
+from formup._model.work import IDLE, Digest, FileBundle, Fingerprint, Node, Payload
 from formup._source.shapes import Fields, Key
 from formup._source.tree import Scalar
 
@@ -51,9 +51,9 @@ class ActionContext(Struct, frozen=True, kw_only=True):
 class Holding(Struct, frozen=True):
     """Something that only one task should manage on a node, such as a path or a container."""
 
-    claim: str  # how a message says so, as in "writes this path"
+    phrase: str  # how a message says so, as in "writes this path"
     place: Place
-    path: str = ""  # tells the holdings with one claim apart. It may hold an expression.
+    path: str = ""  # tells the holdings with one phrase apart. It may hold an expression.
     can_overwrite: bool = False  # two tasks may have it, if one always runs after the other
 
 
@@ -133,11 +133,12 @@ class TaskAction:
 
     A subclass gives its `key` and its `hook`, compiles its expressions in `__init__`, and returns
     the hook's arguments from `arguments`. The rest of formup knows it only by the traits below,
-    whose defaults suit an action that brings a node to a declared state.
+    whose defaults suit an action that brings a node to a declared state. The one exception is
+    `files`, which the engine tells what other tasks have on the node (`known_files.py`).
     """
 
     key: ClassVar[Key]  # its shape in a task, and its meaning for the docs and for editors
-    hook = "idle"  # its module in `_runner/hooks`, which the state stores by name
+    hook = IDLE  # its module in `_runner/hooks`, which the state stores by name
     expressions: Sequence[Expression] = ()  # all that it evaluates; they tell what it waits for
     holdings: Sequence[Holding] = ()
 
@@ -151,8 +152,8 @@ class TaskAction:
     varies_by_node = False  # `arguments` reads the node, other nodes or the watched tasks
     ships_bundles = False  # it calls `add_bundle`, and the node keeps those for the task
     outlives_boot = False  # its hook carries on after the node has restarted
-    # What only its stored `removal` knows of, so that the task cannot change its action or its
-    # user while it has them. The class is found by that job's hook, which must be named as its key.
+    # A noun for what only its stored `removal` can take away, such as "containers". While it has
+    # those, a task cannot change its action or its user. The hook must be named as the key is.
     leftovers = ""
     # A task that `consumes` a kind of data watches each task on its nodes that `provides` it.
     provides = ""

@@ -102,7 +102,7 @@ def _command_named(verb: str, context: click.Context) -> click.Command:
     command = context.find_root().command
     for word in verb.split():
         assert isinstance(command, click.Group)
-        command = command.commands[word]
+        command = command.get_command(context, word) or command
     return command
 
 

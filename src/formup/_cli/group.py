@@ -1,5 +1,6 @@
 """The `formup` group, which turns what a command returns or raises into an exit status."""
 
+import importlib
 import sys
 
 import click
@@ -11,6 +12,8 @@ from formup._cli.render import diagnostics
 # The exit statuses that no error carries.
 DIFFERENT = 3
 INTERRUPTED = 130
+# Those of `commands`, the most used first.
+_MODULES = ("plan", "apply", "status", "nodes", "run", "graph", "init", "adopt", "state", "serve")
 
 
 class _Command(click.Command):
@@ -32,10 +35,22 @@ class _Command(click.Command):
 
 
 class _Group(click.Group):
-    """A group whose commands, and those of its subgroups, are of that kind."""
+    """A group whose commands are of that kind, and are imported only when they are asked for."""
 
     command_class = _Command
     group_class = type
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import modules until one has added the command. That of its name is tried first."""
+        for module in sorted(_MODULES, key=lambda module: module != cmd_name):
+            if cmd_name not in self.commands:
+                importlib.import_module(f"{__package__}.commands.{module}")
+        return self.commands.get(cmd_name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """Return the names of all commands. Looking for one that there is not imports them."""
+        self.get_command(ctx, "")
+        return super().list_commands(ctx)
 
 
 @click.group(

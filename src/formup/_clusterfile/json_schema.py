@@ -136,6 +136,8 @@ def _map(shape: Shape) -> _Schema:
         for name in sorted(installed(PROVIDERS)) if shape is MADE else ():
             described["properties"].setdefault(name, {})
         described["additionalProperties"] = False
+        if shape.required:
+            described["required"] = list(shape.required)
     elif isinstance(shape, shapes.MapOf):
         described["additionalProperties"] = _value(shape.value)
         if shape.key.pattern:

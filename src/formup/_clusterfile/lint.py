@@ -58,7 +58,7 @@ def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
         mine = context.placements[task.name]
         compared: set[tuple[str, Place]] = set()  # the files of a directory share their place
         for holding in task.action.holdings:
-            others = holders.setdefault((holding.claim, posixpath.normpath(holding.path)), [])
+            others = holders.setdefault((holding.phrase, posixpath.normpath(holding.path)), [])
             for other in others:
                 if other is task or (other.name, holding.place) in compared:
                     continue
@@ -66,7 +66,7 @@ def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
                 theirs = context.placements[other.name]
                 if not (both := mine.members & theirs.members):
                     continue
-                message = f"task '{other.name}' {holding.claim} too, on {fold(both)}"
+                message = f"task '{other.name}' {holding.phrase} too, on {fold(both)}"
                 if not holding.can_overwrite:
                     diagnostics.error(message, holding.place, "let one task have it")
                 elif not _has_a_winner(other, task, context.waits):

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import random
 import string
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -133,6 +132,8 @@ class Params(Struct):
         values, generated = dict(self.values), {}
         for name, (length, hidden) in self.to_generate.items():
             old = self.stored_name(name, stored)
+            import random
+
             made_up = "".join(random.SystemRandom().choices(_ALPHABET, k=length))
             generated[name] = text = stored[old] if old else made_up
             values[name] = UNSEEN if text == UNSEEN_TEXT else judged(name, text, hidden)

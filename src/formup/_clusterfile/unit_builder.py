@@ -22,7 +22,7 @@ from formup._model.graph import Results
 from formup._model.records import Snapshot, UnitRecord
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, evident_secrets, with_evident_secrets
 from formup._model.values import MAX_ENVIRONMENT_BYTES, NotYetKnown, Value, fits_a_process
-from formup._model.work import FileBundle, Fingerprint, Job, Payload, Teardown, Work
+from formup._model.work import IDLE, FileBundle, Fingerprint, Job, Payload, Teardown, Work
 
 _T = TypeVar("_T")
 
@@ -182,7 +182,7 @@ class UnitBuilder(WorkBuilder):
         if self._errors:
             raise InputError.of(self._errors)
         bare = Job(
-            hook="idle",
+            hook=IDLE,
             args={},
             env=env,
             timeout=task.timeout,
@@ -264,7 +264,7 @@ class UnitBuilder(WorkBuilder):
             return None
         runs_programs = bool(comparison) and action.runs_programs
         return Job(
-            hook=job.hook if comparison else "idle",
+            hook=job.hook if comparison else IDLE,
             args=comparison or {},
             env=job.env if job.check or runs_programs else {},
             check=job.check,

@@ -19,7 +19,7 @@ from formup._model.graph import Expansion, Unit, UnitKey
 from formup._model.hosts import departed
 from formup._model.records import Spec, UnitRecord
 from formup._model.values import NotYetKnown
-from formup._model.work import Fingerprint, Outcome, Work
+from formup._model.work import IDLE, Fingerprint, Outcome, Work
 
 
 class AdoptedUnit(Struct, frozen=True):
@@ -203,11 +203,11 @@ class Examination:
         reported, given = dict(outcome.outputs), self._assumptions.outputs.get(unit.key[0], {})
         # A missing output fails a whole job, so the check is asked for each by itself.
         for name in (name for name in work.job.outputs if job.check and name not in given):
-            query = replace(job, hook="idle", args={}, parcels=(), outputs=(name,))
+            query = replace(job, hook=IDLE, args={}, parcels=(), outputs=(name,))
             answer = await attempts.ask(node, query)
             if answer.status == "done":
                 reported |= answer.outputs
-        proof = "its check passes" if job.hook == "idle" else "it is as the file says"
+        proof = "its check passes" if job.hook == IDLE else "it is as the file says"
         self._take(unit, work, reported, proof)
 
     def _take(self, unit: Unit, work: Work, reported: Mapping[str, str], reason: str) -> None:

@@ -36,7 +36,7 @@ from formup._model.graph import Expansion, Removal, Unit, UnitKey, plan_key
 from formup._model.hosts import HostKind
 from formup._model.records import Spec, UnitRecord, Waited
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import Fingerprint, Job, Node, Work
+from formup._model.work import IDLE, Fingerprint, Job, Node, Work
 
 # A check lets the next node of a rollout go, so a service that dies at once must not get past it.
 _STABLE_SECONDS = 1.0
@@ -450,5 +450,5 @@ class Execution:
 def _check_alone(job: Job, record: UnitRecord) -> Job:
     """Return a job that only runs the check, and reports the outputs that the record lacks."""
     lacking = tuple(name for name in job.outputs if name not in record.outputs)
-    idle = Job("idle", {}, env=job.env, outputs=lacking, check=job.check, user=job.user)
+    idle = Job(IDLE, {}, env=job.env, outputs=lacking, check=job.check, user=job.user)
     return replace(idle, retries=job.retries, delay=job.delay)

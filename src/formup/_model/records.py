@@ -48,7 +48,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     audit: Job | None = None
     when_replaced: Teardown | None = None
     lapsed: Lapse = ""
-    # With secrets: the fingerprints that only the key can compare. None if any of them may be.
+    # The fingerprints that only the key can compare. None means unknown, so that any may be keyed.
     keyed: tuple[str, ...] | None = None
     is_exact: bool = False  # its templates were rendered with their line ends and headers
     is_unread: bool = False  # it stands for one that is encrypted, of which nothing is known

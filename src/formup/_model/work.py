@@ -15,6 +15,8 @@ from formup._model.values import NotYetKnown, Value, as_text
 # Linux refuses to start a program that has a longer variable.
 MAX_VARIABLE_BYTES = 128 * 1024 - 1
 
+IDLE = "idle"  # the hook of a job that has no action, and at most runs a check
+
 Action: TypeAlias = Literal["create", "update", "delete"]
 Digest: TypeAlias = Callable[[bytes, bool], str]  # keyed, if the flag is set
 

@@ -1,4 +1,4 @@
-"""The code that runs on nodes. The controller sends it as text and never imports it.
+"""The code that runs on nodes. The controller sends it as text, and shares a few of its modules.
 
 The runner is the process at the node's end of a link. To follow an attempt through it, read:
 
@@ -14,5 +14,5 @@ It needs Python 3.6 and the standard library. Every node pays for every import a
 annotations are strings. Paths and environments are bytes, because a node's locale may be ASCII.
 Docstrings cost nothing: `_transport.runner_code` removes them from what it sends.
 
-File bundles are called `bundles` in requests, jobs and paths, which are stored and cannot change.
+File bundles are called `parcels` in requests, jobs and paths, which are stored and cannot change.
 """

@@ -219,7 +219,7 @@ class Context:
             poll.register(fd, select.POLLIN)
 
         def copy(seconds: float) -> bool:
-            """Return whether anybody can still write."""
+            """Copy output for up to `seconds`. Return whether a writer is left."""
             end = time.monotonic() + seconds
             while unended:
                 ready = poll.poll(max(0, end - time.monotonic()) * 1000)

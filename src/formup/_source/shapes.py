@@ -244,7 +244,7 @@ class Record(_MapShape):
     """Takes a map with known keys, and reads as Fields.
 
     `hints` holds remedies for keys that people bring from other tools. `more` may give the shape of
-    a key that is not listed.
+    a key that is not listed. The keys that are `required` must be there.
     """
 
     def __init__(
@@ -252,7 +252,10 @@ class Record(_MapShape):
         keys: Mapping[str, Key],
         hints: Mapping[str, str] | None = None,
         more: Callable[[str], Shape | None] = lambda _: None,
+        *,
+        required: tuple[str, ...] = (),
     ) -> None:
+        self.required = required
         self.define(keys, hints, more)
 
     def define(
@@ -280,6 +283,10 @@ class Record(_MapShape):
                     "" if diagnostics.full else suggest(name, self.keys)
                 )
                 diagnostics.error(f"unknown key '{name}' in {label}", key.place, remedy)
+        # A key that is misspelt has been reported, and is not missing as well.
+        for name in self.required if diagnostics.errors == errors else ():
+            if name not in fields:
+                diagnostics.error(f"{label} has no '{name}'", tree.place, "add it")
         fields.flawed = diagnostics.errors > errors
         return fields
 

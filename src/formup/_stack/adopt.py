@@ -26,7 +26,7 @@ from formup._model.moves import Kind, past_names
 from formup._model.names import fold, natural
 from formup._model.records import NodeRecord, Spec
 from formup._model.values import as_text
-from formup._model.work import Job, Outcome
+from formup._model.work import IDLE, Job, Outcome
 from formup._stack import planner
 from formup._stack.callbacks import Callbacks
 from formup._stack.project import Project
@@ -126,7 +126,9 @@ class _Adopter:
         else:
             own = (name for name, standing in standings.items() if standing == "own")
             nodes = self._plan.blueprint.nodes
-            await together(attempts.identity.audit(nodes[name], contacts[name]) for name in own)
+            await together(
+                attempts.identity.record_losses(nodes[name], contacts[name]) for name in own
+            )
             await self._gather_facts_and_leaders(attempts, contacts)
             stale = {n for n, standing in standings.items() if standing in ("ahead", "foreign")}
             examination = Examination(self._plan, self._assumptions, attempts, void, stale)
@@ -317,7 +319,7 @@ class _Adopter:
         """Have an old copy of the state number its attempts on from where the nodes are."""
         if attempt > self._snapshot.last_attempt:
             self._snapshot.last_attempt = attempt - 1
-            stub = self._ledger.begin(("", ""), "", "", "create", Job("idle", {}), Spec({}), [], [])
+            stub = self._ledger.begin(("", ""), "", "", "create", Job(IDLE, {}), Spec({}), [], [])
             self._ledger.finish(stub, Outcome("void"))
 
     def _plan_again(self) -> None:

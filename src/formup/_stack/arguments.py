@@ -68,5 +68,7 @@ def checked_options(taken: type, given: Mapping[str, Any]) -> Any:
             value = tuple(listed(value))
         elif known[name][0] == Seconds:
             value = seconds(name, value)
+        elif known[name][0] == str | None and not isinstance(value, str | None):
+            raise TypeError(f"'{name}' takes text, and not {type(value).__name__}")
         options[name] = value
     return options

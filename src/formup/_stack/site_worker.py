@@ -33,7 +33,7 @@ class Worker:
         """Work until a signal comes."""
         require_temporal(InputError)
         from formup._transport.sites.calls import Seal
-        from formup._transport.sites.session import Session
+        from formup._transport.sites.session import LineSession
         from formup._transport.sites.worker import SiteWorker
 
         options = self._options
@@ -42,8 +42,8 @@ class Worker:
         def tell(message: str) -> None:
             checked_callback("on_event", on_event)(Notice(None, message))
 
-        def new_session() -> Session:
-            return Session(
+        def new_session() -> LineSession:
+            return LineSession(
                 options.ssh_config,
                 options.inherited_env,
                 options.env.get("FORMUP_SUDO_PASSWORD"),

@@ -143,7 +143,7 @@ _BASE = """
     CREATE INDEX events_by_stack ON events (stack, event);
 """
 
-# Each step raises the version by one, so the first makes version 4. Semicolons part its statements.
+# Each step raises the version by one, so the first makes version 4. Semicolons end its statements.
 STEPS: tuple[str, ...] = (
     # No table changes. Entries now tell of moves and of what is kept and protected, and a formup
     # that would pass over those must not open the state.

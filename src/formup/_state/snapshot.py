@@ -19,7 +19,7 @@ from formup._model.records import (
 )
 from formup._model.secrecy import UNSEEN_TEXT
 from formup._model.values import Value
-from formup._model.work import Job
+from formup._model.work import IDLE, Job
 from formup._state import specs
 from formup._state.access import setting
 from formup._state.database import Database
@@ -121,7 +121,7 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
             " FROM attempts WHERE stack = ? AND status IS NULL",
             stack,
         ):
-            begun = decode(job, Job, Job("idle", {}))
+            begun = decode(job, Job, Job(IDLE, {}))
             attempt = Attempt(number, token, task, node, host, journal, action, spec(digest), begun)
             snapshot.open_attempts[task, node] = attempt
         query = "SELECT coalesce(max(attempt), 0) FROM attempts WHERE stack = ?"

@@ -44,7 +44,7 @@ from formup._model.ports import Dispatch, Ledger, Transport
 from formup._model.records import Attempt, Spec, Waited
 from formup._model.secrecy import secret
 from formup._model.values import Value
-from formup._model.work import Action, Fingerprint, Job, Machine, Node, Outcome
+from formup._model.work import IDLE, Action, Fingerprint, Job, Machine, Node, Outcome
 
 
 class AttemptRequest(Struct, frozen=True):
@@ -143,7 +143,7 @@ class Attempts:
                 _refuse_another_login(contact.machine, known.machine)
                 # Collecting writes to the journal, which would hide that it has been put back.
                 if self.identity.status_of(host.name, contact) == "own":
-                    await self.identity.audit(host, contact)
+                    await self.identity.record_losses(host, contact)
             except NodeError as error:
                 return self._detached(attempt, error)
         return await self._carry(attempt, host, attempt.job, may_start=lambda: False)
@@ -229,7 +229,7 @@ class Attempts:
         if outcome.status == "done" or outcome.has_acted:
             texts = {n: outcome.outputs[n] for n in attempt.job.outputs if n in outcome.outputs}
             # A job that only checks adds to what the script has reported.
-            earlier = record.outputs if attempt.job.hook == "idle" and attempt.spec.once else {}
+            earlier = record.outputs if attempt.job.hook == IDLE and attempt.spec.once else {}
             outputs = earlier | self.classify(texts, attempt.spec)
             record = replace(record, outputs=outputs, succeeded=attempt.number)
         self.ledger.put_unit(record)

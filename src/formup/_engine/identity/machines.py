@@ -110,8 +110,11 @@ class Identity:
                 reached = max(reached, other.reached.get(state, 0))
         return reached if reached < self._expected(node.name) else None
 
-    async def audit(self, node: Node, contact: Contact) -> bool:
-        """Take back what a known machine has lost. Return whether it has. Raises NodeError."""
+    async def record_losses(self, node: Node, contact: Contact) -> bool:
+        """Correct the records for what a known machine has lost. Return whether it has lost any.
+
+        Raises NodeError.
+        """
         known = self._snapshot.nodes.get(node.name)
         news = ""
         if (reached := await self.reached(node, contact)) is not None:
@@ -130,7 +133,7 @@ class Identity:
 
     async def accept(self, node: Node, contact: Contact) -> bool:
         """Store the machine as the node's. Return whether that has cost units their records."""
-        has_lost = await self.audit(node, contact)
+        has_lost = await self.record_losses(node, contact)
         known = self._snapshot.nodes.get(node.name) or NodeRecord(node)
         reached = contact.reached.get(self._snapshot.id, 0)
         is_told = known.reached is not None and reached <= self._furthest(node.name)

@@ -17,7 +17,7 @@ from formup._model.moves import KINDS, Move, moved_since, past_names
 from formup._model.ports import Ledger
 from formup._model.records import Snapshot, Spec
 from formup._model.values import NotYetKnown
-from formup._model.work import Work
+from formup._model.work import IDLE, Work
 
 
 def with_moves(
@@ -191,7 +191,7 @@ class _Names:
             self._blueprint.conventions.unlabelled(name): digest
             for name, digest in spec.parts.items()
         }
-        if spec.audit and spec.audit.hook == "idle" and "script" not in parts:
+        if spec.audit and spec.audit.hook == IDLE and "script" not in parts:
             return parts, spec.once, spec.audit.check
         if "script" not in parts and spec.teardown and spec.teardown.job.hook == "script":
             return parts, spec.once, spec.teardown.job.args

@@ -12,7 +12,7 @@ from formup._model.events import Notice
 from formup._model.graph import UnitKey
 from formup._model.hosts import is_departed
 from formup._model.records import health_key
-from formup._model.work import Job, Node
+from formup._model.work import IDLE, Job, Node
 
 
 class Health:
@@ -49,7 +49,7 @@ class Health:
         self._asked.add(key)
         passes: bool | None = False
         if audit and audit.check and not is_departed(key[1]):
-            job = impatient(replace(audit, hook="idle", args={}))
+            job = impatient(replace(audit, hook=IDLE, args={}))
             if is_first and is_new and job.check:
                 # On a bare machine it cannot pass, and the first run should not wait for that.
                 check = replace(job.check, patience=job.check.interval / 2, try_timeout=PATIENCE)

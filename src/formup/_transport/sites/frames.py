@@ -23,7 +23,7 @@ class _Frame(Struct, frozen=True, array_like=True, tag=True):
 
 
 class Open(_Frame, frozen=True):
-    """The first."""
+    """The first frame on a line: the stack, who runs it, and its link options."""
 
     stack: str
     who: str

@@ -30,7 +30,7 @@ _CONGESTED = 8 * PIECE
 _BATCH_DELAY = 0.005
 
 
-class Session:
+class LineSession:
     """Serves one line in a worker, with links of its own to the site's nodes."""
 
     _runners: RunnerTransport  # from the first frame on
@@ -213,7 +213,7 @@ class Session:
 class _ForwardedLog:
     """The `LogSink` of an attempt in a worker. On a congested line it drops the log's middle."""
 
-    def __init__(self, session: Session, frame: frames.RunAttempt) -> None:
+    def __init__(self, session: LineSession, frame: frames.RunAttempt) -> None:
         self.offset = frame.offset
         self.hold = frame.hold
         self._session = session

@@ -14,7 +14,7 @@ from formup._model.errors import FormupError
 from formup._transport.sites.calls import ACTIVITY, Seal, SiteCall, SiteReply, connect, queue_of
 from formup._transport.sites.client import has_pollers
 from formup._transport.sites.scratch import sweep
-from formup._transport.sites.session import Session
+from formup._transport.sites.session import LineSession
 from formup._transport.sites.workflow import CallWorkflow
 
 # A call that Temporal has stored cannot be played again later than this.
@@ -31,7 +31,7 @@ class SiteWorker:
         site: str,
         seal: Seal,
         version: str,
-        new_session: Callable[[], Session],
+        new_session: Callable[[], LineSession],
         tell: Callable[[str], object],
     ) -> None:
         self._site = site
@@ -40,7 +40,7 @@ class SiteWorker:
         self._new_session = new_session
         self._tell = tell
         self._queue = f"{queue_of(site)}-{os.urandom(8).hex()}"
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, LineSession] = {}
         self._is_stopping = False
 
     async def serve(
