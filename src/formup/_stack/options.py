@@ -69,6 +69,9 @@ class Options(Struct, frozen=True, kw_only=True):
     ask: Ask | None = None
     documents: Mapping[Path, Source] = {}  # built in code, each in place of a file
     is_submitted: bool = False  # a stranger's template, which may read nothing but `documents`
+    stack_id: str = ""  # that Heat's API has given a submitted stack
+    # Its resources that are marked unhealthy, by path. No two marks have the same number.
+    unhealthy: Mapping[str, int] = {}
     stand_ins: StandInOptions | None = None  # in a rehearsal
 
     @property
