@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     from formup._stack.site_worker import Worker as Worker
     from formup._stack.stack import Stack as Stack
     from formup._stack.why import Explanation as Explanation, Unplanned as Unplanned
+    from formup._state.agents import AgentView as AgentView, Clash as Clash
     from formup._state.stacks import StackView as StackView
     from formup._state.views import AttemptView as AttemptView, RunView as RunView
 
@@ -90,6 +91,7 @@ _HOMES = {
     ),
     "_stack.adopt": "Adoption",
     "_state.stacks": "StackView",
+    "_state.agents": "AgentView Clash",
     "_stack.adhoc": "CommandResult",
     "_reports.differences": "Difference",
     "_reports.plan": "PlannedUnit PlanReport",

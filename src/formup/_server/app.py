@@ -10,6 +10,7 @@ from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
 from formup._model.errors import FormupError
+from formup._server.admission import Admission
 from formup._server.dashboard import Dashboard
 from formup._server.http import (
     HttpError,
@@ -25,6 +26,7 @@ from formup._server.stacks import StackRoutes
 from formup._server.state import ServerState
 from formup._server.workers import StackWorkers
 from formup._state.access import is_same, token_digest
+from formup._state.agents import Agents
 
 
 def _is_among(routes: list[Route], scope: Scope) -> bool:
@@ -40,8 +42,9 @@ class App:
     def __init__(self, state: ServerState, expected_digest: str) -> None:
         self._state = state
         self._token_digest = expected_digest
-        self.relay, self.workers = Relay(state.access), StackWorkers(state)
-        self._signals = SignalRoutes(state)
+        self.admission = Admission(state.access, Agents(state.database))
+        self.relay, self.workers = Relay(state.access, self.admission), StackWorkers(state)
+        self._signals = SignalRoutes(state, self.admission)
         self._node_routes = [*self.relay.routes(), *self._signals.routes()]
         self._browser_routes = Dashboard(state.options).routes()
         self._refused = 0

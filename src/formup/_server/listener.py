@@ -18,8 +18,9 @@ from msgspec import Struct
 
 from formup._clusterfile.cluster import read_node_list
 from formup._model.diagnostics import Command, Diagnostics
-from formup._model.errors import InputError, LockedError
+from formup._model.errors import InputError, LockedError, StateError
 from formup._model.moves import Labels
+from formup._server.admission import STORE_SECONDS, Admission
 from formup._server.app import App
 from formup._server.state import open_state
 from formup._source.folder import Folder
@@ -115,9 +116,21 @@ def serve(
             with contextlib.closing(unix):
                 await app.workers.resume()
                 on_ready(url, generated)
+                storing = asyncio.create_task(_store_polls(app.admission))
                 await server.serve([listener])
+                storing.cancel()
+                with contextlib.suppress(StateError):
+                    app.admission.store_polls()
 
         asyncio.run(run())
+
+
+async def _store_polls(admission: Admission) -> None:
+    """Store the times of the latest polls, again and again."""
+    while True:
+        await asyncio.sleep(STORE_SECONDS)
+        with contextlib.suppress(StateError):  # They are kept for the next time.
+            admission.store_polls()
 
 
 def _remove_stale_socket(relay: str) -> None:

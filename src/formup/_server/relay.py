@@ -14,6 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from formup import _runner
+from formup._server.admission import Admission, Claimant, Undecided
 from formup._server.http import MIB, HttpError, body, json_response, token_of, unauthorized
 from formup._state.access import Access
 
@@ -37,6 +38,14 @@ class _RelayedLink:
         self.ended = asyncio.Event()
 
 
+class _Poll:
+    """An agent's long poll, which is answered once it is `woken`."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.woken = asyncio.Event()
+
+
 class Relay:
     """Offers each link that a run opens to the node's agent, and then carries its bytes.
 
@@ -44,10 +53,11 @@ class Relay:
     writes it with POST.
     """
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: Access, admission: Admission) -> None:
         self._access = access
+        self._admission = admission
         self.links: dict[str, _RelayedLink] = {}
-        self.polls: dict[str, asyncio.Event] = {}  # by node; set to end the poll
+        self.polls: dict[str, _Poll] = {}  # by node
         self._offers: dict[str, list[_RelayedLink]] = {}
         self._is_closed = False
 
@@ -56,6 +66,7 @@ class Relay:
         return [
             Route("/agent/program", self._program),
             Route("/agent/join", self._join),
+            Route("/agent/claim", self._claim),
             Route("/agent/poll", self._poll),
             Route("/agent/links/{link}", self._carry, methods=["GET", "POST"]),
         ]
@@ -63,8 +74,10 @@ class Relay:
     def close(self) -> None:
         """End all polls and links, and refuse new polls."""
         self._is_closed = True
-        for event in (*self.polls.values(), *(link.ended for link in self.links.values())):
-            event.set()
+        for poll in self.polls.values():
+            poll.woken.set()
+        for link in self.links.values():
+            link.ended.set()
 
     async def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Serve a run's connection until its link ends.
@@ -77,8 +90,7 @@ class Relay:
             self.links[link.id] = link
             offers = self._offers.setdefault(node, [])
             offers.append(link)
-            if node in self.polls:
-                self.polls[node].set()
+            self._wake(node)
             try:
                 await self._wait_for_end(link, offers)
             finally:
@@ -101,6 +113,27 @@ class Relay:
             return node
         raise unauthorized()
 
+    async def _admitted(self, request: Request) -> str:
+        """Return the node of a request, if that comes from the machine that has its credential."""
+        credential = token_of(request)
+        earlier = self.polls.get(credential.rpartition("~")[0])
+        is_polling = earlier is not None and not await earlier.request.is_disconnected()
+        try:
+            return self._admission.admit(
+                credential, "agent", Claimant.of(request), is_polling=is_polling
+            )
+        except Undecided as doubt:
+            self._wake(doubt.node)  # If that machine is still there, it polls again at once.
+            raise
+
+    def _wake(self, node: str) -> None:
+        if node in self.polls:
+            self.polls[node].woken.set()
+
+    async def _claim(self, request: Request) -> Response:
+        await self._admitted(request)
+        return Response(status_code=204)
+
     async def _program(self, request: Request) -> Response:
         self._node(request)
         return Response(_agent(), media_type="text/plain")
@@ -111,22 +144,24 @@ class Relay:
         return json_response({"credential": credential, "program": _agent().decode()})
 
     async def _poll(self, request: Request) -> Response:
-        node = self._node(request)
+        node = await self._admitted(request)
         if self._is_closed:
             raise HttpError(503, "the server is stopping")
         # An agent that has been restarted has left a poll that nobody listens to.
-        if node in self.polls:
-            self.polls[node].set()
-        self.polls[node] = woken = asyncio.Event()
+        self._wake(node)
+        self.polls[node] = poll = _Poll(request)
         try:
             if not self._offers.get(node):
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(woken.wait(), _POLL_SECONDS)
+                    await asyncio.wait_for(poll.woken.wait(), _POLL_SECONDS)
         finally:
-            if is_latest := self.polls.get(node) is woken:
+            if is_latest := self.polls.get(node) is poll:
                 del self.polls[node]
         self._node(request)  # It may have been revoked meanwhile.
-        offers = self._offers.get(node) if is_latest and not await request.is_disconnected() else []
+        if not is_latest or await request.is_disconnected():
+            return Response(status_code=204)
+        self._admission.note_answer(node)
+        offers = self._offers.get(node)
         while offers:
             link = offers.pop(0)
             if not link.reader.at_eof():

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from formup._model.values import as_text, with_replaced
+from formup._server.admission import Admission, Claimant
 from formup._server.http import MIB, HttpError, decoded, json_response, token_of, unauthorized
 from formup._server.state import ServerState
 from formup._state.signals import MAX_SIGNALS
@@ -21,7 +22,8 @@ _SIGNAL_KEYS = {"status", "reason", "data", "id"}
 class SignalRoutes:
     """Serves deliveries to collectors, and stores their replies and the signals to handles."""
 
-    def __init__(self, state: ServerState) -> None:
+    def __init__(self, state: ServerState, admission: Admission) -> None:
+        self._admission = admission
         self._state = state
         self.received = 0
 
@@ -37,8 +39,7 @@ class SignalRoutes:
 
     async def _collect(self, request: Request) -> Response:
         access, credential = self._state.access, request.path_params["credential"]
-        if not (node := access.node_of(credential, "collector")):
-            raise unauthorized()
+        node = self._admission.admit(credential, "collector", Claimant.of(request))
         # The stock templates write the collector's own settings from this.
         url = access.collector_url(credential)
         own = {"collectors": ["request"], "request": {"metadata_url": url}}

@@ -123,7 +123,7 @@ def _revoke_departed(session: Session, provided: list[str]) -> None:
     access = Access(session.project.workspace.database(), session.ledger.vault)
     departed = set(provided) - session.ledger.snapshot.nodes.keys()
     for name in departed.intersection(access.enrolled()):
-        access.revoke(name)
+        access.erase(name)
 
 
 def _take_mended_teardowns(project: Project, ledger: SqlLedger) -> None:

@@ -16,11 +16,13 @@ from formup._model.events import UnitOutput
 from formup._model.graph import tasks_named
 from formup._model.logs import Lines, join_pieces
 from formup._model.names import fold
+from formup._stack.options import Options
 from formup._stack.project import Project
 from formup._stack.selection import GATHER_FACTS, select_listed
 from formup._stack.workspace import Workspace
 from formup._state.access import Access
-from formup._state.stacks import applied_stacks
+from formup._state.agents import Agents, AgentView
+from formup._state.stacks import applied_stacks, stacks_in, submitted_stacks
 from formup._state.views import AttemptView, RunView
 
 _POLL_SECONDS = 0.1
@@ -55,6 +57,7 @@ class NodeView(Struct, frozen=True):
     roles: tuple[str, ...]
     data: dict[str, Any]
     facts: dict[str, Any]
+    agent: AgentView | None = None  # for a node that pulls
 
 
 def status(workspace: Workspace) -> Status:
@@ -172,16 +175,44 @@ def handle(workspace: Workspace, resource: str) -> dict[str, str]:
     return handle_attributes(*handles[resource])
 
 
+def _require_source(workspace: Workspace) -> None:
+    """Raise InputError if there is no file, and the state has stacks that may have been meant."""
+    options, database = workspace.options, workspace.database()
+    has_file = options.file.exists() or options.file in options.documents
+    if has_file or options.file.name != Options().file.name:
+        return
+    submitted = submitted_stacks(database)
+    if options.name in submitted or not (submitted or options.name):
+        return
+    if not options.name:
+        message = f"there is no {options.file.name} here, and no stack of Heat's API is named"
+        named = [Command(f"for the stack {name}", ("--name", name)) for name in submitted[:5]]
+        raise InputError(message, commands=[*named, Command("for a file", ("-f", "FILE"))])
+    if options.name not in (known := stacks_in(database)):
+        raise InputError(
+            f"there is no {options.file.name} here, and the state has no stack '{options.name}'",
+            suggest(options.name, known, ""),
+            commands=[
+                Command("for the server's state", ("--state", "STATE")),
+                Command("for a file", ("-f", "FILE")),
+            ],
+        )
+
+
 def nodes(project: Project, target: str) -> list[NodeView]:
     """Return the nodes that a target is certain to select."""
+    _require_source(project.workspace)
     members, selection = select_listed(project, target)
     if selection.undecided:
         message = f"left out for want of facts: {fold(selection.undecided)}"
         project.workspace.warn(message, "", GATHER_FACTS)
     gathered = project.workspace.views().entries("facts")
+    agents = Agents(project.workspace.database()).views()
 
     def view(name: str, member: Member) -> NodeView:
         data, facts = member.judged_data().shown, gathered.get(name, {}) | member.facts
-        return NodeView(name, member.address, member.node.transport, member.roles, data, facts)
+        transport = member.node.transport
+        agent = agents.get(name, AgentView("not enrolled")) if transport == "pull" else None
+        return NodeView(name, member.address, transport, member.roles, data, facts, agent)
 
     return [view(name, member) for name, member in members.items() if name in selection.certain]

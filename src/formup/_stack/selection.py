@@ -5,7 +5,7 @@ from typing import Any
 
 from formup._engine.decide import Intent
 from formup._engine.removal.endings import Consent
-from formup._inventory.nodes import Member
+from formup._inventory.nodes import Inventory, Member
 from formup._inventory.primaries import Primaries
 from formup._inventory.targets import syntax
 from formup._inventory.targets.selector import Selection, Selector
@@ -14,11 +14,12 @@ from formup._model.diagnostics import Command, Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._model.graph import UnitKey, stands_for
 from formup._model.hosts import departed, is_departed, original_name
-from formup._model.names import fold, is_host
+from formup._model.names import fold, is_host, natural
 from formup._model.records import Snapshot
 from formup._model.work import Node
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
+from formup._state.stacks import submitted_stacks
 
 GATHER_FACTS = Command("to gather them", ("--refresh",), "nodes")
 
@@ -96,7 +97,9 @@ def select(
     an error, and not only a warning.
     """
     views = project.workspace.views()
-    inventory = project.inventory(views.entries("metadata") if metadata is None else metadata)
+    inventory = _submitted_inventory(project) or project.inventory(
+        views.entries("metadata") if metadata is None else metadata
+    )
     stored = Snapshot(
         primaries=views.entries("primaries"),
         leaders=views.entries("leaders"),
@@ -115,6 +118,33 @@ def select(
             raise InputError(f"bad target '{target}': {message}", remedy)
         project.workspace.warn(message, remedy)
     return members, selection
+
+
+def _submitted_inventory(project: Project) -> Inventory | None:
+    """Return the nodes and roles that the state has, if the stack came through Heat's API.
+
+    Such a stack has no file, so any that lies here is another's.
+    """
+    workspace = project.workspace
+    if workspace.options.is_submitted or workspace.options.name not in submitted_stacks(
+        workspace.database()
+    ):
+        return None
+    views = workspace.views()
+    nodes = {name: each.node for name, each in views.entries("nodes").items()}
+    names = sorted((name for name in nodes if not is_departed(name)), key=natural)
+    roles = {
+        role: tuple(name for name in members if name in nodes)
+        for role, members in views.entries("roles").items()
+    }
+    roles_of: dict[str, list[str]] = {name: [] for name in nodes}
+    for role, members in roles.items():
+        for name in members:
+            roles_of[name].append(role)
+    return Inventory(
+        members={name: Member(nodes[name], tuple(roles_of[name]), {}, {}) for name in names},
+        groups={role: syntax.NamesTerm(members) for role, members in roles.items()},
+    )
 
 
 def nodes_of_target(

@@ -13,11 +13,12 @@ from urllib.parse import quote
 
 from formup._model.providing import marked
 from formup._model.signals import HANDLE_MARK, handle_token_subject
-from formup._state.database import Database, upsert
+from formup._state.database import Database, Statement, upsert
 from formup._state.vault import Vault
 
 Kind = Literal["agent", "collector"]
 _PUT_SETTING = upsert("settings", "name", "value")
+_ENROLL = "INSERT INTO enrolments (node, kind, nonce) VALUES (?, ?, ?)"
 
 
 def setting(database: Database, name: str) -> str:
@@ -39,6 +40,10 @@ def token_digest(token: str) -> str:
 def is_same(given: str, expected: str) -> bool:
     """Compare two secrets in constant time, whatever their lengths."""
     return hmac.compare_digest(token_digest(given), token_digest(expected))
+
+
+def _erasure(node: str) -> list[Statement]:
+    return [(f"DELETE FROM {t} WHERE node = ?", [node]) for t in ("enrolments", "revocations")]
 
 
 class Access:
@@ -65,13 +70,12 @@ class Access:
 
     def enroll(self, node: str, kind: Kind) -> str:
         """Return the node's new credential. Any earlier one is void."""
-        row = (node, kind, os.urandom(16).hex())
-        self._database.write([(upsert("enrolments", "node", "kind nonce"), row)])
+        self._database.write([*_erasure(node), (_ENROLL, (node, kind, os.urandom(16).hex()))])
         return self._signed("node", node, node)
 
     def invite(self, node: str, digest: str) -> None:
         """Let whoever has the secret with this SHA-256 fetch the node's credential."""
-        self._database.write([("INSERT INTO enrolments VALUES (?, 'agent', ?)", (node, digest))])
+        self._database.write([*_erasure(node), (_ENROLL, (node, "agent", digest))])
 
     def invited(self, secret: str) -> str | None:
         """Return the credential of the node that was invited with this secret, or None.
@@ -86,7 +90,12 @@ class Access:
 
     def revoke(self, node: str) -> None:
         """Make a node's credential void, along with the signal URLs that it has been given."""
-        self._database.write([("DELETE FROM enrolments WHERE node = ?", [node])])
+        note = "INSERT INTO revocations SELECT node, polled FROM enrolments WHERE node = ?"
+        self._database.write([(note, [node]), ("DELETE FROM enrolments WHERE node = ?", [node])])
+
+    def erase(self, node: str) -> None:
+        """Make void the credential of a node that is gone for good, and keep no note of it."""
+        self._database.write(_erasure(node))
 
     def enrolled(self) -> list[str]:
         """Return the names of the nodes that have a credential."""

@@ -41,7 +41,7 @@ def _statements(stack: str, source: Database, origin: str, key_id: str) -> Itera
         where, value = "stack = ?1", stack
         if table == "signals":
             where, value = f"handle {_AMONG}", json.dumps(handles)
-        elif table == "enrolments":
+        elif table in ("enrolments", "revocations"):
             where, value = f"node {_AMONG}", json.dumps(pulling)
         elif "stack" not in columns:
             continue

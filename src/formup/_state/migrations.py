@@ -145,9 +145,15 @@ _BASE = """
 
 # Each step raises the version by one, so the first makes version 4. Semicolons end its statements.
 STEPS: tuple[str, ...] = (
-    # No table changes. Entries now tell of moves and of what is kept and protected, and a formup
-    # that would pass over those must not open the state.
-    "SELECT 1",
+    # Entries now also tell of moves and of what is kept and protected.
+    """
+    ALTER TABLE enrolments ADD COLUMN binding BLOB;
+    ALTER TABLE enrolments ADD COLUMN polled REAL;
+    CREATE TABLE revocations (
+        node TEXT PRIMARY KEY,
+        polled REAL
+    );
+    """,
 )
 
 

@@ -35,6 +35,11 @@ def stacks_in(database: Database) -> list[str]:
     return [name for (name,) in database.rows(query)]
 
 
+def submitted_stacks(database: Database) -> list[str]:
+    """Return the names of the stacks that have come through Heat's API, in order."""
+    return [name for (name,) in database.rows("SELECT stack FROM submissions ORDER BY stack")]
+
+
 def stacks_with_runs(database: Database) -> list[str]:
     """Return the names of the stacks that have any history, in order."""
     return [name for (name,) in database.rows("SELECT DISTINCT stack FROM runs ORDER BY stack")]

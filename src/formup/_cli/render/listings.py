@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from formup import AttemptView, Command, NodeView, RunView, Status, UnitView
+from formup import AgentView, AttemptView, Command, NodeView, RunView, Status, UnitView
 from formup._cli.advice import is_rehearsal, offered, spelled_out
 from formup._cli.render.progress import unit_counts
 from formup._cli.terminal import Line, Segment, Style, count, duration, err, out
@@ -115,15 +115,49 @@ def show_logs(units: Iterable[UnitView]) -> None:
 
 
 def show_nodes(nodes: Sequence[NodeView]) -> None:
-    """Print a table of nodes, with their operating systems if facts tell them."""
-    rows = [
-        (
-            *(node.name, node.address, ",".join(node.roles)),
-            " ".join(str(node.facts[key]) for key in ("os", "osrelease") if key in node.facts),
-        )
-        for node in nodes
-    ]
-    _table(("NAME", "ADDRESS", "ROLES", "OS" if any(row[3] for row in rows) else ""), rows)
+    """Print a table of nodes, without the columns that none of them fills, and then any clashes."""
+    columns: dict[str, list[Segment]] = {
+        "NAME": [node.name for node in nodes],
+        "ADDRESS": [node.address for node in nodes],
+        "ROLES": [",".join(node.roles) for node in nodes],
+    }
+    optional: dict[str, list[Segment]] = {
+        "OS": [_system(node) for node in nodes],
+        "AGENT": [_agent(node.agent) for node in nodes],
+        "LAST POLL": [_last_poll(node.agent) for node in nodes],
+    }
+    columns |= {heading: cells for heading, cells in optional.items() if any(cells)}
+    _table(list(columns), list(zip(*columns.values(), strict=True)))
+    for node in nodes:
+        if node.agent and node.agent.clashes:
+            _show_clashes(node.name, node.agent)
+
+
+def _system(node: NodeView) -> str:
+    return " ".join(str(node.facts[key]) for key in ("os", "osrelease") if key in node.facts)
+
+
+def _agent(agent: AgentView | None) -> Segment:
+    if agent is None:
+        return ""
+    if agent.clashes:
+        return ("enrolled, clash", "red")
+    return (agent.status, "green" if agent.status == "enrolled" else "yellow")
+
+
+def _last_poll(agent: AgentView | None) -> str:
+    if agent and agent.last_poll:
+        return _when(agent.last_poll)
+    return "never" if agent and agent.status == "enrolled" else ""
+
+
+def _show_clashes(node: str, agent: AgentView) -> None:
+    err((f"{node}: its credential belongs to {agent.machine}", "yellow"))
+    for clash in agent.clashes:
+        err(f"  {clash.machine} has used it too, and was refused at {_when(clash.last_poll)}")
+    words = ("--collector", node) if agent.kind == "collector" else (node,)
+    err("  Enroll another machine under a name of its own.")
+    err(f"  {offered(Command(f'If it is to be {node} from now on', words, 'enroll'))}")
 
 
 def show_outputs(values: Mapping[str, object], longest: int | None = None) -> None:

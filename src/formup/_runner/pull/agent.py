@@ -8,12 +8,14 @@ This one file is all of it: Python 3.6, and the standard library.
 
 import fcntl
 import grp
+import hashlib
 import http.client
 import json
 import os
 import pwd
 import random
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -23,11 +25,15 @@ from urllib.parse import urlsplit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Dict, List, Optional, Tuple
+    from typing import Any, Dict, List, Optional, Tuple
 
 _TIMEOUT = 45  # the server answers a poll within 20 s
 _LONGEST_PAUSE = 4.0
 _BLOCK = 1 << 18
+_BOOTS_KEPT = 100
+_REFUSED, _UNDECIDED = 409, 503
+_CLAIM_SECONDS = 30
+_IDS = {"machine": "/etc/machine-id", "hardware": "/sys/class/dmi/id/product_uuid"}
 _BROKEN = (OSError, http.client.HTTPException)
 _UNIT = """[Unit]
 Description=formup's agent
@@ -43,6 +49,67 @@ KillMode=process
 [Install]
 WantedBy=multi-user.target
 """
+
+
+class Machine:
+    """What tells the server that this is the machine, and the user, that a credential belongs to.
+
+    Each boot has a name, and the agent's folder keeps the latest. So this machine can show the name
+    that the server knows, and a clone of its disk goes a way of its own from its first boot on.
+    """
+
+    def __init__(self, home: str) -> None:
+        self._path = os.path.join(home, "boots")
+        # An agent that kept no names has been here if there is a config. Its boots are all "".
+        self._first = [""] if os.path.exists(os.path.join(home, "config.json")) else []
+        # Containers share a boot id, and users a system.
+        words = [_read("/proc/sys/kernel/random/boot_id") or socket.gethostname()]
+        for path in ("/", "/proc/self/ns/pid", "/proc/self/ns/uts", "/proc/self/ns/net"):
+            if os.path.exists(path):
+                status = os.stat(path)
+                words.append("%d:%d" % (status.st_dev, status.st_ino))
+        self._boot = _digest(" ".join([*words, os.path.realpath(home)]))
+
+    def description(self) -> "Dict[str, Any]":
+        """Return what a poll says of this machine, once this boot's name is safe on its disk."""
+        stored = _read(self._path)
+        boots = stored.split(",") if stored else self._first
+        if boots[-1:] != [self._boot]:
+            boots = [*boots, self._boot][-_BOOTS_KEPT:]
+            _write(self._path, ",".join(boots).encode(), 0o600)
+        ids = {kind: _read(path) for kind, path in _IDS.items()}
+        return {
+            "hostname": ascii(socket.gethostname())[1:-1][:255],
+            "boots": boots,
+            "ids": {k: _digest(v) for k, v in ids.items() if v not in ("", "uninitialized")},
+        }
+
+    def disown(self) -> None:
+        """Forget the earlier boots, which were another machine's, so as never to pass for that."""
+        if _read(self._path) != self._boot:
+            _write(self._path, self._boot.encode(), 0o600)
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return file.read().decode("utf-8", "replace").strip()
+    except OSError:
+        return ""
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:16]
+
+
+def _problem(status: int, body: bytes) -> str:
+    """Return what an answer of the server complains of, or "" if all is well."""
+    if status in (200, 204):
+        return ""
+    try:
+        return "the server answers with %d: %s" % (status, json.loads(body.decode())["explanation"])
+    except (ValueError, KeyError, TypeError):
+        return "the server answers with %d" % status
 
 
 class ServerConnection:
@@ -68,6 +135,14 @@ class ServerConnection:
             return self._ask_once(path, body)
         except _BROKEN:
             return self._ask_once(path, body)
+
+    def ask_as(self, machine: "Machine", path: str) -> "Tuple[int, bytes]":
+        """Send a GET that says which machine this is. Return the answer's status and body."""
+        self._headers["X-Formup-Machine"] = json.dumps(machine.description())
+        status, body = self.ask(path)
+        if status == _REFUSED:
+            machine.disown()
+        return status, body
 
     def _ask_once(self, path: str, body: "Optional[bytes]") -> "Tuple[int, bytes]":
         method = "GET" if body is None else "POST"
@@ -165,6 +240,7 @@ def _carry(config: "Dict[str, str]", link: str, size: int) -> None:
 def poll(home: str) -> None:
     """Ask the server for links for ever, and carry each in a thread of its own."""
     pause, complaint, config, server = 0.0, "", None, None
+    machine = Machine(home)
     while True:
         time.sleep(pause * random.uniform(0.5, 1))
         # Enrolling again changes it under a running agent.
@@ -173,12 +249,12 @@ def poll(home: str) -> None:
         if server is None or current != config:
             config, server = current, ServerConnection(current)
         try:
-            status, body = server.ask("/poll")
+            status, body = server.ask_as(machine, "/poll")
             if status == 200:
                 offer = json.loads(body.decode())
                 arguments = (config, offer["link"], int(offer["size"]))
                 threading.Thread(target=_carry, args=arguments, daemon=True).start()
-            problem = "" if status in (200, 204) else "the server answers with %d" % status
+            problem = _problem(status, body)
         except (ValueError, KeyError, TypeError, *_BROKEN) as error:
             problem = "cannot poll the server: %s" % error
         if problem != complaint:
@@ -189,11 +265,43 @@ def poll(home: str) -> None:
 
 
 def _write(path: str, data: bytes, mode: int) -> None:
-    with os.fdopen(os.open(path + ".new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as f:
+    draft = "%s.%d" % (path, os.getpid())
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as f:
         f.write(data)
         f.flush()
         os.fsync(f.fileno())
-    os.rename(path + ".new", path)
+    os.rename(draft, path)
+    folder = os.open(os.path.dirname(path), os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+
+
+def _claim(machine: Machine, config: "Dict[str, str]") -> None:
+    """Exit if the credential is another machine's. If the server cannot say, the polls will."""
+    server, deadline = ServerConnection(config), time.monotonic() + _CLAIM_SECONDS
+    try:
+        status, body = server.ask_as(machine, "/claim")
+        while status == _UNDECIDED and time.monotonic() < deadline:
+            time.sleep(0.2)
+            status, body = server.ask_as(machine, "/claim")
+    except _BROKEN:
+        return
+    finally:
+        server.close()
+    if status == _REFUSED:
+        sys.exit("The agent is not installed, since " + _problem(status, body))
+
+
+def _end_agent(home: str) -> None:
+    """End the agent that runs from this folder, if one does. Its units run on."""
+    pid, program = _read(os.path.join(home, "pid")), os.path.join(home, "agent.py")
+    deadline = time.monotonic() + _CLAIM_SECONDS
+    while program in _read("/proc/%s/cmdline" % pid).split("\0") and time.monotonic() < deadline:
+        try:
+            os.kill(int(pid), signal.SIGKILL)
+        except (OSError, ValueError):
+            return
+        time.sleep(0.05)
 
 
 def install(source: bytes, config: "Dict[str, str]") -> None:
@@ -203,7 +311,11 @@ def install(source: bytes, config: "Dict[str, str]") -> None:
     os.makedirs(os.path.expanduser("~/.formup"), 0o700, exist_ok=True)
     os.makedirs(home, 0o700, exist_ok=True)
     program = os.path.join(home, "agent.py")
-    _write(program, source, 0o600)
+    if _read(program) != source.decode().strip():
+        # Another version may not say which machine this is, and would pass for a second one.
+        _write(program, source, 0o600)
+        _end_agent(home)
+    _claim(Machine(home), config)
     _write(os.path.join(home, "config.json"), json.dumps(config).encode(), 0o600)
     if config["service"] and os.geteuid() == 0 and os.path.isdir("/run/systemd/system"):
         unit = "formup-agent-%s.service" % node
@@ -228,6 +340,7 @@ def install(source: bytes, config: "Dict[str, str]") -> None:
 def main() -> None:
     """Poll, unless an agent for this node is running already."""
     home = os.path.dirname(os.path.abspath(__file__))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If that is ignored, no exit status is kept.
     os.environ["HOME"] = os.path.expanduser("~")
     lock = os.open(os.path.join(home, "pid"), os.O_RDWR | os.O_CREAT, 0o600)
     try:

@@ -9,6 +9,7 @@ from formup._model.errors import NodeError
 from formup._model.work import Job, Machine, Node
 from formup._stack.workspace import Workspace
 from formup._state.access import Access, setting
+from formup._state.agents import Agents
 from formup._state.vault import Vault
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class ServerRecords:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self.url = setting(workspace.database(), "url")
+        self.agents = Agents(workspace.database())
 
     @functools.cached_property
     def access(self) -> Access:

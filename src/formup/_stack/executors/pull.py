@@ -2,7 +2,11 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from formup._model.contact import ClaimRequest, Contact
+from formup._model.diagnostics import Command
+from formup._model.errors import NodeError
 from formup._model.ports import Dispatch, Transport
 from formup._model.work import Job, Node, Outcome
 from formup._stack.executors.base import NO_RUNNER, RunnerlessExecutor, ServerRecords, not_enrolled
@@ -19,7 +23,11 @@ class PullExecutor(RunnerlessExecutor):
     async def greet(self, node: Node, user: str | None = None) -> Contact:
         """Connect through the node's agent. A collector is only checked to be enrolled."""
         if self._has_agent(node):
-            return await self._runners.greet(node, user)
+            try:
+                return await self._runners.greet(node, user)
+            except NodeError as error:
+                self._tell_of_clash(node, error)
+                raise
         return await super().greet(node)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
@@ -43,6 +51,17 @@ class PullExecutor(RunnerlessExecutor):
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         """Let the agent's runner drop an attempt, if there is a link to it."""
         self._runners.release(node, token, job, secret=secret)
+
+    def _tell_of_clash(self, node: Node, error: NodeError) -> None:
+        """Add to an error that another machine polls in the node's name, as a rebuilt one would."""
+        binding = self._server.agents.binding(node.name)[1]
+        if binding.holder and binding.clashes:
+            first, other = binding.holder.machine, binding.clashes[-1].machine
+            note = f"its credential belongs to {first}, and {other} was refused"
+            enroll = Command("if that is the node now, as after a rebuild", (node.name,), "enroll")
+            told, *rest = error.diagnostics
+            notes, commands = (*told.notes, note), (*told.commands, enroll)
+            error.diagnostics = [replace(told, notes=notes, commands=commands), *rest]
 
     def _has_agent(self, node: Node) -> bool:
         """Return whether it runs formup's agent. Raises NodeError if it is not enrolled at all."""
