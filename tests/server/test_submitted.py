@@ -142,7 +142,6 @@ def test_a_filter_is_applied_or_refused(server):
     assert listed("/s/resources", "type=OS::Heat::None", "resource_name") == ["a"]
     assert listed("/s/events", "resource_status=COMPLETE", "resource_status") == ["CREATE_COMPLETE"]
     assert server.ask("GET", f"{STACKS}?colour=red")[0] == 400
-    assert server.ask("GET", f"{STACKS}/s/template")[0] == 501
 
 
 def test_the_command_line_can_destroy_a_submitted_stack_but_not_replace_it(project, server):

@@ -17,7 +17,7 @@ from formup._heat.files.library import FileLibrary, normal
 from formup._heat.files.tree import JinjaTree
 from formup._heat.language.unknown import known
 from formup._heat.mistakes import reporting
-from formup._heat.outline import outline
+from formup._heat.outline import CompiledStack
 from formup._heat.recursion import deep_recursion, refuse_if_too_deep
 from formup._heat.resources.base import OwnerStack
 from formup._heat.resources.catalogue import make_resource
@@ -170,7 +170,7 @@ class HeatTemplate:
                 family=context.path_pattern,
                 absence=lambda task, node: "it is for another server",
                 has_derived_tasks=True,
-                describe=functools.partial(outline, stack, tuple(graph.tasks)),
+                describe=functools.partial(CompiledStack, stack),
                 assumed_outputs=lambda given: {REPLY: json.dumps(given)},
             ),
         )

@@ -21,9 +21,12 @@ from formup._server.http import (
     unauthorized,
 )
 from formup._server.relay import Relay
+from formup._server.resources import ResourceRoutes
 from formup._server.signals import SignalRoutes
+from formup._server.software import SoftwareRoutes
 from formup._server.stacks import StackRoutes
 from formup._server.state import ServerState
+from formup._server.unsupported import REFUSAL
 from formup._server.workers import StackWorkers
 from formup._state.access import is_same, token_digest
 from formup._state.agents import Agents
@@ -50,7 +53,12 @@ class App:
         self._refused = 0
         own = [Route("/healthz", self._health), Route("/metrics", self._metrics)]
         errors = (HttpError, HTTPException, RecursionError, FormupError, ClientDisconnect)
-        heat = StackRoutes(state, self.workers).routes()
+        heat = [
+            *StackRoutes(state, self.workers).routes(),
+            *ResourceRoutes(state, self.workers, self._signals).routes(),
+            *SoftwareRoutes(state, self.workers).routes(),
+            REFUSAL,
+        ]
         self._routes = Starlette(
             routes=[*self._node_routes, *self._browser_routes, *own, *heat],
             exception_handlers=dict.fromkeys(errors, self._on_error),
@@ -85,7 +93,7 @@ class App:
         return json_response({"ok": True})
 
     async def _metrics(self, request: Request) -> Response:
-        stacks = Counter(f"{s.action}_{s.status}" for s in self._state.submissions.all())
+        stacks = Counter(s.state for s in self._state.submissions.all())
         metrics: dict[str, dict[str, int]] = {
             "nodes_enrolled": {"": len(self._state.access.enrolled())},
             "agents_polling": {"": len(self.relay.polls)},

@@ -3,150 +3,211 @@
 import functools
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote
 
-from formup._heat.description import ListedResource, Outline
-from formup._heat.handles import handle_attributes
+from starlette.requests import Request
+
+from formup._heat.description import Outline
 from formup._model.graph import is_within
 from formup._model.values import as_text
+from formup._server.http import HttpError
+from formup._server.paths import parent_of
 from formup._server.state import ServerState
-from formup._state.submissions import UNHEALTHY, Submission
-from formup._state.views import AttemptView, Views
+from formup._server.stored import STACK_TYPE, StoredStack
+from formup._state.submissions import StackRequest, Submission
 
 Document = dict[str, Any]
-_STACK = ListedResource("OS::Heat::Stack", "", ())
+# The forms in which a route names a stack: as NAME, as ID, or as NAME/ID.
+STACK_PATHS = ("stacks/{stack}", "stacks/{name}/{stack:uuid}")
 
 
 class StackDocuments:
-    """Makes the API's documents for one submitted stack, from the state. It lasts for a request."""
+    """Makes the API's documents for a submitted stack, or for a stack or a group nested in it.
 
-    def __init__(self, state: ServerState, submission: Submission, base: str) -> None:
-        """`base` is the URL of the tenant."""
-        self._submissions = state.submissions
-        self._access = state.access
-        self.submission = submission
-        self._name = submission.stack
-        self._views = Views(state.database, self._name, live=submission.status == "IN_PROGRESS")
-        self.url = f"{base}/stacks/{self._name}/{submission.id}"
+    It names each resource by its path from there.
+    """
+
+    def __init__(self, stored: StoredStack, base: str, path: str = "") -> None:
+        """`base` is the URL of the tenant, and `path` that of the nested stack."""
+        self.stored = stored
+        self.path = path
+        self.id = stored.resources[path].id if path else stored.submission.id
+        self.name = f"{stored.name}-{path.replace('/', '-')}" if path else stored.name
+        self.url = f"{base}/stacks/{quote(self.name, safe='')}/{self.id}"
+        self._base = base
+        self._prefix = path and f"{path}/"
 
     def summary(self) -> Document:
         """Return the stack as a list of stacks shows it."""
-        submission = self.submission
+        submission = self.stored.submission
+        state, reason, parent = submission.state, submission.reason, None
+        if self.path:
+            status = self.stored.progress(self.path)
+            state, reason, parent = status.state, status.reason, self._at(parent_of(self.path)).id
         return {
-            "id": submission.id,
-            "stack_name": self._name,
-            "stack_status": f"{submission.action}_{submission.status}",
-            "stack_status_reason": submission.reason,
-            "creation_time": _timestamp(submission.created),
-            "updated_time": submission.updated and _timestamp(submission.updated),
-            "tags": self._submissions.request(self._name).tags,
+            "id": self.id,
+            "stack_name": self.name,
+            "stack_status": state,
+            "stack_status_reason": reason,
+            "creation_time": timestamp(submission.created),
+            "updated_time": submission.updated and timestamp(submission.updated),
+            "parent": parent,
+            "tags": self.stored.request.tags,
             "links": [{"rel": "self", "href": self.url}],
         }
 
-    def stack(self) -> Document:
-        """Return the stack in full, with its parameters and outputs."""
-        values = {name: as_text(each["Value"]) for name, each in self._outline.parameters.items()}
-        return self.summary() | {
-            "description": self._outline.description or "No description",
-            "parameters": values | {"OS::stack_name": self._name},
-            "outputs": self.outputs(),
-            "disable_rollback": True,
-        }
+    def nested(self) -> Iterator[Document]:
+        """Yield the summaries of the stacks and groups in the submitted stack, at any depth."""
+        return (self._at(path).summary() for path in self.stored.nested.values())
+
+    def stack(self, *, with_outputs: bool) -> Document:
+        """Return the stack in full. A nested one has no more than its summary."""
+        if self.path:
+            return self.summary()
+        stack = self.summary() | settings(self.name, self.stored.outline, self.stored.request)
+        return stack | {"outputs": self.outputs()} if with_outputs else stack
 
     def outputs(self) -> list[Document]:
-        """Return the declared outputs, with the masked values of the last successful run."""
-        values = self._views.entries("shown outputs")
+        """Return the declared outputs, with the values of the last successful run."""
+        values = self.stored.outputs()
         return [
             {
                 "output_key": name,
                 "output_value": values.get(name),
                 "description": description or "No description given",
             }
-            for name, description in self._outline.outputs.items()
+            for name, description in self.stored.outline.outputs.items()
         ]
 
-    def tasks(self) -> list[str]:
-        """Return the paths of the resources that have a unit."""
-        return list(dict.fromkeys(unit.task for unit in self._views.units()))
+    def resources(self, depth: int) -> list[Document]:
+        """Return the stack's resources, and those that are nested in them up to this depth."""
+        inside = (path for path in self.stored.resources if path.startswith(self._prefix))
+        return [self.resource(path) for path in inside if self._name_of(path).count("/") <= depth]
 
-    def attributes(self, path: str) -> dict[str, str]:
-        """Return the attributes of a wait condition's handle. Any other resource shows none."""
-        handles = self._access.handles(self._views.entries("metadata"))
-        return handle_attributes(*handles[path]) if path in handles else {}
+    def resource(self, path: str) -> Document:
+        """Return the resource with this path from the submitted stack, without its attributes."""
+        listed, status = self.stored.resources[path], self.stored.status(path)
+        document = self._about(self._name_of(path), listed.id, status.state, status.reason)
+        document |= {
+            "resource_type": listed.type,
+            "required_by": self._required_by[path],
+            "creation_time": timestamp(self.stored.submission.created),
+            "updated_time": timestamp(status.time),
+        }
+        if listed.id in self.stored.nested:
+            document["links"].append({"rel": "nested", "href": self._at(path).url})
+        if parent := parent_of(path):
+            document["parent_resource"] = parent.rpartition("/")[2]
+        return document
 
-    def resources(self) -> list[Document]:
-        """Return all resources, each under its path, with the status of the deployments in it."""
-        units = {unit.task: unit for unit in self._views.units()}
-        # What an expansion has added during the run is known only by its unit.
-        deployment = ListedResource("OS::Heat::SoftwareDeployment", "", ())
-        listed = dict.fromkeys(units, deployment) | self._outline.resources
-        inside: defaultdict[str, list[AttemptView | None]] = defaultdict(list)
-        for task in {*self._outline.tasks, *units}:
-            path = task
-            while path:
-                inside[path].append(units.get(task))
-                path = path.rpartition("/")[0]
-        required_by = defaultdict(list)
-        for path, resource in listed.items():
-            for name in resource.needs:
-                required_by[path[: path.rfind("/") + 1] + name].append(path)
-        documents = []
-        for path, resource in listed.items():
-            status, reason, moment = self._status(inside[path])
-            own = {"resource_type": resource.type, "required_by": required_by[path]}
-            own["updated_time"] = _timestamp(moment)
-            documents.append(self._about(path, resource.id, status, reason) | own)
-        return documents
+    def path_of(self, word: str) -> str:
+        """Return the whole path of the resource with this name or id. Raises HttpError."""
+        if self._prefix + word in self.stored.resources:
+            return self._prefix + word
+        for path, listed in self.stored.resources.items():
+            if listed.id == word and path.startswith(self._prefix):
+                return path
+        message = f"The Resource ({word}) could not be found in Stack {self.name}."
+        raise HttpError(404, message, "ResourceNotFound")
 
     def events(self, resource: str | None = None) -> list[Document]:
         """Return the stack's events, oldest first, or only those within one resource."""
         documents = []
-        for event in self._submissions.events(self._name):
-            name = event.resource or self._name
-            listed = self._outline.resources.get(event.resource, _STACK)
-            identity = listed.id if event.resource else self.submission.id
-            if resource is None or is_within(name, resource):
-                own = {"id": str(event.number), "resource_type": listed.type}
-                own["event_time"] = _timestamp(event.time)
+        for event in self.stored.events:
+            name = self._name_of(event.resource) or self.name
+            listed = self.stored.outline.resources.get(event.resource)
+            is_wanted = resource is None or is_within(name, resource)
+            if is_wanted and event.resource.startswith(self._prefix):
+                identity = listed.id if listed else "" if event.resource else self.id
+                own = {"id": str(event.number), "event_time": timestamp(event.time)}
+                own["resource_type"] = listed.type if listed else STACK_TYPE
                 documents.append(self._about(name, identity, event.status, event.reason) | own)
         return documents
 
-    @functools.cached_property
-    def _outline(self) -> Outline:
-        return self._submissions.outline(self._name, Outline)
+    def require_top(self, subject: str) -> None:
+        """Raise HttpError if the stack is a nested one, for which formup does not do this."""
+        if self.path:
+            where = f"this is the resource {self.path} of the stack {self.stored.name}"
+            message = f"formup does not support {subject} of a nested stack: {where}"
+            raise HttpError(400, message, "NotSupported")
+
+    def require_idle(self) -> None:
+        """Raise HttpError if the submitted stack is in progress."""
+        if (found := self.stored.submission).status == "IN_PROGRESS":
+            message = f"Stack {found.stack} already has an action ({found.action}) in progress."
+            raise HttpError(409, message, "ActionInProgress")
 
     @functools.cached_property
-    def _unhealthy(self) -> dict[str, str]:
-        return self._submissions.unhealthy(self._name)
+    def _required_by(self) -> defaultdict[str, list[str]]:
+        required_by = defaultdict(list)
+        for path, resource in self.stored.resources.items():
+            for name in resource.needs:
+                required_by[path[: path.rfind("/") + 1] + name].append(self._name_of(path))
+        return required_by
 
-    def _status(self, deployments: list[AttemptView | None]) -> tuple[str, str, float]:
-        """Return a resource's status, the reason for it, and the time of its last change.
+    def _at(self, path: str) -> "StackDocuments":
+        return StackDocuments(self.stored, self._base, path)
 
-        `deployments` has the latest attempt of each one inside it, or None for one yet to start.
-        """
-        started = [unit for unit in deployments if unit]
-        latest = max(started, key=lambda unit: unit.attempt, default=None)
-        moment = (latest.ended or latest.started) if latest else self.submission.created
-        if marked := [unit for unit in started if unit.task in self._unhealthy]:
-            return UNHEALTHY, self._unhealthy[marked[0].task], moment
-        if failed := [unit for unit in started if unit.status in ("failed", "unknown", "detached")]:
-            return f"{failed[0].action.upper()}_FAILED", failed[0].message, moment
-        if any(unit.status == "running" for unit in started):
-            return f"{self.submission.action}_IN_PROGRESS", "", moment
-        if None in deployments and self.submission.status != "COMPLETE":
-            return "INIT_COMPLETE", "", moment
-        return f"{latest.action.upper() if latest else 'CREATE'}_COMPLETE", "", moment
+    def _name_of(self, path: str) -> str:
+        return path.removeprefix(self._prefix)
 
     def _about(self, name: str, identity: str, status: str, reason: str) -> Document:
+        root = self._at("").url if self.path else self.url
+        links = {"self": self.url, "stack": self.url, "root_stack": root}
         return {
             "resource_name": name,
             "logical_resource_id": name,
             "physical_resource_id": identity,
             "resource_status": status,
             "resource_status_reason": reason,
-            "links": [{"rel": rel, "href": self.url} for rel in ("self", "stack", "root_stack")],
+            "links": [{"rel": rel, "href": href} for rel, href in links.items()],
         }
 
 
-def _timestamp(seconds: float) -> str:
+def find_stack(state: ServerState, request: Request) -> StackDocuments:
+    """Return the stack that a request's path names. A nested one needs its id. Raises HttpError."""
+    word = str(request.path_params["stack"])
+    if found := state.submissions.find(word):
+        return documents_of(state, found, request)
+    for submission in state.submissions.all() if word.count("-") == 4 else ():
+        stored = StoredStack(state, submission)
+        if word in stored.nested:
+            return StackDocuments(stored, tenant_url(request), stored.nested[word])
+    raise HttpError(404, f"The Stack ({word}) could not be found.", "EntityNotFound")
+
+
+def documents_of(state: ServerState, submission: Submission, request: Request) -> StackDocuments:
+    """Return the maker of a submitted stack's documents, with links for this request."""
+    return StackDocuments(StoredStack(state, submission), tenant_url(request))
+
+
+def tenant_url(request: Request) -> str:
+    """Return the URL that all of a request's links begin with."""
+    return f"{request.base_url}v1/{quote(request.path_params['tenant'], safe='')}"
+
+
+def settings(name: str, outline: Outline, request: StackRequest) -> Document:
+    """Return the fields of a stack that come from its request. Hidden parameters are masked."""
+    values = {key: as_text(each["Value"]) for key, each in outline.parameters.items()}
+    return {
+        "description": outline.description or "No description",
+        "parameters": values | {"OS::stack_name": name},
+        "tags": request.tags,
+        "timeout_mins": request.timeout_mins,
+        "disable_rollback": not request.rolls_back,
+    }
+
+
+def one(documents: list[Document], field: str, wanted: str) -> Document:
+    """Return the document that has this value in a field. Raises HttpError."""
+    for document in documents:
+        if document[field] == wanted:
+            return document
+    raise HttpError(404, f"the stack has nothing with the {field} '{wanted}'", "EntityNotFound")
+
+
+def timestamp(seconds: float) -> str:
+    """Return a time as Heat writes it."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -61,6 +61,10 @@ class SignalRoutes:
         token = request.path_params.get("token") or token_of(request)
         if not self._state.access.opens_handle(handle, token):
             raise unauthorized()
+        return await self.to_handle(handle, request)
+
+    async def to_handle(self, handle: str, request: Request) -> Response:
+        """Store the signal in a request, whose credential has been checked. Raises HttpError."""
         sent = await decoded(request, dict[str, Any], _MAX_TO_HANDLE)
         # CloudFormation's spellings too.
         given = {key.lower().removeprefix("unique"): value for key, value in sent.items()}

@@ -1,36 +1,37 @@
-"""The routes of Heat's API. There is one tenant, under any name."""
+"""The routes of Heat's API for whole stacks. There is one tenant, under any name."""
 
-import asyncio
 import re
 import uuid
-from collections import defaultdict
-from urllib.parse import quote
+from typing import Any
 
-from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from formup._model.graph import is_within
-from formup._server.documents import Document, StackDocuments
-from formup._server.filters import filtered, number, page
+from formup._server import previews, questions
+from formup._server.documents import (
+    STACK_PATHS,
+    StackDocuments,
+    documents_of,
+    find_stack,
+    one,
+    tenant_url,
+)
+from formup._server.filters import filtered, flag, page
 from formup._server.http import MIB, HttpError, decoded, json_response
-from formup._server.requests import StackBody, request_of
+from formup._server.requests import StackBody, request_of, with_policies
 from formup._server.state import ServerState
+from formup._server.unsupported import route, unsupported
 from formup._server.workers import StackWorkers
-from formup._state.submissions import UNHEALTHY, StackRequest, Submission
+from formup._state.submissions import StackRequest, Submission
 
 _MAX_BODY = 16 * MIB
 _NAME = r"[A-Za-z][\w.-]{0,99}"
-_UNSUPPORTED = ("abandon", "actions", "environment", "export", "files", "snapshots", "template")
-_ANY = ["GET", "POST", "PUT", "PATCH", "DELETE"]
-
-
-class _MarkBody(Struct, frozen=True):
-    """The body of a request to mark a resource as unhealthy, or as healthy again."""
-
-    mark_unhealthy: bool
-    resource_status_reason: str | None = None
+# The states from which each way of cancelling is allowed.
+_CANCELS = {
+    "cancel_update": ("UPDATE_IN_PROGRESS",),
+    "cancel_without_rollback": ("CREATE_IN_PROGRESS", "UPDATE_IN_PROGRESS"),
+}
 
 
 class StackRoutes:
@@ -43,155 +44,168 @@ class StackRoutes:
         self._state = state
         self._submissions = state.submissions
         self._workers = workers
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def routes(self) -> list[Route]:
-        """Return the routes. A stack is named as `NAME`, as `ID` or as `NAME/ID`."""
+        """Return the routes."""
         routes = [
-            Route("/v1/{tenant}/validate", self._validate, methods=["POST"]),
-            Route("/v1/{tenant}/stacks", self._list),
-            Route("/v1/{tenant}/stacks", self._create, methods=["POST"]),
-            Route("/v1/{tenant}/stacks/{stack}", self._look_up),
+            route("validate", self._validate, "POST"),
+            route("stacks", self._list, query=None),
+            route("stacks", self._create, "POST"),
+            route("stacks/preview", self._preview_creation, "POST"),
+            route("stacks/{stack}", self._look_up, query=("resolve_outputs",)),
         ]
-        for stack in ("/v1/{tenant}/stacks/{stack}", "/v1/{tenant}/stacks/{name}/{stack}"):
+        for stack in STACK_PATHS:
             routes += [
-                *(Route(f"{stack}/{word}", _unsupported, methods=_ANY) for word in _UNSUPPORTED),
-                Route(f"{stack}/outputs", self._outputs),
-                Route(f"{stack}/outputs/{{key:path}}", self._outputs),
-                Route(f"{stack}/events", self._events),
-                Route(f"{stack}/resources", self._resources),
-                Route(f"{stack}/resources/{{path:path}}/events", self._events),
-                Route(f"{stack}/resources/{{path:path}}/events/{{event}}", self._events),
-                Route(f"{stack}/resources/{{path:path}}", self._resources),
-                Route(f"{stack}/resources/{{path:path}}", self._mark, methods=["PATCH"]),
-                Route(stack, self._show),
-                Route(stack, self._update, methods=["PUT", "PATCH"]),
-                Route(stack, self._delete, methods=["DELETE"]),
+                route(f"{stack}/actions", self._act, "POST"),
+                route(f"{stack}/environment", self._environment),
+                route(f"{stack}/files", self._files),
+                route(f"{stack}/outputs", self._outputs),
+                route(f"{stack}/outputs/{{key:path}}", self._outputs),
+                route(f"{stack}/preview", self._preview_update, "PUT PATCH", ("show_nested",)),
+                route(f"{stack}/template", self._template),
+                route(stack, self._show, query=("resolve_outputs",)),
+                route(stack, self._update, "PUT PATCH"),
+                route(stack, self._delete, "DELETE"),
             ]
         return routes
 
     async def _validate(self, request: Request) -> Response:
         sent = await decoded(request, StackBody, _MAX_BODY)
-        outline = await self._workers.check("validate", "validated", request_of(sent))
+        outline = await self._workers.validate(request_of(sent))
         description = outline.description or "No description"
         return json_response({"Description": description, "Parameters": outline.parameters})
 
     async def _create(self, request: Request) -> Response:
         sent = await decoded(request, StackBody, _MAX_BODY)
-        name = sent.stack_name
-        if not re.fullmatch(_NAME, name, re.ASCII):
+        name, identity = sent.stack_name, str(uuid.uuid4())
+        async with self._workers.turns[name]:
+            await self._begin(name, identity, "CREATE", self._creation(sent))
+        links = [{"rel": "self", "href": f"{tenant_url(request)}/stacks/{name}/{identity}"}]
+        return json_response({"stack": {"id": identity, "links": links}}, 201)
+
+    async def _preview_creation(self, request: Request) -> Response:
+        sent = await decoded(request, StackBody, _MAX_BODY)
+        name, given = sent.stack_name, self._creation(sent)
+        checked = await self._workers.check(name, str(uuid.uuid4()), given)
+        return json_response({"stack": previews.creation(name, checked.outline, given)})
+
+    def _creation(self, sent: StackBody) -> StackRequest:
+        """Return the request of a new stack, if its name is good and free. Raises HttpError."""
+        if not re.fullmatch(_NAME, sent.stack_name, re.ASCII):
             message = "a stack's name is a letter, and up to 99 more letters, digits, _, . and -"
             raise HttpError(400, message)
-        async with self._locks[name]:
-            if self._submissions.is_taken(name):
-                raise HttpError(409, f"The Stack ({name}) already exists.", "StackExists")
-            identity = str(uuid.uuid4())
-            await self._begin(name, identity, "CREATE", request_of(sent))
-        links = [{"rel": "self", "href": f"{_base(request)}/stacks/{name}/{identity}"}]
-        return json_response({"stack": {"id": identity, "links": links}}, 201)
+        if self._submissions.is_taken(sent.stack_name):
+            raise HttpError(409, f"The Stack ({sent.stack_name}) already exists.", "StackExists")
+        return with_policies(request_of(sent), sent, None)
 
     async def _update(self, request: Request) -> Response:
         sent = await decoded(request, StackBody, _MAX_BODY)
-        async with self._locks[self._find(request).stack]:
-            found = self._find_idle(request)
-            name = found.stack
-            earlier = self._submissions.request(name) if request.method == "PATCH" else None
-            given = request_of(sent, earlier)
-            if earlier and sent.template:
-                declared = (await self._workers.check("validate", name, given)).parameters
-                given = request_of(sent, earlier, declared)
-            await self._begin(name, found.id, "UPDATE", given)
+        async with self._workers.turns[self._top(request, "an update").name]:
+            stack = find_stack(self._state, request)
+            stack.require_idle()
+            given = await self._updated(stack, sent, is_partial=request.method == "PATCH")
+            await self._begin(stack.name, stack.id, "UPDATE", given)
         return json_response({}, 202)
+
+    async def _preview_update(self, request: Request) -> Response:
+        sent = await decoded(request, StackBody, _MAX_BODY)
+        stack = self._top(request, "a preview")
+        given = await self._updated(stack, sent, is_partial=request.method == "PATCH")
+        checked = await self._workers.check(stack.name, stack.id, given)
+        stack = find_stack(self._state, request)
+        changes = previews.update(stack, checked, nested=flag(request, "show_nested"))
+        return json_response({"resource_changes": changes})
+
+    async def _updated(
+        self, stack: StackDocuments, sent: StackBody, *, is_partial: bool
+    ) -> StackRequest:
+        """Return the request that a stack would have after an update. Raises HttpError."""
+        earlier = stack.stored.request
+        given = request_of(sent, earlier if is_partial else None)
+        if is_partial and sent.template:
+            given = request_of(sent, earlier, (await self._workers.validate(given)).parameters)
+        return with_policies(given, sent, earlier)
 
     async def _begin(self, name: str, identity: str, action: str, given: StackRequest) -> None:
         """Check a request, store it as the stack's, and start the run. Raises HttpError."""
-        outline = await self._workers.check("check", name, given)
-        self._submissions.begin(name, identity, action, outline, given)
+        checked = await self._workers.check(name, identity, given)
+        await self._workers.stop(name)  # The last one may have yet to exit.
+        self._submissions.begin(name, identity, action, checked.outline, given)
         await self._workers.run(name)
 
     async def _delete(self, request: Request) -> Response:
-        name = self._find(request).stack
-        async with self._locks[name]:
+        name = self._top(request, "the deletion").name
+        async with self._workers.turns[name]:
             await self._workers.stop(name)
             if self._submissions.find(name):
                 self._submissions.set_status(name, "DELETE", "IN_PROGRESS", "Stack DELETE started")
                 await self._workers.run(name)
         return Response(status_code=204)
 
-    async def _mark(self, request: Request) -> Response:
-        """Mark the deployments in a resource. The next update forces the unhealthy ones."""
-        sent, path = await decoded(request, _MarkBody, MIB), request.path_params["path"]
-        name = self._find_idle(request).stack
-        _one(self._documents(request).resources(), "resource_name", path)
-        status = UNHEALTHY if sent.mark_unhealthy else "CHECK_COMPLETE"
-        reason = sent.resource_status_reason or "it was marked so"
-        for task in self._documents(request).tasks():
-            if is_within(task, path):
-                self._submissions.add_event(name, task, status, reason)
+    async def _act(self, request: Request) -> Response:
+        """Cancel a stack's action. What has started on a node runs on."""
+        sent = await decoded(request, dict[str, Any], MIB)
+        name = self._top(request, "an action").name
+        if len(sent) != 1:
+            raise HttpError(400, "the body has to name one action")
+        if (action := next(iter(sent))) not in _CANCELS:
+            raise unsupported(action)
+        async with self._workers.turns[name]:
+            self._cancellable(request, action)
+            await self._workers.stop(name)
+            try:
+                found = self._cancellable(request, action)  # It may have ended meanwhile.
+                if action == "cancel_update":
+                    self._submissions.begin_rollback(name)
+                else:
+                    reason = f"Stack {found.action} cancelled"
+                    self._submissions.set_status(name, found.action, "FAILED", reason)
+            finally:
+                await self._workers.run(name)
         return json_response({})
 
+    def _cancellable(self, request: Request, action: str) -> Submission:
+        found = find_stack(self._state, request).stored.submission
+        if found.state not in _CANCELS[action]:
+            allowed = " or ".join(_CANCELS[action])
+            message = f"'{action}' is for a stack that is {allowed}, and this is {found.state}"
+            raise HttpError(400, message, "NotSupported")
+        return found
+
     async def _list(self, request: Request) -> Response:
-        stacks, base = self._submissions.all(), _base(request)
-        found = [StackDocuments(self._state, each, base).summary() for each in stacks]
+        found = []
+        for submission in reversed(self._submissions.all()):
+            stack = documents_of(self._state, submission, request)
+            found += [stack.summary(), *(stack.nested() if flag(request, "show_nested") else ())]
         return json_response({"stacks": page(filtered(found, request, "stack"), request)})
 
     async def _look_up(self, request: Request) -> Response:
         query = f"?{request.url.query}" if request.url.query else ""
-        return RedirectResponse(self._documents(request).url + query, 302)
+        return RedirectResponse(find_stack(self._state, request).url + query, 302)
 
     async def _show(self, request: Request) -> Response:
-        return json_response({"stack": self._documents(request).stack()})
+        with_outputs = flag(request, "resolve_outputs", default=True)
+        stack = find_stack(self._state, request).stack(with_outputs=with_outputs)
+        return json_response({"stack": stack})
 
     async def _outputs(self, request: Request) -> Response:
-        found = self._documents(request).outputs()
+        found = self._top(request, "the outputs").outputs()
         if "key" in request.path_params:
-            return json_response({"output": _one(found, "output_key", request.path_params["key"])})
+            return json_response({"output": one(found, "output_key", request.path_params["key"])})
         return json_response({"outputs": found})
 
-    async def _resources(self, request: Request) -> Response:
-        found = self._documents(request).resources()
-        if "path" in request.path_params:
-            path = request.path_params["path"]
-            attributes = {"attributes": self._documents(request).attributes(path)}
-            return json_response({"resource": _one(found, "resource_name", path) | attributes})
-        depth = number(request, "nested_depth") or 0
-        found = [each for each in found if each["resource_name"].count("/") <= depth]
-        return json_response({"resources": filtered(found, request, "resource")})
+    async def _template(self, request: Request) -> Response:
+        submission = self._top(request, "the template").stored.submission
+        return json_response(await self._workers.read(submission, questions.template))
 
-    async def _events(self, request: Request) -> Response:
-        found = self._documents(request).events(request.path_params.get("path"))
-        if "event" in request.path_params:
-            return json_response({"event": _one(found, "id", request.path_params["event"])})
-        if request.query_params.get("sort_dir") != "asc":
-            found.reverse()
-        return json_response({"events": page(filtered(found, request, "resource"), request)})
+    async def _environment(self, request: Request) -> Response:
+        submission = self._top(request, "the environment").stored.submission
+        return json_response(await self._workers.read(submission, questions.environment))
 
-    def _find(self, request: Request) -> Submission:
-        word = request.path_params["stack"]
-        if found := self._submissions.find(word):
-            return found
-        raise HttpError(404, f"The Stack ({word}) could not be found.", "EntityNotFound")
+    async def _files(self, request: Request) -> Response:
+        return json_response(self._top(request, "the files").stored.request.files)
 
-    def _find_idle(self, request: Request) -> Submission:
-        if (found := self._find(request)).status == "IN_PROGRESS":
-            message = f"Stack {found.stack} already has an action ({found.action}) in progress."
-            raise HttpError(409, message, "ActionInProgress")
-        return found
-
-    def _documents(self, request: Request) -> StackDocuments:
-        return StackDocuments(self._state, self._find(request), _base(request))
-
-
-def _base(request: Request) -> str:
-    return f"{request.base_url}v1/{quote(request.path_params['tenant'], safe='')}"
-
-
-def _one(documents: list[Document], field: str, wanted: str) -> Document:
-    for document in documents:
-        if document[field] == wanted:
-            return document
-    raise HttpError(404, f"the stack has nothing with the {field} '{wanted}'", "EntityNotFound")
-
-
-async def _unsupported(request: Request) -> Response:
-    raise HttpError(501, f"formup does not serve a stack's '{request.url.path.rpartition('/')[2]}'")
+    def _top(self, request: Request, subject: str) -> StackDocuments:
+        stack = find_stack(self._state, request)
+        stack.require_top(subject)
+        return stack

@@ -1,8 +1,8 @@
 """The process that checks or runs one submitted stack.
 
 A stranger's template may spend any amount of time and memory, so it never does so in the server.
-The server sends its task and the stack's options as one pickle on the standard input. The end of
-that input means that the server has gone, or wants the run to stop.
+The server sends the stack's options and its question, or None for a run, as one pickle on the
+standard input. The end of that input means that the server has gone, or wants the run to stop.
 """
 
 import contextlib
@@ -12,22 +12,24 @@ import pickle
 import resource
 import sys
 import threading
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._heat.description import Outline
-from formup._heat.files.library import FileLibrary, submitted
+from formup._heat.files.library import submitted
 from formup._heat.language import cpu_limit
-from formup._heat.outline import declared
-from formup._model.diagnostics import Diagnostics, Source
-from formup._model.errors import FormupError, InputError
-from formup._model.events import Event, UnitFinished, UnitStarted, failure_in
+from formup._model.diagnostics import Source
+from formup._model.errors import FormupError
+from formup._model.events import Event, NodeFailed, UnitFinished, UnitStarted, failure_in
+from formup._model.graph import UnitKey
+from formup._server import questions
 from formup._server.state import ServerState, open_state
-from formup._stack import planner
 from formup._stack.apply import apply
 from formup._stack.callbacks import Callbacks
 from formup._stack.cancel import CancelToken
@@ -35,7 +37,9 @@ from formup._stack.options import Options
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._stack.workspace import Workspace
-from formup._state.submissions import StackRequest
+from formup._state.submissions import StackRequest, Submission, Submissions
+
+_T = TypeVar("_T")
 
 CHECK_SECONDS = 15  # of processor time
 MAX_MEMORY = 2 << 30
@@ -43,17 +47,16 @@ _YAQL_SECONDS = 2.0
 _TEMPLATE = Path("/submitted/template")
 
 
-Task = Literal["validate", "check", "run"]
+class Answer(Struct, Generic[_T], frozen=True):
+    """What a worker answers to a question: its result, or else the stack's mistakes."""
 
-
-class CheckResult(Struct, frozen=True):
-    """What a worker answers to a check: the stack's outline, or else its mistakes."""
-
-    outline: Outline | None = None
+    result: _T | None = None
     problem: str = ""
 
 
-def stack_options(server: Options, stack: str, request: StackRequest) -> Options:
+def stack_options(
+    server: Options, stack: str, identity: str, request: StackRequest, unhealthy: Mapping[str, int]
+) -> Options:
     """Return the options of a submitted stack: the server's own, with the request as its files."""
     environments = {
         Path(f"/submitted/environment{index}"): Source(name, text, quotable=False)
@@ -70,24 +73,44 @@ def stack_options(server: Options, stack: str, request: StackRequest) -> Options
         env={name: text for name, text in server.env.items() if name != "FORMUP_TOKEN"},
         documents={_TEMPLATE: Source("template", request.template), **environments, **files},
         is_submitted=True,
+        stack_id=identity,
+        unhealthy=unhealthy,
     )
 
 
-def _validate(workspace: Workspace) -> Outline:
-    """Return what a template declares. Its parameters need no value for that."""
-    found = Diagnostics()
-    library = FileLibrary(workspace.main_file.folder, None, found, is_submitted=True)
-    template = library.template(_TEMPLATE, None)
-    if found.errors:
-        raise InputError.of(found.sorted())
-    return declared(template)
+class _EventRecorder:
+    """Stores a run's events as those of the stack's resources, and collects its failures."""
 
+    def __init__(self, submissions: Submissions, submission: Submission) -> None:
+        self.failures: list[str] = []
+        self._submissions = submissions
+        self._submission = submission
+        self._add = functools.partial(submissions.add_event, submission.stack)
+        self._actions: dict[UnitKey, str] = {}
 
-def _check(workspace: Workspace) -> Outline:
-    """Plan the stack without changing anything, and return its outline."""
-    plan, _ = planner.dry_run(Project(workspace), RunRequest())
-    outline: Outline = plan.blueprint.conventions.describe()
-    return outline
+    def __call__(self, event: Event) -> None:
+        if failure := failure_in(event):
+            self.failures.append(str(failure).removeprefix("error: "))
+        if isinstance(event, UnitStarted):
+            self._actions[event.task, event.node] = event.action.upper()
+            self._add(event.task, f"{event.action.upper()}_IN_PROGRESS", event.reason)
+        elif isinstance(event, UnitFinished):
+            status = "COMPLETE" if event.status == "done" else "FAILED"
+            action = self._actions.get((event.task, event.node), self._submission.action)
+            self._add(event.task, f"{action}_{status}", event.message or "done")
+        elif isinstance(event, NodeFailed):
+            for path in self._servers.get(event.node, ()):
+                self._add(path, f"{self._submission.action}_FAILED", self.failures[-1])
+
+    @functools.cached_property
+    def _servers(self) -> dict[str, list[str]]:
+        """The resources that stand for each node: its server, or else its deployments."""
+        servers: dict[str, list[str]] = defaultdict(list)
+        deployments: dict[str, list[str]] = defaultdict(list)
+        outline = self._submissions.outline(self._submission.stack, Outline)
+        for path, listed in outline.resources.items():
+            (servers if listed.inputs is None else deployments)[listed.node].append(path)
+        return deployments | servers
 
 
 def _run(workspace: Workspace, state: ServerState) -> None:
@@ -95,43 +118,42 @@ def _run(workspace: Workspace, state: ServerState) -> None:
     submission = state.submissions.find(workspace.name)
     assert submission
     cancel, action = CancelToken(), submission.action
-    add_event = functools.partial(state.submissions.add_event, workspace.name)
-    set_status = functools.partial(state.submissions.set_status, workspace.name, action)
-    actions: dict[tuple[str, str], str] = {}
-    failures: list[str] = []
+    recorder = _EventRecorder(state.submissions, submission)
+    failures = recorder.failures
 
     def watch_server() -> None:
         os.read(sys.stdin.fileno(), 1)
         cancel.cancel(at_once=True)
 
-    def listen(event: Event) -> None:
-        if failure := failure_in(event):
-            failures.append(str(failure).removeprefix("error: "))
-        if isinstance(event, UnitStarted):
-            actions[event.task, event.node] = event.action.upper()
-            add_event(event.task, f"{event.action.upper()}_IN_PROGRESS", event.reason)
-        elif isinstance(event, UnitFinished):
-            status = "COMPLETE" if event.status == "done" else "FAILED"
-            unit_action = actions.get((event.task, event.node), action)
-            add_event(event.task, f"{unit_action}_{status}", event.message or "done")
-
     threading.Thread(target=watch_server, daemon=True).start()
     is_deleted = action == "DELETE"
     try:
-        request = RunRequest("destroy" if is_deleted else "apply")
-        stored = {unit.task for unit in workspace.views().units()}
-        forced = state.submissions.unhealthy(workspace.name).keys() & stored
-        request = request.with_options({"force": forced, "wait": True})
+        request = RunRequest("destroy" if is_deleted else "apply").with_options({"wait": True})
+        if action == "ROLLBACK":
+            _renew_outline(workspace, state)
+        else:
+            request = request.with_options({"force": questions.forced(workspace, state)})
         status = apply(
-            Project(workspace), request, Callbacks(listener=listen, cancel=cancel)
+            Project(workspace), request, Callbacks(listener=recorder, cancel=cancel)
         ).status
     except FormupError as error:
         status = "failed"
         failures.append(_error_text(workspace, error))
-    if status == "done" and not is_deleted:
-        set_status("COMPLETE", f"Stack {action} completed successfully")
-    elif status != "done" and not cancel.is_cancelled:
-        set_status("FAILED", "\n".join(failures[:5]) or status)
+    if status != "done" and cancel.is_cancelled:
+        return
+    if not is_deleted:
+        _renew_outline(workspace, state)
+    if status != "done":
+        state.submissions.fail(workspace.name, action, "\n".join(failures[:5]) or status)
+    elif not is_deleted:
+        reason = f"Stack {action} completed successfully"
+        state.submissions.set_status(workspace.name, action, "COMPLETE", reason)
+
+
+def _renew_outline(workspace: Workspace, state: ServerState) -> None:
+    """Store the outline as it is by now, with what expansions have added, if it can be told."""
+    with contextlib.suppress(FormupError, MemoryError, RecursionError):
+        state.submissions.put_outline(workspace.name, questions.check(workspace, state).outline)
 
 
 def _error_text(workspace: Workspace, error: FormupError) -> str:
@@ -140,25 +162,25 @@ def _error_text(workspace: Workspace, error: FormupError) -> str:
 
 
 def main() -> None:
-    """Set the process's limits, and carry out the task. A check writes its result as JSON."""
+    """Set the process's limits, and run the stack or write the answer to the question as JSON."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError):  # The server itself has less.
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     cpu_limit.limit(_YAQL_SECONDS)
-    task, options = pickle.load(sys.stdin.buffer)
-    with contextlib.closing(Workspace(options, lambda warning: None)) as workspace:
-        if task == "run":
-            with open_state(options) as state:
-                _run(workspace, state)
+    options, question = pickle.load(sys.stdin.buffer)
+    workspace = Workspace(options, lambda warning: None)
+    with contextlib.closing(workspace), open_state(options) as state:
+        if question is None:
+            _run(workspace, state)
             return
         resource.setrlimit(resource.RLIMIT_CPU, (CHECK_SECONDS, CHECK_SECONDS))
         try:
-            result = CheckResult((_check if task == "check" else _validate)(workspace))
+            answer = Answer(question(workspace, state))
         except FormupError as error:
-            result = CheckResult(problem=_error_text(workspace, error))
+            answer = Answer(problem=_error_text(workspace, error))
         except (MemoryError, RecursionError):
             sys.exit(1)
-        sys.stdout.buffer.write(msgspec.json.encode(result))
+        sys.stdout.buffer.write(msgspec.json.encode(answer))
 
 
 if __name__ == "__main__":
