@@ -24,7 +24,7 @@ def failing(project):
     return let
 
 
-def test_what_is_replaced_goes_last_and_is_owed_until_it_has(project, heat, failing):
+def test_what_is_replaced_goes_first_and_is_owed_until_it_has(project, heat, failing):
     heat(
         FRAGILE
         + deployment("d", f"{V}, {ALL}", config="c")
@@ -32,23 +32,56 @@ def test_what_is_replaced_goes_last_and_is_owed_until_it_has(project, heat, fail
     )
     applied(project, "-P", "v=a")
     failing("DELETE")
-    ran = applied(project, "-P", "v=b", status=1)
-    assert ran == ["CREATE d app1b", "UPDATE e app2b", "DELETE d app1a"]
+    for _ in range(2):
+        assert applied(project, "-P", "v=b", status=1) == ["DELETE d app1a"]
+    failing()
+    assert applied(project) == ["DELETE d app1a", "CREATE d app1b", "UPDATE e app2b"]
     failing("CREATE")
-    assert applied(project, "-P", "v=b") == ["DELETE d app1a"]
-    assert applied(project, "-P", "v=c", status=1) == ["CREATE d app1c"]
+    assert applied(project, "-P", "v=c", status=1) == ["DELETE d app1b", "CREATE d app1c"]
     project.run("destroy", "--yes")
-    assert sorted(project.record()) == ["DELETE d app1b", "DELETE d app1c"]
+    assert project.record() == ["DELETE d app1c"]
 
 
-def test_going_back_from_a_failed_replacement_spares_the_old_one(project, heat, failing):
+def test_the_retry_after_a_failed_update_keeps_its_work(project, heat, failing):
+    heat(
+        config("c", f"{MARK}; test ! -e fail-$deploy_action")
+        + deployment("d", f"{V}, {ALL}", config="c")
+    )
+    applied(project, "-P", "v=a")
+    failing("UPDATE")
+    assert applied(project, "-P", "v=b", status=1) == ["UPDATE d app1b"]
+    deletion, creation = project.json("plan")["units"]
+    assert (deletion["action"], creation["action"]) == ("delete", "create")
+    assert "test ! -e fail-" in deletion["teardown"]
+    assert applied(project) == ["DELETE d app1b", "CREATE d app1b"]
+
+
+def test_a_delete_that_can_never_succeed_is_given_up_with_the_action(project, heat, failing):
+    heat(FRAGILE + deployment("d", f"{V}, {ALL}", config="c"))
+    applied(project, "-P", "v=a")
+    failing("DELETE")
+    assert "apply once with no teardown for d" in project.apply("-P", "v=b", status=1).stderr
+    project.take_record()
+    project.edit(", DELETE]", "]")
+    assert applied(project) == ["CREATE d app1b"]
+    assert project.plan() == {}
+
+
+def test_a_delete_follows_the_updates_on_its_node(project, heat):
+    heat(deployment("d", f"{V}, {ALL}") + deployment("e", V))
+    applied(project, "-P", "v=a")
+    heat(deployment("e", V))
+    assert applied(project, "-P", "v=b", "--remove", "d") == ["UPDATE e app1b", "DELETE d app1a"]
+
+
+def test_going_back_from_a_failed_replacement_ends_with_the_old_one(project, heat, failing):
     heat(FRAGILE + deployment("d", f"{V}, {ALL}", config="c"))
     applied(project, "-P", "v=a")
     failing("CREATE")
     applied(project, "-P", "v=b", status=1)
     failing()
     project.run("rollback", "--yes")
-    assert project.record() == ["CREATE d app1a", "DELETE d app1b"]
+    assert project.record() == ["DELETE d app1b", "CREATE d app1a"]
 
 
 def test_inside_an_expansion_a_deployment_reads_this_runs_outputs(project, heat):

@@ -51,7 +51,7 @@ def test_updates_run_what_heat_would(project, heat):
     assert project.record() == ["DELETE deleted app21"]
 
 
-def test_a_replacement_creates_and_then_deletes(project, heat):
+def test_a_replacement_deletes_first_on_its_own_node_and_last_on_another(project, heat):
     flagged = config("c", MARK, "inputs: [{name: v, replace_on_change: true}]")
     heat(flagged + deployment("d", f"{V}, {ALL}", config="c"))
     project.apply("-P", "v=a")
@@ -60,7 +60,7 @@ def test_a_replacement_creates_and_then_deletes(project, heat):
         ("d", "app1"): "create",
         ("d/replaced-1", "app1"): "delete",
     }
-    assert applied(project, "-P", "v=b") == ["CREATE d app1b", "DELETE d app1a"]
+    assert applied(project, "-P", "v=b") == ["DELETE d app1a", "CREATE d app1b"]
     project.edit("server: app1", "server: app2")
     assert applied(project, "-P", "v=b") == ["CREATE d app2b", "DELETE d app1b"]
     project.edit("  d: ", "  renamed: ")
@@ -251,11 +251,10 @@ keys: {type: OS::Nova::KeyPair, properties: {name: k}}
     project.apply()
     assert project.json("outputs")["g"] == {"1": "app3"}
     project.edit("count: 1", "count: 2")
-    for _ in range(2):
-        project.apply()
-        assert project.json("outputs")["g"] == {"1": "app3", "2": "app2"}
-    project.edit("count: 2", "count: 3")
-    assert "no node is left for the server g/3" in project.run("plan", status=2).stderr
+    refused = project.run("plan", status=2).stderr
+    assert "no node is left for the server g/2" in refused
+    assert "app2: a removal policy has named it" in refused
+    assert "formup release" not in refused  # The policy has its very name.
 
 
 def test_what_depends_on_an_output_is_expanded_during_the_run(project, heat):

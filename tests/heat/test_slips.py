@@ -28,7 +28,7 @@ def test_a_deployment_that_leaves_is_deleted_only_with_consent(project, heat):
     refused = project.apply(status=2)
     assert project.record() == []
     project.follow(refused, "if that is meant")
-    assert project.record() == ["CREATE e app1", "DELETE d app1"]
+    assert project.record() == ["DELETE d app1", "CREATE e app1"]
 
 
 @pytest.mark.state_file

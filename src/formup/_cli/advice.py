@@ -18,7 +18,7 @@ from formup._model.text import without_password
 # An option with the name of an argument of `Stack` is passed to it, and tells which stack is meant.
 STACK_ARGUMENTS = {*inspect.signature(Stack).parameters, *declared(LinkOptions)}
 # These commands go by the state, so parameters would only make the advice longer.
-_NEED_NO_PARAMS = {"destroy", "forget", "history", "logs", "outputs", "shell", "status"}
+_NEED_NO_PARAMS = {"destroy", "forget", "history", "logs", "outputs", "release", "shell", "status"}
 
 Given = dict[str, Sequence[object]]  # the values on a command line, by click's parameter name
 

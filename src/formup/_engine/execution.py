@@ -21,6 +21,7 @@ from formup._engine.lookahead import Lookahead
 from formup._engine.plan import Plan
 from formup._engine.removal.endings import Endings
 from formup._engine.removal.order import with_removals
+from formup._engine.removal.replacements import REPLACED, is_given_up, retire
 from formup._engine.removal.teardown import is_owed, store_ahead, teardown_host, teardown_job
 from formup._engine.results import StoredResults
 from formup._engine.rollout.gatekeeper import Gatekeeper
@@ -171,7 +172,7 @@ class Execution:
         # The plan could not look in here, so nobody has been asked about what ends.
         endings = Endings(self.blueprint, self._snapshot, intent.consent, intent.covers)
         if not intent.prunes:
-            self._plan.left_out.update(key for key in removals if key in self._snapshot.units)
+            self._plan.left_out.update(removals)
             self._plan.waived.update(removals)
         elif found := endings.of_removals(removals):
             raise InputError(found[0].message, "apply again, and the plan will tell how to agree")
@@ -241,11 +242,9 @@ class Execution:
 
     def _remove(self, vertex: Removal) -> None:
         """Launch a unit's teardown, or just drop its record if none is owed."""
-        record = self._snapshot.units.get(vertex.key)
-        if record is None:
-            self._done(vertex)  # Its unit has not been replaced.
-            return
-        if not is_owed(record, self.blueprint, self._snapshot):
+        record = self._snapshot.units[vertex.key]
+        is_dropped = is_given_up(record, self.walk, self.results)
+        if is_dropped or not is_owed(record, self.blueprint, self._snapshot):
             self._ledger.drop_unit(vertex.key)
             if not HostKind.of(record.node).holds_resources:
                 self._state.forgotten += 1
@@ -296,6 +295,8 @@ class Execution:
             if isinstance(vertex, Unit):
                 if not await self._leader_checks_hold(vertex, entering=entering):
                     return
+                if request.action == "create" and not await self._tear_down_replaced(vertex, host):
+                    return
                 self._store_teardowns_of_groups(vertex)
                 if request.action == "create":
                     self._lapses.of_predecessors(vertex.host)
@@ -319,6 +320,19 @@ class Execution:
             self._done(vertex, [Waited(*vertex.key)])
         elif result or host.name in self._state.unreachable:
             self._failed(vertex)
+
+    async def _tear_down_replaced(self, vertex: Unit, host: Node) -> bool:
+        """Tear down what a unit was before it is created anew. Return whether it may go on."""
+        if not (old := retire(self._ledger, vertex.key)):
+            return True
+        job = teardown_job(old, self.blueprint, self._snapshot)
+        request = AttemptRequest(old.key, host, "delete", REPLACED, job, old.spec, ())
+        result = await self._attempt(vertex, request, [])
+        if result and result.status == "done":
+            return True
+        if result or host.name in self._state.unreachable:
+            self._failed(vertex)
+        return False
 
     def _store_teardowns_of_groups(self, vertex: Unit) -> None:
         """Put the teardowns of a member's groups into the commit that stores its attempt."""

@@ -12,7 +12,7 @@ from formup._engine.partial import Reachability, chosen_by
 from formup._engine.removal.endings import Ending, Endings
 from formup._engine.removal.once import guards_once, takes_whole_stack
 from formup._engine.removal.order import with_removals
-from formup._engine.removal.replacements import successor
+from formup._engine.removal.replacements import REPLACED, is_given_up, retired
 from formup._engine.removal.teardown import is_owed, teardown_host
 from formup._engine.results import StoredResults
 from formup._engine.walk import Walk
@@ -257,8 +257,8 @@ class _Planner:
             if not intent.prunes or host in intent.without or self._is_spared(vertex):
                 self._plan.waived.add(vertex.key)
                 return False
-            record = self._snapshot.units.get(vertex.key)
-            survivor = teardown_host(record, self._blueprint, self._snapshot) if record else host
+            record = self._snapshot.units[vertex.key]
+            survivor = teardown_host(record, self._blueprint, self._snapshot)
             return intent.covers(host) and survivor not in intent.without
         if host in intent.without and not is_sole:
             self._plan.waived.add(vertex.key)
@@ -266,8 +266,7 @@ class _Planner:
 
     def _is_spared(self, vertex: Removal) -> bool:
         """Return whether it is the record of a `once` task, and only a part is destroyed."""
-        record = self._snapshot.units.get(vertex.key)
-        is_at_stake = self._blueprint.is_empty and record is not None and guards_once(record)
+        is_at_stake = self._blueprint.is_empty and guards_once(self._snapshot.units[vertex.key])
         return is_at_stake and not takes_whole_stack(self._snapshot, self._intent.covers)
 
     def _add(self, vertex: Unit | Removal, decision: Decision, *, is_taken: bool) -> None:
@@ -306,12 +305,11 @@ class _Planner:
         self._vertices = (*(v for v in self._vertices if v.key != expansion.key), *inner, end)
 
     def _remove(self, vertex: Removal) -> None:
-        """Plan a teardown. One without a record is for a unit that may be created anew."""
-        record, is_taken = self._snapshot.units.get(vertex.key), self._takes(vertex)
-        if record is None:
-            live = successor(vertex.key)
-            if live in self._plan.units and self._plan.units[live].action == "create":
-                self._add(vertex, Decision("delete", vertex.reason), is_taken=is_taken)
+        """Plan a teardown."""
+        record, is_taken = self._snapshot.units[vertex.key], self._takes(vertex)
+        if is_given_up(record, self._walk, self._results):
+            reason = f"{vertex.reason}; its failed teardown is given up"
+            self._add(vertex, Decision("delete", reason), is_taken=is_taken)
             return
         if HostKind.of(record.node).holds_resources and not record.spec.teardown:
             return  # Nothing is deleted, so the plan must not say so.
@@ -361,6 +359,8 @@ class _Planner:
 
     def _expect(self, unit: Unit, decision: Decision, user: str | None, *, is_taken: bool) -> None:
         """Note that a unit will or may run: its outputs are pending, and its host is needed."""
+        if is_taken and decision.action == "create" and (old := retired(self._snapshot, unit.key)):
+            self._plan.units[old.key] = Decision("delete", REPLACED)
         self._add(unit, decision, is_taken=is_taken)
         if unit.key not in self._plan.waived:
             self._results.pending.add(unit.key)

@@ -1,19 +1,26 @@
 """Decides which node each server resource stands for."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeAlias
 
 from msgspec import Struct
 
-from formup._model.diagnostics import Command
+from formup._model.diagnostics import Command, suggest
 from formup._model.errors import InputError
-from formup._model.names import is_host, natural
+from formup._model.graph import is_within
+from formup._model.names import fold, is_host, natural
+from formup._model.pool import Hold, Pool, holds_in
 from formup._model.work import Node
 
-SERVER_MARK = "server "  # in the stack's metadata, before the path of a server
 LIST_NODES = Command("to name the file that lists the nodes", ("--nodes", "FILE"))
 _REHEARSE = Command("to have stand-ins for them", ("--rehearse",))
+_MOST_TOLD = 5  # of the reasons why nodes are not free
+_HOLDS = {
+    "server": "it is the server {}",
+    "removed": "a removal policy has named it, at {}",
+    "unhealthy": "{} was marked unhealthy there",
+}
 
 
 class Host(Struct, frozen=True):
@@ -29,64 +36,109 @@ HostFactory: TypeAlias = Callable[[str, Mapping[str, Host]], Host]
 
 
 class BindingConflict(Exception):
-    """A node was given away as free, and now turns out to be another server's own."""
+    """A node was given away, and now turns out not to have been free."""
+
+
+class _Obstacle(Struct, frozen=True):
+    """Why a server cannot have a node."""
+
+    reason: str
+    releaser: str = ""  # the stack in which `formup release` would end that
 
 
 class ServerBindings:
     """Gives each server resource of a stack its node.
 
-    A server keeps the node that the stack's metadata has for it, or else takes the node with its
-    name, or else a free one. With `make_host`, a host is made up once none is left. When `is_final`
-    is set, the graph is out: no host is made, and no conflict is raised.
+    A server keeps the node that it had, or else takes the node with its name, or else a free one of
+    its role. Resources are met one by one, so a node that the stack held may look free until its
+    holder turns up. Then BindingConflict is raised, and the next compilation knows better.
+
+    With `make_host`, a host is made up where none is left. Once `is_final` is set, the graph is
+    out: no host is made, and no node is given away that could lead to a conflict.
     """
 
     def __init__(
-        self, hosts: Mapping[str, Host], metadata: Mapping[str, object], make: HostFactory | None
+        self,
+        stack: str,
+        hosts: Mapping[str, Host],
+        metadata: Mapping[str, object],
+        pool: Pool,
+        renewed: Collection[str],
+        make_host: HostFactory | None,
     ) -> None:
+        """The servers within the `renewed` paths have just been marked unhealthy."""
+        self._stack = stack
         self._listed = hosts
-        self._make_host = make
-        self._earlier = {
-            name.removeprefix(SERVER_MARK): node
-            for name, node in metadata.items()
-            if name.startswith(SERVER_MARK) and isinstance(node, str) and node in hosts
-        }
-        self._reserved: dict[str, str] = {}  # node to server; it outlasts `restart`
+        self._kinds = {frozenset(map(str.lower, host.roles)) for host in hosts.values()}
+        self._pool = pool
+        self._make_host = make_host
+        self._stored = [hold for _, hold in holds_in(metadata)]
+        self._unhealthy = [hold for hold in self._stored if hold.reason == "unhealthy"]
+        self._earlier: dict[str, str] = {}  # server to node
+        for hold in (h for h in self._stored if h.reason == "server" and h.node in hosts):
+            left = Hold("unhealthy", hold.path, hold.node)
+            if any(is_within(hold.path, path) for path in renewed):
+                self._unhealthy.append(left)
+            elif left not in self._unhealthy:
+                self._earlier[hold.path] = hold.node
+        self._once_held = {hold.node for hold in self._stored}
+        # By node. These outlast `restart`.
+        self._confirmed = {hold.node: hold for hold in self._unhealthy}
+        self._named: dict[str, str] = {}  # the server that has its name
+        self._listed_out: set[str] = set()  # a removal policy has their very names
+        self._preferred: dict[frozenset[str], list[str]] = {}  # by roles
         self.restart()
 
     def restart(self) -> None:
-        """Forget the bindings for another compilation, but not which nodes are a server's own."""
+        """Forget the bindings for another compilation, but not which nodes are spoken for."""
         self.is_final = False
         self.hosts = dict(self._listed)
-        self._taken: set[str] = set()
+        self.metadata = {hold.key: hold.node for hold in self._unhealthy}  # to be stored
         self._bound: dict[str, str] = {}  # server to node
-        self._free = sorted(self.hosts, key=lambda n: (n in self._earlier.values(), natural(n)))
+        self._servers: dict[str, str] = {}  # node to server
 
-    def bind(self, path: str, name: str | None) -> str:
+    @property
+    def handed_over(self) -> frozenset[str]:
+        """The nodes that go from a server which leaves to another."""
+        moved = (h.node for h in self._stored if self._servers.get(h.node, h.path) != h.path)
+        return frozenset(moved)
+
+    def bind(self, path: str, name: str, *, is_named: bool) -> str:
         """Return the node of the server at this path, and choose one if it has none yet.
 
-        Raises InputError if no node is left. After a BindingConflict, `restart` and compile again.
+        `name` is its property if it `is_named`, and else the resource's. Raises InputError if no
+        node is left for it. After a BindingConflict, `restart` and compile again.
         """
-        if path in self._bound:
-            return self._bound[path]
-        for node in filter(None, (self._earlier.get(path), name)):
-            if node not in self.hosts or self._reserved.setdefault(node, path) != path:
-                continue
-            if node not in self._taken:
-                return self._take(node, path)
-            if not self.is_final:
-                raise BindingConflict
-        free = [n for n in self._free if n not in self._taken and n not in self._reserved]
-        if not free:
-            for wanted in (name or "", re.sub(r"[\W_]+", "-", path, flags=re.ASCII).strip("-")):
-                if wanted not in self.hosts and self.provide(wanted):
-                    return self._take(wanted, path)
-            message = f"no node is left for the server {path}"
-            commands = [LIST_NODES] if self._make_host else [LIST_NODES, _REHEARSE]
-            raise InputError(message, "list a node for each server", commands=commands)
-        # A role that has the name of the server's group is surely meant for it.
-        words = set(path.lower().split("/"))
-        fitting = (node for node in free if words & set(map(str.lower, self.hosts[node].roles)))
-        return self._take(next(fitting, free[0]), path)
+        if path not in self._bound:
+            node = self._own(path) or self._by_name(path, name, is_named)
+            node = node or self._free(path, name, is_named)
+            self._bound[path], self._servers[node] = node, path
+            self.metadata[Hold("server", path, node).key] = node
+        return self._bound[path]
+
+    def sharer(self, node: str) -> str:
+        """Return another stack whose server is on this node too, or else empty text."""
+        standing = self._pool.standing(self.hosts[node].node)
+        return standing.stack if standing.hold and standing.hold.reason == "server" else ""
+
+    def bar(self, group: str, members: Iterable[str], entries: Iterable[str]) -> None:
+        """Keep from all servers the nodes of a group's removed members, and those in `entries`."""
+        paths = [f"{group}/{member}" for member in members]
+        holds = [Hold("removed", group, node) for node in entries if node in self._listed]
+        self._listed_out.update(hold.node for hold in holds)
+        for hold in self._stored:
+            path = next((path for path in paths if is_within(hold.path, path)), None)
+            if path and hold.reason != "unhealthy":
+                holds.append(Hold("removed", path, hold.node))
+        for hold in holds:
+            self.metadata[hold.key] = hold.node
+            self._confirm(hold)
+
+    def keep_within(self, path: str) -> None:
+        """Keep the nodes that are held inside a resource whose members are not known yet."""
+        for hold in self._stored:
+            if is_within(hold.path, path):
+                self._confirm(hold)
 
     def provide(self, name: str) -> bool:
         """Return whether there is a host of this name, after making one up if that is allowed."""
@@ -94,7 +146,116 @@ class ServerBindings:
             self.hosts[name] = self._make_host(name, self.hosts)
         return name in self.hosts
 
-    def _take(self, node: str, path: str) -> str:
-        self._taken.add(node)
-        self._bound[path] = node
-        return node
+    def _confirm(self, hold: Hold) -> None:
+        """Note that a hold goes on. Raises BindingConflict if its node was just given away."""
+        self._confirmed.setdefault(hold.node, hold)
+        server = self._servers.get(hold.node)
+        if server and self._earlier.get(server) != hold.node and not self.is_final:
+            raise BindingConflict
+
+    def _own(self, path: str) -> str | None:
+        """Return the node that a server had, unless an earlier one has had and kept it too."""
+        node = self._earlier.get(path)
+        if node:
+            self._confirm(Hold("server", path, node))
+        return None if node in self._servers else node
+
+    def _by_name(self, path: str, name: str, is_named: bool) -> str | None:
+        """Return the node with a server's name. Raises InputError if it insists on it in vain."""
+        if name not in self._listed:
+            return None
+        obstacle = self._obstacle(name, by_name=True)
+        if name in self._servers and name not in self._named and name not in self._confirmed:
+            self._named[name] = path
+            if not self.is_final:
+                raise BindingConflict
+        if not obstacle and self._named.setdefault(name, path) == path and self._take(name):
+            return name
+        if is_named:
+            remedy = "give it another name; a deployment's 'server' may name any node outright"
+            raise self._refusal(f"the server {path} cannot have the node {name}", remedy, [name])
+        return None
+
+    def _free(self, path: str, name: str, is_named: bool) -> str:
+        """Return a free node that suits a server, or a made-up one. Raises InputError."""
+        roles = frozenset(path.lower().split("/")) & frozenset().union(*self._kinds)
+        # Where all nodes have the same roles, those tell none from another.
+        is_lost = not roles and (is_named or len(self._kinds) > 1)
+        suited = [] if is_lost else self._in_order(roles)
+        for node in suited:
+            if node not in self._servers and not self._obstacle(node) and self._take(node):
+                return node
+        for wanted in (name, re.sub(r"[\W_]+", "-", path, flags=re.ASCII).strip("-")):
+            if wanted not in self.hosts and self.provide(wanted):
+                return wanted
+        if is_lost and self._listed:
+            raise self._mismatch(path, name, is_named)
+        of_role = f" of the role {' or '.join(sorted(roles))}" if roles else ""
+        message = f"no node{of_role} is left for the server {path}"
+        raise self._refusal(message, "list a node for each server", suited)
+
+    def _in_order(self, roles: frozenset[str]) -> list[str]:
+        """Return the nodes of these roles, or all: the never used first, the stack's own last."""
+
+        def wear(name: str) -> tuple[object, ...]:
+            is_used = self._pool.standing(self._listed[name].node).is_used
+            return name in self._once_held, is_used, natural(name)
+
+        if roles not in self._preferred:
+            hosts = self._listed.items()
+            names = [n for n, h in hosts if not roles or roles & set(map(str.lower, h.roles))]
+            self._preferred[roles] = sorted(names, key=wear)
+        return self._preferred[roles]
+
+    def _take(self, node: str) -> bool:
+        return self._pool.take(self._listed[node].node)
+
+    def _obstacle(self, node: str, *, by_name: bool = False) -> _Obstacle | None:
+        """Return why a node is not free. To name a forgotten node is to want it back."""
+        server = self._servers.get(node) or (not by_name and self._named.get(node))
+        if server:
+            return _Obstacle(_HOLDS["server"].format(server))
+        if hold := self._confirmed.get(node):
+            reason = _HOLDS[hold.reason].format(hold.path)
+            is_past = (
+                hold.reason != "server" and hold in self._stored and node not in self._listed_out
+            )
+            return _Obstacle(reason, self._stack if is_past else "")
+        if self.is_final and node in self._once_held:
+            return _Obstacle("it is free only after this apply")
+        standing = self._pool.standing(self._listed[node].node)
+        if hold := standing.hold:
+            reason = f"in stack {standing.stack}, {_HOLDS[hold.reason].format(hold.path)}"
+            return _Obstacle(reason, "" if hold.reason == "server" else standing.stack)
+        if standing.stack:
+            return _Obstacle(f"stack {standing.stack} is just taking it")
+        if standing.is_forgotten and not by_name:
+            return _Obstacle("it was forgotten", self._stack)
+        return None
+
+    def _refusal(self, message: str, remedy: str, nodes: list[str]) -> InputError:
+        """Return the error for a server that none of these nodes is free for."""
+        obstacles = {node: self._obstacle(node) for node in nodes if node not in self._servers}
+        found = {node: each for node, each in obstacles.items() if each}
+        notes = [f"{node}: {each.reason}" for node, each in found.items()][:_MOST_TOLD]
+        if own := [node for node in nodes if node in self._servers]:
+            notes.append(f"{fold(own)}: taken by other servers of this stack")
+        commands = [
+            Command(f"if {node} is fit for use", (node, "--name", each.releaser), "release")
+            for node, each in found.items()
+            if each.releaser
+        ][:_MOST_TOLD]
+        if not self._listed:
+            commands = [LIST_NODES] if self._make_host else [LIST_NODES, _REHEARSE]
+        return InputError(message, remedy, notes=notes, commands=commands)
+
+    def _mismatch(self, path: str, name: str, is_named: bool) -> InputError:
+        """Return the error for a server that neither a name nor a role ties to any node."""
+        role = path.partition("/")[0]
+        remedy = f"give it a node's name, or put the nodes that may be it in a role '{role}'"
+        if is_named:
+            message = f"the server {path} is named '{name}', and no node is"
+            return InputError(message, suggest(name, self._listed, remedy))
+        roles = sorted({role for host in self._listed.values() for role in host.roles})
+        message = f"the server {path} fits none of the nodes' roles: {', '.join(roles[:12])}"
+        return InputError(message, remedy)

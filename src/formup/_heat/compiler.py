@@ -68,7 +68,7 @@ class GraphBuilder:
         return Graph(
             tuple(vertex for _, vertex in sorted(self._vertices, key=lambda pair: pair[0])),
             tasks={path: self._record(path, rank) for rank, path in enumerate(ranked)},
-            metadata=dict(self._context.metadata),
+            metadata=self._context.all_metadata(),
         )
 
     def _record(self, path: str, rank: int) -> TaskRecord:
@@ -174,6 +174,7 @@ class GraphBuilder:
                 raise InputError.of([each for each in found.sorted() if each.severity == "error"])
             return builder.graph()
 
+        context.bindings.keep_within(resource.path)
         context.randoms.declare(f"{resource.path}/*")  # for any RandomString that it will hold
         self._vertices.append((resource.path, Expansion(resource.path, start.after, expand)))
         self._depths[resource.path] = start.depth

@@ -11,6 +11,7 @@ from formup._heat.bindings import ServerBindings
 from formup._heat.description import ListedResource
 from formup._heat.environment import Environment
 from formup._heat.files.library import FileLibrary
+from formup._heat.generations import Generations
 from formup._heat.language.unknown import first_unknown
 from formup._heat.randoms import RandomValues
 from formup._heat.secrets import SecretTracker
@@ -22,11 +23,13 @@ from formup._model.secrecy import NO_KEY
 from formup._model.values import NotYetKnown, Value, as_text
 from formup._model.work import Digest, Fingerprint
 
+_STACK_ID = "stack id"  # in the stack's metadata
+
 
 class ResolvedConfig(Struct, frozen=True):
     """A software config with all its properties evaluated, as a deployment finds it by its id."""
 
-    path: str
+    path: str  # with its generation, if it has been renewed
     name: str
     group: str
     config: Any
@@ -51,8 +54,12 @@ class CompileContext:
         snapshot: Snapshot,
         digest: Digest,
         diagnostics: Diagnostics,
+        generations: Generations,
+        given_id: str,
     ) -> None:
+        """`given_id` is the stack's id in Heat's API, if it has come through that."""
         self.name = name
+        self.generations = generations
         self.library = library
         self.environment = environment
         self.bindings = bindings
@@ -65,6 +72,11 @@ class CompileContext:
         self.groups: set[str] = set()  # the paths of the resources that have members
         self.labels = snapshot.task_labels()
         self.metadata: dict[str, Any] = {}
+        # What has run may depend on a stack's id, so only a new one takes the API's.
+        is_new = not (snapshot.metadata or snapshot.tasks or snapshot.established_nodes)
+        self._own_id: str = snapshot.metadata.get(_STACK_ID, given_id if is_new else "")
+        if self._own_id:
+            self.metadata[_STACK_ID] = self._own_id
         self.randoms = RandomValues(environment.random_strings, snapshot.generated)
         self.resource_count = 0
         self.constants: dict[Hashable, Any] = {}  # the values that no deployment has a part in
@@ -80,8 +92,18 @@ class CompileContext:
 
     def identifier(self, *words: str) -> str:
         """Return a UUID that stays the same for as long as the stack and these words do."""
-        digest = hashlib.sha256("\0".join((self.snapshot.id, *words)).encode()).digest()
-        return str(uuid.UUID(bytes=digest[:16], version=4))
+        subject = "\0".join((self._own_id or self.snapshot.id, *words))
+        return str(uuid.UUID(bytes=hashlib.sha256(subject.encode()).digest()[:16], version=4))
+
+    def resource_id(self, path: str) -> str:
+        """Return the id of the resource at a path, or with none that of the top stack."""
+        if not path:
+            return self._own_id or self.identifier()
+        return self.identifier(path, *self.generations.of(path))
+
+    def all_metadata(self) -> dict[str, Any]:
+        """Return all that is to be stored for the resources that have been met so far."""
+        return self.metadata | self.generations.metadata | self.bindings.metadata
 
     def path_pattern(self, path: str) -> str:
         """Return a resource's path, with a star in place of each name of a group's member."""

@@ -15,6 +15,7 @@ from formup._heat.environment import Environment, Setting, merged
 from formup._heat.evaluation import CompileContext, Evaluation
 from formup._heat.files.library import FileLibrary, normal
 from formup._heat.files.tree import JinjaTree
+from formup._heat.generations import Generations
 from formup._heat.language.unknown import known
 from formup._heat.mistakes import reporting
 from formup._heat.outline import CompiledStack
@@ -28,6 +29,7 @@ from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._model.graph import Results
 from formup._model.kept import ASSIGNED, OF_THE_FILE, KeptResolver, Offer
+from formup._model.pool import Pool
 from formup._model.records import Snapshot
 from formup._model.secrecy import UNSEEN, UNSEEN_TEXT, judged, secret
 from formup._model.values import NotYetKnown, Value, as_text
@@ -44,6 +46,8 @@ class HeatInputs(Struct, frozen=True):
     tree: JinjaTree | None
     is_submitted: bool
     resolver: KeptResolver
+    stack_id: str  # in Heat's API
+    unhealthy: Mapping[str, int]  # the number of the mark on each resource that has one
 
 
 class HeatTemplate:
@@ -53,6 +57,7 @@ class HeatTemplate:
     def __init__(self, inputs: HeatInputs, folder: Folder, diagnostics: Diagnostics) -> None:
         """Read the files, and report their mistakes. Raises InputError if it cannot go on."""
         self._diagnostics = diagnostics
+        self._given_id, self._unhealthy = inputs.stack_id, inputs.unhealthy
         tree, is_submitted = inputs.tree, inputs.is_submitted
         self._library = FileLibrary(folder, tree, diagnostics, is_submitted=is_submitted)
         self._template = self._library.template(normal(inputs.template), None)
@@ -112,6 +117,7 @@ class HeatTemplate:
         hosts: Mapping[str, Host],
         snapshot: Snapshot,
         digest: Digest,
+        pool: Pool,
         make_host: HostFactory | None,
     ) -> Blueprint:
         """Compile the template against a stack's snapshot, with its servers on these hosts.
@@ -119,11 +125,21 @@ class HeatTemplate:
         Mistakes go to the diagnostics. There is a blueprint all the same, so that planning it can
         find the rest of them.
         """
-        bindings = ServerBindings(hosts, snapshot.metadata, make_host)
+        generations = Generations(snapshot.metadata, self._unhealthy)
+        renewed = generations.renewed
+        bindings = ServerBindings(name, hosts, snapshot.metadata, pool, renewed, make_host)
         while True:
             found = Diagnostics()
             context = CompileContext(
-                name, self._library, self._environment, bindings, snapshot, digest, found
+                name=name,
+                library=self._library,
+                environment=self._environment,
+                bindings=bindings,
+                snapshot=snapshot,
+                digest=digest,
+                diagnostics=found,
+                generations=generations,
+                given_id=self._given_id,
             )
             with contextlib.suppress(BindingConflict):
                 blueprint = self._compile(context)
@@ -137,7 +153,7 @@ class HeatTemplate:
 
     def _compile(self, context: CompileContext) -> Blueprint:
         template, offline = self._template, context.offline
-        identity, registry = context.identifier(), self._environment.registry
+        identity, registry = context.resource_id(""), self._environment.registry
         owner = OwnerStack("", context.name, identity, registry, template.path, make_resource)
         stack = HeatStack(template, owner, context, self._setting)
         builder = GraphBuilder(context, offline)
@@ -164,7 +180,7 @@ class HeatTemplate:
             outputs=outputs,
             secrets=frozenset(context.secrets.texts),
             metadata=graph.metadata,
-            pruning=Pruning(comes_last=True),
+            pruning=Pruning(follows_updates=True, handed_over=context.bindings.handed_over),
             conventions=Conventions(
                 made_from=context.randoms.origins(),
                 family=context.path_pattern,

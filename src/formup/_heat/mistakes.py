@@ -3,13 +3,15 @@
 import contextlib
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 
 
 def placed(error: InputError, place: Place | None, prefix: str = "") -> InputError:
     """Return the error at this place, with a prefix that says what it is about."""
-    return InputError(f"{prefix}{error}", error.remedy, place, commands=error.commands)
+    return InputError.of([replace(error.diagnostics[0], message=f"{prefix}{error}", place=place)])
 
 
 @contextlib.contextmanager

@@ -36,7 +36,9 @@ class Pruning(Struct, frozen=True, kw_only=True):
     only_on: frozenset[str] | None = None  # if set, those of any other host are left alone
     spares_once: bool = False  # what has run once is not torn down, even if it has a teardown
     keeps_protection: bool = False  # a protected task stays so, though the blueprint lacks that
-    comes_last: bool = False  # teardowns come after all else, also on nodes that stay
+    follows_updates: bool = False  # on a node that stays, only new units wait for the teardowns
+    # Nodes that are put to a new use. An expansion may place units there, so it waits likewise.
+    handed_over: frozenset[str] = frozenset()
 
     def covers(self, host: str) -> bool:
         """Return whether the run tears down what the graph lacks on a host."""

@@ -233,7 +233,7 @@ class Work(Struct, frozen=True, kw_only=True):
     always_changes: bool = True  # false where the hook may find nothing to do
     anew: bool = False  # if it runs, that counts as a creation
     passive: bool = False  # unless it is forced, it is only recorded and its node is left alone
-    when_replaced: Teardown | None = None  # runs after all else, once it has been created anew
+    when_replaced: Teardown | None = None  # runs just before the unit is created anew
     is_unedited: bool = False  # its fingerprints have changed only by an upgrade of formup
     due: str = ""  # why it has to run, whatever the state says
 

@@ -1,6 +1,6 @@
 """Describes a plan for users: its units in order, each with its reason and its masked changes."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec import Struct
 from formup._engine.decide import Decision
 from formup._engine.plan import Plan
 from formup._engine.removal.endings import Ending
+from formup._engine.removal.replacements import retired, successor
 from formup._model.graph import Unit, UnitKey
 from formup._model.hosts import provider_at
 from formup._model.masking import Masker
@@ -104,6 +105,11 @@ def report(
             if not (snapshot.lacks_key and found.old == found.new):
                 yield found
 
+    def teardown(key: UnitKey) -> str:
+        """Return what a teardown runs, also that of a unit which is about to be replaced."""
+        record = snapshot.units.get(key) or retired(snapshot, successor(key) or key)
+        return teardown_text(record, masker)
+
     moves = _moves(snapshot)
     units = moves + [
         PlannedUnit(
@@ -112,9 +118,7 @@ def report(
             "maybe" if decision.action == "held" else decision.action,
             decision.reason,
             tuple(differences((task, node), decision)),
-            teardown_text(snapshot.units.get((task, node)), masker)
-            if decision.action == "delete"
-            else "",
+            teardown((task, node)) if decision.action == "delete" else "",
         )
         for (task, node), decision in plan.units.items()
     ]
@@ -129,14 +133,16 @@ def report(
         for vertex in plan.vertices
         if isinstance(vertex, Unit) and vertex.phase.follows_teardowns
     }
+    cleared_first: Container[str] = plan.blueprint.nodes
+    if plan.blueprint.pruning.follows_updates:
+        cleared_first = {unit.node for unit in units if unit.action == "create"}
 
     def position(unit: PlannedUnit) -> tuple[object, ...]:
         """Return a unit's sort key: moves, early teardowns, the tasks, and late teardowns."""
         if unit.action == "move":
             return (-1, ranks.get(unit.task, len(ranks)), places[unit.node])
         if unit.action == "delete" or (unit.task, unit.node) in last:
-            is_early = unit.node in plan.blueprint.nodes and not plan.blueprint.pruning.comes_last
-            return (0 if is_early else 2, met[unit.task], places[unit.node])
+            return (0 if unit.node in cleared_first else 2, met[unit.task], places[unit.node])
         return (1, ranks.get(unit.task, len(ranks) + met[unit.task]), places[unit.node])
 
     only_moved = sum((unit.task, unit.node) not in plan.units for unit in moves)

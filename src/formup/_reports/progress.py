@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 
 from formup._engine.plan import Plan
+from formup._engine.removal.replacements import successor
 from formup._engine.run import Run
 from formup._engine.walk import Walk
 from formup._model.events import Event, UnitFinished, UnitStarted
@@ -171,7 +172,7 @@ class ProgressTracker:
         """Return what a unit waits for, as the words that follow `waits for`."""
         if walk is None:
             return "the nodes to answer"
-        vertex = walk.vertex(vertex_key(key))
+        vertex = walk.vertex(vertex_key(key)) or walk.vertex(successor(key) or key)
         if vertex is None:
             return "its machines to be made"
         blocker, is_own = walk.blocker(vertex.key), True

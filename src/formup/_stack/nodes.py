@@ -1,4 +1,4 @@
-"""The commands that change what the state knows of nodes: `forget` and `nodes --refresh`."""
+"""The commands that change what the state knows of nodes: `forget`, `release` and refreshing."""
 
 from formup._engine.decide import Intent
 from formup._engine.dispatch.attempts import Attempts
@@ -10,6 +10,7 @@ from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command, suggest
 from formup._model.errors import InputError
 from formup._model.hosts import is_departed
+from formup._model.pool import holds_in
 from formup._stack.approval import NoConsent
 from formup._stack.callbacks import Callbacks
 from formup._stack.project import Project
@@ -26,9 +27,32 @@ def forget(project: Project, node: str, callbacks: Callbacks, *, wait: bool) -> 
             remedy = suggest(node, known, "check the name")
             raise InputError(f"the state has no node '{node}'", remedy, commands=[status])
         ledger.open_run(f"forget {node}")
+        if any(holds_in(ledger.snapshot.metadata)):
+            project.workspace.pool.forget(known[node].node)
         owed = abandon(ledger, node)
         ledger.close_run(RunState(callbacks.listener, keep_going=False).summary(0, 0))
     return owed
+
+
+def release(project: Project, node: str, callbacks: Callbacks, *, wait: bool) -> None:
+    """Let servers have a node again that was removed, unhealthy or forgotten."""
+    workspace = project.workspace
+    with locked(project, "release", callbacks, wait=wait) as ledger:
+        holds = {
+            k: hold for k, hold in holds_in(ledger.snapshot.metadata) if hold.reason != "server"
+        }
+        barred = workspace.pool.forgotten() | {hold.node for hold in holds.values()}
+        if node not in barred:
+            message = f"stack '{workspace.name}' keeps no node '{node}' from the servers"
+            raise InputError(
+                message, suggest(node, barred, "check the node's name, and the stack's")
+            )
+        workspace.pool.take_back(node)
+        if keys := [key for key, hold in holds.items() if hold.node == node]:
+            ledger.open_run(f"release {node}")
+            for key in keys:
+                ledger.put("metadata", key, None)
+            ledger.close_run(RunState(callbacks.listener, keep_going=False).summary(0, 0))
 
 
 def refresh(project: Project, target: str, callbacks: Callbacks) -> bool:

@@ -214,6 +214,7 @@ class Project:
             stored_params=self.stored.definition.params if self.stored else None,
             learn_secrets=workspace.masker.add,
             lacks_key=lambda: workspace.may_lack_key and workspace.vault().lacks_key,
+            pool=lambda: workspace.pool,
         )
         if file.is_template:
             from formup._stack.front_ends.heat import HeatFrontEnd

@@ -16,6 +16,8 @@ from formup._model.events import UnitOutput
 from formup._model.graph import tasks_named
 from formup._model.logs import Lines, join_pieces
 from formup._model.names import fold
+from formup._model.pool import Hold, holds_in
+from formup._model.work import Node
 from formup._stack.options import Options
 from formup._stack.project import Project
 from formup._stack.selection import GATHER_FACTS, select_listed
@@ -58,6 +60,8 @@ class NodeView(Struct, frozen=True):
     data: dict[str, Any]
     facts: dict[str, Any]
     agent: AgentView | None = None  # for a node that pulls
+    server: str | None = None  # STACK/PATH of the Heat server that has it, in any stack
+    barred: str | None = None  # why no other server gets it: removed, unhealthy or forgotten
 
 
 def status(workspace: Workspace) -> Status:
@@ -208,11 +212,30 @@ def nodes(project: Project, target: str) -> list[NodeView]:
         project.workspace.warn(message, "", GATHER_FACTS)
     gathered = project.workspace.views().entries("facts")
     agents = Agents(project.workspace.database()).views()
+    uses = _uses(project.workspace, [members[name].node for name in selection.certain])
 
     def view(name: str, member: Member) -> NodeView:
         data, facts = member.judged_data().shown, gathered.get(name, {}) | member.facts
         transport = member.node.transport
         agent = agents.get(name, AgentView("not enrolled")) if transport == "pull" else None
-        return NodeView(name, member.address, transport, member.roles, data, facts, agent)
+        own = (name, member.address, transport, member.roles, data, facts)
+        return NodeView(*own, agent, *uses[name])
 
     return [view(name, member) for name, member in members.items() if name in selection.certain]
+
+
+def _uses(workspace: Workspace, nodes: list[Node]) -> dict[str, tuple[str | None, str | None]]:
+    """Return, for each node, the server that has it and the reason why it is barred."""
+    own: dict[str, list[Hold]] = {}
+    for _, hold in holds_in(workspace.views().entries("metadata")):
+        own.setdefault(hold.node, []).append(hold)
+    uses = {}
+    for node in nodes:
+        standing = workspace.pool.standing(node)
+        holds = [(workspace.name, hold) for hold in own.get(node.name, ())]
+        holds += [(standing.stack, standing.hold)] if standing.hold else []
+        servers = (f"{stack}/{hold.path}" for stack, hold in holds if hold.reason == "server")
+        bars = (hold.reason for _, hold in holds if hold.reason != "server")
+        forgotten = "forgotten" if standing.is_forgotten else None
+        uses[node.name] = (next(servers, None), next(bars, forgotten))
+    return uses

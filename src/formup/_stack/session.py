@@ -37,7 +37,9 @@ def locked(
             database = workspace.database(create=True)
             if project.kept.is_outdated():
                 project.read_anew()
-            yield SqlLedger(database, workspace.name, workspace.origin, workspace.vault())
+            ledger = SqlLedger(database, workspace.name, workspace.origin, workspace.vault())
+            workspace.pool.begin(ledger.snapshot)
+            yield ledger
 
 
 class Session:

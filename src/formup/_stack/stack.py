@@ -290,6 +290,14 @@ class Stack:
         with self._opened() as project, self._venue.turn(project, "forget", callbacks, wait=wait):
             return forget(project, node, callbacks, wait=wait)
 
+    def release(self, node: str, *, wait: bool = False) -> None:
+        """Let Heat's servers have a node again that was removed, unhealthy or forgotten."""
+        from formup._stack.nodes import release
+
+        callbacks = self._callbacks()
+        with self._opened() as project, self._venue.turn(project, "release", callbacks, wait=wait):
+            release(project, node, callbacks, wait=wait)
+
     def export_state(self, out: PathName | BinaryIO) -> None:
         """Write all that the state has of the stack, to a new file or to a stream."""
         from formup._stack.state_transfer import export_stack
@@ -533,3 +541,4 @@ class Background:
     drift = _begun(Stack.drift)
     run = _begun(Stack.run)
     forget = _begun(Stack.forget)
+    release = _begun(Stack.release)

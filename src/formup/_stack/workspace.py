@@ -19,6 +19,7 @@ from formup._stack.main_file import MainFile
 from formup._stack.options import Options
 from formup._state.database import Database, Store
 from formup._state.lock import Lock
+from formup._state.pool import SqlPool
 from formup._state.stacks import applied_stacks, key_id
 from formup._state.vault import Vault
 from formup._state.views import Views
@@ -92,6 +93,11 @@ class Workspace:
     def lock(self) -> Lock:
         """The lock that a command must hold to change this stack's state."""
         return self.store.lock(self.name)
+
+    @functools.cached_property
+    def pool(self) -> SqlPool:
+        """The nodes that the servers of this state's stacks have, or may get."""
+        return SqlPool(self.database, self.store, self.name)
 
     def database(self, *, create: bool = False) -> Database:
         """Return the open state. One that does not exist reads as empty, unless it is created."""

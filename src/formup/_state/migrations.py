@@ -153,6 +153,13 @@ STEPS: tuple[str, ...] = (
         node TEXT PRIMARY KEY,
         polled REAL
     );
+    CREATE TABLE pool (
+        machine TEXT PRIMARY KEY,
+        is_used INTEGER NOT NULL,
+        forgotten_as TEXT NOT NULL,
+        taker TEXT NOT NULL,
+        ticket TEXT NOT NULL
+    );
     """,
 )
 

@@ -1,4 +1,4 @@
-"""`nodes` and `forget`, which list a stack's nodes and give one up."""
+"""`nodes`, `forget` and `release`, which list a stack's nodes, give one up, and take one back."""
 
 import click
 
@@ -46,3 +46,20 @@ def forget(stack: Stack, as_json: bool, node: str, yes: bool, wait: bool) -> int
         if owed:
             out(f"That apply also runs the teardown of {', '.join(owed)} on a survivor.")
     return 0
+
+
+@cli.command()
+@with_stack
+@click.argument("node", shell_complete=completion.nodes)
+@shared(RunOptions, "wait")
+def release(stack: Stack, as_json: bool, node: str, wait: bool) -> None:
+    """Let Heat's servers have a node again.
+
+    No server gets one that was forgotten, that a removal policy has named, or whose server was
+    marked unhealthy. Release it once it is fit for use.
+    """
+    stack.release(node, wait=wait)
+    if as_json:
+        out_json({"node": node})
+    else:
+        out(f"Released {node}. A server that needs a node may get it.")

@@ -123,6 +123,8 @@ def show_nodes(nodes: Sequence[NodeView]) -> None:
     }
     optional: dict[str, list[Segment]] = {
         "OS": [_system(node) for node in nodes],
+        "SERVER": [node.server or "" for node in nodes],
+        "BARRED": [(node.barred, "yellow") if node.barred else "" for node in nodes],
         "AGENT": [_agent(node.agent) for node in nodes],
         "LAST POLL": [_last_poll(node.agent) for node in nodes],
     }

@@ -33,7 +33,7 @@ from formup._engine.dispatch.masked_log import MaskedLog
 from formup._engine.dispatch.queries import ask
 from formup._engine.identity.machines import Identity, Operator
 from formup._engine.lapses import undo_members
-from formup._engine.removal.replacements import retire
+from formup._engine.removal.replacements import successor
 from formup._model.diagnostics import Command
 from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
@@ -223,7 +223,6 @@ class Attempts:
         if outcome.status == "done" and attempt.action == "delete":
             self.ledger.drop_unit(attempt.key)
             return
-        retire(self.ledger, attempt)
         old = self.ledger.snapshot.units.get(attempt.key)
         record = attempt.record(old, outcome.status, changed=outcome.changed)
         if outcome.status == "done" or outcome.has_acted:
@@ -254,6 +253,8 @@ def _remedy(attempt: Attempt, outcome: Outcome) -> tuple[str, tuple[Command, ...
         return "its script has succeeded, so the next apply repeats only the check", (again,)
     if outcome.has_acted or (outcome.status == "unknown" and not attempt.spec.idempotent):
         return remedies.LOOK_AT_THE_NODE, remedies.settle(attempt.key, attempt.spec)
+    if outcome.status == "failed" and (live := successor(attempt.key)):
+        return f"mend that on the node, or apply once with no teardown for {live[0]}", ()
     return "", ()
 
 

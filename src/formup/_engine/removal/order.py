@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from msgspec.structs import replace
 
 from formup._engine.removal.once import guards_once
-from formup._engine.removal.replacements import as_if_replaced, successor
+from formup._engine.removal.replacements import REPLACED, successor
 from formup._engine.removal.teardown import teardown_host
 from formup._model.blueprint import Blueprint
 from formup._model.graph import (
@@ -47,7 +47,6 @@ def with_removals(
     5. Resources, which nothing can be using by now.
     6. The records of `once` tasks.
     """
-    snapshot = as_if_replaced(graph, snapshot)
     orphans = _orphans(graph, blueprint, snapshot, owner)
     if not orphans:
         return graph.vertices
@@ -60,8 +59,11 @@ def with_removals(
     draining = {key for key in on_nodes if _is_drained(key[1], blueprint, snapshot)}
     others = [key for key in on_nodes if key not in draining]
     removals = _in_reverse(others, blueprint, snapshot, f"{owner} teardown")
-    blocked = _blocked_nodes(removals.values(), blueprint, snapshot)
-    blocking = itertools.chain.from_iterable(blocked.values())
+    by_node = _blocked_nodes(removals.values(), blueprint, snapshot)
+    blocked = {v.key: _blockers(v, by_node, blueprint, snapshot) for v in graph.vertices}
+    # Where teardowns do not follow updates, those of an idle node are early too.
+    waited_for = blocked if blueprint.pruning.follows_updates else by_node
+    blocking = itertools.chain.from_iterable(waited_for.values())
     early = with_ancestors(blocking, lambda key: _needed_by(removals[key]))
     if draining:
         late = [key for key in on_nodes if key not in early]
@@ -74,8 +76,7 @@ def with_removals(
     gone = Barrier(f"{owner} all that leaves", (rest.key, *removals))
     vertices: list[Vertex] = [rest, gone] if last or resources else [rest]
     for vertex in graph.vertices:
-        waits = blocked.get(vertex.host, []) if isinstance(vertex, Unit) else []
-        vertices.append(_behind(vertex, [gone.key] if vertex.key in last else waits))
+        vertices.append(_behind(vertex, [gone.key] if vertex.key in last else blocked[vertex.key]))
     vertices += (v if v.key in early else _behind(v, [rest.key]) for v in removals.values())
     vertices += _in_layers(resources, (gone.key, *last), blueprint, snapshot)
     if once:
@@ -220,7 +221,7 @@ def _reason(key: UnitKey, blueprint: Blueprint) -> str:
     if not blueprint.nodes and not blueprint.tasks:
         return "the stack is destroyed"
     if successor(key):
-        return "it is replaced"
+        return REPLACED
     if HostKind.of(key[1]).holds_resources:
         return "it has left the file"
     if key[1] not in blueprint.nodes and HostKind.of(key[1]).is_machine:
@@ -235,8 +236,6 @@ def _blocked_nodes(
 
     Those are its own, and those of a node that had its address.
     """
-    if blueprint.pruning.comes_last:
-        return {}
     heirs: dict[object, list[str]] = {}
     for node in (node for node in blueprint.nodes.values() if node.address):
         heirs.setdefault(_endpoint(node), []).append(node.name)
@@ -249,6 +248,19 @@ def _blocked_nodes(
             for heir in [name] if name in blueprint.nodes else successors:
                 blocked.setdefault(heir, []).append(vertex.key)
     return blocked
+
+
+def _blockers(
+    vertex: Vertex, by_node: dict[str, list[Key]], blueprint: Blueprint, snapshot: Snapshot
+) -> list[Key]:
+    """Return the teardowns that a vertex of the graph has to wait for."""
+    if isinstance(vertex, Expansion):
+        return [key for node in blueprint.pruning.handed_over for key in by_node.get(node, ())]
+    if not isinstance(vertex, Unit):
+        return []
+    record = snapshot.units.get(vertex.key)
+    is_update = record is not None and record.status == "done"
+    return [] if is_update and blueprint.pruning.follows_updates else by_node.get(vertex.host, [])
 
 
 def _endpoint(node: Node) -> object:

@@ -62,7 +62,7 @@ class HeatResource:
         self.definition = definition
         self.context = context
         self.path = definition.owner.path + definition.name
-        self.id = context.identifier(self.path)
+        self.id = context.resource_id(self.path)
         # For messages. The path would repeat one mistake for every use of a template.
         group = definition.group
         self.label = f"{definition.type} in {group}" if group else definition.name

@@ -73,9 +73,10 @@ class SoftwareConfig(HeatResource):
         """Resolve the config, and return its id. Any edit gives a new one, as in Heat."""
         context, given = self.context, known(self.properties(evaluation))
         is_keyed = context.secrets.is_declared(context.secrets.value(given))
-        identity = context.identifier(self.path, context.digest(given, keyed=is_keyed))
+        origin = " ".join([self.path, *context.generations.of(self.path)])
+        identity = context.identifier(origin, context.digest(given, keyed=is_keyed))
         context.configs[identity] = ResolvedConfig(
-            self.path,
+            origin,
             f"{self.definition.owner.name}-{self.definition.name}-{self.id[:8]}",
             *self._content(given),
             given.get("options") or {},

@@ -14,7 +14,7 @@ from formup._heat.resources.deployments import SoftwareDeployment, StructuredDep
 from formup._heat.resources.parent import ParentResource, attribute_or_reference
 from formup._model.blueprint import Tentative
 from formup._model.errors import InputError
-from formup._model.names import MAX_NODES
+from formup._model.names import MAX_NODES, natural
 from formup._model.values import with_replaced
 
 _BATCH = {
@@ -151,6 +151,9 @@ class ResourceGroup(GroupResource):
         names = (name for name in map(str, itertools.count()) if name not in removed)
         kind = known(shallow_known(given["resource_def"])["type"])
         types = dict.fromkeys(itertools.islice(names, known(given["count"])), kind)
+        entries = self._entries(evaluation)
+        self._check_strays(entries - removed.keys() - set(removed.values()), {*types, *removed})
+        self.context.bindings.bar(self.path, removed, sorted(entries))
         return self._in_batches(evaluation, self._members(types, "resource_def"))
 
     def remember(self, evaluation: Evaluation) -> None:
@@ -163,26 +166,45 @@ class ResourceGroup(GroupResource):
         final = {"members": references, "removed": self._removed(evaluation)}
         # Until an apply has ended well, a member may be wanted back.
         before = self.context.snapshot.metadata.get(f"group {self.path}", final)
+        for name in before["members"].keys() - references.keys():
+            self.context.generations.leave(f"{self.path}/{name}")
         meanwhile = before | {"members": before["members"] | references}
         self.context.metadata[f"group {self.path}"] = Tentative(meanwhile, final)
 
     def _removed(self, evaluation: Evaluation) -> dict[str, str]:
         """Return the names that are not used again, each with the entry that has removed it."""
-        given = self.properties(evaluation)
-        policies = known(given["removal_policies"])
-        entries = [str(entry) for policy in policies for entry in policy["resource_list"]]
+        given, entries = self.properties(evaluation), self._entries(evaluation)
         before = self.context.snapshot.metadata.get(f"group {self.path}")
         if before is None:
-            return {entry: entry for entry in entries}
+            return {entry: entry for entry in sorted(entries)}
         appends = known(given["removal_policies_mode"]) == "append"
-        removed = {n: e for n, e in before["removed"].items() if appends or {n, e} & set(entries)}
+        removed = {n: e for n, e in before["removed"].items() if appends or {n, e} & entries}
         # A node goes on to another member, which the same entry must not remove in its turn.
-        for entry in set(entries) - set(removed.values()):
+        for entry in sorted(entries - set(removed.values())):
             for name, reference in before["members"].items():
-                if entry == name or _fingerprint(entry) == reference:
+                identity = self.context.resource_id(f"{self.path}/{name}")
+                if entry in (name, identity) or _fingerprint(entry) == reference:
                     removed[name] = entry
                     break
         return removed
+
+    def _entries(self, evaluation: Evaluation) -> set[str]:
+        """Return what the removal policies list: members' names, ids or references."""
+        policies = known(self.properties(evaluation)["removal_policies"])
+        return {str(entry) for policy in policies for entry in policy["resource_list"]}
+
+    def _check_strays(self, strays: set[str], accounted: set[str]) -> None:
+        """Refuse entries that match no member if one that is not `accounted` for would go."""
+        before = self.context.snapshot.metadata.get(f"group {self.path}", {"members": {}})
+        members = before["members"].keys()
+        if not (strays := strays - {""}):
+            return
+        problem = f"its removal policy names '{min(strays)}', which is none of its members"
+        remedy = "give a member's name, id or reference, or take that entry out"
+        if others := members - accounted:
+            problem += f", so member {', '.join(sorted(others, key=natural)[:10])} would go instead"
+            raise self.error(problem, remedy, "removal_policies")
+        self.warn(f"{self.label}: {problem}", remedy, "removal_policies")
 
 
 def _for_servers(schema: Mapping[str, Property]) -> dict[str, Property]:

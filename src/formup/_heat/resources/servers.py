@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from formup._heat.bindings import SERVER_MARK
 from formup._heat.evaluation import Evaluation
 from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
@@ -36,7 +35,12 @@ class DeployedServer(HeatResource):
 
     def validate(self, evaluation: Evaluation) -> None:
         """Bind the server to a node, and check its properties."""
-        self.reference(evaluation)
+        node = self.reference(evaluation)
+        if other := self.context.bindings.sharer(node):
+            problem = (
+                f"{node} is also a server of stack {other}, so a DELETE there may undo work here"
+            )
+            self.warn(problem, "move one of the two to another node")
         super().validate(evaluation)
 
     def reference(self, evaluation: Evaluation) -> str:
@@ -44,12 +48,12 @@ class DeployedServer(HeatResource):
         if self._node is None:
             given = self.section(evaluation, "properties")
             name = given.get("name") if isinstance(given, dict) else None
-            name = name if isinstance(name, str) and name else self.definition.name
+            name = name if isinstance(name, str) else ""
             try:
-                self._node = self.context.bindings.bind(self.path, name)
+                wanted = name or self.definition.name
+                self._node = self.context.bindings.bind(self.path, wanted, is_named=bool(name))
             except InputError as error:
                 raise placed(error, self.definition.place("")) from None
-            self.context.metadata[SERVER_MARK + self.path] = self._node
         return self._node
 
     def own_attribute(self, evaluation: Evaluation, name: str) -> Any:

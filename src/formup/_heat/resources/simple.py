@@ -117,7 +117,8 @@ class RandomString(HeatResource):
         if not pools or sum(least for _, least in pools) > given["length"]:
             problem = "the minimums of its characters do not fit its length"
             raise self.error(problem, "give it a class, and room for all minimums", "length")
-        subject = json.dumps([self.path, pools, given["length"], given["salt"]])
+        generation = self.context.generations.of(self.path)
+        subject = json.dumps([self.path, pools, given["length"], given["salt"], *generation])
         randoms = self.context.randoms
         text = randoms.given(self.path, subject)
         text = text or _drawn(pools, given["length"], _numbers(randoms.seed(), subject))

@@ -49,8 +49,8 @@ class WaitConditionHandle(HeatResource):
 
         The seed goes with the stack, so a stack that is made again has none of the old signals.
         """
-        context = self.context
-        subject = f"handle {context.randoms.seed()} {self.path}"
+        context, generation = self.context, self.context.generations.of(self.path)
+        subject = " ".join(["handle", context.randoms.seed(), self.path, *generation])
         handle = hashlib.sha256(subject.encode()).hexdigest()[:32]
         token = context.digest(handle_token_subject(handle), keyed=True)
         context.secrets.add(token)

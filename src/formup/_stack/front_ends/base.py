@@ -12,6 +12,7 @@ from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.kept import Kept, Offer
 from formup._model.moves import Labels
+from formup._model.pool import Pool
 from formup._model.records import Snapshot
 from formup._model.work import Digest
 from formup._source.folder import Folder
@@ -30,6 +31,7 @@ class FrontEndInputs(Struct, frozen=True, kw_only=True):
     stored_params: Mapping[str, Any] | None  # those of an earlier run, in place of all others
     learn_secrets: Callable[[Iterable[str]], None]  # as they are loaded, ahead of any error
     lacks_key: Callable[[], bool]
+    pool: Callable[[], Pool]
 
 
 class FrontEnd(Protocol):

@@ -16,6 +16,7 @@ from formup._model.blueprint import Blueprint
 from formup._model.errors import InputError
 from formup._model.kept import KeptResolver, Offer
 from formup._model.moves import Labels
+from formup._model.pool import EmptyPool
 from formup._model.records import Snapshot
 from formup._model.work import Digest, Node
 from formup._stack.front_ends.base import FrontEnd, FrontEndInputs
@@ -52,7 +53,14 @@ class HeatFrontEnd(FrontEnd):
         assignments = options.params if inputs.stored_params is None else inputs.stored_params
         environments = inputs.files.environments()
         request = HeatInputs(
-            options.file, environments, assignments, tree, options.is_submitted, self._keeper
+            template=options.file,
+            environments=environments,
+            assignments=assignments,
+            tree=tree,
+            is_submitted=options.is_submitted,
+            resolver=self._keeper,
+            stack_id=options.stack_id,
+            unhealthy=options.unhealthy,
         )
         self._template = HeatTemplate(request, inputs.folder, inputs.diagnostics)
         self._salt, self._listed = salt, self.inventory(salt, {}, Labels())
@@ -71,7 +79,8 @@ class HeatFrontEnd(FrontEnd):
             user = usual if member.sudo is None else member.sudo or None
             hosts[name] = Host(member.node, member.roles, user)
         make_host = self._stand_in if self._options.stand_ins else None
-        blueprint = self._template.blueprint(stack, hosts, snapshot, digest, make_host)
+        pool = self._inputs.pool() if snapshot.id else EmptyPool()  # `check` reads no state.
+        blueprint = self._template.blueprint(stack, hosts, snapshot, digest, pool, make_host)
         return replace(blueprint, roles=listed.roles, formers=listed.formers)
 
     def params(self) -> Params:
