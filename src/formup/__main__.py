@@ -19,6 +19,7 @@ def main() -> None:
     """Run the command line, and end the process with its exit status."""
     if (usual := signal.getsignal(signal.SIGINT)) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _give_up)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Whoever has started it may ignore that.
     # Collecting garbage among the imports, and taking them apart at the end, would cost a tenth of
     # a short run. Every command has closed its files and flushed its output by then.
     gc.set_threshold(500_000)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -265,3 +266,14 @@ def test_the_substitute_for_sudo_takes_a_list_of_variables(project):
     project.tasks(f"t: {{run: {json.dumps(script)}}}", HEAD)
     rehearse(project)
     assert printed(project, "t")["far1"] == ["1", "--preserve-env=Y"]
+
+
+def test_a_program_that_ignores_sigchld_rehearses(project):
+    project.tasks("t: {run: 'true'}", HEAD)
+    program = (
+        "import formup, signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN);"
+        "stack = formup.Stack(rehearse=True);"
+        "print(stack.apply(keep=True).status, stack.shell(stack.nodes()[0].name, 'exit 3'))"
+    )
+    argv = [sys.executable, "-c", program]
+    assert subprocess.check_output(argv, cwd=project.path, env=project.env) == b"done 3\n"

@@ -9,10 +9,12 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from formup._model.diagnostics import Command, suggest
 from formup._model.errors import FormupError, InputError, NodeError
+from formup._process import forks
+from formup._process.children import Child, output_of
 from formup._rehearsal import addresses, stand_in, supervisor
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -45,16 +47,13 @@ class StandIns:
         self._program("nsenter", "util-linux")
         self._program("ip", "iproute2")
         (self._folder / supervisor.SOCKET).unlink(missing_ok=True)
-        started = subprocess.run(
+        _, errors = output_of(
             [sys.executable, "-P", "-m", supervisor.__name__, str(os.getpid())],
             cwd=self._folder,
             env={"PATH": self._path, "PYTHONPATH": str(Path(supervisor.__file__).parents[2])},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
             start_new_session=True,
-            check=False,
         )
-        if problem := started.stderr.decode(errors="replace").strip():
+        if problem := errors.decode(errors="replace").strip():
             raise _impossible(problem)
 
     def hold(self, *, kept_for: Path | None) -> None:
@@ -85,29 +84,31 @@ class StandIns:
     def online(self) -> Iterator[None]:
         """Give the stand-ins a way out, which ends with the block or with this process."""
         program = self._program("slirp4netns", "slirp4netns")
-        (ready, tell), (watched, lifeline) = os.pipe(), os.pipe()
+        with forks.postponed:
+            (ready, tell), (watched, lifeline) = _private_pipe(), _private_pipe()
         command = [
             *(program, "--configure", "--disable-host-loopback", f"--cidr={addresses.WAY_OUT}"),
-            *(f"--ready-fd={tell}", f"--exit-fd={watched}", str(self._ask("pid")), "tap0"),
+            *(f"--ready-fd={tell.fileno()}", f"--exit-fd={watched.fileno()}"),
+            *(str(self._ask("pid")), "tap0"),
         ]
-        with subprocess.Popen(
+        with Child(
             command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            pass_fds=(tell, watched),
+            pass_fds=(tell.fileno(), watched.fileno()),
             start_new_session=True,
         ) as process:
-            os.close(tell)
-            os.close(watched)
+            tell.close()
+            watched.close()
             try:
-                if not os.read(ready, 1):
+                if not ready.read(1):
                     problem = process.communicate()[1].decode(errors="replace").strip()
                     raise InputError(f"slirp4netns has failed: {problem}", "rehearse offline")
                 yield
             finally:
-                os.close(ready)
-                os.close(lifeline)
+                ready.close()
+                lifeline.close()
 
     def entry_command(self, node: str) -> tuple[list[str], dict[str, str]]:
         """Return the words before a command that run it on a stand-in, and its environment."""
@@ -164,6 +165,11 @@ class StandIns:
         if found := shutil.which(name, path=self._path):
             return found
         raise InputError(f"a rehearsal needs the program {name}", f"install the package {package}")
+
+
+def _private_pipe() -> tuple[BinaryIO, BinaryIO]:
+    reader, writer = os.pipe()
+    return forks.private(os.fdopen(reader, "rb", 0)), forks.private(os.fdopen(writer, "wb", 0))
 
 
 def _impossible(why: str) -> InputError:

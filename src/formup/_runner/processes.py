@@ -20,6 +20,11 @@ _this_boot: "List[str]" = []
 _IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
+def keep_statuses() -> None:
+    """Have the kernel keep children's exit statuses, though a parent may have ignored SIGCHLD."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
 def spawn(argv: "List[bytes]", env: "Dict[bytes, bytes]", stdio: "Sequence[int]") -> int:
     """Start a program as the leader of a new process group."""
     if hasattr(os, "posix_spawnp"):

@@ -11,7 +11,7 @@ import select
 import sys
 import time
 
-from formup._runner import disk, logs, machine, wire
+from formup._runner import disk, logs, machine, processes, wire
 from formup._runner.claims import Claims
 from formup._runner.groups import GroupWatcher
 from formup._runner.spool import Spool
@@ -33,6 +33,7 @@ _PENDING = object()  # returned by an operation whose reply is sent later
 
 def serve(home: bytes, load_code: "LoadCode", settings: "Dict[str, Any]") -> None:
     """Greet the controller and answer it until the link ends. Workers run on after that."""
+    processes.keep_statuses()
     try:
         names = (settings[key] for key in ("stack", "node", "folder", "work"))
         spool = Spool(home, *names)

@@ -1,4 +1,4 @@
-"""Opens the server's sockets, and serves until a signal comes."""
+"""Opens the server's sockets, and serves until it is stopped."""
 
 import asyncio
 import contextlib
@@ -8,30 +8,32 @@ import resource
 import secrets
 import socket
 import ssl
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
-import uvicorn
 from msgspec import Struct
 
 from formup._clusterfile.cluster import read_node_list
 from formup._model.diagnostics import Command, Diagnostics
 from formup._model.errors import InputError, LockedError, StateError
 from formup._model.moves import Labels
+from formup._process import forks
+from formup._process.loans import Loan
 from formup._server.admission import STORE_SECONDS, Admission
 from formup._server.app import App
 from formup._server.state import open_state
+from formup._server.web_server import WebServer
 from formup._source.folder import Folder
 from formup._source.text import read_bytes
 from formup._stack.front_ends.heat import refuse_local_nodes
 from formup._stack.options import Options
+from formup._stack.serving import Serving
 from formup._state.access import token_digest
 
 _SHORTEST_TOKEN = 16
 _BACKLOG = 4096
-_IDLE_SECONDS = 75  # longer than an agent waits between two requests
 _PLAIN_URL = r"https?://[\w.:\[\]-]+(/[\w./~-]*)?"
 _TLS = Command("to serve with TLS", ("--tls-cert", "FILE", "--tls-key", "FILE"))
 
@@ -47,26 +49,23 @@ class ListenOptions(Struct, frozen=True):
     allow_plain_http: bool
 
 
-class _Uvicorn(uvicorn.Server):
-    """The HTTP server, which stops in an orderly way, together with the application."""
+class _Listener(socket.socket):
+    """A listening socket whose connections no forked child keeps."""
 
-    app: App
-
-    def handle_exit(self, sig: int, frame: object) -> None:
-        """Stop on a signal. uvicorn would raise it again, and nothing would be cleared away."""
-        self.should_exit = True
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Stop the workers and end the long polls, which would hold it up, and then shut down."""
-        await self.app.workers.close()
-        self.app.relay.close()
-        await super().shutdown(sockets)
+    def accept(self) -> tuple[socket.socket, Any]:
+        """Return the next connection, and its source."""
+        with forks.postponed:
+            connection, source = super().accept()
+            return forks.private(connection), source
 
 
 def serve(
-    options: Options, how: ListenOptions, on_ready: Callable[[str, str | None], object]
+    options: Options,
+    how: ListenOptions,
+    on_ready: Callable[[str, str | None], object],
+    serving: Serving,
 ) -> None:
-    """Take the state's lock for a server, resume the stacks in progress, and serve until a signal.
+    """Take the state's lock for a server, resume the stacks in progress, and serve until stopped.
 
     `on_ready` gets the URL, and the operators' token if that has just been generated.
     """
@@ -76,8 +75,7 @@ def serve(
         raise InputError("FORMUP_TOKEN is too short", remedy)
     _check_nodes(options)
     authority = _check_tls(how)
-    _raise_file_limit()
-    with contextlib.ExitStack() as resources:
+    with _FILE_LIMIT, contextlib.ExitStack() as resources:
         state = resources.enter_context(open_state(options, create=True))
         # No stack can have this name.
         lock = state.store.lock("(server)")
@@ -87,7 +85,10 @@ def serve(
         resources.enter_context(lock.held("serve", lambda _: False))
         listener = resources.enter_context(_listen(how))
         url = _url(how, listener)
-        relay = resources.enter_context(tempfile.TemporaryDirectory(prefix="formup")) + "/relay"
+        relay = str(resources.enter_context(forks.temporary_folder()) / "relay")
+        with forks.postponed:
+            for_runs = resources.enter_context(forks.private(_Listener(socket.AF_UNIX)))
+        for_runs.bind(relay)
         _remove_stale_socket(state.access.setting("relay"))
         stored = state.access.setting("token")
         generated = None if token or stored else secrets.token_urlsafe(32)
@@ -95,34 +96,22 @@ def serve(
         # A token from the environment retires the generated one.
         state.access.configure(url=url, relay=relay, ca=authority, token="" if token else digest)
         app = App(state, digest)
-        config = uvicorn.Config(
-            app,
-            lifespan="off",
-            ws="none",
-            log_level="warning",
-            access_log=False,  # Some paths hold a credential.
-            server_header=False,
-            backlog=_BACKLOG,
-            timeout_keep_alive=_IDLE_SECONDS,
-            timeout_graceful_shutdown=5,
-            ssl_certfile=how.tls_cert,
-            ssl_keyfile=how.tls_key,
-        )
-        server = _Uvicorn(config)
-        server.app = app
+        server = WebServer(app, _BACKLOG, how.tls_cert, how.tls_key)
 
-        async def run() -> None:
-            unix = await asyncio.start_unix_server(app.relay.accept, relay, backlog=_BACKLOG)
+        async def run(stop: asyncio.Event) -> None:
+            unix = await asyncio.start_unix_server(
+                app.relay.accept, sock=for_runs, backlog=_BACKLOG
+            )
             with contextlib.closing(unix):
                 await app.workers.resume()
                 on_ready(url, generated)
                 storing = asyncio.create_task(_store_polls(app.admission))
-                await server.serve([listener])
+                await server.serve_until(stop, listener)
                 storing.cancel()
                 with contextlib.suppress(StateError):
                     app.admission.store_polls()
 
-        asyncio.run(run())
+        serving.run(run)
 
 
 async def _store_polls(admission: Admission) -> None:
@@ -184,7 +173,9 @@ def _listen(how: ListenOptions) -> socket.socket:
         if ip.is_unspecified and not how.url:
             give_url = Command("to say where nodes reach it", ("--url", "URL"))
             raise InputError(f"no node can reach the server at {host}", commands=[give_url])
-        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
+        with forks.postponed:
+            bound = socket.create_server(address, family=family, backlog=_BACKLOG)
+            listener = forks.private(_Listener(fileno=bound.detach()))
     except (OSError, UnicodeError) as error:
         message = f"cannot listen on {how.listen}: {error}"
         raise InputError(message, "choose another address or port") from None
@@ -203,8 +194,16 @@ def _url(how: ListenOptions, listener: socket.socket) -> str:
     return url.rstrip("/")
 
 
-def _raise_file_limit() -> None:
+def _raise_file_limit() -> Callable[[], object]:
     """Allow as many open files as the system does, since a node in a run holds four sockets."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    usual, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+
+    def allow(files: int) -> None:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+
+    allow(hard)
+    return lambda: allow(usual)
+
+
+_FILE_LIMIT = Loan(_raise_file_limit)

@@ -12,7 +12,8 @@ from formup._model.options import LinkOptions
 from formup._server import enrolment
 from formup._server.state import open_state
 from formup._stack.arguments import PathName, checked_callback, checked_options
-from formup._stack.options import Options, state_fields, with_variables
+from formup._stack.options import Options, anchored, current_folder, state_fields, with_variables
+from formup._stack.serving import Serving
 
 
 class Server:
@@ -33,9 +34,11 @@ class Server:
             nodes=Path(nodes) if nodes else None,
             ssh_config=Path(ssh_config) if ssh_config else None,
             links=checked_options(LinkOptions, links),
+            cwd=current_folder(),
             **state_fields(os.fspath(state or "")),
         )
-        self._options = with_variables(options)
+        self._options = with_variables(anchored(options))
+        self._serving = Serving()
 
     def serve(
         self,
@@ -48,14 +51,21 @@ class Server:
         allow_plain_http: bool = False,
         on_ready: Callable[[str, str | None], object],
     ) -> None:
-        """Serve until a signal comes. `on_ready` gets the URL, and the token if it is a new one."""
+        """Serve until `stop` is called, or a signal comes.
+
+        `on_ready` gets the URL, and the token if it is a new one.
+        """
         if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
             raise InputError("the server is not installed", "pip install 'formup[server]'")
         from formup._server.listener import ListenOptions, serve
 
-        cert, key, ca = (Path(path) if path else None for path in (tls_cert, tls_key, tls_ca))
+        cert, key, ca = (self._options.cwd / p if p else None for p in (tls_cert, tls_key, tls_ca))
         how = ListenOptions(listen, url, cert, key, ca, allow_plain_http)
-        serve(self._options, how, checked_callback("on_ready", on_ready))
+        serve(self._options, how, checked_callback("on_ready", on_ready), self._serving)
+
+    def stop(self) -> None:
+        """Have `serve` return, from any thread. If it has yet to begin, it returns once it has."""
+        self._serving.stop()
 
     def enroll(self, node: str, *, collector: bool = False, service: bool = True) -> str:
         """Give a node a new credential, in a command or in a config for os-collect-config."""

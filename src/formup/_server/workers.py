@@ -1,12 +1,9 @@
 """Starts the processes that check and run submitted stacks."""
 
 import asyncio
-import contextlib
 import functools
 import pickle
-import sys
 import time
-from asyncio.subprocess import PIPE, Process
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -17,6 +14,7 @@ from formup._heat.description import Outline, ResourceDetails
 from formup._server import questions, worker
 from formup._server.http import HttpError
 from formup._server.state import ServerState
+from formup._server.worker_process import WorkerProcess
 from formup._stack.options import Options
 from formup._stack.workspace import Workspace
 from formup._state.submissions import StackRequest, Submission
@@ -100,19 +98,17 @@ class StackWorkers:
         """Run one worker, and return why the action has failed if it leaves that in progress."""
         deadline = self._submissions.deadline(begun.stack)
         renews = begun.action == "UPDATE"
-        process = await self._start(self._stored_options(begun, renews=renews), None)
-        ended = asyncio.ensure_future(process.wait())
+        process = _start(self._stored_options(begun, renews=renews), None)
+        ended = process.ended
         either: list[asyncio.Future[Any]] = [ended, stopped]
         seconds = deadline and deadline - time.time()
         await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if ended.done():
             return f"its worker ended with status {ended.result()}; try again to go on"
-        assert process.stdin
-        process.stdin.close()
+        process.ask_to_stop()
         # One that is busy with its template does not notice.
         if not (await asyncio.wait([ended], timeout=_SECONDS_TO_STOP))[0]:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
+            process.kill()
         await ended
         return "Timed out"
 
@@ -134,25 +130,16 @@ class StackWorkers:
 
     async def _ask(self, options: Options, question: Question[_T], kind: type[_T]) -> _T:
         async with self._check_slots:
-            process = await self._start(options, question)
-            output, _ = await process.communicate()
-        if process.returncode:
+            process = _start(options, question)
+            status = await asyncio.shield(process.ended)
+        if status:
             limits = f"{worker.CHECK_SECONDS}s and {worker.MAX_MEMORY >> 30} GiB"
             raise HttpError(400, f"the template cannot be checked within the limits of {limits}")
-        answer = msgspec.json.decode(output, type=worker.Answer[Any])
+        answer = msgspec.json.decode(process.output, type=worker.Answer[Any])
         if answer.result is None:
             raise HttpError(400, answer.problem, "StackValidationFailed")
         return msgspec.convert(answer.result, kind)
 
-    async def _start(self, options: Options, question: Question[Any] | None) -> Process:
-        order = pickle.dumps((options, question))
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", worker.__name__),
-            stdin=PIPE,
-            stdout=PIPE if question else None,
-            env=options.env,
-            start_new_session=True,
-        )
-        assert process.stdin
-        process.stdin.write(order)
-        return process
+
+def _start(options: Options, question: Question[Any] | None) -> WorkerProcess:
+    return WorkerProcess(options, pickle.dumps((options, question)), has_output=bool(question))

@@ -13,8 +13,13 @@ MAX_FILE_BYTES = 8 << 20
 
 def shown_path(path: Path) -> str:
     """Return a path for a message: relative to the current directory, if it is below that."""
-    relative = os.path.relpath(path)
-    return str(path) if relative.startswith("..") and path.is_absolute() else relative
+    try:
+        relative = os.path.relpath(path)
+    except FileNotFoundError:  # The current directory has been removed.
+        return str(path)
+    # One that was given as ../x still begins with the current directory.
+    is_far = relative.startswith("..") and not path.absolute().is_relative_to(Path.cwd())
+    return str(path) if is_far else relative
 
 
 def unreadable(path: Path, error: OSError, place: Place | None) -> InputError:

@@ -14,6 +14,7 @@ from formup._model.logs import HEAD, TAIL, join_pieces
 from formup._model.ports import Transport
 from formup._model.records import Snapshot
 from formup._model.work import Job, Node
+from formup._process import loops
 from formup._stack.executors.table import connected
 from formup._stack.project import Project
 from formup._stack.selection import require_certain, select_listed
@@ -80,7 +81,7 @@ def run_command(
             return await asyncio.gather(*(run_on(transport, node) for node in nodes))
 
     try:
-        return asyncio.run(run_all())
+        return loops.run(run_all())
     except KeyboardInterrupt:
         listener(Notice(None, "the command runs on wherever it has started"))
         raise

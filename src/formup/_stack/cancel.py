@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from formup._model.events import Listener, Notice
+from formup._process import forks
 from formup._state.stalls import given_up_when
 
 
@@ -15,7 +16,7 @@ class CancelToken:
 
     def __init__(self) -> None:
         self.is_cancelled = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal's handler may cancel, too.
         self._stop: Callable[[bool], object] | None = None
         self._has_signal = False
 
@@ -68,8 +69,20 @@ def borrowed_signals() -> Iterator[list[signal.Signals]]:
     is_main = threading.current_thread() is threading.main_thread()
     handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
     borrowed = [number for number, handler in handlers.items() if handler in usual]
+    # An event loop that handles a signal takes this descriptor's place.
+    wakeup = signal.set_wakeup_fd(-1) if borrowed else None
+
+    def give_back() -> None:
+        for number in borrowed:
+            signal.signal(number, handlers[number])
+        if wakeup is not None:
+            signal.set_wakeup_fd(wakeup)
+
+    # Otherwise a signal to a forked child would not end that, and would stop the parent's run.
+    forks.release_in_child(give_back, lambda call: call())
     try:
         yield borrowed
     finally:
-        for number in borrowed:
-            signal.signal(number, handlers[number])
+        give_back()
+        borrowed.clear()
+        wakeup = None

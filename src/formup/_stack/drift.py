@@ -1,6 +1,5 @@
 """`formup drift`: compares the nodes with the state, without the lock and without a trace."""
 
-import asyncio
 import contextlib
 
 from formup._engine.dispatch.queries import is_abandoned
@@ -10,6 +9,7 @@ from formup._model.errors import InputError, LockedError
 from formup._model.events import Listener
 from formup._model.graph import UnitKey
 from formup._model.work import Node
+from formup._process import loops
 from formup._stack import planner
 from formup._stack.executors.table import connected
 from formup._stack.project import Project
@@ -54,4 +54,4 @@ def drift(project: Project, limit: str | None, listener: Listener) -> Drift:
                 snapshot, transport, identity, workspace.masker, node_of, wanted
             )
 
-    return asyncio.run(compare())
+    return loops.run(compare())

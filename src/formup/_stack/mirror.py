@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 
 from formup._model.definition import Definition, StoredFile
 from formup._model.errors import InputError
+from formup._process import forks
 from formup._stack.options import Options
 from formup._state.definitions import Definitions
 
@@ -20,8 +20,8 @@ def mirrored_files(
     definition: Definition, definitions: Definitions, *, is_whole: bool
 ) -> Iterator[Path]:
     """Give a temporary folder with the files. Unless it `is_whole`, it lacks the large ones."""
-    with tempfile.TemporaryDirectory(prefix="formup") as directory:
-        mirror = Path(directory).resolve()
+    with forks.temporary_folder() as directory:
+        mirror = directory.resolve()
         for name, file in definition.files.items():
             path = mirror / name.lstrip("/")
             if not _restore(path, file, definitions) and is_whole:

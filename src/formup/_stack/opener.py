@@ -14,7 +14,7 @@ from formup._stack.arguments import PathName, as_path
 from formup._stack.builders.documents import BuiltDocument, plain
 from formup._stack.entries import with_entry
 from formup._stack.main_file import MainFile
-from formup._stack.options import Options, state_fields, with_variables
+from formup._stack.options import Options, anchored, state_fields, with_variables
 from formup._stack.project import Project
 from formup._stack.results import RunError
 from formup._stack.venue import Venue
@@ -65,7 +65,7 @@ class Opener:
         params = {key: plain(data, None) for key, data in self._given.params.items()}
         state = state_fields(os.fspath(self._state or ""))
         options = replace(self._given, params=params, env=dict(os.environ), **state)
-        options = _with_documents(options, self._source, self._nodes)
+        options = anchored(_with_documents(options, self._source, self._nodes))
         if self.saved_plan:
             options = self.saved_plan.options(options, self._saved_folder)
         file = MainFile(options)

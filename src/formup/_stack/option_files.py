@@ -95,7 +95,8 @@ class OptionFiles:
         """Return whether `--reset` may mean a file by this word."""
         paths = (path for paths in self._earlier.values() for path in paths)
         is_option = f"--{word}" in (*_FIELDS, ENVIRONMENTS)
-        return is_option or os.path.exists(word) or any(self._names(word, path) for path in paths)
+        is_file = os.path.exists(self._options.cwd / word)
+        return is_option or is_file or any(self._names(word, path) for path in paths)
 
     def portable(self, word: str) -> str:
         """Return a word for `--reset` that means the same as this one from any folder."""
@@ -144,7 +145,7 @@ class OptionFiles:
         return any((is_whole and f"--{w}" == option) or self._names(w, stored) for w in words)
 
     def _names(self, word: str, stored: str) -> bool:
-        is_same = os.path.abspath(word) == os.path.abspath(self._base / stored)
+        is_same = os.path.abspath(self._options.cwd / word) == os.path.abspath(self._base / stored)
         return stored != _PIPE and (word == stored or is_same)
 
     def _refusal(self, message: str, remedy: str, option: str, stored: str) -> InputError:

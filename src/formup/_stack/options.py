@@ -14,6 +14,7 @@ from formup._model.diagnostics import Place, Source
 from formup._model.errors import FormupError, InputError
 from formup._model.options import LinkOptions, defaults
 from formup._model.text import without_password
+from formup._source.text import shown_path
 from formup._state.access import setting
 from formup._state.database import Database, Store
 from formup._state.sqlite import FileStore
@@ -51,6 +52,7 @@ class Entry(Struct, frozen=True):
 class Options(Struct, frozen=True, kw_only=True):
     """The options that all commands have in common, and the environment that they run in."""
 
+    cwd: Path = Path()  # where relative paths start, whatever the program's folder is by now
     file: Path = Path("formup.yaml")
     name: str | None = None
     is_name_stated: bool = False  # by a cluster that is built in code, as a file's `name` is
@@ -105,7 +107,7 @@ class Options(Struct, frozen=True, kw_only=True):
     def key_path(self) -> Path:
         """The file that holds the key, unless FORMUP_KEY does."""
         given = self.env.get("FORMUP_KEY_FILE")
-        return Path(given) if given else self.state_path.with_suffix(".key")
+        return self.cwd / given if given else self.state_path.with_suffix(".key")
 
     def refuse_rehearsal_state(self, database: Callable[[], Database]) -> None:
         """Raise InputError if the state is a rehearsal's, or a copy of one.
@@ -128,7 +130,7 @@ class Options(Struct, frozen=True, kw_only=True):
     def require_ssh_config(self) -> None:
         """Raise InputError if an SSH config is given and is not there."""
         if self.ssh_config and not self.ssh_config.exists():
-            message = f"--ssh-config: there is no file {self.ssh_config}"
+            message = f"--ssh-config: there is no file {shown_path(self.ssh_config)}"
             raise InputError(message, "correct the path")
 
     def vault(self, key_id: str | None, *, is_for_plan: bool = False) -> Vault:
@@ -156,16 +158,31 @@ def _is_same(one: Path | None, other: Path | None) -> bool:
     return bool(one and other and one.resolve() == other.resolve())
 
 
+def current_folder() -> Path:
+    """Return the folder for `Options.cwd`. One that has been removed has no path to remember."""
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return Path()
+
+
+def anchored(options: Options) -> Options:
+    """Return the options with each relative path started at their `cwd`."""
+    names = ("file", "nodes", "roles", "networks", "state", "ssh_config")
+    paths = {name: options.cwd / path for name in names if (path := getattr(options, name))}
+    return replace(options, param_files=[options.cwd / p for p in options.param_files], **paths)
+
+
 def with_variables(options: Options) -> Options:
     """Fill the options in from FORMUP_STATE and FORMUP_SSH_CONFIG.
 
     The variables come last: an argument wins over them, and so does an entry of `stacks`.
     """
     if not options.ssh_config and (path := options.env.get("FORMUP_SSH_CONFIG")):
-        options = replace(options, ssh_config=Path(path))
+        options = replace(options, ssh_config=options.cwd / path)
     if options.state or options.state_url:
         return options
-    return replace(options, **state_fields(options.env.get("FORMUP_STATE", "")))
+    return anchored(replace(options, **state_fields(options.env.get("FORMUP_STATE", ""))))
 
 
 def state_fields(given: str) -> dict[str, Any]:

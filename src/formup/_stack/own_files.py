@@ -8,6 +8,7 @@ from pathlib import Path
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import FormupError, InputError
 from formup._source.shapes import Fields
+from formup._source.text import shown_path
 from formup._stack import planner
 from formup._stack.option_files import NODES, SSH_CONFIG
 from formup._stack.project import Project
@@ -20,12 +21,13 @@ def refuse_to_replace(project: Project, path: Path) -> None:
     state = [f"{real.state_path}{suffix}" for suffix in ("", "-wal", "-shm")]
     # These do harm also if they are not there yet.
     if os.path.realpath(path) in (*state, os.path.realpath(real.key_path)):
-        raise InputError(f"--out would replace {path}, a part of the state", "choose another name")
+        message = f"--out would replace {shown_path(path)}, a part of the state"
+        raise InputError(message, "choose another name")
     if not os.path.isfile(path):
         return
     if any(os.path.exists(own) and path.samefile(own) for own in _inputs(project) if own):
         raise InputError(
-            f"--out would replace {path}, an input of the stack", "choose another name"
+            f"--out would replace {shown_path(path)}, an input of the stack", "choose another name"
         )
 
 

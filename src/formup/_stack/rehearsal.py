@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 import stat
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -20,6 +19,7 @@ from formup._model.errors import InputError, LockedError, NodeError
 from formup._model.events import FilesChanged, NodeFailed, Notice, Stopped, UnitFinished
 from formup._model.names import fold
 from formup._model.work import Outcome
+from formup._process.children import Child
 from formup._rehearsal import addresses
 from formup._rehearsal.client import StandIns
 from formup._rehearsal.stand_in import HOME
@@ -121,7 +121,7 @@ class Rehearsal(Venue):
         script = 'cd "$1" 2> /dev/null || cd; shift; test $# = 0 || exec "$@"; '
         script += 'exec "$(command -v bash || command -v sh)"'
         argv = [*words, "sh", "-c", script, "sh", _work(project.workspace.name, node), *command]
-        with subprocess.Popen(argv, env=env) as process:
+        with Child(argv, env=env) as process:
             while process.returncode is None:
                 with contextlib.suppress(KeyboardInterrupt):  # It was meant for the shell.
                     process.wait()

@@ -16,7 +16,7 @@ from formup._model.graph import UnitKey
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT
 from formup._model.text import without_password
 from formup._reports.plan import PlannedUnit, PlanReport, unapproved_unit
-from formup._source.text import unreadable
+from formup._source.text import shown_path, unreadable
 from formup._stack.options import Options, with_variables
 from formup._stack.own_files import refuse_to_replace
 from formup._stack.project import Project
@@ -64,7 +64,7 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
         if missing := [name for name in self.secret_params if name not in given.params]:
             message = f"the plan was made with the secret parameter '{missing[0]}'"
             raise InputError(message, "give it again with -P")
-        is_default = given.file == Options().file
+        is_default = given.file == given.cwd / Options().file
         found = with_variables(given)
         ssh_config = folder / self.ssh_config if self.ssh_config else None
         # On another machine than the plan's, the variable may be the only way to the nodes.
@@ -183,7 +183,9 @@ def save(
     try:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}", "name another path") from None
+        raise InputError(
+            f"cannot write {shown_path(path)}: {error.strerror}", "name another path"
+        ) from None
 
 
 def load(path: Path) -> SavedPlan:

@@ -15,6 +15,7 @@ from formup._engine.identity.moves import apply_move
 from formup._engine.run_state import RunState
 from formup._model.errors import RefusedError, StateError
 from formup._model.events import Notice, RunFinished
+from formup._process import loops
 from formup._stack.callbacks import Callbacks
 from formup._stack.cancel import borrowed_signals
 from formup._stack.executors.table import connected
@@ -84,7 +85,7 @@ class Session:
     def connect(self, work: Callable[[Attempts], Awaitable[None]]) -> None:
         """Do the work in an event loop, with links to the nodes, until it ends or is stopped."""
         with borrowed_signals() as signals:
-            asyncio.run(self._supervise(work, signals))
+            loops.run(self._supervise(work, signals))
 
     def raise_if_interrupted(self) -> None:
         """Pass Ctrl-C on, for a command whose result has no way to tell of it."""

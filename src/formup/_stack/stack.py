@@ -40,7 +40,7 @@ from formup._stack.builders.documents import plain
 from formup._stack.callbacks import Callbacks
 from formup._stack.cancel import CancelToken
 from formup._stack.opener import Opener
-from formup._stack.options import Options
+from formup._stack.options import Options, current_folder
 from formup._stack.queries import NodeView, Status, UnitView
 from formup._stack.request import RunRequest, Verb
 from formup._stack.results import Checked, Event, Result, ResultCollector
@@ -86,7 +86,8 @@ class Stack:
     """A cluster file, a Heat template, or either built in code, together with its state.
 
     The arguments are the command line's options. It holds nothing open: every call reads the files
-    and the state anew, and may be made from any thread.
+    and the state anew, and may be made from any thread. Relative paths start at the folder that was
+    the current one when it was made.
     """
 
     def __init__(
@@ -115,7 +116,9 @@ class Stack:
         self.on_warning = on_warning
         self.on_output = on_output
         self.on_progress = on_progress
+        self._cwd = current_folder()
         given = Options(
+            cwd=self._cwd,
             name=name,
             params={key: data for key, data in (params or {}).items() if data is not None},
             param_files=list(map(Path, listed(param_files))),
@@ -166,7 +169,7 @@ class Stack:
             plan, ledger = planner.dry_run(project, request)
             report = planner.describe(project, plan, ledger.snapshot)
             if out is not None:
-                save(project, request, report, ledger, Path(out))
+                save(project, request, report, ledger, self._cwd / out)
             return report
 
     def why(
@@ -204,7 +207,7 @@ class Stack:
         from formup._stack.own_files import refuse_to_replace
 
         with self._opener.opened(self._warn, needs_entry=False) as project:
-            refuse_to_replace(project, Path(path))
+            refuse_to_replace(project, self._cwd / path)
 
     def nodes(self, target: str = "*") -> list[NodeView]:
         """Return the nodes that a target selects, with their roles, data and known facts."""

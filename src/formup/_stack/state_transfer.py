@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Literal
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from formup._model.diagnostics import Command, suggest
 from formup._model.errors import FormupError, InputError
+from formup._process import forks
 from formup._stack.arguments import PathName
 from formup._stack.workspace import Workspace
 from formup._state import export
@@ -26,7 +26,7 @@ def export_stack(workspace: Workspace, out: PathName | BinaryIO) -> None:
         remedy = suggest(workspace.name, known, "see that --state and --name are right")
         raise InputError(f"{workspace.store.name} has no stack '{workspace.name}'", remedy)
     with (
-        _binary(out, "xb") as target,
+        _binary(out, "xb", workspace.options.cwd) as target,
         workspace.lock.held("state export", lambda _: False),
         _scratch() as path,
     ):
@@ -40,7 +40,8 @@ def import_stack(workspace: Workspace, given: PathName | BinaryIO, *, overwrite:
     """Add an exported stack to the state. Return its name, which the nodes' paths fix."""
     with _scratch() as path:
         # An export of an earlier formup is upgraded, and that must not change the user's file.
-        with _binary(given, "rb") as stream, as_state_error(path), path.open("wb") as file:
+        exported = _binary(given, "rb", workspace.options.cwd)
+        with exported as stream, as_state_error(path), path.open("wb") as file:
             shutil.copyfileobj(stream, file)
         try:
             source = SqliteDatabase(path, create=False)
@@ -78,21 +79,23 @@ def _no_export() -> InputError:
 
 @contextlib.contextmanager
 def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="formup") as folder:
-        yield Path(folder, "export")
+    with forks.temporary_folder() as folder:
+        yield folder / "export"
 
 
 @contextlib.contextmanager
-def _binary(given: PathName | BinaryIO, mode: Literal["rb", "xb"]) -> Iterator[BinaryIO]:
+def _binary(given: PathName | BinaryIO, mode: Literal["rb", "xb"], cwd: Path) -> Iterator[BinaryIO]:
     """Open a path, or take a stream as it is. A new file is private, and stays only if whole."""
     if not isinstance(given, str | os.PathLike):
         yield given
         return
     try:
         with contextlib.ExitStack() as undo:
-            with open(given, mode, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            with open(
+                cwd / given, mode, opener=lambda path, flags: os.open(path, flags, 0o600)
+            ) as file:
                 if mode == "xb":
-                    undo.callback(os.unlink, given)
+                    undo.callback(os.unlink, cwd / given)
                 yield file
             undo.pop_all()
     except OSError as error:

@@ -36,13 +36,12 @@ def keep_out_of_git(key_file: Path) -> None:
 
 def refuse_if_tracked(key_file: Path) -> None:
     """Raise InputError if git tracks the path, since then no rule would make git ignore it."""
-    import subprocess
+    from formup._process.children import output_of
 
     if is_in_repository(key_file):
         with contextlib.suppress(FileNotFoundError):  # Without git, nobody adds it here.
             command = ["git", "--literal-pathspecs", "ls-files", "--", key_file.name]
-            listed = subprocess.run(command, cwd=key_file.parent, capture_output=True, check=False)
-            if listed.stdout:
+            if key_file.parent.is_dir() and output_of(command, cwd=key_file.parent)[0]:
                 message = f"git tracks {key_file}, and would take up a new key there"
                 raise InputError(message, f"'git rm --cached' it, or {_ELSEWHERE}")
 

@@ -20,6 +20,7 @@ from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from formup._model.errors import InputError, StateError
+from formup._process import forks
 from formup._state import migrations, stalls
 from formup._state.database import Database, Statement, not_a_state, refuse_unknown_version
 from formup._state.lock import Lock
@@ -151,8 +152,8 @@ class _Session:
             remedy = "write postgresql://USER@HOST/DATABASE, with % escapes for odd characters"
             raise InputError("--state: this is not a URL that PostgreSQL reads", remedy) from None
         try:
-            self._connection = _Connection.connect(
-                autocommit=True, cursor_factory=psycopg.RawCursor, **given
+            self._connection = forks.private(
+                _Connection.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **given)
             )
         except psycopg.Error as error:
             remedy = "check the URL; a password may also be in PGPASSWORD or ~/.pgpass"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from formup._model.errors import StateError
+from formup._process import forks
 from formup._state import migrations
 from formup._state.database import Database, Statement, not_a_state, refuse_unknown_version
 from formup._state.lock import Lock
@@ -74,7 +75,7 @@ class SqliteDatabase:
 
     def __init__(self, path: Path | None, *, create: bool) -> None:
         self.path = path or Path(":memory:")
-        with as_state_error(self.path):
+        with forks.postponed, as_state_error(self.path):
             if path and create and not path.exists():
                 make_directory(path.parent)
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
@@ -82,7 +83,9 @@ class SqliteDatabase:
                 path if path and path.exists() else ":memory:",
                 timeout=_BUSY_SECONDS,
                 isolation_level=None,
+                check_same_thread=False,  # for a child that another thread has forked
             )
+            forks.release_in_child(self, SqliteDatabase._release)
             try:
                 if self._version() < migrations.latest_version():
                     self._migrate()
@@ -97,11 +100,12 @@ class SqliteDatabase:
 
     def close(self) -> None:
         """Close the connection. A state in memory is then gone."""
-        self._connection.close()
+        with forks.postponed:
+            self._connection.close()
 
     def rows(self, query: str, *values: object) -> list[Any]:
         """Run a query, and return all its rows."""
-        with as_state_error(self.path):
+        with forks.postponed, as_state_error(self.path):
             return self._connection.execute(query, values).fetchall()
 
     def write(self, statements: Iterable[Statement]) -> None:
@@ -118,9 +122,18 @@ class SqliteDatabase:
 
     @contextlib.contextmanager
     def _transaction(self, mode: str) -> Iterator[None]:
-        self._connection.execute(f"BEGIN {mode}")
-        with self._connection:
-            yield
+        with forks.postponed:
+            self._connection.execute(f"BEGIN {mode}")
+            with self._connection:
+                yield
+
+    def _release(self) -> None:
+        """Close a forked child's copy, or SQLite would take the parent's locks for the child's.
+
+        That is safe only between transactions, which is why forks wait for those.
+        """
+        if not self._connection.in_transaction:
+            self._connection.close()
 
     def _version(self) -> int:
         application, version, tables = self._connection.execute(
@@ -164,7 +177,7 @@ class FileLock(Lock):
     def holder(self) -> str | None:
         """Return what the holder has written into the file, or None if the lock is free."""
         try:
-            with self._path.open() as file:
+            with forks.postponed, self._path.open() as file:
                 return None if _flock(file.fileno(), fcntl.LOCK_SH) else file.read() or "starting"
         except OSError:
             return None
@@ -180,13 +193,17 @@ class FileLock(Lock):
                 os.write(fd, holder.encode())
             return True
 
-        with as_state_error(self._path):
+        with forks.postponed, as_state_error(self._path):
             make_directory(self._path.parent)
             fd = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            yield take
-        finally:
-            os.close(fd)
+            file = forks.private(os.fdopen(fd, "r+b", buffering=0))
+        with file:
+            try:
+                yield take
+            finally:
+                # A child that has only just been forked may not have given its copy up yet.
+                with contextlib.suppress(OSError):
+                    fcntl.flock(fd, fcntl.LOCK_UN)
 
 
 def _flock(fd: int, mode: int) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 
 from formup._model.errors import NodeError
 from formup._runner import shells
@@ -34,12 +35,12 @@ def with_pipefail(script: str) -> str:
     )
 
 
-async def run(script: str, ssh: list[str], env: Mapping[str, str]) -> None:
+async def run(script: str, ssh: list[str], env: Mapping[str, str], cwd: Path) -> None:
     """Run the script with this ssh command line. Raises NodeError if it fails.
 
     It goes by standard input, so no login shell gets to parse it.
     """
-    process = Process([*ssh, "exec sh -e"], env, lambda _: None)
+    process = Process([*ssh, "exec sh -e"], env, cwd, lambda _: None)
     process.write(f"{{\n{with_pipefail(script)}\n}} </dev/null >&2\n".encode())
     process.end_input()
     try:

@@ -1,6 +1,7 @@
 """Makes a link to a node, in one try. Trying again is the business of `runners`."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import sys
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from formup._model.errors import NodeError
 from formup._model.work import Node
+from formup._process import forks
 from formup._transport import bootstrap, instances, relay, runner_code, ssh
 from formup._transport.bastions import Bastions
 from formup._transport.channel import LinkLost, loader
@@ -21,8 +23,6 @@ from formup._transport.settings import Settings
 from formup._transport.stream import Stream
 
 if TYPE_CHECKING:
-    from tempfile import TemporaryDirectory
-
     from formup._transport.prompts import Prompts
 
 MAX_HANDSHAKES = 32
@@ -35,7 +35,8 @@ class Dialer:
         self._settings = settings
         self._handshakes = asyncio.Semaphore(MAX_HANDSHAKES)
         self._bastions = Bastions(settings, self._directory)
-        self._scratch: TemporaryDirectory[str] | None = None
+        self._scratch: Path | None = None
+        self._cleanup = contextlib.ExitStack()
         self._prompts: Prompts | None = None
         self._by_address: set[str] = set()  # the nodes whose names do not resolve
         self._search_python: set[str] = set()  # the nodes on which plain `python3` did not work
@@ -76,13 +77,12 @@ class Dialer:
         self._bastions.close()
         if self._prompts:
             self._prompts.close()
-        if self._scratch:
-            self._scratch.cleanup()
+        self._cleanup.close()
 
     async def _local(self, node: Node, python: list[str], env: Mapping[str, str]) -> Link:
         program = loader(self._settings, node)
         argv = [*python, *runner_code.python_arguments(program)]
-        link = Link(node, self._settings, functools.partial(Process, argv, env))
+        link = Link(node, self._settings, functools.partial(Process, argv, env, self._settings.cwd))
         try:
             await link.open(program)
         except LoginFailed as failure:
@@ -122,7 +122,7 @@ class Dialer:
         except ssh.NoPython:
             if not node.bootstrap:
                 raise
-        await bootstrap.run(node.bootstrap, argv, self._env())
+        await bootstrap.run(node.bootstrap, argv, self._env(), self._settings.cwd)
         return await login()
 
     async def _login(self, node: Node, argv: list[str], unshared: bool) -> Link:
@@ -132,7 +132,7 @@ class Dialer:
         while True:
             search = node.name in self._search_python
             command = ssh.remote_python(node, arguments, search=search)
-            connect = functools.partial(Process, [*argv, command], self._env())
+            connect = functools.partial(Process, [*argv, command], self._env(), self._settings.cwd)
             link = Link(node, self._settings, connect)
             try:
                 await link.open(program)
@@ -156,9 +156,7 @@ class Dialer:
     def _directory(self) -> Path:
         """Return a private directory whose path is short enough for a socket."""
         if self._scratch is None:
-            from tempfile import TemporaryDirectory
-
             runtime = self._settings.env.get("XDG_RUNTIME_DIR", "")
             parent = runtime if os.access(runtime, os.W_OK) else "/tmp"
-            self._scratch = TemporaryDirectory(prefix="formup", dir=parent)
-        return Path(self._scratch.name)
+            self._scratch = self._cleanup.enter_context(forks.temporary_folder(parent))
+        return self._scratch

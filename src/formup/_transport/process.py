@@ -10,8 +10,11 @@ import signal
 import socket
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from formup._model.errors import NodeError
+from formup._process import forks
+from formup._process.children import Child
 from formup._transport.stream import Stream
 
 _KEPT_ERRORS = 1 << 14
@@ -23,16 +26,22 @@ class Process(Stream):
     """A child process whose standard input and output are the stream."""
 
     def __init__(
-        self, argv: Sequence[str], env: Mapping[str, str], on_data: Callable[[bytes], None]
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        on_data: Callable[[bytes], None],
     ) -> None:
         self._errors = b""
         try:
-            ours, theirs = socket.socketpair()
+            with forks.postponed:
+                ours, theirs = map(forks.private, socket.socketpair())
             with theirs:
                 # In a session of its own, it is spared the Ctrl-C that is meant for formup.
-                self._child = subprocess.Popen(
+                self._child = Child(
                     argv,
                     env=env,
+                    cwd=cwd,
                     stdin=theirs.fileno(),
                     stdout=theirs.fileno(),
                     stderr=subprocess.PIPE,
@@ -48,10 +57,9 @@ class Process(Stream):
         self._loop.add_reader(self._stderr, self._read_errors)
 
     def stop_listening_for_errors(self) -> None:
-        """Close the child's standard error."""
-        if not self._stderr.closed:
-            self._loop.remove_reader(self._stderr)
-            self._stderr.close()
+        """Close the child's standard error, and do without its exit status."""
+        self._child.forgo_status()
+        self._close_errors()
 
     async def exit_report(self) -> tuple[int, str]:
         """Give the child a second to exit, and return its status and the end of its errors."""
@@ -77,4 +85,9 @@ class Process(Stream):
             data = os.read(self._stderr.fileno(), 1 << 16)
             self._errors = (self._errors + data)[-_KEPT_ERRORS:]
             if not data:
-                self.stop_listening_for_errors()
+                self._close_errors()
+
+    def _close_errors(self) -> None:
+        if not self._stderr.closed:
+            self._loop.remove_reader(self._stderr)
+            self._stderr.close()

@@ -9,6 +9,7 @@ import socket
 import sys
 from pathlib import Path
 
+from formup._process import forks
 from formup._transport.settings import Ask
 
 _HELPER = """\
@@ -57,6 +58,7 @@ class Prompts:
 
     def _serve(self) -> None:
         with contextlib.suppress(OSError, ValueError), self._socket.accept()[0] as peer:
+            forks.private(peer)  # The helper reads to the end, however long the question takes.
             with peer.makefile("rb") as stream:
                 login, kind, prompt = os.fsdecode(stream.read()).split("\0")
             answer = None if kind == "none" else self._answer(login, kind, prompt)

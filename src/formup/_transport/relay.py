@@ -5,6 +5,7 @@ import socket
 
 from formup._model.diagnostics import Command
 from formup._model.work import Node
+from formup._process import forks
 from formup._transport.channel import LinkLost
 from formup._transport.settings import Settings
 
@@ -14,7 +15,8 @@ async def connect(node: Node, settings: Settings, size: int) -> socket.socket:
 
     Raises LinkLost if the server or the node's agent is not there.
     """
-    loop, stream = asyncio.get_running_loop(), socket.socket(socket.AF_UNIX)
+    with forks.postponed:
+        loop, stream = asyncio.get_running_loop(), forks.private(socket.socket(socket.AF_UNIX))
     stream.setblocking(False)
     try:
         async with asyncio.timeout(settings.links["link_timeout"]):

@@ -20,6 +20,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     stack: str
     local_home: Path  # local nodes live here
     env: Mapping[str, str]
+    cwd: Path  # for ssh, whose config may have relative paths
     ssh_config: Path | None
     links: LinkOptions
     sudo_password: str | None

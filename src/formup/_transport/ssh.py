@@ -9,11 +9,11 @@ import hashlib
 import os
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
 from formup._model.errors import NodeError
 from formup._model.work import Node
+from formup._process.children import output_of
 from formup._transport.channel import LinkLost
 from formup._transport.settings import Settings
 
@@ -56,16 +56,11 @@ def effective(settings: Settings, arguments: list[str]) -> dict[str, str]:
     If ssh cannot say, there are none, and the login itself will tell why.
     """
     try:
-        result = subprocess.run(
-            [*base_command(settings), "-G", *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=settings.env,
-            check=False,
-        )
+        argv = [*base_command(settings), "-G", *arguments]
+        output, _ = output_of(argv, env=settings.env, cwd=settings.cwd)
     except OSError:
         return {}
-    lines = (line.partition(" ") for line in os.fsdecode(result.stdout).splitlines())
+    lines = (line.partition(" ") for line in os.fsdecode(output).splitlines())
     return {key: value for key, _, value in lines}
 
 

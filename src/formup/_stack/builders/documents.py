@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import yaml
@@ -20,10 +21,15 @@ from formup._source.yaml11 import key_of
 
 def caller() -> Place:
     """Return the nearest line of the program, outside formup."""
+    frame = _calling_frame()
+    return Place(_program(frame.f_code.co_filename), frame.f_lineno)
+
+
+def _calling_frame() -> FrameType:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("formup._"):
         frame = frame.f_back
-    return Place(_program(frame.f_code.co_filename), frame.f_lineno)
+    return frame
 
 
 @functools.cache
@@ -120,7 +126,7 @@ class BuiltDocument:
         self._map = TracedMap(caller())
         self._removed: list[str] = []  # The program has named these tasks, so they may end.
         if folder is None:
-            program = self._map.place.source.name
+            program = _calling_frame().f_code.co_filename
             folder = Path(program).parent if os.path.isfile(program) else Path()
         self._path = Path(os.path.abspath(folder), f"{type(self).__name__.lower()}.built")
 

@@ -40,6 +40,7 @@ async def connected(
         stack=workspace.name,
         local_home=options.state_path.parent / "local",
         env=options.inherited_env,
+        cwd=options.cwd,
         ssh_config=ssh_config,
         links=options.links,
         sudo_password=options.env.get("FORMUP_SUDO_PASSWORD"),

@@ -7,6 +7,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from formup._process import forks
+
 _PREFIX = "formup-line-"
 
 
@@ -15,14 +17,21 @@ class Scratch:
 
     def __init__(self) -> None:
         draft = Path(tempfile.mkdtemp())
-        self._lock = os.open(draft, os.O_RDONLY)
+        with forks.postponed:
+            self._lock = os.open(draft, os.O_RDONLY)
+            forks.private(self)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         self.path = draft.rename(draft.with_name(_PREFIX + os.urandom(6).hex()))
+
+    def fileno(self) -> int:
+        """Return the descriptor that has the lock, or -1 once the folder is removed."""
+        return self._lock
 
     def remove(self) -> None:
         """Remove the folder, with all that is in it."""
         shutil.rmtree(self.path, ignore_errors=True)
-        os.close(self._lock)
+        lock, self._lock = self._lock, -1
+        os.close(lock)
 
 
 def sweep() -> None:

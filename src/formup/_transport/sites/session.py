@@ -39,12 +39,13 @@ class LineSession:
         self,
         ssh_config: Path | None,
         env: Mapping[str, str],
+        cwd: Path,
         sudo_password: str | None,
         on_open: Callable[[frames.Open], object],
     ) -> None:
         self.heard = asyncio.get_running_loop().time()
         self.is_ended = False
-        self._own = (ssh_config, env, sudo_password)
+        self._own = (ssh_config, env, cwd, sudo_password)
         self._on_open = on_open
         self._folder = Scratch()
         self._pins = PinnedHostKeys(self._folder.path / "known_hosts")
@@ -138,11 +139,12 @@ class LineSession:
             if isinstance(event, Notice):
                 self.tell(frames.NoticeText(event.node, event.message))
 
-        ssh_config, env, password = self._own
+        ssh_config, env, cwd, password = self._own
         settings = Settings(
             stack=frame.stack,
             local_home=self._folder.path,
             env=env,
+            cwd=cwd,
             ssh_config=ssh_config,
             links=frame.links,
             sudo_password=password,

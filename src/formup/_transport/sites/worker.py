@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import os
-import signal
 import time
 from collections.abc import Callable, Iterable
 
 from temporalio import activity
+from temporalio.client import Client
 from temporalio.worker import Worker
 
 from formup._model.errors import FormupError
+from formup._process.loans import Loan
 from formup._transport.sites.calls import ACTIVITY, Seal, SiteCall, SiteReply, connect, queue_of
 from formup._transport.sites.client import has_pollers
 from formup._transport.sites.scratch import sweep
@@ -21,6 +22,17 @@ from formup._transport.sites.workflow import CallWorkflow
 _FRESH = 600
 # A run that has gone silent for so long is dead, or waits at a prompt and will open another line.
 _IDLE = 60.0
+
+
+def _quieten_logger() -> Callable[[], object]:
+    """Keep Temporal from warning of each call that has timed out, which the run has seen to."""
+    logger = logging.getLogger("temporalio")
+    usual = logger.level
+    logger.setLevel(usual or logging.ERROR)  # A level that the program has chosen stands.
+    return lambda: logger.setLevel(usual)
+
+
+_QUIET_LOGGER = Loan(_quieten_logger)
 
 
 class SiteWorker:
@@ -43,21 +55,19 @@ class SiteWorker:
         self._sessions: dict[str, LineSession] = {}
         self._is_stopping = False
 
-    async def serve(
-        self, signals: Iterable[signal.Signals], on_ready: Callable[[], object]
-    ) -> None:
-        """Take calls until one of these signals comes."""
-        loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        for number in signals:
-            loop.add_signal_handler(number, stop.set)
+    async def serve(self, stop: asyncio.Event, on_ready: Callable[[], object]) -> None:
+        """Take calls until `stop` is set."""
         sweep()
         client = await connect()
         await has_pollers(client, self._site)  # It tells of a wrong namespace in plain words.
-        logger = logging.getLogger("temporalio")
-        usual_level = logger.level
+        with _QUIET_LOGGER:
+            await self._take_calls(client, stop, on_ready)
+
+    async def _take_calls(
+        self, client: Client, stop: asyncio.Event, on_ready: Callable[[], object]
+    ) -> None:
+        loop = asyncio.get_running_loop()
         try:
-            # It would warn of each call that has timed out, which the run has seen to.
-            logger.setLevel(logging.ERROR)
             # Without a cache, no workflow sticks to a worker that may die.
             shared = Worker(
                 client,
@@ -77,7 +87,6 @@ class SiteWorker:
         except RuntimeError as error:
             raise FormupError(f"Temporal has failed: {error}", "check TEMPORAL_NAMESPACE") from None
         finally:
-            logger.setLevel(usual_level)
             await self._end(self._sessions)
 
     async def _end(self, lines: Iterable[str]) -> None:
