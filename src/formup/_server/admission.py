@@ -17,8 +17,10 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 from starlette.requests import Request
 
+from formup._model.diagnostics import Command
 from formup._server.http import HttpError, unauthorized
-from formup._state.access import Access, Kind
+from formup._server.state import ServerState
+from formup._state.access import Kind
 from formup._state.agents import Agents, Binding, Clash, Holder
 
 STORE_SECONDS = 30.0
@@ -77,11 +79,10 @@ class _Use(Struct):
 class Admission:
     """Decides which polls count as a node's, and stores when they came."""
 
-    def __init__(
-        self, access: Access, agents: Agents, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        self._access = access
-        self._agents = agents
+    def __init__(self, state: ServerState, clock: Callable[[], float] = time.monotonic) -> None:
+        self._access = state.access
+        self._signals = state.signals
+        self._agents = Agents(state.database)
         self._clock = clock
         self._started = clock()
         self._uses: dict[str, _Use] = {}
@@ -102,7 +103,8 @@ class Admission:
             self._uses[node] = _Use(nonce, self._started)
         use = self._uses[node]
         if binding.holder and not _is_holder(claimant, binding, use, is_polling):
-            if is_polling:
+            # os-collect-config does not poll while it runs a config.
+            if is_polling or (kind == "collector" and self._signals.is_at_work(node)):
                 use.heard = self._clock()
             if _is_stranger(claimant, binding) or not self._outlasts(node, claimant, kind):
                 raise self._refusal(node, kind, binding, claimant)
@@ -151,14 +153,16 @@ class Admission:
         if all(clash.last_poll - each.last_poll > _CLASH_RENEWED_SECONDS for each in due):
             clashes = (*others, clash)[-_CLASHES_KEPT:]
             self._agents.bind(node, self._uses[node].nonce, replace(binding, clashes=clashes))
-        enroll = "formup enroll --collector" if kind == "collector" else "formup enroll"
-        return HttpError(
-            409,
-            f"this credential of {node} belongs to the machine and the user that used it first,"
-            f" {binding.holder.machine}. Give this machine a name of its own, with"
-            f" '{enroll} NAME'. If it is to be {node} from now on, as after a rebuild,"
-            f" use what '{enroll} {node}' prints.",
+        option = ("--collector",) if kind == "collector" else ()
+        ways = (
+            Command("for this machine as a node of its own", (*option, "NAME"), "enroll"),
+            Command(f"if it is {node} now, as after a rebuild", (*option, node), "enroll"),
         )
+        message = (
+            f"this credential of {node} belongs to the machine and the user that used it first,"
+            f" {binding.holder.machine}. Have the operator make a new one"
+        )
+        return HttpError(409, "\n  ".join([message, *map(str, ways)]))
 
 
 def _is_holder(claimant: Claimant, binding: Binding, use: _Use, is_polling: bool) -> bool:

@@ -29,7 +29,6 @@ from formup._server.state import ServerState
 from formup._server.unsupported import REFUSAL
 from formup._server.workers import StackWorkers
 from formup._state.access import is_same, token_digest
-from formup._state.agents import Agents
 
 
 def _is_among(routes: list[Route], scope: Scope) -> bool:
@@ -45,7 +44,7 @@ class App:
     def __init__(self, state: ServerState, expected_digest: str) -> None:
         self._state = state
         self._token_digest = expected_digest
-        self.admission = Admission(state.access, Agents(state.database))
+        self.admission = Admission(state)
         self.relay, self.workers = Relay(state.access, self.admission), StackWorkers(state)
         self._signals = SignalRoutes(state, self.admission)
         self._node_routes = [*self.relay.routes(), *self._signals.routes()]

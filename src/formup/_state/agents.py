@@ -92,13 +92,14 @@ class Agents:
         statement = "UPDATE enrolments SET polled = ? WHERE node = ? AND nonce = ?"
         self._database.write((statement, (moment, *key)) for key, moment in times.items())
 
-    def views(self) -> dict[str, AgentView]:
-        """Return the agent of each node that is enrolled or revoked."""
-        revoked = self._database.rows("SELECT node, polled FROM revocations")
+    def views(self, only: str | None = None) -> dict[str, AgentView]:
+        """Return the agent of each node that is enrolled or revoked, or `only` that of one."""
+        where, values = ("WHERE node = ?", [only]) if only else ("", [])
+        revoked = self._database.rows(f"SELECT node, polled FROM revocations {where}", *values)
         found = {node: AgentView("revoked", last_poll=polled) for node, polled in revoked}
         since = time.time() - _CLASH_SHOWN_SECONDS
-        query = "SELECT node, kind, polled, binding FROM enrolments"
-        for node, kind, polled, stored in self._database.rows(query):
+        query = f"SELECT node, kind, polled, binding FROM enrolments {where}"
+        for node, kind, polled, stored in self._database.rows(query, *values):
             binding = _decoded(stored)
             holder = binding.holder or Holder("")
             clashes = tuple(each for each in binding.clashes if each.last_poll > since)

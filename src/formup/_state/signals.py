@@ -11,6 +11,7 @@ from formup._state.vault import Vault
 
 MAX_SIGNALS = 10_000  # to one handle
 
+REPLY_SECONDS = 3600  # how long a delivery waits for its signal, as Heat's own timeout of a stack
 # Which deliveries are served: those of open attempts, and those that last. Heat's agent removes the
 # containers of a config that is no longer served, so each stays for as long as its unit does.
 _IS_CURRENT = """(
@@ -98,6 +99,15 @@ class SignalStore:
         )
         can_reply = nonce is not None and fetcher in (None, nonce)
         return DeliveryStatus(reply and self._open(reply), fetcher is not None, can_reply)
+
+    def is_at_work(self, node: str) -> bool:
+        """Return whether a node has fetched a config whose signal may still come."""
+        query = (
+            "SELECT token FROM deliveries WHERE node = ?1 AND reply IS NULL AND since > ?2"
+            " AND fetcher = (SELECT nonce FROM enrolments WHERE node = ?1)"
+        )
+        rows = self._database.rows(query, node, time.time() - REPLY_SECONDS)
+        return any(d and not d.rules.is_silent for d in (self.delivery(t) for (t,) in rows))
 
     def withdraw(self, token: str) -> bool:
         """Remove a delivery unless it has been fetched, and return whether it is gone."""

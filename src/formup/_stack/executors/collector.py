@@ -8,10 +8,9 @@ from typing import Any
 
 from formup._model.ports import Dispatch
 from formup._model.work import Outcome
-from formup._state.signals import ReplyRules, SignalStore
+from formup._state.signals import REPLY_SECONDS, ReplyRules, SignalStore
 
 _POLL_SECONDS = 0.1
-_TIMEOUT_SECONDS = 3600  # as Heat's own timeout of a stack
 _NOTHING_TO_TELL = Outcome("done", changed=True, outputs={"reply": "{}"})
 _STREAMS = ("deploy_stdout", "deploy_stderr")
 
@@ -26,7 +25,7 @@ async def deploy(store: SignalStore, stack: str, dispatch: Dispatch) -> Outcome:
     if delivery.rules.is_silent:
         return _NOTHING_TO_TELL
     while (reply := (status := store.status(token)).reply) is None:
-        is_late = time.time() > delivery.since + _TIMEOUT_SECONDS
+        is_late = time.time() > delivery.since + REPLY_SECONDS
         why = "within an hour" if status.can_reply else "before its credential became void"
         is_over = is_late or not status.can_reply
         if status.is_fetched and is_over:

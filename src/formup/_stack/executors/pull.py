@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from msgspec.structs import replace
-
 from formup._model.contact import ClaimRequest, Contact
 from formup._model.diagnostics import Command
 from formup._model.errors import NodeError
 from formup._model.ports import Dispatch, Transport
 from formup._model.work import Job, Node, Outcome
 from formup._stack.executors.base import NO_RUNNER, RunnerlessExecutor, ServerRecords, not_enrolled
+from formup._transport.channel import LinkLost
 
 
 class PullExecutor(RunnerlessExecutor):
@@ -26,8 +25,7 @@ class PullExecutor(RunnerlessExecutor):
             try:
                 return await self._runners.greet(node, user)
             except NodeError as error:
-                self._tell_of_clash(node, error)
-                raise
+                raise self._with_clash(node, error) from None
         return await super().greet(node)
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
@@ -52,16 +50,15 @@ class PullExecutor(RunnerlessExecutor):
         """Let the agent's runner drop an attempt, if there is a link to it."""
         self._runners.release(node, token, job, secret=secret)
 
-    def _tell_of_clash(self, node: Node, error: NodeError) -> None:
+    def _with_clash(self, node: Node, error: NodeError) -> NodeError:
         """Add to an error that another machine polls in the node's name, as a rebuilt one would."""
-        binding = self._server.agents.binding(node.name)[1]
-        if binding.holder and binding.clashes:
-            first, other = binding.holder.machine, binding.clashes[-1].machine
-            note = f"its credential belongs to {first}, and {other} was refused"
-            enroll = Command("if that is the node now, as after a rebuild", (node.name,), "enroll")
-            told, *rest = error.diagnostics
-            notes, commands = (*told.notes, note), (*told.commands, enroll)
-            error.diagnostics = [replace(told, notes=notes, commands=commands), *rest]
+        agent = self._server.agents.views(node.name).get(node.name)
+        if not (agent and agent.clashes and isinstance(error, LinkLost)):
+            return error
+        other = agent.clashes[-1].machine
+        message = f"{error}; its credential belongs to {agent.machine}, and {other} was refused"
+        enroll = Command("if that is the node now, as after a rebuild", (node.name,), "enroll")
+        return type(error)(message, error.remedy, commands=[*error.commands, enroll])
 
     def _has_agent(self, node: Node) -> bool:
         """Return whether it runs formup's agent. Raises NodeError if it is not enrolled at all."""
