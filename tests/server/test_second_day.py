@@ -76,17 +76,20 @@ def test_a_mark_renews_once_and_holds_until_an_update_succeeds(server):
 
     create(server.start(), PASSWORD)
     reach(server, "CREATE_COMPLETE")
+    first = password()
     assert server.ask("PATCH", f"{STACK}/resources/pw", {"mark_unhealthy": True})[0] == 200
+    assert server.ask("PATCH", f"{STACK}/preview", {})[1]["resource_changes"]["replaced"]
     update(server, PASSWORD | WAITING)
     until(lambda: is_waiting(server))
     second = password()
     assert server.ask("POST", f"{STACK}/actions", {"cancel_update": None})[0] == 200
     reach(server, "ROLLBACK_COMPLETE")
     assert listed(server, "resource_status") == {"pw": "CHECK_FAILED"}
+    assert not server.ask("PATCH", f"{STACK}/preview", {})[1]["resource_changes"]["replaced"]
     update(server, PASSWORD)
     reach(server, "UPDATE_COMPLETE")
     assert listed(server, "resource_status") == {"pw": "CREATE_COMPLETE"}
-    assert second == password()
+    assert first != second == password()
 
 
 def test_what_a_run_has_added_is_listed_and_previewed(server):

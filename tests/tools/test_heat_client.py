@@ -162,7 +162,7 @@ def test_each_command_of_the_client_does_what_the_docs_say(project, server, clie
     read_back(client)
     deployment = look_at_the_software(client)
     preview_and_update(project, client)
-    fail_and_roll_back(project, client)
+    fail_and_roll_back(project, server, client)
     cancel(project, server, client)
     for line, words in REFUSED.items():
         client.refuse(line.format(deployment=deployment), words)
@@ -172,6 +172,10 @@ def test_each_command_of_the_client_does_what_the_docs_say(project, server, clie
 
     table, docs = client.table(), (ROOT / "docs/server.md").read_text()
     assert f"\n\n{table}\n" in docs, f"put this in docs/server.md:\n\n{table}"
+
+
+def reach(server, status):
+    until(lambda: server.ask("GET", "/v1/t/stacks/s")[1]["stack"]["stack_status"] == status)
 
 
 def actions(project):
@@ -267,14 +271,14 @@ def preview_and_update(project, client):
     assert project.take_record()
 
 
-def fail_and_roll_back(project, client):
+def fail_and_roll_back(project, server, client):
     failed = client.run("stack update --wait --existing --parameter word=bad s", status=1)
     assert "inner/steps/one on far1: failed: exit code 3" in failed
-    until(lambda: client.json("stack show s")["stack_status"] == "ROLLBACK_COMPLETE")
+    reach(server, "ROLLBACK_COMPLETE")
     assert sorted(actions(project)) == ["CREATE c", "DELETE bad", "UPDATE bad"]
 
     client.run("stack update --existing --rollback disabled --parameter word=bad s")
-    until(lambda: client.json("stack show s")["stack_status"] == "UPDATE_FAILED")
+    reach(server, "UPDATE_FAILED")
     failures = client.run("stack failures list --long s")
     assert failures.startswith("s.inner.steps.one:\n  resource_type: OS::Heat::SoftwareDeployment")
     assert "  deploy_stdout: |\n    the disk is full\n" in failures
@@ -296,5 +300,5 @@ def cancel(project, server, client):
     server.kill()
     project.open_gate()
     server.start("--nodes", "nodes.yaml")
-    until(lambda: client.json("stack show s")["stack_status"] == "ROLLBACK_COMPLETE")
+    reach(server, "ROLLBACK_COMPLETE")
     assert actions(project) == ["UPDATE slow"]

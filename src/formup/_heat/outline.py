@@ -102,6 +102,8 @@ class CompiledStack:
 
         A deployment's config is derived for the `action`. Raises InputError.
         """
+        if path not in self._context.listed:  # It has left, or its expansion has to wait.
+            return ResourceDetails()
         evaluation = Evaluation(self._context, results)
         try:
             resource = self._resource(evaluation, path)

@@ -32,9 +32,10 @@ def update(stack: StackDocuments, checked: Checked, *, nested: bool) -> dict[str
             return "deleted" if before else "added"
         if "create" in actions[path] and path not in stored.units:
             return "added"
-        is_marked = not stored.marks.keys().isdisjoint(with_parents(path))
         is_edited = before.digest != after.digest or not after.digest
-        is_renewed = is_marked and after.inputs is None and after.id not in stored.nested
+        # A new id comes from a mark. For a deployment or a stack, the plan tells what that means.
+        is_plain = after.inputs is None and before.id not in stored.nested
+        is_renewed = is_plain and before.digest and before.id != after.id
         if (
             is_renewed
             or actions[path] & {"create", "delete"}

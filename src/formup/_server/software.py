@@ -48,7 +48,8 @@ class SoftwareRoutes:
                     action = stack.units[path].action.upper() if path in stack.units else ""
                     details = await self._workers.details(stack.submission, path, action=action)
                     if not details.config:
-                        raise HttpError(409, f"the config of {path} is not known yet")
+                        why = "it waits for a deployment, or has left the template"
+                        raise HttpError(409, f"the config of {path} is not known: {why}")
                     return json_response({"software_config": summary | details.config})
         raise HttpError(404, f"Software config with id {wanted} not found", "NotFound")
 
