@@ -47,7 +47,7 @@ AGENTS = {
     "an old agent moves": [(0, OLD, IN), (1, ELSEWHERE, WAIT), (8, ELSEWHERE, IN)],
     "two old agents": [
         *[(0, OLD, IN), (1, ELSEWHERE, WAIT, True), (2, OLD, IN), (3, ELSEWHERE, OUT)],
-        (999, ELSEWHERE, OUT),
+        *[(999, ELSEWHERE, OUT), (999, agent("", "b1", address=ELSEWHERE.address), OUT)],
     ],
     "two old agents at one address": [
         *[(0, OLD, IN), (1, BESIDE, WAIT, True), (2, OLD, IN), (3, BESIDE, OUT, True)],

@@ -14,7 +14,10 @@ from typing import Any, Protocol, TypeVar
 
 
 class _HasDescriptor(Protocol):
-    def fileno(self) -> int: ...
+    """A file, a socket, or whatever else owns a descriptor."""
+
+    def fileno(self) -> int:
+        """Return the descriptor. Once that is closed, it may raise or return -1."""
 
 
 _LONGEST_WAIT = 40.0  # longer than SQLite waits for another writer

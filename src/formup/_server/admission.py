@@ -185,7 +185,7 @@ def _is_stranger(claimant: Claimant, binding: Binding) -> bool:
     assert holder
     if holder.boot not in claimant.boots:
         return True
-    if claimant.boots[-1]:
+    if holder.boot:
         return any(holder.ids.get(kind, own) != own for kind, own in claimant.ids.items())
     refused = {each.address for each in binding.clashes if not each.hostname}
     return claimant.address in refused - {holder.address}
