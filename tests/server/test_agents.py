@@ -55,6 +55,7 @@ def test_nodes_lists_a_stack_of_heats_api_from_the_state(project, server):
             },
         },
     }
+    project.names_its_stack = False
     create(server, resources=resources)
     assert settled(server)["stack_status"] == "CREATE_COMPLETE"
     node, _ = project.json("nodes", "--name", "s", "N@far")

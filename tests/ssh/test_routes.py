@@ -1,5 +1,9 @@
 """Names that lead to other machines than before: by another SSH config, or another nodes file."""
 
+import shutil
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.project import until
@@ -108,3 +112,14 @@ def test_names_that_shift_or_swap_among_the_same_machines_are_moves(project, hos
         lead(project, **{f"db{name}": host for host, name in enumerate(names, 1)})
         assert project.apply().stderr.count("this is the machine that was") == moves
     assert (project.record(), project.drift()) == ([], {})
+
+
+def test_a_program_that_ignores_sigchld_and_moves_away_still_logs_in(project, hosts):
+    project.tasks("t: {run: (exit 3) & wait $! || echo $? >> RECORD}", hosts(1).head)
+    shutil.copy(project.env.pop("FORMUP_SSH_CONFIG"), project.path / "config")
+    program = (
+        "import formup, os, signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN);"
+        "stack = formup.Stack(ssh_config='config'); os.chdir('/'); stack.apply()"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=project.path, env=project.env, check=True)
+    assert project.record() == ["3"]
