@@ -5,7 +5,9 @@ as it lives, and at its exit it would clear away what the parent still uses.
 """
 
 import contextlib
+import functools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -107,8 +109,21 @@ def _detach(file: _HasDescriptor) -> None:
         os.dup2(nothing.fileno(), file.fileno(), inheritable=False)
 
 
+def _unlock_cached_properties() -> None:
+    """Renew the lock that Python 3.11 keeps for each, which another thread may have held."""
+    modules = (module for name, module in list(sys.modules.items()) if name.startswith("formup."))
+    classes = {
+        each for module in modules for each in vars(module).values() if isinstance(each, type)
+    }
+    for member in (member for each in classes for member in vars(each).values()):
+        if isinstance(member, functools.cached_property) and hasattr(member, "lock"):
+            member.lock = threading.RLock()
+
+
 def _release_all() -> None:
     postponed.reset()
+    if sys.version_info < (3, 12):
+        _unlock_cached_properties()
     owned = list(_releases.items())
     _releases.clear()
     for owner, release in owned:
