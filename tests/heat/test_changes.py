@@ -60,11 +60,29 @@ def test_a_delete_that_can_never_succeed_is_given_up_with_the_action(project, he
     heat(FRAGILE + deployment("d", f"{V}, {ALL}", config="c"))
     applied(project, "-P", "v=a")
     failing("DELETE")
-    assert "apply once with no teardown for d" in project.apply("-P", "v=b", status=1).stderr
+    assert (
+        "applying d once without the action delete" in project.apply("-P", "v=b", status=1).stderr
+    )
     project.take_record()
     project.edit(", DELETE]", "]")
     assert applied(project) == ["CREATE d app1b"]
     assert project.plan() == {}
+
+
+def test_a_mended_script_gets_past_the_failed_delete_of_a_failed_create(project, heat):
+    heat(config("c", f"{MARK}; false") + deployment("d", ALL, config="c"))
+    applied(project, status=1)
+    project.edit("; false", "; true")
+    assert applied(project, status=1) == ["DELETE d app1"]
+    assert applied(project) == ["DELETE d app1", "CREATE d app1"]
+
+
+def test_a_delete_comes_before_another_deployments_replacement(project, heat):
+    heat(FRAGILE + deployment("d", f"{V}, {ALL}", config="c") + deployment("e", ALL))
+    applied(project, "-P", "v=a")
+    heat(FRAGILE + deployment("d", f"{V}, {ALL}", config="c"))
+    ran = applied(project, "-P", "v=b", "--remove", "e")
+    assert ran == ["DELETE e app1", "DELETE d app1a", "CREATE d app1b"]
 
 
 def test_a_delete_follows_the_updates_on_its_node(project, heat):

@@ -253,7 +253,7 @@ keys: {type: OS::Nova::KeyPair, properties: {name: k}}
     project.edit("count: 1", "count: 2")
     refused = project.run("plan", status=2).stderr
     assert "no node is left for the server g/2" in refused
-    assert "app2: a removal policy has named it" in refused
+    assert "app2: the removal policy of g lists it" in refused
     assert "formup release" not in refused  # The policy has its very name.
 
 

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import re
 
 import pytest
 
@@ -93,8 +94,8 @@ def test_nodes_that_were_never_used_go_first(site):
 def test_no_stack_gets_a_node_that_a_removal_policy_names(site, entry):
     site("count=3")
     assert site(f"remove={entry}") == {"0": "m1", "2": "m3", "3": "m4"}
-    assert "m2: a removal policy has named it" in site("count=4", status=2).stderr
-    assert "m2: in stack blue, a removal policy" in site("count=1", name="green", status=2).stderr
+    assert re.search("m2: .*removal policy", site("count=4", status=2).stderr)
+    assert re.search("m2: in stack blue, .*policy", site("count=1", name="green", status=2).stderr)
     assert site("count=4", "remove=", "mode=update")["1"] == "m2"
 
 
@@ -105,6 +106,33 @@ def test_a_removed_node_is_released_by_the_advised_command(project, site):
     assert site() == {"0": "m1", "2": "m3", "3": "m4"}
     assert site("count=1", name="green") == {"0": "m2"}
     assert "keeps no node 'm2'" in project.run("release", "m2", "--name", "blue", status=2).stderr
+
+
+def test_a_released_node_can_be_named_again_and_then_its_own_member_goes(project, site):
+    site("count=3")
+    site("count=2", "remove=m1")
+    assert "lists m1" in project.run("release", "m1", "--name", "blue", status=2).stderr
+    site("remove=")
+    project.run("release", "m1", "--name", "blue")
+    site("count=4")
+    site("count=3", "remove=m2")
+    project.edit("m[1:4]", "m[1:5]", "nodes.yaml")
+    assert site("count=4") == {"2": "m3", "3": "m4", "4": "m1", "5": "m5"}
+    assert site("count=3", "remove=m1") == {"2": "m3", "3": "m4", "5": "m5"}
+    assert "so member 5 would go instead" in site("count=2", "remove=1", status=2).stderr
+
+
+def test_a_node_is_held_until_the_delete_that_is_owed_there_has_run(project, heat, hosts):
+    project.env["FORMUP_SSH_CONFIG"] = str(hosts(2).ssh_config)
+    project.write("nodes: {node1: {}}", "nodes.yaml")
+    script = config("c", "test $deploy_action != DELETE")
+    heat(f"s: {SERVER}\n" + script + deployment("d", ALL, "{get_resource: s}", "c"))
+    project.apply("--name", "blue")
+    project.write("nodes: {node2: {}}", "nodes.yaml")
+    project.apply("--name", "blue", "--remove-node", "node1", status=1)
+    project.write("nodes: {node1: {}}", "nodes.yaml")
+    refused = project.apply("--name", "green", status=2).stderr
+    assert "node1: in stack blue, s has yet to finish leaving it" in refused
 
 
 def test_a_forgotten_node_stays_its_servers_and_goes_to_no_other(project, site):

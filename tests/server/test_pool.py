@@ -50,6 +50,10 @@ class Api:
         status, said = self._server.ask("PATCH", f"{STACKS}/{name}", {"parameters": parameters})
         return self.outputs(name) if status == 202 else said["error"]["message"]
 
+    def delete(self, name):
+        self._server.ask("DELETE", f"{STACKS}/{name}")
+        until(lambda: self._server.ask("GET", f"{STACKS}/{name}")[0] == 404)
+
     def mark(self, name, path, unhealthy=True):
         body = {"mark_unhealthy": unhealthy}
         assert self._server.ask("PATCH", f"{STACKS}/{name}/resources/{path}", body)[0] == 200
@@ -101,3 +105,12 @@ def test_what_is_marked_unhealthy_is_renewed_once(api):
     assert (after["other"], after["nodes"]) == (before["other"], {"0": "m3", "1": "m2"})
     assert api.update("s") == after
     assert "m1: group/0 was marked unhealthy there" in api.update("s", count=6)
+    api.delete("s")
+    assert "m1" not in api.create("t", count=5)["nodes"].values()
+
+
+def test_a_member_that_is_marked_unhealthy_can_be_removed_by_its_id(api):
+    api.create("s")
+    identity = api.ids("s")["group/0"]
+    api.mark("s", "group/0")
+    assert api.update("s", count=1, remove=identity)["nodes"] == {"1": "m2"}

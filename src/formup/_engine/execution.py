@@ -21,7 +21,7 @@ from formup._engine.lookahead import Lookahead
 from formup._engine.plan import Plan
 from formup._engine.removal.endings import Endings
 from formup._engine.removal.order import with_removals
-from formup._engine.removal.replacements import REPLACED, is_given_up, retire
+from formup._engine.removal.replacements import REPLACED, mended, retire
 from formup._engine.removal.teardown import is_owed, store_ahead, teardown_host, teardown_job
 from formup._engine.results import StoredResults
 from formup._engine.rollout.gatekeeper import Gatekeeper
@@ -242,9 +242,8 @@ class Execution:
 
     def _remove(self, vertex: Removal) -> None:
         """Launch a unit's teardown, or just drop its record if none is owed."""
-        record = self._snapshot.units[vertex.key]
-        is_dropped = is_given_up(record, self.walk, self.results)
-        if is_dropped or not is_owed(record, self.blueprint, self._snapshot):
+        record = mended(self._snapshot.units[vertex.key], self.walk, self.results)
+        if not is_owed(record, self.blueprint, self._snapshot):
             self._ledger.drop_unit(vertex.key)
             if not HostKind.of(record.node).holds_resources:
                 self._state.forgotten += 1

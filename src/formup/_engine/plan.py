@@ -12,7 +12,7 @@ from formup._engine.partial import Reachability, chosen_by
 from formup._engine.removal.endings import Ending, Endings
 from formup._engine.removal.once import guards_once, takes_whole_stack
 from formup._engine.removal.order import with_removals
-from formup._engine.removal.replacements import REPLACED, is_given_up, retired
+from formup._engine.removal.replacements import REPLACED, mended, retired
 from formup._engine.removal.teardown import is_owed, teardown_host
 from formup._engine.results import StoredResults
 from formup._engine.walk import Walk
@@ -306,11 +306,10 @@ class _Planner:
 
     def _remove(self, vertex: Removal) -> None:
         """Plan a teardown."""
-        record, is_taken = self._snapshot.units[vertex.key], self._takes(vertex)
-        if is_given_up(record, self._walk, self._results):
-            reason = f"{vertex.reason}; its failed teardown is given up"
-            self._add(vertex, Decision("delete", reason), is_taken=is_taken)
-            return
+        stored, is_taken = self._snapshot.units[vertex.key], self._takes(vertex)
+        record = mended(stored, self._walk, self._results)
+        if record.spec.teardown != stored.spec.teardown:
+            vertex = replace(vertex, reason=f"{vertex.reason}, and its failed teardown is dropped")
         if HostKind.of(record.node).holds_resources and not record.spec.teardown:
             return  # Nothing is deleted, so the plan must not say so.
         decision = decide_removal(record, vertex.reason, self._plan.intent)

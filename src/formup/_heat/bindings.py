@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from formup._model.blueprint import Tentative
 from formup._model.diagnostics import Command, suggest
 from formup._model.errors import InputError
 from formup._model.graph import is_within
@@ -18,6 +19,8 @@ _REHEARSE = Command("to have stand-ins for them", ("--rehearse",))
 _MOST_TOLD = 5  # of the reasons why nodes are not free
 _HOLDS = {
     "server": "it is the server {}",
+    "leaving": "{} has yet to finish leaving it",
+    "named": "the removal policy of {} lists it",
     "removed": "a removal policy has named it, at {}",
     "unhealthy": "{} was marked unhealthy there",
 }
@@ -81,11 +84,11 @@ class ServerBindings:
                 self._unhealthy.append(left)
             elif left not in self._unhealthy:
                 self._earlier[hold.path] = hold.node
+        self._stored_nodes = {h.path: h.node for h in self._stored if h.reason == "server"}
         self._once_held = {hold.node for hold in self._stored}
         # By node. These outlast `restart`.
         self._confirmed = {hold.node: hold for hold in self._unhealthy}
         self._named: dict[str, str] = {}  # the server that has its name
-        self._listed_out: set[str] = set()  # a removal policy has their very names
         self._preferred: dict[frozenset[str], list[str]] = {}  # by roles
         self.restart()
 
@@ -93,7 +96,7 @@ class ServerBindings:
         """Forget the bindings for another compilation, but not which nodes are spoken for."""
         self.is_final = False
         self.hosts = dict(self._listed)
-        self.metadata = {hold.key: hold.node for hold in self._unhealthy}  # to be stored
+        self.metadata: dict[str, object] = {hold.key: hold.node for hold in self._unhealthy}
         self._bound: dict[str, str] = {}  # server to node
         self._servers: dict[str, str] = {}  # node to server
 
@@ -114,6 +117,9 @@ class ServerBindings:
             node = node or self._free(path, name, is_named)
             self._bound[path], self._servers[node] = node, path
             self.metadata[Hold("server", path, node).key] = node
+            if (old := self._stored_nodes.get(path, node)) != node:
+                # Its DELETEs are owed there, and must not meet another stack's work.
+                self.metadata[Hold("leaving", path, old).key] = Tentative(old, None)
         return self._bound[path]
 
     def sharer(self, node: str) -> str:
@@ -124,11 +130,10 @@ class ServerBindings:
     def bar(self, group: str, members: Iterable[str], entries: Iterable[str]) -> None:
         """Keep from all servers the nodes of a group's removed members, and those in `entries`."""
         paths = [f"{group}/{member}" for member in members]
-        holds = [Hold("removed", group, node) for node in entries if node in self._listed]
-        self._listed_out.update(hold.node for hold in holds)
+        holds = [Hold("named", group, node) for node in entries if node in self._listed]
         for hold in self._stored:
             path = next((path for path in paths if is_within(hold.path, path)), None)
-            if path and hold.reason != "unhealthy":
+            if path and hold.reason in ("server", "removed"):
                 holds.append(Hold("removed", path, hold.node))
         for hold in holds:
             self.metadata[hold.key] = hold.node
@@ -192,7 +197,10 @@ class ServerBindings:
             raise self._mismatch(path, name, is_named)
         of_role = f" of the role {' or '.join(sorted(roles))}" if roles else ""
         message = f"no node{of_role} is left for the server {path}"
-        raise self._refusal(message, "list a node for each server", suited)
+        remedy = "list a node for each server"
+        if path in self._stored_nodes and path not in self._earlier and self._unhealthy:
+            remedy += ", or have the client reset the mark that says it is unhealthy"
+        raise self._refusal(message, remedy, suited)
 
     def _in_order(self, roles: frozenset[str]) -> list[str]:
         """Return the nodes of these roles, or all: the never used first, the stack's own last."""
@@ -217,16 +225,14 @@ class ServerBindings:
             return _Obstacle(_HOLDS["server"].format(server))
         if hold := self._confirmed.get(node):
             reason = _HOLDS[hold.reason].format(hold.path)
-            is_past = (
-                hold.reason != "server" and hold in self._stored and node not in self._listed_out
-            )
+            is_past = hold.can_be_released and hold in self._stored
             return _Obstacle(reason, self._stack if is_past else "")
         if self.is_final and node in self._once_held:
             return _Obstacle("it is free only after this apply")
         standing = self._pool.standing(self._listed[node].node)
         if hold := standing.hold:
             reason = f"in stack {standing.stack}, {_HOLDS[hold.reason].format(hold.path)}"
-            return _Obstacle(reason, "" if hold.reason == "server" else standing.stack)
+            return _Obstacle(reason, standing.stack if hold.can_be_released else "")
         if standing.stack:
             return _Obstacle(f"stack {standing.stack} is just taking it")
         if standing.is_forgotten and not by_name:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._heat.bindings import Host
-from formup._heat.deployment_work import DeploymentWorkBuilder
+from formup._heat.deployment_work import DeploymentWorkBuilder, may_be_replaced
 from formup._heat.description import ListedResource
 from formup._heat.evaluation import CompileContext, Evaluation
 from formup._heat.recursion import deep_recursion
@@ -142,7 +142,9 @@ class GraphBuilder:
             name = deployment.path
             with contextlib.suppress(NotYetKnown, InputError):
                 name = deployment.config(self._evaluation).name
-        self._vertices.append((name, Unit(key, after, resolve, host.node.name)))
+        is_fragile = may_be_replaced(deployment, host, self._evaluation)
+        unit = Unit(key, after, resolve, host.node.name, may_be_replaced=is_fragile)
+        self._vertices.append((name, unit))
         self._depths[deployment.path] = start.depth
         if deployment.is_silent(self._evaluation):
             return Prerequisites(start.key, start.depth + 1, start.silent | {key})

@@ -199,6 +199,20 @@ class DeploymentWorkBuilder:
         return [step | {"document": structs.asdict(document)} if is_pulled else step]
 
 
+def may_be_replaced(deployment: SoftwareDeployment, host: Host, evaluation: Evaluation) -> bool:
+    """Return whether a stored deployment may turn out to be created anew, by what is known now."""
+    context = deployment.context
+    if not (record := context.snapshot.units.get((deployment.path, host.node.name))):
+        return False
+    try:
+        inputs = deployment.config(evaluation).inputs
+    except (NotYetKnown, InputError):
+        return True
+    transport = Value.public(deployment.properties(evaluation)["signal_transport"])
+    has_moved = not record.spec.has("signal_transport", context.fingerprint(transport))
+    return has_moved or any(each.get("replace_on_change") for each in inputs)
+
+
 def _input(name: str, value: Any) -> dict[str, Any]:
     return {"name": name, "type": "String", "value": value}
 

@@ -18,17 +18,20 @@ class Generations:
 
     def __init__(self, metadata: Mapping[str, Any], unhealthy: Mapping[str, int]) -> None:
         """`unhealthy` has the number of each mark. One that is stored has had its effect."""
-        self._known: dict[str, list[int]] = marked(metadata, _PREFIX)
-        self.renewed = [p for p, mark in unhealthy.items() if self._known.get(p, [0])[0] != mark]
-        self._known |= {path: [unhealthy[path], 0] for path in self.renewed}
+        self._stored: dict[str, list[int]] = marked(metadata, _PREFIX)
+        self.renewed = [p for p, mark in unhealthy.items() if self._stored.get(p, [0])[0] != mark]
+        self._known = self._stored | {path: [unhealthy[path], 0] for path in self.renewed}
         self.metadata: dict[str, Any] = {_PREFIX + p: each for p, each in self._known.items()}
 
-    def of(self, path: str) -> list[str]:
-        """Return the words that set a resource apart from its forerunners. The first has none."""
-        words = []
-        while path and self._known:
-            if path in self._known:
-                words.append(f"{path} {self._known[path]}")
+    def of(self, path: str, *, as_stored: bool = False) -> list[str]:
+        """Return the words that set a resource apart from its forerunners. The first has none.
+
+        `as_stored` leaves out the marks that have yet to have their effect.
+        """
+        words, known = [], self._stored if as_stored else self._known
+        while path and known:
+            if path in known:
+                words.append(f"{path} {known[path]}")
             path = path.rpartition("/")[0]
         return words
 

@@ -6,30 +6,31 @@ to the whole process, so it is put back as soon as no thread is evaluating.
 
 import contextlib
 import sys
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
+from formup._process.loans import Loan
 
 _FRAMES = 50_000
 _MAX_LEVELS = 200
-_lock = threading.Lock()
-_earlier_limits: list[int] = []  # one for each block that is open; the first is the caller's own
+
+
+def _raise_limit() -> Callable[[], None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(_FRAMES, limit))
+    return lambda: sys.setrecursionlimit(limit)
+
+
+_HIGHER_LIMIT = Loan(_raise_limit)
 
 
 @contextlib.contextmanager
 def deep_recursion() -> Iterator[None]:
     """Raise the limit for a block or, as a decorator, for each call of a function."""
-    with _lock:
-        _earlier_limits.append(sys.getrecursionlimit())
-        sys.setrecursionlimit(max(_FRAMES, _earlier_limits[0]))
-    try:
+    with _HIGHER_LIMIT:
         yield
-    finally:
-        with _lock:
-            sys.setrecursionlimit(_earlier_limits.pop())
 
 
 def refuse_if_too_deep(data: Any, subject: str, place: Place) -> None:

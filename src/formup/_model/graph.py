@@ -104,6 +104,7 @@ class Unit(Struct, frozen=True):
     leader_check: LeaderCheck | None = None
     entry_leader_check: LeaderCheck | None = None  # only if the unit takes its node's slot
     phase: Phase = Phase.CONFIGURE
+    may_be_replaced: bool = False  # though it is done, a change may have it created anew
     is_sole: bool = False  # it does its work for all nodes, so no other unit can stand in for it
     around: Around | None = None
     undone_by: tuple[UnitKey, ...] = ()  # the units of its groups that have a teardown

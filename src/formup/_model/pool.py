@@ -11,8 +11,13 @@ from msgspec import Struct
 
 from formup._model.work import Node
 
-# A server has the node; a removal policy has named it; or its server was marked unhealthy.
-Reason: TypeAlias = Literal["server", "removed", "unhealthy"]
+Reason: TypeAlias = Literal[
+    "server",  # a server has the node
+    "leaving",  # its server has moved on, in an apply that has yet to end well
+    "named",  # a removal policy lists the node's very name
+    "removed",  # it was that of a member which a removal policy has removed
+    "unhealthy",  # its server was marked so
+]
 
 
 class Hold(Struct, frozen=True):
@@ -21,6 +26,11 @@ class Hold(Struct, frozen=True):
     reason: Reason
     path: str
     node: str
+
+    @property
+    def can_be_released(self) -> bool:
+        """Whether it only remembers something, so that the operator may end it."""
+        return self.reason in ("removed", "unhealthy")
 
     @property
     def key(self) -> str:

@@ -38,9 +38,12 @@ def release(project: Project, node: str, callbacks: Callbacks, *, wait: bool) ->
     """Let servers have a node again that was removed, unhealthy or forgotten."""
     workspace = project.workspace
     with locked(project, "release", callbacks, wait=wait) as ledger:
-        holds = {
-            k: hold for k, hold in holds_in(ledger.snapshot.metadata) if hold.reason != "server"
-        }
+        holds = dict(holds_in(ledger.snapshot.metadata))
+        for hold in holds.values():
+            if (hold.reason, hold.node) == ("named", node):
+                message = f"the removal policy of {hold.path} lists {node}"
+                raise InputError(message, "take that entry out, and apply that first")
+        holds = {key: hold for key, hold in holds.items() if hold.can_be_released}
         barred = workspace.pool.forgotten() | {hold.node for hold in holds.values()}
         if node not in barred:
             message = f"stack '{workspace.name}' keeps no node '{node}' from the servers"

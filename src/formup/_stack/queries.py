@@ -61,7 +61,7 @@ class NodeView(Struct, frozen=True):
     facts: dict[str, Any]
     agent: AgentView | None = None  # for a node that pulls
     server: str | None = None  # STACK/PATH of the Heat server that has it, in any stack
-    barred: str | None = None  # why no other server gets it: removed, unhealthy or forgotten
+    barred: str | None = None  # why no other server gets it: a hold's reason, or forgotten
 
 
 def status(workspace: Workspace) -> Status:
@@ -229,13 +229,14 @@ def _uses(workspace: Workspace, nodes: list[Node]) -> dict[str, tuple[str | None
     own: dict[str, list[Hold]] = {}
     for _, hold in holds_in(workspace.views().entries("metadata")):
         own.setdefault(hold.node, []).append(hold)
-    uses = {}
+    uses, known = {}, workspace.views().entries("nodes") if own else {}
     for node in nodes:
         standing = workspace.pool.standing(node)
         holds = [(workspace.name, hold) for hold in own.get(node.name, ())]
         holds += [(standing.stack, standing.hold)] if standing.hold else []
         servers = (f"{stack}/{hold.path}" for stack, hold in holds if hold.reason == "server")
         bars = (hold.reason for _, hold in holds if hold.reason != "server")
-        forgotten = "forgotten" if standing.is_forgotten else None
+        is_back = node.name in own and node.name in known and known[node.name].machine
+        forgotten = "forgotten" if standing.is_forgotten and not is_back else None
         uses[node.name] = (next(servers, None), next(bars, forgotten))
     return uses

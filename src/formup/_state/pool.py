@@ -58,6 +58,9 @@ class SqlPool:
                 row = rows.get(_machine(known.node, self._stack), _Row())
                 if not row.is_used:
                     statements += self._setting(known.node, "is_used", 1)
+                # The bar has to outlast the stack.
+                if hold.reason == "unhealthy" and not row.forgotten_as:
+                    statements += self._setting(known.node, "forgotten_as", hold.node)
                 # A forgotten node that has answered its own server since is alive again.
                 if row.forgotten_as and known.machine and hold.reason == "server":
                     statements += self._setting(known.node, "forgotten_as", "")
@@ -118,8 +121,10 @@ class SqlPool:
             with database.consistent():
                 holds = [hold for _, hold in holds_in(views.entries("metadata"))]
                 nodes = views.entries("nodes") if holds else {}
-            for hold in (hold for hold in holds if hold.node in nodes):
-                holders[_machine(nodes[hold.node].node, stack)] = (stack, hold)
+            # Of several holds, the one that cannot be released is told.
+            for hold in sorted(holds, key=lambda hold: not hold.can_be_released):
+                if hold.node in nodes:
+                    holders[_machine(nodes[hold.node].node, stack)] = (stack, hold)
         return rows, holders
 
     def _rows(self) -> dict[str, _Row]:

@@ -254,7 +254,7 @@ def _remedy(attempt: Attempt, outcome: Outcome) -> tuple[str, tuple[Command, ...
     if outcome.has_acted or (outcome.status == "unknown" and not attempt.spec.idempotent):
         return remedies.LOOK_AT_THE_NODE, remedies.settle(attempt.key, attempt.spec)
     if outcome.status == "failed" and (live := successor(attempt.key)):
-        return f"mend that on the node, or apply once with no teardown for {live[0]}", ()
+        return f"mend it, or give it up by applying {live[0]} once without the action delete", ()
     return "", ()
 
 

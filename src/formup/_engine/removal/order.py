@@ -259,7 +259,7 @@ def _blockers(
     if not isinstance(vertex, Unit):
         return []
     record = snapshot.units.get(vertex.key)
-    is_update = record is not None and record.status == "done"
+    is_update = record is not None and record.status == "done" and not vertex.may_be_replaced
     return [] if is_update and blueprint.pruning.follows_updates else by_node.get(vertex.host, [])
 
 

@@ -39,14 +39,19 @@ def retire(ledger: Ledger, key: UnitKey) -> UnitRecord | None:
     return old
 
 
-def is_given_up(record: UnitRecord, walk: Walk, results: Results) -> bool:
-    """Return whether a replaced unit's teardown has failed, and its successor has none any more.
+def mended(record: UnitRecord, walk: Walk, results: Results) -> UnitRecord:
+    """Return a record to remove, with another teardown if it is a replaced one's that has failed.
 
-    A stored teardown cannot be edited, so this is the way past one that can never succeed.
+    A stored teardown cannot be edited. So it is given up once its successor has none. If the unit
+    itself had failed too, its script is suspect, and the successor's teardown takes its place.
     """
     live = successor(record.key)
-    if not (live and record.action == "delete" and record.status == "failed"):
-        return False
-    vertex = walk.vertex(live)
-    work = vertex.known_work(results) if isinstance(vertex, Unit) else None
-    return work is not None and work.when_replaced is None
+    has_failed = record.action == "delete" and record.status == "failed"
+    vertex = walk.vertex(live) if live and has_failed else None
+    if not (work := vertex.known_work(results) if isinstance(vertex, Unit) else None):
+        return record
+    had_worked = record.succeeded and record.task.endswith(f"{_MARK}{record.succeeded}")
+    if had_worked and work.when_replaced:
+        return record
+    secrets = tuple(sorted(work.secrets.union(record.spec.secrets)))
+    return replace(record, spec=replace(record.spec, teardown=work.when_replaced, secrets=secrets))

@@ -152,7 +152,7 @@ class ResourceGroup(GroupResource):
         kind = known(shallow_known(given["resource_def"])["type"])
         types = dict.fromkeys(itertools.islice(names, known(given["count"])), kind)
         entries = self._entries(evaluation)
-        self._check_strays(entries - removed.keys() - set(removed.values()), {*types, *removed})
+        self._check_strays(entries - set(removed.values()), {*types, *removed})
         self.context.bindings.bar(self.path, removed, sorted(entries))
         return self._in_batches(evaluation, self._members(types, "resource_def"))
 
@@ -178,11 +178,16 @@ class ResourceGroup(GroupResource):
         if before is None:
             return {entry: entry for entry in sorted(entries)}
         appends = known(given["removal_policies_mode"]) == "append"
-        removed = {n: e for n, e in before["removed"].items() if appends or {n, e} & entries}
-        # A node goes on to another member, which the same entry must not remove in its turn.
+        # An entry is spent for as long as it stays in the list. If it comes back, it is a new one.
+        removed = {
+            name: entry if entry in entries else ""
+            for name, entry in before["removed"].items()
+            if appends or {name, entry} & entries
+        }
         for entry in sorted(entries - set(removed.values())):
             for name, reference in before["members"].items():
-                identity = self.context.resource_id(f"{self.path}/{name}")
+                path, context = f"{self.path}/{name}", self.context
+                identity = context.identifier(path, *context.generations.of(path, as_stored=True))
                 if entry in (name, identity) or _fingerprint(entry) == reference:
                     removed[name] = entry
                     break
