@@ -201,7 +201,7 @@ class History:
             mock.patch(
                 "formup._stack.session.connected", return_value=contextlib.nullcontext(fleet)
             ),
-            mock.patch.object(asyncio.events, "new_event_loop", partial(_QuietLoop, fleet.now)),
+            mock.patch.object(asyncio, "SelectorEventLoop", partial(_QuietLoop, fleet.now)),
             mock.patch.object(SqlLedger, "commit", commit_while_alive),
         ):
             try:
