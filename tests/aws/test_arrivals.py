@@ -1,5 +1,6 @@
 import base64
 import json
+import shutil
 
 import pytest
 
@@ -25,8 +26,43 @@ def test_a_host_key_is_pinned_to_the_instance_and_not_to_its_address(project, ac
         "node1", f"rm /etc/fleet/{key.name}; ssh-keygen -qt ecdsa -N '' -f /etc/fleet/{key.name}"
     )
     aws.boot(second)
-    assert "the host key has changed" in project.apply("--force", "hello", status=1).stderr
+    told = project.apply("--force", "hello", status=1).stderr
+    assert ("the host key has changed" in told, f"formup forget {second}" in told) == (True, True)
     assert project.record() == [first, second]
+
+
+def test_a_colleague_has_the_pin_once_the_console_has_scrolled(project, account):
+    aws = account()
+    project.tasks(HELLO, group(count=1))
+    project.apply()
+    aws.prints_keys = False
+    project.run("state", "export", "--out", "stack.db")
+    shutil.rmtree(project.path / ".formup")
+    project.run("state", "import", "stack.db")
+    project.apply("--force", "hello")
+    assert project.record() == [*aws.on, *aws.on]
+
+
+def test_a_pin_from_the_file_beside_the_state_moves_in_and_goes_with_its_machine(project, account):
+    aws = account()
+    project.tasks(HELLO, group(count=1))
+    project.apply()
+    (name,) = aws.on
+    key = " ".join(aws.consoles[name].splitlines()[1].split()[:2])
+    aws.prints_keys = False
+    project.run("forget", name)
+    project.edit("m5.large", "m5.large, boot_timeout: 0")
+    assert "the host key is not known" in project.apply(status=1).stderr
+
+    earlier = project.path / ".formup/known_hosts"
+    earlier.write_text(f"\n{name} {key}\n\ni-0123456789 {key}\n")
+    project.run("state", "export", "--out", "with.db")
+    assert key.encode() in (project.path / "with.db").read_bytes()
+    assert earlier.read_text().split() == ["i-0123456789", *key.split()]
+    project.run("run", name, "--", "true")
+    project.run("destroy", "--yes")
+    project.run("state", "export", "--out", "without.db")
+    assert key.encode() not in (project.path / "without.db").read_bytes()
 
 
 def test_an_instance_that_is_still_booting_is_waited_for(project, account):

@@ -30,6 +30,7 @@ def forget(project: Project, node: str, callbacks: Callbacks, *, wait: bool) -> 
         if any(holds_in(ledger.snapshot.metadata)):
             project.workspace.pool.forget(known[node].node)
         owed = abandon(ledger, node)
+        project.workspace.host_keys().unpin(node)
         ledger.close_run(RunState(callbacks.listener, keep_going=False).summary(0, 0))
     return owed
 

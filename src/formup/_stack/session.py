@@ -36,6 +36,7 @@ def locked(
         workspace.database()  # A state that cannot be used is refused before a lock is put there.
         with workspace.lock.held(command, cancel.lock_waiter(wait, callbacks.listener)):
             database = workspace.database(create=True)
+            workspace.take_over_host_keys()
             if project.kept.is_outdated():
                 project.read_anew()
             ledger = SqlLedger(database, workspace.name, workspace.origin, workspace.vault())

@@ -30,6 +30,7 @@ def export_stack(workspace: Workspace, out: PathName | BinaryIO) -> None:
         workspace.lock.held("state export", lambda _: False),
         _scratch() as path,
     ):
+        workspace.take_over_host_keys()
         with contextlib.closing(SqliteDatabase(path, create=True)) as database:
             export.copy(workspace.name, workspace.database(), database, "")
         with path.open("rb") as file:

@@ -18,6 +18,7 @@ from formup._source.settings import may_show_secret
 from formup._stack.main_file import MainFile
 from formup._stack.options import Options
 from formup._state.database import Database, Store
+from formup._state.host_keys import StoredHostKeys
 from formup._state.lock import Lock
 from formup._state.pool import SqlPool
 from formup._state.stacks import applied_stacks, key_id
@@ -116,6 +117,14 @@ class Workspace:
     def views(self) -> Views:
         """Return the queries that need neither the lock nor the key."""
         return Views(self.database(), self.name, live=self.lock.holder() is not None)
+
+    def host_keys(self) -> StoredHostKeys:
+        """Return the pinned host keys of the stack's machines."""
+        return StoredHostKeys(self.database(), self.name)
+
+    def take_over_host_keys(self) -> None:
+        """Move into the state the host keys that an earlier formup has pinned beside it."""
+        self.host_keys().take_over(self.options.state_path.parent)
 
     def vault(self) -> Vault:
         """Return the vault that seals this stack's secrets."""

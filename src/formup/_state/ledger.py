@@ -31,7 +31,7 @@ from formup._model.secrecy import evident_secrets
 from formup._model.sequence import in_one_order
 from formup._model.values import Value
 from formup._model.work import Action, Fingerprint, Job, Outcome
-from formup._state import specs
+from formup._state import host_keys, specs
 from formup._state.database import PUT_ENTRY, Database, Statement, upsert
 from formup._state.definitions import Definitions
 from formup._state.kept import keep_statements
@@ -241,6 +241,8 @@ class SqlLedger:
             del entries[name]
             statement = "DELETE FROM entries WHERE stack = ? AND kind = ? AND name = ?"
             self._write(statement, stored_kind(kind), name)
+            if kind == "nodes":
+                self._write(host_keys.UNPIN, name)
         else:
             entries[name] = value
             self._put_entry(kind, name, value, secret=kind == "generated")
@@ -338,6 +340,7 @@ class SqlLedger:
         for kind, names in kept.items():
             for name in getattr(self.snapshot, kind).keys() - names.keys():
                 self.put(kind, name, None)
+        self._write(host_keys.UNPIN_STRAYS)
         self._write("DELETE FROM entries WHERE stack = ? AND kind IN ('outputs', 'shown outputs')")
         for name, value in outputs.items():
             self._put_entry("shown outputs", name, value.shown, secret=False)

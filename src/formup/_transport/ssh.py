@@ -34,6 +34,10 @@ class UnknownHostKey(HostKeyError):
     """No key is known for the node yet."""
 
 
+class ChangedHostKey(HostKeyError):
+    """The node offers another key than the one that is known for it."""
+
+
 class UnresolvedHost(NodeError):
     """The node's name does not resolve."""
 
@@ -159,7 +163,7 @@ def _host_key_error(errors: str, by_hand: str) -> HostKeyError:
     message = f"the host key has changed: the node offers {offered[0] if offered else 'another'}"
     if place := _OFFENDING.search(errors):
         message += f", but {place[1]}:{place[2]} has {_fingerprint(place[1], int(place[2]))}"
-    return HostKeyError(
+    return ChangedHostKey(
         message, "if the node was rebuilt, verify the new key and remove the old with ssh-keygen -R"
     )
 

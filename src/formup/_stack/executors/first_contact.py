@@ -9,14 +9,16 @@ import functools
 import re
 import time
 
+from formup._model.diagnostics import Command
 from formup._model.errors import FormupError, NodeError
 from formup._model.events import Listener, Notice
 from formup._model.ports import Transport
 from formup._model.work import Node
 from formup._stack.executors.base import ServerRecords, not_enrolled
 from formup._stack.project import Project
+from formup._state.host_keys import StoredHostKeys
 from formup._transport.pins import PinnedHostKeys
-from formup._transport.ssh import HostKeyError, NoPython, UnknownHostKey
+from formup._transport.ssh import ChangedHostKey, HostKeyError, NoPython, UnknownHostKey
 
 # Of each, only the first counts: later, more than the boot can write there.
 _KEYS = re.compile(r"BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS", re.DOTALL)
@@ -57,6 +59,11 @@ class FirstContact:
         nodes = self._project.workspace.views().entries("nodes")
         return {name for name, known in nodes.items() if known.machine}
 
+    @functools.cached_property
+    def _stored(self) -> StoredHostKeys:
+        self._project.workspace.take_over_host_keys()
+        return self._project.workspace.host_keys()
+
     async def _keep_trying(self, node: Node, executor: Transport) -> None:
         assert node.origin
         pause = _FIRST_PAUSE
@@ -69,6 +76,8 @@ class FirstContact:
                     await self._pin(node)
                 await executor.greet(node)
             except NodeError as error:
+                if isinstance(error, ChangedHostKey) and self._pins.keys(node.name):
+                    raise _not_as_pinned(node, error) from None
                 is_final = isinstance(error, HostKeyError | NoPython)
                 if not is_booting or (is_final and not isinstance(error, UnknownHostKey)):
                     raise
@@ -80,9 +89,13 @@ class FirstContact:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _pin(self, node: Node) -> None:
-        """Trust the host keys that are on the console, unless some are pinned already."""
-        if not self._pins.keys(node.name) and (block := _KEYS.search(await self._console(node))):
-            self._pins.add(node.name, _KEY.findall(block[1]))
+        """Have ssh trust the keys in the state, after pinning the console's if there are none."""
+        if self._pins.keys(node.name):
+            return
+        stored = self._stored
+        if not stored.keys(node.name) and (block := _KEYS.search(await self._console(node))):
+            stored.pin(node.name, _KEY.findall(block[1]))
+        self._pins.add(node.name, stored.keys(node.name))
 
     async def _enroll(self, node: Node) -> None:
         """Invite the agent whose digest is on the console. A revoked one is not invited again."""
@@ -105,3 +118,10 @@ class FirstContact:
         except FormupError as error:
             # Going on without it would let in any key that ssh is set to accept.
             raise HostKeyError(f"its console cannot be read: {error}", error.remedy) from None
+
+
+def _not_as_pinned(node: Node, error: ChangedHostKey) -> HostKeyError:
+    """Return the error for a key that is not the pinned one, which is in no file of the user's."""
+    message = f"{str(error).partition(', but ')[0]}, which is not the one that its console showed"
+    forget = Command("or, to drop its pin and set it up anew", (node.name,), "forget")
+    return HostKeyError(message, "find out why, and end the machine", commands=[forget])

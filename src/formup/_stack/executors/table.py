@@ -3,6 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import os
+import shutil
+import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -36,6 +39,7 @@ async def connected(
 ) -> AsyncIterator[Transport]:
     """Give the Transport to all of a stack's hosts. Links are made as they are needed."""
     workspace, options = project.workspace, project.workspace.options
+    pins = Path(tempfile.gettempdir(), f"formup-keys-{os.urandom(12).hex()}", "known_hosts")
     settings = Settings(
         stack=workspace.name,
         local_home=options.state_path.parent / "local",
@@ -46,7 +50,7 @@ async def connected(
         sudo_password=options.env.get("FORMUP_SUDO_PASSWORD"),
         ask=options.ask,
         relay=lambda: setting(workspace.database(), "relay"),
-        pins=PinnedHostKeys(options.state_path.parent / "known_hosts"),
+        pins=PinnedHostKeys(pins),
         stand_in=options.stand_ins.python if options.stand_ins else None,
     )
     task = asyncio.current_task()
@@ -54,6 +58,7 @@ async def connected(
     # All that Ctrl-C does under `asyncio.run` is to cancel this task.
     with given_up_when(lambda: task.cancelling() > 0):
         async with contextlib.AsyncExitStack() as opened:
+            opened.callback(shutil.rmtree, pins.parent, ignore_errors=True)
             runners = RunnerTransport(settings, workspace.masker, listener, is_stale)
             opened.push_async_callback(runners.close)
             server = ServerRecords(workspace)

@@ -11,10 +11,10 @@ from formup._model.diagnostics import Command
 from formup._model.errors import NodeError, NoSuchUser, SudoError
 from formup._model.options import LinkOptions
 from formup._model.work import Job, Node
-from formup._transport.ssh import HostKeyError, NoPython, UnknownHostKey
+from formup._transport.ssh import ChangedHostKey, HostKeyError, NoPython, UnknownHostKey
 
 # The errors that callers catch by type, and that so keep it on a line. Subclasses come first.
-_ERRORS = (NoSuchUser, SudoError, UnknownHostKey, HostKeyError, NoPython, NodeError)
+_ERRORS = (NoSuchUser, SudoError, UnknownHostKey, ChangedHostKey, HostKeyError, NoPython, NodeError)
 _SIZE = 4
 
 
