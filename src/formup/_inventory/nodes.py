@@ -348,6 +348,11 @@ def _data(fields: Fields, key: str) -> dict[str, Any]:
     return plain(fields[key]) if key in fields else {}
 
 
+def ssh_of(file: Fields, role: Fields | None) -> Ssh:
+    """Return what a file says of the logins of a role's nodes, or of any node."""
+    return Ssh(**_ssh(file) | (_ssh(role) if role is not None else {}))
+
+
 def _ssh(fields: Fields) -> dict[str, Any]:
     given = fields.get("ssh", {}).items()
     ssh = {key: value.text if isinstance(value, Scalar) else value for key, value in given}

@@ -59,6 +59,7 @@ class ProviderContext(Struct, frozen=True):
     tell: Callable[[str], None]  # for what the operator must not miss
     pause: Callable[[float], None]
     state: str = ""  # the stack's id in its state, which marks what is made as that state's
+    attributes: Mapping[str, Any] = {}  # for a job: what each resource last returned, by name
 
 
 class Dismissed(BaseException):

@@ -32,7 +32,17 @@ class Ssh(Struct, frozen=True, omit_defaults=True):
     python: str | None = None
 
 
-class Origin(Struct, frozen=True):
+class JumpHost(Struct, frozen=True, omit_defaults=True):
+    """A group of a provider's machines, any of which leads to a node."""
+
+    stack: str
+    resource: str
+    ssh: Ssh
+    # Machines come and go, so this is looked up when the node is dialled, and never stored.
+    machine: "Node | None" = None
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
     """Where a machine comes from that a provider has made, and how it is reached."""
 
     provider: str
@@ -40,6 +50,7 @@ class Origin(Struct, frozen=True):
     outer: str  # the address to dial
     inner: str  # the same, from a jump host
     boots_until: float  # up to this time, it may not answer yet
+    jump: JumpHost | None = None
 
 
 class Node(Struct, frozen=True, omit_defaults=True):

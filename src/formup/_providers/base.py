@@ -19,7 +19,7 @@ from formup._model.graph import Phase
 from formup._model.providing import Discovery, ProviderContext
 from formup._model.records import Snapshot
 from formup._model.values import Value
-from formup._model.work import Digest, Fingerprint, Job, Node, Work
+from formup._model.work import Digest, Fingerprint, Job, Node, Ssh, Work
 from formup._source.shapes import Fields, Key
 from formup._source.tree import Scalar, Tree
 
@@ -44,6 +44,7 @@ class ProviderInputs(Struct, frozen=True, kw_only=True):
     diagnostics: Diagnostics
     # Takes a resource's name, its tasks as they are read and as they are written, and a login user.
     read_tasks: Callable[[str, list[tuple[Scalar, Fields | None]], Tree, str | None], MachineTasks]
+    ssh_of: Callable[[Fields | None], Ssh]  # a role's `ssh` over the file's, or the file's alone
     needs_records: bool  # a task has a teardown, is protected, or runs once
 
 
@@ -132,6 +133,10 @@ class Provider(abc.ABC):
     def console(self, node: Node, context: ProviderContext) -> str:
         """Return what a machine has printed as it booted, if the cloud keeps that."""
         return ""
+
+    def jump_host(self, node: Node, context: ProviderContext) -> Node:
+        """Return the machine that serves just now as the jump host that a node's origin names."""
+        raise NotImplementedError
 
 
 def stored(data: Any) -> Any:

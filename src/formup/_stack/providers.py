@@ -82,7 +82,9 @@ class Providers:
             except FormupError as error:
                 tell(f"a builder may be left running: {error}")
 
-    async def act(self, name: str, job: Job, log: LogSink, listener: Listener) -> Outcome:
+    async def act(
+        self, name: str, job: Job, attributes: Mapping[str, Any], log: LogSink, listener: Listener
+    ) -> Outcome:
         """Carry out the job of a provider's resource. An error becomes a failed outcome."""
 
         def write(line: str) -> None:
@@ -92,8 +94,11 @@ class Providers:
             write(message)
             listener(Notice(None, message))
 
+        def act(context: ProviderContext) -> tuple[bool, Any]:
+            return provider.act(job, replace(context, attributes=attributes))
+
         try:
-            act = functools.partial(self[name].act, job)
+            provider = self[name]
             changed, found = await in_thread(act, write, tell, self._state)
         except FormupError as error:
             message = "; ".join(filter(None, [str(error), error.remedy, *map(str, error.commands)]))

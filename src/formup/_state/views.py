@@ -1,7 +1,7 @@
 """Answers questions about a stack, without its lock and, secrets aside, without its key."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -12,10 +12,12 @@ from formup._model.events import RunFinished
 from formup._model.logs import join_pieces, last_line
 from formup._model.moves import moved_since
 from formup._model.names import natural
+from formup._model.providing import ATTRIBUTES
 from formup._model.records import RunNotes, Waited
+from formup._model.values import Value
 from formup._state.database import Database
 from formup._state.snapshot import ENTRY_TYPES, stored_kind
-from formup._state.vault import Vault
+from formup._state.vault import SEALED, Vault
 
 _ATTEMPT = (
     "SELECT a.attempt, a.run, a.task, a.node, a.action, coalesce(a.status, ?2), a.started, a.ended,"
@@ -69,6 +71,17 @@ class Views:
         rows = self._database.rows(query, self._stack, stored_kind(kind))
         decode = msgspec.json.Decoder(ENTRY_TYPES.get(kind, Any)).decode
         return {name: decode(vault.open(value) if vault else value) for name, value in rows}
+
+    def attributes(self, host: str, vault: Callable[[], Vault]) -> dict[str, Any]:
+        """Return what each of a provider's resources has last returned, by the resource's name."""
+        query = "SELECT task, outputs FROM units WHERE stack = ? AND node = ?"
+        found = {}
+        for task, stored in self._database.rows(query, self._stack, host):
+            if stored:
+                text = vault().open(stored) if stored.startswith(SEALED) else stored
+                if value := msgspec.json.decode(text, type=dict[str, Value]).get(ATTRIBUTES):
+                    found[task] = msgspec.json.decode(value.data)
+        return found
 
     def state_id(self) -> str:
         """Return the id by which claims on nodes name this state. It is empty until a first run."""

@@ -19,7 +19,7 @@ from typing import TypeVar
 
 from formup._model.errors import NodeError
 from formup._model.work import Node
-from formup._transport import ssh
+from formup._transport import instances, ssh
 from formup._transport.settings import Settings
 
 _T = TypeVar("_T")
@@ -50,7 +50,7 @@ class Bastion:
         }
         argv = [word.replace("%", "%%") for word in self._base]
         argv += [word for key, value in shared.items() for word in ("-o", f"{key}={value}")]
-        argv += ["-W", "[%h]:%p", *self._hops]
+        argv += ["-W", "[%h]:%p", *(word.replace("%", "%%") for word in self._hops)]
         return ["-o", f"ProxyCommand={shlex.join(argv)}"]
 
     async def through(self, login: Callable[[], Awaitable[_T]]) -> _T:
@@ -110,6 +110,8 @@ class Bastions:
 
     async def of(self, node: Node) -> Bastion | None:
         """Return the node's jump host, or None if it has none or formup is not to share it."""
+        if node.origin and node.origin.jump and (machine := node.origin.jump.machine):
+            return await self._of_provider(machine)
         jump = node.ssh.jump
         if not jump and self._config_mentions_jumps:
             jump = (await ssh.effective_for(self._settings, node)).get("proxyjump")
@@ -128,6 +130,17 @@ class Bastions:
         """End all shared logins."""
         for bastion in filter(None, self._known.values()):
             bastion.close()
+
+    async def _of_provider(self, machine: Node) -> Bastion:
+        """Return a jump host that a provider has made, whose key is checked as a node's is."""
+        effective = await ssh.effective_for(self._settings, machine)
+        hops = instances.options(machine, effective, self._settings.pins)
+        hops += [*ssh.node_options(machine), *ssh.destination(machine)]
+        # Its options change once its keys are pinned.
+        if not (bastion := self._known.get(key := shlex.join(hops))):
+            path = self._directory() / f"jump{len(self._known)}"
+            bastion = self._known[key] = Bastion(self._settings, hops, path)
+        return bastion
 
     def _make(self, jump: str) -> Bastion | None:
         earlier, _, last = jump.rpartition(",")

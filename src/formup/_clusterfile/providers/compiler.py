@@ -11,6 +11,7 @@ from formup._clusterfile.compiler import compile_cluster
 from formup._clusterfile.providers.assembly import Machines, assemble, rehearsed
 from formup._clusterfile.providers.machine_tasks import LoneMachineTasks
 from formup._expressions.settings import ParamExpander
+from formup._inventory.nodes import ssh_of
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.records import Snapshot
@@ -44,6 +45,7 @@ class ProvidedCluster:
                 expander=ParamExpander(cluster.params, file.expressions, diagnostics),
                 diagnostics=diagnostics,
                 read_tasks=functools.partial(LoneMachineTasks, file, cluster.params, diagnostics),
+                ssh_of=functools.partial(ssh_of, file.fields),
                 needs_records=needs_records,
             )
             self._compilers[name] = provider_class(name)(name).compiler(inputs)

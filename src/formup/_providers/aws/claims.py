@@ -30,7 +30,7 @@ def claimants(cloud: Cloud, query: Query, fleet: discovery.Fleet) -> frozenset[s
 
 def claim(cloud: Cloud, query: Query, state: str) -> None:
     """Tag it all as that state's, but for what was left behind and the file does not want."""
-    fleet = discovery.Fleet(cloud, query.stack)
+    fleet = discovery.Fleet(cloud, query)
     wanted = {resource_name(kind, key) for kind, keys in query.resources.items() for key in keys}
     # What `claimants` reads goes last, so a takeover that is cut short does not pass for done.
     for each in reversed([*_in_fleet(cloud, fleet), *_others(cloud, query)]):
@@ -38,7 +38,7 @@ def claim(cloud: Cloud, query: Query, state: str) -> None:
         if each.get(tags.STATE) != state and not is_left:
             each.add({tags.STATE: state})
     # From here on, the groups hand the new tag to what they launch.
-    now = discovery.Fleet(cloud, query.stack)
+    now = discovery.Fleet(cloud, query)
     members = {name for group in now.groups for name in group.instances if name in now.machines}
     ids = sorted(name for name in members if tags.of(now.machines[name]).get(tags.STATE) != state)
     ids += [each for image in _of_images(fleet.images) for each in discovery.snapshots(image)]

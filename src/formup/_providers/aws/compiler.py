@@ -14,9 +14,11 @@ from formup._model.providing import ATTRIBUTES, key_of, queries_in
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
 from formup._model.work import Digest
+from formup._providers.aws.network import VPC_TASK, InUse
 from formup._providers.aws.resources.base import Declared
 from formup._providers.aws.resources.image import ImageCompiler, is_baked
 from formup._providers.aws.resources.registry import KINDS
+from formup._providers.aws.resources.vpc import Vpc, doubted_subnets, refuse_losses
 from formup._providers.aws.roles import GROUP, RoleCompiler
 from formup._providers.aws.section import SHARED_TAGS, Section
 from formup._providers.aws.units import ResourceWorkBuilder
@@ -85,7 +87,7 @@ class AwsCompiler:
 
     def query(self, snapshot: Snapshot) -> Any:
         """Return the query. While a stack has resources, it stays in its account and its region."""
-        given, last = self._query, queries_in(snapshot.metadata).get(PROVIDER)
+        given, last = self._asked(snapshot), queries_in(snapshot.metadata).get(PROVIDER)
         hosts = {host for _, host in (*snapshot.units, *snapshot.open_attempts)}
         if not last or provider_host(PROVIDER) not in hosts:
             return stored(given)
@@ -108,13 +110,32 @@ class AwsCompiler:
         units = ResourceWorkBuilder(self._section, snapshot, digest)
         account = units.findings.account_id if units.findings else ""
         # A destroy has no use for the images.
-        plan = ProviderPlan(stored(replace(self._query, account_id=account, lookups={})))
+        plan = ProviderPlan(
+            stored(
+                replace(self._asked(snapshot), account_id=account, lookups={}, doubted_subnets=())
+            )
+        )
         plan.resources += map(units.unit, self._declared)
+        if units.findings and (Vpc.kind, "") in self._section.specs:
+            refuse_losses(self._section, _network_in_use(snapshot), units.findings)
         images = self._images.add_to(plan, units)
         for role in self._roles:
             role.add_to(plan, images, units)
         plan.variables = self._variables(account, images)
         return plan
+
+    def _asked(self, snapshot: Snapshot) -> Query:
+        """Return the file's query, with the parts that hang on what the state has."""
+        section = self._section
+        tasks = [task for task, _ in (*snapshot.units, *snapshot.open_attempts)]
+        unused = tuple(
+            kind
+            for kind in ("groups", "images")
+            if not section.keys[kind]
+            and not any(task.startswith(f"{resource_name(kind)}.") for task in tasks)
+        )
+        doubted = doubted_subnets(section.account.network, _network_in_use(snapshot))
+        return replace(self._query, unused=unused, doubted_subnets=doubted)
 
     def _variables(self, account: str, images: Mapping[str, str]) -> dict[str, Any]:
         """Return what expressions see as `aws`."""
@@ -125,8 +146,11 @@ class AwsCompiler:
             "account": account or _unknown("the AWS account"),
         }
         for kind in (name for name, each in KINDS.items() if each.attributes):
-            by_key = {key: _attributes(kind, key) for key in sorted(section.keys.get(kind, ()))}
-            variables[kind] = _attributes(kind, "") if (kind, "") in section.specs else by_key
+            if spec := section.specs.get((kind, "")):
+                variables[kind] = _attributes(kind, "", KINDS[kind].attributes_of(spec))
+            else:
+                keys, names = sorted(section.keys.get(kind, ())), KINDS[kind].attributes
+                variables[kind] = {key: _attributes(kind, key, names) for key in keys}
         ids = {key: images.get(key) or _unknown(f"image '{key}'") for key in self._images.places}
         return variables | {"images": {key: {"id": value} for key, value in ids.items()}}
 
@@ -142,7 +166,14 @@ def _declare(section: Section) -> list[Declared]:
     return list(named.values())
 
 
-def _attributes(kind: str, key: str) -> dict[str, Callable[[Results], Any]]:
+def _network_in_use(snapshot: Snapshot) -> InUse:
+    record = snapshot.units.get(key_of(PROVIDER, VPC_TASK))
+    if not record or ATTRIBUTES not in record.outputs:
+        return InUse()
+    return msgspec.json.decode(record.outputs[ATTRIBUTES].data, type=InUse)
+
+
+def _attributes(kind: str, key: str, names: tuple[str, ...]) -> dict[str, Callable[[Results], Any]]:
     """Return a function for each attribute of a resource, which reads it once the unit has run."""
     resource = resource_name(kind, key)
 
@@ -152,7 +183,7 @@ def _attributes(kind: str, key: str) -> dict[str, Callable[[Results], Any]]:
             raise NotYetKnown(f"the outputs of {resource}")
         return msgspec.json.decode(outputs[ATTRIBUTES].data)[name]
 
-    return {name: functools.partial(read, name) for name in KINDS[kind].attributes}
+    return {name: functools.partial(read, name) for name in names}
 
 
 def _unknown(what: str) -> Callable[[Results], Any]:

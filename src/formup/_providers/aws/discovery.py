@@ -1,11 +1,12 @@
 """Finds a stack's node groups, instances and images. It changes nothing."""
 
+import contextlib
 from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._model.errors import InputError
+from formup._model.errors import FormupError, InputError
 from formup._model.providing import Discovery
 from formup._providers.aws import tags
 from formup._providers.aws.cloud import Answer, Cloud
@@ -23,16 +24,24 @@ class Findings(Struct, frozen=True):
     generations: dict[str, list[Generation]] = {}  # by the resource's name, the oldest first
     images: dict[tuple[str, str], str] = {}  # ids, by the resource's name and the recipe
     builders: dict[tuple[str, str], Instance] = {}  # likewise
+    occupied_subnets: frozenset[str] = frozenset()  # those of the groups
+    existing_subnets: frozenset[str] = frozenset()  # among those that the query doubts
 
 
 class Fleet:
     """A stack's node groups, instances and images, as AWS describes them just now."""
 
-    def __init__(self, cloud: Cloud, stack: str) -> None:
-        own = {tags.STACK: stack}
-        self.groups = scaling_groups(cloud, own)
-        self.machines = instances(cloud, own)
-        self.images = images(cloud, own)
+    def __init__(self, cloud: Cloud, query: Query) -> None:
+        own = {tags.STACK: query.stack}
+        self.groups: list[ScalingGroup] = []
+        self.machines: dict[str, Answer] = {}
+        self.images: list[Answer] = []
+        # Nobody has to allow, or to have a route to, a service that the stack does not use.
+        with contextlib.suppress(*[FormupError] if "groups" in query.unused else []):
+            self.groups = scaling_groups(cloud, own)
+        with contextlib.suppress(*[FormupError] if {"groups", "images"} <= {*query.unused} else []):
+            self.machines = instances(cloud, own)
+            self.images = images(cloud, own)
 
 
 def refuse_another_account(cloud: Cloud, query: Query) -> None:
@@ -54,7 +63,10 @@ def discover(cloud: Cloud, query: Query, fleet: Fleet) -> Discovery:
     running = (each for each in machines.values() if each["State"]["Name"] == "running")
     baked = {recipe: each["ImageId"] for each in images if (recipe := _recipe(each))}
     baking = {recipe: instance(each) for each in running if (recipe := _recipe(each))}
-    findings = Findings(cloud.caller["Account"], found, baked, baking)
+    zones = (group.described.get("VPCZoneIdentifier", "") for group in fleet.groups)
+    occupied = frozenset(",".join(zones).split(","))
+    existing = _existing_subnets(cloud, query.doubted_subnets)
+    findings = Findings(cloud.caller["Account"], found, baked, baking, occupied, existing)
     chosen = {key: got for key, each in query.lookups.items() if (got := _newest(cloud, each))}
     # Either listing may lag behind the other.
     listed = (name for group in fleet.groups for name in group.members)
@@ -126,6 +138,12 @@ def instance(machine: Answer) -> Instance:
         machine["Placement"]["AvailabilityZone"],
         machine["LaunchTime"].timestamp(),
     )
+
+
+def _existing_subnets(cloud: Cloud, ids: tuple[str, ...]) -> frozenset[str]:
+    wanted = tags.filters({}, subnet_id=ids)
+    found = cloud.every("ec2.describe_subnets", Filters=wanted) if ids else ()
+    return frozenset(subnet["SubnetId"] for subnet in found)
 
 
 def _recipe(described: Answer) -> tuple[str, str] | None:

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from formup import _runner
 from formup._inventory.nodes import Provided
 from formup._model.errors import FormupError
-from formup._model.work import Origin
+from formup._model.work import JumpHost, Origin
 from formup._providers.aws import tags
 from formup._providers.aws.cloud import Answer
 from formup._providers.aws.generations import Instance
@@ -64,7 +65,9 @@ MACHINE = {
     "security_groups": Key(ListOf(NAME), "The stack's, or ids. All have `cluster` besides."),
     "root_volume": Key(VOLUME, "By default as the image has it"),
     "volumes": Key(MapOf("volume", _DEVICE, VOLUME), "Further volumes, by device"),
-    "public_ip": Key(FLAG, "By default as the subnet says: true in a VPC that formup has made"),
+    "public_ip": Key(
+        FLAG, "By default as the subnet says. Beside private subnets, true chooses the public ones."
+    ),
     "user_data": Key(Text("text for cloud-init"), "At most 16 KB, and no secret"),
     "revision": Key(Text(), "Any text. Changing it makes everything anew."),
     "connect": Key(
@@ -108,6 +111,7 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     user_data: str = ""
     join: tuple[str, str] | None = None  # the URL and the CA of the server that it pulls from
     revision: str = ""
+    private: bool = False  # it is in the private subnets of a VPC that formup has made
 
 
 class Machine(Struct, frozen=True):
@@ -119,6 +123,11 @@ class Machine(Struct, frozen=True):
     tags: dict[str, str]
     connect: str | None
     boot_timeout: float
+    jump: JumpHost | None = None
+
+    def placed(self, is_private: bool, jump: JumpHost | None) -> "Machine":
+        """Return it in the private subnets or not, and behind this jump host if any."""
+        return replace(self, launch=replace(self.launch, private=is_private), jump=jump)
 
     def image_id(self, ids: Mapping[str, str]) -> str:
         """Return its image's id, given those of `images`. It is empty while there is none."""
@@ -133,6 +142,7 @@ class Machine(Struct, frozen=True):
             public or instance.address,
             public if self.connect == "public" else instance.address,
             instance.launched + self.boot_timeout,
+            self.jump,
         )
         return Provided(instance.id, instance.address, origin, data)
 

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from formup._model.errors import FormupError
 from formup._model.providing import Discovery, ProviderContext
-from formup._model.work import Job, Node
+from formup._model.work import Job, Node, Origin
 from formup._providers.aws import claims, discovery, tags
 from formup._providers.aws.cloud import Clients, Cloud, Uncertain
 from formup._providers.aws.compiler import AWS, AwsCompiler
@@ -20,6 +21,7 @@ from formup._source.shapes import Key, Templated
 
 _T = TypeVar("_T")
 _MOST_LOST_ANSWERS = 5
+_BOOT = 300.0  # for how long a new jump host may refuse SSH
 
 
 class AwsProvider(Provider):
@@ -40,7 +42,7 @@ class AwsProvider(Provider):
         """Find the stack's groups, instances and images, and which state has claimed it."""
         cloud, asked = self._open(query, context)
         discovery.refuse_another_account(cloud, asked)
-        fleet = discovery.Fleet(cloud, asked.stack)
+        fleet = discovery.Fleet(cloud, asked)
         states = claims.claimants(cloud, asked, fleet)
         precious = frozenset(name for name, kind in KINDS.items() if kind.is_precious)
         return replace(discovery.discover(cloud, asked, fleet), claims=states, precious=precious)
@@ -82,6 +84,22 @@ class AwsProvider(Provider):
             "ec2.get_console_output", ["UnsupportedOperation"], InstanceId=node.name, Latest=True
         ) or cloud.read("ec2.get_console_output", InstanceId=node.name)
         return str(answer.get("Output", ""))
+
+    def jump_host(self, node: Node, context: ProviderContext) -> Node:
+        """Return the oldest running instance of the role that a private node is reached through."""
+        assert node.origin
+        jump = node.origin.jump
+        assert jump
+        cloud = Cloud(self._clients, node.origin.region, context)
+        found = discovery.instances(cloud, {tags.STACK: jump.stack, tags.RESOURCE: jump.resource})
+        serving = [each for each in map(discovery.instance, found.values()) if each.serving]
+        if not serving:
+            message = f"{jump.resource} has no running instance"
+            raise FormupError(message, "see why in the group's activities, in the EC2 console")
+        host = min(serving, key=lambda each: (each.launched, each.id))
+        outer = host.public_address or host.address
+        origin = Origin(self.name, node.origin.region, outer, host.address, host.launched + _BOOT)
+        return Node(host.id, host.address, ssh=jump.ssh, origin=origin)
 
     def _open(self, query: Any, context: ProviderContext) -> tuple[Cloud, Query]:
         asked = msgspec.convert(query, Query)

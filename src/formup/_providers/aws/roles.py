@@ -14,6 +14,7 @@ from formup._model.records import Snapshot
 from formup._providers.aws import generations
 from formup._providers.aws.generations import DesiredGroup, GroupPlan, Instance, KnownNodes
 from formup._providers.aws.machines import IMAGE_NAME, MACHINE, MACHINE_HINTS, Launch, read_machine
+from formup._providers.aws.reach import read_reach
 from formup._providers.aws.resources.base import Declared
 from formup._providers.aws.resources.node_group import GroupSpec, NodeGroup
 from formup._providers.aws.resources.retirement import Cutover, Retire, RetirementSpec
@@ -66,7 +67,8 @@ class RoleCompiler:
         self._pulls = pulls
         self._name = resource_name(NodeGroup.kind, role.text)
         self._prefix = section.derived(f"{section.stack}-{role.text}", _PREFIX, role, "shorten it")
-        self._machine = read_machine(fields, fields["image"], section, pulls=pulls)
+        machine = read_machine(fields, fields["image"], section, pulls=pulls)
+        self._machine = machine.placed(*read_reach(role, fields, section))
         count = fields["count"]
         replaced = frozenset(each.text for each in fields.get("replace", ()))
         least, most = fields.get("min", count), fields.get("max", count)

@@ -16,6 +16,9 @@ LAUNCH = "formup:launch"
 COUNT = "formup:count"
 SIZE = "formup:size"
 READY = "formup:ready"
+# On the parts of a network.
+PRIVATE = "formup:private"
+ZONE = "formup:zone"
 # On an image and its builder.
 RECIPE = "formup:recipe"
 

@@ -29,6 +29,7 @@ class Network(Struct, frozen=True, omit_defaults=True):
     zones: int | tuple[str, ...] = 3
     id: str = ""
     subnets: tuple[str, ...] = ()
+    nat: str = ""  # `per-zone` or `shared`, if it has private subnets
 
 
 class Account(Struct, frozen=True, omit_defaults=True):
@@ -70,6 +71,9 @@ class Query(Struct, frozen=True, omit_defaults=True):
     lookups: dict[str, Lookup] = {}
     # What the stack is to have, by kind and key, with the name in AWS of whatever has one.
     resources: dict[str, dict[str, str]] = {}
+    doubted_subnets: tuple[str, ...] = ()  # to see whether they still exist
+    # Of `groups` and `images`, those that neither the file nor the state has.
+    unused: tuple[str, ...] = ()
 
     def declared(self, kind: str) -> dict[str, str]:
         """Return the names in AWS of the stack's resources of one kind, by key."""

@@ -9,6 +9,8 @@ import functools
 import re
 import time
 
+from msgspec.structs import replace
+
 from formup._model.diagnostics import Command
 from formup._model.errors import FormupError, NodeError
 from formup._model.events import Listener, Notice
@@ -39,6 +41,8 @@ class FirstContact:
         self._server = server
         self._listener = listener
         self._waits: dict[str, asyncio.Task[None]] = {}
+        self._jump_hosts: dict[str, Node] = {}  # by the name of their group's resource
+        self._finding_jump_host = asyncio.Lock()
         self._consoles = asyncio.Semaphore(_CONSOLES_AT_ONCE)
 
     async def wait_for(self, node: Node, executor: Transport) -> None:
@@ -46,6 +50,13 @@ class FirstContact:
         if node.name not in self._waits:
             self._waits[node.name] = asyncio.create_task(self._keep_trying(node, executor))
         await asyncio.shield(self._waits[node.name])
+
+    def routed(self, node: Node) -> Node:
+        """Return a node with the machine that has been found to be its jump host, if it has one."""
+        if not (node.origin and (jump := node.origin.jump)):
+            return node
+        found = replace(jump, machine=self._jump_hosts.get(jump.resource))
+        return replace(node, origin=replace(node.origin, jump=found))
 
     async def close(self) -> None:
         """Stop waiting for any machine."""
@@ -73,8 +84,9 @@ class FirstContact:
                 if node.transport == "pull":
                     await self._enroll(node)
                 else:
+                    is_booting |= await self._meet_jump_host(node)
                     await self._pin(node)
-                await executor.greet(node)
+                await executor.greet(self.routed(node))
             except NodeError as error:
                 if isinstance(error, ChangedHostKey) and self._pins.keys(node.name):
                     raise _not_as_pinned(node, error) from None
@@ -87,6 +99,25 @@ class FirstContact:
                 return
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _meet_jump_host(self, node: Node) -> bool:
+        """Find the node's jump host, if it has one, and pin it. Return whether that is booting."""
+        from formup._stack.providers import in_thread
+
+        if not (node.origin and (jump := node.origin.jump)):
+            return False
+        async with self._finding_jump_host:
+            if jump.resource not in self._jump_hosts:
+                provider = self._project.providers[node.origin.provider]
+                find = functools.partial(provider.jump_host, node)
+                try:
+                    self._jump_hosts[jump.resource] = await in_thread(find)
+                except FormupError as error:
+                    raise NodeError(f"it has no jump host: {error}", error.remedy) from None
+            machine = self._jump_hosts[jump.resource]
+            await self._pin(machine)
+        assert machine.origin
+        return not self._pins.keys(machine.name) and time.time() < machine.origin.boots_until
 
     async def _pin(self, node: Node) -> None:
         """Have ssh trust the keys in the state, after pinning the console's if there are none."""

@@ -13,6 +13,7 @@ class ResourceExecutor(RunnerlessExecutor):
 
     def __init__(self, project: Project, listener: Listener) -> None:
         self._providers = project.providers
+        self._workspace = project.workspace
         self._listener = listener
 
     async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
@@ -20,4 +21,6 @@ class ResourceExecutor(RunnerlessExecutor):
         if not dispatch.may_start():
             return Outcome("void")
         provider = provider_at(node.name) or ""
-        return await self._providers.act(provider, dispatch.job, dispatch.log, self._listener)
+        known = self._workspace.views().attributes(node.name, self._workspace.vault)
+        job, log = dispatch.job, dispatch.log
+        return await self._providers.act(provider, job, known, log, self._listener)

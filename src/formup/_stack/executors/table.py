@@ -93,24 +93,28 @@ class ExecutorTable(Transport):
     ) -> None:
         self._executors = {kind: functools.cache(make) for kind, make in executors.items()}
         self._first_contact = first_contact
+        self._routed = first_contact.routed
         self._server = server
         self._masker = masker
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
         """Greet a host, once it has booted."""
-        return await (await self._once_booted(node)).greet(node, user)
+        executor = await self._once_booted(node)
+        return await executor.greet(self._routed(node), user)
 
     async def log_in(self, node: Node) -> None:
         """Prove a new login to a host, once it has booted."""
-        await (await self._once_booted(node)).log_in(node)
+        executor = await self._once_booted(node)
+        await executor.log_in(self._routed(node))
 
     async def claim(self, node: Node, request: ClaimRequest) -> Contact:
         """Pass a claim on. Its host has been greeted by now."""
-        return await self._executor(node).claim(node, request)
+        return await self._executor(node).claim(self._routed(node), request)
 
     async def facts(self, node: Node) -> dict[str, Any]:
         """Gather a host's facts, once it has booted."""
-        return await (await self._once_booted(node)).facts(node)
+        executor = await self._once_booted(node)
+        return await executor.facts(self._routed(node))
 
     async def run(self, node: Node, dispatch: Dispatch) -> Outcome:
         """Run an attempt, with its own signal URL where the job asks for one."""
@@ -130,13 +134,13 @@ class ExecutorTable(Transport):
                 executor = self._executors["pull"]()
             else:
                 executor = await self._once_booted(node)
-            return await executor.run(node, replace(dispatch, job=job))
+            return await executor.run(self._routed(node), replace(dispatch, job=job))
         finally:
             self._masker.drop(credential)
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         """Pass the release of an attempt on."""
-        self._executor(node).release(node, token, job, secret=secret)
+        self._executor(node).release(self._routed(node), token, job, secret=secret)
 
     def _executor(self, node: Node) -> Transport:
         if not node.kind.is_machine:

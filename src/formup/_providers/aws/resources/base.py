@@ -77,6 +77,11 @@ class Resource(Generic[_Spec]):
         return ()
 
     @classmethod
+    def attributes_of(cls, spec: Any) -> tuple[str, ...]:
+        """Return the `attributes` of one with this spec."""
+        return cls.attributes
+
+    @classmethod
     def forbidden_changes(cls, old: Answer, new: Answer) -> dict[str, Any]:
         """Return the earlier value of each field of a stored spec that cannot change as asked."""
         return {key: old.get(key, "not given") for key in cls.fixed if old.get(key) != new.get(key)}

@@ -15,8 +15,9 @@ from formup._model.work import Fingerprint
 from formup._providers.aws import discovery, machines, tags
 from formup._providers.aws.cloud import Answer, Cloud, first
 from formup._providers.aws.generations import Instance
+from formup._providers.aws.network import subnets_of
+from formup._providers.aws.reach import read_reach
 from formup._providers.aws.resources.base import Declared, Resource
-from formup._providers.aws.resources.vpc import subnets_of
 from formup._providers.aws.section import Section
 from formup._providers.aws.units import ResourceWorkBuilder
 from formup._providers.aws.values import PROVIDER, Lookup, resource_name
@@ -127,7 +128,8 @@ class _Baked:
         self._region = section.region
         self._resource = resource_name("images", key.text)
         self._name = section.derived(f"{section.stack}-{key.text}", _NAME, key, "shorten its key")
-        self._machine = machines.read_machine(fields, fields["base"], section, pulls=False)
+        machine = machines.read_machine(fields, fields["base"], section, pulls=False)
+        self._machine = machine.placed(*read_reach(key, fields, section, is_builder=True))
         launch = self._machine.launch
         volumes = [launch.root_volume, *launch.volumes.values()]
         if any(each and not each.delete_on_termination for each in volumes):
@@ -244,7 +246,9 @@ class Builder(_Baking):
 
     def _launch(self) -> None:
         launch = self.spec.launch
-        settings = machines.settings(self, launch, subnets_of(self)[0]["SubnetId"])
+        settings = machines.settings(
+            self, launch, subnets_of(self, private=self.spec.launch.private)[0]["SubnetId"]
+        )
         own = self.tagged(f"{self.spec.name}-builder") | {tags.RECIPE: self.spec.recipe}
         settings["TagSpecifications"] += tags.at_creation(own, "instance")
         if launch.user_data:

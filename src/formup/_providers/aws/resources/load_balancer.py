@@ -9,11 +9,11 @@ from msgspec import Struct
 from formup._model.errors import FormupError
 from formup._providers.aws import tags, target_groups
 from formup._providers.aws.cloud import Answer, Cloud, first
+from formup._providers.aws.network import subnets_of, vpc_of
 from formup._providers.aws.resources import security_group
 from formup._providers.aws.resources.base import Declared, Resource
 from formup._providers.aws.resources.certificate import certificate_arn
 from formup._providers.aws.resources.security_group import SOURCES, Rule, group_ids, read_source
-from formup._providers.aws.resources.vpc import subnets_of, vpc_of
 from formup._providers.aws.scaling_groups import scaling_groups
 from formup._providers.aws.section import Section
 from formup._providers.aws.values import CLUSTER_GROUP, Query, hyphened, resource_name
@@ -207,7 +207,10 @@ class LoadBalancer(Resource[BalancerSpec]):
     def _balancer(self) -> Answer:
         """Ensure the balancer itself, without its listeners, and return its description."""
         spec, write = self.spec, self.cloud.write
-        subnets = [subnet["SubnetId"] for subnet in subnets_of(self)]
+        # It cannot move to another subnet within a zone.
+        having = [zone["SubnetId"] for zone in (self._find() or {}).get("AvailabilityZones", ())]
+        private = spec.scheme == "internal" and bool(self.account.network.nat)
+        subnets = [each["SubnetId"] for each in subnets_of(self, private=private, having=having)]
         groups = group_ids(self, spec.security_groups)
         found = self.find_or_make(
             "the balancer",

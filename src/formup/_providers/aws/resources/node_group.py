@@ -13,8 +13,8 @@ from msgspec import Struct
 from formup._model.errors import FormupError
 from formup._providers.aws import discovery, machines, tags, target_groups
 from formup._providers.aws.cloud import Answer, Cloud, first
+from formup._providers.aws.network import subnets_of
 from formup._providers.aws.resources.base import Resource, ec2_holdings
-from formup._providers.aws.resources.vpc import subnets_of
 from formup._providers.aws.scaling_groups import GroupTags, ScalingGroup, scaling_groups
 from formup._providers.aws.values import Query, resource_name
 
@@ -55,8 +55,15 @@ class NodeGroup(Resource[GroupSpec]):
     def ensure(self) -> dict[str, Any]:
         """Make the group, set its size, tags and target groups, and wait for its instances."""
         self._name = f"{self.spec.prefix}-{self.spec.serial}"
-        self._subnets = ",".join(subnet["SubnetId"] for subnet in subnets_of(self))
-        self._targets = target_groups.of_stack(self.cloud, self.account.stack)
+        known = self._find()
+        having = known.described["VPCZoneIdentifier"].split(",") if known else ()
+        subnets = subnets_of(self, private=self.spec.launch.private, having=having)
+        self._subnets = ",".join(subnet["SubnetId"] for subnet in subnets)
+        # A stack without balancers needs no right to look at them.
+        is_balanced = self.spec.load_balancers or (known and known.target_groups)
+        self._targets = (
+            target_groups.of_stack(self.cloud, self.account.stack) if is_balanced else {}
+        )
         group = self.find_or_make(f"the group {self._name}", self._find, self._create)
         self.require_own(f"the group {self._name}", group.tags)
         if group.tags.get(tags.LAUNCH) != self.spec.digest or group.is_deleting:

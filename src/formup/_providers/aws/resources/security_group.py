@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from formup._providers.aws import tags
 from formup._providers.aws.cloud import Answer, Cloud, first
+from formup._providers.aws.network import vpc_of
 from formup._providers.aws.resources.base import Declared, Resource, ec2_holdings
-from formup._providers.aws.resources.vpc import vpc_of
 from formup._providers.aws.section import Section
 from formup._providers.aws.values import CLUSTER_GROUP, Query, resource_name
 from formup._source import shapes

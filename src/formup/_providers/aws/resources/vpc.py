@@ -1,4 +1,4 @@
-"""The network: a VPC, with a gateway and a subnet in each zone."""
+"""The network: a VPC and its gateway, with a public and perhaps a private subnet in each zone."""
 
 import functools
 import ipaddress
@@ -6,20 +6,32 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
+from formup._model.diagnostics import suggest
 from formup._model.errors import FormupError
+from formup._model.values import as_text
 from formup._providers.aws import tags
 from formup._providers.aws.cloud import Answer, Cloud, first
+from formup._providers.aws.discovery import Findings
+from formup._providers.aws.network import (
+    VPC_TASK,
+    InUse,
+    in_use,
+    is_private,
+    own,
+    subnets_of,
+    vpc_of,
+)
+from formup._providers.aws.resources import nat
 from formup._providers.aws.resources.base import Declared, Resource, ec2_holdings
 from formup._providers.aws.section import HEX_ID, Section
-from formup._providers.aws.values import Network, Query, resource_name
-from formup._providers.base import stored
-from formup._source.shapes import Either, Key, ListOf, Parsed, Record, Text, whole
+from formup._providers.aws.values import Network, Query
+from formup._source.common_shapes import NAME
+from formup._source.shapes import FLAG, Choice, Either, Key, ListOf, Parsed, Record, Text, whole
 
-_ANYWHERE = "0.0.0.0/0"
 _SUBNET_BITS = 4
+_MOST_PRIVATE_ZONES = 8  # each takes two sixteenths
 _ON = {"Value": True}
 
 
@@ -34,16 +46,24 @@ VPC = Record(
     {
         "cidr": Key(
             Parsed("a block from /16 to /24, such as 10.0.0.0/16", r"[0-9./]+", _block, None),
-            "Make a VPC with this block and a gateway. Each zone's subnet takes a sixteenth.",
+            "Make a VPC with this block and a gateway. Each subnet takes a sixteenth.",
         ),
         "zones": Key(
             Either(whole(1, 16), ListOf(Text("a zone, such as us-east-1a", r"[a-z0-9-]+"))),
             "How many (3 by default), or a list of their names. Zones can only be added.",
         ),
+        "private": Key(
+            FLAG, "Put the nodes in [private subnets](aws.md#private-subnets), behind NAT"
+        ),
+        "nat": Key(
+            Choice("per-zone", "shared"),
+            "A NAT gateway `per-zone` (default), or one that is `shared`",
+        ),
+        "jump": Key(NAME, "The role through which SSH reaches the private nodes"),
         "id": Key(Text("a VPC's id", f"vpc-{HEX_ID}"), "Use this VPC, and leave it as it is"),
         "subnets": Key(
             ListOf(Text("a subnet's id", f"subnet-{HEX_ID}")),
-            "Which of its subnets to use, one in each zone. By default all. None can be dropped.",
+            "Which of its subnets to use, one in each zone. By default all that it has at first.",
         ),
     }
 )
@@ -73,16 +93,15 @@ class Vpc(Resource[Network]):
             yield Declared(cls, "", network, place, is_made=bool(network.cidr))
 
     @classmethod
+    def attributes_of(cls, spec: Network) -> tuple[str, ...]:
+        """Add those that only a VPC with private subnets has."""
+        return (*cls.attributes, *(("private_subnets", "nat_addresses") if spec.nat else ()))
+
+    @classmethod
     def forbidden_changes(cls, old: Answer, new: Answer) -> dict[str, Any]:
-        """Forbid the loss of a zone or a subnet too."""
+        """Let the default VPC be named. `refuse_losses` sees that it is the same one."""
         changes = super().forbidden_changes(old, new)
-        before, after = msgspec.convert((old, new), tuple[Network, Network])
-        if _loses_zones(before.zones, after.zones):
-            changes["zones"] = stored(before.zones)
-        # AWS would end the instances in a subnet that their group loses. No list stands for all.
-        if after.subnets and not (before.subnets and set(before.subnets) <= set(after.subnets)):
-            changes["subnets"] = old.get("subnets", "not given")
-        return changes
+        return changes if old.get("id") else {k: v for k, v in changes.items() if k != "id"}
 
     @classmethod
     def holdings(cls, cloud: Cloud, query: Query) -> Iterator[tags.TagSet]:
@@ -90,38 +109,39 @@ class Vpc(Resource[Network]):
         yield from ec2_holdings(cloud, query, "ec2.describe_vpcs", "VpcId")
         yield from ec2_holdings(cloud, query, "ec2.describe_subnets", "SubnetId")
         yield from ec2_holdings(cloud, query, "ec2.describe_internet_gateways", "InternetGatewayId")
+        yield from nat.holdings(cloud, query.stack)
 
     def ensure(self) -> dict[str, Any]:
         """Make the VPC, its gateway, its route and its subnets, or only look them up."""
-        if self.spec.cidr:
-            vpc = self._vpc()
-            self._route(vpc, self._gateway(vpc))
-            self._subnets(vpc)
+        private = self._make_network() if self.spec.cidr else {}
         found, subnets = vpc_of(self), subnets_of(self)
         return {
             "id": found["VpcId"],
             "cidr": found["CidrBlock"],
             "subnets": [subnet["SubnetId"] for subnet in subnets],
             "zones": [subnet["AvailabilityZone"] for subnet in subnets],
+            **private,
         }
 
     def delete(self) -> None:
-        """Delete the gateway, the subnets and then the VPC."""
+        """Delete it all. NAT goes first, since its addresses keep the gateway attached."""
         write = self.cloud.write
-        for gateway in _own(self, "internet_gateways"):
+        nat.Nat(self).release()
+        nat.Nat(self).delete_tables()
+        for gateway in own(self, "internet_gateways"):
             named = {"InternetGatewayId": gateway["InternetGatewayId"]}
             for attachment in gateway["Attachments"]:
                 write("ec2.detach_internet_gateway", VpcId=attachment["VpcId"], **named)
             write("ec2.delete_internet_gateway", **named)
-        for subnet in _own(self, "subnets"):
+        for subnet in own(self, "subnets"):
             write("ec2.delete_subnet", SubnetId=subnet["SubnetId"])
-        for vpc in _own(self, "vpcs"):
+        for vpc in own(self, "vpcs"):
             write("ec2.delete_vpc", VpcId=vpc["VpcId"])
 
     def _vpc(self) -> str:
         cloud, wanted = self.cloud, self.tagged(self.account.stack)
         make = functools.partial(self.create, "ec2.create_vpc", wanted, CidrBlock=self.spec.cidr)
-        vpc = self.find_or_make("the VPC", lambda: first(_own(self, "vpcs")), make)
+        vpc = self.find_or_make("the VPC", lambda: first(own(self, "vpcs")), make)
         identifier: str = vpc["VpcId"]
         self.require_own(f"the VPC {identifier}", tags.of(vpc))
         if vpc["CidrBlock"] != self.spec.cidr:
@@ -138,7 +158,7 @@ class Vpc(Resource[Network]):
         wanted = self.tagged(self.account.stack)
         gateway = self.find_or_make(
             "the gateway",
-            lambda: first(_own(self, "internet_gateways")),
+            lambda: first(own(self, "internet_gateways")),
             lambda: self.create("ec2.create_internet_gateway", wanted),
         )
         identifier: str = gateway["InternetGatewayId"]
@@ -153,28 +173,35 @@ class Vpc(Resource[Network]):
         wanted = tags.filters({}, vpc_id=vpc, **{"association.main": "true"})
         find = functools.partial(self.cloud.one, "ec2.describe_route_tables", Filters=wanted)
         table = self.cloud.until(find, "the route table to show")
-        route = {"RouteTableId": table["RouteTableId"], "DestinationCidrBlock": _ANYWHERE}
-        found = first([r for r in table["Routes"] if r.get("DestinationCidrBlock") == _ANYWHERE])
-        if not found:
-            self.cloud.write("ec2.create_route", ["RouteAlreadyExists"], **route, GatewayId=gateway)
-        elif found.get("GatewayId") != gateway:
-            self.cloud.write("ec2.replace_route", **route, GatewayId=gateway)
+        nat.route_out(self.cloud, table, GatewayId=gateway)
 
-    def _subnets(self, vpc: str) -> None:
-        for zone in self._zones():
-            wanted = self.tagged(f"{self.account.stack}-{zone}")
-            subnet = self.find_or_make(
-                f"the subnet in {zone}",
-                functools.partial(self._subnet_in, zone),
-                functools.partial(self._make_subnet, vpc, zone, wanted),
-            )
-            self.retag(tags.in_ec2(self.cloud, subnet, "SubnetId"), wanted)
-            if not subnet["MapPublicIpOnLaunch"]:
-                named: Answer = {"SubnetId": subnet["SubnetId"]}
-                self.cloud.write("ec2.modify_subnet_attribute", **named, MapPublicIpOnLaunch=_ON)
+    def _subnet(self, vpc: str, zone: str, *, private: bool) -> Answer:
+        def find() -> Answer | None:
+            there = (s for s in own(self, "subnets") if s["AvailabilityZone"] == zone)
+            return first(subnet for subnet in there if is_private(subnet) == private)
 
-    def _subnet_in(self, zone: str) -> Answer | None:
-        return first([s for s in _own(self, "subnets") if s["AvailabilityZone"] == zone])
+        name = f"{self.account.stack}-private" if private else self.account.stack
+        wanted = self.tagged(f"{name}-{zone}") | ({tags.PRIVATE: "true"} if private else {})
+        make = functools.partial(self._make_subnet, vpc, zone, wanted)
+        subnet = self.find_or_make(f"the subnet in {zone}", find, make)
+        self.retag(tags.in_ec2(self.cloud, subnet, "SubnetId"), wanted)
+        if subnet["MapPublicIpOnLaunch"] == private:
+            setting: Answer = {"MapPublicIpOnLaunch": {"Value": not private}}
+            self.cloud.write("ec2.modify_subnet_attribute", SubnetId=subnet["SubnetId"], **setting)
+        return subnet
+
+    def _make_network(self) -> dict[str, Any]:
+        """Make all that has a `cidr`, and return the attributes of its private part, if any."""
+        vpc, zones = self._vpc(), sorted(self._zones())
+        self._route(vpc, self._gateway(vpc))
+        public = {zone: self._subnet(vpc, zone, private=False) for zone in zones}
+        if not self.spec.nat:
+            nat.Nat(self).release()  # Private subnets cost nothing, and may still hold a balancer.
+            return {}
+        private = {zone: self._subnet(vpc, zone, private=True) for zone in zones}
+        addresses = nat.Nat(self).ensure(public, private, is_shared=self.spec.nat == "shared")
+        ids = [subnet["SubnetId"] for subnet in private.values()]
+        return {"private_subnets": ids, "nat_addresses": addresses}
 
     def _make_subnet(self, vpc: str, zone: str, wanted: dict[str, str]) -> None:
         there = self.cloud.every("ec2.describe_subnets", Filters=tags.filters({}, vpc_id=vpc))
@@ -196,52 +223,40 @@ class Vpc(Resource[Network]):
             for zone in offered
             if zone["State"] == "available" and zone["ZoneType"] == "availability-zone"
         )
-        used = sorted(subnet["AvailabilityZone"] for subnet in _own(self, "subnets"))
-        zones = list(dict.fromkeys([*used, *usable]))
+        used = sorted(subnet["AvailabilityZone"] for subnet in own(self, "subnets"))
+        zones = list(dict.fromkeys([*in_use(self).zones, *used, *usable]))
         if len(zones) < self.spec.zones:
             message = f"{self.account.region} has only {len(zones)} zones"
             raise FormupError(message, "ask for fewer under 'vpc: {zones: N}'")
         return zones[: self.spec.zones]
 
 
-def vpc_of(resource: Resource[Any]) -> Answer:
-    """Return the VPC that a resource's stack lives in, whoever has made it."""
-    network, cloud = resource.account.network, resource.cloud
+def doubted_subnets(network: Network, used: InUse) -> tuple[str, ...]:
+    """Return the subnets in use that the file would drop. It may, if they are gone."""
+    if network.id not in ("", used.id):
+        return used.subnets
+    return tuple(sorted(set(used.subnets) - set(network.subnets))) if network.subnets else ()
+
+
+def refuse_losses(section: Section, used: InUse, findings: Findings) -> None:
+    """Report a network that lacks part of the one in use: AWS would end the instances there."""
+    network = section.account.network
+
+    def refuse(key: str, then: object, remedy: str) -> None:
+        message = f"the '{key}' of {VPC_TASK} was {as_text(then)}, and cannot change like this"
+        section.error(message, section.fields.place("vpc"), remedy)
+
     if network.cidr:
-        return cloud.until(lambda: first(_own(resource, "vpcs")), "the stack's VPC")
-    wanted = tags.filters({}, vpc_id=network.id) if network.id else []
-    vpcs = cloud.every("ec2.describe_vpcs", Filters=wanted)
-    if found := first([vpc for vpc in vpcs if network.id or vpc["IsDefault"]]):
-        return dict(found)
-    what = f"VPC {network.id}" if network.id else "default VPC"
-    message = f"{resource.account.region} has no {what}"
-    raise FormupError(message, "name another, or have one made with 'vpc: {cidr: 10.0.0.0/16}'")
-
-
-def subnets_of(resource: Resource[Any]) -> list[Answer]:
-    """Return the subnets of a resource's stack: one in each zone, in the zones' order."""
-    network, vpc = resource.account.network, vpc_of(resource)["VpcId"]
-    found = resource.cloud.every("ec2.describe_subnets", Filters=tags.filters({}, vpc_id=vpc))
-    if network.cidr:
-        identity = resource.identity(resource_name("vpc")).items()
-        found = [subnet for subnet in found if identity <= tags.of(subnet).items()]
-    elif network.subnets:
-        if lacking := set(network.subnets) - {subnet["SubnetId"] for subnet in found}:
-            raise FormupError(f"{vpc} has no subnet {min(lacking)}", "correct 'subnets'")
-        found = [subnet for subnet in found if subnet["SubnetId"] in network.subnets]
-    elif not network.id:
-        found = [subnet for subnet in found if subnet["DefaultForAz"]]
-    zones = {subnet["AvailabilityZone"] for subnet in found}
-    if not found or len(zones) < len(found):
-        message = f"{vpc} gives {len(found)} subnets in {len(zones)} zones"
-        raise FormupError(message, "list one for each zone under 'vpc: {subnets: [...]}'")
-    return sorted(found, key=lambda subnet: subnet["AvailabilityZone"])
-
-
-def _own(resource: Resource[Any], kind: str) -> list[Answer]:
-    """List the things of one kind that are tagged as part of the stack's network."""
-    wanted = tags.filters(resource.identity(resource_name("vpc")))
-    return resource.cloud.every(f"ec2.describe_{kind}", Filters=wanted)
+        zones = network.zones
+        if zones < len(used.zones) if isinstance(zones, int) else set(used.zones) - set(zones):
+            refuse("zones", list(used.zones), "keep those, and add to them")
+        if not network.nat and findings.occupied_subnets.intersection(used.private_subnets):
+            refuse("private", True, "first give each role 'public_ip: true', and apply")
+    elif lost := findings.existing_subnets.intersection(doubted_subnets(network, used)):
+        if network.id not in ("", used.id):
+            refuse("id", used.id, Vpc.fixed_remedy)
+        else:
+            refuse("subnets", list(used.subnets), f"list {' and '.join(sorted(lost))} too")
 
 
 def _read(section: Section) -> Network:
@@ -257,10 +272,24 @@ def _read(section: Section) -> Network:
                 section.error(message, zone.place, f"write it like {section.region}a")
         zones = tuple(sorted({zone.text for zone in zones})) or 3
     subnets = tuple(sorted({subnet.text for subnet in vpc.get("subnets", ())}))
-    return Network(vpc.get("cidr", ""), zones, vpc.text("id") or "", subnets)
+    way_out = _read_private(section, zones if isinstance(zones, int) else len(zones))
+    return Network(vpc.get("cidr", ""), zones, vpc.text("id") or "", subnets, way_out)
 
 
-def _loses_zones(old: int | tuple[str, ...], new: int | tuple[str, ...]) -> bool:
-    if isinstance(new, int):
-        return new < (old if isinstance(old, int) else len(old))
-    return len(new) < old if isinstance(old, int) else not set(old) <= set(new)
+def _read_private(section: Section, zones: int) -> str:
+    """Check the keys of private subnets, and return `Network.nat`."""
+    vpc = section.fields["vpc"]
+    if not vpc.get("private"):
+        for key in (key for key in ("nat", "jump") if key in vpc):
+            section.error(f"'{key}' is for private subnets", vpc.place(key), "add 'private: true'")
+        return ""
+    if not section.require(vpc, "a 'vpc' with 'private'", "cidr"):
+        return ""
+    if zones > _MOST_PRIVATE_ZONES:
+        message = f"there is no room for private subnets in {zones} zones"
+        section.error(message, vpc.place("zones"), f"ask for at most {_MOST_PRIVATE_ZONES}")
+    roles = [key.text for key, _ in section.inputs.roles]
+    if (jump := vpc.text("jump")) and jump not in roles:
+        remedy = suggest(jump, roles, "name a role whose nodes come from 'aws'")
+        section.error(f"there is no node group '{jump}'", vpc.place("jump"), remedy)
+    return str(vpc.get("nat", "per-zone"))
