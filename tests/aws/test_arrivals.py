@@ -27,7 +27,8 @@ def test_a_host_key_is_pinned_to_the_instance_and_not_to_its_address(project, ac
     )
     aws.boot(second)
     told = project.apply("--force", "hello", status=1).stderr
-    assert ("the host key has changed" in told, f"formup forget {second}" in told) == (True, True)
+    assert "the host key has changed" in told
+    assert f"formup forget {second}" in told
     assert project.record() == [first, second]
 
 

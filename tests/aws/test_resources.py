@@ -196,6 +196,27 @@ def test_drift_is_found_and_mended(project, aws):
     assert (len(rules(aws, "db")), len(rules(aws, "twin"))) == (2, 1)
 
 
+def test_rules_are_changed_though_one_of_them_is_as_asked_already(project, aws):
+    def stale(code):
+        several = "IpPermissions.2.IpProtocol"
+        return lambda call: call.refusal(code) if several in call.params else None
+
+    aws.fault("ec2:AuthorizeSecurityGroupIngress", stale("InvalidPermission.Duplicate"))
+    aws.fault("ec2:RevokeSecurityGroupIngress", stale("InvalidPermission.NotFound"))
+    project.apply()
+    project.edit("[80, 8000-8099]", "[443]")
+    project.apply()
+    assert [port for _, port, _ in rules(aws, "web")] == [443, 443]
+
+
+def test_a_renewal_with_another_size_of_key_is_refused_since_acm_would(project, aws):
+    project.write(AROUND.partition("  vpc:")[0] + re.search("  certificates:\n.*\n", AROUND)[0])
+    project.apply()
+    script = "openssl req -x509 -newkey rsa:3072 -nodes -subj /CN=a -keyout tls.key -out tls.crt"
+    subprocess.run(script.split(), cwd=project.path, check=True, capture_output=True)
+    assert "was RSA_2048, and cannot change" in project.apply(status=2).stderr
+
+
 def test_a_bucket_that_is_not_empty_is_kept_and_found_again(project, aws):
     project.write("name: test\naws: {region: eu-west-1, buckets: {logs: }}")
     project.apply()

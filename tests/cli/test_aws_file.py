@@ -3,11 +3,13 @@
 import fnmatch
 import json
 import re
+import subprocess
 
 import pytest
 
 import formup
 from tests.support.aws import ENV, group
+from tests.support.needs import need_programs
 from tests.support.project import ROOT
 
 
@@ -21,6 +23,7 @@ def balancer(keys):
 
 
 BAKED = "base: ami-12345678, instance_type: t3.small"
+PRIVATE = "cidr: 10.0.0.0/16, private: true"
 MISTAKES = {
     "aws: {}": "has no 'region'",
     "roles: {a: {nodes: {aws: {count: 1}}}}": "nothing names a region",
@@ -51,6 +54,16 @@ MISTAKES = {
     top("vpc: {cidr: 10.0.0.1/16}"): "a block from /16 to /24",
     top("vpc: {cidr: 10.0.0.0/16, id: vpc-12345678}"): "does not go with",
     top("vpc: {cidr: 10.0.0.0/16, zones: [eu-west-1a]}"): "not a zone of us-east-1",
+    group(top=f"vpc: {{{PRIVATE}}}"): "nothing can reach 'app'",
+    group("connect: public", top=f"vpc: {{{PRIVATE}}}"): "has no public address to connect to",
+    group(top=f"vpc: {{{PRIVATE}, jump: ap}}"): "did you mean 'app'",
+    group(top=f"ssh_from: vpc, vpc: {{{PRIVATE}, jump: app}}"): "would have no public address",
+    group("public_ip: true", top=f"vpc: {{{PRIVATE}, jump: app}}"): "nothing may reach port 22",
+    top(f"vpc: {{{PRIVATE}, zones: 9}}"): "no room for private subnets",
+    top("vpc: {id: vpc-12345678, private: true}"): "with 'private' has no 'cidr'",
+    top("vpc: {cidr: 10.0.0.0/16, nat: shared}"): "is for private subnets",
+    top("iam_roles: {r: {statements: [{Effect: Allow, Action: x}]}}"): "either 'Resource' or",
+    top("buckets: {b: {name: logs-s3alias}}"): "prefix or suffix",
     top("ssh_from: 192.0.2.7"): "write 192.0.2.7/32",
     top("ssh_from: 192.0.2.7/24"): "has host bits set",
     top("security_groups: {a: {ingress: [{ports: 22}]}}"): "has no 'from'",
@@ -89,6 +102,29 @@ def test_a_mistake_is_told_once_with_its_place(project, text, told):
     (found,) = raised.value.diagnostics
     assert told in str(found)
     assert (bool(found.line), bool(found.remedy), "hunter2" in str(found)) == (True, True, False)
+
+
+@pytest.mark.parametrize(
+    ("key", "listener", "told"),
+    [
+        ("rsa:4096", "{port: 443, certificate: c}", "takes at most 3,072"),
+        ("rsa:4096", "443", ""),
+        ("rsa:1536", "443", "whose key is RSA_1536"),
+        ("ed25519", "443", "whose key is Ed25519"),
+        ("ec -pkeyopt ec_paramgen_curve:secp256k1", "443", "whose key is EC_secp256k1"),
+        ("ec -pkeyopt ec_paramgen_curve:P-256", "{port: 443, certificate: c}", ""),
+    ],
+)
+def test_a_key_that_acm_or_a_listener_does_not_take_is_refused(project, key, listener, told):
+    need_programs("openssl")
+    script = f"openssl req -x509 -newkey {key} -nodes -subj /CN=a.example -keyout k -out c"
+    subprocess.run(script.split(), cwd=project.path, check=True, capture_output=True)
+    project.write(
+        "name: test\nparams: {c: {file: c}, k: {file: k, secret: true}}\n"
+        f"aws: {{region: us-east-1, load_balancers: {{b: {{listeners: [{listener}]}}}},"
+        " certificates: {c: {certificate: '{{ params.c }}', key: '{{ params.k }}'}}}"
+    )
+    assert told in project.run("check", status=2 if told else 0).stderr
 
 
 def test_a_cluster_in_code_has_the_same_keys(project):

@@ -63,6 +63,7 @@ class Call:
     def __init__(self, request, forward):
         self.service = request.headers["Authorization"].split("/")[3]
         self.body = request.get_data()
+        self.query = set(request.args)
         self.params = dict(parse_qsl(self.body.decode(errors="replace")))
         target = request.headers.get("X-Amz-Target", "").rpartition(".")[2]
         self.action = target or self.params.get("Action") or request.method

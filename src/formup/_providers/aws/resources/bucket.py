@@ -17,9 +17,11 @@ from formup._source.shapes import FLAG, Key, Record, Text
 _CLOSED = dict.fromkeys(
     ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets"), True
 )
+_GONE = "NoSuchBucket"  # A deleted bucket stays in the listing for a while.
 BUCKET_NAME = Text(
-    "3 to 63 small letters, digits, and inner dots and hyphens",
-    r"(?!xn--|sthree-|.*\.\.|\d+\.\d+\.\d+\.\d+$)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]",
+    "3 to 63 small letters, digits, and inner dots and hyphens, with no prefix or suffix of S3's",
+    r"(?!xn--|sthree-|amzn-s3-demo-|.*(-s3alias|--ol-s3|\.mrap|--x-s3|--table-s3)$)"
+    r"(?!.*\.\.|\d+\.\d+\.\d+\.\d+$)[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]",
 )
 BUCKET = Record(
     {
@@ -39,8 +41,8 @@ class BucketSpec(Struct, frozen=True, omit_defaults=True):
 class _BucketTags(tags.TagSet):
     """The tags of a bucket, which S3 only ever sets as a whole."""
 
-    def __init__(self, cloud: Cloud, name: str) -> None:
-        found = cloud.read("s3.get_bucket_tagging", ["NoSuchTagSet"], Bucket=name)
+    def __init__(self, cloud: Cloud, name: str, *bear: str) -> None:
+        found = cloud.read("s3.get_bucket_tagging", ["NoSuchTagSet", *bear], Bucket=name)
         super().__init__(cloud, tags.of(found, "TagSet"), Bucket=name)
 
     def add(self, new: Mapping[str, str]) -> None:
@@ -80,12 +82,12 @@ class Bucket(Resource[BucketSpec]):
             return [bucket["Name"] for bucket in found]
 
         named = [_full_name(cloud, name) for name in query.declared(cls.kind).values()]
-        yield from (_BucketTags(cloud, name) for name in named if name in listed(name))
+        yield from (_BucketTags(cloud, name, _GONE) for name in named if name in listed(name))
         ending = f"-{cloud.caller['Account']}-{query.region}"
         for name in listed(hyphened(f"{query.stack}-").lower()):
             if name.endswith(ending) and name not in named:
                 with contextlib.suppress(FormupError):  # It may be somebody else's, and closed.
-                    yield _BucketTags(cloud, name)
+                    yield _BucketTags(cloud, name, _GONE)
 
     def ensure(self) -> dict[str, Any]:
         """Make the bucket, tag it, block public access and set its versioning."""
@@ -114,7 +116,7 @@ class Bucket(Resource[BucketSpec]):
     def delete(self) -> None:
         """Delete the bucket if it is empty. Otherwise keep it, tagged as belonging to no state."""
         name = _full_name(self.cloud, self.spec.name)
-        if not (self._exists(name) and self.is_own(found := _BucketTags(self.cloud, name))):
+        if not (self._exists(name) and self.is_own(found := _BucketTags(self.cloud, name, _GONE))):
             return
         is_empty = self._is_empty(name)
         if not (is_empty and self.cloud.write("s3.delete_bucket", ["BucketNotEmpty"], Bucket=name)):

@@ -15,11 +15,14 @@ from formup._providers.aws.values import Query, resource_name
 from formup._providers.base import stored
 from formup._source.shapes import Fields, Key, Record, Text
 
-# ACM lists only RSA keys of 2,048 bits unless it is asked for the rest.
+# All that ACM imports. It lists only RSA keys of 2,048 bits unless it is asked for the rest.
 _KEY_TYPES = [
     *(f"RSA_{bits}" for bits in (1024, 2048, 3072, 4096)),
     *("EC_prime256v1", "EC_secp384r1", "EC_secp521r1"),
 ]
+_NOT_FOR_BALANCERS = "RSA_4096"
+_MOST_KEY_BYTES = 5120
+_ANOTHER_KEY = "have it issued for an RSA key of 2,048 or 3,072 bits, or an ECDSA key on P-256"
 _FROM_A_FILE = "give the text of the file; a parameter with 'file' can read it"
 CERTIFICATE = Record(
     {
@@ -49,10 +52,19 @@ class Certificate(Resource[CertificateSpec]):
         """Read `certificates`. The key is a secret, however it was given."""
         for key, fields in section.entries(cls.kind, "certificate", "key"):
             if spec := _read(fields, section):
+                _check_key(key.text, spec, fields, section)
                 within = section.inputs.expander.secrets.get((cls.kind, key.text, "key"), ())
                 secrets = frozenset({spec.key, *within})
                 shown = stored(spec) | {"key": secret(spec.key)}
                 yield Declared(cls, key.text, spec, key.place, secrets=secrets, shown=shown)
+
+    @classmethod
+    def forbidden_changes(cls, old: Answer, new: Answer) -> dict[str, Any]:
+        """Forbid another type or size of key, which ACM does not import under the same ARN."""
+        if old["certificate"] == new["certificate"]:
+            return {}
+        then, now = (_key_type(each["certificate"]) for each in (old, new))
+        return {"key": then} if then in _KEY_TYPES and then != now else {}
 
     @classmethod
     def holdings(cls, cloud: Cloud, query: Query) -> Iterable[tags.TagSet]:
@@ -137,8 +149,44 @@ def _read(fields: Fields, section: Section) -> CertificateSpec | None:
     if (end := leaf.not_valid_after_utc) < datetime.datetime.now(datetime.UTC):
         message = f"this certificate expired on {end:%Y-%m-%d}"
         section.inputs.diagnostics.warn(message, fields.place("certificate"), "renew it")
+    if (start := leaf.not_valid_before_utc) > datetime.datetime.now(datetime.UTC):
+        message = f"ACM does not import this certificate before {start:%Y-%m-%d %H:%M} UTC"
+        section.inputs.diagnostics.warn(message, fields.place("certificate"), "apply after that")
     pems = [each.public_bytes(serialization.Encoding.PEM).decode() for each in (leaf, *chain)]
     return CertificateSpec(pems[0], text, "".join(pems[1:]))
+
+
+def _check_key(name: str, spec: CertificateSpec, fields: Fields, section: Section) -> None:
+    """Check that ACM imports a certificate's key, and that a listener which has it can use it."""
+    kind, place = _key_type(spec.certificate), fields.place("certificate")
+    if kind not in _KEY_TYPES:
+        section.error(f"ACM imports no certificate whose key is {kind}", place, _ANOTHER_KEY)
+    elif kind == _NOT_FOR_BALANCERS and name in _at_listeners(section):
+        message = "this key has 4,096 bits, and a network load balancer takes at most 3,072"
+        section.error(message, place, _ANOTHER_KEY)
+    elif len(spec.key.encode()) > _MOST_KEY_BYTES:
+        message = f"ACM takes a key of at most {_MOST_KEY_BYTES:,} bytes"
+        section.error(message, fields.place("key"), "leave out all but the key's own PEM block")
+
+
+def _at_listeners(section: Section) -> set[str | None]:
+    """Return the certificates that the file's balancers end TLS with."""
+    balancers = (fields for _, fields in section.fields.get("load_balancers", ()) if fields)
+    listeners = (each for fields in balancers for each in fields.get("listeners", ()))
+    return {each.text("certificate") for each in listeners if isinstance(each, Fields)}
+
+
+def _key_type(pem: str) -> str:
+    """Return the type and size of a certificate's key, as ACM spells those that it knows."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+    key = x509.load_pem_x509_certificate(pem.encode()).public_key()
+    if isinstance(key, rsa.RSAPublicKey):
+        return f"RSA_{key.key_size}"
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        return f"EC_{key.curve.name.replace('secp256r1', 'prime256v1')}"
+    return type(key).__name__.removesuffix("PublicKey")
 
 
 def _bare(pem: str | None) -> str:

@@ -23,6 +23,8 @@ from formup._source.tree import plain
 _POLICY = "formup"
 _VERSION = "2012-10-17"
 _ABSENT = ["NoSuchEntity"]
+_THERE = ["EntityAlreadyExists"]  # Reads lag. Whose it is shows once it is found.
+_MOST_POLICY = 10_240  # characters, without white space
 _TRUST = {
     "Effect": "Allow",
     "Principal": {"Service": "ec2.amazonaws.com"},
@@ -76,6 +78,11 @@ class IamRole(Resource[IamRoleSpec]):
                     problem = f"an unknown key, '{unknown[0]}'" if unknown else "no good 'Effect'"
                     remedy = "write it like {Effect: Allow, Action: ..., Resource: ...}"
                     section.error(f"this statement has {problem}", statement.place, remedy)
+                    continue
+                for part in ("Action", "Resource"):
+                    if (part in statement.pairs) == (f"Not{part}" in statement.pairs):
+                        message = f"IAM wants either '{part}' or 'Not{part}' in each statement"
+                        section.error(message, statement.place, "give one of them")
             keys = [section.refer("buckets", each) for each in fields.get("buckets", ())]
             buckets = (section.specs.get(("buckets", each)) for each in keys)
             usual = f"{section.stack}-{key.text}-{section.region}"
@@ -85,6 +92,9 @@ class IamRole(Resource[IamRoleSpec]):
                 tuple(sorted(each.text for each in fields.get("managed_policies", ()))),
                 tuple(each.name for each in buckets if each),
             )
+            if (size := len("".join(json.dumps(spec.statements).split()))) > _MOST_POLICY:
+                message = f"these have {size:,} characters, and IAM takes {_MOST_POLICY:,}"
+                section.error(message, fields.place("statements"), "use 'managed_policies'")
             yield Declared(cls, key.text, spec, key.place)
 
     @classmethod
@@ -138,11 +148,11 @@ class IamRole(Resource[IamRoleSpec]):
     def _create_role(self) -> None:
         trust = json.dumps({"Version": _VERSION, "Statement": [_TRUST]})
         role: Answer = {"RoleName": self.spec.name, "AssumeRolePolicyDocument": trust}
-        self.cloud.write("iam.create_role", **role, Tags=tags.listed(self.tagged()))
+        self.cloud.write("iam.create_role", _THERE, **role, Tags=tags.listed(self.tagged()))
 
     def _create_profile(self) -> None:
         name, own = self.spec.name, tags.listed(self.identity() | self.claimed())
-        self.cloud.write("iam.create_instance_profile", InstanceProfileName=name, Tags=own)
+        self.cloud.write("iam.create_instance_profile", _THERE, InstanceProfileName=name, Tags=own)
 
     def _statements(self) -> list[Answer]:
         statements = list(self.spec.statements)

@@ -169,6 +169,10 @@ class SecurityGroup(Resource[SecurityGroupSpec]):
     def _create(self) -> None:
         named = {"GroupName": self.spec.name, "Description": "Made by formup"}
         vpc = vpc_of(self)["VpcId"]
+        namesake = tags.filters({}, vpc_id=vpc, group_name=self.spec.name)
+        if found := self.cloud.one("ec2.describe_security_groups", Filters=namesake):
+            self.require_own(f"the security group {self.spec.name}", tags.of(found))
+            return
         self.create("ec2.create_security_group", self.tagged(self.spec.name), **named, VpcId=vpc)
 
 
@@ -295,5 +299,12 @@ def _permissions(rules: Iterable[Rule]) -> list[Answer]:
 
 def _change(cloud: Cloud, operation: str, group: Answer, rules: Iterable[Rule]) -> None:
     """Authorize or revoke rules of a group, if there are any."""
-    if permissions := _permissions(rules):
-        cloud.write(operation, GroupId=group["GroupId"], IpPermissions=permissions)
+
+    def is_taken(permissions: list[Answer]) -> bool:
+        named = {"GroupId": group["GroupId"], "IpPermissions": permissions}
+        return bool(cloud.write(operation, ["InvalidPermission.Duplicate"], **named))
+
+    # If the listing has lagged and one rule is as asked already, EC2 changes none of the others.
+    if (permissions := _permissions(rules)) and not is_taken(permissions) and permissions[1:]:
+        for permission in permissions:
+            is_taken([permission])
