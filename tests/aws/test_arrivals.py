@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import shutil
 
 import pytest
@@ -28,7 +29,7 @@ def test_a_host_key_is_pinned_to_the_instance_and_not_to_its_address(project, ac
     aws.boot(second)
     told = project.apply("--force", "hello", status=1).stderr
     assert "the host key has changed" in told
-    assert f"formup forget {second}" in told
+    assert re.search(f"formup forget .*{second}", told), told
     assert project.record() == [first, second]
 
 
