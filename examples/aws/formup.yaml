@@ -4,6 +4,7 @@
 #   echo '{admin: 192.0.2.7/32, master_image: ami-0123456789abcdef0}' > mine.yaml
 #   formup apply -e mine.yaml
 #   formup apply -e mine.yaml -P version=2    # a new image, and new infra and compute nodes
+#   formup apply -e mine.yaml --newest debian # the same, on Debian's latest release
 #   formup destroy
 name: shop
 

@@ -3,7 +3,14 @@ import shutil
 import threading
 
 from tests.support.aws import ACCOUNT
+from tests.support.balancers import Balancers
 from tests.support.project import ROOT, until
+
+# The calls that come just before a node is out of its balancer, whichever way it leaves.
+LOOKED_AT = (
+    "elasticloadbalancing:DescribeTargetHealth",
+    "autoscaling:DetachLoadBalancerTargetGroups",
+)
 
 
 def test_the_example_from_an_empty_account_and_back(project, account):
@@ -41,7 +48,23 @@ def test_the_example_from_an_empty_account_and_back(project, account):
 
     masters = aws.members("shop-master-1")
     aws.add_image("debian-12-amd64-20270101")
-    project.apply(*given, "-P", "version=2")
+    assert project.plan(*given) == {}
+    balancers, infra = Balancers(aws, project.record_file), aws.members("shop-infra-1")
+    was_serving = {}
+
+    def look(call):
+        """Note whether an old node still answers, for as long as the balancer has it."""
+        for node in set(infra).intersection(balancers.registered()):
+            ask = '/srv/shop/member.py ask "$0" health 2>&1 || true'
+            address = aws.hosts.hosts[aws.on[node]].address
+            answer = aws.hosts.sh(aws.on[node], ask.replace("$0", address))
+            was_serving.setdefault(node, set()).add(answer == '"ok"\n')
+
+    ends = [aws.fault(name, look) for name in LOOKED_AT]
+    project.apply(*given, "-P", "version=2", "--newest", "debian")
+    for end in ends:
+        end()
+    assert was_serving == {node: {True} for node in infra}
     assert sorted(aws.groups()) == ["shop-compute-2", "shop-infra-2", "shop-master-1"]
     nodes = aws.members("shop-infra-2") + aws.members("shop-compute-2")
     assert joined() == dict.fromkeys(nodes, "2")

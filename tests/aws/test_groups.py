@@ -417,10 +417,10 @@ def test_a_rollback_has_the_image_that_was_chosen_then(project, account):
     project.apply()
     aws.add_image("debian-13")
     flag(project, "sick").touch()
-    project.apply(status=1)
+    project.apply("--newest", "os", status=1)
     flag(project, "sick").unlink()
     project.run("rollback", "--yes")
-    assert list(aws.groups()) == ["test-app-1"]
+    assert (list(aws.groups()), project.plan()) == (["test-app-1"], {})
 
 
 def test_a_copy_of_a_group_is_no_generation(project, serving):

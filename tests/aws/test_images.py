@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from tests.support.aws import REGION, group
 from tests.support.project import until
 
@@ -126,3 +128,80 @@ def test_the_newest_image_of_an_owner_is_chosen(project, account):
     ).items()
     project.edit("owner: self", "owner: amazon")
     project.run("plan", status=2)
+
+
+def running(aws):
+    """Return the image of each group."""
+    groups = aws.groups().items()
+    return {name: next(t["Value"] for t in g["Tags"] if t["Key"] == "ami") for name, g in groups}
+
+
+def test_a_new_release_is_taken_only_when_asked_for(project, account):
+    aws = account()
+    top = "images: {os: {owner: self, name: 'debian-*'}}"
+    project.write(group(count=0, top=top).replace("ami-12345678", "os"))
+    project.apply()
+    newer = aws.add_image("debian-13")
+    told = project.apply()
+    assert "Nothing to do" in told.stdout
+    assert f"stays at {aws.image}, and the newest is {newer}" in told.stderr
+    assert "did you mean 'os'" in project.run("plan", "--newest", "so", status=2).stderr
+    project.run("plan", "--newest", "os", "--out", "plan.json")
+    newest = aws.add_image("debian-14")
+    project.run("apply", "--plan", "plan.json")
+    assert (running(aws), project.plan()) == ({"test-app-2": newer}, {})
+    project.follow(project.apply(), "to replace all")
+    assert running(aws) == {"test-app-3": newest}
+    project.edit("debian-*", "debian-12-*")
+    project.apply()
+    assert running(aws) == {"test-app-4": aws.image}
+
+
+def test_a_state_without_a_pin_keeps_the_image_that_its_group_runs(project, account):
+    aws = account()
+    project.write(group(count=0).replace("ami-12345678", aws.image))
+    project.apply()
+    aws.add_image("debian-13")
+    project.write(group(count=0, top="images: {os: {owner: self}}").replace("ami-12345678", "os"))
+    assert project.plan() == {}
+    aws.ec2.deregister_image(ImageId=aws.image)
+    assert project.plan() == {}
+
+
+def test_a_builder_waits_for_its_role_tries_each_zone_and_has_an_encrypted_disk(project, account):
+    aws, launches = account(), []
+    refusals = [
+        ("InvalidParameterValue", "IAM Instance Profile p has no associated IAM Roles"),
+        ("Unsupported", "not in this zone"),
+        ("InsufficientInstanceCapacity", "none left", 500),
+    ]
+
+    def launch(call):
+        launches.append(call.params)
+        return call.refusal(*refusals.pop(0)) if refusals else None
+
+    aws.fault("ec2:RunInstances", launch)
+    bake(project, aws)
+    project.apply()
+    assert (len(launches), len({each["SubnetId"] for each in launches})) == (4, 3)
+    assert launches[-1]["BlockDeviceMapping.1.Ebs.Encrypted"] == "true"
+
+
+def test_a_root_disk_is_encrypted_unasked(project, account):
+    aws = account()
+    project.write(group(count=0).replace("ami-12345678", aws.image))
+    project.apply()
+    versions = aws.ec2.describe_launch_template_versions(LaunchTemplateName="test-app-1")
+    (disk,) = versions["LaunchTemplateVersions"][0]["LaunchTemplateData"]["BlockDeviceMappings"]
+    (image,) = aws.ec2.describe_images(ImageIds=[aws.image])["Images"]
+    assert (disk["DeviceName"], disk["Ebs"]["Encrypted"]) == (image["RootDeviceName"], True)
+
+
+@pytest.mark.parametrize("spellings", [("9}", "9, type: gp3}"), ("9, type: gp3}", "9}")])
+def test_to_spell_out_a_default_replaces_nothing(project, account, spellings):
+    aws, volume = account(), f"root_volume: {{size: {spellings[0]}"
+    top = f"images: {{os: {{base: {aws.image}, instance_type: t3.small, {volume}}}}}"
+    project.write(group(volume, count=0, top=top).replace("ami-12345678", "os"))
+    project.apply()
+    project.edit(*spellings)
+    assert project.plan() == {}

@@ -301,6 +301,7 @@ class Aws:
         script = base64.b64decode(str(data or "")).decode()
         if not script.startswith("#!"):
             return ""
+        script = script.replace("/dev/console", "/dev/null")  # A host has this machine's.
         (path := self.hosts.file(host, "var/tmp/user-data")).write_text(script)
         path.chmod(0o700)
         return self.hosts.sh(host, f"HOME=/root PATH={fleet.SYSTEM_PATH} /var/tmp/user-data")

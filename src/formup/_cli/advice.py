@@ -129,7 +129,7 @@ def _is_consent(command: Command) -> bool:
 def _with_saved(given: Given, saved: Mapping[str, Sequence[object]]) -> Given:
     """Return the options of a command that does without the saved plan."""
     merged = {**saved, **given}
-    for name in ("params", "reset", "remove", "remove_node"):
+    for name in ("params", "reset", "remove", "remove_node", "newest"):
         merged[name] = (*saved.get(name, ()), *given.get(name, ()))
     del merged["saved_plan"]
     # A saved plan needs no --yes. Where nobody can be asked, the command in its place does.

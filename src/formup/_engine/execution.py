@@ -23,6 +23,7 @@ from formup._engine.removal.endings import Endings
 from formup._engine.removal.order import with_removals
 from formup._engine.removal.replacements import REPLACED, mended, retire
 from formup._engine.removal.teardown import is_owed, store_ahead, teardown_host, teardown_job
+from formup._engine.removal.withdrawals import Withdraw, Withdrawals
 from formup._engine.results import StoredResults
 from formup._engine.rollout.gatekeeper import Gatekeeper
 from formup._engine.rollout.health import Health, as_applied
@@ -52,7 +53,13 @@ class Execution:
     """
 
     def __init__(
-        self, plan: Plan, attempts: Attempts, leaders: Leaders, health: Health, state: RunState
+        self,
+        plan: Plan,
+        attempts: Attempts,
+        leaders: Leaders,
+        health: Health,
+        state: RunState,
+        withdraw: Withdraw | None = None,
     ) -> None:
         self._plan = plan
         self.blueprint = plan.blueprint  # it grows by what expansions add
@@ -80,6 +87,7 @@ class Execution:
         self._out_of_sight = plan.intent.without | running
         self._lookahead = Lookahead(plan, self.walk, self.results, self._snapshot)
         self._lapses = Lapses(self._ledger, plan.blueprint)
+        self._withdrawals = Withdrawals(withdraw, plan.blueprint, self._snapshot)
         self._counted: set[str] = set()  # the unreachable nodes that the gates have been told of
 
     async def run(self) -> None:
@@ -283,6 +291,12 @@ class Execution:
         self, vertex: Unit | Removal, request: AttemptRequest, *, entering: bool
     ) -> None:
         """Wait for the host's turn, and make the attempt. `entering` takes the node's slot."""
+        if isinstance(vertex, Removal) and self._state.may_start():
+            try:
+                await self._withdrawals.before_teardown(vertex.host)
+            except FormupError as error:
+                self._refuse(vertex, error.diagnostics[0])
+                return
         host = request.host
         turn = contextlib.nullcontext() if host.kind.runs_side_by_side else self._turns[host.name]
         async with turn:

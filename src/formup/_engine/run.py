@@ -15,6 +15,7 @@ from formup._engine.identity.verifier import NodeVerifier
 from formup._engine.plan import Plan, make_plan
 from formup._engine.removal.endings import Ending, Endings
 from formup._engine.removal.once import takes_whole_stack
+from formup._engine.removal.withdrawals import Withdraw
 from formup._engine.results import StoredResults
 from formup._engine.rollout.health import Health
 from formup._engine.rollout.leaders import Leaders
@@ -66,11 +67,13 @@ class Run:
         attempts: Attempts,
         state: RunState,
         discover: Callable[[], None] = lambda: None,
+        withdraw: Withdraw | None = None,
     ) -> None:
         """`replan` compiles and plans anew. `discover` renews the snapshot's `discoveries`."""
         self.plan = plan
         self.execution: Execution | None = None  # the latest
         self._discover = discover
+        self._withdraw = withdraw
         self._replan = replan
         self._approval = approval
         self._attempts = attempts
@@ -304,7 +307,9 @@ class Run:
     async def _execute(self, plan: Plan) -> Execution:
         """Store what must outlast a failure, and run the plan's graph."""
         self._ledger.remember(plan.blueprint)
-        self.execution = Execution(plan, self._attempts, self._leaders, self._health, self._state)
+        self.execution = Execution(
+            plan, self._attempts, self._leaders, self._health, self._state, self._withdraw
+        )
         await self.execution.run()
         return self.execution
 

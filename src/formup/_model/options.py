@@ -61,6 +61,7 @@ class PlanOptions(_NodeOptions, total=False):
     remove_node: Annotated[
         Repeatable, Option("Agree to lose this node, or those that a glob matches.", (), "NODE")
     ]
+    newest: Annotated[Repeatable, Option("Take the newest release of this chosen image.", ())]
 
 
 class DestroyOptions(_NodeOptions, total=False):

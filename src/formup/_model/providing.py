@@ -39,7 +39,7 @@ class Discovery(Struct, frozen=True):
 
     alive: frozenset[str]  # the names of machines, whether or not a role still has them
     details: Any  # for the provider's own compiler
-    # What it has picked for the file, such as the newest image. A rollback has the earlier ones.
+    # What it has picked for the file, such as an image. A rollback has the earlier ones.
     choices: dict[str, str] = {}
     temporary: tuple[str, ...] = ()  # machines that are there only for a run
     precious: frozenset[str] = frozenset()  # the hooks of teardowns that delete machines or data
@@ -47,6 +47,7 @@ class Discovery(Struct, frozen=True):
     # resources that have the stack's name and no such tag.
     claims: frozenset[str] = frozenset()
     lends: bool = False  # its machines may serve others before and after this stack
+    newest: dict[str, str] = {}  # what `--newest` would make of each of the `choices`
 
 
 class ProviderContext(Struct, frozen=True):

@@ -130,6 +130,12 @@ class Provider(abc.ABC):
     def tidy(self, query: Any, context: ProviderContext) -> None:  # noqa: B027
         """Remove the machines that were only for the run that is ending, if there are any."""
 
+    def withdraw(self, query: Any, node: Node, context: ProviderContext) -> None:  # noqa: B027
+        """Stop all traffic to a machine that leaves, and wait until it has none.
+
+        This comes before the machine's first teardown in a run, and must be safe to repeat.
+        """
+
     def console(self, node: Node, context: ProviderContext) -> str:
         """Return what a machine has printed as it booted, if the cloud keeps that."""
         return ""

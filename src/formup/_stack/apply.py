@@ -14,6 +14,7 @@ from formup._engine.run import Run
 from formup._model.events import Notice, RunFinished
 from formup._model.providing import queries_in
 from formup._model.records import UnitRecord
+from formup._model.work import Node
 from formup._stack import planner, refusals
 from formup._stack.approval import OperatorApproval
 from formup._stack.callbacks import Callbacks
@@ -35,6 +36,8 @@ def apply(
 ) -> RunFinished:
     """Bring a stack to what its files say, or to nothing if the request is to destroy it."""
     options = request.options
+    if saved:
+        project.choices |= saved.choices  # A release since then is not approved.
     # Mistakes are found before anything is touched. A destroy works from the state alone.
     if not request.is_destroy:
         planner.refuse_mistakes(project)
@@ -82,7 +85,12 @@ async def _run(
     project, ledger, options = session.project, session.ledger, request.options
     plan_again = functools.partial(planner.make_plan, project, ledger, request)
     discover_again = functools.partial(planner.discover, project, ledger, request)
-    run = Run(plan, plan_again, approval, attempts, session.run_state, discover_again)
+
+    async def withdraw(node: Node) -> None:
+        queries = queries_in(ledger.snapshot.metadata)
+        await project.providers.withdraw(queries, session.callbacks.listener, node)
+
+    run = Run(plan, plan_again, approval, attempts, session.run_state, discover_again, withdraw)
     is_kept = not (request.is_destroy or request.is_partial)
     has_secrets = _has_secrets(project, plan)
     # A source that is rebuilt during the run must not cost this point of rollback.

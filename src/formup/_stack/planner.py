@@ -11,7 +11,7 @@ from formup._engine.decide import Intent
 from formup._engine.identity.renames import move_back, with_moves
 from formup._engine.plan import Plan
 from formup._model.blueprint import Blueprint
-from formup._model.diagnostics import Diagnostics
+from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.errors import FormupError, InputError
 from formup._model.names import fold
 from formup._model.ports import Ledger
@@ -72,9 +72,22 @@ def discover(project: Project, ledger: Ledger, request: RunRequest) -> None:
             check(project)  # A mistake in the file is told first: it may be the cause.
         raise
     discoveries = ledger.snapshot.discoveries
+    asked = set(request.options["newest"])
+    _refuse_vain_newest(project, asked, [key for d in discoveries.values() for key in d.choices])
     for name, discovery in discoveries.items():
-        project.choices[name] = discovery.choices | project.choices.get(name, {})
+        taken = {key: newest for key, newest in discovery.newest.items() if key in asked}
+        project.choices[name] = discovery.choices | taken | project.choices.get(name, {})
         discoveries[name] = replace(discovery, choices=project.choices[name])
+
+
+def _refuse_vain_newest(project: Project, asked: set[str], known: list[str]) -> None:
+    """Raise InputError for a `--newest` that would have no effect."""
+    if asked and project.stored:
+        raise InputError("a rollback has the images of its time", "leave out --newest")
+    if (unknown := sorted(asked.difference(known))) and not project.workspace.options.stand_ins:
+        check(project)  # A mistake in the file is told first: it may be the cause.
+        remedy = suggest(unknown[0], known, "" if known else "leave out --newest")
+        raise InputError(f"--newest: the file chooses no image '{unknown[0]}'", remedy)
 
 
 def provider_queries(project: Project, snapshot: Snapshot, request: RunRequest) -> dict[str, Any]:

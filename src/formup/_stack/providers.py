@@ -18,7 +18,7 @@ from formup._model.events import Listener, Notice
 from formup._model.hosts import is_departed, provider_host
 from formup._model.ports import Ledger, LogSink
 from formup._model.providing import ATTRIBUTES, Dismissed, ProviderContext
-from formup._model.work import Job, Outcome
+from formup._model.work import Job, Node, Outcome
 from formup._providers.base import Provider
 from formup._providers.registry import provider_class
 
@@ -81,6 +81,12 @@ class Providers:
                 await in_thread(functools.partial(self[name].tidy, query), tell=tell)
             except FormupError as error:
                 tell(f"a builder may be left running: {error}")
+
+    async def withdraw(self, queries: Mapping[str, Any], listener: Listener, node: Node) -> None:
+        """Have a provider stop the traffic to one of its machines. Raises FormupError."""
+        if node.origin and (name := node.origin.provider) in queries:
+            call = functools.partial(self[name].withdraw, queries[name], node)
+            await in_thread(call, tell=lambda text: listener(Notice(None, text)), state=self._state)
 
     async def act(
         self, name: str, job: Job, attributes: Mapping[str, Any], log: LogSink, listener: Listener

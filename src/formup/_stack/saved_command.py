@@ -41,6 +41,7 @@ def saved_command(path: Path) -> SavedCommand:
         "task": saved.tasks,
         "remove": saved.remove,
         "remove_node": saved.remove_node,
+        "newest": saved.newest,
     }
     # The variable wins over the plan, and only it may have the password.
     if os.environ.get("FORMUP_STATE"):

@@ -55,6 +55,8 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     ssh_config: str | None = None
     lacked_key: bool = False
     unseen_params: list[str] = []  # for want of the key, it does not know their values
+    newest: list[str] = []
+    choices: dict[str, dict[str, str]] = {}  # such as images, by provider
 
     def options(self, given: Options, folder: Path) -> Options:
         """Return the options to apply it with.
@@ -90,8 +92,8 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
     def request(self, given: RunRequest) -> RunRequest:
         """Return the request that it was made for. The `given` one may add consent, and no work."""
         options = given.options
-        if options["force"] or given.is_partial or options["repair"]:
-            remedy = "leave out --force, --limit, --without, --task and --repair"
+        if options["force"] or given.is_partial or options["repair"] or options["newest"]:
+            remedy = "leave out --force, --limit, --without, --task, --newest and --repair"
             raise InputError("a saved plan is applied as it is", remedy)
         return RunRequest("destroy" if self.destroy else "apply", options).with_options(
             {
@@ -99,6 +101,7 @@ class SavedPlan(Struct, frozen=True, kw_only=True):
                 "limit": self.limit,
                 "without": self.without,
                 "task": self.tasks,
+                "newest": self.newest,
                 "remove": (*self.remove, *options["remove"]),
                 "remove_node": (*self.remove_node, *options["remove_node"]),
             }
@@ -179,6 +182,8 @@ def save(
         ssh_config=relative(options.ssh_config) if options.ssh_config else None,
         lacked_key=snapshot.lacks_key,
         unseen_params=unseen,
+        newest=sorted(asked["newest"]),
+        choices={name: chosen for name, chosen in project.choices.items() if chosen},
     )
     try:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")

@@ -12,7 +12,7 @@ from msgspec import Struct
 from formup._model.contact import Contact
 from formup._model.names import natural
 from formup._model.records import Snapshot
-from formup._model.work import Machine
+from formup._model.work import Machine, Node
 
 
 class Recognised(Struct):
@@ -51,7 +51,11 @@ def recognise(
     known under their name.
     """
     found = Recognised()
-    machines = {name: known.machine for name, known in snapshot.nodes.items() if known.machine}
+    machines = {
+        name: known.machine
+        for name, known in snapshot.nodes.items()
+        if known.machine and not _is_named_for_life(known.node, snapshot)
+    }
     present = {n for n in contacts.keys() & machines if _is_at(contacts[n], machines[n])}
     staying: dict[tuple[str, int, str], str] = {}
     leaving: dict[str, list[str]] = {}
@@ -79,6 +83,12 @@ def recognise(
         if other := staying.get(_login(contacts[old])):
             found.aliases[old] = other
     return found
+
+
+def _is_named_for_life(node: Node, snapshot: Snapshot) -> bool:
+    """Return whether a provider has made the machine, and so it never comes under another name."""
+    discovery = snapshot.discoveries.get(node.origin.provider) if node.origin else None
+    return discovery is not None and not discovery.lends
 
 
 def _absent_owner(

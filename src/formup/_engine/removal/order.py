@@ -56,7 +56,7 @@ def with_removals(
     on_nodes = [key for key in on_nodes if key not in once]
 
     # A provider's machines serve until their successors are up, so none of theirs is early.
-    draining = {key for key in on_nodes if _is_drained(key[1], blueprint, snapshot)}
+    draining = {key for key in on_nodes if is_drained(key[1], blueprint, snapshot)}
     others = [key for key in on_nodes if key not in draining]
     removals = _in_reverse(others, blueprint, snapshot, f"{owner} teardown")
     by_node = _blocked_nodes(removals.values(), blueprint, snapshot)
@@ -96,7 +96,7 @@ def _only_guards_once(record: UnitRecord) -> bool:
     return guards_once(record) and record.spec.teardown is None
 
 
-def _is_drained(name: str, blueprint: Blueprint, snapshot: Snapshot) -> bool:
+def is_drained(name: str, blueprint: Blueprint, snapshot: Snapshot) -> bool:
     """Return whether a node is a provider's machine that still serves, and is to go."""
     known = snapshot.nodes.get(name)
     is_made = bool(known and known.node.origin)

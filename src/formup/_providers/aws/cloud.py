@@ -19,19 +19,22 @@ Answer = dict[str, Any]
 
 # boto3's own retries would repeat a create whose answer was lost, and so make two.
 _CONFIG = {"retries": {"total_max_attempts": 1}, "connect_timeout": 10, "read_timeout": 60}
-_THROTTLED = re.compile(r"Throttl|RequestLimitExceeded|TooManyRequests|SlowDown")
+_THROTTLED = re.compile(r"Throttl|RequestLimitExceeded|TooManyRequests|SlowDown|PriorRequestNot")
 _ABSENT = re.compile(r"NotFound|NoSuch|Gateway\.NotAttached")
 # Auto Scaling and EC2 have one code for many things.
-_LAGGING = re.compile(r"Invalid IAM Instance Profile|does not exist|not found|may not be valid")
+_LAGGING = re.compile(
+    r"Invalid IAM Instance Profile|has no associated IAM Roles|does not exist|not found"
+    r"|may not be valid"
+)
 _BUSY = re.compile(
     r"DependencyViolation|InUse|DeleteConflict|ScalingActivityInProgress|ResourceContention"
-    r"|OperationAborted|ConcurrentModification"
+    r"|OperationAborted|ConcurrentModification|InstanceRefreshInProgress|CapacityReservationPending"
 )
 _DENIED = re.compile(r"AccessDenied|UnauthorizedOperation")
 _UNKNOWN_CALLER = re.compile(r"InvalidClientTokenId|ExpiredToken|AuthFailure|SignatureDoesNot")
 _UNDOING = ("delete_", "deregister_", "detach_", "remove_", "revoke_", "terminate_", "untag_")
 # For how many seconds each kind of refusal is borne.
-_PATIENCE = {"throttled": 300, "lagging": 60, "busy": 600, "failing": 20}
+_PATIENCE = {"throttled": 300, "lagging": 120, "busy": 600, "failing": 20, "full": 60}
 # Elsewhere, a permission has the name of its action.
 _PERMISSIONS = {
     "s3:ListBuckets": "s3:ListAllMyBuckets",
@@ -219,7 +222,7 @@ class Cloud:
             return _CREDENTIALS
         if kind == "busy":
             return "remove what still uses it, and try again"
-        return "try again later" if kind in ("throttled", "failing") else ""
+        return "try again later" if kind in ("throttled", "failing", "full") else ""
 
     def _client(self, operation: str) -> Any:
         return self._clients.get(operation.partition(".")[0], self._region)
@@ -247,7 +250,9 @@ def _kind(code: str, text: str, status: int, *, writes: bool) -> str:
         return "throttled"
     if _BUSY.search(code):
         return "busy"
-    if status >= 500 and "Capacity" not in code:
+    if "Capacity" in code and status >= 500:
+        return "full"
+    if status >= 500 or code.startswith(("RequestTimeout", "HealthUnavailable")):
         return "failing"
     # A read that may find nothing says so with `bear`.
     return "lagging" if _ABSENT.search(code) or (writes and _LAGGING.search(text)) else ""

@@ -14,10 +14,13 @@ from formup._model.providing import ATTRIBUTES, key_of, queries_in
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
 from formup._model.work import Digest
+from formup._providers.aws.lookups import pins_of
 from formup._providers.aws.network import VPC_TASK, InUse
 from formup._providers.aws.resources.base import Declared
 from formup._providers.aws.resources.image import ImageCompiler, is_baked
+from formup._providers.aws.resources.load_balancer import LoadBalancer
 from formup._providers.aws.resources.registry import KINDS
+from formup._providers.aws.resources.switch import switch_unit
 from formup._providers.aws.resources.vpc import Vpc, doubted_subnets, refuse_losses
 from formup._providers.aws.roles import GROUP, RoleCompiler
 from formup._providers.aws.section import SHARED_TAGS, Section
@@ -83,7 +86,8 @@ class AwsCompiler:
         for (kind, key), spec in section.specs.items():
             names.setdefault(kind, {})[key] = getattr(spec, "name", "")
         account = fields.text("account") or ""
-        self._query = Query(section.region, inputs.stack, account, self._images.lookups, names)
+        lookups = self._images.lookups(dict(role.image_use for role in self._roles))
+        self._query = Query(section.region, inputs.stack, account, lookups, names)
 
     def query(self, snapshot: Snapshot) -> Any:
         """Return the query. While a stack has resources, it stays in its account and its region."""
@@ -99,6 +103,7 @@ class AwsCompiler:
                 message = f"the stack is in {key} {then}, and cannot move"
                 remedy = "put that back, or destroy the stack first"
                 raise InputError(message, remedy, self._section.fields.place(key))
+        given = replace(given, pins=msgspec.convert(last, Query).pins)
         # What has left the file is still looked for, until an apply has stored a file without it.
         earlier = last.get("resources", {})
         kinds = (*earlier, *given.resources)
@@ -110,17 +115,17 @@ class AwsCompiler:
         units = ResourceWorkBuilder(self._section, snapshot, digest)
         account = units.findings.account_id if units.findings else ""
         # A destroy has no use for the images.
-        plan = ProviderPlan(
-            stored(
-                replace(self._asked(snapshot), account_id=account, lookups={}, doubted_subnets=())
-            )
-        )
+        query = replace(self._asked(snapshot), account_id=account, lookups={}, doubted_subnets=())
+        plan = ProviderPlan(None)
         plan.resources += map(units.unit, self._declared)
         if units.findings and (Vpc.kind, "") in self._section.specs:
             refuse_losses(self._section, _network_in_use(snapshot), units.findings)
         images = self._images.add_to(plan, units)
-        for role in self._roles:
-            role.add_to(plan, images, units)
+        going = tuple(name for role in self._roles for name in role.add_to(plan, images, units))
+        timeout = max((role.timeout for role in self._roles), default=0.0)
+        balancers = (each for each in self._declared if each.type is LoadBalancer)
+        plan.resources += (switch_unit(each, going, timeout, units) for each in balancers)
+        plan.query = stored(replace(query, pins=pins_of(self._query.lookups, images)))
         plan.variables = self._variables(account, images)
         return plan
 

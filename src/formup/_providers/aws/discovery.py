@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from formup._model.errors import FormupError, InputError
 from formup._model.providing import Discovery
-from formup._providers.aws import tags
+from formup._providers.aws import lookups, tags
 from formup._providers.aws.cloud import Answer, Cloud
 from formup._providers.aws.generations import Generation, Instance
 from formup._providers.aws.scaling_groups import ScalingGroup, scaling_groups
-from formup._providers.aws.values import Lookup, Query
+from formup._providers.aws.values import Query
 
 _LIVING = ("pending", "running", "stopping", "stopped")
 
@@ -54,7 +54,7 @@ def refuse_another_account(cloud: Cloud, query: Query) -> None:
 
 
 def discover(cloud: Cloud, query: Query, fleet: Fleet) -> Discovery:
-    """Return what the fleet means for a plan, with the newest image for each lookup."""
+    """Return what the fleet means for a plan, with an image for each lookup."""
     machines = fleet.machines
     found: dict[str, list[Generation]] = {}
     for group in fleet.groups:
@@ -67,12 +67,14 @@ def discover(cloud: Cloud, query: Query, fleet: Fleet) -> Discovery:
     occupied = frozenset(",".join(zones).split(","))
     existing = _existing_subnets(cloud, query.doubted_subnets)
     findings = Findings(cloud.caller["Account"], found, baked, baking, occupied, existing)
-    chosen = {key: got for key, each in query.lookups.items() if (got := _newest(cloud, each))}
+    chosen, newest = lookups.choose(cloud, query, fleet.groups, fleet.images)
     # Either listing may lag behind the other.
     listed = (name for group in fleet.groups for name in group.members)
     builders = tuple(each.id for each in baking.values())
     spent = {each.id for key, each in baking.items() if key in baked}
-    return Discovery(frozenset({*machines, *listed} - spent), findings, chosen, builders)
+    return Discovery(
+        frozenset({*machines, *listed} - spent), findings, chosen, builders, newest=newest
+    )
 
 
 def instances(cloud: Cloud, having: Mapping[str, str], *also: str) -> dict[str, Answer]:
@@ -137,6 +139,7 @@ def instance(machine: Answer) -> Instance:
         machine.get("PrivateDnsName", ""),
         machine["Placement"]["AvailabilityZone"],
         machine["LaunchTime"].timestamp(),
+        tags.WITHDRAWN in tags.of(machine),
     )
 
 
@@ -150,11 +153,3 @@ def _recipe(described: Answer) -> tuple[str, str] | None:
     """Return the resource and the recipe that a baked image or a builder is tagged with."""
     tagged = tags.of(described)
     return (tagged[tags.RESOURCE], tagged[tags.RECIPE]) if tags.RECIPE in tagged else None
-
-
-def _newest(cloud: Cloud, lookup: Lookup) -> str | None:
-    """Return the id of the newest available image that a lookup matches."""
-    wanted = tags.filters(lookup.tags, name=lookup.name, state="available")
-    found = cloud.every("ec2.describe_images", Owners=[lookup.owner], Filters=wanted)
-    ranked = [(image["CreationDate"], image["Name"], image["ImageId"]) for image in found]
-    return max(ranked)[2] if ranked else None

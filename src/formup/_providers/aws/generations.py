@@ -22,6 +22,7 @@ class Instance(Struct, frozen=True):
     private_dns: str = ""
     zone: str = ""
     launched: float = 0.0
+    is_withdrawn: bool = False  # from its balancers
 
 
 class Generation(Struct, frozen=True):

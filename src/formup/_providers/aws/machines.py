@@ -1,32 +1,33 @@
 """What node groups and builders have in common: the settings that an instance is launched with."""
 
+import itertools
 import re
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup import _runner
 from formup._inventory.nodes import Provided
 from formup._model.errors import FormupError
 from formup._model.work import JumpHost, Origin
 from formup._providers.aws import tags
 from formup._providers.aws.cloud import Answer
 from formup._providers.aws.generations import Instance
+from formup._providers.aws.lookups import NO_IMAGE
 from formup._providers.aws.resources.base import Resource
 from formup._providers.aws.resources.security_group import group_ids, read_group
 from formup._providers.aws.section import TAG_KEY, Section
+from formup._providers.aws.user_data import MOST_USER_DATA
 from formup._providers.aws.values import CLUSTER_GROUP, PROVIDER, resource_name
 from formup._source import shapes
 from formup._source.common_shapes import NAME, NAME_PATTERN
 from formup._source.shapes import FLAG, PAUSE, Fields, Key, ListOf, MapOf, Record, Text
 from formup._source.tree import Scalar
 
-_MOST_USER_DATA = 16384
 _OF_JOINING = 6000  # the program, and a CA's certificate
 _BOOT_TIMEOUT = 300.0
+_GP3 = "gp3"
 # The least, the most, and the most for each GiB.
 _IOPS = {"gp3": (3000, 80_000, 500), "io1": (100, 64_000, 50), "io2": (100, 256_000, 1000)}
 _GIB = {
@@ -36,7 +37,9 @@ _GIB = {
     "standard": (1, 1024),
     **dict.fromkeys(("st1", "sc1"), (125, 16384)),
 }
-_BOUNDARY = "formup-user-data"
+_MOST_SPELLINGS = 1024
+_USUAL_GIB = 8
+_KEPT_OF_AN_IMAGE = ("VolumeSize", "DeleteOnTermination")
 
 VOLUME = Record(
     {
@@ -63,7 +66,7 @@ MACHINE = {
     "iam_role": Key(NAME, "One of the stack's IAM roles"),
     "instance_profile": Key(_PROFILE, "Or the name of a profile that exists"),
     "security_groups": Key(ListOf(NAME), "The stack's, or ids. All have `cluster` besides."),
-    "root_volume": Key(VOLUME, "By default as the image has it"),
+    "root_volume": Key(VOLUME, "By default as the image has it, but encrypted"),
     "volumes": Key(MapOf("volume", _DEVICE, VOLUME), "Further volumes, by device"),
     "public_ip": Key(
         FLAG, "By default as the subnet says. Beside private subnets, true chooses the public ones."
@@ -86,7 +89,7 @@ class Volume(Struct, frozen=True, omit_defaults=True):
     """An EBS volume that an instance is launched with. Its size is in GiB."""
 
     size: int
-    type: str = "gp3"
+    type: str = _GP3
     delete_on_termination: bool = True
     encrypted: bool = True
     iops: int | None = None
@@ -112,6 +115,35 @@ class Launch(Struct, frozen=True, omit_defaults=True):
     join: tuple[str, str] | None = None  # the URL and the CA of the server that it pulls from
     revision: str = ""
     private: bool = False  # it is in the private subnets of a VPC that formup has made
+
+
+def as_made(launch: Launch, digest: Callable[[Launch], str], made: Collection[str]) -> Launch:
+    """Return these settings in the spelling whose digest is among those `made`, if there is one.
+
+    msgspec omits a default only if it is the very same object. So a volume's `type: gp3` is in the
+    digest where the file spells it out, and yet it must replace nothing to add or drop that line.
+    """
+    volumes = {"": launch.root_volume, **launch.volumes}
+    either = {
+        device: (volume, _respelled(volume))
+        for device, volume in volumes.items()
+        if volume and volume.type == _GP3
+    }
+    # The fewest differences first, but for that of an edit to all volumes at once.
+    sizes = (0, len(either), *range(1, len(either)))
+    flips = (flipped for size in sizes for flipped in itertools.combinations(either, size))
+    for flipped in itertools.islice(flips, _MOST_SPELLINGS if made else 0):
+        spelled = {device: pair[device in flipped] for device, pair in either.items()}
+        root = spelled.pop("", launch.root_volume)
+        other = replace(launch, root_volume=root, volumes=launch.volumes | spelled)
+        if digest(other) in made:
+            return other
+    return launch
+
+
+def _respelled(volume: Volume) -> Volume:
+    """Return an equal volume, which is stored with its type if this one is stored without."""
+    return replace(volume, type=_GP3.encode().decode() if volume.type is _GP3 else _GP3)
 
 
 class Machine(Struct, frozen=True):
@@ -169,7 +201,7 @@ def read_machine(fields: Fields, image: Scalar, section: Section, *, pulls: bool
 
     pair, role = referred("key_pairs", "key_pair"), referred("iam_roles", "iam_role")
     user_data = fields.text("user_data") or ""
-    most = _MOST_USER_DATA - (_OF_JOINING if pulls else 0)
+    most = MOST_USER_DATA - (_OF_JOINING if pulls else 0)
     if (size := len(user_data.encode())) > most:
         message = f"'user_data' has {size:,} bytes, and there is room for {most:,}"
         section.error(message, fields.place("user_data"), "make tasks of it")
@@ -227,17 +259,14 @@ def settings(resource: Resource[Any], launch: Launch, subnet: str = "") -> Answe
     if launch.public_ip is not None:
         interface = {"DeviceIndex": 0, "AssociatePublicIpAddress": launch.public_ip}
         network = {"NetworkInterfaces": [{**interface, "Groups": groups, **where}]}
-    volumes = dict(launch.volumes)
-    if launch.root_volume:
-        volumes[_root_device(resource, launch.image)] = launch.root_volume
+    disks = {device: _disk(volume) for device, volume in launch.volumes.items()}
+    disks |= _root_disk(resource, launch)
     # A volume may outlive the stack, and a template cannot learn of a new state.
     unclaimed = {key: value for key, value in resource.tagged().items() if key != tags.STATE}
     optional = {
         "KeyName": launch.key_name,
         "IamInstanceProfile": launch.instance_profile and {"Name": launch.instance_profile},
-        "BlockDeviceMappings": [
-            {"DeviceName": device, "Ebs": _disk(volume)} for device, volume in volumes.items()
-        ],
+        "BlockDeviceMappings": [{"DeviceName": name, "Ebs": disk} for name, disk in disks.items()],
     }
     return {
         "ImageId": launch.image,
@@ -248,22 +277,6 @@ def settings(resource: Resource[Any], launch: Launch, subnet: str = "") -> Answe
         **network,
         **{key: value for key, value in optional.items() if value},
     }
-
-
-def user_data(launch: Launch) -> str:
-    """Return an instance's user data, with the program that enrols it if it pulls."""
-    if not launch.join:
-        return launch.user_data
-    program = (Path(_runner.__file__).parent / "pull/joining.py").read_text()
-    script = f"#!/usr/bin/env python3\n{program}\njoin(*{launch.join!a})\n"
-    if not launch.user_data:
-        return script
-    # cloud-init tells the kind of a plain part by its first line.
-    head = f"\n--{_BOUNDARY}\nContent-Type: text/plain; charset=utf-8\n\n"
-    return (
-        f'Content-Type: multipart/mixed; boundary="{_BOUNDARY}"\nMIME-Version: 1.0\n'
-        f"{head}{launch.user_data}{head}{script}\n--{_BOUNDARY}--\n"
-    )
 
 
 def _disk(volume: Volume) -> Answer:
@@ -277,10 +290,23 @@ def _disk(volume: Volume) -> Answer:
     }
 
 
-def _root_device(resource: Resource[Any], image: str) -> str:
+def _root_disk(resource: Resource[Any], launch: Launch) -> dict[str, Answer]:
+    """Return the root disk by its device. Unless the file says otherwise, it is encrypted."""
     # A filter would hide an image that its owner has deprecated.
-    absent = ["InvalidAMIID.NotFound", "InvalidAMIID.Unavailable"]
-    if found := resource.cloud.one("ec2.describe_images", absent, ImageIds=[image]):
-        return str(found["RootDeviceName"])
-    message = f"{resource.account.region} has no image {image}"
-    raise FormupError(message, "each region has its own ids")
+    image = resource.cloud.one("ec2.describe_images", NO_IMAGE, ImageIds=[launch.image]) or {}
+    device = image.get("RootDeviceName") or "/dev/xvda"
+    if launch.root_volume:
+        if not image:
+            message = f"{resource.account.region} has no image {launch.image}"
+            raise FormupError(message, "each region has its own ids")
+        return {device: _disk(launch.root_volume)}
+    if image.get("RootDeviceType") == "instance-store":
+        return {}
+    disks = {
+        each["DeviceName"]: each.get("Ebs", {}) for each in image.get("BlockDeviceMappings", ())
+    }
+    kept = {k: v for k, v in disks.get(device, {}).items() if k in _KEPT_OF_AN_IMAGE}
+    # Of an image that EC2 does not have, the launch itself tells.
+    return {
+        device: {"VolumeSize": _USUAL_GIB, "DeleteOnTermination": True, **kept, "Encrypted": True}
+    }

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from formup._model.errors import FormupError
 from formup._model.providing import Discovery, ProviderContext
 from formup._model.work import Job, Node, Origin
-from formup._providers.aws import claims, discovery, tags
+from formup._providers.aws import claims, discovery, tags, traffic
 from formup._providers.aws.cloud import Clients, Cloud, Uncertain
 from formup._providers.aws.compiler import AWS, AwsCompiler
 from formup._providers.aws.resources import image
@@ -74,6 +74,11 @@ class AwsProvider(Provider):
         for name in image.builders(cloud, {tags.STACK: asked.stack}):
             image.terminate(cloud, [name])
             context.tell(f"the builder {name} is removed")
+
+    def withdraw(self, query: Any, node: Node, context: ProviderContext) -> None:
+        """Take an instance out of its balancers, and wait until its connections have drained."""
+        cloud, asked = self._open(query, context)
+        _until_answered(lambda _: traffic.withdraw(cloud, asked.stack, node.name), context)
 
     def console(self, node: Node, context: ProviderContext) -> str:
         """Return the output of an instance's serial console."""

@@ -13,11 +13,19 @@ from formup._model.names import fold
 from formup._model.records import Snapshot
 from formup._providers.aws import generations
 from formup._providers.aws.generations import DesiredGroup, GroupPlan, Instance, KnownNodes
-from formup._providers.aws.machines import IMAGE_NAME, MACHINE, MACHINE_HINTS, Launch, read_machine
+from formup._providers.aws.machines import (
+    IMAGE_NAME,
+    MACHINE,
+    MACHINE_HINTS,
+    Launch,
+    as_made,
+    read_machine,
+)
 from formup._providers.aws.reach import read_reach
 from formup._providers.aws.resources.base import Declared
 from formup._providers.aws.resources.node_group import GroupSpec, NodeGroup
 from formup._providers.aws.resources.retirement import Cutover, Retire, RetirementSpec
+from formup._providers.aws.resources.switch import Switch
 from formup._providers.aws.section import HEX_ID, Section
 from formup._providers.aws.units import ResourceWorkBuilder
 from formup._providers.aws.values import PROVIDER, resource_name
@@ -69,6 +77,7 @@ class RoleCompiler:
         self._prefix = section.derived(f"{section.stack}-{role.text}", _PREFIX, role, "shorten it")
         machine = read_machine(fields, fields["image"], section, pulls=pulls)
         self._machine = machine.placed(*read_reach(role, fields, section))
+        self.image_use = (self._name, self._machine.image.text)
         count = fields["count"]
         replaced = frozenset(each.text for each in fields.get("replace", ()))
         least, most = fields.get("min", count), fields.get("max", count)
@@ -77,17 +86,24 @@ class RoleCompiler:
             message = f"'count' is {count}, which is not from 'min' to 'max'"
             section.error(message, fields.place("count"), "change one of them")
         keys = {section.refer("load_balancers", key) for key in fields.get("load_balancers", ())}
+        self.timeout: float = fields.get("timeout", _TIMEOUT)
         self._balancers = tuple(sorted(k for k in keys if ("load_balancers", k) in section.specs))
 
     def add_to(
         self, plan: ProviderPlan, images: Mapping[str, str], units: ResourceWorkBuilder
-    ) -> None:
-        """Add the role to a plan. `images` has the id of each image that exists, by key."""
+    ) -> list[str]:
+        """Add the role to a plan, and return the instances that leave it.
+
+        `images` has the id of each image that exists, by key.
+        """
         role, snapshot = self._role.text, units.snapshot
-        launch = self._launch(images, units)
-        text = msgspec.json.encode(launch, order="sorted")
-        desired = replace(self._desired, digest=units.digest(text, False) if launch.image else "")
         found = units.findings.generations.get(self._name, []) if units.findings else []
+
+        def digest(launch: Launch) -> str:
+            return units.digest(msgspec.json.encode(launch, order="sorted"), False)
+
+        launch = as_made(self._launch(images, units), digest, {each.digest for each in found})
+        desired = replace(self._desired, digest=digest(launch) if launch.image else "")
         known = {name for name, record in snapshot.nodes.items() if record.machine}
         nodes = KnownNodes(known, snapshot.established_nodes, set(snapshot.primaries.values()))
         group = generations.plan_group(desired, found, nodes)
@@ -110,6 +126,7 @@ class RoleCompiler:
             kept = generations.members_of(keeper, known)
             stage.machines[role] = list(self._nodes(kept, keeper.serial, snapshot))
             stage.resources.append(self._retire(GroupPlan(keeper.serial, older=others), units))
+        return [*group.leaving, *(each.id for old in group.older for each in old.instances)]
 
     def _launch(self, images: Mapping[str, str], units: ResourceWorkBuilder) -> Launch:
         """Return what the role's instances are to be launched with."""
@@ -166,7 +183,7 @@ class RoleCompiler:
             group.leaving,
             self._balancers,
             tuple(self._fields.get("termination_policy") or ["Default"]),
-            self._fields.get("timeout", _TIMEOUT),
+            self.timeout,
         )
         shown = stored(launch) | {
             "image": launch.image or f"{self._machine.image.text}, once it is there",
@@ -184,12 +201,16 @@ class RoleCompiler:
         return replace(unit, waits=not launch.image)
 
     def _cutover(self, group: GroupPlan, units: ResourceWorkBuilder) -> ResourceUnit:
-        timeout = self._fields.get("timeout", _TIMEOUT)
-        spec = RetirementSpec(self._name, group.serial, instances=group.leaving, timeout=timeout)
+        spec = RetirementSpec(
+            self._name, group.serial, instances=group.leaving, timeout=self.timeout
+        )
         due = "the others take over from those that leave" if group.leaving else ""
         if group.older and not group.is_ready:
             due = f"generation {group.serial} takes over"
-        step = Declared(Cutover, self._role.text, spec, self._role.place, shown={}, is_made=False)
+        if not due and (back := [each.id for each in group.members if each.is_withdrawn]):
+            due = f"it puts {fold(back)} back in the balancers"
+        role, after = self._role, tuple(resource_name(Switch.kind, k) for k in self._balancers)
+        step = Declared(Cutover, role.text, spec, role.place, after, shown={}, is_made=False)
         return replace(units.unit(step, due), phase=Phase.PUBLISH)
 
     def _retire(self, group: GroupPlan, units: ResourceWorkBuilder) -> ResourceUnit:

@@ -55,6 +55,11 @@ class ScalingGroup:
         """The number of its generation. It is taken from the name, which nobody can edit."""
         return int(self.name.rpartition("-")[2])
 
+    @property
+    def in_service(self) -> set[str]:
+        """The ids of the instances that it keeps in its target groups."""
+        return {name for name, i in self.instances.items() if i["LifecycleState"] == "InService"}
+
     def write(self, operation: str, **arguments: Any) -> None:
         """Call an operation that changes this group."""
         self._cloud.write(operation, AutoScalingGroupName=self.name, **arguments)
@@ -67,7 +72,11 @@ class ScalingGroup:
     def detach(self, arns: set[str]) -> None:
         """Have it begin to leave those of these target groups that it has."""
         for some in batches(sorted(arns & self.target_groups), _ATTACHED_AT_ONCE):
-            self.write("autoscaling.detach_load_balancer_target_groups", TargetGroupARNs=some)
+            # An instance that has been withdrawn is no longer a target.
+            operation, named = "autoscaling.detach_load_balancer_target_groups", self.name
+            self._cloud.write(
+                operation, ["InvalidTarget"], AutoScalingGroupName=named, TargetGroupARNs=some
+            )
 
 
 def scaling_groups(cloud: Cloud, having: Mapping[str, str]) -> list[ScalingGroup]:

@@ -19,6 +19,8 @@ READY = "formup:ready"
 # On the parts of a network.
 PRIVATE = "formup:private"
 ZONE = "formup:zone"
+# On an instance that has been taken out of its balancers, ahead of its teardowns.
+WITHDRAWN = "formup:withdrawn"
 # On an image and its builder.
 RECIPE = "formup:recipe"
 

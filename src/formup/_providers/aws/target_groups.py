@@ -6,6 +6,7 @@ from formup._providers.aws import tags
 from formup._providers.aws.cloud import Answer, Cloud, batches
 
 _TAGGED_AT_ONCE = 20
+_GONE = ("TargetGroupNotFound", "LoadBalancerNotFound")
 
 
 def name_for(stack: str, port: int, fixed: str) -> str:
@@ -22,10 +23,19 @@ def of_stack(cloud: Cloud, stack: str) -> dict[str, Answer]:
 
 
 def tag_sets(cloud: Cloud, arns: list[str]) -> dict[str, tags.TagSet]:
-    """Return the tags of these balancers or target groups, which their listings leave out."""
-    found, operations = {}, ("elbv2.add_tags", "elbv2.remove_tags")
+    """Return the tags of these balancers or target groups, which their listings leave out.
+
+    One that has been deleted since it was listed is left out.
+    """
+    found: dict[str, tags.TagSet] = {}
+    operations = ("elbv2.add_tags", "elbv2.remove_tags")
     for some in batches(arns, _TAGGED_AT_ONCE):
-        for each in cloud.read("elbv2.describe_tags", ResourceArns=some)["TagDescriptions"]:
+        answer = cloud.read("elbv2.describe_tags", _GONE, ResourceArns=some)
+        if not answer and len(some) > 1:
+            # AWS refuses them all for one, and does not say which.
+            for arn in some:
+                found |= tag_sets(cloud, [arn])
+        for each in answer.get("TagDescriptions", ()):
             arn = each["ResourceArn"]
             found[arn] = tags.TagSet(cloud, tags.of(each), *operations, ResourceArns=[arn])
     return found

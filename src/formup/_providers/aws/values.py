@@ -60,6 +60,14 @@ class Lookup(Struct, frozen=True):
     owner: str
     name: str
     tags: dict[str, str]
+    users: tuple[str, ...] = ()  # the groups and baked images that are made from what it finds
+
+
+class Pin(Struct, frozen=True):
+    """The image that a stack has chosen. It holds for as long as the search is the same."""
+
+    lookup: Lookup
+    image: str
 
 
 class Query(Struct, frozen=True, omit_defaults=True):
@@ -74,6 +82,7 @@ class Query(Struct, frozen=True, omit_defaults=True):
     doubted_subnets: tuple[str, ...] = ()  # to see whether they still exist
     # Of `groups` and `images`, those that neither the file nor the state has.
     unused: tuple[str, ...] = ()
+    pins: dict[str, Pin] = {}  # by the keys of `lookups`
 
     def declared(self, kind: str) -> dict[str, str]:
         """Return the names in AWS of the stack's resources of one kind, by key."""

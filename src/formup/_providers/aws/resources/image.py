@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._inventory.nodes import Provided
+from formup._model.diagnostics import Command, Diagnostic
 from formup._model.errors import FormupError
 from formup._model.work import Fingerprint
 from formup._providers.aws import discovery, machines, tags
@@ -29,6 +30,11 @@ from formup._source.tree import Scalar, map_of, tree_of
 _WITHIN = 600
 _NAME = Text("up to 109 characters here", ".{1,109}")
 _OF_LOOKUPS = ("owner", "name", "tags")
+# The refusals of a launch that another zone may not repeat.
+_NOT_IN_THIS_ZONE = (
+    *("Unsupported", "VolumeTypeNotAvailableInZone", "InsufficientFreeAddressesInSubnet"),
+    *("InsufficientInstanceCapacity", "InsufficientVolumeCapacity", "InsufficientCapacity"),
+)
 _CAPTURE_TIMEOUT = 3600.0
 _SEALING = "(seal)"
 # Root's outputs are two folders below its spool, and the work directory one below the login user's.
@@ -82,7 +88,7 @@ class ImageCompiler:
 
     def __init__(self, section: Section) -> None:
         self._section = section
-        self.lookups: dict[str, Lookup] = {}
+        self._lookups: dict[str, Lookup] = {}
         self._baked: list[_Baked] = []
         entries = list(section.entries("images"))
         self.places = {key.text: key.place for key, _ in entries}
@@ -94,7 +100,7 @@ class ImageCompiler:
                 # Without an owner, anybody could publish the newest.
                 if section.require(fields, what, "owner"):
                     owner, name = fields["owner"].text, fields.text("name") or "*"
-                    self.lookups[key.text] = Lookup(owner, name, section.tags(fields))
+                    self._lookups[key.text] = Lookup(owner, name, section.tags(fields))
             elif section.require(fields, what, "base", "instance_type"):
                 section.exclude(fields, "base", "owner", "name")
                 if fields["base"].text in baked:
@@ -103,12 +109,26 @@ class ImageCompiler:
                     section.error(message, fields.place("base"), remedy)
                 self._baked.append(_Baked(key, fields, section))
 
+    def lookups(self, uses: Mapping[str, str]) -> dict[str, Lookup]:
+        """Return the lookups by key. `uses` has the `image` of each group, by its task's name."""
+        uses = {**uses, **dict(baked.image_use for baked in self._baked)}
+        return {
+            key: replace(lookup, users=tuple(name for name in uses if uses[name] == key))
+            for key, lookup in self._lookups.items()
+        }
+
     def add_to(self, plan: ProviderPlan, units: ResourceWorkBuilder) -> dict[str, str]:
         """Add the units of the baked images to a plan. Return the id of each image that exists."""
         ids = dict(units.snapshot.discoveries[PROVIDER].choices if units.findings else {})
-        for key in sorted(self.lookups.keys() - ids.keys()) if units.findings else ():
+        for key in sorted(self._lookups.keys() - ids.keys()) if units.findings else ():
             message = f"no image in {self._section.region} matches '{key}'"
             self._section.error(message, self.places[key], "correct its 'owner', 'name' or 'tags'")
+        newest = units.snapshot.discoveries[PROVIDER].newest if units.findings else {}
+        for key in (key for key in newest if newest[key] != ids[key]):
+            message = f"image '{key}' stays at {ids[key]}, and the newest is {newest[key]}"
+            take = Command("to replace all that is made from it", ("--newest", key), "apply")
+            notice = Diagnostic(message, self.places[key], severity="warning", commands=(take,))
+            self._section.inputs.diagnostics.add(notice)
         for baked in self._baked:
             baked.add_to(plan, ids, units)
         return ids
@@ -130,6 +150,7 @@ class _Baked:
         self._name = section.derived(f"{section.stack}-{key.text}", _NAME, key, "shorten its key")
         machine = machines.read_machine(fields, fields["base"], section, pulls=False)
         self._machine = machine.placed(*read_reach(key, fields, section, is_builder=True))
+        self.image_use = (self._resource, fields["base"].text)
         launch = self._machine.launch
         volumes = [launch.root_volume, *launch.volumes.values()]
         if any(each and not each.delete_on_termination for each in volumes):
@@ -151,28 +172,35 @@ class _Baked:
     def add_to(self, plan: ProviderPlan, ids: dict[str, str], units: ResourceWorkBuilder) -> None:
         """Add the builder and the image to a plan, and the image's id to `ids` if it exists."""
         key, fields, machine = self._key, self._fields, self._machine
-        launch = replace(machine.launch, image=machine.image_id(ids))
         kms_key = fields.text("kms_key") or ""
         encrypt = fields.get("encrypt", bool(kms_key))
-        # How the builder is reached, and how large it is, leaves no trace in the image.
-        inputs = {
-            "base": launch.image,
-            "root_volume": launch.root_volume,
-            "volumes": launch.volumes,
-            "user_data": launch.user_data,
-            "revision": launch.revision,
-            "encrypt": encrypt and (kms_key or True),
-        }
-        shown = fingerprints_of({k: stored(v) for k, v in inputs.items() if v}, units.digest)
         # A later formup may seal better, and that is no reason to replace every node.
-        shown |= self._tasks.fingerprints(units.digest, but=_SEALING)
-        shown, digests = _as_baked(shown, units, self._resource)
-        recipe = units.digest(msgspec.json.encode(digests, order="sorted"), False)
+        of_tasks = self._tasks.fingerprints(units.digest, but=_SEALING)
+
+        def inputs(launch: machines.Launch) -> tuple[dict[str, Fingerprint], str]:
+            """Return the fingerprints of all that goes into the image, and its recipe."""
+            # How the builder is reached, and how large it is, leaves no trace in the image.
+            given = {
+                "base": launch.image,
+                "root_volume": launch.root_volume,
+                "volumes": launch.volumes,
+                "user_data": launch.user_data,
+                "revision": launch.revision,
+                "encrypt": encrypt and (kms_key or True),
+            }
+            shown = fingerprints_of({k: stored(v) for k, v in given.items() if v}, units.digest)
+            shown, digests = _as_baked(shown | of_tasks, units, self._resource)
+            return shown, units.digest(msgspec.json.encode(digests, order="sorted"), False)
+
+        findings = units.findings or discovery.Findings()
+        made = {r for name, r in (*findings.images, *findings.builders) if name == self._resource}
+        launch = replace(machine.launch, image=machine.image_id(ids))
+        launch = machines.as_made(launch, lambda each: inputs(each)[1], made)
+        shown, recipe = inputs(launch)
         timeout = fields.get("timeout", _CAPTURE_TIMEOUT)
         spec = BakeSpec(self._name, self._resource, recipe, launch, timeout, encrypt, kms_key)
         step = Declared(Builder, key.text, spec, key.place, machine.after, machine.tags, shown={})
         image = replace(step, type=Image, after=(step.name,), shown=shown)
-        findings = units.findings or discovery.Findings()
         if found := findings.images.get((self._resource, recipe)):
             ids[key.text] = found
             plan.resources += [units.unit(step), units.unit(image)]
@@ -245,16 +273,23 @@ class Builder(_Baking):
         return found if (found := discovery.instance(machine)).serving else None
 
     def _launch(self) -> None:
+        """Launch it in the first zone that offers its type, and has room."""
+        *others, last = subnets_of(self, private=self.spec.launch.private)
+        for subnet in others:
+            if self._launch_in(subnet, _NOT_IN_THIS_ZONE):
+                return
+            self.cloud.context.log(f"{subnet['AvailabilityZone']} cannot launch it")
+        self._launch_in(last, ())
+
+    def _launch_in(self, subnet: Answer, bear: Collection[str]) -> Answer:
         launch = self.spec.launch
-        settings = machines.settings(
-            self, launch, subnets_of(self, private=self.spec.launch.private)[0]["SubnetId"]
-        )
+        settings = machines.settings(self, launch, subnet["SubnetId"])
         own = self.tagged(f"{self.spec.name}-builder") | {tags.RECIPE: self.spec.recipe}
         settings["TagSpecifications"] += tags.at_creation(own, "instance")
         if launch.user_data:
             settings["UserData"] = launch.user_data
-        token = os.urandom(16).hex()
-        self.cloud.write("ec2.run_instances", MinCount=1, MaxCount=1, ClientToken=token, **settings)
+        settings["ClientToken"] = os.urandom(16).hex()
+        return self.cloud.write("ec2.run_instances", bear, MinCount=1, MaxCount=1, **settings)
 
 
 class Image(_Baking):

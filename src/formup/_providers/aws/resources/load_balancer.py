@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from formup._model.errors import FormupError
-from formup._providers.aws import tags, target_groups
+from formup._providers.aws import tags, target_groups, traffic
 from formup._providers.aws.cloud import Answer, Cloud, first
 from formup._providers.aws.network import subnets_of, vpc_of
 from formup._providers.aws.resources import security_group
 from formup._providers.aws.resources.base import Declared, Resource
 from formup._providers.aws.resources.certificate import certificate_arn
 from formup._providers.aws.resources.security_group import SOURCES, Rule, group_ids, read_source
-from formup._providers.aws.scaling_groups import scaling_groups
+from formup._providers.aws.scaling_groups import ScalingGroup, scaling_groups
 from formup._providers.aws.section import Section
 from formup._providers.aws.values import CLUSTER_GROUP, Query, hyphened, resource_name
 from formup._source import shapes
@@ -24,7 +25,11 @@ from formup._source.tree import Scalar
 
 _TLS_POLICY = "ELBSecurityPolicy-TLS13-1-2-2021-06"
 _ACTIVE_WITHIN = 900
-_PORT = whole(1, 65535)
+_PORTS = 65535
+_PORT = whole(1, _PORTS)
+_DRAIN_TIME = 300
+# It is among the attributes of a balancer that has left a listener for its switch to turn.
+SWITCHING = "switching"
 LISTENER = Record(
     {
         "port": Key(_PORT, "Where it listens, for TCP. A number alone stands for this."),
@@ -74,6 +79,10 @@ BALANCER = Record(
         "idle_timeout": Key(
             DURATION, "Of listeners without TLS: from 60 to 6,000 s, by default 350"
         ),
+        "drain_time": Key(
+            shapes.PAUSE,
+            "How long a node that leaves keeps its connections: to 3,600 s, by default 300",
+        ),
         "cross_zone": Key(FLAG, "Send to nodes in every zone. By default true."),
     }
 )
@@ -112,6 +121,7 @@ class BalancerSpec(Struct, frozen=True, omit_defaults=True):
     health_check: HealthCheck
     idle_timeout: int
     cross_zone: bool = True
+    drain_time: int | None = None
 
 
 class LoadBalancer(Resource[BalancerSpec]):
@@ -146,6 +156,7 @@ class LoadBalancer(Resource[BalancerSpec]):
                 _read_health_check(section, fields.get("health_check")),
                 _seconds(section, fields, "idle_timeout", 60, 6000) or 350,
                 fields.get("cross_zone", True),
+                _seconds(section, fields, "drain_time", 0, 3600),
             )
             certificates = {each.certificate for each in listeners} & section.keys["certificates"]
             after = [resource_name("certificates", each) for each in sorted(certificates)]
@@ -160,19 +171,13 @@ class LoadBalancer(Resource[BalancerSpec]):
         yield from (each["TagSet"] for each in target_groups.of_stack(cloud, query.stack).values())
 
     def ensure(self) -> dict[str, Any]:
-        """Make the balancer, turn each listener to its target group, and delete what is unused."""
+        """Make the balancer, its listeners and their target groups, and delete what is unused.
+
+        A listener that serves is not turned to another target group here, but by `switch`.
+        """
         balancer = self._balancer()
         arn = balancer["LoadBalancerArn"]
-        listed = self.cloud.every("elbv2.describe_listeners", LoadBalancerArn=arn)
-        listeners = {listener["Port"]: listener for listener in listed}
-        targets = {listener: self._targets(listener) for listener in self.spec.listeners}
-        earlier = self._own_targets().keys() - targets.values()
-        self._hand_over(set(targets.values()))
-        for listener, target in targets.items():
-            self._listen(arn, listener, target, listeners.pop(listener.port, None))
-        for stale in listeners.values():
-            self.cloud.write("elbv2.delete_listener", ListenerArn=stale["ListenerArn"])
-        self._delete_targets(set(earlier))
+        left = self._arrange(arn, may_turn=self.cloud.is_dry)
         if not self.cloud.is_dry:
             self.cloud.until(self._is_active, "the balancer to be active", _ACTIVE_WITHIN)
         return {
@@ -180,7 +185,55 @@ class LoadBalancer(Resource[BalancerSpec]):
             "arn": arn,
             "dns_name": balancer["DNSName"],
             "zone_id": balancer["CanonicalHostedZoneId"],
+            **({SWITCHING: True} if left else {}),
         }
+
+    def switch(self, going: set[str], timeout: float) -> None:
+        """Turn the listeners to their new target groups, once all but the `going` are healthy."""
+        if not (balancer := self._find()):
+            raise FormupError(f"the balancer {self.spec.name} is gone", "apply with --repair")
+        remedy = "the listener is as it was; have the nodes answer on the new 'target_port'"
+
+        def staying(arn: str) -> set[str]:
+            groups = (group for group in self._groups() if arn in group.target_groups)
+            return {name for group in groups for name in group.in_service} - going
+
+        for arn in self._arrange(balancer["LoadBalancerArn"], may_turn=False):
+            traffic.await_health(self.cloud, arn, functools.partial(staying, arn), timeout, remedy)
+        self._arrange(balancer["LoadBalancerArn"], may_turn=True)
+
+    def _arrange(self, arn: str, *, may_turn: bool) -> list[str]:
+        """Ensure the listeners and their target groups. Return those that none is turned to yet.
+
+        AWS checks only the targets of a listener. So each of those gets one on a spare port, which
+        the balancer's security group does not open.
+        """
+        listed = self.cloud.every("elbv2.describe_listeners", LoadBalancerArn=arn)
+        found = {listener["Port"]: listener for listener in listed}
+        targets = {listener: self._targets(listener) for listener in self.spec.listeners}
+        unused = self._own_targets().keys() - targets.values()
+        self._hand_over(set(targets.values()))
+        taken = {listener.port for listener in targets}
+        spare = (port for port in range(_PORTS, 0, -1) if port not in taken)
+        left = []
+        for listener, target in targets.items():
+            current = found.pop(listener.port, None)
+            earlier = unused.intersection(_sends_to(current) if current else ())
+            if not may_turn and any(traffic.healthy(self.cloud, each) for each in earlier):
+                unused -= earlier
+                left.append(target)
+                trial = replace(listener, port=next(spare))
+                self._listen(arn, trial, target, found.pop(trial.port, None))
+            else:
+                self._listen(arn, listener, target, current)
+        for stale in found.values():
+            self.cloud.write("elbv2.delete_listener", ListenerArn=stale["ListenerArn"])
+        self._delete_targets(unused)
+        return left
+
+    def _groups(self) -> list[ScalingGroup]:
+        found = scaling_groups(self.cloud, {tags.STACK: self.account.stack})
+        return [group for group in found if not group.is_deleting]
 
     def delete(self) -> None:
         """Delete the balancer, unless it is somebody else's, and then its target groups."""
@@ -202,7 +255,8 @@ class LoadBalancer(Resource[BalancerSpec]):
 
     def _tags(self, balancer: Answer) -> tags.TagSet:
         arn = balancer["LoadBalancerArn"]
-        return target_groups.tag_sets(self.cloud, [arn])[arn]
+        look = functools.partial(target_groups.tag_sets, self.cloud, [arn])
+        return self.cloud.until(look, "the balancer's tags")[arn]
 
     def _balancer(self) -> Answer:
         """Ensure the balancer itself, without its listeners, and return its description."""
@@ -277,7 +331,9 @@ class LoadBalancer(Resource[BalancerSpec]):
         self.retag(found["TagSet"], self.tagged())
         if any(found.get(key) != value for key, value in check.items()):
             self.cloud.write("elbv2.modify_target_group", TargetGroupArn=arn, **check)
+        drain_time = _DRAIN_TIME if self.spec.drain_time is None else self.spec.drain_time
         attributes = {
+            "deregistration_delay.timeout_seconds": drain_time,
             "proxy_protocol_v2.enabled": listener.proxy_protocol,
             # With the client's address kept, a node could not reach itself through the balancer.
             "preserve_client_ip.enabled": self.spec.scheme != "internal",
@@ -300,8 +356,8 @@ class LoadBalancer(Resource[BalancerSpec]):
     def _hand_over(self, targets: set[str]) -> None:
         """Join this balancer's nodes to new target groups, before a listener turns to those."""
         own = self._own_targets().keys()
-        for group in scaling_groups(self.cloud, {tags.STACK: self.account.stack}):
-            if own & group.target_groups and not group.is_deleting:
+        for group in self._groups():
+            if own & group.target_groups:
                 group.attach(targets)
 
     def _listen(self, arn: str, listener: Listener, target: str, found: Answer | None) -> None:
@@ -316,10 +372,9 @@ class LoadBalancer(Resource[BalancerSpec]):
             )["Listeners"][0]
         else:
             # AWS describes these two with more keys than it is given.
-            targets = [each.get("TargetGroupArn") for each in found["DefaultActions"]]
             listed = found.get("Certificates") or ()
             served = [{"CertificateArn": each["CertificateArn"]} for each in listed]
-            has = found | {"DefaultActions": _forwards(targets), "Certificates": served}
+            has = found | {"DefaultActions": _forwards(_sends_to(found)), "Certificates": served}
             if new := {key: value for key, value in wanted.items() if has.get(key) != value}:
                 self.cloud.write("elbv2.modify_listener", ListenerArn=found["ListenerArn"], **new)
         if not listener.certificate:
@@ -328,10 +383,14 @@ class LoadBalancer(Resource[BalancerSpec]):
 
     def _delete_targets(self, arns: set[str]) -> None:
         """Detach target groups and delete them. A group with a deleted one launches nothing."""
-        for group in scaling_groups(self.cloud, {tags.STACK: self.account.stack}) if arns else ():
-            group.detach(arns)
+        if arns:
+            traffic.detach(self.cloud, self._groups(), arns)
         for arn in sorted(arns):
             self.cloud.write("elbv2.delete_target_group", TargetGroupArn=arn)
+
+
+def _sends_to(listener: Answer) -> list[str]:
+    return [each.get("TargetGroupArn", "") for each in listener["DefaultActions"]]
 
 
 def _forwards(targets: Iterable[str]) -> list[Answer]:

@@ -11,11 +11,12 @@ from typing import Any
 from msgspec import Struct
 
 from formup._model.errors import FormupError
-from formup._providers.aws import discovery, machines, tags, target_groups
+from formup._providers.aws import discovery, machines, tags, target_groups, traffic
 from formup._providers.aws.cloud import Answer, Cloud, first
 from formup._providers.aws.network import subnets_of
 from formup._providers.aws.resources.base import Resource, ec2_holdings
 from formup._providers.aws.scaling_groups import GroupTags, ScalingGroup, scaling_groups
+from formup._providers.aws.user_data import with_joining
 from formup._providers.aws.values import Query, resource_name
 
 _GRACE = 60
@@ -144,8 +145,8 @@ class NodeGroup(Resource[GroupSpec]):
 
     def _create_template(self) -> None:
         data = machines.settings(self, self.spec.launch)
-        if text := machines.user_data(self.spec.launch):
-            data["UserData"] = base64.b64encode(text.encode()).decode()
+        if user_data := with_joining(self.spec.launch.user_data, self.spec.launch.join):
+            data["UserData"] = base64.b64encode(user_data).decode()
         wanted = self.tagged() | {tags.LAUNCH: self.spec.digest}
         self.create(
             "ec2.create_launch_template",
@@ -234,6 +235,7 @@ def delete_groups(cloud: Cloud, identity: dict[str, str], groups: list[ScalingGr
     ids = {name for group in groups for name in group.instances}
     described = discovery.instances(cloud, identity)
     tell_of_kept_volumes(cloud, (described[each] for each in ids & described.keys()))
+    traffic.detach(cloud, groups)  # To delete a group would cut its connections.
     for group in groups:
         if not group.is_deleting:
             group.write("autoscaling.delete_auto_scaling_group", ForceDelete=True)

@@ -18,6 +18,7 @@ _CLASSES = (
     "image:Builder",
     "image:Image",
     "node_group:NodeGroup",
+    "switch:Switch",
     "retirement:Cutover",
     "retirement:Retire",
 )

@@ -5,15 +5,11 @@ from typing import Any
 from msgspec import Struct
 
 from formup._model.errors import FormupError
-from formup._model.names import fold
-from formup._providers.aws import discovery, tags
+from formup._providers.aws import discovery, tags, traffic
 from formup._providers.aws.cloud import first
 from formup._providers.aws.resources.base import Resource
 from formup._providers.aws.resources.node_group import delete_groups, tell_of_kept_volumes
 from formup._providers.aws.scaling_groups import ScalingGroup, scaling_groups
-
-# The longest delay that a target group can have, and some more.
-_DEREGISTERED_WITHIN = 3900
 
 
 class RetirementSpec(Struct, frozen=True, omit_defaults=True):
@@ -51,31 +47,22 @@ class Cutover(_Generations):
         """Wait until the balancers find the staying instances healthy, and then move the tag."""
         kept, others = self._groups()
         going = {*self.spec.instances, *(name for group in others for name in group.instances)}
+        traffic.put_back(self.cloud, kept, going)
+
+        def staying() -> set[str]:
+            return self._groups()[0].in_service - going
+
         for arn in sorted(kept.target_groups):
             # A balancer that sends to nobody today has nothing to lose.
-            if going & self._healthy(arn):
-                self._await_health(arn, going)
+            if going & traffic.healthy(self.cloud, arn):
+                remedy = "nothing has been drained; see the 'health_check'"
+                traffic.await_health(self.cloud, arn, staying, self.spec.timeout, remedy)
         if tags.READY not in kept.tags:
             kept.tags.add({tags.READY: "true"})
         for group in others:
             if tags.READY in group.tags and not group.is_deleting:
                 group.tags.remove([tags.READY])
         return {}
-
-    def _healthy(self, arn: str) -> set[str]:
-        found = self.cloud.read("elbv2.describe_target_health", TargetGroupArn=arn)
-        targets = found["TargetHealthDescriptions"]
-        return {t["Target"]["Id"] for t in targets if t["TargetHealth"]["State"] == "healthy"}
-
-    def _await_health(self, arn: str, going: set[str]) -> None:
-        def sick() -> set[str]:
-            listed = self._groups()[0].instances.values()
-            staying = {i["InstanceId"] for i in listed if i["LifecycleState"] == "InService"}
-            return staying - going - self._healthy(arn)
-
-        if not self.cloud.within(self.spec.timeout, lambda: not sick(), "the balancer's checks"):
-            message = f"{fold(sick())} fail the checks of the target group {arn.split('/')[1]}"
-            raise FormupError(message, "nothing has been drained; see the 'health_check'")
 
 
 class Retire(_Generations):
@@ -87,25 +74,10 @@ class Retire(_Generations):
         """Delete the drained groups, and end the drained instances of the one that stays."""
         kept, others = self._groups()
         drained = [group for group in others if group.serial in self.spec.serials]
-        for group in drained:
-            self._let_connections_end(group)
         delete_groups(self.cloud, self.identity(self.spec.group), drained)
         if self.spec.most is not None:
             self._shrink(kept, self.spec.most)
         return {}
-
-    def _let_connections_end(self, group: ScalingGroup) -> None:
-        """Take a group out of its balancers and wait, since deleting it would cut connections."""
-        name = group.name
-
-        def is_detached() -> bool:
-            listing = "autoscaling.describe_load_balancer_target_groups"
-            states = self.cloud.every(listing, AutoScalingGroupName=name)
-            return all(each["State"] == "Removed" for each in states)
-
-        if not group.is_deleting:
-            group.detach(group.target_groups)
-            self.cloud.until(is_detached, f"{name} to leave its balancers", _DEREGISTERED_WITHIN)
 
     def _shrink(self, group: ScalingGroup, most: int) -> None:
         """End the instances that leave, and put the group's limit back to `most`."""
