@@ -117,3 +117,24 @@ def test_after_a_kill_destroy_leaves_nothing_that_costs_money(project, account):
     writes = list(dict.fromkeys(aws.take_writes()))
     assert writes[:3] == ["ec2:DeleteNatGateway", "ec2:ReleaseAddress", "ec2:DetachInternetGateway"]
     assert (aws.leftovers(), billed(aws)) == ({}, (0, 0))
+
+
+def test_a_gateway_is_awaited_as_it_comes_and_goes_and_one_that_fails_says_why(project, account):
+    aws = account()
+    vpc = "cidr: 10.1.0.0/16, zones: 1, private: true"
+    project.write(f"name: test\naws: {{region: us-east-1, vpc: {{{vpc}}}}}")
+
+    def shown_as(old, new):
+        return lambda call: call.edited(lambda text: text.replace(f"<state>{old}</state>", new))
+
+    failed = "<state>failed</state><failureMessage>no free address</failureMessage>"
+    mend = aws.fault("ec2:DescribeNatGateways", shown_as("available", failed))
+    assert "is failed: no free address" in project.apply(status=1).stderr
+    mend()
+    aws.fault("ec2:DescribeNatGateways", shown_as("available", "<state>pending</state>"), 4)
+    project.apply()
+    assert "waiting for the NAT gateway" in project.run("logs", "aws.vpc").stdout
+    aws.fault("ec2:DescribeNatGateways", shown_as("deleted", "<state>deleting</state>"), 5)
+    project.run("destroy", "--yes")
+    assert "waiting for the NAT gateways to go" in project.run("logs", "aws.vpc").stdout
+    assert billed(aws) == (0, 0)

@@ -149,7 +149,10 @@ def explain(node: Node, status: int, errors: str, *, unshared: bool = False) -> 
 def _try_by_hand(node: Node, unshared: bool) -> str:
     alias = ["-o", f"HostKeyAlias={node.name}"] if node.origin else []
     host = node.origin.outer if node.origin else node.ssh.host or node.name
-    options = UNSHARED if unshared else []
+    options = list(UNSHARED) if unshared else []
+    if node.origin and (jump := node.origin.jump) and jump.machine and jump.machine.origin:
+        hop = ["ssh", *node_options(jump.machine), "-W", "%h:%p", jump.machine.origin.outer]
+        options += ["-o", f"ProxyCommand={shlex.join(hop)}"]
     command = shlex.join(["ssh", *options, *node_options(node), *alias, host])
     return f"see whether '{command}' works, with the same SSH config"
 

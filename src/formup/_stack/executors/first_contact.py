@@ -89,7 +89,7 @@ class FirstContact:
                 await executor.greet(self.routed(node))
             except NodeError as error:
                 if isinstance(error, ChangedHostKey) and self._pins.keys(node.name):
-                    raise _not_as_pinned(node, error) from None
+                    raise _not_as_pinned(self.routed(node)) from None
                 is_final = isinstance(error, HostKeyError | NoPython)
                 if not is_booting or (is_final and not isinstance(error, UnknownHostKey)):
                     raise
@@ -151,8 +151,13 @@ class FirstContact:
             raise HostKeyError(f"its console cannot be read: {error}", error.remedy) from None
 
 
-def _not_as_pinned(node: Node, error: ChangedHostKey) -> HostKeyError:
+def _not_as_pinned(node: Node) -> HostKeyError:
     """Return the error for a key that is not the pinned one, which is in no file of the user's."""
-    message = f"{str(error).partition(', but ')[0]}, which is not the one that its console showed"
-    forget = Command("or, to drop its pin and set it up anew", (node.name,), "forget")
-    return HostKeyError(message, "find out why, and end the machine", commands=[forget])
+    jump = node.origin.jump if node.origin else None
+    names = [node.name, *([jump.machine.name] if jump and jump.machine else [])]
+    message = f"the host key has changed: {' or its jump host '.join(names)} offers another"
+    forget = [
+        Command(f"or, to drop the pin of {n} and set it up anew", (n,), "forget") for n in names
+    ]
+    remedy = "find out why, and end the machine"
+    return HostKeyError(f"{message} than its console showed", remedy, commands=forget)

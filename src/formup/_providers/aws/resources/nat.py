@@ -10,7 +10,7 @@ from formup._providers.aws.cloud import Answer, Cloud, first
 from formup._providers.aws.resources.base import Resource
 
 _ANYWHERE = "0.0.0.0/0"
-_WITHIN = 900
+_WITHIN, _LAG = 900, 60
 _LIVING = ("pending", "available")
 
 
@@ -59,6 +59,8 @@ class Nat:
             for gateway in (each for each in found if each["State"] != "deleting"):
                 cloud.write("ec2.delete_nat_gateway", NatGatewayId=gateway["NatGatewayId"])
             cloud.until(lambda: not going(), "the NAT gateways to go", _WITHIN)
+            what = "their addresses to be free"
+            cloud.within(_LAG, lambda: not any(a.get("AssociationId") for a in spare()), what)
         for address in spare():
             gone = ["InvalidAllocationID.NotFound"]
             cloud.write("ec2.release_address", gone, AllocationId=address["AllocationId"])
