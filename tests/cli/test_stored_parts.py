@@ -32,7 +32,9 @@ def test_parts_have_the_names_and_digests_that_were_released(project, case):
     if any(unit.endswith(" on (aws)") for unit in released):
         # A plan would ask AWS. A check makes up the instances and a builder, which are left out.
         project.run("check", *arguments)
-        assert of_providers(read(out)) == of_providers(released)
+        # A step that is newer than the release has no parts, and so nothing that makes it run.
+        now = {unit: parts for unit, parts in read(out).items() if parts or unit in released}
+        assert of_providers(now) == of_providers(released)
     else:
         project.run("plan", *arguments)
         assert read(out) == released
@@ -73,7 +75,8 @@ def test_every_action_is_pinned():
 def test_every_kind_of_aws_resource_is_pinned():
     tasks = set().union(*map(pinned_tasks, PINNED))
     kinds = {task.split(".")[1] for task in tasks if task.startswith("aws.")}
-    assert KINDS.keys() - kinds == set(), HOW
+    with_parts = {name for name, kind in KINDS.items() if not kind.is_step}
+    assert with_parts - kinds == set(), HOW
 
 
 def test_every_heat_config_group_is_pinned():

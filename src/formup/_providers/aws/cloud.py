@@ -24,7 +24,7 @@ _ABSENT = re.compile(r"NotFound|NoSuch|Gateway\.NotAttached")
 # Auto Scaling and EC2 have one code for many things.
 _LAGGING = re.compile(
     r"Invalid IAM Instance Profile|has no associated IAM Roles|does not exist|not found"
-    r"|may not be valid"
+    r"|may not be valid|^InvalidParameterException"
 )
 _BUSY = re.compile(
     r"DependencyViolation|InUse|DeleteConflict|ScalingActivityInProgress|ResourceContention"
@@ -34,7 +34,7 @@ _DENIED = re.compile(r"AccessDenied|UnauthorizedOperation")
 _UNKNOWN_CALLER = re.compile(r"InvalidClientTokenId|ExpiredToken|AuthFailure|SignatureDoesNot")
 _UNDOING = ("delete_", "deregister_", "detach_", "remove_", "revoke_", "terminate_", "untag_")
 # For how many seconds each kind of refusal is borne.
-_PATIENCE = {"throttled": 300, "lagging": 120, "busy": 600, "failing": 20, "full": 60}
+_PATIENCE = {"throttled": 300, "lagging": 120, "busy": 1200, "failing": 20, "full": 60}
 # Elsewhere, a permission has the name of its action.
 _PERMISSIONS = {
     "s3:ListBuckets": "s3:ListAllMyBuckets",
