@@ -2,6 +2,9 @@
 
 A lock is an advisory lock of the very session that writes, and that session is never made again. So
 whoever has lost the lock can store no attempt, and nothing starts that is not stored.
+
+The server notices a silent machine by TCP's keepalives. A pooler or a proxy answers those itself,
+so behind one the session has a heartbeat, and is ended when that stops.
 """
 
 import contextlib
@@ -10,6 +13,8 @@ import hashlib
 import itertools
 import logging
 import re
+import socket
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
@@ -21,7 +26,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from formup._model.errors import InputError, StateError
 from formup._process import forks
-from formup._state import migrations, stalls
+from formup._state import heartbeat, migrations, stalls
 from formup._state.database import Database, Statement, not_a_state, refuse_unknown_version
 from formup._state.lock import Lock
 from formup._state.sqlite import SqliteDatabase
@@ -46,6 +51,11 @@ _SESSION = """
         ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'))
     ) AS own (name, wanted) USING (name)
 """
+# The shared lock tells other clients that this session has a heartbeat.
+_EXPECT_HEARTBEAT = """
+    SELECT count(set_config(name, ?, false)), pg_try_advisory_lock_shared(?) FROM pg_settings
+    WHERE name IN ('idle_session_timeout', 'idle_in_transaction_session_timeout')
+"""
 _FOUNDATION = """
     CREATE TABLE version (version BIGINT NOT NULL);
     INSERT INTO version VALUES (0);
@@ -64,6 +74,15 @@ _HOLDERS = (
     " AND (classid::bigint << 32 | objid::bigint) = ?1"
     " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 )
+# No timeout of the server's runs in the middle of a pipeline, so the next client has to step in.
+# It can only see, and end, the sessions of roles whose rights it has.
+_END_SILENT = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE CASE WHEN
+        pid IN ({_HOLDERS}) AND pid IN ({_HOLDERS.replace("?1", "?2")})
+        AND pg_has_role(usesysid, 'USAGE') AND wait_event = 'ClientRead'
+    THEN state_change < now() - make_interval(secs => ?3) END
+"""
+_HAS_HEARTBEAT = "(heartbeat)"  # No stack can have this name.
 _COLLECT = "try again: what has started runs on, and the next apply collects it"
 _ROWS_AT_ONCE = 2000
 _TICK = 0.1
@@ -130,7 +149,7 @@ class _Connection(psycopg.Connection[Any]):
             while True:
                 if ready := (yield wanted):
                     heard_at = time.monotonic()
-                elif time.monotonic() - heard_at > stalls.GRACE and stalls.is_stopping():
+                elif self.is_given_up or _is_overdue(heard_at):
                     self.is_given_up = True
                     self.close()
                     raise psycopg.OperationalError("the server gives no answer")
@@ -145,6 +164,8 @@ class _Session:
     def __init__(self, url: str, name: str) -> None:
         self.users = 0
         self._name = name
+        self._turn = threading.RLock()  # to use the connection
+        self._heartbeat: heartbeat.Heartbeat | None = None
         try:
             given: dict[str, Any] = _CLIENT | conninfo_to_dict(url) | {"client_encoding": "utf8"}
         except psycopg.Error:
@@ -157,6 +178,11 @@ class _Session:
             )
         except psycopg.Error as error:
             remedy = "check the URL; a password may also be in PGPASSWORD or ~/.pgpass"
+            if re.search("SSL error|support SSL|certificate", str(error)):
+                remedy = (
+                    "check the URL's sslmode, that its sslrootcert is the server's CA,"
+                    " and that its host is a name in the server's certificate"
+                )
             raise _unusable(name, error, remedy) from None
         if self.rows(_SESSION)[0][0]:
             self._connection.close()
@@ -165,6 +191,9 @@ class _Session:
                 " so a lock would keep nobody out",
                 "connect directly, or through a pooler in session mode",
             )
+        if not self._is_direct():
+            self.rows(_EXPECT_HEARTBEAT, f"{heartbeat.SILENCE}s", _key(_HAS_HEARTBEAT))
+            self._heartbeat = heartbeat.Heartbeat(self._beat, self._turn)
         # Without a handler, Python would print the echoes of an error that is reported anyway.
         self._quiet = logging.NullHandler()
         _LOGGER.addHandler(self._quiet)
@@ -173,6 +202,9 @@ class _Session:
         """Give up one use of the session."""
         self.users -= 1
         if not self.users:
+            if self._heartbeat:
+                self._connection.is_given_up = True
+                self._heartbeat.stop()
             self._connection.close()
             _LOGGER.removeHandler(self._quiet)
 
@@ -198,7 +230,11 @@ class _Session:
         """Let the reads inside see one moment."""
         with self._as_state_error(), self._connection.transaction():
             self._connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            yield
+            self._turn.release()  # The heartbeat goes on between the reads.
+            try:
+                yield
+            finally:
+                self._take_turn()
 
     def version(self) -> int:
         """Return the schema's version, or 0 if there is none.
@@ -229,8 +265,32 @@ class _Session:
                 run(f"ALTER TABLE {table} ADD COLUMN IF NOT EXISTS rowid BIGSERIAL")
             run(f"UPDATE version SET version = {migrations.latest_version()}")
 
+    def _is_direct(self) -> bool:
+        """Return whether the server's peer is this very process, and no pooler or proxy."""
+        pid, port = self.rows("SELECT pg_backend_pid(), inet_client_port()")[0]
+        with forks.postponed, socket.socket(fileno=socket.dup(self._connection.fileno())) as own:
+            own_port = None if own.family == socket.AF_UNIX else own.getsockname()[1]
+        return bool(pid == self._connection.info.backend_pid and port == own_port)
+
+    def _beat(self) -> None:
+        with contextlib.suppress(psycopg.Error):  # The next use of the session reports it.
+            self._connection.execute("SELECT 1", prepare=False)
+
+    def _take_turn(self) -> None:
+        """Wait for a beat to end. Once formup is to stop, make it give a silent server up."""
+        since = time.monotonic()
+        try:
+            while not self._turn.acquire(timeout=_TICK):
+                if _is_overdue(since):
+                    self._connection.is_given_up = True
+        except KeyboardInterrupt:
+            self._connection.is_given_up = True
+            raise
+
     @contextlib.contextmanager
     def _as_state_error(self) -> Iterator[None]:
+        """Have the connection to oneself, and turn its errors into formup's."""
+        self._take_turn()
         try:
             yield
         except psycopg.Error as error:
@@ -243,6 +303,9 @@ class _Session:
             if isinstance(error, psycopg.errors.InsufficientPrivilege):
                 remedy = "connect as the role that owns the schema 'formup', or that may create it"
             raise _unusable(self._name, error, remedy) from None
+        finally:
+            with contextlib.suppress(RuntimeError):  # A Ctrl-C has kept it from being taken back.
+                self._turn.release()
 
 
 class _AdvisoryLock(Lock):
@@ -256,8 +319,14 @@ class _AdvisoryLock(Lock):
         self._key = _key(stack)
 
     def holder(self) -> str | None:
-        """Return how the session that has the lock has described itself, or None if it is free."""
+        """Return how the session that has the lock has described itself, or None if it is free.
+
+        A holder whose heartbeat has stopped is ended.
+        """
         with contextlib.closing(self._store.session()) as session:
+            with contextlib.suppress(StateError):  # Only a superuser may end a superuser's.
+                if session.rows(_END_SILENT, self._key, _key(_HAS_HEARTBEAT), heartbeat.SILENCE):
+                    return None
             for (pid,) in session.rows(_HOLDERS, self._key):
                 query = "SELECT holder FROM holders WHERE stack = ? AND pid = ?"
                 return next((text for (text,) in session.rows(query, self.stack, pid)), "starting")
@@ -294,6 +363,11 @@ class _AdvisoryLock(Lock):
                 with contextlib.suppress(StateError):  # Then it has gone with the session.
                     if is_taken:
                         session.rows("SELECT pg_advisory_unlock(?)", self._key)
+
+
+def _is_overdue(heard_at: float) -> bool:
+    """Return whether a server that has been silent since then is to be given up."""
+    return time.monotonic() - heard_at > stalls.GRACE and stalls.is_stopping()
 
 
 def _key(stack: str) -> int:
