@@ -53,14 +53,16 @@ class Server:
             return self.ask(method, answer.getheader("location"), body, token)
         return answer.status, json.loads(text) if text.startswith("{") else text
 
-    def enroll(self, node):
-        """Run the printed command as that node would, under the oldest Python if there is one."""
+    def enroll(self, node, python=None):
+        """Run the printed command as that node would, by default under the oldest Python."""
         command = self._project.run("enroll", "--no-service", node).stdout
         home = self.home(node)
         (home / "bin").mkdir(parents=True, exist_ok=True)
-        if not (python := home / "bin/python3").exists():
-            python.symlink_to(
-                os.environ.get("FORMUP_TEST_OLDEST_PYTHON") or Path(sys.executable).resolve()
+        if not (link := home / "bin/python3").exists():
+            link.symlink_to(
+                python
+                or os.environ.get("FORMUP_TEST_OLDEST_PYTHON")
+                or Path(sys.executable).resolve()
             )
         env = {"HOME": str(home), "PATH": f"{home}/bin:/usr/bin:/bin"}
         subprocess.run(command, shell=True, env=env, check=True, capture_output=True)

@@ -11,7 +11,12 @@ from formup._server.state import ServerState
 
 # It has no ": " and no " #", so that it is also a plain scalar in the YAML of cloud-init.
 _FETCH = (
-    "import base64,json,os,ssl,urllib.request as u;"
+    "import base64,json,os,sys,urllib.request as u;"
+    "sys.excepthook=lambda t,e,_:sys.stderr.write("
+    '"The agent is not installed, because of %s\\n%s"%('
+    'str(e) or t.__name__,"Check the clock here, and the --url, --tls-cert and --tls-ca of the'
+    ' server. Then enroll the node again.\\n"*bool(re.search("SSL|Certificate",repr(e)))));'
+    "import re,ssl;"
     'c=json.loads(base64.b64decode(os.environ["FORMUP_AGENT"]).decode());'
     'r=u.Request(c["url"]+"/agent/program",None,dict(Authorization="Bearer "+c["credential"]));'
     'h=u.HTTPSHandler(context=ssl.create_default_context(cadata=c["ca"] or None));'

@@ -7,7 +7,6 @@ import re
 import resource
 import secrets
 import socket
-import ssl
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,10 +22,10 @@ from formup._process import forks
 from formup._process.loans import Loan
 from formup._server.admission import STORE_SECONDS, Admission
 from formup._server.app import App
+from formup._server.certificates import check_certificates
 from formup._server.state import open_state
 from formup._server.web_server import WebServer
 from formup._source.folder import Folder
-from formup._source.text import read_bytes
 from formup._stack.front_ends.heat import refuse_local_nodes
 from formup._stack.options import Options
 from formup._stack.serving import Serving
@@ -143,18 +142,12 @@ def _check_tls(how: ListenOptions) -> str:
     """Check the files for TLS, and return the certificates that agents are to trust, if any."""
     if bool(how.tls_cert) != bool(how.tls_key) or (how.tls_ca and not how.tls_cert):
         raise InputError("TLS needs both a certificate and a key", commands=[_TLS])
-    try:
-        if how.tls_cert:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(how.tls_cert, how.tls_key, "")
-        text = read_bytes(how.tls_ca, None).decode(errors="replace") if how.tls_ca else ""
-        # The file may hold a key as well, which no node must get.
-        found = "\n".join(re.findall(r"-+BEGIN CERTIFICATE-+[^-]+-+END CERTIFICATE-+", text))
-        if how.tls_ca:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=found)
-    except (OSError, ValueError) as error:
-        message = f"cannot use the files for TLS: {error}"
-        raise InputError(message, "give PEM files, with no passphrase") from None
-    return found
+    if not (how.tls_cert and how.tls_key):
+        return ""
+    host = how.listen.rpartition(":")[0].strip("[]")
+    with contextlib.suppress(ValueError):  # A bad URL is refused later.
+        host = urlsplit(how.url or "").hostname or host
+    return check_certificates(how.tls_cert, how.tls_key, how.tls_ca, host)
 
 
 def _listen(how: ListenOptions) -> socket.socket:

@@ -153,6 +153,9 @@ class ServerConnection:
         except _BROKEN:
             self.close()
             raise
+        except ValueError as error:  # Python 3.6's for a certificate with another name
+            self.close()
+            raise OSError(str(error)) from None
 
     def close(self) -> None:
         """Close the connection. The next request opens another."""
@@ -246,9 +249,9 @@ def poll(home: str) -> None:
         # Enrolling again changes it under a running agent.
         with open(os.path.join(home, "config.json")) as file:
             current = json.load(file)
-        if server is None or current != config:
-            config, server = current, ServerConnection(current)
         try:
+            if server is None or current != config:
+                config, server = current, ServerConnection(current)
             status, body = server.ask_as(machine, "/poll")
             if status == 200:
                 offer = json.loads(body.decode())
