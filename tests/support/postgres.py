@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -11,9 +12,12 @@ from tests.support.needs import need
 
 
 class Postgres:
-    """A running server in a temporary folder."""
+    """A running server in a temporary folder.
 
-    def __init__(self):
+    With `tls`, a certificate and its key, it also takes TLS connections on loopback, at `port`.
+    """
+
+    def __init__(self, tls=None):
         programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         need(programs, "Debian's package postgresql")
         self._programs = programs[-1].parent
@@ -25,12 +29,22 @@ class Postgres:
         self._numbers = itertools.count()
         self._run("initdb", "--no-sync", "--username=postgres", "--encoding=UTF8", "--locale=C")
         hba = "local all postgres trust\nlocal all all scram-sha-256\n"
+        self._listening = "-c listen_addresses="
+        if tls:
+            hba += "hostssl all postgres 127.0.0.1/32 trust\n"
+            for source, name in zip(tls, ("server.crt", "server.key"), strict=True):
+                shutil.chown(
+                    shutil.copy(source, self.path / "data" / name), self._user or os.geteuid()
+                )
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                self.port = free.getsockname()[1]
+            self._listening = f"-c listen_addresses=127.0.0.1 -p {self.port} -c ssl=on"
         (self.path / "data/pg_hba.conf").write_text(hba)
         self.control("start")
 
     def control(self, verb):
         """Run `pg_ctl` with a verb such as `stop`, which does not wait for clients."""
-        options = f"-k {self.path} -c listen_addresses="
+        options = f"-k {self.path} {self._listening}"
         self._run("pg_ctl", verb, "--log", self.path / "log", "-m", "immediate", "-o", options)
 
     def database(self):

@@ -95,9 +95,16 @@ async def connect() -> Client:
         return await Client.connect(**config, runtime=_quiet_runtime())
     except (RuntimeError, ValueError, OSError) as error:
         cause = re.findall(r'message: "([^"]+)"', str(error))[-1:] or [str(error)]
+        remedy = "check TEMPORAL_ADDRESS, and its other settings"
+        if rejected := re.search(r"InvalidCertificate\((\w+)", str(error)):
+            cause = [f"its certificate is not trusted ({rejected[1]})"]
+            remedy = (
+                "give its CA in TEMPORAL_TLS_SERVER_CA_CERT_PATH, and the name in its certificate"
+                " in TEMPORAL_ADDRESS or TEMPORAL_TLS_SERVER_NAME"
+            )
         where = f" at {address}" if address else ""
         message = f"Temporal cannot be reached{where}: {cause[0][:300]}"
-        raise SiteError(message, "check TEMPORAL_ADDRESS, and its other settings") from None
+        raise SiteError(message, remedy) from None
 
 
 @functools.cache
