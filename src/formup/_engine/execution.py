@@ -291,12 +291,8 @@ class Execution:
         self, vertex: Unit | Removal, request: AttemptRequest, *, entering: bool
     ) -> None:
         """Wait for the host's turn, and make the attempt. `entering` takes the node's slot."""
-        if isinstance(vertex, Removal) and self._state.may_start():
-            try:
-                await self._withdrawals.before_teardown(vertex.host)
-            except FormupError as error:
-                self._refuse(vertex, error.diagnostics[0])
-                return
+        if isinstance(vertex, Removal) and not await self._is_withdrawn(vertex):
+            return
         host = request.host
         turn = contextlib.nullcontext() if host.kind.runs_side_by_side else self._turns[host.name]
         async with turn:
@@ -333,6 +329,16 @@ class Execution:
             self._done(vertex, [Waited(*vertex.key)])
         elif result or host.name in self._state.unreachable:
             self._failed(vertex)
+
+    async def _is_withdrawn(self, vertex: Removal) -> bool:
+        """Take a provider's machine out of service. Return whether its teardown may go on."""
+        try:
+            if self._state.may_start():
+                await self._withdrawals.before_teardown(vertex.host)
+        except FormupError as error:
+            self._refuse(vertex, error.diagnostics[0])
+            return False
+        return True
 
     async def _tear_down_replaced(self, vertex: Unit, host: Node) -> bool:
         """Tear down what a unit was before it is created anew. Return whether it may go on."""
