@@ -59,6 +59,11 @@ MISTAKES = {
     group(top=f"vpc: {{{PRIVATE}, jump: ap}}"): "did you mean 'app'",
     group(top=f"ssh_from: vpc, vpc: {{{PRIVATE}, jump: app}}"): "would have no public address",
     group("public_ip: true", top=f"vpc: {{{PRIVATE}, jump: app}}"): "nothing may reach port 22",
+    group(
+        "public_ip: true",
+        top=f"ssh_from: vpc, vpc: {{{PRIVATE}, jump: app}},"
+        f" images: {{os: {{{BAKED}, public_ip: false}}}}",
+    ).replace("image: ami-12345678", "image: os"): "through a role that needs its image",
     top(f"vpc: {{{PRIVATE}, zones: 9}}"): "no room for private subnets",
     top("vpc: {id: vpc-12345678, private: true}"): "with 'private' has no 'cidr'",
     top("vpc: {cidr: 10.0.0.0/16, nat: shared}"): "is for private subnets",
@@ -145,6 +150,8 @@ def test_without_boto3_the_extra_is_named(project):
 
 
 def test_the_policy_in_the_docs_allows_every_call(monkeypatch):
+    from botocore.session import get_session
+
     from formup._providers.aws.cloud import Clients, Cloud
 
     for name, value in ENV.items():
@@ -152,7 +159,9 @@ def test_the_policy_in_the_docs_allows_every_call(monkeypatch):
     source = "".join(
         path.read_text() for path in (ROOT / "src/formup/_providers/aws").rglob("*.py")
     )
-    operations = set(re.findall(r'"((?:ec2|elbv2|autoscaling|iam|s3|acm|sts)\.[\w{}]+)"', source))
+    services = get_session().get_available_services()
+    named = re.findall(r'"([\w-]+\.[\w{}]+)"', source)
+    operations = {each for each in named if each.partition(".")[0] in services}
     kinds = {"ec2": "internet_gateways", "elbv2": "listener"}
     cloud = Cloud(Clients(), "us-east-1", None)
     needed = {cloud.permission(o.format(kind=kinds.get(o.split(".")[0]))) for o in operations}

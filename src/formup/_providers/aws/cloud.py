@@ -29,12 +29,14 @@ _LAGGING = re.compile(
 _BUSY = re.compile(
     r"DependencyViolation|InUse|DeleteConflict|ScalingActivityInProgress|ResourceContention"
     r"|OperationAborted|ConcurrentModification|InstanceRefreshInProgress|CapacityReservationPending"
+    r"|RequestInProgress|^ConflictException"
 )
 _DENIED = re.compile(r"AccessDenied|UnauthorizedOperation")
 _UNKNOWN_CALLER = re.compile(r"InvalidClientTokenId|ExpiredToken|AuthFailure|SignatureDoesNot")
 _UNDOING = ("delete_", "deregister_", "detach_", "remove_", "revoke_", "terminate_", "untag_")
+_LAG = 300  # For so many seconds, what is new may not show in EC2. IAM is quicker.
 # For how many seconds each kind of refusal is borne.
-_PATIENCE = {"throttled": 300, "lagging": 120, "busy": 1200, "failing": 20, "full": 60}
+_PATIENCE = {"throttled": 300, "lagging": _LAG, "busy": 1200, "failing": 20, "full": 60}
 # Elsewhere, a permission has the name of its action.
 _PERMISSIONS = {
     "s3:ListBuckets": "s3:ListAllMyBuckets",
@@ -113,15 +115,18 @@ class Cloud:
         return self._call(operation, arguments, bear, writes=False)
 
     def every(self, operation: str, bear: Collection[str] = (), **arguments: Any) -> list[Any]:
-        """Return the items on all pages of a listing."""
-        model = self._client(operation).meta.service_model
-        action = self._action(operation).partition(":")[2]
+        """Return the items on all pages of a listing, which may also be one that has no pages."""
+        client = self._client(operation)
+        model, action = client.meta.service_model, self._action(operation).partition(":")[2]
+        if not client.can_paginate(operation.partition(".")[2]):
+            parts = self.read(operation, bear, **arguments).values()
+            return [item for part in parts if isinstance(part, list) for item in part]
         from botocore import exceptions, paginate
 
         paging = self._clients.paging(model.service_name, action)
         # EC2 refuses a size along with ids or names.
         is_named = any(key.endswith(("Ids", "Names")) for key in arguments)
-        if paging["limit_key"] in ("MaxResults", "MaxRecords") and not is_named:
+        if paging.get("limit_key") in ("MaxResults", "MaxRecords") and not is_named:
             arguments[paging["limit_key"]] = _PAGE
         # A client's own paginator would have to start again when one page is throttled.
         read = functools.partial(self.read, operation, bear)
@@ -149,7 +154,7 @@ class Cloud:
         self.has_written = True
         return self._call(operation, arguments, bear, writes=True)
 
-    def until(self, probe: Callable[[], _T | None], what: str, seconds: float = 120) -> _T:
+    def until(self, probe: Callable[[], _T | None], what: str, seconds: float = _LAG) -> _T:
         """Like `within`, but raise FormupError if the time runs out."""
         if found := self.within(seconds, probe, what):
             return found
@@ -252,6 +257,8 @@ def _kind(code: str, text: str, status: int, *, writes: bool) -> str:
         return "busy"
     if "Capacity" in code and status >= 500:
         return "full"
+    if code == "ServiceLinkedRoleFailure":  # Its status is 500, and yet nothing has been made.
+        return "lagging"
     if status >= 500 or code.startswith(("RequestTimeout", "HealthUnavailable")):
         return "failing"
     # A read that may find nothing says so with `bear`.

@@ -16,6 +16,7 @@ from formup._model.values import NotYetKnown
 from formup._model.work import Digest
 from formup._providers.aws.lookups import pins_of
 from formup._providers.aws.network import VPC_TASK, InUse
+from formup._providers.aws.resources import certificate
 from formup._providers.aws.resources.base import Declared
 from formup._providers.aws.resources.image import ImageCompiler, is_baked
 from formup._providers.aws.resources.load_balancer import LoadBalancer
@@ -86,8 +87,12 @@ class AwsCompiler:
         for (kind, key), spec in section.specs.items():
             names.setdefault(kind, {})[key] = getattr(spec, "name", "")
         account = fields.text("account") or ""
-        lookups = self._images.lookups(dict(role.image_use for role in self._roles))
-        self._query = Query(section.region, inputs.stack, account, lookups, names)
+        uses = dict(role.image_use for role in self._roles)
+        self._images.refuse_circles(uses)
+        lookups, arns = self._images.lookups(uses), certificate.arns_at_listeners(section)
+        self._query = Query(
+            section.region, inputs.stack, account, lookups, names, certificates=arns
+        )
 
     def query(self, snapshot: Snapshot) -> Any:
         """Return the query. While a stack has resources, it stays in its account and its region."""
@@ -114,12 +119,15 @@ class AwsCompiler:
         """Return the units of all resources, and the machines of each role."""
         units = ResourceWorkBuilder(self._section, snapshot, digest)
         account = units.findings.account_id if units.findings else ""
-        # A destroy has no use for the images.
+        # A destroy has no use for the images or the certificates.
         query = replace(self._asked(snapshot), account_id=account, lookups={}, doubted_subnets=())
+        query = replace(query, certificates=())
         plan = ProviderPlan(None)
         plan.resources += map(units.unit, self._declared)
         if units.findings and (Vpc.kind, "") in self._section.specs:
             refuse_losses(self._section, _network_in_use(snapshot), units.findings)
+        if units.findings:
+            certificate.refuse_at_listeners(self._section, units.findings.unfit_certificates)
         images = self._images.add_to(plan, units)
         going = tuple(name for role in self._roles for name in role.add_to(plan, images, units))
         timeout = max((role.timeout for role in self._roles), default=0.0)

@@ -11,6 +11,7 @@ from formup._model.providing import Discovery
 from formup._providers.aws import lookups, tags
 from formup._providers.aws.cloud import Answer, Cloud
 from formup._providers.aws.generations import Generation, Instance
+from formup._providers.aws.resources import certificate
 from formup._providers.aws.scaling_groups import ScalingGroup, scaling_groups
 from formup._providers.aws.values import Query
 
@@ -26,6 +27,7 @@ class Findings(Struct, frozen=True):
     builders: dict[tuple[str, str], Instance] = {}  # likewise
     occupied_subnets: frozenset[str] = frozenset()  # those of the groups
     existing_subnets: frozenset[str] = frozenset()  # among those that the query doubts
+    unfit_certificates: frozenset[str] = frozenset()  # those of the query that no listener takes
 
 
 class Fleet:
@@ -66,7 +68,8 @@ def discover(cloud: Cloud, query: Query, fleet: Fleet) -> Discovery:
     zones = (group.described.get("VPCZoneIdentifier", "") for group in fleet.groups)
     occupied = frozenset(",".join(zones).split(","))
     existing = _existing_subnets(cloud, query.doubted_subnets)
-    findings = Findings(cloud.caller["Account"], found, baked, baking, occupied, existing)
+    unfit = certificate.unfit_for_listeners(cloud, query.certificates)
+    findings = Findings(cloud.caller["Account"], found, baked, baking, occupied, existing, unfit)
     chosen, newest = lookups.choose(cloud, query, fleet.groups, fleet.images)
     # Either listing may lag behind the other.
     listed = (name for group in fleet.groups for name in group.members)

@@ -1,8 +1,9 @@
 """What node groups and builders have in common: the settings that an instance is launched with."""
 
+import contextlib
 import itertools
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -38,7 +39,6 @@ _GIB = {
     **dict.fromkeys(("st1", "sc1"), (125, 16384)),
 }
 _MOST_SPELLINGS = 1024
-_USUAL_GIB = 8
 _KEPT_OF_AN_IMAGE = ("VolumeSize", "DeleteOnTermination")
 
 VOLUME = Record(
@@ -248,10 +248,42 @@ def _read_volume(fields: Fields | None, section: Section) -> Volume | None:
     return volume
 
 
-def settings(resource: Resource[Any], launch: Launch, subnet: str = "") -> Answer:
+@contextlib.contextmanager
+def launching(
+    resource: Resource[Any], launch: Launch, undo: Callable[[], None]
+) -> Iterator[Answer]:
+    """Yield the description of the image that the block launches, which is empty if EC2 has none.
+
+    Only that tells which disk is the root. Without it, AWS refuses the launch and says why, unless
+    the listing has lagged. Then `undo` removes what has been launched unencrypted.
+    """
+
+    def look() -> Answer:
+        # A filter would hide an image that its owner has deprecated.
+        found = resource.cloud.one("ec2.describe_images", NO_IMAGE, ImageIds=[launch.image])
+        return found if found and found.get("RootDeviceName") else {}
+
+    image = look()
+    if launch.root_volume and not image:
+        message = f"{resource.account.region} has no image {launch.image}"
+        raise FormupError(message, "each region has its own ids")
+    yield image
+    if image:
+        return
+    if look():
+        undo()
+        message = f"EC2 has listed {launch.image} too late for its root disk to be encrypted"
+        raise FormupError(f"{message}, so the launch is undone", "apply again")
+    resource.cloud.context.tell(
+        f"{launch.image} is launched but not listed, so its root disk may not be encrypted"
+    )
+
+
+def settings(resource: Resource[Any], launch: Launch, image: Answer, subnet: str = "") -> Answer:
     """Return what a launch template and a lone instance alike are made with.
 
-    The user data is left out, since the two want it in different encodings.
+    `image` is what `launching` yields. The user data is left out, since the two want it in
+    different encodings.
     """
     groups = group_ids(resource, launch.security_groups)
     where = {"SubnetId": subnet} if subnet else {}
@@ -260,7 +292,7 @@ def settings(resource: Resource[Any], launch: Launch, subnet: str = "") -> Answe
         interface = {"DeviceIndex": 0, "AssociatePublicIpAddress": launch.public_ip}
         network = {"NetworkInterfaces": [{**interface, "Groups": groups, **where}]}
     disks = {device: _disk(volume) for device, volume in launch.volumes.items()}
-    disks |= _root_disk(resource, launch)
+    disks |= _root_disk(launch, image) if image else {}
     # A volume may outlive the stack, and a template cannot learn of a new state.
     unclaimed = {key: value for key, value in resource.tagged().items() if key != tags.STATE}
     optional = {
@@ -290,15 +322,13 @@ def _disk(volume: Volume) -> Answer:
     }
 
 
-def _root_disk(resource: Resource[Any], launch: Launch) -> dict[str, Answer]:
-    """Return the root disk by its device. Unless the file says otherwise, it is encrypted."""
-    # A filter would hide an image that its owner has deprecated.
-    image = resource.cloud.one("ec2.describe_images", NO_IMAGE, ImageIds=[launch.image]) or {}
-    device = image.get("RootDeviceName") or "/dev/xvda"
+def _root_disk(launch: Launch, image: Answer) -> dict[str, Answer]:
+    """Return the root disk by its device. Unless the file says otherwise, it is encrypted.
+
+    A launch encrypts what it restores from an image's snapshot, so the snapshot is not named.
+    """
+    device = image["RootDeviceName"]
     if launch.root_volume:
-        if not image:
-            message = f"{resource.account.region} has no image {launch.image}"
-            raise FormupError(message, "each region has its own ids")
         return {device: _disk(launch.root_volume)}
     if image.get("RootDeviceType") == "instance-store":
         return {}
@@ -306,7 +336,4 @@ def _root_disk(resource: Resource[Any], launch: Launch) -> dict[str, Answer]:
         each["DeviceName"]: each.get("Ebs", {}) for each in image.get("BlockDeviceMappings", ())
     }
     kept = {k: v for k, v in disks.get(device, {}).items() if k in _KEPT_OF_AN_IMAGE}
-    # Of an image that EC2 does not have, the launch itself tells.
-    return {
-        device: {"VolumeSize": _USUAL_GIB, "DeleteOnTermination": True, **kept, "Encrypted": True}
-    }
+    return {device: {"DeleteOnTermination": True, **kept, "Encrypted": True}}

@@ -83,6 +83,7 @@ class Query(Struct, frozen=True, omit_defaults=True):
     # Of `groups` and `images`, those that neither the file nor the state has.
     unused: tuple[str, ...] = ()
     pins: dict[str, Pin] = {}  # by the keys of `lookups`
+    certificates: tuple[str, ...] = ()  # the ARNs in ACM that listeners are given
 
     def declared(self, kind: str) -> dict[str, str]:
         """Return the names in AWS of the stack's resources of one kind, by key."""

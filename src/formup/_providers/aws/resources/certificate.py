@@ -1,11 +1,13 @@
 """Certificates that are imported into ACM, for balancers to end TLS with."""
 
+import contextlib
 import datetime
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
 
+from formup._model.errors import FormupError
 from formup._model.secrecy import secret
 from formup._providers.aws import tags
 from formup._providers.aws.cloud import Answer, Cloud, first
@@ -14,6 +16,7 @@ from formup._providers.aws.section import Section
 from formup._providers.aws.values import Query, resource_name
 from formup._providers.base import stored
 from formup._source.shapes import Fields, Key, Record, Text
+from formup._source.tree import Scalar
 
 # All that ACM imports. It lists only RSA keys of 2,048 bits unless it is asked for the rest.
 _KEY_TYPES = [
@@ -21,6 +24,7 @@ _KEY_TYPES = [
     *("EC_prime256v1", "EC_secp384r1", "EC_secp521r1"),
 ]
 _NOT_FOR_BALANCERS = "RSA_4096"
+_TOO_LONG = "key has 4,096 bits, and a network load balancer takes at most 3,072"
 _MOST_KEY_BYTES = 5120
 _ANOTHER_KEY = "have it issued for an RSA key of 2,048 or 3,072 bits, or an ECDSA key on P-256"
 _FROM_A_FILE = "give the text of the file; a parameter with 'file' can read it"
@@ -110,6 +114,31 @@ def certificate_arn(resource: Resource[Any], certificate: str) -> str:
     return resource.cloud.until(lambda: first(_having(resource.cloud, identity)), what)
 
 
+def arns_at_listeners(section: Section) -> tuple[str, ...]:
+    """Return the certificates in ACM that the file's listeners name by their ARNs."""
+    given = {each.text for each in _at_listeners(section)}
+    return tuple(sorted(text for text in given if text.split(":")[2:3] == ["acm"]))
+
+
+def unfit_for_listeners(cloud: Cloud, arns: Iterable[str]) -> frozenset[str]:
+    """Return those of these certificates whose keys a listener cannot use."""
+    unfit, unread = set(), ["ResourceNotFoundException", "RequestInProgressException"]
+    for arn in arns:
+        # To name a certificate in a listener takes no right to read it.
+        with contextlib.suppress(FormupError):
+            found = cloud.read("acm.get_certificate", unread, CertificateArn=arn)
+            if found and _key_type(found["Certificate"]) == _NOT_FOR_BALANCERS:
+                unfit.add(arn)
+    return frozenset(unfit)
+
+
+def refuse_at_listeners(section: Section, unfit: Collection[str]) -> None:
+    """Report each listener that names one of these ARNs."""
+    for given in _at_listeners(section):
+        if given.text in unfit:
+            section.error(f"this certificate's {_TOO_LONG}", given.place, _ANOTHER_KEY)
+
+
 def _having(cloud: Cloud, wanted: dict[str, str]) -> dict[str, tags.TagSet]:
     """Return the tags of each imported certificate that has these, by its ARN."""
     listed = cloud.every("acm.list_certificates", Includes={"keyTypes": _KEY_TYPES})
@@ -161,19 +190,18 @@ def _check_key(name: str, spec: CertificateSpec, fields: Fields, section: Sectio
     kind, place = _key_type(spec.certificate), fields.place("certificate")
     if kind not in _KEY_TYPES:
         section.error(f"ACM imports no certificate whose key is {kind}", place, _ANOTHER_KEY)
-    elif kind == _NOT_FOR_BALANCERS and name in _at_listeners(section):
-        message = "this key has 4,096 bits, and a network load balancer takes at most 3,072"
-        section.error(message, place, _ANOTHER_KEY)
+    elif kind == _NOT_FOR_BALANCERS and name in (each.text for each in _at_listeners(section)):
+        section.error(f"this {_TOO_LONG}", place, _ANOTHER_KEY)
     elif len(spec.key.encode()) > _MOST_KEY_BYTES:
         message = f"ACM takes a key of at most {_MOST_KEY_BYTES:,} bytes"
         section.error(message, fields.place("key"), "leave out all but the key's own PEM block")
 
 
-def _at_listeners(section: Section) -> set[str | None]:
+def _at_listeners(section: Section) -> list[Scalar]:
     """Return the certificates that the file's balancers end TLS with."""
     balancers = (fields for _, fields in section.fields.get("load_balancers", ()) if fields)
     listeners = (each for fields in balancers for each in fields.get("listeners", ()))
-    return {each.text("certificate") for each in listeners if isinstance(each, Fields)}
+    return [e["certificate"] for e in listeners if isinstance(e, Fields) and "certificate" in e]
 
 
 def _key_type(pem: str) -> str:

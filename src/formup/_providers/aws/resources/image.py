@@ -117,6 +117,16 @@ class ImageCompiler:
             for key, lookup in self._lookups.items()
         }
 
+    def refuse_circles(self, uses: Mapping[str, str]) -> None:
+        """Report a builder whose jump host needs its image. `uses` is as for `lookups`."""
+        for baked in self._baked:
+            if baked.jump and uses.get(baked.jump.resource) == baked.name:
+                self._section.error(
+                    f"the builder of '{baked.name}' is reached through a role that needs its image",
+                    self.places[baked.name],
+                    "remove its 'public_ip: false', or give the jump host another image",
+                )
+
     def add_to(self, plan: ProviderPlan, units: ResourceWorkBuilder) -> dict[str, str]:
         """Add the units of the baked images to a plan. Return the id of each image that exists."""
         ids = dict(units.snapshot.discoveries[PROVIDER].choices if units.findings else {})
@@ -151,6 +161,7 @@ class _Baked:
         machine = machines.read_machine(fields, fields["base"], section, pulls=False)
         self._machine = machine.placed(*read_reach(key, fields, section, is_builder=True))
         self.image_use = (self._resource, fields["base"].text)
+        self.name, self.jump = key.text, self._machine.jump
         launch = self._machine.launch
         volumes = [launch.root_volume, *launch.volumes.values()]
         if any(each and not each.delete_on_termination for each in volumes):
@@ -275,15 +286,20 @@ class Builder(_Baking):
     def _launch(self) -> None:
         """Launch it in the first zone that offers its type, and has room."""
         *others, last = subnets_of(self, private=self.spec.launch.private)
-        for subnet in others:
-            if self._launch_in(subnet, _NOT_IN_THIS_ZONE):
-                return
-            self.cloud.context.log(f"{subnet['AvailabilityZone']} cannot launch it")
-        self._launch_in(last, ())
+        with machines.launching(self, self.spec.launch, self._undo) as image:
+            for subnet in others:
+                if self._launch_in(subnet, image, _NOT_IN_THIS_ZONE):
+                    return
+                self.cloud.context.log(f"{subnet['AvailabilityZone']} cannot launch it")
+            self._launch_in(last, image, ())
 
-    def _launch_in(self, subnet: Answer, bear: Collection[str]) -> Answer:
+    def _undo(self) -> None:
+        self.cloud.until(self._builder, "the builder to show")
+        self.delete()
+
+    def _launch_in(self, subnet: Answer, image: Answer, bear: Collection[str]) -> Answer:
         launch = self.spec.launch
-        settings = machines.settings(self, launch, subnet["SubnetId"])
+        settings = machines.settings(self, launch, image, subnet["SubnetId"])
         own = self.tagged(f"{self.spec.name}-builder") | {tags.RECIPE: self.spec.recipe}
         settings["TagSpecifications"] += tags.at_creation(own, "instance")
         if launch.user_data:

@@ -5,6 +5,7 @@ three, and declares them.
 """
 
 import base64
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -113,10 +114,19 @@ class NodeGroup(Resource[GroupSpec]):
         if len(others := scaling_groups(self.cloud, self.identity())) > 1:
             names = " and ".join(group.name for group in others)
             raise FormupError(f"{names} exist, and there is never a third", "apply again")
+        with machines.launching(self, spec.launch, self._undo) as image:
+            self._create_group(self._template(image))
+
+    def _undo(self) -> None:
+        made = self.cloud.until(self._find, f"the group {self._name} to show")
+        delete_groups(self.cloud, self.identity(), [made])
+
+    def _create_group(self, template: str) -> None:
+        spec = self.spec
         self.cloud.write(
             "autoscaling.create_auto_scaling_group",
             AutoScalingGroupName=self._name,
-            LaunchTemplate={"LaunchTemplateId": self._template(), "Version": "1"},
+            LaunchTemplate={"LaunchTemplateId": template, "Version": "1"},
             MinSize=spec.least,
             MaxSize=spec.most,
             DesiredCapacity=spec.count if spec.size is None else spec.size,
@@ -133,21 +143,26 @@ class NodeGroup(Resource[GroupSpec]):
         absent, named = ["InvalidLaunchTemplateName.NotFoundException"], [self._name]
         return self.cloud.one("ec2.describe_launch_templates", absent, LaunchTemplateNames=named)
 
-    def _template(self) -> str:
-        """Ensure the generation's launch template, and return its id."""
+    def _template(self, image: Answer) -> str:
+        """Ensure the generation's launch template, and return its id.
+
+        One that was made while EC2 did not list the image has no root disk, and is made anew.
+        """
+        digest = self.spec.digest if image else f"{self.spec.digest}-unlisted"
         if found := self._find_template():
             self.require_own(f"the launch template {self._name}", tags.of(found))
-            if tags.of(found).get(tags.LAUNCH) != self.spec.digest:
+            if tags.of(found).get(tags.LAUNCH) not in (digest, self.spec.digest):
                 self.cloud.write("ec2.delete_launch_template", LaunchTemplateName=self._name)
                 self.cloud.until(lambda: not self._find_template(), "an unused template to go")
-        made = self.find_or_make("the launch template", self._find_template, self._create_template)
+        create = functools.partial(self._create_template, image, digest)
+        made = self.find_or_make("the launch template", self._find_template, create)
         return str(made["LaunchTemplateId"])
 
-    def _create_template(self) -> None:
-        data = machines.settings(self, self.spec.launch)
+    def _create_template(self, image: Answer, digest: str) -> None:
+        data = machines.settings(self, self.spec.launch, image)
         if user_data := with_joining(self.spec.launch.user_data, self.spec.launch.join):
             data["UserData"] = base64.b64encode(user_data).decode()
-        wanted = self.tagged() | {tags.LAUNCH: self.spec.digest}
+        wanted = self.tagged() | {tags.LAUNCH: digest}
         self.create(
             "ec2.create_launch_template",
             wanted,

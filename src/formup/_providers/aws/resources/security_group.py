@@ -200,7 +200,7 @@ class Ingress(Resource[IngressSpec]):
         source = functools.cache(self._source)
         for key, rules in self.spec.rules.items():
             group = _awaited(self, key)
-            wanted = {replace(rule, source=source(rule.source)) for rule in rules}
+            wanted = {_for_family(replace(rule, source=source(rule.source))) for rule in rules}
             found = set(_rules_in(group))
             # What is to pass before and after must pass in between too.
             _change(self.cloud, "ec2.authorize_security_group_ingress", group, wanted - found)
@@ -253,6 +253,12 @@ def _read_rules(rule: Fields, section: Section) -> Iterator[Rule]:
         for source in (read_source(each, section) for each in rule["from"]):
             for low, high in rule["ports"] if has_ports else [(-1, -1)]:
                 yield Rule("-1" if protocol == "all" else protocol, low, high, source)
+
+
+def _for_family(rule: Rule) -> Rule:
+    """Return a rule with the ICMP of its source's version of IP. To EC2, they are two protocols."""
+    is_v6 = rule.protocol == "icmp" and ":" in rule.source
+    return replace(rule, protocol="icmpv6") if is_v6 else rule
 
 
 def group_ids(resource: Resource[Any], groups: Iterable[str]) -> list[str]:
