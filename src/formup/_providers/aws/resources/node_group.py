@@ -57,7 +57,8 @@ class NodeGroup(Resource[GroupSpec]):
     def ensure(self) -> dict[str, Any]:
         """Make the group, set its size, tags and target groups, and wait for its instances."""
         self._name = f"{self.spec.prefix}-{self.spec.serial}"
-        known = self._find()
+        if known := self._find():
+            self.require_own(f"the group {self._name}", known.tags)
         having = known.described["VPCZoneIdentifier"].split(",") if known else ()
         subnets = subnets_of(self, private=self.spec.launch.private, having=having)
         self._subnets = ",".join(subnet["SubnetId"] for subnet in subnets)
