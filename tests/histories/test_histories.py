@@ -21,7 +21,7 @@ WITHOUT_A_FIX = {
     "a half-done node keeps out the one that it waits for": (
         mock.patch.object(Gatekeeper, "untangle", return_value=False),
         "convergence: following the remedies",
-        70,
+        154,
     ),
     "a group's teardown is stored only when the group has finished": (
         mock.patch("formup._engine.execution.store_ahead"),
@@ -36,7 +36,7 @@ WITHOUT_A_FIX = {
     "nobody logs in anew": (
         mock.patch.object(Gate, "needs_login", return_value=False),
         "login: ",
-        97,
+        108,
     ),
     "there are no canaries": (mock.patch.object(Gate, "_canaries_left", 0), "canary: ", 66),
     "the primary goes at any time": (

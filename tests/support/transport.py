@@ -15,6 +15,7 @@ async def runners(project, fleet, listener=lambda _: None, patience=0.2):
         stack="test",
         local_home=project.path,
         env=project.env,
+        cwd=project.path,
         ssh_config=fleet.ssh_config,
         links={"link_timeout": 30, "reconnect_timeout": patience},
         sudo_password=None,
