@@ -436,3 +436,17 @@ def test_a_copy_of_a_group_is_no_generation(project, serving):
             Tags=[{"Key": key, "Value": value} for key, value in tags(found).items()],
         )
     assert project.plan() == {}
+
+
+def test_a_new_instance_that_is_not_set_up_cannot_be_gone_without(project, account):
+    aws = account(2)
+    project.tasks(SERVE, group("boot_timeout: 0", count=1))
+    project.apply()
+    aws.boots = False
+    project.edit("m5.large", "m5.xlarge")
+    failed = project.apply(status=1).stderr
+    assert "end that machine, so that another is launched" in failed
+    assert "--without" not in failed
+    (heir,) = aws.members("test-app-2")
+    assert "is not set up" in project.apply("--without", heir, status=2).stderr
+    assert (done(project, "drain"), sorted(aws.groups())) == ([], ["test-app-1", "test-app-2"])

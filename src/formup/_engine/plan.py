@@ -14,6 +14,7 @@ from formup._engine.removal.once import guards_once, takes_whole_stack
 from formup._engine.removal.order import with_removals
 from formup._engine.removal.replacements import REPLACED, mended, retired
 from formup._engine.removal.teardown import is_owed, teardown_host
+from formup._engine.removal.withdrawals import REPLACE_THE_HEIR, unready_heirs
 from formup._engine.results import StoredResults
 from formup._engine.walk import Walk
 from formup._model.blueprint import Blueprint
@@ -232,6 +233,11 @@ class _Planner:
                 self._refuse([Diagnostic(message, None, f"apply without {option}")])
         plan.left_out = set(self.left_out)
         plan.waived &= plan.left_out
+        if heirs := unready_heirs(
+            (node for _, node in plan.waived), self._blueprint, self._snapshot
+        ):
+            message = f"--without: {fold(heirs)} is not set up, and is to take over from others"
+            self._refuse([Diagnostic(message, None, REPLACE_THE_HEIR)])
         reach = Reachability(self._vertices, plan.left_out - plan.waived)
         plan.cut_off = reach.cut_off()
         outside = {k for k in plan.left_out if not (intent.covers(k[1]) or k[1] in intent.without)}

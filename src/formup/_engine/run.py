@@ -15,7 +15,7 @@ from formup._engine.identity.verifier import NodeVerifier
 from formup._engine.plan import Plan, make_plan
 from formup._engine.removal.endings import Ending, Endings
 from formup._engine.removal.once import takes_whole_stack
-from formup._engine.removal.withdrawals import Withdraw
+from formup._engine.removal.withdrawals import REPLACE_THE_HEIR, Withdraw, unready_heirs
 from formup._engine.results import StoredResults
 from formup._engine.rollout.health import Health
 from formup._engine.rollout.leaders import Leaders
@@ -442,6 +442,9 @@ class Run:
             if HostKind.of(name).is_machine and not isinstance(error, SiteError):
                 if listed and name not in listed:
                     error = NodeError(str(error), commands=remedies.forget([name]))
+                elif unready_heirs([name], self.plan.blueprint, self._snapshot):
+                    remedy = "; or ".join(filter(None, [error.remedy, REPLACE_THE_HEIR]))
+                    error = NodeError(str(error), remedy, commands=error.commands)
                 elif self._is_applying:
                     commands = (*error.commands, remedies.go_without([name]))
                     error = NodeError(str(error), error.remedy, commands=commands)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeAlias
 
 from formup._engine.removal.order import is_drained
@@ -12,6 +12,19 @@ from formup._model.work import Node
 
 # Stops all traffic to a machine, and waits until it has none. Raises FormupError.
 Withdraw: TypeAlias = Callable[[Node], Awaitable[None]]
+
+REPLACE_THE_HEIR = "end that machine, so that another is launched, or put the old settings back"
+
+
+def unready_heirs(names: Iterable[str], blueprint: Blueprint, snapshot: Snapshot) -> set[str]:
+    """Return those of the nodes that a provider has newly made, if others are to go for them.
+
+    No run may go on without such a node, or the machines that serve would be ended for nothing.
+    """
+    made = {name for name in names if name in blueprint.nodes and blueprint.nodes[name].origin}
+    new = made - snapshot.established_nodes.keys()
+    leaving = (name for name in snapshot.established_nodes if is_drained(name, blueprint, snapshot))
+    return new if new and any(leaving) else set()
 
 
 class Withdrawals:
