@@ -205,3 +205,25 @@ def test_to_spell_out_a_default_replaces_nothing(project, account, spellings):
     project.apply()
     project.edit(*spellings)
     assert project.plan() == {}
+
+
+def test_with_no_pin_the_image_in_use_stays_though_its_tag_has_moved(project, account):
+    aws = account()
+    tag = [{"Key": "channel", "Value": "stable"}]
+    aws.ec2.create_tags(Resources=[aws.image], Tags=tag)
+    top = "images: {os: {owner: self, tags: {channel: stable}}}"
+    project.write(group(count=0, top=top).replace("ami-12345678", "os"))
+    project.apply()
+    aws.ec2.create_tags(Resources=[aws.add_image("debian-13")], Tags=tag)
+    aws.ec2.delete_tags(Resources=[aws.image], Tags=tag)
+
+    def filtered(call):
+        """Apply the filter beside an id, which moto ignores."""
+        is_excluded = {aws.image, "tag:channel"} <= set(call.params.values())
+        return call.answer("<imagesSet/>") if is_excluded else None
+
+    aws.fault("ec2:DescribeImages", filtered)
+    project.lose_state()
+    project.run("adopt", "--yes")
+    project.apply()
+    assert list(aws.groups()) == ["test-app-1"]

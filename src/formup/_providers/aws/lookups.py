@@ -48,8 +48,11 @@ def _matching(cloud: Cloud, lookup: Lookup, **more: list[str]) -> list[Answer]:
 
 
 def _fits(cloud: Cloud, lookup: Lookup, image: str) -> bool:
-    """Return whether a lookup may have found an image. One that is gone cannot be ruled out."""
-    if _matching(cloud, lookup, ImageIds=[image]):
+    """Return whether a lookup may have found an image. One that is gone cannot be ruled out.
+
+    Nor can one that lacks the tags, since those move on to newer images.
+    """
+    if _matching(cloud, replace(lookup, tags={}), ImageIds=[image]):
         return True
     found = cloud.one("ec2.describe_images", NO_IMAGE, ImageIds=[image])
     return found is None or found["State"] != "available"
