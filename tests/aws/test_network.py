@@ -138,3 +138,20 @@ def test_a_gateway_is_awaited_as_it_comes_and_goes_and_one_that_fails_says_why(p
     project.run("destroy", "--yes")
     assert "waiting for the NAT gateways to go" in project.run("logs", "aws.vpc").stdout
     assert billed(aws) == (0, 0)
+
+
+def test_a_failed_move_to_private_subnets_is_undone_and_nat_outlasts_its_nodes(project, account):
+    aws = account(2)
+    head = group("connect: private", count=1, top="vpc: {cidr: 10.1.0.0/16, zones: 1}")
+    project.tasks("hello: {run: test ! -e RECORD.bad, teardown: 'true'}", head)
+    project.apply()
+    project.record_file.with_suffix(".bad").touch()
+    project.edit("zones: 1", "zones: 1, private: true")
+    project.apply(status=1)
+    assert (len(aws.groups()), billed(aws)) == (2, (1, 1))
+    project.edit(", private: true", "")
+    aws.take_writes()
+    project.apply()
+    writes = aws.take_writes()
+    assert writes.index("autoscaling:DeleteAutoScalingGroup") < writes.index("ec2:DeleteNatGateway")
+    assert (list(aws.groups()), billed(aws)) == (["test-app-1"], (0, 0))

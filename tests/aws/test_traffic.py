@@ -129,3 +129,53 @@ def test_a_target_group_that_goes_after_its_listing_is_not_asked_for_again(proje
     )
     project.apply("--force", "aws.load_balancers.api")
     assert "trying again" not in project.json("logs", "aws.load_balancers.api")[0]["output"]
+
+
+def only_healthy(aws, node):
+    """Have every target but this one fail its checks, and return what ends that."""
+
+    def member(found):
+        return found[0] if node in found[0] else found[0].replace(">healthy<", ">unhealthy<")
+
+    return aws.fault(
+        "elasticloadbalancing:DescribeTargetHealth",
+        lambda call: call.edited(lambda text: re.sub(r"(?s)<member>.*?</member>", member, text)),
+    )
+
+
+def test_a_renamed_role_serves_until_its_heir_is_healthy_and_need_not_know_a_new_port(
+    project, account
+):
+    aws = account(2)
+    project.tasks(TASKS, group("load_balancers: web, timeout: 1", count=1, top=TOP))
+    project.apply()
+    (old,), balancers = aws.members("test-app-1"), Balancers(aws, project.record_file)
+    consent = ("--remove", "*", "--remove-node", "*")
+    mend = only_healthy(aws, old)
+    project.edit("  app:", "  web:")
+    assert "fail the checks" in project.apply(*consent, status=1).stderr
+    assert leaving(project) == []
+    mend()
+    aws.fault(
+        "elasticloadbalancing:DescribeTargetHealth",
+        lambda call: call.edited(lambda t: t.replace(old, "i-other") if ">9090<" in t else t),
+    )
+    project.edit("8080", "9090")
+    project.apply(*consent)
+    assert (balancers.ports(), list(aws.groups())) == ({80: 9090}, ["test-web-1"])
+
+
+def test_a_role_gives_up_a_balancer_only_once_the_next_is_healthy_there(project, account):
+    aws = account(2)
+    project.tasks(TASKS, group("timeout: 1, load_balancers: web", count=1, top=TOP))
+    project.apply()
+    (old,) = aws.members("test-app-1")
+    mend = only_healthy(aws, old)
+    heir = "count: 1, instance_type: m5.large, image: ami-12345678, timeout: 1, load_balancers: web"
+    project.edit(", load_balancers: web}", f"}}\n  new:\n    nodes:\n      aws: {{{heir}}}")
+    assert "fail the checks" in project.apply(status=1).stderr
+    assert aws.groups()["test-app-1"]["TargetGroupARNs"]
+    mend()
+    project.apply()
+    attached = [name for name, each in aws.groups().items() if each["TargetGroupARNs"]]
+    assert attached == ["test-new-1"]

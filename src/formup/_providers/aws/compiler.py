@@ -14,6 +14,7 @@ from formup._model.providing import ATTRIBUTES, key_of, queries_in
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
 from formup._model.work import Digest
+from formup._providers.aws.departures import Departures
 from formup._providers.aws.lookups import pins_of
 from formup._providers.aws.network import VPC_TASK, InUse
 from formup._providers.aws.resources import certificate
@@ -129,10 +130,19 @@ class AwsCompiler:
         if units.findings:
             certificate.refuse_at_listeners(self._section, units.findings.unfit_certificates)
         images = self._images.add_to(plan, units)
-        going = tuple(name for role in self._roles for name in role.add_to(plan, images, units))
+        groups = {role: role.add_to(plan, images, units) for role in self._roles}
+        departures = Departures(
+            units.findings.generations if units.findings else {},
+            dict(role.balancer_use for role in self._roles),
+            (name for group in groups.values() for name in group.going),
+        )
+        for role, group in groups.items():
+            plan.resources += role.steps(group, departures, units)
         timeout = max((role.timeout for role in self._roles), default=0.0)
         balancers = (each for each in self._declared if each.type is LoadBalancer)
-        plan.resources += (switch_unit(each, going, timeout, units) for each in balancers)
+        plan.resources += (
+            switch_unit(each, departures.leaving(each.name), timeout, units) for each in balancers
+        )
         plan.query = stored(replace(query, pins=pins_of(self._query.lookups, images)))
         plan.variables = self._variables(account, images)
         return plan

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from formup._model.errors import FormupError, InputError
 from formup._model.providing import Discovery
-from formup._providers.aws import lookups, tags
+from formup._providers.aws import lookups, tags, target_groups
 from formup._providers.aws.cloud import Answer, Cloud
-from formup._providers.aws.generations import Generation, Instance
+from formup._providers.aws.generations import Generation, Instance, serving
 from formup._providers.aws.resources import certificate
 from formup._providers.aws.scaling_groups import ScalingGroup, scaling_groups
 from formup._providers.aws.values import Query
@@ -25,7 +25,7 @@ class Findings(Struct, frozen=True):
     generations: dict[str, list[Generation]] = {}  # by the resource's name, the oldest first
     images: dict[tuple[str, str], str] = {}  # ids, by the resource's name and the recipe
     builders: dict[tuple[str, str], Instance] = {}  # likewise
-    occupied_subnets: frozenset[str] = frozenset()  # those of the groups
+    occupied_subnets: frozenset[str] = frozenset()  # those of the generations that serve
     existing_subnets: frozenset[str] = frozenset()  # among those that the query doubts
     unfit_certificates: frozenset[str] = frozenset()  # those of the query that no listener takes
 
@@ -59,14 +59,17 @@ def discover(cloud: Cloud, query: Query, fleet: Fleet) -> Discovery:
     """Return what the fleet means for a plan, with an image for each lookup."""
     machines = fleet.machines
     found: dict[str, list[Generation]] = {}
+    is_balanced = any(group.target_groups for group in fleet.groups)
+    owners = target_groups.balancers(cloud, query.stack) if is_balanced else {}
     for group in fleet.groups:
-        found.setdefault(group.tags[tags.RESOURCE], []).append(generation(group, machines))
+        balancers = frozenset(owners[arn] for arn in group.target_groups & owners.keys())
+        read = replace(generation(group, machines), balancers=balancers)
+        found.setdefault(group.tags[tags.RESOURCE], []).append(read)
     images = (each for each in fleet.images if each["State"] == "available")
     running = (each for each in machines.values() if each["State"]["Name"] == "running")
     baked = {recipe: each["ImageId"] for each in images if (recipe := _recipe(each))}
     baking = {recipe: instance(each) for each in running if (recipe := _recipe(each))}
-    zones = (group.described.get("VPCZoneIdentifier", "") for group in fleet.groups)
-    occupied = frozenset(",".join(zones).split(","))
+    occupied = frozenset(s for each in map(serving, found.values()) if each for s in each.subnets)
     existing = _existing_subnets(cloud, query.doubted_subnets)
     unfit = certificate.unfit_for_listeners(cloud, query.certificates)
     findings = Findings(cloud.caller["Account"], found, baked, baking, occupied, existing, unfit)
@@ -128,6 +131,7 @@ def generation(group: ScalingGroup, machines: Mapping[str, Answer]) -> Generatio
         is_ready=tags.READY in group.tags,
         is_deleting=group.is_deleting,
         image=group.tags.get("ami", ""),
+        subnets=tuple(group.described.get("VPCZoneIdentifier", "").split(",")),
     )
 
 

@@ -38,6 +38,8 @@ class Generation(Struct, frozen=True):
     is_ready: bool = False  # it has taken over from another
     is_deleting: bool = False
     image: str = ""
+    subnets: tuple[str, ...] = ()
+    balancers: frozenset[str] = frozenset()  # the resources whose target groups it is in
 
 
 class DesiredGroup(Struct, frozen=True):
@@ -65,6 +67,17 @@ class GroupPlan(Struct, frozen=True):
     # With two generations of which neither is wanted: the one that serves. The other goes first.
     keeper: Generation | None = None
 
+    @property
+    def going(self) -> tuple[str, ...]:
+        """The instances that leave the role."""
+        return (*self.leaving, *(each.id for old in self.older for each in old.instances))
+
+
+def serving(found: Sequence[Generation]) -> Generation | None:
+    """Return the generation that has taken over last, or else the first. `found` is by age."""
+    live = [each for each in found if not each.is_deleting]
+    return next((g for g in reversed(live) if g.is_ready), live[0] if live else None)
+
 
 def members_of(generation: Generation, known: Collection[str]) -> tuple[Instance, ...]:
     """Return the instances that count as nodes.
@@ -88,7 +101,7 @@ def plan_group(desired: DesiredGroup, found: Sequence[Generation], nodes: KnownN
     `found` has the oldest first.
     """
     live = [each for each in found if not each.is_deleting]
-    keeper = next((g for g in reversed(live) if g.is_ready), live[0] if live else None)
+    keeper = serving(found)
     size = _size(desired, keeper) if keeper else desired.count
     matching = [each for each in live if desired.digest and each.digest == desired.digest]
     if matching:

@@ -12,6 +12,7 @@ from formup._model.graph import Phase
 from formup._model.names import fold
 from formup._model.records import Snapshot
 from formup._providers.aws import generations
+from formup._providers.aws.departures import Departures
 from formup._providers.aws.generations import DesiredGroup, GroupPlan, Instance, KnownNodes
 from formup._providers.aws.machines import (
     IMAGE_NAME,
@@ -88,11 +89,15 @@ class RoleCompiler:
         keys = {section.refer("load_balancers", key) for key in fields.get("load_balancers", ())}
         self.timeout: float = fields.get("timeout", _TIMEOUT)
         self._balancers = tuple(sorted(k for k in keys if ("load_balancers", k) in section.specs))
+        self.balancer_use = (
+            self._name,
+            {resource_name("load_balancers", k) for k in self._balancers},
+        )
 
     def add_to(
         self, plan: ProviderPlan, images: Mapping[str, str], units: ResourceWorkBuilder
-    ) -> list[str]:
-        """Add the role to a plan, and return the instances that leave it.
+    ) -> GroupPlan:
+        """Add the role's machines and its group to a plan, and return what becomes of them.
 
         `images` has the id of each image that exists, by key.
         """
@@ -117,7 +122,6 @@ class RoleCompiler:
         coming = expected_machines(role, group.lacking, _data(Instance(""), group.serial))
         plan.machines[role] = [*self._nodes(group.members, group.serial, snapshot), *coming]
         plan.resources.append(self._group(desired, launch, group, units))
-        plan.resources += [self._cutover(group, units), self._retire(group, units)]
         # Even a group of no instances is told from an older one only by a new discovery.
         plan.is_staged |= bool(group.lacking) or group.serial not in (g.serial for g in found)
         if keeper := group.keeper:
@@ -126,7 +130,13 @@ class RoleCompiler:
             kept = generations.members_of(keeper, known)
             stage.machines[role] = list(self._nodes(kept, keeper.serial, snapshot))
             stage.resources.append(self._retire(GroupPlan(keeper.serial, older=others), units))
-        return [*group.leaving, *(each.id for old in group.older for each in old.instances)]
+        return group
+
+    def steps(
+        self, group: GroupPlan, departures: Departures, units: ResourceWorkBuilder
+    ) -> list[ResourceUnit]:
+        """Return the role's cutover and its retirement."""
+        return [self._cutover(group, departures, units), self._retire(group, units)]
 
     def _launch(self, images: Mapping[str, str], units: ResourceWorkBuilder) -> Launch:
         """Return what the role's instances are to be launched with."""
@@ -200,16 +210,33 @@ class RoleCompiler:
         unit = units.unit(declared, group.due, settled=replace(spec, size=None, leaving=()))
         return replace(unit, waits=not launch.image)
 
-    def _cutover(self, group: GroupPlan, units: ResourceWorkBuilder) -> ResourceUnit:
+    def _cutover(
+        self, group: GroupPlan, departures: Departures, units: ResourceWorkBuilder
+    ) -> ResourceUnit:
+        relieved, dropped = departures.relieved_by(self._name), departures.dropped_by(self._name)
         spec = RetirementSpec(
-            self._name, group.serial, instances=group.leaving, timeout=self.timeout
+            self._name,
+            group.serial,
+            instances=group.leaving,
+            timeout=self.timeout,
+            relieved=relieved,
+            dropped=dropped,
         )
         due = "the others take over from those that leave" if group.leaving else ""
+        if relieved:
+            due = f"its nodes take over from {fold(relieved)}"
+        if dropped:
+            due = f"its nodes leave {' and '.join(dropped)}"
         if group.older and not group.is_ready:
             due = f"generation {group.serial} takes over"
         if not due and (back := [each.id for each in group.members if each.is_withdrawn]):
             due = f"it puts {fold(back)} back in the balancers"
-        role, after = self._role, tuple(resource_name(Switch.kind, k) for k in self._balancers)
+        keys = self._section.keys.get("load_balancers", ())
+        left = sorted(k for k in keys if resource_name("load_balancers", k) in dropped)
+        role, after = (
+            self._role,
+            tuple(resource_name(Switch.kind, k) for k in (*self._balancers, *left)),
+        )
         step = Declared(Cutover, role.text, spec, role.place, after, shown={}, is_made=False)
         return replace(units.unit(step, due), phase=Phase.PUBLISH)
 

@@ -22,6 +22,11 @@ def of_stack(cloud: Cloud, stack: str) -> dict[str, Answer]:
     return {arn: found[arn] | {"TagSet": own[arn]} for arn in own}
 
 
+def balancers(cloud: Cloud, stack: str) -> dict[str, str]:
+    """Return the resource that each of the stack's target groups belongs to, by ARN."""
+    return {arn: each["TagSet"][tags.RESOURCE] for arn, each in of_stack(cloud, stack).items()}
+
+
 def tag_sets(cloud: Cloud, arns: list[str]) -> dict[str, tags.TagSet]:
     """Return the tags of these balancers or target groups, which their listings leave out.
 

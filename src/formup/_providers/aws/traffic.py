@@ -19,6 +19,13 @@ def healthy(cloud: Cloud, arn: str) -> set[str]:
     return {t["Target"]["Id"] for t in _targets(cloud, arn) if _state(t) == "healthy"}
 
 
+def staying(cloud: Cloud, stack: str, arn: str, going: set[str]) -> set[str]:
+    """Return the instances that a stack's groups keep in a target group, but for the `going`."""
+    found = scaling_groups(cloud, {tags.STACK: stack})
+    groups = (group for group in found if arn in group.target_groups and not group.is_deleting)
+    return {name for group in groups for name in group.in_service} - going
+
+
 def await_health(
     cloud: Cloud, arn: str, wanted: Callable[[], set[str]], timeout: float, remedy: str
 ) -> None:

@@ -193,13 +193,9 @@ class LoadBalancer(Resource[BalancerSpec]):
         if not (balancer := self._find()):
             raise FormupError(f"the balancer {self.spec.name} is gone", "apply with --repair")
         remedy = "the listener is as it was; have the nodes answer on the new 'target_port'"
-
-        def staying(arn: str) -> set[str]:
-            groups = (group for group in self._groups() if arn in group.target_groups)
-            return {name for group in groups for name in group.in_service} - going
-
         for arn in self._arrange(balancer["LoadBalancerArn"], may_turn=False):
-            traffic.await_health(self.cloud, arn, functools.partial(staying, arn), timeout, remedy)
+            staying = functools.partial(traffic.staying, self.cloud, self.account.stack, arn, going)
+            traffic.await_health(self.cloud, arn, staying, timeout, remedy)
         self._arrange(balancer["LoadBalancerArn"], may_turn=True)
 
     def _arrange(self, arn: str, *, may_turn: bool) -> list[str]:

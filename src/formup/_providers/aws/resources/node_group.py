@@ -78,8 +78,10 @@ class NodeGroup(Resource[GroupSpec]):
         self._retag(group)
         wanted = self._wanted_targets()
         group.attach(wanted)
-        group.detach(self._targets.keys() - wanted)
-        if not self.cloud.is_dry:
+        if self.cloud.is_dry:
+            # It counts as drift, but to detach is for the cutover, once others can take over.
+            group.detach(self._targets.keys() - wanted)
+        else:
             self._await_capacity()
         return {"name": self._name, "serial": self.spec.serial}
 

@@ -1,14 +1,16 @@
 """The end of an upgrade: the new generation takes over, and what has been drained goes."""
 
+import functools
 from typing import Any
 
 from msgspec import Struct
 
 from formup._model.errors import FormupError
-from formup._providers.aws import discovery, tags, traffic
+from formup._providers.aws import discovery, tags, target_groups, traffic
 from formup._providers.aws.cloud import first
 from formup._providers.aws.resources.base import Resource
 from formup._providers.aws.resources.node_group import delete_groups, tell_of_kept_volumes
+from formup._providers.aws.resources.vpc import release_unused_nat
 from formup._providers.aws.scaling_groups import ScalingGroup, scaling_groups
 
 
@@ -21,6 +23,12 @@ class RetirementSpec(Struct, frozen=True, omit_defaults=True):
     serials: tuple[int, ...] = ()
     instances: tuple[str, ...] = ()
     timeout: float = 600.0
+    relieved: tuple[str, ...] = ()  # instances of other roles, which leave this one's balancers
+    # The balancers that the role gives up, each with all the instances that leave it.
+    dropped: dict[str, tuple[str, ...]] = {}
+
+
+_REMEDY = "nothing has been drained; see the 'health_check'"
 
 
 class _Generations(Resource[RetirementSpec]):
@@ -52,17 +60,31 @@ class Cutover(_Generations):
         def staying() -> set[str]:
             return self._groups()[0].in_service - going
 
-        for arn in sorted(kept.target_groups):
+        dropped = self._dropped()
+        for arn in sorted(kept.target_groups - dropped.keys()):
             # A balancer that sends to nobody today has nothing to lose.
-            if going & traffic.healthy(self.cloud, arn):
-                remedy = "nothing has been drained; see the 'health_check'"
-                traffic.await_health(self.cloud, arn, staying, self.spec.timeout, remedy)
+            if going.union(self.spec.relieved) & traffic.healthy(self.cloud, arn):
+                traffic.await_health(self.cloud, arn, staying, self.spec.timeout, _REMEDY)
+        for arn, leaving in sorted(dropped.items()):
+            if leaving & traffic.healthy(self.cloud, arn):
+                heirs = functools.partial(
+                    traffic.staying, self.cloud, self.account.stack, arn, leaving
+                )
+                traffic.await_health(self.cloud, arn, heirs, self.spec.timeout, _REMEDY)
         if tags.READY not in kept.tags:
             kept.tags.add({tags.READY: "true"})
         for group in others:
             if tags.READY in group.tags and not group.is_deleting:
                 group.tags.remove([tags.READY])
+        if dropped:
+            traffic.detach(self.cloud, [kept, *others], set(dropped))
         return {}
+
+    def _dropped(self) -> dict[str, set[str]]:
+        """Return the target groups that the role gives up, each with the instances that leave."""
+        dropped = self.spec.dropped
+        owners = target_groups.balancers(self.cloud, self.account.stack) if dropped else {}
+        return {arn: set(dropped[owner]) for arn, owner in owners.items() if owner in dropped}
 
 
 class Retire(_Generations):
@@ -75,6 +97,7 @@ class Retire(_Generations):
         kept, others = self._groups()
         drained = [group for group in others if group.serial in self.spec.serials]
         delete_groups(self.cloud, self.identity(self.spec.group), drained)
+        release_unused_nat(self)
         if self.spec.most is not None:
             self._shrink(kept, self.spec.most)
         return {}

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from formup._model.diagnostics import suggest
 from formup._model.errors import FormupError
 from formup._model.values import as_text
-from formup._providers.aws import tags
+from formup._providers.aws import discovery, tags
 from formup._providers.aws.cloud import Answer, Cloud, first
 from formup._providers.aws.discovery import Findings
 from formup._providers.aws.network import (
@@ -26,7 +26,8 @@ from formup._providers.aws.network import (
 from formup._providers.aws.resources import nat
 from formup._providers.aws.resources.base import Declared, Resource, ec2_holdings
 from formup._providers.aws.section import HEX_ID, Section
-from formup._providers.aws.values import Network, Query
+from formup._providers.aws.values import Network, Query, resource_name
+from formup._providers.base import stored
 from formup._source.common_shapes import NAME
 from formup._source.shapes import FLAG, Choice, Either, Key, ListOf, Parsed, Record, Text, whole
 
@@ -196,7 +197,7 @@ class Vpc(Resource[Network]):
         self._route(vpc, self._gateway(vpc))
         public = {zone: self._subnet(vpc, zone, private=False) for zone in zones}
         if not self.spec.nat:
-            nat.Nat(self).release()  # Private subnets cost nothing, and may still hold a balancer.
+            release_unused_nat(self)  # Private subnets cost nothing, and may still hold a balancer.
             return {}
         private = {zone: self._subnet(vpc, zone, private=True) for zone in zones}
         addresses = nat.Nat(self).ensure(public, private, is_shared=self.spec.nat == "shared")
@@ -231,6 +232,22 @@ class Vpc(Resource[Network]):
         return zones[: self.spec.zones]
 
 
+def release_unused_nat(resource: Resource[Any]) -> None:
+    """Delete the NAT of a network that is no longer `private`, once no node is behind it.
+
+    A generation that never took over may be, and needs its way out until it has been torn down.
+    """
+    cloud, network = resource.cloud, resource.account.network
+    if network.nat or not network.cidr:
+        return
+    private = {subnet["SubnetId"] for subnet in own(resource, "subnets") if is_private(subnet)}
+    found = discovery.instances(cloud, {tags.STACK: resource.account.stack}) if private else {}
+    behind = (tags.of(each) for each in found.values() if each.get("SubnetId") in private)
+    if not any(each.get(tags.RESOURCE, "").startswith(resource_name("groups")) for each in behind):
+        request = replace(resource.request, resource=VPC_TASK, spec=stored(network))
+        nat.Nat(Vpc(cloud, request)).release()
+
+
 def doubted_subnets(network: Network, used: InUse) -> tuple[str, ...]:
     """Return the subnets in use that the file would drop. It may, if they are gone."""
     if network.id not in ("", used.id):
@@ -251,7 +268,10 @@ def refuse_losses(section: Section, used: InUse, findings: Findings) -> None:
         if zones < len(used.zones) if isinstance(zones, int) else set(used.zones) - set(zones):
             refuse("zones", list(used.zones), "keep those, and add to them")
         if not network.nat and findings.occupied_subnets.intersection(used.private_subnets):
-            refuse("private", True, "first give each role 'public_ip: true', and apply")
+            remedy = (
+                "keep 'private' for one apply with 'public_ip: true' on each role, then remove it"
+            )
+            refuse("private", True, remedy)
     elif lost := findings.existing_subnets.intersection(doubted_subnets(network, used)):
         if network.id not in ("", used.id):
             refuse("id", used.id, Vpc.fixed_remedy)
@@ -281,7 +301,8 @@ def _read_private(section: Section, zones: int) -> str:
     vpc = section.fields["vpc"]
     if not vpc.get("private"):
         for key in (key for key in ("nat", "jump") if key in vpc):
-            section.error(f"'{key}' is for private subnets", vpc.place(key), "add 'private: true'")
+            remedy = "remove it, or add 'private: true'"
+            section.error(f"'{key}' is for private subnets", vpc.place(key), remedy)
         return ""
     if not section.require(vpc, "a 'vpc' with 'private'", "cidr"):
         return ""
