@@ -1,5 +1,6 @@
 """What AWS documents of single calls, where moto is more lenient."""
 
+import json
 import subprocess
 from types import SimpleNamespace
 
@@ -76,3 +77,59 @@ def test_a_listing_need_not_have_pages(project, account, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", project.env["AWS_ENDPOINT_URL"])
     cloud = Cloud(Clients(), REGION, SimpleNamespace(pause=lambda seconds: None))
     assert [each["KeyName"] for each in cloud.every("ec2.describe_key_pairs")] == ["ops"]
+
+
+def test_a_zone_without_balancers_and_a_full_quota_have_remedies(project, account):
+    aws = account()
+    project.write(HEAD % "load_balancers: {b: {listeners: 80}}")
+    remedies = {
+        "AvailabilityZoneNotSupported": "leave that zone out",
+        "TooManyLoadBalancers": "raise the quota",
+    }
+    for code, remedy in remedies.items():
+        aws.refuse("elasticloadbalancing:CreateLoadBalancer", code, times=1)
+        told = project.apply(status=1)
+        assert remedy in " ".join((told.stdout + told.stderr).split())
+
+
+def test_a_role_is_deleted_with_an_inline_policy_that_somebody_has_added(project, account):
+    iam = account().client("iam")
+    project.write(HEAD % "iam_roles: {app: {name: app}}")
+    project.apply()
+    statement = {"Effect": "Allow", "Action": "s3:GetObject", "Resource": "*"}
+    document = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+    iam.put_role_policy(RoleName="app", PolicyName="added", PolicyDocument=document)
+    project.run("destroy", "--yes")
+    assert iam.list_roles()["Roles"] == []
+
+
+def test_a_route_waits_for_its_gateway_to_be_attached(project, account):
+    aws = account()
+    project.write(HEAD % "vpc: {cidr: 10.1.0.0/16, zones: 1}")
+    lag = "route table rtb-1 and network gateway igw-1 belong to different networks"
+    aws.refuse("ec2:CreateRoute", "InvalidParameterValue", lag, times=1)
+    project.apply()
+    assert lag in str(project.json("logs", "aws.vpc"))
+
+
+@pytest.mark.parametrize(("kind", "what"), [("Vpcs", "VPC"), ("Subnets", "subnet")])
+def test_a_pending_network_is_awaited(project, account, kind, what):
+    aws = account()
+    project.write(HEAD % "vpc: {cidr: 10.1.0.0/16, zones: 1}")
+
+    def pending(call):
+        answer = call.forward()
+        answer.set_data(answer.get_data().replace(b">available<", b">pending<"))
+        return answer
+
+    def begin(_):
+        aws.fault(f"ec2:Describe{kind}", pending, times=3)
+
+    aws.fault(f"ec2:Create{kind[:-1]}", begin, times=1)
+    project.apply()
+    assert f"waiting for a usable {what}" in str(project.json("logs", "aws.vpc"))
+
+
+def test_a_reserved_block_is_refused(project):
+    project.write(HEAD % "vpc: {cidr: 169.254.0.0/16}")
+    assert "no VPC in this range" in project.run("check", status=2).stderr

@@ -24,7 +24,7 @@ _ABSENT = re.compile(r"NotFound|NoSuch|Gateway\.NotAttached")
 # Auto Scaling and EC2 have one code for many things.
 _LAGGING = re.compile(
     r"Invalid IAM Instance Profile|has no associated IAM Roles|does not exist|not found"
-    r"|may not be valid|^InvalidParameterException"
+    r"|may not be valid|network gateway \S+ belong to different|^InvalidParameterException"
 )
 _BUSY = re.compile(
     r"DependencyViolation|InUse|DeleteConflict|ScalingActivityInProgress|ResourceContention"
@@ -43,6 +43,18 @@ _PERMISSIONS = {
     "s3:ListObjectVersions": "s3:ListBucketVersions",
     "s3:GetPublicAccessBlock": "s3:GetBucketPublicAccessBlock",
     "s3:PutPublicAccessBlock": "s3:PutBucketPublicAccessBlock",
+}
+# The way on after a refusal that no waiting mends, by a pattern of its text. The first one holds.
+_REMEDIES = {
+    r"^AvailabilityZoneNotSupported": "a stack cannot give up a zone: do without the balancer, or"
+    " destroy the stack and leave that zone out of 'vpc.zones' or 'vpc.subnets'",
+    r"^NotAvailableInZone": "try 'nat: shared', or destroy the stack and leave that zone out of"
+    " 'vpc.zones'",
+    r"^OperationNotPermitted.*deletion protection": "switch that off in AWS, and try again",
+    r"^InvalidBucketName": "choose another 'name'; S3 reserves those that end in '-an'",
+    r"^TagPolicy": "make 'tags' agree with your organization's tag policy",
+    r"^(TooManyTags|TagLimitExceeded)": "leave out some 'tags', or remove others' in AWS",
+    r"^(TooMany|\w*LimitExceeded)": "remove what is not needed, or have AWS raise the quota",
 }
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
 _PAGE = 100
@@ -227,7 +239,9 @@ class Cloud:
             return _CREDENTIALS
         if kind == "busy":
             return "remove what still uses it, and try again"
-        return "try again later" if kind in ("throttled", "failing", "full") else ""
+        if kind in ("throttled", "failing", "full"):
+            return "try again later"
+        return first(way for pattern, way in _REMEDIES.items() if re.search(pattern, text)) or ""
 
     def _client(self, operation: str) -> Any:
         return self._clients.get(operation.partition(".")[0], self._region)

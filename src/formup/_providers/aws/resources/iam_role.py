@@ -23,6 +23,7 @@ from formup._source.tree import plain
 _POLICY = "formup"
 _VERSION = "2012-10-17"
 _ABSENT = ["NoSuchEntity"]
+_UNLISTED = [*_ABSENT, "AccessDenied"]  # Most roles can be deleted without that listing.
 _THERE = ["EntityAlreadyExists"]  # Reads lag. Whose it is shows once it is found.
 _MOST_POLICY = 10_240  # characters, without white space
 _TRUST = {
@@ -143,6 +144,9 @@ class IamRole(Resource[IamRoleSpec]):
             write("iam.delete_instance_profile", **named)
         if (role := _role(self.cloud, name)) and self.is_own(tags.of(role)):
             self._set_policies([], set())
+            # IAM keeps a role for as long as it has any inline policy, whoever has added that.
+            for policy in self.cloud.every("iam.list_role_policies", _UNLISTED, RoleName=name):
+                write("iam.delete_role_policy", RoleName=name, PolicyName=policy)
             write("iam.delete_role", RoleName=name)
 
     def _create_role(self) -> None:

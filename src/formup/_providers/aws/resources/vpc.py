@@ -33,6 +33,7 @@ from formup._source.shapes import FLAG, Choice, Either, Key, ListOf, Parsed, Rec
 
 _SUBNET_BITS = 4
 _MOST_PRIVATE_ZONES = 8  # each takes two sixteenths
+_RESERVED = re.compile(r"(0|127|169\.254|22[4-9]|23[0-9])\.")
 _ON = {"Value": True}
 
 
@@ -148,6 +149,7 @@ class Vpc(Resource[Network]):
         if vpc["CidrBlock"] != self.spec.cidr:
             message = f"the stack's VPC {identifier} has the block {vpc['CidrBlock']}"
             raise FormupError(message, "a VPC cannot change it: write that one")
+        cloud.until(lambda: all(v["State"] != "pending" for v in own(self, "vpcs")), "a usable VPC")
         self.retag(tags.in_ec2(cloud, vpc, "VpcId"), wanted)
         named: Answer = {"VpcId": identifier}
         names = cloud.read("ec2.describe_vpc_attribute", **named, Attribute="enableDnsHostnames")
@@ -185,6 +187,7 @@ class Vpc(Resource[Network]):
         wanted = self.tagged(f"{name}-{zone}") | ({tags.PRIVATE: "true"} if private else {})
         make = functools.partial(self._make_subnet, vpc, zone, wanted)
         subnet = self.find_or_make(f"the subnet in {zone}", find, make)
+        self.cloud.until(lambda: (find() or subnet)["State"] != "pending", "a usable subnet")
         self.retag(tags.in_ec2(self.cloud, subnet, "SubnetId"), wanted)
         if subnet["MapPublicIpOnLaunch"] == private:
             setting: Answer = {"MapPublicIpOnLaunch": {"Value": not private}}
@@ -282,6 +285,8 @@ def refuse_losses(section: Section, used: InUse, findings: Findings) -> None:
 def _read(section: Section) -> Network:
     vpc = section.fields["vpc"]
     section.exclude(vpc, "cidr", "id", "subnets")
+    if _RESERVED.match(vpc.get("cidr", "")):
+        section.error("AWS makes no VPC in this range", vpc.place("cidr"), "take 10.0.0.0/16")
     if "zones" in vpc:
         section.require(vpc, "a 'vpc' with 'zones'", "cidr")
     zones = vpc.get("zones", 3)
