@@ -133,3 +133,10 @@ def test_a_pending_network_is_awaited(project, account, kind, what):
 def test_a_reserved_block_is_refused(project):
     project.write(HEAD % "vpc: {cidr: 169.254.0.0/16}")
     assert "no VPC in this range" in project.run("check", status=2).stderr
+
+
+@pytest.mark.parametrize(("family", "status"), [("m3", 2), ("m5", 0)])
+def test_a_balancer_takes_no_instance_of_the_oldest_families(project, family, status):
+    text = group("load_balancers: b", top="load_balancers: {b: {listeners: 80}}")
+    project.write(text.replace("m5", family))
+    assert ("family m3" in project.run("check", status=status).stderr) == bool(status)

@@ -24,6 +24,7 @@ from formup._providers.aws.machines import (
 )
 from formup._providers.aws.reach import read_reach
 from formup._providers.aws.resources.base import Declared
+from formup._providers.aws.resources.load_balancer import refuse_unfit_target
 from formup._providers.aws.resources.node_group import GroupSpec, NodeGroup
 from formup._providers.aws.resources.retirement import Cutover, Retire, RetirementSpec
 from formup._providers.aws.resources.switch import Switch
@@ -87,6 +88,7 @@ class RoleCompiler:
             message = f"'count' is {count}, which is not from 'min' to 'max'"
             section.error(message, fields.place("count"), "change one of them")
         keys = {section.refer("load_balancers", key) for key in fields.get("load_balancers", ())}
+        refuse_unfit_target(fields, section)
         self.timeout: float = fields.get("timeout", _TIMEOUT)
         self._balancers = tuple(sorted(k for k in keys if ("load_balancers", k) in section.specs))
         self.balancer_use = (

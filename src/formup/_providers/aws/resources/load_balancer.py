@@ -28,6 +28,22 @@ _ACTIVE_WITHIN = 900
 _PORTS = 65535
 _PORT = whole(1, _PORTS)
 _DRAIN_TIME = 300
+_NO_TARGETS = [
+    "c1",
+    "cc1",
+    "cc2",
+    "cg1",
+    "cg2",
+    "cr1",
+    "g1",
+    "g2",
+    "hi1",
+    "hs1",
+    "m1",
+    "m2",
+    "m3",
+    "t1",
+]
 # It is among the attributes of a balancer that has left a listener for its switch to turn.
 SWITCHING = "switching"
 LISTENER = Record(
@@ -383,6 +399,14 @@ class LoadBalancer(Resource[BalancerSpec]):
             traffic.detach(self.cloud, self._groups(), arns)
         for arn in sorted(arns):
             self.cloud.write("elbv2.delete_target_group", TargetGroupArn=arn)
+
+
+def refuse_unfit_target(group: Fields, section: Section) -> None:
+    """Report a node group that has balancers, and an instance type that they cannot send to."""
+    family = (group.text("instance_type") or "").partition(".")[0]
+    if group.get("load_balancers") and family in _NO_TARGETS:
+        message = f"a network load balancer cannot send to an instance of the family {family}"
+        section.error(message, group.place("instance_type"), "choose a newer type")
 
 
 def _sends_to(listener: Answer) -> list[str]:
