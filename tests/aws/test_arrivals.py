@@ -29,6 +29,9 @@ def test_a_host_key_is_pinned_to_the_instance_and_not_to_its_address(project, ac
     aws.boot(second)
     told = project.apply("--force", "hello", status=1).stderr
     assert "the host key has changed" in told
+    assert (f"terminate the instance {second}" in told, "forget" in told) == (True, False)
+    aws.prints_keys = False
+    told = project.apply("--force", "hello", status=1).stderr
     assert re.search(f"formup forget .*{second}", told), told
     assert project.record() == [first, second]
 

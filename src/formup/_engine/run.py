@@ -445,7 +445,7 @@ class Run:
                 elif unready_heirs([name], self.plan.blueprint, self._snapshot):
                     remedy = "; or ".join(filter(None, [error.remedy, REPLACE_THE_HEIR]))
                     error = NodeError(str(error), remedy, commands=error.commands)
-                elif self._is_applying:
+                elif self._is_applying and not self.plan.blueprint.provision_stage:
                     commands = (*error.commands, remedies.go_without([name]))
                     error = NodeError(str(error), error.remedy, commands=commands)
             self._state.lose(name, error)

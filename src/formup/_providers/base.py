@@ -140,8 +140,11 @@ class Provider(abc.ABC):
         """Return what a machine has printed as it booted, if the cloud keeps that."""
         return ""
 
-    def jump_host(self, node: Node, context: ProviderContext) -> Node:
-        """Return the machine that serves just now as the jump host that a node's origin names."""
+    def jump_hosts(self, node: Node, context: ProviderContext) -> list[Node]:
+        """Return the machines of the jump host that a node's origin names, the best one first.
+
+        Raises FormupError if there is none just now.
+        """
         raise NotImplementedError
 
 

@@ -37,6 +37,8 @@ class UnknownHostKey(HostKeyError):
 class ChangedHostKey(HostKeyError):
     """The node offers another key than the one that is known for it."""
 
+    host = ""  # ssh's name for the one that does, which may be a jump host
+
 
 class UnresolvedHost(NodeError):
     """The node's name does not resolve."""
@@ -166,9 +168,12 @@ def _host_key_error(errors: str, by_hand: str) -> HostKeyError:
     message = f"the host key has changed: the node offers {offered[0] if offered else 'another'}"
     if place := _OFFENDING.search(errors):
         message += f", but {place[1]}:{place[2]} has {_fingerprint(place[1], int(place[2]))}"
-    return ChangedHostKey(
+    error = ChangedHostKey(
         message, "if the node was rebuilt, verify the new key and remove the old with ssh-keygen -R"
     )
+    if named := re.search(r"[Hh]ost key for (\S+) has changed", errors):
+        error.host = named[1]
+    return error
 
 
 def _fingerprint(known_hosts: str, line: int) -> str:

@@ -90,21 +90,31 @@ class AwsProvider(Provider):
         ) or cloud.read("ec2.get_console_output", InstanceId=node.name)
         return str(answer.get("Output", ""))
 
-    def jump_host(self, node: Node, context: ProviderContext) -> Node:
-        """Return the oldest running instance of the role that a private node is reached through."""
+    def jump_hosts(self, node: Node, context: ProviderContext) -> list[Node]:
+        """Return the running instances of the role that a private node is reached through.
+
+        The newest generation comes first, as it is to stay. Within one, the oldest has booted.
+        """
         assert node.origin
-        jump = node.origin.jump
+        jump, region = node.origin.jump, node.origin.region
         assert jump
-        cloud = Cloud(self._clients, node.origin.region, context)
+        cloud = Cloud(self._clients, region, context)
         found = discovery.instances(cloud, {tags.STACK: jump.stack, tags.RESOURCE: jump.resource})
         serving = [each for each in map(discovery.instance, found.values()) if each.serving]
         if not serving:
             message = f"{jump.resource} has no running instance"
             raise FormupError(message, "see why in the group's activities, in the EC2 console")
-        host = min(serving, key=lambda each: (each.launched, each.id))
-        outer = host.public_address or host.address
-        origin = Origin(self.name, node.origin.region, outer, host.address, host.launched + _BOOT)
-        return Node(host.id, host.address, ssh=jump.ssh, origin=origin)
+
+        def generation(name: str) -> int:
+            serial = tags.of(found[name]).get(tags.SERIAL, "")
+            return int(serial) if serial.isdecimal() else 0
+
+        hosts = []
+        for host in sorted(serving, key=lambda h: (-generation(h.id), h.launched, h.id)):
+            outer = host.public_address or host.address
+            origin = Origin(self.name, region, outer, host.address, host.launched + _BOOT)
+            hosts.append(Node(host.id, host.address, ssh=jump.ssh, origin=origin))
+        return hosts
 
     def _open(self, query: Any, context: ProviderContext) -> tuple[Cloud, Query]:
         asked = msgspec.convert(query, Query)

@@ -5,6 +5,7 @@ keys, or the digest of the secret with which it asks to join.
 """
 
 import asyncio
+import contextlib
 import functools
 import re
 import time
@@ -12,7 +13,7 @@ import time
 from msgspec.structs import replace
 
 from formup._model.diagnostics import Command
-from formup._model.errors import FormupError, NodeError
+from formup._model.errors import FormupError, NodeError, RebuiltError
 from formup._model.events import Listener, Notice
 from formup._model.ports import Transport
 from formup._model.work import Node
@@ -41,7 +42,8 @@ class FirstContact:
         self._server = server
         self._listener = listener
         self._waits: dict[str, asyncio.Task[None]] = {}
-        self._jump_hosts: dict[str, Node] = {}  # by the name of their group's resource
+        self._jump_hosts: dict[str, list[Node]] = {}  # by the name of their group's resource
+        self._routes: dict[str, Node] = {}  # the jump host that each node is dialled through
         self._finding_jump_host = asyncio.Lock()
         self._consoles = asyncio.Semaphore(_CONSOLES_AT_ONCE)
 
@@ -55,8 +57,16 @@ class FirstContact:
         """Return a node with the machine that has been found to be its jump host, if it has one."""
         if not (node.origin and (jump := node.origin.jump)):
             return node
-        found = replace(jump, machine=self._jump_hosts.get(jump.resource))
+        found = replace(jump, machine=self._routes.get(node.name))
         return replace(node, origin=replace(node.origin, jump=found))
+
+    def expire_routes(self) -> None:
+        """Have the jump hosts listed and chosen anew, since a provider may have changed them."""
+        self._jump_hosts = {}
+        for name in self._routes.keys() & self._waits.keys():
+            wait = self._waits[name]
+            if wait.done() and not wait.cancelled() and not wait.exception():
+                del self._waits[name]
 
     async def close(self) -> None:
         """Stop waiting for any machine."""
@@ -83,13 +93,19 @@ class FirstContact:
             try:
                 if node.transport == "pull":
                     await self._enroll(node)
+                    await executor.greet(node)
+                elif node.origin.jump:
+                    await self._greet_through_jump_host(node, executor)
                 else:
-                    is_booting |= await self._meet_jump_host(node)
                     await self._pin(node)
-                await executor.greet(self.routed(node))
+                    await executor.greet(node)
             except NodeError as error:
-                if isinstance(error, ChangedHostKey) and self._pins.keys(node.name):
-                    raise _not_as_pinned(self.routed(node)) from None
+                if isinstance(error, ChangedHostKey):
+                    jump = self._routes.get(node.name)
+                    changed = jump if jump and jump.name == error.host else node
+                    if self._pins.keys(changed.name):
+                        raise await self._not_as_pinned(changed, changed is jump) from None
+                is_booting |= self._is_jump_host_booting(node)
                 is_final = isinstance(error, HostKeyError | NoPython)
                 if not is_booting or (is_final and not isinstance(error, UnknownHostKey)):
                     raise
@@ -100,32 +116,69 @@ class FirstContact:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    async def _meet_jump_host(self, node: Node) -> bool:
-        """Find the node's jump host, if it has one, and pin it. Return whether that is booting."""
+    async def _greet_through_jump_host(self, node: Node, executor: Transport) -> None:
+        """Greet a node through the first of its jump hosts that leads there."""
+        failures: dict[str, NodeError] = {}
+        for machine in await self._jump_hosts_of(node):
+            self._routes[node.name] = machine
+            async with self._finding_jump_host:
+                await self._pin(machine)
+            await self._pin(node)
+            try:
+                await executor.greet(self.routed(node))
+            except (HostKeyError, NoPython, RebuiltError):
+                raise
+            except NodeError as error:
+                failures[machine.name] = error
+            else:
+                return
+        raise _no_way_through(failures)
+
+    async def _jump_hosts_of(self, node: Node) -> list[Node]:
         from formup._stack.providers import in_thread
 
-        if not (node.origin and (jump := node.origin.jump)):
-            return False
+        assert node.origin
+        assert node.origin.jump
+        resource = node.origin.jump.resource
         async with self._finding_jump_host:
-            if jump.resource not in self._jump_hosts:
+            listed = self._jump_hosts  # A listing that expires while it is made is not kept.
+            if resource not in listed:
                 provider = self._project.providers[node.origin.provider]
-                find = functools.partial(provider.jump_host, node)
                 try:
-                    self._jump_hosts[jump.resource] = await in_thread(find)
+                    listed[resource] = await in_thread(functools.partial(provider.jump_hosts, node))
                 except FormupError as error:
                     raise NodeError(f"it has no jump host: {error}", error.remedy) from None
-            machine = self._jump_hosts[jump.resource]
-            await self._pin(machine)
-        assert machine.origin
-        return not self._pins.keys(machine.name) and time.time() < machine.origin.boots_until
+            return listed[resource]
+
+    def _is_jump_host_booting(self, node: Node) -> bool:
+        """Return whether one of the node's jump hosts is new, and has yet to show its keys."""
+        if not (node.origin and node.origin.jump and (last := self._routes.get(node.name))):
+            return False
+        return any(
+            each.origin and time.time() < each.origin.boots_until and not self._pins.keys(each.name)
+            for each in self._jump_hosts.get(node.origin.jump.resource, [last])
+        )
+
+    async def _not_as_pinned(self, machine: Node, is_jump_host: bool) -> HostKeyError:
+        """Return the error for a key that is not the pinned one, which is in no user's file."""
+        name = machine.name
+        who = f"its jump host {name}" if is_jump_host else name
+        message = f"the host key has changed: {who} offers another than its console showed"
+        remedy = f"find out why, terminate the instance {name}, and apply again"
+        # While the console shows the pinned key, forgetting it would only have it pinned again.
+        with contextlib.suppress(HostKeyError):
+            if set(await self._console_keys(machine)).isdisjoint(self._pins.keys(name)):
+                purpose = f"or, to drop the pin of {name} and set it up anew"
+                return HostKeyError(message, remedy, commands=[Command(purpose, (name,), "forget")])
+        return HostKeyError(message, remedy)
 
     async def _pin(self, node: Node) -> None:
         """Have ssh trust the keys in the state, after pinning the console's if there are none."""
         if self._pins.keys(node.name):
             return
         stored = self._stored
-        if not stored.keys(node.name) and (block := _KEYS.search(await self._console(node))):
-            stored.pin(node.name, _KEY.findall(block[1]))
+        if not stored.keys(node.name):
+            stored.pin(node.name, await self._console_keys(node))
         self._pins.add(node.name, stored.keys(node.name))
 
     async def _enroll(self, node: Node) -> None:
@@ -137,6 +190,10 @@ class FirstContact:
         if not (printed := _JOIN.search(await self._console(node))):
             raise NodeError("its user data has not run", "the image needs cloud-init and python3")
         self._server.access.invite(node.name, printed[1])
+
+    async def _console_keys(self, node: Node) -> list[str]:
+        block = _KEYS.search(await self._console(node))
+        return _KEY.findall(block[1]) if block else []
 
     async def _console(self, node: Node) -> str:
         from formup._stack.providers import in_thread
@@ -151,13 +208,15 @@ class FirstContact:
             raise HostKeyError(f"its console cannot be read: {error}", error.remedy) from None
 
 
-def _not_as_pinned(node: Node) -> HostKeyError:
-    """Return the error for a key that is not the pinned one, which is in no file of the user's."""
-    jump = node.origin.jump if node.origin else None
-    names = [node.name, *([jump.machine.name] if jump and jump.machine else [])]
-    message = f"the host key has changed: {' or its jump host '.join(names)} offers another"
-    forget = [
-        Command(f"or, to drop the pin of {n} and set it up anew", (n,), "forget") for n in names
-    ]
-    remedy = "find out why, and end the machine"
-    return HostKeyError(f"{message} than its console showed", remedy, commands=forget)
+def _no_way_through(failures: dict[str, NodeError]) -> NodeError:
+    """Return the error for a node that none of these jump hosts leads to. The first one tells."""
+    (name, error), *others = failures.items()
+    message = f"through its jump host {name}: {error}"
+    if others:
+        message += f" (also tried: {', '.join(other for other, _ in others)})"
+    way_on = (
+        f"if the jump host is at fault, terminate the instance {name} and apply again,"
+        " or first apply a change to its role alone"
+    )
+    remedy = "; ".join(filter(None, [error.remedy, way_on]))
+    return NodeError(message, remedy, commands=error.commands)

@@ -137,6 +137,8 @@ class ExecutorTable(Transport):
             return await executor.run(self._routed(node), replace(dispatch, job=job))
         finally:
             self._masker.drop(credential)
+            if node.kind is HostKind.PROVIDER:
+                self._first_contact.expire_routes()
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         """Pass the release of an attempt on."""
