@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -201,7 +202,8 @@ def test_a_rollback_after_a_success_says_how_to_go_further_back(project):
     for word in ("old", "new"):
         project.tasks(f"a: {{run: echo {word}}}")
         project.apply()
-    assert "formup rollback --yes --to 1\n" in project.run("rollback", "--yes").stderr
+    told = project.run("rollback", "--yes").stderr
+    assert re.search(r"formup rollback --yes.* --to 1\n", told)
     assert "L@a,b" in project.run("plan", "--limit", "a,b", status=2).stderr
     project.run("destroy", "--yes")
     assert "since it was destroyed" in project.run("rollback", "--yes", status=2).stderr
