@@ -4,6 +4,7 @@ DEMO := -f examples/demo/formup.yaml
 # Many tests wait for hosts and timeouts, so there are more workers than a small machine has cores.
 MAIN_TESTS := --numprocesses 4 --dist worksteal \
 	--ignore tests/tools --ignore tests/aws --ignore tests/teams
+HOST_TESTS := tests/ssh tests/server
 STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/engine/test_pruning.py \
 	tests/server/test_signals.py tests/server/test_submitted.py tests/ssh/test_secrets.py \
 	tests/seeing/test_timeline.py
@@ -11,7 +12,7 @@ STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/eng
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow coverage test-tools test-aws test-teams lint docs chaos bench bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
+.PHONY: demo test test-hosts test-slow test-tools test-aws test-teams lint docs chaos bench bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -24,12 +25,10 @@ demo: .venv/.installed
 	echo; echo "Taking it down:"
 
 test: .venv/.dev
-	$(BIN)/pytest $(MAIN_TESTS) -m 'not slow'
+	$(BIN)/pytest $(MAIN_TESTS) -m 'not slow' $(addprefix --ignore ,$(HOST_TESTS))
 
-# The same tests. Only what runs in pytest's own processes counts, so the figures are lower bounds.
-coverage: .venv/.dev
-	@echo "Lines of src/formup that 'make test' reaches in process, without _runner, which runs on nodes:"
-	$(BIN)/pytest $(MAIN_TESTS) -m 'not slow' --cov
+test-hosts: .venv/.dev
+	$(BIN)/pytest $(MAIN_TESTS) -m 'not slow' $(HOST_TESTS)
 
 test-slow: .venv/.dev
 	$(BIN)/pytest $(MAIN_TESTS) -m slow
