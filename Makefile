@@ -37,7 +37,7 @@ test-tools: .venv/.dev .venv/heat/bin/heat-engine
 	$(BIN)/pytest --numprocesses 3 tests/tools
 
 test-aws: .venv/.dev
-	$(BIN)/pytest --numprocesses 4 tests/aws
+	$(BIN)/pytest --numprocesses 4 --dist worksteal tests/aws
 
 test-teams: .venv/.dev
 	$(BIN)/pytest --numprocesses 3 tests/teams

@@ -54,7 +54,8 @@ def test_a_whole_stack_is_adopted_with_nothing_changed_but_its_claims(project, a
     project.follow(project.apply(status=2), "if it has run")
     aws.calls.clear()
     assert project.plan() == {}
-    assert len(aws.calls) == 4  # The caller, the groups, the instances and the images.
+    # The caller, the groups, the instances, the images, and the target groups with their tags.
+    assert len(aws.calls) == 6
     assert TAKEN in project.run("destroy", "--yes", "--state", "old/state.db", status=2).stderr
     assert (aws.take_writes(), aws.leftovers(), project.record()) == ([], before, [])
 
