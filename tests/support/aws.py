@@ -268,6 +268,13 @@ class Aws:
             if call.action == "CreateImage":
                 source = self.hosts.file(self.on[call.params["InstanceId"]], "")
             _copy_disk(source, disk)
+        if call.action == "DeleteNatGateway" and "<natGatewayId>" in answer:
+            # EC2 frees the address of a deleted gateway, and moto does not.
+            ec2 = ec2_backends[ACCOUNT][REGION]
+            for address in ec2.nat_gateways[call.params["NatGatewayId"]].address_set:
+                for held in ec2.address_by_allocation([address["allocationId"]]):
+                    if held.association_id:
+                        ec2.disassociate_address(association_id=held.association_id)
         for template in ec2_backends[ACCOUNT][REGION].launch_templates.values():
             template.tags = template.get_tags()  # moto would list those that it was made with.
         running = {
