@@ -66,6 +66,9 @@ class Command(Struct, frozen=True):
         return f"{self.purpose}: {start} {shlex.join(self.words)}".rstrip()
 
 
+START_SERVER = Command("to start one", verb="serve")
+
+
 class Diagnostic(Struct, frozen=True):
     """One error or warning: what is wrong, where, and what to do about it."""
 

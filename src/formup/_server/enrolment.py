@@ -4,7 +4,7 @@ import base64
 import json
 import shlex
 
-from formup._model.diagnostics import Command
+from formup._model.diagnostics import START_SERVER
 from formup._model.errors import InputError
 from formup._model.names import is_host
 from formup._server.state import ServerState
@@ -41,7 +41,7 @@ def enroll(state: ServerState, node: str, *, collector: bool, service: bool) -> 
         raise InputError(f"'{node}' is not a node's name", "give the name that it has in the stack")
     if not (url := state.access.setting("url")):
         message = f"no server has run on the state {state.store.name}"
-        raise InputError(message, commands=[Command("to start one", verb="serve")])
+        raise InputError(message, commands=[START_SERVER])
     if collector:
         return _COLLECTOR.format(
             url=state.access.collector_url(state.access.enroll(node, "collector"))

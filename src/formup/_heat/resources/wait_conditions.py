@@ -9,7 +9,7 @@ from formup._heat.language.properties import Property
 from formup._heat.language.unknown import known
 from formup._heat.resources.base import HeatResource
 from formup._heat.resources.deployments import TRANSPORTS
-from formup._model.diagnostics import Command
+from formup._model.diagnostics import START_SERVER
 from formup._model.hosts import SIGNALS_HOST
 from formup._model.signals import HANDLE_MARK, handle_token_subject
 from formup._model.values import NotYetKnown, Value
@@ -29,7 +29,7 @@ class WaitConditionHandle(HeatResource):
         """Register the handle, and warn if no server has run on the state."""
         if not self.context.snapshot.server_url and self.context.snapshot.id:
             message = "no server has run on this state, so no signal can come"
-            self.warn(message, "", "", Command("to start one", verb="serve"))
+            self.warn(message, "", "", START_SERVER)
         self.reference(evaluation)
 
     def reference(self, evaluation: Evaluation) -> str:

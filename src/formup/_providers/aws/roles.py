@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from formup._inventory.nodes import Provided
-from formup._model.diagnostics import Command, Diagnostic
+from formup._model.diagnostics import START_SERVER, Diagnostic
 from formup._model.graph import Phase
 from formup._model.names import fold
 from formup._model.records import Snapshot
@@ -147,8 +147,7 @@ class RoleCompiler:
             return launch
         if units.findings and not units.snapshot.server_url:
             message = "these nodes pull, and no server has run on this state"
-            serve = (Command("to start one", verb="serve"),)
-            self._diagnostics.add(Diagnostic(message, self._role.place, commands=serve))
+            self._diagnostics.add(Diagnostic(message, self._role.place, commands=(START_SERVER,)))
         return replace(launch, join=(units.snapshot.server_url, units.snapshot.server_ca))
 
     def _refuse_strangers(self, group: GroupPlan) -> None:

@@ -4,7 +4,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from formup._model.contact import ClaimRequest, Contact
-from formup._model.diagnostics import Command
+from formup._model.diagnostics import START_SERVER, Command
 from formup._model.errors import NodeError
 from formup._model.work import Job, Machine, Node
 from formup._stack.workspace import Workspace
@@ -64,8 +64,7 @@ class ServerRecords:
     def require(self) -> None:
         """Raise NodeError unless a server has run on this state, and its key is at hand."""
         if not self.url:
-            serve = Command("to start one", verb="serve")
-            raise NodeError("no server has run on this state", commands=[serve])
+            raise NodeError("no server has run on this state", commands=[START_SERVER])
         self.access.require_key()
 
     @functools.cached_property
