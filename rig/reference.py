@@ -20,7 +20,7 @@ from formup._inventory import schema as inventory
 from formup._providers import registry as providers
 from formup._providers.aws.compiler import AWS
 from formup._providers.aws.machines import MACHINE, VOLUME
-from formup._providers.aws.resources import image, load_balancer, security_group, vpc
+from formup._providers.aws.resources import balancer_spec, image, load_balancer, security_group, vpc
 from formup._providers.aws.resources.registry import KINDS
 from formup._providers.aws.roles import GROUP
 from formup._source.shapes import Either, Key, ListOf, MapOf, Record, Shape, Templated
@@ -137,10 +137,10 @@ TABLES = {
         ]
     ),
     "aws-balancer": Table(
-        rows(load_balancer.BALANCER, but="health_check")
-        + rows(load_balancer.LISTENER, under="listeners[].")
-        + rows(load_balancer.BALANCER, "health_check")
-        + rows(load_balancer.HEALTH_CHECK, under="health_check.")
+        rows(balancer_spec.BALANCER, but="health_check")
+        + rows(balancer_spec.LISTENER, under="listeners[].")
+        + rows(balancer_spec.BALANCER, "health_check")
+        + rows(balancer_spec.HEALTH_CHECK, under="health_check.")
     ),
     "aws-group": Table(rows(GROUP, but=" ".join(MACHINE)), "Key under `nodes.aws`"),
     "aws-machine": Table(

@@ -23,8 +23,8 @@ from formup._providers.aws.machines import (
     read_machine,
 )
 from formup._providers.aws.reach import read_reach
+from formup._providers.aws.resources.balancer_spec import refuse_unfit_target
 from formup._providers.aws.resources.base import Declared
-from formup._providers.aws.resources.load_balancer import refuse_unfit_target
 from formup._providers.aws.resources.node_group import GroupSpec, NodeGroup
 from formup._providers.aws.resources.retirement import Cutover, Retire, RetirementSpec
 from formup._providers.aws.resources.switch import Switch

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from formup._model.graph import Phase
 from formup._model.providing import ATTRIBUTES
 from formup._model.records import UnreadOutputs
+from formup._providers.aws.resources.balancer_spec import BalancerSpec
 from formup._providers.aws.resources.base import Declared, Resource
-from formup._providers.aws.resources.load_balancer import SWITCHING, BalancerSpec, LoadBalancer
+from formup._providers.aws.resources.load_balancer import SWITCHING, LoadBalancer
 from formup._providers.aws.units import ResourceWorkBuilder
 from formup._providers.base import ResourceUnit, stored
 
