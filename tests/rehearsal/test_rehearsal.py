@@ -167,7 +167,7 @@ def test_a_task_can_become_another_user_and_reboot(project):
         before: {run: "touch /run/mark kept; useradd -m shop"}
         restart: {reboot: true}
         after: {run: "test ! -e /run/mark; test -e kept"}
-        who: {sudo: shop, run: id -un; touch ~/own note}
+        who: {sudo: shop, run: id -un; test $FORMUP_REHEARSAL = 1; touch ~/own note}
         """,
         HEAD,
     )

@@ -41,6 +41,7 @@ class UnitFinished(_Event, frozen=True, tag="unit_finished"):
     remedy: str = ""
     output: str = ""  # the end of it, unless the unit is done
     commands: tuple[Command, ...] = ()
+    not_rehearsed: str = ""  # what a stand-in has left undone, such as loading a kernel module
 
 
 class UnitOutput(_Event, frozen=True, tag="unit_output"):

@@ -269,3 +269,4 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     outputs: dict[str, str] = {}
     machine_id: str | None = None  # the node's new one, if the attempt may have renewed it
     has_acted: bool = False  # a `once` job has failed only after its action had succeeded
+    not_rehearsed: str = ""  # what a stand-in has left undone

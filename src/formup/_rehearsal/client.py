@@ -119,7 +119,7 @@ class StandIns:
         words += ["--user", "--mount", "--uts", "--ipc", "--net", "--pid", "--"]
         wanted = {*_PASSED_ON, *map(str.upper, _PASSED_ON)}
         env = {name: text for name, text in self._env.items() if name in wanted}
-        own = {"HOME": stand_in.HOME, "USER": "root", "LOGNAME": "root"}
+        own = {"HOME": stand_in.HOME, "USER": "root", "LOGNAME": "root", "FORMUP_REHEARSAL": "1"}
         return words, env | own | {"PATH": f"{stand_in.PROGRAMS}:{self._path}"}
 
     def python(self, node: str) -> tuple[list[str], dict[str, str]]:

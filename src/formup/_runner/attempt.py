@@ -168,6 +168,8 @@ class AttemptRunner:
             result["outputs"] = self._outputs()
             if context.remark:
                 result["message"] = context.remark
+            if context.left_out:
+                result["not_rehearsed"] = context.left_out
         except (Failure, OSError) as error:
             result = {
                 "status": "failed",

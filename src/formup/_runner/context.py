@@ -61,6 +61,7 @@ class Context:
         self.tap: "Optional[Sink]" = None  # gets a copy of all that is shown
         self.env: "Dict[str, str]" = dict(job.get("env", {}))
         self.remark = ""  # a message for the user, if the unit succeeds
+        self.left_out = ""  # what a stand-in could not do, as `not_rehearsed` was told
         self.plain_sh = False  # its scripts are another tool's, and get no more than `sh -e`
         self._token = token
         self._journal = spool.journal
@@ -112,6 +113,14 @@ class Context:
         """Return a variable of the environment that a program would get, or ""."""
         inherited = _BASE_ENV.get(name.encode(), b"").decode("utf-8", "replace")
         return self.env.get(name, inherited)
+
+    def not_rehearsed(self, what: str) -> None:
+        """Report what the hook has left undone because the node is a stand-in.
+
+        A stand-in has FORMUP_REHEARSAL=1. The rehearsal lists these units at its end.
+        """
+        self.left_out = what
+        self.remark = "not rehearsed: " + what
 
     def output(self, name: str, text: str) -> None:
         """Report an output, if it is asked for."""

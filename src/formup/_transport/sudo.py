@@ -106,6 +106,8 @@ class Sudo:
             link.channel.greeting.python,
             *map(str.encode, runner_code.python_arguments(program)),
         ]
+        if self._settings.stand_in:  # sudo passes no variable on.
+            python[:0] = [b"env", b"FORMUP_REHEARSAL=1"]
         channel = Channel(lambda data: link.channel.tell("feed", tunnel=number, data=data))
         fields: dict[str, object] = {"argv": [*_command(options, user), *python]}
         number, ended = link.channel.stream(

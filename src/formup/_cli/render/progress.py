@@ -63,6 +63,7 @@ class Narrator:
         self._running: dict[tuple[str, str], UnitStarted] = {}
         self._unannounced: deque[tuple[float, UnitStarted]] = deque()
         self._files: list[FilesChanged] = []
+        self._not_rehearsed: dict[tuple[str, str], list[str]] = {}  # nodes, by task and what
 
     def __call__(self, event: Event) -> None:
         if self._as_json:
@@ -109,6 +110,8 @@ class Narrator:
 
     def _unit_ended(self, event: UnitFinished) -> None:
         started = self._running.pop((event.task, event.node), None)
+        if event.not_rehearsed:
+            self._not_rehearsed.setdefault((event.task, event.not_rehearsed), []).append(event.node)
         if event.status != "done":
             self._unit_failed(event)
         elif self._tells_units or (event.message and self.is_live):
@@ -172,6 +175,10 @@ class Narrator:
             err("No task was run.")
             return
         show_files(self._files, verbose=self._verbose)
+        if self._not_rehearsed:
+            err(("Not rehearsed:", "yellow"))
+        for (task, what), nodes in self._not_rehearsed.items():
+            err(f"  {task} on {fold(nodes)}: {what}")
         heading = {"done": "Done", "failed": "Failed", "interrupted": "Interrupted"}[event.status]
         text = f"{heading} in {duration(event.seconds)}: {unit_counts(event)}."
         err((text, "green" if event.status == "done" else "red"))

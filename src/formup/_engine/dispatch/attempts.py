@@ -189,6 +189,7 @@ class Attempts:
             remedy=remedy,
             commands=commands,
             output="" if outcome.status == "done" else tail,
+            not_rehearsed=self.masker.text(outcome.not_rehearsed),
         )
 
     def _detached(self, attempt: Attempt, error: NodeError) -> UnitFinished:
