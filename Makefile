@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := -f examples/demo/formup.yaml
 # Many tests wait for hosts and timeouts, so there are more workers than a small machine has cores.
 MAIN_TESTS := --numprocesses 4 --dist worksteal \
-	--ignore tests/tools --ignore tests/aws --ignore tests/teams
+	--ignore tests/tools --ignore tests/aws --ignore tests/teams --ignore tests/machines
 HOST_TESTS := tests/ssh tests/server
 STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/engine/test_pruning.py \
 	tests/server/test_signals.py tests/server/test_submitted.py tests/ssh/test_secrets.py \
@@ -12,7 +12,7 @@ STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/eng
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-hosts test-slow test-tools test-aws test-teams lint docs chaos bench bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
+.PHONY: demo test test-hosts machines-image test-machines test-slow test-tools test-aws test-teams lint docs chaos bench bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -29,6 +29,12 @@ test: .venv/.dev
 
 test-hosts: .venv/.dev
 	$(BIN)/pytest $(MAIN_TESTS) -m 'not slow' $(HOST_TESTS)
+
+machines-image: .venv/.dev
+	$(BIN)/python rig/machines.py image
+
+test-machines: machines-image
+	$(BIN)/pytest --numprocesses 3 --dist worksteal tests/machines
 
 test-slow: .venv/.dev
 	$(BIN)/pytest $(MAIN_TESTS) -m slow

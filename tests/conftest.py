@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from tests.support.hosts import Hosts
+from tests.support.machines import Machines
 from tests.support.postgres import Postgres
 from tests.support.project import Project
 from tests.support.server import Server
@@ -49,6 +50,22 @@ def hosts(project):
     project.close()
     for fleet in started:
         fleet.close()
+
+
+@pytest.fixture
+def machines(project):
+    """Call it with a number to get that many whole Debian machines, which `project` then uses."""
+    with contextlib.ExitStack() as started:
+
+        def start(count):
+            fleet = started.enter_context(contextlib.closing(Machines(count)))
+            fleet.boot(*fleet.hosts)
+            project.env["FORMUP_SSH_CONFIG"] = str(fleet.ssh_config)
+            project.use_record(fleet.shared / "record")
+            return fleet
+
+        yield start
+        project.close()
 
 
 @pytest.fixture
