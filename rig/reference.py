@@ -97,7 +97,7 @@ TABLES = {
     "work": Table(
         rows(TASK, "inputs env outputs")
         + rows(tasks.OUTPUT, under="outputs.NAME.")
-        + rows(TASK, "check")
+        + rows(TASK, "unless check")
         + rows(tasks.CHECK, under="check.")
         + rows(TASK, "teardown timeout retries delay sudo idempotent protect was")
     ),

@@ -65,6 +65,7 @@ class TaskSpec(Struct, kw_only=True, eq=False):
     inputs: dict[str, Expression]
     env: dict[str, Expression]
     outputs: dict[str, bool]  # whether each is secret
+    unless: str
     check: Check | None
     teardown: str | None
     teardown_at: Literal["node", "primary"]
@@ -204,6 +205,7 @@ class TaskReader:
             inputs=inputs,
             env=env,
             outputs=self._outputs(fields, action),
+            unless=self._unless(fields),
             check=self._check(fields),
             teardown=self._script_of(fields, "teardown"),
             teardown_at="primary" if once else at,
@@ -302,6 +304,12 @@ class TaskReader:
             return None
         self._verbatim += verbatim.of_tree(verbatim.SCRIPT, given)
         return given.text
+
+    def _unless(self, fields: Fields) -> str:
+        if "unless" in fields and "tasks" in fields:
+            message, remedy = "a group has no action to skip", "give each member its own 'unless'"
+            self._diagnostics.error(message, fields.place("unless"), remedy)
+        return self._script_of(fields, "unless") or ""
 
     def _check(self, fields: Fields) -> Check | None:
         script = self._script_of(fields, "check")

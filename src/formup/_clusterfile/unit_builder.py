@@ -55,7 +55,7 @@ class TaskCache:
         variables = (*task.inputs.items(), *task.env.items())
         self.literals = {given: name for name, given in variables if not given.references}
         self._waived = waived = context.scope.evaluator.waived
-        scripts = [task.teardown, task.check and task.check.script]
+        scripts = [task.teardown, task.unless, task.check and task.check.script]
         self.secrets = evident_secrets(scripts) - self._waived
         self.listings: dict[str, Fingerprint] = {}  # by the bundle's digest
         self._fingerprints: dict[str, tuple[Value, Fingerprint, frozenset[str]]] = {}
@@ -195,6 +195,7 @@ class UnitBuilder(WorkBuilder):
             hook=action.hook,
             args=arguments,
             outputs=tuple(task.outputs),
+            unless=task.unless,
             check=task.check,
             payloads=tuple(self._payloads),
             outlives_boot=action.outlives_boot,
@@ -213,13 +214,13 @@ class UnitBuilder(WorkBuilder):
             always=task.always,
             once=task.once,
             idempotent=task.idempotent,
-            always_changes=action.always_changes,
+            always_changes=action.always_changes and not task.unless,
         )
 
     def _environment(self) -> dict[str, str]:
         """Fingerprint the inputs and `env`, and return those that the unit's programs get."""
         task, action = self._task, self._task.action
-        has_scripts = action.inputs_are_variables or bool(task.check or task.teardown)
+        has_scripts = action.inputs_are_variables or any((task.unless, task.check, task.teardown))
         has_programs = has_scripts or action.runs_programs
         env = self._exported("input", task.inputs, is_exported=has_scripts)
         env |= self._exported("env", task.env, is_exported=has_programs)
@@ -257,16 +258,17 @@ class UnitBuilder(WorkBuilder):
         return None
 
     def _audit(self, job: Job) -> Job | None:
-        """Return the job that looks for drift: the action's dry run, the task's check, or both."""
+        """Return the job that looks for drift, with the task's `unless`, dry run and check."""
         action = self._task.action
         comparison = action.comparison(job.args)
-        if not (comparison or job.check):
+        if not (comparison or job.unless or job.check):
             return None
-        runs_programs = bool(comparison) and action.runs_programs
+        runs_programs = bool(job.unless or (comparison and action.runs_programs))
         return Job(
             hook=job.hook if comparison else IDLE,
             args=comparison or {},
             env=job.env if job.check or runs_programs else {},
+            unless=job.unless,
             check=job.check,
             timeout=job.timeout if runs_programs else None,
             user=job.user,

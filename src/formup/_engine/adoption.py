@@ -201,14 +201,15 @@ class Examination:
             self._leave(unit.key, outcome.message)
             return
         reported, given = dict(outcome.outputs), self._assumptions.outputs.get(unit.key[0], {})
-        # A missing output fails a whole job, so the check is asked for each by itself.
-        for name in (name for name in work.job.outputs if job.check and name not in given):
-            query = replace(job, hook=IDLE, args={}, parcels=(), outputs=(name,))
+        unless = job.unless if outcome.is_skipped else ""
+        # A missing output fails a whole job, so the scripts are asked for each by itself.
+        for name in (n for n in work.job.outputs if (job.check or unless) and n not in given):
+            query = replace(job, hook=IDLE, args={}, parcels=(), outputs=(name,), unless=unless)
             answer = await attempts.ask(node, query)
             if answer.status == "done":
                 reported |= answer.outputs
         proof = "its check passes" if job.hook == IDLE else "it is as the file says"
-        self._take(unit, work, reported, proof)
+        self._take(unit, work, reported, "its 'unless' passes" if unless else proof)
 
     def _take(self, unit: Unit, work: Work, reported: Mapping[str, str], reason: str) -> None:
         """Take a unit as done, provided that all of its outputs are reported, given or stored."""

@@ -15,7 +15,7 @@ from formup._model.values import NotYetKnown, Value, as_text
 # Linux refuses to start a program that has a longer variable.
 MAX_VARIABLE_BYTES = 128 * 1024 - 1
 
-IDLE = "idle"  # the hook of a job that has no action, and at most runs a check
+IDLE = "idle"  # the hook of a job that has no action, and at most runs `unless` and a check
 
 Action: TypeAlias = Literal["create", "update", "delete"]
 Digest: TypeAlias = Callable[[bytes, bool], str]  # keyed, if the flag is set
@@ -187,6 +187,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
     owner: str = ""  # the task for which the node keeps these parcels, in place of its earlier ones
     signal: str = ""  # where this text stands in `args`, the node gets the attempt's signal URL
     once: bool = False  # after its action has succeeded, `retries` repeat only the check
+    unless: str = ""  # a script that skips the hook if it exits with 0
+    kept: tuple[str, ...] = ()  # the outputs that the state has, and a skipped hook need not give
 
 
 class Teardown(Struct, frozen=True, omit_defaults=True):
@@ -270,3 +272,4 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     machine_id: str | None = None  # the node's new one, if the attempt may have renewed it
     has_acted: bool = False  # a `once` job has failed only after its action had succeeded
     not_rehearsed: str = ""  # what a stand-in has left undone
+    is_skipped: bool = False  # its `unless` has passed, so its action has not run

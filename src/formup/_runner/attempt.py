@@ -47,6 +47,8 @@ class AttemptRunner:
         self._unwritten: "Optional[Result]" = None  # an `end` that a full disk has refused
         self._unsynced = False
         self._has_acted = False  # the job is `once`, and its action has succeeded
+        self._has_begun = False  # some try has started its action
+        self._is_skipped = False  # `unless` has kept every try from that
 
     def run_or_collect(self, may_start: bool) -> "Result":
         """Return the attempt's result, and run the job first if it is new and `may_start`.
@@ -90,16 +92,8 @@ class AttemptRunner:
             return {"status": "void", "message": message}
         context, id_before = Context(self._spool, self._token, self._job), machine_id()
 
-        def act() -> None:
-            if self._has_acted:
-                return
-            context.set_timeout(self._job.get("timeout"))
-            self._claim_bundles(drop_earlier=False)
-            self._hook().run(context, self._job["args"])
-            self._claim_bundles(drop_earlier=True)
-
         try:
-            result = self._try(context, act)
+            result = self._try(context, lambda: self._act(context, 1))
             tries = 1 + self._job.get("retries", 0)
             for number in range(2, tries + 1):
                 if result["status"] == "done":
@@ -107,15 +101,44 @@ class AttemptRunner:
                 remark = "formup: %s; try %d of %d\n" % (result["message"], number, tries)
                 context.log(remark.encode())
                 time.sleep(self._job.get("delay", 0))
-                if os.path.isdir(self._file("outputs")) and not self._has_acted:
-                    os.rename(self._file("outputs"), self._file("outputs-%d" % number))
-                result = self._try(context, act)
+                result = self._try(context, lambda n=number: self._act(context, n))  # type: ignore[misc]
         finally:
             unlogged = context.close()
         if machine_id() != id_before:
             result["machine_id"] = machine_id()
         result = self._end(result)
         return dict(result, outputs=self._written_outputs(), unlogged=unlogged)
+
+    def _act(self, context: Context, number: int) -> None:
+        """Run the action for the try with this number, if it is not done."""
+        if self._has_acted:
+            return
+        context.set_timeout(self._job.get("timeout"))
+        self._claim_bundles(drop_earlier=False)
+        is_done = "unless" in self._job and self._is_done(context)
+        self._is_skipped = is_done and not self._has_begun
+        if not is_done:
+            self._has_begun = True
+            if os.path.isdir(self._file("outputs")):
+                os.rename(self._file("outputs"), self._file("outputs-%d" % number))
+            self._hook().run(context, self._job["args"])
+        self._claim_bundles(drop_earlier=True)
+
+    def _is_done(self, context: Context) -> bool:
+        """Return whether the job's `unless` passes. Raises Failure if it says neither yes nor no.
+
+        A job without an action only looks, so there a no is a failure too.
+        """
+        try:
+            context.script(self._job["unless"])
+        except Failure as failure:
+            if failure.exit_code != 1:
+                message = "'unless' must exit with 0 (done) or 1 (to do), and gave no answer: %s"
+                raise Failure(message % failure, failure.exit_code) from None
+            if self._job["hook"] == "idle":
+                raise Failure("its 'unless' says that it has to run", 1) from None
+            return False
+        return True
 
     def _recover(self, records: "Dict[str, Any]") -> "Result":
         """Return the result of an attempt that the journal knows, without running it again."""
@@ -166,10 +189,10 @@ class AttemptRunner:
             if self._job.get("check"):
                 Checker(context, self._job["check"]).run()
             result["outputs"] = self._outputs()
-            if context.remark:
-                result["message"] = context.remark
             if context.left_out:
                 result["not_rehearsed"] = context.left_out
+            if context.remark or self._is_skipped:
+                result["message"] = context.remark or "its 'unless' passes"
         except (Failure, OSError) as error:
             result = {
                 "status": "failed",
@@ -179,11 +202,23 @@ class AttemptRunner:
             if self._has_acted:
                 result["has_acted"] = True
         result["changed"] = context.changed
+        if self._is_skipped:
+            result["is_skipped"] = True
         return result
 
     def _outputs(self) -> "Dict[str, str]":
         """Read the declared outputs. Raises Failure if one is missing or too large."""
-        outputs = {name: self._output(name) for name in self._job.get("outputs", ())}
+        names = self._job.get("outputs", ())
+        if self._is_skipped:
+            folder = self._file("outputs") + b"/"
+            lacking = [name for name in names if not os.path.isfile(folder + name.encode())]
+            for name in set(lacking).difference(self._job.get("kept", ())):
+                raise Failure(
+                    "'unless' has skipped the action, and the output '%s' is not known; have"
+                    " 'unless' write it to \"$FORMUP_OUTPUTS/%s\" too" % (name, name)
+                )
+            names = [name for name in names if name not in lacking]
+        outputs = {name: self._output(name) for name in names}
         if sum(len(text.encode()) for text in outputs.values()) > MAX_OUTPUTS:
             raise Failure("the outputs exceed the limit of %d MiB" % (MAX_OUTPUTS >> 20))
         return outputs
@@ -194,7 +229,7 @@ class AttemptRunner:
         Those of earlier tries are there as NAME/TRY, so that secret ones get masked in the log.
         """
         names = self._job.get("outputs", ())
-        tries = range(2, 2 + self._job.get("retries", 0))
+        tries = range(1, 2 + self._job.get("retries", 0))
         outputs, room = {}, MAX_OUTPUTS
         for kind, suffix in [("outputs", "")] + [("outputs-%d" % n, "/%d" % n) for n in tries]:
             for name in names:

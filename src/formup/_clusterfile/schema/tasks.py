@@ -177,6 +177,11 @@ _OWN_KEYS = {
         "A list of names, or a map by name. A script reports `x` by writing text to"
         " `$FORMUP_OUTPUTS/x`; one final newline is dropped. A missing one fails the unit.",
     ),
+    "unless": Key(
+        SCRIPT,
+        "A script that [tells whether the work is done](cluster-file.md#unless): exit status 0"
+        " skips the action, 1 runs it, and any other fails the unit",
+    ),
     "check": Key(
         Either(SCRIPT, CHECK),
         "A script, or a map. It is repeated after the action, and the unit is done only once"
@@ -202,6 +207,7 @@ _HINTS = {
     **dict.fromkeys(("hosts", "nodes", "node"), "write 'role' or 'target'"),
     "serial": "write 'rollout: {window: N}'",
     "run_once": "write 'once', or 'only: primary'",
+    "creates": "write 'unless: test -e PATH'",
     "become": "write 'sudo'",
     "vars": "write 'inputs'",
     "name": "a task's name is its key; 'description' takes a remark",

@@ -41,7 +41,7 @@ from formup._model.graph import UnitKey
 from formup._model.logs import HEAD
 from formup._model.masking import MASK, Masker
 from formup._model.ports import Dispatch, Ledger, Transport
-from formup._model.records import Attempt, Spec, Waited
+from formup._model.records import Attempt, Spec, UnitRecord, Waited
 from formup._model.secrecy import secret
 from formup._model.values import Value
 from formup._model.work import IDLE, Action, Fingerprint, Job, Machine, Node, Outcome
@@ -107,6 +107,9 @@ class Attempts:
         self.masker.add(spec.secrets)
         env = host.variables | job.env | {"FORMUP_ACTION": request.action}
         job = replace(job, env=env, once=spec.once and request.action != "delete")
+        if job.unless and (old := self.ledger.snapshot.units.get(request.key)):
+            # An attempt whose result was lost may have made others than the one before it.
+            job = replace(job, kept=() if old.status == "unknown" else tuple(old.outputs))
         shown = self.unstored(request.fingerprints)
         attempt = self.ledger.begin(
             request.key, host.name, journal, request.action, job, spec, shown, waited
@@ -168,7 +171,8 @@ class Attempts:
         log.learn(outcome.outputs)
         tail = log.close()
         outcome = replace(outcome, message=self.masker.text(outcome.message))
-        if outcome.status == "done" and not set(job.outputs) <= set(outcome.outputs):
+        known = {*outcome.outputs, *(job.kept if outcome.is_skipped else ())}
+        if outcome.status == "done" and not known.issuperset(job.outputs):
             outcome = replace(outcome, status="failed", message="the node left out an output")
         self._record(attempt, outcome)
         # Until the result is committed, the node has the only copy that would survive a crash.
@@ -227,12 +231,22 @@ class Attempts:
         old = self.ledger.snapshot.units.get(attempt.key)
         record = attempt.record(old, outcome.status, changed=outcome.changed)
         if outcome.status == "done" or outcome.has_acted:
-            texts = {n: outcome.outputs[n] for n in attempt.job.outputs if n in outcome.outputs}
-            # A job that only checks adds to what the script has reported.
-            earlier = record.outputs if attempt.job.hook == IDLE and attempt.spec.once else {}
-            outputs = earlier | self.classify(texts, attempt.spec)
-            record = replace(record, outputs=outputs, succeeded=attempt.number)
-        self.ledger.put_unit(record)
+            record = replace(record, succeeded=attempt.number)
+        self.ledger.put_unit(replace(record, outputs=self._outputs(attempt, outcome, record)))
+
+    def _outputs(self, attempt: Attempt, outcome: Outcome, old: UnitRecord) -> dict[str, Value]:
+        """Return the outputs that a unit has after an attempt."""
+        job, has_succeeded = attempt.job, outcome.status == "done" or outcome.has_acted
+        # An action that has run may be skipped from now on, and so may never report again.
+        if not (has_succeeded or (job.unless and outcome.changed)):
+            return old.outputs
+        texts = {name: outcome.outputs[name] for name in job.outputs if name in outcome.outputs}
+        earlier = {name: old.outputs[name] for name in job.outputs if name in old.outputs}
+        if job.hook == IDLE and attempt.spec.once:
+            earlier = old.outputs  # A job that only checks adds to what the script has reported.
+        elif has_succeeded and not outcome.is_skipped:
+            earlier = {}
+        return earlier | self.classify(texts, attempt.spec)
 
     def classify(self, outputs: dict[str, str], spec: Spec) -> dict[str, Value]:
         """Return outputs as values. One is secret if it is declared so, or holds a known secret."""

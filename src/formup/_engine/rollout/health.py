@@ -49,7 +49,7 @@ class Health:
         self._asked.add(key)
         passes: bool | None = False
         if audit and audit.check and not is_departed(key[1]):
-            job = impatient(replace(audit, hook=IDLE, args={}))
+            job = impatient(replace(audit, hook=IDLE, args={}, unless=""))
             if is_first and is_new and job.check:
                 # On a bare machine it cannot pass, and the first run should not wait for that.
                 check = replace(job.check, patience=job.check.interval / 2, try_timeout=PATIENCE)
