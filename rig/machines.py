@@ -32,8 +32,8 @@ INSTALLED = (
 )
 # These are only downloaded, into apt's cache.
 PACKAGES = (
-    "createrepo-c dnf etcd-client etcd-server haproxy kmod postgresql postgresql-client "
-    "python3-psycopg2 redis-server rpm ssl-cert telnet xz-utils"
+    "createrepo-c dnf etcd-client etcd-server haproxy kmod polkitd postgresql "
+    "postgresql-client python3-psycopg2 redis-server rpm ssl-cert telnet xz-utils"
 )
 GATEWAY = "192.0.2.1"
 

@@ -19,8 +19,8 @@ class RebootAction(RunAction):
 
     key = Key(
         Text("true, or the command that restarts the node"),
-        "`true`, or a command that restarts the node. It ends when the boot id has changed and the"
-        " node answers. Its default `timeout` is 10 minutes.",
+        "`true`, or a command that restarts the node. It ends when the boot id has changed, the"
+        " node answers, and systemd has finished booting. Its default `timeout` is 10 minutes.",
     )
     hook = "reboot"
     default_timeout = 600.0

@@ -27,6 +27,9 @@ class LogSink(Protocol):
         """Take the bytes that start at position `at` of the node's log. There may be a gap."""
 
 
+QUERY_PREFIX = "run-"  # of the tokens of attempts that only look
+
+
 class Dispatch(Struct, frozen=True):
     """An attempt as it is handed to a transport, to be started, followed or collected."""
 
@@ -35,6 +38,11 @@ class Dispatch(Struct, frozen=True):
     job: Job
     log: LogSink
     may_start: Callable[[], bool]  # It is asked at the last moment. A no means collect-only.
+
+    @property
+    def only_looks(self) -> bool:
+        """Whether it is a query, which is not recorded, and does no harm if it is lost."""
+        return self.token.startswith(QUERY_PREFIX)
 
 
 class Transport(Protocol):

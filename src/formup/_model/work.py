@@ -271,5 +271,6 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     outputs: dict[str, str] = {}
     machine_id: str | None = None  # the node's new one, if the attempt may have renewed it
     has_acted: bool = False  # a `once` job has failed only after its action had succeeded
+    must_linger: str = ""  # it is void because logind would end it with this user's login
     not_rehearsed: str = ""  # what a stand-in has left undone
     is_skipped: bool = False  # its `unless` has passed, so its action has not run

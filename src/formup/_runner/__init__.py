@@ -3,6 +3,7 @@
 The runner is the process at the node's end of a link. To follow an attempt through it, read:
 
     loader, modules   start the runner from the node's cache, or from code that the controller sends
+    logind            takes it out of a login session whose end would kill its workers
     server            answers the controller's requests, and ends when the link does
     worker            the detached process that runs attempts, and outlives the link
     attempt           starts, awaits or collects one attempt, as the journal decides

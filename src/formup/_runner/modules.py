@@ -96,4 +96,8 @@ def start(archive: "Dict[str, Any]", uncached: str, home: bytes, settings: "Any"
     sys.meta_path.insert(0, modules)
     from formup._runner.server import serve
 
+    if settings["is_remote"]:
+        from formup._runner.logind import leave_session
+
+        settings["ends_with_login"] = leave_session([modules.code, "", home, settings])
     serve(modules.home, modules.add, settings)

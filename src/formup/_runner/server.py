@@ -60,6 +60,7 @@ class _Server:
         self._spool = spool
         self._groups = groups
         self._is_alone = settings["is_alone"]
+        self._ends_with_login = settings.get("ends_with_login", "")
         self._load_code = load_code
         self._controller = wire.PipeReader(0)
         self._workers: "List[AttemptWorker]" = []
@@ -82,6 +83,7 @@ class _Server:
             "attempts": self._spool.attempts(),
             "has_other_groups": self._groups.differ(),
             "lacks_groups": bool(self._groups.missing()),
+            "ends_with_login": self._ends_with_login,
         }
         self._send("reply", 0, greeting)
 
@@ -163,6 +165,11 @@ class _Server:
         from formup._runner.facts import gather
 
         return gather()
+
+    def _op_linger(self, request: "Request") -> bool:
+        from formup._runner.logind import enable_lingering
+
+        return enable_lingering()
 
     def _op_claim(self, request: "Request") -> "Any":
         Claims(self._spool, self._is_alone).write_claim(request["claim"])

@@ -192,10 +192,13 @@ class Relay:
 
     async def _down(self, request: Request, link: _RelayedLink) -> Response:
         """Answer an agent with the next bytes from the run, if any come in time."""
+        watcher = asyncio.create_task(_end_on_hangup(request, link))
         try:
             data = await asyncio.wait_for(link.reader.read(MIB), _POLL_SECONDS)
         except TimeoutError:
             return Response(status_code=204)
+        finally:
+            watcher.cancel()
         if not data:
             raise HttpError(410, "the run has no more to say")
         self._node(request)
@@ -211,6 +214,13 @@ class Relay:
         else:
             link.ended.set()
         return Response(status_code=204)
+
+
+async def _end_on_hangup(request: Request, link: _RelayedLink) -> None:
+    """End a link as soon as its agent has gone, so that the run need not wait for a timeout."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    link.ended.set()
 
 
 @functools.cache

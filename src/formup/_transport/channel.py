@@ -38,7 +38,11 @@ class GarbledMessage(LinkLost):
     """The node has sent something that cannot be decoded. Another link may bring the same."""
 
 
-class OutdatedGroups(LinkLost):
+class NeedsNewRunner(LinkLost):
+    """The runner has started nothing, and a new one is to be asked at once."""
+
+
+class OutdatedGroups(NeedsNewRunner):
     """The runner has started nothing, because its user's groups have changed since it began."""
 
     def __init__(self) -> None:
@@ -58,6 +62,7 @@ class Greeting(Struct):
     attempts: list[str]  # those that have left files, and have yet to be released
     has_other_groups: bool = False  # the runner's groups differ from those in the node's database
     lacks_groups: bool = False  # it lacks some of the database's
+    ends_with_login: str = ""  # the user at whose logout logind kills the runner's workers
 
 
 class _Request(Struct):
@@ -85,6 +90,7 @@ def loader(settings: Settings, node: Node, login: Greeting | None = None) -> byt
             "folder": login.contact.folder if login else node.label,
             "heartbeat": settings.links["link_timeout"] / 5,
             "work": login.work if login else None,
+            "is_remote": node.transport != "local" and not settings.stand_in,
             "is_login": node.transport == "ssh" and not settings.stand_in,
             "is_alone": bool(is_local or settings.stand_in or login),
         },

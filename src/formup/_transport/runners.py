@@ -38,7 +38,7 @@ from formup._transport.channel import (
     GarbledMessage,
     Greeting,
     LinkLost,
-    OutdatedGroups,
+    NeedsNewRunner,
     RunnerRefused,
 )
 from formup._transport.link import Link, LinkSilent
@@ -51,8 +51,11 @@ from formup._transport.uploads import send_bundles, send_payloads
 _T = TypeVar("_T")
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 4.0
-# So many new logins for outdated groups are made at once. Any more count as lost links.
+# So many new logins for the sake of a new runner are made at once. Any more count as lost links.
 _RENEWALS = 3
+_KILLED_AT_LOGOUT = (
+    "it has not started, since logind would kill it if the link were lost (KillUserProcesses=yes)"
+)
 Facts = dict[str, str | int | float | bool | list[str] | None]
 
 
@@ -144,8 +147,11 @@ class RunnerTransport:
                 message = "the node's journal is gone: it was rebuilt, or ~/.formup was removed"
                 return Outcome("unknown", message=message, changed=True)
             await link.end_sudo(unless=(job.user, "root"))
-            problem = ""
-            if (job.payloads or job.parcels) and dispatch.may_start():
+            problem, must_linger = "", channel.greeting.ends_with_login
+            if must_linger and not dispatch.only_looks and dispatch.may_start():
+                await self._ask_to_linger(link, must_linger)
+                problem = _KILLED_AT_LOGOUT
+            elif (job.payloads or job.parcels) and dispatch.may_start():
                 try:
                     await send_payloads(channel, token, job.payloads)
                     await send_bundles(channel, token, job.parcels)
@@ -162,11 +168,23 @@ class RunnerTransport:
             channel.hooks.add(job.hook)
             outcome = await channel.stream("run", Outcome, fields, log.write, log.learn)[1]
             if problem and outcome.status == "void":
-                return Outcome("void", message=problem)
+                return Outcome("void", message=problem, must_linger=must_linger)
             return outcome
 
         downtime = job.timeout if job.outlives_boot else None
         return await self._retry_across_links(node, job.user, send, downtime)
+
+    async def _ask_to_linger(self, link: Link, user: str) -> None:
+        """Have the login user linger, and raise NeedsNewRunner. Return only if that is refused."""
+        if await link.channel.ask("linger", bool):
+            message = (
+                f"logind would kill tasks at logout, so 'loginctl enable-linger {user}' has run"
+            )
+            self._listener(Notice(link.node.name, message))
+            # Whoever else waits on the link gets this error, and asks again on the next.
+            link.error = NeedsNewRunner("the login user has begun to linger")
+            await link.close(wait=True)
+            raise link.error
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         """Let the node remove an attempt's files, now or else when it next has a link."""
@@ -216,7 +234,7 @@ class RunnerTransport:
                         self._sudo_users[node.name].add(user)
                     return await act(link, channel)
             except NodeError as error:
-                if isinstance(error, OutdatedGroups) and renewals < _RENEWALS:
+                if isinstance(error, NeedsNewRunner) and renewals < _RENEWALS:
                     renewals += 1
                     continue
                 known = node.name in self._reached or downtime is not None

@@ -7,6 +7,7 @@ password is needed, and a password is proved on a closed input before a runner d
 import asyncio
 import contextlib
 import os
+import signal
 from collections.abc import Callable
 
 from formup._model.errors import NodeError, NoSuchUser, SudoError
@@ -17,6 +18,7 @@ from formup._transport.settings import Settings
 
 _WITH_PASSWORD = [b"-S", b"-k", b"-p", b""]
 _PATIENCE = 120
+_TERMINATED = (-signal.SIGTERM, -signal.SIGHUP)
 
 
 class _PasswordNeeded(SudoError):
@@ -98,6 +100,8 @@ class Sudo:
                 link.drop(LinkLost(f"the runner of {user} ended"))
             if isinstance(error, NodeError) or future.cancelled():
                 channel.fail(error if isinstance(error, NodeError) else LinkLost("cancelled"))
+            elif future.result()[0] in _TERMINATED:
+                channel.fail(LinkLost("sudo was ended, as it is when the node shuts down"))
             else:
                 channel.fail(_refusal(user, future.result()[1]))
 

@@ -38,6 +38,7 @@ from formup._model.diagnostics import Command
 from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.graph import UnitKey
+from formup._model.hosts import original_name
 from formup._model.logs import HEAD
 from formup._model.masking import MASK, Masker
 from formup._model.ports import Dispatch, Ledger, Transport
@@ -263,6 +264,10 @@ class Attempts:
 
 def _remedy(attempt: Attempt, outcome: Outcome) -> tuple[str, tuple[Command, ...]]:
     """Return the remedy and its commands, if the next apply would not simply run the unit again."""
+    if user := outcome.must_linger:
+        words = ("--sudo", original_name(attempt.host), "--", "loginctl", "enable-linger", user)
+        remedy = f"have root let {user} linger, or add that user to logind's KillExcludeUsers"
+        return remedy, (Command(f"to let {user} linger, if that user may sudo", words, "run"),)
     if outcome.has_acted and attempt.job.check:
         again = Command("to run the script again", ("--force", attempt.task))
         return "its script has succeeded, so the next apply repeats only the check", (again,)

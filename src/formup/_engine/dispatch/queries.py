@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from formup._engine.dispatch.masked_log import MaskedLog
 from formup._model.masking import Masker
-from formup._model.ports import Dispatch, Transport
+from formup._model.ports import QUERY_PREFIX, Dispatch, Transport
 from formup._model.work import Job, Node, Outcome
 
-_PREFIX = "run-"
 # What an interrupted one left on a node is removed by a later connection, after this long.
 _ABANDONED_SECONDS = 24 * 3600
 # A healthy member may fail its check for a moment, say during an election.
@@ -29,7 +28,7 @@ async def ask(
 ) -> tuple[Outcome, str]:
     """Run a job that only looks. Return its outcome and its last lines. Raises NodeError."""
     journal = (await transport.greet(node, job.user)).machine.token
-    token = f"{_PREFIX}{int(time.time())}-{os.urandom(6).hex()}"
+    token = f"{QUERY_PREFIX}{int(time.time())}-{os.urandom(6).hex()}"
     job, log = replace(job, env=node.variables | job.env), MaskedLog(masker, (), keep)
     outcome = await transport.run(node, Dispatch(journal, token, job, log, lambda: True))
     transport.release(node, token, job, secret=masker.knows_any)
@@ -51,6 +50,6 @@ def verdict(outcome: Outcome) -> bool | None:
 
 def is_abandoned(token: str) -> bool:
     """Return whether a token in a node's journal is a query's, and old enough to be removed."""
-    started = token.removeprefix(_PREFIX).partition("-")[0][:12]
-    is_ours = token.startswith(_PREFIX) and started.isdecimal()
+    started = token.removeprefix(QUERY_PREFIX).partition("-")[0][:12]
+    is_ours = token.startswith(QUERY_PREFIX) and started.isdecimal()
     return is_ours and int(started) < time.time() - _ABANDONED_SECONDS

@@ -1,5 +1,6 @@
-"""Restarts the node. It is done when a runner finds that the boot id has changed."""
+"""Restarts the node. It is done when the boot id has changed, and the boot has ended."""
 
+import os
 import time
 
 from formup._runner.context import Context, Failure
@@ -9,6 +10,8 @@ from formup._runner.shells import BROKEN_PIPE
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict
+
+_PATIENCE = 30
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
@@ -34,8 +37,39 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
 
 
 def resume(context: Context, before: str) -> None:
-    """Return once the boot id is another than `before`. Raises Failure at the deadline."""
+    """Return once a boot after the one `before` has ended. Raises Failure at the deadline."""
     while boot_id() in (before, ""):
         if context.time_left <= 0:
             raise Failure("the node did not restart in time: its boot id is the same")
         time.sleep(0.1)
+    if os.path.isdir("/run/systemd/system"):
+        _wait_for_systemd(context)
+
+
+def _wait_for_systemd(context: Context) -> None:
+    """Wait until systemd has started what it starts at a boot, which sshd is only a part of."""
+    jobs = ""
+    while _systemctl("is-system-running") in ("initializing", "starting"):
+        rows = [line.split() for line in _systemctl("list-jobs").splitlines()]
+        running = ", ".join(sorted(row[1] for row in rows if row[3:] == ["running"]))
+        if running and running != jobs:
+            jobs = running
+            context.log(("formup: the boot waits for %s\n" % jobs).encode())
+        if context.time_left <= 0:
+            message = "the node has restarted, but its boot has not ended in time: it waits for "
+            raise Failure(message + (jobs or "systemd"))
+        time.sleep(0.2)
+
+
+def _systemctl(verb: str) -> str:
+    """Return what systemctl prints, whatever its exit code. No answer counts as "starting"."""
+    import subprocess
+
+    try:
+        argv = ["systemctl", "--no-legend", "--full", verb]
+        printed = subprocess.run(argv, stdout=subprocess.PIPE, timeout=_PATIENCE).stdout
+    except subprocess.TimeoutExpired:
+        return "starting"
+    except OSError:
+        return ""
+    return printed.decode("utf-8", "replace").strip()
