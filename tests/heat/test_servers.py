@@ -7,9 +7,12 @@ import re
 import pytest
 
 import formup
+from formup._model.pool import Standing
+from formup._state.pool import SqlPool
 from tests.support.heat import ALL, applied, config, deployment
 
 SERVER = "{type: OS::Nova::Server}"
+RETAIN = "deletion_policy: Retain,"
 SITE = f"""
 heat_template_version: wallaby
 parameters:
@@ -133,6 +136,37 @@ def test_a_node_is_held_until_the_delete_that_is_owed_there_has_run(project, hea
     project.write("nodes: {node1: {}}", "nodes.yaml")
     refused = project.apply("--name", "green", status=2).stderr
     assert "node1: in stack blue, s has yet to finish leaving it" in refused
+
+
+def test_a_delete_on_a_machine_that_another_stack_has_too_needs_consent(
+    project, heat, hosts, monkeypatch
+):
+    project.env["FORMUP_SSH_CONFIG"] = str(hosts(1).ssh_config)
+    project.write("nodes: {node1: {}}", "nodes.yaml")
+    heat(f"s: {SERVER}\n" + deployment("d", ALL, "{get_resource: s}"))
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(SqlPool, "standing", lambda *_: Standing())
+        for name in ("blue", "green", "red"):
+            project.apply("--name", name)
+    project.take_record()
+    assert project.plan("--name", "blue") == {}
+
+    refused = project.run("destroy", "--yes", "--name", "blue", status=2)
+    assert "node1 is also a server of stack red" in refused.stderr
+    assert project.record() == []
+    project.follow(refused, "if that is meant")
+    assert project.take_record() == ["DELETE d node1"]
+
+    heat(f"s: {SERVER}\n")
+    refused = project.apply("--name", "green", status=2)
+    assert "deletion_policy: Retain" in refused.stderr
+    heat(f"s: {SERVER}\n" + deployment("d", ALL, "{get_resource: s}", beside=RETAIN))
+    project.apply("--name", "green")
+    project.run("destroy", "--yes", "--name", "green")
+    assert project.record() == []
+
+    project.run("destroy", "--yes", "--name", "red")
+    assert project.record() == ["DELETE d node1"]
 
 
 def test_a_forgotten_node_stays_its_servers_and_goes_to_no_other(project, site):

@@ -11,7 +11,7 @@ from formup._model.diagnostics import Command, suggest
 from formup._model.errors import InputError
 from formup._model.graph import is_within
 from formup._model.names import fold, is_host, natural
-from formup._model.pool import Hold, Pool, holds_in
+from formup._model.pool import Hold, Pool, holds_in, sharer
 from formup._model.work import Node
 
 LIST_NODES = Command("to name the file that lists the nodes", ("--nodes", "FILE"))
@@ -124,8 +124,7 @@ class ServerBindings:
 
     def sharer(self, node: str) -> str:
         """Return another stack whose server is on this node too, or else empty text."""
-        standing = self._pool.standing(self.hosts[node].node)
-        return standing.stack if standing.hold and standing.hold.reason == "server" else ""
+        return sharer(self._pool, self.hosts[node].node)
 
     def bar(self, group: str, members: Iterable[str], entries: Iterable[str]) -> None:
         """Keep from all servers the nodes of a group's removed members, and those in `entries`."""

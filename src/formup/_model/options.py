@@ -44,6 +44,9 @@ class _NodeOptions(WhyOptions, total=False):
     without: Annotated[
         Repeatable, Option("Go on without these nodes. Their work stays owed.", (), "TARGET")
     ]
+    remove_node: Annotated[
+        Repeatable, Option("Agree to lose this node, or those that a glob matches.", (), "NODE")
+    ]
 
 
 class PlanOptions(_NodeOptions, total=False):
@@ -57,9 +60,6 @@ class PlanOptions(_NodeOptions, total=False):
     ]
     remove: Annotated[
         Repeatable, Option("Agree to end this task, or those that a glob matches.", (), "TASK")
-    ]
-    remove_node: Annotated[
-        Repeatable, Option("Agree to lose this node, or those that a glob matches.", (), "NODE")
     ]
     newest: Annotated[Repeatable, Option("Take the newest release of this chosen image.", ())]
 

@@ -71,6 +71,15 @@ class Pool(Protocol):
         """
 
 
+def sharer(pool: Pool, node: Node) -> str:
+    """Return another stack that has a server on a node's machine, or else empty text.
+
+    No server gets such a machine, but the states of earlier releases may have two on one.
+    """
+    standing = pool.standing(node)
+    return standing.stack if standing.hold and standing.hold.reason == "server" else ""
+
+
 class EmptyPool:
     """The pool of no state, in which all nodes are free."""
 

@@ -15,6 +15,7 @@ from formup._model.errors import InputError
 from formup._model.graph import UnitKey, stands_for
 from formup._model.hosts import departed, is_departed, original_name
 from formup._model.names import fold, is_host, natural
+from formup._model.pool import holds_in, sharer
 from formup._model.records import Snapshot
 from formup._model.work import Node
 from formup._stack.project import Project
@@ -46,14 +47,23 @@ def intent_of(
     is_total = request.is_destroy or project.workspace.options.is_submitted
     tasks = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
     nodes = blueprint.nodes.keys() | {original_name(node) for _, node in snapshot.units}
+    removals = list(options["remove"]), list(options["remove_node"])
     return Intent(
         frozenset(_forced(options["force"], tasks, nodes, diagnostics)),
         limit=limit,
         without=without,
         tasks=tuple(options["task"]),
-        consent=Consent(list(options["remove"]), list(options["remove_node"]), is_total, protected),
+        consent=Consent(*removals, is_total, protected, _sharers(project, snapshot)),
         is_adoption=request.command == "adopt",
     )
+
+
+def _sharers(project: Project, snapshot: Snapshot) -> dict[str, str]:
+    """Return, by node, the other stack that has a server on a machine of this one's servers."""
+    holds = (hold for _, hold in holds_in(snapshot.metadata))
+    held = {h.node for h in holds if h.reason in ("server", "leaving") and h.node in snapshot.nodes}
+    found = {name: sharer(project.workspace.pool, snapshot.nodes[name].node) for name in held}
+    return {name: found[name] for name in sorted(found, key=natural) if found[name]}
 
 
 def _refuse_other_names(

@@ -116,15 +116,17 @@ class SqlPool:
         holders: dict[str, tuple[str, Hold | None]] = {
             machine: (row.taker, None) for machine, row in rows.items() if row.taker in running
         }
+        found: list[tuple[Node, str, Hold]] = []
         for stack in sorted(applied_stacks(database).keys() - {self._stack}):
             views = Views(database, stack, live=False)
             with database.consistent():
                 holds = [hold for _, hold in holds_in(views.entries("metadata"))]
                 nodes = views.entries("nodes") if holds else {}
-            # Of several holds, the one that cannot be released is told.
-            for hold in sorted(holds, key=lambda hold: not hold.can_be_released):
-                if hold.node in nodes:
-                    holders[_machine(nodes[hold.node].node, stack)] = (stack, hold)
+            found += [(nodes[h.node].node, stack, h) for h in holds if h.node in nodes]
+        # Of several holds, the firmest is told: a server's, or else one that cannot be released.
+        found.sort(key=lambda each: (each[2].reason == "server", not each[2].can_be_released))
+        for node, stack, hold in found:
+            holders[_machine(node, stack)] = (stack, hold)
         return rows, holders
 
     def _rows(self) -> dict[str, _Row]:

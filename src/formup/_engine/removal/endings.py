@@ -42,6 +42,8 @@ class Consent(Struct):
     nodes: list[str] = []
     is_total: bool = False  # to every removal of what is not protected
     protected: frozenset[str] = frozenset()  # beside the tasks that the state has as such
+    # By node, another stack whose server is on that machine too. `is_total` does not cover these.
+    sharers: dict[str, str] = {}
 
     def covers(self, keys: Collection[UnitKey]) -> bool:
         """Return whether there is consent for each of these units, by its task or by its node."""
@@ -84,12 +86,13 @@ class Endings:
         """
         keys = [key for key in removed if self._counts(key)]
         protected = list(self._protected([key for key in keys if self._covers(key[1])]))
+        shared = list(self._of_shared_machines(keys))
         if self._consent.is_total:
-            return protected
+            return [*protected, *shared]
         roles = list(self._of_roles([*keys, *self._bare_machines(keys)], ()))
         told = {node for ending in roles for node in ending.nodes}
         tasks = [each for each in self._of_tasks(keys) if not told.issuperset(each.nodes)]
-        return [*protected, *roles, *self._of_shrinks(), *tasks, *self._of_once(keys)]
+        return [*protected, *shared, *roles, *self._of_shrinks(), *tasks, *self._of_once(keys)]
 
     def of_machines(self, replaced: Collection[str], doubted: Collection[str] = ()) -> list[Ending]:
         """Judge nodes whose names lead to other machines now. Nothing is torn down on the old.
@@ -162,6 +165,20 @@ class Endings:
                     message = f"{name} would be torn down on {nodes}, {share}"
                 hint = task_hint(ended, self._blueprint, self._snapshot)
                 yield _ending(name, message, ended, "--remove", hint)
+
+    def _of_shared_machines(self, keys: list[UnitKey]) -> Iterator[Ending]:
+        """Yield the machines on which a teardown could undo the work of another stack."""
+        for node, stack in self._consent.sharers.items():
+            there = (k for k in keys if k[1] == node and self._snapshot.units[k].spec.teardown)
+            if ended := self._unagreed(there):
+                message = (
+                    f"{node} is also a server of stack {stack}, whose work a DELETE there may undo"
+                )
+                hint = (
+                    "To leave the machine as it is, first apply 'deletion_policy: Retain' to this"
+                    " stack's deployments there."
+                )
+                yield _ending(node, message, ended, "--remove-node", hint)
 
     def _is_torn_down(self, key: UnitKey) -> bool:
         """Return whether a unit's teardown runs, and is not part of replacing it by design."""

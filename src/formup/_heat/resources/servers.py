@@ -37,9 +37,7 @@ class DeployedServer(HeatResource):
         """Bind the server to a node, and check its properties."""
         node = self.reference(evaluation)
         if other := self.context.bindings.sharer(node):
-            problem = (
-                f"{node} is also a server of stack {other}, so a DELETE there may undo work here"
-            )
+            problem = f"{node} is also a server of stack {other}, so a DELETE there needs consent"
             self.warn(problem, "move one of the two to another node")
         super().validate(evaluation)
 
