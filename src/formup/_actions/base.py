@@ -55,6 +55,7 @@ class Holding(Struct, frozen=True):
     place: Place
     path: str = ""  # tells the holdings with one phrase apart. It may hold an expression.
     can_overwrite: bool = False  # two tasks may have it, if one always runs after the other
+    is_shared: bool = False  # any number of tasks may have it, if all have it in this way
 
 
 class WatchedTask(Struct, frozen=True):
@@ -120,6 +121,9 @@ class WorkBuilder(Protocol):
 
     def add_payload(self, payload: Payload) -> None:
         """Have a large file streamed to the node before the hook runs."""
+
+    def add_path(self, path: str) -> None:
+        """Tell `purge` of a file or directory that the hook writes on the node."""
 
     def add_bundle(self, name: str, bundle: FileBundle) -> None:
         """Ship a directory for the hook to work from, and add its listing as a fingerprint."""

@@ -110,6 +110,7 @@ class UnitBuilder(WorkBuilder):
         self._values: dict[Expression, Value | None] = {}
         self._fingerprints: dict[str, Fingerprint | NotYetKnown] = {}
         self._payloads: list[Payload] = []
+        self._paths: list[str] = []
         self._bundles: list[FileBundle] = []
         self._secrets = set(cache.secrets)
         self._unknown: NotYetKnown | None = None
@@ -198,6 +199,7 @@ class UnitBuilder(WorkBuilder):
             unless=task.unless,
             check=task.check,
             payloads=tuple(self._payloads),
+            paths=tuple(self._paths),
             outlives_boot=action.outlives_boot,
             parcels=tuple(self._bundles),
             owner=task.label if action.ships_bundles else "",
@@ -272,6 +274,7 @@ class UnitBuilder(WorkBuilder):
             check=job.check,
             timeout=job.timeout if runs_programs else None,
             user=job.user,
+            paths=job.paths,
         )
 
     def value(self, expression: Expression, name: str) -> Value | None:
@@ -319,6 +322,10 @@ class UnitBuilder(WorkBuilder):
     def add_payload(self, payload: Payload) -> None:
         """Add a file to those that are streamed before the job."""
         self._payloads.append(payload)
+
+    def add_path(self, path: str) -> None:
+        """Add a path to those that the job manages."""
+        self._paths.append(path)
 
     def add_bundle(self, name: str, bundle: FileBundle) -> None:
         """Add a bundle to the job, with a listing of its files that all nodes share."""

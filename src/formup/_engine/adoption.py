@@ -1,6 +1,7 @@
 """Takes over what already runs: finds out which units are done, and changes nothing but claims."""
 
-from collections.abc import Collection, Mapping
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from formup._engine.concurrency import together
 from formup._engine.decide import Intent, decide
 from formup._engine.dispatch.attempts import Attempts
+from formup._engine.dispatch.known_files import for_adoption
 from formup._engine.dispatch.queries import impatient
 from formup._engine.plan import Plan
 from formup._engine.results import StoredResults
@@ -19,7 +21,7 @@ from formup._model.graph import Expansion, Unit, UnitKey
 from formup._model.hosts import departed
 from formup._model.records import Spec, UnitRecord
 from formup._model.values import NotYetKnown
-from formup._model.work import IDLE, Fingerprint, Outcome, Work
+from formup._model.work import IDLE, Fingerprint, Job, Outcome, Work
 
 
 class AdoptedUnit(Struct, frozen=True):
@@ -194,6 +196,7 @@ class Examination:
         job, attempts = impatient(work.audit), self._attempts
         if work.job.parcels and job.hook == work.job.hook:
             job = replace(job, parcels=work.job.parcels, owner=work.job.owner)
+        job = for_adoption(job, work.job, lambda: self._other_jobs(unit))
         node = self._plan.node(unit.host, self._snapshot)
         attempts.masker.add(work.secrets)
         outcome = await attempts.ask(node, job)
@@ -204,12 +207,22 @@ class Examination:
         unless = job.unless if outcome.is_skipped else ""
         # A missing output fails a whole job, so the scripts are asked for each by itself.
         for name in (n for n in work.job.outputs if (job.check or unless) and n not in given):
-            query = replace(job, hook=IDLE, args={}, parcels=(), outputs=(name,), unless=unless)
+            query = replace(job, hook=IDLE, args={}, parcels=(), payloads=(), unless=unless)
+            query = replace(query, outputs=(name,))
             answer = await attempts.ask(node, query)
             if answer.status == "done":
                 reported |= answer.outputs
         proof = "its check passes" if job.hook == IDLE else "it is as the file says"
         self._take(unit, work, reported, "its 'unless' passes" if unless else proof)
+
+    def _other_jobs(self, unit: Unit) -> Iterator[Job]:
+        """Yield the jobs of the other units on a unit's node, as far as they can be told."""
+        for other in self._plan.blueprint.graph.vertices:
+            if not isinstance(other, Unit) or other.host != unit.host or other is unit:
+                continue
+            with contextlib.suppress(NotYetKnown, InputError):
+                if work := other.resolve(other.host, self._results):
+                    yield work.job
 
     def _take(self, unit: Unit, work: Work, reported: Mapping[str, str], reason: str) -> None:
         """Take a unit as done, provided that all of its outputs are reported, given or stored."""

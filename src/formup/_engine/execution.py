@@ -310,7 +310,8 @@ class Execution:
                 if request.action == "create":
                     self._lapses.of_predecessors(vertex.host)
                 wanted = functools.partial(self._lookahead.job_to_come, vertex.host)
-                job = with_known_files(request.job, vertex.key, self._snapshot, wanted)
+                in_doubt = functools.partial(self._lookahead.jobs_in_doubt, vertex.host)
+                job = with_known_files(request.job, vertex.key, self._snapshot, wanted, in_doubt)
                 request = replace(request, job=job)
             if vertex.rollout and entering:
                 self._gates.entering(vertex.rollout, vertex.host, self._lookahead.is_due)

@@ -1,7 +1,7 @@
 """Tells, in the middle of a run, what the units that have yet to start will come to."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from formup._engine.decide import Decision, decide
 from formup._engine.plan import Plan
@@ -46,6 +46,18 @@ class Lookahead:
         if work := unit.known_work(self._results):
             return work.job
         return record.spec.audit if record else None
+
+    def jobs_in_doubt(self, node: str, task: str) -> Iterator[Job]:
+        """Yield what a task manages on a node where it is skipped, or its work is known in part."""
+        key, work = (task, node), None
+        unit, record = self._walk.vertex(key), self._snapshot.units.get(key)
+        if isinstance(unit, Unit):
+            with contextlib.suppress(NotYetKnown, InputError):
+                work = unit.resolve(unit.host, self._results)
+        if work and work.unknown:
+            yield work.job
+        if key in self._results.skipped and record and record.spec.audit:
+            yield record.spec.audit
 
     def _foresee(self, key: UnitKey, results: StoredResults) -> Decision | None:
         """Return what the plan says of a later unit, with a "maybe" settled where it can be."""

@@ -189,6 +189,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     once: bool = False  # after its action has succeeded, `retries` repeat only the check
     unless: str = ""  # a script that skips the hook if it exits with 0
     kept: tuple[str, ...] = ()  # the outputs that the state has, and a skipped hook need not give
+    paths: tuple[str, ...] = ()  # those that a hook other than `files` manages, and `purge` spares
 
 
 class Teardown(Struct, frozen=True, omit_defaults=True):

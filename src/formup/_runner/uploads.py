@@ -7,13 +7,13 @@ from formup._runner import disk, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable
+    from typing import Callable, Optional
 
 
-def holds(path: bytes, size: int, sha256: str, progress: "Callable[[], None]") -> bool:
+def holds(path: bytes, size: "Optional[int]", sha256: str, progress: "Callable[[], None]") -> bool:
     """Return whether a file has exactly this content. `progress` is called for each block."""
     try:
-        if not os.path.isfile(path) or os.stat(path).st_size != size:
+        if not os.path.isfile(path) or size not in (None, os.stat(path).st_size):
             return False
         digest = hashlib.sha256()
         with open(path, "rb") as file:
@@ -42,9 +42,14 @@ class Upload:
         wire.write_all(self._fd, data)
         self._digest.update(data)
 
+    @property
+    def sha256(self) -> str:
+        """The digest of what has been received."""
+        return self._digest.hexdigest()
+
     def finish(self, sha256: str) -> bool:
         """Put the file in place if it has this digest, and return whether it has."""
-        whole = self._digest.hexdigest() == sha256
+        whole = self.sha256 == sha256
         if whole:
             os.rename(self._draft, self._path)
         self.close()

@@ -1,5 +1,6 @@
 """Refuses a path of the `files` action that would lead elsewhere than its author has in mind."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 
@@ -14,6 +15,11 @@ _MARK = "\ufdd0"
 _GLOB = re.compile(r"[*?]|\[[^/]+\]|\{[^/]*,[^/]*\}")
 # Names such as Java's `Outer$Inner.class` have a `$` too, but not in these ways.
 _VARIABLE = re.compile(r"\$HOME\b|\$\{\w+\}|(?<![^/])\$[A-Za-z_]\w*(?![^/])")
+_SHARED_DIRECTORY = re.compile(
+    r"""(?x) \. | \.\.(/\.\.)* | ~[^/]* | / | /home/[^/]+
+    | /(boot|dev|home|mnt|opt|proc|root|run|srv|sys|tmp|usr|usr/local|var|var/(lib|log))
+    | (/usr|/usr/local)?/(bin|etc|lib|lib64|sbin|share)(?<!local/bin)"""
+)
 _AS_IT_STANDS = "if the name is meant as it stands, add 'literal: true'"
 
 
@@ -89,3 +95,12 @@ def shell_syntax(path: str, shown: str, place: Place, *, is_absent: bool) -> Dia
         way = f"list each path, or use a task with 'run: rm -rf -- {pattern}'"
         return Diagnostic(message, place, f"{way}; {_AS_IT_STANDS}")
     return None
+
+
+def too_wide_to_purge(path: str, place: Place) -> Diagnostic | None:
+    """Refuse to purge a directory that is the system's, a home, or the whole work directory."""
+    whole = re.sub("^/+", "/", posixpath.normpath(path))
+    if not _SHARED_DIRECTORY.fullmatch(whole):
+        return None
+    message = f"'purge' would remove all else in '{whole}', which many programs share"
+    return Diagnostic(message, place, "give it to an entry for a directory inside that one")

@@ -77,6 +77,12 @@ class FileSource:
             settings = settings | {"root": settings["path"].rstrip("/") or "/"}
         return [self._entry(settings, shipped, builder) for shipped in self._files]
 
+    def as_archive(self, folder: str, builder: WorkBuilder) -> dict[str, Any]:
+        """Have the file sent as an archive for a folder, and return what the hook gets of it."""
+        shipped = self._files[0]
+        builder.add_payload(Payload(shipped.path, shipped.sha256, shipped.size, folder))
+        return {"sha256": shipped.sha256}
+
     def _fingerprint(self, shipped: FileEntry, digester: Digest) -> Fingerprint:
         """Return an entry's fingerprint, which shows the text of a small, public file."""
         summary = f"({shipped.kind})"
@@ -96,6 +102,8 @@ class FileSource:
     ) -> dict[str, Any]:
         path = (settings["path"].rstrip("/") + shipped.relative) or "/"
         entry: dict[str, Any] = settings | {"path": path, "kind": shipped.kind}
+        if shipped.relative:
+            entry.pop("purge", None)
         if shipped.kind == "link":
             return entry | {"target": shipped.content}
         is_program = bool(shipped.relative) and shipped.executable

@@ -17,15 +17,22 @@ from formup._model.work import Job, Work
 
 Entry: TypeAlias = dict[str, Any]
 
-_TOLD = ("path", "kind", "root", "target", "size", "sha256", "executable")
+_TOLD = ("path", "kind", "root", "target", "size", "sha256", "executable", "is_declared")
+# What a block and an archive are, as seen from the other paths.
+_SEEN_AS = {"block": "file", "archive": "directory"}
 
 
 def with_known_files(
-    job: Job, key: UnitKey, snapshot: Snapshot, wanted: Callable[[str], Job | None] | None = None
+    job: Job,
+    key: UnitKey,
+    snapshot: Snapshot,
+    wanted: Callable[[str], Job | None] | None = None,
+    in_doubt: Callable[[str], Iterable[Job]] = lambda _: (),
 ) -> Job:
     """Return a job or an audit with what its hook needs of the state.
 
     `wanted` gives the job that a task is to have on this node. Without it, the stored one counts.
+    `in_doubt` gives jobs of a task that do not count, but whose paths no purge may take.
     """
     if job.hook != "files":
         return job
@@ -40,15 +47,51 @@ def with_known_files(
         if paths.is_obstructed_by(entry)
     ]
     # Resolving the other tasks takes time, and matters only if something may have to go.
-    may_remove = theirs or any(not paths.has(entry) for entry in own)
+    may_remove = theirs or _needs_others(job) or any(not paths.has(entry) for entry in own)
     if wanted and (may_remove or (record and record.status != "done")):
         jobs = list(map(wanted, others))
     else:
         jobs = [other.spec.audit for other in others.values() if other]
-    spared = [e["path"] for each in jobs for e in _entries(each) if paths.is_near(e["path"])]
+    if _needs_others(job):
+        jobs += [each for name in others for each in in_doubt(name)]
     label = snapshot.tasks[task].label if task in snapshot.tasks else ""
-    told = {"task": label or task, "former": own + theirs, "spared": spared}
-    return replace(job, args=job.args | told)
+    told = {"task": label or task, "former": own + theirs}
+    return replace(job, args=job.args | told | _of_others(job, jobs))
+
+
+def for_adoption(audit: Job, job: Job, others: Callable[[], Iterable[Job | None]]) -> Job:
+    """Return the audit of a job that has never run, with what its hook needs to compare.
+
+    `others` gives the jobs of the node's other tasks.
+    """
+    if audit.hook != "files" or not _needs_others(job):
+        return audit
+    archives = {entry["sha256"] for entry in _entries(job) if entry["kind"] == "archive"}
+    payloads = tuple(payload for payload in job.payloads if payload.sha256 in archives)
+    return replace(audit, args=audit.args | _of_others(job, others()), payloads=payloads)
+
+
+def _needs_others(job: Job) -> bool:
+    """Return whether a job has files that only its node can list: to purge, or in an archive."""
+    return any(entry.get("purge") or entry["kind"] == "archive" for entry in _entries(job))
+
+
+def _of_others(job: Job, others: Iterable[Job | None]) -> dict[str, Any]:
+    """Return what a job's hook is told of the paths that other jobs manage.
+
+    For a purge it is told of all, since only the node knows where their links lead.
+    """
+    paths, purges = _Paths(job.args["files"]), any(e.get("purge") for e in _entries(job))
+    spared, archives = [], []
+    for other in filter(None, others):
+        managed = [entry["path"] for entry in _entries(other)] + list(other.paths)
+        for path in managed:
+            is_own_home = other.user and other.user != job.user and path.partition("/")[0] == "~"
+            if purges or paths.is_near(path):
+                spared.append(f"~{other.user}{path[1:]}" if is_own_home else path)
+        unpacked = (entry for entry in _entries(other) if entry["kind"] == "archive")
+        archives += [(entry["path"], other.user == job.user) for entry in unpacked]
+    return {"spared": spared, "archives": archives} if purges else {"spared": spared}
 
 
 def withdrawn_fingerprints(spec: Spec, work: Work) -> set[str]:
@@ -56,7 +99,8 @@ def withdrawn_fingerprints(spec: Spec, work: Work) -> set[str]:
     gone = spec.parts.keys() - work.fingerprints.keys()
     if not gone or work.job.hook != "files":
         return set()
-    paths = {entry["path"] for entry in _entries(work.job)}
+    entries = _entries(work.job)
+    paths = {entry["path"] for entry in entries if entry["kind"] != "directory" or "root" in entry}
     relatives = {
         entry["path"].removeprefix(entry["root"].rstrip("/"))
         for entry in _shipped(spec)
@@ -72,10 +116,24 @@ def withdrawn_fingerprints(spec: Spec, work: Work) -> set[str]:
 
 def with_overruled_files(audits: list[Job]) -> list[Job]:
     """Return one node's audits, told that a path which several tasks write is the last one's."""
-    last = {entry["path"]: audit for audit in audits for entry in audit.args.get("files", ())}
+    last: dict[str, list[Job]] = {}  # by path: the audits that count
+    shared: set[str] = set()  # the paths whose last entry leaves the rest of the file to others
+    for audit in audits:
+        for entry in audit.args.get("files", ()):
+            has_settings = not entry.keys().isdisjoint(("mode", "owner", "group"))
+            is_tree = entry["kind"] in ("directory", "archive")
+            is_shared = entry["kind"] == "block" or entry.get("replace") is False
+            if (is_tree and not has_settings) or (is_shared and entry["path"] in shared):
+                last.setdefault(entry["path"], []).append(audit)
+            else:
+                last[entry["path"]] = [audit]
+            (shared.add if is_shared else shared.discard)(entry["path"])
 
     def told(audit: Job) -> Job:
-        files = [e | {"is_overruled": last[e["path"]] is not audit} for e in audit.args["files"]]
+        files = [
+            entry | {"is_overruled": not any(each is audit for each in last[entry["path"]])}
+            for entry in audit.args["files"]
+        ]
         return replace(audit, args=audit.args | {"files": files})
 
     return [told(audit) if audit.args.get("files") else audit for audit in audits]
@@ -92,7 +150,10 @@ class _Paths:
     """The paths that one job sets, and how others lie to them."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
-        self._kinds = {posixpath.normpath(entry["path"]): entry["kind"] for entry in entries}
+        self._kinds = {
+            posixpath.normpath(entry["path"]): _SEEN_AS.get(entry["kind"], entry["kind"])
+            for entry in entries
+        }
         self._parents = {parent for path in self._kinds for parent in _parents(path)}
 
     def has(self, entry: Entry) -> bool:
@@ -141,7 +202,9 @@ def _shipped(spec: Spec) -> Iterator[Entry]:
     An earlier formup has stored no roots. But a directory's entries follow it, and each has a
     fingerprint whose name is that of the directory's, with the entry's relative path added.
     """
-    entries = _entries(spec.audit)
+    # The node's manifest alone knows an archive's files, and those that others edit are nobody's.
+    entries = [e for e in _entries(spec.audit) if e["kind"] not in _SEEN_AS]
+    entries = [e for e in entries if e.get("replace", True)]
     if any("root" in entry for entry in entries):
         yield from entries
         return

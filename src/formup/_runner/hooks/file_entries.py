@@ -1,7 +1,7 @@
 """What an entry of the `files` hook asks for, and whether the node has it.
 
-An entry has a `path` and a `kind`: file, directory, link or absent. One that comes from a source
-directory also has that directory's path on the node, as `root`.
+An entry has a `path` and a `kind`: file, block, directory, link, archive or absent. One that comes
+from a source directory or an archive also has the path of that tree on the node, as `root`.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from formup._runner.uploads import holds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Container, Dict, List, Optional, Tuple
+    from typing import Any, Container, Dict, List, Optional, Set, Tuple
 
     Entry = Dict[str, Any]
 
@@ -52,15 +52,40 @@ def status_of(path: bytes) -> "Optional[os.stat_result]":
         return None
 
 
+def mount_points() -> "Set[bytes]":
+    """Return all mount points. `os.path.ismount` would miss bind mounts from the same disk."""
+    try:
+        with open("/proc/self/mountinfo", "rb") as mounts:
+            names = [line.split(b" ")[4] for line in mounts]
+    except OSError:
+        return set()
+    for character in b" \t\n\\":
+        names = [name.replace(b"\\%03o" % character, bytes([character])) for name in names]
+    return set(names)
+
+
+def target_of(entry: "Entry") -> bytes:
+    """Return what a link is to hold. `~` is a home only where the cluster file has written it."""
+    target: bytes = entry["target"].encode("utf-8", "surrogateescape")
+    return os.path.expanduser(target) if entry.get("is_declared") else target
+
+
+def is_left_alone(path: bytes, entry: "Entry") -> bool:
+    """Return whether an entry has `replace: false`, and something is at its path."""
+    if entry.get("replace") is not False or entry["kind"] == "directory":
+        return False
+    return os.path.lexists(path) if entry["kind"] == "link" else os.path.isfile(path)
+
+
 def fingerprint(entry: "Entry") -> "Tuple[Any, ...]":
     """Return the entry's kind, followed by whatever tells its content from any other."""
     if entry["kind"] == "link":
-        return ("link", entry["target"].encode())
+        return ("link", target_of(entry))
     if entry["kind"] != "file":
         return (entry["kind"],)
     if "data" in entry:
         return ("file", len(entry["data"]), hashlib.sha256(entry["data"]).hexdigest())
-    return ("file", entry["size"], entry["sha256"])
+    return ("file", entry.get("size"), entry["sha256"])  # A download's size is not known.
 
 
 def has_fingerprint(context: Context, path: bytes, expected: "Tuple[Any, ...]") -> bool:
@@ -75,7 +100,7 @@ def has_fingerprint(context: Context, path: bytes, expected: "Tuple[Any, ...]") 
 def has_content(context: Context, path: bytes, old: os.stat_result, entry: "Entry") -> bool:
     """Return whether a file, whose status is `old`, has the entry's content."""
     if "data" not in entry:
-        return holds(path, entry["size"], entry["sha256"], context.check_deadline)
+        return holds(path, entry.get("size"), entry["sha256"], context.check_deadline)
     if old.st_size != len(entry["data"]):
         return False
     with open(path, "rb") as file:

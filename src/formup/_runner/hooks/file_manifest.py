@@ -13,12 +13,12 @@ from formup._runner.hooks.file_entries import fingerprint, has_fingerprint, loca
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict, List, Optional, Tuple
+    from typing import Any, Dict, List, Optional, Set, Tuple
 
     from formup._runner.hooks.file_entries import Entry
 
 # Every Python 3 reads this version of the format.
-_MARSHAL_VERSION = 2
+MARSHAL_VERSION = 2
 
 
 class ManifestItem:
@@ -50,8 +50,16 @@ class Manifest:
         for entry in args.get("former", ()):
             self._recall(entry)
         self.spared = {locate(path) for path in args.get("spared", ())}
-        entries = [entry for entry in args["files"] if entry["kind"] != "absent"]
-        self._wanted = {locate(entry["path"]) for entry in entries}
+        self._wanted: "Set[bytes]" = set()
+        self._mirrored: "Set[bytes]" = set()
+
+    def want(self, entries: "List[Tuple[bytes, Entry]]") -> None:
+        """Take the task's entries. A plain `directory` keeps what a source has once put there."""
+        for path, entry in entries:
+            if entry["kind"] != "absent":
+                self._wanted.add(path)
+                if entry["kind"] != "directory" or "root" in entry:
+                    self._mirrored.add(path)
 
     def orphans(self) -> "List[bytes]":
         """Return what has left the task's source directories, each before its parent."""
@@ -59,7 +67,7 @@ class Manifest:
             (
                 path
                 for path, item in self._items.items()
-                if item.task == self._task and item.root in self._wanted
+                if item.task == self._task and item.root in self._mirrored
                 if path not in self._wanted and path not in self.spared
                 # Behind a directory that has become a link, the path is another file's.
                 if not any(map(self.is_shipped_link, parents(path)))
@@ -90,6 +98,11 @@ class Manifest:
             return False
         return os.path.islink(path) and (item.is_written or self.is_intact(path))
 
+    def is_replaced_link(self, path: bytes, entry: "Entry") -> bool:
+        """Return whether a link is at this path, and is not to be written through."""
+        is_unpacked = entry.get("is_member") and entry["kind"] == "file"
+        return os.path.islink(path) if is_unpacked else self.is_shipped_link(path)
+
     def was_executable(self, path: bytes) -> bool:
         """Return whether the source of the file at this path has been a program."""
         return path in self._items and self._items[path].is_executable
@@ -98,6 +111,11 @@ class Manifest:
         """List an entry that is about to be written, and take it over from any other task."""
         item = self._add(path, entry)
         item.task, item.root = self._task, locate(entry["root"]) if "root" in entry else None
+
+    def recall_missing(self, path: bytes, entry: "Entry") -> None:
+        """List an entry that the task may have had before, unless its path is listed."""
+        if path not in self._items:
+            self.expect(path, entry)
 
     def confirm(self, path: bytes, entry: "Entry") -> None:
         """Record that an entry has been written, so that no earlier content counts as formup's."""
@@ -119,7 +137,7 @@ class Manifest:
         """Write the manifest durably, if it has changed."""
         fields = {path: dict(vars(item)) for path, item in self._items.items()}
         if self._path and fields != self._stored:
-            disk.replace(self._path, marshal.dumps(fields, _MARSHAL_VERSION))
+            disk.replace(self._path, marshal.dumps(fields, MARSHAL_VERSION))
             self._stored = fields
 
     def _recall(self, entry: "Entry") -> None:

@@ -53,16 +53,26 @@ class ObstacleFinder:
                 " or write ./%s if the name is meant as it stands"
                 % (entry["path"].partition("/")[0], entry["path"])
             )
+        if entry.get("is_declared") or (kind == "directory" and "root" not in entry):
+            file_entries.owner_of(entry, None)  # It raises for one that does not exist.
         for parent in parents(path):
             if parent not in self._directories and not is_within(parent, self.gone):
                 _refuse_links(filter(self._manifest.is_shipped_link, [parent]))
                 self._need_directory(parent)
                 self._directories.add(parent)
-        if is_within(path, self.gone):
-            return
+        if not is_within(path, self.gone):
+            self._judge_what_is_there(path, entry)
+
+    def _judge_what_is_there(self, path: bytes, entry: "Entry") -> None:
+        kind = entry["kind"]
         if kind == "directory":
             self._need_directory(path)
-        elif self._manifest.is_shipped_link(path):
+        elif file_entries.is_left_alone(path, entry):
+            return
+        elif kind == "block":
+            _refuse_links(filter(self._manifest.is_shipped_link, [path]))
+            self._judge_file(path, status_of(path), entry)
+        elif self._manifest.is_replaced_link(path, entry):
             self.gone.add(path)  # The new file or link is renamed over it.
         elif os.path.isdir(path) and not os.path.islink(path):
             self._clear(path)

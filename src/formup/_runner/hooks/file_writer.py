@@ -1,5 +1,6 @@
 """Puts one file, link or directory in place. Nothing is ever more open than it is to end up."""
 
+import contextlib
 import errno
 import hashlib
 import os
@@ -8,23 +9,35 @@ import stat
 from formup._runner import disk, wire
 from formup._runner.context import Context, Failure
 from formup._runner.hooks import file_attributes
-from formup._runner.hooks.file_entries import mode_of, owner_of
+from formup._runner.hooks.file_entries import mode_of, mount_points, owner_of, parents, target_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Optional
+    from typing import Iterator, Optional
 
     from formup._runner.hooks.file_entries import Entry
 
 
-def clear_draft(context: Context, path: bytes) -> bytes:
+def clear_draft(context: Context, path: bytes, suffix: bytes = b"") -> bytes:
     """Return where a path's next content is prepared, rid of what a killed attempt has left."""
     directory, name = os.path.split(path)
     digest = hashlib.sha256(context.spool.token.encode() + name).hexdigest()
-    draft = os.path.join(directory, b".formup-" + digest[:12].encode())
+    draft = os.path.join(directory, b".formup-" + digest[:12].encode() + suffix)
     if os.path.lexists(draft):
         os.unlink(draft)
     return draft
+
+
+def clear_draft_to_validate(context: Context, path: bytes) -> bytes:
+    """Do as `clear_draft`, for a draft that ends in the file's name, since programs go by that.
+
+    It lies as near to the file as can be without making a directory.
+    """
+    name, above = os.path.basename(path)[-200:], parents(os.path.abspath(path))
+    directory = next(filter(os.path.isdir, reversed(above)), b"/")
+    if not os.access(directory, os.W_OK):
+        directory = context.outputs_directory()  # It is emptied when the attempt is released.
+    return clear_draft(context, os.path.join(directory, name), b"-" + name)
 
 
 def make_directory(path: bytes, mode: int, entry: "Entry") -> None:
@@ -63,7 +76,7 @@ def _chown_if_in_home(path: bytes, entry: "Entry") -> None:
 def make_link(context: Context, path: bytes, entry: "Entry") -> None:
     """Make a symbolic link, atomically and in place of any file or link that is there."""
     owner, draft = owner_of(entry, None), clear_draft(context, path)
-    os.symlink(entry["target"].encode(), draft)
+    os.symlink(target_of(entry), draft)
     try:
         os.lchown(draft, *owner)
         os.rename(draft, path)
@@ -91,7 +104,7 @@ def write_file(
         _replace(context, path, old, entry)
     except OSError as error:
         # Renaming over a mount point gives EBUSY, but its directory may refuse the draft first.
-        if not (old and error.errno not in disk.NO_ROOM and _is_mount_point(path)):
+        if not old or error.errno in disk.NO_ROOM or os.path.realpath(path) not in mount_points():
             raise
         _overwrite(context, path, old, entry)
 
@@ -100,8 +113,42 @@ def _replace(
     context: Context, path: bytes, old: "Optional[os.stat_result]", entry: "Entry"
 ) -> None:
     """Write a draft beside the file, with its final owner and mode, and rename it into place."""
-    uid, gid = owner_of(entry, old)
     draft = clear_draft(context, path)
+    with _drafted(context, draft, path, old, entry) as fd:
+        if "mtime" in entry:
+            os.utime(fd, (entry["mtime"], entry["mtime"]))
+        os.fsync(fd)
+        os.rename(draft, path)
+    context.changed = True
+    disk.sync_path(os.path.dirname(path) or b".")
+
+
+def validate(
+    context: Context, path: bytes, old: "Optional[os.stat_result]", entry: "Entry"
+) -> None:
+    """Have the entry's `validate` judge a draft, and remove that. Raises Failure."""
+    draft = clear_draft_to_validate(context, path)
+    with _drafted(context, draft, path, old, entry):
+        pass  # A program cannot be run while it is open for writing.
+    env = context.env
+    context.env = dict(env, FILE=draft.decode("utf-8", "replace"))
+    try:
+        context.script(entry["validate"])
+    except Failure as failure:
+        message = "'validate' refuses the new %s, so it is not written: %s"
+        raise Failure(message % (entry["path"], failure), failure.exit_code) from None
+    finally:
+        context.env = env
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+@contextlib.contextmanager
+def _drafted(
+    context: Context, draft: bytes, path: bytes, old: "Optional[os.stat_result]", entry: "Entry"
+) -> "Iterator[int]":
+    """Write a draft of a path with its final owner and mode. On any error it is removed."""
+    uid, gid = owner_of(entry, old)
     fd = disk.create(draft, os.O_EXCL)
     try:
         _fill(context, fd, entry)
@@ -111,21 +158,18 @@ def _replace(
         if old:
             file_attributes.restore(fd, file_attributes.read(path), entry["path"])
         os.fchmod(fd, mode_of(entry, old))
-        os.fsync(fd)
-        os.rename(draft, path)
+        yield fd
     except BaseException:
         os.unlink(draft)
         raise
     finally:
         os.close(fd)
-    context.changed = True
-    disk.sync_path(os.path.dirname(path) or b".")
 
 
 def _overwrite(context: Context, path: bytes, old: os.stat_result, entry: "Entry") -> None:
     """Write a file in place, for one that has hard links or is a mount point."""
     owner, mode = owner_of(entry, old), mode_of(entry, old)
-    size = len(entry["data"]) if "data" in entry else entry["size"]
+    size = len(entry["data"]) if "data" in entry else os.path.getsize(context.file(entry["sha256"]))
     attributes = file_attributes.read(path)
     try:
         fd = os.open(path, os.O_WRONLY)
@@ -179,16 +223,10 @@ def copy(context: Context, source: bytes, fd: int) -> None:
             context.check_deadline()
 
 
-def _is_mount_point(path: bytes) -> bool:
-    """Return whether a path is a mount point. `os.path.ismount` misses same-disk bind mounts."""
-    name = os.path.realpath(path)
-    for character in b"\\ \t\n":
-        name = name.replace(bytes([character]), b"\\%03o" % character)
-    try:
-        with open("/proc/self/mountinfo", "rb") as mounts:
-            return any(line.split(b" ")[4] == name for line in mounts)
-    except OSError:
-        return False
+def has_link_owner(path: bytes, entry: "Entry") -> bool:
+    """Return whether a link has the owner and the group that its own entry gives it."""
+    old = os.lstat(path)
+    return not entry.get("is_declared") or owner_of(entry, old) == (old.st_uid, old.st_gid)
 
 
 def adjust(context: Context, path: bytes, old: os.stat_result, entry: "Entry") -> bool:

@@ -1,7 +1,8 @@
 """Makes files what they should be. What is equal is left untouched.
 
-A run looks for obstacles, then removes what has left the task's source directories, and then puts
-the entries in place, in their order.
+A run first does all that may refuse: it unpacks archives, looks for obstacles, downloads and
+validates. Only then does it remove what has left the task's source directories, put the entries in
+place in their order, and purge.
 """
 
 import contextlib
@@ -11,8 +12,16 @@ import stat
 
 from formup._runner import disk
 from formup._runner.context import Context, Failure
-from formup._runner.hooks import file_drift, file_entries, file_writer
-from formup._runner.hooks.file_entries import is_within, locate, parents, shown, status_of
+from formup._runner.hooks import file_blocks, file_drift, file_entries, file_purge, file_writer
+from formup._runner.hooks.file_entries import (
+    is_left_alone,
+    is_within,
+    locate,
+    parents,
+    shown,
+    status_of,
+)
+from formup._runner.hooks.file_extraction import Extraction
 from formup._runner.hooks.file_manifest import Manifest
 from formup._runner.hooks.file_obstacles import Obstacle, ObstacleFinder
 
@@ -30,12 +39,34 @@ _IN_USE = (errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY)
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
     """Put the task's files in place or, in a dry run, compare them."""
-    entries, manifest = _located(args["files"]), Manifest(context, args)
+    manifest = Manifest(context, args)
+    if not context.dry:
+        # The state is about to forget the former entries, even if this attempt goes no further.
+        manifest.save()
+    entries, extractions = _located(context, args["files"], manifest)
+    manifest.want(entries)
     if context.dry:
-        file_drift.compare(context, entries, manifest)
-        return
-    # The state is about to forget the former entries, even if this attempt goes no further.
-    manifest.save()
+        file_drift.compare(context, entries, manifest, file_purge.strays(context, entries, args))
+    else:
+        file_purge.refuse_unknown_archives(entries, args)
+        _apply(context, args, entries, manifest)
+    for extraction in extractions:
+        extraction.keep_listing()
+    if not context.dry:
+        _purge(context, file_purge.strays(context, entries, args))
+
+
+def _purge(context: Context, strays: "List[bytes]") -> None:
+    for path in filter(os.path.lexists, strays):
+        with _changing(context, shown(path)):
+            context.changed = True
+            disk.remove(path)
+        _tell(context, "purged", shown(path))
+
+
+def _apply(
+    context: Context, args: "Dict[str, Any]", entries: "Located", manifest: Manifest
+) -> None:
     orphans = manifest.orphans()
     _remove_drafts(context, manifest.unconfirmed() + orphans)
     intact = set(filter(manifest.is_intact, orphans))
@@ -45,29 +76,73 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
     _refuse_obstacles(context, entries, obstacles)
     _set_contents_aside(context, entries, obstacles.gone)
     for path, entry in entries:
-        if entry["kind"] != "absent":
+        with _changing(context, entry["path"]):
+            _prepare(context, path, entry, is_gone=is_within(path, obstacles.gone))
+    for path, entry in entries:
+        if entry["kind"] not in ("absent", "block") and not is_left_alone(path, entry):
             manifest.expect(path, entry)
     manifest.save()
     try:
-        _remove_orphans(context, manifest, orphans, intact)
+        purged = {path for path, entry in entries if entry.get("purge")}
+        leaving = [path for path in orphans if path in intact or not is_within(path, purged)]
+        _remove_orphans(context, manifest, leaving, intact)
         _Placer(context, manifest, obstacles.to_clear).place(entries)
         manifest.forget_missing()
     finally:
         manifest.save()
 
 
-def _located(entries: "List[Entry]") -> "Located":
-    """Pair each entry with its path.
+def _located(
+    context: Context, entries: "List[Entry]", manifest: Manifest
+) -> "Tuple[Located, List[Extraction]]":
+    """Pair each entry with its path, with an archive's members in place of the archive.
 
     Of two entries for one path the later counts, so that a task can override one file of a tree.
     """
-    for entry in entries:
+    located: "Located" = []
+    extractions = []
+    for position, entry in enumerate(entries):
         # A teardown is stored as JSON, which cannot hold bytes.
         if "text" in entry:
             entry["data"] = entry.pop("text").encode()
-    located = [(locate(entry["path"]), entry) for entry in entries]
+        if entry["kind"] == "archive":
+            file_entries.owner_of(entry, None)  # It raises for one that does not exist.
+            extractions.append(Extraction(context, entry, manifest))
+            located += extractions[-1].entries(entries[position + 1 :])
+        else:
+            located.append((locate(entry["path"]), entry))
     last = dict(located)
-    return [(p, e) for p, e in located if last[p] is e or e["kind"] in ("absent", "directory")]
+    for path, entry in located:
+        # Two entries that set one thing of a directory would undo each other in every run.
+        for key in ("mode", "owner", "group") if entry["kind"] == "directory" else ():
+            if key in entry and key in last[path]:
+                entry[key] = last[path][key]
+    counted = [(p, e) for p, e in located if last[p] is e or e["kind"] in ("absent", "directory")]
+    return counted, extractions
+
+
+def _prepare(context: Context, path: bytes, entry: "Entry", is_gone: bool) -> None:
+    """Download and validate a file's content if that is to change, and check a block's marks."""
+    if "validate" in entry:
+        file_writer.clear_draft_to_validate(context, os.path.realpath(path))
+    if entry["kind"] == "block":
+        block = file_blocks.BlockFile(context, path, entry)
+        if block.is_as_wanted:
+            return
+        whole = block.as_entry()
+        entry["validated"], entry = whole["data"], whole
+    if entry["kind"] != "file" or not ("url" in entry or "validate" in entry):
+        return
+    old = None if is_gone else status_of(path)
+    if old and (is_left_alone(path, entry) or file_entries.has_content(context, path, old, entry)):
+        return
+    if "url" in entry:
+        from formup._runner.hooks.file_download import download
+
+        file_entries.owner_of(entry, None)
+        download(context, entry)
+    if "validate" in entry:
+        file_writer.validate(context, path if is_gone else os.path.realpath(path), old, entry)
 
 
 def _is_no_directory(path: bytes) -> bool:
@@ -175,6 +250,11 @@ class _Placer:
             with _changing(self._context, entry["path"]):
                 if entry["kind"] == "absent":
                     verb = self._absent(path)
+                elif entry["kind"] == "block":
+                    verb = self._block(path, entry)
+                elif is_left_alone(path, entry):
+                    is_file = entry["kind"] == "file"
+                    verb = self._adjust(path, os.stat(path), entry) if is_file else None
                 else:
                     self._make_way(path, entry)
                     verb = kinds[entry["kind"]](path, entry)
@@ -206,20 +286,32 @@ class _Placer:
     def _directory(self, path: bytes, entry: "Entry") -> "Optional[str]":
         is_new = not os.path.isdir(path)
         if is_new:
+            self._context.changed = True
             file_writer.make_directory(path, entry.get("mode", 0o777), entry)
         adjusted = self._adjust(path, os.stat(path), entry)
         return "created" if is_new else adjusted
 
     def _link(self, path: bytes, entry: "Entry") -> "Optional[str]":
-        target = entry["target"].encode()
-        if os.path.islink(path) and os.readlink(path) == target:
+        is_same = os.path.islink(path) and os.readlink(path) == file_entries.target_of(entry)
+        if is_same and file_writer.has_link_owner(path, entry):
             return None
         file_writer.make_link(self._context, path, entry)
         return "linked"
 
+    def _block(self, path: bytes, entry: "Entry") -> "Optional[str]":
+        if not (entry["data"] or os.path.exists(path)):
+            return None
+        self._make_way(path, entry)
+        with file_blocks.locked(self._context, path):
+            whole = file_blocks.BlockFile(self._context, path, entry).as_entry()
+            if "validate" in entry and whole["data"] != entry.get("validated"):
+                # Another stack has changed the file since.
+                _prepare(self._context, path, entry, is_gone=False)
+            return self._file(path, whole)
+
     def _file(self, path: bytes, entry: "Entry") -> "Optional[str]":
         entry["was_executable"] = self._manifest.was_executable(path)
-        if self._manifest.is_shipped_link(path):
+        if self._manifest.is_replaced_link(path, entry):
             file_writer.write_file(self._context, path, None, entry)
             return "replaced the link"
         # Writing through anybody else's link keeps it a link, as with /etc/resolv.conf.
