@@ -32,7 +32,7 @@ INSTALLED = (
 )
 # These are only downloaded, into apt's cache.
 PACKAGES = (
-    "createrepo-c dnf etcd-client etcd-server haproxy kmod polkitd postgresql "
+    "createrepo-c dnf dnf-plugins-core etcd-client etcd-server haproxy kmod polkitd postgresql "
     "postgresql-client python3-psycopg2 redis-server rpm ssl-cert telnet xz-utils"
 )
 GATEWAY = "192.0.2.1"

@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from formup._actions import hiera, puppet, salt
+from formup._actions import hiera, packages, puppet, salt
 from formup._actions.ansible.action import ANSIBLE
 from formup._actions.containers.action import CONTAINER
 from formup._actions.registry import BUILT_IN
@@ -107,6 +107,10 @@ TABLES = {
     "primaries": Table(rows(TASK, "only once"), "Key on a task"),
     "probe": Table(rows(inventory.PROBE)),
     "rollout": Table(rows(tasks.ROLLOUT)),
+    "packages": Table(
+        rows(packages.PACKAGES, "install hold start recommends manager repositories")
+        + rows(packages.REPOSITORY, under="repositories.NAME.")
+    ),
     "tools": Table(rows(ANSIBLE, "drift"), "Key under `ansible`, `puppet` or `salt`"),
     "ansible": Table(rows(ANSIBLE, but="drift")),
     "puppet": Table(rows(puppet.PUPPET, but="drift")),

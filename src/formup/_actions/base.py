@@ -55,7 +55,7 @@ class Holding(Struct, frozen=True):
     place: Place
     path: str = ""  # tells the holdings with one phrase apart. It may hold an expression.
     can_overwrite: bool = False  # two tasks may have it, if one always runs after the other
-    is_shared: bool = False  # any number of tasks may have it, if all have it in this way
+    value: str | None = None  # two tasks may have it, if they give it the same value
 
 
 class WatchedTask(Struct, frozen=True):
@@ -106,6 +106,12 @@ class WorkBuilder(Protocol):
 
     def from_state(self, query: Callable[[Snapshot], _T]) -> _T:
         """Return what a function makes of the stored state. It is called once for all units."""
+
+    def last_audit(self) -> tuple[dict[str, Any], bool]:
+        """Return the arguments of the unit's stored dry run, and whether its last run succeeded.
+
+        Only an action that `varies_by_node` may ask.
+        """
 
     def is_as_applied(self, name: str) -> bool:
         """Return whether a fingerprint that has been added is, as far as can be told, as stored."""

@@ -71,6 +71,10 @@ def _or_expressions(schema: _Schema) -> _Schema:
     for keyword in ("items", "additionalProperties"):
         if isinstance(schema.get(keyword), dict):
             inner[keyword] = _or_expressions(schema[keyword])
+    if "anyOf" in schema:
+        inner["anyOf"] = [_or_expressions(each) for each in schema["anyOf"]]
+    if "propertyNames" in schema:
+        inner["propertyNames"] = _or_expressions(schema["propertyNames"])
     if "properties" in schema:
         inner["properties"] = {k: _or_expressions(v) for k, v in schema["properties"].items()}
     notes: _Schema = {k: inner.pop(k) for k in ("description", "markdownDescription") if k in inner}

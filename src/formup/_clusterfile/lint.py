@@ -51,7 +51,7 @@ def _check_watch(task: TaskSpec, context: CompileContext, diagnostics: Diagnosti
 
 def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
     """Refuse two tasks that set one thing, which would be left as the last edited one has it."""
-    holders: dict[tuple[str, str], list[tuple[TaskSpec, bool]]] = {}
+    holders: dict[tuple[str, str], list[tuple[TaskSpec, str | None]]] = {}
     for task in context.cluster.tasks.values():
         if task.when or task.only:
             continue
@@ -59,8 +59,8 @@ def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
         compared: set[tuple[str, Place]] = set()  # the files of a directory share their place
         for holding in task.action.holdings:
             others = holders.setdefault((holding.phrase, posixpath.normpath(holding.path)), [])
-            for other, is_shared in others:
-                if is_shared and holding.is_shared:
+            for other, value in others:
+                if value is not None and value == holding.value:
                     continue
                 if other is task or (other.name, holding.place) in compared:
                     continue
@@ -78,7 +78,7 @@ def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
                     report = diagnostics.error if is_certain else diagnostics.warn
                     way = f"give this one 'watch: {other.name}' so that it always comes last"
                     report(message, holding.place, f"let one task have it, or {way}")
-            others.append((task, holding.is_shared))
+            others.append((task, holding.value))
 
 
 def _has_a_winner(first: TaskSpec, second: TaskSpec, waits: Mapping[str, TaskWaits]) -> bool:

@@ -135,6 +135,13 @@ class UnitBuilder(WorkBuilder):
             return False
         return record.spec.has(name, fingerprint) or UNSEEN_TEXT in record.spec.secrets
 
+    def last_audit(self) -> tuple[dict[str, Any], bool]:
+        """Read the unit's record. A new unit has no arguments, and nor has another action's."""
+        record = self._record()
+        if not (record and record.spec.audit and record.spec.audit.hook == self._task.action.hook):
+            return {}, False
+        return record.spec.audit.args, record.status == "done"
+
     @property
     def member(self) -> Member:
         """The unit's node, whose data include its role in each of its services."""

@@ -169,15 +169,23 @@ def _after_once(record: UnitRecord, work: Work, has_just_run: bool) -> Decision 
     return Decision("held", "it failed after it had run once, so it runs again only with --force")
 
 
+def changed_watched(key: UnitKey, work: Work, snapshot: Snapshot) -> str | None:
+    """Return a watched task that has changed the unit's node since the unit last succeeded."""
+    record = snapshot.units.get(key)
+    for task in work.watch:
+        watched = snapshot.units.get((task, key[1]))
+        if watched and watched.changed > (record.succeeded if record else 0):
+            return task
+    return None
+
+
 def _owed(
     unit: Unit, work: Work, snapshot: Snapshot, intent: Intent, has_just_run: bool
 ) -> str | None:
     """Return why a unit that is done, and the same as it was, runs all the same."""
     record = snapshot.units[unit.key]
-    for task in work.watch:
-        watched = snapshot.units.get((task, record.node))
-        if watched and watched.changed > record.succeeded:
-            return f"{task} changed"
+    if task := changed_watched(unit.key, work, snapshot):
+        return f"{task} changed"
     for key in unit.around.earlier if unit.around else ():
         if key in snapshot.units and snapshot.units[key].attempt > record.succeeded:
             return f"it runs around {key[0]}"

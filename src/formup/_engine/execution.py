@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from formup._engine.causes import Causes
 from formup._engine.concurrency import together
-from formup._engine.decide import Decision, decide, decide_removal
+from formup._engine.decide import Decision, changed_watched, decide, decide_removal
 from formup._engine.dispatch.attempts import AttemptRequest, Attempts
 from formup._engine.dispatch.facts import LateFacts
 from formup._engine.dispatch.known_files import with_known_files
@@ -224,6 +224,8 @@ class Execution:
             self._done(vertex)
             return
         job = work.job
+        if changed_watched(vertex.key, work, self._snapshot):
+            job = replace(job, watched_changed=True)
         if vertex.rollout and job.check and job.check.stable is None:
             job = replace(job, check=replace(job.check, stable=_STABLE_SECONDS))
         if decision.only_checks and record:

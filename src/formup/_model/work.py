@@ -187,6 +187,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     owner: str = ""  # the task for which the node keeps these parcels, in place of its earlier ones
     signal: str = ""  # where this text stands in `args`, the node gets the attempt's signal URL
     once: bool = False  # after its action has succeeded, `retries` repeat only the check
+    watched_changed: bool = False  # a task that it watches has, since the unit last succeeded
     unless: str = ""  # a script that skips the hook if it exits with 0
     kept: tuple[str, ...] = ()  # the outputs that the state has, and a skipped hook need not give
     paths: tuple[str, ...] = ()  # those that a hook other than `files` manages, and `purge` spares

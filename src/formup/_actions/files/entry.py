@@ -85,10 +85,10 @@ class DeclaredFile:
         else:
             has_settings = self._mode is not None or len(self._settings) > 1
             relatives = [""] if has_settings or not self._is_tree else []
-        is_shared = self._kind == "block" or "replace" in self._options
+        value = "shared" if self._kind == "block" or "replace" in self._options else None
         place, held = self._key.place, (self._key.text + relative for relative in relatives)
         return [
-            Holding("writes this path", place, path, can_overwrite=True, is_shared=is_shared)
+            Holding("writes this path", place, path, can_overwrite=True, value=value)
             for path in held
         ]
 

@@ -161,7 +161,7 @@ _OWN_KEYS = {
     "idempotent": Key(
         FLAG,
         "It may run again when [its result is unknown](failures.md). True by default for"
-        " `files` and `hiera`.",
+        " `files`, `hiera` and [the actions for the system](actions.md).",
     ),
     "inputs": Key(
         MapOf("input", _VARIABLE, Anything()),

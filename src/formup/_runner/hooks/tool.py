@@ -1,6 +1,5 @@
 """What the hooks that run somebody else's tool have in common."""
 
-import json
 import os
 
 from formup._runner import disk
@@ -15,9 +14,9 @@ _ELSEWHERE = "/usr/local/bin:/opt/puppetlabs/bin:/opt/saltstack/salt:/snap/bin:~
 _MOST_NAMED = 3
 
 
-def locate(context: Context, program: str) -> "Optional[bytes]":
-    """Return the path of a program, from the PATH or where installers put it, or None."""
-    for directory in (context.variable("PATH") or os.defpath, _ELSEWHERE):
+def locate(context: Context, program: str, more: str = "") -> "Optional[bytes]":
+    """Return the path of a program, from the PATH where installers put it or `more`, or None."""
+    for directory in (context.variable("PATH") or os.defpath, _ELSEWHERE + more):
         for name in directory.split(":"):
             path = os.path.expanduser(("%s/%s" % (name or ".", program)).encode())
             if os.path.isfile(path) and os.access(path, os.X_OK):
@@ -67,6 +66,8 @@ class Tool:
 
         Anything but text is written as JSON, which YAML's readers take too.
         """
+        import json
+
         path = self.path(name).encode()
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
