@@ -53,3 +53,12 @@ def test_kept_stand_ins_see_what_was_mended_on_this_machine(project):
     assert printed(project, "t") == {"far": ["new", "tool"]}
     subprocess.run(["sed", "-i", "s/new /newer/", project.path / "conf"], check=True)
     assert shell(project, "far", f"cat {project.path}/conf") == "newer"
+
+
+def test_a_fetch_writes_no_real_file(project):
+    project.write("real", "backup")
+    project.tasks("make: {run: echo x > dump}\nkeep: {fetch: {backup: dump, new/x: dump}}", HEAD)
+    ran = project.run("apply", "--rehearse")
+    assert "not rehearsed" in (ran.stdout + ran.stderr).lower()
+    assert (project.path / "backup").read_text() == "real"
+    assert not (project.path / "new").exists()

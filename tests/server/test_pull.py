@@ -27,6 +27,7 @@ def test_one_stack_mixes_nodes_that_pull_with_others(project, server):
         """
         word: {role: near, run: echo hello > $FORMUP_OUTPUTS/word, outputs: [word]}
         ship: {role: far, files: {big: {source: big}}}
+        back: {role: far, fetch: {"back/{{ node.name }}": big}}
         use:
           role: far
           inputs: {word: "{{ tasks.word.primary.word }}", cpus: "{{ node.facts.num_cpus > 0 }}"}
@@ -42,6 +43,7 @@ def test_one_stack_mixes_nodes_that_pull_with_others(project, server):
     project.apply()
     assert sorted(project.take_record()) == ["hello true far1", "hello true far2"]
     assert next(server.home("far2").glob("**/work/big")).read_bytes() == big
+    assert (project.path / "back/far2").read_bytes() == big
     assert project.json("logs", "use", "far1")[0]["output"].endswith("49999\n50000\n")
     assert project.run("run", "far2", "--", "echo $HOME").stdout.split()[-1] == str(
         server.home("far2")

@@ -60,6 +60,46 @@ def test_a_changed_file_keeps_its_mount_its_other_names_and_its_attributes(proje
     assert os.getxattr(marked, "system.posix_acl_access") == acl(mask=4)
 
 
+def test_blocks_archives_and_purges_meet_mounts_and_users_and_sudo_fetches(project, hosts):
+    need_programs("sudo", "visudo")
+    fleet = hosts(1, isolated=True)
+    fleet.add_user("node1", "app")
+    fleet.sh(
+        "node1",
+        """
+        cd /srv; echo '127.0.0.1 localhost' > outer; touch hosts; mount --bind outer hosts
+        mkdir -p disk conf/stray/mounted v1/bin; touch disk/data conf/stray/file v1/bin/tool
+        mount --bind disk conf/stray/mounted; tar czf v1.tgz --owner 4321 v1
+        """,
+    )
+    sha256 = fleet.sh("node1", "sha256sum /srv/v1.tgz").split()[0]
+    project.tasks(
+        f"""
+        a:
+          files:
+            /srv/hosts: {{block: 192.0.2.10 api}}
+            /srv/conf: {{directory: true, purge: true}}
+            /srv/opt: {{url: "file:///srv/v1.tgz", sha256: "{sha256}", extract: true, owner: app}}
+            /srv/tool: {{link: opt/v1/bin/tool, owner: app}}
+            /srv/sudoers:
+              {{content: "app ALL=(root) /bin/ls\\n", mode: "0440", validate: 'visudo -cf "$FILE"'}}
+        own: {{sudo: app, run: head -c 3000000 /dev/urandom > ~/dump}}
+        keep: {{sudo: app, fetch: {{dump: ~/dump}}}}
+        """,
+        fleet.head,
+    )
+    project.apply()
+    assert "192.0.2.10 api" in fleet.sh("node1", "cat /srv/outer")
+    assert fleet.sh("node1", "cd /srv/conf; find . -type f") == "./stray/mounted/data\n"
+    assert fleet.sh("node1", "cd /srv; stat -c %U opt opt/v1/bin/tool tool") == "app\n" * 3
+    dump = fleet.file("node1", "srv/app/dump").read_bytes()
+    assert (project.path / "dump").read_bytes() == dump
+    assert project.drift() == {}
+    project.edit("ALL=(root)", "ALL=(root")
+    failed = project.apply(status=1)
+    assert "syntax error" in failed.stdout + failed.stderr
+
+
 def test_a_task_mirrors_what_it_has_shipped_as_another_user(project, hosts):
     need_programs("sudo")
     fleet = hosts(1, isolated=True)

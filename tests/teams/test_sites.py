@@ -250,3 +250,20 @@ def test_a_rehearsal_needs_no_worker_and_a_site_needs_ssh(project):
     project.run("apply", "--rehearse")
     project.edit("site: east", "site: east, transport: pull")
     assert "remove 'site'" in project.run("check", status=2).stderr
+
+
+def test_files_are_fetched_from_a_site(project, site):
+    east = site("east", 2)
+    east.worker()
+    project.tasks(
+        """
+        make: {run: (echo $FORMUP_NODE; seq 400000) > dump}
+        keep: {fetch: {"{{ node.name }}.dump": dump}}
+        """,
+        EAST,
+    )
+    project.apply()
+    lines = (project.path / "east2.dump").read_text().split()
+    assert lines == ["east2", *map(str, range(1, 400_001))]
+    (project.path / "east1.dump").write_text("harmed")
+    assert list(project.drift()) == ["keep"]

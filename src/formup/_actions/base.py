@@ -16,7 +16,7 @@ from formup._model.diagnostics import Diagnostic, Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.records import Snapshot
 from formup._model.values import Value
-from formup._model.work import IDLE, Digest, FileBundle, Fingerprint, Node, Payload
+from formup._model.work import IDLE, Digest, Fetch, FileBundle, Fingerprint, Node, Payload
 from formup._source.shapes import Fields, Key
 from formup._source.tree import Scalar
 
@@ -128,6 +128,9 @@ class WorkBuilder(Protocol):
     def add_payload(self, payload: Payload) -> None:
         """Have a large file streamed to the node before the hook runs."""
 
+    def add_fetch(self, fetch: Fetch) -> None:
+        """Have a file copied to the controller after the hook has run."""
+
     def add_path(self, path: str) -> None:
         """Tell `purge` of a file or directory that the hook writes on the node."""
 
@@ -161,6 +164,7 @@ class TaskAction:
     inputs_are_variables = False  # it gets the task's inputs in its environment too
     varies_by_node = False  # `arguments` reads the node, other nodes or the watched tasks
     ships_bundles = False  # it calls `add_bundle`, and the node keeps those for the task
+    writes_on_controller = False  # it has `controller_paths`
     outlives_boot = False  # its hook carries on after the node has restarted
     # A noun for what only its stored `removal` can take away, such as "containers". While it has
     # those, a task cannot change its action or its user. The hook must be named as the key is.
@@ -188,6 +192,10 @@ class TaskAction:
     def removal(self) -> dict[str, Any] | None:
         """Return the arguments that make the hook undo its work, if it has a built-in teardown."""
         return None
+
+    def controller_paths(self, builder: WorkBuilder) -> Iterable[tuple[str, Place]]:
+        """Return the paths on the controller that one unit writes, and where each is given."""
+        return ()
 
     def check_nodes(self, nodes: Iterable[Node], place: Place, diagnostics: Diagnostics) -> None:
         """Report, at the task's `place`, if it must not run on one of the nodes that it has."""

@@ -20,6 +20,7 @@ BUILT_IN = {
     "systemd": "systemd:SystemdAction",
     "sysctl": "sysctl:SysctlAction",
     "modules": "modules:ModulesAction",
+    "fetch": "fetch:FetchAction",
     "reboot": "reboot:RebootAction",
     "ansible": "ansible.action:AnsibleAction",
     "puppet": "puppet:PuppetAction",

@@ -17,7 +17,7 @@ from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.waits import TaskWaits
 from formup._expressions.expression import Expression
 from formup._expressions.references import OutputRead, VariableUse
-from formup._model.blueprint import Blueprint, Conventions
+from formup._model.blueprint import Blueprint, Conventions, FetchedPath
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.graph import Graph, Key, Results, TaskRecord, Unit, UnitKey
@@ -63,6 +63,7 @@ class _Compiler:
         self._skipped: dict[str, list[str]] = {}  # by task, the nodes on which `when` is false
         self._records: dict[str, TaskRecord] = {}
         self._of_format_3 = {r.task for r in snapshot.units.values() if not r.spec.is_exact}
+        self._fetched: list[FetchedPath] = []
         self._rollouts: dict[str, Rollout] = {}
         self._audits: dict[str, Callable[[str, Results], Job | None]] = {}
 
@@ -105,6 +106,7 @@ class _Compiler:
             roles=inventory.roles,
             rollouts=self._rollouts,
             audits=self._audits,
+            fetched=self._fetched,
             once=tuple(name for name, task in self._tasks.items() if task.once),
             displaced=frozenset(self._displaced),
             formers=replace(inventory.formers, tasks=task_formers),
@@ -148,6 +150,8 @@ class _Compiler:
         for resolver in resolvers.values():
             for host, key in self._active(resolver):
                 keys_by_host.setdefault(host, []).append(key)
+                if resolver.task.action.writes_on_controller:
+                    self._fetched += resolver.fetched(host)
         rollout = self._rollout(head, keys_by_host)
         if rollout and rollout.quorum in resolvers:
             self._audits[rollout.quorum] = resolvers[rollout.quorum].audit

@@ -9,6 +9,7 @@ from formup._clusterfile.context import CompileContext
 from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.unit_builder import TaskCache, UnitBuilder, tasks_with_leftovers
 from formup._expressions.expression import Expression
+from formup._model.blueprint import FetchedPath
 from formup._model.errors import InputError
 from formup._model.graph import Results
 from formup._model.values import NotYetKnown, Value
@@ -92,6 +93,23 @@ class Resolver:
                 if not self.unit(node, NOTHING_YET).holds(condition):
                     return True
         return False
+
+    def fetched(self, node: str) -> list[FetchedPath]:
+        """Return the paths on the controller that a node's unit may write.
+
+        While facts have yet to tell whether it runs there are none: the run then plans again.
+        """
+        builder = self.unit(node, NOTHING_YET)
+        try:
+            if node in self.placement.undecided or not builder.is_wanted():
+                return []
+        except NotYetKnown as unknown:
+            if unknown.facts_of:
+                return []
+        except InputError:
+            return []  # The plan reports it.
+        found = self.task.action.controller_paths(builder)
+        return [FetchedPath(path, self.task.name, node, place) for path, place in found]
 
     def audit(self, node: str, results: Results) -> Job | None:
         """Return the job that would check a node, whether or not the task is skipped there."""

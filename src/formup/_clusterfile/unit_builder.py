@@ -22,7 +22,7 @@ from formup._model.graph import Results
 from formup._model.records import Snapshot, UnitRecord
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, evident_secrets, with_evident_secrets
 from formup._model.values import MAX_ENVIRONMENT_BYTES, NotYetKnown, Value, fits_a_process
-from formup._model.work import IDLE, FileBundle, Fingerprint, Job, Payload, Teardown, Work
+from formup._model.work import IDLE, Fetch, FileBundle, Fingerprint, Job, Payload, Teardown, Work
 
 _T = TypeVar("_T")
 
@@ -111,6 +111,7 @@ class UnitBuilder(WorkBuilder):
         self._fingerprints: dict[str, Fingerprint | NotYetKnown] = {}
         self._payloads: list[Payload] = []
         self._paths: list[str] = []
+        self._fetches: list[Fetch] = []
         self._bundles: list[FileBundle] = []
         self._secrets = set(cache.secrets)
         self._unknown: NotYetKnown | None = None
@@ -207,6 +208,7 @@ class UnitBuilder(WorkBuilder):
             check=task.check,
             payloads=tuple(self._payloads),
             paths=tuple(self._paths),
+            fetches=tuple(self._fetches),
             outlives_boot=action.outlives_boot,
             parcels=tuple(self._bundles),
             owner=task.label if action.ships_bundles else "",
@@ -282,6 +284,7 @@ class UnitBuilder(WorkBuilder):
             timeout=job.timeout if runs_programs else None,
             user=job.user,
             paths=job.paths,
+            fetches=job.fetches,
         )
 
     def value(self, expression: Expression, name: str) -> Value | None:
@@ -329,6 +332,10 @@ class UnitBuilder(WorkBuilder):
     def add_payload(self, payload: Payload) -> None:
         """Add a file to those that are streamed before the job."""
         self._payloads.append(payload)
+
+    def add_fetch(self, fetch: Fetch) -> None:
+        """Add a file to those that are fetched after the job."""
+        self._fetches.append(fetch)
 
     def add_path(self, path: str) -> None:
         """Add a path to those that the job manages."""

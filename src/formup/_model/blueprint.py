@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from formup._model.diagnostics import Place
 from formup._model.graph import Graph, Results, TaskRecord, UnitKey
 from formup._model.moves import Formers
 from formup._model.rollout import Probe, Rollout
@@ -61,6 +62,15 @@ class Conventions(Struct, frozen=True, kw_only=True):
     made_from: Mapping[str, Sequence[str]] = {}
 
 
+class FetchedPath(Struct, frozen=True):
+    """A path on the controller that a unit fetches to, and where the file says so."""
+
+    path: str
+    task: str
+    node: str
+    place: Place
+
+
 class Blueprint(Struct, frozen=True, kw_only=True):
     """A stack as it should be. The empty one stands for `destroy`."""
 
@@ -72,6 +82,7 @@ class Blueprint(Struct, frozen=True, kw_only=True):
     once: tuple[str, ...] = ()  # the tasks that run once
     formers: Formers = Formers()
     pruning: Pruning = Pruning()
+    fetched: Sequence[FetchedPath] = ()
 
     # Who leads, and who may be taken out of service.
     primaries: Mapping[str, str] = {}  # by scope

@@ -138,6 +138,13 @@ class Payload(Struct, frozen=True):
     destination: str
 
 
+class Fetch(Struct, frozen=True):
+    """A file on the node that is copied to the controller, once the job's hook has succeeded."""
+
+    source: str
+    destination: str  # as the cluster file gives it, and so perhaps relative to that
+
+
 class FileEntry(Struct, frozen=True):
     """An entry of a file or directory that goes to nodes as it is."""
 
@@ -191,6 +198,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     unless: str = ""  # a script that skips the hook if it exits with 0
     kept: tuple[str, ...] = ()  # the outputs that the state has, and a skipped hook need not give
     paths: tuple[str, ...] = ()  # those that a hook other than `files` manages, and `purge` spares
+    fetches: tuple[Fetch, ...] = ()
 
 
 class Teardown(Struct, frozen=True, omit_defaults=True):

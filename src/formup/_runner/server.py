@@ -21,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, List
 
+    from formup._runner.downloads import Download
     from formup._runner.tunnel import Tunnel
     from formup._runner.uploads import Upload
     from formup._runner.worker import LoadCode
@@ -66,6 +67,7 @@ class _Server:
         self._workers: "List[AttemptWorker]" = []
         self._tunnels: "Dict[int, Tunnel]" = {}
         self._uploads: "Dict[bytes, Upload]" = {}
+        self._downloads: "Dict[str, Download]" = {}  # by attempt
         self._hooks: "Dict[str, Any]" = {}
         self._heartbeat = settings["heartbeat"]
         self._last_sent = self._last_poll = time.monotonic()
@@ -196,6 +198,27 @@ class _Server:
 
     def _op_release(self, request: "Request") -> None:
         self._spool.release(request["attempts"])
+        for attempt in self._downloads.keys() & request["attempts"]:
+            self._downloads.pop(attempt).close()
+
+    def _op_describe(self, request: "Request") -> "Any":
+        """Open a file that is to be fetched, and return its size and its digest."""
+        return self._download(request, anew=True).digest(self._beat)
+
+    def _op_download(self, request: "Request") -> bytes:
+        return self._download(request, anew=False).piece(request["offset"], request["size"])
+
+    def _download(self, request: "Request", anew: bool) -> "Download":
+        """Return the file that an attempt fetches. After a lost link it is not open yet."""
+        from formup._runner.downloads import Download
+
+        attempt, path = request["attempt"], request["path"]
+        if attempt in self._downloads and (anew or self._downloads[attempt].path != path):
+            self._downloads.pop(attempt).close()
+        if attempt not in self._downloads:
+            self._spool.enter_work()
+            self._downloads[attempt] = Download(path)
+        return self._downloads[attempt]
 
     def _op_lacks(self, request: "Request") -> "List[str]":
         """Return the digests of the large files that must be uploaded before an attempt."""

@@ -2,25 +2,25 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from formup._model.blueprint import FetchedPath
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import FormupError, InputError
 from formup._source.shapes import Fields
 from formup._source.text import shown_path
-from formup._stack import planner
 from formup._stack.option_files import NODES, SSH_CONFIG
 from formup._stack.project import Project
 
 
 def refuse_to_replace(project: Project, path: Path) -> None:
-    """Raise InputError if a path leads to one of the stack's inputs, its state or its key."""
-    options = project.workspace.options
-    real = options.stand_ins.real if options.stand_ins else options
-    state = [f"{real.state_path}{suffix}" for suffix in ("", "-wal", "-shm")]
+    """Raise InputError if a path leads to one of the stack's inputs, its state or its key.
+
+    The inputs are all known only once the project has been compiled.
+    """
     # These do harm also if they are not there yet.
-    if os.path.realpath(path) in (*state, os.path.realpath(real.key_path)):
+    if os.path.realpath(path) in _state_files(project):
         message = f"--out would replace {shown_path(path)}, a part of the state"
         raise InputError(message, "choose another name")
     if not os.path.isfile(path):
@@ -31,6 +31,47 @@ def refuse_to_replace(project: Project, path: Path) -> None:
         )
 
 
+def fetched_path(folder: Path, destination: str) -> Path:
+    """Return the file that a path of `fetch` leads to, from the cluster file's folder."""
+    return Path(os.path.realpath(folder / os.path.expanduser(destination)))
+
+
+def check_fetched(project: Project, fetched: Iterable[FetchedPath], found: Diagnostics) -> None:
+    """Report the paths of `fetch` that two units have, or that are the stack's own."""
+    folder = project.today.workspace.options.file.parent
+    inputs = filter(None, (*_inputs(project.today), *project.folder.manifest))
+    owns = dict.fromkeys(map(os.path.realpath, inputs), "an input of the stack")
+    owns |= dict.fromkeys(_state_files(project), "a part of the state")
+    taken: dict[Path, FetchedPath] = {}
+    reported = set()
+    for each in fetched:
+        path = fetched_path(folder, each.path)
+        own = next((step for step in (path, *path.parents) if str(step) in owns), None)
+        first = taken.setdefault(path, each)
+        if own or ".formup" in path.parts:
+            what = f"{shown_path(own)}, {owns[str(own)]}" if own else "formup's own folder"
+            message = f"this would {'replace' if own == path else 'write into'} {what}"
+            remedy = "choose a path that the stack does not read"
+        elif first is not each:
+            message = f"{first.task} on {first.node} and {each.task} on {each.node} both fetch to"
+            message += f" '{each.path}'"
+            remedy = "put {{ node.name }} into the path, or give the task 'only: primary'"
+            remedy = remedy if first.task == each.task else "give each task a path of its own"
+        else:
+            continue
+        if str(each.place) not in reported:
+            reported.add(str(each.place))
+            found.error(message, each.place, remedy)
+
+
+def _state_files(project: Project) -> list[str]:
+    """Return the real paths of the state and its key. In a rehearsal they are the stack's own."""
+    options = project.today.workspace.options
+    real = options.stand_ins.real if options.stand_ins else options
+    state = [f"{real.state_path}{suffix}" for suffix in ("", "-wal", "-shm")]
+    return [*state, os.path.realpath(real.key_path)]
+
+
 def _inputs(project: Project) -> Iterator[Path | str | None]:
     """Yield the files that the stack is read from, as far as they can be told."""
     options = project.workspace.options
@@ -38,7 +79,6 @@ def _inputs(project: Project) -> Iterator[Path | str | None]:
     yield from options.param_files
     # A report needs no valid file, and a schema no state.
     with contextlib.suppress(FormupError):
-        planner.task_names(project)  # Compiling notes each file that is referred to.
         yield from map(project.kept.files.kept_file, (NODES, SSH_CONFIG))
     yield from project.folder.manifest
     # A parameter's file may hold a secret, and so is never in the manifest.

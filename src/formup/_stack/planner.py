@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,6 +21,7 @@ from formup._model.providing import queries_in
 from formup._model.records import Snapshot
 from formup._reports.plan import PlanReport, report
 from formup._stack.duplicates import refuse_duplicate, refuse_if_unlisted
+from formup._stack.own_files import check_fetched, refuse_to_replace
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._stack.selection import intent_of
@@ -43,6 +46,16 @@ def task_names(project: Project) -> list[str]:
     with contextlib.suppress(InputError):
         return list(_compile_without_state(project).tasks)
     return []
+
+
+def check_out_path(project: Project, path: Path) -> None:
+    """Raise InputError if a path leads to one of the stack's inputs, its state or its key."""
+    if os.path.isfile(path):
+        with contextlib.suppress(
+            FormupError
+        ):  # A report needs no valid file, and a schema no state.
+            task_names(project)  # Compiling notes each file that is referred to.
+    refuse_to_replace(project, path)
 
 
 def dry_run(project: Project, request: RunRequest) -> tuple[Plan, SqlLedger]:
@@ -157,6 +170,8 @@ def _plan(
     project.workspace.masker.add(blueprint.secrets)
     intent = intent or intent_of(project, request, blueprint, snapshot, diagnostics)
     plan = engine.make_plan(blueprint, snapshot, intent)
+    if blueprint.fetched:
+        check_fetched(project, blueprint.fetched, diagnostics)
     # A misspelling is found in the text, and again when it is evaluated.
     placed = {str(found.place) for found in diagnostics.sorted() if found.severity == "error"}
     diagnostics.add(*(error for error in plan.errors if str(error.place) not in placed))

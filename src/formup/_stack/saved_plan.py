@@ -18,7 +18,7 @@ from formup._model.text import without_password
 from formup._reports.plan import PlannedUnit, PlanReport, unapproved_unit
 from formup._source.text import shown_path, unreadable
 from formup._stack.options import Options, with_variables
-from formup._stack.own_files import refuse_to_replace
+from formup._stack.planner import check_out_path
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._state.ledger import SqlLedger
@@ -146,7 +146,7 @@ def save(
     project: Project, request: RunRequest, report: PlanReport, ledger: SqlLedger, path: Path
 ) -> None:
     """Write a plan to a file, with all that is needed to apply just that later."""
-    refuse_to_replace(project, path)
+    check_out_path(project, path)
     options, asked, snapshot = project.workspace.options, request.options, ledger.snapshot
     plain = project.public_params()
     public = {name: value for name, value in options.params.items() if name in plain}

@@ -204,10 +204,8 @@ class Stack:
 
     def check_out_path(self, path: PathName) -> None:
         """Raise InputError if writing there would replace an input of the stack, or its state."""
-        from formup._stack.own_files import refuse_to_replace
-
         with self._opener.opened(self._warn, needs_entry=False) as project:
-            refuse_to_replace(project, self._cwd / path)
+            planner.check_out_path(project, self._cwd / path)
 
     def nodes(self, target: str = "*") -> list[NodeView]:
         """Return the nodes that a target selects, with their roles, data and known facts."""

@@ -18,6 +18,7 @@ A later apply sends the same request, marked collect-only.
 """
 
 import asyncio
+import functools
 import random
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
@@ -41,6 +42,7 @@ from formup._transport.channel import (
     NeedsNewRunner,
     RunnerRefused,
 )
+from formup._transport.downloads import FileDigest, FileSink, NodeFile, receive
 from formup._transport.link import Link, LinkSilent
 from formup._transport.pool import LinkPool
 from formup._transport.settings import Settings
@@ -56,6 +58,8 @@ _RENEWALS = 3
 _KILLED_AT_LOGOUT = (
     "it has not started, since logind would kill it if the link were lost (KillUserProcesses=yes)"
 )
+# This is 16 MiB, which no network holds for long. A piece is written as soon as it arrives.
+_PIECES_IN_FLIGHT = 64
 Facts = dict[str, str | int | float | bool | list[str] | None]
 
 
@@ -186,13 +190,36 @@ class RunnerTransport:
             await link.close(wait=True)
             raise link.error
 
+    async def describe_file(self, file: NodeFile) -> FileDigest:
+        """Have a runner open a file, and tell its size and its digest."""
+        return await self._retry_across_links(
+            file.node,
+            file.user,
+            lambda _, c: c.ask("describe", FileDigest, attempt=file.attempt, path=file.path),
+        )
+
+    async def read_file(self, file: NodeFile, size: int, sink: FileSink) -> None:
+        """Stream a file into a sink. A new link goes on where the last one ended."""
+
+        def stream(link: Link, channel: Channel) -> Awaitable[None]:
+            ask = functools.partial(_ask_for_piece, channel, file)
+            return receive(ask, size, sink, in_flight=_PIECES_IN_FLIGHT)
+
+        await self._retry_across_links(file.node, file.user, stream)
+
+    async def read_piece(self, file: NodeFile, offset: int, size: int) -> bytes:
+        """Return one piece of a file, for a run that reaches the node through this worker."""
+        return await self._retry_across_links(
+            file.node, file.user, lambda _, channel: _ask_for_piece(channel, file, offset, size)
+        )
+
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         """Let the node remove an attempt's files, now or else when it next has a link."""
         self._released.add(token)
         connection = self._pool.peek(node, job.user)
         if connection and token not in self._of_replaced_machines:
             link, channel = connection
-            channel.release(token, urgent=secret or bool(job.payloads))
+            channel.release(token, urgent=secret or bool(job.payloads or job.fetches))
             if channel is not link.channel:
                 # So the login user's journal alone shows how far the node has come.
                 link.channel.release(token, urgent=False)
@@ -251,6 +278,11 @@ class RunnerTransport:
                     raise
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _ask_for_piece(channel: Channel, file: NodeFile, offset: int, size: int) -> Awaitable[bytes]:
+    where = {"attempt": file.attempt, "path": file.path, "offset": offset, "size": size}
+    return channel.ask("download", bytes, **where)
 
 
 def _for_node(job: Job) -> object:

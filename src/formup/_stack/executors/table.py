@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ from formup._model.hosts import HostKind
 from formup._model.masking import Masker
 from formup._model.ports import Dispatch, Transport
 from formup._model.values import with_replaced
-from formup._model.work import Job, Node, Outcome
+from formup._model.work import IDLE, Job, Node, Outcome
 from formup._stack.executors.base import NO_RUNNER, ServerRecords
 from formup._stack.executors.first_contact import FirstContact
 from formup._stack.executors.pull import PullExecutor
@@ -28,6 +28,7 @@ from formup._stack.executors.waits import WaitExecutor
 from formup._stack.project import Project
 from formup._state.access import setting
 from formup._state.stalls import given_up_when
+from formup._transport.downloads import FileReader
 from formup._transport.pins import PinnedHostKeys
 from formup._transport.runners import RunnerTransport
 from formup._transport.settings import Settings
@@ -76,7 +77,7 @@ async def connected(
                 executors[HostKind.SIGNALS] = lambda: WaitExecutor(None)
             first_contact = FirstContact(project, settings.pins, server, listener)
             try:
-                yield ExecutorTable(executors, first_contact, server, workspace.masker)
+                yield ExecutorTable(executors, first_contact, server, workspace.masker, project)
             finally:
                 await first_contact.close()
 
@@ -90,12 +91,14 @@ class ExecutorTable(Transport):
         first_contact: FirstContact,
         server: ServerRecords,
         masker: Masker,
+        project: Project,
     ) -> None:
         self._executors = {kind: functools.cache(make) for kind, make in executors.items()}
         self._first_contact = first_contact
         self._routed = first_contact.routed
         self._server = server
         self._masker = masker
+        self._project = project
 
     async def greet(self, node: Node, user: str | None = None) -> Contact:
         """Greet a host, once it has booted."""
@@ -134,7 +137,17 @@ class ExecutorTable(Transport):
                 executor = self._executors["pull"]()
             else:
                 executor = await self._once_booted(node)
-            return await executor.run(self._routed(node), replace(dispatch, job=job))
+            is_collected = bool(job.fetches) and not dispatch.may_start()
+            outcome = await executor.run(self._routed(node), replace(dispatch, job=job))
+            if (
+                job.fetches
+                and job.hook != IDLE
+                and outcome.status == "done"
+                and not outcome.is_skipped
+            ):
+                # An earlier run may have put the files in place, and died before it could say so.
+                return await self._fetch(node, dispatch, replace(outcome, changed=is_collected))
+            return outcome
         finally:
             self._masker.drop(credential)
             if node.kind is HostKind.PROVIDER:
@@ -143,6 +156,15 @@ class ExecutorTable(Transport):
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         """Pass the release of an attempt on."""
         self._executor(node).release(self._routed(node), token, job, secret=secret)
+
+    async def _fetch(self, node: Node, dispatch: Dispatch, outcome: Outcome) -> Outcome:
+        from formup._stack.executors.fetching import Fetcher
+
+        options = self._project.today.workspace.options
+        # The runners of ssh are also those of local nodes, and of nodes that pull.
+        reader = cast(FileReader, self._executors["site" if node.site else "ssh"]())
+        fetcher = Fetcher(options.file.parent, is_rehearsal=bool(options.stand_ins))
+        return await fetcher.complete(reader, self._routed(node), dispatch, outcome)
 
     def _executor(self, node: Node) -> Transport:
         if not node.kind.is_machine:

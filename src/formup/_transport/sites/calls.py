@@ -18,7 +18,7 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from formup._model.errors import InputError, SiteError
 
 WORKFLOW = ACTIVITY = "formup.call"
-PROTOCOL = 4
+PROTOCOL = 5
 # Temporal refuses a payload of 2 MB, and warns from 512 KiB on.
 PIECE = 480 << 10
 # How long a worker holds a call for which it has no news.

@@ -11,10 +11,21 @@ from formup._model.diagnostics import Command
 from formup._model.errors import NodeError, NoSuchUser, SudoError
 from formup._model.options import LinkOptions
 from formup._model.work import Job, Node
+from formup._transport.channel import RunnerRefused
+from formup._transport.downloads import NodeFile
 from formup._transport.ssh import ChangedHostKey, HostKeyError, NoPython, UnknownHostKey
 
 # The errors that callers catch by type, and that so keep it on a line. Subclasses come first.
-_ERRORS = (NoSuchUser, SudoError, UnknownHostKey, ChangedHostKey, HostKeyError, NoPython, NodeError)
+_ERRORS = (
+    NoSuchUser,
+    SudoError,
+    UnknownHostKey,
+    ChangedHostKey,
+    HostKeyError,
+    NoPython,
+    RunnerRefused,
+    NodeError,
+)
 _SIZE = 4
 
 
@@ -77,6 +88,22 @@ class RunAttempt(_Frame, frozen=True):
     offset: int
     hold: bool
     may_start: bool
+
+
+class DescribeFile(_Frame, frozen=True):
+    """Asks for the size and the digest of a file that is to be fetched."""
+
+    id: int
+    file: NodeFile
+
+
+class ReadPiece(_Frame, frozen=True):
+    """Asks for a piece of that file."""
+
+    id: int
+    file: NodeFile
+    offset: int
+    size: int
 
 
 class CancelStart(_Frame, frozen=True):
@@ -172,6 +199,8 @@ ToWorker: TypeAlias = (
     | WriteClaim
     | GatherFacts
     | RunAttempt
+    | DescribeFile
+    | ReadPiece
     | CancelStart
     | Release
     | FilePiece

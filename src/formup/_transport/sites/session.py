@@ -121,6 +121,18 @@ class LineSession:
             case frames.Release():
                 job = Job("", {}, user=frame.user)
                 self._runners.release(frame.node, frame.token, job, secret=frame.is_urgent)
+            case _:
+                self._take_request(frame)
+
+    def _take_request(self, frame: frames.ToWorker) -> None:
+        match frame:
+            case frames.DescribeFile():
+                self._answer(
+                    frame.id, frame.file.node, lambda: self._runners.describe_file(frame.file)
+                )
+            case frames.ReadPiece():
+                piece = (frame.file, frame.offset, frame.size)
+                self._answer(frame.id, frame.file.node, lambda: self._runners.read_piece(*piece))
             case frames.Greet():
                 self._answer(frame.id, frame.node, lambda: self._greet(frame))
             case frames.LogIn():

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,6 +16,7 @@ from formup._model.events import Event, Listener, Notice
 from formup._model.ports import Dispatch
 from formup._model.work import FileBundle, Job, Node, Outcome
 from formup._transport.channel import RunnerRefused
+from formup._transport.downloads import FileDigest, FileSink, NodeFile, receive
 from formup._transport.pins import PinnedHostKeys
 from formup._transport.runners import Facts
 from formup._transport.sites import frames
@@ -27,6 +28,8 @@ from formup._transport.uploads import pieces_of
 _T = TypeVar("_T")
 # Arguments that are larger go as a file, once for all nodes that have the same.
 _INLINE = 16 << 10
+_PIECES_IN_FLIGHT = 6
+_FILES_AT_ONCE = 8  # in each site
 
 
 class SiteTransport:
@@ -51,6 +54,9 @@ class SiteTransport:
         self._sites: dict[str, SiteClient] = {}
         self._contacts: dict[str, dict[tuple[Node, str | None], Contact]] = {}  # by node and user
         self._released: set[str] = set()
+        self._reading: defaultdict[str | None, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_FILES_AT_ONCE)
+        )
         # By node. A worker knows them too, but its successor would not.
         self._sudo_users: defaultdict[str, set[str]] = defaultdict(set)
 
@@ -99,6 +105,24 @@ class SiteTransport:
             return outcome
 
         return await (await self._site(node)).retry_across_lines(node.name, send)
+
+    async def describe_file(self, file: NodeFile) -> FileDigest:
+        """Have a worker ask a node for the size and the digest of a file."""
+        return await self._ask(file.node, lambda n: frames.DescribeFile(n, file), FileDigest)
+
+    async def read_file(self, file: NodeFile, size: int, sink: FileSink) -> None:
+        """Stream a file into a sink. A new line goes on where the last one ended."""
+
+        def stream(line: Line) -> Awaitable[None]:
+            def ask(offset: int, length: int) -> Awaitable[bytes]:
+                return line.ask(lambda n: frames.ReadPiece(n, file, offset, length), bytes)
+
+            self._with_pins(line, file.node)
+            return receive(ask, size, sink, in_flight=_PIECES_IN_FLIGHT)
+
+        # A line is no faster for more files, and its worker would have to hold all their pieces.
+        async with self._reading[file.node.site]:
+            await (await self._site(file.node)).retry_across_lines(file.node.name, stream)
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
         """Let the node drop an attempt: now if a line is open, or else at its next greeting."""
