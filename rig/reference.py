@@ -83,12 +83,15 @@ TABLES = {
         + rows(inventory.USE, under="services[].")
         + rows(schema.ROLE, "primary data")
         + rows(inventory.NODE, "address facts")
-        + rows(schema.ROLE, "ssh sudo transport site bootstrap was"),
+        + rows(schema.ROLE, "ssh sudo transport site bootstrap was rehearsal")
+        + rows(inventory.REHEARSAL, under="rehearsal."),
         on=(
             ("top", schema.CLUSTER),
             ("role", schema.ROLE),
             ("role", schema.MADE),
             ("role", inventory.USE),
+            ("top", inventory.REHEARSAL),
+            ("role", inventory.REHEARSAL),
             ("node", inventory.NODE),
         ),
     ),

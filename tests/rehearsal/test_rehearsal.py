@@ -151,12 +151,17 @@ def test_the_kernel_and_its_devices_are_out_of_a_scripts_reach(project):
           run: |
             test ! -w /proc/sys/vm/swappiness; test ! -w /sys/kernel
             echo 1 > /proc/sys/net/ipv4/ip_forward
-            find /dev /run -type b -o -type s
+            exec 2> /dev/null; mount -o remount,bind,rw /proc/sys || true
+            test ! -w /proc/sys/vm/swappiness
+            mkdir /run/again; mount -t proc proc /run/again || true
+            test ! -w /run/again/sys/vm/swappiness
+            find /dev /run -xdev -type b -o -type s
         """,
         HEAD,
     )
     rehearse(project)
-    assert printed(project, "t") == {"far1": [], "far2": []}
+    own = {"/run/systemd/private", "/run/dbus/system_bus_socket"}
+    assert [set(words) - own for words in printed(project, "t").values()] == [set(), set()]
 
 
 @pytest.mark.parametrize("project", ["own", "nobody with ids"], indirect=True)
@@ -253,10 +258,10 @@ def test_without_namespaces_it_says_so_and_runs_nothing(project):
     project.command = FORMUP
 
 
-@pytest.mark.parametrize("flag", ["--keep", "--online"])
+@pytest.mark.parametrize("flag", ["--keep", "--online", "--from-current", "--image x"])
 def test_a_rehearsals_flag_alone_touches_no_real_node(project, flag):
     project.tasks("t: {run: echo ran >> RECORD}")
-    assert f"{flag} --rehearse\n" in project.apply(flag, status=2).stderr
+    assert f"{flag} --rehearse\n" in project.apply(*flag.split(), status=2).stderr
     assert project.record() == []
 
 

@@ -13,7 +13,10 @@ from formup._cli.render import diagnostics
 DIFFERENT = 3
 INTERRUPTED = 130
 # Those of `commands`, the most used first.
-_MODULES = ("plan", "apply", "status", "nodes", "run", "graph", "init", "adopt", "state", "serve")
+_MODULES = (
+    *("plan", "apply", "status", "nodes", "run", "graph", "init", "adopt", "state", "serve"),
+    "image",
+)
 
 
 class _Command(click.Command):

@@ -87,6 +87,7 @@ class Inventory(Struct):
     group_places: dict[str, Place] = {}
     formers: Formers = Formers()
     secrecy: dict[str, bool] = {}  # what `secret_data` declares
+    images: dict[str | None, Scalar] = {}  # for stand-ins, by role, and under None for all others
     flawed: bool = False  # nodes may be missing, which must not be reported a second time
 
     def judged_data(self) -> Iterator[Value]:
@@ -180,6 +181,7 @@ class InventoryReader:
             self._details(key, details)
         inventory.flawed |= self._diagnostics.errors > errors
         self._add_services()
+        self._add_images()
         diagnostics, drafts = self._diagnostics, self._drafts
         was = {name: draft.was for name, draft in drafts.items() if draft.was}
         inventory.formers = Formers(
@@ -215,6 +217,20 @@ class InventoryReader:
                 data = _data(service, "data")
                 for node in nodes:
                     self._drafts[node].data = merged(data, self._drafts[node].data)
+
+    def _add_images(self) -> None:
+        """Note the images for rehearsals, and report a node whose roles name different ones."""
+        inventory, chosen = self._inventory, dict[str, Scalar]()
+        roles = [(key.text, role) for key, role in self._fields.get("roles", ()) if role]
+        for name, fields in [(None, self._fields), *roles]:
+            if not (image := (fields.get("rehearsal") or {}).get("image")):
+                continue
+            inventory.images[name] = image
+            for node in inventory.roles[name] if name else ():
+                if (other := chosen.setdefault(node, image)).text != image.text:
+                    message = f"another role of {node} has the image '{other.text}'"
+                    self._diagnostics.error(message, image.place, "a node has one image")
+                    break
 
     def _refuse_twins(self) -> None:
         """Report two names for one machine, if the file alone shows it. A login finds the rest."""

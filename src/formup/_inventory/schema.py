@@ -63,6 +63,17 @@ _TRANSPORT = Key(
     "`ssh` (default), `local`, or [`pull`](server.md#nodes-that-pull)",
 )
 
+REHEARSAL = Record(
+    {
+        "image": Key(
+            Text("a path, or the name of a container image"),
+            "A root file system as a folder or a tar file, or an image that Podman or Docker has",
+        )
+    },
+    required=("image",),
+)
+_REHEARSAL = Key(REHEARSAL, "What [stand-ins](rehearsals.md#images) are made from")
+
 USE = Record(
     {
         "use": Key(NAME, "The service's name"),
@@ -110,6 +121,7 @@ def role_record(providers: Record) -> Record:
             ),
             "transport": _TRANSPORT,
             "site": _SITE,
+            "rehearsal": _REHEARSAL,
         },
         {"hosts": "write 'nodes'", "vars": "write 'data'"},
     )
@@ -128,6 +140,7 @@ def inventory_record(role: Record) -> Record:
                 "Settings of single nodes, by name or range",
             ),
             "groups": Key(MapOf("group", NAME, ListOf(TARGET)), "[Targets](targets.md), by name"),
+            "rehearsal": _REHEARSAL,
             "secret_data": Key(
                 MapOf("datum", Text("a path such as db.password"), FLAG),
                 "Whether a datum is a [secret](state.md#secrets), whatever its name and form,"

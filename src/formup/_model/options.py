@@ -79,6 +79,9 @@ class RollbackOptions(PlanOptions, DestroyOptions, total=False):
     """The options of `rollback`, which `apply` has too."""
 
     repair: Annotated[Flag, Option("Look for drift first, and mend it.", False)]
+    image: Annotated[
+        str | None, Option("Make the stand-ins from this folder, tar file or container image.")
+    ]
 
 
 class RunOptions(RollbackOptions, total=False):
@@ -86,6 +89,9 @@ class RunOptions(RollbackOptions, total=False):
 
     refresh: Annotated[
         Flag, Option("Contact every node first, for facts, leaders and rebuilt machines.", False)
+    ]
+    from_current: Annotated[
+        Flag, Option("First bring the stand-ins to the real stack's last good definition.", False)
     ]
 
 

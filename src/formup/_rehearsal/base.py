@@ -9,11 +9,12 @@ own copies of the usual ones, and a merged directory takes its owner from the to
 
 import contextlib
 import os
-import re
 import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+
+from formup._rehearsal import linux
 
 OPAQUE = "user.overlay.opaque"
 
@@ -40,7 +41,7 @@ class BaseLayer:
         self._entries: dict[str, os.stat_result] = {}
         self._unreadable: set[str] = set()
         self._own = os.geteuid(), os.getegid()
-        self._mounts = dict(_mounts())
+        self._mounts = {mount.path: mount.kind for mount in linux.mounts()}
         self._split = {str(above) for path in self._mounts for above in Path(path).parents}
         self._entries["/"] = os.stat("/")
         self._scan("/")
@@ -99,7 +100,7 @@ class BaseLayer:
             if stat.S_ISDIR(child.st_mode):
                 if self._add(path, child):
                     self._adopt(path, child)
-            elif top == "/etc" and stat.S_ISREG(child.st_mode) and child.st_size <= _LARGEST_COPY:
+            elif top == "/etc" and child.st_size <= _LARGEST_COPY:
                 self._add(path, child)
 
     def _add(self, path: str, status: os.stat_result) -> bool:
@@ -119,11 +120,3 @@ class BaseLayer:
                         status = entry.stat(follow_symlinks=False)
                         if stat.S_IFMT(status.st_mode) in _FILE_TYPES:
                             yield entry.path, status
-
-
-def _mounts() -> Iterator[tuple[str, str]]:
-    """Yield the path and the type of each mount."""
-    for line in Path("/proc/self/mounts").read_bytes().splitlines():
-        _, path, kind, *_ = line.split(b" ")
-        path = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), path)
-        yield os.fsdecode(path), os.fsdecode(kind)

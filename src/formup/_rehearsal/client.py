@@ -7,7 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,10 +15,19 @@ from formup._model.diagnostics import Command, suggest
 from formup._model.errors import FormupError, InputError, NodeError
 from formup._process import forks
 from formup._process.children import Child, output_of
-from formup._rehearsal import addresses, stand_in, supervisor
+from formup._rehearsal import addresses, stand_in, substitutes, supervisor
+from formup._rehearsal.images import Image
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PASSED_ON = ("LANG", "LC_ALL", "TERM", "TZ", "http_proxy", "https_proxy", "no_proxy")
+# Waits for the end of the boot, and joins the cgroups as far as this user may. That of version 2 is
+# only opened, as descriptor 4, since systemd cannot list a process from outside the stand-in.
+_JOIN = """exec 3>&2 2> /dev/null; "$0" --shared "$1" /bin/sh -c :; shift
+test ! -w "$1/cgroup.procs" || exec 4> "$1/cgroup.procs"
+while shift; test "$1" != --; do echo 0 > "$1/cgroup.procs"; done; shift; exec "$@" 2>&3 3>&-"""
+# Forks into the stand-in. nsenter's own fork would stop for good when systemd, as it shuts down,
+# stops all processes for a moment.
+_FORK = 'exec 3>&2 2> /dev/null; ({}exec "$@" 2>&3 3>&- 4>&-); exit $?'
 
 
 class StandIns:
@@ -72,6 +81,43 @@ class StandIns:
         except NodeError as error:
             raise _impossible(str(error)) from None
 
+    def images(self) -> tuple[list[str], dict[str, str], str]:
+        """Return the keys of the images that are there, of each stand-in's, and of `--image`.
+
+        An empty key stands for this machine.
+        """
+        known, made, override = self._ask("images")
+        return known, made, override
+
+    def add_image(self, image: Image) -> None:
+        """Have the supervisor take an image, and unpack it if need be. Raises InputError."""
+        if engine := image.engine(self._env):
+            with open(self._ask("inbox"), "wb") as inbox:
+                image.save(engine, inbox, self._env)
+        try:
+            self._ask("add_image", image.key, bool(engine))
+        except NodeError as error:
+            raise image.refusal(str(error), "name a whole root file system") from None
+
+    def fence(self, nodes: Iterable[str]) -> None:
+        """Keep the stand-ins from reaching real nodes at these addresses."""
+        self._ask("fence", list(nodes))
+
+    def rename(self, formers: Mapping[str, Sequence[str]], nodes: Mapping[str, str]) -> None:
+        """Let renamed nodes keep their stand-ins. `nodes` has the address of each that is left."""
+        for name, olds in formers.items():
+            for old in olds:
+                if name in nodes and old not in nodes:
+                    self._ask("rename", old, name, nodes[name])
+
+    def choose_images(self, keys: Mapping[str, str], override: str) -> None:
+        """Say which image each node's stand-in is to be made from, and what `--image` was."""
+        self._ask("choose_images", dict(keys), override)
+
+    def lack(self) -> str:
+        """Return why a stand-in from an image cannot boot its systemd, or ""."""
+        return self._ask("lack")  # type: ignore[no-any-return]
+
     def made(self) -> list[str]:
         """Return the nodes whose stand-ins have been made."""
         return self._ask("made")  # type: ignore[no-any-return]
@@ -110,22 +156,30 @@ class StandIns:
                 ready.close()
                 lifeline.close()
 
-    def entry_command(self, node: str) -> tuple[list[str], dict[str, str]]:
-        """Return the words before a command that run it on a stand-in, and its environment."""
-        if not (pid := self._ask("enter", node)):
+    def entry_command(self, node: str) -> tuple[list[str], dict[str, str], str | None]:
+        """Return the words before a command that run it on a stand-in, and its environment.
+
+        The third is its Python, unless it is made from an image, where that has to be looked for.
+        """
+        if not (entry := self._ask("enter", node)):
             raise NodeError(f"the rehearsal has no node '{node}'", suggest(node, self.nodes()))
         nsenter = self._program("nsenter", "util-linux")
-        words = [nsenter, f"--target={pid}", "--preserve-credentials"]
-        words += ["--user", "--mount", "--uts", "--ipc", "--net", "--pid", "--"]
+        words = [nsenter, f"--target={entry['pid']}", "--preserve-credentials"]
+        words += ["--user", "--mount", "--uts", "--ipc", "--net", "--pid", "--no-fork"]
+        if cgroups := entry["cgroups"]:
+            flock = self._program("flock", "util-linux")
+            joining = [_JOIN, flock, entry["boot_lock"] or os.devnull, *cgroups, "--"]
+            words = ["/bin/sh", "-c", *joining, *words, "--cgroup"]
+        words += ["--", "/bin/sh", "-c", _FORK.format("echo 0 >&4; " if cgroups else ""), "sh"]
         wanted = {*_PASSED_ON, *map(str.upper, _PASSED_ON)}
         env = {name: text for name, text in self._env.items() if name in wanted}
-        own = {"HOME": stand_in.HOME, "USER": "root", "LOGNAME": "root", "FORMUP_REHEARSAL": "1"}
-        return words, env | own | {"PATH": f"{stand_in.PROGRAMS}:{self._path}"}
-
-    def python(self, node: str) -> tuple[list[str], dict[str, str]]:
-        """Return the command that starts Python on a stand-in, and its environment."""
-        words, env = self.entry_command(node)
-        return [*words, stand_in.python()], env
+        env |= {"HOME": stand_in.HOME, "USER": "root", "LOGNAME": "root", "FORMUP_REHEARSAL": "1"}
+        if not entry["has_image"]:
+            env["PATH"] = f"{substitutes.FOLDER}:{self._path}"
+            return words, env, substitutes.python()
+        env.pop("LC_ALL", None)  # An image may lack this machine's locales.
+        env |= {"LANG": "C.UTF-8", "PATH": ":".join((substitutes.FOLDER, *_SYSTEM_PATH))}
+        return words, env, None
 
     def changes(self) -> dict[str, dict[str, str]]:
         """Return, for each node, what has become of each path since the last `assign`."""

@@ -21,18 +21,24 @@ class _FileState(NamedTuple):
 
 
 class OverlayDisk:
-    """The file system of one stand-in. What is written goes to `folder`, and outlasts a reboot."""
+    """The file system of one stand-in. What is written goes to `folder`, and outlasts a reboot.
 
-    def __init__(self, base: BaseLayer, base_dir: str, folder: str) -> None:
+    `lower` is the folder of an image, or that into which a `base` on this machine was written.
+    """
+
+    def __init__(self, lower: str, base: BaseLayer | None, folder: str) -> None:
         self.root = f"{folder}/root"
-        self._base = base
-        self._base_dir = base_dir
-        self._layers = {path: f"{folder}/{n}" for n, path in enumerate(["/", *base.overlaid])}
+        self._lower = lower
+        self._bound = base.bound if base else []
+        self._origin = "" if base else lower  # where the files that show through are
+        tops = ["/", *(base.overlaid if base else ())]
+        self._layers = {path: f"{folder}/{n}" for n, path in enumerate(tops)}
         os.makedirs(self.root)
         for path, layer in self._layers.items():
             os.makedirs(f"{layer}/work")
             os.mkdir(f"{layer}/upper")
-            base.copy_attributes(path, f"{layer}/upper")
+            if base:
+                base.copy_attributes(path, f"{layer}/upper")
         self._before: dict[str, _FileState | None] = {}
 
     def mount(self) -> None:
@@ -43,7 +49,7 @@ class OverlayDisk:
             except OSError as error:
                 if path == "/" or error.errno in (errno.ENOMEM, errno.ENOSPC, errno.EMFILE):
                     raise
-        for path in self._base.bound:
+        for path in self._bound:
             with contextlib.suppress(OSError):
                 linux.bind(path, self.root + path)
 
@@ -81,7 +87,7 @@ class OverlayDisk:
 
     def _overlay(self, path: str, layer: str) -> None:
         """Mount one overlay. Its layers go by descriptor, as a path may hold commas or colons."""
-        below = [self._base_dir + path] if path == "/" else [self._base_dir + path, path]
+        below = [self._lower] if path == "/" else [self._lower + path, path]
         with contextlib.ExitStack() as opened:
             names = []
             for folder in (f"{layer}/upper", f"{layer}/work", *below):
@@ -106,8 +112,8 @@ class OverlayDisk:
         with contextlib.suppress(OSError):
             is_anew = is_anew or os.getxattr(upper, OPAQUE) == b"y"
         with contextlib.suppress(OSError):
-            if is_anew and _has_no_link(folder):
-                yield from ((os.path.join(folder, name), None) for name in os.listdir(folder))
+            if is_anew and _has_no_link(original := self._origin + folder):
+                yield from ((os.path.join(folder, name), None) for name in os.listdir(original))
         with contextlib.suppress(OSError), os.scandir(upper) as entries:
             for entry in entries:
                 path = os.path.join(folder, entry.name)
@@ -124,7 +130,7 @@ class OverlayDisk:
                         yield path, _FileState(entry.path, status.st_mode, (*version, *content))
 
     def _showed_through(self, path: str) -> bool:
-        """Return whether the stand-in had this machine's file at the mark."""
+        """Return whether the stand-in had the original file at the mark."""
         above = folder = os.path.dirname(path)
         while above != "/" and above not in self._before:
             above = os.path.dirname(above)
@@ -132,10 +138,10 @@ class OverlayDisk:
             mark = self._before[above]
             if not (mark and stat.S_ISDIR(mark.mode)):
                 return False
-        return self._original(path) is not None and _has_no_link(folder)
+        return self._original(path) is not None and _has_no_link(self._origin + folder)
 
     def _original(self, path: str) -> str | None:
-        return next(filter(os.path.lexists, (self._base_dir + path, path)), None)
+        return next(filter(os.path.lexists, (self._lower + path, self._origin + path)), None)
 
     def _is_original(self, path: str, mark: _FileState) -> bool:
         """Return whether a copy is unchanged. Opening to write makes one, of parents too."""
@@ -150,4 +156,4 @@ class OverlayDisk:
 
 
 def _has_no_link(path: str) -> bool:
-    return os.path.realpath(path) == path
+    return os.path.realpath(path) == os.path.normpath(path)

@@ -1,14 +1,21 @@
 """The system calls that Python lacks."""
 
 import ctypes
+import itertools
 import os
+import re
+import select
 import signal
+import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
-NEW_MOUNTS, NEW_UTS, NEW_IPC = 0x20000, 0x4000000, 0x8000000
+NEW_MOUNTS, NEW_CGROUPS, NEW_UTS, NEW_IPC = 0x20000, 0x2000000, 0x4000000, 0x8000000
 NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
 READ_ONLY, HARMLESS, BIND, RECURSIVE, PRIVATE = 0x1, 0xE, 0x1000, 0x4000, 0x40000
+SHARED = 0x100000
 
 _FSCONFIG, _FSPICK, _MOUNT_SETATTR = 431, 433, 442  # on every architecture
 _CLOSE_ON_EXEC, _NO_FOLLOW, _RECONFIGURE = 1, 2, 7
@@ -45,6 +52,53 @@ def make_private(target: str) -> None:
     _call("mount", "set mounts apart", None, target, None, RECURSIVE | PRIVATE, None)
 
 
+def make_shared(target: str) -> None:
+    """Let mounts at and below a path spread to the namespaces that are made from this one."""
+    _call("mount", "share mounts", None, target, None, RECURSIVE | SHARED, None)
+
+
+def lock_mounts() -> None:
+    """Keep this namespace's mounts from being removed, or made writable, from inside.
+
+    Nor can /proc and /sys then be mounted anew, without what covers parts of them. The kernel does
+    all that to mounts which come from another user namespace, so they are taken through one.
+    """
+
+    def copy(say: Callable[[str], None]) -> None:
+        unshare(NEW_USERS | NEW_MOUNTS)
+        say("made")
+        signal.pause()
+
+    helper = Child(copy)
+    try:
+        helper.hear()
+        with open(f"/proc/{helper.pid}/ns/mnt") as namespace:
+            _call("setns", "lock mounts", namespace.fileno(), NEW_MOUNTS)
+    finally:
+        os.kill(helper.pid, signal.SIGKILL)
+        helper.wait()
+    unshare(NEW_MOUNTS)
+
+
+class Mount(NamedTuple):
+    """A mount, which shows the directory `root` of a file system at `path`."""
+
+    path: str
+    root: str
+    kind: str
+    options: list[str]  # of the file system
+
+
+def mounts() -> Iterator[Mount]:
+    """Yield the mounts that this process sees."""
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        words = [
+            os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), word))
+            for word in line.split(b" ")
+        ]
+        yield Mount(words[4], words[3], words[-3], words[-1].split(","))
+
+
 def make_read_only(target: str) -> None:
     """Make a mount read-only, with all that is mounted below it."""
     wanted = struct.pack("4Q", READ_ONLY, 0, 0, 0)
@@ -72,6 +126,22 @@ def change_root(target: str) -> None:
 def die_with_parent() -> None:
     """Have the kernel kill this process when its parent ends."""
     _call("prctl", "follow the parent", _SET_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
+
+
+def close_all_but(*kept: int) -> None:
+    """Close every descriptor but these and the three standard ones."""
+    edges = sorted({2, *(fd for fd in kept if fd > 2), os.sysconf("SC_OPEN_MAX")})
+    for low, high in itertools.pairwise(edges):
+        os.closerange(low + 1, high)
+
+
+def readable(sockets: list[socket.socket], seconds: float | None = None) -> list[socket.socket]:
+    """Wait until some sockets can be read or the time is over, and return those."""
+    poll = select.poll()
+    for each in sockets:
+        poll.register(each, select.POLLIN)
+    ready = dict(poll.poll(None if seconds is None else max(seconds, 0) * 1000))
+    return [each for each in sockets if each.fileno() in ready]
 
 
 class Child:

@@ -10,18 +10,23 @@ import json
 import os
 import select
 import shutil
+import signal
 import socket
 import sys
+from collections.abc import Iterable
 
 from formup._rehearsal import addresses, linux, network, users
 from formup._rehearsal.base import BaseLayer
+from formup._rehearsal.cgroups import Cgroups
 from formup._rehearsal.disk import OverlayDisk
-from formup._rehearsal.stand_in import StandIn
+from formup._rehearsal.stand_in import Fittings, StandIn
+from formup._rehearsal.units import OwnServices
 
 SOCKET = "keeper"
 MAX_STAND_INS = 250
 
 _LOOK_SECONDS = 1
+_BOOTS_AT_ONCE = 2 * (os.cpu_count() or 1)
 
 
 class Supervisor:
@@ -31,9 +36,12 @@ class Supervisor:
     requests that a client can send.
     """
 
-    def __init__(self, holder: int) -> None:
+    def __init__(self, holder: int, cgroups: Cgroups) -> None:
         self._holder = [os.pidfd_open(holder)]
-        self._has_sudo = os.geteuid() == 0 and shutil.which("sudo") is not None
+        self._fittings = Fittings(cgroups, OwnServices(), os.geteuid() == 0)
+        self._roots: dict[str, str] = {}  # the folder of each image, by its key
+        self._images: dict[str, str] = {}  # the key of each node's image, or "" for this machine
+        self._override = ""
         self._base = BaseLayer()
         self._stand_ins: dict[str, StandIn] = {}
         self._given: dict[str, str] = {}  # each node's address, as the stack has it
@@ -63,6 +71,9 @@ class Supervisor:
         while True:
             ready = select.select([own, *self._holder], [], [], _LOOK_SECONDS)[0]
             if not ready and os.path.isdir(self._project):
+                for stand_in in filter(StandIn.has_ended, self._stand_ins.values()):
+                    with contextlib.suppress(OSError):  # Whoever enters it next is told.
+                        stand_in.pid()
                 continue
             if ready != [own]:
                 return
@@ -88,6 +99,56 @@ class Supervisor:
         self._holder = [os.pidfd_open(pid)] if pid else []
         self._project = project
 
+    def images(self) -> tuple[list[str], dict[str, str], str]:
+        """Return the keys of the images it has, of each stand-in's, and of the last `--image`."""
+        return list(self._roots), {n: self._images[n] for n in self._stand_ins}, self._override
+
+    def inbox(self) -> str:
+        """Return a path at which a client can put a file into this process's memory."""
+        return f"/proc/{os.getpid()}/root{self._scratch}/inbox"
+
+    def add_image(self, key: str, is_saved: bool) -> None:
+        """Take the folder or the tar file at `key`, or what an engine has saved to the inbox."""
+        root, inbox = key, f"{self._scratch}/inbox"
+        with contextlib.ExitStack() as undo:
+            if is_saved or not os.path.isdir(key):
+                from formup._rehearsal.unpack import unpack
+
+                root = f"{self._scratch}/{next(self._numbers)}"
+                undo.callback(shutil.rmtree, root, ignore_errors=True)
+                unpack(inbox if is_saved else key, root, is_layered=is_saved)
+            if is_saved:
+                os.unlink(inbox)
+            if not any(os.path.lexists(f"{root}/{each}/sh") for each in ("bin", "usr/bin")):
+                raise OSError("it has no /bin/sh")
+            if any(mount.path.startswith(f"{root.rstrip('/')}/") for mount in linux.mounts()):
+                raise OSError("something is mounted in it")
+            undo.pop_all()
+        self._roots[key] = root
+
+    def choose_images(self, images: dict[str, str], override: str) -> None:
+        """Take the key of the image for each node that has no stand-in yet, and of `--image`."""
+        self._images |= images
+        self._override = override
+
+    def fence(self, nodes: Iterable[str]) -> None:
+        """Make these addresses unreachable, unless a stand-in has them."""
+        network.fence(filter(addresses.is_routed, nodes))
+
+    def rename(self, old: str, new: str, address: str) -> None:
+        """Hand a stand-in over to the node that it has been renamed to, which has this address."""
+        if old in self._stand_ins and new not in self._given:
+            self._stand_ins[new] = self._stand_ins.pop(old)
+            self._images[new] = self._images.pop(old)
+            self._addresses[new] = self._addresses.pop(old)
+            earlier = self._given.pop(old)
+            self._given[new] = earlier if addresses.is_ip(address) else address
+
+    def lack(self) -> str:
+        """Return why a stand-in from an image cannot boot its systemd, if that is so."""
+        is_felt = any(s.has_image and s.lacks_cgroup() for s in self._stand_ins.values())
+        return self._fittings.cgroups.lack if is_felt else ""
+
     def assign(
         self, nodes: dict[str, str], wanted: list[str], is_online: bool
     ) -> dict[str, list[str]]:
@@ -97,7 +158,7 @@ class Supervisor:
         rehearsal stay, for their teardowns, unless another takes their address.
         """
         claimed = set(nodes.values())
-        network.fence(filter(addresses.is_routed, claimed))
+        self.fence(claimed)
         for name, address in list(self._given.items()):
             if nodes.get(name) != address and (name in nodes or address in claimed):
                 del self._given[name], self._addresses[name]
@@ -109,8 +170,9 @@ class Supervisor:
         for stand_in in self._stand_ins.values():
             stand_in.catch_up()
             stand_in.disk.mark()
-        for name in wanted:
-            self._stand_in(name)
+        missing = [name for name in wanted if name not in self._stand_ins]
+        for first in range(0, len(missing), _BOOTS_AT_ONCE):
+            self._make(missing[first : first + _BOOTS_AT_ONCE])
         return self._addresses
 
     def nodes(self) -> dict[str, str]:
@@ -121,23 +183,31 @@ class Supervisor:
         """Return the nodes whose stand-ins have been made."""
         return list(self._stand_ins)
 
-    def enter(self, name: str) -> int | None:
-        """Return the process 1 of a node's stand-in, made if need be, or None for no such node."""
+    def enter(self, name: str) -> dict[str, object] | None:
+        """Return how to enter a node's stand-in, made if need be, or None for no such node."""
         if name not in self._given:
             return None
-        stand_in = self._stand_in(name)
+        if name not in self._stand_ins:
+            self._make([name])
+        stand_in = self._stand_ins[name]
         stand_in.catch_up()
-        return stand_in.pid()
+        return {
+            "pid": stand_in.pid(),
+            "has_image": stand_in.has_image,
+            "boot_lock": stand_in.boot_lock(),
+            "cgroups": stand_in.cgroups(),
+        }
 
     def changes(self) -> dict[str, dict[str, str]]:
         """Return, for each stand-in, what has become of each path since the last `assign`."""
         return {name: stand_in.disk.changes() for name, stand_in in self._stand_ins.items()}
 
     def end(self) -> None:
-        """Stop listening, and halt all stand-ins."""
+        """Stop listening, halt all stand-ins, and remove their cgroups."""
         self._listener.close()
         for stand_in in self._stand_ins.values():
             stand_in.halt()
+        self._fittings.cgroups.remove()
 
     def _give_addresses(self, nodes: dict[str, str]) -> None:
         taken = {each for own in self._addresses.values() for each in own}
@@ -155,17 +225,24 @@ class Supervisor:
             taken.update(own)
             avoided.update(own)
 
-    def _stand_in(self, name: str) -> StandIn:
-        if name not in self._stand_ins:
+    def _make(self, names: list[str]) -> None:
+        """Make these nodes' stand-ins. Those from images boot side by side."""
+        for name in names:
             if len(self._stand_ins) >= MAX_STAND_INS:
                 raise OSError(f"a rehearsal has at most {MAX_STAND_INS} stand-ins, and all are up")
-            folder = f"{self._scratch}/{next(self._numbers)}"
-            disk = OverlayDisk(self._base, f"{self._scratch}/base", folder)
-            stand_in = StandIn(name, self._addresses[name], disk, has_sudo=self._has_sudo)
-            self._stand_ins[name] = stand_in
+            folder, fittings = f"{self._scratch}/{next(self._numbers)}", self._fittings
+            if image := self._images.setdefault(name, ""):
+                disk = OverlayDisk(self._roots[image], None, folder)
+                fittings = fittings._replace(own_services=None)
+            else:
+                disk = OverlayDisk(f"{self._scratch}/base", self._base, folder)
+            self._stand_ins[name] = stand_in = StandIn(name, self._addresses[name], disk, fittings)
             stand_in.set_name_resolution(self._hosts, self._resolver)
-            disk.mark()
-        return self._stand_ins[name]
+            if image:
+                stand_in.wake()
+        for name in names:
+            self._stand_ins[name].await_boot()
+            self._stand_ins[name].disk.mark()
 
     def _publish_names(self, resolver: str) -> None:
         """Tell every stand-in the names of all nodes, and which resolver to use.
@@ -187,14 +264,20 @@ def main(holder: int) -> None:
     """Go into the background, and serve. The output is closed once the supervisor is ready."""
     if os.fork():
         os._exit(0)
+    cgroups = Cgroups()
     try:
-        supervisor = Supervisor(holder)
+        supervisor = Supervisor(holder, cgroups)
     except OSError as error:
+        cgroups.remove()
         sys.exit(linux.reason(error))
     # The client reads these to their end. The input is /dev/null, open for writing too.
     for fd in (1, 2):
         os.dup2(0, fd)
-    supervisor.serve()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        supervisor.serve()
+    finally:
+        supervisor.end()
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from formup._state.access import setting
 from formup._state.database import Database, Store
 from formup._state.sqlite import FileStore
 from formup._state.vault import Vault
-from formup._transport.settings import Ask
+from formup._transport.settings import Ask, StandInEntry
 
 REHEARSALS = "formup-rehearsals-"  # how the folder of their states begins
 OF_A_REHEARSAL = "rehearsal"  # the setting that marks such a state, and so any copy of it
@@ -35,7 +35,7 @@ class StandInOptions(Struct, frozen=True):
 
     real: "Options"  # those of the stack that is rehearsed
     make_address: Callable[[str, Collection[str]], str]  # for a name, avoiding those that are taken
-    python: Callable[[str], tuple[list[str], dict[str, str]]]  # the command that reaches a stand-in
+    entry: StandInEntry
     addresses: Callable[[], Mapping[str, str]]  # of those that are up
 
 

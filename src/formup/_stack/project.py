@@ -69,16 +69,19 @@ class Project:
             vars(self).pop(name, None)
 
     @contextlib.contextmanager
-    def as_stored(self, definition: Definition, run: int | None = None) -> Iterator["Project"]:
+    def as_stored(
+        self, definition: Definition, run: int | None = None, *, source: Definitions | None = None
+    ) -> Iterator["Project"]:
         """Give the project as an earlier definition has it, read from a temporary copy.
 
         With a `run` to roll back to, files that were too large for the state are copied too.
+        `source` has the files, if another state has stored them.
         """
         from formup._stack.mirror import mirrored_files, mirrored_options
 
         workspace = self.workspace
-        definitions = Definitions(workspace.database(), workspace.name, workspace.vault())
-        with mirrored_files(definition, definitions, is_whole=run is not None) as mirror:
+        source = source or Definitions(workspace.database(), workspace.name, workspace.vault())
+        with mirrored_files(definition, source, is_whole=run is not None) as mirror:
             options = replace(workspace.options, name=workspace.name)
             options = mirrored_options(options, definition, mirror)
             earlier = workspace.derived(options, MainFile(options, Folder(mirror)))

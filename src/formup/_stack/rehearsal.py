@@ -24,11 +24,12 @@ from formup._rehearsal import addresses
 from formup._rehearsal.client import StandIns
 from formup._rehearsal.stand_in import HOME
 from formup._rehearsal.supervisor import MAX_STAND_INS
-from formup._stack import planner
+from formup._stack import current, planner
 from formup._stack.callbacks import Callbacks
 from formup._stack.options import OF_A_REHEARSAL, REHEARSALS, Options, StandInOptions
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
+from formup._stack.stand_in_images import ImageChoice
 from formup._stack.venue import Venue
 from formup._stack.workspace import Workspace
 from formup._state.access import put_setting
@@ -38,6 +39,12 @@ from formup._state.sqlite import FileLock, as_state_error
 _T = TypeVar("_T")
 _KEEP_THEM = Command("to leave them up", verb="apply")
 _PURPOSES = {"destroy": "to destroy", "rollback": "to roll back", "forget": "to forget"}
+_OF_A_BOOT = re.compile(
+    r"/(var/log/(journal|private|README|[bw]tmp|wtmp\.db|lastlog)|var/(lib|cache)/private"
+    r"|var/lib/systemd/(catalog|random-seed|timers|timesync|pstore|coredump|linger$)"
+    r"|var/lib/(dbus/machine-id|sudo/lectured)|(etc|var)/\.updated|etc/\.pwd\.lock"
+    r"|(var/)?tmp/(systemd-private-[^/]+|\.\w+-unix))(/|$)"
+)
 
 
 class Rehearsal(Venue):
@@ -83,39 +90,51 @@ class Rehearsal(Venue):
 
     @contextlib.contextmanager
     def nodes_up(
-        self, project: Project, request: RunRequest
+        self, project: Project, request: RunRequest, callbacks: Callbacks
     ) -> Iterator[Callable[[], list[FilesChanged]]]:
         """Start the stand-ins that the plan needs, and end them afterwards unless they are kept."""
-        workspace = project.workspace
-        keep, online = request.options["keep"], request.options["online"]
+        workspace, options = project.workspace, request.options
         stand_ins = _stand_ins(workspace.options)
-        was_up = stand_ins.is_up()
-        if not was_up:
-            _clear(workspace)
-        plan, _ = planner.dry_run(project, request)
-        wanted = _wanted(plan, set(stand_ins.made() if was_up else ()))
-        if not was_up:
-            stand_ins.start()
-        stays_up = was_up
-        try:
-            put_setting(workspace.database(create=True), OF_A_REHEARSAL, "yes")
-            given = {name: node.address for name, node in plan.blueprint.nodes.items()}
-            # The way out opens only once the real nodes' addresses are fenced off.
-            _warn_of_strays(workspace, given, stand_ins.assign(given, wanted, online=online))
-            with stand_ins.online() if online else contextlib.nullcontext():
-                stand_ins.hold(kept_for=_project_folder(workspace.options) if keep else None)
-                stays_up = keep
-                yield lambda: list(_changed(workspace.name, stand_ins))
-        finally:
-            if not stays_up:
+        with contextlib.ExitStack() as held, contextlib.ExitStack() as earlier:
+            first, first_request = project, request
+            if options["from_current"]:
+                planner.dry_run(project, request)  # Its mistakes must not show only at the end.
+                first = earlier.enter_context(current.as_deployed(project))
+                first_request = current.first_request(request)
                 stand_ins.end()
-                _forget_nodes(workspace)
+            if not (was_up := stand_ins.is_up()):
+                first.workspace.close()
+                _clear(workspace)
+            plan, _ = planner.dry_run(first, first_request)
+            wanted = _wanted(plan, set(stand_ins.made() if was_up else ()))
+            images = ImageChoice(project, request)
+            if not was_up:
+                stand_ins.start()
+            stays_up = was_up
+            held.callback(lambda: None if stays_up else _end(workspace))
+            put_setting(workspace.database(create=True), OF_A_REHEARSAL, "yes")
+            _assign(workspace, plan, wanted, images, online=options["online"])
+            # The way out opens only once the real nodes' addresses are fenced off.
+            if options["online"]:
+                if first is not project:
+                    stand_ins.fence(_addresses(planner.dry_run(project, request)[0]).values())
+                held.enter_context(stand_ins.online())
+            stays_up = options["keep"]
+            stand_ins.hold(kept_for=_project_folder(workspace.options) if stays_up else None)
+            if first is not project:
+                current.bring_up(first, request, callbacks)
+                earlier.close()
+                project.read_anew()
+                plan, _ = planner.dry_run(project, request)
+                wanted = _wanted(plan, set(stand_ins.made()))
+                _assign(workspace, plan, wanted, images, online=options["online"])
+            yield lambda: list(_changed(workspace.name, stand_ins))
 
     def shell(self, project: Project, node: str, command: Sequence[str]) -> int:
         """Enter a kept stand-in, in its work directory."""
         self.require_nodes(project, "to enter")
         try:
-            words, env = _stand_ins(project.workspace.options).entry_command(node)
+            words, env, _ = _stand_ins(project.workspace.options).entry_command(node)
         except NodeError as error:
             raise InputError.of(error.diagnostics) from None
         script = 'cd "$1" 2> /dev/null || cd; shift; test $# = 0 || exec "$@"; '
@@ -146,7 +165,7 @@ def _options_for(real: Workspace) -> Options:
     def addresses_up() -> dict[str, str]:
         return stand_ins.nodes() if stand_ins.is_up() else {}
 
-    supplied = StandInOptions(options, addresses.made_up, stand_ins.python, addresses_up)
+    supplied = StandInOptions(options, addresses.made_up, stand_ins.entry_command, addresses_up)
     return replace(own, stand_ins=supplied)
 
 
@@ -201,6 +220,27 @@ def _wanted(plan: Plan, kept: set[str]) -> list[str]:
     return ample if len(kept.union(ample)) <= MAX_STAND_INS else needed
 
 
+def _addresses(plan: Plan) -> dict[str, str]:
+    return {name: node.address for name, node in plan.blueprint.nodes.items()}
+
+
+def _assign(
+    workspace: Workspace, plan: Plan, wanted: list[str], images: ImageChoice, *, online: bool
+) -> None:
+    """Tell the supervisor of a plan's nodes, and have it make the stand-ins that are `wanted`."""
+    stand_ins, given = _stand_ins(workspace.options), _addresses(plan)
+    stand_ins.rename(plan.blueprint.formers.nodes, given)
+    images.supply(stand_ins, plan.blueprint)
+    _warn_of_strays(workspace, given, stand_ins.assign(given, wanted, online=online))
+    if lack := stand_ins.lack():
+        workspace.warn(f"the stand-ins have not booted, so no unit of systemd will run: {lack}")
+
+
+def _end(workspace: Workspace) -> None:
+    _stand_ins(workspace.options).end()
+    _forget_nodes(workspace)
+
+
 def _work(stack: str, node: str) -> str:
     """Return a node's work directory."""
     return f"{HOME}/.formup/stacks/{stack}/{node}/work"
@@ -209,7 +249,7 @@ def _work(stack: str, node: str) -> str:
 def _changed(stack: str, stand_ins: StandIns) -> Iterator[FilesChanged]:
     """Yield each stand-in's changes. Paths in the work directory are relative.
 
-    The runners' own files are left out.
+    The runners' own files are left out, and so is what any boot or login writes.
     """
     home, name = r"(.*/\.formup|/var/tmp/formup-\d+)", re.escape(stack)
     of_runners = re.compile(rf"{home}/(cache|stacks/{name}(?!/[^/]+/work/))(/|$)")
@@ -217,7 +257,7 @@ def _changed(stack: str, stand_ins: StandIns) -> Iterator[FilesChanged]:
         paths: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
         for path, how in changes.items():
             shown = path.removeprefix(f"{_work(stack, node)}/")
-            if shown != path or not of_runners.match(path):
+            if shown != path or not (of_runners.match(path) or _OF_A_BOOT.match(path)):
                 paths[how].append(os.fsencode(shown).decode(errors="backslashreplace"))
         yield FilesChanged(node, **paths)
 

@@ -28,11 +28,18 @@ def restored(project: Project, run: int | None, listener: Listener) -> Iterator[
         further = [Command("to undo that one", ("--to", str(runs[1])))]
     with project.as_stored(definitions.get(chosen), chosen) as earlier:
         listener(Notice(None, message, tuple(further)))
-        try:
+        with blaming_stored_files(chosen):
             yield earlier
-        except InputError as error:
-            error.diagnostics = [_as_stored(each, chosen) for each in error.diagnostics]
-            raise
+
+
+@contextlib.contextmanager
+def blaming_stored_files(run: int) -> Iterator[None]:
+    """Inside, say of each mistake in a file that the file is the one that a run has stored."""
+    try:
+        yield
+    except InputError as error:
+        error.diagnostics = [_as_stored(each, run) for each in error.diagnostics]
+        raise
 
 
 def _chosen(workspace: Workspace, stored: list[int], wanted: int | None) -> int:

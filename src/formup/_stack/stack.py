@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
+from msgspec.structs import replace
+
 from formup._engine.removal.endings import Ending
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
@@ -356,6 +358,22 @@ class Stack:
         with self._opened() as project:
             return self._venue.shell(project, node, words)
 
+    def image(self, path: PathName, *, packages: Iterable[str] = ()) -> list[str]:
+        """Make a Debian image for stand-ins, as a folder or a `.tar` file.
+
+        Its cache gets the stack's packages and these. Return them all.
+        """
+        from formup._rehearsal.debian import make_image
+        from formup._stack.packages import packages_of
+
+        with self._opened() as project:
+            lists = [
+                *packages_of(project),
+                *([name] for name in listed(packages)),
+            ]
+        make_image(self._cwd / path, lists)
+        return sorted({name for names in lists for name in names})
+
     # Reading the state. These work while a run is under way.
 
     def outputs(self, *names: str, show_secrets: bool = False) -> dict[str, Any]:
@@ -442,17 +460,17 @@ class Stack:
             held.enter_context(self._venue.turn(project, command, self._callbacks(), wait=wait))
             if command == "rollback":
                 project = held.enter_context(restored(project, to, self._emit))
-            changed_files = held.enter_context(self._venue.nodes_up(project, request))
-            collector = ResultCollector(self._emit, changed_files)
             callbacks = Callbacks(
-                listener=collector,
+                listener=self._emit,
                 approve=show_and_approve,
                 confirm=confirm and checked_callback("confirm", confirm),
                 on_output=self.on_output and checked_callback("on_output", self.on_output),
                 on_progress=self.on_progress and checked_callback("on_progress", self.on_progress),
                 cancel=self._cancel,
             )
-            finished = apply(project, request, callbacks, saved)
+            changed_files = held.enter_context(self._venue.nodes_up(project, request, callbacks))
+            collector = ResultCollector(self._emit, changed_files)
+            finished = apply(project, request, replace(callbacks, listener=collector), saved)
             return collector.result(finished, command, project.workspace)
 
     def _request(self, command: Verb, taken: type, given: Mapping[str, Any]) -> RunRequest:
@@ -541,5 +559,6 @@ class Background:
     report = _begun(Stack.report)
     drift = _begun(Stack.drift)
     run = _begun(Stack.run)
+    image = _begun(Stack.image)
     forget = _begun(Stack.forget)
     release = _begun(Stack.release)

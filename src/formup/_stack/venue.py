@@ -39,12 +39,14 @@ class Venue:
         return contextlib.nullcontext()
 
     def nodes_up(
-        self, project: Project, request: RunRequest
+        self, project: Project, request: RunRequest, callbacks: Callbacks
     ) -> contextlib.AbstractContextManager[Callable[[], list[FilesChanged]]]:
         """Have the nodes up for a run. What it gives tells which files they have changed."""
-        if request.options["keep"] or request.options["online"]:
-            rehearse = Command("to rehearse", ("--rehearse",))
-            raise InputError("--keep and --online are for rehearsals", commands=[rehearse])
+        for name in ("keep", "online", "image", "from_current"):
+            if request.options.get(name) not in (None, False):
+                rehearse = Command("to rehearse", ("--rehearse",))
+                message = f"--{name.replace('_', '-')} is for rehearsals"
+                raise InputError(message, commands=[rehearse])
         return contextlib.nullcontext(list)
 
     def shell(self, project: Project, node: str, command: Sequence[str]) -> int:

@@ -48,7 +48,7 @@ class Dialer:
         """
         async with self._handshakes:
             if self._settings.stand_in:
-                return await self._local(node, *self._settings.stand_in(node.name))
+                return await self._stand_in(node, *self._settings.stand_in(node.name))
             if node.transport == "local":
                 return await self._local(node, [sys.executable], self._settings.env)
             if node.transport == "pull":
@@ -79,13 +79,36 @@ class Dialer:
             self._prompts.close()
         self._cleanup.close()
 
+    async def _stand_in(
+        self, node: Node, words: list[str], env: Mapping[str, str], python: str | None
+    ) -> Link:
+        """Enter a stand-in. On one from an image, Python is found or installed as over ssh."""
+        if python:
+            return await self._local(node, [*words, python], env)
+        arguments = runner_code.python_arguments(loader(self._settings, node))
+        shell = [*words, "/bin/sh", "-c"]
+        argv = [*shell, ssh.remote_python(node, arguments, search=True)]
+        try:
+            return await self._started(node, argv, env)
+        except ssh.NoPython:
+            if not node.bootstrap:
+                raise
+        await bootstrap.run(node.bootstrap, shell, env, self._settings.cwd)
+        return await self._started(node, argv, env)
+
     async def _local(self, node: Node, python: list[str], env: Mapping[str, str]) -> Link:
+        arguments = runner_code.python_arguments(loader(self._settings, node))
+        return await self._started(node, [*python, *arguments], env)
+
+    async def _started(self, node: Node, argv: list[str], env: Mapping[str, str]) -> Link:
+        """Start a runner by a command on this machine."""
         program = loader(self._settings, node)
-        argv = [*python, *runner_code.python_arguments(program)]
         link = Link(node, self._settings, functools.partial(Process, argv, env, self._settings.cwd))
         try:
             await link.open(program)
         except LoginFailed as failure:
+            if ssh.NO_PYTHON in failure.errors:
+                raise ssh.explain(node, failure.status, failure.errors) from None
             kind = LinkLost if failure.status < 0 or self._settings.stand_in else NodeError
             raise kind(f"the runner did not start: {failure.errors.strip()}") from None
         return link

@@ -13,6 +13,10 @@ from formup._transport.pins import PinnedHostKeys
 # Puts a question to the user, hiding the answer if told to. None means that there is no answer.
 Ask: TypeAlias = Callable[[str, bool], str | None]
 
+# For a node's name: the words before a command that run it on the node's stand-in, its environment,
+# and its Python unless that has to be looked for.
+StandInEntry = Callable[[str], tuple[list[str], dict[str, str], str | None]]
+
 
 class Settings(Struct, frozen=True, kw_only=True):
     """All that a transport needs to reach any node of one stack."""
@@ -27,8 +31,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     ask: Ask | None
     relay: Callable[[], str]  # the path of the server's socket, which a restart changes
     pins: PinnedHostKeys
-    # In a rehearsal: for a node's name, the command and the environment of its stand-in's Python.
-    stand_in: Callable[[str], tuple[list[str], dict[str, str]]] | None = None
+    stand_in: StandInEntry | None = None  # in a rehearsal
 
     def made_local_home(self) -> Path:
         """Make the folder of the local nodes, and return it.

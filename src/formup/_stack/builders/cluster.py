@@ -45,6 +45,10 @@ class Cluster(BuiltDocument):
         """Say how every node is reached, unless it says otherwise."""
         self._map.put("ssh", keys, caller())
 
+    def rehearsal(self, **keys: Any) -> None:
+        """Say what every stand-in is made from, unless its role says otherwise."""
+        self._map.put("rehearsal", keys, caller())
+
     def aws(self, **keys: Any) -> None:
         """Set the AWS region, and what is to be made there."""
         self._map.put("aws", keys, caller())

@@ -52,7 +52,7 @@ async def connected(
         ask=options.ask,
         relay=lambda: setting(workspace.database(), "relay"),
         pins=PinnedHostKeys(pins),
-        stand_in=options.stand_ins.python if options.stand_ins else None,
+        stand_in=options.stand_ins.entry if options.stand_ins else None,
     )
     task = asyncio.current_task()
     assert task
