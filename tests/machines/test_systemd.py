@@ -149,3 +149,24 @@ def test_aliases_static_units_timers_templates_and_overrides_settle(project, mac
     assert show(rack, "redis-server", "InvocationID", "Environment") == redis
     names = "-name 'tidy*' -o -name 'worker*' -o -name 'redis*.d'"
     assert rack.sh("node1", f"find /etc/systemd {names}") == ""
+
+
+def test_a_purge_spares_what_the_other_actions_have_written(project, machines):
+    rack = machines(1)
+    project.tasks(
+        """
+        up: {systemd: {shop: {state: any, override: "[Service]\\nNice=1"}}}
+        app: {users: {app: {home: /srv/homes/app}}}
+        tidy:
+          files:
+            /etc/systemd/system/shop.service.d: {directory: true, purge: true}
+            /srv/homes: {directory: true, purge: true}
+        """,
+        rack.head,
+    )
+    folders = "/etc/systemd/system/shop.service.d /srv/homes"
+    rack.sh("node1", f"mkdir -p {folders}; for f in {folders}; do touch $f/stray; done")
+    rack.sh("node1", "printf '[Service]\\nExecStart=true' > /etc/systemd/system/shop.service")
+    project.apply()
+    left = rack.sh("node1", f"find {folders} -mindepth 1 -maxdepth 1 -printf '%f '")
+    assert (left.split(), project.drift()) == (["formup-test.conf", "app"], {})

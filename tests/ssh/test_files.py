@@ -3,7 +3,7 @@
 import os
 import struct
 
-from tests.support.needs import need_programs
+from tests.support.needs import need, need_programs
 
 
 def acl(mask):
@@ -112,3 +112,37 @@ def test_a_task_mirrors_what_it_has_shipped_as_another_user(project, hosts):
     project.edit("sudo: app, ", "")
     project.apply()
     assert fleet.sh("node1", "ls /srv/d") == "new\n"
+
+
+def test_a_download_over_tls_and_an_archive_on_the_oldest_python(project, hosts):
+    python = os.environ.get("FORMUP_TEST_OLDEST_PYTHON")
+    need(python, "Python 3.6 in FORMUP_TEST_OLDEST_PYTHON")
+    need_programs("openssl")
+    fleet = hosts(1, isolated=True)
+    sha256 = fleet.sh(
+        "node1",
+        """
+        cd /srv; mkdir v1; echo one > v1/é; tar cJf v1.txz v1; sha256sum v1.txz
+        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out ca \\
+          -subj /CN=localhost -addext subjectAltName=IP:127.0.0.1 2> /dev/null
+        """,
+    ).split()[0]
+    project.tasks(
+        f"""
+        serve:
+          run: cd /srv; openssl s_server -quiet -WWW -accept 127.0.0.1:8443 -key key -cert ca &
+          check: openssl s_client -connect 127.0.0.1:8443
+        get:
+          files:
+            /srv/app: {{url: "https://127.0.0.1:8443/v1.txz", sha256: "{sha256}", extract: true}}
+            /srv/conf: {{directory: true, purge: true}}
+            /srv/conf/é: {{block: é, validate: 'grep -q BEGIN "$FILE"'}}
+        keep: {{fetch: {{here: /srv/app/v1/é}}}}
+        """,
+        f"{fleet.head}\nssh: {{python: {python}}}",
+    )
+    failed = project.apply(status=1)
+    assert "SSL_CERT_FILE" in failed.stdout + failed.stderr
+    project.edit("  get:\n", "  get:\n    env: {SSL_CERT_FILE: /srv/ca}\n")
+    project.apply()
+    assert ((project.path / "here").read_text(), project.drift()) == ("one\n", {})

@@ -85,6 +85,7 @@ class HieraAction(FilesAction):
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         """Return the files, and the directory that holds them."""
+        builder.add_path(self._directory)
         return super().arguments(builder) | {"directory": self._directory}
 
     def removal(self) -> dict[str, Any]:

@@ -94,6 +94,11 @@ class UsersAction(DeclaredAction):
         They stay on that list until a run has succeeded.
         """
         arguments = super().arguments(builder)
+        for name, user in arguments.get("users", {}).items():
+            for home in filter(None, [f"~{name}", user.get("home")]):
+                builder.add_path(home)
+                if user.get("authorized_keys"):
+                    builder.add_path(f"{home}/.ssh/authorized_keys")
         earlier, is_done = builder.last_audit()
         revoked: dict[str, dict[str, list[str]]] = {}
         for part in ("users",) if is_done else ("users", "revoked"):

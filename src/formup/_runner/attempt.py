@@ -134,6 +134,7 @@ class AttemptRunner:
         except Failure as failure:
             if failure.exit_code != 1:
                 message = "'unless' must exit with 0 (done) or 1 (to do), and gave no answer: %s"
+                message += "; if that means no, add '|| exit 1'" if failure.exit_code else ""
                 raise Failure(message % failure, failure.exit_code) from None
             if self._job["hook"] == "idle":
                 raise Failure("its 'unless' says that it has to run", 1) from None

@@ -18,6 +18,7 @@ _VARIABLE = re.compile(r"\$HOME\b|\$\{\w+\}|(?<![^/])\$[A-Za-z_]\w*(?![^/])")
 _SHARED_DIRECTORY = re.compile(
     r"""(?x) \. | \.\.(/\.\.)* | ~[^/]* | / | /home/[^/]+
     | /(boot|dev|home|mnt|opt|proc|root|run|srv|sys|tmp|usr|usr/local|var|var/(lib|log))
+    | /etc/systemd(/system)?
     | (/usr|/usr/local)?/(bin|etc|lib|lib64|sbin|share)(?<!local/bin)"""
 )
 _AS_IT_STANDS = "if the name is meant as it stands, add 'literal: true'"

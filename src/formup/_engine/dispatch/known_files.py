@@ -82,7 +82,7 @@ def _of_others(job: Job, others: Iterable[Job | None]) -> dict[str, Any]:
     For a purge it is told of all, since only the node knows where their links lead.
     """
     paths, purges = _Paths(job.args["files"]), any(e.get("purge") for e in _entries(job))
-    spared, archives = [], []
+    spared, archives, owners = [], [], []
     for other in filter(None, others):
         managed = [entry["path"] for entry in _entries(other)] + list(other.paths)
         for path in managed:
@@ -91,7 +91,8 @@ def _of_others(job: Job, others: Iterable[Job | None]) -> dict[str, Any]:
                 spared.append(f"~{other.user}{path[1:]}" if is_own_home else path)
         unpacked = (entry for entry in _entries(other) if entry["kind"] == "archive")
         archives += [(entry["path"], other.user == job.user) for entry in unpacked]
-    return {"spared": spared, "archives": archives} if purges else {"spared": spared}
+        owners += [other.args["owner"]] if "owner" in other.args else []  # Its files name it so.
+    return {"spared": spared} | ({"archives": archives, "owners": owners} if purges else {})
 
 
 def withdrawn_fingerprints(spec: Spec, work: Work) -> set[str]:

@@ -5,6 +5,7 @@ import os
 from formup._runner.context import Context, Failure
 from formup._runner.hooks.file_entries import locate, mount_points, parents
 from formup._runner.hooks.file_extraction import listing_of
+from formup._runner.hooks.marks import mark_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def strays(
     others = [locate(path) for path in args.get("spared", ())]
     for folder in (locate(path) for path, _ in args.get("archives", ())):
         others += [folder + b"/" + name for name in listing_of(context, folder)["members"]]
+    others += _marked(context, purged, args.get("owners", ()))
     own = [path for path, entry in entries if entry["kind"] != "absent"]
     mounts = mount_points()
     managed = _resolved([*own, *others, context.spool.home, context.spool.work]) | mounts
@@ -53,6 +55,20 @@ def refuse_unknown_archives(entries: "List[Tuple[bytes, Entry]]", args: "Dict[st
                 "cannot tell what to purge in %s, where a task unpacks an archive as another user;"
                 " give both tasks the same 'sudo'" % path
             )
+
+
+def _marked(context: Context, purged: "List[bytes]", owners: "List[str]") -> "Iterator[bytes]":
+    """Yield the files that these tasks' other actions have written, which are all in /etc."""
+    for folder in purged if owners else ():
+        if not os.path.realpath(folder).startswith(os.path.realpath(b"/etc") + b"/"):
+            continue
+        marks = [mark_of(context.spool.stack, owner) for owner in owners]
+        for directory, _, names in os.walk(folder):
+            for path in filter(os.path.isfile, (directory + b"/" + name for name in names)):
+                with open(path, "rb") as file:
+                    top = file.read(1 << 16)
+                if any(mark in top for mark in marks):
+                    yield path
 
 
 def _real(path: bytes) -> bytes:

@@ -117,10 +117,20 @@ def _replace(
     with _drafted(context, draft, path, old, entry) as fd:
         if "mtime" in entry:
             os.utime(fd, (entry["mtime"], entry["mtime"]))
-        os.fsync(fd)
+        if not is_synced_later(entry, old):
+            os.fsync(fd)
         os.rename(draft, path)
     context.changed = True
-    disk.sync_path(os.path.dirname(path) or b".")
+    if not is_synced_later(entry, old):
+        disk.sync_path(os.path.dirname(path) or b".")
+
+
+def is_synced_later(entry: "Entry", old: "Optional[os.stat_result]") -> bool:
+    """Return whether `write_file` leaves it to its caller to get the file onto the disk.
+
+    That is far quicker for an archive's many new files, and a crash costs nothing that was there.
+    """
+    return bool(entry.get("is_member")) and not old
 
 
 def validate(

@@ -242,6 +242,7 @@ class _Placer:
         self._context = context
         self._manifest = manifest
         self._to_clear = to_clear
+        self._unsynced: "List[bytes]" = []
 
     def place(self, entries: "Located") -> None:
         """Put each entry in place or remove it, note that in the manifest, and log each change."""
@@ -262,6 +263,9 @@ class _Placer:
                     self._manifest.confirm(path, entry)
             if verb:
                 _tell(self._context, verb, entry["path"])
+        for path in (*self._unsynced, *{os.path.dirname(p) or b"." for p in self._unsynced}):
+            with contextlib.suppress(PermissionError):  # Its own mode may shut this user out.
+                disk.sync_path(path)
 
     def _make_way(self, path: bytes, entry: "Entry") -> None:
         above = parents(path)
@@ -312,7 +316,7 @@ class _Placer:
     def _file(self, path: bytes, entry: "Entry") -> "Optional[str]":
         entry["was_executable"] = self._manifest.was_executable(path)
         if self._manifest.is_replaced_link(path, entry):
-            file_writer.write_file(self._context, path, None, entry)
+            self._write(path, None, entry)
             return "replaced the link"
         # Writing through anybody else's link keeps it a link, as with /etc/resolv.conf.
         if os.path.islink(path):
@@ -321,8 +325,13 @@ class _Placer:
         old = status_of(path)
         if old and file_entries.has_content(self._context, path, old, entry):
             return self._adjust(path, old, entry)
-        file_writer.write_file(self._context, path, old, entry)
+        self._write(path, old, entry)
         return "updated" if old else "created"
+
+    def _write(self, path: bytes, old: "Optional[os.stat_result]", entry: "Entry") -> None:
+        file_writer.write_file(self._context, path, old, entry)
+        if file_writer.is_synced_later(entry, old):
+            self._unsynced.append(path)
 
     def _adjust(self, path: bytes, old: os.stat_result, entry: "Entry") -> "Optional[str]":
         is_adjusted = file_writer.adjust(self._context, path, old, entry)

@@ -7,13 +7,12 @@ Several tasks may want the same file. It goes when the last of them lets go.
 import os
 
 from formup._runner import disk
+from formup._runner.hooks.marks import MARK, mark_of
 from formup._runner.hooks.system import System, make_parents
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Dict, Iterable, List, Optional, Tuple
-
-_MARK = b"# Written by formup for "
 
 
 def _read(path: str) -> "Tuple[List[bytes], Optional[bytes]]":
@@ -22,7 +21,7 @@ def _read(path: str) -> "Tuple[List[bytes], Optional[bytes]]":
         return [], None
     with open(path, "rb") as file:
         lines = file.readlines()
-    count = next((n for n, line in enumerate(lines) if not line.startswith(_MARK)), len(lines))
+    count = next((n for n, line in enumerate(lines) if not line.startswith(MARK)), len(lines))
     return lines[:count], b"".join(lines[count:])
 
 
@@ -46,8 +45,7 @@ class MarkedFiles:
 
     def __init__(self, system: System, owner: str, is_secret: bool = False) -> None:
         self._system = system
-        name = 'the task "%s" of the stack "%s".\n' % (owner, system.context.spool.stack)
-        self._mark = _MARK + name.encode()
+        self._mark = mark_of(system.context.spool.stack, owner)
         self._mode = 0o600 if is_secret else 0o644
         # Each changed path's earlier content and mode, its target if it was a link, or None.
         self._before: "Dict[str, Tuple[bytes, int] | str | None]" = {}
