@@ -71,8 +71,8 @@ bench-heat: .venv/.installed .venv/heat/bin/heat-engine
 bench-pull: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/pull.py
 
-bench-watching: .venv/.installed
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/watching.py
+bench-watching: machines-image
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m benchmarks.watching
 
 bench-scale: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/scale.py

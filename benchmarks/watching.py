@@ -10,7 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from rig.machines import image
+
 MOST_COST = 0.05
+MOST_BOOT_SECONDS = 5
 # Nodes, tasks and rounds.
 SIZES = ((20, 100, 21), (1000, 10, 5))
 
@@ -54,6 +57,18 @@ def live_cost(folder: Path, nodes: int, tasks: int, rounds: int) -> float:
     return seen / without - 1
 
 
+def boot_cost(what: str, *flags: str) -> float:
+    """The seconds of a whole rehearsal whose one task waits for systemd on three stand-ins."""
+    tasks = {"up": {"run": "systemctl is-system-running --wait"}}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "formup.yaml").write_text(
+            json.dumps({"roles": {"n": {"nodes": "n[1:3]"}}, "tasks": tasks})
+        )
+        seconds = [timed(Path(folder), "apply", "--rehearse", *flags) for _ in range(5)]
+    print(f"booting systemd on 3 stand-ins from {what}: {statistics.median(seconds):.2f}s")
+    return statistics.median(seconds)
+
+
 def main() -> int:
     costs = []
     for size in SIZES:
@@ -64,7 +79,8 @@ def main() -> int:
             write(Path(folder), f"n[1:{nodes}]", 3)
             seconds = [timed(Path(folder), "apply", "--rehearse") for _ in range(5)]
             print(f"rehearsing 3 tasks on {nodes} nodes: {statistics.median(seconds):.2f}s")
-    return int(max(costs) > MOST_COST)
+    boots = [boot_cost("this machine"), boot_cost("an image", "--image", str(image()))]
+    return int(max(costs) > MOST_COST or max(boots) > MOST_BOOT_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""The fixture that gives a rehearsal's tests a project, for one of three kinds of user."""
+"""The fixtures that give a rehearsal's tests a project, for one of three kinds of user."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.needs import need, need_programs, need_root
-from tests.support.project import ROOT, Project
+from tests.support.project import ROOT, Project, until
+from tests.support.rehearsal import cgroup
 
 # The checkout and its Python may be closed to other users, so they get the system's, and a view.
 AS_NOBODY = """
@@ -49,3 +51,17 @@ def become_nobody(project, folder, has_ids):
         shutil.chown(path, "nobody", "nogroup")
     views = (ROOT / "src", sysconfig.get_path("purelib"))
     project.command = ["unshare", "--mount", "sh", "-ec", AS_NOBODY, folder, *views]
+
+
+@pytest.fixture
+def delegated():
+    """A cgroup that is handed over to nobody."""
+    need_root()
+    folder = cgroup() / f"delegated-{os.getpid()}"
+    folder.mkdir()
+    for path in (folder, folder / "cgroup.procs"):
+        shutil.chown(path, "nobody")
+    yield folder
+    until(lambda: "populated 0" in (folder / "cgroup.events").read_text())
+    for each, _, _ in os.walk(folder, topdown=False):
+        os.rmdir(each)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -45,3 +46,15 @@ def running(word):
     """Return the ids of the processes that have this word in their command line."""
     found = subprocess.run(["pgrep", "-f", word], capture_output=True, check=False)
     return found.stdout.split()
+
+
+def cgroup(pid="self"):
+    """Return the folder of a process's cgroup of version 2."""
+    lines = Path("/proc/mounts").read_text().splitlines()
+    mount = next(line.split()[1] for line in lines if " cgroup2 " in line)
+    return Path(mount + Path(f"/proc/{pid}/cgroup").read_text().partition("0::")[2].strip())
+
+
+def cgroup_of(pid):
+    """Return the folder of the rehearsal's cgroup that a unit's process is in."""
+    return next(p for p in cgroup(int(pid)).parents if p.name.startswith("formup-rehearsal-"))

@@ -86,7 +86,7 @@ class Cgroups:
 def _own_cgroups() -> Iterator[tuple[str, bool]]:
     """Yield this process's cgroup in each mounted hierarchy, and whether that is of version 2."""
     mounts = [mount for mount in linux.mounts() if mount.kind in ("cgroup", "cgroup2")]
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
+    for line in Path("/proc/self/cgroup").read_text().splitlines() if mounts else ():
         _, names, path = line.split(":", 2)
         for mount in mounts:
             is_its = names.split(",")[0] in mount.options if names else mount.kind == "cgroup2"

@@ -122,6 +122,8 @@ def _detach(work: Callable[[], None]) -> None:
 
 def _relay(client: socket.socket, path: str) -> None:
     """Carry bytes and descriptors between a client and a socket, as the client's user."""
+    if not client.recv(1, socket.MSG_PEEK):  # It has only asked for the boot.
+        return
     credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
     _, user, group = struct.unpack("iII", credentials)
     os.setgid(group)

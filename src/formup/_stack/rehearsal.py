@@ -128,7 +128,7 @@ class Rehearsal(Venue):
                 plan, _ = planner.dry_run(project, request)
                 wanted = _wanted(plan, set(stand_ins.made()))
                 _assign(workspace, plan, wanted, images, online=options["online"])
-            yield lambda: list(_changed(workspace.name, stand_ins))
+            yield lambda: list(_changed(workspace, stand_ins))
 
     def shell(self, project: Project, node: str, command: Sequence[str]) -> int:
         """Enter a kept stand-in, in its work directory."""
@@ -137,9 +137,10 @@ class Rehearsal(Venue):
             words, env, _ = _stand_ins(project.workspace.options).entry_command(node)
         except NodeError as error:
             raise InputError.of(error.diagnostics) from None
+        work = _work_directories(project.workspace)(node)
         script = 'cd "$1" 2> /dev/null || cd; shift; test $# = 0 || exec "$@"; '
         script += 'exec "$(command -v bash || command -v sh)"'
-        argv = [*words, "sh", "-c", script, "sh", _work(project.workspace.name, node), *command]
+        argv = [*words, "sh", "-c", script, "sh", work, *command]
         with Child(argv, env=env) as process:
             while process.returncode is None:
                 with contextlib.suppress(KeyboardInterrupt):  # It was meant for the shell.
@@ -241,22 +242,24 @@ def _end(workspace: Workspace) -> None:
     _forget_nodes(workspace)
 
 
-def _work(stack: str, node: str) -> str:
-    """Return a node's work directory."""
-    return f"{HOME}/.formup/stacks/{stack}/{node}/work"
+def _work_directories(workspace: Workspace) -> Callable[[str], str]:
+    """Return the function that gives a node's work directory, which a renaming does not move."""
+    labels = {name: known.node.label for name, known in workspace.views().entries("nodes").items()}
+    return lambda node: f"{HOME}/.formup/stacks/{workspace.name}/{labels.get(node, node)}/work"
 
 
-def _changed(stack: str, stand_ins: StandIns) -> Iterator[FilesChanged]:
+def _changed(workspace: Workspace, stand_ins: StandIns) -> Iterator[FilesChanged]:
     """Yield each stand-in's changes. Paths in the work directory are relative.
 
     The runners' own files are left out, and so is what any boot or login writes.
     """
-    home, name = r"(.*/\.formup|/var/tmp/formup-\d+)", re.escape(stack)
+    home, name = r"(.*/\.formup|/var/tmp/formup-\d+)", re.escape(workspace.name)
+    work = _work_directories(workspace)
     of_runners = re.compile(rf"{home}/(cache|stacks/{name}(?!/[^/]+/work/))(/|$)")
     for node, changes in stand_ins.changes().items():
         paths: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
         for path, how in changes.items():
-            shown = path.removeprefix(f"{_work(stack, node)}/")
+            shown = path.removeprefix(f"{work(node)}/")
             if shown != path or not (of_runners.match(path) or _OF_A_BOOT.match(path)):
                 paths[how].append(os.fsencode(shown).decode(errors="backslashreplace"))
         yield FilesChanged(node, **paths)

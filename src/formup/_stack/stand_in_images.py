@@ -18,13 +18,13 @@ class ImageChoice:
 
     def __init__(self, project: Project, request: RunRequest) -> None:
         today, given = project.today, request.options["image"]
-        self._options = today.workspace.options
         if given == "":
             raise InputError("--image is empty", "name an image, or leave it out")
-        self._given = Image(given, self._options.cwd) if given else None
-        # A destroy does without the files.
-        named = {} if request.is_destroy or today.has_mistakes() else today.inventory({}).images
-        self._named = {role: self._from_file(scalar) for role, scalar in named.items()}
+        self._given = Image(given, today.workspace.options.cwd) if given else None
+        # A destroy and a rollback do without today's files, and take the stand-ins as they are.
+        self._is_read = not (request.is_destroy or today.has_mistakes())
+        named = today.inventory({}).images if self._is_read else {}
+        self._named = {role: _from_file(scalar) for role, scalar in named.items()}
 
     def supply(self, stand_ins: StandIns, blueprint: Blueprint) -> None:
         """Hand the supervisor the image of each node. Raises InputError.
@@ -37,6 +37,8 @@ class ImageChoice:
         images = self._by_node(blueprint)
         distinct = {image: image.key for image in set(images.values())}
         keys = dict.fromkeys(blueprint.nodes, "") | {n: distinct[i] for n, i in images.items()}
+        if not (self._is_read or self._given):
+            keys |= made
         if changed := [node for node, key in keys.items() if made.get(node, key) != key]:
             earlier = made[changed[0]] or "this machine"
             message = f"the kept stand-ins of {fold(changed)} are made from {earlier}"
@@ -54,7 +56,7 @@ class ImageChoice:
                 images |= dict.fromkeys(nodes, self._named[role])
         return images
 
-    def _from_file(self, named: Scalar) -> Image:
-        """Return an image whose path is relative to the file that names it, as every other is."""
-        folder = self._options.cwd / Path(named.place.source.name).parent
-        return Image(named.text, folder, named.place)
+
+def _from_file(named: Scalar) -> Image:
+    """Return an image whose path is relative to the file that names it, as every other is."""
+    return Image(named.text, Path(named.place.source.name).absolute().parent, named.place)

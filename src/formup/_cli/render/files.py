@@ -1,6 +1,7 @@
 """Shows the files that a rehearsal has changed, with equal lines folded over their nodes."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 
 from formup import FilesChanged
 from formup._cli.terminal import Style, count, out
@@ -11,7 +12,8 @@ _MARKS: dict[str, tuple[str, Style]] = {
     "changed": ("~", "yellow"),
     "removed": ("-", "red"),
 }
-_MOST_LINES = 30
+_MOST_LINES = 40
+_OF_PACKAGES = ("/usr/", "/var/", "/etc/rc", "/etc/alternatives/")
 
 _Entry = tuple[str, str]  # a path, and how it has changed
 
@@ -40,22 +42,43 @@ def show_files(events: Sequence[FilesChanged], *, verbose: bool) -> None:
 
 
 def _summarised(entries: list[_Entry]) -> list[_Entry]:
-    """Fold ever shallower directories into one line each, until the lines are few enough."""
-    deepest = max(path.count("/") for path, _ in entries) + 1
-    for depth in range(deepest, 0, -1):
-        lines = list(_folded(entries, depth))
-        if len(lines) <= _MOST_LINES:
-            break
-    return lines[:_MOST_LINES]
+    """Start with one line for each top directory, and open directories while there is room.
+
+    Small ones go first, and those that packages fill go last, so that a stack's own files show.
+    """
+    shown = _split(entries)
+    closed = [group for group in shown if len(group) > 1]
+    while closed:
+        group = min(closed, key=lambda each: (each[0][0].startswith(_OF_PACKAGES), len(each)))
+        closed.remove(group)
+        parts = _split(group)
+        if len(shown) + len(parts) - 1 <= _MOST_LINES:
+            at = shown.index(group)
+            shown[at : at + 1] = parts
+            closed += (part for part in parts if 1 < len(part) < len(group))
+    return list(map(_line, shown[:_MOST_LINES]))
 
 
-def _folded(entries: list[_Entry], depth: int) -> Iterator[_Entry]:
-    """Yield one entry for each directory at that depth. A file that is alone there stays itself."""
-    folders: dict[str, list[_Entry]] = {}
+def _folder(entries: list[_Entry]) -> list[str]:
+    """Return the names that all these paths begin with."""
+    levels = zip(*(path.split("/")[:-1] for path, _ in entries), strict=False)
+    return [names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels)]
+
+
+def _split(entries: list[_Entry]) -> list[list[_Entry]]:
+    """Group entries by what they are under in the directory that they share."""
+    depth = len(_folder(entries))
+    groups: dict[tuple[str, ...], list[_Entry]] = {}
     for path, how in entries:
-        parts = depth + 1 if path.startswith("/") else depth
-        folders.setdefault("/".join(path.split("/")[:parts]), []).append((path, how))
-    for folder, files in folders.items():
-        hows = {how for _, how in files}
-        how = hows.pop() if len(hows) == 1 else "changed"
-        yield files[0] if len(files) == 1 else (f"{folder}/ ({count(len(files), 'file')})", how)
+        kept = max(depth, path.startswith("/")) + 1
+        groups.setdefault(tuple(path.split("/")[:kept]), []).append((path, how))
+    return list(groups.values())
+
+
+def _line(files: list[_Entry]) -> _Entry:
+    """Return one entry for a directory's files. A file that is alone stays itself."""
+    if len(files) == 1:
+        return files[0]
+    hows = {how for _, how in files}
+    how = hows.pop() if len(hows) == 1 else "changed"
+    return f"{'/'.join(_folder(files))}/ ({count(len(files), 'file')})", how
