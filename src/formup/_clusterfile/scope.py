@@ -11,7 +11,7 @@ from formup._expressions.references import SELECTORS, FindTask
 from formup._expressions.views import Absent, GroupVariable, NodeVariable, QuotingError, View
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
-from formup._model.facts import GATHERED
+from formup._model.facts import GATHERED, OF_THE_NETWORK, is_unasked
 from formup._model.graph import Results
 from formup._model.moves import role_scope
 from formup._model.records import Snapshot
@@ -117,15 +117,24 @@ class ClusterScope:
                 return member.facts[key]
             if not member.address:
                 return self.evaluator.pending(_UNMADE)
-            if name not in self.gathered:
+            if is_unasked(self.gathered.get(name), key):
                 return self.evaluator.pending(NotYetKnown.facts(name))
+            if key in OF_THE_NETWORK and self.gathered[name].get(key) is None:
+                remedy = "declare it under the node's 'facts', or add '| default(...)'"
+                raise Absent(f"{name} has no {key}, for lack of a default route", remedy)
             return self.gathered[name].get(key)
+
+        def listed() -> list[str]:
+            """Leave out what is absent or was never asked, so that passing all on needs neither."""
+            known = self.gathered.get(name)
+            lacking = (key for key in OF_THE_NETWORK if known and known.get(key) is None)
+            return sorted(GATHERED.difference(lacking) | member.facts.keys())
 
         fields = {
             "name": name,
             "address": member.address,
             "roles": list(member.roles),
-            "facts": View("fact", sorted(GATHERED | member.facts.keys()), fact),
+            "facts": _Facts(GATHERED | member.facts.keys(), fact, listed),
         }
 
         data = functools.cache(member.judged_data)
@@ -170,6 +179,22 @@ class ClusterScope:
             return outputs(here if selector == "here" else placement.primary)
 
         return View("part of a task named", SELECTORS, fetch)
+
+
+class _Facts(View):
+    """A node's facts. Fewer may be `listed` than can be asked for by name."""
+
+    def __init__(
+        self, names: Collection[str], fetch: Callable[[str], Any], listed: Callable[[], list[str]]
+    ) -> None:
+        super().__init__("fact", names, fetch)
+        self._listed = listed
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._listed())
+
+    def __len__(self) -> int:
+        return len(self._listed())
 
 
 class _Tasks(View):

@@ -369,8 +369,9 @@ class UnitBuilder(WorkBuilder):
         try:
             value = self._scope.evaluator.evaluate(expression, self._variables)
         except (NotYetKnown, InputError) as failure:
-            # A lack of facts may be cached, since that is dropped when more are gathered.
-            lacks_facts = isinstance(failure, NotYetKnown) and failure.facts_of
+            # A lack of facts may be cached, since that is dropped when another node has some.
+            lacking = failure.facts_of if isinstance(failure, NotYetKnown) else ()
+            lacks_facts = any(node not in self._scope.gathered for node in lacking)
             if (self._results.is_forecast or lacks_facts) and not self._cache.differs(expression):
                 self._cache.values[expression] = failure
             raise

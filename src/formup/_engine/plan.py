@@ -20,6 +20,7 @@ from formup._engine.walk import Walk
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command, Diagnostic, suggest
 from formup._model.errors import InputError
+from formup._model.facts import are_whole
 from formup._model.graph import (
     Barrier,
     Expansion,
@@ -177,7 +178,8 @@ class _Planner:
             self._refuse_vain_waits()
         if not self.left_out:  # A run that leaves something out stores no outputs.
             self._try_outputs()
-        if unasked := intent.without & (plan.facts_wanted - self._snapshot.facts.keys()):
+        left_out, facts = intent.without & plan.facts_wanted, self._snapshot.facts
+        if unasked := {node for node in left_out if not are_whole(facts.get(node))}:
             message = f"--without: this needs facts of {fold(unasked)}, which were never gathered"
             self._refuse([Diagnostic(message, None, "declare them under that node's 'facts'")])
         plan.facts_wanted -= self._blueprint.expected

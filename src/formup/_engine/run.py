@@ -21,6 +21,7 @@ from formup._engine.rollout.health import Health
 from formup._engine.rollout.leaders import Leaders
 from formup._engine.run_state import RunState
 from formup._model.errors import FormupError, InputError, NodeError, SiteError
+from formup._model.facts import are_whole
 from formup._model.graph import Removal, Unit
 from formup._model.hosts import HostKind
 from formup._model.names import natural
@@ -270,7 +271,9 @@ class Run:
             rounds += 1
             if rounds > _ROUNDS_OF_FACTS:
                 wanted += self._lacking_facts(set(self._covered_nodes()) - self.plan.facts_wanted)
-            await self.refresh(wanted)
+            await self._verify(dict.fromkeys(wanted, ()))
+            if not self._state.declined:
+                await self._on_each(wanted, self._attempts.add_facts)
             if not self._state.may_start():
                 return
             self._plan_again()
@@ -373,7 +376,7 @@ class Run:
                 except NotYetKnown as unknown:
                     if not (wanted := self._lacking_facts(unknown.facts_of)):
                         raise FormupError(f"output '{name}' lacks {unknown.reason}") from None
-                    await self._on_each(wanted, self._attempts.gather_facts)
+                    await self._on_each(wanted, self._attempts.add_facts)
                 except InputError as error:
                     raise FormupError.of(error.diagnostics) from None
         return outputs
@@ -418,8 +421,8 @@ class Run:
 
     def _lacking_facts(self, names: Iterable[str]) -> list[str]:
         """Return those of the nodes whose facts are not known, and can be asked for."""
-        known = self._snapshot.facts.keys() | self._state.unreachable | self.plan.blueprint.expected
-        return [n for n in names if n not in known and n not in self.plan.intent.without]
+        away = self._state.unreachable | self.plan.blueprint.expected | self.plan.intent.without
+        return [n for n in names if n not in away and not are_whole(self._snapshot.facts.get(n))]
 
     async def _on_each(self, names: Iterable[str], act: Callable[[Node], Awaitable[None]]) -> None:
         """Act on all these nodes at once. One on which that raises NodeError counts as lost."""

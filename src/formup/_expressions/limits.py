@@ -9,8 +9,10 @@ import functools
 import itertools
 import re
 import resource
+import signal
 import string
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -31,11 +33,16 @@ _MAX_BITS = 4096
 _CHECK_EVERY = 0.01
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _PERCENT_WIDTHS = re.compile(r"%(?:\([^)]*\))?[-#0 +]*(\d+|\*)?(?:\.(\d+|\*))?")
+_RUNAWAY = "look for a loop or a value that runs away, or move the work to a script"
 _T = TypeVar("_T")
 
 
 class OverLimit(InputError):
     """An expression has used up its time or its memory."""
+
+
+def _too_slow() -> OverLimit:
+    return OverLimit(f"the expression takes longer than the limit of {MAX_SECONDS} s", _RUNAWAY)
 
 
 def too_large() -> InputError:
@@ -95,13 +102,34 @@ class Meter:
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
         self._start = self._start or (seconds, memory)
         self._next_check = time.monotonic() + _CHECK_EVERY
-        remedy = "look for a loop or a value that runs away, or move the work to a script"
         if seconds - self._start[0] > MAX_SECONDS:
-            message = f"the expression takes longer than the limit of {MAX_SECONDS} s"
-            raise OverLimit(message, remedy)
+            raise _too_slow()
         if memory - self._start[1] > MAX_MEMORY:
             message = f"the expression takes more memory than the limit of {MAX_MEMORY >> 20} MiB"
-            raise OverLimit(message, remedy)
+            raise OverLimit(message, _RUNAWAY)
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Raise OverLimit in a single step that takes too long, as a regular expression's may.
+
+    That takes a signal, so it works only in the main thread, and where nobody else uses the signal.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGVTALRM) != signal.SIG_DFL:
+        yield
+        return
+
+    def spent(*_: object) -> None:
+        raise _too_slow()
+
+    signal.signal(signal.SIGVTALRM, spent)
+    signal.setitimer(signal.ITIMER_VIRTUAL, MAX_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
 
 
 class Metering(NodeTransformer):

@@ -3,7 +3,6 @@
 import base64
 import inspect
 import json
-import math
 import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,11 +15,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from formup._expressions import limits, parser, truth
 from formup._expressions.analysis import filtered
-from formup._expressions.limits import MAX_SIZE, too_large
-from formup._expressions.views import MAP_METHODS, Absent, NodeVariable, Pending, QuotingError, View
+from formup._expressions.filters import FILTERS
+from formup._expressions.plain import printed, to_plain
+from formup._expressions.views import MAP_METHODS, Absent, Pending, QuotingError, View
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
-from formup._model.values import as_text
 
 _MAPS = (dict, View)
 
@@ -69,13 +68,15 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
         # Chance would make a unit run again at every apply.
         del self.filters["random"], self.globals["lipsum"]
+        self.tests["in_network"] = FILTERS["in_network"]
         self.filters.update(
-            string=_printed,
+            FILTERS,
+            string=printed,
             join=self._join,
             tojson=_to_json,
             fromjson=json.loads,
-            quote=lambda value: shlex.quote(_printed(value)),
-            b64encode=lambda value: base64.b64encode(_printed(value).encode()).decode(),
+            quote=lambda value: shlex.quote(printed(value)),
+            b64encode=lambda value: base64.b64encode(printed(value).encode()).decode(),
             b64decode=lambda text: base64.b64decode(text).decode(),
         )
         self._is_guarded = is_guarded
@@ -103,7 +104,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def _join(self, items: Iterable[Any], d: str = "", attribute: Any = None) -> str:
         pick = make_attrgetter(self, attribute)
-        return limits.joined((_printed(pick(item)) for item in items), _printed(d))
+        return limits.joined((printed(pick(item)) for item in items), printed(d))
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> jinja2.Undefined:
         """Return what an expression gets for an attribute that the sandbox forbids."""
@@ -150,49 +151,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self.meter.passed(super().call(context, function, *args, **kwargs))
 
 
-def to_plain(value: Any) -> Any:
-    """Turn what an expression gave into text, numbers, booleans, null, lists and maps."""
-    budget = MAX_SIZE
-
-    def convert(value: Any) -> Any:
-        nonlocal budget
-        budget -= len(value) + 1 if isinstance(value, str) else 8
-        if budget < 0:
-            raise too_large()
-        if isinstance(value, str | jinja2.Undefined):
-            return str(value)
-        if value is None or isinstance(value, int):
-            return value
-        if isinstance(value, float) and math.isfinite(value):
-            return value
-        if isinstance(value, Pending):
-            return None
-        if isinstance(value, Mapping):
-            return {_printed(key): convert(value[key]) for key in value}
-        if isinstance(value, Iterable) and not isinstance(value, bytes | set):
-            return [convert(item) for item in value]
-        remedy = (
-            "call it, with brackets" if callable(value) else "give text, a number, a list or a map"
-        )
-        raise InputError(
-            f"the expression gives a {type(value).__name__}, which is not data", remedy
-        )
-
-    return convert(value)
-
-
 def _output(value: Any) -> str:
     if isinstance(value, Pending):
         value.printed = True
-    return _printed(value)
-
-
-def _printed(value: Any) -> str:
-    if type(value) in (str, int):
-        return str(value)
-    if isinstance(value, Pending):
-        return ""
-    return str(value) if isinstance(value, str | NodeVariable) else as_text(to_plain(value))
+    return printed(value)
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:

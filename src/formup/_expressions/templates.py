@@ -11,8 +11,9 @@ from jinja2 import nodes
 
 from formup._expressions.analysis import bound_names, chains, guarded_paths
 from formup._expressions.limits import OverLimit, joined
+from formup._expressions.plain import to_plain
 from formup._expressions.references import VariableUse
-from formup._expressions.sandbox import Sandbox, to_plain
+from formup._expressions.sandbox import Sandbox
 from formup._expressions.views import QuotingError
 from formup._model.diagnostics import Place, Source, suggest
 from formup._model.errors import InputError

@@ -37,6 +37,10 @@ _FLAGS = {
     "filesizeformat": ("binary",),
     "urlize": ("", "nofollow"),
     "xmlattr": ("autospace",),
+    "regex_replace": ("", "", "ignorecase", "multiline"),
+    # These take their flags only by name. A map or a pattern in those positions passes the guard.
+    "combine": ("recursive",),
+    "regex_search": ("", "ignorecase", "multiline"),
 }
 
 

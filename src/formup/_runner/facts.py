@@ -2,6 +2,7 @@
 
 import os
 
+from formup._runner import network
 from formup._runner.disk import read
 
 TYPE_CHECKING = False
@@ -26,7 +27,7 @@ _FAMILIES = {
 
 
 def gather() -> "Dict[str, Any]":
-    """Return the facts, under the names of Salt's grains."""
+    """Return the facts, most under the names of Salt's grains."""
     uname = os.uname()
     release = _os_release()
     system = release.get("ID", "")
@@ -45,6 +46,7 @@ def gather() -> "Dict[str, Any]":
         "ipv6": _ipv6(),
         "num_cpus": os.cpu_count() or 1,
         "mem_total": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
+        **network.gather(uname.nodename),
     }
 
 

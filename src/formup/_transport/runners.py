@@ -60,7 +60,7 @@ _KILLED_AT_LOGOUT = (
 )
 # This is 16 MiB, which no network holds for long. A piece is written as soon as it arrives.
 _PIECES_IN_FLIGHT = 64
-Facts = dict[str, str | int | float | bool | list[str] | None]
+Facts = dict[str, str | int | float | bool | list[str] | dict[str, list[str]] | None]
 
 
 class RunnerTransport:

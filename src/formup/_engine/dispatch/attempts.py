@@ -37,6 +37,7 @@ from formup._engine.removal.replacements import successor
 from formup._model.diagnostics import Command
 from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
+from formup._model.facts import OF_THE_NETWORK
 from formup._model.graph import UnitKey
 from formup._model.hosts import original_name
 from formup._model.logs import HEAD
@@ -87,6 +88,11 @@ class Attempts:
     async def gather_facts(self, node: Node) -> None:
         """Ask a node for its facts, and store them. Raises NodeError."""
         self.ledger.put("facts", node.name, await self.transport.facts(node))
+
+    async def add_facts(self, node: Node) -> None:
+        """Gather the facts that the state lacks of a node. No unit runs for a newer value."""
+        facts = await self.transport.facts(node) | self.ledger.snapshot.facts.get(node.name, {})
+        self.ledger.put("facts", node.name, facts and dict.fromkeys(OF_THE_NETWORK) | facts)
 
     async def ask(self, node: Node, job: Job) -> Outcome:
         """Run a job that only looks, without recording an attempt. Raises NodeError."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from formup._engine.dispatch.attempts import Attempts
 from formup._engine.run_state import RunState
 from formup._model.errors import NodeError
+from formup._model.facts import are_whole
 from formup._model.work import Node
 
 
@@ -32,15 +33,15 @@ class LateFacts:
         return [task for task in tasks if task.cancel()]
 
     async def _all(self, names: frozenset[str]) -> bool:
-        missing = [n for n in names if n not in self._known and n not in self._state.unreachable]
+        missing = [n for n in names - self._state.unreachable if not are_whole(self._known.get(n))]
         for name in missing:
             if name not in self._nodes:
                 self._nodes[name] = asyncio.create_task(self._one(name))
         await asyncio.gather(*(self._nodes[name] for name in missing))
-        return all(name in self._known for name in names)
+        return all(are_whole(self._known.get(name)) for name in names)
 
     async def _one(self, name: str) -> None:
         try:
-            await self._attempts.gather_facts(self._node(name))
+            await self._attempts.add_facts(self._node(name))
         except NodeError as error:
             self._state.lose(name, error)

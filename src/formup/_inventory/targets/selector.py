@@ -13,7 +13,7 @@ from formup._inventory.targets.lookup import DataLookup
 from formup._inventory.targets.syntax import Target
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
-from formup._model.facts import GATHERED
+from formup._model.facts import GATHERED, is_unasked
 from formup._model.names import expand, is_host
 
 _NO_MATCH = "check its spelling"
@@ -178,11 +178,11 @@ class Selector:
 
     def _has_fact(self, name: str, lookup: DataLookup) -> bool | None:
         declared = self._nodes[name].facts
-        if name in self._gathered:
+        key = lookup.segments[0]
+        if not is_unasked(self._gathered.get(name), key):
             return lookup.matches({**self._gathered[name], **declared})
         if lookup.matches(declared):
             return True
-        key = lookup.segments[0]
         return None if key == "*" or (key in GATHERED and key not in declared) else False
 
     def _in_network(self, name: str, target: syntax.NetworkTerm) -> bool | None:
