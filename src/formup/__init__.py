@@ -65,6 +65,7 @@ if TYPE_CHECKING:
         Result as Result,
         RunError as RunError,
     )
+    from formup._stack.show import ResolvedUnit as ResolvedUnit
     from formup._stack.site_worker import Worker as Worker
     from formup._stack.stack import Stack as Stack
     from formup._stack.why import Explanation as Explanation, Unplanned as Unplanned
@@ -98,6 +99,7 @@ _HOMES = {
     "_stack.queries": "NodeView Status UnitView",
     "_heat.render": "render",
     "_reports.progress": "Progress RunningUnit TaskProgress",
+    "_stack.show": "ResolvedUnit",
     "_stack.why": "Explanation Unplanned",
     "_reports.folding": "GraphTask",
     "_reports.timeline": "Span Stall Timeline Wait",

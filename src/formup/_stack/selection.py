@@ -1,5 +1,6 @@
 """Turns the targets and the names of tasks that a command is given into nodes and tasks."""
 
+import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from formup._model.diagnostics import Command, Diagnostics, suggest
 from formup._model.errors import InputError
 from formup._model.graph import UnitKey, stands_for
 from formup._model.hosts import departed, is_departed, original_name
+from formup._model.moves import role_scope
 from formup._model.names import fold, is_host, natural
 from formup._model.pool import holds_in, sharer
 from formup._model.records import Snapshot
@@ -116,8 +118,10 @@ def select(
         established_nodes=views.entries("established_nodes"),
         facts=dict(facts),
     )
-    members = {**(also or {}), **Primaries(inventory, stored, Diagnostics()).members}
-    selector = Selector(members, inventory.groups, facts)
+    primaries = Primaries(inventory, stored, Diagnostics())
+    members = {**(also or {}), **primaries.members}
+    primary_of = functools.partial(_primary, project, inventory, primaries)
+    selector = Selector(members, inventory.groups, facts, primary_of=primary_of)
     try:
         parsed = syntax.parse(target)
         selection = selector.select(parsed)
@@ -128,6 +132,21 @@ def select(
             raise InputError(f"bad target '{target}': {message}", remedy)
         project.workspace.warn(message, remedy)
     return members, selection
+
+
+def _primary(project: Project, inventory: Inventory, primaries: Primaries, name: str) -> str | None:
+    """Return the primary of a role or a service. A command that connects runs its probe."""
+    scopes = primaries.service_scopes | {role: role_scope(role) for role in inventory.roles}
+    if name not in scopes:
+        raise InputError(f"there is no role or service '{name}'", suggest(name, scopes))
+    scope, workspace = scopes[name], project.workspace
+    if scope in primaries.probes and workspace.probe_listener and scope not in workspace.leaders:
+        from formup._stack.live_leaders import find_leader
+
+        names, job = primaries.probes[scope]
+        nodes = {each: primaries.members[each].node for each in names}
+        workspace.leaders[scope] = find_leader(project, workspace.probe_listener, scope, nodes, job)
+    return workspace.leaders.get(scope) or primaries.chosen.get(scope)
 
 
 def _submitted_inventory(project: Project) -> Inventory | None:

@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from formup._stack.operation import Operation
     from formup._stack.project import Project
     from formup._stack.saved_plan import SavedPlan
+    from formup._stack.show import ResolvedUnit
     from formup._stack.why import Explanation
     from formup._state.stacks import StackView
 
@@ -183,6 +184,13 @@ class Stack:
         with self._opened() as project:
             return why(project, task, node, self._request("apply", WhyOptions, options))
 
+    def show(self, task: str, node: str) -> "list[ResolvedUnit]":
+        """Return a unit's resolved script, inputs and files, masked. A group has several units."""
+        from formup._stack.show import show
+
+        with self._opened() as project:
+            return show(project, task, node, RunRequest())
+
     def graph(self, *, destroy: bool = False) -> "list[GraphTask]":
         """Return the tasks, each after those that it waits for."""
         from formup._stack.why import graph
@@ -273,7 +281,8 @@ class Stack:
         texts = {name: as_text(plain(data, None)) for name, data in (outputs or {}).items()}
         options = AdoptOptions(listed(assume), texts, listed(generate), fresh, limit, wait)
         decide = checked_callback("approve", approve or (lambda _: True))
-        with self._opened_for_real() as project:
+        self._venue.require_real("a rehearsal's state ends with its stand-ins")
+        with self._opened_to_connect() as project:
             return adopt(project, options, decide, self._callbacks())
 
     @_connecting
@@ -281,7 +290,7 @@ class Stack:
         """Gather facts anew. Return whether every node has answered."""
         from formup._stack.nodes import refresh
 
-        with self._opened() as project:
+        with self._opened_to_connect() as project:
             self._venue.require_nodes(project, "to ask")
             return refresh(project, target, self._callbacks())
 
@@ -322,7 +331,7 @@ class Stack:
         """Compare the nodes with the state, and change neither."""
         from formup._stack.drift import drift
 
-        with self._opened() as project:
+        with self._opened_to_connect() as project:
             self._venue.require_nodes(project, "to compare")
             return drift(project, limit, self._emit)
 
@@ -345,7 +354,7 @@ class Stack:
         timeout = None if timeout is None else seconds("timeout", timeout)
         tell = checked_callback("on_result", on_result or (lambda _: None))
         job = Job("script", {"script": script}, timeout=timeout, user="root" if sudo else None)
-        with self._opened() as project:
+        with self._opened_to_connect() as project:
             self._venue.require_nodes(project, "to run it on")
             return run_command(project, target, job, self._emit, tell)
 
@@ -455,7 +464,7 @@ class Stack:
             self._emit(report)
             return approve is None or checked_callback("approve", approve)(report)
 
-        with self._opened() as project, contextlib.ExitStack() as held:
+        with self._opened_to_connect() as project, contextlib.ExitStack() as held:
             command, wait = request.command, request.options["wait"]
             held.enter_context(self._venue.turn(project, command, self._callbacks(), wait=wait))
             if command == "rollback":
@@ -489,6 +498,13 @@ class Stack:
 
     def _opened(self) -> contextlib.AbstractContextManager["Project"]:
         return self._opener.opened(self._warn)
+
+    @contextlib.contextmanager
+    def _opened_to_connect(self) -> Iterator["Project"]:
+        """Open the project for a command whose targets may ask the nodes who leads."""
+        with self._opened() as project:
+            project.workspace.probe_listener = self._emit
+            yield project
 
     def _opened_for_real(self) -> contextlib.AbstractContextManager["Project"]:
         self._venue.require_real("a rehearsal's state ends with its stand-ins")
@@ -553,6 +569,7 @@ class Background:
     nodes = _begun(Stack.nodes)
     refresh = _begun(Stack.refresh)
     why = _begun(Stack.why)
+    show = _begun(Stack.show)
     graph = _begun(Stack.graph)
     draw = _begun(Stack.draw)
     timeline = _begun(Stack.timeline)

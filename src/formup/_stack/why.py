@@ -49,7 +49,7 @@ def why(project: Project, task: str, node: str | None, request: RunRequest) -> E
     plan, ledger = planner.dry_run(project, request)
     move = ledger.snapshot.move
     latest = {(move.task(a.task), move.node(a.node)): a for a in attempts}
-    keys = _asked(plan, task, node)
+    keys = units_named(plan, task, node)
     running = {key for key, attempt in latest.items() if attempt.status == "running"}
     planned = [
         PlannedUnit(unit.task, unit.node, unit.action, "it is running now")
@@ -60,7 +60,7 @@ def why(project: Project, task: str, node: str | None, request: RunRequest) -> E
     ]
     claimed = {unit_key(vertex) for vertex in plan.vertices} - plan.skipped - plan.left_out
     unplanned = [
-        Unplanned(*key, _unchanged(latest.get(key)) if key in claimed else _absent(plan, key))
+        Unplanned(*key, _unchanged(latest.get(key)) if key in claimed else absence(plan, key))
         for key in keys
         if key not in plan.units
     ]
@@ -68,7 +68,7 @@ def why(project: Project, task: str, node: str | None, request: RunRequest) -> E
     return Explanation(planned, unplanned, _tasks(plan, awaited, attempts)[::-1])
 
 
-def _asked(plan: Plan, name: str, node: str | None) -> dict[UnitKey, None]:
+def units_named(plan: Plan, name: str, node: str | None) -> dict[UnitKey, None]:
     """Return the units that a question is about, in order. Raises InputError for a wrong name."""
     units = [key for key in map(unit_key, plan.vertices) if isinstance(key, tuple)]
     units += plan.skipped - set(units)
@@ -95,7 +95,8 @@ def _unchanged(attempt: AttemptView | None) -> str:
     return "it has nothing to do"
 
 
-def _absent(plan: Plan, key: UnitKey) -> str:
+def absence(plan: Plan, key: UnitKey) -> str:
+    """Return why a plan has no such unit."""
     if key in plan.left_out:
         return "it has work, which this partial run leaves out"
     is_known = key[0] in plan.blueprint.tasks or key[0] in plan.tasks

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from formup._clusterfile import schema
 from formup._model.diagnostics import Command, Diagnostic, Place, Source
 from formup._model.errors import InputError
+from formup._model.events import Listener
 from formup._model.masking import Masker
 from formup._model.names import name_after
 from formup._model.secrecy import with_evident_secrets
@@ -43,13 +44,16 @@ class Workspace:
         self.masker = Masker()
         self.warnings: list[Diagnostic] = []
         self.may_lack_key = False  # A command that only plans does without a key that is not there.
+        # A command that connects has a listener for probes, and so may ask the nodes who leads.
+        self.probe_listener: Listener | None = None
+        self.leaders: dict[str, str | None] = {}  # the answers, by scope
         self._on_warning = on_warning
         self._database: Database | None = None
 
     def derived(self, options: Options, main_file: MainFile | None = None) -> "Workspace":
         """Return a workspace with other options, which shares this one's secrets and listener."""
         other = Workspace(options, self._on_warning, main_file)
-        other.masker = self.masker
+        other.masker, other.probe_listener = self.masker, self.probe_listener
         return other
 
     @functools.cached_property

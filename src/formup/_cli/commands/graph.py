@@ -1,4 +1,4 @@
-"""`why`, `graph` and `report`, which explain a run before it and after."""
+"""`why`, `show`, `graph` and `report`, which explain a run before it and after."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,7 +10,7 @@ from formup import InputError, Stack
 from formup._cli import completion
 from formup._cli.group import cli
 from formup._cli.options import PATH, RUN, VERBOSE, shared, with_stack
-from formup._cli.render.explanations import show_explanation
+from formup._cli.render.explanations import show_explanation, show_resolved
 from formup._cli.render.plans import as_markdown
 from formup._cli.terminal import out_json, out_result
 from formup._cli.writing import deliver
@@ -42,6 +42,18 @@ def why(
     """
     found = stack.why(task, node, **options)
     out_result(found, as_json, lambda _: show_explanation(found, verbose))
+
+
+@cli.command()
+@with_stack
+@click.argument("task", shell_complete=completion.tasks)
+@click.argument("node", shell_complete=completion.nodes)
+def show(stack: Stack, as_json: bool, task: str, node: str) -> None:
+    """Show a unit's script, inputs and files, as the next apply would have them.
+
+    Secrets are masked. It contacts no node. TASK may be a group or a glob.
+    """
+    out_result(stack.show(task, node), as_json, show_resolved)
 
 
 @cli.command()

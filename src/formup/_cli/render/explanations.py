@@ -1,4 +1,4 @@
-"""Shows why a task will run or will not, and what it waits for."""
+"""Shows why a task will run or will not, what it waits for, and what it is made of."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ from formup._cli.terminal import out
 from formup._model.names import fold
 
 if TYPE_CHECKING:
-    from formup import Explanation
+    from formup import Explanation, ResolvedUnit
 
 
 _MOST_LINKS = 12
@@ -38,3 +38,19 @@ def show_explanation(found: "Explanation", verbose: bool) -> None:
             out(("    takes its turn in a rollout: ", "dim"), link.rollout)
     if not verbose and len(found.chain) > _MOST_LINKS:
         out((f"({len(found.chain) - _MOST_LINKS} more before these; -v shows them)", "dim"))
+
+
+def show_resolved(units: "list[ResolvedUnit]") -> None:
+    """Print each unit's parts: a short one beside its name, and a longer one below it."""
+    for unit in units:
+        out((f"{unit.task} on {unit.node}", "bold"))
+        scripts = {"check": unit.check, "teardown": unit.teardown}
+        for name, text in [*unit.parts.items(), *scripts.items()]:
+            if text is not None and "\n" not in text:
+                out((f"  {name}: ", "cyan"), text)
+            elif text is not None:
+                out((f"  {name}:", "cyan"))
+                for line in text.removesuffix("\n").split("\n"):
+                    out(("    | ", "dim"), line)
+        for name, reason in unit.unknown.items():
+            out((f"  {name}: ", "cyan"), (f"(not yet known: it depends on {reason})", "dim"))

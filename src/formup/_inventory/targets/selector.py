@@ -52,8 +52,13 @@ class Selector:
         gathered: Mapping[str, Mapping[str, Any]],
         *,
         checks_exclusions: bool = True,
+        primary_of: Callable[[str], str | None] | None = None,
     ) -> None:
-        """Take the nodes. With `checks_exclusions`, an unknown name under `not` is refused."""
+        """Take the nodes. With `checks_exclusions`, an unknown name under `not` is refused.
+
+        Without `primary_of`, so is a term that names a primary.
+        """
+        self._primary_of = primary_of
         self._checks_exclusions = checks_exclusions and bool(nodes)
         self._checked_groups: set[str] = set()
         self._nodes = nodes
@@ -75,6 +80,8 @@ class Selector:
                 return Selection.exactly(self._everyone.intersection(names))
             case syntax.GroupTerm(name):
                 return self._group(name)
+            case syntax.PrimaryTerm(name):
+                return self._primary(name)
             case syntax.NetworkTerm():
                 return self._each(lambda name: self._in_network(name, target))
             case syntax.PropertyTerm("data", lookup):
@@ -158,6 +165,15 @@ class Selector:
             frozenset(name for name, answer in answers.items() if answer),
             frozenset(name for name, answer in answers.items() if answer is not False),
         )
+
+    def _primary(self, name: str) -> Selection:
+        if self._primary_of is None:
+            # A task would be torn down on a node for no more than an election.
+            raise InputError(
+                f"'N@{name}:primary' is for the command line, since the primary may change",
+                f"write 'only: primary', 'at: {{primary: {name}}}' or roles.{name}.primary",
+            )
+        return Selection.exactly(self._everyone & {self._primary_of(name)})
 
     def _group(self, name: str) -> Selection:
         if name in self._selected_groups:

@@ -43,6 +43,12 @@ class GroupTerm(Struct, frozen=True):
     name: str
 
 
+class PrimaryTerm(Struct, frozen=True):
+    """The primary of a role or a service, as in `N@db:primary`."""
+
+    name: str
+
+
 class PropertyTerm(Struct, frozen=True):
     """The nodes whose data (`I@`, `J@`) or facts (`G@`, `P@`) match a pattern."""
 
@@ -69,7 +75,15 @@ class AnyOf(Struct, frozen=True):
 
 
 Target: TypeAlias = (
-    PatternTerm | NamesTerm | NetworkTerm | GroupTerm | PropertyTerm | Not | All | AnyOf
+    PatternTerm
+    | NamesTerm
+    | NetworkTerm
+    | GroupTerm
+    | PrimaryTerm
+    | PropertyTerm
+    | Not
+    | All
+    | AnyOf
 )
 
 
@@ -175,7 +189,8 @@ def _term(word: str) -> Target:
     if engine == "E":
         return PatternTerm(word, compile_regex(text))
     if engine == "N":
-        return GroupTerm(text)
+        name = text.removesuffix(":primary")
+        return GroupTerm(name) if name == text else PrimaryTerm(name)
     if engine == "S":
         try:
             return NetworkTerm(ipaddress.ip_network(text))

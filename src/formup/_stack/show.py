@@ -1,0 +1,60 @@
+"""`formup show`: what a unit is made of, with its expressions resolved and its secrets masked."""
+
+from msgspec import Struct
+
+from formup._engine.results import StoredResults
+from formup._model.errors import InputError
+from formup._model.graph import Unit
+from formup._model.masking import Masker
+from formup._model.values import NotYetKnown
+from formup._model.work import Fingerprint, Work
+from formup._stack import planner
+from formup._stack.project import Project
+from formup._stack.request import RunRequest
+from formup._stack.why import absence, units_named
+
+
+class ResolvedUnit(Struct, frozen=True):
+    """A unit as the next apply would run it."""
+
+    task: str
+    node: str
+    parts: dict[str, str]  # its script, inputs, files and so on, by the names that plans use
+    unknown: dict[str, str]  # those that cannot be told yet, and what each depends on
+    check: str | None = None
+    teardown: str | None = None
+
+
+def show(project: Project, task: str, node: str, request: RunRequest) -> list[ResolvedUnit]:
+    """Return a task's unit on a node, or those of a group. Raises InputError if there is none."""
+    plan, ledger = planner.dry_run(project, request)
+    results = StoredResults(ledger.snapshot, plan.skipped | plan.blueprint.graph.idle)
+    results.pending.update(plan.units)
+    units = {vertex.key: vertex for vertex in plan.vertices if isinstance(vertex, Unit)}
+    keys, found = units_named(plan, task, node), []
+    for unit in filter(None, map(units.get, keys)):
+        try:
+            work = unit.resolve(unit.host, results)
+        except NotYetKnown as unknown:
+            found.append(ResolvedUnit(*unit.key, {}, {"when": unknown.reason}))
+        else:
+            found += [_resolved(unit, work, project.workspace.masker)] if work else []
+    if not found:
+        key = next(iter(keys))
+        message = f"{key[0]} has no unit on {node}: {absence(plan, key)}"
+        raise InputError(message, "name a node that it runs on")
+    return found
+
+
+def _resolved(unit: Unit, work: Work, masker: Masker) -> ResolvedUnit:
+    masker.add(work.secrets)
+    parts, unknown = {}, {}
+    for name, part in work.fingerprints.items():
+        if isinstance(part, Fingerprint):
+            parts[masker.text(name)] = masker.text(part.shown)
+        else:
+            unknown[masker.text(name)] = part.reason
+    check = work.job.check and work.job.check.script
+    teardown = work.teardown and work.teardown.job.args.get("script")
+    scripts = (masker.text(script) if script else None for script in (check, teardown))
+    return ResolvedUnit(*unit.key, parts, unknown, *scripts)
