@@ -94,6 +94,12 @@ def test_each_role_has_its_image_and_kept_stand_ins_keep_theirs(project):
     assert shell(project, "db2", "cat /which") == "a"
 
 
+def test_a_package_that_cannot_be_had_offline_leads_to_the_option(project):
+    project.tasks("t: {packages: [no-such-package], timeout: 1s}", ONE)
+    said = project.run("apply", "--rehearse", status=1).stderr
+    assert "formup apply --rehearse --online\n" in said
+
+
 def test_no_entry_of_a_tar_file_leads_outside(project):
     project.tasks("t: {run: 'true'}", ONE)
     project.write("mine", "victim")

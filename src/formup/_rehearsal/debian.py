@@ -91,6 +91,7 @@ def _bootstrap(path: Path, downloads: list[list[str]], *, is_tar: bool) -> None:
         *("mmdebstrap", "--mode=unshare", "--variant=apt", f"--include={','.join(BASE)}"),
         *(f"--format={'tar' if is_tar else 'directory'}", "--skip=cleanup/apt"),
         '--aptopt=APT::Install-Recommends "false"',
+        '--aptopt=Acquire::Retries::Delay "false"',  # Offline, each failure would take 7 s.
         *(f"--customize-hook={hook}" for hook in hooks),
         *(release, str(partial), *sources),
     ]

@@ -10,10 +10,15 @@ from formup._stack import planner
 from formup._stack.project import Project
 
 
+def package_tasks(project: Project) -> frozenset[str]:
+    """Return the names of the `packages` tasks."""
+    return frozenset(task.name for task in project.tasks() if task.action.hook == "packages")
+
+
 def packages_of(project: Project) -> list[list[str]]:
     """Return the lists of the `packages` tasks as apt spells them, and warn of those it cannot."""
     graph = planner.check(project).blueprint.graph
-    tasks = {task.name for task in project.tasks() if task.action.hook == "packages"}
+    tasks = package_tasks(project)
     results = StoredResults(Snapshot(), graph.idle)
     found: dict[tuple[str, ...], None] = {}
     for unit in (v for v in graph.vertices if isinstance(v, Unit) and v.key[0] in tasks):

@@ -27,6 +27,7 @@ from formup._rehearsal.supervisor import MAX_STAND_INS
 from formup._stack import current, planner
 from formup._stack.callbacks import Callbacks
 from formup._stack.options import OF_A_REHEARSAL, REHEARSALS, Options, StandInOptions
+from formup._stack.packages import package_tasks
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._stack.stand_in_images import ImageChoice
@@ -50,6 +51,8 @@ _OF_A_BOOT = re.compile(
 class Rehearsal(Venue):
     """Stand-ins in place of the nodes, and a state of their own in place of the stack's."""
 
+    _installing_offline: frozenset[str] = frozenset()  # the `packages` tasks of an offline run
+
     def project_for(self, given: Project) -> Project:
         """Return the same files with the rehearsal's state, rid of stand-ins that are gone."""
         with contextlib.closing(given.workspace) as real:
@@ -63,6 +66,15 @@ class Rehearsal(Venue):
 
     def advising(self, news: _T) -> _T:
         """Return an event or a diagnostic whose commands all have `--rehearse`."""
+        offline = self._installing_offline
+        if isinstance(news, UnitFinished) and news.status == "failed" and news.task in offline:
+            online = Command("to let them fetch packages", ("--online",))
+            remedy = (
+                news.remedy or "stand-ins are offline, and have only the packages in their cache"
+            )
+            return replace(
+                news, remedy=remedy, commands=(*map(_for_stand_ins, news.commands), online)
+            )
         if isinstance(news, Diagnostic | NodeFailed | Notice | Stopped | UnitFinished):
             return replace(news, commands=tuple(map(_for_stand_ins, news.commands)))
         return news
@@ -108,6 +120,8 @@ class Rehearsal(Venue):
             plan, _ = planner.dry_run(first, first_request)
             wanted = _wanted(plan, set(stand_ins.made() if was_up else ()))
             images = ImageChoice(project, request)
+            is_offline = not (options["online"] or request.is_destroy)
+            self._installing_offline = package_tasks(project) if is_offline else frozenset()
             if not was_up:
                 stand_ins.start()
             stays_up = was_up
