@@ -25,6 +25,11 @@ _MARK = "etc/formup-image"  # tells an image that was made here from anything el
 _SOURCES = ("sources.list", "sources.list.d/debian.sources", "sources.list.d/ubuntu.sources")
 _PACKAGE = r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9-]+)?([=/][\w.+:~*-]+)?"
 _LINES_SHOWN = 8
+# Runs a command, and ends its process group once the input is closed.
+_WATCHED = """exec 3<&0 < /dev/null
+(read _ <&3; kill -TERM 0) > /dev/null 2>&1 & trap : TERM PIPE
+"$@"; status=$?; kill $! 2> /dev/null
+test $status = 0 || test -z "$0" || rm -rf --one-file-system -- "$0"; exit $status"""
 
 
 def make_image(path: Path, packages: Sequence[Sequence[str]]) -> None:
@@ -37,31 +42,32 @@ def make_image(path: Path, packages: Sequence[Sequence[str]]) -> None:
     for name in (name for names in packages for name in names):
         if not re.fullmatch(_PACKAGE, name, re.ASCII):
             raise InputError(f"'{name}' is not a Debian package", "write NAME or NAME=VERSION")
+    path = path.resolve()
     is_tar = path.suffix == ".tar"
     if not is_tar and os.geteuid():
         message = "only root can make an image as a folder, whose files have many owners"
         raise InputError(message, f"name a tar file, such as {path.name}.tar")
     downloads = [["apt-get", "install", "-qq", "--download-only", *names] for names in packages]
     try:
-        with _turn(path):
+        with _turn(path) as lock:
             _refuse_to_replace(path, is_tar=is_tar)
             if (path / _MARK).exists():
                 for command in (["apt-get", "update", "-qq"], *downloads):
-                    _run(["chroot", str(path), *command])
+                    _run(["chroot", str(path), *command], lock)
             else:
-                _bootstrap(path, downloads, is_tar=is_tar)
+                _bootstrap(path, downloads, lock, is_tar=is_tar)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}", "choose another path") from None
 
 
 @contextlib.contextmanager
-def _turn(path: Path) -> Iterator[None]:
-    """Wait until nobody else makes an image in the same folder."""
+def _turn(path: Path) -> Iterator[int]:
+    """Wait until nobody else makes an image in the same folder, and give the lock's descriptor."""
     path.parent.mkdir(parents=True, exist_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
+        yield folder
     finally:
         os.close(folder)
 
@@ -79,7 +85,7 @@ def _refuse_to_replace(path: Path, *, is_tar: bool) -> None:
     raise InputError(f"{path} exists, and is no image that formup has made", "choose another path")
 
 
-def _bootstrap(path: Path, downloads: list[list[str]], *, is_tar: bool) -> None:
+def _bootstrap(path: Path, downloads: list[list[str]], lock: int, *, is_tar: bool) -> None:
     """Run mmdebstrap. The image gets its name only once it is whole."""
     release, sources = _release_and_sources()
     if not shutil.which("mmdebstrap"):
@@ -96,11 +102,8 @@ def _bootstrap(path: Path, downloads: list[list[str]], *, is_tar: bool) -> None:
         *(release, str(partial), *sources),
     ]
     _remove(partial)
-    try:
-        _run(command)
-        partial.replace(path)
-    finally:
-        _remove(partial)
+    _run(command, lock, partial)
+    partial.replace(path)
 
 
 def _release_and_sources() -> tuple[str, list[str]]:
@@ -122,20 +125,23 @@ def _remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-def _run(command: list[str]) -> None:
-    """Run a program that ends when formup does. If it fails, raise its last words."""
+def _run(command: list[str], lock: int, partial: Path | None = None) -> None:
+    """Run a program that ends when formup does. If it fails, raise its last words.
+
+    It holds the `lock` until it has ended, and what it leaves at `partial` by a failure is removed.
+    """
     with Child(
-        ["setpriv", "--pdeathsig=INT", *command],
+        ["/bin/sh", "-c", _WATCHED, str(partial or ""), *command],
         env=os.environ | {"LC_ALL": "C.UTF-8"},
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
+        pass_fds=[lock],
+        start_new_session=True,
     ) as child:
-        try:
-            said = child.communicate()[0].decode(errors="replace").splitlines()
-        except KeyboardInterrupt:
-            child.communicate()  # It has got the signal too, and tidies up.
-            raise
+        assert child.stdout
+        said = child.stdout.read().decode(errors="replace").splitlines()
+        child.wait()
     if child.returncode:
         errors = [line for line in said if line.startswith("E: ") and "mmdebstrap" not in line]
         shown = "\n  ".join((errors or said)[:_LINES_SHOWN] if errors else said[-_LINES_SHOWN:])
