@@ -26,8 +26,8 @@ _SOURCES = ("sources.list", "sources.list.d/debian.sources", "sources.list.d/ubu
 _PACKAGE = r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9-]+)?([=/][\w.+:~*-]+)?"
 _LINES_SHOWN = 8
 # Runs a command, and ends its process group once the input is closed.
-_WATCHED = """exec 3<&0 < /dev/null
-(read _ <&3; kill -TERM 0) > /dev/null 2>&1 & trap : TERM PIPE
+_WATCHED = """exec {spare}<&0 < /dev/null
+(read _ <&{spare}; kill -TERM 0) > /dev/null 2>&1 & trap : TERM PIPE
 "$@"; status=$?; kill $! 2> /dev/null
 test $status = 0 || test -z "$0" || rm -rf --one-file-system -- "$0"; exit $status"""
 
@@ -130,8 +130,9 @@ def _run(command: list[str], lock: int, partial: Path | None = None) -> None:
 
     It holds the `lock` until it has ended, and what it leaves at `partial` by a failure is removed.
     """
+    script = _WATCHED.format(spare=8 if lock == 9 else 9)
     with Child(
-        ["/bin/sh", "-c", _WATCHED, str(partial or ""), *command],
+        ["/bin/sh", "-c", script, str(partial or ""), *command],
         env=os.environ | {"LC_ALL": "C.UTF-8"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

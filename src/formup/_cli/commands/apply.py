@@ -118,7 +118,9 @@ def _advise_after_failure(error: RunError, nodes_end: bool) -> None:
     if _has_saved_plan():
         err("The saved plan is used up.")
     # What was forced and has not run stays owed, and what has run must not run again.
-    err(offered(Command("To resume from here"), repeatable=error.repeatable, omitted=("force",)))
+    is_anew = click.get_current_context().params.get("from_current")
+    again = Command("To start over" if is_anew else "To resume from here")
+    err(offered(again, repeatable=error.repeatable, omitted=() if is_anew else ("force",)))
 
 
 def _has_saved_plan() -> bool:
