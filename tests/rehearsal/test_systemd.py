@@ -52,7 +52,7 @@ after: {{run: "test ! -e /run/mark; test -e {project.path}/formup.yaml; {SERVICE
 
 
 def test_systemd_boots_only_for_whoever_asks_and_answers_that_one(project):
-    project.tasks("t: {run: 'true'}", ONE)
+    project.tasks("t: {run: 'true', sudo: true}\nrestart: {reboot: true}", ONE)
     rehearse(project, "--keep")
     assert "journald" not in shell(project, "far1", "ps -e -o args")
     # Descriptors travel with this request.

@@ -20,7 +20,7 @@ from formup._rehearsal import linux, units
 MANAGER = "/run/systemd/private"
 # Process 1 holds a lock on this file until the boot is over, and writes there why it has failed.
 BOOTING = "/run/formup/booting"
-BOOTED = "/run/formup/booted"
+ASLEEP = "/run/formup/asleep"  # It exists until the boot begins. The `reboot` hook knows it too.
 
 _BUS = "/run/dbus/system_bus_socket"
 _NOTIFY = "/run/formup/notify"
@@ -43,6 +43,7 @@ class Init:
         self._own_services = own_services
         self._listeners: dict[socket.socket, str] = {}
         self._lock = -1
+        Path(ASLEEP).touch()
         if cgroups and systemd():
             self._lock = os.open(BOOTING, os.O_WRONLY | os.O_CREAT, 0o644)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
@@ -75,7 +76,7 @@ class Init:
 
     def _boot(self) -> None:
         """Become systemd, as its container interface asks."""
-        Path(BOOTED).touch()
+        os.unlink(ASLEEP)
         units.mask_unfit()
         if self._own_services:
             self._own_services.mask()

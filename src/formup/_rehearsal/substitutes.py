@@ -14,7 +14,7 @@ _SUDO = (Path(__file__).parent / "programs/sudo.py").read_text()
 # The end of process 1 ends all others, and the supervisor starts the stand-in again.
 _REBOOT = f"""\
 #!/bin/sh
-test ! -e {init.BOOTED} || exec systemctl start --no-block reboot.target
+test -e {init.ASLEEP} || exec systemctl start --no-block reboot.target
 kill -TERM 1
 """
 # Some verbs, such as `enable`, work without systemd.

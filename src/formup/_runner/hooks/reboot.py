@@ -42,7 +42,8 @@ def resume(context: Context, before: str) -> None:
         if context.time_left <= 0:
             raise Failure("the node did not restart in time: its boot id is the same")
         time.sleep(0.1)
-    if os.path.isdir("/run/systemd/system"):
+    # A rehearsal's stand-in would boot its systemd only to be asked.
+    if os.path.isdir("/run/systemd/system") and not os.path.exists("/run/formup/asleep"):
         _wait_for_systemd(context)
 
 
