@@ -1,18 +1,22 @@
 """Reads a cluster file, with all that it refers to. The state plays no part yet."""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
-
 from formup._clusterfile import schema
+from formup._clusterfile.derived import Derivations
+from formup._clusterfile.early import EarlyScope
+from formup._clusterfile.includes import with_included
 from formup._clusterfile.params import ParamInputs, Params, read_params
-from formup._clusterfile.services import Service, read_services
+from formup._clusterfile.services import read_services
+from formup._clusterfile.spec import ClusterSpec
+from formup._clusterfile.task_expressions import TaskExpressions
 from formup._clusterfile.tasks import TaskReader, TaskSpec
 from formup._expressions import verbatim
-from formup._expressions.expression import Expression, Expressions
+from formup._expressions.expression import Expressions
 from formup._expressions.verbatim import Verbatim
 from formup._inventory.nodes import Inventory, InventoryReader, Provenance, Provided
 from formup._inventory.nodes_file import read_nodes
@@ -26,25 +30,6 @@ from formup._source.former_names import check_former_names
 from formup._source.plugins import PROVIDERS, name_clashes
 from formup._source.shapes import Fields
 from formup._source.tree import Pairs, Scalar, Tree, is_null, overlaid
-
-
-class ClusterSpec(Struct, frozen=True):
-    """A cluster as its files declare it, before its tasks are placed on nodes."""
-
-    params: Params
-    inventory: Inventory
-    services: dict[str, Service]
-    roots: list[TaskSpec]  # services' first, as they stand in the files
-    tasks: dict[str, TaskSpec]  # all that have units
-    outputs: dict[str, Expression]
-    # The variables that providers add: nested maps, whose leaves may be functions of the results.
-    provided: Mapping[str, Any] = {}
-    # The text outside of tasks that has braces and is not templated, each with its service.
-    verbatim: Sequence[tuple[str | None, Verbatim]] = ()
-
-    def all_tasks(self) -> Iterator[TaskSpec]:
-        """Yield every task and group, each group before its members."""
-        return (task for root in self.roots for task in root.with_members())
 
 
 def read_document(file: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs:
@@ -86,13 +71,14 @@ class ClusterFile:
     def __init__(
         self,
         document: Pairs,
-        base: Path,
+        file: Path,
         nodes: Path | None,
         folder: Folder,
         diagnostics: Diagnostics,
     ) -> None:
-        """Read the files, or raise InputError. Relative paths start at `base`."""
-        self._base = base
+        """Read the files, or raise InputError. `document` is that of `file`."""
+        self._base = base = file.parent
+        document = with_included(document, file, folder, diagnostics)
         self._folder = folder
         self._diagnostics = diagnostics
         tree: Tree = document
@@ -135,19 +121,40 @@ class ClusterFile:
     def params(self, given: ParamInputs, diagnostics: Diagnostics) -> Params:
         """Return the parameters of the file and its services, with these values from outside."""
         entries = self.fields.get("params", [])
-        return read_params(entries, self._services, given, self._base, diagnostics)
+        return read_params(entries, self._services, given, self._param_file, diagnostics)
+
+    def _param_file(self, path: Scalar, service: str) -> Path:
+        """Return the file that a parameter is read from. It is never stored, nor mirrored."""
+        bases = self._services[service].bases if service else self.expressions.bases_at(path.place)
+        if bases[0] == self._base / "services":
+            bases = bases[::-1]  # A file beside the service must not replace a value in use.
+        paths = [base / os.path.expanduser(path.text) for base in bases]
+        return next(filter(os.path.lexists, paths), paths[0])
+
+    def task_expressions(self, cluster: ClusterSpec) -> TaskExpressions:
+        """Return the compiler of expressions for further tasks of the cluster file."""
+        return TaskExpressions(self.expressions, EarlyScope(cluster), None)
 
     def cluster(self, params: Params, inventory: Inventory, labels: Labels) -> ClusterSpec:
         """Read the tasks and outputs, and return the whole cluster. `labels` are the tasks'."""
         diagnostics = self._diagnostics
+        plain: dict[str | None, Expressions] = {None: self.expressions}
+        for name, service in self._services.items():
+            plain[name] = Expressions(self._folder, service.bases, diagnostics)
+        derived = Derivations(params)
+        derived.read(self.fields.get("vars", ()), self._services, plain)
+        early = EarlyScope(
+            ClusterSpec(params, inventory, self._services, [], {}, {}, derived=derived)
+        )
+        derived.link(early.name_of, diagnostics)
         roots: list[TaskSpec] = []
         for name, service in self._services.items():
             if service.fields:
-                expressions = Expressions(self._folder, service.bases, diagnostics)
+                expressions = TaskExpressions(plain[name], early, name)
                 formers = [old.text for old in service.was]
                 reader = TaskReader(name, expressions, diagnostics, labels, formers)
                 roots += reader.read(service.fields.get("tasks", []))
-        expressions = self.expressions
+        expressions = TaskExpressions(self.expressions, early, None)
         reader = TaskReader(None, expressions, diagnostics, labels)
         roots += reader.read(self.fields.get("tasks", []))
         seen: dict[str, TaskSpec] = {}
@@ -166,6 +173,8 @@ class ClusterFile:
             tasks={task.name: task for root in roots for task in root.runnable()},
             outputs={key.text: expressions.value(tree) for key, tree in outputs},
             verbatim=self._verbatim,
+            derived=derived,
+            depends_on_nodes=early.has_read_nodes,
         )
 
     @functools.cached_property

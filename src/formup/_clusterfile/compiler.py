@@ -1,22 +1,25 @@
 """Compiles a cluster, given what the state remembers, to a blueprint."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
 from formup._clusterfile import lint
-from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.context import CompileContext
 from formup._clusterfile.format3 import Format3Resolver
 from formup._clusterfile.groups import tie_members
+from formup._clusterfile.loops import check_loops
 from formup._clusterfile.order import order_tasks
-from formup._clusterfile.resolver import NOTHING_YET, Resolver
+from formup._clusterfile.resolver import Resolver
 from formup._clusterfile.rollouts import RolloutBuilder
+from formup._clusterfile.scope import NOTHING_YET
+from formup._clusterfile.spec import ClusterSpec
 from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.waits import TaskWaits
 from formup._expressions.expression import Expression
-from formup._expressions.references import OutputRead, VariableUse
+from formup._expressions.references import OutputRead, VariableUse, may_name_primary
 from formup._model.blueprint import Blueprint, Conventions, FetchedPath
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
@@ -58,6 +61,8 @@ class _Compiler:
         self._needed = {other for wait in self._waits.values() for other in wait.edges}
         self._sequence = Sequence(name)
         self._units: dict[UnitKey, Unit] = {}
+        self._barriers: dict[str, list[Key]] = {}  # by task, those for what it needs
+        self._inside = functools.cache(lambda head: frozenset(t.name for t in head.runnable()))
         self._idle: set[UnitKey] = set()
         self._displaced: set[UnitKey] = set()
         self._skipped: dict[str, list[str]] = {}  # by task, the nodes on which `when` is false
@@ -71,9 +76,12 @@ class _Compiler:
         """Add the tasks in their order, and return the result. Call it only once."""
         context, cluster = self._context, self._context.cluster
         lint.check(context)
+        check_loops(context)
+        if not cluster.is_lone:
+            context.finder.check_derived()
         for task in cluster.all_tasks():
             mistake = context.placer.empty_targets.get(task.name)
-            if mistake and not Resolver(task, context).is_never_wanted(None):
+            if mistake and not task.loop and not Resolver(task, context).is_never_wanted(None):
                 context.diagnostics.add(mistake)
         order = order_tasks(context)
         if order is None:
@@ -124,6 +132,8 @@ class _Compiler:
         if name not in self._tasks:
             return "it is a provider's, and has nothing to do there"
         task, placement = self._tasks[name], self._placements[name]
+        if task.item and task.item.nodes is not None and node not in task.item.nodes:
+            return f"its 'for_each' has the item '{task.item.key}' only on {fold(task.item.nodes)}"
         if node not in placement.members:
             given = [f"role {', '.join(role.text for role in task.roles)}"] if task.roles else []
             given += [f"service {task.service}"] if task.service else []
@@ -159,7 +169,8 @@ class _Compiler:
         for host, own in keys_by_host.items():
             wanted = (wait for task, _ in own for wait in self._waits_across(resolvers[task], host))
             # Within the block, a node's own units are in order anyway.
-            waits = [w for w in wanted if self._exists(w) or (w in keys and w not in own)]
+            here = set(own)
+            waits = [w for w in wanted if self._exists(w) or (w in keys and w not in here)]
             for key in own:
                 resolver = resolvers[key[0]]
                 after = self._sequence.place(key, host, resolver.task.step, waits)
@@ -220,8 +231,12 @@ class _Compiler:
     def _waits_across(self, resolver: Resolver, node: str) -> Iterator[Key]:
         """Yield the keys that a unit waits for by `needs` and by the outputs that it reads."""
         wait, task = self._waits[resolver.task.name], resolver.task
-        inside = {t.name for t in task.rollout[0].runnable()} if task.rollout and wait.edges else ()
-        yield from (self._sequence.whole(other) for other in wait.needs if other not in inside)
+        inside = self._inside(task.rollout[0]) if task.rollout else frozenset()
+        if task.name not in self._barriers:
+            self._barriers[task.name] = self._sequence.wholes(
+                [o for o in wait.needs if o not in inside]
+            )
+        yield from self._barriers[task.name]
         for read in wait.reads:
             source = self._node_read(read, resolver, node)
             if source is not None and (read.task not in inside or read.selector == "primary"):
@@ -286,7 +301,7 @@ class _Compiler:
 
     def _follows_leader(self, use: VariableUse) -> bool:
         """Return whether what an output of the stack reads may depend on who leads."""
-        if not _may_name_primary(use):
+        if not may_name_primary(use):
             return False
         reads = self._context.finder.reads([use], None) if use.root == "tasks" else []
         # What has run once has its outputs where it ran, whoever leads.
@@ -297,7 +312,7 @@ class _Compiler:
 
         def mentions_primary(task: TaskSpec) -> bool:
             in_target = task.target is not None and "role" in task.target.text
-            return in_target or any(map(_may_name_primary, task.references()))
+            return in_target or any(map(may_name_primary, task.references()))
 
         return frozenset(
             task.name
@@ -327,6 +342,8 @@ class _Compiler:
             pools={node: pool for node, pool in pools.items() if pool},
             label="" if task.label == task.name else task.label,
             protect=task.protect,
+            loop=task.item.loop if task.item else "",
+            keys=task.item.keys if task.item else (),
         )
 
     def _output(self, expression: Expression) -> Callable[[Results], Value]:
@@ -335,11 +352,7 @@ class _Compiler:
 
         def evaluate(results: Results) -> Value:
             tasks = scope.tasks(results, None, finder.task_finder(""))
-            variables = scope.shared(None) | scope.provided(results) | {"tasks": tasks}
+            variables = scope.shared(None) | scope.varying(results) | {"tasks": tasks}
             return scope.evaluator.evaluate(expression, variables)
 
         return evaluate
-
-
-def _may_name_primary(reference: VariableUse) -> bool:
-    return reference.root == "nodes" or not {"primary", "role"}.isdisjoint(reference.path)

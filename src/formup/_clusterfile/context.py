@@ -2,9 +2,9 @@
 
 import functools
 
-from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.placement import Placer
 from formup._clusterfile.scope import ClusterScope
+from formup._clusterfile.spec import ClusterSpec
 from formup._clusterfile.waits import WaitFinder
 from formup._model.diagnostics import Diagnostics
 from formup._model.records import Snapshot
@@ -24,10 +24,12 @@ class CompileContext:
         self.snapshot = snapshot
         self.digest = digest
         self.diagnostics = diagnostics
+        self.ranks = {name: rank for rank, name in enumerate(cluster.tasks)}  # in the files
         self.placer = Placer(cluster, snapshot, diagnostics)
         self.placements = self.placer.placements
         self.scope = ClusterScope(cluster, self.placer, snapshot)
         self.finder = WaitFinder(cluster, self.placements, diagnostics)
+        self.scope.task_finder = self.finder.task_finder
         self.waits = {name: self.finder.of(task) for name, task in cluster.tasks.items()}
         # Returns what a function makes of the snapshot, and calls it only once.
         self.from_state = functools.cache(lambda query: query(snapshot))

@@ -13,6 +13,7 @@ def tie_members(
 ) -> None:
     """Set `undone_by` and `around` in `units`. `ranks` has the order in which the tasks run."""
     groups = [t for t in tasks if t.members and (t.teardown or any(m.around for m in t.members))]
+    groups = [group for group in groups if not group.loop]
     by_host: dict[str, dict[str, UnitKey]] = {}
     for unit in units.values() if groups else ():
         by_host.setdefault(unit.key[0], {})[unit.host] = unit.key

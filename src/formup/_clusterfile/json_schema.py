@@ -8,7 +8,7 @@ import re
 from typing import Any, Literal, TypeAlias
 
 from formup._actions.registry import plugin_keys
-from formup._clusterfile.schema import CLUSTER, INVENTORY, MADE, SERVICE, TASK
+from formup._clusterfile.schema import CLUSTER, INCLUDED, INVENTORY, MADE, SERVICE, TASK
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
 from formup._source import shapes
@@ -18,11 +18,11 @@ from formup._source.tree import Items, Pairs, Scalar
 
 _Schema: TypeAlias = dict[str, Any]
 
-_FILES = {"cluster": CLUSTER, "service": SERVICE, "nodes": INVENTORY}
+_FILES = {"cluster": CLUSTER, "included": INCLUDED, "service": SERVICE, "nodes": INVENTORY}
 _LINK = re.compile(r"\[([^\[\]]+)\]\([^()]+\)")
 
 
-def schema(kind: Literal["cluster", "service", "nodes"] = "cluster") -> dict[str, Any]:
+def schema(kind: Literal["cluster", "included", "service", "nodes"] = "cluster") -> dict[str, Any]:
     """Return the JSON Schema (draft-07) of a kind of file, with the actions installed here."""
     if not isinstance(kind, str) or kind not in _FILES:
         raise InputError(f"there is no schema for {kind!r}", suggest(str(kind), _FILES))
@@ -30,7 +30,7 @@ def schema(kind: Literal["cluster", "service", "nodes"] = "cluster") -> dict[str
     document = {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": f"formup {kind} file",
-        # Of the three, only a service may be an empty file.
+        # Only a service may be an empty file.
         **(_value(root) if root is SERVICE else _map(root)),
     }
     if "tasks" in root.keys:

@@ -1,10 +1,11 @@
 """Finds what is valid piece by piece, and wrong as a whole."""
 
+import functools
 import posixpath
 from collections.abc import Collection, Mapping
 
-from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.context import CompileContext
+from formup._clusterfile.spec import ClusterSpec
 from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.waits import TaskWaits
 from formup._expressions import verbatim
@@ -51,14 +52,18 @@ def _check_watch(task: TaskSpec, context: CompileContext, diagnostics: Diagnosti
 
 def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
     """Refuse two tasks that set one thing, which would be left as the last edited one has it."""
-    holders: dict[tuple[str, str], list[tuple[TaskSpec, str | None]]] = {}
+    holders: dict[tuple[str, str, object], list[tuple[TaskSpec, str | None]]] = {}
     for task in context.cluster.tasks.values():
-        if task.when or task.only:
+        if task.when or task.only or diagnostics.full:
             continue
         mine = context.placements[task.name]
         compared: set[tuple[str, Place]] = set()  # the files of a directory share their place
         for holding in task.action.holdings:
-            others = holders.setdefault((holding.phrase, posixpath.normpath(holding.path)), [])
+            # In each item of a loop, an expression may well give something else.
+            keys = task.item.keys if task.item and is_jinja(holding.phrase + holding.path) else ()
+            others = holders.setdefault(
+                (holding.phrase, posixpath.normpath(holding.path), keys), []
+            )
             for other, value in others:
                 if value is not None and value == holding.value:
                     continue
@@ -88,17 +93,18 @@ def _has_a_winner(first: TaskSpec, second: TaskSpec, waits: Mapping[str, TaskWai
 
 
 def _check_braces(cluster: ClusterSpec, diagnostics: Diagnostics) -> None:
+    names_in = functools.cache(lambda service: _names(cluster, service))
     for task in cluster.all_tasks():
         for found in task.verbatim:
-            names = _names(cluster, task.service) | {"inputs": task.inputs}
+            names = names_in(task.service) | {"inputs": task.inputs}
+            names |= {"each": ("key", "value")} if task.item else {}
             verbatim.check(found, names, diagnostics)
     if not cluster.verbatim:
         return
     # Ansible templates `data`, and there a key of the data is a variable of its own.
     keys = {key for member in cluster.inventory.members.values() for key in member.data}
-    by_service = {name: _names(cluster, name) for name in (None, *cluster.services)}
     for service, found in cluster.verbatim:
-        names = by_service[service]
+        names = names_in(service)
         if found.kind is verbatim.DATA:
             names = {root: known for root, known in names.items() if root not in keys}
         verbatim.check(found, names, diagnostics)
@@ -106,7 +112,9 @@ def _check_braces(cluster: ClusterSpec, diagnostics: Diagnostics) -> None:
 
 def _names(cluster: ClusterSpec, service: str | None) -> dict[str, Collection[str]]:
     """Return the variables that an expression would have, each with its keys."""
+    derived = cluster.derived.visible_vars(service)
     return {
+        **({"vars": derived} if derived else {}),
         "params": cluster.params.visible(service),
         "node": NODE_FIELDS,
         "primary": NODE_FIELDS,

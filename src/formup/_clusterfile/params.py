@@ -3,7 +3,7 @@
 import errno
 import os
 import string
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._clusterfile.services import Service
+from formup._expressions.expression import has_expression
 from formup._model.diagnostics import Command, Diagnostic, Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
 from formup._model.kept import ASSIGNED, OF_THE_FILE, Kept, KeptResolver, Offer, predecessor
@@ -55,8 +56,8 @@ class ParamInputs(Struct, frozen=True):
 class Params(Struct):
     """The parameters of a cluster and its services, with the values known without the state.
 
-    One that is declared, but is not in `values`, `to_generate` or `aliases`, has had its mistake
-    reported.
+    One that is declared, but is not in `values`, `to_generate`, `aliases` or `derived`, has had its
+    mistake reported.
     """
 
     declared: set[str] = set()
@@ -64,6 +65,9 @@ class Params(Struct):
     secrecy: dict[str, bool] = {}  # by `secret`, where that is given
     to_generate: dict[str, tuple[int, bool]] = {}  # length, and whether it is secret
     aliases: dict[str, str] = {}  # a service's parameter, to the cluster's that sets it
+    # Those that a `use` gives by an expression, each with the function that checks its value.
+    derived: dict[str, tuple[Tree, Callable[[Value], Value]]] = {}
+    files: list[Path] = []  # those that `file` names
     formers: dict[str, list[str]] = {}  # of every one, by `was` on it or on its service
     places: dict[str, Place] = {}
     generable: set[str] = set()  # also if a value is given
@@ -90,6 +94,9 @@ class Params(Struct):
         if source in self.to_generate:
             message = f"parameter '{name}' is generated, which is too late for this"
             raise InputError(message, "give it a value", wanted_at)
+        if source in self.derived:
+            message = f"parameter '{name}' is given by an expression, which is too late for this"
+            raise InputError(message, "read the cluster's own parameters here", wanted_at)
         if source not in self.values:
             raise NotYetKnown.mistake()
         if self.values[source] is UNSEEN:
@@ -145,12 +152,13 @@ def read_params(
     entries: list[tuple[Scalar, Any]],
     services: Mapping[str, Service],
     given: ParamInputs,
-    base: Path,
+    locate: Callable[[Scalar, str], Path],
     diagnostics: Diagnostics,
 ) -> Params:
     """Give each parameter its value, and report those that have none or a bad one.
 
     A service's parameter `x` is `SERVICE.x`. Where that is not set, a plain `x` sets it.
+    `locate` gives the file that a path names in a service, or with no service in the cluster file.
     """
     own = {key.text for key, _ in entries}
     declarations = [(key.text, key, entry) for key, entry in entries]
@@ -166,10 +174,17 @@ def read_params(
     kept_values.declared = params.formers
     for name, key, entry in declarations:
         of_service = name != key.text
+        owner = name.removesuffix(f".{key.text}") if of_service else ""
+        beside_use = services[owner].given.get(key.text) if of_service else None
         if of_service and name in own:
+            if beside_use:
+                message = f"parameter '{name}' is defined twice, first at {places[name]}"
+                diagnostics.error(message, beside_use.place, "remove one of the two")
             continue
         fields = entry if isinstance(entry, Fields) else Fields.of(key.place, default=entry)
-        param = _Param(name, key.place, fields, base)
+        file = locate(fields["file"], owner) if "file" in fields else None
+        params.files += [file] if file else []
+        param = _Param(name, key.place, fields, file, beside_use)
         param.warn_of_text_default(diagnostics)
         if param.declared is not None:
             params.secrecy[name] = param.declared
@@ -177,12 +192,13 @@ def read_params(
         is_own = name in supplied or (is_kept and name not in given.reset)
         if given.settled is not None and name in given.settled:
             params.values[name] = param.judged(given.settled[name])
-        elif of_service and key.text in own and not is_own:
+        elif of_service and key.text in own and not (is_own or beside_use):
             params.aliases[name] = key.text
             if param.declared and params.values.get(key.text, UNSEEN) is not UNSEEN:
                 params.values[key.text] = secret(params.values[key.text].data)
         else:
-            offers = [*supplied.get(name, ()), *(supplied.get(key.text, ()) if of_service else ())]
+            takes_plain = of_service and not beside_use
+            offers = [*supplied.get(name, ()), *(supplied.get(key.text, ()) if takes_plain else ())]
             # What follows from a mistake in the declaration is not reported.
             with collecting(Diagnostics() if fields.flawed else diagnostics):
                 if value := param.resolve(params, offers, kept_values, given):
@@ -252,7 +268,11 @@ def _values(path: Path, declared: set[str], diagnostics: Diagnostics) -> list[tu
 class _Param:
     """One parameter's declaration, which converts and checks the values offered for it."""
 
-    def __init__(self, name: str, place: Place, fields: Fields, base: Path) -> None:
+    def __init__(
+        self, name: str, place: Place, fields: Fields, file: Path | None, beside_use: Tree | None
+    ) -> None:
+        """Take the declaration. A value `beside_use` takes the place of all its own sources."""
+        self._beside_use = beside_use
         self._name = name
         self._place = place
         self._fields = fields
@@ -262,7 +282,7 @@ class _Param:
         self._default: Tree | None = fields.get("default")
         inferred = _INFERRED.get(type(plain(self._default))) if self._default else "string"
         self._type: str | None = fields.get("type", inferred)
-        self._file = base / os.path.expanduser(fields["file"].text) if "file" in fields else None
+        self._file = file
 
     def warn_of_text_default(self, diagnostics: Diagnostics) -> None:
         """Warn of a default such as `yes`, which other tools take for a boolean."""
@@ -288,7 +308,7 @@ class _Param:
             )
         # CI systems set a missing secret to nothing, which must not become the password.
         variable = fields.text("env")
-        if variable and (text := outside.env.get(variable)):
+        if variable and not self._beside_use and (text := outside.env.get(variable)):
             given = [*given, Offer(f"${variable}", text)]
         if "generate" in fields:
             params.generable.add(name)
@@ -300,6 +320,9 @@ class _Param:
             kept_values.exempt(name)
         elif kept := kept_values.kept(name, offers, self._place, self.declared):
             return UNSEEN if kept.is_unread else self.judged(self._checked_again(kept.data))
+        if not given and self._beside_use and has_expression(self._beside_use):
+            params.derived[name] = (self._beside_use, self._checked_derived)
+            return None
         supplied = given[0].data if given else own
         if supplied is None:
             if "generate" in fields:
@@ -319,8 +342,27 @@ class _Param:
         """Return data as this parameter's value, which knows its secrets."""
         return judged(self._name, data, self.declared)
 
+    def _checked_derived(self, value: Value) -> Value:
+        """Check what an expression has given. Secrets that went into it stay secret."""
+        assert self._beside_use
+        if value.data is None and self._default:
+            value = Value.public(plain(self._default))
+        if UNSEEN_TEXT in value.secrets or (value.data is None and self._default):
+            return value
+        if value.data is None:
+            message = f"this gives nothing, and parameter '{self._name}' has no default"
+            raise InputError(message, "make it give a value", self._beside_use.place)
+        data = self._checked(tree_of(value.data, self._beside_use.place), bool(value.secrets))
+        own = self.judged(data)
+        if value.data == value.shown:
+            return own
+        shown = self.judged(value.shown).shown if own.secrets else value.shown
+        return Value(data, shown, value.secrets | own.secrets)
+
     def _own_value(self) -> Tree | str | None:
-        """Return what it is when nothing is given: the text of its `file`, or else its default."""
+        """Return what it is when nothing is given: by its `use`, its `file`, or its default."""
+        if self._beside_use:
+            return self._beside_use
         if self._file and self._file.exists():
             raw = read_bytes(self._file, self._fields.place("file"))
             return decode(raw, self._file, quotable=False).text.removesuffix("\n")
@@ -357,11 +399,11 @@ class _Param:
             reset = Command("to forget the kept value", ("--reset", self._name))
             raise InputError.of([replace(error.diagnostics[0], commands=(reset,))]) from None
 
-    def _checked(self, supplied: Tree | str) -> Any:
+    def _checked(self, supplied: Tree | str, has_secrets: bool = False) -> Any:
         place = self._place if isinstance(supplied, str) else supplied.place
         data = self._convert(supplied)
         text = supplied if isinstance(supplied, str) else as_text(plain(supplied))
-        is_secret = self._is_secret or self.judged(_plain(supplied)).secrets
+        is_secret = has_secrets or self._is_secret or self.judged(_plain(supplied)).secrets
         shown = "this value" if is_secret else f"'{text[:60]}'"
         message = f"parameter '{self._name}' cannot be {shown}"
         if data is _UNFIT or not is_unicode(text):

@@ -3,7 +3,8 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._clusterfile.cluster import ClusterSpec
+from formup._clusterfile.derived import Item
+from formup._clusterfile.spec import ClusterSpec
 from formup._clusterfile.tasks import TaskSpec
 from formup._inventory.primaries import Primaries
 from formup._inventory.targets import syntax
@@ -27,6 +28,8 @@ class Placement(Struct, frozen=True):
     scope: str = ""
     primary: str | None = None
     flawed: bool = False
+    # For an item that only some nodes have: those that it would be for, if all had it.
+    unnarrowed: frozenset[str] | None = None
     once_node: str | None = None  # of a `once` task: where its one unit is kept
 
 
@@ -40,6 +43,7 @@ class Placer:
         self._selector = self.primaries.selector()
         self._rank = {name: index for index, name in enumerate(inventory.members)}
         self._bad_groups = False
+        self._of_items: dict[object, Placement] = {}
         self.empty_targets: dict[str, Diagnostic] = {}  # mistakes, unless `when` is false
         for name, place in inventory.group_places.items():
             try:
@@ -67,7 +71,7 @@ class Placer:
         ran_on = {record.task: record.node for record in records}
         placements, units = {}, 0
         for task in cluster.all_tasks():
-            placement = self._place(task)
+            placement = self._place_item(task, task.item) if task.item else self._place(task)
             if task.once:
                 placement = replace(placement, once_node=ran_on.get(task.name, placement.primary))
             placements[task.name] = placement
@@ -76,6 +80,29 @@ class Placer:
                 message = f"the stack has more units than the limit of {MAX_UNITS:,}"
                 raise InputError(message, "split it into several stacks", task.place)
         return placements
+
+    def _place_item(self, task: TaskSpec, item: Item) -> Placement:
+        """Place a task of a loop. All items have the same primary, and each has its own nodes."""
+        owner = task.primary[0] if task.primary else None
+        key = (item.loop, task.place, id(task.roles), task.target, task.only, task.on_empty, owner)
+        if key not in self._of_items:
+            self._of_items[key] = self._place(task)
+        whole = self._of_items[key]
+        if item.nodes is None:
+            return whole
+        members = item.nodes & whole.members
+        if task.once and members and whole.primary not in members and task.on_empty == "fail":
+            message = f"'{task.name}' runs once, and the primary, {whole.primary}, lacks that item"
+            remedy = "make its items the same for all nodes, or add 'on_empty: skip'"
+            self._diagnostics.error(message, task.place, remedy)
+        undecided = members & whole.undecided
+        return replace(
+            whole,
+            nodes=self.in_order(members),
+            members=members,
+            undecided=undecided,
+            unnarrowed=whole.members,
+        )
 
     def _place(self, task: TaskSpec) -> Placement:
         pool = self._pool(task)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from formup._clusterfile.context import CompileContext
+from formup._clusterfile.scope import NOTHING_YET
 from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.unit_builder import TaskCache, UnitBuilder, tasks_with_leftovers
 from formup._expressions.expression import Expression
@@ -15,18 +16,6 @@ from formup._model.graph import Results
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Job, Work
 
-
-class _NothingYet:
-    """The results before anything has run."""
-
-    is_forecast = True
-
-    def outputs(self, task: str, node: str) -> None:
-        """Raise NotYetKnown, for every unit."""
-        raise NotYetKnown(f"the outputs of {task}")
-
-
-NOTHING_YET = _NothingYet()
 # With more nodes, the memory for each one's work costs more than resolving it again.
 _MOST_KEPT = 200
 
@@ -172,6 +161,6 @@ class Resolver:
         self._uniform_works = {
             k: work for k, work in self._uniform_works.items() if is_lasting and not work.unknown
         }
-        self._variables = scope.shared(self.task.service) | scope.provided(results) | self._flags
+        self._variables = scope.shared(self.task.service) | scope.varying(results) | self._flags
         if self.placement.primary:
             self._variables["primary"] = scope.node(self.placement.primary)

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from formup._clusterfile.context import CompileContext
-from formup._clusterfile.resolver import NOTHING_YET, Resolver
+from formup._clusterfile.resolver import Resolver
+from formup._clusterfile.scope import NOTHING_YET
 from formup._clusterfile.tasks import TaskSpec
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
@@ -51,7 +52,8 @@ class RolloutBuilder:
             return
         for task in members:
             first, own = placements[members[0].name], placements[task.name]
-            if own.members != first.members:
+            mine, theirs = own.unnarrowed or own.members, first.unnarrowed or first.members
+            if mine is not theirs and mine != theirs:
                 slip = Diagnostic(
                     f"{task.name} is for {fold(own.nodes)} and {members[0].name} for"
                     f" {fold(first.nodes)}, and a rollout keeps its members in order only on each"
@@ -96,6 +98,10 @@ class RolloutBuilder:
         if not checked and not self._head.flawed:
             message = "'window: quorum' cannot tell which members are healthy"
             self._diagnostics.error(message, self._fields.place("window"), "add a 'check'")
+        if checked and self._context.placements[checked[-1]].unnarrowed is not None:
+            message = "'window: quorum' needs a check that all members have, and these items differ"
+            remedy = "put the loop into a group, and give that the 'rollout' and a 'check'"
+            self._diagnostics.error(message, self._fields.place("window"), remedy)
         return checked[-1] if checked else None
 
     def _pool(self, node: str, resolver: Resolver) -> str:

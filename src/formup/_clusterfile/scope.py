@@ -1,11 +1,13 @@
 """The variables that the expressions of a cluster see, such as `params`, `roles` and `tasks`."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from formup._clusterfile.cluster import ClusterSpec
+from formup._clusterfile.derived import Derived
+from formup._clusterfile.derived_values import EACH, MOMENT, DerivedValues, Moment
 from formup._clusterfile.placement import Placement, Placer
+from formup._clusterfile.spec import ClusterSpec
 from formup._expressions.evaluator import Evaluator
 from formup._expressions.references import SELECTORS, FindTask
 from formup._expressions.views import Absent, GroupVariable, NodeVariable, QuotingError, View
@@ -19,6 +21,19 @@ from formup._model.secrecy import evident_secrets, judged_map
 from formup._model.values import NotYetKnown, Value
 
 _UNMADE = NotYetKnown("a machine that has yet to be made")
+
+
+class _NothingYet:
+    """The results before anything has run."""
+
+    is_forecast = True
+
+    def outputs(self, task: str, node: str) -> None:
+        """Raise NotYetKnown, for every unit."""
+        raise NotYetKnown(f"the outputs of {task}")
+
+
+NOTHING_YET = _NothingYet()
 
 
 class ClusterScope:
@@ -35,6 +50,9 @@ class ClusterScope:
         self._selected: dict[str, list[NodeVariable]] = {}
         public_data = (evident_secrets(value.shown) for value in cluster.inventory.judged_data())
         self.evaluator = Evaluator(waived=cluster.params.waived().union(*public_data))
+        self._derived = DerivedValues(self.evaluator, self._seen_by)
+        # Gives the function that finds tasks by name, within a group or a service.
+        self.task_finder: Callable[[str], FindTask] | None = None
 
     def _shared(self, service: str | None) -> dict[str, Any]:
         inventory, primaries = self._cluster.inventory, self._placer.primaries
@@ -46,8 +64,10 @@ class ClusterScope:
             scope = primaries.service_scopes[name]
             return self._group(f"service '{name}'", inventory.services[name], scope, name)
 
-        return {
+        own = {"service": of_service(service)} if service in inventory.services and service else {}
+        return own | {
             "params": self._param_view(service),
+            "vars": self._vars_view(self._cluster.derived.visible_vars(service)),
             "roles": View("role", inventory.roles, functools.cache(role)),
             "services": View("service", inventory.services, functools.cache(of_service)),
             "nodes": self._nodes,
@@ -62,8 +82,21 @@ class ClusterScope:
         """Return the variable `tasks`, in which `here` stands for `node`."""
         return _Tasks("", self._cluster.tasks, find, lambda task: self._task(task, results, node))
 
-    def provided(self, results: Results) -> dict[str, Any]:
-        """Return the variables that providers add, by the provider's name."""
+    def varying(self, results: Results) -> dict[str, Any]:
+        """Return what providers add to the variables, and what derived values need of them."""
+        return self._provided(results) | {MOMENT: Moment(results), EACH: self._derived.each}
+
+    def _seen_by(self, derived: Derived, results: Results, node: str | None) -> dict[str, Any]:
+        """Return the variables of a derived value. They are the same whichever task reads it."""
+        variables = self.shared(derived.service) | self.varying(results)
+        if self.task_finder:
+            variables["tasks"] = self.tasks(results, node, self.task_finder(derived.within))
+        return variables | ({"node": self.node(node)} if node else {})
+
+    def _vars_view(self, values: Mapping[str, Derived]) -> View:
+        return View("variable in 'vars' named", values, lambda n: self._derived.read(values[n]))
+
+    def _provided(self, results: Results) -> dict[str, Any]:
 
         def view(value: Any, path: str) -> Any:
             if isinstance(value, dict):
@@ -75,6 +108,8 @@ class ClusterScope:
         return {name: view(value, name) for name, value in self._cluster.provided.items()}
 
     def _param(self, name: str) -> Any:
+        if derived := self._cluster.derived.params.get(name):
+            return self._derived.read(derived)
         if name not in self.params:
             return self.evaluator.pending(NotYetKnown.mistake())
         return self.evaluator.offer(self.params[name])
@@ -87,6 +122,10 @@ class ClusterScope:
         nodes = [self.node(name) for name in names]
 
         def fetch(field: str) -> Any:
+            if field == "name":
+                return service
+            if field == "vars":
+                return self._vars_view(self._cluster.derived.vars.get(service, {}))
             if field != "primary":
                 return nodes if field == "nodes" else self._param_view(service)
             if primary := self._placer.primaries.chosen.get(scope):
@@ -95,7 +134,7 @@ class ClusterScope:
                 return self.evaluator.pending(NotYetKnown.mistake())
             raise Absent(f"{label} has no nodes, so no primary", "add one, or use 'when'")
 
-        fields = ("nodes", "primary", "params") if service else ("nodes", "primary")
+        fields = ("nodes", "primary", "params", "vars", "name") if service else ("nodes", "primary")
         return GroupVariable("field", fields, fetch)
 
     def _nodes(self, target: object) -> list[NodeVariable]:

@@ -9,14 +9,17 @@ from msgspec import Struct
 from formup._actions import registry
 from formup._actions.base import ActionContext, FaultyAction, NoAction, TaskAction
 from formup._clusterfile import schema, variables
+from formup._clusterfile.derived import Item, Loop
+from formup._clusterfile.task_expressions import TaskExpressions, is_templated
 from formup._expressions import verbatim
-from formup._expressions.expression import Expression, Expressions
+from formup._expressions.expression import Expression
 from formup._expressions.references import VariableUse
 from formup._expressions.verbatim import Verbatim
 from formup._inventory.nodes import PrimaryRule
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.moves import Labels
 from formup._model.work import Check
+from formup._source.collecting import collecting
 from formup._source.former_names import former_task_names
 from formup._source.plugins import HOOKS, name_clashes
 from formup._source.shapes import Fields
@@ -26,6 +29,8 @@ from formup._source.tree import Scalar
 _AS_GIVEN = ("target", "on_empty", "always", "protect", "retries", "delay")
 # What a group's members have unless they say otherwise.
 _INHERITED = (*_AS_GIVEN, "role", "only", "once", "idempotent", "timeout", "sudo")
+# What all items of a loop have together. The rest each has for itself.
+_OF_A_LOOP = ("primary", "rollout", "step")
 _EXPRESSION = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}")
 
 
@@ -82,6 +87,8 @@ class TaskSpec(Struct, kw_only=True, eq=False):
     rollout: "tuple[TaskSpec, Fields] | None" = None
     per: Expression | None = None
     members: list["TaskSpec"] = []
+    loop: Loop | None = None  # with a `for_each` it is a group, whose members are the items
+    item: Item | None = None  # the innermost one that it is, or is inside of
 
     def expressions(self) -> list[Expression]:
         """Return the expressions that its work is made from."""
@@ -112,7 +119,7 @@ class TaskReader:
     def __init__(
         self,
         service: str | None,
-        expressions: Expressions,
+        expressions: TaskExpressions,
         diagnostics: Diagnostics,
         labels: Labels | None = None,
         formers: Sequence[str] = (),
@@ -133,23 +140,69 @@ class TaskReader:
         defaults: Mapping[str, Any] | None = None,
     ) -> list[TaskSpec]:
         """Return the tasks of a map. Those of a `group` inherit its settings, the `defaults`."""
-        tasks = []
+        tasks, home = [], None
         for key, fields in entries:
+            # Steps start anew in each file.
+            source = (
+                key.place.source if key.place.source in self._expressions.folder.homes else None
+            )
+            if group is None and source is not home:
+                self._step, home = 0, source
             if fields is None:
                 fields = Fields.of(key.place)
                 fields.flawed = True
             self._step = fields.get("step", self._step)
             settings = {**(defaults or {}), **{k: fields[k] for k in _INHERITED if k in fields}}
-            task = self._task(key, fields, settings, group)
-            self._set_primary_and_rollout(task, fields, group)
-            if "tasks" in fields:
-                task.members = self.read(fields["tasks"], task, settings)
-                task.step = max(each.step for each in task.with_members())
-                if not task.members and not fields.flawed:
-                    message = f"group '{task.name}' is empty"
-                    self._diagnostics.error(message, task.place, "give it tasks")
-            tasks.append(task)
+            read = self._loop if "for_each" in fields else self._with_members
+            tasks.append(read(key, fields, settings, group))
         return tasks
+
+    def _with_members(
+        self,
+        key: Scalar,
+        fields: Fields,
+        settings: dict[str, Any],
+        group: TaskSpec | None,
+        head: TaskSpec | None = None,
+    ) -> TaskSpec:
+        """Return a task or a group. An item has the primary and the rollout of its `head`."""
+        task = self._task(key, fields, settings, group)
+        self._set_primary_and_rollout(task, fields, head or group)
+        if "tasks" in fields:
+            task.members = self.read(fields["tasks"], task, settings)
+            task.step = max(each.step for each in task.with_members())
+            if not task.members and not fields.flawed:
+                message = f"group '{task.name}' is empty"
+                self._diagnostics.error(message, task.place, "give it tasks")
+        return task
+
+    def _loop(
+        self, key: Scalar, fields: Fields, settings: dict[str, Any], group: TaskSpec | None
+    ) -> TaskSpec:
+        """Return a task with a `for_each`, as a group of its items."""
+        shared = fields.only(*_OF_A_LOOP, "around")
+        for word in ("was", "needs"):
+            shared[word] = [name for name in fields.get(word, ()) if not is_templated(name)]
+        shared["tasks"] = []
+        head = self._task(key, shared, settings, group)
+        self._set_primary_and_rollout(head, shared, group)
+        head.loop, head.flawed, outer = Loop([]), True, self._expressions
+        with collecting(self._diagnostics):
+            roles = None if _has_own_roles(fields) else head.roles
+            head.loop = outer.loop(fields["for_each"], head.name, head.within, roles)
+            head.flawed = fields.flawed or bool(head.loop.failures and not head.loop.items)
+        for item in head.loop.items:
+            self._expressions, self._step = outer.of_item(item), head.step
+            own = fields.only(*(word for word in fields if word not in _OF_A_LOOP))
+            own["was"] = [
+                old if is_templated(old) else Scalar(f"{old.text}/{item.key}", old.place)
+                for old in fields.get("was", ())
+            ]
+            named = Scalar(f"{key.text}/{item.key}", key.place)
+            head.members.append(self._with_members(named, own, settings, group, head))
+        self._expressions = outer
+        head.step = max(each.step for each in head.with_members())
+        return head
 
     def _task(
         self, key: Scalar, fields: Fields, settings: dict[str, Any], group: TaskSpec | None
@@ -166,13 +219,14 @@ class TaskReader:
             message = f"'{name}' is both an input and an environment variable"
             self._diagnostics.error(message, env[name].place, "keep one: inputs are variables too")
         name = f"{within}.{key.text}" if within else key.text
-        was = fields.get("was", [])
+        names = self._expressions.names
+        was = names(fields.get("was", ()))
         outer_formers = group.formers if group else self._formers
         formers = former_task_names(key.text, was, within, outer_formers)
         label = self._labels.of(name, formers)
         action, watched = self._action(label, key, fields, inputs)
-        needs = [Mention(other, within) for other in fields.get("needs", ())]
-        watch = [Mention(other, within) for other in (*fields.get("watch", ()), *watched)]
+        needs = [Mention(other, within) for other in names(fields.get("needs", ()))]
+        watch = [Mention(other, within) for other in (*names(fields.get("watch", ())), *watched)]
         once: bool = settings.get("once", False)
         if once and (settings.get("only") == "others" or settings.get("always")):
             message = "'once' goes neither with 'only: others' nor with 'always'"
@@ -214,6 +268,7 @@ class TaskReader:
             around=self._is_around(fields, group, once),
             idempotent=settings.get("idempotent", action.idempotent),
             verbatim=self._verbatim,
+            item=self._expressions.item,
             **{key: settings[key] for key in _AS_GIVEN if key in settings},
         )
 
@@ -326,3 +381,9 @@ class TaskReader:
             )
         pairs = [(entry, None) if isinstance(entry, Scalar) else entry for entry in entries]
         return {name.text: bool(options and options.get("secret")) for name, options in pairs}
+
+
+def _has_own_roles(group: Fields) -> bool:
+    """Return whether a member of a group, however deep, names other roles than the group's."""
+    members = (fields for _, fields in group.get("tasks", ()) if fields)
+    return any("role" in fields or _has_own_roles(fields) for fields in members)

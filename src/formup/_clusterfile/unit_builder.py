@@ -62,6 +62,12 @@ class TaskCache:
         # Returns a text as a value that knows the private keys and passwords in it.
         self.judged = functools.cache(lambda text: with_evident_secrets(Value.public(text), waived))
 
+    @functools.cached_property
+    def watched(self) -> list[tuple[str, TaskSpec]]:
+        """The tasks that it watches with their names, in the files' order."""
+        tasks, ranks = self.context.cluster.tasks, self.context.ranks
+        return [(name, tasks[name]) for name in sorted(set(self.watch), key=ranks.__getitem__)]
+
     def differs(self, expression: Expression) -> bool:
         """Return whether an expression may give another value on each node. In doubt, it does."""
         if expression.per_node:
@@ -73,7 +79,7 @@ class TaskCache:
 
     def _depends_on_node(self, use: VariableUse) -> bool:
         if use.root == "tasks":
-            task, rest = split_task(use.path, self.find_task)
+            task, rest = split_task(use.path, self.context.finder.finder_for(use, self.task))
             return not (task and rest and rest[0] in ("primary", "nodes"))
         if use.root == "inputs":
             name = use.path[0] if use.path else None
@@ -160,8 +166,8 @@ class UnitBuilder(WorkBuilder):
 
     def watched(self) -> Iterator[WatchedTask]:
         """Yield the watched tasks on this node. One that may yet turn out skipped is among them."""
-        for name, task in self._context.cluster.tasks.items():
-            if name in self._cache.watch and self._node in self._context.placements[name].members:
+        for name, task in self._cache.watched:
+            if self._node in self._context.placements[name].members:
                 with contextlib.suppress(NotYetKnown):
                     if self._results.outputs(name, self._node) is None:
                         continue

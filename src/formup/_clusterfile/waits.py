@@ -1,11 +1,13 @@
 """Finds what each task waits for, by the names that it mentions and the outputs that it reads."""
 
+import functools
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from msgspec import Struct
 
-from formup._clusterfile.cluster import ClusterSpec
 from formup._clusterfile.placement import Placement
+from formup._clusterfile.spec import ClusterSpec
 from formup._clusterfile.tasks import Mention, TaskSpec
 from formup._expressions import references
 from formup._expressions.references import FindTask, KnownKeys, OutputRead, VariableUse
@@ -13,6 +15,9 @@ from formup._expressions.views import NODE_FIELDS
 from formup._model.diagnostics import Diagnostics, suggest
 from formup._model.facts import GATHERED
 from formup._source.cycles import Edge
+
+_Variables: TypeAlias = dict[str, KnownKeys | None]
+_EACH = references.flat("field of 'each' named", ("key", "value"))
 
 
 class TaskWaits(Struct):
@@ -43,6 +48,8 @@ class WaitFinder:
         declared = {key for member in cluster.inventory.members.values() for key in member.facts}
         facts = references.flat("fact", GATHERED | declared)
         self._node = KnownKeys("node field", dict.fromkeys(NODE_FIELDS) | {"facts": facts})
+        self._variables = functools.cache(self._shared_variables)
+        self._loops = {task.name: task for task in cluster.all_tasks() if task.loop}
 
     def task_finder(self, within: str) -> FindTask:
         """Return the function that tells whose outputs a name refers to, in a group or service."""
@@ -84,30 +91,65 @@ class WaitFinder:
 
         Without a `task`, the expressions are outputs of the stack.
         """
-        references.check_names(uses, self._variables(task), self._diagnostics)
-        wanted = [use for use in uses if not (use.path and self._is_absent(str(use.path[0])))]
-        find_task = self.task_finder(task.within if task else "")
-        return list(references.find_reads(wanted, find_task, self._outputs, self._diagnostics))
-
-    def _variables(self, task: TaskSpec | None) -> KnownKeys:
-        """Return the variables that a task sees. Below a None, nothing is checked."""
-        cluster = self._cluster
-        params = cluster.params.visible(task.service if task else None)
-        variables: dict[str, KnownKeys | None] = {"params": references.flat("parameter", params)}
-        variables |= dict.fromkeys(("roles", "services", "nodes", "tasks"))
-        # `when` may be there to skip the task where a role does not exist.
-        if not (task and task.when):
-            group = KnownKeys("field", {"nodes": None, "primary": self._node, "params": None})
-            variables["roles"] = KnownKeys("role", dict.fromkeys(cluster.inventory.roles, group))
-            variables["services"] = KnownKeys("service", dict.fromkeys(cluster.services, group))
-        variables |= {name: references.nested(name, own) for name, own in cluster.provided.items()}
+        variables = self._variables(task.service if task else None, bool(task and task.when))
         if task:
             inputs = None if task.flawed else references.flat("input", task.inputs)
-            variables |= {"node": self._node, "primary": self._node, "inputs": inputs}
-        return KnownKeys("variable", variables)
+            variables = variables | {"node": self._node, "primary": self._node, "inputs": inputs}
+            variables |= {"each": _EACH} if task.item else {}
+        return self._reads(uses, variables, task.within if task else "")
+
+    def check_derived(self) -> None:
+        """Check the names in `vars` and the like, also where no task reads them."""
+        loops = (task.loop for task in self._cluster.all_tasks() if task.loop)
+        items = [item for loop in loops for item in loop.items]
+        nested = {item.source for item in items if item.outer}
+        for each in (*self._cluster.derived, *dict.fromkeys(item.source for item in items)):
+            # Only a reader can tell whether a role must be there.
+            variables = self._variables(each.service, True) | {"node": self._node}
+            variables |= {"each": _EACH} if each in nested else {}
+            self._reads(each.expression.references, variables, each.within)
+
+    def finder_for(self, use: VariableUse, task: TaskSpec) -> FindTask:
+        """Return the function that finds the task in a use, which may be a derived value's."""
+        return self.task_finder(task.within if use.within is None else use.within)
+
+    def _reads(
+        self, uses: Sequence[VariableUse], variables: _Variables, within: str
+    ) -> list[OutputRead]:
+        references.check_names(uses, KnownKeys("variable", variables), self._diagnostics)
+        found: list[OutputRead] = []
+        for use in uses:
+            if use.root == "tasks" and not (use.path and self._is_absent(str(use.path[0]))):
+                find = self.task_finder(within if use.within is None else use.within)
+                found += references.find_reads([use], find, self._outputs, self._diagnostics)
+        return found
+
+    def _shared_variables(self, service: str | None, is_conditional: bool) -> _Variables:
+        """Return the variables that all of a file's tasks see. Below a None, nothing is checked."""
+        cluster = self._cluster
+        variables: _Variables = {
+            "params": references.flat("parameter", cluster.params.visible(service)),
+            "vars": references.flat(
+                "variable in 'vars' named", cluster.derived.visible_vars(service)
+            ),
+        }
+        variables |= dict.fromkeys(("roles", "services", "nodes", "tasks"))
+        fields = dict.fromkeys(("nodes", "params", "vars", "name"))
+        group = KnownKeys("field", fields | {"primary": self._node})
+        variables |= {"service": group} if service else {}
+        # `when` may be there to skip the task where a role does not exist.
+        if not is_conditional:
+            variables["roles"] = KnownKeys("role", dict.fromkeys(cluster.inventory.roles, group))
+            variables["services"] = KnownKeys("service", dict.fromkeys(cluster.services, group))
+        return variables | {n: references.nested(n, own) for n, own in cluster.provided.items()}
 
     def _is_absent(self, name: str) -> bool:
-        """Return whether a name belongs to a service that no role lists."""
+        """Return whether a name belongs to a service that no role lists, or to a faulty loop."""
+        head = name.partition("/")[0]
+        if "/" in name and any(
+            t.flawed and f".{n}".endswith(f".{head}") for n, t in self._loops.items()
+        ):
+            return True
         service = self._cluster.services.get(name.partition(".")[0])
         return service is not None and service.fields is None and not self._named.get(name)
 
@@ -116,6 +158,11 @@ class WaitFinder:
         for mention in mentions:
             name, place = mention.name.text, mention.name.place
             full = self._full_name(name, mention.within)
+            if full in self._loops and not self._named[full] and verb == "needs":
+                # As a skipped task does, a loop without items hands its own waits on.
+                loop = self._loops.pop(full)
+                found += self._mentioned(loop.needs, verb, waits)
+                self._loops[full] = loop
             if full is None and not self._is_absent(name):
                 brief = {known.removeprefix(f"{mention.within}.") for known in self._named}
                 nested = [known for known in brief if known.endswith(f".{name}")]

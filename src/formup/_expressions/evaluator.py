@@ -18,6 +18,7 @@ class _Trace(Struct):
     """Records what one evaluation has touched. With `redact`, that evaluation sees no secret."""
 
     place: Place
+    variables: Mapping[str, Any]
     redact: bool
     secrets: set[str] = set()
     nearby: set[str] = set()  # those in a value of which it may have used only the rest
@@ -46,13 +47,18 @@ class Evaluator:
         """The place of the expression that is being evaluated."""
         return self._traces[-1].place
 
+    @property
+    def variables(self) -> Mapping[str, Any]:
+        """The variables of the expression that is being evaluated."""
+        return self._traces[-1].variables
+
     def evaluate(self, expression: Expression, variables: Mapping[str, Any]) -> Value:
         """Return an expression's value, or raise NotYetKnown or InputError.
 
         What is shown for a value that touched a secret is a second evaluation without it. So no
         filter, however it mangles a secret, brings it into a plan or the state.
         """
-        trace = _Trace(expression.place, redact=False)
+        trace = _Trace(expression.place, variables, redact=False)
         try:
             data = self._compute(expression, variables, trace)
         except InputError as error:
@@ -118,7 +124,9 @@ class Evaluator:
 
     def _redacted(self, expression: Expression, variables: Mapping[str, Any]) -> Any:
         """Evaluate with a mask in place of each secret."""
-        return self._compute(expression, variables, _Trace(expression.place, redact=True))
+        return self._compute(
+            expression, variables, _Trace(expression.place, variables, redact=True)
+        )
 
     def _compute(self, expression: Expression, variables: Mapping[str, Any], trace: _Trace) -> Any:
         self._traces.append(trace)

@@ -1,6 +1,7 @@
 """Turns the values of a file into expressions. Jinja is loaded only if one of them needs it."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,8 +57,28 @@ class Expressions:
         self._templates = functools.cache(self._new_templates)
 
     def locate(self, path: Scalar) -> Path:
-        """Return the file on the controller that a path in this file names."""
-        return self.folder.locate(path.text, *self.bases)
+        """Return the file on the controller that a path names. Raise InputError.
+
+        Braces in it are an expression, unless a file has that very name.
+        """
+        bases = self.bases_at(path.place)
+        found = self.folder.locate(path.text, *bases)
+        if is_jinja(path.text) and not os.path.lexists(found):
+            return self.folder.locate(self._filled_in(path), *bases)
+        return found
+
+    def bases_at(self, place: Place) -> tuple[Path, ...]:
+        """Return where a relative path at this place starts. An included file has its own."""
+        home = self.folder.homes.get(place.source)
+        return (home,) if home else tuple(self.bases)
+
+    def _filled_in(self, path: Scalar) -> str:
+        """Return a path with the values of its expressions, of which only a task has any."""
+        return path.text
+
+    def _linked(self, expression: Expression) -> Expression:
+        """Return a compiled text as its reader is to have it."""
+        return expression
 
     def value(self, tree: Tree, finish: Callable[[Any], Any] | None = None) -> Expression:
         """Compile any value. A text that is a single expression keeps that expression's type.
@@ -131,21 +152,31 @@ class Expressions:
         self, place: Place, build: Callable[["Templates"], tuple[Compute, list[VariableUse]]]
     ) -> Expression:
         with collecting(self._diagnostics):
-            render, references = build(self._templates(not self._diagnostics.allows_slips))
+            bases = self.bases_at(place)
+            render, references = build(self._templates(bases, not self._diagnostics.allows_slips))
 
             def compute(variables: Mapping[str, Any]) -> Any:
                 if AS_FORMAT_3 in variables:
-                    unguarded, _ = build(self._templates(False))
+                    unguarded, _ = build(self._templates(bases, False))
                     return unguarded(variables)
                 return render(variables)
 
-            return Expression(place, compute, references)
+            return self._linked(Expression(place, compute, references))
         return Expression(place, _faulty)
 
-    def _new_templates(self, is_guarded: bool) -> "Templates":
+    def _new_templates(self, bases: Sequence[Path], is_guarded: bool) -> "Templates":
         from formup._expressions.templates import Templates
 
-        return Templates(self.folder, self.bases, is_guarded=is_guarded)
+        return Templates(self.folder, bases, is_guarded=is_guarded)
+
+
+def has_expression(tree: Tree) -> bool:
+    """Return whether any text in a value has an expression or a statement in it."""
+    return (
+        is_jinja(tree.text)
+        if isinstance(tree, Scalar)
+        else any(map(has_expression, children(tree)))
+    )
 
 
 def is_jinja(text: str) -> bool:

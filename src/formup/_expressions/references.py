@@ -23,6 +23,7 @@ class VariableUse(Struct, frozen=True):
     path: tuple[Step, ...]
     place: Place
     checked: bool  # false where the template guards against its absence, or binds the name itself
+    within: str | None = None  # if it is read through a derived value: where that names tasks
 
 
 class OutputRead(Struct, frozen=True):
@@ -42,6 +43,11 @@ class KnownKeys(Struct, frozen=True):
 
     noun: str
     below: Mapping[str, "KnownKeys | None"]
+
+
+def may_name_primary(use: VariableUse) -> bool:
+    """Return whether what a use reads may depend on which node is a primary."""
+    return use.root == "nodes" or not {"primary", "role"}.isdisjoint(use.path)
 
 
 def flat(noun: str, names: Iterable[str]) -> KnownKeys:

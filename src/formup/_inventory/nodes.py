@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._inventory.secret_data import declared_secrecy
+from formup._inventory.service_uses import listed_services
 from formup._inventory.targets import syntax
 from formup._inventory.targets.syntax import Target
 from formup._model import names
@@ -123,17 +124,6 @@ class _NodeDraft(Struct):
         self.transport = fields.get("transport", self.transport)
         self.sudo = fields.get("sudo", self.sudo)
         self.site = fields.get("site", self.site)
-
-
-def listed_services(role: Fields | None) -> Iterator[tuple[Scalar, list[Scalar]]]:
-    """Yield the services that a role lists, each with its earlier names."""
-    if role is None:
-        return
-    for entry in role.get("services", ()):
-        if isinstance(entry, Scalar):
-            yield entry, []
-        elif "use" in entry:
-            yield entry["use"], entry.get("was", [])
 
 
 def lone_member(machine: Provided, service: str, fields: Fields, user: str | None) -> Inventory:
@@ -262,7 +252,7 @@ class InventoryReader:
         for name in listed:
             draft = self._draft(name)
             draft.roles.append(key.text)
-            draft.services.update(service.text for service, _ in listed_services(role))
+            draft.services.update(use.name.text for use in listed_services(role))
             draft.bootstrap = role.text("bootstrap") or draft.bootstrap
             if local:
                 draft.transport = "local"

@@ -4,6 +4,7 @@ from formup._source.common_shapes import NAME, PATH, SCRIPT, SUDO, TARGET, USER_
 from formup._source.shapes import (
     DURATION,
     FLAG,
+    Anything,
     Choice,
     Either,
     Key,
@@ -74,9 +75,17 @@ REHEARSAL = Record(
 )
 _REHEARSAL = Key(REHEARSAL, "What [stand-ins](rehearsals.md#images) are made from")
 
+_SERVICE = Text("the name of a service, or the path of its file")
 USE = Record(
     {
-        "use": Key(NAME, "The service's name"),
+        "use": Key(
+            _SERVICE, "The name of a file under `services/`, or the path of a service's file"
+        ),
+        "as": Key(NAME, "The name that it has here; by default that of its file"),
+        "params": Key(
+            MapOf("parameter", NAME, Anything()),
+            "Values for its parameters. They may hold expressions, as the cluster's `vars` do.",
+        ),
         "was": Key(ListOf(NAME), "The service's [earlier name](renaming.md), or a list of them"),
     }
 )
@@ -108,7 +117,7 @@ def role_record(providers: Record) -> Record:
                 "Names as ssh knows them, or a provider",
             ),
             "services": Key(
-                ListOf(Either(NAME, USE)),
+                ListOf(Either(_SERVICE, USE)),
                 "[Services](cluster-file.md#services) that run on its nodes",
             ),
             "was": _WAS,

@@ -68,6 +68,8 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True):
     pools: dict[str, str] = {}  # by node, if it has several
     label: str = ""  # the name that nodes keep its things under, if not its own
     protect: bool = False
+    loop: str = ""  # the innermost task with a `for_each` that it comes from
+    keys: tuple[str, ...] = ()  # of its items, the outermost first
 
 
 class Barrier(Struct, frozen=True):

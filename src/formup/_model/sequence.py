@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from formup._model.graph import Barrier, Key, TaskRecord, UnitKey
 
+_MOST_APART = 8
+
 
 class Sequence:
     """Works out what each unit comes after, from its step and its node's earlier units.
@@ -22,6 +24,7 @@ class Sequence:
         self._in_step: dict[str, UnitKey] = {}
         self._units: dict[str, list[UnitKey]] = {}
         self._passed_over: dict[str, dict[Key, None]] = {}  # what a task's skipped units follow
+        self._joint: dict[tuple[str, ...], Key] = {}
         self._step: int | None = None
         self._gate: tuple[Key, ...] = ()
 
@@ -58,6 +61,15 @@ class Sequence:
         """Return a barrier after every unit of a task that has been placed or skipped."""
         units = itertools.chain(self._units.get(task, ()), self._passed_over.get(task, ()))
         return self._barrier(f"task {task}", units)
+
+    def wholes(self, tasks: list[str]) -> list[Key]:
+        """Return barriers after all these tasks. Many, such as a loop's items, share one."""
+        if len(tasks) <= _MOST_APART:
+            return [self.whole(task) for task in tasks]
+        if (listed := tuple(tasks)) not in self._joint:
+            name = f"tasks {len(self._joint)}"
+            self._joint[listed] = self._barrier(name, [self.whole(task) for task in tasks])
+        return [self._joint[listed]]
 
     def _barrier(self, name: str, after: Iterable[Key], label: str = "") -> str:
         key = f"{self._name} {name}"

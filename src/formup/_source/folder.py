@@ -29,6 +29,7 @@ class Folder:
         self.manifest: dict[str, StoredFile] = {}
         self.contents: dict[str, bytes | Path] = {}  # by SHA-256; a large file is not held
         self.has_secrets = False
+        self.homes: dict[Source, Path] = {}  # of included files: where their relative paths start
         self.scans: dict[tuple[Path, bool], list[FileEntry]] = {}  # many tasks may ship one tree
 
     @property

@@ -218,6 +218,13 @@ class Fields(dict[str, Any]):
         fields.update(values)
         return fields
 
+    def only(self, *keys: str) -> "Fields":
+        """Return a copy that has none but these keys."""
+        fields = Fields(self.tree)
+        fields.update((key, self[key]) for key in keys if key in self)
+        fields.flawed = self.flawed
+        return fields
+
     def place(self, key: str) -> Place:
         """Return where a key is written, or where the map is if it lacks the key."""
         pair = self.tree.pairs.get(key)

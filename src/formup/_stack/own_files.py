@@ -80,6 +80,8 @@ def _inputs(project: Project) -> Iterator[Path | str | None]:
     # A report needs no valid file, and a schema no state.
     with contextlib.suppress(FormupError):
         yield from map(project.kept.files.kept_file, (NODES, SSH_CONFIG))
+    with contextlib.suppress(FormupError):
+        yield from project.params().files  # This also reads what the file includes and uses.
     yield from project.folder.manifest
     # A parameter's file may hold a secret, and so is never in the manifest.
     for _, declared in project.workspace.main_file.top_key("params", Diagnostics()) or ():

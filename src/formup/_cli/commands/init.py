@@ -37,11 +37,15 @@ def init(directory: Path, as_json: bool) -> None:
 
 
 @cli.command()
-@click.argument("kind", type=click.Choice(["cluster", "service", "nodes"]), default="cluster")
+@click.argument(
+    "kind", type=click.Choice(["cluster", "included", "service", "nodes"]), default="cluster"
+)
 @click.option("--out", "path", metavar="FILE", type=PATH, help="Write it here.")
 @JSON
-def schema(kind: Literal["cluster", "service", "nodes"], path: Path | None, as_json: bool) -> None:
-    """Print the JSON Schema of a cluster, service or nodes file, for editors."""
+def schema(
+    kind: Literal["cluster", "included", "service", "nodes"], path: Path | None, as_json: bool
+) -> None:
+    """Print the JSON Schema of a cluster, included, service or nodes file, for editors."""
     deliver(_as_text(formup.schema(kind)), path, formup.Stack(), as_json)
 
 

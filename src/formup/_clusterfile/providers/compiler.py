@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from formup._clusterfile.cluster import ClusterFile, ClusterSpec
+from formup._clusterfile.cluster import ClusterFile
 from formup._clusterfile.compiler import compile_cluster
 from formup._clusterfile.providers.assembly import Machines, assemble, rehearsed
 from formup._clusterfile.providers.machine_tasks import LoneMachineTasks
+from formup._clusterfile.spec import ClusterSpec
 from formup._expressions.settings import ParamExpander
 from formup._inventory.nodes import ssh_of
 from formup._model.blueprint import Blueprint
@@ -44,7 +45,7 @@ class ProvidedCluster:
                 roles=roles,
                 expander=ParamExpander(cluster.params, file.expressions, diagnostics),
                 diagnostics=diagnostics,
-                read_tasks=functools.partial(LoneMachineTasks, file, cluster.params, diagnostics),
+                read_tasks=functools.partial(LoneMachineTasks, file, cluster, diagnostics),
                 ssh_of=functools.partial(ssh_of, file.fields),
                 needs_records=needs_records,
             )
@@ -70,7 +71,10 @@ class ProvidedCluster:
         def compile(machines: Machines, variables: Mapping[str, Any]) -> Blueprint:
             inventory = self._file.inventory(self._salt, snapshot.node_labels(), machines)
             inventory.flawed |= self._is_flawed
-            provided = replace(cluster, inventory=inventory, provided=variables)
+            read = cluster
+            if cluster.depends_on_nodes:
+                read = self._file.cluster(cluster.params, inventory, snapshot.task_labels())
+            provided = replace(read, inventory=inventory, provided=variables)
             return compile_cluster(provided, snapshot, digest, self._diagnostics)
 
         plans = {name: each.plan(snapshot, digest) for name, each in self._compilers.items()}

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from formup._clusterfile.cluster import ClusterFile, ClusterSpec
+from formup._clusterfile.cluster import ClusterFile
 from formup._clusterfile.compiler import compile_cluster
-from formup._clusterfile.params import Params
-from formup._clusterfile.resolver import NOTHING_YET
+from formup._clusterfile.scope import NOTHING_YET
 from formup._clusterfile.services import Service
+from formup._clusterfile.spec import ClusterSpec
 from formup._clusterfile.tasks import TaskReader
 from formup._inventory.nodes import Provided, lone_member
 from formup._model.blueprint import Blueprint
@@ -67,7 +67,7 @@ class LoneMachineTasks:
     def __init__(
         self,
         file: ClusterFile,
-        params: Params,
+        cluster: ClusterSpec,
         diagnostics: Diagnostics,
         name: str,
         entries: list[tuple[Scalar, Fields | None]],
@@ -78,11 +78,12 @@ class LoneMachineTasks:
         self._written = written
         self._user = user
         self._file = file.fields
+        self._derived, params = cluster.derived, cluster.params
         # A generated value would be another in each stack, and in each plan before the first.
         given = params.declared - params.to_generate.keys()
         self._params = replace(params, declared=given, to_generate={})
         self._diagnostics = diagnostics
-        self._roots = TaskReader(name, file.expressions, diagnostics).read(entries)
+        self._roots = TaskReader(name, file.task_expressions(cluster), diagnostics).read(entries)
         self._tasks = {task.name: task for root in self._roots for task in root.runnable()}
         for task in (task for root in self._roots for task in root.with_members()):
             if task.once or task.teardown:
@@ -98,6 +99,8 @@ class LoneMachineTasks:
             self._roots,
             self._tasks,
             {},
+            derived=self._derived,
+            is_lone=True,
         )
         return compile_cluster(cluster, snapshot, digest, self._diagnostics, name=self._name)
 
@@ -126,8 +129,13 @@ class LoneMachineTasks:
         """Yield a task's templates and parameters, in place of what hangs on facts or outputs."""
         task = self._tasks[name]
         for reference in task.references():
-            if reference.place.source is not task.place.source:
+            if reference.place.source is not task.place.source and reference.within is None:
                 yield Fingerprint(digest(reference.place.source.text.encode(), False), "")
+            if reference.root == "vars":
+                written = {
+                    name: plain(each.tree) for name, each in self._derived.vars[None].items()
+                }
+                yield Fingerprint(digest(json.dumps(written).encode(), False), "")
             if reference.root == "params":
                 first = reference.path[0] if reference.path else None
                 for key in [first] if isinstance(first, str) else self._params.values:

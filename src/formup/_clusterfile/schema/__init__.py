@@ -21,7 +21,7 @@ from formup._source.shapes import (
     whole,
 )
 
-__all__ = ["CLUSTER", "INVENTORY", "NAME", "NAME_PATTERN", "SERVICE", "TASK", "tasks"]
+__all__ = ["CLUSTER", "INCLUDED", "INVENTORY", "NAME", "NAME_PATTERN", "SERVICE", "TASK", "tasks"]
 
 PARAM = Record(
     {
@@ -63,15 +63,21 @@ MADE = Record(with_provider_keys(_LOCAL, lambda each: each.nodes_key), more=plug
 
 _PARAMS = MapOf("parameter", NAME, Either(PARAM, Anything()))
 
+_VARS = Key(
+    MapOf("variable", NAME, Anything()),
+    "[Values that are derived](composing.md#vars) from others, for `vars.NAME`",
+)
+
 SERVICE = Record(
     {
         "description": DESCRIPTION,
         "params": Key(
             _PARAMS,
             "Its own parameters; it sees the cluster's too. Its parameter `x` is set by `-P"
-            " NAME.x`, by a cluster parameter named `NAME.x`, or else by a plain `x` in either"
-            " place.",
+            " NAME.x`, by a cluster parameter named `NAME.x` or the `params` beside its `use`, or"
+            " else by a plain `x`.",
         ),
+        "vars": _VARS,
         "data": Key(
             Map(), "Defaults for its nodes' data. By custom they stand under the service's name."
         ),
@@ -108,7 +114,9 @@ _OWN_KEYS = {
         MapOf("stack", Text("a name, or a glob such as pr-*", r"[\w*?][\w.*?-]{0,99}"), STACK),
         "The [environments](stacks.md) that this file serves, by name or glob",
     ),
+    "include": Key(ListOf(PATH), "[More files](composing.md#include) like this, by path or glob"),
     "params": Key(_PARAMS, "[Parameters](cluster-file.md#parameters), by name"),
+    "vars": _VARS,
     **INVENTORY.keys,
     "tasks": Key(TASKS, "[Tasks](cluster-file.md#tasks), by name"),
     "outputs": Key(
@@ -117,3 +125,5 @@ _OWN_KEYS = {
     ),
 }
 CLUSTER = Record(with_provider_keys(_OWN_KEYS, lambda each: each.section_key))
+# The rest tells which stack a command is about, and so is read before any other file.
+INCLUDED = Record({k: key for k, key in CLUSTER.keys.items() if k not in ("name", "stacks")})

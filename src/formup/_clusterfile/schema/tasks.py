@@ -123,6 +123,11 @@ _OWN_KEYS = {
         " [text that spells false](#true-and-false), the unit is skipped."
         " Skipping tears nothing down.",
     ),
+    "for_each": Key(
+        Anything(),
+        "A map, or a list of plain values. [Each item](composing.md#for_each) is the task"
+        " `NAME/KEY`, and has `each.key` and `each.value`.",
+    ),
     "on_empty": Key(
         Choice("fail", "skip"),
         "`fail` (default) or `skip`, when `target` selects nobody and no `when` is false",
@@ -208,6 +213,7 @@ _HINTS = {
     "serial": "write 'rollout: {window: N}'",
     "run_once": "write 'once', or 'only: primary'",
     "creates": "write 'unless: test -e PATH'",
+    **dict.fromkeys(("loop", "with_items", "with_dict", "foreach"), "write 'for_each'"),
     "become": "write 'sudo'",
     "vars": "write 'inputs'",
     "name": "a task's name is its key; 'description' takes a remark",

@@ -11,7 +11,7 @@ from formup._engine.removal.replacements import successor
 from formup._engine.results import StoredResults
 from formup._model.blueprint import Blueprint
 from formup._model.errors import InputError
-from formup._model.graph import Expansion, Unit, is_within
+from formup._model.graph import Expansion, TaskRecord, Unit, is_within
 from formup._model.hosts import HostKind, is_departed
 from formup._model.moves import KINDS, Move, moved_since, past_names
 from formup._model.ports import Ledger
@@ -127,7 +127,15 @@ class _Names:
         They have no work to compare, and moving their doubt runs nothing.
         """
         arriving = [task for task in self._arriving_tasks if task in self._blueprint.once]
-        return _sole([(o, n) for o in self._unrecorded for n in arriving if _are_namesakes(o, n)])
+        pairs = ((old, new) for old in self._unrecorded for new in arriving)
+        return _sole([pair for pair in pairs if self._are_namesakes(*pair)])
+
+    def _are_namesakes(self, old: str, new: str) -> bool:
+        """Return whether the last part of a name stays. An item's key must stay too."""
+        before, after = self._snapshot.tasks.get(old), self._blueprint.tasks[new]
+        if before and before.keys and after.keys:
+            return before.keys == after.keys and _last_parts(old, before) == _last_parts(new, after)
+        return not _last_parts(old, before).isdisjoint(_last_parts(new, after))
 
     def _same_tasks(self) -> Iterator[tuple[str, str, bool]]:
         """Yield old and new names, and whether both have the very same nodes."""
@@ -139,8 +147,16 @@ class _Names:
         for begun in (snapshot.units, snapshot.open_attempts):
             for task, node in (k for k in begun if k[0] in specs and not is_departed(k[1])):
                 specs[task][node] = begun[task, node].spec
+        by_keys: dict[tuple[str, ...], list[str]] = {}
+        for old in specs:
+            by_keys.setdefault(
+                snapshot.tasks[old].keys if old in snapshot.tasks else (), []
+            ).append(old)
         for new, works in self._arriving_works().items():
-            for old, stored in specs.items():
+            # An item with another key is another item, even if its work is the same.
+            keys = self._blueprint.tasks[new].keys
+            for old in [*by_keys.get((), ()), *by_keys.get(keys, ())] if keys else specs:
+                stored = specs[old]
                 # One member of a group that makes way for another is no renaming.
                 if stored and family(old) != family(new) and self._is_same(old, stored, new, works):
                     active = {node for node in stored if (new, node) not in idle}
@@ -173,7 +189,7 @@ class _Names:
         first = next(iter(works.values()))
         if first and first.once:
             # Its one unit stays where it ran, whoever is the primary now.
-            return _are_namesakes(old, new) and any(
+            return self._are_namesakes(old, new) and any(
                 is_alike(spec, first) for spec in stored.values()
             )
         if shared := works.keys() & stored.keys():
@@ -208,8 +224,11 @@ def _like(stored: Spec, work: Work) -> Spec:
     return replace(Spec.of(work), parts=parts)
 
 
-def _are_namesakes(old: str, new: str) -> bool:
-    return old.rpartition(".")[2] == new.rpartition(".")[2]
+def _last_parts(name: str, task: TaskRecord | None) -> set[str]:
+    """Return the last part of a task's name. An item has two: its loop's, and its key."""
+    if task and task.keys and name == f"{task.loop}/{task.keys[-1]}":
+        return {task.loop.rpartition(".")[2], task.keys[-1]}
+    return {name.rpartition(".")[2]}
 
 
 def _paired(

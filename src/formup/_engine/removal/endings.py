@@ -286,7 +286,8 @@ class Endings:
             if new and not (is_told or self._consent.covers([key])):
                 has = "may have" if key[0] in snapshot.unproven else "has"
                 message = f"{key[0]} {has} run once and leaves, while {', '.join(new)} would run"
-                yield _ending(key[0], message, [key], "--remove", was_hint(key[0], new))
+                hint = was_hint(key[0], new, self._blueprint, snapshot)
+                yield _ending(key[0], message, [key], "--remove", hint)
 
     def _protected_tasks(self) -> set[str]:
         records = (*self._snapshot.tasks.items(), *self._blueprint.tasks.items())

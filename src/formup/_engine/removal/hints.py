@@ -11,9 +11,22 @@ from formup._model.records import Snapshot
 _OTHER_STACK = "If these are another environment's nodes, give its stack with --name."
 
 
-def was_hint(old: str, arriving: Collection[str]) -> str:
+def was_hint(old: str, arriving: Collection[str], blueprint: Blueprint, snapshot: Snapshot) -> str:
     """Return the hint that the most similar of the arriving tasks may be the `old` one."""
-    return f"If {_closest(old, arriving)} is {old} renamed, give it 'was: {old}'."
+    before, tasks = snapshot.tasks.get(old), blueprint.tasks
+    keys = before.keys if before else ()
+    # An item with another key is another item.
+    arriving = [n for n in arriving if not (keys and n in tasks) or tasks[n].keys in ((), keys)]
+    if not arriving:
+        return ""
+    new = _closest(old, arriving)
+    after = tasks.get(new)
+    if not (after and after.keys):
+        return f"If {new} is {old} renamed, give it 'was: {old}'."
+    if before and keys and before.loop != after.loop:
+        return f"If {after.loop} is {before.loop} renamed, give it 'was: {before.loop}'."
+    was = f"{{{{ {old!r} if each.key == {after.keys[-1]!r} else '' }}}}"
+    return f'If {new} is {old} renamed, give it: was: "{was}"'
 
 
 def task_hint(ended: list[UnitKey], blueprint: Blueprint, snapshot: Snapshot) -> str:
@@ -21,13 +34,18 @@ def task_hint(ended: list[UnitKey], blueprint: Blueprint, snapshot: Snapshot) ->
     task, nodes = ended[0][0], {node for _, node in ended}
     if task in blueprint.tasks or blueprint.conventions.has_derived_tasks:
         return ""
+    if task in snapshot.tasks and any(
+        t.loop == snapshot.tasks[task].loop != "" for t in blueprint.tasks.values()
+    ):
+        return ""  # Its loop is still there.
     known = {task for task, _ in snapshot.units}
     for name, formers in blueprint.formers.tasks.items():
         if task in formers and name in known:
             return f"{name} has run under its own name already, so its 'was' moves nothing."
     keys = (v.key for v in blueprint.graph.vertices if isinstance(v.key, tuple))
     new = {key[0]: None for key in keys if key[0] not in known and key[1] in nodes}
-    return "" if HostKind.of(ended[0][1]).holds_resources or not new else was_hint(task, new)
+    is_resource = HostKind.of(ended[0][1]).holds_resources
+    return "" if is_resource else was_hint(task, new, blueprint, snapshot)
 
 
 def node_hint(role: str, gone: Collection[str], blueprint: Blueprint, snapshot: Snapshot) -> str:

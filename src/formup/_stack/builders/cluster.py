@@ -25,6 +25,14 @@ class Cluster(BuiltDocument):
         """Declare a parameter."""
         _add(self._map, "params", name, keys)
 
+    def var(self, name: str, value: Any, /) -> None:
+        """Add an entry of `vars`: a value that is derived from others."""
+        _add(self._map, "vars", name, value)
+
+    def include(self, *paths: str | os.PathLike[str]) -> None:
+        """Name all files to include, by path or glob."""
+        self._map.put("include", list(paths), caller())
+
     def role(self, name: str, /, **keys: Any) -> None:
         """Add a role, with its nodes."""
         _add(self._map, "roles", name, keys)

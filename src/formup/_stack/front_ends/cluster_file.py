@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from formup._clusterfile.cluster import ClusterFile, ClusterSpec
+from formup._clusterfile.cluster import ClusterFile
 from formup._clusterfile.compiler import compile_cluster
 from formup._clusterfile.params import ParamInputs, Params
+from formup._clusterfile.spec import ClusterSpec
 from formup._clusterfile.tasks import TaskSpec
 from formup._inventory.nodes import Inventory, Provided
 from formup._model.blueprint import Blueprint, Pruning
@@ -102,8 +103,8 @@ class ClusterFileFrontEnd(FrontEnd):
 
     @functools.cached_property
     def _file(self) -> ClusterFile:
-        nodes, base = self._inputs.files.file(NODES), self._options.file.parent
-        return ClusterFile(self._document, base, nodes, self._inputs.folder, self._diagnostics)
+        nodes, file = self._inputs.files.file(NODES), self._options.file
+        return ClusterFile(self._document, file, nodes, self._inputs.folder, self._diagnostics)
 
     def _given(self) -> ParamInputs:
         options, inputs = self._options, self._inputs
