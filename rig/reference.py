@@ -71,7 +71,7 @@ TABLES = {
         if (found := records(TASK.keys[name].shape, []))
     },
     "cluster": Table(
-        rows(schema.CLUSTER, " ".join(["name description stacks params", *providers.BUILT_IN]))
+        rows(schema.CLUSTER, " ".join(["name description stacks include params vars", *providers.BUILT_IN]))
         + rows(schema.CLUSTER, "roles nodes groups ssh secret_data tasks outputs")
     ),
     "stacks": Table(rows(schema.STACK), "Key of an entry"),
@@ -95,7 +95,7 @@ TABLES = {
             ("node", inventory.NODE),
         ),
     ),
-    "where": Table(rows(TASK, "role target on_empty primary when")),
+    "where": Table(rows(TASK, "role target on_empty primary when for_each")),
     "actions": Table(rows(TASK, " ".join([*BUILT_IN, "tasks"])), "Action"),
     "work": Table(
         rows(TASK, "inputs env outputs")

@@ -190,7 +190,7 @@ class TaskReader:
         with collecting(self._diagnostics):
             roles = None if _has_own_roles(fields) else head.roles
             head.loop = outer.loop(fields["for_each"], head.name, head.within, roles)
-            head.flawed = fields.flawed or bool(head.loop.failures and not head.loop.items)
+            head.flawed = fields.flawed
         for item in head.loop.items:
             self._expressions, self._step = outer.of_item(item), head.step
             own = fields.only(*(word for word in fields if word not in _OF_A_LOOP))

@@ -50,6 +50,11 @@ class WaitFinder:
         self._node = KnownKeys("node field", dict.fromkeys(NODE_FIELDS) | {"facts": facts})
         self._variables = functools.cache(self._shared_variables)
         self._loops = {task.name: task for task in cluster.all_tasks() if task.loop}
+        self._faulty_loops = [
+            name
+            for name, task in self._loops.items()
+            if task.flawed or (task.loop and placements[name].members & task.loop.failures.keys())
+        ]
 
     def task_finder(self, within: str) -> FindTask:
         """Return the function that tells whose outputs a name refers to, in a group or service."""
@@ -146,9 +151,7 @@ class WaitFinder:
     def _is_absent(self, name: str) -> bool:
         """Return whether a name belongs to a service that no role lists, or to a faulty loop."""
         head = name.partition("/")[0]
-        if "/" in name and any(
-            t.flawed and f".{n}".endswith(f".{head}") for n, t in self._loops.items()
-        ):
+        if "/" in name and any(f".{loop}".endswith(f".{head}") for loop in self._faulty_loops):
             return True
         service = self._cluster.services.get(name.partition(".")[0])
         return service is not None and service.fields is None and not self._named.get(name)
