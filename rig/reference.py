@@ -71,7 +71,10 @@ TABLES = {
         if (found := records(TASK.keys[name].shape, []))
     },
     "cluster": Table(
-        rows(schema.CLUSTER, " ".join(["name description stacks include params vars", *providers.BUILT_IN]))
+        rows(
+            schema.CLUSTER,
+            " ".join(["name description stacks include params vars", *providers.BUILT_IN]),
+        )
         + rows(schema.CLUSTER, "roles nodes groups ssh secret_data tasks outputs")
     ),
     "stacks": Table(rows(schema.STACK), "Key of an entry"),
