@@ -5,6 +5,12 @@ params:
   release: {type: string}
 
 tasks:
+  install:
+    packages: [postgresql-client, curl]
+
+  user:
+    users: {shop: {system: true}}
+
   schema:
     step: 2
     once: true
@@ -18,27 +24,47 @@ tasks:
   upgrade:
     needs: [schema]
     rollout: {canary: 1, window: 50%}
-    inputs:
-      release: "{{ params.release }}"
-      port: "{{ params.port }}"
-    env: *database
+    inputs: {port: "{{ params.port }}"}
     tasks:
-      install:
+      deploy:
+        inputs: *database
         files:
-          app: {source: app}
-          app/balancers:
+          /opt/shop: {source: app}
+          /opt/shop/balancers:
             content: |
               {% for balancer in services.haproxy.nodes -%}
               http://{{ balancer.address }}:{{ services.haproxy.params.stats_port }}/;csv
               {% endfor %}
+          /etc/default/shop:
+            content: |
+              {% for name, value in inputs.items() %}{{ name | upper }}={{ value | quote }}
+              {% endfor -%}
+              ADDRESS={{ node.address }}
+              RELEASE={{ params.release | quote }}
       drain:
         around: true
-        run: app/control drain
+        run: /opt/shop/traffic drain
       restart:
-        watch: [install]
-        run: app/control restart
-        check: {run: app/control healthy, timeout: 5s, interval: 0.2}
-        teardown: app/control drain && app/control stop
+        watch: [deploy]
+        systemd:
+          shop:
+            unit: |
+              [Unit]
+              After=network-online.target
+              Wants=network-online.target
+              [Service]
+              User=shop
+              WorkingDirectory=/opt/shop
+              EnvironmentFile=/etc/default/shop
+              ExecStart=python3 server.py
+              Restart=on-failure
+              [Install]
+              WantedBy=multi-user.target
+        check:
+          run: curl -sS --noproxy '*' --fail-with-body "http://$FORMUP_ADDRESS:$port/"
+          timeout: 5s
+          interval: 0.2
+        teardown: /opt/shop/traffic drain
       enable:
         around: true
-        run: app/control enable
+        run: /opt/shop/traffic enable

@@ -5,14 +5,17 @@ params:
   stats_port: 8404
 
 tasks:
+  install:
+    packages: {install: [haproxy, curl], start: false}
+
   config:
     step: 3
     files:
-      haproxy.cfg: {template: haproxy.cfg.j2}
+      /etc/haproxy/haproxy.cfg: {template: haproxy.cfg.j2, validate: '/usr/sbin/haproxy -c -f "$FILE"'}
 
-  reload:
+  serve:
     watch: [config]
     inputs: {stats_port: "{{ params.stats_port }}"}
-    run: /usr/sbin/haproxy -D -f haproxy.cfg -p haproxy.pid -sf $(cat haproxy.pid 2>/dev/null)
+    systemd: {haproxy: {on_change: reload}}
     check: curl -fs --noproxy '*' "http://$FORMUP_ADDRESS:$stats_port/;csv" | grep 'app,BACKEND.*,UP,' >/dev/null
-    teardown: /sbin/start-stop-daemon --stop --oknodo --retry 10 --name haproxy --pidfile "$PWD/haproxy.pid"
+    teardown: systemctl disable --now haproxy

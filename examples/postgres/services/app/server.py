@@ -24,4 +24,4 @@ class Handler(BaseHTTPRequestHandler):
 
 
 ThreadingTCPServer.allow_reuse_address = True
-ThreadingTCPServer((os.environ["FORMUP_ADDRESS"], int(os.environ["PORT"])), Handler).serve_forever()
+ThreadingTCPServer((os.environ["ADDRESS"], int(os.environ["PORT"])), Handler).serve_forever()

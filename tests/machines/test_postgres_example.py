@@ -1,12 +1,9 @@
+"""PostgreSQL, an application and HAProxy on whole machines, under load."""
+
 import threading
 import urllib.request
 
-import pytest
-
-from tests.support.needs import need_programs
 from tests.support.project import ROOT, until
-
-pytestmark = pytest.mark.slow
 
 
 class Load(threading.Thread):
@@ -28,31 +25,23 @@ class Load(threading.Thread):
                 return
 
 
-def test_an_upgrade_drops_no_request_and_a_bad_one_is_rolled_back(project, hosts):
-    need_programs("psql", "pg_config", "haproxy", "sudo", "curl")
-    fleet = hosts(7)
-    # Other fleets use the same addresses, on other SSH ports.
-    base = 4 * fleet.hosts["node1"].port + 21000
-    ports = ("postgres.port", "app.port", "haproxy.port", "haproxy.stats_port")
+def test_an_upgrade_drops_no_request_and_a_bad_one_is_rolled_back(project, machines):
+    fleet = machines(7)
     shop = ["-f", ROOT / "examples/postgres/formup.yaml", "--state", "state.db"]
-    shop += [word for n, name in enumerate(ports) for word in ("-P", f"{name}={base + n}")]
     project.apply(*shop)
     for node in ("node2", "node3"):
         until(lambda node=node: "walreceiver streaming" in fleet.processes(node))
     assert fleet.processes("node1").count("walsender") == 2
 
     def releases():
-        return [
-            fleet.sh(f"node{n}", f"curl -s --noproxy '*' http://node{n}:{base + 1}/").partition(
-                ","
-            )[0]
-            for n in (4, 5, 6)
-        ]
+        nodes = ("node4", "node5", "node6")
+        return [fleet.sh(node, f"curl -s http://{node}:8001/").partition(",")[0] for node in nodes]
 
     url = project.json("outputs", *shop)["url"].replace("node7", fleet.hosts["node7"].address)
     loads = [Load(url) for _ in range(2)]
-    for load in loads:
-        load.start()
+    with fleet.on_network():
+        for load in loads:
+            load.start()
     until(lambda: loads[0].answers)
     project.apply(*shop, "-P", "release=2")
     assert releases() == ["release 2"] * 3
@@ -63,12 +52,16 @@ def test_an_upgrade_drops_no_request_and_a_bad_one_is_rolled_back(project, hosts
 
     project.run("rollback", "--yes", *shop[:4])
     assert releases() == ["release 2"] * 3
-    assert not list(fleet.file("node4", "root").rglob("draining"))
+    assert not fleet.file("node4", "/opt/shop/draining").exists()
     for load in loads:
         load.done.set()
         load.join()
         assert load.failures == []
     assert set(loads[0].answers) == {"release 1", "release 2"}
+
+    for node in ("node1", "node4", "node7"):
+        fleet.reboot(node)
+    assert project.json("drift", *shop)["drift"] == []
 
     project.run("destroy", "--yes", *shop)
     for node in fleet.hosts:

@@ -1,32 +1,25 @@
-"""Debian's etcd on real hosts, under a client that never stops writing."""
+"""Debian's etcd on whole machines, under a client that never stops writing."""
 
 import base64
 import itertools
 import json
 import re
+import shlex
 import shutil
-import subprocess
 import threading
 import urllib.request
 
 import pytest
 
-from tests.support.needs import need_programs
 from tests.support.project import ROOT, until
 
 EXAMPLE = ROOT / "examples/etcd/formup.yaml"
-
-pytestmark = pytest.mark.slow
 
 
 class Etcd:
     def __init__(self, project, fleet):
         self.project, self.fleet = project, fleet
-        # Other fleets use the same addresses, on other SSH ports.
-        port = 20000 + 2 * next(iter(fleet.hosts.values())).port
-        self.port = port
         self.options = ["-f", EXAMPLE, "--state", "state.db", "--nodes", "nodes.yaml"]
-        self.options += ["-P", f"client_port={port}", "-P", f"peer_port={port + 1}"]
         self.use("node[1:3]")
 
     def use(self, nodes):
@@ -41,11 +34,10 @@ class Etcd:
         ]
 
     def endpoint(self, name):
-        return f"http://{self.fleet.hosts[name].address}:{self.port}"
+        return f"http://{self.fleet.hosts[name].address}:2379"
 
     def ctl(self, name, *args):
-        command = ["etcdctl", "--endpoints", self.endpoint(name), *args]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return self.fleet.sh(name, shlex.join(["etcdctl", "--endpoints", self.endpoint(name), *args]))
 
     def members(self):
         return sorted(
@@ -55,9 +47,15 @@ class Etcd:
     def pid(self, name):
         return self.fleet.sh(name, "pgrep -x -r S,R,D etcd || :").strip()
 
-    def kill(self, name):
-        self.fleet.sh(name, "pkill -KILL -x etcd")
-        until(lambda: not self.pid(name))
+    def stop(self, name):
+        self.fleet.sh(name, "systemctl stop etcd")
+
+    def write(self):
+        """Return a client that has begun to write to all machines."""
+        writer = Writer([self.endpoint(name) for name in self.fleet.hosts])
+        with self.fleet.on_network():
+            writer.start()
+        return writer
 
 
 class Writer(threading.Thread):
@@ -80,16 +78,9 @@ class Writer(threading.Thread):
                 return
 
 
-@pytest.fixture
-def etcd(project, hosts):
-    need_programs("etcd", "etcdctl")
-    etcd = Etcd(project, hosts(5))
+def test_it_comes_up_is_left_alone_gets_through_outages_and_goes_away(project, machines):
+    etcd = Etcd(project, fleet := machines(3))
     etcd.apply()
-    return etcd
-
-
-def test_it_comes_up_is_left_alone_and_goes_away(project, etcd):
-    fleet = etcd.fleet
     etcd.ctl("node1", "put", "greeting", "hello")
     assert etcd.ctl("node3", "get", "greeting", "--print-value-only") == "hello\n"
     assert project.json("outputs", *etcd.options)["endpoints"].count(",") == 2
@@ -98,16 +89,39 @@ def test_it_comes_up_is_left_alone_and_goes_away(project, etcd):
     assert "Nothing to do" in project.apply(*etcd.options).stdout
     assert [fleet.logins(name) for name in fleet.hosts] == logins
     # The first to come up has proved a new login too.
-    assert (set(logins[:3]) <= {1, 2}, 2 in logins, logins[3:]) == (True, True, [0, 0])
+    assert (set(logins) <= {1, 2}, 2 in logins) == (True, True)
+
+    # A member comes back from a reboot by itself, and a stopped cluster by a repair.
+    fleet.reboot("node2")
+    etcd.ctl("node2", "endpoint", "health")
+    for name in fleet.hosts:
+        etcd.stop(name)
+    assert len(project.json("drift", *etcd.options, status=3)["drift"]) == 3
+    assert sorted(etcd.apply("--repair")) == ["node1", "node2", "node3"]
+    assert etcd.ctl("node2", "get", "greeting", "--print-value-only") == "hello\n"
+
+    # With one of three down, no healthy member is stopped.
+    etcd.stop("node3")
+    fleet.sh("node3", "cd /var/lib/etcd; mv data saved; touch data")
+    pids = [etcd.pid("node1"), etcd.pid("node2")]
+    assert etcd.apply("-P", "snapshot_count=5000", "--keep-going", status=1) == ["node3"]
+    assert [etcd.pid("node1"), etcd.pid("node2")] == pids
+    fleet.sh("node3", "cd /var/lib/etcd; rm data; mv saved data")
+    assert etcd.apply("-P", "snapshot_count=5000")[0] == "node3"
+    assert etcd.pid("node1") not in pids
 
     project.run("destroy", "--yes", *etcd.options)
+    fleet.reboot("node1")
     for name in fleet.hosts:
-        assert not [word for word in ("etcd", "python", "cat") if word in fleet.processes(name)]
+        assert not [word for word in ("etcd", "python") if word in fleet.processes(name)]
+        assert not list(fleet.file(name, "/var/lib/etcd").iterdir())
 
 
-def test_a_change_growth_and_the_founders_leaving_lose_no_write(etcd):
-    writer = Writer([etcd.endpoint(name) for name in etcd.fleet.hosts])
-    writer.start()
+def test_a_change_growth_and_the_founders_leaving_lose_no_write(project, machines):
+    etcd = Etcd(project, fleet := machines(5))
+    etcd.apply()
+    assert (fleet.logins("node4"), fleet.logins("node5")) == (0, 0)
+    writer = etcd.write()
     ids = {
         line.split(", ")[2]: line.split(", ")[0]
         for line in etcd.ctl("node1", "member", "list").splitlines()
@@ -126,6 +140,9 @@ def test_a_change_growth_and_the_founders_leaving_lose_no_write(etcd):
     etcd.use("node[1:5]")
     assert sorted(etcd.apply(*change)) == ["node4", "node5"]
     assert ({name: etcd.pid(name) for name in ids}, len(etcd.members())) == (pids, 5)
+    # New members must not restart together, since the quorum may need them.
+    for name in ("node4", "node5"):
+        assert fleet.sh(name, "journalctl -u etcd").count("Started etcd") == 1
     written.append(len(writer.acknowledged))
 
     etcd.use("node[2:5]")
@@ -140,36 +157,12 @@ def test_a_change_growth_and_the_founders_leaving_lose_no_write(etcd):
     )
 
 
-def test_repair_brings_a_stopped_cluster_back(project, etcd):
-    etcd.ctl("node1", "put", "kept", "yes")
-    for name in ("node1", "node2", "node3"):
-        etcd.kill(name)
-    assert len(project.json("drift", *etcd.options, status=3)["drift"]) == 3
-    assert sorted(etcd.apply("--repair")) == ["node1", "node2", "node3"]
-    assert etcd.ctl("node2", "get", "kept", "--print-value-only") == "yes\n"
-
-
-def test_with_one_of_three_down_no_healthy_member_is_stopped(etcd):
-    etcd.kill("node3")
-    etcd.fleet.sh("node3", "cd /root/.formup/*/*/*/work; mv data saved; touch data")
-    pids = [etcd.pid("node1"), etcd.pid("node2")]
-    assert etcd.apply("-P", "snapshot_count=5000", "--keep-going", status=1) == ["node3"]
-    assert [etcd.pid("node1"), etcd.pid("node2")] == pids
-    etcd.fleet.sh("node3", "cd /root/.formup/*/*/*/work; rm data; mv saved data")
-    assert etcd.apply("-P", "snapshot_count=5000")[0] == "node3"
-    assert etcd.pid("node1") not in pids
-
-
-def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project, hosts):
-    need_programs("etcd", "etcdctl")
-    etcd = Etcd(project, fleet := hosts(3))
+def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project, machines):
+    etcd = Etcd(project, fleet := machines(3))
     shutil.copytree(EXAMPLE.parent, project.path, dirs_exist_ok=True)
-    project.edit("client_port: 2379", f"client_port: {etcd.port}")
-    project.edit("peer_port: 2380", f"peer_port: {etcd.port + 1}")
     project.apply()
     pids = {name: etcd.pid(name) for name in fleet.hosts}
-    writer = Writer([etcd.endpoint(name) for name in fleet.hosts])
-    writer.start()
+    writer = etcd.write()
 
     def see_it_undisturbed():
         written = len(writer.acknowledged)
@@ -178,7 +171,8 @@ def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project,
         assert project.plan() == {}
 
     # Every task is renamed. Only the one that runs once needs to be told what it was.
-    tasks = {"locate": "find", "config": "setup", "found": "boot", "join": "enter", "serve": "up"}
+    tasks = {"install": "find", "service": "unit", "config": "setup"}
+    tasks |= {"found": "boot", "join": "enter", "serve": "up"}
     for file in (project.path / "formup.yaml", project.path / "etcd.env.j2"):
         names = rf"(?:(?<=\n  )|(?<=\[)|(?<=tasks\.))({'|'.join(tasks)})\b"
         file.write_text(re.sub(names, lambda old: tasks[old[0]], file.read_text()))
