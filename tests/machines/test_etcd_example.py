@@ -171,7 +171,7 @@ def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project,
         assert project.plan() == {}
 
     # Every task is renamed. Only the one that runs once needs to be told what it was.
-    tasks = {"install": "find", "service": "unit", "config": "setup"}
+    tasks = {"install": "get", "locate": "find", "service": "unit", "config": "setup"}
     tasks |= {"found": "boot", "join": "enter", "serve": "up"}
     for file in (project.path / "formup.yaml", project.path / "etcd.env.j2"):
         names = rf"(?:(?<=\n  )|(?<=\[)|(?<=tasks\.))({'|'.join(tasks)})\b"
