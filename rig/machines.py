@@ -4,7 +4,7 @@
     machines.py image    make the machines' image unless it is there, and remove outdated ones
 
 Each machine has a copy-on-write view of the image, and its own processes, cgroups and network.
-The machines share a bridge with no route out, so `apt-get install` works for PACKAGES alone.
+The machines share a bridge with no route out, so `apt-get install` works only from its cache.
 Kernel settings other than the network's are read-only. This keeps test state apart; it is not a
 security boundary.
 
@@ -15,6 +15,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -26,14 +27,10 @@ import uuid
 from pathlib import Path
 
 IMAGES = Path("/opt/formup-ci/machines")
-INSTALLED = (
-    "ca-certificates curl dbus iproute2 libpam-systemd openssh-server procps python3 sudo systemd "
-    "systemd-sysv"
-)
-# These are only downloaded, into apt's cache.
+EXAMPLES = [Path(__file__).parents[1] / "examples" / name for name in ("etcd", "postgres")]
+# These are only downloaded, into apt's cache, and so are the packages of the examples.
 PACKAGES = (
-    "createrepo-c dnf dnf-plugins-core etcd-client etcd-server haproxy kmod polkitd postgresql "
-    "postgresql-client python3-psycopg2 redis-server rpm ssl-cert telnet xz-utils"
+    "createrepo-c dnf dnf-plugins-core kmod polkitd redis-server rpm ssl-cert telnet xz-utils"
 )
 GATEWAY = "192.0.2.1"
 
@@ -95,27 +92,28 @@ Host {name}
 
 
 def image() -> Path:
-    """Return the folder of the image, which is made first if the lists of packages are new."""
-    root = IMAGES / hashlib.sha256(f"{INSTALLED}/{PACKAGES}".encode()).hexdigest()[:12]
+    """Return the folder of the image, which `formup image` makes first if the packages are new."""
+    from formup._rehearsal.debian import BASE
+
+    texts = [path.read_text() for folder in EXAMPLES for path in sorted(folder.rglob("*.yaml"))]
+    wanted = [*BASE, PACKAGES, *re.findall("packages:.*", "".join(texts))]
+    root = IMAGES / hashlib.sha256(repr(wanted).encode()).hexdigest()[:12]
     IMAGES.mkdir(parents=True, exist_ok=True)
     with open(IMAGES / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not root.exists():
-            unfinished = Path(tempfile.mkdtemp(dir=IMAGES))
-            unfinished.chmod(0o755)
-            _make_image(unfinished)
-            unfinished.rename(root)
+            with tempfile.TemporaryDirectory(dir=IMAGES) as scratch:
+                _make_image(Path(scratch)).rename(root)
     return root
 
 
-def _make_image(root: Path) -> None:
-    known = (Path("/etc/apt/sources.list.d/debian.sources"), Path("/etc/apt/sources.list"))
-    options = ["--quiet", "--variant=apt", f"--include={INSTALLED}", "--skip=cleanup/apt"]
-    options += ['--aptopt=APT::Install-Recommends "false"']
-    options += [f'--customize-hook=chroot "$1" apt-get install -qq -d {PACKAGES}']
-    sources = next(filter(Path.exists, known))
-    argv = ["unshare", "--mount", "mmdebstrap", *options, "bookworm", root, sources]
-    subprocess.run(argv, check=True, stdin=subprocess.DEVNULL)
+def _make_image(scratch: Path) -> Path:
+    options = [f"--package={name}" for name in PACKAGES.split()]
+    for example in EXAMPLES:
+        argv = [sys.executable, "-m", "formup", "image", "-f", example / "formup.yaml"]
+        subprocess.run([*argv, "--state", "unused.db", *options, "root"], cwd=scratch, check=True)
+        options = []
+    return scratch / "root"
 
 
 def own_cgroups() -> list[Path]:
@@ -170,7 +168,6 @@ class Rack:
         if not self._keeper.stdout.readline():
             raise RuntimeError("the machines' network could not be made")
         self.network = Path(f"/proc/{self._keeper.pid}/ns/net")
-        self.path.chmod(0o755)
         self.shared = self.path / "shared"
         self.shared.mkdir()
         self.client_key = keygen(self.path / "key")
@@ -303,8 +300,10 @@ class Machine:
 
 
 def keep(path: Path) -> None:
-    """Make a rack's bridge, wait for the end of the input, and remove what is left of the rack."""
+    """Make a rack's storage and bridge, wait for the end of the input, and remove all of it."""
     try:
+        # Packages install, and are removed again, much faster in memory.
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", path], check=True)
         commands = f"link add br0 address 02:00:00:00:01:00 type bridge\naddress add {GATEWAY}/24"
         commands += " dev br0\nlink set br0 up\nlink set lo up\n"
         subprocess.run(["ip", "-batch", "-"], input=commands, text=True, check=True)
@@ -314,7 +313,8 @@ def keep(path: Path) -> None:
         for parent in own_cgroups():
             for group in parent.glob(f"{path.name}-*"):
                 remove_cgroup(group)
-        shutil.rmtree(path)
+        subprocess.run(["umount", "--lazy", path], check=False)
+        path.rmdir()
 
 
 def main() -> None:

@@ -62,6 +62,7 @@ def machines(project):
             fleet.boot(*fleet.hosts)
             project.env["FORMUP_SSH_CONFIG"] = str(fleet.ssh_config)
             project.use_record(fleet.shared / "record")
+            project.env["XDG_RUNTIME_DIR"] = str(fleet.shared)  # for the state of a rehearsal
             return fleet
 
         yield start

@@ -12,8 +12,11 @@ import urllib.request
 import pytest
 
 from tests.support.project import ROOT, until
+from tests.support.rehearsal import rehearse
 
 EXAMPLE = ROOT / "examples/etcd/formup.yaml"
+
+pytestmark = pytest.mark.timeout(480)
 
 
 class Etcd:
@@ -37,7 +40,9 @@ class Etcd:
         return f"http://{self.fleet.hosts[name].address}:2379"
 
     def ctl(self, name, *args):
-        return self.fleet.sh(name, shlex.join(["etcdctl", "--endpoints", self.endpoint(name), *args]))
+        return self.fleet.sh(
+            name, shlex.join(["etcdctl", "--endpoints", self.endpoint(name), *args])
+        )
 
     def members(self):
         return sorted(
@@ -91,6 +96,12 @@ def test_it_comes_up_is_left_alone_gets_through_outages_and_goes_away(project, m
     # The first to come up has proved a new login too.
     assert (set(logins) <= {1, 2}, 2 in logins) == (True, True)
 
+    upgrade = ("--from-current", "--image", fleet.image, "-P", "snapshot_count=5000")
+    changed = rehearse(project, *etcd.options, *upgrade)
+    assert [changed[name]["/etc/default/etcd"] for name in fleet.hosts] == ["changed"] * 3
+    assert "/var/lib/etcd/cluster.env" not in changed["node3"]
+    assert [fleet.logins(name) for name in fleet.hosts] == logins
+
     # A member comes back from a reboot by itself, and a stopped cluster by a repair.
     fleet.reboot("node2")
     etcd.ctl("node2", "endpoint", "health")
@@ -119,6 +130,7 @@ def test_it_comes_up_is_left_alone_gets_through_outages_and_goes_away(project, m
 
 def test_a_change_growth_and_the_founders_leaving_lose_no_write(project, machines):
     etcd = Etcd(project, fleet := machines(5))
+    fleet.log_in_as("deploy")
     etcd.apply()
     assert (fleet.logins("node4"), fleet.logins("node5")) == (0, 0)
     writer = etcd.write()

@@ -3,7 +3,12 @@
 import threading
 import urllib.request
 
+import pytest
+
 from tests.support.project import ROOT, until
+from tests.support.rehearsal import rehearse
+
+pytestmark = pytest.mark.timeout(480)
 
 
 class Load(threading.Thread):
@@ -27,6 +32,7 @@ class Load(threading.Thread):
 
 def test_an_upgrade_drops_no_request_and_a_bad_one_is_rolled_back(project, machines):
     fleet = machines(7)
+    fleet.log_in_as("deploy")
     shop = ["-f", ROOT / "examples/postgres/formup.yaml", "--state", "state.db"]
     project.apply(*shop)
     for node in ("node2", "node3"):
@@ -36,6 +42,12 @@ def test_an_upgrade_drops_no_request_and_a_bad_one_is_rolled_back(project, machi
     def releases():
         nodes = ("node4", "node5", "node6")
         return [fleet.sh(node, f"curl -s http://{node}:8001/").partition(",")[0] for node in nodes]
+
+    # One node of each role is enough to rehearse on.
+    upgrade = ["--from-current", "--image", fleet.image, "-P", "release=2"]
+    changed = rehearse(project, *shop, *upgrade, "--without", "L@node2,node3,node5,node6")
+    assert changed["node4"]["/etc/default/shop"] == "changed"
+    assert releases() == ["release 1"] * 3
 
     url = project.json("outputs", *shop)["url"].replace("node7", fleet.hosts["node7"].address)
     loads = [Load(url) for _ in range(2)]

@@ -9,18 +9,16 @@ cat > /etc/systemd/system/app.service <<END
 Type=oneshot
 RemainAfterExit=yes
 ExecStart=sh -c 'echo booting %H >> RECORD; GATE; echo serving %H >> RECORD'
-ExecStop=sh -c 'echo stopping %H >> RECORD'
 [Install]
 WantedBy=multi-user.target
 END
 systemctl enable app
-useradd --create-home deploy
-echo 'deploy ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/deploy
 """
 
 
 def test_a_rollout_reboots_a_node_only_when_the_one_before_has_booted(project, machines):
     fleet = machines(2)
+    fleet.log_in_as("deploy")
     project.write(SLOW_TO_START, "prepare")
     boots = set(map(fleet.boot_id, fleet.hosts))
     for name in fleet.hosts:
@@ -29,7 +27,7 @@ def test_a_rollout_reboots_a_node_only_when_the_one_before_has_booted(project, m
     restart: {reboot: true, sudo: true, rollout: {window: 1}}
     next: {run: systemctl is-active app}
     """
-    project.tasks(tasks, f"{fleet.head}ssh: {{user: deploy}}\n")
+    project.tasks(tasks, fleet.head)
     controller = project.start()
     until(lambda: "booting node1" in project.record())
     # The controller is back on the node, and is told what the boot waits for.

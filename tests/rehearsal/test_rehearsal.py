@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,25 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.needs import need_programs, need_root
-from tests.support.project import FORMUP, ROOT, until
+from tests.support.project import FORMUP, until
 from tests.support.rehearsal import ASK, EVERYONE, HEAD, SERVE, printed, rehearse, running, shell
 from tests.support.terminal import Terminal
-
-
-@pytest.mark.parametrize("project", ["own", "nobody"], indirect=True)
-@pytest.mark.slow
-def test_the_etcd_example_rehearses_and_then_its_upgrade(project):
-    need_programs("etcd", "etcdctl")
-    shutil.copytree(ROOT / "examples/etcd", project.path, dirs_exist_ok=True)
-    assert rehearse(project, "--keep")["node2"]["etcd.env"] == "added"
-    shell(project, "node1", "etcdctl --endpoints node1:2379 put greeting hello")
-    upgraded = rehearse(project, "--keep", "-P", "snapshot_count=5")
-    assert upgraded["node3"]["running.env"] == "changed"
-    assert "member" not in upgraded["node3"]
-    assert "hello" in shell(project, "node2", "etcdctl --endpoints node3:2379 get greeting")
-    project.run("destroy", "--rehearse")
-    assert "none are kept" in project.run("shell", "node1", status=2).stderr
-    assert not (project.path / ".formup").exists()
 
 
 @EVERYONE

@@ -106,6 +106,13 @@ class Machines:
         folder = self.sh(name, f"realpath -m {shlex.quote(folder)}").strip()
         return Path(f"/proc/{self.hosts[name].init()}/root{folder}", last)
 
+    def log_in_as(self, user):
+        """Make a user who may sudo on every machine, and have `ssh_config` log in as that one."""
+        allow = f"echo '{user} ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/{user}"
+        for name in self.hosts:
+            self.sh(name, f"useradd --create-home {user}; {allow}")
+        self.ssh_config.write_text(self.ssh_config.read_text().replace("User root", f"User {user}"))
+
     def boot_id(self, name):
         """Return the id of a machine's present boot."""
         return self.sh(name, "cat /proc/sys/kernel/random/boot_id").strip()
