@@ -98,7 +98,9 @@ TABLES = {
             ("node", inventory.NODE),
         ),
     ),
-    "where": Table(rows(TASK, "role target on_empty primary when for_each")),
+    "where": Table(
+        rows(TASK, "role target on_empty primary when for_each at") + rows(tasks.AT, under="at.")
+    ),
     "actions": Table(rows(TASK, " ".join([*BUILT_IN, "tasks"])), "Action"),
     "work": Table(
         rows(TASK, "inputs env outputs")

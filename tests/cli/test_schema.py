@@ -226,7 +226,7 @@ MISTAKES = [
             *("timeout: 0", "timeout: 0s", "timeout: 5min", "timeout: true", "delay: -1"),
             *("retries: 1.5", "retries: '{{ 1 }}'", "inputs: [a]", "env: {FORMUP_X: 1}"),
             *("inputs: {a-b: 1}", "outputs: [a b]", "outputs: {a: {hidden: true}}"),
-            *("check: {run: x, retries: 1}", "teardown: {run: x, at: all}", "rollout: 2"),
+            *("check: {run: x, retries: 1}", "teardown: {run: x, at: [all]}", "rollout: 2"),
             *(f"rollout: {{window: {window}}}" for window in ("0", "0%", "100.1%", "all")),
         )
     ),

@@ -62,3 +62,10 @@ def test_a_fetch_writes_no_real_file(project):
     assert "not rehearsed" in (ran.stdout + ran.stderr).lower()
     assert (project.path / "backup").read_text() == "real"
     assert not (project.path / "new").exists()
+
+
+def test_work_at_localhost_writes_no_real_file(project):
+    give(project, "ca")
+    project.tasks("t: {at: localhost, run: 'cp ca $FORMUP_NODE.crt'}", HEAD)
+    assert rehearse(project)["(localhost)"] == {f"{project.path}/far.crt": "added"}
+    assert not (project.path / "far.crt").exists()

@@ -165,6 +165,7 @@ class TaskAction:
     varies_by_node = False  # `arguments` reads the node, other nodes or the watched tasks
     ships_bundles = False  # it calls `add_bundle`, and the node keeps those for the task
     writes_on_controller = False  # it has `controller_paths`
+    works_elsewhere = False  # with `at`, one host can run it for many nodes
     outlives_boot = False  # its hook carries on after the node has restarted
     # A noun for what only its stored `removal` can take away, such as "containers". While it has
     # those, a task cannot change its action or its user. The hook must be named as the key is.
@@ -210,6 +211,7 @@ class NoAction(TaskAction):
     """The action of a group, whose own units only run its check and its teardown."""
 
     runs_programs = False
+    works_elsewhere = True
 
     def __init__(self) -> None:
         """Take nothing, since no key stands for it."""

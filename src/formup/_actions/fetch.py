@@ -28,7 +28,7 @@ class FetchAction(TaskAction):
 
     key = Key(MapOf("file", PATH, PATH), "[Files to bring](files.md#fetching) from the node")
     hook = "fetch"
-    has_dry_run = writes_on_controller = True
+    has_dry_run = writes_on_controller = works_elsewhere = True
     runs_programs = False
 
     def __init__(self, given: list[tuple[Scalar, Scalar | None]], context: ActionContext) -> None:

@@ -65,6 +65,8 @@ class HieraAction(FilesAction):
     provides = HIERA_DATA
     gives_outputs = True
 
+    works_elsewhere = False
+
     def __init__(self, given: Scalar | Fields, context: ActionContext) -> None:
         fields = context.long_form(given, "config")
         if not fields.keys() & {"config", "source", "data"}:

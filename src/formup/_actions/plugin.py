@@ -15,6 +15,7 @@ class PluginAction(ToolAction):
     """Sends a plug-in's module to the node, where the `plugin` hook calls its functions."""
 
     hook = "plugin"
+    works_elsewhere = True
 
     def __init__(self, given: Tree, context: ActionContext) -> None:
         self._name = name = context.name

@@ -25,6 +25,7 @@ class RebootAction(RunAction):
     hook = "reboot"
     default_timeout = 600.0
     outlives_boot = True
+    works_elsewhere = False
 
     def check_nodes(self, nodes: Iterable[Node], place: Place, diagnostics: Diagnostics) -> None:
         """Refuse the default command on a local node, which is the controller itself."""

@@ -22,7 +22,7 @@ class RunAction(TaskAction):
     )
     hook = "script"
     idempotent = False
-    always_changes = inputs_are_variables = gives_outputs = True
+    always_changes = inputs_are_variables = gives_outputs = works_elsewhere = True
 
     def __init__(self, given: Scalar, context: ActionContext) -> None:
         self._script = Value.public(self._text(given, context))

@@ -63,6 +63,7 @@ class SystemdAction(DeclaredAction):
     shape = Either(ListOf(_NAME), MapOf("unit", _NAME, UNIT))
     key = Key(Templated(shape), "[Units of systemd](actions.md#systemd) to define, start or stop")
     hook = "systemd"
+    works_elsewhere = True
     leftovers = "unit files"
 
     def settings(self, given: Any, diagnostics: Diagnostics) -> Settings:

@@ -64,6 +64,7 @@ class UsersAction(DeclaredAction):
     shape = Either(ListOf(_NAME), MapOf("user", _NAME, USER))
     key = Key(Templated(shape), "[Users](actions.md#users) to make or remove")
     hook = "users"
+    works_elsewhere = True
     varies_by_node = True
 
     def settings(self, given: Any, diagnostics: Diagnostics) -> Settings:

@@ -29,7 +29,7 @@ from formup._model.records import Snapshot
 from formup._model.rollout import LeaderCheck, Probe, Rollout
 from formup._model.sequence import Sequence
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import Digest, Job
+from formup._model.work import Digest, Work
 
 
 def compile_cluster(
@@ -70,7 +70,7 @@ class _Compiler:
         self._of_format_3 = {r.task for r in snapshot.units.values() if not r.spec.is_exact}
         self._fetched: list[FetchedPath] = []
         self._rollouts: dict[str, Rollout] = {}
-        self._audits: dict[str, Callable[[str, Results], Job | None]] = {}
+        self._audits: dict[str, Callable[[str, Results], Work | None]] = {}
 
     def blueprint(self) -> Blueprint:
         """Add the tasks in their order, and return the result. Call it only once."""
@@ -115,6 +115,7 @@ class _Compiler:
             rollouts=self._rollouts,
             audits=self._audits,
             fetched=self._fetched,
+            locate=context.hosts.locate,
             once=tuple(name for name, task in self._tasks.items() if task.once),
             displaced=frozenset(self._displaced),
             formers=replace(inventory.formers, tasks=task_formers),
@@ -164,7 +165,7 @@ class _Compiler:
                     self._fetched += resolver.fetched(host)
         rollout = self._rollout(head, keys_by_host)
         if rollout and rollout.quorum in resolvers:
-            self._audits[rollout.quorum] = resolvers[rollout.quorum].audit
+            self._audits[rollout.quorum] = resolvers[rollout.quorum].audited
         keys = {key for own in keys_by_host.values() for key in own}
         for host, own in keys_by_host.items():
             wanted = (wait for task, _ in own for wait in self._waits_across(resolvers[task], host))

@@ -2,6 +2,7 @@
 
 import functools
 
+from formup._clusterfile.hosts import HostFinder
 from formup._clusterfile.placement import Placer
 from formup._clusterfile.scope import ClusterScope
 from formup._clusterfile.spec import ClusterSpec
@@ -27,6 +28,7 @@ class CompileContext:
         self.ranks = {name: rank for rank, name in enumerate(cluster.tasks)}  # in the files
         self.placer = Placer(cluster, snapshot, diagnostics)
         self.placements = self.placer.placements
+        self.hosts = HostFinder(cluster, self.placer, diagnostics)
         self.scope = ClusterScope(cluster, self.placer, snapshot)
         self.finder = WaitFinder(cluster, self.placements, diagnostics)
         self.scope.task_finder = self.finder.task_finder

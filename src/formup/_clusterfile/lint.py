@@ -54,7 +54,7 @@ def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
     """Refuse two tasks that set one thing, which would be left as the last edited one has it."""
     holders: dict[tuple[str, str, object], list[tuple[TaskSpec, str | None]]] = {}
     for task in context.cluster.tasks.values():
-        if task.when or task.only or diagnostics.full:
+        if task.when or task.only or task.at or diagnostics.full:
             continue
         mine = context.placements[task.name]
         compared: set[tuple[str, Place]] = set()  # the files of a directory share their place

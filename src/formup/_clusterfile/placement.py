@@ -106,7 +106,7 @@ class Placer:
 
     def _place(self, task: TaskSpec) -> Placement:
         pool = self._pool(task)
-        matches = self._target(task.target) if task.target else pool
+        matches = self.target(task.target) if task.target else pool
         if pool is None or matches is None:
             return Placement(flawed=True)
         selection = pool & matches
@@ -180,7 +180,8 @@ class Placer:
         listed = (node for role in task.roles for node in roles[role.text])
         return None if unknown else Selection.exactly(pool.intersection(listed))
 
-    def _target(self, given: Scalar) -> Selection | None:
+    def target(self, given: Scalar) -> Selection | None:
+        """Return the nodes that a target in the file selects, or None after a mistake."""
         with collecting(self._diagnostics, given.place, "bad target: "):
             if "{{" in given.text:
                 remedy = "write the condition in 'when', where nodes('TARGET') is at hand"

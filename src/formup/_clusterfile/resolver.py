@@ -14,7 +14,7 @@ from formup._model.blueprint import FetchedPath
 from formup._model.errors import InputError
 from formup._model.graph import Results
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import Job, Work
+from formup._model.work import Work
 
 # With more nodes, the memory for each one's work costs more than resolving it again.
 _MOST_KEPT = 200
@@ -100,10 +100,10 @@ class Resolver:
         found = self.task.action.controller_paths(builder)
         return [FetchedPath(path, self.task.name, node, place) for path, place in found]
 
-    def audit(self, node: str, results: Results) -> Job | None:
-        """Return the job that would check a node, whether or not the task is skipped there."""
+    def audited(self, node: str, results: Results) -> Work | None:
+        """Return the work whose audit would check a node, whether or not it is skipped there."""
         work = self.unit(node, results).work()
-        return None if work.unknown else work.audit
+        return None if work.unknown else work
 
     def _opener(self, node: str | None) -> TaskSpec | None:
         """Return an earlier `around` member that has run on the node since this one has.

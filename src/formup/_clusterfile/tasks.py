@@ -10,6 +10,7 @@ from formup._actions import registry
 from formup._actions.base import ActionContext, FaultyAction, NoAction, TaskAction
 from formup._clusterfile import schema, variables
 from formup._clusterfile.derived import Item, Loop
+from formup._clusterfile.locations import Location, read_location
 from formup._clusterfile.task_expressions import TaskExpressions, is_templated
 from formup._expressions import verbatim
 from formup._expressions.expression import Expression
@@ -28,7 +29,7 @@ from formup._source.tree import Scalar
 # The keys that become the fields of `TaskSpec` with the same names.
 _AS_GIVEN = ("target", "on_empty", "always", "protect", "retries", "delay")
 # What a group's members have unless they say otherwise.
-_INHERITED = (*_AS_GIVEN, "role", "only", "once", "idempotent", "timeout", "sudo")
+_INHERITED = (*_AS_GIVEN, "role", "only", "once", "idempotent", "timeout", "sudo", "at")
 # What all items of a loop have together. The rest each has for itself.
 _OF_A_LOOP = ("primary", "rollout", "step")
 _EXPRESSION = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}")
@@ -73,7 +74,8 @@ class TaskSpec(Struct, kw_only=True, eq=False):
     unless: str
     check: Check | None
     teardown: str | None
-    teardown_at: Literal["node", "primary"]
+    at: Location | None  # None for the unit's own node
+    teardown_at: Location | None
     timeout: float | None
     retries: int = 0
     delay: float = 0.0
@@ -153,6 +155,8 @@ class TaskReader:
                 fields.flawed = True
             self._step = fields.get("step", self._step)
             settings = {**(defaults or {}), **{k: fields[k] for k in _INHERITED if k in fields}}
+            if getattr(fields.get("at"), "text", "") == "localhost" and "sudo" not in fields:
+                settings.pop("sudo", None)  # A group's is meant for nodes.
             read = self._loop if "for_each" in fields else self._with_members
             tasks.append(read(key, fields, settings, group))
         return tasks
@@ -231,12 +235,7 @@ class TaskReader:
         if once and (settings.get("only") == "others" or settings.get("always")):
             message = "'once' goes neither with 'only: others' nor with 'always'"
             self._diagnostics.error(message, key.place, "remove one of them")
-        teardown = fields.get("teardown")
-        at: Any = teardown.get("at", "node") if isinstance(teardown, Fields) else "node"
-        if action.removal() and (once or at == "primary"):
-            message = f"a '{action.hook}' task is torn down on its own node"
-            remedy = "write 'only: primary' for 'once', and give 'at: primary' a task of its own"
-            self._diagnostics.error(message, key.place, remedy)
+        at, teardown_at = self._locations(key, fields, settings, action)
         when = [self._expressions.condition(fields["when"])] if "when" in fields else []
         return TaskSpec(
             name=name,
@@ -262,7 +261,8 @@ class TaskReader:
             unless=self._unless(fields),
             check=self._check(fields),
             teardown=self._script_of(fields, "teardown"),
-            teardown_at="primary" if once else at,
+            at=at,
+            teardown_at=teardown_at,
             timeout=settings.get("timeout", action.default_timeout),
             user=settings.get("sudo"),
             around=self._is_around(fields, group, once),
@@ -271,6 +271,29 @@ class TaskReader:
             item=self._expressions.item,
             **{key: settings[key] for key in _AS_GIVEN if key in settings},
         )
+
+    def _locations(
+        self, key: Scalar, fields: Fields, settings: Mapping[str, Any], action: TaskAction
+    ) -> tuple[Location | None, Location | None]:
+        """Return where a task's work and its teardown run. None stands for the unit's node."""
+        teardown = fields.get("teardown")
+        given = teardown.get("at") if isinstance(teardown, Fields) else None
+        at = read_location(settings.get("at"), self._diagnostics)
+        undone_at = read_location(given, self._diagnostics) or at
+        at, undone_at = (each if each and each.kind != "node" else None for each in (at, undone_at))
+        if settings.get("once") and not undone_at:
+            undone_at = Location("primary", "", key.place)
+        if at and (action.removal() or not action.works_elsewhere):
+            message = f"this '{action.hook}' task works only on its own node, and not 'at' another"
+            remedy = "select that machine with 'role' or 'target' instead"
+            if "at" not in fields:
+                remedy = "give it 'at: node', so that its group's 'at' does not count"
+            self._diagnostics.error(message, at.place if "at" in fields else key.place, remedy)
+        elif action.removal() and undone_at:
+            message = f"a '{action.hook}' task is torn down on its own node"
+            remedy = "write 'only: primary' for 'once', and give 'at: primary' a task of its own"
+            self._diagnostics.error(message, key.place, remedy)
+        return at, undone_at
 
     def _check_search_paths(self, fields: Fields) -> None:
         """Report `$PATH` in `env` early. Whole values are checked once known, perhaps in a run."""

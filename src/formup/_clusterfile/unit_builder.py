@@ -22,7 +22,17 @@ from formup._model.graph import Results
 from formup._model.records import Snapshot, UnitRecord
 from formup._model.secrecy import NO_KEY, UNSEEN_TEXT, evident_secrets, with_evident_secrets
 from formup._model.values import MAX_ENVIRONMENT_BYTES, NotYetKnown, Value, fits_a_process
-from formup._model.work import IDLE, Fetch, FileBundle, Fingerprint, Job, Payload, Teardown, Work
+from formup._model.work import (
+    IDLE,
+    At,
+    Fetch,
+    FileBundle,
+    Fingerprint,
+    Job,
+    Payload,
+    Teardown,
+    Work,
+)
 
 _T = TypeVar("_T")
 
@@ -161,7 +171,7 @@ class UnitBuilder(WorkBuilder):
 
     @property
     def user(self) -> str | None:
-        """The user of the task's `sudo`, or else of the node's."""
+        """The user of the task's `sudo`, or else of the node's unless the task has `at`."""
         return self._user_of(self._task)
 
     def watched(self) -> Iterator[WatchedTask]:
@@ -174,7 +184,7 @@ class UnitBuilder(WorkBuilder):
                 yield WatchedTask(name, task.label, task.action, self._user_of(task))
 
     def _user_of(self, task: TaskSpec) -> str | None:
-        return (self.member.sudo if task.user is None else task.user) or None
+        return (self.member.sudo if task.user is None and not task.at else task.user) or None
 
     def _record(self) -> UnitRecord | None:
         return self._context.snapshot.units.get((self._task.name, self._node))
@@ -192,6 +202,8 @@ class UnitBuilder(WorkBuilder):
         if user:
             self.add_fingerprint("sudo", Value.public(user))
         self._refuse_leftovers()
+        hosts = self._context.hosts.of[task.name]
+        self.refuse(*hosts.mistakes)
         if self._errors and self._has_guessed:
             raise NotYetKnown(NO_KEY.reason)  # The fault may be that of the stand-in.
         if self._errors:
@@ -223,7 +235,8 @@ class UnitBuilder(WorkBuilder):
             job=job,
             fingerprints=self._fingerprints,
             unknown=self._unknown,
-            teardown=self._teardown(bare, job.owner),
+            at=hosts.work,
+            teardown=self._teardown(bare, job.owner, hosts.teardown),
             secrets=frozenset(self._secrets),
             secret_outputs=frozenset(name for name, secret in task.outputs.items() if secret),
             watch=self._cache.watch,
@@ -264,15 +277,20 @@ class UnitBuilder(WorkBuilder):
             remedy = "give it a new name and no 'was', so that the old one is torn down"
             self.refuse(Diagnostic(message, self._task.place, remedy))
 
-    def _teardown(self, bare: Job, owner: str) -> Teardown | None:
+    def _teardown(self, bare: Job, owner: str, elsewhere: At | None) -> Teardown | None:
         """Return the action's built-in teardown, the task's script, or one job for both."""
         task, action = self._task, self._task.action
         script = {"script": task.teardown} if task.teardown else {}
         if removal := action.removal():
             return Teardown(replace(bare, hook=action.hook, args=removal | script, owner=owner))
-        if script:
-            return Teardown(replace(bare, hook="script", args=script), task.teardown_at)
-        return None
+        if not script:
+            return None
+        job = replace(bare, hook="script", args=script)
+        if elsewhere:
+            return Teardown(job, elsewhere=elsewhere)
+        if task.at and task.user is None:
+            job = replace(job, user=self.member.sudo or None)
+        return Teardown(job, "primary" if task.teardown_at else "node")
 
     def _audit(self, job: Job) -> Job | None:
         """Return the job that looks for drift, with the task's `unless`, dry run and check."""

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from formup._engine.concurrency import together
 from formup._engine.decide import Intent, decide
 from formup._engine.dispatch.attempts import Attempts
-from formup._engine.dispatch.known_files import for_adoption
+from formup._engine.dispatch.known_files import as_guest, for_adoption
 from formup._engine.dispatch.queries import impatient
+from formup._engine.elsewhere.hosts import on_behalf_of
+from formup._engine.elsewhere.progress import assumed
 from formup._engine.plan import Plan
 from formup._engine.results import StoredResults
 from formup._engine.walk import Walk
@@ -76,9 +78,10 @@ class Examination:
         self._seen: set[UnitKey] = set()
         # What is vouched for is the attempt as it started, whatever the file has come to say.
         self._settled = {
-            key: replace(record, status="done", succeeded=record.attempt)
+            key: assumed(record)
             for key, record in units.items()
-            if record.status == "unknown" and record.action != "delete" and self._is_named(record)
+            if record.status == "unknown" and self._is_named(record)
+            if record.action != "delete" or assumed(record).status == "partial"
         }
         self.units: list[AdoptedUnit] = []
 
@@ -96,6 +99,8 @@ class Examination:
         for key, record in self._snapshot.units.items():
             if self._is_settled_teardown(record):
                 self.units.append(AdoptedUnit(*key, "done", "its teardown is assumed to have run"))
+            elif key in self._settled and self._settled[key].status == "partial":
+                self._leave(key, "its last attempt is assumed done, and it has further hosts")
             elif key in self._settled:
                 self.units.append(AdoptedUnit(*key, "done", "its last attempt is assumed done"))
 
@@ -133,7 +138,7 @@ class Examination:
         is_wanted = record.key in self._seen
         is_in_doubt = record.status == "unknown" and not record.spec.once
         is_open = record.action == "delete" and (is_in_doubt or not is_wanted)
-        return is_open and self._is_named(record)
+        return is_open and self._is_named(record) and record.key not in self._settled
 
     def _expand(self, vertex: Expansion, walk: Walk) -> bool:
         """Add an expansion's subgraph to the walk, and return whether that was possible."""
@@ -168,6 +173,8 @@ class Examination:
             self._results.skipped.add(key)
             return
         if record and key in self._settled:
+            if self._settled[key].status == "partial":
+                return
             if not (work.once or (work.job.outputs and record.spec.has_parts_of(work))):
                 return  # It has no outputs to give, so it keeps its place among the attempts.
             del self._settled[key]
@@ -199,10 +206,20 @@ class Examination:
         job = for_adoption(job, work.job, lambda: self._other_jobs(unit))
         node = self._plan.node(unit.host, self._snapshot)
         attempts.masker.add(work.secrets)
-        outcome = await attempts.ask(node, job)
-        if outcome.status != "done":
-            self._leave(unit.key, outcome.message)
-            return
+        audits = [(node, job)]
+        if work.at:
+            job = as_guest(job, node.label)
+            audits = [
+                (self._plan.node(name, self._snapshot), on_behalf_of(node, job, user))
+                for name, user in work.at.hosts.items()
+            ]
+        for node, job in audits:
+            outcome = await attempts.ask(node, job)
+            if outcome.status != "done":
+                self._leave(
+                    unit.key, f"at {node.name}: {outcome.message}" if work.at else outcome.message
+                )
+                return
         reported, given = dict(outcome.outputs), self._assumptions.outputs.get(unit.key[0], {})
         unless = job.unless if outcome.is_skipped else ""
         # A missing output fails a whole job, so the scripts are asked for each by itself.

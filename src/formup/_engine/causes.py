@@ -41,7 +41,7 @@ class Causes:
             for w in self._walk.waited(vertex.key)
             if w.node != vertex.key[1]
         ]
-        since = self._ready_at.pop(vertex.key)
+        since = self._ready_at.pop(vertex.key, self._ends)
         if vertex.rollout and entering:
             moment, key = self._latest.get(vertex.rollout, (0, vertex.key))
             if moment > since:

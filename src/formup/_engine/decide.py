@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from formup._engine.dispatch.known_files import withdrawn_fingerprints
 from formup._engine.removal.endings import Consent
 from formup._model.graph import Unit, UnitKey
-from formup._model.hosts import original_name
+from formup._model.hosts import LOCALHOST, original_name
 from formup._model.records import Attempt, RolloutSlot, Snapshot, Spec, UnitRecord, UnreadOutputs
 from formup._model.secrecy import NO_KEY
 from formup._model.values import NotYetKnown
@@ -61,9 +61,12 @@ class Intent(Struct, frozen=True):
     def collects(self, attempt: Attempt) -> bool:
         """Return whether the run waits for an earlier run's attempt.
 
-        A teardown that a survivor runs counts as that of the node which it is for.
+        Work that another host does for a node counts as that node's too.
         """
-        is_for_covered = attempt.action == "delete" and self.covers(attempt.node)
+        is_guest = attempt.action == "delete" or attempt.spec.at is not None
+        is_for_covered = is_guest and self.covers(attempt.node)
+        if attempt.host == LOCALHOST:
+            return is_for_covered
         return self.covers(attempt.host) or (is_for_covered and attempt.host not in self.without)
 
 
@@ -86,6 +89,7 @@ class Decision(Struct, frozen=True):
     reason: str
     changes: tuple[Change, ...] = ()
     only_checks: bool = False  # the action has run, and must not run again
+    only_where_owed: bool = False  # it is done, but for the hosts that a run has gone without
 
 
 _NEW = Decision("create", "new")
@@ -123,12 +127,15 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     if record.status == "unknown":
         return _after_unknown(record, work, Decision(action, "", changes))
     has_just_run = (key in intent.collected or key in intent.finished) and record.action != "delete"
-    if work.once and record.succeeded and record.status != "lost":
+    if work.once and record.succeeded and record.status != "lost" and not _is_midway(record):
         return _after_once(record, work, has_just_run)
     due = "its node no longer has it" if record.status == "lost" else work.due
     if is_changed or due:
         certain = tuple(change for change in changes if change not in doubts)
         return Decision(action, _named(certain) if certain else due, changes)
+    if record.status == "partial":
+        what = "its teardown" if record.action == "delete" else "it"
+        return Decision(action, f"{what} has run on only some of its hosts")
     if record.status == "failed":
         if has_just_run and not work.unknown:
             return Decision("held", "it has just failed")
@@ -136,6 +143,13 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     if reason := _owed(unit, work, snapshot, intent, has_just_run):
         return Decision("update", reason, doubts)
     return _maybe(record, work, doubts)
+
+
+def _is_midway(record: UnitRecord) -> bool:
+    """Return whether a unit is done on some hosts, and its action is still due on the next."""
+    progress = record.spec.progress
+    is_unfinished = record.status != "done" and record.action != "delete"
+    return bool(is_unfinished and progress and progress.done and not progress.has_acted)
 
 
 def _maybe(record: UnitRecord, work: Work, doubts: tuple[Change, ...]) -> Decision | None:

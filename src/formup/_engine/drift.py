@@ -1,23 +1,25 @@
 """Compares nodes with what the state says of them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
 from formup._engine.dispatch.known_files import with_known_files, with_overruled_files
 from formup._engine.dispatch.queries import ask, impatient
+from formup._engine.elsewhere.hosts import hosts_today, on_behalf_of
 from formup._engine.identity.machines import Identity
 from formup._engine.identity.status import REFUSED
+from formup._engine.plan import Plan
 from formup._model.contact import Contact
 from formup._model.errors import NodeError
 from formup._model.graph import UnitKey
 from formup._model.hosts import is_departed
 from formup._model.masking import Masker
-from formup._model.names import natural
+from formup._model.names import fold, natural
 from formup._model.ports import Transport
 from formup._model.records import Snapshot, UnitRecord
-from formup._model.work import Node
+from formup._model.work import Job, Node
 
 _PROBLEMS = {
     "rebuilt": "the machine was rebuilt",
@@ -53,27 +55,38 @@ async def find_drift(
     masker: Masker,
     node_of: Callable[[str], Node],
     wanted: Callable[[UnitKey], bool],
+    plan: Plan,
 ) -> Drift:
     """Run the stored audits of the `wanted` units, all nodes at once. It changes nothing.
 
-    Every machine is asked who it is, also one that has nothing to compare.
+    Every machine is asked who it is, also one that has nothing to compare. A unit with `at` is
+    looked for on the hosts that the `plan` has for it.
     """
     result = Drift()
     ranks = {name: (task.step, task.rank) for name, task in snapshot.tasks.items()}
+    keys = sorted(filter(wanted, snapshot.units), key=lambda key: ranks.get(key[0], (0, 0)))
+    problems = {key: _unfinished(snapshot.units[key], plan) for key in keys}
+    result.drift += (Finding(*key, problem) for key, problem in problems.items() if problem)
+    done = (snapshot.units[key] for key in keys if not problems[key])
     by_node: dict[str, list[UnitRecord]] = {}
-    for key in sorted(filter(wanted, snapshot.units), key=lambda key: ranks.get(key[0], (0, 0))):
-        record = snapshot.units[key]
-        if record.status == "unstarted":
-            result.drift.append(Finding(*key, "its members have not all run"))
-        elif record.status != "done":
-            result.drift.append(Finding(*key, f"its last result is '{record.status}'"))
-        elif not (record.spec.once or is_departed(record.node)):
+    guests: dict[str, list[tuple[UnitKey, Job]]] = {}  # the audits of units with `at`, by host
+    for record in (r for r in done if not (r.spec.once or is_departed(r.node))):
+        for host, audit in _audits_elsewhere(record, node_of, plan, snapshot):
+            guests.setdefault(host, []).append((record.key, audit))
+        if not record.spec.at:
             by_node.setdefault(record.node, []).append(record)
+    checked: set[UnitKey] = set()
+
+    async def compare(key: UnitKey, host: str, audit: Job, prefix: str = "") -> None:
+        outcome, output = await ask(transport, masker, node_of(host), impatient(audit))
+        checked.add(key)
+        if outcome.status != "done":
+            result.drift.append(Finding(*key, prefix + outcome.message, output))
 
     async def inspect(name: str, records: list[UnitRecord]) -> None:
         try:
             missing = []
-            if name in snapshot.nodes:
+            if name in snapshot.nodes and records:
                 contact = await identity.greet(node_of(name))
                 missing = await _missing(node_of(name), contact, records, identity)
                 if identity.status_of(name, contact) in REFUSED:
@@ -84,18 +97,40 @@ async def find_drift(
             records = [r for r in records if r.spec.audit and r.task not in lost]
             audits = with_overruled_files([r.spec.audit for r in records if r.spec.audit])
             for record, audit in zip(records, audits, strict=True):
-                job = impatient(with_known_files(audit, (record.task, name), snapshot))
-                outcome, output = await ask(transport, masker, node_of(name), job)
-                result.checked += 1
-                if outcome.status != "done":
-                    result.drift.append(Finding(record.task, name, outcome.message, output))
+                await compare(record.key, name, with_known_files(audit, record.key, snapshot))
+            for key, audit in guests.get(name, ()):
+                await compare(key, name, audit, f"at {name}: ")
         except NodeError as error:
             result.unreachable[name] = str(error)
 
-    await asyncio.gather(*(inspect(name, records) for name, records in by_node.items()))
+    await asyncio.gather(
+        *(inspect(n, by_node.get(n, [])) for n in dict.fromkeys([*by_node, *guests]))
+    )
+    result.checked += len(checked)
     result.drift.sort(key=lambda found: (ranks.get(found.task, (0, 0)), natural(found.node)))
     result.disputed.sort(key=natural)
     return result
+
+
+def _unfinished(record: UnitRecord, plan: Plan) -> str:
+    """Return what the state itself says that a unit lacks, or nothing."""
+    if record.status == "unstarted":
+        return "its members have not all run"
+    if record.status != "done":
+        return f"its last result is '{record.status}'"
+    is_owed = record.spec.progress and plan.at.get(record.key)
+    return f"it is still owed on {fold(plan.at[record.key])}" if is_owed else ""
+
+
+def _audits_elsewhere(
+    record: UnitRecord, node_of: Callable[[str], Node], plan: Plan, snapshot: Snapshot
+) -> Iterator[tuple[str, Job]]:
+    """Yield each host of a unit with `at`, and the audit to run there."""
+    if record.spec.at and record.spec.audit:
+        for host, user in hosts_today(record.spec.at, plan.blueprint, snapshot).items():
+            if host not in plan.intent.without:
+                audit = on_behalf_of(node_of(record.node), record.spec.audit, user)
+                yield host, with_known_files(audit, record.key, snapshot, guest_of=host)
 
 
 async def _missing(

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 from collections import defaultdict
 from collections.abc import Collection, Coroutine, Sequence
 from typing import Any
@@ -14,7 +13,8 @@ from formup._engine.concurrency import together
 from formup._engine.decide import Decision, changed_watched, decide, decide_removal
 from formup._engine.dispatch.attempts import AttemptRequest, Attempts
 from formup._engine.dispatch.facts import LateFacts
-from formup._engine.dispatch.known_files import with_known_files
+from formup._engine.elsewhere import routes
+from formup._engine.elsewhere.visits import visits
 from formup._engine.groups import runs_around
 from formup._engine.lapses import Lapses
 from formup._engine.lookahead import Lookahead
@@ -26,9 +26,9 @@ from formup._engine.removal.teardown import is_owed, store_ahead, teardown_host,
 from formup._engine.removal.withdrawals import Withdraw, Withdrawals
 from formup._engine.results import StoredResults
 from formup._engine.rollout.gatekeeper import Gatekeeper
-from formup._engine.rollout.health import Health, as_applied
-from formup._engine.rollout.leaders import Leaders
-from formup._engine.rollout.quorum import Condition
+from formup._engine.rollout.health import Health
+from formup._engine.rollout.leaders import Leaders, assumed_leaders
+from formup._engine.rollout.members import QuorumMembers
 from formup._engine.run_state import RunState
 from formup._engine.walk import Walk
 from formup._model.diagnostics import Diagnostic
@@ -38,7 +38,7 @@ from formup._model.graph import Expansion, Removal, Unit, UnitKey, plan_key
 from formup._model.hosts import HostKind
 from formup._model.records import Spec, UnitRecord, Waited
 from formup._model.values import NotYetKnown, Value
-from formup._model.work import IDLE, Fingerprint, Job, Node, Work
+from formup._model.work import Fingerprint, Job, Node, Work
 
 # A check lets the next node of a rollout go, so a service that dies at once must not get past it.
 _STABLE_SECONDS = 1.0
@@ -77,14 +77,12 @@ class Execution:
         self.walk = Walk(with_removals(plan.blueprint.graph, plan.blueprint, self._snapshot))
         self._causes = Causes(self.walk, plan.blueprint.conventions.family)
         listener = attempts.listener
-        self._gates = Gatekeeper(plan, self._ledger, listener, self._condition, self._spawn)
+        self._members = QuorumMembers(plan, self._snapshot, self.results, health, state)
+        self._gates = Gatekeeper(plan, self._ledger, listener, self._members.condition, self._spawn)
         self._facts = LateFacts(attempts, state, self._node)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._running: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
-        # An attempt that this run has not collected may have its node down at any moment.
-        running = {attempt.host for attempt in self._snapshot.open_attempts.values()}
-        self._out_of_sight = plan.intent.without | running
         self._lookahead = Lookahead(plan, self.walk, self.results, self._snapshot)
         self._lapses = Lapses(self._ledger, plan.blueprint)
         self._withdrawals = Withdrawals(withdraw, plan.blueprint, self._snapshot)
@@ -94,7 +92,7 @@ class Execution:
         """Go on until nothing is under way and nothing more may start."""
         try:
             self._lapses.of_primaries()
-            await self._ask_quorums()
+            await self._members.ask_all()
             while True:
                 self._count_losses()
                 while self._state.may_start() and (vertex := self.walk.take()):
@@ -120,11 +118,6 @@ class Execution:
             # Whatever left them waiting, the run must not pass for done.
             message = f"{self._state.not_started} units wait for something that never comes"
             self._state.stop(Stopped(message))
-
-    async def _ask_quorums(self) -> None:
-        """Ask every quorum's members before anything changes, which may break their checks."""
-        keys = {(r.quorum, node): None for r in self._plan.rollouts if r.quorum for node in r.pools}
-        await together(self._condition(key) for key in keys if not self._health.has_asked(key))
 
     def _count_losses(self) -> None:
         """Tell the gates of the nodes that are out of reach, which fail even before their turn."""
@@ -211,6 +204,7 @@ class Execution:
         decision = decide(vertex, work, self._snapshot, intent)
         if decision is None:
             decision = runs_around(vertex, self._snapshot, intent, self._lookahead.within(vertex))
+        decision = decision or routes.catching_up(vertex, work, self._snapshot, intent)
         spec = Spec.of(work)
         is_overtaking = vertex.key in self._plan.overtaking and not (record and record.succeeded)
         if is_overtaking or (not intent.prunes and record and record.spec.lapsed == "teardown"):
@@ -218,6 +212,8 @@ class Execution:
         if decision is None:
             if work.passive:
                 self._record_as_done(vertex.key, spec, work.job.outputs)
+            if record and routes.owed_hosts(vertex, work, self._snapshot):
+                spec = replace(spec, progress=record.spec.progress)
             self._update_record(vertex.key, spec, work)
             if not (self._state.has(vertex.key) or work.is_transient):
                 self._state.unchanged += 1
@@ -228,9 +224,11 @@ class Execution:
             job = replace(job, watched_changed=True)
         if vertex.rollout and job.check and job.check.stable is None:
             job = replace(job, check=replace(job.check, stable=_STABLE_SECONDS))
-        if decision.only_checks and record:
-            job = _check_alone(job, record)
-        self._launch(vertex, vertex.host, decision, job, spec, work.known_fingerprints.values())
+        route = routes.route_of_unit(vertex, work, decision, self._snapshot, intent)
+        if refusals := route and routes.indispensable(route, vertex, work):
+            raise InputError.of(refusals)
+        parts = work.known_fingerprints.values()
+        self._launch(vertex, vertex.host, route, decision, job, spec, parts)
 
     def _update_record(self, key: UnitKey, spec: Spec, work: Work) -> None:
         """Store what has changed without a run: a teardown, a check, or that a value is secret."""
@@ -262,76 +260,84 @@ class Execution:
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         host = teardown_host(record, self.blueprint, self._snapshot)
         job = teardown_job(record, self.blueprint, self._snapshot)
-        self._launch(vertex, host, decision, job, record.spec, ())
+        route = routes.route_of_teardown(record, self.blueprint, self._snapshot, self._plan.intent)
+        self._launch(vertex, host, route, decision, job, record.spec, ())
 
     def _launch(
         self,
         vertex: Unit | Removal,
         host: str,
+        route: routes.Route | None,
         decision: Decision,
         job: Job,
         spec: Spec,
         fingerprints: Collection[Fingerprint],
     ) -> None:
-        """Start the work on `host`, or park it until its node gets a slot in its rollout."""
+        """Start the work on `host` or along its route, or park it until its node gets a slot."""
+        record = self._snapshot.units.get(vertex.key)
         if decision.action == "held" or decision.action == "maybe":
-            self._state.hold(vertex.key, decision.reason, self._snapshot.units.get(vertex.key))
+            self._state.hold(vertex.key, decision.reason, record)
             self._failed(vertex)
             return
-        if host in self._state.unreachable:
+        if not self._state.unreachable.isdisjoint(route.hosts if route else [host]):
             self._failed(vertex)
             return
         node, action, reason = self._node(host), decision.action, decision.reason
         request = AttemptRequest(vertex.key, node, action, reason, job, spec, fingerprints)
+        requests = visits(request, route, record if decision.only_checks else None, self._node)
         self._causes.ready(vertex.key)
         if vertex.rollout and not self._gates.holds_slot(vertex.rollout, vertex.host):
-            self._gates.park(vertex, lambda: self._spawn(self._run(vertex, request, entering=True)))
+            self._gates.park(vertex, lambda: self._spawn(self._run(vertex, requests, enters=True)))
         else:
-            self._spawn(self._run(vertex, request, entering=False))
+            self._spawn(self._run(vertex, requests, enters=False))
 
     async def _run(
-        self, vertex: Unit | Removal, request: AttemptRequest, *, entering: bool
+        self, vertex: Unit | Removal, requests: list[AttemptRequest], *, enters: bool
     ) -> None:
-        """Wait for the host's turn, and make the attempt. `entering` takes the node's slot."""
+        """Make an attempt on each host in its turn. The first `enters` the node's slot."""
         if isinstance(vertex, Removal) and not await self._is_withdrawn(vertex):
             return
+        for request in requests:
+            host, is_first = request.host, request is requests[0]
+            is_shared = host.kind.runs_side_by_side
+            async with contextlib.nullcontext() if is_shared else self._turns[host.name]:
+                if not await self._take_turn(vertex, request, entering=enters and is_first):
+                    return
+        if vertex.rollout and vertex.rollout.quorum == vertex.key[0]:
+            self._health.has_passed(vertex.key)
+        self._done(vertex, [Waited(*vertex.key)])
+
+    async def _take_turn(
+        self, vertex: Unit | Removal, request: AttemptRequest, *, entering: bool
+    ) -> bool:
+        """Make one host's attempt, and return whether it is done. A failure is counted here."""
         host = request.host
-        turn = contextlib.nullcontext() if host.kind.runs_side_by_side else self._turns[host.name]
-        async with turn:
-            if not self._state.may_start():
-                return
-            if host.name in self._state.unreachable:
-                self._failed(vertex)
-                return
-            if isinstance(vertex, Unit):
-                if not await self._leader_checks_hold(vertex, entering=entering):
-                    return
-                if request.action == "create" and not await self._tear_down_replaced(vertex, host):
-                    return
-                self._store_teardowns_of_groups(vertex)
-                if request.action == "create":
-                    self._lapses.of_predecessors(vertex.host)
-                wanted = functools.partial(self._lookahead.job_to_come, vertex.host)
-                in_doubt = functools.partial(self._lookahead.jobs_in_doubt, vertex.host)
-                job = with_known_files(request.job, vertex.key, self._snapshot, wanted, in_doubt)
-                request = replace(request, job=job)
-            if vertex.rollout and entering:
-                self._gates.entering(vertex.rollout, vertex.host, self._lookahead.is_due)
-            self._gates.starting(vertex.host)
-            result = await self._attempt(
-                vertex, request, self._causes.of(vertex, entering=entering)
-            )
-            self._causes.ended(vertex)
-            # Draining and enabling say nothing of the change that a canary is to try out.
-            is_around = isinstance(vertex, Unit) and vertex.around is not None
-            has_changed = bool(result and result.changed) and not is_around
-            self._gates.ended(vertex.rollout, vertex.host, changed=has_changed)
-        if result and result.status == "done":
-            if vertex.rollout and vertex.rollout.quorum == vertex.key[0]:
-                self._health.has_passed(vertex.key)
-            self._done(vertex, [Waited(*vertex.key)])
-        elif result or host.name in self._state.unreachable:
+        if not self._state.may_start():
+            return False
+        if host.name in self._state.unreachable:
             self._failed(vertex)
+            return False
+        if not await self._leader_checks_hold(vertex, request, entering=entering):
+            return False
+        if isinstance(vertex, Unit):
+            if request.action == "create" and not await self._tear_down_replaced(vertex, host):
+                return False
+            self._store_teardowns_of_groups(vertex)
+            if request.action == "create":
+                self._lapses.of_predecessors(vertex.host)
+            request = replace(request, job=self._lookahead.with_known_files(request))
+        if vertex.rollout and entering:
+            self._gates.entering(vertex.rollout, vertex.host, self._lookahead.is_due)
+        self._gates.starting(vertex.host, host.name)
+        result = await self._attempt(vertex, request, self._causes.of(vertex, entering=entering))
+        self._causes.ended(vertex)
+        # Draining and enabling say nothing of the change that a canary is to try out.
+        is_around = isinstance(vertex, Unit) and vertex.around is not None
+        has_changed = bool(result and result.changed) and not is_around
+        self._gates.ended(vertex.rollout, vertex.host, host.name, changed=has_changed)
+        if result.status != "done" if result else host.name in self._state.unreachable:
+            self._failed(vertex)
+        return bool(result and result.status == "done")
 
     async def _is_withdrawn(self, vertex: Removal) -> bool:
         """Take a provider's machine out of service. Return whether its teardown may go on."""
@@ -387,23 +393,24 @@ class Execution:
                 self._state.record(result, request.host.name)
             if number == tries or not result or result.status != "unknown":
                 break
-            if isinstance(vertex, Unit) and not await self._leader_checks_hold(vertex):
+            if not await self._leader_checks_hold(vertex, request):
                 return None
             request = replace(request, reason="its result is unknown, and it is idempotent")
         return result
 
-    async def _leader_checks_hold(self, vertex: Unit, *, entering: bool = False) -> bool:
-        """Return whether the node still leads, or does not, as the unit assumes.
+    async def _leader_checks_hold(
+        self, vertex: Unit | Removal, request: AttemptRequest, *, entering: bool = False
+    ) -> bool:
+        """Return whether the node and the host still lead, or do not, as the unit assumes.
 
         If the leader has moved, the plan is out of date. If that cannot be told, the unit fails.
         """
-        checks = [vertex.leader_check, vertex.entry_leader_check if entering else None]
-        for check in filter(None, checks):
+        for check, node in assumed_leaders(vertex, request, self.blueprint, entering=entering):
             try:
-                if await self._leaders.holds(check, vertex.host, self.blueprint):
+                if await self._leaders.holds(check, node, self.blueprint):
                     continue
             except NodeError as error:
-                self._state.lose(vertex.host, error)
+                self._state.lose(node, error)
                 self._failed(vertex)
                 return False
             except FormupError as error:
@@ -414,24 +421,6 @@ class Execution:
             self._state.outdated = True
             return False
         return True
-
-    async def _condition(self, key: UnitKey) -> Condition:
-        """Ask a quorum's member how it is, by the check of what runs there now.
-
-        The new check may well fail until the node's turn.
-        """
-        node, record = key[1], self._snapshot.units.get(key)
-        if node in self._state.unreachable or node in self._out_of_sight:
-            return "unknown"
-        stored, current = record.spec.audit if record else None, None
-        if node in self.blueprint.nodes and (audit_of := self.blueprint.audits.get(key[0])):
-            with contextlib.suppress(NotYetKnown, InputError):
-                current = audit_of(node, self.results)
-        audit = as_applied(stored, current)
-        condition = await self._health.condition(key, audit)
-        if node in self._health.unreachable and node in self._plan.hosts:
-            self._state.lose(node, self._health.unreachable[node])
-        return condition
 
     def _done(self, vertex: Unit | Removal, causes: Sequence[Waited] = ()) -> None:
         """Let a vertex pass, after a new login if its rollout wants one."""
@@ -445,12 +434,14 @@ class Execution:
 
         The open link would outlive a change that locks everybody out.
         """
+        assert vertex.rollout
         try:
-            await self._attempts.transport.log_in(self._node(vertex.host))
+            for host in self._gates.changed_hosts(vertex.rollout, vertex.host):
+                await self._attempts.transport.log_in(self._node(host))
         except NodeError as error:
             problem = f"a new login fails, now that {vertex.key[0]} has run: {error}"
             remedy = "mend that on the node, and in the task before it reaches the others"
-            self._state.lose(vertex.host, NodeError(problem, remedy))
+            self._state.lose(host, NodeError(problem, remedy))
             self._failed(vertex)
         else:
             self._pass(vertex, causes)
@@ -481,10 +472,3 @@ class Execution:
 
     def _node(self, name: str) -> Node:
         return self._plan.node(name, self._snapshot)
-
-
-def _check_alone(job: Job, record: UnitRecord) -> Job:
-    """Return a job that only runs the check, and reports the outputs that the record lacks."""
-    lacking = tuple(name for name in job.outputs if name not in record.outputs)
-    idle = Job(IDLE, {}, env=job.env, outputs=lacking, check=job.check, user=job.user)
-    return replace(idle, retries=job.retries, delay=job.delay)

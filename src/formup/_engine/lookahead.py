@@ -1,9 +1,12 @@
 """Tells, in the middle of a run, what the units that have yet to start will come to."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 
 from formup._engine.decide import Decision, decide
+from formup._engine.dispatch.attempts import AttemptRequest
+from formup._engine.dispatch.known_files import with_known_files
 from formup._engine.plan import Plan
 from formup._engine.results import StoredResults
 from formup._engine.walk import Walk
@@ -38,7 +41,17 @@ class Lookahead:
         planned = self._foresee(key, self._results)
         return planned is not None and planned.action == "update"
 
-    def job_to_come(self, node: str, task: str) -> Job | None:
+    def with_known_files(self, request: AttemptRequest) -> Job:
+        """Return a request's job with what its hook needs to know of the files on its host."""
+        host = request.host.name
+        wanted = functools.partial(self._job_to_come, host)
+        in_doubt = functools.partial(self._jobs_in_doubt, host)
+        guest_of = host if request.job.visit else None
+        return with_known_files(
+            request.job, request.key, self._snapshot, wanted, in_doubt, guest_of
+        )
+
+    def _job_to_come(self, node: str, task: str) -> Job | None:
         """Return a task's job on a node, or its stored audit where that is yet to be known."""
         unit, record = self._walk.vertex((task, node)), self._snapshot.units.get((task, node))
         if not isinstance(unit, Unit):
@@ -47,7 +60,7 @@ class Lookahead:
             return work.job
         return record.spec.audit if record else None
 
-    def jobs_in_doubt(self, node: str, task: str) -> Iterator[Job]:
+    def _jobs_in_doubt(self, node: str, task: str) -> Iterator[Job]:
         """Yield what a task manages on a node where it is skipped, or its work is known in part."""
         key, work = (task, node), None
         unit, record = self._walk.vertex(key), self._snapshot.units.get(key)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from formup._engine import remedies
 from formup._engine.decide import Decision, Intent, decide, decide_removal
+from formup._engine.elsewhere import routes
 from formup._engine.groups import forecast_around
 from formup._engine.partial import Reachability, chosen_by
 from formup._engine.removal.endings import Ending, Endings
@@ -56,6 +57,9 @@ class Plan(Struct):
     waived: set[UnitKey] = set()  # those of them that nobody waits for
     cut_off: set[Key] = set()  # the others, and all that waits for those
     overtaking: set[UnitKey] = set()  # they do not wait for a teardown on their node, as they would
+    at: dict[UnitKey, tuple[str, ...]] = {}  # the hosts that do the work of the units with `at`
+    owing: set[UnitKey] = set()  # they have such a host, which the run goes without
+    scopes: set[str] = set()  # those whose primary is such a host
     rerouted: list[str] = []  # their entry has changed, and may lead to another machine or user
     endings: list[Ending] = []  # those without consent
     errors: list[Diagnostic] = []
@@ -198,6 +202,9 @@ class _Planner:
             self._plan.units.pop(key, None)
             units = self._plan.units if self._intent.collects(attempt) else self.left_out
             units[key] = Decision(attempt.action, reason)
+            if attempt.job.visit:
+                self._plan.at[key] = (attempt.host,)
+                self._refuse(routes.out_of_sight(attempt, self._intent))
 
     def _try_outputs(self) -> None:
         """Find the mistakes in the stack's outputs, and the facts that they read."""
@@ -266,6 +273,10 @@ class _Planner:
                 self._plan.waived.add(vertex.key)
                 return False
             record = self._snapshot.units[vertex.key]
+            route = routes.route_of_teardown(record, self._blueprint, self._snapshot, intent)
+            if route and route.owed and not route.hosts and not self._has_probe(route):
+                self._plan.waived.add(vertex.key)
+                return False
             survivor = teardown_host(record, self._blueprint, self._snapshot)
             return intent.covers(host) and survivor not in intent.without
         if host in intent.without and not is_sole:
@@ -326,8 +337,9 @@ class _Planner:
             self._removed.append(vertex.key)
         runs = is_taken and decision.action == "delete"
         if runs and record.spec.teardown and is_owed(record, self._blueprint, self._snapshot):
+            route = routes.route_of_teardown(record, self._blueprint, self._snapshot, self._intent)
             host = teardown_host(record, self._blueprint, self._snapshot)
-            self._need(host, record.spec.teardown.job.user)
+            self._need_hosts(vertex.key, route, host, record.spec.teardown.job.user)
 
     def _visit(self, vertex: Unit) -> None:
         """Resolve a unit's work as far as that is known, and decide whether it runs."""
@@ -352,19 +364,25 @@ class _Planner:
         if work.unknown and is_taken:
             self._want(work.unknown.facts_of)
         if decision := self._decide(vertex, work):
-            self._expect(vertex, decision, work.job.user, is_taken=is_taken)
+            self._expect(vertex, decision, work, is_taken=is_taken)
             if decision.action in ("create", "update") and work.always_changes and not is_waived:
                 self._sure_to_change.add(key)
         elif key in self._snapshot.open_attempts:
             if not is_waived:
                 self._results.pending.add(key)
         else:
-            if is_taken and not work.is_transient:
-                self._plan.unchanged += 1
-            if key not in self._snapshot.units:
-                self._results.skipped.add(key)
+            self._rest(vertex, work, is_taken=is_taken)
 
-    def _expect(self, unit: Unit, decision: Decision, user: str | None, *, is_taken: bool) -> None:
+    def _rest(self, unit: Unit, work: Work, *, is_taken: bool) -> None:
+        """Note that a unit does not run."""
+        if routes.owed_hosts(unit, work, self._snapshot):
+            self._plan.owing.add(unit.key)
+        elif is_taken and not work.is_transient:
+            self._plan.unchanged += 1
+        if unit.key not in self._snapshot.units:
+            self._results.skipped.add(unit.key)
+
+    def _expect(self, unit: Unit, decision: Decision, work: Work | None, *, is_taken: bool) -> None:
         """Note that a unit will or may run: its outputs are pending, and its host is needed."""
         if is_taken and decision.action == "create" and (old := retired(self._snapshot, unit.key)):
             self._plan.units[old.key] = Decision("delete", REPLACED)
@@ -372,7 +390,11 @@ class _Planner:
         if unit.key not in self._plan.waived:
             self._results.pending.add(unit.key)
         if is_taken:
-            self._need(unit.host, user)
+            snapshot, intent = self._snapshot, self._intent
+            route = routes.route_of_unit(unit, work, decision, snapshot, intent) if work else None
+            self._need_hosts(unit.key, route, unit.host, work.job.user if work else None)
+            if work and route and not self._has_probe(route):
+                self._refuse(routes.indispensable(route, unit, work))
             for key in self._plan.waived.intersection(unit.after):
                 if isinstance(teardown := self._walk.vertex(key), Removal):
                     self._overtake(unit, teardown)
@@ -401,13 +423,31 @@ class _Planner:
             around = self._around.get(key)
             if around and (decision is None or around.action == "update"):
                 return around
-        return decision
+        return decision or routes.catching_up(unit, work, self._snapshot, self._intent)
 
     def _want(self, facts_of: frozenset[str]) -> None:
         """Note that the plan needs these nodes' facts. Many units may name the same large set."""
         if facts_of not in self._wanted:
             self._wanted.add(facts_of)
             self._plan.facts_wanted |= facts_of
+
+    def _has_probe(self, route: routes.Route) -> bool:
+        """Return whether a route leads to a live leader, which may prove to be another host."""
+        return route.at.scope in self._blueprint.probes
+
+    def _need_hosts(
+        self, key: UnitKey, route: routes.Route | None, node: str, user: str | None
+    ) -> None:
+        """Note the hosts that a unit runs on: those of its route, or else that node."""
+        if route is None:
+            self._need(node, user)
+            return
+        self._plan.at[key] = tuple(route.hosts)
+        self._plan.scopes.add(route.at.scope)
+        if route.owed:
+            self._plan.owing.add(key)
+        for host, become in route.hosts.items():
+            self._need(host, become)
 
     def _need(self, node: str, user: str | None) -> None:
         """Note that the run has to reach a node, and to become that user there."""

@@ -111,7 +111,7 @@ class Run:
             return False
 
         await self._let_leavers_go()
-        if self.plan.left_out or self._must_keep_unproven_tasks():
+        if self.plan.left_out or self.plan.owing or self._must_keep_unproven_tasks():
             return False
         await self._conclude(results)
         return True
@@ -183,15 +183,15 @@ class Run:
 
     async def _find_repairs(self) -> None:
         """Look for drift, and plan again with every unit that has drifted."""
-        graph, intent = self.plan.blueprint.graph, self.plan.intent
-        claimed = {vertex.key for vertex in graph.vertices}
+        claimed = {vertex.key for vertex in self.plan.blueprint.graph.vertices}
         found = await find_drift(
             self._snapshot,
             self._attempts.transport,
             self._identity,
             self._attempts.masker,
             self._node,
-            lambda key: key in claimed and intent.covers(key[1]),
+            lambda key: key in claimed and self.plan.intent.covers(key[1]),
+            self.plan,
         )
         self._lose({name: NodeError(problem) for name, problem in found.unreachable.items()})
         repairs = {(finding.task, finding.node): finding.problem for finding in found.drift}
@@ -282,7 +282,7 @@ class Run:
         """Ask for the leaders that matter to the plan. Return whether that has changed it."""
         blueprint, stored = self.plan.blueprint, self._snapshot.tasks
         planned = {task for task, _ in self.plan.units}
-        scopes = {stored[task].scope for task in planned if task in stored}
+        scopes = {stored[task].scope for task in planned if task in stored} | self.plan.scopes
         changed = False
         for scope, probe in blueprint.probes.items():
             matters = self._refreshing or scope in scopes or planned & probe.tasks

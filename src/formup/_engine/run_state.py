@@ -61,7 +61,8 @@ class RunState:
 
     def record(self, result: UnitFinished, host: str) -> None:
         """Count and report a unit's result. If it is detached, its host is out of reach."""
-        self._units[result.task, result.node] = result.status
+        if not result.has_more:
+            self._units[result.task, result.node] = result.status
         if result.status == "detached":
             self.unreachable.add(host)
         self._listener(result)

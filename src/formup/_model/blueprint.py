@@ -10,7 +10,7 @@ from formup._model.graph import Graph, Results, TaskRecord, UnitKey
 from formup._model.moves import Formers
 from formup._model.rollout import Probe, Rollout
 from formup._model.values import Value
-from formup._model.work import Job, Node
+from formup._model.work import At, Node, Work
 
 
 class Tentative(Struct, frozen=True):
@@ -83,6 +83,8 @@ class Blueprint(Struct, frozen=True, kw_only=True):
     formers: Formers = Formers()
     pruning: Pruning = Pruning()
     fetched: Sequence[FetchedPath] = ()
+    # Gives the hosts that a stored `at` selects among these nodes, each with its user.
+    locate: Callable[[At], Mapping[str, str]] = lambda at: {}
 
     # Who leads, and who may be taken out of service.
     primaries: Mapping[str, str] = {}  # by scope
@@ -90,8 +92,8 @@ class Blueprint(Struct, frozen=True, kw_only=True):
     # Units that were done for the primary or for the others, on nodes that have changed sides.
     displaced: frozenset[UnitKey] = frozenset()
     rollouts: Mapping[str, Rollout] = {}  # by name, also those whose units are all skipped
-    # For the tasks whose check tells a quorum's health: that check on a node, skipped or not.
-    audits: Mapping[str, Callable[[str, Results], Job | None]] = {}
+    # For the tasks whose check tells a quorum's health: their work on a node, skipped or not.
+    audits: Mapping[str, Callable[[str, Results], Work | None]] = {}
 
     # What the state is to keep besides the units.
     outputs: Mapping[str, Callable[[Results], Value]] = {}

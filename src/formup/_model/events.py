@@ -23,6 +23,7 @@ class UnitStarted(_Event, frozen=True, tag="unit_started"):
     node: str
     action: Action
     reason: str
+    at: str = ""  # the host that does its work, if it has `at`. Each of those has its own events.
 
 
 class UnitFinished(_Event, frozen=True, tag="unit_finished"):
@@ -42,6 +43,8 @@ class UnitFinished(_Event, frozen=True, tag="unit_finished"):
     output: str = ""  # the end of it, unless the unit is done
     commands: tuple[Command, ...] = ()
     not_rehearsed: str = ""  # what a stand-in has left undone, such as loading a kernel module
+    at: str = ""  # the host that has done its work, if it has `at`
+    has_more: bool = False  # it is done on that host, and the unit goes on to another
 
 
 class UnitOutput(_Event, frozen=True, tag="unit_output"):
@@ -107,11 +110,18 @@ Event: TypeAlias = (
 Listener: TypeAlias = Callable[[Event], None]
 
 
+def unit_name(task: str, node: str, at: str = "") -> str:
+    """Return the words for a unit, with the host that does its work if that is given."""
+    return f"{task} on {node} at {at}" if at else f"{task} on {node}"
+
+
 def failure_in(event: Event) -> Diagnostic | None:
     """Return the failure that an event reports as a diagnostic, or None if it reports none."""
     match event:
         case UnitFinished() if event.status != "done":
-            message = f"{event.task} on {event.node}: {event.status}: {event.message}"
+            message = (
+                f"{unit_name(event.task, event.node, event.at)}: {event.status}: {event.message}"
+            )
             notes = tuple(event.output.splitlines())
             return Diagnostic(message, None, event.remedy, notes, commands=event.commands)
         case NodeFailed():

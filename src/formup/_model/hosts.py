@@ -8,6 +8,7 @@ this module knows them.
 import enum
 
 SIGNALS_HOST = "(signals)"
+LOCALHOST = "(localhost)"  # where formup runs. A node may be named `localhost` all the same.
 _DEPARTED = "~old"  # No node can have this in its name.
 
 
@@ -17,12 +18,15 @@ class HostKind(enum.Enum):
     MACHINE = "machine"  # a node: its runner or agent does the work
     PROVIDER = "provider"  # a provider's resources, which the controller makes and deletes
     SIGNALS = "signals"  # units that only wait until the server has stored signals
+    CONTROLLER = "controller"  # whichever machine formup runs on, with a runner of its own
 
     @staticmethod
     def of(host: str) -> "HostKind":
         """Return the kind of the host with this name."""
         if not host.startswith("("):
             return HostKind.MACHINE
+        if host == LOCALHOST:
+            return HostKind.CONTROLLER
         return HostKind.SIGNALS if host == SIGNALS_HOST else HostKind.PROVIDER
 
     @property
@@ -33,7 +37,15 @@ class HostKind(enum.Enum):
     @property
     def runs_side_by_side(self) -> bool:
         """Whether its units may run at the same time. A machine runs one at a time."""
-        return self is not HostKind.MACHINE
+        return self not in (HostKind.MACHINE, HostKind.CONTROLLER)
+
+    @property
+    def is_verified(self) -> bool:
+        """Whether the state remembers who has answered there, and holds each contact against that.
+
+        The controller is another machine for each operator, so it is never rebuilt or claimed.
+        """
+        return self in (HostKind.MACHINE, HostKind.SIGNALS)
 
     @property
     def has_journal(self) -> bool:

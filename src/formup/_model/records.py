@@ -11,7 +11,7 @@ from formup._model.moves import Labels, Move, past_names
 from formup._model.providing import Discovery
 from formup._model.secrecy import UNSEEN
 from formup._model.values import Value
-from formup._model.work import Action, Fingerprint, Job, Machine, Node, Teardown, Work
+from formup._model.work import Action, At, Fingerprint, Job, Machine, Node, Teardown, Work
 
 # The maps of a snapshot that `Ledger.put` sets. The state has older names for some.
 EntryKind: TypeAlias = Literal[
@@ -36,6 +36,16 @@ EntryKind: TypeAlias = Literal[
 Lapse: TypeAlias = Literal["", "primary", "teardown", "group", "successor"]
 
 
+class Progress(Struct, frozen=True, omit_defaults=True):
+    """How far a unit with `at`, or its teardown, has got through its hosts."""
+
+    since: int  # the attempt on the first of them
+    done: tuple[str, ...] = ()
+    stopped_at: str = ""  # the host of its last attempt, if that has not ended well
+    has_acted: bool = False  # and yet the script of this `once` unit has succeeded there
+    owed: tuple[str, ...] = ()  # it counts as done, though a run has gone without these
+
+
 class Spec(Struct, frozen=True, omit_defaults=True):
     """As much of a unit's work as is needed to compare, collect and tear it down."""
 
@@ -52,6 +62,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     keyed: tuple[str, ...] | None = None
     is_exact: bool = False  # its templates were rendered with their line ends and headers
     is_unread: bool = False  # it stands for one that is encrypted, of which nothing is known
+    at: At | None = None
+    progress: Progress | None = None  # until every host has done the work
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
@@ -69,6 +81,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
             when_replaced=work.when_replaced,
             keyed=tuple(keyed) if work.secrets else None,
             is_exact=True,
+            at=work.at,
         )
 
     def has(self, name: str, part: Fingerprint) -> bool:
@@ -101,12 +114,13 @@ class UnitRecord(Struct, frozen=True, gc=False):
 
     A `lost` unit is one that its node no longer has. An `unstarted` one is a group's, which is
     there only so that its teardown undoes what the members have begun. A `once` unit has
-    `succeeded` as soon as its script has, whatever became of its check.
+    `succeeded` as soon as its script has, whatever became of its check. A `partial` unit is done
+    on some of its hosts, and has yet to start on the others.
     """
 
     task: str
     node: str
-    status: Literal["done", "failed", "unknown", "lost", "unstarted"]
+    status: Literal["done", "failed", "unknown", "lost", "unstarted", "partial"]
     action: Action
     spec: Spec
     outputs: dict[str, Value]
@@ -127,7 +141,7 @@ class Attempt(Struct, frozen=True):
     token: str  # its name in the node's journal
     task: str
     node: str
-    host: str  # where it runs: `node`, but for a teardown on a survivor
+    host: str  # where it runs: `node`, but for `at` and for a teardown on a survivor
     journal: str  # the token of the journal that knows of it
     action: Action
     spec: Spec

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._model.hosts import HostKind
+from formup._model.hosts import LOCALHOST, HostKind
 from formup._model.values import NotYetKnown, Value, as_text
 
 # Linux refuses to start a program that has a longer variable.
@@ -67,7 +67,9 @@ class Node(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def virtual(cls, name: str) -> "Node":
-        """Return the entry of a host that is no machine. It has no address, and is never stored."""
+        """Return the entry of a host that is no node of the stack."""
+        if name == LOCALHOST:
+            return cls(name, "127.0.0.1", "local")
         return cls(name, "", "provider" if HostKind.of(name) is HostKind.PROVIDER else "signals")
 
     @property
@@ -83,6 +85,12 @@ class Node(Struct, frozen=True, omit_defaults=True):
     def variables(self) -> dict[str, str]:
         """The environment variables that every job on it gets."""
         return {"FORMUP_NODE": self.name, "FORMUP_ADDRESS": self.address}
+
+    @property
+    def host_variables(self) -> dict[str, str]:
+        """The environment variables that tell a job where it runs, whichever node it is for."""
+        name = "localhost" if self.name == LOCALHOST else self.name
+        return {"FORMUP_HOST": name, "FORMUP_HOST_ADDRESS": self.address}
 
     @property
     def kind(self) -> HostKind:
@@ -176,6 +184,24 @@ class FileBundle(Struct, frozen=True):
     entries: tuple[FileEntry, ...]  # each after its parent
 
 
+class At(Struct, frozen=True, omit_defaults=True):
+    """The hosts that do a unit's work in place of its node, and how they were selected."""
+
+    hosts: dict[str, str]  # in order, each with the user to become through sudo, or ""
+    scope: str = ""  # if the host is the primary of that
+    target: str = ""
+    user: str | None = None  # the task's own `sudo`. None leaves it to each host.
+
+
+class Visit(Struct, frozen=True):
+    """An attempt's place among those that a unit makes on its hosts, one after another."""
+
+    is_first: bool  # no host has done this work before it
+    is_last: bool
+    owed: tuple[str, ...] = ()  # of the last: the hosts that the run goes without
+    has_work: bool = True  # if not, no host is left to go to, and nothing is sent anywhere
+
+
 class Job(Struct, frozen=True, omit_defaults=True):
     """All that a node needs to carry a unit through, with or without the controller."""
 
@@ -199,13 +225,18 @@ class Job(Struct, frozen=True, omit_defaults=True):
     kept: tuple[str, ...] = ()  # the outputs that the state has, and a skipped hook need not give
     paths: tuple[str, ...] = ()  # those that a hook other than `files` manages, and `purge` spares
     fetches: tuple[Fetch, ...] = ()
+    visit: Visit | None = None  # if it runs for a unit with `at`
 
 
 class Teardown(Struct, frozen=True, omit_defaults=True):
-    """The job that undoes a unit, and where it runs: on the unit's node, or on the primary."""
+    """The job that undoes a unit, and where it runs: on the unit's node, or on the primary.
+
+    If it has `elsewhere`, it runs there instead.
+    """
 
     job: Job
     at: Literal["node", "primary"] = "node"
+    elsewhere: At | None = None
 
 
 class Fingerprint(Struct, frozen=True):
@@ -245,6 +276,7 @@ class Work(Struct, frozen=True, kw_only=True):
     job: Job
     fingerprints: dict[str, Fingerprint | NotYetKnown]
     unknown: NotYetKnown | None = None  # if set, `job` has gaps and must not run
+    at: At | None = None  # where it runs, if not on the unit's node. That is no fingerprint.
     teardown: Teardown | None = None
     secrets: frozenset[str] = frozenset()
     secret_outputs: frozenset[str] = frozenset()

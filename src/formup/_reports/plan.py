@@ -32,6 +32,7 @@ class PlannedUnit(Struct, frozen=True, omit_defaults=True):
     reason: str
     changes: tuple[Difference, ...] = ()
     teardown: str = ""  # the script that a `delete` runs
+    at: tuple[str, ...] = ()  # the hosts that are to do its work, if it has `at`
 
 
 class PlanReport(Struct, frozen=True, omit_defaults=True):
@@ -119,6 +120,7 @@ def report(
             decision.reason,
             tuple(differences((task, node), decision)),
             teardown((task, node)) if decision.action == "delete" else "",
+            plan.at.get((task, node), ()),
         )
         for (task, node), decision in plan.units.items()
     ]

@@ -99,7 +99,7 @@ class ProgressTracker:
         row.running.pop(key, None)
         self._tails.pop(key, None)
         if event.status == "done":
-            row.done += 1
+            row.done += 0 if event.has_more else 1
             row.took += event.seconds
         else:
             row.failed += 1

@@ -33,7 +33,8 @@ def as_junit(timeline: Timeline, read: Callable[[int], str]) -> str:
         return _add(suites[task], "testcase", classname=group, name=name, time=f"{seconds:.3f}")
 
     for span in timeline.spans:
-        name = f"{span.node} (teardown)" if span.action == "delete" else span.node
+        name = f"{span.node} at {span.at}" if span.at else span.node
+        name = f"{name} (teardown)" if span.action == "delete" else name
         unit = case(span.task, name, span.end - span.start)
         if span.status != "done":
             kind = "failure" if span.status == "failed" else "error"

@@ -115,10 +115,16 @@ def _spans(
     causes: dict[int, Span] = {}
     of_unit: dict[UnitKey, Span] = {}
     on_host: dict[str, Span] = {}
+    of_node: dict[str, Span] = {}
     for attempt, host, waited in rows:
         start, previous = within(attempt.started), on_host.get(host)
         free = previous.end if previous else spans[0].start if spans else start
         waits, cause = [], previous
+        # The node's own earlier work goes without saying, but it may have run on another host.
+        own = of_node.get(attempt.node)
+        if own and own.host != host and free <= own.end <= start:
+            waits.append(Wait(own.task, free, own.end, own.attempt))
+            free, cause = own.end, own
         for each in waited:
             other = of_unit.get((each.task, each.node))
             if other and other.end >= free and other.host != host:
@@ -129,7 +135,7 @@ def _spans(
         if cause:
             causes[span.attempt] = cause
         spans.append(span)
-        of_unit[span.task, span.node] = on_host[host] = span
+        of_unit[span.task, span.node] = on_host[host] = of_node[span.node] = span
     return spans, causes
 
 

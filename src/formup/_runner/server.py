@@ -36,7 +36,7 @@ def serve(home: bytes, load_code: "LoadCode", settings: "Dict[str, Any]") -> Non
     """Greet the controller and answer it until the link ends. Workers run on after that."""
     processes.keep_statuses()
     try:
-        names = (settings[key] for key in ("stack", "node", "folder", "work"))
+        names = (settings[key] for key in ("stack", "node", "folder", "work", "is_work_fixed"))
         spool = Spool(home, *names)
     except OSError as error:
         sys.exit("cannot keep a journal: " + disk.describe(error))

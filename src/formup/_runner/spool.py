@@ -35,9 +35,18 @@ class Spool:
     """A node's folder for one stack. Making this object creates the folder if need be."""
 
     def __init__(
-        self, home: bytes, stack: str, node: str, folder: str, shared_work: "Optional[bytes]"
+        self,
+        home: bytes,
+        stack: str,
+        node: str,
+        folder: str,
+        shared_work: "Optional[bytes]",
+        is_work_fixed: bool = False,
     ) -> None:
-        """`shared_work` is the login user's work directory, which a runner under sudo prefers."""
+        """`shared_work` is the login user's work directory, which a runner under sudo prefers.
+
+        If it `is_work_fixed`, no other will do.
+        """
         self.stack = stack
         self.node = node
         self.home = home
@@ -45,7 +54,9 @@ class Spool:
         self.folder = _follow_name(parent, folder.encode()).decode()
         self.path = parent + self.folder.encode()
         self._link = parent + node.encode()
-        usable = shared_work and os.access(shared_work, os.R_OK | os.W_OK | os.X_OK)
+        usable = shared_work and (
+            is_work_fixed or os.access(shared_work, os.R_OK | os.W_OK | os.X_OK)
+        )
         self.work = shared_work if shared_work and usable else self.path + b"/work"
         self.live = self.path + b"/live"
         self.token = disk.read(self.path + b"/token") or self._create()

@@ -2,9 +2,12 @@
 
 import contextlib
 
+from formup._engine.decide import Intent
 from formup._engine.dispatch.queries import is_abandoned
 from formup._engine.drift import Drift, find_drift
 from formup._engine.identity.machines import Identity, Operator
+from formup._engine.plan import Plan
+from formup._model.blueprint import Blueprint
 from formup._model.errors import InputError, LockedError
 from formup._model.events import Listener
 from formup._model.graph import UnitKey
@@ -34,15 +37,18 @@ def drift(project: Project, limit: str | None, listener: Listener) -> Drift:
     # What the file skips today is no longer kept as it was. A faulty file skips nothing.
     idle: frozenset[UnitKey] = frozenset()
     renamed: dict[str, Node] = {}
+    plan = Plan(Blueprint(), Intent())
     with contextlib.suppress(InputError):
-        blueprint = planner.make_plan(project, ledger, RunRequest()).blueprint
+        plan = planner.make_plan(project, ledger, RunRequest())
+        blueprint = plan.blueprint
         idle = blueprint.graph.idle
         renamed = {name: blueprint.nodes[name] for name in snapshot.move.nodes.values()}
     covered = None if limit is None else nodes_of_target(project, limit, snapshot)
 
     def node_of(name: str) -> Node:
         """Return a node as it is reached today, since its old name may lead nowhere by now."""
-        return renamed.get(name) or snapshot.node(name)
+        is_known = name in snapshot.nodes
+        return renamed.get(name) or (snapshot.node(name) if is_known else plan.node(name, snapshot))
 
     def wanted(key: UnitKey) -> bool:
         return key not in idle and (covered is None or key[1] in covered)
@@ -51,7 +57,7 @@ def drift(project: Project, limit: str | None, listener: Listener) -> Drift:
         async with connected(project, ssh_config, listener, is_abandoned) as transport:
             identity = Identity(ledger, transport, listener, Operator())
             return await find_drift(
-                snapshot, transport, identity, workspace.masker, node_of, wanted
+                snapshot, transport, identity, workspace.masker, node_of, wanted, plan
             )
 
     return loops.run(compare())

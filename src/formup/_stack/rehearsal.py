@@ -17,6 +17,7 @@ from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command, Diagnostic
 from formup._model.errors import InputError, LockedError, NodeError
 from formup._model.events import FilesChanged, NodeFailed, Notice, Stopped, UnitFinished
+from formup._model.hosts import LOCALHOST
 from formup._model.names import fold
 from formup._model.work import Outcome
 from formup._process.children import Child
@@ -178,7 +179,8 @@ def _options_for(real: Workspace) -> Options:
     stand_ins = _stand_ins(own)
 
     def addresses_up() -> dict[str, str]:
-        return stand_ins.nodes() if stand_ins.is_up() else {}
+        found = stand_ins.nodes() if stand_ins.is_up() else {}
+        return {name: address for name, address in found.items() if name != LOCALHOST}
 
     supplied = StandInOptions(options, addresses.made_up, stand_ins.entry_command, addresses_up)
     return replace(own, stand_ins=supplied)
@@ -246,7 +248,9 @@ def _assign(
     stand_ins, given = _stand_ins(workspace.options), _addresses(plan)
     stand_ins.rename(plan.blueprint.formers.nodes, given)
     images.supply(stand_ins, plan.blueprint)
-    _warn_of_strays(workspace, given, stand_ins.assign(given, wanted, online=online))
+    # The stand-in for this machine is made only if some work is sent there.
+    hosts = given | {LOCALHOST: LOCALHOST} if given else {}
+    _warn_of_strays(workspace, given, stand_ins.assign(hosts, wanted, online=online))
     if lack := stand_ins.lack():
         workspace.warn(f"the stand-ins have not booted, so no unit of systemd will run: {lack}")
 

@@ -23,6 +23,7 @@ class ResolvedUnit(Struct, frozen=True):
     unknown: dict[str, str]  # those that cannot be told yet, and what each depends on
     check: str | None = None
     teardown: str | None = None
+    at: tuple[str, ...] = ()  # the hosts that do its work, if it has `at`
 
 
 def show(project: Project, task: str, node: str, request: RunRequest) -> list[ResolvedUnit]:
@@ -56,5 +57,7 @@ def _resolved(unit: Unit, work: Work, masker: Masker) -> ResolvedUnit:
             unknown[masker.text(name)] = part.reason
     check = work.job.check and work.job.check.script
     teardown = work.teardown and work.teardown.job.args.get("script")
-    scripts = (masker.text(script) if script else None for script in (check, teardown))
-    return ResolvedUnit(*unit.key, parts, unknown, *scripts)
+    check, teardown = (masker.text(script) if script else None for script in (check, teardown))
+    return ResolvedUnit(
+        *unit.key, parts, unknown, check, teardown, tuple(work.at.hosts if work.at else ())
+    )

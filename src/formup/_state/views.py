@@ -21,7 +21,8 @@ from formup._state.vault import SEALED, Vault
 
 _ATTEMPT = (
     "SELECT a.attempt, a.run, a.task, a.node, a.action, coalesce(a.status, ?2), a.started, a.ended,"
-    " coalesce(a.changed, 0), a.exit_code, coalesce(a.message, '') FROM attempts a"
+    " coalesce(a.changed, 0), a.exit_code, coalesce(a.message, ''),"
+    " CASE WHEN a.host = a.node THEN '' ELSE a.host END FROM attempts a"
 )
 _HAS_BEGUN = "(coalesce(status, '') != 'void' OR message != '')"
 
@@ -40,6 +41,7 @@ class AttemptView(Struct, frozen=True):
     changed: bool
     exit_code: int | None
     message: str
+    at: str  # the host that it ran on, if that is not its node
 
 
 class RunView(Struct, frozen=True):
@@ -97,16 +99,28 @@ class Views:
         """Return the latest attempt of every unit that the stack has."""
         with self._database.consistent():
             found = self._attempts("JOIN units u USING (stack, attempt) WHERE stack = ?1")
-            query = "SELECT attempt FROM units WHERE stack = ? AND status = 'lost'"
-            lost = {number for (number,) in self._database.rows(query, self._stack)}
-            found = [replace(a, status="lost") if a.attempt in lost else a for a in found]
+            query = "SELECT attempt, status FROM units WHERE stack = ?"
+            other = dict(
+                self._database.rows(f"{query} AND status IN ('lost', 'partial')", self._stack)
+            )
+            found = [
+                replace(a, status=other[a.attempt]) if a.attempt in other else a for a in found
+            ]
             found += self._attempts("WHERE stack = ?1 AND status IS NULL")
         return self._in_order(found)
 
     def latest(self, run: int | None = None) -> list[AttemptView]:
-        """Return the latest attempt of every unit that ever started, or of those in one run."""
+        """Return the latest attempt of every unit that ever started, or of those in one run.
+
+        Ahead of it come those that the unit has made on its other hosts in the same run.
+        """
         condition = f"WHERE stack = ?1 AND {_HAS_BEGUN}"
-        return self._in_order(self._attempts(f"{condition} AND run = coalesce(?3, run)", run))
+        found = self._attempts(f"{condition} AND run = coalesce(?3, run) ORDER BY attempt", run)
+        by_host: dict[tuple[str, str, int, str], dict[str, AttemptView]] = {}
+        for a in found:
+            by_host.setdefault((a.task, a.node, a.run, a.action), {})[a.at] = a
+        groups = (by_host[a.task, a.node, a.run, a.action] for a in self._in_order(found))
+        return [a for group in groups for a in sorted(group.values(), key=lambda a: a.attempt)]
 
     def runs(self) -> list[RunView]:
         """Return the stack's runs, newest first."""

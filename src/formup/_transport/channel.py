@@ -15,9 +15,10 @@ from msgspec import Meta, Struct
 
 from formup._model.contact import Contact
 from formup._model.errors import NodeError
+from formup._model.hosts import LOCALHOST
 from formup._model.work import Node
 from formup._runner.wire import MAGIC, sized
-from formup._transport import runner_code
+from formup._transport import localhost, runner_code
 from formup._transport.settings import Settings
 
 _T = TypeVar("_T")
@@ -81,15 +82,19 @@ def loader(settings: Settings, node: Node, login: Greeting | None = None) -> byt
     """
     is_local = node.transport == "local" and not settings.stand_in
     home = os.fsencode(settings.made_local_home()) if is_local and not login else b""
+    folder, work = node.label, login.work if login else None
+    if node.name == LOCALHOST:
+        folder, work = localhost.folders(settings)
     return runner_code.loader(
         _NEED,
         home,
         {
             "stack": settings.stack,
             "node": node.name,
-            "folder": login.contact.folder if login else node.label,
+            "folder": login.contact.folder if login else folder,
             "heartbeat": settings.links["link_timeout"] / 5,
-            "work": login.work if login else None,
+            "work": work,
+            "is_work_fixed": node.name == LOCALHOST,
             "is_remote": node.transport != "local" and not settings.stand_in,
             "is_login": node.transport == "ssh" and not settings.stand_in,
             "is_alone": bool(is_local or settings.stand_in or login),

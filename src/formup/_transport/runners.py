@@ -30,10 +30,11 @@ from msgspec.structs import replace
 from formup._model.contact import ClaimRequest, Contact
 from formup._model.errors import NodeError, SudoError
 from formup._model.events import Listener, Notice
+from formup._model.hosts import LOCALHOST
 from formup._model.masking import Masker
 from formup._model.ports import Dispatch
 from formup._model.work import Job, Node, Outcome
-from formup._transport import runner_code
+from formup._transport import localhost, runner_code
 from formup._transport.channel import (
     Channel,
     GarbledMessage,
@@ -149,6 +150,8 @@ class RunnerTransport:
             if channel.greeting.contact.machine.token != dispatch.journal:
                 self._of_replaced_machines.add(token)
                 message = "the node's journal is gone: it was rebuilt, or ~/.formup was removed"
+                if node.name == LOCALHOST:
+                    message = localhost.STARTED_ELSEWHERE
                 return Outcome("unknown", message=message, changed=True)
             await link.end_sudo(unless=(job.user, "root"))
             problem, must_linger = "", channel.greeting.ends_with_login

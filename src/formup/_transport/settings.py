@@ -32,6 +32,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     relay: Callable[[], str]  # the path of the server's socket, which a restart changes
     pins: PinnedHostKeys
     stand_in: StandInEntry | None = None  # in a rehearsal
+    project_folder: Path | None = None  # where `at: localhost` runs. Without one it cannot.
 
     def made_local_home(self) -> Path:
         """Make the folder of the local nodes, and return it.

@@ -20,6 +20,7 @@ class FilesAction(TaskAction):
 
     key = Key(MapOf("file", PATH, FILE), "[Files](files.md) to write or remove")
     hook = "files"
+    works_elsewhere = True
 
     def __init__(self, given: list[tuple[Scalar, Fields | None]], context: ActionContext) -> None:
         diagnostics = context.diagnostics

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from formup._cli.render.plans import show_units
 from formup._cli.terminal import out
+from formup._model.events import unit_name
 from formup._model.names import fold
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def show_explanation(found: "Explanation", verbose: bool) -> None:
 def show_resolved(units: "list[ResolvedUnit]") -> None:
     """Print each unit's parts: a short one beside its name, and a longer one below it."""
     for unit in units:
-        out((f"{unit.task} on {unit.node}", "bold"))
+        out((unit_name(unit.task, unit.node, fold(unit.at)), "bold"))
         scripts = {"check": unit.check, "teardown": unit.teardown}
         for name, text in [*unit.parts.items(), *scripts.items()]:
             if text is not None and "\n" not in text:

@@ -9,6 +9,7 @@ from formup import AgentView, AttemptView, Command, NodeView, RunView, Status, U
 from formup._cli.advice import is_rehearsal, offered, spelled_out
 from formup._cli.render.progress import unit_counts
 from formup._cli.terminal import Line, Segment, Style, count, duration, err, out
+from formup._model.events import unit_name
 from formup._model.names import fold
 from formup._model.values import as_text
 
@@ -52,6 +53,7 @@ def show_status(status: Status) -> None:
     for unit in status.units:
         details = [
             "teardown" if unit.action == "delete" else "",
+            _last_host(unit),
             unit.message if unit.ended else f"for {_took(unit.started, None)}",
             unit.output,
         ]
@@ -66,6 +68,13 @@ def show_status(status: Status) -> None:
     if any(unit.status == "detached" for unit in status.units):
         out("\nNobody is watching the detached units.")
         out(offered(Command("To collect their results", verb="apply")))
+
+
+def _last_host(unit: UnitView) -> str:
+    """Return where a unit that is not done has got to, if its work runs elsewhere."""
+    if not unit.at or unit.status == "done":
+        return ""
+    return f"done as far as {unit.at}" if unit.status == "partial" else f"at {unit.at}"
 
 
 def show_stacks(stacks: "Sequence[StackView]") -> None:
@@ -94,7 +103,14 @@ def show_runs(runs: Sequence[RunView]) -> None:
 def show_attempts(attempts: Sequence[AttemptView]) -> None:
     """Print a table of one run's attempts."""
     rows = [
-        (a.task, a.node, a.action, _state(a.status), _took(a.started, a.ended), a.message)
+        (
+            a.task,
+            f"{a.node} at {a.at}" if a.at else a.node,
+            a.action,
+            _state(a.status),
+            _took(a.started, a.ended),
+            a.message,
+        )
         for a in attempts
     ]
     _table(("TASK", "NODE", "ACTION", "STATUS", "TOOK", ""), rows)
@@ -106,7 +122,7 @@ def show_logs(units: Iterable[UnitView]) -> None:
         task = f"teardown of {unit.task}" if unit.action == "delete" else unit.task
         detail = f", {unit.message}" if unit.message else ""
         out(
-            (f"== {task} on {unit.node}: ", "bold"),
+            (f"== {unit_name(task, unit.node, unit.at)}: ", "bold"),
             _state(unit.status),
             f"{detail} (run {unit.run})",
         )

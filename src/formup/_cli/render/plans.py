@@ -75,7 +75,8 @@ def show_units(planned: list[PlannedUnit], say: Printer, *, verbose: bool) -> No
     """Print a line for the units that share a task, action and reason, with their changes."""
     groups: dict[tuple[str, str, str], list[PlannedUnit]] = {}
     for unit in planned:
-        groups.setdefault((unit.task, unit.action, unit.reason), []).append(unit)
+        reason = f"{unit.reason}; at {fold(unit.at)}" if unit.at else unit.reason
+        groups.setdefault((unit.task, unit.action, reason), []).append(unit)
     most = len(planned) if verbose else 8
     rows = [(task, fold((u.node for u in units), most)) for (task, _, _), units in groups.items()]
     for (task, nodes), ((_, action, reason), units) in zip(

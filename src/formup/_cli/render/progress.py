@@ -24,6 +24,7 @@ from formup._cli import terminal
 from formup._cli.render.diagnostics import remedy_of
 from formup._cli.render.files import show_files
 from formup._cli.terminal import Printer, Segment, count, duration, err
+from formup._model.events import unit_name
 from formup._model.names import fold
 
 if TYPE_CHECKING:
@@ -119,7 +120,7 @@ class Narrator:
             result = "torn down" if started and started.action == "delete" else result
             seconds: Segment = (f" ({duration(event.seconds)})", "dim")
             remark: Segment = (f"; {event.message}", "yellow") if event.message else ""
-            _line(f"{event.task} on {event.node}: ", (result, "green"), seconds, remark)
+            _line(f"{_name(event)}: ", (result, "green"), seconds, remark)
 
     def _started(self, event: UnitStarted) -> None:
         """Note that a unit runs. Without a live view, it is announced if it takes a while."""
@@ -138,13 +139,13 @@ class Narrator:
             event = self._unannounced.popleft()[1]
             if self._running.get((event.task, event.node)) is event:
                 verb = "tearing down" if event.action == "delete" else "running"
-                _line((f"{event.task} on {event.node}: {verb} ({event.reason})", "dim"))
+                _line((f"{_name(event)}: {verb} ({event.reason})", "dim"))
         if self._unannounced:
             asyncio.get_running_loop().call_later(self._unannounced[0][0] - now, self._announce)
 
     def _unit_failed(self, event: UnitFinished) -> None:
         words = {"failed": "FAILED", "unknown": "result UNKNOWN", "detached": "LOST from sight"}
-        _line((f"{event.task} on {event.node}: {words[event.status]}: {event.message}", "red"))
+        _line((f"{_name(event)}: {words[event.status]}: {event.message}", "red"))
         first = self._first_node.setdefault((event.task, event.message, event.output), event.node)
         if first == event.node:
             for line in _visible_lines(event.output):
@@ -192,6 +193,10 @@ def show_output(event: UnitOutput, say: Printer) -> None:
     """Print each line of a piece of output, behind the name of its unit."""
     for line in _visible_lines(event.text.removesuffix("\n")) or [""]:
         say((f"{event.task} on {event.node} | ", "dim"), line)
+
+
+def _name(event: UnitStarted | UnitFinished) -> str:
+    return unit_name(event.task, event.node, event.at)
 
 
 def _visible_lines(output: str) -> list[str]:

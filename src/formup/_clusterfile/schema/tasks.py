@@ -54,6 +54,9 @@ _WINDOW = Parsed(
     Numbers(1, 999_999_999, whole=True),
 )
 
+AT = Record({"primary": Key(NAME, "The role or service whose primary does the work")})
+_AT = Either(Text("localhost, primary, node, or a target such as 'N@balancer'"), AT)
+
 CHECK = Record(
     {
         "run": Key(SCRIPT, "The script"),
@@ -71,10 +74,10 @@ TEARDOWN = Record(
     {
         "run": Key(SCRIPT, "The script"),
         "at": Key(
-            Choice("node", "primary"),
-            "`node` (default), or the task's `primary`, for work such as removing a member from a"
-            " cluster. `FORMUP_NODE` is then still the node that leaves. Where nobody stays, as on"
-            " `destroy`, the last primary runs it.",
+            _AT,
+            "[Where it runs](elsewhere.md#teardown); by default where the task does. `primary` is"
+            " for work such as removing a member from a cluster. `FORMUP_NODE` is then still the"
+            " node that leaves. Where nobody stays, as on `destroy`, the last primary runs it.",
         ),
     }
 )
@@ -144,6 +147,11 @@ _OWN_KEYS = {
         " node can read them. Once its script has succeeded, only `--force` repeats that.",
     ),
     "primary": PRIMARY,
+    "at": Key(
+        _AT,
+        "[Do each node's work elsewhere](elsewhere.md): on `localhost`, on the task's `primary`,"
+        " on `{primary: ROLE}`, or on every host of a target. By default on the `node` itself.",
+    ),
     "rollout": Key(ROLLOUT, "Wait for a turn in a [rollout](rollouts.md#rollouts)"),
     "needs": Key(ListOf(TASK_NAME), "Wait for these tasks, on all of their nodes"),
     "step": Key(
@@ -214,6 +222,8 @@ _HINTS = {
     "run_once": "write 'once', or 'only: primary'",
     "creates": "write 'unless: test -e PATH'",
     **dict.fromkeys(("loop", "with_items", "with_dict", "foreach"), "write 'for_each'"),
+    "delegate_to": "write 'at'",
+    "local_action": "write 'at: localhost'",
     "become": "write 'sudo'",
     "vars": "write 'inputs'",
     "name": "a task's name is its key; 'description' takes a remark",

@@ -31,6 +31,7 @@ from formup._engine import remedies
 from formup._engine.dispatch.commits import Commits
 from formup._engine.dispatch.masked_log import MaskedLog
 from formup._engine.dispatch.queries import ask
+from formup._engine.elsewhere.progress import after_visit
 from formup._engine.identity.machines import Identity, Operator
 from formup._engine.lapses import undo_members
 from formup._engine.removal.replacements import successor
@@ -39,9 +40,10 @@ from formup._model.errors import NodeError, SiteError
 from formup._model.events import Listener, UnitFinished, UnitStarted
 from formup._model.facts import OF_THE_NETWORK
 from formup._model.graph import UnitKey
-from formup._model.hosts import original_name
+from formup._model.hosts import LOCALHOST, original_name
 from formup._model.logs import HEAD
 from formup._model.masking import MASK, Masker
+from formup._model.names import fold
 from formup._model.ports import Dispatch, Ledger, Transport
 from formup._model.records import Attempt, Spec, UnitRecord, Waited
 from formup._model.secrecy import secret
@@ -59,6 +61,12 @@ class AttemptRequest(Struct, frozen=True):
     job: Job
     spec: Spec
     fingerprints: Collection[Fingerprint]
+    scope: str = ""  # if the host is chosen as the primary of that
+
+    @property
+    def has_work(self) -> bool:
+        """Whether anything is sent to the host. If not, only the unit's record changes."""
+        return not self.job.visit or self.job.visit.has_work
 
 
 class Attempts:
@@ -108,11 +116,11 @@ class Attempts:
         the attempt is stored; from then on, a lost host makes the result `detached`.
         """
         host, job, spec = request.host, request.job, request.spec
-        journal = await self.identity.admit(host, job.user)
+        journal = await self.identity.admit(host, job.user) if request.has_work else ""
         if not may_start():
             return None
         self.masker.add(spec.secrets)
-        env = host.variables | job.env | {"FORMUP_ACTION": request.action}
+        env = host.variables | job.env | host.host_variables | {"FORMUP_ACTION": request.action}
         job = replace(job, env=env, once=spec.once and request.action != "delete")
         if job.unless and (old := self.ledger.snapshot.units.get(request.key)):
             # An attempt whose result was lost may have made others than the one before it.
@@ -121,8 +129,13 @@ class Attempts:
         attempt = self.ledger.begin(
             request.key, host.name, journal, request.action, job, spec, shown, waited
         )
+        if not request.has_work:
+            outcome = _with_debts(attempt, Outcome("done"))
+            self._record(attempt, outcome)
+            self.commits.lazily()
+            return UnitFinished(*request.key, "done", message=outcome.message)
         await self.commits.soon()  # From here on, any later run knows of the attempt.
-        self.listener(UnitStarted(*request.key, request.action, request.reason))
+        self.listener(UnitStarted(*request.key, request.action, request.reason, _at(attempt)))
         return await self._carry(attempt, host, job, may_start)
 
     def unstored(self, fingerprints: Iterable[Fingerprint]) -> list[Fingerprint]:
@@ -142,7 +155,10 @@ class Attempts:
             # It has ended with its controller. Such a unit is safe to repeat.
             self._record(attempt, Outcome("unknown", message="it was cut short", changed=True))
             return None
-        self.listener(UnitStarted(*attempt.key, attempt.action, "started by an earlier run"))
+        reason = "started by an earlier run"
+        self.listener(UnitStarted(*attempt.key, attempt.action, reason, _at(attempt)))
+        if not host.kind.is_verified:
+            return await self._carry(attempt, host, attempt.job, may_start=lambda: False)
         # Another login user would have another journal.
         known = self.ledger.snapshot.nodes[host.name]
         host = replace(host, ssh=replace(host.ssh, user=known.node.ssh.user))
@@ -181,6 +197,7 @@ class Attempts:
         known = {*outcome.outputs, *(job.kept if outcome.is_skipped else ())}
         if outcome.status == "done" and not known.issuperset(job.outputs):
             outcome = replace(outcome, status="failed", message="the node left out an output")
+        outcome = _with_debts(attempt, outcome)
         self._record(attempt, outcome)
         # Until the result is committed, the node has the only copy that would survive a crash.
         secret_seen = self.masker.knows_any
@@ -201,16 +218,24 @@ class Attempts:
             commands=commands,
             output="" if outcome.status == "done" else tail,
             not_rehearsed=self.masker.text(outcome.not_rehearsed),
+            at=_at(attempt),
+            has_more=outcome.status == "done" and bool(job.visit and not job.visit.is_last),
         )
 
     def _detached(self, attempt: Attempt, error: NodeError) -> UnitFinished:
         """Return the result for an attempt that is out of sight, and may still be running."""
         commands = error.commands
-        if not isinstance(error, SiteError):
-            commands += (remedies.go_without([attempt.host]), *remedies.forget([attempt.host]))
+        if not isinstance(error, SiteError) and attempt.host != LOCALHOST:
+            stuck = {attempt.host, original_name(attempt.node) if _at(attempt) else attempt.host}
+            commands += (remedies.go_without(stuck), *remedies.forget([attempt.host]))
         message, remedy = self.masker.text(str(error)), "the next apply collects it"
         return UnitFinished(
-            *attempt.key, "detached", message=message, remedy=remedy, commands=commands
+            *attempt.key,
+            "detached",
+            message=message,
+            remedy=remedy,
+            commands=commands,
+            at=_at(attempt),
         )
 
     def _keep_log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
@@ -232,20 +257,23 @@ class Attempts:
         self.ledger.put("unproven", attempt.task, None)
         if attempt.action == "delete":
             undo_members(self.ledger, attempt.key)
-        if outcome.status == "done" and attempt.action == "delete":
+        visit = attempt.job.visit
+        is_whole = not visit or (visit.is_last and not visit.owed)
+        if outcome.status == "done" and attempt.action == "delete" and is_whole:
             self.ledger.drop_unit(attempt.key)
             return
         old = self.ledger.snapshot.units.get(attempt.key)
         record = attempt.record(old, outcome.status, changed=outcome.changed)
         if outcome.status == "done" or outcome.has_acted:
             record = replace(record, succeeded=attempt.number)
-        self.ledger.put_unit(replace(record, outputs=self._outputs(attempt, outcome, record)))
+        record = replace(record, outputs=self._outputs(attempt, outcome, record))
+        self.ledger.put_unit(after_visit(record, old, attempt, outcome))
 
     def _outputs(self, attempt: Attempt, outcome: Outcome, old: UnitRecord) -> dict[str, Value]:
         """Return the outputs that a unit has after an attempt."""
         job, has_succeeded = attempt.job, outcome.status == "done" or outcome.has_acted
         # An action that has run may be skipped from now on, and so may never report again.
-        if not (has_succeeded or (job.unless and outcome.changed)):
+        if attempt.action == "delete" or not (has_succeeded or (job.unless and outcome.changed)):
             return old.outputs
         texts = {name: outcome.outputs[name] for name in job.outputs if name in outcome.outputs}
         earlier = {name: old.outputs[name] for name in job.outputs if name in old.outputs}
@@ -268,6 +296,19 @@ class Attempts:
         return values
 
 
+def _at(attempt: Attempt) -> str:
+    """Return the host of an attempt that runs by `at`, and nothing for any other."""
+    return attempt.host if attempt.job.visit else ""
+
+
+def _with_debts(attempt: Attempt, outcome: Outcome) -> Outcome:
+    """Return an outcome whose message names the hosts that the unit has gone without."""
+    if not (outcome.status == "done" and attempt.job.visit and attempt.job.visit.owed):
+        return outcome
+    remarks = [outcome.message, f"still owed on {fold(attempt.job.visit.owed)}"]
+    return replace(outcome, message="; ".join(filter(None, remarks)))
+
+
 def _remedy(attempt: Attempt, outcome: Outcome) -> tuple[str, tuple[Command, ...]]:
     """Return the remedy and its commands, if the next apply would not simply run the unit again."""
     if user := outcome.must_linger:
@@ -278,7 +319,8 @@ def _remedy(attempt: Attempt, outcome: Outcome) -> tuple[str, tuple[Command, ...
         again = Command("to run the script again", ("--force", attempt.task))
         return "its script has succeeded, so the next apply repeats only the check", (again,)
     if outcome.has_acted or (outcome.status == "unknown" and not attempt.spec.idempotent):
-        return remedies.LOOK_AT_THE_NODE, remedies.settle(attempt.key, attempt.spec)
+        look = f"look at {attempt.host}" if _at(attempt) else remedies.LOOK_AT_THE_NODE
+        return look, remedies.settle(attempt.key, attempt.spec)
     if outcome.status == "failed" and (live := successor(attempt.key)):
         return f"mend it, or give it up by applying {live[0]} once without the action delete", ()
     return "", ()

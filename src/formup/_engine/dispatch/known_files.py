@@ -28,16 +28,20 @@ def with_known_files(
     snapshot: Snapshot,
     wanted: Callable[[str], Job | None] | None = None,
     in_doubt: Callable[[str], Iterable[Job]] = lambda _: (),
+    guest_of: str | None = None,
 ) -> Job:
     """Return a job or an audit with what its hook needs of the state.
 
     `wanted` gives the job that a task is to have on this node. Without it, the stored one counts.
     `in_doubt` gives jobs of a task that do not count, but whose paths no purge may take.
+    `guest_of` is the host that does the job, if the unit has `at`.
     """
     if job.hook != "files":
         return job
     (task, node), paths = key, _Paths(job.args["files"])
-    others = {name: snapshot.units.get((name, node)) for name in snapshot.tasks if name != task}
+    host = guest_of or node
+    others = {name: snapshot.units.get((name, host)) for name in snapshot.tasks if name != task}
+    others = {name: other for name, other in others.items() if not (other and other.spec.at)}
     record = snapshot.units.get(key)
     own = list(_former(record, job, is_own=True))
     theirs = [
@@ -54,9 +58,25 @@ def with_known_files(
         jobs = [other.spec.audit for other in others.values() if other]
     if _needs_others(job):
         jobs += [each for name in others for each in in_doubt(name)]
+        guests = (r for r in snapshot.units.values() if r.spec.at and host in r.spec.at.hosts)
+        jobs += [guest.spec.audit for guest in guests if guest.key != key]
     label = snapshot.tasks[task].label if task in snapshot.tasks else ""
     told = {"task": label or task, "former": own + theirs}
-    return replace(job, args=job.args | told | _of_others(job, jobs))
+    job = replace(job, args=job.args | told | _of_others(job, jobs))
+    known = snapshot.nodes.get(node)
+    return as_guest(job, known.node.label if known else node) if guest_of else job
+
+
+def as_guest(job: Job, node_label: str) -> Job:
+    """Return a job whose blocks and mirrored files a host can tell from those of other nodes."""
+    if job.hook != "files":
+        return job
+
+    def marked(fields: Entry, key: str) -> Entry:
+        return fields | {key: f"{fields[key]} for {node_label}"} if key in fields else fields
+
+    files = [marked(entry, "label") for entry in job.args["files"]]
+    return replace(job, args=marked(job.args, "task") | {"files": files})
 
 
 def for_adoption(audit: Job, job: Job, others: Callable[[], Iterable[Job | None]]) -> Job:

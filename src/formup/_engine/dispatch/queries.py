@@ -29,7 +29,10 @@ async def ask(
     """Run a job that only looks. Return its outcome and its last lines. Raises NodeError."""
     journal = (await transport.greet(node, job.user)).machine.token
     token = f"{QUERY_PREFIX}{int(time.time())}-{os.urandom(6).hex()}"
-    job, log = replace(job, env=node.variables | job.env), MaskedLog(masker, (), keep)
+    job, log = (
+        replace(job, env=node.variables | job.env | node.host_variables),
+        MaskedLog(masker, (), keep),
+    )
     outcome = await transport.run(node, Dispatch(journal, token, job, log, lambda: True))
     transport.release(node, token, job, secret=masker.knows_any)
     return replace(outcome, message=masker.text(outcome.message)), log.close()

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
+from formup._engine.elsewhere.progress import after_visit, with_hosts_renamed
 from formup._model.graph import UnitKey
 from formup._model.hosts import departed, is_departed
 from formup._model.ports import Ledger
@@ -15,10 +16,21 @@ def abandon(ledger: Ledger, name: str) -> list[str]:
     """Drop all that was done on a node. Return the tasks whose teardown a survivor still owes."""
     snapshot = ledger.snapshot
     for attempt in [a for a in snapshot.open_attempts.values() if a.host == name]:
-        ledger.finish(attempt, Outcome("unknown", message="its node was given up", changed=True))
-        ledger.put_unit(attempt.record(snapshot.units.get(attempt.key), "unknown", changed=True))
+        outcome = Outcome("unknown", message="its node was given up", changed=True)
+        ledger.finish(attempt, outcome)
+        old = snapshot.units.get(attempt.key)
+        record = attempt.record(old, "unknown", changed=True)
+        ledger.put_unit(after_visit(record, old, attempt, outcome))
+    for key, attempt in snapshot.open_attempts.items():
+        # Another host is at work for it, and the result must not count for its next machine.
+        if key[1] == name and key not in snapshot.units and not attempt.spec.once:
+            ledger.put_unit(UnitRecord(*key, "unstarted", "create", attempt.spec, {}, 0))
     records = [r for r in snapshot.units.values() if r.node == name and not r.spec.once]
     owed = give_up(ledger, name, records)
+    for record in list(snapshot.units.values()):
+        spec = with_hosts_renamed(record.spec, lambda host: None if host == name else host)
+        if spec != record.spec:
+            ledger.put_unit(replace(record, spec=spec))
     ledger.put("nodes", name, NodeRecord(snapshot.nodes[name].node))
     ledger.put("facts", name, None)
     for scope in [scope for scope, primary in snapshot.primaries.items() if primary == name]:
@@ -61,7 +73,10 @@ def give_up(ledger: Ledger, name: str, records: list[UnitRecord]) -> list[str]:
         is_under_way = attempt is not None and attempt.host != name
         if attempt and is_under_way:
             ledger.reassign(attempt, departed(name))
-        if is_under_way or (teardown and teardown.at == "primary" and record.task in elsewhere):
+        at = teardown.elsewhere if teardown else None
+        is_for_primary = bool(teardown and teardown.at == "primary") or bool(at and at.scope)
+        has_host = bool(at and at.hosts.keys() - {name})
+        if is_under_way or has_host or (is_for_primary and record.task in elsewhere):
             ledger.put_unit(replace(record, node=departed(name)))
             owed.append(record.task)
     if owed:

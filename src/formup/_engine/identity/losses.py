@@ -40,4 +40,4 @@ def forget_work_files(ledger: Ledger, node: str) -> list[str]:
 
 
 def _has_run_on_its_node(record: UnitRecord) -> bool:
-    return record.status in ("done", "failed") and record.action != "delete"
+    return record.status in ("done", "failed") and record.action != "delete" and not record.spec.at

@@ -194,7 +194,7 @@ class Identity:
 
         Raises NodeError, since the plan is being carried out and can no longer change.
         """
-        if node.kind.has_journal:
+        if node.kind.is_verified:
             contact = await self.greet(node)
             found = self.status_of(node.name, contact)
             if found == "foreign":

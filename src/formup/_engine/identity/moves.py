@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from formup._engine.elsewhere.progress import with_hosts_renamed
 from formup._model.blueprint import Blueprint
 from formup._model.graph import TaskRecord
 from formup._model.moves import Move, role_scope
@@ -24,6 +25,9 @@ def apply_move(ledger: Ledger, move: Move) -> None:
         ledger.drop_unit(record.key)
     for record in records:
         ledger.put_unit(replace(record, task=move.task(record.task), node=move.node(record.node)))
+    for record in list(snapshot.units.values()) if move.nodes else ():
+        if (spec := with_hosts_renamed(record.spec, move.node)) != record.spec:
+            ledger.put_unit(replace(record, spec=spec))
     ledger.rename_attempts(move)
 
     def rename(

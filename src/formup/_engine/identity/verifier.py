@@ -149,7 +149,7 @@ class NodeVerifier:
                 self.silent[node.name] = error
 
         nodes = (self._node(name, listed) for name in wanted if name not in self.silent)
-        await together(greet(node) for node in nodes if node.kind.has_journal)
+        await together(greet(node) for node in nodes if node.kind.is_verified)
         return contacts
 
     def _refuse_any(self, contacts: Mapping[str, Contact]) -> None:

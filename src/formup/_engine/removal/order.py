@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from formup._engine.removal.once import guards_once
 from formup._engine.removal.replacements import REPLACED, successor
-from formup._engine.removal.teardown import teardown_host
+from formup._engine.removal.teardown import teardown_hosts
 from formup._model.blueprint import Blueprint
 from formup._model.graph import (
     Barrier,
@@ -167,8 +167,8 @@ def _in_reverse(
         for task in block:
             for node in nodes[task]:
                 tasks_by_node[node] = (*tasks_by_node.get(node, ()), task)
-                host = teardown_host(snapshot.units[task, node], blueprint, snapshot)
-                if host != node:
+                hosts = teardown_hosts(snapshot.units[task, node], blueprint, snapshot)
+                for host in hosts.keys() - {node}:
                     duties.setdefault(host, []).append((task, node))
         rollout = _rollout(block[0], tasks_by_node, blueprint, snapshot)
         last_first = sorted(tasks_by_node, key=natural, reverse=True)

@@ -1,7 +1,10 @@
 """When a teardown is stored, where it runs, and with what."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
+from formup._engine.elsewhere.hosts import hosts_today
 from formup._model.blueprint import Blueprint
 from formup._model.graph import UnitKey
 from formup._model.hosts import is_departed, original_name
@@ -31,8 +34,18 @@ def _primary(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> No
     return known.node if known else None
 
 
+def teardown_hosts(
+    record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot
+) -> Mapping[str, str]:
+    """Return where a unit's teardown runs, with the user to become on each host, or ""."""
+    teardown = record.spec.teardown
+    if teardown and teardown.elsewhere:
+        return hosts_today(teardown.elsewhere, blueprint, snapshot)
+    return {teardown_host(record, blueprint, snapshot): (teardown and teardown.job.user) or ""}
+
+
 def teardown_host(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> str:
-    """Return where a unit's teardown runs.
+    """Return where a unit's teardown runs, unless it has hosts `elsewhere`.
 
     One that is for the primary falls back to any known machine, best one that had the task.
     """
@@ -51,6 +64,8 @@ def is_owed(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> boo
     """Return whether a unit has a teardown, and a host is left that could run it."""
     if record.spec.teardown is None:
         return False
+    if record.spec.teardown.elsewhere:
+        return bool(teardown_hosts(record, blueprint, snapshot))
     host = teardown_host(record, blueprint, snapshot)
     is_known = host in blueprint.nodes or host in snapshot.nodes or not is_host(host)
     return is_known and not is_departed(host)

@@ -1,6 +1,7 @@
 """Works the gates of a run: parks units, asks for health, and keeps the slots in the state."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from typing import Any
 
@@ -38,13 +39,14 @@ class Gatekeeper:
         self._spawn = spawn
         self._gates: dict[Rollout, Gate] = {}
         self._parked: dict[tuple[Rollout, str], tuple[UnitKey, Callable[[], None]]] = {}
-        self._changed: set[tuple[Rollout, str]] = set()  # the nodes that each has really changed
+        # The nodes that each has really changed, with the hosts that have done their work.
+        self._changed: dict[tuple[Rollout, str], set[str]] = {}
         self._to_judge: dict[Gate, Lenders] = {}
         self._stalled: set[Gate] = set()  # nothing has run since they were last found stuck
         self._tangled: dict[Gate, Lenders] = {}  # as they were then
         # For each poll of a quorum under way, the nodes on which something has run since it began.
         self._polls: dict[Gate, set[str]] = {}
-        self._busy: set[str] = set()  # the nodes on which something is running
+        self._busy: Counter[str] = Counter()  # how much is running on each node, or for it
 
     def holds_slot(self, rollout: Rollout, node: str) -> bool:
         """Return whether a node is in the middle of a rollout, and so need not ask again."""
@@ -64,7 +66,7 @@ class Gatekeeper:
             lenders = self._to_judge.pop(gate)
             pools = gate.take_touched() if gate.has_waiters else []
             if pools and gate.rollout.quorum:
-                self._polls[gate] = set(self._busy)
+                self._polls[gate] = set(+self._busy)
                 self._spawn(self._poll(gate, pools, gate.rollout.quorum, lenders))
             elif pools:
                 self._admit(gate, pools, {}, lenders)
@@ -91,11 +93,11 @@ class Gatekeeper:
                     return True
         return False
 
-    def starting(self, node: str) -> None:
-        """Note that something starts on a node, so that no quorum counts on it."""
-        self._busy.add(node)
+    def starting(self, node: str, host: str) -> None:
+        """Note that a node's work starts on a host, so that no quorum counts on either."""
+        self._busy.update((node, host))
         for disturbed in self._polls.values():
-            disturbed.add(node)
+            disturbed.update((node, host))
 
     def entering(self, rollout: Rollout, node: str, due: Callable[[UnitKey], bool]) -> None:
         """Store a node's slot and the tasks that are `due` in it, along with its first attempt."""
@@ -103,13 +105,18 @@ class Gatekeeper:
         slot = RolloutSlot(node, self._ledger.snapshot.last_attempt, owed)
         self._ledger.put("slots", RolloutSlot.key(rollout.name, node), slot)
 
-    def ended(self, rollout: Rollout | None, node: str, *, changed: bool) -> None:
-        """Note that what was running on a node has ended, well or not."""
-        self._busy.discard(node)
+    def ended(self, rollout: Rollout | None, node: str, host: str, *, changed: bool) -> None:
+        """Note that a node's work on a host has ended, well or not."""
+        self._busy.subtract((node, host))
         self._stalled.clear()
-        self._judge_again(node)
+        for name in {node, host}:
+            self._judge_again(name)
         if rollout and changed:
-            self._changed.add((rollout, node))
+            self._changed.setdefault((rollout, node), set()).add(host)
+
+    def changed_hosts(self, rollout: Rollout, node: str) -> list[str]:
+        """Return where a node's work in a rollout has changed anything, or else the node."""
+        return sorted(self._changed.get((rollout, node), [node]))
 
     def needs_login(self, rollout: Rollout, task: str, node: str) -> bool:
         """Return whether the task is the node's last here, and passes only after a new login."""

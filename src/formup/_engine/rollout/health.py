@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from formup._engine.concurrency import together
 from formup._engine.dispatch.attempts import Attempts
 from formup._engine.dispatch.queries import PATIENCE, impatient, verdict
+from formup._engine.elsewhere.hosts import on_behalf_of
 from formup._engine.rollout.quorum import Condition
 from formup._model.errors import NodeError, NoSuchUser
 from formup._model.events import Notice
@@ -39,11 +41,14 @@ class Health:
         """Return whether a member has been asked in this run."""
         return key in self._asked
 
-    async def condition(self, key: UnitKey, audit: Job | None) -> Condition:
+    async def condition(
+        self, key: UnitKey, audit: Job | None, hosts: Mapping[str, str] | None
+    ) -> Condition:
         """Run the check of `audit` on a member, and return its condition.
 
         One that has no check, or was given up, has nothing to lose. The first answer of each member
-        must come before the run has changed anything.
+        must come before the run has changed anything. If other `hosts` do the member's work, the
+        check has to pass on all of them.
         """
         is_first, is_new = key not in self._asked, self._has_never_passed(key)
         self._asked.add(key)
@@ -54,7 +59,12 @@ class Health:
                 # On a bare machine it cannot pass, and the first run should not wait for that.
                 check = replace(job.check, patience=job.check.interval / 2, try_timeout=PATIENCE)
                 job = replace(job, check=check)
-            passes = await self._passes(key, job, is_new)
+            if hosts is None:
+                passes = await self._passes(key, key[1], job, is_new)
+            else:
+                jobs = {n: on_behalf_of(self._node(key[1]), job, user) for n, user in hosts.items()}
+                answers = await together(self._passes(key, n, jobs[n], is_new) for n in jobs)
+                passes = all(answers) if answers and None not in answers else None
         if passes or (passes is None and is_first):
             self._may_serve.add(key)
         if passes and is_new:
@@ -73,9 +83,9 @@ class Health:
         record = self._snapshot.units.get(key)
         return not (record and record.succeeded) and health_key(key) not in self._snapshot.healthy
 
-    async def _passes(self, key: UnitKey, job: Job, is_new: bool) -> bool | None:
-        """Return whether the check passes, or None if that cannot be told."""
-        name, attempts = key[1], self._attempts
+    async def _passes(self, key: UnitKey, name: str, job: Job, is_new: bool) -> bool | None:
+        """Return whether a member's check passes on a host, or None if that cannot be told."""
+        attempts = self._attempts
         try:
             if error := self.unreachable.get(name) or self._silent.get(name):
                 raise error
@@ -94,7 +104,8 @@ class Health:
                 problem += "; if it hangs where a member is down, give it a 'try_timeout'"
         if key not in self._told:
             self._told.add(key)
-            attempts.listener(Notice(name, f"cannot be asked whether it is healthy: {problem}"))
+            whom = "it" if name == key[1] else key[1]
+            attempts.listener(Notice(name, f"cannot be asked whether {whom} is healthy: {problem}"))
         return None
 
 

@@ -1,15 +1,16 @@
 """Finds live leaders by their probes."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from formup._engine import remedies
-from formup._engine.dispatch.attempts import Attempts
+from formup._engine.dispatch.attempts import AttemptRequest, Attempts
 from formup._engine.dispatch.queries import verdict
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command
 from formup._model.errors import FormupError, NodeError, NoSuchUser
 from formup._model.events import Notice
+from formup._model.graph import Removal, Unit
 from formup._model.names import fold
 from formup._model.rollout import LeaderCheck, Probe
 from formup._model.work import Node
@@ -133,6 +134,17 @@ class Leaders:
         asked = [n for n in nodes if n not in self._unreachable and n not in self._without]
         answers = await asyncio.gather(*map(leads, asked))
         return [name for name, answer in zip(asked, answers, strict=True) if answer]
+
+
+def assumed_leaders(
+    vertex: Unit | Removal, request: AttemptRequest, blueprint: Blueprint, *, entering: bool
+) -> Iterator[tuple[LeaderCheck, str]]:
+    """Yield what an attempt takes for granted about who leads, each with the node that it is of."""
+    if isinstance(vertex, Unit):
+        checks = [vertex.leader_check, vertex.entry_leader_check if entering else None]
+        yield from ((check, vertex.host) for check in checks if check)
+    if request.scope in blueprint.probes:
+        yield LeaderCheck(request.scope, leads=True), request.host.name
 
 
 def _doubt(

@@ -41,6 +41,7 @@ async def connected(
     """Give the Transport to all of a stack's hosts. Links are made as they are needed."""
     workspace, options = project.workspace, project.workspace.options
     pins = Path(tempfile.gettempdir(), f"formup-keys-{os.urandom(12).hex()}", "known_hosts")
+    folder = project.today.workspace.options.file.parent
     settings = Settings(
         stack=workspace.name,
         local_home=options.state_path.parent / "local",
@@ -53,6 +54,7 @@ async def connected(
         relay=lambda: setting(workspace.database(), "relay"),
         pins=PinnedHostKeys(pins),
         stand_in=options.stand_ins.entry if options.stand_ins else None,
+        project_folder=None if options.is_submitted else folder.absolute(),
     )
     task = asyncio.current_task()
     assert task
@@ -69,6 +71,7 @@ async def connected(
                 "local": lambda: runners,
                 "pull": lambda: PullExecutor(workspace.name, server, runners),
                 "site": lambda: open_sites(options, settings, listener, is_stale, opened),
+                HostKind.CONTROLLER: lambda: runners,
                 HostKind.PROVIDER: lambda: ResourceExecutor(project, listener),
                 HostKind.SIGNALS: lambda: WaitExecutor(server),
             }
