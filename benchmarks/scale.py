@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """How time and memory grow from 1,000 nodes to 10,000, and 500 real hosts under 1,024 open files.
 
-scale.py [--rounds N] [--state URL] [--no-hosts] [NODES ...]
+With --parts, the sizes are those of loops and of a chain of vars, and only plans are timed.
+
+scale.py [--parts] [--rounds N] [--state URL] [--no-hosts] [NODES ...]
 """
 
 import argparse
@@ -65,6 +67,46 @@ def cluster(nodes: int) -> dict:
         }
     roles = {"web": {"nodes": [f"web[1:{nodes}]"]}}
     return {"name": f"scale{nodes}", "params": {"version": "1"}, "roles": roles, "tasks": tasks}
+
+
+def composed(size: int) -> dict[str, dict]:
+    """Clusters by name, whose units grow with `size`, by loops and by a chain of `vars`."""
+    few, many = {"web": {"nodes": ["web[1:3]"]}}, {"web": {"nodes": [f"web[1:{size}]"]}}
+    items = {f"db{n}": {"password": f"password-{n}-x"} for n in range(size)}
+    make = {"run": "true", "inputs": {"v": "{{ each.value }}"}, "teardown": "true"}
+    loop = make | {"for_each": "{{ params.items }}", "rollout": {"window": 1}}
+    chain = {f"v{n}": f"{{{{ vars.v{n + 1} }}}}" for n in range(size)} | {f"v{size}": "end"}
+    reader = {"run": "true", "inputs": {"v": "{{ vars.v0 }} {{ node.name }}"}}
+    params = {"items": {"default": items}}
+    return {
+        "items": {
+            "params": params,
+            "roles": few,
+            "tasks": {"a": loop, "b": reader | {"inputs": {}, "needs": "a"}},
+        },
+        "two loops": {
+            "params": params,
+            "roles": few,
+            "tasks": {"a": loop, "b": loop | {"needs": "a"}},
+        },
+        "by node": {"roles": many, "tasks": {"a": loop | {"for_each": "{{ [node.name, 'all'] }}"}}},
+        "vars": {"vars": chain, "roles": many, "tasks": {"a": reader}},
+    }
+
+
+def growth_of_parts(sizes: list[int], rounds: int) -> bool:
+    is_met = True
+    for name in composed(1):
+        seconds = []
+        for size in sizes:
+            with tempfile.TemporaryDirectory() as scratch:
+                Path(scratch, "formup.yaml").write_text(json.dumps(composed(size)[name]))
+                argv = [sys.executable, "-m", "formup", "plan"]
+                seconds.append(min(measured(argv, Path(scratch))[0] for _ in range(rounds)))
+        cells = [f"{n:,}: {s:.2f}s" for n, s in zip(sizes, seconds, strict=True)]
+        print(f"{name:10} {'   '.join(cells)}   {seconds[-1] / seconds[0]:.1f}x", flush=True)
+        is_met &= seconds[-1] / seconds[0] <= MOST_GROWTH * sizes[-1] / sizes[0]
+    return is_met
 
 
 def simulate() -> None:
@@ -166,7 +208,10 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--state")
     parser.add_argument("--no-hosts", action="store_true")
+    parser.add_argument("--parts", action="store_true")
     given = parser.parse_args()
+    if given.parts:
+        return int(not growth_of_parts(given.sizes, given.rounds))
     is_met = not given.rounds or growth(given.sizes, given.rounds, given.state)
     if not given.no_hosts:
         real_hosts()

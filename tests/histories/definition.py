@@ -33,10 +33,11 @@ class Task:
     says_was: bool = True
     is_present: bool = True
     is_skipped: bool = False
+    loop: str = ""  # if it is an item of one, with its own name as the key
 
     @property
     def name(self):
-        return self.names[-1]
+        return f"{self.loop}/{self.names[-1]}" if self.loop else self.names[-1]
 
     @property
     def window(self):

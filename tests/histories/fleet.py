@@ -254,5 +254,6 @@ class Fleet:
 
 
 def _script(job):
-    """The work and the part that it names."""
-    return (job.args.get("script") or job.check.script).split()
+    """The work and the part that it names. The items of a loop differ only by an input."""
+    work, part = (job.args.get("script") or job.check.script).split()
+    return job.env.get("work", work), part

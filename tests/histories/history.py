@@ -16,7 +16,7 @@ from unittest import mock
 import formup
 from formup._model.names import expand
 from formup._state.ledger import SqlLedger
-from tests.histories import definition as definitions
+from tests.histories import definition as definitions, layout
 from tests.histories.fleet import BY_HAND, Faults, Fleet, Killed, Service
 from tests.histories.rules import (
     BrokenRule,
@@ -41,7 +41,7 @@ class History:
         self._file = folder / "formup.yaml"
         self._stack = formup.Stack(self._file, on_event=self._hear, on_warning=lambda _: None)
         self._fleet = Fleet(rng, lambda line: self.lines.append(f"    {line}"))
-        self._definition = definitions.drawn(rng)
+        self._definition = layout.with_loops(definitions.drawn(rng), rng)
         self._good = None  # the definition that a rollback goes back to
         self._have_nodes_left = False
         self._serial = 0
@@ -148,7 +148,7 @@ class History:
         self._have_nodes_left |= not set(self._definition.nodes) <= set(applied.nodes)
         self.lines.append(f"formup {command}")
         self.commands += 1
-        self._file.write_text(json.dumps(self._definition.as_file()))
+        layout.write(self._definition, self._file)
         fleet.electable = applied.machines("db")
         fleet.elect()
         fleet.faults, fleet.rules = faults, Rules(fleet, applied, command, self._have_nodes_left)

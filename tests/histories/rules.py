@@ -33,7 +33,7 @@ def machine_of(name):
 
 
 def work_of(name):
-    return name.partition(".")[0].partition("_")[0]
+    return name.rpartition("/")[2].partition(".")[0].partition("_")[0]
 
 
 def _machines(targets):

@@ -77,7 +77,7 @@ class PuppetAction(ToolAction):
         self._bundles: dict[str, FileBundle] = {}
         self._code = Value.public(fields.text("code"))
         self._settings: dict[str, Any] = {"options": tag_options(fields, "--skip_tags")}
-        near = list(expressions.bases)
+        near = list(expressions.bases_at(context.place))
         if context.one_of(fields, ("manifest", "code")) == "manifest":
             given = fields["manifest"]
             if "\n" in given.text or "{" in given.text:

@@ -122,7 +122,7 @@ def _playbook(fields: Fields, scanner: PlaybookScanner, context: ActionContext) 
     """Add the playbook to the scanner, and return its path. One is made for tasks or a role."""
     kind = context.one_of(fields, ("tasks", "playbook", "role"))
     given: Tree = fields[kind]
-    base = context.expressions.bases[0]
+    base = context.expressions.bases_at(context.place)[0]
     path = context.expressions.locate(given) if isinstance(given, Scalar) else base / _PLAY
     tree = (
         scanner.read(path, given.place) if isinstance(given, Scalar) and kind != "role" else given

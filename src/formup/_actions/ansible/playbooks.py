@@ -55,7 +55,7 @@ class PlaybookScanner:
 
     def __init__(self, context: ActionContext) -> None:
         self._folder = context.expressions.folder
-        self._bases = context.expressions.bases
+        self._bases = context.expressions.bases_at(context.place)
         self._place = context.place
         self._diagnostics = context.diagnostics
         self._seen: set[str] = set()

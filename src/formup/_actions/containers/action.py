@@ -156,7 +156,7 @@ class _Listed(ContainersAction):
     """Takes its containers from a map in the task, whose values may be expressions."""
 
     def __init__(self, entries: list[tuple[Scalar, Fields | None]], context: ActionContext) -> None:
-        super().__init__(context, tuple(context.expressions.bases))
+        super().__init__(context, context.expressions.bases_at(context.place))
         self._entries = [(key, f) for key, f in entries if f is not None and not f.flawed]
         self.expressions = [context.expressions.value(f.tree) for _, f in self._entries]
         self.holdings = [
