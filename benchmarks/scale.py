@@ -89,6 +89,14 @@ def composed(size: int) -> dict[str, dict]:
             "roles": few,
             "tasks": {"a": loop, "b": loop | {"needs": "a"}},
         },
+        "reordered": {
+            "params": params,
+            "roles": few,
+            "tasks": {
+                "b": make | {"inputs": {}, "needs": "a"},
+                "a": make | {"for_each": loop["for_each"]},
+            },
+        },
         "by node": {"roles": many, "tasks": {"a": loop | {"for_each": "{{ [node.name, 'all'] }}"}}},
         "vars": {"vars": chain, "roles": many, "tasks": {"a": reader}},
     }
@@ -119,6 +127,9 @@ def simulate() -> None:
     class Nodes:
         async def greet(self, node, user=None):
             return Contact(Machine("", "/root", node.name))
+
+        async def log_in(self, node):
+            pass
 
         async def run(self, node, dispatch):
             await asyncio.sleep(0)

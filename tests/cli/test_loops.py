@@ -147,3 +147,31 @@ def test_what_cannot_name_items_is_refused(project, items, message):
     errors = project.run("check", status=2).stderr
     assert message in errors
     assert errors.count("error:") == 1
+
+
+def test_a_loop_waits_for_all_of_a_later_one_and_is_undone_before_it(project):
+    project.tasks(
+        """
+        users:
+          role: a
+          for_each: [1, 2]
+          needs: dbs
+          run: echo user >> RECORD
+          teardown: echo no user >> RECORD
+        dbs:
+          role: b
+          for_each: "{{ range(10) | list }}"
+          needs: nothing
+          run: echo db >> RECORD
+          teardown: echo no db >> RECORD
+        nothing: {for_each: [], needs: server, run: x}
+        server: {role: c, run: echo server >> RECORD}
+        """,
+        "name: test\nroles:\n" + "".join(f"  {role}: {{nodes: {{local: 1}}}}\n" for role in "abc"),
+    )
+    project.apply()
+    assert project.take_record() == ["server", *["db"] * 10, "user", "user"]
+    project.edit("needs: nothing", "needs: users")
+    assert "cycle" in project.run("check", status=2).stderr
+    project.run("destroy", "--yes")
+    assert project.take_record() == ["no user", "no user", *["no db"] * 10]

@@ -59,6 +59,9 @@ class _Compiler:
         self._snapshot = snapshot = context.snapshot
         self._action_classes = {type(task.action) for task in self._tasks.values()}
         self._needed = {other for wait in self._waits.values() for other in wait.edges}
+        for name in self._needed & context.finder.flat_loops.keys():
+            self._needed.update(task.name for task in context.finder.flat_loops[name].runnable())
+        self._after_loop = functools.cache(self._loop_barriers)
         self._sequence = Sequence(name)
         self._units: dict[UnitKey, Unit] = {}
         self._barriers: dict[str, list[Key]] = {}  # by task, those for what it needs
@@ -203,6 +206,8 @@ class _Compiler:
         if len(resolver.placement.nodes) <= (1 if resolver.task.only == "others" else 0):
             awaited = self._waits[name].needs
             self._sequence.skip(name, None, map(self._sequence.whole, awaited))
+            for loop in self._waits[name].loops:
+                self._sequence.skip(name, None, self._after_loop(loop))
         followed = set()
         for node in self._skipped.get(name, ()):
             waits = filter(self._exists, self._waits_across(resolver, node))
@@ -238,12 +243,18 @@ class _Compiler:
                 [o for o in wait.needs if o not in inside]
             )
         yield from self._barriers[task.name]
+        yield from (key for loop in wait.loops for key in self._after_loop(loop))
         for read in wait.reads:
             source = self._node_read(read, resolver, node)
             if source is not None and (read.task not in inside or read.selector == "primary"):
                 yield (read.task, source)
             elif read.task not in inside:
                 yield self._sequence.whole(read.task)
+
+    def _loop_barriers(self, name: str) -> list[Key]:
+        """Return barriers after all items of a loop."""
+        loop = self._context.finder.flat_loops[name]
+        return self._sequence.wholes([task.name for task in loop.runnable()])
 
     def _node_read(self, read: OutputRead, resolver: Resolver, node: str) -> str | None:
         """Return the node whose outputs are read, if there is just one and it is known now."""
@@ -323,7 +334,11 @@ class _Compiler:
 
     def _record(self, task: TaskSpec, rollout: Rollout | None, followed: set[str]) -> TaskRecord:
         wait = self._waits[task.name]
-        after = {*wait.needs, *(read.task for read in wait.reads if read.selector != "here")}
+        after = {
+            *wait.needs,
+            *wait.loops,
+            *(read.task for read in wait.reads if read.selector != "here"),
+        }
         old = self._snapshot.tasks.get(task.name)
         window = min(rollout.windows.values(), default=None) if rollout else None
         if rollout and rollout.quorum:

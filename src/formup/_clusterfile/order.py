@@ -20,7 +20,15 @@ def order_tasks(context: CompileContext) -> list[str] | None:
     blocks: dict[str, dict[str, TaskSpec]] = {}
     outer: dict[str, dict[str, Edge]] = {head.name: {} for head in heads.values()}
     inner: dict[str, dict[str, Edge]] = {name: {} for name in tasks}
-    for name, head in heads.items():
+    # A loop that is needed by its name is part of its rollout, or else a block without tasks.
+    for name in dict.fromkeys(name for wait in context.waits.values() for name in wait.loops):
+        loop = context.finder.flat_loops[name]
+        heads[name] = loop.rollout[0] if loop.rollout else loop
+        if not loop.rollout:
+            blocks[name] = {}
+            outer[name] = {heads[t.name].name: Edge("has", loop.place) for t in loop.runnable()}
+    for name in tasks:
+        head = heads[name]
         blocks.setdefault(head.name, {})[name] = tasks[name]
         for other, edge in context.waits[name].edges.items():
             if heads[other] is head:
@@ -28,7 +36,13 @@ def order_tasks(context: CompileContext) -> list[str] | None:
             else:
                 outer[head.name].setdefault(heads[other].name, edge)
     spans = {head: {n for name in block for n in nodes[name]} for head, block in blocks.items()}
-    order = _order({head.name: head for head in heads.values()}, outer, spans, diagnostics)
+    ranks = {name: context.ranks.get(name, 0) for name in heads}
+    ranks |= {
+        n: max(ranks.get(t.name, 0) for t in heads[n].runnable())
+        for n in heads.keys() - tasks.keys()
+    }
+    listed = (heads[name] for name in sorted(heads, key=ranks.__getitem__))
+    order = _order({head.name: head for head in listed}, outer, spans, diagnostics)
     within = {
         head: _order(block, {name: inner[name] for name in block}, nodes, diagnostics)
         for head, block in blocks.items()
@@ -50,8 +64,30 @@ def _order(
         return names
     if _report_cycles(tasks, edges, diagnostics):
         return None
-    steps = itertools.groupby(names, lambda name: tasks[name].step)
-    return [name for _, step in steps for name in _within_step(list(step), edges, nodes)]
+    runs = _runs(names, tasks, edges)
+    spans = {first: {node for name in run for node in nodes[name]} for first, run in runs.items()}
+    steps = itertools.groupby(runs, lambda name: tasks[name].step)
+    firsts = (name for _, step in steps for name in _within_step(list(step), edges, spans))
+    return [name for first in firsts for name in runs[first]]
+
+
+def _runs(names: list[str], tasks: Mapping[str, TaskSpec], edges: Edges) -> dict[str, list[str]]:
+    """Return the tasks in runs that move as one, each under the name of its first.
+
+    The items of a loop that wait alike, and are waited for alike, are one run. So ordering, whose
+    cost is quadratic, does not feel their number.
+    """
+    waiters: dict[str, list[str]] = {name: [] for name in names}
+    for name in names:
+        for other in edges[name]:
+            waiters[other].append(name)
+
+    def kind(name: str) -> object:
+        task = tasks[name]
+        return (task.item.loop, task.step, edges[name].keys(), waiters[name]) if task.item else name
+
+    runs = (list(run) for _, run in itertools.groupby(names, kind))
+    return {run[0]: run for run in runs}
 
 
 def _within_step(names: list[str], edges: Edges, nodes: Mapping[str, Collection[str]]) -> list[str]:

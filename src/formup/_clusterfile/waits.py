@@ -24,6 +24,8 @@ class TaskWaits(Struct):
     """What one task waits for, by full names. `edges` has the reason for each of those tasks."""
 
     needs: list[str] = []
+    # Those that an item needs whole. By their names, two loops have N + M waits and not N * M.
+    loops: list[str] = []
     watch: list[str] = []
     reads: list[OutputRead] = []
     edges: dict[str, Edge] = {}
@@ -50,6 +52,11 @@ class WaitFinder:
         self._node = KnownKeys("node field", dict.fromkeys(NODE_FIELDS) | {"facts": facts})
         self._variables = functools.cache(self._shared_variables)
         self._loops = {task.name: task for task in cluster.all_tasks() if task.loop}
+        self.flat_loops = {  # those with items, and with no loop inside
+            name: task
+            for name, task in self._loops.items()
+            if task.members and not any(t.loop for t in task.with_members() if t is not task)
+        }
         self._faulty_loops = [
             name
             for name, task in self._loops.items()
@@ -76,7 +83,15 @@ class WaitFinder:
     def of(self, task: TaskSpec) -> TaskWaits:
         """Return what a task waits for, by its keys, expressions, action and members."""
         waits = TaskWaits()
-        waits.needs = self._mentioned(task.needs, "needs", waits)
+        apart = []
+        for mention in task.needs:
+            loop = self.flat_loops.get(self._full_name(mention.name.text, mention.within) or "")
+            if loop and task.item and not (loop.rollout and loop.rollout is task.rollout):
+                waits.loops.append(loop.name)
+                waits.edges.setdefault(loop.name, Edge("needs", mention.name.place))
+            else:
+                apart.append(mention)
+        waits.needs = self._mentioned(apart, "needs", waits)
         waits.watch = self._mentioned(task.watch, "watches", waits)
         waits.reads = self.reads(list(task.references()), task)
         for read in waits.reads:

@@ -61,7 +61,7 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True):
 
     step: int
     rank: int
-    after: tuple[str, ...] = ()  # tasks that it waits for on other nodes
+    after: tuple[str, ...] = ()  # the tasks, or whole loops, that it waits for on other nodes
     scope: str = ""  # whose primary is its own
     rollout: str = ""  # the one that it is part of
     window: int | None = None  # that rollout's narrowest

@@ -89,7 +89,7 @@ def derived_secrets(data: Any, shown: Any, known: Collection[str]) -> Iterator[s
             yield from derived_secrets(item, masked, known)
     elif isinstance(data, str) and isinstance(shown, str) and data.count("\n") == shown.count("\n"):
         for line, masked in zip(data.split("\n"), shown.split("\n"), strict=True):
-            if line != masked and not any(text in line for text in known):
+            if line != masked and line not in known and not any(text in line for text in known):
                 rest = line[_alike(line, masked) :]
                 yield rest[: len(rest) - _alike(rest[::-1], masked[::-1])]
 

@@ -160,9 +160,11 @@ def _in_reverse(
     waiting: dict[str, list[str]] = {}  # for each task, those placed so far that came after it
     # A node that runs teardowns for others is itself torn down only after those.
     duties: dict[str, list[Key]] = {}
+    passed_on = _passed_on_by_loops(nodes, snapshot)
     for _, group in itertools.groupby(tasks, lambda task: order[task].rollout or task):
         block = list(group)
-        waits = [sequence.whole(later) for task in block for later in waiting.get(task, ())]
+        names = dict.fromkeys([*block, *(order[task].loop for task in block)])
+        waits = [key for name in names for key in sequence.wholes(waiting.get(name, []))]
         tasks_by_node: dict[str, tuple[str, ...]] = {}
         for task in block:
             for node in nodes[task]:
@@ -180,19 +182,34 @@ def _in_reverse(
                 vertices[task, node] = Removal((task, node), after, reason, rollout)
                 entry = []
         for task in block:
-            for earlier in _awaited(task, nodes, snapshot):
+            for earlier in _awaited(task, nodes, passed_on, snapshot):
                 waiting.setdefault(earlier, []).append(task)
     vertices.update(sequence.barriers.items())
     return vertices
 
 
-def _awaited(task: str, going: Collection[str], snapshot: Snapshot) -> list[str]:
-    """Return the tasks that one came after, also by way of tasks that are skipped or that stay."""
-    found = list(snapshot.tasks.get(task, _UNRANKED).after)
-    for other in found:
-        if other not in going:
-            found += [t for t in snapshot.tasks.get(other, _UNRANKED).after if t not in found]
+def _passed_on_by_loops(going: Collection[str], snapshot: Snapshot) -> dict[str, set[str]]:
+    """Return, for each loop, what those of its items that stay came after."""
+    found: dict[str, set[str]] = {}
+    for name, task in snapshot.tasks.items():
+        if task.loop and name not in going:
+            found.setdefault(task.loop, set()).update(task.after)
     return found
+
+
+def _awaited(
+    task: str, going: Collection[str], by_loops: dict[str, set[str]], snapshot: Snapshot
+) -> list[str]:
+    """Return the tasks that one came after, also by way of tasks that are skipped or that stay."""
+
+    def earlier(name: str) -> Iterable[str]:
+        return (
+            ()
+            if name in going
+            else (*snapshot.tasks.get(name, _UNRANKED).after, *by_loops.get(name, ()))
+        )
+
+    return list(with_ancestors(snapshot.tasks.get(task, _UNRANKED).after, earlier))
 
 
 def _rollout(
