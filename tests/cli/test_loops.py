@@ -85,6 +85,7 @@ def test_items_differ_by_node_and_share_one_rollout(project):
               inputs: {part: "{{ each.key }}"}
               run: echo "$FORMUP_NODE $disk$part" >> RECORD
             note: {files: {"{{ each.key }}": {content: "{{ each.value }}"}}}
+            mark: {for_each: [x], run: touch "$disk.x"}
         """,
         """
         name: test
@@ -98,6 +99,7 @@ def test_items_differ_by_node_and_share_one_rollout(project):
     one, two = ["app1 sda0", "app1 sdb0"], ["app2 sda0", "app2 sda1"]
     assert project.take_record() in (one + two, two + one)
     assert (project.work("app2") / "sda").read_text() == "2"
+    assert not (project.work("app2") / "sdb.x").exists()
     assert "only on app1" in project.run("why", "disks/sdb", "app2").stdout
     project.edit("{disks: {sda: 2}}", "{}")
     assert "on app2" in project.run("check", status=2).stderr
@@ -142,7 +144,7 @@ def test_what_cannot_name_items_is_refused(project, items, message):
     project.tasks(
         f"other: {{run: x, outputs: [x]}}\nt:\n  for_each: {items}\n  run: x\n"
         "u: {needs: t/a, run: x}",
-        HEAD,
+        HEAD.replace("local: 1", "local: 2"),
     )
     errors = project.run("check", status=2).stderr
     assert message in errors
@@ -175,3 +177,19 @@ def test_a_loop_waits_for_all_of_a_later_one_and_is_undone_before_it(project):
     assert "cycle" in project.run("check", status=2).stderr
     project.run("destroy", "--yes")
     assert project.take_record() == ["no user", "no user", *["no db"] * 10]
+
+
+def test_an_item_is_not_taken_for_one_whose_key_starts_alike(project):
+    project.tasks(
+        "sites: {for_each: [a.com, a.com.au, a.com/b, other], run: 'true', teardown: exit 1}", HEAD
+    )
+    project.apply()
+    assert list(project.plan("--force", "sites/a.com")) == [("sites/a.com", "app1")]
+    project.edit("a.com, a.com.au, a.com/b, ", "")
+    assert "sites/a.com.au" in project.apply("--remove", "sites/a.com", status=2).stderr
+
+    # A teardown that fails is mended in the loop, though its item has left.
+    project.apply("--remove", "sites", status=1)
+    project.edit("exit 1", "exit 0")
+    project.apply("--remove", "sites")
+    assert list(project.status()) == [("sites/other", "app1")]

@@ -41,7 +41,7 @@ class History:
         self._file = folder / "formup.yaml"
         self._stack = formup.Stack(self._file, on_event=self._hear, on_warning=lambda _: None)
         self._fleet = Fleet(rng, lambda line: self.lines.append(f"    {line}"))
-        self._definition = layout.with_loops(definitions.drawn(rng), rng)
+        self._definition = layout.with_loops(definitions.drawn(rng), seed)
         self._good = None  # the definition that a rollback goes back to
         self._have_nodes_left = False
         self._serial = 0

@@ -5,10 +5,10 @@ import random
 from dataclasses import replace
 
 
-def with_loops(definition, rng):
+def with_loops(definition, seed):
     """Make items of some tasks. One without a rollout gets a second item, which is edited apart."""
-    own = random.Random(hash(rng.getstate()[1]))  # The rest of the history draws as it would.
-    if own.random() < 0.6:
+    own = random.Random(seed)  # The rest of the history draws as it would.
+    if seed % 5 not in (0, 2):
         return definition
     tasks = [definition.tasks[0]]
     for task in definition.tasks[1:]:

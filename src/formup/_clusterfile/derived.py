@@ -23,7 +23,6 @@ from formup._source.tree import Scalar, Tree, plain
 
 # The variables whose first subscript may decide what a reader waits for.
 _NAMING = ("tasks", "services", "vars", "params")
-_STEADY = ("params", "vars", "roles", "services", "service", "nodes", "node", "each")
 
 
 class Derived(Struct, eq=False):
@@ -40,13 +39,13 @@ class Derived(Struct, eq=False):
     uses: dict[object, VariableUse] = {}
     # Until all that it reads is known, the worst is assumed.
     varies_by_node: bool = True
-    varies_by_results: bool = True
+    roots: frozenset[str] = frozenset(["tasks"])  # the variables in `uses`
     flawed: bool = False
 
     def sum_up(self) -> None:
         """Tell from `uses` what its value depends on."""
         uses = self.uses.values()
-        self.varies_by_results = any(use.root not in _STEADY for use in uses)
+        self.roots = frozenset(use.root for use in uses)
         self.varies_by_node = any(
             use.root == "node"
             or (use.root == "tasks" and {"primary", "nodes"}.isdisjoint(use.path))
@@ -74,7 +73,6 @@ class Loop(Struct, eq=False):
     """What a `for_each` has given."""
 
     items: list[Item]
-    source: Derived | None = None  # unless each item has its own
     failures: dict[str, InputError] = {}  # by node; they count only where the task is
 
 

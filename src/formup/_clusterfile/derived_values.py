@@ -1,7 +1,7 @@
 """Works out derived values when they are read, and each only once."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -34,14 +34,17 @@ class Moment(Struct):
 class DerivedValues:
     """Hands derived values to the evaluation under way, for its node and its results.
 
-    `variables` gives what a derived value's own expression sees.
+    `variables` gives what a derived value's own expression sees. Those that are `varying` change
+    with the results.
     """
 
     def __init__(
         self,
         evaluator: Evaluator,
         variables: Callable[[Derived, Results, str | None], dict[str, Any]],
+        varying: Collection[str],
     ) -> None:
+        self._varying = varying
         self._evaluator = evaluator
         self._variables = variables
         self._lasting: dict[_Key, _Outcome] = {}
@@ -131,7 +134,8 @@ class DerivedValues:
         except (NotYetKnown, InputError) as failure:
             (moment.outcomes if moment.results.is_forecast else self._passing)[key] = failure
         else:
-            (moment.outcomes if derived.varies_by_results else self._lasting)[key] = value
+            is_lasting = derived.roots.isdisjoint(self._varying)
+            (self._lasting if is_lasting else moment.outcomes)[key] = value
         finally:
             self._active.remove(derived)
 
@@ -158,6 +162,9 @@ def items_of(whole: Value, source: Derived) -> dict[str, tuple[Any, Any]]:
         "give a map from public names to the secret values; if it is none: 'secret: false'",
         place,
     )
+    if UNSEEN_TEXT in whole.secrets and not isinstance(shown, dict | list):
+        message = "the items of this 'for_each' are kept in the state, which takes the key to read"
+        raise InputError(message, "give their parameter, or the key in FORMUP_KEY", place)
     if whole.secrets and not isinstance(shown, dict | list):
         raise secret
     if not isinstance(data, Mapping | list):

@@ -78,8 +78,8 @@ class _Joiner:
         elif len(chain) > _MAX_DEPTH:
             message = f"includes are nested deeper than the limit of {_MAX_DEPTH}"
             diagnostics.error(message, pattern.place, "list the files in one 'include'")
-        elif real not in self._seen:
-            self._seen.add(real)
+        elif self._folder.original(path) not in self._seen:
+            self._seen.add(self._folder.original(path))
             source = self._folder.read(path, pattern.place)
             self._folder.homes[source] = path.parent
             tree = parse(source, diagnostics)

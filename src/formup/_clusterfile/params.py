@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import string
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -39,6 +40,7 @@ _EXAMPLES: dict[str | None, str] = {
     "string": ", in UTF-8",
 }
 _UNFIT = object()
+_LONE_PARAM = re.compile(r"\{\{\s*params\.(\w+)\s*\}\}")
 
 
 class ParamInputs(Struct, frozen=True):
@@ -203,11 +205,20 @@ def read_params(
             with collecting(Diagnostics() if fields.flawed else diagnostics):
                 if value := param.resolve(params, offers, kept_values, given):
                     params.values[name] = value
+    _hide_sources_of_secrets(params)
     with collecting(diagnostics):
         kept_values.refuse_renamed()
     hidden = [name for name, value in params.values.items() if value.secrets]
     params.kept, params.held = kept_values.result(hidden), kept_values.held
     return params
+
+
+def _hide_sources_of_secrets(params: Params) -> None:
+    """Make a parameter secret if a `use` hands it, as it is, to one that is declared so."""
+    for name, (tree, _) in params.derived.items():
+        lone = _LONE_PARAM.fullmatch(tree.text) if isinstance(tree, Scalar) else None
+        if lone and params.secrecy.get(name) and params.values.get(lone[1], UNSEEN) is not UNSEEN:
+            params.values[lone[1]] = secret(params.values[lone[1]].data)
 
 
 def _formers(

@@ -50,7 +50,7 @@ class ClusterScope:
         self._selected: dict[str, list[NodeVariable]] = {}
         public_data = (evident_secrets(value.shown) for value in cluster.inventory.judged_data())
         self.evaluator = Evaluator(waived=cluster.params.waived().union(*public_data))
-        self._derived = DerivedValues(self.evaluator, self._seen_by)
+        self._derived = DerivedValues(self.evaluator, self._seen_by, {"tasks", *self.providers})
         # Gives the function that finds tasks by name, within a group or a service.
         self.task_finder: Callable[[str], FindTask] | None = None
 

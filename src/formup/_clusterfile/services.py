@@ -1,7 +1,6 @@
 """Reads the service files that roles list."""
 
 import hashlib
-import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -59,7 +58,7 @@ def read_services(
             diagnostics.add(_missing(first.file, paths))
             continue
         for use in others:
-            if os.path.realpath(file_of(use) or "") != os.path.realpath(path):
+            if folder.original(file_of(use) or base) != folder.original(path):
                 message = f"another file is the service '{name}' already, at {first.name.place}"
                 diagnostics.error(message, use.name.place, "give one of them a name with 'as'")
         with collecting(diagnostics):

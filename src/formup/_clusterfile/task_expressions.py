@@ -17,9 +17,10 @@ from formup._expressions.references import Step, VariableUse, may_name_primary
 from formup._inventory.nodes import Inventory
 from formup._model.errors import InputError
 from formup._model.masking import MASK
+from formup._model.secrecy import judged
 from formup._model.values import NotYetKnown, Value, as_text
 from formup._source.collecting import collecting
-from formup._source.tree import Pairs, Scalar, Tree
+from formup._source.tree import Pairs, Scalar, Tree, plain
 
 _ONE_NAME = re.compile(r"\s*\{\{\s*(vars|params)\.\w+\s*\}\}\s*")
 _SEGMENT = re.compile(r"(?:^|(?<=/))\{\{[^{}]*\}\}(?=/|$)")
@@ -34,8 +35,19 @@ class Early(Protocol):
     inventory: Inventory
     has_read_nodes: bool
 
-    def evaluate(self, expression: Expression, service: str | None, node: str | None) -> Value:
-        """Return an expression's value. Raise NotYetKnown or InputError."""
+    def evaluate(
+        self,
+        expression: Expression,
+        service: str | None,
+        node: str | None,
+        *,
+        has_failed_over: bool = False,
+    ) -> Value:
+        """Return an expression's value. Raise NotYetKnown or InputError.
+
+        Only the state knows the primaries. They are the first nodes, or the last if the cluster
+        `has_failed_over`.
+        """
 
     def name_of(self, step: Step, service: str | None, item: Item | None = None) -> Step:
         """Return the name that a subscript gives, or the subscript if only a run can tell."""
@@ -50,18 +62,18 @@ class TaskExpressions(Expressions):
     """Compiles the expressions of tasks, which may read derived values and their `item`."""
 
     def __init__(
-        self, plain: Expressions, early: Early, service: str | None, item: Item | None = None
+        self, file: Expressions, early: Early, service: str | None, item: Item | None = None
     ) -> None:
-        super().__init__(plain.folder, plain.bases, plain._diagnostics)
-        self._templates = plain._templates  # A text is compiled once for all items.
-        self._plain = plain
+        super().__init__(file.folder, file.bases, file._diagnostics)
+        self._templates = file._templates  # A text is compiled once for all items.
+        self._file = file
         self._early = early
         self._service = service
         self.item = item
 
     def of_item(self, item: Item) -> "TaskExpressions":
         """Return the compiler in which `each` is this item."""
-        return TaskExpressions(self._plain, self._early, self._service, item)
+        return TaskExpressions(self._file, self._early, self._service, item)
 
     def names(self, listed: Sequence[Scalar]) -> list[Scalar]:
         """Return the names of tasks. An expression may give one, a list of them, or none."""
@@ -104,6 +116,11 @@ class TaskExpressions(Expressions):
 
     def loop(self, tree: Tree, name: str, within: str, roles: Sequence[Scalar] | None) -> Loop:
         """Return the items of a `for_each`, on the nodes of these roles. Raise InputError."""
+        self.folder.has_secrets |= bool(judged("", plain(tree)).secrets)
+        # Inside an item that only some nodes have, so are these.
+        item = functools.partial(
+            Item, loop=name, nodes=self.item.nodes if self.item else None, outer=self.item
+        )
         if isinstance(tree, Pairs):
             # Each value stands by itself, so an item waits only for what its own value reads.
             sources = {
@@ -112,16 +129,16 @@ class TaskExpressions(Expressions):
             }
             whole = self._source(Pairs({}, tree.place), name, within)
             items_of(Value.public(dict.fromkeys(sources)), whole)
-            return Loop([Item(k, name, s, True, outer=self.item) for k, s in sources.items()])
+            return Loop([item(key, source=own, is_alone=True) for key, own in sources.items()])
         source = self._source(tree, name, within)
         if (written := self._written_map(tree, source)) is not None:
             keys = items_of(Value.public(dict.fromkeys(written.pairs)), source)
-            return Loop([Item(key, name, source, outer=self.item) for key in keys], source)
+            return Loop([item(key, source=source) for key in keys])
         if not source.varies_by_node:
             keys = self._items(source, None)
-            return Loop([Item(key, name, source, outer=self.item) for key in keys], source)
+            return Loop([item(key, source=source) for key in keys])
         holders: dict[str, list[str]] = {}
-        loop = Loop([], source)
+        loop = Loop([])
         for node in self._candidates(roles):
             try:
                 for key in self._items(source, node):
@@ -129,7 +146,7 @@ class TaskExpressions(Expressions):
             except InputError as error:
                 loop.failures[node] = error
         for key, nodes in holders.items():
-            loop.items.append(Item(key, name, source, False, frozenset(nodes), self.item))
+            loop.items.append(item(key, source=source, nodes=frozenset(nodes)))
         return loop
 
     def _candidates(self, roles: Sequence[Scalar] | None) -> list[str]:
@@ -144,9 +161,6 @@ class TaskExpressions(Expressions):
     def _items(self, source: Derived, node: str | None) -> dict[str, Any]:
         remedy = "make the keys from parameters and the nodes' data, and read the rest in 'inputs'"
         value = source.finish(self._known(source.expression, node, "'for_each'", remedy))
-        if isinstance(value.data, list) and any(map(_is_primary, source.uses.values())):
-            message = "the keys of 'for_each' cannot depend on a primary, which may change"
-            raise InputError(message, remedy, source.expression.place)
         return items_of(value, source)
 
     def _written_map(self, tree: Tree, source: Derived) -> Pairs | None:
@@ -167,13 +181,19 @@ class TaskExpressions(Expressions):
 
     def _known(self, expression: Expression, node: str | None, noun: str, remedy: str) -> Value:
         try:
-            return self._early.evaluate(expression, self._service, node)
+            value = later = self._early.evaluate(expression, self._service, node)
+            if any(map(may_name_primary, expression.references)):
+                later = self._early.evaluate(expression, self._service, node, has_failed_over=True)
         except NotYetKnown as unknown:
             if unknown.reason == NotYetKnown.mistake().reason and self._diagnostics.errors:
                 errors = [each for each in self._diagnostics.sorted() if each.severity == "error"]
                 raise InputError.of(errors[:1]) from None  # This repeats it, and so adds nothing.
             message = f"{noun} must be known beforehand, and this depends on {unknown.reason}"
             raise InputError(message, remedy, expression.place) from None
+        if _names_in(value) != _names_in(later):
+            message = f"{noun} cannot depend on a primary, which may change"
+            raise InputError(message, remedy, expression.place)
+        return value
 
     def _linked(self, expression: Expression) -> Expression:
         """Add what the expression reads through derived values, and bind `each`."""
@@ -193,5 +213,6 @@ def _reads(expression: Expression, root: str) -> bool:
     return any(use.root == root for use in expression.references)
 
 
-def _is_primary(use: VariableUse) -> bool:
-    return use.root in ("roles", "services", "service") and may_name_primary(use)
+def _names_in(value: Value) -> object:
+    """Return as much of a value as becomes names: all of it, or of a map its keys."""
+    return list(value.shown) if isinstance(value.shown, dict) else value.shown

@@ -117,7 +117,7 @@ def _choose(plan: Plan) -> tuple[set[Key], list[Diagnostic]]:
     """Return the vertices that `--task` takes, and an error for each name that matches nothing."""
     known = dict.fromkeys([*plan.blueprint.tasks, *plan.tasks])
     known |= dict.fromkeys(v.key for v in plan.vertices if isinstance(v, Expansion))
-    named = {pattern: tasks_named(pattern, known) for pattern in plan.intent.tasks}
+    named = {each: tasks_named(each, known, plan.blueprint.tasks) for each in plan.intent.tasks}
     unknown = [
         Diagnostic(f"--task: there is no task '{pattern}'", None, suggest(pattern, known))
         for pattern, tasks in named.items()

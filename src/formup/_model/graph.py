@@ -165,17 +165,27 @@ def is_within(task: str, expansion: str) -> bool:
     return task == expansion or task.startswith(f"{expansion}/")
 
 
-def stands_for(name: str, task: str) -> bool:
-    """Return whether a name is the task's, or that of a group, service or expansion around it."""
-    return is_within(task, name) or task.startswith(f"{name}.")
+def stands_for(name: str, task: str, records: Mapping[str, TaskRecord] | None = None) -> bool:
+    """Return whether a name is the task's, or that of a group, service or expansion around it.
+
+    `records` tell the keys of items, so that `sites/a.com` does not stand for `sites/a.com.au`.
+    """
+    if not (is_within(task, name) or task.startswith(f"{name}.")):
+        return False
+    keys, rest = records[task].keys if records and task in records else (), task[len(name) :]
+    cuts = ((key[:cut], key[cut:]) for key in keys for cut in range(1, len(key)))
+    return not any(name.endswith(f"/{start}") and rest.startswith(end) for start, end in cuts)
 
 
-def tasks_named(pattern: str, known: Collection[str]) -> list[str]:
+def tasks_named(
+    pattern: str, known: Collection[str], records: Mapping[str, TaskRecord] | None = None
+) -> list[str]:
     """Return the tasks that a name or a glob stands for.
 
     It is taken as a glob only if nothing has that name.
     """
-    return [task for task in known if stands_for(pattern, task)] or fnmatch.filter(known, pattern)
+    named = [task for task in known if stands_for(pattern, task, records)]
+    return named or fnmatch.filter(known, pattern)
 
 
 Vertex: TypeAlias = Barrier | Unit | Removal | Expansion

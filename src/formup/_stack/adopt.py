@@ -345,7 +345,7 @@ class _Adopter:
                 remedy = suggest(word.rpartition(".")[0], known, "write TASK.NAME=VALUE")
                 found.error(f"--output: '{word}' is not an output of a task", None, remedy)
         names = (self._as_called_now(name, "tasks", known) for name in self._options.assume)
-        assumed = tasks_of("--assume", names, known, found)
+        assumed = tasks_of("--assume", names, known, self._plan.blueprint.tasks, found)
         if found.errors:
             raise InputError.of(found.sorted())
         return Assumptions(assumed, outputs)

@@ -13,18 +13,17 @@ from formup._engine.plan import Plan
 from formup._engine.run import Run
 from formup._model.events import Notice, RunFinished
 from formup._model.providing import queries_in
-from formup._model.records import UnitRecord
 from formup._model.work import Node
 from formup._stack import planner, refusals
 from formup._stack.approval import OperatorApproval
 from formup._stack.callbacks import Callbacks
+from formup._stack.mended_teardowns import take_mended_teardowns
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._stack.session import Session, locked
 from formup._stack.watcher import Watcher
 from formup._state.access import Access
 from formup._state.definitions import Definitions
-from formup._state.ledger import SqlLedger
 from formup._state.submissions import Submissions
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ def apply(
         # changes in the ledger, such as renamings, is a draft until the operator has approved.
         ledger.open_run(request.command)
         ledger.open_draft()
-        _take_mended_teardowns(project, ledger)
+        take_mended_teardowns(project, ledger)
         planner.discover(project, ledger, request)
         plan = planner.make_plan(project, ledger, request)
         if _has_secrets(project, plan) and not request.is_destroy:
@@ -132,22 +131,3 @@ def _revoke_departed(session: Session, provided: list[str]) -> None:
     departed = set(provided) - session.ledger.snapshot.nodes.keys()
     for name in departed.intersection(access.enrolled()):
         access.erase(name)
-
-
-def _take_mended_teardowns(project: Project, ledger: SqlLedger) -> None:
-    """Take a teardown script that has failed from the file anew, for all nodes that have it."""
-
-    def script(record: UnitRecord) -> tuple[str, object]:
-        return record.task, record.spec.teardown and record.spec.teardown.job.args.get("script")
-
-    records = list(ledger.snapshot.units.values())
-    failed = {script(r) for r in records if r.action == "delete" and r.status == "failed"}
-    if not failed:
-        return
-    mended = {task.name: task.teardown for task in project.tasks() if task.teardown}
-    for record in records:
-        teardown = record.spec.teardown
-        if teardown and script(record) in failed and record.task in mended:
-            job = replace(teardown.job, args=teardown.job.args | {"script": mended[record.task]})
-            spec = replace(record.spec, teardown=replace(teardown, job=job))
-            ledger.put_unit(replace(record, spec=spec))

@@ -13,7 +13,7 @@ from formup._inventory.targets.selector import Selection, Selector
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command, Diagnostics, suggest
 from formup._model.errors import InputError
-from formup._model.graph import UnitKey, stands_for
+from formup._model.graph import TaskRecord, UnitKey, stands_for
 from formup._model.hosts import departed, is_departed, original_name
 from formup._model.moves import role_scope
 from formup._model.names import fold, is_host, natural
@@ -49,13 +49,14 @@ def intent_of(
     is_total = request.is_destroy or project.workspace.options.is_submitted
     tasks = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
     nodes = blueprint.nodes.keys() | {original_name(node) for _, node in snapshot.units}
+    records = {**snapshot.tasks, **blueprint.tasks}
     removals = list(options["remove"]), list(options["remove_node"])
     return Intent(
-        frozenset(_forced(options["force"], tasks, nodes, diagnostics)),
+        frozenset(_forced(options["force"], tasks, records, nodes, diagnostics)),
         limit=limit,
         without=without,
         tasks=tuple(options["task"]),
-        consent=Consent(*removals, is_total, protected, _sharers(project, snapshot)),
+        consent=Consent(*removals, is_total, protected, _sharers(project, snapshot), records),
         is_adoption=request.command == "adopt",
     )
 
@@ -81,15 +82,20 @@ def _refuse_other_names(
 
 
 def _forced(
-    words: Iterable[str], tasks: Collection[str], nodes: Collection[str], diagnostics: Diagnostics
+    words: Iterable[str],
+    tasks: Collection[str],
+    records: Mapping[str, TaskRecord],
+    nodes: Collection[str],
+    diagnostics: Diagnostics,
 ) -> Iterator[str | UnitKey]:
     """Yield what the words of `--force` name. Each is a task, or `TASK@NODE` for one unit."""
     for word in sorted(words):
         name, _, node = word.rpartition("@")
         if not name or any(stands_for(word, task) for task in tasks):
-            yield from tasks_of("--force", [word], tasks, diagnostics)
+            yield from tasks_of("--force", [word], tasks, records, diagnostics)
         elif node in nodes:
-            yield from ((task, node) for task in tasks_of("--force", [name], tasks, diagnostics))
+            named = tasks_of("--force", [name], tasks, records, diagnostics)
+            yield from ((task, node) for task in named)
         else:
             diagnostics.error(f"--force: there is no node '{node}'", None, suggest(node, nodes))
 
@@ -218,12 +224,16 @@ def require_certain(selection: Selection, subject: str, target: str) -> None:
 
 
 def tasks_of(
-    option: str, names: Iterable[str], known: Collection[str], diagnostics: Diagnostics
+    option: str,
+    names: Iterable[str],
+    known: Collection[str],
+    records: Mapping[str, TaskRecord],
+    diagnostics: Diagnostics,
 ) -> frozenset[str]:
     """Return the tasks that an option names. A group or a service stands for its members."""
     found = set()
     for name in sorted(names):
-        members = {task for task in known if stands_for(name, task)}
+        members = {task for task in known if stands_for(name, task, records)}
         found |= members
         if not members:
             diagnostics.error(f"{option}: there is no task '{name}'", None, suggest(name, known))

@@ -73,7 +73,7 @@ def units_named(plan: Plan, name: str, node: str | None) -> dict[UnitKey, None]:
     units = [key for key in map(unit_key, plan.vertices) if isinstance(key, tuple)]
     units += plan.skipped - set(units)
     known = dict.fromkeys([*plan.blueprint.tasks, *(task for task, _ in units)])
-    tasks = tasks_named(name, known)
+    tasks = tasks_named(name, known, plan.blueprint.tasks)
     if not tasks:
         raise InputError(f"there is no task '{name}'", suggest(name, known))
     nodes = {*plan.blueprint.nodes, *(host for _, host in units)}

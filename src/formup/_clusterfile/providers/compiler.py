@@ -37,6 +37,7 @@ class ProvidedCluster:
         self._diagnostics = diagnostics
         self._compilers: dict[str, ProviderCompiler] = {}
         needs_records = any(t.teardown or t.protect or t.once for t in cluster.tasks.values())
+        needs_records |= cluster.depends_on_nodes  # Its items show only once there are machines.
         errors = diagnostics.errors
         for name, roles in file.providers().items():
             inputs = ProviderInputs(

@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -44,6 +44,7 @@ class Consent(Struct):
     protected: frozenset[str] = frozenset()  # beside the tasks that the state has as such
     # By node, another stack whose server is on that machine too. `is_total` does not cover these.
     sharers: dict[str, str] = {}
+    records: Mapping[str, TaskRecord] = {}  # they tell which tasks a name stands for
 
     def covers(self, keys: Collection[UnitKey]) -> bool:
         """Return whether there is consent for each of these units, by its task or by its node."""
@@ -60,7 +61,10 @@ class Consent(Struct):
             self.nodes += ending.nodes
 
     def _names(self, task: str) -> bool:
-        return any(stands_for(name, task) or fnmatch.fnmatchcase(task, name) for name in self.tasks)
+        return any(
+            stands_for(name, task, self.records) or fnmatch.fnmatchcase(task, name)
+            for name in self.tasks
+        )
 
 
 class Endings:
