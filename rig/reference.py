@@ -75,8 +75,9 @@ TABLES = {
             schema.CLUSTER,
             " ".join(["name description stacks include params vars", *providers.BUILT_IN]),
         )
-        + rows(schema.CLUSTER, "roles nodes groups ssh secret_data tasks outputs")
+        + rows(schema.CLUSTER, "roles nodes groups ssh secret_data tasks procedures outputs")
     ),
+    "procedure": Table(rows(schema.PROCEDURE)),
     "stacks": Table(rows(schema.STACK), "Key of an entry"),
     "params": Table(rows(schema.PARAM, but="description")),
     "nodes": Table(

@@ -50,13 +50,18 @@ if TYPE_CHECKING:
     from formup._server.server import Server as Server
     from formup._stack.adhoc import CommandResult as CommandResult
     from formup._stack.adopt import Adoption as Adoption
-    from formup._stack.builders.cluster import Cluster as Cluster, Task as Task
+    from formup._stack.builders.cluster import (
+        Cluster as Cluster,
+        Procedure as Procedure,
+        Task as Task,
+    )
     from formup._stack.builders.template import (
         Config as Config,
         Instance as Instance,
         Reference as Reference,
         Template as Template,
     )
+    from formup._stack.front_ends.base import ProcedureView as ProcedureView
     from formup._stack.operation import Operation as Operation
     from formup._stack.queries import NodeView as NodeView, Status as Status, UnitView as UnitView
     from formup._stack.results import (
@@ -75,7 +80,8 @@ if TYPE_CHECKING:
 
 # Every start of the command pays for what is imported here, so a name is loaded when it is used.
 _HOMES = {
-    "_stack.builders.cluster": "Cluster Task",
+    "_stack.builders.cluster": "Cluster Procedure Task",
+    "_stack.front_ends.base": "ProcedureView",
     "_stack.operation": "Operation",
     "_stack.results": "Checked Event Result RunError",
     "_server.server": "Server",

@@ -92,7 +92,7 @@ def spelled_out(
             options += (_option(param, value, repeatable) for value in values)
     # --rehearse is among the options by now, if the command has it at all.
     words = [shlex.quote(word) for word in command.words if word != "--rehearse"]
-    if command.verb == "apply" and is_rehearsal() and "--keep" not in words:
+    if command.verb in ("apply", "do") and is_rehearsal() and "--keep" not in words:
         options.append("--keep")
     ending = ["--", *arguments] if arguments else []
     return " ".join(["formup", verb, *options, *words, *ending])

@@ -51,5 +51,7 @@ nodes = _completer(
     lambda stack: (node.name for node in stack.nodes()),
     lambda stack: (unit.node for unit in stack.status().units),
 )
+procedures = _completer(lambda stack: (each.name for each in stack.procedures()))
+generated = _completer(Stack._generated)
 outputs = _completer(Stack.outputs)
 BY_METAVAR: dict[str | None, Completer] = {"TASK": tasks, "NODE": nodes, "TARGET": nodes}

@@ -15,7 +15,7 @@ INTERRUPTED = 130
 # Those of `commands`, the most used first.
 _MODULES = (
     *("plan", "apply", "status", "nodes", "run", "graph", "init", "adopt", "state", "serve"),
-    "image",
+    *("operate", "image"),
 )
 
 

@@ -6,11 +6,19 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from formup._clusterfile import schema
 from formup._clusterfile.derived import Derivations
 from formup._clusterfile.early import EarlyScope
 from formup._clusterfile.includes import with_included
 from formup._clusterfile.params import ParamInputs, Params, read_params
+from formup._clusterfile.procedures import (
+    Procedure,
+    declared_procedures,
+    with_own_params,
+    with_procedure,
+)
 from formup._clusterfile.services import read_services
 from formup._clusterfile.spec import ClusterSpec
 from formup._clusterfile.task_expressions import TaskExpressions
@@ -20,7 +28,7 @@ from formup._expressions.expression import Expressions
 from formup._expressions.verbatim import Verbatim
 from formup._inventory.nodes import Inventory, InventoryReader, Provenance, Provided
 from formup._inventory.nodes_file import read_nodes
-from formup._model.diagnostics import Command, Diagnostics
+from formup._model.diagnostics import Command, Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.moves import Labels
 from formup._providers.registry import BUILT_IN
@@ -91,6 +99,7 @@ class ClusterFile:
         self.fields: Fields = schema.CLUSTER.read(tree, "the cluster file", diagnostics)
         self._services = read_services(self.fields, base, folder, diagnostics)
         self.expressions = Expressions(folder, (base,), diagnostics)
+        self.procedures = declared_procedures(self.fields, self._services, diagnostics)
 
     def providers(self) -> dict[str, list[tuple[Scalar, Fields]]]:
         """Return the providers that the file uses, each with the roles whose nodes it makes.
@@ -121,7 +130,41 @@ class ClusterFile:
     def params(self, given: ParamInputs, diagnostics: Diagnostics) -> Params:
         """Return the parameters of the file and its services, with these values from outside."""
         entries = self.fields.get("params", [])
-        return read_params(entries, self._services, given, self._param_file, diagnostics)
+        return read_params(
+            entries, self._services, given, self._param_file, self._home, diagnostics
+        )
+
+    def params_of(
+        self, procedure: Procedure, given: ParamInputs, diagnostics: Diagnostics
+    ) -> Params:
+        """Return a procedure's own parameters, with these values from outside."""
+        owner = procedure.service or ""
+        return read_params(
+            procedure.params,
+            {},
+            given,
+            lambda path, _: self._param_file(path, owner),
+            lambda place, _: self._home(place, owner),
+            diagnostics,
+        )
+
+    def _home(self, place: Place, service: str) -> Path:
+        """Return the folder of the file that has a place."""
+        return (self._services[service].bases if service else self.expressions.bases_at(place))[0]
+
+    def with_procedure(
+        self, cluster: ClusterSpec, procedure: Procedure, own: Params
+    ) -> ClusterSpec:
+        """Return the cluster with one of its procedures, whose `own` parameters are these."""
+        diagnostics, service = self._diagnostics, procedure.service
+        params = with_own_params(procedure, cluster.params, own, diagnostics)
+        cluster, plain = replace(cluster, params=params), self.expressions
+        if service:
+            plain = Expressions(self._folder, self._services[service].bases, diagnostics)
+        early = EarlyScope(replace(cluster, roots=[], tasks={}))
+        return with_procedure(
+            procedure, cluster, TaskExpressions(plain, early, service), diagnostics
+        )
 
     def _param_file(self, path: Scalar, service: str) -> Path:
         """Return the file that a parameter is read from. It is never stored, nor mirrored."""

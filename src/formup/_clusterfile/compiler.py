@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from formup._clusterfile import lint
+from formup._clusterfile.applied import refuse_pending_primaries
 from formup._clusterfile.context import CompileContext
 from formup._clusterfile.format3 import Format3Resolver
 from formup._clusterfile.groups import tie_members
@@ -20,13 +21,14 @@ from formup._clusterfile.tasks import TaskSpec
 from formup._clusterfile.waits import TaskWaits
 from formup._expressions.expression import Expression
 from formup._expressions.references import OutputRead, VariableUse, may_name_primary
-from formup._model.blueprint import Blueprint, Conventions, FetchedPath
+from formup._model.blueprint import Blueprint, Conventions, FetchedPath, Pruning
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.graph import Graph, Key, Results, TaskRecord, Unit, UnitKey
 from formup._model.names import fold
 from formup._model.records import Snapshot
 from formup._model.rollout import LeaderCheck, Probe, Rollout
+from formup._model.rotation import Generated
 from formup._model.sequence import Sequence
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Digest, Work
@@ -80,6 +82,8 @@ class _Compiler:
         context, cluster = self._context, self._context.cluster
         lint.check(context)
         check_loops(context)
+        if self._snapshot.call:
+            refuse_pending_primaries(cluster, context.placer, self._snapshot, context.diagnostics)
         if not cluster.is_lone:
             context.finder.check_derived()
         for task in cluster.all_tasks():
@@ -91,14 +95,14 @@ class _Compiler:
             # Without any waits there is no cycle, and planning can look for further mistakes.
             order = list(self._tasks)
             self._waits.update({name: TaskWaits() for name in order})
-        tasks = (self._tasks[name] for name in order)
+        tasks = (self._tasks[name] for name in order if cluster.has_units_of(name))
         for head, block in itertools.groupby(tasks, lambda t: t.rollout[0] if t.rollout else t):
             self._add_block(head, list(block))
         ranks = {name: rank for rank, name in enumerate(order)}
         tie_members(cluster.all_tasks(), self._units, ranks)
         inventory = cluster.inventory
         nodes = {name: member.node for name, member in inventory.members.items()}
-        param_secrets = (value.secrets for value in context.scope.params.values())
+        to_store = Generated() if cluster.procedure else context.scope.param_values.to_store
         task_formers = {name: task.formers for name, task in self._tasks.items() if task.formers}
         return Blueprint(
             graph=Graph(
@@ -110,9 +114,12 @@ class _Compiler:
             primaries=self._primaries.chosen,
             probes=self._probes(),
             facts_wanted=frozenset(self._primaries.facts_wanted),
-            generated=context.scope.generated,
+            generated=to_store.values,
+            rotations=to_store.rotations,
+            previous=to_store.previous,
+            pruning=Pruning(only_on=frozenset() if cluster.procedure else None),
             outputs={name: self._output(value) for name, value in cluster.outputs.items()},
-            secrets=inventory.secrets().union(*param_secrets),
+            secrets=inventory.secrets() | context.scope.param_values.secrets(),
             expected=frozenset(name for name, node in nodes.items() if not node.address),
             roles=inventory.roles,
             rollouts=self._rollouts,
@@ -365,10 +372,11 @@ class _Compiler:
     def _output(self, expression: Expression) -> Callable[[Results], Value]:
         scope, finder = self._context.scope, self._context.finder
         finder.reads(expression.references, None)
+        service, within = finder.home_of_outputs
 
         def evaluate(results: Results) -> Value:
-            tasks = scope.tasks(results, None, finder.task_finder(""))
-            variables = scope.shared(None) | scope.varying(results) | {"tasks": tasks}
+            tasks = scope.tasks(results, None, finder.task_finder(within))
+            variables = scope.shared(service) | scope.varying(results) | {"tasks": tasks}
             return scope.evaluator.evaluate(expression, variables)
 
         return evaluate

@@ -16,13 +16,14 @@ from formup._expressions.expression import Expression, Expressions
 from formup._expressions.references import Step, VariableUse, may_name_primary
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
+from formup._model.graph import with_ancestors
 from formup._model.secrecy import judged
 from formup._model.values import Value
 from formup._source.cycles import Edge, describe_cycles
 from formup._source.tree import Scalar, Tree, plain
 
 # The variables whose first subscript may decide what a reader waits for.
-_NAMING = ("tasks", "services", "vars", "params")
+_NAMING = ("tasks", "services", "vars", "params", "previous")
 
 
 class Derived(Struct, eq=False):
@@ -41,6 +42,7 @@ class Derived(Struct, eq=False):
     varies_by_node: bool = True
     roots: frozenset[str] = frozenset(["tasks"])  # the variables in `uses`
     flawed: bool = False
+    is_previous: bool = False  # it reads the parameters as they were before their rotation
 
     def sum_up(self) -> None:
         """Tell from `uses` what its value depends on."""
@@ -112,6 +114,19 @@ class Derivations:
         """Return the `vars` that a service sees: its own, and then the cluster's."""
         return self.vars[None] | self.vars.get(service, {})
 
+    def params_in(self, derived: Derived) -> set[str]:
+        """Return the full names of the parameters that a value names, also through others."""
+        found = set()
+        for each in with_ancestors([derived], lambda each: each.sources):
+            visible = self._declared.visible(each.service)
+            for use in each.expression.references:
+                path = (use.root, *use.path, None, None, None)
+                if path[0] == "params":
+                    found.add(visible.get(str(path[1]), ""))
+                elif (path[0], path[2]) == ("services", "params"):
+                    found.add(self._declared.visible(str(path[1])).get(str(path[3]), ""))
+        return {self._declared.aliases.get(name, name) for name in found}
+
     def link(self, name_of: Callable[[Step, str | None], Step], diagnostics: Diagnostics) -> None:
         """Find out what each value reads through the others, and report cycles.
 
@@ -149,7 +164,7 @@ class Derivations:
     def reached(self, use: VariableUse, service: str | None) -> tuple[list[Derived], bool]:
         """Return the values that a use may read, and whether it names one outright."""
         path: tuple[Step, ...] = (use.root, *use.path, None, None, None)
-        if use.root in ("vars", "params"):
+        if use.root in ("vars", "params", "previous"):
             return self._among(use.root, path[1], service, is_own=False)
         if use.root == "service":
             path = ("services", service or "", *path[1:])

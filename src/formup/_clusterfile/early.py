@@ -56,7 +56,9 @@ class EarlyScope:
         roots = {use.root for use in expression.references}
         if "tasks" in roots:
             raise NotYetKnown("the outputs of a task")
-        self.has_read_nodes |= not roots <= {"params", "vars", "each"}
+        if "rotations" in roots:
+            raise NotYetKnown("how often a parameter has been rotated")
+        self.has_read_nodes |= not roots <= {"params", "previous", "vars", "each"}
         scope = self._scope(has_failed_over)
         variables = scope.shared(service) | scope.varying(NOTHING_YET)
         variables |= {"node": scope.node(node)} if node else {}

@@ -70,11 +70,17 @@ def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
                 if other is task or (other.name, holding.place) in compared:
                     continue
                 compared.add((other.name, holding.place))
+                is_called = context.cluster.procedure and context.cluster.has_units_of(task.name)
+                if is_called and context.cluster.has_units_of(other.name):
+                    continue  # In each call both run, and in one order.
                 theirs = context.placements[other.name]
                 if not (both := mine.members & theirs.members):
                     continue
                 message = f"task '{other.name}' {holding.phrase} too, on {fold(both)}"
-                if not holding.can_overwrite:
+                if is_called:
+                    remedy = "change it in the stack's task, or the stack would drift"
+                    diagnostics.error(message, holding.place, remedy)
+                elif not holding.can_overwrite:
                     diagnostics.error(message, holding.place, "let one task have it")
                 elif not _has_a_winner(other, task, context.waits):
                     # An expression, or facts that are yet to be gathered, may keep the two apart.
@@ -116,6 +122,7 @@ def _names(cluster: ClusterSpec, service: str | None) -> dict[str, Collection[st
     return {
         **({"vars": derived} if derived else {}),
         "params": cluster.params.visible(service),
+        "previous": cluster.params.visible(service),
         "node": NODE_FIELDS,
         "primary": NODE_FIELDS,
         "nodes": (),

@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-import string
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,6 @@ from formup._source.shapes import Fields
 from formup._source.text import decode, read_bytes, unreadable
 from formup._source.tree import Items, Pairs, Scalar, Tree, is_null, plain, tree_of, typed
 
-_ALPHABET = string.ascii_letters + string.digits
 _INFERRED = {str: "string", bool: "boolean", list: "list", dict: "map"}
 _EXAMPLES: dict[str | None, str] = {
     "list": ", like [a, b]",
@@ -53,13 +51,19 @@ class ParamInputs(Struct, frozen=True):
     kept: Kept = Kept()
     reset: Collection[str] = ()
     lacks_key: bool = False  # then a secret may be missing too
+    rotated: Collection[str] = ()  # since the `settled` values were given, which no longer count
+    foreign: Collection[str] = ()  # a procedure's own, whose values are not for the stack
+    ignores_unknown: bool = False  # they are a procedure's, and the rest is for the stack
+    may_lack: bool = False  # they are only checked, so one without a value is no mistake
+    # Gives the output of a script in a folder, or None if none may run. The flag tells of a secret.
+    run: Callable[[str, Path, bool], str | None] = lambda script, folder, is_secret: None
 
 
 class Params(Struct):
     """The parameters of a cluster and its services, with the values known without the state.
 
-    One that is declared, but is not in `values`, `to_generate`, `aliases` or `derived`, has had its
-    mistake reported.
+    One that is declared, but is not in `values`, `to_generate`, `aliases`, `derived` or `unasked`,
+    has had its mistake reported.
     """
 
     declared: set[str] = set()
@@ -72,7 +76,11 @@ class Params(Struct):
     files: list[Path] = []  # those that `file` names
     formers: dict[str, list[str]] = {}  # of every one, by `was` on it or on its service
     places: dict[str, Place] = {}
-    generable: set[str] = set()  # also if a value is given
+    generable: dict[str, int] = {}  # with their lengths, also if a value is given
+    given: set[str] = set()  # this command has their values from outside
+    commanded: set[str] = set()  # their values come from a `command`
+    unasked: set[str] = set()  # this command has no need of their values
+    missed: set[str] = set()  # those of them that `offline_value` was asked for
     kept: Kept = Kept()  # for the next command
     retired: Collection[str] = ()  # as the stack has kept them so far
     held: list[str] = []  # they have their value only because it is kept
@@ -100,6 +108,7 @@ class Params(Struct):
             message = f"parameter '{name}' is given by an expression, which is too late for this"
             raise InputError(message, "read the cluster's own parameters here", wanted_at)
         if source not in self.values:
+            self.missed |= self.unasked & {source}
             raise NotYetKnown.mistake()
         if self.values[source] is UNSEEN:
             message = f"parameter '{name}' may be kept in the state, which takes the key to read"
@@ -136,31 +145,20 @@ class Params(Struct):
                     commands=(Command("if it is another", Command.each("--reset", left)),),
                 )
 
-    def with_generated(self, stored: Mapping[str, str]) -> tuple[dict[str, Value], dict[str, str]]:
-        """Return all values, and the generated ones to store. Any not `stored` is made up."""
-        values, generated = dict(self.values), {}
-        for name, (length, hidden) in self.to_generate.items():
-            old = self.stored_name(name, stored)
-            import random
-
-            made_up = "".join(random.SystemRandom().choices(_ALPHABET, k=length))
-            generated[name] = text = stored[old] if old else made_up
-            values[name] = UNSEEN if text == UNSEEN_TEXT else judged(name, text, hidden)
-        values |= {name: values[other] for name, other in self.aliases.items() if other in values}
-        return values, generated
-
 
 def read_params(
     entries: list[tuple[Scalar, Any]],
     services: Mapping[str, Service],
     given: ParamInputs,
     locate: Callable[[Scalar, str], Path],
+    home: Callable[[Place, str], Path],
     diagnostics: Diagnostics,
 ) -> Params:
     """Give each parameter its value, and report those that have none or a bad one.
 
     A service's parameter `x` is `SERVICE.x`. Where that is not set, a plain `x` sets it.
     `locate` gives the file that a path names in a service, or with no service in the cluster file.
+    `home` likewise gives the folder of the file that has a place.
     """
     own = {key.text for key, _ in entries}
     declarations = [(key.text, key, entry) for key, entry in entries]
@@ -186,13 +184,14 @@ def read_params(
         fields = entry if isinstance(entry, Fields) else Fields.of(key.place, default=entry)
         file = locate(fields["file"], owner) if "file" in fields else None
         params.files += [file] if file else []
-        param = _Param(name, key.place, fields, file, beside_use)
+        param = _Param(name, key.place, fields, file, beside_use, home(key.place, owner))
         param.warn_of_text_default(diagnostics)
         if param.declared is not None:
             params.secrecy[name] = param.declared
         is_kept = any(each in given.kept.values for each in (name, *formers[name]))
         is_own = name in supplied or (is_kept and name not in given.reset)
-        if given.settled is not None and name in given.settled:
+        is_rotated = name in given.rotated and "generate" in fields
+        if given.settled is not None and name in given.settled and not is_rotated:
             params.values[name] = param.judged(given.settled[name])
         elif of_service and key.text in own and not (is_own or beside_use):
             params.aliases[name] = key.text
@@ -253,8 +252,12 @@ def _supplied(
     found += [(name, None, Offer(ASSIGNED, text)) for name, text in given.assignments.items()]
     offers: dict[str, list[Offer]] = {}
     for name, place, offer in found:
+        if name in given.foreign or (given.ignores_unknown and name not in declared):
+            continue
         if name not in declared:
-            remedy = suggest(name, declared, "declare it under 'params', or leave it out")
+            remedy = suggest(
+                name, {*declared, *given.foreign}, "declare it under 'params', or leave it out"
+            )
             message = f"unknown parameter '{name}'"
             diagnostics.error(message if place else f"-P: {message}", place, remedy)
         # A key with nothing after it gives nothing. Above all, it gives no empty password.
@@ -280,7 +283,13 @@ class _Param:
     """One parameter's declaration, which converts and checks the values offered for it."""
 
     def __init__(
-        self, name: str, place: Place, fields: Fields, file: Path | None, beside_use: Tree | None
+        self,
+        name: str,
+        place: Place,
+        fields: Fields,
+        file: Path | None,
+        beside_use: Tree | None,
+        folder: Path,
     ) -> None:
         """Take the declaration. A value `beside_use` takes the place of all its own sources."""
         self._beside_use = beside_use
@@ -294,6 +303,8 @@ class _Param:
         inferred = _INFERRED.get(type(plain(self._default))) if self._default else "string"
         self._type: str | None = fields.get("type", inferred)
         self._file = file
+        self._folder = folder
+        self._command = None if beside_use else fields.text("command")
 
     def warn_of_text_default(self, diagnostics: Diagnostics) -> None:
         """Warn of a default such as `yes`, which other tools take for a boolean."""
@@ -311,20 +322,16 @@ class _Param:
         Return None if it is to be generated, and raise InputError if it has none or a bad one.
         """
         fields, name = self._fields, self._name
-        if "generate" in fields and (self._default or self._type != "string"):
-            raise InputError(
-                f"parameter '{name}' is generated, so it is text and has no default",
-                "remove 'generate', or the 'default' and 'type'",
-                self._place,
-            )
+        self._refuse_rival_sources()
         # CI systems set a missing secret to nothing, which must not become the password.
         variable = fields.text("env")
         if variable and not self._beside_use and (text := outside.env.get(variable)):
             given = [*given, Offer(f"${variable}", text)]
         if "generate" in fields:
-            params.generable.add(name)
+            params.generable[name] = fields["generate"]
         own = self._own_value()
-        params.defaults[name] = Offer(OF_THE_FILE, self._comparable(own))
+        # A command does not run where it is overruled, so its text stands for what it would give.
+        params.defaults[name] = Offer(OF_THE_FILE, self._command or self._comparable(own))
         offers = [Offer(offer.source, self._comparable(offer.data)) for offer in given]
         offers.append(params.defaults[name])
         if not fields.get("keep", True):
@@ -335,13 +342,13 @@ class _Param:
             params.derived[name] = (self._beside_use, self._checked_derived)
             return None
         supplied = given[0].data if given else own
+        if given:
+            params.given.add(name)
+        elif self._command:
+            params.commanded.add(name)
+            supplied = self._output(self._command, outside)
         if supplied is None:
-            if "generate" in fields:
-                params.to_generate[name] = (fields["generate"], self._is_secret)
-                return None
-            if outside.lacks_key and self._is_secret:
-                return UNSEEN
-            raise self._lacking()
+            return self._without_value(params, outside)
         if isinstance(supplied, Scalar) and is_null(supplied):
             return Value.public(None)
         data = self._checked(self._as_tree(supplied))
@@ -352,6 +359,30 @@ class _Param:
     def judged(self, data: Any) -> Value:
         """Return data as this parameter's value, which knows its secrets."""
         return judged(self._name, data, self.declared)
+
+    def _refuse_rival_sources(self) -> None:
+        fields, name = self._fields, self._name
+        if "generate" in fields and (self._default or self._type != "string"):
+            raise InputError(
+                f"parameter '{name}' is generated, so it is text and has no default",
+                "remove 'generate', or the 'default' and 'type'",
+                self._place,
+            )
+        if "command" in fields and (others := fields.keys() & {"default", "file", "generate"}):
+            message = f"parameter '{name}' has both a 'command' and '{min(others)}'"
+            raise InputError(message, "keep one of the two", fields.place("command"))
+
+    def _without_value(self, params: Params, outside: ParamInputs) -> Value | None:
+        """Note why nothing has given it a value, or raise InputError if something should have."""
+        if self._command or outside.may_lack:
+            params.unasked.add(self._name)
+        elif "generate" in self._fields:
+            params.to_generate[self._name] = (self._fields["generate"], self._is_secret)
+        elif outside.lacks_key and self._is_secret:
+            return UNSEEN
+        else:
+            raise self._lacking()
+        return None
 
     def _checked_derived(self, value: Value) -> Value:
         """Check what an expression has given. Secrets that went into it stay secret."""
@@ -378,6 +409,19 @@ class _Param:
             raw = read_bytes(self._file, self._fields.place("file"))
             return decode(raw, self._file, quotable=False).text.removesuffix("\n")
         return self._default
+
+    def _output(self, command: str, outside: ParamInputs) -> str | None:
+        """Return what its `command` prints. An error shows that only with `secret: false`."""
+        try:
+            return outside.run(command, self._folder, self.declared is not False)
+        except InputError as error:
+            raise InputError(
+                f"the command of parameter '{self._name}' {error}",
+                "mend that, or the command",
+                self._fields.place("command"),
+                notes=error.diagnostics[0].notes,
+                commands=[Command("or, to give the value", ("-P", f"{self._name}=VALUE"))],
+            ) from None
 
     def _lacking(self) -> InputError:
         if self._file:

@@ -4,8 +4,12 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
+from formup._clusterfile.applied import AppliedResults, never_reported
 from formup._clusterfile.derived import Derived
 from formup._clusterfile.derived_values import EACH, MOMENT, DerivedValues, Moment
+from formup._clusterfile.generated import with_generated
 from formup._clusterfile.placement import Placement, Placer
 from formup._clusterfile.spec import ClusterSpec
 from formup._expressions.evaluator import Evaluator
@@ -21,6 +25,7 @@ from formup._model.secrecy import evident_secrets, judged_map
 from formup._model.values import NotYetKnown, Value
 
 _UNMADE = NotYetKnown("a machine that has yet to be made")
+_OF_A_SERVICE = ("nodes", "primary", "params", "previous", "rotations", "vars", "name")
 
 
 class _NothingYet:
@@ -41,7 +46,10 @@ class ClusterScope:
 
     def __init__(self, cluster: ClusterSpec, placer: Placer, snapshot: Snapshot) -> None:
         self._cluster = cluster
-        self.params, self.generated = cluster.params.with_generated(snapshot.generated)
+        self.param_values = with_generated(cluster.params, snapshot.made_up)
+        self.params = self.param_values.values
+        self._snapshot = snapshot
+        self._twin = functools.cache(lambda each: replace(each, sources=(), is_previous=True))
         self._placer = placer
         self.gathered = snapshot.facts
         self.providers = cluster.provided.keys()
@@ -54,7 +62,7 @@ class ClusterScope:
         # Gives the function that finds tasks by name, within a group or a service.
         self.task_finder: Callable[[str], FindTask] | None = None
 
-    def _shared(self, service: str | None) -> dict[str, Any]:
+    def _shared(self, service: str | None, is_previous: bool = False) -> dict[str, Any]:
         inventory, primaries = self._cluster.inventory, self._placer.primaries
 
         def role(name: str) -> View:
@@ -62,12 +70,14 @@ class ClusterScope:
 
         def of_service(name: str) -> View:
             scope = primaries.service_scopes[name]
-            return self._group(f"service '{name}'", inventory.services[name], scope, name)
+            return self._group(
+                f"service '{name}'", inventory.services[name], scope, name, is_previous
+            )
 
         own = {"service": of_service(service)} if service in inventory.services and service else {}
         return own | {
-            "params": self._param_view(service),
-            "vars": self._vars_view(self._cluster.derived.visible_vars(service)),
+            **self._param_views(service, is_previous),
+            "vars": self._vars_view(self._cluster.derived.visible_vars(service), is_previous),
             "roles": View("role", inventory.roles, functools.cache(role)),
             "services": View("service", inventory.services, functools.cache(of_service)),
             "nodes": self._nodes,
@@ -88,13 +98,20 @@ class ClusterScope:
 
     def _seen_by(self, derived: Derived, results: Results, node: str | None) -> dict[str, Any]:
         """Return the variables of a derived value. They are the same whichever task reads it."""
-        variables = self.shared(derived.service) | self.varying(results)
+        variables = self.shared(derived.service, derived.is_previous) | self.varying(results)
         if self.task_finder:
             variables["tasks"] = self.tasks(results, node, self.task_finder(derived.within))
         return variables | ({"node": self.node(node)} if node else {})
 
-    def _vars_view(self, values: Mapping[str, Derived]) -> View:
-        return View("variable in 'vars' named", values, lambda n: self._derived.read(values[n]))
+    def _vars_view(self, values: Mapping[str, Derived], is_previous: bool) -> View:
+        return View(
+            "variable in 'vars' named", values, lambda n: self._read(values[n], is_previous)
+        )
+
+    def _read(self, derived: Derived, is_previous: bool) -> Any:
+        """Hand over a derived value, or what its expression makes of the previous values."""
+        differs = is_previous and self.param_values.previous
+        return self._derived.read(self._twin(derived) if differs else derived)
 
     def _provided(self, results: Results) -> dict[str, Any]:
 
@@ -107,34 +124,58 @@ class ClusterScope:
 
         return {name: view(value, name) for name, value in self._cluster.provided.items()}
 
-    def _param(self, name: str) -> Any:
+    def _param(self, name: str, is_previous: bool) -> Any:
+        params = self._cluster.params
         if derived := self._cluster.derived.params.get(name):
-            return self._derived.read(derived)
+            return self._read(derived, is_previous)
+        if params.aliases.get(name, name) in params.unasked:
+            return self.evaluator.pending(NotYetKnown.unasked())
         if name not in self.params:
             return self.evaluator.pending(NotYetKnown.mistake())
-        return self.evaluator.offer(self.params[name])
+        if self._snapshot.call and name in self.param_values.new:
+            raise Absent(f"parameter '{name}' has not been generated yet", "apply the stack first")
+        previous = self.param_values.previous.get(name) if is_previous else None
+        return self.evaluator.offer(previous or self.params[name])
 
-    def _param_view(self, service: str | None) -> View:
+    def _rotations(self, name: str) -> int:
+        """Return how often a parameter has been rotated, or those that its expression reads."""
+        derived = self._cluster.derived
+        names = derived.params_in(derived.params[name]) if name in derived.params else {name}
+        return sum(self.param_values.counts.get(each, 0) for each in names)
+
+    def _param_views(self, service: str | None, is_previous: bool) -> dict[str, View]:
+        """Return the variables `params`, `previous` and `rotations`."""
         names = self._cluster.params.visible(service)
-        return View("parameter", names, lambda name: self._param(names[name]))
+        return {
+            "params": View("parameter", names, lambda name: self._param(names[name], is_previous)),
+            "previous": View("parameter", names, lambda name: self._param(names[name], True)),
+            "rotations": View("parameter", names, lambda name: self._rotations(names[name])),
+        }
 
-    def _group(self, label: str, names: tuple[str, ...], scope: str, service: str | None) -> View:
+    def _group(
+        self,
+        label: str,
+        names: tuple[str, ...],
+        scope: str,
+        service: str | None,
+        is_previous: bool = False,
+    ) -> View:
         nodes = [self.node(name) for name in names]
 
         def fetch(field: str) -> Any:
             if field == "name":
                 return service
             if field == "vars":
-                return self._vars_view(self._cluster.derived.vars.get(service, {}))
+                return self._vars_view(self._cluster.derived.vars.get(service, {}), is_previous)
             if field != "primary":
-                return nodes if field == "nodes" else self._param_view(service)
+                return nodes if field == "nodes" else self._param_views(service, is_previous)[field]
             if primary := self._placer.primaries.chosen.get(scope):
                 return self.node(primary)
             if self._cluster.inventory.flawed:
                 return self.evaluator.pending(NotYetKnown.mistake())
             raise Absent(f"{label} has no nodes, so no primary", "add one, or use 'when'")
 
-        fields = ("nodes", "primary", "params", "vars", "name") if service else ("nodes", "primary")
+        fields = _OF_A_SERVICE if service else ("nodes", "primary")
         return GroupVariable("field", fields, fetch)
 
     def _nodes(self, target: object) -> list[NodeVariable]:
@@ -190,6 +231,8 @@ class ClusterScope:
     def _task(self, task: str, results: Results, here: str | None) -> View:
         placement = self._placer.placements[task]
         declared = self._cluster.tasks[task].outputs
+        if is_applied := not self._cluster.has_units_of(task):
+            results = AppliedResults(self._cluster.tasks[task], self._snapshot, results)
 
         def outputs(node: str | None) -> View:
             node = placement.once_node or node
@@ -199,6 +242,8 @@ class ClusterScope:
 
             def stored(name: str) -> Value:
                 values = results.outputs(task, node)
+                if values is None and is_applied:
+                    raise never_reported(task, node)
                 if values is None:
                     remedy = "add '| default(...)', or give this task the same 'when'"
                     raise Absent(f"task '{task}' is skipped on {node}", remedy)

@@ -188,6 +188,10 @@ class TaskExpressions(Expressions):
             if unknown.reason == NotYetKnown.mistake().reason and self._diagnostics.errors:
                 errors = [each for each in self._diagnostics.sorted() if each.severity == "error"]
                 raise InputError.of(errors[:1]) from None  # This repeats it, and so adds nothing.
+            if unknown.reason == NotYetKnown.unasked().reason:
+                untold = InputError(unknown.reason)
+                untold.diagnostics = []  # It is no mistake, and what hangs on it goes unchecked.
+                raise untold from None
             message = f"{noun} must be known beforehand, and this depends on {unknown.reason}"
             raise InputError(message, remedy, expression.place) from None
         if _names_in(value) != _names_in(later):

@@ -125,8 +125,13 @@ class TaskReader:
         diagnostics: Diagnostics,
         labels: Labels | None = None,
         formers: Sequence[str] = (),
+        within: str = "",
     ) -> None:
-        """Prepare for the tasks of a `service`, whose earlier names are `formers`, or of none."""
+        """Prepare for the tasks of a `service`, whose earlier names are `formers`, or of none.
+
+        Their names start with `within`, or else with the service's.
+        """
+        self._within = within or service or ""
         self._labels = labels or Labels()
         self._formers = formers
         self._service = service
@@ -211,7 +216,7 @@ class TaskReader:
     def _task(
         self, key: Scalar, fields: Fields, settings: dict[str, Any], group: TaskSpec | None
     ) -> TaskSpec:
-        within = group.name if group else self._service or ""
+        within = group.name if group else self._within
         inputs = (group.inputs if group else {}) | self._values(fields, "inputs")
         env = (group.env if group else {}) | self._values(fields, "env")
         self._check_search_paths(fields)

@@ -41,9 +41,17 @@ class WaitFinder:
         self._cluster = cluster
         self._diagnostics = diagnostics
         self._outputs = {t.name: None if t.flawed else t.outputs for t in cluster.tasks.values()}
+        procedure = cluster.procedure
+        called = procedure.tasks if procedure else frozenset()
+        # A service's procedure names that service's tasks briefly too.
+        self._outer = {procedure.group: procedure.service or ""} if procedure else {}
         # What each name stands for. A group or a service stands for all of its tasks.
         self._named: dict[str, list[str]] = {
-            service: [task.name for task in cluster.tasks.values() if task.service == service]
+            service: [
+                t.name
+                for t in cluster.tasks.values()
+                if t.service == service and t.name not in called
+            ]
             for service in cluster.services
         }
         self._named |= {t.name: [m.name for m in t.runnable()] for t in cluster.all_tasks()}
@@ -77,7 +85,7 @@ class WaitFinder:
         while within:
             if f"{within}.{name}" in self._named:
                 return f"{within}.{name}"
-            within = within.rpartition(".")[0]
+            within = within.rpartition(".")[0] or self._outer.get(within, "")
         return name if name in self._named else None
 
     def of(self, task: TaskSpec) -> TaskWaits:
@@ -104,19 +112,39 @@ class WaitFinder:
         for member in self._named[task.name][:-1] if task.members else ():
             waits.watch.append(member)
             waits.edges.setdefault(member, Edge("comes after its member", task.place))
+        if self._cluster.procedure and self._cluster.has_units_of(task.name):
+            self._drop_waits_for_the_stack(waits)
         return waits
+
+    def _drop_waits_for_the_stack(self, waits: TaskWaits) -> None:
+        """Let a procedure's task only read the stack's tasks, since none of those runs with it."""
+        for name in [name for name in waits.edges if not self._cluster.has_units_of(name)]:
+            edge = waits.edges.pop(name)
+            if edge.verb in ("needs", "watches"):
+                message = (
+                    f"a procedure does not run the stack's task '{name}', so it cannot wait for it"
+                )
+                remedy = "remove that; the procedure may read the task's outputs"
+                self._diagnostics.error(message, edge.place, remedy)
 
     def reads(self, uses: Sequence[VariableUse], task: TaskSpec | None) -> list[OutputRead]:
         """Check the names that expressions use, and return the outputs that they read.
 
-        Without a `task`, the expressions are outputs of the stack.
+        Without a `task`, the expressions are outputs of the stack, or of the procedure.
         """
-        variables = self._variables(task.service if task else None, bool(task and task.when))
+        service, within = (task.service, task.within) if task else self.home_of_outputs
+        variables = self._variables(service, bool(task and task.when))
         if task:
             inputs = None if task.flawed else references.flat("input", task.inputs)
             variables = variables | {"node": self._node, "primary": self._node, "inputs": inputs}
             variables |= {"each": _EACH} if task.item else {}
-        return self._reads(uses, variables, task.within if task else "")
+        return self._reads(uses, variables, within)
+
+    @property
+    def home_of_outputs(self) -> tuple[str | None, str]:
+        """The service and the group in which the `outputs` look names up."""
+        procedure = self._cluster.procedure
+        return (procedure.service, procedure.group) if procedure else (None, "")
 
     def check_derived(self) -> None:
         """Check the names in `vars` and the like, also where no task reads them."""
@@ -147,14 +175,15 @@ class WaitFinder:
     def _shared_variables(self, service: str | None, is_conditional: bool) -> _Variables:
         """Return the variables that all of a file's tasks see. Below a None, nothing is checked."""
         cluster = self._cluster
+        params = references.flat("parameter", cluster.params.visible(service))
         variables: _Variables = {
-            "params": references.flat("parameter", cluster.params.visible(service)),
+            **dict.fromkeys(("params", "previous", "rotations"), params),
             "vars": references.flat(
                 "variable in 'vars' named", cluster.derived.visible_vars(service)
             ),
         }
         variables |= dict.fromkeys(("roles", "services", "nodes", "tasks"))
-        fields = dict.fromkeys(("nodes", "params", "vars", "name"))
+        fields = dict.fromkeys(("nodes", "params", "previous", "rotations", "vars", "name"))
         group = KnownKeys("field", fields | {"primary": self._node})
         variables |= {"service": group} if service else {}
         # `when` may be there to skip the task where a role does not exist.

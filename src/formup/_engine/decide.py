@@ -92,7 +92,7 @@ class Decision(Struct, frozen=True):
     only_where_owed: bool = False  # it is done, but for the hosts that a run has gone without
 
 
-_NEW = Decision("create", "new")
+NEW = Decision("create", "new")
 _HELD_AS_UNKNOWN = Decision(
     "held", "its last result is unknown, so it runs again only with --force"
 )
@@ -114,7 +114,7 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
     key = unit.key
     record = snapshot.units.get(key)
     if record is None or record.status == "unstarted":
-        return Decision("create", work.due) if work.due and not work.fingerprints else _NEW
+        return Decision("create", work.due) if work.due and not work.fingerprints else NEW
     action: Action = "update" if record.succeeded and not work.anew else "create"
     changes = () if work.is_unedited else _changes(record.spec, work.fingerprints)
     doubts = _doubts(record.spec, changes) if snapshot.lacks_key else ()
@@ -124,6 +124,10 @@ def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decis
         changes = tuple(replace(c, new=_WITHDRAWN) if c.name in withdrawn else c for c in changes)
     if intent.forces(key) and key not in intent.finished:
         return Decision(action, _FORCED, changes)
+    if snapshot.call and record.status == "done":
+        # Whatever has been edited since, a call does nothing twice unless a member is forced.
+        reason = _follows_member(unit, snapshot)
+        return Decision("update", reason) if reason else None
     if record.status == "unknown":
         return _after_unknown(record, work, Decision(action, "", changes))
     has_just_run = (key in intent.collected or key in intent.finished) and record.action != "delete"
@@ -200,9 +204,8 @@ def _owed(
     record = snapshot.units[unit.key]
     if task := changed_watched(unit.key, work, snapshot):
         return f"{task} changed"
-    for key in unit.around.earlier if unit.around else ():
-        if key in snapshot.units and snapshot.units[key].attempt > record.succeeded:
-            return f"it runs around {key[0]}"
+    if reason := _follows_member(unit, snapshot):
+        return reason
     if record.spec.lapsed and not (record.spec.lapsed == "teardown" and not intent.prunes):
         return _LAPSES[record.spec.lapsed]
     if unit.key in intent.repairs and unit.key not in intent.finished:
@@ -215,6 +218,15 @@ def _owed(
     if isinstance(record.outputs, UnreadOutputs):
         return None
     return next((f"output {n} is new" for n in work.job.outputs if n not in record.outputs), None)
+
+
+def _follows_member(unit: Unit, snapshot: Snapshot) -> str | None:
+    """Return why a unit runs around an earlier member of its group that has run since it has."""
+    succeeded = snapshot.units[unit.key].succeeded
+    for key in unit.around.earlier if unit.around else ():
+        if key in snapshot.units and snapshot.units[key].attempt > succeeded:
+            return f"it runs around {key[0]}"
+    return None
 
 
 def decide_removal(record: UnitRecord, reason: str, intent: Intent) -> Decision:

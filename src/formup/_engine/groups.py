@@ -54,8 +54,9 @@ def _still_holds(unit: Unit, snapshot: Snapshot, intent: Intent) -> bool:
     assert unit.around
     units = snapshot.units
     record = units.get(unit.key)
-    if record is None or any(units[k].status != "done" for k in unit.around.enclosed if k in units):
+    has_failed = any(units[k].status != "done" for k in unit.around.enclosed if k in units)
+    if record is None or (has_failed and not snapshot.call):
         return False
     if not unit.around.closing:
-        return unit.key in intent.collected or unit.key in intent.finished
+        return bool(snapshot.call) or unit.key in intent.collected or unit.key in intent.finished
     return all(units[key].attempt < record.succeeded for key in unit.around.closing if key in units)

@@ -17,7 +17,7 @@ class Lapses:
         self._ledger = ledger
         self._blueprint = blueprint
         self._left: dict[str, list[UnitKey]] = {}  # by node, the units whose tasks have left
-        if blueprint.conventions.has_derived_tasks:
+        if blueprint.conventions.has_derived_tasks or ledger.snapshot.call:
             return
         for task, node in ledger.snapshot.units:
             if task not in blueprint.tasks and node in blueprint.nodes:

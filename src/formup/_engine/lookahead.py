@@ -55,7 +55,8 @@ class Lookahead:
         """Return a task's job on a node, or its stored audit where that is yet to be known."""
         unit, record = self._walk.vertex((task, node)), self._snapshot.units.get((task, node))
         if not isinstance(unit, Unit):
-            return None
+            # A procedure's graph lacks the stack's units, which stay all the same.
+            return record.spec.audit if record and self._snapshot.call else None
         if work := unit.known_work(self._results):
             return work.job
         return record.spec.audit if record else None

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from formup._model import names
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.moves import Formers, Labels
+from formup._model.providing import MACHINES_PREFIX, marked
 from formup._model.secrecy import judged_map
 from formup._model.values import Value, merged
 from formup._model.work import Node, Origin, Ssh
@@ -404,3 +406,8 @@ def _name_remedy(text: str) -> str:
     if re.search(r"[\s,]", text):
         return "write several names as a list: [a, b]"
     return "use letters, digits, '_', '-', '.' and ':', and start with a letter or digit"
+
+
+def remembered_machines(metadata: Mapping[str, Any]) -> dict[str, list[Provided]]:
+    """Return the machines that providers have made for each role, as the state last saw them."""
+    return msgspec.convert(marked(metadata, MACHINES_PREFIX), dict[str, list[Provided]])

@@ -9,6 +9,7 @@ from formup._model.diagnostics import Place
 from formup._model.graph import Graph, Results, TaskRecord, UnitKey
 from formup._model.moves import Formers
 from formup._model.rollout import Probe, Rollout
+from formup._model.rotation import Rotation
 from formup._model.values import Value
 from formup._model.work import At, Node, Work
 
@@ -98,6 +99,8 @@ class Blueprint(Struct, frozen=True, kw_only=True):
     # What the state is to keep besides the units.
     outputs: Mapping[str, Callable[[Results], Value]] = {}
     generated: Mapping[str, str] = {}  # the values of parameters that formup has made up
+    rotations: Mapping[str, Rotation] = {}  # as in `Snapshot`, and so is `previous`
+    previous: Mapping[str, str] = {}
     metadata: Mapping[str, Any] = {}  # as in `Snapshot.metadata`. A value may be `Tentative`.
     secrets: frozenset[str] = frozenset()  # all that the front end has met
 

@@ -95,6 +95,34 @@ class RunOptions(RollbackOptions, total=False):
     ]
 
 
+class DoOptions(TypedDict, total=False):
+    """The options of `do`."""
+
+    resume: Annotated[Flag, Option("Continue the last call, with its parameters.", False)]
+    force: Annotated[Repeatable, Option("With --resume: run this task again.", (), "TASK")]
+    assume: Annotated[
+        Repeatable, Option("With --resume: take this failed or unknown task as done.", (), "TASK")
+    ]
+    limit: Annotated[str | None, Option("Act only on these nodes.", None, "TARGET")]
+    without: Annotated[
+        Repeatable, Option("Go on without these nodes. --resume does their work.", (), "TARGET")
+    ]
+    repair: Annotated[Flag, Option("Go on though the cluster is down, or has no leader.", False)]
+    keep_going: Annotated[
+        Flag, Option("After a failure, go on with what does not depend on it.", False)
+    ]
+    wait: Annotated[Flag, Option("If the stack is locked, wait for it.", False)]
+    show_secrets: Annotated[Flag, Option("Do not mask the procedure's outputs.", False)]
+    keep: Annotated[Flag, Option("Leave the stand-ins of a rehearsal up.", False)]
+    online: Annotated[Flag, Option("Let the stand-ins out, to fetch packages.", False)]
+    image: Annotated[
+        str | None, Option("Make the stand-ins from this folder, tar file or container image.")
+    ]
+    from_current: Annotated[
+        Flag, Option("Bring the stand-ins to the real stack's last good definition.", False)
+    ]
+
+
 def declared(options: type) -> dict[str, tuple[Any, Option]]:
     """Return the type and the meaning of each option of one of these classes."""
     return {name: get_args(hint) for name, hint in options.__annotations__.items()}

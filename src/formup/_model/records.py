@@ -3,12 +3,15 @@
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from formup._model.graph import TaskRecord, UnitKey
 from formup._model.hosts import HostKind
 from formup._model.masking import NOT_SHOWN
 from formup._model.moves import Labels, Move, past_names
+from formup._model.procedures import Call, procedure_of
 from formup._model.providing import Discovery
+from formup._model.rotation import Generated, Rotation
 from formup._model.secrecy import UNSEEN
 from formup._model.values import Value
 from formup._model.work import Action, At, Fingerprint, Job, Machine, Node, Teardown, Work
@@ -29,6 +32,9 @@ EntryKind: TypeAlias = Literal[
     "unproven",
     "healthy",
     "probed",
+    "calls",
+    "rotations",
+    "previous",
 ]
 
 # What may have undone a unit's work, or is yet to: another node's being the primary, a teardown
@@ -250,6 +256,11 @@ class Snapshot(Struct):
     unproven: dict[str, str] = {}  # `once` tasks that may have run or not, with the reason
     healthy: dict[str, bool] = {}  # by `health_key`: the check has passed before the unit ever ran
     probed: dict[str, int] = {}  # by scope: the last attempt before its leader was last found
+    rotations: dict[str, Rotation] = {}  # by the name in `generated`
+    previous: dict[str, str] = {}  # likewise: the value that a rotation retires
+    calls: dict[str, Call] = {}  # the last one of each procedure
+    call: Call | None = None  # the one that this run is part of. Its records are among `units`.
+    aside: dict[UnitKey, UnitRecord] = {}  # the records of all other calls, which no plan sees
     last_attempt: int = 0
     last_earlier_attempt: int = 0  # before this run
 
@@ -258,10 +269,45 @@ class Snapshot(Struct):
         """What this run has renamed."""
         return self.moves.get(str(self.run), Move())
 
+    @property
+    def made_up(self) -> Generated:
+        """The generated values, with their rotations."""
+        return Generated(self.generated, self.rotations, self.previous)
+
+    def with_made_up(self, other: Generated) -> "Snapshot":
+        """Return a snapshot to compile against, which has these generated values for its own."""
+        maps = dict(other.values), dict(other.rotations), dict(other.previous)
+        return replace(self, generated=maps[0], rotations=maps[1], previous=maps[2])
+
+    def is_called(self, task: str) -> bool:
+        """Return whether a task is a procedure's, and not the stack's."""
+        procedure = procedure_of(task)
+        return procedure in self.calls or bool(self.call and procedure == self.call.procedure)
+
+    def is_own(self, task: str, attempt: int) -> bool:
+        """Return whether an attempt is part of this run's call or, if it has none, of the stack."""
+        return self.call.has(task, attempt) if self.call else not self.is_called(task)
+
+    def home_of(self, task: str, attempt: int) -> dict[UnitKey, UnitRecord]:
+        """Return the map for the record that an attempt leaves: `units`, or `aside`."""
+        is_aside = self.is_called(task) and not self.is_own(task, attempt)
+        return self.aside if is_aside else self.units
+
+    def take_up(self, call: Call) -> None:
+        """Make this run part of a call, whose records a plan then sees."""
+        self.call = call
+        for key in [key for key, r in self.aside.items() if call.has(r.task, r.attempt)]:
+            self.units[key] = self.aside.pop(key)
+
+    def all_records(self) -> list[UnitRecord]:
+        """Return the records of the stack's units, and those of all calls."""
+        return [*self.units.values(), *self.aside.values()]
+
     def secrets(self) -> set[str]:
         """Return the secrets of all stored units, and of their outputs."""
-        specs = {id(record.spec): record.spec for record in self.units.values()}.values()
-        outputs = (value for record in self.units.values() for value in record.outputs.values())
+        records = self.all_records()
+        specs = {id(record.spec): record.spec for record in records}.values()
+        outputs = (value for record in records for value in record.outputs.values())
         found = {text for spec in specs for text in spec.secrets}
         return found.union(*(value.secrets for value in outputs))
 

@@ -59,6 +59,11 @@ class NotYetKnown(Exception):
         return cls("a mistake in the file")
 
     @classmethod
+    def unasked(cls) -> "NotYetKnown":
+        """Return one for a parameter whose value this command does without, as `check` does."""
+        return cls("a parameter that gets its value only for a run")
+
+    @classmethod
     def facts(cls, *nodes: str) -> "NotYetKnown":
         """Return one for a value that needs the facts of these nodes."""
         return cls("facts that are not gathered yet", frozenset(nodes))

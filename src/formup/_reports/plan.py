@@ -42,6 +42,7 @@ class PlanReport(Struct, frozen=True, omit_defaults=True):
     unchanged: int
     kept: list[str] = []  # the options that were left out, and hold all the same
     endings: list[Ending] = []  # those that have no consent
+    rotations: list[str] = []  # what it does about the rotations of parameters, in sentences
 
 
 def unapproved_unit(plan: Plan, approved: Collection[PlannedUnit]) -> UnitKey | None:

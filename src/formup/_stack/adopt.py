@@ -281,7 +281,7 @@ class _Adopter:
                 ledger.put("established_nodes", name, True)
         ledger.keep_options(self._project.options_to_keep())
         params = self._project.params()
-        for name in params.generable & params.values.keys():
+        for name in params.generable.keys() & params.values.keys():
             ledger.put("generated", name, as_text(params.values[name].data))
         reached = (contact.reached.get(self._snapshot.id, 0) for contact in contacts.values())
         self._catch_up(max(reached, default=0))

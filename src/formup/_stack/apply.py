@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from formup._engine.dispatch.attempts import Attempts
 from formup._engine.plan import Plan
 from formup._engine.run import Run
+from formup._model.diagnostics import Command
 from formup._model.events import Notice, RunFinished
 from formup._model.providing import queries_in
 from formup._model.work import Node
@@ -35,6 +36,7 @@ def apply(
 ) -> RunFinished:
     """Bring a stack to what its files say, or to nothing if the request is to destroy it."""
     options = request.options
+    project.workspace.commands.are_off |= request.is_destroy
     if saved:
         project.choices |= saved.choices  # A release since then is not approved.
     # Mistakes are found before anything is touched. A destroy works from the state alone.
@@ -101,6 +103,11 @@ async def _run(
     if is_whole and is_kept:
         contents = project.folder.contents | read_ahead
         ledger.keep_definition(project.definition(), contents, secret=has_secrets)
+    dropping = {n for n, each in ledger.snapshot.rotations.items() if each.stage == "dropping"}
+    if is_whole and dropping and (names := sorted(dropping & project.params().declared)):
+        message = f"the nodes still have the retired value of {', '.join(names)}"
+        drop = Command("to drop it", verb="apply")
+        session.callbacks.listener(Notice(None, message, (drop,)))
 
 
 def _has_secrets(project: Project, plan: Plan) -> bool:

@@ -50,22 +50,25 @@ def first_request(request: RunRequest) -> RunRequest:
 
 
 def bring_up(deployed: Project, request: RunRequest, callbacks: Callbacks) -> None:
-    """Apply the real stack's definition, without asking. Raises RunError."""
-    assert deployed.stored
-    what = f"the real stack's definition, of run {deployed.stored.run}"
+    """Apply the real stack's definition or else the file, without asking. Raises RunError."""
+    what, like = "the file", "the file says"
+    if deployed.stored:
+        what = f"the real stack's definition, of run {deployed.stored.run}"
+        like = "the real stack is"
+    then = "the procedure" if request.procedure else "the change"
 
     def tell(event: Event) -> None:
         """Pass all on but a good end, since the rehearsal goes on."""
         if isinstance(event, RunFinished) and event.status == "done":
-            event = Notice(None, "the stand-ins are as the real stack is; now for the change")
+            event = Notice(None, f"the stand-ins are as {like}; now for {then}")
         elif isinstance(event, RunFinished):
-            callbacks.listener(Notice(None, f"that was {what}, and not yet the change"))
+            callbacks.listener(Notice(None, f"that was {what}, and not yet {then}"))
         callbacks.listener(event)
 
     callbacks.listener(Notice(None, f"first applying {what}"))
     collector = ResultCollector(tell, list)
     own = Callbacks(listener=collector, on_output=callbacks.on_output, cancel=callbacks.cancel)
-    collector.result(apply(deployed, first_request(request), own), "apply", deployed.workspace)
+    collector.result(apply(deployed, first_request(request), own), "apply", {})
 
 
 def _without_secrets(definition: Definition, earlier: Project) -> Definition:

@@ -27,6 +27,11 @@ def drift(project: Project, limit: str | None, listener: Listener) -> Drift:
         message = f"stack '{workspace.name}' is being changed: {holder}"
         raise LockedError(message, "ask again afterwards")
     ssh_config = project.ssh_config()
+    # The nodes are compared with what is stored, so only a provider needs a command's value.
+    workspace.commands.are_off = True
+    if project.params().missed:
+        workspace.commands.are_off = False
+        project.read_anew()
     # A destroy is planned from the state alone, as this must be if the files are faulty.
     request = RunRequest("destroy" if project.has_mistakes() else "apply")
     ledger = planner.dry_ledger(project, request)

@@ -76,6 +76,7 @@ class KeptOptions:
         values = {
             name: replace(value, is_secret=name not in known or bool(known[name].secrets))
             for name, value in kept.values.items()
+            if name not in params.to_generate  # It has been rotated since.
         }
         return replace(kept, values=values, files=files | self.files.to_keep([SSH_CONFIG]))
 

@@ -80,6 +80,7 @@ def _inputs(project: Project) -> Iterator[Path | str | None]:
     # A report needs no valid file, and a schema no state.
     with contextlib.suppress(FormupError):
         yield from map(project.kept.files.kept_file, (NODES, SSH_CONFIG))
+    project.workspace.commands.are_off = True
     with contextlib.suppress(FormupError):
         yield from project.params().files  # This also reads what the file includes and uses.
     yield from project.folder.manifest

@@ -17,6 +17,7 @@ def package_tasks(project: Project) -> frozenset[str]:
 
 def packages_of(project: Project) -> list[list[str]]:
     """Return the lists of the `packages` tasks as apt spells them, and warn of those it cannot."""
+    project.workspace.commands.are_off = True
     graph = planner.check(project).blueprint.graph
     tasks = package_tasks(project)
     results = StoredResults(Snapshot(), graph.idle)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from formup._model.ports import Ledger
 from formup._model.providing import queries_in
 from formup._model.records import Snapshot
 from formup._reports.plan import PlanReport, report
+from formup._reports.rotations import sentences
 from formup._stack.duplicates import refuse_duplicate, refuse_if_unlisted
 from formup._stack.own_files import check_fetched, refuse_to_replace
 from formup._stack.project import Project
@@ -32,7 +34,17 @@ from formup._state.views import Views
 
 def check(project: Project) -> Plan:
     """Plan against an empty state, and so raise InputError with every mistake in the files."""
-    return _plan(project, _compile_without_state(project), Snapshot(), RunRequest(), None)
+    return plan_of(project, _compile_without_state(project), Snapshot(), RunRequest(), None)
+
+
+def check_procedures(project: Project, names: Iterable[str]) -> None:
+    """Collect the mistakes of these procedures that need no state, for `check` to raise."""
+    project.kept.is_optional = True
+    vault = Vault(project.workspace.options.key_path, "unused", None)
+    for name in names if project.front_end else ():
+        with contextlib.suppress(InputError):  # It has what the project has collected.
+            blueprint = project.compile(Snapshot(), vault, name)
+            plan_of(project, blueprint, Snapshot(), RunRequest(), Intent())
 
 
 def refuse_mistakes(project: Project) -> None:
@@ -43,6 +55,7 @@ def refuse_mistakes(project: Project) -> None:
 
 def task_names(project: Project) -> list[str]:
     """Return the names of the tasks, or none if the files cannot be compiled."""
+    project.workspace.commands.are_off = True
     with contextlib.suppress(InputError):
         return list(_compile_without_state(project).tasks)
     return []
@@ -67,6 +80,7 @@ def dry_run(project: Project, request: RunRequest) -> tuple[Plan, SqlLedger]:
 def dry_ledger(project: Project, request: RunRequest) -> SqlLedger:
     """Return the state as a run would find it. It must never be committed."""
     workspace = project.workspace
+    workspace.commands.are_off |= request.is_destroy
     ledger = SqlLedger(workspace.database(), workspace.name, "", workspace.vault())
     discover(project, ledger, request)
     return ledger
@@ -126,7 +140,7 @@ def make_plan(
     if snapshot.lacks_key:
         _warn_of_missing_key(project, request)
     if request.is_destroy:
-        return _plan(project, Blueprint(), snapshot, request, intent)
+        return plan_of(project, Blueprint(), snapshot, request, intent)
     refuse_if_unlisted(workspace.options)
     if stored and stored.run is not None and intent is None:
         move_back(ledger, stored.run)
@@ -137,7 +151,7 @@ def make_plan(
     )
     if not (stored or project.diagnostics.errors):
         refuse_duplicate(project, blueprint, snapshot)
-    return _plan(project, blueprint, snapshot, request, intent)
+    return plan_of(project, blueprint, snapshot, request, intent)
 
 
 def describe(project: Project, plan: Plan, snapshot: Snapshot) -> PlanReport:
@@ -145,10 +159,13 @@ def describe(project: Project, plan: Plan, snapshot: Snapshot) -> PlanReport:
     workspace = project.workspace
     views = Views(workspace.database(), workspace.name, live=False)
     is_applied = project.front_end and not plan.blueprint.is_empty
+    names = project.params().declared if is_applied else ()
+    rotations = list(sentences(plan.blueprint.rotations, snapshot.rotations, names))
     with contextlib.suppress(InputError):
         project.ssh_config()  # It counts among what is kept, though a plan does not use it.
     kept = project.kept.in_force(project.params()) if is_applied else []
-    return report(plan, snapshot, functools.cache(views.shown), workspace.masker, kept)
+    shown = report(plan, snapshot, functools.cache(views.shown), workspace.masker, kept)
+    return replace(shown, rotations=rotations)
 
 
 def _compile_without_state(project: Project) -> Blueprint:
@@ -159,13 +176,14 @@ def _compile_without_state(project: Project) -> Blueprint:
     return project.compile(Snapshot(), Vault(options.key_path, "unused", None))
 
 
-def _plan(
+def plan_of(
     project: Project,
     blueprint: Blueprint,
     snapshot: Snapshot,
     request: RunRequest,
     intent: Intent | None,
 ) -> Plan:
+    """Plan a blueprint. Raises InputError with every mistake that has been met."""
     diagnostics = Diagnostics() if request.is_destroy else project.diagnostics
     project.workspace.masker.add(blueprint.secrets)
     intent = intent or intent_of(project, request, blueprint, snapshot, diagnostics)

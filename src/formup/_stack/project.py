@@ -20,7 +20,7 @@ from formup._model.kept import Kept, Offer
 from formup._model.records import Snapshot
 from formup._model.values import as_text
 from formup._source.folder import Folder
-from formup._stack.front_ends.base import FrontEnd, FrontEndInputs
+from formup._stack.front_ends.base import Asked, FrontEnd, FrontEndInputs, ProcedureView
 from formup._stack.front_ends.cluster_file import ClusterFileFrontEnd
 from formup._stack.kept_options import KeptOptions
 from formup._stack.main_file import MainFile
@@ -52,6 +52,7 @@ class Project:
         self.workspace = workspace
         self.folder = workspace.main_file.folder
         self.stored = stored
+        self.asked: Asked | None = None  # Whoever sets it has the files read anew.
         # What each provider has picked, such as the newest image. It holds for the whole run.
         self.choices = dict(stored.definition.choices) if stored else {}
         self.read_anew()
@@ -123,9 +124,11 @@ class Project:
         for warning in diagnostics.sorted():
             self.workspace.report(warning)
 
-    def compile(self, snapshot: Snapshot, vault: Vault) -> Blueprint:
-        """Return the stack as it should be. Raises InputError only if there is no blueprint."""
+    def compile(self, snapshot: Snapshot, vault: Vault, procedure: str = "") -> Blueprint:
+        """Return the stack as it should be, or a procedure. Raises InputError if there is none."""
         with self._collecting_mistakes():
+            if self.front_end and procedure:
+                return self.front_end.compile_procedure(procedure, snapshot, vault.digest)
             if self.front_end:
                 return self.front_end.compile(self.workspace.name, snapshot, vault.digest)
         raise InputError.of(self.diagnostics.sorted())
@@ -144,6 +147,12 @@ class Project:
         """Return the parameters, as far as the files can be read."""
         return self.front_end.params() if self.front_end else Params()
 
+    def procedures(self) -> list[ProcedureView]:
+        """Return the procedures, as far as the files can be read."""
+        with self._collecting_mistakes():
+            return self._opened.procedures() if self._opened else []
+        return []
+
     def tasks(self) -> Collection[TaskSpec]:
         """Return the tasks, as far as the files can be read."""
         return self.front_end.tasks() if self.front_end else ()
@@ -151,6 +160,7 @@ class Project:
     def public_params(self) -> frozenset[str]:
         """Return the names given with -P whose values are known to be no secret."""
         values, public = self.params().values, set()
+        values = values | (self.front_end.call_params() if self.front_end else {})
         for given, data in self.workspace.options.params.items():
             named = [v for name, v in values.items() if given in (name, name.rpartition(".")[2])]
             is_secret = any(value.secrets for value in named)
@@ -218,6 +228,9 @@ class Project:
             learn_secrets=workspace.masker.add,
             lacks_key=lambda: workspace.may_lack_key and workspace.vault().lacks_key,
             pool=lambda: workspace.pool,
+            asked=self.asked,
+            commands=workspace.commands,
+            rotated=self._rotated_since,
         )
         if file.is_template:
             from formup._stack.front_ends.heat import HeatFrontEnd
@@ -227,6 +240,12 @@ class Project:
         with self._collecting_mistakes():
             return ClusterFileFrontEnd(file.document, inputs) if file.document else None
         return None
+
+    def _rotated_since(self) -> list[str]:
+        """Return the parameters that have been rotated since the run that a rollback goes to."""
+        run = self.stored and self.stored.run
+        rotations = self.workspace.views().entries("rotations") if run else {}
+        return [name for name, rotation in rotations.items() if rotation.run > run]
 
     @property
     def _salt(self) -> str:

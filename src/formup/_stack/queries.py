@@ -17,6 +17,7 @@ from formup._model.graph import tasks_named
 from formup._model.logs import Lines, join_pieces
 from formup._model.names import fold
 from formup._model.pool import Hold, holds_in
+from formup._model.procedures import group_of
 from formup._model.work import Node
 from formup._stack.options import Options
 from formup._stack.project import Project
@@ -67,7 +68,7 @@ class NodeView(Struct, frozen=True):
 def status(workspace: Workspace) -> Status:
     """Return how the stack stands. If the state has only other stacks, warn of that."""
     views = workspace.views()
-    latest = next(iter(views.runs()), None)
+    latest = views.last_run()
     others = applied_stacks(workspace.database()).keys() - {workspace.name}
     if latest is None and others:
         message = f"the state has no stack '{workspace.name}'"
@@ -95,7 +96,7 @@ def logs(
     found = attempts(workspace, run)
     if task is not None:
         tasks = {attempt.task for attempt in found}
-        if not (named := set(tasks_named(task, tasks))):
+        if not (named := set(tasks_named(task, tasks) or tasks_named(group_of(task), tasks))):
             if any(attempt.node == task for attempt in found):
                 of_node = Command("that is a node; for its logs", ("*", task), "logs")
                 raise InputError(f"there is no log for task '{task}'", commands=[of_node])

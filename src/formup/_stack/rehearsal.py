@@ -40,7 +40,12 @@ from formup._state.sqlite import FileLock, as_state_error
 
 _T = TypeVar("_T")
 _KEEP_THEM = Command("to leave them up", verb="apply")
-_PURPOSES = {"destroy": "to destroy", "rollback": "to roll back", "forget": "to forget"}
+_PURPOSES = {
+    "destroy": "to destroy",
+    "rollback": "to roll back",
+    "forget": "to forget",
+    "rotate": "to rotate it for",
+}
 _OF_A_BOOT = re.compile(
     r"/(var/log/(journal|private|README|[bw]tmp|wtmp\.db|lastlog)|var/(lib|cache)/private"
     r"|var/lib/systemd/(catalog|random-seed|timers|timesync|pstore|coredump|linger$)"
@@ -110,8 +115,16 @@ class Rehearsal(Venue):
         stand_ins = _stand_ins(workspace.options)
         with contextlib.ExitStack() as held, contextlib.ExitStack() as earlier:
             first, first_request = project, request
+            is_prepared = options["from_current"] or bool(
+                request.procedure and not stand_ins.is_up()
+            )
+            if request.procedure:
+                planner.check_procedures(project, [request.procedure])
+                first_request = own_request = current.first_request(request)
+            else:
+                own_request = request
             if options["from_current"]:
-                planner.dry_run(project, request)  # Its mistakes must not show only at the end.
+                planner.dry_run(project, own_request)  # Its mistakes must not show only at the end.
                 first = earlier.enter_context(current.as_deployed(project))
                 first_request = current.first_request(request)
                 stand_ins.end()
@@ -132,15 +145,15 @@ class Rehearsal(Venue):
             # The way out opens only once the real nodes' addresses are fenced off.
             if options["online"]:
                 if first is not project:
-                    stand_ins.fence(_addresses(planner.dry_run(project, request)[0]).values())
+                    stand_ins.fence(_addresses(planner.dry_run(project, own_request)[0]).values())
                 held.enter_context(stand_ins.online())
             stays_up = options["keep"]
             stand_ins.hold(kept_for=_project_folder(workspace.options) if stays_up else None)
-            if first is not project:
+            if is_prepared:
                 current.bring_up(first, request, callbacks)
                 earlier.close()
                 project.read_anew()
-                plan, _ = planner.dry_run(project, request)
+                plan, _ = planner.dry_run(project, own_request)
                 wanted = _wanted(plan, set(stand_ins.made()))
                 _assign(workspace, plan, wanted, images, online=options["online"])
             yield lambda: list(_changed(workspace, stand_ins))
@@ -196,7 +209,9 @@ def _for_stand_ins(command: Command) -> Command:
     """Return an advised command as it is to be given in a rehearsal, never for the real nodes."""
     if not command.verb:  # It is the rehearsal's own command again.
         return command
-    flags = ("--rehearse", "--keep") if command.verb in ("apply", "rollback") else ("--rehearse",)
+    flags = (
+        ("--rehearse", "--keep") if command.verb in ("apply", "rollback", "do") else ("--rehearse",)
+    )
     added = (flag for flag in flags if flag not in command.words)
     return replace(command, words=(*added, *command.words))
 

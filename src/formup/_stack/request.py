@@ -1,13 +1,13 @@
 """What a command asks to be planned or carried out."""
 
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from formup._model.options import RunOptions, defaults
+from formup._model.options import DoOptions, RunOptions, declared, defaults
 
-Verb: TypeAlias = Literal["apply", "destroy", "rollback", "adopt"]
+Verb: TypeAlias = Literal["apply", "destroy", "rollback", "adopt", "do"]
 
 
 class RunRequest(Struct, frozen=True):
@@ -15,6 +15,17 @@ class RunRequest(Struct, frozen=True):
 
     command: Verb = "apply"
     options: RunOptions = field(default_factory=lambda: defaults(RunOptions))
+    procedure: str = ""  # of `do`, as are the next three
+    resumes: bool = False
+    shows_secrets: bool = False
+    assumed: tuple[str, ...] = ()
+
+    @classmethod
+    def to_do(cls, procedure: str, given: DoOptions) -> Self:
+        """Return the request to call a procedure."""
+        shared: Any = {name: value for name, value in given.items() if name in declared(RunOptions)}
+        own = given["resume"], given["show_secrets"], tuple(given["assume"])
+        return cls("do", defaults(RunOptions) | shared, procedure, *own)
 
     @property
     def is_destroy(self) -> bool:

@@ -10,9 +10,10 @@ from formup._model import events
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError
 from formup._model.events import FilesChanged, RunFinished
+from formup._model.graph import Unit
 from formup._reports.plan import PlanReport
-from formup._stack.queries import outputs
-from formup._stack.workspace import Workspace
+from formup._stack import planner
+from formup._stack.project import Project
 
 Event: TypeAlias = events.Event | PlanReport
 
@@ -24,6 +25,17 @@ class Checked(Struct, frozen=True):
     tasks: int
     units: int
     warnings: list[Diagnostic]
+
+
+def checked(project: Project) -> Checked:
+    """Check the stack and all of its procedures, and count what the stack has."""
+    workspace = project.workspace
+    workspace.commands.are_off = True
+    planner.check_procedures(project, [each.name for each in project.procedures()])
+    blueprint = planner.check(project).blueprint
+    units = sum(isinstance(vertex, Unit) for vertex in blueprint.graph.vertices)
+    warnings = list(map(workspace.masked, workspace.warnings))
+    return Checked(len(blueprint.nodes), len(blueprint.tasks), units, warnings)
 
 
 class Result(RunFinished, frozen=True):
@@ -60,14 +72,15 @@ class ResultCollector:
             self._causes.append(cause)
         self._listener(event)
 
-    def result(self, end: RunFinished, command: str, workspace: Workspace) -> Result:
+    def result(self, end: RunFinished, command: str, outputs: dict[str, Any]) -> Result:
         """Return the run's Result. Raises RunError if it has failed or was interrupted."""
-        shown = outputs(workspace, (), show_secrets=False) if end.status == "done" else {}
-        result = Result(**asdict(end), command=command, outputs=shown, files=tuple(self._files))
+        result = Result(**asdict(end), command=command, outputs=outputs, files=tuple(self._files))
         if end.status not in ("failed", "interrupted"):
             return result
         ending = "was interrupted" if end.status == "interrupted" else "has failed"
         summary = Diagnostic(f"the {command} {ending}", None, f"{command} again")
+        if command == "do":
+            summary = Diagnostic(f"the procedure {ending}", None, "resume it")
         error = RunError.of([*self._causes, summary])
         error.result = result
         raise error

@@ -21,8 +21,9 @@ def restored(project: Project, run: int | None, listener: Listener) -> Iterator[
     runs, views = definitions.runs(), workspace.views()
     chosen = _chosen(workspace, runs, run)
     message = f"going back to the definition of run {chosen}"
-    latest, further = views.runs()[0], []
-    is_current = latest.status == "done" and not views.notes(latest.run).is_partial
+    latest, further = views.last_run(), []
+    is_whole = latest and latest.status == "done" and not views.notes(latest.run).is_partial
+    is_current = is_whole and latest and not latest.command.startswith("rotate ")
     if run is None and len(runs) > 1 and is_current:
         message += ", the last that ended well"
         further = [Command("to undo that one", ("--to", str(runs[1])))]

@@ -218,7 +218,9 @@ def _fingerprints(
 
     snapshot, vault = ledger.snapshot, ledger.vault
     units = sorted((*key, record.attempt) for key, record in snapshot.units.items())
-    state = (project.workspace.name, snapshot.id if units else "", snapshot.last_attempt, units)
+    last = project.workspace.views().last_applied_attempt()
+    state: tuple[object, ...] = (project.workspace.name, snapshot.id if units else "", last, units)
+    state += (snapshot.rotations,) if snapshot.rotations else ()
     if destroy:
         return {"state": digest(state)}
     definition = project.definition()

@@ -1,7 +1,7 @@
 """Turns the targets and the names of tasks that a command is given into nodes and tasks."""
 
 import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from formup._engine.decide import Intent
@@ -52,7 +52,7 @@ def intent_of(
     records = {**snapshot.tasks, **blueprint.tasks}
     removals = list(options["remove"]), list(options["remove_node"])
     return Intent(
-        frozenset(_forced(options["force"], tasks, records, nodes, diagnostics)),
+        forced_by("--force", options["force"], tasks, records, nodes, diagnostics),
         limit=limit,
         without=without,
         tasks=tuple(options["task"]),
@@ -81,23 +81,27 @@ def _refuse_other_names(
         raise InputError(message, "give the names that the state has", commands=[status])
 
 
-def _forced(
+def forced_by(
+    option: str,
     words: Iterable[str],
     tasks: Collection[str],
     records: Mapping[str, TaskRecord],
     nodes: Collection[str],
     diagnostics: Diagnostics,
-) -> Iterator[str | UnitKey]:
-    """Yield what the words of `--force` name. Each is a task, or `TASK@NODE` for one unit."""
+) -> frozenset[str | UnitKey]:
+    """Return what the words of an option name. Each is a task, or `TASK@NODE` for one unit."""
+    found: set[str | UnitKey] = set()
     for word in sorted(words):
         name, _, node = word.rpartition("@")
         if not name or any(stands_for(word, task) for task in tasks):
-            yield from tasks_of("--force", [word], tasks, records, diagnostics)
+            found |= tasks_of(option, [word], tasks, records, diagnostics)
         elif node in nodes:
-            named = tasks_of("--force", [name], tasks, records, diagnostics)
-            yield from ((task, node) for task in named)
+            found |= {
+                (task, node) for task in tasks_of(option, [name], tasks, records, diagnostics)
+            }
         else:
-            diagnostics.error(f"--force: there is no node '{node}'", None, suggest(node, nodes))
+            diagnostics.error(f"{option}: there is no node '{node}'", None, suggest(node, nodes))
+    return frozenset(found)
 
 
 def select(

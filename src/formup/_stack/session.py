@@ -28,7 +28,12 @@ _LOCK_CHECK_SECONDS = 1.0
 
 @contextlib.contextmanager
 def locked(
-    project: Project, command: str, callbacks: Callbacks, *, wait: bool
+    project: Project,
+    command: str,
+    callbacks: Callbacks,
+    *,
+    wait: bool,
+    kind: type[SqlLedger] = SqlLedger,
 ) -> Iterator[SqlLedger]:
     """Hold the stack's lock in the name of `command`, and give the ledger that may then commit."""
     workspace, cancel = project.workspace, callbacks.cancel
@@ -39,7 +44,7 @@ def locked(
             workspace.take_over_host_keys()
             if project.kept.is_outdated():
                 project.read_anew()
-            ledger = SqlLedger(database, workspace.name, workspace.origin, workspace.vault())
+            ledger = kind(database, workspace.name, workspace.origin, workspace.vault())
             workspace.pool.begin(ledger.snapshot)
             yield ledger
 

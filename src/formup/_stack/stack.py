@@ -10,15 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
-from msgspec.structs import replace
-
 from formup._engine.removal.endings import Ending
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
 from formup._model.events import UnitOutput
-from formup._model.graph import Unit
 from formup._model.options import (
     DestroyOptions,
+    DoOptions,
     LinkOptions,
     PlanOptions,
     RollbackOptions,
@@ -45,7 +43,7 @@ from formup._stack.opener import Opener
 from formup._stack.options import Options, current_folder
 from formup._stack.queries import NodeView, Status, UnitView
 from formup._stack.request import RunRequest, Verb
-from formup._stack.results import Checked, Event, Result, ResultCollector
+from formup._stack.results import Checked, Event, Result, checked
 from formup._state.views import AttemptView, RunView
 
 if TYPE_CHECKING:
@@ -57,6 +55,7 @@ if TYPE_CHECKING:
     from formup._stack.adopt import Adoption
     from formup._stack.builders.cluster import Cluster
     from formup._stack.builders.template import Template
+    from formup._stack.front_ends.base import ProcedureView
     from formup._stack.operation import Operation
     from formup._stack.project import Project
     from formup._stack.saved_plan import SavedPlan
@@ -153,10 +152,7 @@ class Stack:
     def check(self) -> Checked:
         """Count what the files have. Raises InputError with every mistake that needs no state."""
         with self._opened() as project:
-            blueprint, workspace = planner.check(project).blueprint, project.workspace
-            units = sum(isinstance(vertex, Unit) for vertex in blueprint.graph.vertices)
-            warnings = list(map(workspace.masked, workspace.warnings))
-            return Checked(len(blueprint.nodes), len(blueprint.tasks), units, warnings)
+            return checked(project)
 
     def plan(
         self, *, destroy: bool = False, out: PathName | None = None, **options: Unpack[PlanOptions]
@@ -212,6 +208,13 @@ class Stack:
         with self._opened() as project:
             return planner.task_names(project)
 
+    def procedures(self) -> "list[ProcedureView]":
+        """Return the procedures of the file and of its services."""
+        from formup._stack import procedures
+
+        with self._opened() as project:
+            return procedures.listed(project)
+
     def check_out_path(self, path: PathName) -> None:
         """Raise InputError if writing there would replace an input of the stack, or its state."""
         with self._opener.opened(self._warn, needs_entry=False) as project:
@@ -259,6 +262,22 @@ class Stack:
         """Apply the last good definition, or the one that held after run `to`. Raises RunError."""
         request = self._request("rollback", RollbackOptions, options)
         return self._change(request, approve, confirm, to=to)
+
+    @_connecting
+    def do(
+        self, procedure: str, *, approve: Approve | None = None, **options: Unpack[DoOptions]
+    ) -> Result:
+        """Call a procedure, or with `resume` continue its last call. Raises RunError."""
+        request = RunRequest.to_do(procedure, checked_options(DoOptions, options))
+        return self._change(request, approve, None)
+
+    def rotate(self, *params: str, wait: bool = False) -> None:
+        """Make a new value for each of these generated parameters, for the next apply."""
+        from formup._stack.rotation import rotate
+
+        callbacks = self._callbacks()
+        with self._opened() as project, self._venue.turn(project, "rotate", callbacks, wait=wait):
+            rotate(project, params, callbacks, wait=wait)
 
     @_connecting
     def adopt(
@@ -456,31 +475,23 @@ class Stack:
         to: int | None = None,
         saved: "SavedPlan | None" = None,
     ) -> Result:
-        """Apply, destroy or roll back, on the real nodes or on stand-ins."""
-        from formup._stack.apply import apply
-        from formup._stack.rollback import restored
+        """Apply, destroy, roll back or call a procedure, on the real nodes or on stand-ins."""
+        from formup._stack.changes import change
 
         def show_and_approve(report: PlanReport) -> bool:
             self._emit(report)
             return approve is None or checked_callback("approve", approve)(report)
 
-        with self._opened_to_connect() as project, contextlib.ExitStack() as held:
-            command, wait = request.command, request.options["wait"]
-            held.enter_context(self._venue.turn(project, command, self._callbacks(), wait=wait))
-            if command == "rollback":
-                project = held.enter_context(restored(project, to, self._emit))
-            callbacks = Callbacks(
-                listener=self._emit,
-                approve=show_and_approve,
-                confirm=confirm and checked_callback("confirm", confirm),
-                on_output=self.on_output and checked_callback("on_output", self.on_output),
-                on_progress=self.on_progress and checked_callback("on_progress", self.on_progress),
-                cancel=self._cancel,
-            )
-            changed_files = held.enter_context(self._venue.nodes_up(project, request, callbacks))
-            collector = ResultCollector(self._emit, changed_files)
-            finished = apply(project, request, replace(callbacks, listener=collector), saved)
-            return collector.result(finished, command, project.workspace)
+        callbacks = Callbacks(
+            listener=self._emit,
+            approve=show_and_approve,
+            confirm=confirm and checked_callback("confirm", confirm),
+            on_output=self.on_output and checked_callback("on_output", self.on_output),
+            on_progress=self.on_progress and checked_callback("on_progress", self.on_progress),
+            cancel=self._cancel,
+        )
+        with self._opened_to_connect() as project:
+            return change(project, self._venue, request, callbacks, to, saved)
 
     def _request(self, command: Verb, taken: type, given: Mapping[str, Any]) -> RunRequest:
         """Return a command with the `given` options, which must be of the class `taken`."""
@@ -492,6 +503,12 @@ class Stack:
         if command == "rollback":
             return request
         return request.with_options({"remove": (*options["remove"], *self._opener.removed_tasks)})
+
+    def _generated(self) -> list[str]:
+        """Return the parameters that could be rotated, for completion."""
+        with self._opened() as project:
+            project.workspace.commands.are_off = project.kept.is_optional = True
+            return list(project.params().generable)
 
     def _callbacks(self) -> Callbacks:
         return Callbacks(listener=self._emit, cancel=self._cancel)
@@ -563,6 +580,8 @@ class Background:
     destroy = _begun(Stack.destroy)
     rollback = _begun(Stack.rollback)
     adopt = _begun(Stack.adopt)
+    do = _begun(Stack.do)
+    rotate = _begun(Stack.rotate)
     stacks = _begun(Stack.stacks)
     outputs = _begun(Stack.outputs)
     status = _begun(Stack.status)

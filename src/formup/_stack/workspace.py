@@ -18,6 +18,7 @@ from formup._model.values import Value
 from formup._source.settings import may_show_secret
 from formup._stack.main_file import MainFile
 from formup._stack.options import Options
+from formup._stack.param_commands import ParamCommands
 from formup._state.database import Database, Store
 from formup._state.host_keys import StoredHostKeys
 from formup._state.lock import Lock
@@ -42,6 +43,7 @@ class Workspace:
         self.options = options
         self.main_file = main_file or MainFile(options)
         self.masker = Masker()
+        self.commands = ParamCommands(options)
         self.warnings: list[Diagnostic] = []
         self.may_lack_key = False  # A command that only plans does without a key that is not there.
         # A command that connects has a listener for probes, and so may ask the nodes who leads.
@@ -54,6 +56,7 @@ class Workspace:
         """Return a workspace with other options, which shares this one's secrets and listener."""
         other = Workspace(options, self._on_warning, main_file)
         other.masker, other.probe_listener = self.masker, self.probe_listener
+        other.commands = self.commands
         return other
 
     @functools.cached_property

@@ -17,6 +17,7 @@ from formup._model.graph import UnitKey
 from formup._model.kept import Kept
 from formup._model.logs import HEAD, TAIL
 from formup._model.moves import Move
+from formup._model.procedures import Call
 from formup._model.records import (
     Attempt,
     EntryKind,
@@ -43,7 +44,16 @@ from formup._state.vault import Vault
 
 KEPT_RUNS = 50
 
+_SEALED = ("generated", "previous")
 _encode = msgspec.json.encode
+_LASTING: tuple[EntryKind, ...] = (
+    "moves",
+    "unproven",
+    "generated",
+    "rotations",
+    "previous",
+    "calls",
+)
 _PUT_STACK = (
     "INSERT INTO stacks VALUES (?1, ?2, ?3, NULL)"
     " ON CONFLICT (stack) DO UPDATE SET file = ?3 WHERE ?3 != ''"
@@ -59,7 +69,7 @@ class _Draft:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        maps = ("units", "open_attempts", *get_args(EntryKind))
+        maps = ("units", "aside", "open_attempts", *get_args(EntryKind))
         self._before = {name: dict(getattr(snapshot, name)) for name in maps}
         self.statements: list[Statement] = []
         self.move = Move()  # the renamings that the stored attempts have yet to get
@@ -216,7 +226,10 @@ class SqlLedger:
 
     def put_unit(self, record: UnitRecord) -> None:
         """Store a unit's record. Its outputs are sealed if they hold a secret."""
-        self.snapshot.units[record.task, record.node] = record
+        home = self.snapshot.home_of(record.task, record.attempt)
+        if home is self.snapshot.units:
+            self.snapshot.aside.pop(record.key, None)
+        home[record.key] = record
         values = record.outputs.values()
         # A secret that nobody has declared must not end a run for want of a key.
         secret = any(v.secrets or (evident_secrets(v.data) and self.vault.can_seal) for v in values)
@@ -229,7 +242,7 @@ class SqlLedger:
 
     def drop_unit(self, key: UnitKey) -> None:
         """Remove a unit's record. Its attempts stay in the history."""
-        del self.snapshot.units[key]
+        del (self.snapshot.units if key in self.snapshot.units else self.snapshot.aside)[key]
         self._write("DELETE FROM units WHERE stack = ? AND task = ? AND node = ?", *key)
 
     def put(self, kind: EntryKind, name: str, value: object) -> None:
@@ -245,7 +258,8 @@ class SqlLedger:
                 self._write(host_keys.UNPIN, name)
         else:
             entries[name] = value
-            self._put_entry(kind, name, value, secret=kind == "generated")
+            has_secret = isinstance(value, Call) and value.is_secret
+            self._put_entry(kind, name, value, secret=has_secret or kind in _SEALED)
 
     def rename_attempts(self, move: Move) -> None:
         """Give all attempts the names that a move leads to. The stored ones follow at `commit`."""
@@ -306,7 +320,9 @@ class SqlLedger:
         for name, task in in_one_order(stored, blueprint.tasks).items():
             stays = not may_lift and self.snapshot.tasks.get(name, task).protect
             self.put("tasks", name, replace(task, protect=True) if stays else task)
-        for kind in ("primaries", "generated", "metadata"):
+        for name, rotation in blueprint.rotations.items():
+            self.put("rotations", name, rotation.started())
+        for kind in ("primaries", "generated", "previous", "metadata"):
             for name, value in getattr(blueprint, kind).items():
                 self.put(kind, name, value.meanwhile if isinstance(value, Tentative) else value)
 
@@ -315,22 +331,29 @@ class SqlLedger:
         for name, value in blueprint.metadata.items():
             if isinstance(value, Tentative):
                 self.put("metadata", name, value.final)
+        snapshot = self.snapshot
+        for name, rotation in list(snapshot.rotations.items()):
+            self.put("rotations", name, rotation.applied())
+        for key in list(snapshot.aside) if blueprint.is_empty else ():
+            self.drop_unit(key)
         # A generated value outlives its parameter: data on the nodes may still depend on it.
-        generated = {} if blueprint.is_empty else self.snapshot.generated
+        lasting: dict[EntryKind, Mapping[str, object]] = {
+            **{kind: getattr(snapshot, kind) for kind in _LASTING},
+            "slots": {
+                k: s for k, s in snapshot.slots.items() if snapshot.is_called(k.partition(" ")[2])
+            },
+        }
         kept: dict[EntryKind, Mapping[str, object]] = {
             "nodes": blueprint.nodes,
             "facts": blueprint.nodes,
             "established_nodes": blueprint.nodes,
             "tasks": blueprint.tasks,
             "roles": blueprint.roles,
-            "moves": {} if blueprint.is_empty else self.snapshot.moves,
-            "unproven": {} if blueprint.is_empty else self.snapshot.unproven,
             "primaries": blueprint.primaries,
             "leaders": blueprint.probes,
             "probed": blueprint.probes,
-            "slots": {},
             "healthy": {},
-            "generated": generated,
+            **{kind: {} if blueprint.is_empty else own for kind, own in lasting.items()},
             "metadata": blueprint.metadata,
         }
         for name in blueprint.nodes:

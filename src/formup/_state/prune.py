@@ -37,7 +37,7 @@ def prune_statements(
         " AND run NOT IN (SELECT DISTINCT run FROM attempts WHERE stack = ?1)"
     )
     yield statement, (stack, snapshot.run - kept_runs)
-    live = [unit.spec for unit in snapshot.units.values()]
+    live = [unit.spec for unit in snapshot.all_records()]
     live += [attempt.spec for attempt in snapshot.open_attempts.values()]
     digests: set[str] = set()
     for spec in {id(spec): spec for spec in live}.values():

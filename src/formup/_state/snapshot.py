@@ -8,6 +8,7 @@ import msgspec
 from formup._model.errors import InputError
 from formup._model.graph import TaskRecord
 from formup._model.moves import Move
+from formup._model.procedures import Call
 from formup._model.records import (
     Attempt,
     NodeRecord,
@@ -17,6 +18,7 @@ from formup._model.records import (
     UnitRecord,
     UnreadOutputs,
 )
+from formup._model.rotation import Rotation
 from formup._model.secrecy import UNSEEN_TEXT
 from formup._model.values import Value
 from formup._model.work import IDLE, Job
@@ -44,6 +46,7 @@ ENTRY_TYPES: dict[str, Any] = {
     "generated": str,
     "established_nodes": bool,
     "metadata": Any,
+    "rotations": Rotation,
 }
 # The kinds whose rows have another name than their field.
 _STORED_KINDS = {"slots": "passages", "established_nodes": "veterans", "metadata": "marks"}
@@ -104,8 +107,10 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
         query = "SELECT kind, name, value FROM entries WHERE stack = ?"
         for kind, name, value in database.rows(query, stack):
             field = _FIELDS.get(kind, kind)
-            if field == "generated":
-                snapshot.generated[name] = decode(value, str, UNSEEN_TEXT)
+            if field in ("generated", "previous"):
+                getattr(snapshot, field)[name] = decode(value, str, UNSEEN_TEXT)
+            elif field == "calls":
+                snapshot.calls[name] = decode(value, Call, Call(name, 0))
             elif field in ENTRY_TYPES:
                 getattr(snapshot, field)[name] = decode(value, ENTRY_TYPES[field])
         for task, node, status, action, digest, outputs, *numbers in database.rows(
@@ -115,7 +120,7 @@ def load_snapshot(database: Database, stack: str, vault: Vault) -> Snapshot:
         ):
             values = decoder.outputs(outputs)
             record = UnitRecord(task, node, status, action, spec(digest), values, *numbers)
-            snapshot.units[task, node] = record
+            snapshot.home_of(task, record.attempt)[task, node] = record
         for number, token, task, node, host, journal, action, digest, job in database.rows(
             "SELECT attempt, token, task, node, host, journal, action, spec, job"
             " FROM attempts WHERE stack = ? AND status IS NULL",

@@ -5,6 +5,7 @@ import json
 from msgspec import Struct
 
 from formup._model.hosts import is_departed
+from formup._model.procedures import procedure_of
 from formup._state.database import Database, Store
 from formup._state.views import RunView, Views
 
@@ -20,12 +21,14 @@ class StackView(Struct, frozen=True):
 
 def list_stacks(database: Database, store: Store) -> list[StackView]:
     """Return a summary of each stack in a state."""
-    units = dict(database.rows("SELECT stack, count(*) FROM units GROUP BY stack"))
+    tasks = database.rows("SELECT stack, task, count(*) FROM units GROUP BY stack, task")
     found = []
     for name in stacks_in(database):
         views = Views(database, name, live=store.lock(name).holder() is not None)
         nodes = sum(not is_departed(node) for node in views.entries("nodes"))
-        found.append(StackView(name, nodes, units.get(name, 0), next(iter(views.runs()), None)))
+        called = views.called()
+        units = sum(n for of, task, n in tasks if of == name and procedure_of(task) not in called)
+        found.append(StackView(name, nodes, units, views.last_run()))
     return found
 
 

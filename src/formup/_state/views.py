@@ -12,6 +12,7 @@ from formup._model.events import RunFinished
 from formup._model.logs import join_pieces, last_line
 from formup._model.moves import moved_since
 from formup._model.names import natural
+from formup._model.procedures import COMMAND, procedure_of
 from formup._model.providing import ATTRIBUTES
 from formup._model.records import RunNotes, Waited
 from formup._model.values import Value
@@ -106,8 +107,29 @@ class Views:
             found = [
                 replace(a, status=other[a.attempt]) if a.attempt in other else a for a in found
             ]
+            called = self.called()
+            found = [each for each in found if procedure_of(each.task) not in called]
             found += self._attempts("WHERE stack = ?1 AND status IS NULL")
         return self._in_order(found)
+
+    def called(self) -> set[str]:
+        """Return the procedures that have been called."""
+        query = "SELECT name FROM entries WHERE stack = ? AND kind = 'calls'"
+        return {name for (name,) in self._database.rows(query, self._stack)}
+
+    def last_run(self) -> RunView | None:
+        """Return the run that is under way, or else the latest one that was no procedure's."""
+        runs = self.runs()
+        own = (r for r in runs if r.status == "running" or not r.command.startswith(COMMAND))
+        return next(own, runs[0] if runs else None)
+
+    def last_applied_attempt(self) -> int:
+        """Return the number of the last attempt that was no procedure's, or 0."""
+        query = (
+            "SELECT coalesce(max(attempt), 0) FROM attempts WHERE stack = ?1 AND run NOT IN"
+            " (SELECT run FROM runs WHERE stack = ?1 AND substr(command, 1, 3) = ?2)"
+        )
+        return int(self._database.rows(query, self._stack, COMMAND)[0][0])
 
     def latest(self, run: int | None = None) -> list[AttemptView]:
         """Return the latest attempt of every unit that ever started, or of those in one run.

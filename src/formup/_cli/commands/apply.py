@@ -4,17 +4,17 @@ from typing import Any
 
 import click
 
-from formup import Command, Ending, PlanReport, RunError, Stack
+from formup import Command, Ending, PlanReport, Result, RunError, Stack
 from formup._cli.advice import is_rehearsal, offered
 from formup._cli.group import INTERRUPTED, cli
 from formup._cli.options import PATH, VERBOSE, YES, RunNumber, require_terminal, shared, with_stack
 from formup._cli.render import listings
 from formup._cli.render.plans import show_plan
 from formup._cli.render.progress import Narrator
-from formup._cli.terminal import ask, confirm, err, is_interactive, out, pin
+from formup._cli.terminal import ask, confirm, err, is_interactive, out, out_json, pin
 from formup._model.options import DestroyOptions, RollbackOptions, RunOptions
 
-_QUIET = click.option("-q", "--quiet", is_flag=True, help="Show only trouble, and how it ended.")
+QUIET = click.option("-q", "--quiet", is_flag=True, help="Show only trouble, and how it ended.")
 
 
 @cli.command()
@@ -22,7 +22,7 @@ _QUIET = click.option("-q", "--quiet", is_flag=True, help="Show only trouble, an
 @YES
 @shared(RunOptions)
 @click.option("--plan", "saved_plan", type=PATH, help="Apply a saved plan, unless it is stale.")
-@_QUIET
+@QUIET
 @VERBOSE
 def apply(stack: Stack, **options: Any) -> int:
     """Show the plan, ask, and carry it out.
@@ -30,21 +30,21 @@ def apply(stack: Stack, **options: Any) -> int:
     After a failure or an interrupt, apply again: what is done stays done, and what was still
     running is picked up. The first Ctrl-C starts nothing new and waits; the second detaches.
     """
-    return _change(stack, "apply", **options)
+    return change(stack, "apply", **options)
 
 
 @cli.command()
 @with_stack
 @YES
 @shared(DestroyOptions)
-@_QUIET
+@QUIET
 @VERBOSE
 def destroy(stack: Stack, **options: Any) -> int:
     """Run every stored teardown, in reverse order.
 
     It works from the state, so the file may be broken or gone.
     """
-    return _change(stack, "destroy", **options)
+    return change(stack, "destroy", **options)
 
 
 @cli.command()
@@ -52,7 +52,7 @@ def destroy(stack: Stack, **options: Any) -> int:
 @click.option("--to", type=RunNumber(), metavar="RUN", help="Go back to what held after this run.")
 @YES
 @shared(RollbackOptions)
-@_QUIET
+@QUIET
 @VERBOSE
 def rollback(stack: Stack, **options: Any) -> int:
     """Apply the last good definition, with its files and parameters.
@@ -60,28 +60,29 @@ def rollback(stack: Stack, **options: Any) -> int:
     It comes from the state, and passes the same gates as any apply. Your files are left as they
     are, so mend them before the next apply.
     """
-    return _change(stack, "rollback", **options)
+    return change(stack, "rollback", **options)
 
 
-def _change(
+def change(
     stack: Stack, command: str, as_json: bool, yes: bool, quiet: bool, verbose: bool, **options: Any
 ) -> int:
     """Run the `Stack` method named `command`, narrate it, and return the exit status."""
     yes = yes or is_rehearsal() or _has_saved_plan()
     nodes_end = is_rehearsal() and not options["keep"]
+    verb = f"Run {options['procedure']} on" if command == "do" else command.capitalize()
     if not yes and not is_interactive():
         if command == "apply":
             stack.check()  # A mistake in the file is worth more to hear of.
-        require_terminal(command)
+        require_terminal("procedure" if command == "do" else command)
 
     def approve(report: PlanReport) -> bool:
         """Show the plan, and ask whether to carry it out."""
         if not (yes and (as_json or quiet)):
             # A question must come with its plan, wherever standard output goes.
             show_plan(report, out if yes else err, verbose=verbose)
-        return yes or not report.units or confirm(f"{command.capitalize()} stack {stack.name}?")
+        return yes or not report.units or confirm(f"{verb} stack {stack.name}?")
 
-    if command != "destroy" and not yes:
+    if command in ("apply", "rollback") and not yes:
         options["confirm"] = _confirm_by_name
     narrator = Narrator(as_json=as_json, quiet=quiet, verbose=verbose, nodes_end=nodes_end)
     stack.on_event = narrator
@@ -94,8 +95,8 @@ def _change(
         return INTERRUPTED if error.result.status == "interrupted" else 1
     finally:
         pin(())
+    _show_outputs(result, as_json=as_json, quiet=quiet)
     if not (as_json or quiet):
-        listings.show_outputs(result.outputs, longest=2000)
         if options["keep"]:
             err("The stand-ins are up.")
             err(offered(Command("To look around on one", ("NODE",), "shell")))
@@ -104,6 +105,15 @@ def _change(
             err("That was a rehearsal: the nodes and the state are as they were.")
             err(offered(Command("For its timeline and logs", ("--out", "run.html"), "report")))
     return 0 if result.status == "done" else 1
+
+
+def _show_outputs(result: Result, *, as_json: bool, quiet: bool) -> None:
+    if result.command == "do" and as_json:
+        out_json({"event": "outputs", "outputs": result.outputs}, indent=None)
+    elif result.command == "do":
+        listings.show_outputs(result.outputs)  # Nothing stores them, so they are never left out.
+    elif not (as_json or quiet):
+        listings.show_outputs(result.outputs, longest=2000)
 
 
 def _advise_after_failure(error: RunError, nodes_end: bool) -> None:
@@ -117,6 +127,10 @@ def _advise_after_failure(error: RunError, nodes_end: bool) -> None:
         return
     if _has_saved_plan():
         err("The saved plan is used up.")
+    if error.result.command == "do":
+        resume, used = Command("To resume from here", ("--resume",)), ("force", "assume", "resume")
+        err(offered(resume, repeatable=error.repeatable, omitted=(*used, "from_current")))
+        return
     # What was forced and has not run stays owed, and what has run must not run again.
     is_anew = click.get_current_context().params.get("from_current")
     again = Command("To start over" if is_anew else "To resume from here")

@@ -40,6 +40,8 @@ def _show_body(plan: PlanReport, say: Printer, *, verbose: bool) -> None:
     show_units(plan.units, say, verbose=verbose)
     if plan.kept:
         say(("Kept from earlier: ", "cyan"), ", ".join(plan.kept))
+    for sentence in plan.rotations:
+        say((sentence, "cyan"))
     for ending in plan.endings:
         names = ending.tasks if ending.option == "--remove" else [fold(ending.nodes)]
         needs = f"That needs {ending.option} for {', '.join(names)}." if ending.option else ""

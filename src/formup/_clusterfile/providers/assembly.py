@@ -66,18 +66,23 @@ def rehearsed(
         for machine in coming:
             taken.add(given := address(machine.name, taken))
             machines[role].append(replace(machine, address=given))
+    variables = made_up({name: each.variables for name, each in plans.items()})
+    return replace(compile(machines, variables), metadata=_metadata(machines))
 
-    def made_up(value: Any, path: tuple[str, ...]) -> Any:
+
+def made_up(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the providers' variables with a made-up value for each attribute of a resource."""
+
+    def fake(value: Any, path: tuple[str, ...]) -> Any:
         if isinstance(value, dict):
-            return {key: made_up(item, (key, *path)) for key, item in value.items()}
+            return {key: fake(item, (key, *path)) for key, item in value.items()}
         if not callable(value):
             return value
         text = ".".join(path).replace("_", "-")
         # An attribute whose name is a plural, such as `subnets`, is a list.
         return [text] if path[0].endswith("s") else text
 
-    variables = {name: made_up(each.variables, ("invalid",)) for name, each in plans.items()}
-    return replace(compile(machines, variables), metadata=_metadata(machines))
+    return {name: fake(own, ("invalid",)) for name, own in variables.items()}
 
 
 def _merged(maps: Iterable[Mapping[str, _T]]) -> dict[str, _T]:
@@ -137,6 +142,8 @@ def _stage(whole: Blueprint, vertices: Iterable[Vertex], leaving: Iterable[str])
         nodes={name: node for name, node in whole.nodes.items() if name not in whole.expected},
         tasks=whole.tasks,
         generated=whole.generated,
+        rotations=whole.rotations,
+        previous=whole.previous,
         secrets=whole.secrets,
         pruning=Pruning(only_on=frozenset(leaving)),
     )

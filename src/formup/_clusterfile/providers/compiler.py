@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from formup._clusterfile.cluster import ClusterFile
 from formup._clusterfile.compiler import compile_cluster
-from formup._clusterfile.providers.assembly import Machines, assemble, rehearsed
+from formup._clusterfile.providers.assembly import Machines, assemble, made_up, rehearsed
 from formup._clusterfile.providers.machine_tasks import LoneMachineTasks
 from formup._clusterfile.spec import ClusterSpec
 from formup._expressions.settings import ParamExpander
-from formup._inventory.nodes import ssh_of
+from formup._inventory.nodes import remembered_machines, ssh_of
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
 from formup._model.records import Snapshot
@@ -51,7 +51,7 @@ class ProvidedCluster:
                 needs_records=needs_records,
             )
             self._compilers[name] = provider_class(name)(name).compiler(inputs)
-        self._is_flawed = diagnostics.errors > errors
+        self._is_flawed = diagnostics.errors > errors or bool(cluster.params.missed)
 
     def queries(self, snapshot: Snapshot) -> dict[str, Any]:
         """Return what each provider is to be asked before a plan."""
@@ -70,13 +70,37 @@ class ProvidedCluster:
         """
 
         def compile(machines: Machines, variables: Mapping[str, Any]) -> Blueprint:
-            inventory = self._file.inventory(self._salt, snapshot.node_labels(), machines)
-            inventory.flawed |= self._is_flawed
-            read = cluster
-            if cluster.depends_on_nodes:
-                read = self._file.cluster(cluster.params, inventory, snapshot.task_labels())
-            provided = replace(read, inventory=inventory, provided=variables)
+            provided = self._with(cluster, snapshot, machines, variables)
             return compile_cluster(provided, snapshot, digest, self._diagnostics)
 
         plans = {name: each.plan(snapshot, digest) for name, each in self._compilers.items()}
         return rehearsed(plans, compile, stand_in) if stand_in else assemble(plans, compile)
+
+    def as_applied(
+        self, cluster: ClusterSpec, snapshot: Snapshot, digest: Digest, *, is_rehearsal: bool
+    ) -> ClusterSpec:
+        """Return the cluster with the machines that the state remembers, and ask no provider.
+
+        A procedure that is only checked gets the machines that a first apply would make.
+        """
+        plans = {name: each.plan(Snapshot(), digest) for name, each in self._compilers.items()}
+        machines = {role: new for each in plans.values() for role, new in each.machines.items()}
+        if snapshot.call:
+            machines = remembered_machines(snapshot.metadata)
+        variables = {name: each.variables for name, each in plans.items() if each.variables}
+        return self._with(
+            cluster, snapshot, machines, made_up(variables) if is_rehearsal else variables
+        )
+
+    def _with(
+        self,
+        cluster: ClusterSpec,
+        snapshot: Snapshot,
+        machines: Machines,
+        variables: Mapping[str, Any],
+    ) -> ClusterSpec:
+        inventory = self._file.inventory(self._salt, snapshot.node_labels(), machines)
+        inventory.flawed |= self._is_flawed
+        if cluster.depends_on_nodes:
+            cluster = self._file.cluster(cluster.params, inventory, snapshot.task_labels())
+        return replace(cluster, inventory=inventory, provided=variables)

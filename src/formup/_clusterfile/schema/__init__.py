@@ -6,7 +6,7 @@ Validation, the JSON Schema and the docs' tables of keys are all made from these
 from formup._clusterfile.schema import tasks
 from formup._inventory.schema import PRIMARY, inventory_record, role_record
 from formup._providers.registry import plugin_shape, with_provider_keys
-from formup._source.common_shapes import DESCRIPTION, NAME, NAME_PATTERN, PATH, TASK, TASKS
+from formup._source.common_shapes import DESCRIPTION, NAME, NAME_PATTERN, PATH, SCRIPT, TASK, TASKS
 from formup._source.shapes import (
     FLAG,
     Anything,
@@ -38,6 +38,11 @@ PARAM = Record(
             "An environment variable to read. An empty one counts as unset.",
         ),
         "file": Key(PATH, "A file to read, less its final newline"),
+        "command": Key(
+            SCRIPT,
+            "A [script that prints the value](cluster-file.md#a-value-from-a-command), run where"
+            " formup does",
+        ),
         "generate": Key(
             whole(1, 4096),
             "Make up this many letters and digits, and remember them until `destroy`. Secret"
@@ -68,6 +73,22 @@ _VARS = Key(
     "[Values that are derived](composing.md#vars) from others, for `vars.NAME`",
 )
 
+PROCEDURE = Record(
+    {
+        "description": Key(Text(), "What it is for. `formup do` lists it."),
+        "params": Key(_PARAMS, "Its own [parameters](cluster-file.md#parameters), for one call"),
+        "tasks": Key(TASKS, "Its [tasks](cluster-file.md#tasks), by name"),
+        "outputs": Key(
+            MapOf("output", NAME, Anything()),
+            "Values that a call prints at its end, by name. They may hold expressions.",
+        ),
+    }
+)
+_PROCEDURES = Key(
+    MapOf("procedure", NAME, PROCEDURE),
+    "[Work that is asked for](procedures.md) with `formup do`, by name",
+)
+
 SERVICE = Record(
     {
         "description": DESCRIPTION,
@@ -87,6 +108,7 @@ SERVICE = Record(
             "They run on the nodes of every role that lists the service. Elsewhere they are known"
             " as `NAME.TASK`.",
         ),
+        "procedures": _PROCEDURES,
     }
 )
 
@@ -119,6 +141,7 @@ _OWN_KEYS = {
     "vars": _VARS,
     **INVENTORY.keys,
     "tasks": Key(TASKS, "[Tasks](cluster-file.md#tasks), by name"),
+    "procedures": _PROCEDURES,
     "outputs": Key(
         MapOf("output", NAME, Anything()),
         "Values for `formup outputs`, by name. They may hold expressions.",

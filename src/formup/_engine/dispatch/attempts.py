@@ -45,7 +45,7 @@ from formup._model.logs import HEAD
 from formup._model.masking import MASK, Masker
 from formup._model.names import fold
 from formup._model.ports import Dispatch, Ledger, Transport
-from formup._model.records import Attempt, Spec, UnitRecord, Waited
+from formup._model.records import Attempt, Snapshot, Spec, UnitRecord, Waited
 from formup._model.secrecy import secret
 from formup._model.values import Value
 from formup._model.work import IDLE, Action, Fingerprint, Job, Machine, Node, Outcome
@@ -147,8 +147,8 @@ class Attempts:
     async def collect(self, attempt: Attempt, host: Node) -> UnitFinished | None:
         """Wait for an open attempt of an earlier run, which this can never start.
 
-        Return its result, or None if there is none to report: it never started, or its host has no
-        journal.
+        Return its result, or None if there is none to report: it never started, its host has no
+        journal, or it is told of here, since another command is to deal with it.
         """
         self.masker.add(attempt.spec.secrets)
         if not host.kind.has_journal:
@@ -172,7 +172,12 @@ class Attempts:
                     await self.identity.record_losses(host, contact)
             except NodeError as error:
                 return self._detached(attempt, error)
-        return await self._carry(attempt, host, attempt.job, may_start=lambda: False)
+        result = await self._carry(attempt, host, attempt.job, may_start=lambda: False)
+        is_own = self.ledger.snapshot.is_own(attempt.task, attempt.number)
+        if result is None or is_own or result.status == "detached":
+            return result
+        self.listener(_of_another_command(result, self.ledger.snapshot))
+        return None
 
     async def _carry(
         self, attempt: Attempt, host: Node, job: Job, may_start: Callable[[], bool]
@@ -262,7 +267,7 @@ class Attempts:
         if outcome.status == "done" and attempt.action == "delete" and is_whole:
             self.ledger.drop_unit(attempt.key)
             return
-        old = self.ledger.snapshot.units.get(attempt.key)
+        old = self.ledger.snapshot.home_of(attempt.task, attempt.number).get(attempt.key)
         record = attempt.record(old, outcome.status, changed=outcome.changed)
         if outcome.status == "done" or outcome.has_acted:
             record = replace(record, succeeded=attempt.number)
@@ -324,6 +329,17 @@ def _remedy(attempt: Attempt, outcome: Outcome) -> tuple[str, tuple[Command, ...
     if outcome.status == "failed" and (live := successor(attempt.key)):
         return f"mend it, or give it up by applying {live[0]} once without the action delete", ()
     return "", ()
+
+
+def _of_another_command(result: UnitFinished, snapshot: Snapshot) -> UnitFinished:
+    """Return a result that is no part of this run, with the way on for whoever has started it."""
+    if result.status == "done":
+        return result
+    if not snapshot.is_called(result.task):
+        way_on = Command("to go on with that apply", verb="apply")
+    else:
+        way_on = remedies.resume(result.task, "to go on with that call")
+    return replace(result, remedy="an earlier command has started it", commands=(way_on,))
 
 
 def _refuse_another_login(found: Machine, known: Machine) -> None:

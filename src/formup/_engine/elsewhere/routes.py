@@ -111,4 +111,5 @@ def _still_counts(record: UnitRecord, unit: Unit, work: Work, snapshot: Snapshot
     members = map(units.get, (*around.earlier, *around.enclosed, *around.closing) if around else ())
     moments = [*(r.changed for r in watched if r), *(r.attempt for r in members if r)]
     is_same = record.spec.has_parts_of(work) and record.spec.lapsed in ("", "teardown")
+    is_same |= snapshot.call is not None  # A call repeats nothing for an edit.
     return is_same and max(moments, default=0) < progress.since

@@ -20,7 +20,7 @@ def apply_move(ledger: Ledger, move: Move) -> None:
     All of it goes into one commit, so a kill leaves either the old names or the new.
     """
     snapshot = ledger.snapshot
-    records = [r for r in snapshot.units.values() if r.task in move.tasks or r.node in move.nodes]
+    records = [r for r in snapshot.all_records() if r.task in move.tasks or r.node in move.nodes]
     for record in records:
         ledger.drop_unit(record.key)
     for record in records:
@@ -47,6 +47,7 @@ def apply_move(ledger: Ledger, move: Move) -> None:
     rename("unproven", move.tasks)
     rename("nodes", move.nodes, lambda name, known: _node(known, move.node(name)))
     rename("facts", move.nodes)
+    rename("calls", {}, lambda _, c: replace(c, limit=c.limit and tuple(map(move.node, c.limit))))
     rename("established_nodes", move.nodes)
     rename("roles", move.roles, lambda _, nodes: tuple(map(move.node, nodes)))
     rename("primaries", scopes, lambda _, node: move.node(node))

@@ -64,7 +64,10 @@ class _Names:
     def __init__(self, blueprint: Blueprint, snapshot: Snapshot) -> None:
         self._blueprint = blueprint
         self._snapshot = snapshot
-        keys = (*snapshot.units, *snapshot.open_attempts)
+        keys = (
+            *snapshot.units,
+            *(k for k in snapshot.open_attempts if not snapshot.is_called(k[0])),
+        )
         tasks = {task for task, _ in keys}
         nodes = {node for _, node in keys}
         self._leaving_tasks = (tasks | snapshot.unproven.keys()) - blueprint.tasks.keys()

@@ -80,6 +80,8 @@ class Health:
         self._may_serve.add(key)
 
     def _has_never_passed(self, key: UnitKey) -> bool:
+        if self._snapshot.call:
+            return False  # A procedure's units are all new, and the cluster that it meets is not.
         record = self._snapshot.units.get(key)
         return not (record and record.succeeded) and health_key(key) not in self._snapshot.healthy
 

@@ -69,20 +69,49 @@ class Cluster(BuiltDocument):
         """Add an output of the stack."""
         _add(self._map, "outputs", name, value)
 
+    def procedure(self, name: str, /, **keys: Any) -> "Procedure":
+        """Add a procedure, and return it."""
+        return Procedure(self._map, name, keys)
+
+
+class Procedure:
+    """A procedure of a Cluster."""
+
+    def __init__(self, parent: TracedMap, name: str, keys: dict[str, Any]) -> None:
+        self._map = _traced(keys)
+        _add(parent, "procedures", name, self._map)
+
+    def param(self, name: str, /, **keys: Any) -> None:
+        """Declare a parameter of its own."""
+        _add(self._map, "params", name, keys)
+
+    def task(self, name: str, /, **keys: Any) -> "Task":
+        """Add a task, and return it."""
+        return Task(self._map, name, keys)
+
+    def output(self, name: str, value: Any, /) -> None:
+        """Add a value that a call gives back."""
+        _add(self._map, "outputs", name, value)
+
 
 class Task:
     """A task of a Cluster. Adding tasks to it makes it a group."""
 
     def __init__(self, parent: TracedMap, name: str, keys: dict[str, Any]) -> None:
-        place = caller()
-        self._map = TracedMap(place)
-        for key, value in _with_octal_modes(plain(keys, place), place).items():
-            self._map.put(key, value, place)
+        self._map = _traced(keys)
         _add(parent, "tasks", name, self._map)
 
     def task(self, name: str, /, **keys: Any) -> "Task":
         """Add a member to this group, and return it."""
         return Task(self._map, name, keys)
+
+
+def _traced(keys: dict[str, Any]) -> TracedMap:
+    place = caller()
+    traced = TracedMap(place)
+    for key, value in _with_octal_modes(plain(keys, place), place).items():
+        traced.put(key, value, place)
+    return traced
 
 
 def _add(parent: TracedMap, section: str, name: str, value: Any) -> None:

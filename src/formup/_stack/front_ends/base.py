@@ -13,11 +13,29 @@ from formup._model.diagnostics import Diagnostics
 from formup._model.kept import Kept, Offer
 from formup._model.moves import Labels
 from formup._model.pool import Pool
+from formup._model.procedures import Call
 from formup._model.records import Snapshot
+from formup._model.values import Value
 from formup._model.work import Digest
 from formup._source.folder import Folder
 from formup._stack.option_files import OptionFiles
 from formup._stack.options import Options
+from formup._stack.param_commands import ParamCommands
+
+
+class Asked(Struct, frozen=True):
+    """The procedure that a command is for, and the call that it continues, if any."""
+
+    procedure: str
+    resumed: Call | None = None
+
+
+class ProcedureView(Struct, frozen=True):
+    """A procedure that the files declare."""
+
+    name: str
+    description: str
+    params: dict[str, str]  # its own, each with its description
 
 
 class FrontEndInputs(Struct, frozen=True, kw_only=True):
@@ -32,6 +50,9 @@ class FrontEndInputs(Struct, frozen=True, kw_only=True):
     learn_secrets: Callable[[Iterable[str]], None]  # as they are loaded, ahead of any error
     lacks_key: Callable[[], bool]
     pool: Callable[[], Pool]
+    asked: Asked | None
+    commands: ParamCommands
+    rotated: Callable[[], Collection[str]]  # the parameters that are newer than `stored_params`
 
 
 class FrontEnd(Protocol):
@@ -61,6 +82,18 @@ class FrontEnd(Protocol):
 
     def compile(self, stack: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
         """Return the stack as it should be, given what the state remembers."""
+
+    def procedures(self) -> list[ProcedureView]:
+        """Return the procedures. This needs no `load`."""
+        return []
+
+    def compile_procedure(self, name: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        """Return what one of the procedures does. Without a call in the snapshot, it is checked."""
+        return Blueprint()
+
+    def call_params(self) -> dict[str, Value]:
+        """Return the values with which the procedure that is asked for would be resumed."""
+        return {}
 
     def params(self) -> Params:
         """Return the parameters. Their `values` are those that none of the noted files holds."""

@@ -4,25 +4,26 @@ import functools
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 from msgspec.structs import replace
 
 from formup._clusterfile.cluster import ClusterFile
 from formup._clusterfile.compiler import compile_cluster
+from formup._clusterfile.generated import overruled_rotations
 from formup._clusterfile.params import ParamInputs, Params
 from formup._clusterfile.spec import ClusterSpec
 from formup._clusterfile.tasks import TaskSpec
-from formup._inventory.nodes import Inventory, Provided
+from formup._inventory.nodes import Inventory, remembered_machines
 from formup._model.blueprint import Blueprint, Pruning
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.kept import Offer
 from formup._model.moves import Labels
-from formup._model.providing import MACHINES_PREFIX, marked
 from formup._model.records import Snapshot
+from formup._model.values import Value
 from formup._model.work import Digest
 from formup._source.tree import Pairs
-from formup._stack.front_ends.base import FrontEnd, FrontEndInputs
+from formup._stack.front_ends.base import FrontEnd, FrontEndInputs, ProcedureView
+from formup._stack.front_ends.procedures import params_of_call, view_of
 from formup._stack.option_files import NODES
 
 if TYPE_CHECKING:
@@ -44,11 +45,11 @@ class ClusterFileFrontEnd(FrontEnd):
         self._diagnostics = inputs.diagnostics
         self._provided: ProvidedCluster | None = None
         self._salt = ""
+        self._own = Params()  # of the procedure that is asked for
 
     def inventory(self, salt: str, metadata: Mapping[str, Any], labels: Labels) -> Inventory:
         """Return the listed nodes, and the providers' machines that the metadata remembers."""
-        machines = msgspec.convert(marked(metadata, MACHINES_PREFIX), dict[str, list[Provided]])
-        inventory = self._file.inventory(salt, labels, machines)
+        inventory = self._file.inventory(salt, labels, remembered_machines(metadata))
         self._inputs.learn_secrets(inventory.secrets())
         return inventory
 
@@ -63,8 +64,12 @@ class ClusterFileFrontEnd(FrontEnd):
     def load(self, stack: str, salt: str) -> None:
         """Read the parameters, then the nodes, the tasks and the providers' sections."""
         file, self._salt = self._file, salt
-        params = file.params(self._given(), self._diagnostics)
-        self._inputs.learn_secrets(_secrets_in(params))
+        given = replace(self._given(), run=self._inputs.commands)
+        if asked := self._inputs.asked:
+            params, self._own = params_of_call(file, asked, given, self._diagnostics)
+        else:
+            params = file.params(given, self._diagnostics)
+        self._inputs.learn_secrets(_secrets_in(params) | _secrets_in(self._own))
         self._cluster = file.cluster(params, self.inventory(salt, {}, Labels()), Labels())
         if file.providers():
             from formup._clusterfile.providers.compiler import ProvidedCluster
@@ -82,6 +87,9 @@ class ClusterFileFrontEnd(FrontEnd):
         if not is_stored:
             params, reset = self._cluster.params, self._options.reset
             self._diagnostics.add(*params.possible_renamings(snapshot.generated, reset))
+            self._diagnostics.add(*overruled_rotations(params, snapshot.made_up))
+        else:
+            snapshot = snapshot.with_made_up(snapshot.made_up.taken_back("pending", "begun"))
         if self._provided:
             stand_ins = self._options.stand_ins
             make_address = stand_ins.make_address if stand_ins else None
@@ -92,6 +100,32 @@ class ClusterFileFrontEnd(FrontEnd):
             return blueprint
         # To roll back is not to decide that what has run once, or a protection, should go.
         return replace(blueprint, pruning=Pruning(spares_once=True, keeps_protection=True))
+
+    def procedures(self) -> list[ProcedureView]:
+        """Return the procedures of the file and of its services."""
+        return list(map(view_of, self._file.procedures.values()))
+
+    def compile_procedure(self, name: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
+        """Place a procedure's tasks on the nodes. A rotation that no apply has begun is ignored."""
+        self._relabel(snapshot.node_labels(), snapshot.task_labels())
+        file, cluster, own = self._file, self._cluster, self._own
+        procedure = file.procedures[name]
+        if self._inputs.asked is None:
+            own = file.params_of(procedure, ParamInputs(may_lack=True), self._diagnostics)
+        if self._provided:
+            is_rehearsal = self._options.stand_ins is not None
+            cluster = self._provided.as_applied(
+                cluster, snapshot, digest, is_rehearsal=is_rehearsal
+            )
+        snapshot = snapshot.with_made_up(snapshot.made_up.taken_back("pending"))
+        cluster = file.with_procedure(cluster, procedure, own)
+        return compile_cluster(cluster, snapshot, digest, self._diagnostics)
+
+    def call_params(self) -> dict[str, Value]:
+        """Return the procedure's own values but for a `command`'s, and the stack's given ones."""
+        stack, own = self._cluster.params, self._own
+        given = {name: value for name, value in stack.values.items() if name in stack.given}
+        return given | {n: value for n, value in own.values.items() if n not in own.commanded}
 
     def params(self) -> Params:
         """Return the parameters of the file and of its services."""
@@ -116,6 +150,7 @@ class ClusterFileFrontEnd(FrontEnd):
             kept=inputs.kept_values(),
             reset=options.reset,
             lacks_key=inputs.lacks_key(),
+            rotated=inputs.rotated(),
         )
 
     def _relabel(self, nodes: Labels, tasks: Labels) -> None:
