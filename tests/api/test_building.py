@@ -36,6 +36,14 @@ def test_mistakes_are_found_together_at_the_lines_of_their_calls(cluster):
     assert "did you mean 'retries'?" in str(refused.value)
 
 
+def test_a_program_includes_files_and_has_vars_and_loops(cluster):
+    Path("part.yaml").write_text("params: {names: [a, b]}")
+    cluster.include(Path("part.yaml"))
+    cluster.var("names", "{{ params.names + ['c'] }}")
+    cluster.task("t", for_each="{{ vars.names }}", run="true")
+    assert formup.Stack(cluster).tasks() == ["t/a", "t/b", "t/c"]
+
+
 def test_what_no_file_could_hold_is_refused_at_once(cluster):
     cluster.task("a", run="true")
     with pytest.raises(formup.InputError, match=f"given before, at .*:{here() - 1}"):

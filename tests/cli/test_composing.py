@@ -24,7 +24,8 @@ TLS = """
         inputs:
           serial: "{{ tasks.make.primary.serial }}"
           url: "{{ services[params.database].vars.url if params.database else 'none' }}"
-        run: echo "use $serial $url" >> RECORD
+        at: {primary: "{{ params.database or service.name }}"}
+        run: echo "use $serial $url" >> RECORD; touch "used-$serial"
 """
 
 
@@ -63,6 +64,7 @@ def test_a_shared_service_is_used_twice_and_rolled_back(project):
     shown = project.apply("-P", "b.owner=root").stdout
     first = ["ready", "a-www.pem 81 web1 north", "use of-web1 db://db1/7"]
     assert project.take_record() == [*first, "b-root.pem 2 web1 north", "use of-web1 none"]
+    assert (project.work("db1") / "used-of-web1").exists()
     assert len(set((project.work("web1") / "keys").read_text().split())) == 2
     shown += project.run("logs", "b.make").stdout + project.run("show", "b.make", "web1").stdout
     password = project.run("outputs", "login", "--show-secrets").stdout.strip().removeprefix("me:")

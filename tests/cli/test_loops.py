@@ -193,3 +193,21 @@ def test_an_item_is_not_taken_for_one_whose_key_starts_alike(project):
     project.edit("exit 1", "exit 0")
     project.apply("--remove", "sites")
     assert list(project.status()) == [("sites/other", "app1")]
+
+
+def test_the_machines_of_a_provider_have_the_items_of_their_role(project):
+    project.write(
+        """
+        aws: {region: us-east-1}
+        roles:
+          web:
+            nodes: {aws: {count: 2, image: ami-12345678, instance_type: t3.small}}
+            data: {ports: [80, 443]}
+        tasks:
+          open: {for_each: "{{ node.data.ports }}", run: x}
+          last: {needs: open/443, run: x}
+        """
+    )
+    project.run("check")
+    project.edit("open/443", "open/444")
+    assert "did you mean 'open/443'?" in project.run("check", status=2).stderr

@@ -1,6 +1,6 @@
 """Compiles the expressions of tasks, and evaluates those that decide the tasks themselves.
 
-Those are their items, their paths on the controller, and the names of tasks in them.
+Those are their items, their paths on the controller, their `at`, and the names of tasks in them.
 """
 
 import functools
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from formup._clusterfile.derived import Derivations, Derived, Item, Loop, judging, named, summary
 from formup._clusterfile.derived_values import bound, items_of
-from formup._expressions.expression import Expression, Expressions
+from formup._expressions.expression import Expression, Expressions, is_jinja
 from formup._expressions.references import Step, VariableUse, may_name_primary
 from formup._inventory.nodes import Inventory
 from formup._model.errors import InputError
@@ -20,6 +20,7 @@ from formup._model.masking import MASK
 from formup._model.secrecy import judged
 from formup._model.values import NotYetKnown, Value, as_text
 from formup._source.collecting import collecting
+from formup._source.shapes import Fields
 from formup._source.tree import Pairs, Scalar, Tree, plain
 
 _ONE_NAME = re.compile(r"\s*\{\{\s*(vars|params)\.\w+\s*\}\}\s*")
@@ -88,6 +89,19 @@ class TaskExpressions(Expressions):
                 texts = map(as_text, data if isinstance(data, list) else [data])
                 found += [Scalar(text, name.place) for text in texts if text]
         return found
+
+    def location(self, given: Scalar | Fields | None) -> Scalar | Fields | None:
+        """Return a value of `at` with its expressions filled in, or None after a mistake."""
+        if isinstance(given, Fields) and "primary" in given:
+            name = self.location(given["primary"])
+            return Fields.of(given.tree.place, primary=name) if name else None
+        if not (isinstance(given, Scalar) and is_jinja(given.text)):
+            return given
+        with collecting(self._diagnostics):
+            if text := self._settled(self.text(given), "'at'").strip():
+                return Scalar(text, given.place)
+            raise InputError("'at' is empty", "for the task's own node, give 'node'", given.place)
+        return None
 
     def _filled_in(self, path: Scalar) -> str:
         """Evaluate a path. An empty part is refused, since it would name a whole folder."""

@@ -160,8 +160,6 @@ class TaskReader:
                 fields.flawed = True
             self._step = fields.get("step", self._step)
             settings = {**(defaults or {}), **{k: fields[k] for k in _INHERITED if k in fields}}
-            if getattr(fields.get("at"), "text", "") == "localhost" and "sudo" not in fields:
-                settings.pop("sudo", None)  # A group's is meant for nodes.
             read = self._loop if "for_each" in fields else self._with_members
             tasks.append(read(key, fields, settings, group))
         return tasks
@@ -175,6 +173,10 @@ class TaskReader:
         head: TaskSpec | None = None,
     ) -> TaskSpec:
         """Return a task or a group. An item has the primary and the rollout of its `head`."""
+        if "at" in fields:  # Members inherit its value, which may come from this `each`.
+            settings = settings | {"at": self._expressions.location(fields["at"])}
+            if getattr(settings["at"], "text", "") == "localhost" and "sudo" not in fields:
+                settings.pop("sudo", None)  # A group's is meant for nodes.
         task = self._task(key, fields, settings, group)
         self._set_primary_and_rollout(task, fields, head or group)
         if "tasks" in fields:
@@ -282,7 +284,9 @@ class TaskReader:
     ) -> tuple[Location | None, Location | None]:
         """Return where a task's work and its teardown run. None stands for the unit's node."""
         teardown = fields.get("teardown")
-        given = teardown.get("at") if isinstance(teardown, Fields) else None
+        given = (
+            self._expressions.location(teardown.get("at")) if isinstance(teardown, Fields) else None
+        )
         at = read_location(settings.get("at"), self._diagnostics)
         undone_at = read_location(given, self._diagnostics) or at
         at, undone_at = (each if each and each.kind != "node" else None for each in (at, undone_at))

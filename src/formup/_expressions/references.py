@@ -148,5 +148,10 @@ def _report_unknown_task(
     elif hyphened := next((task for task in tasks if task.startswith(f"{name}-")), None):
         remedy = f"'-' means minus here: write tasks['{hyphened}']"
         diagnostics.error(f"there is no task '{name}'", reference.place, remedy)
+    elif item := next((task for task in tasks if f".{name}/" in f".{task}"), None):
+        remedy = f"name one, as in tasks['{item}'] or tasks['{name}/' ~ each.key]"
+        diagnostics.error(
+            f"the outputs of '{name}' are those of its items", reference.place, remedy
+        )
     else:
         diagnostics.error(f"there is no task '{name}'", reference.place, suggest(name, tasks))

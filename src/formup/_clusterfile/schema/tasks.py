@@ -54,7 +54,14 @@ _WINDOW = Parsed(
     Numbers(1, 999_999_999, whole=True),
 )
 
-AT = Record({"primary": Key(NAME, "The role or service whose primary does the work")})
+AT = Record(
+    {
+        "primary": Key(
+            Text("the name of a role or a service"),
+            "The role or service whose primary does the work",
+        )
+    }
+)
 _AT = Either(Text("localhost, primary, node, or a target such as 'N@balancer'"), AT)
 
 CHECK = Record(
