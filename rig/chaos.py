@@ -32,11 +32,12 @@ KINDS = ("controller killed", "ssh killed", "link frozen")
 FAULTS_A_PHASE = 20
 LINK_TIMEOUT = 1.5
 PHASES = {"set up": ["apply"], "upgrade": ["apply", "-P", "version=2"], "destroy": ["destroy"]}
-MEMBERS = ("drain", "deploy", "enable")
+# A node is drained at two hosts, each under a name of its own, and enabled from the controller.
+MEMBERS = ("drain1", "drain2", "deploy", "enable")
 # Each script records its start, with the output that it got from the task before, and its end.
 SCRIPT = """\
 echo "start $task {part} $FORMUP_NODE $previous" >> "$record"
-rm -f "up$task"; echo one; sleep "$pause"; echo two; touch "up$task"
+rm -f "up$task$FORMUP_NODE"; echo one; sleep "$pause"; echo two; touch "up$task$FORMUP_NODE"
 echo "$task" > "$FORMUP_OUTPUTS/task"
 echo "end $task {part} $FORMUP_NODE" >> "$record"
 """
@@ -100,14 +101,18 @@ class Round:
         deploy = {"run": SCRIPT.format(part="deploy"), "outputs": "task"}
         entry: dict[str, object] = {"step": task.step, "inputs": inputs}
         if task.is_group:
-            members = {part: {"run": SCRIPT.format(part=part), "around": True} for part in MEMBERS}
-            entry["tasks"] = members | {"deploy": deploy | {"inputs": version}}
+            drain, enable = (SCRIPT.format(part=p) for p in ("drain${FORMUP_HOST#node}", "enable"))
+            entry["tasks"] = {
+                "drain": {"run": drain, "around": True, "at": "L@node1,node2"},
+                "deploy": deploy | {"inputs": version},
+                "enable": {"run": enable, "around": True, "at": "localhost"},
+            }
         else:
             entry |= deploy | {"inputs": inputs | version}
         if task.has_teardown:
             entry["teardown"] = SCRIPT.format(part="undo")
         if task.window:
-            check = {"run": 'test -e "up$task"', "stable": 0, "interval": 0.2}
+            check = {"run": 'test -e "up$task$FORMUP_NODE"', "stable": 0, "interval": 0.2}
             entry |= {"rollout": {"window": task.window}, "check": check}
         return entry
 

@@ -44,12 +44,12 @@ def test_each_node_is_drained_at_every_balancer_around_its_change(project):
     project.apply()
     project.take_record()
 
-    # Another balancer is no reason to run, and takes part in the next teardown.
+    # Another balancer is no reason to run, and takes part in teardowns once it is set up.
     project.edit("lb: {nodes: {local: 2}}", "lb: {nodes: {local: 3}}")
     assert project.plan() == {}
     project.edit("web: {nodes: {local: 2}}", "web: {nodes: {local: 1}}")
     project.apply()
-    assert project.take_record() == [f"remove web2 lb{n}" for n in (1, 2, 3)]
+    assert project.take_record() == ["remove web2 lb1", "remove web2 lb2"]
     project.run("destroy", "--yes")
     assert project.record() == [f"remove web1 lb{n}" for n in (1, 2, 3)]
 
@@ -94,6 +94,47 @@ def test_a_killed_run_is_collected_and_goes_on_with_the_next_host(project):
     project.open_gate()
     project.apply()
     assert sorted(project.record()) == ["add web1 lb1", "add web1 lb2", "tell web2 localhost"]
+
+
+def test_an_unknown_result_is_vouched_for_on_its_own_host_only(project):
+    script = f"{NOTE % 'add'}; test $FORMUP_HOST != lb1 || {{ GATE; }}"
+    project.tasks(f"add: {{target: web1, at: N@lb, run: '{script}'}}", HEAD)
+    run = project.start()
+    until(project.record)
+    run.kill()
+    run.wait()
+    project.run("forget", "lb1")
+    project.open_gate()
+    project.apply(status=1)
+    project.run("adopt", "--yes", "--assume", "add", "--limit", "web1")
+    assert project.status()["add", "web1"]["status"] == "partial"
+    assert "at lb1" not in project.run("plan").stdout
+    project.apply()
+    assert project.record() == ["add web1 lb1", "add web1 lb2"]
+
+
+def test_work_at_a_primary_follows_the_live_leader_and_outlives_its_node(project):
+    head = HEAD.replace("lb: {", "lb: {primary: {probe: test -e leads}, ")
+    project.tasks(
+        f"""
+        base: {{role: lb, run: 'test $FORMUP_NODE = lb1 || touch leads'}}
+        join:
+          target: web2
+          on_empty: skip
+          needs: base
+          at: {{primary: lb}}
+          run: '{NOTE % "join"}'
+          teardown: '{NOTE % "leave"}'
+        """,
+        head,
+    )
+    project.apply()
+    (project.work("lb2") / "leads").rename(project.work("lb1") / "leads")
+    project.run("forget", "web2")
+    project.apply()
+    assert project.record() == ["join web2 lb2", "leave web2 lb1", "join web2 lb1"]
+    refused = project.apply("--force", "join", "--without", "lb1", status=(1, 2))
+    assert "join runs at lb1, and no other host does that" in refused.stderr
 
 
 def test_localhost_is_the_projects_folder_on_whichever_machine_has_it(project):

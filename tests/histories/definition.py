@@ -49,6 +49,11 @@ class Task:
         return self.window == 1 or (self.window == 2 and "canary" in self.rollout)
 
     @property
+    def drained_at(self):
+        """The `at` of a group's draining and enabling, if they run elsewhere."""
+        return {"t2": "N@db", "t3": {"primary": "db"}}.get(self.work)
+
+    @property
     def is_active(self):
         return self.is_present and not self.is_skipped
 
@@ -124,11 +129,12 @@ class Definition:
 
 
 def _members(task, inputs):
-    members = {"drain": {"around": True}}
+    around = {"around": True} | ({"at": task.drained_at} if task.drained_at else {})
+    members = {"drain": around}
     if task.reads_primary:
         members["seed"] = {"inputs": inputs, "outputs": "seed"}
         inputs = inputs | {"seed": "{{ tasks.seed.primary.seed }}"}
-    members |= {"deploy": {"inputs": inputs}, "enable": {"around": True}}
+    members |= {"deploy": {"inputs": inputs}, "enable": around}
     return {name: keys | {"run": f"{task.work} {name}"} for name, keys in members.items()}
 
 

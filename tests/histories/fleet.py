@@ -39,6 +39,7 @@ class Attempt:
     machine: str  # that it is for. A teardown may run on another.
     job: Job
     end: float
+    host: str
     outcome: Outcome | None = None
     has_worked: bool = False
 
@@ -86,6 +87,7 @@ class Fleet:
         self.locks_out = True  # until the operator has mended whatever makes a version do that
         self.faults = Faults()
         self.rules = None
+        self._wiped = defaultdict(list)  # the attempts from before each machine's last wipe
         self._rng = rng
         self._log = log
 
@@ -106,6 +108,10 @@ class Fleet:
     def last(self, work, machine, parts=None):
         own = (a for a in reversed(self.attempts) if (a.work, a.machine) == (work, machine))
         return next((a for a in own if parts is None or a.part in parts), None)
+
+    def is_forgotten(self, attempt):
+        """Whether its node or its host has been wiped since it started."""
+        return any(attempt in self._wiped[m] for m in (attempt.machine, attempt.host))
 
     def running(self):
         return [attempt for attempt in self.attempts if attempt.outcome is None]
@@ -135,6 +141,7 @@ class Fleet:
 
     def wipe(self, machine):
         old = self.hosts[machine]
+        self._wiped[machine] = list(self.attempts)
         self.hosts[machine] = Host(old.generation + 1, is_dead=True)
 
     def advance(self, now):
@@ -196,8 +203,10 @@ class Fleet:
     def _start(self, host, job):
         work, part = _script(job)
         end = self.now + self._rng.choice([0.1, 0.5, 1, 3])
-        attempt = Attempt(work, part, job.env["FORMUP_ADDRESS"], job, end)
-        self._log(f"{work} {part} starts for {attempt.machine}, version {attempt.version}")
+        attempt = Attempt(work, part, job.env["FORMUP_ADDRESS"], job, end, host)
+        self._log(
+            f"{work} {part} starts on {host} for {attempt.machine}, version {attempt.version}"
+        )
         self.rules.starting(attempt)
         self.attempts.append(attempt)
         services = self.hosts[attempt.machine].services

@@ -51,6 +51,7 @@ class Rules:
         self._command = command
         self._without = _machines(command.options.get("without", ()))
         self._limit = _machines([command.options["limit"]]) if "limit" in command.options else None
+        self._started = []  # the attempts with `at`
         self._undone = defaultdict(set)
         self._had = {task.work: having(self._fleet, task) for task in definition.tasks}
 
@@ -78,6 +79,8 @@ class Rules:
             self._require_reverse_order(task, machine)
         else:
             self._require_order(task, machine)
+        if attempt.job.visit:
+            self._require_one_visit(attempt)
         if task.kind == "once" and attempt.part == "deploy":
             is_running = any(each.work == task.work for each in self._fleet.running())
             is_first = task.work not in self._fleet.founded and not is_running
@@ -93,6 +96,19 @@ class Rules:
                 self._require_quorum(task, machine)
             else:
                 self._require_window(task, machine, is_undoing=attempt.part == "undo")
+
+    def _require_one_visit(self, attempt):
+        """A unit that has stopped short of its last host does not go back to an earlier one."""
+        fleet, unit = self._fleet, (attempt.work, attempt.machine)
+        busy = [a for a in fleet.running() if a.host == attempt.host and a in self._started]
+        _require(not busy, "turn", f"{attempt.work} does not wait for {attempt.host}")
+        self._started.append(attempt)
+        for earlier in (a for a in reversed(fleet.attempts) if (a.work, a.machine) == unit):
+            is_whole = earlier.is_done and earlier.job.visit and earlier.job.visit.is_last
+            if earlier.part != attempt.part or is_whole or fleet.is_forgotten(earlier):
+                break
+            is_again = earlier.is_done and earlier.host == attempt.host
+            _require(not is_again, "twice", f"{unit} {attempt.part} runs again on {attempt.host}")
 
     def _is_new(self, machine, task):
         return (self._fleet.service(machine, task.work) or Service()).is_new

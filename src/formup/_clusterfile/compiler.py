@@ -125,6 +125,7 @@ class _Compiler:
             rollouts=self._rollouts,
             audits=self._audits,
             fetched=self._fetched,
+            at={name: each.work.hosts for name, each in context.hosts.of.items() if each.work},
             locate=context.hosts.locate,
             once=tuple(name for name, task in self._tasks.items() if task.once),
             displaced=frozenset(self._displaced),

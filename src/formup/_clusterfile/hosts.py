@@ -65,9 +65,10 @@ class HostFinder:
             is_meant = location.kind != "localhost" or location is task.at
             user = task.user if is_meant else None
             teardown = work if location is task.at else self._find(task, location, user, mistakes)
-        hosts = work.hosts if work and task.outputs else {}
+        hosts = work.hosts if work and (task.outputs or task.action.writes_on_controller) else {}
         if task.at and len(hosts) > 1 and self._primaries.facts_wanted.isdisjoint(hosts):
-            message = f"task '{task.name}' has outputs, and 'at' selects {fold(hosts)}"
+            what = "has outputs" if task.outputs else "fetches to one path"
+            message = f"task '{task.name}' {what}, and 'at' selects {fold(hosts)}"
             remedy = "select exactly one host, as 'at: {primary: ROLE}' does"
             mistakes.append(Diagnostic(message, task.at.place, remedy))
         return TaskHosts(work, teardown, tuple(mistakes))

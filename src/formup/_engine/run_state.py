@@ -70,7 +70,8 @@ class RunState:
     def hold(self, key: UnitKey, reason: str, record: UnitRecord | None) -> None:
         """Count a unit that may not run as failed, without showing a failure twice."""
         if key not in self._units:
-            remedy = remedies.LOOK_AT_THE_NODE
+            host = record.spec.progress.stopped_at if record and record.spec.progress else ""
+            remedy = f"look at {host}" if host else remedies.LOOK_AT_THE_NODE
             commands = remedies.settle(key, record.spec if record else None)
             status: UnitStatus = "failed" if record and record.status == "failed" else "unknown"
             result = UnitFinished(*key, status, message=reason, remedy=remedy, commands=commands)

@@ -1,6 +1,6 @@
 """What a front end hands to the engine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -84,6 +84,7 @@ class Blueprint(Struct, frozen=True, kw_only=True):
     formers: Formers = Formers()
     pruning: Pruning = Pruning()
     fetched: Sequence[FetchedPath] = ()
+    at: Mapping[str, Collection[str]] = {}  # for each task with `at`, the hosts that do its work
     # Gives the hosts that a stored `at` selects among these nodes, each with its user.
     locate: Callable[[At], Mapping[str, str]] = lambda at: {}
 

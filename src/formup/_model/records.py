@@ -139,6 +139,11 @@ class UnitRecord(Struct, frozen=True, gc=False):
         """Its task and its node."""
         return (self.task, self.node)
 
+    @property
+    def has_ever_worked(self) -> bool:
+        """Whether it has succeeded, if only on some of its hosts."""
+        return bool(self.succeeded or (self.spec.progress and self.spec.progress.done))
+
 
 class Attempt(Struct, frozen=True):
     """One start of a unit. It is in the state before the node hears of it."""

@@ -26,6 +26,7 @@ class GraphTask(Struct, frozen=True):
     rollout: str  # its terms, in words
     planned: int  # how many of its units would run
     running: list[str]  # on these nodes
+    at: list[str] = []  # the hosts that do its work, if it has `at`
 
 
 class FoldedTask(Struct):

@@ -120,7 +120,12 @@ def _colour(lane: int) -> str:
 
 
 def _label(task: GraphTask) -> list[str]:
-    lines = (task.name, fold(task.nodes, 3), task.rollout)
+    lines = (
+        task.name,
+        fold(task.nodes, 3),
+        f"at {fold(task.at, 3)}" if task.at else "",
+        task.rollout,
+    )
     return [harmless(line).replace("\n", " ") for line in lines if line]
 
 

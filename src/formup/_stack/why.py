@@ -138,6 +138,7 @@ def _tasks(plan: Plan, wanted: set[UnitKey] | None, attempts: list[AttemptView])
             _terms(rollouts[box.rollout]) if box.rollout else "",
             sum(key in plan.units for key in box.units),
             sorted((key[1] for key in box.units if key in running), key=natural),
+            list(plan.blueprint.at.get(name, ())),
         )
         for name, box in boxes.items()
     ]

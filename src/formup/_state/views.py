@@ -134,15 +134,22 @@ class Views:
     def latest(self, run: int | None = None) -> list[AttemptView]:
         """Return the latest attempt of every unit that ever started, or of those in one run.
 
-        Ahead of it come those that the unit has made on its other hosts in the same run.
+        Ahead of it come those that the unit has made on its other hosts, since the last run
+        that ended well.
         """
         condition = f"WHERE stack = ?1 AND {_HAS_BEGUN}"
         found = self._attempts(f"{condition} AND run = coalesce(?3, run) ORDER BY attempt", run)
-        by_host: dict[tuple[str, str, int, str], dict[str, AttemptView]] = {}
+        whole = {view.run for view in self.runs() if view.status == "done"}
+        by_host: dict[tuple[str, str], dict[str, AttemptView]] = {}
         for a in found:
-            by_host.setdefault((a.task, a.node, a.run, a.action), {})[a.at] = a
-        groups = (by_host[a.task, a.node, a.run, a.action] for a in self._in_order(found))
-        return [a for group in groups for a in sorted(group.values(), key=lambda a: a.attempt)]
+            own = by_host.setdefault((a.task, a.node), {})
+            last = next(reversed(own.values()), a)
+            is_over = last.run != a.run and (last.run in whole or not (last.at or a.at))
+            if is_over or last.action != a.action:
+                own.clear()
+            own.pop(a.at, None)
+            own[a.at] = a
+        return [a for last in self._in_order(found) for a in by_host[last.task, last.node].values()]
 
     def runs(self) -> list[RunView]:
         """Return the stack's runs, newest first."""

@@ -29,6 +29,7 @@ def show_explanation(found: "Explanation", verbose: bool) -> None:
     out("")
     for link in found.chain[: None if verbose else _MOST_LINKS]:
         where = f" on {fold(link.nodes, 4)}" if link.nodes else ""
+        where += f" at {fold(link.at, 4)}" if link.at else ""
         now = f"  running on {fold(link.running, 4)}" if link.running else ""
         out((link.name, "bold"), where, (now, "cyan"))
         for other in link.needs:

@@ -17,7 +17,12 @@ def hosts_today(at: At, blueprint: Blueprint, snapshot: Snapshot) -> Mapping[str
     """
     if LOCALHOST in at.hosts:
         return at.hosts
-    if selected := blueprint.locate(at):
+    selected = blueprint.locate(at)
+    if not at.scope:
+        # A newcomer has none of the work, and may lack what it takes to look for it.
+        older = snapshot.established_nodes
+        selected = {n: user for n, user in selected.items() if n in at.hosts or n in older}
+    if selected:
         return selected
     if not at.scope:
         return {name: user for name, user in at.hosts.items() if name in snapshot.nodes}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from formup._model.records import Attempt, Progress, Spec, UnitRecord
-from formup._model.work import At, Outcome
+from formup._model.work import IDLE, At, Outcome
 
 
 def after_visit(
@@ -19,7 +19,8 @@ def after_visit(
     if old and attempt.action == "delete":
         record = replace(record, spec=old.spec)  # It has followed any renaming since the start.
     if outcome.status != "done":
-        return _with(record, Progress(since, done, attempt.host, outcome.has_acted))
+        only_checked = bool(earlier and earlier.has_acted and attempt.job.hook == IDLE)
+        return _with(record, Progress(since, done, attempt.host, outcome.has_acted or only_checked))
     done = (*done, attempt.host) if visit.has_work else done
     if not visit.is_last or (visit.owed and attempt.action == "delete"):
         record = replace(record, status="partial", succeeded=old.succeeded if old else 0)
@@ -53,7 +54,7 @@ def with_hosts_renamed(spec: Spec, rename: Callable[[str], str | None]) -> Spec:
     if spec.teardown and (at := spec.teardown.elsewhere):
         spec = replace(spec, teardown=replace(spec.teardown, elsewhere=moved(at)))
     if progress := spec.progress:
-        stop = rename(progress.stopped_at) or ""
+        stop = rename(progress.stopped_at) or progress.stopped_at  # It may yet be vouched for.
         done, owed = names(progress.done), names(progress.owed)
         spec = replace(spec, progress=replace(progress, done=done, stopped_at=stop, owed=owed))
     return spec

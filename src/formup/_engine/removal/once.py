@@ -15,5 +15,5 @@ def takes_whole_stack(snapshot: Snapshot, covers: Callable[[str], bool]) -> bool
 
 def guards_once(record: UnitRecord) -> bool:
     """Return whether the record is all that keeps a `once` task from running again."""
-    may_have_run = bool(record.succeeded) or record.status == "unknown"
+    may_have_run = record.has_ever_worked or record.status == "unknown"
     return record.spec.once and may_have_run and record.action != "delete"

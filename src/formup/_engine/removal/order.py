@@ -139,7 +139,7 @@ def _orphans(graph: Graph, blueprint: Blueprint, snapshot: Snapshot, owner: str)
 def _lives_on(record: UnitRecord, blueprint: Blueprint) -> bool:
     """Return whether a record outlasts its task: it has run once, and no teardown undoes that."""
     undone = record.spec.teardown is not None and not blueprint.pruning.spares_once
-    return record.spec.once and bool(record.succeeded and blueprint.nodes) and not undone
+    return record.spec.once and record.has_ever_worked and bool(blueprint.nodes) and not undone
 
 
 def _in_reverse(

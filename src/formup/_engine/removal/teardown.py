@@ -49,6 +49,13 @@ def teardown_host(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) 
 
     One that is for the primary falls back to any known machine, best one that had the task.
     """
+    if (
+        record.spec.teardown
+        and record.spec.teardown.elsewhere
+        and record.node not in snapshot.nodes
+    ):
+        # What has run once outlives its node.
+        return next(iter(teardown_hosts(record, blueprint, snapshot)), record.node)
     if record.spec.teardown and record.spec.teardown.at == "primary":
         if primary := _primary(record, blueprint, snapshot):
             return primary.name
