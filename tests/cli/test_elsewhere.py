@@ -50,8 +50,14 @@ def test_each_node_is_drained_at_every_balancer_around_its_change(project):
     project.edit("web: {nodes: {local: 2}}", "web: {nodes: {local: 1}}")
     project.apply()
     assert project.take_record() == ["remove web2 lb1", "remove web2 lb2"]
+
+    # A dead one holds a destroy up only until it is forgotten.
+    project.run("destroy", "--yes", "--without", "lb2")
+    assert project.status()["up.enable", "web1"]["status"] == "partial"
+    project.run("forget", "lb2")
     project.run("destroy", "--yes")
-    assert project.record() == [f"remove web1 lb{n}" for n in (1, 2, 3)]
+    assert project.record() == ["remove web1 lb1", "remove web1 lb3"]
+    assert project.status() == {}
 
 
 def test_a_host_that_has_done_the_work_does_not_repeat_it_for_another_that_failed(project):

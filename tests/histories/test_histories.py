@@ -26,17 +26,22 @@ WITHOUT_A_FIX = {
     "a group's teardown is stored only when the group has finished": (
         mock.patch("formup._engine.execution.store_ahead"),
         "is left on",
-        114,
+        147,
     ),
     "members whose check fails go together": (
         mock.patch.object(Health, "_has_never_passed", return_value=True),
         "quorum: ",
-        4,
+        30,
     ),
     "nobody logs in anew": (
         mock.patch.object(Gate, "needs_login", return_value=False),
         "login: ",
         108,
+    ),
+    "a unit that has stopped starts again at its first host": (
+        mock.patch("formup._engine.elsewhere.routes._still_counts", return_value=False),
+        "twice: ",
+        17,
     ),
     "there are no canaries": (mock.patch.object(Gate, "_canaries_left", 0), "canary: ", 66),
     "the primary goes at any time": (

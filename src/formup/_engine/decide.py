@@ -183,6 +183,8 @@ def _after_once(record: UnitRecord, work: Work, has_just_run: bool) -> Decision 
         return Decision("held", "it has just failed")
     if work.job.check and record.action != "delete":
         reason = "its script has succeeded before, so only its check runs"
+        if progress := record.spec.progress:
+            reason = f"its script has succeeded at {progress.stopped_at}, where only its check runs"
         return Decision(record.action, reason, only_checks=True)
     return Decision("held", "it failed after it had run once, so it runs again only with --force")
 

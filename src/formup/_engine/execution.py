@@ -215,7 +215,7 @@ class Execution:
             if record and routes.owed_hosts(vertex, work, self._snapshot):
                 spec = replace(spec, progress=record.spec.progress)
             self._update_record(vertex.key, spec, work)
-            if not (self._state.has(vertex.key) or work.is_transient):
+            if not (self._state.has(vertex.key) or work.is_transient or spec.progress):
                 self._state.unchanged += 1
             self._done(vertex)
             return
