@@ -55,6 +55,7 @@ def test_a_mistake_is_found_at_its_line(project, task, words):
     ("first", "second", "words"),
     [
         ("sysctl: {net.a.b: 1}", "sysctl: {net/a/b: 2}", "sets net.a.b too"),
+        ("sysctl: {net.a: '{{ 1 }}'}", "sysctl: {net.a: '{{ 2 }}'}", "sets net.a too"),
         ("packages: [curl]", "packages: [{curl: absent}]", "whether curl is installed"),
         ("users: {a: {uid: 1}}", "users: {a: {uid: 2}}", "sets the uid of a too"),
         ("sysctl: {net.a.b: 1}", "sysctl: {net/a/b: 1}", None),

@@ -100,7 +100,7 @@ def test_a_unit_that_cannot_run_fails_with_its_journal(project, machines):
         project.edit(f"  other: {{systemd: {units}}}\n", "")
 
 
-def test_a_restart_that_is_owed_outlives_a_failure(project, machines):
+def test_a_restart_is_neither_lost_nor_repeated_by_a_failure(project, machines):
     rack = machines(1)
     project.tasks(SHOP, rack.head + PARAMS)
     project.apply()
@@ -110,6 +110,41 @@ def test_a_restart_that_is_owed_outlives_a_failure(project, machines):
     project.edit("      later:\n", "")
     project.apply("-P", "command=/bin/sleep 999")
     assert "/bin/sleep 999" in rack.processes("node1")
+
+    project.edit("multi-user.target\n", "multi-user.target\n      missing:\n")
+    starts = [show(rack, "shop", "InvocationID")]
+    for colour in ("blue", "blue", "green"):
+        failure(project, "-P", f"colour={colour}")
+        starts.append(show(rack, "shop", "InvocationID"))
+    assert starts[0] != starts[1] == starts[2] != starts[3]
+
+
+def test_a_unit_that_leaves_its_task_runs_on_until_it_is_called_absent(project, machines):
+    rack = machines(1)
+    text = "[Service]\nExecStart=/bin/sleep 999\nNcie=1\n[Install]\nWantedBy=multi-user.target\n"
+    unit = {"unit": text}
+
+    def apply(status=0, **tasks):
+        lines = (f"{name}: {json.dumps({'systemd': units})}" for name, units in tasks.items())
+        project.tasks("\n".join(lines), rack.head)
+        return project.apply("--remove", "*", status=status).stderr
+
+    # An equal file that is there already becomes the task's.
+    rack.file("node1", "/etc/systemd/system/own.service").write_text(text)
+    assert "Unknown key" in apply(a={"shop": unit, "own": unit})
+    before = show(rack, "shop", "InvocationID")
+    apply(1, a={"new": {"unit": text.replace("ExecStart", "ExecStrt")}, "own": unit})
+    assert "shop.service has left the task" in apply(a={"own": unit})
+    apply(a={"own": unit}, b={"shop": unit})
+    apply(a={"own": unit, "shop": unit}, b={"ssh": {}})
+    assert show(rack, "shop", "InvocationID", "UnitFileState") == [*before, "enabled"]
+
+    apply(a={"own": unit, "shop": {"state": "absent"}})
+    assert show(rack, "shop", "LoadState", "ActiveState") == ["not-found", "inactive"]
+    assert project.drift() == {}
+    rack.sh("node1", "sed -i '1i # a note' /etc/systemd/system/own.service")
+    project.run("destroy", "--yes")
+    assert show(rack, "own", "LoadState", "ActiveState") == ["not-found", "inactive"]
 
 
 def test_aliases_static_units_timers_templates_and_overrides_settle(project, machines):

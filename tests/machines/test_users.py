@@ -93,6 +93,18 @@ def test_keys_and_groups_that_leave_the_list_are_revoked_and_others_stay(
     assert rack.sh("node1", "id -Gn ann") == "ann adm\n"
     assert project.drift() == {}
 
+    # What moves to another task is not revoked, and a refused change is none.
+    first = f"{{authorized_keys: '{new}', groups: adm}}"
+    git = f"{{home: /srv, authorized_keys: '{new}'}}"
+    second = f"{{users: {{ann: {{groups: video}}, git: {git}}}}}"
+    project.tasks(f"first: {{users: {{ann: {first}}}}}\npeople: {second}", rack.head)
+    project.apply()
+    assert (logs_in("new"), project.drift()) == (True, {})
+    rack.sh("node1", "systemd-run --uid ann sleep infinity")
+    project.edit("groups: video", "groups: video, uid: 4242")
+    assert '"changed": true' not in project.apply("--json", status=1).stdout
+    project.edit(", uid: 4242", "")
+
     # Root follows no link of the user's to where that user may not write.
     before = rack.sh("node1", "ln -sf /etc/passwd ~ann/.ssh/authorized_keys; cat /etc/passwd")
     assert "Permission denied" in project.apply("--repair", status=1).stderr

@@ -18,7 +18,6 @@ from formup._source.tree import Items, Pairs, Scalar, Tree, listed, tree_of
 Settings = dict[str, Any]
 
 _JINJA = re.compile(r"\{[{%].*[}%]\}", re.DOTALL)
-_UNKNOWN_NAME = "x.x"  # how the stand-in for an expression in a name begins
 _HAS_SECRET = "(some of this is secret)\n"
 
 
@@ -40,11 +39,11 @@ class DeclaredAction(TaskAction):
             self._compiled[id(scalar)] = read(scalar)
         self.expressions = list(self._compiled.values())
         mistakes = Diagnostics()
-        written = self._read(_rebuilt(given, _without_expressions, mistakes), mistakes)
+        self._read(_rebuilt(given, _without_expressions, mistakes), mistakes)
         if mistakes.errors:
             raise InputError.of(mistakes.sorted())
-        if written is not None:
-            self.holdings = [h for h in self.holds(written) if _UNKNOWN_NAME not in h.phrase]
+        # Where an expression passes for a value, tasks are compared by its text.
+        self.holdings = list(self.holds(self._read(given, Diagnostics()) or []))
 
     def settings(self, given: Any, diagnostics: Diagnostics) -> Settings:
         """Return the hook's arguments for what `shape` has read, and report what makes no sense."""
@@ -55,7 +54,7 @@ class DeclaredAction(TaskAction):
         raise NotImplementedError
 
     def holds(self, given: Any) -> Iterator[Holding]:
-        """Yield what no other task may set otherwise, from the entries that are written out."""
+        """Yield what no other task may set otherwise, from the entries as they are written."""
         yield from ()
 
     def arguments(self, builder: WorkBuilder) -> Settings:
@@ -126,7 +125,7 @@ def _without_expressions(scalar: Scalar, is_key: bool) -> Tree | None:
     """Leave out a value with an expression. A key gets a stand-in that suits any kind of name."""
     if not is_jinja(scalar.text):
         return scalar
-    stand_in = f"{_UNKNOWN_NAME}{zlib.crc32(scalar.text.encode()):x}"
+    stand_in = f"x.x{zlib.crc32(scalar.text.encode()):x}"
     return replace(scalar, text=_JINJA.sub(stand_in, scalar.text)) if is_key else None
 
 

@@ -32,9 +32,9 @@ _INSTALL = re.compile(r"^\s*\[Install\]", re.MULTILINE)
 UNIT = Record(
     {
         "state": Key(
-            Choice("started", "stopped", "any"),
-            "`started` (default), `stopped`, or `any` for a unit that something else starts, as a"
-            " timer does",
+            Choice("started", "stopped", "any", "absent"),
+            "`started` (default) or `stopped`; `any` for a unit that something else starts, as a"
+            " timer does; `absent` to stop it and remove the files that formup has written for it",
         ),
         "enabled": Key(
             FLAG,
@@ -105,12 +105,19 @@ class SystemdAction(DeclaredAction):
         return arguments
 
     def removal(self) -> Settings | None:
-        """Return no units at all, so that the hook removes the files that the task has written."""
+        """Return the units whose text is written out. The hook finds the others by their marks."""
         tree = self._tree
-        given = [value for _, value in tree.pairs.values()] if isinstance(tree, Pairs) else [tree]
-        if any(map(_may_have_text, given)):
-            return {"owner": self._context.label, "units": []}
-        return None
+        given = (
+            {n: v for n, (_, v) in tree.pairs.items()} if isinstance(tree, Pairs) else {"": tree}
+        )
+        if not any(map(_may_have_text, given.values())):
+            return None
+        defined = [
+            _full_name(name)
+            for name, keys in given.items()
+            if isinstance(keys, Pairs) and "unit" in keys.pairs and not is_jinja(name)
+        ]
+        return {"owner": self._context.label, "defined": defined}
 
 
 def _may_have_text(tree: Tree) -> bool:
@@ -128,6 +135,8 @@ def _unit(given: Scalar, fields: Fields, diagnostics: Diagnostics) -> dict[str, 
     name = _full_name(given.text)
     is_template = "@." in name
     state = fields.get("state", "any" if is_template else "started")
+    if state == "absent":
+        return {"name": name, "state": state, "enabled": False, "on_change": "none"}
     enabled = fields.get("enabled", {"started": True, "stopped": False}.get(state))
     if is_template and (state != "any" or enabled is not None):
         remedy = f"list each instance, such as {name.replace('@.', '@one.')}, with its own settings"

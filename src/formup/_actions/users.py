@@ -8,6 +8,7 @@ from formup._actions.base import Holding, WorkBuilder
 from formup._actions.declared import DeclaredAction, Settings, entries
 from formup._model.diagnostics import Diagnostics
 from formup._model.values import as_text
+from formup._model.work import PEERS
 from formup._source.shapes import (
     FLAG,
     Either,
@@ -108,7 +109,7 @@ class UsersAction(DeclaredAction):
                     for key in old.keys() & _LISTS:
                         if gone := [each for each in old[key] if each not in new.get(key, ())]:
                             revoked.setdefault(name, {}).setdefault(key, []).extend(gone)
-        return arguments | {"revoked": revoked}
+        return arguments | {"revoked": revoked} | ({PEERS: []} if revoked else {})
 
 
 def _user(name: Scalar, fields: Fields, diagnostics: Diagnostics) -> dict[str, Any]:

@@ -189,14 +189,11 @@ def _after_once(record: UnitRecord, work: Work, has_just_run: bool) -> Decision 
     return Decision("held", "it failed after it had run once, so it runs again only with --force")
 
 
-def changed_watched(key: UnitKey, work: Work, snapshot: Snapshot) -> str | None:
-    """Return a watched task that has changed the unit's node since the unit last succeeded."""
+def changed_watched(key: UnitKey, work: Work, snapshot: Snapshot) -> list[UnitRecord]:
+    """Return the watched units that have changed something since a unit last succeeded."""
     record = snapshot.units.get(key)
-    for task in work.watch:
-        watched = snapshot.units.get((task, key[1]))
-        if watched and watched.changed > (record.succeeded if record else 0):
-            return task
-    return None
+    watched = (snapshot.units.get((task, key[1])) for task in work.watch)
+    return [each for each in watched if each and each.changed > (record.succeeded if record else 0)]
 
 
 def _owed(
@@ -204,8 +201,8 @@ def _owed(
 ) -> str | None:
     """Return why a unit that is done, and the same as it was, runs all the same."""
     record = snapshot.units[unit.key]
-    if task := changed_watched(unit.key, work, snapshot):
-        return f"{task} changed"
+    if watched := changed_watched(unit.key, work, snapshot):
+        return f"{watched[0].task} changed"
     if reason := _follows_member(unit, snapshot):
         return reason
     if record.spec.lapsed and not (record.spec.lapsed == "teardown" and not intent.prunes):

@@ -220,8 +220,8 @@ class Execution:
             self._done(vertex)
             return
         job = work.job
-        if changed_watched(vertex.key, work, self._snapshot):
-            job = replace(job, watched_changed=True)
+        if watched := changed_watched(vertex.key, work, self._snapshot):
+            job = replace(job, watched_change=max(each.changed for each in watched))
         if vertex.rollout and job.check and job.check.stable is None:
             job = replace(job, check=replace(job.check, stable=_STABLE_SECONDS))
         route = routes.route_of_unit(vertex, work, decision, self._snapshot, intent)
@@ -325,7 +325,7 @@ class Execution:
             self._store_teardowns_of_groups(vertex)
             if request.action == "create":
                 self._lapses.of_predecessors(vertex.host)
-            request = replace(request, job=self._lookahead.with_known_files(request))
+            request = replace(request, job=self._lookahead.informed(request))
         if vertex.rollout and entering:
             self._gates.entering(vertex.rollout, vertex.host, self._lookahead.is_due)
         self._gates.starting(vertex.host, host.name)

@@ -4,6 +4,8 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from formup._engine.decide import Decision, decide
 from formup._engine.dispatch.attempts import AttemptRequest
 from formup._engine.dispatch.known_files import with_known_files
@@ -14,7 +16,7 @@ from formup._model.errors import InputError
 from formup._model.graph import Unit, UnitKey
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
-from formup._model.work import Job
+from formup._model.work import PEERS, Job
 
 
 class Lookahead:
@@ -41,15 +43,18 @@ class Lookahead:
         planned = self._foresee(key, self._results)
         return planned is not None and planned.action == "update"
 
-    def with_known_files(self, request: AttemptRequest) -> Job:
-        """Return a request's job with what its hook needs to know of the files on its host."""
+    def informed(self, request: AttemptRequest) -> Job:
+        """Return a request's job with what its hook needs to know of its host's other tasks."""
         host = request.host.name
         wanted = functools.partial(self._job_to_come, host)
         in_doubt = functools.partial(self._jobs_in_doubt, host)
         guest_of = host if request.job.visit else None
-        return with_known_files(
-            request.job, request.key, self._snapshot, wanted, in_doubt, guest_of
-        )
+        job = with_known_files(request.job, request.key, self._snapshot, wanted, in_doubt, guest_of)
+        if PEERS not in job.args:
+            return job
+        others = filter(None, map(wanted, self._snapshot.tasks.keys() - {request.key[0]}))
+        peers = [other.args for other in others if other.hook == job.hook]
+        return replace(job, args=job.args | {PEERS: peers})
 
     def _job_to_come(self, node: str, task: str) -> Job | None:
         """Return a task's job on a node, or its stored audit where that is yet to be known."""

@@ -16,6 +16,9 @@ from formup._model.values import NotYetKnown, Value, as_text
 MAX_VARIABLE_BYTES = 128 * 1024 - 1
 
 IDLE = "idle"  # the hook of a job that has no action, and at most runs `unless` and a check
+# Where a job's arguments have this key, the engine puts in those of the node's other tasks that
+# have the same hook.
+PEERS = "peers"
 
 Action: TypeAlias = Literal["create", "update", "delete"]
 Digest: TypeAlias = Callable[[bytes, bool], str]  # keyed, if the flag is set
@@ -220,7 +223,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     owner: str = ""  # the task for which the node keeps these parcels, in place of its earlier ones
     signal: str = ""  # where this text stands in `args`, the node gets the attempt's signal URL
     once: bool = False  # after its action has succeeded, `retries` repeat only the check
-    watched_changed: bool = False  # a task that it watches has, since the unit last succeeded
+    watched_change: int = 0  # the attempt of a watched task's last change, if that is still owed
     unless: str = ""  # a script that skips the hook if it exits with 0
     kept: tuple[str, ...] = ()  # the outputs that the state has, and a skipped hook need not give
     paths: tuple[str, ...] = ()  # those that a hook other than `files` manages, and `purge` spares

@@ -57,7 +57,7 @@ class Context:
         self.spool = spool
         self.changed = False
         self.dry = bool(job["args"].get("compare"))  # look for drift, and change nothing
-        self.watched_changed = bool(job.get("watched_changed"))  # since the unit last succeeded
+        self.watched_change: int = job.get("watched_change", 0)  # a number for it, if there is one
         self.wanted: "List[str]" = job.get("outputs", [])  # the outputs to report
         self.tap: "Optional[Sink]" = None  # gets a copy of all that is shown
         self.env: "Dict[str, str]" = dict(job.get("env", {}))

@@ -8,7 +8,7 @@ from formup._runner.hooks.system import System
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import pwd
-    from typing import List
+    from typing import Iterable, List
 
 
 def converge(
@@ -27,10 +27,19 @@ def converge(
                 old = file.read().splitlines()
     new = [line for line in old if line.strip() in lines or _key(line) not in managed]
     new += [line for line in lines if line not in map(bytes.strip, new)]
-    if new != old and system.differs("the authorized keys of %s differ" % user.pw_name):
+    if new != old and system.must_mend("the authorized keys of %s differ" % user.pw_name):
+        if not os.path.lexists(directory):
+            # The home may be root's, as sshd allows.
+            os.mkdir(directory, 0o700)
+            os.lchown(directory, user.pw_uid, user.pw_gid)
         with _As(user):
-            os.makedirs(directory, 0o700, exist_ok=True)
             disk.replace(path, b"".join(line + b"\n" for line in new))
+
+
+def without(lines: "Iterable[str]", others: "Iterable[str]") -> "List[str]":
+    """Return the lines whose keys are in none of the others."""
+    keys = {_key(line.encode()) for line in others}
+    return [line for line in lines if _key(line.encode()) not in keys]
 
 
 def _key(line: bytes) -> bytes:

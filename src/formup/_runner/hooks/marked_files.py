@@ -14,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Dict, Iterable, List, Optional, Tuple
 
+_DISOWNED = MARK + b"a task that no longer has it.\n"
+
 
 def _read(path: str) -> "Tuple[List[bytes], Optional[bytes]]":
     """Return a file's marks and the rest of it. A link or a missing file has None for the rest."""
@@ -21,8 +23,8 @@ def _read(path: str) -> "Tuple[List[bytes], Optional[bytes]]":
         return [], None
     with open(path, "rb") as file:
         lines = file.readlines()
-    count = next((n for n, line in enumerate(lines) if not line.startswith(MARK)), len(lines))
-    return lines[:count], b"".join(lines[count:])
+    marks = [line for line in lines if line.startswith(MARK)]
+    return marks, b"".join(line for line in lines if line not in marks)
 
 
 def write(path: str, data: bytes, mode: int) -> None:
@@ -60,11 +62,10 @@ class MarkedFiles:
         """Give a file this text, and return whether it had another."""
         marks, old = _read(path)
         if self.has(path, text):
-            # An equal file without any mark is somebody's own, and stays so.
-            if marks and self._mark not in marks and not self._system.context.dry:
-                self._write(path, b"".join([*marks, self._mark, text.encode()]))
+            if self._mark not in marks:
+                self._mark_anew(path, [*self._of_others(path), self._mark])
             return False
-        if self._system.differs("%s %s" % (path, "is missing" if old is None else "differs")):
+        if self._system.must_mend("%s %s" % (path, "is missing" if old is None else "differs")):
             self._write(path, self._mark + text.encode())
         return True
 
@@ -75,15 +76,23 @@ class MarkedFiles:
 
     def is_shared(self, path: str) -> bool:
         """Return whether another task wants a file too."""
-        return any(mark != self._mark for mark in _read(path)[0])
+        return bool(self._of_others(path))
+
+    def is_own_or_disowned(self, path: str) -> bool:
+        """Return whether this task has a file, or formup has written it and no task has it."""
+        return bool({self._mark, _DISOWNED}.intersection(_read(path)[0]))
+
+    def disown(self, path: str) -> bool:
+        """Take this task's mark off a file, which stays. Return whether no task has it now."""
+        others = self._of_others(path)
+        self._mark_anew(path, others or [_DISOWNED])
+        return not others
 
     def release(self, path: str) -> None:
         """Take this task's mark off a file, and remove it unless another task wants it."""
-        marks, text = _read(path)
         if self.is_shared(path):
-            if not self._system.context.dry:
-                self._write(path, b"".join([*(m for m in marks if m != self._mark), text or b""]))
-        elif self._system.differs("%s is left over" % path):
+            self.disown(path)
+        elif self._system.must_mend("%s is left over" % path):
             self._remember(path)
             os.unlink(path)
 
@@ -102,10 +111,20 @@ class MarkedFiles:
             if isinstance(before, tuple):
                 write(path, *before)
                 continue
-            os.unlink(path)
+            if os.path.lexists(path):
+                os.unlink(path)
             if before:
                 os.symlink(before, path)
         self._before.clear()
+
+    def _of_others(self, path: str) -> "List[bytes]":
+        return [mark for mark in _read(path)[0] if mark not in (self._mark, _DISOWNED)]
+
+    def _mark_anew(self, path: str, marks: "List[bytes]") -> None:
+        """Give a file other marks, which does not count as a change."""
+        if not (self._system.context.dry or os.geteuid()):
+            self._remember(path)
+            write(path, b"".join([*marks, _read(path)[1] or b""]), os.stat(path).st_mode & 0o7777)
 
     def _write(self, path: str, data: bytes) -> None:
         self._remember(path)

@@ -17,7 +17,7 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
     unlisted = [name for name in args["modules"] if not os.path.exists("/sys/module/" + name)]
     if not system.is_stand_in:
         for name in [name for name in unlisted if _needs_loading(system, name)]:
-            if system.differs("%s is not loaded" % name):
+            if system.must_mend("%s is not loaded" % name):
                 system.run("load " + name, "modprobe", "--", name)
                 if _needs_loading(system, name):
                     remedy = "look for an 'install' line in /etc/modprobe.d"

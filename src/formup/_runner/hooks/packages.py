@@ -3,6 +3,7 @@
 import os
 
 from formup._runner.context import Context, Failure
+from formup._runner.hooks import tool
 from formup._runner.hooks.marked_files import MarkedFiles
 from formup._runner.hooks.package_manager import PackageManager
 from formup._runner.hooks.packages_apt import Apt
@@ -28,7 +29,7 @@ def run(context: Context, args: "Map") -> None:
         names = {found for name in present for found in manager.providers(name)}
         wrong = sorted(names - manager.held() if args["hold"] else names & manager.held())
         state = "not held" if args["hold"] else "held"
-        if system.differs(*("%s is %s" % (name, state) for name in wrong)):
+        if system.must_mend(*("%s is %s" % (name, state) for name in wrong)):
             manager.hold(wrong, args["hold"])
     system.conclude()
 
@@ -45,7 +46,6 @@ def _manager(system: System, args: "Map") -> PackageManager:
 
 def _set_repositories(system: System, manager: PackageManager, args: "Map") -> None:
     """Write the repositories' files, and take them back if one that has changed cannot be read."""
-    was_changed = system.context.changed
     files = MarkedFiles(system, args["owner"], args["is_secret"])
     keys = MarkedFiles(system, args["owner"])  # apt reads these as a user of its own.
     lists, armors, changed = {}, {}, []
@@ -58,16 +58,12 @@ def _set_repositories(system: System, manager: PackageManager, args: "Map") -> N
         has_key = name + ".asc" not in armors or keys.has(key, armors[name + ".asc"])
         if not (has_key and files.has(manager.REPOSITORIES + "/" + name + manager.SUFFIX, text)):
             changed.append(name)
-    keys.keep_only(manager.KEYS, armors)
-    files.keep_only(manager.REPOSITORIES, lists)
-    try:
-        for name in changed if not system.context.dry else ():
-            manager.read_repository(name)
-    except Failure:
-        files.undo()
-        keys.undo()
-        system.context.changed = was_changed
-        raise
+    with system.all_or_nothing(files.undo, keys.undo):
+        keys.keep_only(manager.KEYS, armors)
+        files.keep_only(manager.REPOSITORIES, lists)
+        if not system.context.dry:
+            for name in changed:
+                manager.read_repository(name)
 
 
 def _change_packages(system: System, manager: PackageManager, packages: "Dict[str, str]") -> None:
@@ -76,7 +72,7 @@ def _change_packages(system: System, manager: PackageManager, packages: "Dict[st
         # Whoever has the lock may be installing these very packages.
         manager.await_lock()
     before, differing = manager.installed(), manager.differing(packages)
-    if not system.differs(*differing.values()):
+    if not system.must_mend(*differing.values()):
         return
     try:
         manager.change({name: packages[name] for name in differing})
@@ -85,5 +81,6 @@ def _change_packages(system: System, manager: PackageManager, packages: "Dict[st
             context.changed = was_changed
         raise
     manager.installed(anew=True)
-    for how in manager.differing(packages).values():
-        raise Failure("the package manager has reported success, but " + how)
+    remaining = list(manager.differing(packages).values())
+    if remaining:
+        raise Failure("the package manager has reported success, but " + tool.listed(remaining))

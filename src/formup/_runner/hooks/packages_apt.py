@@ -67,17 +67,21 @@ class Apt(PackageManager):
             raise answer.failure("list the installed packages")
         rows = [line.split("\t") for line in answer.output.splitlines()]
         native = ["all"] + [row[1] for row in rows if row[0] == "dpkg"]
-        found, self._held, self._provided = {}, set(), {}
+        found: "Dict[str, List[str]]" = {}
+        self._held, self._provided = set(), {}
         for package, architecture, version, status, provides in rows:
             selection, error, state = status.split()
+            if state in _GONE:
+                continue
             is_whole = state in _WHOLE and error == "ok"
-            names = [package] * (architecture in native) + [package + ":" + architecture]
-            for name in names if state not in _GONE else ():
-                found[name] = [version] * is_whole
-                if selection == "hold":
-                    self._held.add(name)
-            for virtual in provides.split(", ") if provides and is_whole else ():
-                self._provided.setdefault(virtual.split()[0], []).append(names[0])
+            qualified = package + ":" + architecture
+            names = [package, qualified] if architecture in native else [qualified]
+            found.update(dict.fromkeys(names, [version] if is_whole else []))
+            if selection == "hold":
+                self._held.update(names)
+            if provides and is_whole:
+                for virtual in provides.split(", "):
+                    self._provided.setdefault(virtual.split()[0], []).append(names[0])
         return found
 
     def _providers(self, name: str) -> "List[str]":
@@ -154,7 +158,9 @@ class Apt(PackageManager):
         names = ["--"] + [self._spelled(name, wanted) for name, wanted in packages.items()]
         if leaving:
             self._refuse_removals(words + names, leaving)
-        answer = self._run(*words, *(["--no-remove"] * (not leaving)), *names)
+            answer = self._run(*words, *names)
+        else:
+            answer = self._run(*words, "--no-remove", *names)
         if "remove is disabled" in answer.errors:
             self._refuse_removals(words + names, leaving)
         if answer.code:
@@ -168,7 +174,7 @@ class Apt(PackageManager):
     def _spelled(self, name: str, wanted: str) -> str:
         """Return the word with which `apt-get install` brings a package to what is wanted."""
         if wanted in ("present", "absent"):
-            return name + "-" * (wanted == "absent")
+            return name + "-" if wanted == "absent" else name
         versions = self._available(name)
         for version in versions:
             if matches(version, wanted):

@@ -48,7 +48,8 @@ class Policy:
             if os.path.lexists(_PATH):
                 os.link(_PATH, _SAVED, follow_symlinks=False)
             marked_files.write(_PATH, _SCRIPT.encode(), 0o755)
-            self._system.env[_VARIABLE] = "- %s -" % " ".join(["-", *self._leaving])
+            # The script looks for a name between spaces.
+            self._system.env[_VARIABLE] = " %s " % " ".join(self._leaving or ["-"])
 
     def __exit__(self, *_: object) -> None:
         self._system.env.pop(_VARIABLE, None)
@@ -61,7 +62,9 @@ class Policy:
 def _restore() -> None:
     """Put the node's own policy back, if formup's is in its place."""
     is_ours = _VARIABLE in disk.read(_PATH.encode())
-    if os.path.lexists(_SAVED):
-        os.rename(_SAVED, _PATH) if is_ours else os.unlink(_SAVED)
+    if os.path.lexists(_SAVED) and is_ours:
+        os.rename(_SAVED, _PATH)
+    elif os.path.lexists(_SAVED):
+        os.unlink(_SAVED)
     elif is_ours:
         os.unlink(_PATH)

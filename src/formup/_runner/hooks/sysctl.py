@@ -18,18 +18,17 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
     system = System(context)
     shared = [name for name, _ in args["values"] if system.is_stand_in and not _is_own(name)]
     if shared:
-        context.not_rehearsed("setting " + ", ".join(shared))
-    was_changed = context.changed
+        context.not_rehearsed("setting " + ", ".join(map(_with_doubt, shared)))
     before: "List[Tuple[str, str]]" = []
-    try:
+
+    def put_back() -> None:
+        for name, value in reversed(before):
+            _write(name, value)
+
+    with system.all_or_nothing(put_back):
         for name, value in args["values"]:
             if name not in shared:
                 _set(system, name, value, before)
-    except Failure:
-        for name, value in reversed(before):
-            _write(name, value)
-        context.changed = was_changed
-        raise
     # Files are read in the order of their names and the last counts, so these come after all that
     # start with a number. Among those is 99-sysctl.conf, which is a link to /etc/sysctl.conf.
     files = {
@@ -43,7 +42,9 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
 def _set(system: System, name: str, value: str, before: "List[Tuple[str, str]]") -> None:
     """Set a parameter unless it has the value, and add what it had to `before`."""
     old = _read(name)
-    if _words(old) != _words(value) and system.differs("%s is %s" % (name, " ".join(old.split()))):
+    if _words(old) != _words(value) and system.must_mend(
+        "%s is %s" % (name, " ".join(old.split()))
+    ):
         try:
             _write(name, value)
         finally:
@@ -63,6 +64,11 @@ def _path(name: str) -> str:
 def _is_own(name: str) -> bool:
     """Return whether a stand-in has this parameter to itself, in its network namespace."""
     return name.startswith("net.") and os.access(_path(name), os.W_OK)
+
+
+def _with_doubt(name: str) -> str:
+    """Return a name for a rehearsal's list. The node's kernel may have one that this one lacks."""
+    return name if os.path.exists(_path(name)) else name + " (unknown here: check its spelling)"
 
 
 def _read(name: str) -> str:

@@ -7,7 +7,7 @@ from formup._runner.hooks import tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Dict, List, Optional, Sequence
+    from typing import Callable, Dict, List, Optional, Sequence
 
 _SBIN = ":/usr/local/sbin:/usr/sbin:/sbin"
 _MOST_QUOTED = 3
@@ -68,8 +68,11 @@ class System:
         """Write a line to the unit's log."""
         self.context.log(line.encode("utf-8", "replace") + b"\n")
 
-    def differs(self, *ways: str) -> bool:
-        """Note how the node differs, and return whether to mend that, which a dry run does not."""
+    def must_mend(self, *ways: str) -> bool:
+        """Note how the node differs, and return whether to mend that, which a dry run does not.
+
+        From a yes on, the unit counts as changed. Raises Failure if mending it takes root.
+        """
         self._differences += ways
         if self.context.dry or not ways:
             return False
@@ -78,6 +81,15 @@ class System:
         self.log("\n".join(ways))
         self.context.changed = True
         return True
+
+    def remark(self, *lines: str) -> None:
+        """Tell the user something, in the log and with the unit's result."""
+        self.log("\n".join(lines))
+        self.context.remark = "; ".join(filter(None, [self.context.remark, *lines]))
+
+    def all_or_nothing(self, *undo: "Callable[[], object]") -> "_AllOrNothing":
+        """Return a block that does not count as a change if it fails, since it is then undone."""
+        return _AllOrNothing(self.context, undo)
 
     def conclude(self) -> None:
         """Raise Failure if a dry run has found differences, since those are drift."""
@@ -103,6 +115,23 @@ class System:
             code = self.context.execute(argv, more, keep, apart=True)
         output, errors = (streams[key].decode("utf-8", "replace") for key in (False, True))
         return Answer(code, output, errors)
+
+
+class _AllOrNothing:
+    def __init__(self, context: Context, undo: "Sequence[Callable[[], object]]") -> None:
+        self._context = context
+        self._undo = undo
+        self._was_changed = context.changed
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: object, traceback: object) -> None:
+        # A program that has run out of time may have been ended halfway.
+        if isinstance(error, (Failure, OSError)) and self._context.time_left > 0:
+            for step in self._undo:
+                step()
+            self._context.changed = self._was_changed
 
 
 class UsualUmask:

@@ -35,6 +35,12 @@ class Systemctl:
         """Have systemd read its unit files again."""
         self._system.run("reload systemd", "systemctl", "--no-ask-password", "daemon-reload")
 
+    def retire(self, name: str) -> None:
+        """Stop and disable a unit whose file is about to go, or all instances of a template."""
+        self.run("stop", name.replace("@.", "@*."))
+        self.run("disable", name)
+        self.forget_failures(name.replace("@.", "@*."))
+
     def forget_failures(self, name: str) -> None:
         """Reset a unit's count of starts. One that is not loaded has none."""
         self._system.ask(*self.words("reset-failed", name))
@@ -53,6 +59,14 @@ class Systemctl:
         """Return a word such as `enabled` or `static`. This knows SysV scripts too."""
         words = self._system.ask("systemctl", "is-enabled", "--", name).output.split()
         return words[-1] if words else "not enabled"
+
+    def said(self, since: float) -> "List[str]":
+        """Return what systemd itself has logged since a time."""
+        if not self._system.has("journalctl"):
+            return []
+        self._system.ask("journalctl", "--sync")
+        options = ("--no-pager", "--quiet", "--output=cat", "--since=@%f" % since, "_PID=1")
+        return self._system.ask("journalctl", *options).output.splitlines()
 
     def show_journal(self, name: str) -> None:
         """Put the end of a unit's journal into the log."""
