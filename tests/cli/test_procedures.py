@@ -63,6 +63,10 @@ def test_a_backup_runs_anew_each_time_and_leaves_the_stack_as_it_was(project):
     assert "backup  Saves the data\n    -P to=...  A folder" in project.run("do").stdout
     assert "did you mean 'backup'" in do(project, "bakup", status=2).stderr
     assert "did you mean 'to'" in do(project, "backup", "-P", "too=x", status=2).stderr
+    assert "Plan: 4 to run" in project.run("plan", "--procedure", "backup").stdout
+    assert project.json("graph", "--procedure", "backup")[0]["name"] == "do:backup.dump"
+    assert "asked for" in project.run("why", "do:backup").stdout
+    assert "id2-app1 2 x" in project.run("show", "do:backup.dump", "app1", "-P", "to=x").stdout
     assert "size = 7\npassword = ***" in do(project, "backup", "-P", "to=nightly").stdout
     shown = do(project, "backup", "--json", "--show-secrets", "-P", "version=9").stdout
     password = json.loads(shown.splitlines()[-1])["outputs"]["password"]

@@ -54,7 +54,7 @@ def test_the_old_password_lasts_until_the_apply_after_a_whole_one(project):
     project.run("plan", "--out", "saved")
     assert "did you mean 'password'" in project.run("rotate", "pasword", status=2).stderr
     assert "is given here" in project.run("rotate", "db.login", status=2).stderr
-    project.run("rotate", "password")
+    assert "warning" not in project.run("rotate", "password").stderr
     assert "stale" in project.run("apply", "--plan", "saved", status=2).stderr
     assert seen(project) == (old, old)
     assert "the next one drops it" in project.run("plan").stdout

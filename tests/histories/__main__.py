@@ -12,6 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.histories.history import History
+from tests.histories.operations import OperatedHistory
 from tests.histories.rules import BrokenRule
 
 
@@ -19,7 +20,8 @@ def lived(seed):
     """Return the seed, the history's lines, its number of commands, and what went wrong."""
     # In memory, the state's commits cost nothing.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        history, problem = History(seed, Path(folder)), ""
+        kind = OperatedHistory if seed % 20 == 3 else History
+        history, problem = kind(seed, Path(folder)), ""
         try:
             history.live()
         except BrokenRule as broken:

@@ -148,7 +148,7 @@ class History:
         self._have_nodes_left |= not set(self._definition.nodes) <= set(applied.nodes)
         self.lines.append(f"formup {command}")
         self.commands += 1
-        layout.write(self._definition, self._file)
+        self._write()
         fleet.electable = applied.machines("db")
         fleet.elect()
         fleet.faults, fleet.rules = faults, Rules(fleet, applied, command, self._have_nodes_left)
@@ -176,6 +176,9 @@ class History:
             ):
                 raise BrokenRule("outputs", f"they name {result.outputs}, and {fleet.leader} leads")
         return None
+
+    def _write(self):
+        layout.write(self._definition, self._file)
 
     def _note_the_end(self):
         """Once a destroy has left nothing of the stack, the next apply founds it anew.

@@ -19,10 +19,13 @@ def with_loops(definition, seed):
     return replace(definition, tasks=tuple(tasks))
 
 
-def write(definition, file):
-    """Write the cluster file. How many of its tasks it includes changes with the edits."""
+def write(definition, file, first=()):
+    """Write the cluster file. How many of its tasks it includes changes with the edits.
+
+    The tasks in `first` go ahead of the definition's.
+    """
     document = definition.as_file()
-    tasks, items = {}, {}
+    tasks, items = dict(first), {}
     for task in definition.tasks:
         entry = document["tasks"].get(task.name)
         if task.loop:

@@ -47,6 +47,12 @@ VERBOSE = click.option(
     "-v", "--verbose", is_flag=True, help="Show every detail, and in a run all output."
 )
 YES = click.option("-y", "--yes", is_flag=True, help="Do not ask. Required without a terminal.")
+PROCEDURE = click.option(
+    "--procedure",
+    metavar="NAME",
+    shell_complete=completion.procedures,
+    help="Of a new call of this procedure.",
+)
 RUN = click.option("--run", type=RunNumber(), metavar="N", help="Of this run.")
 ROLES = click.option("--roles", type=PATH, help="TripleO's roles, for a Jinja tree.")
 NETWORKS = click.option("--networks", type=PATH, help="TripleO's networks, for a Jinja tree.")

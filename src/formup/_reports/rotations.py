@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from formup._model.rotation import Rotation
 
-_BOTH = "The nodes keep the old value until a whole apply has succeeded; the next one drops it."
+_BOTH = "'previous' is the old value until a whole apply has succeeded; the next one drops it."
 _SENTENCES = {
     "pending": f"Rotating {{}} to a new value. {_BOTH}",
     "begun": f"Still rotating {{}}. {_BOTH}",

@@ -1,7 +1,9 @@
 """`formup run`: one command on many nodes, without the lock and without a trace in the state."""
 
 import asyncio
-from collections.abc import Callable
+import os
+import shlex
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -13,8 +15,10 @@ from formup._model.events import Listener, Notice
 from formup._model.logs import HEAD, TAIL, join_pieces
 from formup._model.ports import Transport
 from formup._model.records import Snapshot
+from formup._model.values import is_unicode
 from formup._model.work import Job, Node
 from formup._process import loops
+from formup._stack.arguments import seconds
 from formup._stack.executors.table import connected
 from formup._stack.project import Project
 from formup._stack.selection import require_certain, select_listed
@@ -29,6 +33,15 @@ class CommandResult(Struct, frozen=True):
     exit_code: int | None
     output: str
     message: str
+
+
+def job_for(command: str | Sequence[str], *, sudo: bool, timeout: float | None) -> Job:
+    """Return the job for a shell script, or for a program with its arguments."""
+    script = command if isinstance(command, str) else shlex.join(map(os.fspath, command))
+    if not is_unicode(script):
+        raise InputError("the command is not UTF-8", "write such bytes as escapes for printf")
+    timeout = None if timeout is None else seconds("timeout", timeout)
+    return Job("script", {"script": script}, timeout=timeout, user="root" if sudo else None)
 
 
 def run_command(

@@ -1,6 +1,7 @@
 """Finds the packages that a stack installs, for an image to have them in its cache."""
 
 import contextlib
+from pathlib import Path
 
 from formup._engine.results import StoredResults
 from formup._model.graph import Unit
@@ -8,6 +9,15 @@ from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
 from formup._stack import planner
 from formup._stack.project import Project
+
+
+def make_image_for(project: Project, path: Path, more: list[str]) -> list[str]:
+    """Make an image whose cache has the stack's packages and `more`. Return them all."""
+    from formup._rehearsal.debian import make_image
+
+    lists = [*packages_of(project), *([name] for name in more)]
+    make_image(path, lists)
+    return sorted({name for names in lists for name in names})
 
 
 def package_tasks(project: Project) -> frozenset[str]:

@@ -61,6 +61,12 @@ def task_names(project: Project) -> list[str]:
     return []
 
 
+def generated_names(project: Project) -> list[str]:
+    """Return the names of the parameters with `generate`, as far as the files can be read."""
+    project.workspace.commands.are_off = project.kept.is_optional = True
+    return list(project.params().generable)
+
+
 def check_out_path(project: Project, path: Path) -> None:
     """Raise InputError if a path leads to one of the stack's inputs, its state or its key."""
     if os.path.isfile(path):

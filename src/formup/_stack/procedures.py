@@ -17,7 +17,7 @@ from formup._model.errors import FormupError, InputError, RefusedError
 from formup._model.events import NodeFailed, Notice, RunFinished, Stopped, UnitFinished
 from formup._model.graph import UnitKey, stands_for
 from formup._model.names import fold
-from formup._model.procedures import COMMAND, Call, group_of
+from formup._model.procedures import COMMAND, Call, group_of, procedure_of
 from formup._model.records import NodeRecord, Snapshot
 from formup._model.values import Value
 from formup._stack import planner, refusals
@@ -68,6 +68,26 @@ def prepare(project: Project, request: RunRequest) -> None:
     if project.has_mistakes():
         planner.check_procedures(project, [name])
         project.report_mistakes(project.diagnostics)
+
+
+def about(project: Project, request: RunRequest, task: str) -> RunRequest:
+    """Return the request for a question about a task, which may be one of a procedure's."""
+    name = procedure_of(f"{task}.")
+    is_called = name and any(each.name == name for each in project.procedures())
+    return replace(request, procedure=name) if is_called else request
+
+
+def dry_run(project: Project, request: RunRequest) -> tuple[Plan, SqlLedger]:
+    """Do as `planner.dry_run` does, or give a new call's plan if the request has a procedure."""
+    if not request.procedure:
+        return planner.dry_run(project, request)
+    if request.is_destroy or request.options["task"]:
+        remedy = "leave out --destroy and --task"
+        raise InputError("a procedure is called whole, and destroys nothing", remedy)
+    prepare(project, request)
+    workspace = project.workspace
+    ledger = CallLedger(workspace.database(), workspace.name, "", workspace.vault())
+    return Planner(project, ledger, request).first_plan(), ledger
 
 
 def do(

@@ -1,10 +1,12 @@
 """What a command asks to be planned or carried out."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, Self, TypeAlias
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from formup._model.errors import InputError
 from formup._model.options import DoOptions, RunOptions, declared, defaults
 
 Verb: TypeAlias = Literal["apply", "destroy", "rollback", "adopt", "do"]
@@ -19,6 +21,18 @@ class RunRequest(Struct, frozen=True):
     resumes: bool = False
     shows_secrets: bool = False
     assumed: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, command: Verb, given: RunOptions, removed: Iterable[str]) -> Self:
+        """Return a command with these options, and consent for what a program has `removed`."""
+        request = cls(command).with_options(given)
+        options = request.options
+        if request.is_destroy and options["task"]:
+            message = f"--task {next(iter(options['task']))}: a run with --task tears nothing down"
+            raise InputError(message, "take the task out of the file, and apply")
+        if command == "rollback":
+            return request
+        return request.with_options({"remove": (*options["remove"], *removed)})
 
     @classmethod
     def to_do(cls, procedure: str, given: DoOptions) -> Self:

@@ -42,6 +42,10 @@ def rotate(project: Project, names: Iterable[str], callbacks: Callbacks, *, wait
             ledger.keep_options(replace(kept, values=values))
         ledger.close_run(RunState(callbacks.listener, keep_going=False).summary(0, 0))
     _warn_of_once_tasks(project, names)
+    uses = (use for task in project.tasks() for use in task.references())
+    if not (project.has_mistakes() or any("previous" in (use.root, *use.path) for use in uses)):
+        message = "no task reads 'previous', so the old value stops working before all have the new"
+        project.workspace.warn(message, f"have its server accept previous.{names[0]} too")
 
 
 def _check(project: Project, name: str) -> None:

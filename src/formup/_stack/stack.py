@@ -4,15 +4,15 @@ import contextlib
 import copy
 import functools
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
+from msgspec.structs import replace
+
 from formup._engine.removal.endings import Ending
 from formup._model.diagnostics import Diagnostic
-from formup._model.errors import InputError
 from formup._model.events import UnitOutput
 from formup._model.options import (
     DestroyOptions,
@@ -23,8 +23,7 @@ from formup._model.options import (
     RunOptions,
     WhyOptions,
 )
-from formup._model.values import as_text, is_unicode
-from formup._model.work import Job
+from formup._model.values import as_text
 from formup._reports.plan import PlanReport
 from formup._stack import planner, queries
 from formup._stack.arguments import (
@@ -34,7 +33,6 @@ from formup._stack.arguments import (
     checked_options,
     chosen,
     listed,
-    seconds,
 )
 from formup._stack.builders.documents import plain
 from formup._stack.callbacks import Callbacks
@@ -155,21 +153,22 @@ class Stack:
             return checked(project)
 
     def plan(
-        self, *, destroy: bool = False, out: PathName | None = None, **options: Unpack[PlanOptions]
+        self,
+        *,
+        destroy: bool = False,
+        procedure: str | None = None,
+        out: PathName | None = None,
+        **options: Unpack[PlanOptions],
     ) -> PlanReport:
         """Return what would run, where and why. With `out`, save it for `Stack(saved_plan=...)`."""
-        from formup._stack.saved_plan import save
+        from formup._stack.saved_plan import planned
 
         if out is not None:
             self._venue.require_real("a saved plan is for the real nodes")
         request = self._request("destroy" if destroy else "apply", PlanOptions, options)
         with self._opened() as project:
-            project.workspace.may_lack_key = True
-            plan, ledger = planner.dry_run(project, request)
-            report = planner.describe(project, plan, ledger.snapshot)
-            if out is not None:
-                save(project, request, report, ledger, self._cwd / out)
-            return report
+            path = None if out is None else self._cwd / out
+            return planned(project, replace(request, procedure=procedure or ""), path)
 
     def why(
         self, task: str, node: str | None = None, **options: Unpack[WhyOptions]
@@ -187,21 +186,27 @@ class Stack:
         with self._opened() as project:
             return show(project, task, node, RunRequest())
 
-    def graph(self, *, destroy: bool = False) -> "list[GraphTask]":
+    def graph(self, *, destroy: bool = False, procedure: str | None = None) -> "list[GraphTask]":
         """Return the tasks, each after those that it waits for."""
         from formup._stack.why import graph
 
         with self._opened() as project:
-            return graph(project, RunRequest("destroy" if destroy else "apply"))
+            return graph(
+                project, RunRequest("destroy" if destroy else "apply", procedure=procedure or "")
+            )
 
     def draw(
-        self, format: Literal["dot", "mermaid", "svg"] = "dot", *, destroy: bool = False
+        self,
+        format: Literal["dot", "mermaid", "svg"] = "dot",
+        *,
+        destroy: bool = False,
+        procedure: str | None = None,
     ) -> str:
         """Return the graph as the text of a picture."""
         from formup._reports import graphs
 
         makers = {"dot": graphs.as_dot, "mermaid": graphs.as_mermaid, "svg": graphs.as_svg}
-        return chosen("format", format, makers)(self.graph(destroy=destroy))
+        return chosen("format", format, makers)(self.graph(destroy=destroy, procedure=procedure))
 
     def tasks(self) -> list[str]:
         """Return the names of the tasks, as far as the file can be read. It raises no mistake."""
@@ -365,14 +370,10 @@ class Stack:
         on_result: "Callable[[CommandResult], object] | None" = None,
     ) -> "list[CommandResult]":
         """Run a shell script, or a program with its arguments, on many nodes."""
-        from formup._stack.adhoc import run_command
+        from formup._stack.adhoc import job_for, run_command
 
-        script = command if isinstance(command, str) else shlex.join(map(os.fspath, command))
-        if not is_unicode(script):
-            raise InputError("the command is not UTF-8", "write such bytes as escapes for printf")
-        timeout = None if timeout is None else seconds("timeout", timeout)
+        job = job_for(command, sudo=sudo, timeout=timeout)
         tell = checked_callback("on_result", on_result or (lambda _: None))
-        job = Job("script", {"script": script}, timeout=timeout, user="root" if sudo else None)
         with self._opened_to_connect() as project:
             self._venue.require_nodes(project, "to run it on")
             return run_command(project, target, job, self._emit, tell)
@@ -391,16 +392,10 @@ class Stack:
 
         Its cache gets the stack's packages and these. Return them all.
         """
-        from formup._rehearsal.debian import make_image
-        from formup._stack.packages import packages_of
+        from formup._stack.packages import make_image_for
 
         with self._opened() as project:
-            lists = [
-                *packages_of(project),
-                *([name] for name in listed(packages)),
-            ]
-        make_image(self._cwd / path, lists)
-        return sorted({name for names in lists for name in names})
+            return make_image_for(project, self._cwd / path, listed(packages))
 
     # Reading the state. These work while a run is under way.
 
@@ -495,20 +490,12 @@ class Stack:
 
     def _request(self, command: Verb, taken: type, given: Mapping[str, Any]) -> RunRequest:
         """Return a command with the `given` options, which must be of the class `taken`."""
-        request = RunRequest(command).with_options(checked_options(taken, given))
-        options = request.options
-        if request.is_destroy and options["task"]:
-            message = f"--task {next(iter(options['task']))}: a run with --task tears nothing down"
-            raise InputError(message, "take the task out of the file, and apply")
-        if command == "rollback":
-            return request
-        return request.with_options({"remove": (*options["remove"], *self._opener.removed_tasks)})
+        return RunRequest.of(command, checked_options(taken, given), self._opener.removed_tasks)
 
     def _generated(self) -> list[str]:
         """Return the parameters that could be rotated, for completion."""
         with self._opened() as project:
-            project.workspace.commands.are_off = project.kept.is_optional = True
-            return list(project.params().generable)
+            return planner.generated_names(project)
 
     def _callbacks(self) -> Callbacks:
         return Callbacks(listener=self._emit, cancel=self._cancel)

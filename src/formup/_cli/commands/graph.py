@@ -9,7 +9,7 @@ import click
 from formup import InputError, Stack
 from formup._cli import completion
 from formup._cli.group import cli
-from formup._cli.options import PATH, RUN, VERBOSE, shared, with_stack
+from formup._cli.options import PATH, PROCEDURE, RUN, VERBOSE, shared, with_stack
 from formup._cli.render.explanations import show_explanation, show_resolved
 from formup._cli.render.plans import as_markdown
 from formup._cli.terminal import out_json, out_result
@@ -61,15 +61,16 @@ def show(stack: Stack, as_json: bool, task: str, node: str) -> None:
 @_formats(_GRAPHS)
 @_OUT
 @click.option("--destroy", is_flag=True, help="Draw the order of 'destroy'.")
-def graph(stack: Stack, as_json: bool, kind: Any, path: Path | None, destroy: bool) -> None:
+@PROCEDURE
+def graph(stack: Stack, as_json: bool, kind: Any, path: Path | None, **about: Any) -> None:
     """Draw the order of the tasks.
 
     A solid line waits for other nodes, and a dashed one only for the same node.
     """
     if as_json and not path:
-        out_json(stack.graph(destroy=destroy))
+        out_json(stack.graph(**about))
     else:
-        deliver(stack.draw(kind or _kind(path, _GRAPHS), destroy=destroy), path, stack, as_json)
+        deliver(stack.draw(kind or _kind(path, _GRAPHS), **about), path, stack, as_json)
 
 
 @cli.command()

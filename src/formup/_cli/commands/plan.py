@@ -7,7 +7,7 @@ import click
 
 from formup import Stack
 from formup._cli.group import DIFFERENT, cli
-from formup._cli.options import PATH, VERBOSE, shared, with_stack
+from formup._cli.options import PATH, PROCEDURE, VERBOSE, shared, with_stack
 from formup._cli.render import diagnostics
 from formup._cli.render.plans import as_markdown, show_plan
 from formup._cli.terminal import count, out, out_document, out_json
@@ -33,6 +33,7 @@ def check(stack: Stack, as_json: bool) -> None:
 @cli.command()
 @with_stack
 @shared(PlanOptions)
+@PROCEDURE
 @click.option("--destroy", is_flag=True, help="Show what 'destroy' would do.")
 @click.option("--out", "saved_to", type=PATH, help="Save the plan, for 'apply --plan'.")
 @click.option("--exit-code", is_flag=True, help="Exit with 3 if anything would run.")

@@ -10,6 +10,7 @@ from formup import Command, Difference, PlannedUnit, PlanReport
 from formup._cli.advice import is_rehearsal, offered
 from formup._cli.terminal import Printer, Segment, Style, count, text_of
 from formup._model.names import fold
+from formup._model.procedures import procedure_of
 from formup._model.text import harmless
 
 if TYPE_CHECKING:
@@ -128,6 +129,8 @@ def _summary(plan: PlanReport) -> str:
     counts = Counter[str](unit.action for unit in plan.units)
     words = {action: f"to {action}" for action in ("move", "create", "update", "delete")}
     words["maybe"] = "maybe"
+    if all(procedure_of(unit.task) for unit in plan.units if unit.action == "create"):
+        words["create"] = "to run"
     parts = [f"{counts[action]:,} {words[action]}" for action in words if counts[action]]
     summary = ", ".join([*parts, f"{plan.unchanged:,} unchanged"])
     return f"Plan: {summary}." if parts else f"Nothing to do: {summary}."
