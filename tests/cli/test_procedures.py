@@ -53,7 +53,7 @@ def do(project, *args, **options):
 
 def test_a_backup_runs_anew_each_time_and_leaves_the_stack_as_it_was(project):
     project.write(STACK + BACKUP)
-    assert "has not run on app1" in do(project, "backup", status=2).stderr
+    assert "has not been applied" in do(project, "backup", status=2).stderr
     project.apply("-P", "version=2")
     project.edit('echo "setup', 'echo "pending')
     project.run("plan", "--out", "saved")
@@ -248,10 +248,15 @@ def test_check_finds_the_mistakes_of_all_procedures(project, procedure, message)
     assert "no role 'nobody'" in found
 
 
-def test_a_procedure_waits_for_an_apply_of_renamed_nodes_and_other_primaries(project):
+def test_a_procedure_counts_on_no_pending_change(project):
     project.write(STACK + BACKUP)
     project.apply()
-    project.edit("{local: 2}}", "{local: 2}, primary: app2}")
+    project.edit("{local: 2}}", "{local: 3}}")
+    project.follow(do(project, "backup", status=2), "to go on without it")
+    project.edit("outputs: [id]", "outputs: [id, more]")
+    project.edit("here.id", "here.more")
+    assert "has not reported 'more'" in do(project, "backup", status=2).stderr
+    project.edit("{local: 3}}", "{local: 2}, primary: app2}")
     assert "the primary of role app is app1" in do(project, "backup", status=2).stderr
     project.write(STACK.replace("setup:\n", "made:\n        was: setup\n") + BACKUP)
     project.edit("tasks.setup", "tasks.made")
@@ -272,6 +277,7 @@ def test_a_program_builds_and_calls_a_procedure(tmp_path):
     formup.Stack(cluster).check()
     stack = formup.Stack(cluster, params={"whom": ["a", "b"]})
     assert [each.name for each in stack.procedures()] == ["greet"]
+    formup.Stack(cluster).apply()
     assert stack.do("greet", approve=lambda plan: False).status == "declined"
     result = stack.do("greet")
     assert (result.done, result.outputs) == (2, {"count": 2})

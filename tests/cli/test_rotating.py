@@ -2,6 +2,8 @@
 
 import json
 
+from tests.support.terminal import Terminal
+
 STACK = """
     name: test
     params:
@@ -65,6 +67,8 @@ def test_the_old_password_lasts_until_the_apply_after_a_whole_one(project):
     assert on_node(project) == (new, old, "1") != (old, old, "1")
     assert seen(project) == (new, old)
     project.run("adopt", "--yes")
+    project.run("state", "export", "--out", "midway")
+    project.run("state", "import", "--replace", "midway")
     project.edit("password: {generate: 16}", "secret: {generate: 16, was: password}")
     project.edit(".password", ".secret")
     finished = project.follow(project.run("rotate", "secret", status=2), "to finish", status=2)
@@ -172,3 +176,21 @@ def test_a_command_runs_once_and_only_where_its_value_is_needed(project):
     project.run("report", "--out", "run.html")
     project.run("destroy", "--yes")
     assert project.take_record() == []
+
+
+def test_a_command_asks_for_its_passphrase_on_the_terminal(project):
+    project.write(
+        """
+        params:
+          token: {secret: true, command: 'printf "Passphrase: " >&2; read word; echo "$word-key"'}
+        roles: {app: {nodes: {local: 1}}}
+        tasks:
+          use: {inputs: {token: "{{ params.token }}"}, run: echo "$token" >> RECORD}
+        name: test
+        """
+    )
+    with Terminal(project, "apply") as terminal:
+        terminal.answer("Passphrase: ", "sesame")
+        terminal.answer("[y/N]", "y")
+        terminal.expect("Done")
+    assert project.record() == ["sesame-key"]

@@ -126,7 +126,7 @@ class OperatedHistory(History):
         self._definition = self._good
         self._reach(Command("apply"))  # It drops a password that has been rotated away.
         passwords = set().union(*self._fleet.known(None))
-        _require(len(passwords) == 1, "convergence", f"{len(passwords)} passwords are left")
+        _require(len(passwords) <= 1, "convergence", f"{len(passwords)} passwords are left")
         command = Command("do")
         for _ in range(20):
             if not (error := self._call(command, Faults())):

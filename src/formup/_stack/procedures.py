@@ -98,6 +98,10 @@ def do(
     ssh_config = project.ssh_config()
     with locked(project, command, callbacks, wait=options["wait"], kind=CallLedger) as ledger:
         refusals.refuse_wrong_stack(project, request, ledger)
+        if not ledger.snapshot.nodes:
+            message = f"stack '{project.workspace.name}' has not been applied"
+            remedy = "if it has, give its --name and --state"
+            raise RefusedError(message, remedy, commands=[_APPLY_FIRST])
         watcher = Watcher(project.workspace, ledger, callbacks)
         watched = replace(callbacks, listener=lambda event: watcher(advised(event)))
         session = Session(project, ledger, watched, ssh_config, keep_going=options["keep_going"])
@@ -182,6 +186,8 @@ class Planner:
         assume(self._ledger, self._assumed)
         plan = planner.plan_of(project, blueprint, snapshot, self._request, intent)
         plan.endings = []
+        if self._request.command == "do":
+            self._refuse_newcomers(plan)
         for key, decision in plan.units.items():
             if decision == NEW:
                 plan.units[key] = replace(decision, reason="asked for")
@@ -194,6 +200,16 @@ class Planner:
         group, tasks = group_of(self._request.procedure), blueprint.tasks
         full = [word if stands_for(group, word) else f"{group}.{word}" for word in words]
         return forced_by(option, full, tasks, tasks, blueprint.nodes, self._project.diagnostics)
+
+    def _refuse_newcomers(self, plan: Plan) -> None:
+        """Refuse work on a node that only the file has, or has in that role."""
+        snapshot, roles = self._snapshot, self._snapshot.roles
+        known = set(self._machines).union(snapshot.established_nodes, *roles.values())
+        for role in plan.blueprint.roles.keys() & roles.keys():
+            known -= set(plan.blueprint.roles[role]).difference(roles[role])
+        if new := {node for _, node in plan.units if node in plan.blueprint.nodes} - known:
+            message = f"no apply has set {fold(new)} up as the file has it now"
+            raise RefusedError(message, commands=[_APPLY_FIRST, go_without(new)])
 
     def _refuse_other_machines(self, formers: Iterable[tuple[str, Iterable[str]]]) -> None:
         """Refuse nodes that are renamed, rebuilt or put back, which is for an apply to store."""
