@@ -56,6 +56,13 @@ def test_the_next_jump_host_is_tried(project, account):
     project.apply()
     aws.hosts.stop(aws.on[door])
     assert "reached" in project.run("run", app, "--", "echo", "reached").stdout
+    # A procedure takes the machines as they were applied, whatever the file would make of them.
+    project.edit("count: 1, instance_type: m5.large", "count: 2, instance_type: m5.xlarge")
+    task = '{role: app, inputs: {vpc: "{{ aws.vpc.id }}"}, run: echo "$FORMUP_NODE $vpc" >> RECORD}'
+    project.edit("\ntasks:", f"\nprocedures:\n  p:\n    tasks:\n      t: {task}\ntasks:")
+    project.run("check")
+    project.run("do", "--yes", "p")
+    assert project.record()[-1].startswith(f"{app} vpc-")
 
 
 def test_a_jump_host_with_another_key_is_forgotten_only_where_that_helps(project, account):

@@ -194,3 +194,25 @@ def test_a_command_asks_for_its_passphrase_on_the_terminal(project):
         terminal.answer("[y/N]", "y")
         terminal.expect("Done")
     assert project.record() == ["sesame-key"]
+
+
+def test_check_passes_over_what_hangs_on_a_command(project):
+    project.write(
+        """
+        name: test
+        params: {word: {command: echo ran >> RECORD}}
+        aws: {region: "{{ params.word }}", ssh_from: 192.0.2.7/32}
+        roles:
+          app: {nodes: {aws: {count: 1, instance_type: m5.large, image: ami-12345678}}}
+        tasks:
+          vpc: {target: N@app, inputs: {id: "{{ aws.vpc.id }}"}, run: "true"}
+          script: {role: app, script: "{{ params.word }}.sh", outputs: [o]}
+          files: {role: app, files: {x: {source: "{{ params.word }}"}}}
+          loop: {role: app, for_each: "{{ [params.word] }}", run: "true"}
+          last: {role: app, needs: loop/x, inputs: {o: "{{ tasks.script.primary.o }}"}, run: "true"}
+        """
+    )
+    project.run("check")
+    project.edit("tasks.script", "tasks.scrip")
+    assert "scrip" in project.run("check", status=2).stderr
+    assert project.record() == []

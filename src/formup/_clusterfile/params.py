@@ -107,8 +107,10 @@ class Params(Struct):
         if source in self.derived:
             message = f"parameter '{name}' is given by an expression, which is too late for this"
             raise InputError(message, "read the cluster's own parameters here", wanted_at)
+        if source in self.unasked:
+            self.missed.add(source)
+            raise InputError(f"parameter '{name}' has no value for this command", "", wanted_at)
         if source not in self.values:
-            self.missed |= self.unasked & {source}
             raise NotYetKnown.mistake()
         if self.values[source] is UNSEEN:
             message = f"parameter '{name}' may be kept in the state, which takes the key to read"

@@ -1,5 +1,6 @@
 """Compiles a cluster file that uses providers."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -15,7 +16,9 @@ from formup._expressions.settings import ParamExpander
 from formup._inventory.nodes import remembered_machines, ssh_of
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostics
+from formup._model.errors import InputError
 from formup._model.records import Snapshot
+from formup._model.values import NotYetKnown
 from formup._model.work import Digest
 from formup._providers.base import ProviderCompiler, ProviderInputs
 from formup._providers.registry import BUILT_IN, provider_class
@@ -51,7 +54,7 @@ class ProvidedCluster:
                 needs_records=needs_records,
             )
             self._compilers[name] = provider_class(name)(name).compiler(inputs)
-        self._is_flawed = diagnostics.errors > errors or bool(cluster.params.missed)
+        self._is_flawed = diagnostics.errors > errors
 
     def queries(self, snapshot: Snapshot) -> dict[str, Any]:
         """Return what each provider is to be asked before a plan."""
@@ -104,3 +107,21 @@ class ProvidedCluster:
         if cluster.depends_on_nodes:
             cluster = self._file.cluster(cluster.params, inventory, snapshot.task_labels())
         return replace(cluster, inventory=inventory, provided=variables)
+
+
+def lacks_values(file: ClusterFile, cluster: ClusterSpec, stack: str, salt: str) -> bool:
+    """Return whether a provider's settings read a parameter whose `command` has not been run."""
+    if cluster.params.unasked:
+        with contextlib.suppress(InputError):
+            ProvidedCluster(file, cluster, stack, salt, Diagnostics())
+    return bool(cluster.params.missed)
+
+
+def without_providers(file: ClusterFile, cluster: ClusterSpec) -> ClusterSpec:
+    """Return a cluster that can be checked, though nothing is known of what its providers make."""
+
+    def unknown(results: object) -> None:
+        raise NotYetKnown.unasked()
+
+    cluster.inventory.flawed = True
+    return replace(cluster, provided=dict.fromkeys(file.providers(), unknown))

@@ -25,7 +25,7 @@ def apply_move(ledger: Ledger, move: Move) -> None:
         ledger.drop_unit(record.key)
     for record in records:
         ledger.put_unit(replace(record, task=move.task(record.task), node=move.node(record.node)))
-    for record in list(snapshot.units.values()) if move.nodes else ():
+    for record in snapshot.all_records() if move.nodes else ():
         if (spec := with_hosts_renamed(record.spec, move.node)) != record.spec:
             ledger.put_unit(replace(record, spec=spec))
     ledger.rename_attempts(move)

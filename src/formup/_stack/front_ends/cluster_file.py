@@ -72,9 +72,13 @@ class ClusterFileFrontEnd(FrontEnd):
         self._inputs.learn_secrets(_secrets_in(params) | _secrets_in(self._own))
         self._cluster = file.cluster(params, self.inventory(salt, {}, Labels()), Labels())
         if file.providers():
-            from formup._clusterfile.providers.compiler import ProvidedCluster
+            from formup._clusterfile.providers import compiler
 
-            self._provided = ProvidedCluster(file, self._cluster, stack, salt, self._diagnostics)
+            cluster, diagnostics = self._cluster, self._diagnostics
+            if compiler.lacks_values(file, cluster, stack, salt):
+                self._cluster = compiler.without_providers(file, cluster)
+            else:
+                self._provided = compiler.ProvidedCluster(file, cluster, stack, salt, diagnostics)
 
     def provider_queries(self, snapshot: Snapshot) -> dict[str, Any]:
         """Return a query for each provider that the file uses."""
