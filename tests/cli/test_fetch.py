@@ -62,15 +62,10 @@ def test_a_file_is_fetched_left_alone_found_drifted_repaired_adopted_and_kept(pr
     assert sorted(os.listdir(here.parent)) == ["dump", "empty"]
     assert (project.changed("--force=keep"), project.drift()) == ({"keep": False}, {})
     assert len(transfers.offsets) == 4
-    harms = {
-        "is missing here": here.unlink,
-        "has another mode": lambda: here.chmod(0o644),
-        "differs from dump": lambda: (project.work("app2") / "dump").write_text("newer"),
-    }
-    for problem, harm in harms.items():
-        harm()
-        assert problem in project.drift()["keep"]
-        assert project.changed("--repair") == {"keep": True}
+    (project.work("app2") / "dump").write_text("newer")
+    here.unlink()
+    assert "is missing here" in project.drift()["keep"]
+    assert project.changed("--repair") == {"keep": True}
     if not project.names_its_stack:
         project.lose_state()
         project.run("adopt", "--yes")
@@ -79,6 +74,29 @@ def test_a_file_is_fetched_left_alone_found_drifted_repaired_adopted_and_kept(pr
     assert "from: empty" in project.run("plan").stdout
     project.run("destroy", "--yes")
     assert here.read_text() == "newer"
+
+
+def test_no_repair_replaces_a_copy(project):
+    project.tasks("save: {fetch: {backup: db, other: log}}", ONE)
+    (work := project.work("app1")).mkdir(parents=True)
+    for name in ("db", "log"):
+        (work / name).write_text("precious")
+    project.apply()
+    (work / "db").write_text("")
+    (work / "log").unlink()
+    project.write("edited here", "other")
+    assert project.drift() == {}
+    (project.path / "other").unlink()
+    project.apply("--repair", status=1)
+    (work / "log").write_text("new")
+    project.apply()
+    assert [(project.path / name).read_text() for name in ("backup", "other")] == [
+        "precious",
+        "new",
+    ]
+    assert project.plan() == {}
+    project.apply("--force=save")
+    assert (project.path / "backup").read_text() == ""
 
 
 @pytest.mark.parametrize("is_replaced", [False, True])

@@ -4,6 +4,7 @@ import configparser
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -138,6 +139,9 @@ def test_data_stays_the_text_that_was_written_and_its_passwords_are_secret(proje
         ("x: {content: a, validate: visudo -cf %s}", 'pass it "$FILE"'),
         ("x: {content: a, purge: true}", "'purge' does not go with 'content'"),
         ("/etc/: {directory: true, purge: true}", "many programs share"),
+        ("/var/lib/dpkg: {directory: true, purge: true}", "many programs share"),
+        ("~/.ssh: {directory: true, purge: true}", "many programs share"),
+        ("/usr/lib/x86_64-linux-gnu: {directory: true, purge: true}", "many programs share"),
         ("\"x/{{ '' }}\": {directory: true, purge: true}", "an empty segment"),
         ("x: {url: 'https://example.org/x'}", "needs a checksum"),
         ("x: {url: example.org/x, sha256: abc}", "cannot be downloaded"),
@@ -180,6 +184,26 @@ def test_tasks_and_stacks_share_a_file_and_a_renamed_task_keeps_its_block(projec
     hosts.write_bytes(broken := hosts.read_bytes().replace(b"# END formup test/a\r\n", b""))
     assert "has lost one of the marks" in failure(project, "--repair")
     assert hosts.read_bytes() == broken
+
+
+def test_a_block_is_not_added_behind_one_whose_task_has_left(project):
+    project.tasks("old: {files: {hosts: {block: one}}}", ONE)
+    project.apply()
+    project.tasks(new := "new: {files: {hosts: {block: two}}}", ONE)
+    assert "still has the block of the task 'old'" in failure(project)
+    project.tasks(new + "\nold: {files: {hosts: {block: ''}}}", ONE)
+    project.apply()
+    assert (project.work("app1") / "hosts").read_text().splitlines()[1::3] == ["two"]
+
+
+def test_a_procedures_block_has_not_left(project):
+    head = ONE + "\nprocedures: {mark: {tasks: {note: {files: {hosts: {block: one}}}}}}"
+    project.tasks("t: {run: 'true'}", head)
+    project.apply()
+    project.run("do", "mark", "--yes")
+    project.tasks("t: {files: {hosts: {block: two}}}", head)
+    project.apply()
+    assert (project.work("app1") / "hosts").read_text().splitlines()[1::3] == ["one", "two"]
 
 
 def test_nodes_that_change_one_file_at_once_lose_no_block(project, tmp_path):
@@ -281,3 +305,20 @@ def test_purge_spares_what_any_task_manages_and_follows_no_link(project):
         project.lose_state()
         project.run("adopt", "--yes")
         assert project.plan() == {}
+
+
+def test_a_first_purge_is_announced_and_keeps_what_it_finds(project, tmp_path):
+    (data := tmp_path / "data/db").mkdir(parents=True)
+    (data / "table").write_text("rows")
+    (data / ".ssh").mkdir()
+    project.tasks(f"p: {{files: {{{data.parent}: {{directory: true, purge: true}}}}}}", ONE)
+    assert f"new; 'purge' removes all else in {data.parent}" in project.run("plan").stdout
+    assert f"it holds {data}/.ssh" in failure(project)
+    (data / ".ssh").rmdir()
+    applied = project.apply()
+    place = (applied.stdout + applied.stderr).partition("is kept in ")[2].split()[0]
+    assert (Path(f"{place}{data}/table").read_text(), data.exists()) == ("rows", False)
+    data.write_text("later")
+    assert "'purge' removes" not in project.run("plan", "--force=p").stdout
+    assert project.changed("--repair") == {"p": True}
+    assert (data.exists(), len(os.listdir(Path(place).parent))) == (False, 1)

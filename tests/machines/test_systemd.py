@@ -195,13 +195,23 @@ def test_a_purge_spares_what_the_other_actions_have_written(project, machines):
         tidy:
           files:
             /etc/systemd/system/shop.service.d: {directory: true, purge: true}
-            /srv/homes: {directory: true, purge: true}
         """,
         rack.head,
     )
-    folders = "/etc/systemd/system/shop.service.d /srv/homes"
+    folders = "/etc/systemd/system/shop.service.d"
     rack.sh("node1", f"mkdir -p {folders}; for f in {folders}; do touch $f/stray; done")
     rack.sh("node1", "printf '[Service]\\nExecStart=true' > /etc/systemd/system/shop.service")
     project.apply()
     left = rack.sh("node1", f"find {folders} -mindepth 1 -maxdepth 1 -printf '%f '")
-    assert (left.split(), project.drift()) == (["formup-test.conf", "app"], {})
+    assert (left.split(), project.drift()) == (["formup-test.conf"], {})
+    rack.sh("node1", "touch /srv/homes/app/data; ln -s /etc/ssh /srv/link")
+    earlier = "/etc/systemd/system/shop.service.d"
+    for path, why in (
+        ("/srv/homes/app", "it is the home of the user app"),
+        ("/srv/homes", "it holds /srv/homes/app"),
+        ("/srv/link", "it leads to /etc/ssh"),
+    ):
+        project.edit(f"{earlier}: ", f"{path}: ")
+        assert why in project.apply(status=1).stderr
+        earlier = path
+    rack.sh("node1", "test -e /srv/homes/app/data")

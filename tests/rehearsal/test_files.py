@@ -69,3 +69,13 @@ def test_work_at_localhost_writes_no_real_file(project):
     project.tasks("t: {at: localhost, run: 'cp ca $FORMUP_NODE.crt'}", HEAD)
     assert rehearse(project)["(localhost)"] == {f"{project.path}/far.crt": "added"}
     assert not (project.path / "far.crt").exists()
+
+
+def test_the_stacks_own_names_stay_when_a_node_is_added(project):
+    files = "/etc/hosts: {block: 192.0.2.77 far db}, /etc/resolv.conf: {block: search example}"
+    project.tasks(f"t: {{files: {{{files}}}}}", HEAD)
+    rehearse(project, "--keep")
+    project.edit("far: {}", "far: {}, other: {}")
+    rehearse(project, "--keep")
+    found = shell(project, "far", "cat /etc/hosts /etc/resolv.conf")
+    assert all(text in found for text in ("192.0.2.77 far db", "search example", " other "))

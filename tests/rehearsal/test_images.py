@@ -100,6 +100,12 @@ def test_a_package_that_cannot_be_had_offline_leads_to_the_option(project):
     assert "formup apply --rehearse --online\n" in said
 
 
+def test_a_download_that_cannot_be_had_offline_leads_to_the_option(project):
+    project.tasks(f"t: {{files: {{a: {{url: 'http://192.0.2.1/a', sha256: {'a' * 64}}}}}}}", ONE)
+    said = project.run("apply", "--rehearse", status=1).stderr
+    assert "formup apply --rehearse --online\n" in said
+
+
 def test_no_entry_of_a_tar_file_leads_outside(project):
     project.tasks("t: {run: 'true'}", ONE)
     project.write("mine", "victim")
@@ -122,7 +128,7 @@ def test_what_is_no_image_is_refused_at_its_place(project):
     project.tasks("t: {run: 'true'}", f"{ONE}rehearsal: {{image: nowhere}}\n")
     said = project.run("apply", "--rehearse", status=2).stderr
     assert "formup.yaml:4" in said
-    assert "formup image --rehearse nowhere\n" in said
+    assert "formup image nowhere\n" in said
     busybox(project.path / "cut.tar")
     os.truncate(project.path / "cut.tar", 9999)
     for name, why in {"cut.tar": "no whole tar file", ".": "it has no /bin/sh"}.items():

@@ -91,6 +91,7 @@ def test_blocks_archives_and_purges_meet_mounts_and_users_and_sudo_fetches(proje
     project.apply()
     assert "192.0.2.10 api" in fleet.sh("node1", "cat /srv/outer")
     assert fleet.sh("node1", "cd /srv/conf; find . -type f") == "./stray/mounted/data\n"
+    fleet.sh("node1", "test -e ~/.formup/stacks/*/*/purged/*/srv/conf/stray/file")
     assert fleet.sh("node1", "cd /srv; stat -c %U opt opt/v1/bin/tool tool") == "app\n" * 3
     dump = fleet.file("node1", "srv/app/dump").read_bytes()
     assert (project.path / "dump").read_bytes() == dump

@@ -80,7 +80,9 @@ def spelled_out(
     target = _command_named(verb, context)
     if command.verb:
         given = _taken_over(given, verb, target)
-    if is_rehearsal() or "--rehearse" in command.words:
+    if verb == "image":  # It concerns neither stand-ins nor real nodes.
+        given.pop("rehearse", None)
+    elif is_rehearsal() or "--rehearse" in command.words:
         given["rehearse"] = [True]
     options: list[str] = []
     arguments: list[str] = []

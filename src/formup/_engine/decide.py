@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from formup._engine.dispatch.known_files import withdrawn_fingerprints
+from formup._engine.dispatch.known_files import new_purges, withdrawn_fingerprints
 from formup._engine.removal.endings import Consent
 from formup._model.graph import Unit, UnitKey
 from formup._model.hosts import LOCALHOST, original_name
@@ -90,6 +90,8 @@ class Decision(Struct, frozen=True):
     changes: tuple[Change, ...] = ()
     only_checks: bool = False  # the action has run, and must not run again
     only_where_owed: bool = False  # it is done, but for the hosts that a run has gone without
+    only_restores: bool = False  # a `fetch` runs only to make up for a loss, and replaces no copy
+    caution: str = ""  # what a plan adds to the reason
 
 
 NEW = Decision("create", "new")
@@ -106,7 +108,20 @@ def decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decisi
     decision = _decide(unit, work, snapshot, intent)
     if decision and work.passive and decision.action != "held" and decision.reason != _FORCED:
         return None
+    record = snapshot.units.get(unit.key)
+    if decision and record and work.job.fetches and decision.reason != _FORCED:
+        is_asked = decision.changes or work.always or changed_watched(unit.key, work, snapshot)
+        decision = replace(decision, only_restores=not is_asked and _is_loss(record, intent))
+    if decision and (purged := new_purges(record, work)):
+        decision = replace(decision, caution=f"'purge' removes all else in {', '.join(purged)}")
     return decision
+
+
+def _is_loss(record: UnitRecord, intent: Intent) -> bool:
+    """Return whether a unit has drifted or was lost with its node, and is yet to be made good."""
+    if record.status == "done":
+        return record.key in intent.repairs
+    return record.status == "lost" or record.spec.only_restores
 
 
 def _decide(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> Decision | None:

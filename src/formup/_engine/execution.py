@@ -283,6 +283,9 @@ class Execution:
             self._failed(vertex)
             return
         node, action, reason = self._node(host), decision.action, decision.reason
+        if decision.only_restores:
+            job = replace(job, args=job.args | {"only_missing": True})
+            spec = replace(spec, only_restores=True)
         request = AttemptRequest(vertex.key, node, action, reason, job, spec, fingerprints)
         requests = visits(request, route, record if decision.only_checks else None, self._node)
         self._causes.ready(vertex.key)

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from formup._engine.decide import Decision, decide
 from formup._engine.dispatch.attempts import AttemptRequest
-from formup._engine.dispatch.known_files import with_known_files
+from formup._engine.dispatch.known_files import with_known_files, with_labels
 from formup._engine.plan import Plan
 from formup._engine.results import StoredResults
 from formup._engine.walk import Walk
 from formup._model.errors import InputError
 from formup._model.graph import Unit, UnitKey
+from formup._model.hosts import provider_at
 from formup._model.records import Snapshot
 from formup._model.values import NotYetKnown
 from formup._model.work import PEERS, Job
@@ -49,12 +50,21 @@ class Lookahead:
         wanted = functools.partial(self._job_to_come, host)
         in_doubt = functools.partial(self._jobs_in_doubt, host)
         guest_of = host if request.job.visit else None
-        job = with_known_files(request.job, request.key, self._snapshot, wanted, in_doubt, guest_of)
+        job = request.job
+        if not self._snapshot.call:  # A procedure's graph does not tell which tasks have left.
+            job = with_labels(job, self._plan.blueprint.tasks, self._resources)
+        job = with_known_files(job, request.key, self._snapshot, wanted, in_doubt, guest_of)
         if PEERS not in job.args:
             return job
         others = filter(None, map(wanted, self._snapshot.tasks.keys() - {request.key[0]}))
         peers = [other.args for other in others if other.hook == job.hook]
         return replace(job, args=job.args | {PEERS: peers})
+
+    @functools.cached_property
+    def _resources(self) -> list[str]:
+        """The tasks that stand for the providers' resources."""
+        units = (v for v in self._plan.blueprint.graph.vertices if isinstance(v, Unit))
+        return [unit.key[0] for unit in units if provider_at(unit.key[1])]
 
     def _job_to_come(self, node: str, task: str) -> Job | None:
         """Return a task's job on a node, or its stored audit where that is yet to be known."""

@@ -70,6 +70,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     is_unread: bool = False  # it stands for one that is encrypted, of which nothing is known
     at: At | None = None
     progress: Progress | None = None  # until every host has done the work
+    only_restores: bool = False  # its `fetch` replaces no copy, also when a failure is tried again
 
     @classmethod
     def of(cls, work: Work) -> "Spec":

@@ -47,7 +47,9 @@ class Image(Struct, frozen=True):
                 asked = [engine, "image", "inspect", "--format={{.Id}}", self.name]
                 if output_of(asked, env=env)[0].strip():
                     return engine
-        make = Command("to make a Debian image there", (os.path.relpath(self.path),), "image")
+        is_below = self.path.is_relative_to(Path.cwd())
+        where = os.path.relpath(self.path) if is_below else str(self.path)
+        make = Command("or, to make a Debian image there", (where,), "image")
         raise InputError(
             f"there is no image '{self.name}': it is no folder or tar file,"
             " and neither Podman nor Docker has it",

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import functools
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -11,9 +12,9 @@ import socket
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from formup._rehearsal import init, linux, network, substitutes
+from formup._rehearsal import init, linux, name_files, network, substitutes
 from formup._rehearsal.cgroups import Cgroups
 from formup._rehearsal.disk import OverlayDisk
 from formup._rehearsal.units import OwnServices
@@ -29,7 +30,6 @@ _LINKS = {
 }
 # The kernel lets user 0 write to these in any namespace, and they act on the whole machine.
 _OF_THE_KERNEL = ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi")
-_OURS = "# formup"
 _cables = (f"cable{number}" for number in itertools.count())
 _cgroups = (f"stand-in{number}" for number in itertools.count())
 _USUAL_CAUSES = (
@@ -63,6 +63,8 @@ class StandIn:
         self._is_woken = False
         self._start()
         self._inside(self._make_own)
+        self._resolver = "127.0.0.1"
+        self._inherited_hosts: list[str] = self._inside(lambda: name_files.make_own(self._resolver))
 
     def pid(self) -> int:
         """Return the id of its process 1. One that has ended, as on a reboot, is started again."""
@@ -132,20 +134,15 @@ class StandIn:
 
     def set_name_resolution(self, hosts: dict[str, list[str]], resolver: str) -> None:
         """Write its /etc/hosts and /etc/resolv.conf. `hosts` has the names of each address."""
-        names = {name for listed in hosts.values() for name in listed}
-        ours = [f"{address} {' '.join(listed)} {_OURS}" for address, listed in hosts.items()]
+        dropped = name_files.misleading(self._inherited_hosts, hosts)
 
         def write() -> None:
-            lines = []
-            with contextlib.suppress(FileNotFoundError):
-                lines = Path("/etc/hosts").read_text(errors="surrogateescape").splitlines()
-            kept = [x for x in lines if not x.endswith(_OURS) and names.isdisjoint(x.split())]
-            if not any("localhost" in line.split() for line in kept):
-                kept.append("127.0.0.1 localhost")
-            _replace("/etc/hosts", "\n".join([*ours, *kept]))
-            _replace("/etc/resolv.conf", f"nameserver {resolver}")
+            name_files.set_hosts(hosts, dropped)
+            name_files.change_resolver(self._resolver, resolver)
 
         self._inside(write)
+        self._inherited_hosts = [line for line in self._inherited_hosts if line not in dropped]
+        self._resolver = resolver
 
     def _make_own(self) -> None:
         """Give it a new name and id, and none of root's journals or this machine's services."""
@@ -160,15 +157,22 @@ class StandIn:
     def _path(self, inside: str) -> str:
         return f"/proc/{self._pid}/root{inside}"
 
-    def _inside(self, work: Callable[[], None]) -> None:
-        """Do some work under the stand-in's root, so that no link of a script's leads out."""
+    def _inside(self, work: Callable[[], object]) -> Any:
+        """Do some work under the stand-in's root, so that no link of a script's leads out.
+
+        Return its result, which travels as JSON.
+        """
         root = f"/proc/{self.pid()}/root"
 
-        def enter(_: object) -> None:
+        def enter(say: Callable[[str], None]) -> None:
             os.chroot(root)
-            work()
+            say(json.dumps(work()))
 
-        linux.Child(enter).finish()
+        child = linux.Child(enter)
+        try:
+            return json.loads(child.hear())
+        finally:
+            child.wait()
 
     def _start(self) -> None:
         """Make its namespaces and its process 1."""

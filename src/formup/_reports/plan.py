@@ -118,7 +118,7 @@ def report(
             task,
             node,
             "maybe" if decision.action == "held" else decision.action,
-            decision.reason,
+            "; ".join(filter(None, (decision.reason, masker.text(decision.caution)))),
             tuple(differences((task, node), decision)),
             teardown((task, node)) if decision.action == "delete" else "",
             plan.at.get((task, node), ()),

@@ -9,6 +9,7 @@
         live/.outputs/    where outputs go that nobody has declared
         parcels/          file bundles: the trees of files that tools work from
         kept/             what hooks remember from one attempt to the next
+        purged/           what the first purge of a directory has found there
 
 The folder has the node's first name, because nodes may share a home directory. Each later name is a
 link to it.

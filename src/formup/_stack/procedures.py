@@ -189,7 +189,7 @@ class Planner:
         if self._request.command == "do":
             self._refuse_newcomers(plan)
         for key, decision in plan.units.items():
-            if decision == NEW:
+            if decision.reason == NEW.reason:
                 plan.units[key] = replace(decision, reason="asked for")
         return plan
 

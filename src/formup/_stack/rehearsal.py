@@ -7,7 +7,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -27,6 +27,7 @@ from formup._rehearsal.stand_in import HOME
 from formup._rehearsal.supervisor import MAX_STAND_INS
 from formup._stack import current, planner
 from formup._stack.callbacks import Callbacks
+from formup._stack.offline import with_way_out
 from formup._stack.options import OF_A_REHEARSAL, REHEARSALS, Options, StandInOptions
 from formup._stack.packages import package_tasks
 from formup._stack.project import Project
@@ -57,7 +58,8 @@ _OF_A_BOOT = re.compile(
 class Rehearsal(Venue):
     """Stand-ins in place of the nodes, and a state of their own in place of the stack's."""
 
-    _installing_offline: frozenset[str] = frozenset()  # the `packages` tasks of an offline run
+    _is_offline = False
+    _package_tasks: frozenset[str] = frozenset()
 
     def project_for(self, given: Project) -> Project:
         """Return the same files with the rehearsal's state, rid of stand-ins that are gone."""
@@ -72,15 +74,9 @@ class Rehearsal(Venue):
 
     def advising(self, news: _T) -> _T:
         """Return an event or a diagnostic whose commands all have `--rehearse`."""
-        offline = self._installing_offline
-        if isinstance(news, UnitFinished) and news.status == "failed" and news.task in offline:
-            online = Command("to let them fetch packages", ("--online",))
-            remedy = (
-                news.remedy or "stand-ins are offline, and have only the packages in their cache"
-            )
-            return replace(
-                news, remedy=remedy, commands=(*map(_for_stand_ins, news.commands), online)
-            )
+        if isinstance(news, UnitFinished) and news.status == "failed" and self._is_offline:
+            commands = tuple(map(_for_stand_ins, news.commands))
+            return cast(_T, with_way_out(replace(news, commands=commands), self._package_tasks))
         if isinstance(news, Diagnostic | NodeFailed | Notice | Stopped | UnitFinished):
             return replace(news, commands=tuple(map(_for_stand_ins, news.commands)))
         return news
@@ -134,8 +130,8 @@ class Rehearsal(Venue):
             plan, _ = planner.dry_run(first, first_request)
             wanted = _wanted(plan, set(stand_ins.made() if was_up else ()))
             images = ImageChoice(project, request)
-            is_offline = not (options["online"] or request.is_destroy)
-            self._installing_offline = package_tasks(project) if is_offline else frozenset()
+            self._is_offline = not (options["online"] or request.is_destroy)
+            self._package_tasks = package_tasks(project) if self._is_offline else frozenset()
             if not was_up:
                 stand_ins.start()
             stays_up = was_up
@@ -207,7 +203,8 @@ def _was_killed(workspace: Workspace) -> bool:
 
 def _for_stand_ins(command: Command) -> Command:
     """Return an advised command as it is to be given in a rehearsal, never for the real nodes."""
-    if not command.verb:  # It is the rehearsal's own command again.
+    # Without a verb it is the rehearsal's own command again, and an image concerns no nodes.
+    if command.verb in ("", "image"):
         return command
     flags = (
         ("--rehearse", "--keep") if command.verb in ("apply", "rollback", "do") else ("--rehearse",)

@@ -25,7 +25,7 @@ def node_source(path: Path) -> str:
     text = path.read_text("utf-8")
 
     def emptied(match: re.Match[str]) -> str:
-        is_assigned = text.endswith("= ", 0, match.start())
+        is_assigned = text.endswith(("= ", "= r"), 0, match.start())
         return match[0] if is_assigned else '""' + "\n" * match[0].count("\n")
 
     return _TRIPLE_QUOTED.sub(emptied, text)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from formup._expressions.expression import Expression, Expressions, is_jinja
 from formup._model.diagnostics import Diagnostic, Place
+from formup._runner.hooks.shared_directories import is_shared
 from formup._source.tree import Scalar
 
 # A character that Unicode keeps for a program's own use. It stands around what an expression gives.
@@ -15,12 +16,6 @@ _MARK = "\ufdd0"
 _GLOB = re.compile(r"[*?]|\[[^/]+\]|\{[^/]*,[^/]*\}")
 # Names such as Java's `Outer$Inner.class` have a `$` too, but not in these ways.
 _VARIABLE = re.compile(r"\$HOME\b|\$\{\w+\}|(?<![^/])\$[A-Za-z_]\w*(?![^/])")
-_SHARED_DIRECTORY = re.compile(
-    r"""(?x) \. | \.\.(/\.\.)* | ~[^/]* | / | /home/[^/]+
-    | /(boot|dev|home|mnt|opt|proc|root|run|srv|sys|tmp|usr|usr/local|var|var/(lib|log))
-    | /etc/systemd(/system)?
-    | (/usr|/usr/local)?/(bin|etc|lib|lib64|sbin|share)(?<!local/bin)"""
-)
 _AS_IT_STANDS = "if the name is meant as it stands, add 'literal: true'"
 
 
@@ -101,7 +96,7 @@ def shell_syntax(path: str, shown: str, place: Place, *, is_absent: bool) -> Dia
 def too_wide_to_purge(path: str, place: Place) -> Diagnostic | None:
     """Refuse to purge a directory that is the system's, a home, or the whole work directory."""
     whole = re.sub("^/+", "/", posixpath.normpath(path))
-    if not _SHARED_DIRECTORY.fullmatch(whole):
+    if not is_shared(whole):
         return None
     message = f"'purge' would remove all else in '{whole}', which many programs share"
-    return Diagnostic(message, place, "give it to an entry for a directory inside that one")
+    return Diagnostic(message, place, "give it to a directory that only this stack fills")

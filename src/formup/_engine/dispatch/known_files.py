@@ -6,12 +6,13 @@ tasks still want.
 """
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from formup._model.graph import UnitKey
+from formup._model.graph import TaskRecord, UnitKey
+from formup._model.masking import MASK
 from formup._model.records import Snapshot, Spec, UnitRecord
 from formup._model.work import Job, Work
 
@@ -113,6 +114,28 @@ def _of_others(job: Job, others: Iterable[Job | None]) -> dict[str, Any]:
         archives += [(entry["path"], other.user == job.user) for entry in unpacked]
         owners += [other.args["owner"]] if "owner" in other.args else []  # Its files name it so.
     return {"spared": spared} | ({"archives": archives, "owners": owners} if purges else {})
+
+
+def new_purges(record: UnitRecord | None, work: Work) -> list[str]:
+    """Return the directories that a unit is to purge and has not purged so far, for a plan."""
+    paths = [entry["path"] for entry in _entries(work.job) if entry.get("purge")]
+    if paths and record and record.status == "done":
+        known = {entry["path"] for entry in _entries(record.spec.audit) if entry.get("purge")}
+        paths = [path for path in paths if path not in known]
+    return [MASK if any(secret in path for secret in work.secrets) else path for path in paths]
+
+
+def with_labels(job: Job, tasks: Mapping[str, TaskRecord], resources: Iterable[str]) -> Job:
+    """Return a job that is told which of the stack's blocks still have a task, if it has blocks.
+
+    The tasks of procedures are not among the `tasks`. Nor are those that have baked an image, which
+    are named after that one of the providers' `resources`.
+    """
+    if not any(entry["kind"] == "block" for entry in _entries(job)):
+        return job
+    labels = [task.label or name for name, task in tasks.items()]
+    prefixes = ["do:", *(f"{name}." for name in resources)]
+    return replace(job, args=job.args | {"labels": labels, "label_prefixes": prefixes})
 
 
 def withdrawn_fingerprints(spec: Spec, work: Work) -> set[str]:

@@ -12,7 +12,12 @@ if TYPE_CHECKING:
 
 
 def run(context: Context, args: "Dict[str, Any]") -> None:
-    """Raise Failure unless every source is a file that this user can read. It changes nothing."""
+    """Raise Failure unless every source is a file that this user can read. It changes nothing.
+
+    Where only missing copies matter, the node need no longer have the files of the others.
+    """
+    if context.dry or args.get("only_missing"):
+        return
     for path in args["sources"]:
         try:
             os.close(open_file(path))

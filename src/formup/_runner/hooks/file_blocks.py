@@ -7,6 +7,7 @@ import os
 import time
 
 from formup._runner.context import Context, Failure
+from formup._runner.hooks.file_entries import shown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class BlockFile:
         """Read the file, which need not exist. Raises Failure if the marks are not in pairs."""
         self._entry = entry
         name = ("formup %s/%s" % (context.spool.stack, entry["label"])).encode().rstrip()
+        self._any_begin = ("# BEGIN formup %s/" % context.spool.stack).encode()
         self._begin, self._end = b"# BEGIN " + name, b"# END " + name
         try:
             with open(path, "rb") as file:
@@ -47,6 +49,31 @@ class BlockFile:
                     % (self._entry["path"], number + 1)
                 )
         return list(zip(found[::2], found[1::2]))
+
+    def refuse_left_behind(self, labels: "List[str]", prefixes: "List[str]") -> None:
+        """Raise Failure if the block is to be added after one whose task has left the stack.
+
+        That is most often this task's own under its former name, and would win by coming first.
+        But it may be another's whose lines are still needed, so it is not taken over.
+        A task is still there if it has one of the `labels`, or starts with one of the `prefixes`.
+        """
+        if self.has_block or self.is_as_wanted:
+            return
+        for line in self._lines:
+            if not line.strip().startswith(self._any_begin):
+                continue
+            label = shown(line.strip()[len(self._any_begin) :])
+            # With `at`, the name of a node follows the task's.
+            task = label.rpartition(" for ")[0] or label
+            if task.startswith(tuple(prefixes)):
+                continue
+            if not {label, task}.intersection(each.rstrip() for each in labels):
+                raise Failure(
+                    "%s still has the block of the task '%s', which has left the stack and could"
+                    " shadow this one; to remove it, put that task back for one apply with"
+                    ' block: "", or to keep its lines, delete its two marks on the node'
+                    % (self._entry["path"], task)
+                )
 
     @property
     def has_block(self) -> bool:

@@ -46,7 +46,7 @@ def download(context: Context, entry: "Entry") -> None:
     except BaseException as error:
         upload.close()
         if isinstance(error, (OSError, ValueError, http.client.HTTPException)):
-            raise Failure("cannot download %s: %s" % (name, _cause(context, error))) from None
+            raise Failure("cannot download %s: %s" % (name, _cause(error))) from None
         raise
     if not upload.finish(entry["sha256"]):
         raise Failure(
@@ -97,13 +97,11 @@ def _task_environment(context: Context) -> "Iterator[None]":
         os.environb.update(before)
 
 
-def _cause(context: Context, error: Exception) -> str:
+def _cause(error: Exception) -> str:
     if isinstance(error, urllib.error.HTTPError):
         return "the server answers %d %s" % (error.code, error.reason)
     cause = error.reason if isinstance(error, urllib.error.URLError) else error
     text = disk.describe(cause) if isinstance(cause, OSError) else str(cause)
     if "CERTIFICATE_VERIFY_FAILED" in text:
         return text + "; install its CA on the node, or name that with SSL_CERT_FILE in 'env'"
-    if context.variable("FORMUP_REHEARSAL"):
-        return text + "; a stand-in has no way out, so put the file into its image, or use 'source'"
     return text

@@ -59,7 +59,9 @@ def refuse_unknown_archives(entries: "List[Tuple[bytes, Entry]]", args: "Dict[st
 
 def _marked(context: Context, purged: "List[bytes]", owners: "List[str]") -> "Iterator[bytes]":
     """Yield the files that these tasks' other actions have written, which are all in /etc."""
-    for folder in purged if owners else ():
+    if not owners:
+        return
+    for folder in purged:
         if not os.path.realpath(folder).startswith(os.path.realpath(b"/etc") + b"/"):
             continue
         marks = [mark_of(context.spool.stack, owner) for owner in owners]

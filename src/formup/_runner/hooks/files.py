@@ -24,6 +24,7 @@ from formup._runner.hooks.file_entries import (
 from formup._runner.hooks.file_extraction import Extraction
 from formup._runner.hooks.file_manifest import Manifest
 from formup._runner.hooks.file_obstacles import Obstacle, ObstacleFinder
+from formup._runner.hooks.file_purge_guards import FirstPurges, refuse_shared
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,23 +46,38 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
         manifest.save()
     entries, extractions = _located(context, args["files"], manifest)
     manifest.want(entries)
+    purged = [path for path, entry in entries if entry.get("purge")]
+    strays = file_purge.strays(context, entries, args)
+    refuse_shared(context, purged, strays)
     if context.dry:
-        file_drift.compare(context, entries, manifest, file_purge.strays(context, entries, args))
+        file_drift.compare(context, entries, manifest, strays)
     else:
         file_purge.refuse_unknown_archives(entries, args)
+        FirstPurges(context, args.get("task"), purged).refuse_without_room(strays)
         _apply(context, args, entries, manifest)
     for extraction in extractions:
         extraction.keep_listing()
     if not context.dry:
-        _purge(context, file_purge.strays(context, entries, args))
+        # A link that the task has just made may lead a purge elsewhere.
+        strays = file_purge.strays(context, entries, args)
+        refuse_shared(context, purged, strays)
+        _purge(context, strays, FirstPurges(context, args.get("task"), purged))
 
 
-def _purge(context: Context, strays: "List[bytes]") -> None:
+def _purge(context: Context, strays: "List[bytes]", first: FirstPurges) -> None:
     for path in filter(os.path.lexists, strays):
         with _changing(context, shown(path)):
             context.changed = True
-            disk.remove(path)
-        _tell(context, "purged", shown(path))
+            if first.covers(path):
+                first.set_aside(path)
+                context.remark = "what this first purge has found is kept in " + shown(first.place)
+                _tell(
+                    context, "purged", "%s, and kept it in %s" % (shown(path), shown(first.place))
+                )
+            else:
+                disk.remove(path)
+                _tell(context, "purged", shown(path))
+    first.remember()
 
 
 def _apply(
@@ -77,6 +93,9 @@ def _apply(
     _set_contents_aside(context, entries, obstacles.gone)
     for path, entry in entries:
         with _changing(context, entry["path"]):
+            if entry["kind"] == "block" and "labels" in args:
+                block = file_blocks.BlockFile(context, path, entry)
+                block.refuse_left_behind(args["labels"], args["label_prefixes"])
             _prepare(context, path, entry, is_gone=is_within(path, obstacles.gone))
     for path, entry in entries:
         if entry["kind"] not in ("absent", "block") and not is_left_alone(path, entry):

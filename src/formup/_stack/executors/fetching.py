@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from formup._model.ports import Dispatch
-from formup._model.work import Fetch, Node, Outcome
+from formup._model.work import Node, Outcome
 from formup._runner.disk import sync_path
 from formup._runner.wire import write_all
 from formup._stack.own_files import fetched_path
@@ -25,6 +25,7 @@ from formup._transport.downloads import FileChanged, FileDigest, FileReader, Nod
 
 _TRIES = 3
 _MODE = 0o600
+_MISSING = "%s is missing here; a repair fetches the file as the node has it by then"
 
 
 class Fetcher:
@@ -38,7 +39,7 @@ class Fetcher:
     async def complete(
         self, reader: FileReader, node: Node, dispatch: Dispatch, outcome: Outcome
     ) -> Outcome:
-        """Fetch or compare the files of a job that has succeeded, and return its real outcome.
+        """Fetch or look for the files of a job that has succeeded, and return its real outcome.
 
         Raises NodeError if the node is given up on, which leaves the attempt open.
         """
@@ -51,11 +52,13 @@ class Fetcher:
         for fetch in job.fetches:
             file = NodeFile(node, job.user, dispatch.token, fetch.source)
             path = fetched_path(self._folder, fetch.destination)
+            problem = ""
             try:
                 if job.args.get("compare"):
-                    problem = await _difference(reader, file, path, fetch)
-                else:
-                    has_changed, problem = await _bring(reader, file, path), ""
+                    # A copy is of its time. Neither side's later changes make it a wrong one.
+                    problem = "" if path.is_file() else _MISSING % fetch.destination
+                elif not (job.args.get("only_missing") and path.is_file()):
+                    has_changed = await _bring(reader, file, path)
                     outcome = replace(outcome, changed=outcome.changed or has_changed)
             except RunnerRefused as error:
                 problem = f"cannot fetch {fetch.source}: {error}"
@@ -64,15 +67,6 @@ class Fetcher:
             if problem:
                 return replace(outcome, status="failed", exit_code=None, message=problem)
         return outcome
-
-
-async def _difference(reader: FileReader, file: NodeFile, path: Path, fetch: Fetch) -> str:
-    """Return how the copy here differs from the node's file, or nothing."""
-    if not path.is_file():
-        return f"{fetch.destination} is missing here"
-    if not await asyncio.to_thread(_holds, path, await reader.describe_file(file)):
-        return f"{fetch.destination} differs from {fetch.source} on the node"
-    return "" if _has_mode(path) else f"{fetch.destination} has another mode here"
 
 
 async def _bring(reader: FileReader, file: NodeFile, path: Path) -> bool:
