@@ -68,7 +68,7 @@ class _OperatedFleet(Fleet):
         _require(not is_mixed, "turn", f"{work} {part} starts on {host}, which is busy")
         if work not in ("job", "login"):
             return super()._start(host, job)
-        attempt = Attempt(work, part, host, job, self.now + self._rng.choice([0.1, 1, 3]))
+        attempt = Attempt(work, part, host, job, self.now + self._rng.choice([0.1, 1, 3]), host)
         self._log(f"{work} {part} starts on {host}, call {job.env.get('call')}")
         (self._judge_call if work == "job" else self._judge_login)(attempt)
         self.own.append(attempt)
