@@ -76,6 +76,7 @@ bench-watching: machines-image
 
 bench-scale: .venv/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/scale.py --parts 1000 4000
 
 bench-masking: .venv/.installed
 	$(BIN)/python benchmarks/masking.py

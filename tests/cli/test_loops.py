@@ -175,6 +175,10 @@ def test_a_loop_waits_for_all_of_a_later_one_and_is_undone_before_it(project):
     assert project.take_record() == ["server", *["db"] * 10, "user", "user"]
     project.edit("needs: nothing", "needs: users")
     assert "cycle" in project.run("check", status=2).stderr
+    project.edit("needs: users", "needs: nothing")
+    project.edit("range(10)", "range(10, 20)")
+    project.apply("--remove", "dbs")
+    assert project.take_record() == [*["no db"] * 10, *["db"] * 10]
     project.run("destroy", "--yes")
     assert project.take_record() == ["no user", "no user", *["no db"] * 10]
 

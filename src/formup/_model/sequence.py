@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from formup._model.graph import Barrier, Key, TaskRecord, UnitKey
 
-_MOST_APART = 8
+MOST_APART = 8  # more waits than this share a barrier
 
 
 class Sequence:
@@ -64,7 +64,7 @@ class Sequence:
 
     def wholes(self, tasks: list[str]) -> list[Key]:
         """Return barriers after all these tasks. Many, such as a loop's items, share one."""
-        if len(tasks) <= _MOST_APART:
+        if len(tasks) <= MOST_APART:
             return [self.whole(task) for task in tasks]
         if (listed := tuple(tasks)) not in self._joint:
             name = f"tasks {len(self._joint)}"

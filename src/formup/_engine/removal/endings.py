@@ -17,6 +17,7 @@ from formup._model.names import expand, fold, natural
 from formup._model.records import Snapshot
 
 _UNKNOWN = TaskRecord(0, 0)
+_MOST_HINTS = 20
 _NO_TASK = ""  # in the key that stands for a machine without units
 
 
@@ -82,6 +83,7 @@ class Endings:
         self._snapshot = snapshot
         self._consent = consent
         self._covers = covers
+        self._hints_left = _MOST_HINTS
 
     def of_removals(self, removed: Iterable[UnitKey]) -> list[Ending]:
         """Judge the units that a plan would remove.
@@ -167,8 +169,13 @@ class Endings:
                     share = f"{len(group)} of the {totals[name]} that have it"
                     share = "and would be left nowhere" if len(group) == totals[name] else share
                     message = f"{name} would be torn down on {nodes}, {share}"
-                hint = task_hint(ended, self._blueprint, self._snapshot)
+                hint = self._task_hint(ended)
                 yield _ending(name, message, ended, "--remove", hint)
+
+    def _task_hint(self, ended: list[UnitKey]) -> str:
+        """Return a hint for the first few tasks only, since each takes a look at all units."""
+        self._hints_left -= 1
+        return task_hint(ended, self._blueprint, self._snapshot) if self._hints_left >= 0 else ""
 
     def _of_shared_machines(self, keys: list[UnitKey]) -> Iterator[Ending]:
         """Yield the machines on which a teardown could undo the work of another stack."""
@@ -328,7 +335,7 @@ class Endings:
             lives_on = any(snapshot.units[k].status == "done" for k in keys if k not in going)
             if has_left or not (lives_on or going.isdisjoint(keys)):
                 message = f"{task} is protected, and would be left on no node"
-                hint = task_hint(keys, blueprint, snapshot) if has_left else ""
+                hint = self._task_hint(keys) if has_left else ""
                 yield _ending(task, message, keys, None, hint)
 
 

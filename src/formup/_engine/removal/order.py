@@ -26,7 +26,7 @@ from formup._model.hosts import HostKind, is_departed, original_name
 from formup._model.names import natural
 from formup._model.records import Snapshot, UnitRecord
 from formup._model.rollout import OF_A_TEARDOWN, Rollout
-from formup._model.sequence import Sequence
+from formup._model.sequence import MOST_APART, Sequence
 from formup._model.work import Node
 
 _UNRANKED = TaskRecord(0, 0)
@@ -60,9 +60,11 @@ def with_removals(
     others = [key for key in on_nodes if key not in draining]
     removals = _in_reverse(others, blueprint, snapshot, f"{owner} teardown")
     by_node = _blocked_nodes(removals.values(), blueprint, snapshot)
-    blocked = {v.key: _blockers(v, by_node, blueprint, snapshot) for v in graph.vertices}
+    waits, joints = _joined(by_node, owner)
+    removals |= joints
+    blocked = {v.key: _blockers(v, waits, blueprint, snapshot) for v in graph.vertices}
     # Where teardowns do not follow updates, those of an idle node are early too.
-    waited_for = blocked if blueprint.pruning.follows_updates else by_node
+    waited_for = blocked if blueprint.pruning.follows_updates else waits
     blocking = itertools.chain.from_iterable(waited_for.values())
     early = with_ancestors(blocking, lambda key: _needed_by(removals[key]))
     if draining:
@@ -267,6 +269,23 @@ def _blocked_nodes(
     return blocked
 
 
+def _joined(
+    by_node: dict[str, list[Key]], owner: str
+) -> tuple[dict[str, list[Key]], dict[Key, Vertex]]:
+    """Return the same waits with a barrier for each node that has many, and those barriers.
+
+    A partial run looks at a unit's own waits for the teardowns that it overtakes. So one of them
+    stays, and so do those for an earlier machine.
+    """
+    waits, barriers = dict(by_node), dict[Key, Vertex]()
+    for node, keys in by_node.items():
+        if len(keys) > MOST_APART:
+            barrier = Barrier(f"{owner} teardowns on {node}", tuple(keys))
+            barriers[barrier.key] = barrier
+            waits[node] = [barrier.key, keys[0], *(key for key in keys[1:] if is_departed(key[1]))]
+    return waits, barriers
+
+
 def _blockers(
     vertex: Vertex, by_node: dict[str, list[Key]], blueprint: Blueprint, snapshot: Snapshot
 ) -> list[Key]:
@@ -291,4 +310,5 @@ def _needed_by(vertex: Vertex) -> Iterator[Key]:
     """
     yield from vertex.after
     if isinstance(vertex, Removal) and vertex.rollout:
-        yield from ((task, vertex.host) for task in vertex.rollout.tasks_by_node[vertex.host])
+        # The last one comes after the others.
+        yield vertex.rollout.tasks_by_node[vertex.host][-1], vertex.host
