@@ -1,5 +1,9 @@
-"""PostgreSQL, an application and HAProxy on whole machines, under load."""
+"""PostgreSQL, an application and HAProxy on whole machines, through their life and under load."""
 
+import contextlib
+import json
+import shutil
+import ssl
 import threading
 import urllib.request
 
@@ -8,75 +12,184 @@ import pytest
 from tests.support.project import ROOT, until
 from tests.support.rehearsal import rehearse
 
-pytestmark = pytest.mark.timeout(480)
+pytestmark = pytest.mark.timeout(600)
+
+DATABASES, BALANCER, WEB = ("node1", "node2", "node3"), "node4", ("node5", "node6", "node7")
+RESTORE = """
+    cd /tmp; bin=/usr/lib/postgresql/15/bin
+    as_postgres() { setpriv --reuid postgres --regid postgres --init-groups "$@"; }
+    as_postgres $bin/initdb --no-sync restored > /dev/null
+    as_postgres $bin/pg_ctl -D restored -o '-p 5999 -h ""' -l restored/log start > /dev/null
+    zcat dump.sql.gz | as_postgres psql -p 5999 > /dev/null
+    as_postgres psql -p 5999 -Atc 'SELECT count(*) FROM visits' shop
+    as_postgres $bin/pg_ctl -D restored -m immediate stop > /dev/null
+"""
 
 
 class Load(threading.Thread):
-    def __init__(self, url):
+    """Sends requests to the balancer, and holds it to its certificate."""
+
+    def __init__(self, address, authority):
         super().__init__(daemon=True)
-        self.url = url
+        self.url = f"https://{address}:8443/"
+        self.context = ssl.create_default_context(cadata=authority)
+        self.context.check_hostname = False  # This machine does not know the node's name.
         self.answers, self.failures = [], []
         self.done = threading.Event()
 
     def run(self):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        handlers = (
+            urllib.request.ProxyHandler({}),
+            urllib.request.HTTPSHandler(context=self.context),
+        )
+        opener = urllib.request.build_opener(*handlers)
         for _ in range(10_000):
             try:
                 with opener.open(self.url, timeout=30) as reply:
-                    self.answers.append(reply.read().decode().partition(",")[0])
+                    self.answers.append(reply.read().decode().strip().split(", visit "))
             except OSError as error:
                 self.failures.append(error)
-            if self.done.wait(0.02):
+            if self.done.wait(0.1):
                 return
 
 
-def test_an_upgrade_drops_no_request_and_a_bad_one_is_rolled_back(project, machines):
-    fleet = machines(7)
-    fleet.log_in_as("deploy")
-    shop = ["-f", ROOT / "examples/postgres/formup.yaml", "--state", "state.db"]
-    project.apply(*shop)
-    for node in ("node2", "node3"):
-        until(lambda node=node: "walreceiver streaming" in fleet.processes(node))
-    assert fleet.processes("node1").count("walsender") == 2
+class Shop:
+    """The example in a project of its own, on machines of which the eighth is spare."""
 
-    def releases():
-        nodes = ("node4", "node5", "node6")
-        return [fleet.sh(node, f"curl -s http://{node}:8001/").partition(",")[0] for node in nodes]
+    def __init__(self, project, fleet):
+        self.project, self.fleet = project, fleet
+        for name, copy in (("postgres", "project"), ("services", "services")):
+            shutil.copytree(
+                ROOT / "examples" / name, project.path.with_name(copy), dirs_exist_ok=True
+            )
+
+    def sql(self, node, query, database="postgres"):
+        return self.fleet.sh(node, f'cd /; runuser -u postgres -- psql -Atc "{query}" {database}')
+
+    def releases(self):
+        return [self.fleet.sh(n, f"curl -s http://{n}:8001/").partition(",")[0] for n in WEB]
+
+    def main_processes(self):
+        units = dict.fromkeys(DATABASES, "shop-postgres") | dict.fromkeys(WEB, "shop")
+        units[BALANCER] = "haproxy"
+        return [self.fleet.sh(n, f"systemctl show -p InvocationID {u}") for n, u in units.items()]
+
+    def is_drained(self, node):
+        table = self.fleet.sh(BALANCER, "echo show stat | socat - /run/haproxy/admin.sock")
+        return any(f"app,{node}," in line and ",DRAIN," in line for line in table.splitlines())
+
+    def apply(self, *arguments):
+        """Apply, and return the units that have changed something."""
+        events = map(json.loads, self.project.apply("--json", *arguments).stdout.splitlines())
+        return {(e["task"], e["node"]) for e in events if e.get("changed")}
+
+    @contextlib.contextmanager
+    def under_load(self):
+        """Run the block while requests come in, and see that none fails and no write is lost."""
+        address, outputs = self.fleet.hosts[BALANCER].address, self.project.json("outputs")
+        load = Load(address, outputs["authority"])
+        with self.fleet.on_network():
+            load.start()
+        try:
+            until(lambda: load.answers or load.failures)
+            yield load
+            count = len(load.answers)
+            until(lambda: len(load.answers) > count + 3 or load.failures)
+        finally:
+            load.done.set()
+            load.join()
+        assert load.failures == []
+
+
+def upgrade_and_roll_back(shop):
+    project = shop.project
+    with shop.under_load() as load:
+        project.apply("-P", "release=2")
+        assert shop.releases() == ["release 2"] * 3
+
+        assert 'column "version"' in project.apply("-P", "release=3", status=1).stderr
+        assert shop.releases()[1:] == ["release 2"] * 2
+        shop.fleet.sh(BALANCER, "systemctl reload haproxy")
+        assert [shop.is_drained(node) for node in WEB] == [True, False, False]
+
+        project.run("rollback", "--yes")
+        assert shop.releases() == ["release 2"] * 3
+        assert not shop.is_drained(WEB[0])
+    assert {release for release, _ in load.answers} == {"release 1", "release 2"}
+
+
+def rotate_the_password(shop):
+    shop.fleet.sh(WEB[0], "cp /etc/shop/pg_service.conf /root/old.conf")
+    log_in = "PGSERVICEFILE=/root/old.conf psql -w service=shop -Atc 'SELECT 1' 2>&1 || :"
+    with shop.under_load():
+        shop.project.run("rotate", "app.password")
+        shop.project.apply()
+        assert shop.fleet.sh(WEB[0], log_in) == "1\n"
+        shop.project.apply()
+        assert "password authentication failed" in shop.fleet.sh(WEB[0], log_in)
+
+
+def switch_over(shop):
+    refused = shop.project.run("do", "switchover", "--yes", "-P", "to=node9", status=1)
+    assert "no such replica is streaming" in refused.stderr
+    with shop.under_load() as load:
+        shop.project.run("do", "switchover", "--yes", "-P", "to=node2")
+    (answer,) = shop.project.json("run", "N@postgres:primary", "--", "true")
+    assert answer["node"] == "node2"
+    until(lambda: shop.sql("node2", "SELECT count(*) FROM pg_stat_replication") == "2\n")
+    stored = shop.sql("node2", "SELECT id FROM visits", "shop").split()
+    assert {visit for _, visit in load.answers} <= set(stored)
+
+
+def add_a_member(shop):
+    before = shop.main_processes()
+    shop.project.edit('"node[1:3]"', '"node[1:3]", node8')
+    with shop.under_load():
+        changed = shop.apply()
+    assert [unit for unit in changed if unit[0].endswith(".sign")] == [("db_tls.sign", "node8")]
+    assert shop.main_processes() == before
+    secured = "SELECT count(*) FROM pg_stat_replication JOIN pg_stat_ssl USING (pid) WHERE ssl"
+    until(lambda: shop.sql("node2", secured) == "3\n")
+
+
+def back_up_and_restore(shop):
+    shop.project.run("do", "backup", "--yes")
+    shutil.copy(
+        shop.project.path / "backups/shop.sql.gz", shop.fleet.file("node8", "/tmp/dump.sql.gz")
+    )
+    visits = shop.sql("node2", "SELECT count(*) FROM visits", "shop")
+    assert shop.fleet.sh("node8", RESTORE) == visits != "0\n"
+    assert shop.project.plan() == {}
+
+
+def test_the_shop_serves_through_its_whole_life(project, machines):
+    fleet = machines(8)
+    fleet.log_in_as("deploy")
+    shop = Shop(project, fleet)
+    project.apply()
+    until(lambda: shop.sql("node1", "SELECT count(*) FROM pg_stat_replication") == "2\n")
+    fleet.file("node5", "/tmp/ca.pem").write_text(project.json("outputs")["authority"])
+    assert "release 1" in fleet.sh(
+        "node5", f"curl -sS --cacert /tmp/ca.pem https://{BALANCER}:8443/"
+    )
 
     # One node of each role is enough to rehearse on.
     upgrade = ["--from-current", "--image", fleet.image, "-P", "release=2"]
-    changed = rehearse(project, *shop, *upgrade, "--without", "L@node2,node3,node5,node6")
-    assert changed["node4"]["/etc/default/shop"] == "changed"
-    assert releases() == ["release 1"] * 3
+    changed = rehearse(project, *upgrade, "--without", "L@node2,node3,node6,node7")
+    assert changed["node5"]["/etc/systemd/system/shop.service"] == "changed"
+    assert shop.releases() == ["release 1"] * 3
 
-    url = project.json("outputs", *shop)["url"].replace("node7", fleet.hosts["node7"].address)
-    loads = [Load(url) for _ in range(2)]
-    with fleet.on_network():
-        for load in loads:
-            load.start()
-    until(lambda: loads[0].answers)
-    project.apply(*shop, "-P", "release=2")
-    assert releases() == ["release 2"] * 3
+    upgrade_and_roll_back(shop)
+    rotate_the_password(shop)
+    switch_over(shop)
+    add_a_member(shop)
+    back_up_and_restore(shop)
 
-    errors = project.apply(*shop, "-P", "release=3", status=1).stderr
-    assert 'column "version"' in errors
-    assert releases()[1:] == ["release 2"] * 2
-
-    project.run("rollback", "--yes", *shop[:4])
-    assert releases() == ["release 2"] * 3
-    assert not fleet.file("node4", "/opt/shop/draining").exists()
-    for load in loads:
-        load.done.set()
-        load.join()
-        assert load.failures == []
-    assert set(loads[0].answers) == {"release 1", "release 2"}
-
-    for node in ("node1", "node4", "node7"):
+    for node in ("node2", BALANCER, "node5"):
         fleet.reboot(node)
-    assert project.json("drift", *shop)["drift"] == []
+    assert project.json("drift")["drift"] == []
 
-    project.run("destroy", "--yes", *shop)
+    project.run("destroy", "--yes")
     for node in fleet.hosts:
-        assert not [
-            word for word in ("postgres", "server.py", "haproxy") if word in fleet.processes(node)
-        ]
+        words = ("postgres", "server.py", "haproxy")
+        assert not [word for word in words if word in fleet.processes(node)]

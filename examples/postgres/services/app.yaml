@@ -1,8 +1,14 @@
-description: The application. It is taken out of the balancers while it restarts.
+description: The application. Each node is drained at the balancers while it restarts.
 
 params:
   port: 8001
   release: {type: string}
+  password: {generate: 32}
+
+vars:
+  # A user of PostgreSQL has one password, so two users take turns.
+  user: "shop{{ rotations.password % 2 }}"
+  other_user: "shop{{ (rotations.password + 1) % 2 }}"
 
 tasks:
   install:
@@ -11,41 +17,65 @@ tasks:
   user:
     users: {shop: {system: true}}
 
-  schema:
-    step: 2
-    once: true
-    env: &database
-      PGHOST: "{{ services.postgres.primary.address }}"
-      PGPORT: "{{ services.postgres.params.port }}"
-      PGPASSWORD: "{{ services.postgres.params.password }}"
-      PGUSER: postgres
-    run: psql -c 'CREATE TABLE IF NOT EXISTS visits (id serial, release text)'
+  database:
+    needs: [postgres.server]
+    only: primary
+    at: {primary: postgres}
+    sudo: postgres
+    tasks:
+      schema:
+        once: true
+        run: |
+          psql -v ON_ERROR_STOP=1 <<'END'
+            CREATE ROLE shop; CREATE USER shop0 IN ROLE shop; CREATE USER shop1 IN ROLE shop;
+            CREATE DATABASE shop OWNER shop;
+            \connect shop
+            SET ROLE shop;
+            CREATE TABLE visits (id serial, release text);
+          END
+      passwords:
+        inputs:
+          user: "{{ vars.user }}"
+          password: "{{ params.password }}"
+          other_user: "{{ vars.other_user }}"
+          # Outside of a rotation the other user has none, and cannot log in.
+          other_password: "{{ previous.password if previous.password != params.password else '' }}"
+        run: |
+          psql -v ON_ERROR_STOP=1 -v user="$user" -v other_user="$other_user" <<'END'
+            \getenv password password
+            \getenv other_password other_password
+            ALTER USER :"user" PASSWORD :'password';
+            ALTER USER :"other_user" PASSWORD :'other_password';
+          END
+
+  # The application reads these for each connection, so a change needs no restart.
+  connection:
+    needs: [database]
+    files:
+      /etc/shop/ca.pem: {content: "{{ services.db_tls.vars.authority }}\n"}
+      /etc/shop/pg_service.conf:
+        owner: shop
+        content: |
+          [shop]
+          host={{ services.postgres.vars.hosts }}
+          target_session_attrs=primary
+          connect_timeout=3
+          sslmode=verify-full
+          sslrootcert=/etc/shop/ca.pem
+          dbname=shop
+          user={{ vars.user }}
+          password={{ params.password }}
 
   upgrade:
-    needs: [schema]
+    needs: [haproxy.serve]
     rollout: {canary: 1, window: 50%}
-    inputs: {port: "{{ params.port }}"}
     tasks:
+      drain: {around: true, at: N@haproxy, timeout: 1m, run: pool drain "$FORMUP_NODE"}
       deploy:
-        inputs: *database
-        files:
-          /opt/shop: {source: app}
-          /opt/shop/balancers:
-            content: |
-              {% for balancer in services.haproxy.nodes -%}
-              http://{{ balancer.address }}:{{ services.haproxy.params.stats_port }}/;csv
-              {% endfor %}
-          /etc/default/shop:
-            content: |
-              {% for name, value in inputs.items() %}{{ name | upper }}={{ value | quote }}
-              {% endfor -%}
-              ADDRESS={{ node.address }}
-              RELEASE={{ params.release | quote }}
-      drain:
-        around: true
-        run: /opt/shop/traffic drain
+        files: {/opt/shop: {source: app}}
       restart:
         watch: [deploy]
+        inputs: {port: "{{ params.port }}"}
         systemd:
           shop:
             unit: |
@@ -55,7 +85,8 @@ tasks:
               [Service]
               User=shop
               WorkingDirectory=/opt/shop
-              EnvironmentFile=/etc/default/shop
+              Environment=ADDRESS={{ node.address }} PORT={{ params.port }} RELEASE={{ params.release | quote }}
+              Environment=PGSERVICEFILE=/etc/shop/pg_service.conf
               ExecStart=python3 server.py
               Restart=on-failure
               [Install]
@@ -64,7 +95,4 @@ tasks:
           run: curl -sS --noproxy '*' --fail-with-body "http://$FORMUP_ADDRESS:$port/"
           timeout: 5s
           interval: 0.2
-        teardown: /opt/shop/traffic drain
-      enable:
-        around: true
-        run: /opt/shop/traffic enable
+      enable: {around: true, at: N@haproxy, timeout: 1m, run: pool ready "$FORMUP_NODE"}

@@ -1,48 +1,58 @@
 description: A primary, and a streaming replica on every other node.
+primary: {probe: "psql -Atc 'SELECT pg_is_in_recovery()' | grep -x f", sudo: postgres}
 
 params:
   version: 15    # that of Debian 12
-  port: 5433
-  directory: /var/lib/postgresql/formup
-  password: {secret: true, generate: 32}
+
+vars:
+  bin: "/usr/lib/postgresql/{{ params.version }}/bin"
+  data: /var/lib/postgresql/shop
+  tls: "{{ services.db_tls.vars.directory }}"
+  hosts: "{{ service.nodes | map(attribute='address') | join(',') }}"
+  # A replica follows whichever member is the primary, and proves itself by its certificate.
+  upstream: >-
+    host={{ vars.hosts }} target_session_attrs=primary connect_timeout=3 user=postgres sslmode=verify-full
+    sslrootcert={{ vars.tls }}/ca.pem sslcert={{ vars.tls }}/node.pem sslkey={{ vars.tls }}/node.pem.key
 
 tasks:
   config:
     files:
       /etc/postgresql-common/createcluster.d/shop.conf: {content: "create_main_cluster = false\n"}
-      /etc/postgresql-common/shop_hba.conf: {content: "host all,replication all all scram-sha-256\n"}
+      /etc/shop-postgres/postgresql.conf: {template: postgresql.conf.j2}
+      /etc/shop-postgres/pg_ident.conf: {content: "members /. postgres\n"}
+      /etc/shop-postgres/pg_hba.conf:
+        content: |
+          local   all         postgres     peer
+          hostssl replication postgres all cert map=members
+          hostssl shop        +shop    all scram-sha-256
 
   install:
     packages: ["postgresql-{{ params.version }}"]
 
-  directory:
-    inputs: {directory: "{{ params.directory }}"}
-    files:
-      "{{ params.directory }}": {directory: true, owner: postgres, mode: "0700"}
-    teardown: rm -rf "$directory"
-
   create:
-    step: 1
     once: true
     sudo: postgres
-    inputs: {version: "{{ params.version }}"}
-    env: &cluster
-      PGDATA: "{{ params.directory }}"
-      PGPORT: "{{ params.port }}"
-      PGPASSWORD: "{{ params.password }}"
-    run: printf %s "$PGPASSWORD" | "/usr/lib/postgresql/$version/bin/initdb" --no-instructions --pwfile /dev/stdin
+    env: &cluster {PGDATA: "{{ vars.data }}", bin: "{{ vars.bin }}"}
+    run: '"$bin/initdb" --no-instructions --encoding UTF8 --locale C.UTF-8'
 
   server:
     needs: [create]
     rollout: {primary: first, window: 1}
     env: *cluster
     tasks:
+      # The copy gets its name last, so that a half-made one never starts, least of all as a primary.
       clone:
         sudo: postgres
-        run: pg_basebackup -h "$FORMUP_PRIMARY_ADDRESS" -D "$PGDATA" -R -c fast
-        unless: test -e "$PGDATA/global/pg_control"
+        inputs: {upstream: "{{ vars.upstream }}"}
+        unless: test -d "$PGDATA"
+        run: |
+          rm -rf "$PGDATA.new"
+          pg_basebackup --dbname "$upstream" --pgdata "$PGDATA.new" --checkpoint fast
+          touch "$PGDATA.new/standby.signal"
+          mv "$PGDATA.new" "$PGDATA"
+        teardown: rm -rf "$PGDATA"
+        # protect: true    # once the data matters: even `destroy` is then refused
       start:
-        watch: [config]
         systemd:
           shop-postgres:
             unit: |
@@ -52,12 +62,15 @@ tasks:
               [Service]
               Type=notify
               User=postgres
-              ExecStart=/usr/lib/postgresql/{{ params.version }}/bin/postgres -D {{ params.directory }} \
-                -h {{ node.address }} -p {{ params.port }} -c wal_keep_size=256MB \
-                -c hba_file=/etc/postgresql-common/shop_hba.conf
+              ExecStart={{ vars.bin }}/postgres -D /etc/shop-postgres
+              ExecReload=kill -HUP $MAINPID
               KillMode=mixed
               KillSignal=SIGINT
               TimeoutSec=infinity
               [Install]
               WantedBy=multi-user.target
         check: pg_isready --host "$FORMUP_ADDRESS"
+
+  reload:
+    watch: [config, db_tls.install]
+    systemd: {shop-postgres: {on_change: reload}}

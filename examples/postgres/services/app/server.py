@@ -2,22 +2,25 @@
 
 import os
 import subprocess
+import time
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
+
+NO_CONNECTION = 2  # psql's exit status while the database has no primary
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if self.path == "/ready":
-            self.reply(404 if os.path.exists("draining") else 200, b"")
-            return
         query = f"releases/{os.environ['RELEASE']}.sql"
-        command = ["psql", "-qAt", "-v", "ON_ERROR_STOP=1", "-f", query]
-        result = subprocess.run(command, capture_output=True, check=False)
-        self.reply(500 if result.returncode else 200, result.stdout + result.stderr)
-
-    def reply(self, status, body):
-        self.send_response(status)
+        command = ["psql", "service=shop", "-qAt", "-v", "ON_ERROR_STOP=1", "-f", query]
+        for _ in range(50):
+            result = subprocess.run(command, capture_output=True, check=False)
+            # A wrong password is no reason to wait.
+            if result.returncode != NO_CONNECTION or b"password" in result.stderr:
+                break
+            time.sleep(0.3)
+        body = result.stdout + result.stderr
+        self.send_response(500 if result.returncode else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
