@@ -95,7 +95,8 @@ def image() -> Path:
     """Return the folder of the image, which `formup image` makes first if the packages are new."""
     from formup._rehearsal.debian import BASE
 
-    texts = [path.read_text() for folder in EXAMPLES for path in sorted(folder.rglob("*.yaml"))]
+    folders = [*EXAMPLES, EXAMPLES[0].with_name("services")]
+    texts = [path.read_text() for folder in folders for path in sorted(folder.rglob("*.yaml"))]
     wanted = [*BASE, PACKAGES, *re.findall("packages:.*", "".join(texts))]
     root = IMAGES / hashlib.sha256(repr(wanted).encode()).hexdigest()[:12]
     IMAGES.mkdir(parents=True, exist_ok=True)

@@ -114,7 +114,7 @@ def test_an_unknown_kind_is_refused(kind):
     "path",
     [
         *sorted(ROOT.glob("examples/*/formup.yaml")),
-        *sorted(ROOT.glob("examples/*/services/*.yaml")),
+        *sorted(ROOT.glob("examples/**/services/*.yaml")),
         ROOT / "src/formup/_cli/commands/starter.yaml",
     ],
     ids=lambda path: str(path.relative_to(ROOT)),
@@ -127,7 +127,7 @@ def test_the_examples_are_not_flagged(path):
 def test_the_examples_in_the_docs_are_not_flagged():
     """One may be a whole file, some tasks, or some keys of a task."""
     passed_over = []
-    for page in (ROOT / "README.md", *sorted(reference.DOCS.glob("*.md"))):
+    for page in (ROOT / "README.md", *sorted(reference.DOCS.rglob("*.md"))):
         for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
             inner = textwrap.indent(block, "    ")
             forms = [(block, kind) for kind in FILES]

@@ -66,6 +66,10 @@ class Shop:
     def sql(self, node, query, database="postgres"):
         return self.fleet.sh(node, f'cd /; runuser -u postgres -- psql -Atc "{query}" {database}')
 
+    def primary(self):
+        (answer,) = self.project.json("run", "N@postgres:primary", "--", "true")
+        return answer["node"]
+
     def releases(self):
         return [self.fleet.sh(n, f"curl -s http://{n}:8001/").partition(",")[0] for n in WEB]
 
@@ -133,9 +137,13 @@ def switch_over(shop):
     refused = shop.project.run("do", "switchover", "--yes", "-P", "to=node9", status=1)
     assert "no such replica is streaming" in refused.stderr
     with shop.under_load() as load:
-        shop.project.run("do", "switchover", "--yes", "-P", "to=node2")
-    (answer,) = shop.project.json("run", "N@postgres:primary", "--", "true")
-    assert answer["node"] == "node2"
+        shop.project.run("do", "switchover", "--yes")
+        assert shop.primary() != "node1"
+        # It may have chosen either.
+        if shop.primary() != "node2":
+            until(lambda: shop.sql("node3", "SELECT count(*) FROM pg_stat_replication") == "2\n")
+            shop.project.run("do", "switchover", "--yes", "-P", "to=node2")
+    assert shop.primary() == "node2"
     until(lambda: shop.sql("node2", "SELECT count(*) FROM pg_stat_replication") == "2\n")
     stored = shop.sql("node2", "SELECT id FROM visits", "shop").split()
     assert {visit for _, visit in load.answers} <= set(stored)
