@@ -67,8 +67,8 @@ def test_the_old_password_lasts_until_the_apply_after_a_whole_one(project):
     assert on_node(project) == (new, old, "1") != (old, old, "1")
     assert seen(project) == (new, old)
     project.run("adopt", "--yes")
-    project.run("state", "export", "--out", "midway")
-    project.run("state", "import", "--replace", "midway")
+    project.run("state", "export", "--name", "test", "--out", "midway")
+    project.run("state", "import", "--name", "test", "--replace", "midway")
     project.edit("password: {generate: 16}", "secret: {generate: 16, was: password}")
     project.edit(".password", ".secret")
     finished = project.follow(project.run("rotate", "secret", status=2), "to finish", status=2)
@@ -82,7 +82,7 @@ def test_the_old_password_lasts_until_the_apply_after_a_whole_one(project):
     assert "otation" not in project.run("plan").stdout
     project.run("rollback", "--yes", "--to", "1")
     assert on_node(project) == (new, new, "1")
-    project.run("state", "export", "--out", "export")
+    project.run("state", "export", "--name", "test", "--out", "export")
     shown = project.run("logs", "--run", "1").stdout + project.run("logs").stdout
     for text in (old, new):
         assert text not in shown

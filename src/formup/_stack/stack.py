@@ -471,19 +471,10 @@ class Stack:
         saved: "SavedPlan | None" = None,
     ) -> Result:
         """Apply, destroy, roll back or call a procedure, on the real nodes or on stand-ins."""
-        from formup._stack.changes import change
+        from formup._stack.changes import change, with_hooks
 
-        def show_and_approve(report: PlanReport) -> bool:
-            self._emit(report)
-            return approve is None or checked_callback("approve", approve)(report)
-
-        callbacks = Callbacks(
-            listener=self._emit,
-            approve=show_and_approve,
-            confirm=confirm and checked_callback("confirm", confirm),
-            on_output=self.on_output and checked_callback("on_output", self.on_output),
-            on_progress=self.on_progress and checked_callback("on_progress", self.on_progress),
-            cancel=self._cancel,
+        callbacks = with_hooks(
+            self._callbacks(), approve, confirm, self.on_output, self.on_progress
         )
         with self._opened_to_connect() as project:
             return change(project, self._venue, request, callbacks, to, saved)
