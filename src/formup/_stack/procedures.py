@@ -17,13 +17,13 @@ from formup._model.errors import FormupError, InputError, RefusedError
 from formup._model.events import NodeFailed, Notice, RunFinished, Stopped, UnitFinished
 from formup._model.graph import UnitKey, stands_for
 from formup._model.names import fold
-from formup._model.procedures import COMMAND, Call, group_of, procedure_of
+from formup._model.procedures import COMMAND, Call, group_of
 from formup._model.records import NodeRecord, Snapshot
 from formup._model.values import Value
 from formup._stack import planner, refusals
 from formup._stack.approval import NoConsent
 from formup._stack.callbacks import Callbacks
-from formup._stack.front_ends.base import Asked, ProcedureView
+from formup._stack.front_ends.base import Asked
 from formup._stack.front_ends.procedures import unknown_procedure
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
@@ -35,13 +35,6 @@ from formup._state.ledger import SqlLedger
 
 _T = TypeVar("_T")
 _APPLY_FIRST = Command("to apply that first", verb="apply")
-
-
-def listed(project: Project) -> list[ProcedureView]:
-    """Return the procedures. Raises InputError with the mistakes that reading them has shown."""
-    found = project.procedures()
-    project.report_mistakes(project.diagnostics)
-    return found
 
 
 def prepare(project: Project, request: RunRequest) -> None:
@@ -70,17 +63,8 @@ def prepare(project: Project, request: RunRequest) -> None:
         project.report_mistakes(project.diagnostics)
 
 
-def about(project: Project, request: RunRequest, task: str) -> RunRequest:
-    """Return the request for a question about a task, which may be one of a procedure's."""
-    name = procedure_of(f"{task}.")
-    is_called = name and any(each.name == name for each in project.procedures())
-    return replace(request, procedure=name) if is_called else request
-
-
 def dry_run(project: Project, request: RunRequest) -> tuple[Plan, SqlLedger]:
-    """Do as `planner.dry_run` does, or give a new call's plan if the request has a procedure."""
-    if not request.procedure:
-        return planner.dry_run(project, request)
+    """Return the plan of a new call, and its ledger, which must not be committed."""
     if request.is_destroy or request.options["task"]:
         remedy = "leave out --destroy and --task"
         raise InputError("a procedure is called whole, and destroys nothing", remedy)

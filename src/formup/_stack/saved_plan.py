@@ -17,7 +17,7 @@ from formup._model.secrecy import NO_KEY, UNSEEN_TEXT
 from formup._model.text import without_password
 from formup._reports.plan import PlannedUnit, PlanReport, unapproved_unit
 from formup._source.text import shown_path, unreadable
-from formup._stack import procedures
+from formup._stack import previews
 from formup._stack.options import Options, with_variables
 from formup._stack.planner import check_out_path, describe
 from formup._stack.project import Project
@@ -148,7 +148,7 @@ def planned(project: Project, request: RunRequest, path: Path | None) -> PlanRep
     if path and request.procedure:
         raise InputError("the plan of a procedure cannot be saved", "leave out --out")
     project.workspace.may_lack_key = True
-    plan, ledger = procedures.dry_run(project, request)
+    plan, ledger = previews.dry_run(project, request)
     report = describe(project, plan, ledger.snapshot)
     if path:
         save(project, request, report, ledger, path)

@@ -8,7 +8,7 @@ from formup._model.graph import Unit
 from formup._model.masking import Masker
 from formup._model.values import NotYetKnown
 from formup._model.work import Fingerprint, Work
-from formup._stack import procedures
+from formup._stack import previews
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._stack.why import absence, units_named
@@ -28,7 +28,7 @@ class ResolvedUnit(Struct, frozen=True):
 
 def show(project: Project, task: str, node: str, request: RunRequest) -> list[ResolvedUnit]:
     """Return a task's unit on a node, or those of a group. Raises InputError if there is none."""
-    plan, ledger = procedures.dry_run(project, procedures.about(project, request, task))
+    plan, ledger = previews.dry_run(project, previews.about(project, request, task))
     results = StoredResults(ledger.snapshot, plan.skipped | plan.blueprint.graph.idle)
     results.pending.update(plan.units)
     units = {vertex.key: vertex for vertex in plan.vertices if isinstance(vertex, Unit)}

@@ -215,10 +215,10 @@ class Stack:
 
     def procedures(self) -> "list[ProcedureView]":
         """Return the procedures of the file and of its services."""
-        from formup._stack import procedures
+        from formup._stack import previews
 
         with self._opened() as project:
-            return procedures.listed(project)
+            return previews.listed(project)
 
     def check_out_path(self, path: PathName) -> None:
         """Raise InputError if writing there would replace an input of the stack, or its state."""

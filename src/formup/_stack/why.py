@@ -13,7 +13,7 @@ from formup._model.names import natural
 from formup._model.rollout import Rollout
 from formup._reports.folding import GraphTask, folded, unit_key
 from formup._reports.plan import PlannedUnit
-from formup._stack import planner, procedures
+from formup._stack import planner, previews
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._state.views import AttemptView
@@ -38,7 +38,7 @@ class Explanation(Struct, frozen=True):
 def graph(project: Project, request: RunRequest) -> list[GraphTask]:
     """Return the plan's graph, folded by task."""
     project.workspace.may_lack_key = True
-    plan, _ = procedures.dry_run(project, request)
+    plan, _ = previews.dry_run(project, request)
     return _tasks(plan, None, project.workspace.views().units())
 
 
@@ -46,7 +46,7 @@ def why(project: Project, task: str, node: str | None, request: RunRequest) -> E
     """Explain a task, or a group's tasks, on all nodes or on one."""
     project.workspace.may_lack_key = True
     attempts = project.workspace.views().units()
-    plan, ledger = procedures.dry_run(project, procedures.about(project, request, task))
+    plan, ledger = previews.dry_run(project, previews.about(project, request, task))
     move = ledger.snapshot.move
     latest = {(move.task(a.task), move.node(a.node)): a for a in attempts}
     keys = units_named(plan, task, node)
