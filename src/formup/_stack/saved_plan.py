@@ -17,9 +17,8 @@ from formup._model.secrecy import NO_KEY, UNSEEN_TEXT
 from formup._model.text import without_password
 from formup._reports.plan import PlannedUnit, PlanReport, unapproved_unit
 from formup._source.text import shown_path, unreadable
-from formup._stack import previews
 from formup._stack.options import Options, with_variables
-from formup._stack.planner import check_out_path, describe
+from formup._stack.planner import check_out_path
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._state.ledger import SqlLedger
@@ -141,18 +140,6 @@ def _unseen_work(plan: Plan, approved: list[PlannedUnit]) -> UnitKey | None:
 
 def _stale(why: str) -> InputError:
     return InputError(f"the saved plan is stale: {why}", "plan again")
-
-
-def planned(project: Project, request: RunRequest, path: Path | None) -> PlanReport:
-    """Return a plan as users see it, and save it if there is a `path`."""
-    if path and request.procedure:
-        raise InputError("the plan of a procedure cannot be saved", "leave out --out")
-    project.workspace.may_lack_key = True
-    plan, ledger = previews.dry_run(project, request)
-    report = describe(project, plan, ledger.snapshot)
-    if path:
-        save(project, request, report, ledger, path)
-    return report
 
 
 def save(

@@ -161,7 +161,7 @@ class Stack:
         **options: Unpack[PlanOptions],
     ) -> PlanReport:
         """Return what would run, where and why. With `out`, save it for `Stack(saved_plan=...)`."""
-        from formup._stack.saved_plan import planned
+        from formup._stack.previews import planned
 
         if out is not None:
             self._venue.require_real("a saved plan is for the real nodes")
