@@ -86,7 +86,9 @@ def test_advice_in_a_rehearsal_can_be_parsed_and_is_never_for_the_real_nodes(ver
         words = shlex.split(spelled_out(Command("", verb=verb), {"open"}))
         given, _, _ = target.make_parser(context).parse_args(words[1 + len(verb.split()) :])
     takes = {param.name for param in target.params}
-    assert ("rehearse" in given) == ("rehearse" in takes) == ("file" in given)
+    assert ("rehearse" in takes) == ("file" in given)
+    # Making an image touches no node, real or not.
+    assert ("rehearse" in given) == ("rehearse" in takes and verb != "image")
     assert "limit" not in given
 
 

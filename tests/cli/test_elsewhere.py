@@ -211,3 +211,10 @@ def test_each_node_has_its_own_block_on_a_host_and_drift_looks_there(project):
 def test_check_finds_work_that_has_nowhere_to_run(project, keys, words):
     project.tasks(f"a: {{role: web, {keys}}}", HEAD)
     assert words in project.run("check", status=2).stderr
+
+
+def test_nodes_may_not_write_their_own_contents_to_one_path_of_a_host(project):
+    project.tasks("a: {role: web, at: N@lb, files: {pool: {content: '{{ node.name }}'}}}", HEAD)
+    assert "would write its own content" in project.run("check", status=2).stderr
+    project.edit("pool:", "'pool-{{ node.name }}':")
+    project.run("check")

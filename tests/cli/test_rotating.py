@@ -216,3 +216,21 @@ def test_check_passes_over_what_hangs_on_a_command(project):
     project.edit("tasks.script", "tasks.scrip")
     assert "scrip" in project.run("check", status=2).stderr
     assert project.record() == []
+
+
+def test_a_once_task_that_reads_the_value_through_others_is_warned_of(project):
+    tasks = "{b: {once: true, env: {A: '{{ params.word }}'}, run: ':'}}"
+    project.write(f"params: {{word: }}\ntasks: {tasks}", "services/s.yaml")
+    project.write(
+        """
+        name: test
+        params: {password: {generate: 20}}
+        vars: {word: "{{ params.password }}"}
+        roles: {app: {nodes: {local: 1}, services: [{use: s, params: {word: "{{ vars.word }}"}}]}}
+        tasks: {a: {once: true, env: {A: "{{ vars.word }}"}, run: ":"}}
+        """
+    )
+    project.apply()
+    said = project.run("rotate", "password").stderr
+    assert "a has run once" in said
+    assert "s.b has run once" in said

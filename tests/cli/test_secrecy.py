@@ -176,3 +176,23 @@ def test_what_an_expression_makes_of_a_secret_is_masked_too(project):
     assert project.json("logs")[0]["output"] == shown
     project.tasks("""a: {run: x, inputs: {x: "{{ {'a': 1}[params.db_password[:-1]] }}"}}""", head)
     assert "Hunter" not in project.run("check", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "{{ params.all | from_yaml }}",
+        "{{ params.all | split }}",
+        "{{ params.all | regex_search('HUSH.*2') }}",
+        "{{ (params.all | from_yaml).values() | join(' and ') }}",
+        "[db]\\nuser = app\\nword = {{ (params.all | from_yaml).api }}\\n",
+    ],
+)
+def test_the_parts_that_a_filter_makes_of_a_secret_are_masked(project, expression):
+    head = 'params: {all: {secret: true, default: "{db: HUSH-one1,\\n api: HUSH-two2 }"}}\n'
+    script = 'echo "$m" | grep -o "HUSH-[a-z]*[12]"; echo user = app'
+    project.tasks(f"a: {{inputs: {{m: \"{expression}\"}}, run: '{script}'}}", LOCAL + head)
+    said = project.apply("-v")
+    assert "HUSH-" not in said.stdout + said.stderr + project.run("logs", "a").stdout
+    assert "user = app" in said.stderr
+    assert b"HUSH-two2" not in project.stored()

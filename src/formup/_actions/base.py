@@ -56,6 +56,7 @@ class Holding(Struct, frozen=True):
     path: str = ""  # tells the holdings with one phrase apart. It may hold an expression.
     can_overwrite: bool = False  # two tasks may have it, if one always runs after the other
     value: str | None = None  # two tasks may have it, if they give it the same value
+    content: Expression | None = None  # what it is set to, where that may differ between nodes
 
 
 class WatchedTask(Struct, frozen=True):

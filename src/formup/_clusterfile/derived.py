@@ -116,15 +116,27 @@ class Derivations:
 
     def params_in(self, derived: Derived) -> set[str]:
         """Return the full names of the parameters that a value names, also through others."""
-        found = set()
-        for each in with_ancestors([derived], lambda each: each.sources):
-            visible = self._declared.visible(each.service)
-            for use in each.expression.references:
-                path = (use.root, *use.path, None, None, None)
-                if path[0] == "params":
-                    found.add(visible.get(str(path[1]), ""))
-                elif (path[0], path[2]) == ("services", "params"):
-                    found.add(self._declared.visible(str(path[1])).get(str(path[3]), ""))
+        values = with_ancestors([derived], lambda each: each.sources)
+        named = (self._params_named(each.expression.references, each.service) for each in values)
+        return set().union(*named)
+
+    def params_read(self, uses: Iterable[VariableUse], service: str | None) -> set[str]:
+        """Return the full names of the parameters that a task's uses name, also through others."""
+        uses = list(uses)
+        found = self._params_named(uses, service)
+        for use in uses:
+            values, is_exact = self.reached(use, service)
+            found.update(*map(self.params_in, values if is_exact else ()))
+        return found
+
+    def _params_named(self, uses: Iterable[VariableUse], service: str | None) -> set[str]:
+        found, visible = set(), self._declared.visible(service)
+        for use in uses:
+            path = (use.root, *use.path, None, None, None)
+            if path[0] == "params":
+                found.add(visible.get(str(path[1]), ""))
+            elif (path[0], path[2]) == ("services", "params"):
+                found.add(self._declared.visible(str(path[1])).get(str(path[3]), ""))
         return {self._declared.aliases.get(name, name) for name in found}
 
     def link(self, name_of: Callable[[Step, str | None], Step], diagnostics: Diagnostics) -> None:

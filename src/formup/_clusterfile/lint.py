@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from formup._clusterfile.context import CompileContext
 from formup._clusterfile.spec import ClusterSpec
 from formup._clusterfile.tasks import TaskSpec
+from formup._clusterfile.unit_builder import TaskCache
 from formup._clusterfile.waits import TaskWaits
 from formup._expressions import verbatim
 from formup._expressions.expression import is_jinja
@@ -20,6 +21,7 @@ def check(context: CompileContext) -> None:
     cluster, slips = context.cluster, Diagnostics()
     for task in cluster.tasks.values():
         _check_watch(task, context, slips)
+        _check_guests(task, context, slips)
         members = (cluster.inventory.members[name] for name in context.placements[task.name].nodes)
         task.action.check_nodes((each.node for each in members), task.place, context.diagnostics)
     _check_holdings(context, slips)
@@ -48,6 +50,20 @@ def _check_watch(task: TaskSpec, context: CompileContext, diagnostics: Diagnosti
         task.watch[0].name.place,
         "remove 'watch'; to follow a change on other nodes, read an output of that task",
     )
+
+
+def _check_guests(task: TaskSpec, context: CompileContext, diagnostics: Diagnostics) -> None:
+    """Refuse one path on another host, if each of the task's nodes has its own content for it."""
+    if not task.at or task.when or task.only or len(context.placements[task.name].nodes) < 2:
+        return
+    for holding in task.action.holdings:
+        is_one_path = holding.value is None and not is_jinja(holding.path)
+        if is_one_path and holding.content and TaskCache(task, context).differs(holding.content):
+            diagnostics.error(
+                f"each node of '{task.name}' would write its own content to this one path",
+                holding.place,
+                "put {{ node.name }} into the path, or write a 'block', of which each node has one",
+            )
 
 
 def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:

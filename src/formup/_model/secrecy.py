@@ -14,6 +14,7 @@ from urllib.parse import unquote
 from formup._model.masking import MASK, is_maskable
 from formup._model.values import NotYetKnown, Value, as_boolean, as_text
 
+_VALUE = re.compile(r"""[^\s"'=:,;@\[\]{}]++(?!["']?\s*(?:=|:\s))""")
 # Only the end of a name counts: `password_file` and `token_ttl` are about a secret, and are none.
 _NAME = re.compile(
     r"""(?ix)
@@ -82,16 +83,47 @@ def evident_secrets(data: Any) -> frozenset[str]:
 
 
 def derived_secrets(data: Any, shown: Any, known: Collection[str]) -> Iterator[str]:
-    """Yield what an expression has made of secrets: where it differs from the masked result."""
-    if isinstance(data, dict | list) and type(shown) is type(data):
-        sides = (each.values() if isinstance(each, dict) else each for each in (data, shown))
-        for item, masked in zip(*sides, strict=False):
+    """Yield what an expression has made of secrets: where it differs from the masked result.
+
+    A filter such as `split` or `from_yaml` makes the two differ in shape. Then all that the masked
+    result lacks counts.
+    """
+    if isinstance(data, dict) and isinstance(shown, dict) and data.keys() == shown.keys():
+        for key in data:
+            yield from derived_secrets(data[key], shown[key], known)
+    elif isinstance(data, list) and isinstance(shown, list) and len(data) == len(shown):
+        for item, masked in zip(data, shown, strict=True):
             yield from derived_secrets(item, masked, known)
     elif isinstance(data, str) and isinstance(shown, str) and data.count("\n") == shown.count("\n"):
         for line, masked in zip(data.split("\n"), shown.split("\n"), strict=True):
             if line != masked and line not in known and not any(text in line for text in known):
                 rest = line[_alike(line, masked) :]
-                yield rest[: len(rest) - _alike(rest[::-1], masked[::-1])]
+                rest = rest[: len(rest) - _alike(rest[::-1], masked[::-1])]
+                yield from (rest, *_pieces(rest, known))
+    elif data != shown:
+        public = set(_leaves(shown))
+        for text in _leaves(data):
+            if "\n" in text.strip():
+                # A whole file is no secret line by line, or logs would be masked throughout.
+                yield from _pieces(text, known)
+            elif text not in public and not any(each in text for each in known):
+                yield from (text.strip(), *_pieces(text, known))
+
+
+def _leaves(data: Any) -> Iterator[str]:
+    """Yield the texts and the numbers in a value, as text."""
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _leaves(item)
+    elif data is not None and not isinstance(data, bool):
+        yield as_text(data)
+
+
+def _pieces(text: str, known: Collection[str]) -> Iterator[str]:
+    """Yield the values in a text that are parts of a longer secret. Names of settings are not."""
+    for word in _VALUE.findall(text):
+        if any(word in each and word != each for each in known):
+            yield word
 
 
 def _alike(first: str, second: str) -> int:

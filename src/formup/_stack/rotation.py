@@ -1,12 +1,11 @@
 """`formup rotate`, and what plans and runs say of a rotation."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from formup._clusterfile.generated import lineage, made_up
 from formup._clusterfile.params import Params
-from formup._clusterfile.tasks import TaskSpec
 from formup._engine.run_state import RunState
 from formup._model.diagnostics import Command, suggest
 from formup._model.errors import InputError, RefusedError
@@ -103,16 +102,8 @@ def _rotate(name: str, params: Params, ledger: SqlLedger) -> None:
 
 def _warn_of_once_tasks(project: Project, names: list[str]) -> None:
     """Warn of the `once` tasks that read a parameter, since those never get the new value."""
-    params = project.params()
-    for name in names:
-        readers = [task for task in project.tasks() if name in _read_by(task, params)]
-        if once := [task.name for task in readers if task.once]:
-            message = f"{', '.join(once)} has run once, and will not get the new '{name}'"
-            project.workspace.warn(message, "have a task without 'once' set it")
-
-
-def _read_by(task: TaskSpec, params: Params) -> Iterator[str]:
-    visible = params.visible(task.service)
-    for use in task.references():
-        if use.root == "params" and use.path and (name := visible.get(str(use.path[0]))):
-            yield params.aliases.get(name, name)
+    for task in project.tasks():
+        if task.once and project.front_end:
+            for name in sorted(set(names).intersection(project.front_end.params_read_by(task))):
+                message = f"{task.name} has run once, and will not get the new '{name}'"
+                project.workspace.warn(message, "have a task without 'once' set it")

@@ -5,7 +5,7 @@ from msgspec import Struct
 from formup._engine.results import StoredResults
 from formup._model.errors import InputError
 from formup._model.graph import Unit
-from formup._model.masking import Masker
+from formup._model.masking import MASK, Masker
 from formup._model.values import NotYetKnown
 from formup._model.work import Fingerprint, Work
 from formup._stack import previews
@@ -52,7 +52,9 @@ def _resolved(unit: Unit, work: Work, masker: Masker) -> ResolvedUnit:
     parts, unknown = {}, {}
     for name, part in work.fingerprints.items():
         if isinstance(part, Fingerprint):
-            parts[masker.text(name)] = masker.text(part.shown)
+            # A filter may make nothing of a mask, where it makes something of the secret.
+            shown = MASK if part.is_keyed and not part.shown else part.shown
+            parts[masker.text(name)] = masker.text(shown)
         else:
             unknown[masker.text(name)] = part.reason
     check = work.job.check and work.job.check.script

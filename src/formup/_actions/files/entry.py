@@ -86,9 +86,12 @@ class DeclaredFile:
             has_settings = self._mode is not None or len(self._settings) > 1
             relatives = [""] if has_settings or not self._is_tree else []
         value = "shared" if self._kind == "block" or "replace" in self._options else None
+        content = self._content.expression if self._content else None
         place, held = self._key.place, (self._key.text + relative for relative in relatives)
         return [
-            Holding("writes this path", place, path, can_overwrite=True, value=value)
+            Holding(
+                "writes this path", place, path, can_overwrite=True, value=value, content=content
+            )
             for path in held
         ]
 

@@ -4,6 +4,7 @@ Validation, the JSON Schema and the docs' tables of keys are all made from these
 """
 
 from formup._clusterfile.schema import tasks
+from formup._expressions.views import View
 from formup._inventory.schema import PRIMARY, inventory_record, role_record
 from formup._providers.registry import plugin_shape, with_provider_keys
 from formup._source.common_shapes import DESCRIPTION, NAME, NAME_PATTERN, PATH, SCRIPT, TASK, TASKS
@@ -149,4 +150,5 @@ _OWN_KEYS = {
 }
 CLUSTER = Record(with_provider_keys(_OWN_KEYS, lambda each: each.section_key))
 # The rest tells which stack a command is about, and so is read before any other file.
-INCLUDED = Record({k: key for k, key in CLUSTER.keys.items() if k not in ("name", "stacks")})
+_INCLUDED_KEYS = [key for key in CLUSTER.keys if key not in ("name", "stacks")]
+INCLUDED = Record(View("key", _INCLUDED_KEYS, CLUSTER.keys.__getitem__))

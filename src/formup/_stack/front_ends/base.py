@@ -102,6 +102,10 @@ class FrontEnd(Protocol):
         """Return the tasks whose teardown and protection can be read without compiling."""
         return ()
 
+    def params_read_by(self, task: TaskSpec) -> Collection[str]:
+        """Return the full names of the parameters that one of its `tasks` reads."""
+        return ()
+
     def definition_fields(self) -> dict[str, Any]:
         """Return the fields of a `Definition` that name further files."""
         return {}

@@ -139,6 +139,10 @@ class ClusterFileFrontEnd(FrontEnd):
         """Return all tasks, with groups and services taken apart."""
         return self._cluster.tasks.values()
 
+    def params_read_by(self, task: TaskSpec) -> Collection[str]:
+        """Return those that its expressions name, also through `vars` and a service's `params`."""
+        return self._cluster.derived.params_read(task.references(), task.service)
+
     @functools.cached_property
     def _file(self) -> ClusterFile:
         nodes, file = self._inputs.files.file(NODES), self._options.file
