@@ -196,3 +196,19 @@ def test_the_parts_that_a_filter_makes_of_a_secret_are_masked(project, expressio
     assert "HUSH-" not in said.stdout + said.stderr + project.run("logs", "a").stdout
     assert "user = app" in said.stderr
     assert b"HUSH-two2" not in project.stored()
+
+
+def test_the_words_of_a_secret_file_make_nothing_else_secret(project):
+    key = "-----BEGIN PRIVATE KEY-----\\nAAAAsomeKEYdata\\n-----END PRIVATE KEY-----"
+    head = f'params: {{key: "{key}", all: {{secret: true, default: "account postgres\\nA b"}}}}\n'
+    project.tasks(
+        """
+        a:
+          inputs: {key: "{{ params.key }}", text: "user postgres\\n{{ params.all }}"}
+          run: echo -----BEGIN CERTIFICATE----- postgres > $FORMUP_OUTPUTS/public
+          outputs: [public]
+        """,
+        LOCAL + head + "outputs: {public: '{{ tasks.a.primary.public }}'}",
+    )
+    project.apply()
+    assert project.json("outputs")["public"] == "-----BEGIN CERTIFICATE----- postgres"

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 from formup._model.masking import MASK, is_maskable
 from formup._model.values import NotYetKnown, Value, as_boolean, as_text
 
+_ARMOR = re.compile(r"-----[A-Z ]+-----")
 _VALUE = re.compile(r"""[^\s"'=:,;@\[\]{}]++(?!["']?\s*(?:=|:\s))""")
 # Only the end of a name counts: `password_file` and `token_ttl` are about a secret, and are none.
 _NAME = re.compile(
@@ -99,15 +100,16 @@ def derived_secrets(data: Any, shown: Any, known: Collection[str]) -> Iterator[s
             if line != masked and line not in known and not any(text in line for text in known):
                 rest = line[_alike(line, masked) :]
                 rest = rest[: len(rest) - _alike(rest[::-1], masked[::-1])]
-                yield from (rest, *_pieces(rest, known))
+                yield from (rest, *_pieces(rest, known, masked))
     elif data != shown:
         public = set(_leaves(shown))
+        masked = "\n".join(public)
         for text in _leaves(data):
             if "\n" in text.strip():
                 # A whole file is no secret line by line, or logs would be masked throughout.
-                yield from _pieces(text, known)
+                yield from _pieces(text, known, masked)
             elif text not in public and not any(each in text for each in known):
-                yield from (text.strip(), *_pieces(text, known))
+                yield from (text.strip(), *_pieces(text, known, masked))
 
 
 def _leaves(data: Any) -> Iterator[str]:
@@ -119,10 +121,15 @@ def _leaves(data: Any) -> Iterator[str]:
         yield as_text(data)
 
 
-def _pieces(text: str, known: Collection[str]) -> Iterator[str]:
-    """Yield the values in a text that are parts of a longer secret. Names of settings are not."""
-    for word in _VALUE.findall(text):
-        if any(word in each and word != each for each in known):
+def _pieces(text: str, known: Collection[str], masked: str) -> Iterator[str]:
+    """Yield the values in a text that are parts of a longer secret, and not in its `masked` twin.
+
+    Names of settings and PEM's armor are none: whatever has a secret in it becomes secret too.
+    """
+    for whole in known:
+        text = text.replace(whole, " ") if is_maskable(whole) else text
+    for word in _VALUE.findall(_ARMOR.sub(" ", text)):
+        if word not in masked and any(word in each for each in known):
             yield word
 
 
