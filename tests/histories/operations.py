@@ -191,6 +191,19 @@ class OperatedHistory(History):
             _require(self._stack.plan() == before, "asked", "a call has changed the stack's plan")
         return error
 
+    def _remedy(self, command, error):
+        """Finish a call that has left a node half done. It may want an apply without that first."""
+        offers = {each.purpose: each.words for each in error.diagnostics[0].commands}
+        if offers.get("to finish that first") != ("job", "--resume"):
+            return super()._remedy(command, error)
+        call = Command("do", {"resume": True})
+        for _ in range(4):
+            if not (failure := self._call(call, Faults())):
+                return command
+            call = self._way_on(failure)
+        without = [*command.options.get("without", ()), offers["to go on without it"][1]]
+        return command.adding(without=without)
+
     def _way_on(self, error):
         """What the operator does about a call that has failed."""
         advised = [each for diagnostic in error.diagnostics for each in diagnostic.commands]

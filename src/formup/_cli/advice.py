@@ -19,6 +19,7 @@ from formup._model.text import without_password
 STACK_ARGUMENTS = {*inspect.signature(Stack).parameters, *declared(LinkOptions)}
 # These commands go by the state, so parameters would only make the advice longer.
 _NEED_NO_PARAMS = {"destroy", "forget", "history", "logs", "outputs", "release", "shell", "status"}
+_OF_PARAMS = {"params", "param_files"}
 
 Given = dict[str, Sequence[object]]  # the values on a command line, by click's parameter name
 
@@ -80,6 +81,9 @@ def spelled_out(
     target = _command_named(verb, context)
     if command.verb:
         given = _taken_over(given, verb, target)
+        # A call's values are its own: one that is resumed has them, and an apply must not keep any.
+        if "--resume" in command.words or (context.command.name, verb) == ("do", "apply"):
+            given = {name: values for name, values in given.items() if name not in _OF_PARAMS}
     if verb == "image":  # It concerns neither stand-ins nor real nodes.
         given.pop("rehearse", None)
     elif is_rehearsal() or "--rehearse" in command.words:

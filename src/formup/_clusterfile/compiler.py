@@ -291,6 +291,8 @@ class _Compiler:
     def _leader_check(self, resolver: Resolver) -> LeaderCheck | None:
         """Return what a unit with `only` takes for granted, if a probe finds the primary."""
         scope, only = resolver.placement.scope, resolver.task.only
+        if resolver.task.once and self._snapshot.call:
+            return LeaderCheck(scope, leads=True, pins=True)
         if not (only and scope in self._primaries.probes):
             return None
         return LeaderCheck(scope, leads=only == "primary")
@@ -319,26 +321,26 @@ class _Compiler:
             for scope, (nodes, job) in probes.items()
         }
 
-    def _follows_leader(self, use: VariableUse) -> bool:
-        """Return whether what an output of the stack reads may depend on who leads."""
+    def _follows_leader(self, use: VariableUse, task: TaskSpec | None = None) -> bool:
+        """Return whether what a task or an output of the stack reads may depend on who leads."""
         if not may_name_primary(use):
             return False
-        reads = self._context.finder.reads([use], None) if use.root == "tasks" else []
+        reads = self._context.finder.reads([use], task) if use.root == "tasks" else []
         # What has run once has its outputs where it ran, whoever leads.
         return not (reads and all(self._tasks[read.task].once for read in reads))
 
     def _tasks_concerned(self, scope: str) -> frozenset[str]:
         """Return the tasks that may depend on who leads a scope."""
 
-        def mentions_primary(task: TaskSpec) -> bool:
-            in_target = task.target is not None and "role" in task.target.text
-            return in_target or any(map(may_name_primary, task.references()))
+        def is_concerned(task: TaskSpec) -> bool:
+            placement = self._placements[task.name]
+            if task.target is not None and "role" in task.target.text:
+                return True
+            if placement.is_pinned:
+                return any(self._follows_leader(use, task) for use in task.references())
+            return placement.scope == scope or any(map(may_name_primary, task.references()))
 
-        return frozenset(
-            task.name
-            for task in self._tasks.values()
-            if self._placements[task.name].scope == scope or mentions_primary(task)
-        )
+        return frozenset(task.name for task in self._tasks.values() if is_concerned(task))
 
     def _record(self, task: TaskSpec, rollout: Rollout | None, followed: set[str]) -> TaskRecord:
         wait = self._waits[task.name]

@@ -85,7 +85,12 @@ def overruled_rotations(params: Params, stored: Generated) -> Iterator[Diagnosti
 
 
 def lineage(name: str, params: Params, stored: Mapping[str, str]) -> list[str]:
-    """Return all the names under which the state has one parameter's value, and its own."""
+    """Return all the names under which the state has one parameter's value, and its own.
+
+    A renamed parameter stays stored under its earlier names, and the file may have dropped its
+    `was`. Nothing else links them, but values are random, so equal ones are copies of one. A copy
+    that another of today's parameters goes by is that one's.
+    """
     own = params.stored_name(name, stored)
     others = {params.stored_name(each, stored) for each in params.declared - {name}}
     former = (old for old in stored if own and stored[old] == stored[own] and old not in others)

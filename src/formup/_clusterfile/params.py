@@ -78,7 +78,6 @@ class Params(Struct):
     places: dict[str, Place] = {}
     generable: dict[str, int] = {}  # with their lengths, also if a value is given
     given: set[str] = set()  # this command has their values from outside
-    commanded: set[str] = set()  # their values come from a `command`
     unasked: set[str] = set()  # this command has no need of their values
     missed: set[str] = set()  # those of them that `offline_value` was asked for
     kept: Kept = Kept()  # for the next command
@@ -347,7 +346,6 @@ class _Param:
         if given:
             params.given.add(name)
         elif self._command:
-            params.commanded.add(name)
             supplied = self._output(self._command, outside)
         if supplied is None:
             return self._without_value(params, outside)

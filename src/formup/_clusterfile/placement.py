@@ -12,6 +12,7 @@ from formup._inventory.targets.selector import Selection
 from formup._model.diagnostics import Command, Diagnostic, Diagnostics, Place, suggest
 from formup._model.errors import InputError
 from formup._model.moves import role_scope
+from formup._model.procedures import procedure_of
 from formup._model.records import Snapshot
 from formup._source.collecting import collecting
 from formup._source.tree import Scalar
@@ -31,6 +32,7 @@ class Placement(Struct, frozen=True):
     # For an item that only some nodes have: those that it would be for, if all had it.
     unnarrowed: frozenset[str] | None = None
     once_node: str | None = None  # of a `once` task: where its one unit is kept
+    is_pinned: bool = False  # its call has settled its primary, whoever leads by now
 
 
 class Placer:
@@ -73,6 +75,7 @@ class Placer:
         for task in cluster.all_tasks():
             placement = self._place_item(task, task.item) if task.item else self._place(task)
             if task.once:
+                placement = self._pinned(task, placement, snapshot)
                 placement = replace(placement, once_node=ran_on.get(task.name, placement.primary))
             placements[task.name] = placement
             units += len(placement.nodes)
@@ -80,6 +83,21 @@ class Placer:
                 message = f"the stack has more units than the limit of {MAX_UNITS:,}"
                 raise InputError(message, "split it into several stacks", task.place)
         return placements
+
+    def _pinned(self, task: TaskSpec, placement: Placement, snapshot: Snapshot) -> Placement:
+        """Keep a `once` task of a call on the node where the first of its scope has started."""
+        call = snapshot.call
+        node = call.pinned.get(placement.scope) if call else None
+        if not (call and node and procedure_of(task.name)):
+            return placement
+        if node in self._rank:
+            return replace(placement, primary=node, is_pinned=True)
+        record = snapshot.units.get((task.name, node))
+        if not (record and record.status == "done"):
+            message = f"this call runs its 'once' tasks on {node}, which has left the file"
+            anew = Command("to call it anew", (call.procedure,), "do")
+            self._diagnostics.add(Diagnostic(message, commands=(anew,)))
+        return placement
 
     def _place_item(self, task: TaskSpec, item: Item) -> Placement:
         """Place a task of a loop. All items have the same primary, and each has its own nodes."""

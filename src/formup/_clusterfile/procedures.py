@@ -35,6 +35,7 @@ class Procedure(Struct, frozen=True):
     service: str | None
     place: Place
     fields: Fields
+    formers: tuple[str, ...] = ()  # its earlier names, by its service's `was`
 
     @property
     def params(self) -> list[tuple[Scalar, object]]:
@@ -54,7 +55,9 @@ def declared_procedures(
             if fields is None:
                 fields = Fields.of(key.place)
                 fields.flawed = True
-            first = found.setdefault(name, Procedure(name, service, key.place, fields))
+            was = services[service].was if service else ()
+            formers = tuple(f"{old.text}.{key.text}" for old in was)
+            first = found.setdefault(name, Procedure(name, service, key.place, fields, formers))
             if first.place is not key.place:
                 message = f"procedure '{name}' is defined twice, first at {first.place}"
                 diagnostics.error(message, key.place, "rename one of the two")

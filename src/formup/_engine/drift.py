@@ -112,6 +112,12 @@ async def find_drift(
     return result
 
 
+def audited_scopes(snapshot: Snapshot, wanted: Callable[[UnitKey], bool]) -> set[str]:
+    """Return the scopes at whose primary the `wanted` units are looked for."""
+    specs = (record.spec for key, record in snapshot.units.items() if wanted(key))
+    return {spec.at.scope for spec in specs if spec.at and spec.audit and not spec.once}
+
+
 def _unfinished(record: UnitRecord, plan: Plan) -> str:
     """Return what the state itself says that a unit lacks, or nothing."""
     if record.status == "unstarted":

@@ -7,8 +7,10 @@ from formup._engine.elsewhere.progress import assumed
 from formup._engine.plan import Plan
 from formup._engine.results import StoredResults
 from formup._engine.run import Run
-from formup._model.diagnostics import Diagnostic
+from formup._model.diagnostics import Command, Diagnostic
+from formup._model.events import Notice
 from formup._model.graph import Unit, UnitKey
+from formup._model.names import fold
 from formup._model.ports import Ledger
 from formup._model.records import Snapshot
 from formup._model.values import Value
@@ -20,17 +22,35 @@ class ProcedureRun(Run):
     _results: dict[str, Value] | None = None
 
     async def call(self, *, repair: bool) -> dict[str, Value]:
-        """Carry the run through, and return the outputs. A partial run gives those that it can."""
+        """Carry the run through, and return the outputs. An unfinished call has none."""
         await self.apply(repair=repair)
+        if self.execution and not self._state.interrupted:
+            await self._look_at_leaders()
         if not self._state.complete:
             return {}
-        outputs = self._outputs_under_new_leader() if self._results is None else self._results
         plan, call = self.plan, self._snapshot.call
         assert call
         wanted = plan.blueprint.nodes if call.limit is None else frozenset(call.limit)
-        if not (plan.owing or any(node in wanted for _, node in plan.left_out)):
-            self._ledger.conclude(plan.blueprint, outputs)
+        if owed := plan.owing | {key for key in plan.left_out if key[1] in wanted}:
+            self._state.not_started = len(owed)
+            tasks = ", ".join(sorted({task for task, _ in owed}))
+            message = f"the call is unfinished: it still owes {tasks}"
+            if plan.intent.without:
+                message += f", having gone without {fold(plan.intent.without)}"
+            finish = Command("to finish it", (call.procedure, "--resume"), "do")
+            self._attempts.listener(Notice(None, message, (finish,)))
+            return {}
+        outputs = self._outputs_under_new_leader() if self._results is None else self._results
+        self._ledger.conclude(plan.blueprint, outputs)
         return outputs
+
+    async def _look_at_leaders(self) -> None:
+        """Note who leads the scopes that the call has asked about. It may have moved."""
+        snapshot = self._snapshot
+        for scope, probe in self.plan.blueprint.probes.items():
+            is_fresh = snapshot.probed.get(scope) == snapshot.last_attempt
+            if scope in self._leaders.found and not is_fresh:
+                await self._leaders.look(scope, probe)
 
     async def _find_repairs(self) -> None:
         """Look for no drift. A repair only opens the gates for a cluster that is down."""

@@ -9,7 +9,7 @@ from formup._engine import remedies
 from formup._engine.concurrency import together
 from formup._engine.decide import Intent
 from formup._engine.dispatch.attempts import Attempts
-from formup._engine.drift import find_drift
+from formup._engine.drift import audited_scopes, find_drift
 from formup._engine.execution import Execution
 from formup._engine.identity.verifier import NodeVerifier
 from formup._engine.plan import Plan, make_plan
@@ -18,7 +18,7 @@ from formup._engine.removal.once import takes_whole_stack
 from formup._engine.removal.withdrawals import REPLACE_THE_HEIR, Withdraw, unready_heirs
 from formup._engine.results import StoredResults
 from formup._engine.rollout.health import Health
-from formup._engine.rollout.leaders import Leaders
+from formup._engine.rollout.leaders import Leaders, probes_for
 from formup._engine.run_state import RunState
 from formup._model.errors import FormupError, InputError, NodeError, SiteError
 from formup._model.facts import are_whole
@@ -183,6 +183,9 @@ class Run:
 
     async def _find_repairs(self) -> None:
         """Look for drift, and plan again with every unit that has drifted."""
+        scopes = audited_scopes(self._snapshot, lambda key: self.plan.intent.covers(key[1]))
+        while scopes and self._state.may_start() and await self._find_leaders(scopes):
+            pass
         claimed = {vertex.key for vertex in self.plan.blueprint.graph.vertices}
         found = await find_drift(
             self._snapshot,
@@ -278,22 +281,23 @@ class Run:
                 return
             self._plan_again()
 
-    async def _find_leaders(self) -> bool:
+    async def _find_leaders(self, also: Collection[str] = ()) -> bool:
         """Ask for the leaders that matter to the plan. Return whether that has changed it."""
-        blueprint, stored = self.plan.blueprint, self._snapshot.tasks
-        planned = {task for task, _ in self.plan.units}
-        scopes = {stored[task].scope for task in planned if task in stored} | self.plan.scopes
-        changed = False
-        for scope, probe in blueprint.probes.items():
-            matters = self._refreshing or scope in scopes or planned & probe.tasks
-            has_machines = blueprint.expected.isdisjoint(probe.nodes)
-            if matters and has_machines and scope not in self._leaders.found:
-                # A probe runs in the work directory, which must not be another state's.
-                asked = (node for node in probe.nodes if node not in self.plan.intent.without)
-                if await self._verifier.verify(dict.fromkeys(asked, ()), blueprint.nodes):
-                    changed = True
-                    break
+        blueprint, changed = self.plan.blueprint, False
+        also = blueprint.probes if self._refreshing else also
+        for scope, probe in probes_for(self.plan, self._snapshot, also):
+            if scope in self._leaders.found:
+                continue
+            # A probe runs in the work directory, which must not be another state's.
+            asked = (node for node in probe.nodes if node not in self.plan.intent.without)
+            if await self._verifier.verify(dict.fromkeys(asked, ()), blueprint.nodes):
+                changed = True
+                break
+            if scope in blueprint.probes:
                 changed |= await self._leaders.settle(scope, probe, may_be_down=self._repairing)
+            else:  # What is on its way out may well be down.
+                await self._leaders.look(scope, probe)
+                changed = True
         if changed:
             self._plan_again()
         return changed
@@ -359,7 +363,7 @@ class Run:
             since = snapshot.probed.get(scope, snapshot.last_earlier_attempt)
             is_stale = probe.is_shown and since < snapshot.last_attempt
             # From the first leader on, finding none means that the cluster is down, and not new.
-            is_first = scope not in snapshot.leaders
+            is_first = not snapshot.last_leader(scope)
             if is_stale or (is_first and scope in self._leaders.found):
                 may_be_down = is_first or self._repairing
                 is_other = await self._leaders.settle(scope, probe, may_be_down=may_be_down)

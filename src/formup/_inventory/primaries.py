@@ -9,7 +9,7 @@ from formup._inventory.nodes import Inventory, PrimaryRule
 from formup._inventory.targets import syntax
 from formup._inventory.targets.selector import Selector
 from formup._model.diagnostics import Diagnostics
-from formup._model.moves import role_scope
+from formup._model.moves import role_scope, service_scope
 from formup._model.names import fold
 from formup._model.records import Snapshot
 from formup._model.values import merged
@@ -92,7 +92,7 @@ class Primaries:
 
     def _elect_for_service(self, service: str, nodes: tuple[str, ...]) -> None:
         rule = self._inventory.service_primaries.get(service)
-        scope = f"service {service}"
+        scope = service_scope(service)
         settings = self._service_data(service, nodes)
         marked = [node for node, own in settings.items() if own.get("role") == "primary"]
         # Without a rule of its own, a service follows a role that has the very same nodes.

@@ -111,3 +111,8 @@ class Labels(Struct, frozen=True):
 def role_scope(role: str) -> str:
     """Return the name under which the state keeps a role's primary."""
     return f"role {role}"
+
+
+def service_scope(service: str) -> str:
+    """Return the name under which the state keeps a service's primary."""
+    return f"service {service}"

@@ -11,6 +11,7 @@ from formup._model.masking import NOT_SHOWN
 from formup._model.moves import Labels, Move, past_names
 from formup._model.procedures import Call, procedure_of
 from formup._model.providing import Discovery
+from formup._model.rollout import Probe
 from formup._model.rotation import Generated, Rotation
 from formup._model.secrecy import UNSEEN
 from formup._model.values import Value
@@ -24,6 +25,8 @@ EntryKind: TypeAlias = Literal[
     "roles",
     "primaries",
     "leaders",
+    "last_seen",
+    "probes",
     "slots",
     "generated",
     "established_nodes",
@@ -230,6 +233,11 @@ class RolloutSlot(Struct, frozen=True):
         """Return the name of a node's slot in `Snapshot.slots`."""
         return f"{node} {rollout}"
 
+    @staticmethod
+    def rollout_in(key: str) -> str:
+        """Return the rollout that the name of a slot tells of."""
+        return key.partition(" ")[2]
+
 
 def health_key(unit: UnitKey) -> str:
     """Return the name of a unit's entry in `Snapshot.healthy`."""
@@ -253,7 +261,9 @@ class Snapshot(Struct):
     tasks: dict[str, TaskRecord] = {}
     roles: dict[str, tuple[str, ...]] = {}  # with the nodes that have yet to finish leaving
     primaries: dict[str, str] = {}  # scope to node
-    leaders: dict[str, str] = {}  # scope to the node that a probe found last
+    leaders: dict[str, str] = {}  # scope to the leader that plans go by, which an apply has found
+    last_seen: dict[str, str] = {}  # scope to the leader that any run has found last, a call too
+    probes: dict[str, Probe] = {}  # by scope
     slots: dict[str, RolloutSlot] = {}  # by `RolloutSlot.key`: those that are held
     generated: dict[str, str] = {}  # the values of parameters that formup has made up
     established_nodes: dict[str, bool] = {}  # those that have been through a whole apply
@@ -285,6 +295,10 @@ class Snapshot(Struct):
         maps = dict(other.values), dict(other.rotations), dict(other.previous)
         return replace(self, generated=maps[0], rotations=maps[1], previous=maps[2])
 
+    def last_leader(self, scope: str) -> str | None:
+        """Return the node that was last seen to lead a scope, if any ever was."""
+        return self.last_seen.get(scope) or self.leaders.get(scope)
+
     def is_called(self, task: str) -> bool:
         """Return whether a task is a procedure's, and not the stack's."""
         procedure = procedure_of(task)
@@ -302,6 +316,7 @@ class Snapshot(Struct):
     def take_up(self, call: Call) -> None:
         """Make this run part of a call, whose records a plan then sees."""
         self.call = call
+        self.leaders.update(self.last_seen)
         for key in [key for key, r in self.aside.items() if call.has(r.task, r.attempt)]:
             self.units[key] = self.aside.pop(key)
 

@@ -38,11 +38,14 @@ class Rollout(Struct, frozen=True, eq=False):
 
 
 class Probe(Struct, frozen=True):
-    """A job that finds the live leader of a scope: the one node on which it exits with 0."""
+    """A job that finds the live leader of a scope: the one node on which it exits with 0.
+
+    Its nodes and its job are stored, for the commands that work without the file.
+    """
 
     nodes: tuple[str, ...]
     job: Job
-    tasks: frozenset[str]  # those that may depend on the answer
+    tasks: frozenset[str] = frozenset()  # those that may depend on the answer
     is_shown: bool = False  # an output of the stack may depend on it too
 
 
@@ -51,3 +54,4 @@ class LeaderCheck(Struct, frozen=True):
 
     scope: str
     leads: bool
+    pins: bool = False  # it runs once in a call, so only the first such unit of a scope asks

@@ -145,8 +145,9 @@ class _Adopter:
         for name in void:
             abandon(self._ledger, name)
         if self._options.fresh and self._is_whole:
-            for scope in list(self._snapshot.leaders):
+            for scope in {*self._snapshot.leaders, *self._snapshot.last_seen}:
                 self._ledger.put("leaders", scope, None)
+                self._ledger.put("last_seen", scope, None)
         attempts.identity.recount()
         await self._store_and_claim(attempts, contacts, examination)
 

@@ -14,6 +14,7 @@ from formup._stack import planner, refusals
 from formup._stack.option_files import SSH_CONFIG
 from formup._stack.request import RunRequest
 from formup._stack.session import Session
+from formup._stack.unfinished import refuse_half_done_nodes
 from formup._stack.watcher import Watcher
 from formup._state.kept import kept_files
 
@@ -66,6 +67,7 @@ class OperatorApproval(Approval):
                 ledger.keep_draft()
                 raise
         refusals.refuse_unproven(plan, ledger.snapshot)
+        refuse_half_done_nodes(self._project, plan, ledger.snapshot)
         self._refuse_unless_askable(plan.endings, tears_down=True)
         self._watcher.note_plan(plan)
         if not self._forecast or unapproved_unit(plan, self._forecast):

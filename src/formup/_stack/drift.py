@@ -3,10 +3,12 @@
 import contextlib
 
 from formup._engine.decide import Intent
+from formup._engine.dispatch.attempts import Attempts
 from formup._engine.dispatch.queries import is_abandoned
-from formup._engine.drift import Drift, find_drift
+from formup._engine.drift import Drift, audited_scopes, find_drift
 from formup._engine.identity.machines import Identity, Operator
 from formup._engine.plan import Plan
+from formup._engine.rollout.leaders import Leaders
 from formup._model.blueprint import Blueprint
 from formup._model.errors import InputError, LockedError
 from formup._model.events import Listener
@@ -18,6 +20,7 @@ from formup._stack.executors.table import connected
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._stack.selection import nodes_of_target
+from formup._state.ledger import SqlLedger
 
 
 def drift(project: Project, limit: str | None, listener: Listener) -> Drift:
@@ -60,9 +63,24 @@ def drift(project: Project, limit: str | None, listener: Listener) -> Drift:
 
     async def compare() -> Drift:
         async with connected(project, ssh_config, listener, is_abandoned) as transport:
+            leaders = Leaders(Attempts(ledger, transport, workspace.masker, listener), node_of, {})
+            probes = {**snapshot.probes, **plan.blueprint.probes}
+            for scope in sorted(audited_scopes(snapshot, wanted) & probes.keys()):
+                await leaders.look(scope, probes[scope])
+            today = _under_last_leaders(project, ledger, plan)
             identity = Identity(ledger, transport, listener, Operator())
             return await find_drift(
-                snapshot, transport, identity, workspace.masker, node_of, wanted, plan
+                snapshot, transport, identity, workspace.masker, node_of, wanted, today
             )
 
     return loops.run(compare())
+
+
+def _under_last_leaders(project: Project, ledger: SqlLedger, plan: Plan) -> Plan:
+    """Return a plan in which the leaders that were last seen are the primaries."""
+    snapshot = ledger.snapshot
+    if plan.blueprint.probes and snapshot.last_seen.items() - snapshot.leaders.items():
+        snapshot.leaders.update(snapshot.last_seen)
+        with contextlib.suppress(InputError):
+            return planner.make_plan(project, ledger, RunRequest())
+    return plan

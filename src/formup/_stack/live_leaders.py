@@ -40,7 +40,7 @@ def find_leader(
     async def ask() -> str | None:
         async with connected(project, project.ssh_config(), listener, is_abandoned) as transport:
             leaders = Leaders(Attempts(ledger, transport, workspace.masker, listener), node, {})
-            await leaders.settle(scope, Probe(set_up, job, frozenset()), may_be_down=False)
+            await leaders.settle(scope, Probe(set_up, job), may_be_down=False)
             return leaders.found[scope]
 
     remedy = "wait until the cluster has one leader, or name the nodes in the target"

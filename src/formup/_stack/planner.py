@@ -27,6 +27,7 @@ from formup._stack.own_files import check_fetched, refuse_to_replace
 from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._stack.selection import intent_of
+from formup._stack.unfinished import follow_renamed_procedures
 from formup._state.ledger import SqlLedger
 from formup._state.vault import Vault
 from formup._state.views import Views
@@ -157,6 +158,7 @@ def make_plan(
     )
     if not (stored or project.diagnostics.errors):
         refuse_duplicate(project, blueprint, snapshot)
+        follow_renamed_procedures(project, ledger)
     return plan_of(project, blueprint, snapshot, request, intent)
 
 

@@ -1,8 +1,8 @@
 """`formup do`: one call of a procedure, or the rest of the last one."""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -29,6 +29,7 @@ from formup._stack.project import Project
 from formup._stack.request import RunRequest
 from formup._stack.selection import forced_by, intent_of
 from formup._stack.session import Session, locked
+from formup._stack.unfinished import follow_renamed_procedures, refuse_half_done_nodes
 from formup._stack.watcher import Watcher
 from formup._state.calls import CallLedger, last_call
 from formup._state.ledger import SqlLedger
@@ -39,7 +40,7 @@ _APPLY_FIRST = Command("to apply that first", verb="apply")
 
 def prepare(project: Project, request: RunRequest) -> None:
     """Have the project read for a procedure, and raise InputError for all that needs no plan."""
-    name, workspace = request.procedure, project.workspace
+    name = request.procedure
     if not request.resumes and (request.assumed or request.options["force"]):
         resume = Command("to continue the last call", ("--resume",))
         message = "--assume and --force are about a call that is resumed: a new one runs everything"
@@ -49,7 +50,7 @@ def prepare(project: Project, request: RunRequest) -> None:
         raise unknown_procedure(name, known)
     project.asked = Asked(name)
     if request.resumes:
-        last = last_call(workspace.database(), workspace.name, workspace.vault(), name)
+        last = _last_call(project, name)
         if last is None or last.is_done:
             state = (
                 f"its last call, of run {last.run}, has ended well" if last else "it has not run"
@@ -61,6 +62,15 @@ def prepare(project: Project, request: RunRequest) -> None:
     if project.has_mistakes():
         planner.check_procedures(project, [name])
         project.report_mistakes(project.diagnostics)
+
+
+def _last_call(project: Project, name: str) -> Call | None:
+    """Return a procedure's last call. An unfinished one may be stored under an earlier name."""
+    workspace = project.workspace
+    read = functools.partial(last_call, workspace.database(), workspace.name, workspace.vault())
+    formers = (old for old, new in project.former_procedures().items() if new == name)
+    calls = filter(None, map(read, (name, *formers)))
+    return next((call.renamed(name) for call in calls if not call.is_done), None) or read(name)
 
 
 def dry_run(project: Project, request: RunRequest) -> tuple[Plan, SqlLedger]:
@@ -87,20 +97,20 @@ def do(
             remedy = "if it has, give its --name and --state"
             raise RefusedError(message, remedy, commands=[_APPLY_FIRST])
         watcher = Watcher(project.workspace, ledger, callbacks)
-        watched = replace(callbacks, listener=lambda event: watcher(advised(event)))
+        advice = _Advice(request)
+        watched = replace(callbacks, listener=lambda event: watcher(advice.fitted(event)))
         session = Session(project, ledger, watched, ssh_config, keep_going=options["keep_going"])
-        advised: Callable[[Any], Any] = functools.partial(_resuming, session, request)
 
         ledger.open_run(command)
         ledger.open_draft()
         planning = Planner(project, ledger, request)
         plan = planning.first_plan()
-        _mention_unfinished_call(ledger.snapshot, request, callbacks)
+        advice.mention_unfinished_call(ledger.snapshot, callbacks)
         if plan.blueprint.secrets or project.folder.has_secrets:
             ledger.vault.require_key()
 
         async def run(attempts: Attempts) -> None:
-            approval = _Approval(session, watcher)
+            approval = _Approval(session, watcher, advice)
             run = ProcedureRun(plan, planning.plan, approval, attempts, session.run_state)
             with watcher.watching(run, attempts):
                 outputs.update(await run.call(repair=options["repair"]))
@@ -108,7 +118,7 @@ def do(
         try:
             result = session.record(run)
         except FormupError as error:
-            error.diagnostics = list(map(advised, error.diagnostics))
+            error.diagnostics = list(map(advice.fitted, error.diagnostics))
             raise
     callbacks.listener(result)
     return result
@@ -133,6 +143,7 @@ class Planner:
         if any(stands_for(group_of(name), task) for task in snapshot.tasks):
             message = f"the stack has a task named '{group_of(name)}', as this procedure's would be"
             raise InputError(message, "rename that task or the procedure")
+        follow_renamed_procedures(project, self._ledger)
         resumed = project.asked.resumed
         if resumed and resumed != snapshot.calls.get(name):
             raise InputError(f"another run of '{name}' has come in between", "look at the history")
@@ -147,7 +158,8 @@ class Planner:
         snapshot.take_up(call)
         plan = self.plan(None)
         if not resumed and plan.intent.limit is not None:
-            snapshot.call = replace(call, limit=tuple(sorted(plan.intent.limit)))
+            target = self._request.options["limit"]
+            snapshot.call = replace(call, limit=tuple(sorted(plan.intent.limit)), target=target)
         return plan
 
     def plan(self, intent: Intent | None) -> Plan:
@@ -160,7 +172,14 @@ class Planner:
         self._refuse_other_machines(blueprint.formers.nodes.items())
         if intent is None:
             request = self._request.with_options({"force": ()})
+            if request.options["limit"] == call.target:  # It may select other nodes by now.
+                request = request.with_options({"limit": None})
             intent = intent_of(project, request, blueprint, snapshot, diagnostics)
+            # A target may have asked who leads, and the plan has to go by the same answer.
+            live = {scope: node for scope, node in project.workspace.leaders.items() if node}
+            if live.items() - snapshot.leaders.items():
+                snapshot.leaders.update(live)
+                blueprint = project.compile(snapshot, self._ledger.vault, call.procedure)
             forced = self._named("--force", self._request.options["force"], blueprint)
             intent = replace(intent, forced=forced)
             self._assumed = self._named("--assume", self._request.assumed, blueprint)
@@ -204,8 +223,9 @@ class Planner:
             for old in olds
             if old in nodes and name not in nodes
         }
-        for old, name in moved.items():
-            message = f"{name} was {old}, and no apply has stored that yet"
+        if moved:
+            renamings = ", ".join(f"{name} was {old}" for old, name in moved.items())
+            message = f"{renamings}, and no apply has stored that yet"
             raise RefusedError(message, commands=[_APPLY_FIRST])
         if lost := [n for n, then in self._machines.items() if _has_lost(then, nodes.get(n))]:
             message = f"{fold(lost)} no longer has all that the stack has set up there"
@@ -216,7 +236,8 @@ class Planner:
 class _Approval(NoConsent):
     """The approval of a procedure's run. It ends nothing, so it takes no consent."""
 
-    def __init__(self, session: Session, watcher: Watcher) -> None:
+    def __init__(self, session: Session, watcher: Watcher, advice: "_Advice") -> None:
+        self._advice = advice
         self._session = session
         self._watcher = watcher
 
@@ -224,17 +245,16 @@ class _Approval(NoConsent):
         """Show the plan and ask for a yes."""
         project, snapshot = self._session.project, self._session.ledger.snapshot
         if repeated := list(repeated_for_new_leader(plan, snapshot)):
-            raise (
-                RefusedError.of(repeated)
-                if not self._session.is_approved
-                else FormupError.of(repeated)
-            )
+            # A refusal promises that nothing has changed.
+            kind = FormupError if self._session.is_approved else RefusedError
+            raise kind.of(repeated)
+        refuse_half_done_nodes(project, plan, snapshot)
         self._watcher.note_plan(plan)
         return self._session.callbacks.approve(planner.describe(project, plan, snapshot))
 
     def begin(self, *, is_ssh_config_proven: bool) -> None:
         """Take note of the yes. No option is kept."""
-        self._session.is_approved = True
+        self._session.is_approved = self._advice.has_begun = True
 
 
 def _has_lost(then: NodeRecord | None, now: NodeRecord | None) -> bool:
@@ -246,19 +266,36 @@ def _has_lost(then: NodeRecord | None, now: NodeRecord | None) -> bool:
     return now.machine.token != then.machine.token or (then.is_claimed and not now.is_claimed)
 
 
-def _mention_unfinished_call(snapshot: Snapshot, request: RunRequest, callbacks: Callbacks) -> None:
-    last = snapshot.calls.get(request.procedure)
-    if last and not (last.is_done or request.resumes):
-        message = f"the call of run {last.run} has not finished, and this one starts over"
-        resume = Command("to continue that one instead", (last.procedure, "--resume"), "do")
-        callbacks.listener(Notice(None, message, (resume,)))
+class _Advice:
+    """Fits the commands that a run advises to the call that they should continue."""
 
+    def __init__(self, request: RunRequest) -> None:
+        self.has_begun = False  # the new call has taken the last one's place
+        self._request = request
+        self._starts_over = False  # the last one is unfinished
 
-def _resuming(session: Session, request: RunRequest, news: _T) -> _T:
-    """Return an event or a diagnostic whose advice continues the call, once that has begun."""
-    if request.resumes or not session.is_approved:
-        return news
-    if not isinstance(news, Diagnostic | NodeFailed | Notice | Stopped | UnitFinished):
-        return news
-    commands = (c if c.verb else replace(c, words=("--resume", *c.words)) for c in news.commands)
-    return replace(news, commands=tuple(commands))
+    def mention_unfinished_call(self, snapshot: Snapshot, callbacks: Callbacks) -> None:
+        """Tell of the last call, if it is unfinished and this run does not resume it."""
+        last = snapshot.calls.get(self._request.procedure)
+        if last and not (last.is_done or self._request.resumes):
+            self._starts_over = True
+            message = f"the call of run {last.run} has not finished, and this one starts over"
+            resume = Command("to continue that one instead", (last.procedure, "--resume"), "do")
+            callbacks.listener(Notice(None, message, (resume,)))
+
+    def fitted(self, news: _T) -> _T:
+        """Return an event or a diagnostic with its commands fitted."""
+        if not isinstance(news, Diagnostic | NodeFailed | Notice | Stopped | UnitFinished):
+            return news
+        return replace(news, commands=tuple(map(self._fit, news.commands)))
+
+    def _fit(self, command: Command) -> Command:
+        if command.verb or self._request.resumes:
+            return command
+        if self.has_begun:
+            return replace(command, words=("--resume", *command.words))
+        if self._starts_over and "--repair" in command.words:
+            # The last call has likely taken the leader away, and a new one would do so again.
+            words = (self._request.procedure, "--resume", *command.words)
+            return Command("to finish the last call without a leader", words, "do")
+        return command

@@ -153,6 +153,12 @@ class Project:
             return self._opened.procedures() if self._opened else []
         return []
 
+    def former_procedures(self) -> dict[str, str]:
+        """Return today's name for each that a procedure has had, as far as the files tell."""
+        with self._collecting_mistakes():
+            return self._opened.former_procedures() if self._opened else {}
+        return {}
+
     def tasks(self) -> Collection[TaskSpec]:
         """Return the tasks, as far as the files can be read."""
         return self.front_end.tasks() if self.front_end else ()

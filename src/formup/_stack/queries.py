@@ -15,13 +15,15 @@ from formup._model.errors import InputError
 from formup._model.events import UnitOutput
 from formup._model.graph import tasks_named
 from formup._model.logs import Lines, join_pieces
-from formup._model.names import fold
+from formup._model.names import fold, natural
 from formup._model.pool import Hold, holds_in
-from formup._model.procedures import group_of
+from formup._model.procedures import group_of, procedure_of
+from formup._model.records import RolloutSlot
 from formup._model.work import Node
 from formup._stack.options import Options
 from formup._stack.project import Project
 from formup._stack.selection import GATHER_FACTS, select_listed
+from formup._stack.unfinished import can_be_called
 from formup._stack.workspace import Workspace
 from formup._state.access import Access
 from formup._state.agents import Agents, AgentView
@@ -49,6 +51,8 @@ class Status(Struct, frozen=True):
     locked_by: str | None
     last_run: RunView | None
     units: list[UnitView]  # `output` is the last line of those that are not done
+    unfinished_calls: dict[str, list[str]] = {}  # by procedure, the nodes that it has half done
+    rotating: list[str] = []  # the parameters whose old value has yet to be dropped
 
 
 class NodeView(Struct, frozen=True):
@@ -65,8 +69,9 @@ class NodeView(Struct, frozen=True):
     barred: str | None = None  # why no other server gets it: a hold's reason, or forgotten
 
 
-def status(workspace: Workspace) -> Status:
+def status(project: Project) -> Status:
     """Return how the stack stands. If the state has only other stacks, warn of that."""
+    workspace = project.workspace
     views = workspace.views()
     latest = views.last_run()
     others = applied_stacks(workspace.database()).keys() - {workspace.name}
@@ -77,7 +82,14 @@ def status(workspace: Workspace) -> Status:
         UnitView.of(unit, "" if unit.status == "done" else views.last_line(unit.attempt))
         for unit in views.units()
     ]
-    return Status(workspace.name, workspace.lock.holder(), latest, units)
+    slots = [(RolloutSlot.rollout_in(key), s.node) for key, s in views.entries("slots").items()]
+    calls = {
+        name: sorted({node for task, node in slots if procedure_of(task) == name}, key=natural)
+        for name in views.unfinished_calls()
+        if can_be_called(project, name)
+    }
+    rotating = sorted(n for n, each in views.entries("rotations").items() if each.stage != "over")
+    return Status(workspace.name, workspace.lock.holder(), latest, units, calls, rotating)
 
 
 def attempts(workspace: Workspace, run: int | None) -> list[AttemptView]:

@@ -124,7 +124,7 @@ def select(
     )
     stored = Snapshot(
         primaries=views.entries("primaries"),
-        leaders=views.entries("leaders"),
+        leaders=views.entries("leaders") | views.entries("last_seen"),
         established_nodes=views.entries("established_nodes"),
         facts=dict(facts),
     )

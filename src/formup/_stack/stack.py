@@ -412,7 +412,7 @@ class Stack:
     def status(self) -> Status:
         """Return who has the lock, the last run, and how each unit stands."""
         with self._opened() as project:
-            return queries.status(project.workspace)
+            return queries.status(project)
 
     def stacks(self) -> "list[StackView]":
         """Return all stacks that the state has, whichever files they come from."""

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from formup._model.blueprint import Blueprint
 from formup._model.procedures import Call, procedure_of
-from formup._model.records import EntryKind
+from formup._model.records import EntryKind, RolloutSlot
 from formup._model.values import Value
 from formup._state.database import Database
 from formup._state.ledger import SqlLedger
 from formup._state.vault import Vault
 
-# Another leader would give the stack's own plan work, which is for an apply to find.
+# Another leader would give the stack's own plan work, which is for an apply to find. What a call
+# sees of the leaders lasts in `last_seen`.
 _NEVER_STORED = ("tasks", "leaders", "probed")
 
 
@@ -52,3 +53,8 @@ class CallLedger(SqlLedger):
         self.put("calls", call.procedure, replace(call, params={}, is_secret=False, is_done=True))
         for key in [k for k, r in self.snapshot.units.items() if call.has(r.task, r.attempt)]:
             self.drop_unit(key)
+        # A rollout that has left the procedure must not keep its nodes half done for ever.
+        for name, slot in list(self.snapshot.slots.items()):
+            is_own = procedure_of(RolloutSlot.rollout_in(name)) == call.procedure
+            if is_own and (call.limit is None or slot.node in call.limit):
+                self.put("slots", name, None)

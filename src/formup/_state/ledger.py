@@ -22,12 +22,14 @@ from formup._model.records import (
     Attempt,
     EntryKind,
     NodeRecord,
+    RolloutSlot,
     RunNotes,
     Snapshot,
     Spec,
     UnitRecord,
     Waited,
 )
+from formup._model.rollout import Probe
 from formup._model.secrecy import evident_secrets
 from formup._model.sequence import in_one_order
 from formup._model.values import Value
@@ -320,6 +322,11 @@ class SqlLedger:
         for name, task in in_one_order(stored, blueprint.tasks).items():
             stays = not may_lift and self.snapshot.tasks.get(name, task).protect
             self.put("tasks", name, replace(task, protect=True) if stays else task)
+        for scope, probe in blueprint.probes.items():
+            self.put("probes", scope, Probe(probe.nodes, probe.job))
+        for scope in blueprint.primaries.keys() - blueprint.probes.keys():
+            self.put("probes", scope, None)
+            self.put("last_seen", scope, None)
         for name, rotation in blueprint.rotations.items():
             self.put("rotations", name, rotation.started())
         for kind in ("primaries", "generated", "previous", "metadata"):
@@ -340,7 +347,9 @@ class SqlLedger:
         lasting: dict[EntryKind, Mapping[str, object]] = {
             **{kind: getattr(snapshot, kind) for kind in _LASTING},
             "slots": {
-                k: s for k, s in snapshot.slots.items() if snapshot.is_called(k.partition(" ")[2])
+                key: slot
+                for key, slot in snapshot.slots.items()
+                if snapshot.is_called(RolloutSlot.rollout_in(key)) and slot.node in blueprint.nodes
             },
         }
         kept: dict[EntryKind, Mapping[str, object]] = {
@@ -351,6 +360,8 @@ class SqlLedger:
             "roles": blueprint.roles,
             "primaries": blueprint.primaries,
             "leaders": blueprint.probes,
+            "last_seen": blueprint.probes,
+            "probes": blueprint.probes,
             "probed": blueprint.probes,
             "healthy": {},
             **{kind: {} if blueprint.is_empty else own for kind, own in lasting.items()},

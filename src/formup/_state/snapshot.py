@@ -18,6 +18,7 @@ from formup._model.records import (
     UnitRecord,
     UnreadOutputs,
 )
+from formup._model.rollout import Probe
 from formup._model.rotation import Rotation
 from formup._model.secrecy import UNSEEN_TEXT
 from formup._model.values import Value
@@ -42,6 +43,8 @@ ENTRY_TYPES: dict[str, Any] = {
     "probed": int,
     "primaries": str,
     "leaders": str,
+    "last_seen": str,
+    "probes": Probe,
     "slots": RolloutSlot,
     "generated": str,
     "established_nodes": bool,

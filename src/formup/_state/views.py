@@ -12,7 +12,7 @@ from formup._model.events import RunFinished
 from formup._model.logs import join_pieces, last_line
 from formup._model.moves import moved_since
 from formup._model.names import natural
-from formup._model.procedures import COMMAND, procedure_of
+from formup._model.procedures import COMMAND, Call, procedure_of
 from formup._model.providing import ATTRIBUTES
 from formup._model.records import RunNotes, Waited
 from formup._model.values import Value
@@ -116,6 +116,15 @@ class Views:
         """Return the procedures that have been called."""
         query = "SELECT name FROM entries WHERE stack = ? AND kind = 'calls'"
         return {name for (name,) in self._database.rows(query, self._stack)}
+
+    def unfinished_calls(self) -> list[str]:
+        """Return the procedures whose last call has not ended well. Only such a one is sealed."""
+        query = "SELECT name, value FROM entries WHERE stack = ? AND kind = 'calls' ORDER BY name"
+        return [
+            name
+            for name, value in self._database.rows(query, self._stack)
+            if value.startswith(SEALED) or not msgspec.json.decode(value, type=Call).is_done
+        ]
 
     def last_run(self) -> RunView | None:
         """Return the run that is under way, or else the latest one that was no procedure's."""

@@ -73,7 +73,10 @@ def change(
     if not yes and not is_interactive():
         if command == "apply":
             stack.check()  # A mistake in the file is worth more to hear of.
-        require_terminal("procedure" if command == "do" else command)
+        if command != "do":
+            require_terminal(command)
+        elif options["procedure"] in (each.name for each in stack.procedures()):
+            require_terminal("procedure")  # Any other name is refused below, as unknown.
 
     def approve(report: PlanReport) -> bool:
         """Show the plan, and ask whether to carry it out."""

@@ -68,6 +68,15 @@ def show_status(status: Status) -> None:
     if any(unit.status == "detached" for unit in status.units):
         out("\nNobody is watching the detached units.")
         out(offered(Command("To collect their results", verb="apply")))
+    if status.locked_by:
+        return
+    for name, nodes in status.unfinished_calls.items():
+        left = f", and has left {fold(nodes)} half done" if nodes else ""
+        out(f"\nThe last call of {name} is unfinished{left}.")
+        out(offered(Command("To finish it", (name, "--resume"), "do")))
+    if status.rotating:
+        out(f"\nThe rotation of {', '.join(status.rotating)} is not over.")
+        out(offered(Command("To take it further", verb="apply")))
 
 
 def _last_host(unit: UnitView) -> str:

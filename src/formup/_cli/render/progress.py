@@ -181,8 +181,10 @@ class Narrator:
         for (task, what), nodes in self._not_rehearsed.items():
             err(f"  {task} on {fold(nodes)}: {what}")
         heading = {"done": "Done", "failed": "Failed", "interrupted": "Interrupted"}[event.status]
+        if event.status == "done" and event.not_started:
+            heading = "Unfinished"
         text = f"{heading} in {duration(event.seconds)}: {unit_counts(event)}."
-        err((text, "green" if event.status == "done" else "red"))
+        err((text, "green" if heading == "Done" else "red"))
         if self._unreached:
             err(f"Out of reach: {fold(self._unreached)}.")
         if event.detached and not self._nodes_end:

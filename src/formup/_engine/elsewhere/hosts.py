@@ -26,7 +26,7 @@ def hosts_today(at: At, blueprint: Blueprint, snapshot: Snapshot) -> Mapping[str
         return selected
     if not at.scope:
         return {name: user for name, user in at.hosts.items() if name in snapshot.nodes}
-    last = (snapshot.leaders.get(at.scope), snapshot.primaries.get(at.scope), *at.hosts)
+    last = (snapshot.last_leader(at.scope), snapshot.primaries.get(at.scope), *at.hosts)
     primary = next((name for name in last if name in snapshot.nodes), None)
     primary = primary or _any_member(at.scope, snapshot)
     user = next(iter(at.hosts.values()), at.user or "")

@@ -14,17 +14,22 @@ def after_visit(
     """Return a record that tells of one attempt as it has to be for all of the unit's hosts."""
     if not (visit := attempt.job.visit):
         return _with(record, None)
+    # The first host begins anew, and each later one adds to what the others have done.
     earlier = old.spec.progress if old and not visit.is_first else None
     done, since = (earlier.done, earlier.since) if earlier else ((), attempt.number)
     if old and attempt.action == "delete":
         record = replace(record, spec=old.spec)  # It has followed any renaming since the start.
     if outcome.status != "done":
+        # It stops at this host. A check that fails again does not undo that the script has run.
         only_checked = bool(earlier and earlier.has_acted and attempt.job.hook == IDLE)
-        return _with(record, Progress(since, done, attempt.host, outcome.has_acted or only_checked))
+        has_acted = outcome.has_acted or only_checked
+        return _with(record, Progress(since, done, stopped_at=attempt.host, has_acted=has_acted))
     done = (*done, attempt.host) if visit.has_work else done
     if not visit.is_last or (visit.owed and attempt.action == "delete"):
+        # More hosts follow. A teardown that owes one is not over either, or its record would go.
         record = replace(record, status="partial", succeeded=old.succeeded if old else 0)
         return _with(record, Progress(since, done))
+    # It is done, and only remembers the hosts that the run has gone without.
     return _with(record, Progress(since, done, owed=visit.owed) if visit.owed else None)
 
 

@@ -38,6 +38,8 @@ def abandon(ledger: Ledger, name: str) -> list[str]:
     for scope in [scope for scope, leader in snapshot.leaders.items() if leader == name]:
         # The cluster has had a leader all the same.
         ledger.put("leaders", scope, departed(name))
+    for scope in [scope for scope, leader in snapshot.last_seen.items() if leader == name]:
+        ledger.put("last_seen", scope, departed(name))
     _make_newcomer(ledger, name)
     return owed
 

@@ -10,6 +10,7 @@ from formup._model.blueprint import Blueprint
 from formup._model.graph import TaskRecord
 from formup._model.moves import Move, role_scope
 from formup._model.ports import Ledger
+from formup._model.procedures import Call, group_of, procedure_of
 from formup._model.records import EntryKind, NodeRecord, RolloutSlot, health_key
 from formup._model.rollout import OF_A_TEARDOWN
 
@@ -47,15 +48,17 @@ def apply_move(ledger: Ledger, move: Move) -> None:
     rename("unproven", move.tasks)
     rename("nodes", move.nodes, lambda name, known: _node(known, move.node(name)))
     rename("facts", move.nodes)
-    rename("calls", {}, lambda _, c: replace(c, limit=c.limit and tuple(map(move.node, c.limit))))
+    rename("calls", {}, lambda _, call: _call(call, move, scopes))
     rename("established_nodes", move.nodes)
     rename("roles", move.roles, lambda _, nodes: tuple(map(move.node, nodes)))
     rename("primaries", scopes, lambda _, node: move.node(node))
     rename("leaders", scopes, lambda _, node: move.node(node))
+    rename("last_seen", scopes, lambda _, node: move.node(node))
+    rename("probes", scopes, lambda _, p: replace(p, nodes=tuple(map(move.node, p.nodes))))
     # A value that is a node's name binds something to that node.
     rename("metadata", {}, lambda _, data: move.node(data) if isinstance(data, str) else data)
     slots = {
-        key: RolloutSlot.key(key.partition(" ")[2], move.node(slot.node))
+        key: RolloutSlot.key(RolloutSlot.rollout_in(key), move.node(slot.node))
         for key, slot in snapshot.slots.items()
     }
     rename("slots", slots, lambda _, slot: _slot(slot, move))
@@ -82,12 +85,44 @@ def follow_renamed_scopes(ledger: Ledger, blueprint: Blueprint) -> bool:
         if is_renamed and is_unknown and old.scope in snapshot.primaries:
             ledger.put("primaries", task.scope, snapshot.primaries[old.scope])
             ledger.put("leaders", task.scope, snapshot.leaders.get(old.scope))
+            ledger.put("last_seen", task.scope, snapshot.last_seen.get(old.scope))
+            for call in list(snapshot.calls.values()):
+                ledger.put("calls", call.procedure, _call(call, Move(), {old.scope: task.scope}))
             has_followed = True
         if old.rollout and task.rollout and old.rollout not in rollouts:
             _move_slots(ledger, old.rollout, task.rollout)
             _move_slots(ledger, old.rollout + OF_A_TEARDOWN, task.rollout + OF_A_TEARDOWN)
             ledger.put("tasks", name, replace(old, rollout=task.rollout))
     return has_followed
+
+
+def follow_renamed_procedure(ledger: Ledger, old: str, new: str) -> None:
+    """Give a procedure's last call, and all that it has left, the procedure's new name."""
+    snapshot = ledger.snapshot
+
+    def renamed(task: str) -> str:
+        is_own = procedure_of(task) == old
+        return group_of(new) + task.removeprefix(group_of(old)) if is_own else task
+
+    ledger.put("calls", new, snapshot.calls[old].renamed(new))
+    records = [record for record in snapshot.aside.values() if procedure_of(record.task) == old]
+    tasks = {task for task, _ in (*snapshot.aside, *snapshot.open_attempts)}
+    for record in records:
+        ledger.drop_unit(record.key)
+        ledger.put_unit(replace(record, task=renamed(record.task)))
+    ledger.rename_attempts(Move({task: renamed(task) for task in tasks if renamed(task) != task}))
+    for key, slot in list(snapshot.slots.items()):
+        if procedure_of(rollout := RolloutSlot.rollout_in(key)) == old:
+            ledger.put("slots", key, None)
+            moved = replace(slot, owed=tuple(map(renamed, slot.owed)))
+            ledger.put("slots", RolloutSlot.key(renamed(rollout), slot.node), moved)
+    # The old name stays known as a procedure's, since the history may still have it.
+    ledger.put("calls", old, Call(old, snapshot.last_attempt, is_done=True))
+
+
+def _call(call: Call, move: Move, scopes: Mapping[str, str]) -> Call:
+    pinned = {scopes.get(scope, scope): move.node(node) for scope, node in call.pinned.items()}
+    return replace(call, limit=call.limit and tuple(map(move.node, call.limit)), pinned=pinned)
 
 
 def _move_slots(ledger: Ledger, old: str, new: str) -> None:

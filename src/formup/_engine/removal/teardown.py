@@ -30,8 +30,16 @@ def _primary(record: UnitRecord, blueprint: Blueprint, snapshot: Snapshot) -> No
     scope = task.scope if task else ""
     if scope in blueprint.primaries:
         return blueprint.nodes[blueprint.primaries[scope]]
-    known = snapshot.nodes.get(snapshot.primaries.get(scope, ""))
-    return known.node if known else None
+    last = (snapshot.last_seen.get(scope), snapshot.primaries.get(scope))
+    return next((snapshot.node(name) for name in last if name and name in snapshot.nodes), None)
+
+
+def scope_of_teardown(record: UnitRecord, snapshot: Snapshot) -> str:
+    """Return the scope at whose primary a unit's teardown runs, or "" if it runs elsewhere."""
+    teardown, task = record.spec.teardown, snapshot.tasks.get(record.task)
+    if teardown and teardown.elsewhere:
+        return teardown.elsewhere.scope
+    return task.scope if task and teardown and teardown.at == "primary" else ""
 
 
 def teardown_hosts(

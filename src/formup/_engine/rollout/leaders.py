@@ -3,15 +3,20 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
+from msgspec.structs import replace
+
 from formup._engine import remedies
 from formup._engine.dispatch.attempts import AttemptRequest, Attempts
 from formup._engine.dispatch.queries import verdict
+from formup._engine.plan import Plan
+from formup._engine.removal.teardown import scope_of_teardown
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command
 from formup._model.errors import FormupError, NodeError, NoSuchUser
 from formup._model.events import Notice
 from formup._model.graph import Removal, Unit
 from formup._model.names import fold
+from formup._model.records import Snapshot
 from formup._model.rollout import LeaderCheck, Probe
 from formup._model.work import Node
 
@@ -41,12 +46,12 @@ class Leaders:
         self.found: dict[str, str | None] = {}  # by scope, in this run
 
     async def settle(self, scope: str, probe: Probe, *, may_be_down: bool) -> bool:
-        """Find a scope's leader and store it. Return whether it is another than the state knew.
+        """Find a scope's leader and store it. Return whether it is another than the plan has.
 
         Raises FormupError if that is in doubt. With `may_be_down`, a cluster that has had a leader
-        may have none.
+        may have none, and then the one that was last seen stands in.
         """
-        known = self._snapshot.leaders.get(scope)
+        planned, known = self._snapshot.leaders.get(scope), self._snapshot.last_leader(scope)
         # The leader may be a node that is on its way out.
         leaving = {
             node
@@ -76,15 +81,34 @@ class Leaders:
             raise _doubt(scope, leaders, known, unasked)
         self.found[scope] = leaders[0] if leaders else None
         if leaders:
-            self._attempts.ledger.put("leaders", scope, leaders[0])
+            self._attempts.ledger.put("last_seen", scope, leaders[0])
             self._attempts.ledger.put("probed", scope, self._snapshot.last_attempt)
-        return bool(leaders) and leaders[0] != known
+        self._attempts.ledger.put("leaders", scope, self._snapshot.last_leader(scope))
+        return self._snapshot.leaders.get(scope) != planned
+
+    async def look(self, scope: str, probe: Probe) -> None:
+        """Ask once, and note the leader as seen if there is just one. No answer is an error."""
+        leaders = await self._ask(probe, filter(self._snapshot.nodes.__contains__, probe.nodes))
+        self.found[scope] = leaders[0] if len(leaders) == 1 else None
+        if len(leaders) == 1:
+            self._attempts.ledger.put("last_seen", scope, leaders[0])
 
     async def holds(self, check: LeaderCheck, node: str, blueprint: Blueprint) -> bool:
         """Ask again, just before a unit starts, and return whether its assumption holds.
 
+        The first `once` unit of a call pins its node for the later ones of its scope.
         Raises NodeError if its own node cannot say, and FormupError if nobody can.
         """
+        if check.pins and self._snapshot.call and check.scope in self._snapshot.call.pinned:
+            return True
+        if check.scope in blueprint.probes and not await self._confirms(check, node, blueprint):
+            return False
+        if check.pins and (call := self._snapshot.call):
+            self._snapshot.call = replace(call, pinned={check.scope: node} | call.pinned)
+            self._attempts.ledger.put("calls", call.procedure, self._snapshot.call)
+        return True
+
+    async def _confirms(self, check: LeaderCheck, node: str, blueprint: Blueprint) -> bool:
         probe = blueprint.probes[check.scope]
         leader = self.found.get(check.scope)
         if leader is not None and leader not in probe.nodes and check.leads:
@@ -97,7 +121,7 @@ class Leaders:
             return False
         if leader is None and check.leads:
             spared = set(self._without).intersection(probe.nodes)
-            has_led = check.scope in self._snapshot.leaders
+            has_led = bool(self._snapshot.last_leader(check.scope))
             unasked = set() if leaders else self._unasked(probe)
             if unasked or (spared and has_led and not leaders):
                 raise _doubt(check.scope, [], None, unasked, spared)
@@ -134,6 +158,29 @@ class Leaders:
         asked = [n for n in nodes if n not in self._unreachable and n not in self._without]
         answers = await asyncio.gather(*map(leads, asked))
         return [name for name, answer in zip(asked, answers, strict=True) if answer]
+
+
+def probes_for(
+    plan: Plan, snapshot: Snapshot, also: Collection[str]
+) -> Iterator[tuple[str, Probe]]:
+    """Yield the probes whose answers matter to a plan, and `also` the file's for those scopes.
+
+    A stored one stands in where a teardown runs at the primary of a scope that the file lacks.
+    """
+    blueprint, stored = plan.blueprint, snapshot.tasks
+    planned = {task for task, _ in plan.units}
+    scopes = {stored[t].scope for t in planned if t in stored and not snapshot.is_called(t)}
+    scopes |= plan.scopes.union(also)
+    for scope, probe in blueprint.probes.items():
+        has_machines = blueprint.expected.isdisjoint(probe.nodes)
+        if has_machines and (scope in scopes or planned & probe.tasks):
+            yield scope, probe
+    if gone := snapshot.probes.keys() - blueprint.primaries.keys():
+        removed = (snapshot.units.get(k) for k, d in plan.units.items() if d.action == "delete")
+        for scope in sorted(gone & {scope_of_teardown(r, snapshot) for r in removed if r}):
+            probe = snapshot.probes[scope]
+            machines = {name for name, known in snapshot.nodes.items() if known.machine}
+            yield scope, replace(probe, nodes=tuple(n for n in probe.nodes if n in machines))
 
 
 def assumed_leaders(

@@ -87,6 +87,10 @@ class FrontEnd(Protocol):
         """Return the procedures. This needs no `load`."""
         return []
 
+    def former_procedures(self) -> dict[str, str]:
+        """Return today's name for each that a procedure has had."""
+        return {}
+
     def compile_procedure(self, name: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
         """Return what one of the procedures does. Without a call in the snapshot, it is checked."""
         return Blueprint()

@@ -109,6 +109,10 @@ class ClusterFileFrontEnd(FrontEnd):
         """Return the procedures of the file and of its services."""
         return list(map(view_of, self._file.procedures.values()))
 
+    def former_procedures(self) -> dict[str, str]:
+        """Return today's name for each that a procedure has had, by its service's `was`."""
+        return {old: each.name for each in self._file.procedures.values() for old in each.formers}
+
     def compile_procedure(self, name: str, snapshot: Snapshot, digest: Digest) -> Blueprint:
         """Place a procedure's tasks on the nodes. A rotation that no apply has begun is ignored."""
         self._relabel(snapshot.node_labels(), snapshot.task_labels())
@@ -126,10 +130,10 @@ class ClusterFileFrontEnd(FrontEnd):
         return compile_cluster(cluster, snapshot, digest, self._diagnostics)
 
     def call_params(self) -> dict[str, Value]:
-        """Return the procedure's own values but for a `command`'s, and the stack's given ones."""
+        """Return the procedure's own values, and the stack's given ones."""
         stack, own = self._cluster.params, self._own
         given = {name: value for name, value in stack.values.items() if name in stack.given}
-        return given | {n: value for n, value in own.values.items() if n not in own.commanded}
+        return given | own.values
 
     def params(self) -> Params:
         """Return the parameters of the file and of its services."""
