@@ -78,6 +78,12 @@ def test_calls_stay_on_one_node_and_later_runs_know_where_the_leader_went(projec
     assert "to = db3" in project.follow(anew, "to finish the last call").stdout
     assert project.take_record() == ["demote db2", "rejoin db2"]
 
+    cut_off = do(project, "switchover", "-P", "to=db1", "--limit", "N@db:primary")
+    project.follow(project.follow(cut_off, "to finish it", status=1), "to bring it up")
+    assert leader.read_text() == "db1\n"
+    do(project, "switchover", "-P", "to=db3")
+    project.take_record()
+
     leader.write_text("")
     project.apply("--repair")
     assert project.take_record() == ["boot db3"]

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
+from msgspec.structs import replace
+
 from formup._engine import remedies
 from formup._engine.elsewhere.progress import assumed
 from formup._engine.plan import Plan
@@ -28,6 +30,7 @@ class ProcedureRun(Run):
             await self._look_at_leaders()
         if not self._state.complete:
             return {}
+        self._widen_limit_if_leaderless()
         plan, call = self.plan, self._snapshot.call
         assert call
         wanted = plan.blueprint.nodes if call.limit is None else frozenset(call.limit)
@@ -35,8 +38,8 @@ class ProcedureRun(Run):
             self._state.not_started = len(owed)
             tasks = ", ".join(sorted({task for task, _ in owed}))
             message = f"the call is unfinished: it still owes {tasks}"
-            if plan.intent.without:
-                message += f", having gone without {fold(plan.intent.without)}"
+            if without := plan.intent.without & plan.blueprint.nodes.keys():
+                message += f", having gone without {fold(without)}"
             finish = Command("to finish it", (call.procedure, "--resume"), "do")
             self._attempts.listener(Notice(None, message, (finish,)))
             return {}
@@ -44,12 +47,27 @@ class ProcedureRun(Run):
         self._ledger.conclude(plan.blueprint, outputs)
         return outputs
 
+    def _widen_limit_if_leaderless(self) -> None:
+        """Keep whole tasks owed that a limit has cut off, if the call has left no leader behind.
+
+        One of them may be the promotion, which no new call could make up for.
+        """
+        snapshot, leaders = self._snapshot, self._leaders
+        call = snapshot.call
+        has_led = filter(snapshot.last_leader, leaders.asked)
+        if not call or call.limit is None or all(map(leaders.found.get, has_led)):
+            return
+        begun = {task for task, _ in snapshot.units}
+        nodes = {node for task, node in self.plan.left_out if task not in begun}
+        snapshot.call = replace(call, limit=tuple(sorted(nodes.union(call.limit))))
+        self._ledger.put("calls", call.procedure, snapshot.call)
+
     async def _look_at_leaders(self) -> None:
         """Note who leads the scopes that the call has asked about. It may have moved."""
         snapshot = self._snapshot
         for scope, probe in self.plan.blueprint.probes.items():
             is_fresh = snapshot.probed.get(scope) == snapshot.last_attempt
-            if scope in self._leaders.found and not is_fresh:
+            if scope in self._leaders.asked and not is_fresh:
                 await self._leaders.look(scope, probe)
 
     async def _find_repairs(self) -> None:

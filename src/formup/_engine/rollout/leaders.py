@@ -43,7 +43,8 @@ class Leaders:
         self._node = node
         self._unreachable: dict[str, NodeError] = {}
         self._hung: dict[str, str] = {}  # reached, but with neither a yes nor a no, and why
-        self.found: dict[str, str | None] = {}  # by scope, in this run
+        self.found: dict[str, str | None] = {}  # by scope, for the plan that is in force
+        self.asked: set[str] = set()  # the scopes that have been settled, for any plan
 
     async def settle(self, scope: str, probe: Probe, *, may_be_down: bool) -> bool:
         """Find a scope's leader and store it. Return whether it is another than the plan has.
@@ -51,6 +52,7 @@ class Leaders:
         Raises FormupError if that is in doubt. With `may_be_down`, a cluster that has had a leader
         may have none, and then the one that was last seen stands in.
         """
+        self.asked.add(scope)
         planned, known = self._snapshot.leaders.get(scope), self._snapshot.last_leader(scope)
         # The leader may be a node that is on its way out.
         leaving = {
