@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from formup._actions import hiera, packages, puppet, salt
-from formup._actions.ansible.action import ANSIBLE
+from formup._actions.ansible.schema import ANSIBLE
 from formup._actions.containers.action import CONTAINER
 from formup._actions.registry import BUILT_IN
 from formup._clusterfile import schema

@@ -27,6 +27,11 @@ class BundlePacker:
         self._root = os.path.abspath(base)
         self._entries: dict[str, FileEntry] = {}
 
+    @property
+    def root(self) -> Path:
+        """The nearest directory of all that has been added."""
+        return Path(self._root)
+
     def add(self, path: Path) -> None:
         """Add a file, or a directory with all that is in it."""
         name = os.path.abspath(path)

@@ -8,53 +8,23 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from formup._actions.ansible.playbooks import PlaybookScanner, is_playbook
+from formup._actions.ansible.files import find_files
+from formup._actions.ansible.schema import ANSIBLE
 from formup._actions.base import ActionContext, WorkBuilder
-from formup._actions.tool import (
-    DRIFT,
-    TAG_LIST,
-    TOOL_MEANING,
-    ToolAction,
-    plain_inputs,
-    tag_options,
-)
+from formup._actions.tool import TOOL_MEANING, ToolAction, plain_inputs, tag_options
 from formup._inventory.nodes import Member, Provenance
-from formup._model.errors import InputError
 from formup._model.secrecy import secret
 from formup._model.values import Value, as_text
 from formup._model.work import FileBundle, FileEntry
 from formup._source.bundles import bundle_of
-from formup._source.common_shapes import EXPRESSION, PATH
+from formup._source.common_shapes import PATH
 from formup._source.settings import ShippedSecrets
-from formup._source.shapes import FLAG, Either, Fields, Key, List, ListOf, Record, Text
-from formup._source.tree import Items, Pairs, Scalar, Tree
-from formup._source.yaml11 import as_yaml
+from formup._source.shapes import Either, Fields, Key, List
+from formup._source.tree import Items, Scalar
 
-_PLAY = "formup-play.yml"
 _HOSTVARS = re.compile(rb"\bhostvars\b")
 _GROUPS = re.compile(rb"\bgroups *[\[.|}]|\bin groups\b|inventory_hostnames")
 _OWN_VARS = re.compile(r"/(group|host)_vars/([^/]+?)(?:\.ya?ml|\.json)?(?:/|$)")
-
-ANSIBLE = Record(
-    {
-        "tasks": Key(Either(PATH, List()), "A task list, inline or in a file"),
-        "playbook": Key(PATH, "A playbook, in place of `tasks`"),
-        "role": Key(
-            Text("a role's name or path"),
-            "A role's name or path, in place of `tasks` or `playbook`",
-        ),
-        **dict.fromkeys(("tags", "skip_tags"), Key(TAG_LIST, "As in Ansible")),
-        "gather_facts": Key(
-            FLAG, "For `tasks` and `role`. True by default; false saves a second or two."
-        ),
-        "vault_password": Key(
-            EXPRESSION, "For encrypted files and values. Give it from a secret parameter."
-        ),
-        "ship": Key(ListOf(PATH), "More files and directories, for what formup's search misses"),
-        "drift": DRIFT,
-    },
-    dict.fromkeys(("vars", "extra_vars"), "write 'inputs', beside 'ansible'"),
-)
 
 
 class AnsibleAction(ToolAction):
@@ -69,12 +39,9 @@ class AnsibleAction(ToolAction):
         self.has_dry_run = fields.get("drift", True)
         password = fields.get("vault_password")
         self.expressions = [expressions.text(password)] if password else []
-        scanner = PlaybookScanner(context)
-        playbook = _playbook(fields, scanner, context)
-        for path in fields.get("ship", ()):
-            scanner.packer.add(expressions.locate(path))
-        self._settings = scanner.finish(playbook) | {"options": tag_options(fields, "--skip-tags")}
-        self._bundle = scanner.packer.pack()
+        files = find_files(fields, context, together=False)
+        self._settings = files.shipped_paths | {"options": tag_options(fields, "--skip-tags")}
+        self._bundle = files.bundle
         self._narrowed = functools.cache(self._narrow)
         own_vars = [entry for entry in self._bundle.entries if _OWN_VARS.search(entry.relative)]
         self._has_own_vars, self._secrets = bool(own_vars), ShippedSecrets(own_vars)
@@ -116,45 +83,6 @@ class AnsibleAction(ToolAction):
             return not match or match[2] in own[match[1]]
 
         return bundle_of(filter(is_own, self._bundle.entries))
-
-
-def _playbook(fields: Fields, scanner: PlaybookScanner, context: ActionContext) -> Path:
-    """Add the playbook to the scanner, and return its path. One is made for tasks or a role."""
-    kind = context.one_of(fields, ("tasks", "playbook", "role"))
-    given: Tree = fields[kind]
-    base = context.expressions.bases_at(context.place)[0]
-    path = context.expressions.locate(given) if isinstance(given, Scalar) else base / _PLAY
-    tree = (
-        scanner.read(path, given.place) if isinstance(given, Scalar) and kind != "role" else given
-    )
-    if kind != "role" and not isinstance(tree, Items):
-        raise InputError("this is neither a playbook nor a task list", "write a list", tree.place)
-    if kind == "playbook" or is_playbook(tree):
-        if not is_playbook(tree):
-            remedy = "give each play its 'hosts', or name this file under 'tasks'"
-            raise InputError("this is not a playbook", remedy, tree.place)
-        if "gather_facts" in fields:
-            message = "a playbook says by itself whether it gathers facts"
-            raise InputError(message, "move the key there", fields.place("gather_facts"))
-        scanner.add_playbook(path, tree, as_yaml(tree) if tree is given else None)
-        return path
-
-    def word(text: str) -> Scalar:
-        return Scalar(text, given.place, plain=text in ("true", "false"))
-
-    def pairs(**values: Tree) -> Pairs:
-        return Pairs({key: (word(key), value) for key, value in values.items()}, given.place)
-
-    body = {"tasks": tree}
-    if isinstance(given, Scalar):
-        base = path.parent if kind == "tasks" or path.is_dir() else base
-        name = word(path.name if kind == "tasks" or path.is_dir() else given.text)
-        item = name if kind == "role" else pairs(import_tasks=name)
-        body = {"roles" if kind == "role" else "tasks": Items([item], given.place)}
-    facts = word(as_text(fields.get("gather_facts", True)))
-    play = Items([pairs(hosts=word("all"), gather_facts=facts, **body)], given.place)
-    scanner.add_playbook(base / _PLAY, play, as_yaml(play))
-    return base / _PLAY
 
 
 def _text(entry: FileEntry) -> bytes:

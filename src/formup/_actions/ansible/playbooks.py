@@ -61,8 +61,13 @@ class PlaybookScanner:
         self._seen: set[str] = set()
         self._config = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=";")
         self._config_directory: Path | None = None
-        self._role_homes: dict[Path, None] = {}  # those that Ansible has to be told of
+        self.role_homes: dict[Path, None] = {}  # those that Ansible has to be told of
         self.packer = BundlePacker(self._folder, self._place, self._bases[0])
+
+    @property
+    def config(self) -> Path | None:
+        """The user's ansible.cfg, once a playbook has been added."""
+        return self._config_directory / "ansible.cfg" if self._config_directory else None
 
     def read(self, path: Path, wanted_at: Place) -> Tree:
         """Parse one of Ansible's YAML files, which may have Ansible's tags."""
@@ -91,14 +96,14 @@ class PlaybookScanner:
         They are relative to the bundle, so nothing may be added afterwards.
         """
         config = (self._config_directory or playbook.parent) / "ansible.cfg"
-        if not (self._config_directory or self._role_homes):
+        if not (self._config_directory or self.role_homes):
             return {"playbook": self.packer.relative(playbook)}
         if not self._config.has_section("defaults"):
             self._config.add_section("defaults")
         defaults = self._config["defaults"]
         for key in [key for key in defaults if _CONTROLLER_ONLY.fullmatch(key)]:
             del defaults[key]
-        homes = [os.path.relpath(home, config.parent) for home in self._role_homes]
+        homes = [os.path.relpath(home, config.parent) for home in self.role_homes]
         defaults["roles_path"] = ":".join([*homes, defaults.get("roles_path", _NODE_ROLES)])
         self._config.write(text := io.StringIO())
         self.packer.put(config, text.getvalue())
@@ -267,7 +272,7 @@ class PlaybookScanner:
             self._diagnostics.warn(f"the project has no role '{name}'", given.place, remedy)
         for home, role in found if not name.startswith("/") else ():
             if home not in (*usual, *siblings):
-                self._role_homes[home] = None
+                self.role_homes[home] = None
             self.packer.add(role)
             for part in ("meta", "tasks", "handlers", "defaults", "vars"):
                 self._scan(role / part, [role, near[-1]], is_template=False)
