@@ -138,6 +138,16 @@ class WorkBuilder(Protocol):
     def add_bundle(self, name: str, bundle: FileBundle) -> None:
         """Ship a directory for the hook to work from, and add its listing as a fingerprint."""
 
+    def add_listing(self, name: str, bundle: FileBundle) -> None:
+        """Add the listing of a directory as a fingerprint, and do not ship it."""
+
+    def withhold(self, name: str, fingerprint: str = "") -> None:
+        """Tell of a path or a bundle's digest that is not shipped, since it is other nodes' own.
+
+        An earlier formup has shipped it, so it is removed. The `fingerprint` that has been added
+        for it is dropped, which is no reason for the unit to run.
+        """
+
     def refuse(self, *mistakes: Diagnostic) -> None:
         """Report mistakes that only show once the values are known."""
 
@@ -165,6 +175,7 @@ class TaskAction:
     inputs_are_variables = False  # it gets the task's inputs in its environment too
     varies_by_node = False  # `arguments` reads the node, other nodes or the watched tasks
     ships_bundles = False  # it calls `add_bundle`, and the node keeps those for the task
+    shipped_path = ""  # a directory in the work directory, which goes when the unit does
     writes_on_controller = False  # it has `controller_paths`
     works_elsewhere = False  # with `at`, one host can run it for many nodes
     outlives_boot = False  # its hook carries on after the node has restarted

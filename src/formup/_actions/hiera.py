@@ -71,7 +71,7 @@ class HieraAction(FilesAction):
         fields = context.long_form(given, "config")
         if not fields.keys() & {"config", "source", "data"}:
             raise InputError("this has no data", "give 'data', 'source' or 'config'")
-        self._directory = directory_of(context.label)
+        self._directory = self.shipped_path = directory_of(context.label)
         self._fields, self._context = fields, context
         self._entries: list[tuple[Scalar, Fields | None]] = []
         for key, tree in fields.get("data", ()):

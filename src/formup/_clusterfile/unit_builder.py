@@ -30,9 +30,11 @@ from formup._model.work import (
     Fingerprint,
     Job,
     Payload,
+    Shipment,
     Teardown,
     Work,
 )
+from formup._runner.bundles import claim_name
 
 _T = TypeVar("_T")
 
@@ -129,6 +131,8 @@ class UnitBuilder(WorkBuilder):
         self._paths: list[str] = []
         self._fetches: list[Fetch] = []
         self._bundles: list[FileBundle] = []
+        self._withheld: list[str] = []
+        self._dropped: dict[str, Fingerprint | NotYetKnown] = {}  # the fingerprints of those
         self._secrets = set(cache.secrets)
         self._unknown: NotYetKnown | None = None
         self._errors: list[Diagnostic] = []
@@ -231,12 +235,15 @@ class UnitBuilder(WorkBuilder):
             parcels=tuple(self._bundles),
             owner=task.label if action.ships_bundles else "",
         )
-        return Work(
+        shipped = claim_name(job.owner) if job.owner else action.shipped_path
+        work = Work(
             job=job,
             fingerprints=self._fingerprints,
             unknown=self._unknown,
             at=hosts.work,
             teardown=self._teardown(bare, job.owner, hosts.teardown),
+            shipment=Shipment(user or "", (shipped,)) if shipped else None,
+            withheld=tuple(self._withheld),
             secrets=frozenset(self._secrets),
             secret_outputs=frozenset(name for name, secret in task.outputs.items() if secret),
             watch=self._cache.watch,
@@ -245,6 +252,16 @@ class UnitBuilder(WorkBuilder):
             once=task.once,
             idempotent=task.idempotent,
             always_changes=action.always_changes and not task.unless,
+        )
+        return replace(work, is_unedited=True) if self._differs_by_withheld(work) else work
+
+    def _differs_by_withheld(self, work: Work) -> bool:
+        """Return whether the unit is as an earlier formup has run it, which withheld nothing."""
+        record = self._record() if self._dropped else None
+        if record is None or record.spec.shipment:
+            return False
+        return record.spec.has_parts_of(
+            replace(work, fingerprints=work.fingerprints | self._dropped)
         )
 
     def _environment(self) -> dict[str, str]:
@@ -367,11 +384,21 @@ class UnitBuilder(WorkBuilder):
 
     def add_bundle(self, name: str, bundle: FileBundle) -> None:
         """Add a bundle to the job, with a listing of its files that all nodes share."""
+        self.add_listing(name, bundle)
+        self._bundles.append(bundle)
+
+    def add_listing(self, name: str, bundle: FileBundle) -> None:
+        """Add a bundle's listing as a fingerprint."""
         listings = self._cache.listings
         if bundle.digest not in listings:
             listings[bundle.digest] = _listing(bundle)
         self._fingerprints[name] = listings[bundle.digest]
-        self._bundles.append(bundle)
+
+    def withhold(self, name: str, fingerprint: str = "") -> None:
+        """Keep the name for the work, and set the fingerprint aside."""
+        self._withheld.append(name)
+        if fingerprint in self._fingerprints:
+            self._dropped[fingerprint] = self._fingerprints.pop(fingerprint)
 
     def refuse(self, *mistakes: Diagnostic) -> None:
         """Keep mistakes for `work` to raise, so that all of them are found in one go."""

@@ -107,6 +107,8 @@ class Run:
             await self._find_repairs()
 
         results = await self._approve_and_execute()
+        if self.execution and not self._state.declined:
+            await self._remove_shipped_files()
         if results is None or not self._state.complete:
             return False
 
@@ -313,6 +315,7 @@ class Run:
 
     async def _execute(self, plan: Plan) -> Execution:
         """Store what must outlast a failure, and run the plan's graph."""
+        self._identity.shipped.note_unlisted()
         self._ledger.remember(plan.blueprint)
         self.execution = Execution(
             plan, self._attempts, self._leaders, self._health, self._state, self._withdraw
@@ -327,6 +330,20 @@ class Run:
         self._discover()
         gone = (node for node in lent if node.name not in self._snapshot.nodes)
         await together(map(self._identity.let_go_late, gone))
+
+    async def _remove_shipped_files(self) -> None:
+        """Remove from the nodes that stay what was shipped for units that they no longer have."""
+        plan, identity = self.plan, self._identity
+        away = self._state.unreachable | self._verifier.silent.keys() | plan.intent.without
+
+        def is_wanted(name: str) -> bool:
+            return plan.intent.covers(name) and name not in away
+
+        if not self._state.interrupted:
+            blueprint = plan.blueprint
+            await identity.shipped.remove_due(
+                blueprint, is_wanted, identity.claimed, identity.is_own
+            )
 
     async def _let_leavers_go(self) -> None:
         """End the claims on the machines that have left the file, and are owed no teardown.

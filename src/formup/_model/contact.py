@@ -36,6 +36,7 @@ class Contact(Struct, frozen=True):
     neighbours: dict[str, Neighbour] = {}
     reached: dict[str, int] = {}  # by state: the number of the latest attempt in the journal
     is_tidy: bool = True  # the claim is in all its places, and the node's name leads to its folder
+    bundle_claims: tuple[str, ...] = ()  # one for each task that this user keeps file bundles for
 
 
 class ClaimRequest(Struct, frozen=True):

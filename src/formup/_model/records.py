@@ -15,7 +15,7 @@ from formup._model.rollout import Probe
 from formup._model.rotation import Generated, Rotation
 from formup._model.secrecy import UNSEEN
 from formup._model.values import Value
-from formup._model.work import Action, At, Fingerprint, Job, Machine, Node, Teardown, Work
+from formup._model.work import Action, At, Fingerprint, Job, Machine, Node, Shipment, Teardown, Work
 
 # The maps of a snapshot that `Ledger.put` sets. The state has older names for some.
 EntryKind: TypeAlias = Literal[
@@ -74,6 +74,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     at: At | None = None
     progress: Progress | None = None  # until every host has done the work
     only_restores: bool = False  # its `fetch` replaces no copy, also when a failure is tried again
+    shipment: Shipment | None = None  # an earlier formup has not stored it
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
@@ -92,6 +93,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
             keyed=tuple(keyed) if work.secrets else None,
             is_exact=True,
             at=work.at,
+            shipment=work.shipment,
         )
 
     def has(self, name: str, part: Fingerprint) -> bool:
@@ -210,6 +212,9 @@ class NodeRecord(Struct, frozen=True, omit_defaults=True):
     ssh_config: str = ""  # the one through which `machine` was seen
     # Its journal may have got this far without the history showing it. None if nobody has looked.
     reached: int | None = None
+    # By user, the names of shipments that it may have, and of those that it should never have got.
+    shipped: dict[str, tuple[str, ...]] = {}
+    withheld: dict[str, tuple[str, ...]] = {}
 
     @property
     def goes_by_ssh_config(self) -> bool:

@@ -187,6 +187,16 @@ class FileBundle(Struct, frozen=True):
     entries: tuple[FileEntry, ...]  # each after its parent
 
 
+class Shipment(Struct, frozen=True):
+    """What a node keeps for a tool to work from, and who has it there.
+
+    A name is a task's claim on file bundles, a bundle's digest, or a path in the work directory.
+    """
+
+    user: str  # through sudo, or empty
+    names: tuple[str, ...]
+
+
 class At(Struct, frozen=True, omit_defaults=True):
     """The hosts that do a unit's work in place of its node, and how they were selected."""
 
@@ -281,6 +291,8 @@ class Work(Struct, frozen=True, kw_only=True):
     unknown: NotYetKnown | None = None  # if set, `job` has gaps and must not run
     at: At | None = None  # where it runs, if not on the unit's node. That is no fingerprint.
     teardown: Teardown | None = None
+    shipment: Shipment | None = None  # it goes from the node when the unit does
+    withheld: tuple[str, ...] = ()  # other nodes' own, which an earlier formup has shipped too
     secrets: frozenset[str] = frozenset()
     secret_outputs: frozenset[str] = frozenset()
     watch: tuple[str, ...] = ()  # tasks whose change on this node makes it run

@@ -22,6 +22,11 @@ if TYPE_CHECKING:
     Entry = List[Any]
 
 
+def claim_name(owner: str) -> str:
+    """Return the name of the file that lists a task's bundles."""
+    return hashlib.sha256(owner.encode()).hexdigest()[:24] + ".claim"
+
+
 class BundleStore:
     """The bundles of one spool. `progress` is called during long work, to keep the link alive."""
 
@@ -70,17 +75,26 @@ class BundleStore:
         With `drop_earlier`, it needs no others, and all unclaimed bundles are removed. That waits
         for the task's success, since until then a container may be using an earlier one.
         """
-        path = self.path(hashlib.sha256(owner.encode()).hexdigest()[:24] + ".claim")
+        path = self.path(claim_name(owner))
         descriptor = disk.create(path, os.O_TRUNC if drop_earlier else os.O_APPEND)
         with os.fdopen(descriptor, "wb") as file:
             file.write("".join(digest + "\n" for digest in digests).encode())
         disk.sync_path(path)
         if drop_earlier:
-            claims = [disk.read(self.path(name + ".claim")) for name in self._named(".claim")]
-            for digest in set(self._named(".list")) - set(" ".join(claims).split()):
-                if os.path.lexists(self.path(digest)):
-                    disk.remove(self.path(digest))
-                os.unlink(self.path(digest + ".list"))
+            self.drop([])
+
+    def drop(self, names: "List[str]") -> None:
+        """Remove these claims, the bundles with these digests, and all that nobody claims then."""
+        claimed = set()
+        for claim in (name + ".claim" for name in self._named(".claim")):
+            if claim in names:
+                os.unlink(self.path(claim))
+            else:
+                claimed.update(disk.read(self.path(claim)).split())
+        for digest in set(self._named(".list")) - claimed.difference(names):
+            if os.path.lexists(self.path(digest)):
+                disk.remove(self.path(digest))
+            os.unlink(self.path(digest + ".list"))
 
     def _named(self, suffix: str) -> "List[str]":
         names = map(os.fsdecode, os.listdir(self._root))

@@ -100,6 +100,7 @@ class _Server:
             "folder": self._spool.folder,
             "system": "" if self._is_alone else machine.system(),
             "uid": os.geteuid(),
+            "bundle_claims": self._spool.bundle_claims(),
             **Claims(self._spool, self._is_alone).describe(),
         }
 

@@ -97,6 +97,12 @@ class Spool:
 
         return BundleStore(self.path + b"/parcels", progress)
 
+    def bundle_claims(self) -> "List[str]":
+        """Return the names of the tasks' claims on file bundles."""
+        root = self.path + b"/parcels"
+        names = map(os.fsdecode, os.listdir(root) if os.path.isdir(root) else ())
+        return sorted(name for name in names if name.endswith(".claim"))
+
     def kept_file(self, name: str) -> bytes:
         """Return the path of a file in which a hook can keep something beyond the attempt."""
         import hashlib

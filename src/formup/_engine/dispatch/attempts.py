@@ -125,6 +125,8 @@ class Attempts:
         if job.unless and (old := self.ledger.snapshot.units.get(request.key)):
             # An attempt whose result was lost may have made others than the one before it.
             job = replace(job, kept=() if old.status == "unknown" else tuple(old.outputs))
+        if spec.shipment:
+            self.identity.shipped.note(host.name, spec.shipment)
         shown = self.unstored(request.fingerprints)
         attempt = self.ledger.begin(
             request.key, host.name, journal, request.action, job, spec, shown, waited

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from formup._engine.identity.losses import forget_since, forget_work_files, latest_attempts
 from formup._engine.identity.status import MachineStatus, machine_status, refusal
+from formup._engine.removal.shipped import ShippedFiles
 from formup._model.contact import ClaimRequest, Contact
 from formup._model.errors import NodeError, NoSuchUser, RebuiltError, RefusedError
 from formup._model.events import Listener, Notice
 from formup._model.ports import Ledger, Transport
 from formup._model.records import NodeRecord
-from formup._model.work import Node
+from formup._model.work import Node, Shipment
 
 
 class Operator(Struct, frozen=True):
@@ -38,6 +39,7 @@ class Identity:
         self._transport = transport
         self._listener = listener
         self._operator = operator
+        self.shipped = ShippedFiles(ledger, transport, listener)
         self._latest: dict[str, int] | None = None
         self._audited: set[str] = set()  # their journals have been held against the state
         self._claimed: set[str] = set()
@@ -145,6 +147,7 @@ class Identity:
             ssh_config=self._operator.ssh_config,
         )
         self._ledger.put("nodes", node.name, record)
+        self.shipped.note(node.name, Shipment("", contact.bundle_claims))
         return has_lost
 
     async def claim(self, node: Node, *, takes_over: bool = False) -> None:
@@ -165,10 +168,15 @@ class Identity:
         self._claimed.add(node.name)
 
     async def let_go(self, node: Node) -> None:
-        """End this state's claim on a node that has left. One that cannot be reached keeps it."""
+        """Remove the shipped files from a node that has left, and end this state's claim on it.
+
+        One that cannot be reached keeps both.
+        """
         try:
             contact = await self.greet(node)
             if contact.folder and self.status_of(node.name, contact) == "own":
+                self.shipped.note(node.name, Shipment("", contact.bundle_claims))
+                await self.shipped.remove(node, needs={})
                 request = ClaimRequest(self._snapshot.id, self._operator.by, ends=True)
                 await self._transport.claim(node, request)
         except NodeError as error:
@@ -208,7 +216,18 @@ class Identity:
             if user and user not in self._snapshot.nodes[node.name].users:
                 known = self._snapshot.nodes[node.name]
                 self._ledger.put("nodes", node.name, replace(known, users=(*known.users, user)))
-        return (await self._transport.greet(node, user)).machine.token
+        contact = await self._transport.greet(node, user)
+        self.shipped.note(node.name, Shipment(user or "", contact.bundle_claims))
+        return contact.machine.token
+
+    async def is_own(self, node: Node) -> bool:
+        """Return whether a name leads to the machine that the state knows. Raises NodeError."""
+        return self.status_of(node.name, await self.greet(node)) == "own"
+
+    @property
+    def claimed(self) -> frozenset[str]:
+        """The nodes that this run has reached in order to work on them."""
+        return frozenset(self._claimed)
 
     def renewed(self, name: str, machine_id: str) -> None:
         """Note that an attempt has given a node a new machine id, and it is the same machine."""

@@ -1,6 +1,5 @@
 """Runs a playbook on this node alone."""
 
-
 from formup._runner.context import Context, Failure
 from formup._runner.hooks import tool
 from formup._runner.hooks.ansible_report import conclude, install_callback, read_report
