@@ -7,6 +7,10 @@ import subprocess
 import pytest
 import yaml
 
+from formup._clusterfile.cluster import read_node_list
+from formup._model.diagnostics import Diagnostics
+from formup._model.moves import Labels
+from formup._source.folder import Folder
 from tests.support.tools import program
 
 INI = r"""
@@ -94,6 +98,11 @@ def agree(project, source):
     listing = ansible(project, source)
     project.write(listing, "saved/listed.json")
     assert expected(listing)
+    layout = read_node_list(project.path / source, Folder(), "", Labels(), Diagnostics()).layout
+    for name, group in json.loads(listing).items():
+        if name != "_meta":
+            assert list(layout.groups[name].children) == group.get("children", [])
+            assert name == "all" or list(layout.groups[name].hosts) == group.get("hosts", [])
     for given in (source, "saved/listed.json"):
         nodes = project.json("nodes", "--nodes", given)
         assert {n["name"]: (sorted(n["roles"]), n["data"]) for n in nodes} == expected(listing)

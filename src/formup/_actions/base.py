@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from formup._expressions.expression import Expression, Expressions
 from formup._expressions.verbatim import Verbatim
-from formup._inventory.nodes import Member
+from formup._inventory.nodes import Inventory, Member
 from formup._model.diagnostics import Diagnostic, Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.records import Snapshot
@@ -30,6 +30,7 @@ class ActionContext(Struct, frozen=True, kw_only=True):
     place: Place  # of that key
     label: str  # the name under which nodes keep the task's things
     inputs: Collection[str]  # the names of the task's inputs
+    inventory: Inventory
     expressions: Expressions
     diagnostics: Diagnostics
     verbatim: list[Verbatim]  # add text that is not templated, to have stray braces in it found

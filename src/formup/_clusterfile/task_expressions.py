@@ -71,6 +71,7 @@ class TaskExpressions(Expressions):
         self._early = early
         self._service = service
         self.item = item
+        self.inventory = early.inventory
 
     def of_item(self, item: Item) -> "TaskExpressions":
         """Return the compiler in which `each` is this item."""

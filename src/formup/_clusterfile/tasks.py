@@ -367,6 +367,7 @@ class TaskReader:
             place=fields.place(given[0]),
             label=label,
             inputs=inputs,
+            inventory=self._expressions.inventory,
             expressions=self._expressions,
             diagnostics=self._diagnostics,
             verbatim=self._verbatim,

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from formup._inventory.layout import Layout
 from formup._inventory.secret_data import declared_secrecy
 from formup._inventory.service_uses import listed_services
 from formup._inventory.targets import syntax
@@ -28,7 +29,7 @@ from formup._source.collecting import collecting
 from formup._source.cycles import Edge, describe_cycles
 from formup._source.former_names import check_former_names, former_node_names
 from formup._source.shapes import Fields
-from formup._source.tree import Scalar, plain
+from formup._source.tree import Scalar, plain, texts
 
 PrimaryRule: TypeAlias = Scalar | Fields  # the value of `primary`: a target, or a probe
 
@@ -43,6 +44,9 @@ class Provenance(Struct, frozen=True):
     # For each variable that is a group's, that group, and whether it came from group_vars.
     groups: dict[str, tuple[str, bool]] = {}
     vaults: dict[str, str] = {}  # by their paths beside an inventory
+    places: dict[str, Place] = {}  # where each variable is set
+    file: Path | None = None  # the first of the inventory's files that has the host
+    layout: Layout = Layout.of((), {})  # of the whole inventory
 
 
 class Member(Struct, frozen=True):
@@ -78,7 +82,8 @@ class Provided(Struct, frozen=True):
 class Inventory(Struct):
     """All nodes of a cluster, and the roles, services and groups that they form.
 
-    Nodes are in natural order, so the order of a list in the file changes nothing.
+    Nodes are in natural order, so the order of a list in the file changes nothing. Only Ansible
+    goes by that order, which is kept in `layout`.
     """
 
     members: dict[str, Member] = {}
@@ -88,6 +93,7 @@ class Inventory(Struct):
     service_primaries: dict[str, PrimaryRule | None] = {}
     groups: dict[str, Target] = {}  # roles and services are among them
     group_places: dict[str, Place] = {}
+    layout: Layout = Layout.of((), {})
     formers: Formers = Formers()
     secrecy: dict[str, bool] = {}  # what `secret_data` declares
     images: dict[str | None, Scalar] = {}  # for stand-ins, by role, and under None for all others
@@ -156,6 +162,7 @@ class InventoryReader:
         self._drafts: dict[str, _NodeDraft] = {}
         self._listed = 0
         self._role_formers: dict[str, list[Scalar]] = {}
+        self._as_written: dict[str, list[str]] = {}  # the nodes of each role
         self._inventory = Inventory()
 
     def read(self, salt: str, labels: Labels, provenance: Mapping[str, Provenance]) -> Inventory:
@@ -192,6 +199,12 @@ class InventoryReader:
             if draft.site and draft.transport != "ssh":
                 message = f"a site's workers reach nodes over SSH, and not '{draft.transport}' ones"
                 self._diagnostics.error(message, draft.site.place, "remove 'site'")
+            elif draft.site and draft.ssh.keys() & {"config", "options"}:
+                message = f"{name} has an SSH config or options, and a site's workers use their own"
+                remedy = "move those to the workers' SSH config"
+                self._diagnostics.error(message, draft.site.place, remedy)
+        layout = next(iter(provenance.values()), Provenance()).layout
+        inventory.layout = layout.with_roles(self._as_written, drafts)
         named = inventory.services | inventory.roles
         inventory.groups = {name: syntax.NamesTerm(nodes) for name, nodes in named.items()}
         self._refuse_twins()
@@ -249,7 +262,9 @@ class InventoryReader:
             self._diagnostics.error(message, role.place("nodes"), "make two roles of it")
         self._note_formers(key, role, listed if local else [])
         data, ssh = _data(role, "data"), _ssh(role)
-        listed = sorted(set(listed), key=names.natural)
+        if isinstance(nodes, Fields):
+            listed.sort(key=names.natural)
+        self._as_written[key.text] = listed = list(dict.fromkeys(listed))
         self._inventory.role_primaries[key.text] = role.get("primary")
         for name in listed:
             draft = self._draft(name)
@@ -262,7 +277,7 @@ class InventoryReader:
                 message = f"another role has put this one's nodes in site '{draft.site.text}'"
                 self._diagnostics.error(message, role.place("site"), "a node has one site")
             draft.overlay(role, data, ssh)
-        return tuple(listed)
+        return tuple(sorted(listed, key=names.natural))
 
     def _note_formers(self, key: Scalar, role: Fields, local: list[str]) -> None:
         """Note a role's earlier names, and those of the local nodes that are named after it."""
@@ -364,16 +379,19 @@ def ssh_of(file: Fields, role: Fields | None) -> Ssh:
 def _ssh(fields: Fields) -> dict[str, Any]:
     given = fields.get("ssh", {}).items()
     ssh = {key: value.text if isinstance(value, Scalar) else value for key, value in given}
-    if "key" in ssh and not ssh["key"].startswith("~"):
+    for key in ssh.keys() & {"key", "config"}:
         # Relative to the file that names it, as every other path is.
-        folder = Path(fields["ssh"]["key"].place.source.name).parent
-        ssh["key"] = os.path.abspath(folder / ssh["key"])
+        folder = Path(fields["ssh"][key].place.source.name).parent
+        if not ssh[key].startswith("~") and (key, ssh[key]) != ("config", "none"):
+            ssh[key] = os.path.abspath(folder / ssh[key])
+    if "options" in ssh:
+        ssh["options"] = tuple(texts(fields["ssh"]["options"]))
     return ssh
 
 
 def _member(name: str, label: str, draft: _NodeDraft, salt: str, taken: set[str]) -> Member:
     if made := draft.provided:
-        ssh = Ssh(**draft.ssh | {"host": None})
+        ssh = replace(Ssh(**draft.ssh), host=None)
         node = Node(name, made.address, draft.transport, ssh, draft.bootstrap, origin=made.origin)
         draft.data = merged(made.data, draft.data)
     elif draft.transport == "local":

@@ -26,6 +26,11 @@ SSH = Record(
         "port": Key(whole(1, 65535), "The port, as `ssh -p`"),
         "key": Key(PATH, "A private key's file, as `ssh -i`"),
         "jump": Key(_JUMP, "Jump hosts, as `ssh -J`"),
+        "options": Key(
+            ListOf(Text("an option of ssh, as NAME=VALUE", r"\w+=.+")),
+            "More options, as `ssh -o`, such as a `ProxyCommand`",
+        ),
+        "config": Key(PATH, "An SSH config for this node alone, as `ssh -F`"),
         "python": Key(
             Text("the name or path of a Python interpreter", r"[\w/][\w./+-]*"),
             "The interpreter. By default `python3`, else `/usr/libexec/platform-python`.",

@@ -33,6 +33,15 @@ class Ssh(Struct, frozen=True, omit_defaults=True):
     key: str | None = None
     jump: str | None = None
     python: str | None = None
+    options: tuple[str, ...] = ()  # each as NAME=VALUE
+    config: str | None = None
+
+    @property
+    def has_proxy(self) -> bool:
+        """Whether its `options` say through what to connect, which then replaces `jump`."""
+        return any(
+            each.lower().startswith(("proxycommand=", "proxyjump=")) for each in self.options
+        )
 
 
 class JumpHost(Struct, frozen=True, omit_defaults=True):
@@ -106,7 +115,9 @@ class Node(Struct, frozen=True, omit_defaults=True):
         if self.origin:
             return (self.origin.provider,)  # Its name is that of one machine only.
         address = self.address if self.transport == "ssh" else ""
-        return (self.transport, address, self.ssh.host, self.ssh.port, self.ssh.jump, self.site)
+        ssh = self.ssh
+        more = filter(None, (ssh.config, *ssh.options))
+        return (self.transport, address, ssh.host, ssh.port, ssh.jump, self.site, *more)
 
     @property
     def login(self) -> tuple[object, ...]:

@@ -112,6 +112,8 @@ class Bastions:
         """Return the node's jump host, or None if it has none or formup is not to share it."""
         if node.origin and node.origin.jump and (machine := node.origin.jump.machine):
             return await self._of_provider(machine)
+        if node.ssh.has_proxy or node.ssh.config:
+            return None  # A shared login would not go the way that these say.
         jump = node.ssh.jump
         if not jump and self._config_mentions_jumps:
             jump = (await ssh.effective_for(self._settings, node)).get("proxyjump")

@@ -77,8 +77,11 @@ async def effective_for(settings: Settings, node: Node) -> dict[str, str]:
 
 def node_options(node: Node) -> list[str]:
     """Return ssh's options for what the node's own entry says."""
-    given = {"-l": node.ssh.user, "-p": node.ssh.port, "-i": node.ssh.key, "-J": node.ssh.jump}
-    return [word for flag, value in given.items() if value for word in (flag, str(value))]
+    ssh = node.ssh
+    given = [("-l", ssh.user), ("-p", ssh.port), ("-i", ssh.key)]
+    given += [("-F", os.path.expanduser(ssh.config or "")), ("-J", not ssh.has_proxy and ssh.jump)]
+    given += [("-o", option) for option in ssh.options]
+    return [word for flag, value in given if value for word in (flag, str(value))]
 
 
 def destination(node: Node) -> list[str]:

@@ -1,10 +1,12 @@
 """Hosts, groups and their variables, and which variable wins."""
 
 import re
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from formup._inventory.layout import Group, Layout
 from formup._inventory.nodes import Provenance
 from formup._model import names
 from formup._model.diagnostics import Place
@@ -36,6 +38,16 @@ class Entity(Struct):
     inline: Variables = {}
     from_files: Variables = {}  # from host_vars or group_vars
     vaults: list[str] = []  # the texts of those files that are encrypted whole
+    file: Path | None = None  # of a host: the first of the inventory's files that has it
+    # Of a group: what is directly in it, in the order written.
+    hosts: dict[str, None] = {}
+    children: dict[str, None] = {}
+
+    @property
+    def priority(self) -> int:
+        """A group's `ansible_group_priority`, which counts only in the inventory itself."""
+        given = self.inline.get("ansible_group_priority")
+        return int(given.value) if given and re.fullmatch(r"-?\d+", str(given.value)) else 1
 
 
 class AnsibleInventory:
@@ -44,12 +56,14 @@ class AnsibleInventory:
     def __init__(self) -> None:
         self.hosts: dict[str, Entity] = {}
         self.groups = {"all": Entity(None), "ungrouped": Entity(None, {"all": None})}
+        self.file: Path | None = None  # the one that is being read
 
     def group(self, name: str, place: Place, parent: str | None = None) -> Entity:
         """Return a group, adding it if it is new, and make it a child of `parent`."""
         group = self.groups.setdefault(name, Entity(place, {"all": None}))
         if parent:
             group.parents[parent] = place
+            self.groups[parent].children[name] = None
         return group
 
     def add_hosts(self, pattern: str, group: str, variables: Variables, place: Place) -> None:
@@ -62,7 +76,8 @@ class AnsibleInventory:
         except InputError as error:
             raise InputError(str(error), error.remedy, place) from None
         for name in listed:
-            host = self.hosts.setdefault(name, Entity(place))
+            host = self.hosts.setdefault(name, Entity(place, file=self.file))
+            self.groups[group].hosts[name] = None
             if group not in ("all", "ungrouped"):
                 host.parents[group] = place
             host.inline |= variables
@@ -75,9 +90,7 @@ class AnsibleInventory:
         depths = self._depths()
 
         def rank(name: str) -> tuple[int, int, str]:
-            given = self.groups[name].inline.get("ansible_group_priority")
-            priority = str(given.value) if given else ""
-            return depths[name], int(priority) if re.fullmatch(r"-?\d+", priority) else 1, name
+            return depths[name], self.groups[name].priority, name
 
         found = {}
         for name, host in self.hosts.items():
@@ -91,7 +104,17 @@ class AnsibleInventory:
             found[name] = (groups, variables)
         return found
 
-    def provenance(self, name: str, groups: list[str], variables: Variables) -> Provenance:
+    def layout(self) -> Layout:
+        """Return the order and the nesting of the hosts and groups."""
+        groups = {
+            name: Group(tuple(group.hosts), tuple(group.children), group.priority)
+            for name, group in self.groups.items()
+        }
+        return Layout.of(self.hosts, groups)
+
+    def provenance(
+        self, name: str, groups: list[str], variables: Variables, layout: Layout
+    ) -> Provenance:
         """Return where a host's variables come from, given what `flattened` has for it."""
         homes: dict[str, tuple[str, bool]] = {}
         for group in groups:
@@ -107,7 +130,14 @@ class AnsibleInventory:
             for number, text in enumerate(entity.vaults)
         }
         unsafe = frozenset(key for key, variable in variables.items() if variable.is_unsafe)
-        return Provenance(unsafe=unsafe, groups=homes, vaults=vaults)
+        return Provenance(
+            unsafe=unsafe,
+            groups=homes,
+            vaults=vaults,
+            places={key: variable.place for key, variable in variables.items()},
+            file=self.hosts[name].file,
+            layout=layout,
+        )
 
     def _depths(self) -> dict[str, int]:
         """Return the length of each group's longest way up to `all`."""

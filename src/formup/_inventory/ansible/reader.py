@@ -66,7 +66,7 @@ class AnsibleReader:
         return source
 
     def _file(self, path: Path) -> None:
-        source = self._source(path)
+        source, self._inventory.file = self._source(path), path
         if source.text.startswith(_VAULT_HEADER):
             raise InputError(f"{source.name} is vault-encrypted", _SAVE, Place(source, 1))
         tree = as_tree(path, source)
@@ -80,7 +80,7 @@ class AnsibleReader:
             if key.text != "_meta":
                 self._group(key, body, None)
         meta = tree.get("_meta")
-        self._hosts(meta.get("hostvars") if isinstance(meta, Pairs) else None, "all")
+        self._hosts(meta.get("hostvars") if isinstance(meta, Pairs) else None, "ungrouped")
 
     def _hosts(self, tree: Tree | None, group: str) -> None:
         for host, variables in self._entries(tree):

@@ -14,10 +14,12 @@ from formup._inventory.ansible.reader import (
     AnsibleReader,
     as_tree,
 )
+from formup._inventory.ansible.ssh_arguments import SshArguments
 from formup._inventory.nodes import Provenance
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.errors import InputError
 from formup._model.values import as_boolean, as_text
+from formup._source.collecting import collecting
 from formup._source.folder import Folder
 from formup._source.text import shown_path
 from formup._source.tree import Items, Pairs, Scalar, Tree, map_of, tree_of
@@ -25,16 +27,16 @@ from formup._source.tree import Items, Pairs, Scalar, Tree, map_of, tree_of
 # Of two spellings, the later one wins.
 _SSH = {
     "host": ("ansible_host", "ansible_ssh_host"),
-    "user": ("ansible_user", "ansible_ssh_user"),
-    "port": ("ansible_port", "ansible_ssh_port"),
     "key": ("ansible_private_key_file", "ansible_ssh_private_key_file"),
 }
+_SSH_OPTIONS = {
+    "User": ("ansible_user", "ansible_ssh_user"),
+    "Port": ("ansible_port", "ansible_ssh_port"),
+    "ProxyCommand": ("ansible_paramiko_proxy_command",),
+}
 _PASSWORD = re.compile(r"ansible_(\w+_)?pass(word)?")
-_FORWARDING = r"(?: -q| -W %h:%p)"
-_JUMP = re.compile(
-    rf"""(?:-J\s*|ProxyJump[= ]+|ProxyCommand=['"]?ssh{_FORWARDING}+ )(\w[^\s'"]*){_FORWARDING}*"""
-)
 _NAMED = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_LONGEST = 1 << 15  # bounds a variable that names itself
 _OVER_SSH = ("ssh", "smart", "paramiko", "paramiko_ssh")
 
 
@@ -64,14 +66,14 @@ def read_inventory(
     base = Path(folder.original(path if path.is_dir() else path.parent))
     members: dict[str, list[Tree]] = {name: [] for name in inventory.groups}
     nodes: dict[str, tuple[Scalar, Tree]] = {}
-    provenance = {}
+    provenance, layout = {}, inventory.layout()
     for name, (groups, variables) in inventory.flattened().items():
         place = inventory.hosts[name].place
         assert place
         key = Scalar(name, place)
         if details := _HostTranslator(key, variables, base, diagnostics).details():
             nodes[name] = (key, details)
-            provenance[name] = inventory.provenance(name, groups, variables)
+            provenance[name] = inventory.provenance(name, groups, variables, layout)
             for group in groups:
                 members[group].append(key)
     roles: dict[str, tuple[Scalar, Tree]] = {}
@@ -129,24 +131,50 @@ class _HostTranslator(Struct):
         return Pairs(pairs, self.name.place)
 
     def _ssh(self) -> dict[str, Tree]:
-        found = {key: given for key, names in _SSH.items() if (given := self._setting(*names))}
-        if (key := found.get("key")) and not key.text.startswith("~"):
-            # Ansible looks from where it is started, which is mostly the inventory's folder.
-            path = self.base / key.text
-            path = Path(key.text) if os.path.exists(key.text) and not path.exists() else path
-            found["key"] = Scalar(os.path.abspath(path), key.place)
+        arguments = self._ssh_arguments()
+        found = {key: given for key in ("host", "key") if (given := self._setting(*_SSH[key]))}
+        found |= arguments.settings
+        for key in found.keys() & {"key", "config"}:
+            found[key] = self._located(found[key])
         python = self._setting("ansible_python_interpreter", needed=False)
         if python and re.fullmatch(r"/\S*(python3|platform-python)\S*", python.text):
             found["python"] = python
-        for name in ("ansible_ssh_common_args", "ansible_ssh_extra_args", "ansible_ssh_args"):
-            if not (words := self._setting(name)):
-                continue
-            if jump := _JUMP.search(words.text):
-                found["jump"] = Scalar(jump[1], words.place)
-            if re.search(r"\w\w", _JUMP.sub("", words.text)):
-                message = f"of '{name}', only a jump host is used"
-                self.diagnostics.warn(message, words.place, "put the rest in your SSH config")
-        return dict(found)
+        if (program := self._setting("ansible_ssh_executable")) and Path(
+            program.text
+        ).name != "ssh":
+            message = f"formup connects with ssh, and '{program.text}' may reach another machine"
+            remedy = "remove this, and give ssh a ProxyCommand in 'ansible_ssh_common_args'"
+            self.diagnostics.error(message, program.place, remedy)
+        options = {"options": Items([*arguments.options], self.name.place)}
+        return {**found, **(options if arguments.options else {})}
+
+    def _ssh_arguments(self) -> SshArguments:
+        """Return the host's options for ssh, taken in the order in which Ansible gives them."""
+        arguments = SshArguments()
+        self._read_words("ansible_ssh_args", arguments)
+        for option, names in _SSH_OPTIONS.items():
+            if given := self._setting(*names):
+                arguments.add(option, given)
+        self._read_words("ansible_ssh_common_args", arguments)
+        self._read_words("ansible_ssh_extra_args", arguments)
+        return arguments
+
+    def _read_words(self, name: str, arguments: SshArguments) -> None:
+        with collecting(self.diagnostics):
+            if (words := self._setting(name)) and (unused := arguments.read(words)):
+                message = f"of '{name}', formup does not use {', '.join(unused)}"
+                self.diagnostics.warn(message, words.place, "put that in your SSH config")
+
+    def _located(self, given: Scalar) -> Scalar:
+        """Return a file's absolute path.
+
+        Ansible looks from where it is started, which is mostly the inventory's folder.
+        """
+        if given.text.startswith("~") or given.text == "none":
+            return given
+        path = self.base / given.text
+        path = Path(given.text) if os.path.exists(given.text) and not path.exists() else path
+        return Scalar(os.path.abspath(path), given.place)
 
     def _setting(self, *names: str, needed: bool = True) -> Scalar | None:
         """Return the last of these variables that is set, with plain references filled in.
@@ -159,7 +187,7 @@ class _HostTranslator(Struct):
         variable = self.variables[name]
         text = as_text(variable.value)
         for _ in range(4):
-            text = _NAMED.sub(self._filled, text)[:4096]
+            text = _NAMED.sub(self._filled, text)[:_LONGEST]
         if VAULT not in text and "{{" not in text:
             return Scalar(text, variable.place)
         if needed:
@@ -173,4 +201,5 @@ class _HostTranslator(Struct):
             return as_text(self.variables[match[1]].value)
         host = self.name.text
         own = {"inventory_hostname": host, "inventory_hostname_short": host.partition(".")[0]}
+        own["inventory_dir"] = str(self.base)
         return own.get(match[1], match[0])
