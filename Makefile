@@ -12,7 +12,7 @@ STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/eng
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-hosts machines-image test-machines test-slow test-tools test-aws test-teams lint docs chaos bench bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
+.PHONY: demo test test-hosts machines-image test-machines test-slow test-tools test-aws test-teams lint docs chaos bench bench-ansible bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -65,6 +65,9 @@ chaos: .venv/.dev
 bench: .venv/.installed .venv/peers/bin/pyinfra
 	PATH="$(CURDIR)/$(BIN):$$PATH" PEERS_VENV=.venv/peers $(BIN)/python benchmarks/compare.py
 
+bench-ansible: .venv/.installed .venv/peers/bin/ansible-playbook
+	PATH="$(CURDIR)/$(BIN):$$PATH" PEERS_VENV=.venv/peers $(BIN)/python benchmarks/compare.py --playbooks --rounds 3
+
 bench-heat: .venv/.installed .venv/heat/bin/heat-engine
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/hot.py .venv/heat/bin/python
 
@@ -97,6 +100,9 @@ ask-heat: .venv/heat/bin/heat-engine
 .venv/peers/bin/pyinfra: | .venv/.installed
 	$(PYTHON) -m venv .venv/peers
 	.venv/peers/bin/pip install --quiet 'pyinfra==3.10.*'
+
+.venv/peers/bin/ansible-playbook: .venv/peers/bin/pyinfra
+	.venv/peers/bin/pip install --quiet 'ansible-core==2.19.*'
 
 .venv/heat/bin/heat-engine: | .venv/.installed
 	$(PYTHON) -m venv .venv/heat

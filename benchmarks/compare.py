@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time formup, pyinfra and bare ssh side by side, and print the medians as a Markdown table.
 
-    compare.py [--rounds N] [WORKLOAD ...]
+    compare.py [--rounds N] [--playbooks] [WORKLOAD ...]
 
 Starts its own fleet, so it needs root and openssh-server. Peers take turns within each round, so
 that a drift in the machine's speed hits all alike. Exits with 1 if formup misses a target.
@@ -20,6 +20,12 @@ import peers
 FLEET = Path(__file__).parents[1] / "rig" / "fleet.py"
 # How many times faster than pyinfra formup has to be.
 TARGETS = {"steps": 2.5, "wide": 1.3, "files": 7.0, "stragglers": 1.5}
+COLUMNS = (
+    *("pyinfra", "bare ssh", "formup", "formup, first contact"),
+    *("Faster than pyinfra", "Target", "Time of bare ssh"),
+)
+PLAYBOOKS = ("steps", "wide", "files")
+PLAYBOOK_COLUMNS = ("Ansible with pipelining", "`together`", "Faster")
 
 
 def seconds(fleet: Path, workload: str, peer: str) -> float:
@@ -45,25 +51,39 @@ def measure(fleet: Path, name: str, rounds: int) -> bool:
     return pyinfra / formup >= TARGETS[name]
 
 
+def measure_playbook(fleet: Path, name: str, rounds: int) -> bool:
+    workload = peers.WORKLOADS[name]
+    times: dict[str, list[float]] = {"ansible": [], "together": []}
+    for _ in range(rounds):
+        for peer, samples in times.items():
+            samples.append(seconds(fleet, name, peer))
+    ansible, together = map(statistics.median, times.values())
+    print(
+        f"| {name} | {workload.hosts} x {workload.tasks} | {ansible:.1f} s | {together:.1f} s"
+        f" | {ansible / together:.2f}x |",
+        flush=True,
+    )
+    return together <= ansible
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(TARGETS))
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--playbooks", action="store_true", help="time `together` beside Ansible")
     args = parser.parse_args()
-    print(
-        "| Workload | Hosts x tasks | pyinfra | bare ssh | formup | formup, first contact"
-        " | Faster than pyinfra | Target | Time of bare ssh |"
-    )
-    print("|---" * 9 + "|")
-    met = []
-    for name in args.workloads or TARGETS:
+    columns = PLAYBOOK_COLUMNS if args.playbooks else COLUMNS
+    print(f"| Workload | Hosts x tasks | {' | '.join(columns)} |")
+    print("|---" * (2 + len(columns)) + "|")
+    met, table_row = [], measure_playbook if args.playbooks else measure
+    for name in args.workloads or (PLAYBOOKS if args.playbooks else TARGETS):
         with tempfile.TemporaryDirectory() as scratch:
             fleet = Path(scratch, "fleet")
             command = [sys.executable, str(FLEET)]
             hosts = str(peers.WORKLOADS[name].hosts)
             subprocess.run([*command, "up", fleet, hosts], check=True, stdout=subprocess.DEVNULL)
             try:
-                met.append(measure(fleet, name, args.rounds))
+                met.append(table_row(fleet, name, args.rounds))
             finally:
                 subprocess.run([*command, "down", fleet], check=True, stdout=subprocess.DEVNULL)
     return int(not all(met))

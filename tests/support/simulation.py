@@ -64,7 +64,8 @@ class Span:
 class World:
     """Simulated nodes, and the transport that reaches them. Tests set how the nodes behave.
 
-    A script is the name of its task. Like a real journal, the world outlives a controller.
+    A script or a playbook is the name of its task, and a joint job's node is all of its nodes,
+    joined by `+`. Like a real journal, the world outlives a controller.
     """
 
     def __init__(self, folder):
@@ -73,6 +74,7 @@ class World:
         self.spans = []
         self.contacted = set()
         self.dead = set()
+        self.tokens = {}  # a node with another is a rebuilt one
         self.duration = lambda task, node: 1
         self.fails = lambda task, node: False
         self.output = lambda task, node: f"{task}@{node}"
@@ -175,7 +177,7 @@ class World:
         self.contacted.add(node.name)
         if node.name in self.dead:
             raise NodeError("no route")
-        return Contact(Machine("", "home", node.name))
+        return Contact(Machine("", "home", self.tokens.get(node.name, node.name)))
 
     async def facts(self, node):
         """Return a node's made-up facts."""
@@ -187,6 +189,7 @@ class World:
         token, job = dispatch.token, dispatch.job
         await self.greet(node)
         script = job.args.get("script") or (job.check and job.check.script)
+        script = script or job.args.get("playbook")
         if token.startswith("run-"):
             answer = self.answer(script, node.name)
             return Outcome("done", 0) if answer is True else Outcome("failed", answer or 1)
@@ -194,7 +197,7 @@ class World:
         if token not in self._journal:
             self._journal[token] = None
             if dispatch.may_start():
-                task, name = script, node.name
+                task, name = script, "+".join(job.nodes) or node.name
                 end = now + self.duration(task, name)
                 action = job.env["FORMUP_ACTION"]
                 span = Span(task, name, action, now, end, self.fails(task, name), job.env)
@@ -206,6 +209,9 @@ class World:
         if span.failed:
             return Outcome("failed", 1, "exit code 1", True)
         outputs = {name: self.output(span.task, span.node) for name in job.outputs}
+        if job.nodes:
+            changed = tuple(name for name in job.nodes if self.changes(span.task, name))
+            return Outcome("done", 0, "", bool(changed), outputs, changed_nodes=changed)
         return Outcome("done", 0, "", self.changes(span.task, span.node), outputs)
 
     def release(self, node, token, job, *, secret):

@@ -78,6 +78,7 @@ class WorkBuilder(Protocol):
 
     members: Mapping[str, Member]  # all nodes; only an action that `varies_by_node` may read them
     digest: Digest  # the function that fingerprints are made with
+    nodes: Mapping[str, str]  # those of a joint unit, each with the user to become there, or ""
 
     @property
     def member(self) -> Member:
@@ -96,6 +97,9 @@ class WorkBuilder(Protocol):
 
     def inputs(self) -> dict[str, Value]:
         """Return those of the task's inputs that are known."""
+
+    def inputs_by_node(self) -> list[str]:
+        """Return the names of those that differ among a joint unit's nodes, and so are maps."""
 
     def value(self, expression: Expression, name: str) -> Value | None:
         """Evaluate an expression for the fingerprint `name`, which the caller then adds.
@@ -139,6 +143,9 @@ class WorkBuilder(Protocol):
     def add_bundle(self, name: str, bundle: FileBundle) -> None:
         """Ship a directory for the hook to work from, and add its listing as a fingerprint."""
 
+    def ship(self, bundle: FileBundle) -> None:
+        """Ship a directory whose content is fingerprinted in some other way."""
+
     def add_listing(self, name: str, bundle: FileBundle) -> None:
         """Add the listing of a directory as a fingerprint, and do not ship it."""
 
@@ -179,6 +186,7 @@ class TaskAction:
     shipped_path = ""  # a directory in the work directory, which goes when the unit does
     writes_on_controller = False  # it has `controller_paths`
     works_elsewhere = False  # with `at`, one host can run it for many nodes
+    is_joint = False  # one unit on the controller does the work of all of the task's nodes
     outlives_boot = False  # its hook carries on after the node has restarted
     # A noun for what only its stored `removal` can take away, such as "containers". While it has
     # those, a task cannot change its action or its user. The hook must be named as the key is.

@@ -11,6 +11,7 @@ from formup._clusterfile.applied import refuse_pending_primaries
 from formup._clusterfile.context import CompileContext
 from formup._clusterfile.format3 import Format3Resolver
 from formup._clusterfile.groups import tie_members
+from formup._clusterfile.joint import JointResolver, joint_mistakes
 from formup._clusterfile.loops import check_loops
 from formup._clusterfile.order import order_tasks
 from formup._clusterfile.resolver import Resolver
@@ -25,6 +26,7 @@ from formup._model.blueprint import Blueprint, Conventions, FetchedPath, Pruning
 from formup._model.diagnostics import Diagnostics
 from formup._model.errors import InputError
 from formup._model.graph import Graph, Key, Results, TaskRecord, Unit, UnitKey
+from formup._model.hosts import LOCALHOST
 from formup._model.names import fold
 from formup._model.records import Snapshot
 from formup._model.rollout import LeaderCheck, Probe, Rollout
@@ -146,7 +148,7 @@ class _Compiler:
         task, placement = self._tasks[name], self._placements[name]
         if task.item and task.item.nodes is not None and node not in task.item.nodes:
             return f"its 'for_each' has the item '{task.item.key}' only on {fold(task.item.nodes)}"
-        if node not in placement.members:
+        if node not in placement.members and not (node == LOCALHOST and placement.nodes):
             given = [f"role {', '.join(role.text for role in task.roles)}"] if task.roles else []
             given += [f"service {task.service}"] if task.service else []
             given += [f"target '{task.target.text}'"] if task.target else []
@@ -155,8 +157,10 @@ class _Compiler:
         if task.only == ("others" if node == placement.primary else "primary"):
             whom = "the primary" if task.only == "primary" else "all but the primary"
             return f"it is only for {whom}, which is {placement.primary}"
-        if task.once and placement.once_node != node:
-            return f"it runs once, and that was on {placement.once_node}"
+        if task.action.is_joint and (name, LOCALHOST) in self._units:
+            return f"it is one run for {fold(self._units[name, LOCALHOST].nodes)}"
+        if task.once and placement.sole_host != node:
+            return f"it runs once, and that was on {placement.sole_host}"
         return f"its 'when' is false, at {' or '.join(str(each.place) for each in task.when)}"
 
     def _add_block(self, head: TaskSpec, block: list[TaskSpec]) -> None:
@@ -166,8 +170,11 @@ class _Compiler:
         """
         resolvers: dict[str, Resolver] = {}
         for task in block:
-            kind = Format3Resolver if task.name in self._of_format_3 else Resolver
-            resolvers[task.name] = kind(task, self._context)
+            if task.action.is_joint:
+                self._add_joint(JointResolver(task, self._context))
+            else:
+                kind = Format3Resolver if task.name in self._of_format_3 else Resolver
+                resolvers[task.name] = kind(task, self._context)
         keys_by_host: dict[str, list[UnitKey]] = {}
         for resolver in resolvers.values():
             for host, key in self._active(resolver):
@@ -197,10 +204,28 @@ class _Compiler:
                     is_sole=resolver.task.only == "primary",
                 )
                 waits = []
-        for task in block:
-            self._records[task.name] = self._record(
-                task, rollout, self._pass_on_waits(resolvers[task.name])
-            )
+        for name, resolver in resolvers.items():
+            followed = self._pass_on_waits(resolver)
+            self._records[name] = self._record(resolver.task, rollout, followed)
+
+    def _add_joint(self, resolver: JointResolver) -> None:
+        """Add a joint task's one unit, which takes the place of a unit on each of its nodes."""
+        task, placement, key = resolver.task, resolver.placement, (resolver.task.name, LOCALHOST)
+        for mistake in joint_mistakes(task):
+            self._context.diagnostics.add(mistake)
+        for node in placement.nodes:
+            if task.only in (None, "primary" if node == placement.primary else "others"):
+                if resolver.is_never_wanted(node):
+                    self._skipped.setdefault(task.name, []).append(node)
+                else:
+                    resolver.nodes += (node,)
+        if nodes := resolver.nodes:
+            waits = (wait for node in nodes for wait in self._waits_across(resolver, node))
+            after = self._sequence.place_joint(key, nodes, task.step, filter(self._exists, waits))
+            self._units[key] = Unit(key, after, resolver, LOCALHOST, nodes=nodes)
+        if placement.nodes or task.once:
+            self._idle.add(key)
+        self._records[task.name] = self._record(task, None, self._pass_on_waits(resolver))
 
     def _exists(self, key: Key) -> bool:
         """Return whether a key is a barrier's, or that of a unit that has been added."""
@@ -228,7 +253,7 @@ class _Compiler:
         task, placement = resolver.task, resolver.placement
         for node in placement.nodes:
             is_primary = node == placement.primary
-            key = (task.name, placement.once_node if placement.once_node and is_primary else node)
+            key = (task.name, placement.sole_host if placement.sole_host and is_primary else node)
             if task.only not in (None, "primary" if is_primary else "others"):
                 self._idle.add(key)
                 if key in self._snapshot.units and not task.once:
@@ -238,9 +263,9 @@ class _Compiler:
                 self._skipped.setdefault(task.name, []).append(node)
             else:
                 yield node, key
-        if task.once and placement.once_node:
+        if task.once and placement.sole_host:
             # It stays done for as long as the task is in the file.
-            self._idle.add((task.name, placement.once_node))
+            self._idle.add((task.name, placement.sole_host))
 
     def _waits_across(self, resolver: Resolver, node: str) -> Iterator[Key]:
         """Yield the keys that a unit waits for by `needs` and by the outputs that it reads."""
@@ -267,8 +292,8 @@ class _Compiler:
     def _node_read(self, read: OutputRead, resolver: Resolver, node: str) -> str | None:
         """Return the node whose outputs are read, if there is just one and it is known now."""
         theirs = self._placements[read.task]
-        if theirs.once_node or read.selector in ("here", "primary"):
-            return theirs.once_node or (node if read.selector == "here" else theirs.primary or "")
+        if theirs.sole_host or read.selector in ("here", "primary"):
+            return theirs.sole_host or (node if read.selector == "here" else theirs.primary or "")
         if not callable(read.node):
             return read.node
         subscript = Expression(read.place, read.node, per_node=True)

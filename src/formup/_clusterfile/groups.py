@@ -16,7 +16,8 @@ def tie_members(
     groups = [group for group in groups if not group.loop]
     by_host: dict[str, dict[str, UnitKey]] = {}
     for unit in units.values() if groups else ():
-        by_host.setdefault(unit.key[0], {})[unit.host] = unit.key
+        for host in unit.nodes or [unit.host]:
+            by_host.setdefault(unit.key[0], {})[host] = unit.key
     for group in groups:
         names = sorted((t.name for t in group.runnable() if t is not group), key=ranks.__getitem__)
         keys_by_host: dict[str, list[UnitKey]] = {}

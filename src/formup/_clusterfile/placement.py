@@ -11,6 +11,7 @@ from formup._inventory.targets import syntax
 from formup._inventory.targets.selector import Selection
 from formup._model.diagnostics import Command, Diagnostic, Diagnostics, Place, suggest
 from formup._model.errors import InputError
+from formup._model.hosts import LOCALHOST
 from formup._model.moves import role_scope
 from formup._model.procedures import procedure_of
 from formup._model.records import Snapshot
@@ -31,7 +32,7 @@ class Placement(Struct, frozen=True):
     flawed: bool = False
     # For an item that only some nodes have: those that it would be for, if all had it.
     unnarrowed: frozenset[str] | None = None
-    once_node: str | None = None  # of a `once` task: where its one unit is kept
+    sole_host: str | None = None  # of a `once` task or a joint one: where its one unit is kept
     is_pinned: bool = False  # its call has settled its primary, whoever leads by now
 
 
@@ -74,9 +75,11 @@ class Placer:
         placements, units = {}, 0
         for task in cluster.all_tasks():
             placement = self._place_item(task, task.item) if task.item else self._place(task)
-            if task.once:
+            if task.action.is_joint:
+                placement = replace(placement, sole_host=LOCALHOST)
+            elif task.once:
                 placement = self._pinned(task, placement, snapshot)
-                placement = replace(placement, once_node=ran_on.get(task.name, placement.primary))
+                placement = replace(placement, sole_host=ran_on.get(task.name, placement.primary))
             placements[task.name] = placement
             units += len(placement.nodes)
             if units > MAX_UNITS:

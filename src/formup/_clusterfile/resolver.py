@@ -140,13 +140,17 @@ class Resolver:
 
     def unit(self, node: str | None, results: Results) -> UnitBuilder:
         """Return a builder for one node's unit, or without a node for what all have in common."""
+        return UnitBuilder(self._cache, node or "", self.variables(node, results), results)
+
+    def variables(self, node: str | None, results: Results) -> dict[str, Any]:
+        """Return what the task's expressions see on a node."""
         self._refresh(results)
         scope, variables = self.context.scope, dict(self._variables)
         if self._reads_outputs:
             variables["tasks"] = scope.tasks(results, node, self._cache.find_task)
         if node:
             variables["node"] = scope.node(node)
-        return UnitBuilder(self._cache, node or "", variables, results)
+        return variables
 
     def _refresh(self, results: Results) -> None:
         """Drop what is cached, where other outputs or more facts may have changed it."""

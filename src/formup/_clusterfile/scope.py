@@ -235,8 +235,8 @@ class ClusterScope:
             results = AppliedResults(self._cluster.tasks[task], self._snapshot, results)
 
         def outputs(node: str | None) -> View:
-            node = placement.once_node or node
-            if node is None or not (placement.once_node or node in placement.members):
+            node = placement.sole_host or node
+            if node is None or not (placement.sole_host or node in placement.members):
                 where = f"on {node}" if node else "on any node"
                 raise Absent(f"task '{task}' does not run {where}", "read a node that it runs on")
 
@@ -306,8 +306,8 @@ class _Units(View):
     def __init__(
         self, task: str, placement: Placement, results: Results, fetch: Callable[[str], View]
     ) -> None:
-        self._nodes = (placement.once_node,) if placement.once_node else placement.nodes
-        names = self._nodes if placement.once_node else placement.members
+        self._nodes = (placement.sole_host,) if placement.sole_host else placement.nodes
+        names = self._nodes if placement.sole_host else placement.members
         super().__init__(f"unit of {task} on", names, fetch)
         self._task = task
         self._results = results

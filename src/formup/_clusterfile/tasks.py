@@ -256,7 +256,7 @@ class TaskReader:
             flawed=fields.flawed and "tasks" not in fields,
             roles=settings.get("role"),
             when=(group.when if group else []) + when,
-            only="primary" if once else settings.get("only"),
+            only="primary" if once and not action.is_joint else settings.get("only"),
             once=once,
             step=self._step,
             needs=(group.needs if group else []) + needs,
@@ -295,6 +295,9 @@ class TaskReader:
         if at and (action.removal() or not action.works_elsewhere):
             message = f"this '{action.hook}' task works only on its own node, and not 'at' another"
             remedy = "select that machine with 'role' or 'target' instead"
+            if action.is_joint:
+                message = "this task is one run for all of its nodes, so it has no 'at'"
+                remedy = "remove that, and use 'delegate_to' in the playbook"
             if "at" not in fields:
                 remedy = "give it 'at: node', so that its group's 'at' does not count"
             self._diagnostics.error(message, at.place if "at" in fields else key.place, remedy)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
@@ -111,6 +112,8 @@ class TaskCache:
 class UnitBuilder(WorkBuilder):
     """Evaluates a task's expressions for one node, and collects the results as its work."""
 
+    nodes: Mapping[str, str] = MappingProxyType({})
+
     def __init__(
         self, cache: TaskCache, node: str, variables: dict[str, Any], results: Results
     ) -> None:
@@ -197,6 +200,10 @@ class UnitBuilder(WorkBuilder):
         """Return the inputs that are known. `work` adds their fingerprints."""
         values = {n: self.value(given, f"input {n}") for n, given in self._task.inputs.items()}
         return {name: value for name, value in values.items() if value}
+
+    def inputs_by_node(self) -> list[str]:
+        """Return no names, since the unit has one node."""
+        return []
 
     def work(self) -> Work:
         """Return the unit's work. Raise InputError with all of its mistakes, if it has any."""
@@ -385,6 +392,10 @@ class UnitBuilder(WorkBuilder):
     def add_bundle(self, name: str, bundle: FileBundle) -> None:
         """Add a bundle to the job, with a listing of its files that all nodes share."""
         self.add_listing(name, bundle)
+        self.ship(bundle)
+
+    def ship(self, bundle: FileBundle) -> None:
+        """Add a bundle to the job."""
         self._bundles.append(bundle)
 
     def add_listing(self, name: str, bundle: FileBundle) -> None:

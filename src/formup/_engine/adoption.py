@@ -1,6 +1,7 @@
 """Takes over what already runs: finds out which units are done, and changes nothing but claims."""
 
 import contextlib
+import functools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
@@ -14,6 +15,7 @@ from formup._engine.dispatch.known_files import as_guest, for_adoption
 from formup._engine.dispatch.queries import impatient
 from formup._engine.elsewhere.hosts import on_behalf_of
 from formup._engine.elsewhere.progress import assumed
+from formup._engine.joint.remote import NodeCommands
 from formup._engine.plan import Plan
 from formup._engine.results import StoredResults
 from formup._engine.walk import Walk
@@ -156,10 +158,13 @@ class Examination:
         self._seen.add(key)
         # What is vouched for may be a teardown, also one for the machine that the node was before.
         records = filter(None, [record, self._snapshot.units.get((key[0], departed(key[1])))])
-        if not self._plan.intent.covers(unit.host) or any(map(self._is_settled_teardown, records)):
+        if not self._plan.intent.reaches(unit) or any(map(self._is_settled_teardown, records)):
             return
-        if unit.host in self._plan.blueprint.expected:
+        if not self._plan.blueprint.expected.isdisjoint(unit.nodes or [unit.host]):
             self._leave(key, "its machine has yet to be made")
+            return
+        if not all(map(self._plan.intent.covers, unit.nodes)):
+            self._leave(key, "the limit has only some of its nodes", is_assumed=is_assumed)
             return
         try:
             work = unit.resolve(unit.host, self._results)
@@ -214,7 +219,7 @@ class Examination:
                 for name, user in work.at.hosts.items()
             ]
         for node, job in audits:
-            outcome = await attempts.ask(node, job)
+            outcome = await attempts.ask(node, job, self._remote() if job.nodes else None)
             if outcome.status != "done":
                 self._leave(
                     unit.key, f"at {node.name}: {outcome.message}" if work.at else outcome.message
@@ -231,6 +236,11 @@ class Examination:
                 reported |= answer.outputs
         proof = "its check passes" if job.hook == IDLE else "it is as the file says"
         self._take(unit, work, reported, "its 'unless' passes" if unless else proof)
+
+    def _remote(self) -> NodeCommands:
+        """Return the way to the nodes for the audit of a joint unit."""
+        node_of = functools.partial(self._plan.node, snapshot=self._snapshot)
+        return NodeCommands(self._attempts.transport, None, node_of, ())
 
     def _other_jobs(self, unit: Unit) -> Iterator[Job]:
         """Yield the jobs of the other units on a unit's node, as far as they can be told."""

@@ -54,6 +54,10 @@ class Intent(Struct, frozen=True):
         """Return whether the run acts on a node."""
         return (self.limit is None or node in self.limit) and node not in self.without
 
+    def reaches(self, unit: Unit) -> bool:
+        """Return whether the run acts on a unit's node, or on any of a joint unit's."""
+        return any(map(self.covers, unit.nodes)) if unit.nodes else self.covers(unit.host)
+
     def forces(self, key: UnitKey) -> bool:
         """Return whether `--force` names a unit, or its task."""
         return key[0] in self.forced or (key[0], original_name(key[1])) in self.forced
@@ -63,6 +67,10 @@ class Intent(Struct, frozen=True):
 
         Work that another host does for a node counts as that node's too.
         """
+        if attempt.job.nodes:
+            # To collect a playbook is to let it go on, on all of its nodes.
+            wanted = attempt.job.nodes.keys() - self.without
+            return bool(wanted) and all(map(self.covers, wanted))
         is_guest = attempt.action == "delete" or attempt.spec.at is not None
         is_for_covered = is_guest and self.covers(attempt.node)
         if attempt.host == LOCALHOST:
@@ -204,11 +212,15 @@ def _after_once(record: UnitRecord, work: Work, has_just_run: bool) -> Decision 
     return Decision("held", "it failed after it had run once, so it runs again only with --force")
 
 
-def changed_watched(key: UnitKey, work: Work, snapshot: Snapshot) -> list[UnitRecord]:
-    """Return the watched units that have changed something since a unit last succeeded."""
+def changed_watched(key: UnitKey, work: Work, snapshot: Snapshot) -> dict[str, int]:
+    """Return the watched tasks that have changed a unit's node since the unit last succeeded.
+
+    Each has the number of the last attempt that did so.
+    """
     record = snapshot.units.get(key)
-    watched = (snapshot.units.get((task, key[1])) for task in work.watch)
-    return [each for each in watched if each and each.changed > (record.succeeded if record else 0)]
+    since, nodes = record.succeeded if record else 0, work.job.nodes or [key[1]]
+    last = {task: max(snapshot.last_change((task, n)) for n in nodes) for task in work.watch}
+    return {task: attempt for task, attempt in last.items() if attempt > since}
 
 
 def _owed(
@@ -217,7 +229,7 @@ def _owed(
     """Return why a unit that is done, and the same as it was, runs all the same."""
     record = snapshot.units[unit.key]
     if watched := changed_watched(unit.key, work, snapshot):
-        return f"{watched[0].task} changed"
+        return f"{next(iter(watched))} changed"
     if reason := _follows_member(unit, snapshot):
         return reason
     if record.spec.lapsed and not (record.spec.lapsed == "teardown" and not intent.prunes):

@@ -1,23 +1,24 @@
 """Compares nodes with what the state says of them."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from formup._engine.concurrency import together
+from formup._engine.dispatch.attempts import Attempts
 from formup._engine.dispatch.known_files import with_known_files, with_overruled_files
 from formup._engine.dispatch.queries import ask, impatient
 from formup._engine.elsewhere.hosts import hosts_today, on_behalf_of
 from formup._engine.identity.machines import Identity
 from formup._engine.identity.status import REFUSED
+from formup._engine.joint.remote import NodeCommands
 from formup._engine.plan import Plan
 from formup._model.contact import Contact
 from formup._model.errors import NodeError
 from formup._model.graph import UnitKey
-from formup._model.hosts import is_departed
-from formup._model.masking import Masker
+from formup._model.hosts import LOCALHOST, is_departed
 from formup._model.names import fold, natural
-from formup._model.ports import Transport
 from formup._model.records import Snapshot, UnitRecord
 from formup._model.work import Job, Node
 
@@ -48,68 +49,115 @@ class Drift(Struct):
     disputed: list[str] = []  # nodes that an apply would refuse, so that it cannot repair them
 
 
-async def find_drift(
-    snapshot: Snapshot,
-    transport: Transport,
-    identity: Identity,
-    masker: Masker,
-    node_of: Callable[[str], Node],
-    wanted: Callable[[UnitKey], bool],
-    plan: Plan,
-) -> Drift:
-    """Run the stored audits of the `wanted` units, all nodes at once. It changes nothing.
+class Inspection:
+    """One look at the nodes, by the audits that the state has stored. It changes nothing."""
 
-    Every machine is asked who it is, also one that has nothing to compare. A unit with `at` is
-    looked for on the hosts that the `plan` has for it.
-    """
-    result = Drift()
-    ranks = {name: (task.step, task.rank) for name, task in snapshot.tasks.items()}
-    keys = sorted(filter(wanted, snapshot.units), key=lambda key: ranks.get(key[0], (0, 0)))
-    problems = {key: _unfinished(snapshot.units[key], plan) for key in keys}
-    result.drift += (Finding(*key, problem) for key, problem in problems.items() if problem)
-    done = (snapshot.units[key] for key in keys if not problems[key])
-    by_node: dict[str, list[UnitRecord]] = {}
-    guests: dict[str, list[tuple[UnitKey, Job]]] = {}  # the audits of units with `at`, by host
-    for record in (r for r in done if not (r.spec.once or is_departed(r.node))):
-        for host, audit in _audits_elsewhere(record, node_of, plan, snapshot):
-            guests.setdefault(host, []).append((record.key, audit))
-        if not record.spec.at:
-            by_node.setdefault(record.node, []).append(record)
-    checked: set[UnitKey] = set()
+    def __init__(
+        self, attempts: Attempts, node_of: Callable[[str], Node], covers: Callable[[str], bool]
+    ) -> None:
+        """It looks only at the units of the nodes that it `covers`."""
+        self._snapshot = attempts.ledger.snapshot
+        self._attempts = attempts
+        self._identity = attempts.identity
+        self._node_of = node_of
+        self._covers = covers
+        self._result = Drift()
+        self._checked: set[UnitKey] = set()
 
-    async def compare(key: UnitKey, host: str, audit: Job, prefix: str = "") -> None:
-        outcome, output = await ask(transport, masker, node_of(host), impatient(audit))
-        checked.add(key)
-        if outcome.status != "done":
-            result.drift.append(Finding(*key, prefix + outcome.message, output))
+    async def run(self, wanted: Callable[[UnitKey], bool], plan: Plan) -> Drift:
+        """Run the audits of the `wanted` units, on all nodes at once.
 
-    async def inspect(name: str, records: list[UnitRecord]) -> None:
+        Every machine is asked who it is, also one that has nothing to compare. A unit with `at` is
+        looked for on the hosts that the `plan` has for it.
+        """
+        snapshot, result, joint = self._snapshot, self._result, self._snapshot.joint_nodes()
+        ranks = {name: (task.step, task.rank) for name, task in snapshot.tasks.items()}
+        keys = sorted(filter(wanted, snapshot.units), key=lambda key: ranks.get(key[0], (0, 0)))
+        by_node: dict[str, list[UnitRecord]] = {}
+        guests: dict[str, list[tuple[UnitKey, Job]]] = {}  # the audits of units with `at`, by host
+        joint_records = []
+        for record in map(snapshot.units.__getitem__, keys):
+            nodes = joint[record.task] if record.spec.joint else [record.node]
+            if not any(map(self._covers, nodes)):
+                continue
+            if problem := _unfinished(record, plan):
+                result.drift.append(Finding(*record.key, problem))
+            elif record.spec.once or is_departed(record.node):
+                continue
+            elif record.spec.joint:
+                joint_records.append(record)
+            elif record.spec.at:
+                for host, audit in _audits_elsewhere(record, self._node_of, plan, snapshot):
+                    guests.setdefault(host, []).append((record.key, audit))
+            else:
+                by_node.setdefault(record.node, []).append(record)
+        hosts = dict.fromkeys([*by_node, *guests])
+        await together(self._inspect(n, by_node.get(n, []), guests.get(n, [])) for n in hosts)
+        for record in joint_records:  # One after another, since they may share nodes.
+            await self._inspect_joint(record)
+        result.checked += len(self._checked)
+        result.drift.sort(key=lambda found: (ranks.get(found.task, (0, 0)), natural(found.node)))
+        result.disputed = sorted(set(result.disputed), key=natural)
+        return result
+
+    async def _inspect(
+        self, name: str, records: list[UnitRecord], guests: list[tuple[UnitKey, Job]]
+    ) -> None:
+        """Look at a host's own units, and at the work that it has done for others."""
+        result, missing = self._result, []
         try:
-            missing = []
-            if name in snapshot.nodes and records:
-                contact = await identity.greet(node_of(name))
-                missing = await _missing(node_of(name), contact, records, identity)
-                if identity.status_of(name, contact) in REFUSED:
-                    result.disputed.append(name)
+            if name in self._snapshot.nodes and records:
+                contact = await self._greet(name)
+                missing = await _missing(self._node_of(name), contact, records, self._identity)
             result.drift += missing
             result.checked += len(missing)
             lost = {finding.task for finding in missing}
             records = [r for r in records if r.spec.audit and r.task not in lost]
             audits = with_overruled_files([r.spec.audit for r in records if r.spec.audit])
             for record, audit in zip(records, audits, strict=True):
-                await compare(record.key, name, with_known_files(audit, record.key, snapshot))
-            for key, audit in guests.get(name, ()):
-                await compare(key, name, audit, f"at {name}: ")
+                job = with_known_files(audit, record.key, self._snapshot)
+                await self._compare(record.key, name, job)
+            for key, audit in guests:
+                await self._compare(key, name, audit, f"at {name}: ")
         except NodeError as error:
             result.unreachable[name] = str(error)
 
-    await asyncio.gather(
-        *(inspect(n, by_node.get(n, [])) for n in dict.fromkeys([*by_node, *guests]))
-    )
-    result.checked += len(checked)
-    result.drift.sort(key=lambda found: (ranks.get(found.task, (0, 0)), natural(found.node)))
-    result.disputed.sort(key=natural)
-    return result
+    async def _inspect_joint(self, record: UnitRecord) -> None:
+        """Run a joint unit's audit for the machines that are its own still, and report the rest."""
+        assert record.spec.joint
+        sound = set()
+
+        async def look(name: str) -> None:
+            try:
+                status = self._identity.status_of(name, await self._greet(name))
+            except NodeError as error:
+                self._result.unreachable[name] = str(error)
+                return
+            if status in _PROBLEMS:
+                self._result.drift.append(Finding(*record.key, f"{name}: {_PROBLEMS[status]}"))
+            else:
+                sound.add(name)
+
+        await together(map(look, filter(self._covers, record.spec.joint.done)))
+        if sound and (audit := record.spec.audit):
+            nodes = {name: user for name, user in audit.nodes.items() if name in sound}
+            await self._compare(record.key, LOCALHOST, replace(audit, nodes=nodes))
+
+    async def _greet(self, name: str) -> Contact:
+        """Ask a machine who it is, and note if an apply would refuse it. Raises NodeError."""
+        contact = await self._identity.greet(self._node_of(name))
+        if self._identity.status_of(name, contact) in REFUSED:
+            self._result.disputed.append(name)
+        return contact
+
+    async def _compare(self, key: UnitKey, host: str, audit: Job, prefix: str = "") -> None:
+        transport, masker = self._attempts.transport, self._attempts.masker
+        remote = NodeCommands(transport, None, self._node_of, ()) if audit.nodes else None
+        node = self._node_of(host)
+        outcome, output = await ask(transport, masker, node, impatient(audit), remote=remote)
+        self._checked.add(key)
+        if outcome.status != "done":
+            self._result.drift.append(Finding(*key, prefix + outcome.message, output))
 
 
 def audited_scopes(snapshot: Snapshot, wanted: Callable[[UnitKey], bool]) -> set[str]:
@@ -124,6 +172,9 @@ def _unfinished(record: UnitRecord, plan: Plan) -> str:
         return "its members have not all run"
     if record.status != "done":
         return f"its last result is '{record.status}'"
+    if record.spec.joint and not record.spec.once:
+        owed = record.spec.joint.changed.keys() - record.spec.joint.done
+        return f"it is still owed on {fold(owed)}" if owed else ""
     is_owed = record.spec.progress and plan.at.get(record.key)
     return f"it is still owed on {fold(plan.at[record.key])}" if is_owed else ""
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import AsyncIterator, Collection, Coroutine, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from formup._engine.dispatch.facts import LateFacts
 from formup._engine.elsewhere import routes
 from formup._engine.elsewhere.visits import visits
 from formup._engine.groups import runs_around
+from formup._engine.joint import coverage
 from formup._engine.lapses import Lapses
 from formup._engine.lookahead import Lookahead
 from formup._engine.plan import Plan
@@ -141,7 +142,7 @@ class Execution:
             elif key in self._plan.left_out:
                 if key in self._plan.waived:
                     self.walk.done(key)
-            elif not self._plan.intent.covers(vertex.host):
+            elif not self._is_acted_on(vertex):
                 self._pass_over(vertex)
             elif key in self._snapshot.open_attempts:
                 self._failed(vertex)  # Its node is out of reach, which has been reported.
@@ -153,6 +154,10 @@ class Execution:
             self._spawn(self._gather_for(vertex, unknown))
         except InputError as error:
             self._refuse(vertex, error.diagnostics[0])
+
+    def _is_acted_on(self, vertex: Unit | Removal) -> bool:
+        intent = self._plan.intent
+        return intent.reaches(vertex) if isinstance(vertex, Unit) else intent.covers(vertex.host)
 
     def _pass_over(self, vertex: Unit | Removal) -> None:
         """Count as done a vertex without work, on a node that the run does not act on."""
@@ -211,25 +216,38 @@ class Execution:
         if is_overtaking or (not intent.prunes and record and record.spec.lapsed == "teardown"):
             spec = replace(spec, lapsed="teardown")
         if decision is None:
-            if work.passive:
-                self._record_as_done(vertex.key, spec, work.job.outputs)
-            if record and routes.owed_hosts(vertex, work, self._snapshot):
-                spec = replace(spec, progress=record.spec.progress)
-            self._update_record(vertex.key, spec, work)
-            if not (self._state.has(vertex.key) or work.is_transient or spec.progress):
-                self._state.unchanged += 1
+            self._rest(vertex, work, spec)
             self._done(vertex)
             return
         job = work.job
         if watched := changed_watched(vertex.key, work, self._snapshot):
-            job = replace(job, watched_change=max(each.changed for each in watched))
+            job = replace(job, watched_change=max(watched.values()))
         if vertex.rollout and job.check and job.check.stable is None:
             job = replace(job, check=replace(job.check, stable=_STABLE_SECONDS))
         route = routes.route_of_unit(vertex, work, decision, self._snapshot, intent)
         if refusals := route and routes.indispensable(route, vertex, work):
             raise InputError.of(refusals)
+        if vertex.nodes:
+            if refusals := coverage.refusals(vertex, work, intent):
+                raise InputError.of(refusals)
+            job = coverage.narrowed(job, intent)
+            spec = coverage.started(spec, job)
         parts = work.known_fingerprints.values()
         self._launch(vertex, vertex.host, route, decision, job, spec, parts)
+
+    def _rest(self, vertex: Unit, work: Work, spec: Spec) -> None:
+        """Bring the record of a unit that does not run up to date, but for how far it has got."""
+        record = self._snapshot.units.get(vertex.key)
+        if work.passive:
+            self._record_as_done(vertex.key, spec, work.job.outputs)
+        is_owed_somewhere = bool(routes.owed_hosts(vertex, work, self._snapshot))
+        if record and is_owed_somewhere:
+            spec = replace(spec, progress=record.spec.progress)
+        if record and record.spec.joint:
+            spec = replace(spec, joint=record.spec.joint)
+        self._update_record(vertex.key, spec, work)
+        if not (self._state.has(vertex.key) or work.is_transient or is_owed_somewhere):
+            self._state.unchanged += 1
 
     def _update_record(self, key: UnitKey, spec: Spec, work: Work) -> None:
         """Store what has changed without a run: a teardown, a check, or that a value is secret."""
@@ -280,7 +298,7 @@ class Execution:
             self._state.hold(vertex.key, decision.reason, record)
             self._failed(vertex)
             return
-        if not self._state.unreachable.isdisjoint(route.hosts if route else [host]):
+        if not self._state.unreachable.isdisjoint(route.hosts if route else [host, *job.nodes]):
             self._failed(vertex)
             return
         node, action, reason = self._node(host), decision.action, decision.reason
@@ -288,6 +306,9 @@ class Execution:
             job = replace(job, args=job.args | {"only_missing": True})
             spec = replace(spec, only_restores=True)
         request = AttemptRequest(vertex.key, node, action, reason, job, spec, fingerprints)
+        if job.nodes:
+            without = self._plan.intent.without
+            request = replace(request, remote=self._attempts.remote(self._node, without))
         requests = visits(request, route, record if decision.only_checks else None, self._node)
         self._causes.ready(vertex.key)
         if vertex.rollout and not self._gates.holds_slot(vertex.rollout, vertex.host):
@@ -302,14 +323,26 @@ class Execution:
         if isinstance(vertex, Removal) and not await self._is_withdrawn(vertex):
             return
         for request in requests:
-            host, is_first = request.host, request is requests[0]
-            is_shared = host.kind.runs_side_by_side
-            async with contextlib.nullcontext() if is_shared else self._turns[host.name]:
+            is_first = request is requests[0]
+            async with self._turn_for(request):
                 if not await self._take_turn(vertex, request, entering=enters and is_first):
                     return
         if vertex.rollout and vertex.rollout.quorum == vertex.key[0]:
             self._health.has_passed(vertex.key)
         self._done(vertex, [Waited(*vertex.key)])
+
+    @contextlib.asynccontextmanager
+    async def _turn_for(self, request: AttemptRequest) -> AsyncIterator[None]:
+        """Hold a request's host, or all nodes of a joint job.
+
+        Those are taken in one order, so that two such jobs cannot wait for each other.
+        """
+        host = request.host
+        held = sorted(request.job.nodes) or ([] if host.kind.runs_side_by_side else [host.name])
+        async with contextlib.AsyncExitStack() as turns:
+            for name in held:
+                await turns.enter_async_context(self._turns[name])
+            yield
 
     async def _take_turn(
         self, vertex: Unit | Removal, request: AttemptRequest, *, entering: bool

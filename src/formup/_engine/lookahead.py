@@ -95,7 +95,7 @@ class Lookahead:
             with contextlib.suppress(NotYetKnown, InputError):
                 if (work := unit.resolve(unit.host, results)) is None:
                     return None
-                is_open = any(results.is_pending((task, key[1])) for task in work.watch)
+                is_open = any(map(results.is_pending, work.watched_keys(key[1])))
                 decision = decide(unit, work, self._snapshot, self._plan.intent)
                 return decision or (planned if is_open else None)
         return planned

@@ -9,6 +9,7 @@ from formup._engine import remedies
 from formup._engine.decide import Decision, Intent, decide, decide_removal
 from formup._engine.elsewhere import routes
 from formup._engine.groups import forecast_around
+from formup._engine.joint import coverage
 from formup._engine.partial import Reachability, chosen_by
 from formup._engine.removal.endings import Ending, Endings
 from formup._engine.removal.once import guards_once, takes_whole_stack
@@ -34,12 +35,12 @@ from formup._model.graph import (
     is_within,
     tasks_named,
 )
-from formup._model.hosts import HostKind, is_departed, original_name
+from formup._model.hosts import LOCALHOST, HostKind, is_departed, original_name
 from formup._model.names import fold
 from formup._model.records import Snapshot
 from formup._model.rollout import OF_A_TEARDOWN, Rollout
 from formup._model.values import NotYetKnown
-from formup._model.work import Node, Work
+from formup._model.work import Job, Node, Work
 
 
 class Plan(Struct):
@@ -58,7 +59,9 @@ class Plan(Struct):
     cut_off: set[Key] = set()  # the others, and all that waits for those
     overtaking: set[UnitKey] = set()  # they do not wait for a teardown on their node, as they would
     at: dict[UnitKey, tuple[str, ...]] = {}  # the hosts that do the work of the units with `at`
-    owing: set[UnitKey] = set()  # they have such a host, which the run goes without
+    joint: dict[UnitKey, tuple[str, ...]] = {}  # the nodes that each joint unit runs for
+    joint_jobs: dict[UnitKey, Job] = {}  # of those that are to start, as far as they are known
+    owing: set[UnitKey] = set()  # they have such a host or node, which the run goes without
     scopes: set[str] = set()  # those whose primary is such a host
     rerouted: list[str] = []  # their entry has changed, and may lead to another machine or user
     endings: list[Ending] = []  # those without consent
@@ -127,7 +130,7 @@ def _choose(plan: Plan) -> tuple[set[Key], list[Diagnostic]]:
         vertex.key
         for vertex in plan.vertices
         if isinstance(vertex, Expansion)
-        or (isinstance(vertex, Unit) and plan.intent.covers(vertex.host))
+        or (isinstance(vertex, Unit) and plan.intent.reaches(vertex))
     ]
     tasks = {task for found in named.values() for task in found}
     return chosen_by(tasks, plan.vertices, covered), unknown
@@ -205,6 +208,9 @@ class _Planner:
             if attempt.job.visit:
                 self._plan.at[key] = (attempt.host,)
                 self._refuse(routes.out_of_sight(attempt, self._intent))
+            if attempt.job.nodes:
+                self._plan.joint[key] = tuple(attempt.job.nodes)
+                self._plan.joint_jobs.pop(key, None)
 
     def _try_outputs(self) -> None:
         """Find the mistakes in the stack's outputs, and the facts that they read."""
@@ -250,9 +256,11 @@ class _Planner:
         reach = Reachability(self._vertices, plan.left_out - plan.waived)
         plan.cut_off = reach.cut_off()
         outside = {k for k in plan.left_out if not (intent.covers(k[1]) or k[1] in intent.without)}
-        for task, other, nodes in reach.unmet(plan.units, outside):
+        for task, other, hosts in reach.unmet(plan.units, outside):
+            joint = self._walk.vertex((other, LOCALHOST))
+            nodes = set(joint.nodes) if isinstance(joint, Unit) else hosts
             message = f"{task} waits for {other} on {fold(nodes)}, which has yet to run"
-            if any((other, node) in outside for node in nodes):
+            if any((other, host) in outside for host in hosts):
                 listed = ",".join(sorted(original_name(node) for node in nodes))
                 waive = Command("to go on without that", ("--without", f"L@{listed}"))
                 remedy = "widen the limit, or apply that part first"
@@ -279,9 +287,9 @@ class _Planner:
                 return False
             survivor = teardown_host(record, self._blueprint, self._snapshot)
             return intent.covers(host) and survivor not in intent.without
-        if host in intent.without and not is_sole:
+        if intent.without.issuperset(vertex.nodes or [host]) and not is_sole:
             self._plan.waived.add(vertex.key)
-        return intent.covers(host) and (self._chosen is None or vertex.key in self._chosen)
+        return intent.reaches(vertex) and (self._chosen is None or vertex.key in self._chosen)
 
     def _is_spared(self, vertex: Removal) -> bool:
         """Return whether it is the record of a `once` task, and only a part is destroyed."""
@@ -355,7 +363,7 @@ class _Planner:
             if is_waived:  # It may lack no more than an output of its own node.
                 self._add(vertex, Decision("maybe", "may run"), is_taken=False)
             else:
-                self._refuse(error.diagnostics, node)
+                self._refuse(error.diagnostics, "" if vertex.nodes else node)
                 self._results.pending.add(key)
             return
         if work is None:
@@ -389,6 +397,8 @@ class _Planner:
         self._add(unit, decision, is_taken=is_taken)
         if unit.key not in self._plan.waived:
             self._results.pending.add(unit.key)
+        if is_taken and unit.nodes:
+            self._need_nodes(unit, work)
         if is_taken:
             snapshot, intent = self._snapshot, self._intent
             route = routes.route_of_unit(unit, work, decision, snapshot, intent) if work else None
@@ -415,10 +425,10 @@ class _Planner:
         key = unit.key
         decision = decide(unit, work, self._snapshot, self._plan.intent)
         if not work.once and (decision is None or decision.action == "maybe"):
-            for task in work.watch:
-                if (task, key[1]) in self._sure_to_change:
+            for task, host in work.watched_keys(key[1]):
+                if (task, host) in self._sure_to_change:
                     return Decision("update", f"it watches {task}, which runs")
-                if (task, key[1]) in self._results.pending:
+                if (task, host) in self._results.pending:
                     decision = Decision("maybe", f"may run: if {task} changes something")
             around = self._around.get(key)
             if around and (decision is None or around.action == "update"):
@@ -448,6 +458,18 @@ class _Planner:
             self._plan.owing.add(key)
         for host, become in route.hosts.items():
             self._need(host, become)
+
+    def _need_nodes(self, unit: Unit, work: Work | None) -> None:
+        """Note the nodes that a joint unit runs for, or may."""
+        nodes = work.job.nodes if work else dict.fromkeys(unit.nodes, "")
+        self._plan.joint[unit.key] = tuple(filter(self._intent.covers, nodes))
+        for node in self._plan.joint[unit.key]:
+            self._need(node, nodes[node])
+        if len(self._plan.joint[unit.key]) < len(nodes):
+            self._plan.owing.add(unit.key)
+        if work and not self._intent.is_adoption:
+            self._plan.joint_jobs[unit.key] = work.job
+            self._refuse(coverage.refusals(unit, work, self._intent))
 
     def _need(self, node: str, user: str | None) -> None:
         """Note that the run has to reach a node, and to become that user there."""

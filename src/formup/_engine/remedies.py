@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from formup._model.diagnostics import Command
 from formup._model.graph import UnitKey
-from formup._model.hosts import original_name
+from formup._model.hosts import LOCALHOST, original_name
 from formup._model.names import natural, target_of
 from formup._model.procedures import procedure_of
 from formup._model.records import Spec
@@ -16,17 +16,17 @@ def settle(key: UnitKey, spec: Spec | None) -> tuple[Command, ...]:
     """Return the two ways on from an unknown result. Either touches that unit and no other."""
     task, node = key[0], original_name(key[1])
     if procedure_of(task):
-        unit = f"{task}@{node}"
+        unit = task if node == LOCALHOST else f"{task}@{node}"
         return (
             resume(task, "if it is done there", "--assume", unit),
             resume(task, "to run it again", "--force", unit),
         )
     # What runs once has one unit, on whichever node is the primary by then.
-    is_once = spec is not None and spec.once
-    limit = () if is_once else ("--limit", node)
+    is_sole = node == LOCALHOST or (spec is not None and spec.once)
+    limit = () if is_sole else ("--limit", node)
     return (
         Command("if it is done there", ("--assume", task, *limit), "adopt"),
-        Command("to run it again", ("--force", task if is_once else f"{task}@{node}")),
+        Command("to run it again", ("--force", task if is_sole else f"{task}@{node}")),
     )
 
 

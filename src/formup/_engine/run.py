@@ -9,7 +9,7 @@ from formup._engine import remedies
 from formup._engine.concurrency import together
 from formup._engine.decide import Intent
 from formup._engine.dispatch.attempts import Attempts
-from formup._engine.drift import audited_scopes, find_drift
+from formup._engine.drift import Inspection, audited_scopes
 from formup._engine.execution import Execution
 from formup._engine.identity.verifier import NodeVerifier
 from formup._engine.plan import Plan, make_plan
@@ -148,7 +148,9 @@ class Run:
         """
 
         async def collect(attempt: Attempt) -> None:
-            if result := await self._attempts.collect(attempt, self._node(attempt.host)):
+            without = self.plan.intent.without
+            remote = self._attempts.remote(self._node, without) if attempt.job.nodes else None
+            if result := await self._attempts.collect(attempt, self._node(attempt.host), remote):
                 self._state.record(result, attempt.host)
 
         def earlier() -> list[Attempt]:
@@ -189,15 +191,8 @@ class Run:
         while scopes and self._state.may_start() and await self._find_leaders(scopes):
             pass
         claimed = {vertex.key for vertex in self.plan.blueprint.graph.vertices}
-        found = await find_drift(
-            self._snapshot,
-            self._attempts.transport,
-            self._identity,
-            self._attempts.masker,
-            self._node,
-            lambda key: key in claimed and self.plan.intent.covers(key[1]),
-            self.plan,
-        )
+        inspection = Inspection(self._attempts, self._node, self.plan.intent.covers)
+        found = await inspection.run(claimed.__contains__, self.plan)
         self._lose({name: NodeError(problem) for name, problem in found.unreachable.items()})
         repairs = {(finding.task, finding.node): finding.problem for finding in found.drift}
         # A group's check stands for all of its members.

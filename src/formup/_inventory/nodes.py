@@ -47,6 +47,9 @@ class Provenance(Struct, frozen=True):
     places: dict[str, Place] = {}  # where each variable is set
     file: Path | None = None  # the first of the inventory's files that has the host
     layout: Layout = Layout.of((), {})  # of the whole inventory
+    source: Path | None = None  # the inventory's file or directory
+    values: dict[str, Any] = {}  # of the variables, before the cluster file adds to them
+    becomes: bool = False  # the node's `sudo` stands for the inventory's `ansible_become`
 
 
 class Member(Struct, frozen=True):
@@ -59,6 +62,11 @@ class Member(Struct, frozen=True):
     sudo: str | None = None  # whom its tasks become, unless they say otherwise
     provenance: Provenance | None = None  # if it comes from an Ansible inventory
     secrecy: Mapping[str, bool] = {}  # what `secret_data` declares
+
+    @property
+    def sudo_beside_ansible(self) -> str:
+        """Whom formup is to become for an Ansible that sees to its inventory's `become` itself."""
+        return "" if self.provenance and self.provenance.becomes else self.sudo or ""
 
     def judged_data(self) -> Value:
         """Return its data as a value that knows the secrets in them."""

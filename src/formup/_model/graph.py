@@ -110,6 +110,7 @@ class Unit(Struct, frozen=True):
     is_sole: bool = False  # it does its work for all nodes, so no other unit can stand in for it
     around: Around | None = None
     undone_by: tuple[UnitKey, ...] = ()  # the units of its groups that have a teardown
+    nodes: tuple[str, ...] = ()  # of a joint unit, whose host is the controller: all it may be for
 
     def known_work(self, results: Results) -> Work | None:
         """Return its work as far as it can be told ahead of its turn, or else None.

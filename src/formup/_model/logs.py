@@ -1,6 +1,6 @@
 """A log on the controller: pieces with their positions in what the node's script wrote."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 # As on the node, a long log keeps only its head and its tail.
 HEAD = 4 << 20
@@ -21,6 +21,24 @@ def last_line(data: bytes) -> str:
     """Return the last line as a terminal would show it, with a progress bar at its latest."""
     line = data.rstrip().rpartition(b"\n")[2].rpartition(b"\r")[2]
     return line[-200:].decode(errors="replace")
+
+
+class WholeLog:
+    """A `LogSink` that keeps a short log in memory, unmasked, for a program to read."""
+
+    hold = False
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.offset = 0
+
+    def learn(self, outputs: Mapping[str, str]) -> None:
+        """Take no notice of the outputs, since nothing is masked."""
+
+    def write(self, at: int, data: bytes) -> None:
+        """Take the bytes that start at a position."""
+        self.data[at:] = data
+        self.offset = len(self.data)
 
 
 class Lines:

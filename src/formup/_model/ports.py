@@ -30,6 +30,21 @@ class LogSink(Protocol):
 QUERY_PREFIX = "run-"  # of the tokens of attempts that only look
 
 
+class RemoteCommands(Protocol):
+    """Runs commands on nodes for the program of a joint job."""
+
+    async def run(
+        self, name: str, user: str | None, token: str, arguments: dict[str, Any]
+    ) -> tuple[Outcome, bytes]:
+        """Start the command with this token on a node, unless it has started, and await its reply.
+
+        Raises NodeError.
+        """
+
+    def release(self, name: str, user: str | None, token: str) -> None:
+        """Let the node drop a reply that the program has."""
+
+
 class Dispatch(Struct, frozen=True):
     """An attempt as it is handed to a transport, to be started, followed or collected."""
 
@@ -38,6 +53,7 @@ class Dispatch(Struct, frozen=True):
     job: Job
     log: LogSink
     may_start: Callable[[], bool]  # It is asked at the last moment. A no means collect-only.
+    remote: RemoteCommands | None = None  # for a joint job
 
     @property
     def only_looks(self) -> bool:

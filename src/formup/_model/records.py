@@ -1,12 +1,13 @@
 """What the state remembers of a stack. Stored: add fields with defaults, and rename none."""
 
+from collections.abc import Collection
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from formup._model.graph import TaskRecord, UnitKey
-from formup._model.hosts import HostKind
+from formup._model.hosts import LOCALHOST, HostKind
 from formup._model.masking import NOT_SHOWN
 from formup._model.moves import Labels, Move, past_names
 from formup._model.procedures import Call, procedure_of
@@ -55,6 +56,13 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     owed: tuple[str, ...] = ()  # it counts as done, though a run has gone without these
 
 
+class Joint(Struct, frozen=True):
+    """How a joint unit, which does the work of many nodes in one run, stands on each of them."""
+
+    done: tuple[str, ...]  # those that its last run has had, and that have not lost its work
+    changed: dict[str, int]  # for each of its nodes, the last attempt that has changed it, or 0
+
+
 class Spec(Struct, frozen=True, omit_defaults=True):
     """As much of a unit's work as is needed to compare, collect and tear it down."""
 
@@ -75,12 +83,14 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     progress: Progress | None = None  # until every host has done the work
     only_restores: bool = False  # its `fetch` replaces no copy, also when a failure is tried again
     shipment: Shipment | None = None  # an earlier formup has not stored it
+    joint: Joint | None = None
 
     @classmethod
     def of(cls, work: Work) -> "Spec":
         """Return what is to be stored of a unit's work."""
         parts = work.known_fingerprints
         keyed = (name for name, part in parts.items() if part.is_keyed or part.shown == NOT_SHOWN)
+        nodes = work.job.nodes
         return cls(
             {name: part.digest for name, part in parts.items()},
             teardown=work.teardown,
@@ -94,6 +104,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
             is_exact=True,
             at=work.at,
             shipment=work.shipment,
+            joint=Joint(tuple(nodes), dict.fromkeys(nodes, 0)) if nodes else None,
         )
 
     def has(self, name: str, part: Fingerprint) -> bool:
@@ -338,8 +349,23 @@ class Snapshot(Struct):
         return found.union(*(value.secrets for value in outputs))
 
     def nodes_with_units(self) -> set[str]:
-        """Return the hosts for which the state has any unit."""
-        return {node for _, node in self.units}
+        """Return the hosts for which the state has any unit, be it a joint one."""
+        return {node for _, node in self.units}.union(*self.joint_nodes().values())
+
+    def joint_nodes(self) -> dict[str, Collection[str]]:
+        """Return the nodes of each task that has a joint unit."""
+        records = filter(None, (self.units.get((task, LOCALHOST)) for task in self.tasks))
+        return {r.task: r.spec.joint.changed.keys() for r in records if r.spec.joint}
+
+    def last_change(self, key: UnitKey) -> int:
+        """Return the last attempt in which a task has changed a host, or 0.
+
+        A joint unit tells that of each of its nodes.
+        """
+        if record := self.units.get(key):
+            return record.changed
+        record = self.units.get((key[0], LOCALHOST))
+        return record.spec.joint.changed.get(key[1], 0) if record and record.spec.joint else 0
 
     def task_labels(self) -> Labels:
         """Return the names under which nodes keep the things of each task."""

@@ -32,8 +32,22 @@ class Sequence:
         self, key: UnitKey, node: str, step: int, waits: Iterable[Key] = ()
     ) -> tuple[Key, ...]:
         """Return what the unit comes after: `waits`, earlier steps, and its node's last unit."""
+        self._units.setdefault(key[0], []).append(key)
+        return self._take_place(key, node, step, waits)
+
+    def place_joint(
+        self, key: UnitKey, nodes: Iterable[str], step: int, waits: Iterable[Key]
+    ) -> tuple[Key, ...]:
+        """Return what a unit comes after that has a place in the order of each of these nodes."""
+        self._units.setdefault(key[0], []).append(key)
+        earlier = [each for node in nodes for each in self._take_place(key, node, step, ())]
+        return tuple(dict.fromkeys([*waits, *earlier]))
+
+    def _take_place(
+        self, key: UnitKey, node: str, step: int, waits: Iterable[Key]
+    ) -> tuple[Key, ...]:
         if step != self._step and self._in_step:
-            earlier = (*self._gate, *self._in_step.values())
+            earlier = dict.fromkeys((*self._gate, *self._in_step.values()))
             end = self._barrier(f"step {self._step}", earlier, f"the end of step {self._step}")
             self._gate = (end,)
             self._in_step = {}
@@ -44,7 +58,6 @@ class Sequence:
         if node in self._latest:
             after.append(self._latest[node])
         self._latest[node] = self._in_step[node] = key
-        self._units.setdefault(key[0], []).append(key)
         return tuple(after)
 
     def skip(self, task: str, node: str | None, waits: Iterable[Key]) -> UnitKey | None:

@@ -16,6 +16,7 @@ from formup._model.values import NotYetKnown, Value, as_text
 MAX_VARIABLE_BYTES = 128 * 1024 - 1
 
 IDLE = "idle"  # the hook of a job that has no action, and at most runs `unless` and a check
+REMOTE_COMMAND = "remote_command"  # the hook of what a joint job's program asks of a node
 # Where a job's arguments have this key, the engine puts in those of the node's other tasks that
 # have the same hook.
 PEERS = "peers"
@@ -250,6 +251,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
     paths: tuple[str, ...] = ()  # those that a hook other than `files` manages, and `purge` spares
     fetches: tuple[Fetch, ...] = ()
     visit: Visit | None = None  # if it runs for a unit with `at`
+    # Of a joint job: the nodes that it works on, each with the user to become there, or "".
+    nodes: dict[str, str] = {}
 
 
 class Teardown(Struct, frozen=True, omit_defaults=True):
@@ -323,6 +326,11 @@ class Work(Struct, frozen=True, kw_only=True):
         """Those of its fingerprints that wait for nothing, by name."""
         return {n: each for n, each in self.fingerprints.items() if isinstance(each, Fingerprint)}
 
+    def watched_keys(self, host: str) -> Iterator[tuple[str, str]]:
+        """Yield the units whose change makes it run: those on its nodes, and joint ones."""
+        hosts = (*self.job.nodes, LOCALHOST) if self.job.nodes else (host, LOCALHOST)
+        return ((task, each) for task in self.watch for each in hosts)
+
     @property
     def is_transient(self) -> bool:
         """Whether it keeps nothing in place, and only runs when it is due."""
@@ -342,3 +350,4 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     must_linger: str = ""  # it is void because logind would end it with this user's login
     not_rehearsed: str = ""  # what a stand-in has left undone
     is_skipped: bool = False  # its `unless` has passed, so its action has not run
+    changed_nodes: tuple[str, ...] | None = None  # those of a joint job, if it can tell

@@ -33,6 +33,7 @@ class PlannedUnit(Struct, frozen=True, omit_defaults=True):
     changes: tuple[Difference, ...] = ()
     teardown: str = ""  # the script that a `delete` runs
     at: tuple[str, ...] = ()  # the hosts that are to do its work, if it has `at`
+    nodes: tuple[str, ...] = ()  # those that it runs for together, if its node is `(localhost)`
 
 
 class PlanReport(Struct, frozen=True, omit_defaults=True):
@@ -122,6 +123,7 @@ def report(
             tuple(differences((task, node), decision)),
             teardown((task, node)) if decision.action == "delete" else "",
             plan.at.get((task, node), ()),
+            plan.joint.get((task, node), ()),
         )
         for (task, node), decision in plan.units.items()
     ]

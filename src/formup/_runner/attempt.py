@@ -17,7 +17,7 @@ import time
 
 from formup._runner import disk, processes
 from formup._runner.checker import Checker
-from formup._runner.context import Context, Failure
+from formup._runner.context import Context, Failure, ResultLost
 from formup._runner.machine import machine_id
 
 TYPE_CHECKING = False
@@ -96,7 +96,7 @@ class AttemptRunner:
             result = self._try(context, lambda: self._act(context, 1))
             tries = 1 + self._job.get("retries", 0)
             for number in range(2, tries + 1):
-                if result["status"] == "done":
+                if result["status"] != "failed":
                     break
                 remark = "formup: %s; try %d of %d\n" % (result["message"], number, tries)
                 context.log(remark.encode())
@@ -196,13 +196,15 @@ class AttemptRunner:
                 result["message"] = context.remark or "its 'unless' passes"
         except (Failure, OSError) as error:
             result = {
-                "status": "failed",
+                "status": "unknown" if isinstance(error, ResultLost) else "failed",
                 "exit_code": getattr(error, "exit_code", None),
                 "message": disk.describe(error) if isinstance(error, OSError) else str(error),
             }
             if self._has_acted:
                 result["has_acted"] = True
         result["changed"] = context.changed
+        if context.changed_nodes is not None:
+            result["changed_nodes"] = context.changed_nodes
         if self._is_skipped:
             result["is_skipped"] = True
         return result

@@ -30,6 +30,10 @@ class Failure(Exception):
         self.exit_code = exit_code
 
 
+class ResultLost(Failure):
+    """Some of a job's work may have been done or not, so it must not simply run again."""
+
+
 class NoShell(Failure):
     """The node has no shell that could run the script safely, so trying again is of no use."""
 
@@ -56,6 +60,8 @@ class Context:
     def __init__(self, spool: "Spool", token: str, job: "Dict[str, Any]") -> None:
         self.spool = spool
         self.changed = False
+        self.changed_nodes: "Optional[List[str]]" = None  # those of a joint job, once it can tell
+        self.nodes: "Dict[str, str]" = job.get("nodes", {})  # likewise, with the user to become
         self.dry = bool(job["args"].get("compare"))  # look for drift, and change nothing
         self.watched_change: int = job.get("watched_change", 0)  # a number for it, if there is one
         self.wanted: "List[str]" = job.get("outputs", [])  # the outputs to report
@@ -178,6 +184,7 @@ class Context:
         more_env: "Dict[bytes, bytes]",
         sink: "Optional[Sink]" = None,
         apart: bool = False,
+        stdin: int = 0,
     ) -> int:
         """Run a program until it ends or the deadline passes, and return its exit code.
 
@@ -193,7 +200,7 @@ class Context:
         readers, writers = zip(*[os.pipe() for _ in range(2 if apart or self.tap else 1)])
         try:
             try:
-                group = processes.spawn(argv, env, (0, writers[0], writers[-1]))
+                group = processes.spawn(argv, env, (stdin, writers[0], writers[-1]))
             except OSError as error:
                 raise Failure("cannot start " + disk.describe(error), 127) from None
             finally:

@@ -21,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict, List
 
+    from formup._runner.callers import Listener
     from formup._runner.downloads import Download
     from formup._runner.tunnel import Tunnel
     from formup._runner.uploads import Upload
@@ -66,6 +67,7 @@ class _Server:
         self._controller = wire.PipeReader(0)
         self._workers: "List[AttemptWorker]" = []
         self._tunnels: "Dict[int, Tunnel]" = {}
+        self._listeners: "Dict[int, Listener]" = {}
         self._uploads: "Dict[bytes, Upload]" = {}
         self._downloads: "Dict[str, Download]" = {}  # by attempt
         self._hooks: "Dict[str, Any]" = {}
@@ -111,6 +113,7 @@ class _Server:
             readers = [0, *(worker.results.fd for worker in busy)]
             for tunnel in self._tunnels.values():
                 readers += [fd for fd in (tunnel.output, tunnel.errors) if fd >= 0]
+            readers += [fd for listener in self._listeners.values() for fd in listener.fds()]
             writers = [tunnel.input for tunnel in self._tunnels.values() if tunnel.unsent]
             pause = min(LOG_POLL, self._heartbeat) if busy else self._heartbeat / 2
             readable = select.select(readers, writers, [], pause)[0]
@@ -119,6 +122,9 @@ class _Server:
                     self._read_worker(worker)
             for number, tunnel in list(self._tunnels.items()):
                 self._read_tunnel(number, tunnel, readable)
+            for number, listener in self._listeners.items():
+                for caller, data in listener.read(readable):
+                    self._send("data", number, [caller, data])
             if 0 in readable:
                 for body in self._controller.read():
                     self._answer(marshal.loads(body))
@@ -186,6 +192,7 @@ class _Server:
         if not worker:
             fds = [fd for other in self._workers for fd in (other.requests, other.results.fd)]
             fds += [fd for tunnel in self._tunnels.values() for fd in tunnel.fds()]
+            fds += [fd for listener in self._listeners.values() for fd in listener.fds()]
             worker = AttemptWorker(self._spool, self._load_code, fds)
             self._workers.append(worker)
         if name in worker.hooks:
@@ -266,6 +273,26 @@ class _Server:
 
     def _op_fill(self, request: "Request") -> None:
         self._spool.bundles().fill(request["digest"], request["pieces"])
+
+    def _op_listen(self, request: "Request") -> "Any":
+        """Pass on what an attempt's program sends to its socket, until the controller hangs up."""
+        from formup._runner.callers import Listener
+
+        try:
+            self._listeners[request["id"]] = Listener(
+                self._spool.file(request["attempt"], "socket")
+            )
+        finally:
+            self._spool.enter_work()
+        return _PENDING
+
+    def _op_answer(self, request: "Request") -> None:
+        self._listeners[request["listener"]].answer(request["caller"], request["data"])
+
+    def _op_hang_up(self, request: "Request") -> None:
+        if request["listener"] in self._listeners:
+            self._listeners.pop(request["listener"]).close()
+            self._send("reply", request["listener"], None)
 
     def _op_tunnel(self, request: "Request") -> "Any":
         from formup._runner.tunnel import Tunnel

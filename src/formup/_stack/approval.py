@@ -11,6 +11,7 @@ from formup._model.errors import InputError
 from formup._model.kept import Kept
 from formup._reports.plan import PlannedUnit, unapproved_unit
 from formup._stack import planner, refusals
+from formup._stack.executors.joint import require_ansible
 from formup._stack.option_files import SSH_CONFIG
 from formup._stack.request import RunRequest
 from formup._stack.session import Session
@@ -66,6 +67,7 @@ class OperatorApproval(Approval):
                 # `plan` asks no node, so the next saved plan would lack the same work.
                 ledger.keep_draft()
                 raise
+        require_ansible(plan, self._project.workspace.options.env)
         refusals.refuse_unproven(plan, ledger.snapshot)
         refuse_half_done_nodes(self._project, plan, ledger.snapshot)
         self._refuse_unless_askable(plan.endings, tears_down=True)

@@ -5,8 +5,7 @@ import contextlib
 from formup._engine.decide import Intent
 from formup._engine.dispatch.attempts import Attempts
 from formup._engine.dispatch.queries import is_abandoned
-from formup._engine.drift import Drift, audited_scopes, find_drift
-from formup._engine.identity.machines import Identity, Operator
+from formup._engine.drift import Drift, Inspection, audited_scopes
 from formup._engine.plan import Plan
 from formup._engine.rollout.leaders import Leaders
 from formup._model.blueprint import Blueprint
@@ -58,20 +57,22 @@ def drift(project: Project, limit: str | None, listener: Listener) -> Drift:
         is_known = name in snapshot.nodes
         return renamed.get(name) or (snapshot.node(name) if is_known else plan.node(name, snapshot))
 
-    def wanted(key: UnitKey) -> bool:
-        return key not in idle and (covered is None or key[1] in covered)
+    def is_kept(key: UnitKey) -> bool:
+        return key not in idle
+
+    def covers(node: str) -> bool:
+        return covered is None or node in covered
 
     async def compare() -> Drift:
         async with connected(project, ssh_config, listener, is_abandoned) as transport:
-            leaders = Leaders(Attempts(ledger, transport, workspace.masker, listener), node_of, {})
+            attempts = Attempts(ledger, transport, workspace.masker, listener)
+            leaders = Leaders(attempts, node_of, {})
             probes = {**snapshot.probes, **plan.blueprint.probes}
-            for scope in sorted(audited_scopes(snapshot, wanted) & probes.keys()):
+            scopes = audited_scopes(snapshot, lambda key: is_kept(key) and covers(key[1]))
+            for scope in sorted(scopes & probes.keys()):
                 await leaders.look(scope, probes[scope])
             today = _under_last_leaders(project, ledger, plan)
-            identity = Identity(ledger, transport, listener, Operator())
-            return await find_drift(
-                snapshot, transport, identity, workspace.masker, node_of, wanted, today
-            )
+            return await Inspection(attempts, node_of, covers).run(is_kept, today)
 
     return loops.run(compare())
 

@@ -14,6 +14,7 @@ from formup._model.diagnostics import Command, suggest
 from formup._model.errors import InputError
 from formup._model.events import UnitOutput
 from formup._model.graph import tasks_named
+from formup._model.hosts import LOCALHOST
 from formup._model.logs import Lines, join_pieces
 from formup._model.names import fold, natural
 from formup._model.pool import Hold, holds_in
@@ -116,7 +117,9 @@ def logs(
         found = [attempt for attempt in found if attempt.task in named]
     if node is not None:
         nodes = {attempt.node for attempt in found}
-        found = [attempt for attempt in found if fnmatch.fnmatchcase(attempt.node, node)]
+        # The one log of a playbook that runs `together` is that of any of its nodes.
+        hosts = [LOCALHOST] if task is not None else []
+        found = [a for a in found if a.node in hosts or fnmatch.fnmatchcase(a.node, node)]
         if not found:
             raise _no_log("node", node, nodes)
     views = workspace.views()

@@ -80,8 +80,9 @@ def units_named(plan: Plan, name: str, node: str | None) -> dict[UnitKey, None]:
     if node is not None and node not in nodes:
         raise InputError(f"there is no node '{node}'", suggest(node, nodes))
     found: dict[str, list[str]] = {task: [] for task in tasks}
+    joint = {v.key[0] for v in plan.vertices if isinstance(v, Unit) and node in v.nodes}
     for task, host in units:
-        if task in found and (node in (None, host) or not host):
+        if task in found and (node in (None, host) or not host or task in joint):
             found[task].append(host)
     # Of a group, the members that have nothing to do with the node are of no interest.
     shown = {task: hosts for task, hosts in found.items() if hosts}

@@ -18,6 +18,7 @@ A later apply sends the same request, marked collect-only.
 """
 
 import asyncio
+import contextlib
 import functools
 import random
 from collections import defaultdict
@@ -173,7 +174,8 @@ class RunnerTransport:
                 "hold_log": log.hold,
             }
             channel.hooks.add(job.hook)
-            outcome = await channel.stream("run", Outcome, fields, log.write, log.learn)[1]
+            async with _serving(channel, dispatch):
+                outcome = await channel.stream("run", Outcome, fields, log.write, log.learn)[1]
             if problem and outcome.status == "void":
                 return Outcome("void", message=problem, must_linger=must_linger)
             return outcome
@@ -281,6 +283,15 @@ class RunnerTransport:
                     raise
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _serving(channel: Channel, dispatch: Dispatch) -> contextlib.AbstractAsyncContextManager[Any]:
+    """Return a context in which the program of a joint job gets its commands run."""
+    if not dispatch.remote:
+        return contextlib.nullcontext()
+    from formup._transport.remote_commands import CommandServer
+
+    return CommandServer(channel, dispatch.token, dispatch.remote)
 
 
 def _ask_for_piece(channel: Channel, file: NodeFile, offset: int, size: int) -> Awaitable[bytes]:

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from formup._actions.ansible.files import find_files
 from formup._actions.ansible.schema import ANSIBLE
-from formup._actions.base import ActionContext, WorkBuilder
+from formup._actions.ansible.together import TogetherAction
+from formup._actions.base import ActionContext, TaskAction, WorkBuilder
 from formup._actions.tool import TOOL_MEANING, ToolAction, plain_inputs, tag_options
 from formup._inventory.nodes import Member, Provenance
 from formup._model.secrecy import secret
@@ -32,6 +33,13 @@ class AnsibleAction(ToolAction):
 
     key = Key(Either(PATH, List(), ANSIBLE), TOOL_MEANING)
     hook = "ansible"
+
+    @classmethod
+    def read(cls, given: Any, context: ActionContext) -> TaskAction:
+        """Make this action, or the one that runs Ansible once for all nodes."""
+        if isinstance(given, Fields) and given.get("together") and not given.flawed:
+            return TogetherAction(given, context)
+        return super().read(given, context)
 
     def __init__(self, given: Scalar | Items | Fields, context: ActionContext) -> None:
         fields = context.long_form(given, "tasks")

@@ -79,6 +79,7 @@ def show_units(planned: list[PlannedUnit], say: Printer, *, verbose: bool) -> No
     groups: dict[tuple[str, str, str], list[PlannedUnit]] = {}
     for unit in planned:
         reason = f"{unit.reason}; at {fold(unit.at)}" if unit.at else unit.reason
+        reason += f"; for {fold(unit.nodes)} together" if unit.nodes else ""
         groups.setdefault((unit.task, unit.action, reason), []).append(unit)
     most = len(planned) if verbose else 8
     rows = [(task, fold((u.node for u in units), most)) for (task, _, _), units in groups.items()]

@@ -33,6 +33,8 @@ from formup._engine.dispatch.masked_log import MaskedLog
 from formup._engine.dispatch.queries import ask
 from formup._engine.elsewhere.progress import after_visit
 from formup._engine.identity.machines import Identity, Operator
+from formup._engine.joint import coverage
+from formup._engine.joint.remote import NodeCommands
 from formup._engine.lapses import undo_members
 from formup._engine.removal.replacements import successor
 from formup._model.diagnostics import Command
@@ -44,7 +46,7 @@ from formup._model.hosts import LOCALHOST, original_name
 from formup._model.logs import HEAD
 from formup._model.masking import MASK, Masker
 from formup._model.names import fold
-from formup._model.ports import Dispatch, Ledger, Transport
+from formup._model.ports import Dispatch, Ledger, RemoteCommands, Transport
 from formup._model.records import Attempt, Snapshot, Spec, UnitRecord, Waited
 from formup._model.secrecy import secret
 from formup._model.values import Value
@@ -62,6 +64,7 @@ class AttemptRequest(Struct, frozen=True):
     spec: Spec
     fingerprints: Collection[Fingerprint]
     scope: str = ""  # if the host is chosen as the primary of that
+    remote: RemoteCommands | None = None  # for a joint job
 
     @property
     def has_work(self) -> bool:
@@ -102,10 +105,14 @@ class Attempts:
         facts = await self.transport.facts(node) | self.ledger.snapshot.facts.get(node.name, {})
         self.ledger.put("facts", node.name, facts and dict.fromkeys(OF_THE_NETWORK) | facts)
 
-    async def ask(self, node: Node, job: Job) -> Outcome:
+    async def ask(self, node: Node, job: Job, remote: RemoteCommands | None = None) -> Outcome:
         """Run a job that only looks, without recording an attempt. Raises NodeError."""
-        outcome, _ = await ask(self.transport, self.masker, node, job)
+        outcome, _ = await ask(self.transport, self.masker, node, job, remote=remote)
         return outcome
+
+    def remote(self, node_of: Callable[[str], Node], without: Collection[str]) -> RemoteCommands:
+        """Return the way to the nodes for the attempt of a joint unit."""
+        return NodeCommands(self.transport, self.identity, node_of, without)
 
     async def start(
         self, request: AttemptRequest, waited: list[Waited], may_start: Callable[[], bool]
@@ -138,7 +145,7 @@ class Attempts:
             return UnitFinished(*request.key, "done", message=outcome.message)
         await self.commits.soon()  # From here on, any later run knows of the attempt.
         self.listener(UnitStarted(*request.key, request.action, request.reason, _at(attempt)))
-        return await self._carry(attempt, host, job, may_start)
+        return await self._carry(attempt, host, job, may_start, request.remote)
 
     def unstored(self, fingerprints: Iterable[Fingerprint]) -> list[Fingerprint]:
         """Return those of the fingerprints that this run has yet to store, masked."""
@@ -146,7 +153,9 @@ class Attempts:
         self._stored.update(each.digest for each in new)
         return [Fingerprint(each.digest, self.masker.text(each.shown)) for each in new]
 
-    async def collect(self, attempt: Attempt, host: Node) -> UnitFinished | None:
+    async def collect(
+        self, attempt: Attempt, host: Node, remote: RemoteCommands | None = None
+    ) -> UnitFinished | None:
         """Wait for an open attempt of an earlier run, which this can never start.
 
         Return its result, or None if there is none to report: it never started, its host has no
@@ -160,7 +169,7 @@ class Attempts:
         reason = "started by an earlier run"
         self.listener(UnitStarted(*attempt.key, attempt.action, reason, _at(attempt)))
         if not host.kind.is_verified:
-            return await self._carry(attempt, host, attempt.job, may_start=lambda: False)
+            return await self._carry(attempt, host, attempt.job, lambda: False, remote)
         # Another login user would have another journal.
         known = self.ledger.snapshot.nodes[host.name]
         host = replace(host, ssh=replace(host.ssh, user=known.node.ssh.user))
@@ -182,7 +191,12 @@ class Attempts:
         return None
 
     async def _carry(
-        self, attempt: Attempt, host: Node, job: Job, may_start: Callable[[], bool]
+        self,
+        attempt: Attempt,
+        host: Node,
+        job: Job,
+        may_start: Callable[[], bool],
+        remote: RemoteCommands | None = None,
     ) -> UnitFinished | None:
         """Follow a stored attempt to its end, record the outcome, and have the node drop it.
 
@@ -194,7 +208,7 @@ class Attempts:
         keep = functools.partial(self._keep_log, attempt)
         log = MaskedLog(self.masker, attempt.spec.secret_outputs, keep)
         try:
-            dispatch = Dispatch(attempt.journal, attempt.token, job, log, may_start)
+            dispatch = Dispatch(attempt.journal, attempt.token, job, log, may_start, remote)
             outcome = await self.transport.run(host, dispatch)
         except NodeError as error:
             return self._detached(attempt, error)
@@ -274,6 +288,7 @@ class Attempts:
         if outcome.status == "done" or outcome.has_acted:
             record = replace(record, succeeded=attempt.number)
         record = replace(record, outputs=self._outputs(attempt, outcome, record))
+        record = coverage.after_attempt(record, old, attempt, outcome)
         self.ledger.put_unit(after_visit(record, old, attempt, outcome))
 
     def _outputs(self, attempt: Attempt, outcome: Outcome, old: UnitRecord) -> dict[str, Value]:
@@ -310,9 +325,12 @@ def _at(attempt: Attempt) -> str:
 
 def _with_debts(attempt: Attempt, outcome: Outcome) -> Outcome:
     """Return an outcome whose message names the hosts that the unit has gone without."""
-    if not (outcome.status == "done" and attempt.job.visit and attempt.job.visit.owed):
+    owed = list(attempt.job.visit.owed if attempt.job.visit else ())
+    if attempt.spec.joint:
+        owed = [node for node in attempt.spec.joint.changed if node not in attempt.job.nodes]
+    if not (outcome.status == "done" and owed):
         return outcome
-    remarks = [outcome.message, f"still owed on {fold(attempt.job.visit.owed)}"]
+    remarks = [outcome.message, f"still owed on {fold(owed)}"]
     return replace(outcome, message="; ".join(filter(None, remarks)))
 
 
@@ -327,6 +345,7 @@ def _remedy(attempt: Attempt, outcome: Outcome) -> tuple[str, tuple[Command, ...
         return "its script has succeeded, so the next apply repeats only the check", (again,)
     if outcome.has_acted or (outcome.status == "unknown" and not attempt.spec.idempotent):
         look = f"look at {attempt.host}" if _at(attempt) else remedies.LOOK_AT_THE_NODE
+        look = f"look at its log, and at {fold(attempt.job.nodes)}" if attempt.job.nodes else look
         return look, remedies.settle(attempt.key, attempt.spec)
     if outcome.status == "failed" and (live := successor(attempt.key)):
         return f"mend it, or give it up by applying {live[0]} once without the action delete", ()

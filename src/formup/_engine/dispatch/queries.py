@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from formup._engine.dispatch.masked_log import MaskedLog
 from formup._model.masking import Masker
-from formup._model.ports import QUERY_PREFIX, Dispatch, Transport
+from formup._model.ports import QUERY_PREFIX, Dispatch, RemoteCommands, Transport
 from formup._model.work import Job, Node, Outcome
 
 # What an interrupted one left on a node is removed by a later connection, after this long.
@@ -25,6 +25,7 @@ async def ask(
     node: Node,
     job: Job,
     keep: Callable[[int, int, bytes], None] = lambda *_: None,
+    remote: RemoteCommands | None = None,
 ) -> tuple[Outcome, str]:
     """Run a job that only looks. Return its outcome and its last lines. Raises NodeError."""
     journal = (await transport.greet(node, job.user)).machine.token
@@ -33,7 +34,7 @@ async def ask(
         replace(job, env=node.variables | job.env | node.host_variables),
         MaskedLog(masker, (), keep),
     )
-    outcome = await transport.run(node, Dispatch(journal, token, job, log, lambda: True))
+    outcome = await transport.run(node, Dispatch(journal, token, job, log, lambda: True, remote))
     transport.release(node, token, job, secret=masker.knows_any)
     return replace(outcome, message=masker.text(outcome.message)), log.close()
 

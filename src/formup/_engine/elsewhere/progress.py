@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from formup._model.records import Attempt, Progress, Spec, UnitRecord
+from formup._model.records import Attempt, Joint, Progress, Spec, UnitRecord
 from formup._model.work import IDLE, At, Outcome
 
 
@@ -54,6 +54,9 @@ def with_hosts_renamed(spec: Spec, rename: Callable[[str], str | None]) -> Spec:
         hosts = {new: user for old, user in at.hosts.items() if (new := rename(old))}
         return replace(at, hosts=hosts)
 
+    if spec.joint:
+        changed = {new: at for old, at in spec.joint.changed.items() if (new := rename(old))}
+        spec = replace(spec, joint=Joint(names(spec.joint.done), changed))
     if spec.at:
         spec = replace(spec, at=moved(spec.at))
     if spec.teardown and (at := spec.teardown.elsewhere):

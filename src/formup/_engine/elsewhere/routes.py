@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from formup._engine import remedies
 from formup._engine.decide import Decision, Intent
+from formup._engine.joint import coverage
 from formup._engine.removal.teardown import teardown_hosts
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Diagnostic
@@ -53,6 +54,8 @@ def route_of_teardown(
 
 def owed_hosts(unit: Unit, work: Work, snapshot: Snapshot) -> list[str]:
     """Return the hosts that an earlier run has gone without, and that the unit still has."""
+    if unit.nodes:
+        return coverage.owed_nodes(unit, work, snapshot)
     record = snapshot.units.get(unit.key)
     owed = record.spec.progress.owed if record and record.spec.progress else ()
     return [name for name in owed if work.at and name in work.at.hosts]
@@ -63,6 +66,8 @@ def catching_up(unit: Unit, work: Work, snapshot: Snapshot, intent: Intent) -> D
     back = [name for name in owed_hosts(unit, work, snapshot) if name not in intent.without]
     if not back:
         return None
+    if unit.nodes:
+        return Decision("update", f"it is still owed on {fold(back)}")
     return Decision("update", f"an earlier run went without {fold(back)}", only_where_owed=True)
 
 
@@ -107,9 +112,9 @@ def _still_counts(record: UnitRecord, unit: Unit, work: Work, snapshot: Snapshot
     if work.once:
         return True
     units, around = snapshot.units, unit.around
-    watched = (units.get((task, unit.key[1])) for task in work.watch)
+    changes = (snapshot.last_change((task, unit.key[1])) for task in work.watch)
     members = map(units.get, (*around.earlier, *around.enclosed, *around.closing) if around else ())
-    moments = [*(r.changed for r in watched if r), *(r.attempt for r in members if r)]
+    moments = [*changes, *(r.attempt for r in members if r)]
     is_same = record.spec.has_parts_of(work) and record.spec.lapsed in ("", "teardown")
     is_same |= snapshot.call is not None  # A call repeats nothing for an edit.
     return is_same and max(moments, default=0) < progress.since

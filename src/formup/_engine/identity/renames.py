@@ -69,7 +69,7 @@ class _Names:
             *(k for k in snapshot.open_attempts if not snapshot.is_called(k[0])),
         )
         tasks = {task for task, _ in keys}
-        nodes = {node for _, node in keys}
+        nodes = {node for _, node in keys}.union(*snapshot.joint_nodes().values())
         self._leaving_tasks = (tasks | snapshot.unproven.keys()) - blueprint.tasks.keys()
         if self._leaving_tasks:
             hidden = [v.key for v in blueprint.graph.vertices if isinstance(v, Expansion)]

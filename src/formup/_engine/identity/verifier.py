@@ -164,7 +164,7 @@ class NodeVerifier:
 
     def _strangers(self, contacts: Mapping[str, Contact], listed: Collection[str]) -> set[str]:
         """Return the nodes of the file on whose machine nothing is known under their name."""
-        worked = {node for _, node in (*self._snapshot.units, *self._snapshot.open_attempts)}
+        worked = self._snapshot.nodes_with_units() | {n for _, n in self._snapshot.open_attempts}
         return {
             name
             for name, contact in contacts.items()

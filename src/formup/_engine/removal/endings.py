@@ -11,7 +11,7 @@ from formup._engine.removal.hints import node_hint, task_hint, was_hint
 from formup._engine.removal.replacements import successor
 from formup._model.blueprint import Blueprint
 from formup._model.graph import TaskRecord, UnitKey, stands_for
-from formup._model.hosts import HostKind, is_departed, provider_at
+from formup._model.hosts import LOCALHOST, HostKind, is_departed, provider_at
 from formup._model.moves import role_scope
 from formup._model.names import expand, fold, natural
 from formup._model.records import Snapshot
@@ -95,7 +95,8 @@ class Endings:
         shared = list(self._of_shared_machines(keys))
         if self._consent.is_total:
             return [*protected, *shared]
-        roles = list(self._of_roles([*keys, *self._bare_machines(keys)], ()))
+        lost = [*keys, *self._bare_machines(keys), *self._joint_shares()]
+        roles = list(self._of_roles(lost, ()))
         told = {node for ending in roles for node in ending.nodes}
         tasks = [each for each in self._of_tasks(keys) if not told.issuperset(each.nodes)]
         return [*protected, *shared, *roles, *self._of_shrinks(), *tasks, *self._of_once(keys)]
@@ -108,7 +109,7 @@ class Endings:
         """
         units, lost = self._snapshot.units, {*replaced, *doubted} if replaced else set()
         keys = [key for key in units if key[1] in lost and not units[key].spec.once]
-        bare = (lost & {node for _, node in units}) - {node for _, node in keys}
+        bare = (lost & self._snapshot.nodes_with_units()) - {node for _, node in keys}
         once = [k for k, r in units.items() if r.spec.once and self._peers(k[1]) <= lost]
 
         def covers(node: str) -> bool:
@@ -117,7 +118,8 @@ class Endings:
 
         judge = Endings(self._blueprint, self._snapshot, self._consent, covers)
         roles = judge._of_roles([*keys, *((_NO_TASK, node) for node in sorted(bare))], lost)
-        return [*self._protected({*keys, *once}), *roles]
+        joint = [(t, LOCALHOST) for t, on in self._snapshot.joint_nodes().items() if lost >= {*on}]
+        return [*self._protected({*keys, *once, *(joint if lost else ())}), *roles]
 
     def of_starting_over(self, dropped: Collection[UnitKey]) -> list[Ending]:
         """Judge units that are to run as new, over what is there. Only a protection forbids it."""
@@ -138,6 +140,11 @@ class Endings:
         leaving = self._snapshot.established_nodes.keys() - self._blueprint.nodes.keys()
         bare = leaving - {node for _, node in keys}
         return [(_NO_TASK, node) for node in sorted(bare) if self._is_made(node)]
+
+    def _joint_shares(self) -> list[UnitKey]:
+        """Return a key for each node of a joint unit. It has no record of its own to lose."""
+        joint = self._snapshot.joint_nodes()
+        return [(task, node) for task, nodes in joint.items() for node in nodes]
 
     def _is_made(self, node: str) -> bool:
         """Return whether a node's machine comes from a provider."""

@@ -137,6 +137,7 @@ class AnsibleInventory:
             places={key: variable.place for key, variable in variables.items()},
             file=self.hosts[name].file,
             layout=layout,
+            values={key: variable.value for key, variable in variables.items()},
         )
 
     def _depths(self) -> dict[str, int]:

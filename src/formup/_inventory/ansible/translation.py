@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from formup._inventory.ansible.model import Variables
 from formup._inventory.ansible.reader import (
@@ -73,7 +74,8 @@ def read_inventory(
         key = Scalar(name, place)
         if details := _HostTranslator(key, variables, base, diagnostics).details():
             nodes[name] = (key, details)
-            provenance[name] = inventory.provenance(name, groups, variables, layout)
+            found = inventory.provenance(name, groups, variables, layout)
+            provenance[name] = replace(found, source=path, becomes="sudo" in details.pairs)
             for group in groups:
                 members[group].append(key)
     roles: dict[str, tuple[Scalar, Tree]] = {}

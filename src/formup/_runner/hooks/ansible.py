@@ -16,7 +16,7 @@ def run(context: Context, args: "Map") -> None:
     """Run the playbook, and report its changes and outputs. Raises Failure if a task fails."""
     with tool.Tool(context, "ansible-playbook", "ansible-core") as ansible:
         code = ansible.run(_arguments(context, ansible, args), _environment(context, ansible, args))
-        report = read_report(ansible, code)
+        report = read_report(context, ansible, code)
         if "hosts" in args and report["plays"] and report["plays"] == report["unmatched"]:
             message = "no play is for this node; give a play 'hosts' that are among: %s"
             raise Failure(message % ", ".join(["all", context.spool.node, *_groups(context, args)]))

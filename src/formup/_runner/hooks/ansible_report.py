@@ -30,24 +30,28 @@ class CallbackModule(CallbackBase):
     def v2_playbook_on_no_hosts_matched(self):
         self.report["unmatched"] += 1
 
+    def _about(self, result, detail):
+        return [result._task.get_name(), detail, result._host.get_name()]
+
     def v2_runner_on_ok(self, result):
         facts = result._result
         for item in facts.get("results") or [facts]:
             item = item if hasattr(item, "get") else facts
             if facts.get("changed") and item.get("changed", True):
                 path = item.get("dest") or item.get("path") or result._task.args.get("dest")
-                self.report["changed"].append([result._task.get_name(), str(path)])
+                self.report["changed"].append(self._about(result, str(path)))
 
     def v2_runner_on_failed(self, result, ignore_errors=False):
         if result._result.get("changed"):
-            self.report["changed"].append([result._task.get_name(), ""])
+            self.report["changed"].append(self._about(result, ""))
         if not ignore_errors:
             items = [i for i in result._result.get("results") or () if hasattr(i, "get")]
             facts = next((item for item in items if item.get("failed")), result._result)
             why = facts.get("msg") or facts.get("reason")
-            self.report["failed"].append([result._task.get_name(), why])
+            self.report["failed"].append(self._about(result, why))
 
-    v2_runner_on_unreachable = v2_runner_on_failed
+    def v2_runner_on_unreachable(self, result):
+        self.v2_runner_on_failed(result, result._task.ignore_unreachable)
 
     def v2_playbook_on_stats(self, stats):
         self.report["stats"] = {k: v for of in stats.custom.values() for k, v in of.items()}
@@ -61,7 +65,7 @@ def install_callback(ansible: tool.Tool) -> str:
     return os.path.dirname(ansible.write("plugins/formup.py", _CALLBACK))
 
 
-def read_report(ansible: tool.Tool, code: int) -> "Map":
+def read_report(context: Context, ansible: tool.Tool, code: int) -> "Map":
     """Return the report of a run that has ended with `code`. Raises Failure if the run failed."""
     text = ansible.read("plugins/report")
     if not text:
@@ -72,7 +76,10 @@ def read_report(ansible: tool.Tool, code: int) -> "Map":
     if code:
         # The one before the last may be the cause, which a rescue has only passed on.
         failed = report["failed"][-2:]
-        last = ["'%s' failed: %s" % (name, tool.one_line(why or "")) for name, why in failed]
+        last = [
+            "'%s' failed%s: %s" % (name, _on(context, host), tool.one_line(why or ""))
+            for name, why, host in failed
+        ]
         raise Failure("Ansible task " + "; before it, ".join(reversed(last)), code)
     return report
 
@@ -83,4 +90,15 @@ def conclude(context: Context, ansible: tool.Tool, report: "Map", options: "Iter
         context.remark = "no task has one of its tags"
     for name, value in report["stats"].items():
         context.output(name, value if isinstance(value, str) else json.dumps(value))
-    ansible.conclude([("'%s'" % name, path) for name, path in report["changed"]])
+    changes = report["changed"]
+    if context.nodes:
+        hosts = {host for _, path, host in changes if ansible.outputs not in path}
+        context.changed_nodes = sorted(hosts)
+    ansible.conclude(
+        [("'%s'%s" % (name, _on(context, host)), path) for name, path, host in changes]
+    )
+
+
+def _on(context: Context, host: str) -> str:
+    """Return the words that name a host in a message, if the run has several."""
+    return " on " + host if context.nodes else ""

@@ -21,6 +21,7 @@ from formup._model.values import with_replaced
 from formup._model.work import IDLE, Job, Node, Outcome
 from formup._stack.executors.base import NO_RUNNER, ServerRecords
 from formup._stack.executors.first_contact import FirstContact
+from formup._stack.executors.joint import equipped
 from formup._stack.executors.pull import PullExecutor
 from formup._stack.executors.resources import ResourceExecutor
 from formup._stack.executors.sites import open_sites
@@ -132,6 +133,8 @@ class ExecutorTable(Transport):
                 else ""
             )
             job = replace(job, args=with_replaced(job.args, job.signal, url))
+        if job.nodes:
+            job = equipped(job, self._project.workspace.options.env)
         credential = url.rpartition("~")[2]
         self._masker.add([credential])
         try:

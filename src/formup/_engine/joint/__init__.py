@@ -1,0 +1,5 @@
+"""Joint units: one program on the controller does the work of many nodes, as a playbook does.
+
+coverage   which of its nodes a run takes, and which are still owed the work
+remote     how that program has its commands run on the nodes
+"""

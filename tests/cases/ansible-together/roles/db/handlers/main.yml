@@ -1,0 +1,2 @@
+- name: Restart
+  shell: cat /srv/db.conf >> /srv/record
