@@ -1,4 +1,5 @@
-"""The connection plug-in that carries Ansible over formup's links. Only Ansible imports it.
+"""The connection plug-in that carries Ansible over formup's links. Only Ansible imports it,
+perhaps under Python 3.10.
 
 It is installed as `ssh` and as `local`, in front of Ansible's own two. So a playbook sees the
 connection that it expects, and what is not for a node, such as `delegate_to: localhost`, goes to
@@ -204,11 +205,8 @@ def _call(node: str, user: str | None, arguments: dict[str, Any], data: bytes) -
 
 def _exchange(line: socket.socket, message: bytes) -> bytes | None:
     """Send a message, and return the answer, or None if no controller has given one."""
-    folder, name = os.path.split(_SETTINGS["socket"])
     try:
-        # The address of a socket has room for about a hundred bytes.
-        with contextlib.chdir(folder):
-            line.connect(name)
+        _connect(line, Path(_SETTINGS["socket"]))
         line.sendall(len(message).to_bytes(4, "big") + message)
         with line.makefile("rb") as answers:
             length = int.from_bytes(answers.read(4), "big")
@@ -216,6 +214,16 @@ def _exchange(line: socket.socket, message: bytes) -> bytes | None:
     except (ConnectionError, FileNotFoundError):
         return None
     return answer if length and len(answer) == length else None
+
+
+def _connect(line: socket.socket, path: Path) -> None:
+    """Connect from the socket's own directory, since its address has room for a hundred bytes."""
+    here = os.getcwd()
+    os.chdir(path.parent)
+    try:
+        line.connect(path.name)
+    finally:
+        os.chdir(here)
 
 
 def _content(answer: bytes) -> bytes:
