@@ -10,10 +10,13 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from formup._actions import hiera, packages, puppet, salt
+from formup._actions import packages
 from formup._actions.ansible.schema import ANSIBLE
 from formup._actions.containers.action import CONTAINER
+from formup._actions.hiera import action as hiera
+from formup._actions.puppet import action as puppet
 from formup._actions.registry import BUILT_IN
+from formup._actions.salt import action as salt
 from formup._clusterfile import schema
 from formup._clusterfile.schema import TASK, tasks
 from formup._inventory import schema as inventory
@@ -123,11 +126,11 @@ TABLES = {
     "tools": Table(rows(ANSIBLE, "drift"), "Key under `ansible`, `puppet` or `salt`"),
     "ansible": Table(rows(ANSIBLE, but="drift")),
     "puppet": Table(rows(puppet.PUPPET, but="drift")),
-    "hiera": Table(rows(hiera.HIERA, "data source hierarchy config secret")),
+    "hiera": Table(rows(hiera.HIERA, "data source hierarchy config shared secret")),
     "salt": Table(
         rows(salt.SALT, "states tree exclude")
         + rows(salt.EXCLUDED, under="exclude[].")
-        + rows(salt.SALT, "pillar config")
+        + rows(salt.SALT, "pillar shared config")
     ),
     "containers": Table(
         rows(CONTAINER, "image command entrypoint environment")

@@ -173,7 +173,7 @@ def test_what_a_release_has_shipped_is_mirrored_at_the_first_change(project):
 
 
 def test_hiera_data_changes_its_type(project, work):
-    project.tasks("h: {hiera: {source: d}}", ONE)
+    project.tasks("h: {hiera: {source: d, shared: '*'}}", ONE)
     for tree in (
         {"common.yaml": "a: 1", "x.yaml": "-> common.yaml", "y": {"z": "1"}, "l": "-> y"},
         {"common.yaml": "a: 1", "x.yaml": "a: 2", "y": "1", "l": {"z": "2"}},

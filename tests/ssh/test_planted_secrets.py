@@ -104,6 +104,7 @@ def test_nor_is_one_of_a_pillar_or_a_dot_env(project, hosts):
         (fleet.shared / name).write_text(script)
         (fleet.shared / name).chmod(0o755)
     project.write("x: test.nop", "salt/app.sls")
+    project.write("base: {'*': [db]}", "pillar/top.sls")
     project.write("db: {user: shown-user, password: planted-pillar}", "pillar/db.sls")
     project.write("DB_PASSWORD=planted-env\nTAG=1", ".env")
     service = "services: {a: {image: 'localhost/x:${TAG}', %s: ['DSN=me/${DB_PASSWORD}']}}"

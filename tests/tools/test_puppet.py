@@ -101,3 +101,18 @@ def test_failures_are_named(project, equipped):
         assert message in project.status()["broken", "node1"]["message"]
     project.tasks("broken: {puppet: {code: '1'}, env: {PATH: /nowhere}}", fleet.head)
     assert "puppet is not on node1; install puppet-agent" in project.apply(status=1).stderr
+
+
+def test_the_node_stops_what_only_it_can_see_before_anything_acts(project, equipped):
+    fleet = equipped(1, "puppet")
+    code = "file { '/srv/first': content => lookup('a', String, first, '') }\n"
+    project.write(code + "if $facts['formup_node'] { @@notify { 'a': } }", "site.pp")
+    project.tasks("apply: {puppet: site.pp}", fleet.head)
+    assert "at site.pp:2 needs PuppetDB" in project.apply(status=1).stderr
+
+    project.write(code, "site.pp")
+    project.write("a: b", "data/Linux.yaml")
+    data = "data: {hiera: {source: data, hierarchy: ['%{kernel}']}, inputs: {kernel: SunOS}}"
+    project.tasks(data + "\napply: {puppet: site.pp}", fleet.head)
+    assert "Hiera wants Linux.yaml" in project.apply(status=1).stderr
+    assert not fleet.file("node1", "srv/first").exists()

@@ -71,3 +71,37 @@ def test_failures_are_named(project, equipped):
     fleet.file("node1", "root/.local/bin/salt-call").write_text(liar)
     fleet.file("node1", "root/.local/bin/salt-call").chmod(0o755)
     assert "Salt ran no state, and answered: False" in project.apply(status=1).stderr
+
+
+def test_the_node_stops_what_only_it_can_see_before_anything_acts(project, equipped):
+    fleet = equipped(1, "salt")
+    project.write(
+        """
+        /srv/first: file.touch
+        {% if pillar.step == 'orchestrate' %}
+        quiet: test.nop
+        everywhere: {salt.state: [{tgt: '*'}, {sls: [a]}, {onchanges: [quiet]}]}
+        {% elif pillar.step == 'mine' %}
+        /srv/hosts: {file.managed: [{source: "salt://hosts"}, {template: jinja}]}
+        {% endif %}
+        """,
+        "salt/a.sls",
+    )
+    project.write("{{ salt['mine.get']('*', 'ip') }}", "salt/hosts")
+    project.write("base: {'G@kernel:Linux': [a]}", "pillar/top.sls")
+    project.write("password: of-the-node", "pillar/a.sls")
+    task = "it: {salt: {states: [a], pillar: pillar}, inputs: {step: %s}}"
+    for step, words in (("orchestrate", "salt.state needs a"), ("mine", "mine.get needs a")):
+        project.tasks(task % step, fleet.head)
+        assert words in project.apply(status=1).stderr
+    assert not fleet.file("node1", "srv/first").exists()
+
+    project.write("base: {'G@os:Plan9': [a]}", "pillar/top.sls")
+    (project.path / "salt/hosts").unlink()
+    project.write("/srv/first: file.touch", "salt/a.sls")
+    project.tasks(task % "none", fleet.head + "nodes: {node1: {facts: {os: Plan9}}}")
+    assert "for the os 'Plan9', and Salt finds another" in project.apply(status=1).stderr
+    assert not fleet.file("node1", "srv/first").exists()
+    assert fleet.sh("node1", "grep -rl of-the-node /root/.formup || true") == ""
+    project.run("destroy", "--yes")
+    assert fleet.sh("node1", "grep -rl /srv/first /root/.formup || true") == ""

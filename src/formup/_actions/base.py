@@ -149,11 +149,11 @@ class WorkBuilder(Protocol):
     def add_listing(self, name: str, bundle: FileBundle) -> None:
         """Add the listing of a directory as a fingerprint, and do not ship it."""
 
-    def withhold(self, name: str, fingerprint: str = "") -> None:
+    def withhold(self, name: str, *fingerprints: str) -> None:
         """Tell of a path or a bundle's digest that is not shipped, since it is other nodes' own.
 
-        An earlier formup has shipped it, so it is removed. The `fingerprint` that has been added
-        for it is dropped, which is no reason for the unit to run.
+        An earlier formup has shipped it, so it is removed. Those of the `fingerprints` that
+        have been added are dropped, which is no reason for the unit to run.
         """
 
     def refuse(self, *mistakes: Diagnostic) -> None:

@@ -23,9 +23,9 @@ BUILT_IN = {
     "fetch": "fetch:FetchAction",
     "reboot": "reboot:RebootAction",
     "ansible": "ansible.action:AnsibleAction",
-    "puppet": "puppet:PuppetAction",
-    "hiera": "hiera:HieraAction",
-    "salt": "salt:SaltAction",
+    "puppet": "puppet.action:PuppetAction",
+    "hiera": "hiera.action:HieraAction",
+    "salt": "salt.action:SaltAction",
     "containers": "containers.action:ContainersAction",
 }
 

@@ -405,10 +405,11 @@ class UnitBuilder(WorkBuilder):
             listings[bundle.digest] = _listing(bundle)
         self._fingerprints[name] = listings[bundle.digest]
 
-    def withhold(self, name: str, fingerprint: str = "") -> None:
-        """Keep the name for the work, and set the fingerprint aside."""
+    def withhold(self, name: str, *fingerprints: str) -> None:
+        """Keep the name for the work, and set its fingerprints and any large file aside."""
         self._withheld.append(name)
-        if fingerprint in self._fingerprints:
+        self._payloads = [each for each in self._payloads if each.destination != name]
+        for fingerprint in filter(self._fingerprints.__contains__, fingerprints):
             self._dropped[fingerprint] = self._fingerprints.pop(fingerprint)
 
     def refuse(self, *mistakes: Diagnostic) -> None:

@@ -211,7 +211,7 @@ class Execution:
             decision = runs_around(vertex, self._snapshot, intent, self._lookahead.within(vertex))
         decision = decision or routes.catching_up(vertex, work, self._snapshot, intent)
         spec = Spec.of(work)
-        self._attempts.identity.shipped.note_withheld(record, work)
+        self._attempts.identity.shipped.note_earlier(record, work)
         is_overtaking = vertex.key in self._plan.overtaking and not (record and record.succeeded)
         if is_overtaking or (not intent.prunes and record and record.spec.lapsed == "teardown"):
             spec = replace(spec, lapsed="teardown")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from formup._model.errors import InputError
 from formup._model.work import FileBundle, FileEntry
 from formup._source.folder import Folder
 from formup._source.scan import scan_tree
-from formup._source.text import shown_path
+from formup._source.text import shown_path, unreadable
+
+_MOST_LINKS_IN_A_PATH = 4
 
 
 class BundlePacker:
@@ -77,6 +80,32 @@ def pack_path(path: Path, wanted_at: Place, folder: Folder) -> tuple[FileBundle,
     packer = BundlePacker(folder, wanted_at, path if path.is_dir() else path.parent)
     packer.add(path)
     return packer.pack(), packer.relative(path)
+
+
+def content_of(entry: FileEntry) -> bytes:
+    """Return a file's content, which only a small one's entry holds. Raises InputError."""
+    try:
+        return Path(entry.path).read_bytes() if entry.data is None else entry.data
+    except OSError as error:
+        raise unreadable(Path(entry.path), error, None) from None
+
+
+def reachable_files(bundle: FileBundle) -> dict[str, FileEntry]:
+    """Return a bundle's files by every relative path that leads to them, also through links."""
+    files = {entry.relative[1:]: entry for entry in bundle.entries if entry.kind == "file"}
+    links = {
+        entry.relative[1:]: posixpath.normpath(f"{entry.relative[1:]}/../{entry.content}")
+        for entry in bundle.entries
+        if entry.kind == "link"
+    }
+    for _ in range(_MOST_LINKS_IN_A_PATH if links else 0):
+        files |= {
+            link + path.removeprefix(target): entry
+            for link, target in links.items()
+            for path, entry in files.items()
+            if path == target or path.startswith(target + "/")
+        }
+    return files
 
 
 def bundle_of(entries: Iterable[FileEntry]) -> FileBundle:

@@ -8,6 +8,8 @@ accounts for is due, and stays due until a run has removed it.
 import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from hashlib import sha256
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -47,10 +49,10 @@ class ShippedFiles:
                 shipped = known.shipped | {shipment.user: (*listed, *sorted(new))}
                 self._ledger.put("nodes", node, replace(known, shipped=shipped))
 
-    def note_withheld(self, record: UnitRecord | None, work: Work) -> None:
-        """Note what an earlier formup has shipped for a unit, though it is other nodes' own.
+    def note_earlier(self, record: UnitRecord | None, work: Work) -> None:
+        """Note what an earlier formup has shipped for a unit, and what of it is other nodes'.
 
-        That is no reason to contact the node, and goes when there is another.
+        The latter is no reason to contact the node, and goes when there is another.
         """
         if not (record and work.shipment and (known := self._snapshot.nodes.get(record.node))):
             return
@@ -62,13 +64,15 @@ class ShippedFiles:
         if names != listed:
             withheld = known.withheld | {user: tuple(sorted(names))}
             self._ledger.put("nodes", record.node, replace(known, withheld=withheld))
+        if not record.spec.shipment:
+            self.note(record.node, work.shipment)
 
     def note_unlisted(self) -> None:
         """List what an earlier formup has shipped, as far as the units' records tell of it."""
         for record in list(self._snapshot.units.values()):
-            if names := _unlisted_names(record, self._snapshot):
-                for user in _possible_users(record, self._snapshot):
-                    self.note(record.node, Shipment(user, names))
+            names = _unlisted_names(record, self._snapshot)
+            if names and (user := _user_of(record, self._snapshot)) is not None:
+                self.note(record.node, Shipment(user, names))
 
     async def remove_due(
         self,
@@ -181,12 +185,22 @@ def _unlisted_names(record: UnitRecord, snapshot: Snapshot) -> tuple[str, ...]:
     return (claim_name((task and task.label) or record.task),)
 
 
-def _possible_users(record: UnitRecord, snapshot: Snapshot) -> Iterable[str]:
-    """Return whom a unit has run as, or all whom it may have, where its record does not tell."""
-    spec = record.spec
-    if job := spec.audit or (spec.teardown and spec.teardown.job):
-        return [job.user or ""]
-    if "sudo" not in spec.parts:
-        return [""]
+def _user_of(record: UnitRecord, snapshot: Snapshot) -> str | None:
+    """Return whom a unit has run as, or None if the state does not tell.
+
+    A record without any job has only the digest of that user's name.
+    """
+    if job := _stored_job(record):
+        return job.user or ""
+    if "sudo" not in record.spec.parts:
+        return ""
     known = snapshot.nodes.get(record.node)
-    return (known and known.users) or ["root"]
+    jobs = filter(None, map(_stored_job, snapshot.units.values()))
+    for user in chain(known.users if known else (), ["root"], (job.user for job in jobs)):
+        if user and sha256(user.encode()).hexdigest().startswith(record.spec.parts["sudo"]):
+            return user
+    return None
+
+
+def _stored_job(record: UnitRecord) -> Job | None:
+    return record.spec.audit or (record.spec.teardown.job if record.spec.teardown else None)

@@ -20,10 +20,15 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
     strays = [
         {"path": path.decode("utf-8", "replace"), "kind": "absent"}
         for path in _strays(directory, wanted)
+        if path != directory + b"/withheld"
     ]
     files.run(context, dict(args, files=strays + args["files"]))
     if not wanted and os.path.isdir(directory):
         disk.remove(directory)
+    elif wanted and not context.dry:
+        # By these names Puppet's hook tells if the node needs a file that it was not given.
+        with os.fdopen(disk.create(directory + b"/withheld"), "wb") as file:
+            file.write("\n".join(args.get("withheld", ())).encode())
     context.output("config", os.path.abspath(directory).decode() + "/hiera.yaml")
 
 

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 
 from formup._runner.context import Context, Failure
-from formup._runner.hooks import tool
+from formup._runner.hooks import salt_guard, tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,12 +23,18 @@ def run(context: Context, args: "Map") -> None:
         _forget(home)
         config = salt.write("minion", _config(context, salt, args, home.decode()))
         os.symlink(config.encode(), home + b"/minion")
-        words = ["--local", "--config-dir", home.decode(), "--retcode-passthrough", "--out=json"]
-        words += ["--out-file", salt.path("reply"), "--log-level=warning"]
         try:
-            code = salt.run(words + _call(context, args), {})
+            if args.get("guard", {}).get("tries") and not context.dry:
+                # A dry run shows whether what needs a master is reached, before anything acts.
+                changed = context.changed
+                _apply(salt, home, _call(args, is_dry=True), lambda data, is_error: None)
+                context.changed = changed
+                _refuse_master(salt, _planned(salt.read("reply"), args["guard"]["spared"]))
+            code = _apply(salt, home, _call(args, is_dry=context.dry), None)
         finally:
             _forget(home)
+        _refuse_master(salt, [])
+        _refuse_other_grains(salt.read("reply"), args.get("assumed_grains", {}))
         states = _states(salt.read("reply"), code)
         failed, changes = [], []
         for key, state in states:
@@ -46,23 +53,81 @@ def run(context: Context, args: "Map") -> None:
         salt.conclude(changes)
 
 
+def _apply(salt: tool.Tool, home: bytes, call: "List[str]", sink: "Any") -> int:
+    """Run salt-call, which writes the file `reply`, and return its exit code."""
+    words = ["--local", "--config-dir", home.decode(), "--retcode-passthrough", "--out=json"]
+    words += ["--out-file", salt.write("reply", ""), "--log-level=warning"]
+    return salt.run(words + call, {}, sink)
+
+
+def _planned(reply: str, spared: "List[str]") -> "List[str]":
+    """Return the functions that a dry run names, though it may not have called them."""
+    try:
+        states = _states(reply, 0)
+    except Failure:
+        return []  # The real run tells why.
+    calls = []
+    for key, state in states:
+        module, function = key.split("_|-")[0], key.split("_|-")[-1]
+        calls.append("states %s.%s" % (module, function))
+        if module == "module":
+            words = re.findall(r"\w+\.\w+", "%s %s" % (state.get("name"), state.get("comment")))
+            calls += ["modules " + word for word in words]
+    return [call for call in calls if call.replace(" ", "/").partition(".")[0] not in spared]
+
+
+def _refuse_master(salt: tool.Tool, planned: "List[str]") -> None:
+    """Raise Failure if Salt has come to a function that needs a master, or plans to."""
+    for call in salt.read("refused").splitlines() + planned:
+        kind, _, function = call.partition(" ")
+        remedy = salt_guard.remedy_for(kind, function)
+        if remedy:
+            raise Failure("%s; %s" % (salt_guard.PROBLEM % function, remedy))
+
+
+def _refuse_other_grains(reply: str, assumed: "Map") -> None:
+    """Raise Failure if the pillar was chosen by a fact that differs from Salt's grain."""
+    for name, value in assumed.items():
+        if "'formup-assumed-%s'" % name in reply:
+            raise Failure(
+                "the pillar is that for the %s '%s', and Salt finds another; apply with --refresh,"
+                " or set that grain under 'config: {grains: ...}'" % (name, value)
+            )
+
+
 def _forget(home: bytes) -> None:
-    """Remove Salt's config and the caches that hold the inputs, which may be secret."""
+    """Remove Salt's config and the caches that hold the pillar, which may be secret."""
     cached = (b"highstate.cache.p", b"highstate.p", b"sls.p")
     for name in (b"minion", *(b"var/cache/salt/minion/" + name for name in cached)):
         if os.path.lexists(home + b"/" + name):
             os.unlink(home + b"/" + name)
 
 
+def _pillar_roots(context: Context, salt: tool.Tool, args: "Map") -> "Map":
+    """Write the pillar's files, and return their roots. A later environment wins."""
+    # A dry run that an earlier formup has stored names whole bundles.
+    base = [tool.bundled_path(context, digest) for digest in args.get("pillars", ())]
+    for path, text in args.get("pillar_files", {}).items():
+        salt.write("own/" + path, text)
+        base = [salt.path("own")]
+    # The shebang keeps Jinja away from the values.
+    texts = {"formup": "#!json\n" + json.dumps(dict(args["pillar"], **salt.variables()))}
+    for name, value in args.get("assumed_grains", {}).items():
+        # Salt applies no state if a pillar fails to render, as this does on another machine.
+        test = "grains.get(%s) != %s" % (json.dumps(name), json.dumps(value))
+        texts["formup-assumed-" + name] = (
+            "#!jinja|yaml\n{%% if %s %%}{{ 1 / 0 }}{%% endif %%}" % test
+        )
+    for name, text in texts.items():
+        salt.write("pillar/%s.sls" % name, text)
+    salt.write("pillar/top.sls", {"formup": {"*": list(texts)}})
+    return {"base": base, "formup": [salt.path("pillar")]}
+
+
 def _config(context: Context, salt: tool.Tool, args: "Map", home: str) -> "Map":
     roots = [tool.bundled_path(context, digest) for digest in args.get("trees", ())]
     if "text" in args:
         roots.append(os.path.dirname(salt.write("states/%s.sls" % args["states"][0], args["text"])))
-    # The shebang keeps Jinja away from the values. A later environment wins over an earlier one.
-    pillar = dict(args["pillar"], **salt.variables())
-    salt.write("pillar/formup.sls", "#!json\n" + json.dumps(pillar))
-    salt.write("pillar/top.sls", {"formup": {"*": ["formup"]}})
-    pillars = {"base": [tool.bundled_path(context, digest) for digest in args.get("pillars", ())]}
     config: "Map" = {
         "id": context.spool.node,
         "master": "127.0.0.1",
@@ -71,17 +136,23 @@ def _config(context: Context, salt: tool.Tool, args: "Map", home: str) -> "Map":
         "enable_fqdns_grains": False,
     }
     config.update(args.get("config", {}))
+    if "guard" in args:
+        for path, text in salt_guard.stand_ins(
+            salt.path("refused"), args["guard"]["spared"]
+        ).items():
+            salt.write("guard/" + path, text)
+        config["module_dirs"] = [salt.path("guard"), *config.get("module_dirs", ())]
     return dict(
         config,
         file_client="local",
         root_dir=home,
         grains=dict({"roles": args.get("roles", [])}, **(config.get("grains") or {})),
         file_roots={"base": roots},
-        pillar_roots=dict(pillars, formup=[salt.path("pillar")]),
+        pillar_roots=_pillar_roots(context, salt, args),
     )
 
 
-def _call(context: Context, args: "Map") -> "List[str]":
+def _call(args: "Map", is_dry: bool) -> "List[str]":
     words = ["state.apply"]
     if args["states"]:
         words.append(json.dumps(args["states"]))
@@ -89,7 +160,7 @@ def _call(context: Context, args: "Map") -> "List[str]":
             words.append("sync_mods=all")
     if args.get("exclude"):
         words.append("exclude=" + json.dumps(args["exclude"]))
-    return [*words, "test=True"] if context.dry else words
+    return [*words, "test=True"] if is_dry else words
 
 
 def _states(text: str, code: int) -> "List[Tuple[str, Map]]":

@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from formup._actions.base import ActionContext, TaskAction, WorkBuilder
-from formup._actions.hiera import HIERA_DATA, directory_of, literal
+from formup._actions.hiera.action import HIERA_DATA, directory_of, literal
+from formup._actions.puppet.exported import Code, code_of, uses_of_puppetdb
+from formup._actions.puppet.module_data import node_data_in_modules
 from formup._actions.tool import (
     DRIFT,
     TAG_LIST,
@@ -14,13 +16,13 @@ from formup._actions.tool import (
     tag_options,
 )
 from formup._expressions import verbatim
-from formup._model.diagnostics import Diagnostic
+from formup._model.diagnostics import Diagnostic, Place
 from formup._model.errors import InputError
 from formup._model.values import Value
 from formup._model.work import FileBundle
-from formup._source.bundles import pack_directory, pack_path
+from formup._source.bundles import pack_directory, pack_path, reachable_files
 from formup._source.common_shapes import PATH, TASK_NAME
-from formup._source.shapes import Choice, Either, Fields, Key, ListOf, Record, Text
+from formup._source.shapes import FLAG, Choice, Either, Fields, Key, ListOf, Record, Text
 from formup._source.tree import Scalar, texts
 
 PUPPET = Record(
@@ -48,6 +50,11 @@ PUPPET = Record(
         "hiera": Key(
             ListOf(TASK_NAME),
             "The `hiera` tasks that it reads. By default, all that are on its node.",
+        ),
+        "puppetdb": Key(
+            FLAG,
+            "`true` if the nodes' own `puppet.conf` connects them to a PuppetDB, so that exported"
+            " resources and queries work",
         ),
         "drift": DRIFT,
     }
@@ -99,6 +106,28 @@ class PuppetAction(ToolAction):
         default = ["$basemodulepath"] if modules else []
         self._settings["modulepath"] = texts(fields.get("modulepath", ())) or default
         self._summary = Value.public(self._settings | {"inputs_as_hiera": self._as_hiera})
+        # A stored definition cannot be edited, and must still be one to go back to.
+        self._is_guarded = not (fields.get("puppetdb") or folder.is_mirrored)
+        files = (reachable_files(bundle) for bundle in reversed(modules.values()))
+        by_path = {path: entry for each in files for path, entry in each.items()}
+        if not folder.is_mirrored:
+            context.diagnostics.add(*node_data_in_modules(by_path))
+        if self._is_guarded:
+            context.diagnostics.add(*uses_of_puppetdb(self._main_code(fields), by_path))
+
+    def _main_code(self, fields: Fields) -> list[Code]:
+        """Return the inline code, or the manifest's files."""
+        if "manifest" in self._bundles:
+            files = reachable_files(self._bundles["manifest"]).items()
+            is_file = self._settings["manifest"] != "."
+            return [code_of(entry) for path, entry in files if is_file or path.endswith(".pp")]
+        start: Place = fields["code"].place
+        is_block = "|" in (start.source.line(start.line) or "").rpartition(":")[2][:3]
+
+        def place(line: int) -> Place:
+            return start.source.place(start.line + line) if is_block else start
+
+        return [(fields["code"].text, place)]
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         """Ship the manifest and modules, and return them with the inputs and Hiera directories."""
@@ -119,6 +148,7 @@ class PuppetAction(ToolAction):
         inputs = plain_inputs(builder)
         arguments = self._settings | {"modules": self._modules, "hiera": hiera}
         arguments |= {"facts": {}, "data": literal(inputs)} if self._as_hiera else {"facts": inputs}
+        arguments |= {"guard": True} if self._is_guarded else {}
         if "manifest" in self._bundles:
             return arguments | {"parcel": self._bundles["manifest"].digest}
         builder.add_fingerprint("code", self._code)

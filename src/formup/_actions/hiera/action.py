@@ -7,14 +7,18 @@ from urllib.parse import quote
 
 from formup._actions.base import ActionContext, WorkBuilder
 from formup._actions.files.action import FilesAction
+from formup._actions.hiera.own_files import OwnFiles
 from formup._actions.tool import TOOL_MEANING
 from formup._expressions.expression import Expression
+from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 from formup._source import yaml11
+from formup._source.bundles import bundle_of, reachable_files
 from formup._source.common_shapes import PATH
 from formup._source.document import parse
+from formup._source.scan import scan_tree
 from formup._source.shapes import FLAG, Anything, Either, Fields, Key, ListOf, MapOf, Record, Text
-from formup._source.tree import Scalar, Tree, texts
+from formup._source.tree import Items, Pairs, Scalar, Tree, texts
 
 _BACKENDS = ("data_hash", "lookup_key", "data_dig", "hiera3_backend")
 _FORMATS = {".yaml": "yaml_data", ".yml": "yaml_data", ".json": "json_data"}
@@ -36,6 +40,10 @@ HIERA = Record(
             ListOf(Text("a level, such as 'nodes/%{facts.formup_node}'")),
             'The order of the data files, without suffixes, as in `["nodes/%{facts.formup_node}",'
             " common]`. By default those of `data`, then `common`.",
+        ),
+        "shared": Key(
+            ListOf(Text("a path in a data directory, or a glob")),
+            "The data files that every node of the task gets, whatever its hierarchy leads to",
         ),
         "secret": Key(FLAG, "Keep all the files' content out of plans"),
     },
@@ -63,8 +71,7 @@ class HieraAction(FilesAction):
     key = Key(Either(PATH, HIERA), TOOL_MEANING)
     hook = "hiera"
     provides = HIERA_DATA
-    gives_outputs = True
-
+    gives_outputs = varies_by_node = True
     works_elsewhere = False
 
     def __init__(self, given: Scalar | Fields, context: ActionContext) -> None:
@@ -74,21 +81,32 @@ class HieraAction(FilesAction):
         self._directory = self.shipped_path = directory_of(context.label)
         self._fields, self._context = fields, context
         self._entries: list[tuple[Scalar, Fields | None]] = []
+        self._paths: dict[str, str] = {}  # each path to a data file, with the real one
         for key, tree in fields.get("data", ()):
+            self._paths[f"data/{key.text}.json"] = f"data/{key.text}.json"
             self._add(f"data/{key.text}.json", json=self._data(tree))
         if "source" in fields:
-            self._add("source", source=fields["source"])
-        levels = list(self._levels())
+            self._add_directory("source", fields["source"])
+        place = fields.place("hierarchy") if "hierarchy" in fields else context.place
+        levels = [(level, place) for level in self._levels()]
         if "config" in fields:
             levels += self._config(fields["config"])
-        config = {"version": 5, "hierarchy": levels}
+        config = {"version": 5, "hierarchy": [level for level, _ in levels]}
+        self._own = OwnFiles(levels, self._paths, texts(fields.get("shared", ())), context)
         self._add("hiera.yaml", json=Expression(context.place, lambda _: config))
         super().__init__(self._entries, context)
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
-        """Return the files, and the directory that holds them."""
+        """Return the node's own files, and the directory that holds them."""
         builder.add_path(self._directory)
-        return super().arguments(builder) | {"directory": self._directory}
+        arguments: dict[str, Any] = super().arguments(builder) | {"directory": self._directory}
+        if not (withheld := self._own.withheld(builder)):
+            return arguments
+        paths = dict.fromkeys(f"{self._directory}/{path}" for path in withheld)
+        for path in paths:
+            builder.withhold(path, f"file {path}", f"settings of {path}")
+        files = [entry for entry in arguments["files"] if entry["path"] not in paths]
+        return arguments | {"files": files, "withheld": withheld}
 
     def removal(self) -> dict[str, Any]:
         """Return the same directory with no files in it."""
@@ -104,6 +122,14 @@ class HieraAction(FilesAction):
         place, secret = self._context.place, self._fields.get("secret", False)
         fields = Fields.of(place, mode=0o600, secret=secret and name != "hiera.yaml", **content)
         self._entries.append((Scalar(f"{self._directory}/{name}", place), fields))
+
+    def _add_directory(self, name: str, source: Scalar) -> None:
+        """Add a directory of data files."""
+        expressions = self._context.expressions
+        self._add(name, source=source)
+        entries = scan_tree(expressions.locate(source), source.place, expressions.folder)
+        for path, entry in reachable_files(bundle_of(entries)).items():
+            self._paths[f"{name}/{path}"] = name + entry.relative
 
     def _data(self, tree: Tree) -> Expression:
         """Compile the content of an inline data file."""
@@ -137,8 +163,8 @@ class HieraAction(FilesAction):
                 level = {"datadir": datadir, "data_hash": _FORMATS[suffix], "path": stem + suffix}
                 yield {"name": f"{datadir}/{stem}{suffix}", **level}
 
-    def _config(self, given: Scalar) -> Iterator[dict[str, Any]]:
-        """Yield the levels of the user's own hiera.yaml, and ship their directories."""
+    def _config(self, given: Scalar) -> Iterator[tuple[dict[str, Any], Place]]:
+        """Yield the levels of the user's hiera.yaml with their places, and ship their data."""
         expressions = self._context.expressions
         path = expressions.locate(given)
         tree = parse(expressions.folder.read(path, given.place), self._context.diagnostics, ())
@@ -151,7 +177,9 @@ class HieraAction(FilesAction):
         if not all(isinstance(part, dict) for part in (defaults, *levels)):
             raise InputError("a level of this hierarchy is not a map", "correct it", tree.place)
         shipped: dict[str, str] = {}
-        for level in levels:
+        listed = yaml11.entries(tree).get("hierarchy") if isinstance(tree, Pairs) else None
+        places = [item.place for item in listed.items] if isinstance(listed, Items) else []
+        for level, place in zip(levels, places or [tree.place] * len(levels), strict=True):
             has_backend = any(key in level for key in _BACKENDS)
             inherited = {k: v for k, v in defaults.items() if k == "datadir" or not has_backend}
             level = {"name": "", "datadir": "data"} | inherited | level
@@ -163,7 +191,7 @@ class HieraAction(FilesAction):
                 if local not in shipped:
                     shipped[local] = f"datadir{len(shipped) + 1}"
                     source = Scalar(expressions.folder.original(path.parent / local), given.place)
-                    self._add(shipped[local], source=source)
+                    self._add_directory(shipped[local], source)
                 rest = f"/{head.rpartition('/')[2]}{mark}{tail}" if mark else ""
                 level["datadir"] = shipped[local] + rest
-            yield level
+            yield level, place

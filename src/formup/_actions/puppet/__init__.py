@@ -1,0 +1,1 @@
+"""The `puppet` action, and the search of its code for what needs PuppetDB."""

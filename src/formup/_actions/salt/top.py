@@ -1,0 +1,58 @@
+"""Reads the entries of Salt's top files."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from formup._actions.salt.minion import Answer, Minion
+from formup._model.diagnostics import Place, Source
+
+
+class TopEntry(Struct, frozen=True):
+    """A target of a top file, with the SLS names that it is given."""
+
+    environment: str
+    target: str
+    items: list[Any]  # names, and maps with options
+    source: Source
+
+    @property
+    def names(self) -> list[str]:
+        """Its SLS names, which may be globs."""
+        return [item for item in self.items if isinstance(item, str)]
+
+    @property
+    def place(self) -> Place:
+        """The first line that has its target, or else the file's first."""
+        lines = enumerate(self.source.text.split("\n"), 1)
+        return self.source.place(next((n for n, line in lines if self.target in line), 1))
+
+    def option(self, name: str, default: Any) -> Any:
+        """Return the value of `match`, `order` or `ignore_missing`."""
+        given = (item[name] for item in self.items[::-1] if isinstance(item, dict) and name in item)
+        return next(given, default)
+
+    def matches(self, minion: Minion) -> Answer:
+        """Return whether it is for a minion."""
+        return minion.matches(self.target, str(self.option("match", "compound")))
+
+
+def merged_entries(tops: Iterable[tuple[Source, Any]]) -> list[TopEntry]:
+    """Return the entries of top files, where a later one replaces one with the same target.
+
+    Raises ValueError if a file has another shape than a top file's.
+    """
+    entries = {}
+    for source, top in tops:
+        if not isinstance(top, dict | None):
+            raise ValueError(source.name)
+        for environment, targets in (top or {}).items():
+            if environment == "include":
+                continue
+            if not isinstance(targets, dict) or not all(type(v) is list for v in targets.values()):
+                raise ValueError(source.name)
+            for target, items in targets.items():
+                if isinstance(target, str):  # Salt matches nothing with any other.
+                    entries[environment, target] = TopEntry(environment, target, items, source)
+    return list(entries.values())
