@@ -86,6 +86,21 @@ def test_a_rebuilt_node_is_owed_the_playbook(world):
     assert not world.plan().units
 
 
+def test_a_node_that_is_destroyed_by_itself_is_owed_the_playbook(world):
+    cluster(world, site={"role": "db", "together": True}, data={"role": "db", "teardown": "wipe"})
+    world.apply()
+    world.apply(destroy=True, limit=frozenset({"db2"}))
+    world.take()
+    world.apply()
+    assert world.ran() == ["site db1+db2", "data db2"]
+
+
+def test_it_cannot_be_forced_on_one_node(world):
+    cluster(world, site={"role": "db", "together": True})
+    with pytest.raises(InputError, match="--force: site runs for db1, db2 together"):
+        formup.Stack(world.folder / "formup.yaml").plan(force=["site@db1"])
+
+
 def test_when_and_only_choose_its_nodes(world):
     some = {"together": True, "when": "{{ node.name != 'db2' }}"}
     others = {"together": True, "role": "db", "only": "others"}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from formup._engine.joint.losses import owe_again
 from formup._model.blueprint import Blueprint
 from formup._model.graph import UnitKey
 from formup._model.ports import Ledger
@@ -37,6 +38,7 @@ def undo_members(ledger: Ledger, key: UnitKey) -> None:
     group, node = key
     members = ((task, node) for task in ledger.snapshot.tasks if task.startswith(f"{group}."))
     _mark(ledger, members, "group")
+    owe_again(ledger, node, lambda record: record.task.startswith(f"{group}."))
 
 
 def _mark(ledger: Ledger, keys: Iterable[UnitKey], lapse: Lapse) -> None:

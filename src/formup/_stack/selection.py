@@ -13,8 +13,8 @@ from formup._inventory.targets.selector import Selection, Selector
 from formup._model.blueprint import Blueprint
 from formup._model.diagnostics import Command, Diagnostics, suggest
 from formup._model.errors import InputError
-from formup._model.graph import TaskRecord, UnitKey, stands_for
-from formup._model.hosts import departed, is_departed, original_name
+from formup._model.graph import TaskRecord, Unit, UnitKey, stands_for
+from formup._model.hosts import LOCALHOST, departed, is_departed, original_name
 from formup._model.moves import role_scope
 from formup._model.names import fold, is_host, natural
 from formup._model.pool import holds_in, sharer
@@ -51,14 +51,27 @@ def intent_of(
     nodes = blueprint.nodes.keys() | {original_name(node) for _, node in snapshot.units}
     records = {**snapshot.tasks, **blueprint.tasks}
     removals = list(options["remove"]), list(options["remove_node"])
+    forced = forced_by("--force", options["force"], tasks, records, nodes, diagnostics)
+    _refuse_parts_of_joint_units(forced, blueprint, diagnostics)
     return Intent(
-        forced_by("--force", options["force"], tasks, records, nodes, diagnostics),
+        forced,
         limit=limit,
         without=without,
         tasks=tuple(options["task"]),
         consent=Consent(*removals, is_total, protected, _sharers(project, snapshot), records),
         is_adoption=request.command == "adopt",
     )
+
+
+def _refuse_parts_of_joint_units(
+    forced: Collection[str | UnitKey], blueprint: Blueprint, diagnostics: Diagnostics
+) -> None:
+    """Report each `--force TASK@NODE` whose task has no unit of its own on a node."""
+    named = {key[0] for key in forced if isinstance(key, tuple) and key[1] != LOCALHOST}
+    for unit in blueprint.graph.vertices if named else ():
+        if isinstance(unit, Unit) and unit.nodes and unit.key[0] in named:
+            message = f"--force: {unit.key[0]} runs for {fold(unit.nodes)} together"
+            diagnostics.error(message, None, "name it without a node")
 
 
 def _sharers(project: Project, snapshot: Snapshot) -> dict[str, str]:

@@ -118,6 +118,7 @@ def _tasks(plan: Plan, wanted: set[UnitKey] | None, attempts: list[AttemptView])
         for vertex in plan.vertices
         if isinstance(vertex, Unit | Removal) and vertex.rollout
     }
+    joint = {v.key: v.nodes for v in plan.vertices if isinstance(v, Unit) and v.nodes}
     boxes = folded(plan, wanted)
     if wanted is not None:
         # The end of a step matters only if something comes after it.
@@ -133,7 +134,9 @@ def _tasks(plan: Plan, wanted: set[UnitKey] | None, attempts: list[AttemptView])
     return [
         GraphTask(
             name,
-            sorted({node for _, node in box.units if node}, key=natural),
+            sorted(
+                {node for key in box.units for node in joint.get(key, key[1:]) if node}, key=natural
+            ),
             after(name, "all"),
             after(name, "node"),
             _terms(rollouts[box.rollout]) if box.rollout else "",

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from formup._engine.elsewhere.progress import after_visit, with_hosts_renamed
+from formup._engine.joint.losses import owe_again
 from formup._model.graph import UnitKey
 from formup._model.hosts import departed, is_departed
 from formup._model.ports import Ledger
@@ -49,6 +50,7 @@ def start_over(ledger: Ledger, keys: Iterable[UnitKey], nodes: Collection[str]) 
     for key in keys:
         ledger.drop_unit(key)
     for name in nodes:
+        owe_again(ledger, name)
         _make_newcomer(ledger, name)
 
 

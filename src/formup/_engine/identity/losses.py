@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from formup._engine.dispatch.known_files import has_work_files
 from formup._engine.identity.abandon import give_up
-from formup._engine.joint import coverage
+from formup._engine.joint.losses import owe_again
 from formup._model.ports import Ledger
 from formup._model.records import Snapshot, UnitRecord
 
@@ -29,11 +29,8 @@ def forget_since(ledger: Ledger, node: str, attempt: int) -> list[str]:
         elif record.task not in created:
             ledger.put_unit(replace(record, status="lost"))
     give_up(ledger, node, [r for r in lost if r.task in created and not r.spec.once])
-    for record in list(ledger.snapshot.units.values()):
-        if record.spec.joint and node in record.spec.joint.done and record.attempt > attempt:
-            ledger.put_unit(coverage.without_node(record, node))
-            lost.append(record)
-    return [record.task for record in lost]
+    joint = owe_again(ledger, node, lambda record: record.attempt > attempt)
+    return [*(record.task for record in lost), *joint]
 
 
 def forget_work_files(ledger: Ledger, node: str) -> list[str]:

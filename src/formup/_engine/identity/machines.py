@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from formup._engine.identity.losses import forget_since, forget_work_files, latest_attempts
 from formup._engine.identity.status import MachineStatus, machine_status, refusal
+from formup._engine.joint.losses import owe_again
 from formup._engine.removal.shipped import ShippedFiles
 from formup._model.contact import ClaimRequest, Contact
 from formup._model.errors import NodeError, NoSuchUser, RebuiltError, RefusedError
@@ -183,6 +184,7 @@ class Identity:
             self._listener(Notice(node.name, f"it still counts itself as this stack's: {error}"))
         known = self._snapshot.nodes[node.name]
         self._ledger.put("nodes", node.name, NodeRecord(known.node))
+        owe_again(self._ledger, node.name)
 
     def lent(self) -> list[Node]:
         """Return the machines that providers have lent, and that this state has logged in to."""

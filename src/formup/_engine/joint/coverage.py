@@ -59,10 +59,3 @@ def after_attempt(
         named = attempt.job.nodes if outcome.changed_nodes is None else outcome.changed_nodes
         changed |= {node: attempt.number for node in named if node in changed}
     return replace(record, spec=replace(record.spec, joint=replace(joint, changed=changed)))
-
-
-def without_node(record: UnitRecord, node: str) -> UnitRecord:
-    """Return the record of a joint unit that is owed again on a node, which has lost its work."""
-    assert record.spec.joint
-    joint = replace(record.spec.joint, done=tuple(n for n in record.spec.joint.done if n != node))
-    return replace(record, spec=replace(record.spec, joint=joint))
