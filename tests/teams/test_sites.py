@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.needs import need_programs
 from tests.support.project import Project, until
+from tests.support.tools import program
 
 EAST = 'name: test\nroles:\n  app: {site: east, nodes: ["east[1:2]"]}\n'
 BOTH = """
@@ -180,6 +181,15 @@ def test_a_tools_tree_goes_through_a_worker(project, site):
     project.tasks(f'a: {{only: primary, puppet: {{code: "{code}", modules: modules}}}}', EAST)
     project.apply()
     assert project.json("run", "east1", "--", "wc -c < /srv/large")[0]["output"] == "700000\n"
+
+
+def test_a_playbook_reaches_a_site_through_its_worker(project, site):
+    site("east", 2).worker()
+    project.env["PATH"] += f":{program('ansible', 'ansible-playbook').parent}"
+    tasks = "[{raw: 'echo {{ ansible_play_hosts | length }} > /srv/hosts'}]"
+    project.tasks(f"a: {{ansible: {{together: true, gather_facts: false, tasks: {tasks}}}}}", EAST)
+    project.apply()
+    assert project.json("run", "east2", "--", "cat /srv/hosts")[0]["output"] == "2\n"
 
 
 def test_what_is_amiss_with_a_site_is_told_and_nothing_runs(project, site, temporal):

@@ -149,19 +149,22 @@ def test_a_playbook_waits_for_the_next_apply_when_formup_is_killed(project, host
     assert project.record() == ["first", "first", "second", "second"]
 
 
-def test_a_lost_result_is_unknown_and_the_playbook_is_not_started_again(project, hosts):
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_lost_result_is_unknown_and_the_playbook_is_not_started_again(project, hosts, comes_back):
     fleet = hosts(1)
-    play(project, "    - shell: echo started >> RECORD; GATE\n", fleet.head)
-    run = project.start()
+    play(project, "    - raw: echo started >> RECORD; GATE\n      loop: [1]\n", fleet.head)
+    run = project.start("apply", "--yes", "--reconnect-timeout", "60" if comes_back else "0.2")
     until(project.record)
-    fleet.boot("node1")
+    fleet.boot("node1") if comes_back else fleet.stop("node1")
     assert run.wait() == 1
-    assert "on node1: Task failed: the result of its command is lost" in run.output()
+    fleet.boot("node1")
+    assert "the result of its command is lost" in run.output()
     project.open_gate()
     refused = project.apply(status=1)
     assert project.record() == ["started"]
-    project.follow(refused, "to run it again")
-    assert project.record() == ["started", "started"]
+    project.follow(refused, "to run it again" if comes_back else "if it is done there")
+    assert project.record() == (["started", "started"] if comes_back else ["started"])
+    assert project.plan() == {}
 
 
 def test_a_rollback_runs_the_playbook_of_then_with_the_passwords_of_today(project):

@@ -193,7 +193,7 @@ def _call(node: str, user: str | None, arguments: dict[str, Any], data: bytes) -
     while True:
         with socket.socket(socket.AF_UNIX) as line:
             if (answer := _exchange(line, message)) is not None:
-                yield _content(answer)
+                yield _content(answer, is_repeated=alone_since is not None)
                 return
         alone_since = alone_since or time.monotonic()
         if os.getppid() != _PLAYBOOK_PROCESS:
@@ -226,13 +226,16 @@ def _connect(line: socket.socket, path: Path) -> None:
         os.chdir(here)
 
 
-def _content(answer: bytes) -> bytes:
-    """Return what the node has replied, or raise what Ansible's own connection would."""
+def _content(answer: bytes, *, is_repeated: bool) -> bytes:
+    """Return what the node has replied, or raise what Ansible's own connection would.
+
+    A request that `is_repeated` may have reached the node before, whatever has come of it now.
+    """
     line, _, content = answer.partition(b"\n")
     head = json.loads(line)
     if head["status"] == "failed":
         raise AnsibleError(head["message"])
-    if head["status"] == "lost":
+    if head["status"] == "lost" or (is_repeated and head["status"] == "unreachable"):
         raise AnsibleConnectionFailure(f"{_SETTINGS['lost']}: {head['message']}")
     if head["status"] == "unreachable":
         raise AnsibleConnectionFailure(head["message"])

@@ -38,11 +38,27 @@ class NodeCommands:
     async def run(
         self, name: str, user: str | None, token: str, arguments: dict[str, Any]
     ) -> tuple[Outcome, bytes]:
-        """Start or collect a command, and return its outcome and its reply. Raises NodeError."""
+        """Start or collect a command, and return its outcome and its reply.
+
+        Raises NodeError only if nothing has been sent. A node that is lost later leaves it unknown.
+        """
         node, reply = self._node(name), WholeLog()
         job = Job(REMOTE_COMMAND, arguments, env=node.variables | node.host_variables, user=user)
-        dispatch = Dispatch(await self._journal(node, user), token, job, reply, lambda: True)
-        outcome = await self._transport.run(node, dispatch)
+        journal, is_sent = await self._journal(node, user), False
+
+        def may_start() -> bool:
+            nonlocal is_sent
+            is_sent = True
+            return True
+
+        try:
+            outcome = await self._transport.run(
+                node, Dispatch(journal, token, job, reply, may_start)
+            )
+        except NodeError as error:
+            if not is_sent:
+                raise
+            return Outcome("unknown", message=str(error)), b""
         if self._identity and outcome.machine_id is not None:
             self._identity.renewed(name, outcome.machine_id)
         return outcome, bytes(reply.data)

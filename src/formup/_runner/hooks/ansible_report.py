@@ -46,7 +46,8 @@ class CallbackModule(CallbackBase):
             self.report["changed"].append(self._about(result, ""))
         if not ignore_errors:
             items = [i for i in result._result.get("results") or () if hasattr(i, "get")]
-            facts = next((item for item in items if item.get("failed")), result._result)
+            bad = [item for item in items if item.get("unreachable") or item.get("failed")]
+            facts = max(bad, key=lambda item: "unreachable" in item, default=result._result)
             why = facts.get("msg") or facts.get("reason")
             self.report["failed"].append(self._about(result, why))
 

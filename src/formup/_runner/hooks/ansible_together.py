@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 # So long a playbook waits for the next apply. Nodes keep the replies to its commands for a day.
 PATIENCE = 3600
 _LOST = "the result of its command is lost"
+_NOT_STARTED, _INTERRUPTED = 127, 99  # exit codes
 _CONFIGS = ("ansible.cfg", "~/.ansible.cfg", "/etc/ansible/ansible.cfg")
-# For each list of directories: its keys in ansible.cfg, and what Ansible has without them.
+# The settings that list directories, each with Ansible's default.
 _SEARCH_PATHS = {
     "CALLBACK_PLUGINS": "~/.ansible/plugins/callback:/usr/share/ansible/plugins/callback",
     "CONNECTION_PLUGINS": "~/.ansible/plugins/connection:/usr/share/ansible/plugins/connection",
@@ -43,23 +44,29 @@ def run(context: Context, args: "Map") -> None:
         locate = held.enter_context(StoredProject(context, ansible, args["stored"])).locate
         playbook = held.enter_context(_playbook(locate(args["playbook"]), args["text"]))
         words = [*_options(context, ansible, args, locate), playbook]
-        try:
-            code = ansible.run(words, _environment(context, ansible, args, locate))
-        except Failure as failure:
-            if os.path.exists(ansible.path("connections/abandoned")):
-                message = "the playbook was cut short: formup was away for over %d minutes"
-                raise ResultLost(message % (PATIENCE // 60)) from None
-            # Its commands run on, and the nodes' results have nobody to go to.
-            raise ResultLost("the playbook was cut short: %s" % failure) from None
-        try:
-            report = read_report(context, ansible, code)
-        except Failure as failure:
-            if code and _LOST in ansible.read("plugins/report"):
-                raise ResultLost(str(failure), code) from None
-            raise
+        report = _play(context, ansible, words, _environment(context, ansible, args, locate))
         if report["plays"] and report["plays"] == report["unmatched"]:
             raise Failure("no play is for any of the task's nodes; see to the plays' 'hosts'")
         conclude(context, ansible, report, args["options"])
+
+
+def _play(context: Context, ansible: tool.Tool, words: "List[str]", env: "Dict[str, str]") -> "Map":
+    """Run Ansible, and return its report. If it is cut short, its last commands run on unseen."""
+    try:
+        code = ansible.run(words, env)
+    except Failure as failure:
+        if failure.exit_code == _NOT_STARTED:
+            raise
+        cause = str(failure)
+        if os.path.exists(ansible.path("connections/abandoned")):
+            cause = "formup was away for over %d minutes" % (PATIENCE // 60)
+        raise ResultLost("the playbook was cut short: " + cause) from None
+    try:
+        return read_report(context, ansible, code)
+    except Failure as failure:
+        if code == _INTERRUPTED or _LOST in ansible.read("plugins/report"):
+            raise ResultLost(str(failure), code) from None
+        raise
 
 
 @contextlib.contextmanager
