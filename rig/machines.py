@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Whole Debian machines, with systemd as process 1, in Linux namespaces.
 
-    machines.py image    make the machines' image unless it is there, and remove outdated ones
+    machines.py image [KIND]    make an image unless it is there, and remove its outdated ones
 
 Each machine has a copy-on-write view of the image, and its own processes, cgroups and network.
 The machines share a bridge with no route out, so `apt-get install` works only from its cache.
@@ -27,8 +27,10 @@ import uuid
 from pathlib import Path
 
 IMAGES = Path("/opt/formup-ci/machines")
-EXAMPLES = [Path(__file__).parents[1] / "examples" / name for name in ("etcd", "postgres")]
-# These are only downloaded, into apt's cache, and so are the packages of the examples.
+EXAMPLES = Path(__file__).parents[1] / "examples"
+# Each image has the packages of some examples in apt's cache.
+KINDS = {"common": ("etcd", "postgres"), "kubernetes": ("kubernetes",), "openstack": ("openstack",)}
+# The common one has these there too.
 PACKAGES = (
     "createrepo-c dnf dnf-plugins-core kmod polkitd redis-server rpm ssl-cert telnet xz-utils"
 )
@@ -91,27 +93,27 @@ Host {name}
 """
 
 
-def image() -> Path:
-    """Return the folder of the image, which `formup image` makes first if the packages are new."""
+def image(kind: str = "common") -> Path:
+    """Return the folder of an image, which `formup image` makes first if the packages are new."""
     from formup._rehearsal.debian import BASE
 
-    folders = [*EXAMPLES, EXAMPLES[0].with_name("services")]
+    folders = [EXAMPLES / name for name in (*KINDS[kind], "services")]
     texts = [path.read_text() for folder in folders for path in sorted(folder.rglob("*.yaml"))]
     wanted = [*BASE, PACKAGES, *re.findall("packages:.*", "".join(texts))]
-    root = IMAGES / hashlib.sha256(repr(wanted).encode()).hexdigest()[:12]
+    root = IMAGES / f"{kind}-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:12]}"
     IMAGES.mkdir(parents=True, exist_ok=True)
-    with open(IMAGES / "lock", "w") as lock:
+    with open(IMAGES / f"{kind}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not root.exists():
             with tempfile.TemporaryDirectory(dir=IMAGES) as scratch:
-                _make_image(Path(scratch)).rename(root)
+                _make_image(Path(scratch), kind).rename(root)
     return root
 
 
-def _make_image(scratch: Path) -> Path:
-    options = [f"--package={name}" for name in PACKAGES.split()]
-    for example in EXAMPLES:
-        argv = [sys.executable, "-m", "formup", "image", "-f", example / "formup.yaml"]
+def _make_image(scratch: Path, kind: str) -> Path:
+    options = [f"--package={name}" for name in PACKAGES.split() if kind == "common"]
+    for example in KINDS[kind]:
+        argv = [sys.executable, "-m", "formup", "image", "-f", EXAMPLES / example / "formup.yaml"]
         subprocess.run([*argv, "--state", "unused.db", *options, "root"], cwd=scratch, check=True)
         options = []
     return scratch / "root"
@@ -156,8 +158,8 @@ class Rack:
     happens, the keeper ends the machines and removes all that they had.
     """
 
-    def __init__(self, count: int) -> None:
-        self.image = image()
+    def __init__(self, count: int, kind: str = "common") -> None:
+        self.image = image(kind)
         # A machine empties its /tmp when it boots, and `shared` has the same path there.
         self.path = Path(tempfile.mkdtemp(prefix="machines", dir="/var/tmp"))
         self._keeper = subprocess.Popen(
@@ -320,10 +322,9 @@ def keep(path: Path) -> None:
 
 def main() -> None:
     match sys.argv[1:]:
-        case ["image"]:
-            current = image()
-            for folder in IMAGES.iterdir():
-                if folder.is_dir() and folder != current:
+        case ["image", *kinds]:
+            for kind in kinds or ["common"]:
+                for folder in set(IMAGES.glob(f"{kind}-*")) - {image(kind)}:
                     shutil.rmtree(folder)
         case ["keep", path]:
             keep(Path(path))

@@ -57,8 +57,8 @@ def machines(project):
     """Call it with a number to get that many whole Debian machines, which `project` then uses."""
     with contextlib.ExitStack() as started:
 
-        def start(count):
-            fleet = started.enter_context(contextlib.closing(Machines(count)))
+        def start(count, kind="common"):
+            fleet = started.enter_context(contextlib.closing(Machines(count, kind)))
             fleet.boot(*fleet.hosts)
             project.env["FORMUP_SSH_CONFIG"] = str(fleet.ssh_config)
             project.use_record(fleet.shared / "record")

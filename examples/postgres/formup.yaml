@@ -23,12 +23,14 @@ roles:
   edge:
     nodes: [node4]
     sudo: true
-    services: [{use: ../services/tls.yaml, as: edge_tls}, haproxy]
+    services:
+      - {use: ../services/tls.yaml, as: edge_tls}
+      - {use: ../services/haproxy.yaml, params: {pools: [app], tls: edge_tls}}
   web:
     nodes: ["node[5:7]"]
     sudo: true
     services: [app]
 
 outputs:
-  url: "https://{{ services.haproxy.primary.address }}:{{ services.haproxy.params.port }}/"
+  url: "https://{{ services.haproxy.primary.address }}:{{ services.app.vars.pool.listen }}/"
   authority: "{{ services.edge_tls.vars.authority }}"    # for curl --cacert

@@ -4,14 +4,20 @@ description: >-
 
 params:
   days: 825
+  subject: {default: "", description: "Such as /O=admins/CN=ann. By default, the node's name."}
+  also_for: {default: [], description: Names and addresses besides the node's own}
+  signed_by: {default: "", description: "Another use of this service, whose authority this one shares"}
 
 vars:
-  # It holds ca.pem, node.pem and node.pem.key.
   directory: "/etc/tls/{{ service.name }}"
-  authority: "{{ tasks.authority.primary.certificate }}"
+  ca: "{{ vars.directory }}/ca.pem"
+  certificate: "{{ vars.directory }}/node.pem"
+  key: "{{ vars.directory }}/node.pem.key"
+  authority: "{{ tasks[(params.signed_by or service.name) ~ '.authority'].primary.certificate }}"
 
 tasks:
   authority:
+    when: not params.signed_by
     once: true
     at: localhost
     inputs: {name: "{{ service.name }}"}
@@ -38,17 +44,21 @@ tasks:
     at: localhost
     inputs:
       request: "{{ tasks.request.here.request }}"
-      names: "{{ 'IP' if node.address | regex_search('^[0-9.]+$|:') else 'DNS' }}:{{ node.address }}"
+      subject: "{{ params.subject or '/CN=' ~ node.name }}"
+      names: >-
+        {% for name in ([node.address] + params.also_for) | unique -%}
+        {{ 'IP' if name | regex_search('^[0-9.]+$|:') else 'DNS' }}:{{ name }}{{ ',' if not loop.last }}
+        {%- endfor %}
       days: "{{ params.days }}"
       authority: "{{ vars.authority }}"
-      key: "{{ tasks.authority.primary.key }}"
+      key: "{{ tasks[(params.signed_by or service.name) ~ '.authority'].primary.key }}"
     run: |
       #!/bin/bash -e
-      openssl x509 -req -in <(echo "$request") -CA <(echo "$authority") -CAkey <(echo "$key") -days "$days" \
+      openssl x509 -req -in <(echo "$request") -CA <(echo "$authority") -CAkey <(echo "$key") -days "$days" -subj "$subject" \
         -set_serial "0x$(openssl rand -hex 16)" -extfile <(echo "subjectAltName=$names") > "$FORMUP_OUTPUTS/certificate"
     outputs: [certificate]
 
   install:
     files:
-      "{{ vars.directory }}/ca.pem": {content: "{{ vars.authority }}\n"}
-      "{{ vars.directory }}/node.pem": {content: "{{ tasks.sign.here.certificate }}\n"}
+      "{{ vars.ca }}": {content: "{{ vars.authority }}\n"}
+      "{{ vars.certificate }}": {content: "{{ tasks.sign.here.certificate }}\n"}

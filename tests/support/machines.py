@@ -27,10 +27,10 @@ class Machines:
 
     gateway = GATEWAY
 
-    def __init__(self, count):
+    def __init__(self, count, kind="common"):
         need_fleet()
         need_programs("busybox", "ip", "mmdebstrap")
-        self._rack = Rack(count)
+        self._rack = Rack(count, kind)
         self._closing = contextlib.ExitStack()
         self._closing.callback(self._rack.close)
         self.hosts = self._rack.machines

@@ -275,5 +275,5 @@ def test_files_are_fetched_from_a_site(project, site):
     project.apply()
     lines = (project.path / "east2.dump").read_text().split()
     assert lines == ["east2", *map(str, range(1, 400_001))]
-    (project.path / "east1.dump").write_text("harmed")
+    (project.path / "east1.dump").unlink()
     assert list(project.drift()) == ["keep"]

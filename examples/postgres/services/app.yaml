@@ -6,6 +6,7 @@ params:
   password: {generate: 32}
 
 vars:
+  pool: {port: "{{ params.port }}", listen: 8443, tls: true, options: [mode http], server: inter 500ms}
   # A user of PostgreSQL has one password, so two users take turns.
   user: "shop{{ rotations.password % 2 }}"
   other_user: "shop{{ (rotations.password + 1) % 2 }}"
@@ -70,7 +71,7 @@ tasks:
     needs: [haproxy.serve]
     rollout: {canary: 1, window: 50%}
     tasks:
-      drain: {around: true, at: N@haproxy, timeout: 1m, run: pool drain "$FORMUP_NODE"}
+      drain: {around: true, at: N@haproxy, timeout: 1m, run: pool drain app "$FORMUP_NODE"}
       deploy:
         files: {/opt/shop: {source: app}}
       restart:
@@ -95,4 +96,4 @@ tasks:
           run: curl -sS --noproxy '*' --fail-with-body "http://$FORMUP_ADDRESS:$port/"
           timeout: 5s
           interval: 0.2
-      enable: {around: true, at: N@haproxy, timeout: 1m, run: pool ready "$FORMUP_NODE"}
+      enable: {around: true, at: N@haproxy, timeout: 1m, run: pool ready app "$FORMUP_NODE"}
