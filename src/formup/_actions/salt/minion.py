@@ -14,6 +14,7 @@ from formup._model.diagnostics import Place
 from formup._model.errors import InputError
 
 _OPERATORS = ("and", "or", "not", "(", ")")
+_NAME = re.compile(r"[\w.-]+")
 _PREFIXED = re.compile(r"(?:([LESNRTM])|([GPIJ])(.)?)@(.+)")
 _MATCHERS = {
     "G": "grain",
@@ -65,6 +66,8 @@ class Minion(Struct, frozen=True):
         self, target: str, matcher: str, delimiter: str, within: tuple[str, ...]
     ) -> Answer:
         match matcher:
+            case "compound" if _NAME.fullmatch(target) and target not in _OPERATORS:
+                return self.id == target  # A large top file has one of these for each node.
             case "compound":
                 return self._compound(target.split(), within)
             case "glob":

@@ -45,6 +45,7 @@ class Pillar:
         self.shared = {p for p in roots.files if any(fnmatch.fnmatchcase(p, g) for g in shared)}
         # Most files read the same for all nodes.
         self.load = functools.lru_cache(maxsize=256)(dialect.load_yaml)
+        self.last_top: tuple[list[tuple[Source, Any]], list[TopEntry]] = ([], [])
 
     def files_for(self, minion: Minion, can_learn: Callable[[str], bool]) -> dict[str, str]:
         """Return the texts that give a minion its pillar, by path. Raises Undecided and InputError.
@@ -80,7 +81,7 @@ class _Selection:
     def _own_top(self) -> str:
         top: dict[str, dict[str, list[Any]]] = {}
         wanted: list[tuple[str, Undecided | None]] = []
-        for number, entry in enumerate(sorted(self._entries(), key=_order)):
+        for number, entry in enumerate(self._entries()):
             answer = entry.matches(self._minion)
             if answer is False:
                 continue
@@ -101,15 +102,18 @@ class _Selection:
         return "#!json\n" + json.dumps(top)
 
     def _entries(self) -> list[TopEntry]:
-        """Return the entries of the top file, and of those that it includes."""
+        """Return the entries of the top file, and of those that it includes, in order."""
         first = self._top(_TOP)
         included = first.get("include") if isinstance(first, dict) else None
         paths = [self._roots.path_of(str(name)) for name in included or ()]
         try:
             if None in paths:
                 raise ValueError(self._source(_TOP).name)
-            others = [(self._source(path), self._top(path)) for path in paths if path]
-            return merged_entries([(self._source(_TOP), first), *others])
+            tops = [(self._source(_TOP), first)]
+            tops += ((self._source(path), self._top(path)) for path in paths if path)
+            if [id(data) for _, data in tops] != [id(d) for _, d in self._pillar.last_top[0]]:
+                self._pillar.last_top = (tops, sorted(merged_entries(tops), key=_order))
+            return self._pillar.last_top[1]
         except ValueError as error:
             remedy = "write it as `base: {TARGET: [NAME, ...]}`, and include only files that exist"
             place = self._source(_TOP).place(1)
@@ -194,7 +198,7 @@ class _Selection:
         except yaml.YAMLError:
             raise Undecided("text that formup cannot read as YAML", place=place) from None
         needed = data.get("include") if isinstance(data, dict) and not is_needed_whole else data
-        if MARK in repr(needed):
+        if MARK in text and MARK in repr(needed):
             grain = re.search(r"grains\W+(?:get\W+)?(\w+)", for_the_node(repr(needed)))
             why = Undecided.by_grain(grain[1]) if grain else Undecided("what only Salt can tell")
             raise Undecided(why.cause, why.grain, place)

@@ -7,6 +7,7 @@ a grain that only it has, or one of Salt's many filters.
 import functools
 import json
 import os
+import pickle
 import re
 import traceback
 from collections.abc import Callable, Mapping, MutableMapping
@@ -132,9 +133,11 @@ class _Environment(SandboxedEnvironment):
             **options,
         )
         self._usual = dict(self.globals)
+        # Every minion imports the same files, and gets a copy that its template may change.
+        pickled = functools.lru_cache(64)(lambda text: pickle.dumps(dialect.load_yaml(text)))
         known = {name: each for name, each in self.filters.items() if name not in _LEFT_TO_SALT}
         known |= dialect.FILTERS | {
-            "load_yaml": lambda text: dialect.load_yaml(_whole(str(text))),
+            "load_yaml": lambda text: pickle.loads(pickled(_whole(str(text)))),
             "load_json": lambda text: json.loads(_whole(str(text))),
             "load_text": lambda text: _whole(str(text)),
         }

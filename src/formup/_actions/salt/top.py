@@ -16,6 +16,7 @@ class TopEntry(Struct, frozen=True):
     target: str
     items: list[Any]  # names, and maps with options
     source: Source
+    matcher: str
 
     @property
     def names(self) -> list[str]:
@@ -29,13 +30,12 @@ class TopEntry(Struct, frozen=True):
         return self.source.place(next((n for n, line in lines if self.target in line), 1))
 
     def option(self, name: str, default: Any) -> Any:
-        """Return the value of `match`, `order` or `ignore_missing`."""
-        given = (item[name] for item in self.items[::-1] if isinstance(item, dict) and name in item)
-        return next(given, default)
+        """Return the value of `order` or `ignore_missing`."""
+        return _option(self.items, name, default)
 
     def matches(self, minion: Minion) -> Answer:
         """Return whether it is for a minion."""
-        return minion.matches(self.target, str(self.option("match", "compound")))
+        return minion.matches(self.target, self.matcher)
 
 
 def merged_entries(tops: Iterable[tuple[Source, Any]]) -> list[TopEntry]:
@@ -54,5 +54,12 @@ def merged_entries(tops: Iterable[tuple[Source, Any]]) -> list[TopEntry]:
                 raise ValueError(source.name)
             for target, items in targets.items():
                 if isinstance(target, str):  # Salt matches nothing with any other.
-                    entries[environment, target] = TopEntry(environment, target, items, source)
+                    matcher = str(_option(items, "match", "compound"))
+                    entry = TopEntry(environment, target, items, source, matcher)
+                    entries[environment, target] = entry
     return list(entries.values())
+
+
+def _option(items: list[Any], name: str, default: Any) -> Any:
+    given = (item[name] for item in items[::-1] if isinstance(item, dict) and name in item)
+    return next(given, default)
