@@ -32,7 +32,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 KINDS = {"common": ("etcd", "postgres"), "kubernetes": ("kubernetes",), "openstack": ("openstack",)}
 # The common one has these there too.
 PACKAGES = (
-    "createrepo-c dnf dnf-plugins-core kmod polkitd redis-server rpm ssl-cert telnet xz-utils"
+    "createrepo-c dnf dnf-plugins-core kmod podman polkitd redis-server rpm runc ssl-cert telnet"
+    " uidmap xz-utils"
 )
 GATEWAY = "192.0.2.1"
 

@@ -92,18 +92,28 @@ def test_a_compose_file_runs_without_compose(project, equipped):
           idle:
             <<: *small
             network_mode: none
-            depends_on: {{check: {{condition: service_completed_successfully}}}}
-            command: sleep 1000
+            depends_on:
+              check: {{condition: service_completed_successfully}}
+              web: {{condition: service_started, restart: true}}
+            command: sh -c 'echo start >> /seen/starts; exec sleep 1000'
+            volumes: [seen:/seen]
           web:
             <<: *small
             ports: ["8080:80"]
             volumes: ["./html:/html:ro"]
             command: sh -c "sleep 1; exec httpd -f -h /html"
             healthcheck: {{test: [CMD, wget, -qO-, 127.0.0.1], interval: 1s}}
-          side: {{<<: *small, network_mode: "service:web", command: sleep 1000}}
+          side:
+            <<: *small
+            network_mode: service:web
+            command: sleep 1000
+            configs: [note]
+            healthcheck: {{test: [CMD, "true"]}}
           debug: {{<<: *small, profiles: [debug]}}
         volumes:
           seen:
+        configs:
+          note: {{content: "$GREETING there"}}
         """,
         "shop/compose.yaml",
     )
@@ -114,12 +124,16 @@ def test_a_compose_file_runs_without_compose(project, equipped):
     before = running(fleet)
     assert before.keys() == {"shop-web-1", "shop-idle-1", "shop-side-1"}
     assert fleet.sh("node1", "busybox wget -qO- 127.0.0.1:8080") == "<p>one</p>"
+    forms = "podman inspect --format '{{json .Config.Healthcheck.Test}}' shop-web-1 shop-side-1"
+    assert fleet.sh("node1", forms) == '["CMD","wget","-qO-","127.0.0.1"]\n["CMD","true"]\n'
+    assert fleet.sh("node1", "podman exec --user 7 shop-side-1 cat /note") == "hello there"
 
     project.write("<p>two</p>", "shop/html/index.html")
     project.apply()
     assert fleet.sh("node1", "busybox wget -qO- 127.0.0.1:8080") == "<p>two</p>"
     assert running(fleet).keys() == before.keys()
     assert running(fleet).items() & before.items() == {("shop-idle-1", before["shop-idle-1"])}
+    assert seen.with_name("starts").read_text() == "start\nstart\n"
     project.run("destroy", "--yes")
     assert "shop" not in fleet.sh("node1", "podman ps --all; podman network ls")
     assert seen.exists()

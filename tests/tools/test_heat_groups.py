@@ -55,6 +55,7 @@ def test_a_tool_gets_inputs_as_values_gives_outputs_and_names_what_failed(projec
 def test_composed_containers_follow_their_config_and_go_with_it(project, equipped):
     fleet = equipped(1, "podman")
     service = {"image": IMAGE, "command": "sleep 1000", "network_mode": "none"}
+    service["stop_grace_period"] = "0s"
     service["environment"] = {"WORD": {"get_input": "word"}}
 
     def running():

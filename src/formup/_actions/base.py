@@ -122,6 +122,13 @@ class WorkBuilder(Protocol):
     def is_as_applied(self, name: str) -> bool:
         """Return whether a fingerprint that has been added is, as far as can be told, as stored."""
 
+    def compare_with_former(self, parts: Mapping[str, Value | FileBundle]) -> bool:
+        """Return whether the unit is stored with what an earlier formup made of the same files.
+
+        `parts` are all the fingerprints that the action added then. If they and the task's own are
+        as stored, the unit does not run for today's being others.
+        """
+
     def add_fingerprint(self, name: str, value: Value) -> None:
         """Have the unit run again when this value changes. Plans show it, with secrets masked."""
 

@@ -35,6 +35,7 @@ class Format3Resolver(Resolver):
         record = self.context.snapshot.units.get((self.task.name, node))
         if work and record and not (record.spec.is_exact or record.spec.has_parts_of(work)):
             with contextlib.suppress(NotYetKnown, InputError):
-                if (then := self._former(node, results)) and record.spec.has_parts_of(then):
+                then = self._former(node, results)
+                if then and (then.is_unedited or record.spec.has_parts_of(then)):
                     return replace(work, is_unedited=True)
         return work

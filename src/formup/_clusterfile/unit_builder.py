@@ -140,6 +140,7 @@ class UnitBuilder(WorkBuilder):
         self._unknown: NotYetKnown | None = None
         self._errors: list[Diagnostic] = []
         self._has_guessed = False  # it has used a stand-in for an encrypted value
+        self._is_unedited = False
 
     def is_wanted(self) -> bool:
         """Return whether the task's `when` and those of its groups hold."""
@@ -157,7 +158,29 @@ class UnitBuilder(WorkBuilder):
         record, fingerprint = self._record(), self._fingerprints[name]
         if record is None or not isinstance(fingerprint, Fingerprint):
             return False
-        return record.spec.has(name, fingerprint) or UNSEEN_TEXT in record.spec.secrets
+        is_stored = self._is_unedited or record.spec.has(name, fingerprint)
+        return is_stored or UNSEEN_TEXT in record.spec.secrets
+
+    def compare_with_former(self, parts: Mapping[str, Value | FileBundle]) -> bool:
+        """Compare with the unit's record, and keep the answer for `work`."""
+        former: dict[str, Value | FileBundle | None] = dict(parts)
+        for noun, expressions in (("input", self._task.inputs), ("env", self._task.env)):
+            former |= {f"{noun} {n}": self.value(e, f"{noun} {n}") for n, e in expressions.items()}
+        former |= {"sudo": Value.public(self.user)} if self.user else {}
+        known = {
+            name: self._cache.fingerprint(name, part)[0]
+            if isinstance(part, Value)
+            else _listing(part)
+            for name, part in former.items()
+            if part
+        }
+        record = self._record()
+        self._is_unedited = bool(
+            record
+            and known.keys() == former.keys() == record.spec.parts.keys()
+            and all(map(record.spec.has, known, known.values()))
+        )
+        return self._is_unedited
 
     def last_audit(self) -> tuple[dict[str, Any], bool]:
         """Read the unit's record. A new unit has no arguments, and nor has another action's."""
@@ -259,6 +282,7 @@ class UnitBuilder(WorkBuilder):
             once=task.once,
             idempotent=task.idempotent,
             always_changes=action.always_changes and not task.unless,
+            is_unedited=self._is_unedited,
         )
         return replace(work, is_unedited=True) if self._differs_by_withheld(work) else work
 

@@ -11,8 +11,8 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from formup._actions.containers import descriptions
-from formup._actions.containers.compose import Compose
-from formup._actions.containers.compose_variables import read_env
+from formup._actions.containers.compose.given_files import GivenFiles
+from formup._actions.containers.compose.reading import Project
 from formup._actions.containers.descriptions import ContainerSpec
 from formup._heat.resources.configs import UNGROUPED
 from formup._model.diagnostics import Diagnostics, Place, Source
@@ -219,14 +219,17 @@ def _composed(document: AgentDocument, place: Place) -> _ContainersAndNetworks:
     except (ValueError, SyntaxError, TypeError, KeyError):
         remedy = "give a list of maps with 'file_name' and 'content'"
         raise InputError("the input env_files has the wrong form", remedy) from None
-
-    def env_file(name: str, place: Place | None) -> dict[str, str]:
-        if posixpath.normpath(name) not in files:
-            remedy = "give it in the input env_files"
-            raise InputError(f"there is no env_file '{name}'", remedy, place)
-        return read_env(as_text(files[posixpath.normpath(name)]))
-
-    return Compose(tree, document.name, env_file).translate({})
+    texts = {name: as_text(content) for name, content in files.items()}
+    project = Project(GivenFiles(tree, texts), [GivenFiles.MAIN])
+    try:
+        found = project.read({}, document.name)
+    except InputError as refusal:
+        # Heat's agent has a Compose that takes an env_file's text as it is, and refuses none.
+        try:
+            found = project.read({}, document.name, as_at_first=True)
+        except InputError:
+            raise refusal from None
+    return found.containers, found.networks
 
 
 _GROUPS: dict[str, Callable[[AgentDocument], list[HookCall]]] = {

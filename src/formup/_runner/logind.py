@@ -36,24 +36,24 @@ def leave_session(arguments: "List[Any]") -> str:
     with "" if it is safe there, or else with the name of the user whose session it is in.
     """
     uid = _owner_of_session()
-    if uid is None or not _is_killed(_name(uid)):
+    if uid is None or not _is_killed(user_name(uid)):
         return ""
     is_root = not os.geteuid()
-    if is_root or (uid == os.geteuid() and _is_lingering(uid)):
+    if is_root or (uid == os.geteuid() and is_lingering(uid)):
         for properties in _PROPERTIES:
             argv = ["systemd-run", "--system" if is_root else "--user", "--scope", "--quiet"]
             argv += ["--description=formup's runner", *properties, "--"]
             # There is no way back from `exec`, so it is tried on another program first.
             if _output([*argv, "true"]) is not None:
                 _restart(argv, arguments)
-    return _name(uid) if uid else ""
+    return user_name(uid) if uid else ""
 
 
 def enable_lingering() -> bool:
     """Ask logind to let this user linger. Return whether that is granted, and is new."""
     uid = os.geteuid()
     argv = ["loginctl", "--no-ask-password", "enable-linger", str(uid)]
-    return not _is_lingering(uid) and _output(argv) is not None
+    return not is_lingering(uid) and _output(argv) is not None
 
 
 def _owner_of_session() -> "Optional[int]":
@@ -80,11 +80,13 @@ def _is_killed(user: str) -> bool:
     return user not in excluded and (user in only if only else lines[0] == "b true")
 
 
-def _is_lingering(uid: int) -> bool:
+def is_lingering(uid: int) -> bool:
+    """Return whether a user's service manager runs without a login, from the boot on."""
     return _output(["loginctl", "show-user", "--property=Linger", str(uid)]) == "Linger=yes\n"
 
 
-def _name(uid: int) -> str:
+def user_name(uid: int) -> str:
+    """Return a user's name, or the id of one who has none."""
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:

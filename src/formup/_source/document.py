@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import yaml
+from msgspec.structs import replace
 
 from formup._model.diagnostics import Diagnostics, Place, Source
 from formup._model.errors import InputError
@@ -147,6 +148,7 @@ class _Builder:
                 children.append(self._tree(child, depth + 1))
             is_list = isinstance(event, yaml.SequenceStartEvent)
             tree = Items(children, place) if is_list else self._pairs(children, place)
+            tree = replace(tree, tag=event.tag) if event.tag else tree
         if event.anchor:
             size = (self._values - values, self._characters - characters, self._deepest - depth)
             self._anchors[event.anchor] = (tree, *size)

@@ -42,6 +42,7 @@ class Items(Struct, frozen=True):
 
     items: list["Tree"]
     place: Place
+    tag: str = ""
 
 
 class Pairs(Struct, frozen=True):
@@ -50,6 +51,7 @@ class Pairs(Struct, frozen=True):
     pairs: dict[str, tuple[Scalar, "Tree"]]
     place: Place
     overridden: dict[str, Place] = {}  # of a duplicate key, where it stood before
+    tag: str = ""
 
     def get(self, key: str) -> "Tree | None":
         """Return the value under a key, or None if there is no such key."""

@@ -1,10 +1,8 @@
 """The `containers` action."""
 
-import contextlib
 import functools
-import glob
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,8 @@ from msgspec.structs import replace
 
 from formup._actions.base import ActionContext, Holding, TaskAction, WorkBuilder
 from formup._actions.containers import descriptions
-from formup._actions.containers.compose import Compose
-from formup._actions.containers.compose_variables import read_env
+from formup._actions.containers.compose.task import Composed, ComposeTask, stored_arguments
+from formup._actions.containers.compose.variables import has_gap
 from formup._actions.containers.descriptions import ContainerSpec
 from formup._actions.tool import ToolAction
 from formup._model.diagnostics import Place
@@ -23,12 +21,13 @@ from formup._model.values import Value, as_text
 from formup._model.work import FileBundle
 from formup._source.bundles import pack_path
 from formup._source.common_shapes import PATH
-from formup._source.document import parse
-from formup._source.shapes import Anything, Either, Fields, Key, MapOf, Record, Text
+from formup._source.shapes import Anything, Either, Fields, Key, ListOf, MapOf, Record, Text
 from formup._source.tree import Scalar, listed
 
 _WithPublic = tuple[ContainerSpec, ContainerSpec]  # a container, and the same without secrets
 
+# The other extras tell only how to go about a run, and their change is no reason for one.
+_COUNTED_EXTRAS = ("networks", "files", "health_words", "engine_options", "pull_after")
 _PLACEHOLDER = re.compile(r"\.(git)?(keep|ignore)|\.placeholder|\.DS_Store")
 
 
@@ -77,16 +76,20 @@ class ContainersAction(ToolAction):
     """Keeps containers running with Podman or Docker, and removes them when the task leaves."""
 
     key = Key(
-        Either(PATH, MapOf("container", Text("a name", descriptions.NAME), CONTAINER)),
-        "[Containers](containers.md), listed or from a Compose file",
+        Either(
+            PATH, ListOf(PATH), MapOf("container", Text("a name", descriptions.NAME), CONTAINER)
+        ),
+        "[Containers](containers.md), listed or from Compose files",
     )
     hook = "containers"
     leftovers = "containers"
 
     @classmethod
     def read(cls, given: Any, context: ActionContext) -> TaskAction:
-        """Choose the subclass: a path names a Compose file, and a map lists the containers."""
-        return _Composed(given, context) if isinstance(given, Scalar) else _Listed(given, context)
+        """Choose the subclass: paths name Compose files, and a map lists the containers."""
+        if isinstance(given, Scalar) or (given and isinstance(given[0], Scalar)):
+            return _Composed(given, context)
+        return _Listed(given, context)
 
     def __init__(self, context: ActionContext, bases: tuple[Path, ...]) -> None:
         self._context = context
@@ -98,15 +101,19 @@ class ContainersAction(ToolAction):
         return {"owner": self._context.label, "containers": []}
 
     def _arguments(
-        self, builder: WorkBuilder, containers: Iterable[_WithPublic], secrets: set[str]
+        self,
+        builder: WorkBuilder,
+        containers: Iterable[_WithPublic],
+        secrets: Collection[str],
+        counted: Collection[str] = (),
     ) -> dict[str, Any]:
         """Return the hook's arguments for the containers, and add a fingerprint for each."""
         specs = []
         for described, public in containers:
             name = f"container {described.name}"
-            guarded = _judged(public.spec, builder.member.secrecy)
-            found = guarded.secrets | secrets
-            builder.add_fingerprint(name, Value(_text(described.spec), _text(guarded.shown), found))
+            builder.add_fingerprint(
+                name, _fingerprinted(builder, described, public, secrets, counted)
+            )
             try:
                 # What runs already shows no more for being left, and a rollback cannot be edited.
                 is_mirrored = self._context.expressions.folder.is_mirrored
@@ -183,59 +190,65 @@ class _Listed(ContainersAction):
 
 
 class _Composed(ContainersAction):
-    """Takes its containers from a Compose file, whose variables are the task's inputs."""
+    """Takes its containers from Compose files, whose variables are the task's inputs."""
 
-    def __init__(self, given: Scalar, context: ActionContext) -> None:
-        folder, path = context.expressions.folder, context.expressions.locate(given)
-        super().__init__(context, (path.parent,))
-
-        def env_file(name: str, place: Place | None) -> dict[str, str]:
-            folder.has_secrets = True
-            return read_env(folder.read(folder.locate(name, path.parent), place).text)
-
-        tree = parse(folder.read(path, given.place), context.diagnostics)
-        project = Path(folder.original(path)).parent.name
-        self._compose = Compose(tree, project, functools.cache(env_file))
-        self._defaults = env_file(".env", None) if (path.parent / ".env").is_file() else {}
-        for override in path.parent.glob(f"{glob.escape(path.stem)}.override.y*ml"):
-            message = f"{override.name} is not read"
-            context.diagnostics.warn(
-                message, given.place, "merge the two with 'docker compose config'"
-            )
-        with contextlib.suppress(InputError):
-            found = self._compose.translate(self._defaults, strict=False)[0]
-            if "COMPOSE_PROJECT_NAME" not in context.inputs:
-                self.holdings = [
-                    Holding(f"has the container {each.name}", given.place) for each in found
-                ]
-            for described in found:
-                for volume in described.spec.get("volumes", ()):
+    def __init__(self, given: Scalar | list[Scalar], context: ActionContext) -> None:
+        self._task = ComposeTask(given, context)
+        super().__init__(context, (self._task.home,))
+        found = self._task.foreseen()
+        if "COMPOSE_PROJECT_NAME" not in context.inputs:
+            self.holdings = [
+                Holding(f"has the container {each.name}", self._task.place) for each in found
+            ]
+        for described in found:
+            for volume in described.spec["volumes"]:
+                if not has_gap(volume):
                     self._scan_volume(volume, described.place("volumes"))
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
-        """Translate the file with this node's inputs, which must all be known for that."""
-        inputs = builder.inputs()
-        if not builder.knows_all:
-            return {}
-        defaults = judged_map(self._defaults, builder.member.secrecy)
+        """Translate the files with this node's inputs, which must all be known for that."""
         try:
-            real, networks = self._translate(defaults.data | {n: v.data for n, v in inputs.items()})
-            shown, _ = self._translate(defaults.shown | {n: v.shown for n, v in inputs.items()})
+            composed = self._task.for_unit(builder, functools.partial(self._is_unedited, builder))
         except InputError as error:
             builder.refuse(*error.diagnostics)
             return {}
-        builder.add_fingerprint("networks", Value.public(networks))
-        secrets = {text for value in inputs.values() for text in value.secrets}
-        if [each.spec for each in real] != [each.spec for each in shown]:
-            secrets |= defaults.secrets
-        containers = zip(real, shown, strict=True)
-        return self._arguments(builder, containers, secrets) | {"networks": networks}
+        if not composed:
+            return {}
+        builder.add_fingerprint("networks", Value.public(composed.real.networks))
+        containers = zip(composed.real.containers, composed.shown.containers, strict=True)
+        counted = _COUNTED_EXTRAS if composed.names else ()
+        arguments = self._arguments(builder, containers, composed.secrets, counted)
+        return arguments | stored_arguments(composed)
 
-    def _translate(
-        self, inputs: Mapping[str, Any]
-    ) -> tuple[list[ContainerSpec], dict[str, list[str]]]:
-        variables = {name: as_text(data) for name, data in inputs.items() if data is not None}
-        return self._compose.translate(self._defaults | variables)
+    def _is_unedited(self, builder: WorkBuilder, first: Composed) -> bool:
+        """Tell the builder what the first release has made of the files, and return its answer."""
+        parts: dict[str, Value | FileBundle] = {"networks": Value.public(first.real.networks)}
+        for real, public in zip(first.real.containers, first.shown.containers, strict=True):
+            parts[f"container {real.name}"] = _fingerprinted(
+                builder, real, public, first.secrets, ()
+            )
+            for source in (volume.partition(":")[0] for volume in real.spec["volumes"]):
+                if shipped := self._shipped(source):
+                    parts[f"files in {source}"] = shipped[0]
+        return builder.compare_with_former(parts)
+
+
+def _fingerprinted(
+    builder: WorkBuilder,
+    described: ContainerSpec,
+    public: ContainerSpec,
+    secrets: Collection[str],
+    counted: Collection[str],
+) -> Value:
+    """Return the text whose change makes the unit run: a container's keys and `counted` extras."""
+    guarded = _judged(public.spec, builder.member.secrecy)
+    real, shown = (
+        _text({key: value for key, value in each.extras.items() if key in counted and value != []})
+        for each in (described, public)
+    )
+    return Value(
+        _text(described.spec) + real, _text(guarded.shown) + shown, guarded.secrets.union(secrets)
+    )
 
 
 def _judged(spec: Mapping[str, Any], declared: Mapping[str, bool]) -> Value:

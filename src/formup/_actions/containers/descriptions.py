@@ -82,8 +82,9 @@ def for_hook(described: ContainerSpec) -> dict[str, Any]:
 
 def refuse_secret_arguments(described: ContainerSpec, public: ContainerSpec) -> None:
     """Raise InputError if it differs from `public`, which is the same with its secrets masked."""
-    for key, value in described.spec.items():
-        if key != "environment" and public.spec.get(key) != value:
+    masked = {**public.spec, **public.extras}
+    for key, value in {**described.spec, **described.extras}.items():
+        if key not in ("environment", "files") and masked.get(key) != value:
             raise described.refusal(
                 key,
                 f"a secret in '{key}' would show on a command line",

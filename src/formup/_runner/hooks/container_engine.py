@@ -1,6 +1,7 @@
 """Docker or Podman, through the commands that both have."""
 
 import json
+import posixpath
 import time
 
 from formup._runner.context import Context, Failure
@@ -8,11 +9,12 @@ from formup._runner.hooks import tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict, Iterable, List, Optional, Tuple
+    from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
 
     Map = Dict[str, Any]
 
 _HEALTH_PATIENCE = 300
+_ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64", "i386": "386"}
 
 
 class ContainerEngine:
@@ -35,6 +37,14 @@ class ContainerEngine:
             self.name, self._program = name, program
             if len(installed) == 1 or not self.try_command("ps")[0]:
                 break
+        self._is_podman = True if self.name == "podman" else None
+
+    @property
+    def is_podman(self) -> bool:
+        """Whether it is Podman, which may also be installed under the name `docker`."""
+        if self._is_podman is None:
+            self._is_podman = "podman" in self.try_command("--version")[1].lower()
+        return self._is_podman
 
     def try_command(self, *words: str, env: "Optional[Dict[str, str]]" = None) -> "Tuple[int, str]":
         """Run a command. Return its exit code, with its output or, if it fails, its errors."""
@@ -74,14 +84,28 @@ class ContainerEngine:
             return []
         return list(json.loads(self.command("inspect", "container", "inspect", *containers)))
 
-    def image(self, name: str, pull: bool) -> str:
-        """Return an image's id, or "" if the node lacks it and is not to `pull` it."""
-        words = ("image", "inspect", "--format", "{{.Id}}", name)
-        code, text = self.try_command(*words)
-        if code and pull:
-            self.command("pull " + name, "pull", name)
-            code, text = 0, self.command("inspect " + name, *words)
-        return "" if code else text.strip().rpartition(":")[2]
+    def image(self, name: str, platform: str = "") -> str:
+        """Return an image's id, or "" if the node lacks it or has it for another `platform`."""
+        template = "{{.Id}} {{.Os}} {{.Architecture}}"
+        code, text = self.try_command("image", "inspect", "--format", template, name)
+        identity, *found = text.split() or [""]
+        wanted = [_ARCHITECTURES.get(part, part) for part in platform.split("/")[:2] if part]
+        return "" if code or not set(wanted) <= set(found) else identity.rpartition(":")[2]
+
+    def pull(self, name: str, platform: str) -> str:
+        """Pull an image, and return its id. Raises Failure."""
+        self.command(
+            "pull " + name, "pull", *(["--platform=" + platform] if platform else []), name
+        )
+        identity = self.image(name, platform)
+        if not identity:
+            raise Failure("%s has pulled %s, but not for %s" % (self.name, name, platform or "use"))
+        return identity
+
+    def volumes_of_image(self, name: str) -> "Set[str]":
+        """Return the paths at which an image asks for volumes."""
+        (found,) = json.loads(self.command("inspect " + name, "image", "inspect", name))
+        return set(map(posixpath.normpath, (found.get("Config") or {}).get("Volumes") or ()))
 
     def remove(self, container: "Map") -> None:
         """Stop a container and remove it."""
@@ -93,12 +117,10 @@ class ContainerEngine:
         """Wait until a container is healthy. Raises Failure if it cannot be, or is not in time."""
         deadline = time.monotonic() + _HEALTH_PATIENCE
         while True:
-            if self.name == "podman":
-                self.try_command(
-                    "healthcheck", "run", name
-                )  # Without systemd, nothing else runs it.
-            state = self.inspect(name)[0]["State"]
-            health = (state.get("Health") or state.get("Healthcheck") or {}).get("Status")
+            if self.is_podman:  # Without systemd, nothing else runs the check.
+                self.try_command("healthcheck", "run", name)
+            (found,) = self.inspect(name)
+            state, health = found["State"], health_of(found)
             if health == "healthy":
                 return
             if not health or not state["Running"] or time.monotonic() > deadline:
@@ -109,3 +131,19 @@ class ContainerEngine:
 def filters(labels: "Map") -> "List[str]":
     """Return the options that select whatever has all these labels."""
     return ["--filter=label=%s=%s" % pair for pair in sorted(labels.items())]
+
+
+def label_of(container: "Map", name: str) -> str:
+    """Return a label in the engine's description of a container, or ""."""
+    return str((container["Config"].get("Labels") or {}).get(name, ""))
+
+
+def health_of(container: "Map") -> str:
+    """Return a word such as `healthy`, or "" for a container that has no health check."""
+    state = container["State"]
+    return str((state.get("Health") or state.get("Healthcheck") or {}).get("Status") or "")
+
+
+def repository(image: str) -> str:
+    """Return the last part of an image's name, without its tag or digest."""
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]

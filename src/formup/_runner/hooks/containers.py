@@ -12,8 +12,10 @@ import time
 
 from formup._runner import disk
 from formup._runner.context import Context, Failure
-from formup._runner.hooks import tool
-from formup._runner.hooks.container_engine import ContainerEngine, filters
+from formup._runner.hooks import container_boot, container_health, tool
+from formup._runner.hooks.container_engine import ContainerEngine, filters, health_of, label_of
+from formup._runner.hooks.container_images import find_images
+from formup._runner.hooks.container_volumes import SERVICE, AnonymousVolumes, anonymous
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +26,10 @@ if TYPE_CHECKING:
 _KEPT_OUTPUT = (1 << 20) + 2
 # Long enough for a container with a wrong command or setting to end.
 _SETTLE = 0.5
+_DRAFT = "-formup-new"  # ends the name of a container that has yet to take another's place
+_CHECK = "formup.check"  # a label: whether the health check is a script or a list of words
+# These keys of a spec are no part of its fingerprint, which containers have as a label.
+_UNCOUNTED = ("await_health", "health_words", "pull_after", "restart_with", "service")
 
 
 def run(context: Context, args: "Map") -> None:
@@ -51,6 +57,8 @@ class _Converger:
         self._engine = ContainerEngine(context, memory.get("engine"))
         self._here = {"formup.stack": context.spool.stack, "formup.node": context.spool.folder}
         self._labels = dict(self._here, **{"formup.task": args["owner"]})
+        self._volumes = AnonymousVolumes(context, self._engine)
+        self._files = path + b".files"  # a folder, for the files whose text is in the specs
         self._changes: "List[str]" = []
         self._started: "List[str]" = []
         self._found: "Map" = {}
@@ -66,26 +74,45 @@ class _Converger:
                 message = "a container named '%s' exists, and is not this stack's; rename one"
                 raise Failure(message % name)
         # Nothing is taken down for an image that cannot be had.
-        wanted = {spec["image"] for spec in specs if spec["kind"] != "exec"}
-        images = {name: engine.image(name, not self._context.dry) for name in sorted(wanted)}
+        created = [spec for spec in specs if spec["kind"] != "exec"]
+        images = find_images(self._context, engine, created, self._memory)
+        if not self._context.dry:
+            self._secure_volumes(found, images)
+        if created and engine.is_podman:
+            container_boot.prepare(self._context, created, self._announce)
         done = self._memory.get("done", {})
         self._memory.update(
             engine=engine.name,
             done={spec["name"]: done[spec["name"]] for spec in specs if spec["name"] in done},
         )
         self._save_memory()
-        unwanted = set(found) - set(names)
-        for name in sorted(unwanted, key=lambda name: found[name]["Created"], reverse=True):
-            if self._announce("remove", name):
-                engine.remove(found[name])
-        self._add_networks()
         self._found = found
+        self._remove_all_but(names)
+        self._add_networks()
         for spec in specs:
             getattr(self, "_" + spec["kind"])(spec, found.get(spec["name"]), images)
         self._drop_networks()
+        self._drop_files()
         tool.report(self._context, self._changes)
         if not self._as_heat:
             self._verify()
+
+    def _secure_volumes(self, found: "Map", images: "Map") -> None:
+        """Note whose each anonymous volume is, before any container is removed."""
+        lasting = {name: each for name, each in found.items() if not name.endswith(_DRAFT)}
+        for name, container in lasting.items():
+            self._volumes.note(name, container)
+        if not self._as_heat:
+            self._volumes.follow_renames(lasting, self._args["containers"], images)
+
+    def _remove_all_but(self, names: "List[str]") -> None:
+        unwanted = [pair for pair in self._found.items() if pair[0] not in names]
+        for name, container in sorted(unwanted, key=lambda pair: pair[1]["Created"], reverse=True):
+            if self._announce("remove", name):
+                if name in self._found:
+                    self._take_down(name)
+                for pair in () if name.endswith(_DRAFT) else sorted(anonymous(container).items()):
+                    self._context.log(("its %s stays in the volume %s\n" % pair).encode())
 
     def _announce(self, verb: str, name: str) -> bool:
         """Note a change, and return whether to make it, which a dry run does not."""
@@ -100,28 +127,31 @@ class _Converger:
             disk.replace(self._path, json.dumps(self._memory).encode())
 
     def _service(self, spec: "Map", old: "Any", images: "Map") -> None:
-        name, fingerprint = spec["name"], self._fingerprint(spec, images[spec["image"]])
+        name, fingerprint = spec["name"], self._fingerprint(spec, images[spec["name"]])
         same = old and _has(old, dict(self._labels, **{"formup.spec": fingerprint}))
-        status = old["State"]["Status"] if same else None
-        if status != "running":
-            verb = "replace" if old else "create"
-            if status in ("exited", "stopped"):
-                verb = "start"
+        status = old["State"]["Status"] if same and _has_form_of_check(old, spec) else None
+        owed = self._memory.get("restarts", [])
+        if status != "running" or name in owed:
+            verbs = {"running": "restart", "exited": "start", "stopped": "start"}
+            verb = verbs.get(status or "", "replace" if old else "create")
             if not self._announce(verb, name):
                 return
-            if verb != "start":
-                self._create(spec, old, fingerprint)
-            self._engine.command("start " + name, "start", name)
+            if verb in ("replace", "create"):
+                self._create(spec, old, fingerprint, images[name])
+            self._engine.command("start " + name, "restart" if verb == "restart" else "start", name)
             self._started.append(name)
+            if name in owed:
+                self._memory["restarts"].remove(name)
+                self._save_memory()
         if spec.get("await_health") and not self._context.dry:
             self._engine.await_health(name)
         if name in self._context.wanted:
             self._context.output(name, self._engine.inspect(name)[0]["Id"])
 
     def _once(self, spec: "Map", old: "Any", images: "Map") -> None:
-        name, fingerprint = spec["name"], self._fingerprint(spec, images[spec["image"]])
+        name, fingerprint = spec["name"], self._fingerprint(spec, images[spec["name"]])
         if self._is_due(name, fingerprint) and self._announce("run", name):
-            self._create(spec, old, fingerprint)
+            self._create(spec, old, fingerprint, images[name])
             try:
                 self._run_to_end(spec, fingerprint, ["start", "--attach", name], {})
             finally:
@@ -166,23 +196,76 @@ class _Converger:
         self._memory["done"][name] = [fingerprint, text]
         self._save_memory()
 
-    def _create(self, spec: "Map", old: "Any", fingerprint: str) -> None:
-        name = spec["name"]
+    def _keeps_volumes(self, spec: "Map") -> bool:
+        """Return whether a container gets its forerunner's anonymous volumes.
+
+        All of Compose's do. Of the others, a one-shot and those of Heat's `docker-cmd` start anew.
+        """
+        return "service" in spec or (spec["kind"] == "service" and not self._as_heat)
+
+    def _create(self, spec: "Map", old: "Any", fingerprint: str, image_id: str) -> None:
+        name, image, engine = spec["name"], spec["image"], self._engine
         options, env = self._options(spec)
-        labels = dict(self._labels, **{"formup.spec": fingerprint})
-        options += ["--label=%s=%s" % pair for pair in sorted(labels.items())]
-        for volume, (source, rest) in zip(spec["volumes"], self._mounts(spec)):
-            self._prepare(name, volume, source)
-            options.append("--volume=" + ":".join(filter(None, [source, rest])))
+        labels = {
+            "formup.spec": fingerprint,
+            "formup.image": image_id,
+            _CHECK: _form_of_check(spec),
+        }
+        labels.update(self._labels, **{SERVICE: spec.get("service", "")})
+        options += ["--label=%s=%s" % pair for pair in sorted(labels.items()) if pair[1]]
+        options += self._mount_options(spec, fingerprint)
+        if self._keeps_volumes(spec):
+            options = self._volumes.attach(name, image, options)
+        options += spec.get("engine_options", {}).get(
+            "podman" if engine.is_podman else "docker", []
+        )
+        if engine.is_podman:
+            options = container_boot.with_policy_for_boot(options)
+        if spec.get("health_words"):
+            image, options = container_health.without_shell(engine, spec, image_id, options)
         # The old one serves on until the engine has accepted the new.
-        draft = name + "-formup-new" if old else name
-        words = ["create", "--name=" + draft, *options, spec["image"], *spec["command"]]
-        self._engine.command("create " + name, *words, env=env)
+        draft = name + _DRAFT if old else name
+        words = ["create", "--name=" + draft, *options, image, *spec["command"]]
+        engine.command("create " + name, *words, env=env)
         if old:
+            self._owe_restarts(name)
             self._take_down(name)
-            self._engine.command("name " + name, "rename", draft, name)
+            engine.command("name " + name, "rename", draft, name)
+        if self._keeps_volumes(spec):
+            self._volumes.note(name, engine.inspect(name)[0])
         for more in spec.get("networks", ()):
-            self._engine.command("connect " + name, "network", "connect", *more, name)
+            engine.command("connect " + name, "network", "connect", *more, name)
+
+    def _owe_restarts(self, name: str) -> None:
+        """Note which containers have to restart with this one, in case the run ends before."""
+        specs = self._args["containers"]
+        due = {
+            s["name"] for s in specs if name in s.get("restart_with", ()) and s["kind"] == "service"
+        }
+        if due:
+            self._memory["restarts"] = sorted(due.union(self._memory.get("restarts", ())))
+            self._save_memory()
+
+    def _mount_options(self, spec: "Map", fingerprint: str) -> "List[str]":
+        """Return the options for a container's volumes and files, and make what those mount."""
+        options = []
+        for volume, (source, rest) in zip(spec["volumes"], self._mounts(spec)):
+            self._prepare(spec["name"], volume, source)
+            options.append("--volume=" + ":".join(filter(None, [source, rest])))
+        for number, (target, text) in enumerate(sorted(spec.get("files", {}).items())):
+            # Any user of the container can read the file, and no other of the node can reach it.
+            os.makedirs(self._files, 0o700, exist_ok=True)
+            path = self._files + ("/%s.%d" % (fingerprint, number)).encode()
+            disk.replace(path, text.encode())
+            os.chmod(path, 0o444)
+            options.append("--volume=%s:%s:ro,z" % (path.decode(), target))
+        return options
+
+    def _drop_files(self) -> None:
+        if os.path.isdir(self._files) and not self._context.dry:
+            for name in os.listdir(self._files):
+                if name.decode().partition(".")[0] not in self._fingerprints.values():
+                    os.unlink(self._files + b"/" + name)
 
     def _prepare(self, name: str, volume: "Map", source: str) -> None:
         hidden = volume.get("instead_of", "").encode()
@@ -196,10 +279,14 @@ class _Converger:
             os.makedirs(source.encode())  # Docker would, and Podman would not.
 
     def _take_down(self, name: str) -> None:
-        for spec in self._args["containers"]:
-            if name in _hosts_of(spec) and spec["name"] in self._found:
-                self._take_down(spec["name"])
-        self._engine.remove(self._found.pop(name))
+        """Remove a container, after those that share with it or are to."""
+        container = self._found.pop(name)
+        guests = [s["name"] for s in self._args["containers"] if name in _hosts_of(s)]
+        guests += [other for other, each in self._found.items() if _joins(each, container)]
+        for guest in guests:
+            if guest in self._found:
+                self._take_down(guest)
+        self._engine.remove(container)
 
     def _options(self, spec: "Map") -> "Tuple[List[str], Map]":
         """Return a container's options, and the variables to add to the client's environment.
@@ -234,7 +321,7 @@ class _Converger:
         A file that is mounted alone counts too: once it is replaced, the container still has the
         old one.
         """
-        material = {key: value for key, value in spec.items() if key != "await_health"}
+        material = {key: value for key, value in spec.items() if key not in _UNCOUNTED}
         hosts = [self._fingerprints.get(name) for name in _hosts_of(spec)]
         digest = hashlib.sha256(json.dumps([material, basis, hosts], sort_keys=True).encode())
         for source, rest in self._mounts(spec):
@@ -279,10 +366,30 @@ def _hosts_of(spec: "Map") -> "List[str]":
     return [match.group(1) for match in matches if match]
 
 
+def _joins(guest: "Map", host: "Map") -> bool:
+    """Return whether one container is in a namespace of another, which Podman then won't remove."""
+    modes = {
+        (guest.get("HostConfig") or {}).get(key) for key in ("NetworkMode", "PidMode", "IpcMode")
+    }
+    return "container:" + host["Id"] in modes
+
+
+def _form_of_check(spec: "Map") -> str:
+    return "words" if spec.get("health_words") else "script"
+
+
+def _has_form_of_check(container: "Map", spec: "Map") -> bool:
+    """Return whether a container's health check has the wanted form.
+
+    The first release made a script of each, and set no label. That will do as long as it passes.
+    """
+    form = label_of(container, _CHECK) or ("script" if health_of(container) == "unhealthy" else "")
+    return form in ("", _form_of_check(spec))
+
+
 def _is_read_only(rest: str) -> bool:
     return "ro" in rest.rpartition(":")[2].split(",")
 
 
 def _has(container: "Map", labels: "Map") -> bool:
-    present = container["Config"].get("Labels") or {}
-    return all(present.get(name) == value for name, value in labels.items())
+    return all(label_of(container, name) == value for name, value in labels.items())

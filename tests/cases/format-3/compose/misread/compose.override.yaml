@@ -1,0 +1,2 @@
+services:
+  db: {ports: ["5432:5432"]}

@@ -1,0 +1,2 @@
+services:
+  web: {image: "localhost/web:1", env_file: web.env}
