@@ -108,6 +108,32 @@ def test_the_mistakes_of_a_use_are_all_reported(project):
     assert "there is no task 'tls'" in errors
 
 
+def test_services_include_what_they_share(project):
+    project.write("{name: test, roles: {app: {nodes: {local: 1}, services: [a, b]}}}")
+    shared = """
+        params: {key: {generate: 12, secret: false}}
+        tasks:
+          config: {files: {"{{ service.name }}.conf": {content: "{{ params.key }}"}}}
+          serve: {needs: schema, inputs: {port: "{{ vars.port }}"}, script: serve.sh}
+    """
+    project.write(shared, "services/common/api.yaml")
+    project.write('echo "serve $port" >> RECORD', "services/common/serve.sh")
+    for name, port in (("a", 1), ("b", 2)):
+        own = f"vars: {{port: {port}}}\ntasks: {{schema: {{run: echo schema {name} >> RECORD}}}}"
+        project.write(f"include: common/api.yaml\n{own}", f"services/{name}.yaml")
+    assert "warning" not in project.apply().stderr
+    assert project.take_record() == ["schema a", "serve 1", "schema b", "serve 2"]
+    assert len({path.read_text() for path in project.work("app1").glob("*.conf")}) == 2
+
+    project.edit("vars.port", "vars.port + 10", "services/common/api.yaml")
+    project.apply()
+    project.run("rollback", "--yes", "--to", "1")
+    assert project.take_record() == ["serve 11", "serve 12", "serve 1", "serve 2"]
+
+    project.edit("schema:", "config:", "services/b.yaml")
+    assert "'config' is defined twice under 'tasks'" in project.run("check", status=2).stderr
+
+
 def test_included_files_are_more_of_the_same_file(project):
     project.write(
         """

@@ -1,4 +1,4 @@
-"""Joins a cluster file and the files that it includes into one document."""
+"""Joins a cluster file or a service, and the files that it includes, into one document."""
 
 import glob
 import os
@@ -10,22 +10,28 @@ from formup._model.names import natural
 from formup._source.collecting import collecting
 from formup._source.document import parse
 from formup._source.folder import Folder
-from formup._source.shapes import MapOf
+from formup._source.shapes import MapOf, Record
 from formup._source.text import shown_path
 from formup._source.tree import Pairs, Scalar, Tree, is_null
 
 _MAX_DEPTH = 64
 
 
-def with_included(document: Pairs, file: Path, folder: Folder, diagnostics: Diagnostics) -> Pairs:
-    """Return the document of a cluster `file`, with the entries of all that it includes.
+def with_included(
+    document: Pairs,
+    file: Path,
+    folder: Folder,
+    diagnostics: Diagnostics,
+    kind: Record = schema.CLUSTER,
+) -> Pairs:
+    """Return the document of a `file` of this `kind`, with the entries of all that it includes.
 
     Those come before a file's own. Every element keeps its place, and `folder.homes` tells where
     its relative paths start.
     """
     if "include" not in document.pairs:
         return document
-    joiner = _Joiner(folder, diagnostics)
+    joiner = _Joiner(kind, folder, diagnostics)
     joiner.add(document, file, {os.path.realpath(file): None})
     return Pairs(joiner.pairs, document.place)
 
@@ -33,22 +39,23 @@ def with_included(document: Pairs, file: Path, folder: Folder, diagnostics: Diag
 class _Joiner:
     """Collects the top-level keys of several files, and reports what two of them define."""
 
-    def __init__(self, folder: Folder, diagnostics: Diagnostics) -> None:
+    def __init__(self, kind: Record, folder: Folder, diagnostics: Diagnostics) -> None:
         self.pairs: dict[str, tuple[Scalar, Tree]] = {}
+        self._kind = kind
         self._folder = folder
         self._diagnostics = diagnostics
         self._seen: set[str] = set()
 
     def add(self, document: Pairs, file: Path, chain: dict[str, Scalar | None]) -> None:
         """Add a file. `chain` has the real paths that lead to it, each with what included it."""
-        listed, shape = document.get("include"), schema.CLUSTER.keys["include"].shape
+        listed, shape = document.get("include"), self._kind.keys["include"].shape
         for pattern in (listed and shape.read(listed, "'include'", self._diagnostics)) or ():
             for path in self._matches(pattern, file):
                 with collecting(self._diagnostics):
                     self._include(path, pattern, chain)
         for name, (key, value) in document.pairs.items():
             is_included = len(chain) > 1
-            if is_included and name in schema.CLUSTER.keys and name not in schema.INCLUDED.keys:
+            if is_included and self._kind is schema.CLUSTER and name in schema.NOT_INCLUDED:
                 message = f"'{name}' cannot stand in an included file"
                 self._diagnostics.error(message, key.place, "move it to the cluster file")
             elif name != "include" and not (is_included and name == "description"):
@@ -89,12 +96,12 @@ class _Joiner:
                 remedy = "put its content back; if it is meant to hold nothing, write 'tasks: {}'"
                 diagnostics.error(f"{source.name} is empty", tree.place, remedy)
             else:
-                remedy = "write it as a cluster file, with keys such as 'tasks'"
+                remedy = "write it as the file that includes it, with keys such as 'tasks'"
                 diagnostics.error(f"{source.name} is not a map", tree.place, remedy)
 
     def _put(self, key: Scalar, value: Tree) -> None:
         """Add one top-level key. A map of named entries is joined with those of other files."""
-        known = schema.CLUSTER.keys.get(key.text)
+        known = self._kind.keys.get(key.text)
         shape = known.shape if known else None
         if not isinstance(shape, MapOf):
             self._define(self.pairs, key, value)

@@ -2,6 +2,7 @@
 
 import functools
 import posixpath
+import re
 from collections.abc import Collection, Mapping
 
 from formup._clusterfile.context import CompileContext
@@ -14,6 +15,8 @@ from formup._expressions.expression import is_jinja
 from formup._expressions.views import NODE_FIELDS
 from formup._model.diagnostics import Diagnostics, Place
 from formup._model.names import fold
+
+_READS_ITS_SERVICE = re.compile(r"\{[{%].*\b(service|params|vars)\b")
 
 
 def check(context: CompileContext) -> None:
@@ -77,8 +80,10 @@ def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
         for holding in task.action.holdings:
             # In each item of a loop, an expression may well give something else.
             keys = task.item.keys if task.item and is_jinja(holding.phrase + holding.path) else ()
+            # So may one that reads its service, in each service that has the task.
+            service = task.service if _READS_ITS_SERVICE.search(holding.path) else None
             others = holders.setdefault(
-                (holding.phrase, posixpath.normpath(holding.path), keys), []
+                (holding.phrase, posixpath.normpath(holding.path), (service, keys)), []
             )
             for other, value in others:
                 if value is not None and value == holding.value:

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from formup._clusterfile import schema
+from formup._clusterfile.includes import with_included
 from formup._inventory.service_uses import ServiceUse, listed_services
 from formup._model.definition import StoredFile
 from formup._model.diagnostics import Diagnostic, Diagnostics, suggest
@@ -16,7 +17,7 @@ from formup._source.document import parse
 from formup._source.folder import Folder
 from formup._source.former_names import still_there
 from formup._source.shapes import Fields
-from formup._source.tree import Scalar, Tree, is_null, plain
+from formup._source.tree import Pairs, Scalar, Tree, is_null, plain
 
 _EMPTY = StoredFile("file", hashlib.sha256().hexdigest())
 
@@ -62,8 +63,7 @@ def read_services(
                 message = f"another file is the service '{name}' already, at {first.name.place}"
                 diagnostics.error(message, use.name.place, "give one of them a name with 'as'")
         with collecting(diagnostics):
-            tree = parse(folder.read(path, first.file.place), diagnostics)
-            fields = schema.SERVICE.read(tree, f"service '{path.stem}'", diagnostics)
+            fields = _read(path, first, folder, diagnostics)
             was = {old.text: old for use in uses[name] for old in use.was}
             given = _given(name, uses[name], fields, diagnostics)
             services[name] = Service(fields, (path.parent, base), tuple(was.values()), given)
@@ -78,6 +78,15 @@ def read_services(
             if folder.original(paths[absent]) not in folder.manifest:
                 folder.note(paths[absent], _EMPTY, b"")
     return services
+
+
+def _read(path: Path, use: ServiceUse, folder: Folder, diagnostics: Diagnostics) -> Fields | None:
+    """Return the keys of a service's file, and of all that it includes."""
+    tree = parse(folder.read(path, use.file.place), diagnostics)
+    if isinstance(tree, Pairs):
+        tree = with_included(tree, path, folder, diagnostics, schema.SERVICE)
+    fields: Fields | None = schema.SERVICE.read(tree, f"service '{path.stem}'", diagnostics)
+    return fields
 
 
 def _uses(cluster: Fields, diagnostics: Diagnostics) -> dict[str, list[ServiceUse]]:

@@ -93,6 +93,10 @@ _PROCEDURES = Key(
 SERVICE = Record(
     {
         "description": DESCRIPTION,
+        "include": Key(
+            ListOf(PATH),
+            "Files with [what it shares](composing.md#what-services-share) with others",
+        ),
         "params": Key(
             _PARAMS,
             "Its own parameters; it sees the cluster's too. Its parameter `x` is set by `-P"
@@ -150,5 +154,6 @@ _OWN_KEYS = {
 }
 CLUSTER = Record(with_provider_keys(_OWN_KEYS, lambda each: each.section_key))
 # The rest tells which stack a command is about, and so is read before any other file.
-_INCLUDED_KEYS = [key for key in CLUSTER.keys if key not in ("name", "stacks")]
+NOT_INCLUDED = ("name", "stacks")
+_INCLUDED_KEYS = [key for key in CLUSTER.keys if key not in NOT_INCLUDED]
 INCLUDED = Record(View("key", _INCLUDED_KEYS, CLUSTER.keys.__getitem__))
