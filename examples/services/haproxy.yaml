@@ -4,7 +4,7 @@ description: >-
   the pool, and words for each `server`. Its rollout can then run `pool drain` and `pool ready` here.
 
 params:
-  pools: {type: list, description: The names of the services to balance}
+  pools: {type: list, description: "The services to balance. NAME.VAR is a further pool, in `vars.VAR`."}
   address: {default: "", description: "Where clients connect, if not at each balancer's own address"}
   tls: {default: "", description: The service whose certificate the pools with `tls` present}
 

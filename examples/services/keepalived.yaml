@@ -20,7 +20,7 @@ tasks:
               script_user root
           }
           vrrp_script haproxy {
-              script "/usr/bin/pgrep --exact haproxy"
+              script "/usr/bin/systemctl is-active --quiet haproxy"
               interval 1
               timeout 10
           }
