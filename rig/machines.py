@@ -35,6 +35,10 @@ PACKAGES = (
     "createrepo-c dnf dnf-plugins-core kmod podman polkitd redis-server rpm runc ssl-cert telnet"
     " uidmap xz-utils"
 )
+# And that of OpenStack has what only its tests install.
+MORE_PACKAGES = {"common": PACKAGES, "openstack": "nova-compute-ironic tempest"}
+# The machines of these kinds install too much to keep their disks in memory.
+ON_DISK = ("openstack",)
 GATEWAY = "192.0.2.1"
 
 # It joins the cgroups that are its arguments, and runs BOOT in new namespaces.
@@ -100,7 +104,7 @@ def image(kind: str = "common") -> Path:
 
     folders = [EXAMPLES / name for name in (*KINDS[kind], "services")]
     texts = [path.read_text() for folder in folders for path in sorted(folder.rglob("*.yaml"))]
-    wanted = [*BASE, PACKAGES, *re.findall("packages:.*", "".join(texts))]
+    wanted = [*BASE, MORE_PACKAGES.get(kind, PACKAGES), *re.findall("packages:.*", "".join(texts))]
     root = IMAGES / f"{kind}-{hashlib.sha256(repr(wanted).encode()).hexdigest()[:12]}"
     IMAGES.mkdir(parents=True, exist_ok=True)
     with open(IMAGES / f"{kind}.lock", "w") as lock:
@@ -112,7 +116,7 @@ def image(kind: str = "common") -> Path:
 
 
 def _make_image(scratch: Path, kind: str) -> Path:
-    options = [f"--package={name}" for name in PACKAGES.split() if kind == "common"]
+    options = [f"--package={name}" for name in MORE_PACKAGES.get(kind, "").split()]
     for example in KINDS[kind]:
         argv = [sys.executable, "-m", "formup", "image", "-f", EXAMPLES / example / "formup.yaml"]
         subprocess.run([*argv, "--state", "unused.db", *options, "root"], cwd=scratch, check=True)
@@ -164,7 +168,7 @@ class Rack:
         # A machine empties its /tmp when it boots, and `shared` has the same path there.
         self.path = Path(tempfile.mkdtemp(prefix="machines", dir="/var/tmp"))
         self._keeper = subprocess.Popen(
-            ["unshare", "--net", sys.executable, __file__, "keep", self.path],
+            ["unshare", "--net", sys.executable, __file__, "keep", self.path, kind],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
@@ -303,11 +307,14 @@ class Machine:
                 process = self._process
 
 
-def keep(path: Path) -> None:
+def keep(path: Path, kind: str) -> None:
     """Make a rack's storage and bridge, wait for the end of the input, and remove all of it."""
     try:
         # Packages install, and are removed again, much faster in memory.
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", path], check=True)
+        if kind in ON_DISK:
+            path.chmod(0o755)
+        else:
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", path], check=True)
         commands = f"link add br0 address 02:00:00:00:01:00 type bridge\naddress add {GATEWAY}/24"
         commands += " dev br0\nlink set br0 up\nlink set lo up\n"
         subprocess.run(["ip", "-batch", "-"], input=commands, text=True, check=True)
@@ -317,8 +324,9 @@ def keep(path: Path) -> None:
         for parent in own_cgroups():
             for group in parent.glob(f"{path.name}-*"):
                 remove_cgroup(group)
-        subprocess.run(["umount", "--lazy", path], check=False)
-        path.rmdir()
+        if kind not in ON_DISK:
+            subprocess.run(["umount", "--lazy", path], check=False)
+        shutil.rmtree(path)
 
 
 def main() -> None:
@@ -327,8 +335,8 @@ def main() -> None:
             for kind in kinds or ["common"]:
                 for folder in set(IMAGES.glob(f"{kind}-*")) - {image(kind)}:
                     shutil.rmtree(folder)
-        case ["keep", path]:
-            keep(Path(path))
+        case ["keep", path, kind]:
+            keep(Path(path), kind)
         case _:
             sys.exit(__doc__)
 
