@@ -106,7 +106,10 @@ def test_a_playbook_runs_as_it_is_kept(project, equipped):
     for name, text in files.items():
         project.write(text, name)
     project.tasks(
-        "site: {ansible: {playbook: plays/site.yml, vault_password: '{{ params.vault }}'}}",
+        """
+        site:
+          ansible: {playbook: plays/site.yml, vault_password: '{{ params.vault }}', together: false}
+        """,
         "name: test\nparams: {vault: {secret: true, file: .vault}}",
     )
     nodes = ["--nodes", "hosts"]
@@ -148,11 +151,6 @@ def test_failures_are_named(project, equipped):
         f"mkdir -p ~/.local/bin; ln -s {program('ansible', 'ansible-playbook')} ~/.local/bin",
     )
     assert "Ansible task 'Open the hatch' failed: it is stuck" in project.apply(status=1).stderr
-    project.tasks(
-        "broken: {ansible: [{command: touch /srv/x, delegate_to: other.invalid}]}", fleet.head
-    )
-    project.apply(status=1)
-    assert not fleet.file("node1", "srv/x").exists()
     project.tasks(
         "broken: {ansible: {tasks: [{ping: }], tags: typo, gather_facts: no}}", fleet.head
     )

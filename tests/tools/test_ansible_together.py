@@ -180,7 +180,7 @@ def test_a_rollback_runs_the_playbook_of_then_with_the_passwords_of_today(projec
     project.apply()
     project.edit("old", "new", "site.yml")
     project.apply()
-    project.run("rollback", "--yes")
+    project.run("rollback", "--yes", "--to", "1")
     password = (project.path / "credentials/db").read_text().strip()
     assert project.record() == [f"{age} {password} for app1" for age in ("old", "new", "old")]
 

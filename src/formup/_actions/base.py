@@ -29,7 +29,7 @@ class ActionContext(Struct, frozen=True, kw_only=True):
     name: str  # the action's key
     place: Place  # of that key
     label: str  # the name under which nodes keep the task's things
-    inputs: Collection[str]  # the names of the task's inputs
+    inputs: Mapping[str, Expression]  # the task's, by name
     inventory: Inventory
     expressions: Expressions
     diagnostics: Diagnostics
@@ -87,6 +87,14 @@ class WorkBuilder(Protocol):
     @property
     def user(self) -> str | None:
         """The user whom the unit becomes through sudo."""
+
+    @property
+    def task_nodes(self) -> tuple[str, ...]:
+        """The nodes that the task may run on, as far as `only` and `when` can tell."""
+
+    @property
+    def is_from_earlier_release(self) -> bool:
+        """Whether a formup that stored no shipments has last run the unit."""
 
     @property
     def knows_all(self) -> bool:
@@ -155,6 +163,9 @@ class WorkBuilder(Protocol):
 
     def add_listing(self, name: str, bundle: FileBundle) -> None:
         """Add the listing of a directory as a fingerprint, and do not ship it."""
+
+    def add_former(self, name: str, value: Value | FileBundle) -> None:
+        """Tell what an earlier release has made a fingerprint from. To have that is no change."""
 
     def withhold(self, name: str, *fingerprints: str) -> None:
         """Tell of a path or a bundle's digest that is not shipped, since it is other nodes' own.

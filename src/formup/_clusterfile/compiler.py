@@ -177,7 +177,9 @@ class _Compiler:
                 resolvers[task.name] = kind(task, self._context)
         keys_by_host: dict[str, list[UnitKey]] = {}
         for resolver in resolvers.values():
-            for host, key in self._active(resolver):
+            active = dict(self._active(resolver))
+            self._context.unit_hosts[resolver.task.name] = tuple(active)
+            for host, key in active.items():
                 keys_by_host.setdefault(host, []).append(key)
                 if resolver.task.action.writes_on_controller:
                     self._fetched += resolver.fetched(host)

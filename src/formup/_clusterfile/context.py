@@ -33,5 +33,6 @@ class CompileContext:
         self.finder = WaitFinder(cluster, self.placements, diagnostics)
         self.scope.task_finder = self.finder.task_finder
         self.waits = {name: self.finder.of(task) for name, task in cluster.tasks.items()}
+        self.unit_hosts: dict[str, tuple[str, ...]] = {}  # of each task, once it is compiled
         # Returns what a function makes of the snapshot, and calls it only once.
         self.from_state = functools.cache(lambda query: query(snapshot))

@@ -1,7 +1,7 @@
 """Reads the tasks of a cluster file or a service, and hands each group's settings on."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -350,7 +350,7 @@ class TaskReader:
         return {name.text: self._expressions.value(tree) for name, tree in fields.get(key, ())}
 
     def _action(
-        self, label: str, key: Scalar, fields: Fields, inputs: Collection[str]
+        self, label: str, key: Scalar, fields: Fields, inputs: dict[str, Expression]
     ) -> tuple[TaskAction, list[Scalar]]:
         """Return a task's action, and the names of the tasks that the action has it watch."""
         plugins = [word for word in fields if word not in schema.TASK.keys]

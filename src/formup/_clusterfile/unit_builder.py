@@ -135,7 +135,7 @@ class UnitBuilder(WorkBuilder):
         self._fetches: list[Fetch] = []
         self._bundles: list[FileBundle] = []
         self._withheld: list[str] = []
-        self._dropped: dict[str, Fingerprint | NotYetKnown] = {}  # the fingerprints of those
+        self._former: dict[str, Fingerprint | NotYetKnown] = {}  # as an earlier formup had them
         self._secrets = set(cache.secrets)
         self._unknown: NotYetKnown | None = None
         self._errors: list[Diagnostic] = []
@@ -193,6 +193,18 @@ class UnitBuilder(WorkBuilder):
     def member(self) -> Member:
         """The unit's node, whose data include its role in each of its services."""
         return self.members[self._node]
+
+    @property
+    def task_nodes(self) -> tuple[str, ...]:
+        """The nodes that have a unit of the task, or before that is known, all that it is for."""
+        name = self._task.name
+        return self._context.unit_hosts.get(name) or self._context.placements[name].nodes
+
+    @property
+    def is_from_earlier_release(self) -> bool:
+        """Read the unit's record, in which every later formup notes what it has shipped."""
+        record = self._record()
+        return bool(record and not record.spec.shipment)
 
     @property
     def knows_all(self) -> bool:
@@ -284,15 +296,15 @@ class UnitBuilder(WorkBuilder):
             always_changes=action.always_changes and not task.unless,
             is_unedited=self._is_unedited,
         )
-        return replace(work, is_unedited=True) if self._differs_by_withheld(work) else work
+        return replace(work, is_unedited=True) if self._differs_by_upgrade(work) else work
 
-    def _differs_by_withheld(self, work: Work) -> bool:
-        """Return whether the unit is as an earlier formup has run it, which withheld nothing."""
-        record = self._record() if self._dropped else None
+    def _differs_by_upgrade(self, work: Work) -> bool:
+        """Return whether the unit is as an earlier formup has run it, with other fingerprints."""
+        record = self._record() if self._former else None
         if record is None or record.spec.shipment:
             return False
         return record.spec.has_parts_of(
-            replace(work, fingerprints=work.fingerprints | self._dropped)
+            replace(work, fingerprints=work.fingerprints | self._former)
         )
 
     def _environment(self) -> dict[str, str]:
@@ -429,12 +441,19 @@ class UnitBuilder(WorkBuilder):
             listings[bundle.digest] = _listing(bundle)
         self._fingerprints[name] = listings[bundle.digest]
 
+    def add_former(self, name: str, value: Value | FileBundle) -> None:
+        """Set a fingerprint aside, to compare the unit's record with."""
+        if isinstance(value, FileBundle):
+            self._former[name] = Fingerprint(value.digest, "")
+        else:
+            self._former[name] = self._cache.fingerprint(f"former {name}", value)[0]
+
     def withhold(self, name: str, *fingerprints: str) -> None:
         """Keep the name for the work, and set its fingerprints and any large file aside."""
         self._withheld.append(name)
         self._payloads = [each for each in self._payloads if each.destination != name]
         for fingerprint in filter(self._fingerprints.__contains__, fingerprints):
-            self._dropped[fingerprint] = self._fingerprints.pop(fingerprint)
+            self._former[fingerprint] = self._fingerprints.pop(fingerprint)
 
     def refuse(self, *mistakes: Diagnostic) -> None:
         """Keep mistakes for `work` to raise, so that all of them are found in one go."""

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -49,6 +49,22 @@ class BundlePacker:
         sha256 = hashlib.sha256(data).hexdigest()
         self._entries[name] = FileEntry("", "file", sha256=sha256, size=len(data), data=data)
         self._widen(os.path.dirname(name))
+
+    def link(self, path: Path, target: Path) -> None:
+        """Add a symbolic link to something else in the bundle."""
+        name, data = os.path.abspath(path), os.path.relpath(target, path.parent).encode()
+        self._entries[name] = FileEntry("", "link", data=data)
+        self._widen(os.path.dirname(name))
+
+    def make_directory(self, path: Path) -> None:
+        """Add a directory without what is in it."""
+        self._entries.setdefault(os.path.abspath(path), FileEntry("", "directory"))
+        self._widen(os.path.abspath(path))
+
+    def keep(self, is_wanted: Callable[[str], bool]) -> None:
+        """Drop each file that is not wanted, by its absolute name, and all empty directories."""
+        files = ((n, entry) for n, entry in self._entries.items() if entry.kind != "directory")
+        self._entries = {name: entry for name, entry in files if is_wanted(name)}
 
     def relative(self, path: Path) -> str:
         """Return where a file is in the bundle. That holds only once everything has been added."""

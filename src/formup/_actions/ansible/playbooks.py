@@ -1,323 +1,390 @@
-"""Finds the files that a playbook refers to, where Ansible would look for them."""
+"""Follows a playbook through its plays, roles and includes, in the order that Ansible would."""
 
-import configparser
-import glob
-import io
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+from msgspec.structs import replace
+
+from formup._actions.ansible.entry import Entry
+from formup._actions.ansible.locations import QUALIFIED, Locations, absolute
+from formup._actions.ansible.modules import ModuleFiles
+from formup._actions.ansible.outline import ANY, Mention, Outline, Play, Scope, Step
+from formup._actions.ansible.references import Reference, References, Site
+from formup._actions.ansible.syntax import (
+    Task,
+    is_playbook,
+    is_templated,
+    maps_in,
+    scalars_in,
+    truth,
+)
+from formup._actions.ansible.variables import Variables, written
 from formup._actions.base import ActionContext
-from formup._inventory.ansible.model import TAGS
-from formup._model.diagnostics import Diagnostics, Place, suggest
+from formup._inventory.ansible.patterns import split_pattern
+from formup._model.diagnostics import Place
 from formup._model.errors import InputError
-from formup._source.bundles import BundlePacker
-from formup._source.document import parse
+from formup._runner.hooks.ansible_rules import FILE_LOOKUPS
 from formup._source.folder import Folder
-from formup._source.tree import Items, Pairs, Scalar, Tree
+from formup._source.tree import Items, Pairs, Scalar, Tree, listed
 
 _BESIDE = ("group_vars", "host_vars", "library", "module_utils", "collections", "*_plugins")
-# For each module, the subdirectory that Ansible tries, and the arguments that name a file.
-_MODULES: dict[str, tuple[str, tuple[str, ...]]] = {
-    **dict.fromkeys(("include_tasks", "import_tasks", "include"), ("tasks", ("file",))),
-    **dict.fromkeys(("copy", "unarchive", "assemble", "patch", "synchronize"), ("files", ("src",))),
-    "script": ("files", ("cmd",)),
-    "template": ("templates", ("src",)),
-    "include_vars": ("vars", ("file", "dir")),
-}
-_LISTS = {"vars_files": "vars", "with_file": "files", "with_fileglob": "files"}
-_LOOKUP = re.compile(
-    r"""\b(?:lookup|query|q)\(\s*['"](?:\w+\.\w+\.)?(file|template|fileglob|csvfile|ini|password)"""
-    r"""['"]\s*,\s*((?:'[^']*'|"[^"]*"|[^,)])*)"""
-)
-_PIECE = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"+~][^'"+~]*)""")
-_INCLUDE = re.compile(r"""\{%[-+]?\s*(?:include|import|from|extends)\s+(?:['"]([^'"]+)['"]\s)?""")
-_EXPRESSION = re.compile(r"\{\{.*?\}\}")
-_HERE = re.compile(r"\{\{\s*playbook_dir\s*\}\}/")
-# They name things on the controller, without which Ansible would not start on a node.
-_CONTROLLER_ONLY = re.compile(r"vault_.*|inventory|log_path|strategy.*|fact_caching.*|ask_.*")
-_NODE_ROLES = "~/.ansible/roles:/usr/share/ansible/roles:/etc/ansible/roles"
+_INCLUDES = re.compile(r"include|(include|import)_(tasks|role)")
+_TERMS = "formup_terms"  # stands for what a task loops over
+_INHERITED = ("run_once", "delegate_to", "any_errors_fatal", "throttle", "connection")
+_CONDITIONS = ("when", "changed_when", "failed_when", "until")
+_SECTIONS = ("pre_tasks", "tasks", "post_tasks", "handlers", "block", "rescue", "always")
+_SUFFIXES = (".yml", ".yaml", ".json", "")
 
 
-def is_playbook(tree: Tree) -> bool:
-    """Return whether a list holds plays, as opposed to tasks."""
-    keys = [item.pairs for item in getattr(tree, "items", ()) if isinstance(item, Pairs)]
-    return any(key.rpartition(".")[2] in ("hosts", "import_playbook") for k in keys for key in k)
+class PlaybookSearch:
+    """Finds all that a playbook may read, and makes its outline."""
 
+    def __init__(self, context: ActionContext, locations: Locations, top: Path) -> None:
+        self._layout = context.inventory.layout
+        self._locations = locations
+        self._seen: set[tuple[Path, str, object]] = set()
+        self._sources: set[Path] = set()
+        self.outline = Outline()
+        self.variables = Variables(context, top, self.outline.result_names)
+        self.references = References(locations, self.variables, self.outline, self._file)
+        self.paths: dict[Path, None] = {}  # the playbooks, roles and so on, beside the references
+        self._modules = ModuleFiles(locations, self.references, self.outline)
 
-class PlaybookScanner:
-    """Follows a playbook to its roles, includes and templates, and adds them to its `packer`.
+    def run(self, entry: Entry, *, is_certain: bool) -> None:
+        """Search from a playbook. Unless it `is_certain`, the outline stays without tasks."""
+        self.paths |= dict.fromkeys(self._locations.config.code())
+        self._playbook(entry.tree, Scope(absolute(entry.path).parent, is_certain=is_certain))
+        self.references.settle()
+        for home in (path for each in self.paths for path in (each, each / "lookup_plugins")):
+            if home.name == "lookup_plugins":
+                self.outline.own_lookups.update(plugin.stem for plugin in home.glob("*.py"))
 
-    What is named through a variable cannot be told, so all that it might name is taken.
-    """
+    def has_read(self, path: Path) -> bool:
+        """Return whether a file is one of the playbook's sources, as a task list or a template."""
+        return path in self._sources or path in self.paths
 
-    def __init__(self, context: ActionContext) -> None:
-        self._folder = context.expressions.folder
-        self._bases = context.expressions.bases_at(context.place)
-        self._place = context.place
-        self._diagnostics = context.diagnostics
-        self._seen: set[str] = set()
-        self._config = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=";")
-        self._config_directory: Path | None = None
-        self.role_homes: dict[Path, None] = {}  # those that Ansible has to be told of
-        self.packer = BundlePacker(self._folder, self._place, self._bases[0])
+    def _is_new(self, path: Path, purpose: str, scope: Scope) -> bool:
+        count = len(self._seen)
+        self._seen.add((path, purpose, scope.identity))
+        return len(self._seen) > count
 
-    @property
-    def config(self) -> Path | None:
-        """The user's ansible.cfg, once a playbook has been added."""
-        return self._config_directory / "ansible.cfg" if self._config_directory else None
+    def _playbook(self, tree: Tree | None, scope: Scope, chain: tuple[Path, ...] = ()) -> None:
+        if self._is_new(scope.top, "beside", Scope(scope.top)):
+            self._beside(Scope(scope.top, is_certain=scope.is_certain))
+        for entry in maps_in(tree):
+            keys = {name.rpartition(".")[2]: value for name, (_, value) in entry.pairs.items()}
+            if isinstance(name := keys.get("import_playbook"), Scalar):
+                self._import(name, self._inherit(entry, scope), chain)
+            elif "hosts" in keys:
+                self._play(entry, keys["hosts"], scope)
 
-    def read(self, path: Path, wanted_at: Place) -> Tree:
-        """Parse one of Ansible's YAML files, which may have Ansible's tags."""
-        return parse(self._folder.read(path, wanted_at), self._diagnostics, TAGS)
+    def _beside(self, scope: Scope) -> None:
+        """Take what Ansible loads from a playbook's directory without being asked."""
+        for path in (found for pattern in _BESIDE for found in sorted(scope.top.glob(pattern))):
+            self.paths[path] = None
+            for each in sorted(path.glob("*")) if path.name.endswith("_vars") else ():
+                name = re.sub(r"\.(ya?ml|json)$", "", each.name)
+                is_group = path.name == "group_vars" and name in self._layout.groups
+                hosts = frozenset(self._layout.members(name) if is_group else [name])
+                self._file(each, "vars", replace(scope, hosts=hosts))
 
-    def add_playbook(self, path: Path, tree: Tree, text: str | None = None) -> None:
-        """Add a playbook and all that it refers to. Give its `text` if it is no file of the
-        project.
-        """
-        if not self._seen:
-            self._read_config([path.parent, *self._bases])
-        self._seen.add(os.path.abspath(path))
-        if text is None:
-            self.packer.add(path)
+    def _import(self, given: Scalar, scope: Scope, chain: tuple[Path, ...]) -> None:
+        names = self.references.values(Site(given.place, scope)).texts(given.text)
+        for name in names:
+            found = self._locations.files(name, scope, "")
+            if ANY in name:
+                found = self._locations.possible(name, scope, "", is_glob=False)
+                found = [path for path in found if path.suffix in _SUFFIXES[:2]]
+                found = [path for path in found if is_playbook(self._locations.tree(path))]
+            elif not found and (path := self._locations.playbook(name, scope.top)):
+                found = [path]
+                self._collection(name, given.place, scope)
+            if not found or ANY in name:
+                self._miss("playbook", name, given.place, scope)
+            for path in (path for path in found if path not in chain):
+                self.paths[path] = None
+                is_certain = scope.is_certain and len(names) == 1 and ANY not in name
+                inner = replace(scope, top=path.parent, is_certain=is_certain)
+                if is_certain or self._is_new(path, "playbook", inner):
+                    self._playbook(self._locations.tree(path), inner, (*chain, path))
+
+    def _play(self, entry: Pairs, hosts: Tree, scope: Scope) -> None:
+        self.variables.define_all(entry.get("vars"), replace(scope, is_certain=False))
+        values = self.references.values(Site(hosts.place, scope))
+        choices = [values.texts(each.text) for each in scalars_in(hosts)]
+        texts = [text for choice in choices for text in choice]
+        is_known = all(len(choice) == 1 for choice in choices) and ANY not in "".join(texts)
+        shown = Scalar(", ".join(each.text for each in scalars_in(hosts)), hosts.place)
+        play = Play(entry, shown, split_pattern(texts) if is_known else None)
+        self.outline.plays.append(play)
+        scope = self._inherit(entry, replace(scope, play=play))
+        for name in scalars_in(entry.get("vars_files")):
+            if not is_templated(name.text):
+                self._modules.read(name.text, "vars", Site(name.place, scope))
+            self.references.later(self._modules.read, name.text, "vars", Site(name.place, scope))
+        self._sections(entry, ["pre_tasks"], scope)
+        for role in listed(entry.get("roles")):
+            self._listed_role(role, scope)
+        self._sections(entry, _SECTIONS[1:], scope)
+
+    def _inherit(self, entry: Pairs, scope: Scope) -> Scope:
+        """Return the scope inside a play, a block or a role's entry, and look into its keywords."""
+        scope = self._scope_of(entry, scope)
+        self.variables.define_all(entry.get("vars"), scope)
+        self.references.condition(entry.get("when"), scope, {})
+        for key in ("environment", "module_defaults", "name", *_INHERITED):
+            self.references.tree(entry.get(key), scope)
+        return scope
+
+    def _scope_of(self, entry: Pairs, scope: Scope) -> Scope:
+        own = {key: given for key in _INHERITED if isinstance(given := entry.get(key), Scalar)}
+        tags = [
+            tag.strip() for each in scalars_in(entry.get("tags")) for tag in each.text.split(",")
+        ]
+        collections = [each.text for each in scalars_in(entry.get("collections"))]
+        when = entry.get("when")
+        by_name = (each for each in scalars_in(when) if "inventory_hostname" in each.text)
+        scope = replace(
+            scope,
+            is_certain=scope.is_certain and truth(when) is not False,
+            is_conditional=scope.is_conditional or when is not None,
+            conditions=tuple(dict.fromkeys((*scope.conditions, *by_name))),
+            tags=scope.tags.union(tags),
+            keywords=tuple((dict(scope.keywords) | own).items()),
+            collections=tuple(dict.fromkeys((*collections, *scope.collections))),
+        )
+        variables = entry.get("vars")
+        connection = variables.get("ansible_connection") if isinstance(variables, Pairs) else None
+        if isinstance(connection, Scalar) and scope.is_certain:
+            self.outline.connections.append(Mention(connection.text, connection.place, scope))
+        return scope
+
+    def _sections(self, entry: Pairs, keys: Iterable[str], scope: Scope) -> None:
+        for key in keys:
+            inner = replace(scope, is_conditional=True) if key == "rescue" else scope
+            self._tasks(entry.get(key), _of_handlers(inner) if key == "handlers" else inner)
+
+    def _tasks(self, tree: Tree | None, scope: Scope) -> None:
+        for entry in maps_in(tree):
+            if "block" in entry.pairs:
+                self._sections(entry, _SECTIONS, self._inherit(entry, scope))
+            elif task := Task.read(entry):
+                self._task(task, scope)
+
+    def _task(self, task: Task, outer: Scope) -> None:
+        entry, references = task.written, self.references
+        scope = self._scope_of(entry, outer)
+        site = self._site_of(task, scope)
+        references.tree(entry, scope, site.own)
+        for condition in (*map(entry.get, _CONDITIONS), task.argument("that", "var")):
+            references.condition(condition, scope, site.own)
+        self._collection(task.full_name, task.place, scope)
+        self._note_set_names(task, scope)
+        if scope.is_certain:
+            self.outline.steps.append(Step(task, scope))
+        if _INCLUDES.fullmatch(task.module):
+            self.variables.define_all(entry.get("vars"), scope)
+            self._include(task, outer, site)
         else:
-            self.packer.put(path, text)
-        for beside in (found for pattern in _BESIDE for found in sorted(path.parent.glob(pattern))):
-            self.packer.add(beside)
-            if beside.name.endswith("_vars"):
-                self._scan(beside, [path.parent], is_template=False)
-        self._walk(tree, [path.parent])
+            self._modules.add(task, site)
 
-    def finish(self, playbook: Path) -> dict[str, Any]:
-        """Add an ansible.cfg if one is needed, and return the paths that the hook gets.
+    def _site_of(self, task: Task, scope: Scope) -> Site:
+        """Return a task's site, which has its `vars` and the variable of its loop."""
+        entry = task.written
+        own = written(entry.get("vars")) if isinstance(entry.get("vars"), Pairs) else {}
+        for name, (key, value) in entry.pairs.items():
+            if name == "loop" or name.startswith("with_"):
+                lookup = "list" if name == "loop" else name.removeprefix("with_")
+                items = f"{{{{ lookup({lookup!r}, {_TERMS}) }}}}"
+                own |= {_TERMS: written(value), _loop_variable(task): items}
+                if lookup.rpartition(".")[2] in FILE_LOOKUPS:
+                    self.references.later(self._loop, lookup, Site(key.place, scope, own))
+                elif scope.is_certain:
+                    self.outline.lookups.append(Mention(lookup, key.place, scope))
+        return Site(task.place, scope, own)
 
-        They are relative to the bundle, so nothing may be added afterwards.
-        """
-        config = (self._config_directory or playbook.parent) / "ansible.cfg"
-        if not (self._config_directory or self.role_homes):
-            return {"playbook": self.packer.relative(playbook)}
-        if not self._config.has_section("defaults"):
-            self._config.add_section("defaults")
-        defaults = self._config["defaults"]
-        for key in [key for key in defaults if _CONTROLLER_ONLY.fullmatch(key)]:
-            del defaults[key]
-        homes = [os.path.relpath(home, config.parent) for home in self.role_homes]
-        defaults["roles_path"] = ":".join([*homes, defaults.get("roles_path", _NODE_ROLES)])
-        self._config.write(text := io.StringIO())
-        self.packer.put(config, text.getvalue())
-        return {
-            "playbook": self.packer.relative(playbook),
-            "config": self.packer.relative(config),
-            "plugins": list(map(self.packer.relative, self._configured("callback_plugins"))),
+    def _loop(self, lookup: str, site: Site) -> None:
+        self.references.lookup(lookup, [site.own[_TERMS]], self.references.values(site), site)
+
+    def _note_set_names(self, task: Task, scope: Scope) -> None:
+        if isinstance(register := task.written.get("register"), Scalar):
+            self.outline.result_names.add(register.text)
+        for name, value in task.arguments.items() if task.module == "set_fact" else ():
+            if name != "cacheable":
+                self.outline.fact_names.add(name)
+                self.variables.define(name, value, scope)
+
+    def _include(self, task: Task, outer: Scope, site: Site) -> None:
+        """Follow an include or an import. Only an import hands its keywords and tags down."""
+        scope, is_role = site.scope, task.module.endswith("_role")
+        if task.module.startswith("include_"):
+            # Its tasks have only the tags from further out, which must select the include too.
+            gates = scope.gates | {scope.tags}
+            scope = replace(scope, keywords=outer.keywords, tags=outer.tags, gates=gates)
+            if isinstance(applied := task.arguments.get("apply"), Pairs):
+                scope = self._inherit(applied, scope)
+        given = task.argument("name", "role") if is_role else task.argument("file", "")
+        if not isinstance(given, Scalar):
+            return
+        site = replace(site, scope=scope, place=given.place)
+        if _TERMS in site.own:
+            self.references.later(self._pass_on_items, task, site)
+            loops = tuple(dict.fromkeys((*scope.loops, task.place)))
+            site = replace(site, scope=replace(scope, loops=loops))
+        follow = self._included_role if is_role else self._included_tasks
+        if any(
+            is_templated(each.text) for each in (given, *scalars_in(task.argument("tasks_from")))
+        ):
+            self.references.later(follow, task, given, site)
+        else:
+            follow(task, given, site)
+
+    def _pass_on_items(self, task: Task, site: Site) -> None:
+        name = _loop_variable(task)
+        self.variables.pass_on(name, task.place, self.references.values(site).flat(site.own[name]))
+
+    def _included_tasks(self, task: Task, given: Scalar, site: Site) -> None:
+        names = self.references.values(site).texts(given.text)
+        scope = self._narrowed(names, site.place, site.scope)
+        for name in names:
+            found = self.references.take(Reference(name, "tasks", site.place, scope))
+            self.paths |= dict.fromkeys(found)
+            if name.startswith(ANY) and not scope.roles:
+                for path in self._locations.files(
+                    name.replace(ANY, "*"), scope, "tasks", is_glob=True
+                ):
+                    tree = self._locations.tree(path) if path.is_file() else None
+                    if isinstance(tree, Items) and not is_playbook(tree):
+                        self.paths[path] = None
+                        self._file(path, "tasks", scope)
+            elif not found and len(names) == 1:
+                self._miss("file", name, site.place, site.scope)
+
+    def _included_role(self, task: Task, given: Scalar, site: Site) -> None:
+        values = self.references.values(site)
+        names = values.texts(given.text)
+        entries = {
+            part: values.texts(written(task.argument(f"{part}_from")) or "main")
+            for part in ("defaults", "vars", "tasks", "handlers")
         }
+        scope = self._narrowed(
+            [n + e for n in names for e in entries["tasks"]], site.place, site.scope
+        )
+        for name in names:
+            self._role(name, site.place, scope, entries)
 
-    def _read_config(self, directories: Sequence[Path]) -> None:
-        found = [path for path in directories if (path / "ansible.cfg").is_file()]
+    def _narrowed(self, names: list[str], place: Place, scope: Scope) -> Scope:
+        """Return the scope for what an include names. Of several choices, none is certain."""
+        if len(names) == 1 and ANY not in names[0]:
+            return scope
+        self._add_opaque_step(place, scope)
+        return replace(scope, is_certain=False)
+
+    def _add_opaque_step(self, place: Place, scope: Scope) -> None:
+        if scope.is_certain:
+            unknown = Task(Pairs({}, place), place, "", {}, ())
+            self.outline.steps.append(Step(unknown, scope, is_opaque=True))
+
+    def _listed_role(self, entry: Tree, scope: Scope) -> None:
+        """Follow a role under `roles` or `dependencies`, whose other keys may be its variables."""
+        given: Tree | None = entry
+        if isinstance(entry, Pairs):
+            given, scope = entry.get("role") or entry.get("name"), self._inherit(entry, scope)
+            self.variables.define_all(entry, scope)
+        if isinstance(given, Scalar):
+            names = self.references.values(Site(given.place, scope)).texts(given.text)
+            inner = self._narrowed(names, given.place, scope)
+            for name in names:
+                self._role(name, given.place, inner, {})
+
+    def _role(self, name: str, place: Place, scope: Scope, entries: dict[str, list[str]]) -> None:
+        found = self._locations.roles(name, scope)
+        if QUALIFIED.fullmatch(name):
+            self._collection(name, place, scope)
         if not found:
-            return
-        self._config_directory = found[0]
-        source = self._folder.read(found[0] / "ansible.cfg", self._place)
-        try:
-            self._config.read_string(source.text)
-        except configparser.Error as error:
-            place = Place(source, getattr(error, "lineno", 1))
-            raise InputError("this is not a valid ansible.cfg", "correct it", place) from None
-        for key in self._config["defaults"] if self._config.has_section("defaults") else ():
-            is_code = re.fullmatch(r"library|module_utils|collections_paths?|.*_plugins", key)
-            for path in self._configured(key) if is_code and "strategy" not in key else ():
-                self.packer.add(path)
-
-    def _configured(self, key: str) -> list[Path]:
-        """Return those directories of a setting in ansible.cfg that are in the project."""
-        base = self._config_directory
-        words = self._config.get("defaults", key, fallback="").split(":")
-        paths = (base / w for w in words if base and w and not w.startswith(("/", "~", "$")))
-        return [path for path in paths if path.is_dir()]
-
-    def _walk(self, tree: Tree, near: list[Path]) -> None:
-        """Add what a tree refers to. `near` are the directories to look in, the playbook's last."""
-        if isinstance(tree, Scalar):
-            self._lookups(tree.text, tree.place, near)
-        elif isinstance(tree, Items):
-            for item in tree.items:
-                self._walk(item, near)
-        else:
-            is_play = "hosts" in tree.pairs or "galaxy_info" in tree.pairs or len(near) > 1
-            for key, (_, value) in tree.pairs.items():
-                name = key.rpartition(".")[2]
-                if name in ("roles", "dependencies") and is_play and isinstance(value, Items):
-                    for item in value.items:
-                        self._role(_argument(item, ("role", "name"), bare=True), near)
-                else:
-                    self._key(name, value, tree, near)
-                self._walk(value, near)
-
-    def _key(self, name: str, value: Tree, task: Pairs, near: list[Path]) -> None:
-        if name in ("include_role", "import_role"):
-            self._role(_argument(value, ("name",), bare=False), near)
-        elif name == "import_playbook" and isinstance(value, Scalar):
-            for path in self._find(value, near, "", certain=True):
-                if os.path.abspath(path) not in self._seen:
-                    self.add_playbook(path, self.read(path, value.place))
-        elif name in _MODULES:
-            directory, keys = _MODULES[name]
-            given = _argument(value, keys, bare=keys != ("src",))
-            given = given or _argument(task.get("args"), keys, bare=False)
-            for each in _looped(given, task) if given else ():
-                self._take(each, near, directory, certain=name in ("template", "import_tasks"))
-        elif name in _LISTS or name == "with_first_found":
-            for item in _scalars(value):
-                for directory in [_LISTS[name]] if name in _LISTS else ["vars", "tasks", "files"]:
-                    self._take(item, near, directory, certain=False)
-
-    def _lookups(self, text: str, place: Place, near: list[Path]) -> None:
-        for kind, term in _LOOKUP.findall(text):
-            pieces = _PIECE.findall(term)
-            name = "".join(f"{{{{ {code} }}}}" if code else a + b for a, b, code in pieces)
-            if kind == "password":
-                self._password(Scalar(re.sub(r" +\w+=.*", "", name), place), near)
-            else:
-                directory = "templates" if kind == "template" else "files"
-                self._take(Scalar(name, place), near, directory, certain=False)
-
-    def _password(self, given: Scalar, near: list[Path]) -> None:
-        """Add the file of a `password` lookup, and report one that is missing.
-
-        Ansible would make a password up, and keep it where it does not last.
-        """
-        if given.text.startswith(("/", "~")):
-            return
-        found = self._find(given, near[-1:], "", certain=False)
-        for path in found:
-            self.packer.add(path)
-        self._folder.has_secrets = True
-        remedy = "create it, give a path on the node, or use a generated parameter"
-        if not found:
-            message = (
-                f"the project has no password file '{given.text}', so each run might make one up"
+            self._miss("role", name, place, scope)
+        for role in found:
+            self.paths[role] = None
+            inner = replace(scope, roles=tuple(dict.fromkeys((role, *scope.roles))), here=())
+            inner = replace(
+                inner, collections=self._locations.collection_of(role) or scope.collections
             )
-            self._diagnostics.error(message, given.place, remedy)
-        elif "{{" in given.text:
-            message = f"where '{given.text}' is missing, each run might make a new password up"
-            self._diagnostics.warn(message, given.place, remedy)
-
-    def _take(self, given: Scalar, near: list[Path], directory: str, *, certain: bool) -> None:
-        for path in self._find(given, near, directory, certain=certain):
-            self.packer.add(path)
-            if directory != "files":
-                self._scan(path, near, is_template=directory == "templates")
-
-    def _find(
-        self, given: Scalar, near: list[Path], directory: str, *, certain: bool
-    ) -> list[Path]:
-        """Return the files that a name may stand for. Warn if a `certain` one is missing."""
-        name = _HERE.sub("", given.text)
-        pattern = "*".join(map(glob.escape, _EXPRESSION.split(name))).replace("[*]", "*")
-        if name.startswith(("/", "~")) or "\0" in name:
-            return []
-        places = [base / directory for base in near]
-        if "*" not in pattern:
-            found = [base / name for base in (*places, *near) if os.path.exists(base / name)]
-            if certain and not found and len(near) == 1:
-                message = f"the project has no file '{name}'"
-                self._diagnostics.warn(message, given.place, "create it, or correct the path")
-            return found[:1]
-        if pattern.startswith("*"):
-            # Beside the playbook, such a name could stand for the whole project.
-            found = [place for place in places if directory and place.is_dir()]
-            if directory == "tasks" and pattern != "*":
-                found += filter(_is_task_list, sorted(near[0].glob(re.sub(r"\*+", "*", pattern))))
-            return found
-        bases = (*places, *near)
-        return [base / each for base in bases for each in sorted(glob.glob(pattern, root_dir=base))]
-
-    def _scan(self, path: Path, near: list[Path], *, is_template: bool) -> None:
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            if os.path.abspath(file) in self._seen or not file.is_file():
+            if inner.collections:
+                self._collection(f"{inner.collections[0]}.{role.name}", place, scope)
+            if not self._is_new(role, repr(entries), inner):
                 continue
-            self._seen.add(os.path.abspath(file))
-            around = [file.parent, *near]
-            try:
-                source = self._folder.read(file)
-                if not is_template:
-                    self._walk(parse(source, Diagnostics(), TAGS), around)
-                    continue
-            except InputError:
-                continue  # It may be encrypted, or never be loaded. Ansible will tell.
-            self._lookups(source.text, self._place, around)
-            for name in _INCLUDE.findall(source.text.replace("%}", " %}")):
-                self._take(
-                    Scalar(name or "{{ x }}", self._place), around, "templates", certain=False
-                )
+            for part in ("defaults", "vars", "meta", "tasks", "handlers"):
+                for entry in entries.get(part, ["main"]):
+                    at = replace(inner, is_certain=False) if ANY in entry else inner
+                    for path in _role_files(role / part, entry):
+                        self._file(path, part, at)
 
-    def _role(self, given: Scalar | None, near: list[Path]) -> None:
-        if given is None:
+    def _collection(self, name: str, place: Place, scope: Scope) -> None:
+        """Take the collection of a qualified name, or note that the project lacks it."""
+        match = QUALIFIED.fullmatch(name)
+        if not match or match[1] in ("ansible.builtin", "ansible.legacy"):
             return
-        usual = [near[-1] / "roles", *self._configured("roles_path"), near[-1]]
-        siblings = [base.parent for base in near[:-1] if (base / "tasks").is_dir()]
-        homes = [*usual, *siblings, *(base / "roles" for base in self._bases)]
-        name = _HERE.sub("", given.text)
-        if "{{" in name:
-            roles = [r for home in homes if home != near[-1] for r in sorted(home.glob("*/tasks"))]
-            found = [(role.parent.parent, role.parent) for role in roles]
+        if not self._is_new(scope.top, match[1], Scope(scope.top)):
+            return
+        if home := self._locations.collection(match[1], scope.top):
+            is_own = self._locations.own_collection == (match[1], home)
+            # An installed collection may need any of those beside it.
+            parts = [home / part for part in ("galaxy.yml", "meta", "plugins")]
+            self.paths |= dict.fromkeys(filter(Path.exists, parts) if is_own else [home.parents[1]])
         else:
-            found = [(home, home / name) for home in homes if os.path.isdir(home / name)][:1]
-        if not found and name.count(".") < 2 and not name.startswith("/") and len(near) == 1:
-            known = [
-                path.name for home in homes for path in home.glob("*") if (path / "tasks").is_dir()
-            ]
-            remedy = suggest(name, known, "put it under roles/, or install it on the nodes")
-            self._diagnostics.warn(f"the project has no role '{name}'", given.place, remedy)
-        for home, role in found if not name.startswith("/") else ():
-            if home not in (*usual, *siblings):
-                self.role_homes[home] = None
-            self.packer.add(role)
-            for part in ("meta", "tasks", "handlers", "defaults", "vars"):
-                self._scan(role / part, [role, near[-1]], is_template=False)
+            self.outline.missing["collection", match[1]] = place
+
+    def _miss(self, noun: str, name: str, place: Place, scope: Scope) -> None:
+        """Note that something cannot be followed. The nodes may have it."""
+        self.outline.is_partial = True
+        self._add_opaque_step(place, scope)
+        if scope.is_certain and not (noun == "role" and QUALIFIED.fullmatch(name)):
+            self.outline.note_missing(noun, Mention(name, place, scope))
+
+    def _file(self, path: Path, kind: str, scope: Scope) -> None:
+        """Look into a file, or into all those of a directory, as one of a kind."""
+        if kind == "files" or not self._is_new(path, kind, scope):
+            return
+        if path.is_dir():
+            for name in self._locations.files_under(path):
+                if kind == "templates" or Path(name).suffix in _SUFFIXES:
+                    self._file(path / name, kind, scope)
+            return
+        self._sources.add(path)
+        scope = replace(scope, here=tuple(dict.fromkeys((path.parent, *scope.here))))
+        if kind == "templates":
+            self._template(path, scope)
+        elif (tree := self._locations.tree(path)) is None:
+            self.variables.has_unread |= kind in ("vars", "defaults")
+        elif kind in ("vars", "defaults"):
+            self.variables.define_all(tree, scope, is_weak=kind == "defaults")
+        elif kind == "meta":
+            for role in listed(tree.get("dependencies")) if isinstance(tree, Pairs) else ():
+                self._listed_role(role, scope)
+        else:
+            self._tasks(tree, _of_handlers(scope) if kind == "handlers" else scope)
+
+    def _template(self, path: Path, scope: Scope) -> None:
+        try:
+            source = Folder().read(path)
+        except InputError:
+            return  # It is no text, and so no template.
+        self.references.template(Scalar(source.text, Place(source, 0), block=True), scope, {})
 
 
-def _looped(given: Scalar, task: Pairs) -> Iterator[Scalar]:
-    """Yield a name as it stands, and as it is for each item of a loop that is written out."""
-    yield given
-    loop = task.get("loop") or task.get("with_items")
-    for item in loop.items if isinstance(loop, Items) else ():
-        pairs = item.pairs.items() if isinstance(item, Pairs) else ()
-        values = {"item": item} | {f"item.{key}": value for key, (_, value) in pairs}
-        text = given.text
-        for name, value in values.items():
-            if isinstance(value, Scalar):
-                text = value.text.join(re.split(rf"\{{\{{ *{re.escape(name)} *\}}\}}", text))
-        yield Scalar(text, given.place)
+def _loop_variable(task: Task) -> str:
+    control = task.written.get("loop_control")
+    name = control.get("loop_var") if isinstance(control, Pairs) else None
+    return name.text if isinstance(name, Scalar) else "item"
 
 
-def _is_task_list(path: Path) -> bool:
-    try:
-        tree = parse(Folder().read(path), Diagnostics(), TAGS)
-    except InputError:
-        return False
-    return isinstance(tree, Items) and not is_playbook(tree)
+def _role_files(directory: Path, entry: str) -> list[Path]:
+    """Return the file or directory that a role starts from, or all if that cannot be told."""
+    paths = [directory] if ANY in entry else [directory / f"{entry}{end}" for end in _SUFFIXES]
+    return list(filter(Path.exists, paths))[:1]
 
 
-def _argument(value: Tree | None, keys: tuple[str, ...], *, bare: bool) -> Scalar | None:
-    """Return an argument from a map, from `key=value` words or, if `bare`, from the first word."""
-    if isinstance(value, Pairs):
-        value = next(filter(None, map(value.get, keys)), None)
-        if isinstance(value, Scalar) and keys != ("cmd",):
-            return value
-    if not isinstance(value, Scalar):
-        return None
-    words = re.findall(r"""(?:\{\{.*?\}\}|"[^"]*"|'[^']*'|\S)+""", value.text)
-    named = [word.partition("=")[2] for word in words if word.partition("=")[0] in keys]
-    candidates = named + words if bare else named
-    word = candidates[0].strip("'\"") if candidates else ""
-    return Scalar(word, value.place) if word else None
-
-
-def _scalars(tree: Tree) -> Iterator[Scalar]:
-    if isinstance(tree, Scalar):
-        yield tree
-    else:
-        children = tree.items if isinstance(tree, Items) else filter(None, [tree.get("files")])
-        yield from (scalar for child in children for scalar in _scalars(child))
+def _of_handlers(scope: Scope) -> Scope:
+    """Return the scope of handlers, which run where they are notified, whatever the tags."""
+    return replace(scope, is_conditional=True, tags=frozenset(["always"]), gates=frozenset())

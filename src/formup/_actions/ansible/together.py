@@ -52,10 +52,12 @@ class TogetherAction(TaskAction):
         builder.add_secrets(self._secrets.under(builder.member.secrecy))
         if vaults := self._inventory.vaults(builder):
             builder.add_fingerprint("vaults", Value.public(vaults))
+        own = files.own_collection
         arguments = {
             "text": files.text,
             "role_homes": list(map(self._relative, files.role_homes)),
             "collection_homes": list(map(self._relative, files.collection_homes)),
+            "own_collection": own and [own[0], self._relative(own[1])],
             "stored": self._stored(builder) if self._folder.is_mirrored else [],
             "inventory": source and self._relative(source),
             "variables": plain_inputs(builder),

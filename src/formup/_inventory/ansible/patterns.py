@@ -58,4 +58,6 @@ def _matches(term: str, layout: Layout) -> list[str]:
     hosts = [host for group in groups for host in layout.members(group)]
     if not groups or re.search(r"^~|[.?*\[]", term):
         hosts += filter(matches, layout.hosts)
-    return hosts or ([term] if term in LOCALHOST else [])
+    if hosts or term not in LOCALHOST:
+        return hosts
+    return [next((host for host in layout.hosts if host in LOCALHOST), term)]

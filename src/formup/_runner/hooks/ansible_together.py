@@ -126,6 +126,12 @@ def _environment(
         "ROLES_PATH": list(map(locate, args["role_homes"])),
         "COLLECTIONS_PATH": list(map(locate, args["collection_homes"])),
     }
+    if args["own_collection"]:
+        name, path = args["own_collection"]
+        link = ansible.path("collections/ansible_collections/" + name.replace(".", "/"))
+        os.makedirs(os.path.dirname(link))
+        os.symlink(os.path.abspath(locate(path)), link)
+        added["COLLECTIONS_PATH"].append(ansible.path("collections"))
     env = {
         "ANSIBLE_" + name: ":".join([*paths, _search_path(context, name, config)])
         for name, paths in added.items()
