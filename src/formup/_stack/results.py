@@ -29,6 +29,7 @@ class Checked(Struct, frozen=True):
 
 def checked(project: Project) -> Checked:
     """Check the stack and all of its procedures, and count what the stack has."""
+    project.kept.is_optional = True  # `check` needs no state, and so none that can be reached.
     workspace = project.workspace
     workspace.commands.are_off = True
     planner.check_procedures(project, [each.name for each in project.procedures()])
