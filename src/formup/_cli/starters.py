@@ -1,0 +1,63 @@
+"""What `formup init` writes: a small cluster, or a copy of an example that needs nothing else."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from formup._model.names import name_after
+
+_EXAMPLES = Path(__file__).with_name("examples")
+_SHARED = _EXAMPLES / "services"
+_OF_SHARED = re.compile(r"\.\./(services/[\w.-]*\w)")
+# What using an example in a checkout leaves there. A state holds secrets.
+_LEFT_BEHIND = re.compile(r"\..*|__pycache__|backups")
+
+
+class NewFile(Struct, frozen=True):
+    """The content of a file that is to be made."""
+
+    text: str
+    is_executable: bool = False
+
+
+def example_names() -> list[str]:
+    """Return the names of the examples that come with this installation."""
+    return sorted(path.parent.name for path in _EXAMPLES.glob("*/formup.yaml"))
+
+
+def small_cluster(directory: Path) -> dict[str, NewFile]:
+    """Return the files of a cluster on local nodes, which is named after its directory."""
+    text = Path(__file__).with_name("starter.yaml").read_text("utf-8")
+    name = name_after((directory / "formup.yaml").resolve())
+    return {"formup.yaml": NewFile(text.replace("name: NAME", f'name: "{name}"'))}
+
+
+def example(name: str) -> dict[str, NewFile]:
+    """Return an example's files by their paths, with the shared services that it uses among them.
+
+    So the copy is the user's own, and no upgrade of formup changes their cluster.
+    """
+    files: dict[str, NewFile] = {}
+    used: list[Path] = []
+
+    def adopted(match: re.Match[str]) -> str:
+        if not (_EXAMPLES / match[1]).is_file():
+            return match[0]
+        used.append(_EXAMPLES / match[1])
+        return match[1]
+
+    for path in sorted((_EXAMPLES / name).rglob("*")):
+        relative = path.relative_to(_EXAMPLES / name)
+        if path.is_file() and not any(map(_LEFT_BEHIND.fullmatch, relative.parts)):
+            text = _OF_SHARED.sub(adopted, path.read_text("utf-8"))
+            files[str(relative)] = NewFile(text, os.access(path, os.X_OK))
+    for path in used:
+        text = path.read_text("utf-8")
+        named = re.findall(r"(?:template|source|script): ([\w.-]+)", text)
+        for each in (path, *(_SHARED / part for part in named)):
+            files[f"services/{each.name}"] = NewFile(
+                each.read_text("utf-8"), os.access(each, os.X_OK)
+            )
+    return files

@@ -1,0 +1,36 @@
+"""Every example, as `formup init --example` copies it."""
+
+import pytest
+
+from tests.support.project import ROOT
+
+EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/formup.yaml"))
+RELEASE = ("-P", "version=1.34.3", "-P", "sha256=" + 64 * "a")
+IN_AWS = ("admin=192.0.2.0/24", "master_image=ami-1", "public_key=ssh-ed25519 AAAA")
+OPTIONS = {
+    "aws": [word for each in IN_AWS for word in ("-P", each)],
+    "kubernetes": RELEASE,
+    "mixed": ("--nodes", "hosts.ini"),
+}
+
+
+def lines(folder):
+    """Count the lines of an example's copy, but for its README and the schema."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sum(len(p.read_text().splitlines()) for p in files if p.suffix not in (".md", ".json"))
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_copy_needs_nothing_outside_its_folder(project, name):
+    project.run("init", "--example", name)
+    assert "warning" not in project.run("check", *OPTIONS.get(name, ())).stderr
+    assert "name another folder" in project.run("init", "--example", name, status=2).stderr
+
+
+def test_kubernetes_is_small_and_its_workers_follow_its_control_plane(project):
+    project.run("init", "--example", "kubernetes")
+    assert lines(project.path) <= 800
+    plan = project.plan(*RELEASE)
+    assert plan["etcd.found", "node1"] == plan["kubelet.upgrade.restart", "node5"] == "create"
+    chain = project.json("why", "kubelet.upgrade.restart", "node4", *RELEASE)["chain"]
+    assert "apiserver.upgrade.restart" in [task["name"] for task in chain]
