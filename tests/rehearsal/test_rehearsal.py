@@ -87,6 +87,25 @@ def test_they_reach_each_other_by_name_and_at_their_real_addresses(project):
     assert answers == dict.fromkeys("abcde", "abcdeabcde")
 
 
+def test_an_address_that_a_stand_in_announces_is_reached_from_the_others(project):
+    need_programs("busybox")
+    share = (
+        "ip address add 192.0.2.100 dev eth0; busybox arping -U -c 1 -w 0 -I eth0 192.0.2.100 || :"
+    )
+    tasks = {
+        "serve": {"target": "a", "run": f"{SERVE}\n{share}\nip address add 10.9.0.1 dev lo"},
+        "ask": {
+            "target": "b",
+            "needs": "serve",
+            "run": "ip route add 10.9.0.0/24 via 192.0.2.7 dev eth0 onlink\n"
+            f"{ASK} 192.0.2.100 10.9.0.1 192.0.2.101",
+        },
+    }
+    project.write(json.dumps({"nodes": {"a": {"address": "192.0.2.7"}, "b": {}}, "tasks": tasks}))
+    rehearse(project)
+    assert printed(project, "ask") == {"b": ["a", "a", "nobody"]}
+
+
 def rehearse_beside_a_server(project, nodes, tasks, *flags):
     need_root()
     need_programs("slirp4netns")

@@ -13,6 +13,7 @@ import shutil
 import signal
 import socket
 import sys
+import time
 from collections.abc import Iterable
 
 from formup._rehearsal import addresses, linux, network, users
@@ -59,6 +60,7 @@ class Supervisor:
         linux.unshare(linux.NEW_MOUNTS | linux.NEW_NETWORK)
         linux.make_private("/")
         network.make_router()
+        self._announcements = network.Announcements()
         linux.make_read_only("/")
         linux.mount("tmpfs", self._scratch, "mode=755")
         os.umask(0o022)
@@ -69,7 +71,7 @@ class Supervisor:
         """Answer requests until it is told to end, or its holder or its project is gone."""
         own = self._listener.fileno()
         while True:
-            ready = select.select([own, *self._holder], [], [], _LOOK_SECONDS)[0]
+            ready = self._wait([own, *self._holder])
             if not ready and os.path.isdir(self._project):
                 for stand_in in filter(StandIn.has_ended, self._stand_ins.values()):
                     with contextlib.suppress(OSError):  # Whoever enters it next is told.
@@ -87,6 +89,17 @@ class Supervisor:
                 peer.sendall(json.dumps(answer).encode() + b"\n")
                 if name == "end":
                     return
+
+    def _wait(self, fds: list[int]) -> list[int]:
+        """Wait a while for some descriptors, and follow the stand-ins' announcements meanwhile."""
+        until, network_fd = time.monotonic() + _LOOK_SECONDS, self._announcements.fileno()
+        while (left := until - time.monotonic()) > 0:
+            ready = select.select([network_fd, *fds], [], [], left)[0]
+            if ready != [network_fd]:
+                return [fd for fd in ready if fd != network_fd]
+            with contextlib.suppress(OSError):
+                self._announcements.take()
+        return []
 
     def pid(self) -> int:
         """Return the id of this process, whose network namespace is the router."""
