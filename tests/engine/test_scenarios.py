@@ -179,3 +179,16 @@ def test_facts_that_only_the_run_finds_wanted_are_gathered_once(world):
     world.apply()
     assert [span.env["all"] for span in world.take() if span.task == "use"] == ["abc"] * 3
     assert sorted(asked) == ["a", "b", "c"]
+
+
+def test_a_teardown_knows_whether_the_whole_stack_goes(world):
+    tasks = {"serve": {"run": "serve", "teardown": "drain"}}
+    world.write({"roles": {"app": {"nodes": ["a", "b", "c", "d"]}}, "tasks": tasks})
+    world.apply()
+    world.take()
+    world.write({"roles": {"app": {"nodes": ["a", "b", "c"]}}, "tasks": tasks})
+    world.apply()
+    world.apply(destroy=True, limit=frozenset({"c"}))
+    world.apply(destroy=True)
+    told = {span.node: span.env.get("FORMUP_DESTROY") for span in world.take()}
+    assert told == {"d": None, "c": None, "a": "1", "b": "1"}

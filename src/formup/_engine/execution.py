@@ -279,6 +279,8 @@ class Execution:
         decision = decide_removal(record, vertex.reason, self._plan.intent)
         host = teardown_host(record, self.blueprint, self._snapshot)
         job = teardown_job(record, self.blueprint, self._snapshot)
+        if self.blueprint.is_empty and not self._plan.intent.is_partial:
+            job = replace(job, env=job.env | {"FORMUP_DESTROY": "1"})
         route = routes.route_of_teardown(record, self.blueprint, self._snapshot, self._plan.intent)
         self._launch(vertex, host, route, decision, job, record.spec, ())
 
