@@ -1,7 +1,6 @@
 """The table of playbooks in `tests/cases/ansible`, to run with formup and with ansible-playbook."""
 
 import json
-import shutil
 import subprocess
 
 import yaml
@@ -19,18 +18,24 @@ def cases(*tables):
     return {name: case for text in texts for name, case in yaml.safe_load(text).items()}
 
 
-def lay_out(project, case, **options):
-    """Write a case's files, and a cluster file whose task has these `options` under `ansible`.
-
-    Return the arguments that give formup its nodes.
-    """
+def write_files(project, case, folder="."):
+    """Write a case's playbook, its inventory and its other files into a folder of the project."""
     files = {"hosts": (CASES / "hosts").read_text()} | case.get("files", {})
     if "play" in case:
         body = "".join(f"  {line}\n" for line in case["play"].splitlines())
         head = f"- hosts: {case.get('hosts', 'db')}\n  gather_facts: false\n"
         files["site.yml"] = head + body + case.get("then", "")
     for name, text in files.items():
-        project.write(text, name)
+        project.write(text, f"{folder}/{name}")
+        (project.path / folder / name).chmod(case.get("modes", {}).get(name, 0o644))
+
+
+def lay_out(project, case, **options):
+    """Write a case's files, and a cluster file whose task has these `options` under `ansible`.
+
+    Return the arguments that give formup its nodes.
+    """
+    write_files(project, case)
     task = {
         "inputs": _inputs(project, case),
         "env": {"PATH": f"{program('ansible', 'ansible-playbook').parent}:/usr/bin:/bin"},
@@ -42,15 +47,17 @@ def lay_out(project, case, **options):
 
 
 def _inputs(project, case):
-    return {"log": str(project.path.parent / "records")} | case.get("inputs", {})
+    return {case.get("log", "log"): str(project.path.parent / "records")} | case.get("inputs", {})
 
 
 def take_records(project):
     """Return what each host has written down, and start afresh."""
     directory = project.path.parent / "records"
-    records = {path.name: path.read_text() for path in directory.glob("*")}
-    shutil.rmtree(directory, ignore_errors=True)
-    directory.mkdir()
+    directory.mkdir(exist_ok=True)
+    paths = [path for path in directory.rglob("*") if path.is_file()]
+    records = {str(path.relative_to(directory)): path.read_text() for path in paths}
+    for path in paths:
+        path.unlink()
     return records
 
 

@@ -1,5 +1,8 @@
 import subprocess
 
+import pytest
+
+from tests.support.stored import activity, planned, restore
 from tests.support.tools import SPIED, TRICKY, program, spy_on
 
 
@@ -159,3 +162,91 @@ def test_failures_are_named(project, equipped):
     assert "no play is for this node" in project.apply(status=1).stderr
     project.tasks("broken: {ansible: [{no_such_module: {}}]}", fleet.head)
     assert "no_such_module" in project.apply(status=1).stderr
+
+
+def test_a_node_runs_commands_as_a_login_would_or_refuses(project, equipped):
+    fleet = equipped(1)
+    fleet.add_user("node1", "deploy")
+    fleet.sh("node1", "echo 'deploy ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/deploy")
+    ansible = program("ansible", "ansible-playbook")
+    python = ansible.with_name("python3")
+    project.write(f"[defaults]\ninterpreter_python = {python}\n", "ansible.cfg")
+    play = """
+        - hosts: all
+          gather_facts: false
+          remote_user: deploy
+          tasks:
+            - {raw: groupadd -f late && usermod -aG late deploy, become: true}
+            - meta: reset_connection
+            - shell: echo "$(id -un) in $PWD$ANSIBLE_CONFIG by $(ps -o args= $PPID)" > said
+        """
+    project.tasks(
+        f"site: {{ansible: site.yml, env: {{PATH: '{ansible.parent}:/usr/sbin:/usr/bin'}}}}",
+        "name: test\nroles: {app: {nodes: [node1], ssh: {user: deploy}}}",
+    )
+    project.write(play, "site.yml")
+    assert "site.yml:7: 'reset_connection' has made no new" in project.apply(status=1).stderr
+    project.apply()
+    said = fleet.file("node1", "srv/deploy/said").read_text()
+    assert said.startswith(f"deploy in /srv/deploy by {python}")
+    project.edit("remote_user: deploy", "remote_user: root", "site.yml")
+    assert "not as the remote user 'root'" in project.apply(status=1).stderr
+
+
+@pytest.mark.parametrize("together", ["false", "true"])
+def test_a_new_node_runs_a_playbook_again_only_if_that_reads_the_others(project, together):
+    reads = {
+        "attribute": "{{ item.groups | default(0) }}",
+        "groups": "{{ dict(groups) }}",
+        "hostvars": "{{ hostvars }}",
+    }
+    for name, text in reads.items():
+        project.write(f"- {{user: {{name: a, groups: '{text}'}}, tags: never}}", f"{name}.yml")
+    path = f"{program('ansible', 'ansible-playbook').parent}:/usr/bin:/bin"
+    project.tasks(
+        "\n".join(
+            f"{name}: {{role: app, env: {{PATH: '{path}'}}, ansible:"
+            f" {{tasks: {name}.yml, gather_facts: false, together: {together}}}}}"
+            for name in reads
+        ),
+        "name: test\nroles: {app: {nodes: {local: 1}}, more: {nodes: {local: 1}, data: {x: 1}}}",
+    )
+    project.apply()
+    project.edit("x: 1", "x: 2")
+    assert {task for task, _ in project.plan()} == {"hostvars"}
+    project.edit("{local: 1}, data", "{local: 2}, data")
+    assert {task for task, _ in project.plan()} == {"groups", "hostvars"}
+
+
+def test_an_encrypted_file_may_read_the_groups(project):
+    vault = program("ansible", "ansible-vault")
+    project.write("sesame", ".vault")
+    project.write("peers: '{{ groups.all | join }}'", "peers.yml")
+    words = [vault, "encrypt", "peers.yml", "--vault-password-file=.vault"]
+    subprocess.run(words, cwd=project.path, capture_output=True, input=b"", check=True)
+    project.tasks(
+        f"""
+        site:
+          only: primary
+          env: {{PATH: "{vault.parent}:/usr/bin:/bin"}}
+          ansible:
+            vault_password: sesame
+            gather_facts: false
+            tasks: [{{include_vars: peers.yml}}, {{raw: "echo {{{{ peers }}}} > RECORD"}}]
+        """
+    )
+    project.apply()
+    assert project.record() == ["app1app2"]
+
+
+@pytest.mark.state_file
+def test_what_the_first_release_has_run_stays_done_until_it_is_edited(project):
+    arguments = restore(project, "format-3/playbooks")
+    assert "'together: false'" in project.run("plan", *arguments, status=2).stderr
+    project.edit("migrate.yml}", "migrate.yml, together: false}")
+    assert (planned(project, *arguments), activity(project, *arguments)) == (([], 7), [])
+    assert project.plan() == {}
+    project.edit("groups.db", "groups.production", "templates/peers.j2")
+    assert {task for task, _ in project.plan()} == {"peers"}
+    project.edit("http", "www", "inventory/group_vars/db.yml")
+    assert len(project.plan()) == 7

@@ -49,6 +49,10 @@ class Provenance(Struct, frozen=True):
     layout: Layout = Layout.of((), {})  # of the whole inventory
     source: Path | None = None  # the inventory's file or directory
     values: dict[str, Any] = {}  # of the variables, before the cluster file adds to them
+    # Those that plain data cannot hold, marked as `_runner/hooks/ansible_yaml.py` takes them.
+    exact: dict[str, Any] = {}
+    # Those that are maps and outrank another map, each with whether all such are in `*_vars` files.
+    outranking: dict[str, bool] = {}
     becomes: bool = False  # the node's `sudo` stands for the inventory's `ansible_become`
 
 

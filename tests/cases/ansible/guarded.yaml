@@ -60,3 +60,11 @@ a first choice that nothing names:
     tasks:
       - raw: echo {{ item | basename }} >> {{ record }}
         with_first_found: ["{{ 'laiceps' | reverse }}.txt", usual.txt]
+
+a variable that only another host is given:
+  at: site.yml:5
+  says: "'leads' of other hosts would be missing"
+  play: |
+    tasks:
+      - {set_fact: {leads: true}, when: inventory_hostname == 'oslo'}
+      - raw: echo {{ groups.db | map('extract', hostvars) | selectattr('leads', 'defined') | list | length }} >> {{ record }}

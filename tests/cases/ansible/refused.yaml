@@ -192,3 +192,28 @@ a glob in a directory that only a run can tell:
     tasks:
       - raw: echo {{ item | basename }} >> {{ record }}
         with_fileglob: "{{ 'd.fnoc' | reverse }}/*.conf"
+a mode that shipping does not keep:
+  at: site.yml:3
+  says: "the mode of 'files/tls/key', 0600"
+  files: {files/tls/key: secret, files/tls/certificate: public}
+  modes: {files/tls/key: 0600}
+  play: "tasks: [{copy: {src: tls, dest: '{{ record }}', mode: preserve}}]"
+maps that are merged:
+  at: ansible.cfg:2
+  says: "the inventory's values of 'app'"
+  files:
+    ansible.cfg: "[defaults]\nhash_behaviour = merge\n"
+    hosts: "[db]\noslo app=\"{'b': 2}\"\n[db:vars]\napp={'a': 1}\n"
+  play: "tasks: [{raw: 'echo {{ app }}'}]"
+reboot:
+  at: site.yml:3
+  says: formup's own 'reboot'
+  files: {hosts: "[db]\noslo\n"}
+  play: "tasks: [{reboot: {}, when: is_due}]"
+a test of the connection:
+  at: site.yml:3
+  says: "'ansible_connection' would be 'local'"
+  files: {hosts: "[db]\noslo\n"}
+  play: |
+    tasks: [{raw: "true", when: "ansible_connection | default('ssh') != 'local'"},
+            {raw: "true", when: "ansible_connection not in ['docker', 'podman']"}]

@@ -12,7 +12,7 @@ the inventory is as Ansible has it:
       [zone]
       bergen
       [acme]
-      bergen
+      bergen weights="{1: 'one'}"
       [acme:vars]
       ansible_group_priority=5
       [production:children]
@@ -25,6 +25,9 @@ the inventory is as Ansible has it:
       key: "{{ lookup('password', inventory_dir + '/credentials/db') }}"
       peer_name: "db-{{ inventory_hostname }}"
       rank: from-the-inventory
+      ports: {80: http, yes: on}
+      since: 2020-01-02
+      mixed: {raw: !unsafe "{{ kept }}", cooked: "{{ inventory_hostname }}"}
     inventory/credentials/db: only-an-example
     group_vars/production.yml: "size: from-production"
     group_vars/db.yml: "{size: from-db, rank: from-the-playbook}"
@@ -43,6 +46,8 @@ the inventory is as Ansible has it:
               {{ leads | default(false) }} {{ size }} {{ tie | default('-') }} {{ key }}
               {{ hostvars.bergen.peer_name }} {{ hostvars[groups.db[0]].rank }}
               {{ groups.db | map('extract', hostvars, 'size') | list }}
+              {{ ports }} {{ since.year }} {{ mixed }} {{ hostvars.bergen.weights }}
+              {{ hostvars.web1.ansible_host | default('unset') }} {{ ansible_host }}
               {{ query('inventory_hostnames', 'all:!db') }}" >> {{ record }}
   nodes: inventory/hosts
   task: {role: db}
@@ -107,6 +112,9 @@ what concerns no other host is allowed:
       token: "{{ lookup('env', 'TOKEN') }}"
       unused: "{{ ansible_play_hosts }}"
     roles/base/tasks/main.yml: "- raw: echo {{ token }} >> {{ record }}"
+    ansible.cfg: "[defaults]\nhash_behaviour = merge\n[tags]\nskip = slow\n"
+    group_vars/all.yml: "app: {a: 1}"
+    group_vars/db.yml: "app: {b: 2}"
     roles/base/tasks/upgrade.yml: "- {raw: 'true', run_once: true}"
     site.yml: |
       - hosts: all
@@ -126,6 +134,8 @@ what concerns no other host is allowed:
           - raw: echo {{ hostvars[inventory_hostname].said.rc }} {{ hostvars.bergen.size }} >> {{ record }}
             delegate_to: "{{ inventory_hostname }}"
           - {raw: "echo migrated >> {{ record }}", run_once: true, tags: migrate}
+          - {raw: "echo slow >> {{ record }}", run_once: true, tags: slow}
+          - {assert: {that: app.a + app.b == 3}, delegate_to: localhost}
           - {raw: "echo never >> {{ record }}", delegate_to: web1, tags: never}
           - {raw: "echo off >> {{ record }}", delegate_to: "{{ elsewhere }}", when: elsewhere != 'web1'}
           - {debug: {msg: "{% raw %}{{ lookup('pipe', 'id') }}{% endraw %}"}, run_once: true}

@@ -2,23 +2,22 @@
 
 import functools
 import os
-import re
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from formup._actions.ansible.files import find_files
-from formup._actions.ansible.inventory import View, node_inventory
-from formup._actions.ansible.own_files import OWN_VARS, searchable, without_others
+from formup._actions.ansible.inventory import node_inventory
+from formup._actions.ansible.own_files import OWN_VARS, without_others
 from formup._actions.ansible.refusals import Refusals
 from formup._actions.ansible.schema import ANSIBLE
 from formup._actions.ansible.together import TogetherAction
+from formup._actions.ansible.view import View
 from formup._actions.base import ActionContext, TaskAction, WorkBuilder
 from formup._actions.tool import TOOL_MEANING, ToolAction, plain_inputs, tag_options
-from formup._inventory.ansible.patterns import has_subscript
 from formup._inventory.nodes import Member
 from formup._model.secrecy import secret
-from formup._model.values import Value, as_text
+from formup._model.values import Value
 from formup._model.work import FileBundle
 from formup._source.common_shapes import PATH
 from formup._source.settings import ShippedSecrets
@@ -27,12 +26,6 @@ from formup._source.tree import Items, Scalar
 
 if TYPE_CHECKING:
     from formup._actions.ansible.former import FormerWork
-
-# They are searched for in whole files, since a plug-in's code may read these too.
-_HOSTVARS = re.compile(rb"\bhostvars\b")
-_GROUPS = re.compile(
-    rb"""\bgroups *[\[.|}]|\bin groups\b|[\[(]['"]groups['"]|inventory_hostnames"""
-)
 
 
 class AnsibleAction(ToolAction):
@@ -65,14 +58,7 @@ class AnsibleAction(ToolAction):
             ShippedSecrets(own_vars),
         )
         expressions.folder.has_secrets |= self._secrets.are_likely
-        contents = [searchable(entry) for entry in files.bundle.entries]
-        terms = (term for play in files.outline.plays for term in play.terms or ())
-        self._view = View(
-            has_hosts="groups" in files.outline.names
-            or any(map(_GROUPS.search, contents))
-            or any(map(has_subscript, terms)),
-            has_data=any(map(_HOSTVARS.search, contents)),
-        )
+        self._view = View.of(files)
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         """Return the hook's arguments, with an inventory for this node.
@@ -80,7 +66,7 @@ class AnsibleAction(ToolAction):
         Other nodes are left out unless they are read, or each new one would be a change.
         """
         member, outline = builder.member, self._files.outline
-        view, layout = self._view_of(member), self._context.inventory.layout
+        view, layout = self._view.widened_for([member]), self._context.inventory.layout
         inventory = node_inventory(member, builder.members, layout, view)
         bundle = self._files.bundle if view.has_data else self._bundle_of(member)
         builder.add_bundle("files", bundle)
@@ -89,8 +75,7 @@ class AnsibleAction(ToolAction):
         builder.add_secrets(self._secrets.under(member.secrecy))
         if builder.is_from_earlier_release:
             self._former.add_fingerprints(builder)
-        may_read_hosts = outline.is_partial or any(play.terms is None for play in outline.plays)
-        if may_read_hosts and not view.has_hosts:
+        if outline.may_read_groups and not view.has_hosts:
             inventory = node_inventory(
                 member, builder.members, layout, replace(view, has_hosts=True)
             )
@@ -104,12 +89,6 @@ class AnsibleAction(ToolAction):
                 builder.add_fingerprint("vault_password", secret(password.data))
                 arguments["vault_password"] = password.data
         return arguments | self._settings | dict(inventory.data)
-
-    def _view_of(self, member: Member) -> View:
-        """Return what a node must know of the others, which its own data may read too."""
-        data = as_text(member.data).encode()
-        has_data = self._view.has_data or bool(_HOSTVARS.search(data))
-        return View(has_data or self._view.has_hosts or bool(_GROUPS.search(data)), has_data)
 
     def _bundle_of(self, member: Member) -> FileBundle:
         if not self._has_own_files:

@@ -32,6 +32,9 @@ class AnsibleConfig:
             place = Place(self._source, getattr(error, "lineno", 1))
             raise InputError("this is not a valid ansible.cfg", "correct it", place) from None
         self._defaults = parser["defaults"]
+        # Ansible adds these to those of its command line.
+        self.tags = parser.get("tags", "run", fallback="")
+        self.skip_tags = parser.get("tags", "skip", fallback="")
 
     def setting(self, key: str) -> Scalar | None:
         """Return a setting under `[defaults]`, with its line."""

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from msgspec import Struct
 
 from formup._actions.ansible.config import AnsibleConfig
+from formup._actions.ansible.locations import absolute
 from formup._actions.ansible.outline import ANY, Outline, Play, Scope, Step
 from formup._actions.ansible.syntax import is_templated, maps_in, scalars_in, truth
 from formup._inventory.ansible import patterns
@@ -107,7 +108,7 @@ class Comparison:
             yield Difference(rule, place, word)
 
     def _of_play(self, play: Play, steps: list[Step]) -> Iterator[Difference]:
-        hosts, get, setting = self.hosts[play], play.written.get, self._run.config.setting
+        hosts, get = self.hosts[play], play.written.get
         if not any(step.scope.play is play for step in steps):
             return
         found: list[tuple[str, Tree | None, str]] = []
@@ -117,19 +118,39 @@ class Comparison:
                 found.append(("localhost", play.hosts, local[0]))
         if _is_below(first := next(scalars_in(get("serial")), None), len(hosts)):
             found.append(("serial", first, ""))
-        if _text(forks := setting("forks")) == "1":
-            found.append(("throttle", forks, "forks"))
         if _text(get("order")) not in ("", "inventory"):
             found.append(("order", get("order"), ""))
         if _text(get("max_fail_percentage")).rstrip("%") not in ("", "100"):
             found.append(("failures", get("max_fail_percentage"), "max_fail_percentage"))
-        if not get("any_errors_fatal") and truth(setting("any_errors_fatal")):
-            found.append(("failures", setting("any_errors_fatal"), "any_errors_fatal"))
+        found += self._of_settings(play)
         for prompt in maps_in(get("vars_prompt")):
             if _text(prompt.get("name")) not in self._run.inputs:
                 found.append(("prompt", prompt, "vars_prompt"))
         for rule, given, word in found:
             yield from self._if_it_applies(rule, given.place, hosts, word) if given else ()
+
+    def _of_settings(self, play: Play) -> Iterator[tuple[str, Tree | None, str]]:
+        setting = self._run.config.setting
+        if _text(forks := setting("forks")) == "1":
+            yield "throttle", forks, "forks"
+        if not play.written.get("any_errors_fatal") and truth(setting("any_errors_fatal")):
+            yield "failures", setting("any_errors_fatal"), "any_errors_fatal"
+        if _text(merge := setting("hash_behaviour")) == "merge":
+            yield from (("merge", merge, name) for name in self._unmerged(play)[:1])
+
+    def _unmerged(self, play: Play) -> list[str]:
+        """Return the inventory's maps of which a node would get only the value that wins.
+
+        Files of variables that are also beside the playbook reach the node as they are.
+        """
+        origins = (self._run.nodes[host].provenance for host in self.hosts[play])
+        return sorted(
+            name
+            for each in origins
+            if each and each.file
+            for name, is_from_files in each.outranking.items()
+            if not (is_from_files and absolute(each.file).parent == play.directory)
+        )
 
     def _of_task(self, step: Step) -> Iterator[Difference]:
         task, hosts, keywords = step.task, self._hosts(step.scope), dict(step.scope.keywords)
@@ -160,6 +181,8 @@ class Comparison:
             yield "failures", keywords["any_errors_fatal"].place, "any_errors_fatal"
         if _is_below(keywords.get("throttle"), len(hosts)):
             yield "throttle", keywords["throttle"].place, "throttle"
+        if task.module in rules.UNCONNECTED and not task.written.get("delegate_facts"):
+            return
         if _text(keywords.get("connection")).rpartition(".")[2] == "local":
             yield "connection", keywords["connection"].place, ""
         if "local_action" in task.written.pairs:
@@ -221,8 +244,10 @@ class Comparison:
             "file_test": outline.file_tests,
             "outside_file": outline.outside_files,
             "own_write": outline.own_writes,
+            "preserve": outline.lost_modes,
             "play_hosts": outline.play_hosts,
             "connection": [m for m in outline.connections if m.name.rpartition(".")[2] == "local"],
+            "connection_test": outline.connection_tests,
             "hostvars": [m for m in outline.foreign_variables if self._comes_from_the_run(m.name)],
         }
         for rule, found in mentions.items():

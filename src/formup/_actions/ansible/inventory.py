@@ -3,22 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
+from formup._actions.ansible.view import View
 from formup._inventory.layout import ALL, UNGROUPED, Group, Layout
 from formup._inventory.nodes import Member, Provenance
 from formup._model.values import Value
 
 # A task that is delegated to another host must not be led back to this one.
 _NEVER_A_GROUPS = ("ansible_host", "ansible_connection")
-
-
-class View(Struct, frozen=True):
-    """How much a node is told of the others. With less, a new node is no change for it."""
-
-    has_hosts: bool  # their names and groups
-    has_data: bool
 
 
 def node_inventory(
@@ -55,8 +48,7 @@ def _inventory(
     What Ansible would make of the rest by itself is left out.
     """
     hosts: dict[str, Any] = {
-        name: {"ansible_host": members[name].address} if name in members else {}
-        for name in layout.hosts
+        name: _address(members[name]) if name in members else {} for name in layout.hosts
     }
     inline: dict[str, Any] = {}
     beside: dict[str, Any] = {}
@@ -84,10 +76,9 @@ def _spread(member: Member, inline: dict[str, Any], beside: dict[str, Any]) -> d
     Return those that are the host's own.
     """
     provenance = member.provenance or Provenance()
-    own: dict[str, Any] = {"ansible_host": member.address}
+    own: dict[str, Any] = _address(member)
     beside |= provenance.vaults
-    for name, datum in member.data.items():
-        value = {"__ansible_unsafe": datum} if name in provenance.unsafe else datum
+    for name, value in marked_data(member).items():
         group, is_from_file = provenance.groups.get(name, ("", False))
         if group and name not in _NEVER_A_GROUPS:
             home = f"group_vars/{group}/formup.yml" if is_from_file else group
@@ -96,3 +87,21 @@ def _spread(member: Member, inline: dict[str, Any], beside: dict[str, Any]) -> d
                 continue
         own[name] = value
     return own
+
+
+def marked_data(member: Member) -> dict[str, Any]:
+    """Return a node's data, with marks on what its inventory has said and plain data cannot."""
+    provenance, data = member.provenance or Provenance(), dict(member.data)
+    for name in data.keys() & provenance.exact.keys():
+        if data[name] == provenance.values[name]:  # The cluster file may have changed it.
+            data[name] = provenance.exact[name]
+        elif name in provenance.unsafe:
+            data[name] = {"__ansible_unsafe": data[name]}
+    return data
+
+
+def _address(member: Member) -> dict[str, Any]:
+    """Return `ansible_host`, unless the node is from an inventory and has only the default."""
+    default = "127.0.0.1" if member.node.transport == "local" else member.node.name
+    is_unset = member.provenance and member.address == default
+    return {} if is_unset else {"ansible_host": member.address}

@@ -2,7 +2,9 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -27,6 +29,7 @@ _READERS: dict[str, tuple[str, tuple[str, ...]]] = {
 _WRITERS = re.compile(r"assemble|copy|get_url|(block|line)infile|ini_file|openss[hl]_\w+|template")
 _COMMANDS = ("command", "shell", "raw", "script")
 _WITHOUT_FILES = ("assert", "debug", "fail", "set_fact", "set_stats")
+_SHIPPED_MODES = (0o644, 0o755)
 _REDIRECTION = re.compile(r""">>? *['"]?([^\s'";&|]+)""")
 _IN_PROJECT = re.compile(rf"""{HERE}[^{HERE}]*{HERE}/[^\s'";&|]+""")
 
@@ -72,12 +75,23 @@ class ModuleFiles:
                 [each.text for each in words_of(given)[:1]]
             )
             name = [re.sub(rf"^({HERE}.*{HERE})?(\S*).*", r"\1\2", each) for each in commands]
+        modes = self._references.values(site).texts(written(task.argument("mode")))
         for each in self.read(name, kind, site):
             found = self._references.found[each]
+            if "preserve" in modes and scope.is_certain:
+                self._note_lost_modes(found, site)
             if kind == "templates" and not found and each.scope.is_certain:
                 self._outline.note_missing("file", Mention(each.name, each.place, each.scope))
             for tree in map(self._locations.tree, found) if kind == "vars" else ():
                 self._outline.fact_names.update(tree.pairs if isinstance(tree, Pairs) else ())
+
+    def _note_lost_modes(self, sources: list[Path], site: Site) -> None:
+        for source in sources:
+            inside = (source / name for name in self._locations.files_under(source))
+            for path in filter(Path.is_file, (source, *inside)):
+                if (mode := stat.S_IMODE(path.stat().st_mode)) not in _SHIPPED_MODES:
+                    shown = f"'{os.path.relpath(path, site.scope.top)}', {mode:04o}"
+                    self._outline.lost_modes.append(Mention(shown, site.place, site.scope))
 
     def _other_files(self, task: Task, texts: list[str], site: Site) -> None:
         """Find what a task writes, and what any argument names by way of `playbook_dir`."""

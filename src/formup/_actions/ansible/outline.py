@@ -20,6 +20,7 @@ class Play(Struct, eq=False):
     written: Pairs
     hosts: Scalar
     terms: list[str] | None
+    directory: Path  # its playbook's
 
 
 class Scope(Struct, frozen=True):
@@ -70,9 +71,11 @@ class Outline(Struct):
     file_tests: list[Mention] = []  # tests and filters that look at the controller's disk
     outside_files: list[Mention] = []  # those that are read by an absolute path
     own_writes: list[Mention] = []  # files that a task writes into the project
+    lost_modes: list[Mention] = []  # files whose mode a task is to preserve, and shipping does not
     play_hosts: list[Mention] = []  # variables such as `ansible_play_hosts`
     foreign_variables: list[Mention] = []  # those that are read of other hosts
     connections: list[Mention] = []  # values that the playbook gives `ansible_connection`
+    connection_tests: list[Mention] = []  # where it asks whether that is `local` or `ssh`
     names: set[str] = set()  # every word in an expression
     result_names: set[str] = set()  # those under `register`
     fact_names: set[str] = set()  # the other variables that tasks give a host
@@ -81,7 +84,14 @@ class Outline(Struct):
     fetched_into: set[str] = set()  # the directories in which `fetch` makes one for each host
     missing: dict[tuple[str, str], Place] = {}  # what the project lacks, by its noun and name
     own_lookups: set[str] = set()  # the project's own plug-ins
-    is_partial: bool = False  # it uses a role, a playbook or variables that cannot be read here
+    is_partial: bool = False  # it uses a role or a playbook that cannot be read here
+    has_unread_variables: bool = False  # a file of them is encrypted
+
+    @property
+    def may_read_groups(self) -> bool:
+        """Whether the playbook may turn out to need all hosts' names, though no file shows it."""
+        is_open = self.is_partial or self.has_unread_variables or "groups" in self.names
+        return is_open or any(play.terms is None for play in self.plays)
 
     def note_missing(self, noun: str, mention: Mention) -> None:
         """Note a name that the project lacks, unless it is a role's own business or the node's."""

@@ -116,7 +116,7 @@ class PlaybookSearch:
         texts = [text for choice in choices for text in choice]
         is_known = all(len(choice) == 1 for choice in choices) and ANY not in "".join(texts)
         shown = Scalar(", ".join(each.text for each in scalars_in(hosts)), hosts.place)
-        play = Play(entry, shown, split_pattern(texts) if is_known else None)
+        play = Play(entry, shown, split_pattern(texts) if is_known else None, scope.top)
         self.outline.plays.append(play)
         scope = self._inherit(entry, replace(scope, play=play))
         for name in scalars_in(entry.get("vars_files")):

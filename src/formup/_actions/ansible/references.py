@@ -112,6 +112,7 @@ class References:
         self.found = {each: paths for s in self._searches for each, paths in s.found.items()}
         self._outline.names = variables.reached_from(self._outline.names)
         self._outline.defined_names.update(variables.definitions)
+        self._outline.has_unread_variables = variables.has_unread
 
     def _follow_variables(self) -> None:
         """Look into the values of the variables that are named, as seen from where they are."""
@@ -194,6 +195,8 @@ class References:
                 _mention(outline.file_tests, f"is {name}", site)
             case nodes.Filter(name=name) if name.rpartition(".")[2] == "fileglob":
                 _mention(outline.file_tests, f"| {name}", site)
+            case nodes.Compare() if _tells_local_from_ssh(node):
+                _mention(outline.connection_tests, "", site)
             case nodes.Include() | nodes.Import() | nodes.FromImport() | nodes.Extends():
                 self.later(self._included, node.template, site)
         for key in _keys_of_other_hosts(node):
@@ -287,6 +290,14 @@ def _keys_of_other_hosts(node: nodes.Node) -> Iterator[nodes.Node | str]:
             yield key
         case nodes.Filter(name="extract", args=[nodes.Name(name="hostvars"), key, *_]):
             yield key
+
+
+def _tells_local_from_ssh(comparison: nodes.Compare) -> bool:
+    """Return whether `ansible_connection` is compared with just one of those two."""
+    names = {each.name for each in comparison.find_all(nodes.Name)}
+    constants = (each for operand in comparison.ops for each in operand.find_all(nodes.Const))
+    kinds = {each.value for each in constants} & {"local", "ssh"}
+    return "ansible_connection" in names and len(kinds) == 1
 
 
 def _is_other_host(node: nodes.Node) -> bool:

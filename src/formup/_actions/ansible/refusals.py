@@ -30,7 +30,13 @@ class Refusals:
             self._nodes = builder.task_nodes
             self._judge(builder)
         builder.refuse(*self._mistakes)
-        return self._terms | {"is_controller": builder.member.node.transport == "local"}
+        node = builder.member.node
+        is_controller = node.transport == "local"
+        return self._terms | {
+            "is_controller": is_controller,
+            "login": node.ssh.user,
+            "is_like_login": not (is_controller or "together" in self._fields),
+        }
 
     def _judge(self, builder: WorkBuilder) -> None:
         outline = self._files.outline
@@ -39,8 +45,8 @@ class Refusals:
             layout=self._context.inventory.layout,
             config=self._files.settings,
             inputs=self._context.inputs,
-            tags=self._tags("tags"),
-            skip_tags=self._tags("skip_tags"),
+            tags=self._tags("tags", self._files.settings.tags),
+            skip_tags=self._tags("skip_tags", self._files.settings.skip_tags),
         )
         comparison = Comparison(outline, run)
         self._mistakes = self._reported(comparison) if self._is_strict else []
@@ -56,12 +62,13 @@ class Refusals:
             "has_play": any(plays.values()),
             "implicit_hosts": comparison.implicit_hosts,
             "own_lookups": sorted(outline.own_lookups),
+            "set_names": sorted(outline.fact_names | outline.result_names),
             "left_out": self._files.left_out,
         }
 
-    def _tags(self, key: str) -> frozenset[str]:
-        given = self._fields.get(key, ())
-        return frozenset(tag.strip() for each in given for tag in each.text.split(","))
+    def _tags(self, key: str, configured: str) -> frozenset[str]:
+        given = (configured, *(each.text for each in self._fields.get(key, ())))
+        return frozenset(tag.strip() for each in given for tag in each.split(",")) - {""}
 
     def _reported(self, comparison: Comparison) -> list[Diagnostic]:
         """Return the differences as mistakes. Of a great many, a few stand for the rest."""

@@ -4,30 +4,27 @@ Where the nodes come from an Ansible inventory, Ansible reads those very files, 
 they always do. A second inventory adds what only the cluster file has.
 """
 
-import re
 from pathlib import Path
 from typing import Any
 
+from formup._actions.ansible.inventory import marked_data
+from formup._actions.ansible.view import View
 from formup._actions.base import ActionContext, WorkBuilder
-from formup._inventory.layout import ALL, UNGROUPED, Group
+from formup._inventory.ansible.patterns import LOCALHOST
+from formup._inventory.layout import UNGROUPED, Group
 from formup._inventory.nodes import Member
-from formup._model.values import Value, as_text
-from formup._model.work import FileBundle, FileEntry
+from formup._model.values import Value
+from formup._model.work import FileBundle
 from formup._source.bundles import BundlePacker
-
-# Ansible takes a host of one of these names for the controller.
-_CONTROLLER = ("localhost", "127.0.0.1", "::1")
-_OTHER_HOSTS = re.compile(r"\b(groups|hostvars|inventory_hostnames)\b|\bhosts: *\S+\[")
-_LARGEST_TEXT = 1 << 20
 
 
 class SharedInventory:
     """What Ansible is told of all of a stack's nodes, for one task."""
 
-    def __init__(self, context: ActionContext, files: FileBundle) -> None:
-        """The playbook's `files` tell whether it may look at nodes that the task does not have."""
+    def __init__(self, context: ActionContext, view: View) -> None:
+        """The `view` tells how much the playbook reads of nodes that the task does not have."""
         self._context = context
-        self._reads_others = any(_OTHER_HOSTS.search(_text(entry)) for entry in files.entries)
+        self._view = view
         self._layout = context.inventory.layout
         members = context.inventory.members.values()
         source = next((each.provenance.source for each in members if each.provenance), None)
@@ -40,10 +37,9 @@ class SharedInventory:
         hosts = {name: self._added(members[name]) for name in self._layout.hosts if name in members}
         groups = {name: _as_yaml(group) for name, group in self._layout.groups.items()}
         del groups[UNGROUPED]
-        groups[ALL]["children"].pop(UNGROUPED)
-        groups[ALL]["hosts"] = hosts
         return {
-            "added": groups,
+            # Under `all`, the hosts would change its order. This group they leave again.
+            "added": {UNGROUPED: {"hosts": hosts}} | groups,
             "hosts": self._layout.hosts if self.source else list(hosts),
             "nodes": {n: _login(each) for n, each in members.items() if not _is_controller(each)},
         }
@@ -51,13 +47,13 @@ class SharedInventory:
     def as_read(self, builder: WorkBuilder) -> Value:
         """Return as much of the inventory as can make a difference to the playbook."""
         members = builder.members
-        own = (as_text(members[name].data) for name in builder.nodes)
-        has_all = self._reads_others or any(map(_OTHER_HOSTS.search, own))
-        names = [n for n in self._layout.hosts if n in (members if has_all else builder.nodes)]
-        data = {name: members[name].judged_data() for name in names}
+        view = self._view.widened_for(members[name] for name in builder.nodes)
+        told = members if view.has_hosts else builder.nodes
+        names = [name for name in self._layout.hosts if name in told]
+        data = {n: members[n].judged_data() for n in names if view.has_data or n in builder.nodes}
         layout = self._layout
-        hosts_of = {name: [h for h in layout.members(name) if h in data] for name in layout.groups}
-        shown = {name for name, hosts in hosts_of.items() if hosts or has_all}
+        hosts_of = {name: [h for h in layout.members(name) if h in told] for name in layout.groups}
+        shown = {name for name, hosts in hosts_of.items() if hosts or view.has_hosts}
         groups = {
             name: [
                 hosts_of[name],
@@ -69,7 +65,7 @@ class SharedInventory:
         }
 
         def whole(variables: dict[str, Any]) -> dict[str, Any]:
-            hosts = {name: [members[name].address, variables[name]] for name in names}
+            hosts = {name: [members[name].address, variables.get(name)] for name in names}
             return {"hosts": hosts, "groups": groups}
 
         return Value(
@@ -104,16 +100,7 @@ class SharedInventory:
         login |= {"ansible_ssh_private_key_file": ssh.key, "ansible_host": member.address}
         if _is_controller(member):
             login["ansible_connection"] = "local"
-        unsafe = provenance.unsafe if provenance else ()
-        data = {k: {"__ansible_unsafe": v} if k in unsafe else v for k, v in member.data.items()}
-        return {name: value for name, value in login.items() if value} | data | own
-
-
-def _text(entry: FileEntry) -> str:
-    if entry.kind != "file" or entry.size > _LARGEST_TEXT:
-        return ""
-    data = Path(entry.path).read_bytes() if entry.data is None else entry.data
-    return data.decode(errors="replace")
+        return {name: value for name, value in login.items() if value} | marked_data(member) | own
 
 
 def _as_yaml(group: Group) -> dict[str, Any]:
@@ -126,7 +113,7 @@ def _as_yaml(group: Group) -> dict[str, Any]:
 
 
 def _is_controller(member: Member) -> bool:
-    return member.node.transport == "local" and member.node.name in _CONTROLLER
+    return member.node.transport == "local" and member.node.name in LOCALHOST
 
 
 def _login(member: Member) -> dict[str, Any]:

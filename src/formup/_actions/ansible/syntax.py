@@ -22,7 +22,8 @@ _NAMED = re.compile(r"(\w+)=(.*)", re.DOTALL)
 _CODE = re.compile(r"\{#.*?#\}|(\{\{.*?\}\}|\{%.*?%\})", re.DOTALL)
 FILE_TESTS = "exists|link_exists|(is_)?(file|dir|directory|link|mount|same_file)"
 _TELLING = re.compile(
-    r"\b(lookup|query|q) *\(|hostvars|play_hosts|play_batch|(current|failed)_hosts|\bfileglob\b"
+    r"\b(lookup|query|q) *\(|hostvars|play_hosts|ansible_connection|play_batch"
+    r"|(current|failed)_hosts|\bfileglob\b"
     rf"|\{{%[-+]? *(include|import|from|extends)\b|\bis +(not +)?[\w.]*({FILE_TESTS})\b"
 )
 # It counts as a word of each expression that may name a file or another host. Parsing is slow, and

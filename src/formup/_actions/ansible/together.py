@@ -6,6 +6,7 @@ from typing import Any
 
 from formup._actions.ansible.files import find_files
 from formup._actions.ansible.shared_inventory import SharedInventory
+from formup._actions.ansible.view import View
 from formup._actions.base import ActionContext, TaskAction, WorkBuilder
 from formup._actions.tool import plain_inputs, tag_options
 from formup._model.secrecy import secret
@@ -33,7 +34,7 @@ class TogetherAction(TaskAction):
         password = fields.get("vault_password")
         self.expressions = [expressions.text(password)] if password else []
         self._files = files = find_files(fields, context, together=True)
-        self._inventory = SharedInventory(context, files.bundle)
+        self._inventory = SharedInventory(context, View.of(files))
         variables = [entry for entry in files.bundle.entries if "_vars/" in entry.relative]
         self._secrets = ShippedSecrets(variables)
         folder.has_secrets |= self._secrets.are_likely

@@ -7,7 +7,7 @@ import shlex
 import warnings
 from typing import Any
 
-from formup._inventory.ansible.model import AnsibleInventory, Variable
+from formup._inventory.ansible.model import AnsibleInventory, Variable, marked_map
 from formup._model.diagnostics import Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
 from formup._source.collecting import collecting
@@ -68,13 +68,21 @@ def _assignments(words: list[str], place: Place) -> dict[str, Variable]:
     if not all(name and equals for name, equals, _ in pairs):
         remedy = "write NAME=VALUE; on a host's line, put quotes around a value with spaces"
         raise InputError("a variable on this line has no name or no value", remedy)
-    return {name.strip(): Variable(_literal(text.strip()), place) for name, _, text in pairs}
+    return {name.strip(): _variable(text.strip(), place) for name, _, text in pairs}
 
 
-def _literal(text: str) -> Any:
-    """Return a value as Python reads it, so `True` is a boolean, and `true` is text."""
+def _variable(text: str, place: Place) -> Variable:
+    """Read a value as Python does, so `True` is a boolean, and `true` is text."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return json.loads(json.dumps(ast.literal_eval(text), allow_nan=False))
+            literal = ast.literal_eval(text)
+        value, exact = json.loads(json.dumps(literal, allow_nan=False)), _exact(literal)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return text
+        return Variable(text, place)
+    return Variable(value, place, exact=None if exact == value else exact)
+
+
+def _exact(literal: Any) -> Any:
+    if isinstance(literal, dict):
+        return marked_map((key, _exact(item)) for key, item in literal.items())
+    return list(map(_exact, literal)) if isinstance(literal, list | tuple) else literal

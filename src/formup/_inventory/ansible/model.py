@@ -1,6 +1,7 @@
 """Hosts, groups and their variables, and which variable wins."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,6 +26,7 @@ class Variable(Struct, frozen=True):
     value: Any  # an encrypted one is {"__ansible_vault": TEXT}
     place: Place
     is_unsafe: bool = False  # Ansible's word: it is never to be templated
+    exact: Any = None  # the value with marks, if it holds a date, a typed key or an unsafe part
 
 
 Variables: TypeAlias = dict[str, Variable]
@@ -138,6 +140,8 @@ class AnsibleInventory:
             file=self.hosts[name].file,
             layout=layout,
             values={key: variable.value for key, variable in variables.items()},
+            exact={key: each.exact for key, each in variables.items() if each.exact is not None},
+            outranking=_outranking(entities.values(), variables),
         )
 
     def _depths(self) -> dict[str, int]:
@@ -150,3 +154,22 @@ class AnsibleInventory:
         for name in dependency_order(edges, "groups contain each other", "remove one of these"):
             depths[name] = max((depths[parent] + 1 for parent in edges[name]), default=0)
         return depths
+
+
+def marked_map(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """Return a map for `Variable.exact`. JSON has only texts as keys, so others need a mark."""
+    entries = dict(pairs)
+    is_plain = all(isinstance(key, str) for key in entries)
+    return entries if is_plain else {"__ansible_pairs": list(map(list, entries.items()))}
+
+
+def _outranking(entities: Iterable[Entity], winners: Variables) -> dict[str, bool]:
+    """Return `Provenance.outranking`, given a host with its groups, and the variables that win."""
+    found: dict[str, bool] = {}
+    for entity in entities:
+        for layer in (entity.inline, entity.from_files):
+            for name, each in layer.items():
+                winner = winners.get(name, each)
+                if winner is not each and {type(winner.value), type(each.value)} == {dict}:
+                    found[name] = found.get(name, True) and layer is entity.from_files
+    return found

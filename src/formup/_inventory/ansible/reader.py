@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from formup._inventory.ansible.ini import read_ini
-from formup._inventory.ansible.model import TAGS, AnsibleInventory, Entity, Variable, Variables
+from formup._inventory.ansible.model import (
+    TAGS,
+    AnsibleInventory,
+    Entity,
+    Variable,
+    Variables,
+    marked_map,
+)
 from formup._model.diagnostics import Diagnostics, Place, Source, suggest
 from formup._model.errors import InputError
 from formup._model.secrecy import may_hold_secret
@@ -21,6 +28,7 @@ VAULT = "__ansible_vault"
 
 _VAULT_HEADER = "$ANSIBLE_VAULT;"
 _IGNORED = re.compile(r"\..*|.*(~|\.(orig|bak|swp|cfg|retry|md|txt|rst|pyc|rpm))|(host|group)_vars")
+_DATE = re.compile(r"\d{4}-\d\d?-\d\d?([Tt ][ \d:.+Z-]+)?")
 _SAVE = "save its hosts with 'ansible-inventory -i FILE --list > hosts.json', and give that"
 
 
@@ -136,7 +144,9 @@ class AnsibleReader:
         found = {}
         for name, (key, given) in tree.pairs.items():
             tags_met: set[str] = set()
-            found[name] = Variable(_value(given, tags_met), key.place, "unsafe" in tags_met)
+            value, exact = _value(given, tags_met), _exact(given)
+            is_unsafe = "unsafe" in tags_met
+            found[name] = Variable(value, key.place, is_unsafe, None if exact == value else exact)
             if "vault" in tags_met:
                 self._warn_of_vault(f"'{name}'", key.place)
         return found
@@ -169,3 +179,16 @@ def _value(tree: Tree, tags_met: set[str]) -> Any:
     if tag == "!unsafe":
         tags_met.add("unsafe")
     return yaml11.scalar_value(tree)
+
+
+def _exact(tree: Tree) -> Any:
+    """Return a value with a mark on each part that Ansible would read otherwise as plain data."""
+    if isinstance(tree, Items):
+        return list(map(_exact, tree.items))
+    if isinstance(tree, Pairs):
+        return marked_map((yaml11.scalar_value(k), _exact(v)) for k, v in tree.pairs.values())
+    if tree.tag == "!unsafe":
+        return {"__ansible_unsafe": _value(tree, set())}
+    if tree.plain and not tree.tag and _DATE.fullmatch(tree.text):
+        return {"__ansible_plain": tree.text}
+    return _value(tree, set())

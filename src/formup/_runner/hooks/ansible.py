@@ -2,6 +2,7 @@
 
 import os
 
+from formup._runner import disk
 from formup._runner.context import Context, Failure
 from formup._runner.hooks import ansible_guard, tool
 from formup._runner.hooks.ansible_report import conclude, install_callback, read_report
@@ -105,5 +106,8 @@ def _environment(context: Context, ansible: tool.Tool, args: "Map") -> "Dict[str
     }
     if "config" in args:
         defaults["ANSIBLE_CONFIG"] = tool.bundled_path(context, args["parcel"], args["config"])
+        # A variable would outrank the file, which formup has written with one setting a line.
+        if "\ninterpreter_python =" in disk.read(defaults["ANSIBLE_CONFIG"].encode()):
+            del defaults["ANSIBLE_PYTHON_INTERPRETER"]
     env = {name: context.variable(name) or value for name, value in defaults.items()}
     return dict(env, ANSIBLE_CALLBACK_PLUGINS=":".join(plugins))

@@ -2,7 +2,8 @@
 
 `formup check` refuses what it can see. This sees the rest: what is behind a variable, and what is
 in a role that only the node has. It is a callback plug-in, which also wraps a few of Ansible's own
-methods, since no callback is told of a lookup or of what an expression reads.
+methods, since no callback is told of a lookup or of what an expression reads. One of those
+makes the local connection behave as a login would.
 """
 
 import json
@@ -16,13 +17,13 @@ if TYPE_CHECKING:
     from typing import Any, Dict
 
 _PLUGIN = r'''
-import contextlib, fnmatch, json, os, re
+import contextlib, fnmatch, grp, json, os, pwd, re
 from ansible import constants, template
 from ansible.errors import AnsibleError
 from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.action import ActionBase
 from ansible.plugins.callback import CallbackBase
-from ansible.plugins.loader import lookup_loader
+from ansible.plugins.loader import connection_loader, lookup_loader
 from ansible.vars.hostvars import HostVars
 from ansible.vars.manager import VariableManager
 
@@ -32,7 +33,7 @@ with open(os.path.join(HOME, "terms")) as file:
 NODE, ROOT = TERMS["node"], TERMS["root"]
 LEFT_OUT = [os.path.normpath(os.path.join(ROOT, name)) for name in TERMS["left_out"]]
 # Workers are forked for each task, and so know what was current then.
-NOW = {"hosts": TERMS["nodes"], "play": None, "task": None}
+NOW = {"hosts": TERMS["nodes"], "play": None, "task": None, "new_groups": []}
 
 
 def applies(rule):
@@ -109,6 +110,24 @@ def check_start(task):
             outer = getattr(outer, "_parent", None)
         if what == "clear_host_errors" or (what in ("end_play", "end_batch") and outer):
             refuse("meta", what)
+        if what == "reset_connection" and os.getuid():
+            groups = set(os.getgrouplist(user_name(), os.getgid())) - {os.getgid(), *os.getgroups()}
+            NOW["new_groups"] = [grp.getgrgid(each).gr_name for each in sorted(groups)]
+
+
+def user_name():
+    return pwd.getpwuid(os.getuid()).pw_name
+
+
+def check_user(action):
+    """Refuse what would run as somebody else over SSH. A local connection knows no login."""
+    if action._connection.become or action._task.action.rpartition(".")[2] in TERMS["unconnected"]:
+        return
+    user = action._play_context.connection_user
+    if user and user not in (TERMS["login"], os.environ.get("SUDO_USER")) and user != user_name():
+        refuse("remote_user", user)
+    if NOW["new_groups"]:
+        refuse("new_login", NOW["new_groups"][0])
 
 
 def check_action(task):
@@ -117,10 +136,11 @@ def check_action(task):
         return  # The tags may leave nothing else of the play.
     check_play(NOW["play"])
     check_keywords(task)
-    if task.delegate_to and task.delegate_to != NODE:
-        refuse("delegate_to", "delegate_to: %s" % task.delegate_to)
-    if "local" in (task.connection, task.get_vars().get("ansible_connection")):
-        refuse("connection")
+    if module not in TERMS["unconnected"] or task.delegate_facts:
+        if task.delegate_to and task.delegate_to != NODE:
+            refuse("delegate_to", "delegate_to: %s" % task.delegate_to)
+        if "local" in (task.connection, task.get_vars().get("ansible_connection")):
+            refuse("connection")
     if module in TERMS["modules"]:
         refuse(TERMS["modules"][module])
     if module == "pause" and arguments.get("seconds") is None and arguments.get("minutes") is None:
@@ -184,6 +204,21 @@ def _(original, self, *given, **named):
     if os.path.exists(os.path.join(HOME, "refusal")):  # A filter may have swallowed the error.
         raise AnsibleError("formup has refused this")
     check_action(self._task)  # By now its 'when' has held, and its keywords have their values.
+    check_user(self)
+
+
+@around(connection_loader.get("local", class_only=True), "exec_command")
+def _(original, self, *given, **named):
+    """Start a command as a login does: at home, and without the settings of this run."""
+    if not TERMS["is_like_login"]:
+        return original(self, *given, **named)
+    home = os.path.expanduser("~")
+    self.cwd = os.fsencode(home if os.path.isdir(home) else "/")
+    settings = {name: os.environ.pop(name) for name in list(os.environ) if name[:8] == "ANSIBLE_"}
+    try:
+        return original(self, *given, **named)
+    finally:
+        os.environ.update(settings)
 
 
 @around(lookup_loader, "get")
@@ -227,11 +262,12 @@ def _(original, self, host):
         refuse("unseen_hostvars", host)
     if not applies("hostvars"):
         return variables
-    # What this node has come by during the run, the others would have too.
+    # What this node has come by during the run, or what any task sets, the others may have too.
     own, manager = original(self, NODE), self._variable_manager
     facts = list(own.get("ansible_facts") or ())
     names = [name for fact in facts for name in (fact, "ansible_" + fact) if name in own]
     names = [name for name in names if name not in variables] + ["ansible_facts"] * bool(facts)
+    names += (name for name in TERMS["set_names"] if name not in variables)
     for cache in (manager._nonpersistent_fact_cache, manager._vars_cache):
         names += cache.get(NODE, ())
     return dict(variables, **{name: trap("hostvars", name) for name in names})
@@ -263,6 +299,7 @@ def install(context: Context, ansible: tool.Tool, root: str, terms: "Dict[str, A
         "own_directories": [context.spool.work.decode(), ansible.outputs],
         "conditions": {name: rule[0] for name, rule in ansible_rules.RULES.items()},
         "modules": ansible_rules.MODULES,
+        "unconnected": ansible_rules.UNCONNECTED,
         "play_hosts": ansible_rules.PLAY_HOSTS,
         "lookups": known + terms["own_lookups"],
     }

@@ -56,7 +56,18 @@ PLAY_HOSTS = [
     "play_hosts",
 ]
 # For each module that reaches beyond its host, its rule.
-MODULES = {name: name for name in ("add_host", "fetch", "group_by", "synchronize")}
+MODULES = {name: name for name in ("add_host", "fetch", "group_by", "reboot", "synchronize")}
+# Modules that never connect, so that it does not matter to whom they are delegated.
+UNCONNECTED = [
+    "assert",
+    "debug",
+    "fail",
+    "include_vars",
+    "pause",
+    "set_fact",
+    "set_stats",
+    "validate_argument_spec",
+]
 
 # When a rule applies: always, in a play that has several of the task's nodes, in a task that has
 # several nodes, or on a node that is not the controller.
@@ -110,6 +121,27 @@ RULES: "Dict[str, Tuple[str, str, str]]" = {
         "a local connection would mean the node, not the controller",
         _ELSEWHERE,
     ),
+    "connection_test": (
+        REMOTE,
+        "'ansible_connection' would be 'local', and not 'ssh'",
+        "test something else",
+    ),
+    "remote_user": (
+        REMOTE,
+        "this would run as formup's user, and not as the remote user '%s'",
+        "make that the node's 'ansible_user' or 'ssh.user'",
+    ),
+    "new_login": (
+        REMOTE,
+        "'reset_connection' has made no new login, so this would lack the group '%s'",
+        "move the rest to a later task, for which formup logs in anew",
+    ),
+    "reboot": (REMOTE, "'reboot' would end the run that asks for it", "use formup's own 'reboot'"),
+    "merge": (
+        ALWAYS,
+        "'hash_behaviour' would not merge the inventory's values of '%s'",
+        "use the filter 'combine'",
+    ),
     "fetch": (ALWAYS, "'fetch' would leave the file on the node", "use formup's own 'fetch'"),
     "synchronize": (ALWAYS, "'synchronize' would take the node for the controller", "use 'copy'"),
     "prompt": (ALWAYS, "nobody can answer '%s' on a node", _INPUT),
@@ -119,6 +151,11 @@ RULES: "Dict[str, Tuple[str, str, str]]" = {
         REMOTE,
         "'%s' would be read on the node, not on the controller",
         "move the file into the project",
+    ),
+    "preserve": (
+        ALWAYS,
+        "'preserve' would not keep the mode of %s, since shipped files have 0644 or 0755",
+        "write the mode itself",
     ),
     "own_write": (
         ALWAYS,

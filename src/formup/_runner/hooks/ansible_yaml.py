@@ -11,7 +11,7 @@ def as_yaml(value: "Any", final: bool) -> str:
     """Write a value as YAML.
 
     If it is `final`, its texts are tagged so that Ansible takes none for a template, which JSON
-    cannot say.
+    cannot say. A map whose one key starts with `__ansible_` marks some other such thing.
     """
     if isinstance(value, str):
         text = '"%s"' % value.encode("unicode_escape").decode().replace('"', '\\"')
@@ -22,7 +22,11 @@ def as_yaml(value: "Any", final: bool) -> str:
         return as_yaml(value["__ansible_unsafe"], True)
     if isinstance(value, dict) and list(value) == ["__ansible_vault"]:
         return "!vault " + as_yaml(value["__ansible_vault"], False)
+    if not final and isinstance(value, dict) and list(value) == ["__ansible_plain"]:
+        return "%s " % value["__ansible_plain"]  # Without quotes, a date is one.
     if isinstance(value, dict):
-        pairs = ("? %s : %s" % (as_yaml(k, final), as_yaml(v, final)) for k, v in value.items())
+        has_typed_keys = not final and list(value) == ["__ansible_pairs"]
+        entries = value["__ansible_pairs"] if has_typed_keys else value.items()
+        pairs = ("? %s : %s" % (as_yaml(k, final), as_yaml(v, final)) for k, v in entries)
         return "{%s}" % ",\n".join(pairs)
     return json.dumps(value)

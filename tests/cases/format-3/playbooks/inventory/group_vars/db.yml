@@ -1,0 +1,2 @@
+ports: {80: http}
+db_password: not-a-real-one

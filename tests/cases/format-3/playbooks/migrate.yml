@@ -1,0 +1,4 @@
+- hosts: db
+  gather_facts: false
+  tasks:
+    - {raw: echo migrated, run_once: true}

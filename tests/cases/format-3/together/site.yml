@@ -1,0 +1,3 @@
+- hosts: db
+  serial: 1
+  roles: [db]
