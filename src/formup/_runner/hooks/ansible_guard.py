@@ -100,7 +100,7 @@ def check_keywords(task):
 
 
 def check_start(task):
-    """Check the tasks that no action plug-in carries out."""
+    # Check the tasks that no action plug-in carries out.
     module = task.action.rpartition(".")[2]
     if module in ("include_tasks", "include_role"):
         check_keywords(task)
@@ -120,7 +120,7 @@ def user_name():
 
 
 def check_user(action):
-    """Refuse what would run as somebody else over SSH. A local connection knows no login."""
+    # Refuse what would run as somebody else over SSH. A local connection knows no login.
     if action._connection.become or action._task.action.rpartition(".")[2] in TERMS["unconnected"]:
         return
     user = action._play_context.connection_user
@@ -155,7 +155,7 @@ def is_under(path, homes):
 
 
 def check_file(name, search_path, kind, found=None):
-    """Refuse a file of the controller's, and one that the project has but the node has not."""
+    # Refuse a file of the controller's, and one that the project has but the node has not.
     name = os.path.expanduser(str(name))
     homes = [ROOT, constants.DEFAULT_LOCAL_TMP, "/dev/null"] + TERMS["own_directories"]
     homes += search_path
@@ -186,7 +186,7 @@ def check_lookup(name, plugin, terms, variables):
 
 
 def trap(rule, word):
-    """Return a variable's value that refuses when it is read."""
+    # Return a variable's value that refuses when it is read.
     text = "{{ lookup('formup_trap', '%s', '%s') }}" % (rule, word)
     return getattr(template, "trust_as_template", str)(text)
 
@@ -209,7 +209,7 @@ def _(original, self, *given, **named):
 
 @around(connection_loader.get("local", class_only=True), "exec_command")
 def _(original, self, *given, **named):
-    """Start a command as a login does: at home, and without the settings of this run."""
+    # Start a command as a login does: at home, and without the settings of this run.
     if not TERMS["is_like_login"]:
         return original(self, *given, **named)
     home = os.path.expanduser("~")
