@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Dict
 
-_PLUGIN = r'''
+_PLUGIN = r"""
 import contextlib, fnmatch, grp, json, os, pwd, re
 from ansible import constants, template
 from ansible.errors import AnsibleError
@@ -287,7 +287,7 @@ class CallbackModule(CallbackBase):
         stop_if_refused()
 
     v2_playbook_on_handler_task_start = v2_playbook_on_task_start
-'''
+"""
 
 
 def install(context: Context, ansible: tool.Tool, root: str, terms: "Dict[str, Any]") -> None:
