@@ -1,6 +1,6 @@
-"""A container's anonymous volumes, through every way in which real Podman replaces it."""
+"""A Compose project's volumes and networks, through the ways in which real Podman replaces it."""
 
-from tests.support.tools import SPIED
+from tests.support.tools import IMAGE, SPIED
 
 DATABASE = """
 tar -C /srv/image -c . | podman import -q -c 'ENV PATH=/bin' -c 'VOLUME /data' - localhost/data:1
@@ -50,3 +50,47 @@ def test_data_stays_with_its_service(project, equipped):
     project.edit("debug", "info", "compose.yaml")
     project.apply()
     assert volumes() == {name.replace("db", "store"): each for name, each in first.items()}
+
+
+EDGE = f"""
+name: shop
+x-small: &small {{image: "{IMAGE}", stop_grace_period: 0s}}
+services:
+  proxy:
+    <<: *small
+    command: sleep 999
+    volumes:
+      - ./tls/acme.json:/acme.json
+      - ./plugins:/plugins:ro
+      - rows:/rows
+      - {{type: bind, source: /srv/disk, target: /disk, bind: {{create_host_path: false}}}}
+  seed: {{<<: *small, command: "true", network_mode: none}}
+volumes: {{rows: {{external: true, name: old_rows}}}}
+networks: {{default: {{ipam: {{config: [subnet: 10.77.1.0/24]}}}}}}
+"""
+
+
+def test_volumes_and_networks_are_what_the_file_says(project, equipped):
+    fleet = equipped(1, "podman")
+    project.write(EDGE, "compose.yaml")
+    project.write("", "plugins/.gitkeep")
+    project.write("", "tls/acme.json")
+    (project.path / "tls/acme.json").chmod(0o600)
+    project.tasks("app: {containers: compose.yaml}", fleet.head)
+    assert "'podman volume create old_rows'" in project.apply(status=1).stderr
+    fleet.sh("node1", "podman volume create old_rows")
+    assert "mounts /srv/disk with 'create_host_path: false'" in project.apply(status=1).stderr
+    fleet.sh("node1", "mkdir /srv/disk")
+    project.apply()
+    script = "stat -c %F,%a /acme.json; echo kept > /acme.json"
+    assert fleet.sh("node1", f"podman exec shop-proxy-1 sh -c '{script}'") == (
+        "regular empty file,600\n"
+    )
+
+    project.edit("10.77.1.", "10.77.2.", "compose.yaml")
+    fleet.sh("node1", f"podman create --name stranger --network shop_default {IMAGE} true")
+    assert "the container 'stranger' is on it" in project.apply(status=1).stderr
+    assert "10.77.1." in fleet.sh("node1", "podman rm stranger; podman exec shop-proxy-1 ip a")
+    project.apply()
+    seen = fleet.sh("node1", "podman exec shop-proxy-1 sh -c 'cat /acme.json; ip a'")
+    assert (seen.split()[0], "10.77.2." in seen) == ("kept", True)

@@ -36,6 +36,12 @@ EXTRAS = [
     ("links: [db]", "restart_with", ["p-db-1"]),
     ("depends_on: {db: {condition: service_started, restart: true}}", "restart_with", ["p-db-1"]),
     ("depends_on: [db]", "restart_with", None),
+    ("volumes: [{type: bind, source: a, target: /a, bind: {}}, '/b:/b', /c]", "required", None),
+    (
+        "volumes: [{type: bind, source: a, target: /a, bind: {create_host_path: false}}]",
+        "required",
+        ["./a"],
+    ),
     ("pull_policy: always", "pull_after", 0),
     ("pull_policy: every_1d12h", "pull_after", 129600),
     ("pull_policy: never", "pull_after", -1),
@@ -100,6 +106,12 @@ def test_a_key_tells_the_hook_how_to_go_about_it(tmp_path, keys, name, value):
 def test_a_key_is_refused_at_its_line(tmp_path, keys, words):
     found = refusal(project(tmp_path, keys))
     assert (found.line, words in found.message) == (4, True), found.message
+
+
+def test_a_volume_with_options_is_refused_with_a_way_to_keep_them(tmp_path):
+    more = {"compose.override.yml": "volumes: {v: {driver: local, driver_opts: {type: nfs}}}"}
+    found = refusal(project(tmp_path, "volumes: ['v:/v']", more))
+    assert ("volumes.v.driver_opts" in found.message, "external" in found.remedy) == (True, True)
 
 
 def test_a_link_names_its_service_and_replicas_share_theirs(tmp_path):

@@ -94,6 +94,7 @@ class ContainersAction(ToolAction):
     def __init__(self, context: ActionContext, bases: tuple[Path, ...]) -> None:
         self._context = context
         self._bases = bases
+        self._in_project = functools.cache(self._find)
         self._shipped = functools.cache(self._ship)
 
     def removal(self) -> dict[str, Any]:
@@ -130,6 +131,8 @@ class ContainersAction(ToolAction):
                         volume["instead_of"] = volume["source"]
                     volume.update(parcel=shipped[0].digest, source=shipped[1])
                     volume["rest"] = descriptions.read_only(volume["rest"])
+                elif path := self._in_project(volume["source"]):
+                    spec.setdefault("blanks", {})[volume["source"]] = path.stat().st_mode
             specs.append(spec)
         return {"owner": self._context.label, "containers": descriptions.in_order(specs)}
 
@@ -138,15 +141,20 @@ class ContainersAction(ToolAction):
 
         A relative path that holds something here is the project's. Any other is the node's.
         """
-        folder = self._context.expressions.folder
-        path = folder.locate(source, *self._bases)
-        if not source.startswith(".") or not path.exists():
+        if not (path := self._in_project(source)):
             return None
+        # An empty one is packed too, so that the stored definition has it.
+        packed = pack_path(path, self._context.place, self._context.expressions.folder)
         if path.is_dir():
             is_empty = all(_PLACEHOLDER.fullmatch(child.name) for child in path.iterdir())
         else:
             is_empty = path.stat().st_size == 0
-        return None if is_empty else pack_path(path, self._context.place, folder)
+        return None if is_empty else packed
+
+    def _find(self, source: str) -> Path | None:
+        """Return the file or directory that the project has for a volume's source."""
+        path = self._context.expressions.folder.locate(source, *self._bases)
+        return path if source.startswith(".") and (path.is_file() or path.is_dir()) else None
 
     def _scan_volume(self, volume: str, place: Place | None) -> None:
         """Scan a volume's files as the task is read, so that a saved plan covers them."""

@@ -102,6 +102,10 @@ class ContainerEngine:
             raise Failure("%s has pulled %s, but not for %s" % (self.name, name, platform or "use"))
         return identity
 
+    def volumes(self) -> "List[str]":
+        """Return the names of the node's volumes."""
+        return self.command("list volumes", "volume", "ls", "--quiet").split()
+
     def volumes_of_image(self, name: str) -> "Set[str]":
         """Return the paths at which an image asks for volumes."""
         (found,) = json.loads(self.command("inspect " + name, "image", "inspect", name))

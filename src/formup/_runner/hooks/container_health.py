@@ -26,9 +26,8 @@ def without_shell(
         # begins with CMD.
         if len(words) > 1:
             return image, [*others, _OPTION + json.dumps(words)]
-        return image, [*others, _OPTION + "CMD " + words[0]] if words[
-            0
-        ].split() == words else options
+        has_blank = words[0].split() != words
+        return image, options if has_blank else [*others, _OPTION + "CMD " + words[0]]
     # Docker's client can give a container only a script. An image can have the other form.
     own = [option for option in options if option.startswith(("--entrypoint=", "--platform="))]
     material = json.dumps([image_id, words, own, spec["command"]])

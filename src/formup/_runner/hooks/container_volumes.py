@@ -97,8 +97,7 @@ class AnonymousVolumes:
     def _existing(self, name: str) -> "Dict[str, str]":
         """Return those of a container's volumes that nobody has removed."""
         volumes = self.of(name)
-        listing = ("list volumes", "volume", "ls", "--quiet")
-        present = self._engine.command(*listing).split() if volumes else []
+        present = self._engine.volumes() if volumes else []
         for path, volume in sorted(volumes.items()):
             if volume not in present:
                 self._log("the volume that %s had in %s is gone" % (name, path))

@@ -8,13 +8,15 @@ import hashlib
 import json
 import os
 import re
+import stat
 import time
 
 from formup._runner import disk
 from formup._runner.context import Context, Failure
 from formup._runner.hooks import container_boot, container_health, tool
-from formup._runner.hooks.container_engine import ContainerEngine, filters, health_of, label_of
+from formup._runner.hooks.container_engine import ContainerEngine, health_of, label_of
 from formup._runner.hooks.container_images import find_images
+from formup._runner.hooks.container_networks import Networks
 from formup._runner.hooks.container_volumes import SERVICE, AnonymousVolumes, anonymous
 
 TYPE_CHECKING = False
@@ -29,7 +31,18 @@ _SETTLE = 0.5
 _DRAFT = "-formup-new"  # ends the name of a container that has yet to take another's place
 _CHECK = "formup.check"  # a label: whether the health check is a script or a list of words
 # These keys of a spec are no part of its fingerprint, which containers have as a label.
-_UNCOUNTED = ("await_health", "health_words", "pull_after", "restart_with", "service")
+_UNCOUNTED = (
+    *("await_health", "blanks", "health_words", "pull_after", "required", "restart_with"),
+    "service",
+)
+_NO_PATH = (
+    "container '%s' mounts %s with 'create_host_path: false', and the node lacks it; make it in an"
+    " earlier task"
+)
+_NO_VOLUME = (
+    "container '%s' mounts the external volume '%s', which the node lacks; correct its name, or run"
+    " '%s volume create %s' in an earlier task"
+)
 
 
 def run(context: Context, args: "Map") -> None:
@@ -58,6 +71,7 @@ class _Converger:
         self._here = {"formup.stack": context.spool.stack, "formup.node": context.spool.folder}
         self._labels = dict(self._here, **{"formup.task": args["owner"]})
         self._volumes = AnonymousVolumes(context, self._engine)
+        self._networks = Networks(self._engine, args.get("networks", {}), self._labels)
         self._files = path + b".files"  # a folder, for the files whose text is in the specs
         self._changes: "List[str]" = []
         self._started: "List[str]" = []
@@ -73,8 +87,11 @@ class _Converger:
             if name in found and not _has(found[name], self._here):
                 message = "a container named '%s' exists, and is not this stack's; rename one"
                 raise Failure(message % name)
-        # Nothing is taken down for an image that cannot be had.
+        # Nothing is taken down for a volume, a network or an image that cannot be had.
         created = [spec for spec in specs if spec["kind"] != "exec"]
+        for spec in created:
+            self._find_required(spec)
+        outdated = self._networks.outdated(found)
         images = find_images(self._context, engine, created, self._memory)
         if not self._context.dry:
             self._secure_volumes(found, images)
@@ -88,7 +105,7 @@ class _Converger:
         self._save_memory()
         self._found = found
         self._remove_all_but(names)
-        self._add_networks()
+        self._add_networks(outdated)
         for spec in specs:
             getattr(self, "_" + spec["kind"])(spec, found.get(spec["name"]), images)
         self._drop_networks()
@@ -96,6 +113,17 @@ class _Converger:
         tool.report(self._context, self._changes)
         if not self._as_heat:
             self._verify()
+
+    def _find_required(self, spec: "Map") -> None:
+        """Raise Failure if a volume is missing, of which the engine would make an empty one."""
+        required = set(spec.get("required", ())) - set(spec.get("blanks", ()))
+        for volume, (source, _) in zip(spec["volumes"], self._mounts(spec) if required else ()):
+            if volume["source"] not in required or "parcel" in volume:
+                continue
+            if source.startswith("/") and not os.path.exists(source.encode()):
+                raise Failure(_NO_PATH % (spec["name"], volume["source"]))
+            if not (source.startswith("/") or source in self._engine.volumes()):
+                raise Failure(_NO_VOLUME % (spec["name"], source, self._engine.name, source))
 
     def _secure_volumes(self, found: "Map", images: "Map") -> None:
         """Note whose each anonymous volume is, before any container is removed."""
@@ -250,7 +278,7 @@ class _Converger:
         """Return the options for a container's volumes and files, and make what those mount."""
         options = []
         for volume, (source, rest) in zip(spec["volumes"], self._mounts(spec)):
-            self._prepare(spec["name"], volume, source)
+            self._prepare(spec, volume, source)
             options.append("--volume=" + ":".join(filter(None, [source, rest])))
         for number, (target, text) in enumerate(sorted(spec.get("files", {}).items())):
             # Any user of the container can read the file, and no other of the node can reach it.
@@ -267,16 +295,27 @@ class _Converger:
                 if name.decode().partition(".")[0] not in self._fingerprints.values():
                     os.unlink(self._files + b"/" + name)
 
-    def _prepare(self, name: str, volume: "Map", source: str) -> None:
-        hidden = volume.get("instead_of", "").encode()
+    def _prepare(self, spec: "Map", volume: "Map", source: str) -> None:
+        """Make the path that a volume mounts, if it is missing. Docker would, and Podman would not.
+
+        `blanks` has the mode of each empty file or directory that the project has at such a path.
+        """
+        name, hidden = spec["name"], volume.get("instead_of", "").encode()
         if os.path.isdir(hidden) and os.listdir(hidden):
             message = "container '%s' has data in %s on the node, which the project's would hide"
             raise Failure(message % (name, volume["instead_of"]))
-        if volume["rest"] and source.startswith("/") and not os.path.exists(source.encode()):
-            if _is_read_only(volume["rest"]) and not self._as_heat:
-                message = "container '%s' reads %s, which is neither in the project nor on the node"
-                raise Failure(message % (name, volume["source"]))
-            os.makedirs(source.encode())  # Docker would, and Podman would not.
+        path, mode = source.encode(), spec.get("blanks", {}).get(volume["source"], 0)
+        if not (volume["rest"] and source.startswith("/")) or os.path.exists(path):
+            return
+        if _is_read_only(volume["rest"]) and not (mode or self._as_heat):
+            message = "container '%s' reads %s, which is neither in the project nor on the node"
+            raise Failure(message % (name, volume["source"]))
+        if stat.S_ISREG(mode):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            os.close(disk.create(path))
+            os.chmod(path, stat.S_IMODE(mode))
+        else:
+            os.makedirs(path)
 
     def _take_down(self, name: str) -> None:
         """Remove a container, after those that share with it or are to."""
@@ -329,34 +368,37 @@ class _Converger:
                 digest.update(disk.read(source.encode()).encode())
         return self._fingerprints.setdefault(spec["name"], digest.hexdigest()[:32])
 
-    def _networks(self, *conditions: str) -> "List[str]":
-        words = ("network", "ls", "--format", "{{.Name}}", *conditions)
-        return self._engine.command("list networks", *words).split()
-
-    def _add_networks(self) -> None:
-        wanted = self._args.get("networks", {})
-        labels = ["--label=%s=%s" % pair for pair in sorted(self._labels.items())]
-        for name in sorted(set(wanted) - set(self._networks() if wanted else ())):
+    def _add_networks(self, outdated: "Dict[str, List[str]]") -> None:
+        """Make the missing networks, and the `outdated` ones anew, with the containers on them."""
+        for name, members in sorted(outdated.items()):
+            if self._announce("remove outdated network", name):
+                for member in filter(self._found.__contains__, members):
+                    self._owe_restarts(member)
+                    self._take_down(member)
+                self._engine.command("remove the network " + name, "network", "rm", name)
+        for name in self._networks.missing():
             if self._announce("create network", name):
                 self._memory["networks"] = True
                 self._save_memory()
-                words = ("network", "create", *labels, *wanted[name], name)
-                self._engine.command("create the network " + name, *words)
+                self._networks.create(name)
 
     def _drop_networks(self) -> None:
-        own = self._networks(*filters(self._labels)) if self._memory.get("networks") else ()
-        for name in sorted(set(own) - set(self._args.get("networks", ()))):
+        for name in self._networks.unwanted() if self._memory.get("networks") else ():
             # It stays for as long as somebody else's container uses it.
             if not self._context.dry and not self._engine.try_command("network", "rm", name)[0]:
                 self._announce("remove network", name)
 
     def _verify(self) -> None:
+        """Raise Failure if a container has just ended. As in Compose, a service may end well."""
         time.sleep(_SETTLE if self._started else 0)
+        services = {spec["name"] for spec in self._args["containers"] if "service" in spec}
         for name, found in zip(self._started, self._engine.inspect(*self._started)):
             state = found["State"]
-            if state["Status"] != "running" or found.get("RestartCount"):
+            is_well = state["Status"] == "running" or (name in services and not state["ExitCode"])
+            if not is_well or found.get("RestartCount"):
                 self._engine.run(["logs", "--tail=20", name], None, None)
-                message = "container '%s' did not stay up (exit code %s); is it a one-shot?"
+                message = "container '%s' did not stay up (exit code %s)"
+                message += "" if name in services else "; is it a one-shot?"
                 raise Failure(message % (name, state["ExitCode"]), state["ExitCode"] or None)
 
 

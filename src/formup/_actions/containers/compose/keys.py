@@ -62,7 +62,7 @@ FILE = _keys(
     "version name include",
     services={_ANY: _SERVICE},
     networks={_ANY: _NETWORK},
-    volumes={_ANY: _keys("name external driver")},
+    volumes={_ANY: _keys("name external driver driver_opts")},
     configs={_ANY: _keys("name file content environment")},
     secrets={_ANY: _keys("name file content environment")},
 )

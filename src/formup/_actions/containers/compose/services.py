@@ -147,6 +147,7 @@ class Services:
         restarting = (n for n, how in self._needs[name].items() if is_on(how.get("restart")))
         optional = {
             "files": files,
+            "required": list(self._required(name)),
             "health_words": options.health_words(service),
             "engine_options": own_options,
             "restart_with": [each for other in restarting for each in self._names(other)],
@@ -219,10 +220,21 @@ class Services:
         if not colon or source.startswith(("/", ".", "~")):
             return as_text(given)
         full, settings = self._engine_name(user, "volumes", source)
-        if settings.get("driver", "local") != "local":
+        if settings.get("driver", "local") != "local" or settings.get("driver_opts"):
+            key = "driver_opts" if settings.get("driver_opts") else "driver"
             remedy = "create the volume beforehand, and mark it 'external' in place of this key"
-            raise self._model.refusal(("volumes", source, "driver"), "is not supported", remedy)
+            raise self._model.refusal(("volumes", source, key), "is not supported", remedy)
         return f"{full}:{rest}"
+
+    def _required(self, user: str) -> Iterator[str]:
+        """Yield the sources of a service's volumes that have to exist, and must not be made."""
+        declared = as_map(self._model.sections.get("volumes"))
+        for given in self._services[user].get("volumes") or ():
+            mount = given if isinstance(given, dict) else {"source": given.partition(":")[0]}
+            if _is_external(declared.get(mount.get("source", ""), {})):
+                yield self._engine_name(user, "volumes", mount["source"])[0]
+            elif not is_on((mount.get("bind") or {}).get("create_host_path", True)):
+                yield mount["source"]
 
     def _source_of_volumes(self, given: str) -> str:
         name, colon, rest = given.partition(":")
