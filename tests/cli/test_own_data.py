@@ -1,9 +1,11 @@
 """A node gets only its own pillar and Hiera data. Stand-ins for the tools copy what they get."""
 
+import contextlib
+
 import pytest
 
 from formup._actions.hiera.own_files import OwnFiles
-from formup._clusterfile.unit_builder import UnitBuilder
+from formup._actions.salt.own_pillar import OwnPillar
 
 TASK = "it: {salt: {states: [a], pillar: pillar%s}, env: {PATH: 'BIN:/usr/bin:/bin'}}"
 SALT_CALL = """#!/bin/sh
@@ -62,6 +64,25 @@ def test_a_node_gets_only_its_own_pillar(project):
     assert secrets_on(project, "app2") == {"of-2-glob", "of-2-named", "of-2-imported"}
     assert project.plan() == {}
 
+    # An edit runs the task where it changes the pillar, and nowhere else.
+    project.edit("of-2-imported", "of-2-new", "pillar/keys.yaml")
+    project.edit("base:", "base:\n  app2: [nobody]", "pillar/top.sls")
+    assert project.plan() == {("it", "app2"): "update"}
+    assert "of-" not in project.run("plan").stdout
+
+
+def test_a_pillars_passwords_are_masked_also_where_they_are_imported(project):
+    files = {
+        "top.sls": "base: {'*': [all]}",
+        "keys.yaml": "passwords: {app1: correct-horse, app2: battery-staple}",
+        "all.sls": "{% import_yaml 'keys.yaml' as keys %}word: {{ keys.passwords[grains.id] }}",
+    }
+    salted(project, files)
+    project.edit("; cp -r", '; cat "$(dirname "$2")/own/all.sls"; cp -r', "bin/salt-call")
+    project.apply()
+    assert project.run("logs").stdout.count("word: ***") == 2
+    assert (b"horse" in project.stored(), project.plan()) == (False, {})
+
 
 UNDECIDED = [
     (
@@ -99,7 +120,10 @@ def test_what_may_be_another_nodes_is_refused_until_it_is_shared(
 
 def test_a_pillar_inside_the_tree_is_refused(project):
     salted(project, {"top.sls": ""}, ", tree: [salt, .]")
-    assert "this pillar is inside the tree '.'" in project.run("check", status=2).stderr
+    assert project.run("check", status=2).stderr.count("this pillar is inside the tree '.'") == 1
+    salted(project, {"top.sls": ""})
+    (project.path / "salt/data").symlink_to("../pillar")
+    assert "this pillar is inside the tree 'salt'" in project.run("check", status=2).stderr
 
 
 HIERA = """
@@ -154,6 +178,26 @@ def test_a_node_gets_only_the_hiera_data_that_its_hierarchy_leads_to(project):
     assert secrets_on(project, "app1") == both | {"of-new", "of-role-app1", "of-role-app2"}
 
 
+def test_passwords_in_hiera_data_stay_out_of_plans_logs_and_the_state(project):
+    project.write("db::password: horse-one\nalias_password: '%{alias(\"a\")}'", "data/common.yaml")
+    project.write("ntp: one", "data/plain.yaml")
+    project.tasks(
+        """
+        it: {hiera: {source: data, data: {own: {api::token: horse-two}}, shared: [plain.yaml]}}
+        show: {run: cat hiera/it.d/source/common.yaml hiera/it.d/data/own.json}
+        """
+    )
+    project.apply()
+    project.apply("--force", "show")
+    for name in ("data/common.yaml", "data/plain.yaml"):
+        project.edit("one", "three", name)
+    project.edit("two", "four")
+    shown = project.run("plan").stdout + project.run("logs").stdout
+    project.apply()
+    assert ("horse" in shown, b"horse" in project.stored()) == (False, False)
+    assert ("ntp: three" in shown, "%{alias" in shown) == (True, True)
+
+
 def test_one_nodes_data_in_a_module_is_refused(project):
     project.write(HIERA, "modules/site/hiera.yaml")
     project.write("a: 1", "modules/site/data/Linux/it.yaml")
@@ -163,21 +207,32 @@ def test_one_nodes_data_in_a_module_is_refused(project):
     assert project.run("check", status=2).stderr.startswith("modules/site/hiera.yaml:3: error")
 
 
-def test_what_an_earlier_formup_has_left_goes_at_the_next_contact(project, monkeypatch):
+@pytest.fixture
+def as_earlier(monkeypatch):
+    """Give a context in which formup ships and fingerprints everything, as it did at first."""
+
+    def whole_pillar(pillar, minion, builder):
+        for name, bundle in pillar._bundles.items():
+            builder.add_bundle(name, bundle)
+        return {"pillar_files": {"top.sls": ""}}
+
+    @contextlib.contextmanager
+    def patched():
+        with monkeypatch.context() as earlier:
+            earlier.setattr(OwnPillar, "arguments", whole_pillar)
+            earlier.setattr(OwnFiles, "of", lambda own, _: set(own._files.values()))
+            earlier.setattr("formup._clusterfile.unit_builder.Shipment", lambda *_: None)
+            yield
+
+    return patched
+
+
+def test_what_an_earlier_formup_has_left_goes_at_the_next_contact(project, as_earlier):
     salted(project, {"top.sls": "base: {app1: [a]}", "a.sls": "a: of-1-pillar"})
-    project.write("a: of-1-hiera", "data/app1.yaml")
-    project.write("a: of-2-hiera", "data/app2.yaml")
+    project.write("password: of-1-hiera", "data/app1.yaml")
+    project.write("password: of-2-hiera", "data/app2.yaml")
     project.edit("  it:", "  data: {hiera: {source: data, hierarchy: ['%{formup_node}']}}\n  it:")
-    add_listing = UnitBuilder.add_listing
-
-    def ship_whole(builder, name, bundle):
-        add_listing(builder, name, bundle)
-        builder._bundles.append(bundle)
-
-    with monkeypatch.context() as earlier:
-        earlier.setattr(UnitBuilder, "add_listing", ship_whole)
-        earlier.setattr(OwnFiles, "withheld", lambda *_: [])
-        earlier.setattr("formup._clusterfile.unit_builder.Shipment", lambda *_: None)
+    with as_earlier():
         project.apply()
     everything = {"of-1-pillar", "of-1-hiera", "of-2-hiera"}
     assert project.changed() == {}
@@ -186,3 +241,17 @@ def test_what_an_earlier_formup_has_left_goes_at_the_next_contact(project, monke
     assert list(project.changed()) == ["other"]
     assert secrets_on(project, "app2") == {"of-2-hiera"}
     assert project.drift() == {}
+
+
+def test_a_rollback_gives_no_node_anothers_pillar_once_that_has_ended(project, as_earlier):
+    files = {"top.sls": "base: {'G@rack:a': [a]}", "a.sls": "a: of-rack-a"}
+    salted(project, files)
+    with as_earlier():
+        project.apply()
+    assert "as they did at the time" in project.run("rollback", "--yes").stderr
+
+    salted(project, files, ", config: {grains: {rack: b}}")
+    project.apply()
+    refused = project.run("rollback", "--yes", "--to", "1", status=2).stderr
+    assert ("cannot tell whose pillar" in refused, "mend it, and apply" in refused) == (True, True)
+    assert secrets_on(project, "app1") == set()

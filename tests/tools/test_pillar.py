@@ -125,7 +125,7 @@ def test_a_nodes_files_give_the_pillar_of_the_whole_tree(tmp_path):
     roots = Roots([pack_directory(tmp_path / "whole", None, Folder())])
     pillar, cases = Pillar(roots, CONFIG, ["rack.sls", "db.sls"], is_strict=True), []
     for grains, other in zip(KNOWN, KNOWN[::-1], strict=True):
-        files = pillar.files_for(Minion(grains["id"], grains, CONFIG), lambda grain: False)
+        files = pillar.part_of(Minion(grains["id"], grains, CONFIG), lambda grain: False).files
         assert f"only-{other['id']}" not in "".join(files.values())
         write(tmp_path / grains["id"], files)
         cases += [(str(tmp_path / root), grains | UNKNOWN) for root in ("whole", grains["id"])]

@@ -167,10 +167,10 @@ class WorkBuilder(Protocol):
     def add_former(self, name: str, value: Value | FileBundle) -> None:
         """Tell what an earlier release has made a fingerprint from. To have that is no change."""
 
-    def withhold(self, name: str, *fingerprints: str) -> None:
-        """Tell of a path or a bundle's digest that is not shipped, since it is other nodes' own.
+    def withhold(self, names: Collection[str], fingerprints: Iterable[str] = ()) -> None:
+        """Tell of paths or bundles' digests that are not shipped, since they are other nodes' own.
 
-        An earlier formup has shipped it, so it is removed. Those of the `fingerprints` that
+        An earlier formup has shipped them, so they go. Those of the `fingerprints` that
         have been added are dropped, which is no reason for the unit to run.
         """
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from formup._actions.base import TaskAction, WorkBuilder
+from formup._actions.base import ActionContext, TaskAction, WorkBuilder
 from formup._source.shapes import FLAG, Fields, Key, ListOf, Text
 from formup._source.tree import texts
 
@@ -25,6 +25,15 @@ class ToolAction(TaskAction):
 def plain_inputs(builder: WorkBuilder) -> dict[str, Any]:
     """Return the data of the task's inputs, for the hook."""
     return {name: value.data for name, value in builder.inputs().items()}
+
+
+def has_had_everything(context: ActionContext, builder: WorkBuilder) -> bool:
+    """Return whether a stored definition may give a node what is perhaps other nodes' data.
+
+    It cannot be edited to say whose that is. So it may while the unit is as an earlier formup has
+    left it, which gave every node everything.
+    """
+    return context.expressions.folder.is_mirrored and builder.is_from_earlier_release
 
 
 def tag_options(fields: Fields, skip_flag: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, TypeVar, cast
 
@@ -448,10 +448,10 @@ class UnitBuilder(WorkBuilder):
         else:
             self._former[name] = self._cache.fingerprint(f"former {name}", value)[0]
 
-    def withhold(self, name: str, *fingerprints: str) -> None:
-        """Keep the name for the work, and set its fingerprints and any large file aside."""
-        self._withheld.append(name)
-        self._payloads = [each for each in self._payloads if each.destination != name]
+    def withhold(self, names: Collection[str], fingerprints: Iterable[str] = ()) -> None:
+        """Keep the names for the work, and set their fingerprints and any large files aside."""
+        self._withheld += names
+        self._payloads = [each for each in self._payloads if each.destination not in names]
         for fingerprint in filter(self._fingerprints.__contains__, fingerprints):
             self._former[fingerprint] = self._fingerprints.pop(fingerprint)
 

@@ -13,7 +13,7 @@ from formup._source.document import parse
 from formup._source.tree import plain, typed
 
 # How a value begins that only refers to another.
-_REFERENCES = ("{{", "{%", "$")
+_REFERENCES = ("{{", "{%", "%{", "$")
 _ENV_FILE = re.compile(r".*\.env|\.env\.(?!example|sample|template|dist).*")
 _SETTINGS_FILE = re.compile(r".*\.(conf|cfg|cnf|ini|ya?ml|json|toml|properties|xml|service)")
 _DECLARED = re.compile(r"\b(secret|hidden): *[Tt]rue")

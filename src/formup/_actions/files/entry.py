@@ -1,5 +1,6 @@
 """One entry of the `files` action: a path, and what is to be there."""
 
+import copy
 import posixpath
 import re
 from typing import Any
@@ -14,6 +15,7 @@ from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
 from formup._model.secrecy import evident_secrets
 from formup._model.values import Value, as_text
+from formup._model.work import FileEntry
 from formup._source.scan import scan_tree
 from formup._source.shapes import Fields
 from formup._source.tree import Scalar
@@ -30,6 +32,7 @@ class DeclaredFile:
         expressions = context.expressions
         self._kind = kind = kind_of(key, fields)
         self._key = key
+        self.path = key.text  # as it is written
         self._name = f"file {key.text}"
         self._label = context.label
         self._mode: int | None = fields.get("mode")
@@ -73,6 +76,12 @@ class DeclaredFile:
         self._is_tree |= self._source.is_directory
         if self._purges and not self._is_tree:
             raise InputError(f"'{given.text}' is no directory", "remove 'purge'", given.place)
+
+    def with_source(self, files: list[FileEntry], *, declared: bool | None) -> "DeclaredFile":
+        """Return the same entry with other scanned files, such as a part of its directory."""
+        other = copy.copy(self)
+        other._source = FileSource(self._name, files, declared=declared)
+        return other
 
     def holdings(self) -> list[Holding]:
         """Return the paths that it sets.

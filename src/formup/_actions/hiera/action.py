@@ -1,12 +1,13 @@
 """The `hiera` action: a directory of data files, with a hiera.yaml for them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import quote
 
 from formup._actions.base import ActionContext, WorkBuilder
 from formup._actions.files.action import FilesAction
+from formup._actions.hiera.data_directory import DataDirectory
 from formup._actions.hiera.own_files import OwnFiles
 from formup._actions.tool import TOOL_MEANING
 from formup._expressions.expression import Expression
@@ -45,7 +46,10 @@ HIERA = Record(
             ListOf(Text("a path in a data directory, or a glob")),
             "The data files that every node of the task gets, whatever its hierarchy leads to",
         ),
-        "secret": Key(FLAG, "Keep all the files' content out of plans"),
+        "secret": Key(
+            FLAG,
+            "`true` keeps all the files' content out of plans. `false` hides no password.",
+        ),
     },
     {"datafiles": "write 'data'", "datadir": "write 'source'"},
 )
@@ -82,6 +86,7 @@ class HieraAction(FilesAction):
         self._fields, self._context = fields, context
         self._entries: list[tuple[Scalar, Fields | None]] = []
         self._paths: dict[str, str] = {}  # each path to a data file, with the real one
+        self._directories: dict[str, DataDirectory] = {}
         for key, tree in fields.get("data", ()):
             self._paths[f"data/{key.text}.json"] = f"data/{key.text}.json"
             self._add(f"data/{key.text}.json", json=self._data(tree))
@@ -95,18 +100,42 @@ class HieraAction(FilesAction):
         self._own = OwnFiles(levels, self._paths, texts(fields.get("shared", ())), context)
         self._add("hiera.yaml", json=Expression(context.place, lambda _: config))
         super().__init__(self._entries, context)
+        # Each data file's real path, with where a node would keep it.
+        self._kept_at = {path: f"{self._directory}/{path}" for path in sorted(self._paths.values())}
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         """Return the node's own files, and the directory that holds them."""
         builder.add_path(self._directory)
-        arguments: dict[str, Any] = super().arguments(builder) | {"directory": self._directory}
-        if not (withheld := self._own.withheld(builder)):
-            return arguments
-        paths = dict.fromkeys(f"{self._directory}/{path}" for path in withheld)
-        for path in paths:
-            builder.withhold(path, f"file {path}", f"settings of {path}")
-        files = [entry for entry in arguments["files"] if entry["path"] not in paths]
-        return arguments | {"files": files, "withheld": withheld}
+        own = self._own.of(builder)
+        withheld = {path: kept for path, kept in self._kept_at.items() if path not in own}
+        others = withheld.values()
+        if builder.is_from_earlier_release:
+            # Its record has fingerprints of all the files, to which the unit is compared.
+            entries = self._entries_for(self._kept_at, builder)
+            names = (f"{noun} {path}" for path in others for noun in ("file", "settings of"))
+            builder.withhold(paths := set(others), names)
+            entries = [entry for entry in entries if entry["path"] not in paths]
+        else:
+            entries = self._entries_for(own, builder)
+            builder.withhold(others)
+        arguments = {"files": entries, "directory": self._directory, "withheld": list(withheld)}
+        return arguments | self._leniency
+
+    def _entries_for(self, paths: Collection[str], builder: WorkBuilder) -> list[dict[str, Any]]:
+        """Return what the hook gets for these data files, and for the hiera.yaml."""
+        files, secret = [], self._fields.get("secret")
+        for file in self._files:
+            name = file.path.removeprefix(f"{self._directory}/")
+            if name in self._directories:
+                part = self._directories[name].part(paths, builder.member.secrecy)
+                files.append(file.with_source(part, declared=secret))
+            elif name in paths or name == "hiera.yaml":
+                files.append(file)
+        return [entry for file in files for entry in file.entries(builder)]
+
+    def comparison(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Leave out the names of all other nodes' files, since the state stores the rest."""
+        return super().comparison({k: v for k, v in arguments.items() if k != "withheld"})
 
     def removal(self) -> dict[str, Any]:
         """Return the same directory with no files in it."""
@@ -119,8 +148,10 @@ class HieraAction(FilesAction):
 
     def _add(self, name: str, **content: object) -> None:
         """Add an entry, as the `files` action has them, inside the task's directory."""
-        place, secret = self._context.place, self._fields.get("secret", False)
-        fields = Fields.of(place, mode=0o600, secret=secret and name != "hiera.yaml", **content)
+        place = self._context.place
+        if "secret" in self._fields and name != "hiera.yaml":
+            content["secret"] = self._fields["secret"]
+        fields = Fields.of(place, mode=0o600, **content)
         self._entries.append((Scalar(f"{self._directory}/{name}", place), fields))
 
     def _add_directory(self, name: str, source: Scalar) -> None:
@@ -128,6 +159,8 @@ class HieraAction(FilesAction):
         expressions = self._context.expressions
         self._add(name, source=source)
         entries = scan_tree(expressions.locate(source), source.place, expressions.folder)
+        self._directories[name] = directory = DataDirectory(name, entries)
+        expressions.folder.has_secrets |= directory.has_secrets
         for path, entry in reachable_files(bundle_of(entries)).items():
             self._paths[f"{name}/{path}"] = name + entry.relative
 

@@ -1,5 +1,6 @@
 """Works out which data files a node's hierarchy can lead to. It gets no others."""
 
+import contextlib
 import fnmatch
 import functools
 import posixpath
@@ -9,7 +10,7 @@ from typing import Any
 
 from formup._actions.base import ActionContext, WorkBuilder
 from formup._actions.facts import FactReader
-from formup._actions.tool import plain_inputs
+from formup._actions.tool import has_had_everything, plain_inputs
 from formup._model.diagnostics import Diagnostic, Place
 
 _VARIABLE = re.compile(r"%\{\s*(.*?)\s*\}")
@@ -60,23 +61,25 @@ class OwnFiles:
         self._files = files
         self._context = context
         self._facts = FactReader(context)
-        self._patterns = [(*each, place) for level, place in levels for each in _patterns(level)]
         self._shared = {p for p in files if any(fnmatch.fnmatchcase(_inner(p), g) for g in shared)}
         self._matching = functools.lru_cache(maxsize=1024)(functools.partial(_search, files))
-
-    def withheld(self, builder: WorkBuilder) -> list[str]:
-        """Return the real paths of the files that a unit's node does not get."""
-        own = set(self._shared)
-        for pattern, is_glob, place in self._patterns:
-            # No fact is asked for where no file could match.
+        # No fact is asked for where no file could match but shared ones.
+        self._patterns = [
+            (pattern, is_glob, place)
+            for level, place in levels
+            for pattern, is_glob in _patterns(level)
             if not self._shared.issuperset(
                 self._matching(_VARIABLE.sub(_ANYTHING, pattern), is_glob)
-            ):
-                try:
-                    own.update(self._own(pattern, is_glob, place, builder))
-                except _Unknown:
-                    return []  # The work is not run.
-        return sorted(set(self._files.values()) - {self._files[path] for path in own})
+            )
+        ]
+
+    def of(self, builder: WorkBuilder) -> set[str]:
+        """Return the real paths of the files that a unit's node gets, as far as its facts tell."""
+        own = set(self._shared)
+        for pattern, is_glob, place in self._patterns:
+            with contextlib.suppress(_Unknown):  # The work is not run then.
+                own.update(self._own(pattern, is_glob, place, builder))
+        return {self._files[path] for path in own}
 
     def _own(self, pattern: str, is_glob: bool, place: Place, builder: WorkBuilder) -> list[str]:
         values = {name: self._value(name, builder) for name in _VARIABLE.findall(pattern)}
@@ -92,8 +95,7 @@ class OwnFiles:
             f"give this task the node's value, as `inputs: {{{name}: {value}}}`; or if any node may"
             f" have those files, add `shared: ['{glob}']` under 'hiera'"
         )
-        if self._context.expressions.folder.is_mirrored:
-            # A stored definition cannot be edited, and must still be one to go back to.
+        if has_had_everything(self._context, builder):
             self._context.diagnostics.warn(message, place, "every node gets them, as at the time")
         else:
             builder.refuse(Diagnostic(message, place, remedy))

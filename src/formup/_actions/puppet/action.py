@@ -12,6 +12,7 @@ from formup._actions.tool import (
     TAG_LIST,
     TOOL_MEANING,
     ToolAction,
+    has_had_everything,
     plain_inputs,
     tag_options,
 )
@@ -79,7 +80,7 @@ class PuppetAction(ToolAction):
         expressions, folder = context.expressions, context.expressions.folder
         self.has_dry_run = fields.get("drift", True)
         self.consumes = "" if "hiera" in fields else HIERA_DATA
-        self._place = context.place
+        self._context = context
         self._as_hiera = fields.get("inputs_as") == "hiera"
         self._bundles: dict[str, FileBundle] = {}
         self._code = Value.public(fields.text("code"))
@@ -110,8 +111,7 @@ class PuppetAction(ToolAction):
         self._is_guarded = not (fields.get("puppetdb") or folder.is_mirrored)
         files = (reachable_files(bundle) for bundle in reversed(modules.values()))
         by_path = {path: entry for each in files for path, entry in each.items()}
-        if not folder.is_mirrored:
-            context.diagnostics.add(*node_data_in_modules(by_path))
+        self._leaks = list(node_data_in_modules(by_path))
         if self._is_guarded:
             context.diagnostics.add(*uses_of_puppetdb(self._main_code(fields), by_path))
 
@@ -134,6 +134,8 @@ class PuppetAction(ToolAction):
         for name, bundle in self._bundles.items():
             builder.add_bundle(name, bundle)
         builder.add_fingerprint("puppet", self._summary)
+        if self._leaks and not has_had_everything(self._context, builder):
+            builder.refuse(*self._leaks)
         sources = [task for task in builder.watched() if task.action.provides == HIERA_DATA]
         for task in sources:
             users = (task.user, builder.user)
@@ -141,7 +143,8 @@ class PuppetAction(ToolAction):
                 message = (
                     f"Puppet could not find the data of '{task.name}', which is another user's"
                 )
-                builder.refuse(Diagnostic(message, self._place, "give both tasks the same 'sudo'"))
+                remedy = "give both tasks the same 'sudo'"
+                builder.refuse(Diagnostic(message, self._context.place, remedy))
         hiera = [directory_of(task.label) for task in reversed(sources)]
         if hiera:
             builder.add_fingerprint("hiera", Value.public(hiera))

@@ -1,8 +1,9 @@
 """The `salt` action."""
 
 import fnmatch
-import itertools
 import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,15 +13,14 @@ from formup._actions.salt.masterless import StateTree, mentions_master
 from formup._actions.salt.minion import Minion
 from formup._actions.salt.own_pillar import OwnPillar
 from formup._actions.salt.roots import Roots
-from formup._actions.tool import DRIFT, TOOL_MEANING, ToolAction, plain_inputs
+from formup._actions.tool import DRIFT, TOOL_MEANING, ToolAction, has_had_everything, plain_inputs
 from formup._inventory.nodes import Member
-from formup._model.diagnostics import suggest
+from formup._model.diagnostics import Diagnostic, suggest
 from formup._model.errors import InputError
 from formup._model.values import Value, merged
 from formup._model.work import FileBundle
-from formup._source.bundles import content_of, pack_directory
+from formup._source.bundles import pack_directory
 from formup._source.common_shapes import PATH
-from formup._source.settings import ShippedSecrets
 from formup._source.shapes import Either, Fields, Key, ListOf, Map, Record, Text
 from formup._source.tree import Scalar, plain, texts
 
@@ -80,19 +80,14 @@ class SaltAction(ToolAction):
         self._is_strict = not folder.is_mirrored
         trees = fields.get("tree") or [Scalar("salt", context.place)]
         self._trees = packed(trees, "states")
-        self._pillars = packed(fields.get("pillar", []), "pillar")
-        self._secrets = ShippedSecrets(
-            replace(entry, data=content_of(entry))
-            for bundle in self._pillars.values()
-            for entry in bundle.entries
-            if entry.kind == "file"
-        )
-        folder.has_secrets |= self._secrets.are_likely
+        pillars = packed(fields.get("pillar", []), "pillar")
+        digests = {bundle.digest for bundle in self._trees.values()}
+        self._unshipped = [each.digest for each in pillars.values() if each.digest not in digests]
         roots = Roots(self._trees.values())
         excluded = [context.long_form(item, "sls") for item in fields.get("exclude", ())]
         _check_names(fields.get("states", []), excluded, roots.names, context)
-        if self._is_strict:
-            _refuse_pillar_in_tree(fields.get("pillar", []), trees, context)
+        self._context = context
+        self._leaks = list(_pillars_in_trees(fields.get("pillar", []), trees, context))
         names = (entry.relative for tree in self._trees.values() for entry in tree.entries)
         settings = {
             "states": texts(fields.get("states", ())),
@@ -106,26 +101,23 @@ class SaltAction(ToolAction):
         self._own_modules = sorted(found[1] for found in own if found)
         self._tree = StateTree(roots, config, self._settings.data["exclude"], self._own_modules)
         self._may_need_master = self._is_strict and mentions_master(roots)
-        self._pillar = OwnPillar(Roots(self._pillars.values()), config, fields, context)
+        self._pillar = OwnPillar(pillars, config, fields, context)
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         """Ship the trees, and return the settings with the node's pillar, its data and inputs."""
         for name, bundle in self._trees.items():
             builder.add_bundle(name, bundle)
-        trees = [bundle.digest for bundle in self._trees.values()]
-        for name, bundle in self._pillars.items():
-            builder.add_listing(name, bundle)
-            if bundle.digest not in trees:
-                builder.withhold(bundle.digest)
+        builder.withhold(self._unshipped)
+        if self._leaks and not has_had_everything(self._context, builder):
+            builder.refuse(*self._leaks)
         member = builder.member
         builder.add_fingerprint("salt", self._settings)
         builder.add_fingerprint("node data", member.judged_data())
-        builder.add_secrets(self._secrets.under(member.secrecy))
         builder.add_fingerprint("roles", Value.public(list(member.roles)))
         arguments = {
             **self._settings.data,
             **self._pillar.arguments(self._minion(member), builder),
-            "trees": trees,
+            "trees": [bundle.digest for bundle in self._trees.values()],
             "pillar": merged(member.data, plain_inputs(builder)),
             "roles": member.roles,
         }
@@ -143,15 +135,19 @@ class SaltAction(ToolAction):
         return Minion(name, grains | given if isinstance(given, dict) else grains, self._config)
 
 
-def _refuse_pillar_in_tree(
+def _pillars_in_trees(
     pillars: list[Scalar], trees: list[Scalar], context: ActionContext
-) -> None:
-    """Report a pillar root that is inside a file root, since every node gets all of those."""
-    locate = context.expressions.locate
-    for pillar, tree in itertools.product(pillars, trees):
-        if locate(pillar).resolve().is_relative_to(locate(tree).resolve()):
-            message = f"this pillar is inside the tree '{tree.text}', all of which every node gets"
-            context.diagnostics.error(message, pillar.place, "move it to a directory beside that")
+) -> Iterator[Diagnostic]:
+    """Yield a refusal for each pillar root that a file root has in it, be it through a link."""
+    locate, folder = context.expressions.locate, context.expressions.folder
+    for tree in trees if pillars else ():
+        root = locate(tree)
+        entries = pack_directory(root, tree.place, folder).entries
+        inside = {Path(f"{root}{e.relative}").resolve() for e in entries if e.kind == "directory"}
+        message = f"this pillar is inside the tree '{tree.text}', all of which every node gets"
+        for pillar in pillars:
+            if locate(pillar).resolve() in inside:
+                yield Diagnostic(message, pillar.place, "move it to a directory beside that")
 
 
 def _check_names(

@@ -17,7 +17,7 @@ from formup._actions.salt import dialect
 from formup._actions.salt.minion import Minion
 from formup._actions.salt.outline import certain_nodes, certain_text
 from formup._actions.salt.roots import Roots, beside
-from formup._actions.salt.top import TopEntry, merged_entries
+from formup._actions.salt.top import Top, merged_entries
 from formup._model.diagnostics import Diagnostic, Place, Source
 from formup._model.errors import InputError
 from formup._runner.hooks.salt_guard import PROBLEM, remedy_for
@@ -60,19 +60,19 @@ class StateTree:
 
     def mistakes(self, states: Sequence[str], minion: Minion) -> list[Diagnostic]:
         """Return the uses of a master in these states, or else in those of the top file."""
-        own = (entry for entry in self._top if entry.matches(minion) is True)
+        own = (entry for entry in self._top.candidates(minion) if entry.matches(minion) is True)
         names = tuple(states or (name for entry in own for name in entry.names))
         if names not in self._found:
             self._found[names] = list(dict.fromkeys(self._search(names)))
         return self._found[names]
 
     @functools.cached_property
-    def _top(self) -> list[TopEntry]:
+    def _top(self) -> Top:
         with contextlib.suppress(KeyError, ValueError, InputError, yaml.YAMLError):
             source = self._roots.source("top.sls")
             entries = merged_entries([(source, dialect.load_yaml(certain_text(source.text)))])
-            return [entry for entry in entries if entry.environment == "base"]
-        return []
+            return Top(entry for entry in entries if entry.environment == "base")
+        return Top(())
 
     def _search(self, patterns: Sequence[str]) -> Iterator[Diagnostic]:
         names = [name for pattern in patterns for name in self._roots.matching(pattern)]

@@ -66,8 +66,6 @@ class Minion(Struct, frozen=True):
         self, target: str, matcher: str, delimiter: str, within: tuple[str, ...]
     ) -> Answer:
         match matcher:
-            case "compound" if _NAME.fullmatch(target) and target not in _OPERATORS:
-                return self.id == target  # A large top file has one of these for each node.
             case "compound":
                 return self._compound(target.split(), within)
             case "glob":
@@ -133,6 +131,11 @@ class Minion(Struct, frozen=True):
         except ValueError:
             return False
         return False if items else answer
+
+
+def is_name(target: str) -> bool:
+    """Return whether a target is a plain name, which only the minion of that name can match."""
+    return bool(_NAME.fullmatch(target))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
+from msgspec import Struct
 
 from formup._actions.salt import dialect
 from formup._actions.salt.functions import NeedsMaster
@@ -15,7 +16,7 @@ from formup._actions.salt.minion import Minion, Undecided
 from formup._actions.salt.outline import certain_text
 from formup._actions.salt.roots import Roots
 from formup._actions.salt.templates import MARK, PillarTemplates, for_the_node, has_jinja
-from formup._actions.salt.top import TopEntry, merged_entries
+from formup._actions.salt.top import Top, TopEntry, merged_entries
 from formup._model.diagnostics import Source
 from formup._model.errors import InputError
 
@@ -29,6 +30,13 @@ class NotShared(Undecided):
     def __init__(self, why: Undecided, path: str) -> None:
         super().__init__(why.cause, why.grain, why.place)
         self.path = path
+
+
+class Part(Struct, frozen=True):
+    """One minion's part of the pillar."""
+
+    files: dict[str, str]  # the texts for its Salt to merge, by path
+    sources: set[str]  # the files that those are made from, with the imported ones
 
 
 class Pillar:
@@ -45,14 +53,18 @@ class Pillar:
         self.shared = {p for p in roots.files if any(fnmatch.fnmatchcase(p, g) for g in shared)}
         # Most files read the same for all nodes.
         self.load = functools.lru_cache(maxsize=256)(dialect.load_yaml)
-        self.last_top: tuple[list[tuple[Source, Any]], list[TopEntry]] = ([], [])
+        self.last_top: tuple[list[tuple[Source, Any]], Top] = ([], Top(()))
 
-    def files_for(self, minion: Minion, can_learn: Callable[[str], bool]) -> dict[str, str]:
-        """Return the texts that give a minion its pillar, by path. Raises Undecided and InputError.
+    def part_of(self, minion: Minion, can_learn: Callable[[str], bool]) -> Part:
+        """Return a minion's part. Raises Undecided and InputError.
 
         A grain that the caller `can_learn` is asked for in that way even for a shared file.
         """
-        return _Selection(self, minion, can_learn).files() if _TOP in self.roots.files else {}
+        if _TOP not in self.roots.files:
+            return Part({}, set())
+        selection = _Selection(self, minion, can_learn)
+        files = selection.files()
+        return Part(files, selection.imported.union(files))
 
 
 class _Selection:
@@ -64,6 +76,7 @@ class _Selection:
         self._minion = minion
         self._can_learn = can_learn
         self._files: dict[str, str] = {}
+        self.imported: set[str] = set()
         self._needs_shared = False  # some file is left for the node to render, with its imports
 
     def files(self) -> dict[str, str]:
@@ -81,14 +94,14 @@ class _Selection:
     def _own_top(self) -> str:
         top: dict[str, dict[str, list[Any]]] = {}
         wanted: list[tuple[str, Undecided | None]] = []
-        for number, entry in enumerate(self._entries()):
+        for entry in self._merged_top().candidates(self._minion):
             answer = entry.matches(self._minion)
             if answer is False:
                 continue
             target, items = entry.target, entry.items
             if answer is True:
                 # The number keeps the keys apart.
-                target = f"* or {number}"
+                target = f"* or {sum(map(len, top.values()))}"
                 items = [*entry.names, {"ignore_missing": entry.option("ignore_missing", False)}]
                 doubt = None
             else:
@@ -101,7 +114,7 @@ class _Selection:
             self._add(name, {}, doubt)
         return "#!json\n" + json.dumps(top)
 
-    def _entries(self) -> list[TopEntry]:
+    def _merged_top(self) -> Top:
         """Return the entries of the top file, and of those that it includes, in order."""
         first = self._top(_TOP)
         included = first.get("include") if isinstance(first, dict) else None
@@ -112,7 +125,7 @@ class _Selection:
             tops = [(self._source(_TOP), first)]
             tops += ((self._source(path), self._top(path)) for path in paths if path)
             if [id(data) for _, data in tops] != [id(d) for _, d in self._pillar.last_top[0]]:
-                self._pillar.last_top = (tops, sorted(merged_entries(tops), key=_order))
+                self._pillar.last_top = (tops, Top(sorted(merged_entries(tops), key=_order)))
             return self._pillar.last_top[1]
         except ValueError as error:
             remedy = "write it as `base: {TARGET: [NAME, ...]}`, and include only files that exist"
@@ -186,9 +199,11 @@ class _Selection:
         if engine not in ("", "jinja"):
             raise Undecided(f"the renderer '{engine}'", place=source.place(1))
         is_customized = any(key.startswith("jinja_") for key in self._pillar.config)
-        if engine and (has_jinja(source.text) or is_customized):
-            return self._pillar.templates.render(path, name, self._minion, defaults)
-        return source.text
+        if not (engine and (has_jinja(source.text) or is_customized)):
+            return source.text
+        text = self._pillar.templates.render(path, name, self._minion, defaults)
+        self.imported |= self._pillar.templates.loaded
+        return text
 
     def _data(self, path: str, text: str, *, is_needed_whole: bool = False) -> Any:
         """Return a rendered file's data, in which at least the includes must be known."""

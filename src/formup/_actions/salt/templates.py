@@ -36,16 +36,8 @@ _LEFT_TO_SALT = ("tojson", "random")
 # These print all that they are given, so none of it is another node's.
 _SERIALIZERS = ("yaml", "json", "tojson", "python", "yaml_encode")
 _CHOICES = (
-    *(
-        nodes.If,
-        nodes.For,
-        nodes.CondExpr,
-        nodes.And,
-        nodes.Or,
-        nodes.Dict,
-        nodes.List,
-        nodes.Tuple,
-    ),
+    *(nodes.If, nodes.For, nodes.CondExpr, nodes.And, nodes.Or),
+    *(nodes.Dict, nodes.List, nodes.Tuple),
     *(nodes.Import, nodes.FromImport, nodes.Include, nodes.Extends, nodes.Macro, nodes.AssignBlock),
 )
 
@@ -70,10 +62,12 @@ class PillarTemplates:
         self._options = {k: config[f"jinja_{k}"] for k in _OPTIONS if f"jinja_{k}" in config}
         self._config = config
         self._environments: dict[str, _Environment] = {}
+        self.loaded: set[str] = set()  # the files that the latest rendering has read
 
     def render(self, path: str, sls: str, minion: Minion, defaults: Mapping[str, Any]) -> str:
         """Return a file's text, with a mark for each deferred expression. Raises Undecided."""
         text = self._roots.source(path, quotable=False).text
+        self.loaded.clear()
         try:
             environment = self._environment(text, sls)
             # Salt makes them globals, which imported templates see too.
@@ -84,9 +78,8 @@ class PillarTemplates:
         except Undecided as undecided:
             undecided.place = self._place_of(undecided, path)
             raise
-        except (
-            Exception
-        ) as error:  # A template can raise anything, and its words may hold a secret.
+        except Exception as error:
+            # A template can raise anything, and its words may hold a secret.
             cause = f"Jinja that formup cannot render ({type(error).__name__})"
             raise Undecided(cause, place=self._place_of(error, path)) from None
         return rendered + "\n" if text.endswith("\n") else rendered
@@ -106,7 +99,7 @@ class PillarTemplates:
         if others := sorted(options.keys() - _OPTIONS):
             raise Undecided(f"Jinja's option {others[0]}")
         if (key := repr(options)) not in self._environments:
-            self._environments[key] = _Environment(self._roots, options)
+            self._environments[key] = _Environment(_Loader(self._roots, self.loaded), options)
         return self._environments[key]
 
     def _place_of(self, error: Exception, path: str) -> Place:
@@ -122,9 +115,9 @@ class _Environment(SandboxedEnvironment):
 
     intercepted_binops = frozenset(SandboxedEnvironment.default_binop_table)
 
-    def __init__(self, roots: Roots, options: Mapping[str, Any]) -> None:
+    def __init__(self, loader: jinja2.BaseLoader, options: Mapping[str, Any]) -> None:
         super().__init__(
-            loader=_Loader(roots),
+            loader=loader,
             extensions=dialect.EXTENSIONS,
             undefined=jinja2.StrictUndefined,
             finalize=_printed,
@@ -169,10 +162,11 @@ class _Environment(SandboxedEnvironment):
 
 
 class _Loader(jinja2.BaseLoader):
-    """Loads from the pillar roots, and compiles each template only once."""
+    """Loads from the pillar roots, compiles each template only once, and adds it to `loaded`."""
 
-    def __init__(self, roots: Roots) -> None:
+    def __init__(self, roots: Roots, loaded: set[str]) -> None:
         self._roots = roots
+        self._loaded = loaded
         self._code: dict[str, Any] = {}
 
     def load(
@@ -184,6 +178,7 @@ class _Loader(jinja2.BaseLoader):
         """Return a new template, which has not been imported yet."""
         if name not in self._roots.files:
             raise jinja2.TemplateNotFound(name)
+        self._loaded.add(name)
         if name not in self._code:
             # The header becomes a comment of one line, so that the others keep their numbers.
             text = self._roots.source(name, quotable=False).text

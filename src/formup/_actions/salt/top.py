@@ -1,11 +1,12 @@
 """Reads the entries of Salt's top files."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
-from formup._actions.salt.minion import Answer, Minion
+from formup._actions.salt.minion import Answer, Minion, is_name
 from formup._model.diagnostics import Place, Source
 
 
@@ -36,6 +37,22 @@ class TopEntry(Struct, frozen=True):
     def matches(self, minion: Minion) -> Answer:
         """Return whether it is for a minion."""
         return minion.matches(self.target, self.matcher)
+
+
+class Top:
+    """A top file's entries. A large one names each node, so those entries are found by the name."""
+
+    def __init__(self, entries: Iterable[TopEntry]) -> None:
+        self._entries = list(entries)
+        self._positions: dict[str | None, list[int]] = defaultdict(list)
+        for position, entry in enumerate(self._entries):
+            is_named = entry.matcher in ("compound", "glob", "list") and is_name(entry.target)
+            self._positions[entry.target if is_named else None].append(position)
+
+    def candidates(self, minion: Minion) -> list[TopEntry]:
+        """Return, in their order, the entries that may be for a minion."""
+        positions = [*self._positions.get(minion.id, ()), *self._positions[None]]
+        return [self._entries[position] for position in sorted(positions)]
 
 
 def merged_entries(tops: Iterable[tuple[Source, Any]]) -> list[TopEntry]:

@@ -134,6 +134,8 @@ def _config(context: Context, salt: tool.Tool, args: "Map", home: str) -> "Map":
         # Both ask the network, and can take many seconds.
         "metadata_server_grains": False,
         "enable_fqdns_grains": False,
+        # It quotes failed commands and rendered states. The unit's own log has the same, masked.
+        "log_file": salt.path("log"),
     }
     config.update(args.get("config", {}))
     if "guard" in args:
