@@ -60,6 +60,17 @@ def test_a_project_keeps_its_name_when_its_folder_or_its_task_gets_another(proje
     assert "this project would be 'shop'" in project.apply(status=2).stderr
 
 
+def test_two_projects_do_not_write_to_one_path_that_compose_keeps_apart(project):
+    for name in ("shop", "blog"):
+        project.write("services: {db: {image: x, volumes: [./data/:/a]}}", f"{name}/compose.yaml")
+    project.tasks("a: {containers: shop/compose.yaml}\nb: {containers: blog/compose.yaml}", ONE)
+    refused = project.run("check", status=2).stderr
+    assert "blog/compose.yaml:1: error: task 'a' has a container that writes to" in refused
+    for name in ("shop", "blog"):
+        project.edit("./data/", "../data", f"{name}/compose.yaml")
+    project.run("check")
+
+
 def test_listed_files_are_the_only_ones_and_mistakes_wait_for_no_input(project):
     project.write("services: {a: {image: 'x:$TAG'}}", "compose.yaml")
     project.write("services:\n  a: {blkio_config: {}}", "compose.override.yaml")

@@ -12,6 +12,7 @@ OPTIONS = [
     ("pid: service:db, ipc: service:db", ["--pid=container:p-db-1", "--ipc=container:p-db-1"]),
     ("ports: [{host_ip: '::1', published: 80, target: 81}]", ["--publish=[::1]:80:81/tcp"]),
     ("extra_hosts: {a: ['[::1]', 192.0.2.1]}", ["--add-host=a:::1", "--add-host=a:192.0.2.1"]),
+    ("devices: [/a, {source: /b, target: /c}]", ["--device=/a", "--device=/b:/c:rwm"]),
     ("runtime: runsc, memswap_limit: -1", ["--memory-swap=-1", "--runtime=runsc"]),
     (
         "mem_limit: 1g, deploy: {resources: {limits: {memory: 1.5G, cpus: '0.5', pids: 9}}}",

@@ -58,6 +58,7 @@ class Holding(Struct, frozen=True):
     can_overwrite: bool = False  # two tasks may have it, if one always runs after the other
     value: str | None = None  # two tasks may have it, if they give it the same value
     content: Expression | None = None  # what it is set to, where that may differ between nodes
+    remedy: str = "let one task have it"
 
 
 class WatchedTask(Struct, frozen=True):

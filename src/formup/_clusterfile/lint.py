@@ -102,14 +102,14 @@ def _check_holdings(context: CompileContext, diagnostics: Diagnostics) -> None:
                     remedy = "change it in the stack's task, or the stack would drift"
                     diagnostics.error(message, holding.place, remedy)
                 elif not holding.can_overwrite:
-                    diagnostics.error(message, holding.place, "let one task have it")
+                    diagnostics.error(message, holding.place, holding.remedy)
                 elif not _has_a_winner(other, task, context.waits):
                     # An expression, or facts that are yet to be gathered, may keep the two apart.
                     decided = both - mine.undecided - theirs.undecided
                     is_certain = decided and not is_jinja(holding.path)
                     report = diagnostics.error if is_certain else diagnostics.warn
                     way = f"give this one 'watch: {other.name}' so that it always comes last"
-                    report(message, holding.place, f"let one task have it, or {way}")
+                    report(message, holding.place, f"{holding.remedy}, or {way}")
             others.append((task, holding.value))
 
 

@@ -1,8 +1,10 @@
 """The `containers` action."""
 
 import functools
+import itertools
+import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -204,14 +206,30 @@ class _Composed(ContainersAction):
         self._task = ComposeTask(given, context)
         super().__init__(context, (self._task.home,))
         found = self._task.foreseen()
-        if "COMPOSE_PROJECT_NAME" not in context.inputs:
-            self.holdings = [
-                Holding(f"has the container {each.name}", self._task.place) for each in found
-            ]
+        named = () if "COMPOSE_PROJECT_NAME" in context.inputs else found
+        holdings = [Holding(f"has the container {each.name}", self._task.place) for each in named]
         for described in found:
-            for volume in described.spec["volumes"]:
-                if not has_gap(volume):
-                    self._scan_volume(volume, described.place("volumes"))
+            place = described.place("volumes") or self._task.place
+            for volume in itertools.filterfalse(has_gap, described.spec["volumes"]):
+                self._scan_volume(volume, place)
+                holdings += self._written_path(volume, place)
+        self.holdings = holdings
+
+    def _written_path(self, volume: str, place: Place) -> Iterator[Holding]:
+        """Yield the path in the work directory that a volume writes to, if it does.
+
+        To Compose, the `./data` of two folders are two paths, and on a node they would be one.
+        """
+        source, _, rest = volume.partition(":")
+        is_written = source.startswith(".") and descriptions.read_only(rest) != rest
+        if is_written and not self._shipped(source):
+            yield Holding(
+                f"has a container that writes to the node's ./{posixpath.normpath(source)}",
+                place,
+                value=self._context.expressions.folder.original(self._task.home / source),
+                remedy="give one of them another path or a named volume; to share it, write its"
+                " absolute path",
+            )
 
     def arguments(self, builder: WorkBuilder) -> dict[str, Any]:
         """Translate the files with this node's inputs, which must all be known for that."""

@@ -40,6 +40,7 @@ _SERVICE = _keys(
     configs=_MOUNTED,
     depends_on={_ANY: _keys("condition restart required")},
     deploy=_DEPLOY,
+    devices=_keys("source target permissions"),
     env_file=_keys("path required format"),
     healthcheck=_keys("test interval timeout retries start_period start_interval disable"),
     logging=_keys("driver options"),

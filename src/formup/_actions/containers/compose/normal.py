@@ -145,6 +145,17 @@ def _ports(service: dict[str, Any], key: str) -> None:
     service[key] = list(map(bracketed, as_list(service[key])))
 
 
+def _devices(service: dict[str, Any], key: str) -> None:
+    """Give each device in the short form."""
+
+    def short(device: Any) -> Any:
+        if not isinstance(device, dict):
+            return device
+        return f"{device['source']}:{device['target']}:{device.get('permissions', 'rwm')}"
+
+    service[key] = list(map(short, as_list(service[key])))
+
+
 def _hosts(service: dict[str, Any], key: str) -> None:
     service[key] = [re.sub(r"\[(.*)\]$", r"\1", host) for host in as_list(service[key])]
 
@@ -180,6 +191,7 @@ def _volumes(service: dict[str, Any], key: str) -> None:
 _SETTLERS = {
     "command": _command,
     "deploy": _deploy,
+    "devices": _devices,
     "entrypoint": _command,
     "extra_hosts": _hosts,
     "healthcheck": _health,
