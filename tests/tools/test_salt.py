@@ -71,6 +71,8 @@ def test_failures_are_named(project, equipped):
     fleet.file("node1", "root/.local/bin/salt-call").write_text(liar)
     fleet.file("node1", "root/.local/bin/salt-call").chmod(0o755)
     assert "Salt ran no state, and answered: False" in project.apply(status=1).stderr
+    project.run("destroy", "--yes")
+    assert fleet.sh("node1", "grep -rl undefined_here /root/.formup || true") == ""
 
 
 def test_the_node_stops_what_only_it_can_see_before_anything_acts(project, equipped):
