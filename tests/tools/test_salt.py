@@ -60,9 +60,14 @@ def test_failures_are_named(project, equipped):
     assert "salt-call is not on node1; install salt-minion" in project.apply(status=1).stderr
     fleet.sh("node1", f"mkdir -p ~/.local/bin; ln -s {program('salt', 'salt-call')} ~/.local/bin")
     assert "Salt state 'hatch' (cmd.run) failed" in project.apply(status=1).stderr
-    project.write("{{ undefined_here }}", "salt/broken.sls")
+    project.write("{{ {}[pillar.password] }}", "salt/broken.sls")
+    project.write("base: {'*': [a]}", "pillar/top.sls")
+    project.write("password: correct-horse", "pillar/a.sls")
+    project.edit("salt: broken", "salt: {states: [broken], pillar: pillar}")
     message = project.apply(status=1).stderr
     assert "Salt ran no state, and answered: Rendering SLS 'base:broken' failed" in message
+    assert "has no attribute '***'" in message
+    assert fleet.sh("node1", "grep -rl correct-horse /root/.formup || true") == ""
 
     liar = """#!/bin/sh
     while [ "$1" != --out-file ]; do shift; done; echo '{"local": false}' > "$2"
@@ -71,8 +76,6 @@ def test_failures_are_named(project, equipped):
     fleet.file("node1", "root/.local/bin/salt-call").write_text(liar)
     fleet.file("node1", "root/.local/bin/salt-call").chmod(0o755)
     assert "Salt ran no state, and answered: False" in project.apply(status=1).stderr
-    project.run("destroy", "--yes")
-    assert fleet.sh("node1", "grep -rl undefined_here /root/.formup || true") == ""
 
 
 def test_the_node_stops_what_only_it_can_see_before_anything_acts(project, equipped):

@@ -146,7 +146,9 @@ class AttemptRunner:
         if "released" in records:
             return _unknown_result("its result was collected before")
         if "end" in records:
-            return dict(records["end"], outputs=self._written_outputs())
+            result = dict(records["end"], outputs=self._written_outputs())
+            result.setdefault("message", disk.read(self._file("message")))
+            return result
         spent = time.time() - records.get("start", 0)
         if "note" in records:
             context = Context(self._spool, self._token, self._job)
@@ -260,10 +262,20 @@ class AttemptRunner:
         except UnicodeDecodeError:
             raise Failure("the output '%s' is not UTF-8; encode it with base64" % name) from None
 
+    def _set_message_apart(self, end: "Result") -> None:
+        """Move a failure's message, which may quote a secret, to a file that goes with the log."""
+        if end["status"] == "failed":
+            try:
+                disk.replace(self._file("message"), end["message"].encode("utf-8", "replace"))
+                del end["message"]
+            except OSError:
+                pass  # On a full disk, the journal may be the only place with room.
+
     def _end(self, result: "Result") -> "Result":
         """Append the result to the journal, without syncing it, and return it."""
         self._unsynced = True
         self._unwritten = {key: value for key, value in result.items() if key != "outputs"}
+        self._set_message_apart(self._unwritten)
         try:
             # The end must not be on the disk without the outputs that it stands for.
             if result.get("outputs"):

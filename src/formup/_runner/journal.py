@@ -6,7 +6,7 @@ attempt is named `STATE-NUMBER-RANDOM`, and one that only looks `run-TIME-RANDOM
     start     the time; it is on the disk before anything runs
     process   the script that is running now
     note      what a hook needs to carry on after a restart
-    end       the result, without its outputs, which may be secret
+    end       the result, without its outputs and a failure's message, which may be secret
     released  the time; the controller has stored the result
 
 Whoever runs an attempt holds its lock, so one that is unlocked and has no `end` is lost.

@@ -96,9 +96,10 @@ def _refuse_other_grains(reply: str, assumed: "Map") -> None:
 
 
 def _forget(home: bytes) -> None:
-    """Remove Salt's config and the caches that hold the pillar, which may be secret."""
-    cached = (b"highstate.cache.p", b"highstate.p", b"sls.p")
-    for name in (b"minion", *(b"var/cache/salt/minion/" + name for name in cached)):
+    """Remove Salt's config, its log and the caches that hold the pillar, which may be secret."""
+    caches = (b"highstate.cache.p", b"highstate.p", b"sls.p")
+    cached = (b"var/cache/salt/minion/" + name for name in caches)
+    for name in (b"minion", b"var/log/salt/minion", *cached):
         if os.path.lexists(home + b"/" + name):
             os.unlink(home + b"/" + name)
 
@@ -134,8 +135,6 @@ def _config(context: Context, salt: tool.Tool, args: "Map", home: str) -> "Map":
         # Both ask the network, and can take many seconds.
         "metadata_server_grains": False,
         "enable_fqdns_grains": False,
-        # It quotes failed commands and rendered states. The unit's own log has the same, masked.
-        "log_file": salt.path("log"),
     }
     config.update(args.get("config", {}))
     if "guard" in args:
