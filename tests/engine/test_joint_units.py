@@ -135,6 +135,15 @@ def test_once_is_for_all_of_its_nodes_and_never_again(world):
     assert world.ran() == ["site db1+db2"]
 
 
+def test_what_has_run_once_on_a_node_does_not_run_again_together(world):
+    cluster(world, site={"role": "db", "once": True})
+    world.apply()
+    cluster(world, site={"role": "db", "once": True, "together": True})
+    with pytest.raises(InputError, match="'site' has run once on db1"):
+        world.apply()
+    assert world.ran() == ["site db1"]
+
+
 def test_a_killed_controller_collects_it_and_does_not_start_it_again(world):
     cluster(world, site={"role": "db", "together": True}, after={"role": "db"})
     assert world.apply(kill_after=0.5) is None

@@ -213,7 +213,7 @@ class _Compiler:
     def _add_joint(self, resolver: JointResolver) -> None:
         """Add a joint task's one unit, which takes the place of a unit on each of its nodes."""
         task, placement, key = resolver.task, resolver.placement, (resolver.task.name, LOCALHOST)
-        for mistake in joint_mistakes(task):
+        for mistake in joint_mistakes(task, self._snapshot):
             self._context.diagnostics.add(mistake)
         for node in placement.nodes:
             if task.only in (None, "primary" if node == placement.primary else "others"):

@@ -13,13 +13,22 @@ from formup._model.diagnostics import Diagnostic
 from formup._model.errors import InputError
 from formup._model.graph import Results
 from formup._model.hosts import LOCALHOST
-from formup._model.records import UnitRecord
+from formup._model.records import Snapshot, UnitRecord
 from formup._model.values import NotYetKnown, Value
 from formup._model.work import Work
 
 
-def joint_mistakes(task: TaskSpec) -> Iterator[Diagnostic]:
-    """Yield an error for each key of a joint task that needs a unit on every node."""
+def joint_mistakes(task: TaskSpec, snapshot: Snapshot) -> Iterator[Diagnostic]:
+    """Yield an error for each key of a joint task that needs a unit on every node.
+
+    A `once` task that has run on a node is one too, since its new unit would run it again.
+    """
+    for (name, node), record in snapshot.units.items() if task.once else ():
+        may_have_run = record.has_ever_worked or record.status == "unknown"
+        if name == task.name and node != LOCALHOST and record.spec.once and may_have_run:
+            message = f"'{name}' has run once on {node}, and would run again for all of its nodes"
+            remedy = "write 'together: false' to keep it done, or add a task of another name"
+            yield Diagnostic(message, task.place, remedy)
     subject = f"'{task.name}' is one run for all of its nodes"
     scripts = {"check": task.check, "teardown": task.teardown}
     for key in (key for key, script in scripts.items() if script):
