@@ -29,7 +29,7 @@ def test_it_shows_what_is_known_and_masks_secrets(project):
     project.apply()
     text = project.run("show", "app", "db2").stdout
     assert "app.config on db2\n" in text
-    assert "    | db2\n" in text
+    assert "    | db2\n    | ***\n" in text
     assert "  input id: 7\n" in text
     encoded = (project.work("db2") / "app.conf").read_text().split()[1]
     assert encoded not in text
@@ -39,3 +39,14 @@ def test_it_tells_why_there_is_no_such_unit(project):
     project.tasks(TASKS, HEAD)
     assert "find has no unit on web1" in project.run("show", "find", "web1", status=2).stderr
     assert "did you mean 'find'?" in project.run("show", "fnid", "db1", status=2).stderr
+
+
+def test_an_encoded_secret_is_shown_as_the_mask_and_three_stars_are_still_encoded(project):
+    encoded = "{{ ('ann:' ~ X) | b64encode }} {{ (X | hash)[:7] }} {{ X | urlencode }}"
+    secret, stars = encoded.replace("X", "params.password"), encoded.replace("X", "'***'")
+    project.tasks("t: {run: 'true'}", f'{HEAD}outputs:\n  secret: "{secret}"\n  stars: "{stars}"\n')
+    project.apply()
+    shown = project.run("outputs", "secret")
+    assert shown.stdout == "*** *** ***\n"
+    assert "--show-secrets" in shown.stderr
+    assert project.json("outputs", "stars") == {"stars": "YW5uOioqKg== 36c3eaa %2A%2A%2A"}

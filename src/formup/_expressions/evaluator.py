@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from formup._expressions.expression import Expression
+from formup._expressions.redaction import is_redacting
 from formup._expressions.views import Pending, QuotingError
 from formup._model.diagnostics import Place
 from formup._model.errors import InputError
@@ -130,6 +131,7 @@ class Evaluator:
 
     def _compute(self, expression: Expression, variables: Mapping[str, Any], trace: _Trace) -> Any:
         self._traces.append(trace)
+        outer = is_redacting.set(trace.redact)
         try:
             data = expression.compute(variables)
             if b'{"__ansible_vault": ' in as_text(data).encode():
@@ -145,6 +147,7 @@ class Evaluator:
             if all(pending.printed for pending, _ in trace.pending):
                 raise
         finally:
+            is_redacting.reset(outer)
             self._traces.pop()
         if trace.pending:
             raise trace.unknown()

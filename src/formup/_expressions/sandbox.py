@@ -13,7 +13,7 @@ from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from formup._expressions import limits, parser, truth
+from formup._expressions import limits, parser, redaction, truth
 from formup._expressions.analysis import filtered
 from formup._expressions.filters import FILTERS
 from formup._expressions.plain import printed, to_plain
@@ -79,6 +79,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
             b64encode=lambda value: base64.b64encode(printed(value).encode()).decode(),
             b64decode=lambda text: base64.b64decode(text).decode(),
         )
+        for name in redaction.ENCODING_FILTERS:
+            self.filters[name] = redaction.keeping_the_mask(self.filters[name])
         self._is_guarded = is_guarded
         self.filters["bool"] = truth.to_boolean
         if is_guarded:

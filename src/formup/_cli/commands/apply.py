@@ -116,7 +116,7 @@ def _show_outputs(result: Result, *, as_json: bool, quiet: bool) -> None:
     elif result.command == "do":
         listings.show_outputs(result.outputs)  # Nothing stores them, so they are never left out.
     elif not (as_json or quiet):
-        listings.show_outputs(result.outputs, longest=2000)
+        listings.show_outputs(result.outputs, longest=1000)
 
 
 def _advise_after_failure(error: RunError, nodes_end: bool) -> None:
