@@ -153,6 +153,7 @@ def test_the_kernel_and_its_devices_are_out_of_a_scripts_reach(project):
           run: |
             test ! -w /proc/sys/vm/swappiness; test ! -w /sys/kernel
             echo 1 > /proc/sys/net/ipv4/ip_forward
+            test "$(stat -f -c %T /proc/sys/kernel/panic)" = tmpfs; echo 10 > /proc/sys/kernel/panic
             exec 2> /dev/null; mount -o remount,bind,rw /proc/sys || true
             test ! -w /proc/sys/vm/swappiness
             mkdir /run/again; mount -t proc proc /run/again || true

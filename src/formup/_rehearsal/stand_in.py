@@ -30,6 +30,8 @@ _LINKS = {
 }
 # The kernel lets user 0 write to these in any namespace, and they act on the whole machine.
 _OF_THE_KERNEL = ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi")
+# The kubelet ends unless it can set these, so a stand-in has copies of them, which have no effect.
+_COPIED_SETTINGS = ("vm/overcommit_memory", "kernel/panic", "kernel/panic_on_oops")
 _cables = (f"cable{number}" for number in itertools.count())
 _cgroups = (f"stand-in{number}" for number in itertools.count())
 _USUAL_CAUSES = (
@@ -267,6 +269,10 @@ def _mount_kernel(root: str) -> None:
             linux.make_read_only(path)
     linux.bind(own, f"{proc}/sys/net")
     linux.bind(f"{root}/run/formup/boot_id", f"{proc}/sys/kernel/random/boot_id")
+    for name in _COPIED_SETTINGS:
+        setting = Path(proc, "sys", name)
+        (copy := Path(root, "run/formup", setting.name)).write_bytes(setting.read_bytes())
+        linux.bind(str(copy), str(setting))
     with contextlib.suppress(OSError):
         linux.mount("sysfs", f"{root}/sys", flags=linux.HARMLESS | linux.READ_ONLY)
 
