@@ -17,6 +17,8 @@ def test_a_wheel_works_outside_the_checkout(tmp_path):
     assert python("-c", "import formup; print(formup.__file__)").startswith(str(tmp_path))
     python("-m", "formup", "init")
     assert "5 to create" in python("-m", "formup", "apply", "--yes")
+    python("-m", "formup", "init", "--example", "postgres", "shop")
+    assert "is valid" in python("-m", "formup", "check", "-f", "shop/formup.yaml")
 
 
 def test_the_demo_answers_and_goes_away(project):

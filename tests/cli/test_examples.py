@@ -6,7 +6,8 @@ from tests.support.project import ROOT
 
 EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/formup.yaml"))
 RELEASE = ("-P", "version=1.34.3", "-P", "sha256=" + 64 * "a")
-IN_AWS = ("admin=192.0.2.0/24", "master_image=ami-1", "public_key=ssh-ed25519 AAAA")
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + 43 * "A"
+IN_AWS = ("admin=192.0.2.0/24", "master_image=ami-0123456789abcdef0", f"public_key={KEY}")
 OPTIONS = {
     "aws": [word for each in IN_AWS for word in ("-P", each)],
     "kubernetes": RELEASE,

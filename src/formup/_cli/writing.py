@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from formup import InputError, Stack
+from formup._cli.starters import NewFile
 from formup._cli.terminal import err, out_document, out_result
 
 
@@ -27,15 +28,15 @@ def tell_written(path: Path, as_json: bool) -> None:
     out_result({"files": [str(path)]}, as_json, lambda _: err(f"Wrote {path}."))
 
 
-def create(files: Mapping[Path, str]) -> None:
+def create(files: Mapping[Path, NewFile]) -> None:
     """Write new files: all of them or none, and none over a file that is there."""
     with contextlib.ExitStack() as undo:
-        for path, text in files.items():
+        for path, new in files.items():
             with _as_input_error(path, "name another folder"):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("x", encoding="utf-8") as file:
-                    undo.callback(path.unlink, missing_ok=True)
-                    file.write(text)
+                path.touch(0o777 if new.is_executable else 0o666, exist_ok=False)
+                undo.callback(path.unlink, missing_ok=True)
+                path.write_text(new.text, "utf-8")
         undo.pop_all()
 
 

@@ -8,31 +8,41 @@ from typing import Literal
 import click
 
 import formup
+from formup._cli import starters
 from formup._cli.advice import spelled_out
 from formup._cli.completion import VARIABLE
 from formup._cli.group import cli
 from formup._cli.options import JSON, NETWORKS, PATH, ROLES
+from formup._cli.starters import NewFile
 from formup._cli.terminal import count, out, out_json
 from formup._cli.writing import create, deliver
-from formup._model.names import name_after
 
 _APPLY = formup.Command("to bring it up", verb="apply")
 
 
 @cli.command()
 @click.argument("directory", metavar="[DIR]", type=PATH, default=".")
+@click.option(
+    "--example",
+    type=click.Choice(starters.example_names()),
+    help="Copy this example, with the services that it uses.",
+)
 @JSON
-def init(directory: Path, as_json: bool) -> None:
-    """Write a small working cluster on local nodes, and its schema."""
+def init(directory: Path, example: str | None, as_json: bool) -> None:
+    """Write a small working cluster on local nodes, or an example, and its schema."""
+    given = starters.example(example) if example else starters.small_cluster(directory)
     path, beside = directory / "formup.yaml", directory / "formup.schema.json"
     pointer = f"# yaml-language-server: $schema={beside.name}\n"
-    starter = Path(__file__).with_name("starter.yaml").read_text("utf-8")
-    starter = starter.replace("name: NAME", f'name: "{name_after(path.resolve())}"')
-    create({path: pointer + starter, beside: _as_text(formup.schema())})
+    files = {path: NewFile(pointer + given.pop("formup.yaml").text)}
+    files |= {directory / name: file for name, file in given.items()}
+    files[beside] = NewFile(_as_text(formup.schema()))
+    create(files)
+    enter = "" if directory == Path() else f"cd {shlex.quote(str(directory))} && "
     if as_json:
-        out_json({"files": [str(path), str(beside)]})
+        out_json({"files": list(map(str, files))})
+    elif example:
+        out(f"Wrote {count(len(files), 'file')}. Next: read the top of {path}, and make it yours.")
     else:
-        enter = "" if directory == Path() else f"cd {shlex.quote(str(directory))} && "
         out(f"Wrote {path} and {beside}. Next: {enter}{spelled_out(_APPLY)}")
 
 
