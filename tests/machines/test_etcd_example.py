@@ -33,7 +33,9 @@ class Etcd:
         lines = self.project.apply(*self.options, "--json", *args, **options).stdout.splitlines()
         events = [json.loads(line) for line in lines]
         return [
-            e["node"] for e in events if (e["event"], e.get("task")) == ("unit_started", "serve")
+            e["node"]
+            for e in events
+            if (e["event"], e.get("task")) == ("unit_started", "etcd.serve")
         ]
 
     def endpoint(self, name):
@@ -171,7 +173,8 @@ def test_a_change_growth_and_the_founders_leaving_lose_no_write(project, machine
 
 def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project, machines):
     etcd = Etcd(project, fleet := machines(3))
-    shutil.copytree(EXAMPLE.parent, project.path, dirs_exist_ok=True)
+    project.run("init", "--example", "etcd")
+    service = "services/etcd.yaml"
     project.apply()
     pids = {name: etcd.pid(name) for name in fleet.hosts}
     writer = etcd.write()
@@ -185,13 +188,13 @@ def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project,
     # Every task is renamed. Only the one that runs once needs to be told what it was.
     tasks = {"install": "get", "locate": "find", "service": "unit", "config": "setup"}
     tasks |= {"found": "boot", "join": "enter", "serve": "up"}
-    for file in (project.path / "formup.yaml", project.path / "etcd.env.j2"):
-        names = rf"(?:(?<=\n  )|(?<=\[)|(?<=tasks\.))({'|'.join(tasks)})\b"
-        file.write_text(re.sub(names, lambda old: tasks[old[0]], file.read_text()))
+    names = rf"(?:(?<=\n  )|(?<=\[)|(?<=tasks\.))({'|'.join(tasks)})\b"
+    text = (project.path / service).read_text()
+    project.write(re.sub(names, lambda old: tasks[old[0]], text), service)
     assert "give it 'was: found'" in project.apply(status=2).stderr
-    project.edit("once: true", "once: true\n    was: found")
+    project.edit("once: true", "once: true\n    was: found", service)
     assert project.changed() == {}
-    assert {task for task, _ in project.status()} == set(tasks.values())
+    assert {task for task, _ in project.status()} == {f"etcd.{new}" for new in tasks.values()}
     see_it_undisturbed()
 
     # Every node is renamed, in another order, and ssh no longer knows the old names.
@@ -200,19 +203,15 @@ def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project,
     fleet.ssh_config.write_text(re.sub(r"(?<=Host )node\d", lambda old: nodes[old[0]], config))
     addresses = {new: {"address": fleet.hosts[old].address} for old, new in nodes.items()}
     project.edit('["node[1:3]"]', "[alpha, beta, gamma]")
-    project.edit("\ntasks:", f"\nnodes: {json.dumps(addresses)}\ntasks:")
+    project.edit("\noutputs:", f"\nnodes: {json.dumps(addresses)}\noutputs:")
     assert project.changed() == {}
     assert {node for _, node in project.status()} == set(nodes.values())
     see_it_undisturbed()
 
-    # The tasks move into a service.
-    project.edit("    was: found\n", "")
-    head, body, tail = re.split(
-        r"(?m)^(?=tasks:|outputs:)", (project.path / "formup.yaml").read_text()
-    )
-    project.write(body, "services/store.yaml")
-    project.write(head + tail.replace("tasks.find", "tasks['store.find']"))
-    project.edit("    primary:", "    services: [store]\n    primary:")
+    # The service gets another name.
+    project.edit("    was: found\n", "", service)
+    project.edit("etcd.yaml}", "etcd.yaml, as: store}")
+    project.edit("services.etcd.", "services.store.")
     assert project.changed() == {}
     assert {task for task, _ in project.status()} == {f"store.{new}" for new in tasks.values()}
     see_it_undisturbed()
@@ -227,7 +226,7 @@ def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project,
     assert (project.changed(), project.json("outputs")) == ({}, outputs)
 
     # The founder leaves, though etcd still knows it as node1.
-    project.edit("# protect: true", "protect: true", "services/store.yaml")
+    project.edit("# protect: true", "protect: true", service)
     project.edit("[alpha, beta, gamma]", "[alpha, beta]")
     project.edit(f'"gamma": {json.dumps(addresses["gamma"])}, ', "")
     project.apply()
