@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TOOLS := /opt/formup-ci
 DEMO := -f examples/demo/formup.yaml
 # Many tests wait for hosts and timeouts, so there are more workers than a small machine has cores.
 MAIN_TESTS := --numprocesses 4 --dist worksteal \
-	--ignore tests/tools --ignore tests/aws --ignore tests/teams --ignore tests/machines
+	--ignore tests/tools --ignore tests/aws --ignore tests/teams --ignore tests/machines \
+	--ignore tests/kubernetes
 HOST_TESTS := tests/ssh tests/server
 STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/engine/test_pruning.py \
 	tests/server/test_signals.py tests/server/test_submitted.py tests/ssh/test_secrets.py \
@@ -12,7 +14,7 @@ STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/eng
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-hosts machines-image test-machines test-slow test-tools test-aws test-teams lint docs chaos bench bench-ansible bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
+.PHONY: demo test test-hosts machines-image test-machines test-kubernetes test-slow test-tools test-aws test-teams lint docs chaos bench bench-ansible bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -35,6 +37,10 @@ machines-image: .venv/.dev
 
 test-machines: machines-image
 	$(BIN)/pytest --numprocesses 3 --dist worksteal tests/machines
+
+test-kubernetes: .venv/.dev $(TOOLS)/kubernetes-1.33 $(TOOLS)/kubernetes-1.34
+	$(BIN)/python rig/machines.py image kubernetes
+	$(BIN)/pytest tests/kubernetes
 
 test-slow: .venv/.dev
 	$(BIN)/pytest $(MAIN_TESTS) -m slow
@@ -108,3 +114,6 @@ ask-heat: .venv/heat/bin/heat-engine
 	$(PYTHON) -m venv .venv/heat
 	.venv/heat/bin/pip install --quiet 'openstack-heat==27.0.1' \
 		os-collect-config os-refresh-config os-apply-config dib-utils
+
+$(TOOLS)/kubernetes-%:
+	micromamba create --quiet --yes --prefix $@ --channel conda-forge 'kubernetes-server=$*.*' 'kubernetes-client=$*.*'

@@ -30,7 +30,9 @@ IMAGES = Path("/opt/formup-ci/machines")
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Each image has the packages of some examples in apt's cache.
 KINDS = {"common": ("etcd", "postgres"), "kubernetes": ("kubernetes",), "openstack": ("openstack",)}
-# The common one has these there too.
+# What an example must be told before its packages can be listed.
+PARAMETERS = {"kubernetes": ("-P", "version=1.34.0", "-P", "sha256=" + 64 * "0")}
+# The common image has these packages too.
 PACKAGES = (
     "createrepo-c dnf dnf-plugins-core kmod podman polkitd redis-server rpm runc ssl-cert telnet"
     " uidmap xz-utils"
@@ -62,6 +64,10 @@ mount --bind proc/sys proc/sys
 mount --bind proc/sys/net proc/sys/net
 mount -o remount,bind,ro proc/sys
 mount --bind ../boot_id proc/sys/kernel/random/boot_id
+# The kubelet ends unless it can set these, so it gets copies, which have no effect.
+for name in vm/overcommit_memory kernel/panic kernel/panic_on_oops; do
+    cat proc/sys/$name > ../${name#*/}; mount --bind ../${name#*/} proc/sys/$name
+done
 mount -t sysfs -o ro sysfs sys
 grep -q ' /sys/fs/cgroup cgroup2 ' /proc/mounts || mount -t tmpfs tmpfs sys/fs/cgroup
 grep -E ' /sys/fs/cgroup(/[^/ ]+)? cgroup2? ' /proc/mounts | while read -r _ at kind options _; do
@@ -119,6 +125,7 @@ def _make_image(scratch: Path, kind: str) -> Path:
     options = [f"--package={name}" for name in MORE_PACKAGES.get(kind, "").split()]
     for example in KINDS[kind]:
         argv = [sys.executable, "-m", "formup", "image", "-f", EXAMPLES / example / "formup.yaml"]
+        argv += PARAMETERS.get(example, ())
         subprocess.run([*argv, "--state", "unused.db", *options, "root"], cwd=scratch, check=True)
         options = []
     return scratch / "root"

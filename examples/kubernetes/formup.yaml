@@ -61,6 +61,12 @@ roles:
 include: [network.yaml]
 
 tasks:
+  # The programs of the release before go when nothing runs them any more.
+  tidy:
+    needs: network
+    watch: release.download
+    files: {/opt/kubernetes: {directory: true, purge: true}}
+
   # To renew this certificate, which lasts a year: formup apply --force administrator
   administrator:
     once: true

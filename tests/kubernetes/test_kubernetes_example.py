@@ -16,6 +16,7 @@ import yaml
 
 from tests.support.kubernetes import IMAGE, kubectl, pack_image, pack_release
 from tests.support.project import until
+from tests.support.rehearsal import rehearse
 
 API, NODE_PORT = "192.0.2.100", 30080
 # Each pod answers with its node's name. It serves on for a moment after it has left the service.
@@ -153,7 +154,16 @@ def test_it_serves_through_an_upgrade_a_kill_and_a_change_of_workers(project, ma
     with cluster.under_load("node5"):
         exchange_a_worker(cluster)
     project.run("destroy", "--yes")
-    assert not [name for name in cluster.fleet.hosts if "/kube" in cluster.fleet.processes(name)]
+    left = "".join(map(cluster.fleet.processes, cluster.fleet.hosts))
+    assert not [program for program in ("/kube", "busybox", "etcd") if program in left]
+
+
+def test_it_is_rehearsed_from_an_image(project, machines, tmp_path):
+    cluster = Cluster(project, fleet := machines(0, "kubernetes"), tmp_path)
+    # `--online` leads no further than to the server of the archives.
+    project.command = ["nsenter", f"--net={fleet.network}", *project.command]
+    changed = rehearse(project, "--online", "--image", fleet.image, *cluster.release("1.34"))
+    assert "/etc/cni/net.d/10-pods.conflist" in changed["node5"]
 
 
 def come_up(cluster):
@@ -188,7 +198,8 @@ def upgrade_and_be_killed(cluster):
     print(f"upgrade: {time.monotonic() - began:.1f} s")
     assert cluster.nodes() == {"node4": "1.34", "node5": "1.34"}
     assert project.plan() == {}
-    refusal = project.run("rollback", "--yes", status=1)
+    assert "1.33" not in cluster.fleet.sh("node4", "ls /opt/kubernetes")
+    refusal = project.apply(*cluster.release("1.33"), status=1)
     assert "This cluster runs 1.34" in refusal.stdout + refusal.stderr
     project.apply(*newer)
 

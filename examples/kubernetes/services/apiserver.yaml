@@ -63,6 +63,7 @@ tasks:
       keys:
         files:
           /etc/kubernetes/signing.key: {content: "{{ tasks.signing_key.primary.key }}\n", owner: kube}
+        teardown: rm -f /etc/kubernetes/signing.key
 
       restart:
         watch: [kubeconfig, keys, cluster_tls.install, store_tls.install, admin_tls.install, manager_tls.install, scheduler_tls.install]

@@ -25,6 +25,7 @@ tasks:
             {%- endif %}
             restrict_oom_score_adj = {{ params.nested }}
             disable_apparmor = {{ params.nested }}
+            containerd.snapshotter = "{{ 'native' if params.nested else 'overlayfs' }}"
             cni.bin_dir = "/usr/lib/cni"
             containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
             containerd.runtimes.runc.options.SystemdCgroup = {{ not params.nested }}
@@ -33,3 +34,10 @@ tasks:
     watch: [config]
     rollout: {window: 1}
     systemd: containerd
+    # Pods outlive the kubelet, and their addresses would not suit another cluster.
+    teardown: |
+      ctr -n k8s.io tasks list -q | xargs -r ctr -n k8s.io tasks remove --force
+      ctr -n k8s.io containers list -q | xargs -r ctr -n k8s.io containers remove
+      systemctl disable --now containerd
+      rm -rf /etc/cni/net.d/10-pods.conflist /var/lib/cni/networks/pods
+      ! test -e /sys/class/net/cni0 || ip link delete cni0

@@ -43,7 +43,6 @@ tasks:
               tlsPrivateKeyFile: "{{ services.kubelet_tls.vars.key }}"
               cgroupDriver: "{{ 'cgroupfs' if params.nested else 'systemd' }}"
               failSwapOn: "{{ not params.nested }}"
-              featureGates: {KubeletInUserNamespace: "{{ params.nested }}"}
           /etc/kubernetes/proxy.yaml:
             yaml:
               apiVersion: kubeproxy.config.k8s.io/v1alpha1

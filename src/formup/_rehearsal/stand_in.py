@@ -24,6 +24,7 @@ HOME = "/root"
 _NAMESPACES = linux.NEW_MOUNTS | linux.NEW_UTS | linux.NEW_IPC | linux.NEW_NETWORK | linux.NEW_PIDS
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _LINKS = {
+    "kmsg": "null",  # The kubelet ends unless it can open the kernel's log.
     "fd": "/proc/self/fd",
     "ptmx": "pts/ptmx",
     **{name: f"/proc/self/fd/{n}" for n, name in enumerate(("stdin", "stdout", "stderr"))},
