@@ -115,7 +115,7 @@ def test_an_unknown_kind_is_refused(kind):
     [
         *sorted(ROOT.glob("examples/*/formup.yaml")),
         *sorted(ROOT.glob("examples/**/services/*.yaml")),
-        ROOT / "src/formup/_cli/commands/starter.yaml",
+        ROOT / "src/formup/_cli/starter.yaml",
     ],
     ids=lambda path: str(path.relative_to(ROOT)),
 )
