@@ -312,3 +312,17 @@ class TestFiles:
     def test_an_empty_expression_cannot_remove_a_parent(self, project):
         project.tasks("a: {files: {\"data/{{ '' }}\": {absent: true}}}", ONE)
         assert "'data/' does not name a file" in project.run("check", status=2).stderr
+
+
+def test_a_task_may_be_only_a_teardown(project):
+    project.tasks("""
+        member:
+          inputs: {list: members}
+          teardown: {at: primary, run: 'echo "$FORMUP_HOST: $FORMUP_NODE left $list" >> RECORD'}
+        serve: {run: "true", teardown: 'echo "$FORMUP_NODE stopped" >> RECORD'}
+    """)
+    project.apply()
+    assert (project.record(), project.plan(), project.drift()) == ([], {}, {})
+    project.edit("local: 2", "local: 1")
+    project.apply()
+    assert project.record() == ["app2 stopped", "app1: app2 left members"]

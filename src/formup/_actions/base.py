@@ -248,7 +248,7 @@ class TaskAction:
 
 
 class NoAction(TaskAction):
-    """The action of a group, whose own units only run its check and its teardown."""
+    """The action of a group or of a lone teardown, whose units only run a check and a teardown."""
 
     runs_programs = False
     works_elsewhere = True

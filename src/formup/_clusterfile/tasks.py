@@ -355,6 +355,8 @@ class TaskReader:
         """Return a task's action, and the names of the tasks that the action has it watch."""
         plugins = [word for word in fields if word not in schema.TASK.keys]
         given = [word for word in (*registry.BUILT_IN, *plugins, "tasks") if word in fields]
+        if not given and not fields.flawed and "teardown" in fields:
+            return NoAction(), []
         if len(given) > 1:
             message = f"task '{key.text}' has both '{given[0]}' and '{given[1]}'"
             self._diagnostics.error(message, fields.place(given[1]), "make two tasks of it")
