@@ -173,16 +173,19 @@ def test_a_rollback_runs_the_playbook_of_then_with_the_passwords_of_today(projec
         """\
     - shell: echo "old {{ lookup('password', 'credentials/db') }} {{ own }}" >> RECORD
       run_once: true
+    - {copy: {src: key, dest: RECORD.key, mode: preserve}, run_once: true}
 """,
         "name: test\nroles: {app: {nodes: {local: 2}}}",
         "inputs: {own: 'for {{ node.name }}'}",
     )
+    (project.path / "key").touch(0o600)
     project.apply()
     project.edit("old", "new", "site.yml")
     project.apply()
     project.run("rollback", "--yes", "--to", "1")
     password = (project.path / "credentials/db").read_text().strip()
     assert project.record() == [f"{age} {password} for app1" for age in ("old", "new", "old")]
+    assert project.record_file.with_suffix(".key").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_node_that_pulls_takes_part_and_one_that_is_left_out_stays_owed(project, server):

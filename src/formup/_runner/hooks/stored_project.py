@@ -41,6 +41,8 @@ class StoredProject:
         for path in self._laid:
             if os.path.isdir(self._tree + path) and os.access(path, os.R_OK | os.X_OK):
                 self._link_the_rest(path)
+            elif os.path.isfile(path) and not os.path.islink(self._tree + path):
+                self._take_mode(path)
         self._laid = set(self._paths())
         return self
 
@@ -57,6 +59,11 @@ class StoredProject:
         for folder, folders, files in os.walk(self._tree):
             for name in folders + files:
                 yield os.path.join(folder, name)[len(self._tree) :]
+
+    def _take_mode(self, path: str) -> None:
+        """Give a file today's mode. None is stored, and `mode: preserve` must not expose a key."""
+        stored, today = os.stat(self._tree + path).st_mode, os.stat(path).st_mode
+        os.chmod(self._tree + path, today & 0o777 | stored & 0o100)
 
     def _link_the_rest(self, folder: str) -> None:
         is_variables = not {"group_vars", "host_vars"}.isdisjoint(folder.split("/"))
