@@ -23,7 +23,6 @@ class Download:
     """A file that is being fetched. It stays open, so its path may get another file meanwhile."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
         self._fd = open_file(path)
 
     def digest(self, progress: "Callable[[], None]") -> "Tuple[int, str]":

@@ -19,7 +19,7 @@ from formup._runner.worker import AttemptWorker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict, List
+    from typing import Any, Dict, List, Tuple
 
     from formup._runner.callers import Listener
     from formup._runner.downloads import Download
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     Request = Dict[str, Any]
 
 LOG_POLL = 0.2
+_OPEN_DOWNLOADS = 512  # Beyond that the oldest is closed, and opened again if need be.
 _PENDING = object()  # returned by an operation whose reply is sent later
 
 
@@ -69,7 +70,7 @@ class _Server:
         self._tunnels: "Dict[int, Tunnel]" = {}
         self._listeners: "Dict[int, Listener]" = {}
         self._uploads: "Dict[bytes, Upload]" = {}
-        self._downloads: "Dict[str, Download]" = {}  # by attempt
+        self._downloads: "Dict[Tuple[str, str], Download]" = {}  # by attempt and path
         self._hooks: "Dict[str, Any]" = {}
         self._heartbeat = settings["heartbeat"]
         self._last_sent = self._last_poll = time.monotonic()
@@ -206,8 +207,8 @@ class _Server:
 
     def _op_release(self, request: "Request") -> None:
         self._spool.release(request["attempts"])
-        for attempt in self._downloads.keys() & request["attempts"]:
-            self._downloads.pop(attempt).close()
+        for key in [key for key in self._downloads if key[0] in request["attempts"]]:
+            self._downloads.pop(key).close()
 
     def _op_describe(self, request: "Request") -> "Any":
         """Open a file that is to be fetched, and return its size and its digest."""
@@ -220,13 +221,15 @@ class _Server:
         """Return the file that an attempt fetches. After a lost link it is not open yet."""
         from formup._runner.downloads import Download
 
-        attempt, path = request["attempt"], request["path"]
-        if attempt in self._downloads and (anew or self._downloads[attempt].path != path):
-            self._downloads.pop(attempt).close()
-        if attempt not in self._downloads:
+        key = request["attempt"], request["path"]
+        if anew and key in self._downloads:
+            self._downloads.pop(key).close()
+        if key not in self._downloads:
+            if len(self._downloads) >= _OPEN_DOWNLOADS:
+                self._downloads.pop(next(iter(self._downloads))).close()
             self._spool.enter_work()
-            self._downloads[attempt] = Download(path)
-        return self._downloads[attempt]
+            self._downloads[key] = Download(request["path"])
+        return self._downloads[key]
 
     def _op_lacks(self, request: "Request") -> "List[str]":
         """Return the digests of the large files that must be uploaded before an attempt."""
@@ -242,24 +245,28 @@ class _Server:
             and not holds(os.path.expanduser(destination.encode()), size, sha256, self._beat)
         ]
 
-    def _op_upload(self, request: "Request") -> bool:
-        """Store a piece of a file.
+    def _op_upload(self, request: "Request") -> "List[str]":
+        """Store pieces of files, and return the digests of those that have not come out right.
 
-        An empty one ends it, and is answered with whether it is whole.
+        A piece has its file's digest, its offset and its data. An empty one ends the file.
         """
         from formup._runner.uploads import Upload
 
-        path = self._spool.file(request["attempt"], request["sha256"])
-        if path not in self._uploads:
-            self._uploads[path] = Upload(path)
-        if not request["data"]:
-            return self._uploads.pop(path).finish(request["sha256"])
-        try:
-            self._uploads[path].write(request["data"])
-        except OSError:
-            self._uploads.pop(path).close()
-            raise
-        return True
+        wrong = []
+        for sha256, offset, data in request["pieces"]:
+            path = self._spool.file(request["attempt"], sha256)
+            if not offset and path not in self._uploads:
+                self._uploads[path] = Upload(path)
+            if path not in self._uploads:
+                continue  # An earlier piece has failed, and the controller is about to learn that.
+            try:
+                self._uploads[path].write(data)
+            except OSError:
+                self._uploads.pop(path).close()
+                raise
+            if not data and not self._uploads.pop(path).finish(sha256):
+                wrong.append(sha256)
+        return wrong
 
     def _op_parcels(self, request: "Request") -> "List[str]":
         """Return the bundles that are incomplete here. An attempt that has started needs none."""
@@ -271,8 +278,10 @@ class _Server:
     def _op_lay(self, request: "Request") -> "List[int]":
         return self._spool.bundles(self._beat).prepare(request["digest"], request["entries"])
 
-    def _op_fill(self, request: "Request") -> None:
+    def _op_fill(self, request: "Request") -> "List[str]":
+        """Store pieces of a bundle's files. They are judged later, so none is wrong yet."""
         self._spool.bundles().fill(request["digest"], request["pieces"])
+        return []
 
     def _op_listen(self, request: "Request") -> "Any":
         """Pass on what an attempt's program sends to its socket, until the controller hangs up."""

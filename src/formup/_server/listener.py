@@ -23,6 +23,7 @@ from formup._process.loans import Loan
 from formup._server.admission import STORE_SECONDS, Admission
 from formup._server.app import App
 from formup._server.certificates import check_certificates
+from formup._server.relay import READ_AHEAD
 from formup._server.state import open_state
 from formup._server.web_server import WebServer
 from formup._source.folder import Folder
@@ -99,7 +100,7 @@ def serve(
 
         async def run(stop: asyncio.Event) -> None:
             unix = await asyncio.start_unix_server(
-                app.relay.accept, sock=for_runs, backlog=_BACKLOG
+                app.relay.accept, sock=for_runs, backlog=_BACKLOG, limit=READ_AHEAD
             )
             with contextlib.closing(unix):
                 await app.workers.resume()

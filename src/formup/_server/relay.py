@@ -19,6 +19,9 @@ from formup._server.http import MIB, HttpError, body, json_response, token_of, u
 from formup._state.access import Access
 
 _POLL_SECONDS = 20.0
+# An agent gets what has been read from its run since it last asked, and asyncio reads up to twice
+# this far ahead. So it decides how much one round trip can carry.
+READ_AHEAD = MIB
 
 
 class _RelayedLink:
@@ -194,7 +197,7 @@ class Relay:
         """Answer an agent with the next bytes from the run, if any come in time."""
         watcher = asyncio.create_task(_end_on_hangup(request, link))
         try:
-            data = await asyncio.wait_for(link.reader.read(MIB), _POLL_SECONDS)
+            data = await asyncio.wait_for(link.reader.read(2 * READ_AHEAD), _POLL_SECONDS)
         except TimeoutError:
             return Response(status_code=204)
         finally:

@@ -64,6 +64,10 @@ class Link:
                 self.drop(LinkLost("the login was given up"))
         self._stream.stop_listening_for_errors()
 
+    async def drained(self) -> None:
+        """Wait until all that has been written has left this process, or the link has ended."""
+        await self._stream.drained()
+
     async def end_sudo(self, unless: Collection[str | None]) -> None:
         """End the idle runners under sudo, but for those of these users.
 

@@ -50,7 +50,7 @@ from formup._transport.pool import LinkPool
 from formup._transport.settings import Settings
 from formup._transport.ssh import HostKeyError
 from formup._transport.sudo import Sudo
-from formup._transport.uploads import send_bundles, send_payloads
+from formup._transport.uploads import Uploader
 
 _T = TypeVar("_T")
 _FIRST_PAUSE = 0.05
@@ -160,9 +160,10 @@ class RunnerTransport:
                 await self._ask_to_linger(link, must_linger)
                 problem = _KILLED_AT_LOGOUT
             elif (job.payloads or job.parcels) and dispatch.may_start():
+                uploader = Uploader(channel, token, link.drained)
                 try:
-                    await send_payloads(channel, token, job.payloads)
-                    await send_bundles(channel, token, job.parcels)
+                    await uploader.send_payloads(job.payloads)
+                    await uploader.send_bundles(job.parcels)
                 except RunnerRefused as error:
                     problem = f"cannot send a file: {error}"
             fields: dict[str, object] = {

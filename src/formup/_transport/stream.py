@@ -13,6 +13,7 @@ class Stream:
         self._socket = connected
         self._on_data = on_data
         self._unsent = bytearray()
+        self._is_drained = asyncio.Event()
         self._ending = self.is_abandoned = False
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._socket.setblocking(False)
@@ -26,7 +27,13 @@ class Stream:
             if idle:
                 self._flush()
                 if self._unsent:
+                    self._is_drained.clear()
                     self._loop.add_writer(self._socket, self._drain)
+
+    async def drained(self) -> None:
+        """Wait until the socket has taken all that has been written, or has closed."""
+        if self._unsent:
+            await self._is_drained.wait()
 
     def end_input(self) -> None:
         """Let the other side see the end of its input, once all that is unsent has gone."""
@@ -60,6 +67,7 @@ class Stream:
             self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket)
             self._socket.close()
+        self._is_drained.set()
         if not self.closed.done():
             self.closed.set_result(None)
 
@@ -79,6 +87,7 @@ class Stream:
         self._flush()
         if not self._unsent:
             self._loop.remove_writer(self._socket)
+            self._is_drained.set()
 
     def _flush(self) -> None:
         try:

@@ -1,74 +1,111 @@
-"""Streams files to a node, a few pieces at a time, so that memory stays flat."""
+"""Streams files to a node, so that the link stays full and memory stays flat.
+
+Small files share a request, and requests go out ahead of their answers. So the number of round
+trips does not grow with the number of files.
+"""
 
 import asyncio
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import TypeAlias
 
-from formup._model.work import FileBundle, FileEntry, Payload
+from formup._model.work import FileBundle, Payload
 from formup._transport.channel import Channel, RunnerRefused
 
 _PIECE = 1 << 18
-_IN_FLIGHT = 4
+# This is 8 MiB, which is more than ssh has under way. It is also what may pile up on a node, on
+# the way to a slow runner under sudo.
+_IN_FLIGHT = 32
+
+_Piece: TypeAlias = tuple[str, int, bytes]  # a file's name, an offset in it, and data
 
 
-async def send_payloads(channel: Channel, token: str, payloads: tuple[Payload, ...]) -> None:
-    """Upload the large files that the node lacks for an attempt.
+class Uploader:
+    """Sends one runner the files that it lacks for an attempt.
 
-    Raises RunnerRefused if a file cannot be read here or stored there.
+    Both of its calls raise RunnerRefused if a file cannot be read here or stored there.
     """
-    listing = [(payload.destination, payload.size, payload.sha256) for payload in payloads]
-    lacking = set(await channel.ask("lacks", list[str], attempt=token, payloads=listing))
-    unanswered: deque[asyncio.Future[bool]] = deque()
-    endings = []
-    for payload in {p.sha256: p for p in payloads if p.sha256 in lacking}.values():
-        for data in itertools.chain(pieces_of(payload.source), [b""]):
-            answer = channel.ask("upload", bool, attempt=token, sha256=payload.sha256, data=data)
-            unanswered.append(answer)
-            if len(unanswered) >= _IN_FLIGHT:
-                await unanswered.popleft()
-        endings.append((payload, answer))
-    for answer in unanswered:
-        await answer
-    for payload, whole in endings:
-        if not whole.result():
-            raise RunnerRefused(f"{payload.source} has changed since the plan was made")
 
+    def __init__(
+        self, channel: Channel, token: str, drained: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`drained` waits until the link has passed on all that was written to it."""
+        self._channel = channel
+        self._token = token
+        self._drained = drained
 
-async def send_bundles(channel: Channel, token: str, bundles: tuple[FileBundle, ...]) -> None:
-    """Complete an attempt's file bundles on the node, sending only files that it has in none.
+    async def send_payloads(self, payloads: tuple[Payload, ...]) -> None:
+        """Upload the files that are not in the job itself, nor at their destinations already."""
+        if not payloads:
+            return
+        listing = [(payload.destination, payload.size, payload.sha256) for payload in payloads]
+        lacking = await self._channel.ask("lacks", list[str], attempt=self._token, payloads=listing)
+        sources = {payload.sha256: payload.source for payload in payloads}
+        # An empty piece ends a file.
+        files = (
+            (sha256, itertools.chain(pieces_of(sources[sha256]), [b""]))
+            for sha256 in dict.fromkeys(lacking)
+            if sha256 in sources
+        )
+        for sha256 in await self._stream("upload", files, attempt=self._token):
+            raise RunnerRefused(f"{sources.get(sha256)} has changed since the plan was made")
 
-    Raises RunnerRefused if a file cannot be read here or stored there.
-    """
-    digests = [bundle.digest for bundle in bundles]
-    lacking = await channel.ask("parcels", list[str], attempt=token, digests=digests)
-    for bundle in {p.digest: p for p in bundles if p.digest in lacking}.values():
-        entries = [(e.relative, e.kind, e.content, e.size, e.executable) for e in bundle.entries]
-        wanted = set(await channel.ask("lay", list[int], digest=bundle.digest, entries=entries))
-        files = (entry for position, entry in enumerate(bundle.entries) if position in wanted)
-        unanswered: deque[asyncio.Future[object]] = deque()
+    async def send_bundles(self, bundles: tuple[FileBundle, ...]) -> None:
+        """Complete the file bundles on the node, sending only the files that it has in none."""
+        lacking = await self._incomplete([bundle.digest for bundle in bundles])
+        for bundle in {each.digest: each for each in bundles if each.digest in lacking}.values():
+            listing = [
+                (each.relative, each.kind, each.content, each.size, each.executable)
+                for each in bundle.entries
+            ]
+            wanted = set(
+                await self._channel.ask("lay", list[int], digest=bundle.digest, entries=listing)
+            )
+            files = (
+                (entry.relative, pieces_of(entry.path) if entry.data is None else [entry.data])
+                for position, entry in enumerate(bundle.entries)
+                if position in wanted
+            )
+            await self._stream("fill", files, digest=bundle.digest)
+        if await self._incomplete(lacking):
+            raise RunnerRefused("one of the task's files has changed since the plan was made")
+
+    async def _incomplete(self, digests: list[str]) -> list[str]:
+        if not digests:
+            return []
+        return await self._channel.ask("parcels", list[str], attempt=self._token, digests=digests)
+
+    async def _stream(
+        self, op: str, files: Iterable[tuple[str, Iterable[bytes]]], **fields: object
+    ) -> list[str]:
+        """Send files in batches, and return the names of those that the node has found wrong."""
+        unanswered: deque[asyncio.Future[list[str]]] = deque()
+        wrong = []
         for pieces in _batches(files):
-            unanswered.append(channel.ask("fill", object, digest=bundle.digest, pieces=pieces))
-            if len(unanswered) >= _IN_FLIGHT:
-                await unanswered.popleft()
+            unanswered.append(self._channel.ask(op, list[str], pieces=pieces, **fields))
+            await self._drained()
+            while unanswered and (unanswered[0].done() or len(unanswered) >= _IN_FLIGHT):
+                wrong += await unanswered.popleft()
         for answer in unanswered:
-            await answer
-    if lacking and await channel.ask("parcels", list[str], attempt=token, digests=lacking):
-        raise RunnerRefused("one of the task's files has changed since the plan was made")
+            wrong += await answer
+        return wrong
 
 
-def _batches(files: Iterable[FileEntry]) -> Iterator[list[tuple[str, int, bytes]]]:
-    batch, size = [], 0
-    for file in files:
+def _batches(files: Iterable[tuple[str, Iterable[bytes]]]) -> Iterator[list[_Piece]]:
+    batch: list[_Piece] = []
+    size = 0
+    for name, pieces in files:
         offset = 0
-        for data in pieces_of(file.path) if file.data is None else [file.data]:
-            batch.append((file.relative, offset, data))
+        for data in pieces:
+            batch.append((name, offset, data))
             offset += len(data)
-            size += len(data) + len(file.relative)
+            size += len(data) + len(name)
             if size >= _PIECE:
                 yield batch
                 batch, size = [], 0
-    yield batch
+    if batch:
+        yield batch
 
 
 def pieces_of(path: str) -> Iterator[bytes]:

@@ -88,7 +88,10 @@ def make_link(context: Context, path: bytes, entry: "Entry") -> None:
 def write_file(
     context: Context, path: bytes, old: "Optional[os.stat_result]", entry: "Entry"
 ) -> None:
-    """Replace a file atomically, unless that would part it from its other names or its mount."""
+    """Replace a file atomically, unless that would part it from its other names or its mount.
+
+    The caller syncs its directory, once for all of the files there.
+    """
     if "data" not in entry and not os.path.exists(context.file(entry["sha256"])):
         raise Failure("%s changed on the node while it was being compared" % entry["path"])
     if old and old.st_nlink > 1:
@@ -121,8 +124,6 @@ def _replace(
             os.fsync(fd)
         os.rename(draft, path)
     context.changed = True
-    if not is_synced_later(entry, old):
-        disk.sync_path(os.path.dirname(path) or b".")
 
 
 def is_synced_later(entry: "Entry", old: "Optional[os.stat_result]") -> bool:

@@ -261,10 +261,20 @@ class _Placer:
         self._context = context
         self._manifest = manifest
         self._to_clear = to_clear
-        self._unsynced: "List[bytes]" = []
+        self._unsynced: "Set[bytes]" = set()  # files and directories
 
     def place(self, entries: "Located") -> None:
         """Put each entry in place or remove it, note that in the manifest, and log each change."""
+        try:
+            self._place(entries)
+        finally:
+            # A file's content goes to the disk before its name.
+            for path in sorted(self._unsynced, reverse=True):
+                # Its own mode may shut this user out, and a later entry may have removed it.
+                with contextlib.suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+                    disk.sync_path(path)
+
+    def _place(self, entries: "Located") -> None:
         kinds = {"directory": self._directory, "link": self._link, "file": self._file}
         for path, entry in entries:
             with _changing(self._context, entry["path"]):
@@ -281,10 +291,12 @@ class _Placer:
                     self._manifest.expect(path, entry)
                     self._manifest.confirm(path, entry)
             if verb:
+                self._sync_later(path)
                 _tell(self._context, verb, entry["path"])
-        for path in (*self._unsynced, *{os.path.dirname(p) or b"." for p in self._unsynced}):
-            with contextlib.suppress(PermissionError):  # Its own mode may shut this user out.
-                disk.sync_path(path)
+
+    def _sync_later(self, path: bytes) -> None:
+        """Have the directory synced in which this path has been made, replaced or removed."""
+        self._unsynced.add(os.path.dirname(path) or b".")
 
     def _make_way(self, path: bytes, entry: "Entry") -> None:
         above = parents(path)
@@ -296,6 +308,7 @@ class _Placer:
                 if not os.path.isdir(parent):
                     mode = entry.get("parent_mode", 0o777) if parent == above[-1] else 0o777
                     file_writer.make_directory(parent, mode, entry)
+                    self._sync_later(parent)
                     self._manifest.confirm(parent, {"kind": "directory"})
 
     def _absent(self, path: bytes) -> "Optional[str]":
@@ -349,8 +362,9 @@ class _Placer:
 
     def _write(self, path: bytes, old: "Optional[os.stat_result]", entry: "Entry") -> None:
         file_writer.write_file(self._context, path, old, entry)
+        self._sync_later(path)
         if file_writer.is_synced_later(entry, old):
-            self._unsynced.append(path)
+            self._unsynced.add(path)
 
     def _adjust(self, path: bytes, old: os.stat_result, entry: "Entry") -> "Optional[str]":
         is_adjusted = file_writer.adjust(self._context, path, old, entry)

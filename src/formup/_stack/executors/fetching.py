@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from formup._model.ports import Dispatch
-from formup._model.work import Node, Outcome
+from formup._model.work import Fetch, Job, Node, Outcome
 from formup._runner.disk import sync_path
 from formup._runner.wire import write_all
 from formup._stack.own_files import fetched_path
@@ -24,6 +24,8 @@ from formup._transport.channel import RunnerRefused
 from formup._transport.downloads import FileChanged, FileDigest, FileReader, NodeFile
 
 _TRIES = 3
+_FILES_AT_ONCE = 256  # of one attempt
+_OPEN_DRAFTS = 128  # of the whole run, which may have few descriptors to spare
 _MODE = 0o600
 _MISSING = "%s is missing here; a repair fetches the file as the node has it by then"
 
@@ -35,6 +37,7 @@ class Fetcher:
         """Relative paths start at `folder`. A rehearsal neither reads nor writes there."""
         self._folder = folder
         self._is_rehearsal = is_rehearsal
+        self._drafts = asyncio.Semaphore(_OPEN_DRAFTS)
 
     async def complete(
         self, reader: FileReader, node: Node, dispatch: Dispatch, outcome: Outcome
@@ -49,44 +52,61 @@ class Fetcher:
             return replace(
                 outcome, changed=True, message=f"not rehearsed: {what}", not_rehearsed=what
             )
-        for fetch in job.fetches:
-            file = NodeFile(node, job.user, dispatch.token, fetch.source)
-            path = fetched_path(self._folder, fetch.destination)
-            problem = ""
-            try:
-                if job.args.get("compare"):
-                    # A copy is of its time. Neither side's later changes make it a wrong one.
-                    problem = "" if path.is_file() else _MISSING % fetch.destination
-                elif not (job.args.get("only_missing") and path.is_file()):
-                    has_changed = await _bring(reader, file, path)
-                    outcome = replace(outcome, changed=outcome.changed or has_changed)
-            except RunnerRefused as error:
-                problem = f"cannot fetch {fetch.source}: {error}"
-            except OSError as error:
-                problem = f"cannot fetch to {fetch.destination} here: {error.strerror}"
-            if problem:
-                return replace(outcome, status="failed", exit_code=None, message=problem)
+        lanes = asyncio.Semaphore(_FILES_AT_ONCE)
+
+        async def settle(fetch: Fetch) -> Outcome:
+            async with lanes:
+                file = NodeFile(node, job.user, dispatch.token, fetch.source)
+                return await self._settle(reader, file, fetch, job, outcome)
+
+        # All files are asked for at once, so that more of them cost no more round trips.
+        results = await asyncio.gather(*map(settle, job.fetches), return_exceptions=True)
+        outcomes = [result for result in results if isinstance(result, Outcome)]
+        for error in (result for result in results if isinstance(result, BaseException)):
+            raise error
+        worst = next((each for each in outcomes if each.status == "failed"), outcome)
+        return replace(worst, changed=any(each.changed for each in outcomes))
+
+    async def _settle(
+        self, reader: FileReader, file: NodeFile, fetch: Fetch, job: Job, outcome: Outcome
+    ) -> Outcome:
+        """Fetch or look for one file, and return the job's outcome as far as that goes."""
+        path = fetched_path(self._folder, fetch.destination)
+        problem = ""
+        try:
+            if job.args.get("compare"):
+                # A copy is of its time. Neither side's later changes make it a wrong one.
+                problem = "" if path.is_file() else _MISSING % fetch.destination
+            elif not (job.args.get("only_missing") and path.is_file()):
+                has_changed = await self._bring(reader, file, path)
+                return replace(outcome, changed=outcome.changed or has_changed)
+        except RunnerRefused as error:
+            problem = f"cannot fetch {fetch.source}: {error}"
+        except OSError as error:
+            problem = f"cannot fetch to {fetch.destination} here: {error.strerror}"
+        if problem:
+            return replace(outcome, status="failed", exit_code=None, message=problem)
         return outcome
 
-
-async def _bring(reader: FileReader, file: NodeFile, path: Path) -> bool:
-    """Make a path here hold the node's file, and return whether that has changed anything."""
-    if path.exists() and not path.is_file():
-        raise OSError(0, "something other than a file is there; move it away")
-    for _ in range(_TRIES):
-        wanted = await reader.describe_file(file)
-        if await asyncio.to_thread(_holds, path, wanted):
-            _draft_of(path).unlink(missing_ok=True)
-            if is_open := not _has_mode(path):
-                path.chmod(_MODE)
-            return is_open
-        with contextlib.closing(_Draft(path)) as draft:
-            await asyncio.to_thread(draft.resume, wanted.size)
-            with contextlib.suppress(FileChanged):
-                await reader.read_file(file, wanted.size, draft)
-            if await asyncio.to_thread(draft.finish, wanted):
-                return True
-    raise FileChanged("it keeps changing; copy it in an earlier task, and fetch the copy")
+    async def _bring(self, reader: FileReader, file: NodeFile, path: Path) -> bool:
+        """Make a path here hold the node's file, and return whether that has changed anything."""
+        if path.exists() and not path.is_file():
+            raise OSError(0, "something other than a file is there; move it away")
+        for _ in range(_TRIES):
+            wanted = await reader.describe_file(file)
+            if await asyncio.to_thread(_holds, path, wanted):
+                _draft_of(path).unlink(missing_ok=True)
+                if is_open := not _has_mode(path):
+                    path.chmod(_MODE)
+                return is_open
+            async with self._drafts:
+                with contextlib.closing(_Draft(path)) as draft:
+                    await asyncio.to_thread(draft.resume, wanted.size)
+                    with contextlib.suppress(FileChanged):
+                        await reader.read_file(file, wanted.size, draft)
+                    if await asyncio.to_thread(draft.finish, wanted):
+                        return True
+        raise FileChanged("it keeps changing; copy it in an earlier task, and fetch the copy")
 
 
 def _holds(path: Path, wanted: FileDigest) -> bool:

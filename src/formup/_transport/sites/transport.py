@@ -1,6 +1,7 @@
 """The Transport for nodes that have a site."""
 
 import asyncio
+import contextlib
 import functools
 import hashlib
 from collections import defaultdict
@@ -30,6 +31,7 @@ _T = TypeVar("_T")
 _INLINE = 16 << 10
 _PIECES_IN_FLIGHT = 6
 _FILES_AT_ONCE = 8  # in each site
+_SMALL_FILE = 64 << 10  # Such files do not count among those.
 
 
 class SiteTransport:
@@ -121,7 +123,8 @@ class SiteTransport:
             return receive(ask, size, sink, in_flight=_PIECES_IN_FLIGHT)
 
         # A line is no faster for more files, and its worker would have to hold all their pieces.
-        async with self._reading[file.node.site]:
+        turn = self._reading[file.node.site] if size > _SMALL_FILE else contextlib.nullcontext()
+        async with turn:
             await (await self._site(file.node)).retry_across_lines(file.node.name, stream)
 
     def release(self, node: Node, token: str, job: Job, *, secret: bool) -> None:
