@@ -75,7 +75,13 @@ class Execution:
         )
         # A rollout looks ahead, and must not take an output that is about to change for final.
         self.results.pending.update(plan.units)
-        self.walk = Walk(with_removals(plan.blueprint.graph, plan.blueprint, self._snapshot))
+        graph = plan.blueprint.graph
+        self.walk = Walk(
+            () if plan.is_idle else with_removals(graph, plan.blueprint, self._snapshot)
+        )
+        if plan.is_idle:
+            self.results.skipped |= plan.skipped
+            state.unchanged += plan.unchanged
         self._causes = Causes(self.walk, plan.blueprint.conventions.family)
         listener = attempts.listener
         self._members = QuorumMembers(plan, self._snapshot, self.results, health, state)

@@ -37,7 +37,7 @@ from formup._model.graph import (
 )
 from formup._model.hosts import LOCALHOST, HostKind, is_departed, original_name
 from formup._model.names import fold
-from formup._model.records import Snapshot
+from formup._model.records import Snapshot, Spec
 from formup._model.rollout import OF_A_TEARDOWN, Rollout
 from formup._model.values import NotYetKnown
 from formup._model.work import Job, Node, Work
@@ -68,6 +68,8 @@ class Plan(Struct):
     errors: list[Diagnostic] = []
     vertices: tuple[Vertex, ...] = ()  # with removals, and with what expansions are known to hold
     skipped: set[UnitKey] = set()
+    # No unit runs, and no record needs bringing up to date. So a run need not walk the graph again.
+    is_idle: bool = False
 
     def shown_as(self, task: str, action: str) -> str:
         """Return the name under which a task's units, or their teardowns, are shown together."""
@@ -162,20 +164,24 @@ class _Planner:
         self._removed: list[UnitKey] = []
         self._wanted: set[frozenset[str]] = set()
         self._errors: dict[Diagnostic, list[str]] = {}
+        self._is_idle = _may_be_idle(snapshot, intent)  # as far as the walk has come
+        self._stored: dict[str, tuple[Work, Spec]] = {}  # by task, the last pair found equal
 
     def plan(self) -> Plan:
         """Walk the graph once, and return what would happen. Mistakes are in the plan's errors."""
         plan, intent = self._plan, self._intent
         while vertex := self._walk.take():
-            if isinstance(vertex, Expansion):
-                self._expand(vertex)
-                continue
-            if isinstance(vertex, Removal):
-                self._remove(vertex)
-            else:
+            if isinstance(vertex, Unit):
                 self._visit(vertex)
+            else:
+                self._is_idle = False
+                if isinstance(vertex, Expansion):
+                    self._expand(vertex)
+                    continue
+                self._remove(vertex)
             self._walk.done(vertex.key)
         plan.vertices, plan.skipped = self._vertices, self._results.skipped
+        plan.is_idle = self._is_idle and not (plan.units or self._errors)
         self._find_rerouted()
         covers = intent.covers if intent.prunes else lambda node: False
         endings = Endings(self._blueprint, self._snapshot, intent.consent, covers)
@@ -389,6 +395,20 @@ class _Planner:
             self._plan.unchanged += 1
         if unit.key not in self._snapshot.units:
             self._results.skipped.add(unit.key)
+        if self._is_idle and not self._plan.units:
+            self._is_idle = self._is_as_stored(unit, work)
+
+    def _is_as_stored(self, unit: Unit, work: Work) -> bool:
+        """Return whether a unit's record has all that a run would store of this work."""
+        record = self._snapshot.units.get(unit.key)
+        if record is None or record.status != "done":
+            return False
+        # The nodes of a task often share both.
+        known = self._stored.get(record.task)
+        if known and known[0] is work and known[1] is record.spec:
+            return True
+        self._stored[record.task] = work, record.spec
+        return not work.unknown and record.spec == Spec.of(work)
 
     def _expect(self, unit: Unit, decision: Decision, work: Work | None, *, is_taken: bool) -> None:
         """Note that a unit will or may run: its outputs are pending, and its host is needed."""
@@ -485,6 +505,13 @@ class _Planner:
             nodes = self._errors.setdefault(diagnostic, [])
             if node:
                 nodes.append(node)
+
+
+def _may_be_idle(snapshot: Snapshot, intent: Intent) -> bool:
+    """Return whether a run is an ordinary one, to which no earlier work has left loose ends."""
+    is_whole = not (intent.is_partial or intent.collected or intent.finished or snapshot.call)
+    has_withheld = any(any(known.withheld.values()) for known in snapshot.nodes.values())
+    return is_whole and not (snapshot.slots or snapshot.open_attempts or has_withheld)
 
 
 def _undecided(unknown: NotYetKnown) -> Decision:
