@@ -18,11 +18,13 @@ def record(out):
     """Patch the planner so that it writes the digests of each unit that it decides on to `out`."""
     decide, found = plan.decide, {}
 
-    def noting(unit, work, *rest):
+    def noting(unit, work, snapshot, intent):
         digests = {name: getattr(part, "digest", None) for name, part in work.fingerprints.items()}
+        if work.is_unedited:  # Its action has made the release's digests, and found them stored.
+            digests = snapshot.units[unit.key].spec.parts
         found[" on ".join(unit.key)] = digests
         out.write_text(yaml.safe_dump(found, width=200))
-        return decide(unit, work, *rest)
+        return decide(unit, work, snapshot, intent)
 
     plan.decide = noting
 

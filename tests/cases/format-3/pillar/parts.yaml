@@ -1,0 +1,12 @@
+states on db1:
+  node data: 44136fa355b3678a1146ad16f7e8649e94fb4fc2
+  pillar in pillar: 2308b85b45d166ce715de12939fe16b43b0ffc26
+  roles: 8dd9a9f667ea4f49b2e97ab380bf1cc8b2c55198
+  salt: 41b513d700c5a4bf801c6738a493fe97dd77db40
+  states in salt: 8b1039921c102e8ad8b51e21d9001039
+states on web1:
+  node data: 44136fa355b3678a1146ad16f7e8649e94fb4fc2
+  pillar in pillar: 8ee12b12e9c08fb85818bf85b1a741e01e62e5dc
+  roles: 2a0d5e566c38f5a1eb7d71dd391184dd8a95f48d
+  salt: 41b513d700c5a4bf801c6738a493fe97dd77db40
+  states in salt: 8b1039921c102e8ad8b51e21d9001039

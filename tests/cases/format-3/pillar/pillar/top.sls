@@ -1,0 +1,3 @@
+base:
+  '*': [common]
+  'db*': [db]

@@ -1,0 +1,3 @@
+/srv/salted:
+  file.managed:
+    - contents_pillar: flavour
