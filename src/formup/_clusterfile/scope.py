@@ -1,7 +1,7 @@
 """The variables that the expressions of a cluster see, such as `params`, `roles` and `tasks`."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from formup._clusterfile.derived_values import EACH, MOMENT, DerivedValues, Mome
 from formup._clusterfile.generated import with_generated
 from formup._clusterfile.placement import Placement, Placer
 from formup._clusterfile.spec import ClusterSpec
+from formup._expressions import rosters
 from formup._expressions.evaluator import Evaluator
 from formup._expressions.references import SELECTORS, FindTask
 from formup._expressions.views import Absent, GroupVariable, NodeVariable, QuotingError, View
@@ -160,7 +161,7 @@ class ClusterScope:
         service: str | None,
         is_previous: bool = False,
     ) -> View:
-        nodes = [self.node(name) for name in names]
+        nodes = self._listed(names)
 
         def fetch(field: str) -> Any:
             if field == "name":
@@ -186,8 +187,16 @@ class ClusterScope:
                 raise QuotingError.of(error.diagnostics) from None
             if selection.undecided:
                 raise NotYetKnown.facts(*selection.undecided)
-            self._selected[text] = [self.node(n) for n in self._placer.in_order(selection.certain)]
+            self._selected[text] = self._listed(self._placer.in_order(selection.certain))
         return self._selected[text]
+
+    def _listed(self, names: Sequence[str]) -> list[NodeVariable]:
+        """Return nodes as a list for expressions, which is a roster if it is long."""
+        nodes, members = list(map(self.node, names)), self._placer.primaries.members
+        is_long = len(nodes) >= rosters.SHORTEST
+        return (
+            rosters.Roster(nodes) if is_long and all(members[n].address for n in names) else nodes
+        )
 
     def _node(self, name: str) -> NodeVariable:
         member = self._placer.primaries.members[name]

@@ -1,6 +1,7 @@
 """Reads Jinja's syntax tree for the names that a template uses."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from jinja2 import nodes
 
@@ -18,6 +19,16 @@ def _chain(node: nodes.Node) -> tuple[nodes.Node, list[str | nodes.Expr]]:
 def filtered(value: nodes.Expr, name: str, *arguments: nodes.Expr) -> nodes.Filter:
     """Return the node for `value | name(arguments)`."""
     return nodes.Filter(value, name, list(arguments), [], None, None, lineno=value.lineno)
+
+
+def copied(tree: Any, convert: Callable[[nodes.Node], nodes.Node]) -> Any:
+    """Return a copy of a syntax tree. Each node is given to `convert` after its children."""
+    if isinstance(tree, list):
+        return [copied(item, convert) for item in tree]
+    if not isinstance(tree, nodes.Node):
+        return tree
+    fields = [copied(value, convert) for _, value in tree.iter_fields()]
+    return convert(type(tree)(*fields, lineno=tree.lineno))
 
 
 def dotted_name(node: nodes.Node) -> str | None:

@@ -50,3 +50,10 @@ def printed(value: Any) -> str:
     if isinstance(value, Pending):
         return ""
     return str(value) if isinstance(value, str | NodeVariable) else as_text(to_plain(value))
+
+
+def output(value: Any) -> str:
+    """Return a value as a template prints it, and note of an unknown one that it steers nothing."""
+    if isinstance(value, Pending):
+        value.printed = True
+    return printed(value)

@@ -13,10 +13,10 @@ from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from formup._expressions import limits, parser, redaction, truth
-from formup._expressions.analysis import filtered
+from formup._expressions import limits, parser, redaction, roster_filters, roster_loops, truth
+from formup._expressions.analysis import copied, filtered
 from formup._expressions.filters import FILTERS
-from formup._expressions.plain import printed, to_plain
+from formup._expressions.plain import output, printed, to_plain
 from formup._expressions.views import MAP_METHODS, Absent, Pending, QuotingError, View
 from formup._model.diagnostics import suggest
 from formup._model.errors import InputError
@@ -61,7 +61,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(
             loader=loader,
             undefined=_Missing,
-            finalize=_output,
+            finalize=output,
             keep_trailing_newline=True,
             optimized=False,
             auto_reload=False,
@@ -88,6 +88,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.meter = limits.Meter()
         self.filters = {name: self.meter.around(name, raw) for name, raw in self.filters.items()}
         self.filters[limits.METER] = self.meter.passed
+        self.filters |= roster_filters.with_shortcuts(self.filters) | roster_loops.FILTERS
 
     def _parse(self, source: str, name: str | None, filename: str | None) -> nodes.Template:
         guarded = self._is_guarded
@@ -100,8 +101,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return tree
 
     def _generate(self, source: nodes.Template, *args: Any, **kwargs: Any) -> str:
-        """Guard truth tests and meter loops. Included templates pass this hook too."""
-        tree = limits.Metering().visit(truth.guarded(source) if self._is_guarded else source)
+        """Give loops their shortcuts and meters, and guard truth tests. Included files pass too."""
+        if self._is_guarded:
+            source = copied(copied(source, roster_loops.with_shortcut), truth.guarded)
+        tree = limits.Metering().visit(source)
         return super()._generate(tree.set_environment(self), *args, **kwargs)
 
     def _join(self, items: Iterable[Any], d: str = "", attribute: Any = None) -> str:
@@ -151,12 +154,6 @@ class Sandbox(ImmutableSandboxedEnvironment):
             name = "format_map" if method.__name__ == "format" else method.__name__
             limits.refuse_if_large(name, text, args, kwargs)
         return self.meter.passed(super().call(context, function, *args, **kwargs))
-
-
-def _output(value: Any) -> str:
-    if isinstance(value, Pending):
-        value.printed = True
-    return printed(value)
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:

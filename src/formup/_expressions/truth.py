@@ -61,13 +61,8 @@ def install(environment: jinja2.Environment) -> None:
     tests["in"] = lambda value, seq: _compared(value, "in", seq)
 
 
-def guarded(tree: Any) -> Any:
-    """Return a copy of a syntax tree in which every truth test is guarded."""
-    if isinstance(tree, list):
-        return [guarded(item) for item in tree]
-    if not isinstance(tree, nodes.Node):
-        return tree
-    node = type(tree)(*[guarded(value) for _, value in tree.iter_fields()], lineno=tree.lineno)
+def guarded(node: nodes.Node) -> nodes.Node:
+    """Guard the truth tests that a node makes itself, and return it or its replacement."""
     match node:
         case nodes.If() | nodes.CondExpr() | nodes.For() if node.test:
             node.test = _guard(node.test)
