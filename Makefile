@@ -5,7 +5,7 @@ DEMO := -f examples/demo/formup.yaml
 # Many tests wait for hosts and timeouts, so there are more workers than a small machine has cores.
 MAIN_TESTS := --numprocesses 4 --dist worksteal \
 	--ignore tests/tools --ignore tests/aws --ignore tests/teams --ignore tests/machines \
-	--ignore tests/kubernetes
+	--ignore tests/kubernetes --ignore tests/openstack
 HOST_TESTS := tests/ssh tests/server
 STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/engine/test_pruning.py \
 	tests/server/test_signals.py tests/server/test_submitted.py tests/ssh/test_secrets.py \
@@ -14,7 +14,7 @@ STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/eng
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-hosts machines-image test-machines test-kubernetes test-slow test-tools test-aws test-teams lint docs chaos bench bench-ansible bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
+.PHONY: demo test test-hosts machines-image test-machines test-kubernetes test-openstack test-slow test-tools test-aws test-teams lint docs chaos bench bench-ansible bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -41,6 +41,10 @@ test-machines: machines-image
 test-kubernetes: .venv/.dev $(TOOLS)/kubernetes-1.33 $(TOOLS)/kubernetes-1.34
 	$(BIN)/python rig/machines.py image kubernetes
 	$(BIN)/pytest tests/kubernetes
+
+test-openstack: .venv/.dev
+	$(BIN)/python rig/machines.py image openstack
+	$(BIN)/pytest --capture no tests/openstack
 
 test-slow: .venv/.dev
 	$(BIN)/pytest $(MAIN_TESTS) -m slow

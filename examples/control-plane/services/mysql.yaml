@@ -1,1 +1,0 @@
-description: Marks the nodes that the task `database` sets up as mysql.

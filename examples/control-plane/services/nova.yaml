@@ -1,7 +1,0 @@
-tasks:
-  server:
-    step: 4
-    when: node in nodes(params.scope)
-    rollout: {primary: first}
-    env: {record: "{{ params.record }}"}
-    run: echo "nova.server $FORMUP_NODE" >> "$record"

@@ -1,0 +1,134 @@
+"""OpenStack on whole machines, through its life. Nova has its fake driver, so no server runs."""
+
+import gzip
+import re
+
+import pytest
+
+from tests.openstack.cloud import ADDRESS, CLIENT, CONTROLLERS, Cloud
+
+pytestmark = pytest.mark.timeout(3 * 3600)
+
+APIS = ("keystone", "glance", "placement", "neutron", "nova")
+CHEAP = "identity: {password_hash_rounds: 4}"
+TEMPEST = """
+[auth]
+admin_username = admin
+admin_password = {password}
+admin_project_name = admin
+admin_domain_name = Default
+create_isolated_networks = false
+[identity]
+uri_v3 = https://{address}:13000/v3
+region = RegionOne
+ca_certificates_file = /etc/ssl/certs/ca-certificates.crt
+[image-feature-enabled]
+import_image = false
+[service_available]
+cinder = false
+swift = false
+neutron = true
+"""
+
+
+def boot(cloud, name, options=""):
+    """Boot a server, and return its host."""
+    parts = "--image disk --flavor tiny --network private"
+    cloud.openstack(f"server create --wait {parts} {options} {name}")
+    return host_of(cloud, name)
+
+
+def host_of(cloud, name):
+    host, status = cloud.openstack(f"server show {name} -f value -c OS-EXT-SRV-ATTR:host -c status")
+    assert status == "ACTIVE"
+    return host
+
+
+def boot_a_server(cloud):
+    cloud.fleet.sh(CLIENT, "head -c 1M /dev/urandom > /root/disk")
+    cloud.openstack("image create --file /root/disk disk")
+    cloud.openstack("network create private")
+    cloud.openstack("subnet create --network private --subnet-range 10.1.0.0/24 private")
+    cloud.openstack("flavor create --ram 64 --disk 1 tiny")
+    assert boot(cloud, "first") in ("node4", "node5")
+    assert set(cloud.openstack("network agent list -f value -c Alive")) == {"True"}
+
+
+def pass_tempest(cloud):
+    cloud.fleet.sh(CLIENT, "DEBIAN_FRONTEND=noninteractive apt-get install -qq tempest")
+    cloud.fleet.sh(CLIENT, "test -d /root/smoke || HOME=/root tempest init /root/smoke")
+    config = TEMPEST.format(password=cloud.password(), address=ADDRESS)
+    cloud.fleet.file(CLIENT, "/root/smoke/etc/tempest.conf").write_text(config)
+    smoke = r"tempest run --serial --regex '^tempest\.api\.(identity|image)\..*\bsmoke\b'"
+    # It moves a credential to another project, which Keystone's fix for CVE-2026-90460 forbids.
+    smoke += " --exclude-regex test_credentials_create_get_update_delete"
+    report = cloud.fleet.sh(CLIENT, f"cd /root/smoke; HOME=/root {smoke}")
+    print(report[report.index("Totals") :])
+    for api in ("identity", "image"):
+        assert re.search(rf"tempest\.api\.{api}\..* \.\.\. ok", report)
+    assert " - Failed: 0" in report
+
+
+def roll_a_change(cloud):
+    assert cloud.apply("an idle apply") == []
+    change = (
+        f"-Psettings={{{CHEAP}, DEFAULT: {{rpc_response_timeout: 120}}}}",
+        "-Pgalera.max_connections=900",
+    )
+    with cloud.under_load():
+        ran = cloud.apply("the rolling change", *change)
+    restarts = {(f"{name}.serve.restart", n) for name in (*APIS, "galera") for n in CONTROLLERS}
+    assert restarts <= set(ran)
+    assert [cloud.sql(node, "SELECT @@max_connections") for node in CONTROLLERS] == [["900"]] * 3
+
+
+def keys(cloud):
+    """Return the Fernet keys, which must be the same on all controllers."""
+    (same,) = {cloud.fleet.sh(node, "/usr/local/sbin/fernet-keys print") for node in CONTROLLERS}
+    return same
+
+
+def rotate_the_keys(cloud):
+    before = keys(cloud)
+    (token,) = cloud.openstack("token issue -f value -c id")
+    with cloud.under_load():
+        cloud.project.run("do", "keystone.rotate_keys", "--yes")
+    assert len(keys(cloud).split()) == len(before.split()) + 1
+    for node in CONTROLLERS:
+        cloud.fleet.sh(node, f"curl -fsS -H 'X-Auth-Token: {token}' http://{node}:5000/v3/projects")
+
+
+def back_up(cloud):
+    cloud.project.run("do", "galera.backup", "--yes")
+    dump = gzip.decompress((cloud.project.path / "backups/openstack.sql.gz").read_bytes()).decode()
+    assert set(re.findall("^USE `(.*)`", dump, re.MULTILINE)) == {*APIS, "nova_api", "nova_cell0"}
+    assert cloud.openstack("server show first -f value -c id")[0] in dump
+
+
+def recover_galera(cloud):
+    refused = cloud.project.run("do", "galera.recover", "--yes", status=1)
+    assert "Galera is running here" in refused.stderr
+    # Only the last member has this write, and it crashes, so that it notes no position.
+    for node in CONTROLLERS[:2]:
+        cloud.fleet.sh(node, "systemctl stop mariadb")
+    cloud.sql("node3", "CREATE TABLE glance.last (id int PRIMARY KEY) SELECT 7 AS id")
+    cloud.fleet.sh("node3", "systemctl kill --signal KILL mariadb; systemctl stop mariadb")
+
+    cloud.project.run("do", "galera.recover", "--yes")
+    assert [cloud.sql(node, "SELECT id FROM glance.last") for node in CONTROLLERS] == [["7"]] * 3
+    assert cloud.galera("cluster_size") == {"3"}
+    assert boot(cloud, "recovered")
+
+
+def test_the_cloud_serves_through_its_whole_life(project, machines):
+    cloud = Cloud(project, machines(6, "openstack"))
+    project.run("init", "--example", "openstack")
+    cloud.apply("the first apply", "-Phypervisor=fake", "-Pworkers=1", f"-Psettings={{{CHEAP}}}")
+    boot_a_server(cloud)
+    pass_tempest(cloud)
+    roll_a_change(cloud)
+    rotate_the_keys(cloud)
+    back_up(cloud)
+    recover_galera(cloud)
+    assert project.plan() == {}
+    assert "galera.join" in project.run("destroy", "--yes", status=2).stderr
