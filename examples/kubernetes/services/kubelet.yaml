@@ -15,11 +15,11 @@ vars:
 tasks:
   # The last thing that happens to a worker that leaves, once its kubelet cannot register it again.
   member:
-    at: {primary: apiserver}
     needs: apiserver.upgrade
-    run: "true"
     idempotent: true
-    teardown: test -n "$FORMUP_DESTROY" || kubectl delete node "$FORMUP_NODE" --ignore-not-found
+    teardown:
+      at: {primary: apiserver}
+      run: test -n "$FORMUP_DESTROY" || kubectl delete node "$FORMUP_NODE" --ignore-not-found
 
   upgrade:
     needs: apiserver.upgrade
