@@ -134,7 +134,7 @@ RULES: "Dict[str, Tuple[str, str, str]]" = {
     "new_login": (
         REMOTE,
         "'reset_connection' has made no new login, so this would lack the group '%s'",
-        "move the rest to a later task, for which formup logs in anew",
+        "move the rest to a later task, which gets a new login",
     ),
     "reboot": (REMOTE, "'reboot' would end the run that asks for it", "use formup's own 'reboot'"),
     "merge": (
