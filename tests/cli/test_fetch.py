@@ -7,6 +7,7 @@ import types
 
 import pytest
 
+from formup._model.errors import NodeError
 from formup._transport import downloads
 from formup._transport.runners import RunnerTransport
 from tests.support.project import LOCAL
@@ -197,3 +198,24 @@ def test_one_node_of_many_may_have_a_plain_path_and_a_rollback_fetches_to_it_too
     project.apply()
     project.run("rollback", "--yes", "--to", 1)
     assert (project.path / "out/dump").read_text() == "one\n"
+
+
+def test_a_lost_node_ends_the_fetch_of_all_its_files_at_once(project, monkeypatch):
+    async def read_file(self, file, size, sink):
+        if file.path == "b":
+            raise NodeError("it is gone")
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(RunnerTransport, "read_file", read_file)
+    project.tasks("make: {run: echo 1 | tee a b}\nkeep: {fetch: {a: a, b: b}}", ONE)
+    assert "it is gone" in project.apply(status=1).stderr
+
+
+def test_more_files_are_fetched_than_may_be_open(project):
+    project.work("app1").mkdir(parents=True)
+    for number in range(300):
+        (project.work("app1") / str(number)).write_text(str(number))
+    project.tasks(f"keep: {{fetch: { ({f'out/{n}': str(n) for n in range(300)}) }}}", ONE)
+    project.command = ["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", *project.command]
+    project.apply()
+    assert (project.path / "out/0").read_text() + (project.path / "out/299").read_text() == "0299"

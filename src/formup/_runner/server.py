@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     Request = Dict[str, Any]
 
 LOG_POLL = 0.2
-_OPEN_DOWNLOADS = 512  # Beyond that the oldest is closed, and opened again if need be.
+# Beyond so many the oldest is closed, and opened again if need be.
+_OPEN_DOWNLOADS = min(os.sysconf("SC_OPEN_MAX"), 1024) // 2
 _PENDING = object()  # returned by an operation whose reply is sent later
 
 

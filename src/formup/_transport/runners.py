@@ -81,6 +81,7 @@ class RunnerTransport:
         self._is_stale = is_stale
         self._released: set[str] = set()
         self._reached: set[str] = set()  # the nodes that have answered in this run
+        self._away: set[str] = set()  # those whose loss has been told, and no return yet
         self._sudo_users: defaultdict[str, set[str]] = defaultdict(set)  # by node
         # Attempts on a machine that has been rebuilt since. They are not released, since that line
         # in the new machine's journal would pass for work done there.
@@ -260,8 +261,9 @@ class RunnerTransport:
             try:
                 async with self._pool.use(node, user) as (link, channel):
                     connected_at = loop.time()
-                    if give_up_at and node.name in self._reached:
+                    if node.name in self._away and node.name in self._reached:
                         self._listener(Notice(node.name, "connected again"))
+                    self._away.discard(node.name)
                     self._reached.add(node.name)
                     if user:
                         self._sudo_users[node.name].add(user)
@@ -278,7 +280,8 @@ class RunnerTransport:
                 if give_up_at is None or (has_lasted and not isinstance(error, GarbledMessage)):
                     allowed = patience if known else self._settings.links["link_timeout"]
                     give_up_at, pause = loop.time() + allowed, _FIRST_PAUSE
-                    if known:
+                    if known and node.name not in self._away:
+                        self._away.add(node.name)
                         self._listener(Notice(node.name, f"{error}; reconnecting"))
                 if loop.time() >= give_up_at:
                     raise

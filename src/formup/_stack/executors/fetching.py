@@ -15,6 +15,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from formup._engine.concurrency import together
 from formup._model.ports import Dispatch
 from formup._model.work import Fetch, Job, Node, Outcome
 from formup._runner.disk import sync_path
@@ -60,10 +61,7 @@ class Fetcher:
                 return await self._settle(reader, file, fetch, job, outcome)
 
         # All files are asked for at once, so that more of them cost no more round trips.
-        results = await asyncio.gather(*map(settle, job.fetches), return_exceptions=True)
-        outcomes = [result for result in results if isinstance(result, Outcome)]
-        for error in (result for result in results if isinstance(result, BaseException)):
-            raise error
+        outcomes = await together(map(settle, job.fetches))
         worst = next((each for each in outcomes if each.status == "failed"), outcome)
         return replace(worst, changed=any(each.changed for each in outcomes))
 
