@@ -10,7 +10,7 @@ from typing import Any
 
 from formup._model.masking import MASK
 
-ENCODING_FILTERS = ("b64encode", "hash", "urlencode")
+ENCODING_FILTERS = ("b64encode", "b64decode", "hash", "urlencode")
 # Whether the evaluation under way has a mask in place of each secret.
 is_redacting = ContextVar("is_redacting", default=False)
 
