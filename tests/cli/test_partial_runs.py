@@ -86,6 +86,13 @@ def test_one_unit_is_forced_and_the_rest_of_the_run_is_as_ever(project):
     assert "there is no node 'app9'" in project.apply("--force", "a@app9", status=2).stderr
 
 
+def test_a_glob_forces_no_task_that_runs_once(project):
+    project.tasks(task("db1", "once: true") + task("db2", "target: app1") + task("web"), HEAD)
+    project.apply()
+    assert list(project.plan("--force", "db*")) == [("db2", "app1")]
+    assert "no task 'db[1]'" in project.apply("--force", "db[1]", status=2).stderr
+
+
 def test_a_limit_names_the_nodes_that_it_waits_for_once(project):
     members = f"{{{task('drain').strip()}, {task('deploy').strip()}}}"
     project.tasks(f"g: {{rollout: {{primary: first}}, tasks: {members}}}", HEAD)

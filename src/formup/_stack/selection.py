@@ -1,5 +1,6 @@
 """Turns the targets and the names of tasks that a command is given into nodes and tasks."""
 
+import fnmatch
 import functools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -51,7 +52,10 @@ def intent_of(
     nodes = blueprint.nodes.keys() | {original_name(node) for _, node in snapshot.units}
     records = {**snapshot.tasks, **blueprint.tasks}
     removals = list(options["remove"]), list(options["remove_node"])
-    forced = forced_by("--force", options["force"], tasks, records, nodes, diagnostics)
+    repeatable = [task for task in blueprint.tasks if task not in blueprint.once]
+    # A `once` task runs again only by its very name.
+    words = [each for word in options["force"] for each in _expanded(word, repeatable)]
+    forced = forced_by("--force", words, tasks, records, nodes, diagnostics)
     _refuse_parts_of_joint_units(forced, blueprint, diagnostics)
     return Intent(
         forced,
@@ -92,6 +96,12 @@ def _refuse_other_names(
         message = f"--without: the state has no {fold(new)}, and the file has no {fold(old)}"
         status = Command("to see them", verb="status")
         raise InputError(message, "give the names that the state has", commands=[status])
+
+
+def _expanded(word: str, tasks: Collection[str]) -> list[str]:
+    """Return the names of those tasks that a glob matches, or else the word itself."""
+    is_name = any(stands_for(word, task) for task in tasks)
+    return [word] if is_name else fnmatch.filter(tasks, word) or [word]
 
 
 def forced_by(
