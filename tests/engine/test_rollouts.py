@@ -412,3 +412,15 @@ def test_a_member_of_a_rollout_reads_what_an_earlier_one_has_just_reported(world
         assert world.apply().status == "done"
         terms = [span.env["term"] for span in world.take() if span.task == "follow"]
         assert terms == [f"term {version}"] * 2
+
+
+def test_a_forgotten_member_is_taken_out_before_one_with_another_name_joins(world):
+    join = {"run": "x", "rollout": {"window": 1}, "teardown": {"run": "leave", "at": "primary"}}
+    world.write({"roles": {"r": {"nodes": ["n1", "n2", "n3"]}}, "tasks": {"join": join}})
+    world.apply()
+    world.take()
+    formup.Stack(world.folder / "formup.yaml", name="sim").forget("n2")
+    world.write({"roles": {"r": {"nodes": ["n1", "n3", "n4"]}}, "tasks": {"join": join}})
+    assert world.apply().status == "done"
+    spans = [(span.node, span.env["FORMUP_NODE"]) for span in world.take()]
+    assert spans == [("n1", "n2"), ("n4", "n4")]

@@ -433,8 +433,10 @@ class _Planner:
         """Deal with a unit that would run ahead of a teardown which a partial run leaves out."""
         if is_departed(teardown.host):
             # It would take the new machine for the old, and remove a live member.
-            message = f"{teardown.key[0]} has yet to be torn down for the old {unit.host}"
-            message += ", which must come before anything runs on the new one"
+            message = f"{teardown.key[0]} has yet to be torn down for the old "
+            old = original_name(teardown.host)
+            message += f"{old}, which must come before anything runs on "
+            message += "the new one" if old == unit.host else unit.host
             remedy = "apply without --task, and with that task's primary"
             self._refuse([Diagnostic(message, None, remedy)])
         elif not self._intent.prunes:

@@ -40,7 +40,8 @@ def with_removals(
     They come in this order:
 
     1. Teardowns on the machines that stay, each before anything new runs there. Or else the
-       teardown of a renamed task would undo its successor.
+       teardown of a renamed task would undo its successor. Those that a departed machine is owed
+       come before the nodes that take its place.
     2. The graph's own units.
     3. All other teardowns on nodes. A machine that leaves goes once its replacement is up.
     4. The units whose phase follows the teardowns.
@@ -59,7 +60,7 @@ def with_removals(
     draining = {key for key in on_nodes if is_drained(key[1], blueprint, snapshot)}
     others = [key for key in on_nodes if key not in draining]
     removals = _in_reverse(others, blueprint, snapshot, f"{owner} teardown")
-    by_node = _blocked_nodes(removals.values(), blueprint, snapshot)
+    by_node = _blocked_nodes(removals.values(), graph, blueprint, snapshot)
     waits, joints = _joined(by_node, owner)
     removals |= joints
     blocked = {v.key: _blockers(v, waits, blueprint, snapshot) for v in graph.vertices}
@@ -249,12 +250,19 @@ def _reason(key: UnitKey, blueprint: Blueprint) -> str:
 
 
 def _blocked_nodes(
-    removals: Iterable[Vertex], blueprint: Blueprint, snapshot: Snapshot
+    removals: Iterable[Vertex], graph: Graph, blueprint: Blueprint, snapshot: Snapshot
 ) -> dict[str, list[Key]]:
     """Return, for each node that stays, the teardowns that must come before its units.
 
-    Those are its own, and those of a node that had its address.
+    Those are its own, those of a node that had its address, and those of a departed node for a task
+    that it is about to get. A cluster such as etcd takes no new member while it counts a dead one.
     """
+    joining: dict[str, list[str]] = {}
+    for unit in graph.vertices if any(map(is_departed, snapshot.nodes)) else ():
+        if isinstance(unit, Unit):
+            record = snapshot.units.get(unit.key)
+            if not (record and record.succeeded):
+                joining.setdefault(unit.key[0], []).append(unit.host)
     heirs: dict[object, list[str]] = {}
     for node in (node for node in blueprint.nodes.values() if node.address):
         heirs.setdefault(_endpoint(node), []).append(node.name)
@@ -264,6 +272,8 @@ def _blocked_nodes(
             name = vertex.key[1]
             known = snapshot.nodes.get(name)
             successors = heirs.get(_endpoint(known.node), []) if known else []
+            if is_departed(name):
+                successors = list(dict.fromkeys([*successors, *joining.get(vertex.key[0], ())]))
             for heir in [name] if name in blueprint.nodes else successors:
                 blocked.setdefault(heir, []).append(vertex.key)
     return blocked
