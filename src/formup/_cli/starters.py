@@ -11,8 +11,9 @@ from formup._model.names import name_after
 _EXAMPLES = Path(__file__).with_name("examples")
 _SHARED = _EXAMPLES / "services"
 _OF_SHARED = re.compile(r"\.\./(services/[\w.-]*\w)")
-# What using an example in a checkout leaves there. A state holds secrets.
-_LEFT_BEHIND = re.compile(r"\..*|__pycache__|backups")
+_LINK_TO_DOCS = re.compile(r"\[([^]]+)\]\(\.\./\.\./(docs/[^)]+)\)")
+# What using an example in a checkout leaves there. Much of it holds secrets.
+_LEFT_BEHIND = re.compile(r"\..*|__pycache__|backups|kubeconfig")
 
 
 class NewFile(Struct, frozen=True):
@@ -51,7 +52,8 @@ def example(name: str) -> dict[str, NewFile]:
     for path in sorted((_EXAMPLES / name).rglob("*")):
         relative = path.relative_to(_EXAMPLES / name)
         if path.is_file() and not any(map(_LEFT_BEHIND.fullmatch, relative.parts)):
-            text = _OF_SHARED.sub(adopted, path.read_text("utf-8"))
+            text = _OF_SHARED.sub(adopted, path.read_text("utf-8", "surrogateescape"))
+            text = _LINK_TO_DOCS.sub(r"\1 (formup's \2)", text)
             files[str(relative)] = NewFile(text, os.access(path, os.X_OK))
     for path in used:
         text = path.read_text("utf-8")

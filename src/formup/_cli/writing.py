@@ -36,7 +36,7 @@ def create(files: Mapping[Path, NewFile]) -> None:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch(0o777 if new.is_executable else 0o666, exist_ok=False)
                 undo.callback(path.unlink, missing_ok=True)
-                path.write_text(new.text, "utf-8")
+                path.write_text(new.text, "utf-8", "surrogateescape")
         undo.pop_all()
 
 
