@@ -21,6 +21,7 @@ vars:
   archive: "{{ params.url or 'https://dl.k8s.io/v' ~ params.version ~ '/kubernetes-server-linux-amd64.tar.gz' }}"
   programs: "/opt/kubernetes/{{ params.version }}/server/bin"
   api: "https://{{ params.address }}:6443"
+  interface: "{% for name, addresses in node.facts.interfaces.items() if node.address in addresses %}{{ name }}{% endfor %}"
   # Pods reach the API at the first address of the services' network.
   api_names: ["{{ params.address }}", "{{ params.service_network | regex_replace('0/.*', '1') }}", kubernetes.default.svc]
 
@@ -40,7 +41,7 @@ roles:
       - {use: &tls ../services/tls.yaml, as: etcd_tls}
       - {use: ../services/etcd.yaml, params: {tls: etcd_tls}}
       - {use: ../services/haproxy.yaml, params: {pools: [apiserver], address: "{{ params.address }}"}}
-      - {use: ../services/keepalived.yaml}
+      - {use: ../services/keepalived.yaml, params: {interface: "{{ vars.interface }}"}}
       - {use: *tls, as: cluster_tls, params: {also_for: "{{ vars.api_names }}"}}
       - {use: *tls, as: store_tls, params: {signed_by: etcd_tls, subject: /CN=kube-apiserver}}
       - {use: *tls, as: admin_tls, params: {signed_by: cluster_tls, subject: "/O=system:masters/CN={{ node.name }}"}}

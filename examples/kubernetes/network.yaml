@@ -15,7 +15,21 @@ tasks:
         outputs: [range]
 
       # The route to a worker that leaves stays until a reboot, since its pods serve until it is drained.
+      script:
+        files:
+          /usr/local/sbin/pod-routes:
+            mode: "0755"
+            content: |
+              #!/bin/sh -e
+              {%- for other in roles.worker.nodes if other != node %}
+              ip route replace {{ tasks.range.nodes[other.name].range }} via {{ other.address }} dev {{ vars.interface }} onlink
+              {%- endfor %}
+              leaving='POSTROUTING -t nat -s {{ params.pod_network }} ! -d {{ params.pod_network }} -j MASQUERADE'
+              iptables -w -C $leaving || iptables -w -A $leaving
+
+      # It sets them again and again, since the kernel drops a route when its link goes down.
       routes:
+        watch: script
         systemd:
           pod-routes:
             unit: |
@@ -24,13 +38,10 @@ tasks:
               Wants=network-online.target
               Before=kubelet.service
               [Service]
-              Type=oneshot
-              RemainAfterExit=yes
-              {%- for other in roles.worker.nodes if other.name != node.name %}
-              ExecStart=ip route replace {{ tasks.range.nodes[other.name].range }} via {{ other.address }} dev {{ node.facts.default_interface }} onlink
-              {%- endfor %}
-              {%- set leaving = 'POSTROUTING -t nat -s %s ! -d %s -j MASQUERADE' % (params.pod_network, params.pod_network) %}
-              ExecStart=sh -c 'iptables -C {{ leaving }} || iptables -A {{ leaving }}'
+              ExecStartPre=/usr/local/sbin/pod-routes
+              ExecStart=sh -ec 'while sleep 10; do /usr/local/sbin/pod-routes; done'
+              Restart=always
+              RestartSec=2
               [Install]
               WantedBy=multi-user.target
 

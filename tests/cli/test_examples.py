@@ -1,5 +1,8 @@
 """Every example, as `formup init --example` copies it."""
 
+import re
+import shlex
+
 import pytest
 
 from tests.support.project import ROOT
@@ -35,3 +38,11 @@ def test_kubernetes_is_small_and_its_workers_follow_its_control_plane(project):
     assert plan["etcd.found", "node1"] == plan["kubelet.upgrade.restart", "node5"] == "create"
     chain = project.json("why", "kubelet.upgrade.restart", "node4", *RELEASE)["chain"]
     assert "apiserver.upgrade.restart" in [task["name"] for task in chain]
+
+
+def test_the_kubernetes_readme_has_a_valid_renewal_and_no_dead_link(project):
+    project.run("init", "--example", "kubernetes")
+    readme = (project.path / "README.md").read_text()
+    assert "../../" not in readme
+    words = shlex.split(re.search(r"`formup apply (--force .*?)`", readme)[1])
+    assert project.plan(*RELEASE, *words)

@@ -6,6 +6,7 @@ vars:
   pool: {port: 6443, options: [option httpchk GET /readyz], server: check-ssl verify none}
   # The other two speak to the API server beside them, which is never older than they are.
   own: "https://{{ node.address }}:6443"
+  networks: "{{ params.pod_network }} {{ params.service_network }}"
   unit: |
     [Unit]
     After=network-online.target
@@ -29,18 +30,21 @@ tasks:
     users: {kube: {system: true, groups: [ssl-cert]}}
 
   # What an API server has stored cannot be read by an older one, nor by one that is two releases newer.
-  is_next_release:
-    inputs: {wanted: "{{ params.version.split('.')[1] }}"}
+  # And pods and services keep the addresses that they have.
+  is_possible:
+    inputs: {wanted: "{{ params.version.split('.')[1] }}", wanted_networks: "{{ vars.networks }}"}
     idempotent: true
     run: |
-      running=$(systemctl cat kube-apiserver 2> /dev/null | sed -n 's|.*/opt/kubernetes/1\.\([0-9]*\).*|\1|p') || true
-      case $((wanted - ${running:-$wanted})) in
+      test -e /etc/kubernetes/running || exit 0
+      read -r running networks < /etc/kubernetes/running
+      case $((wanted - running)) in
         0 | 1) ;;
-        *) echo "This cluster runs 1.$running, and can only stay there or go to 1.$((running + 1))."; exit 1 ;;
+        *) echo "This cluster runs 1.$running. Give a version of that or of 1.$((running + 1))."; exit 1 ;;
       esac
+      test "$networks" = "$wanted_networks" || { echo "This cluster's networks must stay $networks."; exit 1; }
 
   upgrade:
-    needs: [is_next_release, etcd.serve, keepalived.serve]
+    needs: [is_possible, etcd.serve, keepalived.serve]
     rollout: {window: 1}
     tasks:
       # Watches never end by themselves. The API server ends them in good order as it stops.
@@ -110,5 +114,9 @@ tasks:
             for url in "$FORMUP_ADDRESS:6443/readyz" 127.0.0.1:10257/healthz 127.0.0.1:10259/healthz; do
               curl --fail --silent --show-error --insecure --noproxy '*' "https://$url"
             done
+
+      running:
+        files: {/etc/kubernetes/running: {content: "{{ params.version.split('.')[1] }} {{ vars.networks }}\n"}}
+        teardown: rm -f /etc/kubernetes/running
 
       enable: {around: true, at: N@haproxy, idempotent: true, timeout: 1m, run: pool ready apiserver "$FORMUP_NODE"}

@@ -72,6 +72,6 @@ tasks:
             known=$("$programs/kubectl" --kubeconfig /etc/kubernetes/kubelet.conf get node "$FORMUP_NODE" \
               -o 'jsonpath={.status.nodeInfo.kubeletVersion}')
             test "Kubernetes $known" = "$("$programs/kubelet" --version)"
-            curl --fail --silent --show-error --noproxy '*' 127.0.0.1:10248/healthz 127.0.0.1:10256/livez
+            curl --fail --fail-early --silent --show-error --noproxy '*' 127.0.0.1:10248/healthz 127.0.0.1:10256/livez
 
       enable: {around: true, at: {primary: apiserver}, idempotent: true, run: kubectl uncordon "$FORMUP_NODE"}

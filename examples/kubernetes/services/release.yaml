@@ -2,7 +2,7 @@ description: The programs of one release of Kubernetes. They are fetched before 
 
 tasks:
   tools:
-    packages: [iptables, conntrack]
+    packages: [ca-certificates, conntrack, curl, iptables]
 
   download:
     retries: 2
