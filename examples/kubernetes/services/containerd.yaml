@@ -33,10 +33,13 @@ tasks:
   serve:
     watch: [config]
     rollout: {window: 1}
+    timeout: 5m
     systemd: containerd
     # Pods outlive the kubelet, and their addresses would not suit another cluster.
     teardown: |
-      ctr -n k8s.io tasks list -q | xargs -r ctr -n k8s.io tasks remove --force
+      systemctl start containerd
+      # This fails for a container that containerd is removing by itself just then.
+      until ctr -n k8s.io tasks list -q | xargs -r ctr -n k8s.io tasks remove --force; do sleep 1; done
       ctr -n k8s.io containers list -q | xargs -r ctr -n k8s.io containers remove
       systemctl disable --now containerd
       rm -rf /etc/cni/net.d/10-pods.conflist /var/lib/cni/networks/pods
