@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.openstack.cloud import ADDRESS, CLIENT, CONTROLLERS, Cloud
+from tests.support.project import until
 
 pytestmark = pytest.mark.timeout(3 * 3600)
 
@@ -82,6 +83,21 @@ def roll_a_change(cloud):
     assert [cloud.sql(node, "SELECT @@max_connections") for node in CONTROLLERS] == [["900"]] * 3
 
 
+def exchange_a_compute(cloud):
+    cloud.project.edit('"node[4:5]"', '"node[4:6]"')
+    assert {node for _, node in cloud.apply("adding a compute")} == {"node6"}
+    assert boot(cloud, "newcomer", "--host node6") == "node6"
+    assert boot(cloud, "mover", "--host node4") == "node4"
+
+    cloud.project.edit('"node[4:6]"', '"node[5:6]"')
+    cloud.apply("removing a compute")
+    assert host_of(cloud, "mover") in ("node5", "node6")
+    hypervisors = cloud.openstack("hypervisor list -f value -c 'Hypervisor Hostname'")
+    assert sorted(hypervisors) == ["node5", "node6"]
+    assert "node4" not in cloud.openstack("network agent list -f value -c Host")
+    assert "nova-compute" not in cloud.fleet.processes("node4")
+
+
 def keys(cloud):
     """Return the Fernet keys, which must be the same on all controllers."""
     (same,) = {cloud.fleet.sh(node, "/usr/local/sbin/fernet-keys print") for node in CONTROLLERS}
@@ -120,6 +136,24 @@ def recover_galera(cloud):
     assert boot(cloud, "recovered")
 
 
+def replace_the_founder(cloud):
+    cluster, fernet = cloud.galera("cluster_state_uuid"), keys(cloud)
+    cloud.fleet.rebuild("node1")
+    until(lambda: cloud.fleet.sh(CLIENT, f"curl -sm 2 https://{ADDRESS}:13000/ || :"))
+    assert host_of(cloud, "first")
+
+    cloud.project.run("forget", "node1", "--yes")
+    ran = {task for task, _ in cloud.apply("replacing a controller")}
+    assert not ran & {"galera.found", "rabbitmq.found", "tls.authority"}
+    assert (cloud.galera("cluster_state_uuid"), keys(cloud)) == (cluster, fernet)
+    assert cloud.galera("cluster_size") == {"3"}
+    running = "rabbitmqctl eval 'length(rabbit_nodes:all_running()).'"
+    assert cloud.fleet.sh("node1", f"HOME=/root {running}") == "3\n"
+    cloud.openstack("image save --file /root/saved disk")
+    cloud.fleet.sh(CLIENT, "cmp /root/disk /root/saved")
+    assert boot(cloud, "last")
+
+
 def test_the_cloud_serves_through_its_whole_life(project, machines):
     cloud = Cloud(project, machines(6, "openstack"))
     project.run("init", "--example", "openstack")
@@ -127,8 +161,10 @@ def test_the_cloud_serves_through_its_whole_life(project, machines):
     boot_a_server(cloud)
     pass_tempest(cloud)
     roll_a_change(cloud)
+    exchange_a_compute(cloud)
     rotate_the_keys(cloud)
     back_up(cloud)
     recover_galera(cloud)
+    replace_the_founder(cloud)
     assert project.plan() == {}
     assert "galera.join" in project.run("destroy", "--yes", status=2).stderr
