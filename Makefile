@@ -14,7 +14,7 @@ STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/eng
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-hosts machines-image test-machines test-kubernetes test-openstack test-slow test-tools test-aws test-teams lint docs chaos bench bench-ansible bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
+.PHONY: demo test test-hosts machines-image test-machines test-kubernetes test-openstack test-slow test-tools test-aws test-teams lint docs chaos bench bench-transfers bench-ansible bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
 
 demo: .venv/.installed
 	@set -e; trap '$(BIN)/formup destroy --yes $(DEMO)' EXIT; \
@@ -74,6 +74,9 @@ chaos: .venv/.dev
 
 bench: .venv/.installed .venv/peers/bin/pyinfra
 	PATH="$(CURDIR)/$(BIN):$$PATH" PEERS_VENV=.venv/peers $(BIN)/python benchmarks/compare.py
+
+bench-transfers: .venv/.installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m benchmarks.transfers
 
 bench-ansible: .venv/.installed .venv/peers/bin/ansible-playbook
 	PATH="$(CURDIR)/$(BIN):$$PATH" PEERS_VENV=.venv/peers $(BIN)/python benchmarks/compare.py --playbooks --rounds 3
