@@ -191,8 +191,8 @@ def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project,
     names = rf"(?:(?<=\n  )|(?<=\[)|(?<=tasks\.))({'|'.join(tasks)})\b"
     text = (project.path / service).read_text()
     project.write(re.sub(names, lambda old: tasks[old[0]], text), service)
-    assert "give it 'was: found'" in project.apply(status=2).stderr
-    project.edit("once: true", "once: true\n    was: found", service)
+    assert "give it 'was: etcd.found'" in project.apply(status=2).stderr
+    project.edit("once: true", "once: true\n    was: etcd.found", service)
     assert project.changed() == {}
     assert {task for task, _ in project.status()} == {f"etcd.{new}" for new in tasks.values()}
     see_it_undisturbed()
@@ -209,7 +209,7 @@ def test_new_names_and_a_lost_state_restart_no_member_and_lose_no_write(project,
     see_it_undisturbed()
 
     # The service gets another name.
-    project.edit("    was: found\n", "", service)
+    project.edit("    was: etcd.found\n", "", service)
     project.edit("etcd.yaml}", "etcd.yaml, as: store}")
     project.edit("services.etcd.", "services.store.")
     assert project.changed() == {}
