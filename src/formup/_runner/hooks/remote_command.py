@@ -8,6 +8,7 @@ import pwd
 
 from formup._runner import disk, logs
 from formup._runner.context import Context, Failure
+from formup._runner.hooks.ansible_bytecode import with_bytecode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def run(context: Context, args: "Dict[str, Any]") -> None:
         return
     _enter(args["folder"])
     if "command" in args:
-        _command(context, os.fsencode(args["command"]), args["data"])
+        _command(context, os.fsencode(args["command"]), with_bytecode(args["data"]))
     elif "write" in args:
         _write(os.fsencode(args["write"]), args["offset"], args["data"])
     else:
