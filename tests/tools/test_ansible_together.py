@@ -209,3 +209,22 @@ def test_a_node_that_pulls_takes_part_and_one_that_is_left_out_stays_owed(projec
     project.apply()
     assert sorted(project.record()) == ["far of 2", "near1 of 2"]
     assert not list(project.path.glob(".formup-*"))
+
+
+def test_a_module_runs_from_bytecode_and_its_arguments_stay_as_they_are(project):
+    module = (
+        "from ansible.module_utils import basic\n"
+        "module = basic.AnsibleModule({'text': {}})\n"
+        "module.exit_json(said=basic.__file__.rpartition('/')[2] + ' ' + module.params['text'])\n"
+    )
+    project.write(f"#!/usr/bin/python\n{module}", "library/tell.py")
+    tasks = (
+        "  - {tell: {text: \"a\\nzip_data='UEsDB'\"}, register: told}\n"
+        '  - set_stats: {data: {said: "{{ told.said }}"}}\n'
+    )
+    head = "name: test\nroles: {app: {nodes: {local: 1}}}\n"
+    play(
+        project, tasks, head + "outputs: {said: '{{ tasks.site.primary.said }}'}", "outputs: [said]"
+    )
+    project.apply()
+    assert project.json("outputs") == {"said": "basic.pyc a\nzip_data='UEsDB'"}
