@@ -159,6 +159,13 @@ def joined(pieces: Iterable[str], separator: str = "") -> str:
     return separator.join(kept)
 
 
+def joined_list(texts: list[str], separator: str = "") -> str:
+    """Do as `joined`, and quicker, for texts that are all there already."""
+    if sum(map(len, texts)) + len(separator) * (len(texts) - 1) > MAX_SIZE:
+        raise too_large()
+    return separator.join(texts)
+
+
 def refuse_large_operation(operator: str, left: Any, right: Any) -> None:
     """Raise InputError if `%`, `*` or `**` could make too much of these operands."""
     if operator == "%" and isinstance(left, str):

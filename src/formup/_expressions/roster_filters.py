@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from formup._expressions import rosters
+from formup._expressions import limits, rosters
 from formup._expressions.rosters import Selection
 from formup._model.errors import InputError
 
@@ -54,7 +54,7 @@ def _leave_out_by_field(
 
 def _join(selection: Selection, d: Any = "", attribute: Any = None) -> str | None:
     texts = rosters.column(selection, attribute)
-    return rosters.joined(rosters.items(texts), d) if texts and isinstance(d, str) else None
+    return limits.joined_list(rosters.items(texts), d) if texts and isinstance(d, str) else None
 
 
 def _trying(shortcut: _Filter, usual: _Filter) -> _Filter:

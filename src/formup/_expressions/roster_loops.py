@@ -10,7 +10,7 @@ from typing import Any
 
 from jinja2 import nodes
 
-from formup._expressions import rosters
+from formup._expressions import limits, rosters
 from formup._expressions.analysis import chains, dotted_name, filtered
 from formup._expressions.plain import output
 
@@ -143,7 +143,7 @@ def _printed(value: Any, pattern: _Pattern, is_filter: bool, *test: Any) -> str:
     for place, dropped in apart.items():
         texts[place] = _text(pattern, all_nodes[place], tuple(dropped))
     rosters.use_up(selection)
-    return rosters.joined(texts)
+    return limits.joined_list(texts)
 
 
 def _text(pattern: _Pattern, node: Any, dropped: tuple[str, ...]) -> str:

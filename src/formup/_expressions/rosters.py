@@ -12,7 +12,6 @@ import bisect
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
-from formup._expressions import limits
 from formup._expressions.views import NodeVariable
 
 # For fewer nodes a shortcut saves nothing.
@@ -106,13 +105,6 @@ def left_out(selection: Selection, narrower: Selection) -> list[int]:
     """Return where a selection has the items that a narrower one lacks."""
     gone = sorted(selection._left_out)
     return [each - bisect.bisect(gone, each) for each in narrower._left_out.difference(gone)]
-
-
-def joined(texts: list[str], separator: str = "") -> str:
-    """Do as `limits.joined`, in no step of Python's for each text."""
-    if sum(map(len, texts)) + len(separator) * (len(texts) - 1) > limits.MAX_SIZE:
-        raise limits.too_large()
-    return separator.join(texts)
 
 
 def _kept(whole: Roster, key: Hashable, make: Callable[[], _T]) -> _T:
