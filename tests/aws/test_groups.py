@@ -124,7 +124,7 @@ def test_what_the_autoscaler_adds_is_configured_and_what_it_removes_is_torn_down
     aws.take_writes()
     assert project.plan() == {("member", added): "create", ("member", f"{first[0]}~old"): "delete"}
     project.apply()
-    assert project.take_record() == [f"up {added}", f"expel {first[0]}"]
+    assert project.take_record() == [f"expel {first[0]}", f"up {added}"]
     assert (aws.take_writes(), project.plan()) == ([], {})
     aws.scaling.delete_auto_scaling_group(AutoScalingGroupName="test-app-1", ForceDelete=True)
     project.run("destroy", "--yes")
