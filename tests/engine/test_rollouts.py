@@ -424,3 +424,16 @@ def test_a_forgotten_member_is_taken_out_before_one_with_another_name_joins(worl
     assert world.apply().status == "done"
     spans = [(span.node, span.env["FORMUP_NODE"]) for span in world.take()]
     assert spans == [("n1", "n2"), ("n4", "n4")]
+
+
+def test_a_new_primary_is_set_up_before_it_takes_a_forgotten_member_out(world):
+    join = {"run": "x", "teardown": {"run": "leave", "at": "primary"}}
+    world.write({"roles": {"r": {"nodes": ["n1", "n2", "n3"]}}, "tasks": {"join": join}})
+    world.apply()
+    world.take()
+    formup.Stack(world.folder / "formup.yaml", name="sim").forget("n2")
+    role = {"nodes": ["n1", "n3", "n4"], "primary": "n4"}
+    world.write({"roles": {"r": role}, "tasks": {"join": join}})
+    assert world.apply().status == "done"
+    spans = [(span.node, span.env["FORMUP_NODE"]) for span in world.take()]
+    assert spans == [("n4", "n4"), ("n4", "n2")]

@@ -263,6 +263,7 @@ def _blocked_nodes(
             record = snapshot.units.get(unit.key)
             if not (record and record.succeeded):
                 joining.setdefault(unit.key[0], []).append(unit.host)
+    empty = blueprint.nodes.keys() - snapshot.nodes_with_units() if joining else set()
     heirs: dict[object, list[str]] = {}
     for node in (node for node in blueprint.nodes.values() if node.address):
         heirs.setdefault(_endpoint(node), []).append(node.name)
@@ -273,7 +274,11 @@ def _blocked_nodes(
             known = snapshot.nodes.get(name)
             successors = heirs.get(_endpoint(known.node), []) if known else []
             if is_departed(name):
-                successors = list(dict.fromkeys([*successors, *joining.get(vertex.key[0], ())]))
+                joiners = joining.get(vertex.key[0], [])
+                hosts = teardown_hosts(snapshot.units[vertex.key], blueprint, snapshot)
+                # A host that is new itself could run the teardown only once it is set up.
+                if not any(host in joiners or host in empty for host in hosts):
+                    successors = list(dict.fromkeys([*successors, *joiners]))
             for heir in [name] if name in blueprint.nodes else successors:
                 blocked.setdefault(heir, []).append(vertex.key)
     return blocked
