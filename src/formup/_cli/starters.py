@@ -52,14 +52,15 @@ def example(name: str) -> dict[str, NewFile]:
     for path in sorted((_EXAMPLES / name).rglob("*")):
         relative = path.relative_to(_EXAMPLES / name)
         if path.is_file() and not any(map(_LEFT_BEHIND.fullmatch, relative.parts)):
-            text = _OF_SHARED.sub(adopted, path.read_text("utf-8", "surrogateescape"))
-            text = _LINK_TO_DOCS.sub(r"\1 (formup's \2)", text)
-            files[str(relative)] = NewFile(text, os.access(path, os.X_OK))
+            file = _read(path)
+            text = _LINK_TO_DOCS.sub(r"\1 (formup's \2)", _OF_SHARED.sub(adopted, file.text))
+            files[str(relative)] = NewFile(text, file.is_executable)
     for path in used:
-        text = path.read_text("utf-8")
-        named = re.findall(r"(?:template|source|script): ([\w.-]+)", text)
-        for each in (path, *(_SHARED / part for part in named)):
-            files[f"services/{each.name}"] = NewFile(
-                each.read_text("utf-8"), os.access(each, os.X_OK)
-            )
+        files[f"services/{path.name}"] = service = _read(path)
+        for part in re.findall(r"(?:template|source|script): ([\w.-]+)", service.text):
+            files[f"services/{part}"] = _read(_SHARED / part)
     return files
+
+
+def _read(path: Path) -> NewFile:
+    return NewFile(path.read_text("utf-8", "surrogateescape"), os.access(path, os.X_OK))
