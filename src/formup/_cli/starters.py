@@ -13,7 +13,7 @@ _SHARED = _EXAMPLES / "services"
 _OF_SHARED = re.compile(r"\.\./(services/[\w.-]*\w)")
 _LINK_TO_DOCS = re.compile(r"\[([^]]+)\]\(\.\./\.\./(docs/[^)]+)\)")
 # What using an example in a checkout leaves there. Much of it holds secrets.
-_LEFT_BEHIND = re.compile(r"\..*|__pycache__|backups|kubeconfig")
+_LEFT_BEHIND = re.compile(r"\..*|__pycache__|backups|kubeconfig|clouds\.yaml")
 
 
 class NewFile(Struct, frozen=True):
