@@ -33,7 +33,8 @@ from formup._model.secrecy import evident_secrets
 from formup._model.sequence import in_one_order
 from formup._model.values import Value
 from formup._model.work import Action, Fingerprint, Job, Outcome
-from formup._state import host_keys, pieces, specs
+from formup._state import host_keys, pieces
+from formup._state.blobs import BlobWriter
 from formup._state.database import PUT_ENTRY, Database, Statement, upsert
 from formup._state.definitions import Definitions
 from formup._state.details import DetailsWriter
@@ -101,11 +102,7 @@ class SqlLedger:
         self.details = DetailsWriter(stack, self.snapshot, self._queue)
         self._draft: _Draft | None = None
         self._last_on: dict[str, int] | None = None  # the last attempt's number, by host
-        self._blobs: set[str] = set()  # the digests of those that need not be written again
-        self._whole_blobs: set[str] | None = None  # those of the long ones that are stored whole
-        self._text_digest = functools.lru_cache(256)(
-            lambda text, secret: "text " + vault.digest(text.encode(), secret)
-        )
+        self._blobs = BlobWriter(database, stack, vault, self.snapshot, self._write)
         self._has_touched_units = False  # or their attempts. Else there is nothing new to prune.
         self._key_id: str | None = None
         self._applied_secrets: frozenset[str] | None = None  # once a blueprint is remembered
@@ -145,7 +142,7 @@ class SqlLedger:
         if self._draft:
             self._draft.undo()
             self._draft = self._last_on = None
-            self._blobs.clear()
+            self._blobs.forget()
 
     def close_run(self, summary: RunFinished) -> None:
         """Drop any draft, store the run's summary, prune and scrub the history, and commit."""
@@ -153,12 +150,10 @@ class SqlLedger:
         statement = "UPDATE runs SET ended = ?2, summary = ?3 WHERE stack = ?1 AND run = ?4"
         self._write(statement, time.time(), _encode(summary), self.snapshot.run)
         if self._has_touched_units or not self._follows_closed_run():
-            self._pending += prune_attempts(
-                self._stack, self.snapshot, KEPT_RUNS, self._text_digest
-            )
+            text_digest = self._blobs.text_digest
+            self._pending += prune_attempts(self._stack, self.snapshot, KEPT_RUNS, text_digest)
         self._pending += prune_runs(self._stack, self.snapshot, KEPT_RUNS)
-        self._blobs.clear()
-        self._whole_blobs = None
+        self._blobs.forget()
         self.commit()
         if self._applied_secrets is not None:
             scrubber = Scrubber(self._database, self._stack, self.vault)
@@ -194,7 +189,8 @@ class SqlLedger:
         self._write(
             "INSERT INTO attempts (stack, attempt, run, token, task, node, host, journal, action,"
             " spec, job, started, waited) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(number, self.snapshot.run, token, *key, host, journal, action, self._put_spec(spec)),
+            *(number, self.snapshot.run, token, *key, host, journal, action),
+            self._blobs.put_spec(spec),
             self.vault.seal(_encode(job), bool(spec.secrets)),
             time.time(),
             _encode(waited) if waited else None,
@@ -204,9 +200,7 @@ class SqlLedger:
     def put_fingerprints(self, fingerprints: Iterable[Fingerprint]) -> None:
         """Store the shown text of each fingerprint under its digest, for later diffs."""
         for fingerprint in fingerprints:
-            if fingerprint.digest not in self._blobs:
-                shown = fingerprint.shown.encode()
-                self._put_blob(fingerprint.digest, shown, pieces.OF_A_SHOWN_TEXT, secret=False)
+            self._blobs.put_shown(fingerprint)
 
     def log(self, attempt: Attempt, start: int, end: int, data: bytes) -> None:
         """Store a piece of an attempt's log. Of a long log, only the head and the tail stay."""
@@ -248,7 +242,8 @@ class SqlLedger:
         secret = any(v.secrets or (evident_secrets(v.data) and self.vault.can_seal) for v in values)
         self._write(
             _PUT_UNIT,
-            *(record.task, record.node, record.status, record.action, self._put_spec(record.spec)),
+            *(record.task, record.node, record.status, record.action),
+            self._blobs.put_spec(record.spec),
             self.vault.seal(_encode(record.outputs), secret) if record.outputs else None,
             *(record.attempt, record.succeeded, record.changed),
         )
@@ -430,11 +425,6 @@ class SqlLedger:
         query = "SELECT 1 FROM runs WHERE stack = ? AND run = ? AND ended IS NOT NULL"
         return bool(self._database.rows(query, self._stack, self.snapshot.run - 1))
 
-    def _is_stored_whole(self, digest: str) -> bool:
-        if self._whole_blobs is None:
-            self._whole_blobs = pieces.stored_whole(self._database, self._stack)
-        return digest in self._whole_blobs
-
     def _last_by_host(self) -> dict[str, int]:
         if self._last_on is None:
             query = "SELECT host, max(attempt) FROM attempts WHERE stack = ? GROUP BY 1 ORDER BY 2"
@@ -471,40 +461,3 @@ class SqlLedger:
     def _put_entry(self, kind: str, name: str, value: object, *, secret: bool) -> None:
         stored = self.vault.seal(_encode(value), secret)
         self._write(PUT_ENTRY, stored_kind(kind), name, stored)
-
-    def _put_spec(self, spec: Spec) -> str:
-        """Store a spec once for all the units that share it, and return its digest."""
-
-        def put_text(text: str) -> str:
-            if (digest := self._text_digest(text, secret)) not in self._blobs:
-                self._put_blob(digest, _encode(text), secret=secret)
-            return digest
-
-        secret = bool(spec.secrets)
-        data = _encode(specs.packed(spec, put_text))
-        digest = "spec " + self.vault.digest(data, secret)
-        if secret and digest not in self._blobs:
-            outline = _encode(specs.outline(spec))
-            self._put_blob(specs.OUTLINE + digest, outline, secret=False)
-        self._put_blob(digest, data, secret=secret or spec.is_scrubbed)
-        return digest
-
-    def _put_blob(
-        self, digest: str, data: bytes, prefix: str = pieces.OF_A_SPEC, *, secret: bool
-    ) -> None:
-        """Store data under its digest. If it goes in pieces, their names have the `prefix`."""
-        if digest in self._blobs:
-            return
-        if len(data) < pieces.SHORTEST_BLOB or len(self.snapshot.nodes) < pieces.FEWEST_NODES:
-            rows = {digest: self.vault.seal(data, secret)}
-        elif self._is_stored_whole(digest):
-            return  # Scrubbing may have sealed it, and its pieces would be in the clear again.
-        else:
-            listed, cut = pieces.split(data, prefix, self.vault, secret=secret)
-            rows = {
-                n: self.vault.seal(each, secret) for n, each in cut.items() if n not in self._blobs
-            }
-            rows[digest] = listed
-        self._blobs.update(rows)
-        for row in rows.items():
-            self._write("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", *row)
