@@ -1,9 +1,7 @@
 """Runs a graph: every unit as soon as what it waits for is done, and no sooner."""
 
 import asyncio
-import contextlib
-from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Coroutine, Sequence
+from collections.abc import Collection, Coroutine, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,6 +29,8 @@ from formup._engine.rollout.health import Health
 from formup._engine.rollout.leaders import Leaders, assumed_leaders
 from formup._engine.rollout.members import QuorumMembers
 from formup._engine.run_state import RunState
+from formup._engine.specs import Specs
+from formup._engine.turns import Turns
 from formup._engine.walk import Walk
 from formup._model.diagnostics import Diagnostic
 from formup._model.errors import FormupError, InputError, NodeError
@@ -88,7 +88,8 @@ class Execution:
         self._members = QuorumMembers(plan, self._snapshot, self.results, health, state)
         self._gates = Gatekeeper(plan, self._ledger, listener, self._members.condition, self._spawn)
         self._facts = LateFacts(attempts, state, self._node)
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._turns = Turns()
+        self._specs = Specs()
         self._running: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
         self._lookahead = Lookahead(plan, self.walk, self.results, self._snapshot)
@@ -219,7 +220,7 @@ class Execution:
         if decision is None:
             decision = runs_around(vertex, self._snapshot, intent, self._lookahead.within(vertex))
         decision = decision or routes.catching_up(vertex, work, self._snapshot, intent)
-        spec = Spec.of(work)
+        spec = self._specs.of(vertex.key[0], work)
         self._attempts.identity.shipped.note_earlier(record, work)
         is_overtaking = vertex.key in self._plan.overtaking and not (record and record.succeeded)
         if is_overtaking or (not intent.prunes and record and record.spec.lapsed == "teardown"):
@@ -337,25 +338,12 @@ class Execution:
             return
         for request in requests:
             is_first = request is requests[0]
-            async with self._turn_for(request):
+            async with self._turns.of(request):
                 if not await self._take_turn(vertex, request, entering=enters and is_first):
                     return
         if vertex.rollout and vertex.rollout.quorum == vertex.key[0]:
             self._health.has_passed(vertex.key)
         self._done(vertex, [Waited(*vertex.key)])
-
-    @contextlib.asynccontextmanager
-    async def _turn_for(self, request: AttemptRequest) -> AsyncIterator[None]:
-        """Hold a request's host, or all nodes of a joint job.
-
-        Those are taken in one order, so that two such jobs cannot wait for each other.
-        """
-        host = request.host
-        held = sorted(request.job.nodes) or ([] if host.kind.runs_side_by_side else [host.name])
-        async with contextlib.AsyncExitStack() as turns:
-            for name in held:
-                await turns.enter_async_context(self._turns[name])
-            yield
 
     async def _take_turn(
         self, vertex: Unit | Removal, request: AttemptRequest, *, entering: bool

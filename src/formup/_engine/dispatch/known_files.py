@@ -6,8 +6,10 @@ tasks still want.
 """
 
 import functools
+import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -42,28 +44,30 @@ def with_known_files(
     """
     if job.hook != "files":
         return job
-    (task, node), paths = key, _Paths(job.args["files"])
+    (task, node), paths = key, _Paths.of(job)
     host = guest_of or node
-    others = {name: snapshot.units.get((name, host)) for name in snapshot.tasks if name != task}
-    others = {name: other for name, other in others.items() if not (other and other.spec.at)}
+    on_host = filter(None, map(snapshot.units.get, zip(snapshot.tasks, itertools.repeat(host))))
+    stored = [other for other in on_host if other.task != task]
+    near = [r for r in stored if r.spec.audit and not r.spec.at and paths.meets(r.spec.audit)]
     record = snapshot.units.get(key)
     own = list(_former(record, job, is_own=True))
-    theirs = [
-        entry
-        for other in others.values()
-        if other and any(paths.is_near(each["path"]) for each in _entries(other.spec.audit))
-        for entry in _former(other, job, is_own=False)
-        if paths.is_obstructed_by(entry)
-    ]
+    formers = (entry for other in near for entry in _former(other, job, is_own=False))
+    theirs = list(filter(paths.is_obstructed_by, formers))
+
+    def other_tasks() -> list[str]:
+        """Return the tasks whose work for this host is done here, and not elsewhere by `at`."""
+        left_out = {task, *(other.task for other in stored if other.spec.at)}
+        return [name for name in snapshot.tasks if name not in left_out]
+
     # Resolving the other tasks takes time, and matters only if something may have to go.
     needs_others = _needs_others(job)
     may_remove = theirs or needs_others or any(not paths.has(entry) for entry in own)
     if wanted and (may_remove or (record and record.status != "done")):
-        jobs = list(map(wanted, others))
+        jobs = list(map(wanted, other_tasks()))
     else:
-        jobs = [other.spec.audit for other in others.values() if other]
+        jobs = [each.spec.audit for each in (stored if needs_others else near) if not each.spec.at]
     if needs_others:
-        jobs += [each for name in others for each in in_doubt(name)]
+        jobs += [each for name in other_tasks() for each in in_doubt(name)]
         guests = (r for r in snapshot.units.values() if r.spec.at and host in r.spec.at.hosts)
         jobs += [guest.spec.audit for guest in guests if guest.key != key]
     label = snapshot.tasks[task].label if task in snapshot.tasks else ""
@@ -94,7 +98,7 @@ def for_adoption(audit: Job, job: Job, others: Callable[[], Iterable[Job | None]
         return audit
     archives = {entry["sha256"] for entry in _entries(job) if entry["kind"] == "archive"}
     payloads = tuple(payload for payload in job.payloads if payload.sha256 in archives)
-    told = _of_others(job, _Paths(job.args["files"]), others())
+    told = _of_others(job, _Paths.of(job), others())
     return replace(audit, args=audit.args | told, payloads=payloads)
 
 
@@ -207,18 +211,28 @@ def has_work_files(record: UnitRecord) -> bool:
 class _Paths:
     """The paths that one job sets, and how others lie to them."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
-        self._kinds = {
-            posixpath.normpath(entry["path"]): _SEEN_AS.get(entry["kind"], entry["kind"])
-            for entry in entries
-        }
+    def __init__(self, kinds: tuple[tuple[str, str], ...]) -> None:
+        self._kinds = {posixpath.normpath(path): _SEEN_AS.get(kind, kind) for path, kind in kinds}
         self._parents = {parent for path in self._kinds for parent in _parents(path)}
+        self.is_near = functools.lru_cache(_CACHED_PATHS)(self._is_near)
+
+    @staticmethod
+    def of(job: Job) -> "_Paths":
+        """Return the paths of a `files` job. Nodes that have the same ones share the object."""
+        return _shared_paths(tuple(map(itemgetter("path", "kind"), job.args["files"])))
+
+    def meets(self, other: Job) -> bool:
+        """Return whether another job names any path that is near these."""
+        for entry in other.args["files"] if other.hook == "files" else ():
+            if self.is_near(entry["path"]):
+                return True
+        return bool(other.paths) and any(map(self.is_near, other.paths))
 
     def has(self, entry: Entry) -> bool:
         """Return whether the job sets an entry's path, as the same kind of thing."""
         return bool(self._kinds.get(posixpath.normpath(entry["path"])) == entry["kind"])
 
-    def is_near(self, path: str) -> bool:
+    def _is_near(self, path: str) -> bool:
         """Return whether a path is one of these, or above or below one."""
         path, kinds = posixpath.normpath(path), self._kinds.keys()
         return path in self._parents or path in kinds or not kinds.isdisjoint(_parents(path))
@@ -229,6 +243,9 @@ class _Paths:
         kind = self._kinds.get(path, "directory" if path in self._parents else entry["kind"])
         above = (self._kinds.get(parent) for parent in _parents(path))
         return kind != entry["kind"] or any(each in ("file", "link") for each in above)
+
+
+_shared_paths = functools.lru_cache(8)(_Paths)
 
 
 @functools.lru_cache(_CACHED_PATHS)

@@ -50,20 +50,23 @@ class MaskedLog:
             data = self._masker.without_remnant(data)
         self.offset = at + size
         data = self._waiting + data
-        whole = len(data)
-        if self._masker.knows_any:
-            # Colours in a secret, as from grep, would hide it from the mask but not from the eye.
-            data = _SEQUENCE.sub(b"", data)
-            unfinished = _UNFINISHED.search(data, max(0, len(data) - LONGEST_ESCAPE))
-            whole = unfinished.start() if unfinished else len(data)
+        if not self._masker.knows_any:
+            self._waiting = b""
+            self._pass(data, self.offset)
+            return
+        # Colours in a secret, as from grep, would hide it from the mask but not from the eye.
+        data = _SEQUENCE.sub(b"", data)
+        unfinished = _UNFINISHED.search(data, max(0, len(data) - LONGEST_ESCAPE))
+        whole = unfinished.start() if unfinished else len(data)
         cut = whole - self._masker.unfinished(data[:whole])
         self._waiting = data[cut:]
         self._pass(self._masker.binary(data[:cut]), self.offset - len(self._waiting))
 
     def close(self) -> str:
         """Pass on what was held back, and return the last lines."""
-        self._pass(self._masker.binary(self._waiting), self.offset)
-        self._waiting = b""
+        if self._waiting:
+            self._pass(self._masker.binary(self._waiting), self.offset)
+            self._waiting = b""
         return "\n".join(self._tail.decode(errors="replace").rstrip().split("\n")[-_TAIL_LINES:])
 
     def _pass(self, data: bytes, end: int) -> None:

@@ -44,6 +44,7 @@ class Identity:
         self._latest: dict[str, int] | None = None
         self._audited: set[str] = set()  # their journals have been held against the state
         self._claimed: set[str] = set()
+        self._admitted: dict[str, Contact] = {}  # a link gives the same one for as long as it lasts
         # A link's greeting still has the machine id from before an attempt renewed it.
         self._outdated_ids: dict[str, set[str]] = {}
 
@@ -206,21 +207,27 @@ class Identity:
         """
         if node.kind.is_verified:
             contact = await self.greet(node)
-            found = self.status_of(node.name, contact)
-            if found == "foreign":
-                raise NodeError("another state has claimed it", "apply again to see the ways on")
-            is_new = node.name not in self._claimed
-            if found not in ("own", "new") or (is_new and await self.accept(node, contact)):
-                remedy = "apply again to set it up as it is now"
-                raise RebuiltError("this is not the machine as formup knew it", remedy)
-            if is_new:
-                await self.claim(node)
+            if contact != self._admitted.get(node.name):
+                await self._admit_machine(node, contact)
+                self._admitted[node.name] = contact
             if user and user not in self._snapshot.nodes[node.name].users:
                 known = self._snapshot.nodes[node.name]
                 self._ledger.put("nodes", node.name, replace(known, users=(*known.users, user)))
         contact = await self._transport.greet(node, user)
         self.shipped.note(node.name, Shipment(user or "", contact.bundle_claims))
         return contact.machine.token
+
+    async def _admit_machine(self, node: Node, contact: Contact) -> None:
+        """Raise NodeError unless the contact is the node's, and claim it if that is yet to be."""
+        found = self.status_of(node.name, contact)
+        if found == "foreign":
+            raise NodeError("another state has claimed it", "apply again to see the ways on")
+        is_new = node.name not in self._claimed
+        if found not in ("own", "new") or (is_new and await self.accept(node, contact)):
+            remedy = "apply again to set it up as it is now"
+            raise RebuiltError("this is not the machine as formup knew it", remedy)
+        if is_new:
+            await self.claim(node)
 
     async def is_own(self, node: Node) -> bool:
         """Return whether a name leads to the machine that the state knows. Raises NodeError."""
