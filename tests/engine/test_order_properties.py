@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.simulation import World
 
@@ -121,3 +122,34 @@ def test_apply_runs_nothing_that_the_plan_did_not_list(cluster):
     world.apply(forced=forced)
     certain = {unit for unit, decision in planned.items() if decision.action != "maybe"}
     assert certain <= by_unit(world.take()).keys() <= planned.keys()
+
+
+def test_a_plan_in_the_files_order_is_the_plan_of_a_walk(cluster):
+    world = cluster.world
+    world.apply()
+    forced = frozenset({cluster.random.choice(list(cluster.tasks))})
+    blueprint = world.compile()
+    assert blueprint.graph.is_sorted
+    walked = replace(blueprint, graph=replace(blueprint.graph, is_sorted=False))
+    assert world.plan(blueprint, forced=forced).units == world.plan(walked, forced=forced).units
+
+
+def test_a_plan_sees_a_change_on_a_primary_that_a_rollout_lists_later(world):
+    def write(script):
+        members = {
+            "elect": {"run": script, "only": "primary", "outputs": ["term"]},
+            "follow": {"run": "follow", "inputs": {"term": "{{ tasks.t.elect.primary.term }}"}},
+        }
+        first = {"run": "first"}
+        group = {"rollout": {"primary": "first", "window": 1}, "tasks": {"first": first} | members}
+        world.write({"roles": {"r": {"nodes": ["a", "b"], "primary": "b"}}, "tasks": {"t": group}})
+
+    write("elect")
+    assert world.apply().status == "done"
+    write("elect anew")
+    planned = {key: decision.action for key, decision in world.plan().units.items()}
+    assert planned == {
+        ("t.elect", "b"): "update",
+        ("t.follow", "a"): "maybe",
+        ("t.follow", "b"): "maybe",
+    }

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
@@ -68,6 +69,7 @@ class _Compiler:
         self._after_loop = functools.cache(self._loop_barriers)
         self._sequence = Sequence(name)
         self._units: dict[UnitKey, Unit] = {}
+        self._is_sorted = True  # until a unit waits for one that is yet to be added
         self._barriers: dict[str, list[Key]] = {}  # by task, those for what it needs
         self._common_waits: dict[str, list[Key]] = {}  # by task, if all its nodes have the same
         self._inside = functools.cache(lambda head: frozenset(t.name for t in head.runnable()))
@@ -110,7 +112,8 @@ class _Compiler:
         return Blueprint(
             graph=Graph(
                 (*self._units.values(), *self._sequence.barriers.values()),
-                frozenset(self._idle - self._units.keys()),
+                frozenset(key for key in self._idle if key not in self._units),
+                is_sorted=self._is_sorted,
             ),
             nodes=nodes,
             tasks=self._records,
@@ -178,12 +181,12 @@ class _Compiler:
                 resolvers[task.name] = kind(task, self._context)
         keys_by_host: dict[str, list[UnitKey]] = {}
         for resolver in resolvers.values():
-            active = dict(self._active(resolver))
+            active = self._active(resolver)
             self._context.unit_hosts[resolver.task.name] = tuple(active)
             for host, key in active.items():
                 keys_by_host.setdefault(host, []).append(key)
-                if resolver.task.action.writes_on_controller:
-                    self._fetched += resolver.fetched(host)
+            if resolver.task.action.writes_on_controller:
+                self._fetched += (path for host in active for path in resolver.fetched(host))
         rollout = self._rollout(head, keys_by_host)
         if rollout and rollout.quorum in resolvers:
             self._audits[rollout.quorum] = resolvers[rollout.quorum].audited
@@ -202,24 +205,18 @@ class _Compiler:
         """Give each of a block's units its place in its node's order."""
         waiting = {name: each for name, each in resolvers.items() if self._waits[name].are_across}
         keys = {key for own in keys_by_host.values() for key in own} if waiting else set()
-        checks = {name: self._leader_check(each) for name, each in resolvers.items()}
+        traits = {
+            name: (each, each.task.step, self._leader_check(each), each.task.only == "primary")
+            for name, each in resolvers.items()
+        }
+        place, units = self._sequence.place, self._units
         for host, own in keys_by_host.items():
             waits = self._entry_waits(waiting, host, own, keys) if waiting else ()
             entry_check = self._entry_leader_check(head, rollout, host) if rollout else None
             for key in own:
-                resolver = resolvers[key[0]]
-                after = self._sequence.place(key, host, resolver.task.step, waits)
-                is_sole = resolver.task.only == "primary"
-                self._units[key] = Unit(
-                    key,
-                    after,
-                    resolver,
-                    host,
-                    rollout,
-                    checks[key[0]],
-                    entry_check,
-                    is_sole=is_sole,
-                )
+                resolver, step, check, is_sole = traits[key[0]]
+                after = place(key, host, step, waits)
+                units[key] = Unit(key, after, resolver, host, rollout, check, entry_check, is_sole)
                 waits = ()
 
     def _entry_waits(
@@ -230,8 +227,11 @@ class _Compiler:
         here = set(own)
         for task, _ in own:
             for key in self._waits_across(waiting[task], host) if task in waiting else ():
-                if key not in here and (self._exists(key) or key in block):
+                if self._exists(key):
                     waits.append(key)
+                elif key in block and key not in here:
+                    waits.append(key)
+                    self._is_sorted = False
         return tuple(waits)
 
     def _add_joint(self, resolver: JointResolver) -> None:
@@ -274,24 +274,28 @@ class _Compiler:
                 followed.add(latest[0])
         return followed - {name}
 
-    def _active(self, resolver: Resolver) -> Iterator[tuple[str, UnitKey]]:
-        """Yield the host and key of each unit that may run, and note the rest as idle."""
-        task, placement = resolver.task, resolver.placement
+    def _active(self, resolver: Resolver) -> dict[str, UnitKey]:
+        """Return the key of each unit that may run, by its host, and note the rest as idle."""
+        task, placement, name = resolver.task, resolver.placement, resolver.task.name
+        if not (task.only or task.when or placement.sole_host):
+            return {node: (name, node) for node in placement.nodes}
+        active = {}
         for node in placement.nodes:
             is_primary = node == placement.primary
-            key = (task.name, placement.sole_host if placement.sole_host and is_primary else node)
+            key = (name, placement.sole_host if placement.sole_host and is_primary else node)
             if task.only not in (None, "primary" if is_primary else "others"):
                 self._idle.add(key)
                 if key in self._snapshot.units and not task.once:
                     self._displaced.add(key)
             elif task.when and resolver.is_never_wanted(node):
                 self._idle.add(key)
-                self._skipped.setdefault(task.name, []).append(node)
+                self._skipped.setdefault(name, []).append(node)
             else:
-                yield node, key
+                active[node] = key
         if task.once and placement.sole_host:
             # It stays done for as long as the task is in the file.
-            self._idle.add((task.name, placement.sole_host))
+            self._idle.add((name, placement.sole_host))
+        return active
 
     def _waits_across(self, resolver: Resolver, node: str) -> list[Key]:
         """Return the keys that a unit waits for by `needs` and by the outputs that it reads."""
@@ -341,9 +345,8 @@ class _Compiler:
     def _rollout(self, head: TaskSpec, keys_by_host: dict[str, list[UnitKey]]) -> Rollout | None:
         if not head.rollout:
             return None
-        tasks_by_node = {
-            host: tuple(task for task, _ in keys) for host, keys in keys_by_host.items()
-        }
+        task_of = operator.itemgetter(0)
+        tasks_by_node = {host: tuple(map(task_of, keys)) for host, keys in keys_by_host.items()}
         rollout = RolloutBuilder(head, head.rollout[1], self._context).build(tasks_by_node)
         self._rollouts[rollout.name] = rollout
         return rollout

@@ -8,8 +8,7 @@ from formup._model.records import Snapshot, UnitRecord
 
 def tasks_with_any(snapshot: Snapshot) -> set[str]:
     """Return the tasks that have such things on any node."""
-    undone = ((record.task, record.spec.teardown) for record in snapshot.units.values())
-    hooks = {(task, teardown.job.hook) for task, teardown in undone if teardown}
+    hooks = {(r.task, r.spec.teardown.job.hook) for r in snapshot.units.values() if r.spec.teardown}
     return {task for task, hook in hooks if _noun(hook)}
 
 

@@ -39,7 +39,11 @@ class Resolver:
         self._reads_outputs = "tasks" in roots or not roots.isdisjoint(context.scope.providers)
         # Only their outputs tell whether the watched tasks were skipped.
         self._reads_outputs |= task.action.varies_by_node and bool(self._cache.watch)
-        self._stamp: tuple[Results | None, int] = (None, 0)
+        self._members = context.cluster.inventory.members
+        self._facts = context.scope.gathered
+        # What the caches were filled from: the results, and the number of nodes with facts.
+        self._results: Results | None = None
+        self._facts_count = 0
         self._variables: dict[str, Any] = {}
         self._uniform_works: dict[str | None, Work] = {}  # by the node's `sudo`
         self._shared = SharedWorks()
@@ -60,7 +64,7 @@ class Resolver:
             return self._closing(node, results)
         if self._is_uniform:
             self._refresh(results)
-            sudo = self.context.cluster.inventory.members[node].sudo
+            sudo = self._members[node].sudo
             if sudo not in self._uniform_works:
                 work = self.unit(node, results).work()
                 if work.unknown and not results.is_forecast:
@@ -155,11 +159,10 @@ class Resolver:
 
     def _refresh(self, results: Results) -> None:
         """Drop what is cached, where other outputs or more facts may have changed it."""
-        scope = self.context.scope
-        if results is self._stamp[0] and len(scope.gathered) == self._stamp[1]:
+        if results is self._results and len(self._facts) == self._facts_count:
             return
-        is_lasting = results is self._stamp[0] or not self._reads_outputs
-        self._stamp = (results, len(scope.gathered))
+        scope, is_lasting = self.context.scope, results is self._results or not self._reads_outputs
+        self._results, self._facts_count = results, len(self._facts)
         self._cache.values = {
             e: v for e, v in self._cache.values.items() if is_lasting and isinstance(v, Value)
         }

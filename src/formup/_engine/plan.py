@@ -1,5 +1,6 @@
 """Works out what an apply would do, from the blueprint and the state alone."""
 
+import functools
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
 
@@ -161,7 +162,6 @@ class _Planner:
         self._plan = Plan(blueprint, intent, facts_wanted=set(blueprint.facts_wanted))
         self._results = StoredResults(snapshot, blueprint.graph.idle, intent.without)
         self._vertices = with_removals(blueprint.graph, blueprint, snapshot)
-        self._walk = Walk(self._vertices)
         self._sure_to_change: set[UnitKey] = set()
         self._removed: list[UnitKey] = []
         self._wanted: set[frozenset[str]] = set()
@@ -172,16 +172,7 @@ class _Planner:
     def plan(self) -> Plan:
         """Walk the graph once, and return what would happen. Mistakes are in the plan's errors."""
         plan, intent = self._plan, self._intent
-        while vertex := self._walk.take():
-            if isinstance(vertex, Unit):
-                self._visit(vertex)
-            else:
-                self._idleness.rule_out()
-                if isinstance(vertex, Expansion):
-                    self._expand(vertex)
-                    continue
-                self._remove(vertex)
-            self._walk.done(vertex.key)
+        self._visit_all()
         plan.vertices, plan.skipped = self._vertices, self._results.skipped
         plan.is_idle = self._idleness.holds and not (plan.units or self._errors)
         self._find_rerouted()
@@ -203,6 +194,29 @@ class _Planner:
             for error, nodes in self._errors.items()
         ]
         return plan
+
+    @functools.cached_property
+    def _walk(self) -> Walk:
+        return Walk(self._vertices)
+
+    def _visit_all(self) -> None:
+        """Deal with each vertex, after all that it waits for."""
+        graph = self._blueprint.graph
+        if graph.is_sorted and self._vertices is graph.vertices:
+            for unit in graph.vertices:
+                if isinstance(unit, Unit):
+                    self._visit(unit)
+            return
+        while vertex := self._walk.take():
+            if isinstance(vertex, Unit):
+                self._visit(vertex)
+            else:
+                self._idleness.rule_out()
+                if isinstance(vertex, Expansion):
+                    self._expand(vertex)
+                    continue
+                self._remove(vertex)
+            self._walk.done(vertex.key)
 
     def _add_open_attempts(self) -> None:
         """Show what an earlier run has left open, in place of any decision for those units."""
@@ -304,12 +318,6 @@ class _Planner:
         is_at_stake = self._blueprint.is_empty and guards_once(self._snapshot.units[vertex.key])
         return is_at_stake and not takes_whole_stack(self._snapshot, self._intent.covers)
 
-    def _add(self, vertex: Unit | Removal, decision: Decision, *, is_taken: bool) -> None:
-        """Note a decision, in the plan or among what the run leaves out."""
-        (self._plan.units if is_taken else self.left_out)[vertex.key] = decision
-        if is_taken and vertex.rollout:
-            self._plan.rollouts.setdefault(vertex.rollout, set()).add(vertex.host)
-
     def _expand(self, vertex: Expansion) -> None:
         """Walk into an expansion, or plan its placeholder if it cannot be expanded yet."""
         try:
@@ -348,7 +356,9 @@ class _Planner:
         if HostKind.of(record.node).holds_resources and not record.spec.teardown:
             return  # Nothing is deleted, so the plan must not say so.
         decision = decide_removal(record, vertex.reason, self._plan.intent)
-        self._add(vertex, decision, is_taken=is_taken)
+        (self._plan.units if is_taken else self.left_out)[vertex.key] = decision
+        if is_taken and vertex.rollout:
+            self._plan.rollouts.setdefault(vertex.rollout, set()).add(vertex.host)
         if not self._is_spared(vertex):
             self._removed.append(vertex.key)
         runs = is_taken and decision.action == "delete"
@@ -372,7 +382,7 @@ class _Planner:
             return
         except InputError as error:
             if is_waived:  # It may lack no more than an output of its own node.
-                self._add(vertex, Decision("maybe", "may run"), is_taken=False)
+                self.left_out[key] = Decision("maybe", "may run")
             else:
                 self._refuse(error.diagnostics, "" if vertex.nodes else node)
                 self._results.pending.add(key)
@@ -382,9 +392,12 @@ class _Planner:
             return
         if work.unknown and is_taken:
             self._want(work.unknown.facts_of)
-        if decision := self._decide(vertex, work):
+        decision = decide(vertex, work, self._snapshot, self._intent)
+        if decision is None or decision.action == "maybe":
+            decision = self._owed_to_others(vertex, work, decision)
+        if decision:
             self._expect(vertex, decision, work, is_taken=is_taken)
-            if decision.action in ("create", "update") and work.always_changes and not is_waived:
+            if work.always_changes and decision.action in ("create", "update") and not is_waived:
                 self._sure_to_change.add(key)
         elif self._snapshot.open_attempts and key in self._snapshot.open_attempts:
             if not is_waived:
@@ -406,29 +419,35 @@ class _Planner:
 
     def _expect(self, unit: Unit, decision: Decision, work: Work | None, *, is_taken: bool) -> None:
         """Note that a unit will or may run: its outputs are pending, and its host is needed."""
-        key, snapshot, intent, waived = unit.key, self._snapshot, self._intent, self._plan.waived
-        if is_taken and decision.action == "create" and (old := retired(snapshot, key)):
-            self._plan.units[old.key] = Decision("delete", REPLACED)
-        self._add(unit, decision, is_taken=is_taken)
+        key, waived = unit.key, self._plan.waived
         if not (waived and key in waived):
             self._results.pending.add(key)
         if not is_taken:
+            self.left_out[key] = decision
             return
+        record = self._snapshot.units.get(key)
+        if record and decision.action == "create" and (old := retired(record)):
+            self._plan.units[old.key] = Decision("delete", REPLACED)
+        self._plan.units[key] = decision
+        if unit.rollout:
+            self._plan.rollouts.setdefault(unit.rollout, set()).add(unit.host)
         if unit.nodes:
             self._need_nodes(unit, work)
-        if (
-            work
-            and work.at
-            and (route := routes.route_of_unit(unit, work, decision, snapshot, intent))
-        ):
-            self._need_hosts(key, route)
+        if not (work and work.at and self._need_route(unit, work, decision)):
+            self._need(unit.host, work.job.user if work else None)
+        if waived:
+            for awaited in waived.intersection(unit.after):
+                if isinstance(teardown := self._walk.vertex(awaited), Removal):
+                    self._overtake(unit, teardown)
+
+    def _need_route(self, unit: Unit, work: Work, decision: Decision) -> bool:
+        """Note the hosts of a unit with `at`. Return whether it has a route to them."""
+        route = routes.route_of_unit(unit, work, decision, self._snapshot, self._intent)
+        if route:
+            self._need_hosts(unit.key, route)
             if not self._has_probe(route):
                 self._refuse(routes.indispensable(route, unit, work))
-        else:
-            self._need(unit.host, work.job.user if work else None)
-        for awaited in waived.intersection(unit.after) if waived else ():
-            if isinstance(teardown := self._walk.vertex(awaited), Removal):
-                self._overtake(unit, teardown)
+        return bool(route)
 
     def _overtake(self, unit: Unit, teardown: Removal) -> None:
         """Deal with a unit that would run ahead of a teardown which a partial run leaves out."""
@@ -443,11 +462,10 @@ class _Planner:
         elif not self._intent.prunes:
             self._plan.overtaking.add(unit.key)
 
-    def _decide(self, unit: Unit, work: Work) -> Decision | None:
-        """Ask `decide`, and add what only the plan can know: that another unit is about to run."""
+    def _owed_to_others(self, unit: Unit, work: Work, decision: Decision | None) -> Decision | None:
+        """Add to `decide`'s no or maybe what only a plan knows: that another unit is to run."""
         key = unit.key
-        decision = decide(unit, work, self._snapshot, self._intent)
-        if not work.once and (decision is None or decision.action == "maybe"):
+        if not work.once:
             for task, host in work.watched_keys(key[1]) if work.watch else ():
                 if (task, host) in self._sure_to_change:
                     return Decision("update", f"it watches {task}, which runs")

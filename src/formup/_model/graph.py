@@ -71,6 +71,11 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True):
     loop: str = ""  # the innermost task with a `for_each` that it comes from
     keys: tuple[str, ...] = ()  # of its items, the outermost first
 
+    @property
+    def follows_teardowns(self) -> bool:
+        """Whether its step is of the phase that does."""
+        return self.step >= Phase.RETIRE.value
+
 
 class Barrier(Struct, frozen=True):
     """A vertex without work, which joins N vertices to M others with N + M edges."""
@@ -105,9 +110,9 @@ class Unit(Struct, frozen=True):
     rollout: Rollout | None = None
     leader_check: LeaderCheck | None = None
     entry_leader_check: LeaderCheck | None = None  # only if the unit takes its node's slot
+    is_sole: bool = False  # it does its work for all nodes, so no other unit can stand in for it
     phase: Phase = Phase.CONFIGURE
     may_be_replaced: bool = False  # though it is done, a change may have it created anew
-    is_sole: bool = False  # it does its work for all nodes, so no other unit can stand in for it
     around: Around | None = None
     undone_by: tuple[UnitKey, ...] = ()  # the units of its groups that have a teardown
     nodes: tuple[str, ...] = ()  # of a joint unit, whose host is the controller: all it may be for
@@ -196,13 +201,15 @@ class Graph(Struct, frozen=True):
     """Vertices without a cycle.
 
     `idle` units are those that the file skips: they do not run, yet are not torn down. `tasks` and
-    `metadata` are what an expansion's subgraph adds to the blueprint's own.
+    `metadata` are what an expansion's subgraph adds to the blueprint's own. If it `is_sorted`, it
+    has no expansion, and each unit stands behind all the units that it waits for.
     """
 
     vertices: tuple[Vertex, ...] = ()
     idle: frozenset[UnitKey] = frozenset()
     tasks: Mapping[str, TaskRecord] = {}
     metadata: Mapping[str, Any] = {}
+    is_sorted: bool = False
 
 
 def plan_key(vertex: Unit | Removal | Expansion) -> UnitKey:

@@ -1,6 +1,7 @@
 """Builds the edges for ordered tasks. Applying and tearing down both use it."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
@@ -22,40 +23,39 @@ class Sequence:
         self._name = name
         self._latest: dict[str, UnitKey] = {}
         self._in_step: dict[str, UnitKey] = {}
-        self._units: dict[str, list[UnitKey]] = {}
+        self._units: defaultdict[str, list[UnitKey]] = defaultdict(list)
         self._passed_over: dict[str, dict[Key, None]] = {}  # what a task's skipped units follow
         self._joint: dict[tuple[str, ...], Key] = {}
         self._step: int | None = None
         self._gate: tuple[Key, ...] = ()
 
     def place(
-        self, key: UnitKey, node: str, step: int, waits: Iterable[Key] = ()
+        self, key: UnitKey, node: str, step: int, waits: tuple[Key, ...] = ()
     ) -> tuple[Key, ...]:
         """Return what the unit comes after: `waits`, earlier steps, and its node's last unit."""
-        self._units.setdefault(key[0], []).append(key)
-        return self._take_place(key, node, step, waits)
+        if step != self._step:
+            self._begin(step)
+        self._units[key[0]].append(key)
+        after = waits if node in self._in_step else waits + self._gate
+        latest = self._latest.get(node)
+        self._latest[node] = self._in_step[node] = key
+        return (*after, latest) if latest else after
 
     def place_joint(
         self, key: UnitKey, nodes: Iterable[str], step: int, waits: Iterable[Key]
     ) -> tuple[Key, ...]:
         """Return what a unit comes after that has a place in the order of each of these nodes."""
-        self._units.setdefault(key[0], []).append(key)
-        earlier = [each for node in nodes for each in self._take_place(key, node, step, ())]
+        earlier = [each for node in nodes for each in self.place(key, node, step)]
         return tuple(dict.fromkeys([*waits, *earlier]))
 
-    def _take_place(
-        self, key: UnitKey, node: str, step: int, waits: Iterable[Key]
-    ) -> tuple[Key, ...]:
-        if step != self._step and self._in_step:
-            earlier = dict.fromkeys((*self._gate, *self._in_step.values()))
+    def _begin(self, step: int) -> None:
+        """End the step so far with a barrier, which each node's next unit waits for."""
+        if self._in_step:
+            earlier = (*self._gate, *self._in_step.values())
             end = self._barrier(f"step {self._step}", earlier, f"the end of step {self._step}")
             self._gate = (end,)
             self._in_step = {}
         self._step = step
-        after = tuple(waits) if node in self._in_step else (*waits, *self._gate)
-        latest = self._latest.get(node)
-        self._latest[node] = self._in_step[node] = key
-        return (*after, latest) if latest else after
 
     def skip(self, task: str, node: str | None, waits: Iterable[Key]) -> UnitKey | None:
         """Note what a unit would have come after. Return the last unit of its node.
@@ -84,7 +84,7 @@ class Sequence:
     def _barrier(self, name: str, after: Iterable[Key], label: str = "") -> str:
         key = f"{self._name} {name}"
         if key not in self.barriers:
-            self.barriers[key] = Barrier(key, tuple(after), label)
+            self.barriers[key] = Barrier(key, tuple(dict.fromkeys(after)), label)
         return key
 
 

@@ -1,16 +1,19 @@
 """Describes a plan for users: its units in order, each with its reason and its masked changes."""
 
-from collections.abc import Callable, Collection, Container
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Iterable
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from formup._engine.decide import Decision
+from formup._engine.decide import NEW, Decision
 from formup._engine.plan import Plan
 from formup._engine.removal.endings import Ending
 from formup._engine.removal.replacements import retired, successor
-from formup._model.graph import Unit, UnitKey
+from formup._model.graph import UnitKey
 from formup._model.hosts import provider_at
 from formup._model.masking import Masker
 from formup._model.names import natural
@@ -103,6 +106,8 @@ def planned_unit(
     masker: Masker,
 ) -> PlannedUnit:
     """Return a decision as users see it. `stored` gives the stored text of a digest."""
+    if decision is NEW:
+        return PlannedUnit(*key, "create", NEW.reason)
     changes = []
     for change in decision.changes:
         old = None if change.old is None else stored(change.old)
@@ -112,7 +117,7 @@ def planned_unit(
             changes.append(found)
     teardown, reason = "", decision.reason
     if decision.action == "delete":  # It may be that of a unit which is about to be replaced.
-        record = snapshot.units.get(key) or retired(snapshot, successor(key) or key)
+        record = snapshot.units.get(key) or retired(snapshot.units.get(successor(key) or key))
         teardown = teardown_text(record, masker)
     if decision.caution:
         reason = f"{reason}; {masker.text(decision.caution)}"
@@ -124,38 +129,46 @@ def report(
     plan: Plan, snapshot: Snapshot, stored: Callable[[str], str], masker: Masker, kept: list[str]
 ) -> PlanReport:
     """Return a plan as users see it. `stored` gives the text that the state keeps for a digest."""
-
-    def described(key: UnitKey, decision: Decision) -> PlannedUnit:
-        unit = planned_unit(key, decision, snapshot, stored, masker)
-        if key in plan.at or key in plan.joint:
-            return replace(unit, at=plan.at.get(key, ()), nodes=plan.joint.get(key, ()))
-        return unit
-
+    units = [planned_unit(key, each, snapshot, stored, masker) for key, each in plan.units.items()]
+    if plan.at or plan.joint:
+        units = [
+            replace(unit, at=plan.at.get(key, ()), nodes=plan.joint.get(key, ()))
+            for key, unit in zip(plan.units, units, strict=True)
+        ]
     moves = _moves(snapshot)
-    units = moves + [described(key, decision) for key, decision in plan.units.items()]
-    # Tasks stand in the order of the run: the file's, with teardowns where they are met.
+    only_moved = sum((unit.task, unit.node) not in plan.units for unit in moves)
+    unchanged = max(0, plan.unchanged - only_moved)
+    return PlanReport(_in_order(plan, moves + units), unchanged, kept, plan.endings)
+
+
+def _in_order(plan: Plan, units: list[PlannedUnit]) -> list[PlannedUnit]:
+    """Return units in the order of the run: moves, early teardowns, the tasks, and late teardowns.
+
+    The tasks are in the file's order, and the teardowns as the plan has met them.
+    """
     tasks = {**plan.blueprint.tasks, **plan.tasks}
-    in_order = sorted(tasks, key=lambda name: (tasks[name].step, tasks[name].rank))
-    ranks = {name: rank for rank, name in enumerate(in_order)}
-    met = {task: index for index, task in enumerate(dict.fromkeys(unit.task for unit in units))}
-    places = {node: natural(node) for node in {unit.node for unit in units}}
-    last = {
-        vertex.key
-        for vertex in plan.vertices
-        if isinstance(vertex, Unit) and vertex.phase.follows_teardowns
-    }
+    ranks = _numbered(sorted(tasks, key=lambda name: (tasks[name].step, tasks[name].rank)))
+    met = _numbered(dict.fromkeys(map(attrgetter("task"), units)))
+    places = _numbered(sorted(set(map(attrgetter("node"), units)), key=natural))
+    last = {name for name, task in tasks.items() if task.follows_teardowns}
     cleared_first: Container[str] = plan.blueprint.nodes
     if plan.blueprint.pruning.follows_updates:
         cleared_first = {unit.node for unit in units if unit.action == "create"}
 
-    def position(unit: PlannedUnit) -> tuple[object, ...]:
-        """Return a unit's sort key: moves, early teardowns, the tasks, and late teardowns."""
-        if unit.action == "move":
-            return (-1, ranks.get(unit.task, len(ranks)), places[unit.node])
-        if unit.action == "delete" or (unit.task, unit.node) in last:
-            return (0 if unit.node in cleared_first else 2, met[unit.task], places[unit.node])
-        return (1, ranks.get(unit.task, len(ranks) + met[unit.task]), places[unit.node])
+    sections: defaultdict[tuple[int, int], list[PlannedUnit]] = defaultdict(list)
+    for (task, action), alike in itertools.groupby(units, attrgetter("task", "action")):
+        if action == "move":
+            sections[-1, ranks.get(task, len(ranks))] += alike
+        elif action == "delete" or task in last:
+            for unit in alike:
+                sections[0 if unit.node in cleared_first else 2, met[task]].append(unit)
+        else:
+            sections[1, ranks.get(task, len(ranks) + met[task])] += alike
+    in_order: list[PlannedUnit] = []
+    for section in sorted(sections):
+        in_order += sorted(sections[section], key=lambda unit: places[unit.node])
+    return in_order
 
-    only_moved = sum((unit.task, unit.node) not in plan.units for unit in moves)
-    unchanged = max(0, plan.unchanged - only_moved)
-    return PlanReport(sorted(units, key=position), unchanged, kept, plan.endings)
+
+def _numbered(names: Iterable[str]) -> dict[str, int]:
+    return {name: number for number, name in enumerate(names)}

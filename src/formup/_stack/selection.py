@@ -48,8 +48,8 @@ def intent_of(
     # A protection in the file holds against `destroy` before any apply has stored it.
     protected = frozenset(task.name for task in project.tasks() if task.protect)
     is_total = request.is_destroy or project.workspace.options.is_submitted
-    tasks = {*blueprint.tasks, *(task for task, _ in snapshot.units)}
-    nodes = blueprint.nodes.keys() | {original_name(node) for _, node in snapshot.units}
+    tasks = blueprint.tasks.keys() | {task for task, _ in snapshot.units}
+    nodes = blueprint.nodes.keys() | map(original_name, {node for _, node in snapshot.units})
     records = {**snapshot.tasks, **blueprint.tasks}
     removals = list(options["remove"]), list(options["remove_node"])
     repeatable = [task for task in blueprint.tasks if task not in blueprint.once]

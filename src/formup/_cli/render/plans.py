@@ -1,8 +1,10 @@
 """Shows a plan or an adoption, with equal lines folded over their nodes."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from formup import Command, PlannedUnit, PlanReport
@@ -74,12 +76,13 @@ def as_markdown(stack: str, plan: PlanReport, *, verbose: bool) -> str:
 def show_units(planned: list[PlannedUnit], say: Printer, *, verbose: bool) -> None:
     """Print a line for the units that share a task, action and reason, with their changes."""
     groups: dict[tuple[str, str, str], list[PlannedUnit]] = {}
-    for unit in planned:
-        reason = f"{unit.reason}; at {fold(unit.at)}" if unit.at else unit.reason
-        reason += f"; for {fold(unit.nodes)} together" if unit.nodes else ""
-        groups.setdefault((unit.task, unit.action, reason), []).append(unit)
+    line_of = attrgetter("task", "action", "reason", "at", "nodes")
+    for (task, action, reason, at, together), alike in itertools.groupby(planned, line_of):
+        hosts = f"; at {fold(at)}" if at else ""
+        hosts += f"; for {fold(together)} together" if together else ""
+        groups.setdefault((task, action, reason + hosts), []).extend(alike)
     most = len(planned) if verbose else 8
-    rows = [(task, fold((u.node for u in units), most)) for (task, _, _), units in groups.items()]
+    rows = [(task, fold([u.node for u in units], most)) for (task, _, _), units in groups.items()]
     for (task, nodes), ((_, action, reason), units) in zip(
         _aligned(rows), groups.items(), strict=True
     ):
@@ -126,7 +129,7 @@ def _shortened(lines: list[Segment], verbose: bool) -> list[Segment]:
 
 
 def _summary(plan: PlanReport) -> str:
-    counts = Counter[str](unit.action for unit in plan.units)
+    counts = Counter[str](map(attrgetter("action"), plan.units))
     words = {action: f"to {action}" for action in ("move", "create", "update", "delete")}
     words["maybe"] = "maybe"
     if all(procedure_of(unit.task) for unit in plan.units if unit.action == "create"):

@@ -180,12 +180,12 @@ def _in_reverse(
         rollout = _rollout(block[0], tasks_by_node, blueprint, snapshot)
         last_first = sorted(tasks_by_node, key=natural, reverse=True)
         for node in sorted(last_first, key=duties.__contains__):
-            entry = [*waits, *(key for key in duties.pop(node, ()) if key in vertices)]
+            entry = (*waits, *(key for key in duties.pop(node, ()) if key in vertices))
             for task in tasks_by_node[node]:
                 after = sequence.place((task, node), node, order[task].step, entry)
                 reason = _reason((task, node), blueprint)
                 vertices[task, node] = Removal((task, node), after, reason, rollout)
-                entry = []
+                entry = ()
         for task in block:
             for earlier in _awaited(task, nodes, passed_on, snapshot):
                 waiting.setdefault(earlier, []).append(task)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from formup._engine.walk import Walk
 from formup._model.graph import Results, Unit, UnitKey
 from formup._model.ports import Ledger
-from formup._model.records import Snapshot, Spec, UnitRecord
+from formup._model.records import Spec, UnitRecord
 
 REPLACED = "it is replaced"
 _MARK = "/replaced-"
@@ -21,9 +21,8 @@ def successor(key: UnitKey) -> UnitKey | None:
     return (task, key[1]) if mark and number.isdecimal() else None
 
 
-def retired(snapshot: Snapshot, key: UnitKey) -> UnitRecord | None:
+def retired(record: UnitRecord | None) -> UnitRecord | None:
     """Return the record to tear down if this unit is created anew, or None if it needs none."""
-    record = snapshot.units.get(key)
     if not (record and record.spec.when_replaced) or record.action == "delete":
         return None
     spec = Spec(record.spec.parts, record.spec.when_replaced, record.spec.secrets)
@@ -32,7 +31,7 @@ def retired(snapshot: Snapshot, key: UnitKey) -> UnitRecord | None:
 
 def retire(ledger: Ledger, key: UnitKey) -> UnitRecord | None:
     """Put a unit's `retired` record in its place, and return that."""
-    if old := retired(ledger.snapshot, key):
+    if old := retired(ledger.snapshot.units.get(key)):
         ledger.drop_unit(key)
         ledger.put_unit(old)
         ledger.put("tasks", old.task, ledger.snapshot.tasks.get(key[0]))
