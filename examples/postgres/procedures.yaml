@@ -1,7 +1,8 @@
 procedures:
   backup:
     description: Fetches a dump of all databases and roles from the primary
-    params: {to: backups/shop.sql.gz}
+    params:
+      to: {command: date -u +backups/shop-%Y%m%dT%H%M%SZ.sql.gz, description: By default a new file}
     tasks:
       dump:
         target: N@postgres

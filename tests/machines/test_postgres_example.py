@@ -5,6 +5,7 @@ import json
 import shutil
 import ssl
 import threading
+import time
 import urllib.request
 
 import pytest
@@ -162,9 +163,12 @@ def add_a_member(shop):
 
 def back_up_and_restore(shop):
     shop.project.run("do", "backup", "--yes")
-    shutil.copy(
-        shop.project.path / "backups/shop.sql.gz", shop.fleet.file("node8", "/tmp/dump.sql.gz")
-    )
+    (earlier,) = shop.project.path.glob("backups/*")
+    until(lambda: time.time() > earlier.stat().st_mtime + 1)
+    shop.project.run("do", "backup", "--yes")
+    kept, latest = sorted(shop.project.path.glob("backups/shop-*.sql.gz"))
+    assert kept == earlier
+    shutil.copy(latest, shop.fleet.file("node8", "/tmp/dump.sql.gz"))
     visits = shop.sql("node2", "SELECT count(*) FROM visits", "shop")
     assert shop.fleet.sh("node8", RESTORE) == visits != "0\n"
     assert shop.project.plan() == {}

@@ -133,7 +133,8 @@ def rotate_the_keys(cloud):
 
 def back_up(cloud):
     cloud.project.run("do", "galera.backup", "--yes")
-    dump = gzip.decompress((cloud.project.path / "backups/openstack.sql.gz").read_bytes()).decode()
+    (backup,) = cloud.project.path.glob("backups/openstack-*.sql.gz")
+    dump = gzip.decompress(backup.read_bytes()).decode()
     assert set(re.findall("^USE `(.*)`", dump, re.MULTILINE)) == {*APIS, "nova_api", "nova_cell0"}
     assert cloud.openstack("server show first -f value -c id")[0] in dump
 

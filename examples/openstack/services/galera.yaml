@@ -90,7 +90,8 @@ tasks:
 procedures:
   backup:
     description: Fetches a consistent dump of OpenStack's databases
-    params: {to: backups/openstack.sql.gz}
+    params:
+      to: {command: date -u +backups/openstack-%Y%m%dT%H%M%SZ.sql.gz, description: By default a new file}
     tasks:
       dump:
         once: true
