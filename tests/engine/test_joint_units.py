@@ -185,3 +185,11 @@ def test_what_needs_a_unit_on_each_node_is_refused(world, keys, message):
     cluster(world, site={"together": True, **keys})
     with pytest.raises(InputError, match=message):
         formup.Stack(world.folder / "formup.yaml").check()
+
+
+def test_a_watcher_is_planned_only_on_the_nodes_that_the_playbook_is_for(world):
+    cluster(world, site={"role": "db", "together": True}, reload={"watch": "site"})
+    world.apply()
+    plan = world.plan(forced=frozenset({"site"}))
+    assert sorted(node for task, node in plan.units if task == "reload") == ["db1", "db2"]
+    assert "lb1" not in plan.hosts

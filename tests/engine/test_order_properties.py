@@ -153,3 +153,38 @@ def test_a_plan_sees_a_change_on_a_primary_that_a_rollout_lists_later(world):
         ("t.follow", "a"): "maybe",
         ("t.follow", "b"): "maybe",
     }
+
+
+@pytest.mark.parametrize("order", [{"primary": "first"}, {}])
+def test_a_plan_sees_that_a_once_task_on_a_later_node_runs_again(world, order):
+    members = {
+        "install": {"run": "install"},
+        "init": {"run": "init", "once": True, "outputs": ["x"]},
+        "start": {"run": "start"},
+        "join": {"run": "join", "inputs": {"x": "{{ tasks.t.init.here.x }}"}},
+    }
+    roles = {"r": {"nodes": ["a", "b"], "primary": "b"}}
+    group = {"rollout": {"window": 1, "primary": "first"}, "tasks": members}
+    world.write({"roles": roles, "tasks": {"t": group}})
+    world.fails = lambda task, node: task == "init"
+    assert world.apply().status == "failed"
+    world.fails = lambda task, node: False
+    assert world.apply().status == "done"
+
+    world.write({"roles": roles, "tasks": {"t": group | {"rollout": {"window": 1} | order}}})
+    planned = world.plan(forced=frozenset({"t.init"})).units
+    assert planned.keys() == {("t.init", "b"), ("t.join", "a"), ("t.join", "b")}
+
+
+def test_a_rollouts_other_nodes_wait_for_what_their_primary_runs_once(world):
+    members = {
+        "init": {"run": "init", "once": True, "outputs": ["x"]},
+        "join": {"run": "join", "inputs": {"x": "{{ tasks.t.init.here.x }}"}},
+    }
+    group = {"rollout": {"window": 2, "primary": "first"}, "tasks": members}
+    world.write({"roles": {"r": {"nodes": ["a", "b"], "primary": "b"}}, "tasks": {"t": group}})
+    world.apply()
+    world.take()
+    world.output = lambda task, node: "another"
+    assert world.apply(forced=frozenset({"t.init"})).status == "done"
+    assert world.ran() == ["init b", "join b", "join a"]

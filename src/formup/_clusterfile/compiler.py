@@ -69,7 +69,7 @@ class _Compiler:
         self._after_loop = functools.cache(self._loop_barriers)
         self._sequence = Sequence(name)
         self._units: dict[UnitKey, Unit] = {}
-        self._is_sorted = True  # until a unit waits for one that is yet to be added
+        self._is_sorted = True  # until a unit may depend on one that is added after it
         self._barriers: dict[str, list[Key]] = {}  # by task, those for what it needs
         self._common_waits: dict[str, list[Key]] = {}  # by task, if all its nodes have the same
         self._inside = functools.cache(lambda head: frozenset(t.name for t in head.runnable()))
@@ -205,17 +205,15 @@ class _Compiler:
         """Give each of a block's units its place in its node's order."""
         waiting = {name: each for name, each in resolvers.items() if self._waits[name].are_across}
         keys = {key for own in keys_by_host.values() for key in own} if waiting else set()
-        traits = {
-            name: (each, each.task.step, self._leader_check(each), each.task.only == "primary")
-            for name, each in resolvers.items()
-        }
+        checks = {name: self._leader_check(each) for name, each in resolvers.items()}
         place, units = self._sequence.place, self._units
         for host, own in keys_by_host.items():
             waits = self._entry_waits(waiting, host, own, keys) if waiting else ()
             entry_check = self._entry_leader_check(head, rollout, host) if rollout else None
             for key in own:
-                resolver, step, check, is_sole = traits[key[0]]
-                after = place(key, host, step, waits)
+                resolver, check = resolvers[key[0]], checks[key[0]]
+                after = place(key, host, resolver.task.step, waits)
+                is_sole = resolver.task.only == "primary"
                 units[key] = Unit(key, after, resolver, host, rollout, check, entry_check, is_sole)
                 waits = ()
 
@@ -292,6 +290,8 @@ class _Compiler:
                 self._skipped.setdefault(name, []).append(node)
             else:
                 active[node] = key
+                # Its watchers on the node where it has run have no edge to its new host.
+                self._is_sorted &= key[1] == node
         if task.once and placement.sole_host:
             # It stays done for as long as the task is in the file.
             self._idle.add((name, placement.sole_host))
@@ -318,10 +318,25 @@ class _Compiler:
         yield from (key for loop in wait.loops for key in self._after_loop(loop))
         for read in wait.reads:
             source = self._node_read(read, resolver, node)
-            if source is not None and (read.task not in inside or read.selector == "primary"):
+            if read.task not in inside:
+                yield self._sequence.whole(read.task) if source is None else (read.task, source)
+            elif source is not None and self._may_wait_inside(read, task):
                 yield (read.task, source)
-            elif read.task not in inside:
-                yield self._sequence.whole(read.task)
+            elif self._placements[read.task].sole_host:
+                self._is_sorted = False  # It reads another node's unit, with no edge to that.
+
+    def _may_wait_inside(self, read: OutputRead, task: TaskSpec) -> bool:
+        """Return whether a member of a rollout waits for the primary's unit of another member.
+
+        A `once` task is the primary's however it is read. It is awaited only if its node goes
+        first, since that node would otherwise wait for the others in turn.
+        """
+        if read.selector == "primary":
+            return True
+        assert task.rollout
+        (head, fields), theirs = task.rollout, self._placements[read.task]
+        is_on_primary = theirs.sole_host and theirs.primary == self._placements[head.name].primary
+        return bool(is_on_primary) and fields.get("primary") == "first"
 
     def _loop_barriers(self, name: str) -> list[Key]:
         """Return barriers after all items of a loop."""

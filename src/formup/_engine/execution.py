@@ -29,7 +29,7 @@ from formup._engine.rollout.health import Health
 from formup._engine.rollout.leaders import Leaders, assumed_leaders
 from formup._engine.rollout.members import QuorumMembers
 from formup._engine.run_state import RunState
-from formup._engine.specs import Specs
+from formup._engine.shared_specs import SharedSpecs
 from formup._engine.turns import Turns
 from formup._engine.walk import Walk
 from formup._model.diagnostics import Diagnostic
@@ -89,7 +89,7 @@ class Execution:
         self._gates = Gatekeeper(plan, self._ledger, listener, self._members.condition, self._spawn)
         self._facts = LateFacts(attempts, state, self._node)
         self._turns = Turns()
-        self._specs = Specs()
+        self._specs = SharedSpecs()
         self._running: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
         self._lookahead = Lookahead(plan, self.walk, self.results, self._snapshot)

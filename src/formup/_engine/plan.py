@@ -2,7 +2,7 @@
 
 import functools
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -202,7 +202,8 @@ class _Planner:
     def _visit_all(self) -> None:
         """Deal with each vertex, after all that it waits for."""
         graph = self._blueprint.graph
-        if graph.is_sorted and self._vertices is graph.vertices:
+        has_removals = self._vertices is not graph.vertices
+        if graph.is_sorted and not has_removals:
             for unit in graph.vertices:
                 if isinstance(unit, Unit):
                     self._visit(unit)
@@ -394,7 +395,7 @@ class _Planner:
             self._want(work.unknown.facts_of)
         decision = decide(vertex, work, self._snapshot, self._intent)
         if decision is None or decision.action == "maybe":
-            decision = self._owed_to_others(vertex, work, decision)
+            decision = self._follow_planned(vertex, work, decision)
         if decision:
             self._expect(vertex, decision, work, is_taken=is_taken)
             if work.always_changes and decision.action in ("create", "update") and not is_waived:
@@ -462,21 +463,28 @@ class _Planner:
         elif not self._intent.prunes:
             self._plan.overtaking.add(unit.key)
 
-    def _owed_to_others(self, unit: Unit, work: Work, decision: Decision | None) -> Decision | None:
-        """Add to `decide`'s no or maybe what only a plan knows: that another unit is to run."""
+    def _follow_planned(self, unit: Unit, work: Work, decision: Decision | None) -> Decision | None:
+        """Decide anew for a unit that is not sure to run, from the other units that are planned."""
         key = unit.key
         if not work.once:
-            for task, host in work.watched_keys(key[1]) if work.watch else ():
+            for task, host in self._pending_watched(unit, work) if work.watch else ():
                 if (task, host) in self._sure_to_change:
                     return Decision("update", f"it watches {task}, which runs")
-                if (task, host) in self._results.pending:
-                    decision = Decision("maybe", f"may run: if {task} changes something")
+                decision = Decision("maybe", f"may run: if {task} changes something")
             around = self._around.get(key) if unit.around else None
             if around and (decision is None or around.action == "update"):
                 return around
         if decision is None and (work.at or unit.nodes):
             return routes.catching_up(unit, work, self._snapshot, self._intent)
         return decision
+
+    def _pending_watched(self, unit: Unit, work: Work) -> Iterator[UnitKey]:
+        """Yield the watched units that may run. A joint one counts only if it shares a node."""
+        own = work.job.nodes or [unit.key[1]]
+        for key in filter(self._results.pending.__contains__, work.watched_keys(unit.key[1])):
+            joint = self._walk.vertex(key) if key[1] == LOCALHOST else None
+            if not (isinstance(joint, Unit) and joint.nodes) or any(n in joint.nodes for n in own):
+                yield key
 
     def _want(self, facts_of: frozenset[str]) -> None:
         """Note that the plan needs these nodes' facts. Many units may name the same large set."""

@@ -73,7 +73,7 @@ class TaskRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def follows_teardowns(self) -> bool:
-        """Whether its step is of the phase that does."""
+        """Whether its units wait for the teardowns on nodes, as those of `Phase.RETIRE` do."""
         return self.step >= Phase.RETIRE.value
 
 
@@ -202,7 +202,8 @@ class Graph(Struct, frozen=True):
 
     `idle` units are those that the file skips: they do not run, yet are not torn down. `tasks` and
     `metadata` are what an expansion's subgraph adds to the blueprint's own. If it `is_sorted`, it
-    has no expansion, and each unit stands behind all the units that it waits for.
+    has no expansion, and each unit comes later in `vertices` than all units that it waits for or
+    reads. Barriers may stand anywhere.
     """
 
     vertices: tuple[Vertex, ...] = ()

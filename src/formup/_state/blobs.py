@@ -36,6 +36,7 @@ class BlobWriter:
         self._whole: set[str] | None = None  # the long ones that are not stored in pieces
         # By a spec's identity, its digest. Holding the spec keeps another from getting that id.
         self._specs: dict[int, tuple[Spec, str]] = {}
+        # Gives the name of the blob for a spec's long text, be that secret or not.
         self.text_digest: Callable[[str, bool], str] = functools.lru_cache(256)(
             lambda text, secret: "text " + vault.digest(text.encode(), secret)
         )

@@ -6,7 +6,6 @@ tasks still want.
 """
 
 import functools
-import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import itemgetter
@@ -26,6 +25,8 @@ _TOLD = ("path", "kind", "root", "target", "size", "sha256", "executable", "is_d
 _SEEN_AS = {"block": "file", "archive": "directory"}
 # Each task of each node looks at the same paths.
 _CACHED_PATHS = 1 << 15
+_CACHED_JOBS = 32
+_MOST_FAR_PATHS = 4096  # Nodes may each have paths of their own.
 
 
 def with_known_files(
@@ -46,9 +47,12 @@ def with_known_files(
         return job
     (task, node), paths = key, _Paths.of(job)
     host = guest_of or node
-    on_host = filter(None, map(snapshot.units.get, zip(snapshot.tasks, itertools.repeat(host))))
-    stored = [other for other in on_host if other.task != task]
-    near = [r for r in stored if r.spec.audit and not r.spec.at and paths.meets(r.spec.audit)]
+    units = snapshot.units
+    stored = [
+        other for name in snapshot.tasks if name != task and (other := units.get((name, host)))
+    ]
+    here = [other for other in stored if other.spec.audit and not other.spec.at]
+    near = [other for other in here if paths.is_near_any(other.spec.audit)]
     record = snapshot.units.get(key)
     own = list(_former(record, job, is_own=True))
     formers = (entry for other in near for entry in _former(other, job, is_own=False))
@@ -65,7 +69,7 @@ def with_known_files(
     if wanted and (may_remove or (record and record.status != "done")):
         jobs = list(map(wanted, other_tasks()))
     else:
-        jobs = [each.spec.audit for each in (stored if needs_others else near) if not each.spec.at]
+        jobs = [other.spec.audit for other in (here if needs_others else near)]
     if needs_others:
         jobs += [each for name in other_tasks() for each in in_doubt(name)]
         guests = (r for r in snapshot.units.values() if r.spec.at and host in r.spec.at.hosts)
@@ -214,25 +218,32 @@ class _Paths:
     def __init__(self, kinds: tuple[tuple[str, str], ...]) -> None:
         self._kinds = {posixpath.normpath(path): _SEEN_AS.get(kind, kind) for path, kind in kinds}
         self._parents = {parent for path in self._kinds for parent in _parents(path)}
-        self.is_near = functools.lru_cache(_CACHED_PATHS)(self._is_near)
+        self._far: set[str] = set()  # others' paths that have proved not to be near these
 
     @staticmethod
     def of(job: Job) -> "_Paths":
         """Return the paths of a `files` job. Nodes that have the same ones share the object."""
         return _shared_paths(tuple(map(itemgetter("path", "kind"), job.args["files"])))
 
-    def meets(self, other: Job) -> bool:
+    def is_near_any(self, other: Job | None) -> bool:
         """Return whether another job names any path that is near these."""
-        for entry in other.args["files"] if other.hook == "files" else ():
-            if self.is_near(entry["path"]):
-                return True
-        return bool(other.paths) and any(map(self.is_near, other.paths))
+        if other is None:
+            return False
+        entries = other.args["files"] if other.hook == "files" else ()
+        named = [*map(itemgetter("path"), entries), *other.paths]
+        if self._far.issuperset(named):
+            return False
+        if any(map(self.is_near, named)):
+            return True
+        if len(self._far) < _MOST_FAR_PATHS:
+            self._far.update(named)
+        return False
 
     def has(self, entry: Entry) -> bool:
         """Return whether the job sets an entry's path, as the same kind of thing."""
         return bool(self._kinds.get(posixpath.normpath(entry["path"])) == entry["kind"])
 
-    def _is_near(self, path: str) -> bool:
+    def is_near(self, path: str) -> bool:
         """Return whether a path is one of these, or above or below one."""
         path, kinds = posixpath.normpath(path), self._kinds.keys()
         return path in self._parents or path in kinds or not kinds.isdisjoint(_parents(path))
@@ -245,7 +256,7 @@ class _Paths:
         return kind != entry["kind"] or any(each in ("file", "link") for each in above)
 
 
-_shared_paths = functools.lru_cache(8)(_Paths)
+_shared_paths = functools.lru_cache(_CACHED_JOBS)(_Paths)
 
 
 @functools.lru_cache(_CACHED_PATHS)

@@ -4,7 +4,7 @@ from formup._model.records import Spec
 from formup._model.work import Work
 
 
-class Specs:
+class SharedSpecs:
     """The spec of each task's latest work. Sharing it saves memory, and the ledger's encoding."""
 
     def __init__(self) -> None:
