@@ -2,7 +2,9 @@ procedures:
   backup:
     description: Fetches a dump of all databases and roles from the primary
     params:
-      to: {command: date -u +backups/shop-%Y%m%dT%H%M%SZ.sql.gz, description: By default a new file}
+      to:
+        description: Where to put the dump. By default a new file in backups/, named by the time.
+        command: date -u +backups/shop-%Y%m%dT%H%M%SZ.sql.gz
     tasks:
       dump:
         target: N@postgres

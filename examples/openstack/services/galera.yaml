@@ -91,7 +91,9 @@ procedures:
   backup:
     description: Fetches a consistent dump of OpenStack's databases
     params:
-      to: {command: date -u +backups/openstack-%Y%m%dT%H%M%SZ.sql.gz, description: By default a new file}
+      to:
+        description: Where to put the dump. By default a new file in backups/, named by the time.
+        command: date -u +backups/openstack-%Y%m%dT%H%M%SZ.sql.gz
     tasks:
       dump:
         once: true
