@@ -59,7 +59,9 @@ def boot_a_server(cloud):
     cloud.openstack("network create private")
     cloud.openstack("subnet create --network private --subnet-range 10.1.0.0/24 private")
     cloud.openstack("flavor create --ram 64 --disk 1 tiny")
-    assert boot(cloud, "first") in ("node4", "node5")
+    # The fake driver forgets its servers when it restarts, and they can then no longer migrate. So
+    # this one, which lives through the rolling change, must not be on the compute that is to leave.
+    assert boot(cloud, "first", "--host node5") == "node5"
     assert set(cloud.openstack("network agent list -f value -c Alive")) == {"True"}
 
 
