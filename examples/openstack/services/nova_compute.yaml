@@ -6,7 +6,7 @@ vars:
   hypervisors:
     libvirt: {package: nova-compute-kvm, driver: libvirt.LibvirtDriver}
     fake: {package: nova-compute-ironic, driver: fake.FakeDriver}    # Debian's one package without libvirtd
-  packages: [nova-compute, "{{ vars.hypervisors[params.hypervisor].package }}"]
+  packages: [nova-compute, "{{ vars.hypervisors[params.hypervisor].package }}", genisoimage]    # for config drives
   units: [nova-compute]
   needs: [libvirt, ssh, record, neutron_bridge.serve]
   files: [nova-compute.conf]
