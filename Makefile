@@ -14,7 +14,7 @@ STATE_TESTS := tests/cli/test_commands.py tests/cli/test_second_day.py tests/eng
 # The tests start formup hundreds of times, and it should not be compiled for each.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-docs test-hosts machines-image test-machines test-kubernetes test-openstack test-slow test-tools test-aws test-teams lint docs chaos \
+.PHONY: demo test test-docs test-hosts machines-image test-machines test-kubernetes test-openstack test-libvirt test-slow test-tools test-aws test-teams lint docs chaos \
 	bench bench-loopback bench-real-work bench-transfers bench-ansible bench-heat bench-pull bench-watching bench-scale bench-masking ask-heat
 
 demo: .venv/.installed
@@ -48,7 +48,11 @@ test-kubernetes: .venv/.dev $(TOOLS)/kubernetes-1.33 $(TOOLS)/kubernetes-1.34
 
 test-openstack: .venv/.dev
 	$(BIN)/python rig/machines.py image openstack
-	$(BIN)/pytest --capture no tests/openstack
+	$(BIN)/pytest --capture no tests/openstack/test_openstack_example.py
+
+test-libvirt: .venv/.dev
+	$(BIN)/python rig/machines.py image openstack
+	$(BIN)/pytest --capture no tests/openstack/test_libvirt.py
 
 test-slow: .venv/.dev
 	$(BIN)/pytest $(MAIN_TESTS) -m slow

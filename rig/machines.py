@@ -38,7 +38,10 @@ PACKAGES = (
     " ssl-cert telnet uidmap xz-utils"
 )
 # And that of OpenStack has what only its tests install.
-MORE_PACKAGES = {"common": PACKAGES, "openstack": "nova-compute-ironic tempest"}
+MORE_PACKAGES = {
+    "common": PACKAGES,
+    "openstack": "ipxe iputils-ping kmod nova-compute-ironic tempest",
+}
 # The machines of these kinds install too much to keep their disks in memory.
 ON_DISK = ("openstack",)
 GATEWAY = "192.0.2.1"

@@ -12,6 +12,7 @@ from tests.support.project import until
 ADDRESS = "192.0.2.100"
 CONTROLLERS = ("node1", "node2", "node3")
 CLIENT = "node2"  # Like every node of Keystone, it has the client and the administrator's password.
+CHEAP = "identity: {password_hash_rounds: 4}"
 READS = (
     "13000/v3/projects",
     "13292/v2/images",
@@ -19,6 +20,14 @@ READS = (
     "13696/v2.0/networks",
     "13774/v2.1/servers/detail",
 )
+
+
+def shrink(project, controller, computes):
+    """Give a copy of the example one controller, as its README says to, and other computes."""
+    project.edit('"node[1:3]"', controller)
+    project.edit('"node[4:5]"', computes)
+    for service in ("galera", "rabbitmq"):
+        project.edit("window: quorum", "window: 1", f"services/{service}.yaml")
 
 
 class Load(threading.Thread):

@@ -5,14 +5,13 @@ import re
 
 import pytest
 
-from tests.openstack.cloud import ADDRESS, CLIENT, CONTROLLERS, Cloud
+from tests.openstack.cloud import ADDRESS, CHEAP, CLIENT, CONTROLLERS, Cloud, shrink
 from tests.support.project import until
 from tests.support.rehearsal import rehearse, shell
 
 pytestmark = pytest.mark.timeout(3 * 3600)
 
 APIS = ("keystone", "glance", "placement", "neutron", "nova")
-CHEAP = "identity: {password_hash_rounds: 4}"
 SMALL = ("-Phypervisor=fake", "-Pworkers=1", f"-Psettings={{{CHEAP}}}")
 TEMPEST = """
 [auth]
@@ -188,10 +187,7 @@ def replace_the_founder(cloud):
 def test_the_smallest_cloud_is_rehearsed_from_an_image(project, machines):
     image = machines(0, "openstack").image
     project.run("init", "--example", "openstack")
-    project.edit('"node[1:3]"', "node1")
-    project.edit('"node[4:5]"', "node2")
-    for service in ("galera", "rabbitmq"):
-        project.edit("window: quorum", "window: 1", f"services/{service}.yaml")
+    shrink(project, controller="node1", computes="node2")
     changed = rehearse(project, "--keep", "--image", image, *SMALL)
     assert "/etc/nova/nova-compute.conf" in changed["node2"]
     ask = "openstack --os-cloud openstack hypervisor list -f value -c State"
