@@ -1,4 +1,5 @@
 import contextlib
+import signal
 
 import pytest
 
@@ -11,6 +12,11 @@ from tests.support.server import Server
 
 def pytest_addoption(parser):
     parser.addoption("--postgresql", action="store_true", help="Keep each project's state there.")
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and every child would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,6 +1,5 @@
 import json
 import re
-import signal
 import sqlite3
 
 import pytest
@@ -239,7 +238,4 @@ def test_the_docs_name_every_command_and_option():
 def test_ctrl_c_among_the_imports_gives_no_traceback(project):
     project.write("import signal\nsignal.raise_signal(signal.SIGINT)", "site/click.py")
     project.env["PYTHONPATH"] = str(project.path / "site")
-    ended = project.run(
-        "status", status=130, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
-    assert ended.stderr == "Interrupted.\n"
+    assert project.run("status", status=130).stderr == "Interrupted.\n"
