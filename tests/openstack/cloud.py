@@ -82,8 +82,9 @@ class Cloud:
 
     def openstack(self, words):
         """Run the real client, and return the lines that it prints."""
-        script = f"HOME=/root OS_COMPUTE_API_VERSION=2.74 openstack --os-cloud openstack {words}"
-        return self.fleet.sh(CLIENT, script).splitlines()
+        # With --wait, the client would wait for ever for a server that is stuck.
+        client = "HOME=/root OS_COMPUTE_API_VERSION=2.74 timeout 10m openstack --os-cloud openstack"
+        return self.fleet.sh(CLIENT, f"{client} {words}").splitlines()
 
     def password(self):
         """Return the administrator's password."""

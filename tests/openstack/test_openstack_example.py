@@ -64,6 +64,12 @@ def boot_a_server(cloud):
     assert set(cloud.openstack("network agent list -f value -c Alive")) == {"True"}
 
 
+def threads_of_apis(cloud):
+    """Return how many threads uWSGI has given the processes of the APIs."""
+    spawned = cloud.fleet.sh(CLIENT, "grep -h 'spawned uWSGI worker' /var/log/*/*.log")
+    return set(re.findall(r"cores: (\d+)", spawned))
+
+
 def pass_tempest(cloud):
     cloud.fleet.sh(CLIENT, "DEBIAN_FRONTEND=noninteractive apt-get install -qq tempest")
     cloud.fleet.sh(CLIENT, "test -d /root/smoke || HOME=/root tempest init /root/smoke")
@@ -202,6 +208,7 @@ def test_the_cloud_serves_through_its_whole_life(project, machines):
     name_like_debian(cloud, *cloud.fleet.hosts)
     project.run("init", "--example", "openstack")
     cloud.apply("the first apply", *SMALL)
+    assert threads_of_apis(cloud) == {"1"}
     boot_a_server(cloud)
     pass_tempest(cloud)
     roll_a_change(cloud)

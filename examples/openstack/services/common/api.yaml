@@ -75,10 +75,14 @@ tasks:
             owner: root
             group: "{{ service.name }}"
             mode: "0640"
+      # Debian gives each process 32 threads, among which an API that uses eventlet can hang for good.
       workers:
         for_each: "{{ vars.uwsgi }}"
         files:
-          "/etc/{{ service.name }}/{{ each.value }}-uwsgi.ini": {block: "processes = {{ params.workers }}"}
+          "/etc/{{ service.name }}/{{ each.value }}-uwsgi.ini":
+            block: |
+              processes = {{ params.workers }}
+              threads = 1
 
   serve:
     needs: [schema, trust, memcached.serve, "{{ vars.needs }}"]
