@@ -75,7 +75,7 @@ tasks:
             owner: root
             group: "{{ service.name }}"
             mode: "0640"
-      # Debian gives each process 32 threads, among which an API that uses eventlet can hang for good.
+      # Debian runs most APIs on 32 threads a process, where one that uses eventlet can hang for good.
       workers:
         for_each: "{{ vars.uwsgi }}"
         files:
